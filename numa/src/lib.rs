@@ -1,1 +1,45 @@
-//! nearwire.
+//! NUMA topology, thread pinning and verified page placement.
+//!
+//! - [`Topology`] lists the nodes, and what this process may use of them.
+//! - [`pin_to_cpu`] and [`pin_to_node`] place the calling thread; [`spawn_background`] starts one
+//!   that keeps out of its way.
+//! - [`Mapping`] maps a memfd, allocates its pages as a [`Placement`] asks, and reads back from the
+//!   kernel where those [`Pages`] are.
+//! - [`probe`] finds out, by trying, what the kernel permits.
+//!
+//! It needs Linux 5.14, or 6.1 for huge pages, and no privilege.
+//!
+//! ```
+//! use std::{fs::File, os::fd::AsFd};
+//!
+//! use nearwire_numa::{Mapping, Placement, current_node};
+//! use nix::sys::memfd::{MFdFlags, memfd_create};
+//!
+//! let file = File::from(memfd_create("ring", MFdFlags::MFD_CLOEXEC)?);
+//! file.set_len(192 << 10)?;
+//! let mapping = Mapping::new(file.as_fd(), 192 << 10)?;
+//! mapping.allocate(file.as_fd(), Placement::Preferred(current_node()), false)?;
+//! println!("{}", mapping.pages()?); // 192 KiB on node 0
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod affinity;
+mod allocate;
+mod background;
+mod error;
+mod mapping;
+mod pages;
+mod placement;
+pub mod probe;
+mod report;
+mod sys;
+mod text;
+mod topology;
+
+pub use affinity::{current_node, pin_to_cpu, pin_to_node};
+pub use background::spawn_background;
+pub use error::{Error, Result};
+pub use mapping::{Mapping, huge_page_bytes};
+pub use pages::Pages;
+pub use placement::Placement;
+pub use topology::{Node, Topology};

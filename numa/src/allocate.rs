@@ -1,0 +1,218 @@
+//! Giving a memfd its pages: bind, allocate, prefault, verify.
+//!
+//! The order matters, because a policy governs only the pages allocated after it. The policy is
+//! never `MPOL_BIND`, which answers a full node with the OOM killer: strict placement prefers the
+//! node and then checks.
+
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+
+use crate::{Error, Mapping, Placement, Result, Topology};
+use crate::{background, huge_page_bytes, pages, report, sys};
+
+/// The machine's node, once it is known to have only one. That spares a container that refuses
+/// `mbind` from reading sysfs for every segment.
+static SOLE_NODE: AtomicU32 = AtomicU32::new(UNKNOWN);
+const UNKNOWN: u32 = u32::MAX;
+
+pub(crate) fn allocate(
+    mapping: &Mapping,
+    fd: BorrowedFd<'_>,
+    placement: Placement,
+    huge_pages: bool,
+) -> Result<()> {
+    let strict = matches!(placement, Placement::Strict(_));
+    let target = match placement {
+        Placement::Preferred(node) | Placement::Strict(node) => {
+            fill_node(mapping, fd, node, strict)?
+        }
+        Placement::Interleaved => {
+            fill_interleaved(mapping, fd, huge_pages)?;
+            None
+        }
+    };
+    mapping.populate()?;
+
+    if let Some(node) = target {
+        match settle(mapping, node) {
+            Err(miss @ Error::Missed { .. }) if !strict => report::missed(node, &miss),
+            outcome => outcome?,
+        }
+    }
+    if huge_pages {
+        match make_huge(mapping) {
+            Err(error) if strict => return Err(error),
+            Err(error) => report::small_pages(&error),
+            Ok(()) => {}
+        }
+        // A collapse that failed halfway leaves pages unmapped, and any collapse reallocates them.
+        mapping.populate()?;
+        if let (true, Some(node)) = (strict, target) {
+            verify(mapping, node)?;
+        }
+    }
+    Ok(())
+}
+
+/// Allocates on `node` or its substitute. Returns the node to verify, unless there is no need.
+fn fill_node(
+    mapping: &Mapping,
+    fd: BorrowedFd<'_>,
+    node: u32,
+    strict: bool,
+) -> Result<Option<u32>> {
+    let whole = 0..mapping.len();
+    if sole_node() == Some(node) {
+        return reserve(fd, whole).map(|()| None);
+    }
+    match sys::prefer(mapping, node) {
+        Ok(()) => return reserve(fd, whole).map(|()| Some(node)),
+        Err(error) if error.is_refusal() || error.os_error() == Some(libc::EINVAL) => {}
+        Err(error) => return Err(error),
+    }
+
+    let topology = read_topology()?;
+    let node = match (topology.check_memory(node), topology.nearest_memory_node(node)) {
+        (Ok(()), _) => node,
+        (Err(cause), Some(nearest)) if !strict => {
+            report::substituted(node, nearest, &cause);
+            nearest
+        }
+        (Err(cause), _) => return Err(cause),
+    };
+    if sole_node() == Some(node) {
+        return reserve(fd, whole).map(|()| None);
+    }
+    match reserve_on(mapping, fd, &topology, node, vec![whole.clone()]) {
+        Err(cause @ Error::Unreachable { .. }) if !strict => {
+            report::missed(node, &cause);
+            reserve(fd, whole).map(|()| None)
+        }
+        outcome => outcome.map(|()| Some(node)),
+    }
+}
+
+fn fill_interleaved(mapping: &Mapping, fd: BorrowedFd<'_>, huge_pages: bool) -> Result<()> {
+    /// Bounds the system calls made for one node when the kernel is not doing the interleaving.
+    const STRIPES_PER_NODE: usize = 256;
+
+    let len = mapping.len();
+    if sole_node().is_some() {
+        return reserve(fd, 0..len);
+    }
+    // A huge page goes where most of its small pages were, so the kernel's page-by-page interleaving
+    // would collapse onto a single node.
+    let huge_pages = huge_pages && len >= huge_page_bytes();
+    if !huge_pages {
+        match sys::interleave(mapping) {
+            Err(error) if error.is_refusal() => {}
+            outcome => return outcome.and_then(|()| reserve(fd, 0..len)),
+        }
+    }
+
+    let topology = read_topology()?;
+    let nodes = topology.allowed_memory_nodes();
+    let unit = if huge_pages { huge_page_bytes() } else { sys::page_bytes() };
+    for (turn, &node) in nodes.iter().enumerate() {
+        let stripe = len.div_ceil(nodes.len() * STRIPES_PER_NODE).next_multiple_of(unit);
+        let starts = (turn * stripe..len).step_by(nodes.len() * stripe);
+        let stripes = starts.map(|start| start..len.min(start + stripe)).collect();
+        match reserve_on(mapping, fd, &topology, node, stripes) {
+            Err(cause @ Error::Unreachable { .. }) => report::missed(node, &cause),
+            outcome => outcome?,
+        }
+    }
+    // This allocates only the stripes of nodes that could not be reached.
+    reserve(fd, 0..len)
+}
+
+/// Allocates `ranges` on `node`: by policy, or failing that from a thread that runs there.
+fn reserve_on(
+    mapping: &Mapping,
+    fd: BorrowedFd<'_>,
+    topology: &Topology,
+    node: u32,
+    ranges: Vec<Range<usize>>,
+) -> Result<()> {
+    let reserve_all =
+        |fd: BorrowedFd<'_>| ranges.into_iter().try_for_each(|range| reserve(fd, range));
+    match sys::prefer(mapping, node) {
+        Err(error) if error.is_refusal() => {}
+        outcome => return outcome.and_then(|()| reserve_all(fd)),
+    }
+    let fd =
+        (fd.try_clone_to_owned()).map_err(|cause| Error::system("duplicate a memfd", cause))?;
+    background::run_on(topology.node(node)?.cpus(), move || reserve_all(fd.as_fd()))?
+        .unwrap_or(Err(Error::Unreachable { node }))
+}
+
+/// Allocates the pages of `range`. Unlike a page fault, this can report a lack of memory.
+fn reserve(fd: BorrowedFd<'_>, mut range: Range<usize>) -> Result<()> {
+    let mut step = range.len();
+    while !range.is_empty() {
+        let len = step.min(range.len());
+        match fallocate(fd, FallocateFlags::FALLOC_FL_KEEP_SIZE, range.start as _, len as _) {
+            Ok(()) => range.start += len,
+            // A signal undoes the whole call, so under a fast timer only a shorter one ever ends.
+            Err(Errno::EINTR) => step = (step / 2).max(sys::page_bytes()),
+            Err(errno) => return Err(Error::system("allocate shared memory", errno)),
+        }
+    }
+    Ok(())
+}
+
+/// Checks that every page is on `node`, after one attempt to move any that are not.
+///
+/// A preference gives way as soon as the node is short of free pages, even if it is full of file
+/// cache, and `mlockall` allocates before there is a policy. Moving reclaims cache, and fails rather
+/// than call the OOM killer.
+fn settle(mapping: &Mapping, node: u32) -> Result<()> {
+    match verify(mapping, node) {
+        Err(Error::Missed { .. }) => {
+            // Whatever stops the move, the count that follows is the answer.
+            let _ = sys::move_pages(mapping, Some(node), |_| {});
+            verify(mapping, node)
+        }
+        outcome => outcome,
+    }
+}
+
+fn verify(mapping: &Mapping, node: u32) -> Result<()> {
+    let placed_bytes = pages::locate(mapping)?.get(&node).copied().unwrap_or(0);
+    let total_bytes = mapping.len().next_multiple_of(sys::page_bytes()) as u64;
+    if placed_bytes < total_bytes {
+        return Err(Error::Missed { node, placed_bytes, total_bytes });
+    }
+    Ok(())
+}
+
+/// Turns a populated mapping into huge pages, all but a shorter tail.
+pub(crate) fn make_huge(mapping: &Mapping) -> Result<()> {
+    /// `EAGAIN` means that the kernel had a page locked or on a list just then.
+    const ATTEMPTS: usize = 4;
+
+    if mapping.len() < huge_page_bytes() {
+        return Err(Error::TooSmallForHugePages { len_bytes: mapping.len() as u64 });
+    }
+    (0..ATTEMPTS)
+        .map(|_| sys::collapse(mapping))
+        .find(|answer| *answer != Err(Errno::EAGAIN))
+        .unwrap_or(Err(Errno::EAGAIN))
+        .map_err(|errno| Error::NoHugePages { cause: errno.into() })
+}
+
+fn sole_node() -> Option<u32> {
+    Some(SOLE_NODE.load(Relaxed)).filter(|&node| node != UNKNOWN)
+}
+
+fn read_topology() -> Result<Topology> {
+    let topology = Topology::read()?;
+    if let [node] = topology.nodes() {
+        SOLE_NODE.store(node.id(), Relaxed);
+    }
+    Ok(topology)
+}

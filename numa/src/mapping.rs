@@ -1,0 +1,114 @@
+//! A shared mapping of a memfd.
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::os::fd::BorrowedFd;
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap};
+
+use crate::{Error, Pages, Placement, Result, allocate, sys};
+
+/// The size of a transparent huge page: 2 MiB where base pages are 4 KiB.
+pub fn huge_page_bytes() -> usize {
+    // It replaces one page table, which is a page of eight-byte entries.
+    let page_bytes = sys::page_bytes();
+    page_bytes / 8 * page_bytes
+}
+
+/// A shared, read-write mapping of a memfd. It holds no descriptor, and unmaps when dropped.
+///
+/// No method reads or writes the memory; each asks the kernel, which answers a truncated file with
+/// an error rather than `SIGBUS`. So all are safe on any file. Whoever dereferences
+/// [`as_ptr`](Self::as_ptr) must first know that the file is long enough and cannot shrink
+/// (`F_SEAL_SHRINK`).
+#[derive(Debug)]
+pub struct Mapping {
+    /// The address range that is ours: the file, and any slack that aligns it.
+    region: MmapRaw,
+    /// Where the file starts in `region`; less than a huge page.
+    start: usize,
+    len: usize,
+}
+
+impl Mapping {
+    /// Maps the first `len` bytes of `fd`, without binding or touching a page.
+    ///
+    /// A mapping that can hold a huge page is aligned to one.
+    pub fn new(fd: BorrowedFd<'_>, len: usize) -> Result<Self> {
+        Self::map(fd, len).map_err(|cause| Error::system("map shared memory", cause))
+    }
+
+    fn map(fd: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
+        let invalid = |why| io::Error::new(io::ErrorKind::InvalidInput, why);
+        let length = NonZeroUsize::new(len).ok_or_else(|| invalid("the length is zero"))?;
+        let align = huge_page_bytes();
+        if len < align {
+            let region = MmapOptions::new().len(len).map_raw(&fd)?;
+            return Ok(Self { region, start: 0, len });
+        }
+
+        // The kernel aligns shared memory only where `shmem_enabled` is on, and memmap2 takes no
+        // address. So reserve a longer range and lay the file over its aligned part. The reservation
+        // views what lies beyond the file's end, which costs no memory even under `mlockall`.
+        let reserved = (len.checked_add(align))
+            .and_then(|sum| sum.checked_next_multiple_of(align))
+            .ok_or_else(|| invalid("the length exceeds the address space"))?;
+        let region =
+            MmapOptions::new().offset(reserved as u64).len(reserved).map_raw_read_only(&fd)?;
+        let base = region.as_ptr().addr();
+        let start = base.next_multiple_of(align) - base;
+        let protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let flags = MapFlags::MAP_SHARED | MapFlags::MAP_FIXED;
+        // SAFETY: the range lies within `region`, which nothing else uses and which unmaps it.
+        unsafe { mmap(NonZeroUsize::new(base + start), length, protection, flags, fd, 0) }?;
+        Ok(Self { region, start, len })
+    }
+
+    /// The first byte, aligned to a page.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.region.as_mut_ptr().wrapping_add(self.start)
+    }
+
+    /// The length in bytes.
+    #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "a mapping is never empty")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Fills this process's page tables, so that no later access faults. It changes neither the
+    /// contents nor the placement; a page that nobody has allocated is allocated now.
+    pub fn populate(&self) -> Result<()> {
+        // Shared memory is mapped writable even by a read fault, and those map many pages each.
+        (self.region.advise_range(Advice::PopulateRead, self.start, self.len))
+            .map_err(|cause| Error::system("prefault pages (needs Linux 5.14)", cause))
+    }
+
+    /// Allocates, places and prefaults every page. `fd` is the mapped memfd, sized but untouched.
+    ///
+    /// Placement on one node is then checked with the kernel. Where `mbind` is refused, the pages
+    /// are allocated by a short-lived thread on that node; the caller's affinity never changes.
+    ///
+    /// With `huge_pages`, each whole [`huge_page_bytes`] becomes a huge page. If that cannot be
+    /// done, [`Placement::Strict`] fails, and the others keep small pages and warn once.
+    ///
+    /// After an error the memfd may hold pages: close it.
+    pub fn allocate(
+        &self,
+        fd: BorrowedFd<'_>,
+        placement: Placement,
+        huge_pages: bool,
+    ) -> Result<()> {
+        allocate::allocate(self, fd, placement, huge_pages)
+    }
+
+    /// Where the kernel says the pages are. It sees only those in this process's page tables, so
+    /// [`allocate`](Self::allocate) or [`populate`](Self::populate) first.
+    ///
+    /// This is for reports, not for a hot path: it may read `/proc/self/smaps`.
+    pub fn pages(&self) -> Result<Pages> {
+        Pages::read(self)
+    }
+}
