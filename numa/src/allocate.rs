@@ -168,8 +168,7 @@ fn reserve(fd: BorrowedFd<'_>, mut range: Range<usize>) -> Result<()> {
 /// Checks that every page is on `node`, after one attempt to move any that are not.
 ///
 /// A preference gives way as soon as the node is short of free pages, even if it is full of file
-/// cache, and `mlockall` allocates before there is a policy. Moving reclaims cache, and fails rather
-/// than call the OOM killer.
+/// cache. Moving reclaims cache, and fails rather than call the OOM killer.
 fn settle(mapping: &Mapping, node: u32) -> Result<()> {
     match verify(mapping, node) {
         Err(Error::Missed { .. }) => {
@@ -206,12 +205,14 @@ pub(crate) fn make_huge(mapping: &Mapping) -> Result<()> {
 }
 
 fn sole_node() -> Option<u32> {
+    // Relaxed: the id is all that is shared, and missing it costs only a second look at sysfs.
     Some(SOLE_NODE.load(Relaxed)).filter(|&node| node != UNKNOWN)
 }
 
 fn read_topology() -> Result<Topology> {
     let topology = Topology::read()?;
     if let [node] = topology.nodes() {
+        // Relaxed: every thread stores the same id, and it publishes nothing else.
         SOLE_NODE.store(node.id(), Relaxed);
     }
     Ok(topology)

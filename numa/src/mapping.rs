@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::os::fd::BorrowedFd;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
-use nix::sys::mman::{MapFlags, ProtFlags, mmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, mprotect};
 
 use crate::{Error, Pages, Placement, Result, allocate, sys};
 
@@ -42,26 +42,29 @@ impl Mapping {
     fn map(fd: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
         let invalid = |why| io::Error::new(io::ErrorKind::InvalidInput, why);
         let length = NonZeroUsize::new(len).ok_or_else(|| invalid("the length is zero"))?;
-        let align = huge_page_bytes();
-        if len < align {
-            let region = MmapOptions::new().len(len).map_raw(&fd)?;
-            return Ok(Self { region, start: 0, len });
-        }
+        let page_bytes = sys::page_bytes();
+        let align = if len < huge_page_bytes() { page_bytes } else { huge_page_bytes() };
 
         // The kernel aligns shared memory only where `shmem_enabled` is on, and memmap2 takes no
         // address. So reserve a longer range and lay the file over its aligned part. The reservation
         // views what lies beyond the file's end, which costs no memory even under `mlockall`.
-        let reserved = (len.checked_add(align))
+        let reserved = (len.checked_add(align - page_bytes))
             .and_then(|sum| sum.checked_next_multiple_of(align))
             .ok_or_else(|| invalid("the length exceeds the address space"))?;
         let region =
             MmapOptions::new().offset(reserved as u64).len(reserved).map_raw_read_only(&fd)?;
         let base = region.as_ptr().addr();
         let start = base.next_multiple_of(align) - base;
-        let protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+
+        // Under `mlockall`, mapping with access would allocate every page before there is a policy.
+        // Granting access afterwards allocates none.
+        let address = NonZeroUsize::new(base + start);
         let flags = MapFlags::MAP_SHARED | MapFlags::MAP_FIXED;
         // SAFETY: the range lies within `region`, which nothing else uses and which unmaps it.
-        unsafe { mmap(NonZeroUsize::new(base + start), length, protection, flags, fd, 0) }?;
+        unsafe {
+            let file = mmap(address, length, ProtFlags::PROT_NONE, flags, fd, 0)?;
+            mprotect(file, len, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE)?;
+        }
         Ok(Self { region, start, len })
     }
 

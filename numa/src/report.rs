@@ -14,6 +14,7 @@ impl Reported {
     }
 
     fn is_first(&self, node: u32) -> bool {
+        // Relaxed: any swap has exactly one winner, and the flag guards no data.
         self.0.get(node as usize).is_none_or(|flag| !flag.swap(true, Relaxed))
     }
 }
@@ -34,6 +35,7 @@ pub(crate) fn missed(node: u32, cause: &Error) {
 
 pub(crate) fn small_pages(cause: &Error) {
     static REPORTED: AtomicBool = AtomicBool::new(false);
+    // Relaxed: any swap has exactly one winner, and the flag guards no data.
     if !REPORTED.swap(true, Relaxed) {
         tracing::warn!("using small pages: {cause}");
     }
