@@ -133,6 +133,32 @@ pub enum Error {
         cause: io::Error,
     },
 
+    /// The machine has no such device.
+    #[cfg(feature = "hwloc")]
+    #[error(
+        "no device is called {device:?}; give a PCI address such as 0000:3b:00.0, or a name: {}",
+        if .known.is_empty() { "none is known".to_owned() } else { .known.join(", ") }
+    )]
+    #[non_exhaustive]
+    NoSuchDevice {
+        /// The device asked for.
+        device: Box<str>,
+        /// The names of the devices that exist.
+        known: Box<[String]>,
+    },
+
+    /// hwloc does not understand the description of a synthetic machine.
+    #[cfg(feature = "hwloc")]
+    #[error(
+        "{description:?} is not a synthetic topology; \
+         write levels from the top down, as in \"package:2 [numa] l3:2 core:4 pu:2\""
+    )]
+    #[non_exhaustive]
+    BadSynthetic {
+        /// The description given.
+        description: Box<str>,
+    },
+
     /// A file under `/sys` or `/proc` could not be read or understood.
     #[error("cannot read {}: {cause}{}", .path.display(), advice(.cause))]
     #[non_exhaustive]

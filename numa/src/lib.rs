@@ -6,6 +6,8 @@
 //! - [`Mapping`] maps a memfd, allocates its pages as a [`Placement`] asks, and reads back from the
 //!   kernel where those [`Pages`] are.
 //! - [`probe`] finds out, by trying, what the kernel permits.
+//! - With the `hwloc` feature, `Hardware` tells which CPUs share a cache and which node is nearest
+//!   a device, and `Topology::synthetic` makes up a machine.
 //!
 //! It needs Linux 5.14, or 6.1 for huge pages, and no privilege.
 //!
@@ -27,6 +29,8 @@ mod affinity;
 mod allocate;
 mod background;
 mod error;
+#[cfg(feature = "hwloc")]
+mod hardware;
 mod mapping;
 mod pages;
 mod placement;
@@ -39,6 +43,8 @@ mod topology;
 pub use affinity::{current_node, pin_to_cpu, pin_to_node};
 pub use background::spawn_background;
 pub use error::{Error, Result};
+#[cfg(feature = "hwloc")]
+pub use hardware::{CacheDomain, Hardware};
 pub use mapping::{Mapping, huge_page_bytes};
 pub use pages::Pages;
 pub use placement::Placement;
