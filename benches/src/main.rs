@@ -1,2 +1,133 @@
-//! nearwire.
-fn main() {}
+//! Measures nearwire against its peers.
+//!
+//! The controller starts this program again, twice for each system: a *lead*, which sends first,
+//! and a *follower*. It then orders short passes from one pair at a time, round after round, so
+//! that every system meets the same state of the machine.
+//!
+//! | To add | Edit |
+//! |---|---|
+//! | a case or a target | the table in [`cases`] |
+//! | a system | a file in [`systems`] that implements [`Link`](side::Link) |
+//! | a kind of work | an [`Order`](protocol::Order), its loop in [`side`], and a [`Workload`](control::Workload) |
+
+mod cases;
+mod clock;
+mod control;
+mod cpus;
+mod payload;
+mod protocol;
+mod report;
+mod side;
+mod systems;
+mod target;
+
+use std::io::{self, ErrorKind};
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use crate::cases::{CASES, Case, Entry};
+use crate::control::Controller;
+use crate::cpus::Cpus;
+
+/// Measures nearwire against its peers. Every figure is a cost, so lower is better.
+#[derive(Debug, Parser)]
+#[command(version, after_help = cases::help())]
+struct Arguments {
+    /// The cases to run [default: all]
+    #[arg(value_name = "CASE", hide_possible_values = true)]
+    #[arg(value_parser = PossibleValuesParser::new(CASES.iter().map(|case| case.name)))]
+    cases: Vec<String>,
+    /// Run fewer rounds: under 20 s a case
+    #[arg(long)]
+    quick: bool,
+    /// Print an object a line
+    #[arg(long)]
+    json: bool,
+    /// Run only this system, and its variants; repeatable
+    #[arg(long = "system", value_name = "S")]
+    #[arg(value_parser = PossibleValuesParser::new(cases::entry_names()))]
+    systems: Vec<String>,
+    /// How many times each system is measured [default: by case]
+    #[arg(long, value_name = "N")]
+    rounds: Option<NonZeroUsize>,
+    /// How long each measurement lasts, such as 20ms [default: by case]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    pass: Option<Duration>,
+    /// The CPUs of the two sides [default: the first two allowed]
+    #[arg(long, value_name = "A,B", value_parser = cpus::parse_pair)]
+    cpus: Option<[usize; 2]>,
+    /// Play one side for the controller on stdin
+    #[arg(long, hide = true, exclusive = true)]
+    side: bool,
+}
+
+impl Arguments {
+    fn entries(&self, case: &Case) -> Vec<&'static Entry> {
+        let is_chosen = |entry: &Entry| {
+            self.systems.is_empty() || self.systems.iter().any(|name| entry.answers_to(name))
+        };
+        case.entries.iter().filter(|entry| entry.system.is_built() && is_chosen(entry)).collect()
+    }
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    match if arguments.side { side::main() } else { run(&arguments) } {
+        Err(error) if !is_closed_stdout(&error) => {
+            eprintln!("nearwire-bench: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn run(arguments: &Arguments) -> Result<()> {
+    for entry in cases::entries().filter(|entry| !entry.system.is_built()) {
+        let name = entry.system.name();
+        ensure!(
+            !arguments.systems.iter().any(|chosen| chosen == name),
+            "{name} is not in this build: add `--features {name}`"
+        );
+    }
+    let chosen: Vec<_> = CASES
+        .iter()
+        .filter(|case| {
+            arguments.cases.is_empty() || arguments.cases.iter().any(|name| name == case.name)
+        })
+        .map(|case| (case, arguments.entries(case)))
+        .filter(|(_, entries)| !entries.is_empty())
+        .collect();
+    ensure!(!chosen.is_empty(), "no chosen system is in a chosen case: --help lists them");
+    if cfg!(debug_assertions) {
+        eprintln!("this is a debug build: use --release for figures that mean something");
+    }
+
+    let controller = Controller::new(Cpus::choose(arguments.cpus)?)?;
+    if !arguments.json {
+        report::print_heading()?;
+    }
+    for (case, entries) in chosen {
+        let mut schedule = case.workload.schedule(arguments.quick);
+        schedule.rounds = arguments.rounds.map_or(schedule.rounds, NonZeroUsize::get);
+        schedule.pass = arguments.pass.unwrap_or(schedule.pass);
+        let all = controller.measure(case, &entries, schedule)?;
+        for series in &all {
+            report::print_row(case, series, arguments.json)?;
+        }
+        for verdict in case.targets.iter().filter_map(|target| target.judge(&all)) {
+            eprintln!("target {}: {verdict}", case.name);
+        }
+    }
+    Ok(())
+}
+
+/// Only the errors of printing come with no context around them.
+fn is_closed_stdout(error: &anyhow::Error) -> bool {
+    let outermost = error.chain().next().and_then(|error| error.downcast_ref::<io::Error>());
+    outermost.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,169 @@
+//! The table of cases: what each does, who takes part, and what nearwire must reach.
+
+use std::collections::BTreeSet;
+
+use crate::control::Workload;
+use crate::payload::Size;
+use crate::protocol::Wait;
+use crate::systems::System::{self, Aeron, Floor, Iceoryx2, Nearwire, Uds, Zeromq};
+use crate::target::Target;
+
+/// One comparison.
+pub struct Case {
+    pub name: &'static str,
+    about: &'static str,
+    pub workload: Workload,
+    pub size: Size,
+    /// Run in this order and its reverse by turns, so put the closest comparisons side by side.
+    pub entries: &'static [Entry],
+    pub targets: &'static [Target],
+}
+
+/// A system, as it is set up for a case.
+pub struct Entry {
+    /// The `system` of the output.
+    pub name: &'static str,
+    pub system: System,
+    pub wait: Wait,
+    /// Further senders that link to the follower, send once and fall silent.
+    pub idle_senders: usize,
+}
+
+impl Entry {
+    const fn new(system: System, wait: Wait) -> Self {
+        Self { name: system.name(), system, wait, idle_senders: 0 }
+    }
+
+    const fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
+    /// Whether `--system name` chooses it.
+    pub fn answers_to(&self, name: &str) -> bool {
+        name == self.name || name == self.system.name()
+    }
+}
+
+const fn spin(system: System) -> Entry {
+    Entry::new(system, Wait::Spin)
+}
+
+const fn sleep(system: System) -> Entry {
+    Entry::new(system, Wait::Sleep)
+}
+
+const NO_OPTION: Entry = Entry::new(Nearwire, Wait::Default);
+
+const STREAMS: &[Entry] = &[
+    spin(Floor),
+    NO_OPTION.named("nearwire-default"),
+    spin(Nearwire),
+    spin(Aeron),
+    spin(Iceoryx2),
+    sleep(Zeromq),
+    sleep(Uds),
+];
+
+/// Aeron's receivers only poll, and ZeroMQ's messages pass through a thread that always sleeps, so
+/// each is missing from the round trips that wait the other way.
+pub const CASES: &[Case] = &[
+    Case {
+        name: "rtt-spin",
+        about: "round trip, both spinning",
+        workload: Workload::RoundTrip,
+        size: Size::Small,
+        entries: &[spin(Floor), spin(Nearwire), spin(Aeron), spin(Iceoryx2), spin(Uds)],
+        targets: &[Target::Ratio(1.25, &["floor"]), Target::Ratio(1.25, &["aeron"])],
+    },
+    Case {
+        name: "rtt-default",
+        about: "round trip with no option set",
+        workload: Workload::RoundTrip,
+        size: Size::Small,
+        entries: &[spin(Nearwire).named("nearwire-spin"), NO_OPTION, sleep(Zeromq), sleep(Uds)],
+        targets: &[Target::Ratio(1.3, &["nearwire-spin"])],
+    },
+    Case {
+        name: "rtt-sleep",
+        about: "round trip, both sleeping at once",
+        workload: Workload::RoundTrip,
+        size: Size::Small,
+        entries: &[sleep(Floor), sleep(Nearwire), sleep(Iceoryx2), sleep(Zeromq), sleep(Uds)],
+        targets: &[Target::Ratio(1.15, &["floor"])],
+    },
+    Case {
+        name: "stream",
+        about: "one way, lossless, one send per message",
+        workload: Workload::Stream,
+        size: Size::Small,
+        entries: STREAMS,
+        targets: &[
+            Target::Ratio(1.5, &["aeron"]),
+            Target::Ratio(1.0 / 8.0, &["iceoryx2"]),
+            Target::Ratio(1.0 / 4.0, &["zeromq"]),
+        ],
+    },
+    Case {
+        name: "stream-4k",
+        about: "the same with 4 KiB payloads",
+        workload: Workload::Stream,
+        size: Size::Page,
+        entries: STREAMS,
+        targets: &[Target::Ratio(1.2, &["aeron", "iceoryx2", "zeromq", "uds"])],
+    },
+    Case {
+        name: "fan-in",
+        about: "round trip, both spinning, with 1,000 idle senders linked",
+        workload: Workload::RoundTrip,
+        size: Size::Small,
+        entries: &[
+            spin(Nearwire).named("nearwire-unloaded"),
+            Entry { idle_senders: 1000, ..spin(Nearwire) },
+        ],
+        targets: &[Target::Ratio(1.2, &["nearwire-unloaded"])],
+    },
+    Case {
+        name: "paced",
+        about: "100 messages a second: latency from the intended send time",
+        workload: Workload::Paced,
+        size: Size::Small,
+        entries: &[sleep(Floor), NO_OPTION, sleep(Iceoryx2), sleep(Zeromq), sleep(Uds)],
+        targets: &[Target::ReceiverCpuPercent(1.0)],
+    },
+    Case {
+        name: "link-memory",
+        about: "bytes that one default link takes",
+        workload: Workload::LinkMemory,
+        size: Size::Small,
+        entries: &[NO_OPTION],
+        targets: &[Target::AtMost(256.0 * 1024.0)],
+    },
+    Case {
+        name: "idle",
+        about: "CPU time that a linked process takes for each second of waiting",
+        workload: Workload::Idle,
+        size: Size::Small,
+        entries: &[NO_OPTION, sleep(Iceoryx2), sleep(Zeromq), sleep(Uds)],
+        // Under 0.05% of a core, `top` shows 0.0.
+        targets: &[Target::AtMost(500_000.0)],
+    },
+];
+
+/// The entries of every case.
+pub fn entries() -> impl Iterator<Item = &'static Entry> {
+    CASES.iter().flat_map(|case| case.entries)
+}
+
+/// All that `--system` accepts.
+pub fn entry_names() -> BTreeSet<&'static str> {
+    entries().map(|entry| entry.name).collect()
+}
+
+/// The list of cases in `--help`.
+pub fn help() -> String {
+    let lines = CASES.iter().map(|case| {
+        let names: Vec<_> = case.entries.iter().map(|entry| entry.name).collect();
+        format!("  {:<13}{}\n  {:<13}({})\n", case.name, case.about, "", names.join(", "))
+    });
+    format!("Cases:\n{}", lines.collect::<String>())
+}

@@ -1,0 +1,131 @@
+//! The kinds of measurement, each as the steps of one pass.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::memory::footprint_bytes;
+use super::pair::Pair;
+use crate::clock;
+use crate::protocol::{Order, Role, Sample, Timetable};
+
+const PACED_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Enough for both sides to get an order and reach their waits.
+const SETTLING: Duration = Duration::from_millis(20);
+
+/// Enough to bring rounding to pages down to a few bytes a link.
+const LINKS_PER_PASS: usize = 100;
+
+/// What a case measures.
+#[derive(Clone, Copy, Debug)]
+pub enum Workload {
+    /// Nanoseconds per round trip.
+    RoundTrip,
+    /// Nanoseconds per message, until the receiver has checked the last.
+    Stream,
+    /// Nanoseconds from when a message was due until the receiver has checked it: the median of
+    /// each pass.
+    Paced,
+    /// Bytes per link, in both processes together.
+    LinkMemory,
+    /// Nanoseconds of CPU per second, in the busier process.
+    Idle,
+}
+
+/// How often a case is measured, and for how long each time.
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule {
+    pub rounds: usize,
+    pub pass: Duration,
+}
+
+impl Workload {
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::LinkMemory => "bytes",
+            _ => "ns",
+        }
+    }
+
+    pub fn schedule(self, quick: bool) -> Schedule {
+        let (quick_rounds, rounds, pass_ms) = match self {
+            Self::RoundTrip => (20, 100, 20),
+            // Long enough to fill the largest buffer of any system several times.
+            Self::Stream => (20, 100, 50),
+            Self::Paced => (5, 20, 500),
+            Self::LinkMemory => (3, 9, 0),
+            Self::Idle => (3, 9, 1000),
+        };
+        let rounds = if quick { quick_rounds } else { rounds };
+        Schedule { rounds, pass: Duration::from_millis(pass_ms) }
+    }
+
+    /// Takes a new pair through the costs that it pays only once.
+    pub(super) fn warm_up(self, pair: &mut Pair, pass: Duration) -> Result<()> {
+        match self {
+            Self::RoundTrip | Self::Stream => self.cost(pair, pass).map(drop),
+            _ => Self::RoundTrip.warm_up(pair, pass.min(SETTLING)),
+        }
+    }
+
+    /// The pass that gives a round's figure.
+    pub(super) fn cost(self, pair: &mut Pair, pass: Duration) -> Result<Sample> {
+        match self {
+            Self::RoundTrip => pair.step(Order::Ping(pass), Order::Echo, pass).map(of_lead),
+            Self::Stream => pair.step(Order::Stream(pass), Order::Drain, pass).map(of_lead),
+            Self::Paced => paced(pair, pass),
+            Self::LinkMemory => link_memory(pair),
+            Self::Idle => idle(pair, pass),
+        }
+    }
+
+    /// A further pass for percentiles, where reading the clock would distort the figure.
+    pub(super) fn latencies(self, pair: &mut Pair, pass: Duration) -> Result<Vec<(u64, u64)>> {
+        Ok(match self {
+            Self::RoundTrip => {
+                of_lead(pair.step(Order::TimedPing(pass), Order::Echo, pass)?).latencies
+            }
+            _ => Vec::new(),
+        })
+    }
+}
+
+fn of_lead([lead, _]: [Sample; 2]) -> Sample {
+    lead
+}
+
+fn paced(pair: &mut Pair, pass: Duration) -> Result<Sample> {
+    let count = pass.as_nanos().div_ceil(PACED_INTERVAL.as_nanos()).max(1);
+    let count = count.try_into().context("the pass is too long")?;
+    // The receiver waits one interval for each message, the first included.
+    let start = clock::now() + PACED_INTERVAL;
+    let timetable = Timetable { start, interval: PACED_INTERVAL, count };
+    let [_, follower] = pair.step(Order::Pace(timetable), Order::TimePaced(timetable), pass)?;
+    Ok(follower)
+}
+
+fn link_memory(pair: &mut Pair) -> Result<Sample> {
+    pair.open_senders(LINKS_PER_PASS)?;
+    let before_bytes = footprint_bytes(&pair.pids())?;
+    pair.link_senders(LINKS_PER_PASS)?;
+    let after_bytes = footprint_bytes(&pair.pids())?;
+    Ok(Sample::of((after_bytes as f64 - before_bytes as f64) / LINKS_PER_PASS as f64))
+}
+
+/// The follower waits for a message, and the lead holds its link, while both are watched.
+fn idle(pair: &mut Pair, pass: Duration) -> Result<Sample> {
+    pair.order(Role::Follower, Order::Echo)?;
+    sleep(SETTLING);
+    let start = Instant::now();
+    let before = pair.pids().map(clock::cpu_time);
+    sleep(pass);
+    let mut busiest = Duration::ZERO;
+    for (process, before) in pair.pids().into_iter().zip(before) {
+        busiest = busiest.max(clock::cpu_time(process)? - before?);
+    }
+    let cost = busiest.as_nanos() as f64 / start.elapsed().as_secs_f64();
+    pair.finish_step(Order::Ping(Duration::ZERO), Duration::ZERO)?;
+    Ok(Sample::of(cost))
+}

@@ -1,0 +1,34 @@
+//! What a system must offer to be measured.
+
+use anyhow::{Result, bail};
+
+use crate::payload::Stamp;
+
+/// The most messages that a stream's receiver asks for at once.
+pub const BATCH: usize = 256;
+
+/// A lossless, ordered connection to the other side, for payloads of `BYTES`. Its waits need no
+/// deadline: the controller ends a side that is late.
+pub trait Link<const BYTES: usize> {
+    /// Sends the stamp's payload, and waits for room if it must.
+    fn send(&mut self, stamp: Stamp) -> Result<()>;
+
+    /// Waits for one message and shows it to `read`.
+    fn recv(&mut self, read: impl FnMut(&[u8])) -> Result<()>;
+
+    /// The same for at least one message, where a system has a faster way to take many.
+    #[inline]
+    fn recv_batch(&mut self, read: impl FnMut(&[u8])) -> Result<()> {
+        self.recv(read)
+    }
+
+    /// Opens further senders, with no link yet.
+    fn open_senders(&mut self, count: usize) -> Result<()> {
+        bail!("this system is set up for one sender, and cannot open {count} more")
+    }
+
+    /// Sends one message from each sender opened since the last call, and keeps them open.
+    fn link_senders(&mut self, _stamp: Stamp) -> Result<()> {
+        bail!("this system is set up for one sender, and has no others to link")
+    }
+}

@@ -1,0 +1,122 @@
+//! Aeron's C client and media driver over `aeron:ipc`, a stream each way.
+//!
+//! Terms have their default 64 MiB, are not sparse, and are touched in advance. A sender claims
+//! room in an exclusive publication and writes in place; a receiver polls the image directly.
+
+use std::ffi::CString;
+use std::hint::spin_loop;
+use std::os::unix::ffi::OsStringExt;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rusteron_media_driver::bindings::aeron_threading_mode_t;
+use rusteron_media_driver::{
+    AERON_IPC_STREAM, Aeron, AeronBufferClaim, AeronContext, AeronDriver, AeronDriverContext,
+    AeronExclusivePublication, AeronIdleStrategyKind, AeronImage, Handlers,
+};
+
+use crate::payload::Stamp;
+use crate::protocol::{PATIENCE, Role};
+use crate::side::{BATCH, Link, Side};
+
+/// A claim must fit in one frame, and the default frame holds under 1.4 KiB.
+const MTU_BYTES: usize = 8192;
+
+/// The driver is stopped during other systems' passes, and must not be taken for dead.
+const LIVENESS: Duration = Duration::from_secs(3600);
+
+pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
+    let role = side.setup.role;
+    let folder = CString::new(side.setup.folder.join("aeron").into_os_string().into_vec())?;
+    if role == Role::Service {
+        return drive(side, &folder).context("running the media driver");
+    }
+    side.meet()?;
+
+    let context = AeronContext::new()?;
+    context.set_dir(&folder)?;
+    context.set_pre_touch_mapped_memory(true)?;
+    context.set_driver_timeout_ms(LIVENESS.as_millis() as u64)?;
+    let aeron = Aeron::new(&context).context("connecting to the media driver")?;
+    side.start_threads(|| Ok(aeron.start()?))?;
+
+    let stream_to = |role: Role| 1 + role as i32;
+    let subscription = aeron
+        .async_add_subscription(AERON_IPC_STREAM, stream_to(role), Handlers::NONE, Handlers::NONE)?
+        .poll_blocking(PATIENCE)
+        .context("subscribing")?;
+    let publication = aeron
+        .async_add_exclusive_publication(AERON_IPC_STREAM, stream_to(role.other()))?
+        .poll_blocking(PATIENCE)
+        .context("adding a publication")?;
+    let image = loop {
+        match subscription.image_at_index(0) {
+            Some(image) if publication.is_connected() => break image,
+            _ => sleep(Duration::from_millis(1)),
+        }
+    };
+    let claim = AeronBufferClaim::new_zeroed_on_stack();
+    side.serve::<BYTES>(Streams { publication, claim, image })
+}
+
+/// The conductor raises the senders' limits and cleans their terms. It spins, as in Aeron's
+/// low-latency script, if it has a CPU to itself, and otherwise backs off to leave the sides theirs.
+fn drive(side: &mut Side, folder: &CString) -> Result<()> {
+    let context = AeronDriverContext::new()?;
+    context.set_dir(folder)?;
+    context.set_term_buffer_sparse_file(false)?;
+    context.set_ipc_mtu_length(MTU_BYTES)?;
+    context.set_client_liveness_timeout_ns(LIVENESS.as_nanos() as u64)?;
+    context.set_publication_unblock_timeout_ns(2 * LIVENESS.as_nanos() as u64)?;
+    // The driver's other two agents serve only UDP, and need no threads of their own.
+    context.set_threading_mode(aeron_threading_mode_t::AERON_THREADING_MODE_SHARED)?;
+    if !side.setup.cpus.spare.is_empty() {
+        context.set_shared_idle_strategy_kind(AeronIdleStrategyKind::BusySpin)?;
+    }
+    let driver = AeronDriver::new(&context)?;
+    driver.start(true)?;
+    side.report_ready()?;
+    loop {
+        driver.main_idle_strategy(driver.main_do_work()?);
+    }
+}
+
+struct Streams {
+    publication: AeronExclusivePublication,
+    claim: AeronBufferClaim,
+    image: AeronImage,
+}
+
+impl Streams {
+    #[inline]
+    fn poll(&mut self, limit: usize, mut read: impl FnMut(&[u8])) -> Result<()> {
+        while self.image.poll_fn(|payload, _| read(payload), limit).context("polling")? == 0 {
+            spin_loop();
+        }
+        Ok(())
+    }
+}
+
+impl<const BYTES: usize> Link<BYTES> for Streams {
+    #[inline]
+    fn send(&mut self, stamp: Stamp) -> Result<()> {
+        while let Err(refusal) = self.publication.try_claim(BYTES, &self.claim) {
+            ensure!(refusal.is_retryable(), "claiming {BYTES} bytes: {refusal}");
+            spin_loop();
+        }
+        stamp.write(&mut self.claim.data_mut()[..BYTES]);
+        self.claim.commit().context("committing")?;
+        Ok(())
+    }
+
+    #[inline]
+    fn recv(&mut self, read: impl FnMut(&[u8])) -> Result<()> {
+        self.poll(1, read)
+    }
+
+    #[inline]
+    fn recv_batch(&mut self, read: impl FnMut(&[u8])) -> Result<()> {
+        self.poll(BATCH, read)
+    }
+}

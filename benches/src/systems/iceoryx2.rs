@@ -1,0 +1,112 @@
+//! iceoryx2: a publish-subscribe service each way, polled, or with an event service to sleep on.
+//!
+//! As in its own benchmark, the service is the single-threaded `ipc` one, sized for one publisher
+//! and one subscriber with no history, and samples are loaned and written in place. Overflow is off
+//! and the publisher retries, so that nothing is lost.
+
+use std::hint::spin_loop;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Context, Result};
+use iceoryx2::port::listener::Listener;
+use iceoryx2::port::notifier::Notifier;
+use iceoryx2::port::publisher::Publisher;
+use iceoryx2::port::subscriber::Subscriber;
+use iceoryx2::prelude::*;
+
+use super::LINE_BYTES;
+use crate::payload::Stamp;
+use crate::protocol::{Role, Wait};
+use crate::side::{Link, Side};
+
+/// The default of 2 would stall a stream. A larger buffer than this gains nothing.
+const BUFFER_SAMPLES: usize = 1024;
+
+pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
+    set_log_level(LogLevel::Error);
+    let (role, sleeps) = (side.setup.role, side.setup.wait != Wait::Spin);
+    let node = NodeBuilder::new()
+        .config(&config(&side.setup.folder)?)
+        .signal_handling_mode(SignalHandlingMode::Disabled)
+        .create::<ipc::Service>()
+        .context("making a node")?;
+    let samples_to = |role: Role| -> Result<_> {
+        node.service_builder(&role.name().try_into()?)
+            .publish_subscribe::<[u8; BYTES]>()
+            .payload_alignment(Alignment::new(LINE_BYTES).expect("a power of two"))
+            .max_publishers(1)
+            .max_subscribers(1)
+            .history_size(0)
+            .subscriber_max_buffer_size(BUFFER_SAMPLES)
+            .enable_safe_overflow(false)
+            .open_or_create()
+            .context("opening a publish-subscribe service")
+    };
+    let events_to = |role: Role| -> Result<_> {
+        node.service_builder(&role.name().try_into()?)
+            .event()
+            .max_notifiers(1)
+            .max_listeners(1)
+            .event_id_max_value(0)
+            .open_or_create()
+            .context("opening an event service")
+    };
+
+    let subscriber = samples_to(role)?.subscriber_builder().create().context("subscribing")?;
+    let listener = events_to(role)?.listener_builder().create().context("making a listener")?;
+    side.meet()?;
+    let publisher = samples_to(role.other())?
+        .publisher_builder()
+        .backpressure_strategy(BackpressureStrategy::RetryUntilDelivered)
+        .create()
+        .context("making a publisher")?;
+    let notifier =
+        events_to(role.other())?.notifier_builder().create().context("making a notifier")?;
+    side.serve(Iceoryx2 { publisher, subscriber, notifier, listener, sleeps })
+}
+
+/// Files go in the folder. Shared memory cannot, and takes the folder's name as its prefix.
+fn config(folder: &std::path::Path) -> Result<Config> {
+    let name = folder.file_name().context("the folder has no name")?;
+    let mut config = Config::default();
+    config.global.set_root_path(&Path::new(folder.as_os_str().as_bytes())?);
+    config.global.prefix = FileName::new(name.as_bytes())?;
+    Ok(config)
+}
+
+struct Iceoryx2<const BYTES: usize> {
+    publisher: Publisher<ipc::Service, [u8; BYTES], ()>,
+    subscriber: Subscriber<ipc::Service, [u8; BYTES], ()>,
+    notifier: Notifier<ipc::Service>,
+    listener: Listener<ipc::Service>,
+    sleeps: bool,
+}
+
+impl<const BYTES: usize> Link<BYTES> for Iceoryx2<BYTES> {
+    #[inline]
+    fn send(&mut self, stamp: Stamp) -> Result<()> {
+        let mut sample = self.publisher.loan_uninit().context("loaning a sample")?;
+        // SAFETY: shared memory starts out zeroed, and any bytes are a valid array.
+        stamp.write(unsafe { sample.payload_mut().assume_init_mut() });
+        // SAFETY: the payload has just been written.
+        unsafe { sample.assume_init() }.send().context("sending")?;
+        if self.sleeps {
+            self.notifier.notify().context("notifying")?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
+        loop {
+            if let Some(sample) = self.subscriber.receive().context("receiving")? {
+                read(sample.payload());
+                return Ok(());
+            } else if self.sleeps {
+                self.listener.blocking_wait(|_| ()).context("waiting for an event")?;
+            } else {
+                spin_loop();
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What nearwire must reach, and whether it did.
+
+use crate::control::{Series, median};
+use crate::systems::System;
+
+/// A bound on the `nearwire` entry of a case.
+pub enum Target {
+    /// At most so many times the cheapest of the named entries. The ratio is taken round by round,
+    /// between passes that met the same state of the machine, and its median is judged.
+    Ratio(f64, &'static [&'static str]),
+    /// At most so much, in the unit of the case.
+    AtMost(f64),
+    /// The receiver takes at most so much of a core.
+    ReceiverCpuPercent(f64),
+}
+
+impl Target {
+    /// The verdict as a line of text, or none if nearwire did not run.
+    pub fn judge(&self, all: &[Series]) -> Option<String> {
+        let ours = all.iter().find(|series| series.name == System::Nearwire.name())?;
+        let (value, limit, what) = match *self {
+            Self::Ratio(limit, names) => {
+                let rivals = all.iter().filter(|series| names.contains(&series.name));
+                let cheapest = rivals.min_by(|a, b| median(&a.costs).total_cmp(&median(&b.costs)));
+                let missing = names.iter().filter(|name| all.iter().all(|run| run.name != **name));
+                let missing = missing.copied().collect::<Vec<_>>().join(", ");
+                let Some(rival) = cheapest else {
+                    return Some(format!("not judged, {missing} did not run"));
+                };
+                let ratios: Vec<_> =
+                    ours.costs.iter().zip(&rival.costs).map(|(a, b)| a / b).collect();
+                let caveat = if missing.is_empty() { missing } else { format!(" (no {missing})") };
+                (median(&ratios), limit, format!("x {}{caveat}", rival.name))
+            }
+            Self::AtMost(limit) => (median(&ours.costs), limit, ours.unit.to_owned()),
+            Self::ReceiverCpuPercent(limit) => (ours.cpu_percent()?, limit, "% of a core".into()),
+        };
+        let verdict = if value <= limit { "holds" } else { "MISSED" };
+        let decimals = if value < 1000.0 { 3 } else { 0 };
+        Some(format!("{value:.decimals$} {what}, at most {limit}: {verdict}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn series(name: &'static str, costs: [f64; 3]) -> Series {
+        Series { costs: costs.into(), ..Series::new(name, "ns") }
+    }
+
+    #[test]
+    fn a_ratio_is_taken_round_by_round_against_the_cheapest_rival() {
+        // The ratio of the medians is 4.
+        let all = [
+            series("nearwire", [110.0, 400.0, 440.0]),
+            series("slow", [900.0, 900.0, 900.0]),
+            series("fast", [100.0, 100.0, 400.0]),
+        ];
+        let judge = |limit, names| Target::Ratio(limit, names).judge(&all).unwrap();
+        assert_eq!(judge(1.2, &["slow", "fast"]), "1.100 x fast, at most 1.2: holds");
+        assert_eq!(judge(1.0, &["fast", "gone"]), "1.100 x fast (no gone), at most 1: MISSED");
+        assert_eq!(judge(1.0, &["gone"]), "not judged, gone did not run");
+    }
+}
