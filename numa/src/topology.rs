@@ -185,3 +185,6 @@ fn read_memory(path: &Path) -> Result<(u64, u64)> {
         Some((size("MemTotal:")?, size("MemFree:")?))
     })
 }
+
+#[cfg(test)]
+mod tests;
