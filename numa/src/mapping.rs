@@ -93,6 +93,8 @@ impl Mapping {
     ///
     /// Placement on one node is then checked with the kernel. Where `mbind` is refused, the pages
     /// are allocated by a short-lived thread on that node; the caller's affinity never changes.
+    /// Those pages have no policy, so `kernel.numa_balancing` may later move them to a node that
+    /// uses them.
     ///
     /// With `huge_pages`, each whole [`huge_page_bytes`] becomes a huge page. If that cannot be
     /// done, [`Placement::Strict`] fails, and the others keep small pages and warn once.
