@@ -1,1 +1,36 @@
-//! nearwire.
+//! The shared memory of nearwire: sealed [segments](Segment), the [ring] and the [doorbell].
+//!
+//! Every byte that two processes share is laid out here. So are the two other things that need
+//! `unsafe`: the [socket] that carries segments, and what happens to it at a [fork].
+//!
+//! This crate serves the `nearwire` crate and promises no stable API of its own.
+
+pub mod doorbell;
+mod error;
+pub mod fork;
+mod preamble;
+pub mod ring;
+pub mod socket;
+
+// Under `--cfg loom` the ring and the doorbell run unchanged on a modelled segment.
+#[cfg_attr(loom, path = "model.rs")]
+mod segment;
+
+#[cfg(not(loom))]
+mod futex;
+
+pub use error::{Corrupt, Error};
+#[cfg(not(loom))]
+pub use futex::Futex;
+pub use segment::Segment;
+
+#[cfg(loom)]
+use loom::sync::atomic;
+#[cfg(not(loom))]
+use std::sync::atomic;
+
+/// The version of all that processes exchange: segments, socket records and rendezvous entries.
+pub const LAYOUT_VERSION: u32 = 1;
+
+/// The unit in which processors move memory between cores.
+pub const LINE_BYTES: usize = 64;

@@ -1,0 +1,137 @@
+//! A mapped memfd whose size is sealed, so that no access inside it can fault.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::Arc;
+
+use nearwire_numa::{Mapping, Pages, Placement};
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::fstat;
+use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
+use nix::unistd::ftruncate;
+
+use crate::atomic::AtomicU64;
+use crate::futex::Futex;
+use crate::{Corrupt, Error};
+
+/// Shared memory that the kernel frees with its last user. Clones share one mapping.
+#[derive(Clone, Debug)]
+pub struct Segment {
+    /// The mapping's address and size, copied here to spare each access an indirection.
+    base: NonNull<u8>,
+    size_bytes: usize,
+    mapping: Arc<Mapping>,
+}
+
+// SAFETY: `base` points into `mapping`, which is `Send`.
+unsafe impl Send for Segment {}
+// SAFETY: safe methods hand out only atomics.
+unsafe impl Sync for Segment {}
+
+impl Segment {
+    /// Allocates a zeroed segment. The descriptor is what a peer needs to [`open`](Self::open) it,
+    /// and `label` is what `/proc/PID/maps` shows.
+    pub fn create(
+        label: &CStr,
+        size_bytes: usize,
+        placement: Placement,
+        huge_pages: bool,
+    ) -> Result<(Self, OwnedFd), Error> {
+        let fd = memfd_create(label, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)
+            .map_err(Error::system("memfd_create"))?;
+        ftruncate(&fd, size_bytes as libc::off_t).map_err(Error::system("ftruncate"))?;
+        let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+        fcntl(&fd, FcntlArg::F_ADD_SEALS(seals)).map_err(Error::system("fcntl"))?;
+        let mapping = Mapping::new(fd.as_fd(), size_bytes)?;
+        mapping.allocate(fd.as_fd(), placement, huge_pages)?;
+        Ok((Self::new(mapping), fd))
+    }
+
+    /// Maps a segment that a peer sent, after checking that the peer cannot make it fault.
+    pub fn open(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<Self, Error> {
+        let sealed = fcntl(fd, FcntlArg::F_GET_SEALS)
+            .is_ok_and(|seals| seals & SealFlag::F_SEAL_SHRINK.bits() != 0);
+        // A hole in a hugetlbfs memfd raises SIGBUS when the pool is empty, sealed or not.
+        if !sealed
+            || fstatfs(fd).map_err(Error::system("fstatfs"))?.filesystem_type() != TMPFS_MAGIC
+        {
+            return Err(Corrupt::Unsealed.into());
+        }
+        // The size is read after the seal, or it could shrink in between.
+        let found = fstat(fd).map_err(Error::system("fstat"))?.st_size as u64;
+        if found != size_bytes as u64 {
+            return Err(Corrupt::Size { expected: size_bytes as u64, found }.into());
+        }
+        let mapping = Mapping::new(fd, size_bytes)?;
+        mapping.populate()?;
+        Ok(Self::new(mapping))
+    }
+
+    fn new(mapping: Mapping) -> Self {
+        Self {
+            base: NonNull::new(mapping.as_ptr()).expect("a mapping is never at address zero"),
+            size_bytes: mapping.len(),
+            mapping: Arc::new(mapping),
+        }
+    }
+
+    /// The segment's size.
+    #[inline]
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+
+    /// Asks the kernel where the pages are.
+    pub fn pages(&self) -> Result<Pages, Error> {
+        Ok(self.mapping.pages()?)
+    }
+
+    /// The word at `offset`.
+    #[inline]
+    pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset + 8 <= self.size_bytes);
+        // SAFETY: just checked.
+        unsafe { self.word_unchecked(offset) }
+    }
+
+    /// # Safety
+    ///
+    /// `offset` is a multiple of 8, and the word lies inside the segment.
+    #[inline]
+    pub(crate) unsafe fn word_unchecked(&self, offset: usize) -> &AtomicU64 {
+        debug_assert!(offset.is_multiple_of(8) && offset + 8 <= self.size_bytes);
+        // SAFETY: the base is page-aligned, the caller vouches for the offset, and the mapping
+        // outlives the borrow.
+        unsafe { self.base.add(offset).cast().as_ref() }
+    }
+
+    /// The futex in the word at `offset`, which must be used as nothing else.
+    pub(crate) fn futex(&self, offset: usize) -> &Futex {
+        // SAFETY: a `Futex` is an atomic that is smaller and less aligned than the word.
+        unsafe { &*self.word(offset).as_ptr().cast() }
+    }
+
+    /// # Safety
+    ///
+    /// The range lies inside the segment, and the protocol forbids writing to it during the borrow.
+    #[inline]
+    pub(crate) unsafe fn bytes(&self, offset: usize, len: usize) -> &[u8] {
+        debug_assert!(offset + len <= self.size_bytes);
+        // SAFETY: the caller's promise; mapped memory is always initialised.
+        unsafe { slice::from_raw_parts(self.base.add(offset).as_ptr(), len) }
+    }
+
+    /// # Safety
+    ///
+    /// The range lies inside the segment, and the protocol forbids any other access to it during
+    /// the borrow.
+    #[inline]
+    pub(crate) unsafe fn bytes_mut(&mut self, offset: usize, len: usize) -> &mut [u8] {
+        debug_assert!(offset + len <= self.size_bytes);
+        // SAFETY: the caller's promise; mapped memory is always initialised.
+        unsafe { slice::from_raw_parts_mut(self.base.add(offset).as_ptr(), len) }
+    }
+}

@@ -1,0 +1,115 @@
+//! Unix stream sockets that carry descriptors, never block, never raise SIGPIPE, and are closed in
+//! a forked child.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::Path;
+
+use nix::sys::socket::{
+    self, AddressFamily, Backlog, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr,
+};
+
+use crate::fork::PrivateFd;
+
+const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
+
+/// The most bytes for one [`Socket::send`]. The kernel queues this many whole or not at all, even
+/// with the smallest buffer that it allows.
+pub const MAX_SEND_BYTES: usize = 2048;
+
+/// A listening or connected socket.
+#[derive(Debug)]
+pub struct Socket(PrivateFd);
+
+/// What one [`Socket::receive`] got.
+#[derive(Debug)]
+pub struct Received {
+    /// The number of bytes; zero once the peer has hung up and all it sent was read.
+    pub bytes: usize,
+    /// The descriptor that came with some of them.
+    pub fd: Option<OwnedFd>,
+}
+
+impl Socket {
+    /// Listens at `path`.
+    pub fn listen(path: &Path) -> io::Result<Self> {
+        let listener = Self::new()?;
+        socket::bind(listener.fd()?.as_raw_fd(), &UnixAddr::new(path)?)?;
+        socket::listen(&listener.fd()?, Backlog::MAXALLOWABLE)?;
+        Ok(listener)
+    }
+
+    /// Connects without waiting for the listener to accept. A full backlog gives `WouldBlock`.
+    pub fn connect(path: &Path) -> io::Result<Self> {
+        let stream = Self::new()?;
+        socket::connect(stream.fd()?.as_raw_fd(), &UnixAddr::new(path)?)?;
+        Ok(stream)
+    }
+
+    fn new() -> io::Result<Self> {
+        PrivateFd::open(|| socket::socket(AddressFamily::Unix, SockType::Stream, FLAGS, None))
+            .map(Self)
+    }
+
+    /// Takes the next connection. At the descriptor limit it fails and the connection stays queued.
+    pub fn accept(&self) -> io::Result<Self> {
+        let listener = self.fd()?;
+        PrivateFd::open(|| socket::accept4(listener, FLAGS)).map(Self)
+    }
+
+    /// The descriptor, to poll. Fails in a forked child.
+    pub fn fd(&self) -> io::Result<BorrowedFd<'_>> {
+        self.0.get()
+    }
+
+    /// Queues up to [`MAX_SEND_BYTES`], and a descriptor with them, whole or not at all.
+    pub fn send(&self, bytes: &[u8], fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        assert!(bytes.len() <= MAX_SEND_BYTES);
+        let fds = fd.map(|fd| [fd.as_raw_fd()]);
+        let control = fds.as_ref().map(|fds| ControlMessage::ScmRights(fds));
+        let socket = self.fd()?.as_raw_fd();
+        socket::sendmsg::<()>(
+            socket,
+            &[IoSlice::new(bytes)],
+            control.as_slice(),
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
+        Ok(())
+    }
+
+    /// Reads bytes, up to and including the first that came with a descriptor. At the descriptor
+    /// limit it fails with `EMFILE` and takes nothing from the socket.
+    pub fn receive(&self, buffer: &mut [u8]) -> io::Result<Received> {
+        const HEADER_BYTES: usize = size_of::<libc::cmsghdr>();
+        /// Room for exactly one descriptor, so that the kernel drops any further ones.
+        #[repr(align(8))]
+        struct Control([u8; HEADER_BYTES + size_of::<RawFd>()]);
+
+        let socket = self.fd()?.as_raw_fd();
+        let mut control = Control([0; _]);
+        // A plain read at the descriptor limit would throw the descriptor away, so peek first.
+        let flags = MsgFlags::MSG_PEEK | MsgFlags::MSG_CMSG_CLOEXEC;
+        let (bytes, truncated) = socket::recvmsg::<()>(
+            socket,
+            &mut [IoSliceMut::new(buffer)],
+            Some(&mut control.0),
+            flags,
+        )
+        .map(|message| (message.bytes, message.flags.contains(MsgFlags::MSG_CTRUNC)))?;
+        // `nix` hides the descriptors of a truncated message, which would leak them.
+        let (header, fd) = control.0.split_last_chunk().expect("the buffer ends in a descriptor");
+        let fd = header.iter().any(|&byte| byte != 0).then(|| {
+            // SAFETY: no other control message is enabled on our sockets, so the kernel wrote a
+            // header only if it also opened this descriptor for us.
+            unsafe { OwnedFd::from_raw_fd(RawFd::from_ne_bytes(*fd)) }
+        });
+        if truncated && fd.is_none() {
+            return Err(io::Error::from_raw_os_error(libc::EMFILE));
+        }
+        if bytes > 0 {
+            socket::recv(socket, &mut buffer[..bytes], MsgFlags::empty())?;
+        }
+        Ok(Received { bytes, fd })
+    }
+}
