@@ -89,11 +89,10 @@ struct Streams {
 }
 
 impl Streams {
+    /// Idles as Aeron's `noop` strategy does: a pause between polls slows its round trip.
     #[inline]
     fn poll(&mut self, limit: usize, mut read: impl FnMut(&[u8])) -> Result<()> {
-        while self.image.poll_fn(|payload, _| read(payload), limit).context("polling")? == 0 {
-            spin_loop();
-        }
+        while self.image.poll_fn(|payload, _| read(payload), limit).context("polling")? == 0 {}
         Ok(())
     }
 }
