@@ -1,1 +1,61 @@
-//! nearwire.
+//! Messages between Linux processes through shared memory, placed on the receiver's NUMA node.
+//!
+//! One process opens a [`Worker`] under a name and receives:
+//!
+//! ```no_run
+//! let mut worker = nearwire::Worker::open("greeter")?;
+//! let message = worker.recv()?;
+//! println!("{}: {}", message.action(), message.text()?);
+//! # Ok::<(), nearwire::Error>(())
+//! ```
+//!
+//! Another sends to that name:
+//!
+//! ```no_run
+//! let mut worker = nearwire::Worker::unnamed()?;
+//! worker.send("greeter", "greet", b"hello")?;
+//! # Ok::<(), nearwire::Error>(())
+//! ```
+//!
+//! There is nothing to start and nothing to clean up. [`Domain`] chooses where workers meet and how
+//! they are set up, [`Sender`] has the other ways to send, and [`Inbox`] those to receive.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tokio` | async send and receive |
+//! | `serde` | payloads of any type that serde knows |
+//! | `hwloc` | cache domains and the node nearest a device, in [`numa`] |
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod domain;
+mod envelope;
+mod error;
+pub mod limits;
+mod process;
+mod recv;
+mod reference;
+mod rendezvous;
+mod send;
+mod stop;
+mod wait;
+mod worker;
+
+pub use address::{Address, Target};
+pub use domain::{Domain, DomainBuilder};
+pub use envelope::{Envelope, Priority};
+pub use error::{Error, Result};
+pub use nearwire_numa::Placement;
+pub use recv::{Inbox, Message};
+pub use reference::Reference;
+pub use send::{Batch, Outbox, PlainSlot, Progress, Sender, Sent, Slot, WhenFull};
+pub use stop::StopHandle;
+pub use wait::Wait;
+pub use worker::{Worker, WorkerBuilder};
+
+/// Topology, pinning and page placement.
+pub use nearwire_numa as numa;
+
+/// The version of all that processes exchange. Only processes with the same one can talk.
+pub const LAYOUT_VERSION: u32 = nearwire_shm::LAYOUT_VERSION;

@@ -1,0 +1,85 @@
+use crate::{Error, Result};
+
+/// Which messages a receiver takes first. Order holds per sender, receiver and priority.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(u8)]
+pub enum Priority {
+    /// 0, before all others.
+    Urgent = 0,
+    /// 1.
+    High = 1,
+    /// 2, the default.
+    #[default]
+    Normal = 2,
+    /// 3, only when there is nothing else.
+    Low = 3,
+}
+
+impl Priority {
+    /// Every priority, from first to last.
+    pub const ALL: [Self; 4] = [Self::Urgent, Self::High, Self::Normal, Self::Low];
+}
+
+/// The number of priorities.
+pub(crate) const PRIORITIES: usize = Priority::ALL.len();
+
+impl TryFrom<u8> for Priority {
+    type Error = Error;
+
+    fn try_from(priority: u8) -> Result<Self> {
+        Self::ALL.get(usize::from(priority)).copied().ok_or(Error::InvalidPriority { priority })
+    }
+}
+
+/// What a message says besides its payload. An action alone converts to it.
+///
+/// ```no_run
+/// use nearwire::{Envelope, Priority};
+/// # let mut worker = nearwire::Worker::unnamed()?;
+/// worker.send("arm", "move", b"north")?;
+/// worker.send("arm", Envelope::new("halt").flag(7).priority(Priority::Urgent), b"")?;
+/// # Ok::<(), nearwire::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope<'a> {
+    pub(crate) action: &'a str,
+    pub(crate) flag: i64,
+    pub(crate) priority: Priority,
+}
+
+impl<'a> Envelope<'a> {
+    /// An envelope with flag 0 and normal priority. The action is any text of up to
+    /// [`MAX_ACTION_BYTES`](crate::limits::MAX_ACTION_BYTES); it crosses each ring only once.
+    #[inline]
+    pub const fn new(action: &'a str) -> Self {
+        Self { action, flag: 0, priority: Priority::Normal }
+    }
+
+    /// Sets an integer that means whatever the two sides agree.
+    #[inline]
+    #[must_use]
+    pub const fn flag(self, flag: i64) -> Self {
+        Self { flag, ..self }
+    }
+
+    /// Sets the priority.
+    #[inline]
+    #[must_use]
+    pub const fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+}
+
+impl<'a> From<&'a str> for Envelope<'a> {
+    #[inline]
+    fn from(action: &'a str) -> Self {
+        Self::new(action)
+    }
+}
+
+impl<'a> From<&'a String> for Envelope<'a> {
+    #[inline]
+    fn from(action: &'a String) -> Self {
+        Self::new(action)
+    }
+}

@@ -1,0 +1,189 @@
+use std::io;
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+
+use crate::limits::{MAX_ACTION_BYTES, MAX_ALIGN_BYTES, MAX_RING_BYTES, MIN_RING_BYTES};
+use crate::{Address, LAYOUT_VERSION, Progress, Reference, numa};
+
+/// What every fallible call returns.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. The text is one line, and escapes whatever came from outside.
+///
+/// Except after [`Forked`](Self::Forked), the worker stays usable. A send that fails has queued
+/// nothing.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's text shows what its fields are")]
+pub enum Error {
+    /// A name, address or reference is not well formed.
+    #[error("the {what} {text:?} {problem}")]
+    #[non_exhaustive]
+    InvalidName { what: &'static str, text: Box<str>, problem: Box<str> },
+
+    /// A ring size is out of range.
+    #[error("a ring of {bytes} bytes is out of range: choose {MIN_RING_BYTES} to {MAX_RING_BYTES}")]
+    #[non_exhaustive]
+    InvalidRingSize { bytes: usize },
+
+    /// A number is not a [`Priority`](crate::Priority).
+    #[error("there is no priority {priority}: choose 0 (first) to 3")]
+    #[non_exhaustive]
+    InvalidPriority { priority: u8 },
+
+    /// An action is too long.
+    #[error("an action of {bytes} bytes is past the limit of {MAX_ACTION_BYTES}")]
+    #[non_exhaustive]
+    ActionTooLong { bytes: usize },
+
+    /// A payload can never fit the receiver's ring.
+    #[error(
+        "a payload of {bytes} bytes is past the limit of {limit_bytes} for {}: \
+         open that worker with a larger ring",
+        .to.label()
+    )]
+    #[non_exhaustive]
+    TooLarge { to: Reference, bytes: usize, limit_bytes: usize },
+
+    /// A plain type needs more alignment than a ring offers.
+    #[error(
+        "{type_name} needs an alignment of {align_bytes} bytes, and a ring offers {MAX_ALIGN_BYTES}"
+    )]
+    #[non_exhaustive]
+    Alignment { type_name: &'static str, align_bytes: usize },
+
+    /// A value could not be serialised.
+    #[error("cannot encode {type_name}: {problem:?}")]
+    #[non_exhaustive]
+    Encode { type_name: &'static str, problem: Box<str> },
+
+    /// A payload is not of the type that it was read as.
+    #[error("the payload from {} is not {type_name}: {problem:?}", .from.label())]
+    #[non_exhaustive]
+    Decode { from: Reference, type_name: &'static str, problem: Box<str> },
+
+    /// A live worker holds the name.
+    #[error(
+        "the name {address:?} is taken by a live worker in {rendezvous:?}: close it or choose another"
+    )]
+    #[non_exhaustive]
+    NameTaken { address: Address, rendezvous: Box<std::path::Path> },
+
+    /// While the rendezvous was deleted, another worker took this one's name. Its links go on, and
+    /// its reference still reaches it.
+    #[error("the name {address:?} went to another worker while the rendezvous was deleted")]
+    #[non_exhaustive]
+    NameLost { address: Address },
+
+    /// No live worker has that name, or that reference.
+    #[error(
+        "no worker {:?} in the domain {:?} at {rendezvous:?}: \
+         start it, or give both sides the same user, NEARWIRE_DIR and NEARWIRE_DOMAIN",
+        .address.worker(), .address.domain()
+    )]
+    #[non_exhaustive]
+    NotFound { address: Address, rendezvous: Box<std::path::Path> },
+
+    /// The rendezvous, or something in it, cannot be used.
+    #[error("cannot use the rendezvous at {path:?}: {problem}")]
+    #[non_exhaustive]
+    Rendezvous { path: PathBuf, problem: Box<str> },
+
+    /// The receiver is gone: it closed, or its process `died`.
+    #[error("the receiver {} {}; {progress}", .to.label(), if *.died { "died" } else { "has closed" })]
+    #[non_exhaustive]
+    Ended { to: Reference, died: bool, progress: Box<Progress> },
+
+    /// The peer broke the protocol, and its link was closed. Other links go on. A sender gets its
+    /// `progress`, and its next send makes a new link.
+    #[error("the link with {} is broken: {cause}", .peer.label())]
+    #[non_exhaustive]
+    Broken { peer: Reference, cause: Box<str>, progress: Option<Box<Progress>> },
+
+    /// The peer runs a release that this one cannot talk to.
+    #[error(
+        "{peer:?} has layout version {theirs} and this process has version {LAYOUT_VERSION}: \
+         build both with one release of nearwire"
+    )]
+    #[non_exhaustive]
+    Version { peer: Box<str>, theirs: u32 },
+
+    /// The ring is full, and the sender chose not to wait.
+    #[error("the ring to {} is full", .to.label())]
+    #[non_exhaustive]
+    Full { to: Reference },
+
+    /// A worker would have waited for room that only it can make.
+    #[error("{} would wait for ever on its own full ring: receive first", .worker.label())]
+    #[non_exhaustive]
+    OwnRingFull { worker: Reference },
+
+    /// The deadline came first.
+    #[error("timed out waiting for {awaited} {}", .worker.label())]
+    #[non_exhaustive]
+    TimedOut { awaited: &'static str, worker: Reference },
+
+    /// A [`StopHandle`](crate::StopHandle) ended the wait.
+    #[error("the wait was stopped")]
+    Stopped,
+
+    /// The handle was made before a `fork`, and this is the child.
+    #[error("this handle belongs to the parent of a fork: join again in the child")]
+    Forked,
+
+    /// The process or the system has no file descriptor left. Nothing is lost: free one and retry.
+    #[error("out of file descriptors while {doing}: close some or raise the limit (ulimit -n)")]
+    #[non_exhaustive]
+    OutOfDescriptors { doing: &'static str },
+
+    /// Memory could not be placed as asked.
+    #[error(transparent)]
+    Placement(#[from] numa::Error),
+
+    /// Any other failure of a system call.
+    #[error("{cause} while {doing}")]
+    #[non_exhaustive]
+    System { doing: &'static str, cause: io::Error },
+}
+
+impl Error {
+    /// Whether the worker sent to is not there: it never was, or it has ended.
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::NotFound { .. } | Self::Ended { .. })
+    }
+
+    /// Whether a receive failed only to report something beside the messages, such as one broken
+    /// link. A server logs these and receives again.
+    pub fn is_notice(&self) -> bool {
+        matches!(self, Self::Broken { .. } | Self::NameLost { .. } | Self::OutOfDescriptors { .. })
+    }
+
+    pub(crate) fn system(doing: &'static str, cause: impl Into<io::Error>) -> Self {
+        let cause = cause.into();
+        if is_out_of_descriptors(cause.raw_os_error()) {
+            return Self::OutOfDescriptors { doing };
+        }
+        Self::System { doing, cause }
+    }
+
+    /// For a failure of this process to make or inspect a segment.
+    pub(crate) fn segment(doing: &'static str, error: nearwire_shm::Error) -> Self {
+        match error {
+            nearwire_shm::Error::System { source, .. } => Self::system(doing, source),
+            nearwire_shm::Error::Placement(error) => Self::numa(doing, error),
+            nearwire_shm::Error::Corrupt(corrupt) => Self::system(doing, io::Error::other(corrupt)),
+        }
+    }
+
+    pub(crate) fn numa(doing: &'static str, error: numa::Error) -> Self {
+        if is_out_of_descriptors(error.os_error()) {
+            return Self::OutOfDescriptors { doing };
+        }
+        Self::Placement(error)
+    }
+}
+
+pub(crate) fn is_out_of_descriptors(errno: Option<i32>) -> bool {
+    matches!(errno.map(Errno::from_raw), Some(Errno::EMFILE | Errno::ENFILE))
+}

@@ -1,0 +1,157 @@
+//! The reading side of a socket, which only the service thread uses.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use nearwire_shm::socket::{Received, Socket};
+
+use super::record::{Greeting, Record};
+use super::wire::Wire;
+use super::{End, Peer, Process};
+use crate::reference::ProcessId;
+use crate::{Error, LAYOUT_VERSION};
+
+/// So that a busy peer holds no other up.
+const READS_PER_TURN: usize = 32;
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    pub(super) socket: Arc<Socket>,
+    pub(super) peer: Arc<Peer>,
+    /// Who it is, once that is known.
+    id: Option<ProcessId>,
+    phase: Phase,
+    has_hung_up: bool,
+    /// The start of a record, and any descriptor that came with it.
+    bytes: Vec<u8>,
+    fds: VecDeque<OwnedFd>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Greeting,
+    Records,
+    /// Nothing is read. The socket stays open, because closing it would say that we died.
+    Refused,
+}
+
+/// How a turn ended.
+#[derive(Debug)]
+pub(super) enum Turn {
+    /// Nothing is left to read.
+    Drained,
+    /// More is left.
+    Unfinished,
+    /// The next record cannot be taken until this process has a descriptor, or memory, to spare.
+    Stalled(io::Error),
+    /// The peer is gone, and all that it sent has been read.
+    Over,
+}
+
+impl Connection {
+    pub(super) fn new(process: &Process, socket: Socket, id: Option<ProcessId>) -> Self {
+        let socket = Arc::new(socket);
+        let peer = Peer::remote(Wire::new(socket.clone(), Greeting::new(process.id)));
+        let (bytes, fds) = Default::default();
+        Self { socket, peer, id, phase: Phase::Greeting, has_hung_up: false, bytes, fds }
+    }
+
+    pub(super) fn note_hang_up(&mut self) {
+        self.has_hung_up = true;
+    }
+
+    /// Handles what has come, and sends what is waiting.
+    pub(super) fn take_turn(&mut self, process: &Process) -> Turn {
+        let turn = self.read(process);
+        match turn {
+            Turn::Over => {
+                self.give_up_route(process);
+                self.peer.with_wire(Wire::close);
+                self.peer.end_outlets(End::Died);
+                self.peer.end_sources(None);
+            }
+            // Our senders need not wait for the rings that we have yet to adopt.
+            Turn::Stalled(_) if self.has_hung_up => self.peer.end_outlets(End::Died),
+            _ => drop(self.peer.with_wire(Wire::flush)),
+        }
+        turn
+    }
+
+    fn read(&mut self, process: &Process) -> Turn {
+        let mut buffer = [0; 4096];
+        for _ in 0..READS_PER_TURN {
+            if self.phase == Phase::Refused {
+                return if self.has_hung_up { Turn::Over } else { Turn::Drained };
+            }
+            match self.socket.receive(&mut buffer) {
+                Ok(Received { bytes: 0, .. }) => return Turn::Over,
+                Ok(Received { bytes, fd }) => {
+                    self.bytes.extend(&buffer[..bytes]);
+                    if let Err(cause) = self.handle(process, fd) {
+                        self.refuse(End::Broken(cause.clone()), &cause);
+                    }
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Turn::Drained,
+                // The peer died with records of ours unread. This comes after its own.
+                Err(error) if error.kind() == io::ErrorKind::ConnectionReset => return Turn::Over,
+                Err(error) => return Turn::Stalled(error),
+            }
+        }
+        Turn::Unfinished
+    }
+
+    fn handle(&mut self, process: &Process, fd: Option<OwnedFd>) -> Result<(), Box<str>> {
+        const TOO_MANY: &str = "it sent more descriptors than it may";
+        if fd.is_some() && self.peer.with_wire(Wire::owe) == Some(false) {
+            return Err(TOO_MANY.into());
+        }
+        self.fds.extend(fd);
+        if self.phase == Phase::Greeting
+            && let Some((greeting, bytes)) = Greeting::decode(&self.bytes)?
+        {
+            self.bytes.drain(..bytes);
+            self.greet(process, greeting);
+        }
+        while self.phase == Phase::Records
+            && let Some((record, bytes)) = Record::decode(&self.bytes)?
+        {
+            self.bytes.drain(..bytes);
+            let fd = self.fds.pop_front_if(|_| record.has_descriptor());
+            process.dispatch(&self.peer, record, fd.map(Arc::new))?;
+        }
+        if self.fds.len() > 1 { Err(TOO_MANY.into()) } else { Ok(()) }
+    }
+
+    fn greet(&mut self, process: &Process, greeting: Greeting) {
+        let theirs = greeting.version;
+        if theirs != LAYOUT_VERSION {
+            let peer = format!("process.{}", greeting.process().simple()).into();
+            return self.refuse(End::Version(theirs), &Error::Version { peer, theirs }.to_string());
+        }
+        self.phase = Phase::Records;
+        if self.id.is_none() {
+            self.id = Some(greeting.process());
+            process.routes.lock().entry(greeting.process()).or_insert_with(|| self.peer.clone());
+        }
+    }
+
+    fn refuse(&mut self, end: End, cause: &str) {
+        tracing::warn!("refused a connection: {cause}");
+        self.phase = Phase::Refused;
+        (self.bytes, self.fds) = Default::default();
+        self.peer.post(Record::Refuse { cause: cause.to_owned() }, None);
+        self.peer.end_outlets(end);
+        self.peer.end_sources(Some(cause));
+    }
+
+    fn give_up_route(&self, process: &Process) {
+        let mut routes = process.routes.lock();
+        if let Some(id) = &self.id
+            && routes.get(id).is_some_and(|route| Arc::ptr_eq(route, &self.peer))
+        {
+            routes.remove(id);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! What each record from a peer does.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use nearwire_shm::Segment;
+use nearwire_shm::doorbell::{self, Button};
+use nearwire_shm::ring::Reader;
+
+use super::peer::Source;
+use super::record::Record;
+use super::{End, Event, Inlet, Mailbox, Peer, Process};
+use crate::{Error, Priority, Reference};
+
+impl Process {
+    /// Fails, with the cause, if the connection is of no further use.
+    pub(super) fn dispatch(
+        &self,
+        peer: &Arc<Peer>,
+        record: Record,
+        fd: Option<Arc<OwnedFd>>,
+    ) -> Result<(), Box<str>> {
+        let fd = fd.ok_or("it sent a record without its descriptor");
+        match record {
+            Record::Ring { ring, worker, priority, sender, wants_doorbell } => {
+                let segment = fd?;
+                let Some(receiver) = self.mailbox(worker) else {
+                    peer.post(Record::Closed { ring, broken: None }, None);
+                    return Ok(());
+                };
+                if wants_doorbell {
+                    peer.post(Record::Doorbell { worker }, Some(receiver.doorbell.clone()));
+                }
+                self.adopt(peer, ring, priority, sender, &receiver, &segment)?;
+            }
+            Record::Retire { ring, broken } => {
+                if let Some(source) = peer.take_source(ring) {
+                    source.finish(broken.as_deref().map(quote));
+                }
+            }
+            Record::Wake { worker, bit, wants_descriptor } => {
+                if let Some(receiver) = self.mailbox(worker) {
+                    receiver.ring(bit);
+                    if let Some(descriptor) = receiver.descriptor.get().filter(|_| wants_descriptor)
+                    {
+                        peer.post(Record::Descriptor { worker }, Some(descriptor.clone()));
+                    }
+                }
+            }
+            Record::Closed { ring, broken } => {
+                if let Some(outlet) = peer.take_outlet(ring) {
+                    outlet.finish(broken.map_or(End::Closed, |cause| End::Broken(quote(&cause))));
+                }
+            }
+            Record::Room { ring } => {
+                if let Some(outlet) = peer.outlet(ring) {
+                    outlet.sender.wake_outbox();
+                }
+            }
+            Record::Doorbell { worker } => {
+                let segment = fd?;
+                if let Some(bell) = peer.bell(worker) {
+                    match open_button(&segment) {
+                        Ok(button) => drop(bell.button.set(button)),
+                        Err(error) => tracing::warn!("waking a receiver by its socket: {error}"),
+                    }
+                }
+            }
+            Record::Descriptor { worker } => {
+                let descriptor = fd?;
+                if let Some(bell) = peer.bell(worker) {
+                    bell.descriptor.get_or_init(|| descriptor);
+                }
+            }
+            Record::Taken { count } => drop(peer.with_wire(|wire| wire.taken(count))),
+            Record::Refuse { cause } => return Err(quote(&cause)),
+        }
+        Ok(())
+    }
+
+    /// Maps a ring and hands it to its inbox. A bad segment breaks that ring alone.
+    fn adopt(
+        &self,
+        peer: &Arc<Peer>,
+        ring: u64,
+        priority: Priority,
+        sender: Reference,
+        receiver: &Arc<Mailbox>,
+        segment: &OwnedFd,
+    ) -> Result<(), &'static str> {
+        match open_reader(segment, receiver.reference.ring_bytes()) {
+            Ok(reader) => {
+                let key = self.next_number();
+                let source = Source { key, receiver: receiver.clone(), probe: reader.probe() };
+                if !peer.add_source(ring, source) {
+                    return Err("it gave two rings one number");
+                }
+                let inlet = Inlet { peer: peer.clone(), ring, key, sender, priority };
+                receiver.post(Event::Ring(inlet, reader));
+            }
+            Err(error) => {
+                let cause = error.to_string();
+                peer.post(Record::Closed { ring, broken: Some(cause.clone()) }, None);
+                let notice = Error::Broken { peer: sender, cause: cause.into(), progress: None };
+                receiver.post(Event::Notice(notice));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open_reader(segment: &OwnedFd, bytes: usize) -> Result<Reader, nearwire_shm::Error> {
+    Ok(Reader::open(Segment::open(segment.as_fd(), bytes)?)?)
+}
+
+fn open_button(segment: &OwnedFd) -> Result<Button, nearwire_shm::Error> {
+    Ok(Button::open(Segment::open(segment.as_fd(), doorbell::SEGMENT_BYTES)?)?)
+}
+
+/// Escapes a cause that the peer gave.
+fn quote(cause: &str) -> Box<str> {
+    format!("the other side says of this one: {cause:?}").into()
+}

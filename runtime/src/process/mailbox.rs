@@ -1,0 +1,173 @@
+//! How other threads get a worker's attention.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
+use std::sync::{Arc, OnceLock};
+
+use nearwire_shm::Futex;
+use nearwire_shm::doorbell::{Button, Woken};
+use nearwire_shm::fork::Origin;
+use nearwire_shm::ring::Reader;
+use nix::sys::socket::{MsgFlags, send};
+use parking_lot::Mutex;
+
+use super::Inlet;
+use crate::{Error, Reference};
+
+/// News for an inbox.
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// A new ring to read.
+    Ring(Inlet, Reader),
+    /// The ring with this [key](Inlet::key) will get no more records.
+    Retired { key: u64 },
+    /// The ring with this key must not be read.
+    Broken { key: u64, cause: Box<str> },
+    /// Something that the next receive returns.
+    Notice(Error),
+}
+
+/// Why an inbox must leave its fast path.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Attention {
+    Events = 1,
+    /// A record has waited for long, so a doorbell bit may have been lost.
+    Audit = 2,
+    OutOfDescriptors = 4,
+}
+
+impl Attention {
+    pub(crate) fn is_in(self, taken: u32) -> bool {
+        taken & self as u32 != 0
+    }
+}
+
+/// Shares the word with [`Attention`], but stays until it is lifted.
+const STOPPED: u32 = 8;
+
+/// The part of a worker that any thread of its process may use.
+#[derive(Debug)]
+pub(crate) struct Mailbox {
+    pub(crate) origin: Origin,
+    pub(crate) reference: Reference,
+    attention: AtomicU32,
+    /// Gone once the inbox has closed.
+    events: Mutex<Option<Vec<Event>>>,
+    button: Button,
+    pub(super) doorbell: Arc<OwnedFd>,
+    /// The socket that makes the inbox's descriptor readable, once there is one.
+    pub(crate) descriptor: OnceLock<Arc<OwnedFd>>,
+    /// What the outbox sleeps on while a ring is full.
+    pub(crate) room: Futex,
+    #[cfg(feature = "tokio")]
+    pub(crate) async_room: tokio::sync::Notify,
+}
+
+impl Mailbox {
+    pub(crate) fn new(reference: Reference, button: Button, doorbell: OwnedFd) -> Self {
+        Self {
+            origin: Origin::here(),
+            reference,
+            attention: AtomicU32::new(0),
+            events: Mutex::new(Some(Vec::new())),
+            button,
+            doorbell: Arc::new(doorbell),
+            descriptor: OnceLock::new(),
+            room: Futex::default(),
+            #[cfg(feature = "tokio")]
+            async_room: tokio::sync::Notify::new(),
+        }
+    }
+
+    /// Returns false, having dropped the event, if the inbox has closed.
+    pub(super) fn post(&self, event: Event) -> bool {
+        let mut events = self.events.lock();
+        let Some(queue) = events.as_mut() else {
+            drop(events);
+            return false;
+        };
+        queue.push(event);
+        drop(events);
+        self.call(Attention::Events);
+        true
+    }
+
+    pub(super) fn call(&self, attention: Attention) {
+        self.raise(attention as u32);
+    }
+
+    /// Safe in a signal handler.
+    fn raise(&self, flag: u32) {
+        // Release: pairs with `take_attention`. SeqCst: pairs with the fence that the inbox passes
+        // between making its descriptor and looking for work, so one of us sees the other.
+        self.attention.fetch_or(flag, Release);
+        fence(SeqCst);
+        self.button.wake();
+        self.signal_descriptor();
+    }
+
+    /// Rings the doorbell for a sender that cannot.
+    pub(super) fn ring(&self, bit: u16) {
+        if self.button.ring(bit, &mut Woken::default()) {
+            self.signal_descriptor();
+        }
+    }
+
+    pub(crate) fn signal_descriptor(&self) {
+        if let Some(descriptor) = self.descriptor.get() {
+            signal(descriptor);
+        }
+    }
+
+    /// Has a waiting send look again.
+    pub(super) fn wake_outbox(&self) {
+        self.room.wake();
+        #[cfg(feature = "tokio")]
+        self.async_room.notify_one();
+    }
+
+    #[inline]
+    pub(crate) fn needs_attention(&self) -> bool {
+        // Relaxed: only a hint. Before a sleep, the futex ticket or a fence orders it.
+        self.attention.load(Relaxed) & !STOPPED != 0
+    }
+
+    pub(crate) fn take_attention(&self) -> u32 {
+        // Acquire: pairs with `raise`.
+        self.attention.fetch_and(STOPPED, Acquire)
+    }
+
+    pub(crate) fn take_events(&self) -> Vec<Event> {
+        self.events.lock().as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Refuses further events, and gives those not yet taken.
+    pub(crate) fn close(&self) -> Vec<Event> {
+        self.events.lock().take().unwrap_or_default()
+    }
+
+    /// Safe in a signal handler.
+    pub(crate) fn stop(&self) {
+        self.raise(STOPPED);
+        self.room.wake();
+    }
+
+    pub(crate) fn resume(&self) {
+        // Relaxed: it publishes nothing.
+        self.attention.fetch_and(!STOPPED, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_stopped(&self) -> bool {
+        // Acquire: the worker sees what the stopping thread did first, such as noting a reason.
+        self.attention.load(Acquire) & STOPPED != 0
+    }
+}
+
+/// Makes an inbox's descriptor readable. If the socket is full, it is readable already.
+///
+/// An eventfd would not do: a peer that shares one can make our write to it block.
+pub(super) fn signal(socket: &OwnedFd) {
+    let _ = send(socket.as_raw_fd(), &[0], MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
+}

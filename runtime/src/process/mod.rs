@@ -1,0 +1,119 @@
+//! What the workers of one process share: its entry in the rendezvous, its connections, and the
+//! thread that tends them.
+//!
+//! Rings are set up and taken down by [records](record) on sockets. No message passes through here.
+//!
+//! No lock is held while a record is handled, because one to this process itself is handled at
+//! once, on the sending thread.
+
+mod connection;
+mod dispatch;
+mod entry;
+mod inlet;
+mod mailbox;
+mod membership;
+mod outlet;
+mod peer;
+mod record;
+mod service;
+mod wire;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+pub(crate) use inlet::Inlet;
+pub(crate) use mailbox::{Attention, Event, Mailbox};
+pub(crate) use membership::Membership;
+pub(crate) use outlet::{End, Outlet};
+pub(crate) use peer::{Offer, Peer};
+
+use self::entry::Entry;
+use self::service::Switchboard;
+use crate::reference::{Incarnation, ProcessId};
+use crate::rendezvous::Rendezvous;
+use crate::{Reference, Result};
+
+/// This process, in one rendezvous.
+#[derive(Debug)]
+pub(crate) struct Process {
+    id: ProcessId,
+    pub(crate) rendezvous: Rendezvous,
+    entry: Mutex<Entry>,
+    switchboard: Switchboard,
+    /// The open inboxes, by their worker's number.
+    mailboxes: Mutex<HashMap<u64, Arc<Mailbox>>>,
+    /// The connection on which rings to each process are offered: the first, whoever made it.
+    routes: Mutex<HashMap<ProcessId, Arc<Peer>>>,
+    numbers: AtomicU64,
+}
+
+impl Process {
+    fn new(rendezvous: Rendezvous, switchboard: Switchboard) -> Arc<Self> {
+        let id = Uuid::new_v4();
+        Arc::new_cyclic(|this: &Weak<Self>| Self {
+            id,
+            rendezvous,
+            entry: Mutex::default(),
+            switchboard,
+            mailboxes: Mutex::default(),
+            routes: Mutex::new([(id, Peer::local(this.clone()))].into_iter().collect()),
+            numbers: AtomicU64::new(1),
+        })
+    }
+
+    /// A number that this process has not used before, for a worker, a ring or a connection.
+    pub(crate) fn next_number(&self) -> u64 {
+        // Relaxed: the numbers need only differ.
+        self.numbers.fetch_add(1, Relaxed)
+    }
+
+    pub(crate) fn next_incarnation(&self) -> Incarnation {
+        Incarnation { process: self.id, worker: self.next_number() }
+    }
+
+    /// Lets rings reach a worker.
+    pub(crate) fn add_mailbox(&self, mailbox: Arc<Mailbox>) {
+        self.mailboxes.lock().insert(mailbox.reference.incarnation().worker, mailbox);
+    }
+
+    pub(crate) fn remove_mailbox(&self, mailbox: &Mailbox) {
+        self.mailboxes.lock().remove(&mailbox.reference.incarnation().worker);
+    }
+
+    fn mailbox(&self, worker: u64) -> Option<Arc<Mailbox>> {
+        self.mailboxes.lock().get(&worker).cloned()
+    }
+
+    /// Fails if the worker's process is gone.
+    pub(crate) fn check_lives(&self, worker: &Reference) -> Result<()> {
+        let Incarnation { process, worker: number } = worker.incarnation();
+        let lives = match process == self.id {
+            true => self.mailbox(number).is_some(),
+            false => {
+                self.routes.lock().contains_key(&process) || self.rendezvous.is_alive(process)?
+            }
+        };
+        lives.then_some(()).ok_or_else(|| self.rendezvous.not_found(worker.label().0))
+    }
+
+    /// The connection to a worker's process, or nothing if that cannot take one just now.
+    pub(crate) fn route(&self, worker: &Reference) -> Result<Option<Arc<Peer>>> {
+        let id = worker.incarnation().process;
+        let mut routes = self.routes.lock();
+        if let Some(peer) = routes.get(&id) {
+            return Ok(Some(peer.clone()));
+        }
+        let Some(socket) = self.rendezvous.connect(id)? else {
+            drop(routes);
+            return self.check_lives(worker).map(|()| None);
+        };
+        let peer = self.switchboard.add_connection(self, socket, Some(id))?;
+        routes.insert(id, peer.clone());
+        Ok(Some(peer))
+    }
+}

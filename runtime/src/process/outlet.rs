@@ -1,0 +1,85 @@
+//! A writer's way to the process that reads its ring.
+
+use std::fmt;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use nearwire_shm::doorbell::{Button, Woken};
+
+use super::mailbox::signal;
+use super::record::Record;
+use super::{Mailbox, Peer};
+
+/// Why a ring will not be read any more.
+#[derive(Clone, Debug)]
+pub(crate) enum End {
+    Closed,
+    Died,
+    Broken(Box<str>),
+    Version(u32),
+}
+
+/// The means to wake one receiver. All rings from this process to it share them.
+#[derive(Debug, Default)]
+pub(super) struct Bell {
+    pub(super) is_requested: AtomicBool,
+    pub(super) button: OnceLock<Button>,
+    pub(super) descriptor: OnceLock<Arc<OwnedFd>>,
+}
+
+/// Goes with the writing end of a ring.
+pub(crate) struct Outlet {
+    pub(super) peer: Arc<Peer>,
+    pub(super) ring: u64,
+    pub(super) receiver: u64,
+    pub(super) bell: Arc<Bell>,
+    pub(super) sender: Arc<Mailbox>,
+    pub(super) end: OnceLock<End>,
+    /// Called after `end` is set, on any thread.
+    pub(super) on_end: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Outlet {
+    #[inline]
+    pub(crate) fn end(&self) -> Option<&End> {
+        self.end.get()
+    }
+
+    /// Rings the receiver's doorbell, through the socket if this process lacks the means.
+    pub(crate) fn ring(&self, bit: u16, woken: &mut Woken) {
+        let button = self.bell.button.get();
+        if button.is_some_and(|button| !button.ring(bit, woken)) {
+            return;
+        }
+        match button.and(self.bell.descriptor.get()) {
+            Some(descriptor) => signal(descriptor),
+            None => {
+                let (worker, wants_descriptor) = (self.receiver, button.is_some());
+                self.peer.post(Record::Wake { worker, bit, wants_descriptor }, None);
+            }
+        }
+    }
+
+    /// Tells the reader that nothing more will be written, unless it has been told or is gone.
+    pub(crate) fn retire(&self, broken: Option<&str>) {
+        if !self.peer.origin.is_inherited() && self.peer.take_outlet(self.ring).is_some() {
+            let broken = broken.map(str::to_owned);
+            self.peer.post(Record::Retire { ring: self.ring, broken }, None);
+        }
+    }
+
+    pub(super) fn finish(&self, end: End) {
+        if self.end.set(end).is_ok() {
+            self.sender.wake_outbox();
+            (self.on_end)();
+        }
+    }
+}
+
+impl fmt::Debug for Outlet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut outlet = f.debug_struct("Outlet");
+        outlet.field("ring", &self.ring).field("end", &self.end).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,202 @@
+//! One connection to a process, and the rings that were set up on it in either direction.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, Weak};
+use std::{fmt, io, mem};
+
+use foldhash::HashMap;
+use nearwire_shm::fork::Origin;
+use nearwire_shm::ring::Probe;
+use nix::errno::Errno;
+use parking_lot::Mutex;
+
+use super::outlet::Bell;
+use super::record::Record;
+use super::wire::Wire;
+use super::{Attention, End, Event, Mailbox, Outlet, Process};
+use crate::{Error, Priority, Result};
+
+pub(crate) struct Peer {
+    pub(super) origin: Origin,
+    channel: Channel,
+    rings: Mutex<Rings>,
+}
+
+enum Channel {
+    /// This process itself.
+    Local(Weak<Process>),
+    Remote(Mutex<Wire>),
+}
+
+#[derive(Default)]
+struct Rings {
+    outlets: HashMap<u64, Arc<Outlet>>,
+    sources: HashMap<u64, Source>,
+    /// By the receiver's number.
+    bells: HashMap<u64, Weak<Bell>>,
+    /// Why no further ring can be offered.
+    end: Option<End>,
+}
+
+/// A ring that the peer writes.
+pub(super) struct Source {
+    pub(super) key: u64,
+    pub(super) receiver: Arc<Mailbox>,
+    pub(super) probe: Probe,
+}
+
+impl Source {
+    /// Tells the inbox that no more records will come, or that the ring is broken.
+    pub(super) fn finish(self, broken: Option<Box<str>>) {
+        let key = self.key;
+        let event = broken.map_or(Event::Retired { key }, |cause| Event::Broken { key, cause });
+        self.receiver.post(event);
+    }
+}
+
+/// A ring for [`Peer::offer`].
+pub(crate) struct Offer {
+    pub(crate) ring: u64,
+    pub(crate) sender: Arc<Mailbox>,
+    pub(crate) receiver: u64,
+    pub(crate) priority: Priority,
+    pub(crate) segment: Arc<OwnedFd>,
+    /// Called when the ring ends, on any thread and with no lock held.
+    pub(crate) on_end: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Peer {
+    pub(super) fn local(process: Weak<Process>) -> Arc<Self> {
+        Self::new(Channel::Local(process))
+    }
+
+    pub(super) fn remote(wire: Wire) -> Arc<Self> {
+        Self::new(Channel::Remote(Mutex::new(wire)))
+    }
+
+    fn new(channel: Channel) -> Arc<Self> {
+        Arc::new(Self { origin: Origin::here(), channel, rings: Mutex::default() })
+    }
+
+    /// Sends a ring's segment. Gives nothing if the socket cannot take it just now. If the peer is
+    /// gone, the outlet has ended already.
+    pub(crate) fn offer(self: &Arc<Self>, offer: Offer) -> Result<Option<Arc<Outlet>>> {
+        let Offer { ring, sender, receiver, priority, segment, on_end } = offer;
+        let mut rings = self.rings.lock();
+        let bell = rings.bells.get(&receiver).and_then(Weak::upgrade).unwrap_or_default();
+        rings.bells.insert(receiver, Arc::downgrade(&bell));
+        let end = rings.end.clone().map_or_else(OnceLock::new, OnceLock::from);
+        let peer = self.clone();
+        let outlet = Arc::new(Outlet { peer, ring, receiver, bell, sender, end, on_end });
+        if outlet.end().is_some() {
+            return Ok(Some(outlet));
+        }
+        // Before the record, whose answer may come at once.
+        rings.outlets.insert(ring, outlet.clone());
+        drop(rings);
+
+        // Relaxed, here and below: at worst the doorbell is sent twice.
+        let wants_doorbell = !outlet.bell.is_requested.load(Relaxed);
+        let sender = outlet.sender.reference.clone();
+        let record = Record::Ring { ring, worker: receiver, priority, sender, wants_doorbell };
+        let sent = self.with_wire(|wire| wire.send_now(&record, &segment)).unwrap_or_else(|| {
+            self.post(record, Some(segment));
+            Ok(())
+        });
+        let Err(error) = sent else {
+            outlet.bell.is_requested.store(true, Relaxed);
+            return Ok(Some(outlet));
+        };
+        self.take_outlet(ring);
+        match error.kind() {
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
+                outlet.end.get_or_init(|| End::Died);
+                Ok(Some(outlet))
+            }
+            io::ErrorKind::WouldBlock => Ok(None),
+            // The user has too many descriptors in flight, to any peers.
+            _ if error.raw_os_error() == Some(Errno::ETOOMANYREFS as i32) => Ok(None),
+            _ => Err(Error::system("offering a ring", error)),
+        }
+    }
+
+    /// Sends a record now or later.
+    pub(super) fn post(self: &Arc<Self>, record: Record, fd: Option<Arc<OwnedFd>>) {
+        match &self.channel {
+            Channel::Remote(wire) => wire.lock().post(record, fd),
+            Channel::Local(process) => {
+                if let Some(process) = process.upgrade() {
+                    process.dispatch(self, record, fd).expect("our own records are well formed");
+                }
+            }
+        }
+    }
+
+    /// Gives nothing for this process itself.
+    pub(super) fn with_wire<T>(&self, work: impl FnOnce(&mut Wire) -> T) -> Option<T> {
+        match &self.channel {
+            Channel::Remote(wire) => Some(work(&mut wire.lock())),
+            Channel::Local(_) => None,
+        }
+    }
+
+    pub(super) fn outlet(&self, ring: u64) -> Option<Arc<Outlet>> {
+        self.rings.lock().outlets.get(&ring).cloned()
+    }
+
+    pub(super) fn take_outlet(&self, ring: u64) -> Option<Arc<Outlet>> {
+        self.rings.lock().outlets.remove(&ring)
+    }
+
+    pub(super) fn bell(&self, receiver: u64) -> Option<Arc<Bell>> {
+        self.rings.lock().bells.get(&receiver)?.upgrade()
+    }
+
+    /// Returns false if the peer has a ring with that number already.
+    pub(super) fn add_source(&self, ring: u64, source: Source) -> bool {
+        let sources = &mut self.rings.lock().sources;
+        !sources.contains_key(&ring) && sources.insert(ring, source).is_none()
+    }
+
+    pub(super) fn take_source(&self, ring: u64) -> Option<Source> {
+        self.rings.lock().sources.remove(&ring)
+    }
+
+    /// Ends the rings to the peer, and refuses further ones.
+    pub(super) fn end_outlets(&self, end: End) {
+        let mut rings = self.rings.lock();
+        let end = rings.end.get_or_insert(end).clone();
+        let outlets = mem::take(&mut rings.outlets);
+        drop(rings);
+        outlets.into_values().for_each(|outlet| outlet.finish(end.clone()));
+    }
+
+    /// Ends the rings from the peer.
+    pub(super) fn end_sources(&self, broken: Option<&str>) {
+        let sources = mem::take(&mut self.rings.lock().sources);
+        sources.into_values().for_each(|source| source.finish(broken.map(Box::from)));
+    }
+
+    /// Backs up what is only a hint: doorbell bits, and the socket's readiness for descriptors.
+    pub(super) fn sweep(&self) {
+        self.with_wire(Wire::flush);
+        let mut rings = self.rings.lock();
+        rings.bells.retain(|_, bell| bell.strong_count() > 0);
+        let stuck: Vec<_> = (rings.sources.values_mut())
+            .filter_map(|source| source.probe.is_stuck().then(|| source.receiver.clone()))
+            .collect();
+        drop(rings);
+        // An inbox that has yet to answer an earlier call is not receiving.
+        for receiver in stuck.iter().filter(|receiver| !receiver.needs_attention()) {
+            receiver.call(Attention::Audit);
+        }
+    }
+}
+
+/// Leaves out the rings, which point back here.
+impl fmt::Debug for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Peer").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,237 @@
+//! The thread that tends a process's sockets. It never blocks on a peer.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use foldhash::{HashMap, HashSet};
+use nearwire_shm::socket::Socket;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use parking_lot::Mutex;
+
+use super::connection::{Connection, Turn};
+use super::{Attention, Peer, Process};
+use crate::error::is_out_of_descriptors;
+use crate::reference::ProcessId;
+use crate::{Error, Result};
+
+/// How often the rendezvous is looked at. A user has too few inotify instances for one a process.
+const TICK: Duration = Duration::from_millis(250);
+
+const TICKS_PER_SWEEP: u64 = 4;
+
+/// The kernel gives no sign when a descriptor becomes free.
+const RETRY: Duration = Duration::from_millis(10);
+
+/// Tokens for epoll. Any other is a connection's number.
+const STOP: u64 = u64::MAX;
+const LISTENERS: u64 = u64::MAX - 1;
+
+/// Where any thread hands sockets to the service thread.
+#[derive(Debug)]
+pub(super) struct Switchboard {
+    epoll: Epoll,
+    stop: EventFd,
+    /// Locked while a socket is added to `epoll`, so that it is here before its first event is.
+    fresh: Mutex<Fresh>,
+}
+
+#[derive(Debug, Default)]
+struct Fresh {
+    listeners: Vec<Socket>,
+    connections: Vec<(u64, Connection)>,
+}
+
+impl Switchboard {
+    pub(super) fn new() -> Result<Self> {
+        let open = || {
+            let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+            let stop = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+            epoll.add(&stop, EpollEvent::new(EpollFlags::EPOLLIN, STOP))?;
+            nix::Result::Ok(Self { epoll, stop, fresh: Mutex::default() })
+        };
+        open().map_err(|errno| Error::system("joining", errno))
+    }
+
+    pub(super) fn add_listener(&self, listener: Socket) -> Result<()> {
+        let mut fresh = self.fresh.lock();
+        self.watch(&listener, LISTENERS).map_err(|error| Error::system("joining", error))?;
+        fresh.listeners.push(listener);
+        Ok(())
+    }
+
+    pub(super) fn add_connection(
+        &self,
+        process: &Process,
+        socket: Socket,
+        id: Option<ProcessId>,
+    ) -> Result<Arc<Peer>> {
+        let (token, connection) = (process.next_number(), Connection::new(process, socket, id));
+        let peer = connection.peer.clone();
+        let mut fresh = self.fresh.lock();
+        self.watch(&connection.socket, token).map_err(|error| Error::system("linking", error))?;
+        fresh.connections.push((token, connection));
+        Ok(peer)
+    }
+
+    fn watch(&self, socket: &Socket, token: u64) -> io::Result<()> {
+        let events = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLET;
+        Ok(self.epoll.add(socket.fd()?, EpollEvent::new(events, token))?)
+    }
+
+    /// Closing would not be enough while a child between `vfork` and `exec` holds the socket.
+    fn unwatch(&self, socket: &Socket) {
+        let _ = socket.fd().map(|fd| self.epoll.delete(fd));
+    }
+
+    pub(super) fn stop(&self) {
+        self.stop.write(1).expect("an eventfd can count to one");
+    }
+}
+
+/// Serves until [`Switchboard::stop`].
+pub(super) fn run(process: &Process) {
+    let mut service = Service {
+        process,
+        listeners: Vec::new(),
+        outdated_listeners: 0,
+        connections: HashMap::default(),
+        due: HashSet::default(),
+        is_stalled: false,
+    };
+    let (mut ticks, mut next_tick) = (0, Instant::now() + TICK);
+    let mut longest_wait = TICK;
+    while service.wait(next_tick.saturating_duration_since(Instant::now()).min(longest_wait)) {
+        longest_wait = service.take_turns();
+        if Instant::now() >= next_tick {
+            process.tend_entry();
+            ticks += 1;
+            if ticks % TICKS_PER_SWEEP == 0 {
+                service.sweep();
+            }
+            next_tick = Instant::now() + TICK;
+        }
+    }
+}
+
+struct Service<'a> {
+    process: &'a Process,
+    /// Oldest first. There are several only after the rendezvous was deleted.
+    listeners: Vec<Socket>,
+    /// How many of them were replaced before the last sweep, so that no connect is on its way.
+    outdated_listeners: usize,
+    connections: HashMap<u64, Connection>,
+    /// The tokens that need a turn.
+    due: HashSet<u64>,
+    is_stalled: bool,
+}
+
+impl Service<'_> {
+    /// Returns false when it is time to stop.
+    fn wait(&mut self, timeout: Duration) -> bool {
+        let switchboard = &self.process.switchboard;
+        let mut events = [EpollEvent::empty(); 64];
+        let timeout = timeout.as_micros().div_ceil(1000) as u16;
+        // It fails only with EINTR, after the process was stopped.
+        let count = switchboard.epoll.wait(&mut events, timeout).unwrap_or(0);
+        self.take_fresh();
+        for event in &events[..count] {
+            if event.events().contains(EpollFlags::EPOLLHUP)
+                && let Some(connection) = self.connections.get_mut(&event.data())
+            {
+                connection.note_hang_up();
+            }
+            self.due.insert(event.data());
+        }
+        !self.due.contains(&STOP)
+    }
+
+    fn take_fresh(&mut self) {
+        let fresh = mem::take(&mut *self.process.switchboard.fresh.lock());
+        self.listeners.extend(fresh.listeners);
+        self.connections.extend(fresh.connections);
+    }
+
+    /// Gives each socket that is due a turn, and says how long the next wait may be.
+    fn take_turns(&mut self) -> Duration {
+        let (mut longest_wait, mut stall) = (TICK, None);
+        for token in mem::take(&mut self.due) {
+            match if token == LISTENERS { self.accept() } else { self.read(token) } {
+                Turn::Drained | Turn::Over => continue,
+                Turn::Unfinished => longest_wait = Duration::ZERO,
+                Turn::Stalled(error) => {
+                    longest_wait = longest_wait.min(RETRY);
+                    stall = Some(error);
+                }
+            }
+            self.due.insert(token);
+        }
+        if let Some(error) = stall.as_ref().filter(|_| !self.is_stalled) {
+            self.report_stall(error);
+        }
+        self.is_stalled = stall.is_some() || self.is_stalled && !self.due.is_empty();
+        longest_wait
+    }
+
+    fn read(&mut self, token: u64) -> Turn {
+        let Some(connection) = self.connections.get_mut(&token) else {
+            return Turn::Over;
+        };
+        let turn = connection.take_turn(self.process);
+        if let Turn::Over = turn {
+            self.process.switchboard.unwatch(&connection.socket);
+            self.connections.remove(&token);
+        }
+        turn
+    }
+
+    /// Accepts one connection, so that those of ended senders are closed as fast as they come.
+    fn accept(&mut self) -> Turn {
+        // At the descriptor limit `accept` fails even if no one is waiting.
+        let Some(listener) = self.listeners.iter().find(|listener| is_readable(listener)) else {
+            return Turn::Drained;
+        };
+        let switchboard = &self.process.switchboard;
+        // The last descriptor must stay free, or no connection could deliver a ring and finish.
+        let spare = switchboard.stop.as_fd().try_clone_to_owned();
+        match spare.and_then(|_spare| listener.accept()) {
+            Ok(socket) => {
+                if let Err(error) = switchboard.add_connection(self.process, socket, None) {
+                    tracing::error!("lost a connection: {error}");
+                }
+                Turn::Unfinished
+            }
+            Err(error) => Turn::Stalled(error),
+        }
+    }
+
+    fn report_stall(&self, error: &io::Error) {
+        if is_out_of_descriptors(error.raw_os_error()) {
+            let mailboxes = self.process.mailboxes.lock();
+            mailboxes.values().for_each(|mailbox| mailbox.call(Attention::OutOfDescriptors));
+        } else {
+            tracing::warn!("new links are waiting: {error}");
+        }
+    }
+
+    fn sweep(&mut self) {
+        self.connections.values().for_each(|connection| connection.peer.sweep());
+        let local = self.process.routes.lock()[&self.process.id].clone();
+        local.sweep();
+        if !self.listeners[..self.outdated_listeners].iter().any(is_readable) {
+            for listener in self.listeners.drain(..self.outdated_listeners) {
+                self.process.switchboard.unwatch(&listener);
+            }
+            self.outdated_listeners = self.listeners.len().saturating_sub(1);
+        }
+    }
+}
+
+fn is_readable(socket: &Socket) -> bool {
+    socket
+        .fd()
+        .is_ok_and(|fd| poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0))
+}

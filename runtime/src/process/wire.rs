@@ -1,0 +1,103 @@
+//! The writing side of a socket. It never blocks: what the socket cannot take waits in a queue.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use nearwire_shm::socket::Socket;
+
+use super::record::{Greeting, MAX_UNTAKEN, Record};
+
+#[derive(Debug)]
+pub(super) struct Wire {
+    /// Gone once the peer has hung up.
+    socket: Option<Arc<Socket>>,
+    /// Until it is sent.
+    greeting: Option<Greeting>,
+    /// Records without a descriptor: a few for each ring at most.
+    notes: VecDeque<Record>,
+    /// Records with one, two for each worker at most. They must not hold the notes up.
+    parcels: VecDeque<(Record, Arc<OwnedFd>)>,
+    /// Descriptors that we sent and the peer has not acknowledged.
+    untaken: u64,
+    /// Descriptors that the peer sent and we have not acknowledged.
+    owed: u32,
+}
+
+impl Wire {
+    pub(super) fn new(socket: Arc<Socket>, greeting: Greeting) -> Self {
+        let (notes, parcels) = Default::default();
+        let (socket, greeting) = (Some(socket), Some(greeting));
+        Self { socket, greeting, notes, parcels, untaken: 0, owed: 0 }
+    }
+
+    /// Sends now or later.
+    pub(super) fn post(&mut self, record: Record, fd: Option<Arc<OwnedFd>>) {
+        let may_repeat = matches!(record, Record::Wake { .. } | Record::Room { .. });
+        match fd {
+            _ if self.socket.is_none() => {}
+            Some(_) if self.parcels.iter().any(|(queued, _)| *queued == record) => {}
+            Some(fd) => self.parcels.push_back((record, fd)),
+            None if may_repeat && self.notes.contains(&record) => {}
+            None => self.notes.push_back(record),
+        }
+        self.flush();
+    }
+
+    /// Hands a record and its descriptor to the kernel now, where they outlive us, or fails.
+    pub(super) fn send_now(&mut self, record: &Record, fd: &OwnedFd) -> io::Result<()> {
+        self.flush_notes()?;
+        if self.untaken >= MAX_UNTAKEN {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        self.socket()?.send(&record.encode(), Some(fd.as_fd()))?;
+        self.untaken += 1;
+        Ok(())
+    }
+
+    /// Sends what the socket takes. The rest stays for the next call.
+    pub(super) fn flush(&mut self) {
+        let _ = self.flush_notes();
+        while let Some((record, fd)) = self.parcels.pop_front() {
+            if self.send_now(&record, &fd).is_err() {
+                return self.parcels.push_front((record, fd));
+            }
+        }
+    }
+
+    fn flush_notes(&mut self) -> io::Result<()> {
+        if let Some(greeting) = &self.greeting {
+            self.socket()?.send(bytemuck::bytes_of(greeting), None)?;
+            self.greeting = None;
+        }
+        while let Some(record) = self.notes.front() {
+            self.socket()?.send(&record.encode(), None)?;
+            self.notes.pop_front();
+        }
+        // Last, so that a peer that does not read cannot make us queue ever more answers.
+        if self.owed > 0 {
+            self.socket()?.send(&Record::Taken { count: self.owed }.encode(), None)?;
+            self.owed = 0;
+        }
+        Ok(())
+    }
+
+    /// Counts a descriptor from the peer. Returns false if it has sent more than it may.
+    pub(super) fn owe(&mut self) -> bool {
+        self.owed += 1;
+        u64::from(self.owed) <= MAX_UNTAKEN
+    }
+
+    pub(super) fn taken(&mut self, count: u32) {
+        self.untaken = self.untaken.saturating_sub(count.into());
+    }
+
+    pub(super) fn close(&mut self) {
+        (self.socket, self.notes, self.parcels) = Default::default();
+    }
+
+    fn socket(&self) -> io::Result<&Socket> {
+        self.socket.as_deref().ok_or(io::ErrorKind::BrokenPipe.into())
+    }
+}

@@ -1,0 +1,80 @@
+//! An inbox as a descriptor, for `poll`, `epoll` and event loops.
+//!
+//! The descriptor is one end of a socket pair, and senders write to the other. Bytes are taken out
+//! only in [`Descriptor::arm`], so it is unreadable only while every sender would signal it.
+
+use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+
+use super::inbox::Queue;
+use crate::{Error, Inbox, Result};
+
+#[derive(Debug)]
+pub(super) struct Descriptor {
+    pub(super) socket: UnixStream,
+    /// A copy of the socket, in the reactor of the runtime that last waited on it.
+    #[cfg(feature = "tokio")]
+    pub(super) registered: Option<(tokio::runtime::Id, tokio::net::UnixStream)>,
+}
+
+impl Inbox {
+    /// A descriptor that is readable whenever there may be something to receive.
+    ///
+    /// When it is, call [`try_recv`](Self::try_recv) until that gives `None`, which is what clears
+    /// it. This serves level- and edge-triggered polling alike. Never read or close it.
+    ///
+    /// It is made by the first call. From then on a `try_recv` that finds nothing costs a system
+    /// call.
+    pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>> {
+        Ok(self.open_descriptor()?.socket.as_fd())
+    }
+
+    pub(super) fn open_descriptor(&mut self) -> Result<&mut Descriptor> {
+        let mailbox = &self.queue.mailbox;
+        if mailbox.origin.is_inherited() {
+            return Err(Error::Forked);
+        }
+        if let Some(descriptor) = self.descriptor.take() {
+            return Ok(self.descriptor.insert(descriptor));
+        }
+        let (socket, other) = UnixStream::pair()
+            .and_then(|pair| pair.0.set_nonblocking(true).map(|()| pair))
+            .map_err(|error| Error::system("making a pollable descriptor", error))?;
+        mailbox.descriptor.get_or_init(|| Arc::new(other.into()));
+        mailbox.signal_descriptor();
+        Ok(self.descriptor.insert(Descriptor {
+            socket,
+            #[cfg(feature = "tokio")]
+            registered: None,
+        }))
+    }
+}
+
+impl Descriptor {
+    /// Makes the descriptor unreadable until there is work.
+    pub(super) fn arm(&self, queue: &mut Queue) {
+        // The socket holds fewer signals than this, and one left over only ends a wait early.
+        let _ = (&self.socket).read(&mut [0; 1024]);
+        let is_idle = queue.rings.go_quiet()
+            && queue.doorbell.arm_descriptor()
+            && !queue.mailbox.needs_attention();
+        if !is_idle {
+            queue.mailbox.signal_descriptor();
+        }
+    }
+
+    /// Sleeps unless there is work. May return early.
+    pub(super) fn sleep(&self, queue: &mut Queue, timeout: Option<Duration>) {
+        self.arm(queue);
+        if !queue.mailbox.is_stopped() {
+            let mut fds = [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)];
+            // Each outcome means "look again".
+            let _ = ppoll(&mut fds, timeout.map(Into::into), None);
+        }
+    }
+}

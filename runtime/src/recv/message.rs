@@ -1,0 +1,151 @@
+use std::any::type_name;
+use std::fmt;
+
+use bytemuck::Pod;
+
+use super::ring::Ring;
+use crate::{Envelope, Error, Priority, Reference, Result, numa};
+
+/// A message, lent where it lies in its ring. Dropping it frees that room, and counts it as
+/// finished unless the thread is panicking.
+///
+/// Nothing can be borrowed from it past that:
+///
+/// ```compile_fail,E0505
+/// # let mut worker = nearwire::Worker::unnamed()?;
+/// let message = worker.recv()?;
+/// let payload = message.payload();
+/// drop(message);
+/// println!("{payload:?}");
+/// # Ok::<(), nearwire::Error>(())
+/// ```
+pub struct Message<'a> {
+    ring: &'a mut Ring,
+}
+
+impl<'a> Message<'a> {
+    #[inline(always)]
+    pub(super) fn new(ring: &'a mut Ring) -> Self {
+        Self { ring }
+    }
+
+    /// Who sent it. Send there to answer.
+    #[inline]
+    pub fn sender(&self) -> &Reference {
+        &self.ring.inlet.sender
+    }
+
+    /// What it is for, in the sender's words.
+    #[inline]
+    pub fn action(&self) -> &str {
+        &self.ring.actions[self.ring.header.action as usize]
+    }
+
+    /// The sender's integer.
+    #[inline]
+    pub fn flag(&self) -> i64 {
+        self.ring.header.flag
+    }
+
+    /// The priority that it was sent with.
+    #[inline]
+    pub fn priority(&self) -> Priority {
+        self.ring.inlet.priority
+    }
+
+    /// The action, flag and priority, to send on.
+    #[inline]
+    pub fn envelope(&self) -> Envelope<'_> {
+        Envelope::new(self.action()).flag(self.flag()).priority(self.priority())
+    }
+
+    /// Its number among those of this sender and priority, from 1: the sender's
+    /// [`Sent::sequence`](crate::Sent::sequence).
+    #[inline]
+    pub fn sequence(&self) -> u64 {
+        self.ring.released + 1
+    }
+
+    /// The payload, with no copy.
+    #[inline]
+    pub fn payload(&self) -> &[u8] {
+        self.ring.reader.payload()
+    }
+
+    /// The payload as text. It is a copy, so that a sender cannot spoil it once it is checked.
+    pub fn text(&self) -> Result<String> {
+        String::from_utf8(self.payload().to_vec()).map_err(|error| self.is_not("text", error))
+    }
+
+    /// The payload as plain data, with no copy.
+    #[inline]
+    pub fn plain<T: Pod>(&self) -> Result<&T> {
+        bytemuck::try_from_bytes(self.payload()).map_err(|_| self.is_not_plain::<T, T>())
+    }
+
+    /// The payload as any number of plain values, with no copy.
+    #[inline]
+    pub fn plain_slice<T: Pod>(&self) -> Result<&[T]> {
+        match self.payload() {
+            // An empty payload is not aligned to a line.
+            [] => Ok(&[]),
+            bytes => bytemuck::try_cast_slice(bytes).map_err(|_| self.is_not_plain::<[T], T>()),
+        }
+    }
+
+    /// Decodes, from a private copy, what [`Sender::send_serde`](crate::Sender::send_serde) sent.
+    #[cfg(feature = "serde")]
+    pub fn decode<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
+        // The decoder copies each byte out before it looks at it.
+        let mut rest = self.payload();
+        let problem = match ciborium::from_reader(&mut rest) {
+            Ok(value) if rest.is_empty() => return Ok(value),
+            Ok(_) => format!("{} bytes are left over", rest.len()),
+            Err(ciborium::de::Error::Semantic(_, problem)) => problem,
+            Err(ciborium::de::Error::RecursionLimitExceeded) => "it is nested too deeply".into(),
+            Err(_) => "it is not whole, well-formed CBOR".into(),
+        };
+        Err(self.is_not(type_name::<T>(), problem))
+    }
+
+    /// Asks the kernel where the pages of the message's ring are.
+    pub fn pages(&self) -> Result<numa::Pages> {
+        let pages = self.ring.reader.segment().pages();
+        pages.map_err(|error| Error::segment("reading a ring's placement", error))
+    }
+
+    #[cold]
+    fn is_not_plain<Whole: ?Sized, Item>(&self) -> Error {
+        let (payload, size, align) = (self.payload(), size_of::<Item>(), align_of::<Item>());
+        let problem = match payload.as_ptr().addr().is_multiple_of(align) {
+            false if payload.len().is_multiple_of(size) => format!("it is not aligned to {align}"),
+            _ => format!("it has {} bytes, and one value takes {size}", payload.len()),
+        };
+        self.is_not(type_name::<Whole>(), problem)
+    }
+
+    fn is_not(&self, type_name: &'static str, problem: impl ToString) -> Error {
+        Error::Decode {
+            from: self.sender().clone(),
+            type_name,
+            problem: problem.to_string().into(),
+        }
+    }
+}
+
+impl Drop for Message<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.ring.release(!std::thread::panicking());
+    }
+}
+
+impl fmt::Debug for Message<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("sender", self.sender())
+            .field("envelope", &self.envelope())
+            .field("payload_bytes", &self.payload().len())
+            .finish()
+    }
+}

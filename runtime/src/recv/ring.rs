@@ -1,0 +1,119 @@
+//! One ring into an inbox: its records, turned into messages.
+
+use nearwire_shm::LINE_BYTES;
+use nearwire_shm::fork::Origin;
+use nearwire_shm::ring::{Header, Kind, Reader};
+
+use crate::limits::{ACTIONS_PER_RING, MAX_ACTION_BYTES};
+use crate::process::Inlet;
+
+#[derive(Debug)]
+pub(super) struct Ring {
+    pub(super) reader: Reader,
+    /// That of the message last found. Its action is in `actions`.
+    pub(super) header: Header,
+    /// How many messages have been released.
+    pub(super) released: u64,
+    /// By number. The first is always the empty one.
+    pub(super) actions: Vec<Box<str>>,
+    pub(super) inlet: Inlet,
+    origin: Origin,
+    /// Whether it is polled. If not, its writer rings the doorbell.
+    pub(super) is_active: bool,
+    /// Whether its writer has finished.
+    pub(super) is_retired: bool,
+    /// `released`, at the last tidying.
+    pub(super) released_before: u64,
+}
+
+impl Ring {
+    pub(super) fn new(inlet: Inlet, reader: Reader) -> Self {
+        Self {
+            reader,
+            header: Header::default(),
+            released: 0,
+            actions: vec![Box::default()],
+            inlet,
+            origin: Origin::here(),
+            is_active: false,
+            is_retired: false,
+            released_before: 0,
+        }
+    }
+
+    /// Whether a message is next. Fails with what is wrong with the ring.
+    #[inline(always)]
+    pub(super) fn find_message(&mut self) -> Result<bool, Box<str>> {
+        match self.reader.peek() {
+            Ok(None) => Ok(false),
+            Ok(Some(header)) if self.is_message(header) => {
+                self.header = header;
+                Ok(true)
+            }
+            _ => self.find_message_after_actions(),
+        }
+    }
+
+    #[inline(always)]
+    fn is_message(&self, header: Header) -> bool {
+        header.kind == Kind::Message && (header.action as usize) < self.actions.len()
+    }
+
+    #[cold]
+    fn find_message_after_actions(&mut self) -> Result<bool, Box<str>> {
+        // One lap at most, or a writer that defines actions for ever would keep us here.
+        for _ in 0..self.reader.segment().size_bytes() / LINE_BYTES {
+            match self.reader.peek().map_err(|corrupt| corrupt.to_string())? {
+                None => break,
+                Some(header) if self.is_message(header) => {
+                    self.header = header;
+                    return Ok(true);
+                }
+                Some(Header { kind: Kind::Action, action, .. }) => self.define(action as usize)?,
+                Some(_) => return Err("it used an action that it had not defined".into()),
+            }
+        }
+        Ok(false)
+    }
+
+    fn define(&mut self, number: usize) -> Result<(), &'static str> {
+        let bytes = Some(self.reader.payload()).filter(|text| text.len() <= MAX_ACTION_BYTES);
+        let text = bytes.and_then(|bytes| String::from_utf8(bytes.to_vec()).ok());
+        let is_next = (1..ACTIONS_PER_RING).contains(&number) && number <= self.actions.len();
+        let text = text.filter(|_| is_next).ok_or("it defined a malformed action")?;
+        // Numbers are given in order, so a lower one starts them again.
+        self.actions.truncate(number);
+        self.actions.push(text.into());
+        self.reader.release();
+        Ok(())
+    }
+
+    /// Gives the message last found back to the writer.
+    #[inline(always)]
+    pub(super) fn release(&mut self, is_finished: bool) {
+        if self.origin.is_inherited() {
+            return;
+        }
+        self.released += 1;
+        if is_finished {
+            self.reader.finish(self.released);
+        }
+        self.reader.release();
+        self.wake_writer();
+    }
+
+    /// Stops polling, unless a record is there.
+    pub(super) fn go_quiet(&mut self, bit: u16) -> bool {
+        let is_quiet = self.reader.go_quiet(bit);
+        self.wake_writer();
+        is_quiet
+    }
+
+    #[inline(always)]
+    fn wake_writer(&mut self) {
+        if self.reader.owes_wake_up() {
+            std::hint::cold_path();
+            self.inlet.offer_room();
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! All rings into an inbox, and the choice of the next message.
+//!
+//! Only *active* rings are polled: by priority, and in turn within one. A ring that has brought
+//! nothing for a while goes quiet, and its writer's next record rings the doorbell.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use nearwire_shm::doorbell::BITS;
+use slab::Slab;
+
+use super::ring::Ring;
+use crate::Error;
+use crate::envelope::PRIORITIES;
+use crate::process::Event;
+
+/// The fewest polls between tidyings. Going quiet and coming back costs about five line transfers,
+/// and a poll of an idle ring about a nanosecond.
+const POLLS_PER_TIDYING: usize = 256;
+
+/// So many rings stay active while nothing comes at all, to be quick when something does.
+const FEW_RINGS: usize = 8;
+
+#[derive(Debug, Default)]
+pub(super) struct Rings {
+    /// A ring's doorbell bit is its slot, modulo the bits.
+    slots: Slab<Ring>,
+    slot_by_key: HashMap<u64, usize>,
+    levels: [Level; PRIORITIES],
+    /// A bit for each level with active rings.
+    busy_levels: u8,
+    active_count: usize,
+    retired_count: usize,
+    polls_until_tidying: usize,
+    /// What the next receives return.
+    pub(super) notices: VecDeque<Error>,
+}
+
+/// The active rings of one priority.
+#[derive(Debug, Default)]
+struct Level {
+    slots: Vec<usize>,
+    /// Where the next search starts. It may be past the end.
+    cursor: usize,
+}
+
+impl Rings {
+    #[inline(always)]
+    pub(super) fn get(&mut self, slot: usize) -> &mut Ring {
+        &mut self.slots[slot]
+    }
+
+    /// The slot of the ring whose message is next.
+    #[inline(always)]
+    pub(super) fn find_message(&mut self) -> Option<usize> {
+        if self.polls_until_tidying == 0 {
+            self.tidy();
+        }
+        let mut busy_levels = self.busy_levels;
+        'levels: while busy_levels != 0 {
+            let level = &mut self.levels[busy_levels.trailing_zeros() as usize % PRIORITIES];
+            let mut at = level.cursor;
+            for _ in 0..level.slots.len() {
+                if at >= level.slots.len() {
+                    at = 0;
+                }
+                let slot = level.slots[at];
+                at += 1;
+                match self.slots[slot].find_message() {
+                    Ok(false) => {}
+                    Ok(true) => {
+                        level.cursor = at;
+                        self.polls_until_tidying -= 1;
+                        return Some(slot);
+                    }
+                    Err(cause) => {
+                        self.break_off(slot, cause);
+                        continue 'levels;
+                    }
+                }
+            }
+            busy_levels &= busy_levels - 1;
+        }
+        if self.retired_count > 0 {
+            self.quieten(|ring| ring.is_retired);
+        } else if self.active_count > FEW_RINGS {
+            self.polls_until_tidying -= 1;
+        }
+        None
+    }
+
+    #[cold]
+    fn tidy(&mut self) {
+        self.quieten(|ring| {
+            std::mem::replace(&mut ring.released_before, ring.released) == ring.released
+        });
+        // Long enough for each active ring to have its turn.
+        self.polls_until_tidying = POLLS_PER_TIDYING + 2 * self.active_count;
+    }
+
+    /// Has every ring go quiet. Returns false if there is something to receive instead.
+    pub(super) fn go_quiet(&mut self) -> bool {
+        self.quieten(|_| true);
+        self.active_count == 0 && self.notices.is_empty()
+    }
+
+    /// Stops polling the chosen rings that are empty, and drops those that are retired too.
+    #[cold]
+    fn quieten(&mut self, mut is_chosen: impl FnMut(&mut Ring) -> bool) {
+        for level in 0..PRIORITIES {
+            for at in (0..self.levels[level].slots.len()).rev() {
+                let slot = self.levels[level].slots[at];
+                let ring = &mut self.slots[slot];
+                if !is_chosen(ring) || ring.reader.is_ready() {
+                    continue;
+                }
+                if ring.is_retired {
+                    self.deactivate(level, at);
+                    match self.slots[slot].reader.audit() {
+                        Ok(()) => drop(self.remove(slot)),
+                        Err(corrupt) => self.break_off(slot, corrupt.to_string().into()),
+                    }
+                } else if ring.go_quiet((slot % BITS) as u16) {
+                    self.deactivate(level, at);
+                }
+            }
+        }
+    }
+
+    /// Polls the rings that share a doorbell bit.
+    pub(super) fn answer(&mut self, bit: u16) {
+        for slot in (usize::from(bit)..self.slots.capacity()).step_by(BITS) {
+            self.activate(slot);
+        }
+    }
+
+    /// Finds the rings whose doorbell bit was lost, and those that were overwritten.
+    pub(super) fn audit(&mut self) {
+        for slot in 0..self.slots.capacity() {
+            match self.slots.get(slot).map(|ring| (ring.reader.audit(), ring.reader.is_ready())) {
+                Some((Err(corrupt), _)) => self.break_off(slot, corrupt.to_string().into()),
+                Some((Ok(()), true)) => self.activate(slot),
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn apply(&mut self, event: Event) {
+        match event {
+            Event::Ring(inlet, reader) => {
+                let key = inlet.key;
+                let slot = self.slots.insert(Ring::new(inlet, reader));
+                self.slot_by_key.insert(key, slot);
+                self.activate(slot);
+            }
+            Event::Retired { key } => {
+                if let Some(&slot) = self.slot_by_key.get(&key) {
+                    self.slots[slot].is_retired = true;
+                    self.retired_count += 1;
+                    self.activate(slot);
+                }
+            }
+            Event::Broken { key, cause } => {
+                if let Some(&slot) = self.slot_by_key.get(&key) {
+                    self.break_off(slot, cause);
+                }
+            }
+            Event::Notice(notice) => self.notices.push_back(notice),
+        }
+    }
+
+    fn activate(&mut self, slot: usize) {
+        if let Some(ring) = self.slots.get_mut(slot).filter(|ring| !ring.is_active) {
+            let level = ring.inlet.priority as usize;
+            ring.is_active = true;
+            self.levels[level].slots.push(slot);
+            self.busy_levels |= 1 << level;
+            self.active_count += 1;
+        }
+    }
+
+    fn deactivate(&mut self, level: usize, at: usize) {
+        // The others keep their order, and so their turns.
+        let Level { slots, cursor } = &mut self.levels[level];
+        self.slots[slots.remove(at)].is_active = false;
+        *cursor -= usize::from(at < *cursor);
+        self.busy_levels &= !(u8::from(slots.is_empty()) << level);
+        self.active_count -= 1;
+    }
+
+    fn remove(&mut self, slot: usize) -> Ring {
+        let Ring { is_active, ref inlet, .. } = self.slots[slot];
+        let level = inlet.priority as usize;
+        if is_active && let Some(at) = self.levels[level].slots.iter().position(|&s| s == slot) {
+            self.deactivate(level, at);
+        }
+        let ring = self.slots.remove(slot);
+        self.slot_by_key.remove(&ring.inlet.key);
+        self.retired_count -= usize::from(ring.is_retired);
+        ring
+    }
+
+    /// Closes a ring, and tells both sides why.
+    #[cold]
+    fn break_off(&mut self, slot: usize, cause: Box<str>) {
+        let ring = self.remove(slot);
+        ring.inlet.close(Some(&cause));
+        let peer = ring.inlet.sender.clone();
+        self.notices.push_back(Error::Broken { peer, cause, progress: None });
+    }
+}

@@ -1,0 +1,235 @@
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use nearwire_shm::ring;
+use uuid::Uuid;
+
+use crate::address::{check_name, invalid};
+use crate::limits::{MAX_RING_BYTES, MIN_RING_BYTES};
+use crate::{Address, Error, LAYOUT_VERSION, Placement, Result};
+
+/// One process's stay in a rendezvous. It is random: PIDs repeat, over time and across namespaces.
+pub(crate) type ProcessId = Uuid;
+
+/// One opening of a worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Incarnation {
+    pub(crate) process: ProcessId,
+    /// Counts the workers of the process.
+    pub(crate) worker: u64,
+}
+
+impl fmt::Display for Incarnation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.process.simple(), self.worker)
+    }
+}
+
+impl Incarnation {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (process, worker) = text.split_once('.')?;
+        Some(Self { process: process.parse().ok()?, worker: worker.parse().ok()? })
+    }
+}
+
+/// How a receiver wants the rings to it made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RingSpec {
+    /// In the range of [`limits`](crate::limits), and a multiple of the smallest.
+    pub(crate) bytes: usize,
+    pub(crate) placement: Placement,
+    pub(crate) huge_pages: bool,
+}
+
+/// One incarnation of a worker, named or not. It never reaches a successor under the same name.
+///
+/// It is cheap to clone. It prints and parses as `worker@domain@token`, so it can travel in a
+/// message or on a command line.
+#[derive(Clone)]
+pub struct Reference(Arc<Inner>);
+
+struct Inner {
+    incarnation: Incarnation,
+    /// Its worker part is empty for an unnamed worker.
+    address: Address,
+    ring: RingSpec,
+}
+
+impl Reference {
+    pub(crate) fn new(incarnation: Incarnation, address: Address, ring: RingSpec) -> Self {
+        Self(Arc::new(Inner { incarnation, address, ring }))
+    }
+
+    /// The name under which the worker opened, if any.
+    pub fn address(&self) -> Option<&Address> {
+        Some(&self.0.address).filter(|address| !address.worker().is_empty())
+    }
+
+    /// The worker's domain.
+    pub fn domain(&self) -> &str {
+        self.0.address.domain()
+    }
+
+    /// Where the worker asks for the rings to it to be placed.
+    pub fn placement(&self) -> Placement {
+        self.0.ring.placement
+    }
+
+    /// The size of each ring to the worker.
+    pub fn ring_bytes(&self) -> usize {
+        self.0.ring.bytes
+    }
+
+    /// The largest payload that the worker takes: a little under half a ring.
+    pub fn max_payload_bytes(&self) -> usize {
+        ring::max_payload_bytes(self.0.ring.bytes)
+    }
+
+    #[inline]
+    pub(crate) fn incarnation(&self) -> Incarnation {
+        self.0.incarnation
+    }
+
+    pub(crate) fn ring(&self) -> RingSpec {
+        self.0.ring
+    }
+
+    /// The address, with the incarnation in place of a missing name.
+    pub(crate) fn label(&self) -> Label {
+        Label(match self.address() {
+            Some(address) => address.clone(),
+            None => Address::unchecked(&self.incarnation().to_string(), self.domain()),
+        })
+    }
+}
+
+/// How errors and logs name a worker: quoted and escaped.
+pub(crate) struct Label(pub(crate) Address);
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
+
+/// The token is `vVERSION-PROCESS.WORKER-RINGBYTES-PLACEMENT`, then `-huge` for huge pages. The
+/// placement is `nNODE` (preferred), `sNODE` (strict) or `i` (interleaved). Every version starts
+/// its token with `vVERSION-`.
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Inner { incarnation, address, ring } = &*self.0;
+        write!(f, "{address}@v{LAYOUT_VERSION}-{incarnation}-{}-", ring.bytes)?;
+        match ring.placement {
+            Placement::Preferred(node) => write!(f, "n{node}")?,
+            Placement::Strict(node) => write!(f, "s{node}")?,
+            _ => f.write_str("i")?,
+        }
+        f.write_str(if ring.huge_pages { "-huge" } else { "" })
+    }
+}
+
+impl FromStr for Reference {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let malformed = || invalid("reference", text, "is not one that a worker printed");
+        let (address, token) = text.rsplit_once('@').ok_or_else(malformed)?;
+        let (worker, domain) = address.split_once('@').ok_or_else(malformed)?;
+        let (version, token) = token
+            .strip_prefix('v')
+            .and_then(|token| token.split_once('-'))
+            .ok_or_else(malformed)?;
+        let theirs = version.parse().map_err(|_| malformed())?;
+        if theirs != LAYOUT_VERSION {
+            return Err(Error::Version { peer: address.into(), theirs });
+        }
+        if !worker.is_empty() {
+            check_name("worker name", worker)?;
+        }
+        check_name("domain name", domain)?;
+        let (incarnation, ring) = parse_token(token).ok_or_else(malformed)?;
+        Ok(Self::new(incarnation, Address::unchecked(worker, domain), ring))
+    }
+}
+
+fn parse_token(token: &str) -> Option<(Incarnation, RingSpec)> {
+    let (token, huge_pages) =
+        token.strip_suffix("-huge").map_or((token, false), |rest| (rest, true));
+    let (incarnation, token) = token.split_once('-')?;
+    let (bytes, placement) = token.split_once('-')?;
+    let bytes = bytes.parse().ok().filter(|bytes: &usize| {
+        (MIN_RING_BYTES..=MAX_RING_BYTES).contains(bytes) && bytes.is_multiple_of(MIN_RING_BYTES)
+    })?;
+    let placement = match placement.split_at_checked(1)? {
+        ("n", node) => Placement::Preferred(node.parse().ok()?),
+        ("s", node) => Placement::Strict(node.parse().ok()?),
+        ("i", "") => Placement::Interleaved,
+        _ => return None,
+    };
+    Some((Incarnation::parse(incarnation)?, RingSpec { bytes, placement, huge_pages }))
+}
+
+impl fmt::Debug for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.to_string())
+    }
+}
+
+impl PartialEq for Reference {
+    fn eq(&self, other: &Self) -> bool {
+        self.incarnation() == other.incarnation()
+    }
+}
+
+impl Eq for Reference {}
+
+impl Hash for Reference {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.incarnation().hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    const SAMPLE: &str = "a b/c@local@v1-0123456789abcdef0123456789abcdef.7-8192-s3-huge";
+
+    #[test]
+    fn a_reference_prints_as_it_was_parsed() {
+        let reference: Reference = SAMPLE.parse().unwrap();
+        assert_eq!(reference.to_string(), SAMPLE);
+        assert_eq!(reference.address().unwrap().worker(), "a b/c");
+        let ring = RingSpec { bytes: 8192, placement: Placement::Strict(3), huge_pages: true };
+        assert_eq!(reference.ring(), ring);
+    }
+
+    #[test]
+    fn a_ring_size_that_no_worker_could_have_is_refused() {
+        for bytes in ["0", "4097", "2147483648"] {
+            let error = SAMPLE.replace("8192", bytes).parse::<Reference>().unwrap_err();
+            assert!(matches!(error, Error::InvalidName { .. }), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 4096, ..Config::default() })]
+
+        #[test]
+        fn a_damaged_reference_is_refused_or_prints_as_an_equal_one(
+            at in 0..SAMPLE.len(), cut in 0..4usize, insert in ".{0,3}",
+        ) {
+            let text = format!("{}{insert}{}", &SAMPLE[..at], &SAMPLE[(at + cut).min(SAMPLE.len())..]);
+            if let Ok(reference) = text.parse::<Reference>() {
+                let again: Reference = reference.to_string().parse().unwrap();
+                prop_assert_eq!(again.ring(), reference.ring());
+                prop_assert_eq!(again, reference);
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The folder in which processes find each other.
+//!
+//! ```text
+//! process.ID/lock            under a POSIX lock while the process lives
+//! process.ID/socket
+//! process.ID/HASH.WORKER     an empty note for each name that the process may hold
+//! name.HASH/ID.WORKER        the holder's reference, as text
+//! joining.*, dead.*          a process's folder before it is complete, and after it is given up
+//! ```
+//!
+//! `HASH` stands for an address, so a name never becomes a path. Each folder is prepared out of
+//! sight and appears by a rename, so a process that is killed or stopped at any step holds no one
+//! up. These file names are the same in every layout version.
+
+mod names;
+mod registration;
+
+use std::fs::{self, DirBuilder, File, Metadata, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
+use std::path::{Path, PathBuf};
+
+use nix::libc;
+use nix::unistd::{Gid, Uid, User, getgroups};
+
+pub(crate) use registration::Registration;
+
+use crate::error::is_out_of_descriptors;
+use crate::{Error, Result};
+
+const GROUP_WRITES: u32 = 0o020;
+const OTHERS_WRITE: u32 = 0o002;
+
+/// A rendezvous that this user may use.
+#[derive(Debug)]
+pub(crate) struct Rendezvous {
+    path: PathBuf,
+    /// The group that shares it, if any.
+    group: Option<u32>,
+}
+
+impl Rendezvous {
+    /// The absolute path for a user's choice.
+    pub(crate) fn locate(choice: Option<PathBuf>) -> Result<PathBuf> {
+        let path = choice.unwrap_or_else(default_path);
+        std::path::absolute(&path).map_err(|error| failed(&path, error))
+    }
+
+    /// Makes the folder if it is missing, and checks who owns it.
+    pub(crate) fn open(path: PathBuf) -> Result<Self> {
+        let mut rendezvous = Self { path, group: None };
+        rendezvous.restore()?;
+        let folder =
+            rendezvous.check()?.ok_or_else(|| refused(&rendezvous.path, "it was deleted"))?;
+        rendezvous.group = (folder.mode() & GROUP_WRITES != 0).then_some(folder.gid());
+        Ok(rendezvous)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes the folder, shared as it was before, unless it is there.
+    fn restore(&self) -> Result<()> {
+        if self.check()?.is_none() {
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
+            made.map_err(|error| failed(&self.path, error))?;
+            // Another user may have been first.
+            if self.check()?.is_some_and(|folder| folder.uid() == Uid::effective().as_raw()) {
+                self.share(&self.path, 0o700).map_err(|error| failed(&self.path, error))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a folder that a stranger controls. Gives nothing if the folder is missing. It runs
+    /// before each use, because anyone may put a folder in the place of a deleted one.
+    fn check(&self) -> Result<Option<Metadata>> {
+        // Anyone can plant a link or a folder at the default path, so there only our own will do.
+        let is_default = self.path == default_path();
+        let folder = match if is_default {
+            fs::symlink_metadata(&self.path)
+        } else {
+            fs::metadata(&self.path)
+        } {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other.map_err(|error| failed(&self.path, error))?,
+        };
+        let is_ours = folder.uid() == Uid::effective().as_raw();
+        let problem = if !folder.is_dir() {
+            "it is not a folder".to_owned()
+        } else if folder.mode() & OTHERS_WRITE != 0 {
+            format!(
+                "it belongs to {} and every user may write to it: \
+                 name a folder inside it, or share it with a group instead (chmod 2770)",
+                owner(&folder)
+            )
+        } else if is_ours
+            || !is_default && folder.mode() & GROUP_WRITES != 0 && is_member(folder.gid())
+        {
+            return Ok(Some(folder));
+        } else {
+            format!(
+                "it belongs to {}: run as that user, set NEARWIRE_DIR to a folder of your own, \
+                 or to one that a group of both users may write to (chmod 2770)",
+                owner(&folder)
+            )
+        };
+        Err(refused(&self.path, &problem))
+    }
+
+    /// Gives the group what `owner_mode` gives the owner, whatever the umask.
+    fn share(&self, path: &Path, owner_mode: u32) -> io::Result<()> {
+        let Some(group) = self.group else {
+            return fs::set_permissions(path, Permissions::from_mode(owner_mode));
+        };
+        lchown(path, None, Some(group))?;
+        fs::set_permissions(path, Permissions::from_mode(owner_mode | owner_mode >> 3))
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        DirBuilder::new().mode(0o700).create(path)?;
+        self.share(path, 0o700)
+    }
+
+    fn create_file(&self, path: &Path) -> io::Result<File> {
+        let file = File::create_new(path)?;
+        self.share(path, 0o600)?;
+        Ok(file)
+    }
+}
+
+/// Not under `/tmp`, which a service may have to itself, nor `XDG_RUNTIME_DIR`, which cron lacks.
+fn default_path() -> PathBuf {
+    format!("/dev/shm/nearwire-{}", Uid::effective()).into()
+}
+
+fn is_member(group: u32) -> bool {
+    let group = Gid::from_raw(group);
+    group == Gid::effective() || getgroups().is_ok_and(|groups| groups.contains(&group))
+}
+
+fn owner(file: &Metadata) -> String {
+    match User::from_uid(Uid::from_raw(file.uid())) {
+        Ok(Some(user)) => format!("the user {} (uid {})", user.name, file.uid()),
+        _ => format!("uid {}", file.uid()),
+    }
+}
+
+fn refused(path: &Path, problem: &str) -> Error {
+    Error::Rendezvous { path: path.to_owned(), problem: problem.into() }
+}
+
+fn failed(path: &Path, error: io::Error) -> Error {
+    if is_out_of_descriptors(error.raw_os_error()) {
+        return Error::OutOfDescriptors { doing: "using the rendezvous" };
+    }
+    let nearest = path.ancestors().find_map(|path| Some((path, fs::metadata(path).ok()?)));
+    match nearest.filter(|_| error.kind() == io::ErrorKind::PermissionDenied) {
+        Some((nearest, file)) => {
+            refused(path, &format!("{error}; {nearest:?} belongs to {}", owner(&file)))
+        }
+        None => refused(path, &error.to_string()),
+    }
+}
+
+/// Turns "no such file" into `None`: anything here may be swept at any moment.
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Opens another process's file to read, without following a link or blocking on a pipe.
+fn open_entry(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+}

@@ -1,0 +1,176 @@
+//! A process's folder: how it is made, how it says "alive", and how it is swept.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use nearwire_shm::fork::PerProcess;
+use nearwire_shm::socket::Socket;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use super::{Rendezvous, failed, unless_missing};
+use crate::Result;
+use crate::reference::ProcessId;
+
+/// The ids under which this process is registered anywhere. It must never open their lock files:
+/// closing any descriptor of a file frees the process's POSIX lock on it.
+static OWN_IDS: PerProcess<Mutex<HashSet<ProcessId>>> = PerProcess::new();
+
+/// How often a join starts over because a sweeper took its folder before it was locked.
+const JOIN_ATTEMPTS: usize = 1000;
+
+/// This process's entry.
+#[derive(Debug)]
+pub(crate) struct Registration {
+    folder: PathBuf,
+    lock: File,
+}
+
+impl Registration {
+    /// Whether others still find this process, and see that it lives.
+    pub(crate) fn is_intact(&self) -> bool {
+        let identity = |file: fs::Metadata| (file.dev(), file.ino());
+        fs::metadata(self.folder.join("lock")).map(identity).ok() == self.lock.metadata().map(identity).ok()
+            && self.folder.join("socket").exists()
+            // The program itself may have opened and closed the file, by copying the folder.
+            && lock(&self.lock).is_ok()
+    }
+}
+
+impl Rendezvous {
+    /// Makes the entry for `id`, in place of what is left of an earlier one, and its listener.
+    pub(crate) fn register(&self, id: ProcessId) -> Result<(Registration, Socket)> {
+        self.restore()?;
+        OWN_IDS.get().lock().insert(id);
+        let folder = self.process_folder(id);
+        self.discard(&folder);
+        let mut attempts = 0;
+        loop {
+            let joining = self.path.join(format!("joining.{}.{attempts}", id.simple()));
+            attempts += 1;
+            match self
+                .prepare(&joining)
+                .and_then(|made| fs::rename(&joining, &folder).map(|()| made))
+            {
+                Ok((lock, listener)) => return Ok((Registration { folder, lock }, listener)),
+                Err(error)
+                    if error.kind() == io::ErrorKind::NotFound && attempts < JOIN_ATTEMPTS =>
+                {
+                    self.discard(&joining);
+                    self.restore()?;
+                }
+                Err(error) => {
+                    self.discard(&joining);
+                    return Err(failed(&self.path, error));
+                }
+            }
+        }
+    }
+
+    fn prepare(&self, folder: &Path) -> io::Result<(File, Socket)> {
+        self.create_folder(folder)?;
+        let file = self.create_file(&folder.join("lock"))?;
+        lock(&file)?;
+        let listener = with_socket_path(folder, Socket::listen)?;
+        self.share(&folder.join("socket"), 0o600)?;
+        Ok((file, listener))
+    }
+
+    /// Removes this process's entry.
+    pub(crate) fn deregister(&self, id: ProcessId) {
+        if self.check().is_ok() {
+            self.discard(&self.process_folder(id));
+        }
+        OWN_IDS.get().lock().remove(&id);
+    }
+
+    /// Connects to a process. Gives nothing if it cannot take a connection just now, or is gone.
+    pub(crate) fn connect(&self, id: ProcessId) -> Result<Option<Socket>> {
+        use io::ErrorKind::{ConnectionRefused, NotFound, WouldBlock};
+        self.check()?;
+        let folder = self.process_folder(id);
+        match with_socket_path(&folder, Socket::connect) {
+            Err(error) if matches!(error.kind(), ConnectionRefused | NotFound | WouldBlock) => {
+                Ok(None)
+            }
+            other => other.map(Some).map_err(|error| failed(&folder, error)),
+        }
+    }
+
+    /// Whether the kernel says that the process holds its lock.
+    pub(crate) fn is_alive(&self, id: ProcessId) -> Result<bool> {
+        let folder = self.process_folder(id);
+        is_held(id, &folder).map_err(|error| failed(&folder, error))
+    }
+
+    /// Removes what dead processes left. What cannot be removed now is left to the next.
+    pub(crate) fn sweep(&self) {
+        for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let mut parts = name.to_str().unwrap_or_default().split('.');
+            let (Some(kind), Some(Ok(id))) = (parts.next(), parts.next().map(str::parse)) else {
+                continue;
+            };
+            let is_dead = || is_held(id, &entry.path()).is_ok_and(|held| !held);
+            match kind {
+                "process" if is_dead() => {
+                    self.sweep_names(id);
+                    self.discard(&entry.path());
+                }
+                "joining" if is_dead() => self.discard(&entry.path()),
+                "dead" => drop(fs::remove_dir_all(entry.path())),
+                _ => {}
+            }
+        }
+    }
+
+    /// Renames first, so that a joiner either completes its folder or finds it wholly gone.
+    fn discard(&self, folder: &Path) {
+        let dead = self.path.join(format!("dead.{}", Uuid::new_v4().simple()));
+        if fs::rename(folder, &dead).is_ok() {
+            let _ = fs::remove_dir_all(dead);
+        }
+    }
+
+    pub(super) fn process_folder(&self, id: ProcessId) -> PathBuf {
+        self.path.join(format!("process.{}", id.simple()))
+    }
+}
+
+/// Reaches the socket through a descriptor of its folder, whose path may not fit `sun_path`.
+fn with_socket_path(folder: &Path, open: fn(&Path) -> io::Result<Socket>) -> io::Result<Socket> {
+    let folder =
+        File::options().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(folder)?;
+    open(Path::new(&format!("/proc/thread-self/fd/{}/socket", folder.as_raw_fd())))
+}
+
+const WHOLE_FILE: libc::flock = libc::flock {
+    l_type: libc::F_WRLCK as _,
+    l_whence: libc::SEEK_SET as _,
+    l_start: 0,
+    l_len: 0,
+    l_pid: 0,
+};
+
+fn lock(file: &File) -> io::Result<()> {
+    fcntl(file, FcntlArg::F_SETLK(&WHOLE_FILE))?;
+    Ok(())
+}
+
+fn is_held(id: ProcessId, folder: &Path) -> io::Result<bool> {
+    if OWN_IDS.get().lock().contains(&id) {
+        return Ok(true);
+    }
+    let Some(file) = unless_missing(super::open_entry(&folder.join("lock")))? else {
+        return Ok(false);
+    };
+    let mut probe = WHOLE_FILE;
+    fcntl(&file, FcntlArg::F_GETLK(&mut probe))?;
+    Ok(i32::from(probe.l_type) != libc::F_UNLCK)
+}

@@ -1,0 +1,142 @@
+//! All that an outbox has for one receiver.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use nearwire_shm::Segment;
+use nearwire_shm::ring::Writer;
+
+use super::ring::Ring;
+use crate::envelope::PRIORITIES;
+use crate::process::{End, Offer};
+use crate::reference::RingSpec;
+use crate::worker::Stay;
+use crate::{Error, Priority, Progress, Reference, Result};
+
+#[derive(Debug)]
+pub(super) struct Link {
+    pub(super) rings: [Option<Ring>; PRIORITIES],
+    pub(super) receiver: Reference,
+    /// The text under which the outbox finds it, while the receiver's name leads here.
+    pub(super) name: Option<Box<str>>,
+    /// Its place in the outbox's table.
+    pub(super) slot: usize,
+    pub(super) dropped: u64,
+    /// A segment that the socket could not take yet.
+    unsent: Option<(Segment, Arc<OwnedFd>)>,
+    /// Once set, there are no rings.
+    ending: Option<(End, Box<Progress>)>,
+}
+
+impl Link {
+    pub(super) fn new(receiver: Reference, slot: usize) -> Self {
+        let rings = Default::default();
+        Self { rings, receiver, name: None, slot, dropped: 0, unsent: None, ending: None }
+    }
+
+    /// The ring must have been made.
+    #[inline(always)]
+    pub(super) fn ring(&mut self, priority: Priority) -> &mut Ring {
+        self.rings[priority as usize].as_mut().expect("the ring was prepared")
+    }
+
+    /// Makes the ring for a priority. Returns false if it cannot be handed over just now.
+    pub(super) fn open_ring(
+        &mut self,
+        priority: Priority,
+        stay: &Stay,
+        on_end: Box<dyn Fn() + Send + Sync>,
+    ) -> Result<bool> {
+        let process = stay.domain.membership.process()?;
+        let Some(peer) = process.route(&self.receiver)? else {
+            return Ok(false);
+        };
+        let (segment, fd) = self.unsent.take().map_or_else(|| self.create_segment(), Ok)?;
+        let writer = Writer::create(segment.clone());
+        let offer = Offer {
+            ring: process.next_number(),
+            sender: stay.mailbox.clone(),
+            receiver: self.receiver.incarnation().worker,
+            priority,
+            segment: fd.clone(),
+            on_end,
+        };
+        match peer.offer(offer)? {
+            Some(outlet) => self.rings[priority as usize] = Some(Ring::new(writer, outlet)),
+            None => self.unsent = Some((segment, fd)),
+        }
+        Ok(self.unsent.is_none())
+    }
+
+    fn create_segment(&self) -> Result<(Segment, Arc<OwnedFd>)> {
+        let RingSpec { bytes, placement, huge_pages } = self.receiver.ring();
+        Segment::create(c"nearwire-ring", bytes, placement, huge_pages)
+            .map(|(segment, fd)| (segment, Arc::new(fd)))
+            .map_err(|error| Error::segment("making a ring", error))
+    }
+
+    /// Why the receiver is gone, if a ring has been told. A broken ring ends only itself.
+    pub(super) fn fresh_end(&self) -> Option<&End> {
+        let mut ends = self.rings.iter().flatten().filter_map(|ring| ring.tally.outlet.end());
+        ends.find(|end| !matches!(end, End::Broken(_)))
+    }
+
+    /// Notes how far the receiver came, and gives up the rings.
+    pub(super) fn end(&mut self, end: End) -> [Option<Ring>; PRIORITIES] {
+        self.ending = Some((end, Box::new(self.progress())));
+        self.unsent = None;
+        std::mem::take(&mut self.rings)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Whether there is neither a ring nor anything to report.
+    pub(super) fn is_unused(&self) -> bool {
+        self.rings.iter().all(Option::is_none) && self.dropped == 0 && !self.has_ended()
+    }
+
+    /// Fails once the link has ended.
+    pub(super) fn check(&self) -> Result<()> {
+        let to = &self.receiver;
+        match &self.ending {
+            None => Ok(()),
+            Some((End::Version(theirs), _)) => {
+                Err(Error::Version { peer: to.label().0.as_str().into(), theirs: *theirs })
+            }
+            Some((end, progress)) => {
+                let died = matches!(end, End::Died);
+                Err(Error::Ended { to: to.clone(), died, progress: progress.clone() })
+            }
+        }
+    }
+
+    /// Closes one ring, and gives the error that says so.
+    pub(super) fn break_off(&mut self, priority: Priority, cause: Box<str>) -> Error {
+        let progress = Some(Box::new(self.progress()));
+        if let Some(ring) = self.rings[priority as usize].take() {
+            ring.tally.outlet.retire(Some(&cause));
+        }
+        Error::Broken { peer: self.receiver.clone(), cause, progress }
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        if let Some((_, progress)) = &self.ending {
+            return (**progress).clone();
+        }
+        let each = |count: fn(&Ring) -> u64| {
+            self.rings.each_ref().map(|ring| ring.as_ref().map_or(0, count))
+        };
+        Progress { sent: each(|ring| ring.tally.sent), finished: each(Ring::finished) }
+    }
+
+    /// Sees to it that the receiver will find all that has been committed.
+    pub(super) fn announce(&mut self) {
+        for Ring { writer, tally, .. } in self.rings.iter_mut().flatten() {
+            if !tally.origin.is_inherited() {
+                tally.announce(writer);
+            }
+        }
+    }
+}

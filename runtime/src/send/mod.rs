@@ -1,0 +1,17 @@
+//! Sending. An [`Outbox`] has a link to each receiver, and a link has a ring for each priority.
+
+#[cfg(feature = "tokio")]
+mod asynchronous;
+mod link;
+mod links;
+mod outbox;
+mod outcome;
+mod prepare;
+mod ring;
+mod sender;
+mod slot;
+
+pub use outbox::Outbox;
+pub use outcome::{Progress, Sent};
+pub use sender::{Batch, Sender, WhenFull};
+pub use slot::{PlainSlot, Slot};

@@ -1,0 +1,204 @@
+//! All that a send may have to do before it can write: link, define its action, wait for room, or
+//! report an end.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::limits::MAX_ACTION_BYTES;
+use crate::process::End;
+use crate::wait::{Deadline, Naps};
+use crate::{Envelope, Error, Outbox, Priority, Result, Sender, WhenFull};
+
+/// Why a message cannot be written yet.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Obstacle {
+    /// The ring has no room for a payload of this size.
+    Room(usize),
+    /// The socket cannot take a new ring.
+    Socket,
+}
+
+/// A send that is waiting.
+pub(super) struct Waiting<'e> {
+    envelope: Envelope<'e>,
+    payload_bytes: usize,
+    deadline: Deadline,
+    naps: Naps,
+}
+
+impl Sender<'_> {
+    /// Makes the ring ready for a message. Returns false if the message is dropped instead.
+    #[inline(never)]
+    pub(super) fn prepare(&mut self, envelope: Envelope<'_>, payload_bytes: usize) -> Result<bool> {
+        let Some(obstacle) = self.try_prepare(envelope, payload_bytes)? else {
+            return Ok(true);
+        };
+        let Some(mut waiting) = self.start_waiting(envelope, payload_bytes)? else {
+            return Ok(false);
+        };
+        if let Obstacle::Room(bytes) = obstacle {
+            self.spin_for_room(envelope.priority, bytes, waiting.deadline);
+        }
+        loop {
+            let ticket = self.outbox.stay.mailbox.room.ticket();
+            let Some(nap) = self.next_nap(&mut waiting)? else {
+                return Ok(true);
+            };
+            self.outbox.stay.mailbox.room.wait(ticket, Some(nap));
+        }
+    }
+
+    pub(super) fn prepare_to_reserve(
+        &mut self,
+        envelope: Envelope<'_>,
+        bytes: usize,
+    ) -> Result<()> {
+        if self.prepare(envelope, bytes)? { Ok(()) } else { Err(self.full()) }
+    }
+
+    pub(super) fn full(&self) -> Error {
+        Error::Full { to: self.receiver().clone() }
+    }
+
+    /// Does what can be done without waiting. Gives nothing once the ring is ready.
+    pub(super) fn try_prepare(
+        &mut self,
+        envelope: Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Result<Option<Obstacle>> {
+        let Envelope { action, priority, .. } = envelope;
+        self.outbox.stay.domain.membership.process()?;
+        if action.len() > MAX_ACTION_BYTES {
+            return Err(Error::ActionTooLong { bytes: action.len() });
+        }
+        loop {
+            self.pass_ends()?;
+            let link = self.current_mut();
+            let limit_bytes = link.receiver.max_payload_bytes();
+            if payload_bytes > limit_bytes {
+                let to = link.receiver.clone();
+                return Err(Error::TooLarge { to, bytes: payload_bytes, limit_bytes });
+            }
+            let Some(ring) = &mut link.rings[priority as usize] else {
+                match self.open_ring(priority) {
+                    Ok(true) => {}
+                    Ok(false) => return Ok(Some(Obstacle::Socket)),
+                    Err(Error::NotFound { .. }) if self.may_look_again() => self.follow_name()?,
+                    Err(error) => return Err(error),
+                }
+                continue;
+            };
+            let cause = match ring.tally.outlet.end() {
+                Some(End::Broken(cause)) => cause.clone(),
+                Some(_) => continue,
+                None => match ring.prepare(action, payload_bytes) {
+                    Ok(lacking) => return Ok(lacking.map(Obstacle::Room)),
+                    Err(corrupt) => corrupt.to_string().into(),
+                },
+            };
+            return Err(link.break_off(priority, cause));
+        }
+    }
+
+    /// Reports the receiver's end. A name does so once, and then leads to the successor.
+    #[inline]
+    fn pass_ends(&mut self) -> Result<()> {
+        let Outbox { current: Some(link), links, .. } = self.outbox else {
+            unreachable!("a sender has a link");
+        };
+        if link.fresh_end().is_some() {
+            let leftovers = links.lock().settle(link);
+            drop(leftovers);
+        }
+        if link.has_ended() && self.follows_name {
+            if link.name.is_none() {
+                return self.follow_name();
+            }
+            links.lock().unname(link);
+        }
+        link.check()
+    }
+
+    /// Whether the receiver was found by name and has had no message, so that its end is no news.
+    fn may_look_again(&self) -> bool {
+        self.follows_name && self.current().is_unused()
+    }
+
+    fn follow_name(&mut self) -> Result<()> {
+        let Outbox { current: Some(link), links, .. } = self.outbox else {
+            unreachable!("a sender has a link");
+        };
+        links.lock().unname(link);
+        let address = link.receiver.address().expect("a name led here").clone();
+        self.outbox.switch((&address).into()).map(drop)
+    }
+
+    fn open_ring(&mut self, priority: Priority) -> Result<bool> {
+        let Outbox { current: Some(link), links, stay, .. } = self.outbox else {
+            unreachable!("a sender has a link");
+        };
+        let (links, slot) = (Arc::downgrade(links), link.slot);
+        let free_rings = move || drop(links.upgrade().map(|links| links.lock().settle_slot(slot)));
+        link.open_ring(priority, stay, Box::new(free_rings))
+    }
+
+    /// Applies [`WhenFull`]. Gives nothing if the message is dropped.
+    pub(super) fn start_waiting<'e>(
+        &mut self,
+        envelope: Envelope<'e>,
+        payload_bytes: usize,
+    ) -> Result<Option<Waiting<'e>>> {
+        // A batch may have filled the ring while the receiver sleeps.
+        self.current_mut().announce();
+        let deadline = match self.when_full {
+            WhenFull::Fail => return Err(self.full()),
+            WhenFull::Drop => {
+                self.current_mut().dropped += 1;
+                return Ok(None);
+            }
+            WhenFull::Wait => Deadline::NEVER,
+            WhenFull::Timeout(timeout) => Deadline::after(timeout),
+            WhenFull::Deadline(instant) => Deadline::at(instant),
+        };
+        if self.receiver() == self.outbox.reference() {
+            return Err(Error::OwnRingFull { worker: self.receiver().clone() });
+        }
+        Ok(Some(Waiting { envelope, payload_bytes, deadline, naps: Naps::new() }))
+    }
+
+    fn spin_for_room(&mut self, priority: Priority, bytes: usize, deadline: Deadline) {
+        let Outbox { current: Some(link), spinner, stay, .. } = self.outbox else {
+            unreachable!("a sender has a link");
+        };
+        let ring = link.ring(priority);
+        spinner.spin(deadline, || {
+            let is_full = ring.writer.make_room(bytes) == Ok(false);
+            match is_full && ring.is_open() && !stay.mailbox.is_stopped() {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(()),
+            }
+        });
+    }
+
+    /// Asks to be woken, and says how long to sleep at most. Gives nothing once the ring is ready.
+    pub(super) fn next_nap(&mut self, waiting: &mut Waiting<'_>) -> Result<Option<Duration>> {
+        while let Some(obstacle) = self.try_prepare(waiting.envelope, waiting.payload_bytes)? {
+            if self.outbox.stay.mailbox.is_stopped() {
+                return Err(Error::Stopped);
+            }
+            let link = self.current_mut();
+            if let Obstacle::Room(bytes) = obstacle {
+                // The record that defines the action may be what fills the ring.
+                link.announce();
+                if link.ring(waiting.envelope.priority).writer.ask_for_room(bytes) != Ok(false) {
+                    continue;
+                }
+            }
+            let worker = link.receiver.clone();
+            let nap = waiting.naps.next(waiting.deadline);
+            return nap.map(Some).ok_or(Error::TimedOut { awaited: "room in the ring to", worker });
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,249 @@
+use std::any::type_name;
+use std::ops::{Deref, DerefMut};
+use std::time::{Duration, Instant};
+
+use bytemuck::Pod;
+
+use super::link::Link;
+use crate::limits::MAX_ALIGN_BYTES;
+use crate::{
+    Envelope, Error, Outbox, PlainSlot, Priority, Progress, Reference, Result, Sent, Slot, numa,
+};
+
+/// What a send does when its ring is full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// Wait for room, or for the receiver's end.
+    #[default]
+    Wait,
+    /// Wait so long at most for each message, then fail with [`Error::TimedOut`].
+    Timeout(Duration),
+    /// Wait until then at most, then fail with [`Error::TimedOut`].
+    Deadline(Instant),
+    /// Fail at once with [`Error::Full`].
+    Fail,
+    /// Drop the message, and count it in [`Sender::dropped`]. A reservation has no place to lend
+    /// then, so it is counted and fails with [`Error::Full`].
+    Drop,
+}
+
+/// The ways to send to one receiver. It comes from [`Outbox::to`], and is free to make again.
+///
+/// ```no_run
+/// use nearwire::WhenFull;
+/// # let mut worker = nearwire::Worker::unnamed()?;
+/// let mut viewer = worker.to("viewer")?.when_full(WhenFull::Drop);
+/// viewer.send("pose", b"by copy")?;
+///
+/// let mut slot = viewer.reserve("pose", 1024)?;
+/// slot[..8].copy_from_slice(b"in place");
+/// slot.truncate(8);
+/// slot.commit();
+/// # Ok::<(), nearwire::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Sender<'a> {
+    /// It has a current link.
+    pub(super) outbox: &'a mut Outbox,
+    /// Whether it goes on to the successor after reporting an end.
+    pub(super) follows_name: bool,
+    pub(super) when_full: WhenFull,
+    is_batch: bool,
+}
+
+impl<'a> Sender<'a> {
+    #[inline]
+    pub(super) fn new(outbox: &'a mut Outbox, follows_name: bool) -> Self {
+        Self { outbox, follows_name, when_full: WhenFull::default(), is_batch: false }
+    }
+
+    /// Chooses what happens when a ring is full. The default is to wait.
+    #[inline]
+    #[must_use]
+    pub fn when_full(self, when_full: WhenFull) -> Self {
+        Self { when_full, ..self }
+    }
+
+    /// Makes the ring for a priority now, to spare the first message that work.
+    pub fn link(&mut self, priority: Priority) -> Result<()> {
+        if self.current().rings[priority as usize].as_ref().is_some_and(|ring| ring.is_open()) {
+            return Ok(());
+        }
+        // There is no message to count as dropped.
+        let when_full =
+            if self.when_full == WhenFull::Drop { WhenFull::Fail } else { self.when_full };
+        let mut sender = Sender { outbox: self.outbox, when_full, ..*self };
+        sender.prepare_to_reserve(Envelope::new("").priority(priority), 0)
+    }
+
+    /// Copies a message into the ring. Once this returns, it outlives this process.
+    #[inline]
+    pub fn send<'e>(&mut self, envelope: impl Into<Envelope<'e>>, payload: &[u8]) -> Result<Sent> {
+        let envelope = envelope.into();
+        if !self.is_ready(envelope, payload.len()) && !self.prepare(envelope, payload.len())? {
+            return Ok(Sent::DROPPED);
+        }
+        Ok(self.slot(envelope, payload.len()).fill(payload))
+    }
+
+    /// Lends the place of a payload in the ring, to write and then [commit](Slot::commit).
+    #[inline]
+    pub fn reserve<'e>(
+        &mut self,
+        envelope: impl Into<Envelope<'e>>,
+        payload_bytes: usize,
+    ) -> Result<Slot<'_>> {
+        let envelope = envelope.into();
+        if !self.is_ready(envelope, payload_bytes) {
+            self.prepare_to_reserve(envelope, payload_bytes)?;
+        }
+        Ok(self.slot(envelope, payload_bytes))
+    }
+
+    /// Copies a plain value into the ring, for [`Message::plain`](crate::Message::plain).
+    #[inline]
+    pub fn send_plain<'e, T: Pod>(
+        &mut self,
+        envelope: impl Into<Envelope<'e>>,
+        value: &T,
+    ) -> Result<Sent> {
+        check_alignment::<T>()?;
+        self.send(envelope, bytemuck::bytes_of(value))
+    }
+
+    /// Lends the place of a plain value in the ring, so that it is never on the stack.
+    #[inline]
+    pub fn reserve_plain<'e, T: Pod>(
+        &mut self,
+        envelope: impl Into<Envelope<'e>>,
+    ) -> Result<PlainSlot<'_, T>> {
+        check_alignment::<T>()?;
+        self.reserve(envelope, size_of::<T>()).map(PlainSlot::new)
+    }
+
+    /// Sends a value as CBOR, for [`Message::decode`](crate::Message::decode).
+    #[cfg(feature = "serde")]
+    pub fn send_serde<'e, T: serde::Serialize + ?Sized>(
+        &mut self,
+        envelope: impl Into<Envelope<'e>>,
+        value: &T,
+    ) -> Result<Sent> {
+        let bytes = self.encode(value)?;
+        let sent = self.send(envelope, &bytes);
+        self.recycle(bytes);
+        sent
+    }
+
+    #[cfg(feature = "serde")]
+    pub(super) fn encode<T: serde::Serialize + ?Sized>(&mut self, value: &T) -> Result<Vec<u8>> {
+        let mut bytes = std::mem::take(&mut self.outbox.scratch);
+        ciborium::into_writer(value, &mut bytes).map_err(|error| {
+            let problem = match error {
+                ciborium::ser::Error::Value(problem) => problem,
+                ciborium::ser::Error::Io(error) => error.to_string(),
+            };
+            Error::Encode { type_name: type_name::<T>(), problem: problem.into() }
+        })?;
+        Ok(bytes)
+    }
+
+    #[cfg(feature = "serde")]
+    pub(super) fn recycle(&mut self, mut bytes: Vec<u8>) {
+        bytes.clear();
+        bytes.shrink_to(self.receiver().ring_bytes());
+        self.outbox.scratch = bytes;
+    }
+
+    /// Starts a run of sends that wake a sleeping receiver only once: when the batch is dropped,
+    /// or a ring fills. A receiver that is awake gets each message at once.
+    #[inline]
+    pub fn batch(&mut self) -> Batch<'_> {
+        Batch(Sender { outbox: self.outbox, is_batch: true, ..*self })
+    }
+
+    /// The incarnation that messages go to now.
+    pub fn receiver(&self) -> &Reference {
+        &self.current().receiver
+    }
+
+    /// How many messages to it were dropped under [`WhenFull::Drop`].
+    pub fn dropped(&self) -> u64 {
+        self.current().dropped
+    }
+
+    /// How far it has come. Asking often slows a busy receiver.
+    pub fn progress(&self) -> Progress {
+        self.current().progress()
+    }
+
+    /// Asks the kernel where the pages of a ring are, having [linked](Self::link) it.
+    pub fn pages(&mut self, priority: Priority) -> Result<numa::Pages> {
+        self.link(priority)?;
+        let pages = self.current_mut().ring(priority).writer.segment().pages();
+        pages.map_err(|error| Error::segment("reading a ring's placement", error))
+    }
+
+    #[inline(always)]
+    pub(super) fn is_ready(&self, envelope: Envelope<'_>, payload_bytes: usize) -> bool {
+        let ring = self.current().rings[envelope.priority as usize].as_ref();
+        ring.is_some_and(|ring| ring.is_ready(envelope.action, payload_bytes))
+    }
+
+    /// The ring must be ready.
+    #[inline(always)]
+    pub(super) fn slot(&mut self, envelope: Envelope<'_>, payload_bytes: usize) -> Slot<'_> {
+        let is_batch = self.is_batch;
+        Slot::new(
+            self.current_mut().ring(envelope.priority),
+            envelope.flag,
+            payload_bytes,
+            is_batch,
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn current(&self) -> &Link {
+        self.outbox.current.as_ref().expect("a sender has a link")
+    }
+
+    #[inline(always)]
+    pub(super) fn current_mut(&mut self) -> &mut Link {
+        self.outbox.current.as_mut().expect("a sender has a link")
+    }
+}
+
+#[inline(always)]
+fn check_alignment<T>() -> Result<()> {
+    match align_of::<T>() {
+        0..=MAX_ALIGN_BYTES => Ok(()),
+        align_bytes => Err(Error::Alignment { type_name: type_name::<T>(), align_bytes }),
+    }
+}
+
+/// A [`Sender`] that puts off waking its receiver. See [`Sender::batch`].
+#[derive(Debug)]
+pub struct Batch<'a>(Sender<'a>);
+
+impl<'a> Deref for Batch<'a> {
+    type Target = Sender<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Sender<'a> {
+        &self.0
+    }
+}
+
+impl DerefMut for Batch<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl Drop for Batch<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.current_mut().announce();
+    }
+}

@@ -1,0 +1,115 @@
+//! Payloads that are written in place.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::Pod;
+use nearwire_shm::ring::{Header, Kind, Reservation};
+
+use super::outcome::Sent;
+use super::ring::{Ring, Tally};
+
+/// The place of a payload in a ring, as bytes. Dropping it sends nothing.
+///
+/// Until written, it holds leftovers of earlier messages to the same receiver.
+#[derive(Debug)]
+#[must_use = "nothing is sent until `commit`"]
+pub struct Slot<'a> {
+    reservation: Reservation<'a>,
+    tally: &'a mut Tally,
+    header: Header,
+    is_batch: bool,
+}
+
+impl<'a> Slot<'a> {
+    #[inline(always)]
+    pub(super) fn new(ring: &'a mut Ring, flag: i64, payload_bytes: usize, is_batch: bool) -> Self {
+        let header = Header { kind: Kind::Message, action: ring.action_number, flag };
+        let reservation = ring.writer.reserve(payload_bytes);
+        Self { reservation, tally: &mut ring.tally, header, is_batch }
+    }
+
+    /// Shortens the payload. A greater length changes nothing.
+    #[inline]
+    pub fn truncate(&mut self, payload_bytes: usize) {
+        self.reservation.truncate(payload_bytes);
+    }
+
+    /// Sends the message. In the child of a `fork` it drops it instead.
+    #[inline]
+    pub fn commit(self) -> Sent {
+        if self.tally.origin.is_inherited() { Sent::DROPPED } else { self.publish() }
+    }
+
+    #[inline(always)]
+    pub(super) fn fill(mut self, payload: &[u8]) -> Sent {
+        self.copy_from_slice(payload);
+        self.publish()
+    }
+
+    #[inline(always)]
+    fn publish(self) -> Sent {
+        let Self { reservation, tally, header, is_batch } = self;
+        let writer = reservation.commit(header);
+        tally.sent += 1;
+        let sent = Sent(tally.sent);
+        if !is_batch {
+            tally.announce(writer);
+        }
+        sent
+    }
+}
+
+impl Deref for Slot<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        self.reservation.payload()
+    }
+}
+
+impl DerefMut for Slot<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.reservation.payload_mut()
+    }
+}
+
+/// A [`Slot`], as a plain value. Set every field: it starts with leftovers.
+#[derive(Debug)]
+#[must_use = "nothing is sent until `commit`"]
+pub struct PlainSlot<'a, T> {
+    /// It has the size of `T`, and so its alignment, up to a line.
+    slot: Slot<'a>,
+    value: PhantomData<T>,
+}
+
+impl<'a, T: Pod> PlainSlot<'a, T> {
+    #[inline]
+    pub(super) fn new(slot: Slot<'a>) -> Self {
+        Self { slot, value: PhantomData }
+    }
+
+    /// As [`Slot::commit`].
+    #[inline]
+    pub fn commit(self) -> Sent {
+        self.slot.commit()
+    }
+}
+
+impl<T: Pod> Deref for PlainSlot<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        bytemuck::from_bytes(&self.slot)
+    }
+}
+
+impl<T: Pod> DerefMut for PlainSlot<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        bytemuck::from_bytes_mut(&mut self.slot)
+    }
+}
