@@ -6,6 +6,7 @@ mod aeron;
 mod floor;
 #[cfg(feature = "iceoryx2")]
 mod iceoryx2;
+mod nearwire;
 mod uds;
 #[cfg(feature = "zeromq")]
 mod zeromq;
@@ -60,6 +61,7 @@ impl System {
 
     fn code<const BYTES: usize>(self) -> Option<Run> {
         match self {
+            Self::Nearwire => Some(nearwire::run::<BYTES>),
             Self::Floor => Some(floor::run::<BYTES>),
             Self::Uds => Some(uds::run::<BYTES>),
             #[cfg(feature = "aeron")]

@@ -1,0 +1,80 @@
+//! nearwire, through its public API, with no option set but the way to wait.
+
+use anyhow::Result;
+use nearwire::{Domain, Inbox, Message, Priority, Reference, Sender, Worker};
+
+use crate::payload::{SMALL_BYTES, Stamp};
+use crate::protocol::{PATIENCE, Wait};
+use crate::side::{BATCH, Link, Side};
+
+const ACTION: &str = "measure";
+
+pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
+    let role = side.setup.role;
+    let domain = Domain::builder().rendezvous(side.setup.folder.join("rendezvous")).join()?;
+    let worker = domain.worker(role.name());
+    let worker = match side.setup.wait {
+        Wait::Spin => worker.wait(nearwire::Wait::Spin),
+        Wait::Default => worker,
+        Wait::Sleep => worker.wait(nearwire::Wait::Sleep),
+    };
+    let (inbox, mut outbox) = worker.open()?.split();
+    side.meet()?;
+    let peer = outbox.wait_for(role.other().name(), PATIENCE)?;
+    let mut sender = outbox.to(&peer)?;
+    sender.link(Priority::Normal)?;
+    let link = Nearwire { inbox, sender, domain, peer: &peer, others: Vec::new(), linked: 0 };
+    side.serve::<BYTES>(link)
+}
+
+struct Nearwire<'a> {
+    inbox: Inbox,
+    sender: Sender<'a>,
+    domain: Domain,
+    peer: &'a Reference,
+    /// The further senders, of which the first `linked` have sent their message.
+    others: Vec<Worker>,
+    linked: usize,
+}
+
+impl<const BYTES: usize> Link<BYTES> for Nearwire<'_> {
+    /// Small payloads go by copy, as most callers send them, and large ones are written in place.
+    #[inline]
+    fn send(&mut self, stamp: Stamp) -> Result<()> {
+        if BYTES <= SMALL_BYTES {
+            self.sender.send(ACTION, &stamp.to_bytes::<BYTES>())?;
+        } else {
+            let mut slot = self.sender.reserve(ACTION, BYTES)?;
+            stamp.write(&mut slot[..BYTES]);
+            slot.commit();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
+        read(self.inbox.recv()?.payload());
+        Ok(())
+    }
+
+    #[inline]
+    fn recv_batch(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
+        self.inbox.recv_batch(BATCH, |message: &Message| read(message.payload()))?;
+        Ok(())
+    }
+
+    fn open_senders(&mut self, count: usize) -> Result<()> {
+        for _ in 0..count {
+            self.others.push(self.domain.unnamed().open()?);
+        }
+        Ok(())
+    }
+
+    fn link_senders(&mut self, stamp: Stamp) -> Result<()> {
+        for worker in &mut self.others[self.linked..] {
+            worker.send(self.peer, ACTION, &stamp.to_bytes::<BYTES>())?;
+        }
+        self.linked = self.others.len();
+        Ok(())
+    }
+}

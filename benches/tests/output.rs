@@ -1,0 +1,78 @@
+//! The shape of the output, from passes too short to mean anything.
+
+use std::collections::BTreeSet;
+use std::process::{Command, Output};
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+fn bench(arguments: &str) -> (Output, String) {
+    let program = env!("CARGO_BIN_EXE_nearwire-bench");
+    let output = Command::new(program).args(arguments.split(' ')).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    (output, stderr)
+}
+
+/// Two CPUs that this process may use, or the only one twice.
+fn cpus() -> String {
+    let set = sched_getaffinity(Pid::this()).unwrap();
+    let allowed: Vec<_> = (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu).unwrap()).collect();
+    format!("{},{}", allowed[0], allowed[allowed.len() - 1])
+}
+
+#[test]
+fn every_case_prints_a_line_per_system_and_a_verdict() {
+    let systems = "--system nearwire --system floor --system uds";
+    let (output, stderr) =
+        bench(&format!("--json --rounds 2 --pass 1ms --cpus {} {systems}", cpus()));
+    assert!(output.status.success(), "{stderr}");
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    let mut rows = stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+
+    let streams = "floor nearwire-default nearwire uds";
+    for (case, unit, is_latency, systems) in [
+        ("rtt-spin", "ns", true, "floor nearwire uds"),
+        ("rtt-default", "ns", true, "nearwire-spin nearwire uds"),
+        ("rtt-sleep", "ns", true, "floor nearwire uds"),
+        ("stream", "ns", false, streams),
+        ("stream-4k", "ns", false, streams),
+        ("fan-in", "ns", true, "nearwire-unloaded nearwire"),
+        ("paced", "ns", true, "floor nearwire uds"),
+        ("link-memory", "bytes", false, "nearwire"),
+        ("idle", "ns", false, "nearwire uds"),
+    ] {
+        let mut keys = BTreeSet::from(["case", "system", "unit", "median", "min", "max", "rounds"]);
+        keys.extend(["p50", "p99", "p999"].into_iter().filter(|_| is_latency));
+        keys.extend((case == "paced").then_some("receiver_cpu_percent"));
+        for system in systems.split(' ') {
+            let row = rows.next().unwrap_or_else(|| panic!("no line for {case} on {system}"));
+            assert_eq!([&row["case"], &row["system"], &row["unit"]], [case, system, unit]);
+            assert_eq!(row["rounds"], 2, "{row}");
+            let found: BTreeSet<_> = row.as_object().unwrap().keys().map(String::as_str).collect();
+            assert_eq!(found, keys, "{row}");
+            let rises = |keys: [&str; 3]| keys.map(|key| row[key].as_f64().unwrap()).is_sorted();
+            assert!(rises(["min", "median", "max"]), "{row}");
+            assert!(!is_latency || rises(["p50", "p99", "p999"]), "{row}");
+            assert!(case == "idle" || row["min"].as_f64().unwrap() > 0.0, "{row}");
+        }
+        assert!(stderr.contains(&format!("target {case}: ")), "{stderr}");
+    }
+    assert_eq!(rows.next(), None);
+}
+
+#[test]
+fn bad_arguments_are_refused_with_their_cause() {
+    for (arguments, status, cause) in [
+        ("rtt-warp", 2, "rtt-warp"),
+        ("--system pigeon", 2, "pigeon"),
+        ("--rounds 0", 2, "--rounds"),
+        ("--cpus 0", 2, "two CPUs"),
+        ("--cpus 99999,99999", 1, "CPU 99999 is not among those allowed"),
+        ("fan-in --system uds", 1, "no chosen system"),
+    ] {
+        let (output, stderr) = bench(arguments);
+        assert_eq!(output.status.code(), Some(status), "{arguments}: {stderr}");
+        assert!(stderr.contains(cause) && output.stdout.is_empty(), "{arguments}: {stderr}");
+    }
+}
