@@ -1,2 +1,87 @@
-//! nearwire.
-fn main() {}
+//! The `nearwire` command.
+
+#![forbid(unsafe_code)]
+
+mod demo;
+mod doctor;
+mod output;
+mod recv;
+mod send;
+mod topology;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use nearwire::{Domain, DomainBuilder};
+
+use crate::output::{StdoutClosed, note};
+
+/// Messages between processes, through shared memory on the right NUMA node.
+#[derive(Debug, Parser)]
+#[command(name = "nearwire", version)]
+struct Arguments {
+    /// The folder in which processes find each other [default: $NEARWIRE_DIR, or /dev/shm/nearwire-UID]
+    #[arg(long, global = true, value_name = "FOLDER")]
+    dir: Option<PathBuf>,
+
+    /// The domain of bare names [default: $NEARWIRE_DOMAIN, or local]
+    #[arg(long, global = true, value_name = "NAME")]
+    domain: Option<String>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run two processes, and show latency, rate and where their memory lies
+    Demo(demo::Arguments),
+    /// Show the NUMA nodes, and what this process may use of them
+    Topology(topology::Arguments),
+    /// Open a worker, and print each payload and a newline
+    Recv(recv::Arguments),
+    /// Send TEXT, or else standard input
+    Send(send::Arguments),
+    /// Check limits, permissions, NUMA and huge pages, and say what to do about each
+    Doctor(doctor::Arguments),
+}
+
+impl Arguments {
+    fn domain(&self) -> DomainBuilder {
+        let mut builder = Domain::builder();
+        if let Some(dir) = &self.dir {
+            builder = builder.rendezvous(dir);
+        }
+        if let Some(domain) = &self.domain {
+            builder = builder.name(domain);
+        }
+        builder
+    }
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(tracing::Level::WARN)
+        .without_time()
+        .with_target(false)
+        .init();
+    let domain = arguments.domain();
+    let done = match arguments.command {
+        Command::Demo(arguments) => demo::run(arguments, domain),
+        Command::Topology(arguments) => topology::run(arguments),
+        Command::Recv(arguments) => recv::run(arguments, domain),
+        Command::Send(arguments) => send::run(arguments, domain),
+        Command::Doctor(arguments) => doctor::run(arguments, domain),
+    };
+    match done {
+        Err(error) if !error.is::<StdoutClosed>() => {
+            note(format_args!("nearwire: {error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

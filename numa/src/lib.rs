@@ -48,4 +48,5 @@ pub use hardware::{CacheDomain, Hardware};
 pub use mapping::{Mapping, huge_page_bytes};
 pub use pages::Pages;
 pub use placement::Placement;
+pub use text::List;
 pub use topology::{Node, Topology};

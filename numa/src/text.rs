@@ -52,7 +52,8 @@ pub(crate) fn parse_size(text: &str) -> Option<u64> {
 }
 
 /// Shows ascending ids as the kernel does: `0-3,8`.
-pub(crate) struct List<'a>(pub(crate) &'a [u32]);
+#[derive(Clone, Copy, Debug)]
+pub struct List<'a>(pub &'a [u32]);
 
 impl fmt::Display for List<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,0 +1,175 @@
+//! `nearwire demo`: this process against a copy of itself, with no option set.
+
+use std::env;
+use std::process::{self, Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use hdrhistogram::Histogram;
+use nearwire::numa::{self, Topology};
+use nearwire::{Domain, DomainBuilder, Error, Inbox, Sender};
+
+use crate::output::Output;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// Be the other process, under this name.
+    #[arg(long, hide = true)]
+    serve: Option<String>,
+
+    /// Run on this CPU.
+    #[arg(long, hide = true)]
+    cpu: Option<u32>,
+}
+
+/// How long each measurement runs.
+const SPELL: Duration = Duration::from_millis(500);
+
+/// How long either process waits for the other.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+const PAYLOAD_BYTES: usize = 32;
+
+pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
+    let domain = domain.join()?;
+    let (own_cpu, other_cpu) = choose_cpus(&Topology::read()?);
+    match &arguments.serve {
+        Some(name) => serve(&domain, name, arguments.cpu.unwrap_or(other_cpu)),
+        None => lead(&domain, arguments.cpu.unwrap_or(own_cpu), other_cpu),
+    }
+}
+
+/// Two CPUs, on two nodes if there are that many.
+fn choose_cpus(topology: &Topology) -> (u32, u32) {
+    let cpus = topology.allowed_cpus();
+    let is_remote = |&&cpu: &&u32| topology.node_of_cpu(cpu) != topology.node_of_cpu(cpus[0]);
+    (cpus[0], *cpus.iter().find(is_remote).or(cpus.get(1)).unwrap_or(&cpus[0]))
+}
+
+/// Echoes pings, and checks a stream.
+fn serve(domain: &Domain, name: &str, cpu: u32) -> Result<()> {
+    numa::pin_to_cpu(cpu)?;
+    let (mut inbox, mut outbox) = domain.worker(name).open()?.split();
+    let mut streamed = 0;
+    loop {
+        let message = inbox.recv_timeout(PATIENCE)?;
+        if message.action() == "stream" {
+            ensure!(message.payload() == payload(streamed), "message {streamed} is wrong");
+            streamed += 1;
+        } else {
+            outbox.send(message.sender(), message.envelope(), message.payload())?;
+        }
+    }
+}
+
+fn lead(domain: &Domain, own_cpu: u32, other_cpu: u32) -> Result<()> {
+    let mut output = Output::new();
+    // The clock tells apart processes that have one PID in different containers.
+    let name = format!("demo-{}-{}", process::id(), std::time::UNIX_EPOCH.elapsed()?.as_nanos());
+    let mut other = Other::start(domain, &name, other_cpu)?;
+    numa::pin_to_cpu(own_cpu)?;
+    let (mut inbox, mut outbox) = domain.unnamed().open()?.split();
+    let receiver = outbox.wait_for(&name, PATIENCE)?;
+    let mut sender = outbox.to(&receiver)?;
+    output.line(format_args!(
+        "processes   {} on CPU {own_cpu} and {} on CPU {other_cpu}, which met at {:?}",
+        process::id(),
+        other.0.id(),
+        domain.rendezvous(),
+    ))?;
+
+    sender.send("ping", b"")?;
+    let pages_here = inbox.recv_timeout(PATIENCE)?.pages()?;
+    let pages_there = sender.pages(Default::default())?;
+    let topology = Topology::read()?;
+    for (cpu, pages) in [(other_cpu, pages_there), (own_cpu, pages_here)] {
+        let node = topology.node_of_cpu(cpu).context("a CPU has gone offline")?;
+        output.line(format_args!(
+            "placement   the ring to CPU {cpu} (node {node}): {pages}, verified with the kernel"
+        ))?;
+    }
+
+    let trips = round_trips(&mut inbox, &mut sender)?;
+    output.line(format_args!(
+        "latency     round trip of {PAYLOAD_BYTES} bytes: median {} ns, p99 {} ns, over {} trips",
+        trips.value_at_quantile(0.5),
+        trips.value_at_quantile(0.99),
+        trips.len(),
+    ))?;
+
+    let (count, time) = stream(&mut inbox, &mut sender)?;
+    output.line(format_args!(
+        "rate        {:.1} million messages a second one way; all {count} arrived, in order",
+        count as f64 / time.as_secs_f64() / 1e6,
+    ))?;
+
+    let killed = Instant::now();
+    other.0.kill()?;
+    let Error::Ended { progress, .. } = first_failure(&mut sender) else {
+        bail!("the receiver's death was not reported");
+    };
+    output.line(format_args!(
+        "kill -9     the sender learned of it in {:.1?}, and that {progress}",
+        killed.elapsed()
+    ))
+}
+
+/// Each time includes one reading of the clock.
+fn round_trips(inbox: &mut Inbox, sender: &mut Sender<'_>) -> Result<Histogram<u64>> {
+    let mut times = Histogram::new(3)?;
+    let start = Instant::now();
+    while start.elapsed() < SPELL {
+        let payload = payload(times.len());
+        let sent = Instant::now();
+        sender.send("ping", &payload)?;
+        let echo = inbox.recv_deadline(start + PATIENCE)?;
+        times.record(sent.elapsed().as_nanos().try_into()?)?;
+        ensure!(echo.payload() == payload, "an echo is wrong");
+    }
+    Ok(times)
+}
+
+fn stream(inbox: &mut Inbox, sender: &mut Sender<'_>) -> Result<(u64, Duration)> {
+    let (start, mut count) = (Instant::now(), 0_u64);
+    while !count.is_multiple_of(1024) || start.elapsed() < SPELL {
+        sender.send("stream", &payload(count))?;
+        count += 1;
+    }
+    // The echo comes after the other process has checked them all.
+    sender.send("ping", b"")?;
+    inbox.recv_timeout(PATIENCE)?;
+    Ok((count, start.elapsed()))
+}
+
+fn first_failure(sender: &mut Sender<'_>) -> Error {
+    loop {
+        if let Err(error) = sender.send("ping", b"") {
+            return error;
+        }
+    }
+}
+
+fn payload(number: u64) -> [u8; PAYLOAD_BYTES] {
+    let mut bytes = [0; _];
+    bytes.as_chunks_mut().0.fill(number.to_le_bytes());
+    bytes
+}
+
+/// The other process, which ends with the demo.
+struct Other(Child);
+
+impl Other {
+    fn start(domain: &Domain, name: &str, cpu: u32) -> Result<Self> {
+        let mut command = Command::new(env::current_exe()?);
+        command.args(["demo", "--serve", name, "--cpu", &cpu.to_string()]);
+        command.env("NEARWIRE_DIR", domain.rendezvous()).env("NEARWIRE_DOMAIN", domain.name());
+        Ok(Self(command.stdin(Stdio::null()).spawn().context("cannot start a second process")?))
+    }
+}
+
+impl Drop for Other {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
