@@ -1,0 +1,62 @@
+//! A peer that speaks the protocol by hand, so that it can get it wrong.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use nearwire::{LAYOUT_VERSION, Placement, Reference};
+use nearwire_shm::Segment;
+use nearwire_shm::ring::Writer;
+use nearwire_shm::socket::Socket;
+use nearwire_tests::Stage;
+
+pub struct Impostor {
+    pub socket: Socket,
+    receiver: Reference,
+    rings: u64,
+}
+
+impl Impostor {
+    /// Connects to the process of `receiver`, and says nothing.
+    pub fn connect(stage: &Stage, receiver: &Reference) -> Self {
+        let path = stage.rendezvous().join(format!("process.{}/socket", ids(receiver).0));
+        Self { socket: Socket::connect(&path).unwrap(), receiver: receiver.clone(), rings: 0 }
+    }
+
+    pub fn greet(self, version: u32) -> Self {
+        let greeting = [&b"nearwire"[..], &version.to_ne_bytes(), &[0x11; 16]].concat();
+        self.socket.send(&greeting, None).unwrap();
+        self
+    }
+
+    /// Offers any descriptor as a ring from the worker "impostor".
+    pub fn offer(&mut self, fd: impl AsFd) {
+        self.rings += 1;
+        let sender = format!("impostor@local@v{LAYOUT_VERSION}-{}.1-4096-i", "1".repeat(32));
+        let record = [
+            &[1, 0][..],
+            &(sender.len() as u16).to_ne_bytes(),
+            &2_u32.to_ne_bytes(),
+            &self.rings.to_ne_bytes(),
+            &ids(&self.receiver).1.to_ne_bytes(),
+            sender.as_bytes(),
+        ];
+        self.socket.send(&record.concat(), Some(fd.as_fd())).unwrap();
+    }
+
+    /// A sound ring for the receiver, not yet offered.
+    pub fn ring(&self) -> (Writer, OwnedFd) {
+        let (segment, fd) = segment(self.receiver.ring_bytes());
+        (Writer::create(segment), fd)
+    }
+}
+
+pub fn segment(bytes: usize) -> (Segment, OwnedFd) {
+    Segment::create(c"impostor", bytes, Placement::Interleaved, false).unwrap()
+}
+
+/// The process id and the worker's number in a reference.
+fn ids(reference: &Reference) -> (String, u64) {
+    let text = reference.to_string();
+    let incarnation = text.rsplit('@').next().unwrap().split('-').nth(1).unwrap();
+    let (process, worker) = incarnation.split_once('.').unwrap();
+    (process.to_owned(), worker.parse().unwrap())
+}

@@ -1,0 +1,111 @@
+//! Once a link is made, a message costs no allocation and no system call.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use nearwire::Wait;
+use nearwire_tests::{Stage, Tracee, mark, start_tracing};
+
+use crate::*;
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it hands each call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+const ACTIONS: [&str; 3] = ["bid", "ask", ""];
+
+/// Sends to two receivers in every way, in bursts that wrap the ring, and takes the echoes.
+fn exercise(worker: &mut Worker, bursts: usize) {
+    for burst in 0..bursts {
+        for (count, action) in ACTIONS.into_iter().cycle().take(300).enumerate() {
+            worker.send("spinner", action, &[0; 300][..count]).unwrap();
+            let mut sender = worker.to("spinner@local").unwrap();
+            sender.reserve(action, burst).unwrap().commit();
+            sender.batch().send_plain(action, &count).unwrap();
+            worker.send("worker", action, b"").unwrap();
+        }
+        (0..300).for_each(|_| drop(worker.recv().unwrap()));
+        let mut left = 900;
+        while left > 0 {
+            left -= worker
+                .inbox()
+                .recv_batch(left, |message| assert!(message.action().len() <= 3))
+                .unwrap();
+        }
+        assert!(worker.try_recv().unwrap().is_none());
+    }
+}
+
+fn spinning(name: &str) -> Worker {
+    Domain::join().unwrap().worker(name).wait(Wait::Spin).open().unwrap()
+}
+
+#[test]
+fn a_message_costs_no_allocation_and_no_system_call() {
+    let stage = Stage::new();
+    let _spinner = stage.spawn_ready(|| {
+        let (mut inbox, mut outbox) = spinning("spinner").split();
+        say("ready");
+        loop {
+            let message = inbox.recv().unwrap();
+            outbox.send(message.sender(), message.envelope(), message.payload()).unwrap();
+        }
+    });
+    let worker = stage.spawn(|| {
+        let mut worker = spinning("worker");
+        exercise(&mut worker, 2);
+        let before = ALLOCATIONS.get();
+        assert!(before > 0);
+        start_tracing();
+        mark();
+        exercise(&mut worker, 100);
+        mark();
+        assert_eq!(ALLOCATIONS.get() - before, 0);
+    });
+    let mut tracee = Tracee::new(&worker);
+    tracee.by_ref().for_each(drop);
+    assert_eq!(tracee.by_ref().collect::<Vec<_>>(), [0; 0]);
+    tracee.release();
+    worker.succeeds();
+}
+
+#[test]
+fn a_sleeping_receiver_costs_its_sender_one_system_call_for_a_whole_ring() {
+    let stage = Stage::new();
+    let echo = stage.spawn_ready(echo);
+    let mut source = stage.spawn_ready(|| {
+        let mut source = open("source");
+        assert_echoes(&mut source, b"");
+        say("ready");
+        hear();
+        start_tracing();
+        mark();
+        send_numbers(&mut source, "echo", 0..1000);
+        mark();
+    });
+    echo.wait_until_asleep();
+    echo.stop();
+    source.tell("");
+    let mut tracee = Tracee::new(&source);
+    tracee.by_ref().for_each(drop);
+    assert_eq!(tracee.collect::<Vec<_>>(), [nix::libc::SYS_futex]);
+}

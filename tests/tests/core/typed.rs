@@ -1,0 +1,109 @@
+//! Payloads as plain data, text and serde values.
+
+use bytemuck::{Pod, Zeroable};
+use nearwire_tests::{Stage, assert_says, open};
+use serde::{Deserialize, Serialize};
+
+use crate::*;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Frame([u64; 1 << 20]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([u8; 64]);
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(128))]
+struct TwoLines([u8; 128]);
+
+#[test]
+fn an_8_mib_struct_is_built_in_place_by_a_thread_with_a_small_stack() {
+    let stage = Stage::new();
+    let mut sink = stage.domain().worker("sink").ring_bytes(17 << 20).open().unwrap();
+    stage
+        .spawn(|| {
+            let send = || {
+                let mut source = open("source");
+                let mut sender = source.to("sink").unwrap();
+                let mut frame = sender.reserve_plain::<Frame>("frame").unwrap();
+                (0..).zip(&mut frame.0).for_each(|(value, word)| *word = value);
+                frame.commit();
+            };
+            std::thread::Builder::new().stack_size(256 << 10).spawn(send).unwrap().join().unwrap();
+        })
+        .succeeds();
+    let message = sink.recv().unwrap();
+    assert!(message.plain::<Frame>().unwrap().0.iter().copied().eq(0..1 << 20));
+}
+
+#[test]
+fn a_type_aligned_to_a_line_is_aligned_wherever_it_falls() {
+    let stage = Stage::new();
+    let mut sink = open_small(&stage.domain(), "sink");
+    let source = stage.spawn(|| {
+        let mut source = open("source");
+        let mut sender = source.to("sink").unwrap();
+        for byte in 0..=255 {
+            sender.send("odd", &vec![0; byte.into()]).unwrap();
+            sender.send_plain("one", &Line([byte; 64])).unwrap();
+            sender.send("some", &vec![byte; usize::from(byte % 4) * 64]).unwrap();
+        }
+    });
+    for byte in 0..=255 {
+        drop(sink.recv().unwrap());
+        assert_eq!(sink.recv().unwrap().plain::<Line>().unwrap(), &Line([byte; 64]));
+        let lines = vec![Line([byte; 64]); usize::from(byte % 4)];
+        assert_eq!(sink.recv().unwrap().plain_slice::<Line>().unwrap(), lines);
+    }
+    source.succeeds();
+}
+
+#[test]
+fn a_greater_alignment_is_refused_with_the_one_on_offer() {
+    let stage = Stage::new();
+    let mut worker = stage.open("worker");
+    let mut sender = worker.to("worker").unwrap();
+    let error = sender.reserve_plain::<TwoLines>("").err().unwrap();
+    assert_says(error, &["TwoLines", "128", "offers 64"]);
+    assert_says(sender.send_plain("", &TwoLines::zeroed()).unwrap_err(), &["offers 64"]);
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+enum Order {
+    Buy { symbol: String, lots: Vec<u32> },
+    Within(Box<Order>),
+}
+
+fn order() -> Order {
+    Order::Buy { symbol: "Ørsted".into(), lots: vec![1, u32::MAX] }
+}
+
+#[test]
+fn a_serde_value_arrives_equal() {
+    let stage = Stage::new();
+    let mut sink = stage.open("sink");
+    stage
+        .spawn(|| _ = open("source").to("sink").unwrap().send_serde("", &order()).unwrap())
+        .succeeds();
+    assert_eq!(sink.recv().unwrap().decode::<Order>().unwrap(), order());
+}
+
+#[test]
+fn a_payload_of_another_type_is_an_error_that_names_sender_and_type() {
+    let stage = Stage::new();
+    let mut worker = stage.open("worker");
+    let nested = b"\xa1\x66Within".repeat(10_000);
+    // A string that claims to be 2^63 bytes long.
+    let endless = b"\xa1\x63Buy\xa2\x66symbol\x7b\x80\0\0\0\0\0\0\0";
+    for payload in [&b"\xff\xfe\xfd"[..], &nested[..nested.len() - 1], endless] {
+        worker.send("worker", "", payload).unwrap();
+        let message = worker.recv().unwrap();
+        assert_says(message.decode::<Order>().unwrap_err(), &["worker@local", "Order"]);
+        assert_says(message.text().unwrap_err(), &["worker@local", "text"]);
+        assert_says(message.plain::<u64>().unwrap_err(), &["u64", "takes 8"]);
+        assert_says(message.plain_slice::<u64>().unwrap_err(), &["[u64]", "takes 8"]);
+        assert_eq!(message.payload(), payload);
+    }
+}
