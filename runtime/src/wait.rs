@@ -1,7 +1,6 @@
 //! The ways to pass the time: spinning, naps, and the deadlines that end both.
 
 use std::hint::spin_loop;
-use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 /// How a worker waits for a message, or for room in a full ring.
@@ -51,57 +50,59 @@ const SHORTEST_SPIN: Duration = Duration::from_micros(2);
 /// After so many spins in vain, one of full length tests whether traffic has picked up.
 const MISSES_PER_RETRY: u32 = 32;
 
-/// A read of the clock costs about as much as two polls.
-const POLLS_PER_CLOCK_READ: u32 = 64;
+/// How many pauses a spin makes between looks at the clock: about a microsecond.
+pub(crate) const PAUSES_PER_ROUND: u32 = 64;
 
-/// The spinning part of a wait.
+#[inline(always)]
+pub(crate) fn pause(times: u32) {
+    (0..times).for_each(|_| spin_loop());
+}
+
+/// Decides how long each wait spins.
 #[derive(Debug)]
 pub(crate) struct Spinner {
     wait: Wait,
     /// The spins in vain since the last that paid.
     misses: u32,
+    /// Whether the last spin ended before its time was up.
+    has_paid: bool,
+}
+
+/// The spinning part of one wait.
+#[derive(Debug, Default)]
+pub(crate) enum Spin {
+    #[default]
+    Fresh,
+    Until(Deadline),
+    Over,
 }
 
 impl Spinner {
     pub(crate) fn new(wait: Wait) -> Self {
-        Self { wait, misses: 0 }
+        Self { wait, misses: 0, has_paid: true }
     }
 
-    /// Polls until `poll` breaks. Gives nothing at the deadline, or when it is time to sleep.
     #[inline(always)]
-    pub(crate) fn spin<T>(
-        &mut self,
-        deadline: Deadline,
-        mut poll: impl FnMut() -> ControlFlow<T>,
-    ) -> Option<T> {
-        if self.wait == Wait::Sleep {
-            return None;
-        }
-        let mut end = None;
-        loop {
-            for _ in 0..POLLS_PER_CLOCK_READ {
-                if let ControlFlow::Break(found) = poll() {
-                    self.misses = 0;
-                    return Some(found);
-                }
-                spin_loop();
-            }
-            if self.is_over(deadline, &mut end) {
-                return None;
-            }
-        }
+    pub(crate) fn spins(&self) -> bool {
+        self.wait != Wait::Sleep
     }
 
-    fn is_over(&mut self, deadline: Deadline, end: &mut Option<Deadline>) -> bool {
-        if self.wait == Wait::SpinThenSleep {
-            let length =
-                (LONGEST_SPIN / (1 << (self.misses % MISSES_PER_RETRY))).max(SHORTEST_SPIN);
-            if end.get_or_insert_with(|| Deadline::after(length)).has_passed() {
-                self.misses = self.misses.wrapping_add(1);
-                return true;
+    /// Whether to spin for another round, rather than sleep.
+    pub(crate) fn goes_on(&mut self, spin: &mut Spin) -> bool {
+        match (self.wait, &spin) {
+            (Wait::Spin, _) => return true,
+            (Wait::Sleep, _) | (_, Spin::Over) => return false,
+            (_, Spin::Fresh) => {
+                self.misses = if self.has_paid { 0 } else { (self.misses + 1) % MISSES_PER_RETRY };
+                let length = (LONGEST_SPIN / (1 << self.misses)).max(SHORTEST_SPIN);
+                (*spin, self.has_paid) = (Spin::Until(Deadline::after(length)), true);
             }
+            (_, Spin::Until(end)) if end.has_passed() => {
+                (*spin, self.has_paid) = (Spin::Over, false)
+            }
+            (_, Spin::Until(_)) => {}
         }
-        deadline.has_passed()
+        self.has_paid
     }
 }
 

@@ -75,25 +75,25 @@ impl Worker {
     }
 
     /// Short for [`Inbox::recv`].
-    #[inline]
+    #[inline(always)]
     pub fn recv(&mut self) -> Result<Message<'_>> {
         self.inbox.recv()
     }
 
     /// Short for [`Inbox::recv_timeout`].
-    #[inline]
+    #[inline(always)]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Message<'_>> {
         self.inbox.recv_timeout(timeout)
     }
 
     /// Short for [`Inbox::try_recv`].
-    #[inline]
+    #[inline(always)]
     pub fn try_recv(&mut self) -> Result<Option<Message<'_>>> {
         self.inbox.try_recv()
     }
 
     /// Short for [`Outbox::send`].
-    #[inline]
+    #[inline(always)]
     pub fn send<'t, 'e>(
         &mut self,
         target: impl Into<Target<'t>>,

@@ -73,8 +73,15 @@ impl Doorbell {
     /// Whether any bit is set.
     #[inline]
     pub fn is_rung(&self) -> bool {
+        self.watch()()
+    }
+
+    /// [`is_rung`](Self::is_rung) for a loop: each call is a single load.
+    #[inline]
+    pub fn watch(&self) -> impl Fn() -> bool {
+        let summary = self.segment.word(SUMMARY);
         // Relaxed: only a hint; `take` acquires.
-        self.segment.word(SUMMARY).load(Relaxed) != 0
+        move || summary.load(Relaxed) != 0
     }
 
     /// Clears the bits, and calls `rung` for each that was set.

@@ -53,6 +53,8 @@ impl Segment {
         self.word(offset)
     }
 
+    pub(crate) fn prefetch_to_write(&self, _offset: usize) {}
+
     pub(crate) fn futex(&self, _offset: usize) -> &Futex {
         &self.0.futex
     }

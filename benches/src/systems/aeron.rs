@@ -90,7 +90,7 @@ struct Streams {
 
 impl Streams {
     /// Idles as Aeron's `noop` strategy does: a pause between polls slows its round trip.
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, limit: usize, mut read: impl FnMut(&[u8])) -> Result<()> {
         while self.image.poll_fn(|payload, _| read(payload), limit).context("polling")? == 0 {}
         Ok(())
@@ -98,7 +98,7 @@ impl Streams {
 }
 
 impl<const BYTES: usize> Link<BYTES> for Streams {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, stamp: Stamp) -> Result<()> {
         while let Err(refusal) = self.publication.try_claim(BYTES, &self.claim) {
             ensure!(refusal.is_retryable(), "claiming {BYTES} bytes: {refusal}");
@@ -109,12 +109,12 @@ impl<const BYTES: usize> Link<BYTES> for Streams {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn recv(&mut self, read: impl FnMut(&[u8])) -> Result<()> {
         self.poll(1, read)
     }
 
-    #[inline]
+    #[inline(always)]
     fn recv_batch(&mut self, read: impl FnMut(&[u8])) -> Result<()> {
         self.poll(BATCH, read)
     }

@@ -98,7 +98,7 @@ struct Floor<const BYTES: usize> {
 }
 
 impl<const BYTES: usize> Link<BYTES> for Floor<BYTES> {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, stamp: Stamp) -> Result<()> {
         let lane = &mut self.outgoing;
         while lane.count.wrapping_sub(self.known_read) == Lane::<BYTES>::SLOTS {
@@ -117,7 +117,7 @@ impl<const BYTES: usize> Link<BYTES> for Floor<BYTES> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
         let lane = &mut self.incoming;
         loop {

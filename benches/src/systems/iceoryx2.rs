@@ -83,7 +83,7 @@ struct Iceoryx2<const BYTES: usize> {
 }
 
 impl<const BYTES: usize> Link<BYTES> for Iceoryx2<BYTES> {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, stamp: Stamp) -> Result<()> {
         let mut sample = self.publisher.loan_uninit().context("loaning a sample")?;
         // SAFETY: shared memory starts out zeroed, and any bytes are a valid array.
@@ -96,7 +96,7 @@ impl<const BYTES: usize> Link<BYTES> for Iceoryx2<BYTES> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
         loop {
             if let Some(sample) = self.subscriber.receive().context("receiving")? {

@@ -39,7 +39,7 @@ struct Nearwire<'a> {
 
 impl<const BYTES: usize> Link<BYTES> for Nearwire<'_> {
     /// Small payloads go by copy, as most callers send them, and large ones are written in place.
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, stamp: Stamp) -> Result<()> {
         if BYTES <= SMALL_BYTES {
             self.sender.send(ACTION, &stamp.to_bytes::<BYTES>())?;
@@ -51,13 +51,13 @@ impl<const BYTES: usize> Link<BYTES> for Nearwire<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
         read(self.inbox.recv()?.payload());
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn recv_batch(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
         self.inbox.recv_batch(BATCH, |message: &Message| read(message.payload()))?;
         Ok(())

@@ -35,14 +35,14 @@ struct Zeromq {
 }
 
 impl<const BYTES: usize> Link<BYTES> for Zeromq {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, stamp: Stamp) -> Result<()> {
         let mut message = Message::with_size(BYTES);
         stamp.write(&mut message[..BYTES]);
         self.push.send(message, 0).context("sending")
     }
 
-    #[inline]
+    #[inline(always)]
     fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
         self.pull.recv(&mut self.message, 0).context("receiving")?;
         read(&self.message);

@@ -133,6 +133,13 @@ impl Mailbox {
         self.attention.load(Relaxed) & !STOPPED != 0
     }
 
+    /// Whether it neither needs attention nor is stopped.
+    #[inline(always)]
+    pub(crate) fn is_calm(&self) -> bool {
+        // Relaxed: only a hint.
+        self.attention.load(Relaxed) == 0
+    }
+
     pub(crate) fn take_attention(&self) -> u32 {
         // Acquire: pairs with `raise`.
         self.attention.fetch_and(STOPPED, Acquire)

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use nearwire_shm::doorbell::{Button, Woken};
@@ -36,6 +37,8 @@ pub(crate) struct Outlet {
     pub(super) bell: Arc<Bell>,
     pub(super) sender: Arc<Mailbox>,
     pub(super) end: OnceLock<End>,
+    /// Whether `end` is set. Unlike that, it can be read with no ordering.
+    pub(super) has_ended: AtomicBool,
     /// Called after `end` is set, on any thread.
     pub(super) on_end: Box<dyn Fn() + Send + Sync>,
 }
@@ -44,6 +47,12 @@ impl Outlet {
     #[inline]
     pub(crate) fn end(&self) -> Option<&End> {
         self.end.get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_ended(&self) -> bool {
+        // Relaxed: only a hint to look at `end`.
+        self.has_ended.load(Relaxed)
     }
 
     /// Rings the receiver's doorbell, through the socket if this process lacks the means.
@@ -69,8 +78,15 @@ impl Outlet {
         }
     }
 
+    /// Returns false if it had ended already.
+    pub(super) fn set_end(&self, end: End) -> bool {
+        // Relaxed: only a hint. It comes first, so that no send passes it after `end` was seen.
+        self.has_ended.store(true, Relaxed);
+        self.end.set(end).is_ok()
+    }
+
     pub(super) fn finish(&self, end: End) {
-        if self.end.set(end).is_ok() {
+        if self.set_end(end) {
             self.sender.wake_outbox();
             (self.on_end)();
         }

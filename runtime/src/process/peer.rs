@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::{fmt, io, mem};
 
 use foldhash::HashMap;
@@ -86,10 +86,11 @@ impl Peer {
         let mut rings = self.rings.lock();
         let bell = rings.bells.get(&receiver).and_then(Weak::upgrade).unwrap_or_default();
         rings.bells.insert(receiver, Arc::downgrade(&bell));
-        let end = rings.end.clone().map_or_else(OnceLock::new, OnceLock::from);
-        let peer = self.clone();
-        let outlet = Arc::new(Outlet { peer, ring, receiver, bell, sender, end, on_end });
-        if outlet.end().is_some() {
+        let (peer, (end, has_ended)) = (self.clone(), Default::default());
+        let outlet =
+            Arc::new(Outlet { peer, ring, receiver, bell, sender, end, has_ended, on_end });
+        if let Some(end) = &rings.end {
+            outlet.set_end(end.clone());
             return Ok(Some(outlet));
         }
         // Before the record, whose answer may come at once.
@@ -111,7 +112,7 @@ impl Peer {
         self.take_outlet(ring);
         match error.kind() {
             io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
-                outlet.end.get_or_init(|| End::Died);
+                outlet.set_end(End::Died);
                 Ok(Some(outlet))
             }
             io::ErrorKind::WouldBlock => Ok(None),

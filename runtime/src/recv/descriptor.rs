@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 
-use super::inbox::Queue;
+use super::queue::Queue;
 use crate::{Error, Inbox, Result};
 
 #[derive(Debug)]

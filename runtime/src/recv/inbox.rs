@@ -1,13 +1,12 @@
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nearwire_shm::doorbell::Doorbell;
 
 use super::descriptor::Descriptor;
+use super::queue::{Queue, Sole};
 use super::rings::Rings;
-use crate::process::{Attention, Mailbox};
-use crate::wait::{Deadline, Spinner};
+use crate::wait::{Deadline, PAUSES_PER_ROUND, Spin, Spinner, pause};
 use crate::worker::Stay;
 use crate::{Error, Message, Reference, Result, StopHandle, Wait};
 
@@ -25,66 +24,12 @@ pub struct Inbox {
     stay: Arc<Stay>,
 }
 
-/// The rings, with all that brings news of them.
-#[derive(Debug)]
-pub(super) struct Queue {
-    pub(super) rings: Rings,
-    pub(super) doorbell: Doorbell,
-    pub(super) mailbox: Arc<Mailbox>,
-}
-
-impl Queue {
-    /// Fails with what a receive must return instead of a message.
-    #[inline(always)]
-    pub(super) fn check(&mut self, may_wait: bool) -> Result<()> {
-        if self.is_interrupted(may_wait) { Err(self.interruption()) } else { Ok(()) }
-    }
-
-    #[inline(always)]
-    fn is_interrupted(&self, may_wait: bool) -> bool {
-        self.mailbox.origin.is_inherited()
-            || !self.rings.notices.is_empty()
-            || may_wait && self.mailbox.is_stopped()
-    }
-
-    #[cold]
-    fn interruption(&mut self) -> Error {
-        match self.mailbox.origin.is_inherited() {
-            true => Error::Forked,
-            false => self.rings.notices.pop_front().unwrap_or(Error::Stopped),
-        }
-    }
-
-    /// The slot of the ring whose message is next.
-    #[inline(always)]
-    pub(super) fn poll(&mut self) -> Option<usize> {
-        if self.mailbox.needs_attention() {
-            self.attend();
-        }
-        if self.doorbell.is_rung() {
-            self.answer();
-        }
-        self.rings.find_message()
-    }
-
-    #[inline(never)]
-    fn answer(&mut self) {
-        self.doorbell.take(|bit| self.rings.answer(bit));
-    }
-
-    #[cold]
-    fn attend(&mut self) {
-        let taken = self.mailbox.take_attention();
-        if Attention::Events.is_in(taken) {
-            self.mailbox.take_events().into_iter().for_each(|event| self.rings.apply(event));
-        }
-        if Attention::Audit.is_in(taken) {
-            self.rings.audit();
-        }
-        if Attention::OutOfDescriptors.is_in(taken) {
-            self.rings.notices.push_back(Error::OutOfDescriptors { doing: "accepting a link" });
-        }
-    }
+/// A receive that has found nothing yet.
+struct Waiting {
+    /// Turned into the deadline only when that is needed, which takes a look at the clock.
+    timeout: Option<Duration>,
+    deadline: Deadline,
+    spin: Spin,
 }
 
 impl Inbox {
@@ -105,35 +50,46 @@ impl Inbox {
     }
 
     /// Waits for the next message, and lends it where it lies.
-    #[inline]
+    #[inline(always)]
     pub fn recv(&mut self) -> Result<Message<'_>> {
-        self.recv_by(|| Deadline::NEVER)
+        self.recv_by(None, Deadline::NEVER)
     }
 
     /// As [`recv`](Self::recv), but fails with [`Error::TimedOut`] after `timeout`.
-    #[inline]
+    #[inline(always)]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Message<'_>> {
-        self.recv_by(|| Deadline::after(timeout))
+        self.recv_by(Some(timeout), Deadline::NEVER)
     }
 
     /// As [`recv`](Self::recv), but fails with [`Error::TimedOut`] at `deadline`.
-    #[inline]
+    #[inline(always)]
     pub fn recv_deadline(&mut self, deadline: Instant) -> Result<Message<'_>> {
-        self.recv_by(|| Deadline::at(deadline))
+        self.recv_by(None, Deadline::at(deadline))
     }
 
     /// The next message, if one is there.
-    #[inline]
+    #[inline(always)]
     pub fn try_recv(&mut self) -> Result<Option<Message<'_>>> {
-        Ok(self.find_now()?.map(|slot| self.message(slot)))
+        match self.queue.poll_sole(0) {
+            Sole::Message => Ok(Some(self.front_message())),
+            Sole::Empty if self.descriptor.is_none() => Ok(None),
+            _ => Ok(self.find_now()?.map(|slot| self.message(slot))),
+        }
     }
 
     /// Waits for a message, then hands it and those behind it to `handle`, up to `limit` in all.
     /// Returns how many there were.
     #[inline]
-    pub fn recv_batch(&mut self, limit: usize, handle: impl FnMut(&Message<'_>)) -> Result<usize> {
-        let first = self.find_by(|| Deadline::NEVER)?;
-        Ok(self.drain(first, limit, handle))
+    pub fn recv_batch(
+        &mut self,
+        limit: usize,
+        mut handle: impl FnMut(&Message<'_>),
+    ) -> Result<usize> {
+        if limit == 0 {
+            return Ok(0);
+        }
+        handle(&self.recv()?);
+        Ok(1 + self.drain(limit - 1, handle))
     }
 
     /// As [`recv_batch`](Self::recv_batch), but returns 0 rather than wait.
@@ -143,19 +99,32 @@ impl Inbox {
         limit: usize,
         handle: impl FnMut(&Message<'_>),
     ) -> Result<usize> {
-        Ok(self.find_now()?.map_or(0, |first| self.drain(first, limit, handle)))
+        let is_ready = self.find_now()?.is_some();
+        Ok(if is_ready { self.drain(limit, handle) } else { 0 })
     }
 
     #[inline(always)]
-    fn drain(&mut self, first: usize, limit: usize, mut handle: impl FnMut(&Message<'_>)) -> usize {
-        let (mut next, mut count) = (Some(first).filter(|_| limit > 0), 0);
-        while let Some(slot) = next {
-            handle(&self.message(slot));
-            count += 1;
-            let may_go_on = count < limit && !self.queue.mailbox.origin.is_inherited();
-            next = if may_go_on { self.queue.poll() } else { None };
+    fn drain(&mut self, limit: usize, mut handle: impl FnMut(&Message<'_>)) -> usize {
+        for count in 0..limit {
+            let message = match self.queue.poll_sole(0) {
+                Sole::Message => self.front_message(),
+                // The handler may have forked.
+                Sole::Unusual
+                    if !self.queue.mailbox.origin.is_inherited()
+                        && let Some(slot) = self.queue.poll() =>
+                {
+                    self.message(slot)
+                }
+                _ => return count,
+            };
+            handle(&message);
         }
-        count
+        limit
+    }
+
+    #[inline(always)]
+    fn front_message(&mut self) -> Message<'_> {
+        Message::new(self.queue.rings.front().expect("it was just polled"))
     }
 
     #[inline(always)]
@@ -163,13 +132,6 @@ impl Inbox {
         Message::new(self.queue.rings.get(slot))
     }
 
-    #[inline(always)]
-    fn recv_by(&mut self, deadline: impl FnOnce() -> Deadline) -> Result<Message<'_>> {
-        let slot = self.find_by(deadline)?;
-        Ok(self.message(slot))
-    }
-
-    #[inline(always)]
     pub(super) fn find_now(&mut self) -> Result<Option<usize>> {
         self.queue.check(false)?;
         let found = self.queue.poll();
@@ -182,33 +144,47 @@ impl Inbox {
         Ok(found)
     }
 
+    /// The spin on a sole ring is inlined: each instruction after its end adds to the latency.
     #[inline(always)]
-    fn find_by(&mut self, deadline: impl FnOnce() -> Deadline) -> Result<usize> {
-        self.queue.check(true)?;
-        match self.queue.poll() {
-            Some(slot) => Ok(slot),
-            None => self.wait(deadline()),
+    fn recv_by(&mut self, timeout: Option<Duration>, deadline: Deadline) -> Result<Message<'_>> {
+        let mut waiting = Waiting { timeout, deadline, spin: Spin::default() };
+        let pauses = if self.spinner.spins() { PAUSES_PER_ROUND } else { 0 };
+        loop {
+            if let Sole::Message = self.queue.poll_sole(pauses) {
+                return Ok(self.front_message());
+            }
+            std::hint::cold_path();
+            if let Some(slot) = self.wait(&mut waiting)? {
+                return Ok(self.message(slot));
+            }
         }
     }
 
-    fn wait(&mut self, deadline: Deadline) -> Result<usize> {
-        let queue = &mut self.queue;
-        let spun = self.spinner.spin(deadline, || match queue.poll() {
-            None if !queue.is_interrupted(true) => ControlFlow::Continue(()),
-            found => ControlFlow::Break(found),
-        });
-        let mut found = spun.flatten();
+    /// Waits for a message. Gives nothing when it is time for a round of spinning on a sole ring.
+    fn wait(&mut self, waiting: &mut Waiting) -> Result<Option<usize>> {
+        let mut pauses = 0;
         loop {
-            if let Some(slot) = found {
-                return Ok(slot);
-            }
             self.queue.check(true)?;
-            if deadline.has_passed() {
+            if let Some(slot) = self.queue.poll() {
+                return Ok(Some(slot));
+            }
+            if pauses > 0 {
+                pauses -= 1;
+                pause(1);
+                continue;
+            }
+            if let Some(timeout) = waiting.timeout.take() {
+                waiting.deadline = Deadline::after(timeout);
+            }
+            if waiting.deadline.has_passed() {
                 let worker = self.reference().clone();
                 return Err(Error::TimedOut { awaited: "a message to", worker });
             }
-            self.sleep(deadline.remaining());
-            found = self.queue.poll();
+            match (self.spinner.goes_on(&mut waiting.spin), self.queue.rings.has_sole) {
+                (true, true) => return Ok(None),
+                (true, false) => pauses = PAUSES_PER_ROUND,
+                (false, _) => self.sleep(waiting.deadline.remaining()),
+            }
         }
     }
 

@@ -136,7 +136,7 @@ impl<'a> Message<'a> {
 impl Drop for Message<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.ring.release(!std::thread::panicking());
+        self.ring.release();
     }
 }
 

@@ -5,8 +5,10 @@ mod asynchronous;
 mod descriptor;
 mod inbox;
 mod message;
+mod queue;
 mod ring;
 mod rings;
+mod slots;
 
 pub use inbox::Inbox;
 pub use message::Message;

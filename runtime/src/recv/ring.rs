@@ -6,6 +6,7 @@ use nearwire_shm::ring::{Header, Kind, Reader};
 
 use crate::limits::{ACTIONS_PER_RING, MAX_ACTION_BYTES};
 use crate::process::Inlet;
+use crate::wait::PAUSES_PER_ROUND;
 
 #[derive(Debug)]
 pub(super) struct Ring {
@@ -24,6 +25,8 @@ pub(super) struct Ring {
     pub(super) is_retired: bool,
     /// `released`, at the last tidying.
     pub(super) released_before: u64,
+    /// `released`, when the ring was last found empty.
+    released_when_empty: u64,
 }
 
 impl Ring {
@@ -38,24 +41,28 @@ impl Ring {
             is_active: false,
             is_retired: false,
             released_before: 0,
+            released_when_empty: 0,
         }
+    }
+
+    /// Whether the next record is a sound message. Gives nothing if there is no record.
+    #[inline(always)]
+    pub(super) fn find_message_at_once(&mut self) -> Option<bool> {
+        Some(self.reader.peek_message()?.is_some_and(|header| self.accept(header)))
     }
 
     /// Whether a message is next. Fails with what is wrong with the ring.
     #[inline(always)]
     pub(super) fn find_message(&mut self) -> Result<bool, Box<str>> {
-        match self.reader.peek() {
-            Ok(None) => Ok(false),
-            Ok(Some(header)) if self.is_message(header) => {
-                self.header = header;
-                Ok(true)
-            }
-            _ => self.find_message_after_actions(),
+        match self.find_message_at_once() {
+            Some(false) => self.find_message_after_actions(),
+            found => Ok(found.is_some()),
         }
     }
 
     #[inline(always)]
-    fn is_message(&self, header: Header) -> bool {
+    fn accept(&mut self, header: Header) -> bool {
+        self.header = header;
         header.kind == Kind::Message && (header.action as usize) < self.actions.len()
     }
 
@@ -65,10 +72,7 @@ impl Ring {
         for _ in 0..self.reader.segment().size_bytes() / LINE_BYTES {
             match self.reader.peek().map_err(|corrupt| corrupt.to_string())? {
                 None => break,
-                Some(header) if self.is_message(header) => {
-                    self.header = header;
-                    return Ok(true);
-                }
+                Some(header) if self.accept(header) => return Ok(true),
                 Some(Header { kind: Kind::Action, action, .. }) => self.define(action as usize)?,
                 Some(_) => return Err("it used an action that it had not defined".into()),
             }
@@ -90,16 +94,36 @@ impl Ring {
 
     /// Gives the message last found back to the writer.
     #[inline(always)]
-    pub(super) fn release(&mut self, is_finished: bool) {
-        if self.origin.is_inherited() {
-            return;
+    pub(super) fn release(&mut self) {
+        if self.origin.is_inherited() || std::thread::panicking() {
+            return self.abandon();
         }
         self.released += 1;
-        if is_finished {
-            self.reader.finish(self.released);
-        }
+        self.reader.finish(self.released);
         self.reader.release();
-        self.wake_writer();
+        if self.reader.is_wanted() {
+            self.wake_writer();
+        }
+    }
+
+    /// Moves past a message without counting it as finished. A forked child touches nothing.
+    #[cold]
+    #[inline(never)]
+    fn abandon(&mut self) {
+        if !self.origin.is_inherited() {
+            self.released += 1;
+            self.reader.release();
+        }
+    }
+
+    /// How many pauses to make, having found the ring empty.
+    ///
+    /// A reader right behind a streaming writer takes each line away before it is written, which
+    /// slows the writer fourfold. So after a burst it falls back, for about as long as that took.
+    #[inline(always)]
+    pub(super) fn pauses_when_empty(&mut self) -> u32 {
+        let burst = self.released - std::mem::replace(&mut self.released_when_empty, self.released);
+        (burst / 2).min(PAUSES_PER_ROUND.into()) as u32
     }
 
     /// Stops polling, unless a record is there.
@@ -109,10 +133,10 @@ impl Ring {
         is_quiet
     }
 
-    #[inline(always)]
+    #[cold]
+    #[inline(never)]
     fn wake_writer(&mut self) {
         if self.reader.owes_wake_up() {
-            std::hint::cold_path();
             self.inlet.offer_room();
         }
     }

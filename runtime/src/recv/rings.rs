@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use nearwire_shm::doorbell::BITS;
-use slab::Slab;
 
 use super::ring::Ring;
+use super::slots::Slots;
 use crate::Error;
 use crate::envelope::PRIORITIES;
 use crate::process::Event;
@@ -24,13 +24,15 @@ const FEW_RINGS: usize = 8;
 #[derive(Debug, Default)]
 pub(super) struct Rings {
     /// A ring's doorbell bit is its slot, modulo the bits.
-    slots: Slab<Ring>,
+    slots: Slots<Ring>,
     slot_by_key: HashMap<u64, usize>,
     levels: [Level; PRIORITIES],
     /// A bit for each level with active rings.
     busy_levels: u8,
     active_count: usize,
     retired_count: usize,
+    /// Whether the ring at the front is the only active one, and there is nothing else to see to.
+    pub(super) has_sole: bool,
     polls_until_tidying: usize,
     /// What the next receives return.
     pub(super) notices: VecDeque<Error>,
@@ -50,9 +52,27 @@ impl Rings {
         &mut self.slots[slot]
     }
 
+    /// The ring at the front, which is the sole active one if there is such a ring.
+    #[inline(always)]
+    pub(super) fn front(&mut self) -> Option<&mut Ring> {
+        self.slots.front()
+    }
+
     /// The slot of the ring whose message is next.
     #[inline(always)]
     pub(super) fn find_message(&mut self) -> Option<usize> {
+        let found = self.search();
+        self.has_sole =
+            self.active_count == 1 && self.retired_count == 0 && self.notices.is_empty();
+        if self.has_sole {
+            let level = &self.levels[self.busy_levels.trailing_zeros() as usize];
+            self.slots.bring_to_front(level.slots[0]);
+        }
+        found
+    }
+
+    #[inline(always)]
+    fn search(&mut self) -> Option<usize> {
         if self.polls_until_tidying == 0 {
             self.tidy();
         }
@@ -101,6 +121,7 @@ impl Rings {
     /// Has every ring go quiet. Returns false if there is something to receive instead.
     pub(super) fn go_quiet(&mut self) -> bool {
         self.quieten(|_| true);
+        self.has_sole = false;
         self.active_count == 0 && self.notices.is_empty()
     }
 
@@ -129,15 +150,16 @@ impl Rings {
 
     /// Polls the rings that share a doorbell bit.
     pub(super) fn answer(&mut self, bit: u16) {
-        for slot in (usize::from(bit)..self.slots.capacity()).step_by(BITS) {
+        for slot in (usize::from(bit)..self.slots.end()).step_by(BITS) {
             self.activate(slot);
         }
     }
 
     /// Finds the rings whose doorbell bit was lost, and those that were overwritten.
     pub(super) fn audit(&mut self) {
-        for slot in 0..self.slots.capacity() {
-            match self.slots.get(slot).map(|ring| (ring.reader.audit(), ring.reader.is_ready())) {
+        for slot in 0..self.slots.end() {
+            match self.slots.get_mut(slot).map(|ring| (ring.reader.audit(), ring.reader.is_ready()))
+            {
                 Some((Err(corrupt), _)) => self.break_off(slot, corrupt.to_string().into()),
                 Some((Ok(()), true)) => self.activate(slot),
                 _ => {}

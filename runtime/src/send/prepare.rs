@@ -1,13 +1,12 @@
 //! All that a send may have to do before it can write: link, define its action, wait for room, or
 //! report an end.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::limits::MAX_ACTION_BYTES;
 use crate::process::End;
-use crate::wait::{Deadline, Naps};
+use crate::wait::{Deadline, Naps, PAUSES_PER_ROUND, Spin, pause};
 use crate::{Envelope, Error, Outbox, Priority, Result, Sender, WhenFull};
 
 /// Why a message cannot be written yet.
@@ -172,13 +171,18 @@ impl Sender<'_> {
             unreachable!("a sender has a link");
         };
         let ring = link.ring(priority);
-        spinner.spin(deadline, || {
-            let is_full = ring.writer.make_room(bytes) == Ok(false);
-            match is_full && ring.is_open() && !stay.mailbox.is_stopped() {
-                true => ControlFlow::Continue(()),
-                false => ControlFlow::Break(()),
+        let mut spin = Spin::default();
+        while ring.is_open()
+            && !stay.mailbox.is_stopped()
+            && !deadline.has_passed()
+            && spinner.goes_on(&mut spin)
+        {
+            // Each look takes a line from the reader, who has a whole ring to get on with.
+            pause(PAUSES_PER_ROUND / 4);
+            if ring.writer.make_room(bytes) != Ok(false) {
+                break;
             }
-        });
+        }
     }
 
     /// Asks to be woken, and says how long to sleep at most. Gives nothing once the ring is ready.

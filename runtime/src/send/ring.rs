@@ -62,7 +62,7 @@ impl Ring {
 
     #[inline(always)]
     pub(super) fn is_open(&self) -> bool {
-        self.tally.outlet.end().is_none() && !self.tally.origin.is_inherited()
+        !self.tally.outlet.has_ended() && !self.tally.origin.is_inherited()
     }
 
     /// Gets ready for a message, or gives the size of the payload for which there is no room.

@@ -78,17 +78,33 @@ impl<'a> Sender<'a> {
     }
 
     /// Copies a message into the ring. Once this returns, it outlives this process.
-    #[inline]
+    #[inline(always)]
     pub fn send<'e>(&mut self, envelope: impl Into<Envelope<'e>>, payload: &[u8]) -> Result<Sent> {
         let envelope = envelope.into();
-        if !self.is_ready(envelope, payload.len()) && !self.prepare(envelope, payload.len())? {
-            return Ok(Sent::DROPPED);
+        if self.is_ready(envelope, payload.len()) {
+            return Ok(self.slot(envelope, payload.len()).fill(payload));
         }
-        Ok(self.slot(envelope, payload.len()).fill(payload))
+        // In parts, or the envelope would be put on the stack before each send.
+        self.prepare_and_send(envelope.action, envelope.flag, envelope.priority, payload)
+    }
+
+    #[cold]
+    fn prepare_and_send(
+        &mut self,
+        action: &str,
+        flag: i64,
+        priority: Priority,
+        payload: &[u8],
+    ) -> Result<Sent> {
+        let envelope = Envelope { action, flag, priority };
+        Ok(match self.prepare(envelope, payload.len())? {
+            true => self.slot(envelope, payload.len()).fill(payload),
+            false => Sent::DROPPED,
+        })
     }
 
     /// Lends the place of a payload in the ring, to write and then [commit](Slot::commit).
-    #[inline]
+    #[inline(always)]
     pub fn reserve<'e>(
         &mut self,
         envelope: impl Into<Envelope<'e>>,
@@ -96,6 +112,7 @@ impl<'a> Sender<'a> {
     ) -> Result<Slot<'_>> {
         let envelope = envelope.into();
         if !self.is_ready(envelope, payload_bytes) {
+            std::hint::cold_path();
             self.prepare_to_reserve(envelope, payload_bytes)?;
         }
         Ok(self.slot(envelope, payload_bytes))

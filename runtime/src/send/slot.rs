@@ -43,7 +43,7 @@ impl<'a> Slot<'a> {
 
     #[inline(always)]
     pub(super) fn fill(mut self, payload: &[u8]) -> Sent {
-        self.copy_from_slice(payload);
+        self.reservation.fill(payload);
         self.publish()
     }
 

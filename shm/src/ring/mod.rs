@@ -70,7 +70,7 @@ pub const CONTROL_BYTES: usize = size_of::<Control>();
 struct Head {
     /// The stamp (high 32 bits) and the payload's length.
     commit: u64,
-    /// From the low end: the payload's offset in the record (16 bits), the kind (16), the action (32).
+    /// From the low end: the gap before the payload (16 bits), the kind (16), the action (32).
     shape: u64,
     flag: u64,
     /// Not read in this layout version.
@@ -81,7 +81,11 @@ const SHAPE: usize = offset_of!(Head, shape);
 const FLAG: usize = offset_of!(Head, flag);
 const HEAD_BYTES: usize = size_of::<Head>();
 
+/// The gap after the head that starts a payload on a line. The only other gap is zero.
+const GAP_BYTES: usize = LINE_BYTES - HEAD_BYTES;
+
 const _: () = {
+    assert!(GAP_BYTES.is_power_of_two());
     assert!(WRITTEN == 128 && READ == 256 && QUIET == 384 && WANTED == 512 && CONTROL_BYTES == 640);
     assert!(offset_of!(Head, commit) == 0 && SHAPE == 8 && FLAG == 16 && HEAD_BYTES == 32);
 };

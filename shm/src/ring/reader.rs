@@ -1,3 +1,5 @@
+use std::hint::cold_path;
+
 use super::*;
 use crate::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::atomic::{AtomicU64, fence};
@@ -68,37 +70,51 @@ impl Reader {
     }
 
     /// Copies and checks the next record's header. The record stays until it is released.
-    #[inline]
     pub fn peek(&mut self) -> Result<Option<Header>, Corrupt> {
-        loop {
-            // Acquire: the record comes before its commit word.
-            let commit = self.head::<0>().load(Acquire);
-            if !bears_stamp(commit, self.position) {
-                return Ok(None);
+        while let Some(head) = self.load_head() {
+            let mut kinds = [Kind::Message, Kind::Action].into_iter();
+            if let Some(header) = kinds.find_map(|kind| self.accept(head, kind)) {
+                return Ok(Some(header));
             }
-            // Relaxed, here and for the flag: the commit word has published them.
-            let shape = self.head::<SHAPE>().load(Relaxed);
-            let (payload_offset, payload_bytes) = (shape as u16 as usize, commit as u32 as usize);
-            let tail_bytes = self.segment.size_bytes() - self.offset;
-            if !matches!(payload_offset, HEAD_BYTES | LINE_BYTES)
-                || payload_bytes > tail_bytes - payload_offset
-            {
+            // Padding never starts the ring, so this loop runs twice at most.
+            if head.1 != u64::from(PADDING) << 16 || self.offset == CONTROL_BYTES {
                 return Err(Corrupt::Record(self.position));
             }
-            let kind = match (shape >> 16) as u16 {
-                kind if kind == Kind::Message as u16 => Kind::Message,
-                kind if kind == Kind::Action as u16 => Kind::Action,
-                // Padding never starts the ring, so this loop runs twice at most.
-                PADDING if self.offset != CONTROL_BYTES => {
-                    self.advance(tail_bytes);
-                    continue;
-                }
-                _ => return Err(Corrupt::Record(self.position)),
-            };
-            (self.payload_offset, self.payload_bytes) = (payload_offset, payload_bytes);
-            let flag = self.head::<FLAG>().load(Relaxed) as i64;
-            return Ok(Some(Header { kind, action: (shape >> 32) as u32, flag }));
+            self.advance(self.segment.size_bytes() - self.offset);
         }
+        Ok(None)
+    }
+
+    /// The usual case of [`peek`](Self::peek), in few instructions. It gives nothing if there is no
+    /// record, and no header for any record but a sound message.
+    #[inline(always)]
+    pub fn peek_message(&mut self) -> Option<Option<Header>> {
+        self.load_head().map(|head| self.accept(head, Kind::Message))
+    }
+
+    /// The next record's commit word and shape.
+    #[inline(always)]
+    fn load_head(&self) -> Option<(u64, u64)> {
+        // Acquire: the record comes before its commit word.
+        let commit = self.head::<0>().load(Acquire);
+        // Relaxed, here and for the flag: the commit word has published them.
+        bears_stamp(commit, self.position).then(|| (commit, self.head::<SHAPE>().load(Relaxed)))
+    }
+
+    /// Takes the record for the next, if it is of this kind and ends inside the segment.
+    #[inline(always)]
+    fn accept(&mut self, (commit, shape): (u64, u64), kind: Kind) -> Option<Header> {
+        let payload_offset = HEAD_BYTES + (shape as usize & GAP_BYTES);
+        let payload_bytes = commit as u32 as usize;
+        if shape as u32 & !(GAP_BYTES as u32) != (kind as u32) << 16
+            || payload_bytes > self.segment.size_bytes() - self.offset - payload_offset
+        {
+            cold_path();
+            return None;
+        }
+        (self.payload_offset, self.payload_bytes) = (payload_offset, payload_bytes);
+        let flag = self.head::<FLAG>().load(Relaxed) as i64;
+        Some(Header { kind, action: (shape >> 32) as u32, flag })
     }
 
     /// The payload of the record last peeked at; empty once that is released.
@@ -120,6 +136,13 @@ impl Reader {
     pub fn finish(&mut self, sequence: u64) {
         // Release: the work for those messages comes before the count.
         self.control::<FINISHED>().store(sequence, Release);
+    }
+
+    /// Whether the writer has asked for a wake-up, which may not be due yet.
+    #[inline]
+    pub fn is_wanted(&self) -> bool {
+        // Relaxed: only a hint.
+        self.control::<WANTED>().load(Relaxed) != self.answered
     }
 
     /// Whether the writer must be woken now; true once for each time it asked.
@@ -165,6 +188,7 @@ impl Reader {
         self.position += bytes as u64;
         self.offset += bytes;
         if self.offset == self.segment.size_bytes() {
+            cold_path();
             self.offset = CONTROL_BYTES;
         }
         // Release: our reads of the record come before the writer's next writes there.

@@ -1,7 +1,13 @@
+use std::hint::cold_path;
+
 use super::*;
 use crate::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::atomic::{AtomicU64, fence};
 use crate::{Corrupt, Segment, preamble};
+
+/// How far ahead the writer takes lines back from the reader's cache, so that the fence after a
+/// commit need not wait for that.
+const LOOK_AHEAD_BYTES: usize = 16 * LINE_BYTES;
 
 /// The writing end of a ring.
 #[derive(Debug)]
@@ -14,6 +20,8 @@ pub struct Writer {
     /// may be fewer than are free by now.
     room_bytes: usize,
     max_payload_bytes: usize,
+    /// From this position on, every line starts with zero or an old commit word, not with payload.
+    clean_from: u64,
     /// The last valid `read` that was loaded. May be stale.
     read: u64,
     /// The last `quiet` word for which the doorbell was rung.
@@ -34,6 +42,7 @@ impl Writer {
             offset: CONTROL_BYTES,
             room_bytes: segment.size_bytes() - CONTROL_BYTES,
             max_payload_bytes: max_payload_bytes(segment.size_bytes()),
+            clean_from: 0,
             read: 0,
             announced: 0,
             segment,
@@ -72,6 +81,7 @@ impl Writer {
             return Ok(false);
         }
         if padding_bytes > 0 {
+            self.soil(padding_bytes);
             self.publish(PADDING, 0, HEAD_BYTES, padding_bytes - HEAD_BYTES);
             free_bytes -= padding_bytes;
         }
@@ -91,6 +101,9 @@ impl Writer {
         // Start the payload on a line of its own whenever that takes no further line.
         let aligned = payload_bytes.wrapping_sub(1) % LINE_BYTES >= HEAD_BYTES && payload_bytes > 0;
         let payload_offset = if aligned { LINE_BYTES } else { HEAD_BYTES };
+        if payload_bytes > LINE_BYTES - HEAD_BYTES {
+            self.soil(whole_lines(HEAD_BYTES + payload_bytes));
+        }
         Reservation { writer: self, payload_offset, payload_bytes }
     }
 
@@ -104,6 +117,7 @@ impl Writer {
         if quiet == self.announced {
             return None;
         }
+        cold_path();
         self.announced = quiet;
         Some(quiet as u16)
     }
@@ -128,8 +142,16 @@ impl Writer {
         self.control::<FINISHED>().load(Acquire)
     }
 
+    #[inline]
     fn capacity_bytes(&self) -> usize {
         self.segment.size_bytes() - CONTROL_BYTES
+    }
+
+    /// Notes that the next bytes may start with payload until they are written a lap later.
+    #[inline]
+    fn soil(&mut self, bytes: usize) {
+        let end = self.position + (bytes + self.capacity_bytes()) as u64;
+        self.clean_from = self.clean_from.max(end);
     }
 
     /// The bytes of padding and of record that a payload takes at the current offset.
@@ -147,6 +169,7 @@ impl Writer {
         let next_position = self.position + record_bytes as u64;
         let mut next_offset = self.offset + record_bytes;
         if next_offset == self.segment.size_bytes() {
+            cold_path();
             next_offset = CONTROL_BYTES;
         }
         // SAFETY: both offsets are starts of lines in the segment.
@@ -159,13 +182,12 @@ impl Writer {
         };
         // Relaxed, all three: only we write these words, and the commit below publishes them. In
         // a full ring `next` is the reader's, but then it is a header with an older stamp.
-        if bears_stamp(next.load(Relaxed), next_position) {
+        if next_position < self.clean_from && bears_stamp(next.load(Relaxed), next_position) {
+            cold_path();
             next.store(0, Relaxed);
         }
-        shape.store(
-            payload_offset as u64 | u64::from(kind) << 16 | u64::from(action) << 32,
-            Relaxed,
-        );
+        let gap = (payload_offset - HEAD_BYTES) as u64;
+        shape.store(gap | u64::from(kind) << 16 | u64::from(action) << 32, Relaxed);
         // Release: the record comes before its commit word.
         commit.store(u64::from(stamp(self.position)) << 32 | payload_bytes as u64, Release);
         // Release: whoever sees this position sees the commit word too.
@@ -209,6 +231,35 @@ impl<'a> Reservation<'a> {
         unsafe { self.writer.segment.bytes_mut(offset, self.payload_bytes) }
     }
 
+    /// Copies the payload in.
+    ///
+    /// # Panics
+    ///
+    /// If it has another length than was reserved.
+    #[inline(always)]
+    pub fn fill(&mut self, payload: &[u8]) {
+        let place = self.payload_mut();
+        // A small payload was usually just built word by word. A wider load would have to wait
+        // until those stores have left the core's buffer.
+        if let (words @ ([_] | [_, _] | [_, _, _] | [_, _, _, _]), []) = payload.as_chunks::<8>()
+            && place.len() == payload.len()
+        {
+            for (at, &word) in words.iter().enumerate() {
+                // SAFETY: the place is as long as the words, and aligned to 32 bytes. Volatile
+                // keeps the stores apart.
+                unsafe {
+                    place
+                        .as_mut_ptr()
+                        .cast::<u64>()
+                        .add(at)
+                        .write_volatile(u64::from_ne_bytes(word))
+                };
+            }
+        } else {
+            place.copy_from_slice(payload);
+        }
+    }
+
     /// Shortens the payload. A greater length changes nothing.
     #[inline]
     pub fn truncate(&mut self, payload_bytes: usize) {
@@ -225,6 +276,9 @@ impl<'a> Reservation<'a> {
         flag.store(header.flag as u64, Relaxed);
         writer.publish(header.kind as u16, header.action, payload_offset, payload_bytes);
         writer.room_bytes -= whole_lines(payload_offset + payload_bytes);
+        if writer.room_bytes > LOOK_AHEAD_BYTES {
+            writer.segment.prefetch_to_write(writer.offset + LOOK_AHEAD_BYTES);
+        }
         writer
     }
 }

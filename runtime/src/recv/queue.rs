@@ -1,0 +1,95 @@
+//! Looking for the next message, without sleeping.
+
+use std::sync::Arc;
+
+use nearwire_shm::doorbell::Doorbell;
+
+use super::rings::Rings;
+use crate::process::{Attention, Mailbox};
+use crate::wait::pause;
+use crate::{Error, Result};
+
+/// The rings, with all that brings news of them.
+#[derive(Debug)]
+pub(super) struct Queue {
+    pub(super) rings: Rings,
+    pub(super) doorbell: Doorbell,
+    pub(super) mailbox: Arc<Mailbox>,
+}
+
+/// What came of polling the sole active ring.
+pub(super) enum Sole {
+    /// A message is next in the ring at the front.
+    Message,
+    Empty,
+    /// There is no such ring, or something else needs seeing to.
+    Unusual,
+}
+
+impl Queue {
+    /// Fails with what a receive must return instead of a message.
+    #[inline]
+    pub(super) fn check(&mut self, may_wait: bool) -> Result<()> {
+        if self.mailbox.origin.is_inherited() {
+            Err(Error::Forked)
+        } else if !self.rings.notices.is_empty() || may_wait && self.mailbox.is_stopped() {
+            Err(self.rings.notices.pop_front().unwrap_or(Error::Stopped))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Polls the sole active ring, between up to so many pauses.
+    #[inline(always)]
+    pub(super) fn poll_sole(&mut self, mut pauses: u32) -> Sole {
+        let is_usual = self.rings.has_sole && !self.mailbox.origin.is_inherited();
+        let Some(ring) = self.rings.front().filter(|_| is_usual) else {
+            return Sole::Unusual;
+        };
+        let (mailbox, is_rung) = (&*self.mailbox, self.doorbell.watch());
+        if pauses > 0 && !ring.reader.is_ready() {
+            pause(ring.pauses_when_empty());
+        }
+        while mailbox.is_calm() && !is_rung() {
+            match ring.find_message_at_once() {
+                Some(true) => return Sole::Message,
+                Some(false) => break,
+                None if pauses == 0 => return Sole::Empty,
+                None => pauses -= 1,
+            }
+            pause(1);
+        }
+        Sole::Unusual
+    }
+
+    /// The slot of the ring whose message is next.
+    #[inline]
+    pub(super) fn poll(&mut self) -> Option<usize> {
+        if self.mailbox.needs_attention() {
+            self.attend();
+        }
+        if self.doorbell.is_rung() {
+            self.answer();
+        }
+        self.rings.find_message()
+    }
+
+    #[inline(never)]
+    fn answer(&mut self) {
+        self.doorbell.take(|bit| self.rings.answer(bit));
+    }
+
+    #[cold]
+    fn attend(&mut self) {
+        let taken = self.mailbox.take_attention();
+        if Attention::Events.is_in(taken) {
+            self.mailbox.take_events().into_iter().for_each(|event| self.rings.apply(event));
+        }
+        if Attention::Audit.is_in(taken) {
+            self.rings.audit();
+        }
+        if Attention::OutOfDescriptors.is_in(taken) {
+            self.rings.notices.push_back(Error::OutOfDescriptors { doing: "accepting a link" });
+        }
+    }
+}
