@@ -72,7 +72,14 @@ pub const CASES: &[Case] = &[
         about: "round trip, both spinning",
         workload: Workload::RoundTrip,
         size: Size::Small,
-        entries: &[spin(Floor), spin(Nearwire), spin(Aeron), spin(Iceoryx2), spin(Uds)],
+        entries: &[
+            Entry::new(Floor, Wait::SpinOnPause).named("floor-pause"),
+            spin(Floor),
+            spin(Nearwire),
+            spin(Aeron),
+            spin(Iceoryx2),
+            spin(Uds),
+        ],
         targets: &[Target::Ratio(1.25, &["floor"]), Target::Ratio(1.25, &["aeron"])],
     },
     Case {

@@ -47,6 +47,8 @@ impl Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Wait {
     Spin,
+    /// With the processor's `pause` between polls, as a bare spin is usually written.
+    SpinOnPause,
     /// As the system does with no option set.
     Default,
     Sleep,

@@ -1,6 +1,8 @@
 //! The ways to pass the time: spinning, naps, and the deadlines that end both.
 
-use std::hint::spin_loop;
+use std::hint::{black_box, spin_loop};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 /// How a worker waits for a message, or for room in a full ring.
@@ -51,11 +53,20 @@ const SHORTEST_SPIN: Duration = Duration::from_micros(2);
 const MISSES_PER_RETRY: u32 = 32;
 
 /// How many pauses a spin makes between looks at the clock: about a microsecond.
-pub(crate) const PAUSES_PER_ROUND: u32 = 64;
+pub(crate) const PAUSES_PER_ROUND: u32 = 128;
 
+/// Waits between two polls. With no pause, polls take a line away while it is being written.
 #[inline(always)]
 pub(crate) fn pause(times: u32) {
-    (0..times).for_each(|_| spin_loop());
+    // Opaque, or the compiler would merge the fences.
+    for _ in (0..times).map(black_box) {
+        match cfg!(target_arch = "x86_64") {
+            // SeqCst orders nothing here. It stalls for some 20 cycles, where the `pause`
+            // instruction takes 65 to 140, and a message would wait for half of that.
+            true => fence(SeqCst),
+            false => spin_loop(),
+        }
+    }
 }
 
 /// Decides how long each wait spins.

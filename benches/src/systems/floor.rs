@@ -8,7 +8,7 @@
 use std::fs::File;
 use std::hint::spin_loop;
 use std::path::Path;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering, fence};
 use std::{ptr, slice};
 
 use anyhow::{Context, Result};
@@ -32,7 +32,8 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
         incoming: Lane::open(&folder.join(role.name()))?,
         outgoing: Lane::open(&folder.join(role.other().name()))?,
         known_read: 0,
-        sleeps: side.setup.wait != Wait::Spin,
+        sleeps: side.setup.wait == Wait::Sleep,
+        stalls: side.setup.wait == Wait::Spin && cfg!(target_arch = "x86_64"),
     };
     side.meet()?;
     side.serve(floor)
@@ -95,6 +96,8 @@ struct Floor<const BYTES: usize> {
     /// The other side's count of messages read, which may be stale.
     known_read: u32,
     sleeps: bool,
+    /// Whether it spins as nearwire does, which is the fastest way known.
+    stalls: bool,
 }
 
 impl<const BYTES: usize> Link<BYTES> for Floor<BYTES> {
@@ -127,6 +130,9 @@ impl<const BYTES: usize> Link<BYTES> for Floor<BYTES> {
                 break;
             } else if self.sleeps {
                 futex(lane.slot_word(), libc::FUTEX_WAIT, number)?;
+            } else if self.stalls {
+                // SeqCst orders nothing here: it is a shorter delay than `pause`.
+                fence(Ordering::SeqCst);
             } else {
                 spin_loop();
             }

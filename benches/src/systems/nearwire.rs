@@ -14,7 +14,7 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     let domain = Domain::builder().rendezvous(side.setup.folder.join("rendezvous")).join()?;
     let worker = domain.worker(role.name());
     let worker = match side.setup.wait {
-        Wait::Spin => worker.wait(nearwire::Wait::Spin),
+        Wait::Spin | Wait::SpinOnPause => worker.wait(nearwire::Wait::Spin),
         Wait::Default => worker,
         Wait::Sleep => worker.wait(nearwire::Wait::Sleep),
     };

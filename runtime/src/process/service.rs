@@ -19,9 +19,9 @@ use crate::reference::ProcessId;
 use crate::{Error, Result};
 
 /// How often the rendezvous is looked at. A user has too few inotify instances for one a process.
-const TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(500);
 
-const TICKS_PER_SWEEP: u64 = 4;
+const TICKS_PER_SWEEP: u64 = 2;
 
 /// The kernel gives no sign when a descriptor becomes free.
 const RETRY: Duration = Duration::from_millis(10);

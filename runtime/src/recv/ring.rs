@@ -119,11 +119,12 @@ impl Ring {
     /// How many pauses to make, having found the ring empty.
     ///
     /// A reader right behind a streaming writer takes each line away before it is written, which
-    /// slows the writer fourfold. So after a burst it falls back, for about as long as that took.
+    /// slows the writer fourfold. So after a burst it falls back, for about as long as that took,
+    /// and a microsecond at most.
     #[inline(always)]
     pub(super) fn pauses_when_empty(&mut self) -> u32 {
         let burst = self.released - std::mem::replace(&mut self.released_when_empty, self.released);
-        (burst / 2).min(PAUSES_PER_ROUND.into()) as u32
+        (2 * burst.saturating_sub(1)).min(PAUSES_PER_ROUND.into()) as u32
     }
 
     /// Stops polling, unless a record is there.

@@ -178,7 +178,7 @@ impl Sender<'_> {
             && spinner.goes_on(&mut spin)
         {
             // Each look takes a line from the reader, who has a whole ring to get on with.
-            pause(PAUSES_PER_ROUND / 4);
+            pause(PAUSES_PER_ROUND / 2);
             if ring.writer.make_room(bytes) != Ok(false) {
                 break;
             }
