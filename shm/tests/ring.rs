@@ -1,0 +1,174 @@
+//! The ring against a model queue, and both its ends against arbitrary bytes. Seeds are fixed.
+
+#![cfg(not(loom))]
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+
+use nearwire_numa::Placement;
+use nearwire_shm::ring::{CONTROL_BYTES, Header, Kind, Reader, Writer, max_payload_bytes};
+use nearwire_shm::{LINE_BYTES, Segment};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+/// Both ends, each with a mapping of its own, and the file through which to damage them.
+fn ring(lines: usize) -> (Writer, Reader, File) {
+    let bytes = CONTROL_BYTES + lines * LINE_BYTES;
+    let (segment, fd) = Segment::create(c"test", bytes, Placement::Interleaved, false).unwrap();
+    let writer = Writer::create(segment);
+    (writer, Reader::open(Segment::open(fd.as_fd(), bytes).unwrap()).unwrap(), fd.into())
+}
+
+/// The commit word of an empty record at this line of all that pass.
+fn commit_word(line: u64) -> u64 {
+    (line | 1 << 31) << 32
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// Reserves a share of the largest payload, and commits a share of that, or nothing.
+    Write {
+        reserve: f64,
+        commit: Option<f64>,
+        flag: i64,
+        action: u32,
+    },
+    Read,
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let share = || prop_oneof![0.0..=1.0, 0.0..0.1, Just(0.0), Just(1.0)];
+    let write = (
+        share(),
+        prop::option::weighted(0.9, prop_oneof![share(), Just(1.0)]),
+        any::<(i64, u32)>(),
+    )
+        .prop_map(|(reserve, commit, (flag, action))| Step::Write {
+            reserve,
+            commit,
+            flag,
+            action,
+        });
+    vec(prop_oneof![write, Just(Step::Read)], 0..400)
+}
+
+fn share_of(share: f64, bytes: usize) -> usize {
+    (share * bytes as f64) as usize
+}
+
+/// Fills a payload with words that will look like a commit word a lap or two later, or at once.
+fn forge(payload: &mut [u8], first_line: u64, lines: u64, laps: u64) {
+    let skipped = payload.as_ptr().addr() % LINE_BYTES;
+    let first_line = first_line + u64::from(skipped == 0) + laps * lines;
+    for (at, byte) in (skipped..).zip(payload) {
+        *byte = commit_word(first_line + (at / LINE_BYTES) as u64).to_ne_bytes()[at % 8];
+    }
+}
+
+/// The writer's position, in lines.
+fn written_lines(file: &File) -> u64 {
+    let mut word = [0; 8];
+    file.read_exact_at(&mut word, 128).unwrap();
+    u64::from_ne_bytes(word) / LINE_BYTES as u64
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 512, failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn the_ring_is_a_queue_even_when_payloads_look_like_records(lines in 2..40_usize, steps in steps()) {
+        let (mut writer, mut reader, file) = ring(lines);
+        let limit = max_payload_bytes(writer.segment().size_bytes());
+        let mut model = VecDeque::new();
+        for step in steps {
+            match step {
+                Step::Write { reserve, commit, flag, action } => {
+                    let bytes = share_of(reserve, limit);
+                    if !writer.make_room(bytes).unwrap() {
+                        // An empty ring has room once the reader has passed its padding.
+                        prop_assert!(!model.is_empty() || reader.peek() == Ok(None) && writer.make_room(bytes).unwrap());
+                        continue;
+                    }
+                    let mut reservation = writer.reserve(bytes);
+                    let alignment = if bytes > 0 && bytes.is_multiple_of(64) { 64 } else { 32 };
+                    prop_assert!(reservation.payload().as_ptr().addr().is_multiple_of(alignment));
+                    forge(reservation.payload_mut(), written_lines(&file), lines as u64, u64::from(action % 3));
+                    if let Some(share) = commit {
+                        reservation.truncate(share_of(share, bytes));
+                        let kind = if flag % 2 == 0 { Kind::Message } else { Kind::Action };
+                        let header = Header { kind, action, flag };
+                        model.push_back((header, reservation.payload().to_vec()));
+                        reservation.commit(header);
+                    }
+                }
+                Step::Read => {
+                    let read = reader.peek().unwrap().map(|header| (header, reader.payload().to_vec()));
+                    prop_assert_eq!(read, model.pop_front());
+                    reader.release();
+                }
+            }
+            prop_assert_eq!(reader.audit(), Ok(()));
+        }
+    }
+
+    #[test]
+    fn a_copied_payload_arrives_whole(payload in vec(any::<u8>(), 0..100)) {
+        let (mut writer, mut reader, _) = ring(8);
+        let mut reservation = writer.reserve(payload.len());
+        reservation.fill(&payload);
+        reservation.commit(Header::default());
+        prop_assert_eq!(reader.peek_message(), Some(Some(Header::default())));
+        prop_assert_eq!(reader.payload(), payload);
+    }
+
+    #[test]
+    fn the_reader_stays_inside_the_ring_whatever_it_holds(
+        lines in 2..20_usize,
+        // Random words would never bear the stamp, so they get it, and some are nearly sound.
+        heads in vec((prop_oneof![any::<u32>(), 0..1500_u32], prop_oneof![any::<u64>(), (0..5_u64, 0..3_u64).prop_map(|(kind, gap)| kind << 16 | gap << 5)]), 1..60),
+        noise in vec(any::<u8>(), 20 * LINE_BYTES),
+    ) {
+        let (_, mut reader, file) = ring(lines);
+        file.write_all_at(&noise[..lines * LINE_BYTES], CONTROL_BYTES as u64).unwrap();
+        let mut start = None;
+        for (length, shape) in heads {
+            let mut read = [0; 8];
+            file.read_exact_at(&mut read, 256).unwrap();
+            let line = u64::from_ne_bytes(read) / LINE_BYTES as u64;
+            let offset = CONTROL_BYTES + line as usize % lines * LINE_BYTES;
+            let head = [commit_word(line) | u64::from(length), shape].map(u64::to_ne_bytes).concat();
+            file.write_all_at(&head, offset as u64).unwrap();
+
+            let base = *start.get_or_insert_with(|| reader.payload().as_ptr().addr() - offset);
+            if let Ok(Some(_)) = reader.peek() {
+                let range = reader.payload().as_ptr_range();
+                prop_assert!(range.start.addr() > base + CONTROL_BYTES);
+                prop_assert!(range.end.addr() <= base + reader.segment().size_bytes());
+                reader.release();
+            }
+            prop_assert!(reader.payload().is_empty());
+        }
+    }
+
+    #[test]
+    fn the_writer_stays_inside_the_ring_whatever_the_reader_claims(
+        lines in 2..20_usize,
+        claims in vec((prop_oneof![any::<u64>(), 0..4000_u64, (0..60_u64).prop_map(|line| line * 64)], 0.0..=1.0), 1..100),
+    ) {
+        let (mut writer, _, file) = ring(lines);
+        let size_bytes = writer.segment().size_bytes();
+        let base = writer.reserve(0).payload().as_ptr().addr() - CONTROL_BYTES - 32;
+        for (read, share) in claims {
+            file.write_all_at(&read.to_ne_bytes().repeat(2), 256).unwrap();
+            let bytes = share_of(share, max_payload_bytes(size_bytes));
+            if writer.ask_for_room(bytes) == Ok(true) {
+                let reservation = writer.reserve(bytes);
+                prop_assert!(reservation.payload().as_ptr_range().end.addr() <= base + size_bytes);
+                reservation.commit(Header::default());
+            }
+        }
+    }
+}
