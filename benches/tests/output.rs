@@ -32,7 +32,7 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
 
     let streams = "floor nearwire-default nearwire uds";
     for (case, unit, is_latency, systems) in [
-        ("rtt-spin", "ns", true, "floor nearwire uds"),
+        ("rtt-spin", "ns", true, "floor-pause floor nearwire uds"),
         ("rtt-default", "ns", true, "nearwire-spin nearwire uds"),
         ("rtt-sleep", "ns", true, "floor nearwire uds"),
         ("stream", "ns", false, streams),

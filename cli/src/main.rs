@@ -66,6 +66,7 @@ fn main() -> ExitCode {
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_max_level(tracing::Level::WARN)
+        .log_internal_errors(false)
         .without_time()
         .with_target(false)
         .init();

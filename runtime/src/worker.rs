@@ -28,6 +28,7 @@ use crate::{
 /// Dropping it frees the name. What it sent is still delivered.
 #[derive(Debug)]
 pub struct Worker {
+    name: NameFirst,
     inbox: Inbox,
     outbox: Outbox,
 }
@@ -70,7 +71,8 @@ impl Worker {
 
     /// Parts the halves, which may go to different threads. The name is held until both are
     /// dropped; senders are told that the worker has closed when the inbox is.
-    pub fn split(self) -> (Inbox, Outbox) {
+    pub fn split(mut self) -> (Inbox, Outbox) {
+        self.name.0 = None;
         (self.inbox, self.outbox)
     }
 
@@ -200,7 +202,7 @@ impl WorkerBuilder {
         // The inbox comes first: a sender may link as soon as the name is there.
         let inbox = Inbox::new(stay.clone(), doorbell, wait);
         stay.domain.membership.process.claim_name(&stay.mailbox)?;
-        Ok(Worker { inbox, outbox: Outbox::new(stay, wait) })
+        Ok(Worker { name: NameFirst(Some(stay.clone())), inbox, outbox: Outbox::new(stay, wait) })
     }
 }
 
@@ -211,8 +213,24 @@ pub(crate) struct Stay {
     pub(crate) mailbox: Arc<Mailbox>,
 }
 
+/// Frees the name before the inbox closes, so that whoever hears of that can take it.
+#[derive(Debug)]
+struct NameFirst(Option<Arc<Stay>>);
+
+impl Drop for NameFirst {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|stay| stay.release_name());
+    }
+}
+
 impl Drop for Stay {
     fn drop(&mut self) {
+        self.release_name();
+    }
+}
+
+impl Stay {
+    fn release_name(&self) {
         if let Ok(process) = self.domain.membership.process() {
             process.release_name(&self.mailbox.reference);
         }

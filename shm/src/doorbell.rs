@@ -67,7 +67,7 @@ impl Doorbell {
 
     /// The senders' side, for use in this process.
     pub fn button(&self) -> Button {
-        Button { segment: self.segment.clone() }
+        Button { segment: self.segment.share() }
     }
 
     /// Whether any bit is set.
@@ -123,7 +123,7 @@ impl Doorbell {
 }
 
 /// The senders' side of a doorbell.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Button {
     segment: Segment,
 }

@@ -40,6 +40,10 @@ impl Segment {
         }))
     }
 
+    pub(crate) fn share(&self) -> Self {
+        self.clone()
+    }
+
     /// The segment's size.
     pub fn size_bytes(&self) -> usize {
         self.0.bytes.len()

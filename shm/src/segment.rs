@@ -17,8 +17,10 @@ use crate::atomic::AtomicU64;
 use crate::futex::Futex;
 use crate::{Corrupt, Error};
 
-/// Shared memory that the kernel frees with its last user. Clones share one mapping.
-#[derive(Clone, Debug)]
+/// Shared memory that the kernel frees with its last user.
+///
+/// It cannot be cloned, so whatever takes one is the only one to lend its bytes.
+#[derive(Debug)]
 pub struct Segment {
     /// The mapping's address and size, copied here to spare each access an indirection.
     base: NonNull<u8>,
@@ -78,6 +80,11 @@ impl Segment {
         }
     }
 
+    /// Another view of the mapping, which must use only its atomic words.
+    pub(crate) fn share(&self) -> Self {
+        Self { mapping: self.mapping.clone(), ..*self }
+    }
+
     /// The segment's size.
     #[inline]
     pub fn size_bytes(&self) -> usize {
@@ -111,7 +118,7 @@ impl Segment {
     /// Has this core start taking a line over from others. It is a hint, so any offset will do.
     #[inline(always)]
     pub(crate) fn prefetch_to_write(&self, offset: usize) {
-        let line = self.base.as_ptr().wrapping_add(offset);
+        let line = self.base.as_ptr().addr().wrapping_add(offset);
         // SAFETY: a prefetch never faults, and changes nothing that a program can see.
         unsafe {
             std::cfg_select! {

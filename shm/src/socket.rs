@@ -17,6 +17,10 @@ const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
 /// with the smallest buffer that it allows.
 pub const MAX_SEND_BYTES: usize = 2048;
 
+/// How many connections wait to be accepted, and one more. Each holds descriptors in flight, of
+/// which a user may have only `ulimit -n` in all, so a stopped process must not collect many.
+pub const BACKLOG: usize = 128;
+
 /// A listening or connected socket.
 #[derive(Debug)]
 pub struct Socket(PrivateFd);
@@ -35,7 +39,7 @@ impl Socket {
     pub fn listen(path: &Path) -> io::Result<Self> {
         let listener = Self::new()?;
         socket::bind(listener.fd()?.as_raw_fd(), &UnixAddr::new(path)?)?;
-        socket::listen(&listener.fd()?, Backlog::MAXALLOWABLE)?;
+        socket::listen(&listener.fd()?, Backlog::new(BACKLOG as i32)?)?;
         Ok(listener)
     }
 
@@ -107,9 +111,13 @@ impl Socket {
         if truncated && fd.is_none() {
             return Err(io::Error::from_raw_os_error(libc::EMFILE));
         }
-        if bytes > 0 {
-            socket::recv(socket, &mut buffer[..bytes], MsgFlags::empty())?;
+        if bytes == 0 {
+            return Ok(Received { bytes, fd: None });
         }
-        Ok(Received { bytes, fd })
+        // A peek that fills the buffer goes on to the descriptor of later bytes. It came with these
+        // only if the read, which has no room for one, drops it.
+        let buffers = &mut [IoSliceMut::new(&mut buffer[..bytes])];
+        let flags = socket::recvmsg::<()>(socket, buffers, None, MsgFlags::empty())?.flags;
+        Ok(Received { bytes, fd: fd.filter(|_| flags.contains(MsgFlags::MSG_CTRUNC)) })
     }
 }

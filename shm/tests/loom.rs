@@ -97,9 +97,16 @@ fn receive(
     }
 }
 
+/// For models whose threads loop, and so have too many interleavings to try them all.
+fn model_with_few_preemptions(model: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(3);
+    builder.check(model);
+}
+
 #[test]
 fn a_receiver_that_falls_asleep_is_woken_for_each_record() {
-    loom::model(|| {
+    model_with_few_preemptions(|| {
         let ((mut writer, reader), (mut doorbell, button)) = (ring(2), doorbell());
         thread::spawn(move || {
             let mut woken = Woken::default();
@@ -114,12 +121,10 @@ fn a_receiver_that_falls_asleep_is_woken_for_each_record() {
 
 #[test]
 fn two_senders_whose_bits_share_a_word_are_both_heard() {
-    let mut model = loom::model::Builder::new();
-    model.preemption_bound = Some(3);
-    model.check(|| {
-        let (mut doorbell, button) = doorbell();
+    model_with_few_preemptions(|| {
+        let (mut doorbell, _) = doorbell();
         let mut readers = [0, 1].map(|bit| {
-            let ((mut writer, mut reader), button) = (ring(2), button.clone());
+            let ((mut writer, mut reader), button) = (ring(2), doorbell.button());
             assert!(reader.go_quiet(bit));
             thread::spawn(move || send(&mut writer, &button, &mut Woken::default(), 1));
             reader

@@ -2,6 +2,7 @@
 
 use std::env::consts::ARCH;
 
+use nix::libc;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 /// Answers the NUMA system calls with `EPERM`, as Docker's default profile does, in this thread and

@@ -9,7 +9,7 @@ use nearwire_shm::socket::{Received, Socket};
 
 use super::record::{Greeting, Record};
 use super::wire::Wire;
-use super::{End, Peer, Process};
+use super::{End, Peer, Process, warn};
 use crate::reference::ProcessId;
 use crate::{Error, LAYOUT_VERSION};
 
@@ -67,9 +67,7 @@ impl Connection {
         let turn = self.read(process);
         match turn {
             Turn::Over => {
-                self.give_up_route(process);
                 self.peer.with_wire(Wire::close);
-                self.peer.end_outlets(End::Died);
                 self.peer.end_sources(None);
             }
             // Our senders need not wait for the rings that we have yet to adopt.
@@ -138,7 +136,7 @@ impl Connection {
     }
 
     fn refuse(&mut self, end: End, cause: &str) {
-        tracing::warn!("refused a connection: {cause}");
+        warn(format_args!("refused a connection: {cause}"));
         self.phase = Phase::Refused;
         (self.bytes, self.fds) = Default::default();
         self.peer.post(Record::Refuse { cause: cause.to_owned() }, None);
@@ -146,7 +144,14 @@ impl Connection {
         self.peer.end_sources(Some(cause));
     }
 
-    fn give_up_route(&self, process: &Process) {
+    /// Whether the two may come from one process.
+    pub(super) fn may_be_twin_of(&self, other: &Self) -> bool {
+        self.phase != Phase::Refused && (self.id.is_none() || self.id == other.id)
+    }
+
+    /// Tells our senders of the peer's death, after a turn that was [`Turn::Over`].
+    pub(super) fn bury(self, process: &Process) {
+        self.peer.end_outlets(End::Died);
         let mut routes = process.routes.lock();
         if let Some(id) = &self.id
             && routes.get(id).is_some_and(|route| Arc::ptr_eq(route, &self.peer))

@@ -9,7 +9,7 @@ use nearwire_shm::ring::Reader;
 
 use super::peer::Source;
 use super::record::Record;
-use super::{End, Event, Inlet, Mailbox, Peer, Process};
+use super::{End, Event, Inlet, Mailbox, Peer, Process, warn};
 use crate::{Error, Priority, Reference};
 
 impl Process {
@@ -47,9 +47,15 @@ impl Process {
                     }
                 }
             }
-            Record::Closed { ring, broken } => {
+            Record::Closed { ring, broken: None } => {
                 if let Some(outlet) = peer.take_outlet(ring) {
-                    outlet.finish(broken.map_or(End::Closed, |cause| End::Broken(quote(&cause))));
+                    outlet.finish(End::Closed);
+                }
+            }
+            Record::Closed { ring, broken: Some(cause) } => {
+                // It stays, so that the peer's death frees the ring even in an idle outbox.
+                if let Some(outlet) = peer.outlet(ring) {
+                    outlet.finish(End::Broken(quote(&cause)));
                 }
             }
             Record::Room { ring } => {
@@ -62,7 +68,9 @@ impl Process {
                 if let Some(bell) = peer.bell(worker) {
                     match open_button(&segment) {
                         Ok(button) => drop(bell.button.set(button)),
-                        Err(error) => tracing::warn!("waking a receiver by its socket: {error}"),
+                        Err(error) => {
+                            warn(format_args!("waking a receiver by its socket: {error}"))
+                        }
                     }
                 }
             }
@@ -98,6 +106,7 @@ impl Process {
                 let inlet = Inlet { peer: peer.clone(), ring, key, sender, priority };
                 receiver.post(Event::Ring(inlet, reader));
             }
+            Err(_) if !peer.count_bad_offer() => return Err("too many of its rings were unusable"),
             Err(error) => {
                 let cause = error.to_string();
                 peer.post(Record::Closed { ring, broken: Some(cause.clone()) }, None);

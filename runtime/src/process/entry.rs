@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Event, Mailbox, Process};
+use super::{Event, Mailbox, Process, warn};
 use crate::rendezvous::Registration;
 use crate::{Address, Error, Reference, Result};
 
@@ -61,13 +61,26 @@ impl Process {
     /// Takes a look whose cost does not grow with the names, and restores what is missing.
     pub(super) fn tend_entry(&self) {
         let mut entry = self.entry.lock();
-        let looked = self.keep_registered(&mut entry).and_then(|()| self.keep_names(&mut entry));
+        let looked = self
+            .keep_registered(&mut entry)
+            .and_then(|()| self.keep_shared(&entry))
+            .and_then(|()| self.keep_names(&mut entry));
         if let Err(error) = &looked
             && !entry.is_failing
         {
-            tracing::warn!("newcomers cannot find this process: {error}");
+            warn(format_args!("newcomers cannot find this process: {error}"));
         }
         entry.is_failing = looked.is_err();
+    }
+
+    fn keep_shared(&self, entry: &Entry) -> Result<()> {
+        if self.rendezvous.follow_sharing()? {
+            self.rendezvous.share_process(self.id);
+            for (address, mailbox) in entry.names.values() {
+                self.rendezvous.share_name(address, mailbox.reference.incarnation());
+            }
+        }
+        Ok(())
     }
 
     fn keep_names(&self, entry: &mut Entry) -> Result<()> {

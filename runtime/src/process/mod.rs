@@ -18,6 +18,8 @@ mod record;
 mod service;
 mod wire;
 
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -37,6 +39,11 @@ use self::service::Switchboard;
 use crate::reference::{Incarnation, ProcessId};
 use crate::rendezvous::Rendezvous;
 use crate::{Reference, Result};
+
+/// Logs from the service thread, which must outlive a subscriber that panics on a closed pipe.
+fn warn(text: fmt::Arguments<'_>) {
+    let _ = catch_unwind(AssertUnwindSafe(|| tracing::warn!("{text}")));
+}
 
 /// This process, in one rendezvous.
 #[derive(Debug)]

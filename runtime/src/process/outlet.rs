@@ -37,16 +37,18 @@ pub(crate) struct Outlet {
     pub(super) bell: Arc<Bell>,
     pub(super) sender: Arc<Mailbox>,
     pub(super) end: OnceLock<End>,
-    /// Whether `end` is set. Unlike that, it can be read with no ordering.
+    /// An [`End::Broken`], which the receiver's end may still follow.
+    pub(super) fault: OnceLock<End>,
+    /// Whether either is set. Unlike them, it can be read with no ordering.
     pub(super) has_ended: AtomicBool,
-    /// Called after `end` is set, on any thread.
+    /// Called after either is set, on any thread.
     pub(super) on_end: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Outlet {
     #[inline]
     pub(crate) fn end(&self) -> Option<&End> {
-        self.end.get()
+        self.end.get().or(self.fault.get())
     }
 
     #[inline(always)]
@@ -82,7 +84,8 @@ impl Outlet {
     pub(super) fn set_end(&self, end: End) -> bool {
         // Relaxed: only a hint. It comes first, so that no send passes it after `end` was seen.
         self.has_ended.store(true, Relaxed);
-        self.end.set(end).is_ok()
+        let place = if matches!(end, End::Broken(_)) { &self.fault } else { &self.end };
+        place.set(end).is_ok()
     }
 
     pub(super) fn finish(&self, end: End) {

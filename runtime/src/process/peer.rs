@@ -1,14 +1,15 @@
 //! One connection to a process, and the rings that were set up on it in either direction.
 
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, QuotaExceeded, WouldBlock};
 use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::{fmt, io, mem};
+use std::{fmt, mem};
 
 use foldhash::HashMap;
 use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::Probe;
-use nix::errno::Errno;
 use parking_lot::Mutex;
 
 use super::outlet::Bell;
@@ -16,6 +17,9 @@ use super::record::Record;
 use super::wire::Wire;
 use super::{Attention, End, Event, Mailbox, Outlet, Process};
 use crate::{Error, Priority, Result};
+
+/// Each queues a notice, which a worker that only sends never takes.
+const MAX_BAD_OFFERS: u32 = 64;
 
 pub(crate) struct Peer {
     pub(super) origin: Origin,
@@ -35,6 +39,8 @@ struct Rings {
     sources: HashMap<u64, Source>,
     /// By the receiver's number.
     bells: HashMap<u64, Weak<Bell>>,
+    /// How many of the peer's rings could not be opened.
+    bad_offers: u32,
     /// Why no further ring can be offered.
     end: Option<End>,
 }
@@ -79,16 +85,15 @@ impl Peer {
         Arc::new(Self { origin: Origin::here(), channel, rings: Mutex::default() })
     }
 
-    /// Sends a ring's segment. Gives nothing if the socket cannot take it just now. If the peer is
-    /// gone, the outlet has ended already.
+    /// Sends a ring's segment. Gives nothing if the socket cannot take it just now.
     pub(crate) fn offer(self: &Arc<Self>, offer: Offer) -> Result<Option<Arc<Outlet>>> {
         let Offer { ring, sender, receiver, priority, segment, on_end } = offer;
         let mut rings = self.rings.lock();
         let bell = rings.bells.get(&receiver).and_then(Weak::upgrade).unwrap_or_default();
         rings.bells.insert(receiver, Arc::downgrade(&bell));
-        let (peer, (end, has_ended)) = (self.clone(), Default::default());
+        let (peer, (end, fault, has_ended)) = (self.clone(), Default::default());
         let outlet =
-            Arc::new(Outlet { peer, ring, receiver, bell, sender, end, has_ended, on_end });
+            Arc::new(Outlet { peer, ring, receiver, bell, sender, end, fault, has_ended, on_end });
         if let Some(end) = &rings.end {
             outlet.set_end(end.clone());
             return Ok(Some(outlet));
@@ -105,19 +110,21 @@ impl Peer {
             self.post(record, Some(segment));
             Ok(())
         });
-        let Err(error) = sent else {
-            outlet.bell.is_requested.store(true, Relaxed);
-            return Ok(Some(outlet));
+        let error = match sent {
+            Err(error) if !matches!(error.kind(), BrokenPipe | ConnectionReset) => error,
+            // The service thread reports a death, once it has read all that the peer sent.
+            _ => {
+                outlet.bell.is_requested.store(true, Relaxed);
+                return Ok(Some(outlet));
+            }
         };
         self.take_outlet(ring);
         match error.kind() {
-            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
-                outlet.set_end(End::Died);
-                Ok(Some(outlet))
+            WouldBlock => Ok(None),
+            QuotaExceeded => {
+                warn_of_quota();
+                Ok(None)
             }
-            io::ErrorKind::WouldBlock => Ok(None),
-            // The user has too many descriptors in flight, to any peers.
-            _ if error.raw_os_error() == Some(Errno::ETOOMANYREFS as i32) => Ok(None),
             _ => Err(Error::system("offering a ring", error)),
         }
     }
@@ -160,6 +167,17 @@ impl Peer {
         !sources.contains_key(&ring) && sources.insert(ring, source).is_none()
     }
 
+    /// Returns false once there have been too many for mere bad luck.
+    pub(super) fn count_bad_offer(&self) -> bool {
+        let bad_offers = &mut self.rings.lock().bad_offers;
+        *bad_offers = bad_offers.saturating_add(1);
+        *bad_offers <= MAX_BAD_OFFERS || matches!(self.channel, Channel::Local(_))
+    }
+
+    pub(super) fn has_outlets(&self) -> bool {
+        !self.rings.lock().outlets.is_empty()
+    }
+
     pub(super) fn take_source(&self, ring: u64) -> Option<Source> {
         self.rings.lock().sources.remove(&ring)
     }
@@ -167,8 +185,12 @@ impl Peer {
     /// Ends the rings to the peer, and refuses further ones.
     pub(super) fn end_outlets(&self, end: End) {
         let mut rings = self.rings.lock();
-        let end = rings.end.get_or_insert(end).clone();
-        let outlets = mem::take(&mut rings.outlets);
+        rings.end.get_or_insert_with(|| end.clone());
+        let outlets = match end {
+            // They are still to hear of the peer's death.
+            End::Broken(_) => rings.outlets.clone(),
+            _ => mem::take(&mut rings.outlets),
+        };
         drop(rings);
         outlets.into_values().for_each(|outlet| outlet.finish(end.clone()));
     }
@@ -181,7 +203,7 @@ impl Peer {
 
     /// Backs up what is only a hint: doorbell bits, and the socket's readiness for descriptors.
     pub(super) fn sweep(&self) {
-        self.with_wire(Wire::flush);
+        self.with_wire(Wire::retry);
         let mut rings = self.rings.lock();
         rings.bells.retain(|_, bell| bell.strong_count() > 0);
         let stuck: Vec<_> = (rings.sources.values_mut())
@@ -192,6 +214,17 @@ impl Peer {
         for receiver in stuck.iter().filter(|receiver| !receiver.needs_attention()) {
             receiver.call(Attention::Audit);
         }
+    }
+}
+
+fn warn_of_quota() {
+    static IS_SAID: AtomicBool = AtomicBool::new(false);
+    // Relaxed: any swap has exactly one winner, and the flag guards no data.
+    if !IS_SAID.swap(true, Relaxed) {
+        super::warn(format_args!(
+            "new links wait, because this user has too many descriptors in flight: \
+             continue its stopped processes, or raise the limit (ulimit -n)"
+        ));
     }
 }
 

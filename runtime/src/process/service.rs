@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use foldhash::{HashMap, HashSet};
-use nearwire_shm::socket::Socket;
+use nearwire_shm::socket::{BACKLOG, Socket};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::Mutex;
 
 use super::connection::{Connection, Turn};
-use super::{Attention, Peer, Process};
+use super::{Attention, Peer, Process, warn};
 use crate::error::is_out_of_descriptors;
 use crate::reference::ProcessId;
 use crate::{Error, Result};
@@ -100,6 +100,7 @@ pub(super) fn run(process: &Process) {
         outdated_listeners: 0,
         connections: HashMap::default(),
         due: HashSet::default(),
+        over: Vec::new(),
         is_stalled: false,
     };
     let (mut ticks, mut next_tick) = (0, Instant::now() + TICK);
@@ -126,6 +127,8 @@ struct Service<'a> {
     connections: HashMap<u64, Connection>,
     /// The tokens that need a turn.
     due: HashSet<u64>,
+    /// Connections that have been read to their end, and whose death is yet to be told.
+    over: Vec<Connection>,
     is_stalled: bool,
 }
 
@@ -169,6 +172,13 @@ impl Service<'_> {
             }
             self.due.insert(token);
         }
+        while let Some(connection) = self.over.pop() {
+            if connection.peer.has_outlets() {
+                self.read_twins(&connection);
+                longest_wait = Duration::ZERO;
+            }
+            connection.bury(self.process);
+        }
         if let Some(error) = stall.as_ref().filter(|_| !self.is_stalled) {
             self.report_stall(error);
         }
@@ -183,9 +193,28 @@ impl Service<'_> {
         let turn = connection.take_turn(self.process);
         if let Turn::Over = turn {
             self.process.switchboard.unwatch(&connection.socket);
-            self.connections.remove(&token);
+            self.over.extend(self.connections.remove(&token));
         }
         turn
+    }
+
+    /// Reads any other connection of a dead process, so that news of its death follows its rings.
+    /// Two processes that connect at the same moment have two.
+    fn read_twins(&mut self, dead: &Connection) {
+        for _ in 0..=BACKLOG {
+            if !matches!(self.accept(), Turn::Unfinished) {
+                break;
+            }
+        }
+        self.take_fresh();
+        let is_twin = |connection: &Connection| connection.may_be_twin_of(dead);
+        let twins = self.connections.iter().filter(|(_, connection)| is_twin(connection));
+        for token in twins.map(|(&token, _)| token).collect::<Vec<_>>() {
+            while matches!(self.read(token), Turn::Unfinished) && is_twin(&self.connections[&token])
+            {
+            }
+            self.due.insert(token);
+        }
     }
 
     /// Accepts one connection, so that those of ended senders are closed as fast as they come.
@@ -200,7 +229,7 @@ impl Service<'_> {
         match spare.and_then(|_spare| listener.accept()) {
             Ok(socket) => {
                 if let Err(error) = switchboard.add_connection(self.process, socket, None) {
-                    tracing::error!("lost a connection: {error}");
+                    warn(format_args!("lost a connection: {error}"));
                 }
                 Turn::Unfinished
             }
@@ -213,7 +242,7 @@ impl Service<'_> {
             let mailboxes = self.process.mailboxes.lock();
             mailboxes.values().for_each(|mailbox| mailbox.call(Attention::OutOfDescriptors));
         } else {
-            tracing::warn!("new links are waiting: {error}");
+            warn(format_args!("new links are waiting: {error}"));
         }
     }
 

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use nearwire_shm::socket::Socket;
+use nix::libc::ETOOMANYREFS;
 
 use super::record::{Greeting, MAX_UNTAKEN, Record};
 
@@ -23,13 +24,16 @@ pub(super) struct Wire {
     untaken: u64,
     /// Descriptors that the peer sent and we have not acknowledged.
     owed: u32,
+    /// Whether the user has too many descriptors in flight. Each refusal for that makes the socket
+    /// writable anew, so only [`retry`](Self::retry) tries a parcel again.
+    is_over_quota: bool,
 }
 
 impl Wire {
     pub(super) fn new(socket: Arc<Socket>, greeting: Greeting) -> Self {
         let (notes, parcels) = Default::default();
         let (socket, greeting) = (Some(socket), Some(greeting));
-        Self { socket, greeting, notes, parcels, untaken: 0, owed: 0 }
+        Self { socket, greeting, notes, parcels, untaken: 0, owed: 0, is_over_quota: false }
     }
 
     /// Sends now or later.
@@ -51,15 +55,24 @@ impl Wire {
         if self.untaken >= MAX_UNTAKEN {
             return Err(io::ErrorKind::WouldBlock.into());
         }
-        self.socket()?.send(&record.encode(), Some(fd.as_fd()))?;
-        self.untaken += 1;
-        Ok(())
+        let sent = self.socket()?.send(&record.encode(), Some(fd.as_fd()));
+        self.is_over_quota =
+            sent.as_ref().is_err_and(|error| error.raw_os_error() == Some(ETOOMANYREFS));
+        if self.is_over_quota {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        sent.map(|()| self.untaken += 1)
+    }
+
+    pub(super) fn retry(&mut self) {
+        self.is_over_quota = false;
+        self.flush();
     }
 
     /// Sends what the socket takes. The rest stays for the next call.
     pub(super) fn flush(&mut self) {
         let _ = self.flush_notes();
-        while let Some((record, fd)) = self.parcels.pop_front() {
+        while let Some((record, fd)) = self.parcels.pop_front_if(|_| !self.is_over_quota) {
             if self.send_now(&record, &fd).is_err() {
                 return self.parcels.push_front((record, fd));
             }

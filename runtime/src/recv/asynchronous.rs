@@ -18,10 +18,10 @@ impl Inbox {
     ///
     /// Takes nothing: the message stays for the next receive.
     pub async fn recv_async(&mut self) -> Result<Message<'_>> {
-        // Other tasks must run even if messages never stop.
-        consume_budget().await;
         self.open_descriptor()?;
         loop {
+            // Other tasks must run even if messages, or signals, never stop.
+            consume_budget().await;
             if let Some(slot) = self.queue.check(true).and_then(|()| self.find_now())? {
                 return Ok(self.message(slot));
             }

@@ -7,7 +7,7 @@ use super::ring::Ring;
 use crate::{Envelope, Error, Priority, Reference, Result, numa};
 
 /// A message, lent where it lies in its ring. Dropping it frees that room, and counts it as
-/// finished unless the thread is panicking.
+/// finished. During a panic it is not counted, until a later message from the same ring is.
 ///
 /// Nothing can be borrowed from it past that:
 ///

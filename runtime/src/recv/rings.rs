@@ -113,6 +113,7 @@ impl Rings {
     fn tidy(&mut self) {
         self.quieten(|ring| {
             std::mem::replace(&mut ring.released_before, ring.released) == ring.released
+                || ring.is_retired
         });
         // Long enough for each active ring to have its turn.
         self.polls_until_tidying = POLLS_PER_TIDYING + 2 * self.active_count;
@@ -195,7 +196,10 @@ impl Rings {
         if let Some(ring) = self.slots.get_mut(slot).filter(|ring| !ring.is_active) {
             let level = ring.inlet.priority as usize;
             ring.is_active = true;
-            self.levels[level].slots.push(slot);
+            // Its turn comes last, or a run of newcomers would starve the others.
+            let Level { slots, cursor } = &mut self.levels[level];
+            *cursor = slots.len().min(*cursor) + 1;
+            slots.insert(*cursor - 1, slot);
             self.busy_levels |= 1 << level;
             self.active_count += 1;
         }

@@ -22,12 +22,14 @@ use std::path::{Path, PathBuf};
 
 use nix::libc;
 use nix::unistd::{Gid, Uid, User, getgroups};
+use parking_lot::Mutex;
 
 pub(crate) use registration::Registration;
 
 use crate::error::is_out_of_descriptors;
 use crate::{Error, Result};
 
+const SETS_GROUP: u32 = 0o2000;
 const GROUP_WRITES: u32 = 0o020;
 const OTHERS_WRITE: u32 = 0o002;
 
@@ -35,8 +37,8 @@ const OTHERS_WRITE: u32 = 0o002;
 #[derive(Debug)]
 pub(crate) struct Rendezvous {
     path: PathBuf,
-    /// The group that shares it, if any.
-    group: Option<u32>,
+    /// The group that shared it when it was last seen, if any.
+    group: Mutex<Option<u32>>,
 }
 
 impl Rendezvous {
@@ -48,12 +50,22 @@ impl Rendezvous {
 
     /// Makes the folder if it is missing, and checks who owns it.
     pub(crate) fn open(path: PathBuf) -> Result<Self> {
-        let mut rendezvous = Self { path, group: None };
+        // Made inside a group's folder, it is the group's: so it comes back shared if deleted.
+        let parent = path.parent().and_then(|parent| fs::metadata(parent).ok());
+        let group = parent
+            .filter(|parent| parent.mode() & (SETS_GROUP | OTHERS_WRITE) == SETS_GROUP)
+            .and_then(|parent| sharing_group(&parent))
+            .filter(|&group| is_member(group));
+        let rendezvous = Self { path, group: Mutex::new(group) };
         rendezvous.restore()?;
-        let folder =
-            rendezvous.check()?.ok_or_else(|| refused(&rendezvous.path, "it was deleted"))?;
-        rendezvous.group = (folder.mode() & GROUP_WRITES != 0).then_some(folder.gid());
+        rendezvous.follow_sharing()?;
         Ok(rendezvous)
+    }
+
+    /// Looks who shares the folder now, and says whether that has changed.
+    pub(crate) fn follow_sharing(&self) -> Result<bool> {
+        let group = self.check()?.map(|folder| sharing_group(&folder));
+        Ok(group.is_some_and(|group| std::mem::replace(&mut *self.group.lock(), group) != group))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -87,6 +99,7 @@ impl Rendezvous {
             other => other.map_err(|error| failed(&self.path, error))?,
         };
         let is_ours = folder.uid() == Uid::effective().as_raw();
+        let group = sharing_group(&folder);
         let problem = if !folder.is_dir() {
             "it is not a folder".to_owned()
         } else if folder.mode() & OTHERS_WRITE != 0 {
@@ -96,8 +109,11 @@ impl Rendezvous {
                 owner(&folder)
             )
         } else if is_ours
-            || !is_default && folder.mode() & GROUP_WRITES != 0 && is_member(folder.gid())
+            && !Uid::effective().is_root()
+            && group.is_some_and(|group| !is_member(group))
         {
+            format!("it is shared with gid {}: add this user to that group", folder.gid())
+        } else if is_ours || !is_default && group.is_some_and(is_member) {
             return Ok(Some(folder));
         } else {
             format!(
@@ -111,7 +127,7 @@ impl Rendezvous {
 
     /// Gives the group what `owner_mode` gives the owner, whatever the umask.
     fn share(&self, path: &Path, owner_mode: u32) -> io::Result<()> {
-        let Some(group) = self.group else {
+        let Some(group) = *self.group.lock() else {
             return fs::set_permissions(path, Permissions::from_mode(owner_mode));
         };
         lchown(path, None, Some(group))?;
@@ -133,6 +149,10 @@ impl Rendezvous {
 /// Not under `/tmp`, which a service may have to itself, nor `XDG_RUNTIME_DIR`, which cron lacks.
 fn default_path() -> PathBuf {
     format!("/dev/shm/nearwire-{}", Uid::effective()).into()
+}
+
+fn sharing_group(folder: &Metadata) -> Option<u32> {
+    (folder.mode() & GROUP_WRITES != 0).then_some(folder.gid())
 }
 
 fn is_member(group: u32) -> bool {

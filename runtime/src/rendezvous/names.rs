@@ -96,6 +96,13 @@ impl Rendezvous {
         self.name_folder(hash(address)).join(holder.to_string()).exists()
     }
 
+    /// Shares the entry of `holder` as the rendezvous now is, if it is still there.
+    pub(crate) fn share_name(&self, address: &Address, holder: Incarnation) {
+        let folder = self.name_folder(hash(address));
+        let _ = (self.share(&folder.join(holder.to_string()), 0o600))
+            .and_then(|()| self.share(&folder, 0o700));
+    }
+
     /// Removes the entry of `holder`, and no other.
     pub(crate) fn release(&self, address: &Address, holder: Incarnation) {
         self.remove_entry(hash(address), holder);

@@ -82,6 +82,13 @@ impl Rendezvous {
         Ok((file, listener))
     }
 
+    /// Shares this process's entry as the rendezvous now is. What is missing is made anew later.
+    pub(crate) fn share_process(&self, id: ProcessId) {
+        for (file, mode) in [("lock", 0o600), ("socket", 0o600), ("", 0o700)] {
+            let _ = self.share(&self.process_folder(id).join(file), mode);
+        }
+    }
+
     /// Removes this process's entry.
     pub(crate) fn deregister(&self, id: ProcessId) {
         if self.check().is_ok() {

@@ -22,8 +22,8 @@ pub(super) struct Link {
     /// Its place in the outbox's table.
     pub(super) slot: usize,
     pub(super) dropped: u64,
-    /// A segment that the socket could not take yet.
-    unsent: Option<(Segment, Arc<OwnedFd>)>,
+    /// A ring that the socket could not take yet.
+    unsent: Option<(Writer, Arc<OwnedFd>)>,
     /// Once set, there are no rings.
     ending: Option<(End, Box<Progress>)>,
 }
@@ -51,8 +51,7 @@ impl Link {
         let Some(peer) = process.route(&self.receiver)? else {
             return Ok(false);
         };
-        let (segment, fd) = self.unsent.take().map_or_else(|| self.create_segment(), Ok)?;
-        let writer = Writer::create(segment.clone());
+        let (writer, fd) = self.unsent.take().map_or_else(|| self.create_ring(), Ok)?;
         let offer = Offer {
             ring: process.next_number(),
             sender: stay.mailbox.clone(),
@@ -63,15 +62,15 @@ impl Link {
         };
         match peer.offer(offer)? {
             Some(outlet) => self.rings[priority as usize] = Some(Ring::new(writer, outlet)),
-            None => self.unsent = Some((segment, fd)),
+            None => self.unsent = Some((writer, fd)),
         }
         Ok(self.unsent.is_none())
     }
 
-    fn create_segment(&self) -> Result<(Segment, Arc<OwnedFd>)> {
+    fn create_ring(&self) -> Result<(Writer, Arc<OwnedFd>)> {
         let RingSpec { bytes, placement, huge_pages } = self.receiver.ring();
         Segment::create(c"nearwire-ring", bytes, placement, huge_pages)
-            .map(|(segment, fd)| (segment, Arc::new(fd)))
+            .map(|(segment, fd)| (Writer::create(segment), Arc::new(fd)))
             .map_err(|error| Error::segment("making a ring", error))
     }
 

@@ -11,6 +11,7 @@ use slab::Slab;
 use super::link::Link;
 use super::ring::Ring;
 use crate::Reference;
+use crate::process::End;
 use crate::reference::Incarnation;
 
 /// How many ended links are kept, to tell a later send how far their receivers came.
@@ -83,6 +84,10 @@ impl Links {
         let Some(end) = link.fresh_end().cloned() else {
             return Vec::new();
         };
+        self.end(link, end)
+    }
+
+    pub(super) fn end(&mut self, link: &mut Link, end: End) -> Leftovers {
         self.forget_oldest();
         self.ended.push_back(link.slot);
         link.end(end).into_iter().flatten().collect()

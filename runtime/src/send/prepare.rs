@@ -84,6 +84,7 @@ impl Sender<'_> {
                     Ok(true) => {}
                     Ok(false) => return Ok(Some(Obstacle::Socket)),
                     Err(Error::NotFound { .. }) if self.may_look_again() => self.follow_name()?,
+                    Err(Error::NotFound { .. }) if !self.current().is_unused() => self.bury(),
                     Err(error) => return Err(error),
                 }
                 continue;
@@ -122,6 +123,16 @@ impl Sender<'_> {
     /// Whether the receiver was found by name and has had no message, so that its end is no news.
     fn may_look_again(&self) -> bool {
         self.follows_name && self.current().is_unused()
+    }
+
+    /// Ends a link whose receiver is gone, of which it may have no ring to tell it.
+    fn bury(&mut self) {
+        let Outbox { current: Some(link), links, .. } = self.outbox else {
+            unreachable!("a sender has a link");
+        };
+        let end = link.fresh_end().cloned().unwrap_or(End::Died);
+        let leftovers = links.lock().end(link, end);
+        drop(leftovers);
     }
 
     fn follow_name(&mut self) -> Result<()> {

@@ -172,8 +172,9 @@ impl<'a> Sender<'a> {
         self.outbox.scratch = bytes;
     }
 
-    /// Starts a run of sends that wake a sleeping receiver only once: when the batch is dropped,
-    /// or a ring fills. A receiver that is awake gets each message at once.
+    /// Starts a run of sends that call the receiver's attention only once: when the batch is
+    /// dropped, or a ring fills. Until then it may not see them, whatever their priority, so keep
+    /// a batch short-lived.
     #[inline]
     pub fn batch(&mut self) -> Batch<'_> {
         Batch(Sender { outbox: self.outbox, is_batch: true, ..*self })

@@ -59,7 +59,7 @@ impl Reader {
 
     /// A view for another thread to notice that this ring is stuck.
     pub fn probe(&self) -> Probe {
-        Probe { segment: self.segment.clone(), stuck_at: None }
+        Probe { segment: self.segment.share(), stuck_at: None }
     }
 
     /// Whether [`peek`](Self::peek) has something to look at.

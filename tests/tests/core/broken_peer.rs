@@ -220,3 +220,46 @@ fn a_name_held_by_another_layout_version_is_an_error_with_both() {
     assert_says(error, &["echo@local", "version 77", "version 1"]);
     assert!(matches!(stage.domain().worker("echo").open(), Err(Error::NameTaken { .. })));
 }
+
+#[test]
+fn a_logger_that_panics_does_not_end_the_service() {
+    let stage = Stage::new();
+    let _echo = stage.spawn_ready(|| {
+        std::panic::set_hook(Box::new(|_| ()));
+        tracing_subscriber::fmt().with_writer(|| -> std::io::Stderr { panic!() }).init();
+        echo();
+    });
+    let receiver = stage.domain().find("echo").unwrap();
+    let impostor = Impostor::connect(&stage, &receiver).greet(LAYOUT_VERSION + 1);
+    eventually("it is answered", || impostor.socket.receive(&mut [0; 64]).is_ok());
+    assert_echoes(&mut stage.open("sound"), b"");
+}
+
+#[test]
+fn a_broken_ring_in_an_idle_link_goes_with_its_receivers_process() {
+    let stage = Stage::new();
+    let mut server = stage.spawn_ready(|| {
+        let mut server = open("server");
+        say("ready");
+        hear();
+        server.send("victim", "", b"").unwrap();
+        scribble("nearwire-ring", 0..8, || 0xff);
+        server.send("server", "", b"").unwrap();
+        park();
+    });
+    let mut victim = stage.spawn_ready(|| {
+        let mut victim = open("victim");
+        say("ready");
+        assert!(victim.recv().unwrap_err().is_notice());
+        park();
+    });
+    victim.stop();
+    server.tell("");
+    server.expect("ready");
+    let rings = || Resources::mappings(server.pid(), "nearwire-ring").len();
+    let before = rings();
+    victim.resume();
+    victim.expect("ready");
+    victim.kill();
+    eventually("the ring is freed", || rings() == before - 1);
+}

@@ -228,3 +228,66 @@ fn a_sender_killed_or_stopped_while_it_wakes_a_receiver_silences_no_other() {
         assert!(start.elapsed() < SWEEP, "only the sweep woke the receiver");
     }
 }
+
+#[test]
+fn a_ring_that_follows_a_long_backlog_of_records_is_taken_for_no_other() {
+    let stage = Stage::new();
+    let mut sink = stage.spawn_ready(|| {
+        let mut sink = open("sink");
+        say("ready");
+        loop {
+            let message = sink.recv().unwrap();
+            say(format!("{} {}", message.sender().address().unwrap().worker(), message.action()));
+        }
+    });
+    let send = |name: &str| {
+        let mut source = stage.open(name);
+        source.send("sink", name, b"").unwrap();
+        source
+    };
+    let _stay = stage.domain();
+    let crowd: Vec<_> = (0..200).map(|number| (send(&number.to_string()), sink.line())).collect();
+    sink.stop();
+    drop(crowd);
+    let _first = send("a");
+    sink.resume();
+    sink.expect("a a");
+    for name in ["b", "c"] {
+        let _later = send(name);
+        sink.expect(&format!("{name} {name}"));
+    }
+}
+
+#[test]
+fn news_of_a_death_follows_the_rings_on_a_second_connection() {
+    let stage = Stage::new();
+    for _ in 0..20 {
+        let mut caller = stage.spawn_ready(|| {
+            let mut caller = open("caller");
+            say("ready");
+            hear();
+            caller.send("callee", "", b"").unwrap();
+            say("linked");
+            assert!(send_until_failure(&mut caller, "callee").is_gone());
+            assert_eq!(caller.try_recv().unwrap().unwrap().action(), "last words");
+        });
+        let mut callee = stage.spawn_ready(|| {
+            let mut callee = open("callee");
+            say("ready");
+            // It now races its own thread, which would accept the caller and use that connection.
+            hear();
+            callee.send("caller", "last words", b"").unwrap();
+            park();
+        });
+        callee.stop();
+        caller.tell("");
+        caller.expect("linked");
+        caller.stop();
+        callee.tell("");
+        callee.resume();
+        callee.expect("ready");
+        callee.kill();
+        caller.resume();
+        caller.succeeds();
+    }
+}

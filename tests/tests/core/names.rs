@@ -191,3 +191,47 @@ fn exactly_one_of_16_wins_a_name_whose_holder_is_killed() {
         racers = losers.into_iter().map(|(_, racer)| racer).collect();
     }
 }
+
+#[test]
+fn a_name_that_only_had_messages_dropped_still_leads_to_its_successor() {
+    let stage = Stage::new();
+    let first = stage.spawn_ready(small_sink);
+    first.stop();
+    let dropped = |worker: &mut Worker| {
+        worker.to("sink").unwrap().when_full(WhenFull::Drop).send("", b"").unwrap().is_dropped()
+    };
+    let mut sources = Vec::new();
+    let mut source = loop {
+        let mut source = stage.domain().unnamed().open().unwrap();
+        if dropped(&mut source) {
+            break source;
+        }
+        sources.push(source);
+    };
+    first.kill();
+    assert!(send_until_failure(&mut sources[0], "sink").is_gone());
+    let mut second = stage.open("sink");
+    assert!(matches!(send_until_failure(&mut source, "sink"), Error::Ended { died: true, .. }));
+    send_numbers(&mut source, "sink", 0..1);
+    expect_numbers(&mut second, 0..1);
+}
+
+#[test]
+fn a_name_is_free_by_the_time_that_its_senders_hear_that_it_closed() {
+    let stage = Stage::new();
+    let mut heir = stage.open("heir");
+    let mut holder = stage.spawn(|| {
+        loop {
+            hear();
+            let mut holder = open("name");
+            say("ready");
+            drop(holder.recv().unwrap());
+        }
+    });
+    for _ in 0..200 {
+        holder.tell("");
+        holder.expect("ready");
+        assert!(send_until_failure(&mut heir, "name").is_gone());
+        stage.open("name");
+    }
+}

@@ -160,3 +160,21 @@ fn a_receiver_out_of_descriptors_is_told_and_loses_nothing() {
     sink.tell("");
     sink.succeeds();
 }
+
+#[test]
+fn a_run_of_one_message_senders_starves_no_one_and_leaves_no_pile_of_rings() {
+    let stage = Stage::new();
+    let server = stage.spawn(|| {
+        let domain = Domain::join().unwrap();
+        let (mut server, mut regular) = (open_small(&domain, "server"), open("regular"));
+        (0..10).for_each(|_| _ = regular.send("server", "regular", b"").unwrap());
+        let mut served = 0;
+        for _ in 0..3000 {
+            domain.unnamed().open().unwrap().send("server", "", b"").unwrap();
+            served += usize::from(server.recv().unwrap().action() == "regular");
+        }
+        assert_eq!(served, 10);
+        assert!(nearwire_tests::Resources::of(nix::unistd::Pid::this()).segments < 400);
+    });
+    server.succeeds();
+}

@@ -1,0 +1,97 @@
+//! The `nearwire` command, run as scripts and people run it.
+
+mod messages;
+mod reports;
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, ChildStderr, Command, Stdio};
+use std::thread;
+
+use nearwire_tests::{Stage, assert_says};
+use serde_json::{Value, json};
+
+fn nearwire(stage: &Stage, arguments: &[&str]) -> Command {
+    let mut command = stage.prepare(Command::new(env!("CARGO_BIN_EXE_nearwire")));
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// How a command ended.
+#[derive(Debug)]
+struct Outcome {
+    status: i32,
+    stdout: Vec<u8>,
+    stderr: String,
+}
+
+impl Outcome {
+    /// Asserts a quiet success, and gives the output.
+    #[track_caller]
+    fn succeeded(self) -> Vec<u8> {
+        assert_eq!((self.status, &*self.stderr), (0, ""));
+        self.stdout
+    }
+
+    #[track_caller]
+    fn text(self) -> String {
+        String::from_utf8(self.succeeded()).unwrap()
+    }
+
+    #[track_caller]
+    fn objects(self) -> Vec<Value> {
+        self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Asserts a failure, with one line that holds each of the parts.
+    #[track_caller]
+    fn failed(&self, parts: &[&str]) {
+        assert_eq!((self.status, self.stderr.lines().count()), (1, 1), "{self:?}");
+        assert_says(&self.stderr, parts);
+    }
+}
+
+/// A command that has been started.
+struct Running {
+    process: Child,
+    stderr: BufReader<ChildStderr>,
+}
+
+impl Running {
+    fn start(command: &mut Command) -> Self {
+        let mut process = command.spawn().unwrap();
+        Self { stderr: BufReader::new(process.stderr.take().unwrap()), process }
+    }
+
+    /// Waits for the line that says "ready", and gives it.
+    #[track_caller]
+    fn ready(&mut self) -> String {
+        let mut line = String::new();
+        self.stderr.read_line(&mut line).unwrap();
+        assert_says(&line, &["ready"]);
+        line
+    }
+
+    /// Gives it its input, and waits for its end.
+    fn finish(mut self, input: &[u8]) -> Outcome {
+        let mut stdin = self.process.stdin.take().unwrap();
+        let output = thread::scope(|scope| {
+            // It may refuse the input without reading all of it.
+            scope.spawn(move || drop(stdin.write_all(input)));
+            self.process.wait_with_output().unwrap()
+        });
+        let mut stderr = String::new();
+        self.stderr.read_to_string(&mut stderr).unwrap();
+        Outcome { status: output.status.code().unwrap(), stdout: output.stdout, stderr }
+    }
+}
+
+fn run(stage: &Stage, arguments: &[&str], input: &[u8]) -> Outcome {
+    Running::start(&mut nearwire(stage, arguments)).finish(input)
+}
+
+#[track_caller]
+fn start_ready(stage: &Stage, arguments: &[&str]) -> Running {
+    let mut running = Running::start(&mut nearwire(stage, arguments));
+    running.ready();
+    running
+}
