@@ -195,7 +195,9 @@ fn a_stopped_receiver_cannot_hold_all_of_a_users_descriptors_in_flight() {
     crowd_the_stopped_worker(&stage);
     let client = stage.spawn_with(1001, || {
         become_user_with_descriptors(1024);
-        open("client").to("server").unwrap().when_full(WhenFull::Fail).send("", b"").unwrap();
+        let mut client = open("client");
+        client.to("server").unwrap().when_full(WhenFull::Fail).send("", b"").unwrap();
+        client.recv_timeout(LONG).unwrap();
     });
     client.succeeds();
 }
