@@ -27,11 +27,13 @@ pub struct Entry {
     pub wait: Wait,
     /// Further senders that link to the follower, send once and fall silent.
     pub idle_senders: usize,
+    /// In place of the case's.
+    pub size: Option<Size>,
 }
 
 impl Entry {
     const fn new(system: System, wait: Wait) -> Self {
-        Self { name: system.name(), system, wait, idle_senders: 0 }
+        Self { name: system.name(), system, wait, idle_senders: 0, size: None }
     }
 
     const fn named(self, name: &'static str) -> Self {
@@ -53,6 +55,8 @@ const fn sleep(system: System) -> Entry {
 }
 
 const NO_OPTION: Entry = Entry::new(Nearwire, Wait::Default);
+
+const HALF_OF_ICEORYX2: Target = Target::Ratio(0.5, &["iceoryx2"]);
 
 const STREAMS: &[Entry] = &[
     spin(Floor),
@@ -136,6 +140,42 @@ pub const CASES: &[Case] = &[
         size: Size::Small,
         entries: &[sleep(Floor), NO_OPTION, sleep(Iceoryx2), sleep(Zeromq), sleep(Uds)],
         targets: &[Target::ReceiverCpuPercent(1.0)],
+    },
+    Case {
+        name: "blob-4k",
+        about: "allocate a blob, write its first line, send, read it, release, reply",
+        workload: Workload::RoundTrip,
+        size: Size::Blob(4 << 10),
+        entries: &[spin(Nearwire), spin(Iceoryx2)],
+        targets: &[HALF_OF_ICEORYX2],
+    },
+    Case {
+        name: "blob-8m",
+        about: "the same with 8 MiB",
+        workload: Workload::RoundTrip,
+        size: Size::Blob(8 << 20),
+        entries: &[spin(Nearwire), spin(Iceoryx2)],
+        targets: &[HALF_OF_ICEORYX2],
+    },
+    Case {
+        name: "blob-1g",
+        about: "the same with 1 GiB",
+        workload: Workload::RoundTrip,
+        size: Size::Blob(1 << 30),
+        entries: &[
+            Entry { size: Some(Size::Blob(4 << 10)), ..spin(Nearwire).named("nearwire-4k") },
+            spin(Nearwire),
+            spin(Iceoryx2),
+        ],
+        targets: &[HALF_OF_ICEORYX2, Target::Ratio(1.2, &["nearwire-4k"])],
+    },
+    Case {
+        name: "frames",
+        about: "a stream of 8 MiB blobs, every byte written and read",
+        workload: Workload::Stream,
+        size: Size::Frame,
+        entries: &[spin(Floor), NO_OPTION],
+        targets: &[Target::Ratio(1.15, &["floor"])],
     },
     Case {
         name: "link-memory",

@@ -8,10 +8,18 @@ use serde::{Deserialize, Serialize};
 pub enum Size {
     Small,
     Page,
+    /// A blob of so many bytes, of which the first line is used. Its reply is small.
+    Blob(usize),
+    /// A blob that is written and read whole.
+    Frame,
 }
 
 pub const SMALL_BYTES: usize = 32;
 pub const PAGE_BYTES: usize = 4096;
+pub const FRAME_BYTES: usize = 8 << 20;
+
+/// How many frames may be on their way, in any system.
+pub const FRAMES_IN_FLIGHT: usize = 4;
 
 /// The step from one word to the next. It is odd and dense, so that no two words are alike.
 const STEP: u64 = 0x9e37_79b9_7f4a_7c15;

@@ -39,6 +39,10 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         ("stream-4k", "ns", false, streams),
         ("fan-in", "ns", true, "nearwire-unloaded nearwire"),
         ("paced", "ns", true, "floor nearwire uds"),
+        ("blob-4k", "ns", true, "nearwire"),
+        ("blob-8m", "ns", true, "nearwire"),
+        ("blob-1g", "ns", true, "nearwire-4k nearwire"),
+        ("frames", "ns", false, "floor nearwire"),
         ("link-memory", "bytes", false, "nearwire"),
         ("idle", "ns", false, "nearwire uds"),
     ] {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use hdrhistogram::Histogram;
 use nearwire::numa::{self, Topology};
-use nearwire::{Domain, DomainBuilder, Error, Inbox, Sender};
+use nearwire::{Domain, DomainBuilder, Envelope, Error, Inbox, Pool, Sender};
 
 use crate::output::Output;
 
@@ -29,6 +29,7 @@ const SPELL: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(20);
 
 const PAYLOAD_BYTES: usize = 32;
+const BLOB_BYTES: usize = 64 << 20;
 
 pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     let domain = domain.join()?;
@@ -56,6 +57,13 @@ fn serve(domain: &Domain, name: &str, cpu: u32) -> Result<()> {
         if message.action() == "stream" {
             ensure!(message.payload() == payload(streamed), "message {streamed} is wrong");
             streamed += 1;
+        } else if let [blob] = message.blobs() {
+            let (sender, end) = (
+                message.sender().clone(),
+                *blob.bytes()?.last_chunk::<PAYLOAD_BYTES>().context("a blob is short")?,
+            );
+            drop(message);
+            outbox.send(&sender, "", &end)?;
         } else {
             outbox.send(message.sender(), message.envelope(), message.payload())?;
         }
@@ -70,6 +78,7 @@ fn lead(domain: &Domain, own_cpu: u32, other_cpu: u32) -> Result<()> {
     numa::pin_to_cpu(own_cpu)?;
     let (mut inbox, mut outbox) = domain.unnamed().open()?.split();
     let receiver = outbox.wait_for(&name, PATIENCE)?;
+    let pool = outbox.pool();
     let mut sender = outbox.to(&receiver)?;
     output.line(format_args!(
         "processes   {} on CPU {own_cpu} and {} on CPU {other_cpu}, which met at {:?}",
@@ -101,6 +110,13 @@ fn lead(domain: &Domain, own_cpu: u32, other_cpu: u32) -> Result<()> {
     output.line(format_args!(
         "rate        {:.1} million messages a second one way; all {count} arrived, in order",
         count as f64 / time.as_secs_f64() / 1e6,
+    ))?;
+
+    let (count, time) = blob_trips(&mut inbox, &mut sender, &pool)?;
+    output.line(format_args!(
+        "blob        {} MiB by handle: allocated, sent, its end read, and released in {:.1?}, over {count} trips",
+        BLOB_BYTES >> 20,
+        time / count,
     ))?;
 
     let killed = Instant::now();
@@ -138,6 +154,21 @@ fn stream(inbox: &mut Inbox, sender: &mut Sender<'_>) -> Result<(u64, Duration)>
     // The echo comes after the other process has checked them all.
     sender.send("ping", b"")?;
     inbox.recv_timeout(PATIENCE)?;
+    Ok((count, start.elapsed()))
+}
+
+/// Each trip allocates a blob, writes its end, and has the other process send that back.
+fn blob_trips(inbox: &mut Inbox, sender: &mut Sender<'_>, pool: &Pool) -> Result<(u32, Duration)> {
+    // The first allocation takes the memory from the kernel.
+    drop(pool.allocate(BLOB_BYTES)?);
+    let (start, mut count) = (Instant::now(), 0);
+    while start.elapsed() < SPELL {
+        let (mut blob, end) = (pool.allocate(BLOB_BYTES)?, payload(u64::from(count)));
+        blob[BLOB_BYTES - PAYLOAD_BYTES..].copy_from_slice(&end);
+        sender.send(Envelope::new("blob").blobs(&[blob.freeze()]), b"")?;
+        ensure!(inbox.recv_deadline(start + PATIENCE)?.payload() == end, "a blob is wrong");
+        count += 1;
+    }
     Ok((count, start.elapsed()))
 }
 

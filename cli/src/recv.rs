@@ -1,13 +1,15 @@
 //! `nearwire recv`
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytesize::ByteSize;
-use nearwire::{DomainBuilder, Error, Message, Placement, Worker, numa};
+use nearwire::{Blob, DomainBuilder, Error, Message, Placement, Worker, numa};
 use serde::Serialize;
 
+use crate::blobs::Shelf;
 use crate::output::{Output, note};
 
 #[derive(Debug, clap::Args)]
@@ -35,7 +37,7 @@ pub(crate) struct Arguments {
     #[arg(long, conflicts_with_all = ["node", "strict"])]
     interleave: bool,
 
-    /// The size of each ring, such as 64KiB or 1GiB. A payload may be just under half of it
+    /// The size of each ring, such as 64KiB or 1GiB
     #[arg(long, value_name = "SIZE", default_value = "192KiB")]
     ring: ByteSize,
 
@@ -43,12 +45,17 @@ pub(crate) struct Arguments {
     #[arg(long)]
     huge_pages: bool,
 
+    /// Save each blob in this folder, as blob-000001 and so on
+    #[arg(long, value_name = "DIR")]
+    save_blobs: Option<PathBuf>,
+
     /// Print each message as a line of JSON
     #[arg(long)]
     json: bool,
 }
 
 pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
+    let mut shelf = arguments.save_blobs.as_deref().map(Shelf::open).transpose()?;
     let mut worker = open(&arguments, domain)?;
     let mut output = Output::new();
     let mut left = arguments.count.unwrap_or(u64::MAX);
@@ -64,8 +71,10 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
         };
         match received {
             Ok(Some(message)) => {
+                let keep = |blob| JsonBlob::keep(blob, shelf.as_mut(), arguments.json);
+                let blobs = message.blobs().iter().map(keep).collect::<Result<_>>()?;
                 match arguments.json {
-                    true => output.json(&Json::new(&message))?,
+                    true => output.json(&Json::new(&message, blobs))?,
                     false => output.payload(message.payload())?,
                 }
                 (left, silent_since) = (left - 1, None);
@@ -117,7 +126,27 @@ struct Json<'a> {
     priority: u8,
     #[serde(flatten)]
     payload: Payload,
-    blobs: [(); 0],
+    blobs: Vec<JsonBlob>,
+}
+
+#[derive(Serialize)]
+struct JsonBlob {
+    bytes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
+}
+
+impl JsonBlob {
+    /// Saves the blob if there is a shelf. One that cannot be read is reported, and has no path.
+    fn keep(blob: &Blob, shelf: Option<&mut Shelf>, is_json: bool) -> Result<Self> {
+        let saved = shelf.map(|shelf| shelf.save(blob)).transpose()?;
+        let path = saved
+            .and_then(|saved| saved.inspect_err(|error| tracing::warn!("not saved: {error}")).ok());
+        if let (Some(path), false) = (&path, is_json) {
+            note(format_args!("saved {} bytes as {path:?}", blob.len()));
+        }
+        Ok(Self { bytes: blob.len(), path: path.map(|path| path.display().to_string()) })
+    }
 }
 
 #[derive(Serialize)]
@@ -129,7 +158,7 @@ enum Payload {
 }
 
 impl<'a> Json<'a> {
-    fn new(message: &'a Message<'_>) -> Self {
+    fn new(message: &'a Message<'_>, blobs: Vec<JsonBlob>) -> Self {
         let sender = message.sender();
         let base64 = |_| Payload::Base64(BASE64_STANDARD.encode(message.payload()));
         Self {
@@ -138,7 +167,7 @@ impl<'a> Json<'a> {
             flag: message.flag(),
             priority: message.priority() as u8,
             payload: message.text().map_or_else(base64, Payload::Text),
-            blobs: [],
+            blobs,
         }
     }
 }

@@ -16,7 +16,7 @@ pub fn huge_page_bytes() -> usize {
     page_bytes / 8 * page_bytes
 }
 
-/// A shared, read-write mapping of a memfd. It holds no descriptor, and unmaps when dropped.
+/// A mapping of a memfd. It holds no descriptor, and unmaps when dropped.
 ///
 /// No method reads or writes the memory; each asks the kernel, which answers a truncated file with
 /// an error rather than `SIGBUS`. So all are safe on any file. Whoever dereferences
@@ -36,10 +36,24 @@ impl Mapping {
     ///
     /// A mapping that can hold a huge page is aligned to one.
     pub fn new(fd: BorrowedFd<'_>, len: usize) -> Result<Self> {
-        Self::map(fd, len).map_err(|cause| Error::system("map shared memory", cause))
+        Self::map(fd, len, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, MapFlags::MAP_SHARED)
+            .map_err(|cause| Error::system("map shared memory", cause))
     }
 
-    fn map(fd: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
+    /// As [`new`](Self::new), but the memory cannot be written through it.
+    pub fn read_only(fd: BorrowedFd<'_>, len: usize) -> Result<Self> {
+        // Before Linux 6.7 a write seal forbids any shared mapping. A private one that is never
+        // written shows the same pages.
+        Self::map(fd, len, ProtFlags::PROT_READ, MapFlags::MAP_PRIVATE)
+            .map_err(|cause| Error::system("map shared memory", cause))
+    }
+
+    fn map(
+        fd: BorrowedFd<'_>,
+        len: usize,
+        access: ProtFlags,
+        sharing: MapFlags,
+    ) -> io::Result<Self> {
         let invalid = |why| io::Error::new(io::ErrorKind::InvalidInput, why);
         let length = NonZeroUsize::new(len).ok_or_else(|| invalid("the length is zero"))?;
         let page_bytes = sys::page_bytes();
@@ -51,19 +65,21 @@ impl Mapping {
         let reserved = (len.checked_add(align - page_bytes))
             .and_then(|sum| sum.checked_next_multiple_of(align))
             .ok_or_else(|| invalid("the length exceeds the address space"))?;
-        let region =
-            MmapOptions::new().offset(reserved as u64).len(reserved).map_raw_read_only(&fd)?;
+        // SAFETY: it becomes a raw mapping at once, so no slice of it is ever made.
+        let region: MmapRaw = unsafe {
+            MmapOptions::new().offset(reserved as u64).len(reserved).map_copy_read_only(&fd)?.into()
+        };
         let base = region.as_ptr().addr();
         let start = base.next_multiple_of(align) - base;
 
         // Under `mlockall`, mapping with access would allocate every page before there is a policy.
         // Granting access afterwards allocates none.
         let address = NonZeroUsize::new(base + start);
-        let flags = MapFlags::MAP_SHARED | MapFlags::MAP_FIXED;
+        let flags = sharing | MapFlags::MAP_FIXED;
         // SAFETY: the range lies within `region`, which nothing else uses and which unmaps it.
         unsafe {
             let file = mmap(address, length, ProtFlags::PROT_NONE, flags, fd, 0)?;
-            mprotect(file, len, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE)?;
+            mprotect(file, len, access)?;
         }
         Ok(Self { region, start, len })
     }

@@ -1,4 +1,4 @@
-use crate::{Error, Result};
+use crate::{Blob, Error, Result};
 
 /// Which messages a receiver takes first. Order holds per sender, receiver and priority.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,6 +45,7 @@ pub struct Envelope<'a> {
     pub(crate) action: &'a str,
     pub(crate) flag: i64,
     pub(crate) priority: Priority,
+    pub(crate) blobs: &'a [Blob],
 }
 
 impl<'a> Envelope<'a> {
@@ -52,7 +53,7 @@ impl<'a> Envelope<'a> {
     /// [`MAX_ACTION_BYTES`](crate::limits::MAX_ACTION_BYTES); it crosses each ring only once.
     #[inline]
     pub const fn new(action: &'a str) -> Self {
-        Self { action, flag: 0, priority: Priority::Normal }
+        Self { action, flag: 0, priority: Priority::Normal, blobs: &[] }
     }
 
     /// Sets an integer that means whatever the two sides agree.
@@ -60,6 +61,13 @@ impl<'a> Envelope<'a> {
     #[must_use]
     pub const fn flag(self, flag: i64) -> Self {
         Self { flag, ..self }
+    }
+
+    /// Attaches blobs, which are lent to the receiver with no copy.
+    #[inline]
+    #[must_use]
+    pub const fn blobs(self, blobs: &'a [Blob]) -> Self {
+        Self { blobs, ..self }
     }
 
     /// Sets the priority.

@@ -3,7 +3,9 @@ use std::path::PathBuf;
 
 use nix::errno::Errno;
 
-use crate::limits::{MAX_ACTION_BYTES, MAX_ALIGN_BYTES, MAX_RING_BYTES, MIN_RING_BYTES};
+use crate::limits::{
+    MAX_ACTION_BYTES, MAX_ALIGN_BYTES, MAX_BLOB_ALIGN_BYTES, MAX_RING_BYTES, MIN_RING_BYTES,
+};
 use crate::{Address, LAYOUT_VERSION, Progress, Reference, numa};
 
 /// What every fallible call returns.
@@ -37,14 +39,46 @@ pub enum Error {
     #[non_exhaustive]
     ActionTooLong { bytes: usize },
 
-    /// A payload can never fit the receiver's ring.
+    /// An amount is past one of the [`limits`](crate::limits).
+    #[error("{amount} {what} are past the limit of {limit}")]
+    #[non_exhaustive]
+    TooLarge { what: &'static str, amount: usize, limit: usize },
+
+    /// A blob, or a payload that is too large for its ring, does not fit the budget: now, or ever.
     #[error(
-        "a payload of {bytes} bytes is past the limit of {limit_bytes} for {}: \
-         open that worker with a larger ring",
-        .to.label()
+        "a blob of {need_bytes} bytes does not fit the budget of {budget_bytes}, of which \
+         {pooled_bytes} are taken: have blobs dropped sooner, or raise the budget"
     )]
     #[non_exhaustive]
-    TooLarge { to: Reference, bytes: usize, limit_bytes: usize },
+    OverBudget { need_bytes: usize, budget_bytes: usize, pooled_bytes: usize },
+
+    /// A pool was asked for an alignment that it does not offer.
+    #[error(
+        "a blob cannot be aligned to {align_bytes}: choose a power of two up to {MAX_BLOB_ALIGN_BYTES}"
+    )]
+    #[non_exhaustive]
+    InvalidAlignment { align_bytes: usize },
+
+    /// A file or a descriptor cannot back a blob.
+    #[error("cannot make a blob of {what}: {cause}")]
+    #[non_exhaustive]
+    Backing { what: Box<str>, cause: io::Error },
+
+    /// A blob cannot be read, or used, as asked.
+    #[error("cannot use a blob: {problem}")]
+    #[non_exhaustive]
+    Blob { problem: Box<str> },
+
+    /// A message was left out, because its blobs make no sense. The sender's later ones follow.
+    #[error("left out message {sequence} from {}: {cause}", .from.label())]
+    #[non_exhaustive]
+    Skipped { from: Reference, sequence: u64, cause: Box<str> },
+
+    /// A message must wait, with its sender's later ones, because this process is short of
+    /// descriptors or memory for its blobs. It is tried again twice a second.
+    #[error("a message from {} is waiting: {cause}", .from.label())]
+    #[non_exhaustive]
+    Delayed { from: Reference, cause: Box<Error> },
 
     /// A plain type needs more alignment than a ring offers.
     #[error(
@@ -156,7 +190,35 @@ impl Error {
     /// Whether a receive failed only to report something beside the messages, such as one broken
     /// link. A server logs these and receives again.
     pub fn is_notice(&self) -> bool {
-        matches!(self, Self::Broken { .. } | Self::NameLost { .. } | Self::OutOfDescriptors { .. })
+        matches!(
+            self,
+            Self::Broken { .. }
+                | Self::Skipped { .. }
+                | Self::Delayed { .. }
+                | Self::NameLost { .. }
+                | Self::OutOfDescriptors { .. }
+        )
+    }
+
+    /// Whether the same call may work once this process has more descriptors or memory.
+    pub(crate) fn is_shortage(&self) -> bool {
+        match self {
+            Self::OutOfDescriptors { .. } => true,
+            Self::Placement(error) => error.os_error() == Some(Errno::ENOMEM as i32),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn check_limit(what: &'static str, amount: usize, limit: usize) -> Result<()> {
+        if amount > limit { Err(Self::TooLarge { what, amount, limit }) } else { Ok(()) }
+    }
+
+    pub(crate) fn blob(problem: impl Into<Box<str>>) -> Self {
+        Self::Blob { problem: problem.into() }
+    }
+
+    pub(crate) fn unreadable(error: nearwire_shm::Error) -> Self {
+        Self::blob(error.to_string())
     }
 
     pub(crate) fn system(doing: &'static str, cause: impl Into<io::Error>) -> Self {

@@ -18,7 +18,8 @@
 //! ```
 //!
 //! There is nothing to start and nothing to clean up. [`Domain`] chooses where workers meet and how
-//! they are set up, [`Sender`] has the other ways to send, and [`Inbox`] those to receive.
+//! they are set up, [`Sender`] has the other ways to send, and [`Inbox`] those to receive. Large data
+//! goes by handle, as a [`Blob`] from a [`Pool`] or another [`Backing`].
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -29,10 +30,12 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod blob;
 mod domain;
 mod envelope;
 mod error;
 pub mod limits;
+mod plain;
 mod process;
 mod recv;
 mod reference;
@@ -43,6 +46,7 @@ mod wait;
 mod worker;
 
 pub use address::{Address, Target};
+pub use blob::{Backing, Blob, BlobMut, BlobUsage, Custom, CustomParts, Pool, Release};
 pub use domain::{Domain, DomainBuilder};
 pub use envelope::{Envelope, Priority};
 pub use error::{Error, Result};

@@ -2,6 +2,8 @@
 
 use nearwire_shm::ring;
 
+use crate::blob::parcel;
+
 /// The longest name of a worker or a domain, in bytes of UTF-8.
 pub const MAX_NAME_BYTES: usize = 255;
 
@@ -19,6 +21,24 @@ pub const MAX_RING_BYTES: usize = ring::MAX_SEGMENT_BYTES;
 
 /// The greatest alignment that a plain payload may need.
 pub const MAX_ALIGN_BYTES: usize = nearwire_shm::LINE_BYTES;
+
+/// The largest payload. One that is too large for its ring must also fit the blob budget.
+pub const MAX_PAYLOAD_BYTES: usize = parcel::MAX_PAYLOAD_BYTES;
+
+/// The most blobs in one message.
+pub const MAX_BLOBS: usize = 1 << 20;
+
+/// The greatest alignment of a pooled blob.
+pub const MAX_BLOB_ALIGN_BYTES: usize = nearwire_shm::arena::MAX_ALIGN_BYTES;
+
+/// The largest backing of a blob.
+pub const MAX_BACKING_BYTES: usize = parcel::MAX_REGION_BYTES as usize;
+
+/// The most bytes that describe a custom backing.
+pub const MAX_CUSTOM_DATA_BYTES: usize = 1536;
+
+/// The most descriptors of a custom backing.
+pub const MAX_CUSTOM_DESCRIPTORS: usize = 16;
 
 /// How many actions a ring knows at a time. This is no limit on users: a sender that has more
 /// starts numbering again.

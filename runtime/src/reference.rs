@@ -82,8 +82,9 @@ impl Reference {
         self.0.ring.bytes
     }
 
-    /// The largest payload that the worker takes: a little under half a ring.
-    pub fn max_payload_bytes(&self) -> usize {
+    /// The largest payload that crosses in a ring to the worker: a little under half of it. A
+    /// larger one travels as a blob, unseen by either side.
+    pub fn max_inline_bytes(&self) -> usize {
         ring::max_payload_bytes(self.0.ring.bytes)
     }
 

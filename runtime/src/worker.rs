@@ -8,8 +8,8 @@ use crate::limits::{DEFAULT_RING_BYTES, MAX_RING_BYTES, MIN_RING_BYTES};
 use crate::process::Mailbox;
 use crate::reference::RingSpec;
 use crate::{
-    Address, Domain, Envelope, Error, Inbox, Message, Outbox, Placement, Reference, Result, Sender,
-    Sent, StopHandle, Target, Wait, numa,
+    Address, Domain, Envelope, Error, Inbox, Message, Outbox, Placement, Pool, Reference, Result,
+    Sender, Sent, StopHandle, Target, Wait, numa,
 };
 
 /// One party to messages: an [`Inbox`] and an [`Outbox`] under one name.
@@ -111,6 +111,11 @@ impl Worker {
         self.outbox.to(target)
     }
 
+    /// Short for [`Outbox::pool`].
+    pub fn pool(&self) -> Pool {
+        self.outbox.pool()
+    }
+
     /// Short for [`Outbox::wait_for`].
     pub fn wait_for<'t>(
         &mut self,
@@ -159,7 +164,7 @@ impl WorkerBuilder {
     }
 
     /// The size of each ring, within the [`limits`](crate::limits), rounded up to 4 KiB. A payload
-    /// may be a little under half of it.
+    /// of half of it or more travels as a blob.
     pub fn ring_bytes(self, ring_bytes: usize) -> Self {
         Self { ring_bytes, ..self }
     }

@@ -1,16 +1,22 @@
-//! The shared memory of nearwire: sealed [segments](Segment), the [ring] and the [doorbell].
+//! The shared memory of nearwire: sealed [segments](Segment), the [ring] and the [doorbell]; and
+//! for blobs the [arena], the [view] and the [ledger].
 //!
 //! Every byte that two processes share is laid out here. So are the two other things that need
 //! `unsafe`: the [socket] that carries segments, and what happens to it at a [fork].
 //!
 //! This crate serves the `nearwire` crate and promises no stable API of its own.
 
+#[cfg(not(loom))]
+pub mod arena;
 pub mod doorbell;
 mod error;
 pub mod fork;
+pub mod ledger;
 mod preamble;
 pub mod ring;
 pub mod socket;
+#[cfg(not(loom))]
+pub mod view;
 
 // Under `--cfg loom` the ring and the doorbell run unchanged on a modelled segment.
 #[cfg_attr(loom, path = "model.rs")]

@@ -42,24 +42,30 @@ impl Segment {
         placement: Placement,
         huge_pages: bool,
     ) -> Result<(Self, OwnedFd), Error> {
+        Self::create_with_seal(label, size_bytes, placement, huge_pages, SealFlag::empty())
+    }
+
+    /// Adds `seal` once the segment is mapped.
+    pub(crate) fn create_with_seal(
+        label: &CStr,
+        size_bytes: usize,
+        placement: Placement,
+        huge_pages: bool,
+        seal: SealFlag,
+    ) -> Result<(Self, OwnedFd), Error> {
         let fd = memfd_create(label, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)
             .map_err(Error::system("memfd_create"))?;
         ftruncate(&fd, size_bytes as libc::off_t).map_err(Error::system("ftruncate"))?;
-        let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
-        fcntl(&fd, FcntlArg::F_ADD_SEALS(seals)).map_err(Error::system("fcntl"))?;
         let mapping = Mapping::new(fd.as_fd(), size_bytes)?;
         mapping.allocate(fd.as_fd(), placement, huge_pages)?;
+        let seals = seal | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+        fcntl(&fd, FcntlArg::F_ADD_SEALS(seals)).map_err(Error::system("fcntl"))?;
         Ok((Self::new(mapping), fd))
     }
 
     /// Maps a segment that a peer sent, after checking that the peer cannot make it fault.
     pub fn open(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<Self, Error> {
-        let sealed = fcntl(fd, FcntlArg::F_GET_SEALS)
-            .is_ok_and(|seals| seals & SealFlag::F_SEAL_SHRINK.bits() != 0);
-        // A hole in a hugetlbfs memfd raises SIGBUS when the pool is empty, sealed or not.
-        if !sealed
-            || fstatfs(fd).map_err(Error::system("fstatfs"))?.filesystem_type() != TMPFS_MAGIC
-        {
+        if !is_sealed(fd)? {
             return Err(Corrupt::Unsealed.into());
         }
         // The size is read after the seal, or it could shrink in between.
@@ -80,9 +86,14 @@ impl Segment {
         }
     }
 
-    /// Another view of the mapping, which must use only its atomic words.
+    /// Another view of the mapping, which must keep off the bytes that this one lends.
     pub(crate) fn share(&self) -> Self {
         Self { mapping: self.mapping.clone(), ..*self }
+    }
+
+    /// Whether the two are views of one mapping.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.base == other.base
     }
 
     /// The segment's size.
@@ -159,4 +170,13 @@ impl Segment {
         // SAFETY: the caller's promise; mapped memory is always initialised.
         unsafe { slice::from_raw_parts_mut(self.base.add(offset).as_ptr(), len) }
     }
+}
+
+/// Whether the descriptor is a memfd that no one can make fault within its present size.
+pub(crate) fn is_sealed(fd: BorrowedFd<'_>) -> Result<bool, Error> {
+    let cannot_shrink = fcntl(fd, FcntlArg::F_GET_SEALS)
+        .is_ok_and(|seals| seals & SealFlag::F_SEAL_SHRINK.bits() != 0);
+    // A hole in a hugetlbfs memfd raises SIGBUS when the pool is empty, sealed or not.
+    Ok(cannot_shrink
+        && fstatfs(fd).map_err(Error::system("fstatfs"))?.filesystem_type() == TMPFS_MAGIC)
 }

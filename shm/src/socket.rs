@@ -82,6 +82,26 @@ impl Socket {
         Ok(())
     }
 
+    /// Adds all bytes that are queued to `bytes`, and leaves them and their descriptors there.
+    pub fn look_ahead(&self, bytes: &mut Vec<u8>) -> io::Result<()> {
+        let socket = self.fd()?.as_raw_fd();
+        // From an offset of zero on, each peek starts where the last one ended; -1 turns that off.
+        let set_offset = |offset: libc::c_int| {
+            let (value, size) = ((&raw const offset).cast(), size_of_val(&offset) as _);
+            // SAFETY: the value outlives the call, and has the given size.
+            let status = unsafe {
+                libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_PEEK_OFF, value, size)
+            };
+            nix::errno::Errno::result(status).map(drop)
+        };
+        set_offset(0)?;
+        let mut buffer = [0; 4096];
+        while let Ok(count @ 1..) = socket::recv(socket, &mut buffer, MsgFlags::MSG_PEEK) {
+            bytes.extend(&buffer[..count]);
+        }
+        Ok(set_offset(-1)?)
+    }
+
     /// Reads bytes, up to and including the first that came with a descriptor. At the descriptor
     /// limit it fails with `EMFILE` and takes nothing from the socket.
     pub fn receive(&self, buffer: &mut [u8]) -> io::Result<Received> {

@@ -1,4 +1,5 @@
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 
 use nix::unistd::Pid;
 
@@ -9,7 +10,7 @@ pub struct Resources {
     pub descriptors: usize,
     /// Threads.
     pub threads: usize,
-    /// Mappings of rings and doorbells.
+    /// Mappings of nearwire's shared memory.
     pub segments: usize,
     /// The size of those.
     pub segment_bytes: u64,
@@ -37,5 +38,15 @@ impl Resources {
             .map(|line| line.split_once(' ').unwrap().0.split_once('-').unwrap())
             .map(|(start, end)| address(start)..address(end))
             .collect()
+    }
+}
+
+/// Overwrites part of each segment of this process that has the label.
+pub fn scribble(label: &str, part: std::ops::Range<u64>, mut byte: impl FnMut() -> u8) {
+    let memory = File::options().write(true).open("/proc/self/mem").unwrap();
+    for range in Resources::mappings(Pid::this(), label) {
+        let end = range.end.min(range.start.saturating_add(part.end));
+        let bytes: Vec<_> = (range.start + part.start..end).map(|_| byte()).collect();
+        memory.write_all_at(&bytes, range.start + part.start).unwrap();
     }
 }

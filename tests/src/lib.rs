@@ -23,8 +23,8 @@ mod trace;
 use std::time::{Duration, Instant};
 
 pub use child::Child;
-pub use inspect::Resources;
-pub use role::{argument, hear, open, park, say};
+pub use inspect::{Resources, scribble};
+pub use role::{argument, hear, hoard, open, park, say};
 pub use stage::Stage;
 pub use trace::{Tracee, mark, start_tracing};
 

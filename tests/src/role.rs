@@ -3,11 +3,13 @@
 //! It is the test's own executable again. The role runs before `main`, so it has one thread and
 //! default signal dispositions, like a new C program.
 
+use std::fs::File;
 use std::io::stdin;
 use std::process::Command;
 use std::{env, panic, process};
 
 use nearwire::Worker;
+use nix::sys::resource::{Resource, setrlimit};
 
 /// Holds the role's distance from [`play`], which is the same wherever the executable is loaded.
 const ROLE: &str = "NEARWIRE_TEST_ROLE";
@@ -57,4 +59,10 @@ pub fn park() -> ! {
     loop {
         std::thread::park();
     }
+}
+
+/// Takes every descriptor that the process may still open.
+pub fn hoard() -> Vec<File> {
+    setrlimit(Resource::RLIMIT_NOFILE, 64, 64).unwrap();
+    std::iter::from_fn(|| File::open("/dev/null").ok()).collect()
 }

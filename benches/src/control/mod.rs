@@ -78,7 +78,7 @@ impl Controller {
     }
 
     fn launch(&self, case: &Case, entry: &Entry, schedule: Schedule) -> Result<Pair<'_>> {
-        let mut pair = Pair::launch(self, entry, case.size)?;
+        let mut pair = Pair::launch(self, entry, entry.size.unwrap_or(case.size))?;
         case.workload.warm_up(&mut pair, schedule.pass)?;
         Ok(pair)
     }

@@ -39,6 +39,8 @@ impl Side {
         match self.setup.size {
             Size::Small => self.setup.system.run::<SMALL_BYTES>(self),
             Size::Page => self.setup.system.run::<PAGE_BYTES>(self),
+            Size::Blob(bytes) => self.setup.system.run_blobs(self, bytes),
+            Size::Frame => self.setup.system.run_frames(self),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The least that the hardware and the kernel allow: bare cache lines, and a bare futex.
 //!
-//! Each direction is 64 KiB of slots, used in turn. A slot starts on a line, with a word that holds
+//! Each direction is 64 KiB of slots, or four frames, used in turn. A slot starts on a line, with a word that holds
 //! the number of its message, so a small message costs one line transfer. The writer owns a slot
 //! until it stores that word, and the reader from then until it publishes a later count of messages
 //! read. Numbers start at 1 and wrap. Nothing is framed, and no death is noticed.
@@ -16,15 +16,12 @@ use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 
 use super::LINE_BYTES;
-use crate::payload::Stamp;
+use crate::payload::{FRAME_BYTES, FRAMES_IN_FLIGHT, Stamp};
 use crate::protocol::Wait;
 use crate::side::{Link, Side};
 
-const SLOTS_BYTES: usize = 64 << 10;
 /// The word, padded so that the payload is aligned for vectors.
 const HEADER_BYTES: usize = 32;
-/// The count of messages read comes after the slots, in a line of its own.
-const FILE_BYTES: usize = SLOTS_BYTES + LINE_BYTES;
 
 pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     let (folder, role) = (&side.setup.folder, side.setup.role);
@@ -42,7 +39,7 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
 /// One end of one direction.
 struct Lane<const BYTES: usize> {
     mapping: MmapRaw,
-    /// Where the next slot starts. That slot always ends within `SLOTS_BYTES`.
+    /// Where the next slot starts. That slot always ends within the slots.
     offset: usize,
     /// The messages that have passed this end.
     count: u32,
@@ -50,7 +47,11 @@ struct Lane<const BYTES: usize> {
 
 impl<const BYTES: usize> Lane<BYTES> {
     const SLOT_BYTES: usize = (HEADER_BYTES + BYTES).next_multiple_of(LINE_BYTES);
-    const SLOTS: u32 = (SLOTS_BYTES / Self::SLOT_BYTES) as u32;
+    const SLOTS_BYTES: usize =
+        if BYTES == FRAME_BYTES { FRAMES_IN_FLIGHT * Self::SLOT_BYTES } else { 64 << 10 };
+    /// The count of messages read comes after the slots, in a line of its own.
+    const FILE_BYTES: usize = Self::SLOTS_BYTES + LINE_BYTES;
+    const SLOTS: u32 = (Self::SLOTS_BYTES / Self::SLOT_BYTES) as u32;
     /// How often the reader publishes its count.
     const READS_PER_REPORT: u32 = Self::SLOTS / 4;
 
@@ -61,8 +62,8 @@ impl<const BYTES: usize> Lane<BYTES> {
             .append(true)
             .create(true)
             .open(path)
-            .and_then(|file| file.set_len(FILE_BYTES as u64).map(|()| file))
-            .and_then(|file| MmapOptions::new().len(FILE_BYTES).populate().map_raw(&file))
+            .and_then(|file| file.set_len(Self::FILE_BYTES as u64).map(|()| file))
+            .and_then(|file| MmapOptions::new().len(Self::FILE_BYTES).populate().map_raw(&file))
             .with_context(|| format!("mapping {}", path.display()))?;
         Ok(Self { mapping, offset: 0, count: 0 })
     }
@@ -74,7 +75,7 @@ impl<const BYTES: usize> Lane<BYTES> {
 
     fn read_count(&self) -> &AtomicU32 {
         // SAFETY: the last line of the mapping is aligned, and is used only so.
-        unsafe { AtomicU32::from_ptr(self.mapping.as_mut_ptr().add(SLOTS_BYTES).cast()) }
+        unsafe { AtomicU32::from_ptr(self.mapping.as_mut_ptr().add(Self::SLOTS_BYTES).cast()) }
     }
 
     fn payload(&self) -> *mut u8 {
@@ -84,7 +85,7 @@ impl<const BYTES: usize> Lane<BYTES> {
     fn advance(&mut self) {
         self.count = self.count.wrapping_add(1);
         self.offset += Self::SLOT_BYTES;
-        if self.offset + Self::SLOT_BYTES > SLOTS_BYTES {
+        if self.offset + Self::SLOT_BYTES > Self::SLOTS_BYTES {
             self.offset = 0;
         }
     }

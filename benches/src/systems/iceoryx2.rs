@@ -15,7 +15,7 @@ use iceoryx2::port::subscriber::Subscriber;
 use iceoryx2::prelude::*;
 
 use super::LINE_BYTES;
-use crate::payload::Stamp;
+use crate::payload::{SMALL_BYTES, Stamp};
 use crate::protocol::{Role, Wait};
 use crate::side::{Link, Side};
 
@@ -23,13 +23,8 @@ use crate::side::{Link, Side};
 const BUFFER_SAMPLES: usize = 1024;
 
 pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
-    set_log_level(LogLevel::Error);
     let (role, sleeps) = (side.setup.role, side.setup.wait != Wait::Spin);
-    let node = NodeBuilder::new()
-        .config(&config(&side.setup.folder)?)
-        .signal_handling_mode(SignalHandlingMode::Disabled)
-        .create::<ipc::Service>()
-        .context("making a node")?;
+    let node = node(side)?;
     let samples_to = |role: Role| -> Result<_> {
         node.service_builder(&role.name().try_into()?)
             .publish_subscribe::<[u8; BYTES]>()
@@ -63,6 +58,42 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     let notifier =
         events_to(role.other())?.notifier_builder().create().context("making a notifier")?;
     side.serve(Iceoryx2 { publisher, subscriber, notifier, listener, sleeps })
+}
+
+/// The lead loans slices of `blob_bytes`, and the follower small ones. Both poll.
+pub fn run_blobs(side: &mut Side, blob_bytes: usize) -> Result<()> {
+    let (role, node) = (side.setup.role, node(side)?);
+    let slices_to = |role: Role| -> Result<_> {
+        node.service_builder(&role.name().try_into()?)
+            .publish_subscribe::<[u8]>()
+            .payload_alignment(Alignment::new(LINE_BYTES).expect("a power of two"))
+            .max_publishers(1)
+            .max_subscribers(1)
+            .history_size(0)
+            .subscriber_max_buffer_size(1)
+            .subscriber_max_borrowed_samples(1)
+            .open_or_create()
+            .context("opening a publish-subscribe service")
+    };
+    let subscriber = slices_to(role)?.subscriber_builder().create().context("subscribing")?;
+    side.meet()?;
+    let slice_bytes = if role == Role::Lead { blob_bytes } else { SMALL_BYTES };
+    let publisher = slices_to(role.other())?
+        .publisher_builder()
+        .initial_max_slice_len(slice_bytes)
+        .max_loaned_samples(1)
+        .create()
+        .context("making a publisher")?;
+    side.serve(Slices { publisher, subscriber, slice_bytes })
+}
+
+fn node(side: &Side) -> Result<Node<ipc::Service>> {
+    set_log_level(LogLevel::Error);
+    NodeBuilder::new()
+        .config(&config(&side.setup.folder)?)
+        .signal_handling_mode(SignalHandlingMode::Disabled)
+        .create()
+        .context("making a node")
 }
 
 /// Files go in the folder. Shared memory cannot, and takes the folder's name as its prefix.
@@ -107,6 +138,36 @@ impl<const BYTES: usize> Link<BYTES> for Iceoryx2<BYTES> {
             } else {
                 spin_loop();
             }
+        }
+    }
+}
+
+struct Slices {
+    publisher: Publisher<ipc::Service, [u8], ()>,
+    subscriber: Subscriber<ipc::Service, [u8], ()>,
+    slice_bytes: usize,
+}
+
+impl Link<SMALL_BYTES> for Slices {
+    #[inline(always)]
+    fn send(&mut self, stamp: Stamp) -> Result<()> {
+        let sample =
+            self.publisher.loan_slice_uninit(self.slice_bytes).context("loaning a slice")?;
+        // SAFETY: shared memory starts out zeroed, and any bytes are valid.
+        let mut sample = unsafe { sample.assume_init() };
+        stamp.write(&mut sample.payload_mut()[..self.slice_bytes.min(LINE_BYTES)]);
+        sample.send().context("sending")?;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
+        loop {
+            if let Some(sample) = self.subscriber.receive().context("receiving")? {
+                read(&sample.payload()[..SMALL_BYTES]);
+                return Ok(());
+            }
+            spin_loop();
         }
     }
 }

@@ -14,6 +14,8 @@ mod zeromq;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use crate::payload::{FRAME_BYTES, SMALL_BYTES};
+use crate::protocol::Role;
 use crate::side::Side;
 
 const LINE_BYTES: usize = 64;
@@ -50,13 +52,33 @@ impl System {
     }
 
     pub fn is_built(self) -> bool {
-        self.code::<{ crate::payload::SMALL_BYTES }>().is_some()
+        self.code::<SMALL_BYTES>().is_some()
     }
 
     /// Plays a side until the process is killed.
     pub fn run<const BYTES: usize>(self, side: &mut Side) -> Result<()> {
         let Some(run) = self.code::<BYTES>() else { bail!("{} is not in this build", self.name()) };
         run(side)
+    }
+
+    /// As [`run`](Self::run), with the lead sending blobs of `bytes`.
+    pub fn run_blobs(self, side: &mut Side, bytes: usize) -> Result<()> {
+        match (self, side.setup.role) {
+            (Self::Nearwire, Role::Lead) => nearwire::run_blobs::<SMALL_BYTES>(side, Some(bytes)),
+            (Self::Nearwire, _) => nearwire::run_blobs::<SMALL_BYTES>(side, None),
+            #[cfg(feature = "iceoryx2")]
+            (Self::Iceoryx2, _) => iceoryx2::run_blobs(side, bytes),
+            _ => bail!("{} has no blobs", self.name()),
+        }
+    }
+
+    /// As [`run`](Self::run), with frames.
+    pub fn run_frames(self, side: &mut Side) -> Result<()> {
+        match self {
+            Self::Nearwire => nearwire::run_blobs::<FRAME_BYTES>(side, Some(FRAME_BYTES)),
+            Self::Floor => floor::run::<FRAME_BYTES>(side),
+            _ => bail!("{} has no frames", self.name()),
+        }
     }
 
     fn code<const BYTES: usize>(self) -> Option<Run> {

@@ -1,15 +1,33 @@
 //! nearwire, through its public API, with no option set but the way to wait.
 
 use anyhow::Result;
-use nearwire::{Domain, Inbox, Message, Priority, Reference, Sender, Worker};
+use nearwire::{Domain, Envelope, Inbox, Message, Pool, Priority, Reference, Sender, Worker};
 
-use crate::payload::{SMALL_BYTES, Stamp};
+use super::LINE_BYTES;
+use crate::payload::{FRAME_BYTES, FRAMES_IN_FLIGHT, SMALL_BYTES, Stamp};
 use crate::protocol::{PATIENCE, Wait};
 use crate::side::{BATCH, Link, Side};
 
 const ACTION: &str = "measure";
 
 pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
+    connect(side, |side, link, _| side.serve::<BYTES>(link))
+}
+
+/// Sends the first `BYTES` of blobs of `blob_bytes`, or else small messages. Receives either.
+pub fn run_blobs<const BYTES: usize>(side: &mut Side, blob_bytes: Option<usize>) -> Result<()> {
+    connect(side, |side, link, pool| {
+        if BYTES == FRAME_BYTES {
+            link.domain.set_blob_budget(FRAMES_IN_FLIGHT * FRAME_BYTES)?;
+        }
+        side.serve::<BYTES>(Blobs { link, pool, blob_bytes })
+    })
+}
+
+fn connect(
+    side: &mut Side,
+    serve: impl FnOnce(&mut Side, Nearwire<'_>, Pool) -> Result<()>,
+) -> Result<()> {
     let role = side.setup.role;
     let domain = Domain::builder().rendezvous(side.setup.folder.join("rendezvous")).join()?;
     let worker = domain.worker(role.name());
@@ -21,10 +39,11 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     let (inbox, mut outbox) = worker.open()?.split();
     side.meet()?;
     let peer = outbox.wait_for(role.other().name(), PATIENCE)?;
+    let pool = outbox.pool();
     let mut sender = outbox.to(&peer)?;
     sender.link(Priority::Normal)?;
     let link = Nearwire { inbox, sender, domain, peer: &peer, others: Vec::new(), linked: 0 };
-    side.serve::<BYTES>(link)
+    serve(side, link, pool)
 }
 
 struct Nearwire<'a> {
@@ -75,6 +94,35 @@ impl<const BYTES: usize> Link<BYTES> for Nearwire<'_> {
             worker.send(self.peer, ACTION, &stamp.to_bytes::<BYTES>())?;
         }
         self.linked = self.others.len();
+        Ok(())
+    }
+}
+
+struct Blobs<'a> {
+    link: Nearwire<'a>,
+    pool: Pool,
+    blob_bytes: Option<usize>,
+}
+
+impl<const BYTES: usize> Link<BYTES> for Blobs<'_> {
+    #[inline(always)]
+    fn send(&mut self, stamp: Stamp) -> Result<()> {
+        let Some(blob_bytes) = self.blob_bytes else {
+            return Link::<SMALL_BYTES>::send(&mut self.link, stamp);
+        };
+        let mut blob = self.pool.allocate(blob_bytes)?;
+        stamp.write(&mut blob[..BYTES.max(LINE_BYTES)]);
+        self.link.sender.send(Envelope::new(ACTION).blobs(&[blob.freeze()]), b"")?;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
+        let message = self.link.inbox.recv()?;
+        read(match message.blobs() {
+            [blob] => &blob.bytes()?[..BYTES],
+            _ => message.payload(),
+        });
         Ok(())
     }
 }

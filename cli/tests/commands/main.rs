@@ -1,5 +1,6 @@
 //! The `nearwire` command, run as scripts and people run it.
 
+mod blobs;
 mod messages;
 mod reports;
 

@@ -21,6 +21,12 @@ fn a_million_lines_cross_byte_for_byte() {
 }
 
 #[test]
+fn a_line_may_be_larger_than_the_ring() {
+    let input = [&b"first\n"[..], &vec![b'x'; 5 << 20], b"\nlast\n"].concat();
+    assert!(carry_lines(&input, 3) == input);
+}
+
+#[test]
 fn lines_keep_every_byte_and_the_last_gains_a_newline() {
     let input = b"\xef\xbb\xbfmark\r\n\n\0\xff\x1b[0m\nlast";
     assert_eq!(carry_lines(input, 4), [&input[..], b"\n"].concat());
@@ -96,11 +102,12 @@ fn bad_input_fails_with_its_cause_and_bad_usage_exits_2() {
 }
 
 #[test]
-fn a_line_past_the_limit_is_refused_by_number_and_earlier_ones_arrive() {
+fn a_line_past_the_budget_is_refused_by_number_and_earlier_ones_arrive() {
     let stage = Stage::new();
     let sink = start_ready(&stage, &["recv", "sink", "--count", "1", "--ring", "4KiB"]);
     let input = [&b"first\n"[..], &[b'x'; 5000]].concat();
-    run(&stage, &["send", "sink", "--lines"], &input).failed(&["line 2", "1696 bytes"]);
+    run(&stage, &["send", "sink", "--lines", "--budget", "4KiB"], &input)
+        .failed(&["line 2", "4096 bytes"]);
     assert_eq!(sink.finish(b"").text(), "first\n");
 }
 

@@ -8,7 +8,10 @@ use crate::*;
 fn the_demo_shows_placement_latency_and_rate() {
     let stage = Stage::new();
     let report = run(&stage, &["demo"], b"").text();
-    assert_says(report, &["192 KiB on node", "round trip", "arrived, in order", "kill -9"]);
+    assert_says(
+        report,
+        &["192 KiB on node", "round trip", "arrived, in order", "64 MiB by handle", "kill -9"],
+    );
 }
 
 #[test]

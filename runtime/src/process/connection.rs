@@ -1,4 +1,5 @@
-//! The reading side of a socket, which only the service thread uses.
+//! The reading side of a socket, which the service thread tends. An inbox reads it too, when a
+//! message has overtaken the records for its blobs.
 
 use std::collections::VecDeque;
 use std::io;
@@ -6,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use nearwire_shm::socket::{Received, Socket};
+use parking_lot::Mutex;
 
 use super::record::{Greeting, Record};
 use super::wire::Wire;
@@ -21,7 +23,7 @@ pub(super) struct Connection {
     pub(super) socket: Arc<Socket>,
     pub(super) peer: Arc<Peer>,
     /// Who it is, once that is known.
-    id: Option<ProcessId>,
+    pub(super) id: Option<ProcessId>,
     phase: Phase,
     has_hung_up: bool,
     /// The start of a record, and any descriptor that came with it.
@@ -51,11 +53,27 @@ pub(super) enum Turn {
 }
 
 impl Connection {
-    pub(super) fn new(process: &Process, socket: Socket, id: Option<ProcessId>) -> Self {
+    pub(super) fn new(
+        process: &Process,
+        socket: Socket,
+        id: Option<ProcessId>,
+    ) -> Arc<Mutex<Self>> {
         let socket = Arc::new(socket);
-        let peer = Peer::remote(Wire::new(socket.clone(), Greeting::new(process.id)));
+        let wire = Wire::new(socket.clone(), Greeting::new(process.id));
+        let peer = Peer::new(process.this.clone(), process.next_number(), Some(wire));
         let (bytes, fds) = Default::default();
-        Self { socket, peer, id, phase: Phase::Greeting, has_hung_up: false, bytes, fds }
+        Arc::new_cyclic(|this| {
+            peer.connection.get_or_init(|| this.clone());
+            Mutex::new(Self {
+                socket,
+                peer,
+                id,
+                phase: Phase::Greeting,
+                has_hung_up: false,
+                bytes,
+                fds,
+            })
+        })
     }
 
     pub(super) fn note_hang_up(&mut self) {
@@ -69,6 +87,7 @@ impl Connection {
             Turn::Over => {
                 self.peer.with_wire(Wire::close);
                 self.peer.end_sources(None);
+                self.peer.take_debts();
             }
             // Our senders need not wait for the rings that we have yet to adopt.
             Turn::Stalled(_) if self.has_hung_up => self.peer.end_outlets(End::Died),
@@ -88,16 +107,34 @@ impl Connection {
                 Ok(Received { bytes, fd }) => {
                     self.bytes.extend(&buffer[..bytes]);
                     if let Err(cause) = self.handle(process, fd) {
-                        self.refuse(End::Broken(cause.clone()), &cause);
+                        self.refuse(process, End::Broken(cause.clone()), &cause);
                     }
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Turn::Drained,
                 // The peer died with records of ours unread. This comes after its own.
                 Err(error) if error.kind() == io::ErrorKind::ConnectionReset => return Turn::Over,
-                Err(error) => return Turn::Stalled(error),
+                Err(error) => {
+                    self.forget_ahead();
+                    return Turn::Stalled(error);
+                }
             }
         }
         Turn::Unfinished
+    }
+
+    /// Closes the descriptors that records behind a stalled one would. They may be all that we have.
+    fn forget_ahead(&self) {
+        let mut bytes = self.bytes.clone();
+        let (Ok(debts), Ok(())) = (self.peer.debts(), self.socket.look_ahead(&mut bytes)) else {
+            return;
+        };
+        let mut rest = &bytes[..];
+        while let (Phase::Records, Ok(Some((record, bytes)))) = (self.phase, Record::decode(rest)) {
+            if let Record::Forget { region } = record {
+                debts.forget_whole(region);
+            }
+            rest = &rest[bytes..];
+        }
     }
 
     fn handle(&mut self, process: &Process, fd: Option<OwnedFd>) -> Result<(), Box<str>> {
@@ -126,7 +163,11 @@ impl Connection {
         let theirs = greeting.version;
         if theirs != LAYOUT_VERSION {
             let peer = format!("process.{}", greeting.process().simple()).into();
-            return self.refuse(End::Version(theirs), &Error::Version { peer, theirs }.to_string());
+            return self.refuse(
+                process,
+                End::Version(theirs),
+                &Error::Version { peer, theirs }.to_string(),
+            );
         }
         self.phase = Phase::Records;
         if self.id.is_none() {
@@ -135,23 +176,32 @@ impl Connection {
         }
     }
 
-    fn refuse(&mut self, end: End, cause: &str) {
+    fn refuse(&mut self, process: &Process, end: End, cause: &str) {
         warn(format_args!("refused a connection: {cause}"));
         self.phase = Phase::Refused;
         (self.bytes, self.fds) = Default::default();
         self.peer.post(Record::Refuse { cause: cause.to_owned() }, None);
         self.peer.end_outlets(end);
         self.peer.end_sources(Some(cause));
+        process.loans.close_account(&self.peer, false);
     }
 
-    /// Whether the two may come from one process.
-    pub(super) fn may_be_twin_of(&self, other: &Self) -> bool {
-        self.phase != Phase::Refused && (self.id.is_none() || self.id == other.id)
+    /// Whether it may come from that process.
+    pub(super) fn may_be_from(&self, id: Option<ProcessId>) -> bool {
+        self.phase != Phase::Refused && (self.id.is_none() || self.id == id)
+    }
+
+    /// Readies the hang-up of a process that lives on.
+    pub(super) fn leave(&self) {
+        self.peer.take_debts().inspect(|debts| debts.leave());
+        // Its loans are about to be written off, but the peer may still have them to read.
+        self.peer.with_wire(Wire::close);
     }
 
     /// Tells our senders of the peer's death, after a turn that was [`Turn::Over`].
-    pub(super) fn bury(self, process: &Process) {
+    pub(super) fn bury(&self, process: &Process) {
         self.peer.end_outlets(End::Died);
+        process.loans.close_account(&self.peer, true);
         let mut routes = process.routes.lock();
         if let Some(id) = &self.id
             && routes.get(id).is_some_and(|route| Arc::ptr_eq(route, &self.peer))

@@ -25,7 +25,7 @@ impl Process {
             Record::Ring { ring, worker, priority, sender, wants_doorbell } => {
                 let segment = fd?;
                 let Some(receiver) = self.mailbox(worker) else {
-                    peer.post(Record::Closed { ring, broken: None }, None);
+                    peer.post(Record::Closed { ring, taken: 0, broken: None }, None);
                     return Ok(());
                 };
                 if wants_doorbell {
@@ -47,16 +47,18 @@ impl Process {
                     }
                 }
             }
-            Record::Closed { ring, broken: None } => {
+            Record::Closed { ring, taken, broken: None } => {
                 if let Some(outlet) = peer.take_outlet(ring) {
                     outlet.finish(End::Closed);
                 }
+                self.loans.close_ring(peer, ring, Some(taken));
             }
-            Record::Closed { ring, broken: Some(cause) } => {
+            Record::Closed { ring, broken: Some(cause), .. } => {
                 // It stays, so that the peer's death frees the ring even in an idle outbox.
                 if let Some(outlet) = peer.outlet(ring) {
                     outlet.finish(End::Broken(quote(&cause)));
                 }
+                self.loans.close_ring(peer, ring, None);
             }
             Record::Room { ring } => {
                 if let Some(outlet) = peer.outlet(ring) {
@@ -80,6 +82,12 @@ impl Process {
                     bell.descriptor.get_or_init(|| descriptor);
                 }
             }
+            Record::Region { region, outline } => peer.debts()?.add_region(region, outline)?,
+            Record::Part { region } => peer.debts()?.add_part(region, fd?)?,
+            Record::Forget { region } => peer.debts()?.forget(region),
+            Record::Ledger { number } => peer.debts()?.add_ledger(number, fd?)?,
+            Record::Recall { hops } => self.loans.pass_recall(hops),
+            Record::Returned => self.loans.reap(),
             Record::Taken { count } => drop(peer.with_wire(|wire| wire.taken(count))),
             Record::Refuse { cause } => return Err(quote(&cause)),
         }
@@ -103,13 +111,23 @@ impl Process {
                 if !peer.add_source(ring, source) {
                     return Err("it gave two rings one number");
                 }
-                let inlet = Inlet { peer: peer.clone(), ring, key, sender, priority };
+                let inlet = Inlet {
+                    peer: peer.clone(),
+                    ring,
+                    receiver: Arc::downgrade(receiver),
+                    key,
+                    sender,
+                    priority,
+                    debts: peer.debts()?,
+                    taken: 0,
+                    is_settled: false,
+                };
                 receiver.post(Event::Ring(inlet, reader));
             }
             Err(_) if !peer.count_bad_offer() => return Err("too many of its rings were unusable"),
             Err(error) => {
                 let cause = error.to_string();
-                peer.post(Record::Closed { ring, broken: Some(cause.clone()) }, None);
+                peer.post(Record::Closed { ring, taken: 0, broken: Some(cause.clone()) }, None);
                 let notice = Error::Broken { peer: sender, cause: cause.into(), progress: None };
                 receiver.post(Event::Notice(notice));
             }

@@ -1,21 +1,32 @@
 //! A reader's way back to the process that writes its ring.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use super::Peer;
+use super::connection::Turn;
 use super::record::Record;
-use crate::{Priority, Reference};
+use super::{Mailbox, Peer};
+use crate::blob::{Debts, Unready};
+use crate::{Error, Priority, Reference};
+
+/// More than it takes to read a full socket.
+const TURNS_TO_CATCH_UP: usize = 64;
 
 /// Goes with the reading end of a ring. Dropping it tells the writer that the ring is closed.
 #[derive(Debug)]
 pub(crate) struct Inlet {
     pub(super) peer: Arc<Peer>,
+    pub(super) receiver: Weak<Mailbox>,
     /// The ring's number in the writer's process.
     pub(super) ring: u64,
     /// The ring's number in this process.
     pub(crate) key: u64,
     pub(crate) sender: Reference,
     pub(crate) priority: Priority,
+    pub(crate) debts: Arc<Debts>,
+    /// The last message whose loans were taken. The writer takes back those of later ones.
+    pub(crate) taken: u64,
+    /// Whether the writer needs no further word.
+    pub(crate) is_settled: bool,
 }
 
 impl Inlet {
@@ -24,11 +35,39 @@ impl Inlet {
         self.peer.post(Record::Room { ring: self.ring }, None);
     }
 
-    /// Tells the writer, unless it has been told or is gone.
-    pub(crate) fn close(&self, broken: Option<&str>) {
-        if self.peer.take_source(self.ring).is_some() {
+    /// Repeats `attempt` while it lacks something that may be in the socket. All that a message
+    /// needs was put there before it was committed.
+    #[inline]
+    pub(crate) fn catching_up<T>(
+        &self,
+        mut attempt: impl FnMut(&Debts) -> Result<T, Unready>,
+    ) -> Result<T, Unready> {
+        let mut turn = Turn::Unfinished;
+        for _ in 0..TURNS_TO_CATCH_UP {
+            turn = match (attempt(&self.debts), turn) {
+                (Err(Unready::Unknown), Turn::Unfinished) => self.peer.take_turn(),
+                (Err(Unready::Unknown), Turn::Stalled(error)) => {
+                    return Err(Unready::Short(Error::system("receiving a blob", error)));
+                }
+                (outcome, _) => return outcome,
+            };
+        }
+        Err(Unready::Unknown)
+    }
+
+    /// Has the inbox look at all its rings again in a while.
+    pub(crate) fn call_back(&self) {
+        if let Some(process) = self.peer.process.upgrade() {
+            process.delayed.lock().push(self.receiver.clone());
+        }
+    }
+
+    /// Tells the writer, unless it has been told.
+    pub(crate) fn close(&mut self, broken: Option<&str>) {
+        if !std::mem::replace(&mut self.is_settled, true) {
+            self.peer.take_source(self.ring);
             let broken = broken.map(str::to_owned);
-            self.peer.post(Record::Closed { ring: self.ring, broken }, None);
+            self.peer.post(Record::Closed { ring: self.ring, taken: self.taken, broken }, None);
         }
     }
 }

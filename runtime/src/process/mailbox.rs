@@ -58,7 +58,7 @@ pub(crate) struct Mailbox {
     pub(super) doorbell: Arc<OwnedFd>,
     /// The socket that makes the inbox's descriptor readable, once there is one.
     pub(crate) descriptor: OnceLock<Arc<OwnedFd>>,
-    /// What the outbox sleeps on while a ring is full.
+    /// What the outbox sleeps on while a ring is full, and a pool while the budget is used up.
     pub(crate) room: Futex,
     #[cfg(feature = "tokio")]
     pub(crate) async_room: tokio::sync::Notify,
@@ -121,7 +121,7 @@ impl Mailbox {
     }
 
     /// Has a waiting send look again.
-    pub(super) fn wake_outbox(&self) {
+    pub(crate) fn wake_outbox(&self) {
         self.room.wake();
         #[cfg(feature = "tokio")]
         self.async_room.notify_one();

@@ -66,6 +66,8 @@ impl Drop for Membership {
             // A panic there has been reported by its hook.
             let _ = service.join();
         }
+        self.process.loans.close();
+        self.process.store.close();
         self.process.rendezvous.deregister(self.process.id);
     }
 }

@@ -33,15 +33,17 @@ pub(crate) use mailbox::{Attention, Event, Mailbox};
 pub(crate) use membership::Membership;
 pub(crate) use outlet::{End, Outlet};
 pub(crate) use peer::{Offer, Peer};
+pub(crate) use record::Record;
 
 use self::entry::Entry;
 use self::service::Switchboard;
+use crate::blob::{Loans, Store};
 use crate::reference::{Incarnation, ProcessId};
 use crate::rendezvous::Rendezvous;
 use crate::{Reference, Result};
 
-/// Logs from the service thread, which must outlive a subscriber that panics on a closed pipe.
-fn warn(text: fmt::Arguments<'_>) {
+/// Logs from any thread, even the service thread, which must outlive a subscriber that panics on a closed pipe.
+pub(crate) fn warn(text: fmt::Arguments<'_>) {
     let _ = catch_unwind(AssertUnwindSafe(|| tracing::warn!("{text}")));
 }
 
@@ -57,6 +59,11 @@ pub(crate) struct Process {
     /// The connection on which rings to each process are offered: the first, whoever made it.
     routes: Mutex<HashMap<ProcessId, Arc<Peer>>>,
     numbers: AtomicU64,
+    pub(crate) store: Arc<Store>,
+    pub(crate) loans: Loans,
+    /// The inboxes that have put a ring aside, and are called back to it at the next tick.
+    delayed: Mutex<Vec<Weak<Mailbox>>>,
+    this: Weak<Self>,
 }
 
 impl Process {
@@ -68,8 +75,12 @@ impl Process {
             entry: Mutex::default(),
             switchboard,
             mailboxes: Mutex::default(),
-            routes: Mutex::new([(id, Peer::local(this.clone()))].into_iter().collect()),
+            routes: Mutex::new([(id, Peer::new(this.clone(), 0, None))].into_iter().collect()),
             numbers: AtomicU64::new(1),
+            store: Store::new(),
+            loans: Loans::default(),
+            delayed: Mutex::default(),
+            this: this.clone(),
         })
     }
 

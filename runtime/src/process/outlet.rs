@@ -31,11 +31,11 @@ pub(super) struct Bell {
 
 /// Goes with the writing end of a ring.
 pub(crate) struct Outlet {
-    pub(super) peer: Arc<Peer>,
-    pub(super) ring: u64,
+    pub(crate) peer: Arc<Peer>,
+    pub(crate) ring: u64,
     pub(super) receiver: u64,
     pub(super) bell: Arc<Bell>,
-    pub(super) sender: Arc<Mailbox>,
+    pub(crate) sender: Arc<Mailbox>,
     pub(super) end: OnceLock<End>,
     /// An [`End::Broken`], which the receiver's end may still follow.
     pub(super) fault: OnceLock<End>,

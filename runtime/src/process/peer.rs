@@ -4,7 +4,7 @@ use std::io::ErrorKind::{BrokenPipe, ConnectionReset, QuotaExceeded, WouldBlock}
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::{fmt, mem};
 
 use foldhash::HashMap;
@@ -12,10 +12,12 @@ use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::Probe;
 use parking_lot::Mutex;
 
+use super::connection::{Connection, Turn};
 use super::outlet::Bell;
 use super::record::Record;
 use super::wire::Wire;
 use super::{Attention, End, Event, Mailbox, Outlet, Process};
+use crate::blob::Debts;
 use crate::{Error, Priority, Result};
 
 /// Each queues a notice, which a worker that only sends never takes.
@@ -23,14 +25,12 @@ const MAX_BAD_OFFERS: u32 = 64;
 
 pub(crate) struct Peer {
     pub(super) origin: Origin,
-    channel: Channel,
+    pub(crate) number: u64,
+    pub(super) process: Weak<Process>,
+    /// This process itself has neither.
+    wire: Option<Mutex<Wire>>,
+    pub(super) connection: OnceLock<Weak<Mutex<Connection>>>,
     rings: Mutex<Rings>,
-}
-
-enum Channel {
-    /// This process itself.
-    Local(Weak<Process>),
-    Remote(Mutex<Wire>),
 }
 
 #[derive(Default)]
@@ -39,6 +39,7 @@ struct Rings {
     sources: HashMap<u64, Source>,
     /// By the receiver's number.
     bells: HashMap<u64, Weak<Bell>>,
+    debts: Option<Arc<Debts>>,
     /// How many of the peer's rings could not be opened.
     bad_offers: u32,
     /// Why no further ring can be offered.
@@ -73,16 +74,16 @@ pub(crate) struct Offer {
 }
 
 impl Peer {
-    pub(super) fn local(process: Weak<Process>) -> Arc<Self> {
-        Self::new(Channel::Local(process))
-    }
-
-    pub(super) fn remote(wire: Wire) -> Arc<Self> {
-        Self::new(Channel::Remote(Mutex::new(wire)))
-    }
-
-    fn new(channel: Channel) -> Arc<Self> {
-        Arc::new(Self { origin: Origin::here(), channel, rings: Mutex::default() })
+    /// With no wire, the peer is the process itself.
+    pub(super) fn new(process: Weak<Process>, number: u64, wire: Option<Wire>) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            origin: Origin::here(),
+            number,
+            process,
+            wire: wire.map(Mutex::new),
+            connection: OnceLock::new(),
+            rings: Mutex::new(Rings { debts: Some(Debts::new(this.clone())), ..Rings::default() }),
+        })
     }
 
     /// Sends a ring's segment. Gives nothing if the socket cannot take it just now.
@@ -106,35 +107,61 @@ impl Peer {
         let wants_doorbell = !outlet.bell.is_requested.load(Relaxed);
         let sender = outlet.sender.reference.clone();
         let record = Record::Ring { ring, worker: receiver, priority, sender, wants_doorbell };
-        let sent = self.with_wire(|wire| wire.send_now(&record, &segment)).unwrap_or_else(|| {
-            self.post(record, Some(segment));
-            Ok(())
-        });
-        let error = match sent {
-            Err(error) if !matches!(error.kind(), BrokenPipe | ConnectionReset) => error,
-            // The service thread reports a death, once it has read all that the peer sent.
-            _ => {
-                outlet.bell.is_requested.store(true, Relaxed);
-                return Ok(Some(outlet));
-            }
-        };
+        let sent = self.hand_over(record, Some(&segment));
+        if let Ok(true) = sent {
+            outlet.bell.is_requested.store(true, Relaxed);
+            return Ok(Some(outlet));
+        }
         self.take_outlet(ring);
-        match error.kind() {
-            WouldBlock => Ok(None),
+        sent.map(|_| None)
+    }
+
+    /// Sends a record so that it outlives this process. Returns false if the socket cannot take it
+    /// just now.
+    pub(crate) fn hand_over(
+        self: &Arc<Self>,
+        record: Record,
+        fd: Option<&Arc<OwnedFd>>,
+    ) -> Result<bool> {
+        let Some(sent) = self.with_wire(|wire| wire.send_now(&record, fd.map(Arc::as_ref))) else {
+            self.post(record, fd.cloned());
+            return Ok(true);
+        };
+        sent.map(|()| true).or_else(|error| match error.kind() {
+            // The service thread reports a death, once it has read all that the peer sent.
+            BrokenPipe | ConnectionReset => Ok(true),
+            WouldBlock => Ok(false),
             QuotaExceeded => {
                 warn_of_quota();
-                Ok(None)
+                Ok(false)
             }
-            _ => Err(Error::system("offering a ring", error)),
+            _ => Err(Error::system("passing a descriptor", error)),
+        })
+    }
+
+    /// Reads the socket on the calling thread, rather than wait for the service thread to.
+    pub(super) fn take_turn(&self) -> Turn {
+        match (self.connection.get().and_then(Weak::upgrade), self.process.upgrade()) {
+            (Some(connection), Some(process)) => connection.lock().take_turn(&process),
+            _ => Turn::Drained,
         }
     }
 
+    pub(super) fn debts(&self) -> Result<Arc<Debts>, &'static str> {
+        self.rings.lock().debts.clone().ok_or("it has hung up")
+    }
+
+    /// Leaves the peer's regions to the rings that are still to be read.
+    pub(super) fn take_debts(&self) -> Option<Arc<Debts>> {
+        self.rings.lock().debts.take()
+    }
+
     /// Sends a record now or later.
-    pub(super) fn post(self: &Arc<Self>, record: Record, fd: Option<Arc<OwnedFd>>) {
-        match &self.channel {
-            Channel::Remote(wire) => wire.lock().post(record, fd),
-            Channel::Local(process) => {
-                if let Some(process) = process.upgrade() {
+    pub(crate) fn post(self: &Arc<Self>, record: Record, fd: Option<Arc<OwnedFd>>) {
+        match &self.wire {
+            Some(wire) => wire.lock().post(record, fd),
+            None => {
+                if let Some(process) = self.process.upgrade() {
                     process.dispatch(self, record, fd).expect("our own records are well formed");
                 }
             }
@@ -143,10 +170,7 @@ impl Peer {
 
     /// Gives nothing for this process itself.
     pub(super) fn with_wire<T>(&self, work: impl FnOnce(&mut Wire) -> T) -> Option<T> {
-        match &self.channel {
-            Channel::Remote(wire) => Some(work(&mut wire.lock())),
-            Channel::Local(_) => None,
-        }
+        self.wire.as_ref().map(|wire| work(&mut wire.lock()))
     }
 
     pub(super) fn outlet(&self, ring: u64) -> Option<Arc<Outlet>> {
@@ -171,7 +195,7 @@ impl Peer {
     pub(super) fn count_bad_offer(&self) -> bool {
         let bad_offers = &mut self.rings.lock().bad_offers;
         *bad_offers = bad_offers.saturating_add(1);
-        *bad_offers <= MAX_BAD_OFFERS || matches!(self.channel, Channel::Local(_))
+        *bad_offers <= MAX_BAD_OFFERS || self.wire.is_none()
     }
 
     pub(super) fn has_outlets(&self) -> bool {

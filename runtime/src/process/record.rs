@@ -6,6 +6,10 @@
 use bytemuck::{Pod, Zeroable};
 use nearwire_shm::socket::MAX_SEND_BYTES;
 
+use crate::blob::Outline;
+use crate::limits::{
+    MAX_BACKING_BYTES, MAX_CUSTOM_DATA_BYTES, MAX_CUSTOM_DESCRIPTORS, MAX_NAME_BYTES,
+};
 use crate::reference::ProcessId;
 use crate::{LAYOUT_VERSION, Priority, Reference};
 
@@ -35,6 +39,7 @@ struct Frame {
 const _: () = assert!(size_of::<Greeting>() == 28 && size_of::<Frame>() == 24);
 const MAGIC: [u8; 8] = *b"nearwire";
 const MAX_TEXT_BYTES: usize = MAX_SEND_BYTES - size_of::<Frame>();
+const _: () = assert!(MAX_NAME_BYTES + MAX_CUSTOM_DATA_BYTES <= MAX_TEXT_BYTES);
 
 /// What was read, and how many bytes it took; or nothing until more bytes come; or what is wrong.
 type Decoded<T> = Result<Option<(T, usize)>, &'static str>;
@@ -57,21 +62,33 @@ impl Greeting {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Record {
+pub(crate) enum Record {
     /// From a writer, with the segment: here is a ring to `worker`.
     Ring { ring: u64, worker: u64, priority: Priority, sender: Reference, wants_doorbell: bool },
     /// From a writer: nothing more will be written. A `broken` ring is not to be read either.
     Retire { ring: u64, broken: Option<String> },
     /// From a writer that cannot do it itself: ring `worker`'s doorbell.
     Wake { worker: u64, bit: u16, wants_descriptor: bool },
-    /// From a reader: nothing more will be read.
-    Closed { ring: u64, broken: Option<String> },
+    /// From a reader: nothing more will be read, and no loan was taken after the message `taken`.
+    Closed { ring: u64, taken: u64, broken: Option<String> },
     /// From a reader: the room that was asked for is there.
     Room { ring: u64 },
     /// From a reader, with the segment of `worker`'s doorbell.
     Doorbell { worker: u64 },
     /// From a reader, with the socket that makes `worker`'s descriptor readable.
     Descriptor { worker: u64 },
+    /// From a lender: blobs may be ranges of this, once a `Part` has brought each descriptor.
+    Region { region: u64, outline: Outline },
+    /// From a lender, with the next descriptor of `region`.
+    Part { region: u64 },
+    /// From a lender: no loan from `region` is out, and none will follow.
+    Forget { region: u64 },
+    /// From a lender, with the segment of its next ledger.
+    Ledger { number: u8 },
+    /// From a lender that waits: hand back what your own borrowers have, and ask so far onward.
+    Recall { hops: u8 },
+    /// From a borrower: a ledger has news that was asked for.
+    Returned,
     /// So many more descriptors have left the socket.
     Taken { count: u32 },
     /// Nothing more will be read from this socket, and every ring set up on it is broken.
@@ -80,7 +97,14 @@ pub(super) enum Record {
 
 impl Record {
     pub(super) fn has_descriptor(&self) -> bool {
-        matches!(self, Self::Ring { .. } | Self::Doorbell { .. } | Self::Descriptor { .. })
+        matches!(
+            self,
+            Self::Ring { .. }
+                | Self::Doorbell { .. }
+                | Self::Descriptor { .. }
+                | Self::Part { .. }
+                | Self::Ledger { .. }
+        )
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
@@ -92,18 +116,30 @@ impl Record {
             Self::Wake { worker, bit, wants_descriptor } => {
                 (3, wants_descriptor, bit.into(), 0, worker, None)
             }
-            Self::Closed { ring, ref broken } => (4, broken.is_some(), 0, ring, 0, broken.clone()),
+            Self::Closed { ring, taken, ref broken } => {
+                (4, broken.is_some(), 0, ring, taken, broken.clone())
+            }
             Self::Room { ring } => (5, false, 0, ring, 0, None),
             Self::Doorbell { worker } => (6, false, 0, 0, worker, None),
             Self::Descriptor { worker } => (7, false, 0, 0, worker, None),
             Self::Taken { count } => (8, false, count, 0, 0, None),
             Self::Refuse { ref cause } => (9, false, 0, 0, 0, Some(cause.clone())),
+            Self::Region { region, ref outline } => {
+                let small = (outline.kind.len() << 8 | outline.descriptors) as u32;
+                (10, false, small, region, outline.size_bytes as u64, Some(outline.kind.clone()))
+            }
+            Self::Part { region } => (11, false, 0, region, 0, None),
+            Self::Forget { region } => (12, false, 0, region, 0, None),
+            Self::Ledger { number } => (13, false, number.into(), 0, 0, None),
+            Self::Recall { hops } => (14, false, hops.into(), 0, 0, None),
+            Self::Returned => (15, false, 0, 0, 0, None),
         };
+        let data = if let Self::Region { outline, .. } = self { &outline.data[..] } else { &[] };
         let text = text.unwrap_or_default();
         let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
-        let text_bytes = text.len() as u16;
+        let text_bytes = (text.len() + data.len()) as u16;
         let frame = Frame { kind, option: option.into(), text_bytes, small, ring, worker };
-        [bytemuck::bytes_of(&frame), text.as_bytes()].concat()
+        [bytemuck::bytes_of(&frame), text.as_bytes(), data].concat()
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Decoded<Self> {
@@ -119,6 +155,10 @@ impl Record {
         let Some(text) = rest.get(..text_bytes.into()) else {
             return Ok(None);
         };
+        let taken_bytes = frame.len() + text.len();
+        // Only a region has bytes after its text.
+        let text_end = if kind == 10 { small as usize >> 8 } else { text.len() };
+        let (text, data) = text.split_at_checked(text_end).ok_or(MALFORMED)?;
         let text = str::from_utf8(text).map_err(|_| MALFORMED)?;
         let option = option != 0;
         let record = match kind {
@@ -131,15 +171,30 @@ impl Record {
             },
             2 => Self::Retire { ring, broken: option.then(|| text.to_owned()) },
             3 => Self::Wake { worker, bit: small as u16, wants_descriptor: option },
-            4 => Self::Closed { ring, broken: option.then(|| text.to_owned()) },
+            4 => Self::Closed { ring, taken: worker, broken: option.then(|| text.to_owned()) },
             5 => Self::Room { ring },
             6 => Self::Doorbell { worker },
             7 => Self::Descriptor { worker },
             8 => Self::Taken { count: small },
             9 => Self::Refuse { cause: text.to_owned() },
+            10 => {
+                let (size_bytes, descriptors) = (worker as usize, small as u8 as usize);
+                let counts = if text.is_empty() { 1..=1 } else { 0..=MAX_CUSTOM_DESCRIPTORS };
+                if size_bytes > MAX_BACKING_BYTES || !counts.contains(&descriptors) {
+                    return Err(MALFORMED);
+                }
+                let outline =
+                    Outline { size_bytes, descriptors, kind: text.into(), data: data.into() };
+                Self::Region { region: ring, outline }
+            }
+            11 => Self::Part { region: ring },
+            12 => Self::Forget { region: ring },
+            13 => Self::Ledger { number: small as u8 },
+            14 => Self::Recall { hops: small as u8 },
+            15 => Self::Returned,
             _ => return Err(MALFORMED),
         };
-        Ok(Some((record, frame.len() + text.len())))
+        Ok(Some((record, taken_bytes)))
     }
 }
 
@@ -149,7 +204,6 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
-    use crate::limits::MAX_NAME_BYTES;
 
     fn samples() -> Vec<Record> {
         let name = "n".repeat(MAX_NAME_BYTES);
@@ -166,12 +220,26 @@ mod tests {
             Record::Retire { ring: 3, broken: None },
             Record::Retire { ring: 4, broken: Some("why".into()) },
             Record::Wake { worker: 5, bit: 4095, wants_descriptor: true },
-            Record::Closed { ring: 6, broken: Some(String::new()) },
+            Record::Closed { ring: 6, taken: 2, broken: Some(String::new()) },
             Record::Room { ring: u64::MAX },
             Record::Doorbell { worker: 7 },
             Record::Descriptor { worker: 8 },
             Record::Taken { count: 9 },
             Record::Refuse { cause: "no".into() },
+            Record::Region {
+                region: 10,
+                outline: Outline {
+                    size_bytes: MAX_BACKING_BYTES,
+                    descriptors: 2,
+                    kind: name,
+                    data: vec![0xff; MAX_CUSTOM_DATA_BYTES],
+                },
+            },
+            Record::Part { region: 11 },
+            Record::Forget { region: 12 },
+            Record::Ledger { number: 13 },
+            Record::Recall { hops: 14 },
+            Record::Returned,
         ]
     }
 

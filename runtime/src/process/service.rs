@@ -1,7 +1,7 @@
 //! The thread that tends a process's sockets. It never blocks on a peer.
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
@@ -42,7 +42,7 @@ pub(super) struct Switchboard {
 #[derive(Debug, Default)]
 struct Fresh {
     listeners: Vec<Socket>,
-    connections: Vec<(u64, Connection)>,
+    connections: Vec<(u64, Arc<Mutex<Connection>>)>,
 }
 
 impl Switchboard {
@@ -69,10 +69,12 @@ impl Switchboard {
         socket: Socket,
         id: Option<ProcessId>,
     ) -> Result<Arc<Peer>> {
-        let (token, connection) = (process.next_number(), Connection::new(process, socket, id));
-        let peer = connection.peer.clone();
+        let connection = Connection::new(process, socket, id);
+        let peer = connection.lock().peer.clone();
+        let token = peer.number;
         let mut fresh = self.fresh.lock();
-        self.watch(&connection.socket, token).map_err(|error| Error::system("linking", error))?;
+        self.watch(&connection.lock().socket, token)
+            .map_err(|error| Error::system("linking", error))?;
         fresh.connections.push((token, connection));
         Ok(peer)
     }
@@ -109,6 +111,9 @@ pub(super) fn run(process: &Process) {
         longest_wait = service.take_turns();
         if Instant::now() >= next_tick {
             process.tend_entry();
+            process.loans.reap();
+            let delayed = mem::take(&mut *process.delayed.lock());
+            delayed.iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.call(Attention::Audit));
             ticks += 1;
             if ticks % TICKS_PER_SWEEP == 0 {
                 service.sweep();
@@ -116,6 +121,8 @@ pub(super) fn run(process: &Process) {
             next_tick = Instant::now() + TICK;
         }
     }
+    service.take_fresh();
+    service.connections.values().for_each(|connection| connection.lock().leave());
 }
 
 struct Service<'a> {
@@ -124,11 +131,11 @@ struct Service<'a> {
     listeners: Vec<Socket>,
     /// How many of them were replaced before the last sweep, so that no connect is on its way.
     outdated_listeners: usize,
-    connections: HashMap<u64, Connection>,
+    connections: HashMap<u64, Arc<Mutex<Connection>>>,
     /// The tokens that need a turn.
     due: HashSet<u64>,
     /// Connections that have been read to their end, and whose death is yet to be told.
-    over: Vec<Connection>,
+    over: Vec<Arc<Mutex<Connection>>>,
     is_stalled: bool,
 }
 
@@ -145,7 +152,7 @@ impl Service<'_> {
             if event.events().contains(EpollFlags::EPOLLHUP)
                 && let Some(connection) = self.connections.get_mut(&event.data())
             {
-                connection.note_hang_up();
+                connection.lock().note_hang_up();
             }
             self.due.insert(event.data());
         }
@@ -173,8 +180,9 @@ impl Service<'_> {
             self.due.insert(token);
         }
         while let Some(connection) = self.over.pop() {
+            let connection = connection.lock();
             if connection.peer.has_outlets() {
-                self.read_twins(&connection);
+                self.read_twins(connection.id);
                 longest_wait = Duration::ZERO;
             }
             connection.bury(self.process);
@@ -190,9 +198,9 @@ impl Service<'_> {
         let Some(connection) = self.connections.get_mut(&token) else {
             return Turn::Over;
         };
-        let turn = connection.take_turn(self.process);
+        let turn = connection.lock().take_turn(self.process);
         if let Turn::Over = turn {
-            self.process.switchboard.unwatch(&connection.socket);
+            self.process.switchboard.unwatch(&connection.lock().socket);
             self.over.extend(self.connections.remove(&token));
         }
         turn
@@ -200,14 +208,14 @@ impl Service<'_> {
 
     /// Reads any other connection of a dead process, so that news of its death follows its rings.
     /// Two processes that connect at the same moment have two.
-    fn read_twins(&mut self, dead: &Connection) {
+    fn read_twins(&mut self, dead: Option<ProcessId>) {
         for _ in 0..=BACKLOG {
             if !matches!(self.accept(), Turn::Unfinished) {
                 break;
             }
         }
         self.take_fresh();
-        let is_twin = |connection: &Connection| connection.may_be_twin_of(dead);
+        let is_twin = |connection: &Mutex<Connection>| connection.lock().may_be_from(dead);
         let twins = self.connections.iter().filter(|(_, connection)| is_twin(connection));
         for token in twins.map(|(&token, _)| token).collect::<Vec<_>>() {
             while matches!(self.read(token), Turn::Unfinished) && is_twin(&self.connections[&token])
@@ -247,9 +255,10 @@ impl Service<'_> {
     }
 
     fn sweep(&mut self) {
-        self.connections.values().for_each(|connection| connection.peer.sweep());
+        self.connections.values().for_each(|connection| connection.lock().peer.sweep());
         let local = self.process.routes.lock()[&self.process.id].clone();
         local.sweep();
+        self.process.store.sweep();
         if !self.listeners[..self.outdated_listeners].iter().any(is_readable) {
             for listener in self.listeners.drain(..self.outdated_listeners) {
                 self.process.switchboard.unwatch(&listener);

@@ -16,7 +16,7 @@ pub(super) struct Wire {
     socket: Option<Arc<Socket>>,
     /// Until it is sent.
     greeting: Option<Greeting>,
-    /// Records without a descriptor: a few for each ring at most.
+    /// Records without a descriptor: a few for each ring or region at most.
     notes: VecDeque<Record>,
     /// Records with one, two for each worker at most. They must not hold the notes up.
     parcels: VecDeque<(Record, Arc<OwnedFd>)>,
@@ -38,7 +38,10 @@ impl Wire {
 
     /// Sends now or later.
     pub(super) fn post(&mut self, record: Record, fd: Option<Arc<OwnedFd>>) {
-        let may_repeat = matches!(record, Record::Wake { .. } | Record::Room { .. });
+        let may_repeat = matches!(
+            record,
+            Record::Wake { .. } | Record::Room { .. } | Record::Recall { .. } | Record::Returned
+        );
         match fd {
             _ if self.socket.is_none() => {}
             Some(_) if self.parcels.iter().any(|(queued, _)| *queued == record) => {}
@@ -49,9 +52,12 @@ impl Wire {
         self.flush();
     }
 
-    /// Hands a record and its descriptor to the kernel now, where they outlive us, or fails.
-    pub(super) fn send_now(&mut self, record: &Record, fd: &OwnedFd) -> io::Result<()> {
+    /// Hands a record and any descriptor to the kernel now, where they outlive us, or fails.
+    pub(super) fn send_now(&mut self, record: &Record, fd: Option<&OwnedFd>) -> io::Result<()> {
         self.flush_notes()?;
+        let Some(fd) = fd else {
+            return self.socket()?.send(&record.encode(), None);
+        };
         if self.untaken >= MAX_UNTAKEN {
             return Err(io::ErrorKind::WouldBlock.into());
         }
@@ -73,7 +79,7 @@ impl Wire {
     pub(super) fn flush(&mut self) {
         let _ = self.flush_notes();
         while let Some((record, fd)) = self.parcels.pop_front_if(|_| !self.is_over_quota) {
-            if self.send_now(&record, &fd).is_err() {
+            if self.send_now(&record, Some(&fd)).is_err() {
                 return self.parcels.push_front((record, fd));
             }
         }

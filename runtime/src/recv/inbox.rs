@@ -177,6 +177,7 @@ impl Inbox {
                 waiting.deadline = Deadline::after(timeout);
             }
             if waiting.deadline.has_passed() {
+                self.queue.check(true)?;
                 let worker = self.reference().clone();
                 return Err(Error::TimedOut { awaited: "a message to", worker });
             }

@@ -4,7 +4,7 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::ring::Ring;
-use crate::{Envelope, Error, Priority, Reference, Result, numa};
+use crate::{Blob, Envelope, Error, Priority, Reference, Result, numa, plain};
 
 /// A message, lent where it lies in its ring. Dropping it frees that room, and counts it as
 /// finished. During a panic it is not counted, until a later message from the same ring is.
@@ -53,10 +53,10 @@ impl<'a> Message<'a> {
         self.ring.inlet.priority
     }
 
-    /// The action, flag and priority, to send on.
+    /// The action, flag, priority and blobs, to send on.
     #[inline]
     pub fn envelope(&self) -> Envelope<'_> {
-        Envelope::new(self.action()).flag(self.flag()).priority(self.priority())
+        Envelope::new(self.action()).flag(self.flag()).priority(self.priority()).blobs(self.blobs())
     }
 
     /// Its number among those of this sender and priority, from 1: the sender's
@@ -69,7 +69,18 @@ impl<'a> Message<'a> {
     /// The payload, with no copy.
     #[inline]
     pub fn payload(&self) -> &[u8] {
-        self.ring.reader.payload()
+        let record = self.ring.reader.payload();
+        if self.ring.parcel.is_loaded {
+            std::hint::cold_path();
+            return self.ring.parcel.payload(record);
+        }
+        record
+    }
+
+    /// The blobs attached to it, in the sender's order. Clone those that must outlive it.
+    #[inline]
+    pub fn blobs(&self) -> &[Blob] {
+        self.ring.parcel.blobs()
     }
 
     /// The payload as text. It is a copy, so that a sender cannot spoil it once it is checked.
@@ -80,17 +91,13 @@ impl<'a> Message<'a> {
     /// The payload as plain data, with no copy.
     #[inline]
     pub fn plain<T: Pod>(&self) -> Result<&T> {
-        bytemuck::try_from_bytes(self.payload()).map_err(|_| self.is_not_plain::<T, T>())
+        plain::one(self.payload()).map_err(|problem| self.is_not(type_name::<T>(), problem))
     }
 
     /// The payload as any number of plain values, with no copy.
     #[inline]
     pub fn plain_slice<T: Pod>(&self) -> Result<&[T]> {
-        match self.payload() {
-            // An empty payload is not aligned to a line.
-            [] => Ok(&[]),
-            bytes => bytemuck::try_cast_slice(bytes).map_err(|_| self.is_not_plain::<[T], T>()),
-        }
+        plain::many(self.payload()).map_err(|problem| self.is_not(type_name::<[T]>(), problem))
     }
 
     /// Decodes, from a private copy, what [`Sender::send_serde`](crate::Sender::send_serde) sent.
@@ -112,16 +119,6 @@ impl<'a> Message<'a> {
     pub fn pages(&self) -> Result<numa::Pages> {
         let pages = self.ring.reader.segment().pages();
         pages.map_err(|error| Error::segment("reading a ring's placement", error))
-    }
-
-    #[cold]
-    fn is_not_plain<Whole: ?Sized, Item>(&self) -> Error {
-        let (payload, size, align) = (self.payload(), size_of::<Item>(), align_of::<Item>());
-        let problem = match payload.as_ptr().addr().is_multiple_of(align) {
-            false if payload.len().is_multiple_of(size) => format!("it is not aligned to {align}"),
-            _ => format!("it has {} bytes, and one value takes {size}", payload.len()),
-        };
-        self.is_not(type_name::<Whole>(), problem)
     }
 
     fn is_not(&self, type_name: &'static str, problem: impl ToString) -> Error {

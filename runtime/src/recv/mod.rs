@@ -5,6 +5,7 @@ mod asynchronous;
 mod descriptor;
 mod inbox;
 mod message;
+mod parcel;
 mod queue;
 mod ring;
 mod rings;

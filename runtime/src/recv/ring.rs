@@ -4,13 +4,32 @@ use nearwire_shm::LINE_BYTES;
 use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::{Header, Kind, Reader};
 
+use super::parcel::Parcel;
+use crate::Error;
+use crate::blob::Unready;
 use crate::limits::{ACTIONS_PER_RING, MAX_ACTION_BYTES};
 use crate::process::Inlet;
 use crate::wait::PAUSES_PER_ROUND;
 
+/// Why a ring has no message to give, though it has a record.
+pub(super) enum Trouble {
+    Broken(Box<str>),
+    /// A message was left out.
+    Skipped(Error),
+    /// The next message must wait.
+    Delayed(Error),
+}
+
+impl From<&str> for Trouble {
+    fn from(cause: &str) -> Self {
+        Self::Broken(cause.into())
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Ring {
     pub(super) reader: Reader,
+    pub(super) parcel: Parcel,
     /// That of the message last found. Its action is in `actions`.
     pub(super) header: Header,
     /// How many messages have been released.
@@ -33,6 +52,7 @@ impl Ring {
     pub(super) fn new(inlet: Inlet, reader: Reader) -> Self {
         Self {
             reader,
+            parcel: Parcel::default(),
             header: Header::default(),
             released: 0,
             actions: vec![Box::default()],
@@ -51,11 +71,11 @@ impl Ring {
         Some(self.reader.peek_message()?.is_some_and(|header| self.accept(header)))
     }
 
-    /// Whether a message is next. Fails with what is wrong with the ring.
+    /// Whether a message is next.
     #[inline(always)]
-    pub(super) fn find_message(&mut self) -> Result<bool, Box<str>> {
+    pub(super) fn find_message(&mut self) -> Result<bool, Box<Trouble>> {
         match self.find_message_at_once() {
-            Some(false) => self.find_message_after_actions(),
+            Some(false) => self.find_other_message().map_err(Box::new),
             found => Ok(found.is_some()),
         }
     }
@@ -66,18 +86,52 @@ impl Ring {
         header.kind == Kind::Message && (header.action as usize) < self.actions.len()
     }
 
-    #[cold]
-    fn find_message_after_actions(&mut self) -> Result<bool, Box<str>> {
+    /// Sees to records that define actions, and to messages with blobs.
+    #[inline(never)]
+    fn find_other_message(&mut self) -> Result<bool, Trouble> {
+        if self.parcel.is_loaded {
+            return Ok(true);
+        }
         // One lap at most, or a writer that defines actions for ever would keep us here.
         for _ in 0..self.reader.segment().size_bytes() / LINE_BYTES {
-            match self.reader.peek().map_err(|corrupt| corrupt.to_string())? {
+            match self
+                .reader
+                .peek()
+                .map_err(|corrupt| Trouble::Broken(corrupt.to_string().into()))?
+            {
                 None => break,
                 Some(header) if self.accept(header) => return Ok(true),
                 Some(Header { kind: Kind::Action, action, .. }) => self.define(action as usize)?,
+                Some(Header { kind, action, .. }) if (action as usize) < self.actions.len() => {
+                    return self.load(kind == Kind::Spill).map(|()| true);
+                }
                 Some(_) => return Err("it used an action that it had not defined".into()),
             }
         }
         Ok(false)
+    }
+
+    #[inline]
+    fn load(&mut self, is_spilled: bool) -> Result<(), Trouble> {
+        let (from, sequence) = (&self.inlet.sender, self.released + 1);
+        let cause = match self.parcel.load(self.reader.payload(), is_spilled, &self.inlet) {
+            Ok(()) => {
+                self.inlet.taken = sequence;
+                return Ok(());
+            }
+            Err(Unready::Short(cause)) => {
+                return Err(Trouble::Delayed(Error::Delayed {
+                    from: from.clone(),
+                    cause: cause.into(),
+                }));
+            }
+            Err(Unready::Unknown) => "a blob's segment was never sent".into(),
+            Err(Unready::Unsound(cause)) => cause,
+        };
+        let notice = Error::Skipped { from: from.clone(), sequence, cause };
+        self.inlet.taken = sequence;
+        self.abandon();
+        Err(Trouble::Skipped(notice))
     }
 
     fn define(&mut self, number: usize) -> Result<(), &'static str> {
@@ -95,6 +149,10 @@ impl Ring {
     /// Gives the message last found back to the writer.
     #[inline(always)]
     pub(super) fn release(&mut self) {
+        if self.parcel.is_loaded {
+            std::hint::cold_path();
+            self.parcel.unload();
+        }
         if self.origin.is_inherited() || std::thread::panicking() {
             return self.abandon();
         }

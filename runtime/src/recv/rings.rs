@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use nearwire_shm::doorbell::BITS;
 
-use super::ring::Ring;
+use super::ring::{Ring, Trouble};
 use super::slots::Slots;
 use crate::Error;
 use crate::envelope::PRIORITIES;
@@ -93,10 +93,17 @@ impl Rings {
                         self.polls_until_tidying -= 1;
                         return Some(slot);
                     }
-                    Err(cause) => {
-                        self.break_off(slot, cause);
-                        continue 'levels;
-                    }
+                    Err(trouble) => match *trouble {
+                        Trouble::Skipped(notice) => self.notices.push_back(notice),
+                        Trouble::Delayed(notice) => {
+                            self.put_aside(slot, notice);
+                            continue 'levels;
+                        }
+                        Trouble::Broken(cause) => {
+                            self.break_off(slot, cause);
+                            continue 'levels;
+                        }
+                    },
                 }
             }
             busy_levels &= busy_levels - 1;
@@ -139,7 +146,7 @@ impl Rings {
                 if ring.is_retired {
                     self.deactivate(level, at);
                     match self.slots[slot].reader.audit() {
-                        Ok(()) => drop(self.remove(slot)),
+                        Ok(()) => self.remove(slot).inlet.is_settled = true,
                         Err(corrupt) => self.break_off(slot, corrupt.to_string().into()),
                     }
                 } else if ring.go_quiet((slot % BITS) as u16) {
@@ -214,12 +221,24 @@ impl Rings {
         self.active_count -= 1;
     }
 
-    fn remove(&mut self, slot: usize) -> Ring {
+    /// Stops polling a ring until the next audit.
+    #[cold]
+    fn put_aside(&mut self, slot: usize, notice: Error) {
+        self.stop_polling(slot);
+        self.slots[slot].inlet.call_back();
+        self.notices.push_back(notice);
+    }
+
+    fn stop_polling(&mut self, slot: usize) {
         let Ring { is_active, ref inlet, .. } = self.slots[slot];
         let level = inlet.priority as usize;
         if is_active && let Some(at) = self.levels[level].slots.iter().position(|&s| s == slot) {
             self.deactivate(level, at);
         }
+    }
+
+    fn remove(&mut self, slot: usize) -> Ring {
+        self.stop_polling(slot);
         let ring = self.slots.remove(slot);
         self.slot_by_key.remove(&ring.inlet.key);
         self.retired_count -= usize::from(ring.is_retired);
@@ -229,7 +248,7 @@ impl Rings {
     /// Closes a ring, and tells both sides why.
     #[cold]
     fn break_off(&mut self, slot: usize, cause: Box<str>) {
-        let ring = self.remove(slot);
+        let mut ring = self.remove(slot);
         ring.inlet.close(Some(&cause));
         let peer = ring.inlet.sender.clone();
         self.notices.push_back(Error::Broken { peer, cause, progress: None });

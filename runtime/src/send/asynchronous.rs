@@ -21,7 +21,7 @@ impl Sender<'_> {
     ) -> Result<Sent> {
         let envelope = envelope.into();
         Ok(match self.prepare_async(envelope, payload.len()).await? {
-            true => self.slot(envelope, payload.len()).fill(payload),
+            true => self.prepared_slot(envelope, payload.len()).fill(payload),
             false => Sent::DROPPED,
         })
     }
@@ -38,7 +38,7 @@ impl Sender<'_> {
     ) -> Result<Slot<'_>> {
         let envelope = envelope.into();
         match self.prepare_async(envelope, payload_bytes).await? {
-            true => Ok(self.slot(envelope, payload_bytes)),
+            true => Ok(self.prepared_slot(envelope, payload_bytes)),
             false => Err(self.full()),
         }
     }
@@ -63,10 +63,13 @@ impl Sender<'_> {
     async fn prepare_async(&mut self, envelope: Envelope<'_>, bytes: usize) -> Result<bool> {
         // Other tasks must run even if the ring never fills.
         consume_budget().await;
-        if self.is_ready(envelope, bytes) || self.try_prepare(envelope, bytes)?.is_none() {
+        if self.is_ready(envelope, bytes) {
             return Ok(true);
         }
-        let Some(mut waiting) = self.start_waiting(envelope, bytes)? else {
+        let Some(obstacle) = self.try_prepare(envelope, bytes)? else {
+            return Ok(true);
+        };
+        let Some(mut waiting) = self.start_waiting(envelope, bytes, obstacle)? else {
             return Ok(false);
         };
         while let Some(nap) = self.next_nap(&mut waiting)? {

@@ -6,6 +6,7 @@ mod link;
 mod links;
 mod outbox;
 mod outcome;
+mod parcel;
 mod prepare;
 mod ring;
 mod sender;

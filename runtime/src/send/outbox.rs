@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use super::link::Link;
 use super::links::Links;
 use crate::address::{Aim, Parsed};
+use crate::process::Mailbox;
 use crate::wait::{Deadline, Naps, Spinner};
 use crate::worker::Stay;
 use crate::{Domain, Envelope, Error, Reference, Result, Sender, Sent, StopHandle, Target, Wait};
@@ -43,6 +44,10 @@ impl Outbox {
     /// The incarnation that its messages come from.
     pub fn reference(&self) -> &Reference {
         &self.stay.mailbox.reference
+    }
+
+    pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
+        &self.stay.mailbox
     }
 
     /// The domain in which bare names are looked for.

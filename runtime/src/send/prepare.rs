@@ -1,10 +1,13 @@
-//! All that a send may have to do before it can write: link, define its action, wait for room, or
-//! report an end.
+//! All that a send may have to do before it can write: link, define its action, wait for room, ready
+//! its loans, or report an end.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::limits::MAX_ACTION_BYTES;
+use nearwire_shm::ring::Kind;
+
+use super::parcel::Shape;
+use crate::limits::{MAX_ACTION_BYTES, MAX_BLOBS, MAX_PAYLOAD_BYTES};
 use crate::process::End;
 use crate::wait::{Deadline, Naps, PAUSES_PER_ROUND, Spin, pause};
 use crate::{Envelope, Error, Outbox, Priority, Result, Sender, WhenFull};
@@ -14,8 +17,10 @@ use crate::{Envelope, Error, Outbox, Priority, Result, Sender, WhenFull};
 pub(super) enum Obstacle {
     /// The ring has no room for a payload of this size.
     Room(usize),
-    /// The socket cannot take a new ring.
+    /// The socket cannot take a new ring, or what the message's blobs need.
     Socket,
+    /// The budget has no room for a spilled message of this size.
+    Budget(usize),
 }
 
 /// A send that is waiting.
@@ -33,7 +38,7 @@ impl Sender<'_> {
         let Some(obstacle) = self.try_prepare(envelope, payload_bytes)? else {
             return Ok(true);
         };
-        let Some(mut waiting) = self.start_waiting(envelope, payload_bytes)? else {
+        let Some(mut waiting) = self.start_waiting(envelope, payload_bytes, obstacle)? else {
             return Ok(false);
         };
         if let Obstacle::Room(bytes) = obstacle {
@@ -66,18 +71,22 @@ impl Sender<'_> {
         envelope: Envelope<'_>,
         payload_bytes: usize,
     ) -> Result<Option<Obstacle>> {
-        let Envelope { action, priority, .. } = envelope;
+        let Envelope { action, priority, blobs, .. } = envelope;
         self.outbox.stay.domain.membership.process()?;
         if action.len() > MAX_ACTION_BYTES {
             return Err(Error::ActionTooLong { bytes: action.len() });
         }
+        Error::check_limit("bytes of payload", payload_bytes, MAX_PAYLOAD_BYTES)?;
+        Error::check_limit("blobs in a message", blobs.len(), MAX_BLOBS)?;
         loop {
             self.pass_ends()?;
-            let link = self.current_mut();
-            let limit_bytes = link.receiver.max_payload_bytes();
-            if payload_bytes > limit_bytes {
-                let to = link.receiver.clone();
-                return Err(Error::TooLarge { to, bytes: payload_bytes, limit_bytes });
+            let Outbox { current: Some(link), stay, .. } = self.outbox else {
+                unreachable!("a sender has a link");
+            };
+            let process = &*stay.domain.membership.process;
+            let shape = Shape::of(payload_bytes, blobs.len(), link.receiver.max_inline_bytes());
+            if shape.kind == Kind::Spill {
+                process.store.check_fits(shape.body_bytes)?;
             }
             let Some(ring) = &mut link.rings[priority as usize] else {
                 match self.open_ring(priority) {
@@ -92,7 +101,13 @@ impl Sender<'_> {
             let cause = match ring.tally.outlet.end() {
                 Some(End::Broken(cause)) => cause.clone(),
                 Some(_) => continue,
-                None => match ring.prepare(action, payload_bytes) {
+                None => match ring.prepare(action, shape.record_bytes) {
+                    Ok(None) if shape.kind != Kind::Message => {
+                        match ring.parcel.prepare(process, &link.receiver, blobs, shape)? {
+                            Some(_) if !ring.is_open() => continue,
+                            obstacle => return Ok(obstacle),
+                        }
+                    }
                     Ok(lacking) => return Ok(lacking.map(Obstacle::Room)),
                     Err(corrupt) => corrupt.to_string().into(),
                 },
@@ -158,23 +173,29 @@ impl Sender<'_> {
         &mut self,
         envelope: Envelope<'e>,
         payload_bytes: usize,
+        obstacle: Obstacle,
     ) -> Result<Option<Waiting<'e>>> {
         // A batch may have filled the ring while the receiver sleeps.
         self.current_mut().announce();
-        let deadline = match self.when_full {
-            WhenFull::Fail => return Err(self.full()),
-            WhenFull::Drop => {
-                self.current_mut().dropped += 1;
-                return Ok(None);
-            }
-            WhenFull::Wait => Deadline::NEVER,
-            WhenFull::Timeout(timeout) => Deadline::after(timeout),
-            WhenFull::Deadline(instant) => Deadline::at(instant),
+        if self.when_full == WhenFull::Drop {
+            self.current_mut().dropped += 1;
+            return Ok(None);
+        }
+        let Some(deadline) = self.when_full.deadline() else {
+            return Err(self.over_budget(obstacle).unwrap_or_else(|| self.full()));
         };
         if self.receiver() == self.outbox.reference() {
-            return Err(Error::OwnRingFull { worker: self.receiver().clone() });
+            let worker = self.receiver().clone();
+            return Err(self.over_budget(obstacle).unwrap_or(Error::OwnRingFull { worker }));
         }
         Ok(Some(Waiting { envelope, payload_bytes, deadline, naps: Naps::new() }))
+    }
+
+    fn over_budget(&self, obstacle: Obstacle) -> Option<Error> {
+        let Obstacle::Budget(need_bytes) = obstacle else {
+            return None;
+        };
+        Some(self.outbox.stay.domain.membership.process.store.over_budget(need_bytes))
     }
 
     fn spin_for_room(&mut self, priority: Priority, bytes: usize, deadline: Deadline) {
@@ -212,7 +233,8 @@ impl Sender<'_> {
             }
             let worker = link.receiver.clone();
             let nap = waiting.naps.next(waiting.deadline);
-            return nap.map(Some).ok_or(Error::TimedOut { awaited: "room in the ring to", worker });
+            let timed_out = Error::TimedOut { awaited: "room in the ring to", worker };
+            return nap.map(Some).ok_or_else(|| self.over_budget(obstacle).unwrap_or(timed_out));
         }
         Ok(None)
     }

@@ -8,6 +8,7 @@ use nearwire_shm::doorbell::Woken;
 use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::{Header, Kind, Writer};
 
+use super::parcel::Parcel;
 use crate::limits::{ACTIONS_PER_RING, MAX_ACTION_BYTES};
 use crate::process::Outlet;
 
@@ -16,6 +17,7 @@ use crate::process::Outlet;
 pub(super) struct Ring {
     pub(super) writer: Writer,
     pub(super) tally: Tally,
+    pub(super) parcel: Parcel,
     /// The action last used, and its number.
     action: String,
     pub(super) action_number: u32,
@@ -47,6 +49,7 @@ impl Ring {
     pub(super) fn new(writer: Writer, outlet: Arc<Outlet>) -> Self {
         Self {
             writer,
+            parcel: Parcel::new(outlet.clone()),
             tally: Tally { sent: 0, outlet, origin: Origin::here(), woken: Woken::default() },
             action: String::with_capacity(MAX_ACTION_BYTES),
             action_number: 0,

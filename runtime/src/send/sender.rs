@@ -3,14 +3,18 @@ use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
+use nearwire_shm::ring::Kind;
 
 use super::link::Link;
+use super::parcel::Shape;
 use crate::limits::MAX_ALIGN_BYTES;
+use crate::wait::Deadline;
 use crate::{
-    Envelope, Error, Outbox, PlainSlot, Priority, Progress, Reference, Result, Sent, Slot, numa,
+    Blob, Envelope, Error, Outbox, PlainSlot, Priority, Progress, Reference, Result, Sent, Slot,
+    numa,
 };
 
-/// What a send does when its ring is full.
+/// What a send does when its ring is full, and an allocation when the budget is used up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WhenFull {
@@ -26,6 +30,18 @@ pub enum WhenFull {
     /// Drop the message, and count it in [`Sender::dropped`]. A reservation has no place to lend
     /// then, so it is counted and fails with [`Error::Full`].
     Drop,
+}
+
+impl WhenFull {
+    /// When a wait that starts now ends. Gives nothing for the choices that do not wait.
+    pub(crate) fn deadline(self) -> Option<Deadline> {
+        match self {
+            Self::Fail | Self::Drop => None,
+            Self::Wait => Some(Deadline::NEVER),
+            Self::Timeout(timeout) => Some(Deadline::after(timeout)),
+            Self::Deadline(instant) => Some(Deadline::at(instant)),
+        }
+    }
 }
 
 /// The ways to send to one receiver. It comes from [`Outbox::to`], and is free to make again.
@@ -85,7 +101,13 @@ impl<'a> Sender<'a> {
             return Ok(self.slot(envelope, payload.len()).fill(payload));
         }
         // In parts, or the envelope would be put on the stack before each send.
-        self.prepare_and_send(envelope.action, envelope.flag, envelope.priority, payload)
+        self.prepare_and_send(
+            envelope.action,
+            envelope.flag,
+            envelope.priority,
+            envelope.blobs,
+            payload,
+        )
     }
 
     #[cold]
@@ -94,11 +116,12 @@ impl<'a> Sender<'a> {
         action: &str,
         flag: i64,
         priority: Priority,
+        blobs: &[Blob],
         payload: &[u8],
     ) -> Result<Sent> {
-        let envelope = Envelope { action, flag, priority };
+        let envelope = Envelope { action, flag, priority, blobs };
         Ok(match self.prepare(envelope, payload.len())? {
-            true => self.slot(envelope, payload.len()).fill(payload),
+            true => self.prepared_slot(envelope, payload.len()).fill(payload),
             false => Sent::DROPPED,
         })
     }
@@ -114,6 +137,7 @@ impl<'a> Sender<'a> {
         if !self.is_ready(envelope, payload_bytes) {
             std::hint::cold_path();
             self.prepare_to_reserve(envelope, payload_bytes)?;
+            return Ok(self.prepared_slot(envelope, payload_bytes));
         }
         Ok(self.slot(envelope, payload_bytes))
     }
@@ -205,12 +229,32 @@ impl<'a> Sender<'a> {
     #[inline(always)]
     pub(super) fn is_ready(&self, envelope: Envelope<'_>, payload_bytes: usize) -> bool {
         let ring = self.current().rings[envelope.priority as usize].as_ref();
-        ring.is_some_and(|ring| ring.is_ready(envelope.action, payload_bytes))
+        envelope.blobs.is_empty()
+            && ring.is_some_and(|ring| ring.is_ready(envelope.action, payload_bytes))
+    }
+
+    /// The message must have been prepared.
+    #[inline]
+    pub(super) fn prepared_slot(
+        &mut self,
+        envelope: Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Slot<'_> {
+        let shape =
+            Shape::of(payload_bytes, envelope.blobs.len(), self.receiver().max_inline_bytes());
+        if shape.kind == Kind::Message {
+            return self.slot(envelope, payload_bytes);
+        }
+        let Outbox { current: Some(link), stay, .. } = self.outbox else {
+            unreachable!("a sender has a link");
+        };
+        let (ring, loans) = (link.ring(envelope.priority), &stay.domain.membership.process.loans);
+        Slot::with_parcel(ring, loans, envelope.flag, payload_bytes, shape, self.is_batch)
     }
 
     /// The ring must be ready.
     #[inline(always)]
-    pub(super) fn slot(&mut self, envelope: Envelope<'_>, payload_bytes: usize) -> Slot<'_> {
+    fn slot(&mut self, envelope: Envelope<'_>, payload_bytes: usize) -> Slot<'_> {
         let is_batch = self.is_batch;
         Slot::new(
             self.current_mut().ring(envelope.priority),

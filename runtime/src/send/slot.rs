@@ -7,11 +7,13 @@ use bytemuck::Pod;
 use nearwire_shm::ring::{Header, Kind, Reservation};
 
 use super::outcome::Sent;
+use super::parcel::{Packing, Shape};
 use super::ring::{Ring, Tally};
+use crate::blob::Loans;
 
 /// The place of a payload in a ring, as bytes. Dropping it sends nothing.
 ///
-/// Until written, it holds leftovers of earlier messages to the same receiver.
+/// Until written, it holds leftovers of earlier messages or blobs.
 #[derive(Debug)]
 #[must_use = "nothing is sent until `commit`"]
 pub struct Slot<'a> {
@@ -19,6 +21,8 @@ pub struct Slot<'a> {
     tally: &'a mut Tally,
     header: Header,
     is_batch: bool,
+    /// Unless it is a plain record.
+    packing: Option<Packing<'a>>,
 }
 
 impl<'a> Slot<'a> {
@@ -26,13 +30,32 @@ impl<'a> Slot<'a> {
     pub(super) fn new(ring: &'a mut Ring, flag: i64, payload_bytes: usize, is_batch: bool) -> Self {
         let header = Header { kind: Kind::Message, action: ring.action_number, flag };
         let reservation = ring.writer.reserve(payload_bytes);
-        Self { reservation, tally: &mut ring.tally, header, is_batch }
+        Self { reservation, tally: &mut ring.tally, header, is_batch, packing: None }
+    }
+
+    /// The ring's parcel must have been prepared.
+    #[inline]
+    pub(super) fn with_parcel(
+        ring: &'a mut Ring,
+        loans: &'a Loans,
+        flag: i64,
+        payload_bytes: usize,
+        shape: Shape,
+        is_batch: bool,
+    ) -> Self {
+        let header = Header { kind: shape.kind, action: ring.action_number, flag };
+        let reservation = ring.writer.reserve(shape.record_bytes);
+        let packing = Some(Packing { parcel: &mut ring.parcel, loans, payload_bytes });
+        Self { reservation, tally: &mut ring.tally, header, is_batch, packing }
     }
 
     /// Shortens the payload. A greater length changes nothing.
     #[inline]
     pub fn truncate(&mut self, payload_bytes: usize) {
-        self.reservation.truncate(payload_bytes);
+        match &mut self.packing {
+            None => self.reservation.truncate(payload_bytes),
+            Some(packing) => packing.payload_bytes = packing.payload_bytes.min(payload_bytes),
+        }
     }
 
     /// Sends the message. In the child of a `fork` it drops it instead.
@@ -43,13 +66,19 @@ impl<'a> Slot<'a> {
 
     #[inline(always)]
     pub(super) fn fill(mut self, payload: &[u8]) -> Sent {
-        self.reservation.fill(payload);
+        match self.packing {
+            None => self.reservation.fill(payload),
+            Some(_) => self.copy_from_slice(payload),
+        }
         self.publish()
     }
 
     #[inline(always)]
     fn publish(self) -> Sent {
-        let Self { reservation, tally, header, is_batch } = self;
+        let Self { mut reservation, tally, header, is_batch, packing } = self;
+        if let Some(packing) = packing {
+            packing.seal(&mut reservation, tally.sent + 1);
+        }
         let writer = reservation.commit(header);
         tally.sent += 1;
         let sent = Sent(tally.sent);
@@ -65,14 +94,19 @@ impl Deref for Slot<'_> {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.reservation.payload()
+        let record = self.reservation.payload();
+        self.packing.as_ref().map_or(record, |packing| packing.payload(record))
     }
 }
 
 impl DerefMut for Slot<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.reservation.payload_mut()
+        let record = self.reservation.payload_mut();
+        match &mut self.packing {
+            None => record,
+            Some(packing) => packing.payload_mut(record),
+        }
     }
 }
 

@@ -105,6 +105,10 @@ pub enum Kind {
     Message = 1,
     /// From here on, the header's action number stands for the payload's text.
     Action = 2,
+    /// A message whose payload is followed by the handles of blobs.
+    Parcel = 4,
+    /// A message that did not fit: the record's one blob holds it, as a parcel would.
+    Spill = 5,
 }
 
 /// What a record says besides its payload.

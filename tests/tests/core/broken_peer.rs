@@ -5,9 +5,8 @@ use std::os::unix::fs::FileExt;
 
 use nearwire::LAYOUT_VERSION;
 use nearwire_shm::ring::{CONTROL_BYTES, Header, Kind};
-use nearwire_tests::{Child, Resources, Stage, argument, assert_says, eventually};
+use nearwire_tests::{Child, Resources, Stage, argument, assert_says, eventually, scribble};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::unistd::Pid;
 
 use crate::impostor::{Impostor, segment};
 use crate::*;
@@ -33,16 +32,6 @@ fn scene(stage: &Stage) -> (Child, Worker, Impostor) {
     assert_echoes(&mut sound, b"before");
     let impostor = Impostor::connect(stage, &sound.wait_for("echo", LONG).unwrap());
     (echo, sound, impostor)
-}
-
-/// Overwrites part of each segment of this process that has the label.
-fn scribble(label: &str, part: std::ops::Range<u64>, mut byte: impl FnMut() -> u8) {
-    let memory = File::options().write(true).open("/proc/self/mem").unwrap();
-    for range in Resources::mappings(Pid::this(), label) {
-        let end = range.end.min(range.start.saturating_add(part.end));
-        let bytes: Vec<_> = (range.start + part.start..end).map(|_| byte()).collect();
-        memory.write_all_at(&bytes, range.start + part.start).unwrap();
-    }
 }
 
 #[test]

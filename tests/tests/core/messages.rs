@@ -24,14 +24,18 @@ fn a_message_carries_its_sender_action_flag_priority_and_payload() {
 }
 
 #[test]
-fn payloads_of_every_size_up_to_the_limit_come_back_whole() {
+fn payloads_of_every_size_up_to_and_past_the_rings_come_back_whole() {
     let stage = Stage::new();
     let _echo = stage.spawn_ready(echo);
     let mut worker = stage.open("worker");
-    let limit = worker.reference().max_payload_bytes();
+    let limit = worker.reference().max_inline_bytes();
     let mut random = fastrand::Rng::with_seed(1);
-    let mut bytes = vec![0; limit];
-    for len in (0..300).chain((300..limit).step_by(997)).chain([limit; 3]) {
+    let mut bytes = vec![0; 3 * limit];
+    for len in (0..300)
+        .chain((300..limit).step_by(997))
+        .chain(limit - 64..limit + 64)
+        .chain([limit, 3 * limit])
+    {
         random.fill(&mut bytes[..len]);
         assert_echoes(&mut worker, &bytes[..len]);
     }
@@ -42,12 +46,8 @@ fn what_is_past_a_limit_is_refused_and_the_link_goes_on() {
     let stage = Stage::new();
     let _echo = stage.spawn_ready(echo);
     let mut worker = stage.open("worker");
-    let limit = worker.reference().max_payload_bytes();
     assert_echoes(&mut worker, b"before");
 
-    let error = worker.send("echo", "", &vec![0; limit + 1]).unwrap_err();
-    assert!(matches!(error, Error::TooLarge { limit_bytes, .. } if limit_bytes == limit));
-    assert_says(error, &[&limit.to_string(), "echo@local"]);
     let error = worker.to("echo").unwrap().reserve("", usize::MAX).unwrap_err();
     assert!(matches!(error, Error::TooLarge { .. }));
     let error = worker.send("echo", &"a".repeat(MAX_ACTION_BYTES + 1), b"").unwrap_err();

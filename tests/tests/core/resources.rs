@@ -1,9 +1,8 @@
 //! Descriptors, mappings and memory: given back, and run out of.
 
-use std::fs::{self, File};
+use std::fs;
 
-use nearwire_tests::{Child, Resources, Stage, assert_says, eventually};
-use nix::sys::resource::{Resource, setrlimit};
+use nearwire_tests::{Child, Resources, Stage, assert_says, eventually, hoard};
 use nix::unistd::Pid;
 
 use crate::*;
@@ -93,12 +92,6 @@ fn a_default_link_takes_at_most_256_kib() {
     assert_echoes(&mut worker, b"");
     let two_links_bytes = echo.resources().segment_bytes - start.segment_bytes;
     assert!((1..=2 * (256 << 10)).contains(&two_links_bytes), "{two_links_bytes}");
-}
-
-/// Takes every descriptor that the process may still open.
-fn hoard() -> Vec<File> {
-    setrlimit(Resource::RLIMIT_NOFILE, 64, 64).unwrap();
-    std::iter::from_fn(|| File::open("/dev/null").ok()).collect()
 }
 
 /// Runs `attempt` with no descriptor free, then one more each time, until it works.

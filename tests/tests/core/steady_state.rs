@@ -4,7 +4,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use nearwire::Wait;
-use nearwire_tests::{Stage, Tracee, mark, start_tracing};
+use nearwire_tests::{Child, Stage, Tracee, mark, start_tracing};
+use nix::sys::resource::{UsageWho, getrusage};
 
 use crate::*;
 
@@ -59,17 +60,29 @@ fn spinning(name: &str) -> Worker {
     Domain::join().unwrap().worker(name).wait(Wait::Spin).open().unwrap()
 }
 
+/// A role: sends each message back.
+fn spinner() {
+    let (mut inbox, mut outbox) = spinning("spinner").split();
+    say("ready");
+    loop {
+        let message = inbox.recv().unwrap();
+        outbox.send(message.sender(), message.envelope(), message.payload()).unwrap();
+    }
+}
+
+/// Between the role's two marks.
+fn assert_no_system_call(worker: Child) {
+    let mut tracee = Tracee::new(&worker);
+    tracee.by_ref().for_each(drop);
+    assert_eq!(tracee.by_ref().collect::<Vec<_>>(), [0; 0]);
+    tracee.release();
+    worker.succeeds();
+}
+
 #[test]
 fn a_message_costs_no_allocation_and_no_system_call() {
     let stage = Stage::new();
-    let _spinner = stage.spawn_ready(|| {
-        let (mut inbox, mut outbox) = spinning("spinner").split();
-        say("ready");
-        loop {
-            let message = inbox.recv().unwrap();
-            outbox.send(message.sender(), message.envelope(), message.payload()).unwrap();
-        }
-    });
+    let _spinner = stage.spawn_ready(spinner);
     let worker = stage.spawn(|| {
         let mut worker = spinning("worker");
         exercise(&mut worker, 2);
@@ -81,11 +94,45 @@ fn a_message_costs_no_allocation_and_no_system_call() {
         mark();
         assert_eq!(ALLOCATIONS.get() - before, 0);
     });
-    let mut tracee = Tracee::new(&worker);
-    tracee.by_ref().for_each(drop);
-    assert_eq!(tracee.by_ref().collect::<Vec<_>>(), [0; 0]);
-    tracee.release();
-    worker.succeeds();
+    assert_no_system_call(worker);
+}
+
+/// Has "spinner" forward blobs of several sizes back, and a payload that is too large for its ring.
+fn exercise_blobs(worker: &mut Worker, rounds: usize) {
+    let pool = worker.pool();
+    for size in [0, 4096, 1 << 20].into_iter().cycle().take(3 * rounds) {
+        let mut blob = pool.allocate(size).unwrap();
+        blob.fill(7);
+        worker.send("spinner", number(0).blobs(&[blob.freeze()]), b"").unwrap();
+        assert!(
+            worker.recv().unwrap().blobs()[0]
+                .bytes()
+                .unwrap()
+                .iter()
+                .step_by(512)
+                .all(|&byte| byte == 7)
+        );
+        worker.to("spinner").unwrap().reserve("", 200_000).unwrap().commit();
+        assert_eq!(worker.recv().unwrap().payload().len(), 200_000);
+    }
+}
+
+#[test]
+fn a_blob_costs_no_allocation_no_system_call_and_no_page_fault() {
+    let stage = Stage::new();
+    let _spinner = stage.spawn_ready(spinner);
+    let worker = stage.spawn(|| {
+        let faults = || getrusage(UsageWho::RUSAGE_THREAD).unwrap().minor_page_faults();
+        let mut worker = spinning("worker");
+        exercise_blobs(&mut worker, 100);
+        start_tracing();
+        let before = (ALLOCATIONS.get(), faults());
+        mark();
+        exercise_blobs(&mut worker, 300);
+        mark();
+        assert_eq!((ALLOCATIONS.get(), faults()), before);
+    });
+    assert_no_system_call(worker);
 }
 
 #[test]

@@ -21,21 +21,29 @@ struct TwoLines([u8; 128]);
 #[test]
 fn an_8_mib_struct_is_built_in_place_by_a_thread_with_a_small_stack() {
     let stage = Stage::new();
-    let mut sink = stage.domain().worker("sink").ring_bytes(17 << 20).open().unwrap();
-    stage
-        .spawn(|| {
-            let send = || {
-                let mut source = open("source");
-                let mut sender = source.to("sink").unwrap();
-                let mut frame = sender.reserve_plain::<Frame>("frame").unwrap();
-                (0..).zip(&mut frame.0).for_each(|(value, word)| *word = value);
-                frame.commit();
-            };
-            std::thread::Builder::new().stack_size(256 << 10).spawn(send).unwrap().join().unwrap();
-        })
-        .succeeds();
-    let message = sink.recv().unwrap();
-    assert!(message.plain::<Frame>().unwrap().0.iter().copied().eq(0..1 << 20));
+    // In the ring, and as a blob.
+    for ring_bytes in [17 << 20, 4096] {
+        let mut sink = stage.domain().worker("sink").ring_bytes(ring_bytes).open().unwrap();
+        stage
+            .spawn(|| {
+                let send = || {
+                    let mut source = open("source");
+                    let mut sender = source.to("sink").unwrap();
+                    let mut frame = sender.reserve_plain::<Frame>("frame").unwrap();
+                    (0..).zip(&mut frame.0).for_each(|(value, word)| *word = value);
+                    frame.commit();
+                };
+                std::thread::Builder::new()
+                    .stack_size(256 << 10)
+                    .spawn(send)
+                    .unwrap()
+                    .join()
+                    .unwrap();
+            })
+            .succeeds();
+        let message = sink.recv().unwrap();
+        assert!(message.plain::<Frame>().unwrap().0.iter().copied().eq(0..1 << 20));
+    }
 }
 
 #[test]

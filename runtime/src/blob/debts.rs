@@ -1,0 +1,223 @@
+//! What a process knows of one peer's regions, and how it hands that peer's blobs back.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+use nearwire_shm::Segment;
+use nearwire_shm::ledger::{Borrower, News};
+use parking_lot::{Mutex, Once};
+
+use super::account::ledger_bytes;
+use super::hold::{Hold, Source};
+use super::parcel::{self, Handle, LEDGERS};
+use super::region::{Outline, Region};
+use crate::process::{Peer, Record};
+use crate::{Blob, Error, Release};
+
+/// It lasts while the connection does, or a ring from it is unread.
+#[derive(Debug)]
+pub(crate) struct Debts {
+    peer: Weak<Peer>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// By the peer's number for them.
+    regions: HashMap<u64, Arc<Region>>,
+    /// Those whose descriptors are still coming.
+    partial: HashMap<u64, (Outline, Vec<Arc<OwnedFd>>)>,
+    /// By number. Each is mapped on first use, when a failure has someone to go to.
+    ledgers: Vec<Result<Arc<Ledger>, Arc<OwnedFd>>>,
+}
+
+#[derive(Debug)]
+struct Ledger {
+    borrower: Borrower,
+    peer: Weak<Peer>,
+}
+
+/// One loan from the peer.
+pub(super) struct Debt {
+    ledger: Arc<Ledger>,
+    loan: u32,
+    mark: Once,
+    pub(super) is_urgent: bool,
+}
+
+/// Why a message's blobs cannot be had.
+#[derive(Debug)]
+pub(crate) enum Unready {
+    /// A region or a ledger is unknown. Its record may still be in the socket.
+    Unknown,
+    /// This process is short of something. Nothing has been taken.
+    Short(Error),
+    /// The peer is at fault.
+    Unsound(Box<str>),
+}
+
+impl From<nearwire_shm::Error> for Unready {
+    fn from(error: nearwire_shm::Error) -> Self {
+        match Error::segment("receiving a blob", error) {
+            error if error.is_shortage() => Self::Short(error),
+            error => Self::Unsound(error.to_string().into()),
+        }
+    }
+}
+
+impl From<&str> for Unready {
+    fn from(cause: &str) -> Self {
+        Self::Unsound(cause.into())
+    }
+}
+
+impl Debts {
+    pub(crate) fn new(peer: Weak<Peer>) -> Arc<Self> {
+        Arc::new(Self { peer, state: Mutex::default() })
+    }
+
+    pub(crate) fn add_region(&self, region: u64, outline: Outline) -> Result<(), &'static str> {
+        let mut state = self.state.lock();
+        if state.regions.contains_key(&region) || state.partial.contains_key(&region) {
+            return Err("it gave two regions one number");
+        }
+        state.gather(region, (outline, Vec::new()));
+        Ok(())
+    }
+
+    pub(crate) fn add_part(&self, region: u64, fd: Arc<OwnedFd>) -> Result<(), &'static str> {
+        let mut state = self.state.lock();
+        let mut partial =
+            state.partial.remove(&region).ok_or("it sent a descriptor for no region")?;
+        partial.1.push(fd);
+        state.gather(region, partial);
+        Ok(())
+    }
+
+    pub(crate) fn forget(&self, region: u64) {
+        self.state.lock().partial.remove(&region);
+        self.forget_whole(region);
+    }
+
+    /// Forgets a region unless some of its descriptors are still to come.
+    pub(crate) fn forget_whole(&self, region: u64) {
+        let _gone = self.state.lock().regions.remove(&region);
+    }
+
+    pub(crate) fn add_ledger(&self, number: u8, fd: Arc<OwnedFd>) -> Result<(), &'static str> {
+        let ledgers = &mut self.state.lock().ledgers;
+        if usize::from(number) != ledgers.len() || ledgers.len() == LEDGERS {
+            return Err("it sent a ledger out of turn");
+        }
+        ledgers.push(Err(fd));
+        Ok(())
+    }
+
+    /// Tells the peer that this process will hang up and live on.
+    pub(crate) fn leave(&self) {
+        self.state.lock().ledgers.iter().flatten().for_each(|ledger| ledger.borrower.leave());
+    }
+
+    /// Adds the handles in the blob that holds a spilled message, and gives the payload's length.
+    pub(crate) fn unspill(&self, handles: &mut Vec<Handle>) -> Result<usize, Unready> {
+        let [handle] = handles[..] else {
+            return Err("its payload is not one blob".into());
+        };
+        let region = self.state.lock().region(&handle)?.clone();
+        let view = region.view()?.filter(|view| !view.is_device());
+        let view = view.ok_or("its payload is not in sealed memory")?;
+        Ok(parcel::read(view.bytes(handle.range()), handles)?)
+    }
+
+    /// Takes all the loans, or none.
+    #[inline]
+    pub(crate) fn take(&self, handles: &[Handle], blobs: &mut Vec<Blob>) -> Result<(), Unready> {
+        let mut state = self.state.lock();
+        for handle in handles {
+            state.region(handle)?;
+            state.ledger(handle, &self.peer)?;
+        }
+        for handle in handles {
+            let debt = Debt::new(state.ledger(handle, &self.peer)?.clone(), handle);
+            let hold = Hold::new(state.region(handle)?.clone(), Source::Lender(debt));
+            blobs.push(Blob::new(hold, handle.range()));
+        }
+        Ok(())
+    }
+
+    /// Hands back the loans of a message that will not be delivered.
+    pub(crate) fn decline(&self, handles: &[Handle]) {
+        // Region 0 stands for no loan.
+        for handle in handles.iter().filter(|handle| handle.region != 0) {
+            let ledger = self.state.lock().ledger(handle, &self.peer).cloned();
+            if let Ok(ledger) = ledger {
+                Debt::new(ledger, handle).hand_back(Release::Returned);
+            }
+        }
+    }
+}
+
+impl State {
+    fn gather(&mut self, region: u64, (outline, descriptors): (Outline, Vec<Arc<OwnedFd>>)) {
+        if descriptors.len() == outline.descriptors {
+            self.regions.insert(region, Region::new(outline, descriptors));
+        } else {
+            self.partial.insert(region, (outline, descriptors));
+        }
+    }
+
+    #[inline]
+    fn region(&self, handle: &Handle) -> Result<&Arc<Region>, Unready> {
+        let Some(region) = self.regions.get(&handle.region) else {
+            return Err(Unready::Unknown);
+        };
+        let (range, size_bytes) = (handle.range(), region.outline.size_bytes);
+        if range.end > size_bytes {
+            let cause =
+                format!("a blob's range {range:?} is outside its segment of {size_bytes} bytes");
+            return Err(Unready::Unsound(cause.into()));
+        }
+        Ok(region)
+    }
+
+    #[inline]
+    fn ledger(&mut self, handle: &Handle, peer: &Weak<Peer>) -> Result<&Arc<Ledger>, Unready> {
+        let Some(place) = self.ledgers.get_mut(handle.ledger()) else {
+            return Err(Unready::Unknown);
+        };
+        if let Err(fd) = place {
+            let segment = Segment::open(fd.as_fd(), ledger_bytes(handle.ledger()))?;
+            let borrower = Borrower::open(segment).map_err(nearwire_shm::Error::from)?;
+            *place = Ok(Arc::new(Ledger { borrower, peer: peer.clone() }));
+        }
+        Ok(place.as_ref().expect("it was just opened"))
+    }
+}
+
+impl Debt {
+    #[inline]
+    fn new(ledger: Arc<Ledger>, handle: &Handle) -> Self {
+        Self { ledger, loan: handle.loan(), mark: Once::new(), is_urgent: handle.is_urgent() }
+    }
+
+    /// Must come before the blob is lent on. No thread returns before the mark is stored.
+    #[inline]
+    pub(super) fn mark(&self) {
+        self.mark.call_once(|| self.ledger.borrower.tell(self.loan, News::Marked));
+    }
+
+    #[inline]
+    pub(super) fn hand_back(self, release: Release) {
+        let Ledger { borrower, peer } = &*self.ledger;
+        borrower.tell(
+            self.loan,
+            if release == Release::Tainted { News::Tainted } else { News::Returned },
+        );
+        if (borrower.owes_wake_up() || self.is_urgent)
+            && let Some(peer) = peer.upgrade()
+        {
+            peer.post(Record::Returned, None);
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Blobs: memory that is passed by handle.
+//!
+//! A blob is a range of a [region], whose descriptor goes to each process once. There is no
+//! shared reference count. The sender keeps a clone of the blob in its [loans], and the receiver's
+//! last clone hands the loan back through a ledger, one of its [debts]. A forwarded blob is thus
+//! handed back when its own loans are, and pooled memory goes back to the [store] in the end.
+//!
+//! Dropping a blob or a region may send records and run the user's code, so it is never done under
+//! one of this module's locks.
+
+mod account;
+mod backing;
+mod custom;
+mod debts;
+mod draft;
+mod hold;
+mod loans;
+pub(crate) mod parcel;
+mod pool;
+mod region;
+mod shared;
+mod store;
+
+pub use backing::Backing;
+pub use custom::{Custom, CustomParts};
+pub(crate) use debts::{Debts, Unready};
+pub use draft::BlobMut;
+pub use hold::Release;
+pub(crate) use loans::Loans;
+pub use pool::{BlobUsage, Pool};
+pub(crate) use region::Outline;
+pub use shared::Blob;
+pub(crate) use store::{Spec, Store};

@@ -1,0 +1,224 @@
+//! A blob that has been frozen or received.
+
+use std::any::{Any, type_name};
+use std::fmt;
+use std::ops::{Bound, Range, RangeBounds};
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, OnceLock};
+
+use bytemuck::Pod;
+use nix::errno::Errno;
+use nix::sys::uio::pread;
+
+use super::hold::{Hold, Source};
+use crate::{Custom, Error, Result, numa, plain};
+
+/// Read-only memory that messages pass by handle.
+///
+/// Cloning, slicing and sending copy nothing. A blob may outlive its message, its worker and its
+/// creator, and be used from any thread. Its owner reuses the memory once every holder has dropped
+/// it or died.
+///
+/// ```no_run
+/// # let (mut inbox, mut outbox) = nearwire::Worker::unnamed()?.split();
+/// let message = inbox.recv()?;
+/// let frame = message.blobs()[0].clone();
+/// drop(message);
+/// let brightest = frame.bytes()?.iter().max();
+/// outbox.send("viewer", nearwire::Envelope::new("top").blobs(&[frame.slice(..1920)?]), b"")?;
+/// # Ok::<(), nearwire::Error>(())
+/// ```
+///
+/// In the child of a `fork`, an inherited blob cannot be sent, and its bytes may change.
+#[derive(Clone)]
+pub struct Blob {
+    pub(super) hold: Hold,
+    /// Within the region.
+    pub(super) range: Range<usize>,
+    /// Of a file that could shrink, once it has been read.
+    copy: OnceLock<Arc<Copy>>,
+}
+
+/// A private copy of a range that starts at `offset`.
+struct Copy {
+    offset: usize,
+    /// The range starts at `skipped` in them, where it is aligned to a line.
+    bytes: Vec<u8>,
+    skipped: usize,
+}
+
+impl Blob {
+    #[inline]
+    pub(super) fn new(hold: Hold, range: Range<usize>) -> Self {
+        Self { hold, range, copy: OnceLock::new() }
+    }
+
+    /// Its size in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    /// Whether it has no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.range.is_empty()
+    }
+
+    /// Its bytes.
+    ///
+    /// Pooled memory, a sealed memfd and a dma-buf are read in place. Any other file could be
+    /// truncated under a mapping, so the first call reads a private copy of the blob, and fails if
+    /// the file has become too short. For a large one, read [slices](Self::slice) in turn.
+    #[inline]
+    pub fn bytes(&self) -> Result<&[u8]> {
+        if let Source::Pool(block, _) = &self.hold.source {
+            return Ok(&block.bytes()[self.range.start - block.offset()..][..self.len()]);
+        }
+        match self.hold.region().view().map_err(Error::unreadable)? {
+            Some(view) => {
+                if view.is_device() {
+                    self.hold.start_reading_device()?;
+                }
+                Ok(view.bytes(self.range.clone()))
+            }
+            None => self.unmapped_bytes(),
+        }
+    }
+
+    #[cold]
+    fn unmapped_bytes(&self) -> Result<&[u8]> {
+        let region = self.hold.region();
+        let Some(fd) = region.descriptor() else {
+            let bytes = region.opened()?.bytes().and_then(|bytes| bytes.get(self.range.clone()));
+            let kind = &region.outline.kind;
+            return bytes
+                .ok_or_else(|| Error::blob(format!("its kind {kind:?} lends no such bytes")));
+        };
+        let copy = match self.copy.get() {
+            Some(copy) => copy,
+            None => {
+                let copy = Copy::read(fd, self.range.clone())?;
+                self.copy.get_or_init(|| Arc::new(copy))
+            }
+        };
+        Ok(&copy.bytes[copy.skipped + self.range.start - copy.offset..][..self.len()])
+    }
+
+    /// Its [bytes](Self::bytes) as plain data.
+    #[inline]
+    pub fn plain<T: Pod>(&self) -> Result<&T> {
+        plain::one(self.bytes()?).map_err(is_not::<T>)
+    }
+
+    /// Its [bytes](Self::bytes) as any number of plain values.
+    #[inline]
+    pub fn plain_slice<T: Pod>(&self) -> Result<&[T]> {
+        plain::many(self.bytes()?).map_err(is_not::<[T]>)
+    }
+
+    /// A part of it. That keeps the whole from being reused.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len(),
+        };
+        if start > end || end > self.len() {
+            let size = self.len();
+            return Err(Error::blob(format!(
+                "the range {start}..{end} is not within its {size} bytes"
+            )));
+        }
+        Ok(Self { range: self.range.start + start..self.range.start + end, ..self.clone() })
+    }
+
+    /// Where it starts in its backing.
+    pub fn offset(&self) -> usize {
+        self.range.start
+    }
+
+    /// The descriptor of its backing, to import into a device or to map at your own risk. The blob
+    /// starts at [`offset`](Self::offset) in it. A custom kind has none.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.hold.region().descriptor()
+    }
+
+    /// The kind of its backing, if that is [custom](crate::Backing::custom).
+    pub fn kind(&self) -> Option<&str> {
+        Some(&*self.hold.region().outline.kind).filter(|kind| !kind.is_empty())
+    }
+
+    /// What the code [registered](crate::Backing::register) for its kind made of its backing.
+    pub fn custom<T: Custom>(&self) -> Result<&T> {
+        let opened: &dyn Any = self.hold.region().opened()?;
+        opened.downcast_ref().ok_or_else(|| is_not::<T>("its kind opens as another type".into()))
+    }
+
+    /// Asks the kernel where the pages are of the segment or memfd that it lies in.
+    pub fn pages(&self) -> Result<numa::Pages> {
+        let pages = match &self.hold.source {
+            Source::Pool(block, _) => block.segment().pages().map(Some),
+            _ => self
+                .hold
+                .region()
+                .view()
+                .and_then(|view| view.map_or(Ok(None), |view| view.pages())),
+        };
+        pages.map_err(Error::unreadable)?.ok_or_else(|| Error::blob("it is not in sealed memory"))
+    }
+}
+
+impl Copy {
+    fn read(fd: BorrowedFd<'_>, range: Range<usize>) -> Result<Self> {
+        let (mut bytes, size) = (Vec::<u8>::new(), range.len());
+        (bytes.try_reserve_exact(size + nearwire_shm::LINE_BYTES)).map_err(|_| {
+            Error::blob(format!("there is no memory for a copy of its {size} bytes"))
+        })?;
+        let skipped = bytes.as_ptr().addr().wrapping_neg() % nearwire_shm::LINE_BYTES;
+        // In steps, so that a size that a peer made up touches no more memory than the file has.
+        const STEP_BYTES: usize = 1 << 20;
+        let mut done = 0;
+        while {
+            bytes.resize(skipped + size.min(done + STEP_BYTES), 0);
+            done < size
+        } {
+            match pread(fd, &mut bytes[skipped + done..], (range.start + done) as _) {
+                Ok(0) => {
+                    let end = range.end;
+                    return Err(Error::blob(format!(
+                        "its file has been cut to less than {end} bytes"
+                    )));
+                }
+                Ok(count) => done += count,
+                Err(Errno::EINTR) => {}
+                Err(errno) => return Err(Error::system("reading a blob's file", errno)),
+            }
+        }
+        Ok(Self { offset: range.start, bytes, skipped })
+    }
+}
+
+pub(super) fn is_not<T: ?Sized>(problem: String) -> Error {
+    Error::blob(format!("it is not {}: {problem}", type_name::<T>()))
+}
+
+/// Two blobs are equal if one is a clone of the other, or the same slice of one. Bytes are not read.
+impl PartialEq for Blob {
+    fn eq(&self, other: &Self) -> bool {
+        self.hold.is(&other.hold) && self.range == other.range
+    }
+}
+
+impl Eq for Blob {}
+
+impl fmt::Debug for Blob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Blob").field("bytes", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,294 @@
+//! A process's pooled memory: its segments, and the budget that bounds them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use nearwire_shm::LINE_BYTES;
+use nearwire_shm::arena::{Arena, Block};
+use nix::sys::sysinfo::sysinfo;
+use parking_lot::Mutex;
+
+use super::region::Region;
+use crate::limits::MAX_BACKING_BYTES;
+use crate::process::Mailbox;
+use crate::{BlobMut, Error, Placement, Release, Result, numa};
+
+/// A pool's first segment, unless its first blob is larger. Each further one doubles the pool.
+const FIRST_SEGMENT_BYTES: usize = 256 << 10;
+
+/// The most that a pool grows by beyond what one blob needs. That takes about a tenth of a second.
+const LARGEST_STEP_BYTES: usize = 256 << 20;
+
+const PAGE_BYTES: usize = 4096;
+
+/// How many freed blocks are kept whole, for the next blobs of their size.
+const RECENT_BLOCKS: usize = 16;
+
+/// After so many sweeps with no blob in it, a segment goes back to the kernel.
+const IDLE_SWEEPS: u8 = 3;
+
+/// What a blob's memory must be like.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Spec {
+    pub(crate) placement: Placement,
+    pub(crate) huge_pages: bool,
+    pub(crate) align_bytes: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Store(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    /// By their region's number, so oldest first.
+    segments: BTreeMap<u64, Segment>,
+    /// Newest last. None is from a retired segment.
+    recent: Vec<Recent>,
+    budget_bytes: usize,
+    /// Of all segments, and of those being made.
+    pooled_bytes: usize,
+    /// Of the blocks that blobs have.
+    used_bytes: usize,
+    /// Woken by the next blob that comes back.
+    waiters: Vec<Arc<Mailbox>>,
+    /// Whether no more blobs will be made.
+    is_closed: bool,
+}
+
+#[derive(Debug)]
+struct Segment {
+    arena: Arena,
+    region: Arc<Region>,
+    kind: (Placement, bool),
+    /// Whether no more is cut from it, because someone may read a freed block.
+    is_retired: bool,
+    idle_sweeps: u8,
+}
+
+#[derive(Debug)]
+struct Recent {
+    block: Block,
+    region: Arc<Region>,
+    kind: (Placement, bool),
+}
+
+/// The bytes that a blob takes: whole lines, so that two never share one.
+#[inline]
+fn block_bytes(size_bytes: usize) -> usize {
+    size_bytes.clamp(1, MAX_BACKING_BYTES + 1).next_multiple_of(LINE_BYTES)
+}
+
+impl Store {
+    pub(crate) fn new() -> Arc<Self> {
+        let memory_bytes = sysinfo().expect("it fails only on a bad pointer").ram_total();
+        let budget_bytes = (memory_bytes / 2) as usize;
+        Arc::new(Self(Mutex::new(State { budget_bytes, ..State::default() })))
+    }
+
+    /// A blob in a block that was freed lately, and so is likely still in the caches.
+    #[inline]
+    pub(super) fn take_recent(self: &Arc<Self>, spec: Spec, size_bytes: usize) -> Option<BlobMut> {
+        let (mut state, bytes) = (self.0.lock(), block_bytes(size_bytes));
+        let at = state.recent.iter().rposition(|Recent { block, kind, .. }| {
+            block.bytes().len() == bytes
+                && block.offset() & (spec.align_bytes - 1) == 0
+                && *kind == (spec.placement, spec.huge_pages)
+        })?;
+        let Recent { block, region, .. } = state.recent.remove(at);
+        block.prefetch();
+        state.used_bytes += bytes;
+        drop(state);
+        Some(BlobMut::new(block, region, self.clone(), size_bytes))
+    }
+
+    /// Cuts a blob, from a new segment if need be. Gives nothing if the budget is used up for now,
+    /// and then wakes `waiter` when a blob comes back.
+    pub(super) fn cut(
+        self: &Arc<Self>,
+        spec: Spec,
+        size_bytes: usize,
+        waiter: &Arc<Mailbox>,
+    ) -> Result<Option<BlobMut>> {
+        let bytes = block_bytes(size_bytes);
+        let unit_bytes = if spec.huge_pages { numa::huge_page_bytes() } else { PAGE_BYTES };
+        let least_bytes = bytes.next_multiple_of(unit_bytes);
+        let blob = |(block, region)| Some(BlobMut::new(block, region, self.clone(), size_bytes));
+
+        // Dropped after the lock.
+        let mut idle = Vec::new();
+        let mut state = self.0.lock();
+        if least_bytes > state.budget_bytes {
+            return Err(state.over_budget(size_bytes.max(least_bytes)));
+        }
+        if let Some(cut) = state.cut(spec, bytes).or_else(|| state.merge_recent().cut(spec, bytes))
+        {
+            return Ok(blob(cut));
+        }
+        if state.spare_bytes() < least_bytes {
+            idle = state.remove_unused(|_| true);
+        }
+        if state.spare_bytes() < least_bytes {
+            if !state.waiters.iter().any(|other| Arc::ptr_eq(other, waiter)) {
+                state.waiters.push(waiter.clone());
+            }
+            return Ok(None);
+        }
+        let step_bytes = state.step_bytes(spec).min(state.spare_bytes() / unit_bytes * unit_bytes);
+        // Room for a whole number of such blobs, since more of one size are likely to follow.
+        let stride_bytes = bytes.next_multiple_of(spec.align_bytes);
+        let segment_bytes = (step_bytes / stride_bytes * stride_bytes)
+            .next_multiple_of(unit_bytes)
+            .max(least_bytes);
+        state.pooled_bytes += segment_bytes;
+        drop((state, idle));
+
+        let made = Arena::create(segment_bytes, spec.placement, spec.huge_pages);
+        let mut state = self.0.lock();
+        let (mut arena, fd) = made.map_err(|error| {
+            state.pooled_bytes -= segment_bytes;
+            Error::segment("allocating a blob", error)
+        })?;
+        let block = arena.cut(bytes, spec.align_bytes).expect("it was made to fit");
+        let (region, kind) =
+            (Region::of_descriptor(fd, segment_bytes), (spec.placement, spec.huge_pages));
+        let segment =
+            Segment { arena, region: region.clone(), kind, is_retired: false, idle_sweeps: 0 };
+        state.segments.insert(region.number, segment);
+        state.used_bytes += bytes;
+        Ok(blob((block, region)))
+    }
+
+    #[inline]
+    pub(super) fn give_back(&self, block: Block, region: Arc<Region>, release: Release) {
+        // Dropped after the lock.
+        let _gone;
+        let mut state = self.0.lock();
+        state.used_bytes -= block.bytes().len();
+        let is_closed = state.is_closed;
+        let segment = state.segments.get_mut(&region.number).expect("it has a block out");
+        segment.is_retired |= release == Release::Tainted || is_closed;
+        segment.idle_sweeps = 0;
+        if segment.is_retired {
+            std::hint::cold_path();
+            segment.arena.give_back(block);
+            _gone = (state.merge_recent().remove_unused(|segment| segment.is_retired), region);
+        } else {
+            let kind = segment.kind;
+            if state.recent.len() == RECENT_BLOCKS {
+                let oldest = state.recent.remove(0);
+                state.merge(oldest);
+            }
+            state.recent.push(Recent { block, region, kind });
+        }
+        state.wake_waiters();
+    }
+
+    /// Gives segments that have been idle for a while back to the kernel.
+    pub(crate) fn sweep(&self) {
+        let _idle = self.0.lock().merge_recent().remove_unused(|segment| {
+            segment.idle_sweeps += 1;
+            segment.idle_sweeps > IDLE_SWEEPS
+        });
+    }
+
+    /// From now on, each segment goes with its last blob.
+    pub(crate) fn close(&self) {
+        let _idle;
+        let mut state = self.0.lock();
+        state.is_closed = true;
+        state.waiters.clear();
+        _idle = state.merge_recent().remove_unused(|_| true);
+    }
+
+    pub(super) fn set_budget(&self, budget_bytes: usize) {
+        let _idle;
+        let mut state = self.0.lock();
+        state.budget_bytes = budget_bytes.min(MAX_BACKING_BYTES);
+        state.wake_waiters();
+        if state.pooled_bytes > budget_bytes {
+            _idle = state.merge_recent().remove_unused(|_| true);
+        }
+    }
+
+    /// The budget, the bytes in segments, and the bytes in blobs.
+    pub(super) fn usage(&self) -> [usize; 3] {
+        let state = self.0.lock();
+        [state.budget_bytes, state.pooled_bytes, state.used_bytes]
+    }
+
+    /// Fails for a blob that no amount of waiting would make room for.
+    pub(crate) fn check_fits(&self, size_bytes: usize) -> Result<()> {
+        let state = self.0.lock();
+        if size_bytes > state.budget_bytes { Err(state.over_budget(size_bytes)) } else { Ok(()) }
+    }
+
+    pub(crate) fn over_budget(&self, need_bytes: usize) -> Error {
+        self.0.lock().over_budget(need_bytes)
+    }
+}
+
+impl State {
+    /// Tries the oldest segments first, so that the newest can fall idle.
+    fn cut(&mut self, spec: Spec, bytes: usize) -> Option<(Block, Arc<Region>)> {
+        let mut segments = self.segments.values_mut().filter(|segment| segment.serves(spec));
+        let cut = segments.find_map(|segment| {
+            Some((segment.arena.cut(bytes, spec.align_bytes)?, segment.region.clone()))
+        });
+        cut.inspect(|_| self.used_bytes += bytes)
+    }
+
+    fn step_bytes(&self, spec: Spec) -> usize {
+        let segments = self.segments.values().filter(|segment| segment.serves(spec));
+        let pool_bytes: usize = segments.map(|segment| segment.region.outline.size_bytes).sum();
+        pool_bytes.clamp(FIRST_SEGMENT_BYTES, LARGEST_STEP_BYTES)
+    }
+
+    fn spare_bytes(&self) -> usize {
+        self.budget_bytes.saturating_sub(self.pooled_bytes)
+    }
+
+    fn merge(&mut self, Recent { block, region, .. }: Recent) {
+        self.segments.get_mut(&region.number).expect("it has a block out").arena.give_back(block);
+    }
+
+    fn merge_recent(&mut self) -> &mut Self {
+        while let Some(recent) = self.recent.pop() {
+            self.merge(recent);
+        }
+        self
+    }
+
+    /// Takes out the chosen ones of the segments that have no block out.
+    fn remove_unused(
+        &mut self,
+        mut is_chosen: impl FnMut(&mut Segment) -> bool,
+    ) -> Vec<(u64, Segment)> {
+        let removed: Vec<_> = (self.segments)
+            .extract_if(.., |_, segment| segment.arena.is_unused() && is_chosen(segment))
+            .collect();
+        self.pooled_bytes -=
+            removed.iter().map(|(_, segment)| segment.region.outline.size_bytes).sum::<usize>();
+        removed
+    }
+
+    #[inline]
+    fn wake_waiters(&mut self) {
+        while let Some(waiter) = self.waiters.pop() {
+            waiter.wake_outbox();
+        }
+    }
+
+    fn over_budget(&self, need_bytes: usize) -> Error {
+        Error::OverBudget {
+            need_bytes,
+            budget_bytes: self.budget_bytes,
+            pooled_bytes: self.pooled_bytes,
+        }
+    }
+}
+
+impl Segment {
+    fn serves(&self, spec: Spec) -> bool {
+        !self.is_retired && self.kind == (spec.placement, spec.huge_pages)
+    }
+}

@@ -1,0 +1,68 @@
+//! The blobs of the message that is next in a ring.
+
+use crate::Blob;
+use crate::blob::Unready;
+use crate::blob::parcel::{self, Handle};
+use crate::process::Inlet;
+
+/// So that one message with very many blobs leaves no large buffers behind.
+const CAPACITY_KEPT: usize = 64;
+
+#[derive(Debug, Default)]
+pub(super) struct Parcel {
+    /// Whether the rest is that of the next message.
+    pub(super) is_loaded: bool,
+    /// Whether the first blob holds the payload.
+    is_spilled: bool,
+    payload_bytes: usize,
+    blobs: Vec<Blob>,
+    handles: Vec<Handle>,
+}
+
+impl Parcel {
+    /// Takes the loans that a record lists. If the peer is at fault, hands them back instead.
+    #[inline]
+    pub(super) fn load(
+        &mut self,
+        record: &[u8],
+        is_spilled: bool,
+        inlet: &Inlet,
+    ) -> Result<(), Unready> {
+        let loaded = inlet.catching_up(|debts| {
+            self.handles.clear();
+            let mut payload_bytes = parcel::read(record, &mut self.handles)?;
+            if is_spilled {
+                payload_bytes = debts.unspill(&mut self.handles)?;
+            }
+            debts.take(&self.handles, &mut self.blobs).map(|()| payload_bytes)
+        });
+        if let Err(Unready::Unknown | Unready::Unsound(_)) = loaded {
+            inlet.debts.decline(&self.handles);
+        }
+        (self.payload_bytes, self.is_spilled, self.is_loaded) = (loaded?, is_spilled, true);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn payload<'a>(&'a self, record: &'a [u8]) -> &'a [u8] {
+        let body = match self.is_spilled {
+            true => self.blobs[0].bytes().expect("it was mapped to be loaded"),
+            false => record,
+        };
+        &body[..self.payload_bytes]
+    }
+
+    #[inline]
+    pub(super) fn blobs(&self) -> &[Blob] {
+        &self.blobs[usize::from(self.is_spilled)..]
+    }
+
+    #[inline(never)]
+    pub(super) fn unload(&mut self) {
+        (self.is_loaded, self.is_spilled) = (false, false);
+        self.blobs.clear();
+        if self.handles.len() > CAPACITY_KEPT {
+            *self = Self::default();
+        }
+    }
+}
