@@ -38,9 +38,19 @@ const LEAVING: usize = WANTED + 8;
 pub const CONTROL_BYTES: usize = size_of::<Control>();
 const _: () = assert!(WANTED == 128 && CONTROL_BYTES == 256);
 
-/// How many loans a ledger in a segment of this size can have out.
-pub const fn capacity(segment_bytes: usize) -> u32 {
-    ((segment_bytes - CONTROL_BYTES) / 16) as u32
+/// The size of the segment for a ledger with room for so many loans, a power of two.
+pub const fn segment_bytes(loans: usize) -> usize {
+    CONTROL_BYTES + 16 * loans
+}
+
+#[inline]
+fn entries(segment: &Segment) -> u64 {
+    (segment.size_bytes() - CONTROL_BYTES) as u64 / 8
+}
+
+#[inline]
+fn offset(segment: &Segment, position: u64) -> usize {
+    CONTROL_BYTES + 8 * (position & (entries(segment) - 1)) as usize
 }
 
 /// What a borrower says of a loan. An entry is the low half of its position, then this (2 bits),
@@ -53,12 +63,6 @@ pub enum News {
     Returned = 2,
     /// The borrower is done with it, but someone may still be reading.
     Tainted = 3,
-}
-
-#[inline]
-fn entry(segment: &Segment, position: u64) -> &AtomicU64 {
-    let entries = 2 * u64::from(capacity(segment.size_bytes()));
-    segment.word(CONTROL_BYTES + 8 * (position % entries) as usize)
 }
 
 /// The lender's side of a ledger.
@@ -84,14 +88,14 @@ impl Lender {
 
     /// All entries that a dead borrower left, in order.
     pub fn drain(&self) -> impl Iterator<Item = (u32, News)> {
-        let entries = 2 * u64::from(capacity(self.segment.size_bytes()));
-        (self.position..self.position + entries).filter_map(|position| self.read(position))
+        (self.position..self.position + entries(&self.segment))
+            .filter_map(|position| self.read(position))
     }
 
     #[inline]
     fn read(&self, position: u64) -> Option<(u32, News)> {
         // Acquire: the borrower's reads of a blob come before our next writes to it.
-        let word = entry(&self.segment, position).load(Acquire);
+        let word = self.segment.word(offset(&self.segment, position)).load(Acquire);
         let news = match word as u32 >> 30 {
             0 => return None,
             1 => News::Marked,
@@ -139,7 +143,14 @@ impl Borrower {
         let position = self.position.fetch_add(1, Relaxed);
         let word = position << 32 | (news as u64) << 30 | u64::from(loan & !(3 << 30));
         // Release: pairs with `Lender::read`.
-        entry(&self.segment, position).store(word, Release);
+        self.segment.word(offset(&self.segment, position)).store(word, Release);
+    }
+
+    /// Has this core start taking the line of the next entry from the lender's.
+    #[inline]
+    pub fn prefetch(&self) {
+        // Relaxed: only a hint.
+        self.segment.prefetch_to_write(offset(&self.segment, self.position.load(Relaxed)));
     }
 
     /// Whether the lender wants to be woken; true once for each time it asked.

@@ -24,6 +24,8 @@ mod segment;
 
 #[cfg(not(loom))]
 mod futex;
+#[cfg(not(loom))]
+mod prefetch;
 
 pub use error::{Corrupt, Error};
 #[cfg(not(loom))]

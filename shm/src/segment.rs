@@ -129,19 +129,7 @@ impl Segment {
     /// Has this core start taking a line over from others. It is a hint, so any offset will do.
     #[inline(always)]
     pub(crate) fn prefetch_to_write(&self, offset: usize) {
-        let line = self.base.as_ptr().addr().wrapping_add(offset);
-        // SAFETY: a prefetch never faults, and changes nothing that a program can see.
-        unsafe {
-            std::cfg_select! {
-                target_arch = "x86_64" => {
-                    std::arch::asm!("prefetchw [{}]", in(reg) line, options(nomem, nostack, preserves_flags));
-                }
-                target_arch = "aarch64" => {
-                    std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nomem, nostack, preserves_flags));
-                }
-                _ => {}
-            }
-        }
+        crate::prefetch::to_write(self.base.as_ptr().addr().wrapping_add(offset));
     }
 
     /// The futex in the word at `offset`, which must be used as nothing else.

@@ -10,7 +10,7 @@ use nix::sys::stat::fstat;
 use nix::sys::statfs::fstatfs;
 
 use crate::segment::is_sealed;
-use crate::{Corrupt, Error};
+use crate::{Corrupt, Error, prefetch};
 
 /// From `linux/magic.h`.
 const DMA_BUF_MAGIC: u32 = 0x444d_4142;
@@ -74,6 +74,14 @@ impl View {
         // SAFETY: the range is mapped and cannot shrink. That no one writes it is its lender's
         // promise, and whatever a broken one writes is still bytes.
         unsafe { slice::from_raw_parts(base.add(range.start), range.len()) }
+    }
+
+    /// Has this core start fetching a line. It is a hint, so any offset will do.
+    #[inline]
+    pub fn prefetch(&self, offset: usize) {
+        if let Memory::Sealed(mapping) = &self.0 {
+            prefetch::to_read(mapping.as_ptr().addr().wrapping_add(offset));
+        }
     }
 
     /// Whether reads must come between [`start_reading`] and [`end_reading`].

@@ -1,4 +1,4 @@
-//! The production ring and doorbell, under every interleaving and memory order that loom knows.
+//! The production ring, doorbell and ledger, under every interleaving and memory order that loom knows.
 //!
 //! Run with `RUSTFLAGS="--cfg loom"`. A lost wake-up shows as a deadlock, and a payload that is
 //! read and written at once as a race.
@@ -10,6 +10,7 @@ use loom::sync::atomic::AtomicBool;
 use loom::sync::atomic::Ordering::Relaxed;
 use loom::thread;
 use nearwire_shm::doorbell::{self, Button, Doorbell, Woken};
+use nearwire_shm::ledger::{self, Borrower, Lender, News};
 use nearwire_shm::ring::{CONTROL_BYTES, Header, Reader, Writer};
 use nearwire_shm::{LINE_BYTES, Segment};
 
@@ -179,5 +180,33 @@ fn an_audit_never_blames_a_sound_writer() {
         let (mut writer, reader) = ring(2);
         thread::spawn(move || write(&mut writer, 1, 8));
         assert_eq!(reader.audit(), Ok(()));
+    });
+}
+
+#[test]
+fn a_blob_is_rewritten_only_after_its_return_and_no_entry_is_lost() {
+    model_with_few_preemptions(|| {
+        let segment = Segment::model(ledger::segment_bytes(4));
+        let mut lender = Lender::create(segment.clone());
+        let borrower = Arc::new(Borrower::open(segment).unwrap());
+        let blobs = [0, 1].map(|loan| {
+            let (blob, borrower) = (Arc::new(loom::cell::UnsafeCell::new(())), borrower.clone());
+            let borrowed = blob.clone();
+            thread::spawn(move || {
+                borrowed.with(|_| ());
+                borrower.tell(loan, News::Returned);
+            });
+            blob
+        });
+        let mut back = [0, 1].map(|_| {
+            loop {
+                match lender.take() {
+                    Some((loan, _)) => break blobs[loan as usize].with_mut(|_| loan),
+                    None => thread::yield_now(),
+                }
+            }
+        });
+        back.sort_unstable();
+        assert_eq!(back, [0, 1]);
     });
 }

@@ -11,9 +11,13 @@ use super::parcel::{Handle, LEDGERS};
 use crate::process::{Peer, Record, warn};
 use crate::{Blob, Error, Placement, Result, numa};
 
-/// The size of a peer's ledger with this number. The first holds 240 loans.
+/// How many loans a peer's ledger with this number holds.
+const fn capacity(number: usize) -> usize {
+    256 << number
+}
+
 pub(super) const fn ledger_bytes(number: usize) -> usize {
-    4096 << number
+    ledger::segment_bytes(capacity(number))
 }
 
 #[derive(Debug)]
@@ -98,8 +102,7 @@ impl Account {
             self.unsent = Some((ledger, fd));
             return Ok(false);
         }
-        let capacity = ledger::capacity(ledger_bytes(number)) as usize;
-        self.books.push(Some(Book { ledger, capacity, loans: Slab::new() }));
+        self.books.push(Some(Book { ledger, capacity: capacity(number), loans: Slab::new() }));
         Ok(true)
     }
 

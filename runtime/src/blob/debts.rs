@@ -134,13 +134,18 @@ impl Debts {
     #[inline]
     pub(crate) fn take(&self, handles: &[Handle], blobs: &mut Vec<Blob>) -> Result<(), Unready> {
         let mut state = self.state.lock();
-        for handle in handles {
+        // The first is checked below, before anything is taken.
+        for handle in handles.iter().skip(1) {
             state.region(handle)?;
             state.ledger(handle, &self.peer)?;
         }
         for handle in handles {
-            let debt = Debt::new(state.ledger(handle, &self.peer)?.clone(), handle);
-            let hold = Hold::new(state.region(handle)?.clone(), Source::Lender(debt));
+            let region = state.region(handle)?;
+            region.prefetch(handle.range().start);
+            let region = region.clone();
+            let ledger = state.ledger(handle, &self.peer)?;
+            ledger.borrower.prefetch();
+            let hold = Hold::new(region, Source::Lender(Debt::new(ledger.clone(), handle)));
             blobs.push(Blob::new(hold, handle.range()));
         }
         Ok(())
@@ -167,16 +172,14 @@ impl State {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn region(&self, handle: &Handle) -> Result<&Arc<Region>, Unready> {
         let Some(region) = self.regions.get(&handle.region) else {
             return Err(Unready::Unknown);
         };
         let (range, size_bytes) = (handle.range(), region.outline.size_bytes);
         if range.end > size_bytes {
-            let cause =
-                format!("a blob's range {range:?} is outside its segment of {size_bytes} bytes");
-            return Err(Unready::Unsound(cause.into()));
+            return Err(outside(range, size_bytes));
         }
         Ok(region)
     }
@@ -193,6 +196,13 @@ impl State {
         }
         Ok(place.as_ref().expect("it was just opened"))
     }
+}
+
+#[cold]
+fn outside(range: std::ops::Range<usize>, size_bytes: usize) -> Unready {
+    Unready::Unsound(
+        format!("a blob's range {range:?} is outside its segment of {size_bytes} bytes").into(),
+    )
 }
 
 impl Debt {

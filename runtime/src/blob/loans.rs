@@ -83,14 +83,14 @@ impl Loans {
         }
     }
 
-    /// Makes the loans that were promised to a message, and writes their handles.
+    /// Makes the loans that were promised to a message, and adds their handles.
     #[inline]
     pub(crate) fn lend(
         &self,
         outlet: &Outlet,
         sequence: u64,
         blobs: &mut Vec<Blob>,
-        handles: &mut [[u8; 24]],
+        handles: &mut Vec<Handle>,
     ) {
         let mut is_own = true;
         for blob in &*blobs {
@@ -108,13 +108,13 @@ impl Loans {
                 }
             }
             let mut account = account.filter(|_| outlet.end().is_none());
-            for (blob, handle) in blobs.drain(..).zip(handles) {
+            for blob in blobs.drain(..) {
                 let lent = match &mut account {
                     Some(account) => account.lend(blob, outlet.ring, sequence),
                     None => Err(blob),
                 };
                 // The ring has ended, or a ledger was damaged. A handle to no region lends nothing.
-                *handle = bytemuck::cast(lent.unwrap_or_else(|blob| {
+                handles.push(lent.unwrap_or_else(|blob| {
                     back.push(blob);
                     Handle::default()
                 }));

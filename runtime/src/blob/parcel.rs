@@ -64,13 +64,16 @@ pub(crate) const fn trailer_bytes(count: usize) -> usize {
     count * size_of::<Handle>() + FOOTER_BYTES
 }
 
-/// Writes the footer after a payload, and gives the place of the handles between the two.
+/// Lists handles after a payload, and gives the length of the two.
 #[inline]
-pub(crate) fn lay_out(body: &mut [u8], payload_bytes: usize, count: usize) -> &mut [[u8; 24]] {
-    let trailer = &mut body[payload_bytes..][..trailer_bytes(count)];
-    let (handles, footer) = trailer.split_last_chunk_mut().expect("it ends in a footer");
-    *footer = ((count as u64) << PAYLOAD_BITS | payload_bytes as u64).to_ne_bytes();
-    handles.as_chunks_mut().0
+pub(crate) fn write(body: &mut [u8], payload_bytes: usize, handles: &[Handle]) -> usize {
+    let trailer = &mut body[payload_bytes..][..trailer_bytes(handles.len())];
+    let (list, footer) = trailer.split_last_chunk_mut().expect("it ends in a footer");
+    for (place, &handle) in list.as_chunks_mut::<24>().0.iter_mut().zip(handles) {
+        *place = bytemuck::cast(handle);
+    }
+    *footer = ((handles.len() as u64) << PAYLOAD_BITS | payload_bytes as u64).to_ne_bytes();
+    payload_bytes + trailer_bytes(handles.len())
 }
 
 /// Copies the handles out of a peer's message, and gives the payload's length.
@@ -97,8 +100,7 @@ mod tests {
     fn the_widest_handle_is_read_back_and_a_cut_list_is_refused() {
         let (most, loan) = (MAX_REGION_BYTES as usize, (1 << LOAN_BITS) - 1);
         let mut body = [7; 5 + trailer_bytes(1)];
-        lay_out(&mut body, 5, 1)[0] =
-            bytemuck::cast(Handle::new(9, (most, most), (15, loan), false));
+        write(&mut body, 5, &[Handle::new(9, (most, most), (15, loan), false)]);
         let mut handles = Vec::new();
         assert_eq!(read(&body, &mut handles), Ok(5));
         let handle = handles[0];

@@ -76,6 +76,14 @@ impl Region {
         Ok(self.view.get_or_init(|| view).as_ref())
     }
 
+    /// Starts fetching a line, if the region has been read before.
+    #[inline]
+    pub(super) fn prefetch(&self, offset: usize) {
+        if let Some(Some(view)) = self.view.get() {
+            view.prefetch(offset);
+        }
+    }
+
     /// What the code that is registered for its kind makes of it.
     pub(super) fn opened(&self) -> Result<&dyn Custom> {
         if let Some(opened) = self.opened.get() {

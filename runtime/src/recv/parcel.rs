@@ -1,8 +1,8 @@
 //! The blobs of the message that is next in a ring.
 
 use crate::Blob;
-use crate::blob::Unready;
 use crate::blob::parcel::{self, Handle};
+use crate::blob::{Debts, Unready};
 use crate::process::Inlet;
 
 /// So that one message with very many blobs leaves no large buffers behind.
@@ -28,18 +28,28 @@ impl Parcel {
         is_spilled: bool,
         inlet: &Inlet,
     ) -> Result<(), Unready> {
-        let loaded = inlet.catching_up(|debts| {
-            self.handles.clear();
-            let mut payload_bytes = parcel::read(record, &mut self.handles)?;
-            if is_spilled {
-                payload_bytes = debts.unspill(&mut self.handles)?;
-            }
-            debts.take(&self.handles, &mut self.blobs).map(|()| payload_bytes)
-        });
+        let loaded = inlet.catching_up(|debts| self.try_load(record, is_spilled, debts));
         if let Err(Unready::Unknown | Unready::Unsound(_)) = loaded {
             inlet.debts.decline(&self.handles);
         }
-        (self.payload_bytes, self.is_spilled, self.is_loaded) = (loaded?, is_spilled, true);
+        loaded
+    }
+
+    /// Takes the loans that a record lists, or does nothing.
+    #[inline(always)]
+    pub(super) fn try_load(
+        &mut self,
+        record: &[u8],
+        is_spilled: bool,
+        debts: &Debts,
+    ) -> Result<(), Unready> {
+        self.handles.clear();
+        let mut payload_bytes = parcel::read(record, &mut self.handles)?;
+        if is_spilled {
+            payload_bytes = debts.unspill(&mut self.handles)?;
+        }
+        debts.take(&self.handles, &mut self.blobs)?;
+        (self.payload_bytes, self.is_spilled, self.is_loaded) = (payload_bytes, is_spilled, true);
         Ok(())
     }
 

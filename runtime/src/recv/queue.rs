@@ -53,6 +53,7 @@ impl Queue {
         while mailbox.is_calm() && !is_rung() {
             match ring.find_message_at_once() {
                 Some(true) => return Sole::Message,
+                Some(false) if ring.load_at_once() => return Sole::Message,
                 Some(false) => break,
                 None if pauses == 0 => return Sole::Empty,
                 None => pauses -= 1,

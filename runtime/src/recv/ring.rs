@@ -86,6 +86,19 @@ impl Ring {
         header.kind == Kind::Message && (header.action as usize) < self.actions.len()
     }
 
+    /// The usual case of a message with blobs: says whether one is next, and all of them known.
+    #[inline(never)]
+    pub(super) fn load_at_once(&mut self) -> bool {
+        if !self.parcel.is_loaded
+            && let Ok(Some(header @ Header { kind: Kind::Parcel, .. })) = self.reader.peek()
+            && (header.action as usize) < self.actions.len()
+            && self.parcel.try_load(self.reader.payload(), false, &self.inlet.debts).is_ok()
+        {
+            (self.header, self.inlet.taken) = (header, self.released + 1);
+        }
+        self.parcel.is_loaded
+    }
+
     /// Sees to records that define actions, and to messages with blobs.
     #[inline(never)]
     fn find_other_message(&mut self) -> Result<bool, Trouble> {

@@ -6,7 +6,7 @@ use nearwire_shm::LINE_BYTES;
 use nearwire_shm::ring::{Kind, Reservation};
 
 use super::prepare::Obstacle;
-use crate::blob::parcel::{lay_out, trailer_bytes};
+use crate::blob::parcel::{self, Handle, trailer_bytes};
 use crate::blob::{Loans, Spec};
 use crate::process::{Outlet, Process};
 use crate::{Blob, BlobMut, Reference, Result};
@@ -55,11 +55,14 @@ pub(super) struct Parcel {
     outlet: Arc<Outlet>,
     blobs: Vec<Blob>,
     spill: Option<BlobMut>,
+    /// Where handles are gathered. Were they written to the ring under a lock, the reader's polls
+    /// would take the line away again before the commit.
+    handles: Vec<Handle>,
 }
 
 impl Parcel {
     pub(super) fn new(outlet: Arc<Outlet>) -> Self {
-        Self { outlet, blobs: Vec::new(), spill: None }
+        Self { outlet, blobs: Vec::new(), spill: None, handles: Vec::new() }
     }
 
     /// Does all that could fail, so that the commit cannot. Gives nothing once that is done.
@@ -135,11 +138,11 @@ impl Packing<'_> {
 
     /// Makes the loans of the message `sequence`, and lists them after its payload.
     pub(super) fn seal(self, reservation: &mut Reservation<'_>, sequence: u64) {
-        let Parcel { outlet, blobs, spill } = &mut *self.parcel;
-        let lend = |body: &mut [u8], payload_bytes, blobs: &mut Vec<Blob>| {
-            let count = blobs.len();
-            self.loans.lend(outlet, sequence, blobs, lay_out(body, payload_bytes, count));
-            payload_bytes + trailer_bytes(count)
+        let Parcel { outlet, blobs, spill, handles } = &mut *self.parcel;
+        let mut lend = |body: &mut [u8], payload_bytes, blobs: &mut Vec<Blob>| {
+            handles.clear();
+            self.loans.lend(outlet, sequence, blobs, handles);
+            parcel::write(body, payload_bytes, handles)
         };
         let mut payload_bytes = self.payload_bytes;
         if let Some(mut spill) = spill.take() {
