@@ -133,10 +133,4 @@ impl Block {
         // SAFETY: the range was cut from the segment, and no other block overlaps it.
         unsafe { self.segment.bytes_mut(self.offset, self.size_bytes) }
     }
-
-    /// Has this core start taking the first line back from its last reader.
-    #[inline]
-    pub fn prefetch(&self) {
-        self.segment.prefetch_to_write(self.offset);
-    }
 }

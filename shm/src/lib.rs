@@ -25,7 +25,7 @@ mod segment;
 #[cfg(not(loom))]
 mod futex;
 #[cfg(not(loom))]
-mod prefetch;
+pub mod prefetch;
 
 pub use error::{Corrupt, Error};
 #[cfg(not(loom))]

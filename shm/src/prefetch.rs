@@ -17,12 +17,14 @@ macro_rules! prefetch {
     };
 }
 
+/// Fetches the line.
 #[inline(always)]
-pub(crate) fn to_read(address: usize) {
+pub fn to_read(address: usize) {
     prefetch!(address, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
 }
 
+/// Takes the line over from other cores.
 #[inline(always)]
-pub(crate) fn to_write(address: usize) {
+pub fn to_write(address: usize) {
     prefetch!(address, "prefetchw [{}]", "prfm pstl1keep, [{}]");
 }

@@ -1,5 +1,6 @@
 //! What a process knows of one peer's regions, and how it hands that peer's blobs back.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Weak};
 
@@ -36,6 +37,14 @@ struct State {
 struct Ledger {
     borrower: Borrower,
     peer: Weak<Peer>,
+    is_local: bool,
+    is_first: bool,
+}
+
+thread_local! {
+    /// The small ledger that this thread wrote to last. Letting go of it at once would take a locked
+    /// instruction, which waits until the entry's line has come from the lender's core.
+    static LAST_LEDGER: Cell<Option<Arc<Ledger>>> = const { Cell::new(None) };
 }
 
 /// One loan from the peer.
@@ -125,6 +134,10 @@ impl Debts {
             return Err("its payload is not one blob".into());
         };
         let region = self.state.lock().region(&handle)?.clone();
+        // Or the failure to map it would pass for a shortage of ours.
+        if region.outline.size_bytes > 2 * parcel::MAX_PAYLOAD_BYTES {
+            return Err("its payload is in an impossibly large segment".into());
+        }
         let view = region.view()?.filter(|view| !view.is_device());
         let view = view.ok_or("its payload is not in sealed memory")?;
         Ok(parcel::read(view.bytes(handle.range()), handles)?)
@@ -192,7 +205,13 @@ impl State {
         if let Err(fd) = place {
             let segment = Segment::open(fd.as_fd(), ledger_bytes(handle.ledger()))?;
             let borrower = Borrower::open(segment).map_err(nearwire_shm::Error::from)?;
-            *place = Ok(Arc::new(Ledger { borrower, peer: peer.clone() }));
+            let is_local = peer.upgrade().is_some_and(|peer| peer.is_local());
+            *place = Ok(Arc::new(Ledger {
+                borrower,
+                peer: peer.clone(),
+                is_local,
+                is_first: handle.ledger() == 0,
+            }));
         }
         Ok(place.as_ref().expect("it was just opened"))
     }
@@ -211,6 +230,11 @@ impl Debt {
         Self { ledger, loan: handle.loan(), mark: Once::new(), is_urgent: handle.is_urgent() }
     }
 
+    #[inline]
+    pub(super) fn is_local(&self) -> bool {
+        self.ledger.is_local
+    }
+
     /// Must come before the blob is lent on. No thread returns before the mark is stored.
     #[inline]
     pub(super) fn mark(&self) {
@@ -219,7 +243,8 @@ impl Debt {
 
     #[inline]
     pub(super) fn hand_back(self, release: Release) {
-        let Ledger { borrower, peer } = &*self.ledger;
+        drop(LAST_LEDGER.try_with(Cell::take));
+        let Ledger { borrower, peer, is_first, .. } = &*self.ledger;
         borrower.tell(
             self.loan,
             if release == Release::Tainted { News::Tainted } else { News::Returned },
@@ -228,6 +253,9 @@ impl Debt {
             && let Some(peer) = peer.upgrade()
         {
             peer.post(Record::Returned, None);
+        }
+        if *is_first {
+            let _ = LAST_LEDGER.try_with(|last| last.set(Some(self.ledger)));
         }
     }
 }

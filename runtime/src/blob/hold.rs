@@ -118,6 +118,11 @@ impl Held {
         }
     }
 
+    #[inline]
+    pub(super) fn is_lent_by_self(&self) -> bool {
+        matches!(&self.source, Source::Lender(debt) if debt.is_local())
+    }
+
     pub(super) fn start_reading_device(&self) -> Result<()> {
         use std::sync::atomic::Ordering::{Acquire, Release};
         // Acquire and Release: a thread that skips the call reads after another thread's.
@@ -146,7 +151,10 @@ impl Drop for Held {
         let release = if *self.is_tainted.get_mut() { Release::Tainted } else { Release::Returned };
         match source {
             Source::Pool(block, store) => store.give_back(block, region, release),
-            Source::Lender(debt) => debt.hand_back(release),
+            Source::Lender(debt) => {
+                drop(region);
+                debt.hand_back(release);
+            }
             // A panic has been reported by its hook, and must not end the service thread.
             Source::Backing(Some(call)) => drop(catch_unwind(AssertUnwindSafe(|| call(release)))),
             Source::Backing(None) => {}

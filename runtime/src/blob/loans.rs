@@ -137,7 +137,8 @@ impl Loans {
                     account.is_listed
                 })
             });
-            back.len() >= REAPED_AT_ONCE
+            // A forwarded blob may be handed back to this process itself.
+            back.len() >= REAPED_AT_ONCE || back.iter().any(|blob| blob.hold.is_lent_by_self())
         }) {}
     }
 

@@ -185,7 +185,8 @@ impl Process {
         size_bytes: usize,
         waiter: &Arc<Mailbox>,
     ) -> Result<Option<BlobMut>> {
-        let recent = self.store.take_recent(spec, size_bytes).or_else(|| {
+        let recent = self.store.look_ahead().then(|| self.store.take_recent(spec, size_bytes));
+        let recent = recent.flatten().or_else(|| {
             self.loans.reap();
             self.store.take_recent(spec, size_bytes)
         });

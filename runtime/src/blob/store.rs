@@ -1,17 +1,19 @@
 //! A process's pooled memory: its segments, and the budget that bounds them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use nearwire_shm::LINE_BYTES;
 use nearwire_shm::arena::{Arena, Block};
+use nearwire_shm::{LINE_BYTES, prefetch};
 use nix::sys::sysinfo::sysinfo;
 use parking_lot::Mutex;
 
 use super::region::Region;
 use crate::limits::MAX_BACKING_BYTES;
 use crate::process::Mailbox;
-use crate::{BlobMut, Error, Placement, Release, Result, numa};
+use crate::{Blob, BlobMut, Error, Placement, Release, Result, numa};
 
 /// A pool's first segment, unless its first blob is larger. Each further one doubles the pool.
 const FIRST_SEGMENT_BYTES: usize = 256 << 10;
@@ -36,7 +38,16 @@ pub(crate) struct Spec {
 }
 
 #[derive(Debug)]
-pub(crate) struct Store(Mutex<State>);
+pub(crate) struct Store {
+    state: Mutex<State>,
+    /// Held while a segment is made, which is too slow for the other lock.
+    growing: Mutex<()>,
+    /// Whether `recent` has a block. Relaxed everywhere: it only saves a look.
+    has_recent: AtomicBool,
+    /// The address of the block that the last two blobs both had, or zero. Relaxed everywhere: it
+    /// is only prefetched.
+    favourite: AtomicUsize,
+}
 
 #[derive(Debug, Default)]
 struct State {
@@ -44,6 +55,8 @@ struct State {
     segments: BTreeMap<u64, Segment>,
     /// Newest last. None is from a retired segment.
     recent: Vec<Recent>,
+    /// Of the block last taken from `recent`.
+    last_address: usize,
     budget_bytes: usize,
     /// Of all segments, and of those being made.
     pooled_bytes: usize,
@@ -82,20 +95,41 @@ impl Store {
     pub(crate) fn new() -> Arc<Self> {
         let memory_bytes = sysinfo().expect("it fails only on a bad pointer").ram_total();
         let budget_bytes = (memory_bytes / 2) as usize;
-        Arc::new(Self(Mutex::new(State { budget_bytes, ..State::default() })))
+        let state = Mutex::new(State { budget_bytes, ..State::default() });
+        Arc::new(Self {
+            state,
+            growing: Mutex::new(()),
+            has_recent: AtomicBool::new(false),
+            favourite: AtomicUsize::new(0),
+        })
+    }
+
+    /// Says whether a block was freed lately. If not, and one block is used over and over, starts
+    /// taking its first line back while the caller looks whether it has been returned.
+    #[inline]
+    pub(super) fn look_ahead(&self) -> bool {
+        let (has_recent, favourite) = (self.has_recent.load(Relaxed), self.favourite.load(Relaxed));
+        if !has_recent && favourite != 0 {
+            prefetch::to_write(favourite);
+        }
+        has_recent
     }
 
     /// A blob in a block that was freed lately, and so is likely still in the caches.
     #[inline]
     pub(super) fn take_recent(self: &Arc<Self>, spec: Spec, size_bytes: usize) -> Option<BlobMut> {
-        let (mut state, bytes) = (self.0.lock(), block_bytes(size_bytes));
+        let (mut state, bytes) = (self.state.lock(), block_bytes(size_bytes));
         let at = state.recent.iter().rposition(|Recent { block, kind, .. }| {
             block.bytes().len() == bytes
                 && block.offset() & (spec.align_bytes - 1) == 0
                 && *kind == (spec.placement, spec.huge_pages)
         })?;
         let Recent { block, region, .. } = state.recent.remove(at);
-        block.prefetch();
+        let address = block.bytes().as_ptr().addr();
+        prefetch::to_write(address);
+        let is_repeat = std::mem::replace(&mut state.last_address, address) == address;
+        self.favourite.store(if is_repeat { address } else { 0 }, Relaxed);
+        self.has_recent.store(!state.recent.is_empty(), Relaxed);
         state.used_bytes += bytes;
         drop(state);
         Some(BlobMut::new(block, region, self.clone(), size_bytes))
@@ -114,15 +148,20 @@ impl Store {
         let least_bytes = bytes.next_multiple_of(unit_bytes);
         let blob = |(block, region)| Some(BlobMut::new(block, region, self.clone(), size_bytes));
 
-        // Dropped after the lock.
+        self.favourite.store(0, Relaxed);
+        if let Some(cut) = self.state.lock().cut(spec, bytes) {
+            return Ok(blob(cut));
+        }
+        // Another thread's new segment may have room, and has taken its share of the budget.
+        let _growing = self.growing.lock();
+        // Dropped after the state's lock.
         let mut idle = Vec::new();
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
+        if let Some(cut) = state.merge_recent().cut(spec, bytes) {
+            return Ok(blob(cut));
+        }
         if least_bytes > state.budget_bytes {
             return Err(state.over_budget(size_bytes.max(least_bytes)));
-        }
-        if let Some(cut) = state.cut(spec, bytes).or_else(|| state.merge_recent().cut(spec, bytes))
-        {
-            return Ok(blob(cut));
         }
         if state.spare_bytes() < least_bytes {
             idle = state.remove_unused(|_| true);
@@ -143,7 +182,7 @@ impl Store {
         drop((state, idle));
 
         let made = Arena::create(segment_bytes, spec.placement, spec.huge_pages);
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         let (mut arena, fd) = made.map_err(|error| {
             state.pooled_bytes -= segment_bytes;
             Error::segment("allocating a blob", error)
@@ -162,7 +201,7 @@ impl Store {
     pub(super) fn give_back(&self, block: Block, region: Arc<Region>, release: Release) {
         // Dropped after the lock.
         let _gone;
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.used_bytes -= block.bytes().len();
         let is_closed = state.is_closed;
         let segment = state.segments.get_mut(&region.number).expect("it has a block out");
@@ -179,13 +218,14 @@ impl Store {
                 state.merge(oldest);
             }
             state.recent.push(Recent { block, region, kind });
+            self.has_recent.store(true, Relaxed);
         }
         state.wake_waiters();
     }
 
     /// Gives segments that have been idle for a while back to the kernel.
     pub(crate) fn sweep(&self) {
-        let _idle = self.0.lock().merge_recent().remove_unused(|segment| {
+        let _idle = self.state.lock().merge_recent().remove_unused(|segment| {
             segment.idle_sweeps += 1;
             segment.idle_sweeps > IDLE_SWEEPS
         });
@@ -194,7 +234,7 @@ impl Store {
     /// From now on, each segment goes with its last blob.
     pub(crate) fn close(&self) {
         let _idle;
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.is_closed = true;
         state.waiters.clear();
         _idle = state.merge_recent().remove_unused(|_| true);
@@ -202,7 +242,7 @@ impl Store {
 
     pub(super) fn set_budget(&self, budget_bytes: usize) {
         let _idle;
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.budget_bytes = budget_bytes.min(MAX_BACKING_BYTES);
         state.wake_waiters();
         if state.pooled_bytes > budget_bytes {
@@ -212,18 +252,25 @@ impl Store {
 
     /// The budget, the bytes in segments, and the bytes in blobs.
     pub(super) fn usage(&self) -> [usize; 3] {
-        let state = self.0.lock();
+        let state = self.state.lock();
         [state.budget_bytes, state.pooled_bytes, state.used_bytes]
     }
 
-    /// Fails for a blob that no amount of waiting would make room for.
-    pub(crate) fn check_fits(&self, size_bytes: usize) -> Result<()> {
-        let state = self.0.lock();
-        if size_bytes > state.budget_bytes { Err(state.over_budget(size_bytes)) } else { Ok(()) }
+    /// Fails for a blob that no amount of waiting would make room for, while `kept` are held.
+    pub(crate) fn check_fits(&self, size_bytes: usize, kept: &[Blob]) -> Result<()> {
+        let state = self.state.lock();
+        let kept: BTreeSet<_> = kept.iter().map(|blob| blob.hold.region().number).collect();
+        let segments = kept.iter().filter_map(|number| state.segments.get(number));
+        let kept_bytes: usize = segments.map(|segment| segment.region.outline.size_bytes).sum();
+        if kept_bytes + size_bytes.next_multiple_of(PAGE_BYTES) > state.budget_bytes {
+            Err(state.over_budget(size_bytes))
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn over_budget(&self, need_bytes: usize) -> Error {
-        self.0.lock().over_budget(need_bytes)
+        self.state.lock().over_budget(need_bytes)
     }
 }
 

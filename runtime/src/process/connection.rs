@@ -60,7 +60,7 @@ impl Connection {
     ) -> Arc<Mutex<Self>> {
         let socket = Arc::new(socket);
         let wire = Wire::new(socket.clone(), Greeting::new(process.id));
-        let peer = Peer::new(process.this.clone(), process.next_number(), Some(wire));
+        let peer = Peer::new(process.this.clone(), Some(wire));
         let (bytes, fds) = Default::default();
         Arc::new_cyclic(|this| {
             peer.connection.get_or_init(|| this.clone());

@@ -61,13 +61,14 @@ impl Drop for Membership {
             // The thread does not exist here.
             return std::mem::forget(service);
         }
-        if let Some(service) = service {
-            self.process.switchboard.stop();
+        let Some(service) = service else {
+            return self.process.leave();
+        };
+        self.process.switchboard.stop();
+        // A blob's callback may have held the last handle.
+        if service.thread().id() != std::thread::current().id() {
             // A panic there has been reported by its hook.
             let _ = service.join();
         }
-        self.process.loans.close();
-        self.process.store.close();
-        self.process.rendezvous.deregister(self.process.id);
     }
 }

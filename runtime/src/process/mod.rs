@@ -75,7 +75,7 @@ impl Process {
             entry: Mutex::default(),
             switchboard,
             mailboxes: Mutex::default(),
-            routes: Mutex::new([(id, Peer::new(this.clone(), 0, None))].into_iter().collect()),
+            routes: Mutex::new([(id, Peer::new(this.clone(), None))].into_iter().collect()),
             numbers: AtomicU64::new(1),
             store: Store::new(),
             loans: Loans::default(),
@@ -84,7 +84,7 @@ impl Process {
         })
     }
 
-    /// A number that this process has not used before, for a worker, a ring or a connection.
+    /// A number that this process has not used before, for a worker or a ring.
     pub(crate) fn next_number(&self) -> u64 {
         // Relaxed: the numbers need only differ.
         self.numbers.fetch_add(1, Relaxed)
@@ -92,6 +92,13 @@ impl Process {
 
     pub(crate) fn next_incarnation(&self) -> Incarnation {
         Incarnation { process: self.id, worker: self.next_number() }
+    }
+
+    /// The last step, once every socket is closed.
+    fn leave(&self) {
+        self.loans.close();
+        self.store.close();
+        self.rendezvous.deregister(self.id);
     }
 
     /// Lets rings reach a worker.

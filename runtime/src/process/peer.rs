@@ -2,8 +2,8 @@
 
 use std::io::ErrorKind::{BrokenPipe, ConnectionReset, QuotaExceeded, WouldBlock};
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 use std::{fmt, mem};
 
@@ -25,7 +25,10 @@ const MAX_BAD_OFFERS: u32 = 64;
 
 pub(crate) struct Peer {
     pub(super) origin: Origin,
+    /// No other has it, in any rendezvous: a blob may outlive one, and be sent in the next.
     pub(crate) number: u64,
+    /// The records to this process itself that wait for one of their kind to be handled.
+    backlog: Mutex<Option<Vec<Record>>>,
     pub(super) process: Weak<Process>,
     /// This process itself has neither.
     wire: Option<Mutex<Wire>>,
@@ -75,10 +78,13 @@ pub(crate) struct Offer {
 
 impl Peer {
     /// With no wire, the peer is the process itself.
-    pub(super) fn new(process: Weak<Process>, number: u64, wire: Option<Wire>) -> Arc<Self> {
+    pub(super) fn new(process: Weak<Process>, wire: Option<Wire>) -> Arc<Self> {
+        static NUMBERS: AtomicU64 = AtomicU64::new(0);
         Arc::new_cyclic(|this| Self {
             origin: Origin::here(),
-            number,
+            // Relaxed: the numbers need only differ.
+            number: NUMBERS.fetch_add(1, Relaxed),
+            backlog: Mutex::default(),
             process,
             wire: wire.map(Mutex::new),
             connection: OnceLock::new(),
@@ -160,12 +166,33 @@ impl Peer {
     pub(crate) fn post(self: &Arc<Self>, record: Record, fd: Option<Arc<OwnedFd>>) {
         match &self.wire {
             Some(wire) => wire.lock().post(record, fd),
-            None => {
-                if let Some(process) = self.process.upgrade() {
-                    process.dispatch(self, record, fd).expect("our own records are well formed");
+            // Each may lead to the next, along a chain of forwarders that is too long for a stack.
+            None if matches!(record, Record::Forget { .. } | Record::Returned) => {
+                match &mut *self.backlog.lock() {
+                    Some(backlog) => return backlog.push(record),
+                    idle => *idle = Some(vec![record]),
+                }
+                while let Some(record) = self.next_in_backlog() {
+                    self.dispatch(record, None);
                 }
             }
+            None => self.dispatch(record, fd),
         }
+    }
+
+    fn next_in_backlog(&self) -> Option<Record> {
+        let mut backlog = self.backlog.lock();
+        backlog.as_mut()?.pop().or_else(|| backlog.take().and(None))
+    }
+
+    fn dispatch(self: &Arc<Self>, record: Record, fd: Option<Arc<OwnedFd>>) {
+        if let Some(process) = self.process.upgrade() {
+            process.dispatch(self, record, fd).expect("our own records are well formed");
+        }
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.wire.is_none()
     }
 
     /// Gives nothing for this process itself.
@@ -195,7 +222,7 @@ impl Peer {
     pub(super) fn count_bad_offer(&self) -> bool {
         let bad_offers = &mut self.rings.lock().bad_offers;
         *bad_offers = bad_offers.saturating_add(1);
-        *bad_offers <= MAX_BAD_OFFERS || self.wire.is_none()
+        *bad_offers <= MAX_BAD_OFFERS || self.is_local()
     }
 
     pub(super) fn has_outlets(&self) -> bool {

@@ -94,7 +94,7 @@ impl Switchboard {
     }
 }
 
-/// Serves until [`Switchboard::stop`].
+/// Serves until [`Switchboard::stop`], and then leaves the rendezvous.
 pub(super) fn run(process: &Process) {
     let mut service = Service {
         process,
@@ -123,6 +123,8 @@ pub(super) fn run(process: &Process) {
     }
     service.take_fresh();
     service.connections.values().for_each(|connection| connection.lock().leave());
+    drop(service);
+    process.leave();
 }
 
 struct Service<'a> {

@@ -56,10 +56,11 @@ impl Parcel {
     #[inline]
     pub(super) fn payload<'a>(&'a self, record: &'a [u8]) -> &'a [u8] {
         let body = match self.is_spilled {
-            true => self.blobs[0].bytes().expect("it was mapped to be loaded"),
+            true => self.blobs[0].bytes().unwrap_or_default(),
             false => record,
         };
-        &body[..self.payload_bytes]
+        // It is shorter only if a broken peer has changed the record since it was loaded.
+        body.get(..self.payload_bytes).unwrap_or(body)
     }
 
     #[inline]

@@ -82,8 +82,11 @@ impl Ring {
 
     #[inline(always)]
     fn accept(&mut self, header: Header) -> bool {
-        self.header = header;
-        header.kind == Kind::Message && (header.action as usize) < self.actions.len()
+        let is_defined = (header.action as usize) < self.actions.len();
+        if is_defined {
+            self.header = header;
+        }
+        is_defined && header.kind == Kind::Message
     }
 
     /// The usual case of a message with blobs: says whether one is next, and all of them known.

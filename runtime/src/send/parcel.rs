@@ -93,6 +93,7 @@ impl Parcel {
             };
             let Some(blob) = process.try_allocate(spec, shape.body_bytes, &self.outlet.sender)?
             else {
+                process.store.check_fits(shape.body_bytes, blobs)?;
                 return Ok(Some(Obstacle::Budget(shape.body_bytes)));
             };
             if !spill.insert(blob).share_with(peer)? {

@@ -86,7 +86,7 @@ impl Sender<'_> {
             let process = &*stay.domain.membership.process;
             let shape = Shape::of(payload_bytes, blobs.len(), link.receiver.max_inline_bytes());
             if shape.kind == Kind::Spill {
-                process.store.check_fits(shape.body_bytes)?;
+                process.store.check_fits(shape.body_bytes, &[])?;
             }
             let Some(ring) = &mut link.rings[priority as usize] else {
                 match self.open_ring(priority) {

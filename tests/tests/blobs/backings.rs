@@ -169,3 +169,16 @@ fn a_watched_blob_says_when_it_is_back_and_whether_someone_may_still_read_it() {
     b.0.kill();
     assert_eq!(told.recv_timeout(LONG), Ok(Release::Tainted));
 }
+
+#[test]
+fn a_release_callback_may_hold_the_last_handle() {
+    let stage = Stage::new();
+    let (mut owner, mut holder) = (stage.open("owner"), Puppet::start(&stage, "holder"));
+    let domain = owner.domain().clone();
+    let blob = Backing::custom("none", 0, b"", []).unwrap().watched_blob(move |_| drop(domain));
+    owner.send("holder", with(&[blob]), b"").unwrap();
+    holder.ask("recv");
+    drop(owner);
+    holder.does("drop 0");
+    eventually("only the holder is left", || stage.entries().len() == 2);
+}

@@ -127,3 +127,13 @@ fn blobs_of_ever_changing_sizes_keep_the_pool_level() {
     // About 5 MB are in use at any time.
     assert!(worker.domain().blob_usage().unwrap().pooled_bytes <= 16 * MIB);
 }
+
+#[test]
+fn a_payload_that_its_own_blobs_leave_no_room_for_is_refused_at_once() {
+    let stage = Stage::new();
+    let (mut source, _sink) = (stage.open("source"), stage.open("sink"));
+    source.domain().set_blob_budget(MIB).unwrap();
+    let blobs = [filled(&source.pool(), MIB / 2, 0)];
+    let error = source.send("sink", with(&blobs), &vec![0; MIB / 2]).unwrap_err();
+    assert!(matches!(error, Error::OverBudget { .. }), "{error}");
+}

@@ -205,3 +205,34 @@ fn bad_requests_are_refused_with_their_cause() {
     let too_many = vec![blob; nearwire::limits::MAX_BLOBS + 1];
     assert_says(worker.send("worker", with(&too_many), b"").unwrap_err(), &["limit of 1048576"]);
 }
+
+#[test]
+fn a_blob_that_outlives_one_stay_in_the_rendezvous_can_be_sent_in_the_next() {
+    let stage = Stage::new();
+    let mut sink = Puppet::start(&stage, "sink");
+    let blobs = [filled(&stage.open("maker").pool(), 64, 0)];
+    for _ in 0..3 {
+        stage.open("source").send("sink", with(&blobs), b"").unwrap();
+        sink.ask("recv");
+        sink.does("check");
+    }
+}
+
+#[test]
+fn a_long_chain_of_forwardings_in_one_process_unwinds_at_once_on_a_small_stack() {
+    let stage = Stage::new();
+    let unwind = || {
+        let mut worker = stage.open("worker");
+        let watched = Backing::custom("none", 0, b"", []).unwrap().watched_blob(|_| ());
+        for (mut blob, hops) in [(watched, 10_000), (filled(&worker.pool(), 64, 0), 200)] {
+            for _ in 0..hops {
+                worker.send("worker", with(&[blob]), b"").unwrap();
+                blob = receive(&mut worker).remove(0);
+            }
+            drop(blob);
+            assert_eq!(worker.domain().blob_usage().unwrap().loans, 0);
+        }
+    };
+    let small = std::thread::Builder::new().stack_size(256 << 10);
+    std::thread::scope(|scope| small.spawn_scoped(scope, unwind).unwrap().join().unwrap());
+}
