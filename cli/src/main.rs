@@ -3,13 +3,16 @@
 #![forbid(unsafe_code)]
 
 mod blobs;
+mod calls;
 mod demo;
 mod doctor;
+mod monitor;
 mod output;
 mod recv;
 mod send;
 mod topology;
 
+use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -45,6 +48,12 @@ enum Command {
     Recv(recv::Arguments),
     /// Send TEXT, or else standard input
     Send(send::Arguments),
+    /// Open a worker, and answer each call with its payload
+    Echo(calls::Echo),
+    /// Make one call, and print the reply
+    Call(calls::Call),
+    /// Wait for a worker to end, and print why it did
+    Monitor(monitor::Arguments),
     /// Check limits, permissions, NUMA and huge pages, and say what to do about each
     Doctor(doctor::Arguments),
 }
@@ -62,6 +71,23 @@ impl Arguments {
     }
 }
 
+/// Joins the domain of a name that may end in `@DOMAIN`, and gives the rest of it.
+fn join_for(name: &str, domain: DomainBuilder) -> nearwire::Result<(&str, Domain)> {
+    match name.split_once('@') {
+        Some((name, other)) => Ok((name, domain.name(other).join()?)),
+        None => Ok((name, domain.join()?)),
+    }
+}
+
+/// Says that a command is in force, and where.
+fn say_ready(what: impl Display, domain: &Domain) {
+    note(format_args!(
+        "ready: {what}, in the domain {:?} at {:?}",
+        domain.name(),
+        domain.rendezvous()
+    ));
+}
+
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     tracing_subscriber::fmt()
@@ -77,6 +103,9 @@ fn main() -> ExitCode {
         Command::Topology(arguments) => topology::run(arguments),
         Command::Recv(arguments) => recv::run(arguments, domain),
         Command::Send(arguments) => send::run(arguments, domain),
+        Command::Echo(arguments) => calls::echo(arguments, domain),
+        Command::Call(arguments) => calls::call(arguments, domain),
+        Command::Monitor(arguments) => monitor::run(arguments, domain),
         Command::Doctor(arguments) => doctor::run(arguments, domain),
     };
     match done {

@@ -95,10 +95,7 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
 }
 
 fn open(arguments: &Arguments, domain: DomainBuilder) -> Result<Worker> {
-    let (name, domain) = match arguments.name.split_once('@') {
-        Some((name, other)) => (name, domain.name(other).join()?),
-        None => (&*arguments.name, domain.join()?),
-    };
+    let (name, domain) = crate::join_for(&arguments.name, domain)?;
     let node = arguments.node.unwrap_or_else(numa::current_node);
     let placement = match (arguments.interleave, arguments.strict) {
         (true, _) => Placement::Interleaved,
@@ -109,11 +106,7 @@ fn open(arguments: &Arguments, domain: DomainBuilder) -> Result<Worker> {
         .ring_bytes(arguments.ring.as_u64().try_into()?)
         .huge_pages(arguments.huge_pages)
         .open()?;
-    note(format_args!(
-        "ready: {name:?} in the domain {:?} at {:?}, with rings {placement}",
-        domain.name(),
-        domain.rendezvous(),
-    ));
+    crate::say_ready(format_args!("{name:?}, with rings {placement}"), &domain);
     Ok(worker)
 }
 

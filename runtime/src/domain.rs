@@ -61,7 +61,18 @@ impl Domain {
         let process = self.membership.process()?;
         match target.into().parse(&self.name)? {
             Parsed::Name(address) => process.rendezvous.find(&address),
-            Parsed::Reference(reference) => process.check_lives(&reference).map(|()| reference),
+            Parsed::Reference(reference) => match process.check_lives(&reference) {
+                Ok(()) => Ok(reference),
+                Err(error) => process.relocate(&reference).ok_or(error),
+            },
+        }
+    }
+
+    /// As [`find`](Self::find), but a reference is returned as it is.
+    pub(crate) fn resolve(&self, target: Target<'_>) -> Result<Reference> {
+        match target.parse(&self.name)? {
+            Parsed::Name(address) => self.find(&address),
+            Parsed::Reference(reference) => Ok(reference),
         }
     }
 }

@@ -1,7 +1,9 @@
+use crate::label::Routing;
 use crate::{Blob, Error, Result};
 
 /// Which messages a receiver takes first. Order holds per sender, receiver and priority.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[repr(u8)]
 pub enum Priority {
     /// 0, before all others.
@@ -46,6 +48,7 @@ pub struct Envelope<'a> {
     pub(crate) flag: i64,
     pub(crate) priority: Priority,
     pub(crate) blobs: &'a [Blob],
+    pub(crate) routing: Option<&'a Routing<'a>>,
 }
 
 impl<'a> Envelope<'a> {
@@ -53,7 +56,7 @@ impl<'a> Envelope<'a> {
     /// [`MAX_ACTION_BYTES`](crate::limits::MAX_ACTION_BYTES); it crosses each ring only once.
     #[inline]
     pub const fn new(action: &'a str) -> Self {
-        Self { action, flag: 0, priority: Priority::Normal, blobs: &[] }
+        Self { action, flag: 0, priority: Priority::Normal, blobs: &[], routing: None }
     }
 
     /// Sets an integer that means whatever the two sides agree.
@@ -68,6 +71,11 @@ impl<'a> Envelope<'a> {
     #[must_use]
     pub const fn blobs(self, blobs: &'a [Blob]) -> Self {
         Self { blobs, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn routed(self, routing: &'a Routing<'a>) -> Self {
+        Self { routing: Some(routing), ..self }
     }
 
     /// Sets the priority.

@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use crate::limits::{
     MAX_ACTION_BYTES, MAX_ALIGN_BYTES, MAX_BLOB_ALIGN_BYTES, MAX_RING_BYTES, MIN_RING_BYTES,
 };
-use crate::{Address, LAYOUT_VERSION, Progress, Reference, numa};
+use crate::{Address, Ending, LAYOUT_VERSION, Progress, Reason, Reference, numa};
 
 /// What every fallible call returns.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -153,6 +153,44 @@ pub enum Error {
     #[non_exhaustive]
     OwnRingFull { worker: Reference },
 
+    /// A monitored worker has ended, or an exit was trapped.
+    #[error("{0}")]
+    Ending(Box<Ending>),
+
+    /// This worker is to exit, because it was asked to or a linked one has ended. Drop it.
+    #[error("exiting, because {0}")]
+    Exited(Box<Ending>),
+
+    /// The callee ended before it replied.
+    #[error("{} ended before it replied ({reason})", .callee.label())]
+    #[non_exhaustive]
+    Unanswered { callee: Reference, reason: Reason },
+
+    /// The callee will not answer: for example, the message is not of its type.
+    #[error("{} refused: {problem:?}", .callee.label())]
+    #[non_exhaustive]
+    Refused { callee: Reference, problem: Box<str> },
+
+    /// A worker would have waited for a reply that only it can give.
+    #[error("{} cannot call itself: send instead", .worker.label())]
+    #[non_exhaustive]
+    OwnCall { worker: Reference },
+
+    /// An actor sent to a worker that has ended. A monitor says why.
+    #[error("the receiver {} has ended", .to.label())]
+    #[non_exhaustive]
+    Gone { to: Reference },
+
+    /// An actor's mailbox is at its hard limit.
+    #[error("the mailbox of {} is at its limit of {limit} messages", .to.label())]
+    #[non_exhaustive]
+    MailboxFull { to: Reference, limit: u32 },
+
+    /// Actors cannot be set up as asked.
+    #[error("cannot set actors up: {problem}")]
+    #[non_exhaustive]
+    InvalidOption { problem: &'static str },
+
     /// The deadline came first.
     #[error("timed out waiting for {awaited} {}", .worker.label())]
     #[non_exhaustive]
@@ -184,7 +222,13 @@ pub enum Error {
 impl Error {
     /// Whether the worker sent to is not there: it never was, or it has ended.
     pub fn is_gone(&self) -> bool {
-        matches!(self, Self::NotFound { .. } | Self::Ended { .. })
+        matches!(
+            self,
+            Self::NotFound { .. }
+                | Self::Ended { .. }
+                | Self::Gone { .. }
+                | Self::Unanswered { .. }
+        )
     }
 
     /// Whether a receive failed only to report something beside the messages, such as one broken
@@ -192,7 +236,8 @@ impl Error {
     pub fn is_notice(&self) -> bool {
         matches!(
             self,
-            Self::Broken { .. }
+            Self::Ending(_)
+                | Self::Broken { .. }
                 | Self::Skipped { .. }
                 | Self::Delayed { .. }
                 | Self::NameLost { .. }
@@ -211,6 +256,12 @@ impl Error {
 
     pub(crate) fn check_limit(what: &'static str, amount: usize, limit: usize) -> Result<()> {
         if amount > limit { Err(Self::TooLarge { what, amount, limit }) } else { Ok(()) }
+    }
+
+    pub(crate) fn refused(callee: &Reference, problem: &[u8]) -> Self {
+        let problem =
+            String::from_utf8_lossy(&Vec::from(&problem[..problem.len().min(1024)])).into();
+        Self::Refused { callee: callee.clone(), problem }
     }
 
     pub(crate) fn blob(problem: impl Into<Box<str>>) -> Self {

@@ -23,18 +23,27 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `actors` (default) | the `actor` module; it needs `serde` |
 //! | `tokio` | async send and receive |
 //! | `serde` | payloads of any type that serde knows |
 //! | `hwloc` | cache domains and the node nearest a device, in [`numa`] |
 
 #![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "actors"), allow(dead_code, reason = "the core has hooks for guests"))]
 
+#[cfg(feature = "actors")]
+pub mod actor;
 mod address;
 mod blob;
+#[cfg(feature = "serde")]
+mod cbor;
 mod domain;
+mod ending;
 mod envelope;
 mod error;
+mod label;
 pub mod limits;
+mod packet;
 mod plain;
 mod process;
 mod recv;
@@ -48,12 +57,14 @@ mod worker;
 pub use address::{Address, Target};
 pub use blob::{Backing, Blob, BlobMut, BlobUsage, Custom, CustomParts, Pool, Release};
 pub use domain::{Domain, DomainBuilder};
+pub use ending::{Ending, Reason, Via};
 pub use envelope::{Envelope, Priority};
 pub use error::{Error, Result};
 pub use nearwire_numa::Placement;
+pub use packet::Packet;
 pub use recv::{Inbox, Message};
 pub use reference::Reference;
-pub use send::{Batch, Outbox, PlainSlot, Progress, Sender, Sent, Slot, WhenFull};
+pub use send::{Batch, Caller, Outbox, PlainSlot, Progress, Sender, Sent, Slot, WhenFull};
 pub use stop::StopHandle;
 pub use wait::Wait;
 pub use worker::{Worker, WorkerBuilder};

@@ -14,7 +14,7 @@ use crate::{Address, Error, LAYOUT_VERSION, Placement, Result};
 pub(crate) type ProcessId = Uuid;
 
 /// One opening of a worker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Incarnation {
     pub(crate) process: ProcessId,
     /// Counts the workers of the process.
@@ -43,6 +43,18 @@ pub(crate) struct RingSpec {
     pub(crate) huge_pages: bool,
 }
 
+/// What marks a worker that has no inbox of its own, such as an actor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Guest {
+    /// The worker, in the same process, whose inbox its rings lead to. A host is its own.
+    pub(crate) host: u64,
+    /// How many queued messages pause its senders, and how many make a send fail.
+    pub(crate) threshold: u32,
+    pub(crate) limit: u32,
+    /// For one that can move: the incarnation as which it began.
+    pub(crate) origin: Option<Incarnation>,
+}
+
 /// One incarnation of a worker, named or not. It never reaches a successor under the same name.
 ///
 /// It is cheap to clone. It prints and parses as `worker@domain@token`, so it can travel in a
@@ -51,15 +63,55 @@ pub(crate) struct RingSpec {
 pub struct Reference(Arc<Inner>);
 
 struct Inner {
+    /// What stays when it moves.
+    identity: Incarnation,
+    /// Where it is, or was when this was made.
     incarnation: Incarnation,
+    guest: Option<Guest>,
     /// Its worker part is empty for an unnamed worker.
     address: Address,
     ring: RingSpec,
 }
 
 impl Reference {
-    pub(crate) fn new(incarnation: Incarnation, address: Address, ring: RingSpec) -> Self {
-        Self(Arc::new(Inner { incarnation, address, ring }))
+    pub(crate) fn new(
+        incarnation: Incarnation,
+        address: Address,
+        ring: RingSpec,
+        guest: Option<Guest>,
+    ) -> Self {
+        let identity = guest.and_then(|guest| guest.origin).unwrap_or(incarnation);
+        Self(Arc::new(Inner { identity, incarnation, guest, address, ring }))
+    }
+
+    #[inline]
+    pub(crate) fn identity(&self) -> Incarnation {
+        self.0.identity
+    }
+
+    #[inline]
+    pub(crate) fn guest(&self) -> Option<&Guest> {
+        self.0.guest.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn can_move(&self) -> bool {
+        self.guest().is_some_and(|guest| guest.origin.is_some())
+    }
+
+    /// The number of the worker whose inbox its rings lead to.
+    #[inline]
+    pub(crate) fn host_number(&self) -> u64 {
+        self.guest().map_or(self.incarnation().worker, |guest| guest.host)
+    }
+
+    /// The worker that takes the replies to its calls: a guest's host, or else one that has the
+    /// next number.
+    pub(crate) fn reply_address(&self) -> Self {
+        let guest = self.guest().map(|guest| Guest { origin: None, ..*guest });
+        let worker = guest.map_or(self.incarnation().worker.wrapping_add(1), |guest| guest.host);
+        let incarnation = Incarnation { worker, ..self.incarnation() };
+        Self::new(incarnation, Address::unchecked("", self.domain()), self.ring(), guest)
     }
 
     /// The name under which the worker opened, if any.
@@ -101,7 +153,7 @@ impl Reference {
     pub(crate) fn label(&self) -> Label {
         Label(match self.address() {
             Some(address) => address.clone(),
-            None => Address::unchecked(&self.incarnation().to_string(), self.domain()),
+            None => Address::unchecked(&self.identity().to_string(), self.domain()),
         })
     }
 }
@@ -116,18 +168,24 @@ impl fmt::Display for Label {
 }
 
 /// The token is `vVERSION-PROCESS.WORKER-RINGBYTES-PLACEMENT`, then `-huge` for huge pages. The
-/// placement is `nNODE` (preferred), `sNODE` (strict) or `i` (interleaved). Every version starts
-/// its token with `vVERSION-`.
+/// placement is `nNODE` (preferred), `sNODE` (strict) or `i` (interleaved). A guest's goes on
+/// with `-gHOST.THRESHOLD.LIMIT`, and `.PROCESS.WORKER` for its origin. Every version starts its
+/// token with `vVERSION-`.
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Inner { incarnation, address, ring } = &*self.0;
+        let Inner { incarnation, address, ring, guest, .. } = &*self.0;
         write!(f, "{address}@v{LAYOUT_VERSION}-{incarnation}-{}-", ring.bytes)?;
         match ring.placement {
             Placement::Preferred(node) => write!(f, "n{node}")?,
             Placement::Strict(node) => write!(f, "s{node}")?,
             _ => f.write_str("i")?,
         }
-        f.write_str(if ring.huge_pages { "-huge" } else { "" })
+        f.write_str(if ring.huge_pages { "-huge" } else { "" })?;
+        let Some(Guest { host, threshold, limit, origin }) = guest else {
+            return Ok(());
+        };
+        write!(f, "-g{host}.{threshold}.{limit}")?;
+        origin.map_or(Ok(()), |origin| write!(f, ".{origin}"))
     }
 }
 
@@ -150,8 +208,37 @@ impl FromStr for Reference {
             check_name("worker name", worker)?;
         }
         check_name("domain name", domain)?;
+        let (token, guest) = match token.split_once("-g") {
+            Some((token, guest)) => (token, Some(parse_guest(guest).ok_or_else(malformed)?)),
+            None => (token, None),
+        };
         let (incarnation, ring) = parse_token(token).ok_or_else(malformed)?;
-        Ok(Self::new(incarnation, Address::unchecked(worker, domain), ring))
+        Ok(Self::new(incarnation, Address::unchecked(worker, domain), ring, guest))
+    }
+}
+
+fn parse_guest(text: &str) -> Option<Guest> {
+    let mut parts = text.splitn(4, '.');
+    let host = parts.next()?.parse().ok()?;
+    let (threshold, limit) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+    let origin = match parts.next() {
+        Some(origin) => Some(Incarnation::parse(origin)?),
+        None => None,
+    };
+    (1..=limit).contains(&threshold).then_some(Guest { host, threshold, limit, origin })
+}
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Reference {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Reference {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
@@ -180,7 +267,7 @@ impl fmt::Debug for Reference {
 
 impl PartialEq for Reference {
     fn eq(&self, other: &Self) -> bool {
-        self.incarnation() == other.incarnation()
+        self.identity() == other.identity()
     }
 }
 
@@ -188,7 +275,7 @@ impl Eq for Reference {}
 
 impl Hash for Reference {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.incarnation().hash(state);
+        self.identity().hash(state);
     }
 }
 
@@ -199,7 +286,7 @@ mod tests {
 
     use super::*;
 
-    const SAMPLE: &str = "a b/c@local@v1-0123456789abcdef0123456789abcdef.7-8192-s3-huge";
+    const SAMPLE: &str = "a b/c@local@v1-0123456789abcdef0123456789abcdef.7-8192-s3-huge-g1.2.3.0123456789abcdef0123456789abcdef.5";
 
     #[test]
     fn a_reference_prints_as_it_was_parsed() {

@@ -93,6 +93,10 @@ impl Spinner {
         Self { wait, misses: 0, has_paid: true }
     }
 
+    pub(crate) fn wait(&self) -> Wait {
+        self.wait
+    }
+
     #[inline(always)]
     pub(crate) fn spins(&self) -> bool {
         self.wait != Wait::Sleep

@@ -6,10 +6,10 @@ use nearwire_shm::doorbell::{self, Doorbell};
 
 use crate::limits::{DEFAULT_RING_BYTES, MAX_RING_BYTES, MIN_RING_BYTES};
 use crate::process::Mailbox;
-use crate::reference::RingSpec;
+use crate::reference::{Guest, RingSpec};
 use crate::{
-    Address, Domain, Envelope, Error, Inbox, Message, Outbox, Placement, Pool, Reference, Result,
-    Sender, Sent, StopHandle, Target, Wait, numa,
+    Address, Domain, Envelope, Error, Inbox, Message, Outbox, Packet, Placement, Pool, Reason,
+    Reference, Result, Sender, Sent, StopHandle, Target, Wait, numa,
 };
 
 /// One party to messages: an [`Inbox`] and an [`Outbox`] under one name.
@@ -111,6 +111,22 @@ impl Worker {
         self.outbox.to(target)
     }
 
+    /// Short for [`Outbox::call`].
+    pub fn call<'t, 'e>(
+        &mut self,
+        target: impl Into<Target<'t>>,
+        envelope: impl Into<Envelope<'e>>,
+        payload: &[u8],
+        timeout: Duration,
+    ) -> Result<Packet> {
+        self.outbox.call(target, envelope, payload, timeout)
+    }
+
+    /// Short for [`Outbox::monitor`].
+    pub fn monitor<'t>(&self, target: impl Into<Target<'t>>) -> Result<Reference> {
+        self.outbox.monitor(target)
+    }
+
     /// Short for [`Outbox::pool`].
     pub fn pool(&self) -> Pool {
         self.outbox.pool()
@@ -136,6 +152,8 @@ pub struct WorkerBuilder {
     ring_bytes: usize,
     huge_pages: bool,
     wait: Wait,
+    /// Whether it takes the rings of guests.
+    pub(crate) is_host: bool,
 }
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
@@ -149,6 +167,7 @@ impl WorkerBuilder {
             ring_bytes: DEFAULT_RING_BYTES,
             huge_pages: false,
             wait: Wait::default(),
+            is_host: false,
         }
     }
 
@@ -181,7 +200,7 @@ impl WorkerBuilder {
 
     /// Opens the worker. Others can reach it from the moment that this returns.
     pub fn open(self) -> Result<Worker> {
-        let Self { domain, name, placement, ring_bytes, huge_pages, wait } = self;
+        let Self { domain, name, placement, ring_bytes, huge_pages, wait, is_host } = self;
         let process = domain.membership.process()?;
         let address = match &name {
             Some(name) => Address::new(name, domain.name())?,
@@ -194,21 +213,34 @@ impl WorkerBuilder {
             ring_bytes.next_multiple_of(if huge_pages { HUGE_PAGE_BYTES } else { MIN_RING_BYTES });
         let placement = placement.unwrap_or_else(|| Placement::Preferred(numa::current_node()));
         let ring = RingSpec { bytes, placement, huge_pages };
-        let reference = Reference::new(process.next_incarnation(), address, ring);
-
-        // Placing the doorbell also refuses, now, a placement that no ring could have.
-        let (segment, fd) =
-            Segment::create(c"nearwire-doorbell", doorbell::SEGMENT_BYTES, placement, false)
-                .map_err(|error| Error::segment("opening a worker", error))?;
-        let doorbell = Doorbell::create(segment);
-        let mailbox = Arc::new(Mailbox::new(reference, doorbell.button(), fd));
-        let stay = Arc::new(Stay { domain, mailbox });
+        let incarnation = process.next_incarnation();
+        let guest = is_host.then_some(Guest {
+            host: incarnation.worker,
+            threshold: 1,
+            limit: 1,
+            origin: None,
+        });
 
         // The inbox comes first: a sender may link as soon as the name is there.
-        let inbox = Inbox::new(stay.clone(), doorbell, wait);
-        stay.domain.membership.process.claim_name(&stay.mailbox)?;
+        let inbox = open_inbox(domain, Reference::new(incarnation, address, ring, guest), wait)?;
+        let stay = inbox.stay().clone();
+        stay.domain.membership.process.claim_name(&stay.mailbox.reference, &stay.mailbox)?;
         Ok(Worker { name: NameFirst(Some(stay.clone())), inbox, outbox: Outbox::new(stay, wait) })
     }
+}
+
+pub(crate) fn open_inbox(domain: Domain, reference: Reference, wait: Wait) -> Result<Inbox> {
+    // Placing the doorbell also refuses, now, a placement that no ring could have.
+    let (segment, fd) = Segment::create(
+        c"nearwire-doorbell",
+        doorbell::SEGMENT_BYTES,
+        reference.placement(),
+        false,
+    )
+    .map_err(|error| Error::segment("opening a worker", error))?;
+    let doorbell = Doorbell::create(segment);
+    let mailbox = Arc::new(Mailbox::new(reference, doorbell.button(), fd));
+    Ok(Inbox::new(Arc::new(Stay { domain, mailbox }), doorbell, wait))
 }
 
 /// What the two halves of a worker share. The name goes with it.
@@ -231,6 +263,15 @@ impl Drop for NameFirst {
 impl Drop for Stay {
     fn drop(&mut self) {
         self.release_name();
+        if let Ok(process) = self.domain.membership.process() {
+            let unsaid = if std::thread::panicking() {
+                Reason::Panicked(String::new())
+            } else {
+                Reason::Normal
+            };
+            let reason = self.mailbox.fate.lock().reason.take().unwrap_or(unsaid);
+            process.announce_end(self.mailbox.number(), &reason, &[]);
+        }
     }
 }
 

@@ -170,6 +170,7 @@ impl Connection {
             );
         }
         self.phase = Phase::Records;
+        self.peer.id.get_or_init(|| self.id.unwrap_or(greeting.process()));
         if self.id.is_none() {
             self.id = Some(greeting.process());
             process.routes.lock().entry(greeting.process()).or_insert_with(|| self.peer.clone());
@@ -198,15 +199,18 @@ impl Connection {
         self.peer.with_wire(Wire::close);
     }
 
-    /// Tells our senders of the peer's death, after a turn that was [`Turn::Over`].
+    /// Tells our senders and watchers of the peer's death, after a turn that was [`Turn::Over`].
     pub(super) fn bury(&self, process: &Process) {
         self.peer.end_outlets(End::Died);
         process.loans.close_account(&self.peer, true);
+        let Some(id) = self.id else {
+            return;
+        };
         let mut routes = process.routes.lock();
-        if let Some(id) = &self.id
-            && routes.get(id).is_some_and(|route| Arc::ptr_eq(route, &self.peer))
-        {
-            routes.remove(id);
+        if routes.get(&id).is_some_and(|route| Arc::ptr_eq(route, &self.peer)) {
+            routes.remove(&id);
         }
+        drop(routes);
+        process.bury_watched(id);
     }
 }

@@ -10,6 +10,7 @@ use nearwire_shm::ring::Reader;
 use super::peer::Source;
 use super::record::Record;
 use super::{End, Event, Inlet, Mailbox, Peer, Process, warn};
+use crate::reference::Incarnation;
 use crate::{Error, Priority, Reference};
 
 impl Process {
@@ -24,14 +25,14 @@ impl Process {
         match record {
             Record::Ring { ring, worker, priority, sender, wants_doorbell } => {
                 let segment = fd?;
-                let Some(receiver) = self.mailbox(worker) else {
+                let Some(receiver) = self.inbox_of(worker, true) else {
                     peer.post(Record::Closed { ring, taken: 0, broken: None }, None);
                     return Ok(());
                 };
                 if wants_doorbell {
                     peer.post(Record::Doorbell { worker }, Some(receiver.doorbell.clone()));
                 }
-                self.adopt(peer, ring, priority, sender, &receiver, &segment)?;
+                self.adopt(peer, (ring, worker), priority, sender, &receiver, &segment)?;
             }
             Record::Retire { ring, broken } => {
                 if let Some(source) = peer.take_source(ring) {
@@ -39,7 +40,7 @@ impl Process {
                 }
             }
             Record::Wake { worker, bit, wants_descriptor } => {
-                if let Some(receiver) = self.mailbox(worker) {
+                if let Some(receiver) = self.inbox_of(worker, false) {
                     receiver.ring(bit);
                     if let Some(descriptor) = receiver.descriptor.get().filter(|_| wants_descriptor)
                     {
@@ -88,17 +89,30 @@ impl Process {
             Record::Ledger { number } => peer.debts()?.add_ledger(number, fd?)?,
             Record::Recall { hops } => self.loans.pass_recall(hops),
             Record::Returned => self.loans.reap(),
+            Record::Watch { worker }
+            | Record::Link { worker, .. }
+            | Record::Exit { worker, .. } => {
+                self.take_signal(peer, worker, record);
+            }
+            Record::Down { worker, reason } => {
+                let process = peer.id.get().copied().unwrap_or(self.id);
+                self.tell_watchers(Incarnation { process, worker }, reason);
+            }
             Record::Taken { count } => drop(peer.with_wire(|wire| wire.taken(count))),
             Record::Refuse { cause } => return Err(quote(&cause)),
         }
         Ok(())
     }
 
+    fn inbox_of(&self, worker: u64, gets_ring: bool) -> Option<Arc<Mailbox>> {
+        self.mailbox(worker).or_else(|| Some(self.find_guest(worker, gets_ring)?.0))
+    }
+
     /// Maps a ring and hands it to its inbox. A bad segment breaks that ring alone.
     fn adopt(
         &self,
         peer: &Arc<Peer>,
-        ring: u64,
+        (ring, to): (u64, u64),
         priority: Priority,
         sender: Reference,
         receiver: &Arc<Mailbox>,
@@ -116,6 +130,7 @@ impl Process {
                     ring,
                     receiver: Arc::downgrade(receiver),
                     key,
+                    to,
                     sender,
                     priority,
                     debts: peer.debts()?,

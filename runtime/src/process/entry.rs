@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::{Event, Mailbox, Process, warn};
 use crate::rendezvous::Registration;
-use crate::{Address, Error, Reference, Result};
+use crate::{Error, Reference, Result};
 
 /// What this process has put in the rendezvous.
 #[derive(Debug, Default)]
 pub(super) struct Entry {
     registration: Option<Registration>,
     /// By their worker's number.
-    names: BTreeMap<u64, (Address, Arc<Mailbox>)>,
+    names: BTreeMap<u64, (Reference, Arc<Mailbox>)>,
     /// The worker whose name is looked at next.
     cursor: u64,
     /// For how many more looks all names are checked, rather than one.
@@ -39,23 +39,71 @@ impl Process {
         Ok(())
     }
 
-    /// Gives a worker its name, if it has one.
-    pub(crate) fn claim_name(&self, mailbox: &Arc<Mailbox>) -> Result<()> {
-        let worker = &mailbox.reference;
+    /// Gives a worker its name, if it has one. `mailbox` is told if it loses it.
+    pub(crate) fn claim_name(&self, worker: &Reference, mailbox: &Arc<Mailbox>) -> Result<()> {
         let mut entry = self.entry.lock();
         self.keep_registered(&mut entry)?;
-        if let Some(address) = worker.address() {
-            self.rendezvous.claim(address, worker)?;
-            entry.names.insert(worker.incarnation().worker, (address.clone(), mailbox.clone()));
+        if worker.address().is_some() {
+            self.claim_label(&mut entry, worker, mailbox)
+        } else {
+            Ok(())
         }
+    }
+
+    fn claim_label(
+        &self,
+        entry: &mut Entry,
+        worker: &Reference,
+        mailbox: &Arc<Mailbox>,
+    ) -> Result<()> {
+        self.rendezvous.claim(&worker.label().0, worker)?;
+        entry.names.insert(worker.incarnation().worker, (worker.clone(), mailbox.clone()));
         Ok(())
     }
 
     pub(crate) fn release_name(&self, worker: &Reference) {
         let mut entry = self.entry.lock();
-        if let Some((address, _)) = entry.names.remove(&worker.incarnation().worker) {
-            self.rendezvous.release(&address, worker.incarnation());
+        if entry.names.remove(&worker.incarnation().worker).is_some() {
+            self.rendezvous.release(&worker.label().0, worker.incarnation());
         }
+    }
+
+    /// Readies this process to be given a worker's entry.
+    pub(crate) fn expect_name(&self, worker: &Reference) -> Result<()> {
+        self.rendezvous.expect(worker)
+    }
+
+    /// Commits a move. An unnamed worker first gets an entry under its identity, which is how its
+    /// old references find it.
+    pub(crate) fn give_name(
+        &self,
+        worker: &Reference,
+        mailbox: &Arc<Mailbox>,
+        moved: &Reference,
+    ) -> Result<()> {
+        let mut entry = self.entry.lock();
+        if !entry.names.contains_key(&worker.incarnation().worker) {
+            self.claim_label(&mut entry, worker, mailbox)?;
+        }
+        self.rendezvous.switch(worker, moved)?;
+        entry.names.remove(&worker.incarnation().worker);
+        Ok(())
+    }
+
+    /// Says whether a move to here was committed, and if so tends the entry from now on.
+    pub(crate) fn take_name(&self, worker: &Reference, mailbox: &Arc<Mailbox>) -> bool {
+        let (address, incarnation) = (worker.label().0, worker.incarnation());
+        let is_ours = self.rendezvous.holds(&address, incarnation);
+        match is_ours {
+            true => drop(
+                self.entry
+                    .lock()
+                    .names
+                    .insert(incarnation.worker, (worker.clone(), mailbox.clone())),
+            ),
+            false => self.rendezvous.release(&address, incarnation),
+        }
+        is_ours
     }
 
     /// Takes a look whose cost does not grow with the names, and restores what is missing.
@@ -76,8 +124,8 @@ impl Process {
     fn keep_shared(&self, entry: &Entry) -> Result<()> {
         if self.rendezvous.follow_sharing()? {
             self.rendezvous.share_process(self.id);
-            for (address, mailbox) in entry.names.values() {
-                self.rendezvous.share_name(address, mailbox.reference.incarnation());
+            for (worker, _) in entry.names.values() {
+                self.rendezvous.share_name(&worker.label().0, worker.incarnation());
             }
         }
         Ok(())
@@ -85,16 +133,17 @@ impl Process {
 
     fn keep_names(&self, entry: &mut Entry) -> Result<()> {
         let next = entry.names.range(entry.cursor..).next().or(entry.names.first_key_value());
-        if let Some((&worker, (address, mailbox))) = next {
-            entry.cursor = worker + 1;
-            if !self.rendezvous.holds(address, mailbox.reference.incarnation()) {
+        if let Some((&number, (worker, _))) = next {
+            entry.cursor = number + 1;
+            if !self.rendezvous.holds(&worker.label().0, worker.incarnation()) {
                 entry.thorough_looks = LOOKS_AFTER_DAMAGE;
             }
         }
         if entry.thorough_looks > 0 {
-            for (worker, (address, mailbox)) in entry.names.clone() {
-                if !self.rendezvous.reclaim(&address, &mailbox.reference)? {
-                    entry.names.remove(&worker);
+            for (number, (worker, mailbox)) in entry.names.clone() {
+                let address = worker.label().0;
+                if !self.rendezvous.reclaim(&address, &worker)? {
+                    entry.names.remove(&number);
                     mailbox.post(Event::Notice(Error::NameLost { address }));
                 }
             }

@@ -20,6 +20,8 @@ pub(crate) struct Inlet {
     pub(super) ring: u64,
     /// The ring's number in this process.
     pub(crate) key: u64,
+    /// The number of the worker that it leads to: the inbox's own, or a guest's.
+    pub(crate) to: u64,
     pub(crate) sender: Reference,
     pub(crate) priority: Priority,
     pub(crate) debts: Arc<Debts>,

@@ -13,7 +13,7 @@ use nix::sys::socket::{MsgFlags, send};
 use parking_lot::Mutex;
 
 use super::Inlet;
-use crate::{Error, Reference};
+use crate::{Ending, Error, Reason, Reference};
 
 /// News for an inbox.
 #[derive(Debug)]
@@ -24,6 +24,12 @@ pub(crate) enum Event {
     Retired { key: u64 },
     /// The ring with this key must not be read.
     Broken { key: u64, cause: Box<str> },
+    /// News that follows all that its worker has sent here so far.
+    Ending(Box<Ending>),
+    /// The ring with this key, which was held, may be read again.
+    Resume { key: u64 },
+    /// The guest with this number has ended, so its rings close.
+    Evict { guest: u64 },
     /// Something that the next receive returns.
     Notice(Error),
 }
@@ -46,11 +52,21 @@ impl Attention {
 /// Shares the word with [`Attention`], but stays until it is lifted.
 const STOPPED: u32 = 8;
 
+/// How a plain worker ends.
+#[derive(Debug, Default)]
+pub(crate) struct Fate {
+    pub(crate) traps_exits: bool,
+    pub(crate) reason: Option<Reason>,
+}
+
 /// The part of a worker that any thread of its process may use.
 #[derive(Debug)]
 pub(crate) struct Mailbox {
     pub(crate) origin: Origin,
     pub(crate) reference: Reference,
+    pub(crate) fate: Mutex<Fate>,
+    /// That of the inbox for replies, which is stopped and resumed with this one.
+    twin: OnceLock<Arc<Self>>,
     attention: AtomicU32,
     /// Gone once the inbox has closed.
     events: Mutex<Option<Vec<Event>>>,
@@ -69,6 +85,8 @@ impl Mailbox {
         Self {
             origin: Origin::here(),
             reference,
+            fate: Mutex::default(),
+            twin: OnceLock::new(),
             attention: AtomicU32::new(0),
             events: Mutex::new(Some(Vec::new())),
             button,
@@ -80,8 +98,22 @@ impl Mailbox {
         }
     }
 
+    #[inline]
+    pub(crate) fn number(&self) -> u64 {
+        self.reference.incarnation().worker
+    }
+
+    pub(crate) fn stop_too(&self, twin: Arc<Self>) {
+        let twin = self.twin.get_or_init(|| twin);
+        // SeqCst: pairs with the fence in `raise`, so that one of us sees the other.
+        fence(SeqCst);
+        if self.is_stopped() {
+            twin.stop();
+        }
+    }
+
     /// Returns false, having dropped the event, if the inbox has closed.
-    pub(super) fn post(&self, event: Event) -> bool {
+    pub(crate) fn post(&self, event: Event) -> bool {
         let mut events = self.events.lock();
         let Some(queue) = events.as_mut() else {
             drop(events);
@@ -158,11 +190,18 @@ impl Mailbox {
     pub(crate) fn stop(&self) {
         self.raise(STOPPED);
         self.room.wake();
+        self.twin.get().inspect(|twin| twin.stop());
+    }
+
+    /// As `stop`, for the inbox alone.
+    pub(crate) fn interrupt(&self) {
+        self.raise(STOPPED);
     }
 
     pub(crate) fn resume(&self) {
         // Relaxed: it publishes nothing.
         self.attention.fetch_and(!STOPPED, Relaxed);
+        self.twin.get().inspect(|twin| twin.resume());
     }
 
     #[inline]

@@ -16,6 +16,7 @@ mod outlet;
 mod peer;
 mod record;
 mod service;
+mod watch;
 mod wire;
 
 use std::fmt;
@@ -37,6 +38,7 @@ pub(crate) use record::Record;
 
 use self::entry::Entry;
 use self::service::Switchboard;
+use self::watch::Watches;
 use crate::blob::{Loans, Store};
 use crate::reference::{Incarnation, ProcessId};
 use crate::rendezvous::Rendezvous;
@@ -45,6 +47,13 @@ use crate::{Reference, Result};
 /// Logs from any thread, even the service thread, which must outlive a subscriber that panics on a closed pipe.
 pub(crate) fn warn(text: fmt::Arguments<'_>) {
     let _ = catch_unwind(AssertUnwindSafe(|| tracing::warn!("{text}")));
+}
+
+/// A layer that runs workers with no inbox of their own.
+pub(crate) trait Host: Send + Sync {
+    /// The mailbox that stands for a guest, and where the guest has moved to, if it has.
+    /// `gets_ring` says that a ring to it is being opened.
+    fn find(&self, guest: u64, gets_ring: bool) -> Option<(Arc<Mailbox>, Option<Reference>)>;
 }
 
 /// This process, in one rendezvous.
@@ -63,6 +72,8 @@ pub(crate) struct Process {
     pub(crate) loans: Loans,
     /// The inboxes that have put a ring aside, and are called back to it at the next tick.
     delayed: Mutex<Vec<Weak<Mailbox>>>,
+    watches: Mutex<Watches>,
+    hosts: Mutex<Vec<Weak<dyn Host>>>,
     this: Weak<Self>,
 }
 
@@ -80,14 +91,17 @@ impl Process {
             store: Store::new(),
             loans: Loans::default(),
             delayed: Mutex::default(),
+            watches: Mutex::default(),
+            hosts: Mutex::default(),
             this: this.clone(),
         })
     }
 
-    /// A number that this process has not used before, for a worker or a ring.
+    /// A number that this process has not used before, for a worker or a ring. The one after it is
+    /// left for the inbox of that worker's replies.
     pub(crate) fn next_number(&self) -> u64 {
         // Relaxed: the numbers need only differ.
-        self.numbers.fetch_add(1, Relaxed)
+        self.numbers.fetch_add(2, Relaxed)
     }
 
     pub(crate) fn next_incarnation(&self) -> Incarnation {
@@ -103,7 +117,18 @@ impl Process {
 
     /// Lets rings reach a worker.
     pub(crate) fn add_mailbox(&self, mailbox: Arc<Mailbox>) {
-        self.mailboxes.lock().insert(mailbox.reference.incarnation().worker, mailbox);
+        self.watches.lock().add_living(&mailbox);
+        self.mailboxes.lock().insert(mailbox.number(), mailbox);
+    }
+
+    pub(crate) fn add_host(&self, host: Weak<dyn Host>) {
+        let mut hosts = self.hosts.lock();
+        hosts.retain(|host| host.strong_count() > 0);
+        hosts.push(host);
+    }
+
+    fn find_guest(&self, guest: u64, gets_ring: bool) -> Option<(Arc<Mailbox>, Option<Reference>)> {
+        self.hosts.lock().iter().find_map(|host| host.upgrade()?.find(guest, gets_ring))
     }
 
     pub(crate) fn remove_mailbox(&self, mailbox: &Mailbox) {
@@ -118,7 +143,7 @@ impl Process {
     pub(crate) fn check_lives(&self, worker: &Reference) -> Result<()> {
         let Incarnation { process, worker: number } = worker.incarnation();
         let lives = match process == self.id {
-            true => self.mailbox(number).is_some(),
+            true => self.mailbox(number).is_some() || self.find_guest(number, false).is_some(),
             false => {
                 self.routes.lock().contains_key(&process) || self.rendezvous.is_alive(process)?
             }

@@ -18,6 +18,7 @@ use super::record::Record;
 use super::wire::Wire;
 use super::{Attention, End, Event, Mailbox, Outlet, Process};
 use crate::blob::Debts;
+use crate::reference::ProcessId;
 use crate::{Error, Priority, Result};
 
 /// Each queues a notice, which a worker that only sends never takes.
@@ -29,6 +30,8 @@ pub(crate) struct Peer {
     pub(crate) number: u64,
     /// The records to this process itself that wait for one of their kind to be handled.
     backlog: Mutex<Option<Vec<Record>>>,
+    /// Its process, once that is known, unless it is this one.
+    pub(super) id: OnceLock<ProcessId>,
     pub(super) process: Weak<Process>,
     /// This process itself has neither.
     wire: Option<Mutex<Wire>>,
@@ -45,6 +48,7 @@ struct Rings {
     debts: Option<Arc<Debts>>,
     /// How many of the peer's rings could not be opened.
     bad_offers: u32,
+    has_died: bool,
     /// Why no further ring can be offered.
     end: Option<End>,
 }
@@ -85,6 +89,7 @@ impl Peer {
             // Relaxed: the numbers need only differ.
             number: NUMBERS.fetch_add(1, Relaxed),
             backlog: Mutex::default(),
+            id: OnceLock::new(),
             process,
             wire: wire.map(Mutex::new),
             connection: OnceLock::new(),
@@ -225,8 +230,8 @@ impl Peer {
         *bad_offers <= MAX_BAD_OFFERS || self.is_local()
     }
 
-    pub(super) fn has_outlets(&self) -> bool {
-        !self.rings.lock().outlets.is_empty()
+    pub(super) fn has_died(&self) -> bool {
+        self.rings.lock().has_died
     }
 
     pub(super) fn take_source(&self, ring: u64) -> Option<Source> {
@@ -236,6 +241,7 @@ impl Peer {
     /// Ends the rings to the peer, and refuses further ones.
     pub(super) fn end_outlets(&self, end: End) {
         let mut rings = self.rings.lock();
+        rings.has_died |= matches!(end, End::Died);
         rings.end.get_or_insert_with(|| end.clone());
         let outlets = match end {
             // They are still to hear of the peer's death.

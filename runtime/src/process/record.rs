@@ -11,7 +11,7 @@ use crate::limits::{
     MAX_BACKING_BYTES, MAX_CUSTOM_DATA_BYTES, MAX_CUSTOM_DESCRIPTORS, MAX_NAME_BYTES,
 };
 use crate::reference::ProcessId;
-use crate::{LAYOUT_VERSION, Priority, Reference};
+use crate::{LAYOUT_VERSION, Priority, Reason, Reference};
 
 /// The most descriptors that a process may have sent to a peer without a [`Record::Taken`].
 pub(super) const MAX_UNTAKEN: u64 = 64;
@@ -64,35 +64,92 @@ impl Greeting {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Record {
     /// From a writer, with the segment: here is a ring to `worker`.
-    Ring { ring: u64, worker: u64, priority: Priority, sender: Reference, wants_doorbell: bool },
+    Ring {
+        ring: u64,
+        worker: u64,
+        priority: Priority,
+        sender: Reference,
+        wants_doorbell: bool,
+    },
     /// From a writer: nothing more will be written. A `broken` ring is not to be read either.
-    Retire { ring: u64, broken: Option<String> },
+    Retire {
+        ring: u64,
+        broken: Option<String>,
+    },
     /// From a writer that cannot do it itself: ring `worker`'s doorbell.
-    Wake { worker: u64, bit: u16, wants_descriptor: bool },
+    Wake {
+        worker: u64,
+        bit: u16,
+        wants_descriptor: bool,
+    },
     /// From a reader: nothing more will be read, and no loan was taken after the message `taken`.
-    Closed { ring: u64, taken: u64, broken: Option<String> },
+    Closed {
+        ring: u64,
+        taken: u64,
+        broken: Option<String>,
+    },
     /// From a reader: the room that was asked for is there.
-    Room { ring: u64 },
+    Room {
+        ring: u64,
+    },
     /// From a reader, with the segment of `worker`'s doorbell.
-    Doorbell { worker: u64 },
+    Doorbell {
+        worker: u64,
+    },
     /// From a reader, with the socket that makes `worker`'s descriptor readable.
-    Descriptor { worker: u64 },
+    Descriptor {
+        worker: u64,
+    },
     /// From a lender: blobs may be ranges of this, once a `Part` has brought each descriptor.
-    Region { region: u64, outline: Outline },
+    Region {
+        region: u64,
+        outline: Outline,
+    },
     /// From a lender, with the next descriptor of `region`.
-    Part { region: u64 },
+    Part {
+        region: u64,
+    },
     /// From a lender: no loan from `region` is out, and none will follow.
-    Forget { region: u64 },
+    Forget {
+        region: u64,
+    },
     /// From a lender, with the segment of its next ledger.
-    Ledger { number: u8 },
+    Ledger {
+        number: u8,
+    },
     /// From a lender that waits: hand back what your own borrowers have, and ask so far onward.
-    Recall { hops: u8 },
+    Recall {
+        hops: u8,
+    },
     /// From a borrower: a ledger has news that was asked for.
     Returned,
+    /// Answer with `Down` when `worker` has ended.
+    Watch {
+        worker: u64,
+    },
+    Down {
+        worker: u64,
+        reason: Reason,
+    },
+    /// Have `worker` watch `from` in turn, or no longer.
+    Link {
+        worker: u64,
+        from: Reference,
+        is_on: bool,
+    },
+    Exit {
+        worker: u64,
+        from: Reference,
+        reason: Reason,
+    },
     /// So many more descriptors have left the socket.
-    Taken { count: u32 },
+    Taken {
+        count: u32,
+    },
     /// Nothing more will be read from this socket, and every ring set up on it is broken.
-    Refuse { cause: String },
+    Refuse {
+        cause: String,
+    },
 }
 
 impl Record {
@@ -105,6 +162,14 @@ impl Record {
                 | Self::Part { .. }
                 | Self::Ledger { .. }
         )
+    }
+
+    /// The same signal, for a worker that has moved.
+    pub(super) fn addressed_to(mut self, moved: &Reference) -> Self {
+        if let Self::Link { worker, .. } | Self::Exit { worker, .. } = &mut self {
+            *worker = moved.incarnation().worker;
+        }
+        self
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
@@ -133,6 +198,15 @@ impl Record {
             Self::Ledger { number } => (13, false, number.into(), 0, 0, None),
             Self::Recall { hops } => (14, false, hops.into(), 0, 0, None),
             Self::Returned => (15, false, 0, 0, 0, None),
+            Self::Watch { worker } => (16, false, 0, 0, worker, None),
+            Self::Down { worker, ref reason } => (17, false, 0, 0, worker, Some(reason.encode())),
+            Self::Link { worker, ref from, is_on } => {
+                (18, is_on, 0, 0, worker, Some(from.to_string()))
+            }
+            // No name holds a NUL.
+            Self::Exit { worker, ref from, ref reason } => {
+                (19, false, 0, 0, worker, Some(format!("{from}\0{}", reason.encode())))
+            }
         };
         let data = if let Self::Region { outline, .. } = self { &outline.data[..] } else { &[] };
         let text = text.unwrap_or_default();
@@ -192,6 +266,14 @@ impl Record {
             13 => Self::Ledger { number: small as u8 },
             14 => Self::Recall { hops: small as u8 },
             15 => Self::Returned,
+            16 => Self::Watch { worker },
+            17 => Self::Down { worker, reason: Reason::decode(text).ok_or(MALFORMED)? },
+            18 => Self::Link { worker, from: text.parse().map_err(|_| MALFORMED)?, is_on: option },
+            19 => {
+                let (from, reason) = text.split_once('\0').ok_or(MALFORMED)?;
+                let reason = Reason::decode(reason).ok_or(MALFORMED)?;
+                Self::Exit { worker, from: from.parse().map_err(|_| MALFORMED)?, reason }
+            }
             _ => return Err(MALFORMED),
         };
         Ok(Some((record, taken_bytes)))
@@ -208,8 +290,16 @@ mod tests {
     fn samples() -> Vec<Record> {
         let name = "n".repeat(MAX_NAME_BYTES);
         let sender = format!("{name}@{name}@v1-{:032x}.{}-1073741824-s1023-huge", 1, u64::MAX);
-        let sender = sender.parse().unwrap();
+        let sender: Reference = sender.parse().unwrap();
         vec![
+            Record::Watch { worker: 1 },
+            Record::Down { worker: 2, reason: Reason::Moved(sender.clone()) },
+            Record::Link { worker: 3, from: sender.clone(), is_on: true },
+            Record::Exit {
+                worker: 4,
+                from: sender.clone(),
+                reason: Reason::Failed("\0 é".repeat(256)),
+            },
             Record::Ring {
                 ring: 1,
                 worker: 2,

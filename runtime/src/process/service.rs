@@ -112,6 +112,7 @@ pub(super) fn run(process: &Process) {
         if Instant::now() >= next_tick {
             process.tend_entry();
             process.loans.reap();
+            process.retry_signals();
             let delayed = mem::take(&mut *process.delayed.lock());
             delayed.iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.call(Attention::Audit));
             ticks += 1;
@@ -183,11 +184,9 @@ impl Service<'_> {
         }
         while let Some(connection) = self.over.pop() {
             let connection = connection.lock();
-            if connection.peer.has_outlets() {
-                self.read_twins(connection.id);
-                longest_wait = Duration::ZERO;
-            }
+            self.read_twins(connection.id);
             connection.bury(self.process);
+            longest_wait = Duration::ZERO;
         }
         if let Some(error) = stall.as_ref().filter(|_| !self.is_stalled) {
             self.report_stall(error);

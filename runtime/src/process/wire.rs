@@ -16,7 +16,7 @@ pub(super) struct Wire {
     socket: Option<Arc<Socket>>,
     /// Until it is sent.
     greeting: Option<Greeting>,
-    /// Records without a descriptor: a few for each ring or region at most.
+    /// Records without a descriptor: a few for each ring, region or signal at most.
     notes: VecDeque<Record>,
     /// Records with one, two for each worker at most. They must not hold the notes up.
     parcels: VecDeque<(Record, Arc<OwnedFd>)>,

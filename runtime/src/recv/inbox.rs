@@ -6,6 +6,7 @@ use nearwire_shm::doorbell::Doorbell;
 use super::descriptor::Descriptor;
 use super::queue::{Queue, Sole};
 use super::rings::Rings;
+use crate::process::Mailbox;
 use crate::wait::{Deadline, PAUSES_PER_ROUND, Spin, Spinner, pause};
 use crate::worker::Stay;
 use crate::{Error, Message, Reference, Result, StopHandle, Wait};
@@ -35,8 +36,22 @@ struct Waiting {
 impl Inbox {
     pub(crate) fn new(stay: Arc<Stay>, doorbell: Doorbell, wait: Wait) -> Self {
         stay.domain.membership.process.add_mailbox(stay.mailbox.clone());
-        let queue = Queue { rings: Rings::default(), doorbell, mailbox: stay.mailbox.clone() };
+        let (mailbox, process) = (stay.mailbox.clone(), stay.domain.membership.process.clone());
+        let queue = Queue { rings: Rings::default(), doorbell, mailbox, process };
         Self { queue, descriptor: None, spinner: Spinner::new(wait), stay }
+    }
+
+    pub(crate) fn stay(&self) -> &Arc<Stay> {
+        &self.stay
+    }
+
+    pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
+        &self.queue.mailbox
+    }
+
+    /// Leaves the ring with this key alone until an [`Event::Resume`](crate::process::Event::Resume).
+    pub(crate) fn hold(&mut self, key: u64) {
+        self.queue.rings.hold(key);
     }
 
     /// This incarnation.
@@ -194,7 +209,7 @@ impl Inbox {
         if let Some(descriptor) = &self.descriptor {
             return descriptor.sleep(&mut self.queue, timeout);
         }
-        let Queue { rings, doorbell, mailbox } = &mut self.queue;
+        let Queue { rings, doorbell, mailbox, .. } = &mut self.queue;
         if rings.go_quiet() {
             doorbell.sleep(timeout, || mailbox.needs_attention() || mailbox.is_stopped());
         }

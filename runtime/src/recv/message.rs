@@ -4,7 +4,9 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::ring::Ring;
-use crate::{Blob, Envelope, Error, Priority, Reference, Result, numa, plain};
+use crate::label::{Role, Route, WANTS_CREDIT};
+use crate::process::Inlet;
+use crate::{Blob, Caller, Envelope, Error, Priority, Reference, Result, numa, plain};
 
 /// A message, lent where it lies in its ring. Dropping it frees that room, and counts it as
 /// finished. During a panic it is not counted, until a later message from the same ring is.
@@ -32,13 +34,41 @@ impl<'a> Message<'a> {
     /// Who sent it. Send there to answer.
     #[inline]
     pub fn sender(&self) -> &Reference {
-        &self.ring.inlet.sender
+        self.route().and_then(|route| route.from.as_ref()).unwrap_or(&self.ring.inlet.sender)
+    }
+
+    /// Whom to [reply](crate::Outbox::reply) to, if it is a call.
+    #[inline]
+    pub fn caller(&self) -> Option<Caller> {
+        let call = self.tag() & !WANTS_CREDIT;
+        (call != 0 && self.role() == Role::Message)
+            .then(|| Caller { worker: self.sender().clone(), call })
+    }
+
+    #[inline]
+    pub(crate) fn route(&self) -> Option<&Route> {
+        self.ring.actions[self.ring.header.action as usize].route.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn role(&self) -> Role {
+        self.route().map_or(Role::Message, |route| route.role)
+    }
+
+    #[inline]
+    pub(crate) fn tag(&self) -> u64 {
+        self.route().map_or(0, |_| self.ring.reader.tag())
+    }
+
+    #[inline]
+    pub(crate) fn inlet(&self) -> &Inlet {
+        &self.ring.inlet
     }
 
     /// What it is for, in the sender's words.
     #[inline]
     pub fn action(&self) -> &str {
-        &self.ring.actions[self.ring.header.action as usize]
+        &self.ring.actions[self.ring.header.action as usize].action
     }
 
     /// The sender's integer.
@@ -103,16 +133,8 @@ impl<'a> Message<'a> {
     /// Decodes, from a private copy, what [`Sender::send_serde`](crate::Sender::send_serde) sent.
     #[cfg(feature = "serde")]
     pub fn decode<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
-        // The decoder copies each byte out before it looks at it.
-        let mut rest = self.payload();
-        let problem = match ciborium::from_reader(&mut rest) {
-            Ok(value) if rest.is_empty() => return Ok(value),
-            Ok(_) => format!("{} bytes are left over", rest.len()),
-            Err(ciborium::de::Error::Semantic(_, problem)) => problem,
-            Err(ciborium::de::Error::RecursionLimitExceeded) => "it is nested too deeply".into(),
-            Err(_) => "it is not whole, well-formed CBOR".into(),
-        };
-        Err(self.is_not(type_name::<T>(), problem))
+        crate::cbor::decode(self.payload())
+            .map_err(|problem| self.is_not(type_name::<T>(), problem))
     }
 
     /// Asks the kernel where the pages of the message's ring are.

@@ -3,6 +3,7 @@
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod descriptor;
+mod endings;
 mod inbox;
 mod message;
 mod parcel;

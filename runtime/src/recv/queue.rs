@@ -5,7 +5,8 @@ use std::sync::Arc;
 use nearwire_shm::doorbell::Doorbell;
 
 use super::rings::Rings;
-use crate::process::{Attention, Mailbox};
+use crate::ending::Effect;
+use crate::process::{Attention, Mailbox, Process};
 use crate::wait::pause;
 use crate::{Error, Result};
 
@@ -15,6 +16,7 @@ pub(super) struct Queue {
     pub(super) rings: Rings,
     pub(super) doorbell: Doorbell,
     pub(super) mailbox: Arc<Mailbox>,
+    pub(super) process: Arc<Process>,
 }
 
 /// What came of polling the sole active ring.
@@ -31,12 +33,36 @@ impl Queue {
     #[inline]
     pub(super) fn check(&mut self, may_wait: bool) -> Result<()> {
         if self.mailbox.origin.is_inherited() {
-            Err(Error::Forked)
-        } else if !self.rings.notices.is_empty() || may_wait && self.mailbox.is_stopped() {
-            Err(self.rings.notices.pop_front().unwrap_or(Error::Stopped))
-        } else {
-            Ok(())
+            return Err(Error::Forked);
         }
+        if self.rings.release_endings() || !self.rings.notices.is_empty() {
+            self.take_notice()?;
+        }
+        if may_wait && self.mailbox.is_stopped() { Err(Error::Stopped) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn take_notice(&mut self) -> Result<()> {
+        while let Some(notice) = self.rings.notices.pop_front() {
+            // A host sees to its guests' endings itself.
+            let (Error::Ending(ending), None) = (&notice, self.mailbox.reference.guest()) else {
+                return Err(notice);
+            };
+            if !self.process.claim(ending) {
+                continue;
+            }
+            let mut fate = self.mailbox.fate.lock();
+            match ending.effect(fate.traps_exits) {
+                Effect::None => {}
+                Effect::Notice => return Err(notice),
+                Effect::Exit => {
+                    fate.reason = Some(ending.reason.clone());
+                    self.mailbox.stop();
+                    return Err(Error::Exited(ending.clone()));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Polls the sole active ring, between up to so many pauses.
@@ -66,8 +92,8 @@ impl Queue {
     /// The slot of the ring whose message is next.
     #[inline]
     pub(super) fn poll(&mut self) -> Option<usize> {
-        if self.mailbox.needs_attention() {
-            self.attend();
+        if self.mailbox.needs_attention() && self.attend() {
+            return None;
         }
         if self.doorbell.is_rung() {
             self.answer();
@@ -80,8 +106,10 @@ impl Queue {
         self.doorbell.take(|bit| self.rings.answer(bit));
     }
 
+    /// Returns true if there is a new notice, such as an exit request, which overtakes messages.
     #[cold]
-    fn attend(&mut self) {
+    fn attend(&mut self) -> bool {
+        self.rings.has_sole = false;
         let taken = self.mailbox.take_attention();
         if Attention::Events.is_in(taken) {
             self.mailbox.take_events().into_iter().for_each(|event| self.rings.apply(event));
@@ -92,5 +120,6 @@ impl Queue {
         if Attention::OutOfDescriptors.is_in(taken) {
             self.rings.notices.push_back(Error::OutOfDescriptors { doing: "accepting a link" });
         }
+        !self.rings.notices.is_empty()
     }
 }

@@ -7,7 +7,8 @@ use nearwire_shm::ring::{Header, Kind, Reader};
 use super::parcel::Parcel;
 use crate::Error;
 use crate::blob::Unready;
-use crate::limits::{ACTIONS_PER_RING, MAX_ACTION_BYTES};
+use crate::label::Label;
+use crate::limits::ACTIONS_PER_RING;
 use crate::process::Inlet;
 use crate::wait::PAUSES_PER_ROUND;
 
@@ -35,11 +36,13 @@ pub(super) struct Ring {
     /// How many messages have been released.
     pub(super) released: u64,
     /// By number. The first is always the empty one.
-    pub(super) actions: Vec<Box<str>>,
+    pub(super) actions: Vec<Label>,
     pub(super) inlet: Inlet,
     origin: Origin,
     /// Whether it is polled. If not, its writer rings the doorbell.
     pub(super) is_active: bool,
+    /// Whether it is left alone until its guest has room again.
+    pub(super) is_held: bool,
     /// Whether its writer has finished.
     pub(super) is_retired: bool,
     /// `released`, at the last tidying.
@@ -55,10 +58,11 @@ impl Ring {
             parcel: Parcel::default(),
             header: Header::default(),
             released: 0,
-            actions: vec![Box::default()],
+            actions: vec![Label::default()],
             inlet,
             origin: Origin::here(),
             is_active: false,
+            is_held: false,
             is_retired: false,
             released_before: 0,
             released_when_empty: 0,
@@ -151,13 +155,13 @@ impl Ring {
     }
 
     fn define(&mut self, number: usize) -> Result<(), &'static str> {
-        let bytes = Some(self.reader.payload()).filter(|text| text.len() <= MAX_ACTION_BYTES);
-        let text = bytes.and_then(|bytes| String::from_utf8(bytes.to_vec()).ok());
         let is_next = (1..ACTIONS_PER_RING).contains(&number) && number <= self.actions.len();
-        let text = text.filter(|_| is_next).ok_or("it defined a malformed action")?;
+        let label = Label::parse(self.reader.payload())
+            .filter(|_| is_next)
+            .ok_or("it defined a malformed action")?;
         // Numbers are given in order, so a lower one starts them again.
         self.actions.truncate(number);
-        self.actions.push(text.into());
+        self.actions.push(label);
         self.reader.release();
         Ok(())
     }

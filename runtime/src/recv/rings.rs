@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use nearwire_shm::doorbell::BITS;
 
+use super::endings::Endings;
 use super::ring::{Ring, Trouble};
 use super::slots::Slots;
 use crate::Error;
@@ -34,6 +35,7 @@ pub(super) struct Rings {
     /// Whether the ring at the front is the only active one, and there is nothing else to see to.
     pub(super) has_sole: bool,
     polls_until_tidying: usize,
+    endings: Endings,
     /// What the next receives return.
     pub(super) notices: VecDeque<Error>,
 }
@@ -62,13 +64,32 @@ impl Rings {
     #[inline(always)]
     pub(super) fn find_message(&mut self) -> Option<usize> {
         let found = self.search();
-        self.has_sole =
-            self.active_count == 1 && self.retired_count == 0 && self.notices.is_empty();
+        if found.is_none() {
+            self.release_endings();
+        }
+        self.has_sole = self.active_count == 1
+            && self.retired_count == 0
+            && self.notices.is_empty()
+            && self.endings.is_empty();
         if self.has_sole {
             let level = &self.levels[self.busy_levels.trailing_zeros() as usize];
             self.slots.bring_to_front(level.slots[0]);
         }
         found
+    }
+
+    /// Returns true if news of an end has become a notice.
+    #[inline(always)]
+    pub(super) fn release_endings(&mut self) -> bool {
+        !self.endings.is_empty() && self.endings.release(&mut self.slots, &mut self.notices)
+    }
+
+    /// Leaves the ring with this key alone until it is resumed.
+    pub(super) fn hold(&mut self, key: u64) {
+        if let Some(&slot) = self.slot_by_key.get(&key) {
+            self.stop_polling(slot);
+            (self.slots[slot].is_held, self.has_sole) = (true, false);
+        }
     }
 
     #[inline(always)]
@@ -129,6 +150,7 @@ impl Rings {
     /// Has every ring go quiet. Returns false if there is something to receive instead.
     pub(super) fn go_quiet(&mut self) -> bool {
         self.quieten(|_| true);
+        self.release_endings();
         self.has_sole = false;
         self.active_count == 0 && self.notices.is_empty()
     }
@@ -195,12 +217,32 @@ impl Rings {
                     self.break_off(slot, cause);
                 }
             }
+            Event::Ending(ending) => {
+                self.endings
+                    .add(ending, &mut self.slots)
+                    .into_iter()
+                    .for_each(|slot| self.activate(slot));
+            }
+            Event::Resume { key } => {
+                if let Some(&slot) = self.slot_by_key.get(&key) {
+                    self.slots[slot].is_held = false;
+                    self.activate(slot);
+                }
+            }
+            Event::Evict { guest } => {
+                for slot in 0..self.slots.end() {
+                    if self.slots.get_mut(slot).is_some_and(|ring| ring.inlet.to == guest) {
+                        self.remove(slot);
+                    }
+                }
+            }
             Event::Notice(notice) => self.notices.push_back(notice),
         }
     }
 
     fn activate(&mut self, slot: usize) {
-        if let Some(ring) = self.slots.get_mut(slot).filter(|ring| !ring.is_active) {
+        if let Some(ring) = self.slots.get_mut(slot).filter(|ring| !ring.is_active && !ring.is_held)
+        {
             let level = ring.inlet.priority as usize;
             ring.is_active = true;
             // Its turn comes last, or a run of newcomers would starve the others.

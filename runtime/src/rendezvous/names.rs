@@ -128,26 +128,63 @@ impl Rendezvous {
         }
     }
 
+    /// Notes that `holder` may be given its entry by a [`switch`](Self::switch).
+    pub(crate) fn expect(&self, holder: &Reference) -> Result<()> {
+        self.write_note(&holder.label().0, holder.incarnation())
+            .map_err(|error| failed(&self.path, error))
+    }
+
+    /// Gives an entry to another incarnation, in one step: the rename of its file. That holds both
+    /// references by then.
+    pub(crate) fn switch(&self, old: &Reference, new: &Reference) -> Result<()> {
+        let (hash, Incarnation { process, worker }) = (hash(&old.label().0), old.incarnation());
+        let prepared = self.process_folder(process).join(format!("switch.{worker}"));
+        let [from, to] =
+            [old, new].map(|each| self.name_folder(hash).join(each.incarnation().to_string()));
+        let switched =
+            (self.create_file(&prepared).and_then(|mut file| write!(file, "{old}\0{new}")))
+                .and_then(|()| fs::rename(&prepared, &from))
+                .and_then(|()| fs::rename(&from, to));
+        let _ = fs::remove_file(if switched.is_ok() {
+            self.note(hash, old.incarnation())
+        } else {
+            prepared
+        });
+        switched.map_err(|error| failed(&from, error))
+    }
+
     /// The live holder of `address`.
     pub(crate) fn find(&self, address: &Address) -> Result<Reference> {
         self.check()?;
-        let Some((holder, entry)) = holder(&self.name_folder(hash(address)))? else {
-            return Err(self.not_found(address.clone()));
-        };
-        let text = match self.is_alive(holder.process)? {
-            true => unless_missing(read_entry(&entry)).map_err(|error| failed(&entry, error))?,
-            false => None,
-        };
-        match text.ok_or_else(|| self.not_found(address.clone()))?.parse::<Reference>() {
-            Ok(found) if found.incarnation() == holder && found.address() == Some(address) => {
-                Ok(found)
+        let mut missed = None;
+        // An entry that goes while it is read may have been switched.
+        while let Some((holder, entry)) = holder(&self.name_folder(hash(address)))?
+            && missed.replace(holder) != Some(holder)
+        {
+            let text = match self.is_alive(holder.process)? {
+                true => {
+                    unless_missing(read_entry(&entry)).map_err(|error| failed(&entry, error))?
+                }
+                false => None,
+            };
+            let Some(text) = text else {
+                continue;
+            };
+            for found in text.split('\0').map(str::parse::<Reference>) {
+                match found {
+                    Ok(found) if found.incarnation() == holder && found.label().0 == *address => {
+                        return Ok(found);
+                    }
+                    Err(error @ Error::Version { .. }) => return Err(error),
+                    _ => {}
+                }
             }
-            Err(error @ Error::Version { .. }) => Err(error),
-            _ => Err(refused(
+            return Err(refused(
                 &entry,
                 &format!("the entry for {address:?} is damaged: restart that worker"),
-            )),
+            ));
         }
+        Err(self.not_found(address.clone()))
     }
 
     pub(crate) fn not_found(&self, address: Address) -> Error {

@@ -41,7 +41,7 @@ impl Links {
     pub(super) fn take(&mut self, receiver: &Reference) -> Box<Link> {
         let slots = &mut self.slots;
         let slot =
-            *self.by_receiver.entry(receiver.incarnation()).or_insert_with(|| slots.insert(None));
+            *self.by_receiver.entry(receiver.identity()).or_insert_with(|| slots.insert(None));
         slots[slot].take().unwrap_or_else(|| Box::new(Link::new(receiver.clone(), slot)))
     }
 
@@ -93,6 +93,14 @@ impl Links {
         link.end(end).into_iter().flatten().collect()
     }
 
+    /// Has an ended link lead to where its receiver has moved.
+    pub(super) fn restart(&mut self, link: &mut Link, receiver: Reference) {
+        self.ended.retain(|&slot| slot != link.slot);
+        let name = link.name.take();
+        *link = Link::new(receiver, link.slot);
+        link.name = name;
+    }
+
     fn forget_oldest(&mut self) {
         while self.ended.len() >= ENDED_LINKS_KEPT
             && let Some(slot) = self.ended.pop_front()
@@ -106,7 +114,7 @@ impl Links {
 
     fn forget(&mut self, link: &mut Link) {
         self.unname(link);
-        self.by_receiver.remove(&link.receiver.incarnation());
+        self.by_receiver.remove(&link.receiver.identity());
         self.slots.remove(link.slot);
     }
 }

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "tokio")]
 mod asynchronous;
+mod call;
 mod link;
 mod links;
 mod outbox;
@@ -10,8 +11,10 @@ mod parcel;
 mod prepare;
 mod ring;
 mod sender;
+mod signals;
 mod slot;
 
+pub use call::Caller;
 pub use outbox::Outbox;
 pub use outcome::{Progress, Sent};
 pub use sender::{Batch, Sender, WhenFull};

@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::call::Replies;
 use super::link::Link;
 use super::links::Links;
 use crate::address::{Aim, Parsed};
@@ -26,6 +27,8 @@ pub struct Outbox {
     /// Where values are encoded.
     #[cfg(feature = "serde")]
     pub(super) scratch: Vec<u8>,
+    /// Where the replies to its calls come, from the first call on.
+    pub(super) replies: Option<Box<Replies>>,
     pub(super) stay: Arc<Stay>,
 }
 
@@ -37,6 +40,7 @@ impl Outbox {
             spinner: Spinner::new(wait),
             #[cfg(feature = "serde")]
             scratch: Vec::new(),
+            replies: None,
             stay,
         }
     }
@@ -146,7 +150,7 @@ impl Outbox {
         self.switch((&receiver).into())?;
         let link = self.current.as_mut().expect("just switched to");
         // The entry of an ended worker may stay a moment longer.
-        if link.has_ended() {
+        if link.has_ended() && link.receiver.incarnation() == receiver.incarnation() {
             return Err(self.stay.domain.membership.process.rendezvous.not_found(address));
         }
         self.links.lock().name(link, name);

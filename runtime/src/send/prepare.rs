@@ -93,7 +93,11 @@ impl Sender<'_> {
                     Ok(true) => {}
                     Ok(false) => return Ok(Some(Obstacle::Socket)),
                     Err(Error::NotFound { .. }) if self.may_look_again() => self.follow_name()?,
-                    Err(Error::NotFound { .. }) if !self.current().is_unused() => self.bury(),
+                    Err(Error::NotFound { .. })
+                        if !self.current().is_unused() || self.receiver().can_move() =>
+                    {
+                        self.bury()
+                    }
                     Err(error) => return Err(error),
                 }
                 continue;
@@ -101,7 +105,7 @@ impl Sender<'_> {
             let cause = match ring.tally.outlet.end() {
                 Some(End::Broken(cause)) => cause.clone(),
                 Some(_) => continue,
-                None => match ring.prepare(action, shape.record_bytes) {
+                None => match ring.prepare(&envelope, shape.record_bytes) {
                     Ok(None) if shape.kind != Kind::Message => {
                         match ring.parcel.prepare(process, &link.receiver, blobs, shape)? {
                             Some(_) if !ring.is_open() => continue,
@@ -119,12 +123,23 @@ impl Sender<'_> {
     /// Reports the receiver's end. A name does so once, and then leads to the successor.
     #[inline]
     fn pass_ends(&mut self) -> Result<()> {
-        let Outbox { current: Some(link), links, .. } = self.outbox else {
+        let Outbox { current: Some(link), links, stay, .. } = self.outbox else {
             unreachable!("a sender has a link");
         };
         if link.fresh_end().is_some() {
             let leftovers = links.lock().settle(link);
             drop(leftovers);
+        }
+        if link.has_ended()
+            && link.receiver.can_move()
+            && let Some(moved) = stay.domain.membership.process.relocate(&link.receiver)
+        {
+            // The process that passed our messages on has gone. That is news only if it had some.
+            let news = link.check().or_else(|error| {
+                if link.progress().unfinished() > 0 { Err(error) } else { Ok(()) }
+            });
+            links.lock().restart(link, moved);
+            return news;
         }
         if link.has_ended() && self.follows_name {
             if link.name.is_none() {

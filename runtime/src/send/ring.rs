@@ -9,6 +9,7 @@ use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::{Header, Kind, Writer};
 
 use super::parcel::Parcel;
+use crate::Envelope;
 use crate::limits::{ACTIONS_PER_RING, MAX_ACTION_BYTES};
 use crate::process::Outlet;
 
@@ -18,11 +19,13 @@ pub(super) struct Ring {
     pub(super) writer: Writer,
     pub(super) tally: Tally,
     pub(super) parcel: Parcel,
-    /// The action last used, and its number.
-    action: String,
+    /// The key of the [label](crate::label) last used, and its number.
+    label: Vec<u8>,
     pub(super) action_number: u32,
-    /// The actions that the reader knows, but for the empty one, which is number 0.
-    numbers: HashMap<Box<str>, u32>,
+    /// Where the next key is put together.
+    wanted: Vec<u8>,
+    /// The labels that the reader knows, but for the empty action, which is number 0.
+    numbers: HashMap<Box<[u8]>, u32>,
 }
 
 /// What a commit needs besides the writer.
@@ -51,7 +54,8 @@ impl Ring {
             writer,
             parcel: Parcel::new(outlet.clone()),
             tally: Tally { sent: 0, outlet, origin: Origin::here(), woken: Woken::default() },
-            action: String::with_capacity(MAX_ACTION_BYTES),
+            label: Vec::with_capacity(MAX_ACTION_BYTES),
+            wanted: Vec::with_capacity(MAX_ACTION_BYTES),
             action_number: 0,
             numbers: HashMap::default(),
         }
@@ -60,7 +64,7 @@ impl Ring {
     /// Whether a message can be written with no further ado.
     #[inline(always)]
     pub(super) fn is_ready(&self, action: &str, payload_bytes: usize) -> bool {
-        self.writer.has_room(payload_bytes) && self.action == action && self.is_open()
+        self.writer.has_room(payload_bytes) && self.label == action.as_bytes() && self.is_open()
     }
 
     #[inline(always)]
@@ -71,29 +75,42 @@ impl Ring {
     /// Gets ready for a message, or gives the size of the payload for which there is no room.
     pub(super) fn prepare(
         &mut self,
-        action: &str,
+        envelope: &Envelope<'_>,
         payload_bytes: usize,
     ) -> Result<Option<usize>, Corrupt> {
-        if self.action != action {
-            self.action_number = match self.numbers.get(action) {
+        self.wanted.clear();
+        match envelope.routing {
+            Some(routing) => routing.write_key(envelope.action, &mut self.wanted),
+            None => self.wanted.extend(envelope.action.as_bytes()),
+        }
+        if self.label != self.wanted {
+            self.action_number = match self.numbers.get(&self.wanted[..]) {
                 Some(&number) => number,
-                None if action.is_empty() => 0,
-                None if self.writer.make_room(action.len())? => self.define(action),
-                None => return Ok(Some(action.len())),
+                None if self.wanted.is_empty() => 0,
+                None => {
+                    let routed =
+                        envelope.routing.map(|routing| routing.definition(envelope.action));
+                    let definition = routed.as_deref().unwrap_or(envelope.action.as_bytes());
+                    if !self.writer.make_room(definition.len())? {
+                        return Ok(Some(definition.len()));
+                    }
+                    self.define(definition)
+                }
             };
-            self.action.replace_range(.., action);
+            std::mem::swap(&mut self.label, &mut self.wanted);
         }
         Ok((!self.writer.make_room(payload_bytes)?).then_some(payload_bytes))
     }
 
-    fn define(&mut self, action: &str) -> u32 {
+    /// Gives the wanted label a number.
+    fn define(&mut self, definition: &[u8]) -> u32 {
         if self.numbers.len() + 1 == ACTIONS_PER_RING {
             self.numbers.clear();
         }
         let number = self.numbers.len() as u32 + 1;
-        self.numbers.insert(action.into(), number);
-        let mut reservation = self.writer.reserve(action.len());
-        reservation.payload_mut().copy_from_slice(action.as_bytes());
+        self.numbers.insert(self.wanted[..].into(), number);
+        let mut reservation = self.writer.reserve(definition.len());
+        reservation.payload_mut().copy_from_slice(definition);
         reservation.commit(Header { kind: Kind::Action, action: number, flag: 0 });
         number
     }

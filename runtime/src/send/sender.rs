@@ -100,6 +100,9 @@ impl<'a> Sender<'a> {
         if self.is_ready(envelope, payload.len()) {
             return Ok(self.slot(envelope, payload.len()).fill(payload));
         }
+        if envelope.routing.is_some() {
+            return self.prepare_and_fill(envelope, payload);
+        }
         // In parts, or the envelope would be put on the stack before each send.
         self.prepare_and_send(
             envelope.action,
@@ -119,7 +122,10 @@ impl<'a> Sender<'a> {
         blobs: &[Blob],
         payload: &[u8],
     ) -> Result<Sent> {
-        let envelope = Envelope { action, flag, priority, blobs };
+        self.prepare_and_fill(Envelope { action, flag, priority, blobs, routing: None }, payload)
+    }
+
+    fn prepare_and_fill(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> Result<Sent> {
         Ok(match self.prepare(envelope, payload.len())? {
             true => self.prepared_slot(envelope, payload.len()).fill(payload),
             false => Sent::DROPPED,
@@ -179,12 +185,9 @@ impl<'a> Sender<'a> {
     #[cfg(feature = "serde")]
     pub(super) fn encode<T: serde::Serialize + ?Sized>(&mut self, value: &T) -> Result<Vec<u8>> {
         let mut bytes = std::mem::take(&mut self.outbox.scratch);
-        ciborium::into_writer(value, &mut bytes).map_err(|error| {
-            let problem = match error {
-                ciborium::ser::Error::Value(problem) => problem,
-                ciborium::ser::Error::Io(error) => error.to_string(),
-            };
-            Error::Encode { type_name: type_name::<T>(), problem: problem.into() }
+        crate::cbor::encode(value, &mut bytes).map_err(|problem| Error::Encode {
+            type_name: type_name::<T>(),
+            problem: problem.into(),
         })?;
         Ok(bytes)
     }
@@ -229,7 +232,8 @@ impl<'a> Sender<'a> {
     #[inline(always)]
     pub(super) fn is_ready(&self, envelope: Envelope<'_>, payload_bytes: usize) -> bool {
         let ring = self.current().rings[envelope.priority as usize].as_ref();
-        envelope.blobs.is_empty()
+        envelope.routing.is_none()
+            && envelope.blobs.is_empty()
             && ring.is_some_and(|ring| ring.is_ready(envelope.action, payload_bytes))
     }
 
@@ -243,13 +247,14 @@ impl<'a> Sender<'a> {
         let shape =
             Shape::of(payload_bytes, envelope.blobs.len(), self.receiver().max_inline_bytes());
         if shape.kind == Kind::Message {
-            return self.slot(envelope, payload_bytes);
+            return self.slot(envelope, payload_bytes).tagged(envelope);
         }
         let Outbox { current: Some(link), stay, .. } = self.outbox else {
             unreachable!("a sender has a link");
         };
         let (ring, loans) = (link.ring(envelope.priority), &stay.domain.membership.process.loans);
         Slot::with_parcel(ring, loans, envelope.flag, payload_bytes, shape, self.is_batch)
+            .tagged(envelope)
     }
 
     /// The ring must be ready.

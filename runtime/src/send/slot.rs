@@ -9,6 +9,7 @@ use nearwire_shm::ring::{Header, Kind, Reservation};
 use super::outcome::Sent;
 use super::parcel::{Packing, Shape};
 use super::ring::{Ring, Tally};
+use crate::Envelope;
 use crate::blob::Loans;
 
 /// The place of a payload in a ring, as bytes. Dropping it sends nothing.
@@ -47,6 +48,14 @@ impl<'a> Slot<'a> {
         let reservation = ring.writer.reserve(shape.record_bytes);
         let packing = Some(Packing { parcel: &mut ring.parcel, loans, payload_bytes });
         Self { reservation, tally: &mut ring.tally, header, is_batch, packing }
+    }
+
+    #[inline(always)]
+    pub(super) fn tagged(mut self, envelope: Envelope<'_>) -> Self {
+        if let Some(routing) = envelope.routing {
+            self.reservation.set_tag(routing.tag);
+        }
+        self
     }
 
     /// Shortens the payload. A greater length changes nothing.

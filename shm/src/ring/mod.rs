@@ -73,12 +73,13 @@ struct Head {
     /// From the low end: the gap before the payload (16 bits), the kind (16), the action (32).
     shape: u64,
     flag: u64,
-    /// Not read in this layout version.
-    spare: u64,
+    /// Written and read only if the action's definition says so.
+    tag: u64,
 }
 
 const SHAPE: usize = offset_of!(Head, shape);
 const FLAG: usize = offset_of!(Head, flag);
+const TAG: usize = offset_of!(Head, tag);
 const HEAD_BYTES: usize = size_of::<Head>();
 
 /// The gap after the head that starts a payload on a line. The only other gap is zero.
@@ -87,7 +88,9 @@ const GAP_BYTES: usize = LINE_BYTES - HEAD_BYTES;
 const _: () = {
     assert!(GAP_BYTES.is_power_of_two());
     assert!(WRITTEN == 128 && READ == 256 && QUIET == 384 && WANTED == 512 && CONTROL_BYTES == 640);
-    assert!(offset_of!(Head, commit) == 0 && SHAPE == 8 && FLAG == 16 && HEAD_BYTES == 32);
+    assert!(
+        offset_of!(Head, commit) == 0 && SHAPE == 8 && FLAG == 16 && TAG == 24 && HEAD_BYTES == 32
+    );
 };
 
 /// The largest segment for a ring: any length in it fits a commit word.

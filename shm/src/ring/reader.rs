@@ -125,6 +125,28 @@ impl Reader {
         unsafe { self.segment.bytes(self.offset + self.payload_offset, self.payload_bytes) }
     }
 
+    /// The tag of the record last peeked at. Unless its writer set one, it is any number.
+    #[inline]
+    pub fn tag(&self) -> u64 {
+        // Relaxed: the commit word has published it.
+        self.head::<TAG>().load(Relaxed)
+    }
+
+    /// How many bytes have been released.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// A position past the start of each record that is in the ring now.
+    pub fn end(&self) -> u64 {
+        // Acquire: the commit words before this position are then visible.
+        let written = self.control::<WRITTEN>().load(Acquire);
+        // A writer that was killed may have committed one record more, which starts there.
+        written
+            .saturating_add(1)
+            .clamp(self.position, self.position + self.segment.size_bytes() as u64)
+    }
+
     /// Gives the record last peeked at back to the writer.
     #[inline]
     pub fn release(&mut self) {

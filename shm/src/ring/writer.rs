@@ -260,6 +260,13 @@ impl<'a> Reservation<'a> {
         }
     }
 
+    /// Sets the word that [`Reader::tag`](super::Reader::tag) gives.
+    #[inline]
+    pub fn set_tag(&mut self, tag: u64) {
+        // Relaxed: the commit word publishes it.
+        self.writer.segment.word(self.writer.offset + TAG).store(tag, Relaxed);
+    }
+
     /// Shortens the payload. A greater length changes nothing.
     #[inline]
     pub fn truncate(&mut self, payload_bytes: usize) {

@@ -1,0 +1,300 @@
+//! One actor, as all threads see it.
+
+use std::any::Any;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::thread::Thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::calls::Answer;
+use super::host::Host;
+use super::mailbox::{Mailbox, Refusal};
+use super::moving::Control;
+use super::payload::from_packet;
+use super::turn::Body;
+use super::{Actor, Context, Outcome, Timer};
+use crate::process::Event;
+use crate::reference::Incarnation;
+use crate::{Ending, Packet, Priority, Reference};
+
+/// What an actor is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// Its `init` has not returned yet.
+    Starting,
+    /// It is in a handler, or is queued for a thread.
+    Running,
+    /// It has nothing to do.
+    Waiting,
+    /// It takes no messages, because it has flooded another actor or is moving.
+    Paused,
+    /// It is ending, or is no longer here.
+    Exiting,
+}
+
+/// A look at an actor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Info {
+    /// What it is doing.
+    pub status: Status,
+    /// Its own priority, among the actors of its pool.
+    pub priority: Priority,
+    /// How many messages it has handled.
+    pub handled: u64,
+    /// How many wait for it.
+    pub queued: usize,
+    /// The node that it runs on.
+    pub node: u32,
+}
+
+/// What does not depend on an actor's type. Its atomics are relaxed everywhere: they are reports,
+/// or are ordered by the mailbox's lock or the registry's.
+pub(super) struct Core {
+    pub(super) reference: Reference,
+    pub(super) host: Arc<Host>,
+    pub(super) priority: Priority,
+    pub(super) messages_per_turn: u32,
+    pub(super) pause_timeout: Duration,
+    /// Unless it runs on the pool.
+    pub(super) thread: Option<OnceLock<Thread>>,
+    /// Whether its end is its parent's business when the system shuts down.
+    pub(super) has_parent: bool,
+    pub(super) node: AtomicU32,
+    pub(super) handled: AtomicU64,
+    /// [`Status::Starting`], [`Status::Running`] or [`Status::Exiting`].
+    pub(super) phase: AtomicU8,
+    /// Whether a plain worker has ever opened a ring to it.
+    pub(super) has_rings: AtomicBool,
+}
+
+impl Core {
+    #[inline]
+    pub(super) fn node(&self) -> u32 {
+        self.node.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn number(&self) -> u64 {
+        self.reference.incarnation().worker
+    }
+
+    #[inline]
+    pub(super) fn limits(&self) -> (u32, u32) {
+        self.reference.guest().map_or((0, 0), |guest| (guest.threshold, guest.limit))
+    }
+
+    pub(super) fn is_in(&self, phase: Status) -> bool {
+        self.phase.load(Relaxed) == phase as u8
+    }
+}
+
+pub(super) struct Cell<A: Actor> {
+    pub(super) core: Core,
+    pub(super) mailbox: Mailbox<Letter<A>, Signal, Paused>,
+    /// Only the mailbox's runner locks it.
+    pub(super) body: Mutex<Body<A>>,
+}
+
+/// What an actor takes in turn.
+pub(super) enum Letter<A: Actor> {
+    Message(A::Message, Postmark),
+    Timer(Timer),
+    Errand(Errand<A>),
+}
+
+pub(super) type Errand<A> = Box<dyn FnOnce(&mut A, &mut Context<A>) -> Outcome + Send>;
+
+/// Where a message comes from.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Postmark {
+    /// Nothing for the system itself.
+    pub(super) from: Option<Reference>,
+    /// As on a ring: a call's number, and whether credit is wanted.
+    pub(super) tag: u64,
+}
+
+/// What an actor takes even while it is paused.
+pub(super) enum Signal {
+    Ending(Box<Ending>),
+    /// That receiver has room again.
+    Resume(Incarnation),
+    Nudge,
+    Answer(u64, Box<Answer>),
+    Control(Box<(Control, Postmark)>),
+    Rehome(u32),
+    /// Credit to give, for a message whose own sender takes none.
+    Owe(Postmark),
+    /// An ending that has been trapped, and has since waited its turn.
+    Trapped(Box<Ending>),
+}
+
+/// A sender that waits for a receiver to have room again.
+pub(super) enum Paused {
+    Actor(Weak<dyn Task>),
+    /// The thread waits until this is dropped.
+    Thread(#[expect(dead_code, reason = "its drop is the wake-up")] mpsc::Sender<()>),
+    /// A plain worker's ring, by its key.
+    Ring(u64),
+}
+
+impl Paused {
+    pub(super) fn release(self, host: &Host, receiver: Incarnation) {
+        match self {
+            Self::Actor(actor) => {
+                drop(actor.upgrade().map(|actor| actor.signal(Signal::Resume(receiver))))
+            }
+            Self::Thread(_) => {}
+            Self::Ring(key) => drop(host.mailbox.post(Event::Resume { key })),
+        }
+    }
+}
+
+/// How a message is sent.
+pub(super) struct Sending<'a> {
+    pub(super) postmark: Postmark,
+    pub(super) priority: Priority,
+    /// Whether the hard limit has been seen to elsewhere.
+    pub(super) has_credit: bool,
+    /// Gives whom to pause, if the receiver with this identity is past its threshold.
+    pub(super) pause: &'a mut dyn FnMut(Incarnation) -> Option<Paused>,
+}
+
+pub(super) enum Undelivered {
+    Refused(Refusal),
+    /// It is not of the actor's type, for this cause.
+    Unfit(String),
+}
+
+/// An actor of any type.
+pub(super) trait Task: Any + Send + Sync {
+    fn core(&self) -> &Core;
+
+    fn info(&self) -> Info;
+
+    /// Runs it for a while. Gives it back if it must be scheduled again.
+    fn take_turn(self: Arc<Self>) -> Option<Arc<dyn Task>>;
+
+    /// Takes the message out of an `Option` of the actor's type, or else decodes the packet. Says
+    /// whether the caller must [wake](wake_if) the actor.
+    fn deliver(
+        &self,
+        message: Result<&mut dyn Any, &Packet>,
+        sending: &mut Sending<'_>,
+    ) -> Result<bool, Undelivered>;
+
+    /// As `deliver`. It is dropped if the actor has ended.
+    fn add_timer(&self, timer: Timer) -> bool;
+
+    /// As `deliver`. It is given back if the actor has ended.
+    fn add_signal(&self, signal: Signal, is_notice: bool) -> Result<bool, Signal>;
+}
+
+/// Schedules an actor if its mailbox has said that it must be.
+#[inline]
+pub(super) fn wake_if(must_wake: bool, task: &Arc<dyn Task>) {
+    let core = task.core();
+    match &core.thread {
+        _ if !must_wake => {}
+        Some(thread) => thread.wait().unpark(),
+        None => core.host.scheduler.schedule(&core.host, task.clone()),
+    }
+}
+
+impl dyn Task {
+    /// Returns the signal if the actor has ended.
+    pub(super) fn signal(self: &Arc<Self>, signal: Signal) -> Option<Signal> {
+        self.signal_in_turn(signal, false)
+    }
+
+    pub(super) fn signal_in_turn(
+        self: &Arc<Self>,
+        signal: Signal,
+        is_notice: bool,
+    ) -> Option<Signal> {
+        self.add_signal(signal, is_notice).map(|must_wake| wake_if(must_wake, self)).err()
+    }
+}
+
+/// For letters that are not messages: they pause no one, and there is always room.
+pub(super) const NO_LIMITS: (u32, u32) = (u32::MAX, u32::MAX);
+
+impl<A: Actor> Task for Cell<A> {
+    #[inline]
+    fn core(&self) -> &Core {
+        &self.core
+    }
+
+    fn info(&self) -> Info {
+        let (core, (queued, is_scheduled, takes_letters)) = (&self.core, self.mailbox.look());
+        let status = match [Status::Starting, Status::Exiting]
+            .into_iter()
+            .find(|&phase| core.is_in(phase))
+        {
+            Some(phase) => phase,
+            None if !takes_letters => Status::Paused,
+            None if is_scheduled => Status::Running,
+            None => Status::Waiting,
+        };
+        Info {
+            status,
+            priority: core.priority,
+            handled: core.handled.load(Relaxed),
+            queued: queued as usize,
+            node: core.node(),
+        }
+    }
+
+    fn take_turn(self: Arc<Self>) -> Option<Arc<dyn Task>> {
+        if self.run() { Some(self) } else { None }
+    }
+
+    #[inline]
+    fn deliver(
+        &self,
+        message: Result<&mut dyn Any, &Packet>,
+        sending: &mut Sending<'_>,
+    ) -> Result<bool, Undelivered> {
+        let mut decoded;
+        let place = match message {
+            Ok(place) => place
+                .downcast_mut::<Option<A::Message>>()
+                .ok_or(Undelivered::Unfit(String::new()))?,
+            Err(packet) => {
+                decoded = Some(from_packet(packet).map_err(Undelivered::Unfit)?);
+                &mut decoded
+            }
+        };
+        let letter = Letter::Message(
+            place.take().expect("it holds the message"),
+            std::mem::take(&mut sending.postmark),
+        );
+        let (threshold, limit) = self.core.limits();
+        let limits = (threshold, if sending.has_credit { u32::MAX } else { limit });
+        let pause = || (sending.pause)(self.core.reference.identity());
+        match self.mailbox.push(letter, sending.priority as usize, limits, pause) {
+            Ok(must_schedule) => Ok(must_schedule),
+            Err((letter, refusal)) => {
+                if let Letter::Message(message, postmark) = letter {
+                    (*place, sending.postmark) = (Some(message), postmark);
+                }
+                Err(Undelivered::Refused(refusal))
+            }
+        }
+    }
+
+    fn add_timer(&self, timer: Timer) -> bool {
+        matches!(
+            self.mailbox.push(Letter::Timer(timer), Priority::Normal as usize, NO_LIMITS, || None),
+            Ok(true)
+        )
+    }
+
+    fn add_signal(&self, signal: Signal, is_notice: bool) -> Result<bool, Signal> {
+        self.mailbox.signal(signal, is_notice)
+    }
+}

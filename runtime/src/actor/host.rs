@@ -1,0 +1,269 @@
+//! What the actors of one system share, and how a message finds its way to one.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use parking_lot::{Condvar, Mutex};
+
+use super::Payload;
+use super::addr::{Aim, SendError};
+use super::calls::Calls;
+use super::cell::{Postmark, Sending, Task, Undelivered, wake_if};
+use super::incoming::Incoming;
+use super::mailbox::Refusal;
+use super::moving::Arrival;
+use super::payload::{AnyPayload, to_packet};
+use super::post::Post;
+use super::scheduler::Scheduler;
+use super::timers::Timers;
+use crate::label::WANTS_CREDIT;
+use crate::process::{self, Mailbox, Process};
+use crate::{Domain, Error, Reason, Reference, Result};
+
+pub(super) struct Host {
+    pub(super) domain: Domain,
+    /// That of its worker.
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) scheduler: Scheduler,
+    pub(super) registry: Mutex<Registry>,
+    /// Notified when the last actor has ended.
+    pub(super) emptied: Condvar,
+    /// Whoever holds it reads the inbox and fires the timers. It is empty after a shutdown.
+    pub(super) incoming: Mutex<Option<Incoming>>,
+    pub(super) post: Mutex<Post>,
+    pub(super) calls: Calls,
+    pub(super) timers: Timers,
+    /// How to revive each kind of actor that may move here.
+    pub(super) kinds: Mutex<HashMap<&'static str, Arrival>>,
+    /// Relaxed, both: they are only reports.
+    pub(super) undecodable: AtomicU64,
+    pub(super) undelivered: AtomicU64,
+}
+
+#[derive(Default)]
+pub(super) struct Registry {
+    /// By number.
+    pub(super) residents: HashMap<u64, Resident>,
+    /// How many actors have yet to end.
+    pub(super) alive: usize,
+    pub(super) is_closed: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum Resident {
+    Here(Arc<dyn Task>),
+    /// What still comes for it is passed on to there.
+    Moved(Reference),
+}
+
+impl process::Host for Host {
+    fn find(&self, guest: u64, gets_ring: bool) -> Option<(Arc<Mailbox>, Option<Reference>)> {
+        let moved = match self.registry.lock().residents.get(&guest)? {
+            Resident::Here(task) => {
+                task.core().has_rings.fetch_or(gets_ring, Relaxed);
+                None
+            }
+            Resident::Moved(to) => Some(to.clone()),
+        };
+        Some((self.mailbox.clone(), moved))
+    }
+}
+
+impl Host {
+    #[inline]
+    pub(super) fn reference(&self) -> &Reference {
+        &self.mailbox.reference
+    }
+
+    #[inline]
+    pub(super) fn process(&self) -> &Process {
+        &self.domain.membership.process
+    }
+
+    /// Whether a worker is this host, or one of its actors when the reference was made.
+    #[inline]
+    pub(super) fn is_own(&self, worker: &Reference) -> bool {
+        let own = self.reference().incarnation();
+        worker.incarnation().process == own.process && worker.host_number() == own.worker
+    }
+
+    #[inline]
+    pub(super) fn resident(&self, number: u64) -> Option<Resident> {
+        self.registry.lock().residents.get(&number).cloned()
+    }
+
+    pub(super) fn task(&self, number: u64) -> Option<Arc<dyn Task>> {
+        match self.resident(number)? {
+            Resident::Here(task) => Some(task),
+            Resident::Moved(_) => None,
+        }
+    }
+
+    /// The actor, if it is here.
+    pub(super) fn task_of(&self, worker: &Reference) -> Option<Arc<dyn Task>> {
+        let current = self.is_own(worker).then(|| self.task(worker.incarnation().worker)).flatten();
+        current.or_else(|| self.task_of(&self.process().relocate(worker)?))
+    }
+
+    /// Sends a message from one of the actors, or from the system itself.
+    #[inline]
+    pub(super) fn send<M: Payload>(
+        &self,
+        to: &Aim,
+        message: M,
+        sending: &mut Sending<'_>,
+    ) -> Result<(), SendError<M>> {
+        let mut place = Some(message);
+        let sent = match to {
+            _ if self.mailbox.origin.is_inherited() => Err(Error::Forked),
+            Aim::Cell(task) if std::ptr::eq(&*task.core().host, self) => {
+                self.send_here(task, &mut place, sending)
+            }
+            Aim::Reference(reference) => self.send_to(reference, &mut place, sending),
+            _ => to.resolve(&self.domain).and_then(|reference| {
+                let sent = self.send_to(&reference, &mut place, sending);
+                if sent.as_ref().is_err_and(Error::is_gone) {
+                    to.forget(&reference);
+                }
+                sent
+            }),
+        };
+        sent.map_err(|error| SendError {
+            message: place.expect("a failed send takes nothing"),
+            error,
+        })
+    }
+
+    #[inline]
+    fn send_to<M: Payload>(
+        &self,
+        to: &Reference,
+        place: &mut Option<M>,
+        sending: &mut Sending<'_>,
+    ) -> Result<()> {
+        // Messages that took the post to it before it moved here must not be overtaken.
+        if self.is_own(to) && !(to.can_move() && self.post.lock().routes.has(to)) {
+            match self.resident(to.incarnation().worker) {
+                Some(Resident::Here(task)) => return self.send_here(&task, place, sending),
+                Some(Resident::Moved(_)) => {}
+                None => return Err(self.ended(to)),
+            }
+        }
+        self.post_message(to, place.as_ref().expect("it holds the message"), sending)
+    }
+
+    #[inline]
+    fn send_here<M: Payload>(
+        &self,
+        task: &Arc<dyn Task>,
+        place: &mut Option<M>,
+        sending: &mut Sending<'_>,
+    ) -> Result<()> {
+        match task.deliver(Ok(place), sending) {
+            Ok(must_wake) => {
+                wake_if(must_wake, task);
+                Ok(())
+            }
+            Err(undelivered) => self.send_otherwise(
+                task,
+                undelivered,
+                place.as_ref().expect("it is given back"),
+                sending,
+            ),
+        }
+    }
+
+    #[cold]
+    fn send_otherwise(
+        &self,
+        task: &Arc<dyn Task>,
+        first: Undelivered,
+        message: &dyn AnyPayload,
+        sending: &mut Sending<'_>,
+    ) -> Result<()> {
+        let to = &task.core().reference;
+        let outcome = match first {
+            // It may still decode as the actor's type, as it would if it came from afar.
+            Undelivered::Unfit(_) => task.deliver(Err(&to_packet(message)?), sending),
+            refused => Err(refused),
+        };
+        match outcome {
+            Ok(must_wake) => {
+                wake_if(must_wake, task);
+                Ok(())
+            }
+            Err(Undelivered::Unfit(problem)) => {
+                Err(Error::Refused { callee: to.clone(), problem: problem.into() })
+            }
+            Err(Undelivered::Refused(Refusal::Full)) => {
+                Err(Error::MailboxFull { to: to.clone(), limit: task.core().limits().1 })
+            }
+            Err(Undelivered::Refused(Refusal::Closed)) => {
+                // One that moves holds this lock from closing its mailbox until all of it is passed on.
+                drop(to.can_move().then(|| self.post.lock()));
+                match self.resident(to.incarnation().worker) {
+                    Some(Resident::Moved(_)) => self.post_message(to, message, sending),
+                    _ => Err(self.ended(to)),
+                }
+            }
+        }
+    }
+
+    pub(super) fn ended(&self, worker: &Reference) -> Error {
+        Error::Gone { to: worker.clone() }
+    }
+
+    /// Sees to a message that will not be handled: its caller is told, or else it is counted.
+    pub(super) fn turn_down(&self, by: &Reference, postmark: &Postmark, problem: Option<&str>) {
+        self.give_credit(by, postmark);
+        match (postmark.caller(self), problem) {
+            (Some(caller), Some(problem)) => self.refuse(by, &caller, problem),
+            // The news of the actor's end is the answer.
+            (Some(_), None) => {}
+            (None, Some(_)) => drop(self.undecodable.fetch_add(1, Relaxed)),
+            (None, None) => drop(self.undelivered.fetch_add(1, Relaxed)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn give_credit(&self, by: &Reference, postmark: &Postmark) {
+        if let (true, Some(sender)) = (postmark.tag & WANTS_CREDIT != 0, &postmark.from) {
+            self.send_credit(by, sender);
+        }
+    }
+
+    /// Reads what has come and fires what is due, unless another thread is doing so.
+    pub(super) fn look(self: &Arc<Self>) {
+        if let Some(Some(incoming)) = self.incoming.try_lock().as_deref_mut() {
+            incoming.drain(self);
+        }
+    }
+
+    /// Ends the host's worker, although addresses may keep the rest for long.
+    pub(super) fn close(&self) {
+        let _gone =
+            (self.incoming.lock().take(), std::mem::take(&mut self.registry.lock().residents));
+        self.process().announce_end(self.mailbox.number(), &Reason::Shutdown, &[]);
+        self.end_all_calls();
+    }
+
+    pub(super) fn count_end(&self) {
+        let mut registry = self.registry.lock();
+        registry.alive -= 1;
+        if registry.alive == 0 {
+            self.emptied.notify_all();
+        }
+    }
+
+    /// Returns false if the deadline comes before all actors have ended.
+    pub(super) fn wait_until_empty(&self, deadline: Instant) -> bool {
+        let mut registry = self.registry.lock();
+        !self
+            .emptied
+            .wait_while_until(&mut registry, |registry| registry.alive > 0, deadline)
+            .timed_out()
+    }
+}

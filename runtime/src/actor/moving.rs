@@ -1,0 +1,545 @@
+//! Moving an actor to another system.
+//!
+//! 1. The actor stops taking messages, and waits until its calls have ended and all that it sent has
+//!    been received: what it sends from elsewhere must not overtake that.
+//! 2. Its host sends an **offer** with its state. The other host makes a copy that does not run yet,
+//!    and **accepts**.
+//! 3. The source switches the actor's entry in the rendezvous. This is the commit. It then passes on
+//!    the mailbox, and all that comes later.
+//! 4. The source says **decide**, as it also does when it gives up. On that, or on the source's death,
+//!    the copy looks at the entry, and starts or goes.
+//!
+//! Senders then change over as [`routes`](super::routes) describes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::cell::{Letter, Postmark, Signal, Task};
+use super::host::{Host, Resident};
+use super::incoming::Incoming;
+use super::payload::{from_packet, to_packet};
+use super::post::{Post, link_to};
+use super::spawn::Options;
+use super::timers::{Alarm, after};
+use super::turn::{Pending, State};
+use super::{Actor, ActorBuilder, Context, Outcome, Timer};
+use crate::label::{Role, Routing};
+use crate::process::Event;
+use crate::{Caller, Packet, Priority, Reason, Reference, Via, cbor};
+
+/// An actor whose state can be carried to another process. Its messages must be able to cross too.
+///
+/// `init` runs only where it was spawned, and `terminate` only where it ends.
+pub trait Movable: Actor + Serialize + DeserializeOwned {
+    /// What systems that may take it know it by.
+    const KIND: &'static str;
+}
+
+pub(super) struct Codec<A> {
+    kind: &'static str,
+    pub(super) save: fn(&A) -> Result<Vec<u8>, String>,
+    pub(super) load: fn(&[u8]) -> Result<A, String>,
+}
+
+impl<A: Movable> Codec<A> {
+    pub(super) fn of() -> &'static Self {
+        &const {
+            let save = |actor: &A| {
+                let mut bytes = Vec::new();
+                cbor::encode(actor, &mut bytes).map(|()| bytes)
+            };
+            Self { kind: A::KIND, save, load: cbor::decode }
+        }
+    }
+}
+
+/// What hosts say to each other, or to an actor's runtime.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Control {
+    /// The actor has taken some more of your messages.
+    Credit {
+        actor: Reference,
+    },
+    /// To an actor, as a call.
+    Move {
+        destination: Reference,
+        timeout: Duration,
+    },
+    Offer(Box<Offer>),
+    /// To an actor: the copy for this attempt is there, or why not.
+    Accept {
+        attempt: u64,
+        copy: Result<Reference, String>,
+    },
+    /// To a copy, with the reasons of the ends that it may have missed.
+    Decide {
+        ended: Vec<(Reference, Reason)>,
+    },
+    /// To an actor, the old way: nothing more of ours follows.
+    Marker {
+        actor: Reference,
+    },
+    /// In place of a marker: answer once all from the old host, which has ended, has been read.
+    Await {
+        actor: Reference,
+        old_host: Reference,
+    },
+    /// The answer to either.
+    Switch {
+        actor: Reference,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Offer {
+    actor: Reference,
+    attempt: u64,
+    kind: String,
+    #[serde(with = "serde_bytes")]
+    state: Vec<u8>,
+    options: Options,
+    traps_exits: bool,
+    handled: u64,
+    last_timer: u64,
+    timers: Vec<OfferedTimer>,
+    watches: Vec<(Reference, Via)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct OfferedTimer {
+    timer: Timer,
+    delay: Duration,
+    period: Option<Duration>,
+    /// The action, flag and payload.
+    message: Option<(String, i64, Vec<u8>)>,
+}
+
+/// A move that an actor is in.
+pub(super) struct Journey {
+    stage: Stage,
+    /// Endings that came while its state was in two places.
+    set_aside: Vec<Signal>,
+}
+
+enum Stage {
+    Leaving {
+        destination: Reference,
+        caller: Option<Caller>,
+        deadline: Instant,
+        attempt: Option<u64>,
+    },
+    Arriving,
+}
+
+/// What is to be done once a host has ended.
+pub(super) enum Expected {
+    /// Tell that system to switch its route to this actor.
+    Switch { system: Reference, actor: Reference },
+    /// Have the copy with this number decide.
+    Decision(u64),
+}
+
+/// How often an actor that is leaving looks whether it can go on.
+const POLL: Duration = Duration::from_millis(1);
+
+pub(super) type Arrival = fn(&Arc<Host>, &Offer) -> Outcome<Arc<dyn Task>>;
+
+/// Makes the copy of an actor.
+pub(super) fn arrive<A: Movable>(host: &Arc<Host>, offer: &Offer) -> Outcome<Arc<dyn Task>> {
+    let mut state = State::<A> {
+        needs_init: false,
+        is_far: false,
+        traps_exits: offer.traps_exits,
+        ..State::new(Some(Codec::of()))
+    };
+    let rare = state.rare();
+    (rare.last_timer, rare.journey) =
+        (offer.last_timer, Some(Journey { stage: Stage::Arriving, set_aside: Vec::new() }));
+    for OfferedTimer { timer, delay, period, message } in &offer.timers {
+        let packet = |(action, flag, payload): &(String, i64, Vec<u8>)| Packet {
+            flag: *flag,
+            ..Packet::new(action, &payload[..])
+        };
+        let message = message.as_ref().map(|message| from_packet(&packet(message))).transpose()?;
+        let copy: fn(&A::Message) -> _ = |message| from_packet(&to_packet(message).ok()?).ok();
+        rare.timers.insert(
+            *timer,
+            Pending { due: after(*delay), message, repeat: period.map(|period| (period, copy)) },
+        );
+    }
+    let mut builder = ActorBuilder::new(host, None);
+    builder.options = offer.options;
+    let task = builder.start(cbor::decode::<A>(&offer.state)?, state, Some(&offer.actor))?;
+    task.core().handled.store(offer.handled, std::sync::atomic::Ordering::Relaxed);
+    for (target, via) in &offer.watches {
+        host.process().watch(&host.mailbox, task.core().number(), target, *via);
+    }
+    Ok(task)
+}
+
+impl Incoming {
+    pub(super) fn take_control(
+        &mut self,
+        host: &Arc<Host>,
+        to: u64,
+        control: Control,
+        postmark: Postmark,
+    ) {
+        let system = link_to(postmark.from.as_ref().expect("it came by a ring"));
+        match (control, host.resident(to)) {
+            (Control::Credit { actor }, _) => host.take_credit(&actor),
+            (Control::Switch { actor }, _) => host.finish_switch(&actor),
+            (Control::Await { actor, old_host }, _) => {
+                self.expect(host, old_host, Expected::Switch { system, actor })
+            }
+            (Control::Offer(offer), _) => {
+                let arrival = host.kinds.lock().get(&*offer.kind).copied();
+                let arrival = arrival.ok_or_else(|| {
+                    format!("the destination has not registered the kind {:?}", offer.kind)
+                });
+                let copy = arrival.and_then(|arrive| {
+                    let arrived = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                        arrive(host, &offer)
+                    }));
+                    arrived
+                        .unwrap_or_else(|_| Err("it panicked".into()))
+                        .map_err(|error| format!("the destination cannot take it: {error}"))
+                });
+                if let Ok(task) = &copy {
+                    self.expect(host, system, Expected::Decision(task.core().number()));
+                }
+                let copy = copy.map(|task| task.core().reference.clone());
+                host.control(&offer.actor, &Control::Accept { attempt: offer.attempt, copy });
+            }
+            // It has come as far as the place that the sender is switching to.
+            (Control::Marker { actor }, _)
+                if host.is_own(&actor) && actor.incarnation().worker == to =>
+            {
+                host.control(&system, &Control::Switch { actor });
+            }
+            (Control::Marker { actor }, resident) => {
+                // If the actor is just leaving, this waits until its mailbox has been passed on.
+                drop((resident, host.post.lock()));
+                match host.resident(to) {
+                    Some(Resident::Moved(moved))
+                        if host.pass_on(
+                            &moved,
+                            Role::Control,
+                            &postmark,
+                            Priority::Normal,
+                            self.packet(),
+                        ) => {}
+                    _ => host.control(&system, &Control::Switch { actor }),
+                }
+            }
+            (control, resident) => {
+                if let Control::Decide { .. } = control {
+                    self.expected.retain(|(_, expected)| !matches!(expected, Expected::Decision(copy) if *copy == to));
+                }
+                let signal = Signal::Control(Box::new((control, postmark)));
+                let unheard = match resident {
+                    Some(Resident::Here(task)) => task.signal(signal),
+                    _ => Some(signal),
+                };
+                if let Some(signal) = unheard {
+                    drop(host.post.lock());
+                    host.pass_signal_on(to, signal);
+                }
+            }
+        }
+    }
+
+    fn expect(&mut self, host: &Host, other: Reference, expected: Expected) {
+        host.monitor(&other);
+        self.expected.push((other, expected));
+    }
+
+    pub(super) fn host_has_ended(&mut self, host: &Host, ended: &Reference) {
+        for (_, expected) in self.expected.extract_if(.., |(other, _)| other == ended) {
+            match expected {
+                Expected::Switch { system, actor } => {
+                    host.control(&system, &Control::Switch { actor })
+                }
+                Expected::Decision(copy) => {
+                    let decide =
+                        Box::new((Control::Decide { ended: Vec::new() }, Postmark::default()));
+                    host.task(copy).map(|task| task.signal(Signal::Control(decide)));
+                }
+            }
+        }
+    }
+}
+
+impl Host {
+    /// Sees to a signal for an actor that has moved or ended.
+    pub(super) fn pass_signal_on(&self, actor: u64, signal: Signal) {
+        match (signal, self.resident(actor)) {
+            (Signal::Ending(ending), Some(Resident::Moved(moved)))
+                if ending.via == Via::Request =>
+            {
+                self.process().request_exit(&ending.worker, &moved, ending.reason);
+            }
+            (Signal::Control(control), resident) => match (*control, resident) {
+                ((Control::Accept { copy: Ok(copy), .. }, _), _) => {
+                    self.control(&copy, &Control::Decide { ended: Vec::new() })
+                }
+                ((order @ Control::Move { .. }, postmark), Some(Resident::Moved(moved))) => {
+                    let postmark = Postmark {
+                        from: postmark.from.or(Some(self.reference().clone())),
+                        ..postmark
+                    };
+                    let _ = to_packet(&order).map(|packet| {
+                        self.pass_on(&moved, Role::Control, &postmark, Priority::Normal, &packet)
+                    });
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
+    /// Passes nothing more on to an actor that has ended.
+    pub(super) fn forget_moved(&self, actor: &Reference) {
+        let is_it = |_: &u64, resident: &mut Resident| matches!(resident, Resident::Moved(moved) if moved == actor);
+        let numbers: Vec<_> =
+            self.registry.lock().residents.extract_if(is_it).map(|(number, _)| number).collect();
+        numbers.into_iter().for_each(|guest| _ = self.mailbox.post(Event::Evict { guest }));
+    }
+}
+
+impl<A: Actor> Context<'_, A> {
+    /// Whether there may be a copy of its state elsewhere, so that no handler may run.
+    pub(super) fn is_travelling(&self) -> bool {
+        let stage = self
+            .state
+            .rare
+            .as_ref()
+            .and_then(|rare| rare.journey.as_ref())
+            .map(|journey| &journey.stage);
+        matches!(stage, Some(Stage::Arriving | Stage::Leaving { attempt: Some(_), .. }))
+    }
+
+    pub(super) fn set_aside(&mut self, signal: Signal) {
+        self.state.rare().journey.as_mut().expect("it is travelling").set_aside.push(signal);
+    }
+
+    pub(super) fn take_control(&mut self, actor: &mut A, control: Control, postmark: Postmark) {
+        let host = &self.cell.core.host;
+        match (control, self.state.rare().journey.as_ref().map(|journey| &journey.stage)) {
+            (Control::Move { destination, timeout }, stage) => {
+                let (caller, is_moving) = (postmark.caller(host), stage.is_some());
+                if !is_moving && self.state.codec.is_some() && destination != *host.reference() {
+                    let stage = Stage::Leaving {
+                        destination,
+                        caller,
+                        deadline: after(timeout),
+                        attempt: None,
+                    };
+                    self.state.rare().journey = Some(Journey { stage, set_aside: Vec::new() });
+                    self.travel_on(actor);
+                } else if let Some(Stage::Arriving) =
+                    self.state.rare().journey.as_ref().map(|journey| &journey.stage)
+                {
+                    self.set_aside(Signal::Control(Box::new((
+                        Control::Move { destination, timeout },
+                        postmark,
+                    ))));
+                } else if let Some(caller) = caller {
+                    match (is_moving, self.state.codec) {
+                        (false, Some(_)) => self.reply_to(&caller, ()),
+                        _ => self.refuse(&caller, "it is moving already, or cannot move"),
+                    }
+                }
+            }
+            (
+                Control::Accept { attempt, copy },
+                Some(Stage::Leaving { attempt: Some(own), .. }),
+            ) if attempt == *own => match copy {
+                Ok(copy) => self.commit(copy),
+                Err(problem) => self.stay(&problem),
+            },
+            (Control::Accept { copy: Ok(copy), .. }, _) => {
+                host.control(&copy, &Control::Decide { ended: Vec::new() })
+            }
+            (Control::Decide { ended }, Some(Stage::Arriving)) => self.decide(ended),
+            _ => {}
+        }
+    }
+
+    /// Takes the next step of leaving, if it can.
+    pub(super) fn travel_on(&mut self, actor: &A) {
+        let core = &self.cell.core;
+        let (host, rare) = (&core.host, self.state.rare());
+        let Some(Journey { stage: Stage::Leaving { destination, deadline, attempt, .. }, .. }) =
+            &mut rare.journey
+        else {
+            return;
+        };
+        if Instant::now() >= *deadline {
+            let problem = match attempt {
+                Some(_) => "the destination did not answer in time",
+                None => "its calls did not end, or its messages were not received, in time",
+            };
+            return self.stay(problem);
+        }
+        if host.domain.find(&*destination).is_err() {
+            return self.stay("the destination has ended");
+        }
+        host.timers.set(host, after(POLL), Alarm::Nudge(core.number()));
+        let mut post = host.post.lock();
+        if attempt.is_some()
+            || !rare.calls.is_empty()
+            || post.routes.holds_from(&core.reference)
+            || !post.lines.has_delivered(&core.reference)
+        {
+            return;
+        }
+        drop(post);
+        let (destination, attempt) =
+            (destination.clone(), *attempt.insert(host.process().next_number()));
+        let offered = self
+            .offer(actor, attempt)
+            .and_then(|offer| Ok(host.post.lock().lines.control(host, &destination, &offer, 0)?));
+        if let Err(problem) = offered {
+            self.stay(&problem.to_string());
+        }
+    }
+
+    fn offer(&mut self, actor: &A, attempt: u64) -> Outcome<Control> {
+        let (core, codec, now) =
+            (&self.cell.core, self.state.codec.expect("it can move"), Instant::now());
+        let mut timers = Vec::new();
+        for (&timer, Pending { due, message, repeat }) in &self.state.rare().timers {
+            let message = match message.as_ref().map(|message| to_packet(message)).transpose()? {
+                Some(packet) if !packet.blobs.is_empty() => {
+                    return Err("a timer's message holds a blob".into());
+                }
+                packet => packet.map(|packet| (packet.action, packet.flag, packet.payload)),
+            };
+            timers.push(OfferedTimer {
+                timer,
+                delay: due.saturating_duration_since(now),
+                period: repeat.map(|(period, _)| period),
+                message,
+            });
+        }
+        Ok(Control::Offer(Box::new(Offer {
+            actor: core.reference.clone(),
+            attempt,
+            kind: codec.kind.into(),
+            state: (codec.save)(actor)?,
+            options: core.options(),
+            traps_exits: self.state.traps_exits,
+            handled: core.handled.load(std::sync::atomic::Ordering::Relaxed),
+            last_timer: self.state.rare().last_timer,
+            timers,
+            watches: core
+                .host
+                .process()
+                .watches_of(core.number())
+                .into_iter()
+                .map(|watch| (watch.target, watch.via))
+                .collect(),
+        })))
+    }
+
+    /// Ends the journey, and gives who waits to hear of it.
+    fn end_journey(&mut self) -> Option<Caller> {
+        let Journey { stage, set_aside } = self.state.rare.as_mut()?.journey.take()?;
+        for signal in set_aside {
+            let is_notice = matches!(&signal, Signal::Trapped(_))
+                || matches!(&signal, Signal::Ending(ending) if ending.via == Via::Monitor);
+            let _ = self.cell.mailbox.signal(signal, is_notice);
+        }
+        if let Stage::Leaving { caller, .. } = stage { caller } else { None }
+    }
+
+    /// A copy that is still to come is told when it is accepted.
+    fn stay(&mut self, problem: &str) {
+        if let Some(caller) = self.end_journey() {
+            self.refuse(&caller, problem);
+        }
+    }
+
+    /// For an actor that is ending. Returns true if it is a copy that never ran.
+    pub(super) fn abandon_journey(&mut self) -> bool {
+        let journey = self.state.rare.as_mut().and_then(|rare| rare.journey.take());
+        matches!(journey, Some(Journey { stage: Stage::Arriving, .. }))
+    }
+
+    fn commit(&mut self, copy: Reference) {
+        let core = &self.cell.core;
+        let (host, own) = (&core.host, &core.reference);
+        let switched = match copy == *own {
+            true => host
+                .process()
+                .check_lives(&copy)
+                .and_then(|()| host.process().give_name(own, &host.mailbox, &copy)),
+            false => Err(host.ended(&copy)),
+        };
+        if let Err(error) = switched {
+            host.control(&copy, &Control::Decide { ended: Vec::new() });
+            return self.stay(&error.to_string());
+        }
+        let caller = self.end_journey();
+
+        // Whoever finds the mailbox closed takes this lock next, and so sends after all of this.
+        let mut post = host.post.lock();
+        let Post { lines, routes, .. } = &mut *post;
+        let leftovers = self.cell.mailbox.close();
+        let _here =
+            host.registry.lock().residents.insert(core.number(), Resident::Moved(copy.clone()));
+        let (link, mut lost) = (link_to(&copy), Vec::new());
+        for (priority, letter) in leftovers.letters {
+            if let Letter::Message(message, postmark) = letter {
+                let from = postmark.from.as_ref();
+                let routing = Routing {
+                    from,
+                    to: copy.incarnation().worker,
+                    priority: Priority::ALL[priority],
+                    tag: postmark.tag,
+                    ..Routing::default()
+                };
+                if let Err(error) = to_packet(&message)
+                    .and_then(|packet| lines.transmit(host, &link, &routing, &packet))
+                {
+                    lost.push((postmark, error.to_string()));
+                }
+            }
+        }
+        let watches = host.process().watches_of(core.number());
+        let ended =
+            watches.into_iter().filter_map(|watch| Some((watch.target, watch.ended?))).collect();
+        let _ = lines.control(host, &copy, &Control::Decide { ended }, 0);
+        // Its end is what stops the passing on, and ends the calls that were made here.
+        routes.follow(host, &copy);
+        drop(post);
+
+        lost.iter().for_each(|(postmark, problem)| host.turn_down(own, postmark, Some(problem)));
+        leftovers.signals.into_iter().for_each(|signal| host.pass_signal_on(core.number(), signal));
+        leftovers.paused.into_iter().for_each(|paused| paused.release(host, own.identity()));
+        if let Some(caller) = caller {
+            self.reply_to(&caller, ());
+        }
+        self.state.rare().exit = Some(Reason::Moved(copy));
+    }
+
+    fn decide(&mut self, ended: Vec<(Reference, Reason)>) {
+        let core = &self.cell.core;
+        if !core.host.process().take_name(&core.reference, &core.host.mailbox) {
+            return self.stop(Reason::NotFound);
+        }
+        self.cell.mailbox.delay_notices();
+        self.end_journey();
+        self.state.is_far = true;
+        let rare = self.state.rare();
+        rare.missed =
+            ended.into_iter().map(|(worker, reason)| (worker.identity(), reason)).collect();
+        for (&timer, pending) in &rare.timers {
+            core.host.timers.set(&core.host, pending.due, Alarm::Timer(core.number(), timer));
+        }
+    }
+}

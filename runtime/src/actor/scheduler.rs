@@ -1,0 +1,293 @@
+//! The pool: which thread runs which actor, and which waits on the host's inbox.
+//!
+//! Each thread has a queue for each actor priority. An actor that a handler wakes joins the queue of
+//! that thread, and another thread is woken only if it must wait behind a further one. One idle
+//! thread, the *listener*, waits on the inbox and for the timers, and runs what they bring itself.
+//!
+//! Neither costs a system call, but a long handler would hold both up. So while any thread is busy,
+//! a *watchdog* looks each millisecond for work that is stuck, and for an inbox that no one reads.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+
+use super::cell::Task;
+use super::host::Host;
+use super::idlers::Idlers;
+use crate::envelope::PRIORITIES;
+use crate::numa;
+
+const WATCHDOG_TICK: Duration = Duration::from_millis(1);
+
+/// A busy thread looks at the inbox and the timers after so many turns.
+const TURNS_PER_LOOK: u32 = 64;
+
+/// One turn in so many goes to the priorities in rotation, so that none starves.
+const TURNS_PER_FAIR_TURN: u32 = 8;
+
+pub(super) struct Scheduler {
+    runners: Vec<CachePadded<Runner>>,
+    idlers: Idlers<Idler>,
+    /// Spreads work that comes from outside.
+    rotation: AtomicUsize,
+    watchdog: OnceLock<Thread>,
+    is_watchdog_asleep: AtomicBool,
+    is_stopping: AtomicBool,
+}
+
+struct Runner {
+    node: u32,
+    queues: Mutex<[VecDeque<Arc<dyn Task>>; PRIORITIES]>,
+    /// How many the queues hold. Relaxed everywhere: the fences in [`Idlers`] order it.
+    queued: AtomicUsize,
+    /// Relaxed everywhere: it only tells the watchdog whether the thread gets on.
+    turns: AtomicU32,
+    thread: OnceLock<Thread>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Idler {
+    runner: usize,
+    is_listener: bool,
+}
+
+thread_local! {
+    /// On a pool's thread: the scheduler's address, and the thread's number in it.
+    static CURRENT: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+}
+
+impl Scheduler {
+    /// With a thread for each entry of `nodes`.
+    pub(super) fn new(nodes: &[u32]) -> Self {
+        let runner = |&node| {
+            let (queues, queued, turns, thread) = Default::default();
+            CachePadded::new(Runner { node, queues, queued, turns, thread })
+        };
+        let (rotation, watchdog, is_watchdog_asleep, is_stopping) = Default::default();
+        Self {
+            runners: nodes.iter().map(runner).collect(),
+            idlers: Idlers::new(),
+            rotation,
+            watchdog,
+            is_watchdog_asleep,
+            is_stopping,
+        }
+    }
+
+    #[inline]
+    fn current(&self) -> Option<usize> {
+        let (scheduler, runner) = CURRENT.get();
+        (scheduler == std::ptr::from_ref(self).addr()).then_some(runner)
+    }
+
+    pub(super) fn has_node(&self, node: u32) -> bool {
+        self.runners.iter().any(|runner| runner.node == node)
+    }
+
+    /// That of the calling thread of the pool; from outside, each in turn.
+    pub(super) fn default_node(&self) -> u32 {
+        self.runners[self.current().unwrap_or_else(|| self.next_in_rotation())].node
+    }
+
+    fn next_in_rotation(&self) -> usize {
+        // Relaxed: any number will do.
+        self.rotation.fetch_add(1, Relaxed) % self.runners.len()
+    }
+
+    #[inline]
+    pub(super) fn schedule(&self, host: &Host, task: Arc<dyn Task>) {
+        let node = task.core().node();
+        match self.current().filter(|&own| self.runners[own].node == node) {
+            Some(own) => {
+                if self.runners[own].push(task) == 1 {
+                    return;
+                }
+            }
+            None => {
+                let (before, after) = self.runners.split_at(self.next_in_rotation());
+                let runner = after.iter().chain(before).find(|runner| runner.node == node);
+                runner.expect("a pooled actor's node has a thread").push(task);
+            }
+        }
+        self.wake(host, node);
+    }
+
+    /// Wakes an idle thread: one of `node` if there is one, and the listener last.
+    fn wake(&self, host: &Host, node: u32) {
+        let score = |idler: &Idler| {
+            2 * u8::from(self.runners[idler.runner].node == node) + u8::from(!idler.is_listener)
+        };
+        match self.idlers.pick(score) {
+            Some(Idler { is_listener: true, .. }) => host.mailbox.interrupt(),
+            Some(Idler { runner, .. }) => {
+                self.runners[runner].thread.get().expect("it lay down").unpark()
+            }
+            None => {}
+        }
+    }
+
+    /// The life of one of the pool's threads.
+    pub(super) fn run(&self, host: &Arc<Host>, own: usize) {
+        let runner = &self.runners[own];
+        CURRENT.set((std::ptr::from_ref(self).addr(), own));
+        runner.thread.get_or_init(thread::current);
+        if let Err(error) = numa::pin_to_node(runner.node) {
+            crate::process::warn(format_args!("a thread for actors is not pinned: {error}"));
+        }
+        let mut turns = 0_u32;
+        while !self.is_stopping() {
+            let Some(task) = runner.pop(turns).or_else(|| self.steal(own)) else {
+                self.idle(host, own);
+                continue;
+            };
+            turns = turns.wrapping_add(1);
+            runner.turns.store(turns, Relaxed);
+            if let Some(task) = task.take_turn() {
+                self.schedule(host, task);
+            }
+            if turns.is_multiple_of(TURNS_PER_LOOK) {
+                host.look();
+            }
+        }
+    }
+
+    /// The threads that `own` may take work from, nearest first. Another node's is left to that
+    /// node's threads while any of them is idle.
+    fn victims(&self, own: usize) -> impl Iterator<Item = &Runner> {
+        let (node, (before, after)) = (self.runners[own].node, self.runners.split_at(own));
+        let busy =
+            move || after.iter().chain(before).filter(|runner| runner.queued.load(Relaxed) > 0);
+        let has_idler = |node| self.idlers.any(|idler| self.runners[idler.runner].node == node);
+        let far = busy().filter(move |runner| runner.node != node && !has_idler(runner.node));
+        busy().filter(move |runner| runner.node == node).chain(far).map(|runner| &**runner)
+    }
+
+    fn steal(&self, own: usize) -> Option<Arc<dyn Task>> {
+        self.victims(own).find_map(|victim| victim.pop(1))
+    }
+
+    fn idle(&self, host: &Arc<Host>, own: usize) {
+        let mut incoming = host.incoming.try_lock();
+        let mut inbox = incoming.as_deref_mut().and_then(Option::as_mut);
+        if inbox.as_mut().is_some_and(|inbox| inbox.drain(host)) {
+            return;
+        }
+        let idler = Idler { runner: own, is_listener: inbox.is_some() };
+        self.idlers.lie_down(idler);
+        let get_up = || {
+            self.idlers.get_up(idler);
+            self.rouse_watchdog();
+        };
+        // Relaxed: the fence in `lie_down` pairs with the one in `stop`.
+        if self.victims(own).next().is_some() || self.is_stopping.load(Relaxed) {
+            return get_up();
+        }
+        match &mut inbox {
+            Some(inbox) => inbox.listen(host, get_up),
+            None => {
+                thread::park();
+                get_up();
+            }
+        }
+    }
+
+    #[inline]
+    fn rouse_watchdog(&self) {
+        // SeqCst: pairs with the fence in `watch`, so it sees us up or we see it asleep.
+        fence(SeqCst);
+        if self.is_watchdog_asleep.load(Relaxed) && self.is_watchdog_asleep.swap(false, Relaxed) {
+            self.watchdog.get().expect("it fell asleep").unpark();
+        }
+    }
+
+    /// The life of the watchdog.
+    pub(super) fn watch(&self, host: &Arc<Host>) {
+        self.watchdog.get_or_init(thread::current);
+        let mut seen = vec![0; self.runners.len()];
+        while !self.is_stopping() {
+            let mut has_run = false;
+            for (runner, seen) in self.runners.iter().zip(&mut seen) {
+                let is_stuck = std::mem::replace(seen, runner.turns.load(Relaxed)) == *seen;
+                has_run |= !is_stuck;
+                if is_stuck && runner.queued.load(Relaxed) > 0 {
+                    self.wake(host, runner.node);
+                }
+            }
+            let has_listener = || self.idlers.any(|idler| idler.is_listener);
+            if !has_run && !has_listener() {
+                // Any thread that is idle takes the listener's place.
+                host.look();
+                self.wake(host, u32::MAX);
+            }
+            // Relaxed, here and below: the fence orders it.
+            self.is_watchdog_asleep.store(!has_run, Relaxed);
+            // SeqCst: pairs with the fences in `rouse_watchdog` and `stop`.
+            fence(SeqCst);
+            if !has_run
+                && self.idlers.count() == self.runners.len()
+                && has_listener()
+                && !self.is_stopping.load(Relaxed)
+            {
+                thread::park();
+            }
+            self.is_watchdog_asleep.store(false, Relaxed);
+            thread::sleep(WATCHDOG_TICK);
+        }
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        // Acquire: pairs with `stop`.
+        self.is_stopping.load(Acquire)
+    }
+
+    /// Has every thread end after its present turn.
+    pub(super) fn stop(&self, host: &Host) {
+        // Release: what was done before is seen by the threads as they end. SeqCst: a thread that
+        // is not found below sees the flag before it sleeps.
+        self.is_stopping.store(true, Release);
+        fence(SeqCst);
+        self.runners
+            .iter()
+            .map(|runner| &runner.thread)
+            .chain([&self.watchdog])
+            .filter_map(OnceLock::get)
+            .for_each(Thread::unpark);
+        host.mailbox.interrupt();
+    }
+}
+
+impl Runner {
+    /// Gives how many are queued now.
+    #[inline]
+    fn push(&self, task: Arc<dyn Task>) -> usize {
+        let mut queues = self.queues.lock();
+        queues[task.core().priority as usize].push_back(task);
+        let queued = self.queued.load(Relaxed) + 1;
+        self.queued.store(queued, Relaxed);
+        queued
+    }
+
+    #[inline]
+    fn pop(&self, turn: u32) -> Option<Arc<dyn Task>> {
+        if self.queued.load(Relaxed) == 0 {
+            return None;
+        }
+        let first = if turn.is_multiple_of(TURNS_PER_FAIR_TURN) {
+            (turn / TURNS_PER_FAIR_TURN) as usize
+        } else {
+            0
+        };
+        let mut queues = self.queues.lock();
+        let task =
+            (first..first + PRIORITIES).find_map(|level| queues[level % PRIORITIES].pop_front())?;
+        self.queued.store(self.queued.load(Relaxed) - 1, Relaxed);
+        Some(task)
+    }
+}

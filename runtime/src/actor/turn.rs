@@ -1,0 +1,349 @@
+//! One actor, as its runner sees it: its turns, and its end.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::calls::Answer;
+use super::cell::{Cell, Letter, Postmark, Signal, Status};
+use super::host::Resident;
+use super::mailbox::Next;
+use super::moving::{Codec, Journey};
+use super::timers::{Alarm, after};
+use super::{Actor, Context, Outcome, Timer};
+use crate::ending::Effect;
+use crate::process::Event;
+use crate::reference::Incarnation;
+use crate::{Ending, Reason, numa};
+
+pub(super) struct Body<A: Actor> {
+    /// Gone once it has ended.
+    pub(super) actor: Option<Box<A>>,
+    pub(super) state: State<A>,
+}
+
+/// What the runtime keeps for an actor, which its [`Context`] changes.
+pub(super) struct State<A: Actor> {
+    pub(super) traps_exits: bool,
+    pub(super) needs_init: bool,
+    /// Whether it is yet to run on the node that it has now.
+    pub(super) is_far: bool,
+    /// Whether anything of it may have gone by the post.
+    pub(super) has_posted: bool,
+    pub(super) codec: Option<&'static Codec<A>>,
+    /// Most actors never need it.
+    pub(super) rare: Option<Box<Rare<A>>>,
+}
+
+pub(super) type Continuation<A> =
+    Box<dyn FnOnce(&mut A, Answer, &mut Context<A>) -> Outcome + Send>;
+
+pub(super) struct Rare<A: Actor> {
+    pub(super) exit: Option<Reason>,
+    /// The receivers that have paused it, each with when that lapses. One whose pause has lapsed
+    /// stays, with nothing, so that it cannot pause it again before it has had room.
+    pub(super) pauses: HashMap<Incarnation, Option<Instant>>,
+    pub(super) timers: HashMap<Timer, Pending<A::Message>>,
+    pub(super) last_timer: u64,
+    pub(super) calls: HashMap<u64, Continuation<A>>,
+    pub(super) journey: Option<Journey>,
+    /// Why workers that it watched ended while it moved.
+    pub(super) missed: HashMap<Incarnation, Reason>,
+}
+
+/// The timer behind [`Context::set_timeout`].
+pub(super) const TIMEOUT: Timer = Timer(0);
+
+pub(super) struct Pending<M> {
+    pub(super) due: Instant,
+    /// Nothing for the [`TIMEOUT`].
+    pub(super) message: Option<M>,
+    pub(super) repeat: Option<(Duration, Copier<M>)>,
+}
+
+pub(super) type Copier<M> = fn(&M) -> Option<M>;
+
+impl<A: Actor> State<A> {
+    pub(super) fn new(codec: Option<&'static Codec<A>>) -> Self {
+        Self {
+            traps_exits: false,
+            needs_init: true,
+            is_far: true,
+            has_posted: false,
+            codec,
+            rare: None,
+        }
+    }
+
+    pub(super) fn rare(&mut self) -> &mut Rare<A> {
+        self.rare.get_or_insert_with(|| {
+            let (exit, pauses, timers, last_timer, calls, journey, missed) = Default::default();
+            Box::new(Rare { exit, pauses, timers, last_timer, calls, journey, missed })
+        })
+    }
+
+    #[inline]
+    fn takes_letters(&self) -> bool {
+        self.rare
+            .as_ref()
+            .is_none_or(|rare| rare.journey.is_none() && rare.pauses.values().all(Option::is_none))
+    }
+
+    #[inline]
+    fn take_exit(&mut self) -> Option<Reason> {
+        self.rare.as_mut()?.exit.take()
+    }
+}
+
+impl<A: Actor> Cell<A> {
+    /// Takes a turn. Returns true if it is still scheduled.
+    #[inline]
+    pub(super) fn run(self: &Arc<Self>) -> bool {
+        let Body { actor: place, state } = &mut *self.body.lock();
+        if state.is_far {
+            // From this thread's arena, and so from its node.
+            *place = place.take().map(|far| Box::new(*far));
+        }
+        let Some(actor) = place else {
+            return false;
+        };
+        let mut cx = Context { cell: self, state, postmark: Postmark::default() };
+        let turn = catch_unwind(AssertUnwindSafe(|| {
+            if cx.state.is_far {
+                cx.settle(actor)?;
+            }
+            cx.handle_some(actor)
+        }));
+        let reason = match turn {
+            Ok(Ok(is_scheduled)) => match cx.state.take_exit() {
+                Some(reason) => reason,
+                None => return is_scheduled,
+            },
+            Ok(Err(error)) => Reason::Failed(error.to_string()),
+            Err(panic) => Reason::Panicked(text_of(&*panic)),
+        };
+        cx.end(place.take().expect("it has just run"), reason);
+        false
+    }
+}
+
+pub(super) fn text_of(panic: &dyn Any) -> String {
+    let text = panic
+        .downcast_ref::<&str>()
+        .copied()
+        .or(panic.downcast_ref::<String>().map(String::as_str));
+    text.unwrap_or_default().to_owned()
+}
+
+impl<A: Actor> Context<'_, A> {
+    /// Starts the actor, or has this thread allocate what its state points to anew, if that can be done.
+    #[cold]
+    fn settle(&mut self, actor: &mut A) -> Outcome {
+        self.state.is_far = false;
+        if std::mem::take(&mut self.state.needs_init) {
+            actor.init(self)?;
+        } else if let Some(codec) = self.state.codec {
+            *actor = (codec.load)(&(codec.save)(actor)?)?;
+        }
+        self.cell.core.phase.store(Status::Running as u8, Relaxed);
+        Ok(())
+    }
+
+    /// Returns false once the mailbox is idle.
+    #[inline]
+    fn handle_some(&mut self, actor: &mut A) -> Outcome<bool> {
+        let (cell, mut released) = (self.cell, Vec::new());
+        let core = &cell.core;
+        for _ in 0..core.messages_per_turn {
+            if self.state.is_far || self.state.rare.as_ref().is_some_and(|rare| rare.exit.is_some())
+            {
+                break;
+            }
+            let next = cell.mailbox.pop(self.state.takes_letters(), core.limits().0, &mut released);
+            while let Some(paused) = released.pop() {
+                paused.release(&core.host, core.reference.identity());
+            }
+            match next {
+                None => return Ok(false),
+                Some(Next::Letter(Letter::Message(message, postmark))) => {
+                    self.receive(actor, message, postmark)?
+                }
+                Some(Next::Letter(Letter::Timer(timer))) => self.fire(actor, timer)?,
+                Some(Next::Letter(Letter::Errand(errand))) => errand(actor, self)?,
+                Some(Next::Signal(signal)) => self.take_signal(actor, signal)?,
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn receive(&mut self, actor: &mut A, message: A::Message, postmark: Postmark) -> Outcome {
+        let core = &self.cell.core;
+        core.host.give_credit(&core.reference, &postmark);
+        self.postmark = postmark;
+        actor.receive(message, self)?;
+        core.handled.store(core.handled.load(Relaxed) + 1, Relaxed);
+        // If it is about to end, that is the answer.
+        if let Some(caller) =
+            self.defer().filter(|_| self.state.rare.as_ref().is_none_or(|rare| rare.exit.is_none()))
+        {
+            self.refuse(&caller, "it handled the message without a reply");
+        }
+        self.postmark.from = None;
+        Ok(())
+    }
+
+    fn fire(&mut self, actor: &mut A, timer: Timer) -> Outcome {
+        // It may have been cancelled, or set anew, while its letter waited.
+        let now = Instant::now();
+        let timers = &mut self.state.rare().timers;
+        let Some(Pending { due, message, repeat }) = timers
+            .get(&timer)
+            .is_some_and(|pending| pending.due <= now)
+            .then(|| timers.remove(&timer))
+            .flatten()
+        else {
+            return Ok(());
+        };
+        let Some(message) = message else {
+            return actor.timed_out(self);
+        };
+        if let Some((period, copy)) = repeat {
+            // Ticks that are overdue are left out.
+            let due =
+                due.checked_add(period).filter(|&next| next > now).unwrap_or_else(|| after(period));
+            self.arm(
+                timer,
+                Pending {
+                    due,
+                    message: Some(copy(&message).ok_or("a timer's message cannot be copied")?),
+                    repeat,
+                },
+            );
+        }
+        self.receive(actor, message, Postmark::default())
+    }
+
+    pub(super) fn arm(&mut self, timer: Timer, pending: Pending<A::Message>) {
+        let (core, due) = (&self.cell.core, pending.due);
+        self.state.rare().timers.insert(timer, pending);
+        core.host.timers.set(&core.host, due, Alarm::Timer(core.number(), timer));
+    }
+
+    #[cold]
+    fn take_signal(&mut self, actor: &mut A, signal: Signal) -> Outcome {
+        let core = &self.cell.core;
+        match signal {
+            Signal::Ending(ending) if self.is_travelling() => {
+                self.set_aside(Signal::Ending(ending))
+            }
+            Signal::Trapped(ending) if self.is_travelling() => {
+                self.set_aside(Signal::Trapped(ending))
+            }
+            Signal::Ending(ending) => return self.take_ending(actor, ending, false),
+            Signal::Trapped(ending) => return self.take_ending(actor, ending, true),
+            Signal::Resume(receiver) => {
+                if let Some(Some(lapse)) = self.state.rare().pauses.remove(&receiver) {
+                    core.host.timers.cancel(lapse, Alarm::Nudge(core.number()));
+                }
+            }
+            Signal::Nudge => {
+                let now = Instant::now();
+                self.state
+                    .rare()
+                    .pauses
+                    .values_mut()
+                    .for_each(|lapse| _ = lapse.take_if(|lapse| *lapse <= now));
+                self.travel_on(actor);
+            }
+            Signal::Answer(number, answer) => {
+                if let Some(continuation) = self.state.rare().calls.remove(&number) {
+                    return continuation(actor, *answer, self);
+                }
+            }
+            Signal::Control(control) => self.take_control(actor, control.0, control.1),
+            Signal::Rehome(node) => {
+                if core.thread.is_some() {
+                    numa::pin_to_node(node)?;
+                }
+                core.node.store(node, Relaxed);
+                self.state.is_far = true;
+            }
+            Signal::Owe(postmark) => core.host.give_credit(&core.reference, &postmark),
+        }
+        Ok(())
+    }
+
+    fn take_ending(&mut self, actor: &mut A, mut ending: Box<Ending>, has_waited: bool) -> Outcome {
+        if ending.reason == Reason::NotFound
+            && let Some(reason) = self.state.rare().missed.get(&ending.worker.identity())
+        {
+            ending.reason = reason.clone();
+        }
+        let effect = ending.effect(self.state.traps_exits);
+        if effect == Effect::Notice && ending.via == crate::Via::Link && !has_waited {
+            // Trapped, it is news like a monitor's, and follows the dead worker's messages.
+            let _ = self.cell.mailbox.signal(Signal::Trapped(ending), true);
+        } else if self.cell.core.host.process().claim(&ending) {
+            match effect {
+                Effect::None => {}
+                Effect::Notice => return actor.notice(*ending, self),
+                Effect::Exit => self.stop(ending.reason),
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the actor here, which may be because it has moved.
+    #[cold]
+    fn end(&mut self, mut actor: Box<A>, reason: Reason) {
+        let core = &self.cell.core;
+        let (host, reference) = (&*core.host, &core.reference);
+        let has_left = matches!(reason, Reason::Moved(_)) || self.abandon_journey();
+        core.phase.store(Status::Exiting as u8, Relaxed);
+        let leftovers = self.cell.mailbox.close();
+        // A panic has been reported by its hook, and the reason stands.
+        if !has_left {
+            let _ = catch_unwind(AssertUnwindSafe(|| actor.terminate(&reason, self)));
+        }
+        for (_, letter) in &leftovers.letters {
+            if let Letter::Message(_, postmark) = letter {
+                host.turn_down(reference, postmark, None);
+            }
+        }
+        let rare = self.state.rare.take();
+        if let Some(rare) = &rare {
+            rare.timers.iter().for_each(|(&timer, pending)| {
+                host.timers.cancel(pending.due, Alarm::Timer(core.number(), timer))
+            });
+            rare.calls.keys().for_each(|&number| host.abandon_call(number));
+        }
+        // Whoever hears of its end can rely on its state being gone.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            drop((actor, rare, leftovers.letters, leftovers.signals))
+        }));
+
+        if !matches!(reason, Reason::Moved(_)) {
+            if reference.address().is_some() || reference.can_move() {
+                host.process().release_name(reference);
+            }
+            let _gone: Option<Resident> = host.registry.lock().residents.remove(&core.number());
+            if core.has_rings.load(Relaxed) {
+                host.mailbox.post(Event::Evict { guest: core.number() });
+            }
+            if !has_left {
+                host.end_calls_to(reference, &reason);
+            }
+        }
+        match self.state.has_posted || reference.can_move() {
+            true => host.post.lock().lines.announce_end(host, reference, &reason),
+            false => drop(host.process().announce_end(core.number(), &reason, &[])),
+        }
+        leftovers.paused.into_iter().for_each(|paused| paused.release(host, reference.identity()));
+        host.count_end();
+    }
+}

@@ -1,0 +1,106 @@
+//! What an action's number stands for on a ring.
+//!
+//! For a plain message that is the action's text. A *routed* one also has a role, a tag, and perhaps
+//! another sender and receiver than the ring's. So calls and guests cost a record no further line.
+
+use crate::limits::MAX_ACTION_BYTES;
+use crate::{Priority, Reference};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A call, if its tag holds a call's number.
+    #[default]
+    Message,
+    /// The answer to the call in its tag.
+    Reply,
+    /// The text of why the call in its tag gets no answer.
+    Refusal,
+    /// From one host to another.
+    Control,
+}
+
+/// In a tag: its sender wants to hear when the message has been taken from a guest's mailbox.
+pub(crate) const WANTS_CREDIT: u64 = 1 << 63;
+
+/// The routing of a message that is being sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Routing<'a> {
+    pub(crate) role: Role,
+    /// The sender, if that is not the ring's.
+    pub(crate) from: Option<&'a Reference>,
+    /// The number of the guest that it is for, or zero for the ring's receiver.
+    pub(crate) to: u64,
+    /// Hosts use one ring for all priorities.
+    pub(crate) priority: Priority,
+    pub(crate) tag: u64,
+}
+
+/// Starts a routed label. No text does.
+const ROUTED: u8 = 0xff;
+
+/// More than the longest label.
+const MAX_LABEL_BYTES: usize = 1536;
+
+impl Routing<'_> {
+    /// Writes bytes that tell this label from every other. They take no formatting.
+    #[inline]
+    pub(crate) fn write_key(&self, action: &str, key: &mut Vec<u8>) {
+        self.write_start(action, key);
+        if let Some(from) = self.from.map(Reference::incarnation) {
+            key.extend(from.process.as_bytes());
+            key.extend(from.worker.to_ne_bytes());
+        }
+    }
+
+    pub(crate) fn definition(&self, action: &str) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write_start(action, &mut bytes);
+        bytes.extend(self.from.map(Reference::to_string).unwrap_or_default().as_bytes());
+        bytes
+    }
+
+    #[inline]
+    fn write_start(&self, action: &str, bytes: &mut Vec<u8>) {
+        bytes.extend([ROUTED, self.role as u8, self.priority as u8, action.len() as u8]);
+        bytes.extend(self.to.to_ne_bytes());
+        bytes.extend(action.as_bytes());
+    }
+}
+
+/// A label that a writer has defined.
+#[derive(Debug, Default)]
+pub(crate) struct Label {
+    pub(crate) action: Box<str>,
+    pub(crate) route: Option<Box<Route>>,
+}
+
+/// As [`Routing`], but for the tag, which each record has.
+#[derive(Debug)]
+pub(crate) struct Route {
+    pub(crate) role: Role,
+    pub(crate) from: Option<Reference>,
+    pub(crate) to: u64,
+    pub(crate) priority: Priority,
+}
+
+impl Label {
+    pub(crate) fn parse(shared: &[u8]) -> Option<Self> {
+        // A copy, because the writer could change the bytes once they are checked.
+        let bytes = (shared.len() <= MAX_LABEL_BYTES).then(|| shared.to_vec())?;
+        let [ROUTED, role, priority, action_bytes, ref rest @ ..] = bytes[..] else {
+            let action =
+                String::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_ACTION_BYTES)?;
+            return Some(Self { action: action.into(), route: None });
+        };
+        let (to, rest) = rest.split_first_chunk()?;
+        let (action, from) = str::from_utf8(rest).ok()?.split_at_checked(action_bytes.into())?;
+        let route = Route {
+            role: *[Role::Message, Role::Reply, Role::Refusal, Role::Control]
+                .get(usize::from(role))?,
+            from: if from.is_empty() { None } else { Some(from.parse().ok()?) },
+            to: u64::from_ne_bytes(*to),
+            priority: priority.try_into().ok()?,
+        };
+        Some(Self { action: action.into(), route: Some(Box::new(route)) })
+    }
+}

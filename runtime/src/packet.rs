@@ -1,0 +1,45 @@
+use crate::{Blob, Envelope, Message};
+
+/// A message that owns its parts: the reply to a call, or what an untyped actor receives.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Packet {
+    /// What it is for.
+    pub action: String,
+    /// The sender's integer.
+    pub flag: i64,
+    /// The payload.
+    pub payload: Vec<u8>,
+    /// The blobs attached to it.
+    pub blobs: Vec<Blob>,
+}
+
+impl Packet {
+    /// A packet with flag 0 and no blobs.
+    pub fn new(action: impl Into<String>, payload: impl Into<Vec<u8>>) -> Self {
+        Self { action: action.into(), payload: payload.into(), ..Self::default() }
+    }
+
+    /// The action, flag and blobs, to send on.
+    #[inline]
+    pub fn envelope(&self) -> Envelope<'_> {
+        Envelope::new(&self.action).flag(self.flag).blobs(&self.blobs)
+    }
+
+    /// Copies a message into an empty packet, whose buffers are used again.
+    #[inline]
+    pub(crate) fn fill(&mut self, message: &Message<'_>) {
+        self.action.push_str(message.action());
+        self.flag = message.flag();
+        self.payload.extend_from_slice(message.payload());
+        self.blobs.extend_from_slice(message.blobs());
+    }
+}
+
+impl From<&Message<'_>> for Packet {
+    fn from(message: &Message<'_>) -> Self {
+        let mut packet = Self::default();
+        packet.fill(message);
+        packet
+    }
+}

@@ -1,0 +1,306 @@
+//! Monitors, links and exit requests.
+//!
+//! A process asks another once about each worker that anyone here watches. The answer comes when
+//! that worker ends, or else the hang-up does. Each watcher's inbox then holds the news back until it
+//! has given all that the worker sent. A link is a watch from each side.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Event, Mailbox, Peer, Process, Record};
+use crate::reference::{Incarnation, ProcessId};
+use crate::{Ending, Error, Reason, Reference, Via};
+
+#[derive(Debug, Default)]
+pub(super) struct Watches {
+    /// Who is watched, by where they are.
+    targets: BTreeMap<Incarnation, Target>,
+    /// Who watches, by their number.
+    watchers: HashMap<u64, Watcher>,
+    /// Which processes have asked about which of our workers.
+    audience: BTreeSet<(u64, ProcessId)>,
+    /// Our plain workers, until both their halves are gone.
+    living: HashMap<u64, Weak<Mailbox>>,
+    /// Records for processes that could not take a connection, with the worker that each is about.
+    unsent: Vec<(Reference, Record)>,
+}
+
+#[derive(Debug)]
+struct Target {
+    reference: Reference,
+    watchers: HashSet<(u64, Via)>,
+}
+
+#[derive(Debug)]
+struct Watcher {
+    mailbox: Weak<Mailbox>,
+    /// By the target's identity. Each stays until its news is claimed, so that it can be called off.
+    watches: HashMap<(Incarnation, Via), Watch>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Watch {
+    pub(crate) target: Reference,
+    pub(crate) via: Via,
+    pub(crate) ended: Option<Reason>,
+}
+
+impl Watches {
+    pub(super) fn add_living(&mut self, mailbox: &Arc<Mailbox>) {
+        self.living.insert(mailbox.number(), Arc::downgrade(mailbox));
+    }
+
+    /// Returns true if no one here has watched that location yet.
+    fn add(&mut self, watcher: u64, target: &Reference, via: Via) -> bool {
+        let new = || Target { reference: target.clone(), watchers: HashSet::default() };
+        let watchers = &mut self.targets.entry(target.incarnation()).or_insert_with(new).watchers;
+        watchers.insert((watcher, via)) && watchers.len() == 1
+    }
+
+    fn remove(&mut self, watcher: u64, watch: &Watch) {
+        let location = watch.target.incarnation();
+        let is_last = self.targets.get_mut(&location).is_some_and(|target| {
+            target.watchers.remove(&(watcher, watch.via)) && target.watchers.is_empty()
+        });
+        if is_last {
+            self.targets.remove(&location);
+        }
+    }
+
+    fn take(&mut self, watcher: u64, target: &Reference, via: Via) -> Option<Watch> {
+        let watches = &mut self.watchers.get_mut(&watcher)?.watches;
+        let watch = watches.remove(&(target.identity(), via));
+        if watches.is_empty() {
+            self.watchers.remove(&watcher);
+        }
+        watch
+    }
+}
+
+impl Process {
+    /// Has `mailbox` told of the target's end, for the worker with the number `watcher`.
+    pub(crate) fn watch(&self, mailbox: &Arc<Mailbox>, watcher: u64, target: &Reference, via: Via) {
+        let mut watches = self.watches.lock();
+        let new = || Watcher { mailbox: Arc::downgrade(mailbox), watches: HashMap::default() };
+        let own = &mut watches.watchers.entry(watcher).or_insert_with(new).watches;
+        if own.contains_key(&(target.identity(), via)) {
+            return;
+        }
+        own.insert((target.identity(), via), Watch { target: target.clone(), via, ended: None });
+        if watches.add(watcher, target, via) {
+            drop(watches);
+            self.ask_about(target);
+        }
+    }
+
+    fn ask_about(&self, target: &Reference) {
+        self.signal(target, Record::Watch { worker: target.incarnation().worker });
+    }
+
+    /// Returns the target, where it was last known to be, if it was watched.
+    pub(crate) fn unwatch(&self, watcher: u64, target: &Reference, via: Via) -> Option<Reference> {
+        // The other process is not told. It keeps one entry for us, until the worker ends.
+        let mut watches = self.watches.lock();
+        let watch = watches.take(watcher, target, via)?;
+        watches.remove(watcher, &watch);
+        Some(watch.target)
+    }
+
+    /// Says whether news is still wanted, and ends the watch that it came of.
+    pub(crate) fn claim(&self, ending: &Ending) -> bool {
+        let mut watches = self.watches.lock();
+        let watch = watches
+            .watchers
+            .get(&ending.to)
+            .and_then(|watcher| watcher.watches.get(&(ending.worker.identity(), ending.via)));
+        ending.via == Via::Request
+            || watch.is_some_and(|watch| watch.ended.is_some())
+                && watches.take(ending.to, &ending.worker, ending.via).is_some()
+    }
+
+    pub(crate) fn watches_of(&self, watcher: u64) -> Vec<Watch> {
+        let watches = self.watches.lock();
+        watches
+            .watchers
+            .get(&watcher)
+            .into_iter()
+            .flat_map(|watcher| watcher.watches.values())
+            .cloned()
+            .collect()
+    }
+
+    pub(crate) fn link(&self, mailbox: &Arc<Mailbox>, own: &Reference, other: &Reference) {
+        if own != other {
+            self.watch(mailbox, own.incarnation().worker, other, Via::Link);
+            let worker = other.incarnation().worker;
+            self.signal(other, Record::Link { worker, from: own.clone(), is_on: true });
+        }
+    }
+
+    pub(crate) fn unlink(&self, own: &Reference, other: &Reference) {
+        let other = self
+            .unwatch(own.incarnation().worker, other, Via::Link)
+            .unwrap_or_else(|| other.clone());
+        let worker = other.incarnation().worker;
+        self.signal(&other, Record::Link { worker, from: own.clone(), is_on: false });
+    }
+
+    pub(crate) fn request_exit(&self, own: &Reference, other: &Reference, reason: Reason) {
+        self.signal(
+            other,
+            Record::Exit { worker: other.incarnation().worker, from: own.clone(), reason },
+        );
+    }
+
+    /// Sends a record to a worker's process, now or once that can take a connection.
+    fn signal(&self, worker: &Reference, record: Record) {
+        match self.route(worker) {
+            Ok(Some(peer)) => {
+                peer.post(record.clone(), None);
+                // Its death may have been dealt with just before.
+                if peer.has_died() {
+                    self.signal_the_dead(worker, record);
+                }
+            }
+            Err(Error::NotFound { .. }) => self.signal_the_dead(worker, record),
+            _ => self.watches.lock().unsent.push((worker.clone(), record)),
+        }
+    }
+
+    fn signal_the_dead(&self, worker: &Reference, record: Record) {
+        if let Record::Watch { .. } = record {
+            self.tell_watchers(worker.incarnation(), Reason::NotFound);
+        } else if let Some(moved) = self.relocate(worker) {
+            self.signal(&moved, record.addressed_to(&moved));
+        }
+    }
+
+    pub(super) fn retry_signals(&self) {
+        let unsent = std::mem::take(&mut self.watches.lock().unsent);
+        unsent.into_iter().for_each(|(worker, record)| self.signal(&worker, record));
+    }
+
+    /// Where a worker is now, if it has moved from where the reference says.
+    pub(crate) fn relocate(&self, worker: &Reference) -> Option<Reference> {
+        let found = worker.can_move().then(|| self.rendezvous.find(&worker.label().0).ok())??;
+        (found == *worker && found.incarnation() != worker.incarnation()).then_some(found)
+    }
+
+    /// Handles a record about one of our workers.
+    pub(super) fn take_signal(&self, peer: &Arc<Peer>, worker: u64, record: Record) {
+        // Held, so that the worker's end comes wholly before or after a new watch.
+        let mut watches = self.watches.lock();
+        let plain = watches.living.get(&worker).and_then(Weak::upgrade);
+        let (mailbox, moved) =
+            plain.map(|mailbox| (mailbox, None)).or_else(|| self.find_guest(worker, false)).unzip();
+        let asker = peer.id.get().copied().unwrap_or(self.id);
+        if let (Record::Watch { .. }, Some(None)) = (&record, &moved) {
+            watches.audience.insert((worker, asker));
+            return;
+        }
+        drop(watches);
+        match (record, mailbox, moved.flatten()) {
+            (Record::Watch { .. }, _, moved) => {
+                self.tell_end(asker, worker, &moved.map_or(Reason::NotFound, Reason::Moved))
+            }
+            (record, _, Some(moved)) => self.signal(&moved, record.addressed_to(&moved)),
+            (Record::Link { from, is_on: true, .. }, Some(mailbox), _) => {
+                self.watch(&mailbox, worker, &from, Via::Link);
+                // It may have ended meanwhile, and would then leave this watch behind.
+                if self.mailbox(worker).is_none() && self.find_guest(worker, false).is_none() {
+                    self.unwatch(worker, &from, Via::Link);
+                }
+            }
+            (Record::Link { from, .. }, ..) => drop(self.unwatch(worker, &from, Via::Link)),
+            (Record::Exit { from, reason, .. }, Some(mailbox), _) => {
+                let ending = Ending { worker: from, reason, via: Via::Request, to: worker };
+                mailbox.post(Event::Notice(Error::Ending(Box::new(ending))));
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends the watches by one of our workers, and tells those of it. Gives the processes in `later`
+    /// that are left for the caller to [tell](Self::tell_end).
+    pub(crate) fn announce_end(
+        &self,
+        worker: u64,
+        reason: &Reason,
+        later: &[ProcessId],
+    ) -> Vec<ProcessId> {
+        let mut watches = self.watches.lock();
+        watches.living.remove(&worker);
+        for watch in watches
+            .watchers
+            .remove(&worker)
+            .into_iter()
+            .flat_map(|watcher| watcher.watches.into_values())
+        {
+            watches.remove(worker, &watch);
+        }
+        let all = (worker, ProcessId::nil())..=(worker, ProcessId::max());
+        let audience: Vec<_> =
+            watches.audience.extract_if(all, |_| true).map(|(_, id)| id).collect();
+        drop(watches);
+        let (later, now): (Vec<_>, Vec<_>) =
+            audience.into_iter().partition(|id| later.contains(id));
+        now.into_iter().for_each(|id| self.tell_end(id, worker, reason));
+        later
+    }
+
+    /// It goes on the connection that our rings were offered on, and so behind them.
+    pub(crate) fn tell_end(&self, process: ProcessId, worker: u64, reason: &Reason) {
+        let route = self.routes.lock().get(&process).cloned();
+        route.inspect(|peer| peer.post(Record::Down { worker, reason: reason.clone() }, None));
+    }
+
+    pub(super) fn bury_watched(&self, process: ProcessId) {
+        let mut watches = self.watches.lock();
+        watches.audience.retain(|&(_, id)| id != process);
+        let all = Incarnation { process, worker: 0 }..=Incarnation { process, worker: u64::MAX };
+        let dead: Vec<_> = watches.targets.range(all).map(|(&location, _)| location).collect();
+        drop(watches);
+        dead.into_iter().for_each(|location| self.tell_watchers(location, Reason::Died));
+    }
+
+    pub(super) fn tell_watchers(&self, location: Incarnation, mut reason: Reason) {
+        let Some(Target { reference, watchers }) = self.watches.lock().targets.remove(&location)
+        else {
+            return;
+        };
+        if matches!(reason, Reason::Died | Reason::NotFound) {
+            reason = self.relocate(&reference).map_or(reason, Reason::Moved);
+        }
+        if matches!(&reason, Reason::Moved(to) if *to != reference || to.incarnation() == location)
+        {
+            reason = Reason::NotFound;
+        }
+        for (to, via) in watchers {
+            let mut watches = self.watches.lock();
+            let Some((mailbox, watch)) = watches.watchers.get_mut(&to).and_then(|watcher| {
+                Some((
+                    watcher.mailbox.upgrade()?,
+                    watcher.watches.get_mut(&(reference.identity(), via))?,
+                ))
+            }) else {
+                continue;
+            };
+            // A host sees to the moves of those it sends to. Anyone else's watch just follows.
+            let is_host = mailbox.reference.guest().is_some() && to == mailbox.number();
+            if let (Reason::Moved(moved), false) = (&reason, is_host) {
+                watch.target = moved.clone();
+                if watches.add(to, moved, via) {
+                    drop(watches);
+                    self.ask_about(moved);
+                }
+            } else {
+                watch.ended = Some(reason.clone());
+                drop(watches);
+                let ending = Ending { worker: reference.clone(), reason: reason.clone(), via, to };
+                mailbox.post(Event::Ending(Box::new(ending)));
+            }
+        }
+    }
+}
