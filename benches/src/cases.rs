@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use crate::actors::Trial;
 use crate::control::Workload;
 use crate::payload::Size;
 use crate::protocol::Wait;
-use crate::systems::System::{self, Aeron, Floor, Iceoryx2, Nearwire, Uds, Zeromq};
+use crate::systems::System::{self, Aeron, Floor, Iceoryx2, Kameo, Nearwire, Ractor, Uds, Zeromq};
 use crate::target::Target;
 
 /// One comparison.
@@ -57,6 +58,25 @@ const fn sleep(system: System) -> Entry {
 const NO_OPTION: Entry = Entry::new(Nearwire, Wait::Default);
 
 const HALF_OF_ICEORYX2: Target = Target::Ratio(0.5, &["iceoryx2"]);
+
+const fn in_one_process(
+    name: &'static str,
+    about: &'static str,
+    trial: Trial,
+    targets: &'static [Target],
+) -> Case {
+    const ENTRIES: &[Entry] = &[sleep(Ractor), NO_OPTION, sleep(Kameo)];
+    Case {
+        name,
+        about,
+        workload: Workload::Trial(trial),
+        size: Size::Actors,
+        entries: ENTRIES,
+        targets,
+    }
+}
+
+const HALF_OF_EACH: &[Target] = &[Target::Ratio(0.5, &["ractor"]), Target::Ratio(0.5, &["kameo"])];
 
 const STREAMS: &[Entry] = &[
     spin(Floor),
@@ -176,6 +196,34 @@ pub const CASES: &[Case] = &[
         size: Size::Frame,
         entries: &[spin(Floor), NO_OPTION],
         targets: &[Target::Ratio(1.15, &["floor"])],
+    },
+    in_one_process("actor-ping", "round trip between two pooled actors", Trial::Ping, HALF_OF_EACH),
+    in_one_process("actor-fan-in", "100 actors send to one", Trial::FanIn, HALF_OF_EACH),
+    in_one_process("actor-spawn", "spawn, one message, end", Trial::Spawn, HALF_OF_EACH),
+    in_one_process(
+        "actor-memory",
+        "bytes for each of a million idle actors",
+        Trial::Memory,
+        &[Target::AtMost(1024.0)],
+    ),
+    Case {
+        name: "actor-remote",
+        about: "round trip between actors in two processes",
+        workload: Workload::RoundTrip,
+        size: Size::Actors,
+        entries: &[
+            Entry { size: Some(Size::Small), ..NO_OPTION.named("nearwire-workers") },
+            NO_OPTION,
+        ],
+        targets: &[Target::Ratio(2.0, &["nearwire-workers"])],
+    },
+    Case {
+        name: "death-notice",
+        about: "from kill -9 to a sleeping monitor's wake-up: the p99 of each pass",
+        workload: Workload::Trial(Trial::Death),
+        size: Size::Actors,
+        entries: &[sleep(Floor), sleep(Nearwire)],
+        targets: &[Target::Ratio(5.0, &["floor"])],
     },
     Case {
         name: "link-memory",

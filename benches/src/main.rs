@@ -10,6 +10,7 @@
 //! | a system | a file in [`systems`] that implements [`Link`](side::Link) |
 //! | a kind of work | an [`Order`](protocol::Order), its loop in [`side`], and a [`Workload`](control::Workload) |
 
+mod actors;
 mod cases;
 mod clock;
 mod control;
@@ -64,6 +65,9 @@ struct Arguments {
     /// Play one side for the controller on stdin
     #[arg(long, hide = true, exclusive = true)]
     side: bool,
+    /// Wait to be killed: with a worker in this rendezvous, or with none if it is empty
+    #[arg(long, hide = true, exclusive = true)]
+    victim: Option<String>,
 }
 
 impl Arguments {
@@ -77,7 +81,12 @@ impl Arguments {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    match if arguments.side { side::main() } else { run(&arguments) } {
+    let outcome = match &arguments.victim {
+        Some(rendezvous) => actors::be_victim(rendezvous),
+        None if arguments.side => side::main(),
+        None => run(&arguments),
+    };
+    match outcome {
         Err(error) if !is_closed_stdout(&error) => {
             eprintln!("nearwire-bench: {error:#}");
             ExitCode::FAILURE

@@ -12,6 +12,8 @@ pub enum Size {
     Blob(usize),
     /// A blob that is written and read whole.
     Frame,
+    /// No payload of ours: the work is one of those in [`actors`](crate::actors).
+    Actors,
 }
 
 pub const SMALL_BYTES: usize = 32;

@@ -12,6 +12,7 @@ use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::actors::Trial;
 use crate::cpus::Cpus;
 use crate::payload::Size;
 use crate::systems::System;
@@ -87,6 +88,9 @@ pub enum Order {
     /// Send one message from each of those to a `HearSenders`.
     LinkSenders,
     HearSenders(usize),
+    /// Run a trial alone, scaled to take about so long, while the other side has a `Rest`.
+    Trial(Trial, Duration),
+    Rest,
 }
 
 /// When paced messages are due, by [`clock::now`](crate::clock::now).

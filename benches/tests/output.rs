@@ -43,6 +43,12 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         ("blob-8m", "ns", true, "nearwire"),
         ("blob-1g", "ns", true, "nearwire-4k nearwire"),
         ("frames", "ns", false, "floor nearwire"),
+        ("actor-ping", "ns", false, "nearwire"),
+        ("actor-fan-in", "ns", false, "nearwire"),
+        ("actor-spawn", "ns", false, "nearwire"),
+        ("actor-memory", "bytes", false, "nearwire"),
+        ("actor-remote", "ns", true, "nearwire-workers nearwire"),
+        ("death-notice", "ns", true, "floor nearwire"),
         ("link-memory", "bytes", false, "nearwire"),
         ("idle", "ns", false, "nearwire uds"),
     ] {

@@ -61,18 +61,20 @@ impl Domain {
         let process = self.membership.process()?;
         match target.into().parse(&self.name)? {
             Parsed::Name(address) => process.rendezvous.find(&address),
-            Parsed::Reference(reference) => match process.check_lives(&reference) {
-                Ok(()) => Ok(reference),
-                Err(error) => process.relocate(&reference).ok_or(error),
+            Parsed::Reference(reference) => match process.relocate(&reference) {
+                Some(moved) => Ok(moved),
+                None => process.check_lives(&reference).map(|()| reference),
             },
         }
     }
 
-    /// As [`find`](Self::find), but a reference is returned as it is.
+    /// As [`find`](Self::find), but a reference is returned even if it has ended.
     pub(crate) fn resolve(&self, target: Target<'_>) -> Result<Reference> {
         match target.parse(&self.name)? {
             Parsed::Name(address) => self.find(&address),
-            Parsed::Reference(reference) => Ok(reference),
+            Parsed::Reference(reference) => {
+                Ok(self.membership.process()?.relocate(&reference).unwrap_or(reference))
+            }
         }
     }
 }

@@ -12,6 +12,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
+pub use self::memory::footprint_bytes;
 use self::pair::Pair;
 pub use self::series::{Series, median};
 pub use self::workload::{Schedule, Workload};

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use super::memory::footprint_bytes;
 use super::pair::Pair;
+use crate::actors::Trial;
 use crate::clock;
 use crate::protocol::{Order, Role, Sample, Timetable};
 
@@ -32,6 +33,8 @@ pub enum Workload {
     LinkMemory,
     /// Nanoseconds of CPU per second, in the busier process.
     Idle,
+    /// What the trial says.
+    Trial(Trial),
 }
 
 /// How often a case is measured, and for how long each time.
@@ -44,7 +47,7 @@ pub struct Schedule {
 impl Workload {
     pub fn unit(self) -> &'static str {
         match self {
-            Self::LinkMemory => "bytes",
+            Self::LinkMemory | Self::Trial(Trial::Memory) => "bytes",
             _ => "ns",
         }
     }
@@ -57,6 +60,9 @@ impl Workload {
             Self::Paced => (5, 20, 500),
             Self::LinkMemory => (3, 9, 0),
             Self::Idle => (3, 9, 1000),
+            Self::Trial(Trial::Memory) => (1, 1, 1000),
+            Self::Trial(Trial::Death) => (3, 9, 500),
+            Self::Trial(_) => (10, 40, 20),
         };
         let rounds = if quick { quick_rounds } else { rounds };
         Schedule { rounds, pass: Duration::from_millis(pass_ms) }
@@ -66,6 +72,7 @@ impl Workload {
     pub(super) fn warm_up(self, pair: &mut Pair, pass: Duration) -> Result<()> {
         match self {
             Self::RoundTrip | Self::Stream => self.cost(pair, pass).map(drop),
+            Self::Trial(_) => self.cost(pair, pass.min(SETTLING)).map(drop),
             _ => Self::RoundTrip.warm_up(pair, pass.min(SETTLING)),
         }
     }
@@ -78,6 +85,9 @@ impl Workload {
             Self::Paced => paced(pair, pass),
             Self::LinkMemory => link_memory(pair),
             Self::Idle => idle(pair, pass),
+            Self::Trial(trial) => {
+                pair.step(Order::Trial(trial, pass), Order::Rest, pass).map(of_lead)
+            }
         }
     }
 

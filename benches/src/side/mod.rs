@@ -12,7 +12,7 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal};
 
 pub use self::link::{BATCH, Link};
-pub use self::passes::histogram;
+pub use self::passes::{buckets, histogram};
 use crate::cpus::confine;
 use crate::payload::{PAGE_BYTES, SMALL_BYTES, Size};
 use crate::protocol::{Answer, Channel, Order, Role, Sample, Setup};
@@ -40,6 +40,7 @@ impl Side {
             Size::Small => self.setup.system.run::<SMALL_BYTES>(self),
             Size::Page => self.setup.system.run::<PAGE_BYTES>(self),
             Size::Blob(bytes) => self.setup.system.run_blobs(self, bytes),
+            Size::Actors => crate::actors::run(self),
             Size::Frame => self.setup.system.run_frames(self),
         }
     }
@@ -83,9 +84,14 @@ impl Side {
 
     /// Carries out orders on a connected link. Returns only with an error.
     pub fn serve<const BYTES: usize>(&mut self, mut link: impl Link<BYTES>) -> Result<()> {
+        self.obey(|order| passes::carry_out(order, &mut link))
+    }
+
+    /// Carries out orders. Returns only with an error.
+    pub fn obey(&mut self, mut carry_out: impl FnMut(Order) -> Result<Sample>) -> Result<()> {
         self.report_ready()?;
         loop {
-            let sample = passes::carry_out(self.channel.recv()?, &mut link)?;
+            let sample = carry_out(self.channel.recv()?)?;
             self.channel.send(&Answer::Ok(sample))?;
         }
     }

@@ -23,6 +23,7 @@ pub fn carry_out<const BYTES: usize>(order: Order, link: &mut impl Link<BYTES>) 
     let nothing = |()| Sample::default();
     match order {
         Order::Connect => bail!("ordered to connect twice"),
+        Order::Trial(..) | Order::Rest => bail!("a link runs no trials"),
         Order::Ping(length) => lead(link, length, round_trip),
         Order::TimedPing(length) => timed_ping(link, length),
         Order::Echo => echo(link).and_then(|()| echo(link)).map(nothing),
@@ -169,7 +170,7 @@ fn time_paced<const BYTES: usize>(
     Ok(Sample { cost, latencies: buckets(&latencies), cpu_percent: Some(100.0 * share) })
 }
 
-fn buckets(histogram: &Histogram<u64>) -> Vec<(u64, u64)> {
+pub fn buckets(histogram: &Histogram<u64>) -> Vec<(u64, u64)> {
     let buckets = histogram.iter_recorded();
     buckets.map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value())).collect()
 }

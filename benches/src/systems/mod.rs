@@ -29,6 +29,8 @@ pub enum System {
     Aeron,
     Iceoryx2,
     Zeromq,
+    Ractor,
+    Kameo,
 }
 
 type Run = fn(&mut Side) -> Result<()>;
@@ -43,6 +45,8 @@ impl System {
             Self::Aeron => "aeron",
             Self::Iceoryx2 => "iceoryx2",
             Self::Zeromq => "zeromq",
+            Self::Ractor => "ractor",
+            Self::Kameo => "kameo",
         }
     }
 
@@ -52,7 +56,11 @@ impl System {
     }
 
     pub fn is_built(self) -> bool {
-        self.code::<SMALL_BYTES>().is_some()
+        match self {
+            Self::Ractor => cfg!(feature = "ractor"),
+            Self::Kameo => cfg!(feature = "kameo"),
+            _ => self.code::<SMALL_BYTES>().is_some(),
+        }
     }
 
     /// Plays a side until the process is killed.
@@ -92,7 +100,6 @@ impl System {
             Self::Iceoryx2 => Some(iceoryx2::run::<BYTES>),
             #[cfg(feature = "zeromq")]
             Self::Zeromq => Some(zeromq::run::<BYTES>),
-            #[allow(unreachable_patterns, reason = "with every feature on, nothing is left")]
             _ => None,
         }
     }

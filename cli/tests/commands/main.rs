@@ -1,6 +1,7 @@
 //! The `nearwire` command, run as scripts and people run it.
 
 mod blobs;
+mod calls;
 mod messages;
 mod reports;
 

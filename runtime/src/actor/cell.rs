@@ -62,8 +62,8 @@ pub(super) struct Core {
     pub(super) pause_timeout: Duration,
     /// Unless it runs on the pool.
     pub(super) thread: Option<OnceLock<Thread>>,
-    /// Whether its end is its parent's business when the system shuts down.
-    pub(super) has_parent: bool,
+    /// The number of the actor that spawned it linked.
+    pub(super) parent: Option<u64>,
     pub(super) node: AtomicU32,
     pub(super) handled: AtomicU64,
     /// [`Status::Starting`], [`Status::Running`] or [`Status::Exiting`].
@@ -127,7 +127,7 @@ pub(super) enum Signal {
     Answer(u64, Box<Answer>),
     Control(Box<(Control, Postmark)>),
     Rehome(u32),
-    /// Credit to give, for a message whose own sender takes none.
+    /// Credit to give, for the messages before it.
     Owe(Postmark),
     /// An ending that has been trapped, and has since waited its turn.
     Trapped(Box<Ending>),

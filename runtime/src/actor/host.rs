@@ -38,7 +38,8 @@ pub(super) struct Host {
     pub(super) timers: Timers,
     /// How to revive each kind of actor that may move here.
     pub(super) kinds: Mutex<HashMap<&'static str, Arrival>>,
-    /// Relaxed, both: they are only reports.
+    /// Relaxed, all three: they are only counts.
+    pub(super) passed_on: AtomicU64,
     pub(super) undecodable: AtomicU64,
     pub(super) undelivered: AtomicU64,
 }
@@ -119,7 +120,9 @@ impl Host {
         let mut place = Some(message);
         let sent = match to {
             _ if self.mailbox.origin.is_inherited() => Err(Error::Forked),
-            Aim::Cell(task) if std::ptr::eq(&*task.core().host, self) => {
+            Aim::Cell(task)
+                if std::ptr::eq(&*task.core().host, self) && !task.core().reference.can_move() =>
+            {
                 self.send_here(task, &mut place, sending)
             }
             Aim::Reference(reference) => self.send_to(reference, &mut place, sending),
@@ -216,9 +219,17 @@ impl Host {
         Error::Gone { to: worker.clone() }
     }
 
+    /// Whether it passes messages on for any actor.
+    pub(super) fn is_forwarding(&self) -> bool {
+        self.registry
+            .lock()
+            .residents
+            .values()
+            .any(|resident| matches!(resident, Resident::Moved(_)))
+    }
+
     /// Sees to a message that will not be handled: its caller is told, or else it is counted.
     pub(super) fn turn_down(&self, by: &Reference, postmark: &Postmark, problem: Option<&str>) {
-        self.give_credit(by, postmark);
         match (postmark.caller(self), problem) {
             (Some(caller), Some(problem)) => self.refuse(by, &caller, problem),
             // The news of the actor's end is the answer.

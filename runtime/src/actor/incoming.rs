@@ -1,6 +1,7 @@
 //! The host's inbox and timers: what comes in goes to the actor or the call that it is for.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::cell::{Paused, Postmark, Sending, Signal, Undelivered, wake_if};
 use super::host::{Host, Resident};
@@ -125,12 +126,16 @@ impl Incoming {
         let mut sending = Sending { postmark, priority, has_credit: true, pause: &mut pause };
         let mut resident = host.resident(to);
         if let Some(Resident::Here(task)) = &resident {
+            let owed = (sending.postmark.tag & WANTS_CREDIT != 0).then(|| sending.postmark.clone());
             match task.deliver(Err(&self.packet), &mut sending) {
                 Ok(must_wake) => {
+                    // Once all before it have been handled, whatever their priority.
+                    owed.map(|owed| task.signal_in_turn(Signal::Owe(owed), true));
                     held.inspect(|&key| self.inbox.hold(key));
                     return wake_if(must_wake, task);
                 }
                 Err(Undelivered::Unfit(problem)) => {
+                    host.give_credit(&task.core().reference, &sending.postmark);
                     return host.turn_down(
                         &task.core().reference,
                         &sending.postmark,
@@ -154,7 +159,6 @@ impl Incoming {
             _ => false,
         };
         if !passed_on {
-            sending.postmark.tag &= !WANTS_CREDIT;
             let problem =
                 (to == host.mailbox.number()).then_some("a system takes no messages itself");
             host.turn_down(host.reference(), &sending.postmark, problem);
@@ -238,6 +242,7 @@ impl Host {
         priority: Priority,
         packet: &Packet,
     ) -> bool {
+        self.passed_on.fetch_add(1, Relaxed);
         let routing = Routing {
             role,
             from: postmark.from.as_ref(),
@@ -245,7 +250,14 @@ impl Host {
             priority,
             tag: postmark.tag,
         };
-        self.post.lock().lines.transmit(self, &link_to(moved), &routing, packet).is_ok()
+        let is_sent =
+            self.post.lock().lines.transmit(self, &link_to(moved), &routing, packet).is_ok();
+        // It may have moved on from a host that has ended since.
+        is_sent
+            || self
+                .process()
+                .relocate(moved)
+                .is_some_and(|further| self.pass_on(&further, role, postmark, priority, packet))
     }
 
     /// Has credit go to a forwarder once the actor has come to this point in its mailbox.

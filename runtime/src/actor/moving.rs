@@ -11,6 +11,7 @@
 //!
 //! Senders then change over as [`routes`](super::routes) describes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -74,10 +75,8 @@ pub(super) enum Control {
         attempt: u64,
         copy: Result<Reference, String>,
     },
-    /// To a copy, with the reasons of the ends that it may have missed.
-    Decide {
-        ended: Vec<(Reference, Reason)>,
-    },
+    /// To a copy.
+    Decide(Changes),
     /// To an actor, the old way: nothing more of ours follows.
     Marker {
         actor: Reference,
@@ -108,6 +107,14 @@ pub(super) struct Offer {
     watches: Vec<(Reference, Via)>,
 }
 
+/// What became of an actor's watches between the offer and the commit.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Changes {
+    added: Vec<(Reference, Via)>,
+    removed: Vec<(Reference, Via)>,
+    ended: Vec<(Reference, Reason)>,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 struct OfferedTimer {
     timer: Timer,
@@ -122,6 +129,8 @@ pub(super) struct Journey {
     stage: Stage,
     /// Endings that came while its state was in two places.
     set_aside: Vec<Signal>,
+    /// The watches in its offer.
+    offered: HashSet<(Reference, Via)>,
 }
 
 enum Stage {
@@ -156,8 +165,10 @@ pub(super) fn arrive<A: Movable>(host: &Arc<Host>, offer: &Offer) -> Outcome<Arc
         ..State::new(Some(Codec::of()))
     };
     let rare = state.rare();
-    (rare.last_timer, rare.journey) =
-        (offer.last_timer, Some(Journey { stage: Stage::Arriving, set_aside: Vec::new() }));
+    (rare.last_timer, rare.journey) = (
+        offer.last_timer,
+        Some(Journey { stage: Stage::Arriving, set_aside: Vec::new(), offered: HashSet::new() }),
+    );
     for OfferedTimer { timer, delay, period, message } in &offer.timers {
         let packet = |(action, flag, payload): &(String, i64, Vec<u8>)| Packet {
             flag: *flag,
@@ -236,7 +247,7 @@ impl Incoming {
                 }
             }
             (control, resident) => {
-                if let Control::Decide { .. } = control {
+                if let Control::Decide(_) = control {
                     self.expected.retain(|(_, expected)| !matches!(expected, Expected::Decision(copy) if *copy == to));
                 }
                 let signal = Signal::Control(Box::new((control, postmark)));
@@ -265,7 +276,7 @@ impl Incoming {
                 }
                 Expected::Decision(copy) => {
                     let decide =
-                        Box::new((Control::Decide { ended: Vec::new() }, Postmark::default()));
+                        Box::new((Control::Decide(Changes::default()), Postmark::default()));
                     host.task(copy).map(|task| task.signal(Signal::Control(decide)));
                 }
             }
@@ -284,7 +295,7 @@ impl Host {
             }
             (Signal::Control(control), resident) => match (*control, resident) {
                 ((Control::Accept { copy: Ok(copy), .. }, _), _) => {
-                    self.control(&copy, &Control::Decide { ended: Vec::new() })
+                    self.control(&copy, &Control::Decide(Changes::default()))
                 }
                 ((order @ Control::Move { .. }, postmark), Some(Resident::Moved(moved))) => {
                     let postmark = Postmark {
@@ -338,7 +349,8 @@ impl<A: Actor> Context<'_, A> {
                         deadline: after(timeout),
                         attempt: None,
                     };
-                    self.state.rare().journey = Some(Journey { stage, set_aside: Vec::new() });
+                    self.state.rare().journey =
+                        Some(Journey { stage, set_aside: Vec::new(), offered: HashSet::new() });
                     self.travel_on(actor);
                 } else if let Some(Stage::Arriving) =
                     self.state.rare().journey.as_ref().map(|journey| &journey.stage)
@@ -362,9 +374,9 @@ impl<A: Actor> Context<'_, A> {
                 Err(problem) => self.stay(&problem),
             },
             (Control::Accept { copy: Ok(copy), .. }, _) => {
-                host.control(&copy, &Control::Decide { ended: Vec::new() })
+                host.control(&copy, &Control::Decide(Changes::default()))
             }
-            (Control::Decide { ended }, Some(Stage::Arriving)) => self.decide(ended),
+            (Control::Decide(changes), Some(Stage::Arriving)) => self.decide(changes),
             _ => {}
         }
     }
@@ -426,6 +438,10 @@ impl<A: Actor> Context<'_, A> {
                 message,
             });
         }
+        let watches = core.host.process().watches_of(core.number());
+        let watches: Vec<_> = watches.into_iter().map(|watch| (watch.target, watch.via)).collect();
+        self.state.rare().journey.as_mut().expect("it is leaving").offered =
+            watches.iter().cloned().collect();
         Ok(Control::Offer(Box::new(Offer {
             actor: core.reference.clone(),
             attempt,
@@ -436,19 +452,13 @@ impl<A: Actor> Context<'_, A> {
             handled: core.handled.load(std::sync::atomic::Ordering::Relaxed),
             last_timer: self.state.rare().last_timer,
             timers,
-            watches: core
-                .host
-                .process()
-                .watches_of(core.number())
-                .into_iter()
-                .map(|watch| (watch.target, watch.via))
-                .collect(),
+            watches,
         })))
     }
 
     /// Ends the journey, and gives who waits to hear of it.
     fn end_journey(&mut self) -> Option<Caller> {
-        let Journey { stage, set_aside } = self.state.rare.as_mut()?.journey.take()?;
+        let Journey { stage, set_aside, .. } = self.state.rare.as_mut()?.journey.take()?;
         for signal in set_aside {
             let is_notice = matches!(&signal, Signal::Trapped(_))
                 || matches!(&signal, Signal::Ending(ending) if ending.via == Via::Monitor);
@@ -474,16 +484,15 @@ impl<A: Actor> Context<'_, A> {
         let core = &self.cell.core;
         let (host, own) = (&core.host, &core.reference);
         let switched = match copy == *own {
-            true => host
-                .process()
-                .check_lives(&copy)
-                .and_then(|()| host.process().give_name(own, &host.mailbox, &copy)),
+            true => host.process().give_name(own, &host.mailbox, &copy),
             false => Err(host.ended(&copy)),
         };
         if let Err(error) = switched {
-            host.control(&copy, &Control::Decide { ended: Vec::new() });
+            host.control(&copy, &Control::Decide(Changes::default()));
             return self.stay(&error.to_string());
         }
+        let mut offered =
+            std::mem::take(&mut self.state.rare().journey.as_mut().expect("it is leaving").offered);
         let caller = self.end_journey();
 
         // Whoever finds the mailbox closed takes this lock next, and so sends after all of this.
@@ -510,10 +519,15 @@ impl<A: Actor> Context<'_, A> {
                 }
             }
         }
-        let watches = host.process().watches_of(core.number());
-        let ended =
-            watches.into_iter().filter_map(|watch| Some((watch.target, watch.ended?))).collect();
-        let _ = lines.control(host, &copy, &Control::Decide { ended }, 0);
+        let mut changes = Changes::default();
+        for watch in host.process().watches_of(core.number()) {
+            changes.ended.extend(watch.ended.map(|reason| (watch.target.clone(), reason)));
+            changes
+                .added
+                .extend(Some((watch.target, watch.via)).filter(|watch| !offered.remove(watch)));
+        }
+        changes.removed.extend(offered);
+        let _ = lines.control(host, &copy, &Control::Decide(changes), 0);
         // Its end is what stops the passing on, and ends the calls that were made here.
         routes.follow(host, &copy);
         drop(post);
@@ -527,11 +541,16 @@ impl<A: Actor> Context<'_, A> {
         self.state.rare().exit = Some(Reason::Moved(copy));
     }
 
-    fn decide(&mut self, ended: Vec<(Reference, Reason)>) {
+    fn decide(&mut self, Changes { added, removed, ended }: Changes) {
         let core = &self.cell.core;
         if !core.host.process().take_name(&core.reference, &core.host.mailbox) {
             return self.stop(Reason::NotFound);
         }
+        let process = core.host.process();
+        added.iter().for_each(|(target, via)| {
+            process.watch(&core.host.mailbox, core.number(), target, *via)
+        });
+        removed.iter().for_each(|(target, via)| drop(process.unwatch(core.number(), target, *via)));
         self.cell.mailbox.delay_notices();
         self.end_journey();
         self.state.is_far = true;

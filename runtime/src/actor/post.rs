@@ -1,6 +1,6 @@
 //! The host's outbox. It never waits: what a ring cannot take joins a backlog, which credit bounds.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
@@ -86,6 +86,13 @@ pub(super) fn link_to(to: &Reference) -> Reference {
     if to.guest().is_some() { to.reply_address() } else { to.clone() }
 }
 
+impl Post {
+    /// Whether all that was sent is in a ring, where it outlives this process.
+    pub(super) fn is_clear(&self) -> bool {
+        self.lines.backlogs.is_empty() && !self.routes.is_switching()
+    }
+}
+
 impl Lines {
     pub(super) fn new(outbox: Outbox) -> Self {
         Self { outbox, backlogs: HashMap::default(), naps: None, trails: HashMap::default() }
@@ -98,10 +105,6 @@ impl Lines {
         } else {
             self.backlogs.get(&link.identity()).map_or(0, |(_, queue)| queue.len())
         }
-    }
-
-    pub(super) fn is_clear(&self) -> bool {
-        self.backlogs.is_empty()
     }
 
     /// Sends now or later, in order.
@@ -214,14 +217,21 @@ impl Lines {
         self.trails.remove(&number);
         let mut backlogs: Vec<_> = self.backlogs_of(actor).collect();
         let later: Vec<_> = backlogs.iter().map(|(link, _)| link.incarnation().process).collect();
-        for to in host.process().announce_end(number, reason, &later) {
+        host.process().announce_end(number, reason, &later);
+        for to in later.into_iter().collect::<BTreeSet<_>>() {
             let process = Arc::downgrade(&host.domain.membership.process);
             let farewell =
                 Arc::new(Farewell { process, to, actor: number, reason: reason.clone() });
-            for (_, queue) in
+            let mut inboxes = Vec::new();
+            for (link, queue) in
                 backlogs.iter_mut().filter(|(link, _)| link.incarnation().process == to)
             {
                 queue.push_back(Queued::Farewell(farewell.clone()));
+                inboxes.push(link.incarnation().worker);
+            }
+            // One slow worker must not keep the news from the others in its process.
+            if let [slow] = inboxes[..] {
+                host.process().tell_end_but(to, number, reason, Some(slow));
             }
         }
     }

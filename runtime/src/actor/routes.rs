@@ -60,6 +60,10 @@ impl Routes {
         self.routes.contains_key(&worker.identity())
     }
 
+    pub(super) fn is_switching(&self) -> bool {
+        self.routes.values().flatten().any(|route| route.switch.is_some())
+    }
+
     /// Whether a message from the actor waits for another's move.
     pub(super) fn holds_from(&self, actor: &Reference) -> bool {
         let switches = self.routes.values().flatten().filter_map(|route| route.switch.as_ref());
@@ -69,6 +73,8 @@ impl Routes {
     #[inline]
     fn open(&mut self, host: &Host, to: &Reference) -> Result<&mut Route> {
         let route = self.routes.entry(to.identity()).or_insert_with(|| {
+            let moved = host.process().relocate(to);
+            let to = moved.as_ref().unwrap_or(to);
             host.monitor(to);
             Some(Route {
                 location: to.clone(),
@@ -190,6 +196,8 @@ impl Host {
             tag,
             ..Routing::default()
         };
+        // An encoder may have panicked halfway.
+        scratch.clear();
         let sent = message.write(scratch).and_then(|()| route.send(self, lines, &routing, scratch));
         scratch.clear();
         sent?;

@@ -221,9 +221,11 @@ impl Scheduler {
                 }
             }
             let has_listener = || self.idlers.any(|idler| idler.is_listener);
-            if !has_run && !has_listener() {
+            if !has_listener() {
+                if !has_run {
+                    host.look();
+                }
                 // Any thread that is idle takes the listener's place.
-                host.look();
                 self.wake(host, u32::MAX);
             }
             // Relaxed, here and below: the fence orders it.

@@ -169,7 +169,10 @@ impl<'a> ActorBuilder<'a> {
             messages_per_turn,
             pause_timeout,
             thread: has_thread.then(OnceLock::new),
-            has_parent: self.is_linked,
+            parent: self
+                .spawner
+                .filter(|_| self.is_linked)
+                .map(|parent| parent.incarnation().worker),
             node: AtomicU32::new(node),
             handled: AtomicU64::new(0),
             phase: AtomicU8::new(Status::Starting as u8),

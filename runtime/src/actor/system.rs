@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -86,7 +87,7 @@ impl SystemBuilder {
         worker.is_host = true;
         let (inbox, outbox) = worker.open()?.split();
         let (routes, scratch) = Default::default();
-        let (registry, emptied, calls, timers, kinds, undecodable, undelivered) =
+        let (registry, emptied, calls, timers, kinds, passed_on, undecodable, undelivered) =
             Default::default();
         let host = Arc::new(Host {
             domain,
@@ -99,6 +100,7 @@ impl SystemBuilder {
             calls,
             timers,
             kinds,
+            passed_on,
             undecodable,
             undelivered,
         });
@@ -144,6 +146,8 @@ fn nodes_of_threads(threads: Option<usize>) -> Result<Vec<u32>> {
         _ => Err(Error::InvalidOption { problem: "a pool has from 1 to 4096 threads" }),
     }
 }
+
+const LINGER: Duration = Duration::from_millis(100);
 
 const MAX_THREADS: usize = 4096;
 
@@ -369,24 +373,29 @@ impl Running {
         }
         host.registry.lock().is_closed = true;
         let deadline = after(self.grace);
-        self.ask_to_exit(Reason::Shutdown, |task| !task.core().has_parent);
-        // An orphan's parent ended normally, and so will not end it.
-        while !host.wait_until_empty(deadline.min(after(Duration::from_millis(10))))
-            && Instant::now() < deadline
-        {
+        // A child is its parent's to end, unless that has ended without doing so.
+        let mut asked = HashSet::new();
+        loop {
             self.ask_to_exit(Reason::Shutdown, |task| {
-                task.core().has_parent
-                    && host
-                        .process()
-                        .watches_of(task.core().number())
-                        .iter()
-                        .all(|watch| watch.via != Via::Link)
+                task.core().parent.is_none_or(|parent| host.task(parent).is_none())
+                    && asked.insert(task.core().number())
             });
+            if host.wait_until_empty(deadline.min(after(LINGER))) || Instant::now() >= deadline {
+                break;
+            }
         }
         self.ask_to_exit(Reason::Killed, |_| true);
         let deadline = after(self.grace);
         let has_ended = host.wait_until_empty(deadline);
-        while !host.post.lock().lines.is_clear() && Instant::now() < deadline {
+        // Senders to an actor that has just left are still switching while their messages come.
+        let mut passed_on = None;
+        while host.is_forwarding()
+            && passed_on.replace(host.passed_on.load(Relaxed)) != passed_on
+            && Instant::now() < deadline
+        {
+            thread::sleep(LINGER);
+        }
+        while !host.post.lock().is_clear() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
         }
         host.scheduler.stop(host);
@@ -401,7 +410,7 @@ impl Running {
         }
     }
 
-    fn ask_to_exit(&self, reason: Reason, is_chosen: impl Fn(&dyn Task) -> bool) {
+    fn ask_to_exit(&self, reason: Reason, mut is_chosen: impl FnMut(&dyn Task) -> bool) {
         let residents: Vec<_> = self.host.registry.lock().residents.values().cloned().collect();
         for resident in residents {
             if let Resident::Here(task) = resident

@@ -183,7 +183,6 @@ impl<A: Actor> Context<'_, A> {
     #[inline]
     fn receive(&mut self, actor: &mut A, message: A::Message, postmark: Postmark) -> Outcome {
         let core = &self.cell.core;
-        core.host.give_credit(&core.reference, &postmark);
         self.postmark = postmark;
         actor.receive(message, self)?;
         core.handled.store(core.handled.load(Relaxed) + 1, Relaxed);
@@ -315,6 +314,8 @@ impl<A: Actor> Context<'_, A> {
                 host.turn_down(reference, postmark, None);
             }
         }
+        // A copy that was made for it must be told to go.
+        leftovers.signals.into_iter().for_each(|signal| host.pass_signal_on(core.number(), signal));
         let rare = self.state.rare.take();
         if let Some(rare) = &rare {
             rare.timers.iter().for_each(|(&timer, pending)| {
@@ -323,25 +324,27 @@ impl<A: Actor> Context<'_, A> {
             rare.calls.keys().for_each(|&number| host.abandon_call(number));
         }
         // Whoever hears of its end can rely on its state being gone.
-        let _ = catch_unwind(AssertUnwindSafe(|| {
-            drop((actor, rare, leftovers.letters, leftovers.signals))
-        }));
+        let _ = catch_unwind(AssertUnwindSafe(|| drop((actor, rare, leftovers.letters))));
 
         if !matches!(reason, Reason::Moved(_)) {
             if reference.address().is_some() || reference.can_move() {
                 host.process().release_name(reference);
             }
-            let _gone: Option<Resident> = host.registry.lock().residents.remove(&core.number());
-            if core.has_rings.load(Relaxed) {
-                host.mailbox.post(Event::Evict { guest: core.number() });
-            }
+
             if !has_left {
                 host.end_calls_to(reference, &reason);
             }
         }
         match self.state.has_posted || reference.can_move() {
             true => host.post.lock().lines.announce_end(host, reference, &reason),
-            false => drop(host.process().announce_end(core.number(), &reason, &[])),
+            false => host.process().announce_end(core.number(), &reason, &[]),
+        }
+        // Only now, so that a watch finds either the actor or why it ended.
+        if !matches!(reason, Reason::Moved(_)) {
+            let _gone: Option<Resident> = host.registry.lock().residents.remove(&core.number());
+            if core.has_rings.load(Relaxed) {
+                host.mailbox.post(Event::Evict { guest: core.number() });
+            }
         }
         leftovers.paused.into_iter().for_each(|paused| paused.release(host, reference.identity()));
         host.count_end();

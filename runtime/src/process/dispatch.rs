@@ -94,9 +94,9 @@ impl Process {
             | Record::Exit { worker, .. } => {
                 self.take_signal(peer, worker, record);
             }
-            Record::Down { worker, reason } => {
+            Record::Down { worker, reason, but } => {
                 let process = peer.id.get().copied().unwrap_or(self.id);
-                self.tell_watchers(Incarnation { process, worker }, reason);
+                self.tell_watchers(Incarnation { process, worker }, reason, but);
             }
             Record::Taken { count } => drop(peer.with_wire(|wire| wire.taken(count))),
             Record::Refuse { cause } => return Err(quote(&cause)),

@@ -85,6 +85,9 @@ impl Process {
         if !entry.names.contains_key(&worker.incarnation().worker) {
             self.claim_label(&mut entry, worker, mailbox)?;
         }
+        if !self.rendezvous.is_alive(moved.incarnation().process)? {
+            return Err(Error::Gone { to: moved.clone() });
+        }
         self.rendezvous.switch(worker, moved)?;
         entry.names.remove(&worker.incarnation().worker);
         Ok(())

@@ -25,7 +25,8 @@ pub(crate) enum Event {
     /// The ring with this key must not be read.
     Broken { key: u64, cause: Box<str> },
     /// News that follows all that its worker has sent here so far.
-    Ending(Box<Ending>),
+    /// With it comes the inbox's own number.
+    Ending(Box<Ending>, u64),
     /// The ring with this key, which was held, may be read again.
     Resume { key: u64 },
     /// The guest with this number has ended, so its rings close.

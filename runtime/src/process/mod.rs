@@ -128,7 +128,11 @@ impl Process {
     }
 
     fn find_guest(&self, guest: u64, gets_ring: bool) -> Option<(Arc<Mailbox>, Option<Reference>)> {
-        self.hosts.lock().iter().find_map(|host| host.upgrade()?.find(guest, gets_ring))
+        self.hosts().iter().find_map(|host| host.find(guest, gets_ring))
+    }
+
+    fn hosts(&self) -> Vec<Arc<dyn Host>> {
+        self.hosts.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     pub(crate) fn remove_mailbox(&self, mailbox: &Mailbox) {

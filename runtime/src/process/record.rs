@@ -127,9 +127,11 @@ pub(crate) enum Record {
     Watch {
         worker: u64,
     },
+    /// `but` is an inbox that must not hear of it yet. A further `Down` follows.
     Down {
         worker: u64,
         reason: Reason,
+        but: Option<u64>,
     },
     /// Have `worker` watch `from` in turn, or no longer.
     Link {
@@ -199,7 +201,9 @@ impl Record {
             Self::Recall { hops } => (14, false, hops.into(), 0, 0, None),
             Self::Returned => (15, false, 0, 0, 0, None),
             Self::Watch { worker } => (16, false, 0, 0, worker, None),
-            Self::Down { worker, ref reason } => (17, false, 0, 0, worker, Some(reason.encode())),
+            Self::Down { worker, ref reason, but } => {
+                (17, but.is_some(), 0, but.unwrap_or(0), worker, Some(reason.encode()))
+            }
             Self::Link { worker, ref from, is_on } => {
                 (18, is_on, 0, 0, worker, Some(from.to_string()))
             }
@@ -267,11 +271,17 @@ impl Record {
             14 => Self::Recall { hops: small as u8 },
             15 => Self::Returned,
             16 => Self::Watch { worker },
-            17 => Self::Down { worker, reason: Reason::decode(text).ok_or(MALFORMED)? },
+            17 => Self::Down {
+                worker,
+                reason: Reason::decode(text).ok_or(MALFORMED)?,
+                but: option.then_some(ring),
+            },
             18 => Self::Link { worker, from: text.parse().map_err(|_| MALFORMED)?, is_on: option },
             19 => {
                 let (from, reason) = text.split_once('\0').ok_or(MALFORMED)?;
-                let reason = Reason::decode(reason).ok_or(MALFORMED)?;
+                let reason = Reason::decode(reason)
+                    .filter(|reason| !matches!(reason, Reason::Moved(_)))
+                    .ok_or(MALFORMED)?;
                 Self::Exit { worker, from: from.parse().map_err(|_| MALFORMED)?, reason }
             }
             _ => return Err(MALFORMED),
@@ -293,7 +303,7 @@ mod tests {
         let sender: Reference = sender.parse().unwrap();
         vec![
             Record::Watch { worker: 1 },
-            Record::Down { worker: 2, reason: Reason::Moved(sender.clone()) },
+            Record::Down { worker: 2, reason: Reason::Moved(sender.clone()), but: Some(9) },
             Record::Link { worker: 3, from: sender.clone(), is_on: true },
             Record::Exit {
                 worker: 4,

@@ -4,7 +4,7 @@
 //! that worker ends, or else the hang-up does. Each watcher's inbox then holds the news back until it
 //! has given all that the worker sent. A link is a watch from each side.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 
 use foldhash::{HashMap, HashSet};
@@ -13,8 +13,16 @@ use super::{Event, Mailbox, Peer, Process, Record};
 use crate::reference::{Incarnation, ProcessId};
 use crate::{Ending, Error, Reason, Reference, Via};
 
+/// How many ends are remembered. A watch travels by the socket, so a message that ends its target
+/// may overtake it, and the watcher must still learn the true reason.
+const ENDS_KEPT: usize = 4096;
+
 #[derive(Debug, Default)]
 pub(super) struct Watches {
+    /// Why our workers ended lately, each with the processes that may not be told yet.
+    ended: HashMap<u64, (Reason, Vec<ProcessId>)>,
+    /// Oldest first.
+    ended_order: VecDeque<u64>,
     /// Who is watched, by where they are.
     targets: BTreeMap<Incarnation, Target>,
     /// Who watches, by their number.
@@ -134,6 +142,11 @@ impl Process {
     pub(crate) fn link(&self, mailbox: &Arc<Mailbox>, own: &Reference, other: &Reference) {
         if own != other {
             self.watch(mailbox, own.incarnation().worker, other, Via::Link);
+            // So that our end is told even if this process exits before the other has asked.
+            self.watches
+                .lock()
+                .audience
+                .insert((own.incarnation().worker, other.incarnation().process));
             let worker = other.incarnation().worker;
             self.signal(other, Record::Link { worker, from: own.clone(), is_on: true });
         }
@@ -171,7 +184,7 @@ impl Process {
 
     fn signal_the_dead(&self, worker: &Reference, record: Record) {
         if let Record::Watch { .. } = record {
-            self.tell_watchers(worker.incarnation(), Reason::NotFound);
+            self.tell_watchers(worker.incarnation(), Reason::NotFound, None);
         } else if let Some(moved) = self.relocate(worker) {
             self.signal(&moved, record.addressed_to(&moved));
         }
@@ -190,12 +203,23 @@ impl Process {
 
     /// Handles a record about one of our workers.
     pub(super) fn take_signal(&self, peer: &Arc<Peer>, worker: u64, record: Record) {
+        // Dropped after the lock, which the drop of a host takes.
+        let hosts = self.hosts();
         // Held, so that the worker's end comes wholly before or after a new watch.
         let mut watches = self.watches.lock();
         let plain = watches.living.get(&worker).and_then(Weak::upgrade);
-        let (mailbox, moved) =
-            plain.map(|mailbox| (mailbox, None)).or_else(|| self.find_guest(worker, false)).unzip();
+        let (mailbox, moved) = plain
+            .map(|mailbox| (mailbox, None))
+            .or_else(|| hosts.iter().find_map(|host| host.find(worker, false)))
+            .unzip();
         let asker = peer.id.get().copied().unwrap_or(self.id);
+        if let (Record::Watch { .. }, Some((reason, untold))) =
+            (&record, watches.ended.get(&worker))
+        {
+            let reason = (!untold.contains(&asker)).then(|| reason.clone());
+            drop(watches);
+            return reason.into_iter().for_each(|reason| self.tell_end(asker, worker, &reason));
+        }
         if let (Record::Watch { .. }, Some(None)) = (&record, &moved) {
             watches.audience.insert((worker, asker));
             return;
@@ -209,7 +233,7 @@ impl Process {
             (Record::Link { from, is_on: true, .. }, Some(mailbox), _) => {
                 self.watch(&mailbox, worker, &from, Via::Link);
                 // It may have ended meanwhile, and would then leave this watch behind.
-                if self.mailbox(worker).is_none() && self.find_guest(worker, false).is_none() {
+                if self.watches.lock().ended.contains_key(&worker) {
                     self.unwatch(worker, &from, Via::Link);
                 }
             }
@@ -222,16 +246,19 @@ impl Process {
         }
     }
 
-    /// Ends the watches by one of our workers, and tells those of it. Gives the processes in `later`
-    /// that are left for the caller to [tell](Self::tell_end).
-    pub(crate) fn announce_end(
-        &self,
-        worker: u64,
-        reason: &Reason,
-        later: &[ProcessId],
-    ) -> Vec<ProcessId> {
+    /// Ends the watches by one of our workers, and tells those of it. The processes in `later` are
+    /// left for the caller to [tell](Self::tell_end).
+    pub(crate) fn announce_end(&self, worker: u64, reason: &Reason, later: &[ProcessId]) {
         let mut watches = self.watches.lock();
         watches.living.remove(&worker);
+        if watches.ended.insert(worker, (reason.clone(), later.to_vec())).is_none() {
+            watches.ended_order.push_back(worker);
+        }
+        if watches.ended_order.len() > ENDS_KEPT
+            && let Some(oldest) = watches.ended_order.pop_front()
+        {
+            watches.ended.remove(&oldest);
+        }
         for watch in watches
             .watchers
             .remove(&worker)
@@ -244,16 +271,30 @@ impl Process {
         let audience: Vec<_> =
             watches.audience.extract_if(all, |_| true).map(|(_, id)| id).collect();
         drop(watches);
-        let (later, now): (Vec<_>, Vec<_>) =
-            audience.into_iter().partition(|id| later.contains(id));
-        now.into_iter().for_each(|id| self.tell_end(id, worker, reason));
-        later
+        audience
+            .into_iter()
+            .filter(|id| !later.contains(id))
+            .for_each(|id| self.tell_end(id, worker, reason));
     }
 
-    /// It goes on the connection that our rings were offered on, and so behind them.
     pub(crate) fn tell_end(&self, process: ProcessId, worker: u64, reason: &Reason) {
+        if let Some((_, untold)) = self.watches.lock().ended.get_mut(&worker) {
+            untold.retain(|&id| id != process);
+        }
+        self.tell_end_but(process, worker, reason, None);
+    }
+
+    /// Tells the watchers in a process, but for those behind the inbox with the number `but`. It goes
+    /// on the connection that our rings were offered on, and so behind them.
+    pub(crate) fn tell_end_but(
+        &self,
+        process: ProcessId,
+        worker: u64,
+        reason: &Reason,
+        but: Option<u64>,
+    ) {
         let route = self.routes.lock().get(&process).cloned();
-        route.inspect(|peer| peer.post(Record::Down { worker, reason: reason.clone() }, None));
+        route.inspect(|peer| peer.post(Record::Down { worker, reason: reason.clone(), but }, None));
     }
 
     pub(super) fn bury_watched(&self, process: ProcessId) {
@@ -262,14 +303,29 @@ impl Process {
         let all = Incarnation { process, worker: 0 }..=Incarnation { process, worker: u64::MAX };
         let dead: Vec<_> = watches.targets.range(all).map(|(&location, _)| location).collect();
         drop(watches);
-        dead.into_iter().for_each(|location| self.tell_watchers(location, Reason::Died));
+        dead.into_iter().for_each(|location| self.tell_watchers(location, Reason::Died, None));
     }
 
-    pub(super) fn tell_watchers(&self, location: Incarnation, mut reason: Reason) {
-        let Some(Target { reference, watchers }) = self.watches.lock().targets.remove(&location)
-        else {
+    pub(super) fn tell_watchers(
+        &self,
+        location: Incarnation,
+        mut reason: Reason,
+        but: Option<u64>,
+    ) {
+        let mut watches = self.watches.lock();
+        let Some(Target { reference, mut watchers }) = watches.targets.remove(&location) else {
             return;
         };
+        let inbox_of = |watcher| Some(watches.watchers.get(&watcher)?.mailbox.upgrade()?.number());
+        let spared: HashSet<_> = watchers
+            .extract_if(|&(watcher, _)| but.is_some() && inbox_of(watcher) == but)
+            .collect();
+        if !spared.is_empty() {
+            watches
+                .targets
+                .insert(location, Target { reference: reference.clone(), watchers: spared });
+        }
+        drop(watches);
         if matches!(reason, Reason::Died | Reason::NotFound) {
             reason = self.relocate(&reference).map_or(reason, Reason::Moved);
         }
@@ -299,7 +355,7 @@ impl Process {
                 watch.ended = Some(reason.clone());
                 drop(watches);
                 let ending = Ending { worker: reference.clone(), reason: reason.clone(), via, to };
-                mailbox.post(Event::Ending(Box::new(ending)));
+                mailbox.post(Event::Ending(Box::new(ending), mailbox.number()));
             }
         }
     }

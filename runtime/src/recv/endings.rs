@@ -19,14 +19,21 @@ impl Endings {
     }
 
     /// Gives the slots of the rings that must be read first.
-    pub(super) fn add(&mut self, ending: Box<Ending>, slots: &mut Slots<Ring>) -> Vec<usize> {
+    pub(super) fn add(
+        &mut self,
+        ending: Box<Ending>,
+        inbox: u64,
+        slots: &mut Slots<Ring>,
+    ) -> Vec<usize> {
         let (location, host) = (ending.worker.incarnation(), ending.worker.host_number());
         let rings: Vec<_> = (0..slots.end())
             .filter_map(|slot| {
                 let Ring { inlet, reader, .. } = slots.get_mut(slot)?;
                 let sender = inlet.sender.incarnation();
                 let is_its = sender.process == location.process && sender.worker == host;
-                (is_its && reader.is_ready()).then(|| (slot, inlet.key, reader.end()))
+                // A ring to another guest may be held, and is not ours to wait for.
+                (is_its && [inbox, ending.to].contains(&inlet.to) && reader.is_ready())
+                    .then(|| (slot, inlet.key, reader.end()))
             })
             .collect();
         let slots = rings.iter().map(|&(slot, ..)| slot).collect();

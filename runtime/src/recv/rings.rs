@@ -217,9 +217,9 @@ impl Rings {
                     self.break_off(slot, cause);
                 }
             }
-            Event::Ending(ending) => {
+            Event::Ending(ending, inbox) => {
                 self.endings
-                    .add(ending, &mut self.slots)
+                    .add(ending, inbox, &mut self.slots)
                     .into_iter()
                     .for_each(|slot| self.activate(slot));
             }

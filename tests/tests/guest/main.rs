@@ -3,6 +3,7 @@
 //!
 //! Node `i` has CPUs `2i` and `2i + 1`, and nodes are nearer the closer their ids are.
 
+mod actors;
 mod blobs;
 #[path = "../../../numa/tests/guest/machine.rs"]
 mod machine;

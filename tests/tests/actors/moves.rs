@@ -1,0 +1,265 @@
+//! Actors that move between processes.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use nearwire::actor::Movable;
+
+use crate::*;
+
+/// Keeps the last number from each sender, and counts those that did not follow the one before.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Tally {
+    last: BTreeMap<String, u64>,
+    gaps: u64,
+    repeats: u64,
+    ticks: u64,
+    notices: Vec<Reason>,
+    pid: u32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Entry {
+    Number(String, u64),
+    Tick,
+    Watch(Reference),
+    Report,
+}
+
+impl Actor for Tally {
+    type Message = Entry;
+
+    fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
+        cx.every(SHORT / 10, Entry::Tick);
+        Ok(())
+    }
+
+    fn receive(&mut self, entry: Entry, cx: &mut Context<Self>) -> Outcome {
+        match entry {
+            Entry::Number(sender, number) => {
+                let last = self.last.insert(sender, number).unwrap_or(0);
+                self.gaps += u64::from(number > last + 1);
+                self.repeats += u64::from(number <= last);
+            }
+            Entry::Tick => self.ticks += 1,
+            Entry::Watch(worker) => cx.monitor(&worker).map(|_| cx.reply(()))?,
+            Entry::Report => cx.reply(Self { pid: std::process::id(), ..self.clone() }),
+        }
+        Ok(())
+    }
+
+    fn notice(&mut self, ending: Ending, _: &mut Context<Self>) -> Outcome {
+        self.notices.push(ending.reason);
+        Ok(())
+    }
+}
+
+impl Movable for Tally {
+    const KIND: &'static str = "tally";
+}
+
+/// A process with a system that takes tallies, and its reference. It spawns one as its argument says.
+fn start_host(stage: &Stage, tally: &str) -> (Child, Reference) {
+    let mut host = stage.spawn_with(tally, || {
+        let system = System::builder().threads(1).start().unwrap();
+        if argument() != "refusing" {
+            system.register::<Tally>();
+        }
+        say(system.reference());
+        match &*argument() {
+            "named" => say(system.actor().name("tally").spawn_movable(Tally::default()).unwrap()),
+            "unnamed" => say(system.actor().spawn_movable(Tally::default()).unwrap()),
+            _ => {}
+        }
+        park();
+    });
+    let reference = host.line().parse().unwrap();
+    (host, reference)
+}
+
+fn spawned(host: &mut Child) -> Addr<Entry> {
+    Addr::from(host.line().parse::<Reference>().unwrap())
+}
+
+#[track_caller]
+fn report(system: &System, tally: &Addr<Entry>) -> Tally {
+    system.call(tally, Entry::Report, LONG).unwrap()
+}
+
+fn pid(host: &Child) -> u32 {
+    host.pid().as_raw() as u32
+}
+
+/// Runs `meddle` while a plain worker and two systems send numbers. Gives how many each sent.
+fn under_load(
+    stage: &Stage,
+    tally: &Addr<Entry>,
+    near: &System,
+    meddle: impl FnOnce(),
+) -> BTreeMap<String, u64> {
+    let (is_done, far, mut worker) =
+        (AtomicBool::new(false), system(stage), stage.domain().unnamed().open().unwrap());
+    let count = |name: &str, send: &mut dyn FnMut(Entry) -> bool| {
+        let mut sent = 0;
+        while !is_done.load(Relaxed) {
+            (0..20).for_each(|_| sent += u64::from(send(Entry::Number(name.into(), sent + 1))));
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        (name.to_owned(), sent)
+    };
+    std::thread::scope(|scope| {
+        let senders = [
+            scope.spawn(|| count("near", &mut |entry| near.send(tally, entry).is_ok())),
+            scope.spawn(|| {
+                let sent = count("far", &mut |entry| far.send(tally, entry).is_ok());
+                // What it holds back for a move leaves before its system ends.
+                let _ = far.call::<_, Tally>(tally, Entry::Report, Duration::from_secs(2));
+                sent
+            }),
+            scope.spawn(|| {
+                count("plain", &mut |entry| {
+                    worker.to(tally).and_then(|mut sender| sender.send_serde("", &entry)).is_ok()
+                })
+            }),
+        ];
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(meddle));
+        is_done.store(true, Relaxed);
+        outcome.unwrap();
+        senders.map(|sender| sender.join().unwrap()).into()
+    })
+}
+
+#[test]
+fn under_load_it_moves_there_and_back_with_nothing_lost_doubled_or_reordered() {
+    let stage = Stage::new();
+    let (here, [(_b, b), (_c, c)]) = (system(&stage), [0; 2].map(|_| start_host(&stage, "")));
+    here.register::<Tally>();
+    let tally = here.actor().name("tally").spawn_movable(Tally::default()).unwrap();
+    let sent = under_load(&stage, &tally, &here, || {
+        for destination in [&b, &c, here.reference(), &c, &b].into_iter().cycle().take(20) {
+            here.move_to("tally", destination, LONG).unwrap();
+            std::thread::sleep(SHORT / 10);
+        }
+    });
+    eventually("all has come", || report(&here, &tally).last == sent);
+    let Tally { gaps, repeats, .. } = report(&here, &tally);
+    assert_eq!((gaps, repeats, here.counts().undelivered), (0, 0, 0));
+}
+
+#[test]
+fn it_keeps_its_references_monitors_links_and_timers_even_when_its_old_process_dies() {
+    for kind in ["named", "unnamed"] {
+        let stage = Stage::new();
+        let (system, (mut old, _), (new, destination)) =
+            (system(&stage), start_host(&stage, kind), start_host(&stage, ""));
+        let (tally, watched, mut linked) =
+            (spawned(&mut old), stage.open("watched"), stage.open("linked"));
+        let mut watcher = stage.open("watcher");
+        system.call::<_, ()>(&tally, Entry::Watch(watched.reference().clone()), LONG).unwrap();
+        watcher.monitor(&tally).unwrap();
+        linked.outbox().link(&tally).unwrap();
+        system.move_to(&tally, &destination, LONG).unwrap();
+        assert_eq!(report(&system, &tally).pid, pid(&new));
+        old.kill();
+        drop(watched);
+
+        let ticks = report(&system, &tally).ticks;
+        eventually("it ticks, and is told", || {
+            let now = report(&system, &tally);
+            now.ticks > ticks && now.notices == [Reason::Normal]
+        });
+        let stranger = self::system(&stage);
+        assert_eq!(report(&stranger, &tally).pid, pid(&new));
+        watcher.to(&tally).unwrap().send_serde("", &Entry::Number("plain".into(), 1)).unwrap();
+        eventually("it has come", || report(&system, &tally).last.len() == 1);
+        assert_eq!(
+            stage.domain().find("tally").ok().as_ref(),
+            tally.reference().filter(|_| kind == "named")
+        );
+
+        linked.outbox().set_reason(Reason::Failed("linked".into()));
+        drop(linked);
+        let Ending { worker, reason, .. } = ending(&mut watcher);
+        assert_eq!((Some(&worker), reason), (tally.reference(), Reason::Failed("linked".into())));
+    }
+}
+
+#[test]
+fn it_stays_if_the_destination_refuses_stalls_or_dies() {
+    let stage = Stage::new();
+    let (system, (mut home, _)) = (system(&stage), start_host(&stage, "named"));
+    let (tally, (_refusing, refusing), (stalled, destination)) =
+        (spawned(&mut home), start_host(&stage, "refusing"), start_host(&stage, ""));
+    let sent = under_load(&stage, &tally, &system, || {
+        assert_says(
+            system.move_to(&tally, &refusing, LONG).unwrap_err(),
+            &["not registered", "tally"],
+        );
+        stalled.stop();
+        assert_says(system.move_to(&tally, &destination, SHORT).unwrap_err(), &["in time"]);
+        stalled.resume();
+        stalled.wait_until_asleep();
+        stalled.stop();
+        std::thread::scope(|scope| {
+            let moving = scope.spawn(|| system.move_to(&tally, &destination, LONG));
+            std::thread::sleep(SHORT);
+            stalled.kill();
+            assert!(moving.join().unwrap().is_err());
+        });
+    });
+    eventually("all has come", || report(&system, &tally).last == sent);
+    let Tally { gaps, repeats, pid: its_pid, .. } = report(&system, &tally);
+    assert_eq!((gaps, repeats, its_pid), (0, 0, pid(&home)));
+    assert_says(
+        system.move_to(&spawn_service(&system), &refusing, LONG).unwrap_err(),
+        &["not spawned as movable"],
+    );
+}
+
+/// Each host is stopped in turn, so that the move goes one step at a time: the offer, the
+/// acceptance, the commit, the decision, and the senders' switch.
+#[test]
+fn whichever_party_is_killed_at_whichever_step_it_runs_in_one_place_or_is_reported_dead() {
+    for (steps, victim) in (0..=5).flat_map(|steps| [0, 1].map(|victim| (steps, victim))) {
+        let stage = Stage::new();
+        let (system, mut watcher) = (system(&stage), stage.open("watcher"));
+        let ((mut source, _), (target, destination)) =
+            (start_host(&stage, "named"), start_host(&stage, ""));
+        let (tally, mut hosts) = (spawned(&mut source), vec![source, target]);
+        let before = watcher.monitor(&tally).unwrap().to_string();
+        let mut has_committed = false;
+        let sent = under_load(&stage, &tally, &system, || {
+            report(&system, &tally);
+            hosts.iter().for_each(Child::stop);
+            std::thread::scope(|scope| {
+                scope.spawn(|| system.move_to(&tally, &destination, LONG));
+                for host in hosts.iter().cycle().take(steps) {
+                    host.resume();
+                    std::thread::sleep(2 * SHORT);
+                    host.stop();
+                }
+                has_committed = stage.domain().find("tally").unwrap().to_string() != before;
+                hosts.remove(victim).kill();
+                hosts[0].resume();
+            });
+        });
+        let case = format!("{steps} steps, victim {victim}, committed {has_committed}");
+        if usize::from(has_committed) == victim {
+            assert!(
+                matches!(ending(&mut watcher).reason, Reason::Died | Reason::NotFound),
+                "{case}"
+            );
+            assert!(stage.domain().find("tally").is_err(), "{case}");
+            continue;
+        }
+        let Tally { repeats, pid: its_pid, .. } = report(&system, &tally);
+        assert_eq!((repeats, its_pid), (0, pid(&hosts[0])), "{case}");
+        // Only what was inside a source that was killed may be lost.
+        if !has_committed {
+            eventually(&case, || report(&system, &tally).last == sent);
+            assert_eq!(report(&system, &tally).gaps, 0, "{case}");
+        }
+        assert!(watcher.try_recv().unwrap().is_none(), "{case}");
+    }
+}
