@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use foldhash::HashMap;
+
 use super::cell::{Paused, Postmark, Sending, Signal, Undelivered, wake_if};
 use super::host::{Host, Resident};
 use super::moving::{Control, Expected};
@@ -22,6 +24,10 @@ pub(super) struct Incoming {
     packet: Packet,
     /// What waits for the end of another host.
     pub(super) expected: Vec<(Reference, Expected)>,
+    /// The host that each actor came from, by number, until that has ended and all from it is read.
+    pub(super) came_from: HashMap<u64, Reference>,
+    /// The first messages of new rings to those actors, each with its host.
+    early: Vec<(Reference, Arrived, Packet)>,
     /// Whether the last wait ended at once, so that more is likely to be there.
     is_busy: bool,
 }
@@ -34,11 +40,19 @@ struct Arrived {
     priority: Priority,
     /// The key of its ring, if that leads from a plain worker to one actor.
     own_ring: Option<u64>,
+    is_first: bool,
 }
 
 impl Incoming {
     pub(super) fn new(inbox: Inbox) -> Self {
-        Self { inbox, packet: Packet::default(), expected: Vec::new(), is_busy: false }
+        Self {
+            inbox,
+            packet: Packet::default(),
+            expected: Vec::new(),
+            came_from: HashMap::default(),
+            early: Vec::new(),
+            is_busy: false,
+        }
     }
 
     /// Handles what is there and what is due. Returns true if there was anything.
@@ -94,7 +108,24 @@ impl Incoming {
 
     #[inline]
     fn dispatch(&mut self, host: &Arc<Host>, arrived: Arrived) {
-        let Arrived { role, to, postmark, priority, own_ring } = arrived;
+        if let (true, Some(key)) = (arrived.is_first, arrived.own_ring)
+            && let Some(old_host) = self.came_from.get(&arrived.to)
+        {
+            // Its sender's earlier messages may be in the old host's ring. News from ourselves
+            // follows those, as that of an end would.
+            let (worker, to) = (old_host.clone(), host.mailbox.number());
+            self.early.push((
+                worker.clone(),
+                Arrived { is_first: false, ..arrived },
+                std::mem::take(&mut self.packet),
+            ));
+            host.mailbox.post(Event::Ending(
+                Box::new(Ending { worker, reason: Reason::Normal, via: Via::Request, to }),
+                to,
+            ));
+            return self.inbox.hold(key);
+        }
+        let Arrived { role, to, postmark, priority, own_ring, .. } = arrived;
         match role {
             Role::Message => self.deliver(host, to, postmark, priority, own_ring),
             Role::Reply => {
@@ -182,6 +213,14 @@ impl Incoming {
                 drop(host.post.lock());
                 host.pass_signal_on(to, signal);
             }
+        } else if ending.via == Via::Request {
+            let early: Vec<_> =
+                self.early.extract_if(.., |(old_host, ..)| *old_host == ending.worker).collect();
+            for (_, arrived, packet) in early {
+                arrived.own_ring.map(|key| host.mailbox.post(Event::Resume { key }));
+                self.packet = packet;
+                self.handle(host, Ok(arrived));
+            }
         } else if ending.via == Via::Monitor
             && host.process().claim(&ending)
             && host.reroute(&ending)
@@ -216,6 +255,7 @@ fn copy(host: &Host, message: Message<'_>, packet: &mut Packet) -> Arrived {
         postmark,
         priority: route.filter(|_| is_shared).map_or(inlet.priority, |route| route.priority),
         own_ring: (inlet.to != host.mailbox.number()).then_some(inlet.key),
+        is_first: message.sequence() == 1,
     }
 }
 

@@ -220,6 +220,8 @@ impl Incoming {
                         .map_err(|error| format!("the destination cannot take it: {error}"))
                 });
                 if let Ok(task) = &copy {
+                    self.came_from.retain(|&actor, _| host.task(actor).is_some());
+                    self.came_from.insert(task.core().number(), system.clone());
                     self.expect(host, system, Expected::Decision(task.core().number()));
                 }
                 let copy = copy.map(|task| task.core().reference.clone());
@@ -269,6 +271,7 @@ impl Incoming {
     }
 
     pub(super) fn host_has_ended(&mut self, host: &Host, ended: &Reference) {
+        self.came_from.retain(|_, old_host| old_host != ended);
         for (_, expected) in self.expected.extract_if(.., |(other, _)| other == ended) {
             match expected {
                 Expected::Switch { system, actor } => {
