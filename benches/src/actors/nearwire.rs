@@ -99,6 +99,10 @@ impl Actor for Rally {
     #[inline]
     fn receive(&mut self, Plain(bytes): Bytes, cx: &mut Context<Self>) -> Outcome {
         let stamp = Stamp::check::<SMALL_BYTES>(&bytes, self.sequence)?;
+        if let (0, Some(partner)) = (self.sequence, cx.sender()) {
+            // By reference from here on, as the plain workers send.
+            self.partner = partner.clone().into();
+        }
         self.sequence += 1;
         match &mut self.trips {
             None => cx.send(&self.partner, Plain(stamp.to_bytes()))?,

@@ -65,7 +65,7 @@ pub(super) struct Core {
     /// The number of the actor that spawned it linked.
     pub(super) parent: Option<u64>,
     pub(super) node: AtomicU32,
-    pub(super) handled: AtomicU64,
+
     /// [`Status::Starting`], [`Status::Running`] or [`Status::Exiting`].
     pub(super) phase: AtomicU8,
     /// Whether a plain worker has ever opened a ring to it.
@@ -93,11 +93,15 @@ impl Core {
     }
 }
 
+/// In this order, what the runner writes for each message lies apart from what senders read.
+#[repr(C)]
 pub(super) struct Cell<A: Actor> {
     pub(super) core: Core,
     pub(super) mailbox: Mailbox<Letter<A>, Signal, Paused>,
     /// Only the mailbox's runner locks it.
     pub(super) body: Mutex<Body<A>>,
+    /// Relaxed everywhere: it is only a report.
+    pub(super) handled: AtomicU64,
 }
 
 /// What an actor takes in turn.
@@ -243,7 +247,7 @@ impl<A: Actor> Task for Cell<A> {
         Info {
             status,
             priority: core.priority,
-            handled: core.handled.load(Relaxed),
+            handled: self.handled.load(Relaxed),
             queued: queued as usize,
             node: core.node(),
         }

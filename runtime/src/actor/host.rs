@@ -60,6 +60,13 @@ pub(super) enum Resident {
     Moved(Reference),
 }
 
+impl Resident {
+    #[inline]
+    pub(super) fn into_task(self) -> Option<Arc<dyn Task>> {
+        if let Self::Here(task) = self { Some(task) } else { None }
+    }
+}
+
 impl process::Host for Host {
     fn find(&self, guest: u64, gets_ring: bool) -> Option<(Arc<Mailbox>, Option<Reference>)> {
         let moved = match self.registry.lock().residents.get(&guest)? {
@@ -97,10 +104,7 @@ impl Host {
     }
 
     pub(super) fn task(&self, number: u64) -> Option<Arc<dyn Task>> {
-        match self.resident(number)? {
-            Resident::Here(task) => Some(task),
-            Resident::Moved(_) => None,
-        }
+        self.resident(number)?.into_task()
     }
 
     /// The actor, if it is here.

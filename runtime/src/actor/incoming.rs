@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 
-use super::cell::{Paused, Postmark, Sending, Signal, Undelivered, wake_if};
+use super::cell::{Paused, Postmark, Sending, Signal, Task, Undelivered, wake_if};
 use super::host::{Host, Resident};
 use super::moving::{Control, Expected};
 use super::payload::from_packet;
@@ -28,6 +28,8 @@ pub(super) struct Incoming {
     pub(super) came_from: HashMap<u64, Reference>,
     /// The first messages of new rings to those actors, each with its host.
     early: Vec<(Reference, Arrived, Packet)>,
+    /// While a listener handles a message: the place for the actor that it is to run.
+    runs_next: Option<Option<Arc<dyn Task>>>,
     /// Whether the last wait ended at once, so that more is likely to be there.
     is_busy: bool,
 }
@@ -51,6 +53,7 @@ impl Incoming {
             expected: Vec::new(),
             came_from: HashMap::default(),
             early: Vec::new(),
+            runs_next: None,
             is_busy: false,
         }
     }
@@ -78,8 +81,13 @@ impl Incoming {
     }
 
     /// Waits for a message, a timer or an interruption, and calls `woken` before handling it.
+    /// Gives the actor that it woke, if the caller may as well run that itself.
     #[inline]
-    pub(super) fn listen(&mut self, host: &Arc<Host>, woken: impl FnOnce()) {
+    pub(super) fn listen(
+        &mut self,
+        host: &Arc<Host>,
+        woken: impl FnOnce(),
+    ) -> Option<Arc<dyn Task>> {
         let received = match host.timers.next() {
             Some(due) => self.inbox.recv_deadline(due),
             None => self.inbox.recv(),
@@ -90,8 +98,12 @@ impl Incoming {
             // Whatever the interruption was for is looked at before the next wait.
             Err(Error::Stopped) => host.mailbox.resume(),
             Err(Error::TimedOut { .. }) => {}
-            arrived => self.handle(host, arrived),
+            arrived => {
+                self.runs_next = Some(None);
+                self.handle(host, arrived);
+            }
         }
+        self.runs_next.take().flatten()
     }
 
     #[inline]
@@ -163,7 +175,14 @@ impl Incoming {
                     // Once all before it have been handled, whatever their priority.
                     owed.map(|owed| task.signal_in_turn(Signal::Owe(owed), true));
                     held.inspect(|&key| self.inbox.hold(key));
-                    return wake_if(must_wake, task);
+                    return match &mut self.runs_next {
+                        Some(place @ None)
+                            if must_wake && host.scheduler.runs_here(task.core()) =>
+                        {
+                            *place = resident.and_then(Resident::into_task)
+                        }
+                        _ => wake_if(must_wake, task),
+                    };
                 }
                 Err(Undelivered::Unfit(problem)) => {
                     host.give_credit(&task.core().reference, &sending.postmark);

@@ -49,16 +49,10 @@ mod scheduler;
 mod server;
 mod spawn;
 mod supervisor;
+mod sync;
 mod system;
 mod timers;
 mod turn;
-
-/// What `mailbox` and `idlers` are built on. Their loom models put other types here.
-mod sync {
-    pub(super) use std::sync::atomic;
-
-    pub(super) use parking_lot::Mutex;
-}
 
 pub use addr::{Addr, SendError};
 pub use calls::Call;

@@ -182,9 +182,9 @@ pub(super) fn arrive<A: Movable>(host: &Arc<Host>, offer: &Offer) -> Outcome<Arc
         );
     }
     let mut builder = ActorBuilder::new(host, None);
-    builder.options = offer.options;
+    (builder.options, builder.handled) = (offer.options, offer.handled);
     let task = builder.start(cbor::decode::<A>(&offer.state)?, state, Some(&offer.actor))?;
-    task.core().handled.store(offer.handled, std::sync::atomic::Ordering::Relaxed);
+
     for (target, via) in &offer.watches {
         host.process().watch(&host.mailbox, task.core().number(), target, *via);
     }
@@ -452,7 +452,7 @@ impl<A: Actor> Context<'_, A> {
             state: (codec.save)(actor)?,
             options: core.options(),
             traps_exits: self.state.traps_exits,
-            handled: core.handled.load(std::sync::atomic::Ordering::Relaxed),
+            handled: self.cell.handled.load(std::sync::atomic::Ordering::Relaxed),
             last_timer: self.state.rare().last_timer,
             timers,
             watches,

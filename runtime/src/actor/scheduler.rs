@@ -18,7 +18,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
-use super::cell::Task;
+use super::cell::{Core, Task};
 use super::host::Host;
 use super::idlers::Idlers;
 use crate::envelope::PRIORITIES;
@@ -87,6 +87,13 @@ impl Scheduler {
         (scheduler == std::ptr::from_ref(self).addr()).then_some(runner)
     }
 
+    /// Whether the calling thread is one of those for an actor.
+    #[inline]
+    pub(super) fn runs_here(&self, core: &Core) -> bool {
+        core.thread.is_none()
+            && self.current().is_some_and(|own| self.runners[own].node == core.node())
+    }
+
     pub(super) fn has_node(&self, node: u32) -> bool {
         self.runners.iter().any(|runner| runner.node == node)
     }
@@ -143,8 +150,9 @@ impl Scheduler {
         }
         let mut turns = 0_u32;
         while !self.is_stopping() {
-            let Some(task) = runner.pop(turns).or_else(|| self.steal(own)) else {
-                self.idle(host, own);
+            let Some(task) =
+                runner.pop(turns).or_else(|| self.steal(own)).or_else(|| self.idle(host, own))
+            else {
                 continue;
             };
             turns = turns.wrapping_add(1);
@@ -173,11 +181,12 @@ impl Scheduler {
         self.victims(own).find_map(|victim| victim.pop(1))
     }
 
-    fn idle(&self, host: &Arc<Host>, own: usize) {
+    /// Waits for work. It may give an actor to run.
+    fn idle(&self, host: &Arc<Host>, own: usize) -> Option<Arc<dyn Task>> {
         let mut incoming = host.incoming.try_lock();
         let mut inbox = incoming.as_deref_mut().and_then(Option::as_mut);
         if inbox.as_mut().is_some_and(|inbox| inbox.drain(host)) {
-            return;
+            return None;
         }
         let idler = Idler { runner: own, is_listener: inbox.is_some() };
         self.idlers.lie_down(idler);
@@ -187,13 +196,15 @@ impl Scheduler {
         };
         // Relaxed: the fence in `lie_down` pairs with the one in `stop`.
         if self.victims(own).next().is_some() || self.is_stopping.load(Relaxed) {
-            return get_up();
+            get_up();
+            return None;
         }
         match &mut inbox {
             Some(inbox) => inbox.listen(host, get_up),
             None => {
                 thread::park();
                 get_up();
+                None
             }
         }
     }

@@ -43,6 +43,8 @@ pub struct ActorBuilder<'a> {
     node: Option<u32>,
     cpu: Option<u32>,
     pub(super) options: Options,
+    /// How many messages it has handled elsewhere.
+    pub(super) handled: u64,
 }
 
 /// An actor that is one closure. See [`ActorBuilder::spawn_fn`].
@@ -76,7 +78,16 @@ impl<'a> ActorBuilder<'a> {
             limit: DEFAULT_LIMIT,
             has_thread: false,
         };
-        Self { host, spawner, is_linked: false, name: None, node: None, cpu: None, options }
+        Self {
+            host,
+            spawner,
+            is_linked: false,
+            name: None,
+            node: None,
+            cpu: None,
+            options,
+            handled: 0,
+        }
     }
 
     /// Its name in the system's domain. An actor without one costs no entry in the rendezvous.
@@ -174,12 +185,17 @@ impl<'a> ActorBuilder<'a> {
                 .filter(|_| self.is_linked)
                 .map(|parent| parent.incarnation().worker),
             node: AtomicU32::new(node),
-            handled: AtomicU64::new(0),
+
             phase: AtomicU8::new(Status::Starting as u8),
             has_rings: false.into(),
         };
         let body = Mutex::new(Body { actor: Some(Box::new(actor)), state });
-        let task: Arc<dyn Task> = Arc::new(Cell { core, mailbox: Mailbox::new(), body });
+        let task: Arc<dyn Task> = Arc::new(Cell {
+            core,
+            mailbox: Mailbox::new(),
+            body,
+            handled: AtomicU64::new(self.handled),
+        });
         let (reference, number) = (&task.core().reference, task.core().number());
         let go = has_thread.then(|| self.start_thread(&task)).transpose()?;
 

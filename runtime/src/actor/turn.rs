@@ -182,10 +182,9 @@ impl<A: Actor> Context<'_, A> {
 
     #[inline]
     fn receive(&mut self, actor: &mut A, message: A::Message, postmark: Postmark) -> Outcome {
-        let core = &self.cell.core;
         self.postmark = postmark;
         actor.receive(message, self)?;
-        core.handled.store(core.handled.load(Relaxed) + 1, Relaxed);
+        self.cell.handled.store(self.cell.handled.load(Relaxed) + 1, Relaxed);
         // If it is about to end, that is the answer.
         if let Some(caller) =
             self.defer().filter(|_| self.state.rare.as_ref().is_none_or(|rare| rare.exit.is_none()))
