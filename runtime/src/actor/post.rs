@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use foldhash::HashMap;
 
@@ -12,6 +13,7 @@ use super::timers::{Alarm, after};
 use crate::label::{Role, Routing};
 use crate::process::Process;
 use crate::reference::{Incarnation, ProcessId};
+use crate::send::REPLY_PATIENCE;
 use crate::wait::{Deadline, Naps};
 use crate::{Error, Outbox, Packet, Priority, Reason, Reference, Result, WhenFull};
 
@@ -44,12 +46,13 @@ pub(super) struct Kept {
 }
 
 enum Queued {
-    Message(Kept),
+    /// With when it was queued.
+    Message(Kept, Instant),
     Farewell(#[expect(dead_code, reason = "its drop is what it does")] Arc<Farewell>),
 }
 
 /// Tells a process of an actor's end, once nothing from that actor is waiting to go there.
-struct Farewell {
+pub(super) struct Farewell {
     process: Weak<Process>,
     to: ProcessId,
     actor: u64,
@@ -121,7 +124,7 @@ impl Lines {
         }
         let new = || (link.clone(), VecDeque::new());
         let (_, queue) = self.backlogs.entry(link.identity()).or_insert_with(new);
-        queue.push_back(Queued::Message(Kept::new(routing, packet)));
+        queue.push_back(Queued::Message(Kept::new(routing, packet), Instant::now()));
         if self.naps.is_none() {
             self.flush_later(host, Naps::new());
         }
@@ -168,9 +171,16 @@ impl Lines {
         let (mut naps, mut cleared) = (self.naps.take().unwrap_or_else(Naps::new), Vec::new());
         for (identity, (link, mut queue)) in std::mem::take(&mut self.backlogs) {
             while let Some(queued) = queue.front() {
-                if let Queued::Message(kept) = queued {
+                if let Queued::Message(kept, since) = queued {
+                    let is_for_no_one = || {
+                        kept.role != Role::Message
+                            && link.guest().is_none()
+                            && since.elapsed() > REPLY_PATIENCE
+                    };
                     match self.try_send(host, &link, &kept.routing(), &kept.packet) {
                         Ok(true) => naps = Naps::new(),
+                        // A plain caller that waits makes room at once.
+                        Ok(false) if is_for_no_one() => {}
                         Ok(false) => break,
                         Err(_) => drop(host.undelivered.fetch_add(1, Relaxed)),
                     }
@@ -193,7 +203,7 @@ impl Lines {
         &mut self,
         actor: &Reference,
     ) -> impl Iterator<Item = &mut (Reference, VecDeque<Queued>)> {
-        let is_its = move |queued: &Queued| matches!(queued, Queued::Message(kept) if kept.from.as_ref() == Some(actor));
+        let is_its = move |queued: &Queued| matches!(queued, Queued::Message(kept, _) if kept.from.as_ref() == Some(actor));
         self.backlogs.values_mut().filter(move |(_, queue)| queue.iter().any(is_its))
     }
 
@@ -210,13 +220,18 @@ impl Lines {
         });
         trail.is_empty() && self.backlogs_of(actor).next().is_none()
     }
+}
 
+impl Post {
     /// Tells an actor's watchers of its end, each after what the actor sent there.
     pub(super) fn announce_end(&mut self, host: &Host, actor: &Reference, reason: &Reason) {
         let number = actor.incarnation().worker;
-        self.trails.remove(&number);
-        let mut backlogs: Vec<_> = self.backlogs_of(actor).collect();
-        let later: Vec<_> = backlogs.iter().map(|(link, _)| link.incarnation().process).collect();
+        self.lines.trails.remove(&number);
+        let mut backlogs: Vec<_> = self.lines.backlogs_of(actor).collect();
+        let mut switches: Vec<_> = self.routes.switches_holding(actor).collect();
+        let links =
+            backlogs.iter().map(|(link, _)| link).chain(switches.iter().map(|(link, _)| *link));
+        let later: Vec<_> = links.map(|link| link.incarnation().process).collect();
         host.process().announce_end(number, reason, &later);
         for to in later.into_iter().collect::<BTreeSet<_>>() {
             let process = Arc::downgrade(&host.domain.membership.process);
@@ -227,6 +242,12 @@ impl Lines {
                 backlogs.iter_mut().filter(|(link, _)| link.incarnation().process == to)
             {
                 queue.push_back(Queued::Farewell(farewell.clone()));
+                inboxes.push(link.incarnation().worker);
+            }
+            for (link, farewells) in
+                switches.iter_mut().filter(|(link, _)| link.incarnation().process == to)
+            {
+                farewells.push(farewell.clone());
                 inboxes.push(link.incarnation().worker);
             }
             // One slow worker must not keep the news from the others in its process.

@@ -9,6 +9,7 @@
 //! The new host answers it once all before it has been passed on, and then the route goes there.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
@@ -17,7 +18,7 @@ use super::cell::{Paused, Sending};
 use super::host::Host;
 use super::moving::Control;
 use super::payload::{AnyPayload, to_packet};
-use super::post::{Kept, Lines, Post, link_to};
+use super::post::{Farewell, Kept, Lines, Post, link_to};
 use super::spawn::DEFAULT_LIMIT;
 use crate::label::{Role, Routing, WANTS_CREDIT};
 use crate::reference::Incarnation;
@@ -48,6 +49,8 @@ struct Route {
 struct Switch {
     old_host: Reference,
     held: Vec<Kept>,
+    /// Dropped once those have been sent.
+    farewells: Vec<Arc<Farewell>>,
 }
 
 /// How many messages one credit stands for.
@@ -64,10 +67,17 @@ impl Routes {
         self.routes.values().flatten().any(|route| route.switch.is_some())
     }
 
-    /// Whether a message from the actor waits for another's move.
-    pub(super) fn holds_from(&self, actor: &Reference) -> bool {
-        let switches = self.routes.values().flatten().filter_map(|route| route.switch.as_ref());
-        switches.flat_map(|switch| &switch.held).any(|kept| kept.from.as_ref() == Some(actor))
+    /// The new links of the routes on which a message from the actor waits for a move, each with the
+    /// news of ends that must follow.
+    pub(super) fn switches_holding(
+        &mut self,
+        actor: &Reference,
+    ) -> impl Iterator<Item = (&Reference, &mut Vec<Arc<Farewell>>)> {
+        self.routes.values_mut().flatten().filter_map(move |route| {
+            let switch = route.switch.as_mut()?;
+            let is_holding = switch.held.iter().any(|kept| kept.from.as_ref() == Some(actor));
+            is_holding.then_some((&route.link, &mut switch.farewells))
+        })
     }
 
     #[inline]
@@ -136,7 +146,7 @@ impl Route {
         let old_host = std::mem::replace(&mut self.link, link_to(&moved));
         host.monitor(&old_host);
         (self.location, self.switch) =
-            (moved, Some(Box::new(Switch { old_host, held: Vec::new() })));
+            (moved, Some(Box::new(Switch { old_host, held: Vec::new(), farewells: Vec::new() })));
         // The monitor of the new location waits for the switch, so that one move is handled at a time.
         host.monitor(&self.link);
     }

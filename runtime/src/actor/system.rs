@@ -1,35 +1,29 @@
-use std::collections::HashSet;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::addr::Aim;
 use super::cell::{Paused, Postmark, Sending, Signal, Task};
-use super::host::{Host, Resident};
+use super::host::Host;
 use super::incoming::Incoming;
-use super::moving::{Control, arrive};
+use super::journey::arrive;
+use super::moving::Control;
 use super::post::{Lines, Post};
 use super::scheduler::Scheduler;
+use super::shutdown::Running;
 use super::timers::after;
 use super::{Actor, ActorBuilder, Addr, Call, Info, Movable, Payload, SendError};
 use crate::numa::{self, Topology};
-use crate::{Domain, Ending, Error, Priority, Reason, Reference, Result, Target, Via, Wait};
+use crate::{Domain, Error, Priority, Reason, Reference, Result, Target, Wait};
 
 /// A pool of threads, and the actors that it runs. It is cheap to clone, and any thread may use it.
 ///
 /// Dropping the last clone [shuts it down](Self::shutdown), so an actor must not hold one.
 #[derive(Clone)]
 pub struct System(Arc<Running>);
-
-struct Running {
-    host: Arc<Host>,
-    threads: Mutex<Vec<JoinHandle<()>>>,
-    grace: Duration,
-}
 
 /// Sets a [`System`] up.
 #[derive(Clone, Debug)]
@@ -146,8 +140,6 @@ fn nodes_of_threads(threads: Option<usize>) -> Result<Vec<u32>> {
         _ => Err(Error::InvalidOption { problem: "a pool has from 1 to 4096 threads" }),
     }
 }
-
-const LINGER: Duration = Duration::from_millis(100);
 
 const MAX_THREADS: usize = 4096;
 
@@ -358,83 +350,6 @@ impl System {
     /// [linked](ActorBuilder::linked) is left to its parent at first, so supervisors keep their order.
     pub fn shutdown(&self) {
         self.0.shutdown();
-    }
-}
-
-impl Running {
-    fn shutdown(&self) {
-        let host = &self.host;
-        if host.mailbox.origin.is_inherited() {
-            return;
-        }
-        let mut threads = self.threads.lock();
-        if threads.is_empty() {
-            return;
-        }
-        host.registry.lock().is_closed = true;
-        let deadline = after(self.grace);
-        // A child is its parent's to end, unless that has ended without doing so.
-        let mut asked = HashSet::new();
-        loop {
-            self.ask_to_exit(Reason::Shutdown, |task| {
-                task.core().parent.is_none_or(|parent| host.task(parent).is_none())
-                    && asked.insert(task.core().number())
-            });
-            if host.wait_until_empty(deadline.min(after(LINGER))) || Instant::now() >= deadline {
-                break;
-            }
-        }
-        self.ask_to_exit(Reason::Killed, |_| true);
-        let deadline = after(self.grace);
-        let has_ended = host.wait_until_empty(deadline);
-        // Senders to an actor that has just left are still switching while their messages come.
-        let mut passed_on = None;
-        while host.is_forwarding()
-            && passed_on.replace(host.passed_on.load(Relaxed)) != passed_on
-            && Instant::now() < deadline
-        {
-            thread::sleep(LINGER);
-        }
-        while !host.post.lock().is_clear() && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(1));
-        }
-        host.scheduler.stop(host);
-        host.close();
-        // A thread that is stuck in a handler is left behind.
-        for thread in threads
-            .drain(..)
-            .filter(|thread| has_ended && thread.thread().id() != thread::current().id())
-        {
-            // A panic there has been reported by its hook.
-            let _ = thread.join();
-        }
-    }
-
-    fn ask_to_exit(&self, reason: Reason, mut is_chosen: impl FnMut(&dyn Task) -> bool) {
-        let residents: Vec<_> = self.host.registry.lock().residents.values().cloned().collect();
-        for resident in residents {
-            if let Resident::Here(task) = resident
-                && is_chosen(&*task)
-            {
-                let (worker, to) = (self.host.reference().clone(), task.core().number());
-                task.signal(Signal::Ending(Box::new(Ending {
-                    worker,
-                    reason: reason.clone(),
-                    via: Via::Request,
-                    to,
-                })));
-            }
-        }
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.shutdown();
-        if self.host.mailbox.origin.is_inherited() {
-            // The threads do not exist here.
-            std::mem::forget(std::mem::take(self.threads.get_mut()));
-        }
     }
 }
 

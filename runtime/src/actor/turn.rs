@@ -11,8 +11,9 @@ use foldhash::HashMap;
 use super::calls::Answer;
 use super::cell::{Cell, Letter, Postmark, Signal, Status};
 use super::host::Resident;
+use super::journey::Journey;
 use super::mailbox::Next;
-use super::moving::{Codec, Journey};
+use super::moving::Codec;
 use super::timers::{Alarm, after};
 use super::{Actor, Context, Outcome, Timer};
 use crate::ending::Effect;
@@ -335,7 +336,7 @@ impl<A: Actor> Context<'_, A> {
             }
         }
         match self.state.has_posted || reference.can_move() {
-            true => host.post.lock().lines.announce_end(host, reference, &reason),
+            true => host.post.lock().announce_end(host, reference, &reason),
             false => host.process().announce_end(core.number(), &reason, &[]),
         }
         // Only now, so that a watch finds either the actor or why it ended.

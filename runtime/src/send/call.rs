@@ -170,7 +170,7 @@ impl Outbox {
 }
 
 /// How long a reply waits for room, which a caller that is waiting makes at once.
-const REPLY_PATIENCE: Duration = Duration::from_secs(1);
+pub(crate) const REPLY_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Pending {
     /// Gives nothing for what belongs to another call.

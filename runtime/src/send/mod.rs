@@ -15,6 +15,8 @@ mod signals;
 mod slot;
 
 pub use call::Caller;
+#[cfg(feature = "actors")]
+pub(crate) use call::REPLY_PATIENCE;
 pub use outbox::Outbox;
 pub use outcome::{Progress, Sent};
 pub use sender::{Batch, Sender, WhenFull};

@@ -147,3 +147,22 @@ fn a_plain_worker_answers_workers_and_actors_and_its_death_ends_a_call() {
         Err(Error::Unanswered { reason: Reason::Died, .. })
     ));
 }
+
+#[test]
+fn late_replies_that_a_plain_caller_never_reads_do_not_hold_up_a_shutdown() {
+    let stage = Stage::new();
+    let system = System::builder().domain(&stage.domain()).grace(2 * LONG).start().unwrap();
+    let ((release, released), (report, reports)) = (mpsc::channel::<()>(), mpsc::channel());
+    let slow = system.actor().thread().spawn_fn(move |_: Packet, cx| {
+        let _ = released.recv();
+        cx.reply(Packet::new("", vec![0; 90_000]));
+        Ok(report.send(())?)
+    });
+    let (slow, mut caller) = (slow.unwrap(), stage.open("caller"));
+    (0..4).for_each(|_| assert!(caller.call(&slow, "", b"", SHORT).is_err()));
+    drop(release);
+    (0..4).for_each(|_| next(&reports));
+    let start = Instant::now();
+    system.shutdown();
+    assert!(start.elapsed() < LONG);
+}

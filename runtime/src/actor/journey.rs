@@ -1,0 +1,317 @@
+//! An actor's own side of a [move](super::moving): leaving, and arriving as a copy.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::cell::{Letter, Postmark, Signal, Task};
+use super::host::{Host, Resident};
+use super::moving::{Changes, Codec, Control, Movable, Offer, OfferedTimer};
+use super::payload::{from_packet, to_packet};
+use super::post::{Post, link_to};
+use super::timers::{Alarm, after};
+use super::turn::{Pending, State};
+use super::{Actor, ActorBuilder, Context, Outcome};
+use crate::label::Routing;
+use crate::{Caller, Packet, Priority, Reason, Reference, Via, cbor};
+
+/// How often an actor that is leaving looks whether it can go on.
+const POLL: Duration = Duration::from_millis(1);
+
+/// A move that an actor is in.
+pub(super) struct Journey {
+    stage: Stage,
+    /// Endings that came while its state was in two places.
+    set_aside: Vec<Signal>,
+    /// The watches in its offer.
+    offered: HashSet<(Reference, Via)>,
+}
+
+enum Stage {
+    Leaving {
+        destination: Reference,
+        caller: Option<Caller>,
+        deadline: Instant,
+        attempt: Option<u64>,
+    },
+    Arriving,
+}
+
+pub(super) type Arrival = fn(&Arc<Host>, &Offer) -> Outcome<Arc<dyn Task>>;
+
+/// Makes the copy of an actor.
+pub(super) fn arrive<A: Movable>(host: &Arc<Host>, offer: &Offer) -> Outcome<Arc<dyn Task>> {
+    let mut state = State::<A> {
+        needs_init: false,
+        is_far: false,
+        traps_exits: offer.traps_exits,
+        ..State::new(Some(Codec::of()))
+    };
+    let rare = state.rare();
+    (rare.last_timer, rare.journey) = (
+        offer.last_timer,
+        Some(Journey { stage: Stage::Arriving, set_aside: Vec::new(), offered: HashSet::new() }),
+    );
+    for OfferedTimer { timer, delay, period, message } in &offer.timers {
+        let packet = |(action, flag, payload): &(String, i64, Vec<u8>)| Packet {
+            flag: *flag,
+            ..Packet::new(action, &payload[..])
+        };
+        let message = message.as_ref().map(|message| from_packet(&packet(message))).transpose()?;
+        let copy: fn(&A::Message) -> _ = |message| from_packet(&to_packet(message).ok()?).ok();
+        rare.timers.insert(
+            *timer,
+            Pending { due: after(*delay), message, repeat: period.map(|period| (period, copy)) },
+        );
+    }
+    let mut builder = ActorBuilder::new(host, None);
+    (builder.options, builder.handled) = (offer.options, offer.handled);
+    let task = builder.start(cbor::decode::<A>(&offer.state)?, state, Some(&offer.actor))?;
+
+    for (target, via) in &offer.watches {
+        host.process().watch(&host.mailbox, task.core().number(), target, *via);
+    }
+    Ok(task)
+}
+
+impl<A: Actor> Context<'_, A> {
+    /// Whether there may be a copy of its state elsewhere, so that no handler may run.
+    pub(super) fn is_travelling(&self) -> bool {
+        let stage = self
+            .state
+            .rare
+            .as_ref()
+            .and_then(|rare| rare.journey.as_ref())
+            .map(|journey| &journey.stage);
+        matches!(stage, Some(Stage::Arriving | Stage::Leaving { attempt: Some(_), .. }))
+    }
+
+    pub(super) fn set_aside(&mut self, signal: Signal) {
+        self.state.rare().journey.as_mut().expect("it is travelling").set_aside.push(signal);
+    }
+
+    pub(super) fn take_control(&mut self, actor: &mut A, control: Control, postmark: Postmark) {
+        let host = &self.cell.core.host;
+        match (control, self.state.rare().journey.as_ref().map(|journey| &journey.stage)) {
+            (Control::Move { destination, timeout }, stage) => {
+                let (caller, is_moving) = (postmark.caller(host), stage.is_some());
+                if !is_moving && self.state.codec.is_some() && destination != *host.reference() {
+                    let stage = Stage::Leaving {
+                        destination,
+                        caller,
+                        deadline: after(timeout),
+                        attempt: None,
+                    };
+                    self.state.rare().journey =
+                        Some(Journey { stage, set_aside: Vec::new(), offered: HashSet::new() });
+                    self.travel_on(actor);
+                } else if let Some(Stage::Arriving) =
+                    self.state.rare().journey.as_ref().map(|journey| &journey.stage)
+                {
+                    self.set_aside(Signal::Control(Box::new((
+                        Control::Move { destination, timeout },
+                        postmark,
+                    ))));
+                } else if let Some(caller) = caller {
+                    match (is_moving, self.state.codec) {
+                        (false, Some(_)) => self.reply_to(&caller, ()),
+                        _ => self.refuse(&caller, "it is moving already, or cannot move"),
+                    }
+                }
+            }
+            (
+                Control::Accept { attempt, copy },
+                Some(Stage::Leaving { attempt: Some(own), .. }),
+            ) if attempt == *own => match copy {
+                Ok(copy) => self.commit(copy),
+                Err(problem) => self.stay(&problem),
+            },
+            (Control::Accept { copy: Ok(copy), .. }, _) => {
+                host.control(&copy, &Control::Decide(Changes::default()))
+            }
+            (Control::Decide(changes), Some(Stage::Arriving)) => self.decide(changes),
+            _ => {}
+        }
+    }
+
+    /// Takes the next step of leaving, if it can.
+    pub(super) fn travel_on(&mut self, actor: &A) {
+        let core = &self.cell.core;
+        let (host, rare) = (&core.host, self.state.rare());
+        let Some(Journey { stage: Stage::Leaving { destination, deadline, attempt, .. }, .. }) =
+            &mut rare.journey
+        else {
+            return;
+        };
+        if Instant::now() >= *deadline {
+            let problem = match attempt {
+                Some(_) => "the destination did not answer in time",
+                None => "its calls did not end, or its messages were not received, in time",
+            };
+            return self.stay(problem);
+        }
+        if host.domain.find(&*destination).is_err() {
+            return self.stay("the destination has ended");
+        }
+        host.timers.set(host, after(POLL), Alarm::Nudge(core.number()));
+        let mut post = host.post.lock();
+        if attempt.is_some()
+            || !rare.calls.is_empty()
+            || post.routes.switches_holding(&core.reference).next().is_some()
+            || !post.lines.has_delivered(&core.reference)
+        {
+            return;
+        }
+        drop(post);
+        let (destination, attempt) =
+            (destination.clone(), *attempt.insert(host.process().next_number()));
+        let offered = self
+            .offer(actor, attempt)
+            .and_then(|offer| Ok(host.post.lock().lines.control(host, &destination, &offer, 0)?));
+        if let Err(problem) = offered {
+            self.stay(&problem.to_string());
+        }
+    }
+
+    fn offer(&mut self, actor: &A, attempt: u64) -> Outcome<Control> {
+        let (core, codec, now) =
+            (&self.cell.core, self.state.codec.expect("it can move"), Instant::now());
+        let mut timers = Vec::new();
+        for (&timer, Pending { due, message, repeat }) in &self.state.rare().timers {
+            let message = match message.as_ref().map(|message| to_packet(message)).transpose()? {
+                Some(packet) if !packet.blobs.is_empty() => {
+                    return Err("a timer's message holds a blob".into());
+                }
+                packet => packet.map(|packet| (packet.action, packet.flag, packet.payload)),
+            };
+            timers.push(OfferedTimer {
+                timer,
+                delay: due.saturating_duration_since(now),
+                period: repeat.map(|(period, _)| period),
+                message,
+            });
+        }
+        let watches = core.host.process().watches_of(core.number());
+        let watches: Vec<_> = watches.into_iter().map(|watch| (watch.target, watch.via)).collect();
+        self.state.rare().journey.as_mut().expect("it is leaving").offered =
+            watches.iter().cloned().collect();
+        Ok(Control::Offer(Box::new(Offer {
+            actor: core.reference.clone(),
+            attempt,
+            kind: codec.kind.into(),
+            state: (codec.save)(actor)?,
+            options: core.options(),
+            traps_exits: self.state.traps_exits,
+            handled: self.cell.handled.load(std::sync::atomic::Ordering::Relaxed),
+            last_timer: self.state.rare().last_timer,
+            timers,
+            watches,
+        })))
+    }
+
+    /// Ends the journey, and gives who waits to hear of it.
+    fn end_journey(&mut self) -> Option<Caller> {
+        let Journey { stage, set_aside, .. } = self.state.rare.as_mut()?.journey.take()?;
+        for signal in set_aside {
+            let is_notice = matches!(&signal, Signal::Trapped(_))
+                || matches!(&signal, Signal::Ending(ending) if ending.via == Via::Monitor);
+            let _ = self.cell.mailbox.signal(signal, is_notice);
+        }
+        if let Stage::Leaving { caller, .. } = stage { caller } else { None }
+    }
+
+    /// A copy that is still to come is told when it is accepted.
+    fn stay(&mut self, problem: &str) {
+        if let Some(caller) = self.end_journey() {
+            self.refuse(&caller, problem);
+        }
+    }
+
+    /// For an actor that is ending. Returns true if it is a copy that never ran.
+    pub(super) fn abandon_journey(&mut self) -> bool {
+        let journey = self.state.rare.as_mut().and_then(|rare| rare.journey.take());
+        matches!(journey, Some(Journey { stage: Stage::Arriving, .. }))
+    }
+
+    fn commit(&mut self, copy: Reference) {
+        let core = &self.cell.core;
+        let (host, own) = (&core.host, &core.reference);
+        let switched = match copy == *own {
+            true => host.process().give_name(own, &host.mailbox, &copy),
+            false => Err(host.ended(&copy)),
+        };
+        if let Err(error) = switched {
+            host.control(&copy, &Control::Decide(Changes::default()));
+            return self.stay(&error.to_string());
+        }
+        let mut offered =
+            std::mem::take(&mut self.state.rare().journey.as_mut().expect("it is leaving").offered);
+        let caller = self.end_journey();
+
+        // Whoever finds the mailbox closed takes this lock next, and so sends after all of this.
+        let mut post = host.post.lock();
+        let Post { lines, routes, .. } = &mut *post;
+        let leftovers = self.cell.mailbox.close();
+        let _here =
+            host.registry.lock().residents.insert(core.number(), Resident::Moved(copy.clone()));
+        let (link, mut lost) = (link_to(&copy), Vec::new());
+        for (priority, letter) in leftovers.letters {
+            if let Letter::Message(message, postmark) = letter {
+                let from = postmark.from.as_ref();
+                let routing = Routing {
+                    from,
+                    to: copy.incarnation().worker,
+                    priority: Priority::ALL[priority],
+                    tag: postmark.tag,
+                    ..Routing::default()
+                };
+                if let Err(error) = to_packet(&message)
+                    .and_then(|packet| lines.transmit(host, &link, &routing, &packet))
+                {
+                    lost.push((postmark, error.to_string()));
+                }
+            }
+        }
+        let mut changes = Changes::default();
+        for watch in host.process().watches_of(core.number()) {
+            changes.ended.extend(watch.ended.map(|reason| (watch.target.clone(), reason)));
+            changes
+                .added
+                .extend(Some((watch.target, watch.via)).filter(|watch| !offered.remove(watch)));
+        }
+        changes.removed.extend(offered);
+        let _ = lines.control(host, &copy, &Control::Decide(changes), 0);
+        // Its end is what stops the passing on, and ends the calls that were made here.
+        routes.follow(host, &copy);
+        drop(post);
+
+        lost.iter().for_each(|(postmark, problem)| host.turn_down(own, postmark, Some(problem)));
+        leftovers.signals.into_iter().for_each(|signal| host.pass_signal_on(core.number(), signal));
+        leftovers.paused.into_iter().for_each(|paused| paused.release(host, own.identity()));
+        if let Some(caller) = caller {
+            self.reply_to(&caller, ());
+        }
+        self.state.rare().exit = Some(Reason::Moved(copy));
+    }
+
+    fn decide(&mut self, Changes { added, removed, ended }: Changes) {
+        let core = &self.cell.core;
+        if !core.host.process().take_name(&core.reference, &core.host.mailbox) {
+            return self.stop(Reason::NotFound);
+        }
+        let process = core.host.process();
+        added.iter().for_each(|(target, via)| {
+            process.watch(&core.host.mailbox, core.number(), target, *via)
+        });
+        removed.iter().for_each(|(target, via)| drop(process.unwatch(core.number(), target, *via)));
+        self.cell.mailbox.delay_notices();
+        self.end_journey();
+        self.state.is_far = true;
+        let rare = self.state.rare();
+        rare.missed =
+            ended.into_iter().map(|(worker, reason)| (worker.identity(), reason)).collect();
+        for (&timer, pending) in &rare.timers {
+            core.host.timers.set(&core.host, pending.due, Alarm::Timer(core.number(), timer));
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The end of a system.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::cell::{Signal, Task};
+use super::host::{Host, Resident};
+use super::timers::after;
+use crate::{Ending, Reason, Via};
+
+/// How often a shutdown looks for orphans, and how long it waits for more to pass on.
+const LINGER: Duration = Duration::from_millis(100);
+
+/// A host with its threads. Dropping it shuts them down.
+pub(super) struct Running {
+    pub(super) host: Arc<Host>,
+    pub(super) threads: Mutex<Vec<JoinHandle<()>>>,
+    pub(super) grace: Duration,
+}
+
+impl Running {
+    pub(super) fn shutdown(&self) {
+        let host = &self.host;
+        if host.mailbox.origin.is_inherited() {
+            return;
+        }
+        let mut threads = self.threads.lock();
+        if threads.is_empty() {
+            return;
+        }
+        host.registry.lock().is_closed = true;
+        let deadline = after(self.grace);
+        // A child is its parent's to end, unless that has ended without doing so.
+        let mut asked = HashSet::new();
+        loop {
+            self.ask_to_exit(Reason::Shutdown, |task| {
+                task.core().parent.is_none_or(|parent| host.task(parent).is_none())
+                    && asked.insert(task.core().number())
+            });
+            if host.wait_until_empty(deadline.min(after(LINGER))) || Instant::now() >= deadline {
+                break;
+            }
+        }
+        self.ask_to_exit(Reason::Killed, |_| true);
+        let deadline = after(self.grace);
+        let has_ended = host.wait_until_empty(deadline);
+        // Senders to an actor that has just left are still switching while their messages come.
+        let mut passed_on = None;
+        while host.is_forwarding()
+            && passed_on.replace(host.passed_on.load(Relaxed)) != passed_on
+            && Instant::now() < deadline
+        {
+            thread::sleep(LINGER);
+        }
+        while !host.post.lock().is_clear() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
+        host.scheduler.stop(host);
+        host.close();
+        // A thread that is stuck in a handler is left behind.
+        for thread in threads
+            .drain(..)
+            .filter(|thread| has_ended && thread.thread().id() != thread::current().id())
+        {
+            // A panic there has been reported by its hook.
+            let _ = thread.join();
+        }
+    }
+
+    fn ask_to_exit(&self, reason: Reason, mut is_chosen: impl FnMut(&dyn Task) -> bool) {
+        let residents: Vec<_> = self.host.registry.lock().residents.values().cloned().collect();
+        for resident in residents {
+            if let Resident::Here(task) = resident
+                && is_chosen(&*task)
+            {
+                let (worker, to) = (self.host.reference().clone(), task.core().number());
+                task.signal(Signal::Ending(Box::new(Ending {
+                    worker,
+                    reason: reason.clone(),
+                    via: Via::Request,
+                    to,
+                })));
+            }
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.shutdown();
+        if self.host.mailbox.origin.is_inherited() {
+            // The threads do not exist here.
+            std::mem::forget(std::mem::take(self.threads.get_mut()));
+        }
+    }
+}
