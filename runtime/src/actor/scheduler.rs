@@ -49,6 +49,8 @@ struct Runner {
     queued: AtomicUsize,
     /// Relaxed everywhere: it only tells the watchdog whether the thread gets on.
     turns: AtomicU32,
+    /// Relaxed everywhere: it only keeps other nodes from taking work that this thread is about to.
+    is_in_turn: AtomicBool,
     thread: OnceLock<Thread>,
 }
 
@@ -67,8 +69,8 @@ impl Scheduler {
     /// With a thread for each entry of `nodes`.
     pub(super) fn new(nodes: &[u32]) -> Self {
         let runner = |&node| {
-            let (queues, queued, turns, thread) = Default::default();
-            CachePadded::new(Runner { node, queues, queued, turns, thread })
+            let (queues, queued, turns, is_in_turn, thread) = Default::default();
+            CachePadded::new(Runner { node, queues, queued, turns, is_in_turn, thread })
         };
         let (rotation, watchdog, is_watchdog_asleep, is_stopping) = Default::default();
         Self {
@@ -157,7 +159,10 @@ impl Scheduler {
             };
             turns = turns.wrapping_add(1);
             runner.turns.store(turns, Relaxed);
-            if let Some(task) = task.take_turn() {
+            runner.is_in_turn.store(true, Relaxed);
+            let again = task.take_turn();
+            runner.is_in_turn.store(false, Relaxed);
+            if let Some(task) = again {
                 self.schedule(host, task);
             }
             if turns.is_multiple_of(TURNS_PER_LOOK) {
@@ -167,13 +172,18 @@ impl Scheduler {
     }
 
     /// The threads that `own` may take work from, nearest first. Another node's is left to that
-    /// node's threads while any of them is idle.
+    /// node's threads unless all of them are in a turn.
     fn victims(&self, own: usize) -> impl Iterator<Item = &Runner> {
         let (node, (before, after)) = (self.runners[own].node, self.runners.split_at(own));
         let busy =
             move || after.iter().chain(before).filter(|runner| runner.queued.load(Relaxed) > 0);
-        let has_idler = |node| self.idlers.any(|idler| self.runners[idler.runner].node == node);
-        let far = busy().filter(move |runner| runner.node != node && !has_idler(runner.node));
+        let is_swamped = |node| {
+            self.runners
+                .iter()
+                .filter(|runner| runner.node == node)
+                .all(|runner| runner.is_in_turn.load(Relaxed))
+        };
+        let far = busy().filter(move |runner| runner.node != node && is_swamped(runner.node));
         busy().filter(move |runner| runner.node == node).chain(far).map(|runner| &**runner)
     }
 

@@ -51,8 +51,6 @@ fn actors_run_on_their_node_with_their_memory_and_take_it_along_to_another() {
     let locate = |actor| system.call::<_, [u32; 2]>(&actor, (), LONG).unwrap();
     for node in 0..=last {
         for builder in [system.actor().node(node), system.actor().cpu(cpus_of(node)[1])] {
-            // A node whose threads are all up has its work stolen.
-            std::thread::sleep(std::time::Duration::from_millis(200));
             let actor = builder.spawn_movable(Locator(String::new())).unwrap();
             assert_eq!((locate(actor.clone()), actor.info().unwrap().node), ([node; 2], node));
             system.move_to_node(&actor, last - node).unwrap();
