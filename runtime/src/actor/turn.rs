@@ -106,7 +106,7 @@ impl<A: Actor> Cell<A> {
     pub(super) fn run(self: &Arc<Self>) -> bool {
         let Body { actor: place, state } = &mut *self.body.lock();
         if state.is_far {
-            // From this thread's arena, and so from its node.
+            // Allocated by a thread of its node.
             *place = place.take().map(|far| Box::new(*far));
         }
         let Some(actor) = place else {

@@ -47,6 +47,9 @@ impl Movable for Locator {
 #[ignore = "needs the NUMA guest: .ci/numa-tests"]
 fn actors_run_on_their_node_with_their_memory_and_take_it_along_to_another() {
     let stage = stage();
+    // Fresh pages for each state: memory that the allocator reuses stays where it was first touched.
+    // SAFETY: the call takes no pointer.
+    assert_eq!(unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) }, 1);
     let (system, last) = (System::builder().domain(&stage.domain()).start().unwrap(), last_node());
     let locate = |actor| system.call::<_, [u32; 2]>(&actor, (), LONG).unwrap();
     for node in 0..=last {
