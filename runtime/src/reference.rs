@@ -99,6 +99,11 @@ impl Reference {
         self.guest().is_some_and(|guest| guest.origin.is_some())
     }
 
+    /// Whether it stands for a system, rather than for one of its actors or a plain worker.
+    pub(crate) fn is_host(&self) -> bool {
+        self.guest().is_some_and(|guest| guest.host == self.incarnation().worker)
+    }
+
     /// The number of the worker whose inbox its rings lead to.
     #[inline]
     pub(crate) fn host_number(&self) -> u64 {

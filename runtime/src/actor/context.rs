@@ -36,10 +36,7 @@ impl<A: Actor> Context<'_, A> {
 
     /// The actor or plain worker that sent the message being handled, if one did.
     pub fn sender(&self) -> Option<&Reference> {
-        self.postmark
-            .from
-            .as_ref()
-            .filter(|from| from.guest().is_none_or(|guest| guest.host != from.incarnation().worker))
+        self.postmark.from.as_ref().filter(|from| !from.is_host())
     }
 
     /// Starts setting up another actor of this system.

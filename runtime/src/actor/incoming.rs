@@ -246,7 +246,7 @@ impl Incoming {
         {
             host.end_calls_to(&ending.worker, &ending.reason);
             self.host_has_ended(host, &ending.worker);
-            if ending.worker.can_move() && !matches!(ending.reason, Reason::Moved(_)) {
+            if ending.worker.can_move() {
                 host.forget_moved(&ending.worker);
             }
         }

@@ -167,7 +167,7 @@ impl<A: Actor> Context<'_, A> {
             (destination.clone(), *attempt.insert(host.process().next_number()));
         let offered = self
             .offer(actor, attempt)
-            .and_then(|offer| Ok(host.post.lock().lines.control(host, &destination, &offer, 0)?));
+            .and_then(|offer| Ok(host.post.lock().lines.control(host, &destination, &offer)?));
         if let Err(problem) = offered {
             self.stay(&problem.to_string());
         }
@@ -280,7 +280,7 @@ impl<A: Actor> Context<'_, A> {
                 .extend(Some((watch.target, watch.via)).filter(|watch| !offered.remove(watch)));
         }
         changes.removed.extend(offered);
-        let _ = lines.control(host, &copy, &Control::Decide(changes), 0);
+        let _ = lines.control(host, &copy, &Control::Decide(changes));
         // Its end is what stops the passing on, and ends the calls that were made here.
         routes.follow(host, &copy);
         drop(post);

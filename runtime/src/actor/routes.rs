@@ -2,8 +2,8 @@
 //!
 //! The host monitors each, so a route ends with its worker, after all that came from there.
 //!
-//! **Credit.** Every few messages to an actor one asks for credit, which comes back when it leaves
-//! the mailbox. So the sender counts what is queued there, and the receiver keeps nothing for it.
+//! **Credit.** Every few messages to an actor one asks for credit, which comes back once it and
+//! all before it have been handled. So the sender counts what is queued there.
 //!
 //! **Moves.** When its actor has moved, a route holds new messages and sends a marker the old way.
 //! The new host answers it once all before it has been passed on, and then the route goes there.
@@ -142,7 +142,7 @@ impl Route {
         host.process().unwatch(host.mailbox.number(), &self.location, Via::Monitor);
         let marker = Control::Marker { actor: moved.clone() };
         // If the old host is gone, its monitor says so.
-        let _ = lines.control(host, &self.location, &marker, 0);
+        let _ = lines.control(host, &self.location, &marker);
         let old_host = std::mem::replace(&mut self.link, link_to(&moved));
         host.monitor(&old_host);
         (self.location, self.switch) =
@@ -158,18 +158,11 @@ impl Route {
 
 impl Lines {
     /// Sends to an actor, or to a host, outside of any route.
-    pub(super) fn control(
-        &mut self,
-        host: &Host,
-        to: &Reference,
-        control: &Control,
-        tag: u64,
-    ) -> Result<()> {
+    pub(super) fn control(&mut self, host: &Host, to: &Reference, control: &Control) -> Result<()> {
         let routing = Routing {
             role: Role::Control,
             from: Some(host.reference()),
             to: to.incarnation().worker,
-            tag,
             ..Routing::default()
         };
         self.transmit(host, &link_to(to), &routing, &to_packet(control)?)
@@ -233,7 +226,7 @@ impl Host {
 
     /// Sends to an actor, or to a host, at once. Whoever is gone is heard of by a monitor.
     pub(super) fn control(&self, to: &Reference, control: &Control) {
-        let _ = self.post.lock().lines.control(self, to, control, 0);
+        let _ = self.post.lock().lines.control(self, to, control);
     }
 
     /// `sender` is an actor or a host.
@@ -291,14 +284,14 @@ impl Host {
             return false;
         }
         let mut stranded = Vec::new();
-        if worker.guest().is_some_and(|guest| guest.host == worker.incarnation().worker) {
+        if worker.is_host() {
             for Route { switch, link, location, .. } in routes.routes.values().flatten() {
                 if switch.is_some() && link == worker {
                     stranded.push(location.clone());
                 } else if switch.as_ref().is_some_and(|switch| switch.old_host == *worker) {
                     let awaited =
                         Control::Await { actor: location.clone(), old_host: worker.clone() };
-                    let _ = lines.control(self, link, &awaited, 0);
+                    let _ = lines.control(self, link, &awaited);
                 }
             }
         }
