@@ -22,6 +22,12 @@ pub(crate) enum Role {
 /// In a tag: its sender wants to hear when the message has been taken from a guest's mailbox.
 pub(crate) const WANTS_CREDIT: u64 = 1 << 63;
 
+/// In a tag: it comes by way of the host that its receiver has left.
+pub(crate) const PASSED_ON: u64 = 1 << 62;
+
+/// The part of a tag that is a call's number.
+pub(crate) const CALL_BITS: u64 = PASSED_ON - 1;
+
 /// The routing of a message that is being sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Routing<'a> {

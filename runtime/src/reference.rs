@@ -43,6 +43,12 @@ pub(crate) struct RingSpec {
     pub(crate) huge_pages: bool,
 }
 
+impl RingSpec {
+    pub(crate) fn allows(bytes: usize) -> bool {
+        (MIN_RING_BYTES..=MAX_RING_BYTES).contains(&bytes) && bytes.is_multiple_of(MIN_RING_BYTES)
+    }
+}
+
 /// What marks a worker that has no inbox of its own, such as an actor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Guest {
@@ -252,9 +258,7 @@ fn parse_token(token: &str) -> Option<(Incarnation, RingSpec)> {
         token.strip_suffix("-huge").map_or((token, false), |rest| (rest, true));
     let (incarnation, token) = token.split_once('-')?;
     let (bytes, placement) = token.split_once('-')?;
-    let bytes = bytes.parse().ok().filter(|bytes: &usize| {
-        (MIN_RING_BYTES..=MAX_RING_BYTES).contains(bytes) && bytes.is_multiple_of(MIN_RING_BYTES)
-    })?;
+    let bytes = bytes.parse().ok().filter(|&bytes| RingSpec::allows(bytes))?;
     let placement = match placement.split_at_checked(1)? {
         ("n", node) => Placement::Preferred(node.parse().ok()?),
         ("s", node) => Placement::Strict(node.parse().ok()?),

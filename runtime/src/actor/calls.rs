@@ -18,7 +18,7 @@ use super::cell::{Postmark, Signal, Task};
 use super::host::Host;
 use super::payload::{AnyPayload, from_packet, to_packet};
 use super::timers::{Alarm, after};
-use crate::label::{Role, Routing, WANTS_CREDIT};
+use crate::label::{CALL_BITS, Role, Routing};
 use crate::reference::Incarnation;
 use crate::{Caller, Error, Packet, Reason, Reference, Result};
 
@@ -75,7 +75,7 @@ pub(super) struct Slot {
 impl Postmark {
     #[inline]
     pub(super) fn caller(&self, host: &Host) -> Option<Caller> {
-        let call = self.tag & !WANTS_CREDIT;
+        let call = self.tag & CALL_BITS;
         (call != 0).then(|| Caller {
             worker: self.from.as_ref().unwrap_or(host.reference()).clone(),
             call,

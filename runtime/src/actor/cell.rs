@@ -1,7 +1,7 @@
 //! One actor, as all threads see it.
 
 use std::any::Any;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::thread::Thread;
@@ -52,8 +52,8 @@ pub struct Info {
     pub node: u32,
 }
 
-/// What does not depend on an actor's type. Its atomics are relaxed everywhere: they are reports,
-/// or are ordered by the mailbox's lock or the registry's.
+/// What does not depend on an actor's type. But for `has_gate`, its atomics are relaxed: they are
+/// reports, or are ordered by the mailbox's lock or the registry's.
 pub(super) struct Core {
     pub(super) reference: Reference,
     pub(super) host: Arc<Host>,
@@ -70,6 +70,8 @@ pub(super) struct Core {
     pub(super) phase: AtomicU8,
     /// Whether a plain worker has ever opened a ring to it.
     pub(super) has_rings: AtomicBool,
+    /// Whether it has moved here, and its [gate](super::gate) is still in use.
+    pub(super) has_gate: AtomicBool,
 }
 
 impl Core {
@@ -86,6 +88,12 @@ impl Core {
     #[inline]
     pub(super) fn limits(&self) -> (u32, u32) {
         self.reference.guest().map_or((0, 0), |guest| (guest.threshold, guest.limit))
+    }
+
+    #[inline]
+    pub(super) fn has_gate(&self) -> bool {
+        // Acquire: pairs with the opening of the gate, after all that it held was delivered.
+        self.has_gate.load(Acquire)
     }
 
     pub(super) fn is_in(&self, phase: Status) -> bool {

@@ -39,7 +39,7 @@ pub(super) struct Host {
     /// How to revive each kind of actor that may move here.
     pub(super) kinds: Mutex<HashMap<&'static str, Arrival>>,
     /// Relaxed, all three: they are only counts.
-    pub(super) passed_on: AtomicU64,
+    pub(super) broken_moves: AtomicU64,
     pub(super) undecodable: AtomicU64,
     pub(super) undelivered: AtomicU64,
 }
@@ -56,7 +56,7 @@ pub(super) struct Registry {
 #[derive(Clone)]
 pub(super) enum Resident {
     Here(Arc<dyn Task>),
-    /// What still comes for it is passed on to there.
+    /// What still comes for it is passed on to there, until its senders have changed over.
     Moved(Reference),
 }
 
@@ -151,12 +151,15 @@ impl Host {
         place: &mut Option<M>,
         sending: &mut Sending<'_>,
     ) -> Result<()> {
-        // Messages that took the post to it before it moved here must not be overtaken.
-        if self.is_own(to) && !(to.can_move() && self.post.lock().routes.has(to)) {
-            match self.resident(to.incarnation().worker) {
-                Some(Resident::Here(task)) => return self.send_here(&task, place, sending),
-                Some(Resident::Moved(_)) => {}
-                None => return Err(self.ended(to)),
+        if self.is_own(to) {
+            // Messages that took the post to it, or are on their way from its old host, must not be
+            // overtaken. One that has left has a route too.
+            let task = self.task(to.incarnation().worker);
+            let takes_post = to.can_move()
+                && (task.as_ref().is_some_and(|task| task.core().has_gate())
+                    || self.post.lock().routes.has(to));
+            if !takes_post {
+                return self.send_here(&task.ok_or_else(|| self.ended(to))?, place, sending);
             }
         }
         self.post_message(to, place.as_ref().expect("it holds the message"), sending)
@@ -208,14 +211,13 @@ impl Host {
             Err(Undelivered::Refused(Refusal::Full)) => {
                 Err(Error::MailboxFull { to: to.clone(), limit: task.core().limits().1 })
             }
-            Err(Undelivered::Refused(Refusal::Closed)) => {
-                // One that moves holds this lock from closing its mailbox until all of it is passed on.
-                drop(to.can_move().then(|| self.post.lock()));
-                match self.resident(to.incarnation().worker) {
-                    Some(Resident::Moved(_)) => self.post_message(to, message, sending),
-                    _ => Err(self.ended(to)),
-                }
+            // One that moves holds the post from closing its mailbox until all of it is passed on.
+            Err(Undelivered::Refused(Refusal::Closed))
+                if to.can_move() && self.post.lock().routes.has(to) =>
+            {
+                self.post_message(to, message, sending)
             }
+            Err(Undelivered::Refused(Refusal::Closed)) => Err(self.ended(to)),
         }
     }
 

@@ -1,33 +1,30 @@
 //! The host's inbox and timers: what comes in goes to the actor or the call that it is for.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 
 use super::cell::{Paused, Postmark, Sending, Signal, Task, Undelivered, wake_if};
+use super::departure::Departures;
+use super::gate::{Gate, Held};
 use super::host::{Host, Resident};
-use super::moving::{Control, Expected};
+use super::moving::Control;
 use super::payload::from_packet;
-use super::post::link_to;
 use super::timers::Alarm;
-use crate::label::{Role, Routing, WANTS_CREDIT};
+use crate::label::{PASSED_ON, Role, WANTS_CREDIT};
 use crate::process::{Event, warn};
-use crate::{Ending, Error, Inbox, Message, Packet, Priority, Reason, Reference, Via};
+use crate::{Ending, Error, Inbox, Message, Packet, Priority, Via};
 
 /// How many messages are taken before the actors get to run.
 const MESSAGES_PER_DRAIN: usize = 256;
 
 pub(super) struct Incoming {
-    inbox: Inbox,
+    pub(super) inbox: Inbox,
     /// Where each message is copied.
     packet: Packet,
-    /// What waits for the end of another host.
-    pub(super) expected: Vec<(Reference, Expected)>,
-    /// The host that each actor came from, by number, until that has ended and all from it is read.
-    pub(super) came_from: HashMap<u64, Reference>,
-    /// The first messages of new rings to those actors, each with its host.
-    early: Vec<(Reference, Arrived, Packet)>,
+    /// By the number of the actor that has come.
+    pub(super) gates: HashMap<u64, Gate>,
+    pub(super) departures: Departures,
     /// While a listener handles a message: the place for the actor that it is to run.
     runs_next: Option<Option<Arc<dyn Task>>>,
     /// Whether the last wait ended at once, so that more is likely to be there.
@@ -35,14 +32,13 @@ pub(super) struct Incoming {
 }
 
 /// A message, but for its packet.
-struct Arrived {
+pub(super) struct Arrived {
     role: Role,
     to: u64,
-    postmark: Postmark,
+    pub(super) postmark: Postmark,
     priority: Priority,
     /// The key of its ring, if that leads from a plain worker to one actor.
-    own_ring: Option<u64>,
-    is_first: bool,
+    pub(super) own_ring: Option<u64>,
 }
 
 impl Incoming {
@@ -50,9 +46,8 @@ impl Incoming {
         Self {
             inbox,
             packet: Packet::default(),
-            expected: Vec::new(),
-            came_from: HashMap::default(),
-            early: Vec::new(),
+            gates: HashMap::default(),
+            departures: Departures::default(),
             runs_next: None,
             is_busy: false,
         }
@@ -76,7 +71,7 @@ impl Incoming {
         }
         self.is_busy = count > 0;
         let alarms = host.timers.take_due();
-        alarms.iter().for_each(|&alarm| fire(host, alarm));
+        alarms.iter().for_each(|&alarm| self.fire(host, alarm));
         count + alarms.len() > 0
     }
 
@@ -109,35 +104,41 @@ impl Incoming {
     #[inline]
     fn handle(&mut self, host: &Arc<Host>, arrived: Result<Arrived, Error>) {
         match arrived {
-            Ok(arrived) => {
-                self.dispatch(host, arrived);
-                self.packet.clear();
+            Ok(arrived) if !self.gates.is_empty() && self.is_direct(&arrived) => {
+                let (to, packet) = (arrived.to, std::mem::take(&mut self.packet));
+                self.pass_gate(host, to, Held::Message(arrived, packet));
+            }
+            Ok(arrived) => self.dispatch(host, arrived),
+            Err(Error::Ending(ending)) if ending.via != Via::Request => {
+                self.pass_gate(host, ending.to, Held::Ending(ending))
             }
             Err(Error::Ending(ending)) => self.take_ending(host, ending),
             Err(notice) => warn(format_args!("{notice}")),
         }
     }
 
+    /// Whether it must keep its order among its sender's messages, and has not come the old way.
+    #[cold]
+    fn is_direct(&self, Arrived { role, postmark, .. }: &Arrived) -> bool {
+        postmark.tag & PASSED_ON == 0
+            && (*role == Role::Message
+                || *role == Role::Control
+                    && matches!(from_packet(&self.packet), Ok(Control::Trace)))
+    }
+
+    pub(super) fn admit(&mut self, host: &Arc<Host>, item: Held) {
+        match item {
+            Held::Message(arrived, packet) => {
+                self.packet = packet;
+                self.dispatch(host, arrived);
+            }
+            Held::Ending(ending) => self.take_ending(host, ending),
+        }
+    }
+
     #[inline]
     fn dispatch(&mut self, host: &Arc<Host>, arrived: Arrived) {
-        if let (true, Some(key)) = (arrived.is_first, arrived.own_ring)
-            && let Some(old_host) = self.came_from.get(&arrived.to)
-        {
-            // Its sender's earlier messages may be in the old host's ring. News from ourselves
-            // follows those, as that of an end would.
-            let (worker, to) = (old_host.clone(), host.mailbox.number());
-            self.early.push((
-                worker.clone(),
-                Arrived { is_first: false, ..arrived },
-                std::mem::take(&mut self.packet),
-            ));
-            host.mailbox.post(Event::Ending(
-                Box::new(Ending { worker, reason: Reason::Normal, via: Via::Request, to }),
-                to,
-            ));
-            return self.inbox.hold(key);
-        }
-        let Arrived { role, to, postmark, priority, own_ring, .. } = arrived;
+        let Arrived { role, to, postmark, priority, own_ring } = arrived;
         match role {
             Role::Message => self.deliver(host, to, postmark, priority, own_ring),
             Role::Reply => {
@@ -152,6 +153,7 @@ impl Incoming {
                 Err(problem) => warn(format_args!("ignored a peer's request: {problem:?}")),
             },
         }
+        self.packet.clear();
     }
 
     #[inline]
@@ -199,15 +201,7 @@ impl Incoming {
                 }
             }
         }
-        let passed_on = match (&resident, own_ring) {
-            (Some(Resident::Moved(moved)), Some(_)) => {
-                host.post_message(moved, &self.packet, &mut sending).is_ok()
-            }
-            (Some(Resident::Moved(moved)), None) => {
-                host.pass_on(moved, Role::Message, &sending.postmark, priority, &self.packet)
-            }
-            _ => false,
-        };
+        let passed_on = matches!(&resident, Some(Resident::Moved(moved)) if host.pass_on(moved, Role::Message, &sending.postmark, priority, &self.packet));
         if !passed_on {
             let problem =
                 (to == host.mailbox.number()).then_some("a system takes no messages itself");
@@ -216,7 +210,6 @@ impl Incoming {
                 host.mailbox.post(Event::Evict { guest: to });
             }
         }
-        held.inspect(|&key| self.inbox.hold(key));
     }
 
     fn take_ending(&mut self, host: &Arc<Host>, ending: Box<Ending>) {
@@ -232,28 +225,30 @@ impl Incoming {
                 drop(host.post.lock());
                 host.pass_signal_on(to, signal);
             }
-        } else if ending.via == Via::Request {
-            let early: Vec<_> =
-                self.early.extract_if(.., |(old_host, ..)| *old_host == ending.worker).collect();
-            for (_, arrived, packet) in early {
-                arrived.own_ring.map(|key| host.mailbox.post(Event::Resume { key }));
-                self.packet = packet;
-                self.handle(host, Ok(arrived));
-            }
         } else if ending.via == Via::Monitor
             && host.process().claim(&ending)
             && host.reroute(&ending)
         {
             host.end_calls_to(&ending.worker, &ending.reason);
-            self.host_has_ended(host, &ending.worker);
-            if ending.worker.can_move() {
-                host.forget_moved(&ending.worker);
+            if ending.worker.is_host() {
+                self.departures.note_end(&ending.worker);
+                self.outlive(host, &ending.worker);
             }
         }
     }
 
-    pub(super) fn packet(&self) -> &Packet {
-        &self.packet
+    fn fire(&mut self, host: &Host, alarm: Alarm) {
+        match alarm {
+            Alarm::Timer(actor, timer) => {
+                host.task(actor).into_iter().for_each(|task| wake_if(task.add_timer(timer), &task))
+            }
+            Alarm::Nudge(actor) => drop(host.task(actor).map(|task| task.signal(Signal::Nudge))),
+            Alarm::Call(number) => host.end_call(number, |worker| {
+                Err(Error::TimedOut { awaited: "a reply from", worker })
+            }),
+            Alarm::Departure(actor) => self.departures.go_on(host, &mut self.inbox, actor),
+            Alarm::Flush => host.flush(),
+        }
     }
 }
 
@@ -262,68 +257,12 @@ fn copy(host: &Host, message: Message<'_>, packet: &mut Packet) -> Arrived {
     packet.fill(&message);
     let (route, inlet) = (message.route(), message.inlet());
     let is_shared = inlet.sender.guest().is_some();
-    let mut postmark = Postmark { from: Some(message.sender().clone()), tag: message.tag() };
-    if postmark.tag & WANTS_CREDIT != 0 && message.sender().guest().is_none() {
-        // A plain worker's message, passed on by the host that its receiver has left.
-        postmark.tag &= !WANTS_CREDIT;
-        host.owe_forwarder(route.map_or(0, |route| route.to), &inlet.sender);
-    }
+    let postmark = Postmark { from: Some(message.sender().clone()), tag: message.tag() };
     Arrived {
         role: message.role(),
         to: route.map(|route| route.to).filter(|&to| to != 0).unwrap_or(inlet.to),
         postmark,
         priority: route.filter(|_| is_shared).map_or(inlet.priority, |route| route.priority),
         own_ring: (inlet.to != host.mailbox.number()).then_some(inlet.key),
-        is_first: message.sequence() == 1,
-    }
-}
-
-fn fire(host: &Host, alarm: Alarm) {
-    match alarm {
-        Alarm::Timer(actor, timer) => {
-            host.task(actor).into_iter().for_each(|task| wake_if(task.add_timer(timer), &task))
-        }
-        Alarm::Nudge(actor) => drop(host.task(actor).map(|task| task.signal(Signal::Nudge))),
-        Alarm::Call(number) => {
-            host.end_call(number, |worker| Err(Error::TimedOut { awaited: "a reply from", worker }))
-        }
-        Alarm::Flush => host.flush(),
-    }
-}
-
-impl Host {
-    /// Sends what came for an actor that has moved to where it went. Returns false if that is gone.
-    pub(super) fn pass_on(
-        &self,
-        moved: &Reference,
-        role: Role,
-        postmark: &Postmark,
-        priority: Priority,
-        packet: &Packet,
-    ) -> bool {
-        self.passed_on.fetch_add(1, Relaxed);
-        let routing = Routing {
-            role,
-            from: postmark.from.as_ref(),
-            to: moved.incarnation().worker,
-            priority,
-            tag: postmark.tag,
-        };
-        let is_sent =
-            self.post.lock().lines.transmit(self, &link_to(moved), &routing, packet).is_ok();
-        // It may have moved on from a host that has ended since.
-        is_sent
-            || self
-                .process()
-                .relocate(moved)
-                .is_some_and(|further| self.pass_on(&further, role, postmark, priority, packet))
-    }
-
-    /// Has credit go to a forwarder once the actor has come to this point in its mailbox.
-    fn owe_forwarder(&self, actor: u64, forwarder: &Reference) {
-        let postmark = Postmark { from: Some(forwarder.clone()), tag: WANTS_CREDIT };
-        if let Some(task) = self.task(actor) {
-            task.signal_in_turn(Signal::Owe(postmark), true);
-        }
     }
 }

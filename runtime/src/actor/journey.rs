@@ -2,8 +2,11 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::addr::Aim;
+use super::calls::Waiter;
 use super::cell::{Letter, Postmark, Signal, Task};
 use super::host::{Host, Resident};
 use super::moving::{Changes, Codec, Control, Movable, Offer, OfferedTimer};
@@ -12,7 +15,7 @@ use super::post::{Post, link_to};
 use super::timers::{Alarm, after};
 use super::turn::{Pending, State};
 use super::{Actor, ActorBuilder, Context, Outcome};
-use crate::label::Routing;
+use crate::label::{PASSED_ON, Routing};
 use crate::{Caller, Packet, Priority, Reason, Reference, Via, cbor};
 
 /// How often an actor that is leaving looks whether it can go on.
@@ -33,8 +36,16 @@ enum Stage {
         caller: Option<Caller>,
         deadline: Instant,
         attempt: Option<u64>,
+        /// Whether it runs on meanwhile, because its last move is not over.
+        is_deferred: bool,
     },
     Arriving,
+}
+
+impl Journey {
+    pub(super) fn is_deferred(&self) -> bool {
+        matches!(self.stage, Stage::Leaving { is_deferred: true, .. })
+    }
 }
 
 pub(super) type Arrival = fn(&Arc<Host>, &Offer) -> Outcome<Arc<dyn Task>>;
@@ -101,6 +112,7 @@ impl<A: Actor> Context<'_, A> {
                         caller,
                         deadline: after(timeout),
                         attempt: None,
+                        is_deferred: true,
                     };
                     self.state.rare().journey =
                         Some(Journey { stage, set_aside: Vec::new(), offered: HashSet::new() });
@@ -127,9 +139,11 @@ impl<A: Actor> Context<'_, A> {
                 Err(problem) => self.stay(&problem),
             },
             (Control::Accept { copy: Ok(copy), .. }, _) => {
-                host.control(&copy, &Control::Decide(Changes::default()))
+                host.control(&copy, &Control::Decide(None))
             }
-            (Control::Decide(changes), Some(Stage::Arriving)) => self.decide(changes),
+            (Control::Decide(changes), Some(Stage::Arriving)) => {
+                self.decide(changes.unwrap_or_default())
+            }
             _ => {}
         }
     }
@@ -138,14 +152,20 @@ impl<A: Actor> Context<'_, A> {
     pub(super) fn travel_on(&mut self, actor: &A) {
         let core = &self.cell.core;
         let (host, rare) = (&core.host, self.state.rare());
-        let Some(Journey { stage: Stage::Leaving { destination, deadline, attempt, .. }, .. }) =
-            &mut rare.journey
+        let Some(Journey {
+            stage: Stage::Leaving { destination, deadline, attempt, is_deferred, .. },
+            ..
+        }) = &mut rare.journey
         else {
             return;
         };
+        *is_deferred = core.has_gate();
         if Instant::now() >= *deadline {
             let problem = match attempt {
                 Some(_) => "the destination did not answer in time",
+                None if *is_deferred => {
+                    "a sender has not followed its last move in time: is it stopped?"
+                }
                 None => "its calls did not end, or its messages were not received, in time",
             };
             return self.stay(problem);
@@ -154,15 +174,32 @@ impl<A: Actor> Context<'_, A> {
             return self.stay("the destination has ended");
         }
         host.timers.set(host, after(POLL), Alarm::Nudge(core.number()));
-        let mut post = host.post.lock();
-        if attempt.is_some()
+        if attempt.is_some() || *is_deferred {
+            return;
+        }
+        let movers = host.post.lock().lines.take_movers(&core.reference);
+        let mut is_traced = true;
+        for mover in movers {
+            let task: Arc<dyn Task> = self.cell.clone();
+            let (aim, waiter) =
+                (Aim::Reference(mover.clone()), Waiter::Actor(Arc::downgrade(&task)));
+            let send = |mover: &Reference, tag| host.post_control(mover, &Control::Trace, tag);
+            match host.call(&aim, Duration::MAX, waiter, send) {
+                Ok(number) => drop(rare.calls.insert(number, Box::new(|_, _, _| Ok(())))),
+                Err(error) if error.is_gone() => {}
+                Err(_) => {
+                    let Post { lines, routes, .. } = &mut *host.post.lock();
+                    lines.note_mover(&core.reference, &mover, routes);
+                    is_traced = false;
+                }
+            }
+        }
+        if !is_traced
             || !rare.calls.is_empty()
-            || post.routes.switches_holding(&core.reference).next().is_some()
-            || !post.lines.has_delivered(&core.reference)
+            || !host.post.lock().lines.has_delivered(&core.reference)
         {
             return;
         }
-        drop(post);
         let (destination, attempt) =
             (destination.clone(), *attempt.insert(host.process().next_number()));
         let offered = self
@@ -202,7 +239,7 @@ impl<A: Actor> Context<'_, A> {
             state: (codec.save)(actor)?,
             options: core.options(),
             traps_exits: self.state.traps_exits,
-            handled: self.cell.handled.load(std::sync::atomic::Ordering::Relaxed),
+            handled: self.cell.handled.load(Relaxed),
             last_timer: self.state.rare().last_timer,
             timers,
             watches,
@@ -241,7 +278,7 @@ impl<A: Actor> Context<'_, A> {
             false => Err(host.ended(&copy)),
         };
         if let Err(error) = switched {
-            host.control(&copy, &Control::Decide(Changes::default()));
+            host.control(&copy, &Control::Decide(None));
             return self.stay(&error.to_string());
         }
         let mut offered =
@@ -262,7 +299,7 @@ impl<A: Actor> Context<'_, A> {
                     from,
                     to: copy.incarnation().worker,
                     priority: Priority::ALL[priority],
-                    tag: postmark.tag,
+                    tag: postmark.tag | PASSED_ON,
                     ..Routing::default()
                 };
                 if let Err(error) = to_packet(&message)
@@ -280,8 +317,8 @@ impl<A: Actor> Context<'_, A> {
                 .extend(Some((watch.target, watch.via)).filter(|watch| !offered.remove(watch)));
         }
         changes.removed.extend(offered);
-        let _ = lines.control(host, &copy, &Control::Decide(changes));
-        // Its end is what stops the passing on, and ends the calls that were made here.
+        let _ = lines.control(host, &copy, &Control::Decide(Some(changes)));
+        // Its end is what ends the calls that were made here.
         routes.follow(host, &copy);
         drop(post);
 
@@ -304,7 +341,7 @@ impl<A: Actor> Context<'_, A> {
             process.watch(&core.host.mailbox, core.number(), target, *via)
         });
         removed.iter().for_each(|(target, via)| drop(process.unwatch(core.number(), target, *via)));
-        self.cell.mailbox.delay_notices();
+
         self.end_journey();
         self.state.is_far = true;
         let rare = self.state.rare();

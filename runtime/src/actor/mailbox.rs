@@ -153,13 +153,6 @@ impl<L, S, W> Mailbox<L, S, W> {
         Some(Next::Letter(letter))
     }
 
-    /// Has the notices follow all letters that are there now.
-    pub(super) fn delay_notices(&self) {
-        let state = &mut *self.0.lock();
-        let stamp = state.stamp;
-        state.rare().notices.iter_mut().for_each(|notice| notice.0 = stamp);
-    }
-
     /// Refuses all from now on, and stays scheduled, so that no one schedules it again.
     pub(super) fn close(&self) -> Leftovers<L, S, W> {
         let state = &mut *self.0.lock();

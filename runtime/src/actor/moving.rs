@@ -8,9 +8,12 @@
 //!    the mailbox, and all that comes later.
 //! 4. The source says **decide**, as it also does when it gives up. On that, or on the source's death,
 //!    the copy looks at the entry, and starts or goes.
+//! 5. The source has each sender change over, and tells the new host which are still **behind**. The
+//!    new host's [gate](super::gate) holds back what comes from those directly. When none is left, the
+//!    source forgets the actor, and the actor may move again.
 //!
-//! This file is the hosts' side; the actor's is in [`journey`](super::journey). Senders then change
-//! over as [`routes`](super::routes) describes.
+//! This file is what hosts say to each other. The actor's side is in [`journey`](super::journey), and
+//! the source's side of the last step in [`departure`](super::departure).
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,11 +25,12 @@ use super::cell::{Postmark, Signal};
 use super::host::{Host, Resident};
 use super::incoming::Incoming;
 use super::payload::to_packet;
-use super::post::link_to;
+use super::post::{Post, link_to};
 use super::spawn::Options;
 use super::{Actor, Timer};
 use crate::label::Role;
-use crate::process::Event;
+use crate::reference::Incarnation;
+
 use crate::{Priority, Reason, Reference, Via, cbor};
 
 /// An actor whose state can be carried to another process. Its messages must be able to cross too.
@@ -73,21 +77,21 @@ pub(super) enum Control {
         attempt: u64,
         copy: Result<Reference, String>,
     },
-    /// To a copy.
-    Decide(Changes),
-    /// To an actor, the old way: nothing more of ours follows.
+    /// To a copy. There are no changes if the source has given up.
+    Decide(Option<Changes>),
+    /// To a system that may send to the actor with this number: change over, and answer with a marker.
+    Left {
+        actor: u64,
+        to: Reference,
+    },
+    /// To its old host: nothing more of ours follows for the actor with this number.
     Marker {
-        actor: Reference,
+        actor: u64,
     },
-    /// In place of a marker: answer once all from the old host, which has ended, has been read.
-    Await {
-        actor: Reference,
-        old_host: Reference,
-    },
-    /// The answer to either.
-    Switch {
-        actor: Reference,
-    },
+    /// To an actor at its new place: these plain workers and systems may still send to the old.
+    Behind(Vec<Reference>),
+    /// To an actor, as a call: answer once all before this is in its mailbox.
+    Trace,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -122,14 +126,6 @@ pub(super) struct OfferedTimer {
     pub(super) message: Option<(String, i64, Vec<u8>)>,
 }
 
-/// What is to be done once a host has ended.
-pub(super) enum Expected {
-    /// Tell that system to switch its route to this actor.
-    Switch { system: Reference, actor: Reference },
-    /// Have the copy with this number decide.
-    Decision(u64),
-}
-
 impl Incoming {
     pub(super) fn take_control(
         &mut self,
@@ -141,9 +137,22 @@ impl Incoming {
         let system = link_to(postmark.from.as_ref().expect("it came by a ring"));
         match (control, host.resident(to)) {
             (Control::Credit { actor }, _) => host.take_credit(&actor),
-            (Control::Switch { actor }, _) => host.finish_switch(&actor),
-            (Control::Await { actor, old_host }, _) => {
-                self.expect(host, old_host, Expected::Switch { system, actor })
+            (Control::Left { actor, to }, _) => {
+                let Post { lines, routes, .. } = &mut *host.post.lock();
+                routes.change_over(
+                    host,
+                    Incarnation { worker: actor, ..system.incarnation() },
+                    &to,
+                );
+                // If the old host is gone, the new one hears of that.
+                let _ = lines.control(host, &system, &Control::Marker { actor });
+            }
+            (Control::Marker { actor }, _) => self.departures.note_marker(actor, &system),
+            (Control::Behind(senders), _) => self.set_behind(host, to, senders),
+            (Control::Trace, Some(Resident::Here(task))) => {
+                postmark
+                    .caller(host)
+                    .inspect(|caller| host.reply(&task.core().reference, caller, ()));
             }
             (Control::Offer(offer), _) => {
                 let arrival = host.kinds.lock().get(&*offer.kind).copied();
@@ -159,37 +168,14 @@ impl Incoming {
                         .map_err(|error| format!("the destination cannot take it: {error}"))
                 });
                 if let Ok(task) = &copy {
-                    self.came_from.retain(|&actor, _| host.task(actor).is_some());
-                    self.came_from.insert(task.core().number(), system.clone());
-                    self.expect(host, system, Expected::Decision(task.core().number()));
+                    self.open_gate(host, task.core().number(), system);
                 }
                 let copy = copy.map(|task| task.core().reference.clone());
                 host.control(&offer.actor, &Control::Accept { attempt: offer.attempt, copy });
             }
-            // It has come as far as the place that the sender is switching to.
-            (Control::Marker { actor }, _)
-                if host.is_own(&actor) && actor.incarnation().worker == to =>
-            {
-                host.control(&system, &Control::Switch { actor });
-            }
-            (Control::Marker { actor }, resident) => {
-                // If the actor is just leaving, this waits until its mailbox has been passed on.
-                drop((resident, host.post.lock()));
-                match host.resident(to) {
-                    Some(Resident::Moved(moved))
-                        if host.pass_on(
-                            &moved,
-                            Role::Control,
-                            &postmark,
-                            Priority::Normal,
-                            self.packet(),
-                        ) => {}
-                    _ => host.control(&system, &Control::Switch { actor }),
-                }
-            }
             (control, resident) => {
-                if let Control::Decide(_) = control {
-                    self.expected.retain(|(_, expected)| !matches!(expected, Expected::Decision(copy) if *copy == to));
+                if let Control::Decide(None) = control {
+                    self.set_behind(host, to, Vec::new());
                 }
                 let signal = Signal::Control(Box::new((control, postmark)));
                 let unheard = match resident {
@@ -203,47 +189,20 @@ impl Incoming {
             }
         }
     }
-
-    fn expect(&mut self, host: &Host, other: Reference, expected: Expected) {
-        host.monitor(&other);
-        self.expected.push((other, expected));
-    }
-
-    pub(super) fn host_has_ended(&mut self, host: &Host, ended: &Reference) {
-        self.came_from.retain(|_, old_host| old_host != ended);
-        for (_, expected) in self.expected.extract_if(.., |(other, _)| other == ended) {
-            match expected {
-                Expected::Switch { system, actor } => {
-                    host.control(&system, &Control::Switch { actor })
-                }
-                Expected::Decision(copy) => {
-                    let decide =
-                        Box::new((Control::Decide(Changes::default()), Postmark::default()));
-                    host.task(copy).map(|task| task.signal(Signal::Control(decide)));
-                }
-            }
-        }
-    }
 }
 
 impl Host {
     /// Sees to a signal for an actor that has moved or ended.
     pub(super) fn pass_signal_on(&self, actor: u64, signal: Signal) {
-        match (signal, self.resident(actor)) {
-            (Signal::Ending(ending), Some(Resident::Moved(moved)))
-                if ending.via == Via::Request =>
-            {
+        match (signal, self.moved_to(actor)) {
+            (Signal::Ending(ending), Some(moved)) if ending.via == Via::Request => {
                 self.process().request_exit(&ending.worker, &moved, ending.reason);
             }
-            (Signal::Control(control), resident) => match (*control, resident) {
+            (Signal::Control(control), moved) => match (*control, moved) {
                 ((Control::Accept { copy: Ok(copy), .. }, _), _) => {
-                    self.control(&copy, &Control::Decide(Changes::default()))
+                    self.control(&copy, &Control::Decide(None))
                 }
-                ((order @ Control::Move { .. }, postmark), Some(Resident::Moved(moved))) => {
-                    let postmark = Postmark {
-                        from: postmark.from.or(Some(self.reference().clone())),
-                        ..postmark
-                    };
+                ((order @ (Control::Move { .. } | Control::Trace), postmark), Some(moved)) => {
                     let _ = to_packet(&order).map(|packet| {
                         self.pass_on(&moved, Role::Control, &postmark, Priority::Normal, &packet)
                     });
@@ -254,11 +213,10 @@ impl Host {
         }
     }
 
-    /// Passes nothing more on to an actor that has ended.
-    pub(super) fn forget_moved(&self, actor: &Reference) {
-        let is_it = |_: &u64, resident: &mut Resident| matches!(resident, Resident::Moved(moved) if moved == actor);
-        let numbers: Vec<_> =
-            self.registry.lock().residents.extract_if(is_it).map(|(number, _)| number).collect();
-        numbers.into_iter().for_each(|guest| _ = self.mailbox.post(Event::Evict { guest }));
+    pub(super) fn moved_to(&self, actor: u64) -> Option<Reference> {
+        match self.resident(actor) {
+            Some(Resident::Moved(to)) => Some(to),
+            _ => self.process().moved_to(actor),
+        }
     }
 }

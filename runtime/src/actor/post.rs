@@ -1,13 +1,15 @@
-//! The host's outbox. It never waits: what a ring cannot take joins a backlog, which credit bounds.
+//! The host's outbox. It never waits. A full ring [overflows](super::overflow), which credit bounds,
+//! and a message for which there are no descriptors or no blob budget joins a backlog.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::host::Host;
+use super::overflow::Overflows;
 use super::routes::Routes;
 use super::timers::{Alarm, after};
 use crate::label::{Role, Routing};
@@ -29,20 +31,34 @@ pub(super) struct Lines {
     outbox: Outbox,
     /// By the link's receiver. None is empty.
     backlogs: HashMap<Incarnation, (Reference, VecDeque<Queued>)>,
+    overflows: Overflows,
     /// Whether a flush is due, and how long the wait for the next would be.
     naps: Option<Naps>,
-    /// For each actor that can move: its last message on each ring.
-    trails: HashMap<u64, HashMap<(Reference, Priority), u64>>,
+    /// For each actor that can move: what it has sent, as far as that may not have been received.
+    trails: HashMap<u64, Trail>,
+}
+
+#[derive(Default)]
+struct Trail {
+    /// Its last message on each ring.
+    rings: HashMap<(Reference, Priority), u64>,
+    /// The receivers that can move, for which a message may be passed on, or wait at a gate.
+    movers: HashSet<Reference>,
+}
+
+/// So that a trail keeps few receivers that have ended, at a constant cost for each.
+fn is_worth_pruning(entries: usize) -> bool {
+    entries >= 64 && entries.is_power_of_two()
 }
 
 /// A message that is kept for later.
-pub(super) struct Kept {
+struct Kept {
     role: Role,
-    pub(super) from: Option<Reference>,
-    pub(super) to: u64,
+    from: Option<Reference>,
+    to: u64,
     priority: Priority,
     tag: u64,
-    pub(super) packet: Packet,
+    packet: Packet,
 }
 
 enum Queued {
@@ -52,7 +68,7 @@ enum Queued {
 }
 
 /// Tells a process of an actor's end, once nothing from that actor is waiting to go there.
-pub(super) struct Farewell {
+struct Farewell {
     process: Weak<Process>,
     to: ProcessId,
     actor: u64,
@@ -68,12 +84,12 @@ impl Drop for Farewell {
 }
 
 impl Kept {
-    pub(super) fn new(routing: &Routing<'_>, packet: &Packet) -> Self {
+    fn new(routing: &Routing<'_>, packet: &Packet) -> Self {
         let Routing { role, from, to, priority, tag } = *routing;
         Self { role, from: from.cloned(), to, priority, tag, packet: packet.clone() }
     }
 
-    pub(super) fn routing(&self) -> Routing<'_> {
+    fn routing(&self) -> Routing<'_> {
         Routing {
             role: self.role,
             from: self.from.as_ref(),
@@ -89,25 +105,52 @@ pub(super) fn link_to(to: &Reference) -> Reference {
     if to.guest().is_some() { to.reply_address() } else { to.clone() }
 }
 
-impl Post {
-    /// Whether all that was sent is in a ring, where it outlives this process.
-    pub(super) fn is_clear(&self) -> bool {
-        self.lines.backlogs.is_empty() && !self.routes.is_switching()
-    }
-}
-
 impl Lines {
     pub(super) fn new(outbox: Outbox) -> Self {
-        Self { outbox, backlogs: HashMap::default(), naps: None, trails: HashMap::default() }
+        let (backlogs, overflows, naps, trails) = Default::default();
+        Self { outbox, backlogs, overflows, naps, trails }
+    }
+
+    /// Whether all that was sent is in a ring, where it outlives this process.
+    pub(super) fn is_clear(&self) -> bool {
+        self.backlogs.is_empty()
     }
 
     #[inline]
-    pub(super) fn backlog(&self, link: &Reference) -> usize {
+    fn backlog(&self, link: &Reference) -> usize {
         if self.backlogs.is_empty() {
             0
         } else {
             self.backlogs.get(&link.identity()).map_or(0, |(_, queue)| queue.len())
         }
+    }
+
+    /// How many messages wait for a plain worker, and how many pause its senders: its usual ring is
+    /// its threshold. It counts only once that has been full.
+    #[inline]
+    pub(super) fn load(&mut self, worker: &Reference) -> (u32, u32) {
+        let (waiting, threshold) = self.overflows.load(&mut self.outbox, worker).unwrap_or((0, 1));
+        let narrow = |count| u32::try_from(count).unwrap_or(u32::MAX);
+        (narrow(waiting + self.backlog(worker) as u64), narrow(threshold))
+    }
+
+    /// Makes the ring to another host, unless it is there.
+    pub(super) fn link(&mut self, host: &Reference) -> Result<()> {
+        let mut sender = self.outbox.to(host)?.when_full(WhenFull::Fail);
+        sender.link(Priority::Normal)
+    }
+
+    /// Notes that an actor which can move has sent to another.
+    pub(super) fn note_mover(&mut self, actor: &Reference, receiver: &Reference, routes: &Routes) {
+        let movers = &mut self.trails.entry(actor.incarnation().worker).or_default().movers;
+        if movers.insert(receiver.clone()) && is_worth_pruning(movers.len()) {
+            movers.retain(|mover| routes.is_open(mover));
+        }
+    }
+
+    pub(super) fn take_movers(&mut self, actor: &Reference) -> HashSet<Reference> {
+        let trail = self.trails.get_mut(&actor.incarnation().worker);
+        trail.map(|trail| std::mem::take(&mut trail.movers)).unwrap_or_default()
     }
 
     /// Sends now or later, in order.
@@ -125,9 +168,7 @@ impl Lines {
         let new = || (link.clone(), VecDeque::new());
         let (_, queue) = self.backlogs.entry(link.identity()).or_insert_with(new);
         queue.push_back(Queued::Message(Kept::new(routing, packet), Instant::now()));
-        if self.naps.is_none() {
-            self.flush_later(host, Naps::new());
-        }
+        self.flush_later(host, Naps::new());
         Ok(())
     }
 
@@ -142,12 +183,29 @@ impl Lines {
     ) -> Result<bool> {
         let priority = if link.guest().is_some() { Priority::Normal } else { routing.priority };
         let envelope = packet.envelope().priority(priority).routed(routing);
-        match self.outbox.to(link)?.when_full(WhenFull::Fail).send(envelope, &packet.payload) {
+        let mut sender = self.outbox.to(link)?.when_full(WhenFull::Fail);
+        let mut sent = sender.send(envelope, &packet.payload);
+        // A plain caller's ring is full only of replies that came late.
+        if let Err(Error::Full { .. }) = sent
+            && (routing.role == Role::Message || link.is_host())
+        {
+            let has_grown = sender.lacks_room(envelope, packet.payload.len())
+                && self.overflows.grow(&mut sender, priority);
+            sent = sender.send(envelope, &packet.payload);
+            if has_grown {
+                self.flush_later(host, Naps::new());
+            }
+        }
+        match sent {
             Ok(sent) => {
                 if let Some(from) = routing.from.filter(|from| from.can_move() && host.is_own(from))
                 {
                     let trail = self.trails.entry(from.incarnation().worker).or_default();
-                    trail.insert((link.clone(), priority), sent.sequence());
+                    let is_new =
+                        trail.rings.insert((link.clone(), priority), sent.sequence()).is_none();
+                    if is_new && is_worth_pruning(trail.rings.len()) {
+                        self.has_delivered(from);
+                    }
                 }
                 Ok(true)
             }
@@ -162,11 +220,17 @@ impl Lines {
     }
 
     fn flush_later(&mut self, host: &Host, mut naps: Naps) {
-        host.timers.set(host, after(naps.next(Deadline::NEVER).unwrap_or_default()), Alarm::Flush);
-        self.naps = Some(naps);
+        if self.naps.is_none() {
+            host.timers.set(
+                host,
+                after(naps.next(Deadline::NEVER).unwrap_or_default()),
+                Alarm::Flush,
+            );
+            self.naps = Some(naps);
+        }
     }
 
-    /// Sends what the rings take now. Gives the links whose backlog is gone.
+    /// Sends what the rings take now. Gives the links whose senders may go on.
     pub(super) fn flush(&mut self, host: &Host) -> Vec<Reference> {
         let (mut naps, mut cleared) = (self.naps.take().unwrap_or_else(Naps::new), Vec::new());
         for (identity, (link, mut queue)) in std::mem::take(&mut self.backlogs) {
@@ -192,9 +256,13 @@ impl Lines {
                 false => drop(self.backlogs.insert(identity, (link, queue))),
             }
         }
-        if !self.backlogs.is_empty() {
+        if self.overflows.review(&mut self.outbox, &mut cleared) {
+            naps = Naps::new();
+        }
+        if !self.backlogs.is_empty() || !self.overflows.is_empty() {
             self.flush_later(host, naps);
         }
+        cleared.retain(|link| self.backlog(link) == 0);
         cleared
     }
 
@@ -210,50 +278,30 @@ impl Lines {
     /// Whether all that an actor which can move has sent has been received.
     pub(super) fn has_delivered(&mut self, actor: &Reference) -> bool {
         let Self { outbox, trails, .. } = self;
-        let trail = trails.entry(actor.incarnation().worker).or_default();
+        let trail = &mut trails.entry(actor.incarnation().worker).or_default().rings;
         trail.retain(|(link, priority), &mut sequence| {
             outbox.domain().find(link).is_ok()
-                && outbox.to(link).is_ok_and(|mut sender| {
-                    sender.link(*priority).is_ok()
+                && outbox.to(link).is_ok_and(|sender| {
+                    sender.ring_bytes(*priority).is_some()
                         && sender.progress().finished(*priority) < sequence
                 })
         });
         trail.is_empty() && self.backlogs_of(actor).next().is_none()
     }
-}
 
-impl Post {
     /// Tells an actor's watchers of its end, each after what the actor sent there.
     pub(super) fn announce_end(&mut self, host: &Host, actor: &Reference, reason: &Reason) {
         let number = actor.incarnation().worker;
-        self.lines.trails.remove(&number);
-        let mut backlogs: Vec<_> = self.lines.backlogs_of(actor).collect();
-        let mut switches: Vec<_> = self.routes.switches_holding(actor).collect();
-        let links =
-            backlogs.iter().map(|(link, _)| link).chain(switches.iter().map(|(link, _)| *link));
-        let later: Vec<_> = links.map(|link| link.incarnation().process).collect();
-        host.process().announce_end(number, reason, &later);
-        for to in later.into_iter().collect::<BTreeSet<_>>() {
-            let process = Arc::downgrade(&host.domain.membership.process);
-            let farewell =
-                Arc::new(Farewell { process, to, actor: number, reason: reason.clone() });
-            let mut inboxes = Vec::new();
-            for (link, queue) in
-                backlogs.iter_mut().filter(|(link, _)| link.incarnation().process == to)
-            {
-                queue.push_back(Queued::Farewell(farewell.clone()));
-                inboxes.push(link.incarnation().worker);
-            }
-            for (link, farewells) in
-                switches.iter_mut().filter(|(link, _)| link.incarnation().process == to)
-            {
-                farewells.push(farewell.clone());
-                inboxes.push(link.incarnation().worker);
-            }
-            // One slow worker must not keep the news from the others in its process.
-            if let [slow] = inboxes[..] {
-                host.process().tell_end_but(to, number, reason, Some(slow));
-            }
+        self.trails.remove(&number);
+        let mut farewells = HashMap::default();
+        for (link, queue) in self.backlogs_of(actor) {
+            let to = link.incarnation().process;
+            let farewell = farewells.entry(to).or_insert_with(|| {
+                let process = Arc::downgrade(&host.domain.membership.process);
+                Arc::new(Farewell { process, to, actor: number, reason: reason.clone() })
+            });
+            queue.push_back(Queued::Farewell(farewell.clone()));
         }
+        host.process().announce_end(number, reason, &Vec::from_iter(farewells.into_keys()));
     }
 }

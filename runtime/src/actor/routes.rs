@@ -5,12 +5,10 @@
 //! **Credit.** Every few messages to an actor one asks for credit, which comes back once it and
 //! all before it have been handled. So the sender counts what is queued there.
 //!
-//! **Moves.** When its actor has moved, a route holds new messages and sends a marker the old way.
-//! The new host answers it once all before it has been passed on, and then the route goes there.
+//! **Moves.** A route changes over whenever it hears of one. The new host's [gate](super::gate) keeps
+//! the order.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 
@@ -18,7 +16,7 @@ use super::cell::{Paused, Sending};
 use super::host::Host;
 use super::moving::Control;
 use super::payload::{AnyPayload, to_packet};
-use super::post::{Farewell, Kept, Lines, Post, link_to};
+use super::post::{Lines, Post, link_to};
 use super::spawn::DEFAULT_LIMIT;
 use crate::label::{Role, Routing, WANTS_CREDIT};
 use crate::reference::Incarnation;
@@ -42,15 +40,8 @@ struct Route {
     outstanding: u32,
     unasked: u32,
     paused: Vec<Paused>,
-    /// While it has moved and the marker is on its way.
-    switch: Option<Box<Switch>>,
-}
-
-struct Switch {
-    old_host: Reference,
-    held: Vec<Kept>,
-    /// Dropped once those have been sent.
-    farewells: Vec<Arc<Farewell>>,
+    /// Whether the host at `location` is sure to learn of this route if the actor leaves it.
+    is_known: bool,
 }
 
 /// How many messages one credit stands for.
@@ -63,28 +54,13 @@ impl Routes {
         self.routes.contains_key(&worker.identity())
     }
 
-    pub(super) fn is_switching(&self) -> bool {
-        self.routes.values().flatten().any(|route| route.switch.is_some())
-    }
-
-    /// The new links of the routes on which a message from the actor waits for a move, each with the
-    /// news of ends that must follow.
-    pub(super) fn switches_holding(
-        &mut self,
-        actor: &Reference,
-    ) -> impl Iterator<Item = (&Reference, &mut Vec<Arc<Farewell>>)> {
-        self.routes.values_mut().flatten().filter_map(move |route| {
-            let switch = route.switch.as_mut()?;
-            let is_holding = switch.held.iter().any(|kept| kept.from.as_ref() == Some(actor));
-            is_holding.then_some((&route.link, &mut switch.farewells))
-        })
+    pub(super) fn is_open(&self, worker: &Reference) -> bool {
+        matches!(self.routes.get(&worker.identity()), Some(Some(_)))
     }
 
     #[inline]
     fn open(&mut self, host: &Host, to: &Reference) -> Result<&mut Route> {
         let route = self.routes.entry(to.identity()).or_insert_with(|| {
-            let moved = host.process().relocate(to);
-            let to = moved.as_ref().unwrap_or(to);
             host.monitor(to);
             Some(Route {
                 location: to.clone(),
@@ -92,15 +68,24 @@ impl Routes {
                 outstanding: 0,
                 unasked: 0,
                 paused: Vec::new(),
-                switch: None,
+                is_known: !to.can_move(),
             })
         });
         route.as_mut().ok_or_else(|| host.ended(to))
     }
 
-    /// Opens a route to an actor that has just left, unless there is one from before it came.
+    /// Has the route to an actor that has left `old` lead to where it went.
+    pub(super) fn change_over(&mut self, host: &Host, old: Incarnation, moved: &Reference) {
+        if let Some(route) = self.get(moved).filter(|route| route.location.incarnation() == old) {
+            route.change_over(host, moved.clone());
+        }
+    }
+
+    /// As `change_over`, for one of our own actors, to which there may be no route yet.
     pub(super) fn follow(&mut self, host: &Host, moved: &Reference) {
-        let _ = self.open(host, moved);
+        if let Ok(route) = self.open(host, moved) {
+            route.change_over(host, moved.clone());
+        }
     }
 
     fn get(&mut self, worker: &Reference) -> Option<&mut Route> {
@@ -117,38 +102,46 @@ impl Route {
         routing: &Routing<'_>,
         packet: &Packet,
     ) -> Result<()> {
-        let to = self.location.guest().map_or(0, |_| self.location.incarnation().worker);
-        let routing = Routing { to, ..*routing };
-        match &mut self.switch {
-            Some(switch) => {
-                switch.held.push(Kept::new(&routing, packet));
-                Ok(())
+        loop {
+            if !self.is_known {
+                self.make_known(host, lines)?;
             }
-            None => match lines.transmit(host, &self.link, &routing, packet) {
+            let to = self.location.guest().map_or(0, |_| self.location.incarnation().worker);
+            match lines.transmit(host, &self.link, &Routing { to, ..*routing }, packet) {
                 // Its old process is gone, and the monitor is about to say where it is now.
                 Err(error)
                     if error.is_gone()
                         && let Some(moved) = host.process().relocate(&self.location) =>
                 {
-                    self.start_switch(host, lines, moved);
-                    self.send(host, lines, &routing, packet)
+                    self.change_over(host, moved)
                 }
-                sent => sent,
-            },
+                sent => return sent,
+            }
         }
     }
 
-    fn start_switch(&mut self, host: &Host, lines: &mut Lines, moved: Reference) {
-        host.process().unwatch(host.mailbox.number(), &self.location, Via::Monitor);
-        let marker = Control::Marker { actor: moved.clone() };
-        // If the old host is gone, its monitor says so.
-        let _ = lines.control(host, &self.location, &marker);
-        let old_host = std::mem::replace(&mut self.link, link_to(&moved));
-        host.monitor(&old_host);
-        (self.location, self.switch) =
-            (moved, Some(Box::new(Switch { old_host, held: Vec::new(), farewells: Vec::new() })));
-        // The monitor of the new location waits for the switch, so that one move is handled at a time.
-        host.monitor(&self.link);
+    /// Shows itself to the actor's host, and only then looks where the actor is. A host commits a
+    /// move, and only then reads its sockets. So it finds the route, or the route finds the move.
+    #[cold]
+    fn make_known(&mut self, host: &Host, lines: &mut Lines) -> Result<()> {
+        loop {
+            let shown =
+                lines.link(&self.link).and_then(|()| host.process().join_audience(&self.location));
+            match host.process().relocate(&self.location) {
+                Some(moved) => self.change_over(host, moved),
+                None if shown? => break,
+                None => return Err(Error::Full { to: self.location.clone() }),
+            }
+        }
+        self.is_known = true;
+        Ok(())
+    }
+
+    fn change_over(&mut self, host: &Host, moved: Reference) {
+        (self.link, self.location, self.is_known) = (link_to(&moved), moved, false);
+        // Credit may be lost with the old host.
+        self.outstanding = self.unasked;
+        self.release(host);
     }
 
     fn release(&mut self, host: &Host) {
@@ -185,8 +178,11 @@ impl Host {
         let route = routes.open(self, to)?;
         let (queued, threshold, limit) = match route.location.guest() {
             Some(guest) => (route.outstanding, guest.threshold, guest.limit),
-            // A plain worker's ring is its threshold.
-            None => (lines.backlog(&route.link) as u32, 1, DEFAULT_LIMIT),
+
+            None => {
+                let (queued, threshold) = lines.load(&route.link);
+                (queued, threshold, DEFAULT_LIMIT.max(threshold))
+            }
         };
         if queued >= limit && !sending.has_credit {
             return Err(Error::MailboxFull { to: to.clone(), limit });
@@ -208,6 +204,11 @@ impl Host {
         route.unasked = if asks { 0 } else { route.unasked.saturating_add(1) };
         if queued >= threshold {
             route.paused.extend((sending.pause)(to.identity()));
+        }
+        if let Some(from) =
+            sending.postmark.from.as_ref().filter(|from| to.can_move() && from.can_move())
+        {
+            lines.note_mover(from, to, routes);
         }
         Ok(())
     }
@@ -251,49 +252,13 @@ impl Host {
         }
     }
 
-    /// The new host of an actor has had all that went the old way.
-    pub(super) fn finish_switch(&self, actor: &Reference) {
-        let Post { lines, routes, .. } = &mut *self.post.lock();
-        let Some(route) =
-            routes.get(actor).filter(|route| route.location.incarnation() == actor.incarnation())
-        else {
-            return;
-        };
-        let Some(switch) = route.switch.take() else {
-            return;
-        };
-        self.monitor(&route.location);
-        // Credit may have been lost with the old host.
-        route.outstanding = route.outstanding.min(switch.held.len() as u32);
-        for kept in switch.held {
-            if route.send(self, lines, &kept.routing(), &kept.packet).is_err() {
-                self.undelivered.fetch_add(1, Relaxed);
-            }
-        }
-        route.release(self);
-    }
-
     /// Handles the news of a worker that this host monitors. Returns true if it has ended.
     pub(super) fn reroute(&self, Ending { worker, reason, .. }: &Ending) -> bool {
-        let mut post = self.post.lock();
-        let Post { lines, routes, .. } = &mut *post;
+        let routes = &mut self.post.lock().routes;
         if let Reason::Moved(moved) = reason {
-            if let Some(route) = routes.get(worker).filter(|route| route.switch.is_none()) {
-                route.start_switch(self, lines, moved.clone());
-            }
+            routes.change_over(self, worker.incarnation(), moved);
+            self.monitor(moved);
             return false;
-        }
-        let mut stranded = Vec::new();
-        if worker.is_host() {
-            for Route { switch, link, location, .. } in routes.routes.values().flatten() {
-                if switch.is_some() && link == worker {
-                    stranded.push(location.clone());
-                } else if switch.as_ref().is_some_and(|switch| switch.old_host == *worker) {
-                    let awaited =
-                        Control::Await { actor: location.clone(), old_host: worker.clone() };
-                    let _ = lines.control(self, link, &awaited);
-                }
-            }
         }
         if let Some(mut route) = routes.routes.get_mut(&worker.identity()).and_then(Option::take) {
             route.release(self);
@@ -304,9 +269,6 @@ impl Host {
                 routes.routes.remove(&oldest);
             }
         }
-        drop(post);
-        // No answer will come from their new host, so they go on to find out what became of them.
-        stranded.iter().for_each(|actor| self.finish_switch(actor));
         true
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use super::host::{Host, Resident};
 use super::timers::after;
 use crate::{Ending, Reason, Via};
 
-/// How often a shutdown looks for orphans, and how long it waits for more to pass on.
+/// How often a shutdown looks for orphans.
 const LINGER: Duration = Duration::from_millis(100);
 
 /// A host with its threads. Dropping it shuts them down.
@@ -49,15 +49,9 @@ impl Running {
         self.ask_to_exit(Reason::Killed, |_| true);
         let deadline = after(self.grace);
         let has_ended = host.wait_until_empty(deadline);
-        // Senders to an actor that has just left are still switching while their messages come.
-        let mut passed_on = None;
-        while host.is_forwarding()
-            && passed_on.replace(host.passed_on.load(Relaxed)) != passed_on
+        while (host.is_forwarding() || !host.post.lock().lines.is_clear())
             && Instant::now() < deadline
         {
-            thread::sleep(LINGER);
-        }
-        while !host.post.lock().is_clear() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
         }
         host.scheduler.stop(host);

@@ -188,6 +188,7 @@ impl<'a> ActorBuilder<'a> {
 
             phase: AtomicU8::new(Status::Starting as u8),
             has_rings: false.into(),
+            has_gate: arriving.is_some().into(),
         };
         let body = Mutex::new(Body { actor: Some(Box::new(actor)), state });
         let task: Arc<dyn Task> = Arc::new(Cell {

@@ -45,6 +45,8 @@ pub struct Counts {
     pub undecodable: u64,
     /// Messages, other than calls, whose receiver ended before it handled them, or before they left.
     pub undelivered: u64,
+    /// Moves to here whose old process died before it had passed all on, so that messages may be lost.
+    pub broken_moves: u64,
 }
 
 /// How long a thread that is no actor is paused at most, for each message.
@@ -81,7 +83,7 @@ impl SystemBuilder {
         worker.is_host = true;
         let (inbox, outbox) = worker.open()?.split();
         let (routes, scratch) = Default::default();
-        let (registry, emptied, calls, timers, kinds, passed_on, undecodable, undelivered) =
+        let (registry, emptied, calls, timers, kinds, broken_moves, undecodable, undelivered) =
             Default::default();
         let host = Arc::new(Host {
             domain,
@@ -94,7 +96,7 @@ impl SystemBuilder {
             calls,
             timers,
             kinds,
-            passed_on,
+            broken_moves,
             undecodable,
             undelivered,
         });
@@ -277,6 +279,7 @@ impl System {
             actors,
             undecodable: host.undecodable.load(Relaxed),
             undelivered: host.undelivered.load(Relaxed),
+            broken_moves: host.broken_moves.load(Relaxed),
         }
     }
 
@@ -300,8 +303,9 @@ impl System {
     /// That must have [registered](Self::register) its type.
     ///
     /// The actor keeps its name, references, links, monitors and timers, and senders go on meanwhile.
-    /// It first waits for its own calls to end, and for what it sent to be received. If that takes
-    /// longer than `timeout`, or the destination refuses or dies, it stays where it is.
+    /// It first waits for the senders to have followed its last move, for its own calls to end, and
+    /// for what it sent to be received. If that takes longer than `timeout`, or the destination
+    /// refuses or dies, it stays where it is.
     pub fn move_to<'a, 'd>(
         &self,
         actor: impl Into<Target<'a>>,
@@ -318,18 +322,14 @@ impl System {
                 return Err(Error::Refused { callee: worker.clone(), problem: problem.into() });
             }
         }
-        let order = Control::Move { destination: destination.reply_address(), timeout };
+        let order = || Control::Move { destination: destination.reply_address(), timeout };
         // The actor keeps the deadline, so that a move which has been reported as failed never happens.
         let patience = timeout.saturating_add(Duration::from_secs(5));
         let call = Call::start(host, &Aim::Reference(actor), patience, |actor, tag| {
-            match host.task_of(actor) {
-                Some(task) => match task
-                    .signal(Signal::Control(Box::new((order, Postmark { from: None, tag }))))
-                {
-                    Some(_) => Err(host.ended(actor)),
-                    None => Ok(()),
-                },
-                None => host.post_control(actor, &order, tag),
+            let signal = Signal::Control(Box::new((order(), Postmark { from: None, tag })));
+            match host.task_of(actor).is_some_and(|task| task.signal(signal).is_none()) {
+                true => Ok(()),
+                false => host.post_control(actor, &order(), tag),
             }
         });
         call.wait()

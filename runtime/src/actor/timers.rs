@@ -24,6 +24,8 @@ pub(super) enum Alarm {
     /// At once: the actor looks whether its pause is over, or its move can go on.
     Nudge(u64),
     Call(u64),
+    /// The host looks who still sends to an actor that has left.
+    Departure(u64),
     /// The post tries its backlogs again.
     Flush,
 }

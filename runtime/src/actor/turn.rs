@@ -89,9 +89,10 @@ impl<A: Actor> State<A> {
 
     #[inline]
     fn takes_letters(&self) -> bool {
-        self.rare
-            .as_ref()
-            .is_none_or(|rare| rare.journey.is_none() && rare.pauses.values().all(Option::is_none))
+        self.rare.as_ref().is_none_or(|rare| {
+            rare.journey.as_ref().is_none_or(Journey::is_deferred)
+                && rare.pauses.values().all(Option::is_none)
+        })
     }
 
     #[inline]
@@ -336,11 +337,13 @@ impl<A: Actor> Context<'_, A> {
             }
         }
         match self.state.has_posted || reference.can_move() {
-            true => host.post.lock().announce_end(host, reference, &reason),
+            true => host.post.lock().lines.announce_end(host, reference, &reason),
             false => host.process().announce_end(core.number(), &reason, &[]),
         }
         // Only now, so that a watch finds either the actor or why it ended.
-        if !matches!(reason, Reason::Moved(_)) {
+        if let Reason::Moved(_) = reason {
+            core.host.begin_departure(core.number());
+        } else {
             let _gone: Option<Resident> = host.registry.lock().residents.remove(&core.number());
             if core.has_rings.load(Relaxed) {
                 host.mailbox.post(Event::Evict { guest: core.number() });

@@ -8,7 +8,7 @@ use nearwire_shm::doorbell::{self, Button};
 use nearwire_shm::ring::Reader;
 
 use super::peer::Source;
-use super::record::Record;
+use super::record::{Record, Sequel};
 use super::{End, Event, Inlet, Mailbox, Peer, Process, warn};
 use crate::reference::Incarnation;
 use crate::{Error, Priority, Reference};
@@ -23,7 +23,7 @@ impl Process {
     ) -> Result<(), Box<str>> {
         let fd = fd.ok_or("it sent a record without its descriptor");
         match record {
-            Record::Ring { ring, worker, priority, sender, wants_doorbell } => {
+            Record::Ring { ring, worker, priority, sender, wants_doorbell, sequel } => {
                 let segment = fd?;
                 let Some(receiver) = self.inbox_of(worker, true) else {
                     peer.post(Record::Closed { ring, taken: 0, broken: None }, None);
@@ -32,7 +32,7 @@ impl Process {
                 if wants_doorbell {
                     peer.post(Record::Doorbell { worker }, Some(receiver.doorbell.clone()));
                 }
-                self.adopt(peer, (ring, worker), priority, sender, &receiver, &segment)?;
+                self.adopt(peer, (ring, worker, sequel), priority, sender, &receiver, &segment)?;
             }
             Record::Retire { ring, broken } => {
                 if let Some(source) = peer.take_source(ring) {
@@ -61,6 +61,7 @@ impl Process {
                 }
                 self.loans.close_ring(peer, ring, None);
             }
+            Record::Moved { ring, to } => drop(peer.outlet(ring).map(|outlet| outlet.divert(to))),
             Record::Room { ring } => {
                 if let Some(outlet) = peer.outlet(ring) {
                     outlet.sender.wake_outbox();
@@ -94,9 +95,9 @@ impl Process {
             | Record::Exit { worker, .. } => {
                 self.take_signal(peer, worker, record);
             }
-            Record::Down { worker, reason, but } => {
+            Record::Down { worker, reason } => {
                 let process = peer.id.get().copied().unwrap_or(self.id);
-                self.tell_watchers(Incarnation { process, worker }, reason, but);
+                self.tell_watchers(Incarnation { process, worker }, reason);
             }
             Record::Taken { count } => drop(peer.with_wire(|wire| wire.taken(count))),
             Record::Refuse { cause } => return Err(quote(&cause)),
@@ -112,13 +113,14 @@ impl Process {
     fn adopt(
         &self,
         peer: &Arc<Peer>,
-        (ring, to): (u64, u64),
+        (ring, to, sequel): (u64, u64, Option<Sequel>),
         priority: Priority,
         sender: Reference,
         receiver: &Arc<Mailbox>,
         segment: &OwnedFd,
     ) -> Result<(), &'static str> {
-        match open_reader(segment, receiver.reference.ring_bytes()) {
+        let bytes = sequel.map_or(receiver.reference.ring_bytes(), |sequel| sequel.bytes);
+        match open_reader(segment, bytes) {
             Ok(reader) => {
                 let key = self.next_number();
                 let source = Source { key, receiver: receiver.clone(), probe: reader.probe() };
@@ -134,7 +136,8 @@ impl Process {
                     sender,
                     priority,
                     debts: peer.debts()?,
-                    taken: 0,
+                    follows: sequel.and_then(|sequel| peer.key_of(sequel.after_ring)),
+                    taken: sequel.map_or(0, |sequel| sequel.sent),
                     is_settled: false,
                 };
                 receiver.post(Event::Ring(inlet, reader));

@@ -22,6 +22,8 @@ pub(crate) struct Inlet {
     pub(crate) key: u64,
     /// The number of the worker that it leads to: the inbox's own, or a guest's.
     pub(crate) to: u64,
+    /// The key of the ring that must be read to its end first.
+    pub(crate) follows: Option<u64>,
     pub(crate) sender: Reference,
     pub(crate) priority: Priority,
     pub(crate) debts: Arc<Debts>,
@@ -35,6 +37,11 @@ impl Inlet {
     /// Wakes a writer that waits for room.
     pub(crate) fn offer_room(&self) {
         self.peer.post(Record::Room { ring: self.ring }, None);
+    }
+
+    /// Tells the writer where its receiver is now.
+    pub(crate) fn divert(&self, to: &Reference) {
+        self.peer.post(Record::Moved { ring: self.ring, to: to.clone() }, None);
     }
 
     /// Repeats `attempt` while it lacks something that may be in the socket. All that a message

@@ -34,7 +34,7 @@ pub(crate) use mailbox::{Attention, Event, Mailbox};
 pub(crate) use membership::Membership;
 pub(crate) use outlet::{End, Outlet};
 pub(crate) use peer::{Offer, Peer};
-pub(crate) use record::Record;
+pub(crate) use record::{Record, Sequel};
 
 use self::entry::Entry;
 use self::service::Switchboard;
@@ -141,6 +141,11 @@ impl Process {
 
     fn mailbox(&self, worker: u64) -> Option<Arc<Mailbox>> {
         self.mailboxes.lock().get(&worker).cloned()
+    }
+
+    /// Has the service thread call `then` once it has handled all that is in our sockets now.
+    pub(crate) fn after_sockets(&self, then: impl FnOnce(&Self) + Send + 'static) {
+        self.switchboard.add_errand(Box::new(then));
     }
 
     /// Fails if the worker's process is gone.

@@ -7,10 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use nearwire_shm::doorbell::{Button, Woken};
+use parking_lot::Mutex;
 
 use super::mailbox::signal;
 use super::record::Record;
 use super::{Mailbox, Peer};
+use crate::Reference;
 
 /// Why a ring will not be read any more.
 #[derive(Clone, Debug)]
@@ -19,6 +21,8 @@ pub(crate) enum End {
     Died,
     Broken(Box<str>),
     Version(u32),
+    /// What was written is passed on to there.
+    Moved(Reference),
 }
 
 /// The means to wake one receiver. All rings from this process to it share them.
@@ -27,6 +31,13 @@ pub(super) struct Bell {
     pub(super) is_requested: AtomicBool,
     pub(super) button: OnceLock<Button>,
     pub(super) descriptor: OnceLock<Arc<OwnedFd>>,
+}
+
+/// Lets a ring end between two messages when its receiver moves, however long the sender is idle.
+#[derive(Debug, Default)]
+pub(super) struct Diversion {
+    is_writing: bool,
+    to: Option<Reference>,
 }
 
 /// Goes with the writing end of a ring.
@@ -41,6 +52,7 @@ pub(crate) struct Outlet {
     pub(super) fault: OnceLock<End>,
     /// Whether either is set. Unlike them, it can be read with no ordering.
     pub(super) has_ended: AtomicBool,
+    pub(super) diversion: Mutex<Diversion>,
     /// Called after either is set, on any thread.
     pub(super) on_end: Box<dyn Fn() + Send + Sync>,
 }
@@ -77,6 +89,27 @@ impl Outlet {
         if !self.peer.origin.is_inherited() && self.peer.take_outlet(self.ring).is_some() {
             let broken = broken.map(str::to_owned);
             self.peer.post(Record::Retire { ring: self.ring, broken }, None);
+        }
+    }
+
+    /// For a ring whose receiver can move: comes before each message, and after it with `false`.
+    /// Returns false, having ended the ring, if the receiver has moved.
+    pub(crate) fn set_writing(&self, is_writing: bool) -> bool {
+        let mut diversion = self.diversion.lock();
+        let to = diversion.to.clone();
+        diversion.is_writing = is_writing && to.is_none();
+        drop(diversion);
+        to.map(|to| self.divert(to)).is_none()
+    }
+
+    /// Ends the ring because its receiver has moved: now, or after the message being written.
+    pub(super) fn divert(&self, to: Reference) {
+        let mut diversion = self.diversion.lock();
+        diversion.to = Some(to.clone());
+        if !diversion.is_writing {
+            drop(diversion);
+            self.finish(End::Moved(to));
+            self.retire(None);
         }
     }
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::connection::{Connection, Turn};
 use super::outlet::Bell;
-use super::record::Record;
+use super::record::{Record, Sequel};
 use super::wire::Wire;
 use super::{Attention, End, Event, Mailbox, Outlet, Process};
 use crate::blob::Debts;
@@ -76,6 +76,7 @@ pub(crate) struct Offer {
     pub(crate) receiver: u64,
     pub(crate) priority: Priority,
     pub(crate) segment: Arc<OwnedFd>,
+    pub(crate) sequel: Option<Sequel>,
     /// Called when the ring ends, on any thread and with no lock held.
     pub(crate) on_end: Box<dyn Fn() + Send + Sync>,
 }
@@ -99,13 +100,23 @@ impl Peer {
 
     /// Sends a ring's segment. Gives nothing if the socket cannot take it just now.
     pub(crate) fn offer(self: &Arc<Self>, offer: Offer) -> Result<Option<Arc<Outlet>>> {
-        let Offer { ring, sender, receiver, priority, segment, on_end } = offer;
+        let Offer { ring, sender, receiver, priority, segment, sequel, on_end } = offer;
         let mut rings = self.rings.lock();
         let bell = rings.bells.get(&receiver).and_then(Weak::upgrade).unwrap_or_default();
         rings.bells.insert(receiver, Arc::downgrade(&bell));
-        let (peer, (end, fault, has_ended)) = (self.clone(), Default::default());
-        let outlet =
-            Arc::new(Outlet { peer, ring, receiver, bell, sender, end, fault, has_ended, on_end });
+        let (peer, (end, fault, has_ended, diversion)) = (self.clone(), Default::default());
+        let outlet = Arc::new(Outlet {
+            peer,
+            ring,
+            receiver,
+            bell,
+            sender,
+            end,
+            fault,
+            has_ended,
+            diversion,
+            on_end,
+        });
         if let Some(end) = &rings.end {
             outlet.set_end(end.clone());
             return Ok(Some(outlet));
@@ -117,7 +128,8 @@ impl Peer {
         // Relaxed, here and below: at worst the doorbell is sent twice.
         let wants_doorbell = !outlet.bell.is_requested.load(Relaxed);
         let sender = outlet.sender.reference.clone();
-        let record = Record::Ring { ring, worker: receiver, priority, sender, wants_doorbell };
+        let record =
+            Record::Ring { ring, worker: receiver, priority, sender, wants_doorbell, sequel };
         let sent = self.hand_over(record, Some(&segment));
         if let Ok(true) = sent {
             outlet.bell.is_requested.store(true, Relaxed);
@@ -232,6 +244,10 @@ impl Peer {
 
     pub(super) fn has_died(&self) -> bool {
         self.rings.lock().has_died
+    }
+
+    pub(super) fn key_of(&self, ring: u64) -> Option<u64> {
+        Some(self.rings.lock().sources.get(&ring)?.key)
     }
 
     pub(super) fn take_source(&self, ring: u64) -> Option<Source> {

@@ -10,7 +10,7 @@ use crate::blob::Outline;
 use crate::limits::{
     MAX_BACKING_BYTES, MAX_CUSTOM_DATA_BYTES, MAX_CUSTOM_DESCRIPTORS, MAX_NAME_BYTES,
 };
-use crate::reference::ProcessId;
+use crate::reference::{ProcessId, RingSpec};
 use crate::{LAYOUT_VERSION, Priority, Reason, Reference};
 
 /// The most descriptors that a process may have sent to a peer without a [`Record::Taken`].
@@ -61,6 +61,25 @@ impl Greeting {
     }
 }
 
+/// What marks a ring that goes on where another ends, and is read only after that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Sequel {
+    pub(crate) after_ring: u64,
+    /// How many messages came before its first.
+    pub(crate) sent: u64,
+    /// Its size, in place of the one that the receiver chose.
+    pub(crate) bytes: usize,
+}
+
+impl Sequel {
+    fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.split(' ').map(|number| number.parse::<u64>().ok());
+        let (after_ring, sent, bytes) = (numbers.next()??, numbers.next()??, numbers.next()??);
+        let bytes = usize::try_from(bytes).ok().filter(|&bytes| RingSpec::allows(bytes))?;
+        (sent < 1 << 63).then_some(Self { after_ring, sent, bytes })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Record {
     /// From a writer, with the segment: here is a ring to `worker`.
@@ -70,6 +89,12 @@ pub(crate) enum Record {
         priority: Priority,
         sender: Reference,
         wants_doorbell: bool,
+        sequel: Option<Sequel>,
+    },
+    /// From a reader: its worker is there now. Retire the ring, once no message is half written.
+    Moved {
+        ring: u64,
+        to: Reference,
     },
     /// From a writer: nothing more will be written. A `broken` ring is not to be read either.
     Retire {
@@ -127,11 +152,9 @@ pub(crate) enum Record {
     Watch {
         worker: u64,
     },
-    /// `but` is an inbox that must not hear of it yet. A further `Down` follows.
     Down {
         worker: u64,
         reason: Reason,
-        but: Option<u64>,
     },
     /// Have `worker` watch `from` in turn, or no longer.
     Link {
@@ -176,8 +199,13 @@ impl Record {
 
     pub(super) fn encode(&self) -> Vec<u8> {
         let (kind, option, small, ring, worker, text) = match *self {
-            Self::Ring { ring, worker, priority, ref sender, wants_doorbell } => {
-                (1, wants_doorbell, priority as u32, ring, worker, Some(sender.to_string()))
+            Self::Ring { ring, worker, priority, ref sender, wants_doorbell, sequel } => {
+                // No name holds a NUL.
+                let text =
+                    sequel.map_or(sender.to_string(), |Sequel { after_ring, sent, bytes }| {
+                        format!("{sender}\0{after_ring} {sent} {bytes}")
+                    });
+                (1, wants_doorbell, priority as u32, ring, worker, Some(text))
             }
             Self::Retire { ring, ref broken } => (2, broken.is_some(), 0, ring, 0, broken.clone()),
             Self::Wake { worker, bit, wants_descriptor } => {
@@ -201,16 +229,14 @@ impl Record {
             Self::Recall { hops } => (14, false, hops.into(), 0, 0, None),
             Self::Returned => (15, false, 0, 0, 0, None),
             Self::Watch { worker } => (16, false, 0, 0, worker, None),
-            Self::Down { worker, ref reason, but } => {
-                (17, but.is_some(), 0, but.unwrap_or(0), worker, Some(reason.encode()))
-            }
+            Self::Down { worker, ref reason } => (17, false, 0, 0, worker, Some(reason.encode())),
             Self::Link { worker, ref from, is_on } => {
                 (18, is_on, 0, 0, worker, Some(from.to_string()))
             }
-            // No name holds a NUL.
             Self::Exit { worker, ref from, ref reason } => {
                 (19, false, 0, 0, worker, Some(format!("{from}\0{}", reason.encode())))
             }
+            Self::Moved { ring, ref to } => (20, false, 0, ring, 0, Some(to.to_string())),
         };
         let data = if let Self::Region { outline, .. } = self { &outline.data[..] } else { &[] };
         let text = text.unwrap_or_default();
@@ -240,13 +266,22 @@ impl Record {
         let text = str::from_utf8(text).map_err(|_| MALFORMED)?;
         let option = option != 0;
         let record = match kind {
-            1 => Self::Ring {
-                ring,
-                worker,
-                priority: *Priority::ALL.get(small as usize).ok_or(MALFORMED)?,
-                sender: text.parse().map_err(|_| MALFORMED)?,
-                wants_doorbell: option,
-            },
+            1 => {
+                let (sender, sequel) = match text.split_once('\0') {
+                    Some((sender, sequel)) => {
+                        (sender, Some(Sequel::parse(sequel).ok_or(MALFORMED)?))
+                    }
+                    None => (text, None),
+                };
+                Self::Ring {
+                    ring,
+                    worker,
+                    priority: *Priority::ALL.get(small as usize).ok_or(MALFORMED)?,
+                    sender: sender.parse().map_err(|_| MALFORMED)?,
+                    wants_doorbell: option,
+                    sequel,
+                }
+            }
             2 => Self::Retire { ring, broken: option.then(|| text.to_owned()) },
             3 => Self::Wake { worker, bit: small as u16, wants_descriptor: option },
             4 => Self::Closed { ring, taken: worker, broken: option.then(|| text.to_owned()) },
@@ -271,11 +306,7 @@ impl Record {
             14 => Self::Recall { hops: small as u8 },
             15 => Self::Returned,
             16 => Self::Watch { worker },
-            17 => Self::Down {
-                worker,
-                reason: Reason::decode(text).ok_or(MALFORMED)?,
-                but: option.then_some(ring),
-            },
+            17 => Self::Down { worker, reason: Reason::decode(text).ok_or(MALFORMED)? },
             18 => Self::Link { worker, from: text.parse().map_err(|_| MALFORMED)?, is_on: option },
             19 => {
                 let (from, reason) = text.split_once('\0').ok_or(MALFORMED)?;
@@ -284,6 +315,7 @@ impl Record {
                     .ok_or(MALFORMED)?;
                 Self::Exit { worker, from: from.parse().map_err(|_| MALFORMED)?, reason }
             }
+            20 => Self::Moved { ring, to: text.parse().map_err(|_| MALFORMED)? },
             _ => return Err(MALFORMED),
         };
         Ok(Some((record, taken_bytes)))
@@ -303,7 +335,8 @@ mod tests {
         let sender: Reference = sender.parse().unwrap();
         vec![
             Record::Watch { worker: 1 },
-            Record::Down { worker: 2, reason: Reason::Moved(sender.clone()), but: Some(9) },
+            Record::Down { worker: 2, reason: Reason::Moved(sender.clone()) },
+            Record::Moved { ring: 5, to: sender.clone() },
             Record::Link { worker: 3, from: sender.clone(), is_on: true },
             Record::Exit {
                 worker: 4,
@@ -316,6 +349,7 @@ mod tests {
                 priority: Priority::Low,
                 sender,
                 wants_doorbell: true,
+                sequel: Some(Sequel { after_ring: 3, sent: 4, bytes: 8192 }),
             },
             Record::Retire { ring: 3, broken: None },
             Record::Retire { ring: 4, broken: Some("why".into()) },

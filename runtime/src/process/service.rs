@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use std::{io, mem};
+use std::{fmt, io, mem};
 
 use foldhash::{HashMap, HashSet};
 use nearwire_shm::socket::{BACKLOG, Socket};
@@ -26,32 +26,46 @@ const TICKS_PER_SWEEP: u64 = 2;
 /// The kernel gives no sign when a descriptor becomes free.
 const RETRY: Duration = Duration::from_millis(10);
 
+/// More than it takes to accept every waiting connection and read a full socket from each.
+const ROUNDS_TO_CATCH_UP: usize = 4 * BACKLOG;
+
 /// Tokens for epoll. Any other is a connection's number.
-const STOP: u64 = u64::MAX;
+const CALL: u64 = u64::MAX;
 const LISTENERS: u64 = u64::MAX - 1;
 
 /// Where any thread hands sockets to the service thread.
 #[derive(Debug)]
 pub(super) struct Switchboard {
     epoll: Epoll,
-    stop: EventFd,
+    call: EventFd,
     /// Locked while a socket is added to `epoll`, so that it is here before its first event is.
     fresh: Mutex<Fresh>,
 }
 
-#[derive(Debug, Default)]
+type Errand = Box<dyn FnOnce(&Process) + Send>;
+
+#[derive(Default)]
 struct Fresh {
+    is_stopping: bool,
+    errands: Vec<Errand>,
     listeners: Vec<Socket>,
     connections: Vec<(u64, Arc<Mutex<Connection>>)>,
+}
+
+impl fmt::Debug for Fresh {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fresh").finish_non_exhaustive()
+    }
 }
 
 impl Switchboard {
     pub(super) fn new() -> Result<Self> {
         let open = || {
             let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-            let stop = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
-            epoll.add(&stop, EpollEvent::new(EpollFlags::EPOLLIN, STOP))?;
-            nix::Result::Ok(Self { epoll, stop, fresh: Mutex::default() })
+            let call = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+            // Each write is an edge, so it need never be read.
+            epoll.add(&call, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, CALL))?;
+            nix::Result::Ok(Self { epoll, call, fresh: Mutex::default() })
         };
         open().map_err(|errno| Error::system("joining", errno))
     }
@@ -89,8 +103,18 @@ impl Switchboard {
         let _ = socket.fd().map(|fd| self.epoll.delete(fd));
     }
 
+    pub(super) fn add_errand(&self, errand: Errand) {
+        self.fresh.lock().errands.push(errand);
+        self.call();
+    }
+
     pub(super) fn stop(&self) {
-        self.stop.write(1).expect("an eventfd can count to one");
+        self.fresh.lock().is_stopping = true;
+        self.call();
+    }
+
+    fn call(&self) {
+        self.call.write(1).expect("an eventfd counts to 2^64");
     }
 }
 
@@ -104,11 +128,20 @@ pub(super) fn run(process: &Process) {
         due: HashSet::default(),
         over: Vec::new(),
         is_stalled: false,
+        is_stopping: false,
+        errands: Vec::new(),
     };
     let (mut ticks, mut next_tick) = (0, Instant::now() + TICK);
     let mut longest_wait = TICK;
-    while service.wait(next_tick.saturating_duration_since(Instant::now()).min(longest_wait)) {
+    while !service.is_stopping {
+        service.wait(next_tick.saturating_duration_since(Instant::now()).min(longest_wait));
+        if service.is_stopping {
+            break;
+        }
         longest_wait = service.take_turns();
+        if !service.errands.is_empty() {
+            longest_wait = service.run_errands();
+        }
         if Instant::now() >= next_tick {
             process.tend_entry();
             process.loans.reap();
@@ -140,10 +173,12 @@ struct Service<'a> {
     /// Connections that have been read to their end, and whose death is yet to be told.
     over: Vec<Arc<Mutex<Connection>>>,
     is_stalled: bool,
+    is_stopping: bool,
+    errands: Vec<Errand>,
 }
 
 impl Service<'_> {
-    /// Returns false when it is time to stop.
+    /// Returns true if any socket has news.
     fn wait(&mut self, timeout: Duration) -> bool {
         let switchboard = &self.process.switchboard;
         let mut events = [EpollEvent::empty(); 64];
@@ -159,11 +194,31 @@ impl Service<'_> {
             }
             self.due.insert(event.data());
         }
-        !self.due.contains(&STOP)
+        self.due.remove(&CALL);
+        count > 0
+    }
+
+    /// Catches up with the sockets first. Says how long the next wait may be.
+    fn run_errands(&mut self) -> Duration {
+        let errands = mem::take(&mut self.errands);
+        for _ in 0..ROUNDS_TO_CATCH_UP {
+            if !self.wait(Duration::ZERO) && self.due.is_empty() {
+                break;
+            }
+            self.take_turns();
+            if self.is_stalled {
+                self.errands.splice(..0, errands);
+                return RETRY;
+            }
+        }
+        errands.into_iter().for_each(|errand| errand(self.process));
+        Duration::ZERO
     }
 
     fn take_fresh(&mut self) {
         let fresh = mem::take(&mut *self.process.switchboard.fresh.lock());
+        self.is_stopping |= fresh.is_stopping;
+        self.errands.extend(fresh.errands);
         self.listeners.extend(fresh.listeners);
         self.connections.extend(fresh.connections);
     }
@@ -234,7 +289,7 @@ impl Service<'_> {
         };
         let switchboard = &self.process.switchboard;
         // The last descriptor must stay free, or no connection could deliver a ring and finish.
-        let spare = switchboard.stop.as_fd().try_clone_to_owned();
+        let spare = switchboard.call.as_fd().try_clone_to_owned();
         match spare.and_then(|_spare| listener.accept()) {
             Ok(socket) => {
                 if let Err(error) = switchboard.add_connection(self.process, socket, None) {

@@ -5,13 +5,14 @@
 //! has given all that the worker sent. A link is a watch from each side.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
 use foldhash::{HashMap, HashSet};
 
 use super::{Event, Mailbox, Peer, Process, Record};
 use crate::reference::{Incarnation, ProcessId};
-use crate::{Ending, Error, Reason, Reference, Via};
+use crate::{Ending, Error, Reason, Reference, Result, Via};
 
 /// How many ends are remembered. A watch travels by the socket, so a message that ends its target
 /// may overtake it, and the watcher must still learn the true reason.
@@ -85,6 +86,10 @@ impl Watches {
         }
         watch
     }
+}
+
+fn audience_of(worker: u64) -> RangeInclusive<(u64, ProcessId)> {
+    (worker, ProcessId::nil())..=(worker, ProcessId::max())
 }
 
 impl Process {
@@ -184,7 +189,9 @@ impl Process {
 
     fn signal_the_dead(&self, worker: &Reference, record: Record) {
         if let Record::Watch { .. } = record {
-            self.tell_watchers(worker.incarnation(), Reason::NotFound, None);
+            // Its rings may lie in a connection that has yet to be accepted.
+            let location = worker.incarnation();
+            self.after_sockets(move |process| process.tell_watchers(location, Reason::NotFound));
         } else if let Some(moved) = self.relocate(worker) {
             self.signal(&moved, record.addressed_to(&moved));
         }
@@ -201,6 +208,27 @@ impl Process {
         (found == *worker && found.incarnation() != worker.incarnation()).then_some(found)
     }
 
+    /// Where one of our workers went lately.
+    pub(crate) fn moved_to(&self, worker: u64) -> Option<Reference> {
+        match self.watches.lock().ended.get(&worker) {
+            Some((Reason::Moved(to), _)) => Some(to.clone()),
+            _ => None,
+        }
+    }
+
+    /// Puts this process in a worker's audience by the time that the worker's process has read its
+    /// sockets. Returns false if that cannot be done just now.
+    pub(crate) fn join_audience(&self, worker: &Reference) -> Result<bool> {
+        let record = Record::Watch { worker: worker.incarnation().worker };
+        self.route(worker)?.map_or(Ok(false), |peer| peer.hand_over(record, None))
+    }
+
+    /// The live processes that have asked about one of our workers. They are forgotten.
+    pub(crate) fn take_audience(&self, worker: u64) -> Vec<ProcessId> {
+        let mut watches = self.watches.lock();
+        watches.audience.extract_if(audience_of(worker), |_| true).map(|(_, id)| id).collect()
+    }
+
     /// Handles a record about one of our workers.
     pub(super) fn take_signal(&self, peer: &Arc<Peer>, worker: u64, record: Record) {
         // Dropped after the lock, which the drop of a host takes.
@@ -212,23 +240,24 @@ impl Process {
             .map(|mailbox| (mailbox, None))
             .or_else(|| hosts.iter().find_map(|host| host.find(worker, false)))
             .unzip();
-        let asker = peer.id.get().copied().unwrap_or(self.id);
-        if let (Record::Watch { .. }, Some((reason, untold))) =
-            (&record, watches.ended.get(&worker))
-        {
-            let reason = (!untold.contains(&asker)).then(|| reason.clone());
+        let (moved, asker) = (moved.flatten(), peer.id.get().copied().unwrap_or(self.id));
+        if let Record::Watch { .. } = record {
+            let ended = watches.ended.get(&worker).cloned();
+            // One that is moving has yet to learn who sends to it.
+            if mailbox.is_some() && (ended.is_none() || moved.is_some()) {
+                watches.audience.insert((worker, asker));
+            }
             drop(watches);
-            return reason.into_iter().for_each(|reason| self.tell_end(asker, worker, &reason));
-        }
-        if let (Record::Watch { .. }, Some(None)) = (&record, &moved) {
-            watches.audience.insert((worker, asker));
-            return;
+            return match ended {
+                Some((reason, untold)) if !untold.contains(&asker) => {
+                    self.tell_end(asker, worker, &reason)
+                }
+                None if mailbox.is_none() => self.tell_end(asker, worker, &Reason::NotFound),
+                _ => {}
+            };
         }
         drop(watches);
-        match (record, mailbox, moved.flatten()) {
-            (Record::Watch { .. }, _, moved) => {
-                self.tell_end(asker, worker, &moved.map_or(Reason::NotFound, Reason::Moved))
-            }
+        match (record, mailbox, moved.or_else(|| self.moved_to(worker))) {
             (record, _, Some(moved)) => self.signal(&moved, record.addressed_to(&moved)),
             (Record::Link { from, is_on: true, .. }, Some(mailbox), _) => {
                 self.watch(&mailbox, worker, &from, Via::Link);
@@ -267,9 +296,17 @@ impl Process {
         {
             watches.remove(worker, &watch);
         }
-        let all = (worker, ProcessId::nil())..=(worker, ProcessId::max());
-        let audience: Vec<_> =
-            watches.audience.extract_if(all, |_| true).map(|(_, id)| id).collect();
+        let audience: Vec<_> = match reason {
+            // Its host will take them.
+            Reason::Moved(_) => {
+                watches.audience.range(audience_of(worker)).map(|&(_, id)| id).collect()
+            }
+            _ => watches
+                .audience
+                .extract_if(audience_of(worker), |_| true)
+                .map(|(_, id)| id)
+                .collect(),
+        };
         drop(watches);
         audience
             .into_iter()
@@ -277,24 +314,14 @@ impl Process {
             .for_each(|id| self.tell_end(id, worker, reason));
     }
 
+    /// Tells the watchers in a process. It goes on the connection that our rings were offered on, and
+    /// so behind them.
     pub(crate) fn tell_end(&self, process: ProcessId, worker: u64, reason: &Reason) {
         if let Some((_, untold)) = self.watches.lock().ended.get_mut(&worker) {
             untold.retain(|&id| id != process);
         }
-        self.tell_end_but(process, worker, reason, None);
-    }
-
-    /// Tells the watchers in a process, but for those behind the inbox with the number `but`. It goes
-    /// on the connection that our rings were offered on, and so behind them.
-    pub(crate) fn tell_end_but(
-        &self,
-        process: ProcessId,
-        worker: u64,
-        reason: &Reason,
-        but: Option<u64>,
-    ) {
         let route = self.routes.lock().get(&process).cloned();
-        route.inspect(|peer| peer.post(Record::Down { worker, reason: reason.clone(), but }, None));
+        route.inspect(|peer| peer.post(Record::Down { worker, reason: reason.clone() }, None));
     }
 
     pub(super) fn bury_watched(&self, process: ProcessId) {
@@ -303,29 +330,14 @@ impl Process {
         let all = Incarnation { process, worker: 0 }..=Incarnation { process, worker: u64::MAX };
         let dead: Vec<_> = watches.targets.range(all).map(|(&location, _)| location).collect();
         drop(watches);
-        dead.into_iter().for_each(|location| self.tell_watchers(location, Reason::Died, None));
+        dead.into_iter().for_each(|location| self.tell_watchers(location, Reason::Died));
     }
 
-    pub(super) fn tell_watchers(
-        &self,
-        location: Incarnation,
-        mut reason: Reason,
-        but: Option<u64>,
-    ) {
-        let mut watches = self.watches.lock();
-        let Some(Target { reference, mut watchers }) = watches.targets.remove(&location) else {
+    pub(super) fn tell_watchers(&self, location: Incarnation, mut reason: Reason) {
+        let Some(Target { reference, watchers }) = self.watches.lock().targets.remove(&location)
+        else {
             return;
         };
-        let inbox_of = |watcher| Some(watches.watchers.get(&watcher)?.mailbox.upgrade()?.number());
-        let spared: HashSet<_> = watchers
-            .extract_if(|&(watcher, _)| but.is_some() && inbox_of(watcher) == but)
-            .collect();
-        if !spared.is_empty() {
-            watches
-                .targets
-                .insert(location, Target { reference: reference.clone(), watchers: spared });
-        }
-        drop(watches);
         if matches!(reason, Reason::Died | Reason::NotFound) {
             reason = self.relocate(&reference).map_or(reason, Reason::Moved);
         }

@@ -2,20 +2,34 @@
 
 use std::collections::VecDeque;
 
+use slab::Slab;
+
 use super::ring::Ring;
 use super::slots::Slots;
 use crate::{Ending, Error};
 
-/// An ending, and the rings that it waits for: each as its slot, its key and a position to pass.
-type Waiting = (Box<Ending>, Vec<(usize, u64, u64)>);
-
 #[derive(Debug, Default)]
-pub(super) struct Endings(Vec<Waiting>);
+pub(super) struct Endings {
+    /// Each with the number of rings that it waits for.
+    waiting: Slab<(Box<Ending>, usize)>,
+    rings: Vec<Awaited>,
+    /// Those that had nothing to wait for.
+    due: Vec<Error>,
+}
+
+/// A ring that endings wait for. Only the first is looked at, however many a host's actors bring.
+#[derive(Debug)]
+struct Awaited {
+    slot: usize,
+    key: u64,
+    /// The position to pass, and the ending's place in `waiting`.
+    marks: VecDeque<(u64, usize)>,
+}
 
 impl Endings {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.rings.is_empty() && self.due.is_empty()
     }
 
     /// Gives the slots of the rings that must be read first.
@@ -26,19 +40,28 @@ impl Endings {
         slots: &mut Slots<Ring>,
     ) -> Vec<usize> {
         let (location, host) = (ending.worker.incarnation(), ending.worker.host_number());
-        let rings: Vec<_> = (0..slots.end())
-            .filter_map(|slot| {
-                let Ring { inlet, reader, .. } = slots.get_mut(slot)?;
-                let sender = inlet.sender.incarnation();
-                let is_its = sender.process == location.process && sender.worker == host;
-                // A ring to another guest may be held, and is not ours to wait for.
-                (is_its && [inbox, ending.to].contains(&inlet.to) && reader.is_ready())
-                    .then(|| (slot, inlet.key, reader.end()))
-            })
-            .collect();
-        let slots = rings.iter().map(|&(slot, ..)| slot).collect();
-        self.0.push((ending, rings));
-        slots
+        let (place, mut awaited) = (self.waiting.vacant_key(), Vec::new());
+        for slot in 0..slots.end() {
+            let Some(Ring { inlet, reader, .. }) = slots.get_mut(slot) else {
+                continue;
+            };
+            let sender = inlet.sender.incarnation();
+            let is_its = sender.process == location.process && sender.worker == host;
+            // A ring to another guest may be held, and is not ours to wait for.
+            if is_its && [inbox, ending.to].contains(&inlet.to) && reader.is_ready() {
+                let (key, mark) = (inlet.key, (reader.end(), place));
+                match self.rings.iter_mut().find(|ring| ring.key == key) {
+                    Some(ring) => ring.marks.push_back(mark),
+                    None => self.rings.push(Awaited { slot, key, marks: [mark].into() }),
+                }
+                awaited.push(slot);
+            }
+        }
+        match awaited.len() {
+            0 => self.due.push(Error::Ending(ending)),
+            rings => drop(self.waiting.insert((ending, rings))),
+        }
+        awaited
     }
 
     /// Turns those that need wait no longer into notices. Returns true if there was one.
@@ -49,15 +72,20 @@ impl Endings {
         notices: &mut VecDeque<Error>,
     ) -> bool {
         let before = notices.len();
-        let due = self.0.extract_if(.., |(_, rings)| {
-            rings.retain(|&(slot, key, end)| {
-                slots.get_mut(slot).is_some_and(|Ring { inlet, reader, .. }| {
-                    inlet.key == key && reader.position() < end && reader.is_ready()
-                })
-            });
-            rings.is_empty()
+        self.rings.retain_mut(|Awaited { slot, key, marks }| {
+            let ring = slots
+                .get_mut(*slot)
+                .filter(|ring| ring.inlet.key == *key && ring.reader.is_ready());
+            let position = ring.map_or(u64::MAX, |ring| ring.reader.position());
+            while let Some((_, place)) = marks.pop_front_if(|(end, _)| *end <= position) {
+                self.waiting[place].1 -= 1;
+                if self.waiting[place].1 == 0 {
+                    notices.push_back(Error::Ending(self.waiting.remove(place).0));
+                }
+            }
+            !marks.is_empty()
         });
-        notices.extend(due.map(|(ending, _)| Error::Ending(ending)));
+        notices.extend(self.due.drain(..));
         notices.len() > before
     }
 }

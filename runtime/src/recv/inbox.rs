@@ -6,7 +6,7 @@ use nearwire_shm::doorbell::Doorbell;
 use super::descriptor::Descriptor;
 use super::queue::{Queue, Sole};
 use super::rings::Rings;
-use crate::process::Mailbox;
+use crate::process::{Event, Inlet, Mailbox};
 use crate::wait::{Deadline, PAUSES_PER_ROUND, Spin, Spinner, pause};
 use crate::worker::Stay;
 use crate::{Error, Message, Reference, Result, StopHandle, Wait};
@@ -52,6 +52,18 @@ impl Inbox {
     /// Leaves the ring with this key alone until an [`Event::Resume`](crate::process::Event::Resume).
     pub(crate) fn hold(&mut self, key: u64) {
         self.queue.rings.hold(key);
+    }
+
+    /// Takes an event at once, rather than through the mailbox.
+    pub(crate) fn apply(&mut self, event: Event) {
+        self.queue.rings.has_sole = false;
+        self.queue.rings.apply(event);
+    }
+
+    /// The inlet of each ring that may still bring a message, with whether its writer has finished.
+    pub(crate) fn inlets(&mut self) -> impl Iterator<Item = (&Inlet, bool)> {
+        self.queue.attend();
+        self.queue.rings.inlets()
     }
 
     /// This incarnation.

@@ -4,7 +4,7 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::ring::Ring;
-use crate::label::{Role, Route, WANTS_CREDIT};
+use crate::label::{CALL_BITS, Role, Route};
 use crate::process::Inlet;
 use crate::{Blob, Caller, Envelope, Error, Priority, Reference, Result, numa, plain};
 
@@ -40,7 +40,7 @@ impl<'a> Message<'a> {
     /// Whom to [reply](crate::Outbox::reply) to, if it is a call.
     #[inline]
     pub fn caller(&self) -> Option<Caller> {
-        let call = self.tag() & !WANTS_CREDIT;
+        let call = self.tag() & CALL_BITS;
         (call != 0 && self.role() == Role::Message)
             .then(|| Caller { worker: self.sender().clone(), call })
     }

@@ -108,7 +108,7 @@ impl Queue {
 
     /// Returns true if there is a new notice, such as an exit request, which overtakes messages.
     #[cold]
-    fn attend(&mut self) -> bool {
+    pub(super) fn attend(&mut self) -> bool {
         self.rings.has_sole = false;
         let taken = self.mailbox.take_attention();
         if Attention::Events.is_in(taken) {

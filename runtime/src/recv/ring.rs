@@ -43,6 +43,8 @@ pub(super) struct Ring {
     pub(super) is_active: bool,
     /// Whether it is left alone until its guest has room again.
     pub(super) is_held: bool,
+    /// The slot and key of the ring that waits for this one to end.
+    pub(super) sequel: Option<(usize, u64)>,
     /// Whether its writer has finished.
     pub(super) is_retired: bool,
     /// `released`, at the last tidying.
@@ -57,15 +59,16 @@ impl Ring {
             reader,
             parcel: Parcel::default(),
             header: Header::default(),
-            released: 0,
+            released: inlet.taken,
             actions: vec![Label::default()],
-            inlet,
             origin: Origin::here(),
+            sequel: None,
             is_active: false,
             is_held: false,
             is_retired: false,
-            released_before: 0,
-            released_when_empty: 0,
+            released_before: inlet.taken,
+            released_when_empty: inlet.taken,
+            inlet,
         }
     }
 

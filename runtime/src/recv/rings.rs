@@ -13,7 +13,7 @@ use super::ring::{Ring, Trouble};
 use super::slots::Slots;
 use crate::Error;
 use crate::envelope::PRIORITIES;
-use crate::process::Event;
+use crate::process::{Event, Inlet};
 
 /// The fewest polls between tidyings. Going quiet and coming back costs about five line transfers,
 /// and a poll of an idle ring about a nanosecond.
@@ -32,6 +32,8 @@ pub(super) struct Rings {
     busy_levels: u8,
     active_count: usize,
     retired_count: usize,
+    /// How many rings have a sequel.
+    sequel_count: usize,
     /// Whether the ring at the front is the only active one, and there is nothing else to see to.
     pub(super) has_sole: bool,
     polls_until_tidying: usize,
@@ -63,6 +65,9 @@ impl Rings {
     /// The slot of the ring whose message is next.
     #[inline(always)]
     pub(super) fn find_message(&mut self) -> Option<usize> {
+        if self.sequel_count > 0 {
+            self.go_on_to_sequels();
+        }
         let found = self.search();
         if found.is_none() {
             self.release_endings();
@@ -137,6 +142,18 @@ impl Rings {
         None
     }
 
+    /// Lets each sequel take over as soon as it can, or lower priorities would overtake it.
+    #[cold]
+    fn go_on_to_sequels(&mut self) {
+        while self.sequel_count > 0 {
+            let before = self.sequel_count;
+            self.quieten(|ring| ring.is_retired && ring.sequel.is_some());
+            if self.sequel_count == before {
+                break;
+            }
+        }
+    }
+
     #[cold]
     fn tidy(&mut self) {
         self.quieten(|ring| {
@@ -200,10 +217,17 @@ impl Rings {
     pub(super) fn apply(&mut self, event: Event) {
         match event {
             Event::Ring(inlet, reader) => {
-                let key = inlet.key;
+                let (key, before) =
+                    (inlet.key, inlet.follows.and_then(|key| self.slot_by_key.get(&key)).copied());
                 let slot = self.slots.insert(Ring::new(inlet, reader));
                 self.slot_by_key.insert(key, slot);
-                self.activate(slot);
+                match before.filter(|&before| self.slots[before].sequel.is_none()) {
+                    Some(before) => {
+                        self.slots[before].sequel = Some((slot, key));
+                        self.sequel_count += 1;
+                    }
+                    None => self.begin(slot),
+                }
             }
             Event::Retired { key } => {
                 if let Some(&slot) = self.slot_by_key.get(&key) {
@@ -240,9 +264,26 @@ impl Rings {
         }
     }
 
+    /// Starts reading a ring, which waits for no other.
+    fn begin(&mut self, slot: usize) {
+        let ring = &mut self.slots[slot];
+        ring.inlet.follows = None;
+        ring.reader.finish(ring.released);
+        self.activate(slot);
+    }
+
+    /// The inlet of each ring that may still bring a message, with whether its writer has finished.
+    pub(super) fn inlets(&self) -> impl Iterator<Item = (&Inlet, bool)> {
+        let rings = self.slot_by_key.values().map(|&slot| &self.slots[slot]);
+        rings
+            .filter(|ring| !ring.is_retired || ring.reader.is_ready())
+            .map(|ring| (&ring.inlet, ring.is_retired))
+    }
+
     fn activate(&mut self, slot: usize) {
-        if let Some(ring) = self.slots.get_mut(slot).filter(|ring| !ring.is_active && !ring.is_held)
-        {
+        let is_due =
+            |ring: &&mut Ring| !ring.is_active && !ring.is_held && ring.inlet.follows.is_none();
+        if let Some(ring) = self.slots.get_mut(slot).filter(is_due) {
             let level = ring.inlet.priority as usize;
             ring.is_active = true;
             // Its turn comes last, or a run of newcomers would starve the others.
@@ -284,6 +325,10 @@ impl Rings {
         let ring = self.slots.remove(slot);
         self.slot_by_key.remove(&ring.inlet.key);
         self.retired_count -= usize::from(ring.is_retired);
+        self.sequel_count -= usize::from(ring.sequel.is_some());
+        if let Some((slot, _)) = ring.sequel.filter(|(_, key)| self.slot_by_key.contains_key(key)) {
+            self.begin(slot);
+        }
         ring
     }
 

@@ -8,7 +8,7 @@ use nearwire_shm::ring::Writer;
 
 use super::ring::Ring;
 use crate::envelope::PRIORITIES;
-use crate::process::{End, Offer};
+use crate::process::{End, Offer, Sequel};
 use crate::reference::RingSpec;
 use crate::worker::Stay;
 use crate::{Error, Priority, Progress, Reference, Result};
@@ -40,10 +40,11 @@ impl Link {
         self.rings[priority as usize].as_mut().expect("the ring was prepared")
     }
 
-    /// Makes the ring for a priority. Returns false if it cannot be handed over just now.
+    /// Makes the ring for a priority, or the sequel to the one that is there. Returns false if it
+    /// cannot be handed over just now.
     pub(super) fn open_ring(
         &mut self,
-        priority: Priority,
+        (priority, bytes): (Priority, usize),
         stay: &Stay,
         on_end: Box<dyn Fn() + Send + Sync>,
     ) -> Result<bool> {
@@ -51,24 +52,34 @@ impl Link {
         let Some(peer) = process.route(&self.receiver)? else {
             return Ok(false);
         };
-        let (writer, fd) = self.unsent.take().map_or_else(|| self.create_ring(), Ok)?;
+        let unsent =
+            self.unsent.take().filter(|(writer, _)| writer.segment().size_bytes() == bytes);
+        let (writer, fd) = unsent.map_or_else(|| self.create_ring(bytes), Ok)?;
+        let place = &mut self.rings[priority as usize];
         let offer = Offer {
             ring: process.next_number(),
             sender: stay.mailbox.clone(),
             receiver: self.receiver.incarnation().worker,
             priority,
             segment: fd.clone(),
+            sequel: place.as_ref().map(|Ring { tally, .. }| Sequel {
+                after_ring: tally.outlet.ring,
+                sent: tally.sent,
+                bytes,
+            }),
             on_end,
         };
         match peer.offer(offer)? {
-            Some(outlet) => self.rings[priority as usize] = Some(Ring::new(writer, outlet)),
+            Some(outlet) => {
+                *place = Some(Ring::new(writer, outlet, place.as_ref(), self.receiver.can_move()))
+            }
             None => self.unsent = Some((writer, fd)),
         }
         Ok(self.unsent.is_none())
     }
 
-    fn create_ring(&self) -> Result<(Writer, Arc<OwnedFd>)> {
-        let RingSpec { bytes, placement, huge_pages } = self.receiver.ring();
+    fn create_ring(&self, bytes: usize) -> Result<(Writer, Arc<OwnedFd>)> {
+        let RingSpec { placement, huge_pages, .. } = self.receiver.ring();
         Segment::create(c"nearwire-ring", bytes, placement, huge_pages)
             .map(|(segment, fd)| (Writer::create(segment), Arc::new(fd)))
             .map_err(|error| Error::segment("making a ring", error))
@@ -89,6 +100,14 @@ impl Link {
 
     pub(super) fn has_ended(&self) -> bool {
         self.ending.is_some()
+    }
+
+    /// Where the receiver is, if its old host has ended the link by saying so.
+    pub(super) fn diverted_to(&self) -> Option<&Reference> {
+        match &self.ending {
+            Some((End::Moved(to), _)) if *to == self.receiver => Some(to),
+            _ => None,
+        }
     }
 
     /// Whether there is neither a ring nor anything to report.

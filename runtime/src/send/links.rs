@@ -97,8 +97,9 @@ impl Links {
     pub(super) fn restart(&mut self, link: &mut Link, receiver: Reference) {
         self.ended.retain(|&slot| slot != link.slot);
         let name = link.name.take();
+        let dropped = link.dropped;
         *link = Link::new(receiver, link.slot);
-        link.name = name;
+        (link.name, link.dropped) = (name, dropped);
     }
 
     fn forget_oldest(&mut self) {

@@ -109,7 +109,7 @@ impl Parcel {
     }
 
     #[inline]
-    fn discard(&mut self, loans: &Loans) {
+    pub(super) fn discard(&mut self, loans: &Loans) {
         let count = self.blobs.len() + usize::from(self.spill.is_some());
         if count > 0 {
             loans.cancel(&self.outlet, count);
@@ -124,6 +124,8 @@ pub(super) struct Packing<'a> {
     pub(super) parcel: &'a mut Parcel,
     pub(super) loans: &'a Loans,
     pub(super) payload_bytes: usize,
+    /// As [`Ring::can_divert`](super::ring::Ring::can_divert). It may then have no blob at all.
+    pub(super) can_divert: bool,
 }
 
 impl Packing<'_> {
@@ -138,7 +140,7 @@ impl Packing<'_> {
     }
 
     /// Makes the loans of the message `sequence`, and lists them after its payload.
-    pub(super) fn seal(self, reservation: &mut Reservation<'_>, sequence: u64) {
+    pub(super) fn seal(&mut self, reservation: &mut Reservation<'_>, sequence: u64) {
         let Parcel { outlet, blobs, spill, handles } = &mut *self.parcel;
         let mut lend = |body: &mut [u8], payload_bytes, blobs: &mut Vec<Blob>| {
             handles.clear();
@@ -163,6 +165,9 @@ impl Drop for Packing<'_> {
     fn drop(&mut self) {
         if !self.parcel.outlet.sender.origin.is_inherited() {
             self.parcel.discard(self.loans);
+            if self.can_divert {
+                self.parcel.outlet.set_writing(false);
+            }
         }
     }
 }

@@ -89,7 +89,10 @@ impl Sender<'_> {
                 process.store.check_fits(shape.body_bytes, &[])?;
             }
             let Some(ring) = &mut link.rings[priority as usize] else {
-                match self.open_ring(priority) {
+                let bytes = link.receiver.ring_bytes();
+                match self.open_ring(priority, bytes) {
+                    // Only now: either its host finds the ring after a move, or we find the move.
+                    Ok(_) | Err(Error::NotFound { .. }) if self.follow_move() => {}
                     Ok(true) => {}
                     Ok(false) => return Ok(Some(Obstacle::Socket)),
                     Err(Error::NotFound { .. }) if self.may_look_again() => self.follow_name()?,
@@ -106,9 +109,17 @@ impl Sender<'_> {
                 Some(End::Broken(cause)) => cause.clone(),
                 Some(_) => continue,
                 None => match ring.prepare(&envelope, shape.record_bytes) {
-                    Ok(None) if shape.kind != Kind::Message => {
-                        match ring.parcel.prepare(process, &link.receiver, blobs, shape)? {
+                    Ok(None) => {
+                        let obstacle = match shape.kind {
+                            Kind::Message => None,
+                            _ => ring.parcel.prepare(process, &link.receiver, blobs, shape)?,
+                        };
+                        match obstacle {
                             Some(_) if !ring.is_open() => continue,
+                            None if ring.can_divert && !ring.tally.outlet.set_writing(true) => {
+                                ring.parcel.discard(&process.loans);
+                                continue;
+                            }
                             obstacle => return Ok(obstacle),
                         }
                     }
@@ -130,11 +141,12 @@ impl Sender<'_> {
             let leftovers = links.lock().settle(link);
             drop(leftovers);
         }
-        if link.has_ended()
-            && link.receiver.can_move()
+        if let Some(moved) = link.diverted_to().cloned() {
+            links.lock().restart(link, moved);
+        } else if link.has_ended()
             && let Some(moved) = stay.domain.membership.process.relocate(&link.receiver)
         {
-            // The process that passed our messages on has gone. That is news only if it had some.
+            // Its old process has gone. That is news only if messages were left there.
             let news = link.check().or_else(|error| {
                 if link.progress().unfinished() > 0 { Err(error) } else { Ok(()) }
             });
@@ -148,6 +160,28 @@ impl Sender<'_> {
             links.lock().unname(link);
         }
         link.check()
+    }
+
+    /// Ends the link's rings if the receiver has moved, and has it lead there. Returns true if so.
+    fn follow_move(&mut self) -> bool {
+        let Outbox { current: Some(link), links, stay, .. } = self.outbox else {
+            unreachable!("a sender has a link");
+        };
+        let moved = stay.domain.membership.process.relocate(&link.receiver);
+        let _leftovers = moved.as_ref().map(|to| links.lock().end(link, End::Moved(to.clone())));
+        moved.is_some()
+    }
+
+    /// Goes on in a new ring of this size, which is read after the present one. Returns false if that
+    /// cannot be handed over just now.
+    pub(crate) fn go_on_in(&mut self, priority: Priority, bytes: usize) -> Result<bool> {
+        Ok(self.ring_bytes(priority).is_some() && self.open_ring(priority, bytes)?)
+    }
+
+    /// The size of the ring that is being written, if there is one.
+    pub(crate) fn ring_bytes(&self, priority: Priority) -> Option<usize> {
+        let ring = self.current().rings[priority as usize].as_ref().filter(|ring| ring.is_open());
+        ring.map(|ring| ring.writer.segment().size_bytes())
     }
 
     /// Whether the receiver was found by name and has had no message, so that its end is no news.
@@ -174,13 +208,21 @@ impl Sender<'_> {
         self.outbox.switch((&address).into()).map(drop)
     }
 
-    fn open_ring(&mut self, priority: Priority) -> Result<bool> {
+    fn open_ring(&mut self, priority: Priority, bytes: usize) -> Result<bool> {
         let Outbox { current: Some(link), links, stay, .. } = self.outbox else {
             unreachable!("a sender has a link");
         };
         let (links, slot) = (Arc::downgrade(links), link.slot);
         let free_rings = move || drop(links.upgrade().map(|links| links.lock().settle_slot(slot)));
-        link.open_ring(priority, stay, Box::new(free_rings))
+        link.open_ring((priority, bytes), stay, Box::new(free_rings))
+    }
+
+    /// Whether a ring's want of room is all that keeps a message from being sent.
+    pub(crate) fn lacks_room(&mut self, envelope: Envelope<'_>, payload_bytes: usize) -> bool {
+        let shape =
+            Shape::of(payload_bytes, envelope.blobs.len(), self.receiver().max_inline_bytes());
+        let ring = self.current_mut().rings[envelope.priority as usize].as_mut();
+        ring.is_some_and(|ring| matches!(ring.prepare(&envelope, shape.record_bytes), Ok(Some(_))))
     }
 
     /// Applies [`WhenFull`]. Gives nothing if the message is dropped.

@@ -13,6 +13,9 @@ use crate::Envelope;
 use crate::limits::{ACTIONS_PER_RING, MAX_ACTION_BYTES};
 use crate::process::Outlet;
 
+/// Starts a label's key, and no text, so that [`Ring::is_ready`] is false at no cost to other rings.
+const NEVER_READY: u8 = 0xfe;
+
 /// Dropping it tells the reader that nothing more will come.
 #[derive(Debug)]
 pub(super) struct Ring {
@@ -26,6 +29,10 @@ pub(super) struct Ring {
     wanted: Vec<u8>,
     /// The labels that the reader knows, but for the empty action, which is number 0.
     numbers: HashMap<Box<[u8]>, u32>,
+    /// How many messages were known to be finished when it took over from another ring.
+    finished_before: u64,
+    /// Whether each message needs [`Outlet::set_writing`].
+    pub(super) can_divert: bool,
 }
 
 /// What a commit needs besides the writer.
@@ -49,13 +56,23 @@ impl Tally {
 }
 
 impl Ring {
-    pub(super) fn new(writer: Writer, outlet: Arc<Outlet>) -> Self {
+    pub(super) fn new(
+        writer: Writer,
+        outlet: Arc<Outlet>,
+        before: Option<&Self>,
+        can_divert: bool,
+    ) -> Self {
+        let sent = before.map_or(0, |ring| ring.tally.sent);
+        let mut label = Vec::with_capacity(MAX_ACTION_BYTES + 1);
+        label.extend(can_divert.then_some(NEVER_READY));
         Self {
             writer,
             parcel: Parcel::new(outlet.clone()),
-            tally: Tally { sent: 0, outlet, origin: Origin::here(), woken: Woken::default() },
-            label: Vec::with_capacity(MAX_ACTION_BYTES),
-            wanted: Vec::with_capacity(MAX_ACTION_BYTES),
+            tally: Tally { sent, outlet, origin: Origin::here(), woken: Woken::default() },
+            label,
+            wanted: Vec::with_capacity(MAX_ACTION_BYTES + 1),
+            finished_before: before.map_or(0, Self::finished),
+            can_divert,
             action_number: 0,
             numbers: HashMap::default(),
         }
@@ -79,6 +96,7 @@ impl Ring {
         payload_bytes: usize,
     ) -> Result<Option<usize>, Corrupt> {
         self.wanted.clear();
+        self.wanted.extend(self.can_divert.then_some(NEVER_READY));
         match envelope.routing {
             Some(routing) => routing.write_key(envelope.action, &mut self.wanted),
             None => self.wanted.extend(envelope.action.as_bytes()),
@@ -86,7 +104,7 @@ impl Ring {
         if self.label != self.wanted {
             self.action_number = match self.numbers.get(&self.wanted[..]) {
                 Some(&number) => number,
-                None if self.wanted.is_empty() => 0,
+                None if envelope.routing.is_none() && envelope.action.is_empty() => 0,
                 None => {
                     let routed =
                         envelope.routing.map(|routing| routing.definition(envelope.action));
@@ -117,7 +135,7 @@ impl Ring {
 
     /// How many messages the reader has finished, as far as it can be believed.
     pub(super) fn finished(&self) -> u64 {
-        self.writer.finished().min(self.tally.sent)
+        self.writer.finished().clamp(self.finished_before, self.tally.sent)
     }
 }
 

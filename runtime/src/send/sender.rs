@@ -90,7 +90,7 @@ impl<'a> Sender<'a> {
         let when_full =
             if self.when_full == WhenFull::Drop { WhenFull::Fail } else { self.when_full };
         let mut sender = Sender { outbox: self.outbox, when_full, ..*self };
-        sender.prepare_to_reserve(Envelope::new("").priority(priority), 0)
+        sender.reserve(Envelope::new("").priority(priority), 0).map(drop)
     }
 
     /// Copies a message into the ring. Once this returns, it outlives this process.
@@ -246,7 +246,7 @@ impl<'a> Sender<'a> {
     ) -> Slot<'_> {
         let shape =
             Shape::of(payload_bytes, envelope.blobs.len(), self.receiver().max_inline_bytes());
-        if shape.kind == Kind::Message {
+        if shape.kind == Kind::Message && !self.receiver().can_move() {
             return self.slot(envelope, payload_bytes).tagged(envelope);
         }
         let Outbox { current: Some(link), stay, .. } = self.outbox else {

@@ -46,7 +46,12 @@ impl<'a> Slot<'a> {
     ) -> Self {
         let header = Header { kind: shape.kind, action: ring.action_number, flag };
         let reservation = ring.writer.reserve(shape.record_bytes);
-        let packing = Some(Packing { parcel: &mut ring.parcel, loans, payload_bytes });
+        let packing = Some(Packing {
+            parcel: &mut ring.parcel,
+            loans,
+            payload_bytes,
+            can_divert: ring.can_divert,
+        });
         Self { reservation, tally: &mut ring.tally, header, is_batch, packing }
     }
 
@@ -84,17 +89,39 @@ impl<'a> Slot<'a> {
 
     #[inline(always)]
     fn publish(self) -> Sent {
-        let Self { mut reservation, tally, header, is_batch, packing } = self;
-        if let Some(packing) = packing {
-            packing.seal(&mut reservation, tally.sent + 1);
+        let Self { reservation, tally, header, is_batch, packing } = self;
+        match packing {
+            None => commit(reservation, tally, header, is_batch),
+            Some(packing) => packing.commit(reservation, tally, header, is_batch),
         }
-        let writer = reservation.commit(header);
-        tally.sent += 1;
-        let sent = Sent(tally.sent);
-        if !is_batch {
-            tally.announce(writer);
+    }
+}
+
+#[inline(always)]
+fn commit(reservation: Reservation<'_>, tally: &mut Tally, header: Header, is_batch: bool) -> Sent {
+    let writer = reservation.commit(header);
+    tally.sent += 1;
+    let sent = Sent(tally.sent);
+    if !is_batch {
+        tally.announce(writer);
+    }
+    sent
+}
+
+impl Packing<'_> {
+    /// It is dropped only after the commit, which may let the ring end.
+    fn commit(
+        mut self,
+        mut reservation: Reservation<'_>,
+        tally: &mut Tally,
+        header: Header,
+        is_batch: bool,
+    ) -> Sent {
+        match header.kind {
+            Kind::Message => reservation.truncate(self.payload_bytes),
+            _ => self.seal(&mut reservation, tally.sent + 1),
         }
-        sent
+        commit(reservation, tally, header, is_batch)
     }
 }
 

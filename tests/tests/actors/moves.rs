@@ -16,6 +16,10 @@ struct Tally {
     repeats: u64,
     ticks: u64,
     notices: Vec<Reason>,
+    /// `last`, when the last notice came.
+    last_at_notice: BTreeMap<String, u64>,
+    /// The tally to which it sends a few numbers at each tick, and how many it has sent.
+    fed: Option<(Reference, u64)>,
     pid: u32,
 }
 
@@ -24,6 +28,7 @@ enum Entry {
     Number(String, u64),
     Tick,
     Watch(Reference),
+    Feed(Option<Reference>),
     Report,
 }
 
@@ -42,7 +47,19 @@ impl Actor for Tally {
                 self.gaps += u64::from(number > last + 1);
                 self.repeats += u64::from(number <= last);
             }
-            Entry::Tick => self.ticks += 1,
+            Entry::Tick => {
+                self.ticks += 1;
+                if let Some((tally, sent)) = &mut self.fed {
+                    for _ in 0..50 {
+                        *sent += 1;
+                        cx.send(&Addr::from(tally.clone()), Entry::Number("feeder".into(), *sent))?;
+                    }
+                }
+            }
+            Entry::Feed(tally) => {
+                let fed = std::mem::replace(&mut self.fed, tally.map(|tally| (tally, 0)));
+                cx.reply(fed.map_or(0, |(_, sent)| sent));
+            }
             Entry::Watch(worker) => cx.monitor(&worker).map(|_| cx.reply(()))?,
             Entry::Report => cx.reply(Self { pid: std::process::id(), ..self.clone() }),
         }
@@ -51,6 +68,7 @@ impl Actor for Tally {
 
     fn notice(&mut self, ending: Ending, _: &mut Context<Self>) -> Outcome {
         self.notices.push(ending.reason);
+        self.last_at_notice = self.last.clone();
         Ok(())
     }
 }
@@ -59,7 +77,8 @@ impl Movable for Tally {
     const KIND: &'static str = "tally";
 }
 
-/// A process with a system that takes tallies, and its reference. It spawns one as its argument says.
+/// A process with a system that takes tallies, and its reference. It spawns one as its argument says,
+/// and answers each line with its count of broken moves.
 fn start_host(stage: &Stage, tally: &str) -> (Child, Reference) {
     let mut host = stage.spawn_with(tally, || {
         let system = System::builder().threads(1).start().unwrap();
@@ -72,7 +91,10 @@ fn start_host(stage: &Stage, tally: &str) -> (Child, Reference) {
             "unnamed" => say(system.actor().spawn_movable(Tally::default()).unwrap()),
             _ => {}
         }
-        park();
+        loop {
+            hear();
+            say(system.counts().broken_moves);
+        }
     });
     let reference = host.line().parse().unwrap();
     (host, reference)
@@ -111,12 +133,7 @@ fn under_load(
     std::thread::scope(|scope| {
         let senders = [
             scope.spawn(|| count("near", &mut |entry| near.send(tally, entry).is_ok())),
-            scope.spawn(|| {
-                let sent = count("far", &mut |entry| far.send(tally, entry).is_ok());
-                // What it holds back for a move leaves before its system ends.
-                let _ = far.call::<_, Tally>(tally, Entry::Report, Duration::from_secs(2));
-                sent
-            }),
+            scope.spawn(|| count("far", &mut |entry| far.send(tally, entry).is_ok())),
             scope.spawn(|| {
                 count("plain", &mut |entry| {
                     worker.to(tally).and_then(|mut sender| sender.send_serde("", &entry)).is_ok()
@@ -255,11 +272,187 @@ fn whichever_party_is_killed_at_whichever_step_it_runs_in_one_place_or_is_report
         }
         let Tally { repeats, pid: its_pid, .. } = report(&system, &tally);
         assert_eq!((repeats, its_pid), (0, pid(&hosts[0])), "{case}");
-        // Only what was inside a source that was killed may be lost.
+        // Only what was inside a source that was killed may be lost, and then the target says so.
         if !has_committed {
             eventually(&case, || report(&system, &tally).last == sent);
             assert_eq!(report(&system, &tally).gaps, 0, "{case}");
+        } else if report(&system, &tally).gaps > 0 {
+            hosts[0].tell("");
+            hosts[0].expect("1");
         }
         assert!(watcher.try_recv().unwrap().is_none(), "{case}");
     }
+}
+
+/// A process that answers each line by sending fifty numbers to "tally", from a plain worker or an
+/// actor. It first says who that is.
+fn start_sender(stage: &Stage, kind: &str) -> (Child, Reference) {
+    let mut sender = stage.spawn_with(kind, || {
+        let (system, mut worker) = (System::builder().threads(1).start().unwrap(), open("plain"));
+        let ((probe, _reports), is_plain) = (Probe::spawn(system.actor()), argument() == "plain");
+        say(if is_plain { worker.reference() } else { probe.reference().unwrap() });
+        let tally = Addr::named("tally");
+        for round in 0.. {
+            hear();
+            let mut entries =
+                (1..=50).map(move |term| Entry::Number("it".into(), 50 * round + term));
+            if is_plain {
+                entries.for_each(|entry| {
+                    _ = worker.to("tally").unwrap().send_serde("", &entry).unwrap()
+                });
+            } else {
+                let tally = tally.clone();
+                run(&system, &probe, move |_, cx| {
+                    Ok(entries.try_for_each(|entry| cx.send(&tally, entry))?)
+                });
+            }
+            say("sent");
+        }
+    });
+    let reference = sender.line().parse().unwrap();
+    (sender, reference)
+}
+
+fn send_fifty(sender: &mut Child) {
+    sender.tell("");
+    sender.expect("sent");
+}
+
+#[test]
+fn a_sender_killed_at_whichever_step_loses_nothing_and_its_notice_comes_last() {
+    for (steps, kind) in (0..=6).flat_map(|steps| ["plain", "actor"].map(|kind| (steps, kind))) {
+        let stage = Stage::new();
+        let ((mut source, _), (target, destination)) =
+            (start_host(&stage, "named"), start_host(&stage, ""));
+        let (system, tally, (mut sender, reference)) =
+            (system(&stage), spawned(&mut source), start_sender(&stage, kind));
+        system.call::<_, ()>(&tally, Entry::Watch(reference), LONG).unwrap();
+        // The target runs on after the kill, so that the notice would come first if it could.
+        let hosts = [source, target];
+        hosts.iter().for_each(Child::stop);
+        std::thread::scope(|scope| {
+            scope.spawn(|| system.move_to(&tally, &destination, LONG).unwrap());
+            send_fifty(&mut sender);
+            for host in hosts.iter().cycle().take(steps) {
+                // It hears of the step only while it sends, or after.
+                sender.stop();
+                host.resume();
+                std::thread::sleep(SHORT);
+                host.stop();
+                sender.tell("");
+                sender.resume();
+                sender.expect("sent");
+            }
+            sender.kill();
+            hosts[1].resume();
+            std::thread::sleep(SHORT);
+            hosts[0].resume();
+        });
+        eventually("it is told", || !report(&system, &tally).notices.is_empty());
+        let Tally { last_at_notice, gaps, repeats, pid: its_pid, .. } = report(&system, &tally);
+        let outcome = (last_at_notice.get("it").copied(), gaps, repeats, its_pid);
+        assert_eq!(
+            outcome,
+            (Some(50 * (steps as u64 + 1)), 0, 0, pid(&hosts[1])),
+            "{steps} steps, {kind}"
+        );
+    }
+}
+
+#[test]
+fn a_message_that_is_written_across_a_move_comes_before_later_ones_and_its_senders_notice() {
+    let stage = Stage::new();
+    let ((mut source, _), (_target, destination)) =
+        (start_host(&stage, "named"), start_host(&stage, ""));
+    let (system, tally, mut worker) = (system(&stage), spawned(&mut source), stage.open("writer"));
+    system.call::<_, ()>(&tally, Entry::Watch(worker.reference().clone()), LONG).unwrap();
+    let mut first = Packet::default();
+    nearwire::actor::Payload::encode(&Entry::Number("it".into(), 1), &mut first).unwrap();
+
+    let blobs = [worker.pool().allocate(64).unwrap().freeze()];
+    let mut sender = worker.to("tally").unwrap();
+    let mut slot =
+        sender.reserve(nearwire::Envelope::new("").blobs(&blobs), first.payload.len()).unwrap();
+    system.move_to(&tally, &destination, LONG).unwrap();
+    // This system has changed over once that is answered.
+    report(&system, &tally);
+    source.stop();
+    slot.copy_from_slice(&first.payload);
+    slot.commit();
+    (2..=100)
+        .for_each(|number| _ = sender.send_serde("", &Entry::Number("it".into(), number)).unwrap());
+    drop(worker);
+    std::thread::sleep(SHORT);
+    let Tally { last, notices, .. } = report(&system, &tally);
+    assert!(last.is_empty() && notices.is_empty());
+
+    source.resume();
+    eventually("it is told", || !report(&system, &tally).notices.is_empty());
+    let Tally { last_at_notice, gaps, .. } = report(&system, &tally);
+    assert_eq!((last_at_notice["it"], gaps), (100, 0));
+}
+
+#[test]
+fn senders_change_over_even_if_idle_and_only_a_stopped_one_holds_the_next_move_up() {
+    for kind in ["plain", "actor"] {
+        let stage = Stage::new();
+        let (mut first, first_system) = start_host(&stage, "named");
+        let [(second, second_system), (_third, third_system)] =
+            [0; 2].map(|_| start_host(&stage, ""));
+        let (system, tally, (mut sender, _)) =
+            (system(&stage), spawned(&mut first), start_sender(&stage, kind));
+        // It has a ring to the first system, but nothing to do with the tally.
+        let mut bystander = stage.spawn_with(&first_system, || {
+            let (system, other) =
+                (System::start().unwrap(), argument().parse::<Reference>().unwrap());
+            system.call::<_, ()>(&Addr::from(other), (), LONG).unwrap_err();
+            park();
+        });
+        bystander.expect("ready");
+        bystander.stop();
+
+        send_fifty(&mut sender);
+        sender.stop();
+        system.move_to(&tally, &second_system, LONG).unwrap();
+        let ticks = report(&system, &tally).ticks;
+        assert_says(
+            system.move_to(&tally, &third_system, 4 * SHORT).unwrap_err(),
+            &["sender", "stopped"],
+        );
+        assert!(report(&system, &tally).ticks > ticks + 2);
+        sender.resume();
+        system.move_to(&tally, &third_system, LONG).unwrap();
+        system.move_to(&tally, &first_system, LONG).unwrap();
+        second.kill();
+        send_fifty(&mut sender);
+        eventually("all has come", || report(&system, &tally).last["it"] == 100);
+        assert_eq!(report(&system, &tally).gaps, 0);
+    }
+}
+
+#[test]
+fn order_holds_while_sender_and_receiver_move_at_once() {
+    let stage = Stage::new();
+    let [(mut home, a), (_b, b), (_c, c)] =
+        ["named", "", ""].map(|tally| start_host(&stage, tally));
+    let (here, tally) = (system(&stage), spawned(&mut home));
+    here.register::<Tally>();
+    let feeder = here.actor().spawn_movable(Tally::default()).unwrap();
+    here.call::<_, u64>(&feeder, Entry::Feed(tally.reference().cloned()), LONG).unwrap();
+    std::thread::scope(|scope| {
+        let own = here.reference();
+        for (actor, places) in [(&tally, vec![&b, own, &c, &a]), (&feeder, vec![&a, &b, &c])] {
+            let here = &here;
+            scope.spawn(move || {
+                for (round, place) in places.into_iter().cycle().take(60).enumerate() {
+                    here.move_to(actor, place, LONG).unwrap();
+                    std::thread::sleep(Duration::from_millis(round as u64 % 8));
+                }
+            });
+        }
+    });
+    let sent: u64 = here.call(&feeder, Entry::Feed(None), LONG).unwrap();
+    eventually("all has come", || report(&here, &tally).last["feeder"] == sent);
+    let Tally { gaps, repeats, .. } = report(&here, &tally);
+    assert_eq!((gaps, repeats), (0, 0));
 }

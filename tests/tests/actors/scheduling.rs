@@ -98,7 +98,9 @@ fn a_hundred_thousand_actors_are_reached_from_another_process_over_one_link() {
         .for_each(|actor| eventually("there is room", || system.send(actor, sink.clone()).is_ok()));
     assert_eq!((0..100_000).map(|_| next(&reports)).sum::<u64>(), 99_999 * 50_000);
     far.expect("ready");
-    assert_eq!(nearwire_tests::Resources::mappings(far.pid(), "nearwire-ring").len(), 2);
+    eventually("one ring is left each way", || {
+        nearwire_tests::Resources::mappings(far.pid(), "nearwire-ring").len() == 2
+    });
 }
 
 #[test]

@@ -132,3 +132,66 @@ fn a_plain_sender_meets_a_full_ring_and_loses_nothing() {
     drop(permit);
     assert!((0..sent).all(|flag| next(&reports) == flag));
 }
+
+#[test]
+fn what_a_full_ring_could_not_take_outlives_a_killed_sender() {
+    const COUNT: u64 = 40_000;
+    for kind in ["plain", "actor"] {
+        let stage = Stage::new();
+        let mut receiver = stage.spawn_with(kind, || {
+            let (report, reports) = mpsc::channel();
+            let system = System::start().unwrap();
+            if argument() == "plain" {
+                let mut worker = open("sink");
+                std::thread::spawn(move || {
+                    while let Ok(message) = worker.recv() {
+                        let number: u64 = message.decode().unwrap();
+                        assert_eq!(message.sequence(), number + 1);
+                        report.send(number).unwrap();
+                    }
+                });
+            } else {
+                system
+                    .actor()
+                    .name("sink")
+                    .spawn_fn(move |number: u64, _| Ok(report.send(number)?))
+                    .unwrap();
+            }
+            say("ready");
+            assert!((0..COUNT).all(|number| next(&reports) == number));
+        });
+        receiver.expect("ready");
+        receiver.stop();
+        stage
+            .spawn_ready(|| {
+                let system = System::start().unwrap();
+                let ((probe, _reports), sink) = (Probe::spawn(system.actor()), Addr::named("sink"));
+                run(&system, &probe, move |_, cx| {
+                    Ok((0..COUNT).try_for_each(|number| cx.send(&sink, number))?)
+                });
+                park();
+            })
+            .kill();
+        receiver.resume();
+        receiver.succeeds();
+    }
+}
+
+#[test]
+fn a_plain_receiver_pauses_an_actor_at_a_full_ring_and_the_overflow_is_given_back() {
+    let stage = Stage::new();
+    let (system, mut worker) = (system(&stage), stage.open("sink"));
+    let (probe, reports) = flood(&system, 2 * LONG, vec![Addr::named("sink")], 20_000);
+    stays_paused(&probe, &reports);
+    for _ in 0..20_000 {
+        worker.recv_timeout(LONG).unwrap();
+    }
+    assert_eq!(next(&reports), text("resumed"));
+    let usual = worker.reference().ring_bytes();
+    eventually("the ring is as it was", || {
+        system.send(&Addr::named("sink"), 0).unwrap();
+        let pages = worker.recv_timeout(LONG).unwrap().pages().unwrap();
+        std::thread::sleep(3 * SHORT);
+        pages.nodes().map(|(_, bytes)| bytes).sum::<u64>() == usual as u64
+    });
+}
