@@ -4,6 +4,7 @@
 //! another sender and receiver than the ring's. So calls and guests cost a record no further line.
 
 use crate::limits::MAX_ACTION_BYTES;
+use crate::reference::Incarnation;
 use crate::{Priority, Reference};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,10 +53,21 @@ impl Routing<'_> {
     #[inline]
     pub(crate) fn write_key(&self, action: &str, key: &mut Vec<u8>) {
         self.write_start(action, key);
-        if let Some(from) = self.from.map(Reference::incarnation) {
-            key.extend(from.process.as_bytes());
-            key.extend(from.worker.to_ne_bytes());
-        }
+        key.extend(self.from.iter().flat_map(|from| sender_bytes(from.incarnation())));
+    }
+
+    /// Whether [`write_key`](Self::write_key) would write this.
+    #[inline]
+    pub(crate) fn has_key(&self, action: &str, key: &[u8]) -> bool {
+        let Some((start, rest)) = key.split_first_chunk() else {
+            return false;
+        };
+        let (rest, has_sender) =
+            match (self.from.map(Reference::incarnation), rest.split_last_chunk()) {
+                (Some(from), Some((rest, end))) => (rest, *end == sender_bytes(from)),
+                (from, _) => (rest, from.is_none()),
+            };
+        *start == self.start(action) && has_sender && rest.iter().eq(action.as_bytes())
     }
 
     pub(crate) fn definition(&self, action: &str) -> Vec<u8> {
@@ -67,10 +79,30 @@ impl Routing<'_> {
 
     #[inline]
     fn write_start(&self, action: &str, bytes: &mut Vec<u8>) {
-        bytes.extend([ROUTED, self.role as u8, self.priority as u8, action.len() as u8]);
-        bytes.extend(self.to.to_ne_bytes());
+        bytes.extend(self.start(action));
         bytes.extend(action.as_bytes());
     }
+
+    #[inline]
+    fn start(&self, action: &str) -> [u8; 12] {
+        let mut bytes = [0; 12];
+        bytes[..4].copy_from_slice(&[
+            ROUTED,
+            self.role as u8,
+            self.priority as u8,
+            action.len() as u8,
+        ]);
+        bytes[4..].copy_from_slice(&self.to.to_ne_bytes());
+        bytes
+    }
+}
+
+#[inline]
+fn sender_bytes(Incarnation { process, worker }: Incarnation) -> [u8; 24] {
+    let mut bytes = [0; 24];
+    bytes[..16].copy_from_slice(process.as_bytes());
+    bytes[16..].copy_from_slice(&worker.to_ne_bytes());
+    bytes
 }
 
 /// A label that a writer has defined.

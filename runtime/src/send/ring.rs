@@ -10,6 +10,7 @@ use nearwire_shm::ring::{Header, Kind, Writer};
 
 use super::parcel::Parcel;
 use crate::Envelope;
+use crate::label::Routing;
 use crate::limits::{ACTIONS_PER_RING, MAX_ACTION_BYTES};
 use crate::process::Outlet;
 
@@ -82,6 +83,19 @@ impl Ring {
     #[inline(always)]
     pub(super) fn is_ready(&self, action: &str, payload_bytes: usize) -> bool {
         self.writer.has_room(payload_bytes) && self.label == action.as_bytes() && self.is_open()
+    }
+
+    /// As [`is_ready`](Self::is_ready), for a routed message.
+    #[inline]
+    pub(super) fn is_ready_for(
+        &self,
+        routing: &Routing<'_>,
+        action: &str,
+        payload_bytes: usize,
+    ) -> bool {
+        self.writer.has_room(payload_bytes)
+            && routing.has_key(action, &self.label)
+            && self.is_open()
     }
 
     #[inline(always)]

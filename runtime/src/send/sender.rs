@@ -100,7 +100,14 @@ impl<'a> Sender<'a> {
         if self.is_ready(envelope, payload.len()) {
             return Ok(self.slot(envelope, payload.len()).fill(payload));
         }
-        if envelope.routing.is_some() {
+        if let Some(routing) = envelope.routing {
+            let ring = self.current().rings[envelope.priority as usize].as_ref();
+            if envelope.blobs.is_empty()
+                && ring
+                    .is_some_and(|ring| ring.is_ready_for(routing, envelope.action, payload.len()))
+            {
+                return Ok(self.slot(envelope, payload.len()).tagged(envelope).fill(payload));
+            }
             return self.prepare_and_fill(envelope, payload);
         }
         // In parts, or the envelope would be put on the stack before each send.
