@@ -154,6 +154,8 @@ impl<A: Actor> Context<'_, A> {
 
     /// Ends this actor once the handler returns.
     pub fn stop(&mut self, reason: Reason) {
+        // Only a commit may say that it has moved.
+        let reason = if let Reason::Moved(_) = reason { Reason::NotFound } else { reason };
         self.state.rare().exit.get_or_insert(reason);
     }
 

@@ -24,6 +24,8 @@ pub(super) struct Departures(HashMap<u64, Departure>);
 
 struct Departure {
     behind: HashSet<Reference>,
+    /// The systems among them whose marker has not come, each with whether it has been asked.
+    unmarked: HashMap<Reference, bool>,
     /// How many the new host was last told of.
     told: Option<usize>,
     naps: Naps,
@@ -37,18 +39,23 @@ impl Departures {
         };
         let departure =
             self.0.entry(actor).or_insert_with(|| Departure::begin(host, inbox, actor, &to));
-        let plain: HashSet<_> = inbox
+        let with_ring: HashSet<_> = inbox
             .inlets()
             .filter(|(inlet, _)| inlet.to == actor)
             .map(|(inlet, _)| &inlet.sender)
             .collect();
-        let Departure { behind, told, naps } = departure;
-        behind.retain(|sender| sender.is_host() || plain.contains(sender));
-        if told.replace(behind.len()) != Some(behind.len()) {
-            host.control(&to, &Control::Behind(behind.iter().cloned().collect()));
-            *naps = Naps::new();
+        let Departure { behind, unmarked, told, naps } = departure;
+        for (system, is_asked) in unmarked.iter_mut().filter(|(_, is_asked)| !**is_asked) {
+            host.monitor(system);
+            *is_asked = host.control(system, &Control::Left { actor, to: to.clone() });
         }
-        if !behind.is_empty() {
+        behind.retain(|sender| unmarked.contains_key(sender) || with_ring.contains(sender));
+        if *told != Some(behind.len())
+            && host.control(&to, &Control::Behind(behind.iter().cloned().collect()))
+        {
+            (*told, *naps) = (Some(behind.len()), Naps::new());
+        }
+        if *told != Some(0) {
             let nap = naps.next(Deadline::NEVER).unwrap_or_default();
             return host.timers.set(host, after(nap), Alarm::Departure(actor));
         }
@@ -59,11 +66,11 @@ impl Departures {
     }
 
     pub(super) fn note_marker(&mut self, actor: u64, system: &Reference) {
-        self.0.get_mut(&actor).map(|departure| departure.behind.remove(system));
+        self.0.get_mut(&actor).map(|departure| departure.unmarked.remove(system));
     }
 
     pub(super) fn note_end(&mut self, system: &Reference) {
-        self.0.values_mut().for_each(|departure| _ = departure.behind.remove(system));
+        self.0.values_mut().for_each(|departure| _ = departure.unmarked.remove(system));
     }
 }
 
@@ -83,12 +90,13 @@ impl Departure {
                 behind.insert(sender.clone());
             }
         }
-        let left = Control::Left { actor, to: to.clone() };
-        for system in behind.iter().filter(|sender| sender.is_host()) {
-            host.monitor(system);
-            host.control(system, &left);
+        let systems = behind.iter().filter(|sender| sender.is_host());
+        Self {
+            unmarked: systems.map(|system| (system.clone(), false)).collect(),
+            behind,
+            told: None,
+            naps: Naps::new(),
         }
-        Self { behind, told: None, naps: Naps::new() }
     }
 }
 

@@ -1,13 +1,14 @@
 //! An actor's own side of a [move](super::moving): leaving, and arriving as a copy.
 
 use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::addr::Aim;
 use super::calls::Waiter;
-use super::cell::{Letter, Postmark, Signal, Task};
+use super::cell::{Core, Letter, Postmark, Signal, Task};
 use super::host::{Host, Resident};
 use super::moving::{Changes, Codec, Control, Movable, Offer, OfferedTimer};
 use super::payload::{from_packet, to_packet};
@@ -16,7 +17,7 @@ use super::timers::{Alarm, after};
 use super::turn::{Pending, State};
 use super::{Actor, ActorBuilder, Context, Outcome};
 use crate::label::{PASSED_ON, Routing};
-use crate::{Caller, Packet, Priority, Reason, Reference, Via, cbor};
+use crate::{Caller, Error, Packet, Priority, Reason, Reference, Via, cbor};
 
 /// How often an actor that is leaving looks whether it can go on.
 const POLL: Duration = Duration::from_millis(1);
@@ -139,7 +140,7 @@ impl<A: Actor> Context<'_, A> {
                 Err(problem) => self.stay(&problem),
             },
             (Control::Accept { copy: Ok(copy), .. }, _) => {
-                host.control(&copy, &Control::Decide(None))
+                host.control(&copy, &Control::Decide(None));
             }
             (Control::Decide(changes), Some(Stage::Arriving)) => {
                 self.decide(changes.unwrap_or_default())
@@ -184,14 +185,25 @@ impl<A: Actor> Context<'_, A> {
             let (aim, waiter) =
                 (Aim::Reference(mover.clone()), Waiter::Actor(Arc::downgrade(&task)));
             let send = |mover: &Reference, tag| host.post_control(mover, &Control::Trace, tag);
-            match host.call(&aim, Duration::MAX, waiter, send) {
-                Ok(number) => drop(rare.calls.insert(number, Box::new(|_, _, _| Ok(())))),
-                Err(error) if error.is_gone() => {}
-                Err(_) => {
-                    let Post { lines, routes, .. } = &mut *host.post.lock();
+            let patience = deadline.saturating_duration_since(Instant::now());
+            let traced = host.call(&aim, patience, waiter, send);
+            // It may be lost with a host that its receiver has left, and is then due again.
+            let retry = move |core: &Core, error: Option<&Error>| {
+                if error.is_some_and(|error| !error.is_gone()) {
+                    let Post { lines, routes, .. } = &mut *core.host.post.lock();
                     lines.note_mover(&core.reference, &mover, routes);
-                    is_traced = false;
                 }
+            };
+            is_traced &= traced.is_ok();
+            match traced {
+                Ok(number) => drop(rare.calls.insert(
+                    number,
+                    Box::new(move |_, answer, cx| {
+                        retry(&cx.cell.core, answer.as_ref().err());
+                        Ok(())
+                    }),
+                )),
+                Err(error) => retry(core, Some(&error)),
             }
         }
         if !is_traced
@@ -292,7 +304,7 @@ impl<A: Actor> Context<'_, A> {
         let _here =
             host.registry.lock().residents.insert(core.number(), Resident::Moved(copy.clone()));
         let (link, mut lost) = (link_to(&copy), Vec::new());
-        for (priority, letter) in leftovers.letters {
+        for &(priority, ref letter) in &leftovers.letters {
             if let Letter::Message(message, postmark) = letter {
                 let from = postmark.from.as_ref();
                 let routing = Routing {
@@ -302,10 +314,14 @@ impl<A: Actor> Context<'_, A> {
                     tag: postmark.tag | PASSED_ON,
                     ..Routing::default()
                 };
-                if let Err(error) = to_packet(&message)
-                    .and_then(|packet| lines.transmit(host, &link, &routing, &packet))
-                {
-                    lost.push((postmark, error.to_string()));
+                // The move is committed, so a panic must not end the actor here.
+                let sent = catch_unwind(AssertUnwindSafe(|| to_packet(message))).map(|packet| {
+                    packet.and_then(|packet| lines.transmit(host, &link, &routing, &packet))
+                });
+                match sent {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => lost.push((postmark, error.to_string())),
+                    Err(_) => lost.push((postmark, "encoding it panicked".into())),
                 }
             }
         }
@@ -329,6 +345,7 @@ impl<A: Actor> Context<'_, A> {
             self.reply_to(&caller, ());
         }
         self.state.rare().exit = Some(Reason::Moved(copy));
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(leftovers.letters)));
     }
 
     fn decide(&mut self, Changes { added, removed, ended }: Changes) {

@@ -195,12 +195,15 @@ impl Host {
     /// Sees to a signal for an actor that has moved or ended.
     pub(super) fn pass_signal_on(&self, actor: u64, signal: Signal) {
         match (signal, self.moved_to(actor)) {
+            // Our own shutdown does not concern one that has left.
+            (Signal::Ending(ending), _)
+                if ending.worker == *self.reference() && self.registry.lock().is_closed => {}
             (Signal::Ending(ending), Some(moved)) if ending.via == Via::Request => {
                 self.process().request_exit(&ending.worker, &moved, ending.reason);
             }
             (Signal::Control(control), moved) => match (*control, moved) {
                 ((Control::Accept { copy: Ok(copy), .. }, _), _) => {
-                    self.control(&copy, &Control::Decide(None))
+                    _ = self.control(&copy, &Control::Decide(None));
                 }
                 ((order @ (Control::Move { .. } | Control::Trace), postmark), Some(moved)) => {
                     let _ = to_packet(&order).map(|packet| {

@@ -29,7 +29,7 @@ pub(super) struct Post {
 /// The links to other hosts and to plain workers.
 pub(super) struct Lines {
     outbox: Outbox,
-    /// By the link's receiver. None is empty.
+    /// By the link's receiver, or by an actor that can move while its route is not made. None is empty.
     backlogs: HashMap<Incarnation, (Reference, VecDeque<Queued>)>,
     overflows: Overflows,
     /// Whether a flush is due, and how long the wait for the next would be.
@@ -117,7 +117,7 @@ impl Lines {
     }
 
     #[inline]
-    fn backlog(&self, link: &Reference) -> usize {
+    pub(super) fn backlog(&self, link: &Reference) -> usize {
         if self.backlogs.is_empty() {
             0
         } else {
@@ -165,11 +165,50 @@ impl Lines {
         if self.backlog(link) == 0 && self.try_send(host, link, routing, packet)? {
             return Ok(());
         }
-        let new = || (link.clone(), VecDeque::new());
-        let (_, queue) = self.backlogs.entry(link.identity()).or_insert_with(new);
-        queue.push_back(Queued::Message(Kept::new(routing, packet), Instant::now()));
-        self.flush_later(host, Naps::new());
+        self.defer(host, link, routing, packet);
         Ok(())
+    }
+
+    #[cold]
+    pub(super) fn defer(
+        &mut self,
+        host: &Host,
+        link: &Reference,
+        routing: &Routing<'_>,
+        packet: &Packet,
+    ) {
+        self.queue(link).push_back(Queued::Message(Kept::new(routing, packet), Instant::now()));
+        self.flush_later(host, Naps::new());
+    }
+
+    fn queue(&mut self, link: &Reference) -> &mut VecDeque<Queued> {
+        &mut self
+            .backlogs
+            .entry(link.identity())
+            .or_insert_with(|| (link.clone(), VecDeque::new()))
+            .1
+    }
+
+    /// The actors for which messages wait until their route is made.
+    pub(super) fn unrouted(&self) -> Vec<Reference> {
+        self.backlogs
+            .values()
+            .map(|(link, _)| link)
+            .filter(|link| link.can_move())
+            .cloned()
+            .collect()
+    }
+
+    /// Has those for one actor join the backlog of its host.
+    pub(super) fn route(&mut self, actor: &Reference) {
+        for mut queued in
+            self.backlogs.remove(&actor.identity()).into_iter().flat_map(|(_, queue)| queue)
+        {
+            if let Queued::Message(kept, _) = &mut queued {
+                kept.to = actor.incarnation().worker;
+            }
+            self.queue(&link_to(actor)).push_back(queued);
+        }
     }
 
     /// Returns false if it may work later.
@@ -185,9 +224,10 @@ impl Lines {
         let envelope = packet.envelope().priority(priority).routed(routing);
         let mut sender = self.outbox.to(link)?.when_full(WhenFull::Fail);
         let mut sent = sender.send(envelope, &packet.payload);
-        // A plain caller's ring is full only of replies that came late.
+        // A plain caller reads replies only while it calls, so those that came late stay for long.
+        let is_read = routing.role == Role::Message || link.is_host();
         if let Err(Error::Full { .. }) = sent
-            && (routing.role == Role::Message || link.is_host())
+            && is_read
         {
             let has_grown = sender.lacks_room(envelope, packet.payload.len())
                 && self.overflows.grow(&mut sender, priority);
@@ -198,7 +238,8 @@ impl Lines {
         }
         match sent {
             Ok(sent) => {
-                if let Some(from) = routing.from.filter(|from| from.can_move() && host.is_own(from))
+                if let Some(from) =
+                    routing.from.filter(|from| from.can_move() && is_read && host.is_own(from))
                 {
                     let trail = self.trails.entry(from.incarnation().worker).or_default();
                     let is_new =
@@ -234,7 +275,7 @@ impl Lines {
     pub(super) fn flush(&mut self, host: &Host) -> Vec<Reference> {
         let (mut naps, mut cleared) = (self.naps.take().unwrap_or_else(Naps::new), Vec::new());
         for (identity, (link, mut queue)) in std::mem::take(&mut self.backlogs) {
-            while let Some(queued) = queue.front() {
+            while let Some(queued) = queue.front().filter(|_| !link.can_move()) {
                 if let Queued::Message(kept, since) = queued {
                     let is_for_no_one = || {
                         kept.role != Role::Message

@@ -103,8 +103,9 @@ impl Route {
         packet: &Packet,
     ) -> Result<()> {
         loop {
-            if !self.is_known {
-                self.make_known(host, lines)?;
+            if !self.is_known && !self.make_known(host, lines)? {
+                lines.defer(host, &self.location, routing, packet);
+                return Ok(());
             }
             let to = self.location.guest().map_or(0, |_| self.location.incarnation().worker);
             match lines.transmit(host, &self.link, &Routing { to, ..*routing }, packet) {
@@ -122,19 +123,25 @@ impl Route {
 
     /// Shows itself to the actor's host, and only then looks where the actor is. A host commits a
     /// move, and only then reads its sockets. So it finds the route, or the route finds the move.
+    /// Returns false if the socket cannot take that just now.
     #[cold]
-    fn make_known(&mut self, host: &Host, lines: &mut Lines) -> Result<()> {
+    fn make_known(&mut self, host: &Host, lines: &mut Lines) -> Result<bool> {
         loop {
             let shown =
                 lines.link(&self.link).and_then(|()| host.process().join_audience(&self.location));
-            match host.process().relocate(&self.location) {
-                Some(moved) => self.change_over(host, moved),
-                None if shown? => break,
-                None => return Err(Error::Full { to: self.location.clone() }),
+            match (host.process().relocate(&self.location), shown) {
+                (Some(moved), _) => self.change_over(host, moved),
+                (_, Ok(false) | Err(Error::Full { .. } | Error::OutOfDescriptors { .. })) => {
+                    return Ok(false);
+                }
+                (_, shown) => {
+                    // If it has ended, what waits for it is counted there.
+                    lines.route(&self.location);
+                    self.is_known = shown?;
+                    return Ok(true);
+                }
             }
         }
-        self.is_known = true;
-        Ok(())
     }
 
     fn change_over(&mut self, host: &Host, moved: Reference) {
@@ -226,8 +233,9 @@ impl Host {
     }
 
     /// Sends to an actor, or to a host, at once. Whoever is gone is heard of by a monitor.
-    pub(super) fn control(&self, to: &Reference, control: &Control) {
-        let _ = self.post.lock().lines.control(self, to, control);
+    /// Returns false if it is worth another try.
+    pub(super) fn control(&self, to: &Reference, control: &Control) -> bool {
+        self.post.lock().lines.control(self, to, control).err().is_none_or(|error| error.is_gone())
     }
 
     /// `sender` is an actor or a host.
@@ -247,6 +255,12 @@ impl Host {
 
     pub(super) fn flush(&self) {
         let Post { lines, routes, .. } = &mut *self.post.lock();
+        for actor in lines.unrouted() {
+            match routes.get(&actor) {
+                Some(route) => drop(route.make_known(self, lines)),
+                None => lines.route(&actor),
+            }
+        }
         for link in lines.flush(self) {
             routes.get(&link).into_iter().for_each(|route| route.release(self));
         }

@@ -259,14 +259,20 @@ impl Process {
         drop(watches);
         match (record, mailbox, moved.or_else(|| self.moved_to(worker))) {
             (record, _, Some(moved)) => self.signal(&moved, record.addressed_to(&moved)),
-            (Record::Link { from, is_on: true, .. }, Some(mailbox), _) => {
-                self.watch(&mailbox, worker, &from, Via::Link);
+            (Record::Link { from, is_on, .. }, Some(mailbox), _) => {
+                if is_on {
+                    self.watch(&mailbox, worker, &from, Via::Link);
+                }
                 // It may have ended meanwhile, and would then leave this watch behind.
-                if self.watches.lock().ended.contains_key(&worker) {
+                if !is_on || self.watches.lock().ended.contains_key(&worker) {
                     self.unwatch(worker, &from, Via::Link);
                 }
+                // Or it has moved, and taken its watches as they were.
+                let moved = self.find_guest(worker, false).and_then(|(_, moved)| moved);
+                if let Some(moved) = moved.or_else(|| self.moved_to(worker)) {
+                    self.signal(&moved, Record::Link { worker, from, is_on }.addressed_to(&moved));
+                }
             }
-            (Record::Link { from, .. }, ..) => drop(self.unwatch(worker, &from, Via::Link)),
             (Record::Exit { from, reason, .. }, Some(mailbox), _) => {
                 let ending = Ending { worker: from, reason, via: Via::Request, to: worker };
                 mailbox.post(Event::Notice(Error::Ending(Box::new(ending))));

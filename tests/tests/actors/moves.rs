@@ -456,3 +456,40 @@ fn order_holds_while_sender_and_receiver_move_at_once() {
     let Tally { gaps, repeats, .. } = report(&here, &tally);
     assert_eq!((gaps, repeats), (0, 0));
 }
+
+#[test]
+fn a_reply_that_a_plain_caller_never_reads_does_not_hold_a_move_up() {
+    let stage = Stage::new();
+    let ((mut source, _), (_target, destination)) =
+        (start_host(&stage, "named"), start_host(&stage, ""));
+    let (system, tally, mut caller) = (system(&stage), spawned(&mut source), stage.open("caller"));
+    let mut call = Packet::default();
+    nearwire::actor::Payload::encode(&Entry::Report, &mut call).unwrap();
+    source.stop();
+    caller.call("tally", "", &call.payload, SHORT).unwrap_err();
+    source.resume();
+    report(&system, &tally);
+    system.move_to(&tally, &destination, LONG / 10).unwrap();
+}
+
+#[test]
+fn first_messages_to_many_movable_actors_wait_for_a_full_socket() {
+    let stage = Stage::new();
+    let mut far = stage.spawn(|| {
+        let system = System::start().unwrap();
+        (0..400).for_each(|_| say(system.actor().spawn_movable(Tally::default()).unwrap()));
+        park();
+    });
+    let (system, tallies) = (system(&stage), Vec::from_iter((0..400).map(|_| spawned(&mut far))));
+    far.stop();
+    for number in 1..=2 {
+        tallies
+            .iter()
+            .for_each(|tally| system.send(tally, Entry::Number("it".into(), number)).unwrap());
+    }
+    far.resume();
+    for tally in &tallies {
+        let Tally { last, gaps, .. } = report(&system, tally);
+        assert_eq!((last["it"], gaps), (2, 0));
+    }
+}
