@@ -39,14 +39,14 @@ pub(crate) fn allocate(
 
     if let Some(node) = target {
         match settle(mapping, node) {
-            Err(miss @ Error::Missed { .. }) if !strict => report::missed(node, &miss),
+            Err(miss @ Error::Missed { .. }) if !strict => report::missed(mapping, node, &miss),
             outcome => outcome?,
         }
     }
     if huge_pages {
         match make_huge(mapping) {
             Err(error) if strict => return Err(error),
-            Err(error) => report::small_pages(&error),
+            Err(error) => report::small_pages(mapping, &error),
             Ok(()) => {}
         }
         // A collapse that failed halfway leaves pages unmapped, and any collapse reallocates them.
@@ -79,7 +79,7 @@ fn fill_node(
     let node = match (topology.check_memory(node), topology.nearest_memory_node(node)) {
         (Ok(()), _) => node,
         (Err(cause), Some(nearest)) if !strict => {
-            report::substituted(node, nearest, &cause);
+            report::substituted(mapping, node, nearest, &cause);
             nearest
         }
         (Err(cause), _) => return Err(cause),
@@ -89,7 +89,7 @@ fn fill_node(
     }
     match reserve_on(mapping, fd, &topology, node, vec![whole.clone()]) {
         Err(cause @ Error::Unreachable { .. }) if !strict => {
-            report::missed(node, &cause);
+            report::missed(mapping, node, &cause);
             reserve(fd, whole).map(|()| None)
         }
         outcome => outcome.map(|()| Some(node)),
@@ -122,7 +122,7 @@ fn fill_interleaved(mapping: &Mapping, fd: BorrowedFd<'_>, huge_pages: bool) -> 
         let starts = (turn * stripe..len).step_by(nodes.len() * stripe);
         let stripes = starts.map(|start| start..len.min(start + stripe)).collect();
         match reserve_on(mapping, fd, &topology, node, stripes) {
-            Err(cause @ Error::Unreachable { .. }) => report::missed(node, &cause),
+            Err(cause @ Error::Unreachable { .. }) => report::missed(mapping, node, &cause),
             outcome => outcome?,
         }
     }

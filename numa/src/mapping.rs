@@ -3,6 +3,7 @@
 use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::BorrowedFd;
+use std::sync::OnceLock;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mprotect};
@@ -29,6 +30,7 @@ pub struct Mapping {
     /// Where the file starts in `region`; less than a huge page.
     start: usize,
     len: usize,
+    pub(crate) miss: OnceLock<String>,
 }
 
 impl Mapping {
@@ -81,7 +83,7 @@ impl Mapping {
             let file = mmap(address, length, ProtFlags::PROT_NONE, flags, fd, 0)?;
             mprotect(file, len, access)?;
         }
-        Ok(Self { region, start, len })
+        Ok(Self { region, start, len, miss: OnceLock::new() })
     }
 
     /// The first byte, aligned to a page.
@@ -123,6 +125,11 @@ impl Mapping {
         huge_pages: bool,
     ) -> Result<()> {
         allocate::allocate(self, fd, placement, huge_pages)
+    }
+
+    /// How [`allocate`](Self::allocate) fell short of a placement that was not strict, if it did.
+    pub fn miss(&self) -> Option<&str> {
+        self.miss.get().map(String::as_str)
     }
 
     /// Where the kernel says the pages are. It sees only those in this process's page tables, so

@@ -1,9 +1,10 @@
-//! Warnings that are given once per process. They take no lock, which a fork could leave held.
+//! Misses of a placement: noted in the mapping, and given as a warning once per process. They take
+//! no lock that a fork could leave held.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::Error;
 use crate::sys::MAX_NODES;
+use crate::{Error, Mapping};
 
 /// One flag for each node.
 struct Reported([AtomicBool; MAX_NODES as usize]);
@@ -19,24 +20,29 @@ impl Reported {
     }
 }
 
-pub(crate) fn substituted(node: u32, nearest: u32, cause: &Error) {
+pub(crate) fn substituted(mapping: &Mapping, node: u32, nearest: u32, cause: &Error) {
     static REPORTED: Reported = Reported::new();
-    if REPORTED.is_first(node) {
-        tracing::warn!("using NUMA node {nearest} instead of node {node}: {cause}");
-    }
+    report(
+        mapping,
+        REPORTED.is_first(node),
+        format!("using NUMA node {nearest} instead of node {node}: {cause}"),
+    );
 }
 
-pub(crate) fn missed(node: u32, cause: &Error) {
+pub(crate) fn missed(mapping: &Mapping, node: u32, cause: &Error) {
     static REPORTED: Reported = Reported::new();
-    if REPORTED.is_first(node) {
-        tracing::warn!("using memory on other nodes: {cause}");
-    }
+    report(mapping, REPORTED.is_first(node), format!("using memory on other nodes: {cause}"));
 }
 
-pub(crate) fn small_pages(cause: &Error) {
+pub(crate) fn small_pages(mapping: &Mapping, cause: &Error) {
     static REPORTED: AtomicBool = AtomicBool::new(false);
     // Relaxed: any swap has exactly one winner, and the flag guards no data.
-    if !REPORTED.swap(true, Relaxed) {
-        tracing::warn!("using small pages: {cause}");
+    report(mapping, !REPORTED.swap(true, Relaxed), format!("using small pages: {cause}"));
+}
+
+fn report(mapping: &Mapping, is_first: bool, miss: String) {
+    if is_first {
+        tracing::warn!("{miss}");
     }
+    mapping.miss.get_or_init(|| miss);
 }

@@ -1,4 +1,5 @@
 use crate::label::Routing;
+use crate::limits::{MAX_ACTION_BYTES, MAX_BLOBS, MAX_PAYLOAD_BYTES};
 use crate::{Blob, Error, Result};
 
 /// Which messages a receiver takes first. Order holds per sender, receiver and priority.
@@ -53,7 +54,7 @@ pub struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     /// An envelope with flag 0 and normal priority. The action is any text of up to
-    /// [`MAX_ACTION_BYTES`](crate::limits::MAX_ACTION_BYTES); it crosses each ring only once.
+    /// [`MAX_ACTION_BYTES`]; it crosses each ring only once.
     #[inline]
     pub const fn new(action: &'a str) -> Self {
         Self { action, flag: 0, priority: Priority::Normal, blobs: &[], routing: None }
@@ -76,6 +77,16 @@ impl<'a> Envelope<'a> {
     #[inline]
     pub(crate) fn routed(self, routing: &'a Routing<'a>) -> Self {
         Self { routing: Some(routing), ..self }
+    }
+
+    /// Refuses a message that is past a limit.
+    #[inline]
+    pub(crate) fn check(&self, payload_bytes: usize) -> Result<()> {
+        if self.action.len() > MAX_ACTION_BYTES {
+            return Err(Error::ActionTooLong { bytes: self.action.len() });
+        }
+        Error::check_limit("bytes of payload", payload_bytes, MAX_PAYLOAD_BYTES)?;
+        Error::check_limit("blobs in a message", self.blobs.len(), MAX_BLOBS)
     }
 
     /// Sets the priority.

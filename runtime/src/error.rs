@@ -74,6 +74,16 @@ pub enum Error {
     #[non_exhaustive]
     Skipped { from: Reference, sequence: u64, cause: Box<str> },
 
+    /// A lossy subscription missed the last messages of a publisher that has ended, or been left.
+    #[error("missed the last {count} messages from {}", .from.label())]
+    #[non_exhaustive]
+    Missed { from: Reference, count: u64 },
+
+    /// A subscription's filter is not a regular expression that can be used.
+    #[error("the filter {filter:?} cannot be used: {problem}")]
+    #[non_exhaustive]
+    InvalidFilter { filter: Box<str>, problem: Box<str> },
+
     /// A message must wait, with its sender's later ones, because this process is short of
     /// descriptors or memory for its blobs. It is tried again twice a second.
     #[error("a message from {} is waiting: {cause}", .from.label())]
@@ -186,8 +196,8 @@ pub enum Error {
     #[non_exhaustive]
     MailboxFull { to: Reference, limit: u32 },
 
-    /// Actors cannot be set up as asked.
-    #[error("cannot set actors up: {problem}")]
+    /// Something cannot be set up as asked.
+    #[error("cannot set that up: {problem}")]
     #[non_exhaustive]
     InvalidOption { problem: &'static str },
 
@@ -239,6 +249,7 @@ impl Error {
             Self::Ending(_)
                 | Self::Broken { .. }
                 | Self::Skipped { .. }
+                | Self::Missed { .. }
                 | Self::Delayed { .. }
                 | Self::NameLost { .. }
                 | Self::OutOfDescriptors { .. }

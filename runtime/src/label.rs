@@ -3,9 +3,11 @@
 //! For a plain message that is the action's text. A *routed* one also has a role, a tag, and perhaps
 //! another sender and receiver than the ring's. So calls and guests cost a record no further line.
 
+use std::sync::Arc;
+
 use crate::limits::MAX_ACTION_BYTES;
 use crate::reference::Incarnation;
-use crate::{Priority, Reference};
+use crate::{Address, Priority, Reference};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -39,11 +41,16 @@ pub(crate) struct Routing<'a> {
     pub(crate) to: u64,
     /// Hosts use one ring for all priorities.
     pub(crate) priority: Priority,
+    /// With a group, it counts the messages that were missed before this one, and is no call's number.
     pub(crate) tag: u64,
+    pub(crate) group: Option<&'a Address>,
 }
 
 /// Starts a routed label. No text does.
 const ROUTED: u8 = 0xff;
+
+/// Starts what comes before the rest of a published message's label. No text does.
+const GROUPED: u8 = 0xfd;
 
 /// More than the longest label.
 const MAX_LABEL_BYTES: usize = 1536;
@@ -67,7 +74,10 @@ impl Routing<'_> {
                 (Some(from), Some((rest, end))) => (rest, *end == sender_bytes(from)),
                 (from, _) => (rest, from.is_none()),
             };
-        *start == self.start(action) && has_sender && rest.iter().eq(action.as_bytes())
+        self.group.is_none()
+            && *start == self.start(action)
+            && has_sender
+            && rest.iter().eq(action.as_bytes())
     }
 
     pub(crate) fn definition(&self, action: &str) -> Vec<u8> {
@@ -79,6 +89,7 @@ impl Routing<'_> {
 
     #[inline]
     fn write_start(&self, action: &str, bytes: &mut Vec<u8>) {
+        write_group(self.group, bytes);
         bytes.extend(self.start(action));
         bytes.extend(action.as_bytes());
     }
@@ -98,6 +109,15 @@ impl Routing<'_> {
 }
 
 #[inline]
+pub(crate) fn write_group(group: Option<&Address>, bytes: &mut Vec<u8>) {
+    if let Some(group) = group.map(Address::as_str) {
+        bytes.push(GROUPED);
+        bytes.extend((group.len() as u16).to_ne_bytes());
+        bytes.extend(group.as_bytes());
+    }
+}
+
+#[inline]
 fn sender_bytes(Incarnation { process, worker }: Incarnation) -> [u8; 24] {
     let mut bytes = [0; 24];
     bytes[..16].copy_from_slice(process.as_bytes());
@@ -108,7 +128,8 @@ fn sender_bytes(Incarnation { process, worker }: Incarnation) -> [u8; 24] {
 /// A label that a writer has defined.
 #[derive(Debug, Default)]
 pub(crate) struct Label {
-    pub(crate) action: Box<str>,
+    pub(crate) action: String,
+    pub(crate) group: Option<Arc<Address>>,
     pub(crate) route: Option<Box<Route>>,
 }
 
@@ -125,10 +146,18 @@ impl Label {
     pub(crate) fn parse(shared: &[u8]) -> Option<Self> {
         // A copy, because the writer could change the bytes once they are checked.
         let bytes = (shared.len() <= MAX_LABEL_BYTES).then(|| shared.to_vec())?;
-        let [ROUTED, role, priority, action_bytes, ref rest @ ..] = bytes[..] else {
+        let (group, bytes) = match &bytes[..] {
+            [GROUPED, low, high, rest @ ..] => {
+                let (group, rest) =
+                    rest.split_at_checked(u16::from_ne_bytes([*low, *high]).into())?;
+                (Some(Arc::new(str::from_utf8(group).ok()?.parse().ok()?)), rest)
+            }
+            all => (None, all),
+        };
+        let [ROUTED, role, priority, action_bytes, ref rest @ ..] = *bytes else {
             let action =
-                String::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_ACTION_BYTES)?;
-            return Some(Self { action: action.into(), route: None });
+                str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_ACTION_BYTES)?;
+            return Some(Self { action: action.into(), group, route: None });
         };
         let (to, rest) = rest.split_first_chunk()?;
         let (action, from) = str::from_utf8(rest).ok()?.split_at_checked(action_bytes.into())?;
@@ -139,6 +168,6 @@ impl Label {
             to: u64::from_ne_bytes(*to),
             priority: priority.try_into().ok()?,
         };
-        Some(Self { action: action.into(), route: Some(Box::new(route)) })
+        Some(Self { action: action.into(), group, route: Some(Box::new(route)) })
     }
 }

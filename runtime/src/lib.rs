@@ -19,11 +19,12 @@
 //!
 //! There is nothing to start and nothing to clean up. [`Domain`] chooses where workers meet and how
 //! they are set up, [`Sender`] has the other ways to send, and [`Inbox`] those to receive. Large data
-//! goes by handle, as a [`Blob`] from a [`Pool`] or another [`Backing`].
+//! goes by handle, as a [`Blob`] from a [`Pool`] or another [`Backing`]. A [`Publisher`] sends to all
+//! who [subscribe](Inbox::subscribe), and an [`Alarm`] says that something is wrong.
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `actors` (default) | the `actor` module; it needs `serde` |
+//! | `actors` (default) | the `actor` and `state` modules; it needs `serde` |
 //! | `tokio` | async send and receive |
 //! | `serde` | payloads of any type that serde knows |
 //! | `hwloc` | cache domains and the node nearest a device, in [`numa`] |
@@ -34,6 +35,8 @@
 #[cfg(feature = "actors")]
 pub mod actor;
 mod address;
+mod alarm;
+mod alarms;
 mod blob;
 #[cfg(feature = "serde")]
 mod cbor;
@@ -41,8 +44,10 @@ mod domain;
 mod ending;
 mod envelope;
 mod error;
+mod group;
 mod label;
 pub mod limits;
+mod lossy;
 mod packet;
 mod plain;
 mod process;
@@ -50,16 +55,22 @@ mod recv;
 mod reference;
 mod rendezvous;
 mod send;
+#[cfg(feature = "actors")]
+pub mod state;
 mod stop;
 mod wait;
+mod wakeup;
 mod worker;
 
 pub use address::{Address, Target};
+pub use alarm::{Alarm, Severity};
+pub use alarms::{AlarmChange, AlarmWatch};
 pub use blob::{Backing, Blob, BlobMut, BlobUsage, Custom, CustomParts, Pool, Release};
 pub use domain::{Domain, DomainBuilder};
 pub use ending::{Ending, Reason, Via};
 pub use envelope::{Envelope, Priority};
 pub use error::{Error, Result};
+pub use group::{Publisher, PublisherBuilder, Subscription};
 pub use nearwire_numa::Placement;
 pub use packet::Packet;
 pub use recv::{Inbox, Message};

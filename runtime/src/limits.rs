@@ -40,6 +40,30 @@ pub const MAX_CUSTOM_DATA_BYTES: usize = 1536;
 /// The most descriptors of a custom backing.
 pub const MAX_CUSTOM_DESCRIPTORS: usize = 16;
 
+/// The longest filter of a subscription, in bytes.
+pub const MAX_FILTER_BYTES: usize = 4096;
+
+/// The greatest depth of a lossy subscription, and the longest history of a publisher.
+pub const MAX_DEPTH: usize = 1 << 16;
+
+/// The longest name of a topic, in bytes.
+pub const MAX_TOPIC_BYTES: usize = 255;
+
+/// The largest value of a topic that is not a blob.
+pub const MAX_VALUE_BYTES: usize = 8 << 20;
+
+/// The most topics that a state client may subscribe to by name.
+pub const MAX_NAMED_TOPICS: usize = 1 << 16;
+
+/// The most brokers of a state client, and the most peers that a broker may be given.
+pub const MAX_BROKERS: usize = 64;
+
+/// The longest comment of an alarm, in bytes of UTF-8.
+pub const MAX_COMMENT_BYTES: usize = 1024;
+
+/// The most alarms that one process may have raised in a domain.
+pub const MAX_ALARMS: usize = 1024;
+
 /// How many actions a ring knows at a time. This is no limit on users: a sender that has more
 /// starts numbering again.
 pub(crate) const ACTIONS_PER_RING: usize = 1024;

@@ -5,7 +5,7 @@ use nearwire_shm::Segment;
 use nearwire_shm::doorbell::{self, Doorbell};
 
 use crate::limits::{DEFAULT_RING_BYTES, MAX_RING_BYTES, MIN_RING_BYTES};
-use crate::process::Mailbox;
+use crate::process::{Mailbox, Trouble};
 use crate::reference::{Guest, RingSpec};
 use crate::{
     Address, Domain, Envelope, Error, Inbox, Message, Outbox, Packet, Placement, Pool, Reason,
@@ -30,7 +30,7 @@ use crate::{
 pub struct Worker {
     name: NameFirst,
     inbox: Inbox,
-    outbox: Outbox,
+    pub(crate) outbox: Outbox,
 }
 
 impl Worker {
@@ -238,6 +238,9 @@ pub(crate) fn open_inbox(domain: Domain, reference: Reference, wait: Wait) -> Re
         false,
     )
     .map_err(|error| Error::segment("opening a worker", error))?;
+    if let Some(miss) = segment.miss() {
+        domain.membership.process.report(&reference, Trouble::Placement, format_args!("{miss}"));
+    }
     let doorbell = Doorbell::create(segment);
     let mailbox = Arc::new(Mailbox::new(reference, doorbell.button(), fd));
     Ok(Inbox::new(Arc::new(Stay { domain, mailbox }), doorbell, wait))

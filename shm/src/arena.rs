@@ -47,6 +47,11 @@ impl Arena {
         Ok((arena, fd))
     }
 
+    /// As [`Segment::miss`].
+    pub fn miss(&self) -> Option<&str> {
+        self.segment.miss()
+    }
+
     /// Whether no block is out.
     pub fn is_unused(&self) -> bool {
         self.by_offset.get(&0) == Some(&self.segment.size_bytes())

@@ -1,5 +1,5 @@
-//! The shared memory of nearwire: sealed [segments](Segment), the [ring] and the [doorbell]; and
-//! for blobs the [arena], the [view] and the [ledger].
+//! The shared memory of nearwire: sealed [segments](Segment), the [ring] and the [doorbell];
+//! for blobs the [arena], the [view] and the [ledger]; for groups the [lossy] ring and the [news].
 //!
 //! Every byte that two processes share is laid out here. So are the two other things that need
 //! `unsafe`: the [socket] that carries segments, and what happens to it at a [fork].
@@ -12,6 +12,9 @@ pub mod doorbell;
 mod error;
 pub mod fork;
 pub mod ledger;
+pub mod lossy;
+#[cfg(not(loom))]
+pub mod news;
 mod preamble;
 pub mod ring;
 pub mod socket;

@@ -91,6 +91,24 @@ impl Segment {
         Self { mapping: self.mapping.clone(), ..*self }
     }
 
+    /// Keeps the bytes before `at`, and gives the rest as a segment of its own.
+    ///
+    /// # Panics
+    ///
+    /// Unless `at` is a multiple of 4 KiB inside the segment.
+    pub fn split_off(&mut self, at: usize) -> Self {
+        assert!(at.is_multiple_of(4096) && at < self.size_bytes);
+        // SAFETY: `at` lies inside the mapping.
+        let base = unsafe { self.base.add(at) };
+        let size_bytes = std::mem::replace(&mut self.size_bytes, at) - at;
+        Self { base, size_bytes, mapping: self.mapping.clone() }
+    }
+
+    /// How its placement fell short when it was made, if it did.
+    pub fn miss(&self) -> Option<&str> {
+        self.mapping.miss()
+    }
+
     /// Whether the two are views of one mapping.
     pub(crate) fn is(&self, other: &Self) -> bool {
         self.base == other.base
@@ -121,7 +139,7 @@ impl Segment {
     #[inline]
     pub(crate) unsafe fn word_unchecked(&self, offset: usize) -> &AtomicU64 {
         debug_assert!(offset.is_multiple_of(8) && offset + 8 <= self.size_bytes);
-        // SAFETY: the base is page-aligned, the caller vouches for the offset, and the mapping
+        // SAFETY: the base is aligned to 4 KiB, the caller vouches for the offset, and the mapping
         // outlives the borrow.
         unsafe { self.base.add(offset).cast().as_ref() }
     }

@@ -76,7 +76,7 @@ impl Postmark {
     #[inline]
     pub(super) fn caller(&self, host: &Host) -> Option<Caller> {
         let call = self.tag & CALL_BITS;
-        (call != 0).then(|| Caller {
+        (call != 0 && self.group.is_none()).then(|| Caller {
             worker: self.from.as_ref().unwrap_or(host.reference()).clone(),
             call,
         })

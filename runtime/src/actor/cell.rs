@@ -18,7 +18,7 @@ use super::turn::Body;
 use super::{Actor, Context, Outcome, Timer};
 use crate::process::Event;
 use crate::reference::Incarnation;
-use crate::{Ending, Packet, Priority, Reference};
+use crate::{Address, Ending, Packet, Priority, Reference};
 
 /// What an actor is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +117,8 @@ pub(super) enum Letter<A: Actor> {
     Message(A::Message, Postmark),
     Timer(Timer),
     Errand(Errand<A>),
+    /// The future with this number has been woken.
+    Poll(u64),
 }
 
 pub(super) type Errand<A> = Box<dyn FnOnce(&mut A, &mut Context<A>) -> Outcome + Send>;
@@ -126,8 +128,10 @@ pub(super) type Errand<A> = Box<dyn FnOnce(&mut A, &mut Context<A>) -> Outcome +
 pub(super) struct Postmark {
     /// Nothing for the system itself.
     pub(super) from: Option<Reference>,
-    /// As on a ring: a call's number, and whether credit is wanted.
+    /// As on a ring: a call's number or a count of misses, and whether credit is wanted.
     pub(super) tag: u64,
+    /// If it was published.
+    pub(super) group: Option<Arc<Address>>,
 }
 
 /// What an actor takes even while it is paused.
@@ -141,6 +145,10 @@ pub(super) enum Signal {
     Rehome(u32),
     /// Credit to give, for the messages before it.
     Owe(Postmark),
+    /// The lossy ring with this key may bring its next message.
+    Next(u64),
+    /// A group for which it keeps a history has changed.
+    Roster,
     /// An ending that has been trapped, and has since waited its turn.
     Trapped(Box<Ending>),
 }

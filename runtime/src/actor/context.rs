@@ -8,7 +8,7 @@ use super::cell::{Cell, Paused, Postmark, Sending, Task};
 use super::timers::{Alarm, after};
 use super::turn::{Pending, State, TIMEOUT};
 use super::{Actor, ActorBuilder, Addr, Outcome, Payload, SendError, Timer};
-use crate::{Caller, Domain, Error, Priority, Reason, Reference, Result, Target, Via};
+use crate::{Caller, Domain, Error, Priority, Reason, Reference, Result, Severity, Target, Via};
 
 /// What a handler can do. Nothing here blocks.
 pub struct Context<'a, A: Actor> {
@@ -69,6 +69,19 @@ impl<A: Actor> Context<'_, A> {
         priority: Priority,
         tag: u64,
     ) -> Result<(), SendError<M>> {
+        let postmark = Postmark { from: Some(self.reference().clone()), tag, group: None };
+        self.send_marked(to, message, (postmark, priority), false)
+    }
+
+    /// `has_credit` says that the hard limit has been seen to.
+    #[inline]
+    pub(super) fn send_marked<M: Payload>(
+        &mut self,
+        to: &Aim,
+        message: M,
+        (postmark, priority): (Postmark, Priority),
+        has_credit: bool,
+    ) -> Result<(), SendError<M>> {
         let Self { cell, state, .. } = self;
         let core = &cell.core;
         state.has_posted |= !matches!(to, Aim::Cell(task) if Arc::ptr_eq(&task.core().host, &core.host) && !task.core().reference.can_move());
@@ -83,16 +96,55 @@ impl<A: Actor> Context<'_, A> {
             let task: Arc<dyn Task> = (*cell).clone();
             Some(Paused::Actor(Arc::downgrade(&task)))
         };
-        let postmark = Postmark { from: Some(core.reference.clone()), tag };
+
         let sent = core.host.send(
             to,
             message,
-            &mut Sending { postmark, priority, has_credit: false, pause: &mut pause },
+            &mut Sending { postmark, priority, has_credit, pause: &mut pause },
         );
         if let Some(lapse) = lapse {
             core.host.timers.set(&core.host, lapse, Alarm::Nudge(core.number()));
         }
         sent
+    }
+
+    /// Sends with no pause and no limit, for an actor that bounds what it sends by itself.
+    #[inline]
+    pub(crate) fn send_freely<M: Payload>(
+        &mut self,
+        to: &Reference,
+        message: M,
+    ) -> Result<(), SendError<M>> {
+        self.state.has_posted = true;
+        let postmark = Postmark { from: Some(self.reference().clone()), ..Postmark::default() };
+        let mut sending = Sending {
+            postmark,
+            priority: Priority::Normal,
+            has_credit: true,
+            pause: &mut |_| None,
+        };
+        self.cell.core.host.send(&Aim::Reference(to.clone()), message, &mut sending)
+    }
+
+    /// Whether no further message waits for it.
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.cell.mailbox.look().0 == 0
+    }
+
+    /// As [`Outbox::raise_alarm`](crate::Outbox::raise_alarm).
+    pub fn raise_alarm(&mut self, name: &str, severity: Severity, comment: &str) -> Result<()> {
+        self.cell.core.host.process().raise_alarm(crate::Alarm::new(
+            self.reference(),
+            name,
+            severity,
+            comment,
+        )?)
+    }
+
+    /// As [`Outbox::lower_alarm`](crate::Outbox::lower_alarm).
+    pub fn lower_alarm(&mut self, name: &str) -> Result<bool> {
+        self.cell.core.host.process().lower_alarms(self.cell.core.number(), Some(name))
     }
 
     /// Makes a call without waiting for it. `then` gets the reply, or why there is none: the callee

@@ -121,7 +121,14 @@ impl Host {
         packet: &Packet,
     ) -> bool {
         let (from, to) = (postmark.from.as_ref(), moved.incarnation().worker);
-        let routing = Routing { role, from, to, priority, tag: postmark.tag | PASSED_ON };
+        let routing = Routing {
+            role,
+            from,
+            to,
+            priority,
+            tag: postmark.tag | PASSED_ON,
+            group: postmark.group.as_deref(),
+        };
         self.post.lock().lines.transmit(self, &link_to(moved), &routing, packet).is_ok()
     }
 }

@@ -2,7 +2,7 @@
 //! that its sender had sent to the old host has been passed on. So does the news of that sender's end.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Release;
 
 use foldhash::HashSet;
 
@@ -86,7 +86,11 @@ impl Incoming {
             if let Some(task) = host.task(copy) {
                 let actor = &task.core().reference;
                 if host.process().rendezvous.holds(&actor.label().0, actor.incarnation()) {
-                    host.broken_moves.fetch_add(1, Relaxed);
+                    host.count_dropped(
+                        &host.broken_moves,
+                        actor,
+                        "was moving when its old process ended",
+                    );
                     warn(format_args!(
                         "messages to {} may be lost: its old process ended in the middle of its move",
                         actor.label()

@@ -20,7 +20,7 @@ use super::post::Post;
 use super::scheduler::Scheduler;
 use super::timers::Timers;
 use crate::label::WANTS_CREDIT;
-use crate::process::{self, Mailbox, Process};
+use crate::process::{self, Mailbox, Process, Trouble};
 use crate::{Domain, Error, Reason, Reference, Result};
 
 pub(super) struct Host {
@@ -240,9 +240,15 @@ impl Host {
             (Some(caller), Some(problem)) => self.refuse(by, &caller, problem),
             // The news of the actor's end is the answer.
             (Some(_), None) => {}
-            (None, Some(_)) => drop(self.undecodable.fetch_add(1, Relaxed)),
-            (None, None) => drop(self.undelivered.fetch_add(1, Relaxed)),
+            (None, Some(_)) => self.count_dropped(&self.undecodable, by, "takes another type"),
+            (None, None) => self.count_dropped(&self.undelivered, by, "had ended"),
         }
+    }
+
+    pub(super) fn count_dropped(&self, count: &AtomicU64, receiver: &Reference, why: &str) {
+        count.fetch_add(1, Relaxed);
+        let comment = format_args!("dropped messages for {}, which {why}", receiver.label());
+        self.process().report(self.reference(), Trouble::Dropped, comment);
     }
 
     #[inline]

@@ -39,6 +39,7 @@ pub(super) struct Arrived {
     priority: Priority,
     /// The key of its ring, if that leads from a plain worker to one actor.
     pub(super) own_ring: Option<u64>,
+    is_lossy: bool,
 }
 
 impl Incoming {
@@ -138,9 +139,9 @@ impl Incoming {
 
     #[inline]
     fn dispatch(&mut self, host: &Arc<Host>, arrived: Arrived) {
-        let Arrived { role, to, postmark, priority, own_ring } = arrived;
+        let Arrived { role, to, postmark, priority, own_ring, is_lossy } = arrived;
         match role {
-            Role::Message => self.deliver(host, to, postmark, priority, own_ring),
+            Role::Message => self.deliver(host, to, postmark, priority, (own_ring, is_lossy)),
             Role::Reply => {
                 let packet = Box::new(std::mem::take(&mut self.packet));
                 host.end_call(postmark.tag, |callee| Ok((packet, callee)));
@@ -163,7 +164,7 @@ impl Incoming {
         to: u64,
         postmark: Postmark,
         priority: Priority,
-        own_ring: Option<u64>,
+        (own_ring, is_lossy): (Option<u64>, bool),
     ) {
         // A plain worker is paused by leaving its ring alone, which then fills.
         let mut held = None;
@@ -176,6 +177,11 @@ impl Incoming {
                 Ok(must_wake) => {
                     // Once all before it have been handled, whatever their priority.
                     owed.map(|owed| task.signal_in_turn(Signal::Owe(owed), true));
+                    // What waits in a lossy ring can still be overwritten, so one is taken at a time.
+                    let next = own_ring.filter(|_| is_lossy);
+                    held = held
+                        .or(next
+                            .filter(|&key| task.signal_in_turn(Signal::Next(key), true).is_none()));
                     held.inspect(|&key| self.inbox.hold(key));
                     return match &mut self.runs_next {
                         Some(place @ None)
@@ -256,13 +262,20 @@ impl Incoming {
 fn copy(host: &Host, message: Message<'_>, packet: &mut Packet) -> Arrived {
     packet.fill(&message);
     let (route, inlet) = (message.route(), message.inlet());
-    let is_shared = inlet.sender.guest().is_some();
-    let postmark = Postmark { from: Some(message.sender().clone()), tag: message.tag() };
+    let is_shared = inlet.sender.guest().is_some() && !message.is_lossy();
+    // A lossy ring's token has no tag.
+    let tag = if message.is_lossy() { message.missed() } else { message.tag() };
+    let postmark = Postmark {
+        from: Some(message.sender().clone()),
+        tag,
+        group: message.shared_group().cloned(),
+    };
     Arrived {
         role: message.role(),
         to: route.map(|route| route.to).filter(|&to| to != 0).unwrap_or(inlet.to),
         postmark,
         priority: route.filter(|_| is_shared).map_or(inlet.priority, |route| route.priority),
         own_ring: (inlet.to != host.mailbox.number()).then_some(inlet.key),
+        is_lossy: message.is_lossy(),
     }
 }

@@ -17,6 +17,7 @@ use super::timers::{Alarm, after};
 use super::turn::{Pending, State};
 use super::{Actor, ActorBuilder, Context, Outcome};
 use crate::label::{PASSED_ON, Routing};
+use crate::process::warn;
 use crate::{Caller, Error, Packet, Priority, Reason, Reference, Via, cbor};
 
 /// How often an actor that is leaving looks whether it can go on.
@@ -40,7 +41,8 @@ enum Stage {
         /// Whether it runs on meanwhile, because its last move is not over.
         is_deferred: bool,
     },
-    Arriving,
+    /// With what it takes up once it runs here.
+    Arriving { histories: Vec<(String, usize)>, alarms: Vec<crate::Alarm> },
 }
 
 impl Journey {
@@ -62,7 +64,14 @@ pub(super) fn arrive<A: Movable>(host: &Arc<Host>, offer: &Offer) -> Outcome<Arc
     let rare = state.rare();
     (rare.last_timer, rare.journey) = (
         offer.last_timer,
-        Some(Journey { stage: Stage::Arriving, set_aside: Vec::new(), offered: HashSet::new() }),
+        Some(Journey {
+            stage: Stage::Arriving {
+                histories: offer.histories.clone(),
+                alarms: offer.alarms.clone(),
+            },
+            set_aside: Vec::new(),
+            offered: HashSet::new(),
+        }),
     );
     for OfferedTimer { timer, delay, period, message } in &offer.timers {
         let packet = |(action, flag, payload): &(String, i64, Vec<u8>)| Packet {
@@ -83,6 +92,13 @@ pub(super) fn arrive<A: Movable>(host: &Arc<Host>, offer: &Offer) -> Outcome<Arc
     for (target, via) in &offer.watches {
         host.process().watch(&host.mailbox, task.core().number(), target, *via);
     }
+    // They name its old reference, which publishers follow. So they need not be told.
+    for (board, fields) in &offer.subscriptions {
+        if let Err(error) = host.process().post_item(task.core().number(), *board, fields.clone()) {
+            task.signal(Signal::Control(Box::new((Control::Decide(None), Postmark::default()))));
+            return Err(error.into());
+        }
+    }
     Ok(task)
 }
 
@@ -95,7 +111,7 @@ impl<A: Actor> Context<'_, A> {
             .as_ref()
             .and_then(|rare| rare.journey.as_ref())
             .map(|journey| &journey.stage);
-        matches!(stage, Some(Stage::Arriving | Stage::Leaving { attempt: Some(_), .. }))
+        matches!(stage, Some(Stage::Arriving { .. } | Stage::Leaving { attempt: Some(_), .. }))
     }
 
     pub(super) fn set_aside(&mut self, signal: Signal) {
@@ -118,7 +134,7 @@ impl<A: Actor> Context<'_, A> {
                     self.state.rare().journey =
                         Some(Journey { stage, set_aside: Vec::new(), offered: HashSet::new() });
                     self.travel_on(actor);
-                } else if let Some(Stage::Arriving) =
+                } else if let Some(Stage::Arriving { .. }) =
                     self.state.rare().journey.as_ref().map(|journey| &journey.stage)
                 {
                     self.set_aside(Signal::Control(Box::new((
@@ -142,7 +158,7 @@ impl<A: Actor> Context<'_, A> {
             (Control::Accept { copy: Ok(copy), .. }, _) => {
                 host.control(&copy, &Control::Decide(None));
             }
-            (Control::Decide(changes), Some(Stage::Arriving)) => {
+            (Control::Decide(changes), Some(Stage::Arriving { .. })) => {
                 self.decide(changes.unwrap_or_default())
             }
             _ => {}
@@ -167,7 +183,9 @@ impl<A: Actor> Context<'_, A> {
                 None if *is_deferred => {
                     "a sender has not followed its last move in time: is it stopped?"
                 }
-                None => "its calls did not end, or its messages were not received, in time",
+                None => {
+                    "its calls and futures did not end, or its messages were not received, in time"
+                }
             };
             return self.stay(problem);
         }
@@ -208,6 +226,7 @@ impl<A: Actor> Context<'_, A> {
         }
         if !is_traced
             || !rare.calls.is_empty()
+            || !rare.futures.is_empty()
             || !host.post.lock().lines.has_delivered(&core.reference)
         {
             return;
@@ -255,6 +274,15 @@ impl<A: Actor> Context<'_, A> {
             last_timer: self.state.rare().last_timer,
             timers,
             watches,
+            subscriptions: core.host.process().items_of(core.number()),
+            histories: self
+                .state
+                .rare()
+                .rosters
+                .iter()
+                .map(|(group, roster)| (group.clone(), roster.history_length()))
+                .collect(),
+            alarms: core.host.process().alarms_of(&core.reference),
         })))
     }
 
@@ -279,7 +307,7 @@ impl<A: Actor> Context<'_, A> {
     /// For an actor that is ending. Returns true if it is a copy that never ran.
     pub(super) fn abandon_journey(&mut self) -> bool {
         let journey = self.state.rare.as_mut().and_then(|rare| rare.journey.take());
-        matches!(journey, Some(Journey { stage: Stage::Arriving, .. }))
+        matches!(journey, Some(Journey { stage: Stage::Arriving { .. }, .. }))
     }
 
     fn commit(&mut self, copy: Reference) {
@@ -296,6 +324,7 @@ impl<A: Actor> Context<'_, A> {
         let mut offered =
             std::mem::take(&mut self.state.rare().journey.as_mut().expect("it is leaving").offered);
         let caller = self.end_journey();
+        self.revoke_lossy();
 
         // Whoever finds the mailbox closed takes this lock next, and so sends after all of this.
         let mut post = host.post.lock();
@@ -312,6 +341,7 @@ impl<A: Actor> Context<'_, A> {
                     to: copy.incarnation().worker,
                     priority: Priority::ALL[priority],
                     tag: postmark.tag | PASSED_ON,
+                    group: postmark.group.as_deref(),
                     ..Routing::default()
                 };
                 // The move is committed, so a panic must not end the actor here.
@@ -359,6 +389,21 @@ impl<A: Actor> Context<'_, A> {
         });
         removed.iter().for_each(|(target, via)| drop(process.unwatch(core.number(), target, *via)));
 
+        if let Some(Journey { stage: Stage::Arriving { histories, alarms }, .. }) =
+            &mut self.state.rare().journey
+        {
+            let (histories, alarms) = (std::mem::take(histories), std::mem::take(alarms));
+            let kept = histories
+                .iter()
+                .filter(|(_, length)| *length > 0)
+                .map(|(group, length)| self.keep_history(group, *length));
+            let raised = alarms.into_iter().map(|alarm| {
+                process.raise_alarm(crate::Alarm { origin: core.reference.clone(), ..alarm })
+            });
+            kept.chain(raised)
+                .filter_map(Result::err)
+                .for_each(|error| warn(format_args!("lost in a move: {error}")));
+        }
         self.end_journey();
         self.state.is_far = true;
         let rare = self.state.rare();

@@ -29,9 +29,11 @@ use super::post::{Post, link_to};
 use super::spawn::Options;
 use super::{Actor, Timer};
 use crate::label::Role;
+use crate::process::Event;
 use crate::reference::Incarnation;
+use crate::rendezvous::Board;
 
-use crate::{Priority, Reason, Reference, Via, cbor};
+use crate::{Alarm, Priority, Reason, Reference, Via, cbor};
 
 /// An actor whose state can be carried to another process. Its messages must be able to cross too.
 ///
@@ -107,6 +109,10 @@ pub(super) struct Offer {
     pub(super) last_timer: u64,
     pub(super) timers: Vec<OfferedTimer>,
     pub(super) watches: Vec<(Reference, Via)>,
+    pub(super) subscriptions: Vec<(Board, Vec<String>)>,
+    /// The groups for which it keeps a history, each with its length.
+    pub(super) histories: Vec<(String, usize)>,
+    pub(super) alarms: Vec<Alarm>,
 }
 
 /// What became of an actor's watches between the offer and the commit.
@@ -195,6 +201,7 @@ impl Host {
     /// Sees to a signal for an actor that has moved or ended.
     pub(super) fn pass_signal_on(&self, actor: u64, signal: Signal) {
         match (signal, self.moved_to(actor)) {
+            (Signal::Next(key), _) => drop(self.mailbox.post(Event::Resume { key })),
             // Our own shutdown does not concern one that has left.
             (Signal::Ending(ending), _)
                 if ending.worker == *self.reference() && self.registry.lock().is_closed => {}

@@ -10,9 +10,6 @@ use foldhash::HashMap;
 use crate::reference::Incarnation;
 use crate::{Outbox, Priority, Reference, Sender};
 
-/// Rings grow no further, because no other message leaves while one is made.
-const LARGEST_RING_BYTES: usize = 64 << 20;
-
 /// How long a large ring is kept for the next burst.
 const KEPT: Duration = Duration::from_millis(100);
 
@@ -39,8 +36,7 @@ impl Overflows {
     #[cold]
     pub(super) fn grow(&mut self, sender: &mut Sender<'_>, priority: Priority) -> bool {
         let (link, threshold) = (sender.receiver().clone(), sender.progress().unfinished().max(1));
-        let bytes = (2 * sender.ring_bytes(priority).unwrap_or_default()).min(LARGEST_RING_BYTES);
-        let has_grown = sender.go_on_in(priority, bytes.max(link.ring_bytes())).unwrap_or(false);
+        let has_grown = sender.grow(priority);
         if has_grown {
             let (identity, last_used) = (link.identity(), Instant::now());
             self.0.entry(identity).or_insert(Overflow { link, threshold, finished: 0, last_used });

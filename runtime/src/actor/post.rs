@@ -2,7 +2,7 @@
 //! and a message for which there are no descriptors or no blob budget joins a backlog.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -17,7 +17,7 @@ use crate::process::Process;
 use crate::reference::{Incarnation, ProcessId};
 use crate::send::REPLY_PATIENCE;
 use crate::wait::{Deadline, Naps};
-use crate::{Error, Outbox, Packet, Priority, Reason, Reference, Result, WhenFull};
+use crate::{Address, Error, Outbox, Packet, Priority, Reason, Reference, Result, WhenFull};
 
 pub(super) struct Post {
     pub(super) lines: Lines,
@@ -28,7 +28,7 @@ pub(super) struct Post {
 
 /// The links to other hosts and to plain workers.
 pub(super) struct Lines {
-    outbox: Outbox,
+    pub(super) outbox: Outbox,
     /// By the link's receiver, or by an actor that can move while its route is not made. None is empty.
     backlogs: HashMap<Incarnation, (Reference, VecDeque<Queued>)>,
     overflows: Overflows,
@@ -58,6 +58,7 @@ struct Kept {
     to: u64,
     priority: Priority,
     tag: u64,
+    group: Option<Address>,
     packet: Packet,
 }
 
@@ -85,8 +86,16 @@ impl Drop for Farewell {
 
 impl Kept {
     fn new(routing: &Routing<'_>, packet: &Packet) -> Self {
-        let Routing { role, from, to, priority, tag } = *routing;
-        Self { role, from: from.cloned(), to, priority, tag, packet: packet.clone() }
+        let Routing { role, from, to, priority, tag, group } = *routing;
+        Self {
+            role,
+            from: from.cloned(),
+            to,
+            priority,
+            tag,
+            group: group.cloned(),
+            packet: packet.clone(),
+        }
     }
 
     fn routing(&self) -> Routing<'_> {
@@ -96,6 +105,7 @@ impl Kept {
             to: self.to,
             priority: self.priority,
             tag: self.tag,
+            group: self.group.as_ref(),
         }
     }
 }
@@ -287,7 +297,7 @@ impl Lines {
                         // A plain caller that waits makes room at once.
                         Ok(false) if is_for_no_one() => {}
                         Ok(false) => break,
-                        Err(_) => drop(host.undelivered.fetch_add(1, Relaxed)),
+                        Err(_) => host.count_dropped(&host.undelivered, &link, "had ended"),
                     }
                 }
                 queue.pop_front();

@@ -200,6 +200,7 @@ impl Host {
             from: sending.postmark.from.as_ref(),
             priority: sending.priority,
             tag,
+            group: sending.postmark.group.as_deref(),
             ..Routing::default()
         };
         // An encoder may have panicked halfway.
@@ -218,6 +219,19 @@ impl Host {
             lines.note_mover(from, to, routes);
         }
         Ok(())
+    }
+
+    /// The error that a message to a worker would meet at its hard limit now, if any.
+    pub(super) fn check_room(&self, to: &Reference) -> Result<()> {
+        let limit = to.guest().map_or(DEFAULT_LIMIT, |guest| guest.limit);
+        let here = self.is_own(to).then(|| self.task(to.incarnation().worker)).flatten();
+        let Post { lines, routes, .. } = &mut *self.post.lock();
+        let queued = match (routes.get(to), here) {
+            (Some(route), _) if to.guest().is_some() => route.outstanding,
+            (Some(route), _) => lines.load(&route.link).0,
+            (None, task) => task.map_or(0, |task| task.info().queued as u32),
+        };
+        if queued < limit { Ok(()) } else { Err(Error::MailboxFull { to: to.clone(), limit }) }
     }
 
     /// Sends to an actor in turn with this host's messages to it.

@@ -202,7 +202,7 @@ impl<'a> ActorBuilder<'a> {
 
         let mut registry = host.registry.lock();
         if registry.is_closed {
-            return Err(Error::InvalidOption { problem: "their system is shutting down" });
+            return Err(Error::InvalidOption { problem: "the system is shutting down" });
         }
         registry.residents.insert(number, Resident::Here(task.clone()));
         registry.alive += 1;

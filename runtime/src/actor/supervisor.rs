@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::child_process::ChildProcess;
 use super::{Actor, ActorBuilder, Addr, Context, Outcome};
+use crate::process::Trouble;
 use crate::{Ending, Reason, Reference, Result, Via};
 
 /// Which children start again when one must.
@@ -150,7 +151,7 @@ impl Supervisor {
     }
 
     /// Decides what the unbidden end of a child means.
-    fn plan(&mut self, at: usize, reason: &Reason) {
+    fn plan(&mut self, at: usize, reason: &Reason, cx: &Context<Self>) {
         let child = &mut self.children[at];
         child.is_wanted = match child.restart {
             Restart::Permanent => true,
@@ -166,6 +167,10 @@ impl Supervisor {
             let problem = format!(
                 "more than {limit} restarts in {window:?}; child {at} ended last ({reason})"
             );
+            let (host, comment) =
+                (&cx.cell.core.host, format_args!("{}: {problem}", cx.reference().label()));
+            // The system's, because the supervisor is about to end.
+            host.process().report(host.reference(), Trouble::GaveUp, comment);
             return self.end(Reason::Failed(problem));
         }
         let wait = first.saturating_mul(1 << self.restarts.len().min(31)).min(longest);
@@ -217,7 +222,7 @@ impl Supervisor {
             let Some((at, error)) = failed else {
                 return;
             };
-            self.plan(at, &Reason::Failed(error.to_string()));
+            self.plan(at, &Reason::Failed(error.to_string()), cx);
         }
     }
 
@@ -255,7 +260,7 @@ impl Actor for Supervisor {
                 self.children[at].running = None;
                 self.stopping.take_if(|stopping| *stopping == at);
                 if !self.children[at].is_doomed {
-                    self.plan(at, &reason);
+                    self.plan(at, &reason, cx);
                 }
             }
             None if via == Via::Link && reason == Reason::Normal => {}

@@ -17,6 +17,7 @@ use super::shutdown::Running;
 use super::timers::after;
 use super::{Actor, ActorBuilder, Addr, Call, Info, Movable, Payload, SendError};
 use crate::numa::{self, Topology};
+use crate::process::Trouble;
 use crate::{Domain, Error, Priority, Reason, Reference, Result, Target, Wait};
 
 /// A pool of threads, and the actors that it runs. It is cheap to clone, and any thread may use it.
@@ -217,7 +218,12 @@ impl System {
                 pause: &mut pause,
             },
         )?;
-        let _ = released.map(|released| released.recv_timeout(THREAD_PAUSE));
+        if released.is_some_and(|released| {
+            released.recv_timeout(THREAD_PAUSE) == Err(mpsc::RecvTimeoutError::Timeout)
+        }) {
+            let comment = format_args!("a thread has waited for over a second to send to {to:?}");
+            self.host().process().report(self.reference(), Trouble::Throttled, comment);
+        }
         Ok(())
     }
 
@@ -240,7 +246,7 @@ impl System {
         timeout: Duration,
     ) -> Call<R> {
         Call::start(self.host(), &to.aim, timeout, |callee, tag| {
-            let postmark = Postmark { from: None, tag };
+            let postmark = Postmark { from: None, tag, group: None };
             let mut sending = Sending {
                 postmark,
                 priority: Priority::Normal,
@@ -326,7 +332,8 @@ impl System {
         // The actor keeps the deadline, so that a move which has been reported as failed never happens.
         let patience = timeout.saturating_add(Duration::from_secs(5));
         let call = Call::start(host, &Aim::Reference(actor), patience, |actor, tag| {
-            let signal = Signal::Control(Box::new((order(), Postmark { from: None, tag })));
+            let signal =
+                Signal::Control(Box::new((order(), Postmark { from: None, tag, group: None })));
             match host.task_of(actor).is_some_and(|task| task.signal(signal).is_none()) {
                 true => Ok(()),
                 false => host.post_control(actor, &order(), tag),

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 
 use super::calls::Answer;
 use super::cell::{Cell, Letter, Postmark, Signal, Status};
+use super::futures::Awaited;
 use super::host::Resident;
 use super::journey::Journey;
 use super::mailbox::Next;
@@ -17,7 +18,8 @@ use super::moving::Codec;
 use super::timers::{Alarm, after};
 use super::{Actor, Context, Outcome, Timer};
 use crate::ending::Effect;
-use crate::process::Event;
+use crate::group::Roster;
+use crate::process::{Event, Trouble};
 use crate::reference::Incarnation;
 use crate::{Ending, Reason, numa};
 
@@ -51,6 +53,9 @@ pub(super) struct Rare<A: Actor> {
     pub(super) timers: HashMap<Timer, Pending<A::Message>>,
     pub(super) last_timer: u64,
     pub(super) calls: HashMap<u64, Continuation<A>>,
+    pub(super) futures: HashMap<u64, Awaited<A>>,
+    /// By the text that names their group.
+    pub(super) rosters: HashMap<String, Roster>,
     pub(super) journey: Option<Journey>,
     /// Why workers that it watched ended while it moved.
     pub(super) missed: HashMap<Incarnation, Reason>,
@@ -82,8 +87,19 @@ impl<A: Actor> State<A> {
 
     pub(super) fn rare(&mut self) -> &mut Rare<A> {
         self.rare.get_or_insert_with(|| {
-            let (exit, pauses, timers, last_timer, calls, journey, missed) = Default::default();
-            Box::new(Rare { exit, pauses, timers, last_timer, calls, journey, missed })
+            let (exit, pauses, timers, last_timer, calls, futures, rosters, journey, missed) =
+                Default::default();
+            Box::new(Rare {
+                exit,
+                pauses,
+                timers,
+                last_timer,
+                calls,
+                futures,
+                rosters,
+                journey,
+                missed,
+            })
         })
     }
 
@@ -176,6 +192,7 @@ impl<A: Actor> Context<'_, A> {
                 }
                 Some(Next::Letter(Letter::Timer(timer))) => self.fire(actor, timer)?,
                 Some(Next::Letter(Letter::Errand(errand))) => errand(actor, self)?,
+                Some(Next::Letter(Letter::Poll(number))) => self.poll(actor, number)?,
                 Some(Next::Signal(signal)) => self.take_signal(actor, signal)?,
             }
         }
@@ -193,7 +210,7 @@ impl<A: Actor> Context<'_, A> {
         {
             self.refuse(&caller, "it handled the message without a reply");
         }
-        self.postmark.from = None;
+        self.postmark = Postmark::default();
         Ok(())
     }
 
@@ -253,11 +270,12 @@ impl<A: Actor> Context<'_, A> {
             }
             Signal::Nudge => {
                 let now = Instant::now();
-                self.state
-                    .rare()
-                    .pauses
-                    .values_mut()
-                    .for_each(|lapse| _ = lapse.take_if(|lapse| *lapse <= now));
+                let lapses = self.state.rare().pauses.values_mut();
+                if lapses.filter_map(|lapse| lapse.take_if(|lapse| *lapse <= now)).count() > 0 {
+                    let comment =
+                        format_args!("a receiver has paused it for its whole pause timeout");
+                    core.host.process().report(&core.reference, Trouble::Throttled, comment);
+                }
                 self.travel_on(actor);
             }
             Signal::Answer(number, answer) => {
@@ -273,6 +291,9 @@ impl<A: Actor> Context<'_, A> {
                 core.node.store(node, Relaxed);
                 self.state.is_far = true;
             }
+            Signal::Next(key) => drop(core.host.mailbox.post(Event::Resume { key })),
+            Signal::Roster if self.is_travelling() => self.set_aside(Signal::Roster),
+            Signal::Roster => self.serve_histories(),
             Signal::Owe(postmark) => core.host.give_credit(&core.reference, &postmark),
         }
         Ok(())

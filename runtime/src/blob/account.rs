@@ -161,6 +161,28 @@ impl Account {
         }
     }
 
+    /// Takes back what one message carried, which will never be read.
+    pub(super) fn revoke(&mut self, ring: u64, sequence: u64, back: &mut Vec<Blob>) {
+        for book in self.books() {
+            book.loans.retain(|_, loan| {
+                let is_its = (loan.ring, loan.sequence) == (ring, sequence);
+                back.extend(loan.blob.take_if(|_| is_its));
+                !is_its
+            });
+        }
+    }
+
+    /// The sequence number and size of each loan that a ring has out.
+    pub(super) fn lent_by(&self, ring: u64) -> impl Iterator<Item = (u64, usize)> {
+        let loans = self
+            .books
+            .iter()
+            .flatten()
+            .flat_map(|book| &book.loans)
+            .filter(move |(_, loan)| loan.ring == ring);
+        loans.filter_map(|(_, loan)| Some((loan.sequence, loan.blob.as_ref()?.len())))
+    }
+
     /// Ends every loan. Those that a dead borrower had not lent on are simply back.
     pub(super) fn close(self, has_hung_up: bool, back: &mut Vec<Blob>) {
         for mut book in self.books.into_iter().flatten() {

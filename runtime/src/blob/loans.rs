@@ -178,6 +178,30 @@ impl Loans {
         });
     }
 
+    /// As [`Account::revoke`].
+    pub(crate) fn revoke(&self, outlet: &Outlet, sequence: u64) {
+        self.settle(|state, back| {
+            if let Some(account) = state.accounts.get_mut(&outlet.peer.number) {
+                account.revoke(outlet.ring, sequence, back);
+            }
+        });
+    }
+
+    /// Whether a ring has loans out for two messages or more, and of more bytes than this.
+    pub(crate) fn exceed(&self, outlet: &Outlet, most_bytes: usize) -> bool {
+        self.settle(|state, back| {
+            state.accounts.get_mut(&outlet.peer.number).is_some_and(|account| {
+                account.reap(back, usize::MAX);
+                let (mut first, mut is_several, mut total_bytes) = (None, false, 0_usize);
+                for (sequence, bytes) in account.lent_by(outlet.ring) {
+                    is_several |= *first.get_or_insert(sequence) != sequence;
+                    total_bytes = total_bytes.saturating_add(bytes);
+                }
+                is_several && total_bytes > most_bytes
+            })
+        })
+    }
+
     /// Ends the loans to a peer whose rings have all ended.
     pub(crate) fn close_account(&self, peer: &Arc<Peer>, has_hung_up: bool) {
         self.settle(|state, back| {

@@ -7,7 +7,7 @@ use nearwire_shm::LINE_BYTES;
 
 use super::store::Spec;
 use crate::limits::MAX_BLOB_ALIGN_BYTES;
-use crate::process::{Mailbox, Process};
+use crate::process::{Mailbox, Process, Trouble};
 use crate::wait::{Deadline, Naps};
 use crate::{Blob, BlobMut, Domain, Error, Outbox, Placement, Result, WhenFull};
 
@@ -193,7 +193,9 @@ impl Process {
         if recent.is_some() {
             return Ok(recent);
         }
-        let blob = self.store.cut(spec, size_bytes, waiter)?;
+        let report =
+            |miss: &str| self.report(&waiter.reference, Trouble::Placement, format_args!("{miss}"));
+        let blob = self.store.cut(spec, size_bytes, waiter, report)?;
         if blob.is_none() {
             self.loans.recall();
         }

@@ -142,6 +142,7 @@ impl Store {
         spec: Spec,
         size_bytes: usize,
         waiter: &Arc<Mailbox>,
+        on_miss: impl FnOnce(&str),
     ) -> Result<Option<BlobMut>> {
         let bytes = block_bytes(size_bytes);
         let unit_bytes = if spec.huge_pages { numa::huge_page_bytes() } else { PAGE_BYTES };
@@ -182,6 +183,9 @@ impl Store {
         drop((state, idle));
 
         let made = Arena::create(segment_bytes, spec.placement, spec.huge_pages);
+        if let Some(miss) = made.iter().find_map(|(arena, _)| arena.miss()) {
+            on_miss(miss);
+        }
         let mut state = self.state.lock();
         let (mut arena, fd) = made.map_err(|error| {
             state.pooled_bytes -= segment_bytes;
@@ -248,6 +252,10 @@ impl Store {
         if state.pooled_bytes > budget_bytes {
             _idle = state.merge_recent().remove_unused(|_| true);
         }
+    }
+
+    pub(crate) fn budget_bytes(&self) -> usize {
+        self.state.lock().budget_bytes
     }
 
     /// The budget, the bytes in segments, and the bytes in blobs.

@@ -211,6 +211,7 @@ impl Connection {
             routes.remove(&id);
         }
         drop(routes);
+        process.bury_items(id);
         process.bury_watched(id);
     }
 }

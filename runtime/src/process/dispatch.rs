@@ -8,8 +8,10 @@ use nearwire_shm::doorbell::{self, Button};
 use nearwire_shm::ring::Reader;
 
 use super::peer::Source;
-use super::record::{Record, Sequel};
-use super::{End, Event, Inlet, Mailbox, Peer, Process, warn};
+use super::record::{Form, Record};
+use super::{End, Event, Inlet, Mailbox, Peer, Process, Trouble, warn};
+use crate::lossy::TOKEN_RING_BYTES;
+use crate::recv::Taker;
 use crate::reference::Incarnation;
 use crate::{Error, Priority, Reference};
 
@@ -23,7 +25,7 @@ impl Process {
     ) -> Result<(), Box<str>> {
         let fd = fd.ok_or("it sent a record without its descriptor");
         match record {
-            Record::Ring { ring, worker, priority, sender, wants_doorbell, sequel } => {
+            Record::Ring { ring, worker, priority, sender, wants_doorbell, form } => {
                 let segment = fd?;
                 let Some(receiver) = self.inbox_of(worker, true) else {
                     peer.post(Record::Closed { ring, taken: 0, broken: None }, None);
@@ -32,7 +34,7 @@ impl Process {
                 if wants_doorbell {
                     peer.post(Record::Doorbell { worker }, Some(receiver.doorbell.clone()));
                 }
-                self.adopt(peer, (ring, worker, sequel), priority, sender, &receiver, &segment)?;
+                self.adopt(peer, (ring, worker, form), priority, sender, &receiver, &segment)?;
             }
             Record::Retire { ring, broken } => {
                 if let Some(source) = peer.take_source(ring) {
@@ -99,6 +101,13 @@ impl Process {
                 let process = peer.id.get().copied().unwrap_or(self.id);
                 self.tell_watchers(Incarnation { process, worker }, reason);
             }
+            Record::Changed { word, ticket } => {
+                self.note_change(word.into());
+                if ticket != 0 {
+                    peer.post(Record::Noted { ticket }, None);
+                }
+            }
+            Record::Noted { ticket } => self.take_noted(ticket),
             Record::Taken { count } => drop(peer.with_wire(|wire| wire.taken(count))),
             Record::Refuse { cause } => return Err(quote(&cause)),
         }
@@ -113,15 +122,15 @@ impl Process {
     fn adopt(
         &self,
         peer: &Arc<Peer>,
-        (ring, to, sequel): (u64, u64, Option<Sequel>),
+        (ring, to, form): (u64, u64, Form),
         priority: Priority,
         sender: Reference,
         receiver: &Arc<Mailbox>,
         segment: &OwnedFd,
     ) -> Result<(), &'static str> {
-        let bytes = sequel.map_or(receiver.reference.ring_bytes(), |sequel| sequel.bytes);
-        match open_reader(segment, bytes) {
-            Ok(reader) => {
+        let sequel = if let Form::Sequel(sequel) = form { Some(sequel) } else { None };
+        match open_reader(segment, form, receiver.reference.ring_bytes()) {
+            Ok((reader, lossy)) => {
                 let key = self.next_number();
                 let source = Source { key, receiver: receiver.clone(), probe: reader.probe() };
                 if !peer.add_source(ring, source) {
@@ -140,13 +149,14 @@ impl Process {
                     taken: sequel.map_or(0, |sequel| sequel.sent),
                     is_settled: false,
                 };
-                receiver.post(Event::Ring(inlet, reader));
+                receiver.post(Event::Ring(inlet, reader, lossy));
             }
             Err(_) if !peer.count_bad_offer() => return Err("too many of its rings were unusable"),
             Err(error) => {
                 let cause = error.to_string();
                 peer.post(Record::Closed { ring, taken: 0, broken: Some(cause.clone()) }, None);
                 let notice = Error::Broken { peer: sender, cause: cause.into(), progress: None };
+                self.report(&receiver.reference, Trouble::BrokenLink, format_args!("{notice}"));
                 receiver.post(Event::Notice(notice));
             }
         }
@@ -154,8 +164,17 @@ impl Process {
     }
 }
 
-fn open_reader(segment: &OwnedFd, bytes: usize) -> Result<Reader, nearwire_shm::Error> {
-    Ok(Reader::open(Segment::open(segment.as_fd(), bytes)?)?)
+fn open_reader(
+    fd: &OwnedFd,
+    form: Form,
+    ring_bytes: usize,
+) -> Result<(Reader, Option<Box<Taker>>), nearwire_shm::Error> {
+    let mut segment = Segment::open(fd.as_fd(), form.segment_bytes(ring_bytes))?;
+    let taker = match form.lossy_layout(ring_bytes) {
+        Some(layout) => Some(Taker::open(segment.split_off(TOKEN_RING_BYTES), layout)?),
+        None => None,
+    };
+    Ok((Reader::open(segment)?, taker))
 }
 
 fn open_button(segment: &OwnedFd) -> Result<Button, nearwire_shm::Error> {

@@ -109,29 +109,32 @@ impl Process {
         is_ours
     }
 
-    /// Takes a look whose cost does not grow with the names, and restores what is missing.
-    pub(super) fn tend_entry(&self) {
+    /// Takes a look whose cost does not grow with the names, and restores what is missing. Returns true
+    /// if the rendezvous is now shared otherwise.
+    pub(super) fn tend_entry(&self) -> bool {
         let mut entry = self.entry.lock();
         let looked = self
             .keep_registered(&mut entry)
             .and_then(|()| self.keep_shared(&entry))
-            .and_then(|()| self.keep_names(&mut entry));
+            .and_then(|has_changed| self.keep_names(&mut entry).map(|()| has_changed));
         if let Err(error) = &looked
             && !entry.is_failing
         {
             warn(format_args!("newcomers cannot find this process: {error}"));
         }
         entry.is_failing = looked.is_err();
+        looked.unwrap_or(false)
     }
 
-    fn keep_shared(&self, entry: &Entry) -> Result<()> {
-        if self.rendezvous.follow_sharing()? {
+    fn keep_shared(&self, entry: &Entry) -> Result<bool> {
+        let has_changed = self.rendezvous.follow_sharing()?;
+        if has_changed {
             self.rendezvous.share_process(self.id);
             for (worker, _) in entry.names.values() {
                 self.rendezvous.share_name(&worker.label().0, worker.incarnation());
             }
         }
-        Ok(())
+        Ok(has_changed)
     }
 
     fn keep_names(&self, entry: &mut Entry) -> Result<()> {

@@ -1,10 +1,11 @@
 //! A reader's way back to the process that writes its ring.
 
+use std::fmt;
 use std::sync::{Arc, Weak};
 
 use super::connection::Turn;
 use super::record::Record;
-use super::{Mailbox, Peer};
+use super::{Mailbox, Peer, Trouble};
 use crate::blob::{Debts, Unready};
 use crate::{Error, Priority, Reference};
 
@@ -62,6 +63,15 @@ impl Inlet {
             };
         }
         Err(Unready::Unknown)
+    }
+
+    /// Raises an alarm for the inbox.
+    pub(crate) fn report(&self, trouble: Trouble, comment: fmt::Arguments<'_>) {
+        if let (Some(process), Some(receiver)) =
+            (self.peer.process.upgrade(), self.receiver.upgrade())
+        {
+            process.report(&receiver.reference, trouble, comment);
+        }
     }
 
     /// Has the inbox look at all its rings again in a while.

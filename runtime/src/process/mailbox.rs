@@ -13,13 +13,14 @@ use nix::sys::socket::{MsgFlags, send};
 use parking_lot::Mutex;
 
 use super::Inlet;
+use crate::recv::Taker;
 use crate::{Ending, Error, Reason, Reference};
 
 /// News for an inbox.
 #[derive(Debug)]
 pub(crate) enum Event {
     /// A new ring to read.
-    Ring(Inlet, Reader),
+    Ring(Inlet, Reader, Option<Box<Taker>>),
     /// The ring with this [key](Inlet::key) will get no more records.
     Retired { key: u64 },
     /// The ring with this key must not be read.
@@ -157,7 +158,11 @@ impl Mailbox {
     pub(crate) fn wake_outbox(&self) {
         self.room.wake();
         #[cfg(feature = "tokio")]
-        self.async_room.notify_one();
+        {
+            // A worker's publishers may wait at the same time.
+            self.async_room.notify_waiters();
+            self.async_room.notify_one();
+        }
     }
 
     #[inline]

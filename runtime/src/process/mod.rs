@@ -6,6 +6,8 @@
 //! No lock is held while a record is handled, because one to this process itself is handled at
 //! once, on the sending thread.
 
+mod alarms;
+mod boards;
 mod connection;
 mod dispatch;
 mod entry;
@@ -29,13 +31,17 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+pub(crate) use alarms::Trouble;
+pub(crate) use boards::Listener;
 pub(crate) use inlet::Inlet;
 pub(crate) use mailbox::{Attention, Event, Mailbox};
 pub(crate) use membership::Membership;
 pub(crate) use outlet::{End, Outlet};
 pub(crate) use peer::{Offer, Peer};
-pub(crate) use record::{Record, Sequel};
+pub(crate) use record::{Form, Record, Sequel};
 
+use self::alarms::Alarms;
+use self::boards::Boards;
 use self::entry::Entry;
 use self::service::Switchboard;
 use self::watch::Watches;
@@ -73,6 +79,8 @@ pub(crate) struct Process {
     /// The inboxes that have put a ring aside, and are called back to it at the next tick.
     delayed: Mutex<Vec<Weak<Mailbox>>>,
     watches: Mutex<Watches>,
+    boards: Boards,
+    alarms: Alarms,
     hosts: Mutex<Vec<Weak<dyn Host>>>,
     this: Weak<Self>,
 }
@@ -92,6 +100,8 @@ impl Process {
             loans: Loans::default(),
             delayed: Mutex::default(),
             watches: Mutex::default(),
+            boards: Boards::default(),
+            alarms: Alarms::default(),
             hosts: Mutex::default(),
             this: this.clone(),
         })
@@ -112,6 +122,7 @@ impl Process {
     fn leave(&self) {
         self.loans.close();
         self.store.close();
+        self.close_boards();
         self.rendezvous.deregister(self.id);
     }
 
@@ -162,14 +173,20 @@ impl Process {
 
     /// The connection to a worker's process, or nothing if that cannot take one just now.
     pub(crate) fn route(&self, worker: &Reference) -> Result<Option<Arc<Peer>>> {
-        let id = worker.incarnation().process;
+        match self.route_to(worker.incarnation().process)? {
+            None => self.check_lives(worker).map(|()| None),
+            peer => Ok(peer),
+        }
+    }
+
+    /// As `route`, but also gives nothing if the process is gone.
+    fn route_to(&self, id: ProcessId) -> Result<Option<Arc<Peer>>> {
         let mut routes = self.routes.lock();
         if let Some(peer) = routes.get(&id) {
             return Ok(Some(peer.clone()));
         }
         let Some(socket) = self.rendezvous.connect(id)? else {
-            drop(routes);
-            return self.check_lives(worker).map(|()| None);
+            return Ok(None);
         };
         let peer = self.switchboard.add_connection(self, socket, Some(id))?;
         routes.insert(id, peer.clone());

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::connection::{Connection, Turn};
 use super::outlet::Bell;
-use super::record::{Record, Sequel};
+use super::record::{Form, Record};
 use super::wire::Wire;
 use super::{Attention, End, Event, Mailbox, Outlet, Process};
 use crate::blob::Debts;
@@ -76,7 +76,7 @@ pub(crate) struct Offer {
     pub(crate) receiver: u64,
     pub(crate) priority: Priority,
     pub(crate) segment: Arc<OwnedFd>,
-    pub(crate) sequel: Option<Sequel>,
+    pub(crate) form: Form,
     /// Called when the ring ends, on any thread and with no lock held.
     pub(crate) on_end: Box<dyn Fn() + Send + Sync>,
 }
@@ -100,7 +100,7 @@ impl Peer {
 
     /// Sends a ring's segment. Gives nothing if the socket cannot take it just now.
     pub(crate) fn offer(self: &Arc<Self>, offer: Offer) -> Result<Option<Arc<Outlet>>> {
-        let Offer { ring, sender, receiver, priority, segment, sequel, on_end } = offer;
+        let Offer { ring, sender, receiver, priority, segment, form, on_end } = offer;
         let mut rings = self.rings.lock();
         let bell = rings.bells.get(&receiver).and_then(Weak::upgrade).unwrap_or_default();
         rings.bells.insert(receiver, Arc::downgrade(&bell));
@@ -129,7 +129,7 @@ impl Peer {
         let wants_doorbell = !outlet.bell.is_requested.load(Relaxed);
         let sender = outlet.sender.reference.clone();
         let record =
-            Record::Ring { ring, worker: receiver, priority, sender, wants_doorbell, sequel };
+            Record::Ring { ring, worker: receiver, priority, sender, wants_doorbell, form };
         let sent = self.hand_over(record, Some(&segment));
         if let Ok(true) = sent {
             outlet.bell.is_requested.store(true, Relaxed);

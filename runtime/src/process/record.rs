@@ -8,7 +8,7 @@ use nearwire_shm::socket::MAX_SEND_BYTES;
 
 use crate::blob::Outline;
 use crate::limits::{
-    MAX_BACKING_BYTES, MAX_CUSTOM_DATA_BYTES, MAX_CUSTOM_DESCRIPTORS, MAX_NAME_BYTES,
+    MAX_BACKING_BYTES, MAX_CUSTOM_DATA_BYTES, MAX_CUSTOM_DESCRIPTORS, MAX_DEPTH, MAX_NAME_BYTES,
 };
 use crate::reference::{ProcessId, RingSpec};
 use crate::{LAYOUT_VERSION, Priority, Reason, Reference};
@@ -71,12 +71,37 @@ pub(crate) struct Sequel {
     pub(crate) bytes: usize,
 }
 
-impl Sequel {
+/// What kind of ring is offered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    Usual,
+    Sequel(Sequel),
+    /// A small ring for tokens, and behind it a lossy one of this depth.
+    Lossy(u32),
+}
+
+impl Form {
+    /// The text that follows the sender's. No name holds a NUL.
+    fn encode(self) -> String {
+        match self {
+            Self::Usual => String::new(),
+            Self::Sequel(Sequel { after_ring, sent, bytes }) => {
+                format!("\0{after_ring} {sent} {bytes}")
+            }
+            Self::Lossy(depth) => format!("\0{depth}"),
+        }
+    }
+
     fn parse(text: &str) -> Option<Self> {
-        let mut numbers = text.split(' ').map(|number| number.parse::<u64>().ok());
-        let (after_ring, sent, bytes) = (numbers.next()??, numbers.next()??, numbers.next()??);
-        let bytes = usize::try_from(bytes).ok().filter(|&bytes| RingSpec::allows(bytes))?;
-        (sent < 1 << 63).then_some(Self { after_ring, sent, bytes })
+        let numbers: Vec<u64> =
+            text.split(' ').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+        match numbers[..] {
+            [after_ring, sent, bytes] if sent < 1 << 62 && RingSpec::allows(bytes as usize) => {
+                Some(Self::Sequel(Sequel { after_ring, sent, bytes: bytes as usize }))
+            }
+            [depth] if (1..=MAX_DEPTH as u64).contains(&depth) => Some(Self::Lossy(depth as u32)),
+            _ => None,
+        }
     }
 }
 
@@ -89,7 +114,7 @@ pub(crate) enum Record {
         priority: Priority,
         sender: Reference,
         wants_doorbell: bool,
-        sequel: Option<Sequel>,
+        form: Form,
     },
     /// From a reader: its worker is there now. Retire the ring, once no message is half written.
     Moved {
@@ -167,6 +192,14 @@ pub(crate) enum Record {
         from: Reference,
         reason: Reason,
     },
+    /// A board with this word has changed. Answer with `Noted`, unless the ticket is zero.
+    Changed {
+        word: u16,
+        ticket: u64,
+    },
+    Noted {
+        ticket: u64,
+    },
     /// So many more descriptors have left the socket.
     Taken {
         count: u32,
@@ -199,14 +232,14 @@ impl Record {
 
     pub(super) fn encode(&self) -> Vec<u8> {
         let (kind, option, small, ring, worker, text) = match *self {
-            Self::Ring { ring, worker, priority, ref sender, wants_doorbell, sequel } => {
-                // No name holds a NUL.
-                let text =
-                    sequel.map_or(sender.to_string(), |Sequel { after_ring, sent, bytes }| {
-                        format!("{sender}\0{after_ring} {sent} {bytes}")
-                    });
-                (1, wants_doorbell, priority as u32, ring, worker, Some(text))
-            }
+            Self::Ring { ring, worker, priority, ref sender, wants_doorbell, form } => (
+                1,
+                wants_doorbell,
+                priority as u32,
+                ring,
+                worker,
+                Some(format!("{sender}{}", form.encode())),
+            ),
             Self::Retire { ring, ref broken } => (2, broken.is_some(), 0, ring, 0, broken.clone()),
             Self::Wake { worker, bit, wants_descriptor } => {
                 (3, wants_descriptor, bit.into(), 0, worker, None)
@@ -237,6 +270,8 @@ impl Record {
                 (19, false, 0, 0, worker, Some(format!("{from}\0{}", reason.encode())))
             }
             Self::Moved { ring, ref to } => (20, false, 0, ring, 0, Some(to.to_string())),
+            Self::Changed { word, ticket } => (21, false, word.into(), ticket, 0, None),
+            Self::Noted { ticket } => (22, false, 0, ticket, 0, None),
         };
         let data = if let Self::Region { outline, .. } = self { &outline.data[..] } else { &[] };
         let text = text.unwrap_or_default();
@@ -267,11 +302,9 @@ impl Record {
         let option = option != 0;
         let record = match kind {
             1 => {
-                let (sender, sequel) = match text.split_once('\0') {
-                    Some((sender, sequel)) => {
-                        (sender, Some(Sequel::parse(sequel).ok_or(MALFORMED)?))
-                    }
-                    None => (text, None),
+                let (sender, form) = match text.split_once('\0') {
+                    Some((sender, form)) => (sender, Form::parse(form).ok_or(MALFORMED)?),
+                    None => (text, Form::Usual),
                 };
                 Self::Ring {
                     ring,
@@ -279,7 +312,7 @@ impl Record {
                     priority: *Priority::ALL.get(small as usize).ok_or(MALFORMED)?,
                     sender: sender.parse().map_err(|_| MALFORMED)?,
                     wants_doorbell: option,
-                    sequel,
+                    form,
                 }
             }
             2 => Self::Retire { ring, broken: option.then(|| text.to_owned()) },
@@ -316,6 +349,8 @@ impl Record {
                 Self::Exit { worker, from: from.parse().map_err(|_| MALFORMED)?, reason }
             }
             20 => Self::Moved { ring, to: text.parse().map_err(|_| MALFORMED)? },
+            21 => Self::Changed { word: small as u16, ticket: ring },
+            22 => Self::Noted { ticket: ring },
             _ => return Err(MALFORMED),
         };
         Ok(Some((record, taken_bytes)))
@@ -349,7 +384,7 @@ mod tests {
                 priority: Priority::Low,
                 sender,
                 wants_doorbell: true,
-                sequel: Some(Sequel { after_ring: 3, sent: 4, bytes: 8192 }),
+                form: Form::Sequel(Sequel { after_ring: 3, sent: 4, bytes: 8192 }),
             },
             Record::Retire { ring: 3, broken: None },
             Record::Retire { ring: 4, broken: Some("why".into()) },
@@ -374,6 +409,8 @@ mod tests {
             Record::Ledger { number: 13 },
             Record::Recall { hops: 14 },
             Record::Returned,
+            Record::Changed { word: 15, ticket: 16 },
+            Record::Noted { ticket: 17 },
         ]
     }
 

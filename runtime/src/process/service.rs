@@ -143,7 +143,9 @@ pub(super) fn run(process: &Process) {
             longest_wait = service.run_errands();
         }
         if Instant::now() >= next_tick {
-            process.tend_entry();
+            let has_changed = process.tend_entry();
+            process.tend_boards(has_changed);
+            process.tend_alarms();
             process.loans.reap();
             process.retry_signals();
             let delayed = mem::take(&mut *process.delayed.lock());

@@ -284,6 +284,9 @@ impl Process {
     /// Ends the watches by one of our workers, and tells those of it. The processes in `later` are
     /// left for the caller to [tell](Self::tell_end).
     pub(crate) fn announce_end(&self, worker: u64, reason: &Reason, later: &[ProcessId]) {
+        self.withdraw_items_of(worker);
+        // If that fails, it is posted at the next tick.
+        let _ = self.lower_alarms(worker, None);
         let mut watches = self.watches.lock();
         watches.living.remove(&worker);
         if watches.ended.insert(worker, (reason.clone(), later.to_vec())).is_none() {

@@ -40,7 +40,11 @@ impl Wire {
     pub(super) fn post(&mut self, record: Record, fd: Option<Arc<OwnedFd>>) {
         let may_repeat = matches!(
             record,
-            Record::Wake { .. } | Record::Room { .. } | Record::Recall { .. } | Record::Returned
+            Record::Wake { .. }
+                | Record::Room { .. }
+                | Record::Recall { .. }
+                | Record::Returned
+                | Record::Changed { .. }
         );
         match fd {
             _ if self.socket.is_none() => {}

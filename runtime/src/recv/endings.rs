@@ -42,14 +42,15 @@ impl Endings {
         let (location, host) = (ending.worker.incarnation(), ending.worker.host_number());
         let (place, mut awaited) = (self.waiting.vacant_key(), Vec::new());
         for slot in 0..slots.end() {
-            let Some(Ring { inlet, reader, .. }) = slots.get_mut(slot) else {
+            let Some(ring) = slots.get_mut(slot) else {
                 continue;
             };
+            let Ring { inlet, reader, .. } = &*ring;
             let sender = inlet.sender.incarnation();
             let is_its = sender.process == location.process && sender.worker == host;
             // A ring to another guest may be held, and is not ours to wait for.
             if is_its && [inbox, ending.to].contains(&inlet.to) && reader.is_ready() {
-                let (key, mark) = (inlet.key, (reader.end(), place));
+                let (key, mark) = (inlet.key, (ring.span().1, place));
                 match self.rings.iter_mut().find(|ring| ring.key == key) {
                     Some(ring) => ring.marks.push_back(mark),
                     None => self.rings.push(Awaited { slot, key, marks: [mark].into() }),
@@ -76,7 +77,7 @@ impl Endings {
             let ring = slots
                 .get_mut(*slot)
                 .filter(|ring| ring.inlet.key == *key && ring.reader.is_ready());
-            let position = ring.map_or(u64::MAX, |ring| ring.reader.position());
+            let position = ring.map_or(u64::MAX, |ring| ring.span().0);
             while let Some((_, place)) = marks.pop_front_if(|(end, _)| *end <= position) {
                 self.waiting[place].1 -= 1;
                 if self.waiting[place].1 == 0 {

@@ -232,6 +232,7 @@ impl Drop for Inbox {
     fn drop(&mut self) {
         match self.stay.domain.membership.process() {
             Ok(process) => {
+                process.withdraw_items_of(self.queue.mailbox.number());
                 process.remove_mailbox(&self.queue.mailbox);
                 drop(self.queue.mailbox.close());
             }

@@ -1,12 +1,13 @@
 use std::any::type_name;
 use std::fmt;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use super::ring::Ring;
 use crate::label::{CALL_BITS, Role, Route};
 use crate::process::Inlet;
-use crate::{Blob, Caller, Envelope, Error, Priority, Reference, Result, numa, plain};
+use crate::{Address, Blob, Caller, Envelope, Error, Priority, Reference, Result, numa, plain};
 
 /// A message, lent where it lies in its ring. Dropping it frees that room, and counts it as
 /// finished. During a panic it is not counted, until a later message from the same ring is.
@@ -41,8 +42,31 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn caller(&self) -> Option<Caller> {
         let call = self.tag() & CALL_BITS;
-        (call != 0 && self.role() == Role::Message)
+        (call != 0 && self.role() == Role::Message && self.group().is_none())
             .then(|| Caller { worker: self.sender().clone(), call })
+    }
+
+    /// The group that it was published to, if it was.
+    #[inline]
+    pub fn group(&self) -> Option<&Address> {
+        self.shared_group().map(Arc::as_ref)
+    }
+
+    /// For a lossy subscription: how many of this publisher's messages at this priority were missed
+    /// since the last that was received.
+    #[inline]
+    pub fn missed(&self) -> u64 {
+        self.ring.taker.as_ref().map_or(0, |taker| taker.missed)
+    }
+
+    #[inline]
+    pub(crate) fn shared_group(&self) -> Option<&Arc<Address>> {
+        self.ring.actions[self.ring.header.action as usize].group.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn is_lossy(&self) -> bool {
+        self.ring.taker.is_some()
     }
 
     #[inline]
@@ -102,7 +126,8 @@ impl<'a> Message<'a> {
         let record = self.ring.reader.payload();
         if self.ring.parcel.is_loaded {
             std::hint::cold_path();
-            return self.ring.parcel.payload(record);
+            let copy = self.ring.taker.as_ref().filter(|_| self.ring.parcel.is_copy);
+            return self.ring.parcel.payload(copy.map_or(record, |taker| taker.copy()));
         }
         record
     }

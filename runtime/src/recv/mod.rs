@@ -5,6 +5,7 @@ mod asynchronous;
 mod descriptor;
 mod endings;
 mod inbox;
+mod lossy;
 mod message;
 mod parcel;
 mod queue;
@@ -13,4 +14,5 @@ mod rings;
 mod slots;
 
 pub use inbox::Inbox;
+pub(crate) use lossy::Taker;
 pub use message::Message;

@@ -1,5 +1,7 @@
 //! The blobs of the message that is next in a ring.
 
+use nearwire_shm::ring::Kind;
+
 use crate::Blob;
 use crate::blob::parcel::{self, Handle};
 use crate::blob::{Debts, Unready};
@@ -12,6 +14,8 @@ const CAPACITY_KEPT: usize = 64;
 pub(super) struct Parcel {
     /// Whether the rest is that of the next message.
     pub(super) is_loaded: bool,
+    /// Whether it was copied out of a lossy ring.
+    pub(super) is_copy: bool,
     /// Whether the first blob holds the payload.
     is_spilled: bool,
     payload_bytes: usize,
@@ -33,6 +37,17 @@ impl Parcel {
             inlet.debts.decline(&self.handles);
         }
         loaded
+    }
+
+    /// For a record from a lossy ring, which cannot wait. Returns false if it must be missed.
+    pub(super) fn load_copy(&mut self, record: &[u8], kind: Option<Kind>, inlet: &Inlet) -> bool {
+        match kind.map(|kind| self.load(record, kind == Kind::Spill, inlet)) {
+            None => (self.payload_bytes, self.is_loaded) = (record.len(), true),
+            Some(Err(Unready::Short(_))) => inlet.debts.decline(&self.handles),
+            Some(_) => {}
+        }
+        self.is_copy = self.is_loaded;
+        self.is_loaded
     }
 
     /// Takes the loans that a record lists, or does nothing.
@@ -70,7 +85,7 @@ impl Parcel {
 
     #[inline(never)]
     pub(super) fn unload(&mut self) {
-        (self.is_loaded, self.is_spilled) = (false, false);
+        (self.is_loaded, self.is_copy, self.is_spilled) = (false, false, false);
         self.blobs.clear();
         if self.handles.len() > CAPACITY_KEPT {
             *self = Self::default();

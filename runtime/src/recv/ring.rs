@@ -4,6 +4,7 @@ use nearwire_shm::LINE_BYTES;
 use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::{Header, Kind, Reader};
 
+use super::lossy::Taker;
 use super::parcel::Parcel;
 use crate::Error;
 use crate::blob::Unready;
@@ -31,6 +32,8 @@ impl From<&str> for Trouble {
 pub(super) struct Ring {
     pub(super) reader: Reader,
     pub(super) parcel: Parcel,
+    /// If it carries only the tokens of a lossy ring.
+    pub(super) taker: Option<Box<Taker>>,
     /// That of the message last found. Its action is in `actions`.
     pub(super) header: Header,
     /// How many messages have been released.
@@ -54,9 +57,10 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    pub(super) fn new(inlet: Inlet, reader: Reader) -> Self {
+    pub(super) fn new(inlet: Inlet, reader: Reader, taker: Option<Box<Taker>>) -> Self {
         Self {
             reader,
+            taker,
             parcel: Parcel::default(),
             header: Header::default(),
             released: inlet.taken,
@@ -125,6 +129,13 @@ impl Ring {
                 None => break,
                 Some(header) if self.accept(header) => return Ok(true),
                 Some(Header { kind: Kind::Action, action, .. }) => self.define(action as usize)?,
+                Some(Header { kind: Kind::Token, action, .. })
+                    if (action as usize) < self.actions.len() =>
+                {
+                    if self.take_lossy()? {
+                        return Ok(true);
+                    }
+                }
                 Some(Header { kind, action, .. }) if (action as usize) < self.actions.len() => {
                     return self.load(kind == Kind::Spill).map(|()| true);
                 }
@@ -174,7 +185,12 @@ impl Ring {
     pub(super) fn release(&mut self) {
         if self.parcel.is_loaded {
             std::hint::cold_path();
+            let is_copy = self.parcel.is_copy;
             self.parcel.unload();
+            if is_copy {
+                // Its token stays, for those that may follow.
+                return self.released += 1;
+            }
         }
         if self.origin.is_inherited() || std::thread::panicking() {
             return self.abandon();

@@ -13,7 +13,7 @@ use super::ring::{Ring, Trouble};
 use super::slots::Slots;
 use crate::Error;
 use crate::envelope::PRIORITIES;
-use crate::process::{Event, Inlet};
+use crate::process::{self, Event, Inlet};
 
 /// The fewest polls between tidyings. Going quiet and coming back costs about five line transfers,
 /// and a poll of an idle ring about a nanosecond.
@@ -185,7 +185,11 @@ impl Rings {
                 if ring.is_retired {
                     self.deactivate(level, at);
                     match self.slots[slot].reader.audit() {
-                        Ok(()) => self.remove(slot).inlet.is_settled = true,
+                        Ok(()) => {
+                            let mut ring = self.remove(slot);
+                            ring.inlet.is_settled = true;
+                            self.notices.extend(ring.last_misses());
+                        }
                         Err(corrupt) => self.break_off(slot, corrupt.to_string().into()),
                     }
                 } else if ring.go_quiet((slot % BITS) as u16) {
@@ -216,10 +220,11 @@ impl Rings {
 
     pub(super) fn apply(&mut self, event: Event) {
         match event {
-            Event::Ring(inlet, reader) => {
+            Event::Ring(mut inlet, reader, taker) => {
+                inlet.follows = inlet.follows.or_else(|| self.unread_before(&inlet));
                 let (key, before) =
                     (inlet.key, inlet.follows.and_then(|key| self.slot_by_key.get(&key)).copied());
-                let slot = self.slots.insert(Ring::new(inlet, reader));
+                let slot = self.slots.insert(Ring::new(inlet, reader, taker));
                 self.slot_by_key.insert(key, slot);
                 match before.filter(|&before| self.slots[before].sequel.is_none()) {
                     Some(before) => {
@@ -262,6 +267,17 @@ impl Rings {
             }
             Event::Notice(notice) => self.notices.push_back(notice),
         }
+    }
+
+    /// The key of a ring that the same sender has finished, but that is still being read.
+    fn unread_before(&self, new: &Inlet) -> Option<u64> {
+        let is_before = |Ring { inlet, is_retired, sequel, .. }: &Ring| {
+            *is_retired
+                && sequel.is_none()
+                && (&inlet.sender, inlet.to, inlet.priority) == (&new.sender, new.to, new.priority)
+        };
+        let rings = (self.retired_count > 0).then_some(&self.slot_by_key)?;
+        rings.iter().filter(|&(_, &slot)| is_before(&self.slots[slot])).map(|(&key, _)| key).max()
     }
 
     /// Starts reading a ring, which waits for no other.
@@ -338,6 +354,8 @@ impl Rings {
         let mut ring = self.remove(slot);
         ring.inlet.close(Some(&cause));
         let peer = ring.inlet.sender.clone();
-        self.notices.push_back(Error::Broken { peer, cause, progress: None });
+        let notice = Error::Broken { peer, cause, progress: None };
+        ring.inlet.report(process::Trouble::BrokenLink, format_args!("{notice}"));
+        self.notices.push_back(notice);
     }
 }

@@ -5,6 +5,8 @@
 //! process.ID/socket
 //! process.ID/HASH.WORKER     an empty note for each name that the process may hold
 //! name.HASH/ID.WORKER        the holder's reference, as text
+//! board.HASH/KIND.ID.WORKER  a posting, such as a subscription
+//! process.ID/board.HASH.KIND.WORKER  an empty note for each posting
 //! joining.*, dead.*          a process's folder before it is complete, and after it is given up
 //! ```
 //!
@@ -12,6 +14,7 @@
 //! sight and appears by a rename, so a process that is killed or stopped at any step holds no one
 //! up. These file names are the same in every layout version.
 
+mod boards;
 mod names;
 mod registration;
 
@@ -24,6 +27,7 @@ use nix::libc;
 use nix::unistd::{Gid, Uid, User, getgroups};
 use parking_lot::Mutex;
 
+pub(crate) use boards::{Board, Kind, Posting};
 pub(crate) use registration::Registration;
 
 use crate::error::is_out_of_descriptors;

@@ -128,6 +128,7 @@ impl Rendezvous {
             match kind {
                 "process" if is_dead() => {
                     self.sweep_names(id);
+                    self.sweep_postings(id);
                     self.discard(&entry.path());
                 }
                 "joining" if is_dead() => self.discard(&entry.path()),

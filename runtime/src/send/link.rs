@@ -6,9 +6,12 @@ use std::sync::Arc;
 use nearwire_shm::Segment;
 use nearwire_shm::ring::Writer;
 
+use super::Publishing;
+use super::lossy::Overwriter;
 use super::ring::Ring;
 use crate::envelope::PRIORITIES;
-use crate::process::{End, Offer, Sequel};
+use crate::lossy::TOKEN_RING_BYTES;
+use crate::process::{End, Form, Offer, Sequel, Trouble};
 use crate::reference::RingSpec;
 use crate::worker::Stay;
 use crate::{Error, Priority, Progress, Reference, Result};
@@ -23,15 +26,36 @@ pub(super) struct Link {
     pub(super) slot: usize,
     pub(super) dropped: u64,
     /// A ring that the socket could not take yet.
-    unsent: Option<(Writer, Arc<OwnedFd>)>,
+    unsent: Option<Fresh>,
+    /// For each priority: the messages that its lossy ring was not there for.
+    pub(super) unwritten: [u64; PRIORITIES],
     /// Once set, there are no rings.
     ending: Option<(End, Box<Progress>)>,
 }
 
+/// A ring that has yet to be offered.
+#[derive(Debug)]
+struct Fresh {
+    writer: Writer,
+    overwriter: Option<Box<Overwriter>>,
+    fd: Arc<OwnedFd>,
+    /// What was asked for.
+    bytes: usize,
+}
+
 impl Link {
     pub(super) fn new(receiver: Reference, slot: usize) -> Self {
-        let rings = Default::default();
-        Self { rings, receiver, name: None, slot, dropped: 0, unsent: None, ending: None }
+        let (rings, unwritten) = Default::default();
+        Self {
+            rings,
+            unwritten,
+            receiver,
+            name: None,
+            slot,
+            dropped: 0,
+            unsent: None,
+            ending: None,
+        }
     }
 
     /// The ring must have been made.
@@ -45,44 +69,60 @@ impl Link {
     pub(super) fn open_ring(
         &mut self,
         (priority, bytes): (Priority, usize),
-        stay: &Stay,
+        (stay, publishing): (&Stay, &Publishing),
         on_end: Box<dyn Fn() + Send + Sync>,
     ) -> Result<bool> {
         let process = stay.domain.membership.process()?;
         let Some(peer) = process.route(&self.receiver)? else {
             return Ok(false);
         };
-        let unsent =
-            self.unsent.take().filter(|(writer, _)| writer.segment().size_bytes() == bytes);
-        let (writer, fd) = unsent.map_or_else(|| self.create_ring(bytes), Ok)?;
-        let place = &mut self.rings[priority as usize];
+        let form = match (&self.rings[priority as usize], publishing.depth) {
+            (Some(Ring { tally, .. }), _) => {
+                Form::Sequel(Sequel { after_ring: tally.outlet.ring, sent: tally.sent, bytes })
+            }
+            (None, depth) => depth.map_or(Form::Usual, Form::Lossy),
+        };
+        let unsent = self.unsent.take().filter(|unsent| unsent.bytes == bytes);
+        let fresh = unsent.map_or_else(|| self.create_ring(form, bytes), Ok)?;
+        if let Some(miss) = fresh.writer.segment().miss() {
+            process.report(&stay.mailbox.reference, Trouble::Placement, format_args!("{miss}"));
+        }
         let offer = Offer {
             ring: process.next_number(),
             sender: stay.mailbox.clone(),
             receiver: self.receiver.incarnation().worker,
             priority,
-            segment: fd.clone(),
-            sequel: place.as_ref().map(|Ring { tally, .. }| Sequel {
-                after_ring: tally.outlet.ring,
-                sent: tally.sent,
-                bytes,
-            }),
+            segment: fresh.fd.clone(),
+            form,
             on_end,
         };
+        let place = &mut self.rings[priority as usize];
         match peer.offer(offer)? {
             Some(outlet) => {
-                *place = Some(Ring::new(writer, outlet, place.as_ref(), self.receiver.can_move()))
+                let mut ring = Ring::new(
+                    fresh.writer,
+                    outlet,
+                    publishing.group.clone(),
+                    self.receiver.can_move(),
+                );
+                ring.overwriter = fresh.overwriter;
+                place.as_ref().inspect(|before| ring.go_on_from(before));
+                *place = Some(ring);
             }
-            None => self.unsent = Some((writer, fd)),
+            None => self.unsent = Some(fresh),
         }
         Ok(self.unsent.is_none())
     }
 
-    fn create_ring(&self, bytes: usize) -> Result<(Writer, Arc<OwnedFd>)> {
+    fn create_ring(&self, form: Form, bytes: usize) -> Result<Fresh> {
         let RingSpec { placement, huge_pages, .. } = self.receiver.ring();
-        Segment::create(c"nearwire-ring", bytes, placement, huge_pages)
-            .map(|(segment, fd)| (Writer::create(segment), Arc::new(fd)))
-            .map_err(|error| Error::segment("making a ring", error))
+        let (mut segment, fd) =
+            Segment::create(c"nearwire-ring", form.segment_bytes(bytes), placement, huge_pages)
+                .map_err(|error| Error::segment("making a ring", error))?;
+        let overwriter = form
+            .lossy_layout(bytes)
+            .map(|layout| Overwriter::new(segment.split_off(TOKEN_RING_BYTES), layout));
+        Ok(Fresh { writer: Writer::create(segment), overwriter, fd: Arc::new(fd), bytes })
     }
 
     /// Why the receiver is gone, if a ring has been told. A broken ring ends only itself.

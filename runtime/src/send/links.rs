@@ -97,9 +97,9 @@ impl Links {
     pub(super) fn restart(&mut self, link: &mut Link, receiver: Reference) {
         self.ended.retain(|&slot| slot != link.slot);
         let name = link.name.take();
-        let dropped = link.dropped;
+        let Link { dropped, unwritten, .. } = *link;
         *link = Link::new(receiver, link.slot);
-        (link.name, link.dropped) = (name, dropped);
+        (link.name, link.dropped, link.unwritten) = (name, dropped, unwritten);
     }
 
     fn forget_oldest(&mut self) {

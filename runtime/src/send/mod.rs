@@ -5,6 +5,7 @@ mod asynchronous;
 mod call;
 mod link;
 mod links;
+mod lossy;
 mod outbox;
 mod outcome;
 mod parcel;
@@ -18,6 +19,10 @@ pub use call::Caller;
 #[cfg(feature = "actors")]
 pub(crate) use call::REPLY_PATIENCE;
 pub use outbox::Outbox;
+pub(crate) use outbox::Publishing;
 pub use outcome::{Progress, Sent};
+#[cfg(feature = "tokio")]
+pub(crate) use prepare::LONG_THROTTLING;
+pub(crate) use sender::check_alignment;
 pub use sender::{Batch, Sender, WhenFull};
 pub use slot::{PlainSlot, Slot};

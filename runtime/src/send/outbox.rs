@@ -10,7 +10,9 @@ use crate::address::{Aim, Parsed};
 use crate::process::Mailbox;
 use crate::wait::{Deadline, Naps, Spinner};
 use crate::worker::Stay;
-use crate::{Domain, Envelope, Error, Reference, Result, Sender, Sent, StopHandle, Target, Wait};
+use crate::{
+    Address, Domain, Envelope, Error, Reference, Result, Sender, Sent, StopHandle, Target, Wait,
+};
 
 /// The sending half of a [`Worker`](crate::Worker).
 ///
@@ -29,7 +31,16 @@ pub struct Outbox {
     pub(super) scratch: Vec<u8>,
     /// Where the replies to its calls come, from the first call on.
     pub(super) replies: Option<Box<Replies>>,
+    pub(super) publishing: Publishing,
     pub(super) stay: Arc<Stay>,
+}
+
+/// What marks the outbox that a publisher has for one subscriber.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Publishing {
+    pub(crate) group: Option<Arc<Address>>,
+    /// If its rings are lossy.
+    pub(crate) depth: Option<u32>,
 }
 
 impl Outbox {
@@ -41,8 +52,23 @@ impl Outbox {
             #[cfg(feature = "serde")]
             scratch: Vec::new(),
             replies: None,
+            publishing: Publishing::default(),
             stay,
         }
+    }
+
+    /// Another outbox of the same worker, with rings of its own to `receiver`.
+    pub(crate) fn twin(&self, publishing: Publishing, receiver: Option<&Reference>) -> Self {
+        let mut twin = Self::new(self.stay.clone(), self.spinner.wait());
+        twin.publishing = publishing;
+        twin.exchange(|links| receiver.map(|receiver| links.take(receiver)));
+        twin
+    }
+
+    /// The sender to the receiver that a twin was made for.
+    #[inline(always)]
+    pub(crate) fn sender(&mut self) -> Sender<'_> {
+        Sender::new(self, false)
     }
 
     /// The incarnation that its messages come from.

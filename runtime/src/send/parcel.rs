@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nearwire_shm::LINE_BYTES;
-use nearwire_shm::ring::{Kind, Reservation};
+use nearwire_shm::ring::Kind;
 
 use super::prepare::Obstacle;
 use crate::blob::parcel::{self, Handle, trailer_bytes};
@@ -139,8 +139,9 @@ impl Packing<'_> {
         &mut self.parcel.spill.as_deref_mut().unwrap_or(record)[..self.payload_bytes]
     }
 
-    /// Makes the loans of the message `sequence`, and lists them after its payload.
-    pub(super) fn seal(&mut self, reservation: &mut Reservation<'_>, sequence: u64) {
+    /// Makes the loans of the message `sequence`, and lists them after its payload. Gives how much
+    /// of the record that fills.
+    pub(super) fn seal(&mut self, record: &mut [u8], sequence: u64) -> usize {
         let Parcel { outlet, blobs, spill, handles } = &mut *self.parcel;
         let mut lend = |body: &mut [u8], payload_bytes, blobs: &mut Vec<Blob>| {
             handles.clear();
@@ -153,10 +154,9 @@ impl Packing<'_> {
             spill.truncate(body_bytes);
             blobs.push(spill.freeze());
             // The record's own payload is only filling.
-            payload_bytes = reservation.payload().len() - trailer_bytes(1);
+            payload_bytes = record.len() - trailer_bytes(1);
         }
-        let record_bytes = lend(reservation.payload_mut(), payload_bytes, blobs);
-        reservation.truncate(record_bytes);
+        lend(record, payload_bytes, blobs)
     }
 }
 

@@ -7,10 +7,12 @@ use std::time::Duration;
 use nearwire_shm::ring::Kind;
 
 use super::parcel::Shape;
-use crate::limits::{MAX_ACTION_BYTES, MAX_BLOBS, MAX_PAYLOAD_BYTES};
-use crate::process::End;
+
+use crate::process::{End, Trouble};
 use crate::wait::{Deadline, Naps, PAUSES_PER_ROUND, Spin, pause};
 use crate::{Envelope, Error, Outbox, Priority, Result, Sender, WhenFull};
+
+pub(crate) const LONG_THROTTLING: Duration = Duration::from_secs(1);
 
 /// Why a message cannot be written yet.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +31,8 @@ pub(super) struct Waiting<'e> {
     payload_bytes: usize,
     deadline: Deadline,
     naps: Naps,
+    /// When it will have taken long, once it has slept.
+    is_long: Option<Deadline>,
 }
 
 impl Sender<'_> {
@@ -71,13 +75,9 @@ impl Sender<'_> {
         envelope: Envelope<'_>,
         payload_bytes: usize,
     ) -> Result<Option<Obstacle>> {
-        let Envelope { action, priority, blobs, .. } = envelope;
+        let Envelope { priority, blobs, .. } = envelope;
         self.outbox.stay.domain.membership.process()?;
-        if action.len() > MAX_ACTION_BYTES {
-            return Err(Error::ActionTooLong { bytes: action.len() });
-        }
-        Error::check_limit("bytes of payload", payload_bytes, MAX_PAYLOAD_BYTES)?;
-        Error::check_limit("blobs in a message", blobs.len(), MAX_BLOBS)?;
+        envelope.check(payload_bytes)?;
         loop {
             self.pass_ends()?;
             let Outbox { current: Some(link), stay, .. } = self.outbox else {
@@ -127,7 +127,9 @@ impl Sender<'_> {
                     Err(corrupt) => corrupt.to_string().into(),
                 },
             };
-            return Err(link.break_off(priority, cause));
+            let error = link.break_off(priority, cause);
+            process.report(&stay.mailbox.reference, Trouble::BrokenLink, format_args!("{error}"));
+            return Err(error);
         }
     }
 
@@ -178,6 +180,36 @@ impl Sender<'_> {
         Ok(self.ring_bytes(priority).is_some() && self.open_ring(priority, bytes)?)
     }
 
+    /// Goes on in a ring of twice the size, if it can.
+    pub(crate) fn grow(&mut self, priority: Priority) -> bool {
+        /// Rings grow no further, because no message is sent while one is made.
+        const LARGEST_BYTES: usize = 64 << 20;
+        let bytes = (2 * self.ring_bytes(priority).unwrap_or_default()).min(LARGEST_BYTES);
+        self.go_on_in(priority, bytes.max(self.receiver().ring_bytes())).unwrap_or(false)
+    }
+
+    /// For a caller that found the ring full and waits by itself: has it woken when there is room.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn ask_for_room(
+        &mut self,
+        envelope: Envelope<'_>,
+        payload_bytes: usize,
+        is_long: Deadline,
+    ) {
+        let mut waiting = Waiting {
+            envelope,
+            payload_bytes,
+            deadline: Deadline::NEVER,
+            naps: Naps::new(),
+            is_long: Some(is_long),
+        };
+        if !matches!(self.next_nap(&mut waiting), Ok(Some(_))) {
+            // Dropping a slot undoes what was prepared.
+            let _ = self.outbox.sender().when_full(WhenFull::Fail).reserve(envelope, payload_bytes);
+            self.outbox.stay.mailbox.async_room.notify_one();
+        }
+    }
+
     /// The size of the ring that is being written, if there is one.
     pub(crate) fn ring_bytes(&self, priority: Priority) -> Option<usize> {
         let ring = self.current().rings[priority as usize].as_ref().filter(|ring| ring.is_open());
@@ -209,12 +241,12 @@ impl Sender<'_> {
     }
 
     fn open_ring(&mut self, priority: Priority, bytes: usize) -> Result<bool> {
-        let Outbox { current: Some(link), links, stay, .. } = self.outbox else {
+        let Outbox { current: Some(link), links, stay, publishing, .. } = self.outbox else {
             unreachable!("a sender has a link");
         };
         let (links, slot) = (Arc::downgrade(links), link.slot);
         let free_rings = move || drop(links.upgrade().map(|links| links.lock().settle_slot(slot)));
-        link.open_ring((priority, bytes), stay, Box::new(free_rings))
+        link.open_ring((priority, bytes), (stay, publishing), Box::new(free_rings))
     }
 
     /// Whether a ring's want of room is all that keeps a message from being sent.
@@ -236,6 +268,7 @@ impl Sender<'_> {
         self.current_mut().announce();
         if self.when_full == WhenFull::Drop {
             self.current_mut().dropped += 1;
+            self.report(Trouble::Dropped, "drops messages, because its ring is full to");
             return Ok(None);
         }
         let Some(deadline) = self.when_full.deadline() else {
@@ -245,7 +278,16 @@ impl Sender<'_> {
             let worker = self.receiver().clone();
             return Err(self.over_budget(obstacle).unwrap_or(Error::OwnRingFull { worker }));
         }
-        Ok(Some(Waiting { envelope, payload_bytes, deadline, naps: Naps::new() }))
+        Ok(Some(Waiting { envelope, payload_bytes, deadline, naps: Naps::new(), is_long: None }))
+    }
+
+    fn report(&self, trouble: Trouble, what: &str) {
+        let comment = format_args!("it {what} {}", self.receiver().label());
+        self.outbox.stay.domain.membership.process.report(
+            self.outbox.reference(),
+            trouble,
+            comment,
+        );
     }
 
     fn over_budget(&self, obstacle: Obstacle) -> Option<Error> {
@@ -279,6 +321,10 @@ impl Sender<'_> {
         while let Some(obstacle) = self.try_prepare(waiting.envelope, waiting.payload_bytes)? {
             if self.outbox.stay.mailbox.is_stopped() {
                 return Err(Error::Stopped);
+            }
+            if waiting.is_long.get_or_insert_with(|| Deadline::after(LONG_THROTTLING)).has_passed()
+            {
+                self.report(Trouble::Throttled, "has waited for over a second to send to");
             }
             let link = self.current_mut();
             if let Obstacle::Room(bytes) = obstacle {

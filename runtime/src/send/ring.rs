@@ -8,11 +8,12 @@ use nearwire_shm::doorbell::Woken;
 use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::{Header, Kind, Writer};
 
+use super::lossy::Overwriter;
 use super::parcel::Parcel;
-use crate::Envelope;
-use crate::label::Routing;
+use crate::label::{Routing, write_group};
 use crate::limits::{ACTIONS_PER_RING, MAX_ACTION_BYTES};
 use crate::process::Outlet;
+use crate::{Address, Envelope};
 
 /// Starts a label's key, and no text, so that [`Ring::is_ready`] is false at no cost to other rings.
 const NEVER_READY: u8 = 0xfe;
@@ -34,6 +35,10 @@ pub(super) struct Ring {
     finished_before: u64,
     /// Whether each message needs [`Outlet::set_writing`].
     pub(super) can_divert: bool,
+    /// The group that all its messages are published to.
+    group: Option<Arc<Address>>,
+    /// If it carries only the tokens of a lossy ring.
+    pub(super) overwriter: Option<Box<Overwriter>>,
 }
 
 /// What a commit needs besides the writer.
@@ -60,23 +65,30 @@ impl Ring {
     pub(super) fn new(
         writer: Writer,
         outlet: Arc<Outlet>,
-        before: Option<&Self>,
+        group: Option<Arc<Address>>,
         can_divert: bool,
     ) -> Self {
-        let sent = before.map_or(0, |ring| ring.tally.sent);
         let mut label = Vec::with_capacity(MAX_ACTION_BYTES + 1);
-        label.extend(can_divert.then_some(NEVER_READY));
+        // No key is like it, so the first message finds its number.
+        label.extend([NEVER_READY; 2]);
         Self {
             writer,
             parcel: Parcel::new(outlet.clone()),
-            tally: Tally { sent, outlet, origin: Origin::here(), woken: Woken::default() },
+            tally: Tally { sent: 0, outlet, origin: Origin::here(), woken: Woken::default() },
             label,
             wanted: Vec::with_capacity(MAX_ACTION_BYTES + 1),
-            finished_before: before.map_or(0, Self::finished),
+            finished_before: 0,
+            group,
+            overwriter: None,
             can_divert,
             action_number: 0,
             numbers: HashMap::default(),
         }
+    }
+
+    /// Makes it the sequel to another.
+    pub(super) fn go_on_from(&mut self, before: &Self) {
+        (self.tally.sent, self.finished_before) = (before.tally.sent, before.finished());
     }
 
     /// Whether a message can be written with no further ado.
@@ -118,15 +130,23 @@ impl Ring {
         if self.label != self.wanted {
             self.action_number = match self.numbers.get(&self.wanted[..]) {
                 Some(&number) => number,
-                None if envelope.routing.is_none() && envelope.action.is_empty() => 0,
+                None if envelope.routing.is_none()
+                    && envelope.action.is_empty()
+                    && self.group.is_none() =>
+                {
+                    0
+                }
                 None => {
-                    let routed =
-                        envelope.routing.map(|routing| routing.definition(envelope.action));
-                    let definition = routed.as_deref().unwrap_or(envelope.action.as_bytes());
+                    let mut definition = Vec::new();
+                    write_group(self.group.as_deref(), &mut definition);
+                    match envelope.routing {
+                        Some(routing) => definition.extend(routing.definition(envelope.action)),
+                        None => definition.extend(envelope.action.as_bytes()),
+                    }
                     if !self.writer.make_room(definition.len())? {
                         return Ok(Some(definition.len()));
                     }
-                    self.define(definition)
+                    self.define(&definition)
                 }
             };
             std::mem::swap(&mut self.label, &mut self.wanted);

@@ -120,6 +120,16 @@ impl<'a> Sender<'a> {
         )
     }
 
+    /// Sends if that takes no further ado. Returns false otherwise.
+    #[inline(always)]
+    pub(crate) fn send_at_once(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> bool {
+        let is_ready = self.is_ready(envelope, payload.len());
+        if is_ready {
+            self.slot(envelope, payload.len()).fill(payload);
+        }
+        is_ready
+    }
+
     #[cold]
     fn prepare_and_send(
         &mut self,
@@ -214,6 +224,17 @@ impl<'a> Sender<'a> {
         Batch(Sender { outbox: self.outbox, is_batch: true, ..*self })
     }
 
+    /// As a [batch](Self::batch), but the caller must [`announce`](Self::announce).
+    #[inline(always)]
+    pub(crate) fn unannounced(self) -> Self {
+        Self { is_batch: true, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn announce(&mut self) {
+        self.current_mut().announce();
+    }
+
     /// The incarnation that messages go to now.
     pub fn receiver(&self) -> &Reference {
         &self.current().receiver
@@ -237,7 +258,7 @@ impl<'a> Sender<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn is_ready(&self, envelope: Envelope<'_>, payload_bytes: usize) -> bool {
+    pub(crate) fn is_ready(&self, envelope: Envelope<'_>, payload_bytes: usize) -> bool {
         let ring = self.current().rings[envelope.priority as usize].as_ref();
         envelope.routing.is_none()
             && envelope.blobs.is_empty()
@@ -288,7 +309,7 @@ impl<'a> Sender<'a> {
 }
 
 #[inline(always)]
-fn check_alignment<T>() -> Result<()> {
+pub(crate) fn check_alignment<T>() -> Result<()> {
     match align_of::<T>() {
         0..=MAX_ALIGN_BYTES => Ok(()),
         align_bytes => Err(Error::Alignment { type_name: type_name::<T>(), align_bytes }),

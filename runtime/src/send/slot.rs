@@ -117,10 +117,11 @@ impl Packing<'_> {
         header: Header,
         is_batch: bool,
     ) -> Sent {
-        match header.kind {
-            Kind::Message => reservation.truncate(self.payload_bytes),
-            _ => self.seal(&mut reservation, tally.sent + 1),
-        }
+        let record_bytes = match header.kind {
+            Kind::Message => self.payload_bytes,
+            _ => self.seal(reservation.payload_mut(), tally.sent + 1),
+        };
+        reservation.truncate(record_bytes);
         commit(reservation, tally, header, is_batch)
     }
 }

@@ -112,6 +112,8 @@ pub enum Kind {
     Parcel = 4,
     /// A message that did not fit: the record's one blob holds it, as a parcel would.
     Spill = 5,
+    /// The [lossy](crate::lossy) ring behind this one has news.
+    Token = 6,
 }
 
 /// What a record says besides its payload.

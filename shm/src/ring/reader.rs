@@ -72,7 +72,8 @@ impl Reader {
     /// Copies and checks the next record's header. The record stays until it is released.
     pub fn peek(&mut self) -> Result<Option<Header>, Corrupt> {
         while let Some(head) = self.load_head() {
-            let mut kinds = [Kind::Message, Kind::Parcel, Kind::Action, Kind::Spill].into_iter();
+            let mut kinds =
+                [Kind::Message, Kind::Parcel, Kind::Action, Kind::Spill, Kind::Token].into_iter();
             if let Some(header) = kinds.find_map(|kind| self.accept(head, kind)) {
                 return Ok(Some(header));
             }

@@ -1,0 +1,177 @@
+//! Actors as publishers and subscribers. A subscriber that is not lossy is sent to like any worker.
+
+use std::sync::Arc;
+
+use super::addr::Aim;
+use super::cell::{Postmark, Signal, Task};
+use super::payload::to_packet;
+use super::{Actor, Context, Payload};
+use crate::group::{self, Member, Roster};
+use crate::label::{CALL_BITS, Routing};
+use crate::process::warn;
+use crate::{Address, Error, Packet, Priority, Result, Subscription};
+
+impl<A: Actor> Context<'_, A> {
+    /// As [`Inbox::subscribe`](crate::Inbox::subscribe). It blocks only for a publisher of another
+    /// user or container, until that has taken note.
+    pub fn subscribe<'s>(&mut self, subscription: impl Into<Subscription<'s>>) -> Result<()> {
+        subscription.into().start(self.domain(), self.reference())
+    }
+
+    /// As [`Inbox::unsubscribe`](crate::Inbox::unsubscribe).
+    pub fn unsubscribe(&mut self, group: &str) -> Result<bool> {
+        group::unsubscribe(self.domain(), self.reference(), group)
+    }
+
+    /// The group that the message being handled was published to, if it was.
+    pub fn group(&self) -> Option<&Address> {
+        self.postmark.group.as_deref()
+    }
+
+    /// As [`Message::missed`](crate::Message::missed), for the message being handled.
+    pub fn missed(&self) -> u64 {
+        self.group().map_or(0, |_| self.postmark.tag & CALL_BITS)
+    }
+
+    /// Sends a message to each subscriber that wants it, and gives how many that were. Only a
+    /// [`Packet`] has an action for filters to match.
+    ///
+    /// Subscribers that are not lossy throttle this actor as any receiver does. If one is at its hard
+    /// limit this fails, and no one gets the message.
+    pub fn publish<M: Payload>(&mut self, group: &str, message: &M) -> Result<usize> {
+        self.publish_with(group, message, Priority::Normal)
+    }
+
+    /// As [`publish`](Self::publish), with a priority.
+    pub fn publish_with<M: Payload>(
+        &mut self,
+        group: &str,
+        message: &M,
+        priority: Priority,
+    ) -> Result<usize> {
+        let packet = to_packet(message)?;
+        packet.envelope().check(packet.payload.len())?;
+        self.with_roster(group, |cx, roster| {
+            roster.choose(&packet.action);
+            let (host, group) = (&cx.cell.core.host, roster.group.clone());
+            roster
+                .chosen()
+                .filter(|member| member.depth.is_none())
+                .try_for_each(|member| host.check_room(&member.reference))?;
+            let mut outcome = Ok(0);
+            for member in roster.chosen() {
+                let reached =
+                    member.reach(|member| cx.send_to_member(&group, member, &packet, priority));
+                outcome = outcome
+                    .and_then(|count| reached.map(|is_reached| count + usize::from(is_reached)));
+            }
+            roster.remember(packet.envelope().priority(priority), &packet.payload);
+            outcome
+        })
+    }
+
+    /// How many subscribe to a group now.
+    pub fn subscribers(&mut self, group: &str) -> Result<usize> {
+        self.with_roster(group, |_, roster| Ok(roster.members.len()))
+    }
+
+    /// Keeps the last messages that this actor publishes to a group, and gives them to each later
+    /// subscriber first. After a move it starts empty.
+    pub fn keep_history(&mut self, group: &str, messages: usize) -> Result<()> {
+        self.with_roster(group, |cx, roster| {
+            let task: Arc<dyn Task> = cx.cell.clone();
+            let actor = Arc::downgrade(&task);
+            roster.set_history_length(messages)?;
+            roster.listener.set_callback(Some(Arc::new(move || {
+                actor.upgrade().map(|actor| actor.signal(Signal::Roster));
+                true
+            })));
+            Ok(())
+        })
+    }
+
+    pub(super) fn serve_histories(&mut self) {
+        let kept =
+            self.state.rare().rosters.iter().filter(|(_, roster)| roster.history_length() > 0);
+        for group in kept.map(|(group, _)| group.clone()).collect::<Vec<_>>() {
+            if let Err(error) = self.subscribers(&group) {
+                warn(format_args!("a late subscriber is waiting for its history: {error}"));
+            }
+        }
+    }
+
+    /// For an actor that moves: what it publishes from there must not overtake what is unread here.
+    pub(super) fn revoke_lossy(&mut self) {
+        let members = self.state.rare().rosters.values_mut().flat_map(|roster| &mut roster.members);
+        members
+            .filter_map(|member| member.outbox.as_mut())
+            .for_each(|outbox| outbox.sender().revoke_all());
+    }
+
+    /// Runs `work` on a group's roster, which is up to date and owes no history.
+    fn with_roster<T>(
+        &mut self,
+        group: &str,
+        work: impl FnOnce(&mut Self, &mut Roster) -> Result<T>,
+    ) -> Result<T> {
+        let (host, domain) = (&self.cell.core.host, &self.cell.core.host.domain);
+        let bare = group
+            .strip_suffix(domain.name())
+            .and_then(|rest| rest.strip_suffix('@'))
+            .unwrap_or(group);
+        let (name, mut roster) = match self.state.rare().rosters.remove_entry(bare) {
+            Some(known) => known,
+            None => (bare.to_owned(), Roster::new(domain, group::address(group, domain)?)?),
+        };
+        let open = |publishing: crate::send::Publishing, subscriber: &_| {
+            publishing
+                .depth
+                .map(|_| host.post.lock().lines.outbox.twin(publishing, Some(subscriber)))
+        };
+        let outcome = roster.refresh(open).and_then(|()| {
+            for member in roster.members.iter_mut().filter(|member| !member.owed.is_empty()) {
+                while let Some(kept) = member.owed.front().cloned() {
+                    member.reach(|member| {
+                        self.send_to_member(&roster.group, member, &kept.packet, kept.priority)
+                    })?;
+                    member.owed.pop_front();
+                }
+            }
+            work(self, &mut roster)
+        });
+        self.state.rare().rosters.insert(name, roster);
+        outcome
+    }
+
+    fn send_to_member(
+        &mut self,
+        group: &Arc<Address>,
+        member: &mut Member,
+        packet: &Packet,
+        priority: Priority,
+    ) -> Result<()> {
+        let own = &self.cell.core.reference;
+        if let Some(outbox) = &mut member.outbox {
+            let routing = Routing { from: Some(own), priority, ..Routing::default() };
+            return outbox
+                .sender()
+                .overwrite(packet.envelope().priority(priority).routed(&routing), &packet.payload);
+        }
+        let postmark = Postmark { from: Some(own.clone()), tag: 0, group: Some(group.clone()) };
+        let sent = self.send_marked(
+            &Aim::Reference(member.reference.clone()),
+            packet.clone(),
+            (postmark, priority),
+            true,
+        );
+        match sent.map_err(Error::from) {
+            // It is counted, as it would be in another system.
+            Err(Error::Refused { callee, .. }) => {
+                let host = &self.cell.core.host;
+                host.count_dropped(&host.undecodable, &callee, "takes another type");
+                Ok(())
+            }
+            sent => sent,
+        }
+    }
+}

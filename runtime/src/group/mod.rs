@@ -1,0 +1,29 @@
+//! Groups: each publisher sends directly to each subscriber, with no broker.
+//!
+//! A subscription is an item on the group's [board](crate::rendezvous::Board). A publisher listens to
+//! that board, so before each message it looks at one word, and after a change it reads the board.
+
+mod publisher;
+mod roster;
+mod subscription;
+
+pub use publisher::{Publisher, PublisherBuilder};
+#[cfg(feature = "actors")]
+pub(crate) use roster::{Member, Roster};
+pub use subscription::Subscription;
+#[cfg(feature = "actors")]
+pub(crate) use subscription::unsubscribe;
+
+use crate::address::check_name;
+use crate::rendezvous::Board;
+use crate::{Address, Domain, Result};
+
+/// Reads `group@domain`, or a bare `group` in the given domain.
+pub(crate) fn address(text: &str, domain: &Domain) -> Result<Address> {
+    check_name("group name", text.split_once('@').map_or(text, |(group, _)| group))?;
+    Address::relative(text, domain.name())
+}
+
+fn board(group: &Address) -> Board {
+    Board::new("group", group.as_str())
+}

@@ -1,0 +1,167 @@
+//! Subscribing.
+
+use std::time::Duration;
+
+use regex::{Regex, RegexBuilder};
+
+use crate::limits::{MAX_DEPTH, MAX_FILTER_BYTES};
+use crate::wait::Deadline;
+use crate::{Domain, Error, Inbox, Reference, Result, Worker};
+
+/// What each publisher may spend on one filter.
+const FILTER_MEMORY_BYTES: usize = 1 << 20;
+
+/// What to subscribe to, and how. A group's name alone converts to it.
+///
+/// ```no_run
+/// use nearwire::Subscription;
+/// # let mut worker = nearwire::Worker::unnamed()?;
+/// worker.subscribe("orders")?;
+/// worker.subscribe(Subscription::new("quotes").filter("^(AAPL|MSFT)$").lossy(1))?;
+/// let message = worker.recv()?;
+/// println!("{:?}: {}, after {} missed", message.group(), message.action(), message.missed());
+/// # Ok::<(), nearwire::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Subscription<'a> {
+    group: &'a str,
+    filter: &'a str,
+    depth: Option<usize>,
+    timeout: Duration,
+}
+
+impl<'a> Subscription<'a> {
+    /// To all of `group` or `group@domain`, with nothing lost.
+    pub const fn new(group: &'a str) -> Self {
+        Self { group, filter: "", depth: None, timeout: Duration::from_secs(10) }
+    }
+
+    /// Takes only the actions in which this regular expression finds a match. Publishers apply it.
+    pub const fn filter(self, filter: &'a str) -> Self {
+        Self { filter, ..self }
+    }
+
+    /// Never holds a publisher up. Of each one's messages at each priority, only the last `depth` wait
+    /// to be received, so 1 means the latest. See [`Message::missed`](crate::Message::missed).
+    pub const fn lossy(self, depth: usize) -> Self {
+        Self { depth: Some(depth), ..self }
+    }
+
+    /// How long to wait for a publisher of another user or container, whose process must take note.
+    /// Others are not waited for, even if they are stopped. The default is ten seconds.
+    pub const fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub(crate) fn start(self, domain: &Domain, subscriber: &Reference) -> Result<()> {
+        let (process, board) =
+            (domain.membership.process()?, super::board(&super::address(self.group, domain)?));
+        compile(self.filter)?;
+        if self.depth == Some(0) {
+            return Err(Error::InvalidOption {
+                problem: "a lossy subscription has a depth of at least 1",
+            });
+        }
+        Error::check_limit("messages of depth", self.depth.unwrap_or(0), MAX_DEPTH)?;
+        let number = subscriber.incarnation().worker;
+        process.post_item(
+            number,
+            board,
+            vec![subscriber.to_string(), self.depth.unwrap_or(0).to_string(), self.filter.into()],
+        )?;
+        let told = process.tell_listeners(board, Some(Deadline::after(self.timeout)));
+        if !matches!(told, Ok(true)) {
+            process.withdraw_item(number, board);
+        }
+        told?.then_some(()).ok_or_else(|| Error::TimedOut {
+            awaited: "a stopped publisher to take note of",
+            worker: subscriber.clone(),
+        })
+    }
+}
+
+impl<'a> From<&'a str> for Subscription<'a> {
+    fn from(group: &'a str) -> Self {
+        Self::new(group)
+    }
+}
+
+impl<'a> From<&'a String> for Subscription<'a> {
+    fn from(group: &'a String) -> Self {
+        Self::new(group)
+    }
+}
+
+/// A subscription, as a publisher reads it.
+pub(super) struct Terms<'a> {
+    pub(super) subscriber: Reference,
+    pub(super) depth: Option<u32>,
+    pub(super) filter: &'a str,
+}
+
+impl<'a> Terms<'a> {
+    pub(super) fn parse(fields: &'a [String]) -> Option<Self> {
+        let [subscriber, depth, filter] = fields else {
+            return None;
+        };
+        let depth = depth.parse().ok().filter(|&depth: &u32| depth as usize <= MAX_DEPTH)?;
+        Some(Self {
+            subscriber: subscriber.parse().ok()?,
+            depth: (depth > 0).then_some(depth),
+            filter,
+        })
+    }
+}
+
+/// Gives nothing for the filter that lets all through.
+pub(super) fn compile(filter: &str) -> Result<Option<Regex>> {
+    Error::check_limit("bytes of filter", filter.len(), MAX_FILTER_BYTES)?;
+    let build = || {
+        RegexBuilder::new(filter)
+            .size_limit(FILTER_MEMORY_BYTES)
+            .dfa_size_limit(FILTER_MEMORY_BYTES)
+            .build()
+    };
+    (!filter.is_empty()).then(build).transpose().map_err(|error| {
+        // A syntax error is a drawing, whose last line has the cause.
+        let text = error.to_string();
+        let problem = text.lines().last().unwrap_or_default();
+        let filter = &filter[..filter.floor_char_boundary(80)];
+        Error::InvalidFilter {
+            filter: filter.into(),
+            problem: problem.trim_start_matches("error: ").into(),
+        }
+    })
+}
+
+pub(crate) fn unsubscribe(domain: &Domain, subscriber: &Reference, group: &str) -> Result<bool> {
+    let board = super::board(&super::address(group, domain)?);
+    Ok(domain.membership.process()?.withdraw_item(subscriber.incarnation().worker, board))
+}
+
+impl Inbox {
+    /// Receives what is published to a group from the moment that this returns, among its other
+    /// messages. For a group that it subscribes to already, it changes how.
+    pub fn subscribe<'s>(&self, subscription: impl Into<Subscription<'s>>) -> Result<()> {
+        subscription.into().start(&self.stay().domain, self.reference())
+    }
+
+    /// Ends a subscription. What has been published already still comes. Returns false if there was
+    /// none.
+    pub fn unsubscribe(&self, group: &str) -> Result<bool> {
+        unsubscribe(&self.stay().domain, self.reference(), group)
+    }
+}
+
+impl Worker {
+    /// Short for [`Inbox::subscribe`].
+    pub fn subscribe<'s>(&self, subscription: impl Into<Subscription<'s>>) -> Result<()> {
+        subscription.into().start(self.domain(), self.reference())
+    }
+
+    /// Short for [`Inbox::unsubscribe`].
+    pub fn unsubscribe(&self, group: &str) -> Result<bool> {
+        unsubscribe(self.domain(), self.reference(), group)
+    }
+}

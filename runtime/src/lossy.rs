@@ -1,0 +1,34 @@
+//! What the two ends of a lossy link agree on.
+//!
+//! Its segment is a small ordinary ring, and then a [lossy](nearwire_shm::lossy) one. Messages go in
+//! the second. The first holds one **token** while the second may have any, so waiting, waking and the
+//! news of ends work as for every ring. A message's body is what its record would hold, and then its
+//! action.
+
+use nearwire_shm::lossy::Layout;
+
+use crate::blob::parcel::trailer_bytes;
+use crate::limits::{MAX_ACTION_BYTES, MIN_RING_BYTES};
+use crate::process::Form;
+
+pub(crate) const TOKEN_RING_BYTES: usize = MIN_RING_BYTES;
+
+impl Form {
+    /// `ring_bytes` is what the receiver chose.
+    pub(crate) fn lossy_layout(self, ring_bytes: usize) -> Option<Layout> {
+        let Self::Lossy(depth) = self else {
+            return None;
+        };
+        Some(Layout::new(depth as usize, ring_bytes, trailer_bytes(1) + MAX_ACTION_BYTES))
+    }
+
+    pub(crate) fn segment_bytes(self, ring_bytes: usize) -> usize {
+        match (self, self.lossy_layout(ring_bytes)) {
+            (Self::Sequel(sequel), _) => sequel.bytes,
+            (_, Some(layout)) => {
+                TOKEN_RING_BYTES + layout.segment_bytes().next_multiple_of(MIN_RING_BYTES)
+            }
+            _ => ring_bytes,
+        }
+    }
+}

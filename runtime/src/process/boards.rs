@@ -1,0 +1,381 @@
+//! This process's postings in the rendezvous, and how those who read a board learn of a change.
+//!
+//! A listener posts itself and then reads the items. Whoever changes an item then reads the
+//! listeners, and changes a word of each one's [news](nearwire_shm::news). So one finds the other.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+use nearwire_shm::news::{self, News};
+use parking_lot::{Condvar, Mutex};
+use uuid::Uuid;
+
+use super::{Membership, Process, Record, warn};
+use crate::reference::{Incarnation, ProcessId};
+use crate::rendezvous::{Board, Kind, Posting};
+use crate::wait::{Deadline, Naps};
+use crate::{Error, Placement, Result, numa};
+
+/// How long after a deletion of the rendezvous others may still be posting again.
+const RESTORING: Duration = Duration::from_secs(2);
+
+/// Runs on the service thread after a change. It returns false to be called again at the next tick.
+pub(crate) type Callback = Arc<dyn Fn() -> bool + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Boards {
+    state: Mutex<State>,
+    /// Spares the end of each worker the lock. Relaxed everywhere: a worker's own posts come before
+    /// its end.
+    has_posted: AtomicBool,
+    news: OnceLock<Arc<News>>,
+    /// The tickets of changes that a process has yet to note. No I/O is done under this lock.
+    unnoted: Mutex<HashSet<u64>>,
+    noted: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// By their owner's number.
+    postings: BTreeMap<(u64, Board, Kind), Vec<String>>,
+    listenings: HashMap<Board, Listening>,
+    /// How many looks there have been at the postings, which take turns.
+    looks: usize,
+    restored: Option<Instant>,
+}
+
+/// All that listens to one board here.
+#[derive(Default)]
+struct Listening {
+    /// By the listener's number, each with whether it must be called at the next tick.
+    listeners: HashMap<u64, Option<(Callback, bool)>>,
+    /// The items, and the word's value before they were read.
+    items: Arc<[Posting]>,
+    seen: Option<u64>,
+    /// Processes that have hung up, though they may hold their lock for a moment longer.
+    dead: HashSet<ProcessId>,
+}
+
+/// Follows a board's items.
+pub(crate) struct Listener {
+    membership: Arc<Membership>,
+    news: Arc<News>,
+    board: Board,
+    word: usize,
+    number: u64,
+    /// The word's value before the last read.
+    seen: u64,
+}
+
+impl Listener {
+    pub(crate) fn new(membership: &Arc<Membership>, board: Board) -> Result<Self> {
+        let process = membership.process()?;
+        process.register()?;
+        let (boards, number, word) = (&process.boards, process.next_number(), board.word());
+        let mut state = boards.state.lock();
+        let news = match boards.news.get() {
+            Some(news) => news,
+            None => {
+                let news = News::create(
+                    process.id.into_bytes(),
+                    Placement::Preferred(numa::current_node()),
+                );
+                let news = news.map_err(|error| Error::segment("listening for changes", error))?;
+                boards.news.get_or_init(|| Arc::new(news))
+            }
+        };
+        if !state.listenings.contains_key(&board) {
+            let (pid, fd) = news.whereabouts();
+            process.put_up(
+                &mut state,
+                (0, board, Kind::Listener),
+                vec![pid.to_string(), fd.to_string()],
+            )?;
+        }
+        state.listenings.entry(board).or_default().listeners.insert(number, None);
+        Ok(Self {
+            membership: membership.clone(),
+            news: news.clone(),
+            board,
+            word,
+            number,
+            seen: !news.word(word),
+        })
+    }
+
+    pub(crate) fn set_callback(&self, callback: Option<Callback>) {
+        let mut state = self.membership.process.boards.state.lock();
+        let listening = state.listenings.get_mut(&self.board).expect("it is listened to");
+        listening.listeners.insert(self.number, callback.map(|callback| (callback, false)));
+    }
+
+    /// Whether the items may have changed since the last read.
+    #[inline(always)]
+    pub(crate) fn has_news(&self) -> bool {
+        self.news.word(self.word) != self.seen
+    }
+
+    /// The items. Listeners of one process share the work.
+    pub(crate) fn read(&mut self) -> Result<Arc<[Posting]>> {
+        let process = self.membership.process()?;
+        let State { listenings, restored, .. } = &mut *process.boards.state.lock();
+        let (listening, seen) = (
+            listenings.get_mut(&self.board).expect("it is listened to"),
+            self.news.word(self.word),
+        );
+        if listening.seen != Some(seen) {
+            let mut items = process.rendezvous.postings(self.board, Kind::Item)?;
+            let is_restoring = restored.is_some()
+                || !process.rendezvous.has_posting(self.board, Kind::Listener, process.owner(0));
+            // What was deleted along with the rendezvous has not been withdrawn.
+            let is_kept = |old: &&Posting| {
+                items.binary_search_by_key(&old.owner, |item| item.owner).is_err()
+                    && (is_restoring
+                        || !process.rendezvous.is_alive(old.owner.process).unwrap_or(true))
+            };
+            let kept: Vec<_> = listening.items.iter().filter(is_kept).cloned().collect();
+            items.extend(kept);
+            items.sort_by_key(|item| item.owner);
+            listening.dead.retain(|&dead| items.iter().any(|item| item.owner.process == dead));
+            // The connection's hang-up is the news of a death.
+            items.retain(|item| {
+                !listening.dead.contains(&item.owner.process)
+                    && process.may_live(item.owner.process)
+            });
+            (listening.items, listening.seen) = (items.into(), Some(seen));
+        }
+        self.seen = seen;
+        Ok(listening.items.clone())
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let Ok(process) = self.membership.process() else {
+            return;
+        };
+        let mut state = process.boards.state.lock();
+        let listeners =
+            &mut state.listenings.get_mut(&self.board).expect("it is listened to").listeners;
+        let callback = listeners.remove(&self.number);
+        if listeners.is_empty() {
+            state.listenings.remove(&self.board);
+            process.take_down(&mut state, (0, self.board, Kind::Listener));
+        }
+        drop(state);
+        drop(callback);
+    }
+}
+
+impl Process {
+    fn owner(&self, worker: u64) -> Incarnation {
+        Incarnation { process: self.id, worker }
+    }
+
+    /// Connects to a process. Returns false if it is gone.
+    fn may_live(&self, id: ProcessId) -> bool {
+        !matches!(self.route_to(id), Ok(None)) || self.rendezvous.is_alive(id).unwrap_or(true)
+    }
+
+    fn put_up(
+        &self,
+        state: &mut State,
+        key: (u64, Board, Kind),
+        fields: Vec<String>,
+    ) -> Result<()> {
+        self.rendezvous.post(key.1, key.2, self.owner(key.0), &fields)?;
+        state.postings.insert(key, fields);
+        self.boards.has_posted.store(true, Relaxed);
+        Ok(())
+    }
+
+    fn take_down(&self, state: &mut State, key: (u64, Board, Kind)) -> bool {
+        let was_there = state.postings.remove(&key).is_some();
+        if was_there {
+            self.rendezvous.remove_posting(key.1, key.2, self.owner(key.0));
+        }
+        was_there
+    }
+
+    /// Posts an item for a worker, in place of any that it has there. Listeners are yet to be told.
+    pub(crate) fn post_item(&self, worker: u64, board: Board, fields: Vec<String>) -> Result<()> {
+        self.register()?;
+        self.put_up(&mut self.boards.state.lock(), (worker, board, Kind::Item), fields)
+    }
+
+    /// Returns false if the worker has no item there.
+    pub(crate) fn withdraw_item(&self, worker: u64, board: Board) -> bool {
+        let was_there = self.take_down(&mut self.boards.state.lock(), (worker, board, Kind::Item));
+        if was_there {
+            self.tell_listeners_soon(board);
+        }
+        was_there
+    }
+
+    pub(crate) fn items_of(&self, worker: u64) -> Vec<(Board, Vec<String>)> {
+        if !self.boards.has_posted.load(Relaxed) {
+            return Vec::new();
+        }
+        let state = self.boards.state.lock();
+        let items = state
+            .postings
+            .range((worker, Board::FIRST, Kind::Item)..)
+            .take_while(|(key, _)| key.0 == worker);
+        items.map(|(key, fields)| (key.1, fields.clone())).collect()
+    }
+
+    pub(crate) fn withdraw_items_of(&self, worker: u64) {
+        self.items_of(worker)
+            .into_iter()
+            .for_each(|(board, _)| _ = self.withdraw_item(worker, board));
+    }
+
+    /// As [`tell_listeners`](Self::tell_listeners), but waits for none.
+    pub(crate) fn tell_listeners_soon(&self, board: Board) {
+        if let Err(error) = self.tell_listeners(board, None) {
+            warn(format_args!("others may not hear of a change: {error}"));
+        }
+    }
+
+    /// Has each listener find news from now on. One that cannot be reached through `/proc` must note
+    /// it itself. Returns false if one has not by the deadline.
+    pub(crate) fn tell_listeners(&self, board: Board, deadline: Option<Deadline>) -> Result<bool> {
+        let (word, fresh, mut awaited) = (board.word(), Uuid::new_v4().as_u64_pair().1, Vec::new());
+        for Posting { owner: Incarnation { process, .. }, fields } in
+            self.rendezvous.postings(board, Kind::Listener)?
+        {
+            let whereabouts = <[_; 2]>::try_from(fields)
+                .ok()
+                .and_then(|[pid, fd]| pid.parse().ok().zip(fd.parse().ok()));
+            let is_told = process == self.id
+                || whereabouts
+                    .is_some_and(|at| news::tell(at, process.into_bytes(), word, fresh).is_ok());
+            if !is_told && deadline.is_some() {
+                awaited.push((process, self.next_number(), false));
+            } else if let Ok(Some(peer)) = self.route_to(process) {
+                // For those that wait, rather than poll.
+                peer.post(Record::Changed { word: word as u16, ticket: 0 }, None);
+            }
+        }
+        self.boards.unnoted.lock().extend(awaited.iter().map(|&(_, ticket, _)| ticket));
+        let (tickets, mut naps) = (awaited.clone(), Naps::new());
+        while !awaited.is_empty()
+            && let Some(nap) = deadline.and_then(|deadline| naps.next(deadline))
+        {
+            for (process, ticket, is_sent) in awaited.iter_mut().filter(|(.., is_sent)| !*is_sent) {
+                if let Ok(Some(peer)) = self.route_to(*process) {
+                    peer.post(Record::Changed { word: word as u16, ticket: *ticket }, None);
+                    *is_sent = true;
+                }
+            }
+            awaited.retain(|&(process, ..)| self.rendezvous.is_alive(process).unwrap_or(true));
+            let mut unnoted = self.boards.unnoted.lock();
+            self.boards.noted.wait_while_for(
+                &mut unnoted,
+                |unnoted| awaited.iter().any(|(_, ticket, _)| unnoted.contains(ticket)),
+                nap,
+            );
+            awaited.retain(|(_, ticket, _)| unnoted.contains(ticket));
+        }
+        let mut unnoted = self.boards.unnoted.lock();
+        tickets.iter().for_each(|(_, ticket, _)| _ = unnoted.remove(ticket));
+        Ok(awaited.is_empty())
+    }
+
+    /// Has our listeners find news, and calls those that want it.
+    pub(super) fn note_change(&self, word: usize) {
+        if let Some(news) = self.boards.news.get() {
+            news.change(word);
+            self.after_sockets(move |process| {
+                process.call_listeners(|board, _| board.word() == word)
+            });
+        }
+    }
+
+    pub(super) fn take_noted(&self, ticket: u64) {
+        self.boards.unnoted.lock().remove(&ticket);
+        self.boards.noted.notify_all();
+    }
+
+    fn call_listeners(&self, is_chosen: impl Fn(Board, bool) -> bool) {
+        let mut chosen = Vec::new();
+        for (&board, listening) in &self.boards.state.lock().listenings {
+            for (&number, listener) in &listening.listeners {
+                chosen.extend(
+                    listener
+                        .iter()
+                        .filter(|(_, is_due)| is_chosen(board, *is_due))
+                        .map(|(callback, _)| (board, number, callback.clone())),
+                );
+            }
+        }
+        for (board, number, callback) in chosen {
+            let is_done = callback();
+            let mut state = self.boards.state.lock();
+            if let Some(Some((_, is_due))) = state
+                .listenings
+                .get_mut(&board)
+                .and_then(|listening| listening.listeners.get_mut(&number))
+            {
+                *is_due = !is_done;
+            }
+        }
+    }
+
+    /// Drops a dead process's items from what our listeners read.
+    pub(super) fn bury_items(&self, process: ProcessId) {
+        let mut words = Vec::new();
+        for (board, listening) in &mut self.boards.state.lock().listenings {
+            if listening.items.iter().any(|item| item.owner.process == process) {
+                listening.dead.insert(process);
+                words.push(board.word());
+            }
+        }
+        words.into_iter().for_each(|word| self.note_change(word));
+    }
+
+    /// Looks at one posting, and makes all anew if that is missing or `must_renew`.
+    pub(super) fn tend_boards(&self, must_renew: bool) {
+        self.call_listeners(|_, is_due| is_due);
+        let mut state = self.boards.state.lock();
+        state.looks += 1;
+        let next = state.postings.keys().nth(state.looks % state.postings.len().max(1));
+        let is_damaged = next.is_some_and(|&(worker, board, kind)| {
+            must_renew || !self.rendezvous.has_posting(board, kind, self.owner(worker))
+        });
+        let has_settled =
+            state.restored.take_if(|restored| restored.elapsed() >= RESTORING).is_some();
+        if is_damaged {
+            state.restored = Some(Instant::now());
+            for (&(worker, board, kind), fields) in &state.postings {
+                // A failure is found again at a later look.
+                let _ = self.rendezvous.post(board, kind, self.owner(worker), fields);
+                self.rendezvous.share_board(board);
+            }
+        }
+        if is_damaged || has_settled {
+            let boards: HashSet<_> = state.postings.keys().map(|&(_, board, _)| board).collect();
+            drop(state);
+            boards.into_iter().for_each(|board| self.tell_listeners_soon(board));
+        }
+    }
+
+    /// Takes all postings down, as this process leaves.
+    pub(super) fn close_boards(&self) {
+        let mut state = self.boards.state.lock();
+        while let Some((&key, _)) = state.postings.first_key_value() {
+            self.take_down(&mut state, key);
+        }
+    }
+}
+
+impl fmt::Debug for Boards {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Boards").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,95 @@
+//! Receiving on a [lossy](crate::lossy) link: each message is a private copy.
+
+use bytemuck::{Pod, Zeroable};
+use nearwire_shm::lossy::{Layout, Reader, Taken};
+use nearwire_shm::ring::Kind;
+use nearwire_shm::{Corrupt, LINE_BYTES, Segment};
+
+use super::ring::{Ring, Trouble};
+use crate::{Error, process};
+
+/// So that a copy is aligned as a payload in a ring is.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([u8; LINE_BYTES]);
+
+#[derive(Debug)]
+pub(crate) struct Taker {
+    reader: Reader,
+    copy: Vec<Line>,
+    /// How many were missed just before the message in `copy`.
+    pub(super) missed: u64,
+}
+
+impl Taker {
+    pub(crate) fn open(segment: Segment, layout: Layout) -> Result<Box<Self>, Corrupt> {
+        let copy = bytemuck::zeroed_vec(layout.max_body_bytes().div_ceil(LINE_BYTES));
+        Ok(Box::new(Self { reader: Reader::open(segment, layout)?, copy, missed: 0 }))
+    }
+
+    pub(super) fn copy(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.copy)
+    }
+}
+
+impl Ring {
+    /// With a token next: loads a message, or else passes the token unless more has come.
+    pub(super) fn take_lossy(&mut self) -> Result<bool, Trouble> {
+        let Self { taker: Some(taker), parcel, inlet, .. } = self else {
+            return Err("it sent a token on a ring that is not lossy".into());
+        };
+        let Some(Taken { sequence, flag, note, body_bytes }) =
+            taker.reader.take(bytemuck::cast_slice_mut(&mut taker.copy))
+        else {
+            if taker.reader.rest() {
+                self.reader.release();
+            }
+            return Ok(false);
+        };
+        let body = &taker.copy()[..body_bytes];
+        let parts = body_bytes
+            .checked_sub(note as u8 as usize)
+            .map(|record_bytes| body.split_at(record_bytes));
+        let Some((record, Ok(action))) =
+            parts.map(|(record, action)| (record, str::from_utf8(action)))
+        else {
+            return Err("it sent a malformed action".into());
+        };
+        inlet.taken = sequence;
+        let kind = [Kind::Parcel, Kind::Spill].into_iter().find(|&kind| kind as u32 == note >> 8);
+        if !parcel.load_copy(record, kind, inlet) {
+            return Ok(false);
+        }
+        action.clone_into(&mut self.actions[self.header.action as usize].action);
+        (self.header.flag, taker.missed, self.released) =
+            (flag, sequence - 1 - self.released, sequence - 1);
+        if taker.missed > 0 {
+            inlet.report(
+                process::Trouble::Missed,
+                format_args!("a lossy subscription misses messages from {}", inlet.sender.label()),
+            );
+        }
+        Ok(true)
+    }
+
+    /// How far it has been read, and how far it must be to pass all that it holds now. A token may
+    /// stay for ever, so a lossy ring counts in messages.
+    pub(super) fn span(&self) -> (u64, u64) {
+        match &self.taker {
+            Some(taker) => (self.released, taker.reader.head()),
+            None => (self.reader.position(), self.reader.end()),
+        }
+    }
+
+    /// For a ring that has ended: the notice of misses that no message came after.
+    pub(super) fn last_misses(&self) -> Option<Error> {
+        let count = self
+            .taker
+            .as_ref()?
+            .reader
+            .passed()
+            .checked_sub(self.released)
+            .filter(|&count| count > 0)?;
+        Some(Error::Missed { from: self.inlet.sender.clone(), count })
+    }
+}

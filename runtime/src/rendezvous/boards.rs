@@ -1,0 +1,201 @@
+//! Boards: folders in which any number of processes post, and any may read what the live ones have.
+//!
+//! A posting is a list of texts, each written as its length, a colon and itself. The first is the
+//! layout version.
+
+use std::fmt::Write as _;
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+use uuid::Uuid;
+
+use super::{Rendezvous, failed, open_entry, unless_missing};
+use crate::reference::{Incarnation, ProcessId};
+use crate::{LAYOUT_VERSION, Result};
+
+/// More than a process's alarms take.
+const MAX_POSTING_BYTES: u64 = 4 << 20;
+
+/// Each attempt after the first follows the removal of the board's last posting.
+const POST_ATTEMPTS: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Board([u8; 16]);
+
+impl Board {
+    pub(crate) const FIRST: Self = Self([0; 16]);
+
+    /// The board of the thing with this name, among those for one purpose.
+    pub(crate) fn new(purpose: &str, name: &str) -> Self {
+        Self(Uuid::new_v5(&Uuid::nil(), format!("{purpose}\0{name}").as_bytes()).into_bytes())
+    }
+
+    /// Its word in each process's [news](nearwire_shm::news).
+    pub(crate) fn word(self) -> usize {
+        usize::from(u16::from_le_bytes([self.0[0], self.0[1]])) % nearwire_shm::news::WORDS
+    }
+
+    fn name(self) -> String {
+        format!("board.{}", Uuid::from_bytes(self.0).simple())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    /// What the board is for.
+    Item,
+    /// How to tell a process that the items have changed.
+    Listener,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        if self == Self::Item { "item" } else { "listener" }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Posting {
+    /// Its number is zero if it is the process's own.
+    pub(crate) owner: Incarnation,
+    pub(crate) fields: Vec<String>,
+}
+
+impl Rendezvous {
+    /// Makes a posting, or replaces the owner's in one step.
+    pub(crate) fn post(
+        &self,
+        board: Board,
+        kind: Kind,
+        owner: Incarnation,
+        fields: &[String],
+    ) -> Result<()> {
+        let mut text = String::new();
+        for field in [&LAYOUT_VERSION.to_string()].into_iter().chain(fields) {
+            let _ = write!(text, "{}:{field}", field.len());
+        }
+        let (path, prepared) = (
+            self.posting_path(board, kind, owner),
+            self.process_folder(owner.process).join("posting"),
+        );
+        let posted = fs::write(self.posting_note(board, kind, owner), [])
+            .and_then(|()| self.create_file(&prepared)?.write_all(text.as_bytes()))
+            .and_then(|()| self.rename_onto_board(&prepared, &path));
+        if posted.is_err() {
+            let _ = fs::remove_file(prepared);
+        }
+        posted.map_err(|error| failed(&path, error))
+    }
+
+    fn rename_onto_board(&self, prepared: &Path, path: &Path) -> io::Result<()> {
+        let (board, empty) =
+            (path.parent().expect("it is on a board"), prepared.with_file_name("empty"));
+        for _ in 0..POST_ATTEMPTS {
+            if unless_missing(fs::rename(prepared, path))?.is_some() {
+                return Ok(());
+            }
+            // It appears shared already. If another's came first, that serves too.
+            self.create_folder(&empty)?;
+            let _ = fs::rename(&empty, board).or_else(|_| fs::remove_dir(&empty));
+        }
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    pub(crate) fn has_posting(&self, board: Board, kind: Kind, owner: Incarnation) -> bool {
+        self.posting_path(board, kind, owner).exists()
+    }
+
+    pub(crate) fn remove_posting(&self, board: Board, kind: Kind, owner: Incarnation) {
+        let _ = fs::remove_file(self.posting_path(board, kind, owner));
+        // Fails, as it should, while there are others.
+        let _ = fs::remove_dir(self.path.join(board.name()));
+        let _ = fs::remove_file(self.posting_note(board, kind, owner));
+    }
+
+    /// Shares a board as the rendezvous now is, if it is ours to.
+    pub(crate) fn share_board(&self, board: Board) {
+        let _ = self.share(&self.path.join(board.name()), 0o700);
+    }
+
+    /// The postings of live processes, by owner. One that is damaged or of another version is left out.
+    pub(crate) fn postings(&self, board: Board, kind: Kind) -> Result<Vec<Posting>> {
+        self.check()?;
+        let folder = self.path.join(board.name());
+        let entries =
+            unless_missing(fs::read_dir(&folder)).map_err(|error| failed(&folder, error))?;
+        let owner_of = |entry: fs::DirEntry| {
+            Incarnation::parse(
+                entry.file_name().to_str()?.strip_prefix(kind.name())?.strip_prefix('.')?,
+            )
+        };
+        let mut owners: Vec<_> =
+            entries.into_iter().flatten().flatten().filter_map(owner_of).collect();
+        owners.sort_unstable();
+        owners.dedup();
+        let (mut postings, mut lives) = (Vec::new(), HashMap::default());
+        for owner in owners {
+            let is_alive = match lives.get(&owner.process) {
+                Some(&is_alive) => is_alive,
+                None => self.is_alive(owner.process)?,
+            };
+            lives.insert(owner.process, is_alive);
+            let (path, mut bytes) = (self.posting_path(board, kind, owner), Vec::new());
+            let read = || open_entry(&path)?.take(MAX_POSTING_BYTES).read_to_end(&mut bytes);
+            if is_alive
+                && unless_missing({ read }()).map_err(|error| failed(&path, error))?.is_some()
+            {
+                match str::from_utf8(&bytes).ok().and_then(parse) {
+                    Some(fields) => postings.push(Posting { owner, fields }),
+                    None => crate::process::warn(format_args!(
+                        "ignored {path:?}: it is damaged, or from another release"
+                    )),
+                }
+            }
+        }
+        Ok(postings)
+    }
+
+    /// Removes the postings of a dead process.
+    pub(super) fn sweep_postings(&self, process: ProcessId) {
+        for note in fs::read_dir(self.process_folder(process)).into_iter().flatten().flatten() {
+            if let Some(note) = note.file_name().to_str()
+                && let ["board", hash, kind, worker] = note.split('.').collect::<Vec<_>>()[..]
+                && let (Ok(hash), Ok(worker)) = (hash.parse::<Uuid>(), worker.parse())
+            {
+                let kind = if kind == Kind::Item.name() { Kind::Item } else { Kind::Listener };
+                self.remove_posting(
+                    Board(hash.into_bytes()),
+                    kind,
+                    Incarnation { process, worker },
+                );
+            }
+        }
+    }
+
+    fn posting_path(&self, board: Board, kind: Kind, owner: Incarnation) -> PathBuf {
+        self.path.join(board.name()).join(format!("{}.{owner}", kind.name()))
+    }
+
+    fn posting_note(&self, board: Board, kind: Kind, owner: Incarnation) -> PathBuf {
+        self.process_folder(owner.process).join(format!(
+            "{}.{}.{}",
+            board.name(),
+            kind.name(),
+            owner.worker
+        ))
+    }
+}
+
+fn parse(mut text: &str) -> Option<Vec<String>> {
+    let mut fields = Vec::new();
+    while !text.is_empty() {
+        let (length, rest) = text.split_once(':')?;
+        let (field, rest) = rest.split_at_checked(length.parse().ok()?)?;
+        fields.push(field.to_owned());
+        text = rest;
+    }
+    (fields.first()?.parse() == Ok(LAYOUT_VERSION)).then(|| fields.split_off(1))
+}

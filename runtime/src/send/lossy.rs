@@ -1,0 +1,154 @@
+//! Sending on a [lossy](crate::lossy) link, which never waits.
+
+use std::collections::VecDeque;
+
+use nearwire_shm::Segment;
+use nearwire_shm::lossy::{Layout, Writer};
+use nearwire_shm::ring::{Header, Kind};
+
+use super::parcel::{Packing, Parcel, Shape};
+use super::ring::Ring;
+use crate::blob::Loans;
+use crate::process::{Outlet, Process};
+use crate::{Envelope, Outbox, Reference, Result, Sender};
+
+/// One link may keep this fraction of the blob budget from being reused, or two messages.
+const BUDGET_SHARE: usize = 8;
+
+#[derive(Debug)]
+pub(super) struct Overwriter {
+    writer: Writer,
+    /// Where a message is put together.
+    body: Vec<u8>,
+    /// The messages with loans that the reader may not have taken, oldest first.
+    lending: VecDeque<u64>,
+}
+
+impl Overwriter {
+    pub(super) fn new(segment: Segment, layout: Layout) -> Box<Self> {
+        Box::new(Self {
+            writer: Writer::create(segment, layout),
+            body: Vec::new(),
+            lending: VecDeque::new(),
+        })
+    }
+
+    /// Takes the loans of the oldest such message back, if that is up to `last` and still unread.
+    fn revoke_oldest(&mut self, loans: &Loans, outlet: &Outlet, last: u64) -> bool {
+        let oldest = self.lending.pop_front_if(|oldest| *oldest <= last);
+        oldest
+            .filter(|&oldest| self.writer.revoke(oldest))
+            .inspect(|&oldest| loans.revoke(outlet, oldest));
+        oldest.is_some()
+    }
+
+    /// Returns false if the message must be left out.
+    fn write(
+        &mut self,
+        process: &Process,
+        (parcel, outlet, receiver): (&mut Parcel, &Outlet, &Reference),
+        envelope: Envelope<'_>,
+        payload: &[u8],
+    ) -> Result<bool> {
+        let (loans, layout, sequence) =
+            (&process.loans, self.writer.layout(), self.writer.sequence() + 1);
+        while self.revoke_oldest(loans, outlet, sequence.saturating_sub(layout.depth())) {}
+        let shape = Shape::of(
+            payload.len(),
+            envelope.blobs.len(),
+            layout.max_body_bytes() - envelope.action.len(),
+        );
+        self.body.clear();
+        if shape.kind == Kind::Message {
+            self.body.extend_from_slice(payload);
+        } else {
+            while loans.exceed(outlet, process.store.budget_bytes() / BUDGET_SHARE) {
+                if !self.revoke_oldest(loans, outlet, sequence) {
+                    return Ok(false);
+                }
+            }
+            if parcel.prepare(process, receiver, envelope.blobs, shape)?.is_some() {
+                return Ok(false);
+            }
+            let mut packing =
+                Packing { parcel, loans, payload_bytes: payload.len(), can_divert: false };
+            self.body.resize(shape.record_bytes, 0);
+            packing.payload_mut(&mut self.body).copy_from_slice(payload);
+            let record_bytes = packing.seal(&mut self.body, sequence);
+            self.body.truncate(record_bytes);
+            self.lending.push_back(sequence);
+        }
+        self.body.extend_from_slice(envelope.action.as_bytes());
+        self.writer.write(
+            envelope.flag,
+            (shape.kind as u32) << 8 | envelope.action.len() as u32,
+            &self.body,
+        );
+        Ok(true)
+    }
+}
+
+impl Sender<'_> {
+    /// Sends over the oldest message. One that cannot be written is counted by the receiver as missed.
+    pub(crate) fn overwrite(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> Result<()> {
+        let (priority, token) =
+            (envelope.priority, Envelope { action: "", blobs: &[], ..envelope });
+        self.current_mut().unwritten[priority as usize] += 1;
+        if self.try_prepare(token, 0)?.is_some() {
+            return Ok(());
+        }
+        let Outbox { current: Some(link), stay, .. } = self.outbox else {
+            unreachable!("a sender has a link");
+        };
+        let Some(Ring {
+            overwriter: Some(overwriter),
+            writer,
+            tally,
+            parcel,
+            action_number,
+            can_divert,
+            ..
+        }) = &mut link.rings[priority as usize]
+        else {
+            unreachable!("its outbox is lossy");
+        };
+        overwriter.writer.skip(std::mem::take(&mut link.unwritten[priority as usize]) - 1);
+        let written = overwriter.write(
+            &stay.domain.membership.process,
+            (parcel, &tally.outlet, &link.receiver),
+            envelope,
+            payload,
+        );
+        if !matches!(written, Ok(true)) {
+            overwriter.writer.skip(1);
+        }
+        if overwriter.writer.announce() {
+            writer.reserve(0).commit(Header { kind: Kind::Token, action: *action_number, flag: 0 });
+            tally.announce(writer);
+        }
+        if *can_divert {
+            tally.outlet.set_writing(false);
+        }
+        written.map(drop)
+    }
+
+    /// Takes back all that the receiver has not taken, which it counts as missed.
+    pub(crate) fn revoke_all(&mut self) {
+        let Outbox { current: Some(link), stay, .. } = self.outbox else {
+            unreachable!("a sender has a link");
+        };
+        for Ring { overwriter, tally, .. } in link.rings.iter_mut().flatten() {
+            if let Some(overwriter) = overwriter {
+                let (last, depth) =
+                    (overwriter.writer.sequence(), overwriter.writer.layout().depth());
+                while overwriter.revoke_oldest(
+                    &stay.domain.membership.process.loans,
+                    &tally.outlet,
+                    last,
+                ) {}
+                (last.saturating_sub(depth) + 1..=last)
+                    .for_each(|sequence| _ = overwriter.writer.revoke(sequence));
+            }
+        }
+    }
+}

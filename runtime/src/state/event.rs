@@ -1,0 +1,122 @@
+//! What a state client reports.
+
+use std::fmt;
+
+use super::record::{Kind, Record, Uuid};
+use crate::Blob;
+
+/// One write to a topic. It is cheap to clone.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Update {
+    pub(super) record: Record,
+    pub(super) broker: Uuid,
+}
+
+impl Update {
+    /// The topic's name.
+    #[inline]
+    pub fn topic(&self) -> &[u8] {
+        self.record.topic()
+    }
+
+    /// What it does to the topic.
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        self.record.kind()
+    }
+
+    /// The value, unless that is a blob.
+    #[inline]
+    pub fn payload(&self) -> &[u8] {
+        self.record.payload()
+    }
+
+    /// The value, if that is a blob.
+    pub fn blob(&self) -> Option<&Blob> {
+        self.record.blob.as_deref()
+    }
+
+    /// The client that wrote it.
+    #[inline]
+    pub fn writer(&self) -> Uuid {
+        self.record.version().writer
+    }
+
+    /// Its number among that client's writes to all topics, from 1.
+    #[inline]
+    pub fn sequence(&self) -> u64 {
+        self.record.version().sequence
+    }
+
+    /// The broker that it came through.
+    pub fn broker(&self) -> Uuid {
+        self.broker
+    }
+}
+
+impl fmt::Debug for Update {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Update")
+            .field("topic", &String::from_utf8_lossy(self.topic()))
+            .field("kind", &self.kind())
+            .field("value_bytes", &(self.payload().len() + self.record.blob_bytes()))
+            .field("writer", &self.writer())
+            .field("sequence", &self.sequence())
+            .finish()
+    }
+}
+
+/// What a [`Client`](super::Client) reports, in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// It has started.
+    Started,
+    /// A probe has made the round trip through a broker.
+    Online,
+    /// No broker answers any more.
+    Offline,
+    /// It has stopped.
+    Stopped,
+    /// A write. Each comes once, and those of one writer in order. One that has lost to a later write
+    /// to its topic is left out, unless it is an event.
+    Update(Update),
+    /// A topic's latest write, which was missed in its turn and has been learned from another broker.
+    CatchUp(Update),
+    /// A broker gave up on it for being too slow, so updates were missed.
+    FellBehind,
+    /// A snapshot has been asked for. It comes again for each retry.
+    SyncRequest,
+    /// The snapshot follows. Updates wait until it has ended.
+    SyncBegin {
+        /// Whether it has every topic with a value. If not, it has what has changed since the client
+        /// last knew, deletions included.
+        is_whole: bool,
+    },
+    /// One topic of the snapshot.
+    SyncElement(Update),
+    /// The snapshot is complete.
+    SyncSuccess,
+    /// The retries are used up, or the client was stopped.
+    SyncError,
+    /// A broker did not take a write that was dispatched, because it is at a limit.
+    Refused {
+        /// The write's sequence number.
+        sequence: u64,
+        /// Which limit.
+        problem: String,
+    },
+}
+
+impl Event {
+    /// The write, if it has one. Applying each of these in turn keeps a copy of the state.
+    #[inline]
+    pub fn update(&self) -> Option<&Update> {
+        match self {
+            Self::Update(update) | Self::CatchUp(update) | Self::SyncElement(update) => {
+                Some(update)
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! A broker, with no ring and no clock: frames and the time go in, and frames come out.
+//!
+//! Its driver numbers the **contacts**, which are clients and peers. Two peers subscribe to each other,
+//! so each takes writes directly and by way of the other.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::audience::{Audience, Out};
+use super::feed::{Feed, Stage};
+use super::frame::{Batch, Control, Frame, Place, Topics};
+use super::record::{Kind, Uuid, Version};
+use super::replica::{Offer, Replica, Taken};
+use super::table::{Limits, Put, Table};
+
+/// How long a peer may be silent before a broker that is starting serves without it.
+const PEER_PATIENCE: Duration = Duration::from_secs(3);
+
+/// A broker that is starting and has so many frames waiting serves at once.
+const MOST_WAITING: usize = 1 << 20;
+
+pub(super) struct Hub {
+    uuid: Uuid,
+    replica: Replica,
+    /// By their contact's number.
+    feeds: BTreeMap<usize, Feed>,
+    /// Until it has caught up: the peers that it waits for, and what clients have sent.
+    starting: Option<(Vec<usize>, Out)>,
+    speaker: Speaker,
+}
+
+/// What a write that has been taken is told to.
+struct Speaker {
+    audience: Audience,
+    /// The contacts that wait for a confirmation, by writer and sequence number.
+    unconfirmed: BTreeMap<(Uuid, u64), usize>,
+    out: Out,
+}
+
+impl Speaker {
+    #[inline]
+    fn take(
+        &mut self,
+        table: &Table,
+        Taken { offer: Offer { record, source, .. }, is_in_turn, is_after_gap, put }: Taken,
+    ) {
+        let (Self { audience, out, .. }, version) = (&mut *self, record.version());
+        // A peer's snapshot may have brought a later write of the same writer. Subscribers can still
+        // get this one through that peer.
+        let is_overtaken = matches!(put, Put::Stale { slot } if is_in_turn && record.kind() != Kind::Event && table.entries[slot].record.version().writer == version.writer);
+        if is_after_gap || is_overtaken {
+            audience.mark(
+                (version.writer, version.sequence - u64::from(!is_overtaken)),
+                source,
+                out,
+            );
+        }
+        if let Put::Applied { slot, old: Some(old) } = &put {
+            audience.preserve(*slot, old);
+        }
+        match (is_in_turn, &put) {
+            (true, Put::Applied { .. }) => audience.tell(Place::InTurn, &record, source, out),
+            (true, _) if record.kind() == Kind::Event => {
+                audience.tell(Place::InTurn, &record, source, out)
+            }
+            (false, Put::Applied { .. }) => audience.tell(Place::Late, &record.kept(), source, out),
+            _ => {}
+        }
+        let sequence = version.sequence;
+        let confirmed = (!self.unconfirmed.is_empty())
+            .then(|| self.unconfirmed.remove(&(version.writer, sequence)))
+            .flatten();
+        match (put, confirmed) {
+            (Put::Full(problem), _) => self
+                .out
+                .push((confirmed.unwrap_or(source), Control::Refused { sequence, problem }.into())),
+            (put, Some(contact)) => {
+                let winner = if let (Put::Stale { slot }, true) = (put, is_in_turn) {
+                    Some(table.entries[slot].record.version())
+                } else {
+                    None
+                };
+                // Peers must have it in their rings before its writer relies on it.
+                self.audience.flush(&mut self.out);
+                let lost_to = winner
+                    .filter(|winner| winner.writer != version.writer)
+                    .map(|winner| winner.clock);
+                self.out.push((contact, Control::Confirmed { sequence, lost_to }.into()));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Hub {
+    /// It serves no client until [`begin`](Self::begin).
+    pub(super) fn new(uuid: Uuid, limits: Limits, backlog_bytes: usize) -> Self {
+        let speaker = Speaker {
+            audience: Audience::new(backlog_bytes),
+            unconfirmed: BTreeMap::new(),
+            out: Vec::new(),
+        };
+        Self {
+            uuid,
+            replica: Replica::new(limits),
+            feeds: BTreeMap::new(),
+            starting: Some(Default::default()),
+            speaker,
+        }
+    }
+
+    /// Serves once it has caught up from the peers that it has been connected to.
+    pub(super) fn begin(&mut self, now: Instant) {
+        self.starting = Some((self.feeds.keys().copied().collect(), Vec::new()));
+        self.tick(now);
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.starting.is_none()
+    }
+
+    /// Whether it needs a tick soon.
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.is_serving() || self.replica.is_holding() || !self.speaker.out.is_empty()
+    }
+
+    #[cfg(test)]
+    pub(super) fn table(&self) -> &Table {
+        &self.replica.table
+    }
+
+    pub(super) fn out(&mut self) -> &mut Out {
+        &mut self.speaker.out
+    }
+
+    /// Adds the updates that have been gathered to what is to be sent.
+    #[inline]
+    pub(super) fn flush(&mut self) {
+        self.speaker.audience.flush(&mut self.speaker.out);
+    }
+
+    fn say(&mut self, contact: usize, control: Control) {
+        self.speaker.out.push((contact, control.into()));
+    }
+
+    /// Subscribes to a peer, unless it does already.
+    pub(super) fn connect(&mut self, contact: usize, now: Instant) {
+        let feed = self.feeds.entry(contact).or_insert_with(|| Feed::new(now));
+        if feed.stage == Stage::Closed {
+            feed.stage = Stage::Greeting;
+            let ack = feed.ack(true);
+            let requests = [
+                Control::Hello { topics: Topics::All, is_peer: true },
+                Control::Sync { number: 0 },
+            ];
+            ack.into_iter().chain(requests).for_each(|control| self.say(contact, control));
+        }
+    }
+
+    /// Forgets a contact, whose number may then be used again.
+    pub(super) fn disconnect(&mut self, contact: usize, now: Instant) {
+        self.feeds.remove(&contact);
+        self.speaker.audience.remove(contact);
+        self.speaker.unconfirmed.retain(|_, other| *other != contact);
+        self.speaker.out.retain(|(other, _)| *other != contact);
+        if let Some((_, waiting)) = &mut self.starting {
+            // Its writes outlive it.
+            waiting.retain_mut(|(from, frame)| {
+                let is_kept = *from != contact || matches!(frame, Frame::Write { .. });
+                *from = if *from == contact { usize::MAX } else { *from };
+                is_kept
+            });
+        }
+        self.tick(now);
+    }
+
+    /// For a frame that could not be sent: has its contact start again.
+    pub(super) fn note_loss(&mut self, contact: usize, was_records: bool) {
+        let Speaker { audience, out, .. } = &mut self.speaker;
+        audience.drop_behind(contact, out);
+        audience.acknowledge(contact, was_records.into(), &self.replica.table, out);
+    }
+
+    pub(super) fn tick(&mut self, now: Instant) {
+        self.replica.tick(now, &mut |table, taken| self.speaker.take(table, taken));
+        let is_awaited = |contact: &usize| {
+            self.feeds.get(contact).is_some_and(|feed| {
+                feed.stage != Stage::Current && now - feed.last_heard < PEER_PATIENCE
+            })
+        };
+        if let Some((_, waiting)) = self.starting.take_if(|(peers, waiting)| {
+            !peers.iter().any(is_awaited) || waiting.len() >= MOST_WAITING
+        }) {
+            waiting.into_iter().for_each(|(contact, frame)| self.handle(contact, frame, now));
+        }
+    }
+
+    #[inline]
+    pub(super) fn handle(&mut self, contact: usize, frame: Frame, now: Instant) {
+        if let Some((_, waiting)) = &mut self.starting {
+            // Peers that start together must not wait for each other.
+            let is_greeting = matches!(&frame, Frame::Control(control) if matches!(**control, Control::Hello { is_peer: true, .. }));
+            if !is_greeting && !self.feeds.contains_key(&contact) {
+                return waiting.push((contact, frame));
+            }
+        }
+        match frame {
+            Frame::Write { record, wants_confirmation } => {
+                let Version { writer, sequence, .. } = record.version();
+                if wants_confirmation {
+                    self.speaker.unconfirmed.insert((writer, sequence), contact);
+                }
+                let offer = Offer { record, follows: sequence.saturating_sub(1), source: contact };
+                self.replica.offer(offer, !self.feeds.is_empty(), now, &mut |table, taken| {
+                    self.speaker.take(table, taken)
+                });
+            }
+            Frame::Records(batch) => self.take_records(contact, &batch, now),
+            Frame::Control(control) => self.take_control(contact, *control, now),
+            Frame::Value { .. } => {}
+        }
+    }
+
+    fn take_records(&mut self, contact: usize, batch: &Batch, now: Instant) {
+        let Some(feed) = self.feeds.get_mut(&contact) else {
+            return;
+        };
+        for offer in
+            batch.records().filter_map(|(place, record)| feed.offer(place, record, contact))
+        {
+            self.replica.offer(offer, self.starting.is_none(), now, &mut |table, taken| {
+                self.speaker.take(table, taken)
+            });
+        }
+        feed.last_heard = now;
+        feed.finish(batch);
+        self.speaker.out.extend(feed.ack(false).map(|ack| (contact, ack.into())));
+    }
+
+    fn take_control(&mut self, contact: usize, control: Control, now: Instant) {
+        let (Speaker { audience, out, .. }, table, clock) =
+            (&mut self.speaker, &self.replica.table, self.replica.clock);
+        let mut feed = self.feeds.get_mut(&contact);
+        feed.iter_mut().for_each(|feed| feed.last_heard = now);
+        match (control, feed) {
+            (Control::Hello { topics, is_peer }, _) => {
+                audience.subscribe(contact, topics, is_peer);
+                self.say(
+                    contact,
+                    Control::Welcome { broker: self.uuid, clock, marks: self.replica.marks(now) },
+                );
+                if is_peer {
+                    self.connect(contact, now);
+                }
+            }
+            (Control::Probe, _) => self.say(contact, Control::Alive { clock }),
+            (Control::Ack { frames }, _) => audience.acknowledge(contact, frames, table, out),
+            (Control::Sync { number }, _) => audience.sync(contact, number, table, out),
+            (Control::Get { request, topic }, _) => {
+                out.push((contact, Frame::Value { request, record: table.get(&topic).cloned() }))
+            }
+            (Control::Welcome { broker, marks, .. }, Some(feed)) => {
+                feed.open(broker, &marks);
+                for mark in marks.into_iter().filter(|_| self.starting.is_some()) {
+                    if self.replica.skip_to(mark, now) {
+                        self.speaker.audience.mark(mark, contact, &mut self.speaker.out);
+                    }
+                }
+            }
+            (Control::SyncBegin { topics, .. }, Some(_)) => {
+                self.replica.table.reserve(topics as usize)
+            }
+            (Control::SyncEnd { .. }, Some(feed)) => {
+                feed.stage = Stage::Current;
+                self.tick(now);
+            }
+            (Control::FellBehind, Some(feed)) => {
+                feed.stage = Stage::Closed;
+                self.connect(contact, now);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! One write to a topic, as it is stored and sent. Integers are little-endian.
+//!
+//! | Bytes | Hold |
+//! |---|---|
+//! | 16 | the writer |
+//! | 8 | its sequence number |
+//! | 8 | its logical clock |
+//! | 1 | the kind |
+//! | 1 | the topic's length |
+//! | the rest | the topic, then the payload |
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::address::invalid;
+use crate::limits::{MAX_TOPIC_BYTES, MAX_VALUE_BYTES};
+use crate::{Blob, Error, Result};
+
+const HEAD_BYTES: usize = 34;
+const KIND: usize = 32;
+
+/// What tells one client or one broker from all others, earlier ones under the same name included.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Uuid(#[serde(with = "serde_bytes")] pub [u8; 16]);
+
+impl Uuid {
+    pub(super) fn random() -> Self {
+        Self(uuid::Uuid::new_v4().into_bytes())
+    }
+}
+
+impl fmt::Display for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        uuid::Uuid::from_bytes(self.0).fmt(f)
+    }
+}
+
+impl fmt::Debug for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// What a write does to its topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// Its value is kept, and delivered.
+    State = 0,
+    /// Its value is only delivered. The topic has none afterwards.
+    Event = 1,
+    /// The topic has no value any more.
+    Delete = 2,
+}
+
+/// What is written to a topic: bytes, or a blob, which is not copied.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Value<'a> {
+    pub(super) payload: &'a [u8],
+    pub(super) blob: Option<&'a Blob>,
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Value<'a> {
+    fn from(payload: &'a T) -> Self {
+        Self { payload: payload.as_ref(), blob: None }
+    }
+}
+
+impl<'a> From<&'a Blob> for Value<'a> {
+    fn from(blob: &'a Blob) -> Self {
+        Self { payload: &[], blob: Some(blob) }
+    }
+}
+
+pub(super) fn check_topic(topic: &[u8]) -> Result<()> {
+    match topic.len() {
+        0 => Err(invalid("topic", "", "is empty")),
+        bytes => Error::check_limit("bytes of topic", bytes, MAX_TOPIC_BYTES),
+    }
+}
+
+/// A write that has no number yet.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Draft<'a> {
+    pub(super) kind: Kind,
+    pub(super) topic: &'a [u8],
+    pub(super) value: Value<'a>,
+}
+
+impl<'a> Draft<'a> {
+    #[inline]
+    pub(super) fn new(kind: Kind, topic: &'a [u8], value: Value<'a>) -> Result<Self> {
+        check_topic(topic)?;
+        Error::check_limit("bytes of value", value.payload.len(), MAX_VALUE_BYTES)?;
+        Ok(Self { kind, topic, value: if kind == Kind::Delete { Value::default() } else { value } })
+    }
+
+    #[inline]
+    pub(super) fn size_bytes(&self) -> usize {
+        HEAD_BYTES + self.topic.len() + self.value.payload.len()
+    }
+
+    #[inline]
+    pub(super) fn write(&self, Version { clock, writer, sequence }: Version, bytes: &mut Vec<u8>) {
+        bytes.clear();
+        bytes.extend_from_slice(&writer.0);
+        bytes.extend_from_slice(&sequence.to_le_bytes());
+        bytes.extend_from_slice(&clock.to_le_bytes());
+        bytes.extend_from_slice(&[self.kind as u8, self.topic.len() as u8]);
+        bytes.extend_from_slice(self.topic);
+        bytes.extend_from_slice(self.value.payload);
+    }
+
+    pub(super) fn to_record(self, version: Version) -> Record {
+        let mut bytes = Vec::with_capacity(self.size_bytes());
+        self.write(version, &mut bytes);
+        Record { bytes: bytes.into(), blob: self.value.blob.cloned().map(Arc::new) }
+    }
+}
+
+/// Of two writes to a topic, that with the greater one wins everywhere.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Version {
+    pub(super) clock: u64,
+    pub(super) writer: Uuid,
+    pub(super) sequence: u64,
+}
+
+impl Version {
+    /// That of the writer's next write. Its clock is past the time of day, and past all that it has seen.
+    #[inline]
+    pub(super) fn next(self, time_ns: u64, seen: u64) -> Self {
+        Self {
+            clock: time_ns.max(self.clock.max(seen).saturating_add(1)),
+            sequence: self.sequence + 1,
+            ..self
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Record {
+    /// They have been checked.
+    bytes: Arc<[u8]>,
+    pub(super) blob: Option<Arc<Blob>>,
+}
+
+impl Record {
+    /// Copies a peer's bytes, and then checks them.
+    #[inline]
+    pub(super) fn read(bytes: &[u8], blob: Option<&Blob>) -> Option<Self> {
+        let bytes = Arc::<[u8]>::from(
+            bytes.get(..bytes.len().min(HEAD_BYTES + MAX_TOPIC_BYTES + MAX_VALUE_BYTES + 1))?,
+        );
+        let [.., kind, topic_bytes] = *bytes.first_chunk::<HEAD_BYTES>()?;
+        let value_bytes = bytes.len().checked_sub(HEAD_BYTES + usize::from(topic_bytes))?;
+        (kind <= Kind::Delete as u8 && value_bytes <= MAX_VALUE_BYTES)
+            .then(|| Self { bytes, blob: blob.cloned().map(Arc::new) })
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    #[inline]
+    pub(super) fn version(&self) -> Version {
+        let [writer, numbers] = self.bytes[..KIND].as_chunks::<16>().0 else {
+            unreachable!("the head was checked");
+        };
+        let numbers = u128::from_le_bytes(*numbers);
+        Version { clock: (numbers >> 64) as u64, writer: Uuid(*writer), sequence: numbers as u64 }
+    }
+
+    #[inline]
+    pub(super) fn kind(&self) -> Kind {
+        match self.bytes[KIND] {
+            0 => Kind::State,
+            1 => Kind::Event,
+            _ => Kind::Delete,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_live(&self) -> bool {
+        self.kind() == Kind::State
+    }
+
+    #[inline]
+    pub(super) fn topic(&self) -> &[u8] {
+        &self.bytes[HEAD_BYTES..][..self.bytes[KIND + 1].into()]
+    }
+
+    #[inline]
+    pub(super) fn payload(&self) -> &[u8] {
+        &self.bytes[HEAD_BYTES + self.topic().len()..]
+    }
+
+    #[inline]
+    pub(super) fn blob_bytes(&self) -> usize {
+        self.blob.as_ref().map_or(0, |blob| blob.len())
+    }
+
+    #[inline]
+    pub(super) fn size_bytes(&self) -> usize {
+        self.bytes.len() + self.blob_bytes()
+    }
+
+    pub(super) fn draft(&self) -> Draft<'_> {
+        Draft {
+            kind: self.kind(),
+            topic: self.topic(),
+            value: Value { payload: self.payload(), blob: self.blob.as_deref() },
+        }
+    }
+
+    /// What is kept of it: of an event, only that the topic has no value.
+    #[inline]
+    pub(super) fn kept(&self) -> Self {
+        match self.kind() {
+            Kind::Event => {
+                Draft { kind: Kind::Delete, topic: self.topic(), value: Value::default() }
+                    .to_record(self.version())
+            }
+            _ => self.clone(),
+        }
+    }
+}

@@ -1,0 +1,427 @@
+//! Hubs and trackers on a network that delays and doubles frames, while any of them may restart. A seed
+//! replays a run.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::Event;
+use super::frame::{Frame, Topics};
+use super::hub::Hub;
+use super::record::{Draft, Kind, Record, Uuid, Version};
+use super::requests::{Answer, Request};
+use super::table::Limits;
+use super::tracker::{Options, Tracker};
+use crate::Packet;
+
+const BROKERS: usize = 3;
+const TOPICS: u8 = 12;
+const STEP: Duration = Duration::from_millis(1);
+
+/// A node's incarnation. Each is also its number as a hub's contact.
+type Node = usize;
+
+enum Item {
+    Frame(Packet),
+    /// The notice of its sender's end.
+    End,
+}
+
+struct Broker {
+    node: Node,
+    hub: Hub,
+    peers: Vec<Node>,
+}
+
+struct Client {
+    node: Node,
+    tracker: Tracker,
+    brokers: [Option<Node>; BROKERS],
+    topics: Vec<u8>,
+    last: Version,
+    /// How far its time of day is ahead.
+    skew_ns: u64,
+    unconfirmed: BTreeMap<u64, Record>,
+    /// What its user knows, and the last update from each writer.
+    view: BTreeMap<u8, Version>,
+    heard: BTreeMap<Uuid, u64>,
+    /// Every write that came as an update.
+    updates: Vec<(Uuid, u64)>,
+    is_syncing: bool,
+}
+
+struct World {
+    rng: Rng,
+    start: Instant,
+    now: Instant,
+    nodes: usize,
+    /// From one node to another, in order, each with when it arrives.
+    wires: BTreeMap<(Node, Node), VecDeque<(Instant, Item)>>,
+    brokers: [Option<Broker>; BROKERS],
+    clients: Vec<Client>,
+    longest_delay_ms: u64,
+    /// With true, writers share no topic, so that no write loses to another's.
+    is_orderly: bool,
+    written: Vec<Record>,
+    confirmed: Vec<Record>,
+}
+
+impl World {
+    fn new(seed: u64, is_orderly: bool) -> Self {
+        let (start, (wires, brokers, clients, written, confirmed)) =
+            (Instant::now(), Default::default());
+        let mut world = Self {
+            rng: Rng::with_seed(seed),
+            start,
+            now: start,
+            nodes: 0,
+            wires,
+            brokers,
+            clients,
+            longest_delay_ms: 1,
+            is_orderly,
+            written,
+            confirmed,
+        };
+        (0..BROKERS).for_each(|place| world.start_broker(place));
+        for place in 0..4 {
+            let client = world.new_client(place);
+            world.clients.push(client);
+        }
+        world
+    }
+
+    fn next_node(&mut self) -> (Node, Uuid) {
+        self.nodes += 1;
+        (self.nodes, Uuid(self.rng.u128(..).to_le_bytes()))
+    }
+
+    fn start_broker(&mut self, place: usize) {
+        let (node, uuid) = self.next_node();
+        let mut hub = Hub::new(uuid, Limits { topics: 1000, bytes: 1 << 30 }, 2 << 20);
+        let peers: Vec<_> = self.brokers.iter().flatten().map(|peer| peer.node).collect();
+        peers.iter().for_each(|&peer| hub.connect(peer, self.now));
+        hub.begin(self.now);
+        self.brokers[place] = Some(Broker { node, hub, peers });
+    }
+
+    fn new_client(&mut self, place: usize) -> Client {
+        let (node, writer) = self.next_node();
+        let topics: Vec<_> = (0..TOPICS).filter(|topic| place < 3 || topic % 3 == 0).collect();
+        let named = Topics::Named(topics.iter().map(|&topic| vec![topic].into()).collect());
+        let options = Options {
+            topics: if place < 3 { Topics::All } else { named },
+            probe_interval: 100 * STEP,
+            timeout: 1000 * STEP,
+            sync_retries: 1,
+            auto_sync: true,
+        };
+        let (brokers, unconfirmed, view, heard, updates) = Default::default();
+        let (last, skew_ns) = (
+            Version { writer, ..Version::default() },
+            if self.is_orderly { 0 } else { self.rng.u64(..200_000_000) },
+        );
+        Client {
+            node,
+            tracker: Tracker::new(options, BROKERS),
+            brokers,
+            topics,
+            last,
+            skew_ns,
+            unconfirmed,
+            view,
+            heard,
+            updates,
+            is_syncing: false,
+        }
+    }
+
+    fn send(&mut self, from: Node, to: Node, item: Item) {
+        let wire = self.wires.entry((from, to)).or_default();
+        let arrives = self.now + STEP * self.rng.u64(..=self.longest_delay_ms) as u32;
+        wire.push_back((wire.back().map_or(arrives, |&(last, _)| last.max(arrives)), item));
+    }
+
+    fn send_frame(&mut self, from: Node, to: Node, frame: &Frame) {
+        let mut packet = Packet::default();
+        frame.write(&mut packet).unwrap();
+        if matches!(frame, Frame::Write { .. }) && self.rng.u8(..20) == 0 {
+            self.send(from, to, Item::Frame(packet.clone()));
+        }
+        self.send(from, to, Item::Frame(packet));
+    }
+
+    /// What it had sent still arrives, and then the news of its end.
+    fn end(&mut self, node: Node) {
+        let others = self
+            .brokers
+            .iter()
+            .flatten()
+            .map(|broker| broker.node)
+            .chain(self.clients.iter().map(|client| client.node));
+        others.collect::<Vec<_>>().into_iter().for_each(|other| self.send(node, other, Item::End));
+    }
+
+    fn write(&mut self, place: usize) {
+        let client = &mut self.clients[place];
+        let topic = [if self.is_orderly {
+            place as u8 + 4 * self.rng.u8(..TOPICS / 4)
+        } else {
+            self.rng.u8(..TOPICS)
+        }];
+        let kind =
+            [Kind::State, Kind::State, Kind::State, Kind::Event, Kind::Delete][self.rng.usize(..5)];
+        let brokers: Vec<_> =
+            (0..BROKERS).filter_map(|number| Some((number, client.brokers[number]?))).collect();
+        if brokers.is_empty() {
+            return;
+        }
+        client.last = client.last.next(
+            (self.now - self.start).as_nanos() as u64 + client.skew_ns,
+            client.tracker.clock(),
+        );
+        let record = Draft::new(kind, &topic, (&[7; 3000][..self.rng.usize(..3000)]).into())
+            .unwrap()
+            .to_record(client.last);
+        let (node, wants_confirmation) = (client.node, self.rng.u8(..4) == 0);
+        if wants_confirmation {
+            client.tracker.requests.add(
+                Request::Write(client.last.sequence),
+                brokers.iter().map(|&(number, _)| number).collect(),
+                self.now + 5000 * STEP,
+            );
+            client.unconfirmed.insert(client.last.sequence, record.clone());
+        }
+        self.written.push(record.clone());
+        let frame = Frame::Write { record, wants_confirmation };
+        brokers.into_iter().for_each(|(_, broker)| self.send_frame(node, broker, &frame));
+    }
+
+    fn step(&mut self) {
+        self.now += STEP;
+        let (now, mut out) = (self.now, Vec::new());
+        for (&(from, to), wire) in &mut self.wires {
+            while let Some((_, item)) = wire.pop_front_if(|(arrives, _)| *arrives <= now) {
+                let frame = match item {
+                    Item::Frame(packet) => Some(
+                        Frame::read(&packet.action, packet.flag, &packet.payload, &[]).unwrap(),
+                    ),
+                    Item::End => None,
+                };
+                if let Some(Broker { hub, .. }) =
+                    self.brokers.iter_mut().flatten().find(|broker| broker.node == to)
+                {
+                    match frame {
+                        Some(frame) => hub.handle(from, frame, now),
+                        None => hub.disconnect(from, now),
+                    }
+                } else if let Some(client) =
+                    self.clients.iter_mut().find(|client| client.node == to)
+                    && let Some(number) =
+                        client.brokers.iter().position(|&broker| broker == Some(from))
+                {
+                    match frame {
+                        Some(frame) => client.tracker.handle(number, frame, now),
+                        None => {
+                            client.brokers[number] = None;
+                            client.tracker.disconnect(number, now);
+                        }
+                    }
+                }
+            }
+        }
+        self.wires.retain(|_, wire| !wire.is_empty());
+        let nodes = self.brokers.each_ref().map(|broker| broker.as_ref().map(|broker| broker.node));
+        for Broker { node, hub, peers } in self.brokers.iter_mut().flatten() {
+            for peer in
+                nodes.into_iter().flatten().filter(|peer| peer != node && self.rng.u8(..50) == 0)
+            {
+                if !peers.contains(&peer) {
+                    peers.push(peer);
+                    hub.connect(peer, now);
+                }
+            }
+            hub.tick(now);
+            hub.flush();
+            out.extend(hub.out().drain(..).map(|(to, frame)| (*node, to, frame)));
+        }
+        for client in &mut self.clients {
+            for (number, node) in nodes.into_iter().enumerate() {
+                if client.brokers[number].is_none() && node.is_some() && self.rng.u8(..25) == 0 {
+                    client.brokers[number] = node;
+                    client.tracker.connect(number, now);
+                }
+            }
+            client.tracker.tick(now);
+            out.extend(
+                client
+                    .tracker
+                    .out
+                    .drain(..)
+                    .map(|(number, frame)| (client.node, client.brokers[number].unwrap(), frame)),
+            );
+            std::mem::take(&mut client.tracker.events)
+                .into_iter()
+                .for_each(|event| client.take(event, now));
+            for (request, answer) in client.tracker.requests.done.drain(..) {
+                if let (Request::Write(sequence), Answer::Confirmed(_)) = (request, answer) {
+                    self.confirmed.extend(client.unconfirmed.remove(&sequence));
+                }
+            }
+        }
+        out.into_iter().for_each(|(from, to, frame)| self.send_frame(from, to, &frame));
+    }
+
+    fn run(&mut self, steps: usize) {
+        (0..steps).for_each(|_| self.step());
+    }
+
+    /// Each broker is killed only while all serve, as it would be by a careful operator.
+    fn meddle(&mut self) {
+        let place = self.rng.usize(..BROKERS);
+        match self.rng.u32(..1500) {
+            0..=4
+                if self.brokers.iter().all(|broker| {
+                    broker.as_ref().is_some_and(|broker| broker.hub.is_serving())
+                }) =>
+            {
+                let node = self.brokers[place].take().unwrap().node;
+                self.end(node);
+            }
+            5..=40 if self.brokers[place].is_none() => self.start_broker(place),
+            41 if !self.is_orderly => {
+                self.end(self.clients[place + 1].node);
+                self.clients[place + 1] = self.new_client(place + 1);
+            }
+            42..=44 if !self.is_orderly => self.clients[place + 1].tracker.sync(self.now),
+            45..=50 => {
+                self.longest_delay_ms =
+                    [0, 3, 30, if self.is_orderly { 60 } else { 700 }][self.rng.usize(..4)]
+            }
+            1000.. => {
+                let writer = self.rng.usize(..self.clients.len());
+                self.write(writer);
+            }
+            _ => {}
+        }
+    }
+
+    fn play(&mut self) {
+        self.run(500);
+        for _ in 0..4000 {
+            self.meddle();
+            self.step();
+        }
+        self.longest_delay_ms = 1;
+        (0..BROKERS)
+            .filter(|&place| self.brokers[place].is_none())
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|place| self.start_broker(place));
+        self.run(6000);
+    }
+
+    fn state(broker: &Broker) -> BTreeMap<u8, Version> {
+        let live = broker
+            .hub
+            .table()
+            .entries
+            .iter()
+            .map(|(_, entry)| &entry.record)
+            .filter(|record| record.is_live());
+        live.map(|record| (record.topic()[0], record.version())).collect()
+    }
+}
+
+impl Client {
+    fn take(&mut self, event: Event, now: Instant) {
+        match &event {
+            Event::SyncBegin { is_whole } => {
+                assert!(!std::mem::replace(&mut self.is_syncing, true));
+                self.view.retain(|_, _| !is_whole);
+            }
+            // The user has thrown its view away, so it asks again.
+            Event::SyncError if self.is_syncing => {
+                self.is_syncing = false;
+                self.tracker.sync(now);
+            }
+            Event::SyncSuccess => assert!(std::mem::take(&mut self.is_syncing)),
+            Event::Update(update) => {
+                let before = self.heard.insert(update.writer(), update.sequence());
+                assert!(
+                    before < Some(update.sequence()) && !self.is_syncing,
+                    "{update:?} after {before:?}"
+                );
+                self.updates.push((update.writer(), update.sequence()));
+            }
+            _ => {}
+        }
+        if let Some(update) = event.update() {
+            let (topic, version) = (update.topic()[0], update.record.version());
+            assert!(self.topics.contains(&topic));
+            let is_newer = self.view.get(&topic).is_none_or(|&known| known < version);
+            assert!(is_newer || update.kind() == Kind::Event, "{event:?} is no news");
+            match update.kind() {
+                Kind::State => _ = self.view.insert(topic, version),
+                _ if is_newer => _ = self.view.remove(&topic),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn seeds(count: u64) -> impl Iterator<Item = u64> {
+    let number = |name| std::env::var(name).ok().map(|number| number.parse().unwrap());
+    number("NEARWIRE_SEED")
+        .map_or(0..number("NEARWIRE_SEEDS").unwrap_or(count), |seed| seed..seed + 1)
+        .inspect(|seed| println!("NEARWIRE_SEED={seed}"))
+}
+
+#[test]
+fn through_restarts_duplicates_and_delays_all_converge_and_keep_each_writers_order() {
+    for seed in seeds(40) {
+        let mut world = World::new(seed, false);
+        world.play();
+        let brokers: Vec<_> = world.brokers.iter().flatten().collect();
+        let state = World::state(brokers[0]);
+        assert!(brokers.iter().all(|broker| World::state(broker) == state));
+        for client in &world.clients {
+            let wanted: BTreeMap<_, _> = state
+                .iter()
+                .filter(|(topic, _)| client.topics.contains(topic))
+                .map(|(&topic, &version)| (topic, version))
+                .collect();
+            assert_eq!(client.view, wanted);
+        }
+        assert!(world.confirmed.len() > 100);
+        for record in &world.confirmed {
+            assert!(
+                brokers[0].hub.table().get(record.topic()).unwrap().version() >= record.version()
+            );
+        }
+    }
+}
+
+#[test]
+fn while_brokers_restart_in_turn_a_client_gets_every_write_once_and_in_order() {
+    for seed in seeds(40) {
+        let mut world = World::new(seed, true);
+        world.play();
+        for client in &world.clients {
+            let wanted =
+                world.written.iter().filter(|record| client.topics.contains(&record.topic()[0]));
+            let mut wanted: Vec<_> =
+                wanted.map(|record| (record.version().writer, record.version().sequence)).collect();
+            let mut updates = client.updates.clone();
+            [&mut wanted, &mut updates].into_iter().for_each(|list| list.sort_unstable());
+            let missing: Vec<_> =
+                wanted.iter().filter(|write| updates.binary_search(write).is_err()).collect();
+            assert!(
+                missing.is_empty() && wanted.len() == updates.len(),
+                "client {} missed {missing:?}",
+                client.node
+            );
+        }
+    }
+}
