@@ -78,6 +78,21 @@ const fn in_one_process(
 
 const HALF_OF_EACH: &[Target] = &[Target::Ratio(0.5, &["ractor"]), Target::Ratio(0.5, &["kameo"])];
 
+const OUR_STREAM: Entry =
+    Entry { size: Some(Size::Small), ..spin(Nearwire).named("nearwire-stream") };
+
+const fn fan_out(name: &'static str, about: &'static str, subscribers: usize) -> Case {
+    const ENTRIES: &[Entry] = &[spin(Iceoryx2), spin(Nearwire), sleep(Zeromq)];
+    Case {
+        name,
+        about,
+        workload: Workload::FanOut(subscribers),
+        size: Size::Published(subscribers),
+        entries: ENTRIES,
+        targets: &[Target::Ratio(1.0, &["iceoryx2"]), Target::Ratio(1.0, &["zeromq"])],
+    }
+}
+
 const STREAMS: &[Entry] = &[
     spin(Floor),
     NO_OPTION.named("nearwire-default"),
@@ -224,6 +239,39 @@ pub const CASES: &[Case] = &[
         size: Size::Actors,
         entries: &[sleep(Floor), sleep(Nearwire)],
         targets: &[Target::Ratio(5.0, &["floor"])],
+    },
+    Case {
+        name: "pubsub",
+        about: "a stream from one publisher to one subscriber",
+        workload: Workload::Stream,
+        size: Size::Published(1),
+        entries: &[OUR_STREAM, spin(Nearwire), spin(Iceoryx2), sleep(Zeromq)],
+        targets: &[Target::Ratio(1.3, &["nearwire-stream"]), Target::Ratio(0.2, &["iceoryx2"])],
+    },
+    fan_out("fan-out-8", "the same to 8 subscribers, for each message delivered", 8),
+    fan_out("fan-out-64", "the same to 64", 64),
+    Case {
+        name: "state-update",
+        about: "a stream of writes to 1,000 topics, through a broker to a watcher",
+        workload: Workload::Stream,
+        size: Size::State,
+        entries: &[NO_OPTION, sleep(Zeromq)],
+        targets: &[Target::Ratio(0.5, &["zeromq"])],
+    },
+    Case {
+        name: "state-sync",
+        about: "a new client's snapshot of a million topics, for each topic",
+        workload: Workload::Stream,
+        size: Size::Snapshot(1_000_000),
+        entries: &[
+            OUR_STREAM,
+            NO_OPTION,
+            Entry { size: Some(Size::Snapshot(100_000)), ..NO_OPTION.named("nearwire-100k") },
+        ],
+        targets: &[
+            Target::Ratio(1.5, &["nearwire-100k"]),
+            Target::Ratio(10.0, &["nearwire-stream"]),
+        ],
     },
     Case {
         name: "link-memory",

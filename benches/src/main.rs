@@ -15,6 +15,7 @@ mod cases;
 mod clock;
 mod control;
 mod cpus;
+mod groups;
 mod payload;
 mod protocol;
 mod report;

@@ -14,6 +14,12 @@ pub enum Size {
     Frame,
     /// No payload of ours: the work is one of those in [`actors`](crate::actors).
     Actors,
+    /// A small one that is published, to so many subscribers in the follower.
+    Published(usize),
+    /// A small one as a topic's value, by way of a broker.
+    State,
+    /// A snapshot of so many topics.
+    Snapshot(usize),
 }
 
 pub const SMALL_BYTES: usize = 32;

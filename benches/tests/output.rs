@@ -49,6 +49,11 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         ("actor-memory", "bytes", false, "nearwire"),
         ("actor-remote", "ns", true, "nearwire-workers nearwire"),
         ("death-notice", "ns", true, "floor nearwire"),
+        ("pubsub", "ns", false, "nearwire-stream nearwire"),
+        ("fan-out-8", "ns", false, "nearwire"),
+        ("fan-out-64", "ns", false, "nearwire"),
+        ("state-update", "ns", false, "nearwire"),
+        ("state-sync", "ns", false, "nearwire-stream nearwire nearwire-100k"),
         ("link-memory", "bytes", false, "nearwire"),
         ("idle", "ns", false, "nearwire uds"),
     ] {

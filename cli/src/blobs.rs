@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nearwire::{Blob, Pool};
 
-/// Reads all of `input`, unless that is more than the budget.
-pub(crate) fn read_within(input: impl Read, budget_bytes: usize) -> Result<Vec<u8>> {
+/// Reads all of `input`, unless that is more than what the error calls `limit`.
+pub(crate) fn read_within(input: impl Read, limit: &str, most_bytes: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    input.take(budget_bytes as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= budget_bytes, "it is larger than the budget of {budget_bytes} bytes");
+    input.take(most_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= most_bytes, "it is larger than the {limit} of {most_bytes} bytes");
     Ok(bytes)
 }
 
@@ -25,7 +25,7 @@ pub(crate) fn load(mut file: File, pool: &Pool, budget_bytes: usize) -> Result<B
     }
     blob.truncate(filled);
     // A pipe, a file in /proc and a growing log all hold more than their size says.
-    let rest = read_within(file, budget_bytes)?;
+    let rest = read_within(file, "budget", budget_bytes)?;
     if rest.is_empty() {
         return Ok(blob.freeze());
     }

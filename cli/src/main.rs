@@ -2,7 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+mod alarms;
 mod blobs;
+mod broker;
 mod calls;
 mod demo;
 mod doctor;
@@ -10,6 +12,7 @@ mod monitor;
 mod output;
 mod recv;
 mod send;
+mod state;
 mod topology;
 
 use std::fmt::Display;
@@ -54,6 +57,16 @@ enum Command {
     Call(calls::Call),
     /// Wait for a worker to end, and print why it did
     Monitor(monitor::Arguments),
+    /// Publish TEXT, or else standard input, to a group
+    Pub(send::Publish),
+    /// Subscribe to a group, and print each payload and a newline
+    Sub(recv::Subscribe),
+    /// Keep the latest value of each topic
+    Broker(broker::Arguments),
+    /// Set, get, delete or watch the topics that brokers keep
+    State(state::Arguments),
+    /// List the alarms that stand, or follow them
+    Alarms(alarms::Arguments),
     /// Check limits, permissions, NUMA and huge pages, and say what to do about each
     Doctor(doctor::Arguments),
 }
@@ -106,6 +119,11 @@ fn main() -> ExitCode {
         Command::Echo(arguments) => calls::echo(arguments, domain),
         Command::Call(arguments) => calls::call(arguments, domain),
         Command::Monitor(arguments) => monitor::run(arguments, domain),
+        Command::Pub(arguments) => send::publish(arguments, domain),
+        Command::Sub(arguments) => recv::subscribe(arguments, domain),
+        Command::Broker(arguments) => broker::run(arguments, domain),
+        Command::State(arguments) => state::run(arguments, domain),
+        Command::Alarms(arguments) => alarms::run(arguments, domain),
         Command::Doctor(arguments) => doctor::run(arguments, domain),
     };
     match done {

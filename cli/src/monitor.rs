@@ -6,7 +6,7 @@ use anyhow::Result;
 use nearwire::{DomainBuilder, Error, Reason, Reference, Worker};
 use serde::Serialize;
 
-use crate::output::Output;
+use crate::output::{Output, name_of};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -34,10 +34,7 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     let mut worker = domain.join()?.unnamed().open()?;
     let (address, reason) =
         match worker.wait_for(&arguments.address, arguments.wait.unwrap_or_default()) {
-            Ok(target) => (
-                target.address().map_or_else(|| target.to_string(), ToString::to_string),
-                watch(&mut worker, &target)?,
-            ),
+            Ok(target) => (name_of(&target), watch(&mut worker, &target)?),
             Err(Error::NotFound { address, .. }) => (address.to_string(), Reason::NotFound),
             Err(error) => return Err(error.into()),
         };

@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nearwire::Reference;
 use serde::Serialize;
 
 /// Whoever read our output has had enough. The command ends quietly.
@@ -19,6 +21,28 @@ impl Display for StdoutClosed {
 /// Writes a line to standard error in one piece, if it can.
 pub(crate) fn note(line: impl Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Text that the commands take for a worker: its address, or else its reference.
+pub(crate) fn name_of(worker: &Reference) -> String {
+    worker.address().map_or_else(|| worker.to_string(), ToString::to_string)
+}
+
+/// Foreign bytes in JSON, to be flattened into their object.
+#[derive(Serialize)]
+pub(crate) enum Payload {
+    #[serde(rename = "payload")]
+    Text(String),
+    #[serde(rename = "payload_base64")]
+    Base64(String),
+}
+
+impl Payload {
+    pub(crate) fn new(bytes: &[u8]) -> Self {
+        // A copy, because the sender could change the bytes once they are checked.
+        String::from_utf8(bytes.into())
+            .map_or_else(|error| Self::Base64(BASE64_STANDARD.encode(error.as_bytes())), Self::Text)
+    }
 }
 
 /// Standard output.

@@ -1,22 +1,59 @@
-//! `nearwire recv`
+//! `nearwire recv` and `nearwire sub`
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
+
 use bytesize::ByteSize;
-use nearwire::{Blob, DomainBuilder, Error, Message, Placement, Worker, numa};
+use nearwire::{
+    Address, Blob, DomainBuilder, Error, Message, Placement, Subscription, Worker, WorkerBuilder,
+    numa,
+};
 use serde::Serialize;
 
 use crate::blobs::Shelf;
-use crate::output::{Output, note};
+use crate::output::{Output, Payload, name_of, note};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
     /// The worker's name, which may end in @DOMAIN
     name: String,
 
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Subscribe {
+    /// The group: NAME or NAME@DOMAIN
+    group: String,
+
+    /// Take only the messages in whose action this regular expression finds a match
+    #[arg(
+        long,
+        value_name = "REGEX",
+        default_value = "",
+        hide_default_value = true,
+        allow_hyphen_values = true
+    )]
+    filter: String,
+
+    /// Miss messages rather than hold a publisher up
+    #[arg(long)]
+    lossy: bool,
+
+    /// With --lossy: how many of each publisher's latest messages wait [default: 1024]
+    #[arg(long, value_name = "N", requires = "lossy")]
+    depth: Option<usize>,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+/// How to receive, and what to do with each message.
+#[derive(Debug, clap::Args)]
+struct Options {
     /// Exit after so many messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -54,9 +91,40 @@ pub(crate) struct Arguments {
     json: bool,
 }
 
-pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
-    let mut shelf = arguments.save_blobs.as_deref().map(Shelf::open).transpose()?;
-    let mut worker = open(&arguments, domain)?;
+pub(crate) fn run(Arguments { name, options }: Arguments, domain: DomainBuilder) -> Result<()> {
+    let shelf = options.save_blobs.as_deref().map(Shelf::open).transpose()?;
+    let (bare, domain) = crate::join_for(&name, domain)?;
+    let worker = open(&options, domain.worker(bare))?;
+    crate::say_ready(
+        format_args!("{bare:?}, with rings {}", worker.reference().placement()),
+        &domain,
+    );
+    print_all(&options, worker, shelf, &name)
+}
+
+pub(crate) fn subscribe(
+    Subscribe { group, filter, lossy, depth, options }: Subscribe,
+    domain: DomainBuilder,
+) -> Result<()> {
+    let shelf = options.save_blobs.as_deref().map(Shelf::open).transpose()?;
+    let (bare, domain) = crate::join_for(&group, domain)?;
+    let (worker, subscription) =
+        (open(&options, domain.unnamed())?, Subscription::new(bare).filter(&filter));
+    worker.subscribe(if lossy {
+        subscription.lossy(depth.unwrap_or(1024))
+    } else {
+        subscription
+    })?;
+    crate::say_ready(format_args!("subscribed to {bare:?}"), &domain);
+    print_all(&options, worker, shelf, &group)
+}
+
+fn print_all(
+    arguments: &Options,
+    mut worker: Worker,
+    mut shelf: Option<Shelf>,
+    name: &str,
+) -> Result<()> {
     let mut output = Output::new();
     let mut left = arguments.count.unwrap_or(u64::MAX);
     // When the present silence began, once it has been noticed.
@@ -71,6 +139,9 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
         };
         match received {
             Ok(Some(message)) => {
+                if message.missed() > 0 && !arguments.json {
+                    note(format_args!("missed {} messages", message.missed()));
+                }
                 let keep = |blob| JsonBlob::keep(blob, shelf.as_mut(), arguments.json);
                 let blobs = message.blobs().iter().map(keep).collect::<Result<_>>()?;
                 match arguments.json {
@@ -86,7 +157,7 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
             Err(notice) if notice.is_notice() => tracing::warn!("{notice}"),
             Err(Error::TimedOut { .. }) => {
                 let timeout = humantime::format_duration(arguments.timeout.unwrap_or_default());
-                bail!("timed out: no message to {:?} for {timeout}", arguments.name);
+                bail!("timed out: no message to {name:?} for {timeout}");
             }
             Err(error) => return Err(error.into()),
         }
@@ -94,20 +165,18 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     output.flush()
 }
 
-fn open(arguments: &Arguments, domain: DomainBuilder) -> Result<Worker> {
-    let (name, domain) = crate::join_for(&arguments.name, domain)?;
+fn open(arguments: &Options, worker: WorkerBuilder) -> Result<Worker> {
     let node = arguments.node.unwrap_or_else(numa::current_node);
     let placement = match (arguments.interleave, arguments.strict) {
         (true, _) => Placement::Interleaved,
         (_, true) => Placement::Strict(node),
         _ => Placement::Preferred(node),
     };
-    let worker = (domain.worker(name).placement(placement))
+    Ok(worker
+        .placement(placement)
         .ring_bytes(arguments.ring.as_u64().try_into()?)
         .huge_pages(arguments.huge_pages)
-        .open()?;
-    crate::say_ready(format_args!("{name:?}, with rings {placement}"), &domain);
-    Ok(worker)
+        .open()?)
 }
 
 #[derive(Serialize)]
@@ -117,6 +186,10 @@ struct Json<'a> {
     action: &'a str,
     flag: i64,
     priority: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    missed: Option<u64>,
     #[serde(flatten)]
     payload: Payload,
     blobs: Vec<JsonBlob>,
@@ -142,24 +215,16 @@ impl JsonBlob {
     }
 }
 
-#[derive(Serialize)]
-enum Payload {
-    #[serde(rename = "payload")]
-    Text(String),
-    #[serde(rename = "payload_base64")]
-    Base64(String),
-}
-
 impl<'a> Json<'a> {
     fn new(message: &'a Message<'_>, blobs: Vec<JsonBlob>) -> Self {
-        let sender = message.sender();
-        let base64 = |_| Payload::Base64(BASE64_STANDARD.encode(message.payload()));
         Self {
-            from: sender.address().map_or_else(|| sender.to_string(), ToString::to_string),
+            from: name_of(message.sender()),
+            group: message.group().map(Address::as_str),
+            missed: message.group().map(|_| message.missed()),
             action: message.action(),
             flag: message.flag(),
             priority: message.priority() as u8,
-            payload: message.text().map_or_else(base64, Payload::Text),
+            payload: Payload::new(message.payload()),
             blobs,
         }
     }

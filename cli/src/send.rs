@@ -1,4 +1,4 @@
-//! `nearwire send`
+//! `nearwire send` and `nearwire pub`
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use nearwire::{DomainBuilder, Envelope, WhenFull};
+use nearwire::limits::DEFAULT_RING_BYTES;
+use nearwire::{Domain, DomainBuilder, Envelope, Pool, WhenFull, Worker};
 
 use crate::blobs;
 
@@ -18,6 +19,38 @@ pub(crate) struct Arguments {
     /// The receiver: NAME, NAME@DOMAIN or a reference
     address: String,
 
+    #[command(flatten)]
+    input: Input,
+
+    /// Wait so long for the name to appear, such as 500ms or 5s
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    wait: Option<Duration>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Publish {
+    /// The group: NAME or NAME@DOMAIN
+    group: String,
+
+    #[command(flatten)]
+    input: Input,
+
+    /// First wait until so many subscribe [default: 1 with --wait, or else 0]
+    #[arg(long, value_name = "N")]
+    subscribers: Option<usize>,
+
+    /// Fail after waiting so long for them, such as 500ms or 5s
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    wait: Option<Duration>,
+
+    /// Give each later subscriber the last N messages, for as long as the command runs
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    history: usize,
+}
+
+/// What to send, and as whom.
+#[derive(Debug, clap::Args)]
+struct Input {
     /// The payload [default: standard input]
     text: Option<OsString>,
 
@@ -48,65 +81,105 @@ pub(crate) struct Arguments {
     /// Send as the worker of this name [default: an unnamed one]
     #[arg(long, value_name = "NAME")]
     from: Option<String>,
-
-    /// Wait so long for the name to appear, such as 500ms or 5s
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    wait: Option<Duration>,
 }
 
-pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
-    let cannot_send = |path| format!("cannot send {path:?}");
-    let open = |path| File::open(path).with_context(|| cannot_send(path));
-    let files: Vec<_> = arguments.blob.iter().map(open).collect::<Result<_>>()?;
-
-    let domain = domain.join()?;
-    if let Some(budget) = arguments.budget {
-        domain.set_blob_budget(budget.as_u64().try_into()?)?;
-    }
-    let budget_bytes = domain.blob_usage()?.budget_bytes;
-    let builder =
-        arguments.from.as_ref().map_or_else(|| domain.unnamed(), |name| domain.worker(name));
-    let mut worker = builder.open()?;
-    let receiver = worker.wait_for(&arguments.address, arguments.wait.unwrap_or_default())?;
-
-    // Nothing has been lent yet, so no wait could make room.
-    let pool = worker.pool().when_full(WhenFull::Fail);
-    let load =
-        |(file, path)| blobs::load(file, &pool, budget_bytes).with_context(|| cannot_send(path));
-    let blobs: Vec<_> = files.into_iter().zip(&arguments.blob).map(load).collect::<Result<_>>()?;
-    let spare_bytes = budget_bytes - domain.blob_usage()?.pooled_bytes;
-    let most_bytes = receiver.max_inline_bytes().max(spare_bytes);
-
-    let priority = arguments.priority.try_into()?;
-    let envelope =
-        Envelope::new(&arguments.action).flag(arguments.flag).priority(priority).blobs(&blobs);
+pub(crate) fn run(
+    Arguments { address, input, wait }: Arguments,
+    domain: DomainBuilder,
+) -> Result<()> {
+    let (mut worker, files) = input.open(domain)?;
+    let receiver = worker.wait_for(&address, wait.unwrap_or_default())?;
+    let (pool, domain) = (worker.pool(), worker.domain().clone());
     let mut sender = worker.to(&receiver)?;
-    let mut input: Box<dyn BufRead> = match &arguments.text {
-        Some(text) => Box::new(text.as_bytes()),
-        // Someone who sends a file by hand does not mean to type a payload too.
-        None if !blobs.is_empty() && !arguments.lines && io::stdin().is_terminal() => {
-            Box::new(io::empty())
+    input.send_all(files, (pool, &domain), receiver.max_inline_bytes(), |envelope, payload| {
+        sender.send(envelope, payload).map(drop)
+    })
+}
+
+pub(crate) fn publish(
+    Publish { group, input, subscribers, wait, history }: Publish,
+    domain: DomainBuilder,
+) -> Result<()> {
+    let (worker, files) = input.open(domain)?;
+    let mut publisher = worker.publisher(&group).history(history).open()?;
+    let count = subscribers.unwrap_or(wait.is_some().into());
+    (publisher.wait_for_subscribers(count, wait.unwrap_or(Duration::MAX)))
+        .with_context(|| format!("fewer than {count} subscribe to {group:?}"))?;
+    input.send_all(
+        files,
+        (worker.pool(), worker.domain()),
+        DEFAULT_RING_BYTES / 2,
+        |envelope, payload| publisher.publish(envelope, payload).map(drop),
+    )
+}
+
+fn cannot_send(path: &PathBuf) -> String {
+    format!("cannot send {path:?}")
+}
+
+impl Input {
+    /// Opens the files first, so that a wrong name fails before any wait.
+    fn open(&self, domain: DomainBuilder) -> Result<(Worker, Vec<File>)> {
+        let open = |path| File::open(path).with_context(|| cannot_send(path));
+        let files = self.blob.iter().map(open).collect::<Result<_>>()?;
+        let domain = domain.join()?;
+        if let Some(budget) = self.budget {
+            domain.set_blob_budget(budget.as_u64().try_into()?)?;
         }
-        None => Box::new(BufReader::with_capacity(1 << 16, io::stdin())),
-    };
-    if !arguments.lines {
-        let payload = blobs::read_within(input, most_bytes).context("cannot send the input")?;
-        sender.send(envelope, &payload)?;
-        return Ok(());
+        let builder =
+            self.from.as_ref().map_or_else(|| domain.unnamed(), |name| domain.worker(name));
+        Ok((builder.open()?, files))
     }
-    let mut line = Vec::new();
-    for number in 1_u64.. {
-        line.clear();
-        let read = (&mut input).take(most_bytes as u64 + 1).read_until(b'\n', &mut line);
-        if read.context("cannot read standard input")? == 0 {
-            break;
+
+    /// A payload of up to `inline_bytes` takes none of the budget.
+    fn send_all(
+        &self,
+        files: Vec<File>,
+        (pool, domain): (Pool, &Domain),
+        inline_bytes: usize,
+        mut send: impl FnMut(Envelope<'_>, &[u8]) -> nearwire::Result<()>,
+    ) -> Result<()> {
+        // Nothing has been lent yet, so no wait could make room.
+        let (pool, budget_bytes) =
+            (pool.when_full(WhenFull::Fail), domain.blob_usage()?.budget_bytes);
+        let load = |(file, path)| {
+            blobs::load(file, &pool, budget_bytes).with_context(|| cannot_send(path))
+        };
+        let blobs: Vec<_> = files.into_iter().zip(&self.blob).map(load).collect::<Result<_>>()?;
+        let most_bytes = inline_bytes.max(budget_bytes - domain.blob_usage()?.pooled_bytes);
+
+        let envelope = Envelope::new(&self.action)
+            .flag(self.flag)
+            .priority(self.priority.try_into()?)
+            .blobs(&blobs);
+        let mut input: Box<dyn BufRead> = match &self.text {
+            Some(text) => Box::new(text.as_bytes()),
+            // Someone who sends a file by hand does not mean to type a payload too.
+            None if !blobs.is_empty() && !self.lines && io::stdin().is_terminal() => {
+                Box::new(io::empty())
+            }
+            None => Box::new(BufReader::with_capacity(1 << 16, io::stdin())),
+        };
+        if !self.lines {
+            let payload =
+                blobs::read_within(input, "budget", most_bytes).context("cannot send the input")?;
+            send(envelope, &payload)?;
+            return Ok(());
         }
-        let payload = line.strip_suffix(b"\n").unwrap_or(&line);
-        ensure!(
-            payload.len() <= most_bytes,
-            "line {number} is larger than the budget of {most_bytes} bytes"
-        );
-        sender.send(envelope, payload).with_context(|| format!("line {number}"))?;
+        let mut line = Vec::new();
+        for number in 1_u64.. {
+            line.clear();
+            let read = (&mut input).take(most_bytes as u64 + 1).read_until(b'\n', &mut line);
+            if read.context("cannot read standard input")? == 0 {
+                break;
+            }
+            let payload = line.strip_suffix(b"\n").unwrap_or(&line);
+            ensure!(
+                payload.len() <= most_bytes,
+                "line {number} is larger than the budget of {most_bytes} bytes"
+            );
+            send(envelope, payload).with_context(|| format!("line {number}"))?;
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -31,7 +31,9 @@ impl<'a> Pair<'a> {
         let setup =
             Setup { role: Role::Lead, system: entry.system, wait: entry.wait, size, cpus, folder };
         let mut pair = Self { controller, children: Vec::new(), _scratch: scratch };
-        let service = entry.system.has_service().then_some(Role::Service);
+        let service = (entry.system.has_service()
+            || matches!(size, Size::State | Size::Snapshot(_)))
+        .then_some(Role::Service);
         for role in [Role::Lead, Role::Follower].into_iter().chain(service) {
             pair.children.push(Child::spawn(&Setup { role, ..setup.clone() })?);
             pair.answers(&[role], Duration::ZERO)?;

@@ -26,6 +26,8 @@ pub enum Workload {
     RoundTrip,
     /// Nanoseconds per message, until the receiver has checked the last.
     Stream,
+    /// As `Stream`, but per message that reaches one of so many subscribers.
+    FanOut(usize),
     /// Nanoseconds from when a message was due until the receiver has checked it: the median of
     /// each pass.
     Paced,
@@ -57,6 +59,7 @@ impl Workload {
             Self::RoundTrip => (20, 100, 20),
             // Long enough to fill the largest buffer of any system several times.
             Self::Stream => (20, 100, 50),
+            Self::FanOut(_) => (10, 40, 50),
             Self::Paced => (5, 20, 500),
             Self::LinkMemory => (3, 9, 0),
             Self::Idle => (3, 9, 1000),
@@ -71,7 +74,7 @@ impl Workload {
     /// Takes a new pair through the costs that it pays only once.
     pub(super) fn warm_up(self, pair: &mut Pair, pass: Duration) -> Result<()> {
         match self {
-            Self::RoundTrip | Self::Stream => self.cost(pair, pass).map(drop),
+            Self::RoundTrip | Self::Stream | Self::FanOut(_) => self.cost(pair, pass).map(drop),
             Self::Trial(_) => self.cost(pair, pass.min(SETTLING)).map(drop),
             _ => Self::RoundTrip.warm_up(pair, pass.min(SETTLING)),
         }
@@ -82,6 +85,9 @@ impl Workload {
         match self {
             Self::RoundTrip => pair.step(Order::Ping(pass), Order::Echo, pass).map(of_lead),
             Self::Stream => pair.step(Order::Stream(pass), Order::Drain, pass).map(of_lead),
+            Self::FanOut(count) => {
+                Ok(Sample::of(Self::Stream.cost(pair, pass)?.cost / count as f64))
+            }
             Self::Paced => paced(pair, pass),
             Self::LinkMemory => link_memory(pair),
             Self::Idle => idle(pair, pass),

@@ -41,6 +41,7 @@ impl Side {
             Size::Page => self.setup.system.run::<PAGE_BYTES>(self),
             Size::Blob(bytes) => self.setup.system.run_blobs(self, bytes),
             Size::Actors => crate::actors::run(self),
+            Size::Published(_) | Size::State | Size::Snapshot(_) => crate::groups::run(self),
             Size::Frame => self.setup.system.run_frames(self),
         }
     }

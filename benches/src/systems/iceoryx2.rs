@@ -20,7 +20,7 @@ use crate::protocol::{Role, Wait};
 use crate::side::{Link, Side};
 
 /// The default of 2 would stall a stream. A larger buffer than this gains nothing.
-const BUFFER_SAMPLES: usize = 1024;
+pub const BUFFER_SAMPLES: usize = 1024;
 
 pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     let (role, sleeps) = (side.setup.role, side.setup.wait != Wait::Spin);
@@ -87,7 +87,7 @@ pub fn run_blobs(side: &mut Side, blob_bytes: usize) -> Result<()> {
     side.serve(Slices { publisher, subscriber, slice_bytes })
 }
 
-fn node(side: &Side) -> Result<Node<ipc::Service>> {
+pub fn node(side: &Side) -> Result<Node<ipc::Service>> {
     set_log_level(LogLevel::Error);
     NodeBuilder::new()
         .config(&config(&side.setup.folder)?)

@@ -5,7 +5,7 @@
 mod aeron;
 mod floor;
 #[cfg(feature = "iceoryx2")]
-mod iceoryx2;
+pub mod iceoryx2;
 mod nearwire;
 mod uds;
 #[cfg(feature = "zeromq")]

@@ -1,5 +1,5 @@
 //! Hubs and trackers on a network that delays and doubles frames, while any of them may restart. A seed
-//! replays a run.
+//! replays a run: `NEARWIRE_SEED` picks one, and `NEARWIRE_SEEDS` says how many to try.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -55,6 +55,8 @@ struct World {
     rng: Rng,
     start: Instant,
     now: Instant,
+    /// Of any broker.
+    last_start: Instant,
     nodes: usize,
     /// From one node to another, in order, each with when it arrives.
     wires: BTreeMap<(Node, Node), VecDeque<(Instant, Item)>>,
@@ -75,6 +77,7 @@ impl World {
             rng: Rng::with_seed(seed),
             start,
             now: start,
+            last_start: start,
             nodes: 0,
             wires,
             brokers,
@@ -103,6 +106,7 @@ impl World {
         let peers: Vec<_> = self.brokers.iter().flatten().map(|peer| peer.node).collect();
         peers.iter().for_each(|&peer| hub.connect(peer, self.now));
         hub.begin(self.now);
+        self.last_start = self.now;
         self.brokers[place] = Some(Broker { node, hub, peers });
     }
 
@@ -277,15 +281,17 @@ impl World {
         (0..steps).for_each(|_| self.step());
     }
 
-    /// Each broker is killed only while all serve, as it would be by a careful operator.
+    /// Whether all brokers serve and, if no update may be missed, all clients have had time to subscribe.
+    fn may_kill(&self) -> bool {
+        self.brokers
+            .iter()
+            .all(|broker| broker.as_ref().is_some_and(|broker| broker.hub.is_serving()))
+            && (!self.is_orderly || self.now - self.last_start > 500 * STEP)
+    }
     fn meddle(&mut self) {
         let place = self.rng.usize(..BROKERS);
         match self.rng.u32(..1500) {
-            0..=4
-                if self.brokers.iter().all(|broker| {
-                    broker.as_ref().is_some_and(|broker| broker.hub.is_serving())
-                }) =>
-            {
+            0..=4 if self.may_kill() => {
                 let node = self.brokers[place].take().unwrap().node;
                 self.end(node);
             }

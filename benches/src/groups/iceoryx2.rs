@@ -1,0 +1,64 @@
+//! iceoryx2 with several subscribers, set up as in its [stream](crate::systems::iceoryx2).
+
+use std::hint::spin_loop;
+
+use anyhow::{Context, Result};
+use iceoryx2::port::subscriber;
+use iceoryx2::prelude::*;
+
+use super::{Fan, Subscriber};
+use crate::payload::{SMALL_BYTES, Stamp};
+use crate::protocol::Role;
+use crate::side::Side;
+use crate::systems::iceoryx2::{BUFFER_SAMPLES, node};
+
+type Payload = [u8; SMALL_BYTES];
+
+pub fn publish(side: &mut Side, count: usize, most: usize) -> Result<()> {
+    let (role, node) = (side.setup.role, node(side)?);
+    let from = |role: Role| -> Result<_> {
+        node.service_builder(&role.name().try_into()?)
+            .publish_subscribe::<Payload>()
+            .max_publishers(1)
+            .max_subscribers(if role == Role::Lead { most } else { 1 })
+            .history_size(0)
+            .subscriber_max_buffer_size(BUFFER_SAMPLES)
+            .enable_safe_overflow(false)
+            .open_or_create()
+            .context("opening a publish-subscribe service")
+    };
+    let theirs = from(role.other())?;
+    let subscribers = (0..count)
+        .map(|_| theirs.subscriber_builder().create().context("subscribing"))
+        .collect::<Result<_>>()?;
+    side.meet()?;
+    let publisher = from(role)?
+        .publisher_builder()
+        .backpressure_strategy(BackpressureStrategy::RetryUntilDelivered)
+        .create()
+        .context("making a publisher")?;
+    let publish = move |stamp: Stamp| {
+        let sample = publisher.loan_uninit().context("loaning a sample")?;
+        sample.write_payload(stamp.to_bytes()).send().map(drop).context("sending")
+    };
+    side.serve(Fan { publish, subscribers })
+}
+
+impl Subscriber for subscriber::Subscriber<ipc::Service, Payload, ()> {
+    #[inline(always)]
+    fn recv(&mut self, limit: usize, mut read: impl FnMut(&[u8])) -> Result<usize> {
+        let mut count = 0;
+        while count < limit {
+            match self.receive().context("receiving")? {
+                Some(sample) => read(sample.payload()),
+                None if count > 0 => break,
+                None => {
+                    spin_loop();
+                    continue;
+                }
+            }
+            count += 1;
+        }
+        Ok(count)
+    }
+}

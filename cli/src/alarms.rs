@@ -1,0 +1,58 @@
+//! `nearwire alarms`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use nearwire::{Alarm, AlarmChange, DomainBuilder};
+use serde::Serialize;
+
+use crate::output::{Output, name_of};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// Go on, and print each alarm that is raised or lowered
+    #[arg(long)]
+    watch: bool,
+
+    /// Print each as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    name: &'a str,
+    origin: String,
+    severity: &'a str,
+    time: String,
+    comment: &'a str,
+    raised: bool,
+}
+
+pub(crate) fn run(Arguments { watch, json }: Arguments, domain: DomainBuilder) -> Result<()> {
+    let (domain, mut output) = (domain.join()?, Output::new());
+    let mut print = |Alarm { origin, name, severity, time, comment, .. }: &Alarm, raised| {
+        let (origin, time) = (name_of(origin), humantime::format_rfc3339_millis(*time).to_string());
+        match json {
+            true => output
+                .json(&Json { name, origin, severity: severity.name(), time, comment, raised })
+                .and_then(|()| output.flush()),
+            false => output.line(format_args!(
+                "{time} {:8} {name:?} from {origin:?}: {comment:?}",
+                if raised { severity.name() } else { "lowered" }
+            )),
+        }
+    };
+    if !watch {
+        return domain.alarms()?.iter().try_for_each(|alarm| print(alarm, true));
+    }
+    let mut changes = domain.watch_alarms()?;
+    crate::say_ready("watching alarms", &domain);
+    loop {
+        match changes.recv_timeout(Duration::MAX)? {
+            Some(AlarmChange::Raised(alarm)) => print(&alarm, true)?,
+            Some(AlarmChange::Lowered(alarm)) => print(&alarm, false)?,
+            None => {}
+        }
+    }
+}

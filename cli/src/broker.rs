@@ -1,0 +1,63 @@
+//! `nearwire broker`
+
+use anyhow::{Result, bail};
+use bytesize::ByteSize;
+use nearwire::actor::System;
+use nearwire::state::Broker;
+use nearwire::{DomainBuilder, Error, Reason};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// The broker's name, which may end in @DOMAIN
+    #[arg(default_value = "broker")]
+    name: String,
+
+    /// A broker to catch up from before serving, and to replicate with both ways; repeatable
+    #[arg(long, value_name = "ADDRESS")]
+    peer: Vec<String>,
+
+    /// How many topics may have a value [default: 4194304]
+    #[arg(long, value_name = "N")]
+    max_topics: Option<usize>,
+
+    /// How much they may take [default: 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    max_bytes: Option<ByteSize>,
+
+    /// How far a subscriber may be behind before it must sync again [default: 32MiB]
+    #[arg(long, value_name = "SIZE")]
+    backlog: Option<ByteSize>,
+}
+
+pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
+    let (name, domain) = crate::join_for(&arguments.name, domain)?;
+    let mut broker = arguments.peer.iter().fold(Broker::new(), Broker::peer);
+    if let Some(topics) = arguments.max_topics {
+        broker = broker.max_topics(topics);
+    }
+    if let Some(bytes) = arguments.max_bytes {
+        broker = broker.max_bytes(bytes.as_u64().try_into()?);
+    }
+    if let Some(bytes) = arguments.backlog {
+        broker = broker.backlog_bytes(bytes.as_u64().try_into()?);
+    }
+    let (what, place) = (format!("the broker {name:?}"), domain.clone());
+    let (system, mut watcher) =
+        (System::builder().domain(&domain).threads(1).start()?, domain.unnamed().open()?);
+    watcher.monitor(
+        &system
+            .actor()
+            .name(name)
+            .spawn(broker.on_ready(move || crate::say_ready(what, &place)))?,
+    )?;
+    loop {
+        match watcher.recv() {
+            Err(Error::Ending(ending)) => match ending.reason {
+                Reason::Normal | Reason::Shutdown => return Ok(()),
+                reason => bail!("the broker has ended ({reason})"),
+            },
+            Err(error) if !error.is_notice() => return Err(error.into()),
+            _ => {}
+        }
+    }
+}

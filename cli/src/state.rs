@@ -1,0 +1,217 @@
+//! `nearwire state`
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nearwire::limits::MAX_VALUE_BYTES;
+use nearwire::state::{Client, ClientBuilder, Event, Kind, Update};
+use nearwire::{Domain, DomainBuilder};
+use serde::Serialize;
+
+use crate::output::{Output, Payload, note};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// A broker: NAME, NAME@DOMAIN or a reference; repeatable [default: broker]
+    #[arg(long, global = true, value_name = "ADDRESS")]
+    broker: Vec<String>,
+
+    /// Fail after so long with no answer, such as 500ms or 5s [default: 10s; for watch, none]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Set a topic, and wait until every broker that answers has it
+    Set {
+        topic: OsString,
+        /// The value [default: standard input]
+        #[arg(allow_negative_numbers = true)]
+        text: Option<OsString>,
+    },
+    /// Print a topic's value, or fail if it has none
+    Get {
+        topic: OsString,
+        /// Print it as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Delete a topic's value
+    Delete { topic: OsString },
+    /// Print the snapshot and then each update, as the topic, a tab and the value
+    Watch {
+        /// [default: all]
+        topic: Vec<OsString>,
+        /// Exit after so many lines
+        #[arg(long, value_name = "N")]
+        count: Option<u64>,
+        /// Print each as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub(crate) fn run(
+    Arguments { broker, timeout, command }: Arguments,
+    domain: DomainBuilder,
+) -> Result<()> {
+    let (domain, patience) = (domain.join()?, timeout.unwrap_or(Duration::from_secs(10)));
+    // One broker that is stopped must not use all of the time up.
+    let builder =
+        Client::builder().domain(&domain).timeout((patience / 2).min(Duration::from_secs(3)));
+    let builder = broker.into_iter().fold(builder, ClientBuilder::broker);
+    match command {
+        Command::Set { topic, text } => {
+            let value = match text {
+                Some(text) => text.as_bytes().into(),
+                None => crate::blobs::read_within(io::stdin(), "limit", MAX_VALUE_BYTES)
+                    .context("cannot set a topic to the input")?,
+            };
+            Ok(builder.start()?.set(topic.as_bytes(), &value, patience)?)
+        }
+        Command::Delete { topic } => Ok(builder.start()?.delete(topic.as_bytes(), patience)?),
+        Command::Get { topic, json } => {
+            let update = builder
+                .start()?
+                .get(topic.as_bytes(), patience)?
+                .with_context(|| format!("the topic {topic:?} has no value"))?;
+            let mut output = Output::new();
+            if json { output.json(&Json::new(&update)?) } else { output.payload(value(&update)?) }?;
+            output.flush()
+        }
+        Command::Watch { topic, count, json } => {
+            let builder = if topic.is_empty() {
+                builder.all_topics()
+            } else {
+                topic.iter().map(|topic| topic.as_bytes()).fold(builder, ClientBuilder::topic)
+            };
+            watch(&builder.start()?, &domain, (count.unwrap_or(u64::MAX), timeout), json)
+        }
+    }
+}
+
+fn watch(
+    client: &Client,
+    domain: &Domain,
+    (mut left, timeout): (u64, Option<Duration>),
+    is_json: bool,
+) -> Result<()> {
+    let (mut output, mut is_ready, mut is_online) = (Output::new(), false, false);
+    while left > 0 {
+        let event = match client.try_recv() {
+            Some(event) => event,
+            None => {
+                output.flush()?;
+                // Someone who waits for a broker that is not there should be told once.
+                let hint = (!is_online && !is_ready)
+                    .then_some(Duration::from_secs(1))
+                    .filter(|&hint| timeout.is_none_or(|timeout| timeout > hint));
+                hint.and_then(|hint| client.recv_timeout(hint))
+                    .or_else(|| {
+                        hint.inspect(|_| {
+                            note(format_args!(
+                                "waiting for a broker, in the domain {:?} at {:?}",
+                                domain.name(),
+                                domain.rendezvous()
+                            ))
+                        });
+                        client.recv_timeout(
+                            timeout
+                                .unwrap_or(Duration::MAX)
+                                .saturating_sub(hint.unwrap_or_default()),
+                        )
+                    })
+                    .with_context(|| {
+                        format!(
+                            "timed out: {}",
+                            if is_online { "no update came" } else { "no broker answers" }
+                        )
+                    })?
+            }
+        };
+        match &event {
+            Event::SyncBegin { .. } if !std::mem::replace(&mut is_ready, true) => {
+                crate::say_ready("watching", domain)
+            }
+            Event::Online | Event::Offline => {
+                is_online = event == Event::Online;
+                is_ready.then(|| {
+                    note(if is_online { "online again" } else { "offline: no broker answers" })
+                });
+            }
+            Event::FellBehind => {
+                note("fell behind: updates were missed, and the latest values follow")
+            }
+            _ => {}
+        }
+        let Some(update) = event.update() else {
+            continue;
+        };
+        let printed = match (is_json, update.kind()) {
+            (true, _) => Json::new(update).map(|json| output.json(&json)),
+            (_, Kind::Delete) => Ok(output.payload(update.topic())),
+            _ => value(update).map(|value| output.payload(&[update.topic(), value].join(&b'\t'))),
+        };
+        match printed {
+            Ok(written) => written.map(|()| left -= 1)?,
+            Err(error) => tracing::warn!("not printed: {error}"),
+        }
+    }
+    output.flush()
+}
+
+fn value(update: &Update) -> nearwire::Result<&[u8]> {
+    update.blob().map_or(Ok(update.payload()), |blob| blob.bytes())
+}
+
+#[derive(Serialize)]
+struct Json {
+    topic: String,
+    /// Only if the topic is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    topic_base64: Option<String>,
+    #[serde(flatten)]
+    payload: Value,
+    kind: &'static str,
+    writer: String,
+    sequence: u64,
+    broker: String,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Value {
+    Some(Payload),
+    Deleted { payload: () },
+}
+
+impl Json {
+    fn new(update: &Update) -> nearwire::Result<Self> {
+        let (kind, payload) = match update.kind() {
+            Kind::Delete => ("delete", Value::Deleted { payload: () }),
+            kind => (
+                if kind == Kind::Event { "event" } else { "state" },
+                Value::Some(Payload::new(value(update)?)),
+            ),
+        };
+        Ok(Self {
+            topic: String::from_utf8_lossy(update.topic()).into(),
+            topic_base64: str::from_utf8(update.topic())
+                .is_err()
+                .then(|| BASE64_STANDARD.encode(update.topic())),
+            payload,
+            kind,
+            writer: update.writer().to_string(),
+            sequence: update.sequence(),
+            broker: update.broker().to_string(),
+        })
+    }
+}
