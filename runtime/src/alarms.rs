@@ -87,6 +87,7 @@ pub struct AlarmWatch {
 impl AlarmWatch {
     /// The next change, if there is one.
     pub fn try_recv(&mut self) -> Result<Option<AlarmChange>> {
+        self.listener.check_origin()?;
         if self.changes.is_empty() && self.listener.has_news() {
             self.read(true)?;
         }

@@ -1,4 +1,4 @@
-//! The production ring, doorbell and ledger, under every interleaving and memory order that loom knows.
+//! The production rings, doorbell and ledger, under every interleaving and memory order that loom knows.
 //!
 //! Run with `RUSTFLAGS="--cfg loom"`. A lost wake-up shows as a deadlock, and a payload that is
 //! read and written at once as a race.
@@ -12,7 +12,7 @@ use loom::thread;
 use nearwire_shm::doorbell::{self, Button, Doorbell, Woken};
 use nearwire_shm::ledger::{self, Borrower, Lender, News};
 use nearwire_shm::ring::{CONTROL_BYTES, Header, Reader, Writer};
-use nearwire_shm::{LINE_BYTES, Segment};
+use nearwire_shm::{LINE_BYTES, Segment, lossy};
 
 fn ring(lines: usize) -> (Writer, Reader) {
     let segment = Segment::model(CONTROL_BYTES + lines * LINE_BYTES);
@@ -208,5 +208,61 @@ fn a_blob_is_rewritten_only_after_its_return_and_no_entry_is_lost() {
         });
         back.sort_unstable();
         assert_eq!(back, [0, 1]);
+    });
+}
+
+fn lossy_ring() -> (lossy::Writer, lossy::Reader) {
+    let layout = lossy::Layout::new(1, 0, 16);
+    let segment = Segment::model(layout.segment_bytes());
+    (lossy::Writer::create(segment.clone(), layout), lossy::Reader::open(segment, layout).unwrap())
+}
+
+#[test]
+fn a_lossy_message_is_never_torn_and_is_either_taken_or_revoked() {
+    model_with_few_preemptions(|| {
+        let (mut writer, mut reader) = lossy_ring();
+        writer.write(1, 1, &[1; 16]);
+        let writing = thread::spawn(move || {
+            let is_revoked = writer.revoke(1);
+            writer.write(2, 2, &[2; 16]);
+            is_revoked
+        });
+        let mut buffer = [0; LINE_BYTES];
+        let taken =
+            reader.take(&mut buffer).map(|lossy::Taken { sequence, flag, note, body_bytes }| {
+                assert_eq!(
+                    (flag as u64, u64::from(note), &buffer[..body_bytes]),
+                    (sequence, sequence, &[sequence as u8; 16][..])
+                );
+                sequence
+            });
+        assert_eq!(writing.join().unwrap(), taken != Some(1));
+    });
+}
+
+#[test]
+fn a_lossy_message_that_is_overwritten_while_it_is_copied_is_not_taken() {
+    model_with_few_preemptions(|| {
+        let (mut writer, mut reader) = lossy_ring();
+        writer.write(1, 1, &[1; 16]);
+        thread::spawn(move || writer.write(2, 2, &[2; 16]));
+        let mut buffer = [0; LINE_BYTES];
+        if let Some(lossy::Taken { sequence, flag, .. }) = reader.take(&mut buffer) {
+            assert_eq!((flag as u64, &buffer[..16]), (sequence, &[sequence as u8; 16][..]));
+        }
+    });
+}
+
+#[test]
+fn exactly_one_side_sees_to_a_lossy_message_that_races_with_a_rest() {
+    loom::model(|| {
+        let (mut writer, mut reader) = lossy_ring();
+        assert!(writer.announce());
+        let writing = thread::spawn(move || {
+            writer.write(0, 0, &[]);
+            writer.announce()
+        });
+        let is_resting = reader.rest();
+        assert_eq!(writing.join().unwrap(), is_resting);
     });
 }

@@ -3,10 +3,10 @@
 use std::hint::spin_loop;
 
 use anyhow::{Context, Result};
-use iceoryx2::port::subscriber;
+use iceoryx2::port::{publisher, subscriber};
 use iceoryx2::prelude::*;
 
-use super::{Fan, Subscriber};
+use super::{Fan, Publisher, Subscriber};
 use crate::payload::{SMALL_BYTES, Stamp};
 use crate::protocol::Role;
 use crate::side::Side;
@@ -37,11 +37,15 @@ pub fn publish(side: &mut Side, count: usize, most: usize) -> Result<()> {
         .backpressure_strategy(BackpressureStrategy::RetryUntilDelivered)
         .create()
         .context("making a publisher")?;
-    let publish = move |stamp: Stamp| {
-        let sample = publisher.loan_uninit().context("loaning a sample")?;
+    side.serve(Fan { publisher, subscribers })
+}
+
+impl Publisher for publisher::Publisher<ipc::Service, Payload, ()> {
+    #[inline(always)]
+    fn publish(&mut self, stamp: Stamp) -> Result<()> {
+        let sample = self.loan_uninit().context("loaning a sample")?;
         sample.write_payload(stamp.to_bytes()).send().map(drop).context("sending")
-    };
-    side.serve(Fan { publish, subscribers })
+    }
 }
 
 impl Subscriber for subscriber::Subscriber<ipc::Service, Payload, ()> {

@@ -40,6 +40,10 @@ fn topic(role: Role, number: u64) -> [u8; 8] {
     (number << 8 | u64::from(role.name().as_bytes()[0])).to_le_bytes()
 }
 
+trait Publisher {
+    fn publish(&mut self, stamp: Stamp) -> Result<()>;
+}
+
 trait Subscriber {
     /// Waits for a message, and shows it and up to `limit - 1` more to `read`. Gives how many.
     fn recv(&mut self, limit: usize, read: impl FnMut(&[u8])) -> Result<usize>;
@@ -47,11 +51,11 @@ trait Subscriber {
 
 /// A link on which each message is received by all of several subscribers.
 struct Fan<P, S> {
-    publish: P,
+    publisher: P,
     subscribers: Vec<S>,
 }
 
-impl<P: FnMut(Stamp) -> Result<()>, S: Subscriber> Fan<P, S> {
+impl<P: Publisher, S: Subscriber> Fan<P, S> {
     /// The first subscriber's messages go to `read`. The others' must have the same numbers.
     #[inline(always)]
     fn take(&mut self, limit: usize, mut read: impl FnMut(&[u8])) -> Result<()> {
@@ -82,10 +86,10 @@ impl<P: FnMut(Stamp) -> Result<()>, S: Subscriber> Fan<P, S> {
     }
 }
 
-impl<P: FnMut(Stamp) -> Result<()>, S: Subscriber> Link<SMALL_BYTES> for Fan<P, S> {
+impl<P: Publisher, S: Subscriber> Link<SMALL_BYTES> for Fan<P, S> {
     #[inline(always)]
     fn send(&mut self, stamp: Stamp) -> Result<()> {
-        (self.publish)(stamp)
+        self.publisher.publish(stamp)
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use nearwire::actor::System;
 use nearwire::state::{Broker, Client, Event, Kind};
 use nearwire::{Domain, Message, Wait, Worker};
 
-use super::{Fan, Subscriber, TOPICS, topic};
+use super::{Fan, Publisher, Subscriber, TOPICS, topic};
 use crate::payload::{SMALL_BYTES, Size, Stamp};
 use crate::protocol::{Order, PATIENCE, Role, Sample};
 use crate::side::Side;
@@ -24,11 +24,15 @@ pub fn publish(side: &mut Side, count: usize) -> Result<()> {
     };
     let subscribers: Vec<_> = (0..count).map(subscribe).collect::<Result<_, _>>()?;
     side.meet()?;
-    let mut publisher = subscribers[0].publisher(role.name()).open()?;
-    let publish = move |stamp: Stamp| {
-        Ok(publisher.publish("measure", &stamp.to_bytes::<SMALL_BYTES>()).map(drop)?)
-    };
-    side.serve(Fan { publish, subscribers })
+    side.serve(Fan { publisher: subscribers[0].publisher(role.name()).open()?, subscribers })
+}
+
+impl Publisher for nearwire::Publisher {
+    #[inline(always)]
+    fn publish(&mut self, stamp: Stamp) -> Result<()> {
+        Self::publish(self, "measure", &stamp.to_bytes::<SMALL_BYTES>())?;
+        Ok(())
+    }
 }
 
 impl Subscriber for Worker {
@@ -73,17 +77,19 @@ pub fn share_state(side: &mut Side) -> Result<()> {
         .fold(builder, |builder, number| builder.topic(topic(role.other(), number)))
         .start()?;
     take_snapshot(&client)?;
-    let writer = client.clone();
-    let publish = move |stamp: Stamp| {
-        Ok(writer
-            .dispatch(
-                Kind::State,
-                topic(role, stamp.sequence % TOPICS),
-                &stamp.to_bytes::<SMALL_BYTES>(),
-            )
-            .map(drop)?)
-    };
-    side.serve(Fan { publish, subscribers: vec![client] })
+    side.serve(Fan { publisher: (client.clone(), role), subscribers: vec![client] })
+}
+
+impl Publisher for (Client, Role) {
+    #[inline(always)]
+    fn publish(&mut self, stamp: Stamp) -> Result<()> {
+        self.0.dispatch(
+            Kind::State,
+            topic(self.1, stamp.sequence % TOPICS),
+            &stamp.to_bytes::<SMALL_BYTES>(),
+        )?;
+        Ok(())
+    }
 }
 
 /// Checks each value against its topic, and gives how many there were.

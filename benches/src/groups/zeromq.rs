@@ -4,7 +4,7 @@
 use anyhow::{Context, Result};
 use zmq::{Message, Socket, SocketType};
 
-use super::{Fan, Subscriber, TOPICS, topic};
+use super::{Fan, Publisher, Subscriber, TOPICS, topic};
 use crate::payload::{SMALL_BYTES, Size, Stamp};
 use crate::protocol::Role;
 use crate::side::Side;
@@ -55,14 +55,24 @@ pub fn publish(side: &mut Side, count: usize) -> Result<()> {
     (0..awaited)
         .try_for_each(|_| publisher.recv_bytes(0).map(drop))
         .context("waiting for subscribers")?;
-    let publish = move |stamp: Stamp| {
-        let mut message = Message::with_size(topic_bytes + SMALL_BYTES);
-        message[..topic_bytes]
-            .copy_from_slice(&topic(role, stamp.sequence % TOPICS)[..topic_bytes]);
-        stamp.write(&mut message[topic_bytes..]);
-        publisher.send(message, 0).context("sending")
-    };
-    side.serve(Fan { publish, subscribers })
+    side.serve(Fan { publisher: Pub { socket: publisher, role, topic_bytes }, subscribers })
+}
+
+struct Pub {
+    socket: Socket,
+    role: Role,
+    topic_bytes: usize,
+}
+
+impl Publisher for Pub {
+    #[inline(always)]
+    fn publish(&mut self, stamp: Stamp) -> Result<()> {
+        let mut message = Message::with_size(self.topic_bytes + SMALL_BYTES);
+        let (start, payload) = message.split_at_mut(self.topic_bytes);
+        start.copy_from_slice(&topic(self.role, stamp.sequence % TOPICS)[..self.topic_bytes]);
+        stamp.write(payload);
+        self.socket.send(message, 0).context("sending")
+    }
 }
 
 struct Sub {

@@ -2,6 +2,7 @@
 
 mod blobs;
 mod calls;
+mod groups;
 mod messages;
 mod reports;
 

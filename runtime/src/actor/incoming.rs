@@ -18,6 +18,11 @@ use crate::{Ending, Error, Inbox, Message, Packet, Priority, Via};
 /// How many messages are taken before the actors get to run.
 const MESSAGES_PER_DRAIN: usize = 256;
 
+/// Starts the action of messages whose payloads may be joined, if they follow each other from one plain
+/// worker and have no flag. A busy actor then pays for one letter in place of hundreds.
+const JOINS: &str = "nearwire.join.";
+const MOST_JOINED_BYTES: usize = 8 << 10;
+
 pub(super) struct Incoming {
     pub(super) inbox: Inbox,
     /// Where each message is copied.
@@ -109,13 +114,34 @@ impl Incoming {
                 let (to, packet) = (arrived.to, std::mem::take(&mut self.packet));
                 self.pass_gate(host, to, Held::Message(arrived, packet));
             }
-            Ok(arrived) => self.dispatch(host, arrived),
+            Ok(arrived) => {
+                if let Some(key) =
+                    arrived.own_ring.filter(|_| self.packet.action.starts_with(JOINS))
+                {
+                    self.join(key, &arrived);
+                }
+                self.dispatch(host, arrived);
+            }
             Err(Error::Ending(ending)) if ending.via != Via::Request => {
                 self.pass_gate(host, ending.to, Held::Ending(ending))
             }
             Err(Error::Ending(ending)) => self.take_ending(host, ending),
             Err(notice) => warn(format_args!("{notice}")),
         }
+    }
+
+    fn join(&mut self, key: u64, Arrived { postmark, .. }: &Arrived) {
+        let Packet { action, flag, payload, .. } = &mut self.packet;
+        self.inbox.take_while(key, |next| {
+            let fits = payload.len() < MOST_JOINED_BYTES
+                && *flag | next.flag() == 0
+                && postmark.tag | next.tag() == 0
+                && next.action() == action;
+            if fits {
+                payload.extend_from_slice(next.payload());
+            }
+            fits
+        });
     }
 
     /// Whether it must keep its order among its sender's messages, and has not come the old way.

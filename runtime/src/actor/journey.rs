@@ -38,7 +38,7 @@ enum Stage {
         caller: Option<Caller>,
         deadline: Instant,
         attempt: Option<u64>,
-        /// Whether it runs on meanwhile, because its last move is not over.
+        /// Whether it runs on meanwhile, because its last move is not over or it waits for a future.
         is_deferred: bool,
     },
     /// With what it takes up once it runs here.
@@ -176,16 +176,17 @@ impl<A: Actor> Context<'_, A> {
         else {
             return;
         };
-        *is_deferred = core.has_gate();
+        *is_deferred = core.has_gate() || !rare.futures.is_empty();
         if Instant::now() >= *deadline {
             let problem = match attempt {
                 Some(_) => "the destination did not answer in time",
+                None if !rare.futures.is_empty() => {
+                    "a future that it waits for did not end in time"
+                }
                 None if *is_deferred => {
                     "a sender has not followed its last move in time: is it stopped?"
                 }
-                None => {
-                    "its calls and futures did not end, or its messages were not received, in time"
-                }
+                None => "its calls did not end, or its messages were not received, in time",
             };
             return self.stay(problem);
         }

@@ -8,6 +8,8 @@ use bytemuck::Pod;
 use parking_lot::Mutex;
 
 use super::roster::{Member, Roster};
+use crate::limits::MIN_RING_BYTES;
+use crate::process::Mailbox;
 use crate::send::{Publishing, check_alignment};
 use crate::wait::{Deadline, Naps};
 use crate::{Envelope, Error, Outbox, Result, Sender, WhenFull, Worker};
@@ -25,6 +27,7 @@ use crate::{Envelope, Error, Outbox, Result, Sender, WhenFull, Worker};
 pub struct Publisher {
     fanout: Place,
     when_full: WhenFull,
+    mailbox: Arc<Mailbox>,
 }
 
 enum Place {
@@ -87,10 +90,11 @@ impl PublisherBuilder {
         let Self { outbox, group, history, when_full } = self;
         let mut roster = Roster::new(outbox.domain(), super::address(&group, outbox.domain())?)?;
         roster.set_history_length(history)?;
+        let mailbox = outbox.mailbox().clone();
         let mut fanout = Fanout { roster, is_simple: false, outbox, dropped: 0 };
         fanout.refresh()?;
         if history == 0 {
-            return Ok(Publisher { fanout: Place::Own(Box::new(fanout)), when_full });
+            return Ok(Publisher { fanout: Place::Own(Box::new(fanout)), when_full, mailbox });
         }
         let shared = Arc::new(Mutex::new(fanout));
         let weak = Arc::downgrade(&shared);
@@ -100,7 +104,7 @@ impl PublisherBuilder {
             })
         };
         shared.lock().roster.listener.set_callback(Some(Arc::new(serve)));
-        Ok(Publisher { fanout: Place::Shared(shared), when_full })
+        Ok(Publisher { fanout: Place::Shared(shared), when_full, mailbox })
     }
 }
 
@@ -124,11 +128,16 @@ impl Member {
     ) -> Result<bool> {
         match self.depth {
             Some(_) => self.sender(when_full).overwrite(envelope, payload).map(|()| true),
-            None => self
-                .sender(when_full)
-                .unannounced()
-                .send(envelope, payload)
-                .map(|sent| !sent.is_dropped()),
+            None => {
+                // The next subscriber's copy of a large one may have to wait for this one's budget.
+                let is_small = payload.len() <= MIN_RING_BYTES / 4 && envelope.blobs.is_empty();
+                let mut sender = if is_small {
+                    self.sender(when_full).unannounced()
+                } else {
+                    self.sender(when_full)
+                };
+                sender.send(envelope, payload).map(|sent| !sent.is_dropped())
+            }
         }
     }
 
@@ -174,7 +183,6 @@ impl Member {
 impl Fanout {
     #[inline]
     fn refresh(&mut self) -> Result<()> {
-        self.outbox.domain().membership.process()?;
         self.roster.refresh(|publishing, subscriber| {
             Some(self.outbox.twin(publishing, Some(subscriber)))
         })?;
@@ -230,8 +238,10 @@ impl Fanout {
 }
 
 impl Publisher {
-    fn with<T>(&mut self, work: impl FnOnce(&mut Fanout) -> T) -> T {
+    fn with<T>(&mut self, work: impl FnOnce(&mut Fanout) -> Result<T>) -> Result<T> {
         match &mut self.fanout {
+            // The parent's service thread may have held the lock.
+            _ if self.mailbox.origin.is_inherited() => Err(Error::Forked),
             Place::Own(fanout) => work(fanout),
             Place::Shared(shared) => work(&mut shared.lock()),
         }
@@ -240,7 +250,8 @@ impl Publisher {
     /// Sends a message to each subscriber that wants its action, and gives how many that were. Its
     /// blobs are lent to all, with no copy.
     ///
-    /// It first waits until all have room, so one that fails for that has reached no one. A
+    /// It first waits until all have room, so one that fails for that has reached no one. But a payload
+    /// that is too large for a ring is copied for each, and the blob budget may run out halfway. A
     /// subscriber's end is no error.
     #[inline(always)]
     pub fn publish<'e>(
@@ -311,25 +322,31 @@ impl Publisher {
         let Some(deadline) = when_full.deadline() else {
             return self.publish(envelope, payload);
         };
-        let (mailbox, is_long) = (
-            self.with(|fanout| fanout.outbox.mailbox().clone()),
-            Deadline::after(crate::send::LONG_THROTTLING),
-        );
+        let (mailbox, is_long) =
+            (self.mailbox.clone(), Deadline::after(crate::send::LONG_THROTTLING));
         loop {
             let attempt = self.with(|fanout| {
                 match fanout.make_ready(WhenFull::Fail, envelope, payload.len()) {
                     Err(Error::Full { to }) => {
-                        let member = fanout.roster.chosen().find(|member| member.reference == to);
+                        let member = fanout
+                            .roster
+                            .chosen()
+                            .find(|member| member.reference == to && member.owed.is_empty());
                         member.into_iter().for_each(|member| {
                             member.sender(when_full).ask_for_room(envelope, payload.len(), is_long)
                         });
-                        Err(to)
+                        Ok(Err(to))
                     }
-                    ready => Ok(ready.and_then(|()| fanout.send(when_full, envelope, payload))),
+                    Err(Error::OverBudget { need_bytes, budget_bytes, .. })
+                        if need_bytes <= budget_bytes =>
+                    {
+                        Ok(Err(mailbox.reference.clone()))
+                    }
+                    ready => ready.and_then(|()| fanout.send(when_full, envelope, payload)).map(Ok),
                 }
             });
-            let worker = match attempt {
-                Ok(outcome) => return outcome,
+            let worker = match attempt? {
+                Ok(count) => return Ok(count),
                 Err(_) if mailbox.is_stopped() => return Err(Error::Stopped),
                 Err(slow) => slow,
             };
@@ -373,17 +390,14 @@ impl Publisher {
 
     /// How many messages were dropped under [`WhenFull::Drop`], counted for each subscriber.
     pub fn dropped(&mut self) -> u64 {
-        self.with(|fanout| fanout.dropped)
+        self.with(|fanout| Ok(fanout.dropped)).unwrap_or_default()
     }
 
     /// Waits until at least so many subscribe, and gives how many do. After `timeout` it fails with
     /// [`Error::TimedOut`]. It looks at least every 25 ms.
     pub fn wait_for_subscribers(&mut self, count: usize, timeout: Duration) -> Result<usize> {
-        let (mailbox, deadline, mut naps) = (
-            self.with(|fanout| fanout.outbox.mailbox().clone()),
-            Deadline::after(timeout),
-            Naps::new(),
-        );
+        let (mailbox, deadline, mut naps) =
+            (self.mailbox.clone(), Deadline::after(timeout), Naps::new());
         loop {
             let ticket = mailbox.room.ticket();
             match self.look_for(count, naps.next(deadline))? {

@@ -65,14 +65,19 @@ impl<'a> Subscription<'a> {
         }
         Error::check_limit("messages of depth", self.depth.unwrap_or(0), MAX_DEPTH)?;
         let number = subscriber.incarnation().worker;
+        let before = process.items_of(number).into_iter().find(|(other, _)| *other == board);
         process.post_item(
             number,
             board,
             vec![subscriber.to_string(), self.depth.unwrap_or(0).to_string(), self.filter.into()],
         )?;
         let told = process.tell_listeners(board, Some(Deadline::after(self.timeout)));
-        if !matches!(told, Ok(true)) {
-            process.withdraw_item(number, board);
+        match (&told, before) {
+            (Ok(true), _) => {}
+            (_, Some((_, fields))) => process
+                .post_item(number, board, fields)
+                .map(|()| process.tell_listeners_soon(board))?,
+            (_, None) => _ = process.withdraw_item(number, board),
         }
         told?.then_some(()).ok_or_else(|| Error::TimedOut {
             awaited: "a stopped publisher to take note of",

@@ -57,6 +57,8 @@ struct Listening {
     /// The items, and the word's value before they were read.
     items: Arc<[Posting]>,
     seen: Option<u64>,
+    /// Its value when the listeners were last called.
+    called: u64,
     /// Processes that have hung up, though they may hold their lock for a moment longer.
     dead: HashSet<ProcessId>,
 }
@@ -111,7 +113,11 @@ impl Listener {
     pub(crate) fn set_callback(&self, callback: Option<Callback>) {
         let mut state = self.membership.process.boards.state.lock();
         let listening = state.listenings.get_mut(&self.board).expect("it is listened to");
-        listening.listeners.insert(self.number, callback.map(|callback| (callback, false)));
+        listening.listeners.insert(self.number, callback.map(|callback| (callback, true)));
+    }
+
+    pub(crate) fn check_origin(&self) -> Result<()> {
+        self.membership.process().map(drop)
     }
 
     /// Whether the items may have changed since the last read.
@@ -291,9 +297,7 @@ impl Process {
     pub(super) fn note_change(&self, word: usize) {
         if let Some(news) = self.boards.news.get() {
             news.change(word);
-            self.after_sockets(move |process| {
-                process.call_listeners(|board, _| board.word() == word)
-            });
+            self.after_sockets(Self::call_listeners);
         }
     }
 
@@ -302,14 +306,20 @@ impl Process {
         self.boards.noted.notify_all();
     }
 
-    fn call_listeners(&self, is_chosen: impl Fn(Board, bool) -> bool) {
-        let mut chosen = Vec::new();
-        for (&board, listening) in &self.boards.state.lock().listenings {
-            for (&number, listener) in &listening.listeners {
+    /// Calls those whose word has changed since their last call, and those that asked to be.
+    fn call_listeners(&self) {
+        let (Some(news), mut chosen) = (self.boards.news.get(), Vec::new()) else {
+            return;
+        };
+        for (&board, Listening { listeners, called, .. }) in
+            &mut self.boards.state.lock().listenings
+        {
+            let has_news = std::mem::replace(called, news.word(board.word())) != *called;
+            for (&number, listener) in listeners {
                 chosen.extend(
                     listener
                         .iter()
-                        .filter(|(_, is_due)| is_chosen(board, *is_due))
+                        .filter(|(_, is_due)| has_news || *is_due)
                         .map(|(callback, _)| (board, number, callback.clone())),
                 );
             }
@@ -341,12 +351,12 @@ impl Process {
 
     /// Looks at one posting, and makes all anew if that is missing or `must_renew`.
     pub(super) fn tend_boards(&self, must_renew: bool) {
-        self.call_listeners(|_, is_due| is_due);
+        self.call_listeners();
         let mut state = self.boards.state.lock();
         state.looks += 1;
-        let next = state.postings.keys().nth(state.looks % state.postings.len().max(1));
-        let is_damaged = next.is_some_and(|&(worker, board, kind)| {
-            must_renew || !self.rendezvous.has_posting(board, kind, self.owner(worker))
+        let next = state.postings.iter().nth(state.looks % state.postings.len().max(1));
+        let is_damaged = next.is_some_and(|(&(worker, board, kind), fields)| {
+            must_renew || !self.rendezvous.is_intact(board, kind, self.owner(worker), fields)
         });
         let has_settled =
             state.restored.take_if(|restored| restored.elapsed() >= RESTORING).is_some();

@@ -25,7 +25,7 @@ impl Process {
     ) -> Result<(), Box<str>> {
         let fd = fd.ok_or("it sent a record without its descriptor");
         match record {
-            Record::Ring { ring, worker, priority, sender, wants_doorbell, form } => {
+            Record::Ring { ring, worker, priority, sender, wants_doorbell, form, stream } => {
                 let segment = fd?;
                 let Some(receiver) = self.inbox_of(worker, true) else {
                     peer.post(Record::Closed { ring, taken: 0, broken: None }, None);
@@ -34,7 +34,14 @@ impl Process {
                 if wants_doorbell {
                     peer.post(Record::Doorbell { worker }, Some(receiver.doorbell.clone()));
                 }
-                self.adopt(peer, (ring, worker, form), priority, sender, &receiver, &segment)?;
+                self.adopt(
+                    peer,
+                    (ring, worker, form, stream),
+                    priority,
+                    sender,
+                    &receiver,
+                    &segment,
+                )?;
             }
             Record::Retire { ring, broken } => {
                 if let Some(source) = peer.take_source(ring) {
@@ -122,7 +129,7 @@ impl Process {
     fn adopt(
         &self,
         peer: &Arc<Peer>,
-        (ring, to, form): (u64, u64, Form),
+        (ring, to, form, stream): (u64, u64, Form, u32),
         priority: Priority,
         sender: Reference,
         receiver: &Arc<Mailbox>,
@@ -142,6 +149,7 @@ impl Process {
                     receiver: Arc::downgrade(receiver),
                     key,
                     to,
+                    stream,
                     sender,
                     priority,
                     debts: peer.debts()?,

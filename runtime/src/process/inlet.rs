@@ -26,6 +26,8 @@ pub(crate) struct Inlet {
     /// The key of the ring that must be read to its end first.
     pub(crate) follows: Option<u64>,
     pub(crate) sender: Reference,
+    /// The same for rings that its sender publishes to one group.
+    pub(crate) stream: u32,
     pub(crate) priority: Priority,
     pub(crate) debts: Arc<Debts>,
     /// The last message whose loans were taken. The writer takes back those of later ones.

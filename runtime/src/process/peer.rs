@@ -77,6 +77,7 @@ pub(crate) struct Offer {
     pub(crate) priority: Priority,
     pub(crate) segment: Arc<OwnedFd>,
     pub(crate) form: Form,
+    pub(crate) stream: u32,
     /// Called when the ring ends, on any thread and with no lock held.
     pub(crate) on_end: Box<dyn Fn() + Send + Sync>,
 }
@@ -100,7 +101,7 @@ impl Peer {
 
     /// Sends a ring's segment. Gives nothing if the socket cannot take it just now.
     pub(crate) fn offer(self: &Arc<Self>, offer: Offer) -> Result<Option<Arc<Outlet>>> {
-        let Offer { ring, sender, receiver, priority, segment, form, on_end } = offer;
+        let Offer { ring, sender, receiver, priority, segment, form, stream, on_end } = offer;
         let mut rings = self.rings.lock();
         let bell = rings.bells.get(&receiver).and_then(Weak::upgrade).unwrap_or_default();
         rings.bells.insert(receiver, Arc::downgrade(&bell));
@@ -129,7 +130,7 @@ impl Peer {
         let wants_doorbell = !outlet.bell.is_requested.load(Relaxed);
         let sender = outlet.sender.reference.clone();
         let record =
-            Record::Ring { ring, worker: receiver, priority, sender, wants_doorbell, form };
+            Record::Ring { ring, worker: receiver, priority, sender, wants_doorbell, form, stream };
         let sent = self.hand_over(record, Some(&segment));
         if let Ok(true) = sent {
             outlet.bell.is_requested.store(true, Relaxed);

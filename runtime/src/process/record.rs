@@ -115,6 +115,8 @@ pub(crate) enum Record {
         sender: Reference,
         wants_doorbell: bool,
         form: Form,
+        /// Tells the rings of its sender's publishers apart, by their group. It has 24 bits.
+        stream: u32,
     },
     /// From a reader: its worker is there now. Retire the ring, once no message is half written.
     Moved {
@@ -232,10 +234,10 @@ impl Record {
 
     pub(super) fn encode(&self) -> Vec<u8> {
         let (kind, option, small, ring, worker, text) = match *self {
-            Self::Ring { ring, worker, priority, ref sender, wants_doorbell, form } => (
+            Self::Ring { ring, worker, priority, ref sender, wants_doorbell, form, stream } => (
                 1,
                 wants_doorbell,
-                priority as u32,
+                stream << 8 | priority as u32,
                 ring,
                 worker,
                 Some(format!("{sender}{}", form.encode())),
@@ -309,10 +311,11 @@ impl Record {
                 Self::Ring {
                     ring,
                     worker,
-                    priority: *Priority::ALL.get(small as usize).ok_or(MALFORMED)?,
+                    priority: *Priority::ALL.get(small as u8 as usize).ok_or(MALFORMED)?,
                     sender: sender.parse().map_err(|_| MALFORMED)?,
                     wants_doorbell: option,
                     form,
+                    stream: small >> 8,
                 }
             }
             2 => Self::Retire { ring, broken: option.then(|| text.to_owned()) },
@@ -385,6 +388,7 @@ mod tests {
                 sender,
                 wants_doorbell: true,
                 form: Form::Sequel(Sequel { after_ring: 3, sent: 4, bytes: 8192 }),
+                stream: 77,
             },
             Record::Retire { ring: 3, broken: None },
             Record::Retire { ring: 4, broken: Some("why".into()) },

@@ -54,6 +54,21 @@ impl Inbox {
         self.queue.rings.hold(key);
     }
 
+    /// Receives the plain messages that are next in the ring with this key, for as long as `take` does.
+    #[inline]
+    pub(crate) fn take_while(&mut self, key: u64, mut take: impl FnMut(&Message<'_>) -> bool) {
+        let Some(ring) = self.queue.rings.by_key(key) else {
+            return;
+        };
+        while ring.find_message_at_once() == Some(true) {
+            let message = Message::new(ring);
+            if !take(&message) {
+                // It stays where it is.
+                return std::mem::forget(message);
+            }
+        }
+    }
+
     /// Takes an event at once, rather than through the mailbox.
     pub(crate) fn apply(&mut self, event: Event) {
         self.queue.rings.has_sole = false;

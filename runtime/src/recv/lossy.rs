@@ -55,14 +55,16 @@ impl Ring {
         else {
             return Err("it sent a malformed action".into());
         };
+        let missed = (sequence - 1)
+            .checked_sub(self.released)
+            .ok_or("it sent a message among its tokens")?;
         inlet.taken = sequence;
         let kind = [Kind::Parcel, Kind::Spill].into_iter().find(|&kind| kind as u32 == note >> 8);
         if !parcel.load_copy(record, kind, inlet) {
             return Ok(false);
         }
         action.clone_into(&mut self.actions[self.header.action as usize].action);
-        (self.header.flag, taker.missed, self.released) =
-            (flag, sequence - 1 - self.released, sequence - 1);
+        (self.header.flag, taker.missed, self.released) = (flag, missed, sequence - 1);
         if taker.missed > 0 {
             inlet.report(
                 process::Trouble::Missed,

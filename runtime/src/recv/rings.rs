@@ -56,6 +56,10 @@ impl Rings {
         &mut self.slots[slot]
     }
 
+    pub(super) fn by_key(&mut self, key: u64) -> Option<&mut Ring> {
+        self.slots.get_mut(*self.slot_by_key.get(&key)?)
+    }
+
     /// The ring at the front, which is the sole active one if there is such a ring.
     #[inline(always)]
     pub(super) fn front(&mut self) -> Option<&mut Ring> {
@@ -274,7 +278,8 @@ impl Rings {
         let is_before = |Ring { inlet, is_retired, sequel, .. }: &Ring| {
             *is_retired
                 && sequel.is_none()
-                && (&inlet.sender, inlet.to, inlet.priority) == (&new.sender, new.to, new.priority)
+                && (&inlet.sender, inlet.stream, inlet.to, inlet.priority)
+                    == (&new.sender, new.stream, new.to, new.priority)
         };
         let rings = (self.retired_count > 0).then_some(&self.slot_by_key)?;
         rings.iter().filter(|&(_, &slot)| is_before(&self.slots[slot])).map(|(&key, _)| key).max()

@@ -3,15 +3,16 @@
 //! A posting is a list of texts, each written as its length, a colon and itself. The first is the
 //! layout version.
 
+use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use foldhash::HashMap;
 use uuid::Uuid;
 
 use super::{Rendezvous, failed, open_entry, unless_missing};
+use crate::error::is_out_of_descriptors;
 use crate::reference::{Incarnation, ProcessId};
 use crate::{LAYOUT_VERSION, Result};
 
@@ -73,10 +74,7 @@ impl Rendezvous {
         owner: Incarnation,
         fields: &[String],
     ) -> Result<()> {
-        let mut text = String::new();
-        for field in [&LAYOUT_VERSION.to_string()].into_iter().chain(fields) {
-            let _ = write!(text, "{}:{field}", field.len());
-        }
+        let text = encode(fields);
         let (path, prepared) = (
             self.posting_path(board, kind, owner),
             self.process_folder(owner.process).join("posting"),
@@ -108,6 +106,20 @@ impl Rendezvous {
         self.posting_path(board, kind, owner).exists()
     }
 
+    /// Whether a posting is there as it was made. With no descriptor to spare, it is taken to be.
+    pub(crate) fn is_intact(
+        &self,
+        board: Board,
+        kind: Kind,
+        owner: Incarnation,
+        fields: &[String],
+    ) -> bool {
+        read(&self.posting_path(board, kind, owner)).map_or_else(
+            |error| is_out_of_descriptors(error.raw_os_error()),
+            |text| text == encode(fields),
+        )
+    }
+
     pub(crate) fn remove_posting(&self, board: Board, kind: Kind, owner: Incarnation) {
         let _ = fs::remove_file(self.posting_path(board, kind, owner));
         // Fails, as it should, while there are others.
@@ -123,6 +135,19 @@ impl Rendezvous {
     /// The postings of live processes, by owner. One that is damaged or of another version is left out.
     pub(crate) fn postings(&self, board: Board, kind: Kind) -> Result<Vec<Posting>> {
         self.check()?;
+        let mut owners = self.owners(board, kind)?;
+        loop {
+            let postings = self.read_postings(board, kind, &owners)?;
+            // One that has just gone may have been made again by its owner's new host.
+            if postings.len() == owners.len()
+                || std::mem::replace(&mut owners, self.owners(board, kind)?) == owners
+            {
+                return Ok(postings);
+            }
+        }
+    }
+
+    fn owners(&self, board: Board, kind: Kind) -> Result<Vec<Incarnation>> {
         let folder = self.path.join(board.name());
         let entries =
             unless_missing(fs::read_dir(&folder)).map_err(|error| failed(&folder, error))?;
@@ -131,25 +156,28 @@ impl Rendezvous {
                 entry.file_name().to_str()?.strip_prefix(kind.name())?.strip_prefix('.')?,
             )
         };
-        let mut owners: Vec<_> =
+        let owners: BTreeSet<_> =
             entries.into_iter().flatten().flatten().filter_map(owner_of).collect();
-        owners.sort_unstable();
-        owners.dedup();
-        let (mut postings, mut lives) = (Vec::new(), HashMap::default());
-        for owner in owners {
-            let is_alive = match lives.get(&owner.process) {
-                Some(&is_alive) => is_alive,
-                None => self.is_alive(owner.process)?,
-            };
-            lives.insert(owner.process, is_alive);
-            let (path, mut bytes) = (self.posting_path(board, kind, owner), Vec::new());
-            let read = || open_entry(&path)?.take(MAX_POSTING_BYTES).read_to_end(&mut bytes);
-            if is_alive
-                && unless_missing({ read }()).map_err(|error| failed(&path, error))?.is_some()
-            {
-                match str::from_utf8(&bytes).ok().and_then(parse) {
-                    Some(fields) => postings.push(Posting { owner, fields }),
-                    None => crate::process::warn(format_args!(
+        Ok(owners.into_iter().collect())
+    }
+
+    fn read_postings(
+        &self,
+        board: Board,
+        kind: Kind,
+        owners: &[Incarnation],
+    ) -> Result<Vec<Posting>> {
+        let mut postings = Vec::new();
+        for owners in owners.chunk_by(|one, other| one.process == other.process) {
+            for &owner in if self.is_alive(owners[0].process)? { owners } else { &[] } {
+                let path = self.posting_path(board, kind, owner);
+                match unless_missing(read(&path).map(|text| parse(&text))) {
+                    Ok(None) => {}
+                    Ok(Some(Some(fields))) => postings.push(Posting { owner, fields }),
+                    Err(error) if is_out_of_descriptors(error.raw_os_error()) => {
+                        return Err(failed(&path, error));
+                    }
+                    _ => crate::process::warn(format_args!(
                         "ignored {path:?}: it is damaged, or from another release"
                     )),
                 }
@@ -187,6 +215,19 @@ impl Rendezvous {
             owner.worker
         ))
     }
+}
+
+fn encode(fields: &[String]) -> String {
+    let mut text = String::new();
+    for field in [&LAYOUT_VERSION.to_string()].into_iter().chain(fields) {
+        let _ = write!(text, "{}:{field}", field.len());
+    }
+    text
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let mut text = String::new();
+    open_entry(path)?.take(MAX_POSTING_BYTES).read_to_string(&mut text).map(|_| text)
 }
 
 fn parse(mut text: &str) -> Option<Vec<String>> {

@@ -1,8 +1,10 @@
 //! All that an outbox has for one receiver.
 
+use std::hash::BuildHasher;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use nearwire_shm::Segment;
 use nearwire_shm::ring::Writer;
 
@@ -94,6 +96,10 @@ impl Link {
             priority,
             segment: fresh.fd.clone(),
             form,
+            stream: publishing
+                .group
+                .as_ref()
+                .map_or(0, |group| FixedState::default().hash_one(group) as u32 >> 8 | 1),
             on_end,
         };
         let place = &mut self.rings[priority as usize];

@@ -93,8 +93,8 @@ impl Sender<'_> {
     pub(crate) fn overwrite(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> Result<()> {
         let (priority, token) =
             (envelope.priority, Envelope { action: "", blobs: &[], ..envelope });
-        self.current_mut().unwritten[priority as usize] += 1;
         if self.try_prepare(token, 0)?.is_some() {
+            self.current_mut().unwritten[priority as usize] += 1;
             return Ok(());
         }
         let Outbox { current: Some(link), stay, .. } = self.outbox else {
@@ -112,7 +112,7 @@ impl Sender<'_> {
         else {
             unreachable!("its outbox is lossy");
         };
-        overwriter.writer.skip(std::mem::take(&mut link.unwritten[priority as usize]) - 1);
+        overwriter.writer.skip(std::mem::take(&mut link.unwritten[priority as usize]));
         let written = overwriter.write(
             &stay.domain.membership.process,
             (parcel, &tally.outlet, &link.receiver),

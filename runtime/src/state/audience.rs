@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use foldhash::{HashMap, HashSet};
 
 use super::frame::{Batch, Control, Frame, Place, Topics};
-use super::record::{Draft, Kind, Record, Uuid, Value, Version};
+use super::record::{Draft, Kind, Uuid, Value, Version, View};
 use super::table::Table;
 
 /// How much of a snapshot may be on its way.
@@ -77,7 +77,7 @@ impl Load {
     }
 
     #[inline]
-    fn push(&mut self, batch: &mut Batch, place: Place, record: &Record) {
+    fn push(&mut self, batch: &mut Batch, place: Place, record: View<'_>) {
         let before = batch.bytes.len();
         batch.push(place, record);
         self.bytes += batch.bytes.len() - before;
@@ -139,7 +139,7 @@ impl Member {
                 if let Some(entry) =
                     table.entries.get(slot).filter(|entry| entry.revision <= snapshot.revision)
                 {
-                    self.load.push(&mut snapshot.batch, Place::Element, &entry.record);
+                    self.load.push(&mut snapshot.batch, Place::Element, entry.record.view());
                 }
             }
             let next = Batch {
@@ -259,14 +259,18 @@ impl Audience {
         }
     }
 
+    pub(super) fn is_syncing(&self) -> bool {
+        !self.syncing.is_empty()
+    }
+
     /// Keeps what an entry was, for the snapshots that have yet to reach it.
     #[inline]
-    pub(super) fn preserve(&mut self, slot: usize, (old, revision): &(Record, u64)) {
+    pub(super) fn preserve(&mut self, slot: usize, old: View<'_>, revision: u64) {
         for &contact in &self.syncing {
             if let Some(Member { snapshot: Some(snapshot), topics: Some(topics), load, .. }) =
                 &mut self.members[contact]
                 && slot >= snapshot.cursor
-                && *revision <= snapshot.revision
+                && revision <= snapshot.revision
                 && topics.as_ref().is_none_or(|topics| topics.contains(old.topic()))
             {
                 load.push(&mut snapshot.batch, Place::Element, old);
@@ -280,7 +284,7 @@ impl Audience {
         let mark = Draft { kind: Kind::Delete, topic: &[], value: Value::default() };
         self.tell(
             Place::Mark,
-            &mark.to_record(Version { clock: 0, writer, sequence }),
+            mark.to_record(Version { clock: 0, writer, sequence }).view(),
             source,
             out,
         );
@@ -288,7 +292,7 @@ impl Audience {
 
     /// Adds a record for all who want it, but for a peer that it came from. A mark is for all.
     #[inline]
-    pub(super) fn tell(&mut self, place: Place, record: &Record, source: usize, out: &mut Out) {
+    pub(super) fn tell(&mut self, place: Place, record: View<'_>, source: usize, out: &mut Out) {
         let everyone: Vec<_>;
         let (to_all, by_name) = match place {
             Place::Mark => {

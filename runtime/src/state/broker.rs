@@ -18,8 +18,11 @@ use crate::{Ending, Error, Packet, Reference, Severity};
 /// How often it looks for a peer that is missing, and at what it holds back.
 const TICK: Duration = Duration::from_millis(100);
 
+/// With only a peer to look for, ticks slow down to this.
+const SLOWEST_TICK: Duration = Duration::from_millis(800);
+
 /// A busy broker sends what it has gathered, and reads the clock, after so many messages.
-const MESSAGES_PER_FLUSH: u32 = 256;
+const MESSAGES_PER_FLUSH: u32 = 32;
 
 /// Keeps the latest value of each topic in memory, and delivers writes to subscribers. Spawn it
 /// under a name; clients look for `broker` unless told otherwise.
@@ -42,7 +45,8 @@ struct Running {
     numbers: HashMap<Reference, usize>,
     unflushed: u32,
     now: Instant,
-    is_ticking: bool,
+    /// How long the last tick was set for, and whether it is still to come.
+    tick: (Duration, bool),
     /// When it last refused a write, while that alarm stands.
     last_refusal: Option<Instant>,
 }
@@ -135,8 +139,8 @@ impl Broker {
             }
             let is_records = matches!(frame, Frame::Records(_));
             // An end comes as a notice.
-            if let Some(Err(failed)) =
-                running.contacts.get(contact).map(|to| cx.send_freely(to, BrokerMessage(frame)))
+            if let Some(to) = running.contacts.get(contact)
+                && let Err(failed) = cx.send_freely(to, BrokerMessage(frame))
                 && !failed.error.is_gone()
             {
                 warn(format_args!("a broker could not send: {failed}"));
@@ -152,15 +156,15 @@ impl Broker {
         {
             call();
         }
-        let needs_tick = || {
-            running.hub.is_waiting()
-                || running.last_refusal.is_some()
-                || self.peers.iter().any(|(_, contact)| contact.is_none())
+        let needs_tick = running.last_refusal.is_some()
+            || self.peers.iter().any(|(_, contact)| contact.is_none());
+        let delay = match (running.hub.is_waiting(), running.tick) {
+            (true, (delay, is_set)) if !is_set || delay > TICK => TICK,
+            (false, (delay, false)) if needs_tick => (2 * delay).min(SLOWEST_TICK),
+            _ => return,
         };
-        if !running.is_ticking && needs_tick() {
-            running.is_ticking = true;
-            cx.set_timeout(Some(TICK));
-        }
+        running.tick = (delay, true);
+        cx.set_timeout(Some(delay));
     }
 }
 
@@ -199,7 +203,7 @@ impl Actor for Broker {
             numbers: HashMap::default(),
             unflushed: 0,
             now,
-            is_ticking: false,
+            tick: (TICK, false),
             last_refusal: None,
         });
         self.on_ready.get_or_insert_with(|| Box::new(|| ()));
@@ -245,7 +249,7 @@ impl Actor for Broker {
 
     fn timed_out(&mut self, cx: &mut Context<Self>) -> Outcome {
         let running = self.running.as_mut().expect("it has started");
-        (running.is_ticking, running.now) = (false, Instant::now());
+        (running.tick.1, running.now) = (false, Instant::now());
         running.hub.tick(running.now);
         running.flush();
         if running.last_refusal.take_if(|last| running.now - *last >= FULL_LINGER).is_some() {

@@ -29,7 +29,7 @@ const TURN: Duration = Duration::from_millis(1);
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// How often a confirmed write is made again because a value with a later clock was there first.
-const REWRITES: usize = 3;
+const REWRITES: usize = 64;
 
 /// Writes topics to its brokers, and reports those that it subscribes to as [`Event`]s.
 ///
@@ -220,7 +220,7 @@ impl Client {
     /// [`Event::SyncSuccess`] or [`Event::SyncError`]. Updates then go on from there.
     pub fn sync(&self) -> Result<()> {
         let connection = self.connection()?;
-        let state = &mut *connection.state.lock();
+        let state = &mut *connection.lock();
         if !state.is_stopped {
             state.tracker.sync(Instant::now());
             connection.pass_on(state);
@@ -309,9 +309,11 @@ impl Client {
         async move {
             let (record, mut deadline) = (record?, None);
             client
-                .when_there_is_room(|| match client.write(record.draft(), Duration::ZERO)? {
-                    Ok(sequence) => Ok(Some(sequence)),
-                    Err(full) => client.check_patience(&mut deadline, full).map(|()| None),
+                .when_there_is_room(|| {
+                    match client.write(record.view().draft(), Duration::ZERO)? {
+                        Ok(sequence) => Ok(Some(sequence)),
+                        Err(full) => client.check_patience(&mut deadline, full).map(|()| None),
+                    }
                 })
                 .await
         }
@@ -335,7 +337,7 @@ impl Client {
                 Written::NoBroker => drop(sending),
             }
             let connection = self.connection()?;
-            connection.find_brokers(&mut connection.state.lock())?;
+            connection.find_brokers(&mut connection.lock())?;
         }
         Err(self.no_broker())
     }
@@ -452,7 +454,7 @@ impl Client {
         async move {
             let (connection, topic) = (client.connection()?, topic?);
             match connection.get(topic, Instant::now() + timeout.min(CENTURY))?.await? {
-                Answer::Value(value) => Ok(value.filter(|update| update.record.is_live())),
+                Answer::Value(value) => Ok(value.filter(|update| update.record.view().is_live())),
                 failure => Err(connection.failure(failure)),
             }
         }
@@ -463,26 +465,31 @@ impl Client {
             (self.connection()?, record?, Instant::now() + timeout.min(CENTURY));
         let mut lost = None;
         for _ in 0..=REWRITES {
-            let attempt = || match connection.write_and_confirm(record.draft(), lost, deadline)? {
-                Ok(asked) => Ok(Some(asked)),
-                Err(Some(worker)) if Instant::now() >= deadline => {
-                    Err(Error::TimedOut { awaited: "room in the ring to", worker })
-                }
-                Err(Some(_)) => Ok(None),
-                Err(None) => Err(self.no_broker()),
-            };
-            let asked = self.when_there_is_room(attempt).await?;
+            let attempt =
+                || match connection.write_and_confirm(record.view().draft(), lost, deadline)? {
+                    Ok(asked) => Ok(Some(asked)),
+                    Err(Some(worker)) if Instant::now() >= deadline => {
+                        Err(Error::TimedOut { awaited: "room in the ring to", worker })
+                    }
+                    Err(Some(_)) => Ok(None),
+                    Err(None) => Err(self.no_broker()),
+                };
+            let mut asked = self.when_there_is_room(attempt).await?;
             let Request::Write(sequence) = asked.request else {
                 unreachable!("it is a write");
             };
-            match asked.await? {
+            match (&mut asked).await? {
                 // A later write of our own must not be undone.
-                Answer::Confirmed(Some(clock)) if self.sequence() == sequence => lost = Some(clock),
-                Answer::Confirmed(_) => break,
+                Answer::Confirmed(Some(clock))
+                    if connection.is_last_write(record.view().topic(), sequence) =>
+                {
+                    lost = Some(clock)
+                }
+                Answer::Confirmed(_) => return Ok(()),
                 failure => return Err(connection.failure(failure)),
             }
         }
-        Ok(())
+        Err(connection.defeat())
     }
 }
 

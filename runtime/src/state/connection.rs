@@ -3,13 +3,14 @@
 //! Locks are taken in the order `Connection::state`, `Shared::sending`, `Shared::events`.
 
 use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use serde_bytes::ByteBuf;
 
@@ -23,8 +24,10 @@ use crate::process::{Mailbox, warn};
 use crate::wakeup::Wakeup;
 use crate::{Domain, Error, Inbox, Reason, Reference, Result, WhenFull};
 
-/// How often it looks for a broker that is missing.
-const SEARCH_INTERVAL: Duration = Duration::from_millis(50);
+/// How often it looks for a broker that is missing, at first and in the end. The second is also how
+/// often it tries the full ring of one that is silent.
+const FIRST_SEARCH: Duration = Duration::from_millis(10);
+const SLOWEST_SEARCH: Duration = Duration::from_millis(250);
 
 /// How soon it tries a full ring again.
 const RETRY: Duration = Duration::from_millis(1);
@@ -59,7 +62,7 @@ pub(super) struct Events {
 
 #[inline]
 fn size_bytes(event: &Event) -> usize {
-    size_of::<Event>() + event.update().map_or(0, |update| update.record.size_bytes())
+    size_of::<Event>() + event.update().map_or(0, |update| update.record.view().size_bytes())
 }
 
 impl Events {
@@ -79,7 +82,7 @@ pub(super) struct Connection {
     pub(super) mailbox: Arc<Mailbox>,
     addresses: Vec<String>,
     pub(super) shared: Arc<Shared>,
-    pub(super) state: Mutex<State>,
+    state: Mutex<State>,
     /// When to wake the futures that wait for room.
     room_due: Mutex<Option<Instant>>,
 }
@@ -94,6 +97,39 @@ pub(super) struct State {
     pub(super) is_stopped: bool,
     /// Whether frames wait for room in a ring.
     has_pending: bool,
+    /// Whether any do for a broker that is silent.
+    is_blocked: bool,
+    /// Whom to wake once the lock is released: those that wait for events, and for answers.
+    wakes: [bool; 2],
+}
+
+/// A waker may do anything, so none is called under the lock.
+pub(super) struct Locked<'a>(Option<MutexGuard<'a, State>>, &'a Shared);
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        self.0.as_ref().expect("it is there until the drop")
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        self.0.as_mut().expect("it is there until the drop")
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        let wakes =
+            self.0.take().map(|mut state| std::mem::take(&mut state.wakes)).unwrap_or_default();
+        [&self.1.has_events, &self.1.has_answers]
+            .into_iter()
+            .zip(wakes)
+            .filter(|(_, is_due)| *is_due)
+            .for_each(|(wakeup, _)| wakeup.wake());
+    }
 }
 
 impl Connection {
@@ -118,6 +154,8 @@ impl Connection {
             last_get: 0,
             is_stopped: false,
             has_pending: false,
+            is_blocked: false,
+            wakes: [false; 2],
         });
         let connection = Arc::new(Self {
             domain: domain.clone(),
@@ -128,8 +166,22 @@ impl Connection {
             room_due: Mutex::default(),
         });
         // A broker that is missing may yet come.
-        let _ = connection.find_brokers(&mut connection.state.lock());
+        let _ = connection.find_brokers(&mut connection.lock());
         Ok((connection, inbox))
+    }
+
+    pub(super) fn lock(&self) -> Locked<'_> {
+        Locked(Some(self.state.lock()), &self.shared)
+    }
+
+    /// Whether the write with this number is still the client's last to a topic that it confirms.
+    pub(super) fn is_last_write(&self, topic: &[u8], sequence: u64) -> bool {
+        self.shared
+            .sending
+            .lock()
+            .outlets
+            .as_ref()
+            .is_some_and(|outlets| outlets.unconfirmed.get(topic) == Some(&sequence))
     }
 
     /// Links to those that have come. Fails, with the cause, if there is none at all.
@@ -180,7 +232,7 @@ impl Connection {
     }
 
     pub(super) fn get(self: &Arc<Self>, topic: ByteBuf, deadline: Instant) -> Result<Asked> {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock();
         self.find_brokers(state)?;
         state.last_get += 1;
         let awaited: Vec<_> = (0..state.brokers.len())
@@ -198,7 +250,7 @@ impl Connection {
         seen: Option<u64>,
         deadline: Instant,
     ) -> Result<Result<Asked, Option<Reference>>> {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock();
         self.find_brokers(state)?;
         let (mut sending, mut awaited) = (self.shared.sending.lock(), Vec::new());
         let Sending { last, outlets } = &mut *sending;
@@ -232,10 +284,18 @@ impl Connection {
         Asked { connection: self.clone(), request }
     }
 
+    /// The error for a write that keeps losing to another's.
+    pub(super) fn defeat(&self) -> Error {
+        let number = self.lock().brokers.iter().position(Option::is_some).unwrap_or_default();
+        self.failure(Answer::Refused(
+            number,
+            "each time, a value with a later clock was there first".into(),
+        ))
+    }
+
     /// The error for an answer that is none.
     pub(super) fn failure(&self, answer: Answer) -> Error {
-        let broker =
-            |number: usize| self.state.lock().brokers[number].clone().expect("it was asked").0;
+        let broker = |number: usize| self.lock().brokers[number].clone().expect("it was asked").0;
         match answer {
             Answer::Refused(number, problem) => Error::refused(&broker(number), problem.as_bytes()),
             Answer::Ended(number) => {
@@ -252,50 +312,60 @@ impl Connection {
 
     /// Hands on all that the tracker has given out.
     pub(super) fn pass_on(&self, state: &mut State) {
-        let State { tracker, answers, has_pending, .. } = state;
-        if !tracker.out.is_empty() || *has_pending {
-            self.send_frames(tracker, has_pending);
+        if !state.tracker.out.is_empty() || state.has_pending {
+            self.send_frames(state);
         }
+        let State { tracker, answers, wakes, .. } = state;
         if !tracker.requests.done.is_empty() {
             for (request, answer) in tracker.requests.done.drain(..) {
                 answers.entry(request).and_modify(|place| *place = Some(answer));
             }
-            self.shared.has_answers.wake();
+            wakes[1] = true;
         }
         if !tracker.events.is_empty() || tracker.is_congested {
             let bytes: usize = tracker.events.iter().map(size_bytes).sum();
             let mut events = self.shared.events.lock();
-            events.queue.extend(tracker.events.drain(..));
+            match events.queue.is_empty() {
+                true => {
+                    tracker.events = std::mem::replace(
+                        &mut events.queue,
+                        std::mem::take(&mut tracker.events).into(),
+                    )
+                    .into()
+                }
+                false => events.queue.extend(tracker.events.drain(..)),
+            }
             events.bytes += bytes;
             if events.bytes > MOST_WAITING_BYTES {
                 events.congested = Some(self.mailbox.clone());
             }
             tracker.is_congested = events.congested.is_some();
-            drop(events);
-            self.shared.has_events.wake();
+            wakes[0] = true;
         }
     }
 
-    fn send_frames(&self, tracker: &mut Tracker, has_pending: &mut bool) {
+    fn send_frames(&self, State { tracker, has_pending, is_blocked, .. }: &mut State) {
         let Some(outlets) = &mut self.shared.sending.lock().outlets else {
             return;
         };
         tracker.out.drain(..).for_each(|(number, frame)| outlets.post(number, &frame));
-        (outlets.seen, *has_pending) = (outlets.seen.max(tracker.clock()), false);
+        (outlets.seen, *has_pending, *is_blocked) =
+            (outlets.seen.max(tracker.clock()), false, false);
         for (number, outlet) in outlets.live() {
             outlet.is_silent = tracker.is_silent(number);
-            *has_pending |= !outlet.flush(WhenFull::Fail) && !outlet.is_silent;
+            *(if outlet.is_silent { &mut *is_blocked } else { &mut *has_pending }) |=
+                !outlet.flush(WhenFull::Fail);
         }
     }
 
     /// The thread's life.
     pub(super) fn run(&self, mut inbox: Inbox) {
-        let (mut wake_at, mut next_search) = (Instant::now(), Instant::now());
+        let (mut wake_at, mut search) = (Instant::now(), (Instant::now(), FIRST_SEARCH));
         loop {
             let mut received = inbox.recv_deadline(wake_at).map(|message| Some(read(&message)));
-            let state = &mut *self.state.lock();
             // All that has come, before anything is taken to be late.
             for left in (0..64).rev() {
+                let state = &mut *self.lock();
                 match received {
                     _ if state.is_stopped => return,
                     Ok(Some((sender, frame))) => self.take_frame(state, &sender, frame),
@@ -310,38 +380,41 @@ impl Connection {
                 }
                 received = inbox.try_recv().map(|message| message.map(|message| read(&message)));
             }
+            if self.room_due.lock().take_if(|due| *due <= Instant::now()).is_some() {
+                self.shared.may_have_room.wake();
+            }
+            let state = &mut *self.lock();
             if state.is_stopped {
                 return;
             }
-            wake_at = self.tick(state, &mut next_search);
+            wake_at = self.tick(state, &mut search);
         }
     }
 
-    /// Gives when it is due again.
-    fn tick(&self, state: &mut State, next_search: &mut Instant) -> Instant {
-        let (now, was_silent) = (
-            Instant::now(),
-            Vec::from_iter((0..self.addresses.len()).map(|number| state.tracker.is_silent(number))),
-        );
+    /// Gives when it is due again. `search` is when to look for brokers, and the pause after that.
+    fn tick(&self, state: &mut State, search: &mut (Instant, Duration)) -> Instant {
+        let silent = |state: &State| {
+            (0..self.addresses.len()).filter(|&number| state.tracker.is_silent(number)).count()
+        };
+        let (now, were_silent) = (Instant::now(), silent(state));
         self.pass_on(state);
         state.tracker.tick(now);
+        state.has_pending |= state.is_blocked || were_silent != silent(state);
         let is_searching = state.brokers.iter().any(|broker| !matches!(broker, Some((_, true))));
-        if is_searching && now >= *next_search {
-            *next_search = now + SEARCH_INTERVAL;
+        if !is_searching {
+            search.1 = FIRST_SEARCH;
+        } else if now >= search.0 {
+            *search = (now + search.1, (search.1 * 5 / 4).min(SLOWEST_SEARCH));
             let _ = self.find_brokers(state);
         }
-        state.has_pending |= was_silent
-            .into_iter()
-            .enumerate()
-            .any(|(number, was)| was != state.tracker.is_silent(number));
         self.pass_on(state);
-        if self.room_due.lock().take_if(|due| *due <= now).is_some() {
-            self.shared.may_have_room.wake();
-        }
-        let soon = self.room_due.lock().or(state.has_pending.then(|| now + RETRY));
-        soon.into_iter()
-            .chain(is_searching.then_some(*next_search))
-            .fold(state.tracker.next_tick(now), Instant::min)
+        let times = [
+            *self.room_due.lock(),
+            state.has_pending.then(|| now + RETRY),
+            state.is_blocked.then(|| now + SLOWEST_SEARCH),
+            is_searching.then_some(search.0),
+        ];
+        times.into_iter().flatten().fold(state.tracker.next_tick(now), Instant::min)
     }
 
     fn number_of(state: &State, worker: &Reference) -> Option<usize> {
@@ -382,13 +455,13 @@ impl Connection {
 
     /// Has the thread end. What has been dispatched is still delivered.
     pub(super) fn stop(&self) {
-        let state = &mut *self.state.lock();
-        state.is_stopped = true;
-        let _outlets = self.shared.sending.lock().outlets.take();
+        let mut state = self.lock();
+        (state.is_stopped, state.wakes[1]) = (true, true);
+        let outlets = self.shared.sending.lock().outlets.take();
         state.tracker.stop();
-        self.pass_on(state);
+        self.pass_on(&mut state);
+        drop((state, outlets));
         self.mailbox.interrupt();
-        self.shared.has_answers.wake();
         self.shared.may_have_room.wake();
     }
 }
@@ -411,7 +484,7 @@ impl Future for Asked {
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Result<Answer>> {
         self.connection.shared.has_answers.register(cx.waker());
-        let mut state = self.connection.state.lock();
+        let mut state = self.connection.lock();
         match state.answers.get_mut(&self.request).and_then(Option::take) {
             Some(answer) => Poll::Ready(Ok(answer)),
             None if state.is_stopped => Poll::Ready(Err(Error::Stopped)),
@@ -423,7 +496,17 @@ impl Future for Asked {
 impl Drop for Asked {
     fn drop(&mut self) {
         if !self.connection.mailbox.origin.is_inherited() {
-            self.connection.state.lock().answers.remove(&self.request);
+            let mut state = self.connection.lock();
+            state.answers.remove(&self.request);
+            if state.answers.is_empty() && !state.is_stopped {
+                self.connection
+                    .shared
+                    .sending
+                    .lock()
+                    .outlets
+                    .iter_mut()
+                    .for_each(|outlets| outlets.unconfirmed.clear());
+            }
         }
     }
 }

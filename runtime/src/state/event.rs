@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::record::{Kind, Record, Uuid};
+use super::record::{Kind, Record, Uuid, View};
 use crate::Blob;
 
 /// One write to a topic. It is cheap to clone.
@@ -10,25 +10,30 @@ use crate::Blob;
 pub struct Update {
     pub(super) record: Record,
     pub(super) broker: Uuid,
+    pub(super) is_latest: bool,
 }
 
 impl Update {
+    #[inline(always)]
+    pub(super) fn new(record: View<'_>, broker: Uuid) -> Self {
+        Self { record: record.to_record(), broker, is_latest: true }
+    }
     /// The topic's name.
     #[inline]
     pub fn topic(&self) -> &[u8] {
-        self.record.topic()
+        self.record.view().topic()
     }
 
     /// What it does to the topic.
     #[inline]
     pub fn kind(&self) -> Kind {
-        self.record.kind()
+        self.record.view().kind()
     }
 
     /// The value, unless that is a blob.
     #[inline]
     pub fn payload(&self) -> &[u8] {
-        self.record.payload()
+        self.record.view().payload()
     }
 
     /// The value, if that is a blob.
@@ -39,13 +44,19 @@ impl Update {
     /// The client that wrote it.
     #[inline]
     pub fn writer(&self) -> Uuid {
-        self.record.version().writer
+        self.record.view().version().writer
     }
 
     /// Its number among that client's writes to all topics, from 1.
     #[inline]
     pub fn sequence(&self) -> u64 {
-        self.record.version().sequence
+        self.record.view().version().sequence
+    }
+
+    /// Whether it is the topic's latest write so far. Only an event is reported if it is not.
+    #[inline]
+    pub fn is_latest(&self) -> bool {
+        self.is_latest
     }
 
     /// The broker that it came through.
@@ -59,7 +70,7 @@ impl fmt::Debug for Update {
         f.debug_struct("Update")
             .field("topic", &String::from_utf8_lossy(self.topic()))
             .field("kind", &self.kind())
-            .field("value_bytes", &(self.payload().len() + self.record.blob_bytes()))
+            .field("value_bytes", &(self.payload().len() + self.record.view().blob_bytes()))
             .field("writer", &self.writer())
             .field("sequence", &self.sequence())
             .finish()
@@ -89,8 +100,8 @@ pub enum Event {
     SyncRequest,
     /// The snapshot follows. Updates wait until it has ended.
     SyncBegin {
-        /// Whether it has every topic with a value. If not, it has what has changed since the client
-        /// last knew, deletions included.
+        /// Whether it has every topic with a value, so that a copy of the state starts afresh. If not,
+        /// it has what has changed since the client last knew. Both have the deletions since then.
         is_whole: bool,
     },
     /// One topic of the snapshot.
@@ -109,7 +120,8 @@ pub enum Event {
 }
 
 impl Event {
-    /// The write, if it has one. Applying each of these in turn keeps a copy of the state.
+    /// The write, if it has one. Applying each that [is the latest](Update::is_latest) keeps a copy of
+    /// the state.
     #[inline]
     pub fn update(&self) -> Option<&Update> {
         match self {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 
 use super::frame::{Batch, Control, Place};
-use super::record::{Record, Uuid};
+use super::record::{Uuid, View};
 use super::replica::{OUT_OF_TURN, Offer, WRITERS_KEPT};
 
 /// An eighth of what a broker sends of a snapshot before it waits.
@@ -54,8 +54,13 @@ impl Feed {
     }
 
     /// Gives nothing for a mark.
-    #[inline]
-    pub(super) fn offer(&mut self, place: Place, record: Record, source: usize) -> Option<Offer> {
+    #[inline(always)]
+    pub(super) fn offer<'a>(
+        &mut self,
+        place: Place,
+        record: View<'a>,
+        source: usize,
+    ) -> Option<Offer<View<'a>>> {
         let version = record.version();
         if self.last.len() > WRITERS_KEPT {
             self.last.clear();
@@ -64,7 +69,7 @@ impl Feed {
             Place::InTurn | Place::Mark => {
                 self.last.insert(version.writer, version.sequence).unwrap_or(0)
             }
-            Place::Late | Place::Element => OUT_OF_TURN,
+            _ => OUT_OF_TURN,
         };
         (place != Place::Mark).then_some(Offer { record, follows, source })
     }

@@ -6,34 +6,28 @@ use std::slice;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::record::{Record, Uuid};
+use super::record::{Record, Uuid, View};
 use crate::{Blob, Packet, cbor};
 
 pub(super) const ACTION: &str = "nearwire.state.1";
 
+/// That of writes, which starts so that a broker's host joins them into one batch.
+pub(super) const WRITES: &str = "nearwire.join.state.1";
+
 /// Any positive flag is the number of the request that a value answers.
 const RECORDS: i64 = 0;
 const CONTROL: i64 = -1;
-const WRITE: i64 = -2;
-const WRITE_AND_CONFIRM: i64 = -3;
-
-pub(super) const fn write_flag(wants_confirmation: bool) -> i64 {
-    if wants_confirmation { WRITE_AND_CONFIRM } else { WRITE }
-}
 
 #[derive(Clone, Debug)]
 pub(super) enum Frame {
     /// From a writer.
-    Write {
-        record: Record,
-        wants_confirmation: bool,
-    },
+    Writes(Batch),
     /// To a subscriber, which acknowledges it.
     Records(Batch),
     /// The answer to a [`Control::Get`]. It may be a tombstone.
     Value {
         request: u64,
-        record: Option<Record>,
+        record: Option<Box<Record>>,
     },
     Control(Box<Control>),
 }
@@ -52,10 +46,12 @@ pub(super) enum Control {
         is_peer: bool,
     },
     /// Updates follow from here on: for each writer that is listed, those after that number.
+    /// `has_forgotten` says that its snapshots may lack the tombstones of deleted topics.
     Welcome {
         broker: Uuid,
         clock: u64,
         marks: Vec<(Uuid, u64)>,
+        has_forgotten: bool,
     },
     Probe,
     Alive {
@@ -110,9 +106,18 @@ pub(super) enum Place {
     Element = 2,
     /// It is no write: the broker has missed some of its writer's, up to its sequence number.
     Mark = 3,
+    /// It comes from its writer, who waits for a confirmation.
+    ToConfirm = 4,
 }
 
-const HAS_BLOB: u8 = 4;
+const HAS_BLOB: u8 = 8;
+
+/// What comes before a record in a batch.
+#[inline(always)]
+pub(super) fn prefix(place: Place, record_bytes: usize, has_blob: bool) -> [u8; 5] {
+    let [a, b, c, d] = (record_bytes as u32).to_le_bytes();
+    [a, b, c, d, place as u8 | if has_blob { HAS_BLOB } else { 0 }]
+}
 
 /// Records, each after its length (4 bytes) and its place (1).
 #[derive(Clone, Debug, Default)]
@@ -123,17 +128,12 @@ pub(super) struct Batch {
 
 impl Batch {
     #[inline]
-    pub(super) fn push(&mut self, place: Place, record: &Record) {
-        let [a, b, c, d] = (record.bytes().len() as u32).to_le_bytes();
-        self.bytes.extend_from_slice(&[
-            a,
-            b,
-            c,
-            d,
-            place as u8 | if record.blob.is_some() { HAS_BLOB } else { 0 },
-        ]);
+    pub(super) fn push(&mut self, place: Place, record: View<'_>) {
+        self.bytes.extend_from_slice(&prefix(place, record.bytes().len(), record.blob.is_some()));
         self.bytes.extend_from_slice(record.bytes());
-        self.blobs.extend(record.blob.as_deref().cloned());
+        if let Some(blob) = record.blob {
+            self.blobs.push(blob.clone());
+        }
     }
 
     /// Whether it should go now. It then fits a default ring, unless one record is large.
@@ -144,16 +144,16 @@ impl Batch {
 
     /// It ends at the first that is malformed.
     #[inline]
-    pub(super) fn records(&self) -> impl Iterator<Item = (Place, Record)> {
+    pub(super) fn records(&self) -> impl Iterator<Item = (Place, View<'_>)> {
         let (mut rest, mut blobs) = (&self.bytes[..], self.blobs.iter());
         std::iter::from_fn(move || {
             let (&[a, b, c, d, place], after) = rest.split_first_chunk()?;
             let bytes;
             (bytes, rest) = after.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize)?;
             let blob = if place & HAS_BLOB != 0 { Some(blobs.next()?) } else { None };
-            let place =
-                [Place::InTurn, Place::Late, Place::Element, Place::Mark][usize::from(place & 3)];
-            Some((place, Record::read(bytes, blob)?))
+            let places =
+                [Place::InTurn, Place::Late, Place::Element, Place::Mark, Place::ToConfirm];
+            Some((*places.get(usize::from(place & !HAS_BLOB))?, View::check(bytes, blob)?))
         })
     }
 }
@@ -161,51 +161,52 @@ impl Batch {
 impl Frame {
     pub(super) fn write(&self, packet: &mut Packet) -> Result<(), String> {
         fn parts(record: &Record) -> (&[u8], &[Blob]) {
-            (record.bytes(), record.blob.as_deref().map_or(&[], slice::from_ref))
+            (record.view().bytes(), record.view().blob.map_or(&[], slice::from_ref))
         }
         let (payload, blobs);
         (packet.flag, (payload, blobs)) = match self {
-            Self::Write { record, wants_confirmation } => {
-                (write_flag(*wants_confirmation), parts(record))
+            Self::Writes(batch) | Self::Records(batch) => {
+                (RECORDS, (&batch.bytes[..], &batch.blobs[..]))
             }
-            Self::Records(batch) => (RECORDS, (&batch.bytes[..], &batch.blobs[..])),
             Self::Value { request, record } => {
-                (*request as i64, record.as_ref().map(parts).unwrap_or_default())
+                (*request as i64, record.as_deref().map(parts).unwrap_or_default())
             }
             Self::Control(control) => {
                 (cbor::encode(control, &mut packet.payload).map(|()| CONTROL)?, Default::default())
             }
         };
-        packet.action.push_str(ACTION);
+        packet.action.push_str(if let Self::Writes(_) = self { WRITES } else { ACTION });
         packet.payload.extend_from_slice(payload);
         packet.blobs.extend_from_slice(blobs);
         Ok(())
     }
 
-    #[inline]
+    /// The payload may be shared: it is copied before it is checked.
     pub(super) fn read(
         action: &str,
         flag: i64,
         payload: &[u8],
         blobs: &[Blob],
     ) -> Result<Self, String> {
-        let record = || Record::read(payload, blobs.first()).ok_or("its record is malformed");
-        Ok(match flag {
-            _ if action != ACTION => {
+        let batch = || Batch { bytes: payload.into(), blobs: blobs.into() };
+        let record = || {
+            View::check(&Vec::from(payload), blobs.first())
+                .map(|view| view.to_record().into())
+                .ok_or("its record is malformed")
+        };
+        Ok(match (action, flag) {
+            (WRITES, RECORDS) => Self::Writes(batch()),
+            (ACTION, RECORDS) => Self::Records(batch()),
+            (ACTION, CONTROL) => Self::Control(cbor::decode(payload)?),
+            (ACTION, 1..) => Self::Value {
+                request: flag as u64,
+                record: (!payload.is_empty()).then(record).transpose()?,
+            },
+            _ => {
                 return Err(format!(
                     "its action is not {ACTION:?}: use a state client of this release"
                 ));
             }
-            WRITE | WRITE_AND_CONFIRM => {
-                Self::Write { record: record()?, wants_confirmation: flag == WRITE_AND_CONFIRM }
-            }
-            RECORDS => Self::Records(Batch { bytes: payload.into(), blobs: blobs.into() }),
-            CONTROL => Self::Control(cbor::decode(payload)?),
-            1.. => Self::Value {
-                request: flag as u64,
-                record: (!payload.is_empty()).then(record).transpose()?,
-            },
-            _ => return Err("its flag is unknown".into()),
         })
     }
 }

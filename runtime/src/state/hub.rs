@@ -16,15 +16,15 @@ use super::table::{Limits, Put, Table};
 /// How long a peer may be silent before a broker that is starting serves without it.
 const PEER_PATIENCE: Duration = Duration::from_secs(3);
 
-/// A broker that is starting and has so many frames waiting serves at once.
-const MOST_WAITING: usize = 1 << 20;
+/// Stands for a contact that has ended.
+const NO_CONTACT: usize = usize::MAX;
 
 pub(super) struct Hub {
     uuid: Uuid,
     replica: Replica,
     /// By their contact's number.
     feeds: BTreeMap<usize, Feed>,
-    /// Until it has caught up: the peers that it waits for, and what clients have sent.
+    /// Until it has caught up: the peers that it waits for, and the requests that wait for that.
     starting: Option<(Vec<usize>, Out)>,
     speaker: Speaker,
 }
@@ -42,12 +42,12 @@ impl Speaker {
     fn take(
         &mut self,
         table: &Table,
-        Taken { offer: Offer { record, source, .. }, is_in_turn, is_after_gap, put }: Taken,
+        Taken { offer: Offer { record, source, .. }, is_in_turn, is_after_gap, put }: Taken<'_>,
     ) {
         let (Self { audience, out, .. }, version) = (&mut *self, record.version());
         // A peer's snapshot may have brought a later write of the same writer. Subscribers can still
         // get this one through that peer.
-        let is_overtaken = matches!(put, Put::Stale { slot } if is_in_turn && record.kind() != Kind::Event && table.entries[slot].record.version().writer == version.writer);
+        let is_overtaken = matches!(put, Put::Stale { slot } if is_in_turn && record.kind() != Kind::Event && table.entries[slot].record.view().version().writer == version.writer);
         if is_after_gap || is_overtaken {
             audience.mark(
                 (version.writer, version.sequence - u64::from(!is_overtaken)),
@@ -55,15 +55,19 @@ impl Speaker {
                 out,
             );
         }
-        if let Put::Applied { slot, old: Some(old) } = &put {
-            audience.preserve(*slot, old);
+        if let (Put::Applied { slot, revision: revision @ 1.., .. }, Some(old)) =
+            (put, &table.replaced)
+        {
+            audience.preserve(slot, old.view(), revision);
         }
         match (is_in_turn, &put) {
-            (true, Put::Applied { .. }) => audience.tell(Place::InTurn, &record, source, out),
+            (true, Put::Applied { .. }) => audience.tell(Place::InTurn, record, source, out),
             (true, _) if record.kind() == Kind::Event => {
-                audience.tell(Place::InTurn, &record, source, out)
+                audience.tell(Place::InTurn, record, source, out)
             }
-            (false, Put::Applied { .. }) => audience.tell(Place::Late, &record.kept(), source, out),
+            (false, Put::Applied { .. }) => {
+                audience.tell(Place::Late, record.kept().view(), source, out)
+            }
             _ => {}
         }
         let sequence = version.sequence;
@@ -71,12 +75,16 @@ impl Speaker {
             .then(|| self.unconfirmed.remove(&(version.writer, sequence)))
             .flatten();
         match (put, confirmed) {
-            (Put::Full(problem), _) => self
-                .out
-                .push((confirmed.unwrap_or(source), Control::Refused { sequence, problem }.into())),
+            (Put::Full(limit, what), _) => {
+                let problem = format!("the broker would pass its limit of {limit} {what}");
+                self.out.push((
+                    confirmed.unwrap_or(source),
+                    Control::Refused { sequence, problem }.into(),
+                ));
+            }
             (put, Some(contact)) => {
                 let winner = if let (Put::Stale { slot }, true) = (put, is_in_turn) {
-                    Some(table.entries[slot].record.version())
+                    Some(table.entries[slot].record.view().version())
                 } else {
                     None
                 };
@@ -163,14 +171,10 @@ impl Hub {
         self.speaker.audience.remove(contact);
         self.speaker.unconfirmed.retain(|_, other| *other != contact);
         self.speaker.out.retain(|(other, _)| *other != contact);
-        if let Some((_, waiting)) = &mut self.starting {
-            // Its writes outlive it.
-            waiting.retain_mut(|(from, frame)| {
-                let is_kept = *from != contact || matches!(frame, Frame::Write { .. });
-                *from = if *from == contact { usize::MAX } else { *from };
-                is_kept
-            });
-        }
+        self.replica.rename_source(contact, NO_CONTACT);
+        self.starting
+            .iter_mut()
+            .for_each(|(_, waiting)| waiting.retain(|(other, _)| *other != contact));
         self.tick(now);
     }
 
@@ -188,35 +192,61 @@ impl Hub {
                 feed.stage != Stage::Current && now - feed.last_heard < PEER_PATIENCE
             })
         };
-        if let Some((_, waiting)) = self.starting.take_if(|(peers, waiting)| {
-            !peers.iter().any(is_awaited) || waiting.len() >= MOST_WAITING
-        }) {
-            waiting.into_iter().for_each(|(contact, frame)| self.handle(contact, frame, now));
+        let waiting = match self.starting.take_if(|(peers, _)| !peers.iter().any(is_awaited)) {
+            Some((_, waiting)) => waiting,
+            None => self
+                .starting
+                .as_mut()
+                .map(|(_, waiting)| std::mem::take(waiting))
+                .unwrap_or_default(),
+        };
+        waiting.into_iter().for_each(|(contact, frame)| self.handle(contact, frame, now));
+    }
+
+    /// While it is starting: whether it cannot answer yet.
+    fn must_wait(&self, contact: usize, control: &Control) -> bool {
+        let is_loading = |(&other, feed): (&usize, &Feed)| {
+            other != contact && matches!(feed.stage, Stage::Syncing(_))
+        };
+        match control {
+            // Peers that start together must not wait for each other, but a snapshot that has begun
+            // ends whatever we do.
+            Control::Hello { is_peer: true, .. } => false,
+            Control::Sync { .. } if self.feeds.iter().any(is_loading) => true,
+            _ => !self.feeds.contains_key(&contact),
         }
     }
 
-    #[inline]
     pub(super) fn handle(&mut self, contact: usize, frame: Frame, now: Instant) {
-        if let Some((_, waiting)) = &mut self.starting {
-            // Peers that start together must not wait for each other.
-            let is_greeting = matches!(&frame, Frame::Control(control) if matches!(**control, Control::Hello { is_peer: true, .. }));
-            if !is_greeting && !self.feeds.contains_key(&contact) {
-                return waiting.push((contact, frame));
-            }
+        let must_wait = !self.is_serving()
+            && matches!(&frame, Frame::Control(control) if self.must_wait(contact, control));
+        if let Some((_, waiting)) = self.starting.as_mut().filter(|_| must_wait) {
+            waiting.push((contact, frame));
+            // So that a peer goes on waiting.
+            return self.speaker.out.extend(
+                self.feeds.get(&contact).map(|_| (contact, Control::Alive { clock: 0 }.into())),
+            );
         }
         match frame {
-            Frame::Write { record, wants_confirmation } => {
-                let Version { writer, sequence, .. } = record.version();
-                if wants_confirmation {
-                    self.speaker.unconfirmed.insert((writer, sequence), contact);
+            Frame::Writes(batch) => {
+                for (place, record) in batch.records() {
+                    let Version { writer, sequence, .. } = record.version();
+                    if place == Place::ToConfirm {
+                        self.speaker.unconfirmed.insert((writer, sequence), contact);
+                    }
+                    let offer =
+                        Offer { record, follows: sequence.saturating_sub(1), source: contact };
+                    self.replica.offer(offer, !self.feeds.is_empty(), now, &mut |table, taken| {
+                        self.speaker.take(table, taken)
+                    });
                 }
-                let offer = Offer { record, follows: sequence.saturating_sub(1), source: contact };
-                self.replica.offer(offer, !self.feeds.is_empty(), now, &mut |table, taken| {
-                    self.speaker.take(table, taken)
-                });
             }
             Frame::Records(batch) => self.take_records(contact, &batch, now),
-            Frame::Control(control) => self.take_control(contact, *control, now),
+            Frame::Control(control) => {
+                self.take_control(contact, *control, now);
+                let table = &mut self.replica.table;
+                (table.keeps_replaced, table.replaced) = (self.speaker.audience.is_syncing(), None);
+            }
             Frame::Value { .. } => {}
         }
     }
@@ -234,7 +264,9 @@ impl Hub {
         }
         feed.last_heard = now;
         feed.finish(batch);
-        self.speaker.out.extend(feed.ack(false).map(|ack| (contact, ack.into())));
+        self.speaker
+            .out
+            .extend(feed.ack(feed.stage != Stage::Current).map(|ack| (contact, ack.into())));
     }
 
     fn take_control(&mut self, contact: usize, control: Control, now: Instant) {
@@ -247,7 +279,12 @@ impl Hub {
                 audience.subscribe(contact, topics, is_peer);
                 self.say(
                     contact,
-                    Control::Welcome { broker: self.uuid, clock, marks: self.replica.marks(now) },
+                    Control::Welcome {
+                        broker: self.uuid,
+                        clock,
+                        marks: self.replica.marks(now),
+                        has_forgotten: self.replica.table.has_forgotten,
+                    },
                 );
                 if is_peer {
                     self.connect(contact, now);
@@ -256,9 +293,13 @@ impl Hub {
             (Control::Probe, _) => self.say(contact, Control::Alive { clock }),
             (Control::Ack { frames }, _) => audience.acknowledge(contact, frames, table, out),
             (Control::Sync { number }, _) => audience.sync(contact, number, table, out),
-            (Control::Get { request, topic }, _) => {
-                out.push((contact, Frame::Value { request, record: table.get(&topic).cloned() }))
-            }
+            (Control::Get { request, topic }, _) => out.push((
+                contact,
+                Frame::Value {
+                    request,
+                    record: table.get(&topic).map(|record| record.to_record().into()),
+                },
+            )),
             (Control::Welcome { broker, marks, .. }, Some(feed)) => {
                 feed.open(broker, &marks);
                 for mark in marks.into_iter().filter(|_| self.starting.is_some()) {
@@ -267,8 +308,9 @@ impl Hub {
                     }
                 }
             }
-            (Control::SyncBegin { topics, .. }, Some(_)) => {
-                self.replica.table.reserve(topics as usize)
+            (Control::SyncBegin { number, topics }, Some(feed)) => {
+                feed.stage = Stage::Syncing(number);
+                self.replica.table.reserve(topics as usize);
             }
             (Control::SyncEnd { .. }, Some(feed)) => {
                 feed.stage = Stage::Current;

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::slice;
 use std::time::{Duration, SystemTime};
 
-use super::frame::{ACTION, Frame, write_flag};
+use foldhash::HashMap;
+
+use super::frame::{Control, Frame, Place, WRITES, prefix};
 use super::record::{Draft, Version};
 use crate::process::warn;
 use crate::send::Publishing;
@@ -17,6 +19,8 @@ pub(super) struct Outlets {
     pub(super) outlets: Vec<Option<Outlet>>,
     /// The greatest logical clock that the client has seen.
     pub(super) seen: u64,
+    /// The topics of writes that wait for a confirmation, each with the number of its last write.
+    pub(super) unconfirmed: HashMap<Box<[u8]>, u64>,
     /// Where a write is put together.
     record: Vec<u8>,
 }
@@ -95,7 +99,13 @@ impl Outlet {
 
 impl Outlets {
     pub(super) fn new(outbox: Outbox, brokers: usize) -> Self {
-        Self { outbox, outlets: (0..brokers).map(|_| None).collect(), seen: 0, record: Vec::new() }
+        Self {
+            outbox,
+            outlets: (0..brokers).map(|_| None).collect(),
+            seen: 0,
+            unconfirmed: HashMap::default(),
+            record: Vec::new(),
+        }
     }
 
     pub(super) fn connect(&mut self, number: usize, broker: Reference) -> Result<()> {
@@ -114,7 +124,13 @@ impl Outlets {
     pub(super) fn post(&mut self, number: usize, frame: &Frame) {
         let mut packet = Packet::default();
         frame.write(&mut packet).expect("our own frames encode");
-        if let Some(outlet) = &mut self.outlets[number] {
+        let is_get =
+            matches!(frame, Frame::Control(control) if matches!(**control, Control::Get { .. }));
+        // Gets do not wait for a broker that is stopped, so they must not pile up for it.
+        if let Some(outlet) = self.outlets[number]
+            .as_mut()
+            .filter(|outlet| !is_get || !outlet.is_silent || outlet.pending.is_empty())
+        {
             outlet.pending.push_back(packet);
         }
     }
@@ -136,7 +152,11 @@ impl Outlets {
         mut sent: impl FnMut(usize),
     ) -> Result<Written> {
         let blobs = draft.value.blob.map_or(&[][..], slice::from_ref);
-        let envelope = Envelope::new(ACTION).flag(write_flag(wants_confirmation)).blobs(blobs);
+        let place = if wants_confirmation { Place::ToConfirm } else { Place::InTurn };
+        let (envelope, prefix) = (
+            Envelope::new(WRITES).blobs(blobs),
+            prefix(place, draft.size_bytes(), !blobs.is_empty()),
+        );
         let when_full =
             if patience.is_zero() { WhenFull::Fail } else { WhenFull::Timeout(patience) };
         let (mut is_any_ready, mut full) = (false, None);
@@ -144,7 +164,7 @@ impl Outlets {
             let is_ready = outlet.make_ready(
                 if outlet.is_silent { WhenFull::Fail } else { when_full },
                 envelope,
-                draft.size_bytes(),
+                prefix.len() + draft.size_bytes(),
             )?;
             is_any_ready |= is_ready && !outlet.has_ended;
             match (is_ready, outlet.is_silent) {
@@ -160,6 +180,7 @@ impl Outlets {
                 .as_nanos() as u64;
             let (version, mut record, mut outcome) =
                 (last.next(time_ns, self.seen), std::mem::take(&mut self.record), Ok(()));
+            record.extend_from_slice(&prefix);
             draft.write(version, &mut record);
             for (number, outlet) in self.live().filter(|(_, outlet)| outlet.pending.is_empty()) {
                 match outlet.attempt(|outbox| {
@@ -177,6 +198,11 @@ impl Outlets {
             record.shrink_to(64 << 10);
             self.record = record;
             if *last == version {
+                if wants_confirmation
+                    || !self.unconfirmed.is_empty() && self.unconfirmed.contains_key(draft.topic)
+                {
+                    self.unconfirmed.insert(draft.topic.into(), version.sequence);
+                }
                 return Ok(Written::Yes);
             }
             outcome?;

@@ -10,6 +10,7 @@
 //! | the rest | the topic, then the payload |
 
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -104,7 +105,6 @@ impl<'a> Draft<'a> {
 
     #[inline]
     pub(super) fn write(&self, Version { clock, writer, sequence }: Version, bytes: &mut Vec<u8>) {
-        bytes.clear();
         bytes.extend_from_slice(&writer.0);
         bytes.extend_from_slice(&sequence.to_le_bytes());
         bytes.extend_from_slice(&clock.to_le_bytes());
@@ -116,7 +116,7 @@ impl<'a> Draft<'a> {
     pub(super) fn to_record(self, version: Version) -> Record {
         let mut bytes = Vec::with_capacity(self.size_bytes());
         self.write(version, &mut bytes);
-        Record { bytes: bytes.into(), blob: self.value.blob.cloned().map(Arc::new) }
+        Record { bytes: bytes[..].into(), blob: self.value.blob.cloned().map(Arc::new) }
     }
 }
 
@@ -132,6 +132,9 @@ impl Version {
     /// That of the writer's next write. Its clock is past the time of day, and past all that it has seen.
     #[inline]
     pub(super) fn next(self, time_ns: u64, seen: u64) -> Self {
+        /// A clock further ahead than this is a broken peer's, and must not spread.
+        const MOST_AHEAD_NS: u64 = 100 * 365 * 86_400 * 1_000_000_000;
+        let seen = seen.min(time_ns.saturating_add(MOST_AHEAD_NS));
         Self {
             clock: time_ns.max(self.clock.max(seen).saturating_add(1)),
             sequence: self.sequence + 1,
@@ -140,33 +143,81 @@ impl Version {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub(super) struct Record {
     /// They have been checked.
-    bytes: Arc<[u8]>,
+    bytes: Bytes,
     pub(super) blob: Option<Arc<Blob>>,
 }
 
-impl Record {
-    /// Copies a peer's bytes, and then checks them.
+/// Most records are small. Those cost no allocation, and no count that two cores would fight over.
+#[derive(Clone, Debug)]
+enum Bytes {
+    Inline([u8; INLINE_BYTES], u8),
+    Shared(Arc<[u8]>),
+}
+
+const INLINE_BYTES: usize = 102;
+
+impl From<&[u8]> for Bytes {
     #[inline]
-    pub(super) fn read(bytes: &[u8], blob: Option<&Blob>) -> Option<Self> {
-        let bytes = Arc::<[u8]>::from(
-            bytes.get(..bytes.len().min(HEAD_BYTES + MAX_TOPIC_BYTES + MAX_VALUE_BYTES + 1))?,
-        );
+    fn from(bytes: &[u8]) -> Self {
+        let mut inline = [0; INLINE_BYTES];
+        match inline.get_mut(..bytes.len()) {
+            Some(place) => place.copy_from_slice(bytes),
+            None => return Self::Shared(bytes.into()),
+        }
+        Self::Inline(inline, bytes.len() as u8)
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    #[inline(always)]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Inline(bytes, length) => &bytes[..(*length).into()],
+            Self::Shared(bytes) => bytes,
+        }
+    }
+}
+
+impl Record {
+    #[inline(always)]
+    pub(super) fn view(&self) -> View<'_> {
+        View { bytes: &self.bytes, blob: self.blob.as_deref() }
+    }
+}
+
+/// A record in private memory, which has been checked.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct View<'a> {
+    bytes: &'a [u8],
+    pub(super) blob: Option<&'a Blob>,
+}
+
+impl<'a> View<'a> {
+    #[inline(always)]
+    pub(super) fn check(bytes: &'a [u8], blob: Option<&'a Blob>) -> Option<Self> {
         let [.., kind, topic_bytes] = *bytes.first_chunk::<HEAD_BYTES>()?;
         let value_bytes = bytes.len().checked_sub(HEAD_BYTES + usize::from(topic_bytes))?;
         (kind <= Kind::Delete as u8 && value_bytes <= MAX_VALUE_BYTES)
-            .then(|| Self { bytes, blob: blob.cloned().map(Arc::new) })
+            .then_some(Self { bytes, blob })
     }
 
-    #[inline]
-    pub(super) fn bytes(&self) -> &[u8] {
-        &self.bytes
+    #[inline(always)]
+    pub(super) fn to_record(self) -> Record {
+        Record { bytes: self.bytes.into(), blob: self.blob.map(|blob| Arc::new(blob.clone())) }
     }
 
-    #[inline]
-    pub(super) fn version(&self) -> Version {
+    #[inline(always)]
+    pub(super) fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
+    #[inline(always)]
+    pub(super) fn version(self) -> Version {
         let [writer, numbers] = self.bytes[..KIND].as_chunks::<16>().0 else {
             unreachable!("the head was checked");
         };
@@ -174,8 +225,8 @@ impl Record {
         Version { clock: (numbers >> 64) as u64, writer: Uuid(*writer), sequence: numbers as u64 }
     }
 
-    #[inline]
-    pub(super) fn kind(&self) -> Kind {
+    #[inline(always)]
+    pub(super) fn kind(self) -> Kind {
         match self.bytes[KIND] {
             0 => Kind::State,
             1 => Kind::Event,
@@ -183,48 +234,72 @@ impl Record {
         }
     }
 
-    #[inline]
-    pub(super) fn is_live(&self) -> bool {
+    #[inline(always)]
+    pub(super) fn is_live(self) -> bool {
         self.kind() == Kind::State
     }
 
-    #[inline]
-    pub(super) fn topic(&self) -> &[u8] {
+    #[inline(always)]
+    pub(super) fn topic(self) -> &'a [u8] {
         &self.bytes[HEAD_BYTES..][..self.bytes[KIND + 1].into()]
     }
 
-    #[inline]
-    pub(super) fn payload(&self) -> &[u8] {
+    #[inline(always)]
+    pub(super) fn payload(self) -> &'a [u8] {
         &self.bytes[HEAD_BYTES + self.topic().len()..]
     }
 
-    #[inline]
-    pub(super) fn blob_bytes(&self) -> usize {
-        self.blob.as_ref().map_or(0, |blob| blob.len())
+    #[inline(always)]
+    pub(super) fn blob_bytes(self) -> usize {
+        self.blob.map_or(0, Blob::len)
     }
 
-    #[inline]
-    pub(super) fn size_bytes(&self) -> usize {
+    #[inline(always)]
+    pub(super) fn size_bytes(self) -> usize {
         self.bytes.len() + self.blob_bytes()
     }
 
-    pub(super) fn draft(&self) -> Draft<'_> {
+    pub(super) fn draft(self) -> Draft<'a> {
         Draft {
             kind: self.kind(),
             topic: self.topic(),
-            value: Value { payload: self.payload(), blob: self.blob.as_deref() },
+            value: Value { payload: self.payload(), blob: self.blob },
         }
     }
 
     /// What is kept of it: of an event, only that the topic has no value.
-    #[inline]
-    pub(super) fn kept(&self) -> Self {
+    #[inline(always)]
+    pub(super) fn kept(self) -> Record {
         match self.kind() {
             Kind::Event => {
                 Draft { kind: Kind::Delete, topic: self.topic(), value: Value::default() }
                     .to_record(self.version())
             }
-            _ => self.clone(),
+            _ => self.to_record(),
+        }
+    }
+
+    /// Has a record become what is kept of this one.
+    #[inline(always)]
+    pub(super) fn keep_in(self, record: &mut Record) {
+        match record {
+            Record { bytes: Bytes::Inline(bytes, length), blob: None }
+                if self.bytes.len() <= INLINE_BYTES
+                    && self.blob.is_none()
+                    && self.kind() != Kind::Event =>
+            {
+                bytes[..self.bytes.len()].copy_from_slice(self.bytes);
+                *length = self.bytes.len() as u8;
+            }
+            _ => *record = self.kept(),
         }
     }
 }
+
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        *self.bytes == *other.bytes && self.blob == other.blob
+    }
+}
+
+impl Eq for Record {}

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use super::record::{Record, Uuid, Version};
+use super::record::{Record, Uuid, Version, View};
 use super::table::{Limits, Put, Table};
 
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -45,11 +45,12 @@ struct Writer {
     /// When that was, or when the first write was held since.
     since: Instant,
     /// By sequence number.
-    held: BTreeMap<u64, Offer>,
+    held: BTreeMap<u64, Offer<Record>>,
 }
 
-pub(super) struct Offer {
-    pub(super) record: Record,
+#[derive(Clone, Copy)]
+pub(super) struct Offer<R> {
+    pub(super) record: R,
     /// The number of the write that must be taken first.
     pub(super) follows: u64,
     /// Whatever its owner calls its sources.
@@ -57,8 +58,8 @@ pub(super) struct Offer {
 }
 
 /// A write that has been put to the table.
-pub(super) struct Taken {
-    pub(super) offer: Offer,
+pub(super) struct Taken<'a> {
+    pub(super) offer: Offer<View<'a>>,
     pub(super) is_in_turn: bool,
     /// Whether writes just before it were given up on.
     pub(super) is_after_gap: bool,
@@ -76,7 +77,7 @@ impl Replica {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn writer(writers: &mut HashMap<Uuid, Writer>, writer: Uuid, now: Instant) -> &mut Writer {
         if writers.len() >= WRITERS_KEPT && !writers.contains_key(&writer) {
             let mut times: Vec<_> = writers.values().map(|writer| writer.since).collect();
@@ -109,19 +110,19 @@ impl Replica {
 
     /// Puts a record of a snapshot to the table at once.
     #[inline]
-    pub(super) fn put(&mut self, record: &Record) -> Put {
+    pub(super) fn put(&mut self, record: View<'_>) -> Put {
         self.clock = self.clock.max(record.version().clock);
         self.table.put(record)
     }
 
     /// `may_hold` says that another source may bring what is missing.
-    #[inline]
+    #[inline(always)]
     pub(super) fn offer(
         &mut self,
-        offer: Offer,
+        offer: Offer<View<'_>>,
         may_hold: bool,
         now: Instant,
-        take: &mut impl FnMut(&Table, Taken),
+        take: &mut impl FnMut(&Table, Taken<'_>),
     ) {
         let Version { clock, writer: uuid, sequence } = offer.record.version();
         self.clock = self.clock.max(clock);
@@ -130,6 +131,20 @@ impl Replica {
         if writer.held.is_empty() && !is_early {
             return writer.take(&mut self.table, offer, now, take);
         }
+        self.hold(offer, is_early, now, take);
+    }
+
+    /// Puts a write among those that are held, and takes what it can of them.
+    #[cold]
+    fn hold(
+        &mut self,
+        offer: Offer<View<'_>>,
+        is_early: bool,
+        now: Instant,
+        take: &mut impl FnMut(&Table, Taken<'_>),
+    ) {
+        let Version { writer: uuid, sequence, .. } = offer.record.version();
+        let writer = Self::writer(&mut self.writers, uuid, now);
         let is_known = || {
             self.table
                 .get(offer.record.topic())
@@ -143,8 +158,17 @@ impl Replica {
         }
         if writer.held.get(&sequence).is_none_or(|held| offer.follows < held.follows) {
             self.held_bytes += offer.record.size_bytes();
-            self.held_bytes -=
-                writer.held.insert(sequence, offer).map_or(0, |old| old.record.size_bytes());
+            self.held_bytes -= writer
+                .held
+                .insert(
+                    sequence,
+                    Offer {
+                        record: offer.record.to_record(),
+                        follows: offer.follows,
+                        source: offer.source,
+                    },
+                )
+                .map_or(0, |old| old.record.view().size_bytes());
         }
         let forced = match (self.held_bytes > MOST_HELD_BYTES, is_early) {
             (true, _) => u64::MAX,
@@ -160,18 +184,32 @@ impl Replica {
         uuid: Uuid,
         forced: u64,
         now: Instant,
-        take: &mut impl FnMut(&Table, Taken),
+        take: &mut impl FnMut(&Table, Taken<'_>),
     ) {
         let writer = Self::writer(&mut self.writers, uuid, now);
         while let Some(first) = writer.held.first_entry()
             && (*first.key() <= forced.max(writer.taken) || first.get().follows <= writer.taken)
         {
-            let offer = first.remove();
-            self.held_bytes -= offer.record.size_bytes();
-            writer.take(&mut self.table, offer, now, take);
+            let Offer { record, follows, source } = first.remove();
+            self.held_bytes -= record.view().size_bytes();
+            writer.take(
+                &mut self.table,
+                Offer { record: record.view(), follows, source },
+                now,
+                take,
+            );
         }
         if writer.held.is_empty() {
             self.holding.remove(&uuid);
+        }
+    }
+
+    /// Has what is held from a source count as from another.
+    pub(super) fn rename_source(&mut self, old: usize, new: usize) {
+        for uuid in &self.holding {
+            let held =
+                self.writers.get_mut(uuid).into_iter().flat_map(|writer| writer.held.values_mut());
+            held.filter(|offer| offer.source == old).for_each(|offer| offer.source = new);
         }
     }
 
@@ -180,7 +218,7 @@ impl Replica {
     }
 
     /// Gives up on what has been missing for too long.
-    pub(super) fn tick(&mut self, now: Instant, take: &mut impl FnMut(&Table, Taken)) {
+    pub(super) fn tick(&mut self, now: Instant, take: &mut impl FnMut(&Table, Taken<'_>)) {
         let mut holding: Vec<_> = self.holding.iter().copied().collect();
         holding.sort_unstable();
         for uuid in holding {
@@ -192,13 +230,13 @@ impl Replica {
 }
 
 impl Writer {
-    #[inline]
+    #[inline(always)]
     fn take(
         &mut self,
         table: &mut Table,
-        offer: Offer,
+        offer: Offer<View<'_>>,
         now: Instant,
-        take: &mut impl FnMut(&Table, Taken),
+        take: &mut impl FnMut(&Table, Taken<'_>),
     ) {
         let sequence = offer.record.version().sequence;
         let is_in_turn = sequence > self.taken && offer.follows != OUT_OF_TURN;
@@ -206,7 +244,7 @@ impl Writer {
         if is_in_turn {
             (self.taken, self.since) = (sequence, now);
         }
-        let put = table.put(&offer.record);
+        let put = table.put(offer.record);
         take(table, Taken { offer, is_in_turn, is_after_gap, put });
     }
 }

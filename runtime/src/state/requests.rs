@@ -59,7 +59,8 @@ impl Requests {
             return false;
         };
         open.awaited.retain(|&other| other != broker);
-        let version = |value: &Option<Update>| value.as_ref().map(|update| update.record.version());
+        let version =
+            |value: &Option<Update>| value.as_ref().map(|update| update.record.view().version());
         open.best = Some(match (open.best.take(), answer) {
             (Some(Answer::Confirmed(one)), Answer::Confirmed(other)) => {
                 Answer::Confirmed(one.zip(other).map(|(one, other)| one.max(other)))

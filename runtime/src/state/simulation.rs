@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::Event;
-use super::frame::{Frame, Topics};
+use super::frame::{Batch, Frame, Place, Topics};
 use super::hub::Hub;
 use super::record::{Draft, Kind, Record, Uuid, Version};
 use super::requests::{Answer, Request};
@@ -150,7 +150,7 @@ impl World {
     fn send_frame(&mut self, from: Node, to: Node, frame: &Frame) {
         let mut packet = Packet::default();
         frame.write(&mut packet).unwrap();
-        if matches!(frame, Frame::Write { .. }) && self.rng.u8(..20) == 0 {
+        if matches!(frame, Frame::Writes(_)) && self.rng.u8(..20) == 0 {
             self.send(from, to, Item::Frame(packet.clone()));
         }
         self.send(from, to, Item::Frame(packet));
@@ -198,7 +198,10 @@ impl World {
             client.unconfirmed.insert(client.last.sequence, record.clone());
         }
         self.written.push(record.clone());
-        let frame = Frame::Write { record, wants_confirmation };
+        let mut batch = Batch::default();
+        batch
+            .push(if wants_confirmation { Place::ToConfirm } else { Place::InTurn }, record.view());
+        let frame = Frame::Writes(batch);
         brokers.into_iter().for_each(|(_, broker)| self.send_frame(node, broker, &frame));
     }
 
@@ -335,8 +338,8 @@ impl World {
             .entries
             .iter()
             .map(|(_, entry)| &entry.record)
-            .filter(|record| record.is_live());
-        live.map(|record| (record.topic()[0], record.version())).collect()
+            .filter(|record| record.view().is_live());
+        live.map(|record| (record.view().topic()[0], record.view().version())).collect()
     }
 }
 
@@ -364,13 +367,13 @@ impl Client {
             _ => {}
         }
         if let Some(update) = event.update() {
-            let (topic, version) = (update.topic()[0], update.record.version());
+            let (topic, version) = (update.topic()[0], update.record.view().version());
             assert!(self.topics.contains(&topic));
             let is_newer = self.view.get(&topic).is_none_or(|&known| known < version);
             assert!(is_newer || update.kind() == Kind::Event, "{event:?} is no news");
             match update.kind() {
                 Kind::State => _ = self.view.insert(topic, version),
-                _ if is_newer => _ = self.view.remove(&topic),
+                _ if update.is_latest() => _ = self.view.remove(&topic),
                 _ => {}
             }
         }
@@ -403,7 +406,8 @@ fn through_restarts_duplicates_and_delays_all_converge_and_keep_each_writers_ord
         assert!(world.confirmed.len() > 100);
         for record in &world.confirmed {
             assert!(
-                brokers[0].hub.table().get(record.topic()).unwrap().version() >= record.version()
+                brokers[0].hub.table().get(record.view().topic()).unwrap().version()
+                    >= record.view().version()
             );
         }
     }
@@ -415,10 +419,13 @@ fn while_brokers_restart_in_turn_a_client_gets_every_write_once_and_in_order() {
         let mut world = World::new(seed, true);
         world.play();
         for client in &world.clients {
-            let wanted =
-                world.written.iter().filter(|record| client.topics.contains(&record.topic()[0]));
-            let mut wanted: Vec<_> =
-                wanted.map(|record| (record.version().writer, record.version().sequence)).collect();
+            let wanted = world
+                .written
+                .iter()
+                .filter(|record| client.topics.contains(&record.view().topic()[0]));
+            let mut wanted: Vec<_> = wanted
+                .map(|record| (record.view().version().writer, record.view().version().sequence))
+                .collect();
             let mut updates = client.updates.clone();
             [&mut wanted, &mut updates].into_iter().for_each(|list| list.sort_unstable());
             let missing: Vec<_> =

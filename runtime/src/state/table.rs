@@ -8,7 +8,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
 
-use super::record::Record;
+use super::record::{Record, View};
 
 /// The oldest are forgotten first.
 const TOMBSTONES_KEPT: usize = 1 << 18;
@@ -32,6 +32,11 @@ pub(super) struct Table {
     limits: Limits,
     /// Counts the changes.
     pub(super) revision: u64,
+    /// Whether a tombstone has been forgotten.
+    pub(super) has_forgotten: bool,
+    /// Whether `replaced` is wanted: the record that the last write replaced.
+    pub(super) keeps_replaced: bool,
+    pub(super) replaced: Option<Record>,
 }
 
 pub(super) struct Entry {
@@ -41,13 +46,14 @@ pub(super) struct Entry {
 }
 
 /// What became of a write.
+#[derive(Clone, Copy)]
 pub(super) enum Put {
-    /// With the record that it replaced, and that one's revision.
-    Applied { slot: usize, old: Option<(Record, u64)> },
+    /// With whether the topic had a value, and the entry's revision before, or zero.
+    Applied { slot: usize, was_live: bool, revision: u64 },
     /// It, or a later write, is there already.
     Stale { slot: usize },
-    /// It would pass this limit.
-    Full(String),
+    /// It would pass the limit of so many of these.
+    Full(usize, &'static str),
 }
 
 #[inline]
@@ -66,6 +72,9 @@ impl Table {
             used: Limits { topics: 0, bytes: 0 },
             limits,
             revision: 0,
+            has_forgotten: false,
+            keeps_replaced: false,
+            replaced: None,
         }
     }
 
@@ -86,72 +95,76 @@ impl Table {
     #[inline]
     fn find(&self, half: u32, topic: &[u8]) -> Option<usize> {
         let is_it = |&(other, slot): &(u32, u32)| {
-            other == half && self.entries[slot as usize].record.topic() == topic
+            other == half && self.entries[slot as usize].record.view().topic() == topic
         };
         self.index.find(spread(half), is_it).map(|&(_, slot)| slot as usize)
+    }
+
+    /// Brings the index's lines for these topics into the cache. In so short a loop the misses overlap.
+    pub(super) fn warm(&self, records: &[View<'_>]) {
+        let hashes: Vec<_> = records.iter().map(|record| self.half_hash(record.topic())).collect();
+        for half in hashes {
+            std::hint::black_box(self.index.find(spread(half), |&(other, _)| other == half));
+        }
     }
 
     pub(super) fn slot(&self, topic: &[u8]) -> Option<usize> {
         self.find(self.half_hash(topic), topic)
     }
 
-    pub(super) fn get(&self, topic: &[u8]) -> Option<&Record> {
-        self.slot(topic).map(|slot| &self.entries[slot].record)
+    pub(super) fn get(&self, topic: &[u8]) -> Option<View<'_>> {
+        self.slot(topic).map(|slot| self.entries[slot].record.view())
     }
 
-    #[inline]
-    pub(super) fn put(&mut self, record: &Record) -> Put {
-        let half = self.half_hash(record.topic());
+    #[inline(always)]
+    pub(super) fn put(&mut self, record: View<'_>) -> Put {
+        let (half, mut used, mut was_live) = (self.half_hash(record.topic()), self.used, false);
         let slot = self.find(half, record.topic());
-        let (mut used, old) = (self.used, slot.map(|slot| &self.entries[slot].record));
-        if let Some(slot) =
-            slot.filter(|_| old.is_some_and(|old| old.version() >= record.version()))
-        {
-            return Put::Stale { slot };
-        }
-        if let Some(old) = old.filter(|old| old.is_live()) {
-            (used.topics, used.bytes) = (used.topics - 1, used.bytes - old.size_bytes());
+        if let Some(slot) = slot {
+            let old = self.entries[slot].record.view();
+            if old.version() >= record.version() {
+                return Put::Stale { slot };
+            } else if old.is_live() {
+                (used.topics, used.bytes, was_live) =
+                    (used.topics - 1, used.bytes - old.size_bytes(), true);
+            }
         }
         if record.is_live() {
             (used.topics, used.bytes) =
                 (used.topics + 1, used.bytes.saturating_add(record.size_bytes()));
             if used.topics > self.limits.topics {
-                return Put::Full(format!(
-                    "the broker is at its limit of {} topics",
-                    self.limits.topics
-                ));
+                return Put::Full(self.limits.topics, "topics");
             } else if used.bytes > self.limits.bytes {
-                return Put::Full(format!(
-                    "the broker would pass its limit of {} bytes",
-                    self.limits.bytes
-                ));
+                return Put::Full(self.limits.bytes, "bytes");
             }
         }
         (self.used, self.revision) = (used, self.revision + 1);
-        let (kept, revision) = (record.kept(), self.revision);
-        let (slot, old) = match slot {
+        let (slot, revision) = match slot {
             Some(slot) => {
                 let entry = &mut self.entries[slot];
-                (
-                    slot,
-                    Some((
-                        std::mem::replace(&mut entry.record, kept),
-                        std::mem::replace(&mut entry.revision, revision),
-                    )),
-                )
+                if self.keeps_replaced {
+                    self.replaced = Some(entry.record.clone());
+                }
+                record.keep_in(&mut entry.record);
+                (slot, std::mem::replace(&mut entry.revision, self.revision))
             }
-            None => {
-                let slot =
-                    self.entries.insert(Entry { record: kept, revision, is_in_tombstones: false });
-                self.index
-                    .insert_unique(spread(half), (half, slot as u32), |&(half, _)| spread(half));
-                (slot, None)
-            }
+            None => (self.insert(half, record), 0),
         };
         if !record.is_live() {
             self.note_tombstone(slot);
         }
-        Put::Applied { slot, old }
+        Put::Applied { slot, was_live, revision }
+    }
+
+    #[inline]
+    fn insert(&mut self, half: u32, record: View<'_>) -> usize {
+        let slot = self.entries.insert(Entry {
+            record: record.kept(),
+            revision: self.revision,
+            is_in_tombstones: false,
+        });
+        self.index.insert_unique(spread(half), (half, slot as u32), |&(half, _)| spread(half));
+        slot
     }
 
     fn note_tombstone(&mut self, slot: usize) {
@@ -163,7 +176,8 @@ impl Table {
         {
             let entry = &mut self.entries[oldest as usize];
             entry.is_in_tombstones = false;
-            if !entry.record.is_live() {
+            if !entry.record.view().is_live() {
+                self.has_forgotten = true;
                 self.remove(oldest as usize);
             }
         }
@@ -172,6 +186,7 @@ impl Table {
     /// Forgets a topic altogether.
     pub(super) fn remove(&mut self, slot: usize) {
         let Entry { record, is_in_tombstones, .. } = self.entries.remove(slot);
+        let record = record.view();
         if let Ok(found) =
             self.index.find_entry(spread(self.half_hash(record.topic())), |&(_, other)| {
                 other as usize == slot

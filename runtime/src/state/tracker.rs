@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::feed::{Feed, Stage};
 use super::frame::{Batch, Control, Frame, Place, Topics};
-use super::record::{Kind, Record, Uuid};
-use super::replica::{Offer, Replica, Taken};
+use super::record::{Kind, Uuid};
+use super::replica::{OUT_OF_TURN, Replica, Taken};
 use super::requests::{Answer, Request, Requests};
 use super::table::{Limits, Put};
 use super::{Event, Update};
@@ -50,10 +50,21 @@ struct Link {
     has_answered: bool,
     /// The number of the last snapshot that began on it.
     snapshot: u64,
-    /// What waits for a sync to end: records, and the ends of snapshots that the user does not see.
-    deferred: VecDeque<Result<Batch, u64>>,
+    /// What waits for a sync to end.
+    deferred: VecDeque<Deferred>,
+    /// Whether its snapshots may lack deletions.
+    has_forgotten: bool,
     /// Whether it has left a probe unanswered for too long.
     is_silent: bool,
+}
+
+enum Deferred {
+    Records {
+        batch: Batch,
+        is_finished: bool,
+    },
+    /// Of the snapshot with this number, which the user does not see.
+    End(u64),
 }
 
 /// A sync that the user sees.
@@ -69,24 +80,24 @@ struct Sync {
     revision: u64,
 }
 
+#[inline(always)]
 fn report(
     brokers: &[Uuid],
     events: &mut Vec<Event>,
-    Taken { offer: Offer { record, source, follows }, is_in_turn, put, .. }: Taken,
+    Taken { offer, is_in_turn, put, .. }: Taken<'_>,
 ) {
-    let is_news = match (is_in_turn, put) {
-        (true, put) => matches!(put, Put::Applied { .. }) || record.kind() == Kind::Event,
+    let (record, is_event) = (offer.record, offer.record.kind() == Kind::Event);
+    let update = |is_latest| Update { is_latest, ..Update::new(record, brokers[offer.source]) };
+    match (is_in_turn, put) {
+        (true, Put::Applied { .. }) => events.push(Event::Update(update(true))),
+        (true, _) if is_event => events.push(Event::Update(update(false))),
         // An event that is out of turn may yet come in its turn.
-        (false, Put::Applied { old, .. }) => {
-            record.is_live()
-                || old.is_some_and(|(old, _)| old.is_live())
-                || record.kind() == Kind::Event && follows != super::replica::OUT_OF_TURN
+        (false, Put::Applied { was_live, .. })
+            if record.is_live() || was_live || is_event && offer.follows != OUT_OF_TURN =>
+        {
+            events.push(Event::CatchUp(update(true)))
         }
-        _ => false,
-    };
-    if is_news {
-        let update = Update { record, broker: brokers[source] };
-        events.push(if is_in_turn { Event::Update(update) } else { Event::CatchUp(update) });
+        _ => {}
     }
 }
 
@@ -141,6 +152,7 @@ impl Tracker {
             has_answered: false,
             snapshot: 0,
             deferred,
+            has_forgotten: false,
             is_silent: false,
         });
         self.settle(now);
@@ -204,8 +216,10 @@ impl Tracker {
                 .and_then(|link| link.deferred.pop_front_if(|_| self.sync.is_none()))
             {
                 match deferred {
-                    Ok(batch) => self.take_records(broker, &batch, now),
-                    Err(number) => self.note_current(broker, number),
+                    Deferred::Records { batch, is_finished } => {
+                        self.take_records(broker, &batch, is_finished, now)
+                    }
+                    Deferred::End(number) => self.note_current(broker, number),
                 }
             }
         }
@@ -219,6 +233,17 @@ impl Tracker {
             let Some(link) = self.links[broker].as_mut().filter(|_| !self.is_congested) else {
                 continue;
             };
+            // What waits must not take up the room of the snapshot that it waits for.
+            if self.sync.as_ref().is_some_and(|sync| sync.broker == Some(broker)) {
+                for deferred in &mut link.deferred {
+                    if let Deferred::Records { batch, is_finished: is_finished @ false } = deferred
+                    {
+                        link.feed.finish(batch);
+                        *is_finished = true;
+                    }
+                }
+            }
+            let is_whole = !self.has_synced || link.has_forgotten;
             self.out.extend(
                 link.feed.ack(link.feed.stage != Stage::Current).map(|ack| (broker, ack.into())),
             );
@@ -234,7 +259,7 @@ impl Tracker {
                 Stage::Open if !wants_sync => link.feed.stage = Stage::Current,
                 Stage::Open if self.sync.is_some() || link.is_silent => {}
                 Stage::Open if has_current => self.ask_for_snapshot(broker),
-                Stage::Open => self.start_sync(!self.has_synced, broker, now),
+                Stage::Open => self.start_sync(is_whole, broker, now),
                 _ => {}
             }
         }
@@ -335,14 +360,21 @@ impl Tracker {
                 link.feed.finish(&batch);
                 self.take_elements(broker, &batch, now);
             }
-            Frame::Records(batch) if self.sync.is_some() => link.deferred.push_back(Ok(batch)),
-            Frame::Records(batch) => self.take_records(broker, &batch, now),
+            // What a broker sent before it saw the request comes before its snapshot.
+            Frame::Records(batch)
+                if self.sync.as_ref().is_some_and(|sync| {
+                    sync.has_begun || sync.broker != Some(broker) || !link.deferred.is_empty()
+                }) =>
+            {
+                link.deferred.push_back(Deferred::Records { batch, is_finished: false })
+            }
+            Frame::Records(batch) => self.take_records(broker, &batch, false, now),
             Frame::Value { request, record } => {
-                let value = record.map(|record| Update { record, broker: link.feed.broker });
+                let value = record.map(|record| Update::new(record.view(), link.feed.broker));
                 self.answer(Request::Get(request), broker, Answer::Value(value));
             }
             Frame::Control(control) => self.take_control(broker, *control, now),
-            Frame::Write { .. } => {}
+            Frame::Writes(_) => {}
         }
         self.settle(now);
     }
@@ -359,7 +391,7 @@ impl Tracker {
             .any(|(other, link)| other != broker && link.as_ref().is_some_and(is_open))
     }
 
-    fn take_records(&mut self, broker: usize, batch: &Batch, now: Instant) {
+    fn take_records(&mut self, broker: usize, batch: &Batch, is_finished: bool, now: Instant) {
         let may_hold = self.has_other_open(broker);
         let feed = &mut self.links[broker].as_mut().expect("it has brought them").feed;
         for offer in batch.records().filter_map(|(place, record)| feed.offer(place, record, broker))
@@ -368,37 +400,39 @@ impl Tracker {
                 report(&self.brokers, &mut self.events, taken)
             });
         }
-        feed.finish(batch);
+        if !is_finished {
+            feed.finish(batch);
+        }
     }
 
     fn take_elements(&mut self, broker: usize, batch: &Batch, now: Instant) {
         let (sync, broker) = (self.sync.as_mut().expect("it is seen"), self.brokers[broker]);
         sync.deadline = now + self.options.timeout;
-        let records: Vec<Record> = batch
+        let records: Vec<_> = batch
             .records()
             .filter(|(place, _)| *place == Place::Element)
             .map(|(_, record)| record)
             .collect();
+        self.replica.table.warm(&records);
         for record in records {
-            let news = match self.replica.put(&record) {
-                Put::Applied { old, .. } => {
-                    let was_reported = |(old, revision): (Record, u64)| {
-                        old.is_live() && (!sync.is_whole || revision > sync.revision)
-                    };
-                    (record.is_live() || old.is_some_and(was_reported)).then_some(record)
+            match self.replica.put(record) {
+                Put::Applied { was_live, .. } if was_live || record.is_live() => {
+                    self.events.push(Event::SyncElement(Update::new(record, broker)))
                 }
                 // Ours is as new, or newer.
                 Put::Stale { slot } if sync.is_whole => {
                     let table = &mut self.replica.table;
                     let entry = &mut table.entries[slot];
                     table.revision += 1;
-                    (std::mem::replace(&mut entry.revision, table.revision) <= sync.revision
-                        && entry.record.is_live())
-                    .then(|| entry.record.clone())
+                    if std::mem::replace(&mut entry.revision, table.revision) <= sync.revision
+                        && entry.record.view().is_live()
+                    {
+                        self.events
+                            .push(Event::SyncElement(Update::new(entry.record.view(), broker)));
+                    }
                 }
-                _ => None,
-            };
-            self.events.extend(news.map(|record| Event::SyncElement(Update { record, broker })));
+                _ => {}
+            }
         }
     }
 
@@ -412,13 +446,13 @@ impl Tracker {
             .table
             .entries
             .iter()
-            .filter(|(_, entry)| entry.revision <= revision && entry.record.is_live());
+            .filter(|(_, entry)| entry.revision <= revision && entry.record.view().is_live());
         let lacking: Vec<_> = entries.map(|(slot, entry)| (slot, entry.record.clone())).collect();
         for (slot, record) in lacking {
             match self.has_other_open(broker) {
                 true => self
                     .events
-                    .push(Event::SyncElement(Update { record, broker: self.brokers[broker] })),
+                    .push(Event::SyncElement(Update::new(record.view(), self.brokers[broker]))),
                 false => self.replica.table.remove(slot),
             }
         }
@@ -432,7 +466,8 @@ impl Tracker {
             self.replica.clock = self.replica.clock.max(clock);
         }
         match control {
-            Control::Welcome { broker: uuid, marks, .. } => {
+            Control::Welcome { broker: uuid, marks, has_forgotten, .. } => {
+                link.has_forgotten = has_forgotten;
                 link.feed.open(uuid, &marks);
                 self.brokers[broker] = uuid;
                 // Otherwise that one will bring all up to these.
@@ -466,7 +501,7 @@ impl Tracker {
                 self.has_synced = true;
                 self.end_sync(Event::SyncSuccess);
             }
-            Control::SyncEnd { number } => link.deferred.push_back(Err(number)),
+            Control::SyncEnd { number } => link.deferred.push_back(Deferred::End(number)),
             Control::Confirmed { sequence, lost_to } => {
                 _ = self.answer(Request::Write(sequence), broker, Answer::Confirmed(lost_to))
             }

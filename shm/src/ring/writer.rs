@@ -274,7 +274,7 @@ impl<'a> Reservation<'a> {
     }
 
     /// Hands the record to the reader, and the writer back for [`Writer::announce`].
-    #[inline]
+    #[inline(always)]
     pub fn commit(self, header: Header) -> &'a mut Writer {
         let Self { writer, payload_offset, payload_bytes } = self;
         // SAFETY: `offset` is the start of a line in the segment.
@@ -285,6 +285,10 @@ impl<'a> Reservation<'a> {
         writer.room_bytes -= whole_lines(payload_offset + payload_bytes);
         if writer.room_bytes > LOOK_AHEAD_BYTES {
             writer.segment.prefetch_to_write(writer.offset + LOOK_AHEAD_BYTES);
+            // The processor finds the lines of longer records by itself.
+            if payload_offset + payload_bytes > LINE_BYTES {
+                writer.segment.prefetch_to_write(writer.offset + LOOK_AHEAD_BYTES - LINE_BYTES);
+            }
         }
         writer
     }

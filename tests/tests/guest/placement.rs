@@ -100,6 +100,10 @@ fn substitutes(node: u32, nearest: u32, cause: &str) {
             let mut sink = domain.worker("sink").node(node).open().unwrap();
             domain.unnamed().open().unwrap().send("sink", "", b"").unwrap();
             assert_eq!(sink.recv().unwrap().pages().unwrap().only_node(), Some(nearest));
+            let is_raised = |alarm: &nearwire::Alarm| {
+                alarm.name == "nearwire.placement" && alarm.origin == *sink.reference()
+            };
+            eventually("it raises an alarm", || domain.alarms().unwrap().iter().any(is_raised));
         }
     });
     assert_eq!(warnings.len(), 1, "{warnings:?}");

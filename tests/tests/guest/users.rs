@@ -98,6 +98,37 @@ fn users_who_share_a_group_talk_and_take_over_each_others_names() {
 
 #[test]
 #[ignore = "needs the NUMA guest: .ci/numa-tests"]
+fn a_subscription_waits_for_another_users_publisher_to_take_note() {
+    let stage = stage_with_mode(0o770);
+    let mut publisher = stage.spawn_with(1001, || {
+        become_user();
+        let mut worker = open("publisher");
+        let mut publisher = worker.publisher("news").open().unwrap();
+        say("ready");
+        while worker.recv().is_ok() {
+            publisher.publish("", b"").unwrap();
+        }
+    });
+    publisher.expect("ready");
+    publisher.stop();
+    let mut subscriber = stage.spawn_with(1002, || {
+        become_user();
+        let impatient = nearwire::Subscription::new("news").timeout(Duration::from_millis(100));
+        say(open("early").subscribe(impatient).unwrap_err());
+        for _ in 0..20 {
+            let mut worker = Worker::unnamed().unwrap();
+            worker.subscribe("news").unwrap();
+            worker.send("publisher", "", b"").unwrap();
+            worker.recv_timeout(LONG).unwrap();
+        }
+    });
+    assert_says(subscriber.line(), &["timed out", "stopped publisher"]);
+    publisher.resume();
+    subscriber.succeeds();
+}
+
+#[test]
+#[ignore = "needs the NUMA guest: .ci/numa-tests"]
 fn a_rendezvous_may_be_shared_while_it_is_in_use() {
     let stage = stage_with_mode(0o700);
     let server = start_server(&stage, 1001);

@@ -1,0 +1,102 @@
+//! `pub`, `sub`, `broker`, `state` and `alarms`.
+
+use nearwire::Severity;
+
+use crate::*;
+
+impl Running {
+    fn kill(mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).unwrap();
+    }
+}
+
+#[test]
+fn lines_reach_each_subscriber_that_wants_their_action() {
+    let stage = Stage::new();
+    let lines: String = (0..50_000).map(|number| format!("{number}\n")).collect();
+    run(&stage, &["pub", "news", "to no one"], b"").succeeded();
+    run(&stage, &["pub", "news", "", "--wait", "50ms"], b"").failed(&["fewer than 1", "news"]);
+    let all = start_ready(&stage, &["sub", "news", "--count", "50001"]);
+    let some = start_ready(
+        &stage,
+        &["sub", "news@local", "--filter", "^al", "--lossy", "--count", "1", "--json"],
+    );
+    let reading = thread::spawn(|| all.finish(b"").text());
+    run(&stage, &["pub", "news", "--lines"], lines.as_bytes()).succeeded();
+    run(&stage, &["pub", "news", "fire", "--action", "alert", "--from", "desk"], b"").succeeded();
+    assert!(reading.join().unwrap().replace("fire\n", "") == lines);
+    let message = json!({"from": "desk@local", "group": "news@local", "missed": 0, "action": "alert", "flag": 0, "priority": 2, "payload": "fire", "blobs": []});
+    assert_eq!(some.finish(b"").objects(), [message]);
+    run(&stage, &["sub", "news", "--filter", "a{2,1}"], b"")
+        .failed(&["filter", "invalid repetition"]);
+}
+
+#[test]
+fn state_is_set_got_watched_and_deleted_through_two_brokers() {
+    let stage = Stage::new();
+    let state = |arguments: &[&str]| {
+        run(
+            &stage,
+            &[&["state"], arguments, &["--broker", "a", "--broker", "b"]].concat(),
+            b"input",
+        )
+    };
+    state(&["set", "speed", "1"]).failed(&["no worker", "\"a\""]);
+    let a = start_ready(&stage, &["broker", "a", "--peer", "b"]);
+    state(&["set", "speed", "-1"]).succeeded();
+    let b = start_ready(&stage, &["broker", "b", "--peer", "a"]);
+    run(&stage, &["broker", "b"], b"").failed(&["taken"]);
+    run(&stage, &["broker", "--peer", "a@"], b"").failed(&["domain name"]);
+    a.kill();
+    assert_eq!(state(&["get", "speed"]).text(), "-1\n");
+    let [text, json] = [&[][..], &["--json", "speed"]].map(|more| {
+        start_ready(&stage, &[&["state", "watch", "--broker", "b", "--count", "3"], more].concat())
+    });
+    state(&["set", "speed"]).succeeded();
+    state(&["delete", "speed"]).succeeded();
+    state(&["get", "speed"]).failed(&["speed", "no value"]);
+    assert_eq!(text.finish(b"").text(), "speed\t-1\nspeed\tinput\nspeed\n");
+    let entries: Vec<_> = json
+        .finish(b"")
+        .objects()
+        .iter()
+        .map(|entry| json!([entry["topic"], entry["payload"], entry["kind"]]))
+        .collect();
+    assert_eq!(
+        entries,
+        [
+            json!(["speed", "-1", "state"]),
+            json!(["speed", "input", "state"]),
+            json!(["speed", null, "delete"])
+        ]
+    );
+    b.kill();
+}
+
+#[test]
+fn alarms_are_listed_with_their_text_escaped() {
+    let stage = Stage::new();
+    assert_eq!(run(&stage, &["alarms"], b"").text(), "");
+    let mut pump = stage.open("pump");
+    pump.outbox().raise_alarm("hot", Severity::Error, "9\n\x1b[2J").unwrap();
+    assert_says(
+        run(&stage, &["alarms"], b"").text(),
+        &["error", "\"hot\" from \"pump@local\": \"9\\n\\u{1b}[2J\"\n"],
+    );
+    let [alarm] = &run(&stage, &["alarms", "--json"], b"").objects()[..] else { panic!() };
+    assert_eq!(
+        json!([alarm["name"], alarm["origin"], alarm["severity"], alarm["comment"]]),
+        json!(["hot", "pump@local", "error", "9\n\x1b[2J"])
+    );
+
+    let mut watch = start_ready(&stage, &["alarms", "--watch", "--json"]);
+    drop(pump);
+    let lines = BufReader::new(watch.process.stdout.take().unwrap()).lines().take(2);
+    assert_eq!(
+        lines
+            .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap()["raised"].clone())
+            .collect::<Vec<_>>(),
+        [true, false]
+    );
+    watch.kill();
+}
