@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{self, Poll};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -299,14 +300,14 @@ impl Client {
     /// # Cancelling
     ///
     /// Writes nothing. The write is made only in the poll that returns.
-    pub fn dispatch_async<'v, T: AsRef<[u8]>, V: Into<Value<'v>>>(
+    pub fn dispatch_async<'v>(
         &self,
         kind: Kind,
-        topic: T,
-        value: V,
-    ) -> impl Future<Output = Result<u64>> + Send + use<T, V> {
+        topic: impl AsRef<[u8]>,
+        value: impl Into<Value<'v>>,
+    ) -> Pending<u64> {
         let (client, record) = (self.clone(), own(kind, topic.as_ref(), value.into()));
-        async move {
+        Pending::new(async move {
             let (record, mut deadline) = (record?, None);
             client
                 .when_there_is_room(|| {
@@ -316,7 +317,7 @@ impl Client {
                     }
                 })
                 .await
-        }
+        })
     }
 
     /// Gives the write's number, or else the broker that has no room.
@@ -407,13 +408,13 @@ impl Client {
     /// # Cancelling
     ///
     /// The write may have been made.
-    pub fn set_async<'v, T: AsRef<[u8]>, V: Into<Value<'v>>>(
+    pub fn set_async<'v>(
         &self,
-        topic: T,
-        value: V,
+        topic: impl AsRef<[u8]>,
+        value: impl Into<Value<'v>>,
         timeout: Duration,
-    ) -> impl Future<Output = Result<()>> + Send + use<T, V> {
-        self.clone().confirm(own(Kind::State, topic.as_ref(), value.into()), timeout)
+    ) -> Pending<()> {
+        Pending::new(self.clone().confirm(own(Kind::State, topic.as_ref(), value.into()), timeout))
     }
 
     /// Deletes a topic's value, and waits as [`set`](Self::set) does. It need not have one.
@@ -426,12 +427,10 @@ impl Client {
     /// # Cancelling
     ///
     /// The write may have been made.
-    pub fn delete_async<T: AsRef<[u8]>>(
-        &self,
-        topic: T,
-        timeout: Duration,
-    ) -> impl Future<Output = Result<()>> + Send + use<T> {
-        self.clone().confirm(own(Kind::Delete, topic.as_ref(), Value::default()), timeout)
+    pub fn delete_async(&self, topic: impl AsRef<[u8]>, timeout: Duration) -> Pending<()> {
+        Pending::new(
+            self.clone().confirm(own(Kind::Delete, topic.as_ref(), Value::default()), timeout),
+        )
     }
 
     /// Asks each broker that answers for a topic's value, and gives the latest. It need not subscribe.
@@ -444,20 +443,16 @@ impl Client {
     /// # Cancelling
     ///
     /// Changes nothing.
-    pub fn get_async<T: AsRef<[u8]>>(
-        &self,
-        topic: T,
-        timeout: Duration,
-    ) -> impl Future<Output = Result<Option<Update>>> + Send + use<T> {
+    pub fn get_async(&self, topic: impl AsRef<[u8]>, timeout: Duration) -> Pending<Option<Update>> {
         let (client, topic) =
             (self.clone(), check_topic(topic.as_ref()).map(|()| ByteBuf::from(topic.as_ref())));
-        async move {
+        Pending::new(async move {
             let (connection, topic) = (client.connection()?, topic?);
             match connection.get(topic, Instant::now() + timeout.min(CENTURY))?.await? {
                 Answer::Value(value) => Ok(value.filter(|update| update.record.view().is_live())),
                 failure => Err(connection.failure(failure)),
             }
-        }
+        })
     }
 
     async fn confirm(self, record: Result<Record>, timeout: Duration) -> Result<()> {
@@ -490,6 +485,30 @@ impl Client {
             }
         }
         Err(connection.defeat())
+    }
+}
+
+/// A [`Client`]'s operation as a future, which borrows nothing and starts at its first poll.
+#[must_use = "it does nothing until it is polled"]
+pub struct Pending<T>(Pin<Box<dyn Future<Output = Result<T>> + Send>>);
+
+impl<T> Pending<T> {
+    fn new(future: impl Future<Output = Result<T>> + Send + 'static) -> Self {
+        Self(Box::pin(future))
+    }
+}
+
+impl<T> Future for Pending<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Result<T>> {
+        self.0.as_mut().poll(cx)
+    }
+}
+
+impl<T> fmt::Debug for Pending<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Pending")
     }
 }
 

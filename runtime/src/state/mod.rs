@@ -41,6 +41,6 @@ mod table;
 mod tracker;
 
 pub use broker::{Broker, BrokerMessage};
-pub use client::{Client, ClientBuilder};
+pub use client::{Client, ClientBuilder, Pending};
 pub use event::{Event, Update};
 pub use record::{Kind, Uuid, Value};

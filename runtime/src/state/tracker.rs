@@ -76,7 +76,7 @@ struct Sync {
     last_broker: usize,
     deadline: Instant,
     has_begun: bool,
-    /// Entries with a later revision have been reported.
+    /// The table's, when it began. Entries with a later one have been reported.
     revision: u64,
 }
 
@@ -288,7 +288,7 @@ impl Tracker {
             last_broker: first_broker + self.links.len() - 1,
             deadline: now + self.options.timeout,
             has_begun: false,
-            revision: self.replica.table.revision,
+            revision: 0,
         });
         self.ask_a_broker();
     }
@@ -490,9 +490,10 @@ impl Tracker {
                     && let Some(sync) = &mut self.sync
                 {
                     sync.deadline = now + self.options.timeout;
-                    let is_first = !std::mem::replace(&mut sync.has_begun, true);
-                    self.events
-                        .extend(is_first.then_some(Event::SyncBegin { is_whole: sync.is_whole }));
+                    if !std::mem::replace(&mut sync.has_begun, true) {
+                        sync.revision = self.replica.table.revision;
+                        self.events.push(Event::SyncBegin { is_whole: sync.is_whole });
+                    }
                 }
             }
             Control::SyncEnd { number } if was_seen => {
