@@ -23,7 +23,8 @@ use crate::wait::Deadline;
 use crate::wakeup::block_on;
 use crate::{Domain, Error, Reference, Result, numa};
 
-/// How long a dispatch waits for room before it lets other threads send.
+/// How long a dispatch waits for room under the lock. After that it looks in at this interval, since
+/// the client's thread needs the lock to say that a broker is silent.
 const TURN: Duration = Duration::from_millis(1);
 
 /// Longer than anyone waits, and short enough to add to the clock.
@@ -263,7 +264,7 @@ impl Client {
     /// the write outlives this process.
     ///
     /// It waits while the ring to a broker that answers is full. It fails if there is no broker, or if
-    /// those that are there stay full well past the [timeout](ClientBuilder::timeout).
+    /// all are silent and stay full for one more [timeout](ClientBuilder::timeout).
     #[inline]
     pub fn dispatch<'v>(
         &self,
@@ -271,16 +272,14 @@ impl Client {
         topic: impl AsRef<[u8]>,
         value: impl Into<Value<'v>>,
     ) -> Result<u64> {
-        let (draft, mut deadline) = (Draft::new(kind, topic.as_ref(), value.into())?, None);
+        let draft = Draft::new(kind, topic.as_ref(), value.into())?;
+        let (mut patience, mut deadline) = (TURN, None);
         loop {
-            match self.write(draft, TURN)? {
+            match self.write(draft, std::mem::take(&mut patience))? {
                 Ok(sequence) => return Ok(sequence),
                 Err(full) => self.check_patience(&mut deadline, full)?,
             }
-            // Brokers that are silent are not waited for under the lock.
-            if !self.is_any_answering() {
-                thread::sleep(TURN);
-            }
+            thread::sleep(TURN);
         }
     }
 
@@ -363,11 +362,12 @@ impl Client {
 
     #[cold]
     fn check_patience(&self, deadline: &mut Option<Deadline>, worker: Reference) -> Result<()> {
-        let patience = || {
-            let options = &self.0.control.lock().options;
-            Deadline::after(2 * options.timeout + options.probe_interval)
-        };
-        if deadline.get_or_insert_with(patience).has_passed() {
+        let patience = || Deadline::after(self.0.control.lock().options.timeout);
+        // One that answers reads its ring, and one that has stopped will be found silent.
+        if self.is_any_answering() {
+            *deadline = None;
+            Ok(())
+        } else if deadline.get_or_insert_with(patience).has_passed() {
             Err(Error::TimedOut { awaited: "room in the ring to", worker })
         } else {
             Ok(())

@@ -155,6 +155,8 @@ impl Tracker {
             has_forgotten: false,
             is_silent: false,
         });
+        // Otherwise its greeting is the first probe.
+        self.out.extend(self.is_congested.then(|| (broker, Control::Probe.into())));
         self.settle(now);
     }
 

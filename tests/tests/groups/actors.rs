@@ -77,7 +77,7 @@ fn an_actor_publishes_to_actors_and_workers_near_and_far_lossy_or_not_and_late()
     let lossy = system.actor().thread().spawn(Sink { depth: Some(1), ..Sink::default() }).unwrap();
     let (mut plain, mut latest) =
         (subscriber(&stage, "news"), subscriber(&stage, Subscription::new("news").lossy(1)));
-    [&near, &lossy].map(|sink| look(&system, sink));
+    [&near, &lossy].into_iter().for_each(|sink| _ = look(&system, sink));
     system.send(&lossy, 500).unwrap();
     assert_eq!(system.call::<_, (u64, u64)>(&source, 0..1000, LONG).unwrap(), (1000, 5));
 

@@ -48,7 +48,8 @@ fn next<T>(receiver: &Receiver<T>) -> T {
 /// A process that answers each number that it hears by publishing so many more to "news".
 fn start_publisher(stage: &Stage) -> Child {
     stage.spawn_ready(|| {
-        let (mut publisher, mut flags) = (open("publisher").publisher("news").open().unwrap(), 0..);
+        let worker = open("publisher");
+        let (mut publisher, mut flags) = (worker.publisher("news").open().unwrap(), 0..);
         say("ready");
         loop {
             let count = hear().parse().unwrap();

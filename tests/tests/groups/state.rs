@@ -87,8 +87,9 @@ fn state_is_kept_and_events_are_only_delivered() {
     expect(&all, "Started Online SyncRequest Whole [a=1] [d=] SyncSuccess");
     all.set("a", "5", LONG).unwrap();
     expect(&all, "a=5");
+    expect(&some, "a=5");
     some.sync().unwrap();
-    expect(&some, "a=5 SyncRequest Whole [a=5] SyncSuccess");
+    expect(&some, "SyncRequest Whole [a=5] SyncSuccess");
     let (a, d) = (writer.get("a", LONG).unwrap().unwrap(), all.get("d", LONG).unwrap().unwrap());
     assert_eq!(
         [(a.writer(), a.sequence()), (d.writer(), d.sequence())],
@@ -224,9 +225,10 @@ fn take_snapshot(watcher: &Client, topics: u64, mut halfway: impl FnMut()) -> u6
 #[track_caller]
 fn expect_updates(watcher: &Client, numbers: std::ops::Range<u64>) {
     for expected in numbers {
+        let found = event(watcher);
         assert!(
-            matches!(event(watcher), Event::Update(update) if number(&update) == expected),
-            "{expected} is missing"
+            matches!(&found, Event::Update(update) if number(update) == expected),
+            "{found:?} in place of {expected}"
         );
     }
 }
@@ -270,8 +272,19 @@ fn killing_each_of_two_brokers_in_turn_loses_no_confirmed_value_and_no_update() 
         AtomicBool::new(false),
     );
     expect(&watcher, "Started Online SyncRequest Whole SyncSuccess");
-    let (mut confirmed, mut written) = (0_u64, 0);
+    let (mut confirmed, mut written, mut seen) = (0_u64, 0, 0);
     std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                if let Some(event) = watcher.recv_timeout(SHORT) {
+                    assert!(
+                        matches!(&event, Event::Update(update) if number(update) == seen),
+                        "{event:?} in place of {seen}"
+                    );
+                    seen += 1;
+                }
+            }
+        });
         scope.spawn(|| {
             while !is_done.load(Relaxed) {
                 setter.set(format!("set {confirmed}"), &confirmed.to_le_bytes(), LONG).unwrap();
@@ -288,7 +301,7 @@ fn killing_each_of_two_brokers_in_turn_loses_no_confirmed_value_and_no_update() 
         });
         is_done.store(true, Relaxed);
     });
-    expect_updates(&watcher, 0..written);
+    expect_updates(&watcher, seen..written);
     assert_eq!(watcher.recv_timeout(SHORT), None);
     for name in ["a", "b"] {
         let reader = client(&stage).broker(name).all_topics().start().unwrap();
@@ -307,9 +320,9 @@ fn peers_converge_both_ways_and_a_stopped_one_holds_no_write_up_for_long() {
         client.get(topic, LONG).unwrap().map(|update| update.payload().to_vec())
     };
     for round in 0..200 {
-        [(&on_a, "a"), (&on_b, "b")].map(|(client, value)| {
-            client.dispatch(Kind::State, (round % 7).to_string(), value).unwrap()
-        });
+        for (client, value) in [(&on_a, "a"), (&on_b, "b")] {
+            client.dispatch(Kind::State, (round % 7).to_string(), value).unwrap();
+        }
     }
     eventually("they agree", || {
         (0..7).map(|topic| topic.to_string()).all(|topic| {
@@ -375,11 +388,11 @@ fn writes_past_a_brokers_limits_are_refused_with_the_cause() {
         let noise: Vec<_> = (0..length)
             .map(|at| [length as u8 - 5 * u8::from(length >= 5), 0, 0, 0, 0, 9, 2][at % 7])
             .collect();
-        ["nearwire.state.1", "nearwire.join.state.1"].map(|action| {
+        for action in ["nearwire.state.1", "nearwire.join.state.1"] {
             stranger
                 .send("broker", Envelope::new(action).flag(length as i64 % 3 - 1), &noise)
-                .unwrap()
-        });
+                .unwrap();
+        }
     }
     assert!(client.get("c", LONG).unwrap().is_some());
 }
