@@ -12,7 +12,7 @@ use crate::process::Listener;
 use crate::reference::ProcessId;
 use crate::rendezvous::Kind;
 use crate::wakeup::{Wakeup, block_on};
-use crate::{Domain, Outbox, Result};
+use crate::{Domain, Outbox, Result, Worker};
 
 impl Outbox {
     /// Raises an alarm in this worker's domain, or changes the one that it has under that name.
@@ -29,6 +29,18 @@ impl Outbox {
     /// Lowers one of this worker's alarms. Returns false if it was not raised.
     pub fn lower_alarm(&self, name: &str) -> Result<bool> {
         self.domain().membership.process()?.lower_alarms(self.mailbox().number(), Some(name))
+    }
+}
+
+impl Worker {
+    /// Short for [`Outbox::raise_alarm`].
+    pub fn raise_alarm(&self, name: &str, severity: Severity, comment: &str) -> Result<()> {
+        self.outbox.raise_alarm(name, severity, comment)
+    }
+
+    /// Short for [`Outbox::lower_alarm`].
+    pub fn lower_alarm(&self, name: &str) -> Result<bool> {
+        self.outbox.lower_alarm(name)
     }
 }
 

@@ -22,9 +22,9 @@ use crate::{Envelope, Error, Outbox, Result, Sender, WhenFull, Worker};
 /// # Ok::<(), nearwire::Error>(())
 /// ```
 ///
-/// Its messages come from its worker. As an [`Outbox`] does, it keeps that worker from ending, though
-/// not its name from being released. They have rings of their own, so they keep their order among
-/// themselves, but not with the worker's other messages.
+/// Its messages come from its worker. That does not end before this is dropped, though dropping the
+/// [`Worker`] frees its name. They have rings of their own, so they keep their order among themselves,
+/// but not with the worker's other messages.
 pub struct Publisher {
     fanout: Place,
     when_full: WhenFull,
