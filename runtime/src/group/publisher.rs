@@ -31,8 +31,9 @@ pub struct Publisher {
     mailbox: Arc<Mailbox>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "each pointer to follow adds to each message")]
 enum Place {
-    Own(Box<Fanout>),
+    Own(Fanout),
     /// With a history, which the service thread gives to late subscribers while the publisher is idle.
     Shared(Arc<Mutex<Fanout>>),
 }
@@ -95,7 +96,7 @@ impl PublisherBuilder {
         let mut fanout = Fanout { roster, is_simple: false, outbox, dropped: 0 };
         fanout.refresh()?;
         if history == 0 {
-            return Ok(Publisher { fanout: Place::Own(Box::new(fanout)), when_full, mailbox });
+            return Ok(Publisher { fanout: Place::Own(fanout), when_full, mailbox });
         }
         let shared = Arc::new(Mutex::new(fanout));
         let weak = Arc::downgrade(&shared);

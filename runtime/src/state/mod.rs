@@ -31,6 +31,7 @@ mod event;
 mod feed;
 mod frame;
 mod hub;
+mod index;
 mod outlets;
 mod record;
 mod replica;

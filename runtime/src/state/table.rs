@@ -5,9 +5,10 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+
 use slab::Slab;
 
+use super::index::Index;
 use super::record::{Record, View};
 
 /// The oldest are forgotten first.
@@ -22,8 +23,7 @@ pub(super) struct Limits {
 pub(super) struct Table {
     /// A topic keeps its slot, so a snapshot can walk them while they change.
     pub(super) entries: Slab<Entry>,
-    /// Each slot with half of its topic's hash, so that growing reads no entry.
-    index: HashTable<(u32, u32)>,
+    index: Index,
     hasher: RandomState,
     /// The slots that have held a tombstone lately, oldest first.
     tombstones: VecDeque<u32>,
@@ -56,11 +56,6 @@ pub(super) enum Put {
     Full(usize, &'static str),
 }
 
-#[inline]
-fn spread(half: u32) -> u64 {
-    u64::from(half).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
 impl Table {
     pub(super) fn new(limits: Limits) -> Self {
         let (entries, index, hasher, tombstones) = Default::default();
@@ -84,7 +79,7 @@ impl Table {
         const MOST: usize = 1 << 22;
         let more = topics.min(MOST).saturating_sub(self.entries.len());
         self.entries.reserve(more);
-        self.index.reserve(more, |&(half, _)| spread(half));
+        self.index.reserve(more);
     }
 
     #[inline]
@@ -94,18 +89,13 @@ impl Table {
 
     #[inline]
     fn find(&self, half: u32, topic: &[u8]) -> Option<usize> {
-        let is_it = |&(other, slot): &(u32, u32)| {
-            other == half && self.entries[slot as usize].record.view().topic() == topic
-        };
-        self.index.find(spread(half), is_it).map(|&(_, slot)| slot as usize)
+        self.index.find(half, |slot| self.entries[slot].record.view().topic() == topic)
     }
 
-    /// Brings the index's lines for these topics into the cache. In so short a loop the misses overlap.
+    /// Brings the index's lines for these topics into the cache.
     pub(super) fn warm(&self, records: &[View<'_>]) {
         let hashes: Vec<_> = records.iter().map(|record| self.half_hash(record.topic())).collect();
-        for half in hashes {
-            std::hint::black_box(self.index.find(spread(half), |&(other, _)| other == half));
-        }
+        self.index.warm(&hashes);
     }
 
     pub(super) fn slot(&self, topic: &[u8]) -> Option<usize> {
@@ -163,7 +153,7 @@ impl Table {
             revision: self.revision,
             is_in_tombstones: false,
         });
-        self.index.insert_unique(spread(half), (half, slot as u32), |&(half, _)| spread(half));
+        self.index.insert(half, slot);
         slot
     }
 
@@ -187,13 +177,7 @@ impl Table {
     pub(super) fn remove(&mut self, slot: usize) {
         let Entry { record, is_in_tombstones, .. } = self.entries.remove(slot);
         let record = record.view();
-        if let Ok(found) =
-            self.index.find_entry(spread(self.half_hash(record.topic())), |&(_, other)| {
-                other as usize == slot
-            })
-        {
-            found.remove();
-        }
+        self.index.remove(self.half_hash(record.topic()), slot);
         if is_in_tombstones {
             self.tombstones.retain(|&other| other as usize != slot);
         }

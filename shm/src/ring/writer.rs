@@ -163,7 +163,7 @@ impl Writer {
     }
 
     /// Commits the record at `offset`, which must be free and end inside the segment.
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self, kind: u16, action: u32, payload_offset: usize, payload_bytes: usize) {
         let record_bytes = whole_lines(payload_offset + payload_bytes);
         let next_position = self.position + record_bytes as u64;
