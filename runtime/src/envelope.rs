@@ -1,6 +1,6 @@
 use crate::label::Routing;
 use crate::limits::{MAX_ACTION_BYTES, MAX_BLOBS, MAX_PAYLOAD_BYTES};
-use crate::{Blob, Error, Result};
+use crate::{Blob, Error, Packet, PayloadType, Result};
 
 /// Which messages a receiver takes first. Order holds per sender, receiver and priority.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,6 +49,7 @@ pub struct Envelope<'a> {
     pub(crate) flag: i64,
     pub(crate) priority: Priority,
     pub(crate) blobs: &'a [Blob],
+    pub(crate) payload_type: Option<&'a PayloadType>,
     pub(crate) routing: Option<&'a Routing<'a>>,
 }
 
@@ -57,7 +58,14 @@ impl<'a> Envelope<'a> {
     /// [`MAX_ACTION_BYTES`]; it crosses each ring only once.
     #[inline]
     pub const fn new(action: &'a str) -> Self {
-        Self { action, flag: 0, priority: Priority::Normal, blobs: &[], routing: None }
+        Self {
+            action,
+            flag: 0,
+            priority: Priority::Normal,
+            blobs: &[],
+            payload_type: None,
+            routing: None,
+        }
     }
 
     /// Sets an integer that means whatever the two sides agree.
@@ -74,6 +82,27 @@ impl<'a> Envelope<'a> {
         Self { blobs, ..self }
     }
 
+    /// Declares the payload's type, for the receiver to check. The payload must have its size.
+    #[inline]
+    #[must_use]
+    pub const fn payload_type(self, payload_type: &'a PayloadType) -> Self {
+        Self { payload_type: Some(payload_type), ..self }
+    }
+
+    /// Copies it and a payload, unless they are past a limit. A packet has no priority.
+    pub fn to_packet(&self, payload: &[u8]) -> Result<Packet> {
+        self.check(payload.len()).map(|()| self.copy(payload))
+    }
+
+    pub(crate) fn copy(&self, payload: &[u8]) -> Packet {
+        Packet {
+            flag: self.flag,
+            blobs: self.blobs.into(),
+            payload_type: self.payload_type.cloned(),
+            ..Packet::new(self.action, payload)
+        }
+    }
+
     #[inline]
     pub(crate) fn routed(self, routing: &'a Routing<'a>) -> Self {
         Self { routing: Some(routing), ..self }
@@ -84,6 +113,9 @@ impl<'a> Envelope<'a> {
     pub(crate) fn check(&self, payload_bytes: usize) -> Result<()> {
         if self.action.len() > MAX_ACTION_BYTES {
             return Err(Error::ActionTooLong { bytes: self.action.len() });
+        }
+        if let Some(declared) = self.payload_type {
+            declared.check(Some(declared), payload_bytes)?;
         }
         Error::check_limit("bytes of payload", payload_bytes, MAX_PAYLOAD_BYTES)?;
         Error::check_limit("blobs in a message", self.blobs.len(), MAX_BLOBS)

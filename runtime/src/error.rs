@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use crate::limits::{
     MAX_ACTION_BYTES, MAX_ALIGN_BYTES, MAX_BLOB_ALIGN_BYTES, MAX_RING_BYTES, MIN_RING_BYTES,
 };
-use crate::{Address, Ending, LAYOUT_VERSION, Progress, Reason, Reference, numa};
+use crate::{Address, Ending, LAYOUT_VERSION, PayloadType, Progress, Reason, Reference, numa};
 
 /// What every fallible call returns.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -106,6 +106,11 @@ pub enum Error {
     #[error("the payload from {} is not {type_name}: {problem:?}", .from.label())]
     #[non_exhaustive]
     Decode { from: Reference, type_name: &'static str, problem: Box<str> },
+
+    /// A payload is not of the declared type that it was sent or read as.
+    #[error("a payload of {found} is not a {wanted}")]
+    #[non_exhaustive]
+    WrongType { wanted: PayloadType, found: Box<str> },
 
     /// A live worker holds the name.
     #[error(

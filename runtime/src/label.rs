@@ -1,13 +1,15 @@
 //! What an action's number stands for on a ring.
 //!
 //! For a plain message that is the action's text. A *routed* one also has a role, a tag, and perhaps
-//! another sender and receiver than the ring's. So calls and guests cost a record no further line.
+//! another sender and receiver than the ring's. Either may follow a declared type and a group. So
+//! none of these cost a record a further line.
 
 use std::sync::Arc;
 
 use crate::limits::MAX_ACTION_BYTES;
+use crate::payload_type::MAX_TYPE_BYTES;
 use crate::reference::Incarnation;
-use crate::{Address, Priority, Reference};
+use crate::{Address, PayloadType, Priority, Reference};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -53,7 +55,7 @@ const ROUTED: u8 = 0xff;
 const GROUPED: u8 = 0xfd;
 
 /// More than the longest label.
-const MAX_LABEL_BYTES: usize = 1536;
+const MAX_LABEL_BYTES: usize = 1536 + MAX_TYPE_BYTES;
 
 impl Routing<'_> {
     /// Writes bytes that tell this label from every other. They take no formatting.
@@ -129,6 +131,7 @@ fn sender_bytes(Incarnation { process, worker }: Incarnation) -> [u8; 24] {
 #[derive(Debug, Default)]
 pub(crate) struct Label {
     pub(crate) action: String,
+    pub(crate) payload_type: Option<PayloadType>,
     pub(crate) group: Option<Arc<Address>>,
     pub(crate) route: Option<Box<Route>>,
 }
@@ -146,7 +149,8 @@ impl Label {
     pub(crate) fn parse(shared: &[u8]) -> Option<Self> {
         // A copy, because the writer could change the bytes once they are checked.
         let bytes = (shared.len() <= MAX_LABEL_BYTES).then(|| shared.to_vec())?;
-        let (group, bytes) = match &bytes[..] {
+        let (payload_type, bytes) = PayloadType::read(&bytes)?;
+        let (group, bytes) = match bytes {
             [GROUPED, low, high, rest @ ..] => {
                 let (group, rest) =
                     rest.split_at_checked(u16::from_ne_bytes([*low, *high]).into())?;
@@ -157,7 +161,7 @@ impl Label {
         let [ROUTED, role, priority, action_bytes, ref rest @ ..] = *bytes else {
             let action =
                 str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_ACTION_BYTES)?;
-            return Some(Self { action: action.into(), group, route: None });
+            return Some(Self { action: action.into(), payload_type, group, route: None });
         };
         let (to, rest) = rest.split_first_chunk()?;
         let (action, from) = str::from_utf8(rest).ok()?.split_at_checked(action_bytes.into())?;
@@ -168,6 +172,6 @@ impl Label {
             to: u64::from_ne_bytes(*to),
             priority: priority.try_into().ok()?,
         };
-        Some(Self { action: action.into(), group, route: Some(Box::new(route)) })
+        Some(Self { action: action.into(), payload_type, group, route: Some(Box::new(route)) })
     }
 }

@@ -10,6 +10,9 @@ pub const MAX_NAME_BYTES: usize = 255;
 /// The longest action, in bytes of UTF-8.
 pub const MAX_ACTION_BYTES: usize = 255;
 
+/// The longest name of a declared payload type, in bytes of UTF-8.
+pub const MAX_TYPE_NAME_BYTES: usize = 128;
+
 /// The smallest ring.
 pub const MIN_RING_BYTES: usize = 4 << 10;
 

@@ -3,12 +3,13 @@
 //! Its segment is a small ordinary ring, and then a [lossy](nearwire_shm::lossy) one. Messages go in
 //! the second. The first holds one **token** while the second may have any, so waiting, waking and the
 //! news of ends work as for every ring. A message's body is what its record would hold, and then its
-//! action.
+//! declared type, if any, and its action.
 
 use nearwire_shm::lossy::Layout;
 
 use crate::blob::parcel::trailer_bytes;
 use crate::limits::{MAX_ACTION_BYTES, MIN_RING_BYTES};
+use crate::payload_type::MAX_TYPE_BYTES;
 use crate::process::Form;
 
 pub(crate) const TOKEN_RING_BYTES: usize = MIN_RING_BYTES;
@@ -19,7 +20,11 @@ impl Form {
         let Self::Lossy(depth) = self else {
             return None;
         };
-        Some(Layout::new(depth as usize, ring_bytes, trailer_bytes(1) + MAX_ACTION_BYTES))
+        Some(Layout::new(
+            depth as usize,
+            ring_bytes,
+            trailer_bytes(1) + MAX_TYPE_BYTES + MAX_ACTION_BYTES,
+        ))
     }
 
     pub(crate) fn segment_bytes(self, ring_bytes: usize) -> usize {

@@ -1,4 +1,4 @@
-use crate::{Blob, Envelope, Message};
+use crate::{Blob, Envelope, Message, PayloadType};
 
 /// A message that owns its parts: the reply to a call, or what an untyped actor receives.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -12,6 +12,8 @@ pub struct Packet {
     pub payload: Vec<u8>,
     /// The blobs attached to it.
     pub blobs: Vec<Blob>,
+    /// The type that the sender declared, if it did.
+    pub payload_type: Option<PayloadType>,
 }
 
 impl Packet {
@@ -20,10 +22,11 @@ impl Packet {
         Self { action: action.into(), payload: payload.into(), ..Self::default() }
     }
 
-    /// The action, flag and blobs, to send on.
+    /// The action, flag, blobs and type, to send on.
     #[inline]
     pub fn envelope(&self) -> Envelope<'_> {
-        Envelope::new(&self.action).flag(self.flag).blobs(&self.blobs)
+        let envelope = Envelope::new(&self.action).flag(self.flag).blobs(&self.blobs);
+        Envelope { payload_type: self.payload_type.as_ref(), ..envelope }
     }
 
     /// Copies a message into an empty packet, whose buffers are used again.
@@ -31,6 +34,7 @@ impl Packet {
     pub(crate) fn fill(&mut self, message: &Message<'_>) {
         self.action.push_str(message.action());
         self.flag = message.flag();
+        self.payload_type = message.payload_type().cloned();
         self.payload.extend_from_slice(message.payload());
         self.blobs.extend_from_slice(message.blobs());
     }

@@ -69,6 +69,11 @@ impl Worker {
         &mut self.outbox
     }
 
+    /// Both halves at once, to send while holding a message.
+    pub fn halves(&mut self) -> (&mut Inbox, &mut Outbox) {
+        (&mut self.inbox, &mut self.outbox)
+    }
+
     /// Parts the halves, which may go to different threads. The name is held until both are
     /// dropped; senders are told that the worker has closed when the inbox is.
     pub fn split(mut self) -> (Inbox, Outbox) {

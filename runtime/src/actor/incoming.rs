@@ -136,7 +136,8 @@ impl Incoming {
             let fits = payload.len() < MOST_JOINED_BYTES
                 && *flag | next.flag() == 0
                 && postmark.tag | next.tag() == 0
-                && next.action() == action;
+                && next.action() == action
+                && next.payload_type().is_none();
             if fits {
                 payload.extend_from_slice(next.payload());
             }

@@ -10,7 +10,7 @@ use super::addr::Aim;
 use super::calls::Waiter;
 use super::cell::{Core, Letter, Postmark, Signal, Task};
 use super::host::{Host, Resident};
-use super::moving::{Changes, Codec, Control, Movable, Offer, OfferedTimer};
+use super::moving::{Changes, Codec, Control, Movable, Offer, OfferedPacket, OfferedTimer};
 use super::payload::{from_packet, to_packet};
 use super::post::{Post, link_to};
 use super::timers::{Alarm, after};
@@ -18,7 +18,7 @@ use super::turn::{Pending, State};
 use super::{Actor, ActorBuilder, Context, Outcome};
 use crate::label::{PASSED_ON, Routing};
 use crate::process::warn;
-use crate::{Caller, Error, Packet, Priority, Reason, Reference, Via, cbor};
+use crate::{Caller, Error, Priority, Reason, Reference, Via, cbor};
 
 /// How often an actor that is leaving looks whether it can go on.
 const POLL: Duration = Duration::from_millis(1);
@@ -74,11 +74,7 @@ pub(super) fn arrive<A: Movable>(host: &Arc<Host>, offer: &Offer) -> Outcome<Arc
         }),
     );
     for OfferedTimer { timer, delay, period, message } in &offer.timers {
-        let packet = |(action, flag, payload): &(String, i64, Vec<u8>)| Packet {
-            flag: *flag,
-            ..Packet::new(action, &payload[..])
-        };
-        let message = message.as_ref().map(|message| from_packet(&packet(message))).transpose()?;
+        let message = message.as_ref().map(|message| from_packet(&message.packet())).transpose()?;
         let copy: fn(&A::Message) -> _ = |message| from_packet(&to_packet(message).ok()?).ok();
         rare.timers.insert(
             *timer,
@@ -251,7 +247,7 @@ impl<A: Actor> Context<'_, A> {
                 Some(packet) if !packet.blobs.is_empty() => {
                     return Err("a timer's message holds a blob".into());
                 }
-                packet => packet.map(|packet| (packet.action, packet.flag, packet.payload)),
+                packet => packet.map(OfferedPacket::new),
             };
             timers.push(OfferedTimer {
                 timer,

@@ -68,7 +68,7 @@ pub use context::Context;
 pub use events::{EventHandler, EventManager, HandlerId};
 pub use machine::{Machine, StateMachine, Transition};
 pub use moving::Movable;
-pub use payload::{Local, Payload, Plain};
+pub use payload::{Checked, Local, Payload, Plain};
 pub use server::{Request, Served, Server};
 pub use spawn::{ActorBuilder, Handler};
 pub use supervisor::{Child, Restart, Strategy, Supervisor};

@@ -33,7 +33,7 @@ use crate::process::Event;
 use crate::reference::Incarnation;
 use crate::rendezvous::Board;
 
-use crate::{Alarm, Priority, Reason, Reference, Via, cbor};
+use crate::{Alarm, Packet, PayloadType, Priority, Reason, Reference, Via, cbor};
 
 /// An actor whose state can be carried to another process. Its messages must be able to cross too.
 ///
@@ -128,8 +128,34 @@ pub(super) struct OfferedTimer {
     pub(super) timer: Timer,
     pub(super) delay: Duration,
     pub(super) period: Option<Duration>,
-    /// The action, flag and payload.
-    pub(super) message: Option<(String, i64, Vec<u8>)>,
+    pub(super) message: Option<OfferedPacket>,
+}
+
+/// A packet with no blobs.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct OfferedPacket {
+    action: String,
+    flag: i64,
+    payload_type: Vec<u8>,
+    payload: Vec<u8>,
+}
+
+impl OfferedPacket {
+    pub(super) fn new(
+        Packet { action, flag, payload, payload_type: declared, .. }: Packet,
+    ) -> Self {
+        let mut payload_type = Vec::new();
+        PayloadType::write(declared.as_ref(), &mut payload_type);
+        Self { action, flag, payload_type, payload }
+    }
+
+    pub(super) fn packet(&self) -> Packet {
+        Packet {
+            flag: self.flag,
+            payload_type: PayloadType::read(&self.payload_type).and_then(|(declared, _)| declared),
+            ..Packet::new(&self.action, &self.payload[..])
+        }
+    }
 }
 
 impl Incoming {

@@ -7,13 +7,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Outcome;
-use crate::{Error, Packet, Result, cbor};
+use crate::{Error, Packet, PayloadType, Result, Typed, cbor};
 
 /// A message or a reply. Within one [`System`](super::System) it is moved as it is; to any other
 /// receiver it goes as a [`Packet`].
 ///
-/// Every serde type is one, as CBOR. So are [`Packet`] itself, [`Plain`] and [`Local`]. Implement it
-/// for a type that holds blobs.
+/// Every serde type is one, as CBOR. So are [`Packet`] itself, [`Plain`], [`Checked`] and
+/// [`Local`]. Implement it for a type that holds blobs.
 pub trait Payload: Send + Sized + 'static {
     /// Fills an empty packet.
     fn encode(&self, packet: &mut Packet) -> Outcome;
@@ -36,6 +36,7 @@ impl Payload for Packet {
     fn encode(&self, packet: &mut Packet) -> Outcome {
         packet.action.push_str(&self.action);
         packet.flag = self.flag;
+        packet.payload_type.clone_from(&self.payload_type);
         packet.payload.extend(&self.payload);
         packet.blobs.extend_from_slice(&self.blobs);
         Ok(())
@@ -63,6 +64,26 @@ impl<T: Pod + Send> Payload for Plain<T> {
         let problem =
             |_| format!("it has {} bytes instead of {}", packet.payload.len(), size_of::<T>());
         Ok(Self(bytemuck::try_pod_read_unaligned(&packet.payload).map_err(problem)?))
+    }
+}
+
+/// As [`Plain`], with its [declared type](Typed), which is checked: what
+/// [`Message::typed`](crate::Message::typed) reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Checked<T>(pub T);
+
+impl<T: Typed + Send> Payload for Checked<T> {
+    #[inline]
+    fn encode(&self, packet: &mut Packet) -> Outcome {
+        packet.payload_type = Some(PayloadType::of::<T>().clone());
+        packet.payload.extend_from_slice(bytemuck::bytes_of(&self.0));
+        Ok(())
+    }
+
+    #[inline]
+    fn decode(packet: &Packet) -> Outcome<Self> {
+        PayloadType::of::<T>().check(packet.payload_type.as_ref(), packet.payload.len())?;
+        Ok(Self(bytemuck::pod_read_unaligned(&packet.payload)))
     }
 }
 
@@ -115,6 +136,7 @@ impl Packet {
         const BYTES_KEPT: usize = 64 << 10;
         self.action.clear();
         self.flag = 0;
+        self.payload_type = None;
         self.payload.clear();
         self.payload.shrink_to(BYTES_KEPT);
         self.blobs.clear();

@@ -16,6 +16,19 @@ use super::host::Host;
 )]
 pub struct Timer(pub(super) u64);
 
+impl From<Timer> for u64 {
+    fn from(timer: Timer) -> Self {
+        timer.0
+    }
+}
+
+/// Cancelling a number that no timer of the actor has does nothing.
+impl From<u64> for Timer {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
 /// What a deadline is for. Actors are given by number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Alarm {

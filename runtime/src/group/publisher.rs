@@ -12,7 +12,7 @@ use crate::limits::MIN_RING_BYTES;
 use crate::process::Mailbox;
 use crate::send::{Publishing, check_alignment};
 use crate::wait::{Deadline, Naps};
-use crate::{Envelope, Error, Outbox, Result, Sender, WhenFull, Worker};
+use crate::{Envelope, Error, Outbox, PayloadType, Result, Sender, Typed, WhenFull, Worker};
 
 /// Sends each message to all who subscribe to one group. It comes from [`Outbox::publisher`].
 ///
@@ -276,6 +276,7 @@ impl Publisher {
             envelope.flag,
             envelope.priority,
             envelope.blobs,
+            envelope.payload_type,
             payload,
         )
     }
@@ -287,10 +288,13 @@ impl Publisher {
         flag: i64,
         priority: crate::Priority,
         blobs: &[crate::Blob],
+        payload_type: Option<&PayloadType>,
         payload: &[u8],
     ) -> Result<usize> {
-        let (envelope, when_full) =
-            (Envelope { action, flag, priority, blobs, routing: None }, self.for_one_message());
+        let (envelope, when_full) = (
+            Envelope { action, flag, priority, blobs, payload_type, routing: None },
+            self.for_one_message(),
+        );
         self.with(|fanout| {
             fanout.make_ready(when_full, envelope, payload.len())?;
             fanout.send(when_full, envelope, payload)
@@ -368,6 +372,16 @@ impl Publisher {
     ) -> Result<usize> {
         check_alignment::<T>()?;
         self.publish(envelope, bytemuck::bytes_of(value))
+    }
+
+    /// Publishes a value with its declared type, for [`Message::typed`](crate::Message::typed).
+    #[inline]
+    pub fn publish_typed<'e, T: Typed>(
+        &mut self,
+        envelope: impl Into<Envelope<'e>>,
+        value: &T,
+    ) -> Result<usize> {
+        self.publish_plain(envelope.into().payload_type(PayloadType::of::<T>()), value)
     }
 
     /// Publishes a value as CBOR, for [`Message::decode`](crate::Message::decode) and for actors.

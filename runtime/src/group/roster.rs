@@ -235,11 +235,7 @@ impl Roster {
     pub(crate) fn remember(&mut self, envelope: Envelope<'_>, payload: &[u8]) {
         if self.history_length > 0 {
             self.history.drain(..usize::from(self.history.len() == self.history_length));
-            let packet = Packet {
-                flag: envelope.flag,
-                blobs: envelope.blobs.into(),
-                ..Packet::new(envelope.action, payload)
-            };
+            let packet = envelope.copy(payload);
             self.history.push_back(Arc::new(Kept { packet, priority: envelope.priority }));
         }
     }

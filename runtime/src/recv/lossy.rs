@@ -6,7 +6,10 @@ use nearwire_shm::ring::Kind;
 use nearwire_shm::{Corrupt, LINE_BYTES, Segment};
 
 use super::ring::{Ring, Trouble};
-use crate::{Error, process};
+use crate::limits::MAX_ACTION_BYTES;
+use crate::{Error, PayloadType, process};
+
+const MALFORMED: &str = "it sent a malformed action";
 
 /// So that a copy is aligned as a payload in a ring is.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -47,23 +50,32 @@ impl Ring {
             return Ok(false);
         };
         let body = &taker.copy()[..body_bytes];
-        let parts = body_bytes
-            .checked_sub(note as u8 as usize)
-            .map(|record_bytes| body.split_at(record_bytes));
-        let Some((record, Ok(action))) =
-            parts.map(|(record, action)| (record, str::from_utf8(action)))
-        else {
-            return Err("it sent a malformed action".into());
+        let (record, label) = body_bytes
+            .checked_sub(note as u16 as usize)
+            .map(|record_bytes| body.split_at(record_bytes))
+            .ok_or(MALFORMED)?;
+        let last = &mut self.actions[self.header.action as usize];
+        let action = match last.payload_type.as_ref().and_then(|declared| declared.strip(label)) {
+            Some(action) => action,
+            None => {
+                let (declared, action) = PayloadType::read(label).ok_or(MALFORMED)?;
+                last.payload_type = declared;
+                action
+            }
         };
+        let action = str::from_utf8(action)
+            .ok()
+            .filter(|text| text.len() <= MAX_ACTION_BYTES)
+            .ok_or(MALFORMED)?;
         let missed = (sequence - 1)
             .checked_sub(self.released)
             .ok_or("it sent a message among its tokens")?;
         inlet.taken = sequence;
-        let kind = [Kind::Parcel, Kind::Spill].into_iter().find(|&kind| kind as u32 == note >> 8);
+        let kind = [Kind::Parcel, Kind::Spill].into_iter().find(|&kind| kind as u32 == note >> 16);
         if !parcel.load_copy(record, kind, inlet) {
             return Ok(false);
         }
-        action.clone_into(&mut self.actions[self.header.action as usize].action);
+        action.clone_into(&mut last.action);
         (self.header.flag, taker.missed, self.released) = (flag, missed, sequence - 1);
         if taker.missed > 0 {
             inlet.report(

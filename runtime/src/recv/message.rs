@@ -7,7 +7,10 @@ use bytemuck::Pod;
 use super::ring::Ring;
 use crate::label::{CALL_BITS, Role, Route};
 use crate::process::Inlet;
-use crate::{Address, Blob, Caller, Envelope, Error, Priority, Reference, Result, numa, plain};
+use crate::{
+    Address, Blob, Caller, Envelope, Error, PayloadType, Priority, Reference, Result, Typed, numa,
+    plain,
+};
 
 /// A message, lent where it lies in its ring. Dropping it frees that room, and counts it as
 /// finished. During a panic it is not counted, until a later message from the same ring is.
@@ -107,10 +110,17 @@ impl<'a> Message<'a> {
         self.ring.inlet.priority
     }
 
-    /// The action, flag, priority and blobs, to send on.
+    /// The action, flag, priority, blobs and type, to send on.
     #[inline]
     pub fn envelope(&self) -> Envelope<'_> {
-        Envelope::new(self.action()).flag(self.flag()).priority(self.priority()).blobs(self.blobs())
+        let envelope = Envelope::new(self.action()).flag(self.flag()).priority(self.priority());
+        Envelope { payload_type: self.payload_type(), ..envelope.blobs(self.blobs()) }
+    }
+
+    /// The type that the sender declared, if it did.
+    #[inline]
+    pub fn payload_type(&self) -> Option<&PayloadType> {
+        self.ring.actions[self.ring.header.action as usize].payload_type.as_ref()
     }
 
     /// Its number among those of this sender and priority, from 1: the sender's
@@ -147,6 +157,13 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn plain<T: Pod>(&self) -> Result<&T> {
         plain::one(self.payload()).map_err(|problem| self.is_not(type_name::<T>(), problem))
+    }
+
+    /// As [`plain`](Self::plain), but fails with [`Error::WrongType`] unless the sender declared this type.
+    #[inline]
+    pub fn typed<T: Typed>(&self) -> Result<&T> {
+        PayloadType::of::<T>().check(self.payload_type(), self.payload().len())?;
+        self.plain()
     }
 
     /// The payload as any number of plain values, with no copy.

@@ -10,7 +10,7 @@ use super::parcel::{Packing, Parcel, Shape};
 use super::ring::Ring;
 use crate::blob::Loans;
 use crate::process::{Outlet, Process};
-use crate::{Envelope, Outbox, Reference, Result, Sender};
+use crate::{Envelope, Outbox, PayloadType, Reference, Result, Sender};
 
 /// One link may keep this fraction of the blob budget from being reused, or two messages.
 const BUDGET_SHARE: usize = 8;
@@ -20,6 +20,8 @@ pub(super) struct Overwriter {
     writer: Writer,
     /// Where a message is put together.
     body: Vec<u8>,
+    /// Where its type and action are.
+    label: Vec<u8>,
     /// The messages with loans that the reader may not have taken, oldest first.
     lending: VecDeque<u64>,
 }
@@ -29,6 +31,7 @@ impl Overwriter {
         Box::new(Self {
             writer: Writer::create(segment, layout),
             body: Vec::new(),
+            label: Vec::new(),
             lending: VecDeque::new(),
         })
     }
@@ -53,10 +56,13 @@ impl Overwriter {
         let (loans, layout, sequence) =
             (&process.loans, self.writer.layout(), self.writer.sequence() + 1);
         while self.revoke_oldest(loans, outlet, sequence.saturating_sub(layout.depth())) {}
+        self.label.clear();
+        PayloadType::write(envelope.payload_type, &mut self.label);
+        self.label.extend_from_slice(envelope.action.as_bytes());
         let shape = Shape::of(
             payload.len(),
             envelope.blobs.len(),
-            layout.max_body_bytes() - envelope.action.len(),
+            layout.max_body_bytes() - self.label.len(),
         );
         self.body.clear();
         if shape.kind == Kind::Message {
@@ -78,10 +84,10 @@ impl Overwriter {
             self.body.truncate(record_bytes);
             self.lending.push_back(sequence);
         }
-        self.body.extend_from_slice(envelope.action.as_bytes());
+        self.body.extend_from_slice(&self.label);
         self.writer.write(
             envelope.flag,
-            (shape.kind as u32) << 8 | envelope.action.len() as u32,
+            (shape.kind as u32) << 16 | self.label.len() as u32,
             &self.body,
         );
         Ok(true)
@@ -91,8 +97,10 @@ impl Overwriter {
 impl Sender<'_> {
     /// Sends over the oldest message. One that cannot be written is counted by the receiver as missed.
     pub(crate) fn overwrite(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> Result<()> {
-        let (priority, token) =
-            (envelope.priority, Envelope { action: "", blobs: &[], ..envelope });
+        let (priority, token) = (
+            envelope.priority,
+            Envelope { action: "", blobs: &[], payload_type: None, ..envelope },
+        );
         if self.try_prepare(token, 0)?.is_some() {
             self.current_mut().unwritten[priority as usize] += 1;
             return Ok(());

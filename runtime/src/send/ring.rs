@@ -13,7 +13,7 @@ use super::parcel::Parcel;
 use crate::label::{Routing, write_group};
 use crate::limits::{ACTIONS_PER_RING, MAX_ACTION_BYTES};
 use crate::process::Outlet;
-use crate::{Address, Envelope};
+use crate::{Address, Envelope, PayloadType};
 
 /// Starts a label's key, and no text, so that [`Ring::is_ready`] is false at no cost to other rings.
 const NEVER_READY: u8 = 0xfe;
@@ -93,8 +93,10 @@ impl Ring {
 
     /// Whether a message can be written with no further ado.
     #[inline(always)]
-    pub(super) fn is_ready(&self, action: &str, payload_bytes: usize) -> bool {
-        self.writer.has_room(payload_bytes) && self.label == action.as_bytes() && self.is_open()
+    pub(super) fn is_ready(&self, envelope: Envelope<'_>, payload_bytes: usize) -> bool {
+        self.writer.has_room(payload_bytes)
+            && self.untyped_label(envelope, payload_bytes) == Some(envelope.action.as_bytes())
+            && self.is_open()
     }
 
     /// As [`is_ready`](Self::is_ready), for a routed message.
@@ -102,12 +104,24 @@ impl Ring {
     pub(super) fn is_ready_for(
         &self,
         routing: &Routing<'_>,
-        action: &str,
+        envelope: Envelope<'_>,
         payload_bytes: usize,
     ) -> bool {
         self.writer.has_room(payload_bytes)
-            && routing.has_key(action, &self.label)
+            && self
+                .untyped_label(envelope, payload_bytes)
+                .is_some_and(|key| routing.has_key(envelope.action, key))
             && self.is_open()
+    }
+
+    /// The rest of the last label's key, if that starts with the message's type.
+    #[inline(always)]
+    fn untyped_label(&self, envelope: Envelope<'_>, payload_bytes: usize) -> Option<&[u8]> {
+        match envelope.payload_type {
+            None => Some(&self.label),
+            Some(declared) if declared.size_bytes() == payload_bytes => declared.strip(&self.label),
+            Some(_) => None,
+        }
     }
 
     #[inline(always)]
@@ -123,6 +137,7 @@ impl Ring {
     ) -> Result<Option<usize>, Corrupt> {
         self.wanted.clear();
         self.wanted.extend(self.can_divert.then_some(NEVER_READY));
+        PayloadType::write(envelope.payload_type, &mut self.wanted);
         match envelope.routing {
             Some(routing) => routing.write_key(envelope.action, &mut self.wanted),
             None => self.wanted.extend(envelope.action.as_bytes()),
@@ -131,6 +146,7 @@ impl Ring {
             self.action_number = match self.numbers.get(&self.wanted[..]) {
                 Some(&number) => number,
                 None if envelope.routing.is_none()
+                    && envelope.payload_type.is_none()
                     && envelope.action.is_empty()
                     && self.group.is_none() =>
                 {
@@ -138,6 +154,7 @@ impl Ring {
                 }
                 None => {
                     let mut definition = Vec::new();
+                    PayloadType::write(envelope.payload_type, &mut definition);
                     write_group(self.group.as_deref(), &mut definition);
                     match envelope.routing {
                         Some(routing) => definition.extend(routing.definition(envelope.action)),

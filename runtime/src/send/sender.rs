@@ -10,8 +10,8 @@ use super::parcel::Shape;
 use crate::limits::MAX_ALIGN_BYTES;
 use crate::wait::Deadline;
 use crate::{
-    Blob, Envelope, Error, Outbox, PlainSlot, Priority, Progress, Reference, Result, Sent, Slot,
-    numa,
+    Blob, Envelope, Error, Outbox, PayloadType, PlainSlot, Priority, Progress, Reference, Result,
+    Sent, Slot, Typed, numa,
 };
 
 /// What a send does when its ring is full, and an allocation when the budget is used up.
@@ -103,8 +103,7 @@ impl<'a> Sender<'a> {
         if let Some(routing) = envelope.routing {
             let ring = self.current().rings[envelope.priority as usize].as_ref();
             if envelope.blobs.is_empty()
-                && ring
-                    .is_some_and(|ring| ring.is_ready_for(routing, envelope.action, payload.len()))
+                && ring.is_some_and(|ring| ring.is_ready_for(routing, envelope, payload.len()))
             {
                 return Ok(self.slot(envelope, payload.len()).tagged(envelope).fill(payload));
             }
@@ -116,6 +115,7 @@ impl<'a> Sender<'a> {
             envelope.flag,
             envelope.priority,
             envelope.blobs,
+            envelope.payload_type,
             payload,
         )
     }
@@ -137,9 +137,13 @@ impl<'a> Sender<'a> {
         flag: i64,
         priority: Priority,
         blobs: &[Blob],
+        payload_type: Option<&PayloadType>,
         payload: &[u8],
     ) -> Result<Sent> {
-        self.prepare_and_fill(Envelope { action, flag, priority, blobs, routing: None }, payload)
+        self.prepare_and_fill(
+            Envelope { action, flag, priority, blobs, payload_type, routing: None },
+            payload,
+        )
     }
 
     fn prepare_and_fill(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> Result<Sent> {
@@ -184,6 +188,26 @@ impl<'a> Sender<'a> {
     ) -> Result<PlainSlot<'_, T>> {
         check_alignment::<T>()?;
         self.reserve(envelope, size_of::<T>()).map(PlainSlot::new)
+    }
+
+    /// Copies a value into the ring with its declared type, for
+    /// [`Message::typed`](crate::Message::typed).
+    #[inline]
+    pub fn send_typed<'e, T: Typed>(
+        &mut self,
+        envelope: impl Into<Envelope<'e>>,
+        value: &T,
+    ) -> Result<Sent> {
+        self.send_plain(envelope.into().payload_type(PayloadType::of::<T>()), value)
+    }
+
+    /// As [`reserve_plain`](Self::reserve_plain), with the declared type.
+    #[inline]
+    pub fn reserve_typed<'e, T: Typed>(
+        &mut self,
+        envelope: impl Into<Envelope<'e>>,
+    ) -> Result<PlainSlot<'_, T>> {
+        self.reserve_plain(envelope.into().payload_type(PayloadType::of::<T>()))
     }
 
     /// Sends a value as CBOR, for [`Message::decode`](crate::Message::decode).
@@ -262,7 +286,7 @@ impl<'a> Sender<'a> {
         let ring = self.current().rings[envelope.priority as usize].as_ref();
         envelope.routing.is_none()
             && envelope.blobs.is_empty()
-            && ring.is_some_and(|ring| ring.is_ready(envelope.action, payload_bytes))
+            && ring.is_some_and(|ring| ring.is_ready(envelope, payload_bytes))
     }
 
     /// The message must have been prepared.

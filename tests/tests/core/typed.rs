@@ -1,6 +1,8 @@
 //! Payloads as plain data, text and serde values.
 
 use bytemuck::{Pod, Zeroable};
+use nearwire::actor::{Checked, System};
+use nearwire::{Envelope, PayloadType, Subscription, Typed};
 use nearwire_tests::{Stage, assert_says, open};
 use serde::{Deserialize, Serialize};
 
@@ -114,4 +116,102 @@ fn a_payload_of_another_type_is_an_error_that_names_sender_and_type() {
         assert_says(message.plain_slice::<u64>().unwrap_err(), &["[u64]", "takes 8"]);
         assert_eq!(message.payload(), payload);
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+struct Price(u64);
+
+impl Typed for Price {
+    const NAME: &str = "Price";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+struct Volume(u64);
+
+impl Typed for Volume {
+    const NAME: &str = "Volume";
+}
+
+#[test]
+fn a_declared_type_goes_with_each_message_under_one_action() {
+    let stage = Stage::new();
+    let mut sink = stage.open("sink");
+    let source = stage.spawn(|| {
+        let mut source = open("source");
+        let mut sender = source.to("sink").unwrap();
+        for value in 0..3 {
+            sender.send_typed("", &Price(value)).unwrap();
+            sender.send_typed("", &Price(value)).unwrap();
+            let declared = Envelope::new("").payload_type(PayloadType::of::<Price>());
+            assert_says(sender.send(declared, b"odd").unwrap_err(), &["3 bytes", "Price"]);
+            sender.send_typed("", &Volume(value)).unwrap();
+            sender.send_plain("", &value).unwrap();
+        }
+    });
+    source.succeeds();
+    for value in 0..3 {
+        assert_eq!(sink.recv().unwrap().typed::<Price>().unwrap(), &Price(value));
+        assert_eq!(sink.recv().unwrap().typed::<Price>().unwrap(), &Price(value));
+        assert_says(sink.recv().unwrap().typed::<Price>().unwrap_err(), &["Volume", "Price"]);
+        assert_says(sink.recv().unwrap().typed::<Price>().unwrap_err(), &["no declared type"]);
+    }
+}
+
+#[test]
+fn a_declared_type_reaches_subscribers_from_the_history_and_over_lossy_rings() {
+    let stage = Stage::new();
+    let _source = stage.spawn_ready(|| {
+        let mut prices = open("source").publisher("prices").history(3).open().unwrap();
+        prices.publish_typed("a", &Price(1)).unwrap();
+        prices.publish_typed("a", &Volume(2)).unwrap();
+        prices.publish("a", b"").unwrap();
+        say("ready");
+        park();
+    });
+    for subscription in [Subscription::new("prices"), Subscription::new("prices").lossy(4)] {
+        let mut sink = stage.domain().unnamed().open().unwrap();
+        sink.subscribe(subscription).unwrap();
+        assert_eq!(sink.recv().unwrap().typed::<Price>().unwrap(), &Price(1));
+        assert_eq!(sink.recv().unwrap().typed::<Volume>().unwrap(), &Volume(2));
+        let last = sink.recv().unwrap();
+        assert_eq!((last.payload_type(), last.action()), (None, "a"));
+    }
+}
+
+#[test]
+fn an_actor_refuses_a_call_of_another_declared_type() {
+    let stage = Stage::new();
+    let _server = stage.spawn_ready(|| {
+        let system = System::start().unwrap();
+        let spawned = system.actor().name("double").spawn_fn(|Checked(Price(value)), cx| {
+            cx.reply(Checked(Volume(2 * value)));
+            Ok(())
+        });
+        spawned.unwrap();
+        say("ready");
+        park();
+    });
+    let mut caller = stage.open("caller");
+    let mut call = |declared| {
+        caller.call("double", Envelope::new("").payload_type(declared), &4_u64.to_ne_bytes(), LONG)
+    };
+    let reply = call(PayloadType::of::<Price>()).unwrap();
+    assert_eq!(reply.payload_type.as_ref(), Some(PayloadType::of::<Volume>()));
+    assert_says(call(PayloadType::of::<Volume>()).unwrap_err(), &["Volume", "Price"]);
+}
+
+#[test]
+fn a_type_that_no_ring_could_carry_cannot_be_declared() {
+    for (name, size, align, cause) in [
+        ("", 8, 8, "name"),
+        (&*"n".repeat(129), 8, 8, "128"),
+        ("a", 128, 128, "up to 64"),
+        ("a", 6, 3, "power of two"),
+        ("a", 6, 4, "multiple"),
+    ] {
+        assert_says(PayloadType::new(name, size, align).unwrap_err(), &[cause]);
+    }
+    PayloadType::new(&"n".repeat(128), 64, 64).unwrap();
 }
