@@ -6,7 +6,9 @@ use crate::actors::Trial;
 use crate::control::Workload;
 use crate::payload::Size;
 use crate::protocol::Wait;
-use crate::systems::System::{self, Aeron, Floor, Iceoryx2, Kameo, Nearwire, Ractor, Uds, Zeromq};
+use crate::systems::System::{
+    self, Aeron, Floor, Iceoryx2, Kameo, Nearwire, NearwireC, Ractor, Uds, Zeromq,
+};
 use crate::target::Target;
 
 /// One comparison.
@@ -57,6 +59,8 @@ const fn sleep(system: System) -> Entry {
 
 const NO_OPTION: Entry = Entry::new(Nearwire, Wait::Default);
 
+const C_KEEPS_UP: Target = Target::RatioOf("nearwire-c", 1.15, &["nearwire"]);
+
 const HALF_OF_ICEORYX2: Target = Target::Ratio(0.5, &["iceoryx2"]);
 
 const fn in_one_process(
@@ -93,16 +97,6 @@ const fn fan_out(name: &'static str, about: &'static str, subscribers: usize) ->
     }
 }
 
-const STREAMS: &[Entry] = &[
-    spin(Floor),
-    NO_OPTION.named("nearwire-default"),
-    spin(Nearwire),
-    spin(Aeron),
-    spin(Iceoryx2),
-    sleep(Zeromq),
-    sleep(Uds),
-];
-
 /// Aeron's receivers only poll, and ZeroMQ's messages pass through a thread that always sleeps, so
 /// each is missing from the round trips that wait the other way.
 pub const CASES: &[Case] = &[
@@ -114,12 +108,13 @@ pub const CASES: &[Case] = &[
         entries: &[
             Entry::new(Floor, Wait::SpinOnPause).named("floor-pause"),
             spin(Floor),
+            spin(NearwireC),
             spin(Nearwire),
             spin(Aeron),
             spin(Iceoryx2),
             spin(Uds),
         ],
-        targets: &[Target::Ratio(1.25, &["floor"]), Target::Ratio(1.25, &["aeron"])],
+        targets: &[Target::Ratio(1.25, &["floor"]), Target::Ratio(1.25, &["aeron"]), C_KEEPS_UP],
     },
     Case {
         name: "rtt-default",
@@ -142,8 +137,18 @@ pub const CASES: &[Case] = &[
         about: "one way, lossless, one send per message",
         workload: Workload::Stream,
         size: Size::Small,
-        entries: STREAMS,
+        entries: &[
+            spin(Floor),
+            NO_OPTION.named("nearwire-default"),
+            spin(NearwireC),
+            spin(Nearwire),
+            spin(Aeron),
+            spin(Iceoryx2),
+            sleep(Zeromq),
+            sleep(Uds),
+        ],
         targets: &[
+            C_KEEPS_UP,
             Target::Ratio(1.5, &["aeron"]),
             Target::Ratio(1.0 / 8.0, &["iceoryx2"]),
             Target::Ratio(1.0 / 4.0, &["zeromq"]),
@@ -154,7 +159,15 @@ pub const CASES: &[Case] = &[
         about: "the same with 4 KiB payloads",
         workload: Workload::Stream,
         size: Size::Page,
-        entries: STREAMS,
+        entries: &[
+            spin(Floor),
+            NO_OPTION.named("nearwire-default"),
+            spin(Nearwire),
+            spin(Aeron),
+            spin(Iceoryx2),
+            sleep(Zeromq),
+            sleep(Uds),
+        ],
         targets: &[Target::Ratio(1.2, &["aeron", "iceoryx2", "zeromq", "uds"])],
     },
     Case {
@@ -181,8 +194,8 @@ pub const CASES: &[Case] = &[
         about: "allocate a blob, write its first line, send, read it, release, reply",
         workload: Workload::RoundTrip,
         size: Size::Blob(4 << 10),
-        entries: &[spin(Nearwire), spin(Iceoryx2)],
-        targets: &[HALF_OF_ICEORYX2],
+        entries: &[spin(NearwireC), spin(Nearwire), spin(Iceoryx2)],
+        targets: &[HALF_OF_ICEORYX2, C_KEEPS_UP],
     },
     Case {
         name: "blob-8m",

@@ -35,6 +35,7 @@ use clap::builder::PossibleValuesParser;
 use crate::cases::{CASES, Case, Entry};
 use crate::control::Controller;
 use crate::cpus::Cpus;
+use crate::systems::System;
 
 /// Measures nearwire against its peers. Every figure is a cost, so lower is better.
 #[derive(Debug, Parser)]
@@ -117,6 +118,9 @@ fn run(arguments: &Arguments) -> Result<()> {
         eprintln!("this is a debug build: use --release for figures that mean something");
     }
 
+    if chosen.iter().flat_map(|(_, entries)| entries).any(|it| it.system == System::NearwireC) {
+        systems::c::build()?;
+    }
     let controller = Controller::new(Cpus::choose(arguments.cpus)?)?;
     if !arguments.json {
         report::print_heading()?;

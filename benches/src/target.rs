@@ -8,6 +8,8 @@ pub enum Target {
     /// At most so many times the cheapest of the named entries. The ratio is taken round by round,
     /// between passes that met the same state of the machine, and its median is judged.
     Ratio(f64, &'static [&'static str]),
+    /// The same for another entry.
+    RatioOf(&'static str, f64, &'static [&'static str]),
     /// At most so much, in the unit of the case.
     AtMost(f64),
     /// The receiver takes at most so much of a core.
@@ -15,11 +17,15 @@ pub enum Target {
 }
 
 impl Target {
-    /// The verdict as a line of text, or none if nearwire did not run.
+    /// The verdict as a line of text, or none if its entry did not run.
     pub fn judge(&self, all: &[Series]) -> Option<String> {
-        let ours = all.iter().find(|series| series.name == System::Nearwire.name())?;
+        let (name, subject) = match *self {
+            Self::RatioOf(name, ..) => (name, format!("{name} at ")),
+            _ => (System::Nearwire.name(), String::new()),
+        };
+        let ours = all.iter().find(|series| series.name == name)?;
         let (value, limit, what) = match *self {
-            Self::Ratio(limit, names) => {
+            Self::Ratio(limit, names) | Self::RatioOf(_, limit, names) => {
                 let rivals = all.iter().filter(|series| names.contains(&series.name));
                 let cheapest = rivals.min_by(|a, b| median(&a.costs).total_cmp(&median(&b.costs)));
                 let missing = names.iter().filter(|name| all.iter().all(|run| run.name != **name));
@@ -37,7 +43,7 @@ impl Target {
         };
         let verdict = if value <= limit { "holds" } else { "MISSED" };
         let decimals = if value < 1000.0 { 3 } else { 0 };
-        Some(format!("{value:.decimals$} {what}, at most {limit}: {verdict}"))
+        Some(format!("{subject}{value:.decimals$} {what}, at most {limit}: {verdict}"))
     }
 }
 

@@ -3,6 +3,7 @@
 
 #[cfg(feature = "aeron")]
 mod aeron;
+pub mod c;
 mod floor;
 #[cfg(feature = "iceoryx2")]
 pub mod iceoryx2;
@@ -24,6 +25,7 @@ const LINE_BYTES: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum System {
     Nearwire,
+    NearwireC,
     Floor,
     Uds,
     Aeron,
@@ -40,6 +42,7 @@ impl System {
     pub const fn name(self) -> &'static str {
         match self {
             Self::Nearwire => "nearwire",
+            Self::NearwireC => "nearwire-c",
             Self::Floor => "floor",
             Self::Uds => "uds",
             Self::Aeron => "aeron",
@@ -57,6 +60,7 @@ impl System {
 
     pub fn is_built(self) -> bool {
         match self {
+            Self::NearwireC => cfg!(feature = "nearwire-c"),
             Self::Ractor => cfg!(feature = "ractor"),
             Self::Kameo => cfg!(feature = "kameo"),
             _ => self.code::<SMALL_BYTES>().is_some(),
@@ -74,6 +78,7 @@ impl System {
         match (self, side.setup.role) {
             (Self::Nearwire, Role::Lead) => nearwire::run_blobs::<SMALL_BYTES>(side, Some(bytes)),
             (Self::Nearwire, _) => nearwire::run_blobs::<SMALL_BYTES>(side, None),
+            (Self::NearwireC, _) => c::run(side),
             #[cfg(feature = "iceoryx2")]
             (Self::Iceoryx2, _) => iceoryx2::run_blobs(side, bytes),
             _ => bail!("{} has no blobs", self.name()),
@@ -92,6 +97,7 @@ impl System {
     fn code<const BYTES: usize>(self) -> Option<Run> {
         match self {
             Self::Nearwire => Some(nearwire::run::<BYTES>),
+            Self::NearwireC => Some(c::run),
             Self::Floor => Some(floor::run::<BYTES>),
             Self::Uds => Some(uds::run::<BYTES>),
             #[cfg(feature = "aeron")]

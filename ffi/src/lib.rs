@@ -1,0 +1,34 @@
+//! The C ABI. `include/nearwire.h` is generated from this crate, comments and all, and opens with
+//! the contract that every caller keeps. That contract is what each `SAFETY` comment here cites.
+//!
+//! A handle is a pointer to a type of the runtime, or to one here; `cbindgen.toml` names them. A
+//! *view* is a struct that C reads and the library owns, so it can grow at its end.
+
+#![expect(non_camel_case_types, reason = "these are the names that C sees")]
+#![expect(dead_code, reason = "only C makes some of the values")]
+
+mod actor;
+mod alarm;
+mod argument;
+mod backing;
+mod blob;
+mod broker;
+mod call;
+mod context;
+mod domain;
+mod ending;
+mod event;
+mod group;
+mod log;
+mod message;
+mod numa;
+mod outgoing;
+mod receive;
+mod reference;
+mod send;
+mod spare;
+mod state;
+mod status;
+mod supervisor;
+mod system;
+mod worker;

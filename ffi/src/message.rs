@@ -1,0 +1,292 @@
+//! The view of a message, wherever that lies.
+
+use std::ffi::{c_char, c_void};
+use std::ptr::{from_ref, null, null_mut};
+
+use nearwire::{Address, Blob, Caller, Message, Packet, PayloadType, Reference};
+
+use crate::argument::{Terminated, at, given, invalid};
+use crate::numa::only_node;
+use crate::outgoing::nw_priority;
+use crate::status::nw_status::NW_MISUSE;
+use crate::status::{Failure, Outcome, guard, nw_status};
+
+/// A view of a message. All that it points to is lent for as long as it is.
+#[repr(C)]
+pub struct nw_message {
+    /// It is aligned as any type of its size needs, up to 64.
+    pub payload: *const c_void,
+    pub payload_bytes: usize,
+    pub action: *const c_char,
+    /// Without the NUL.
+    pub action_bytes: usize,
+    pub flag: i64,
+    /// Send there to answer. Null in a reply, and for an actor if no worker sent it.
+    pub sender: *const Reference,
+    /// Whom to reply to. Null unless it is a call.
+    pub caller: *const Caller,
+    /// The group that it was published to, as `group@domain`, or null.
+    pub group: *const c_char,
+    /// For a lossy subscription: how many of this publisher's messages were missed just before it.
+    pub missed: u64,
+    /// See `nw_message_blob`.
+    pub blob_count: usize,
+    /// From `nw_recv`: its number among those of this sender and priority, from 1. Otherwise zero.
+    pub sequence: u64,
+    /// From `nw_recv`. Otherwise normal.
+    pub priority: nw_priority,
+    /// The library's own.
+    pub internal: *mut c_void,
+}
+
+pub(crate) enum Source {
+    Nothing,
+    /// It borrows its worker's inbox.
+    Ring(Message<'static>),
+    /// Its holder is a box that the caller owns.
+    Reply(Packet),
+    /// For the length of a callback.
+    Handled(Packet),
+}
+
+/// A view, with what it points to. It must stay where it is while it is lent.
+pub(crate) struct Holder {
+    view: nw_message,
+    pub(crate) source: Source,
+    caller: Option<Caller>,
+    action: Terminated,
+    group: Terminated,
+    /// Where a packet's payload is copied if that is not aligned.
+    aligned: Vec<u8>,
+}
+
+impl Holder {
+    pub(crate) fn new() -> Self {
+        let view = nw_message {
+            payload: null(),
+            payload_bytes: 0,
+            action: null(),
+            action_bytes: 0,
+            flag: 0,
+            sender: null(),
+            caller: null(),
+            group: null(),
+            missed: 0,
+            blob_count: 0,
+            sequence: 0,
+            priority: nw_priority::NW_PRIORITY_NORMAL,
+            internal: null_mut(),
+        };
+        let (action, group, aligned) = Default::default();
+        Self { view, source: Source::Nothing, caller: None, action, group, aligned }
+    }
+
+    /// # Safety
+    ///
+    /// `holder` is valid and holds nothing, and nothing else refers to it.
+    #[inline(always)]
+    pub(crate) unsafe fn lend(holder: *mut Self, message: Message<'static>) -> *const nw_message {
+        // SAFETY: the caller's promise.
+        let this = unsafe { &mut *holder };
+        let (view, payload, action) = (&mut this.view, message.payload(), message.action());
+        (view.payload, view.payload_bytes) = (payload.as_ptr().cast(), payload.len());
+        (view.action, view.action_bytes) = (this.action.set(action), action.len());
+        (view.flag, view.sequence, view.priority) =
+            (message.flag(), message.sequence(), message.priority().into());
+        (view.sender, view.blob_count, view.internal) =
+            (message.sender(), message.blobs().len(), holder.cast());
+        (view.caller, view.group, view.missed) = (null(), null(), message.missed());
+        if let Some(group) = message.group() {
+            view.group = this.group.set(group.as_str());
+        } else if let Some(caller) = message.caller() {
+            view.caller = this.caller.insert(caller);
+        }
+        // It held nothing, so there is nothing to drop.
+        std::mem::forget(std::mem::replace(&mut this.source, Source::Ring(message)));
+        &this.view
+    }
+
+    /// # Safety
+    ///
+    /// `holder` is valid, and nothing else refers to it.
+    unsafe fn lend_packet<'a>(holder: *mut Self, source: Source) -> &'a mut nw_message {
+        // SAFETY: the caller's promise.
+        let this = unsafe { &mut *holder };
+        this.source = source;
+        let (Source::Reply(packet) | Source::Handled(packet)) = &this.source else {
+            unreachable!("it is given a packet");
+        };
+        let (view, payload) = (&mut this.view, aligned(&packet.payload, &mut this.aligned));
+        (view.payload, view.payload_bytes) = (payload.as_ptr().cast(), payload.len());
+        (view.action, view.action_bytes) = (this.action.set(&packet.action), packet.action.len());
+        (view.flag, view.blob_count, view.internal) =
+            (packet.flag, packet.blobs.len(), holder.cast());
+        (view.sender, view.caller, view.group, view.missed) = (null(), null(), null(), 0);
+        view
+    }
+
+    /// A view for the caller to release.
+    pub(crate) fn give(reply: Packet) -> *const nw_message {
+        // SAFETY: the box is new.
+        unsafe { Self::lend_packet(Box::into_raw(Box::new(Self::new())), Source::Reply(reply)) }
+    }
+
+    /// Lends a packet to a callback.
+    pub(crate) fn show<T>(
+        &mut self,
+        packet: Packet,
+        origin: Origin<'_>,
+        callback: impl FnOnce(*const nw_message) -> T,
+    ) -> T {
+        let group = origin.group.map_or(null(), |group| self.group.set(group.as_str()));
+        // SAFETY: `self` is not used again until the callback has returned.
+        let view = unsafe { Self::lend_packet(self, Source::Handled(packet)) };
+        (view.sender, view.caller) =
+            (origin.sender.map_or(null(), from_ref), origin.caller.map_or(null(), from_ref));
+        (view.group, view.missed) = (group, origin.missed);
+        let outcome = callback(view);
+        (self.source, self.aligned) = (Source::Nothing, Vec::new());
+        outcome
+    }
+}
+
+/// Where an actor's message comes from.
+#[derive(Default)]
+pub(crate) struct Origin<'a> {
+    pub(crate) sender: Option<&'a Reference>,
+    pub(crate) caller: Option<&'a Caller>,
+    pub(crate) group: Option<&'a Address>,
+    pub(crate) missed: u64,
+}
+
+fn aligned<'a>(payload: &'a [u8], spare: &'a mut Vec<u8>) -> &'a [u8] {
+    let align_bytes = 1 << (payload.len() | nearwire::limits::MAX_ALIGN_BYTES).trailing_zeros();
+    if payload.is_empty() || payload.as_ptr().addr().is_multiple_of(align_bytes) {
+        return payload;
+    }
+    spare.resize(payload.len() + align_bytes, 0);
+    let start = spare.as_ptr().addr().wrapping_neg() % align_bytes;
+    let copy = &mut spare[start..][..payload.len()];
+    copy.copy_from_slice(payload);
+    copy
+}
+
+fn released() -> Failure {
+    Failure::new(NW_MISUSE, "the message has been released")
+}
+
+impl nw_message {
+    fn source(message: Option<&Self>) -> Outcome<&Source> {
+        // SAFETY: by the contract a view is still lent, and so its holder is where it was.
+        let holder = unsafe { given(message, "message")?.internal.cast::<Holder>().as_ref() };
+        Ok(&holder.ok_or_else(|| invalid("message", "is not from the library"))?.source)
+    }
+
+    fn parts(message: Option<&Self>) -> Outcome<(&[Blob], Option<&PayloadType>)> {
+        match Self::source(message)? {
+            Source::Ring(message) => Ok((message.blobs(), message.payload_type())),
+            Source::Reply(packet) | Source::Handled(packet) => {
+                Ok((&packet.blobs, packet.payload_type.as_ref()))
+            }
+            Source::Nothing => Err(released()),
+        }
+    }
+}
+
+/// Gives back a message from `nw_recv`, which counts it as finished, or frees a reply.
+///
+/// Threads: the receiving half, or any for a reply.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_message_release(message: *const nw_message) -> nw_status {
+    guard(|| {
+        // SAFETY: by the contract the view is still lent. No reference to it is kept.
+        let Some(holder) = unsafe { message.as_ref() }.map(|view| view.internal.cast::<Holder>())
+        else {
+            return Ok(());
+        };
+        // SAFETY: so its holder is where it was, and no other call is using it.
+        let source = &mut unsafe { holder.as_mut() }
+            .ok_or_else(|| invalid("message", "is not from the library"))?
+            .source;
+        match source {
+            Source::Ring(_) => {
+                if let Source::Ring(message) = std::mem::replace(source, Source::Nothing) {
+                    drop(message);
+                }
+            }
+            // SAFETY: `Holder::give` made the box.
+            Source::Reply(_) => drop(unsafe { Box::from_raw(holder) }),
+            Source::Handled(_) => {
+                return Err(Failure::new(NW_MISUSE, "a callback's message is released for it"));
+            }
+            Source::Nothing => return Err(released()),
+        }
+        Ok(())
+    })
+}
+
+/// Lends one of a message's blobs for as long as the message. Clone it to keep it.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_message_blob(
+    message: Option<&nw_message>,
+    index: usize,
+    blob: Option<&mut *const Blob>,
+) -> nw_status {
+    guard(|| {
+        *given(blob, "blob")? = at(nw_message::parts(message)?.0, index)?;
+        Ok(())
+    })
+}
+
+/// Fails with `NW_WRONG_TYPE`, naming both, unless the sender declared this type. The payload is
+/// then one such value, and aligned for it.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_message_check(
+    message: Option<&nw_message>,
+    payload_type: Option<&PayloadType>,
+) -> nw_status {
+    guard(|| {
+        let (declared, payload_bytes) =
+            (nw_message::parts(message)?.1, given(message, "message")?.payload_bytes);
+        Ok(given(payload_type, "payload_type")?.check(declared, payload_bytes)?)
+    })
+}
+
+/// Whether `nw_message_check` would succeed: the cheap way to tell several types apart.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_message_is(
+    message: Option<&nw_message>,
+    payload_type: Option<&PayloadType>,
+    is_of_type: Option<&mut bool>,
+) -> nw_status {
+    guard(|| {
+        let (wanted, declared) =
+            (given(payload_type, "payload_type")?, nw_message::parts(message)?.1);
+        *given(is_of_type, "is_of_type")? = declared == Some(wanted)
+            && given(message, "message")?.payload_bytes == wanted.size_bytes();
+        Ok(())
+    })
+}
+
+/// Asks the kernel which node holds the ring of a message from `nw_recv`. It is -1 for several.
+///
+/// Threads: the receiving half.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_message_node(
+    message: Option<&nw_message>,
+    node: Option<&mut i64>,
+) -> nw_status {
+    guard(|| {
+        let Source::Ring(message) = nw_message::source(message)? else {
+            return Err(Failure::new(NW_MISUSE, "the message is in no ring"));
+        };
+        *given(node, "node")? = only_node(&message.pages()?);
+        Ok(())
+    })
+}

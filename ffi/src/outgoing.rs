@@ -1,0 +1,215 @@
+//! A message that C has described, for any way of sending it.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+
+use bytemuck::CheckedBitPattern;
+use nearwire::limits::MAX_BLOBS;
+use nearwire::{Blob, Envelope, Packet, PayloadType, Priority, WhenFull};
+
+use crate::argument::{self, Text, array, invalid, known, make, timeout};
+use crate::status::{Failure, Outcome, free, guard, nw_status};
+
+/// Which messages a receiver takes first. Order holds per sender, receiver and priority.
+#[derive(Clone, Copy, Debug, CheckedBitPattern)]
+#[repr(i32)]
+pub enum nw_priority {
+    NW_PRIORITY_URGENT = -2,
+    NW_PRIORITY_HIGH = -1,
+    NW_PRIORITY_NORMAL = 0,
+    NW_PRIORITY_LOW = 1,
+}
+
+impl From<nw_priority> for Priority {
+    #[inline]
+    fn from(priority: nw_priority) -> Self {
+        match priority {
+            nw_priority::NW_PRIORITY_URGENT => Self::Urgent,
+            nw_priority::NW_PRIORITY_HIGH => Self::High,
+            nw_priority::NW_PRIORITY_NORMAL => Self::Normal,
+            nw_priority::NW_PRIORITY_LOW => Self::Low,
+        }
+    }
+}
+
+impl From<Priority> for nw_priority {
+    #[inline]
+    fn from(priority: Priority) -> Self {
+        match priority {
+            Priority::Urgent => Self::NW_PRIORITY_URGENT,
+            Priority::High => Self::NW_PRIORITY_HIGH,
+            Priority::Normal => Self::NW_PRIORITY_NORMAL,
+            Priority::Low => Self::NW_PRIORITY_LOW,
+        }
+    }
+}
+
+/// What happens when a ring is full, or the blob budget is used up.
+#[derive(Clone, Copy, Debug, CheckedBitPattern)]
+#[repr(i32)]
+pub enum nw_when_full {
+    /// Wait for room, for the receiver's end, or for `timeout_ns` unless that is zero.
+    NW_WHEN_FULL_WAIT = 0,
+    /// Fail at once.
+    NW_WHEN_FULL_FAIL = 1,
+    /// Drop the message, and count it.
+    NW_WHEN_FULL_DROP = 2,
+}
+
+#[inline(always)]
+pub(crate) fn when_full(choice: MaybeUninit<nw_when_full>, timeout_ns: i64) -> Outcome<WhenFull> {
+    match (known(choice)?, timeout_ns) {
+        (nw_when_full::NW_WHEN_FULL_WAIT, 0) => Ok(WhenFull::Wait),
+        (nw_when_full::NW_WHEN_FULL_WAIT, _) => {
+            timeout(timeout_ns, "timeout_ns").map(WhenFull::Timeout)
+        }
+        (nw_when_full::NW_WHEN_FULL_FAIL, 0) => Ok(WhenFull::Fail),
+        (nw_when_full::NW_WHEN_FULL_DROP, 0) => Ok(WhenFull::Drop),
+        _ => Err(invalid("timeout_ns", "goes only with NW_WHEN_FULL_WAIT")),
+    }
+}
+
+/// Options of one message.
+#[repr(C)]
+pub struct nw_send_options<'a> {
+    pub struct_size: usize,
+    /// An integer that means whatever the two sides agree.
+    pub flag: i64,
+    /// Declares the payload's type, for the receiver to check.
+    pub payload_type: Option<&'a PayloadType>,
+    /// These are lent to the receiver with no copy. The caller keeps its own handles.
+    pub blobs: *const Option<&'a Blob>,
+    pub blob_count: usize,
+    pub priority: MaybeUninit<nw_priority>,
+    /// This and the next are for `nw_send` and `nw_reserve`. Other calls refuse them.
+    pub when_full: MaybeUninit<nw_when_full>,
+    pub timeout_ns: i64,
+}
+
+pub(crate) struct Outgoing<'a> {
+    pub(crate) envelope: Envelope<'a>,
+    pub(crate) payload: &'a [u8],
+    pub(crate) priority: Priority,
+    pub(crate) when_full: WhenFull,
+}
+
+impl<'a> Outgoing<'a> {
+    /// Several blobs are gathered in `spare`, which the caller clears afterwards.
+    ///
+    /// # Safety
+    ///
+    /// The contract on buffers and options.
+    #[inline(always)]
+    pub(crate) unsafe fn read(
+        action: Text<'a>,
+        (payload, payload_bytes): (*const c_void, usize),
+        options: *const nw_send_options<'a>,
+        spare: &'a mut Vec<Blob>,
+    ) -> Outcome<Self> {
+        // SAFETY: the caller's promise.
+        let (payload, options) = unsafe {
+            (array(payload.cast(), payload_bytes, "payload")?, argument::options(options)?)
+        };
+        // SAFETY: likewise.
+        let blobs = match unsafe { array(options.blobs, options.blob_count, "blobs") }? {
+            [] => &[],
+            [Some(blob)] => std::slice::from_ref(*blob),
+            several => gather(several, spare)?,
+        };
+        let priority = known(options.priority)?.into();
+        let plain =
+            Envelope::new(action.get("action")?).flag(options.flag).priority(priority).blobs(blobs);
+        let envelope = options.payload_type.map_or(plain, |declared| plain.payload_type(declared));
+        Ok(Self {
+            envelope,
+            payload,
+            priority,
+            when_full: when_full(options.when_full, options.timeout_ns)?,
+        })
+    }
+
+    /// As [`read`](Self::read), for a call that has its own rule for a full ring.
+    ///
+    /// # Safety
+    ///
+    /// The contract on buffers and options.
+    #[inline(always)]
+    pub(crate) unsafe fn with<T>(
+        action: Text<'_>,
+        payload: (*const c_void, usize),
+        options: *const nw_send_options<'_>,
+        spare: &mut Vec<Blob>,
+        send: impl FnOnce(Outgoing<'_>) -> nearwire::Result<T>,
+    ) -> Outcome<T> {
+        // SAFETY: the caller's promise.
+        let outcome =
+            unsafe { Outgoing::read(action, payload, options, spare) }.and_then(|message| {
+                if message.when_full != WhenFull::Wait {
+                    return Err(invalid(
+                        "when_full",
+                        "is only for nw_send and nw_reserve, as is timeout_ns",
+                    ));
+                }
+                Ok(send(message)?)
+            });
+        spare.clear();
+        outcome
+    }
+}
+
+/// A message for an actor to send.
+///
+/// # Safety
+///
+/// The contract on buffers and options.
+pub(crate) unsafe fn packet(
+    action: Text<'_>,
+    payload: (*const c_void, usize),
+    options: *const nw_send_options<'_>,
+) -> Outcome<(Packet, Priority)> {
+    let copy = |message: Outgoing<'_>| {
+        Ok((message.envelope.to_packet(message.payload)?, message.priority))
+    };
+    // SAFETY: the caller's promise.
+    unsafe { Outgoing::with(action, payload, options, &mut Vec::new(), copy) }
+}
+
+#[inline(never)]
+fn gather<'a>(blobs: &[Option<&Blob>], spare: &'a mut Vec<Blob>) -> Outcome<&'a [Blob]> {
+    if blobs.len() > MAX_BLOBS {
+        let text =
+            format_args!("{} blobs in a message are past the limit of {MAX_BLOBS}", blobs.len());
+        return Err(Failure::new(nw_status::NW_TOO_LARGE, text));
+    }
+    if blobs.iter().any(Option::is_none) {
+        return Err(invalid("blobs", "holds a null"));
+    }
+    spare.extend(blobs.iter().copied().flatten().cloned());
+    Ok(spare)
+}
+
+/// Declares a payload type, by a name of up to 128 bytes that senders and receivers agree on. Fields
+/// are not compared, so change the name when they change. The caller frees `payload_type`.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_payload_type_new(
+    name: Text<'_>,
+    size_bytes: usize,
+    align_bytes: usize,
+    payload_type: Option<&mut *mut PayloadType>,
+) -> nw_status {
+    guard(|| {
+        make(payload_type, "payload_type", || {
+            Ok(PayloadType::new(name.get("name")?, size_bytes, align_bytes)?)
+        })
+    })
+}
+
+/// Frees a payload type.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_payload_type_free(payload_type: Option<Box<PayloadType>>) -> nw_status {
+    free(payload_type)
+}

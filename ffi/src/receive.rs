@@ -1,0 +1,149 @@
+//! The receiving half.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::os::fd::AsRawFd;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use nearwire::{Error, Inbox, Message};
+use nix::time::ClockId;
+
+use crate::argument::{NW_FOREVER, given, timeout};
+use crate::ending::{EndingView, nw_ending};
+use crate::message::{Holder, Source, nw_message};
+use crate::status::nw_status::{NW_MISUSE, NW_NOTICE, NW_SYSTEM, NW_TIMED_OUT};
+use crate::status::{Failure, Outcome, guard, nw_status};
+use crate::worker::nw_worker;
+
+pub(crate) struct Receiving {
+    /// Its message borrows the inbox.
+    holder: UnsafeCell<Holder>,
+    inbox: NonNull<Inbox>,
+    ending: UnsafeCell<Option<Box<EndingView>>>,
+}
+
+impl Receiving {
+    pub(crate) fn new(inbox: &mut Inbox) -> Self {
+        Self { holder: Holder::new().into(), inbox: inbox.into(), ending: None.into() }
+    }
+
+    /// For a function of the receiving half.
+    #[inline(always)]
+    pub(crate) fn of(worker: Option<&nw_worker>) -> Outcome<&Self> {
+        given(worker, "worker").map(|worker| &worker.receiving)
+    }
+
+    /// Each function asks once at most.
+    #[inline(always)]
+    pub(crate) fn inbox<'i>(&self) -> Outcome<&'i mut Inbox> {
+        // SAFETY: by the contract no other call is using this half.
+        if !matches!(unsafe { &(*self.holder.get()).source }, Source::Nothing) {
+            return Err(Failure::new(NW_MISUSE, "the worker has lent a message: release it first"));
+        }
+        // SAFETY: the worker keeps it alive, and no message borrows it.
+        Ok(unsafe { &mut *self.inbox.as_ptr() })
+    }
+
+    #[inline(always)]
+    fn lend(
+        &self,
+        received: nearwire::Result<Message<'static>>,
+        place: &mut *const nw_message,
+    ) -> Outcome {
+        let message = received.map_err(|error| self.fail(error))?;
+        // SAFETY: the inbox was free, so the holder is empty and none of its views is lent.
+        *place = unsafe { Holder::lend(self.holder.get(), message) };
+        Ok(())
+    }
+
+    #[cold]
+    fn fail(&self, error: Error) -> Failure {
+        match &error {
+            Error::Ending(ending) | Error::Exited(ending) => {
+                // SAFETY: no other call is using this half, and the last view was lent until now.
+                unsafe { *self.ending.get() = Some(EndingView::new(ending)) };
+                error.into()
+            }
+            _ if error.is_notice() => Failure::new(NW_NOTICE, error),
+            _ => error.into(),
+        }
+    }
+}
+
+/// Waits for the next message, and lends it where it lies until `nw_message_release`. Until then the
+/// receiving half does nothing else. A timeout of zero only looks, and works on a stopped worker.
+///
+/// After `NW_TIMED_OUT`, `NW_NOTICE` or `NW_ENDING`, receive again.
+///
+/// Threads: the receiving half.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_recv(
+    worker: Option<&nw_worker>,
+    timeout_ns: i64,
+    message: Option<&mut *const nw_message>,
+) -> nw_status {
+    guard(|| {
+        let (receiving, place) = (Receiving::of(worker)?, given(message, "message")?);
+        let inbox = receiving.inbox()?;
+        let received = match timeout_ns {
+            NW_FOREVER => inbox.recv(),
+            0 => inbox
+                .try_recv()
+                .transpose()
+                .ok_or_else(|| Failure::new(NW_TIMED_OUT, "no message is there"))?,
+            _ => inbox.recv_timeout(timeout(timeout_ns, "timeout_ns")?),
+        };
+        receiving.lend(received, place)
+    })
+}
+
+/// As `nw_recv`, until a time on `CLOCK_MONOTONIC`.
+///
+/// Threads: the receiving half.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_recv_until(
+    worker: Option<&nw_worker>,
+    deadline_ns: i64,
+    message: Option<&mut *const nw_message>,
+) -> nw_status {
+    guard(|| {
+        let (receiving, place) = (Receiving::of(worker)?, given(message, "message")?);
+        let now = ClockId::CLOCK_MONOTONIC.now().map_err(|error| Failure::new(NW_SYSTEM, error))?;
+        let remaining = timeout(deadline_ns, "deadline_ns")?.saturating_sub(Duration::from(now));
+        receiving.lend(receiving.inbox()?.recv_timeout(remaining), place)
+    })
+}
+
+/// Lends a descriptor that is readable whenever there may be something to receive. When it is, call
+/// `nw_recv` with a timeout of zero until that gives `NW_TIMED_OUT`. Never read or close it.
+///
+/// Threads: the receiving half.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_worker_descriptor(
+    worker: Option<&nw_worker>,
+    descriptor: Option<&mut c_int>,
+) -> nw_status {
+    guard(|| {
+        let place = given(descriptor, "descriptor")?;
+        *place = Receiving::of(worker)?.inbox()?.descriptor()?.as_raw_fd();
+        Ok(())
+    })
+}
+
+/// Lends what the last `NW_ENDING` or `NW_EXITED` was about, until the next receive.
+///
+/// Threads: the receiving half.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_last_ending(
+    worker: Option<&nw_worker>,
+    ending: Option<&mut *const nw_ending>,
+) -> nw_status {
+    guard(|| {
+        // SAFETY: by the contract no other call is using this half.
+        let last = unsafe { &*Receiving::of(worker)?.ending.get() }.as_ref();
+        *given(ending, "ending")? =
+            &last.ok_or_else(|| Failure::new(NW_MISUSE, "no ending has been received"))?.view;
+        Ok(())
+    })
+}

@@ -1,0 +1,149 @@
+//! Opening, stopping and closing a worker.
+
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+
+use bytemuck::CheckedBitPattern;
+use nearwire::{Domain, Reference, StopHandle, Wait, Worker};
+
+use crate::argument::{self, Builder, Text, given, known, make};
+use crate::numa::{nw_placement, placement};
+use crate::receive::Receiving;
+use crate::send::Sending;
+use crate::status::{free, guard, nw_status};
+
+/// How a thread waits.
+#[derive(Clone, Copy, Debug, CheckedBitPattern)]
+#[repr(i32)]
+pub enum nw_wait {
+    NW_WAIT_SPIN_THEN_SLEEP = 0,
+    NW_WAIT_SPIN = 1,
+    NW_WAIT_SLEEP = 2,
+}
+
+impl From<nw_wait> for Wait {
+    fn from(wait: nw_wait) -> Self {
+        match wait {
+            nw_wait::NW_WAIT_SPIN_THEN_SLEEP => Self::SpinThenSleep,
+            nw_wait::NW_WAIT_SPIN => Self::Spin,
+            nw_wait::NW_WAIT_SLEEP => Self::Sleep,
+        }
+    }
+}
+
+/// Options of a worker. Those for rings are for the rings to it.
+#[repr(C)]
+pub struct nw_worker_options<'a> {
+    pub struct_size: usize,
+    /// The default is the environment's.
+    pub domain: Option<&'a Domain>,
+    /// The default is 192 KiB. A payload of half of it or more travels as a blob, unseen.
+    pub ring_bytes: usize,
+    pub placement: MaybeUninit<nw_placement>,
+    pub node: u32,
+    pub wait: MaybeUninit<nw_wait>,
+    /// Not zero to back rings with huge pages.
+    pub huge_pages: u32,
+}
+
+/// One party to messages. It has a *receiving half* and a *sending half*. Each may be used by one
+/// thread at a time, and the two at once.
+pub struct nw_worker {
+    // These borrow from `_owner`, so they are dropped first.
+    pub(crate) receiving: Receiving,
+    pub(crate) sending: UnsafeCell<Sending>,
+    reference: Reference,
+    stop: StopHandle,
+    _owner: Owner,
+}
+
+/// A box that claims no sole access when it is moved.
+struct Owner(NonNull<Worker>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        // SAFETY: it came from a box, and the halves that borrowed from it are gone.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+impl nw_worker {
+    fn new(worker: Worker) -> Self {
+        let (reference, stop) = (worker.reference().clone(), worker.stop_handle());
+        let mut owner = Owner(Box::leak(Box::new(worker)).into());
+        // SAFETY: nothing else reaches the worker until the owner drops it, after both halves.
+        let (inbox, outbox) = unsafe { owner.0.as_mut() }.halves();
+        let (receiving, sending) = (Receiving::new(inbox), Sending::new(outbox).into());
+        Self { receiving, sending, reference, stop, _owner: owner }
+    }
+}
+
+/// Opens a worker under a name, or with none if `name` is null. The caller closes `worker`.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_worker_open(
+    name: Text<'_>,
+    options: *const nw_worker_options<'_>,
+    worker: Option<&mut *mut nw_worker>,
+) -> nw_status {
+    guard(|| {
+        // SAFETY: the contract on options.
+        let options = unsafe { argument::options(options) }?;
+        make(worker, "worker", || {
+            let (name, domain) =
+                (name.optional("name")?, crate::domain::or_default(options.domain)?);
+            let builder = name
+                .map_or_else(|| domain.unnamed(), |name| domain.worker(name))
+                .wait(known(options.wait)?.into())
+                .huge_pages(options.huge_pages != 0)
+                .with(options.ring_bytes, |it, bytes| it.ring_bytes(bytes));
+            let placed = placement(options.placement, options.node)?.into_iter();
+            Ok(nw_worker::new(placed.fold(builder, |it, place| it.placement(place)).open()?))
+        })
+    })
+}
+
+/// Closes a worker and frees its name. What it sent is still delivered. A message that it has lent
+/// is released, and a reservation cancelled.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_worker_close(worker: Option<Box<nw_worker>>) -> nw_status {
+    free(worker)
+}
+
+/// Lends the worker's reference until it is closed.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_worker_reference(
+    worker: Option<&nw_worker>,
+    reference: Option<&mut *const Reference>,
+) -> nw_status {
+    guard(|| {
+        *given(reference, "reference")? = &given(worker, "worker")?.reference;
+        Ok(())
+    })
+}
+
+/// Ends the worker's waits with `NW_STOPPED`, now and until it resumes. Nothing is lost or half sent.
+///
+/// Threads: any, and signal handlers.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_worker_stop(worker: Option<&nw_worker>) -> nw_status {
+    // A signal handler must leave the last error alone.
+    worker.map_or(nw_status::NW_INVALID, |worker| {
+        worker.stop.stop();
+        nw_status::NW_OK
+    })
+}
+
+/// Lets a stopped worker wait again.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_worker_resume(worker: Option<&nw_worker>) -> nw_status {
+    guard(|| given(worker, "worker").map(|worker| worker.stop.resume()))
+}

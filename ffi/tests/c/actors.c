@@ -1,0 +1,144 @@
+// Actors, supervisors and shared state from C.
+#include "check.h"
+
+static nw_system *pool;
+static nw_worker *watcher;
+
+struct history {
+    int starts, terminations, destructions;
+};
+
+static nw_status start_counter(void **state, nw_context *context) {
+    (void)context;
+    ((struct history *)*state)->starts++;
+    return NW_OK;
+}
+
+static nw_status serve(void *state, nw_context *context, const nw_message *message) {
+    FAILS(nw_message_release(message), NW_MISUSE, "callback");
+    if (strcmp(message->action, "starts") == 0) {
+        return nw_context_reply(context, message->caller, "", &((struct history *)state)->starts,
+                                sizeof(int), NULL);
+    }
+    if (strcmp(message->action, "fail") == 0) {
+        return nw_fail("as\nasked");
+    }
+    return strcmp(message->action, "odd") == 0 ? 77 : NW_OK;
+}
+
+static void terminate(void *state, nw_context *context, nw_reason reason, const char *text) {
+    (void)context, (void)reason, (void)text;
+    ((struct history *)state)->terminations++;
+}
+
+static void destroy(void *state) { ((struct history *)state)->destructions++; }
+
+static const nw_actor_callbacks counter = {sizeof counter, start_counter, serve,
+                                           NULL,           terminate,     destroy};
+
+static void ends_for(const char *action, const char *text) {
+    const nw_message *message;
+    const nw_ending *ending;
+    nw_reference *actor;
+    OK(nw_wait_for(watcher, nw_to("counter"), LONG_NS, &actor));
+    OK(nw_monitor(watcher, nw_to_reference(actor), NULL));
+    OK(nw_send(watcher, nw_to_reference(actor), action, NULL, 0, NULL));
+    CHECK(nw_recv(watcher, LONG_NS, &message) == NW_ENDING);
+    OK(nw_last_ending(watcher, &ending));
+    CHECK(ending->reason == NW_REASON_FAILED && strcmp(ending->text, text) == 0);
+    OK(nw_reference_free(actor));
+}
+
+static void a_supervisor_restarts_an_actor_whose_callback_fails(struct history *history) {
+    nw_actor_options named = NW_OPTIONS(nw_actor_options);
+    nw_child_options child = NW_OPTIONS(nw_child_options);
+    const nw_child_options *children[] = {&child};
+    struct history unused = {0, 0, 0};
+    const nw_message *reply;
+    uint64_t handled;
+    named.name = "counter";
+    child.callbacks = &counter;
+    child.state = history;
+    child.actor = &named;
+    OK(nw_supervisor_spawn(pool, children, 1, NULL, NULL));
+    ends_for("fail", "as asked");
+    ends_for("odd", "a callback returned 77");
+    OK(nw_wait_for(watcher, nw_to("counter"), LONG_NS, NULL));
+    OK(nw_system_call(pool, nw_to("counter"), "starts", NULL, 0, NULL, LONG_NS, &reply));
+    CHECK(*(const int *)reply->payload == 3);
+    OK(nw_message_release(reply));
+    FAILS(nw_call(watcher, nw_to("counter"), "", NULL, 0, NULL, LONG_NS, &reply), NW_REFUSED,
+          "without a reply");
+    OK(nw_actor_info(pool, nw_to("counter"), NULL, &handled, NULL, NULL));
+    CHECK(handled >= 1);
+    FAILS(nw_actor_spawn(pool, &counter, &unused, &named, NULL), NW_NAME_TAKEN, "counter");
+    CHECK(unused.starts + unused.terminations + unused.destructions == 0);
+}
+
+static void a_child_process_that_keeps_failing_ends_its_supervisor(void) {
+    const char *const arguments[] = {"sh", "-c", "sleep 0.1; exit 3"};
+    nw_supervisor_options options = NW_OPTIONS(nw_supervisor_options);
+    nw_child_options child = NW_OPTIONS(nw_child_options);
+    const nw_child_options *children[] = {&child};
+    const nw_message *message;
+    nw_reference *supervisor;
+    FAILS(nw_supervisor_spawn(pool, children, 1, NULL, NULL), NW_INVALID, "neither");
+    child.arguments = arguments;
+    child.argument_count = 3;
+    options.restart_limit = 1;
+    options.restart_window_ns = LONG_NS;
+    OK(nw_supervisor_spawn(pool, children, 1, &options, &supervisor));
+    OK(nw_monitor(watcher, nw_to_reference(supervisor), NULL));
+    FAILS(nw_recv(watcher, LONG_NS, &message), NW_ENDING, "restart");
+    OK(nw_reference_free(supervisor));
+}
+
+static const nw_event *next_write(nw_state *client) {
+    for (;;) {
+        const nw_event *event;
+        OK(nw_state_recv(client, NW_FOREVER, &event));
+        if (event->topic) {
+            return event;
+        }
+        OK(nw_event_free(event));
+    }
+}
+
+static void a_late_client_gets_a_snapshot_and_then_updates(void) {
+    nw_state_options options = NW_OPTIONS(nw_state_options);
+    nw_state *writer, *reader;
+    const nw_event *event;
+    uint8_t uuid[16];
+    uint64_t sequence;
+    OK(nw_broker_spawn(pool, NULL, NULL));
+    OK(nw_state_open(NULL, &writer));
+    OK(nw_state_uuid(writer, uuid));
+    OK(nw_state_set(writer, "speed", "9", 1, NULL, LONG_NS));
+    options.all_topics = 1;
+    OK(nw_state_open(&options, &reader));
+    event = next_write(reader);
+    CHECK(event->event_type == NW_EVENT_SYNC_ELEMENT && strcmp(event->topic, "speed") == 0);
+    CHECK(*(const char *)event->payload == '9' && memcmp(event->writer, uuid, 16) == 0);
+    OK(nw_event_free(event));
+    OK(nw_state_dispatch(writer, NW_KIND_EVENT, "beep", NULL, 0, NULL, &sequence));
+    event = next_write(reader);
+    CHECK(event->event_type == NW_EVENT_UPDATE && event->kind == NW_KIND_EVENT &&
+          event->sequence == sequence);
+    OK(nw_event_free(event));
+    OK(nw_state_delete(writer, "speed", NW_FOREVER));
+    FAILS(nw_state_get(reader, "speed", LONG_NS, &event), NW_NO_VALUE, "speed");
+    CHECK(!nw_state_close(writer) && !nw_state_close(reader));
+}
+
+int main(void) {
+    struct history history = {0, 0, 0};
+    OK(nw_system_start(NULL, &pool));
+    OK(nw_worker_open(NULL, NULL, &watcher));
+    a_supervisor_restarts_an_actor_whose_callback_fails(&history);
+    a_child_process_that_keeps_failing_ends_its_supervisor();
+    a_late_client_gets_a_snapshot_and_then_updates();
+    CHECK(nw_system_wait(pool, 0) == NW_TIMED_OUT && history.destructions == 0);
+    OK(nw_system_close(pool));
+    CHECK(history.starts == 3 && history.terminations == 3 && history.destructions == 1);
+    return nw_worker_close(watcher);
+}

@@ -1,0 +1,173 @@
+// What nearwire.hpp adds to the C functions.
+
+#include <nearwire.hpp>
+
+#include "check.h"
+#include "warning.hpp"
+
+using namespace nearwire;
+using namespace std::chrono_literals;
+
+#define THROWS(expression, expected, cause)                                                        \
+    try {                                                                                          \
+        static_cast<void>(expression);                                                             \
+        CHECK(!"it throws");                                                                       \
+    } catch (const Error &error) {                                                                 \
+        CHECK(error.status() == (expected) && strstr(error.what(), cause));                        \
+    }
+
+struct alignas(64) Price {
+    static constexpr const char *nearwire_name = "Price";
+    double value;
+};
+
+struct alignas(64) Volume {
+    double value;
+};
+
+template <> struct nearwire::Typed<Volume> { static constexpr const char *name = "Volume"; };
+
+template <class... T>
+constexpr bool are_move_only = ((std::is_nothrow_move_constructible_v<T> &&
+                                 !std::is_copy_constructible_v<T>)&&...);
+static_assert(are_move_only<Worker, Message, Blob, BlobMut, Reference, Caller, Slot<char>,
+                            Publisher, System, State, Event>);
+static_assert(Duration(-1s).get() == 0 && Duration(1.5us).get() == 1500 &&
+              Duration(std::chrono::seconds::max()).get() == NW_FOREVER);
+
+static void handles_end_with_their_scope() {
+    Worker source("source"), sink("sink");
+    static_cast<void>(source.reserve("sink", "never", 8));
+    Slot<Price> slot = source.reserve<Price>("sink", "price");
+    slot->value = 2.5;
+    slot.commit();
+    const Pool pool = source.pool();
+    Blob one = pool.copy("one"), other = pool.copy("two");
+    std::swap(one, other);
+    source.send(std::string_view("sink, and more").substr(0, 4),
+                Envelope("three").blob(one).blob(other).blob(one).flag(3));
+    {
+        const Message message = sink.recv(60s);
+        CHECK(message.as<Price>().value == 2.5 && message.sender() == source.reference());
+        THROWS(message.as<Volume>(), NW_WRONG_TYPE,
+               "\"Price\" (64 bytes, aligned to 64) is not a \"Volume\"");
+    }
+    one = sink.recv().blob(1).clone();
+    CHECK(one.bytes() == "one" && !sink.try_recv_until(std::chrono::steady_clock::now() + 1ms));
+    THROWS(source.send(std::string_view("sink\0a", 6), ""), NW_INVALID, "NUL");
+    THROWS(source.send("sink", std::string_view(std::string(256, 'a'))), NW_TOO_LARGE, "255");
+    const Worker moved = std::move(source);
+    THROWS(source.send("sink", ""), NW_INVALID, "null");
+}
+
+static void an_exception_ends_its_actor_alone() {
+    System system;
+    Worker watcher = Worker::unnamed();
+    const Reference echo = system.spawn(
+        [](MessageView message, Context &context) { context.reply("", message.payload()); });
+    for (const bool is_standard : {true, false}) {
+        const Reference thrower =
+            system.spawn([is_standard, owned = std::make_unique<int>()](MessageView, Context &) {
+                is_standard ? throw std::runtime_error("out of \xff cheese") : throw 7;
+            });
+        watcher.monitor(thrower);
+        watcher.send(thrower, "");
+        THROWS(watcher.recv(60s), NW_ENDING, is_standard ? "cheese" : "no std::exception");
+        CHECK(watcher.last_ending().worker == thrower &&
+              watcher.last_ending().reason == NW_REASON_FAILED);
+    }
+    CHECK(watcher.call(echo, "", "alive", 60s).payload() == "alive");
+}
+
+static void a_typed_actor_turns_other_types_away() {
+    const Domain domain;
+    System system;
+    AlarmWatch watch(domain);
+    system.spawn(typed_actor<Price>([](const Price &price, Context &context) {
+                     context.reply("", Volume{2 * price.value});
+                 }),
+                 {"double"});
+    THROWS(system.call("double", "", Volume{1}, 60s), NW_REFUSED, "Volume");
+    system.send("double", "", "bytes");
+    CHECK(watch.try_recv(60s)->name == "wrong_type" && alarms(domain).size() == 1);
+    CHECK(system.call("double", "", Price{2}, 60s).as<Volume>().value == 4);
+}
+
+// Passes each call on, and answers it when the reply has come.
+struct Proxy final : Actor {
+    void init(Context &context) override {
+        context.monitor("server");
+        context.cancel(context.after(1ms, "cancelled"));
+        context.after(2ms, "tick");
+    }
+    void receive(MessageView message, Context &context) override {
+        if (!message.caller()) {
+            context.send("client", message.action());
+            return;
+        }
+        context.call("server", message.action(), {}, 60s,
+                     [caller = std::make_shared<Caller>(context.defer())](const Reply &reply,
+                                                                          Context &later) {
+                         try {
+                             later.reply_to(*caller, reply.get().action());
+                         } catch (const Error &error) {
+                             later.refuse(*caller, error.what());
+                         }
+                     });
+    }
+    void notice(const EndingView &, Context &context) override { context.after(1ms, "gone"); }
+    void terminate(nw_reason reason, std::string_view, Context &context) override {
+        context.send("client", Envelope("bye").flag(reason));
+    }
+};
+
+static void an_actor_has_timers_calls_and_monitors() {
+    Worker client("client");
+    System system;
+    system.spawn(
+        [](MessageView message, Context &context) {
+            message.action() == "ask" ? context.reply("answer") : context.stop();
+        },
+        {"server"});
+    Child child{[] { return std::make_unique<Proxy>(); }, {"proxy"}};
+    const Reference supervisor = system.supervise({child});
+    CHECK(client.recv(60s).action() == "tick");
+    CHECK(client.call("proxy", "ask", {}, 60s).action() == "answer");
+    THROWS(client.call("proxy", "stop", {}, 60s), NW_REFUSED, "server");
+    CHECK(client.recv(60s).action() == "gone");
+    system.exit(supervisor, NW_REASON_SHUTDOWN);
+    CHECK(client.recv(60s).flag() == NW_REASON_SHUTDOWN && system.wait(60s));
+}
+
+static void a_blob_is_a_topic_s_value() {
+    System system;
+    system.spawn_broker();
+    State state;
+    state.set("map", Worker::unnamed().pool().copy("tiles"), 60s);
+    state.set("name", "rover", 60s);
+    CHECK(state.get("map", 60s)->blob().bytes() == "tiles" &&
+          state.get("name", 60s)->payload() == "rover");
+    CHECK(!state.get("other", 60s) && !nodes().empty());
+}
+
+static void warnings_reach_the_log() {
+    std::string logged;
+    set_log([&](std::string_view text) {
+        logged += text;
+        throw 1;
+    });
+    provoke_a_warning();
+    set_log(nullptr);
+    CHECK(std::exchange(logged, "").find("damaged") != std::string::npos);
+    provoke_a_warning();
+    CHECK(logged.empty());
+}
+
+int main() {
+    handles_end_with_their_scope();
+    an_exception_ends_its_actor_alone();
+    a_typed_actor_turns_other_types_away();
+    an_actor_has_timers_calls_and_monitors();
+    a_blob_is_a_topic_s_value();
+    warnings_reach_the_log();
+}

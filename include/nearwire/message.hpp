@@ -1,0 +1,186 @@
+// Messages, going out and coming in.
+#pragma once
+
+#include <type_traits>
+
+#include "blob.hpp"
+#include "names.hpp"
+
+namespace nearwire {
+
+// Declares a payload type, for Rust and C to check too. Give the struct a member
+//     static constexpr const char *nearwire_name = "market.Quote";
+// or specialise this with such a `name`.
+template <class T, class = void> struct Typed {};
+
+template <class T> struct Typed<T, std::void_t<decltype(T::nearwire_name)>> {
+    static constexpr const char *name = T::nearwire_name;
+};
+
+template <class T> const nw_payload_type *payload_type() {
+    static_assert(std::is_trivially_copyable_v<T>, "a payload is copied as its bytes");
+    static_assert(alignof(T) <= 64, "a ring offers an alignment of 64");
+    // Never freed, so that the destructors of globals can send.
+    static const auto *const type =
+        detail::get<nw_payload_type *>(nw_payload_type_new, Typed<T>::name, sizeof(T), alignof(T));
+    return type;
+}
+
+// A payload as an argument: bytes, text, or a value of a declared type.
+struct Payload {
+    Payload() noexcept = default;
+    Payload(const void *start, std::size_t bytes) noexcept : data(start), size(bytes) {}
+    Payload(std::string_view text) noexcept : Payload(text.data(), text.size()) {}
+    Payload(const std::string &text) noexcept : Payload(text.data(), text.size()) {}
+    Payload(const char *text) noexcept : Payload(std::string_view(text)) {}
+    template <class T, class = decltype(Typed<T>::name)>
+    Payload(const T &value)
+        : data(std::addressof(value)), size(sizeof(T)), type(payload_type<T>()) {}
+
+    const void *data = nullptr;
+    std::size_t size = 0;
+    const nw_payload_type *type = nullptr;
+};
+
+// What a message says besides its payload, as an argument. An action alone converts to it:
+//     worker.send("arm", Envelope("halt").flag(7).priority(NW_PRIORITY_URGENT));
+// It borrows its action and its blobs.
+class Envelope {
+public:
+    template <class Action, class = std::enable_if_t<std::is_constructible_v<Text, const Action &>>>
+    Envelope(const Action &action) : action_(action) {}
+
+    Envelope &flag(std::int64_t flag) noexcept {
+        change().flag = flag;
+        return *this;
+    }
+    Envelope &priority(nw_priority priority) noexcept {
+        change().priority = priority;
+        return *this;
+    }
+    // For Worker::send and Worker::reserve, as is `timeout`.
+    Envelope &when_full(nw_when_full when_full) noexcept {
+        change().when_full = when_full;
+        return *this;
+    }
+    Envelope &timeout(Duration timeout) noexcept {
+        change().timeout_ns = timeout.get() != 0 ? timeout.get() : 1;
+        return *this;
+    }
+    // Attaches one more blob. The first takes no allocation.
+    Envelope &blob(BlobView blob) {
+        if (options_.blob_count == 0) {
+            first_ = blob.get();
+        } else {
+            all_.resize(options_.blob_count, first_);
+            all_.push_back(blob.get());
+        }
+        change().blobs = all_.empty() ? &first_ : all_.data();
+        ++options_.blob_count;
+        return *this;
+    }
+
+    // Calls `send(action, data, size, options)`, as the functions of nearwire.h take them.
+    template <class Send> nw_status with(const Payload &payload, Send send) const {
+        if (!is_changed_ && payload.type == nullptr) {
+            return send(action_.get(), payload.data, payload.size, nullptr);
+        }
+        nw_send_options options = options_;
+        options.payload_type = payload.type;
+        return send(action_.get(), payload.data, payload.size, &options);
+    }
+
+private:
+    nw_send_options &change() noexcept {
+        is_changed_ = true;
+        return options_;
+    }
+
+    Text action_;
+    nw_send_options options_ = detail::options<nw_send_options>();
+    bool is_changed_ = false;
+    const nw_blob *first_ = nullptr;
+    std::vector<const nw_blob *> all_;
+};
+
+// Who waits for the answer to a call.
+class CallerView {
+public:
+    explicit CallerView(const nw_caller *caller) noexcept : caller_(caller) {}
+    [[nodiscard]] const nw_caller *get() const noexcept { return caller_; }
+    explicit operator bool() const noexcept { return caller_ != nullptr; }
+    [[nodiscard]] detail::Owner<CallerView, nw_caller_free> clone() const;
+
+private:
+    const nw_caller *caller_;
+};
+
+using Caller = detail::Owner<CallerView, nw_caller_free>;
+
+inline Caller CallerView::clone() const {
+    return Caller(detail::get<nw_caller *>(nw_caller_clone, caller_));
+}
+
+// As nw_message.
+class MessageView {
+public:
+    explicit MessageView(const nw_message *message) noexcept : message_(message) {}
+    [[nodiscard]] const nw_message *get() const noexcept { return message_; }
+
+    [[nodiscard]] std::string_view action() const noexcept {
+        return {message_->action, message_->action_bytes};
+    }
+    [[nodiscard]] std::string_view payload() const noexcept {
+        return {static_cast<const char *>(message_->payload), message_->payload_bytes};
+    }
+    [[nodiscard]] std::int64_t flag() const noexcept { return message_->flag; }
+    [[nodiscard]] nw_priority priority() const noexcept { return message_->priority; }
+    [[nodiscard]] std::uint64_t sequence() const noexcept { return message_->sequence; }
+    [[nodiscard]] ReferenceView sender() const noexcept { return ReferenceView(message_->sender); }
+    // False unless it is a call.
+    [[nodiscard]] CallerView caller() const noexcept { return CallerView(message_->caller); }
+    // Empty unless it was published.
+    [[nodiscard]] std::string_view group() const noexcept {
+        return message_->group != nullptr ? message_->group : "";
+    }
+    [[nodiscard]] std::uint64_t missed() const noexcept { return message_->missed; }
+    [[nodiscard]] std::size_t blob_count() const noexcept { return message_->blob_count; }
+    [[nodiscard]] BlobView blob(std::size_t index) const {
+        return BlobView(detail::get<const nw_blob *>(nw_message_blob, message_, index));
+    }
+
+    // Whether the sender declared this type.
+    template <class T> [[nodiscard]] bool is() const {
+        return detail::get<bool>(nw_message_is, message_, payload_type<T>());
+    }
+    // The payload where it lies. It throws NW_WRONG_TYPE, naming both, unless it `is` one.
+    template <class T> [[nodiscard]] const T &as() const {
+        detail::check(nw_message_check(message_, payload_type<T>()));
+        return *static_cast<const T *>(message_->payload);
+    }
+
+private:
+    const nw_message *message_;
+};
+
+// One from Worker::recv must be destroyed before the next receive, and before its worker.
+using Message = detail::Owner<MessageView, nw_message_release>;
+
+// As nw_subscribe_options.
+struct SubscribeOptions {
+    std::string filter{};
+    std::size_t lossy_depth = 0;
+    Duration timeout{};
+};
+
+namespace detail {
+inline nw_subscribe_options convert(const SubscribeOptions &from) {
+    auto to = options<nw_subscribe_options>();
+    to.filter = c_str_or_null(from.filter);
+    to.lossy_depth = from.lossy_depth;
+    to.timeout_ns = from.timeout.get();
+    return to;
+}
+} // namespace detail
+
+} // namespace nearwire

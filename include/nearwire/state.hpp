@@ -1,0 +1,105 @@
+// A client of shared state.
+#pragma once
+
+#include "blob.hpp"
+#include "names.hpp"
+
+namespace nearwire {
+
+// As nw_event, whose other fields `->` reaches.
+class Event {
+public:
+    explicit Event(const nw_event *owned) noexcept : event_(owned) {}
+    const nw_event *operator->() const noexcept { return event_.get(); }
+
+    [[nodiscard]] nw_event_type type() const noexcept { return event_->event_type; }
+    [[nodiscard]] bool has_write() const noexcept { return event_->topic != nullptr; }
+    [[nodiscard]] std::string_view topic() const noexcept {
+        return {event_->topic, event_->topic_bytes};
+    }
+    [[nodiscard]] std::string_view payload() const noexcept {
+        return {static_cast<const char *>(event_->payload), event_->payload_bytes};
+    }
+    // False unless the value is a blob.
+    [[nodiscard]] BlobView blob() const noexcept { return BlobView(event_->blob); }
+
+private:
+    detail::Handle<const nw_event, nw_event_free> event_;
+};
+
+// A topic's value as an argument: bytes, or a blob.
+struct Value {
+    template <class Bytes,
+              class = std::enable_if_t<std::is_convertible_v<const Bytes &, std::string_view>>>
+    Value(const Bytes &payload) noexcept : bytes(payload) {}
+    Value(BlobView value) noexcept : blob(value.get()) {}
+
+    std::string_view bytes;
+    const nw_blob *blob = nullptr;
+};
+
+// As nw_state_options.
+struct StateOptions {
+    const Domain *domain = nullptr;
+    std::vector<std::string> brokers{};
+    std::vector<std::string> topics{};
+    bool all_topics = false;
+    bool manual_sync = false;
+    std::size_t sync_attempts = 0;
+    Duration probe_interval{};
+    Duration timeout{};
+};
+
+// Any thread may use it.
+class State {
+public:
+    explicit State(const StateOptions &options = {}) {
+        const auto brokers = detail::c_strs(options.brokers);
+        const auto topics = detail::c_strs(options.topics);
+        auto raw = detail::options<nw_state_options>();
+        raw.domain = detail::or_null(options.domain);
+        raw.brokers = brokers.data();
+        raw.broker_count = brokers.size();
+        raw.topics = topics.data();
+        raw.topic_count = topics.size();
+        raw.all_topics = options.all_topics ? 1 : 0;
+        raw.manual_sync = options.manual_sync ? 1 : 0;
+        raw.sync_attempts = options.sync_attempts;
+        raw.probe_interval_ns = options.probe_interval.get();
+        raw.timeout_ns = options.timeout.get();
+        client_.reset(detail::get<nw_state *>(nw_state_open, &raw));
+    }
+    [[nodiscard]] nw_state *get() const noexcept { return client_.get(); }
+
+    // Gives the write's sequence number.
+    std::uint64_t dispatch(nw_kind kind, const Text &topic, const Value &value) {
+        return detail::get<std::uint64_t>(nw_state_dispatch, get(), kind, topic.get(),
+                                          value.bytes.data(), value.bytes.size(), value.blob);
+    }
+    void set(const Text &topic, const Value &value, Duration timeout) {
+        detail::check(nw_state_set(get(), topic.get(), value.bytes.data(), value.bytes.size(),
+                                   value.blob, timeout.get()));
+    }
+    void erase(const Text &topic, Duration timeout) {
+        detail::check(nw_state_delete(get(), topic.get(), timeout.get()));
+    }
+    // Nothing if the topic has no value.
+    std::optional<Event> get(const Text &topic, Duration timeout) {
+        const nw_event *event = nullptr;
+        const bool is_there =
+            detail::check_but(NW_NO_VALUE, nw_state_get(get(), topic.get(), timeout.get(), &event));
+        return is_there ? std::optional<Event>(event) : std::nullopt;
+    }
+    void sync() { detail::check(nw_state_sync(get())); }
+    std::optional<Event> try_recv(Duration timeout = {}) {
+        const nw_event *event = nullptr;
+        const bool is_there =
+            detail::check_but(NW_TIMED_OUT, nw_state_recv(get(), timeout.get(), &event));
+        return is_there ? std::optional<Event>(event) : std::nullopt;
+    }
+
+private:
+    detail::Handle<nw_state, nw_state_close> client_;
+};
+
+} // namespace nearwire

@@ -1,0 +1,187 @@
+// A party to messages.
+#pragma once
+
+#include <new>
+
+#include "publisher.hpp"
+
+namespace nearwire {
+
+// The place of a payload in a ring, as a T or as bytes. Destroying it sends nothing, and must come
+// before its worker's next send and its end.
+template <class T> class Slot {
+public:
+    [[nodiscard]] T *data() const noexcept { return data_; }
+    [[nodiscard]] std::size_t size() const noexcept { return size_; }
+    T &operator*() const noexcept { return *data_; }
+    T *operator->() const noexcept { return data_; }
+
+    void commit() { commit(size_); }
+    void commit(std::size_t bytes) {
+        detail::check(nw_commit(worker_.get(), bytes));
+        static_cast<void>(worker_.release());
+    }
+
+private:
+    friend class Worker;
+    Slot(nw_worker *worker, void *data, std::size_t size) noexcept
+        : worker_(worker), data_(static_cast<T *>(data)), size_(size) {}
+
+    detail::Handle<nw_worker, nw_cancel> worker_;
+    T *data_;
+    std::size_t size_;
+};
+
+// As nw_worker_options.
+struct WorkerOptions {
+    const Domain *domain = nullptr;
+    std::size_t ring_bytes = 0;
+    nw_placement placement = NW_PLACEMENT_DEFAULT;
+    std::uint32_t node = 0;
+    nw_wait wait = NW_WAIT_SPIN_THEN_SLEEP;
+    bool huge_pages = false;
+};
+
+// One thread at a time may receive on it, while one other sends.
+class Worker {
+public:
+    explicit Worker(const Text &name, const WorkerOptions &options = {}) {
+        auto raw = detail::options<nw_worker_options>();
+        raw.domain = detail::or_null(options.domain);
+        raw.ring_bytes = options.ring_bytes;
+        raw.placement = options.placement;
+        raw.node = options.node;
+        raw.wait = options.wait;
+        raw.huge_pages = options.huge_pages ? 1 : 0;
+        worker_.reset(detail::get<nw_worker *>(nw_worker_open, name.get(), &raw));
+    }
+    static Worker unnamed(const WorkerOptions &options = {}) {
+        return Worker(static_cast<const char *>(nullptr), options);
+    }
+    [[nodiscard]] nw_worker *get() const noexcept { return worker_.get(); }
+
+    [[nodiscard]] ReferenceView reference() const {
+        return ReferenceView(detail::get<const nw_reference *>(nw_worker_reference, get()));
+    }
+    // From any thread, or a signal handler.
+    void stop() const noexcept { nw_worker_stop(get()); }
+    void resume() const { detail::check(nw_worker_resume(get())); }
+
+    // The receiving half. After an Error with NW_NOTICE or NW_ENDING, receive again.
+
+    Message recv(Duration timeout = forever) {
+        return Message(detail::get<const nw_message *>(nw_recv, get(), timeout.get()));
+    }
+    // Gives nothing, where `recv` would throw NW_TIMED_OUT.
+    std::optional<Message> try_recv(Duration timeout = {}) {
+        const nw_message *message = nullptr;
+        if (!detail::check_but(NW_TIMED_OUT, nw_recv(get(), timeout.get(), &message))) {
+            return std::nullopt;
+        }
+        return Message(message);
+    }
+    std::optional<Message> try_recv_until(std::chrono::steady_clock::time_point deadline) {
+        const auto now = std::chrono::steady_clock::now();
+        return try_recv(deadline > now ? Duration(deadline - now) : Duration());
+    }
+    // What the last NW_ENDING or NW_EXITED was about, until the next receive.
+    EndingView last_ending() {
+        return EndingView(*detail::get<const nw_ending *>(nw_last_ending, get()));
+    }
+    int descriptor() { return detail::get<int>(nw_worker_descriptor, get()); }
+    void subscribe(const Text &group, const SubscribeOptions &options = {}) {
+        const auto raw = detail::convert(options);
+        detail::check(nw_subscribe(get(), group.get(), &raw));
+    }
+    void unsubscribe(const Text &group) { detail::check(nw_unsubscribe(get(), group.get())); }
+
+    // The sending half.
+
+    // False if it was dropped, as NW_WHEN_FULL_DROP asks.
+    bool send(const Target &to, const Envelope &envelope, const Payload &payload = {}) {
+        const auto send = [&](auto... message) { return nw_send(get(), to.get(), message...); };
+        return detail::check_but(NW_DROPPED, envelope.with(payload, send));
+    }
+    [[nodiscard]] Slot<char> reserve(const Target &to, const Envelope &envelope,
+                                     std::size_t bytes) {
+        return {get(), place(to, envelope, Payload(nullptr, bytes)), bytes};
+    }
+    // A value that is built in the ring. Set each field that has no initialiser.
+    template <class T> [[nodiscard]] Slot<T> reserve(const Target &to, const Envelope &envelope) {
+        Payload shape(nullptr, sizeof(T));
+        shape.type = payload_type<T>();
+        Slot<T> slot(get(), place(to, envelope, shape), sizeof(T));
+        slot.data_ = new (slot.data_) T;
+        return slot;
+    }
+    Reference wait_for(const Target &target, Duration timeout = forever) {
+        return detail::reference(nw_wait_for, get(), target.get(), timeout.get());
+    }
+
+    Message call(const Target &to, const Envelope &envelope, const Payload &payload,
+                 Duration timeout) {
+        const nw_message *reply = nullptr;
+        detail::check(envelope.with(payload, [&](auto... message) {
+            return nw_call(get(), to.get(), message..., timeout.get(), &reply);
+        }));
+        return Message(reply);
+    }
+    void reply(CallerView caller, const Envelope &envelope, const Payload &payload = {}) {
+        detail::check(envelope.with(
+            payload, [&](auto... message) { return nw_reply(get(), caller.get(), message...); }));
+    }
+    void refuse(CallerView caller, const Text &problem) {
+        detail::check(nw_refuse(get(), caller.get(), problem.get()));
+    }
+
+    Reference monitor(const Target &target) {
+        return detail::reference(nw_monitor, get(), target.get());
+    }
+    void unmonitor(ReferenceView monitored) { detail::check(nw_unmonitor(get(), monitored.get())); }
+    Reference link(const Target &target) { return detail::reference(nw_link, get(), target.get()); }
+    void unlink(ReferenceView linked) { detail::check(nw_unlink(get(), linked.get())); }
+    void exit(const Target &target, nw_reason reason, const Text &text = "") {
+        detail::check(nw_exit(get(), target.get(), reason, text.get()));
+    }
+    void trap_exits(bool traps_exits = true) { detail::check(nw_trap_exits(get(), traps_exits)); }
+    void set_reason(nw_reason reason, const Text &text = "") {
+        detail::check(nw_set_reason(get(), reason, text.get()));
+    }
+
+    void raise_alarm(const Text &name, nw_severity severity, const Text &comment = "") {
+        detail::check(nw_raise_alarm(get(), name.get(), severity, comment.get()));
+    }
+    void lower_alarm(const Text &name) { detail::check(nw_lower_alarm(get(), name.get())); }
+
+    Pool pool(const PoolOptions &options = {}) {
+        auto raw = detail::options<nw_pool_options>();
+        raw.align_bytes = options.align_bytes;
+        raw.placement = options.placement;
+        raw.node = options.node;
+        raw.huge_pages = options.huge_pages ? 1 : 0;
+        raw.when_full = options.when_full;
+        raw.timeout_ns = options.timeout.get();
+        return Pool(detail::get<nw_pool *>(nw_pool_open, get(), &raw));
+    }
+    Publisher publisher(const Text &group, const PublisherOptions &options = {}) {
+        auto raw = detail::options<nw_publisher_options>();
+        raw.history = options.history;
+        raw.when_full = options.when_full;
+        raw.timeout_ns = options.timeout.get();
+        return Publisher(detail::get<nw_publisher *>(nw_publisher_open, get(), group.get(), &raw));
+    }
+
+private:
+    void *place(const Target &to, const Envelope &envelope, const Payload &shape) {
+        void *data = nullptr;
+        detail::check(envelope.with(shape, [&](const char *action, const void *, std::size_t bytes,
+                                               const nw_send_options *options) {
+            return nw_reserve(get(), to.get(), action, bytes, options, &data);
+        }));
+        return data;
+    }
+
+    detail::Handle<nw_worker, nw_worker_close> worker_;
+};
+
+} // namespace nearwire
