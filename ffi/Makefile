@@ -33,9 +33,8 @@ all:
 	$(RM) '$(built)/libnearwire.a'
 	$(AR) rcsD '$(built)/libnearwire.a' '$(built)/nearwire.o'
 
-# After `make`, it needs no Rust: so root can run it.
-install:
-	test -f '$(built)/libnearwire.a' && ! command -v $(CARGO) >/dev/null || $(MAKE) all
+# Under sudo it installs what `make` has built, because root seldom has the same Rust.
+install: $(if $(SUDO_USER),,all)
 	install -D -m 755 '$(built)/libnearwire_ffi.so' '$(DESTDIR)$(LIBDIR)/libnearwire.so.$(version)'
 	ln -sf libnearwire.so.$(version) '$(DESTDIR)$(LIBDIR)/$(soname)'
 	ln -sf $(soname) '$(DESTDIR)$(LIBDIR)/libnearwire.so'

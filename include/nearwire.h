@@ -56,8 +56,6 @@ typedef struct nw_blob nw_blob;
 typedef struct nw_backing nw_backing;
 // A pool of threads, and the actors that it runs.
 typedef struct nw_system nw_system;
-// A client of shared state.
-typedef struct nw_state nw_state;
 
 // As a timeout: none.
 #define NW_FOREVER -1
@@ -294,6 +292,9 @@ typedef struct nw_context nw_context;
 // Sends each message to all who subscribe to one group.
 typedef struct nw_publisher nw_publisher;
 
+// A client of shared state.
+typedef struct nw_state nw_state;
+
 // The machine's nodes, as they were when it was read.
 typedef struct nw_topology nw_topology;
 
@@ -388,7 +389,8 @@ typedef struct nw_alarm {
 } nw_alarm;
 
 // Says that no one holds a blob any more. If `is_tainted`, track of it was lost and someone may be
-// reading it still. It may run on the library's own thread, so it must not block.
+// reading it still. It may run on the library's own thread, or inside any call on yours, so it
+// must not block or call the library.
 typedef void (*nw_release_fn)(void *data, bool is_tainted);
 
 // Options of a pool.
@@ -556,12 +558,12 @@ typedef struct nw_supervisor_options {
     // Those of the supervisor itself.
     const struct nw_actor_options *actor;
     nw_strategy strategy;
-    // With more restarts than this in the window, it stops its children and fails. With no window, it
-    // is 5 in 10 seconds.
+    // With more restarts than this in the window, it stops its children and fails. The defaults are 5
+    // and ten seconds.
     uint32_t restart_limit;
     int64_t restart_window_ns;
-    // The wait before a restart doubles from the first to the longest. With neither, that is from 10 ms
-    // to 5 s.
+    // The wait before a restart doubles from the first to the longest. The defaults are 10 ms
+    // and 5 s.
     int64_t first_backoff_ns;
     int64_t longest_backoff_ns;
 } nw_supervisor_options;
@@ -1282,23 +1284,23 @@ nw_status nw_progress(const struct nw_worker *worker,
 // closes `client`.
 //
 // Threads: any.
-nw_status nw_state_open(const struct nw_state_options *options, nw_state **client);
+nw_status nw_state_open(const struct nw_state_options *options, struct nw_state **client);
 
 // Closes a client. What it has dispatched is still delivered.
 //
 // Threads: any.
-nw_status nw_state_close(nw_state *client);
+nw_status nw_state_close(struct nw_state *client);
 
 // Writes the 16 bytes that mark this client's writes into the caller's buffer.
 //
 // Threads: any.
-nw_status nw_state_uuid(const nw_state *client, uint8_t *uuid);
+nw_status nw_state_uuid(const struct nw_state *client, uint8_t *uuid);
 
 // Sends a write to every broker, waiting only for room. The value is a copy of the payload, or else
 // `blob` if that is not null. Unless `sequence` is null, it is set to the write's number.
 //
 // Threads: any.
-nw_status nw_state_dispatch(const nw_state *client,
+nw_status nw_state_dispatch(const struct nw_state *client,
                             nw_kind kind,
                             const char *topic,
                             const void *payload,
@@ -1309,7 +1311,7 @@ nw_status nw_state_dispatch(const nw_state *client,
 // Writes a topic's state as `nw_state_dispatch` does, and waits until each broker that answers has it.
 //
 // Threads: any.
-nw_status nw_state_set(const nw_state *client,
+nw_status nw_state_set(const struct nw_state *client,
                        const char *topic,
                        const void *payload,
                        size_t payload_bytes,
@@ -1319,13 +1321,13 @@ nw_status nw_state_set(const nw_state *client,
 // Deletes a topic's value, if it has one, and waits as `nw_state_set` does.
 //
 // Threads: any.
-nw_status nw_state_delete(const nw_state *client, const char *topic, int64_t timeout_ns);
+nw_status nw_state_delete(const struct nw_state *client, const char *topic, int64_t timeout_ns);
 
 // Asks the brokers for a topic's value, which comes as an update that the caller frees. It fails with
 // `NW_NO_VALUE` if there is none.
 //
 // Threads: any.
-nw_status nw_state_get(const nw_state *client,
+nw_status nw_state_get(const struct nw_state *client,
                        const char *topic,
                        int64_t timeout_ns,
                        const struct nw_event **event);
@@ -1333,12 +1335,14 @@ nw_status nw_state_get(const nw_state *client,
 // Has all that the client subscribes to reported as a snapshot. Updates then go on from there.
 //
 // Threads: any.
-nw_status nw_state_sync(const nw_state *client);
+nw_status nw_state_sync(const struct nw_state *client);
 
 // Waits for the next event, which the caller frees.
 //
 // Threads: any.
-nw_status nw_state_recv(const nw_state *client, int64_t timeout_ns, const struct nw_event **event);
+nw_status nw_state_recv(const struct nw_state *client,
+                        int64_t timeout_ns,
+                        const struct nw_event **event);
 
 // The text of this thread's last failure: one line of UTF-8, never null. It is the library's, and
 // stays until this thread's next failure.
@@ -1362,9 +1366,11 @@ nw_status nw_fail(const char *text);
 // Threads: any.
 nw_status nw_version(uint32_t *major, uint32_t *minor, uint32_t *patch);
 
-// Starts an actor that starts its children in order, restarts them, and stops them in reverse order.
-// All options are copied. If it fails, each child's state stays the caller's. Unless `supervisor` is
-// null, the caller frees it.
+// Starts an actor that spawns its children in order, restarts them, and stops them in reverse order.
+// It does not wait for a child's `init`, and takes a spawn that fails for that child's failure.
+//
+// All options are copied. If this fails, each child's state stays the caller's. Unless `supervisor`
+// is null, the caller frees it.
 //
 // Threads: any.
 nw_status nw_supervisor_spawn(const nw_system *system,
@@ -1456,7 +1462,7 @@ nw_status nw_worker_reference(const struct nw_worker *worker, const nw_reference
 
 // Ends the worker's waits with `NW_STOPPED`, now and until it resumes. Nothing is lost or half sent.
 //
-// Threads: any, and signal handlers.
+// Threads: any, and signal handlers. The thread whose wait it ends may close the worker at once.
 nw_status nw_worker_stop(const struct nw_worker *worker);
 
 // Lets a stopped worker wait again.

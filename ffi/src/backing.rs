@@ -10,7 +10,8 @@ use crate::blob::make_blob;
 use crate::status::{Failure, free, guard, nw_status};
 
 /// Says that no one holds a blob any more. If `is_tainted`, track of it was lost and someone may be
-/// reading it still. It may run on the library's own thread, so it must not block.
+/// reading it still. It may run on the library's own thread, or inside any call on yours, so it
+/// must not block or call the library.
 pub type nw_release_fn = Option<unsafe extern "C" fn(data: *mut c_void, is_tainted: bool)>;
 
 /// Opens a file, at its present size, to make blobs of. The caller frees `backing`.

@@ -56,7 +56,7 @@ pub(crate) struct Holder {
     caller: Option<Caller>,
     action: Terminated,
     group: Terminated,
-    /// Where a packet's payload is copied if that is not aligned.
+    /// Where a payload is copied if it is not aligned, as after a commit of less than was reserved.
     aligned: Vec<u8>,
 }
 
@@ -88,7 +88,8 @@ impl Holder {
     pub(crate) unsafe fn lend(holder: *mut Self, message: Message<'static>) -> *const nw_message {
         // SAFETY: the caller's promise.
         let this = unsafe { &mut *holder };
-        let (view, payload, action) = (&mut this.view, message.payload(), message.action());
+        let (view, payload, action) =
+            (&mut this.view, aligned(message.payload(), &mut this.aligned), message.action());
         (view.payload, view.payload_bytes) = (payload.as_ptr().cast(), payload.len());
         (view.action, view.action_bytes) = (this.action.set(action), action.len());
         (view.flag, view.sequence, view.priority) =
@@ -159,11 +160,13 @@ pub(crate) struct Origin<'a> {
     pub(crate) missed: u64,
 }
 
+#[inline(always)]
 fn aligned<'a>(payload: &'a [u8], spare: &'a mut Vec<u8>) -> &'a [u8] {
     let align_bytes = 1 << (payload.len() | nearwire::limits::MAX_ALIGN_BYTES).trailing_zeros();
     if payload.is_empty() || payload.as_ptr().addr().is_multiple_of(align_bytes) {
         return payload;
     }
+    std::hint::cold_path();
     spare.resize(payload.len() + align_bytes, 0);
     let start = spare.as_ptr().addr().wrapping_neg() % align_bytes;
     let copy = &mut spare[start..][..payload.len()];

@@ -11,6 +11,19 @@ use crate::event::{give, nw_event, nw_kind};
 use crate::status::nw_status::{NW_NO_VALUE, NW_TIMED_OUT};
 use crate::status::{Failure, Outcome, free, guard, nw_status};
 
+/// A client of shared state.
+pub struct nw_state {
+    client: Client,
+    domain: Domain,
+}
+
+/// In the child of a fork, no thread would ever answer.
+fn usable(state: Option<&nw_state>) -> Outcome<&Client> {
+    let state = given(state, "client")?;
+    state.domain.check_process()?;
+    Ok(&state.client)
+}
+
 /// Options of a state client. With no topics, it only writes and gets.
 #[repr(C)]
 pub struct nw_state_options<'a> {
@@ -41,7 +54,7 @@ pub struct nw_state_options<'a> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_state_open(
     options: *const nw_state_options<'_>,
-    client: Option<&mut *mut Client>,
+    client: Option<&mut *mut nw_state>,
 ) -> nw_status {
     guard(|| {
         // SAFETY: the contract on options.
@@ -53,8 +66,9 @@ pub unsafe extern "C" fn nw_state_open(
                 array(options.topics, options.topic_count, "topics")?,
             )
         };
+        let domain = crate::domain::or_default(options.domain)?;
         let mut builder = Client::builder()
-            .domain(&crate::domain::or_default(options.domain)?)
+            .domain(&domain)
             .with(options.all_topics, |it, _| it.all_topics())
             .auto_sync(options.manual_sync == 0)
             .with(options.sync_attempts, |it, attempts| {
@@ -72,7 +86,7 @@ pub unsafe extern "C" fn nw_state_open(
         for topic in topics {
             builder = builder.topic(topic.get("topics")?);
         }
-        make(client, "client", || Ok(builder.start()?))
+        make(client, "client", || Ok(nw_state { client: builder.start()?, domain }))
     })
 }
 
@@ -80,7 +94,7 @@ pub unsafe extern "C" fn nw_state_open(
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
-pub extern "C" fn nw_state_close(client: Option<Box<Client>>) -> nw_status {
+pub extern "C" fn nw_state_close(client: Option<Box<nw_state>>) -> nw_status {
     free(client)
 }
 
@@ -88,11 +102,10 @@ pub extern "C" fn nw_state_close(client: Option<Box<Client>>) -> nw_status {
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nw_state_uuid(client: Option<&Client>, uuid: *mut u8) -> nw_status {
+pub unsafe extern "C" fn nw_state_uuid(client: Option<&nw_state>, uuid: *mut u8) -> nw_status {
     guard(|| {
         // SAFETY: by the contract, the buffer has its stated size.
-        *given(unsafe { uuid.cast::<[u8; 16]>().as_mut() }, "uuid")? =
-            given(client, "client")?.uuid().0;
+        *given(unsafe { uuid.cast::<[u8; 16]>().as_mut() }, "uuid")? = usable(client)?.uuid().0;
         Ok(())
     })
 }
@@ -119,7 +132,7 @@ unsafe fn value<'a>(
 /// Threads: any.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_state_dispatch(
-    client: Option<&Client>,
+    client: Option<&nw_state>,
     kind: MaybeUninit<nw_kind>,
     topic: Text<'_>,
     payload: *const c_void,
@@ -131,7 +144,7 @@ pub unsafe extern "C" fn nw_state_dispatch(
         // SAFETY: the contract on buffers.
         let value = unsafe { value(payload, payload_bytes, blob) }?;
         *sequence.unwrap_or(&mut 0) =
-            given(client, "client")?.dispatch(known(kind)?.into(), topic.get("topic")?, value)?;
+            usable(client)?.dispatch(known(kind)?.into(), topic.get("topic")?, value)?;
         Ok(())
     })
 }
@@ -141,7 +154,7 @@ pub unsafe extern "C" fn nw_state_dispatch(
 /// Threads: any.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_state_set(
-    client: Option<&Client>,
+    client: Option<&nw_state>,
     topic: Text<'_>,
     payload: *const c_void,
     payload_bytes: usize,
@@ -151,11 +164,7 @@ pub unsafe extern "C" fn nw_state_set(
     guard(|| {
         // SAFETY: the contract on buffers.
         let value = unsafe { value(payload, payload_bytes, blob) }?;
-        Ok(given(client, "client")?.set(
-            topic.get("topic")?,
-            value,
-            timeout(timeout_ns, "timeout_ns")?,
-        )?)
+        Ok(usable(client)?.set(topic.get("topic")?, value, timeout(timeout_ns, "timeout_ns")?)?)
     })
 }
 
@@ -164,14 +173,11 @@ pub unsafe extern "C" fn nw_state_set(
 /// Threads: any.
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_state_delete(
-    client: Option<&Client>,
+    client: Option<&nw_state>,
     topic: Text<'_>,
     timeout_ns: i64,
 ) -> nw_status {
-    guard(|| {
-        Ok(given(client, "client")?
-            .delete(topic.get("topic")?, timeout(timeout_ns, "timeout_ns")?)?)
-    })
+    guard(|| Ok(usable(client)?.delete(topic.get("topic")?, timeout(timeout_ns, "timeout_ns")?)?))
 }
 
 /// Asks the brokers for a topic's value, which comes as an update that the caller frees. It fails with
@@ -180,14 +186,14 @@ pub extern "C" fn nw_state_delete(
 /// Threads: any.
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_state_get(
-    client: Option<&Client>,
+    client: Option<&nw_state>,
     topic: Text<'_>,
     timeout_ns: i64,
     event: Option<&mut *const nw_event>,
 ) -> nw_status {
     guard(|| {
         let (topic, place) = (topic.get("topic")?, given(event, "event")?);
-        let update = given(client, "client")?.get(topic, timeout(timeout_ns, "timeout_ns")?)?;
+        let update = usable(client)?.get(topic, timeout(timeout_ns, "timeout_ns")?)?;
         let none = || Failure::new(NW_NO_VALUE, format_args!("the topic {topic:?} has no value"));
         *place = give(Event::Update(update.ok_or_else(none)?));
         Ok(())
@@ -198,8 +204,8 @@ pub extern "C" fn nw_state_get(
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
-pub extern "C" fn nw_state_sync(client: Option<&Client>) -> nw_status {
-    guard(|| Ok(given(client, "client")?.sync()?))
+pub extern "C" fn nw_state_sync(client: Option<&nw_state>) -> nw_status {
+    guard(|| Ok(usable(client)?.sync()?))
 }
 
 /// Waits for the next event, which the caller frees.
@@ -207,13 +213,13 @@ pub extern "C" fn nw_state_sync(client: Option<&Client>) -> nw_status {
 /// Threads: any.
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_state_recv(
-    client: Option<&Client>,
+    client: Option<&nw_state>,
     timeout_ns: i64,
     event: Option<&mut *const nw_event>,
 ) -> nw_status {
     guard(|| {
         let place = given(event, "event")?;
-        let next = given(client, "client")?.recv_timeout(timeout(timeout_ns, "timeout_ns")?);
+        let next = usable(client)?.recv_timeout(timeout(timeout_ns, "timeout_ns")?);
         *place = give(next.ok_or_else(|| Failure::new(NW_TIMED_OUT, "no event has come"))?);
         Ok(())
     })

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytemuck::CheckedBitPattern;
 use nearwire::Reference;
@@ -58,12 +59,12 @@ pub struct nw_supervisor_options<'a> {
     /// Those of the supervisor itself.
     pub actor: *const nw_actor_options<'a>,
     pub strategy: MaybeUninit<nw_strategy>,
-    /// With more restarts than this in the window, it stops its children and fails. With no window, it
-    /// is 5 in 10 seconds.
+    /// With more restarts than this in the window, it stops its children and fails. The defaults are 5
+    /// and ten seconds.
     pub restart_limit: u32,
     pub restart_window_ns: i64,
-    /// The wait before a restart doubles from the first to the longest. With neither, that is from 10 ms
-    /// to 5 s.
+    /// The wait before a restart doubles from the first to the longest. The defaults are 10 ms
+    /// and 5 s.
     pub first_backoff_ns: i64,
     pub longest_backoff_ns: i64,
 }
@@ -113,9 +114,11 @@ unsafe fn child(
     child.restart(restart).with_time(options.grace_ns, "grace_ns", Child::grace)
 }
 
-/// Starts an actor that starts its children in order, restarts them, and stops them in reverse order.
-/// All options are copied. If it fails, each child's state stays the caller's. Unless `supervisor` is
-/// null, the caller frees it.
+/// Starts an actor that spawns its children in order, restarts them, and stops them in reverse order.
+/// It does not wait for a child's `init`, and takes a spawn that fails for that child's failure.
+///
+/// All options are copied. If this fails, each child's state stays the caller's. Unless `supervisor`
+/// is null, the caller frees it.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
@@ -135,18 +138,18 @@ pub unsafe extern "C" fn nw_supervisor_spawn(
             nw_strategy::NW_ONE_FOR_ALL => Strategy::OneForAll,
             nw_strategy::NW_REST_FOR_ONE => Strategy::RestForOne,
         };
-        if options.restart_limit != 0 && options.restart_window_ns == 0 {
-            return Err(invalid("restart_limit", "needs a window"));
-        }
-        let backoff = (
-            timeout(options.first_backoff_ns, "first_backoff_ns")?,
-            timeout(options.longest_backoff_ns, "longest_backoff_ns")?,
-        );
+        let time = |nanoseconds, what, default_ms| {
+            Outcome::Ok(
+                Duration::from_millis(default_ms).with(timeout(nanoseconds, what)?, |_, set| set),
+            )
+        };
+        let first = time(options.first_backoff_ns, "first_backoff_ns", 10)?;
+        let longest = time(options.longest_backoff_ns, "longest_backoff_ns", 5_000)?;
+        let window = time(options.restart_window_ns, "restart_window_ns", 10_000)?;
+        let limit = if options.restart_limit == 0 { 5 } else { options.restart_limit as usize };
         let mut actor = Supervisor::new(strategy)
-            .with(backoff, |it, (first, longest)| it.backoff(first, longest.max(first)))
-            .with_time(options.restart_window_ns, "restart_window_ns", |it, window| {
-                it.restart_limit(options.restart_limit as usize, window)
-            })?;
+            .backoff(first, longest.max(first))
+            .restart_limit(limit, window);
         let mut programs = Vec::new();
         for &options in children {
             // SAFETY: likewise.

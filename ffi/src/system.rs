@@ -74,9 +74,13 @@ pub extern "C" fn nw_system_close(system: Option<Box<System>>) -> nw_status {
 /// Threads: any but a handler's.
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_system_wait(system: Option<&System>, timeout_ns: i64) -> nw_status {
-    guard(|| match given(system, "system")?.wait_timeout(timeout(timeout_ns, "timeout_ns")?) {
-        true => Ok(()),
-        false => Err(Failure::new(nw_status::NW_TIMED_OUT, "some actors have not ended")),
+    guard(|| {
+        let system = given(system, "system")?;
+        system.domain().check_process()?;
+        match system.wait_timeout(timeout(timeout_ns, "timeout_ns")?) {
+            true => Ok(()),
+            false => Err(Failure::new(nw_status::NW_TIMED_OUT, "some actors have not ended")),
+        }
     })
 }
 

@@ -3,6 +3,8 @@
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bytemuck::CheckedBitPattern;
 use nearwire::{Domain, Reference, StopHandle, Wait, Worker};
@@ -55,6 +57,8 @@ pub struct nw_worker {
     pub(crate) sending: UnsafeCell<Sending>,
     reference: Reference,
     stop: StopHandle,
+    /// How many stops are under way. The thread that one wakes may close the worker at once.
+    stopping: AtomicU32,
     _owner: Owner,
 }
 
@@ -75,7 +79,7 @@ impl nw_worker {
         // SAFETY: nothing else reaches the worker until the owner drops it, after both halves.
         let (inbox, outbox) = unsafe { owner.0.as_mut() }.halves();
         let (receiving, sending) = (Receiving::new(inbox), Sending::new(outbox).into());
-        Self { receiving, sending, reference, stop, _owner: owner }
+        Self { receiving, sending, reference, stop, stopping: AtomicU32::new(0), _owner: owner }
     }
 }
 
@@ -110,8 +114,13 @@ pub unsafe extern "C" fn nw_worker_open(
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
-pub extern "C" fn nw_worker_close(worker: Option<Box<nw_worker>>) -> nw_status {
-    free(worker)
+pub unsafe extern "C" fn nw_worker_close(worker: *mut nw_worker) -> nw_status {
+    // SAFETY: by the contract it is null or live. Acquire: pairs with `nw_worker_stop`.
+    while unsafe { worker.as_ref() }.is_some_and(|worker| worker.stopping.load(Acquire) > 0) {
+        std::thread::yield_now();
+    }
+    // SAFETY: it is a box, which the caller gives up and nothing else is using.
+    free(NonNull::new(worker).map(|worker| unsafe { Box::from_raw(worker.as_ptr()) }))
 }
 
 /// Lends the worker's reference until it is closed.
@@ -130,12 +139,16 @@ pub extern "C" fn nw_worker_reference(
 
 /// Ends the worker's waits with `NW_STOPPED`, now and until it resumes. Nothing is lost or half sent.
 ///
-/// Threads: any, and signal handlers.
+/// Threads: any, and signal handlers. The thread whose wait it ends may close the worker at once.
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_worker_stop(worker: Option<&nw_worker>) -> nw_status {
     // A signal handler must leave the last error alone.
     worker.map_or(nw_status::NW_INVALID, |worker| {
+        // Relaxed: the stop is a release, which publishes this to whoever it wakes.
+        worker.stopping.fetch_add(1, Relaxed);
         worker.stop.stop();
+        // Release: pairs with `nw_worker_close`.
+        worker.stopping.fetch_sub(1, Release);
         nw_status::NW_OK
     })
 }

@@ -76,7 +76,7 @@ inline nw_actor_options convert(const ActorOptions &from) {
     to.messages_per_turn = from.messages_per_turn;
     to.mailbox_threshold = from.mailbox_threshold;
     to.mailbox_limit = from.mailbox_limit;
-    to.pause_timeout_ns = from.pause_timeout.get();
+    to.pause_timeout_ns = from.pause_timeout.option();
     return to;
 }
 
@@ -302,7 +302,9 @@ template <class T, class Receive> std::unique_ptr<Actor> typed_actor(Receive rec
         } else if (const std::string problem = nw_last_error(); message.caller()) {
             context.refuse(message.caller(), problem);
         } else {
-            context.raise_alarm("wrong_type", NW_SEVERITY_WARNING, problem);
+            // Not even a failure of this may end the actor.
+            nw_context_raise_alarm(context.get(), "wrong_type", NW_SEVERITY_WARNING,
+                                   problem.c_str());
         }
     });
 }

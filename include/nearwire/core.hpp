@@ -136,7 +136,7 @@ class Duration {
 public:
     constexpr Duration() noexcept = default;
     template <class Rep, class Period>
-    constexpr Duration(std::chrono::duration<Rep, Period> duration) noexcept {
+    constexpr Duration(std::chrono::duration<Rep, Period> duration) noexcept : is_set_(true) {
         if (std::chrono::duration<double, std::nano>(duration).count() > 9.1e18) {
             nanoseconds_ = NW_FOREVER;
         } else if (duration.count() > 0) {
@@ -145,8 +145,14 @@ public:
     }
     [[nodiscard]] constexpr std::int64_t get() const noexcept { return nanoseconds_; }
 
+    // As a field of options, in which zero would mean the default.
+    [[nodiscard]] constexpr std::int64_t option() const noexcept {
+        return is_set_ && nanoseconds_ == 0 ? 1 : nanoseconds_;
+    }
+
 private:
     std::int64_t nanoseconds_ = 0;
+    bool is_set_ = false;
 };
 
 inline constexpr Duration forever = std::chrono::hours::max();

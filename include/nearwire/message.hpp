@@ -32,7 +32,7 @@ struct Payload {
     Payload(const void *start, std::size_t bytes) noexcept : data(start), size(bytes) {}
     Payload(std::string_view text) noexcept : Payload(text.data(), text.size()) {}
     Payload(const std::string &text) noexcept : Payload(text.data(), text.size()) {}
-    Payload(const char *text) noexcept : Payload(std::string_view(text)) {}
+    Payload(const char *text) noexcept : Payload(std::string_view(text != nullptr ? text : "")) {}
     template <class T, class = decltype(Typed<T>::name)>
     Payload(const T &value)
         : data(std::addressof(value)), size(sizeof(T)), type(payload_type<T>()) {}
@@ -64,7 +64,7 @@ public:
         return *this;
     }
     Envelope &timeout(Duration timeout) noexcept {
-        change().timeout_ns = timeout.get() != 0 ? timeout.get() : 1;
+        change().timeout_ns = timeout.option();
         return *this;
     }
     // Attaches one more blob. The first takes no allocation.
@@ -79,6 +79,9 @@ public:
         ++options_.blob_count;
         return *this;
     }
+
+    // Attaches a blob, and keeps it.
+    Envelope &blob(Blob &&owned) { return blob(BlobView(owned_.emplace_back(std::move(owned)))); }
 
     // Calls `send(action, data, size, options)`, as the functions of nearwire.h take them.
     template <class Send> nw_status with(const Payload &payload, Send send) const {
@@ -101,6 +104,7 @@ private:
     bool is_changed_ = false;
     const nw_blob *first_ = nullptr;
     std::vector<const nw_blob *> all_;
+    std::vector<Blob> owned_;
 };
 
 // Who waits for the answer to a call.
@@ -164,7 +168,13 @@ private:
 };
 
 // One from Worker::recv must be destroyed before the next receive, and before its worker.
-using Message = detail::Owner<MessageView, nw_message_release>;
+class Message : public detail::Owner<MessageView, nw_message_release> {
+public:
+    using Owner::Owner;
+    template <class T> [[nodiscard]] const T &as() const & { return MessageView::as<T>(); }
+    // A copy, because the message is about to go.
+    template <class T> [[nodiscard]] T as() const && { return MessageView::as<T>(); }
+};
 
 // As nw_subscribe_options.
 struct SubscribeOptions {
@@ -178,7 +188,7 @@ inline nw_subscribe_options convert(const SubscribeOptions &from) {
     auto to = options<nw_subscribe_options>();
     to.filter = c_str_or_null(from.filter);
     to.lossy_depth = from.lossy_depth;
-    to.timeout_ns = from.timeout.get();
+    to.timeout_ns = from.timeout.option();
     return to;
 }
 } // namespace detail

@@ -19,7 +19,8 @@ public:
     [[nodiscard]] detail::Owner<ReferenceView, nw_reference_free> clone() const;
 
     friend bool operator==(ReferenceView one, ReferenceView other) {
-        return detail::get<bool>(nw_reference_equal, one.get(), other.get());
+        return one && other ? detail::get<bool>(nw_reference_equal, one.get(), other.get())
+                            : !one && !other;
     }
     friend bool operator!=(ReferenceView one, ReferenceView other) { return !(one == other); }
 

@@ -30,9 +30,15 @@ private:
 // A topic's value as an argument: bytes, or a blob.
 struct Value {
     template <class Bytes,
-              class = std::enable_if_t<std::is_convertible_v<const Bytes &, std::string_view>>>
+              class = std::enable_if_t<std::is_convertible_v<const Bytes &, std::string_view> &&
+                                       !std::is_convertible_v<const Bytes &, const char *>>>
     Value(const Bytes &payload) noexcept : bytes(payload) {}
-    Value(BlobView value) noexcept : blob(value.get()) {}
+    Value(const char *text) noexcept : bytes(text != nullptr ? text : "") {}
+    Value(BlobView value) : blob(value.get()) {
+        if (!value) {
+            throw Error(NW_INVALID, "the blob is null");
+        }
+    }
 
     std::string_view bytes;
     const nw_blob *blob = nullptr;
@@ -65,8 +71,8 @@ public:
         raw.all_topics = options.all_topics ? 1 : 0;
         raw.manual_sync = options.manual_sync ? 1 : 0;
         raw.sync_attempts = options.sync_attempts;
-        raw.probe_interval_ns = options.probe_interval.get();
-        raw.timeout_ns = options.timeout.get();
+        raw.probe_interval_ns = options.probe_interval.option();
+        raw.timeout_ns = options.timeout.option();
         client_.reset(detail::get<nw_state *>(nw_state_open, &raw));
     }
     [[nodiscard]] nw_state *get() const noexcept { return client_.get(); }

@@ -49,7 +49,7 @@ public:
         raw.domain = detail::or_null(options.domain);
         raw.threads = options.threads;
         raw.wait = options.wait;
-        raw.grace_ns = options.grace.get();
+        raw.grace_ns = options.grace.option();
         system_.reset(detail::get<nw_system *>(nw_system_start, &raw));
     }
     [[nodiscard]] nw_system *get() const noexcept { return system_.get(); }
@@ -76,9 +76,9 @@ public:
         raw.actor = &own;
         raw.strategy = options.strategy;
         raw.restart_limit = options.restart_limit;
-        raw.restart_window_ns = options.restart_window.get();
-        raw.first_backoff_ns = options.first_backoff.get();
-        raw.longest_backoff_ns = options.longest_backoff.get();
+        raw.restart_window_ns = options.restart_window.option();
+        raw.first_backoff_ns = options.first_backoff.option();
+        raw.longest_backoff_ns = options.longest_backoff.option();
         Reference supervisor =
             detail::reference(nw_supervisor_spawn, get(), pointers.data(), pointers.size(), &raw);
         for (RawChild &part : parts) {
@@ -134,7 +134,7 @@ private:
             options.arguments = arguments.data();
             options.argument_count = static_cast<std::uint32_t>(arguments.size());
             options.restart = child.restart;
-            options.grace_ns = child.grace.get();
+            options.grace_ns = child.grace.option();
             return &options;
         }
 

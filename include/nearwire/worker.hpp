@@ -160,14 +160,14 @@ public:
         raw.node = options.node;
         raw.huge_pages = options.huge_pages ? 1 : 0;
         raw.when_full = options.when_full;
-        raw.timeout_ns = options.timeout.get();
+        raw.timeout_ns = options.timeout.option();
         return Pool(detail::get<nw_pool *>(nw_pool_open, get(), &raw));
     }
     Publisher publisher(const Text &group, const PublisherOptions &options = {}) {
         auto raw = detail::options<nw_publisher_options>();
         raw.history = options.history;
         raw.when_full = options.when_full;
-        raw.timeout_ns = options.timeout.get();
+        raw.timeout_ns = options.timeout.option();
         return Publisher(detail::get<nw_publisher *>(nw_publisher_open, get(), group.get(), &raw));
     }
 

@@ -45,6 +45,12 @@ impl Domain {
         self.membership.process.rendezvous.path()
     }
 
+    /// Fails with [`Error::Forked`](crate::Error::Forked) if this is the child of a `fork`, and it was
+    /// joined by the parent.
+    pub fn check_process(&self) -> Result<()> {
+        self.membership.process().map(drop)
+    }
+
     /// Starts setting up a worker with a name.
     pub fn worker(&self, name: &str) -> WorkerBuilder {
         WorkerBuilder::new(self.clone(), Some(name))

@@ -62,6 +62,11 @@ static void a_payload_is_written_in_place_or_not_sent(void) {
     FAILS(nw_send(source, nw_to("sink"), "", NULL, 0, NULL), NW_MISUSE, "reservation");
     OK(nw_cancel(source));
     FAILS(nw_commit(source, 0), NW_MISUSE, "no reservation");
+    OK(nw_reserve(source, nw_to("sink"), "short", 200, NULL, &place));
+    OK(nw_commit(source, 64));
+    receive("short");
+    CHECK((uintptr_t)message->payload % 64 == 0);
+    OK(nw_message_release(message));
     // In the ring, and as a blob.
     for (size_t bytes = 64; bytes <= 1 << 20; bytes <<= 14) {
         OK(nw_reserve(source, nw_to("sink"), "frame", bytes, NULL, &place));
@@ -348,10 +353,18 @@ static void options_of_earlier_and_later_versions_are_read(void) {
 
 static void the_child_of_a_fork_is_told_so(void) {
     int status;
-    pid_t child = fork();
+    nw_system *system;
+    nw_state *state;
+    const nw_event *event;
+    OK(nw_system_start(NULL, &system));
+    OK(nw_state_open(NULL, &state));
+    const pid_t child = fork();
     if (child == 0) {
+        CHECK(nw_system_wait(system, NW_FOREVER) == NW_FORKED &&
+              nw_state_recv(state, NW_FOREVER, &event) == NW_FORKED);
         _exit(nw_send(source, nw_to("sink"), "", NULL, 0, NULL));
     }
+    CHECK(!nw_state_close(state) && !nw_system_close(system));
     CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status) &&
           WEXITSTATUS(status) == NW_FORKED);
 }

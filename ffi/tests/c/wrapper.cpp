@@ -35,6 +35,8 @@ static_assert(are_move_only<Worker, Message, Blob, BlobMut, Reference, Caller, S
 static_assert(Duration(-1s).get() == 0 && Duration(1.5us).get() == 1500 &&
               Duration(std::chrono::seconds::max()).get() == NW_FOREVER);
 
+static_assert(Duration().option() == 0 && Duration(0s).option() == 1);
+
 static void handles_end_with_their_scope() {
     Worker source("source"), sink("sink");
     static_cast<void>(source.reserve("sink", "never", 8));
@@ -56,6 +58,10 @@ static void handles_end_with_their_scope() {
     CHECK(one.bytes() == "one" && !sink.try_recv_until(std::chrono::steady_clock::now() + 1ms));
     THROWS(source.send(std::string_view("sink\0a", 6), ""), NW_INVALID, "NUL");
     THROWS(source.send("sink", std::string_view(std::string(256, 'a'))), NW_TOO_LARGE, "255");
+    Envelope kept("kept");
+    kept.blob(pool.copy("temporary"));
+    source.send("sink", kept, nullptr);
+    CHECK(sink.recv().blob(0).bytes() == "temporary" && sink.reference() != ReferenceView(nullptr));
     const Worker moved = std::move(source);
     THROWS(source.send("sink", ""), NW_INVALID, "null");
 }
