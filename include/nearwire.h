@@ -515,6 +515,10 @@ typedef struct nw_node {
     uint64_t free_bytes;
 } nw_node;
 
+// Takes one message of a batch, which is lent for the call. It must not release it, or use the
+// receiving half.
+typedef void (*nw_message_fn)(void *data, const struct nw_message *message);
+
 // Options of a state client. With no topics, it only writes and gets.
 typedef struct nw_state_options {
     size_t struct_size;
@@ -1180,6 +1184,18 @@ nw_status nw_recv(const struct nw_worker *worker,
 nw_status nw_recv_until(const struct nw_worker *worker,
                         int64_t deadline_ns,
                         const struct nw_message **message);
+
+// Waits as `nw_recv` does, and then hands that message and those behind it to `handle`, up to `limit`
+// in all. This is the fastest way to take a stream. Unless `count` is null, it is set to how many
+// there were.
+//
+// Threads: the receiving half.
+nw_status nw_recv_batch(const struct nw_worker *worker,
+                        int64_t timeout_ns,
+                        size_t limit,
+                        nw_message_fn handle,
+                        void *data,
+                        size_t *count);
 
 // Lends a descriptor that is readable whenever there may be something to receive. When it is, call
 // `nw_recv` with a timeout of zero until that gives `NW_TIMED_OUT`. Never read or close it.

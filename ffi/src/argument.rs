@@ -87,6 +87,19 @@ impl<'a> Text<'a> {
         }
     }
 
+    /// Whether it is these bytes, and they are ASCII.
+    #[inline(always)]
+    pub(crate) fn is_ascii(self, bytes: &[u8]) -> bool {
+        // SAFETY: it is not null, and no byte before the one that is read was the NUL.
+        let byte = |at| unsafe { *self.0.add(at) }.to_ne_bytes()[0];
+        !self.is_null()
+            && bytes
+                .iter()
+                .enumerate()
+                .all(|(at, &wanted)| byte(at) == wanted && wanted.cast_signed() > 0)
+            && byte(bytes.len()) == 0
+    }
+
     #[cold]
     fn beyond_ascii(self, what: &str) -> Outcome<&'a str> {
         given(self.c_str(), what)?.to_str().map_err(|_| invalid(what, "is not UTF-8"))

@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_void};
 use std::ptr::{from_ref, null, null_mut};
 
+use nearwire::limits::MAX_ALIGN_BYTES;
 use nearwire::{Address, Blob, Caller, Message, Packet, PayloadType, Reference};
 
 use crate::argument::{Terminated, at, given, invalid};
@@ -39,10 +40,9 @@ pub struct nw_message {
     pub internal: *mut c_void,
 }
 
-pub(crate) enum Source {
-    Nothing,
-    /// It borrows its worker's inbox.
-    Ring(Message<'static>),
+enum Source {
+    /// The holder's `message`, if it has one.
+    Ring,
     /// Its holder is a box that the caller owns.
     Reply(Packet),
     /// For the length of a callback.
@@ -52,7 +52,12 @@ pub(crate) enum Source {
 /// A view, with what it points to. It must stay where it is while it is lent.
 pub(crate) struct Holder {
     view: nw_message,
-    pub(crate) source: Source,
+    /// It borrows its worker's inbox.
+    pub(crate) message: Option<Message<'static>>,
+    source: Source,
+    /// That of the last message, whose label the view still shows.
+    label_serial: u64,
+    sender: Option<Reference>,
     caller: Option<Caller>,
     action: Terminated,
     group: Terminated,
@@ -78,33 +83,50 @@ impl Holder {
             internal: null_mut(),
         };
         let (action, group, aligned) = Default::default();
-        Self { view, source: Source::Nothing, caller: None, action, group, aligned }
+        Self {
+            view,
+            message: None,
+            source: Source::Ring,
+            label_serial: 0,
+            sender: None,
+            caller: None,
+            action,
+            group,
+            aligned,
+        }
     }
 
+    /// Has the view show a message, which must stay until the view's loan ends.
+    ///
     /// # Safety
     ///
-    /// `holder` is valid and holds nothing, and nothing else refers to it.
+    /// `holder` is valid, and nothing else refers to it.
     #[inline(always)]
-    pub(crate) unsafe fn lend(holder: *mut Self, message: Message<'static>) -> *const nw_message {
+    pub(crate) unsafe fn view(holder: *mut Self, message: &Message<'_>) -> *const nw_message {
         // SAFETY: the caller's promise.
         let this = unsafe { &mut *holder };
-        let (view, payload, action) =
-            (&mut this.view, aligned(message.payload(), &mut this.aligned), message.action());
-        (view.payload, view.payload_bytes) = (payload.as_ptr().cast(), payload.len());
-        (view.action, view.action_bytes) = (this.action.set(action), action.len());
-        (view.flag, view.sequence, view.priority) =
-            (message.flag(), message.sequence(), message.priority().into());
-        (view.sender, view.blob_count, view.internal) =
-            (message.sender(), message.blobs().len(), holder.cast());
-        (view.caller, view.group, view.missed) = (null(), null(), message.missed());
-        if let Some(group) = message.group() {
-            view.group = this.group.set(group.as_str());
-        } else if let Some(caller) = message.caller() {
-            view.caller = this.caller.insert(caller);
+        let serial = message.label_serial();
+        if serial != this.label_serial || serial == 0 {
+            this.view_label(message);
+            (this.label_serial, this.view.internal) = (serial, holder.cast());
         }
-        // It held nothing, so there is nothing to drop.
-        std::mem::forget(std::mem::replace(&mut this.source, Source::Ring(message)));
-        &this.view
+        let (view, payload) = (&mut this.view, aligned(message.payload(), &mut this.aligned));
+        (view.payload, view.payload_bytes) = (payload.as_ptr().cast(), payload.len());
+        (view.flag, view.sequence, view.blob_count) =
+            (message.flag(), message.sequence(), message.blobs().len());
+        view
+    }
+
+    #[inline(never)]
+    fn view_label(&mut self, message: &Message<'_>) {
+        let (view, action) = (&mut self.view, message.action());
+        (view.action, view.action_bytes) = (self.action.set(action), action.len());
+        // An equal one may be from before a move, and would lead there too.
+        self.sender.take_if(|sender| sender != message.sender());
+        view.sender = self.sender.get_or_insert_with(|| message.sender().clone());
+        (view.priority, view.missed) = (message.priority().into(), message.missed());
+        view.group = message.group().map_or(null(), |group| self.group.set(group.as_str()));
+        view.caller = message.caller().map_or(null(), |caller| self.caller.insert(caller));
     }
 
     /// # Safety
@@ -146,7 +168,7 @@ impl Holder {
             (origin.sender.map_or(null(), from_ref), origin.caller.map_or(null(), from_ref));
         (view.group, view.missed) = (group, origin.missed);
         let outcome = callback(view);
-        (self.source, self.aligned) = (Source::Nothing, Vec::new());
+        (self.source, self.aligned) = (Source::Ring, Vec::new());
         outcome
     }
 }
@@ -162,11 +184,16 @@ pub(crate) struct Origin<'a> {
 
 #[inline(always)]
 fn aligned<'a>(payload: &'a [u8], spare: &'a mut Vec<u8>) -> &'a [u8] {
-    let align_bytes = 1 << (payload.len() | nearwire::limits::MAX_ALIGN_BYTES).trailing_zeros();
-    if payload.is_empty() || payload.as_ptr().addr().is_multiple_of(align_bytes) {
+    let align_bytes = 1 << (payload.len() | MAX_ALIGN_BYTES).trailing_zeros();
+    if payload.as_ptr().addr() & (align_bytes - 1) == 0 || payload.is_empty() {
         return payload;
     }
-    std::hint::cold_path();
+    realign(payload, align_bytes, spare)
+}
+
+#[cold]
+#[inline(never)]
+fn realign<'a>(payload: &[u8], align_bytes: usize, spare: &'a mut Vec<u8>) -> &'a [u8] {
     spare.resize(payload.len() + align_bytes, 0);
     let start = spare.as_ptr().addr().wrapping_neg() % align_bytes;
     let copy = &mut spare[start..][..payload.len()];
@@ -179,21 +206,42 @@ fn released() -> Failure {
 }
 
 impl nw_message {
-    fn source(message: Option<&Self>) -> Outcome<&Source> {
+    #[inline(always)]
+    fn holder(message: Option<&Self>) -> Outcome<&Holder> {
         // SAFETY: by the contract a view is still lent, and so its holder is where it was.
         let holder = unsafe { given(message, "message")?.internal.cast::<Holder>().as_ref() };
-        Ok(&holder.ok_or_else(|| invalid("message", "is not from the library"))?.source)
+        holder.ok_or_else(|| invalid("message", "is not from the library"))
     }
 
+    #[inline(always)]
     fn parts(message: Option<&Self>) -> Outcome<(&[Blob], Option<&PayloadType>)> {
-        match Self::source(message)? {
-            Source::Ring(message) => Ok((message.blobs(), message.payload_type())),
-            Source::Reply(packet) | Source::Handled(packet) => {
+        match Self::holder(message)? {
+            Holder { message: Some(message), .. } => Ok((message.blobs(), message.payload_type())),
+            Holder { source: Source::Reply(packet) | Source::Handled(packet), .. } => {
                 Ok((&packet.blobs, packet.payload_type.as_ref()))
             }
-            Source::Nothing => Err(released()),
+            _ => Err(released()),
         }
     }
+}
+
+/// # Safety
+///
+/// `holder` is null, or that of a view which is still lent and which no other call is using.
+#[cold]
+#[inline(never)]
+unsafe fn release_other(holder: *mut Holder) -> Outcome {
+    // SAFETY: the caller's promise.
+    match unsafe { holder.as_ref() }.map(|holder| &holder.source) {
+        // SAFETY: `Holder::give` made the box.
+        Some(Source::Reply(_)) => drop(unsafe { Box::from_raw(holder) }),
+        Some(Source::Handled(_)) => {
+            return Err(Failure::new(NW_MISUSE, "a callback's message is released for it"));
+        }
+        Some(Source::Ring) => return Err(released()),
+        None => return Err(invalid("message", "is not from the library")),
+    }
+    Ok(())
 }
 
 /// Gives back a message from `nw_recv`, which counts it as finished, or frees a reply.
@@ -208,23 +256,11 @@ pub unsafe extern "C" fn nw_message_release(message: *const nw_message) -> nw_st
             return Ok(());
         };
         // SAFETY: so its holder is where it was, and no other call is using it.
-        let source = &mut unsafe { holder.as_mut() }
-            .ok_or_else(|| invalid("message", "is not from the library"))?
-            .source;
-        match source {
-            Source::Ring(_) => {
-                if let Source::Ring(message) = std::mem::replace(source, Source::Nothing) {
-                    drop(message);
-                }
-            }
-            // SAFETY: `Holder::give` made the box.
-            Source::Reply(_) => drop(unsafe { Box::from_raw(holder) }),
-            Source::Handled(_) => {
-                return Err(Failure::new(NW_MISUSE, "a callback's message is released for it"));
-            }
-            Source::Nothing => return Err(released()),
+        match unsafe { holder.as_mut() }.and_then(|holder| holder.message.take()) {
+            Some(_released) => Ok(()),
+            // SAFETY: likewise.
+            None => unsafe { release_other(holder) },
         }
-        Ok(())
     })
 }
 
@@ -286,7 +322,7 @@ pub extern "C" fn nw_message_node(
     node: Option<&mut i64>,
 ) -> nw_status {
     guard(|| {
-        let Source::Ring(message) = nw_message::source(message)? else {
+        let Some(message) = &nw_message::holder(message)?.message else {
             return Err(Failure::new(NW_MISUSE, "the message is in no ring"));
         };
         *given(node, "node")? = only_node(&message.pages()?);

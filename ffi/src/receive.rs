@@ -1,7 +1,7 @@
 //! The receiving half.
 
 use std::cell::UnsafeCell;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use std::time::Duration;
 use nearwire::{Error, Inbox, Message};
 use nix::time::ClockId;
 
-use crate::argument::{NW_FOREVER, given, timeout};
+use crate::argument::{NW_FOREVER, given, invalid, timeout};
 use crate::ending::{EndingView, nw_ending};
-use crate::message::{Holder, Source, nw_message};
+use crate::message::{Holder, nw_message};
 use crate::status::nw_status::{NW_MISUSE, NW_NOTICE, NW_SYSTEM, NW_TIMED_OUT};
 use crate::status::{Failure, Outcome, guard, nw_status};
 use crate::worker::nw_worker;
@@ -38,7 +38,7 @@ impl Receiving {
     #[inline(always)]
     pub(crate) fn inbox<'i>(&self) -> Outcome<&'i mut Inbox> {
         // SAFETY: by the contract no other call is using this half.
-        if !matches!(unsafe { &(*self.holder.get()).source }, Source::Nothing) {
+        if unsafe { &(*self.holder.get()).message }.is_some() {
             return Err(Failure::new(NW_MISUSE, "the worker has lent a message: release it first"));
         }
         // SAFETY: the worker keeps it alive, and no message borrows it.
@@ -53,7 +53,10 @@ impl Receiving {
     ) -> Outcome {
         let message = received.map_err(|error| self.fail(error))?;
         // SAFETY: the inbox was free, so the holder is empty and none of its views is lent.
-        *place = unsafe { Holder::lend(self.holder.get(), message) };
+        unsafe {
+            *place = Holder::view(self.holder.get(), &message);
+            (&raw mut (*self.holder.get()).message).write(Some(message));
+        }
         Ok(())
     }
 
@@ -85,17 +88,25 @@ pub extern "C" fn nw_recv(
 ) -> nw_status {
     guard(|| {
         let (receiving, place) = (Receiving::of(worker)?, given(message, "message")?);
-        let inbox = receiving.inbox()?;
-        let received = match timeout_ns {
-            NW_FOREVER => inbox.recv(),
-            0 => inbox
-                .try_recv()
-                .transpose()
-                .ok_or_else(|| Failure::new(NW_TIMED_OUT, "no message is there"))?,
-            _ => inbox.recv_timeout(timeout(timeout_ns, "timeout_ns")?),
-        };
-        receiving.lend(received, place)
+        match timeout_ns {
+            NW_FOREVER => receiving.lend(receiving.inbox()?.recv(), place),
+            0 => look(receiving, place),
+            _ => wait(receiving, timeout(timeout_ns, "timeout_ns")?, place),
+        }
     })
+}
+
+/// Each way has a function of its own, which then needs few registers.
+#[inline(never)]
+fn look(receiving: &Receiving, place: &mut *const nw_message) -> Outcome {
+    let received = receiving.inbox()?.try_recv().transpose();
+    receiving
+        .lend(received.ok_or_else(|| Failure::new(NW_TIMED_OUT, "no message is there"))?, place)
+}
+
+#[inline(never)]
+fn wait(receiving: &Receiving, timeout: Duration, place: &mut *const nw_message) -> Outcome {
+    receiving.lend(receiving.inbox()?.recv_timeout(timeout), place)
 }
 
 /// As `nw_recv`, until a time on `CLOCK_MONOTONIC`.
@@ -111,7 +122,54 @@ pub extern "C" fn nw_recv_until(
         let (receiving, place) = (Receiving::of(worker)?, given(message, "message")?);
         let now = ClockId::CLOCK_MONOTONIC.now().map_err(|error| Failure::new(NW_SYSTEM, error))?;
         let remaining = timeout(deadline_ns, "deadline_ns")?.saturating_sub(Duration::from(now));
-        receiving.lend(receiving.inbox()?.recv_timeout(remaining), place)
+        wait(receiving, remaining, place)
+    })
+}
+
+/// Takes one message of a batch, which is lent for the call. It must not release it, or use the
+/// receiving half.
+pub type nw_message_fn =
+    Option<unsafe extern "C" fn(data: *mut c_void, message: *const nw_message)>;
+
+/// Waits as `nw_recv` does, and then hands that message and those behind it to `handle`, up to `limit`
+/// in all. This is the fastest way to take a stream. Unless `count` is null, it is set to how many
+/// there were.
+///
+/// Threads: the receiving half.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_recv_batch(
+    worker: Option<&nw_worker>,
+    timeout_ns: i64,
+    limit: usize,
+    handle: nw_message_fn,
+    data: *mut c_void,
+    count: Option<&mut usize>,
+) -> nw_status {
+    guard(|| {
+        let (receiving, handle) = (Receiving::of(worker)?, given(handle, "handle")?);
+        let rest = limit.checked_sub(1).ok_or_else(|| invalid("limit", "is zero"))?;
+        let (holder, mut first) = (receiving.holder.get(), std::ptr::null());
+        match timeout_ns {
+            0 => look(receiving, &mut first),
+            _ => wait(receiving, timeout(timeout_ns, "timeout_ns")?, &mut first),
+        }?;
+        // SAFETY: the holder has the message for each call, and nothing else refers to it between them.
+        unsafe {
+            handle(data, first);
+            drop((*holder).message.take());
+        }
+        let handled = receiving.inbox()?.drain(rest, |message| {
+            // SAFETY: likewise. The message borrows the inbox only until it is dropped here.
+            unsafe {
+                let view = Holder::view(holder, &message);
+                (&raw mut (*holder).message)
+                    .write(Some(std::mem::transmute::<Message<'_>, Message<'static>>(message)));
+                handle(data, view);
+                drop((*holder).message.take());
+            }
+        });
+        *count.unwrap_or(&mut 0) = 1 + handled;
+        Ok(())
     })
 }
 

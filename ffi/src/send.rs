@@ -4,9 +4,9 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null};
 
-use nearwire::{Blob, Envelope, Outbox, Reference, Sent, Slot};
+use nearwire::{Blob, Outbox, Reference, Sent, Slot};
 
-use crate::argument::{Text, given, invalid, known, offer, timeout};
+use crate::argument::{Text, array, given, invalid, known, offer, timeout};
 use crate::outgoing::{Outgoing, nw_priority, nw_send_options};
 use crate::reference::nw_target;
 use crate::status::nw_status::{NW_DROPPED, NW_FORKED, NW_MISUSE};
@@ -78,28 +78,46 @@ pub unsafe extern "C" fn nw_send(
     payload_bytes: usize,
     options: *const nw_send_options<'_>,
 ) -> nw_status {
-    guard(|| {
-        let (outbox, spare) = parts(worker)?;
-        if !options.is_null() {
-            // SAFETY: the contract on buffers and options.
-            let message =
-                unsafe { Outgoing::read(action, (payload, payload_bytes), options, spare) };
-            let outcome = message.and_then(|message| send(outbox, to, message));
-            spare.clear();
-            return outcome;
+    let mut is_sent = false;
+    // What follows the last message's fence adds to this one's time, so the usual case has a way of its own.
+    let status = guard(|| {
+        if let (Some(reference), true) = (to.reference, options.is_null() && to.name.is_null()) {
+            // SAFETY: the contract on buffers.
+            let payload = unsafe { array(payload.cast(), payload_bytes, "payload") }?;
+            is_sent = outbox(worker)?.send_again(reference, |last| action.is_ascii(last), payload);
         }
-        // With each default known here, this is the short way that a Rust caller gets.
-        // SAFETY: the contract on buffers.
-        let payload = unsafe { crate::argument::array(payload.cast(), payload_bytes, "payload") }?;
-        let envelope = Envelope::new(action.get("action")?);
-        Ok(outbox.to(to.get()?)?.send(envelope, payload).map(drop)?)
-    })
+        Ok(())
+    });
+    if is_sent || status != nw_status::NW_OK {
+        return status;
+    }
+    // SAFETY: the contract on buffers and options.
+    unsafe { send(worker, to, action, payload, payload_bytes, options) }
 }
 
-#[inline(always)]
-fn send(outbox: &mut Outbox, to: nw_target<'_>, message: Outgoing<'_>) -> Outcome {
-    let mut sender = outbox.to(to.get()?)?.when_full(message.when_full);
-    unless_dropped(sender.send(message.envelope, message.payload)?)
+/// # Safety
+///
+/// The contract on buffers and options.
+#[inline(never)]
+unsafe fn send(
+    worker: Option<&nw_worker>,
+    to: nw_target<'_>,
+    action: Text<'_>,
+    payload: *const c_void,
+    payload_bytes: usize,
+    options: *const nw_send_options<'_>,
+) -> nw_status {
+    guard(|| {
+        let (outbox, spare) = parts(worker)?;
+        // SAFETY: the caller's promise.
+        let message = unsafe { Outgoing::read(action, (payload, payload_bytes), options, spare) };
+        let outcome = message.and_then(|message| {
+            let mut sender = outbox.to(to.get()?)?.when_full(message.when_full);
+            unless_dropped(sender.send(message.envelope, message.payload)?)
+        });
+        spare.clear();
+        outcome
+    })
 }
 
 /// Lends the place of a payload in the ring, to write and then `nw_commit` or `nw_cancel`. Until

@@ -84,6 +84,18 @@ public:
         const auto now = std::chrono::steady_clock::now();
         return try_recv(deadline > now ? Duration(deadline - now) : Duration());
     }
+    // Calls `handle(MessageView)`, which must not throw, for up to `limit` messages. Gives how
+    // many.
+    template <class Handle>
+    std::size_t recv_batch(std::size_t limit, Handle handle, Duration timeout = forever) {
+        static_assert(std::is_nothrow_invocable_v<Handle &, MessageView>,
+                      "declare the handler noexcept");
+        const nw_message_fn forward = [](void *data, const nw_message *message) noexcept {
+            (*static_cast<Handle *>(data))(MessageView(message));
+        };
+        return detail::get<std::size_t>(nw_recv_batch, get(), timeout.get(), limit, forward,
+                                        &handle);
+    }
     // What the last NW_ENDING or NW_EXITED was about, until the next receive.
     EndingView last_ending() {
         return EndingView(*detail::get<const nw_ending *>(nw_last_ending, get()));

@@ -5,6 +5,8 @@
 //! none of these cost a record a further line.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::limits::MAX_ACTION_BYTES;
 use crate::payload_type::MAX_TYPE_BYTES;
@@ -130,6 +132,9 @@ fn sender_bytes(Incarnation { process, worker }: Incarnation) -> [u8; 24] {
 /// A label that a writer has defined.
 #[derive(Debug, Default)]
 pub(crate) struct Label {
+    /// No other label in this process has it. It is zero for the empty one, and for those with a route
+    /// or a group.
+    pub(crate) serial: u64,
     pub(crate) action: String,
     pub(crate) payload_type: Option<PayloadType>,
     pub(crate) group: Option<Arc<Address>>,
@@ -161,7 +166,10 @@ impl Label {
         let [ROUTED, role, priority, action_bytes, ref rest @ ..] = *bytes else {
             let action =
                 str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_ACTION_BYTES)?;
-            return Some(Self { action: action.into(), payload_type, group, route: None });
+            static SERIALS: AtomicU64 = AtomicU64::new(1);
+            // Relaxed: the numbers need only differ.
+            let serial = if group.is_none() { SERIALS.fetch_add(1, Relaxed) } else { 0 };
+            return Some(Self { serial, action: action.into(), payload_type, group, route: None });
         };
         let (to, rest) = rest.split_first_chunk()?;
         let (action, from) = str::from_utf8(rest).ok()?.split_at_checked(action_bytes.into())?;
@@ -172,6 +180,12 @@ impl Label {
             to: u64::from_ne_bytes(*to),
             priority: priority.try_into().ok()?,
         };
-        Some(Self { action: action.into(), payload_type, group, route: Some(Box::new(route)) })
+        Some(Self {
+            serial: 0,
+            action: action.into(),
+            payload_type,
+            group,
+            route: Some(Box::new(route)),
+        })
     }
 }

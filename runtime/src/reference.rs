@@ -275,8 +275,9 @@ impl fmt::Debug for Reference {
 }
 
 impl PartialEq for Reference {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
+        Arc::ptr_eq(&self.0, &other.0) || self.identity() == other.identity()
     }
 }
 

@@ -12,8 +12,8 @@
 #include <time.h>
 #include <unistd.h>
 
-// As in ../payload.rs.
-enum { SMALL_WORDS = 4, LINE_WORDS = 8 };
+// As in ../payload.rs and ../side/link.rs.
+enum { BATCH = 256, SMALL_WORDS = 4, LINE_WORDS = 8 };
 static const uint64_t STEP = 0x9e3779b97f4a7c15;
 
 // Latencies are counted by the nanosecond at first, and then by 1,024.
@@ -74,9 +74,7 @@ static inline void send_stamp(uint64_t stamp) {
     must(nw_send(worker, peer, "measure", words, sizeof words, NULL));
 }
 
-static inline uint64_t receive_stamp(uint64_t sequence) {
-    const nw_message *message = NULL;
-    must(nw_recv(worker, NW_FOREVER, &message));
+static inline uint64_t check(const nw_message *message, uint64_t sequence) {
     const void *payload = message->payload;
     size_t bytes = message->payload_bytes;
     if (message->blob_count == 1) {
@@ -96,6 +94,13 @@ static inline uint64_t receive_stamp(uint64_t sequence) {
     if (difference != 0) {
         give_up("a message is damaged, or out of turn");
     }
+    return stamp;
+}
+
+static inline uint64_t receive_stamp(uint64_t sequence) {
+    const nw_message *message = NULL;
+    must(nw_recv(worker, NW_FOREVER, &message));
+    const uint64_t stamp = check(message, sequence);
     must(nw_message_release(message));
     return stamp;
 }
@@ -147,13 +152,29 @@ static inline double lead(const char *order, void (*step)(uint64_t)) {
     }
 }
 
-static inline void follow(bool answers_each) {
+static void echo(void) {
     for (uint64_t sequence = 0, stamp = 0; !(stamp & 1); sequence++) {
         stamp = receive_stamp(sequence);
-        if (answers_each || stamp & 1) {
-            send_stamp(stamp);
-        }
+        send_stamp(stamp);
     }
+}
+
+struct drained {
+    uint64_t count;
+    uint64_t stamp;
+};
+
+static void check_next(void *data, const nw_message *message) {
+    struct drained *drained = data;
+    drained->stamp = check(message, drained->count++);
+}
+
+static void drain(void) {
+    struct drained drained = {0, 0};
+    while (!(drained.stamp & 1)) {
+        must(nw_recv_batch(worker, NW_FOREVER, BATCH, check_next, &drained, NULL));
+    }
+    send_stamp(drained.stamp);
 }
 
 static double carry_out(const char *order) {
@@ -166,12 +187,8 @@ static double carry_out(const char *order) {
     if (strstr(order, "\"Stream\"")) {
         return lead(order, stream);
     }
-    follow(true);
-    if (strstr(order, "\"Echo\"")) {
-        follow(true);
-    } else {
-        follow(false);
-    }
+    echo();
+    (strstr(order, "\"Echo\"") ? echo : drain)();
     return 0;
 }
 

@@ -58,6 +58,14 @@ static void handles_end_with_their_scope() {
     CHECK(one.bytes() == "one" && !sink.try_recv_until(std::chrono::steady_clock::now() + 1ms));
     THROWS(source.send(std::string_view("sink\0a", 6), ""), NW_INVALID, "NUL");
     THROWS(source.send("sink", std::string_view(std::string(256, 'a'))), NW_TOO_LARGE, "255");
+    std::string seen;
+    for (const char *action : {"a", "a", "b", "a"}) {
+        source.send("sink", action, "-");
+    }
+    const auto note = [&](MessageView message) noexcept {
+        seen.append(message.action()).append(message.payload());
+    };
+    CHECK(sink.recv_batch(3, note) == 3 && sink.recv_batch(3, note, 0s) == 1 && seen == "a-a-b-a-");
     Envelope kept("kept");
     kept.blob(pool.copy("temporary"));
     source.send("sink", kept, nullptr);

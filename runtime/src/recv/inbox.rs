@@ -131,7 +131,7 @@ impl Inbox {
             return Ok(0);
         }
         handle(&self.recv()?);
-        Ok(1 + self.drain(limit - 1, handle))
+        Ok(1 + self.drain(limit - 1, |message| handle(&message)))
     }
 
     /// As [`recv_batch`](Self::recv_batch), but returns 0 rather than wait.
@@ -139,14 +139,16 @@ impl Inbox {
     pub fn try_recv_batch(
         &mut self,
         limit: usize,
-        handle: impl FnMut(&Message<'_>),
+        mut handle: impl FnMut(&Message<'_>),
     ) -> Result<usize> {
         let is_ready = self.find_now()?.is_some();
-        Ok(if is_ready { self.drain(limit, handle) } else { 0 })
+        Ok(if is_ready { self.drain(limit, |message| handle(&message)) } else { 0 })
     }
 
+    /// For bindings: hands over the messages that are there, and leaves notices to the next receive.
+    #[doc(hidden)]
     #[inline(always)]
-    fn drain(&mut self, limit: usize, mut handle: impl FnMut(&Message<'_>)) -> usize {
+    pub fn drain(&mut self, limit: usize, mut handle: impl FnMut(Message<'_>)) -> usize {
         for count in 0..limit {
             let message = match self.queue.poll_sole(0) {
                 Sole::Message => self.front_message(),
@@ -159,7 +161,7 @@ impl Inbox {
                 }
                 _ => return count,
             };
-            handle(&message);
+            handle(message);
         }
         limit
     }

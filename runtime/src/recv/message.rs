@@ -92,6 +92,14 @@ impl<'a> Message<'a> {
         &self.ring.inlet
     }
 
+    /// For bindings: messages with the same number, unless that is zero, differ only in flag, sequence,
+    /// payload and blobs, and are neither calls nor published.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn label_serial(&self) -> u64 {
+        self.ring.actions[self.ring.header.action as usize].serial
+    }
+
     /// What it is for, in the sender's words.
     #[inline]
     pub fn action(&self) -> &str {

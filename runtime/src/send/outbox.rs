@@ -102,6 +102,30 @@ impl Outbox {
         self.to(target)?.send(envelope, payload)
     }
 
+    /// For bindings: sends at normal priority with flag 0, if the last message went to this very reference
+    /// and there is nothing else to do. `is_action` must accept only text, and gets the last action.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn send_again(
+        &mut self,
+        to: &Reference,
+        is_action: impl FnOnce(&[u8]) -> bool,
+        payload: &[u8],
+    ) -> bool {
+        let link = self.current.as_mut().filter(|link| link.receiver == *to);
+        match link.and_then(|link| link.rings[crate::Priority::Normal as usize].as_mut()) {
+            Some(ring)
+                if ring.writer.has_room(payload.len())
+                    && is_action(&ring.label)
+                    && ring.is_open() =>
+            {
+                crate::Slot::new(ring, 0, payload.len(), false).fill(payload);
+                true
+            }
+            _ => false,
+        }
+    }
+
     /// Chooses a receiver. A name is looked up the first time, and again after its holder's end
     /// has been reported.
     #[inline]

@@ -25,7 +25,7 @@ pub(super) struct Ring {
     pub(super) tally: Tally,
     pub(super) parcel: Parcel,
     /// The key of the [label](crate::label) last used, and its number.
-    label: Vec<u8>,
+    pub(super) label: Vec<u8>,
     pub(super) action_number: u32,
     /// Where the next key is put together.
     wanted: Vec<u8>,
