@@ -8,6 +8,7 @@ mod broker;
 mod calls;
 mod demo;
 mod doctor;
+mod ls;
 mod monitor;
 mod output;
 mod recv;
@@ -65,6 +66,8 @@ enum Command {
     Broker(broker::Arguments),
     /// Set, get, delete or watch the topics that brokers keep
     State(state::Arguments),
+    /// List the named workers of every domain, and with a bridge of every host
+    Ls(ls::Arguments),
     /// List the alarms that stand, or follow them
     Alarms(alarms::Arguments),
     /// Check limits, permissions, NUMA and huge pages, and say what to do about each
@@ -123,6 +126,7 @@ fn main() -> ExitCode {
         Command::Sub(arguments) => recv::subscribe(arguments, domain),
         Command::Broker(arguments) => broker::run(arguments, domain),
         Command::State(arguments) => state::run(arguments, domain),
+        Command::Ls(arguments) => ls::run(arguments, domain),
         Command::Alarms(arguments) => alarms::run(arguments, domain),
         Command::Doctor(arguments) => doctor::run(arguments, domain),
     };

@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bytemuck::CheckedBitPattern;
-use nearwire::{Error, Priority, Progress};
+use nearwire::{Error, Priority, Progress, Reason};
 
 use crate::argument::{Text, given, known};
 use crate::outgoing::nw_priority;
@@ -71,6 +71,8 @@ pub enum nw_status {
     NW_INTERNAL = 23,
     /// The topic has no value.
     NW_NO_VALUE = 24,
+    /// The receiver's host is out of reach. See `nw_last_progress`. The next send tries again.
+    NW_UNREACHABLE = 25,
 }
 
 use nw_status::*;
@@ -120,8 +122,9 @@ impl From<Error> for Failure {
     #[inline(never)]
     fn from(error: Error) -> Self {
         let failure = Self::new(status_of(&error), &error);
-        if let Error::Ended { progress, .. } | Error::Broken { progress: Some(progress), .. } =
-            &error
+        if let Error::Ended { progress, .. }
+        | Error::Broken { progress: Some(progress), .. }
+        | Error::Unreachable { progress: Some(progress), .. } = &error
         {
             let counts = Priority::ALL.map(|priority| counts(progress, priority));
             LAST.with_borrow_mut(|last| last.progress = Some(counts));
@@ -156,6 +159,9 @@ fn status_of(error: &Error) -> nw_status {
         Error::OverBudget { .. } => NW_OVER_BUDGET,
         Error::NotFound { .. } => NW_NOT_FOUND,
         Error::NameTaken { .. } => NW_NAME_TAKEN,
+        Error::Unreachable { .. } | Error::Unanswered { reason: Reason::Unreachable, .. } => {
+            NW_UNREACHABLE
+        }
         Error::Ended { .. } | Error::Gone { .. } | Error::Unanswered { .. } => NW_ENDED,
         Error::Refused { .. } => NW_REFUSED,
         Error::WrongType { .. } => NW_WRONG_TYPE,
@@ -216,8 +222,9 @@ pub extern "C" fn nw_last_error() -> *const c_char {
     LAST.with_borrow(|last| last.text.as_ptr().cast())
 }
 
-/// After a send has failed with `NW_ENDED` or `NW_BROKEN`: how many messages of a priority were
-/// sent to that receiver, and how many it had finished. It may or may not have handled the rest.
+/// After a send has failed with `NW_ENDED`, `NW_BROKEN` or `NW_UNREACHABLE`: how many messages of a
+/// priority were sent to that receiver, and how many it had finished. It may or may not have handled
+/// the rest.
 ///
 /// Threads: that of the send, before its next failure.
 #[unsafe(no_mangle)]

@@ -2,9 +2,14 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nix::unistd::gethostname;
+use uuid::Uuid;
+
 use crate::address::{Parsed, check_name};
 use crate::process::Membership;
-use crate::{Reference, Result, Target, WorkerBuilder};
+use crate::process::crossing::host_board;
+use crate::rendezvous::Kind;
+use crate::{Error, Reference, Result, Target, WorkerBuilder};
 
 /// A space of names, in one rendezvous. It opens workers, and is cheap to clone.
 ///
@@ -22,9 +27,44 @@ use crate::{Reference, Result, Target, WorkerBuilder};
 pub struct Domain {
     pub(crate) membership: Arc<Membership>,
     name: Arc<str>,
+    /// As [`domain_bits`].
+    pub(crate) bits: u64,
+}
+
+/// The domain that never crosses a bridge.
+pub(crate) const LOCAL: &str = "local";
+
+/// The part of a worker's number that says which domain it is in, so that a bridge need not take
+/// another host's word for that.
+pub(crate) const DOMAIN_BITS: u64 = 0xffff << 47;
+
+/// They are zero only for [`LOCAL`].
+pub(crate) fn domain_bits(name: &str) -> u64 {
+    let hash = || Uuid::new_v5(&Uuid::nil(), name.as_bytes()).as_u64_pair().0;
+    if name == LOCAL { 0 } else { (hash() % 0xffff + 1) << DOMAIN_BITS.trailing_zeros() }
+}
+
+/// A named worker. See [`Domain::workers`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listing {
+    /// Its incarnation.
+    pub reference: Reference,
+    /// Its host, unless that is this one.
+    pub host: Option<String>,
+    /// Its process's id there, unless that is in a PID namespace out of sight.
+    pub pid: Option<u32>,
 }
 
 impl Domain {
+    pub(crate) fn new(membership: Arc<Membership>, name: &str) -> Self {
+        Self { membership, name: name.into(), bits: domain_bits(name) }
+    }
+
+    pub(crate) fn can_cross(&self) -> bool {
+        self.bits != 0
+    }
+
     /// Joins the domain that the environment names. See [`DomainBuilder`].
     pub fn join() -> Result<Self> {
         Self::builder().join()
@@ -45,7 +85,7 @@ impl Domain {
         self.membership.process.rendezvous.path()
     }
 
-    /// Fails with [`Error::Forked`](crate::Error::Forked) if this is the child of a `fork`, and it was
+    /// Fails with [`Error::Forked`] if this is the child of a `fork`, and it was
     /// joined by the parent.
     pub fn check_process(&self) -> Result<()> {
         self.membership.process().map(drop)
@@ -72,6 +112,34 @@ impl Domain {
                 None => process.check_lives(&reference).map(|()| reference),
             },
         }
+    }
+
+    /// What this host is called: by its bridge if it has one, and else by the kernel.
+    pub fn host(&self) -> Result<String> {
+        let posted = self.membership.process()?.rendezvous.postings(host_board(), Kind::Item)?;
+        match posted.into_iter().find_map(|posting| posting.fields.into_iter().next()) {
+            Some(name) => Ok(name),
+            None => gethostname()
+                .map(|name| name.to_string_lossy().into())
+                .map_err(|errno| Error::system("reading the host name", errno)),
+        }
+    }
+
+    /// The named workers of every domain in the rendezvous, by address. With a bridge, those that other
+    /// hosts export are among them. It waits for no other process.
+    pub fn workers(&self) -> Result<Vec<Listing>> {
+        let rendezvous = &self.membership.process()?.rendezvous;
+        let mut all = Vec::new();
+        for key in rendezvous.name_keys()? {
+            if let Some(reference) =
+                rendezvous.find_by_key(key).ok().flatten().filter(|found| found.address().is_some())
+            {
+                let (host, pid) = rendezvous.whereabouts(reference.incarnation().process);
+                all.push(Listing { reference, host, pid });
+            }
+        }
+        all.sort_by_cached_key(|listing| listing.reference.label().0.as_str().to_owned());
+        Ok(all)
     }
 
     /// As [`find`](Self::find), but a reference is returned even if it has ended.
@@ -110,7 +178,7 @@ impl DomainBuilder {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
         let name = match self.name {
             Some(name) => name,
-            None => variable("NEARWIRE_DOMAIN").unwrap_or("local".into()).into_string().map_err(
+            None => variable("NEARWIRE_DOMAIN").unwrap_or(LOCAL.into()).into_string().map_err(
                 |name| {
                     crate::address::invalid("domain name", &name.to_string_lossy(), "is not UTF-8")
                 },
@@ -118,6 +186,10 @@ impl DomainBuilder {
         };
         check_name("domain name", &name)?;
         let folder = self.rendezvous.or_else(|| variable("NEARWIRE_DIR").map(PathBuf::from));
-        Ok(Domain { membership: Membership::join(folder)?, name: name.into() })
+        let domain = Domain::new(Membership::join(folder)?, &name);
+        if domain.can_cross() {
+            domain.membership.process.show_to_bridge()?;
+        }
+        Ok(domain)
     }
 }

@@ -119,9 +119,11 @@ pub enum Error {
     #[non_exhaustive]
     NameTaken { address: Address, rendezvous: Box<std::path::Path> },
 
-    /// While the rendezvous was deleted, another worker took this one's name. Its links go on, and
-    /// its reference still reaches it.
-    #[error("the name {address:?} went to another worker while the rendezvous was deleted")]
+    /// Another worker took this one's name, while the rendezvous was deleted or their hosts were cut
+    /// off. Its links go on, and its reference still reaches it.
+    #[error(
+        "the name {address:?} went to another worker, on another host or while the rendezvous was deleted"
+    )]
     #[non_exhaustive]
     NameLost { address: Address },
 
@@ -143,6 +145,14 @@ pub enum Error {
     #[error("the receiver {} {}; {progress}", .to.label(), if *.died { "died" } else { "has closed" })]
     #[non_exhaustive]
     Ended { to: Reference, died: bool, progress: Box<Progress> },
+
+    /// The peer's host, or a bridge on the way, is out of reach. The peer may be alive. A sender gets
+    /// its `progress`, and its next send tries again. A subscriber gets this as a notice, with none.
+    #[error("{} is unreachable{}", .peer.label(), .progress.as_ref().map_or(
+        ": what it publishes meanwhile is missed".into(), |progress| format!("; {progress}")
+    ))]
+    #[non_exhaustive]
+    Unreachable { peer: Reference, progress: Option<Box<Progress>> },
 
     /// The peer broke the protocol, and its link was closed. Other links go on. A sender gets its
     /// `progress`, and its next send makes a new link.
@@ -176,8 +186,8 @@ pub enum Error {
     #[error("exiting, because {0}")]
     Exited(Box<Ending>),
 
-    /// The callee ended before it replied.
-    #[error("{} ended before it replied ({reason})", .callee.label())]
+    /// The callee ended, or became unreachable, before it replied.
+    #[error("{} {} before it replied ({reason})", .callee.label(), if *.reason == Reason::Unreachable { "was cut off" } else { "ended" })]
     #[non_exhaustive]
     Unanswered { callee: Reference, reason: Reason },
 
@@ -235,13 +245,14 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the worker sent to is not there: it never was, or it has ended.
+    /// Whether the worker sent to is not there: it never was, has ended, or is unreachable.
     pub fn is_gone(&self) -> bool {
         matches!(
             self,
             Self::NotFound { .. }
                 | Self::Ended { .. }
                 | Self::Gone { .. }
+                | Self::Unreachable { .. }
                 | Self::Unanswered { .. }
         )
     }
@@ -253,6 +264,7 @@ impl Error {
             self,
             Self::Ending(_)
                 | Self::Broken { .. }
+                | Self::Unreachable { progress: None, .. }
                 | Self::Skipped { .. }
                 | Self::Missed { .. }
                 | Self::Delayed { .. }

@@ -107,7 +107,7 @@ impl Routing<'_> {
             self.priority as u8,
             action.len() as u8,
         ]);
-        bytes[4..].copy_from_slice(&self.to.to_ne_bytes());
+        bytes[4..].copy_from_slice(&self.to.to_le_bytes());
         bytes
     }
 }
@@ -116,7 +116,7 @@ impl Routing<'_> {
 pub(crate) fn write_group(group: Option<&Address>, bytes: &mut Vec<u8>) {
     if let Some(group) = group.map(Address::as_str) {
         bytes.push(GROUPED);
-        bytes.extend((group.len() as u16).to_ne_bytes());
+        bytes.extend((group.len() as u16).to_le_bytes());
         bytes.extend(group.as_bytes());
     }
 }
@@ -125,7 +125,7 @@ pub(crate) fn write_group(group: Option<&Address>, bytes: &mut Vec<u8>) {
 fn sender_bytes(Incarnation { process, worker }: Incarnation) -> [u8; 24] {
     let mut bytes = [0; 24];
     bytes[..16].copy_from_slice(process.as_bytes());
-    bytes[16..].copy_from_slice(&worker.to_ne_bytes());
+    bytes[16..].copy_from_slice(&worker.to_le_bytes());
     bytes
 }
 
@@ -135,6 +135,8 @@ pub(crate) struct Label {
     /// No other label in this process has it. It is zero for the empty one, and for those with a route
     /// or a group.
     pub(crate) serial: u64,
+    /// Whether a bridge has told the other host of it.
+    pub(crate) is_relayed: bool,
     pub(crate) action: String,
     pub(crate) payload_type: Option<PayloadType>,
     pub(crate) group: Option<Arc<Address>>,
@@ -150,6 +152,14 @@ pub(crate) struct Route {
     pub(crate) priority: Priority,
 }
 
+impl Route {
+    /// With no tag and no group.
+    pub(crate) fn routing(&self) -> Routing<'_> {
+        let Self { role, ref from, to, priority } = *self;
+        Routing { role, from: from.as_ref(), to, priority, ..Routing::default() }
+    }
+}
+
 impl Label {
     pub(crate) fn parse(shared: &[u8]) -> Option<Self> {
         // A copy, because the writer could change the bytes once they are checked.
@@ -158,7 +168,7 @@ impl Label {
         let (group, bytes) = match bytes {
             [GROUPED, low, high, rest @ ..] => {
                 let (group, rest) =
-                    rest.split_at_checked(u16::from_ne_bytes([*low, *high]).into())?;
+                    rest.split_at_checked(u16::from_le_bytes([*low, *high]).into())?;
                 (Some(Arc::new(str::from_utf8(group).ok()?.parse().ok()?)), rest)
             }
             all => (None, all),
@@ -169,7 +179,14 @@ impl Label {
             static SERIALS: AtomicU64 = AtomicU64::new(1);
             // Relaxed: the numbers need only differ.
             let serial = if group.is_none() { SERIALS.fetch_add(1, Relaxed) } else { 0 };
-            return Some(Self { serial, action: action.into(), payload_type, group, route: None });
+            return Some(Self {
+                serial,
+                is_relayed: false,
+                action: action.into(),
+                payload_type,
+                group,
+                route: None,
+            });
         };
         let (to, rest) = rest.split_first_chunk()?;
         let (action, from) = str::from_utf8(rest).ok()?.split_at_checked(action_bytes.into())?;
@@ -177,11 +194,12 @@ impl Label {
             role: *[Role::Message, Role::Reply, Role::Refusal, Role::Control]
                 .get(usize::from(role))?,
             from: if from.is_empty() { None } else { Some(from.parse().ok()?) },
-            to: u64::from_ne_bytes(*to),
+            to: u64::from_le_bytes(*to),
             priority: priority.try_into().ok()?,
         };
         Some(Self {
             serial: 0,
+            is_relayed: false,
             action: action.into(),
             payload_type,
             group,

@@ -30,7 +30,7 @@
 //! | `hwloc` | cache domains and the node nearest a device, in [`numa`] |
 
 #![forbid(unsafe_code)]
-#![cfg_attr(not(feature = "actors"), allow(dead_code, reason = "the core has hooks for guests"))]
+#![cfg_attr(not(feature = "relay"), allow(dead_code, reason = "the core has hooks for its layers"))]
 
 #[cfg(feature = "actors")]
 pub mod actor;
@@ -54,6 +54,9 @@ mod plain;
 mod process;
 mod recv;
 mod reference;
+#[cfg(feature = "relay")]
+#[doc(hidden)]
+pub mod relay;
 mod rendezvous;
 mod send;
 #[cfg(feature = "actors")]
@@ -67,7 +70,7 @@ pub use address::{Address, Target};
 pub use alarm::{Alarm, Severity};
 pub use alarms::{AlarmChange, AlarmWatch};
 pub use blob::{Backing, Blob, BlobMut, BlobUsage, Custom, CustomParts, Pool, Release};
-pub use domain::{Domain, DomainBuilder};
+pub use domain::{Domain, DomainBuilder, Listing};
 pub use ending::{Ending, Reason, Via};
 pub use envelope::{Envelope, Priority};
 pub use error::{Error, Result};

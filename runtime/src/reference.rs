@@ -125,6 +125,11 @@ impl Reference {
         Self::new(incarnation, Address::unchecked("", self.domain()), self.ring(), guest)
     }
 
+    /// Whether it is the [`reply_address`](Self::reply_address) of a plain worker.
+    pub(crate) fn takes_replies(&self) -> bool {
+        self.incarnation().worker.is_multiple_of(2)
+    }
+
     /// The name under which the worker opened, if any.
     pub fn address(&self) -> Option<&Address> {
         Some(&self.0.address).filter(|address| !address.worker().is_empty())

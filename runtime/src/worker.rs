@@ -218,7 +218,7 @@ impl WorkerBuilder {
             ring_bytes.next_multiple_of(if huge_pages { HUGE_PAGE_BYTES } else { MIN_RING_BYTES });
         let placement = placement.unwrap_or_else(|| Placement::Preferred(numa::current_node()));
         let ring = RingSpec { bytes, placement, huge_pages };
-        let incarnation = process.next_incarnation();
+        let incarnation = process.next_incarnation(&domain);
         let guest = is_host.then_some(Guest {
             host: incarnation.worker,
             threshold: 1,
@@ -270,6 +270,10 @@ impl Drop for NameFirst {
 
 impl Drop for Stay {
     fn drop(&mut self) {
+        // A voice ends nothing by falling silent.
+        if self.mailbox.voice.is_some() {
+            return;
+        }
         self.release_name();
         if let Ok(process) = self.domain.membership.process() {
             let unsaid = if std::thread::panicking() {

@@ -14,7 +14,7 @@ use super::moving::Control;
 use super::post::link_to;
 use super::timers::{Alarm, after};
 use crate::label::{PASSED_ON, Role, Routing};
-use crate::process::Event;
+use crate::process::{Event, Process};
 use crate::wait::{Deadline, Naps};
 use crate::{Inbox, Packet, Priority, Reference};
 
@@ -104,11 +104,15 @@ impl Host {
     /// Starts a departure, once this process knows of every sender that has missed the commit.
     pub(super) fn begin_departure(self: &Arc<Self>, actor: u64) {
         let host = Arc::downgrade(self);
-        self.process().after_sockets(move |_| {
+        let begin = move |_: &Process| {
             host.upgrade().inspect(|host| {
                 host.timers.set(host, std::time::Instant::now(), Alarm::Departure(actor))
             });
-        });
+        };
+        match self.domain.can_cross() {
+            true => self.process().after_bridge(|process| process.after_sockets(begin)),
+            false => self.process().after_sockets(begin),
+        }
     }
 
     /// Sends what came for an actor that has moved to where it went. Returns false if that is gone.

@@ -203,7 +203,10 @@ impl Incoming {
                     self.open_gate(host, task.core().number(), system);
                 }
                 let copy = copy.map(|task| task.core().reference.clone());
-                host.control(&offer.actor, &Control::Accept { attempt: offer.attempt, copy });
+                // From the copy, so that a bridge lets the answer reach it.
+                let from = copy.as_ref().unwrap_or(host.reference()).clone();
+                let accept = Control::Accept { attempt: offer.attempt, copy };
+                let _ = host.post.lock().lines.control_from(host, &from, &offer.actor, &accept);
             }
             (control, resident) => {
                 if let Control::Decide(None) = control {

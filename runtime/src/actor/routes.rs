@@ -159,9 +159,19 @@ impl Route {
 impl Lines {
     /// Sends to an actor, or to a host, outside of any route.
     pub(super) fn control(&mut self, host: &Host, to: &Reference, control: &Control) -> Result<()> {
+        self.control_from(host, host.reference(), to, control)
+    }
+
+    pub(super) fn control_from(
+        &mut self,
+        host: &Host,
+        from: &Reference,
+        to: &Reference,
+        control: &Control,
+    ) -> Result<()> {
         let routing = Routing {
             role: Role::Control,
-            from: Some(host.reference()),
+            from: Some(from),
             to: to.incarnation().worker,
             ..Routing::default()
         };
@@ -290,6 +300,11 @@ impl Host {
         }
         if let Some(mut route) = routes.routes.get_mut(&worker.identity()).and_then(Option::take) {
             route.release(self);
+            if *reason == Reason::Unreachable {
+                // The next send tries again.
+                routes.routes.remove(&worker.identity());
+                return true;
+            }
             routes.ended.push_back(worker.identity());
             if routes.ended.len() > ENDED_KEPT
                 && let Some(oldest) = routes.ended.pop_front()

@@ -171,8 +171,11 @@ impl<'a> ActorBuilder<'a> {
             (self.host, self.options);
         let process = host.domain.membership.process()?;
         let node = self.check()?;
-        let reference =
-            self.reference(process.next_incarnation(), state.codec.is_some(), arriving)?;
+        let reference = self.reference(
+            process.next_incarnation(&host.domain),
+            state.codec.is_some(),
+            arriving,
+        )?;
         let core = Core {
             reference,
             host: host.clone(),

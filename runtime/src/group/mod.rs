@@ -11,6 +11,8 @@ pub use publisher::{Publisher, PublisherBuilder};
 #[cfg(feature = "actors")]
 pub(crate) use roster::{Member, Roster};
 pub use subscription::Subscription;
+#[cfg(feature = "relay")]
+pub(crate) use subscription::Terms;
 #[cfg(feature = "actors")]
 pub(crate) use subscription::unsubscribe;
 
@@ -24,6 +26,6 @@ pub(crate) fn address(text: &str, domain: &Domain) -> Result<Address> {
     Address::relative(text, domain.name())
 }
 
-fn board(group: &Address) -> Board {
+pub(crate) fn board(group: &Address) -> Board {
     Board::new("group", group.as_str())
 }

@@ -39,6 +39,8 @@ pub(crate) struct Member {
     /// What it must get of the history, before anything else.
     pub(crate) owed: VecDeque<Arc<Kept>>,
     pub(crate) is_gone: bool,
+    /// Whether it may be back all the same.
+    is_cut_off: bool,
 }
 
 /// A message in the history.
@@ -76,13 +78,14 @@ impl Member {
     /// After a broken link, or the end of a process that it has left, the next send makes a new link.
     #[inline]
     pub(crate) fn needs_retry(&self, sent: &Result<()>) -> bool {
-        matches!(sent, Err(Error::Broken { .. }))
+        matches!(sent, Err(Error::Broken { .. } | Error::Unreachable { .. }))
             || matches!(sent, Err(Error::Ended { .. })) && self.reference.can_move()
     }
 
     #[cold]
     pub(crate) fn absorb(&mut self, error: Error) -> Result<bool> {
         match error {
+            Error::Unreachable { .. } => self.is_cut_off = true,
             error if error.is_gone() => {}
             Error::Broken { .. } | Error::Version { .. } => {
                 warn(format_args!("left a subscriber out: {error}"))
@@ -149,10 +152,11 @@ impl Roster {
         let items = self.listener.read()?;
         let mut old: HashMap<_, _> =
             self.members.drain(..).map(|member| (member.reference.clone(), member)).collect();
+        let gone = old.extract_if(|_, member| member.is_gone);
         self.gone
-            .extend(old.extract_if(|_, member| member.is_gone).map(|(reference, _)| reference));
+            .extend(gone.filter(|(_, member)| !member.is_cut_off).map(|(reference, _)| reference));
         let mut listed = HashSet::default();
-        for Terms { subscriber, depth, filter } in
+        for Terms { subscriber, depth, filter, .. } in
             items.iter().filter_map(|item| Terms::parse(&item.fields))
         {
             // An actor that moves is listed by both of its hosts for a while.
@@ -174,6 +178,7 @@ impl Roster {
                 outbox: None,
                 owed: VecDeque::new(),
                 is_gone: false,
+                is_cut_off: false,
             };
             match known {
                 Some(known) => {
@@ -190,8 +195,10 @@ impl Roster {
                 }
             }
             if member.outbox.is_none() {
-                member.outbox =
-                    open(Publishing { group: Some(self.group.clone()), depth }, &member.reference);
+                member.outbox = open(
+                    Publishing { group: Some(self.group.clone()), depth, stream: 0 },
+                    &member.reference,
+                );
             }
             self.members.push(member);
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use regex::{Regex, RegexBuilder};
 
+use crate::domain::LOCAL;
 use crate::limits::{MAX_DEPTH, MAX_FILTER_BYTES};
 use crate::wait::Deadline;
 use crate::{Domain, Error, Inbox, Reference, Result, Worker};
@@ -55,8 +56,8 @@ impl<'a> Subscription<'a> {
     }
 
     pub(crate) fn start(self, domain: &Domain, subscriber: &Reference) -> Result<()> {
-        let (process, board) =
-            (domain.membership.process()?, super::board(&super::address(self.group, domain)?));
+        let (process, group) = (domain.membership.process()?, super::address(self.group, domain)?);
+        let board = super::board(&group);
         compile(self.filter)?;
         if self.depth == Some(0) {
             return Err(Error::InvalidOption {
@@ -69,11 +70,17 @@ impl<'a> Subscription<'a> {
         process.post_item(
             number,
             board,
-            vec![subscriber.to_string(), self.depth.unwrap_or(0).to_string(), self.filter.into()],
+            vec![
+                subscriber.to_string(),
+                self.depth.unwrap_or(0).to_string(),
+                self.filter.into(),
+                group.to_string(),
+            ],
         )?;
         let told = process.tell_listeners(board, Some(Deadline::after(self.timeout)));
         match (&told, before) {
-            (Ok(true), _) => {}
+            (Ok(true), _) if group.domain() == LOCAL => {}
+            (Ok(true), _) => process.wait_for_bridge(self.timeout.min(BRIDGE_PATIENCE)),
             (_, Some((_, fields))) => process
                 .post_item(number, board, fields)
                 .map(|()| process.tell_listeners_soon(board))?,
@@ -98,20 +105,25 @@ impl<'a> From<&'a String> for Subscription<'a> {
     }
 }
 
+/// How long a subscription waits for other hosts. One of them may be stopped.
+const BRIDGE_PATIENCE: Duration = Duration::from_secs(1);
+
 /// A subscription, as a publisher reads it.
-pub(super) struct Terms<'a> {
-    pub(super) subscriber: Reference,
+pub(crate) struct Terms<'a> {
+    pub(crate) group: &'a str,
+    pub(crate) subscriber: Reference,
     pub(super) depth: Option<u32>,
     pub(super) filter: &'a str,
 }
 
 impl<'a> Terms<'a> {
-    pub(super) fn parse(fields: &'a [String]) -> Option<Self> {
-        let [subscriber, depth, filter] = fields else {
+    pub(crate) fn parse(fields: &'a [String]) -> Option<Self> {
+        let [subscriber, depth, filter, group] = fields else {
             return None;
         };
         let depth = depth.parse().ok().filter(|&depth: &u32| depth as usize <= MAX_DEPTH)?;
         Some(Self {
+            group,
             subscriber: subscriber.parse().ok()?,
             depth: (depth > 0).then_some(depth),
             filter,

@@ -134,6 +134,10 @@ impl Process {
     /// Raises an alarm of the runtime's, or keeps it up. It may be called under any lock, and often.
     #[cold]
     pub(crate) fn report(&self, origin: &Reference, trouble: Trouble, comment: fmt::Arguments<'_>) {
+        // Its alarms are those of its process.
+        if self.is_stand_in() {
+            return;
+        }
         let (name, severity, passes) = match trouble {
             Trouble::Throttled => ("nearwire.throttled", Severity::Warning, true),
             Trouble::Dropped => ("nearwire.dropped", Severity::Warning, true),

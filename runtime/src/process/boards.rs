@@ -304,6 +304,7 @@ impl Process {
     pub(super) fn take_noted(&self, ticket: u64) {
         self.boards.unnoted.lock().remove(&ticket);
         self.boards.noted.notify_all();
+        self.end_syncs(|other, _| other == ticket);
     }
 
     /// Calls those whose word has changed since their last call, and those that asked to be.
@@ -337,12 +338,12 @@ impl Process {
         }
     }
 
-    /// Drops a dead process's items from what our listeners read.
-    pub(super) fn bury_items(&self, process: ProcessId) {
+    /// Drops a dead process's items from what our listeners read. One that `is_lost` may be back.
+    pub(super) fn bury_items(&self, process: ProcessId, is_lost: bool) {
         let mut words = Vec::new();
         for (board, listening) in &mut self.boards.state.lock().listenings {
             if listening.items.iter().any(|item| item.owner.process == process) {
-                listening.dead.insert(process);
+                listening.dead.extend((!is_lost).then_some(process));
                 words.push(board.word());
             }
         }

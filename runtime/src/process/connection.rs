@@ -9,11 +9,12 @@ use std::sync::Arc;
 use nearwire_shm::socket::{Received, Socket};
 use parking_lot::Mutex;
 
+use super::crossing::Note;
 use super::record::{Greeting, Record};
 use super::wire::Wire;
 use super::{End, Peer, Process, warn};
 use crate::reference::ProcessId;
-use crate::{Error, LAYOUT_VERSION};
+use crate::{Error, LAYOUT_VERSION, Reason};
 
 /// So that a busy peer holds no other up.
 const READS_PER_TURN: usize = 32;
@@ -59,7 +60,7 @@ impl Connection {
         id: Option<ProcessId>,
     ) -> Arc<Mutex<Self>> {
         let socket = Arc::new(socket);
-        let wire = Wire::new(socket.clone(), Greeting::new(process.id));
+        let wire = Wire::new(socket.clone(), Greeting::new(process.id, process.is_stand_in()));
         let peer = Peer::new(process.this.clone(), Some(wire));
         let (bytes, fds) = Default::default();
         Arc::new_cyclic(|this| {
@@ -86,11 +87,12 @@ impl Connection {
         match turn {
             Turn::Over => {
                 self.peer.with_wire(Wire::close);
+                self.peer.warn_subscribers();
                 self.peer.end_sources(None);
                 self.peer.take_debts();
             }
             // Our senders need not wait for the rings that we have yet to adopt.
-            Turn::Stalled(_) if self.has_hung_up => self.peer.end_outlets(End::Died),
+            Turn::Stalled(_) if self.has_hung_up => self.peer.end_outlets(self.peer.hang_up()),
             _ => drop(self.peer.with_wire(Wire::flush)),
         }
         turn
@@ -160,7 +162,7 @@ impl Connection {
     }
 
     fn greet(&mut self, process: &Process, greeting: Greeting) {
-        let theirs = greeting.version;
+        let theirs = greeting.version();
         if theirs != LAYOUT_VERSION {
             let peer = format!("process.{}", greeting.process().simple()).into();
             return self.refuse(
@@ -170,6 +172,7 @@ impl Connection {
             );
         }
         self.phase = Phase::Records;
+        self.peer.set_remote(greeting.is_stand_in());
         self.peer.id.get_or_init(|| self.id.unwrap_or(greeting.process()));
         if self.id.is_none() {
             self.id = Some(greeting.process());
@@ -192,8 +195,11 @@ impl Connection {
         self.phase != Phase::Refused && (self.id.is_none() || self.id == id)
     }
 
-    /// Readies the hang-up of a process that lives on.
-    pub(super) fn leave(&self) {
+    /// Readies the hang-up of a process that lives on. A stand-in's own may have died.
+    pub(super) fn leave(&self, has_died: bool) {
+        if has_died {
+            self.peer.post(Record::Dying, None);
+        }
         self.peer.take_debts().inspect(|debts| debts.leave());
         // Its loans are about to be written off, but the peer may still have them to read.
         self.peer.with_wire(Wire::close);
@@ -201,7 +207,9 @@ impl Connection {
 
     /// Tells our senders and watchers of the peer's death, after a turn that was [`Turn::Over`].
     pub(super) fn bury(&self, process: &Process) {
-        self.peer.end_outlets(End::Died);
+        let is_lost = self.peer.is_remote();
+        self.id.inspect(|&id| process.part_with(id, is_lost));
+        self.peer.end_outlets(self.peer.hang_up());
         process.loans.close_account(&self.peer, true);
         let Some(id) = self.id else {
             return;
@@ -211,7 +219,10 @@ impl Connection {
             routes.remove(&id);
         }
         drop(routes);
-        process.bury_items(id);
-        process.bury_watched(id);
+        process.bury_items(id, is_lost);
+        process.bury_watched(id, if is_lost { Reason::Unreachable } else { Reason::Died });
+        process.end_syncs(|_, bridge| bridge == id);
+        let stand_in = process.is_stand_in().then(|| process.id.into_bytes());
+        process.note(Note::Died { process: id.into_bytes(), stand_in });
     }
 }

@@ -2,11 +2,14 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nearwire_shm::Segment;
 use nearwire_shm::doorbell::{self, Button};
 use nearwire_shm::ring::Reader;
 
+use super::crossing::{Note, Opening};
 use super::peer::Source;
 use super::record::{Form, Record};
 use super::{End, Event, Inlet, Mailbox, Peer, Process, Trouble, warn};
@@ -25,8 +28,21 @@ impl Process {
     ) -> Result<(), Box<str>> {
         let fd = fd.ok_or("it sent a record without its descriptor");
         match record {
-            Record::Ring { ring, worker, priority, sender, wants_doorbell, form, stream } => {
+            Record::Ring {
+                ring,
+                worker,
+                priority,
+                sender,
+                wants_doorbell,
+                form,
+                stream,
+                receiver: remote,
+            } => {
                 let segment = fd?;
+                let remote = remote.filter(|_| self.is_stand_in());
+                if self.is_stand_in() && remote.is_none() {
+                    return Err("it did not name the receiver of a ring to another host".into());
+                }
                 let Some(receiver) = self.inbox_of(worker, true) else {
                     peer.post(Record::Closed { ring, taken: 0, broken: None }, None);
                     return Ok(());
@@ -38,7 +54,7 @@ impl Process {
                     peer,
                     (ring, worker, form, stream),
                     priority,
-                    sender,
+                    (sender, remote),
                     &receiver,
                     &segment,
                 )?;
@@ -57,9 +73,13 @@ impl Process {
                     }
                 }
             }
-            Record::Closed { ring, taken, broken: None } => {
+            Record::Closed { ring, taken, broken: None } | Record::Died { ring, taken } => {
                 if let Some(outlet) = peer.take_outlet(ring) {
-                    outlet.finish(End::Closed);
+                    outlet.finish(if matches!(record, Record::Died { .. }) {
+                        End::Died
+                    } else {
+                        End::Closed
+                    });
                 }
                 self.loans.close_ring(peer, ring, Some(taken));
             }
@@ -70,7 +90,24 @@ impl Process {
                 }
                 self.loans.close_ring(peer, ring, None);
             }
-            Record::Moved { ring, to } => drop(peer.outlet(ring).map(|outlet| outlet.divert(to))),
+            Record::Moved { ring, to } => match peer
+                .outlet(ring)
+                .map(|outlet| (outlet.sender.voice.as_ref().map(|it| it.1), outlet))
+            {
+                // Only the true sender can end it, behind what is on its way.
+                Some((Some(feed), _)) => self.note(Note::Moved(feed, to)),
+                Some((None, outlet)) => outlet.divert(to),
+                None => {}
+            },
+            Record::Dying => peer.set_remote(false),
+            Record::Sync { ticket } => {
+                match peer.id.get().filter(|_| self.crossing.bridge.get().is_some()) {
+                    Some(process) => {
+                        self.note(Note::Sync { process: process.into_bytes(), ticket })
+                    }
+                    None => peer.post(Record::Noted { ticket }, None),
+                }
+            }
             Record::Room { ring } => {
                 if let Some(outlet) = peer.outlet(ring) {
                     outlet.sender.wake_outbox();
@@ -102,7 +139,11 @@ impl Process {
             Record::Watch { worker }
             | Record::Link { worker, .. }
             | Record::Exit { worker, .. } => {
-                self.take_signal(peer, worker, record);
+                if self.is_stand_in() {
+                    self.relay_signal(peer, worker, record)
+                } else {
+                    self.take_signal(peer, worker, record)
+                }
             }
             Record::Down { worker, reason } => {
                 let process = peer.id.get().copied().unwrap_or(self.id);
@@ -122,6 +163,9 @@ impl Process {
     }
 
     fn inbox_of(&self, worker: u64, gets_ring: bool) -> Option<Arc<Mailbox>> {
+        if self.is_stand_in() {
+            return self.crossing.bridge.get().cloned();
+        }
         self.mailbox(worker).or_else(|| Some(self.find_guest(worker, gets_ring)?.0))
     }
 
@@ -131,15 +175,37 @@ impl Process {
         peer: &Arc<Peer>,
         (ring, to, form, stream): (u64, u64, Form, u32),
         priority: Priority,
-        sender: Reference,
+        (sender, remote): (Reference, Option<Reference>),
         receiver: &Arc<Mailbox>,
         segment: &OwnedFd,
     ) -> Result<(), &'static str> {
         let sequel = if let Form::Sequel(sequel) = form { Some(sequel) } else { None };
-        match open_reader(segment, form, receiver.reference.ring_bytes()) {
+        match open_reader(
+            segment,
+            form,
+            remote.as_ref().unwrap_or(&receiver.reference).ring_bytes(),
+        ) {
             Ok((reader, lossy)) => {
-                let key = self.next_number();
-                let source = Source { key, receiver: receiver.clone(), probe: reader.probe() };
+                // Stand-ins share an inbox, so no two rings in this program may have one key.
+                static KEYS: AtomicU64 = AtomicU64::new(1);
+                // Relaxed: the numbers need only differ, and rise on one connection.
+                let (key, taken) =
+                    (KEYS.fetch_add(1, Relaxed), sequel.map_or(0, |sequel| sequel.sent));
+                let depth = if let Form::Lossy(depth) = form { depth } else { 0 };
+                let opening = remote.map(|receiver| {
+                    Box::new(Opening {
+                        ring: key,
+                        sender: sender.clone(),
+                        receiver,
+                        priority,
+                        stream,
+                        depth,
+                        sent_before: taken,
+                    })
+                });
+                let publisher = (stream != 0).then(|| sender.clone());
+                let source =
+                    Source { key, receiver: receiver.clone(), probe: reader.probe(), publisher };
                 if !peer.add_source(ring, source) {
                     return Err("it gave two rings one number");
                 }
@@ -154,7 +220,8 @@ impl Process {
                     priority,
                     debts: peer.debts()?,
                     follows: sequel.and_then(|sequel| peer.key_of(sequel.after_ring)),
-                    taken: sequel.map_or(0, |sequel| sequel.sent),
+                    taken,
+                    opening,
                     is_settled: false,
                 };
                 receiver.post(Event::Ring(inlet, reader, lossy));

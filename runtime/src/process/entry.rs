@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Event, Mailbox, Process, warn};
+use crate::domain::LOCAL;
 use crate::rendezvous::Registration;
 use crate::{Error, Reference, Result};
 
@@ -31,7 +32,8 @@ impl Process {
 
     fn keep_registered(&self, entry: &mut Entry) -> Result<()> {
         if !entry.registration.as_ref().is_some_and(Registration::is_intact) {
-            let (registration, listener) = self.rendezvous.register(self.id)?;
+            let (registration, listener) =
+                self.rendezvous.register(self.id, self.crossing.from.as_deref())?;
             self.switchboard.add_listener(listener)?;
             entry.registration = Some(registration);
             entry.thorough_looks = LOOKS_AFTER_DAMAGE;
@@ -68,6 +70,25 @@ impl Process {
         }
     }
 
+    /// For a stand-in: gives one of its workers the entry, in place of a live holder if there is one.
+    pub(crate) fn seize_name(
+        &self,
+        worker: &Reference,
+        from: Option<&Reference>,
+        mailbox: &Arc<Mailbox>,
+    ) -> Result<()> {
+        let mut entry = self.entry.lock();
+        let Some(from) = from else {
+            return self.claim_label(&mut entry, worker, mailbox);
+        };
+        self.rendezvous.expect(worker)?;
+        if from.incarnation() != worker.incarnation() {
+            self.rendezvous.switch(from, worker)?;
+        }
+        entry.names.insert(worker.incarnation().worker, (worker.clone(), mailbox.clone()));
+        Ok(())
+    }
+
     /// Readies this process to be given a worker's entry.
     pub(crate) fn expect_name(&self, worker: &Reference) -> Result<()> {
         self.rendezvous.expect(worker)
@@ -84,6 +105,11 @@ impl Process {
         let mut entry = self.entry.lock();
         if !entry.names.contains_key(&worker.incarnation().worker) {
             self.claim_label(&mut entry, worker, mailbox)?;
+        }
+        if worker.domain() == LOCAL && self.rendezvous.is_remote(moved.incarnation().process) {
+            return Err(Error::InvalidOption {
+                problem: "an actor in the domain local stays on its host",
+            });
         }
         if !self.rendezvous.is_alive(moved.incarnation().process)? {
             return Err(Error::Gone { to: moved.clone() });

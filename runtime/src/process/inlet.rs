@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use super::connection::Turn;
+use super::crossing::{Opening, ProcessKey};
 use super::record::Record;
 use super::{Mailbox, Peer, Trouble};
 use crate::blob::{Debts, Unready};
@@ -32,6 +33,8 @@ pub(crate) struct Inlet {
     pub(crate) debts: Arc<Debts>,
     /// The last message whose loans were taken. The writer takes back those of later ones.
     pub(crate) taken: u64,
+    /// For a ring to another host, until the bridge is told of it.
+    pub(crate) opening: Option<Box<Opening>>,
     /// Whether the writer needs no further word.
     pub(crate) is_settled: bool,
 }
@@ -81,6 +84,27 @@ impl Inlet {
         if let Some(process) = self.peer.process.upgrade() {
             process.delayed.lock().push(self.receiver.clone());
         }
+    }
+
+    /// Whether both lead to one process. In a bridge they may not.
+    pub(crate) fn shares_process(&self, other: &Self) -> bool {
+        self.peer.process.ptr_eq(&other.peer.process)
+    }
+
+    pub(crate) fn leads_to(&self, process: ProcessKey) -> bool {
+        self.peer.process.upgrade().is_some_and(|own| own.id.into_bytes() == process)
+    }
+
+    /// Whether its stand-in has gone.
+    pub(crate) fn is_orphan(&self) -> bool {
+        self.peer.process.strong_count() == 0
+    }
+
+    /// As [`close`](Self::close), for a receiver on another host whose process has died.
+    pub(crate) fn report_death(&mut self) {
+        self.is_settled = true;
+        self.peer.take_source(self.ring);
+        self.peer.post(Record::Died { ring: self.ring, taken: self.taken }, None);
     }
 
     /// Tells the writer, unless it has been told.

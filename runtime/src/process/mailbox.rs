@@ -13,6 +13,7 @@ use nix::sys::socket::{MsgFlags, send};
 use parking_lot::Mutex;
 
 use super::Inlet;
+use super::crossing::{FeedKey, Note};
 use crate::recv::Taker;
 use crate::{Ending, Error, Reason, Reference};
 
@@ -32,6 +33,8 @@ pub(crate) enum Event {
     Resume { key: u64 },
     /// The guest with this number has ended, so its rings close.
     Evict { guest: u64 },
+    /// For a bridge.
+    Note(Note),
     /// Something that the next receive returns.
     Notice(Error),
 }
@@ -72,7 +75,9 @@ pub(crate) struct Mailbox {
     attention: AtomicU32,
     /// Gone once the inbox has closed.
     events: Mutex<Option<Vec<Event>>>,
-    button: Button,
+    /// If it is only the voice of a sender on another host: the bridge's, and the feed that it is for.
+    pub(crate) voice: Option<(Arc<Self>, FeedKey)>,
+    button: Arc<Button>,
     pub(super) doorbell: Arc<OwnedFd>,
     /// The socket that makes the inbox's descriptor readable, once there is one.
     pub(crate) descriptor: OnceLock<Arc<OwnedFd>>,
@@ -84,7 +89,20 @@ pub(crate) struct Mailbox {
 
 impl Mailbox {
     pub(crate) fn new(reference: Reference, button: Button, doorbell: OwnedFd) -> Self {
+        Self::with_bell(reference, Arc::new(button), Arc::new(doorbell))
+    }
+
+    /// One with no inbox, for the bridge to send as `sender`.
+    pub(crate) fn voice(bridge: &Arc<Self>, sender: Reference, feed: FeedKey) -> Self {
         Self {
+            voice: Some((bridge.clone(), feed)),
+            ..Self::with_bell(sender, bridge.button.clone(), bridge.doorbell.clone())
+        }
+    }
+
+    fn with_bell(reference: Reference, button: Arc<Button>, doorbell: Arc<OwnedFd>) -> Self {
+        Self {
+            voice: None,
             origin: Origin::here(),
             reference,
             fate: Mutex::default(),
@@ -92,7 +110,7 @@ impl Mailbox {
             attention: AtomicU32::new(0),
             events: Mutex::new(Some(Vec::new())),
             button,
-            doorbell: Arc::new(doorbell),
+            doorbell,
             descriptor: OnceLock::new(),
             room: Futex::default(),
             #[cfg(feature = "tokio")]
@@ -156,6 +174,9 @@ impl Mailbox {
 
     /// Has a waiting send look again.
     pub(crate) fn wake_outbox(&self) {
+        if let Some((bridge, feed)) = &self.voice {
+            bridge.post(Event::Note(Note::Look(*feed)));
+        }
         self.room.wake();
         #[cfg(feature = "tokio")]
         {

@@ -8,8 +8,12 @@ use std::thread::JoinHandle;
 use nearwire_shm::fork::{Origin, PerProcess};
 use parking_lot::Mutex;
 
+use uuid::Uuid;
+
 use super::Process;
+use super::crossing::Crossing;
 use super::service::{self, Switchboard};
+use crate::reference::ProcessId;
 use crate::rendezvous::Rendezvous;
 use crate::{Error, Result, numa};
 
@@ -34,7 +38,18 @@ impl Membership {
         }
         let rendezvous = Rendezvous::open(path.clone())?;
         rendezvous.sweep();
-        let process = Process::new(rendezvous, Switchboard::new()?);
+        let membership = Self::start(Uuid::new_v4(), Crossing::default(), rendezvous)?;
+        joined.insert(path, Arc::downgrade(&membership));
+        Ok(membership)
+    }
+
+    /// Registers a process under this id, and serves it.
+    pub(crate) fn start(
+        id: ProcessId,
+        crossing: Crossing,
+        rendezvous: Rendezvous,
+    ) -> Result<Arc<Self>> {
+        let process = Process::new(id, crossing, rendezvous, Switchboard::new()?);
 
         // From here, dropping it undoes whatever has been done.
         let mut membership =
@@ -43,9 +58,7 @@ impl Membership {
         let service = numa::spawn_background("nearwire", move || service::run(&process));
         membership.service = Some(service.map_err(|error| Error::numa("joining", error))?);
 
-        let membership = Arc::new(membership);
-        joined.insert(path, Arc::downgrade(&membership));
-        Ok(membership)
+        Ok(Arc::new(membership))
     }
 
     /// The process, unless this is a forked child of it.

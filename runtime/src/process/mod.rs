@@ -9,6 +9,7 @@
 mod alarms;
 mod boards;
 mod connection;
+pub(crate) mod crossing;
 mod dispatch;
 mod entry;
 mod inlet;
@@ -29,7 +30,6 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use uuid::Uuid;
 
 pub(crate) use alarms::Trouble;
 pub(crate) use boards::Listener;
@@ -42,13 +42,14 @@ pub(crate) use record::{Form, Record, Sequel};
 
 use self::alarms::Alarms;
 use self::boards::Boards;
+use self::crossing::Crossing;
 use self::entry::Entry;
 use self::service::Switchboard;
 use self::watch::Watches;
 use crate::blob::{Loans, Store};
 use crate::reference::{Incarnation, ProcessId};
 use crate::rendezvous::Rendezvous;
-use crate::{Reference, Result};
+use crate::{Domain, Error, Reference, Result};
 
 /// Logs from any thread, even the service thread, which must outlive a subscriber that panics on a closed pipe.
 pub(crate) fn warn(text: fmt::Arguments<'_>) {
@@ -65,7 +66,8 @@ pub(crate) trait Host: Send + Sync {
 /// This process, in one rendezvous.
 #[derive(Debug)]
 pub(crate) struct Process {
-    id: ProcessId,
+    pub(crate) id: ProcessId,
+    pub(crate) crossing: Crossing,
     pub(crate) rendezvous: Rendezvous,
     entry: Mutex<Entry>,
     switchboard: Switchboard,
@@ -86,10 +88,15 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    fn new(rendezvous: Rendezvous, switchboard: Switchboard) -> Arc<Self> {
-        let id = Uuid::new_v4();
+    fn new(
+        id: ProcessId,
+        crossing: Crossing,
+        rendezvous: Rendezvous,
+        switchboard: Switchboard,
+    ) -> Arc<Self> {
         Arc::new_cyclic(|this: &Weak<Self>| Self {
             id,
+            crossing,
             rendezvous,
             entry: Mutex::default(),
             switchboard,
@@ -114,8 +121,8 @@ impl Process {
         self.numbers.fetch_add(2, Relaxed)
     }
 
-    pub(crate) fn next_incarnation(&self) -> Incarnation {
-        Incarnation { process: self.id, worker: self.next_number() }
+    pub(crate) fn next_incarnation(&self, domain: &Domain) -> Incarnation {
+        Incarnation { process: self.id, worker: self.next_number() | domain.bits }
     }
 
     /// The last step, once every socket is closed.
@@ -168,7 +175,10 @@ impl Process {
                 self.routes.lock().contains_key(&process) || self.rendezvous.is_alive(process)?
             }
         };
-        lives.then_some(()).ok_or_else(|| self.rendezvous.not_found(worker.label().0))
+        lives.then_some(()).ok_or_else(|| match self.is_lost(process) {
+            true => Error::Unreachable { peer: worker.clone(), progress: Some(Box::default()) },
+            false => self.rendezvous.not_found(worker.label().0),
+        })
     }
 
     /// The connection to a worker's process, or nothing if that cannot take one just now.
@@ -180,15 +190,17 @@ impl Process {
     }
 
     /// As `route`, but also gives nothing if the process is gone.
-    fn route_to(&self, id: ProcessId) -> Result<Option<Arc<Peer>>> {
+    pub(crate) fn route_to(&self, id: ProcessId) -> Result<Option<Arc<Peer>>> {
         let mut routes = self.routes.lock();
         if let Some(peer) = routes.get(&id) {
             return Ok(Some(peer.clone()));
         }
+        // Before connecting: its folder may go before it has said so itself.
+        let is_remote = self.rendezvous.is_remote(id);
         let Some(socket) = self.rendezvous.connect(id)? else {
             return Ok(None);
         };
-        let peer = self.switchboard.add_connection(self, socket, Some(id))?;
+        let peer = self.switchboard.add_connection(self, socket, Some((id, is_remote)))?;
         routes.insert(id, peer.clone());
         Ok(Some(peer))
     }

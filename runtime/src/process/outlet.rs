@@ -19,6 +19,7 @@ use crate::Reference;
 pub(crate) enum End {
     Closed,
     Died,
+    Unreachable,
     Broken(Box<str>),
     Version(u32),
     /// What was written is passed on to there.
@@ -90,6 +91,11 @@ impl Outlet {
             let broken = broken.map(str::to_owned);
             self.peer.post(Record::Retire { ring: self.ring, broken }, None);
         }
+    }
+
+    /// Leaves the reader to learn of the end from the hang-up.
+    pub(crate) fn abandon(&self) {
+        self.peer.take_outlet(self.ring);
     }
 
     /// For a ring whose receiver can move: comes before each message, and after it with `false`.

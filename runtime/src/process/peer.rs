@@ -19,7 +19,7 @@ use super::wire::Wire;
 use super::{Attention, End, Event, Mailbox, Outlet, Process};
 use crate::blob::Debts;
 use crate::reference::ProcessId;
-use crate::{Error, Priority, Result};
+use crate::{Error, Priority, Reference, Result};
 
 /// Each queues a notice, which a worker that only sends never takes.
 const MAX_BAD_OFFERS: u32 = 64;
@@ -49,6 +49,8 @@ struct Rings {
     /// How many of the peer's rings could not be opened.
     bad_offers: u32,
     has_died: bool,
+    /// Whether it stands in for a process that may be alive.
+    is_remote: bool,
     /// Why no further ring can be offered.
     end: Option<End>,
 }
@@ -58,6 +60,8 @@ pub(super) struct Source {
     pub(super) key: u64,
     pub(super) receiver: Arc<Mailbox>,
     pub(super) probe: Probe,
+    /// Its sender, if that publishes on it.
+    pub(super) publisher: Option<Reference>,
 }
 
 impl Source {
@@ -73,7 +77,7 @@ impl Source {
 pub(crate) struct Offer {
     pub(crate) ring: u64,
     pub(crate) sender: Arc<Mailbox>,
-    pub(crate) receiver: u64,
+    pub(crate) receiver: Reference,
     pub(crate) priority: Priority,
     pub(crate) segment: Arc<OwnedFd>,
     pub(crate) form: Form,
@@ -103,6 +107,8 @@ impl Peer {
     pub(crate) fn offer(self: &Arc<Self>, offer: Offer) -> Result<Option<Arc<Outlet>>> {
         let Offer { ring, sender, receiver, priority, segment, form, stream, on_end } = offer;
         let mut rings = self.rings.lock();
+        let (receiver, whole) =
+            (receiver.incarnation().worker, rings.is_remote.then_some(receiver));
         let bell = rings.bells.get(&receiver).and_then(Weak::upgrade).unwrap_or_default();
         rings.bells.insert(receiver, Arc::downgrade(&bell));
         let (peer, (end, fault, has_ended, diversion)) = (self.clone(), Default::default());
@@ -129,8 +135,16 @@ impl Peer {
         // Relaxed, here and below: at worst the doorbell is sent twice.
         let wants_doorbell = !outlet.bell.is_requested.load(Relaxed);
         let sender = outlet.sender.reference.clone();
-        let record =
-            Record::Ring { ring, worker: receiver, priority, sender, wants_doorbell, form, stream };
+        let record = Record::Ring {
+            ring,
+            worker: receiver,
+            priority,
+            sender,
+            wants_doorbell,
+            form,
+            stream,
+            receiver: whole,
+        };
         let sent = self.hand_over(record, Some(&segment));
         if let Ok(true) = sent {
             outlet.bell.is_requested.store(true, Relaxed);
@@ -243,6 +257,31 @@ impl Peer {
         *bad_offers <= MAX_BAD_OFFERS || self.is_local()
     }
 
+    pub(super) fn set_remote(&self, is_remote: bool) {
+        self.rings.lock().is_remote = is_remote;
+    }
+
+    pub(super) fn is_remote(&self) -> bool {
+        self.rings.lock().is_remote
+    }
+
+    /// What its hang-up means.
+    pub(super) fn hang_up(&self) -> End {
+        if self.is_remote() { End::Unreachable } else { End::Died }
+    }
+
+    /// After a stand-in's hang-up. Its publishers live on, and no one else would tell of the gap.
+    pub(super) fn warn_subscribers(&self) {
+        let rings = self.rings.lock();
+        let sources = rings.sources.values().filter(|_| rings.is_remote);
+        let cut: Vec<_> =
+            sources.filter_map(|it| Some((it.receiver.clone(), it.publisher.clone()?))).collect();
+        drop(rings);
+        for (subscriber, peer) in cut {
+            subscriber.post(Event::Notice(Error::Unreachable { peer, progress: None }));
+        }
+    }
+
     pub(super) fn has_died(&self) -> bool {
         self.rings.lock().has_died
     }
@@ -258,7 +297,7 @@ impl Peer {
     /// Ends the rings to the peer, and refuses further ones.
     pub(super) fn end_outlets(&self, end: End) {
         let mut rings = self.rings.lock();
-        rings.has_died |= matches!(end, End::Died);
+        rings.has_died |= matches!(end, End::Died | End::Unreachable);
         rings.end.get_or_insert_with(|| end.clone());
         let outlets = match end {
             // They are still to hear of the peer's death.

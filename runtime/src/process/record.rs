@@ -21,7 +21,8 @@ pub(super) const MAX_UNTAKEN: u64 = 64;
 #[repr(C)]
 pub(super) struct Greeting {
     magic: [u8; 8],
-    pub(super) version: u32,
+    /// With [`STAND_IN`] set by one.
+    version: u32,
     process: [u8; 16],
 }
 
@@ -37,6 +38,7 @@ struct Frame {
 }
 
 const _: () = assert!(size_of::<Greeting>() == 28 && size_of::<Frame>() == 24);
+const STAND_IN: u32 = 1 << 31;
 const MAGIC: [u8; 8] = *b"nearwire";
 const MAX_TEXT_BYTES: usize = MAX_SEND_BYTES - size_of::<Frame>();
 const _: () = assert!(MAX_NAME_BYTES + MAX_CUSTOM_DATA_BYTES <= MAX_TEXT_BYTES);
@@ -45,8 +47,17 @@ const _: () = assert!(MAX_NAME_BYTES + MAX_CUSTOM_DATA_BYTES <= MAX_TEXT_BYTES);
 type Decoded<T> = Result<Option<(T, usize)>, &'static str>;
 
 impl Greeting {
-    pub(super) fn new(process: ProcessId) -> Self {
-        Self { magic: MAGIC, version: LAYOUT_VERSION, process: process.into_bytes() }
+    pub(super) fn new(process: ProcessId, is_stand_in: bool) -> Self {
+        let version = LAYOUT_VERSION | if is_stand_in { STAND_IN } else { 0 };
+        Self { magic: MAGIC, version, process: process.into_bytes() }
+    }
+
+    pub(super) fn version(&self) -> u32 {
+        self.version & !STAND_IN
+    }
+
+    pub(super) fn is_stand_in(&self) -> bool {
+        self.version & STAND_IN != 0
     }
 
     pub(super) fn process(&self) -> ProcessId {
@@ -117,6 +128,8 @@ pub(crate) enum Record {
         form: Form,
         /// Tells the rings of its sender's publishers apart, by their group. It has 24 bits.
         stream: u32,
+        /// Only for a stand-in, which has no other way to know it.
+        receiver: Option<Reference>,
     },
     /// From a reader: its worker is there now. Retire the ring, once no message is half written.
     Moved {
@@ -139,6 +152,17 @@ pub(crate) enum Record {
         ring: u64,
         taken: u64,
         broken: Option<String>,
+    },
+    /// From a stand-in: as `Closed`, because the receiver's process has died.
+    Died {
+        ring: u64,
+        taken: u64,
+    },
+    /// From a stand-in: the hang-up that follows is a death.
+    Dying,
+    /// To a bridge: answer with `Noted` once other hosts have our changes.
+    Sync {
+        ticket: u64,
     },
     /// From a reader: the room that was asked for is there.
     Room {
@@ -234,13 +258,26 @@ impl Record {
 
     pub(super) fn encode(&self) -> Vec<u8> {
         let (kind, option, small, ring, worker, text) = match *self {
-            Self::Ring { ring, worker, priority, ref sender, wants_doorbell, form, stream } => (
+            Self::Ring {
+                ring,
+                worker,
+                priority,
+                ref sender,
+                wants_doorbell,
+                form,
+                stream,
+                ref receiver,
+            } => (
                 1,
                 wants_doorbell,
                 stream << 8 | priority as u32,
                 ring,
                 worker,
-                Some(format!("{sender}{}", form.encode())),
+                Some(format!(
+                    "{sender}{}{}",
+                    form.encode(),
+                    receiver.as_ref().map(|it| format!("\0\0{it}")).unwrap_or_default()
+                )),
             ),
             Self::Retire { ring, ref broken } => (2, broken.is_some(), 0, ring, 0, broken.clone()),
             Self::Wake { worker, bit, wants_descriptor } => {
@@ -274,6 +311,9 @@ impl Record {
             Self::Moved { ring, ref to } => (20, false, 0, ring, 0, Some(to.to_string())),
             Self::Changed { word, ticket } => (21, false, word.into(), ticket, 0, None),
             Self::Noted { ticket } => (22, false, 0, ticket, 0, None),
+            Self::Died { ring, taken } => (23, false, 0, ring, taken, None),
+            Self::Dying => (24, false, 0, 0, 0, None),
+            Self::Sync { ticket } => (25, false, 0, ticket, 0, None),
         };
         let data = if let Self::Region { outline, .. } = self { &outline.data[..] } else { &[] };
         let text = text.unwrap_or_default();
@@ -304,6 +344,12 @@ impl Record {
         let option = option != 0;
         let record = match kind {
             1 => {
+                let (text, receiver) = match text.split_once("\0\0") {
+                    Some((text, receiver)) => {
+                        (text, Some(receiver.parse().map_err(|_| MALFORMED)?))
+                    }
+                    None => (text, None),
+                };
                 let (sender, form) = match text.split_once('\0') {
                     Some((sender, form)) => (sender, Form::parse(form).ok_or(MALFORMED)?),
                     None => (text, Form::Usual),
@@ -316,6 +362,7 @@ impl Record {
                     wants_doorbell: option,
                     form,
                     stream: small >> 8,
+                    receiver,
                 }
             }
             2 => Self::Retire { ring, broken: option.then(|| text.to_owned()) },
@@ -354,6 +401,9 @@ impl Record {
             20 => Self::Moved { ring, to: text.parse().map_err(|_| MALFORMED)? },
             21 => Self::Changed { word: small as u16, ticket: ring },
             22 => Self::Noted { ticket: ring },
+            23 => Self::Died { ring, taken: worker },
+            24 => Self::Dying,
+            25 => Self::Sync { ticket: ring },
             _ => return Err(MALFORMED),
         };
         Ok(Some((record, taken_bytes)))
@@ -385,6 +435,7 @@ mod tests {
                 ring: 1,
                 worker: 2,
                 priority: Priority::Low,
+                receiver: Some(sender.clone()),
                 sender,
                 wants_doorbell: true,
                 form: Form::Sequel(Sequel { after_ring: 3, sent: 4, bytes: 8192 }),
@@ -394,6 +445,9 @@ mod tests {
             Record::Retire { ring: 4, broken: Some("why".into()) },
             Record::Wake { worker: 5, bit: 4095, wants_descriptor: true },
             Record::Closed { ring: 6, taken: 2, broken: Some(String::new()) },
+            Record::Died { ring: 6, taken: 2 },
+            Record::Dying,
+            Record::Sync { ticket: 3 },
             Record::Room { ring: u64::MAX },
             Record::Doorbell { worker: 7 },
             Record::Descriptor { worker: 8 },

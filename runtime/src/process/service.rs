@@ -21,6 +21,9 @@ use crate::{Error, Result};
 /// How often the rendezvous is looked at. A user has too few inotify instances for one a process.
 const TICK: Duration = Duration::from_millis(500);
 
+/// A bridge may have thousands of stand-ins, and is idle all the same.
+const STAND_IN_TICK: Duration = Duration::from_secs(4);
+
 const TICKS_PER_SWEEP: u64 = 2;
 
 /// The kernel gives no sign when a descriptor becomes free.
@@ -77,14 +80,16 @@ impl Switchboard {
         Ok(())
     }
 
+    /// If we made it, `called` is its process, and whether that is on another host.
     pub(super) fn add_connection(
         &self,
         process: &Process,
         socket: Socket,
-        id: Option<ProcessId>,
+        called: Option<(ProcessId, bool)>,
     ) -> Result<Arc<Peer>> {
-        let connection = Connection::new(process, socket, id);
+        let connection = Connection::new(process, socket, called.map(|(id, _)| id));
         let peer = connection.lock().peer.clone();
+        peer.set_remote(called.is_some_and(|(_, is_remote)| is_remote));
         let token = peer.number;
         let mut fresh = self.fresh.lock();
         self.watch(&connection.lock().socket, token)
@@ -131,8 +136,9 @@ pub(super) fn run(process: &Process) {
         is_stopping: false,
         errands: Vec::new(),
     };
-    let (mut ticks, mut next_tick) = (0, Instant::now() + TICK);
-    let mut longest_wait = TICK;
+    let tick = if process.is_stand_in() { STAND_IN_TICK } else { TICK };
+    let (mut ticks, mut next_tick) = (0, Instant::now() + tick);
+    let mut longest_wait = tick;
     while !service.is_stopping {
         service.wait(next_tick.saturating_duration_since(Instant::now()).min(longest_wait));
         if service.is_stopping {
@@ -154,11 +160,14 @@ pub(super) fn run(process: &Process) {
             if ticks % TICKS_PER_SWEEP == 0 {
                 service.sweep();
             }
-            next_tick = Instant::now() + TICK;
+            next_tick = Instant::now() + tick;
         }
     }
+    let has_died = process.crossing.has_died.get().is_some();
+    // Those that are still waiting must hear of it too.
+    (0..=BACKLOG).find(|_| !has_died || !matches!(service.accept(), Turn::Unfinished));
     service.take_fresh();
-    service.connections.values().for_each(|connection| connection.lock().leave());
+    service.connections.values().for_each(|connection| connection.lock().leave(has_died));
     drop(service);
     process.leave();
 }
@@ -227,7 +236,7 @@ impl Service<'_> {
 
     /// Gives each socket that is due a turn, and says how long the next wait may be.
     fn take_turns(&mut self) -> Duration {
-        let (mut longest_wait, mut stall) = (TICK, None);
+        let (mut longest_wait, mut stall) = (Duration::MAX, None);
         for token in mem::take(&mut self.due) {
             match if token == LISTENERS { self.accept() } else { self.read(token) } {
                 Turn::Drained | Turn::Over => continue,

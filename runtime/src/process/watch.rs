@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 
 use foldhash::{HashMap, HashSet};
 
+use super::crossing::{Note, Signal};
 use super::{Event, Mailbox, Peer, Process, Record};
 use crate::reference::{Incarnation, ProcessId};
 use crate::{Ending, Error, Reason, Reference, Result, Via};
@@ -98,7 +99,11 @@ impl Process {
         let mut watches = self.watches.lock();
         let new = || Watcher { mailbox: Arc::downgrade(mailbox), watches: HashMap::default() };
         let own = &mut watches.watchers.entry(watcher).or_insert_with(new).watches;
-        if own.contains_key(&(target.identity(), via)) {
+        // For a call, news of an outage that came before it is no answer.
+        let is_stale = |watch: &Watch| {
+            watch.ended == Some(Reason::Unreachable) && mailbox.reference.takes_replies()
+        };
+        if own.get(&(target.identity(), via)).is_some_and(|watch| !is_stale(watch)) {
             return;
         }
         own.insert((target.identity(), via), Watch { target: target.clone(), via, ended: None });
@@ -173,7 +178,7 @@ impl Process {
     }
 
     /// Sends a record to a worker's process, now or once that can take a connection.
-    fn signal(&self, worker: &Reference, record: Record) {
+    pub(crate) fn signal(&self, worker: &Reference, record: Record) {
         match self.route(worker) {
             Ok(Some(peer)) => {
                 peer.post(record.clone(), None);
@@ -182,7 +187,9 @@ impl Process {
                     self.signal_the_dead(worker, record);
                 }
             }
-            Err(Error::NotFound { .. }) => self.signal_the_dead(worker, record),
+            Err(Error::NotFound { .. } | Error::Unreachable { .. }) => {
+                self.signal_the_dead(worker, record)
+            }
             _ => self.watches.lock().unsent.push((worker.clone(), record)),
         }
     }
@@ -191,7 +198,9 @@ impl Process {
         if let Record::Watch { .. } = record {
             // Its rings may lie in a connection that has yet to be accepted.
             let location = worker.incarnation();
-            self.after_sockets(move |process| process.tell_watchers(location, Reason::NotFound));
+            let reason =
+                if self.is_lost(location.process) { Reason::Unreachable } else { Reason::NotFound };
+            self.after_sockets(move |process| process.tell_watchers(location, reason));
         } else if let Some(moved) = self.relocate(worker) {
             self.signal(&moved, record.addressed_to(&moved));
         }
@@ -333,21 +342,30 @@ impl Process {
         route.inspect(|peer| peer.post(Record::Down { worker, reason: reason.clone() }, None));
     }
 
-    pub(super) fn bury_watched(&self, process: ProcessId) {
+    pub(super) fn bury_watched(&self, process: ProcessId, reason: Reason) {
         let mut watches = self.watches.lock();
         watches.audience.retain(|&(_, id)| id != process);
         let all = Incarnation { process, worker: 0 }..=Incarnation { process, worker: u64::MAX };
         let dead: Vec<_> = watches.targets.range(all).map(|(&location, _)| location).collect();
         drop(watches);
-        dead.into_iter().for_each(|location| self.tell_watchers(location, Reason::Died));
+        dead.into_iter().for_each(|location| self.tell_watchers(location, reason.clone()));
     }
 
     pub(super) fn tell_watchers(&self, location: Incarnation, mut reason: Reason) {
+        if self.is_stand_in() {
+            let (from, to) = (location.process.into_bytes(), self.id.into_bytes());
+            return self.note(Note::Signal {
+                from,
+                to,
+                worker: location.worker,
+                signal: Signal::Down(reason),
+            });
+        }
         let Some(Target { reference, watchers }) = self.watches.lock().targets.remove(&location)
         else {
             return;
         };
-        if matches!(reason, Reason::Died | Reason::NotFound) {
+        if matches!(reason, Reason::Died | Reason::NotFound | Reason::Unreachable) {
             reason = self.relocate(&reference).map_or(reason, Reason::Moved);
         }
         if matches!(&reason, Reason::Moved(to) if *to != reference || to.incarnation() == location)

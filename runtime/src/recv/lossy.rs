@@ -97,13 +97,11 @@ impl Ring {
 
     /// For a ring that has ended: the notice of misses that no message came after.
     pub(super) fn last_misses(&self) -> Option<Error> {
-        let count = self
-            .taker
-            .as_ref()?
-            .reader
-            .passed()
-            .checked_sub(self.released)
-            .filter(|&count| count > 0)?;
-        Some(Error::Missed { from: self.inlet.sender.clone(), count })
+        let count = self.missed_at_end();
+        (count > 0).then(|| Error::Missed { from: self.inlet.sender.clone(), count })
+    }
+
+    pub(super) fn missed_at_end(&self) -> u64 {
+        self.taker.as_ref().map_or(0, |taker| taker.reader.passed().saturating_sub(self.released))
     }
 }

@@ -26,7 +26,7 @@ use crate::{
 /// # Ok::<(), nearwire::Error>(())
 /// ```
 pub struct Message<'a> {
-    ring: &'a mut Ring,
+    pub(super) ring: &'a mut Ring,
 }
 
 impl<'a> Message<'a> {

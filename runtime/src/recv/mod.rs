@@ -9,6 +9,8 @@ mod lossy;
 mod message;
 mod parcel;
 mod queue;
+#[cfg(feature = "relay")]
+pub(crate) mod relayed;
 mod ring;
 mod rings;
 mod slots;

@@ -83,6 +83,11 @@ impl Parcel {
         &self.blobs[usize::from(self.is_spilled)..]
     }
 
+    /// The payload, if that lies in a blob.
+    pub(super) fn spill(&self) -> Option<Blob> {
+        self.blobs.first().filter(|_| self.is_spilled)?.slice(..self.payload_bytes).ok()
+    }
+
     #[inline(never)]
     pub(super) fn unload(&mut self) {
         (self.is_loaded, self.is_copy, self.is_spilled) = (false, false, false);

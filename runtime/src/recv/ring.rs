@@ -203,6 +203,22 @@ impl Ring {
         }
     }
 
+    /// For a bridge: frees the message's room, and leaves it to count as finished later.
+    #[inline]
+    pub(super) fn pass_on(&mut self) {
+        let is_copy = self.parcel.is_copy;
+        if self.parcel.is_loaded {
+            self.parcel.unload();
+        }
+        self.released += 1;
+        if !is_copy {
+            self.reader.release();
+            if self.reader.is_wanted() {
+                self.wake_writer();
+            }
+        }
+    }
+
     /// Moves past a message without counting it as finished. A forked child touches nothing.
     #[cold]
     #[inline(never)]

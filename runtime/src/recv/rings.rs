@@ -13,6 +13,7 @@ use super::ring::{Ring, Trouble};
 use super::slots::Slots;
 use crate::Error;
 use crate::envelope::PRIORITIES;
+use crate::process::crossing::Note;
 use crate::process::{self, Event, Inlet};
 
 /// The fewest polls between tidyings. Going quiet and coming back costs about five line transfers,
@@ -40,6 +41,8 @@ pub(super) struct Rings {
     endings: Endings,
     /// What the next receives return.
     pub(super) notices: VecDeque<Error>,
+    /// Only a bridge has them.
+    pub(super) notes: Option<VecDeque<Note>>,
 }
 
 /// The active rings of one priority.
@@ -269,6 +272,7 @@ impl Rings {
                     }
                 }
             }
+            Event::Note(note) => self.notes.get_or_insert_default().push_back(note),
             Event::Notice(notice) => self.notices.push_back(notice),
         }
     }
@@ -278,6 +282,7 @@ impl Rings {
         let is_before = |Ring { inlet, is_retired, sequel, .. }: &Ring| {
             *is_retired
                 && sequel.is_none()
+                && inlet.shares_process(new)
                 && (&inlet.sender, inlet.stream, inlet.to, inlet.priority)
                     == (&new.sender, new.stream, new.to, new.priority)
         };
@@ -289,7 +294,10 @@ impl Rings {
     fn begin(&mut self, slot: usize) {
         let ring = &mut self.slots[slot];
         ring.inlet.follows = None;
-        ring.reader.finish(ring.released);
+        match (&mut self.notes, ring.inlet.opening.take()) {
+            (Some(notes), Some(opening)) => notes.push_back(Note::Opened(opening)),
+            _ => ring.reader.finish(ring.released),
+        }
         self.activate(slot);
     }
 
@@ -341,10 +349,28 @@ impl Rings {
         }
     }
 
+    /// Takes the ring with this key out.
+    pub(super) fn take(&mut self, key: u64) -> Option<Ring> {
+        self.has_sole = false;
+        self.slot_by_key.get(&key).copied().map(|slot| self.remove(slot))
+    }
+
+    /// The keys of the chosen rings that have something to read, each with how far that goes.
+    pub(super) fn ends(&self, is_chosen: impl Fn(&Inlet) -> bool) -> Vec<(u64, u64)> {
+        let rings = self.slot_by_key.values().map(|&slot| &self.slots[slot]);
+        rings
+            .filter(|ring| is_chosen(&ring.inlet) && ring.reader.is_ready())
+            .map(|ring| (ring.inlet.key, ring.span().1))
+            .collect()
+    }
+
     fn remove(&mut self, slot: usize) -> Ring {
         self.stop_polling(slot);
         let ring = self.slots.remove(slot);
         self.slot_by_key.remove(&ring.inlet.key);
+        if let Some(notes) = &mut self.notes {
+            notes.push_back(Note::Ended { ring: ring.inlet.key, missed: ring.missed_at_end() });
+        }
         self.retired_count -= usize::from(ring.is_retired);
         self.sequel_count -= usize::from(ring.sequel.is_some());
         if let Some((slot, _)) = ring.sequel.filter(|(_, key)| self.slot_by_key.contains_key(key)) {

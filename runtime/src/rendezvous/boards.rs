@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-use super::{Rendezvous, failed, open_entry, unless_missing};
+use super::{Rendezvous, failed, open_entry, touch, unless_missing};
 use crate::error::is_out_of_descriptors;
 use crate::reference::{Incarnation, ProcessId};
 use crate::{LAYOUT_VERSION, Result};
@@ -24,7 +24,7 @@ const POST_ATTEMPTS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub(crate) struct Board([u8; 16]);
+pub(crate) struct Board(pub(crate) [u8; 16]);
 
 impl Board {
     pub(crate) const FIRST: Self = Self([0; 16]);
@@ -65,6 +65,16 @@ pub(crate) struct Posting {
     pub(crate) fields: Vec<String>,
 }
 
+impl Posting {
+    pub(crate) fn text(&self) -> String {
+        encode(&self.fields)
+    }
+
+    pub(crate) fn parse(owner: Incarnation, text: &str) -> Option<Self> {
+        parse(text).map(|fields| Self { owner, fields })
+    }
+}
+
 impl Rendezvous {
     /// Makes a posting, or replaces the owner's in one step.
     pub(crate) fn post(
@@ -82,6 +92,7 @@ impl Rendezvous {
         let posted = fs::write(self.posting_note(board, kind, owner), [])
             .and_then(|()| self.create_file(&prepared)?.write_all(text.as_bytes()))
             .and_then(|()| self.rename_onto_board(&prepared, &path));
+        touch(&self.path.join(board.name()));
         if posted.is_err() {
             let _ = fs::remove_file(prepared);
         }
@@ -123,8 +134,13 @@ impl Rendezvous {
     pub(crate) fn remove_posting(&self, board: Board, kind: Kind, owner: Incarnation) {
         let _ = fs::remove_file(self.posting_path(board, kind, owner));
         // Fails, as it should, while there are others.
-        let _ = fs::remove_dir(self.path.join(board.name()));
+        let folder = self.path.join(board.name());
+        fs::remove_dir(&folder).unwrap_or_else(|_| touch(&folder));
         let _ = fs::remove_file(self.posting_note(board, kind, owner));
+    }
+
+    pub(crate) fn boards(&self) -> Result<Vec<Board>> {
+        Ok(self.keys("board.")?.into_iter().map(|key| Board(key.into_bytes())).collect())
     }
 
     /// Shares a board as the rendezvous now is, if it is ours to.

@@ -3,6 +3,7 @@
 //! ```text
 //! process.ID/lock            under a POSIX lock while the process lives
 //! process.ID/socket
+//! process.ID/host            if a bridge stands in for it: its PID and its host
 //! process.ID/HASH.WORKER     an empty note for each name that the process may hold
 //! name.HASH/ID.WORKER        the holder's reference, as text
 //! board.HASH/KIND.ID.WORKER  a posting, such as a subscription
@@ -13,6 +14,9 @@
 //! `HASH` stands for an address, so a name never becomes a path. Each folder is prepared out of
 //! sight and appears by a rename, so a process that is killed or stopped at any step holds no one
 //! up. These file names are the same in every layout version.
+//!
+//! A change within a name's or a board's folder ends by touching that folder, so a bridge needs only
+//! one inotify watch.
 
 mod boards;
 mod names;
@@ -23,11 +27,16 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::AT_FDCWD;
 use nix::libc;
+use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::time::TimeSpec;
 use nix::unistd::{Gid, Uid, User, getgroups};
 use parking_lot::Mutex;
+use uuid::Uuid;
 
 pub(crate) use boards::{Board, Kind, Posting};
+pub(crate) use names::name_key;
 pub(crate) use registration::Registration;
 
 use crate::error::is_out_of_descriptors;
@@ -138,6 +147,16 @@ impl Rendezvous {
         fs::set_permissions(path, Permissions::from_mode(owner_mode | owner_mode >> 3))
     }
 
+    /// The hashes in the names of its entries of one kind.
+    fn keys(&self, prefix: &str) -> Result<Vec<Uuid>> {
+        self.check()?;
+        let entries =
+            unless_missing(fs::read_dir(&self.path)).map_err(|error| failed(&self.path, error))?;
+        let key =
+            |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix(prefix)?.parse().ok();
+        Ok(entries.into_iter().flatten().flatten().filter_map(key).collect())
+    }
+
     fn create_folder(&self, path: &Path) -> io::Result<()> {
         DirBuilder::new().mode(0o700).create(path)?;
         self.share(path, 0o700)
@@ -186,6 +205,12 @@ fn failed(path: &Path, error: io::Error) -> Error {
         }
         None => refused(path, &error.to_string()),
     }
+}
+
+/// Only a bridge cares, and the folder may have gone.
+fn touch(folder: &Path) {
+    let now = TimeSpec::UTIME_NOW;
+    let _ = utimensat(AT_FDCWD, folder, &now, &now, UtimensatFlags::NoFollowSymlink);
 }
 
 /// Turns "no such file" into `None`: anything here may be swept at any moment.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-use super::{Rendezvous, failed, open_entry, refused, unless_missing};
+use super::{Rendezvous, failed, open_entry, refused, touch, unless_missing};
 use crate::reference::{Incarnation, ProcessId};
 use crate::{Address, Error, Reference, Result};
 
@@ -34,7 +34,7 @@ impl Rendezvous {
             // By name, because this must work with no descriptor to spare.
             let _ = fs::remove_file(prepared.join(incarnation.to_string()));
             let _ = fs::remove_dir(prepared);
-            let _ = fs::remove_file(self.note(hash(address), incarnation));
+            let _ = fs::remove_file(self.note(name_key(address), incarnation));
         }
         claimed
     }
@@ -53,7 +53,7 @@ impl Rendezvous {
 
     fn rename_onto_name(&self, prepared: &Path, address: &Address) -> Result<()> {
         use io::ErrorKind::{AlreadyExists, DirectoryNotEmpty};
-        let folder = self.name_folder(hash(address));
+        let folder = self.name_folder(name_key(address));
         for _ in 0..CLAIM_ATTEMPTS {
             match fs::rename(prepared, &folder) {
                 Err(error) if matches!(error.kind(), DirectoryNotEmpty | AlreadyExists) => {}
@@ -88,24 +88,24 @@ impl Rendezvous {
 
     /// Notes in the process's folder that it may hold the name, for whoever sweeps up after it.
     fn write_note(&self, address: &Address, holder: Incarnation) -> io::Result<()> {
-        fs::write(self.note(hash(address), holder), [])
+        fs::write(self.note(name_key(address), holder), [])
     }
 
     /// Whether the entry of `holder` is still there.
     pub(crate) fn holds(&self, address: &Address, holder: Incarnation) -> bool {
-        self.name_folder(hash(address)).join(holder.to_string()).exists()
+        self.name_folder(name_key(address)).join(holder.to_string()).exists()
     }
 
     /// Shares the entry of `holder` as the rendezvous now is, if it is still there.
     pub(crate) fn share_name(&self, address: &Address, holder: Incarnation) {
-        let folder = self.name_folder(hash(address));
+        let folder = self.name_folder(name_key(address));
         let _ = (self.share(&folder.join(holder.to_string()), 0o600))
             .and_then(|()| self.share(&folder, 0o700));
     }
 
     /// Removes the entry of `holder`, and no other.
     pub(crate) fn release(&self, address: &Address, holder: Incarnation) {
-        self.remove_entry(hash(address), holder);
+        self.remove_entry(name_key(address), holder);
     }
 
     fn remove_entry(&self, hash: Uuid, holder: Incarnation) {
@@ -137,7 +137,7 @@ impl Rendezvous {
     /// Gives an entry to another incarnation, in one step: the rename of its file. That holds both
     /// references by then.
     pub(crate) fn switch(&self, old: &Reference, new: &Reference) -> Result<()> {
-        let (hash, Incarnation { process, worker }) = (hash(&old.label().0), old.incarnation());
+        let (hash, Incarnation { process, worker }) = (name_key(&old.label().0), old.incarnation());
         let prepared = self.process_folder(process).join(format!("switch.{worker}"));
         let [from, to] =
             [old, new].map(|each| self.name_folder(hash).join(each.incarnation().to_string()));
@@ -150,15 +150,25 @@ impl Rendezvous {
         } else {
             prepared
         });
+        touch(&self.name_folder(hash));
         switched.map_err(|error| failed(&from, error))
     }
 
     /// The live holder of `address`.
     pub(crate) fn find(&self, address: &Address) -> Result<Reference> {
+        self.find_by_key(name_key(address))?.ok_or_else(|| self.not_found(address.clone()))
+    }
+
+    pub(crate) fn name_keys(&self) -> Result<Vec<Uuid>> {
+        self.keys("name.")
+    }
+
+    /// The live holder of the address with this [`name_key`].
+    pub(crate) fn find_by_key(&self, key: Uuid) -> Result<Option<Reference>> {
         self.check()?;
         let mut missed = None;
         // An entry that goes while it is read may have been switched.
-        while let Some((holder, entry)) = holder(&self.name_folder(hash(address)))?
+        while let Some((holder, entry)) = holder(&self.name_folder(key))?
             && missed.replace(holder) != Some(holder)
         {
             let text = match self.is_alive(holder.process)? {
@@ -172,19 +182,18 @@ impl Rendezvous {
             };
             for found in text.split('\0').map(str::parse::<Reference>) {
                 match found {
-                    Ok(found) if found.incarnation() == holder && found.label().0 == *address => {
-                        return Ok(found);
+                    Ok(found)
+                        if found.incarnation() == holder && name_key(&found.label().0) == key =>
+                    {
+                        return Ok(Some(found));
                     }
                     Err(error @ Error::Version { .. }) => return Err(error),
                     _ => {}
                 }
             }
-            return Err(refused(
-                &entry,
-                &format!("the entry for {address:?} is damaged: restart that worker"),
-            ));
+            return Err(refused(&entry, "the entry for that name is damaged: restart its worker"));
         }
-        Err(self.not_found(address.clone()))
+        Ok(None)
     }
 
     pub(crate) fn not_found(&self, address: Address) -> Error {
@@ -200,7 +209,7 @@ impl Rendezvous {
     }
 }
 
-fn hash(address: &Address) -> Uuid {
+pub(crate) fn name_key(address: &Address) -> Uuid {
     Uuid::new_v5(&Uuid::nil(), address.as_str().as_bytes())
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -45,7 +45,12 @@ impl Registration {
 
 impl Rendezvous {
     /// Makes the entry for `id`, in place of what is left of an earlier one, and its listener.
-    pub(crate) fn register(&self, id: ProcessId) -> Result<(Registration, Socket)> {
+    /// A stand-in says `from` where it is.
+    pub(crate) fn register(
+        &self,
+        id: ProcessId,
+        from: Option<&str>,
+    ) -> Result<(Registration, Socket)> {
         self.restore()?;
         OWN_IDS.get().lock().insert(id);
         let folder = self.process_folder(id);
@@ -55,7 +60,7 @@ impl Rendezvous {
             let joining = self.path.join(format!("joining.{}.{attempts}", id.simple()));
             attempts += 1;
             match self
-                .prepare(&joining)
+                .prepare(&joining, from)
                 .and_then(|made| fs::rename(&joining, &folder).map(|()| made))
             {
                 Ok((lock, listener)) => return Ok((Registration { folder, lock }, listener)),
@@ -73,10 +78,13 @@ impl Rendezvous {
         }
     }
 
-    fn prepare(&self, folder: &Path) -> io::Result<(File, Socket)> {
+    fn prepare(&self, folder: &Path, from: Option<&str>) -> io::Result<(File, Socket)> {
         self.create_folder(folder)?;
         let file = self.create_file(&folder.join("lock"))?;
         lock(&file)?;
+        if let Some(from) = from {
+            self.create_file(&folder.join("host"))?.write_all(from.as_bytes())?;
+        }
         let listener = with_socket_path(folder, Socket::listen)?;
         self.share(&folder.join("socket"), 0o600)?;
         Ok((file, listener))
@@ -84,7 +92,7 @@ impl Rendezvous {
 
     /// Shares this process's entry as the rendezvous now is. What is missing is made anew later.
     pub(crate) fn share_process(&self, id: ProcessId) {
-        for (file, mode) in [("lock", 0o600), ("socket", 0o600), ("", 0o700)] {
+        for (file, mode) in [("lock", 0o600), ("socket", 0o600), ("host", 0o600), ("", 0o700)] {
             let _ = self.share(&self.process_folder(id).join(file), mode);
         }
     }
@@ -114,6 +122,23 @@ impl Rendezvous {
     pub(crate) fn is_alive(&self, id: ProcessId) -> Result<bool> {
         let folder = self.process_folder(id);
         is_held(id, &folder).map_err(|error| failed(&folder, error))
+    }
+
+    /// Whether a bridge stands in for the process.
+    pub(crate) fn is_remote(&self, id: ProcessId) -> bool {
+        self.process_folder(id).join("host").exists()
+    }
+
+    /// The process's host, unless that is this one, and its PID there.
+    pub(crate) fn whereabouts(&self, id: ProcessId) -> (Option<String>, Option<u32>) {
+        let (folder, mut text) = (self.process_folder(id), String::new());
+        let _ = super::open_entry(&folder.join("host"))
+            .and_then(|file| file.take(1024).read_to_string(&mut text));
+        let (host, pid) = match text.split_once(' ') {
+            Some((pid, host)) => (Some(host.into()), pid.parse().ok()),
+            None => (None, locker(id, &folder).ok().flatten()),
+        };
+        (host, pid.filter(|&pid| pid != 0))
     }
 
     /// Removes what dead processes left. What cannot be removed now is left to the next.
@@ -172,13 +197,18 @@ fn lock(file: &File) -> io::Result<()> {
 }
 
 fn is_held(id: ProcessId, folder: &Path) -> io::Result<bool> {
+    locker(id, folder).map(|pid| pid.is_some())
+}
+
+/// The PID that holds a process's lock, which is zero if it is out of sight.
+fn locker(id: ProcessId, folder: &Path) -> io::Result<Option<u32>> {
     if OWN_IDS.get().lock().contains(&id) {
-        return Ok(true);
+        return Ok(Some(std::process::id()));
     }
     let Some(file) = unless_missing(super::open_entry(&folder.join("lock")))? else {
-        return Ok(false);
+        return Ok(None);
     };
     let mut probe = WHOLE_FILE;
     fcntl(&file, FcntlArg::F_GETLK(&mut probe))?;
-    Ok(i32::from(probe.l_type) != libc::F_UNLCK)
+    Ok((i32::from(probe.l_type) != libc::F_UNLCK).then_some(probe.l_pid.max(0).cast_unsigned()))
 }

@@ -92,14 +92,13 @@ impl Link {
         let offer = Offer {
             ring: process.next_number(),
             sender: stay.mailbox.clone(),
-            receiver: self.receiver.incarnation().worker,
+            receiver: self.receiver.clone(),
             priority,
             segment: fresh.fd.clone(),
             form,
-            stream: publishing
-                .group
-                .as_ref()
-                .map_or(0, |group| FixedState::default().hash_one(group) as u32 >> 8 | 1),
+            stream: publishing.group.as_ref().map_or(publishing.stream, |group| {
+                FixedState::default().hash_one(group) as u32 >> 8 | 1
+            }),
             on_end,
         };
         let place = &mut self.rings[priority as usize];
@@ -148,6 +147,11 @@ impl Link {
         self.ending.is_some()
     }
 
+    /// Whether it has ended, though its receiver may not have.
+    pub(super) fn is_cut_off(&self) -> bool {
+        matches!(self.ending, Some((End::Unreachable, _)))
+    }
+
     /// Where the receiver is, if its old host has ended the link by saying so.
     pub(super) fn diverted_to(&self) -> Option<&Reference> {
         match &self.ending {
@@ -168,6 +172,9 @@ impl Link {
             None => Ok(()),
             Some((End::Version(theirs), _)) => {
                 Err(Error::Version { peer: to.label().0.as_str().into(), theirs: *theirs })
+            }
+            Some((End::Unreachable, progress)) => {
+                Err(Error::Unreachable { peer: to.clone(), progress: Some(progress.clone()) })
             }
             Some((end, progress)) => {
                 let died = matches!(end, End::Died);

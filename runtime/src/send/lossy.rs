@@ -36,6 +36,11 @@ impl Overwriter {
         })
     }
 
+    /// Has the reader count so many as missed.
+    pub(super) fn skip(&mut self, count: u64) {
+        self.writer.skip(count);
+    }
+
     /// Takes the loans of the oldest such message back, if that is up to `last` and still unread.
     fn revoke_oldest(&mut self, loans: &Loans, outlet: &Outlet, last: u64) -> bool {
         let oldest = self.lending.pop_front_if(|oldest| *oldest <= last);

@@ -3,6 +3,8 @@
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod call;
+#[cfg(feature = "relay")]
+pub(crate) mod feed;
 mod link;
 mod links;
 mod lossy;

@@ -41,6 +41,8 @@ pub(crate) struct Publishing {
     pub(crate) group: Option<Arc<Address>>,
     /// If its rings are lossy.
     pub(crate) depth: Option<u32>,
+    /// What tells its rings from the sender's others, if it has no group.
+    pub(crate) stream: u32,
 }
 
 impl Outbox {
@@ -200,7 +202,10 @@ impl Outbox {
         self.switch((&receiver).into())?;
         let link = self.current.as_mut().expect("just switched to");
         // The entry of an ended worker may stay a moment longer.
-        if link.has_ended() && link.receiver.incarnation() == receiver.incarnation() {
+        if link.has_ended()
+            && !link.is_cut_off()
+            && link.receiver.incarnation() == receiver.incarnation()
+        {
             return Err(self.stay.domain.membership.process.rendezvous.not_found(address));
         }
         self.links.lock().name(link, name);

@@ -92,9 +92,11 @@ impl Sender<'_> {
                 let bytes = link.receiver.ring_bytes();
                 match self.open_ring(priority, bytes) {
                     // Only now: either its host finds the ring after a move, or we find the move.
-                    Ok(_) | Err(Error::NotFound { .. }) if self.follow_move() => {}
+                    Ok(_) | Err(Error::NotFound { .. } | Error::Unreachable { .. })
+                        if self.follow_move() => {}
                     Ok(true) => {}
                     Ok(false) => return Ok(Some(Obstacle::Socket)),
+                    Err(Error::Unreachable { .. }) if self.has_successor() => self.follow_name()?,
                     Err(Error::NotFound { .. }) if self.may_look_again() => self.follow_name()?,
                     Err(Error::NotFound { .. })
                         if !self.current().is_unused() || self.receiver().can_move() =>
@@ -153,6 +155,13 @@ impl Sender<'_> {
                 if link.progress().unfinished() > 0 { Err(error) } else { Ok(()) }
             });
             links.lock().restart(link, moved);
+            return news;
+        }
+        if link.is_cut_off() {
+            // It is reported once, and the next send tries again.
+            let (news, mut links) = (link.check(), links.lock());
+            links.unname(link);
+            links.restart(link, link.receiver.clone());
             return news;
         }
         if link.has_ended() && self.follows_name {
@@ -219,6 +228,14 @@ impl Sender<'_> {
     /// Whether the receiver was found by name and has had no message, so that its end is no news.
     fn may_look_again(&self) -> bool {
         self.follows_name && self.current().is_unused()
+    }
+
+    /// Whether the name that led to an unreachable receiver has another holder now.
+    fn has_successor(&self) -> bool {
+        let address = self.receiver().address().filter(|_| self.may_look_again());
+        address.is_some_and(|name| {
+            self.outbox.domain().find(name).is_ok_and(|found| found != *self.receiver())
+        })
     }
 
     /// Ends a link whose receiver is gone, of which it may have no ring to tell it.

@@ -1,0 +1,168 @@
+//! What a stream carries. A frame's body is any number of items, each in the format of `postcard`.
+//!
+//! References, reasons, labels and postings are in the runtime's own forms, which it checks.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
+
+/// The largest payload that is part of an item. A larger one is a body in pieces.
+pub const MAX_INLINE_BYTES: usize = 32 << 10;
+
+/// The most bytes in one piece.
+pub const PIECE_BYTES: usize = 56 << 10;
+
+/// A process, on any host.
+pub type ProcessId = [u8; 16];
+
+/// One step. Flows and bodies are numbered by the side that sends their messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant's text says what its fields are")]
+pub enum Item<'a> {
+    /// The next message of a flow. `tag` is the record's, or on a lossy flow how many were missed.
+    Message { flow: u64, label: u16, flag: i64, tag: u64, payload: Payload<'a> },
+    /// The flow's next message has this body as a further blob.
+    Attach { flow: u64, body: u64 },
+    /// What a number stands for on a flow, from now on.
+    Label {
+        flow: u64,
+        label: u16,
+        #[serde(with = "serde_bytes")]
+        definition: &'a [u8],
+    },
+    /// A ring has been made. It is lossy if it has a `depth`.
+    Open { flow: u64, sender: &'a str, receiver: &'a str, priority: u8, stream: u32, depth: u32 },
+    /// The ring has ended, and so many last messages of a lossy one were missed.
+    Close { flow: u64, missed: u64 },
+    /// Back: the [cost](crate::cost_bytes) of all that is in the receiver's ring or past it, and how many
+    /// messages that has finished.
+    Report { flow: u64, freed_bytes: u64, finished: u64 },
+    /// Back: nothing more will be delivered.
+    Closed { flow: u64, finished: u64, end: End<'a> },
+    /// Back: the receiver is there now, so the ring should end.
+    Moved { flow: u64, to: &'a str },
+
+    /// A small body, whole.
+    Body {
+        body: u64,
+        #[serde(with = "serde_bytes")]
+        bytes: &'a [u8],
+    },
+    /// A large body from this process will come once it is wanted.
+    Offer { body: u64, process: ProcessId, size_bytes: u64 },
+    /// Back: there is memory for it, or else there never will be.
+    Want { body: u64, is_wanted: bool },
+    /// Its next bytes.
+    Piece {
+        body: u64,
+        #[serde(with = "serde_bytes")]
+        bytes: &'a [u8],
+    },
+    /// No further message will name it. If it is not whole, it could not be read.
+    Forget { body: u64 },
+
+    /// A process of the sending host exists.
+    Process { process: ProcessId, pid: u32 },
+    /// It has ended, and all that it sent is ahead of this.
+    Gone { process: ProcessId },
+    /// This worker holds its name.
+    Name { holder: &'a str },
+    /// It no longer does.
+    Unname { holder: &'a str },
+    /// It has moved to another host, and is this incarnation there.
+    Switch { holder: &'a str },
+    /// The start of the next posting's text.
+    More {
+        #[serde(with = "serde_bytes")]
+        bytes: &'a [u8],
+    },
+    /// A subscription or a list of alarms, or with no text its withdrawal.
+    Posting {
+        board: [u8; 16],
+        process: ProcessId,
+        worker: u64,
+        #[serde(with = "serde_bytes")]
+        text: &'a [u8],
+    },
+
+    /// From one process to another, about a worker.
+    Signal {
+        from: ProcessId,
+        to: ProcessId,
+        worker: u64,
+        #[serde(borrow)]
+        signal: Signal<'a>,
+    },
+    /// Answer once all before this is in force, behind all that was sent to this process until then.
+    Sync { ticket: u64, process: ProcessId },
+    /// Back: that answer.
+    Synced { ticket: u64 },
+}
+
+/// A message's payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Payload<'a> {
+    /// The bytes themselves.
+    Inline(#[serde(with = "serde_bytes")] &'a [u8]),
+    /// A body's number.
+    Body(u64),
+}
+
+/// Why a flow was closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum End<'a> {
+    /// The sender closed it, and all is in the receiver's ring.
+    Delivered,
+    /// The receiver has closed, or may not be reached.
+    Closed,
+    /// The receiver's process has died.
+    Died,
+    /// For this cause.
+    Broken(&'a str),
+}
+
+/// What links and monitors are made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant's text says what its fields are")]
+pub enum Signal<'a> {
+    /// Answer with `Down` when your worker has ended.
+    Watch,
+    /// Our worker has ended.
+    Down { reason: &'a str },
+    /// Have your worker watch ours in turn, or no longer.
+    Link { from: &'a str, is_on: bool },
+    /// Ours asks your worker to exit.
+    Exit { from: &'a str, reason: &'a str },
+}
+
+/// The items of a body that has been checked.
+#[derive(Clone, Debug)]
+pub struct Items<'a>(&'a [u8]);
+
+impl<'a> Items<'a> {
+    pub(crate) fn check(body: &'a [u8]) -> Result<Self, Refusal> {
+        let mut rest = body;
+        while !rest.is_empty() {
+            let item;
+            (item, rest) = postcard::take_from_bytes(rest).map_err(|_| Refusal::Malformed)?;
+            if let Item::Message { payload: Payload::Inline(bytes), .. } | Item::Body { bytes, .. } =
+                item
+                && bytes.len() > MAX_INLINE_BYTES
+            {
+                return Err(Refusal::Malformed);
+            }
+        }
+        Ok(Self(body))
+    }
+}
+
+impl<'a> Iterator for Items<'a> {
+    type Item = Item<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Item<'a>> {
+        let item;
+        (item, self.0) = postcard::take_from_bytes(self.0).ok()?;
+        Some(item)
+    }
+}

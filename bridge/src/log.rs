@@ -1,0 +1,68 @@
+//! Standard error. Text from other hosts is always written with `{:?}`, and so escaped.
+
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+/// How long a warning is not said again.
+const QUIET: Duration = Duration::from_secs(60);
+
+/// How many different ones are said in that time.
+const MOST_WARNINGS: usize = 256;
+
+/// Writes a line in one piece, if it can.
+pub(crate) fn say(line: impl Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Says each warning of ours and of Zenoh's, but none in a flood.
+pub(crate) fn start() {
+    // Zenoh tells why a connection fails only at the debug level.
+    let causes = ["zenoh::net::runtime::orchestrator", "zenoh_link_tls"]
+        .map(|target| (target, Level::DEBUG));
+    let chosen = Targets::new().with_default(Level::WARN).with_targets(causes);
+    let _ = tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(Warnings::default().with_filter(chosen)),
+    );
+}
+
+#[derive(Default)]
+struct Warnings(Mutex<HashMap<String, Instant>>);
+
+impl<S: Subscriber> Layer<S> for Warnings {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut text = String::new();
+        event.record(&mut |_: &Field, value: &dyn fmt::Debug| _ = write!(text, "{value:?}"));
+        let is_cause =
+            ["Unable to connect", "Can not accept"].iter().any(|start| text.starts_with(start));
+        if *event.metadata().level() > Level::WARN && !is_cause {
+            return;
+        }
+        let text = if event.metadata().target().starts_with("zenoh") { tidy(&text) } else { text };
+        let (mut said, now) = (self.0.lock(), Instant::now());
+        said.retain(|_, when| now - *when < QUIET);
+        if said.len() < MOST_WARNINGS && !said.contains_key(&text) {
+            say(format_args!("warning: {text}"));
+            said.insert(text, now);
+        }
+    }
+}
+
+/// Makes one line of an error of Zenoh's, without the places in its source.
+pub(crate) fn tidy(text: &str) -> String {
+    let mut words = Vec::new();
+    for word in text.split(" Retry in ").next().unwrap_or_default().split_whitespace() {
+        match word.contains(".rs:") {
+            true => drop(words.pop_if(|last| *last == "at")),
+            false => words.push(word),
+        }
+    }
+    words.join(" ").replace(char::is_control, " ")
+}

@@ -1,0 +1,250 @@
+//! Zenoh: a session for each endpoint, because its own several links give no redundancy.
+//!
+//! A port takes what is put under its own key, and under the key of all. No name is ever part of a key.
+
+use std::fmt;
+use std::net::ToSocketAddrs;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use foldhash::HashMap;
+use nearwire_protocol::{MAX_FRAME_BYTES, MAX_HOSTS, PortId, Transmit};
+use serde_json::{Value, json};
+use zenoh::bytes::ZBytes;
+use zenoh::key_expr::KeyExpr;
+use zenoh::qos::{CongestionControl, Priority};
+use zenoh::sample::{Locality, Sample};
+use zenoh::{Config, Session, Wait};
+
+use crate::log::tidy;
+use crate::settings::Settings;
+
+pub(crate) struct Endpoint {
+    text: String,
+    listens: bool,
+    config: Config,
+}
+
+fn plain(error: zenoh::Error) -> anyhow::Error {
+    anyhow!(tidy(&error.to_string()))
+}
+
+/// Checks each endpoint, and gives the settings of its session.
+pub(crate) fn configure(settings: &Settings) -> Result<Vec<Endpoint>> {
+    let mut base = Config::default();
+    for (key, value) in [
+        // A queue as large as the stream's window is full only if the other side has stopped. Then one put
+        // waits, and the rest are dropped at once and sent again.
+        ("transport/link/tx/queue/size/data", json!(16)),
+        ("transport/link/tx/queue/congestion_control/drop/wait_before_drop", json!(10_000)),
+        (
+            "connect/retry",
+            json!({"period_init_ms": 100, "period_max_ms": 1000, "period_increase_factor": 2}),
+        ),
+        ("timestamping/enabled", json!(false)),
+        ("transport/link/rx/max_message_size", json!(16 * MAX_FRAME_BYTES)),
+        ("transport/unicast/max_sessions", json!(2 * MAX_HOSTS)),
+    ] {
+        set(&mut base, key, &value)?;
+    }
+    let (mut listen, mut connect) = (settings.listen.clone(), settings.connect.clone());
+    if let Some(path) = &settings.zenoh_config {
+        let file = Config::from_file(path)
+            .map_err(plain)
+            .with_context(|| format!("cannot read {path:?}"))?;
+        let [default, file] = [Config::default(), file].map(|config| serde_json::to_value(&config));
+        let mut changes = Vec::new();
+        differences(String::new(), &default?, file?, &mut changes);
+        for (key, value) in changes {
+            let endpoints = || serde_json::from_value::<Vec<String>>(value.clone());
+            match &*key {
+                "listen/endpoints" => {
+                    listen.extend(endpoints().with_context(|| format!("{key} in {path:?}"))?)
+                }
+                "connect/endpoints" => {
+                    connect.extend(endpoints().with_context(|| format!("{key} in {path:?}"))?)
+                }
+                _ if key.starts_with("scouting/") && key.ends_with("/enabled") && value == true => {
+                    bail!("{path:?} sets {key}, and a bridge never scouts: name its endpoints")
+                }
+                _ => set(&mut base, &key, &value).with_context(|| format!("{key} in {path:?}"))?,
+            }
+        }
+    }
+    let all = listen
+        .into_iter()
+        .map(|text| (text, true))
+        .chain(connect.into_iter().map(|text| (text, false)));
+    all.map(|(text, listens)| {
+        let config = closed(base.clone(), settings, &text, listens)
+            .with_context(|| format!("cannot use the endpoint {text:?}"))?;
+        Ok(Endpoint { text, listens, config })
+    })
+    .collect()
+}
+
+fn set(config: &mut Config, key: &str, value: &Value) -> Result<()> {
+    config.insert_json5(key, &value.to_string()).map_err(plain)
+}
+
+/// The settings that a file has changed.
+fn differences(key: String, default: &Value, value: Value, changes: &mut Vec<(String, Value)>) {
+    match value {
+        _ if value == *default => {}
+        Value::Object(fields) if default.is_object() && !key.ends_with("/endpoints") => {
+            for (name, value) in fields {
+                differences(
+                    format!("{key}/{name}").trim_start_matches('/').into(),
+                    &default[&name],
+                    value,
+                    changes,
+                );
+            }
+        }
+        value => changes.push((key, value)),
+    }
+}
+
+/// Has a session use this endpoint and nothing else, whatever a file says.
+fn closed(
+    mut config: Config,
+    settings: &Settings,
+    endpoint: &str,
+    listens: bool,
+) -> Result<Config> {
+    const FORM: &str = "write tcp/HOST:PORT or tls/HOST:PORT";
+    let (protocol, address) = endpoint.split_once('/').context(FORM)?;
+    let (host, port) = address.rsplit_once(':').context(FORM)?;
+    // After either of these, an endpoint could switch mutual TLS off.
+    ensure!(
+        ["tcp", "tls"].contains(&protocol) && !host.is_empty() && !address.contains(['?', '#']),
+        FORM
+    );
+    ensure!(
+        port.parse::<u16>().is_ok_and(|port| port > 0 || listens),
+        "its port is not a number from 1 to 65535"
+    );
+    let mut address = address.to_owned();
+    if protocol == "tcp" && !settings.insecure {
+        // Zenoh gets the address that was checked, since a name could lead elsewhere later.
+        let found = address
+            .to_socket_addrs()
+            .ok()
+            .and_then(|all| all.min_by_key(|address| address.is_ipv6()));
+        let found = found.filter(|found| found.ip().is_loopback());
+        address = found
+            .context(
+                "it is beyond loopback: use tls/ with --ca, --cert and --key, or say --insecure",
+            )?
+            .to_string();
+    }
+    if protocol == "tls" {
+        let (Some(ca), Some(cert), Some(key)) = (&settings.ca, &settings.cert, &settings.key)
+        else {
+            bail!("tls/ needs --ca, --cert and --key");
+        };
+        crate::certificates::check(ca, cert, key)?;
+        let [ca, cert, key] =
+            [ca, cert, key].map(|path| Path::to_str(path).context("a path is not UTF-8"));
+        let (cert, key) = (cert?, key?);
+        let tls = json!({
+            "root_ca_certificate": ca?, "enable_mtls": true, "close_link_on_expiration": true,
+            "listen_certificate": cert, "listen_private_key": key,
+            "connect_certificate": cert, "connect_private_key": key,
+        });
+        set(&mut config, "transport/link/tls", &tls)?;
+    }
+    let [used, unused] = if listens { ["listen", "connect"] } else { ["connect", "listen"] };
+    for (key, value) in [
+        ("mode", json!("router")),
+        ("id", json!(format!("{:x}", fastrand::u128(1..)))),
+        ("scouting/multicast/enabled", json!(false)),
+        ("scouting/gossip/enabled", json!(false)),
+        ("scouting/delay", json!(0)),
+        ("transport/link/protocols", json!([protocol])),
+        (&format!("{used}/endpoints"), json!([format!("{protocol}/{address}")])),
+        (&format!("{unused}/endpoints"), json!([])),
+    ] {
+        set(&mut config, key, &value)?;
+    }
+    Ok(config)
+}
+
+struct Port {
+    session: Session,
+    description: String,
+    /// By the port that they lead to. Nothing stands for all.
+    keys: HashMap<Option<PortId>, KeyExpr<'static>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Ports(Vec<Port>);
+
+fn key_of(port: Option<PortId>) -> String {
+    port.map_or("nearwire/all".into(), |port| format!("nearwire/to/{port:016x}"))
+}
+
+impl Ports {
+    /// `take` gets each frame, with the index of its port.
+    pub(crate) fn open(
+        endpoints: Vec<Endpoint>,
+        ids: &[PortId],
+        take: impl Fn(usize, &[u8]) + Clone + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let mut ports = Vec::new();
+        for (index, Endpoint { text, listens, config }) in endpoints.into_iter().enumerate() {
+            let doing = if listens { "listen at" } else { "connect to" };
+            let session = zenoh::open(config)
+                .wait()
+                .map_err(plain)
+                .with_context(|| format!("cannot {doing} {text:?}"))?;
+            for key in [None, Some(ids[index])].map(key_of) {
+                let take = take.clone();
+                let take = move |sample: Sample| take(index, &sample.payload().to_bytes());
+                session
+                    .declare_subscriber(key)
+                    .allowed_origin(Locality::Remote)
+                    .callback(take)
+                    .background()
+                    .wait()
+                    .map_err(plain)?;
+            }
+            let description =
+                format!("{} {text}", if listens { "listening at" } else { "connecting to" });
+            ports.push(Port { session, description, keys: HashMap::default() });
+        }
+        Ok(Self(ports))
+    }
+
+    /// What is not sent is as good as lost on the way.
+    pub(crate) fn send(&mut self, Transmit { port, next, head, body, is_urgent }: Transmit) {
+        let Some(Port { session, keys, .. }) = self.0.get_mut(port) else {
+            return;
+        };
+        if keys.len() > 8 * MAX_HOSTS {
+            keys.clear();
+        }
+        let key = keys
+            .entry(next)
+            .or_insert_with(|| KeyExpr::new(key_of(next)).expect("it is well formed"));
+        let mut payload = ZBytes::writer();
+        payload.append(head.into());
+        payload.append(body.into());
+        let put = session
+            .put(&*key, payload.finish())
+            .allowed_destination(Locality::Remote)
+            .express(is_urgent);
+        let _ = put.priority(Priority::Data).congestion_control(CongestionControl::Drop).wait();
+    }
+}
+
+impl fmt::Display for Ports {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0[..] {
+            [] => f.write_str("with no port open"),
+            all => f.write_str(
+                &all.iter().map(|port| &*port.description).collect::<Vec<_>>().join(", "),
+            ),
+        }
+    }
+}

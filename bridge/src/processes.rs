@@ -1,0 +1,188 @@
+//! The processes here that other hosts know of, and the stand-ins for theirs.
+
+use foldhash::{HashMap, HashSet};
+use nearwire::Severity;
+use nearwire::relay::{self, ProcessKey, StandIn};
+use nearwire_protocol::{BridgeId, Item};
+
+use crate::alarms::PASSING;
+use crate::bridge::Bridge;
+
+/// The most processes of other hosts. Each stand-in has a thread.
+const MAX_REMOTES: usize = 4096;
+
+struct Remote {
+    stand_in: StandIn,
+    host: BridgeId,
+}
+
+#[derive(Default)]
+pub(crate) struct Processes {
+    /// Each with its PID.
+    local: HashMap<ProcessKey, u32>,
+    /// Those of them whose death would not be told to us yet.
+    unfollowed: HashSet<ProcessKey>,
+    remote: HashMap<ProcessKey, Remote>,
+    /// Those here and elsewhere that have died, until nothing of theirs is on its way.
+    dead: HashSet<ProcessKey>,
+}
+
+impl Processes {
+    pub(crate) fn host_of(&self, process: ProcessKey) -> Option<BridgeId> {
+        self.remote.get(&process).map(|remote| remote.host)
+    }
+
+    /// A host speaks only for its own.
+    pub(crate) fn stand_in(&self, host: BridgeId, process: ProcessKey) -> Option<&StandIn> {
+        self.remote
+            .get(&process)
+            .filter(|remote| remote.host == host)
+            .map(|remote| &remote.stand_in)
+    }
+
+    pub(crate) fn any_stand_in(&self, process: ProcessKey) -> Option<&StandIn> {
+        self.remote.get(&process).map(|remote| &remote.stand_in)
+    }
+
+    pub(crate) fn is_local(&self, process: ProcessKey) -> bool {
+        self.local.contains_key(&process)
+    }
+
+    pub(crate) fn is_dead(&self, process: ProcessKey) -> bool {
+        self.dead.contains(&process)
+    }
+}
+
+impl Bridge {
+    /// Tells other hosts of a process here, unless they know it.
+    pub(crate) fn announce(&mut self, process: ProcessKey) {
+        if !self.processes.is_local(process) {
+            let pid = self.directory.pid(process);
+            self.processes.local.insert(process, pid);
+            self.broadcast(&Item::Process { process, pid });
+            if !self.relay.follow(process) {
+                self.processes.unfollowed.insert(process);
+                self.look_soon();
+            }
+        }
+    }
+
+    pub(crate) fn follow_processes(&mut self) {
+        for process in std::mem::take(&mut self.processes.unfollowed) {
+            match self.relay.follow(process) {
+                true => {}
+                false if self.directory.is_alive(process) => {
+                    _ = self.processes.unfollowed.insert(process)
+                }
+                false => self.bury_local(process),
+            }
+        }
+    }
+
+    pub(crate) fn tell_processes(&mut self, host: BridgeId) {
+        self.processes
+            .local
+            .iter()
+            .for_each(|(&process, &pid)| self.mesh.push(host, &Item::Process { process, pid }));
+    }
+
+    /// Its names and postings go now. Its stand-ins stay for what it has sent.
+    pub(crate) fn bury_local(&mut self, process: ProcessKey) {
+        if self.processes.is_local(process) && self.processes.dead.insert(process) {
+            self.bury_names(process);
+            self.bury_postings(process);
+        }
+    }
+
+    /// Whether another host may reach a worker here.
+    pub(crate) fn may_reach(&mut self, process: ProcessKey, number: u64) -> bool {
+        let is_known = |this: &Self| {
+            this.processes.is_local(process)
+                && (this.exports.admits(process, number)
+                    || this.names.shows(process, number)
+                    || this.postings.shows(process, number))
+        };
+        is_known(self) || {
+            self.read_directory();
+            is_known(self)
+        }
+    }
+
+    pub(crate) fn add_remote(&mut self, host: BridgeId, process: ProcessKey, pid: u32) {
+        match self.processes.host_of(process) {
+            Some(known) if known == host => {
+                self.processes.dead.remove(&process);
+                return;
+            }
+            Some(before) => self.give_up(before, "its bridge has started again"),
+            None => {}
+        }
+        let made =
+            match self.processes.remote.len() < MAX_REMOTES && !self.processes.is_local(process) {
+                true => self
+                    .relay
+                    .stand_in(process, &self.hosts[&host].name, pid, self.blob_budget)
+                    .map_err(|error| error.to_string()),
+                false => {
+                    Err(format!("it is on this host, or past the limit of {MAX_REMOTES} processes"))
+                }
+            };
+        match made {
+            Ok(stand_in) => drop(self.processes.remote.insert(process, Remote { stand_in, host })),
+            Err(cause) => {
+                let name = self.hosts[&host].name.clone();
+                self.alarm(
+                    "unseen_process",
+                    Severity::Error,
+                    PASSING,
+                    format_args!("process {pid} of the host {name:?} cannot be reached: {cause}"),
+                );
+            }
+        }
+    }
+
+    pub(crate) fn note_gone(&mut self, host: BridgeId, process: ProcessKey) {
+        if self.processes.host_of(process) == Some(host) {
+            self.processes.dead.insert(process);
+        }
+    }
+
+    /// Forgets the dead that nothing waits for.
+    pub(crate) fn release_processes(&mut self) {
+        if self.processes.dead.is_empty() {
+            return;
+        }
+        let is_over = |&process: &ProcessKey| {
+            !self.signals.awaits(process)
+                && match self.processes.local.contains_key(&process) {
+                    true => !self.outflows.reads_from(process) && !self.inflows.has_to(process),
+                    false => !self.inflows.has_from(process),
+                }
+        };
+        for process in self.processes.dead.extract_if(is_over).collect::<Vec<_>>() {
+            match self.remove_remote(process) {
+                Some(stand_in) => stand_in.bury(),
+                None => {
+                    self.processes.local.remove(&process);
+                    self.broadcast(&Item::Gone { process });
+                }
+            }
+        }
+    }
+
+    fn remove_remote(&mut self, process: ProcessKey) -> Option<StandIn> {
+        let Remote { stand_in, .. } = self.processes.remote.remove(&process)?;
+        self.processes.dead.remove(&process);
+        self.signals.forget(process);
+        self.drop_outflows(|outflow| relay::process_of(&outflow.opening.receiver) == process);
+        Some(stand_in)
+    }
+
+    pub(crate) fn drop_remotes(&mut self, host: BridgeId) {
+        let all = self.processes.remote.iter().filter(|(_, remote)| remote.host == host);
+        all.map(|(&process, _)| process)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|process| drop(self.remove_remote(process)));
+    }
+}

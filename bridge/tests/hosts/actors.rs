@@ -1,0 +1,128 @@
+//! Actors, and their moves between hosts.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use nearwire::actor::{Actor, Addr, Context, Movable, Outcome, System};
+use serde::{Deserialize, Serialize};
+
+use crate::*;
+
+fn system(domain: &Domain) -> System {
+    let system = System::builder().domain(domain).threads(1).start().unwrap();
+    system.register::<Counter>();
+    system
+}
+
+/// Takes each sender's numbers in order, and answers a call with how many it has had and where it is.
+#[derive(Default, Serialize, Deserialize)]
+struct Counter([u64; 6]);
+
+impl Actor for Counter {
+    type Message = Option<(usize, u64)>;
+
+    fn receive(&mut self, message: Self::Message, cx: &mut Context<Self>) -> Outcome {
+        match message {
+            Some((sender, number)) => {
+                assert_eq!(number, self.0[sender], "from {sender}");
+                self.0[sender] += 1;
+            }
+            None => cx.reply((self.0, cx.domain().host()?)),
+        }
+        Ok(())
+    }
+}
+
+impl Movable for Counter {
+    const KIND: &str = "counter";
+}
+
+fn ask(system: &System) -> ([u64; 6], String) {
+    system.call(&Addr::<Option<(usize, u64)>>::named("counter"), None, LONG).unwrap()
+}
+
+#[test]
+fn an_actor_moves_round_three_hosts_while_workers_and_actors_on_each_send_to_it() {
+    let endpoint = endpoint();
+    let hosts = [("a", "listen"), ("b", "connect"), ("c", "connect")]
+        .map(|(name, how)| Host::start(&format!("--host {name} --{how} {endpoint}")));
+    let systems = hosts.each_ref().map(|host| system(&host.domain()));
+    let counter = systems[0].actor().name("counter").spawn_movable(Counter::default()).unwrap();
+    for (host, other) in
+        hosts.iter().flat_map(|host| systems.iter().map(move |other| (host, other)))
+    {
+        host.open_for("counter").wait_for(other.reference(), LONG).unwrap();
+    }
+    let mut watcher = hosts[2].open("watcher");
+    watcher.monitor("counter").unwrap();
+    let is_over = &AtomicBool::new(false);
+    let sent = std::thread::scope(|scope| {
+        let senders = [0, 1, 2, 3, 4, 5].map(|sender| {
+            let (mut worker, system) =
+                (hosts[sender % 3].open_for("counter"), &systems[sender % 3]);
+            let addr = Addr::<Option<(usize, u64)>>::named("counter");
+            scope.spawn(move || {
+                let mut number = 0;
+                while !is_over.load(SeqCst) {
+                    match sender {
+                        0..3 => {
+                            _ = worker
+                                .to("counter")
+                                .unwrap()
+                                .send_serde("", &Some((sender, number)))
+                                .unwrap()
+                        }
+                        _ => system.send(&addr, Some((sender, number))).unwrap(),
+                    }
+                    number += 1;
+                    std::thread::sleep(Duration::from_micros(500));
+                }
+                number
+            })
+        });
+        let moves = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            for to in [1, 2, 0, 2, 1, 0, 1] {
+                std::thread::sleep(SHORT / 4);
+                systems[0].move_to(&counter, systems[to].reference(), LONG).unwrap();
+                assert_eq!(ask(&systems[0]).1, ["a", "b", "c"][to]);
+            }
+        }));
+        is_over.store(true, SeqCst);
+        moves.unwrap();
+        senders.map(|sender| sender.join().unwrap())
+    });
+    eventually("all has been handled", || ask(&systems[2]).0 == sent);
+    systems[0].exit("counter", Reason::Shutdown).unwrap();
+    assert_eq!(ending(&mut watcher), Reason::Shutdown);
+    for host in &hosts {
+        eventually("the name is free", || host.domain().find("counter").is_err());
+        assert!(!host.log().contains("warning"), "{}", host.log());
+    }
+}
+
+#[test]
+fn an_actor_of_the_domain_local_stays() {
+    let (a, b) = pair();
+    let (here, there) = (system(&a.domain_named("local")), system(&b.domain()));
+    let counter = here.actor().name("counter").spawn_movable(Counter::default()).unwrap();
+    a.open("looker").wait_for(there.reference(), LONG).unwrap();
+    assert_says(here.move_to(&counter, there.reference(), LONG).unwrap_err(), &["local"]);
+    assert_eq!(ask(&here).1, "a");
+}
+
+#[test]
+fn actors_throttle_each_other_and_go_on_after_an_outage() {
+    let (a, b, wire) = Wire::pair("--unreachable-after 3s");
+    let (here, there) = (system(&a.domain()), system(&b.domain()));
+    let spawned = there.actor().name("counter").mailbox(8, 64).spawn(Counter::default()).unwrap();
+    let counter = Addr::<Option<(usize, u64)>>::from(spawned.reference().unwrap().clone());
+    a.open_for("counter");
+    (0..2000).for_each(|number| here.send(&counter, Some((0, number))).unwrap());
+    assert_eq!(ask(&here).0[0], 2000);
+    wire.reset(true);
+    let call = || here.call::<_, ([u64; 6], String)>(&counter, None, LONG);
+    assert_says(call().unwrap_err(), &["unreachable"]);
+    assert_says(call().unwrap_err(), &["unreachable"]);
+    wire.reset(false);
+    eventually("it answers again", || call().is_ok());
+}

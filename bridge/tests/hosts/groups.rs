@@ -1,0 +1,142 @@
+//! Groups, state and alarms.
+
+use nearwire::actor::System;
+use nearwire::state::{Broker, Client, Kind};
+use nearwire::{AlarmChange, Severity, Subscription};
+
+use crate::*;
+
+fn subscriber<'s>(host: &Host, subscription: impl Into<Subscription<'s>>) -> Worker {
+    let worker = host.domain().unnamed().open().unwrap();
+    worker.subscribe(subscription).unwrap();
+    worker
+}
+
+#[test]
+fn a_subscription_is_in_force_on_other_hosts_when_it_returns() {
+    let (a, b) = pair();
+    let mut publisher = a.open("publisher").publisher("news").open().unwrap();
+    for number in 0..50 {
+        let mut subscriber = subscriber(&b, "news");
+        publisher.publish(numbered(number), b"").unwrap();
+        let message = subscriber.recv_timeout(LONG).unwrap();
+        assert_eq!((message.flag(), message.group().unwrap().as_str()), (number, "news@net"));
+    }
+    eventually("they have left", || publisher.subscribers().unwrap() == 0);
+}
+
+#[test]
+fn what_is_published_crosses_once_for_each_host_and_only_if_it_is_wanted() {
+    const BYTES: usize = 1 << 20;
+    let (a, b, wire) = Wire::pair("");
+    let mut readers: Vec<_> = (0..6)
+        .map(|_| {
+            b.stage.spawn_ready(|| {
+                let mut worker = domain().unnamed().open().unwrap();
+                worker.subscribe(Subscription::new("frames").filter("^wanted")).unwrap();
+                say("ready");
+                for seed in 0.. {
+                    let message = worker.recv().unwrap();
+                    assert!(
+                        message.blobs()[0].bytes().unwrap() == patterned(BYTES, seed)
+                            && message.payload() == patterned(BYTES / 4, seed)
+                    );
+                    say("read");
+                }
+            })
+        })
+        .collect();
+    let worker = a.open("camera");
+    let mut publisher = worker.publisher("frames").open().unwrap();
+    assert_eq!(publisher.wait_for_subscribers(6, LONG).unwrap(), 6);
+    for seed in 0..10 {
+        let blobs = [worker.pool().copy(&patterned(BYTES, seed)).unwrap()];
+        assert_eq!(publisher.publish(Envelope::new("other").blobs(&blobs), b"").unwrap(), 0);
+        assert_eq!(
+            publisher
+                .publish(Envelope::new("wanted").blobs(&blobs), &patterned(BYTES / 4, seed))
+                .unwrap(),
+            6
+        );
+        readers.iter_mut().for_each(|reader| reader.expect("read"));
+    }
+    // One copy is 12.5 MiB. A publisher that is held up between two subscribers costs another.
+    assert!(wire.bytes() < 22 * BYTES, "{}", wire.bytes());
+}
+
+#[test]
+fn a_frozen_lossy_subscriber_holds_no_one_up_and_learns_its_exact_loss() {
+    const COUNT: i64 = 20_000;
+    let (a, b) = pair();
+    let mut frozen = subscriber(&b, Subscription::new("poses").lossy(2));
+    let mut publisher = a.open("arm").publisher("poses").history(1).open().unwrap();
+    (0..COUNT).for_each(|number| _ = publisher.publish(numbered(number), b"pose").unwrap());
+    assert_eq!(flag(&mut subscriber(&b, "poses")), COUNT - 1);
+    let mut last = -1;
+    while last < COUNT - 1 {
+        let message = frozen.recv_timeout(LONG).unwrap();
+        assert_eq!(
+            (message.flag(), message.action(), message.payload()),
+            (last + 1 + message.missed() as i64, "n", &b"pose"[..])
+        );
+        last = message.flag();
+    }
+}
+
+#[test]
+fn brokers_on_two_hosts_serve_one_state_and_catch_up_after_an_outage() {
+    let (a, b, wire) = Wire::pair("--unreachable-after 3s");
+    let systems =
+        [&a, &b].map(|host| System::builder().domain(&host.domain()).threads(1).start().unwrap());
+    systems[0].actor().name("one").spawn(Broker::new().peer("two")).unwrap();
+    systems[1].actor().name("two").spawn(Broker::new().peer("one")).unwrap();
+    let client = |host: &Host, broker| {
+        Client::builder().domain(&host.domain()).broker(broker).all_topics().start().unwrap()
+    };
+    // The writer's broker is on its own host, the first reader's is not, and the second's is the replica.
+    let (writer, readers) = (client(&a, "one"), [client(&b, "one"), client(&b, "two")]);
+    let all_get = |topic: &str| {
+        for reader in &readers {
+            let mut events = std::iter::repeat_with(|| reader.recv_timeout(LONG).unwrap());
+            events.find(|event| {
+                event.update().is_some_and(|update| update.topic() == topic.as_bytes())
+            });
+        }
+    };
+    writer.set("map", &a.open("pool").pool().copy(&patterned(1 << 20, 1)).unwrap(), LONG).unwrap();
+    all_get("map");
+    assert!(
+        readers[1].get("map", LONG).unwrap().unwrap().blob().unwrap().bytes().unwrap()
+            == patterned(1 << 20, 1)
+    );
+    wire.reset(true);
+    a.says("unreachable");
+    writer.dispatch(Kind::State, "meanwhile", b"1").unwrap();
+    wire.reset(false);
+    all_get("meanwhile");
+}
+
+#[test]
+fn alarms_cross_and_end_with_their_origin() {
+    let (a, b) = pair();
+    let mut watch = a.domain().watch_alarms().unwrap();
+    let oven = b.stage.spawn_ready(|| {
+        let (oven, private) = (open("oven"), Worker::open("private").unwrap());
+        private.raise_alarm("secret", Severity::Error, "").unwrap();
+        oven.raise_alarm("hot", Severity::Critical, "450 °C").unwrap();
+        say("ready");
+        park();
+    });
+    let Some(AlarmChange::Raised(alarm)) = watch.recv_timeout(LONG).unwrap() else {
+        panic!("nothing was raised")
+    };
+    assert_eq!((alarm.origin.address().unwrap().as_str(), &*alarm.comment), ("oven@net", "450 °C"));
+    assert_eq!(
+        (a.domain().alarms().unwrap().len(), a.domain_named("local").alarms().unwrap().len()),
+        (1, 0)
+    );
+    oven.kill();
+    assert!(
+        matches!(watch.recv_timeout(LONG).unwrap(), Some(AlarmChange::Lowered(alarm)) if alarm.name == "hot")
+    );
+}

@@ -1,0 +1,218 @@
+//! A bridge's inbox: the rings that lead to other hosts.
+
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::os::fd::OwnedFd;
+
+use crate::label::{Label, Role, Routing, write_group};
+use crate::process::crossing::{Note, ProcessKey};
+use crate::process::{Event, Inlet};
+use crate::{Blob, Error, Inbox, Message, PayloadType, Reference, Result};
+
+/// The rings of all stand-ins. Each is named by a key.
+#[derive(Debug)]
+pub struct Intake(pub(crate) Inbox);
+
+/// What to see to next.
+#[derive(Debug)]
+pub enum Next {
+    /// News.
+    Note(Note),
+    /// Something to log.
+    Notice(Error),
+    /// A message, which stays next in its ring until it is passed on.
+    Message(Arrival),
+}
+
+/// Where a message is.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    /// Its ring's key.
+    pub ring: u64,
+    /// Whether it is from one system to another, and so may speak of a change in the rendezvous.
+    pub is_control: bool,
+    slot: usize,
+}
+
+/// How a ring is closed.
+#[derive(Clone, Copy, Debug)]
+pub enum Closing<'a> {
+    /// Its receiver has closed.
+    Closed,
+    /// Its receiver's process has died.
+    Died,
+    /// For this cause.
+    Broken(&'a str),
+    /// The stand-in's hang-up will say.
+    Silently,
+}
+
+/// How far some rings must be read.
+#[derive(Debug)]
+pub struct Marks(Vec<(u64, u64)>);
+
+/// A message on its way out. Dropping it leaves it in its ring.
+#[derive(Debug)]
+pub struct Leaving<'a>(ManuallyDrop<Message<'a>>);
+
+impl Intake {
+    pub(crate) fn new(mut inbox: Inbox) -> Self {
+        inbox.queue.rings.notes.get_or_insert_default();
+        Self(inbox)
+    }
+
+    /// It is readable until [`next`](Self::next) has given nothing.
+    pub fn descriptor(&mut self) -> Result<OwnedFd> {
+        self.0
+            .descriptor()?
+            .try_clone_to_owned()
+            .map_err(|error| Error::system("making a pollable descriptor", error))
+    }
+
+    /// Makes the descriptor readable.
+    pub fn wake(&self) {
+        self.0.mailbox().signal_descriptor();
+    }
+
+    /// Notes come before the messages that follow them.
+    #[inline]
+    #[expect(clippy::should_implement_trait, reason = "more may come after nothing has")]
+    pub fn next(&mut self) -> Option<Next> {
+        self.next_note().or_else(|| match self.0.find_now() {
+            Err(notice) => Some(Next::Notice(notice)),
+            Ok(slot) => self.next_note().or_else(|| {
+                let message = ManuallyDrop::new(self.0.message(slot?));
+                let (ring, is_control) = (message.inlet().key, message.role() == Role::Control);
+                Some(Next::Message(Arrival { ring, is_control, slot: slot? }))
+            }),
+        })
+    }
+
+    #[inline]
+    fn next_note(&mut self) -> Option<Next> {
+        let rings = &mut self.0.queue.rings;
+        loop {
+            match rings.notes.as_mut()?.pop_front()? {
+                Note::Opened(opening)
+                    if rings.by_key(opening.ring).is_some_and(|ring| ring.inlet.is_orphan()) =>
+                {
+                    drop(rings.take(opening.ring));
+                }
+                note => return Some(Next::Note(note)),
+            }
+        }
+    }
+
+    /// The message that [`next`](Self::next) has just found.
+    #[inline]
+    pub fn message(&mut self, arrival: Arrival) -> Leaving<'_> {
+        Leaving(ManuallyDrop::new(self.0.message(arrival.slot)))
+    }
+
+    /// Leaves a ring alone, so that it fills.
+    pub fn hold(&mut self, ring: u64) {
+        self.0.hold(ring);
+    }
+
+    /// Reads it again.
+    pub fn resume(&mut self, ring: u64) {
+        self.0.apply(Event::Resume { key: ring });
+    }
+
+    /// Tells its writer how many messages the true receiver has finished.
+    pub fn finish(&mut self, ring: u64, sequence: u64) {
+        if let Some(ring) = self.0.queue.rings.by_key(ring) {
+            ring.reader.finish(sequence);
+        }
+    }
+
+    /// Tells its writer where the receiver is now.
+    pub fn divert(&mut self, ring: u64, to: &Reference) {
+        self.0.queue.rings.by_key(ring).inspect(|ring| ring.inlet.divert(to));
+    }
+
+    /// Drops a ring, with all that is in it.
+    pub fn close(&mut self, ring: u64, closing: Closing<'_>) {
+        if let Some(mut ring) = self.0.queue.rings.take(ring) {
+            match closing {
+                Closing::Closed => ring.inlet.close(None),
+                Closing::Died => ring.inlet.report_death(),
+                Closing::Broken(cause) => ring.inlet.close(Some(cause)),
+                Closing::Silently => ring.inlet.is_settled = true,
+            }
+        }
+    }
+
+    /// Marks all that a worker may have sent so far to a process of another host.
+    pub fn marks(&self, from: ProcessKey, worker: u64, to: ProcessKey) -> Marks {
+        let is_chosen = |inlet: &Inlet| {
+            crate::relay::carries(&inlet.sender, from, worker) && inlet.leads_to(to)
+        };
+        Marks(self.0.queue.rings.ends(is_chosen))
+    }
+
+    /// Whether all that was marked has been passed on.
+    pub fn has_passed(&mut self, marks: &mut Marks) -> bool {
+        let rings = &mut self.0.queue.rings;
+        marks.0.retain(|&(key, end)| {
+            rings.by_key(key).is_some_and(|ring| ring.reader.is_ready() && ring.span().0 < end)
+        });
+        marks.0.is_empty()
+    }
+}
+
+impl<'a> Deref for Leaving<'a> {
+    type Target = Message<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Message<'a> {
+        &self.0
+    }
+}
+
+impl Leaving<'_> {
+    /// The number of its label on this ring.
+    #[inline]
+    pub fn label_number(&self) -> u16 {
+        self.ring.header.action as u16
+    }
+
+    /// Its label's definition, unless that has been given. `show` turns a sender into what others may see.
+    #[inline]
+    pub fn fresh_label(&mut self, show: impl FnOnce(&Reference) -> Reference) -> Option<Vec<u8>> {
+        let (is_lossy, number) = (self.is_lossy(), usize::from(self.label_number()));
+        let Label { is_relayed, action, payload_type, group, route, .. } =
+            &mut self.0.ring.actions[number];
+        // Each lossy message brings its own action.
+        if std::mem::replace(is_relayed, true) && !is_lossy {
+            return None;
+        }
+        let mut definition = Vec::new();
+        PayloadType::write(payload_type.as_ref(), &mut definition);
+        write_group(group.as_deref(), &mut definition);
+        let from = route.as_ref().and_then(|route| route.from.as_ref()).map(show);
+        match route {
+            Some(route) => definition
+                .extend(Routing { from: from.as_ref(), ..route.routing() }.definition(action)),
+            None => definition.extend(action.as_bytes()),
+        }
+        Some(definition)
+    }
+
+    /// Its record's tag, or how many were missed before a lossy one.
+    #[inline]
+    pub fn tag_or_missed(&self) -> u64 {
+        if self.is_lossy() { self.missed() } else { self.tag() }
+    }
+
+    /// Its payload, if that lies in a blob and so can be kept with no copy.
+    pub fn spill(&self) -> Option<Blob> {
+        self.ring.parcel.spill()
+    }
+
+    /// Frees its room. It is not finished by that.
+    #[inline]
+    pub fn pass_on(mut self) {
+        self.0.ring.pass_on();
+    }
+}

@@ -1,0 +1,171 @@
+//! How a bridge delivers: one ring to a worker here, in the name of a sender elsewhere.
+
+use std::sync::Arc;
+
+use super::Publishing;
+use super::prepare::Obstacle;
+use crate::label::{self, Routing};
+use crate::process::Mailbox;
+use crate::process::crossing::{FeedKey, Opening};
+use crate::reference::Guest;
+use crate::worker::Stay;
+use crate::{Blob, Domain, Envelope, Error, Outbox, Priority, Reference, Result, Wait, WhenFull};
+
+/// More than can be missed in years. The sum of such counts stays clear of a slot's state bits.
+const MAX_MISSED: u64 = 1 << 40;
+
+/// A label from another host, which has been checked.
+#[derive(Debug)]
+pub struct Label(label::Label);
+
+impl Label {
+    /// Gives nothing if it is malformed.
+    pub fn parse(definition: &[u8]) -> Option<Self> {
+        label::Label::parse(definition).map(Self)
+    }
+
+    /// The number of the actor that it is for, unless that is the ring's receiver.
+    pub fn to(&self) -> Option<u64> {
+        self.0.route.as_ref().map(|route| route.to).filter(|&to| to != 0)
+    }
+}
+
+/// A message but for its payload and its blobs.
+#[derive(Clone, Copy, Debug)]
+pub struct Heading<'a> {
+    /// Its label.
+    pub label: &'a Label,
+    /// Its flag.
+    pub flag: i64,
+    /// Its record's tag, or on a lossy ring how many were missed before it.
+    pub tag: u64,
+}
+
+/// It never waits. A [`Note::Look`](crate::relay::Note::Look) says when its ring has room or has ended.
+#[derive(Debug)]
+pub struct Feed {
+    outbox: Outbox,
+    priority: Priority,
+    is_lossy: bool,
+}
+
+impl Feed {
+    pub(crate) fn new(
+        domain: &Domain,
+        bridge: &Arc<Mailbox>,
+        key: FeedKey,
+        opening: &Opening,
+    ) -> Self {
+        let Opening { ref sender, ref receiver, priority, stream, depth, .. } = *opening;
+        // It is for the true sender to follow a move.
+        let guest = receiver.guest().map(|guest| Guest { origin: None, ..*guest });
+        let receiver =
+            Reference::new(receiver.incarnation(), receiver.label().0, receiver.ring(), guest);
+        let stay = Stay {
+            domain: domain.clone(),
+            mailbox: Arc::new(Mailbox::voice(bridge, sender.clone(), key)),
+        };
+        let publishing = Publishing { group: None, depth: (depth > 0).then_some(depth), stream };
+        let outbox = Outbox::new(Arc::new(stay), Wait::Sleep).twin(publishing, Some(&receiver));
+        Self { outbox, priority, is_lossy: depth > 0 }
+    }
+
+    /// Makes its ring, and fails once that has ended. Returns false if it must be tried again.
+    pub fn link(&mut self) -> Result<bool> {
+        later_if_short(
+            self.outbox.sender().when_full(WhenFull::Fail).link(self.priority).map(|()| true),
+        )
+    }
+
+    /// Returns false if it must be tried again. The receiver may not see it before [`announce`](Self::announce).
+    #[inline]
+    pub fn send(
+        &mut self,
+        Heading { label: Label(label), flag, tag }: Heading<'_>,
+        payload: &[u8],
+        blobs: &[Blob],
+    ) -> Result<bool> {
+        let (priority, payload_type) = (self.priority, label.payload_type.as_ref());
+        // A reservation may have been committed short of its type.
+        let payload_type = payload_type.filter(|declared| declared.size_bytes() == payload.len());
+        let routing = label
+            .route
+            .as_ref()
+            .map_or(Routing { priority, ..Routing::default() }, |route| route.routing());
+        let routing = Routing {
+            tag: if self.is_lossy { 0 } else { tag },
+            group: label.group.as_deref(),
+            ..routing
+        };
+        let routing = (label.route.is_some() || label.group.is_some()).then_some(&routing);
+        let envelope =
+            Envelope { action: &label.action, flag, priority, blobs, payload_type, routing };
+        let mut sender = self.outbox.sender().unannounced();
+        if self.is_lossy {
+            envelope.check(payload.len())?;
+            let unwritten = &mut sender.current_mut().unwritten[priority as usize];
+            *unwritten = unwritten.saturating_add(tag).min(MAX_MISSED);
+            return sender.overwrite(envelope, payload).map(|()| true);
+        }
+        if sender.send_at_once(envelope, payload) {
+            return Ok(true);
+        }
+        loop {
+            match sender.try_prepare(envelope, payload.len()) {
+                Ok(None) => {
+                    sender.prepared_slot(envelope, payload.len()).fill(payload);
+                    return Ok(true);
+                }
+                Ok(Some(Obstacle::Room(bytes))) => {
+                    sender.announce();
+                    if sender.current_mut().ring(priority).writer.ask_for_room(bytes) == Ok(false) {
+                        return Ok(false);
+                    }
+                }
+                other => return later_if_short(other.map(|_| false)),
+            }
+        }
+    }
+
+    /// Sees to it that the receiver will find all that was sent.
+    pub fn announce(&mut self) {
+        self.outbox.sender().announce();
+    }
+
+    /// How many messages the receiver has finished.
+    pub fn finished(&mut self) -> u64 {
+        self.outbox.sender().progress().finished(self.priority)
+    }
+
+    /// Ends its ring. So many last messages of a lossy one were missed.
+    pub fn close(mut self, missed: u64) {
+        let mut sender = self.outbox.sender();
+        let link = sender.current_mut();
+        let missed = missed.min(MAX_MISSED) + link.unwritten[self.priority as usize];
+        link.rings
+            .iter_mut()
+            .flatten()
+            .flat_map(|ring| &mut ring.overwriter)
+            .for_each(|lossy| lossy.skip(missed));
+        sender.announce();
+    }
+
+    /// Leaves its ring to end by the stand-in's hang-up.
+    pub fn abandon(mut self) {
+        self.announce();
+        self.outbox
+            .sender()
+            .current()
+            .rings
+            .iter()
+            .flatten()
+            .for_each(|ring| ring.tally.outlet.abandon());
+    }
+}
+
+fn later_if_short(outcome: Result<bool>) -> Result<bool> {
+    match outcome {
+        Err(error) if error.is_shortage() || matches!(error, Error::Full { .. }) => Ok(false),
+        outcome => outcome,
+    }
+}
