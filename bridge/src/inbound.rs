@@ -343,7 +343,8 @@ impl Bridge {
             }
             Ok(()) | Err(Unready::NotYet) => {}
             Err(Unready::Never(cause)) => {
-                return self.end_inflow(key, End::Broken(&cause[..cause.floor_char_boundary(1024)]));
+                return self
+                    .end_inflow(key, End::Broken(&cause[..cause.floor_char_boundary(1024)]));
             }
             Err(Unready::Failed(Error::Ended { died: false, .. })) => {
                 return self.end_inflow(key, End::Closed);

@@ -55,13 +55,14 @@ impl<S: Subscriber> Layer<S> for Warnings {
     }
 }
 
-/// Makes one line of an error of Zenoh's, without the places in its source.
+/// Makes one line of an error of Zenoh's, without the places in its source or a connection's own port.
 pub(crate) fn tidy(text: &str) -> String {
     let mut words = Vec::new();
     for word in text.split(" Retry in ").next().unwrap_or_default().split_whitespace() {
-        match word.contains(".rs:") {
-            true => drop(words.pop_if(|last| *last == "at")),
-            false => words.push(word),
+        match word {
+            "=>" => drop(words.pop()),
+            _ if word.contains(".rs:") => drop(words.pop_if(|last| *last == "at")),
+            _ => words.push(word),
         }
     }
     words.join(" ").replace(char::is_control, " ")

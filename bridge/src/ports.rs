@@ -5,6 +5,8 @@
 use std::fmt;
 use std::net::ToSocketAddrs;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::thread;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use foldhash::HashMap;
@@ -156,7 +158,10 @@ fn closed(
     }
     let [used, unused] = if listens { ["listen", "connect"] } else { ["connect", "listen"] };
     for (key, value) in [
-        ("mode", json!("router")),
+        // Between two routers, a connection that is made again within 100 ms may never carry anything.
+        ("mode", json!(if listens { "router" } else { "client" })),
+        ("connect/timeout_ms", json!(-1)),
+        ("connect/exit_on_failure", json!(false)),
         ("id", json!(format!("{:x}", fastrand::u128(1..)))),
         ("scouting/multicast/enabled", json!(false)),
         ("scouting/gossip/enabled", json!(false)),
@@ -171,7 +176,8 @@ fn closed(
 }
 
 struct Port {
-    session: Session,
+    /// Empty until its first connection is made.
+    session: Arc<OnceLock<Session>>,
     description: String,
     /// By the port that they lead to. Nothing stands for all.
     keys: HashMap<Option<PortId>, KeyExpr<'static>>,
@@ -193,21 +199,33 @@ impl Ports {
     ) -> Result<Self> {
         let mut ports = Vec::new();
         for (index, Endpoint { text, listens, config }) in endpoints.into_iter().enumerate() {
-            let doing = if listens { "listen at" } else { "connect to" };
-            let session = zenoh::open(config)
-                .wait()
-                .map_err(plain)
-                .with_context(|| format!("cannot {doing} {text:?}"))?;
-            for key in [None, Some(ids[index])].map(key_of) {
-                let take = take.clone();
-                let take = move |sample: Sample| take(index, &sample.payload().to_bytes());
-                session
-                    .declare_subscriber(key)
-                    .allowed_origin(Locality::Remote)
-                    .callback(take)
-                    .background()
-                    .wait()
-                    .map_err(plain)?;
+            let (session, id, take) =
+                (Arc::<OnceLock<Session>>::default(), ids[index], take.clone());
+            let place = session.clone();
+            let open = move || {
+                let session = zenoh::open(config).wait()?;
+                for key in [None, Some(id)].map(key_of) {
+                    let take = take.clone();
+                    let take = move |sample: Sample| take(index, &sample.payload().to_bytes());
+                    session
+                        .declare_subscriber(key)
+                        .allowed_origin(Locality::Remote)
+                        .callback(take)
+                        .background()
+                        .wait()?;
+                }
+                place.get_or_init(|| session);
+                Ok(())
+            };
+            if listens {
+                open().map_err(plain).with_context(|| format!("cannot listen at {text:?}"))?;
+            } else {
+                let text = text.clone();
+                thread::spawn(move || {
+                    open().map_err(|error| {
+                        tracing::warn!("cannot connect to {text:?}: {}", plain(error))
+                    })
+                });
             }
             let description =
                 format!("{} {text}", if listens { "listening at" } else { "connecting to" });
@@ -219,6 +237,9 @@ impl Ports {
     /// What is not sent is as good as lost on the way.
     pub(crate) fn send(&mut self, Transmit { port, next, head, body, is_urgent }: Transmit) {
         let Some(Port { session, keys, .. }) = self.0.get_mut(port) else {
+            return;
+        };
+        let Some(session) = session.get() else {
             return;
         };
         if keys.len() > 8 * MAX_HOSTS {

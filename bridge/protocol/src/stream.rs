@@ -51,8 +51,9 @@ pub(crate) struct Stream {
     in_flight: usize,
     in_flight_bytes: usize,
     bodies_bytes: usize,
-/// By how much the window is narrowed. A loss narrows it, and what arrives widens it again.
-narrowed_bytes: usize, serial: u64,
+    /// By how much the window is narrowed. A loss narrows it, and what arrives widens it again.
+    narrowed_bytes: usize,
+    serial: u64,
     round_trip: Duration,
     /// Since when an answer is awaited in vain.
     waiting_since: Option<Instant>,
@@ -179,7 +180,7 @@ impl Stream {
         {
             self.acknowledged += 1;
             self.bodies_bytes -= arrived.bytes();
-self.narrowed_bytes = self.narrowed_bytes.saturating_sub(arrived.bytes());
+            self.narrowed_bytes = self.narrowed_bytes.saturating_sub(arrived.bytes());
             if self.in_flight > 0 {
                 (self.in_flight, self.in_flight_bytes) =
                     (self.in_flight - 1, self.in_flight_bytes - arrived.bytes());
@@ -192,7 +193,9 @@ self.narrowed_bytes = self.narrowed_bytes.saturating_sub(arrived.bytes());
         if is_lost {
             (self.in_flight, self.in_flight_bytes) = (0, 0);
             self.probed = Some(now);
-self.narrowed_bytes = WINDOW_BYTES - MAX_BODY_BYTES; } if self.acknowledged > before || self.bodies.is_empty() {
+            self.narrowed_bytes = WINDOW_BYTES - MAX_BODY_BYTES;
+        }
+        if self.acknowledged > before || self.bodies.is_empty() {
             (self.waiting_since, self.probed) = ((self.in_flight > 0).then_some(now), None);
         }
         is_lost

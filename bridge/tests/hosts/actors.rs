@@ -106,7 +106,10 @@ fn an_actor_of_the_domain_local_stays() {
     let (here, there) = (system(&a.domain_named("local")), system(&b.domain()));
     let counter = here.actor().name("counter").spawn_movable(Counter::default()).unwrap();
     a.open("looker").wait_for(there.reference(), LONG).unwrap();
-    assert_says(here.move_to(&counter, there.reference(), LONG).unwrap_err(), &["local"]);
+    assert_says(
+        here.move_to(&counter, there.reference(), LONG).unwrap_err(),
+        &["stays on its host"],
+    );
     assert_eq!(ask(&here).1, "a");
 }
 

@@ -133,9 +133,10 @@ fn blobs_wait_for_the_budget_and_one_that_can_never_cross_is_refused_with_the_ca
     }
     (0..20).for_each(|number| assert_eq!(flag(&mut sink), number));
     let custom = Backing::custom("texture", 8, b"", []).unwrap().blob();
-    for (blob, cause) in
-        [(pool.allocate(5 << 20).unwrap().freeze(), "--blob-budget"), (custom, "could not read")]
-    {
+    for (blob, cause) in [
+        (pool.allocate(5 << 20).unwrap().freeze(), "budget of 4194304"),
+        (custom, "could not read"),
+    ] {
         source.send("sink", numbered(0).blobs(&[blob]), b"").unwrap();
         let error = std::iter::repeat_with(|| source.to("sink").unwrap().link(Priority::Normal))
             .find_map(Result::err)

@@ -187,7 +187,12 @@ impl<A: Actor> Context<'_, A> {
             return self.stay(problem);
         }
         if host.domain.find(&*destination).is_err() {
-            return self.stay("the destination has ended");
+            return self.stay("the destination has ended, or is unreachable");
+        }
+        if !host.domain.can_cross()
+            && host.process().rendezvous.is_remote(destination.incarnation().process)
+        {
+            return self.stay("an actor in the domain local stays on its host");
         }
         host.timers.set(host, after(POLL), Alarm::Nudge(core.number()));
         if attempt.is_some() || *is_deferred {
@@ -230,9 +235,9 @@ impl<A: Actor> Context<'_, A> {
         }
         let (destination, attempt) =
             (destination.clone(), *attempt.insert(host.process().next_number()));
-        let offered = self
-            .offer(actor, attempt)
-            .and_then(|offer| Ok(host.post.lock().lines.control(host, &destination, &offer)?));
+        let offered = self.offer(actor, attempt).and_then(|offer| {
+            Ok(host.post.lock().lines.control_from(host, &core.reference, &destination, &offer)?)
+        });
         if let Err(problem) = offered {
             self.stay(&problem.to_string());
         }

@@ -203,7 +203,7 @@ impl Incoming {
                     self.open_gate(host, task.core().number(), system);
                 }
                 let copy = copy.map(|task| task.core().reference.clone());
-                // From the copy, so that a bridge lets the answer reach it.
+
                 let from = copy.as_ref().unwrap_or(host.reference()).clone();
                 let accept = Control::Accept { attempt: offer.attempt, copy };
                 let _ = host.post.lock().lines.control_from(host, &from, &offer.actor, &accept);

@@ -234,6 +234,13 @@ impl Lines {
         let envelope = packet.envelope().priority(priority).routed(routing);
         let mut sender = self.outbox.to(link)?.when_full(WhenFull::Fail);
         let mut sent = sender.send(envelope, &packet.payload);
+        if let Err(Error::Unreachable { progress, .. }) = &sent {
+            // What an outage left in doubt may have been any actor's, and the outage may be over.
+            if progress.as_ref().is_some_and(|progress| progress.unfinished() > 0) {
+                host.count_dropped(&host.undelivered, link, "was unreachable");
+            }
+            sent = sender.send(envelope, &packet.payload);
+        }
         // A plain caller reads replies only while it calls, so those that came late stay for long.
         let is_read = routing.role == Role::Message || link.is_host();
         if let Err(Error::Full { .. }) = sent

@@ -162,6 +162,7 @@ impl Lines {
         self.control_from(host, host.reference(), to, control)
     }
 
+    /// A bridge lets answers reach the worker that it is from.
     pub(super) fn control_from(
         &mut self,
         host: &Host,

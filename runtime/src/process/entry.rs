@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Event, Mailbox, Process, warn};
-use crate::domain::LOCAL;
+
 use crate::rendezvous::Registration;
 use crate::{Error, Reference, Result};
 
@@ -78,6 +78,7 @@ impl Process {
         mailbox: &Arc<Mailbox>,
     ) -> Result<()> {
         let mut entry = self.entry.lock();
+        self.keep_registered(&mut entry)?;
         let Some(from) = from else {
             return self.claim_label(&mut entry, worker, mailbox);
         };
@@ -105,11 +106,6 @@ impl Process {
         let mut entry = self.entry.lock();
         if !entry.names.contains_key(&worker.incarnation().worker) {
             self.claim_label(&mut entry, worker, mailbox)?;
-        }
-        if worker.domain() == LOCAL && self.rendezvous.is_remote(moved.incarnation().process) {
-            return Err(Error::InvalidOption {
-                problem: "an actor in the domain local stays on its host",
-            });
         }
         if !self.rendezvous.is_alive(moved.incarnation().process)? {
             return Err(Error::Gone { to: moved.clone() });

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use uuid::Uuid;
@@ -38,7 +39,8 @@ pub enum Change {
 pub struct Directory {
     domain: Domain,
     inotify: Inotify,
-    watch: Option<WatchDescriptor>,
+    /// With the inode that it is on. A folder that is deleted gives no sign while files in it are open.
+    watch: Option<(WatchDescriptor, u64)>,
 }
 
 impl Directory {
@@ -63,18 +65,25 @@ impl Directory {
     }
 
     /// Whether the descriptor tells of every change. At first it does not, nor after the folder has gone.
-    pub fn is_watching(&self) -> bool {
+    pub fn is_watching(&mut self) -> bool {
+        let inode = self.inode();
+        self.watch
+            .take_if(|watch| Some(watch.1) != inode)
+            .map(|(old, _)| self.inotify.rm_watch(old));
         self.watch.is_some()
+    }
+
+    fn inode(&self) -> Option<u64> {
+        self.rendezvous().path().metadata().ok().map(|folder| folder.ino())
     }
 
     /// What has changed since the last call.
     pub fn changes(&mut self) -> Result<BTreeSet<Change>> {
         let mut changes = BTreeSet::new();
-        let is_lost =
-            AddWatchFlags::IN_Q_OVERFLOW | AddWatchFlags::IN_IGNORED | AddWatchFlags::IN_MOVE_SELF;
+
         while let Ok(events) = self.inotify.read_events() {
             for event in events {
-                self.watch.take_if(|_| event.mask.intersects(is_lost));
+                self.watch.take_if(|_| event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW));
                 let parts = event.name.as_ref().and_then(|name| name.to_str()?.split_once('.'));
                 changes.extend(parts.and_then(|(kind, key)| {
                     match (kind, key.parse().map(Uuid::into_bytes).ok()?) {
@@ -85,11 +94,11 @@ impl Directory {
                 }));
             }
         }
-        if self.watch.is_none() {
-            let wanted = AddWatchFlags::IN_MOVE
-                | AddWatchFlags::IN_DELETE
-                | AddWatchFlags::IN_ATTRIB
-                | AddWatchFlags::IN_MOVE_SELF;
+        if self.watch.is_none()
+            && let Some(inode) = self.inode()
+        {
+            let wanted =
+                AddWatchFlags::IN_MOVE | AddWatchFlags::IN_DELETE | AddWatchFlags::IN_ATTRIB;
             let watch = self.inotify.add_watch(self.rendezvous().path(), wanted);
             let watch = watch.map_err(|errno| Error::system("watching the rendezvous", errno))?;
             changes.insert(Change::All);
@@ -102,7 +111,7 @@ impl Directory {
             changes.extend(
                 self.rendezvous().boards()?.into_iter().map(|board| Change::Board(board.0)),
             );
-            self.watch = Some(watch);
+            self.watch = Some((watch, inode));
         }
         Ok(changes)
     }

@@ -113,10 +113,13 @@ impl Outbox {
             Some(_) => crate::WhenFull::Wait,
             None => crate::WhenFull::Timeout(REPLY_PATIENCE),
         };
-        self.to(&caller.worker.reply_address())?
-            .when_full(when_full)
-            .send(envelope, payload)
-            .map(drop)
+        let mut sender = self.to(&caller.worker.reply_address())?.when_full(when_full);
+        match sender.send(envelope, payload) {
+            // That may be the news of an outage which ended before this call was made.
+            Err(Error::Unreachable { .. }) => sender.send(envelope, payload),
+            sent => sent,
+        }
+        .map(drop)
     }
 
     fn next_call(&mut self) -> Result<Routing<'static>> {

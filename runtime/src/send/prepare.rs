@@ -158,8 +158,10 @@ impl Sender<'_> {
             return news;
         }
         if link.is_cut_off() {
-            // It is reported once, and the next send tries again.
-            let (news, mut links) = (link.check(), links.lock());
+            // It is reported once, unless it is over and left nothing in doubt. The next send tries again.
+            let is_over = link.progress().unfinished() == 0
+                && stay.domain.membership.process.check_lives(&link.receiver).is_ok();
+            let (news, mut links) = (if is_over { Ok(()) } else { link.check() }, links.lock());
             links.unname(link);
             links.restart(link, link.receiver.clone());
             return news;

@@ -163,7 +163,7 @@ fn idle_traffic_and_tables_grow_in_step_with_the_hosts() {
             ("star", star),
         ] {
             let mut network = Network::new(1, &cables, &[]);
-            network.run(SECOND + SECOND / 2);
+            network.run(SECOND);
             network.bytes.fill(0);
             network.run(SECOND);
             let rate = network.bytes.iter().sum::<usize>() / hosts;
