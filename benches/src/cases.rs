@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use crate::actors::Trial;
 use crate::control::Workload;
-use crate::payload::Size;
+use crate::payload::{Across, Size};
 use crate::protocol::Wait;
 use crate::systems::System::{
-    self, Aeron, Floor, Iceoryx2, Kameo, Nearwire, NearwireC, Ractor, Uds, Zeromq,
+    self, Aeron, Floor, Iceoryx2, Kameo, Nearwire, NearwireC, Ractor, Uds, Zenoh, Zeromq,
 };
 use crate::target::Target;
 
@@ -20,6 +20,13 @@ pub struct Case {
     /// Run in this order and its reverse by turns, so put the closest comparisons side by side.
     pub entries: &'static [Entry],
     pub targets: &'static [Target],
+}
+
+impl Case {
+    /// Those across hosts need the feature `zenoh`.
+    pub fn is_built(&self) -> bool {
+        cfg!(feature = "zenoh") || !matches!(self.size, Size::Across(_))
+    }
 }
 
 /// A system, as it is set up for a case.
@@ -95,6 +102,16 @@ const fn fan_out(name: &'static str, about: &'static str, subscribers: usize) ->
         entries: ENTRIES,
         targets: &[Target::Ratio(1.0, &["iceoryx2"]), Target::Ratio(1.0, &["zeromq"])],
     }
+}
+
+const fn against_zenoh(
+    name: &'static str,
+    about: &'static str,
+    (workload, work): (Workload, Across),
+    targets: &'static [Target],
+) -> Case {
+    const ENTRIES: &[Entry] = &[sleep(Nearwire), sleep(Zenoh)];
+    Case { name, about, workload, size: Size::Across(work), entries: ENTRIES, targets }
 }
 
 /// Aeron's receivers only poll, and ZeroMQ's messages pass through a thread that always sleeps, so
@@ -303,6 +320,63 @@ pub const CASES: &[Case] = &[
         // Under 0.05% of a core, `top` shows 0.0.
         targets: &[Target::AtMost(500_000.0)],
     },
+    against_zenoh(
+        "bridge-stream",
+        "a stream between two hosts",
+        (Workload::Stream, Across::Stream),
+        &[Target::Ratio(1.5, &["zenoh"])],
+    ),
+    against_zenoh(
+        "bridge-rtt",
+        "round trip between two hosts",
+        (Workload::RoundTrip, Across::RoundTrip),
+        &[Target::Ratio(2.0, &["zenoh"])],
+    ),
+    against_zenoh(
+        "bridge-blob",
+        "frames between two hosts",
+        (Workload::Stream, Across::Frames),
+        &[Target::Ratio(1.3, &["zenoh"])],
+    ),
+    against_zenoh(
+        "bridge-failover",
+        "the longest pause when the busier of two paths goes silent",
+        (Workload::Across, Across::Failover),
+        &[Target::Ratio(0.05, &["zenoh"])],
+    ),
+    Case {
+        name: "bridge-names",
+        about: "a joining host learns 10,000 names, for each name",
+        workload: Workload::Across,
+        size: Size::Across(Across::Names(10_000)),
+        entries: &[
+            Entry {
+                size: Some(Size::Across(Across::Names(1000))),
+                ..NO_OPTION.named("nearwire-1k")
+            },
+            NO_OPTION,
+        ],
+        targets: &[Target::Ratio(1.5, &["nearwire-1k"])],
+    },
+    Case {
+        name: "bridge-beside",
+        about: "round trip on one host, both spinning, with its bridge joined to another",
+        workload: Workload::RoundTrip,
+        size: Size::Across(Across::Beside),
+        entries: &[
+            Entry { size: Some(Size::Small), ..spin(Nearwire).named("nearwire-alone") },
+            spin(Nearwire),
+        ],
+        targets: &[Target::Ratio(1.05, &["nearwire-alone"])],
+    },
+    Case {
+        name: "bridge-idle",
+        about: "CPU time that a joined bridge takes for each idle second",
+        workload: Workload::Across,
+        size: Size::Across(Across::Idle),
+        entries: &[NO_OPTION],
+        targets: &[Target::AtMost(10_000_000.0)],
+    },
 ];
 
 /// The entries of every case.
@@ -319,7 +393,7 @@ pub fn entry_names() -> BTreeSet<&'static str> {
 pub fn help() -> String {
     let lines = CASES.iter().map(|case| {
         let names: Vec<_> = case.entries.iter().map(|entry| entry.name).collect();
-        format!("  {:<13}{}\n  {:<13}({})\n", case.name, case.about, "", names.join(", "))
+        format!("  {:<17}{}\n  {:<17}({})\n", case.name, case.about, "", names.join(", "))
     });
     format!("Cases:\n{}", lines.collect::<String>())
 }

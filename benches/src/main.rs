@@ -10,6 +10,8 @@
 //! | a system | a file in [`systems`] that implements [`Link`](side::Link) |
 //! | a kind of work | an [`Order`](protocol::Order), its loop in [`side`], and a [`Workload`](control::Workload) |
 
+#[cfg(feature = "zenoh")]
+mod across;
 mod actors;
 mod cases;
 mod clock;
@@ -82,6 +84,11 @@ impl Arguments {
 }
 
 fn main() -> ExitCode {
+    #[cfg(feature = "zenoh")]
+    if std::env::args_os().nth(1).is_some_and(|first| first == "--bridge") {
+        let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
+        return nearwire_bridge::main(std::env::args_os().skip(1));
+    }
     let arguments = Arguments::parse();
     let outcome = match &arguments.victim {
         Some(rendezvous) => actors::be_victim(rendezvous),
@@ -105,8 +112,16 @@ fn run(arguments: &Arguments) -> Result<()> {
             "{name} is not in this build: add `--features {name}`"
         );
     }
+    for case in CASES.iter().filter(|case| !case.is_built()) {
+        ensure!(
+            !arguments.cases.iter().any(|name| name == case.name),
+            "{} is not in this build: add `--features zenoh`",
+            case.name
+        );
+    }
     let chosen: Vec<_> = CASES
         .iter()
+        .filter(|case| case.is_built())
         .filter(|case| {
             arguments.cases.is_empty() || arguments.cases.iter().any(|name| name == case.name)
         })

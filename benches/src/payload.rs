@@ -20,6 +20,21 @@ pub enum Size {
     State,
     /// A snapshot of so many topics.
     Snapshot(usize),
+    /// Between two hosts.
+    Across(Across),
+}
+
+/// The work between two hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Across {
+    RoundTrip,
+    Stream,
+    Frames,
+    Failover,
+    Names(usize),
+    Idle,
+    /// Small messages that stay on one of them.
+    Beside,
 }
 
 pub const SMALL_BYTES: usize = 32;

@@ -91,6 +91,8 @@ pub enum Order {
     /// Run a trial alone, scaled to take about so long, while the other side has a `Rest`.
     Trial(Trial, Duration),
     Rest,
+    /// Do your part of the [work across hosts](crate::payload::Across), for about so long.
+    Across(Duration),
 }
 
 /// When paced messages are due, by [`clock::now`](crate::clock::now).

@@ -43,7 +43,7 @@ use crate::settings::Settings;
 /// How long a bridge that is told to stop goes on with what is on its way.
 const LAST_EFFORT: Duration = Duration::from_secs(2);
 
-/// Runs a bridge with this command line, until SIGINT or SIGTERM.
+/// Runs a bridge with this command line, until SIGINT or SIGTERM. It is public for the benchmark.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     match run(&Settings::parse_from(arguments)) {
         Ok(()) => ExitCode::SUCCESS,

@@ -58,7 +58,7 @@ impl Controller {
         let mut turns: Vec<_> = (0..entries.len()).collect();
         let mut pairs = Vec::new();
         for round in 0..schedule.rounds {
-            if round % ROUNDS_PER_LAUNCH == 0 {
+            if round % ROUNDS_PER_LAUNCH == 0 || matches!(workload, Workload::Across) {
                 pairs.clear();
                 for (index, entry) in entries.iter().enumerate() {
                     let pair = self.launch(case, entry, schedule);

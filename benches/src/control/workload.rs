@@ -37,6 +37,8 @@ pub enum Workload {
     Idle,
     /// What the trial says.
     Trial(Trial),
+    /// What the side with the higher figure says. Each round has a new pair.
+    Across,
 }
 
 /// How often a case is measured, and for how long each time.
@@ -66,6 +68,7 @@ impl Workload {
             Self::Trial(Trial::Memory) => (1, 1, 1000),
             Self::Trial(Trial::Death) => (3, 9, 500),
             Self::Trial(_) => (10, 40, 20),
+            Self::Across => (1, 5, 2000),
         };
         let rounds = if quick { quick_rounds } else { rounds };
         Schedule { rounds, pass: Duration::from_millis(pass_ms) }
@@ -75,6 +78,7 @@ impl Workload {
     pub(super) fn warm_up(self, pair: &mut Pair, pass: Duration) -> Result<()> {
         match self {
             Self::RoundTrip | Self::Stream | Self::FanOut(_) => self.cost(pair, pass).map(drop),
+            Self::Across => Ok(()),
             Self::Trial(_) => self.cost(pair, pass.min(SETTLING)).map(drop),
             _ => Self::RoundTrip.warm_up(pair, pass.min(SETTLING)),
         }
@@ -91,6 +95,10 @@ impl Workload {
             Self::Paced => paced(pair, pass),
             Self::LinkMemory => link_memory(pair),
             Self::Idle => idle(pair, pass),
+            Self::Across => {
+                let [lead, follower] = pair.step(Order::Across(pass), Order::Across(pass), pass)?;
+                Ok(Sample::of(lead.cost.max(follower.cost)))
+            }
             Self::Trial(trial) => {
                 pair.step(Order::Trial(trial, pass), Order::Rest, pass).map(of_lead)
             }

@@ -42,6 +42,10 @@ impl Side {
             Size::Blob(bytes) => self.setup.system.run_blobs(self, bytes),
             Size::Actors => crate::actors::run(self),
             Size::Published(_) | Size::State | Size::Snapshot(_) => crate::groups::run(self),
+            #[cfg(feature = "zenoh")]
+            Size::Across(work) => crate::across::run(self, work),
+            #[cfg(not(feature = "zenoh"))]
+            Size::Across(_) => anyhow::bail!("the bridge is not in this build"),
             Size::Frame => self.setup.system.run_frames(self),
         }
     }
@@ -59,7 +63,7 @@ impl Side {
 
     /// Runs `start` so that the threads that it starts get the spare CPUs, if there are any.
     /// With none, they share this side's, which is faster than letting them roam.
-    #[cfg(any(feature = "aeron", feature = "zeromq"))]
+    #[cfg(any(feature = "aeron", feature = "zenoh", feature = "zeromq"))]
     pub fn start_threads<T>(&self, start: impl FnOnce() -> Result<T>) -> Result<T> {
         if !self.setup.cpus.spare.is_empty() {
             confine(&self.setup.cpus.spare)?;

@@ -23,7 +23,7 @@ pub fn carry_out<const BYTES: usize>(order: Order, link: &mut impl Link<BYTES>) 
     let nothing = |()| Sample::default();
     match order {
         Order::Connect => bail!("ordered to connect twice"),
-        Order::Trial(..) | Order::Rest => bail!("a link runs no trials"),
+        Order::Trial(..) | Order::Across(_) | Order::Rest => bail!("a link runs no trials"),
         Order::Ping(length) => lead(link, length, round_trip),
         Order::TimedPing(length) => timed_ping(link, length),
         Order::Echo => echo(link).and_then(|()| echo(link)).map(nothing),

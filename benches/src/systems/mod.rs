@@ -7,7 +7,7 @@ pub mod c;
 mod floor;
 #[cfg(feature = "iceoryx2")]
 pub mod iceoryx2;
-mod nearwire;
+pub mod nearwire;
 mod uds;
 #[cfg(feature = "zeromq")]
 mod zeromq;
@@ -33,6 +33,7 @@ pub enum System {
     Zeromq,
     Ractor,
     Kameo,
+    Zenoh,
 }
 
 type Run = fn(&mut Side) -> Result<()>;
@@ -50,6 +51,7 @@ impl System {
             Self::Zeromq => "zeromq",
             Self::Ractor => "ractor",
             Self::Kameo => "kameo",
+            Self::Zenoh => "zenoh",
         }
     }
 
@@ -63,6 +65,7 @@ impl System {
             Self::NearwireC => cfg!(feature = "nearwire-c"),
             Self::Ractor => cfg!(feature = "ractor"),
             Self::Kameo => cfg!(feature = "kameo"),
+            Self::Zenoh => cfg!(feature = "zenoh"),
             _ => self.code::<SMALL_BYTES>().is_some(),
         }
     }

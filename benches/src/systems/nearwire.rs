@@ -16,20 +16,35 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
 
 /// Sends the first `BYTES` of blobs of `blob_bytes`, or else small messages. Receives either.
 pub fn run_blobs<const BYTES: usize>(side: &mut Side, blob_bytes: Option<usize>) -> Result<()> {
-    connect(side, |side, link, pool| {
-        if BYTES == FRAME_BYTES {
-            link.domain.set_blob_budget(FRAMES_IN_FLIGHT * FRAME_BYTES)?;
-        }
-        side.serve::<BYTES>(Blobs { link, pool, blob_bytes })
-    })
+    connect(side, |side, link, pool| serve_blobs::<BYTES>(side, link, pool, blob_bytes))
+}
+
+pub fn serve_blobs<const BYTES: usize>(
+    side: &mut Side,
+    link: Nearwire<'_>,
+    pool: Pool,
+    blob_bytes: Option<usize>,
+) -> Result<()> {
+    if BYTES == FRAME_BYTES {
+        link.domain.set_blob_budget(FRAMES_IN_FLIGHT * FRAME_BYTES)?;
+    }
+    side.serve::<BYTES>(Blobs { link, pool, blob_bytes })
 }
 
 fn connect(
     side: &mut Side,
     serve: impl FnOnce(&mut Side, Nearwire<'_>, Pool) -> Result<()>,
 ) -> Result<()> {
-    let role = side.setup.role;
     let domain = Domain::builder().rendezvous(side.setup.folder.join("rendezvous")).join()?;
+    connect_in(side, domain, serve)
+}
+
+pub fn connect_in(
+    side: &mut Side,
+    domain: Domain,
+    serve: impl FnOnce(&mut Side, Nearwire<'_>, Pool) -> Result<()>,
+) -> Result<()> {
+    let role = side.setup.role;
     let worker = domain.worker(role.name());
     let worker = match side.setup.wait {
         Wait::Spin | Wait::SpinOnPause => worker.wait(nearwire::Wait::Spin),
@@ -46,7 +61,7 @@ fn connect(
     serve(side, link, pool)
 }
 
-struct Nearwire<'a> {
+pub struct Nearwire<'a> {
     inbox: Inbox,
     sender: Sender<'a>,
     domain: Domain,

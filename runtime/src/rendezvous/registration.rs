@@ -1,6 +1,6 @@
 //! A process's folder: how it is made, how it says "alive", and how it is swept.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
@@ -18,9 +18,19 @@ use super::{Rendezvous, failed, unless_missing};
 use crate::Result;
 use crate::reference::ProcessId;
 
-/// The ids under which this process is registered anywhere. It must never open their lock files:
-/// closing any descriptor of a file frees the process's POSIX lock on it.
-static OWN_IDS: PerProcess<Mutex<HashSet<ProcessId>>> = PerProcess::new();
+/// Where this process is registered, by its id there. It must never open those lock files: closing any
+/// descriptor of a file frees the process's POSIX lock on it.
+static OWN: PerProcess<Mutex<HashMap<ProcessId, Own>>> = PerProcess::new();
+
+struct Own {
+    rendezvous: PathBuf,
+    /// Another path may lead to the same file. Another rendezvous may have a stand-in under this id.
+    lock: Option<(u64, u64)>,
+}
+
+fn identity(file: fs::Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
+}
 
 /// How often a join starts over because a sweeper took its folder before it was locked.
 const JOIN_ATTEMPTS: usize = 1000;
@@ -35,7 +45,6 @@ pub(crate) struct Registration {
 impl Registration {
     /// Whether others still find this process, and see that it lives.
     pub(crate) fn is_intact(&self) -> bool {
-        let identity = |file: fs::Metadata| (file.dev(), file.ino());
         fs::metadata(self.folder.join("lock")).map(identity).ok() == self.lock.metadata().map(identity).ok()
             && self.folder.join("socket").exists()
             // The program itself may have opened and closed the file, by copying the folder.
@@ -52,7 +61,7 @@ impl Rendezvous {
         from: Option<&str>,
     ) -> Result<(Registration, Socket)> {
         self.restore()?;
-        OWN_IDS.get().lock().insert(id);
+        OWN.get().lock().insert(id, Own { rendezvous: self.path.clone(), lock: None });
         let folder = self.process_folder(id);
         self.discard(&folder);
         let mut attempts = 0;
@@ -63,7 +72,13 @@ impl Rendezvous {
                 .prepare(&joining, from)
                 .and_then(|made| fs::rename(&joining, &folder).map(|()| made))
             {
-                Ok((lock, listener)) => return Ok((Registration { folder, lock }, listener)),
+                Ok((lock, listener)) => {
+                    OWN.get()
+                        .lock()
+                        .entry(id)
+                        .and_modify(|own| own.lock = lock.metadata().map(identity).ok());
+                    return Ok((Registration { folder, lock }, listener));
+                }
                 Err(error)
                     if error.kind() == io::ErrorKind::NotFound && attempts < JOIN_ATTEMPTS =>
                 {
@@ -102,7 +117,7 @@ impl Rendezvous {
         if self.check().is_ok() {
             self.discard(&self.process_folder(id));
         }
-        OWN_IDS.get().lock().remove(&id);
+        OWN.get().lock().remove(&id);
     }
 
     /// Connects to a process. Gives nothing if it cannot take a connection just now, or is gone.
@@ -202,7 +217,12 @@ fn is_held(id: ProcessId, folder: &Path) -> io::Result<bool> {
 
 /// The PID that holds a process's lock, which is zero if it is out of sight.
 fn locker(id: ProcessId, folder: &Path) -> io::Result<Option<u32>> {
-    if OWN_IDS.get().lock().contains(&id) {
+    let is_here = |own: &Own| {
+        folder.parent() == Some(&own.rendezvous)
+            || own.lock.is_none()
+            || own.lock == fs::metadata(folder.join("lock")).map(identity).ok()
+    };
+    if OWN.get().lock().get(&id).is_some_and(is_here) {
         return Ok(Some(std::process::id()));
     }
     let Some(file) = unless_missing(super::open_entry(&folder.join("lock")))? else {

@@ -22,7 +22,7 @@ use super::requests::{Answer, Request};
 use super::tracker::{Options, Tracker};
 use crate::process::{Mailbox, warn};
 use crate::wakeup::Wakeup;
-use crate::{Domain, Error, Inbox, Reason, Reference, Result, WhenFull};
+use crate::{Domain, Ending, Error, Inbox, Reason, Reference, Result, WhenFull};
 
 /// How often it looks for a broker that is missing, at first and in the end. The second is also how
 /// often it tries the full ring of one that is silent.
@@ -371,7 +371,7 @@ impl Connection {
                     Ok(Some((sender, frame))) => self.take_frame(state, &sender, frame),
                     Ok(None) | Err(Error::TimedOut { .. }) => break,
                     Err(Error::Stopped) => self.mailbox.resume(),
-                    Err(Error::Ending(ending)) => self.take_ending(state, &ending.worker),
+                    Err(Error::Ending(ending)) => self.take_ending(state, &ending),
                     Err(notice) => warn(format_args!("{notice}")),
                 }
                 self.pass_on(state);
@@ -439,9 +439,11 @@ impl Connection {
         }
     }
 
-    fn take_ending(&self, state: &mut State, worker: &Reference) {
+    fn take_ending(&self, state: &mut State, Ending { worker, reason, .. }: &Ending) {
         if let Some(number) = Self::number_of(state, worker) {
-            state.brokers[number] = Some((worker.clone(), false));
+            // One that is unreachable may be found again.
+            state.brokers[number] =
+                (*reason != Reason::Unreachable).then(|| (worker.clone(), false));
             let _outlet = self
                 .shared
                 .sending
