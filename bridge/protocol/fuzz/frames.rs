@@ -12,7 +12,8 @@ libfuzzer_sys::fuzz_target!(|frames: Vec<(u8, &[u8])>| {
     for (step, bytes) in frames {
         now += Duration::from_millis(8) * step.into();
         let bytes = [&b"nw\x01\x00"[..4 * usize::from(step > 0)], bytes].concat();
-        let events = Frame::decode(&bytes).and_then(|frame| mesh.handle_frame(now, usize::from(step % 2), frame));
+        let events = Frame::decode(&bytes)
+            .and_then(|frame| mesh.handle_frame(now, usize::from(step % 2), frame));
         for event in events.into_iter().flatten() {
             if let Event::Items(from, items) = event {
                 items.for_each(|item| mesh.push(from, &item));
