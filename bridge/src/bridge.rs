@@ -1,11 +1,11 @@
 //! All that a bridge knows, and the two ways in: a frame, and a step of its main thread.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use nearwire::relay::{Directory, Intake, Next, Note, Relay};
-use nearwire::{Error, Severity};
+use nearwire::{Error, Priority, Severity};
 use nearwire_protocol::{BridgeId, Event, Frame, Item, Mesh, PortId};
 
 use crate::alarms::{Alarms, LASTING, PASSING};
@@ -24,9 +24,12 @@ use crate::signals::Signals;
 /// How many messages are taken before frames go out and others get the lock.
 const MESSAGES_PER_STEP: usize = 2048;
 
+/// How many rings that wait for a stream are read again at a time. Most of thousands would wait again.
+const RESUMED_AT_ONCE: usize = 64;
+
 /// What gives no event is looked at again after the first, and then ever more seldom.
 const FIRST_LOOK: Duration = Duration::from_millis(2);
-const RAREST_LOOK: Duration = Duration::from_millis(500);
+pub(crate) const RAREST_LOOK: Duration = Duration::from_millis(500);
 
 /// A stream that keeps more is given up. Only news of names, or a million blobs, pass its window at all.
 const MOST_QUEUED_BYTES: usize = 256 << 20;
@@ -40,8 +43,8 @@ pub(crate) struct Host {
     pub(crate) name: String,
     pub(crate) lent: Lent,
     pub(crate) borrowed: Borrowed,
-    /// The rings that wait for room in the stream.
-    pub(crate) waiting: Vec<u64>,
+    /// The rings that wait for room in the stream, by priority.
+    pub(crate) waiting: [VecDeque<u64>; Priority::ALL.len()],
     pub(crate) inflow_count: usize,
     pub(crate) name_count: usize,
     /// The start of its next posting.
@@ -153,7 +156,8 @@ impl Bridge {
             Next::Note(Note::Died { process, stand_in: None }) => self.bury_local(process),
             Next::Note(Note::Look(key)) => self.tend_inflow(key),
             Next::Note(Note::Moved((host, flow), to)) => {
-                self.mesh.push(host, &Item::Moved { flow, to: &to.to_string() })
+                let to = &self.introduce(to).to_string();
+                self.mesh.push(host, &Item::Moved { flow, to });
             }
             Next::Note(Note::Sync { process, ticket }) => self.start_sync(process, ticket),
             Next::Note(Note::CaughtUp((host, ticket))) => {
@@ -163,12 +167,16 @@ impl Bridge {
     }
 
     fn look_around(&mut self, now: Instant) {
-        if !self.directory.is_watching() || self.names.has_unsettled() {
+        if !self.directory.is_watching()
+            || self.names.has_unsettled()
+            || !self.postings.unsettled.is_empty()
+        {
             self.read_directory();
         }
         self.follow_processes();
+        self.retry_stand_ins();
+        self.tend_inflows(now);
         self.grant_offers();
-        self.tend_inflows();
         self.tend_alarms(now);
         let is_swollen = |host: &BridgeId| self.mesh.queued_bytes(*host) > MOST_QUEUED_BYTES;
         for host in self.hosts.keys().copied().filter(is_swollen).collect::<Vec<_>>() {
@@ -291,8 +299,13 @@ impl Bridge {
         let mut has_resumed = false;
         for (&id, host) in &mut self.hosts {
             host.lent.send(&mut self.mesh, id);
-            if !host.waiting.is_empty() && self.mesh.has_room(id, false) {
-                host.waiting.drain(..).for_each(|ring| self.intake.resume(ring));
+            let next = || {
+                self.mesh
+                    .has_room(id, false)
+                    .then(|| host.waiting.iter_mut().find_map(VecDeque::pop_front))?
+            };
+            for ring in std::iter::from_fn(next).take(RESUMED_AT_ONCE) {
+                self.intake.resume(ring);
                 has_resumed = true;
             }
         }

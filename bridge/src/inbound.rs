@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 use nearwire::limits::{MAX_BLOBS, MAX_DEPTH};
@@ -13,7 +14,7 @@ use nearwire::{Error, Priority};
 use nearwire_protocol::{BridgeId, End, Item, MAX_INLINE_BYTES, Payload, WINDOW_BYTES, cost_bytes};
 
 use crate::bodies::{Body, Unready};
-use crate::bridge::{Bridge, Violation, reference};
+use crate::bridge::{Bridge, RAREST_LOOK, Violation, reference};
 
 /// The most flows from one host. Each has a ring, and so a mapping.
 const MAX_FLOWS: usize = 32_768;
@@ -55,7 +56,10 @@ struct Inflow {
 pub(crate) struct Inflows {
     all: HashMap<FeedKey, Inflow>,
     /// Those with something to deliver or to report, which are looked at until they have not.
-    unsettled: HashSet<FeedKey>,
+    /// Each with when that is next due, and when it last came further.
+    unsettled: HashMap<FeedKey, (Instant, Instant)>,
+    /// Those whose next message waits for a body.
+    awaiting: HashSet<FeedKey>,
     /// Those whose receiver has yet to be told of its messages.
     unannounced: Vec<FeedKey>,
 }
@@ -64,12 +68,12 @@ pub(crate) struct Inflows {
 pub(crate) type Backlog = Vec<(FeedKey, u64)>;
 
 impl Inflows {
-    pub(crate) fn has_to(&self, process: ProcessKey) -> bool {
-        self.all.values().any(|inflow| relay::process_of(&inflow.opening.receiver) == process)
-    }
-
-    pub(crate) fn has_from(&self, process: ProcessKey) -> bool {
-        self.all.values().any(|inflow| relay::process_of(&inflow.opening.sender) == process)
+    /// The processes that send and receive.
+    pub(crate) fn parties(&self) -> impl Iterator<Item = ProcessKey> {
+        self.all
+            .values()
+            .flat_map(|it| [&it.opening.sender, &it.opening.receiver])
+            .map(relay::process_of)
     }
 
     /// What may be from a worker, and has yet to reach its ring in a process here.
@@ -77,7 +81,7 @@ impl Inflows {
         let is_chosen = |it: &Opening| {
             relay::carries(&it.sender, from, worker) && relay::process_of(&it.receiver) == to
         };
-        let waiting = self.unsettled.iter().filter_map(|key| self.all.get_key_value(key));
+        let waiting = self.unsettled.keys().filter_map(|key| self.all.get_key_value(key));
         waiting
             .filter(|(_, it)| is_chosen(&it.opening))
             .map(|(&key, it)| (key, it.delivered + it.queue.len() as u64))
@@ -170,7 +174,7 @@ impl Bridge {
                 let earlier = self
                     .inflows
                     .unsettled
-                    .iter()
+                    .keys()
                     .filter(|key| self.inflows.all.get(key).is_some_and(is_before));
                 let (labels, attached, queue) = Default::default();
                 let inflow = Inflow {
@@ -270,11 +274,10 @@ impl Bridge {
         if inflow.queued_bytes > MOST_QUEUED_BYTES {
             return Err("it sent more than its credit");
         }
-        // A large payload is copied once more, into the receiver's memory.
+
         let bodies: HashMap<_, _> =
             blobs.iter().map(|body| (Arc::as_ptr(body), body.size_bytes)).collect();
-        let need_bytes =
-            bodies.into_values().fold(payload.size_bytes.saturating_mul(2), usize::saturating_add);
+        let need_bytes = bodies.into_values().fold(payload.size_bytes, usize::saturating_add);
         let budget_bytes = self
             .processes
             .stand_in(key.0, relay::process_of(&inflow.opening.sender))
@@ -287,7 +290,7 @@ impl Bridge {
             blobs,
             cost_bytes,
         });
-        if need_bytes > budget_bytes.max(2 * MAX_INLINE_BYTES) {
+        if need_bytes > budget_bytes.max(MAX_INLINE_BYTES) {
             let cause = format!(
                 "a message needs {need_bytes} bytes, and the other bridge's --blob-budget is {budget_bytes}"
             );
@@ -315,15 +318,23 @@ impl Bridge {
     }
 
     /// In order, so that a flow comes after the one that it waits for.
-    pub(crate) fn tend_inflows(&mut self) {
-        let mut keys: Vec<_> = self.inflows.unsettled.iter().copied().collect();
+    pub(crate) fn tend_inflows(&mut self, now: Instant) {
+        let due = self.inflows.unsettled.iter().filter(|(_, (due, _))| *due <= now);
+        let mut keys: Vec<_> = due.map(|(&key, _)| key).collect();
         keys.sort_unstable();
         keys.into_iter().for_each(|key| self.tend_inflow(key));
     }
 
+    /// For when a body has come, or never will.
+    pub(crate) fn tend_awaiting(&mut self) {
+        std::mem::take(&mut self.inflows.awaiting)
+            .into_iter()
+            .for_each(|key| self.tend_inflow(key));
+    }
+
     /// Delivers what a flow can. Its sender is told once that is much, or if it `reports_all`.
     fn deliver(&mut self, key: FeedKey, reports_all: bool) {
-        let Inflows { all, unsettled, .. } = &mut self.inflows;
+        let Inflows { all, unsettled, awaiting, .. } = &mut self.inflows;
         let is_waiting = all
             .get(&key)
             .and_then(|inflow| inflow.after)
@@ -331,7 +342,11 @@ impl Bridge {
         let Some(inflow) = all.get_mut(&key) else {
             return;
         };
-        unsettled.insert(key);
+        // The longer it has stood still, the more seldom it is looked at.
+        let now = Instant::now();
+        let (due, since) = unsettled.entry(key).or_insert((now, now));
+        *since = if reports_all { *since } else { now };
+        *due = now + ((now - *since) / 4).min(RAREST_LOOK);
         let stand_in = self.processes.stand_in(key.0, relay::process_of(&inflow.opening.sender));
         let pumped = stand_in
             .filter(|_| !is_waiting)
@@ -341,7 +356,8 @@ impl Bridge {
             Ok(()) if inflow.closed.is_some() && inflow.queue.is_empty() => {
                 return self.end_inflow(key, End::Delivered);
             }
-            Ok(()) | Err(Unready::NotYet) => {}
+            Ok(()) => {}
+            Err(Unready::NotYet) => _ = awaiting.insert(key),
             Err(Unready::Never(cause)) => {
                 return self
                     .end_inflow(key, End::Broken(&cause[..cause.floor_char_boundary(1024)]));
@@ -366,6 +382,7 @@ impl Bridge {
         if std::mem::replace(&mut inflow.reported, (freed_bytes, finished))
             != (freed_bytes, finished)
         {
+            unsettled.entry(key).and_modify(|times| *times = (now, now));
             self.mesh.push(key.0, &Item::Report { flow: key.1, freed_bytes, finished });
             self.look_soon();
         }
@@ -374,6 +391,8 @@ impl Bridge {
     fn end_inflow(&mut self, key @ (host, flow): FeedKey, end: End<'_>) {
         let mut inflow = self.inflows.all.remove(&key).expect("it is open");
         self.inflows.unsettled.remove(&key);
+        self.inflows.awaiting.remove(&key);
+        self.processes.may_release = true;
         self.host(host).inflow_count -= 1;
         // A broken ring's count is gone with it.
         let finished = if let End::Broken(_) = end { inflow.reported.1 } else { inflow.finished() };
@@ -383,7 +402,8 @@ impl Bridge {
     }
 
     pub(crate) fn drop_inflows(&mut self, host: BridgeId) {
-        self.inflows.unsettled.retain(|key| key.0 != host);
+        self.inflows.unsettled.retain(|key, _| key.0 != host);
+        self.inflows.awaiting.retain(|key| key.0 != host);
         self.inflows
             .all
             .extract_if(|key, _| key.0 == host)

@@ -2,8 +2,9 @@
 //!
 //! If two hosts hold one name, the one whose own name sorts first wins on every host.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use anyhow::ensure;
 use foldhash::{HashMap, HashSet};
 use nearwire::relay::{
     Change, LOCAL_DOMAIN, NameKey, ProcessKey, name_key, numbers_of, process_of,
@@ -17,6 +18,8 @@ use crate::bridge::{Bridge, Violation};
 /// The most names from one host.
 const MAX_NAMES: usize = 1 << 20;
 
+const ENDED_KEPT: usize = 4096;
+
 #[derive(Default)]
 pub(crate) struct Names {
     /// Held here, and told to others.
@@ -27,6 +30,10 @@ pub(crate) struct Names {
     claims: HashMap<NameKey, BTreeMap<BridgeId, Reference>>,
     /// The claim that has the entry here.
     placed: HashMap<NameKey, Reference>,
+    /// Those of unnamed actors that have moved here. Their old hosts must hear of their end.
+    moved_in: HashSet<NameKey>,
+    /// The workers that lately lost their names. A switch from their old host may come after that.
+    ended: VecDeque<(ProcessKey, [u64; 2])>,
     /// To be tried again.
     unsettled: HashSet<NameKey>,
 }
@@ -69,6 +76,7 @@ impl Bridge {
             changes.extend(self.postings.boards().map(Change::Board));
         }
         changes.extend(self.names.unsettled.drain().map(Change::Name));
+        changes.extend(std::mem::take(&mut self.postings.unsettled).into_iter().map(Change::Board));
         for change in changes {
             match change {
                 Change::All => {}
@@ -101,7 +109,13 @@ impl Bridge {
             self.tell_of_move(key, moved, host);
         }
         let local = holder.as_ref().filter(|_| holder_host.is_none());
-        self.export(key, local.filter(|local| self.exports.has(local)));
+        if local.is_none() {
+            self.names.moved_in.remove(&key);
+        }
+        self.export(
+            key,
+            local.filter(|local| self.exports.has(local) || self.names.moved_in.contains(&key)),
+        );
 
         let claims = self.names.claims.get(&key).into_iter().flatten();
         let claims = claims
@@ -253,6 +267,8 @@ impl Bridge {
     }
 
     pub(crate) fn take_unname(&mut self, host: BridgeId, holder: &Reference) {
+        self.names.ended.push_back((process_of(holder), numbers_of(holder)));
+        self.names.ended.drain(..self.names.ended.len().saturating_sub(ENDED_KEPT));
         if self.remove_claim(host, name_key(holder), holder).is_some() {
             self.settle(name_key(holder));
         }
@@ -262,21 +278,61 @@ impl Bridge {
         let (key, process) = (name_key(&moved), process_of(&moved));
         let old = self.remove_claim(host, key, &moved);
         match self.processes.host_of(process) {
-            Some(new_host) if old.is_some() => self.add_claim(new_host, key, moved),
-            None if moved.domain() != LOCAL_DOMAIN
-                && self.may_reach(process, numbers_of(&moved)[0]) =>
-            {
-                let holder = self.directory.holder(key).ok().flatten();
-                // If it is not given the entry, the copy goes.
-                if holder.as_ref().is_none_or(|holder| *holder == moved)
-                    && let Err(error) = self.directory.give_name(holder.as_ref(), &moved)
-                {
-                    tracing::warn!("an actor that was moving here is lost: {error}");
+            Some(new_host) => {
+                let is_outdated = self.names.ended.contains(&(process, numbers_of(&moved)))
+                    || self
+                        .names
+                        .claims
+                        .get(&key)
+                        .is_some_and(|claims| claims.contains_key(&new_host));
+                if old.is_some() && !is_outdated {
+                    self.add_claim(new_host, key, moved);
                 }
             }
-            _ => {}
+            None if self.processes.is_local(process) => {
+                if let Err(cause) = self.take_actor(key, &moved) {
+                    let unname = Item::Unname { holder: &moved.to_string() };
+                    if self.exports.has(&moved) {
+                        self.broadcast(&unname)
+                    } else {
+                        self.mesh.push(host, &unname)
+                    }
+                    self.alarm(
+                        "dropped",
+                        Severity::Error,
+                        PASSING,
+                        format_args!("the actor {moved:?} was lost as it moved here: {cause}"),
+                    );
+                }
+            }
+            None => {}
         }
         self.settle(key);
+    }
+
+    /// Gives the entry to the copy of an actor, which otherwise goes.
+    fn take_actor(&mut self, key: NameKey, moved: &Reference) -> anyhow::Result<()> {
+        let is_shown =
+            self.exports.has(moved) || moved.address().is_none() && moved.domain() != LOCAL_DOMAIN;
+        ensure!(
+            is_shown && self.may_reach(process_of(moved), numbers_of(moved)[0]),
+            "it is not exported"
+        );
+        let holder = self.directory.holder(key)?;
+        ensure!(holder.as_ref().is_none_or(|holder| holder == moved), "its name is taken");
+        self.directory.give_name(holder.as_ref(), moved)?;
+        self.names.moved_in.extend(moved.address().is_none().then_some(key));
+        Ok(())
+    }
+
+    /// For a process whose stand-in has come late.
+    pub(crate) fn settle_names_of(&mut self, process: ProcessKey) {
+        let is_its = |claims: &BTreeMap<_, Reference>| {
+            claims.values().any(|claim| process_of(claim) == process)
+        };
+        self.names.unsettled.extend(
+            self.names.claims.iter().filter(|(_, claims)| is_its(claims)).map(|(&key, _)| key),
+        );
     }
 
     pub(crate) fn drop_names(&mut self, host: BridgeId) {

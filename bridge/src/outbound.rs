@@ -33,8 +33,9 @@ impl Outflows {
         self.0.get_mut(&flow).filter(|outflow| outflow.host == host)
     }
 
-    pub(crate) fn reads_from(&self, process: ProcessKey) -> bool {
-        self.0.values().any(|it| !it.has_ended && relay::process_of(&it.opening.sender) == process)
+    /// The processes whose rings are still read.
+    pub(crate) fn senders(&self) -> impl Iterator<Item = ProcessKey> {
+        self.0.values().filter(|it| !it.has_ended).map(|it| relay::process_of(&it.opening.sender))
     }
 }
 
@@ -51,7 +52,7 @@ impl Bridge {
             host,
             &Item::Open { flow, sender, receiver, priority: priority as u8, stream, depth },
         );
-        self.intake.finish(flow, opening.sent_before);
+
         self.outflows.0.insert(
             flow,
             Outflow { host, opening, credit: Credit::default(), is_held: false, has_ended: false },
@@ -74,7 +75,7 @@ impl Bridge {
         let host = self.hosts.get_mut(&to).expect("a flow ends with its host");
         if !credit.has_room() || !self.mesh.has_room(to, false) {
             *is_held = !credit.has_room();
-            host.waiting.extend((!*is_held).then_some(flow));
+            host.waiting[opening.priority as usize].extend((!*is_held).then_some(flow));
             return self.intake.hold(flow);
         }
         let mut message = self.intake.message(arrival);
@@ -122,7 +123,7 @@ impl Bridge {
 
     pub(crate) fn end_outflow(&mut self, flow: u64, missed: u64) {
         if let Some(outflow) = self.outflows.0.get_mut(&flow) {
-            outflow.has_ended = true;
+            (outflow.has_ended, self.processes.may_release) = (true, true);
             self.mesh.push(outflow.host, &Item::Close { flow, missed });
         }
     }
@@ -138,7 +139,10 @@ impl Bridge {
             return;
         };
         credit.report(freed_bytes, finished);
-        self.intake.finish(flow, opening.sent_before + credit.finished());
+        // Only a message of its own shows that those of the ring before it are finished.
+        if credit.finished() > 0 {
+            self.intake.finish(flow, opening.sent_before + credit.finished());
+        }
         if *is_held && credit.has_room() {
             *is_held = false;
             self.intake.resume(flow);
@@ -159,6 +163,7 @@ impl Bridge {
             End::Broken(cause) => Closing::Broken(cause),
         };
         self.intake.close(flow, closing);
+        self.processes.may_release = true;
         self.wake_soon();
         // As on one host, it is no fault if a receiver ends with messages unread.
         if let (End::Broken(cause), true) = (end, has_ended) {

@@ -162,6 +162,8 @@ fn closed(
         ("mode", json!(if listens { "router" } else { "client" })),
         ("connect/timeout_ms", json!(-1)),
         ("connect/exit_on_failure", json!(false)),
+        ("listen/timeout_ms", json!(0)),
+        ("listen/exit_on_failure", json!(true)),
         ("id", json!(format!("{:x}", fastrand::u128(1..)))),
         ("scouting/multicast/enabled", json!(false)),
         ("scouting/gossip/enabled", json!(false)),

@@ -20,6 +20,8 @@ pub(crate) struct Postings {
     exported: BTreeMap<(Board, Owner), Posted>,
     /// The workers that those put within reach, each with the posting that does.
     shown: BTreeSet<(Owner, Board, Owner)>,
+    /// To be read again.
+    pub(crate) unsettled: BTreeSet<Board>,
 }
 
 const FIRST: Owner = ([0; 16], 0);
@@ -52,7 +54,10 @@ impl Bridge {
     pub(crate) fn read_board(&mut self, board: Board) {
         let all = match self.directory.postings(board) {
             Ok(all) => all,
-            Err(error) => return tracing::warn!("subscriptions or alarms cannot cross: {error}"),
+            Err(error) => {
+                self.postings.unsettled.insert(board);
+                return tracing::warn!("subscriptions or alarms cannot cross yet: {error}");
+            }
         };
         let mut gone: BTreeSet<_> = self
             .postings
@@ -82,7 +87,9 @@ impl Bridge {
             }
         }
         // A process whose folder was deleted with the rendezvous will post again. A dead one is buried.
-        gone.retain(|owner| self.directory.is_alive(owner.0));
+        if gone.extract_if(.., |owner| !self.directory.is_alive(owner.0)).count() > 0 {
+            self.postings.unsettled.insert(board);
+        }
         gone.into_iter().for_each(|owner| self.export_posting((board, owner), None));
     }
 
@@ -138,22 +145,17 @@ impl Bridge {
     ) -> Result<(), Violation> {
         self.take_text(host, end)?;
         let text = std::mem::take(&mut self.host(host).text);
-        let Some(stand_in) = self.processes.stand_in(host, process) else {
-            return Ok(());
-        };
         let posted = Posted::parse(board, process, worker, &text).and_then(|posted| {
             match posted.subscription() {
-                // Or a publisher here could be made to send to a worker here.
-                Some((_, subscriber))
-                    if self.processes.is_local(process_of(&subscriber))
-                        && !self.exports.has(&subscriber) =>
-                {
-                    None
-                }
+                // Or a publisher here could be made to send to it.
+                Some((_, subscriber)) if self.is_hidden(&subscriber) => None,
                 Some((group, _)) => self.exports.has_group(&group).then_some(posted),
                 None => posted.alarms(|origin| origin.domain() != LOCAL_DOMAIN, true),
             }
         });
+        let Some(stand_in) = self.processes.stand_in(host, process) else {
+            return Ok(());
+        };
         match posted.map(|posted| stand_in.post(&posted)) {
             Some(Ok(())) => {}
             Some(Err(error)) => {

@@ -1,8 +1,8 @@
 //! The processes here that other hosts know of, and the stand-ins for theirs.
 
 use foldhash::{HashMap, HashSet};
-use nearwire::Severity;
 use nearwire::relay::{self, ProcessKey, StandIn};
+use nearwire::{Reference, Severity};
 use nearwire_protocol::{BridgeId, Item};
 
 use crate::alarms::PASSING;
@@ -25,6 +25,10 @@ pub(crate) struct Processes {
     remote: HashMap<ProcessKey, Remote>,
     /// Those here and elsewhere that have died, until nothing of theirs is on its way.
     dead: HashSet<ProcessKey>,
+    /// Whether something has ended since those were last looked at.
+    pub(crate) may_release: bool,
+    /// Those that have no stand-in yet, each with its host and PID.
+    unmade: HashMap<ProcessKey, (BridgeId, u32)>,
 }
 
 impl Processes {
@@ -79,6 +83,20 @@ impl Bridge {
         }
     }
 
+    /// Tries one at a time, since the next would fail for the same cause.
+    pub(crate) fn retry_stand_ins(&mut self) {
+        while let Some((process, (host, pid))) =
+            self.processes.unmade.iter().next().map(|(&process, &at)| (process, at))
+        {
+            self.processes.unmade.remove(&process);
+            self.add_remote(host, process, pid);
+            if self.processes.host_of(process).is_none() {
+                break;
+            }
+            self.settle_names_of(process);
+        }
+    }
+
     pub(crate) fn tell_processes(&mut self, host: BridgeId) {
         self.processes
             .local
@@ -89,6 +107,8 @@ impl Bridge {
     /// Its names and postings go now. Its stand-ins stay for what it has sent.
     pub(crate) fn bury_local(&mut self, process: ProcessKey) {
         if self.processes.is_local(process) && self.processes.dead.insert(process) {
+            self.processes.may_release = true;
+            self.signals.drop_syncs(process);
             self.bury_names(process);
             self.bury_postings(process);
         }
@@ -106,6 +126,25 @@ impl Bridge {
             self.read_directory();
             is_known(self)
         }
+    }
+
+    /// Whether a worker that another host names is here, and out of its reach.
+    pub(crate) fn is_hidden(&mut self, worker: &Reference) -> bool {
+        let process = relay::process_of(worker);
+        self.processes.host_of(process).is_none()
+            && self.directory.is_alive(process)
+            && !relay::numbers_of(worker).into_iter().all(|number| self.may_reach(process, number))
+    }
+
+    /// Gives a worker here as others may see it, and lets them reach it.
+    pub(crate) fn introduce(&mut self, worker: Reference) -> Reference {
+        if self.processes.host_of(relay::process_of(&worker)).is_some()
+            || !self.directory.is_alive(relay::process_of(&worker))
+        {
+            return worker;
+        }
+        self.announce(relay::process_of(&worker));
+        self.exports.introduce(&worker)
     }
 
     pub(crate) fn add_remote(&mut self, host: BridgeId, process: ProcessKey, pid: u32) {
@@ -130,6 +169,9 @@ impl Bridge {
         match made {
             Ok(stand_in) => drop(self.processes.remote.insert(process, Remote { stand_in, host })),
             Err(cause) => {
+                if self.processes.unmade.len() < MAX_REMOTES {
+                    self.processes.unmade.insert(process, (host, pid));
+                }
                 let name = self.hosts[&host].name.clone();
                 self.alarm(
                     "unseen_process",
@@ -142,23 +184,21 @@ impl Bridge {
     }
 
     pub(crate) fn note_gone(&mut self, host: BridgeId, process: ProcessKey) {
+        self.processes.unmade.remove(&process);
         if self.processes.host_of(process) == Some(host) {
             self.processes.dead.insert(process);
+            self.processes.may_release = true;
         }
     }
 
     /// Forgets the dead that nothing waits for.
     pub(crate) fn release_processes(&mut self) {
-        if self.processes.dead.is_empty() {
+        if !std::mem::take(&mut self.processes.may_release) || self.processes.dead.is_empty() {
             return;
         }
-        let is_over = |&process: &ProcessKey| {
-            !self.signals.awaits(process)
-                && match self.processes.local.contains_key(&process) {
-                    true => !self.outflows.reads_from(process) && !self.inflows.has_to(process),
-                    false => !self.inflows.has_from(process),
-                }
-        };
+        let busy: HashSet<_> = self.outflows.senders().chain(self.inflows.parties()).collect();
+        let is_over =
+            |process: &ProcessKey| !busy.contains(process) && !self.signals.awaits(*process);
         for process in self.processes.dead.extract_if(is_over).collect::<Vec<_>>() {
             match self.remove_remote(process) {
                 Some(stand_in) => stand_in.bury(),
@@ -173,12 +213,14 @@ impl Bridge {
     fn remove_remote(&mut self, process: ProcessKey) -> Option<StandIn> {
         let Remote { stand_in, .. } = self.processes.remote.remove(&process)?;
         self.processes.dead.remove(&process);
+        self.processes.may_release = true;
         self.signals.forget(process);
         self.drop_outflows(|outflow| relay::process_of(&outflow.opening.receiver) == process);
         Some(stand_in)
     }
 
     pub(crate) fn drop_remotes(&mut self, host: BridgeId) {
+        self.processes.unmade.retain(|_, at| at.0 != host);
         let all = self.processes.remote.iter().filter(|(_, remote)| remote.host == host);
         all.map(|(&process, _)| process)
             .collect::<Vec<_>>()

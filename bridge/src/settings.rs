@@ -51,7 +51,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "D", default_value = "10s", value_parser = check_patience)]
     pub(crate) unreachable_after: Duration,
 
-    /// The memory for the blobs from each process of another host [default: half of this machine's]
+    /// The memory for the blobs from each process of another host [default: a quarter of this machine's]
     #[arg(long, value_name = "SIZE")]
     pub(crate) blob_budget: Option<ByteSize>,
 

@@ -37,6 +37,10 @@ impl Signals {
             || self.arriving.iter().any(|(watch, ..)| watch.0 == process)
     }
 
+    pub(crate) fn drop_syncs(&mut self, process: ProcessKey) {
+        self.syncs.retain(|_, sync| sync.0 != process);
+    }
+
     /// For a process of another host.
     pub(crate) fn forget(&mut self, process: ProcessKey) {
         self.watches.retain(|watch| watch.1 != process);
@@ -64,12 +68,11 @@ impl Bridge {
                 ));
             }
             Signal::Link { from, is_on } => {
-                text = self.exports.introduce(&from).to_string();
+                text = self.introduce(from).to_string();
                 protocol::Signal::Link { from: &text, is_on }
             }
             Signal::Exit { from, reason: why } => {
-                (text, reason) =
-                    (self.exports.introduce(&from).to_string(), relay::encode_reason(&why));
+                (text, reason) = (self.introduce(from).to_string(), relay::encode_reason(&why));
                 protocol::Signal::Exit { from: &text, reason: &reason }
             }
         };
@@ -81,6 +84,7 @@ impl Bridge {
 
     /// A stand-in has read all that a process here had sent it.
     pub(crate) fn tell_of_death(&mut self, process: ProcessKey, watcher: ProcessKey) {
+        self.bury_local(process);
         let watches =
             self.signals.watches.range((process, watcher, 0)..=(process, watcher, u64::MAX));
         let told: BTreeSet<_> = self.signals.leaving.iter().map(|(watch, ..)| *watch).collect();
@@ -124,7 +128,9 @@ impl Bridge {
                 return Ok(());
             }
         };
-        let is_reachable = self.may_reach(to, worker);
+        // A link would have the worker here watch that one.
+        let is_forged = matches!(&signal, Signal::Link { from, .. } if self.is_hidden(from));
+        let is_reachable = self.may_reach(to, worker) && !is_forged;
         let stand_in = self.processes.stand_in(host, from);
         if let Signal::Watch = signal {
             match stand_in.filter(|_| is_reachable) {
@@ -164,13 +170,9 @@ impl Bridge {
         }
         for (watch @ (from, to, worker), reason, _) in passed {
             self.signals.watches.remove(&watch);
-            if reason == Reason::Died {
-                self.bury_local(from);
-            }
+            self.processes.may_release = true;
             let reason = match reason {
-                Reason::Moved(moved) if self.processes.is_local(relay::process_of(&moved)) => {
-                    Reason::Moved(self.exports.introduce(&moved))
-                }
+                Reason::Moved(moved) => Reason::Moved(self.introduce(moved)),
                 reason => reason,
             };
             let signal = protocol::Signal::Down { reason: &relay::encode_reason(&reason) };
@@ -183,6 +185,7 @@ impl Bridge {
             .arriving
             .extract_if(.., |(.., backlog)| self.inflows.has_delivered(backlog))
         {
+            self.processes.may_release = true;
             self.processes
                 .any_stand_in(from)
                 .inspect(|stand_in| stand_in.signal(to, worker, Signal::Down(reason)));

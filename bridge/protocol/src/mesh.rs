@@ -17,6 +17,9 @@ use crate::{BEACON_INTERVAL, BridgeId, Frame, Hop, Item, Items, PortId, Refusal}
 /// The most other bridges that one knows.
 pub const MAX_HOSTS: usize = 1024;
 
+/// More joinings than any bridge has had. So one bad frame cannot use up the numbers.
+const MOST_ERAS: u64 = 1 << 32;
+
 /// So many of the longest fit a frame.
 const SIGHTINGS_PER_BEACON: usize = 512;
 
@@ -116,6 +119,9 @@ impl Mesh {
                 noted.fold(Ok(()), Result::and)?;
             }
             Head::Segment(segment) if segment.to == self.id => {
+                if segment.era > self.era + MOST_ERAS {
+                    return Err(Refusal::Malformed);
+                }
                 return Ok(self.take(now, Hop { port, next: segment.port }, &segment, frame));
             }
             Head::Segment(segment) => {

@@ -139,13 +139,13 @@ impl Bridge {
                         match self
                             .processes
                             .stand_in(host, process)
-                            .map(|stand_in| stand_in.allocate(body.size_bytes))
+                            .map(|stand_in| stand_in.reserve(body.size_bytes))
                         {
                             Some(Ok(None)) => break,
                             Some(Ok(Some(memory))) => *draft = Some((memory, 0)),
-                            Some(Err(error)) => {
-                                drop(body.blob.set(Err(format!("in the other bridge, {error}"))))
-                            }
+                            Some(Err(error)) => drop(body.blob.set(Err(format!(
+                                "{error}: see the other bridge's --blob-budget"
+                            )))),
                             None => drop(body.blob.set(Err("its process has gone".into()))),
                         }
                         self.mesh
@@ -175,7 +175,7 @@ impl Bridge {
         *filled += bytes.len();
         if let Some((memory, _)) = draft.take_if(|(memory, filled)| *filled == memory.len()) {
             body.blob.get_or_init(|| Ok(memory.freeze()));
-            self.tend_inflows();
+            self.tend_awaiting();
         }
         Ok(())
     }
@@ -190,7 +190,7 @@ impl Bridge {
                     .set(Err("this host's bridge could not read a blob: see its log".into()))
                     .is_ok()
             {
-                self.tend_inflows();
+                self.tend_awaiting();
             }
         }
     }

@@ -16,10 +16,14 @@ fn system(domain: &Domain) -> System {
 
 /// Takes each sender's numbers in order, and answers a call with how many it has had and where it is.
 #[derive(Default, Serialize, Deserialize)]
-struct Counter([u64; 6]);
+struct Counter([u64; 9]);
 
 impl Actor for Counter {
     type Message = Option<(usize, u64)>;
+
+    fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
+        Ok(cx.subscribe("numbers")?)
+    }
 
     fn receive(&mut self, message: Self::Message, cx: &mut Context<Self>) -> Outcome {
         match message {
@@ -37,7 +41,7 @@ impl Movable for Counter {
     const KIND: &str = "counter";
 }
 
-fn ask(system: &System) -> ([u64; 6], String) {
+fn ask(system: &System) -> ([u64; 9], String) {
     system.call(&Addr::<Option<(usize, u64)>>::named("counter"), None, LONG).unwrap()
 }
 
@@ -57,14 +61,19 @@ fn an_actor_moves_round_three_hosts_while_workers_and_actors_on_each_send_to_it(
     watcher.monitor("counter").unwrap();
     let is_over = &AtomicBool::new(false);
     let sent = std::thread::scope(|scope| {
-        let senders = [0, 1, 2, 3, 4, 5].map(|sender| {
+        let senders = [0, 1, 2, 3, 4, 5, 6, 7, 8].map(|sender| {
             let (mut worker, system) =
                 (hosts[sender % 3].open_for("counter"), &systems[sender % 3]);
             let addr = Addr::<Option<(usize, u64)>>::named("counter");
+            let mut publisher = worker.publisher("numbers").open().unwrap();
             scope.spawn(move || {
                 let mut number = 0;
                 while !is_over.load(SeqCst) {
                     match sender {
+                        6.. => assert_eq!(
+                            publisher.publish_serde("", &Some((sender, number))).unwrap(),
+                            1
+                        ),
                         0..3 => {
                             _ = worker
                                 .to("counter")
@@ -101,16 +110,21 @@ fn an_actor_moves_round_three_hosts_while_workers_and_actors_on_each_send_to_it(
 }
 
 #[test]
-fn an_actor_of_the_domain_local_stays() {
-    let (a, b) = pair();
+fn an_actor_stays_if_it_is_in_the_domain_local_or_its_name_is_not_exported() {
+    let (a, b) = pair_with("", "--export door");
     let (here, there) = (system(&a.domain_named("local")), system(&b.domain()));
     let counter = here.actor().name("counter").spawn_movable(Counter::default()).unwrap();
-    a.open("looker").wait_for(there.reference(), LONG).unwrap();
+    there.actor().name("door").spawn(Counter::default()).unwrap();
+    a.open_for("door");
     assert_says(
         here.move_to(&counter, there.reference(), LONG).unwrap_err(),
         &["stays on its host"],
     );
     assert_eq!(ask(&here).1, "a");
+    let open = system(&a.domain());
+    let counter = open.actor().name("counter").spawn_movable(Counter::default()).unwrap();
+    assert_says(open.move_to(&counter, "door", LONG).unwrap_err(), &["exported"]);
+    assert_eq!(ask(&open).1, "a");
 }
 
 #[test]
@@ -123,7 +137,7 @@ fn actors_throttle_each_other_and_go_on_after_an_outage() {
     (0..2000).for_each(|number| here.send(&counter, Some((0, number))).unwrap());
     assert_eq!(ask(&here).0[0], 2000);
     wire.reset(true);
-    let call = || here.call::<_, ([u64; 6], String)>(&counter, None, LONG);
+    let call = || here.call::<_, ([u64; 9], String)>(&counter, None, LONG);
     assert_says(call().unwrap_err(), &["unreachable"]);
     assert_says(call().unwrap_err(), &["unreachable"]);
     wire.reset(false);

@@ -132,11 +132,17 @@ fn blobs_wait_for_the_budget_and_one_that_can_never_cross_is_refused_with_the_ca
             .unwrap();
     }
     (0..20).for_each(|number| assert_eq!(flag(&mut sink), number));
+    let mut late = a.open("late");
+    let burst = std::thread::spawn(move || {
+        (0..20)
+            .for_each(|number| _ = late.send("sink", numbered(number), &vec![0; 1 << 20]).unwrap())
+    });
+    (0..20).for_each(|number| assert_eq!(flag(&mut sink), number));
+    burst.join().unwrap();
     let custom = Backing::custom("texture", 8, b"", []).unwrap().blob();
-    for (blob, cause) in [
-        (pool.allocate(5 << 20).unwrap().freeze(), "budget of 4194304"),
-        (custom, "could not read"),
-    ] {
+    for (blob, cause) in
+        [(pool.allocate(5 << 20).unwrap().freeze(), "--blob-budget"), (custom, "could not read")]
+    {
         source.send("sink", numbered(0).blobs(&[blob]), b"").unwrap();
         let error = std::iter::repeat_with(|| source.to("sink").unwrap().link(Priority::Normal))
             .find_map(Result::err)
@@ -169,6 +175,14 @@ fn a_kill_ends_a_call_a_monitor_and_a_link_and_frees_the_name() {
         matches!(linked.recv_timeout(LONG), Err(Error::Exited(ending)) if ending.reason == Reason::Died)
     );
     drop(a.open("echo"));
+    // Its process lives, though it ends for that reason.
+    let mut remote = b.open_for("linked");
+    remote.monitor("linked").unwrap();
+    remote.send("watcher", numbered(1), b"").unwrap();
+    assert_eq!(flag(&mut watcher), 1);
+    drop(linked);
+    assert_eq!(ending(&mut remote), Reason::Died);
+    remote.domain().find("watcher").unwrap();
     let error =
         std::iter::repeat_with(|| watcher.send("echo", "", b"")).find_map(Result::err).unwrap();
     assert!(

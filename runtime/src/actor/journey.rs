@@ -10,7 +10,9 @@ use super::addr::Aim;
 use super::calls::Waiter;
 use super::cell::{Core, Letter, Postmark, Signal, Task};
 use super::host::{Host, Resident};
-use super::moving::{Changes, Codec, Control, Movable, Offer, OfferedPacket, OfferedTimer};
+use super::moving::{
+    Changes, Codec, Control, Movable, NOT_EXPORTED, Offer, OfferedPacket, OfferedTimer, is_exported,
+};
 use super::payload::{from_packet, to_packet};
 use super::post::{Post, link_to};
 use super::timers::{Alarm, after};
@@ -148,7 +150,11 @@ impl<A: Actor> Context<'_, A> {
                 Control::Accept { attempt, copy },
                 Some(Stage::Leaving { attempt: Some(own), .. }),
             ) if attempt == *own => match copy {
-                Ok(copy) => self.commit(copy),
+                Ok(copy) if is_exported(&copy, &postmark) => self.commit(copy),
+                Ok(copy) => {
+                    host.control(&copy, &Control::Decide(None));
+                    self.stay(NOT_EXPORTED);
+                }
                 Err(problem) => self.stay(&problem),
             },
             (Control::Accept { copy: Ok(copy), .. }, _) => {
@@ -390,6 +396,10 @@ impl<A: Actor> Context<'_, A> {
             process.watch(&core.host.mailbox, core.number(), target, *via)
         });
         removed.iter().for_each(|(target, via)| drop(process.unwatch(core.number(), target, *via)));
+
+        if core.host.domain.can_cross() {
+            crate::group::renew_subscriptions(process, &core.reference);
+        }
 
         if let Some(Journey { stage: Stage::Arriving { histories, alarms }, .. }) =
             &mut self.state.rare().journey

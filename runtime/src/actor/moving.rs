@@ -29,7 +29,7 @@ use super::post::{Post, link_to};
 use super::spawn::Options;
 use super::{Actor, Timer};
 use crate::label::Role;
-use crate::process::Event;
+use crate::process::{Event, Process};
 use crate::reference::Incarnation;
 use crate::rendezvous::Board;
 
@@ -192,6 +192,7 @@ impl Incoming {
                     format!("the destination has not registered the kind {:?}", offer.kind)
                 });
                 let copy = arrival.and_then(|arrive| {
+                    check_name(host, &offer.actor, &postmark)?;
                     let arrived = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
                         arrive(host, &offer)
                     }));
@@ -204,9 +205,24 @@ impl Incoming {
                 }
                 let copy = copy.map(|task| task.core().reference.clone());
 
-                let from = copy.as_ref().unwrap_or(host.reference()).clone();
-                let accept = Control::Accept { attempt: offer.attempt, copy };
-                let _ = host.post.lock().lines.control_from(host, &from, &offer.actor, &accept);
+                let (from, host, needs_bridge) = (
+                    copy.as_ref().unwrap_or(host.reference()).clone(),
+                    host.clone(),
+                    !offer.subscriptions.is_empty(),
+                );
+                let (process, can_cross) =
+                    (host.domain.membership.process.clone(), host.domain.can_cross());
+                let accept = move |_: &Process| {
+                    let accept = Control::Accept { attempt: offer.attempt, copy };
+                    let _ =
+                        host.post.lock().lines.control_from(&host, &from, &offer.actor, &accept);
+                };
+                // Other hosts must have the copy's subscriptions before they lose the original's.
+                if needs_bridge && can_cross {
+                    process.after_bridge(accept)
+                } else {
+                    accept(&process)
+                }
             }
             (control, resident) => {
                 if let Control::Decide(None) = control {
@@ -223,6 +239,24 @@ impl Incoming {
                 }
             }
         }
+    }
+}
+
+/// A bridge takes the name off a sender that it does not export.
+pub(super) fn is_exported(actor: &Reference, postmark: &Postmark) -> bool {
+    postmark.from.as_ref().is_none_or(|from| from != actor || from.address() == actor.address())
+}
+
+pub(super) const NOT_EXPORTED: &str = "its name must be exported by the bridges of both hosts";
+
+/// Once the move is committed, it would be too late to find that the name cannot follow.
+fn check_name(host: &Host, actor: &Reference, postmark: &Postmark) -> Result<(), String> {
+    match host.process().rendezvous.find(&actor.label().0) {
+        _ if !is_exported(actor, postmark) => Err(NOT_EXPORTED.into()),
+        Ok(holder) if holder != *actor => {
+            Err("another worker has its name at the destination".into())
+        }
+        _ => Ok(()),
     }
 }
 

@@ -14,7 +14,7 @@ pub use subscription::Subscription;
 #[cfg(feature = "relay")]
 pub(crate) use subscription::Terms;
 #[cfg(feature = "actors")]
-pub(crate) use subscription::unsubscribe;
+pub(crate) use subscription::{renew_subscriptions, unsubscribe};
 
 use crate::address::check_name;
 use crate::rendezvous::Board;

@@ -6,6 +6,7 @@ use regex::{Regex, RegexBuilder};
 
 use crate::domain::LOCAL;
 use crate::limits::{MAX_DEPTH, MAX_FILTER_BYTES};
+use crate::process::Process;
 use crate::wait::Deadline;
 use crate::{Domain, Error, Inbox, Reference, Result, Worker};
 
@@ -150,6 +151,16 @@ pub(super) fn compile(filter: &str) -> Result<Option<Regex>> {
             problem: problem.trim_start_matches("error: ").into(),
         }
     })
+}
+
+/// Has those of an actor that has moved name it as it is now. Its old host may not be there for ever.
+pub(crate) fn renew_subscriptions(process: &Process, actor: &Reference) {
+    let number = actor.incarnation().worker;
+    for (board, mut fields) in process.items_of(number) {
+        fields.iter_mut().take(1).for_each(|subscriber| *subscriber = actor.to_string());
+        // If that fails, the old one stands.
+        let _ = process.post_item(number, board, fields);
+    }
 }
 
 pub(crate) fn unsubscribe(domain: &Domain, subscriber: &Reference, group: &str) -> Result<bool> {

@@ -16,6 +16,7 @@ use crate::{BlobMut, Domain, Error, Reference, Result};
 pub struct StandIn {
     domain: Domain,
     bridge: Arc<Mailbox>,
+    budget_bytes: usize,
 }
 
 impl Relay {
@@ -34,8 +35,11 @@ impl Relay {
         }
         let crossing = Crossing::stand_in(bridge.clone(), format!("{pid} {host}"));
         let domain = Domain::new(Membership::start(id, crossing, rendezvous)?, LOCAL);
-        budget_bytes.map(|bytes| domain.set_blob_budget(bytes)).transpose()?;
-        Ok(StandIn { domain, bridge })
+        let budget_bytes =
+            budget_bytes.unwrap_or(domain.membership.process.store.budget_bytes() / 2);
+        // What waits in a queue must leave room to deliver its head: for a payload's copy, and for gaps.
+        domain.set_blob_budget(budget_bytes.saturating_mul(3))?;
+        Ok(StandIn { domain, bridge, budget_bytes })
     }
 }
 
@@ -54,7 +58,20 @@ impl StandIn {
         Feed::new(&self.domain, &self.bridge, key, opening)
     }
 
-    /// Gives nothing while the budget is used up, and fails if the blob could never fit.
+    /// Allocates for a blob that has yet to come. Gives nothing while the budget is used up, and fails if
+    /// the blob could never fit.
+    pub fn reserve(&self, size_bytes: usize) -> Result<Option<BlobMut>> {
+        Error::check_limit("bytes of a blob", size_bytes, self.budget_bytes)?;
+        self.process().loans.reap();
+        let used_bytes = self.domain.blob_usage()?.used_bytes;
+        if used_bytes > self.budget_bytes - size_bytes {
+            Ok(None)
+        } else {
+            self.allocate(size_bytes)
+        }
+    }
+
+    /// As [`reserve`](Self::reserve), for one that is being delivered. It may pass the budget.
     pub fn allocate(&self, size_bytes: usize) -> Result<Option<BlobMut>> {
         let spec = Spec {
             placement: self.bridge.reference.placement(),
@@ -70,7 +87,7 @@ impl StandIn {
 
     /// The most that its blobs may take.
     pub fn budget_bytes(&self) -> usize {
-        self.process().store.budget_bytes()
+        self.budget_bytes
     }
 
     /// Gives one of its workers the name, in place of any live holder.

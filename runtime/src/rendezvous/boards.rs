@@ -92,9 +92,9 @@ impl Rendezvous {
         let posted = fs::write(self.posting_note(board, kind, owner), [])
             .and_then(|()| self.create_file(&prepared)?.write_all(text.as_bytes()))
             .and_then(|()| self.rename_onto_board(&prepared, &path));
-        touch(&self.path.join(board.name()));
-        if posted.is_err() {
-            let _ = fs::remove_file(prepared);
+        match posted {
+            Ok(()) => touch(&self.path.join(board.name())),
+            Err(_) => _ = fs::remove_file(prepared),
         }
         posted.map_err(|error| failed(&path, error))
     }

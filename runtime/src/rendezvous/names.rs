@@ -8,6 +8,7 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use uuid::Uuid;
 
 use super::{Rendezvous, failed, open_entry, refused, touch, unless_missing};
@@ -141,16 +142,19 @@ impl Rendezvous {
         let prepared = self.process_folder(process).join(format!("switch.{worker}"));
         let [from, to] =
             [old, new].map(|each| self.name_folder(hash).join(each.incarnation().to_string()));
-        let switched =
-            (self.create_file(&prepared).and_then(|mut file| write!(file, "{old}\0{new}")))
-                .and_then(|()| fs::rename(&prepared, &from))
-                .and_then(|()| fs::rename(&from, to));
-        let _ = fs::remove_file(if switched.is_ok() {
-            self.note(hash, old.incarnation())
-        } else {
-            prepared
-        });
-        touch(&self.name_folder(hash));
+        let switched = (self
+            .create_file(&prepared)
+            .and_then(|mut file| write!(file, "{old}\0{new}")))
+        // An exchange fails if the holder has gone, where a rename would bring it back.
+        .and_then(|()| {
+            Ok(renameat2(AT_FDCWD, &prepared, AT_FDCWD, &from, RenameFlags::RENAME_EXCHANGE)?)
+        })
+        .and_then(|()| fs::rename(&from, to));
+        let _ = fs::remove_file(prepared);
+        if switched.is_ok() {
+            let _ = fs::remove_file(self.note(hash, old.incarnation()));
+            touch(&self.name_folder(hash));
+        }
         switched.map_err(|error| failed(&from, error))
     }
 
