@@ -100,7 +100,7 @@ impl Bridge {
         self.announce(owner.0);
         let text = posted.as_ref().map(Posted::text).unwrap_or_default();
         self.hosts.keys().for_each(|&host| send(&mut self.mesh, host, key, &text));
-        let Postings { exported, shown } = &mut self.postings;
+        let Postings { exported, shown, .. } = &mut self.postings;
         exported
             .remove(&key)
             .iter()
