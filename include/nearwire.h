@@ -121,6 +121,8 @@ enum nw_status NW_INT32 {
     NW_INTERNAL = 23,
     // The topic has no value.
     NW_NO_VALUE = 24,
+    // The receiver's host is out of reach. See `nw_last_progress`. The next send tries again.
+    NW_UNREACHABLE = 25,
 };
 NW_TYPEDEF(nw_status)
 
@@ -1366,8 +1368,9 @@ nw_status nw_state_recv(const struct nw_state *client,
 // Threads: any.
 const char *nw_last_error(void);
 
-// After a send has failed with `NW_ENDED` or `NW_BROKEN`: how many messages of a priority were
-// sent to that receiver, and how many it had finished. It may or may not have handled the rest.
+// After a send has failed with `NW_ENDED`, `NW_BROKEN` or `NW_UNREACHABLE`: how many messages of a
+// priority were sent to that receiver, and how many it had finished. It may or may not have handled
+// the rest.
 //
 // Threads: that of the send, before its next failure.
 nw_status nw_last_progress(nw_priority priority, uint64_t *sent, uint64_t *finished);
