@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 
 use crate::actors::Trial;
 use crate::control::Workload;
+use crate::jobs::Program::{Pagerank, Wordcount};
+use crate::jobs::{Program, Task};
 use crate::payload::{Across, Size};
 use crate::protocol::Wait;
 use crate::systems::System::{
-    self, Aeron, Floor, Iceoryx2, Kameo, Nearwire, NearwireC, Ractor, Uds, Zenoh, Zeromq,
+    self, Aeron, Floor, Iceoryx2, Kameo, Nearwire, NearwireC, Ractor, Single, Timely, Uds, Zenoh,
+    Zeromq,
 };
 use crate::target::Target;
 
@@ -69,6 +72,42 @@ const NO_OPTION: Entry = Entry::new(Nearwire, Wait::Default);
 const C_KEEPS_UP: Target = Target::RatioOf("nearwire-c", 1.15, &["nearwire"]);
 
 const HALF_OF_ICEORYX2: Target = Target::Ratio(0.5, &["iceoryx2"]);
+
+const fn job(
+    name: &'static str,
+    about: &'static str,
+    program: Program,
+    targets: &'static [Target],
+) -> Case {
+    let entries = &const { [NO_OPTION, sleep(Timely), sleep(Single)] };
+    Case {
+        name,
+        about,
+        workload: Workload::JobTime,
+        size: Size::Job(Task(program, 1)),
+        entries,
+        targets,
+    }
+}
+
+const fn tenfold(
+    name: &'static str,
+    about: &'static str,
+    (program, workload): (Program, Workload),
+) -> Case {
+    const fn beside_usual(program: Program) -> [Entry; 2] {
+        [
+            Entry { size: Some(Size::Job(Task(program, 1))), ..NO_OPTION.named("nearwire-1x") },
+            NO_OPTION,
+        ]
+    }
+    let entries = match program {
+        Wordcount => &const { beside_usual(Wordcount) },
+        Pagerank => &const { beside_usual(Pagerank) },
+    };
+    let targets = &[Target::Ratio(1.0, &["nearwire-1x"])];
+    Case { name, about, workload, size: Size::Job(Task(program, 10)), entries, targets }
+}
 
 const fn in_one_process(
     name: &'static str,
@@ -320,6 +359,25 @@ pub const CASES: &[Case] = &[
         // Under 0.05% of a core, `top` shows 0.0.
         targets: &[Target::AtMost(500_000.0)],
     },
+    job("wordcount", "20 million words, for each", Wordcount, &[Target::Ratio(0.667, &["timely"])]),
+    job(
+        "pagerank",
+        "10 iterations on 5 million edges, for each",
+        Pagerank,
+        &[Target::Ratio(1.0, &["timely"])],
+    ),
+    tenfold("wordcount-10x", "ten times the words", (Wordcount, Workload::JobTime)),
+    tenfold("pagerank-10x", "ten times the edges", (Pagerank, Workload::JobTime)),
+    tenfold(
+        "wordcount-peak",
+        "peak memory with ten times the words",
+        (Wordcount, Workload::JobMemory),
+    ),
+    tenfold(
+        "pagerank-peak",
+        "peak memory with ten times the edges",
+        (Pagerank, Workload::JobMemory),
+    ),
     against_zenoh(
         "bridge-stream",
         "a stream between two hosts",

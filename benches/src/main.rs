@@ -18,6 +18,7 @@ mod clock;
 mod control;
 mod cpus;
 mod groups;
+mod jobs;
 mod payload;
 mod protocol;
 mod report;

@@ -22,6 +22,8 @@ pub enum Size {
     Snapshot(usize),
     /// Between two hosts.
     Across(Across),
+    /// The input of a dataflow job.
+    Job(crate::jobs::Task),
 }
 
 /// The work between two hosts.

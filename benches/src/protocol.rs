@@ -65,6 +65,8 @@ pub struct Setup {
     pub cpus: Cpus,
     /// An empty folder in memory, which the controller removes.
     pub folder: PathBuf,
+    /// A folder on disk that lasts for the whole run.
+    pub inputs: PathBuf,
 }
 
 /// One side's part in a step.
@@ -93,6 +95,13 @@ pub enum Order {
     Rest,
     /// Do your part of the [work across hosts](crate::payload::Across), for about so long.
     Across(Duration),
+    /// Make the input of a job that is scaled to this pass.
+    Generate(Duration),
+    /// Be one rank of that job.
+    Job {
+        pass: Duration,
+        wants_memory: bool,
+    },
 }
 
 /// When paced messages are due, by [`clock::now`](crate::clock::now).
@@ -117,6 +126,8 @@ pub struct Sample {
     /// The buckets of a histogram: nanoseconds, and how many messages took so long.
     pub latencies: Vec<(u64, u64)>,
     pub cpu_percent: Option<f64>,
+    /// Of results that every system must agree on.
+    pub digest: Option<f64>,
 }
 
 impl Sample {

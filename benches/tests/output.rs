@@ -23,7 +23,7 @@ fn cpus() -> String {
 
 #[test]
 fn every_case_prints_a_line_per_system_and_a_verdict() {
-    let systems = "--system nearwire --system floor --system uds";
+    let systems = "--system nearwire --system floor --system uds --system single";
     let (output, stderr) =
         bench(&format!("--json --rounds 2 --pass 1ms --cpus {} {systems}", cpus()));
     assert!(output.status.success(), "{stderr}");
@@ -56,6 +56,12 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         ("state-sync", "ns", false, "nearwire-stream nearwire nearwire-100k"),
         ("link-memory", "bytes", false, "nearwire"),
         ("idle", "ns", false, "nearwire uds"),
+        ("wordcount", "ns", false, "nearwire single"),
+        ("pagerank", "ns", false, "nearwire single"),
+        ("wordcount-10x", "ns", false, "nearwire-1x nearwire"),
+        ("pagerank-10x", "ns", false, "nearwire-1x nearwire"),
+        ("wordcount-peak", "bytes", false, "nearwire-1x nearwire"),
+        ("pagerank-peak", "bytes", false, "nearwire-1x nearwire"),
     ] {
         let mut keys = BTreeSet::from(["case", "system", "unit", "median", "min", "max", "rounds"]);
         keys.extend(["p50", "p99", "p999"].into_iter().filter(|_| is_latency));

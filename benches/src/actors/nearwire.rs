@@ -125,7 +125,7 @@ impl Actor for Rally {
             let cost = self.started.elapsed().as_nanos() as f64 / stamp.sequence as f64;
             let latencies =
                 self.trips.iter().flat_map(|(_, latencies)| latencies).flat_map(buckets).collect();
-            self.done.send(Sample { cost, latencies, cpu_percent: None })?;
+            self.done.send(Sample { cost, latencies, ..Sample::default() })?;
             cx.stop(Reason::Normal);
         }
         Ok(())

@@ -7,10 +7,11 @@ mod scratch;
 mod series;
 mod workload;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use tempfile::TempDir;
 
 pub use self::memory::footprint_bytes;
 use self::pair::Pair;
@@ -28,6 +29,7 @@ pub struct Controller {
     cpus: Cpus,
     /// Signals that end the run arrive here, so that they end it by an error, which cleans up.
     signals: SignalFd,
+    inputs: TempDir,
 }
 
 impl Controller {
@@ -41,7 +43,9 @@ impl Controller {
             .thread_block()
             .and_then(|()| SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC))
             .context("catching signals")?;
-        Ok(Self { cpus, signals })
+        let inputs =
+            TempDir::with_prefix("nearwire-bench-").context("making a folder for inputs")?;
+        Ok(Self { cpus, signals, inputs })
     }
 
     /// Runs a case, and gives a series for each entry.
@@ -56,9 +60,11 @@ impl Controller {
         let mut all: Vec<_> =
             entries.iter().map(|entry| Series::new(entry.name, workload.unit())).collect();
         let mut turns: Vec<_> = (0..entries.len()).collect();
-        let mut pairs = Vec::new();
+        let (mut pairs, mut agreed) = (Vec::new(), None);
         for round in 0..schedule.rounds {
-            if round % ROUNDS_PER_LAUNCH == 0 || matches!(workload, Workload::Across) {
+            if round % ROUNDS_PER_LAUNCH == 0
+                || matches!(workload, Workload::Across | Workload::JobTime | Workload::JobMemory)
+            {
                 pairs.clear();
                 for (index, entry) in entries.iter().enumerate() {
                     let pair = self.launch(case, entry, schedule);
@@ -67,7 +73,12 @@ impl Controller {
             }
             for &index in &turns {
                 let sample = workload.cost(&mut pairs[index], schedule.pass);
-                all[index].add(sample.with_context(|| label(index))?)?;
+                let sample = sample.with_context(|| label(index))?;
+                if let Some(digest) = sample.digest.filter(|_| entries[index].size.is_none()) {
+                    let deviation = digest / *agreed.get_or_insert(digest) - 1.0;
+                    ensure!(deviation.abs() < 1e-9, "{} has other results", label(index));
+                }
+                all[index].add(sample)?;
             }
             for &index in &turns {
                 let latencies = workload.latencies(&mut pairs[index], schedule.pass);

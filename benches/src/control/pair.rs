@@ -28,8 +28,8 @@ impl<'a> Pair<'a> {
     pub fn launch(controller: &'a Controller, entry: &Entry, size: Size) -> Result<Self> {
         let scratch = Scratch::new()?;
         let (cpus, folder) = (controller.cpus.clone(), scratch.path().to_owned());
-        let setup =
-            Setup { role: Role::Lead, system: entry.system, wait: entry.wait, size, cpus, folder };
+        let (&Entry { system, wait, .. }, inputs) = (entry, controller.inputs.path().to_owned());
+        let setup = Setup { role: Role::Lead, system, wait, size, cpus, folder, inputs };
         let mut pair = Self { controller, children: Vec::new(), _scratch: scratch };
         let service = (entry.system.has_service()
             || matches!(size, Size::State | Size::Snapshot(_)))

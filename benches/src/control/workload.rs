@@ -39,6 +39,10 @@ pub enum Workload {
     Trial(Trial),
     /// What the side with the higher figure says. Each round has a new pair.
     Across,
+    /// Nanoseconds for each word or edge of a job, until both ranks are done. Each round has a new pair.
+    JobTime,
+    /// The same for the bytes that both have taken at their peaks.
+    JobMemory,
 }
 
 /// How often a case is measured, and for how long each time.
@@ -51,7 +55,7 @@ pub struct Schedule {
 impl Workload {
     pub fn unit(self) -> &'static str {
         match self {
-            Self::LinkMemory | Self::Trial(Trial::Memory) => "bytes",
+            Self::LinkMemory | Self::JobMemory | Self::Trial(Trial::Memory) => "bytes",
             _ => "ns",
         }
     }
@@ -69,6 +73,8 @@ impl Workload {
             Self::Trial(Trial::Death) => (3, 9, 500),
             Self::Trial(_) => (10, 40, 20),
             Self::Across => (1, 5, 2000),
+            Self::JobTime => (1, 7, 1000),
+            Self::JobMemory => (1, 1, 1000),
         };
         let rounds = if quick { quick_rounds } else { rounds };
         Schedule { rounds, pass: Duration::from_millis(pass_ms) }
@@ -79,6 +85,9 @@ impl Workload {
         match self {
             Self::RoundTrip | Self::Stream | Self::FanOut(_) => self.cost(pair, pass).map(drop),
             Self::Across => Ok(()),
+            Self::JobTime | Self::JobMemory => {
+                pair.step(Order::Generate(pass), Order::Generate(pass), pass).map(drop)
+            }
             Self::Trial(_) => self.cost(pair, pass.min(SETTLING)).map(drop),
             _ => Self::RoundTrip.warm_up(pair, pass.min(SETTLING)),
         }
@@ -98,6 +107,18 @@ impl Workload {
             Self::Across => {
                 let [lead, follower] = pair.step(Order::Across(pass), Order::Across(pass), pass)?;
                 Ok(Sample::of(lead.cost.max(follower.cost)))
+            }
+            Self::JobTime | Self::JobMemory => {
+                let wants_memory = matches!(self, Self::JobMemory);
+                let order = Order::Job { pass, wants_memory };
+                let [lead, follower] = pair.step(order, order, pass)?;
+                let cost = if wants_memory {
+                    lead.cost + follower.cost
+                } else {
+                    lead.cost.max(follower.cost)
+                };
+                let digest = lead.digest.zip(follower.digest).map(|(a, b)| a + b);
+                Ok(Sample { digest, ..Sample::of(cost) })
             }
             Self::Trial(trial) => {
                 pair.step(Order::Trial(trial, pass), Order::Rest, pass).map(of_lead)

@@ -46,6 +46,7 @@ impl Side {
             Size::Across(work) => crate::across::run(self, work),
             #[cfg(not(feature = "zenoh"))]
             Size::Across(_) => anyhow::bail!("the bridge is not in this build"),
+            Size::Job(task) => crate::jobs::run(self, task),
             Size::Frame => self.setup.system.run_frames(self),
         }
     }

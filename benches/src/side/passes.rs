@@ -23,7 +23,11 @@ pub fn carry_out<const BYTES: usize>(order: Order, link: &mut impl Link<BYTES>) 
     let nothing = |()| Sample::default();
     match order {
         Order::Connect => bail!("ordered to connect twice"),
-        Order::Trial(..) | Order::Across(_) | Order::Rest => bail!("a link runs no trials"),
+        Order::Trial(..)
+        | Order::Across(_)
+        | Order::Generate(_)
+        | Order::Job { .. }
+        | Order::Rest => bail!("a link runs no trials"),
         Order::Ping(length) => lead(link, length, round_trip),
         Order::TimedPing(length) => timed_ping(link, length),
         Order::Echo => echo(link).and_then(|()| echo(link)).map(nothing),
@@ -167,7 +171,12 @@ fn time_paced<const BYTES: usize>(
     }
     // One late wake-up among so few would swamp a mean.
     let cost = latencies.value_at_quantile(0.5) as f64;
-    Ok(Sample { cost, latencies: buckets(&latencies), cpu_percent: Some(100.0 * share) })
+    Ok(Sample {
+        cost,
+        latencies: buckets(&latencies),
+        cpu_percent: Some(100.0 * share),
+        digest: None,
+    })
 }
 
 pub fn buckets(histogram: &Histogram<u64>) -> Vec<(u64, u64)> {

@@ -34,6 +34,8 @@ pub enum System {
     Ractor,
     Kameo,
     Zenoh,
+    Timely,
+    Single,
 }
 
 type Run = fn(&mut Side) -> Result<()>;
@@ -52,6 +54,8 @@ impl System {
             Self::Ractor => "ractor",
             Self::Kameo => "kameo",
             Self::Zenoh => "zenoh",
+            Self::Timely => "timely",
+            Self::Single => "single",
         }
     }
 
@@ -66,6 +70,8 @@ impl System {
             Self::Ractor => cfg!(feature = "ractor"),
             Self::Kameo => cfg!(feature = "kameo"),
             Self::Zenoh => cfg!(feature = "zenoh"),
+            Self::Timely => cfg!(feature = "timely"),
+            Self::Single => true,
             _ => self.code::<SMALL_BYTES>().is_some(),
         }
     }

@@ -2,6 +2,7 @@
 
 mod actors;
 mod closed;
+mod dataflow;
 mod faults;
 mod groups;
 mod host;

@@ -36,6 +36,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 pub(crate) use boards::{Board, Kind, Posting};
+#[cfg(feature = "relay")]
 pub(crate) use names::name_key;
 pub(crate) use registration::Registration;
 

@@ -374,7 +374,9 @@ fn a_message_that_is_written_across_a_move_comes_before_later_ones_and_its_sende
     let mut slot =
         sender.reserve(nearwire::Envelope::new("").blobs(&blobs), first.payload.len()).unwrap();
     system.move_to(&tally, &destination, LONG).unwrap();
-    // This system has changed over once that is answered.
+    // One that has sent to the old place is held back until the source has seen it change over.
+    let (system, tally) =
+        (crate::system(&stage), Addr::from(stage.domain().find("tally").unwrap()));
     report(&system, &tally);
     source.stop();
     slot.copy_from_slice(&first.payload);
