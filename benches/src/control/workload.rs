@@ -73,7 +73,9 @@ impl Workload {
             Self::Trial(Trial::Death) => (3, 9, 500),
             Self::Trial(_) => (10, 40, 20),
             Self::Across => (1, 5, 2000),
-            Self::JobTime => (1, 7, 1000),
+            // The pass scales the input.
+            Self::JobTime | Self::JobMemory if quick => (1, 1, 300),
+            Self::JobTime => (1, 5, 1000),
             Self::JobMemory => (1, 1, 1000),
         };
         let rounds = if quick { quick_rounds } else { rounds };

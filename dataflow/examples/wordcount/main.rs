@@ -37,7 +37,12 @@ fn main() -> ExitCode {
         },
         |out, (word, count)| {
             match is_terminal {
-                true => write!(out, "{}", String::from_utf8_lossy(&word).escape_debug())?,
+                true => String::from_utf8_lossy(&word).chars().try_for_each(|it| {
+                    match it.is_ascii_graphic() {
+                        true => write!(out, "{it}"),
+                        false => write!(out, "{}", it.escape_debug()),
+                    }
+                })?,
                 false => out.write_all(&word)?,
             }
             writeln!(out, "\t{count}")

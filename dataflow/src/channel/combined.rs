@@ -22,6 +22,8 @@ struct Combining<K: Key + ?Sized, M, C> {
     sent: RefCell<Table<K, M, 3>>,
     /// By slot.
     received: RefCell<Vec<Option<M>>>,
+    /// Where the last round's messages went. A job that iterates sends the same keys in the same order.
+    slots: RefCell<Vec<usize>>,
 }
 
 impl Job {
@@ -31,8 +33,8 @@ impl Job {
         list: &List<K, impl Data>,
         combiner: C,
     ) -> Combined<K, M, C> {
-        let (delivery, (sent, received)) = (Delivery::new(self, list), Default::default());
-        Combined(self.add(Combining { delivery, combiner, sent, received }))
+        let (delivery, (sent, received, slots)) = (Delivery::new(self, list), Default::default());
+        Combined(self.add(Combining { delivery, combiner, sent, received, slots }))
     }
 }
 
@@ -65,8 +67,11 @@ impl<K: Key + ?Sized, M: Data, C: Combiner<M>> Part for Combining<K, M, C> {
     }
 
     fn arrive(&self, mail: &mut Mail, onward: &mut Post) -> Result<()> {
+        if self.delivery.count(mail) == 0 {
+            return Ok(());
+        }
         let received = &mut *self.received.borrow_mut();
-        self.delivery.deliver((mail, onward), |slot, message| {
+        self.delivery.deliver((mail, onward), &mut self.slots.borrow_mut(), |slot, message| {
             if slot >= received.len() {
                 received.resize_with(slot + 1, || None);
             }

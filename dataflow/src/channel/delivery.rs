@@ -5,15 +5,20 @@ use std::rc::Rc;
 
 use crate::exchange::{Mail, Outgoing, Post};
 use crate::key::owner;
-use crate::list::{Place, Shared};
+use crate::list::{NO_SLOT, Place, Shared};
 use crate::{Data, Job, Key, List, Result};
 
 /// A list, whatever its values are.
 trait Destination<K: ?Sized> {
+    fn find_all(&self, keys: &[&K], slots: &mut [usize]);
     fn place(&self, key: &K) -> Result<Place>;
 }
 
 impl<K: Key + ?Sized, V: Data> Destination<K> for Shared<K, V> {
+    fn find_all(&self, keys: &[&K], slots: &mut [usize]) {
+        self.share.borrow().store.find_all(keys, slots);
+    }
+
     fn place(&self, key: &K) -> Result<Place> {
         self.share.borrow_mut().place(key)
     }
@@ -45,19 +50,29 @@ impl<K: Key + ?Sized> Delivery<K> {
         mail.count(self.outgoing.borrow().lane)
     }
 
-    /// Gives `take` each message for an object on this rank, with its slot.
+    /// Gives `take` each message for an object on this rank, with its slot. `slots` comes with a guess for
+    /// each message, as far as there is one, and is left with the truth.
     #[inline]
     pub(super) fn deliver<M: Data>(
         &self,
         (mail, onward): (&mut Mail, &mut Post),
+        slots: &mut Vec<usize>,
         mut take: impl FnMut(usize, M),
     ) -> Result<()> {
-        let mut outgoing = self.outgoing.borrow_mut();
-        mail.pairs(outgoing.lane, |key, message| {
-            match self.destination.place(key)? {
-                Place::Slot(slot) => take(slot, message),
-                Place::Rank(rank) => outgoing.write_pair(rank, key, &message),
-                Place::Nowhere => {}
+        // Not the same as for sends, which a list's `creating` may make meanwhile.
+        let (mut outgoing, mut done) = (self.outgoing.borrow().twin(), 0);
+        slots.resize(mail.count(outgoing.lane), NO_SLOT);
+        mail.batches(outgoing.lane, |keys, messages| {
+            let slots = &mut slots[done..][..keys.len()];
+            done += keys.len();
+            self.destination.find_all(keys, slots);
+            for ((key, &slot), message) in keys.iter().zip(&*slots).zip(messages.drain(..)) {
+                match if slot == NO_SLOT { self.destination.place(key)? } else { Place::Slot(slot) }
+                {
+                    Place::Slot(slot) => take(slot, message),
+                    Place::Rank(rank) => outgoing.write_pair(rank, *key, &message),
+                    Place::Nowhere => {}
+                }
             }
             Ok(())
         })?;

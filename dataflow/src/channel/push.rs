@@ -67,7 +67,9 @@ impl<K: Key + ?Sized, M: Data> Part for Pushed<K, M> {
     fn arrive(&self, mail: &mut Mail, onward: &mut Post) -> Result<()> {
         let mut unsorted = self.unsorted.borrow_mut();
         unsorted.reserve_exact(self.delivery.count(mail));
-        self.delivery.deliver((mail, onward), |slot, message| unsorted.push((slot, message)))
+        self.delivery.deliver((mail, onward), &mut Vec::new(), |slot, message| {
+            unsorted.push((slot, message))
+        })
     }
 
     /// A counting sort, which keeps each object's messages in their order.

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use nearwire::{Error as RuntimeError, Reason, Reference, Worker};
+use nearwire::{Error as RuntimeError, Reference, Worker};
 
 use super::reception::Reception;
 use crate::{Error, Result, key};
@@ -136,9 +136,4 @@ impl Meeting<'_> {
         let problem = format!("it expects {greeting:?}, and rank {} {own:?}", self.rank);
         Err(Error::Disagreement { rank, problem })
     }
-}
-
-/// For a [`vigil`](Meeting::vigil).
-pub(crate) fn died(rank: usize) -> Error {
-    Error::Rank { rank, reason: Reason::Died }
 }

@@ -19,7 +19,7 @@ use nearwire::{Envelope, Inbox, Outbox, Reason, Reference, Worker};
 pub(crate) use self::fate::Fate;
 use self::meeting::Meeting;
 use self::reception::{Reception, Share};
-pub(crate) use self::records::{Chunk, Mail, Outgoing, Post};
+pub(crate) use self::records::{Chunk, Mail, Outgoing, Post, ring_bytes};
 use crate::{Error, Result};
 
 const RECORDS: &str = "dataflow.records";

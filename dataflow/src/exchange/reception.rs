@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-use nearwire::{Error as RuntimeError, Inbox, Message, Reference};
+use nearwire::{Error as RuntimeError, Inbox, Message, Reason, Reference};
 
 use super::{Chunk, END, FINISH, Fate, RECORDS};
 use crate::{Error, Result};
@@ -20,7 +20,7 @@ pub(super) struct Share {
 struct Peer {
     rank: usize,
     chunks: Vec<Chunk>,
-    /// Its end is then no failure.
+    /// Its normal end is then no failure.
     has_finished: bool,
 }
 
@@ -58,12 +58,15 @@ impl Reception {
 
     /// Fails if what a receive has failed with ends the job.
     pub(super) fn judge(&self, error: RuntimeError) -> Result<()> {
-        let awaited = |worker| self.peers.get(worker).filter(|peer| !peer.has_finished);
         match &error {
-            RuntimeError::Ending(ending) => awaited(&ending.worker)
-                .map_or(Ok(()), |peer| Err(Error::from_reason(peer.rank, ending.reason.clone()))),
+            RuntimeError::Ending(ending) => match self.peers.get(&ending.worker) {
+                Some(peer) if !peer.has_finished || ending.reason != Reason::Normal => {
+                    Err(Error::from_reason(peer.rank, ending.reason.clone()))
+                }
+                _ => Ok(()),
+            },
             RuntimeError::Broken { peer, .. } | RuntimeError::Skipped { from: peer, .. }
-                if awaited(peer).is_none() =>
+                if !self.peers.contains_key(peer) =>
             {
                 Ok(())
             }

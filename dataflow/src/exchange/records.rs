@@ -11,8 +11,16 @@ use serde::{Deserialize, Serialize};
 use super::Fate;
 use crate::{Data, Error, Key, Result};
 
-/// A sixth of the default ring, so that a sender and its receiver can work at once.
+/// The most for any job, and so the most records in a chunk.
 const CHUNK_BYTES: usize = 32 << 10;
+
+/// Each rank has a ring from every other, so they shrink as the job grows.
+pub(crate) fn ring_bytes(size: usize) -> usize {
+    ((3 << 20) / size).min(CHUNKS_PER_RING * CHUNK_BYTES)
+}
+
+/// So that a sender and its receiver can work at once.
+const CHUNKS_PER_RING: usize = 6;
 
 /// Whole records.
 #[derive(Clone, Debug)]
@@ -43,12 +51,23 @@ pub(crate) type Post = Vec<Vec<Chunk>>;
 pub(crate) struct Outgoing {
     pub(crate) lane: u32,
     ranks: Post,
+    chunk_bytes: usize,
     pub(crate) fate: Arc<Fate>,
 }
 
 impl Outgoing {
     pub(crate) fn new(lane: u32, size: usize, fate: Arc<Fate>) -> Self {
-        Self { lane, ranks: vec![Vec::new(); size], fate }
+        Self {
+            lane,
+            ranks: vec![Vec::new(); size],
+            chunk_bytes: ring_bytes(size) / CHUNKS_PER_RING,
+            fate,
+        }
+    }
+
+    /// An empty one for the same lane.
+    pub(crate) fn twin(&self) -> Self {
+        Self::new(self.lane, self.size(), self.fate.clone())
     }
 
     #[inline]
@@ -60,10 +79,11 @@ impl Outgoing {
     #[inline]
     pub(crate) fn write<T: Serialize>(&mut self, rank: usize, record: &T) {
         let chunks = &mut self.ranks[rank];
-        let is_full = |chunk: &Chunk| chunk.bytes.len().max(chunk.count as usize) >= CHUNK_BYTES;
+        let is_full =
+            |chunk: &Chunk| chunk.bytes.len().max(chunk.count as usize) >= self.chunk_bytes;
         if chunks.last().is_none_or(is_full) {
             // Most lanes carry little to most ranks. The rest is room for the record that ends it.
-            let room = if chunks.is_empty() { 0 } else { CHUNK_BYTES + 256 };
+            let room = if chunks.is_empty() { 0 } else { self.chunk_bytes + 256 };
             chunks.push(Chunk { lane: self.lane, count: 0, bytes: Vec::with_capacity(room) });
         }
         let chunk = chunks.last_mut().expect("one was just added");
@@ -152,6 +172,25 @@ impl Mail {
     ) -> Result<()> {
         self.take(lane).try_for_each(|(_, chunk)| {
             chunk.read(|(key, value): (K::Read<'_>, V)| take(key.borrow(), value))
+        })
+    }
+
+    /// As [`pairs`](Self::pairs), a chunk at a time. `take` must empty the values.
+    #[inline]
+    pub(crate) fn batches<K: Key + ?Sized, V: Data>(
+        &mut self,
+        lane: u32,
+        mut take: impl FnMut(&[&K], &mut Vec<V>) -> Result<()>,
+    ) -> Result<()> {
+        let mut values = Vec::new();
+        self.take(lane).try_for_each(|(_, chunk)| {
+            let mut keys = Vec::with_capacity(CHUNK_BYTES.min(chunk.count as usize));
+            chunk.read(|(key, value): (K::Read<'_>, V)| {
+                keys.push(key);
+                values.push(value);
+                Ok(())
+            })?;
+            take(&Vec::from_iter(keys.iter().map(Borrow::borrow)), &mut values)
         })
     }
 

@@ -2,6 +2,8 @@ use super::row::{self, Row};
 use super::span::Stop;
 use crate::{Job, Lines, Result};
 
+const BATCH: usize = 256;
+
 /// The edges of a graph, from lines that each start with two ids.
 ///
 /// Ids are any `u64`, bare or in quotes. Spaces, tabs, commas or semicolons part them, and further columns
@@ -23,10 +25,20 @@ impl<'a> Edges<'a> {
     pub fn execute(self, job: &mut Job, mut function: impl FnMut(u64, u64)) -> Result<()> {
         // The last file of which this rank has had a row.
         let mut begun = None;
+        // Apart from the branches of parsing, the function's cache misses overlap.
+        let mut batch = Vec::with_capacity(BATCH);
+        let mut flush = |batch: &mut Vec<_>| {
+            batch.drain(..).for_each(|(source, target)| function(source, target))
+        };
         self.0.read(job, |file, span, line| {
             match row::parse(line) {
                 Row::Nothing => return Ok(()),
-                Row::Edge(source, target) => function(source, target),
+                Row::Edge(source, target) => {
+                    batch.push((source, target));
+                    if batch.len() == BATCH {
+                        flush(&mut batch);
+                    }
+                }
                 Row::Bad(problem) => return Err(refuse(line, problem)),
                 Row::Header => {
                     let mut is_first = begun != Some(file);
@@ -41,7 +53,9 @@ impl<'a> Edges<'a> {
             }
             begun = Some(file);
             Ok(())
-        })
+        })?;
+        flush(&mut batch);
+        job.check()
     }
 }
 

@@ -89,30 +89,47 @@ fn parse_any(line: &[u8]) -> Row {
     if rest.starts_with(b"#") || rest.iter().all(|byte| b" \t,;".contains(byte)) {
         return Row::Nothing;
     }
+    let row = rest;
     let is_indented_by_tab = line.starts_with(b"\t");
     let (source, target) = (field(&mut rest), field(&mut rest));
     let (Some(source_id), Some(target_id)) = (source.id(), target.id()) else {
         return match source.is_name() && source.separator.is_some() {
             // With an unnamed first column, as pandas writes, the ids are not the first two.
             true if is_indented_by_tab => Row::Bad("has a first column with no name"),
-            true if target.is_name() || source.separator == Some(b' ') && !rest.is_empty() => {
-                Row::Header
-            }
+            true if target.is_name() => Row::Header,
+            // As in `Node 1,Node 2`.
+            true if source.separator == Some(b' ') && field(&mut rest).is_name() => Row::Header,
             _ => Row::Bad(NO_IDS),
         };
     };
-    let is_group = |field: &[u8]| field.len() == 3 && field.iter().all(u8::is_ascii_digit);
-    let has_thousands = match (source.separator, target.separator) {
-        (Some(b','), Some(b' ' | b';')) => is_group(target.text),
-        (Some(b' ' | b';'), Some(b',')) => is_group(field(&mut rest).text),
-        _ => false,
-    };
-    if has_thousands {
-        return Row::Bad(
-            "seems to have commas inside its ids: save them with no thousands separator",
-        );
+    let third = field(&mut rest);
+    if row.starts_with(b"\"")
+        && row.iter().filter(|&&byte| byte == b'"').count() == 2
+        && third.id().is_some()
+    {
+        return Row::Bad("seems to start with a row's name, as R saves: save it with none");
+    }
+    if has_parted_ids(row, [&source, &target, &third]) {
+        return Row::Bad("seems to have separators inside its ids: save them as bare digits");
     }
     Row::Edge(source_id, target_id)
+}
+
+/// Whether what was taken for a separator is more likely a thousands separator or a decimal comma.
+fn has_parted_ids(row: &[u8], [source, target, third]: [&Field<'_>; 3]) -> bool {
+    let is_group = |field: &Field<'_>| field.text.len() == 3 && field.id().is_some();
+    let first_column = row.iter().position(|byte| !b"0123456789, ".contains(byte));
+    let has_further_column = first_column.is_some_and(|end| {
+        let is_next = matches!(row[end..], [b';' | b'\t', b'0'..=b'9', ..]);
+        is_next && row[..end].trim_ascii().len() > source.text.len() + 1
+    });
+    match (source.separator, target.separator) {
+        (Some(b','), _) if has_further_column => true,
+        (Some(b' '), _) if has_further_column => is_group(target),
+        (Some(b','), Some(b' ')) => is_group(target),
+        (Some(b' ' | b';'), Some(b',')) => is_group(third),
+        _ => false,
+    }
 }
 
 #[cfg(test)]
@@ -138,6 +155,10 @@ mod tests {
             "\u{feff}1,2",
             "01 002",
             "1,2,",
+            "1,2,a;b",
+            "1 2\t5",
+            "1\t\t2",
+            "1\t2\t300",
             "\t1\t2",
         ];
         edges.iter().for_each(|row| assert_eq!(parse(row.as_bytes()), Row::Edge(1, 2), "{row:?}"));
@@ -173,6 +194,11 @@ mod tests {
             "\tsource\ttarget",
             "1,000\t2,000",
             "1;2,000",
+            "1,234,567\t2,345,678",
+            "1 234;5 678",
+            "1,0;2,0",
+            "\"1\" 5 7",
+            "NA\t2\t0.5",
             "%%MatrixMarket matrix",
             "1\0 \x002\0",
             "s\0,\0t\0",

@@ -10,12 +10,15 @@ use std::time::Duration;
 use nearwire::{Address, Domain, Reason, Wait, Worker, numa};
 use uuid::Uuid;
 
-use crate::exchange::Exchange;
 use crate::exchange::meeting::{Meeting, worker_name};
+use crate::exchange::{Exchange, ring_bytes};
 use crate::{Error, Job, Result};
 
 /// The most ranks in a job. Every pair of them has a ring each way.
 pub const MAX_RANKS: usize = 256;
+
+/// One process maps both ends of every ring, and Linux allows 65,530 mappings by default.
+const MAX_THREADS: usize = 128;
 
 /// As a main thread usually has.
 const STACK_BYTES: usize = 8 << 20;
@@ -54,11 +57,17 @@ impl Launcher {
         &self,
         program: impl Fn(&mut Job) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
+        if self.size > MAX_THREADS {
+            let problem =
+                format!("a job cannot have {} threads: choose 1 to {MAX_THREADS}", self.size);
+            return Err(Error::invalid(problem));
+        }
         let (domain, job, first) = (self.prepare()?, unique_name(), OnceLock::<Error>::new());
         let fail = |error: Error| first.get_or_init(|| error).clone();
         let play = |rank| {
             let mut vigil = |_| first.get().cloned().map_or(Ok(()), Err);
-            let worker = spread(rank).and_then(|()| open(&domain, &job, rank)).map_err(fail)?;
+            let worker =
+                spread(rank).and_then(|()| self.open(&domain, &job, rank)).map_err(fail)?;
             // It is kept until the error is, or another's news of it could come first.
             let mut job = self.meet(worker, (&job, rank), &mut vigil).map_err(fail)?;
             run(&mut job, &program).map_err(fail)
@@ -86,7 +95,7 @@ impl Launcher {
             return Err(Error::invalid(format!("there is no rank {rank}: choose 0 to {last}")));
         }
         Address::new(&worker_name(job, self.size - 1), domain.name())?;
-        run(&mut self.meet(open(&domain, job, rank)?, (job, rank), &mut |_| Ok(()))?, program)
+        run(&mut self.meet(self.open(&domain, job, rank)?, (job, rank), &mut |_| Ok(()))?, program)
     }
 
     fn prepare(&self) -> Result<Domain> {
@@ -95,6 +104,12 @@ impl Launcher {
             return Err(Error::invalid(problem));
         }
         Ok(self.domain.clone().map_or_else(Domain::join, Ok)?)
+    }
+
+    /// Neither of a rank's threads spins: each would take the core from the other.
+    fn open(&self, domain: &Domain, job: &str, rank: usize) -> Result<Worker> {
+        let worker = domain.worker(&worker_name(job, rank)).ring_bytes(ring_bytes(self.size));
+        Ok(worker.wait(Wait::Sleep).open()?)
     }
 
     fn meet(
@@ -108,17 +123,13 @@ impl Launcher {
     }
 }
 
+/// It starts with the launcher's process id.
 fn unique_name() -> String {
-    format!("job-{}", Uuid::new_v4().simple())
+    format!("job-{}-{}", std::process::id(), Uuid::new_v4().simple())
 }
 
 fn rank_thread(rank: usize) -> thread::Builder {
     thread::Builder::new().name(format!("rank {rank}")).stack_size(STACK_BYTES)
-}
-
-/// Neither of a rank's threads spins: each would take the core from the other.
-fn open(domain: &Domain, job: &str, rank: usize) -> Result<Worker> {
-    Ok(domain.worker(&worker_name(job, rank)).wait(Wait::Sleep).open()?)
 }
 
 /// Pins this thread to the rank's turn of the nodes that the process may run on, if there are several.

@@ -4,16 +4,16 @@
 //! a variable of the environment, that shows in `ps`, and is not passed on to the child's own children.
 
 use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, parent_id};
 use std::process::{self, Child, Command, Stdio};
 use std::sync::Once;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use nearwire::{Domain, Reason};
 
-use super::{open, rank_thread, run, spread, unique_name};
-use crate::exchange::meeting::died;
+use super::{rank_thread, run, spread, unique_name};
 use crate::{Error, Job, Launcher, Result};
 
 /// How long the children of a failed job have to end by themselves.
@@ -27,7 +27,7 @@ impl Launcher {
     ///
     /// The others are this program again, with the same arguments and no standard input. So they repeat
     /// whatever comes before this call, which a program can make only once. They exit inside it, except
-    /// when rank 0 has died: then it returns that error in each.
+    /// with an error that rank 0 cannot report: that it has died, or why they could not join.
     pub fn processes<T: Send>(
         &self,
         program: impl FnOnce(&mut Job) -> Result<T> + Send,
@@ -39,11 +39,31 @@ impl Launcher {
             return Err(Error::invalid("a program can launch processes only once"));
         }
         let Some((job, rank)) = own_part() else { return self.lead(&domain, program) };
+        let prefix = |parent| format!("job-{parent}-");
+        let is_orphan = || !job.starts_with(&prefix(parent_id()));
         // Rank 0 was there before this process.
-        let mut vigil = |other| if other == 0 { Err(died(0)) } else { Ok(()) };
-        let outcome = on_own_node(rank, || {
-            run(&mut self.meet(open(&domain, &job, rank)?, (&job, rank), &mut vigil)?, program)
-        });
+        let mut vigil = |other| match (other, is_orphan()) {
+            (0, true) => Err(Error::Rank { rank: 0, reason: Reason::Died }),
+            (0, false) => Err(Error::Rank { rank: 0, reason: Reason::Normal }),
+            _ => Ok(()),
+        };
+        let outcome = thread::scope(|scope| {
+            let (_running, ended) = mpsc::channel::<()>();
+            // No one else would end a program that is stuck once the launcher has died.
+            thread::Builder::new().spawn_scoped(scope, move || {
+                let runs_for = |time| ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+                while runs_for(GRACE) {
+                    if is_orphan() && runs_for(GRACE) {
+                        process::exit(1);
+                    }
+                }
+            })?;
+            on_own_node(rank, || {
+                let worker = self.open(&domain, &job, rank)?;
+                let met = self.meet(worker, (&job, rank), &mut vigil);
+                Ok(met.and_then(|mut job| run(&mut job, program)))
+            })
+        })?;
         match outcome {
             Err(error @ Error::Rank { rank: 0, reason: Reason::Died }) => Err(error),
             _ => {
@@ -60,7 +80,7 @@ impl Launcher {
     ) -> Result<T> {
         let (job, mut children) = (unique_name(), Children(Vec::new()));
         // Children are started from the caller's thread, so that they do not inherit rank 0's node.
-        let worker = on_own_node(0, || open(domain, &job, 0))?;
+        let worker = on_own_node(0, || self.open(domain, &job, 0))?;
         for rank in 1..self.size {
             let child = start(domain, &job, rank)
                 .map_err(|error| Error::other(format!("cannot start rank {rank}: {error}")))?;
@@ -76,10 +96,14 @@ impl Launcher {
         let outcome =
             on_own_node(0, || run(&mut self.meet(worker, (&job, 0), &mut vigil)?, program));
         let deadline = Instant::now() + GRACE;
-        for child in &mut children.0 {
-            if outcome.is_ok() {
-                // It may still be printing.
-                child.wait()?;
+        for (rank, child) in (1..).zip(&mut children.0) {
+            // It may still be printing.
+            if outcome.is_ok()
+                && let status = child.wait()?
+                && !status.success()
+            {
+                let reason = Reason::Failed(format!("it ended badly after its program ({status})"));
+                return Err(Error::Rank { rank, reason });
             }
             while child.try_wait()?.is_none() && Instant::now() < deadline {
                 thread::sleep(Duration::from_millis(5));

@@ -11,6 +11,7 @@ use std::rc::Rc;
 pub use self::object::Object;
 use self::share::Missing;
 pub(crate) use self::share::{Place, Shared};
+pub(crate) use self::store::NO_SLOT;
 use crate::{Combiner, Data, Job, Key, Result};
 
 /// This rank's part of a list of objects, each a key and a value.
@@ -89,7 +90,8 @@ impl<K: Key + ?Sized, V: Data> List<K, V> {
         Some(RefMut::map(share, |share| share.store.value_mut(slot)))
     }
 
-    /// Takes an object on this rank out of the list.
+    /// Takes an object on this rank out of the list. If it had migrated here, messages to its key stop
+    /// coming here, even if it is added again.
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let mut share = self.0.share.borrow_mut();
         let slot = share.store.find(key)?;

@@ -7,6 +7,8 @@ use crate::table::hash;
 
 const SEED: u64 = 1;
 
+pub(crate) const NO_SLOT: usize = usize::MAX;
+
 /// An object keeps its slot until [`compact`](Self::compact), so channels can hold messages by slot.
 pub(crate) struct Store<K: Key + ?Sized, V> {
     slots: Vec<Option<(K::Stored, V)>>,
@@ -59,6 +61,17 @@ impl<K: Key + ?Sized, V> Store<K, V> {
         let probe = key.probe();
         let is_it = |&slot: &usize| K::matches(probe, &full(self.slots[slot].as_ref()).0);
         self.index.find(hash::<K>(SEED, probe), is_it).copied()
+    }
+
+    /// Replaces a guess at each key's slot with the truth, or with [`NO_SLOT`]. In a loop this short the
+    /// processor waits for many cache misses at once.
+    pub(crate) fn find_all(&self, keys: &[&K], slots: &mut [usize]) {
+        for (key, slot) in keys.iter().zip(slots) {
+            let guess = self.slots.get(*slot).and_then(Option::as_ref);
+            if !guess.is_some_and(|object| K::matches(key.probe(), &object.0)) {
+                *slot = self.find(key).unwrap_or(NO_SLOT);
+            }
+        }
     }
 
     /// The key must not be there.

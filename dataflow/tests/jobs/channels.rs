@@ -299,3 +299,19 @@ fn misuse_fails_the_job_and_says_what_it_was() {
         job.all_gather([Either::Number(1)]).map(drop)
     });
 }
+
+#[test]
+fn what_is_sent_while_an_object_is_created_goes_with_the_next_step() {
+    at_each_size(|job| {
+        let mut list = job.list::<u64, ()>();
+        let pushes = job.push::<_, u64>(&list);
+        let own = pushes.clone();
+        list = list.creating(move |key| own.send(key, &2));
+        pushes.send(&7, &1);
+        for expected in [vec![1; job.size()], vec![2]] {
+            job.step()?;
+            list.execute(|object| assert_eq!(*pushes.get(&object), expected))?;
+        }
+        Ok(())
+    });
+}

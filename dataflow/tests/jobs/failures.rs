@@ -25,6 +25,7 @@ fn four_ranks(stage: &Stage) -> [Child; 4] {
                     },
                     (3, "panic") => panic!("it is\ntoo hot"),
                     (3, "fail") => return Err(Error::other("no luck")),
+                    (3, "finish") => return Ok(()),
                     (3, "exit") => std::process::exit(0),
                     _ => {}
                 }
@@ -60,6 +61,17 @@ fn a_rank_that_panics_fails_or_exits_is_named_by_all_with_its_cause() {
         ranks.iter_mut().for_each(|rank| rank.tell(order));
         ranks[..3].iter_mut().for_each(|rank| rank.expect(heard));
     }
+}
+
+#[test]
+fn a_rank_that_is_killed_while_it_waits_for_the_others_to_finish_is_named() {
+    let stage = Stage::new();
+    let [_first, _second, mut busy, mut victim] = four_ranks(&stage);
+    busy.tell("go");
+    victim.tell("finish");
+    victim.wait_until_asleep();
+    victim.kill();
+    busy.expect("rank 3 died");
 }
 
 #[test]
@@ -136,11 +148,9 @@ fn a_job_can_be_run_again_under_its_name_at_once() {
 }
 
 #[test]
-fn a_job_of_many_ranks_works() {
-    use nix::sys::resource::{Resource, getrlimit, setrlimit};
-    let hard = getrlimit(Resource::RLIMIT_NOFILE).unwrap().1;
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
-    assert_eq!(on_threads(40, |job| job.all_reduce(1, Sum)).unwrap(), [40; 40]);
+fn a_job_of_the_most_threads_works() {
+    assert_eq!(on_threads(128, |job| job.all_reduce(1, Sum)).unwrap(), [128; 128]);
+    assert_says(on_threads(129, |_| Ok(())).unwrap_err(), &["129 threads", "1 to 128"]);
 }
 
 /// Says the process ids of its three ranks, which then wait in a step for rank 1.
@@ -188,19 +198,25 @@ fn a_launcher_names_a_killed_rank_and_ends_one_that_is_stuck() {
 }
 
 #[test]
-fn the_ranks_of_a_killed_launcher_say_so_and_end() {
+fn the_ranks_of_a_killed_launcher_say_so_and_end_even_if_stuck() {
     let stage = Stage::new();
     let mut launcher = stage.spawn(|| {
         let outcome = Launcher::new(3).processes(|job| {
             job.gather([std::process::id()])?.iter().for_each(say);
-            if job.rank() == 0 { park() } else { job.step() }
+            match job.rank() {
+                0 => park(),
+                1 => job.step(),
+                _ => loop {
+                    std::thread::park()
+                },
+            }
         });
         say(outcome.unwrap_err());
     });
     let [_, first, second] = pids(&mut launcher);
     launcher.expect("ready");
     launcher.signal(Signal::SIGKILL);
-    (0..2).for_each(|_| launcher.expect("rank 0 died"));
+    launcher.expect("rank 0 died");
     eventually("they end", || !is_running(first) && !is_running(second));
 }
 
