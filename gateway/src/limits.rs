@@ -1,0 +1,25 @@
+//! The limits that have no flag. The manual lists them.
+
+use tonic::Status;
+
+/// The most payload and blobs in one message, and the largest value that is passed on, either way.
+pub(crate) const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+/// The most blobs in one message, either way.
+pub(crate) const MAX_BLOBS: usize = 4096;
+
+/// The largest encoded request: a message, with room for its other fields.
+pub(crate) const MAX_REQUEST_BYTES: usize = MAX_MESSAGE_BYTES + (64 << 10);
+
+/// The most groups that one worker publishes to.
+pub(crate) const MAX_GROUPS: usize = 1024;
+
+/// The most entries in each list of endpoints.
+pub(crate) const MAX_ENDPOINTS: usize = 256;
+
+/// Refuses an amount that is past its limit.
+pub(crate) fn check(what: &str, amount: usize, limit: usize) -> Result<(), Status> {
+    let refusal =
+        || Status::resource_exhausted(format!("{amount} {what} are past the limit of {limit}"));
+    (amount <= limit).then_some(()).ok_or_else(refusal)
+}

@@ -1,0 +1,13 @@
+//! What `build.rs` makes of the `.proto` files.
+
+/// Both files with their imports, for reflection.
+pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+pub(crate) mod v1 {
+    tonic::include_proto!("nearwire.v1");
+}
+
+pub(crate) mod worker_service {
+    // It has no package.
+    tonic::include_proto!("_");
+}

@@ -1,0 +1,124 @@
+//! Messages and events, between their gRPC form and the runtime's.
+
+use bytes::Bytes;
+use nearwire::{Blob, Caller, Ending, Envelope, Message, Packet, Pool, Priority, Reference};
+use tonic::Status;
+
+use crate::proto::v1::{self as wire, Event, event::Kind};
+use crate::{limits, status};
+
+impl From<&Reference> for wire::Worker {
+    fn from(worker: &Reference) -> Self {
+        let address = worker.address().map(ToString::to_string).unwrap_or_default();
+        Self { reference: worker.to_string(), address }
+    }
+}
+
+fn check_size(
+    payload_bytes: usize,
+    blobs: impl ExactSizeIterator<Item = usize>,
+) -> Result<(), Status> {
+    limits::check("blobs in a message", blobs.len(), limits::MAX_BLOBS)?;
+    let bytes = blobs.fold(payload_bytes, usize::saturating_add);
+    limits::check("bytes of payload and blobs", bytes, limits::MAX_MESSAGE_BYTES)
+}
+
+impl wire::Message {
+    /// Checks a client's message, and gives all of its envelope but the blobs.
+    pub(super) fn envelope(&self) -> Result<Envelope<'_>, Status> {
+        check_size(self.payload.len(), self.blobs.iter().map(Bytes::len))?;
+        let number = self.priority.unwrap_or(Priority::default() as u32);
+        let priority = Priority::ALL.get(number as usize).ok_or_else(|| {
+            Status::invalid_argument(format!(
+                "there is no priority {number}: choose 0 (first) to 3"
+            ))
+        })?;
+        Ok(Envelope::new(&self.action).flag(self.flag).priority(*priority))
+    }
+
+    /// Copies its blobs into shared memory. They are cut from one, so that no two messages can each
+    /// hold a part of the budget and wait for the rest.
+    pub(super) async fn share_blobs(&self, pool: &Pool) -> Result<Vec<Blob>, Status> {
+        if self.blobs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut end = 0_usize;
+        let place = |blob: &Bytes| {
+            let start = end.next_multiple_of(nearwire::limits::MAX_ALIGN_BYTES);
+            end = start + blob.len();
+            start..end
+        };
+        let places: Vec<_> = self.blobs.iter().map(place).collect();
+        let mut whole = pool.allocate_async(end).await.map_err(status::of)?;
+        for (place, blob) in places.iter().zip(&self.blobs) {
+            whole[place.clone()].copy_from_slice(blob);
+        }
+        let whole = whole.freeze();
+        places.into_iter().map(|place| whole.slice(place).map_err(status::of)).collect()
+    }
+
+    fn copy(action: &str, flag: i64, payload: &[u8], blobs: &[Blob]) -> Result<Self, Status> {
+        check_size(payload.len(), blobs.iter().map(Blob::len))?;
+        let blobs = blobs.iter().map(|blob| blob.bytes().map(Bytes::copy_from_slice));
+        let blobs = blobs.collect::<Result<_, _>>().map_err(status::of)?;
+        let payload = Bytes::copy_from_slice(payload);
+        Ok(Self { action: action.into(), flag, payload, blobs, ..Self::default() })
+    }
+}
+
+pub(super) fn reply(
+    Packet { action, flag, payload, blobs, .. }: &Packet,
+) -> Result<wire::Message, Status> {
+    wire::Message::copy(action, *flag, payload, blobs).map_err(|cause| {
+        Status::new(cause.code(), format!("left out the reply: {}", cause.message()))
+    })
+}
+
+/// Fails with the text of a notice if the message cannot be passed on.
+pub(super) fn received(message: &Message<'_>) -> Result<Event, String> {
+    let sender = message.sender();
+    let copy =
+        wire::Message::copy(message.action(), message.flag(), message.payload(), message.blobs());
+    let mut caller = Vec::new();
+    if let Some(waiting) = message.caller() {
+        ciborium::into_writer(&waiting, &mut caller).expect("a vector takes any bytes");
+    }
+    Ok(event(Kind::Message(wire::Message {
+        priority: Some(message.priority() as u32),
+        sender: Some(sender.into()),
+        group: message.group().map(ToString::to_string).unwrap_or_default(),
+        caller: caller.into(),
+        ..copy.map_err(|cause| {
+            format!("left out a message from {:?}: {}", sender.to_string(), cause.message())
+        })?
+    })))
+}
+
+pub(super) fn read_caller(bytes: &[u8]) -> Result<Caller, Status> {
+    ciborium::from_reader(bytes)
+        .map_err(|_| Status::invalid_argument("the caller is not one that came with a call"))
+}
+
+pub(super) fn ready(worker: &Reference, handle: &[u8]) -> Event {
+    event(Kind::Ready(wire::Ready {
+        worker: Some(worker.into()),
+        handle: Bytes::copy_from_slice(handle),
+    }))
+}
+
+pub(super) fn notice(text: String, missed: u64) -> Event {
+    event(Kind::Notice(wire::Notice { text, missed }))
+}
+
+pub(super) fn missed(count: u64) -> Event {
+    notice(format!("missed {count} messages, because this stream fell too far behind"), count)
+}
+
+pub(super) fn ending(Ending { worker, reason, .. }: &Ending) -> Event {
+    let (text, reason) = (reason.text().unwrap_or_default().into(), reason.name().into());
+    event(Kind::Ending(wire::Ending { worker: Some(worker.into()), reason, text }))
+}
+
+fn event(kind: Kind) -> Event {
+    Event { kind: Some(kind) }
+}

@@ -1,0 +1,225 @@
+//! `nearwire.v1.Gateway`. A worker's outbox is in `sending`, and its inbox in `receiving`; `handles`
+//! lets other RPCs act as it.
+
+mod handles;
+mod messages;
+mod receiving;
+mod sending;
+mod state;
+
+use std::sync::Arc;
+
+use async_stream::try_stream;
+use nearwire::{Domain, Placement, Subscription};
+use tokio::task::block_in_place;
+use tonic::codegen::BoxStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use self::handles::{Acting, Handles, Turn};
+use self::receiving::{Role, receive};
+use self::sending::Sending;
+use crate::backlog::{Next, Reader};
+use crate::context::Context;
+use crate::proto::v1::gateway_server::Gateway;
+use crate::proto::v1::{self as wire, Event};
+use crate::status;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+pub(crate) struct Service {
+    context: Arc<Context>,
+    handles: Arc<Handles>,
+    state: state::State,
+}
+
+impl Service {
+    pub(crate) fn new(context: &Arc<Context>) -> Self {
+        Self {
+            context: context.clone(),
+            handles: Arc::default(),
+            state: state::State::new(context),
+        }
+    }
+
+    fn acting(&self) -> Acting<'_> {
+        Acting::new(&self.context, &self.handles)
+    }
+}
+
+/// Streams a backlog, with `missed` in the place of each gap.
+fn stream<T>(mut reader: Reader, first: Option<T>, missed: fn(u64) -> T) -> Answer<BoxStream<T>>
+where
+    T: prost::Message + Default + 'static,
+{
+    Ok(Response::new(Box::pin(try_stream! {
+        if let Some(first) = first {
+            yield first;
+        }
+        let outcome = loop {
+            match reader.next().await {
+                Next::Event(event) => yield event,
+                Next::Missed(count) => yield missed(count),
+                Next::End(outcome) => break outcome,
+            }
+        };
+        outcome?;
+    })))
+}
+
+fn list(domain: &Domain) -> nearwire::Result<wire::ListResponse> {
+    let own_host = domain.host()?;
+    let workers = domain.workers()?.into_iter().map(|listing| wire::Listing {
+        worker: Some((&listing.reference).into()),
+        host: listing.host.unwrap_or_else(|| own_host.clone()),
+        pid: listing.pid,
+        node: match listing.reference.placement() {
+            Placement::Preferred(node) | Placement::Strict(node) => Some(node),
+            _ => None,
+        },
+    });
+    Ok(wire::ListResponse { workers: workers.collect() })
+}
+
+#[tonic::async_trait]
+impl Gateway for Service {
+    type OpenStream = BoxStream<Event>;
+    type SubscribeStream = BoxStream<Event>;
+    type MonitorStream = BoxStream<Event>;
+    type WatchStateStream = BoxStream<wire::StateEvent>;
+
+    async fn open(&self, request: Request<wire::OpenRequest>) -> Answer<BoxStream<Event>> {
+        let (inbox, sending) = Sending::open(&self.context, &request.into_inner().name)?;
+        let handle = self.handles.add(sending, inbox.stop_handle());
+        let ready = messages::ready(inbox.reference(), handle.token());
+        receive(&self.context, inbox, Role::Worker(handle), ready)
+    }
+
+    async fn close(&self, request: Request<wire::CloseRequest>) -> Answer<wire::CloseResponse> {
+        self.handles.find(&request.into_inner().handle)?.close().await;
+        Ok(Response::new(wire::CloseResponse {}))
+    }
+
+    async fn send(
+        &self,
+        request: Request<Streaming<wire::SendRequest>>,
+    ) -> Answer<wire::SendResponse> {
+        let (mut requests, mut acting, mut sent) = (request.into_inner(), self.acting(), 0);
+        let all = async {
+            while let Some(wire::SendRequest { handle, target, message, wait }) =
+                requests.message().await?
+            {
+                let send = |mut sending: Turn| async move {
+                    sending.wait_for(&target, wait).await?;
+                    sending.send(&target, &message.unwrap_or_default()).await
+                };
+                acting.run(&handle, send).await?;
+                sent += 1;
+            }
+            Ok(())
+        };
+        all.await.map_err(|failure| status::after(sent, &failure))?;
+        Ok(Response::new(wire::SendResponse { sent }))
+    }
+
+    async fn call(&self, request: Request<wire::CallRequest>) -> Answer<wire::CallResponse> {
+        let wire::CallRequest { handle, target, message, wait } = request.into_inner();
+        let call = |mut sending: Turn| async move {
+            sending.wait_for(&target, wait).await?;
+            sending.call(&target, &message.unwrap_or_default()).await
+        };
+        let reply = self.acting().run(&handle, call).await?;
+        Ok(Response::new(wire::CallResponse { reply: Some(reply) }))
+    }
+
+    async fn reply(&self, request: Request<wire::ReplyRequest>) -> Answer<wire::ReplyResponse> {
+        let wire::ReplyRequest { handle, caller, answer } = request.into_inner();
+        let caller = messages::read_caller(&caller)?;
+        let answer = answer.ok_or_else(|| Status::invalid_argument("give a reply or a refusal"))?;
+        self.handles.find(&handle)?.answer(caller, answer).await?;
+        Ok(Response::new(wire::ReplyResponse {}))
+    }
+
+    async fn publish(
+        &self,
+        request: Request<Streaming<wire::PublishRequest>>,
+    ) -> Answer<wire::PublishResponse> {
+        let (mut requests, mut acting) = (request.into_inner(), self.acting());
+        let mut counts = wire::PublishResponse::default();
+        let all = async {
+            while let Some(wire::PublishRequest { handle, group, message }) =
+                requests.message().await?
+            {
+                let publish = |mut sending: Turn| async move {
+                    sending.publish(&group, &message.unwrap_or_default()).await
+                };
+                counts.reached += acting.run(&handle, publish).await? as u64;
+                counts.published += 1;
+            }
+            Ok(())
+        };
+        all.await.map_err(|failure| status::after(counts.published, &failure))?;
+        Ok(Response::new(counts))
+    }
+
+    async fn subscribe(
+        &self,
+        request: Request<wire::SubscribeRequest>,
+    ) -> Answer<BoxStream<Event>> {
+        let wire::SubscribeRequest { group, filter } = request.into_inner();
+        let (inbox, sending) = Sending::open(&self.context, "")?;
+        // It may wait for a publisher of another user.
+        block_in_place(|| inbox.subscribe(Subscription::new(&group).filter(&filter)))
+            .map_err(status::of)?;
+        let ready = messages::ready(inbox.reference(), &[]);
+        receive(&self.context, inbox, Role::Subscriber(sending), ready)
+    }
+
+    async fn monitor(&self, request: Request<wire::MonitorRequest>) -> Answer<BoxStream<Event>> {
+        let wire::MonitorRequest { handle, target, wait } = request.into_inner();
+        if handle.is_empty() {
+            let (inbox, mut sending) = Sending::open(&self.context, "")?;
+            let ready = messages::ready(&sending.monitor(&target, wait).await?, &[]);
+            return receive(&self.context, inbox, Role::Monitor(sending), ready);
+        }
+        let monitor = |mut sending: Turn| async move { sending.monitor(&target, wait).await };
+        let monitored = self.acting().run(&handle, monitor).await?;
+        Ok(Response::new(Box::pin(tokio_stream::once(Ok(messages::ready(&monitored, &[]))))))
+    }
+
+    async fn list(&self, _: Request<wire::ListRequest>) -> Answer<wire::ListResponse> {
+        block_in_place(|| list(&self.context.domain)).map(Response::new).map_err(status::of)
+    }
+
+    async fn get_state(
+        &self,
+        request: Request<wire::GetStateRequest>,
+    ) -> Answer<wire::GetStateResponse> {
+        let update = self.state.get(&request.into_inner().topic).await?;
+        Ok(Response::new(wire::GetStateResponse { update }))
+    }
+
+    async fn set_state(
+        &self,
+        request: Request<wire::SetStateRequest>,
+    ) -> Answer<wire::SetStateResponse> {
+        let wire::SetStateRequest { topic, payload } = request.into_inner();
+        self.state.set(&topic, &payload).await?;
+        Ok(Response::new(wire::SetStateResponse {}))
+    }
+
+    async fn delete_state(
+        &self,
+        request: Request<wire::DeleteStateRequest>,
+    ) -> Answer<wire::DeleteStateResponse> {
+        self.state.delete(&request.into_inner().topic).await?;
+        Ok(Response::new(wire::DeleteStateResponse {}))
+    }
+
+    async fn watch_state(
+        &self,
+        request: Request<wire::WatchStateRequest>,
+    ) -> Answer<BoxStream<wire::StateEvent>> {
+        let reader = self.state.watch(&request.into_inner().topics)?;
+        stream(reader, None, |_| unreachable!("nothing is overwritten"))
+    }
+}

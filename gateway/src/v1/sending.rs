@@ -1,0 +1,128 @@
+//! The sending half of a client's worker.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use nearwire::limits::MIN_RING_BYTES;
+use nearwire::{Domain, Inbox, Outbox, Publisher, Reference, Worker};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::block_in_place;
+use tokio::time::sleep;
+use tonic::Status;
+
+use super::messages;
+use crate::context::Context;
+use crate::proto::v1::Message;
+use crate::{limits, status};
+
+/// Blobs take no room in a ring, so one receiver that stops reading could tie up the whole budget.
+/// A message with blobs therefore waits while as many as would take this are unfinished.
+const LENT_BYTES: u64 = 32 << 20;
+
+/// How often it looks whether they are finished.
+const NAP: Duration = Duration::from_millis(2);
+
+/// Its waits have no deadline of their own: each is dropped with its RPC.
+pub(super) struct Sending {
+    publishers: HashMap<String, Publisher>,
+    pub(super) outbox: Outbox,
+    /// The inbox, if no stream reads it.
+    pub(super) unread: Option<Inbox>,
+    _place: OwnedSemaphorePermit,
+}
+
+fn open_worker(own: &Domain, name: &str) -> nearwire::Result<Worker> {
+    match name.split_once('@') {
+        _ if name.is_empty() => own.unnamed().open(),
+        None => own.worker(name).open(),
+        Some((name, other)) => {
+            Domain::builder().rendezvous(own.rendezvous()).name(other).join()?.worker(name).open()
+        }
+    }
+}
+
+impl Sending {
+    /// Opens a worker, which is unnamed if the name is empty.
+    pub(super) fn open(context: &Context, name: &str) -> Result<(Inbox, Self), Status> {
+        let _place = context.workers.take()?;
+        let (inbox, outbox) = open_worker(&context.domain, name).map_err(status::of)?.split();
+        Ok((inbox, Self { publishers: HashMap::new(), outbox, unread: None, _place }))
+    }
+
+    pub(super) async fn wait_for(&mut self, target: &str, waits: bool) -> Result<(), Status> {
+        // A link that exists spares the look-up.
+        if waits && self.outbox.to(target).is_err() {
+            self.outbox.wait_for_async(target, Duration::MAX).await.map_err(status::of)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn send(&mut self, target: &str, message: &Message) -> Result<(), Status> {
+        let (envelope, pool) = (message.envelope()?, self.outbox.pool());
+        let blob_bytes = message.blobs.iter().map(Bytes::len).sum::<usize>() as u64;
+        let mut sender = self.outbox.to(target).map_err(status::of)?;
+        while blob_bytes > 0 && sender.progress().unfinished() * blob_bytes >= LENT_BYTES {
+            // That sends nothing, but fails if the receiver has ended.
+            sender.reserve_async(envelope, 0).await.map(drop).map_err(status::of)?;
+            sleep(NAP).await;
+        }
+        let blobs = message.share_blobs(&pool).await?;
+        sender
+            .send_async(envelope.blobs(&blobs), &message.payload)
+            .await
+            .map(drop)
+            .map_err(status::of)
+    }
+
+    pub(super) async fn call(
+        &mut self,
+        target: &str,
+        message: &Message,
+    ) -> Result<Message, Status> {
+        let (envelope, pool) = (message.envelope()?, self.outbox.pool());
+        let blobs = message.share_blobs(&pool).await?;
+        let reply =
+            self.outbox.call_async(target, envelope.blobs(&blobs), &message.payload, Duration::MAX);
+        messages::reply(&reply.await.map_err(status::of)?)
+    }
+
+    /// Gives how many subscribers it reached.
+    pub(super) async fn publish(
+        &mut self,
+        group: &str,
+        message: &Message,
+    ) -> Result<usize, Status> {
+        let (envelope, pool) = (message.envelope()?, self.outbox.pool());
+        if !self.publishers.contains_key(group) {
+            limits::check("groups for one worker", self.publishers.len() + 1, limits::MAX_GROUPS)?;
+            let publisher = self.outbox.publisher(group).open().map_err(status::of)?;
+            self.publishers.insert(group.into(), publisher);
+        }
+        let blobs = message.share_blobs(&pool).await?;
+        let publisher = self.publishers.get_mut(group).expect("it was just opened");
+        let mut publishing =
+            pin!(publisher.publish_async(envelope.blobs(&blobs), &message.payload));
+        // A payload that is too large for a ring holds the thread if the budget runs out halfway.
+        let may_block = message.payload.len() > MIN_RING_BYTES / 4;
+        let reached = poll_fn(|cx| match may_block {
+            true => block_in_place(|| publishing.as_mut().poll(cx)),
+            false => publishing.as_mut().poll(cx),
+        });
+        reached.await.map_err(status::of)
+    }
+
+    pub(super) async fn monitor(&mut self, target: &str, waits: bool) -> Result<Reference, Status> {
+        let monitored = match waits {
+            true => self
+                .outbox
+                .wait_for_async(target, Duration::MAX)
+                .await
+                .and_then(|found| self.outbox.monitor(&found)),
+            false => self.outbox.monitor(target),
+        };
+        monitored.map_err(status::of)
+    }
+}

@@ -1,0 +1,138 @@
+//! State, through the brokers of `--broker`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use nearwire::Error;
+use nearwire::limits::MAX_VALUE_BYTES;
+use nearwire::state::{Client, ClientBuilder, Event, Kind, Update};
+use tokio::sync::OnceCell;
+use tokio::task::coop::consume_budget;
+use tonic::Status;
+
+use crate::backlog::{self, Reader};
+use crate::context::{Context, value_of};
+use crate::proto::v1::state_event::Type;
+use crate::proto::v1::{self as wire, StateEvent, update};
+use crate::{limits, status};
+
+/// How long brokers may take, unless the RPC's deadline is sooner.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) struct State {
+    context: Arc<Context>,
+    /// For all gets and writes. It probes its brokers, so it starts only when it is needed.
+    shared: OnceCell<Client>,
+}
+
+impl State {
+    pub(super) fn new(context: &Arc<Context>) -> Self {
+        Self { context: context.clone(), shared: OnceCell::new() }
+    }
+
+    fn builder(&self) -> ClientBuilder {
+        self.context.state_client(&self.context.brokers)
+    }
+
+    async fn client(&self) -> Result<&Client, Status> {
+        let client = self.shared.get_or_try_init(|| async { self.builder().start() });
+        let client = client.await.map_err(status::of)?;
+        // It has only news of its brokers, which no one wants.
+        while client.try_recv().is_some() {}
+        Ok(client)
+    }
+
+    pub(super) async fn get(&self, topic: &[u8]) -> Result<Option<wire::Update>, Status> {
+        let found = self.client().await?.get_async(topic, PATIENCE).await.map_err(failure)?;
+        found.map(|update| Ok(convert(&update, value_of(&update)?))).transpose()
+    }
+
+    pub(super) async fn set(&self, topic: &[u8], payload: &[u8]) -> Result<(), Status> {
+        limits::check("bytes of value", payload.len(), MAX_VALUE_BYTES)?;
+        self.client().await?.set_async(topic, payload, PATIENCE).await.map_err(failure)
+    }
+
+    pub(super) async fn delete(&self, topic: &[u8]) -> Result<(), Status> {
+        self.client().await?.delete_async(topic, PATIENCE).await.map_err(failure)
+    }
+
+    /// Each watch is a client of its own, read at its stream's pace. No broker waits for a slow one: it
+    /// is told that it fell behind, and catches up.
+    pub(super) fn watch(&self, topics: &[Bytes]) -> Result<Reader, Status> {
+        let place = self.context.workers.take()?;
+        let builder = match topics {
+            [] => self.builder().all_topics(),
+            named => named.iter().fold(self.builder(), ClientBuilder::topic),
+        };
+        let (client, shutdown) =
+            (builder.start().map_err(status::of)?, self.context.shutdown.clone());
+        let (writer, reader) = backlog::open(self.context.backlog_bytes);
+        self.context.tasks.spawn(async move {
+            let pass_on = async {
+                loop {
+                    writer.room().await;
+                    consume_budget().await;
+                    event(&client.recv_async().await).inspect(|event| writer.push(event));
+                }
+            };
+            tokio::select! {
+                () = shutdown.cancelled() => writer.finish(Err(status::shutting_down())),
+                () = writer.abandoned() => {}
+                () = pass_on => {}
+            }
+            drop((client, place));
+        });
+        Ok(reader)
+    }
+}
+
+/// NOT_FOUND would seem to be about the topic.
+fn failure(error: Error) -> Status {
+    match error.is_gone() {
+        true => Status::unavailable(format!("no broker answers: {error}")),
+        false => status::of(error),
+    }
+}
+
+fn convert(update: &Update, payload: Bytes) -> wire::Update {
+    let kind = match update.kind() {
+        Kind::State => update::Kind::State,
+        Kind::Event => update::Kind::Event,
+        Kind::Delete => update::Kind::Delete,
+        _ => update::Kind::Unspecified,
+    };
+    wire::Update {
+        topic: Bytes::copy_from_slice(update.topic()),
+        kind: kind.into(),
+        payload,
+        writer: Bytes::copy_from_slice(&update.writer().0),
+        sequence: update.sequence(),
+        is_latest: update.is_latest(),
+    }
+}
+
+fn event(event: &Event) -> Option<StateEvent> {
+    let mut told = StateEvent::default();
+    told.set_type(match event {
+        Event::Started => Type::Started,
+        Event::Online => Type::Online,
+        Event::Offline => Type::Offline,
+        Event::SyncBegin { .. } => Type::SyncBegin,
+        Event::SyncElement(_) => Type::SyncElement,
+        Event::SyncSuccess => Type::SyncSuccess,
+        Event::SyncError => Type::SyncError,
+        Event::Update(_) | Event::CatchUp(_) => Type::Update,
+        Event::FellBehind => Type::FellBehind,
+        _ => return None,
+    });
+    told.is_whole = matches!(event, Event::SyncBegin { is_whole: true });
+    if let Some(update) = event.update() {
+        let payload = value_of(update).unwrap_or_else(|cause| {
+            (told.r#type, told.text) = (Type::LeftOut.into(), cause.message().into());
+            Bytes::new()
+        });
+        told.update = Some(convert(update, payload));
+    }
+    Some(told)
+}
