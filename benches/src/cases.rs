@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::actors::Trial;
+use crate::commands::Chore;
 use crate::control::Workload;
 use crate::jobs::Program::{Pagerank, Wordcount};
 use crate::jobs::{Program, Task};
@@ -108,6 +109,12 @@ const fn tenfold(
     let targets = &[Target::Ratio(1.0, &["nearwire-1x"])];
     Case { name, about, workload, size: Size::Job(Task(program, 10)), entries, targets }
 }
+
+const fn chore(name: &'static str, chore: Chore) -> Entry {
+    Entry { size: Some(Size::Chore(chore)), ..NO_OPTION.named(name) }
+}
+
+const TWO_RECORDINGS: &[Entry] = &[chore("nearwire-1g", Chore::Record(1)), NO_OPTION];
 
 const fn in_one_process(
     name: &'static str,
@@ -378,6 +385,41 @@ pub const CASES: &[Case] = &[
         "peak memory with ten times the edges",
         (Pagerank, Workload::JobMemory),
     ),
+    Case {
+        name: "stream-top",
+        about: "the stream with no option set, while top runs",
+        workload: Workload::LongStream,
+        size: Size::Watched,
+        entries: &[
+            Entry { size: Some(Size::Small), ..NO_OPTION.named("nearwire-alone") },
+            NO_OPTION,
+        ],
+        targets: &[Target::Ratio(1.05, &["nearwire-alone"])],
+    },
+    Case {
+        name: "ls",
+        about: "ls of 10,000 workers with a link each, for each",
+        workload: Workload::JobTime,
+        size: Size::Chore(Chore::List(10_000)),
+        entries: &[chore("nearwire-1k", Chore::List(1000)), NO_OPTION],
+        targets: &[Target::Ratio(1.0, &["nearwire-1k"])],
+    },
+    Case {
+        name: "record",
+        about: "record 10 GB to the disk, for each message of 4 KiB",
+        workload: Workload::JobTime,
+        size: Size::Chore(Chore::Record(10)),
+        entries: TWO_RECORDINGS,
+        targets: &[Target::Ratio(1.0, &["nearwire-1g"])],
+    },
+    Case {
+        name: "record-peak",
+        about: "the recorder's peak memory",
+        workload: Workload::JobMemory,
+        size: Size::Chore(Chore::Record(10)),
+        entries: TWO_RECORDINGS,
+        targets: &[Target::Ratio(1.05, &["nearwire-1g"])],
+    },
     against_zenoh(
         "bridge-stream",
         "a stream between two hosts",

@@ -15,6 +15,7 @@ mod across;
 mod actors;
 mod cases;
 mod clock;
+mod commands;
 mod control;
 mod cpus;
 mod groups;
@@ -85,10 +86,15 @@ impl Arguments {
 }
 
 fn main() -> ExitCode {
-    #[cfg(feature = "zenoh")]
-    if std::env::args_os().nth(1).is_some_and(|first| first == "--bridge") {
+    let program: Option<fn(_) -> _> = match std::env::args_os().nth(1) {
+        #[cfg(feature = "zenoh")]
+        Some(first) if first == "--bridge" => Some(nearwire_bridge::main),
+        Some(first) if first == "--command" => Some(nearwire_cli::main),
+        _ => None,
+    };
+    if let Some(program) = program {
         let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
-        return nearwire_bridge::main(std::env::args_os().skip(1));
+        return program(std::env::args_os().skip(1));
     }
     let arguments = Arguments::parse();
     let outcome = match &arguments.victim {

@@ -24,6 +24,10 @@ pub enum Size {
     Across(Across),
     /// The input of a dataflow job.
     Job(crate::jobs::Task),
+    /// A small one, while `top` looks on.
+    Watched,
+    /// The input of a command.
+    Chore(crate::commands::Chore),
 }
 
 /// The work between two hosts.

@@ -62,6 +62,10 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         ("pagerank-10x", "ns", false, "nearwire-1x nearwire"),
         ("wordcount-peak", "bytes", false, "nearwire-1x nearwire"),
         ("pagerank-peak", "bytes", false, "nearwire-1x nearwire"),
+        ("stream-top", "ns", false, "nearwire-alone nearwire"),
+        ("ls", "ns", false, "nearwire-1k nearwire"),
+        ("record", "ns", false, "nearwire-1g nearwire"),
+        ("record-peak", "bytes", false, "nearwire-1g nearwire"),
     ] {
         let mut keys = BTreeSet::from(["case", "system", "unit", "median", "min", "max", "rounds"]);
         keys.extend(["p50", "p99", "p999"].into_iter().filter(|_| is_latency));

@@ -12,7 +12,7 @@ use crate::alarms::{Alarms, LASTING, PASSING};
 use crate::bodies::{Borrowed, Lent};
 use crate::exports::Exports;
 use crate::inbound::Inflows;
-use crate::log::say;
+use crate::inspection::Inspections;
 use crate::names::Names;
 use crate::outbound::Outflows;
 use crate::ports::Ports;
@@ -65,6 +65,7 @@ pub(crate) struct Bridge {
     pub(crate) names: Names,
     pub(crate) postings: Postings,
     pub(crate) signals: Signals,
+    pub(crate) inspections: Inspections,
     pub(crate) alarms: Alarms,
     pub(crate) relay: Relay,
     pub(crate) intake: Intake,
@@ -102,6 +103,7 @@ impl Bridge {
             names,
             postings,
             signals,
+            inspections: Inspections::default(),
             alarms,
             relay,
             intake,
@@ -154,6 +156,8 @@ impl Bridge {
                 self.tell_of_death(process, watcher)
             }
             Next::Note(Note::Died { process, stand_in: None }) => self.bury_local(process),
+            Next::Note(Note::Inspect { asker, process }) => self.send_inspection(asker, process),
+            Next::Note(Note::Report { process, bytes }) => self.send_report(process, &bytes),
             Next::Note(Note::Look(key)) => self.tend_inflow(key),
             Next::Note(Note::Moved((host, flow), to)) => {
                 let to = &self.introduce(to).to_string();
@@ -279,6 +283,8 @@ impl Bridge {
             }
             Item::Sync { ticket, process } => self.answer_sync(host, ticket, process),
             Item::Synced { ticket } => self.end_sync(host, Some(ticket)),
+            Item::Inspect { process } => self.take_inspection(host, process),
+            Item::Inspected { process, report } => self.take_inspected(host, process, report)?,
         }
         Ok(())
     }
@@ -318,7 +324,7 @@ impl Bridge {
     }
 
     fn join(&mut self, id: BridgeId, name: String) {
-        say(format_args!("joined the host {name:?}"));
+        nearwire_program::note(format_args!("joined the host {name:?}"));
         self.lower_alarm(&format!("unreachable.{name}"));
         if name == self.name {
             let comment = format_args!(

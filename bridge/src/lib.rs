@@ -9,9 +9,9 @@
 mod alarms;
 mod bodies;
 mod bridge;
-mod certificates;
 mod exports;
 mod inbound;
+mod inspection;
 mod log;
 mod names;
 mod outbound;
@@ -27,16 +27,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use clap::Parser;
+use anyhow::Result;
+use nearwire_program::note;
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::bridge::Bridge;
-use crate::log::say;
 use crate::ports::Ports;
 use crate::settings::Settings;
 
@@ -45,10 +43,10 @@ const LAST_EFFORT: Duration = Duration::from_secs(2);
 
 /// Runs a bridge with this command line, until SIGINT or SIGTERM. It is public for the benchmark.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    match run(&Settings::parse_from(arguments)) {
+    match run(&nearwire_program::parse(arguments)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            say(format_args!("nearwire-bridge: {error:#}"));
+            note(format_args!("nearwire-bridge: {error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -62,8 +60,7 @@ fn run(settings: &Settings) -> Result<()> {
     stops.thread_block()?;
     let stops = SignalFd::with_flags(&stops, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     // Each process of another host takes four.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).context("raising the limit on descriptors")?;
+    nearwire_program::raise_descriptor_limit()?;
 
     let port_ids: Vec<_> = configs.iter().map(|_| fastrand::u64(..)).collect();
     let mut bridge = Bridge::open(settings, &host, port_ids.clone())?;
@@ -76,7 +73,7 @@ fn run(settings: &Settings) -> Result<()> {
         weak.upgrade().into_iter().for_each(|it| it.lock().take_frame(port, bytes))
     };
     let ports = Ports::open(configs, &port_ids, take)?;
-    say(format_args!("ready: the bridge of the host {host:?} at {rendezvous:?}, {ports}"));
+    note(format_args!("ready: the bridge of the host {host:?} at {rendezvous:?}, {ports}"));
     shared.lock().ports = ports;
 
     let (mut has_changes, mut stopping) = (true, None);

@@ -1,10 +1,10 @@
 //! Standard error. Text from other hosts is always written with `{:?}`, and so escaped.
 
-use std::fmt::{self, Display, Write as _};
-use std::io::{self, Write};
+use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use nearwire_program::note;
 use parking_lot::Mutex;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -16,11 +16,6 @@ const QUIET: Duration = Duration::from_secs(60);
 
 /// How many different ones are said in that time.
 const MOST_WARNINGS: usize = 256;
-
-/// Writes a line in one piece, if it can.
-pub(crate) fn say(line: impl Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
-}
 
 /// Says each warning of ours and of Zenoh's, but none in a flood.
 pub(crate) fn start() {
@@ -49,7 +44,7 @@ impl<S: Subscriber> Layer<S> for Warnings {
         let (mut said, now) = (self.0.lock(), Instant::now());
         said.retain(|_, when| now - *when < QUIET);
         if said.len() < MOST_WARNINGS && !said.contains_key(&text) {
-            say(format_args!("warning: {text}"));
+            note(format_args!("warning: {text}"));
             said.insert(text, now);
         }
     }

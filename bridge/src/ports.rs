@@ -21,6 +21,9 @@ use zenoh::{Config, Session, Wait};
 use crate::log::tidy;
 use crate::settings::Settings;
 
+const _: () =
+    assert!(webpki_roots::TLS_SERVER_ROOTS.is_empty(), "build with the workspace's patch");
+
 pub(crate) struct Endpoint {
     text: String,
     listens: bool,
@@ -145,7 +148,7 @@ fn closed(
         else {
             bail!("tls/ needs --ca, --cert and --key");
         };
-        crate::certificates::check(ca, cert, key)?;
+        nearwire_program::check_certificates(ca, cert, key)?;
         let [ca, cert, key] =
             [ca, cert, key].map(|path| Path::to_str(path).context("a path is not UTF-8"));
         let (cert, key) = (cert?, key?);

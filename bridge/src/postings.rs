@@ -9,7 +9,7 @@ use nearwire_protocol::{BridgeId, Item, MAX_INLINE_BYTES, Mesh};
 use crate::bridge::{Bridge, Violation};
 
 /// As in the rendezvous.
-const MAX_TEXT_BYTES: usize = 4 << 20;
+pub(crate) const MAX_TEXT_BYTES: usize = 4 << 20;
 
 type Board = [u8; 16];
 type Owner = (ProcessKey, u64);
@@ -43,10 +43,16 @@ fn subscribers(posted: &Posted) -> impl Iterator<Item = Owner> {
     subscriber.into_iter().flat_map(|it| numbers_of(&it).map(|number| (process_of(&it), number)))
 }
 
-fn send(mesh: &mut Mesh, host: BridgeId, (board, (process, worker)): (Board, Owner), text: &str) {
-    let mut parts = text.as_bytes().chunks(MAX_INLINE_BYTES);
-    let text = parts.next_back().unwrap_or_default();
+/// Gives the end, for the item that says what it all is.
+pub(crate) fn push_start_of<'a>(mesh: &mut Mesh, host: BridgeId, text: &'a [u8]) -> &'a [u8] {
+    let mut parts = text.chunks(MAX_INLINE_BYTES);
+    let end = parts.next_back().unwrap_or_default();
     parts.for_each(|bytes| mesh.push(host, &Item::More { bytes }));
+    end
+}
+
+fn send(mesh: &mut Mesh, host: BridgeId, (board, (process, worker)): (Board, Owner), text: &str) {
+    let text = push_start_of(mesh, host, text.as_bytes());
     mesh.push(host, &Item::Posting { board, process, worker, text });
 }
 

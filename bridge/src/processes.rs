@@ -106,6 +106,7 @@ impl Bridge {
 
     /// Its names and postings go now. Its stand-ins stay for what it has sent.
     pub(crate) fn bury_local(&mut self, process: ProcessKey) {
+        self.inspections.forget(process);
         if self.processes.is_local(process) && self.processes.dead.insert(process) {
             self.processes.may_release = true;
             self.signals.drop_syncs(process);
@@ -211,6 +212,7 @@ impl Bridge {
     }
 
     fn remove_remote(&mut self, process: ProcessKey) -> Option<StandIn> {
+        self.inspections.forget(process);
         let Remote { stand_in, .. } = self.processes.remote.remove(&process)?;
         self.processes.dead.remove(&process);
         self.processes.may_release = true;

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::output::{Output, name_of};
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub(crate) struct Arguments {
     /// Go on, and print each alarm that is raised or lowered
     #[arg(long)]

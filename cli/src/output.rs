@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nearwire::Reference;
+pub(crate) use nearwire_program::note;
 use serde::Serialize;
 
 /// Whoever read our output has had enough. The command ends quietly.
@@ -16,11 +17,6 @@ impl Display for StdoutClosed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("standard output is closed")
     }
-}
-
-/// Writes a line to standard error in one piece, if it can.
-pub(crate) fn note(line: impl Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 /// Text that the commands take for a worker: its address, or else its reference.
@@ -68,7 +64,11 @@ impl Output {
 
     /// Buffers foreign bytes and a newline: as they are, but escaped on a terminal.
     pub(crate) fn payload(&mut self, bytes: &[u8]) -> Result<()> {
-        if self.is_terminal { self.write(escape(bytes).as_bytes()) } else { self.write(bytes) }
+        if self.is_terminal {
+            self.write(escape(bytes, is_command).as_bytes())
+        } else {
+            self.write(bytes)
+        }
     }
 
     /// Buffers an object as a line of JSON.
@@ -100,12 +100,22 @@ fn is_command(character: char) -> bool {
         || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-fn escape(bytes: &[u8]) -> String {
+/// Foreign text for a cell, a label or the like: on one line, and fit for a terminal or XML.
+pub(crate) fn one_line(text: &str) -> String {
+    one_line_of(text.as_bytes())
+}
+
+pub(crate) fn one_line_of(bytes: &[u8]) -> String {
+    let others = ['\n', '\t', '\u{2028}', '\u{2029}', '\u{fffe}', '\u{ffff}'];
+    escape(bytes, |character| is_command(character) || others.contains(&character))
+}
+
+fn escape(bytes: &[u8], is_escaped: impl Fn(char) -> bool) -> String {
     let mut text = String::new();
     // A copy, because the sender could change the bytes once they are checked.
     for chunk in Vec::from(bytes).utf8_chunks() {
         for character in chunk.valid().chars() {
-            match is_command(character) {
+            match is_escaped(character) {
                 true => text.extend(character.escape_default()),
                 false => text.push(character),
             }

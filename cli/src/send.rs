@@ -113,6 +113,19 @@ pub(crate) fn publish(
     )
 }
 
+/// Opens the worker that `--from` and `--budget` ask for.
+pub(crate) fn open_sender(
+    domain: DomainBuilder,
+    name: Option<&str>,
+    budget: Option<ByteSize>,
+) -> Result<Worker> {
+    let domain = domain.join()?;
+    if let Some(budget) = budget {
+        domain.set_blob_budget(budget.as_u64().try_into()?)?;
+    }
+    Ok(name.map_or_else(|| domain.unnamed(), |name| domain.worker(name)).open()?)
+}
+
 fn cannot_send(path: &PathBuf) -> String {
     format!("cannot send {path:?}")
 }
@@ -122,13 +135,7 @@ impl Input {
     fn open(&self, domain: DomainBuilder) -> Result<(Worker, Vec<File>)> {
         let open = |path| File::open(path).with_context(|| cannot_send(path));
         let files = self.blob.iter().map(open).collect::<Result<_>>()?;
-        let domain = domain.join()?;
-        if let Some(budget) = self.budget {
-            domain.set_blob_budget(budget.as_u64().try_into()?)?;
-        }
-        let builder =
-            self.from.as_ref().map_or_else(|| domain.unnamed(), |name| domain.worker(name));
-        Ok((builder.open()?, files))
+        Ok((open_sender(domain, self.from.as_deref(), self.budget)?, files))
     }
 
     /// A payload of up to `inline_bytes` takes none of the budget.

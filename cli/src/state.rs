@@ -1,5 +1,6 @@
 //! `nearwire state`
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -46,6 +47,12 @@ enum Command {
     },
     /// Delete a topic's value
     Delete { topic: OsString },
+    /// Print each topic, a tab and its value
+    List {
+        /// Print each as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Print the snapshot and then each update, as the topic, a tab and the value
     Watch {
         /// [default: all]
@@ -57,6 +64,12 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+}
+
+impl Arguments {
+    pub(crate) fn is_endless(&self) -> bool {
+        matches!(self.command, Command::Watch { count: None, .. })
+    }
 }
 
 pub(crate) fn run(
@@ -87,6 +100,7 @@ pub(crate) fn run(
             if json { output.json(&Json::new(&update)?) } else { output.payload(value(&update)?) }?;
             output.flush()
         }
+        Command::List { json } => list(&builder.all_topics().start()?, patience, json),
         Command::Watch { topic, count, json } => {
             let builder = if topic.is_empty() {
                 builder.all_topics()
@@ -95,6 +109,32 @@ pub(crate) fn run(
             };
             watch(&builder.start()?, &domain, (count.unwrap_or(u64::MAX), timeout), json)
         }
+    }
+}
+
+fn list(client: &Client, patience: Duration, is_json: bool) -> Result<()> {
+    let mut snapshot = BTreeMap::new();
+    loop {
+        match client.recv_timeout(patience).context("timed out: no broker answers")? {
+            Event::SyncBegin { is_whole: true } => snapshot.clear(),
+            Event::SyncElement(update) => _ = snapshot.insert(update.topic().to_vec(), update),
+            Event::SyncSuccess => break,
+            _ => {}
+        }
+    }
+    let mut output = Output::new();
+    for update in snapshot.values().filter(|update| update.kind() != Kind::Delete) {
+        print(&mut output, update, is_json)??;
+    }
+    output.flush()
+}
+
+/// The outer error is the update's fault.
+fn print(output: &mut Output, update: &Update, is_json: bool) -> nearwire::Result<Result<()>> {
+    match (is_json, update.kind()) {
+        (true, _) => Json::new(update).map(|json| output.json(&json)),
+        (_, Kind::Delete) => Ok(output.payload(update.topic())),
+        _ => value(update).map(|value| output.payload(&[update.topic(), value].join(&b'\t'))),
     }
 }
 
@@ -155,12 +195,7 @@ fn watch(
         let Some(update) = event.update() else {
             continue;
         };
-        let printed = match (is_json, update.kind()) {
-            (true, _) => Json::new(update).map(|json| output.json(&json)),
-            (_, Kind::Delete) => Ok(output.payload(update.topic())),
-            _ => value(update).map(|value| output.payload(&[update.topic(), value].join(&b'\t'))),
-        };
-        match printed {
+        match print(&mut output, update, is_json) {
             Ok(written) => written.map(|()| left -= 1)?,
             Err(error) => tracing::warn!("not printed: {error}"),
         }

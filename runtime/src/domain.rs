@@ -129,17 +129,22 @@ impl Domain {
     /// hosts export are among them. It waits for no other process.
     pub fn workers(&self) -> Result<Vec<Listing>> {
         let rendezvous = &self.membership.process()?.rendezvous;
-        let mut all = Vec::new();
-        for key in rendezvous.name_keys()? {
-            if let Some(reference) =
-                rendezvous.find_by_key(key).ok().flatten().filter(|found| found.address().is_some())
-            {
-                let (host, pid) = rendezvous.whereabouts(reference.incarnation().process);
-                all.push(Listing { reference, host, pid });
-            }
-        }
+        let list = |reference: Reference| {
+            let (host, pid) = rendezvous.whereabouts(reference.incarnation().process);
+            Listing { reference, host, pid }
+        };
+        let mut all: Vec<_> = self.named_workers()?.into_iter().map(list).collect();
         all.sort_by_cached_key(|listing| listing.reference.label().0.as_str().to_owned());
         Ok(all)
+    }
+
+    pub(crate) fn named_workers(&self) -> Result<Vec<Reference>> {
+        let rendezvous = &self.membership.process()?.rendezvous;
+        let found = rendezvous
+            .name_keys()?
+            .into_iter()
+            .filter_map(|key| rendezvous.find_by_key(key).ok()?);
+        Ok(found.filter(|worker| worker.address().is_some()).collect())
     }
 
     /// As [`find`](Self::find), but a reference is returned even if it has ended.

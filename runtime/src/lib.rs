@@ -20,7 +20,8 @@
 //! There is nothing to start and nothing to clean up. [`Domain`] chooses where workers meet and how
 //! they are set up, [`Sender`] has the other ways to send, and [`Inbox`] those to receive. Large data
 //! goes by handle, as a [`Blob`] from a [`Pool`] or another [`Backing`]. A [`Publisher`] sends to all
-//! who [subscribe](Inbox::subscribe), and an [`Alarm`] says that something is wrong.
+//! who [subscribe](Inbox::subscribe), and an [`Alarm`] says that something is wrong. [`Domain::inspect`]
+//! shows who is slow.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -45,6 +46,7 @@ mod ending;
 mod envelope;
 mod error;
 mod group;
+pub mod inspect;
 mod label;
 pub mod limits;
 mod lossy;

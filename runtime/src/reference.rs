@@ -34,6 +34,11 @@ impl Incarnation {
     }
 }
 
+/// The worker that has this number, or takes its replies under it.
+pub fn owner_of(number: u64) -> u64 {
+    number.wrapping_sub(1) | 1
+}
+
 /// How a receiver wants the rings to it made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RingSpec {

@@ -29,7 +29,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Worker {
     name: NameFirst,
-    inbox: Inbox,
+    pub(crate) inbox: Inbox,
     pub(crate) outbox: Outbox,
 }
 

@@ -15,6 +15,8 @@ pub mod ledger;
 pub mod lossy;
 #[cfg(not(loom))]
 pub mod news;
+#[cfg(not(loom))]
+pub mod note;
 mod preamble;
 pub mod ring;
 pub mod socket;

@@ -32,7 +32,7 @@ impl<'a> Pair<'a> {
         let setup = Setup { role: Role::Lead, system, wait, size, cpus, folder, inputs };
         let mut pair = Self { controller, children: Vec::new(), _scratch: scratch };
         let service = (entry.system.has_service()
-            || matches!(size, Size::State | Size::Snapshot(_)))
+            || matches!(size, Size::State | Size::Snapshot(_) | Size::Watched))
         .then_some(Role::Service);
         for role in [Role::Lead, Role::Follower].into_iter().chain(service) {
             pair.children.push(Child::spawn(&Setup { role, ..setup.clone() })?);

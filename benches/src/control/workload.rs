@@ -26,6 +26,8 @@ pub enum Workload {
     RoundTrip,
     /// Nanoseconds per message, until the receiver has checked the last.
     Stream,
+    /// As `Stream`, with passes so long that each has a look by `top` in it.
+    LongStream,
     /// As `Stream`, but per message that reaches one of so many subscribers.
     FanOut(usize),
     /// Nanoseconds from when a message was due until the receiver has checked it: the median of
@@ -39,7 +41,7 @@ pub enum Workload {
     Trial(Trial),
     /// What the side with the higher figure says. Each round has a new pair.
     Across,
-    /// Nanoseconds for each word or edge of a job, until both ranks are done. Each round has a new pair.
+    /// Nanoseconds for each item of a job or a chore, until both sides are done. Each round has a new pair.
     JobTime,
     /// The same for the bytes that both have taken at their peaks.
     JobMemory,
@@ -65,6 +67,7 @@ impl Workload {
             Self::RoundTrip => (20, 100, 20),
             // Long enough to fill the largest buffer of any system several times.
             Self::Stream => (20, 100, 50),
+            Self::LongStream => (5, 40, 1000),
             Self::FanOut(_) => (10, 40, 50),
             Self::Paced => (5, 20, 500),
             Self::LinkMemory => (3, 9, 0),
@@ -86,6 +89,7 @@ impl Workload {
     pub(super) fn warm_up(self, pair: &mut Pair, pass: Duration) -> Result<()> {
         match self {
             Self::RoundTrip | Self::Stream | Self::FanOut(_) => self.cost(pair, pass).map(drop),
+            Self::LongStream => self.cost(pair, pass / 10).map(drop),
             Self::Across => Ok(()),
             Self::JobTime | Self::JobMemory => {
                 pair.step(Order::Generate(pass), Order::Generate(pass), pass).map(drop)
@@ -99,7 +103,9 @@ impl Workload {
     pub(super) fn cost(self, pair: &mut Pair, pass: Duration) -> Result<Sample> {
         match self {
             Self::RoundTrip => pair.step(Order::Ping(pass), Order::Echo, pass).map(of_lead),
-            Self::Stream => pair.step(Order::Stream(pass), Order::Drain, pass).map(of_lead),
+            Self::Stream | Self::LongStream => {
+                pair.step(Order::Stream(pass), Order::Drain, pass).map(of_lead)
+            }
             Self::FanOut(count) => {
                 Ok(Sample::of(Self::Stream.cost(pair, pass)?.cost / count as f64))
             }

@@ -37,7 +37,8 @@ impl Side {
     fn run(&mut self) -> Result<()> {
         self.pin()?;
         match self.setup.size {
-            Size::Small => self.setup.system.run::<SMALL_BYTES>(self),
+            Size::Watched if self.setup.role == Role::Service => crate::commands::be_top(self),
+            Size::Small | Size::Watched => self.setup.system.run::<SMALL_BYTES>(self),
             Size::Page => self.setup.system.run::<PAGE_BYTES>(self),
             Size::Blob(bytes) => self.setup.system.run_blobs(self, bytes),
             Size::Actors => crate::actors::run(self),
@@ -47,6 +48,7 @@ impl Side {
             #[cfg(not(feature = "zenoh"))]
             Size::Across(_) => anyhow::bail!("the bridge is not in this build"),
             Size::Job(task) => crate::jobs::run(self, task),
+            Size::Chore(chore) => crate::commands::run(self, chore),
             Size::Frame => self.setup.system.run_frames(self),
         }
     }

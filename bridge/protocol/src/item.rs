@@ -71,7 +71,7 @@ pub enum Item<'a> {
     Unname { holder: &'a str },
     /// It has moved to another host, and is this incarnation there.
     Switch { holder: &'a str },
-    /// The start of the next posting's text.
+    /// The start of the next posting's text, or of the next report.
     More {
         #[serde(with = "serde_bytes")]
         bytes: &'a [u8],
@@ -97,6 +97,14 @@ pub enum Item<'a> {
     Sync { ticket: u64, process: ProcessId },
     /// Back: that answer.
     Synced { ticket: u64 },
+    /// Answer with the report of this process of yours.
+    Inspect { process: ProcessId },
+    /// Back: that report, or nothing if there is none.
+    Inspected {
+        process: ProcessId,
+        #[serde(with = "serde_bytes")]
+        report: &'a [u8],
+    },
 }
 
 /// A message's payload.

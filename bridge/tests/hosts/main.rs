@@ -6,6 +6,7 @@ mod dataflow;
 mod faults;
 mod groups;
 mod host;
+mod inspection;
 mod messages;
 mod namespaces;
 mod wire;

@@ -4,12 +4,6 @@ use nearwire::Severity;
 
 use crate::*;
 
-impl Running {
-    fn kill(mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).unwrap();
-    }
-}
-
 #[test]
 fn lines_reach_each_subscriber_that_wants_their_action() {
     let stage = Stage::new();

@@ -3,14 +3,19 @@
 mod blobs;
 mod calls;
 mod groups;
+mod inspection;
 mod messages;
+mod recording;
 mod reports;
+mod shell;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::thread;
 
-use nearwire_tests::{Stage, assert_says};
+use nearwire_tests::{LONG, Stage, assert_says, eventually};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 fn nearwire(stage: &Stage, arguments: &[&str]) -> Command {
@@ -72,6 +77,14 @@ impl Running {
         self.stderr.read_line(&mut line).unwrap();
         assert_says(&line, &["ready"]);
         line
+    }
+
+    fn kill(mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).unwrap();
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.process.id() as i32), signal).unwrap();
     }
 
     /// Gives it its input, and waits for its end.

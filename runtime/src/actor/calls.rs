@@ -72,6 +72,20 @@ pub(super) struct Slot {
     filled: Condvar,
 }
 
+impl Calls {
+    /// For each call: the actor that has made it, unless a thread has, and the callee's identity.
+    pub(super) fn waits(&self) -> Vec<(Option<u64>, Incarnation)> {
+        let look = |pending: &Pending| match &pending.waiter {
+            Waiter::Actor(actor) => (Some(actor.clone()), pending.callee.identity()),
+            Waiter::Outside(_) => (None, pending.callee.identity()),
+        };
+        // An actor must not be dropped under the lock.
+        let all: Vec<_> = self.0.lock().pending.values().map(look).collect();
+        let number = |actor: Weak<dyn Task>| Some(actor.upgrade()?.core().number());
+        all.into_iter().map(|(actor, callee)| (actor.and_then(number), callee)).collect()
+    }
+}
+
 impl Postmark {
     #[inline]
     pub(super) fn caller(&self, host: &Host) -> Option<Caller> {

@@ -14,8 +14,10 @@ use super::host::Host;
 use super::mailbox::{Mailbox, Refusal};
 use super::moving::Control;
 use super::payload::from_packet;
+use super::report::Stopwatch;
 use super::turn::Body;
 use super::{Actor, Context, Outcome, Timer};
+use crate::inspect::report::WorkerRow;
 use crate::process::Event;
 use crate::reference::Incarnation;
 use crate::{Address, Ending, Packet, Priority, Reference};
@@ -72,6 +74,9 @@ pub(super) struct Core {
     pub(super) has_rings: AtomicBool,
     /// Whether it has moved here, and its [gate](super::gate) is still in use.
     pub(super) has_gate: AtomicBool,
+    /// Its time in turns, and paused.
+    pub(super) busy: Stopwatch,
+    pub(super) throttled: Stopwatch,
 }
 
 impl Core {
@@ -108,8 +113,9 @@ pub(super) struct Cell<A: Actor> {
     pub(super) mailbox: Mailbox<Letter<A>, Signal, Paused>,
     /// Only the mailbox's runner locks it.
     pub(super) body: Mutex<Body<A>>,
-    /// Relaxed everywhere: it is only a report.
+    /// Relaxed everywhere: they are only reports.
     pub(super) handled: AtomicU64,
+    pub(super) sent: AtomicU64,
 }
 
 /// What an actor takes in turn.
@@ -196,6 +202,8 @@ pub(super) trait Task: Any + Send + Sync {
 
     fn info(&self) -> Info;
 
+    fn row(&self) -> WorkerRow;
+
     /// Runs it for a while. Gives it back if it must be scheduled again.
     fn take_turn(self: Arc<Self>) -> Option<Arc<dyn Task>>;
 
@@ -267,6 +275,10 @@ impl<A: Actor> Task for Cell<A> {
             queued: queued as usize,
             node: core.node(),
         }
+    }
+
+    fn row(&self) -> WorkerRow {
+        Cell::row(self)
     }
 
     fn take_turn(self: Arc<Self>) -> Option<Arc<dyn Task>> {

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::addr::Aim;
@@ -102,7 +103,9 @@ impl<A: Actor> Context<'_, A> {
             message,
             &mut Sending { postmark, priority, has_credit, pause: &mut pause },
         );
+        cell.sent.store(cell.sent.load(Relaxed) + u64::from(sent.is_ok()), Relaxed);
         if let Some(lapse) = lapse {
+            core.throttled.set_running(true);
             core.host.timers.set(&core.host, lapse, Alarm::Nudge(core.number()));
         }
         sent

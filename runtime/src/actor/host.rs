@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::{Condvar, Mutex};
 
 use super::Payload;
@@ -19,6 +19,7 @@ use super::payload::{AnyPayload, to_packet};
 use super::post::Post;
 use super::scheduler::Scheduler;
 use super::timers::Timers;
+use crate::inspect::report::WorkerRow;
 use crate::label::WANTS_CREDIT;
 use crate::process::{self, Mailbox, Process, Trouble};
 use crate::{Domain, Error, Reason, Reference, Result};
@@ -77,6 +78,10 @@ impl process::Host for Host {
             Resident::Moved(to) => Some(to.clone()),
         };
         Some((self.mailbox.clone(), moved))
+    }
+
+    fn inspect(&self, rows: &mut HashMap<u64, WorkerRow>, reached: &HashSet<u64>) {
+        self.add_rows(rows, reached);
     }
 }
 

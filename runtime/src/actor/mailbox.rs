@@ -24,6 +24,7 @@ struct State<L, S, W> {
     rare: Option<Box<Rare<L, S, W>>>,
     stamp: u64,
     letters: u32,
+    most_letters: u32,
     is_scheduled: bool,
     /// What its runner said last. If not, only signals and notices get it scheduled.
     takes_letters: bool,
@@ -66,6 +67,7 @@ impl<L, S, W> Mailbox<L, S, W> {
             rare,
             stamp: 0,
             letters: 0,
+            most_letters: 0,
             is_scheduled: true,
             takes_letters: true,
             is_closed: false,
@@ -91,6 +93,7 @@ impl<L, S, W> Mailbox<L, S, W> {
         }
         state.stamp += 1;
         state.letters += 1;
+        state.most_letters = state.most_letters.max(state.letters);
         let letter = (state.stamp, letter);
         match priority {
             NORMAL => state.normal.push_back(letter),
@@ -175,6 +178,12 @@ impl<L, S, W> Mailbox<L, S, W> {
                 .collect(),
             paused,
         }
+    }
+
+    /// How many letters wait, and the most that ever have.
+    pub(super) fn depths(&self) -> [u32; 2] {
+        let state = self.0.lock();
+        [state.letters, state.most_letters]
     }
 
     /// How many letters wait, whether it is scheduled, and whether it takes letters.

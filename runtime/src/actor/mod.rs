@@ -50,6 +50,7 @@ mod moving;
 mod overflow;
 mod payload;
 mod post;
+mod report;
 mod routes;
 mod scheduler;
 mod server;

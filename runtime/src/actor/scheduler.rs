@@ -5,15 +5,16 @@
 //! thread, the *listener*, waits on the inbox and for the timers, and runs what they bring itself.
 //!
 //! Neither costs a system call, but a long handler would hold both up. So while any thread is busy,
-//! a *watchdog* looks each millisecond for work that is stuck, and for an inbox that no one reads.
+//! a *watchdog* looks each millisecond for work that is stuck, and for an inbox that no one reads. It also
+//! charges that millisecond to the actors that run, which spares each turn two readings of the clock.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, fence};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
@@ -49,8 +50,9 @@ struct Runner {
     queued: AtomicUsize,
     /// Relaxed everywhere: it only tells the watchdog whether the thread gets on.
     turns: AtomicU32,
-    /// Relaxed everywhere: it only keeps other nodes from taking work that this thread is about to.
-    is_in_turn: AtomicBool,
+    /// The number of the actor whose turn it is, or zero. Relaxed everywhere: it is only sampled, and keeps
+    /// other nodes from taking work that this thread is about to.
+    running: AtomicU64,
     thread: OnceLock<Thread>,
 }
 
@@ -69,8 +71,8 @@ impl Scheduler {
     /// With a thread for each entry of `nodes`.
     pub(super) fn new(nodes: &[u32]) -> Self {
         let runner = |&node| {
-            let (queues, queued, turns, is_in_turn, thread) = Default::default();
-            CachePadded::new(Runner { node, queues, queued, turns, is_in_turn, thread })
+            let (queues, queued, turns, running, thread) = Default::default();
+            CachePadded::new(Runner { node, queues, queued, turns, running, thread })
         };
         let (rotation, watchdog, is_watchdog_asleep, is_stopping) = Default::default();
         Self {
@@ -94,6 +96,10 @@ impl Scheduler {
     pub(super) fn runs_here(&self, core: &Core) -> bool {
         core.thread.is_none()
             && self.current().is_some_and(|own| self.runners[own].node == core.node())
+    }
+
+    pub(super) fn is_running(&self, actor: u64) -> bool {
+        self.runners.iter().any(|runner| runner.running.load(Relaxed) == actor)
     }
 
     pub(super) fn has_node(&self, node: u32) -> bool {
@@ -159,9 +165,9 @@ impl Scheduler {
             };
             turns = turns.wrapping_add(1);
             runner.turns.store(turns, Relaxed);
-            runner.is_in_turn.store(true, Relaxed);
+            runner.running.store(task.core().number(), Relaxed);
             let again = task.take_turn();
-            runner.is_in_turn.store(false, Relaxed);
+            runner.running.store(0, Relaxed);
             if let Some(task) = again {
                 self.schedule(host, task);
             }
@@ -181,7 +187,7 @@ impl Scheduler {
             self.runners
                 .iter()
                 .filter(|runner| runner.node == node)
-                .all(|runner| runner.is_in_turn.load(Relaxed))
+                .all(|runner| runner.running.load(Relaxed) != 0)
         };
         let far = busy().filter(move |runner| runner.node != node && is_swamped(runner.node));
         busy().filter(move |runner| runner.node == node).chain(far).map(|runner| &**runner)
@@ -232,7 +238,12 @@ impl Scheduler {
     pub(super) fn watch(&self, host: &Arc<Host>) {
         self.watchdog.get_or_init(thread::current);
         let mut seen = vec![0; self.runners.len()];
+        let mut sampled = Instant::now();
         while !self.is_stopping() {
+            let passed = std::mem::replace(&mut sampled, Instant::now()).elapsed();
+            let running = self.runners.iter().map(|runner| runner.running.load(Relaxed));
+            let running = running.filter(|&actor| actor != 0).filter_map(|actor| host.task(actor));
+            running.for_each(|task| task.core().busy.add(passed));
             let mut has_run = false;
             for (runner, seen) in self.runners.iter().zip(&mut seen) {
                 let is_stuck = std::mem::replace(seen, runner.turns.load(Relaxed)) == *seen;
@@ -259,6 +270,7 @@ impl Scheduler {
                 && !self.is_stopping.load(Relaxed)
             {
                 thread::park();
+                sampled = Instant::now();
             }
             self.is_watchdog_asleep.store(false, Relaxed);
             thread::sleep(WATCHDOG_TICK);

@@ -14,6 +14,7 @@ use super::cell::{Cell, Core, Status, Task, wake_if};
 use super::host::{Host, Resident};
 use super::mailbox::Mailbox;
 use super::moving::Codec;
+use super::report::Stopwatch;
 use super::turn::{Body, State};
 use super::{Actor, Addr, Context, Movable, Outcome, Payload};
 use crate::reference::{Guest, Incarnation};
@@ -191,6 +192,8 @@ impl<'a> ActorBuilder<'a> {
 
             phase: AtomicU8::new(Status::Starting as u8),
             has_rings: false.into(),
+            busy: Stopwatch::default(),
+            throttled: Stopwatch::default(),
             has_gate: arriving.is_some().into(),
         };
         let body = Mutex::new(Body { actor: Some(Box::new(actor)), state });
@@ -199,6 +202,7 @@ impl<'a> ActorBuilder<'a> {
             mailbox: Mailbox::new(),
             body,
             handled: AtomicU64::new(self.handled),
+            sent: AtomicU64::new(0),
         });
         let (reference, number) = (&task.core().reference, task.core().number());
         let go = has_thread.then(|| self.start_thread(&task)).transpose()?;
@@ -279,7 +283,9 @@ impl<'a> ActorBuilder<'a> {
                 return;
             }
             while !own.core().is_in(Status::Exiting) {
+                own.core().busy.set_running(true);
                 if own.clone().take_turn().is_none() && !own.core().is_in(Status::Exiting) {
+                    own.core().busy.set_running(false);
                     thread::park();
                 }
             }

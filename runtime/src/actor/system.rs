@@ -16,6 +16,8 @@ use super::scheduler::Scheduler;
 use super::shutdown::Running;
 use super::timers::after;
 use super::{Actor, ActorBuilder, Addr, Call, Info, Movable, Payload, SendError};
+use crate::inspect::Cause;
+use crate::inspect::meter::Blocked;
 use crate::numa::{self, Topology};
 use crate::process::Trouble;
 use crate::{Domain, Error, Priority, Reason, Reference, Result, Target, Wait};
@@ -203,9 +205,9 @@ impl System {
         priority: Priority,
     ) -> Result<(), SendError<M>> {
         let mut released = None;
-        let mut pause = |_| {
+        let mut pause = |receiver| {
             let (release, wait) = mpsc::channel();
-            released = Some(wait);
+            released = Some((wait, receiver));
             Some(Paused::Thread(release))
         };
         self.host().send(
@@ -218,7 +220,8 @@ impl System {
                 pause: &mut pause,
             },
         )?;
-        if released.is_some_and(|released| {
+        if released.is_some_and(|(released, receiver)| {
+            let _blocked = Blocked::new(&self.host().mailbox, Cause::Room, Some(receiver), None);
             released.recv_timeout(THREAD_PAUSE) == Err(mpsc::RecvTimeoutError::Timeout)
         }) {
             let comment = format_args!("a thread has waited for over a second to send to {to:?}");

@@ -61,6 +61,13 @@ pub(super) struct Rare<A: Actor> {
     pub(super) missed: HashMap<Incarnation, Reason>,
 }
 
+impl<A: Actor> Rare<A> {
+    #[inline]
+    fn is_paused(&self) -> bool {
+        self.pauses.values().any(Option::is_some)
+    }
+}
+
 /// The timer behind [`Context::set_timeout`].
 pub(super) const TIMEOUT: Timer = Timer(0);
 
@@ -106,8 +113,7 @@ impl<A: Actor> State<A> {
     #[inline]
     fn takes_letters(&self) -> bool {
         self.rare.as_ref().is_none_or(|rare| {
-            rare.journey.as_ref().is_none_or(Journey::is_deferred)
-                && rare.pauses.values().all(Option::is_none)
+            rare.journey.as_ref().is_none_or(Journey::is_deferred) && !rare.is_paused()
         })
     }
 
@@ -267,6 +273,7 @@ impl<A: Actor> Context<'_, A> {
                 if let Some(Some(lapse)) = self.state.rare().pauses.remove(&receiver) {
                     core.host.timers.cancel(lapse, Alarm::Nudge(core.number()));
                 }
+                core.throttled.set_running(self.state.rare().is_paused());
             }
             Signal::Nudge => {
                 let now = Instant::now();
@@ -276,6 +283,7 @@ impl<A: Actor> Context<'_, A> {
                         format_args!("a receiver has paused it for its whole pause timeout");
                     core.host.process().report(&core.reference, Trouble::Throttled, comment);
                 }
+                core.throttled.set_running(self.state.rare().is_paused());
                 self.travel_on(actor);
             }
             Signal::Answer(number, answer) => {

@@ -65,10 +65,10 @@ impl Account {
         self.books.iter_mut().flatten()
     }
 
-    /// How many loans are out and not written off.
-    pub(super) fn count(&self) -> usize {
+    /// The ring and the size of each loan that is out and not written off.
+    pub(super) fn lent(&self) -> impl Iterator<Item = (u64, usize)> {
         let loans = self.books.iter().flatten().flat_map(|book| &book.loans);
-        loans.filter(|(_, loan)| loan.blob.is_some()).count()
+        loans.filter_map(|(_, loan)| Some((loan.ring, loan.blob.as_ref()?.len())))
     }
 
     #[inline]

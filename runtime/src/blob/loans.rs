@@ -218,7 +218,16 @@ impl Loans {
         });
     }
 
+    /// The size of the loans that are out, by the ring that carried them.
+    pub(crate) fn bytes_by_ring(&self) -> HashMap<u64, u64> {
+        let mut sums = HashMap::default();
+        for (ring, bytes) in self.0.lock().accounts.values().flat_map(Account::lent) {
+            *sums.entry(ring).or_default() += bytes as u64;
+        }
+        sums
+    }
+
     pub(super) fn count(&self) -> usize {
-        self.0.lock().accounts.values().map(Account::count).sum()
+        self.0.lock().accounts.values().flat_map(Account::lent).count()
     }
 }

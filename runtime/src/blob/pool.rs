@@ -6,6 +6,8 @@ use std::time::Duration;
 use nearwire_shm::LINE_BYTES;
 
 use super::store::Spec;
+use crate::inspect::Cause;
+use crate::inspect::meter::Blocked;
 use crate::limits::MAX_BLOB_ALIGN_BYTES;
 use crate::process::{Mailbox, Process, Trouble};
 use crate::wait::{Deadline, Naps};
@@ -160,13 +162,18 @@ impl Pool {
     fn next_nap(
         &self,
         size_bytes: usize,
-        waiting: &mut Option<(Deadline, Naps)>,
+        waiting: &mut Option<(Deadline, Naps, Blocked)>,
     ) -> Result<Duration> {
         let over_budget = || self.domain.membership.process.store.over_budget(size_bytes);
-        let (deadline, naps) = match waiting {
+        let (deadline, naps, _) = match waiting {
             Some(waiting) => waiting,
             None => {
-                waiting.insert((self.when_full.deadline().ok_or_else(over_budget)?, Naps::new()))
+                let deadline = self.when_full.deadline().ok_or_else(over_budget)?;
+                waiting.insert((
+                    deadline,
+                    Naps::new(),
+                    Blocked::new(&self.mailbox, Cause::Budget, None, None),
+                ))
             }
         };
         if self.mailbox.is_stopped() {

@@ -259,7 +259,7 @@ impl Store {
     }
 
     /// The budget, the bytes in segments, and the bytes in blobs.
-    pub(super) fn usage(&self) -> [usize; 3] {
+    pub(crate) fn usage(&self) -> [usize; 3] {
         let state = self.state.lock();
         [state.budget_bytes, state.pooled_bytes, state.used_bytes]
     }

@@ -331,6 +331,7 @@ impl Publisher {
         let (mailbox, is_long) =
             (self.mailbox.clone(), Deadline::after(crate::send::LONG_THROTTLING));
         loop {
+            let mut _blocked = None;
             let attempt = self.with(|fanout| {
                 match fanout.make_ready(WhenFull::Fail, envelope, payload.len()) {
                     Err(Error::Full { to }) => {
@@ -339,7 +340,8 @@ impl Publisher {
                             .chosen()
                             .find(|member| member.reference == to && member.owed.is_empty());
                         member.into_iter().for_each(|member| {
-                            member.sender(when_full).ask_for_room(envelope, payload.len(), is_long)
+                            member.sender(when_full).ask_for_room(envelope, payload.len(), is_long);
+                            _blocked = Some(member.sender(when_full).block(envelope.priority));
                         });
                         Ok(Err(to))
                     }

@@ -1,5 +1,6 @@
 //! Subscribing.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
 use regex::{Regex, RegexBuilder};
@@ -109,6 +110,9 @@ impl<'a> From<&'a String> for Subscription<'a> {
 /// How long a subscription waits for other hosts. One of them may be stopped.
 const BRIDGE_PATIENCE: Duration = Duration::from_secs(1);
 
+/// How long it waits for new rings to be taken from its own sockets. That stalls with no descriptor free.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
+
 /// A subscription, as a publisher reads it.
 pub(crate) struct Terms<'a> {
     pub(crate) group: &'a str,
@@ -175,10 +179,14 @@ impl Inbox {
         subscription.into().start(&self.stay().domain, self.reference())
     }
 
-    /// Ends a subscription. What has been published already still comes. Returns false if there was
-    /// none.
+    /// Ends a subscription. What has been published already still comes, and if that was on this host,
+    /// [`try_recv`](Self::try_recv) finds it. Returns false if there was none.
     pub fn unsubscribe(&self, group: &str) -> Result<bool> {
-        unsubscribe(&self.stay().domain, self.reference(), group)
+        let (domain, (done, has_caught_up)) = (&self.stay().domain, mpsc::channel::<()>());
+        let had_one = unsubscribe(domain, self.reference(), group)?;
+        domain.membership.process()?.after_sockets(|_| drop(done));
+        let _ = has_caught_up.recv_timeout(CATCH_UP_PATIENCE);
+        Ok(had_one)
     }
 }
 
@@ -190,6 +198,6 @@ impl Worker {
 
     /// Short for [`Inbox::unsubscribe`].
     pub fn unsubscribe(&self, group: &str) -> Result<bool> {
-        unsubscribe(self.domain(), self.reference(), group)
+        self.inbox.unsubscribe(group)
     }
 }

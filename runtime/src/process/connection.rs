@@ -219,6 +219,7 @@ impl Connection {
             routes.remove(&id);
         }
         drop(routes);
+        process.pass_report(id, None);
         process.bury_items(id, is_lost);
         process.bury_watched(id, if is_lost { Reason::Unreachable } else { Reason::Died });
         process.end_syncs(|_, bridge| bridge == id);

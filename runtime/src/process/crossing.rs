@@ -55,6 +55,10 @@ pub enum Note {
     Sync { process: ProcessKey, ticket: u64 },
     /// All that a stand-in had been sent when it was asked is ahead of this.
     CaughtUp(FeedKey),
+    /// A process here asks for the report of one elsewhere.
+    Inspect { asker: ProcessKey, process: ProcessKey },
+    /// A process here has sent its report.
+    Report { process: ProcessKey, bytes: Vec<u8> },
 }
 
 /// A ring to another host.

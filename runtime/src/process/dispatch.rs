@@ -13,6 +13,7 @@ use super::crossing::{Note, Opening};
 use super::peer::Source;
 use super::record::{Form, Record};
 use super::{End, Event, Inlet, Mailbox, Peer, Process, Trouble, warn};
+use crate::inspect::meter;
 use crate::lossy::TOKEN_RING_BYTES;
 use crate::recv::Taker;
 use crate::reference::Incarnation;
@@ -156,6 +157,8 @@ impl Process {
                 }
             }
             Record::Noted { ticket } => self.take_noted(ticket),
+            Record::Inspect => self.answer_inspection(peer),
+            Record::Report { .. } => self.take_report(peer, fd.ok().as_deref()),
             Record::Taken { count } => drop(peer.with_wire(|wire| wire.taken(count))),
             Record::Refuse { cause } => return Err(quote(&cause)),
         }
@@ -209,7 +212,15 @@ impl Process {
                 if !peer.add_source(ring, source) {
                     return Err("it gave two rings one number");
                 }
+                let end = meter::End::Reading { from: sender.clone(), to };
+                let metered = self.survey.meters.add(
+                    (reader.gauge(), end, receiver.clone()),
+                    stream,
+                    taken,
+                    depth,
+                );
                 let inlet = Inlet {
+                    metered,
                     peer: peer.clone(),
                     ring,
                     receiver: Arc::downgrade(receiver),

@@ -8,6 +8,7 @@ use super::crossing::{Opening, ProcessKey};
 use super::record::Record;
 use super::{Mailbox, Peer, Trouble};
 use crate::blob::{Debts, Unready};
+use crate::inspect::meter::Metered;
 use crate::{Error, Priority, Reference};
 
 /// More than it takes to read a full socket.
@@ -31,6 +32,7 @@ pub(crate) struct Inlet {
     pub(crate) stream: u32,
     pub(crate) priority: Priority,
     pub(crate) debts: Arc<Debts>,
+    pub(crate) metered: Metered,
     /// The last message whose loans were taken. The writer takes back those of later ones.
     pub(crate) taken: u64,
     /// For a ring to another host, until the bridge is told of it.

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::Inlet;
 use super::crossing::{FeedKey, Note};
+use crate::inspect::meter::Vitals;
 use crate::recv::Taker;
 use crate::{Ending, Error, Reason, Reference};
 
@@ -70,6 +71,8 @@ pub(crate) struct Mailbox {
     pub(crate) origin: Origin,
     pub(crate) reference: Reference,
     pub(crate) fate: Mutex<Fate>,
+    /// Boxed, to keep its stores off the line that the inbox polls.
+    pub(crate) vitals: Box<Mutex<Vitals>>,
     /// That of the inbox for replies, which is stopped and resumed with this one.
     twin: OnceLock<Arc<Self>>,
     attention: AtomicU32,
@@ -106,6 +109,7 @@ impl Mailbox {
             origin: Origin::here(),
             reference,
             fate: Mutex::default(),
+            vitals: Box::default(),
             twin: OnceLock::new(),
             attention: AtomicU32::new(0),
             events: Mutex::new(Some(Vec::new())),

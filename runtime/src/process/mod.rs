@@ -28,7 +28,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 pub(crate) use alarms::Trouble;
@@ -47,6 +47,8 @@ use self::entry::Entry;
 use self::service::Switchboard;
 use self::watch::Watches;
 use crate::blob::{Loans, Store};
+use crate::inspect::report::WorkerRow;
+use crate::inspect::survey::Survey;
 use crate::reference::{Incarnation, ProcessId};
 use crate::rendezvous::Rendezvous;
 use crate::{Domain, Error, Reference, Result};
@@ -61,6 +63,9 @@ pub(crate) trait Host: Send + Sync {
     /// The mailbox that stands for a guest, and where the guest has moved to, if it has.
     /// `gets_ring` says that a ring to it is being opened.
     fn find(&self, guest: u64, gets_ring: bool) -> Option<(Arc<Mailbox>, Option<Reference>)>;
+
+    /// Adds its guests to the rows of a report, by number. `reached` are those to which rings lead.
+    fn inspect(&self, rows: &mut HashMap<u64, WorkerRow>, reached: &HashSet<u64>);
 }
 
 /// This process, in one rendezvous.
@@ -83,6 +88,7 @@ pub(crate) struct Process {
     watches: Mutex<Watches>,
     boards: Boards,
     alarms: Alarms,
+    pub(crate) survey: Survey,
     hosts: Mutex<Vec<Weak<dyn Host>>>,
     this: Weak<Self>,
 }
@@ -109,6 +115,7 @@ impl Process {
             watches: Mutex::default(),
             boards: Boards::default(),
             alarms: Alarms::default(),
+            survey: Survey::default(),
             hosts: Mutex::default(),
             this: this.clone(),
         })
@@ -149,7 +156,7 @@ impl Process {
         self.hosts().iter().find_map(|host| host.find(guest, gets_ring))
     }
 
-    fn hosts(&self) -> Vec<Arc<dyn Host>> {
+    pub(crate) fn hosts(&self) -> Vec<Arc<dyn Host>> {
         self.hosts.lock().iter().filter_map(Weak::upgrade).collect()
     }
 

@@ -282,7 +282,12 @@ impl Peer {
         }
     }
 
-    pub(super) fn has_died(&self) -> bool {
+    /// Nothing for this process itself.
+    pub(crate) fn process_id(&self) -> Option<ProcessId> {
+        self.id.get().copied()
+    }
+
+    pub(crate) fn has_died(&self) -> bool {
         self.rings.lock().has_died
     }
 

@@ -226,6 +226,12 @@ pub(crate) enum Record {
     Noted {
         ticket: u64,
     },
+    /// Answer with `Report`.
+    Inspect,
+    /// With a [note](nearwire_shm::note) that holds it, unless none could be made.
+    Report {
+        has_note: bool,
+    },
     /// So many more descriptors have left the socket.
     Taken {
         count: u32,
@@ -245,6 +251,7 @@ impl Record {
                 | Self::Descriptor { .. }
                 | Self::Part { .. }
                 | Self::Ledger { .. }
+                | Self::Report { has_note: true }
         )
     }
 
@@ -314,6 +321,8 @@ impl Record {
             Self::Died { ring, taken } => (23, false, 0, ring, taken, None),
             Self::Dying => (24, false, 0, 0, 0, None),
             Self::Sync { ticket } => (25, false, 0, ticket, 0, None),
+            Self::Inspect => (26, false, 0, 0, 0, None),
+            Self::Report { has_note } => (27, has_note, 0, 0, 0, None),
         };
         let data = if let Self::Region { outline, .. } = self { &outline.data[..] } else { &[] };
         let text = text.unwrap_or_default();
@@ -404,6 +413,8 @@ impl Record {
             23 => Self::Died { ring, taken: worker },
             24 => Self::Dying,
             25 => Self::Sync { ticket: ring },
+            26 => Self::Inspect,
+            27 => Self::Report { has_note: option },
             _ => return Err(MALFORMED),
         };
         Ok(Some((record, taken_bytes)))
@@ -469,6 +480,8 @@ mod tests {
             Record::Returned,
             Record::Changed { word: 15, ticket: 16 },
             Record::Noted { ticket: 17 },
+            Record::Inspect,
+            Record::Report { has_note: true },
         ]
     }
 

@@ -326,6 +326,7 @@ impl Service<'_> {
         let local = self.process.routes.lock()[&self.process.id].clone();
         local.sweep();
         self.process.store.sweep();
+        self.process.survey.meters.sample();
         if !self.listeners[..self.outdated_listeners].iter().any(is_readable) {
             for listener in self.listeners.drain(..self.outdated_listeners) {
                 self.process.switchboard.unwatch(&listener);

@@ -113,6 +113,11 @@ impl Process {
         }
     }
 
+    /// Our plain workers, and the inboxes for their replies.
+    pub(crate) fn living(&self) -> Vec<Arc<Mailbox>> {
+        self.watches.lock().living.values().filter_map(Weak::upgrade).collect()
+    }
+
     fn ask_about(&self, target: &Reference) {
         self.signal(target, Record::Watch { worker: target.incarnation().worker });
     }

@@ -44,6 +44,7 @@ impl Wire {
                 | Record::Room { .. }
                 | Record::Recall { .. }
                 | Record::Returned
+                | Record::Report { .. }
                 | Record::Changed { .. }
         );
         match fd {

@@ -78,6 +78,8 @@ impl Ring {
         action.clone_into(&mut last.action);
         (self.header.flag, taker.missed, self.released) = (flag, missed, sequence - 1);
         if taker.missed > 0 {
+            inlet.metered.meter.gauge.add_missed(missed);
+            self.reader.finish(self.released);
             inlet.report(
                 process::Trouble::Missed,
                 format_args!("a lossy subscription misses messages from {}", inlet.sender.label()),

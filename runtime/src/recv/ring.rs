@@ -189,7 +189,11 @@ impl Ring {
             self.parcel.unload();
             if is_copy {
                 // Its token stays, for those that may follow.
-                return self.released += 1;
+                self.released += 1;
+                if !self.origin.is_inherited() {
+                    self.reader.finish(self.released);
+                }
+                return;
             }
         }
         if self.origin.is_inherited() || std::thread::panicking() {

@@ -315,6 +315,7 @@ impl Rings {
         if let Some(ring) = self.slots.get_mut(slot).filter(is_due) {
             let level = ring.inlet.priority as usize;
             ring.is_active = true;
+            ring.inlet.metered.meter.note_queued();
             // Its turn comes last, or a run of newcomers would starve the others.
             let Level { slots, cursor } = &mut self.levels[level];
             *cursor = slots.len().min(*cursor) + 1;

@@ -12,11 +12,13 @@ pub use directory::{Change, Directory, NameKey, Posted, name_key};
 pub use stand_in::StandIn;
 
 use crate::domain::{DOMAIN_BITS, LOCAL};
+use crate::inspect::report::{LinkRow, Report};
 use crate::process::Record;
 use crate::process::crossing::{BRIDGE_NAME, host_board};
 pub use crate::process::crossing::{FeedKey, Note, Opening, ProcessKey, Signal};
 pub use crate::recv::relayed::{Arrival, Closing, Intake, Leaving, Marks, Next};
 use crate::reference::ProcessId;
+pub use crate::reference::owner_of;
 pub use crate::send::feed::{Feed, Heading, Label};
 use crate::{Address, Alarm, Domain, Outbox, Reason, Reference, Result, Severity, Wait};
 
@@ -56,6 +58,12 @@ impl Relay {
             self.domain().membership.process.route_to(ProcessId::from_bytes(process)),
             Ok(Some(_))
         )
+    }
+
+    /// Has a [`Note::Report`] come for a process. Returns false if it cannot take a connection, or is gone.
+    pub fn inspect(&self, process: ProcessKey) -> bool {
+        let peer = self.domain().membership.process.route_to(ProcessId::from_bytes(process));
+        peer.ok().flatten().inspect(|peer| peer.post(Record::Inspect, None)).is_some()
     }
 
     /// Answers a [`Note::Sync`].
@@ -98,9 +106,31 @@ pub fn numbers_of(worker: &Reference) -> [u64; 2] {
     [worker.incarnation().worker, worker.host_number()]
 }
 
-/// The worker that has this number, or takes its replies under it.
-pub fn owner_of(number: u64) -> u64 {
-    number.wrapping_sub(1) | 1
+/// A process's report with only what other hosts may see, or nothing if it is malformed. A link needs its end
+/// in this process to be exported; the other loses its name unless it is too.
+pub fn show_report(
+    bytes: &[u8],
+    process: ProcessKey,
+    has: impl Fn(&Reference) -> bool,
+    has_group: impl Fn(&Address) -> bool,
+) -> Option<Vec<u8>> {
+    let mut report = Report::decode(bytes, ProcessId::from_bytes(process))?;
+    report.workers.retain(|row| has(&row.stats.reference));
+    for row in &mut report.workers {
+        row.waits
+            .iter_mut()
+            .for_each(|wait| wait.1 = wait.1.filter(|it| domain_mark(it.worker) != 0));
+    }
+    report.links.retain_mut(|LinkRow { stats, is_reading, .. }| {
+        let (own, other) =
+            if *is_reading { (&stats.to, &mut stats.from) } else { (&stats.from, &mut stats.to) };
+        if !has(other) {
+            *other = unnamed(other);
+        }
+        stats.group.take_if(|group| !has_group(group));
+        has(own) && other.domain() != LOCAL
+    });
+    Some(if report.workers.is_empty() { Report::default() } else { report }.encode())
 }
 
 /// What a worker's number says of its domain.

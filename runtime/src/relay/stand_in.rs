@@ -135,4 +135,11 @@ impl StandIn {
     pub fn catch_up(&self, key: FeedKey) {
         self.process().after_sockets(move |process| process.note(Note::CaughtUp(key)));
     }
+
+    /// Answers a [`Note::Inspect`].
+    pub fn report(&self, asker: ProcessKey, report: &[u8]) {
+        if let Ok(Some(peer)) = self.process().route_to(ProcessId::from_bytes(asker)) {
+            crate::inspect::survey::send_report(&peer, report);
+        }
+    }
 }

@@ -139,6 +139,13 @@ impl Rendezvous {
         is_held(id, &folder).map_err(|error| failed(&folder, error))
     }
 
+    /// The processes that live.
+    pub(crate) fn processes(&self) -> Result<Vec<ProcessId>> {
+        let all = self.keys("process.")?.into_iter();
+        all.filter_map(|id| self.is_alive(id).map(|lives| lives.then_some(id)).transpose())
+            .collect()
+    }
+
     /// Whether a bridge stands in for the process.
     pub(crate) fn is_remote(&self, id: ProcessId) -> bool {
         self.process_folder(id).join("host").exists()

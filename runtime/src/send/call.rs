@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use crate::inspect::Cause;
+use crate::inspect::meter::Blocked;
 use crate::label::{Role, Routing};
 use crate::wait::Deadline;
 use crate::worker::open_inbox;
@@ -28,6 +30,7 @@ struct Pending {
     callee: Reference,
     call: u64,
     deadline: Deadline,
+    _blocked: Blocked,
 }
 
 impl Outbox {
@@ -160,7 +163,9 @@ impl Outbox {
             &callee,
             Via::Monitor,
         );
-        Ok(Pending { callee, call, deadline })
+        let _blocked =
+            Blocked::new(&self.stay.mailbox, Cause::Reply, Some(callee.identity()), None);
+        Ok(Pending { callee, call, deadline, _blocked })
     }
 
     fn end_call(&mut self, outcome: Result<Packet>) -> Result<Packet> {

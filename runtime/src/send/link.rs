@@ -12,6 +12,7 @@ use super::Publishing;
 use super::lossy::Overwriter;
 use super::ring::Ring;
 use crate::envelope::PRIORITIES;
+use crate::inspect::meter;
 use crate::lossy::TOKEN_RING_BYTES;
 use crate::process::{End, Form, Offer, Sequel, Trouble};
 use crate::reference::RingSpec;
@@ -101,12 +102,20 @@ impl Link {
             }),
             on_end,
         };
-        let place = &mut self.rings[priority as usize];
+        let (place, stream) = (&mut self.rings[priority as usize], offer.stream);
         match peer.offer(offer)? {
             Some(outlet) => {
+                let (to, group) = (self.receiver.clone(), publishing.group.clone());
+                let end = meter::End::Writing { ring: outlet.ring, to, group };
+                let metered = process.survey.meters.add(
+                    (fresh.writer.gauge(), end, stay.mailbox.clone()),
+                    stream,
+                    place.as_ref().map_or(0, |before| before.tally.sent),
+                    publishing.depth.unwrap_or(0),
+                );
                 let mut ring = Ring::new(
                     fresh.writer,
-                    outlet,
+                    (outlet, metered),
                     publishing.group.clone(),
                     self.receiver.can_move(),
                 );

@@ -135,6 +135,8 @@ impl Sender<'_> {
         if !matches!(written, Ok(true)) {
             overwriter.writer.skip(1);
         }
+        let bytes = envelope.blobs.iter().fold(payload.len(), |sum, it| sum.wrapping_add(it.len()));
+        writer.count(overwriter.writer.sequence(), bytes as u64);
         if overwriter.writer.announce() {
             writer.reserve(0).commit(Header { kind: Kind::Token, action: *action_number, flag: 0 });
             tally.announce(writer);

@@ -109,6 +109,11 @@ impl Parcel {
     }
 
     #[inline]
+    pub(super) fn blob_bytes(&self) -> usize {
+        self.blobs.iter().fold(0, |sum, blob| sum.wrapping_add(blob.len()))
+    }
+
+    #[inline]
     pub(super) fn discard(&mut self, loans: &Loans) {
         let count = self.blobs.len() + usize::from(self.spill.is_some());
         if count > 0 {

@@ -8,6 +8,8 @@ use nearwire_shm::ring::Kind;
 
 use super::parcel::Shape;
 
+use crate::inspect::Cause;
+use crate::inspect::meter::{Blocked, Meter};
 use crate::process::{End, Trouble};
 use crate::wait::{Deadline, Naps, PAUSES_PER_ROUND, Spin, pause};
 use crate::{Envelope, Error, Outbox, Priority, Result, Sender, WhenFull};
@@ -33,6 +35,7 @@ pub(super) struct Waiting<'e> {
     naps: Naps,
     /// When it will have taken long, once it has slept.
     is_long: Option<Deadline>,
+    _blocked: Option<Blocked>,
 }
 
 impl Sender<'_> {
@@ -213,6 +216,7 @@ impl Sender<'_> {
             deadline: Deadline::NEVER,
             naps: Naps::new(),
             is_long: Some(is_long),
+            _blocked: None,
         };
         if !matches!(self.next_nap(&mut waiting), Ok(Some(_))) {
             // Dropping a slot undoes what was prepared.
@@ -287,6 +291,8 @@ impl Sender<'_> {
         self.current_mut().announce();
         if self.when_full == WhenFull::Drop {
             self.current_mut().dropped += 1;
+            self.outbox.stay.mailbox.vitals.lock().count_dropped();
+            self.meter(envelope.priority).inspect(|meter| meter.gauge.add_dropped());
             self.report(Trouble::Dropped, "drops messages, because its ring is full to");
             return Ok(None);
         }
@@ -297,7 +303,30 @@ impl Sender<'_> {
             let worker = self.receiver().clone();
             return Err(self.over_budget(obstacle).unwrap_or(Error::OwnRingFull { worker }));
         }
-        Ok(Some(Waiting { envelope, payload_bytes, deadline, naps: Naps::new(), is_long: None }))
+        let _blocked = Some(match obstacle {
+            Obstacle::Budget(_) => {
+                Blocked::new(&self.outbox.stay.mailbox, Cause::Budget, None, None)
+            }
+            _ => self.block(envelope.priority),
+        });
+        Ok(Some(Waiting {
+            envelope,
+            payload_bytes,
+            deadline,
+            naps: Naps::new(),
+            is_long: None,
+            _blocked,
+        }))
+    }
+
+    fn meter(&self, priority: Priority) -> Option<&Arc<Meter>> {
+        self.current().rings[priority as usize].as_ref().map(|ring| &ring.metered.meter)
+    }
+
+    /// Shows its worker as waiting for room.
+    pub(crate) fn block(&self, priority: Priority) -> Blocked {
+        let (receiver, meter) = (self.receiver().identity(), self.meter(priority).cloned());
+        Blocked::new(&self.outbox.stay.mailbox, Cause::Room, Some(receiver), meter)
     }
 
     fn report(&self, trouble: Trouble, what: &str) {

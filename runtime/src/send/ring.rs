@@ -10,6 +10,7 @@ use nearwire_shm::ring::{Header, Kind, Writer};
 
 use super::lossy::Overwriter;
 use super::parcel::Parcel;
+use crate::inspect::meter::Metered;
 use crate::label::{Routing, write_group};
 use crate::limits::{ACTIONS_PER_RING, MAX_ACTION_BYTES};
 use crate::process::Outlet;
@@ -24,6 +25,7 @@ pub(super) struct Ring {
     pub(super) writer: Writer,
     pub(super) tally: Tally,
     pub(super) parcel: Parcel,
+    pub(super) metered: Metered,
     /// The key of the [label](crate::label) last used, and its number.
     pub(super) label: Vec<u8>,
     pub(super) action_number: u32,
@@ -64,7 +66,7 @@ impl Tally {
 impl Ring {
     pub(super) fn new(
         writer: Writer,
-        outlet: Arc<Outlet>,
+        (outlet, metered): (Arc<Outlet>, Metered),
         group: Option<Arc<Address>>,
         can_divert: bool,
     ) -> Self {
@@ -73,6 +75,7 @@ impl Ring {
         label.extend([NEVER_READY; 2]);
         Self {
             writer,
+            metered,
             parcel: Parcel::new(outlet.clone()),
             tally: Tally { sent: 0, outlet, origin: Origin::here(), woken: Woken::default() },
             label,
@@ -167,6 +170,10 @@ impl Ring {
                 }
             };
             std::mem::swap(&mut self.label, &mut self.wanted);
+        }
+        if !self.writer.has_room(payload_bytes) {
+            // The reader's line is about to be loaded anyway.
+            self.metered.meter.note_queued();
         }
         Ok((!self.writer.make_room(payload_bytes)?).then_some(payload_bytes))
     }

@@ -91,16 +91,25 @@ impl<'a> Slot<'a> {
     fn publish(self) -> Sent {
         let Self { reservation, tally, header, is_batch, packing } = self;
         match packing {
-            None => commit(reservation, tally, header, is_batch),
+            None => {
+                let bytes = reservation.payload().len();
+                commit(reservation, tally, (header, bytes), is_batch)
+            }
             Some(packing) => packing.commit(reservation, tally, header, is_batch),
         }
     }
 }
 
 #[inline(always)]
-fn commit(reservation: Reservation<'_>, tally: &mut Tally, header: Header, is_batch: bool) -> Sent {
+fn commit(
+    reservation: Reservation<'_>,
+    tally: &mut Tally,
+    (header, bytes): (Header, usize),
+    is_batch: bool,
+) -> Sent {
     let writer = reservation.commit(header);
     tally.sent += 1;
+    writer.count(tally.sent, bytes as u64);
     let sent = Sent(tally.sent);
     if !is_batch {
         tally.announce(writer);
@@ -117,12 +126,13 @@ impl Packing<'_> {
         header: Header,
         is_batch: bool,
     ) -> Sent {
+        let bytes = self.payload_bytes.wrapping_add(self.parcel.blob_bytes());
         let record_bytes = match header.kind {
             Kind::Message => self.payload_bytes,
             _ => self.seal(reservation.payload_mut(), tally.sent + 1),
         };
         reservation.truncate(record_bytes);
-        commit(reservation, tally, header, is_batch)
+        commit(reservation, tally, (header, bytes), is_batch)
     }
 }
 

@@ -27,6 +27,8 @@
 //! the reader sees the record, or the writer sees the word and rings the doorbell. A writer that
 //! sleeps for room does the same with `wanted` and `read`.
 
+#[cfg(not(loom))]
+mod gauge;
 mod reader;
 mod writer;
 
@@ -34,6 +36,8 @@ use std::mem::offset_of;
 
 use crossbeam_utils::CachePadded;
 
+#[cfg(not(loom))]
+pub use gauge::{Gauge, Reading};
 pub use reader::{Probe, Reader};
 pub use writer::{Reservation, Writer};
 
@@ -47,9 +51,10 @@ const MAGIC: [u8; 8] = *b"nw-ring\0";
 struct Control {
     preamble: CachePadded<Preamble>,
     /// The writer's position. The reader loads it only to tell an empty ring from a damaged one.
-    written: CachePadded<u64>,
-    /// The reader's position, then its count of finished messages.
-    read: CachePadded<[u64; 2]>,
+    /// Then come the writer's counters and the high mark, which only a gauge reads.
+    written: CachePadded<[u64; 6]>,
+    /// The reader's position, then its counts of finished and of missed messages.
+    read: CachePadded<[u64; 3]>,
     /// From the reader: how often it has stopped polling (high 48 bits), and its doorbell bit.
     quiet: CachePadded<u64>,
     /// From the writer: the read position at which it wants to be woken.
@@ -57,6 +62,8 @@ struct Control {
 }
 
 const WRITTEN: usize = offset_of!(Control, written);
+const SENT: usize = WRITTEN + 8;
+const BYTES: usize = WRITTEN + 16;
 const READ: usize = offset_of!(Control, read);
 const FINISHED: usize = READ + 8;
 const QUIET: usize = offset_of!(Control, quiet);

@@ -26,6 +26,8 @@ pub struct Writer {
     read: u64,
     /// The last `quiet` word for which the doorbell was rung.
     announced: u64,
+    /// The size of all messages that were [counted](Self::count).
+    counted_bytes: u64,
 }
 
 impl Writer {
@@ -45,6 +47,7 @@ impl Writer {
             clean_from: 0,
             read: 0,
             announced: 0,
+            counted_bytes: 0,
             segment,
         }
     }
@@ -120,6 +123,15 @@ impl Writer {
         cold_path();
         self.announced = quiet;
         Some(quiet as u16)
+    }
+
+    /// Shows the message with this number and size on the gauge, in a line that the commit writes anyway.
+    #[inline(always)]
+    pub fn count(&mut self, sequence: u64, bytes: u64) {
+        self.counted_bytes = self.counted_bytes.wrapping_add(bytes);
+        // Relaxed, both: they are only reports.
+        self.control::<SENT>().store(sequence, Relaxed);
+        self.control::<BYTES>().store(self.counted_bytes, Relaxed);
     }
 
     /// Asks the reader for a wake-up, then says whether there is room already.

@@ -5,14 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rustls::RootCertStore;
-
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::sign::CertifiedKey;
-
-const _: () =
-    assert!(webpki_roots::TLS_SERVER_ROOTS.is_empty(), "build with the workspace's patch");
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
@@ -24,7 +20,8 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     Ok(all)
 }
 
-pub(crate) fn check(ca: &Path, cert: &Path, key: &Path) -> Result<()> {
+/// Checks an authority, a certificate and its key, each in a PEM file.
+pub fn check_certificates(ca: &Path, cert: &Path, key: &Path) -> Result<()> {
     #[expect(deprecated, reason = "it is the one that Zenoh uses")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let (mut roots, chain) = (RootCertStore::empty(), certificates(cert)?);
@@ -38,7 +35,7 @@ pub(crate) fn check(ca: &Path, cert: &Path, key: &Path) -> Result<()> {
     // Others may know another authority than the one that signed ours, so that is only a warning.
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?;
     if let Err(error) = verifier.verify_client_cert(&chain[0], &chain[1..], UnixTime::now()) {
-        tracing::warn!("hosts that trust {ca:?} will refuse the certificate {cert:?}: {error}");
+        tracing::warn!("those who trust {ca:?} will refuse the certificate {cert:?}: {error}");
     }
     Ok(())
 }

@@ -1,0 +1,110 @@
+//! `nearwire record`
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nearwire::{Address, DomainBuilder, Error, Subscription, Worker};
+
+use super::writer::{MAX_GROUPS, Writer};
+use crate::output::note;
+use crate::stop::Stop;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// The MCAP file to make
+    file: PathBuf,
+
+    /// Each NAME or NAME@DOMAIN
+    #[arg(required = true)]
+    group: Vec<String>,
+
+    /// Take only the messages in whose action this regular expression finds a match
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    filter: Option<String>,
+
+    /// Exit after so many messages [default: at Ctrl-C or SIGTERM]
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+
+    /// Overwrite the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+/// Rings of this size ride out a slow write, and carry most payloads with no blob.
+const RING_BYTES: usize = 4 << 20;
+
+pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
+    let Arguments { file, group: groups, filter, count, force } = arguments;
+    ensure!(groups.len() <= MAX_GROUPS, "a recording has {MAX_GROUPS} groups at most");
+    nearwire_program::raise_descriptor_limit()?;
+    let (stop, domain) = (Stop::catch()?, domain.join()?);
+    let mut worker = domain.unnamed().ring_bytes(RING_BYTES).open()?;
+    let mut topics = HashMap::new();
+    for (topic, group) in groups.iter().enumerate() {
+        worker.subscribe(Subscription::new(group).filter(filter.as_deref().unwrap_or_default()))?;
+        let (name, domain) = group.split_once('@').unwrap_or((group, domain.name()));
+        topics.insert(Address::new(name, domain)?, topic);
+    }
+    let handle = worker.stop_handle();
+    stop.then(move || handle.stop());
+    let mut writer = Writer::new(create(&file, force)?, groups)
+        .with_context(|| format!("cannot write {file:?}"))?;
+    crate::say_ready(format_args!("recording to {file:?}"), &domain);
+
+    let mut recorded = 0;
+    let copied = copy(&mut worker, &topics, &mut writer, &mut recorded, count.unwrap_or(u64::MAX));
+    let incomplete = writer.incomplete;
+    (copied.and_then(|()| writer.finish())).with_context(|| {
+        format!("the recording {file:?} is cut short, and replays up to the cut")
+    })?;
+    ensure!(incomplete == 0, "{incomplete} of {recorded} messages are not whole in {file:?}");
+    note(format_args!("recorded {recorded} messages"));
+    Ok(())
+}
+
+fn create(path: &Path, force: bool) -> Result<File> {
+    // A pipe or a device holds nothing to lose.
+    let is_stream = path.metadata().is_ok_and(|it| !it.is_file());
+    let file = if force || is_stream { File::create(path) } else { File::create_new(path) };
+    file.map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => anyhow!("{path:?} exists: say --force to overwrite it"),
+        _ => anyhow!("cannot write {path:?}: {error}"),
+    })
+}
+
+fn copy(
+    worker: &mut Worker,
+    topics: &HashMap<Address, usize>,
+    writer: &mut Writer,
+    recorded: &mut u64,
+    count: u64,
+) -> Result<()> {
+    let (stop, mut is_idle, mut is_draining) = (worker.stop_handle(), false, false);
+    while *recorded < count {
+        if stop.is_stopped() && !std::mem::replace(&mut is_draining, true) {
+            // What was published before is still to be received.
+            topics.keys().try_for_each(|group| worker.unsubscribe(group.as_str()).map(drop))?;
+            is_idle = false;
+        }
+        match if std::mem::take(&mut is_idle) { worker.recv().map(Some) } else { worker.try_recv() }
+        {
+            Ok(Some(message)) => {
+                if let Some(&topic) = message.group().and_then(|group| topics.get(group)) {
+                    writer.write(topic, &message)?;
+                    *recorded += 1;
+                }
+            }
+            Ok(None) if is_draining => break,
+            Ok(None) => writer.flush().map(|()| is_idle = true)?,
+            Err(Error::Stopped) => {}
+            Err(Error::Exited { .. }) => stop.stop(),
+            Err(notice) if notice.is_notice() => tracing::warn!("{notice}"),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}

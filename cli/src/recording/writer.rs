@@ -1,0 +1,177 @@
+//! Writes messages to a recording.
+//!
+//! It makes no chunks. So a message is safe once it is flushed, however small; a cut costs only the one
+//! that it goes through; and no index grows in memory.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::time::{Instant, SystemTime};
+
+use anyhow::Result;
+use mcap::records::MessageHeader;
+use mcap::{McapError, WriteOptions};
+use nearwire::Message;
+use serde_bytes::Bytes;
+
+use super::format::{Content, Label, MAX_RECORD_BYTES, Wrapped};
+use crate::output::name_of;
+
+/// Messages with further labels are wrapped, so that senders can come and go without end.
+const MOST_PLAIN_CHANNELS: usize = 4096;
+
+/// The most groups in one recording. Each may need a wrapped channel, and MCAP has 65,535.
+pub(super) const MAX_GROUPS: usize = 32_768;
+
+/// A message's record has a header of its own, and a wrapped one its label and lengths.
+const MOST_OVERHEAD_BYTES: usize = 16 << 20;
+
+pub(super) struct Writer {
+    mcap: mcap::Writer<Sink>,
+    /// By topic and, for a plain one, label.
+    channels: HashMap<(usize, Option<Label>), u16>,
+    topics: Vec<String>,
+    /// Times go by a clock that nobody sets, so that they never run backwards.
+    start: (Instant, u64),
+    wrapped: Vec<u8>,
+    /// How many messages are not whole in the file.
+    pub(super) incomplete: u64,
+}
+
+impl Writer {
+    pub(super) fn new(file: File, topics: Vec<String>) -> Result<Self> {
+        let sink =
+            Sink { file: BufWriter::with_capacity(1 << 18, file), position: 0, has_failed: false };
+        let library = concat!("nearwire ", env!("CARGO_PKG_VERSION"));
+        let options = WriteOptions::new().library(library).use_chunks(false).disable_seeking(true);
+        let now_ns = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos().try_into()?;
+        let mut writer = Self {
+            mcap: options.create(sink).map_err(cause)?,
+            channels: HashMap::new(),
+            topics,
+            start: (Instant::now(), now_ns),
+            wrapped: Vec::new(),
+            incomplete: 0,
+        };
+        writer.flush().map(|()| writer)
+    }
+
+    /// `topic` is a place in those given to [`new`](Self::new).
+    pub(super) fn write(&mut self, topic: usize, message: &Message<'_>) -> Result<()> {
+        let time = self.start.1 + self.start.0.elapsed().as_nanos() as u64;
+        let label = Label {
+            from: name_of(message.sender()),
+            action: message.action().into(),
+            flag: message.flag(),
+            priority: message.priority() as u8,
+            payload_type: message.payload_type().map(Into::into),
+        };
+        let bytes = message.blobs().iter().fold(message.payload().len(), |sum, it| sum + it.len());
+        if bytes > MAX_RECORD_BYTES - MOST_OVERHEAD_BYTES {
+            tracing::warn!("not recorded: a message of {bytes} bytes from {:?}", label.from);
+            self.incomplete += 1;
+            return Ok(());
+        }
+        let mut key = (topic, Some(label));
+        let has_channel =
+            |key| self.channels.len() < MOST_PLAIN_CHANNELS || self.channels.contains_key(key);
+        let is_plain = message.flag() == 0 && message.blobs().is_empty() && has_channel(&key);
+        if let Some(label) = key.1.take_if(|_| !is_plain) {
+            self.wrap(&label, message)?;
+        }
+        let header = MessageHeader {
+            channel_id: self.channel(key)?,
+            sequence: message.sequence() as u32,
+            log_time: time,
+            publish_time: time,
+        };
+        let data = if is_plain { message.payload() } else { &self.wrapped };
+        self.mcap.write_to_known_channel(&header, data).map_err(cause)
+    }
+
+    fn wrap(&mut self, label: &Label, message: &Message<'_>) -> Result<()> {
+        let mut is_whole = true;
+        let blobs = Vec::from_iter(message.blobs().iter().map(|blob| {
+            Bytes::new(blob.bytes().unwrap_or_else(|error| {
+                tracing::warn!("a blob from {:?} is recorded as empty: {error}", label.from);
+                is_whole = false;
+                &[]
+            }))
+        }));
+        self.incomplete += u64::from(!is_whole);
+        self.wrapped.clear();
+        let (label, payload) = (Cow::Borrowed(label), Bytes::new(message.payload()));
+        Ok(ciborium::into_writer(&Wrapped { label, payload, blobs }, &mut self.wrapped)?)
+    }
+
+    fn channel(&mut self, key: (usize, Option<Label>)) -> Result<u16> {
+        if let Some(&id) = self.channels.get(&key) {
+            return Ok(id);
+        }
+        let (encoding, metadata) =
+            key.1.clone().map_or(Content::Wrapped, Content::Plain).describe()?;
+        let id =
+            self.mcap.add_channel(0, &self.topics[key.0], encoding, &metadata).map_err(cause)?;
+        self.channels.insert(key, id);
+        Ok(id)
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.mcap.flush().map_err(cause)
+    }
+
+    /// Ends the file, and waits until the disk has it.
+    pub(super) fn finish(mut self) -> Result<()> {
+        self.mcap.finish().map_err(cause)?;
+        let file = self.mcap.into_inner().file.into_inner().map_err(|error| error.into_error())?;
+        Ok(if file.metadata()?.is_file() { file.sync_all() } else { Ok(()) }?)
+    }
+}
+
+/// The crate wraps the system's error in two of its own, which speak of parsing and compression.
+fn cause(error: McapError) -> anyhow::Error {
+    match error {
+        McapError::Io(error) => error.into(),
+        McapError::Parse(error) => anyhow::anyhow!("{}", error.root_cause()),
+        other => other.into(),
+    }
+}
+
+/// A file or a pipe. After a failure it takes nothing more, so that the file ends at the cut.
+struct Sink {
+    file: BufWriter<File>,
+    position: u64,
+    has_failed: bool,
+}
+
+impl Sink {
+    fn guard(
+        &mut self,
+        act: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let done =
+            if self.has_failed { Err(io::ErrorKind::Other.into()) } else { act(&mut self.file) };
+        done.inspect_err(|_| self.has_failed = true)
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.guard(|file| file.write_all(bytes))?;
+        self.position += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.guard(Write::flush)
+    }
+}
+
+impl Seek for Sink {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        (to == SeekFrom::Current(0))
+            .then_some(self.position)
+            .ok_or(io::ErrorKind::NotSeekable.into())
+    }
+}

@@ -1,0 +1,53 @@
+//! `ls`, and how the programs describe themselves. Other tools read `top`, `graph` and `metrics` in
+//! `tests/tools`.
+
+use crate::*;
+
+#[test]
+fn ls_shows_a_stopped_worker_with_its_queue_and_keeps_each_name_on_its_line() {
+    let stage = Stage::new();
+    assert_eq!(run(&stage, &["ls"], b"").text(), "");
+    let (name, _unnamed) = ("a\n\u{1b}[2Jb", stage.domain().unnamed().open().unwrap());
+    let (sink, mut source) = (start_ready(&stage, &["recv", name]), stage.open("source"));
+    sink.signal(Signal::SIGSTOP);
+    let list = |flags: &[&str]| run(&stage, &[&["ls", "--json"], flags].concat(), b"").objects();
+    eventually("it has stopped", || list(&[])[0]["state"] == "stopped");
+    (0..3).for_each(|_| _ = source.send(name, "", b"12345").unwrap());
+
+    let [stopped, running] = &list(&[])[..] else { panic!() };
+    let host = stage.domain().host().unwrap();
+    let pick = |row: &Value| ["address", "host", "pid", "queued", "sent"].map(|it| row[it].clone());
+    let pids = [sink.process.id(), std::process::id()];
+    assert_eq!(json!(pick(stopped)), json!([format!("{name}@local"), host, pids[0], 3, null]));
+    assert_eq!(json!(pick(running)), json!(["source@local", host, pids[1], 0, 3]));
+    assert!(stopped["node"].is_u64());
+    assert_eq!(list(&["--all"]).len(), 3);
+    let links = list(&["--links"]);
+    assert_eq!(
+        json!([links.len(), links[0]["from"], links[0]["bytes"]]),
+        json!([1, "source@local", 15])
+    );
+
+    let text = run(&stage, &["ls"], b"").text();
+    assert_eq!(text.lines().count(), 3, "{text}");
+    assert_says(text.lines().nth(1).unwrap(), &[r"a\n\u{1b}[2Jb@local", "stopped"]);
+    run(&stage, &["top"], b"").failed(&["terminal", "ls --json"]);
+    sink.kill();
+}
+
+#[test]
+fn it_writes_its_own_completions_and_man_pages() {
+    let stage = Stage::new();
+    for shell in ["bash", "zsh", "fish"] {
+        assert_says(run(&stage, &["--completions", shell], b"").text(), &["replay", "speed"]);
+    }
+    let folder = stage.folder().join("man");
+    run(&stage, &["--man-pages", folder.to_str().unwrap()], b"").succeeded();
+    let page = |name| std::fs::read_to_string(folder.join(name)).unwrap();
+    assert_says(page("nearwire.1"), &["shared memory", "nearwire\\-record(1)"]);
+    assert_says(page("nearwire-state-set.1"), &["TOPIC"]);
+    run(&stage, &["--man-pages", "/dev/null/man"], b"").failed(&["/dev/null/man"]);
+    for arguments in [&[][..], &["--domain", "d"], &["--completions", "dos"]] {
+        assert_eq!(run(&stage, arguments, b"").status, 2, "{arguments:?}");
+    }
+}

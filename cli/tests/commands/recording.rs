@@ -1,0 +1,203 @@
+//! `record` and `replay`. `tests/tools` exchanges files with Python's `mcap`.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use nearwire::{Envelope, Packet, PayloadType, Priority, Worker};
+
+use crate::*;
+
+/// What `publish_sample` gave, as version 1 of the format. Never write it again.
+const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/version-1.mcap");
+
+type Seen = (String, Priority, Packet);
+
+fn path(stage: &Stage) -> String {
+    stage.folder().join("a file.mcap").to_str().unwrap().into()
+}
+
+fn subscriber(stage: &Stage, groups: &[&str]) -> Worker {
+    let worker = stage.domain().unnamed().ring_bytes(8 << 20).open().unwrap();
+    groups.iter().for_each(|group| worker.subscribe(*group).unwrap());
+    worker
+}
+
+/// All that is queued. Only each group's priorities keep their own order.
+fn drain(worker: &mut Worker) -> Vec<Seen> {
+    let mut all = Vec::new();
+    while let Some(message) = worker.try_recv().unwrap() {
+        all.push((message.group().unwrap().to_string(), message.priority(), (&message).into()));
+    }
+    all.sort_by_key(|(group, priority, _)| (group.clone(), *priority as u8));
+    all
+}
+
+/// Blobs are equal only if they are the same memory.
+fn contents(all: &[Seen]) -> Vec<(Seen, Vec<Vec<u8>>)> {
+    let split = |(group, priority, packet): &Seen| {
+        let mut packet = packet.clone();
+        let blobs = packet.blobs.drain(..).map(|blob| blob.bytes().unwrap().into()).collect();
+        ((group.clone(), *priority, packet), blobs)
+    };
+    all.iter().map(split).collect()
+}
+
+const SAMPLE_GROUPS: [&str; 2] = ["quotes", "a \"b\"\n/c@far"];
+
+fn publish_sample(stage: &Stage) {
+    let worker = stage.open("desk");
+    let [mut quotes, mut odd] = SAMPLE_GROUPS.map(|group| worker.publisher(group).open().unwrap());
+    let blobs = [&b"first blob"[..], b"", &[0xff; 300]].map(|it| worker.pool().copy(it).unwrap());
+    let declared = PayloadType::new("Quote", 8, 8).unwrap();
+    quotes.publish("AAPL", b"227.5").unwrap();
+    quotes.publish("", b"").unwrap();
+    quotes.publish(Envelope::new("AAPL").flag(i64::MIN), b"\xff\0").unwrap();
+    quotes.publish(Envelope::new("typed").payload_type(&declared), &[1; 8]).unwrap();
+    quotes.publish(Envelope::new("halt").priority(Priority::Urgent), b"now").unwrap();
+    odd.publish(Envelope::new("é\u{1b}").blobs(&blobs).payload_type(&declared), &[2; 8]).unwrap();
+}
+
+#[track_caller]
+fn replay(stage: &Stage, file: &str) -> String {
+    let outcome = run(stage, &["replay", file, "--speed", "max"], b"");
+    assert_eq!(outcome.status, 0, "{outcome:?}");
+    outcome.stderr
+}
+
+#[test]
+fn a_replay_gives_all_that_was_published_and_so_does_a_file_of_version_1() {
+    let stage = Stage::new();
+    let (file, mut watcher) = (path(&stage), subscriber(&stage, &SAMPLE_GROUPS));
+    let recorder = start_ready(&stage, &[&["record", &*file], &SAMPLE_GROUPS[..]].concat());
+    // What is published before the signal is recorded, though the recorder has yet to see it.
+    recorder.signal(Signal::SIGSTOP);
+    publish_sample(&stage);
+    recorder.signal(Signal::SIGINT);
+    recorder.signal(Signal::SIGCONT);
+    let outcome = recorder.finish(b"");
+    assert_eq!((outcome.status, &*outcome.stderr), (0, "recorded 6 messages\n"));
+    let published = contents(&drain(&mut watcher));
+    assert_eq!(published.len(), 6);
+    for file in [&*file, VERSION_1] {
+        assert_eq!(replay(&stage, file), "replayed 6 messages\n");
+        assert_eq!(contents(&drain(&mut watcher)), published);
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_anywhere_replays_its_whole_messages_and_says_so() {
+    let stage = Stage::new();
+    let (file, whole) = (path(&stage), fs::read(VERSION_1).unwrap());
+    let (mut watcher, mut counts) = (subscriber(&stage, &SAMPLE_GROUPS), Vec::new());
+    replay(&stage, VERSION_1);
+    let all = contents(&drain(&mut watcher));
+    for length in (40..whole.len()).step_by(23) {
+        fs::write(&file, &whole[..length]).unwrap();
+        let (said, part) = (replay(&stage, &file), contents(&drain(&mut watcher)));
+        assert_says(said, &["cut short", &format!("replayed {} messages", part.len())]);
+        assert!(part.iter().all(|message| all.contains(message)));
+        counts.push(part.len());
+    }
+    counts.dedup();
+    assert_eq!(counts, [0, 1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn a_recorder_that_is_killed_has_saved_all_that_it_had_taken() {
+    let stage = Stage::new();
+    let file = path(&stage);
+    let recorder = start_ready(&stage, &["record", &file, "news"]);
+    // More actions than there are plain channels.
+    let mut news = stage.open("desk").publisher("news").open().unwrap();
+    (0..5000)
+        .for_each(|it| _ = news.publish(&format!("a{it}"), format!("<{it}>").as_bytes()).unwrap());
+    eventually("the last is written", || {
+        fs::read(&file).unwrap().windows(6).any(|it| it == b"<4999>")
+    });
+    recorder.kill();
+    let mut watcher = subscriber(&stage, &["news"]);
+    assert_says(replay(&stage, &file), &["cut short", "5000"]);
+    let expected = (0..5000).map(|it| Packet::new(format!("a{it}"), format!("<{it}>")));
+    assert!(drain(&mut watcher).into_iter().map(|it| it.2).eq(expected));
+}
+
+#[test]
+fn a_write_that_fails_ends_the_recorder_with_the_cause_and_leaves_a_file_that_replays() {
+    let stage = Stage::new();
+    let file = path(&stage);
+    let mut limited = stage.prepare(Command::new("sh"));
+    limited.args(["-c", "trap '' XFSZ; ulimit -f 1000; exec \"$0\" record \"$1\" news"]);
+    limited
+        .args([env!("CARGO_BIN_EXE_nearwire"), &file])
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut recorder = Running::start(&mut limited);
+    recorder.ready();
+    let lines: String = (0..2000).map(|number| format!("{number:1000}\n")).collect();
+    run(&stage, &["pub", "news", "--lines"], lines.as_bytes()).succeeded();
+    recorder.finish(b"").failed(&["a file.mcap", "cut short", "File too large"]);
+
+    let mut watcher = subscriber(&stage, &["news"]);
+    assert_says(replay(&stage, &file), &["cut short"]);
+    let payloads = Vec::from_iter(drain(&mut watcher).into_iter().map(|it| it.2.payload));
+    assert!(payloads.len() > 400 && lines.as_bytes().starts_with(&payloads.join(&b'\n')));
+    run(&stage, &["record", "/dev/full", "news"], b"").failed(&["/dev/full", "No space left"]);
+}
+
+#[test]
+fn a_file_is_overwritten_only_when_asked_and_only_by_a_recording_that_starts() {
+    let stage = Stage::new();
+    let file = path(&stage);
+    fs::write(&file, "precious").unwrap();
+    run(&stage, &["record", &file, "news"], b"").failed(&["exists", "--force"]);
+    run(&stage, &["record", &file, "news@", "--force"], b"").failed(&["domain name"]);
+    assert_eq!(fs::read(&file).unwrap(), b"precious");
+    assert_eq!(run(&stage, &["record", &file, "news", "--force", "--count", "0"], b"").status, 0);
+    assert_eq!(replay(&stage, &file), "replayed 0 messages\n");
+}
+
+#[test]
+fn a_file_that_is_damaged_foreign_or_of_a_later_version_is_refused_with_the_cause() {
+    let stage = Stage::new();
+    let (file, whole) = (path(&stage), fs::read(VERSION_1).unwrap());
+    let changed = |old: &[u8], new: &[u8]| {
+        let at = whole.windows(old.len()).position(|window| window == old).unwrap();
+        [&whole[..at], new, &whole[at + old.len()..]].concat()
+    };
+    for (bytes, cause) in [
+        (Vec::new(), "not an MCAP file"),
+        (b"time,price\n1,227.5\n".into(), "not an MCAP file"),
+        (changed(b"227.5", b"227.6"), "checksum"),
+        (changed(b"version\x01\0\0\x001", b"version\x01\0\0\x002"), "version \"2\""),
+    ] {
+        fs::write(&file, bytes).unwrap();
+        run(&stage, &["replay", &file], b"").failed(&["a file.mcap", cause]);
+    }
+    run(&stage, &["replay", "/nowhere"], b"").failed(&["/nowhere", "No such file"]);
+    for speed in ["0", "-1", "nan", "fast"] {
+        assert_eq!(run(&stage, &["replay", VERSION_1, "--speed", speed], b"").status, 2);
+    }
+}
+
+#[test]
+fn a_recording_goes_through_pipes_and_replays_no_faster_than_asked() {
+    let stage = Stage::new();
+    let recorder = start_ready(&stage, &["record", "/dev/stdout", "news", "--count", "3"]);
+    let worker = stage.open("desk");
+    let mut news = worker.publisher("news").open().unwrap();
+    let pause = Duration::from_millis(200);
+    news.publish("", b"1").unwrap();
+    eventually("it has the first", || {
+        worker.domain().inspect(LONG).unwrap().workers.iter().any(|it| it.received == 1)
+    });
+    thread::sleep(pause);
+    news.publish("", b"2").unwrap();
+    let reading = thread::spawn(|| recorder.finish(b"").stdout);
+    news.publish("", &vec![3; 5 << 20]).unwrap();
+
+    let (recording, mut watcher) = (reading.join().unwrap(), subscriber(&stage, &["news"]));
+    let start = Instant::now();
+    assert_eq!(run(&stage, &["replay", "/dev/stdin", "--speed", "0.5"], &recording).status, 0);
+    assert!(start.elapsed() >= 2 * pause);
+    assert!(drain(&mut watcher).iter().map(|it| it.2.payload.len()).eq([1, 1, 5 << 20]));
+}

@@ -1,0 +1,90 @@
+"""`top` and `shell` in a real terminal."""
+
+import signal
+import subprocess
+
+import pytest
+from conftest import LONG, eventually
+
+
+class Terminal:
+    def __init__(self, stage):
+        self.stage = stage
+        self.tmux("new-session", "-d", "-x", "150", "-y", "30", "env PS1='$ ' sh")
+
+    def tmux(self, *words):
+        command = ["tmux", "-f", "/dev/null", "-S", self.stage.folder / "tmux", *words]
+        output = subprocess.check_output(command, env=self.stage.env, timeout=LONG)
+        return output.decode()
+
+    def press(self, *keys):
+        self.tmux("send-keys", *keys)
+
+    def shows(self, holds):
+        """Waits for a text, or for lines of which something holds, and gives the lines."""
+
+        def look():
+            self.screen = self.tmux("capture-pane", "-p")
+            lines = self.screen.splitlines()
+            return (holds in self.screen if isinstance(holds, str) else holds(lines)) and lines
+
+        return eventually(look)
+
+
+@pytest.fixture
+def terminal(stage):
+    terminal = Terminal(stage)
+    yield terminal
+    print(terminal.screen)
+    terminal.tmux("kill-server")
+
+
+def test_top_puts_the_guilty_worker_first_and_says_who_waits_for_it(stage, terminal):
+    stage.start("echo", "a\x1b[2J\nb")
+    sink = stage.jam("feed", "slow")
+    stage.spawn("call", "feed", "x", "--timeout", "10min")
+    terminal.press("nearwire top --interval 100ms; echo status $?", "Enter")
+    lines = terminal.shows("waits for a reply from feed@local, held up by slow@local")
+    assert lines[2].split()[:3] == ["slow@local", "running", "2"]
+    terminal.shows("feed@local waits for room at slow@local")
+    terminal.shows("a\\u{1b}[2J\\nb@local")
+    terminal.shows("throttled from feed@local")
+    terminal.shows(lambda lines: any("waiting" in it and "100%" in it for it in lines))
+
+    sink.send_signal(signal.SIGSTOP)
+    terminal.shows(lambda lines: "stopped" in lines[2])
+    terminal.press("Left", "Left")
+    terminal.shows(lambda lines: lines[2].startswith("a\\u"))
+    terminal.press("r")
+    terminal.shows(lambda lines: lines[5].startswith("a\\u"))
+    terminal.press("Tab")
+    terminal.shows(lambda lines: lines[2].split()[:2] == ["feed@local", "slow@local"])
+    terminal.press("Tab")
+    terminal.shows("BUDGET")
+    for width, height in [("1", "1"), ("12", "5"), ("80", "24")]:
+        terminal.tmux("resize-window", "-x", width, "-y", height)
+        terminal.press("Tab", "End", "Tab", "PageDown", "Tab", "Left", "Tab", "Tab")
+    terminal.shows("BUDGET")
+    terminal.press("q")
+    assert "BUDGET" not in "".join(terminal.shows("status 0"))
+
+
+def test_the_shell_completes_edits_remembers_and_prints_between_keys(stage, terminal):
+    stage.start("echo", "the echo")
+    terminal.press("nearwire shell me", "Enter")
+    terminal.shows("nearwire>")
+    terminal.press("ca", "Tab", "th", "Tab", "ello", *["Left"] * 4, "h")
+    terminal.shows("nearwire> call the\\ echo hello")
+    stage.run("send", "me", "\x1b[2Jhi", "--from", "desk")
+    terminal.shows("message from desk@local: \\u{1b}[2Jhi\nnearwire> call the\\ echo hello")
+    terminal.press("Enter")
+    terminal.shows("\nhello\nnearwire>")
+    terminal.press("send nobody", "Enter")
+    terminal.shows(lambda lines: "nobody" in "".join(lines).split("send nobody")[-1])
+    terminal.press("C-d")
+    terminal.shows("\n$")
+
+    terminal.press("clear; nearwire shell", "Enter")
+    terminal.shows(lambda lines: lines[0].startswith("ready") and "nearwire>" in lines)
+    terminal.press("Up", "Up", "Enter")
+    terminal.shows("\nhello\n")

@@ -1,0 +1,63 @@
+"""nearwire.v1: publishing and subscribing."""
+
+import nearwire_v1_pb2 as nw
+from stage import MIB, fails, numbered
+
+
+def publication(group, handle=b"", **message):
+    return nw.PublishRequest(handle=handle, group=group, message=nw.Message(**message))
+
+
+def test_a_client_publishes_to_native_subscribers_and_to_clients(stage, gateway):
+    native, events = stage.ready("sub", "news", "--count", "100"), gateway.subscribe("news")
+    texts = [numbered(number, 1 + number * 2000) for number in range(100)]
+    counts = gateway.Publish(publication("news", payload=text, blobs=[b"b"]) for text in texts)
+    assert (counts.published, counts.reached) == (100, 200)
+    assert native.finish().splitlines() == texts
+    for text in texts:
+        message = next(events).message
+        assert (message.payload, message.blobs, message.group) == (text, [b"b"], "news@local")
+
+
+def test_a_filter_chooses_actions_and_a_handle_the_publisher(gateway):
+    events, (_events, ready) = gateway.subscribe("news", "^sport"), gateway.open("desk")
+    actions = ["sport/ski", "weather", "sport/golf"]
+    counts = gateway.Publish(publication("news", ready.handle, action=it) for it in actions)
+    assert (counts.published, counts.reached) == (3, 2)
+    for action in actions[::2]:
+        message = next(events).message
+        assert (message.action, message.sender) == (action, ready.worker)
+
+
+def test_a_burst_within_the_backlog_loses_nothing(stage, gateway):
+    events, lines = gateway.subscribe("news"), [b"%d" % number for number in range(20_000)]
+    stage.run("pub", "news", "--lines", stdin=b"\n".join(lines))
+    assert [next(events).message.payload for _ in lines] == lines
+
+
+def test_a_subscriber_that_stops_reading_delays_no_other_and_is_told_what_it_missed(stage):
+    gateway, count = stage.gateway("--backlog", "2MiB"), 8000
+    stalled, before = gateway.subscribe("news"), gateway.process.peak_memory_bytes()
+    other = stage.ready("sub", "news", "--count", str(count))
+    lines = b"".join(numbered(number, 16 << 10) + b"\n" for number in range(count))
+    stage.run("pub", "news", "--lines", stdin=lines)
+    assert other.finish() == lines
+    assert gateway.process.peak_memory_bytes() - before < 32 * MIB
+
+    expected, missed = 0, 0
+    while expected < count:
+        event = next(stalled)
+        if event.HasField("notice"):
+            expected, missed = expected + event.notice.missed, missed + event.notice.missed
+        else:
+            assert int(event.message.payload) == expected
+            expected += 1
+    assert expected == count
+    assert missed > count / 2
+
+
+def test_a_slow_native_subscriber_holds_a_client_up(stage, gateway):
+    stage.ready("sub", "news").freeze()
+    with fails("DEADLINE_EXCEEDED"):
+        gateway.Publish(iter([publication("news", payload=bytes(64 << 10))] * 10), timeout=2)
+    assert gateway.Publish(iter([publication("other")])).published == 1

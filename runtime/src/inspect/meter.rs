@@ -1,0 +1,261 @@
+//! The counters of one process. Those of a ring are in the ring, so either end can tell of the other.
+//!
+//! A peer may have written anything there, so all sums wrap.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use nearwire_shm::ring::Gauge;
+use parking_lot::Mutex;
+use slab::Slab;
+
+use super::{Cause, WorkerStats};
+use crate::process::Mailbox;
+use crate::reference::Incarnation;
+use crate::{Address, Reference};
+
+/// Asking takes a system call for each ring, and a look at each page.
+const NODES_KEPT: Duration = Duration::from_secs(10);
+
+/// Both kinds of ring ends in this process.
+#[derive(Debug, Default)]
+pub(crate) struct Meters(Mutex<Slab<Arc<Meter>>>);
+
+/// Which end of a ring it is.
+#[derive(Debug)]
+pub(crate) enum End {
+    Writing {
+        ring: u64,
+        to: Reference,
+        group: Option<Arc<Address>>,
+    },
+    /// `to` is the number of the worker that it leads to.
+    Reading {
+        from: Reference,
+        to: u64,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Meter {
+    pub(crate) gauge: Gauge,
+    pub(super) end: End,
+    /// That of the worker at this end.
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) stream: u32,
+    /// How many messages came before its first.
+    before: u64,
+    /// Zero unless it is lossy.
+    depth: u64,
+    nodes: Mutex<Option<(Instant, Vec<u32>)>>,
+}
+
+/// What a ring's gauge means.
+pub(super) struct Counts {
+    pub(super) messages: u64,
+    pub(super) bytes: u64,
+    pub(super) queued: u64,
+    pub(super) most_queued: u64,
+    pub(super) dropped: u64,
+    pub(super) missed: u64,
+    pub(super) throttled_ns: u64,
+}
+
+/// Goes with an end of a ring. Dropping it leaves the ring's counts to its worker.
+#[derive(Debug)]
+pub(crate) struct Metered {
+    pub(crate) meter: Arc<Meter>,
+    meters: Arc<Meters>,
+    key: usize,
+}
+
+impl Meters {
+    pub(crate) fn add(
+        self: &Arc<Self>,
+        (gauge, end, mailbox): (Gauge, End, Arc<Mailbox>),
+        stream: u32,
+        before: u64,
+        depth: u32,
+    ) -> Metered {
+        let (depth, nodes) = (depth.into(), Mutex::default());
+        let meter = Arc::new(Meter { gauge, end, mailbox, stream, before, depth, nodes });
+        Metered { key: self.0.lock().insert(meter.clone()), meter, meters: self.clone() }
+    }
+
+    /// Gives the rings that are open, with what `look` makes of the closed ones at the same moment. So no
+    /// ring is counted twice, or not at all.
+    pub(super) fn all<T>(&self, look: impl FnOnce() -> T) -> (Vec<Arc<Meter>>, T) {
+        let meters = self.0.lock();
+        (meters.iter().map(|(_, meter)| meter.clone()).collect(), look())
+    }
+
+    /// Notes who has work just now, and how much.
+    pub(crate) fn sample(&self) {
+        let (now, mut queued) = (Instant::now(), HashMap::default());
+        let (meters, ()) = self.all(|| ());
+        for meter in meters.iter().filter(|meter| matches!(meter.end, End::Reading { .. })) {
+            let sum = &mut queued.entry(meter.mailbox.number()).or_insert((&meter.mailbox, 0u64)).1;
+            *sum = sum.wrapping_add(meter.counts().queued);
+        }
+        queued.into_values().for_each(|(mailbox, count)| mailbox.vitals.lock().sample(now, count));
+    }
+}
+
+impl Meter {
+    pub(super) fn counts(&self) -> Counts {
+        let reading = self.gauge.read();
+        let sent = reading.sent.max(self.before);
+        let unfinished = sent - reading.finished.clamp(self.before, sent);
+        let queued = if self.depth == 0 { unfinished } else { unfinished.min(self.depth) };
+        self.gauge.note_queued(queued);
+        Counts {
+            messages: sent - self.before,
+            bytes: reading.bytes,
+            queued,
+            most_queued: reading.most_queued.max(queued),
+            dropped: reading.dropped,
+            // Those that are overwritten are missed, though the reader has yet to find that.
+            missed: reading.missed.wrapping_add(unfinished - queued),
+            throttled_ns: reading.throttled_ns,
+        }
+    }
+
+    /// Raises the high mark to what is queued now.
+    pub(crate) fn note_queued(&self) {
+        self.counts();
+    }
+
+    pub(super) fn nodes(&self) -> Vec<u32> {
+        let mut nodes = self.nodes.lock();
+        nodes.take_if(|(asked, _)| asked.elapsed() > NODES_KEPT);
+        let ask = || self.gauge.pages().map(|it| it.nodes().map(|(node, _)| node).collect());
+        nodes.get_or_insert_with(|| (Instant::now(), ask().unwrap_or_default())).1.clone()
+    }
+}
+
+impl Drop for Metered {
+    fn drop(&mut self) {
+        let Meter { mailbox, end, .. } = &*self.meter;
+        if !mailbox.origin.is_inherited() {
+            let mut meters = self.meters.0.lock();
+            meters.remove(self.key);
+            mailbox.vitals.lock().totals.add(end, &self.meter.counts());
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Totals {
+    received: u64,
+    received_bytes: u64,
+    sent: u64,
+    sent_bytes: u64,
+    most_queued: u64,
+    dropped: u64,
+    throttled_ns: u64,
+    busy_ns: u64,
+}
+
+pub(crate) fn add(sum: &mut u64, term: u64) {
+    *sum = sum.wrapping_add(term);
+}
+
+impl Totals {
+    /// A sender's drops and waits are counted as they happen, since it may have no ring then.
+    pub(super) fn add(&mut self, end: &End, counts: &Counts) {
+        if let End::Writing { .. } = end {
+            add(&mut self.sent, counts.messages);
+            return add(&mut self.sent_bytes, counts.bytes);
+        }
+        add(&mut self.received, (counts.messages - counts.queued).saturating_sub(counts.missed));
+        add(&mut self.received_bytes, counts.bytes);
+        add(&mut self.dropped, counts.missed);
+        self.most_queued = self.most_queued.max(counts.most_queued);
+    }
+
+    pub(super) fn add_to(self, worker: &mut WorkerStats) {
+        add(&mut worker.received, self.received);
+        add(&mut worker.received_bytes, self.received_bytes);
+        add(&mut worker.sent, self.sent);
+        add(&mut worker.sent_bytes, self.sent_bytes);
+        add(&mut worker.dropped, self.dropped);
+        add(&mut worker.throttled_ns, self.throttled_ns);
+        add(&mut worker.busy_ns, self.busy_ns);
+        worker.most_queued = worker.most_queued.max(self.most_queued);
+    }
+}
+
+/// What a plain worker has counted beside its open rings.
+#[derive(Debug, Default)]
+pub(crate) struct Vitals {
+    totals: Totals,
+    waits: Slab<Wait>,
+    sampled: Option<Instant>,
+}
+
+/// A wait that is going on: why, for whose identity, and for a throttled one since when.
+pub(super) type Wait = (Cause, Option<Incarnation>, Option<Instant>);
+
+pub(crate) fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos() as u64
+}
+
+impl Vitals {
+    fn sample(&mut self, now: Instant, queued: u64) {
+        /// More than the time between two samples while it has any ring.
+        const LONGEST: Duration = Duration::from_millis(1100);
+        let since = self.sampled.replace(now).filter(|_| queued > 0);
+        add(&mut self.totals.busy_ns, since.map_or(0, |it| nanoseconds(LONGEST.min(now - it))));
+        self.totals.most_queued = self.totals.most_queued.max(queued);
+    }
+
+    pub(crate) fn count_dropped(&mut self) {
+        add(&mut self.totals.dropped, 1);
+    }
+
+    /// Waits that are going on count as far as they have come.
+    pub(super) fn look(&self) -> (Totals, Vec<Wait>) {
+        let (mut totals, waits) = (self.totals, Vec::from_iter(self.waits.iter().map(|it| *it.1)));
+        for since in waits.iter().filter_map(|wait| wait.2) {
+            add(&mut totals.throttled_ns, nanoseconds(since.elapsed()));
+        }
+        (totals, waits)
+    }
+}
+
+/// Shows a plain worker as waiting, until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Blocked {
+    mailbox: Arc<Mailbox>,
+    key: usize,
+    /// That of the ring which is full.
+    meter: Option<Arc<Meter>>,
+}
+
+impl Blocked {
+    pub(crate) fn new(
+        mailbox: &Arc<Mailbox>,
+        cause: Cause,
+        worker: Option<Incarnation>,
+        meter: Option<Arc<Meter>>,
+    ) -> Self {
+        let since = (cause != Cause::Reply).then(Instant::now);
+        let key = mailbox.vitals.lock().waits.insert((cause, worker, since));
+        Self { mailbox: mailbox.clone(), key, meter }
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        if self.mailbox.origin.is_inherited() {
+            return;
+        }
+        let mut vitals = self.mailbox.vitals.lock();
+        if let (.., Some(since)) = vitals.waits.remove(self.key) {
+            let waited = nanoseconds(since.elapsed());
+            add(&mut vitals.totals.throttled_ns, waited);
+            self.meter.iter().for_each(|meter| meter.gauge.add_throttled(waited));
+        }
+    }
+}

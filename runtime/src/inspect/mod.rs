@@ -1,0 +1,269 @@
+//! A look at a running system: every process, worker and link, with its counters.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! let snapshot = nearwire::Domain::join()?.inspect(Duration::from_secs(1))?;
+//! for worker in snapshot.workers.iter().filter(|worker| worker.queued > 0) {
+//!     println!("{:?} has {} waiting", worker.reference.address(), worker.queued);
+//! }
+//! # Ok::<(), nearwire::Error>(())
+//! ```
+//!
+//! The counters are always on, and count from the start of their worker or link. Each process answers on
+//! its service thread, so no worker takes part, and a busy or stuck one shows like any other.
+
+// `meter` keeps the counters, `survey` makes one process's `report` of them, and `merge` makes one
+// snapshot of all reports.
+
+mod merge;
+pub(crate) mod meter;
+pub(crate) mod report;
+pub(crate) mod survey;
+
+use std::time::Instant;
+
+use crate::{Address, Reference};
+
+/// All that was seen at one time. See [`Domain::inspect`](crate::Domain::inspect).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// When the processes were asked.
+    pub time: Instant,
+    /// By host, this one first, and then by id.
+    pub processes: Vec<ProcessStats>,
+    /// By address, and then the unnamed. An unnamed actor on a pool is among them only while it runs, waits
+    /// or has messages queued or a ring, and 1,000 of a system at most. The others count as their system.
+    pub workers: Vec<WorkerStats>,
+    /// Between actors of one system there are none, and those of two systems share their systems' link.
+    pub links: Vec<LinkStats>,
+}
+
+/// Whether a process has answered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProcessState {
+    /// It has.
+    #[default]
+    Running,
+    /// The kernel says that a signal or a debugger has stopped it.
+    Stopped,
+    /// It has not, in the time given. It may be frozen, or stopped on another host.
+    Silent,
+}
+
+impl ProcessState {
+    /// One word, such as `stopped`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Stopped => "stopped",
+            Self::Silent => "silent",
+        }
+    }
+}
+
+/// A process. Unless it is running, its blobs are unknown, and of its workers only what their names and
+/// their peers' links say.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ProcessStats {
+    /// Its host, unless that is this one.
+    pub host: Option<String>,
+    /// Its id there, unless that is in a PID namespace out of sight.
+    pub pid: Option<u32>,
+    /// What the kernel calls its program, or nothing if that is unknown.
+    pub program: String,
+    /// Whether it has answered.
+    pub state: ProcessState,
+    /// Its blob budget.
+    pub budget_bytes: u64,
+    /// The size of its pools' segments.
+    pub pooled_bytes: u64,
+    /// The part of that in blobs which someone holds.
+    pub used_bytes: u64,
+    /// The size of all its loans. A blob counts once for each.
+    pub lent_bytes: u64,
+}
+
+/// What kind of worker it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kind {
+    /// One with an inbox of its own.
+    Plain,
+    /// An actor.
+    Actor,
+    /// The worker whose links a system's actors share.
+    System,
+}
+
+impl Kind {
+    /// One word, such as `actor`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::Actor => "actor",
+            Self::System => "system",
+        }
+    }
+
+    fn of(worker: &Reference) -> Self {
+        match worker.guest() {
+            None => Self::Plain,
+            Some(_) if worker.is_host() => Self::System,
+            Some(_) => Self::Actor,
+        }
+    }
+}
+
+/// A worker.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct WorkerStats {
+    /// Its incarnation, which also says where it has asked for its rings to be.
+    pub reference: Reference,
+    /// Its process's place in [`Snapshot::processes`].
+    pub process: usize,
+    /// What kind it is.
+    pub kind: Kind,
+    /// The nodes on which the kernel has found pages of the rings to it, in the last ten seconds.
+    pub nodes: Vec<u32>,
+    /// How many messages it has finished.
+    pub received: u64,
+    /// The size of all that have come to it, with their blobs. An actor's bytes are its system's.
+    pub received_bytes: u64,
+    /// How many it has sent. One that is published counts for each subscriber.
+    pub sent: u64,
+    /// Their size, with their blobs.
+    pub sent_bytes: u64,
+    /// How many wait for it, with the one that a plain worker is handling.
+    pub queued: u64,
+    /// The most that were seen to.
+    pub most_queued: u64,
+    /// How many it has dropped at a full ring, or missed as a lossy subscriber; for a system, how many
+    /// could not be delivered.
+    pub dropped: u64,
+    /// How long it has waited for room or for its blob budget, or been paused.
+    pub throttled_ns: u64,
+    /// Its time in handlers. For an actor on a pool it is sampled each millisecond. For a plain worker it is
+    /// the time with a message unfinished, sampled each second and at each look.
+    pub busy_ns: u64,
+    /// The blobs that it has been lent over its open links, and not handed back.
+    pub held_bytes: u64,
+    /// The same for those that it has lent.
+    pub lent_bytes: u64,
+    /// What it is waiting for.
+    pub waits: Vec<Waiting>,
+}
+
+impl WorkerStats {
+    pub(crate) fn new(reference: Reference) -> Self {
+        Self {
+            kind: Kind::of(&reference),
+            reference,
+            process: 0,
+            nodes: Vec::new(),
+            received: 0,
+            received_bytes: 0,
+            sent: 0,
+            sent_bytes: 0,
+            queued: 0,
+            most_queued: 0,
+            dropped: 0,
+            throttled_ns: 0,
+            busy_ns: 0,
+            held_bytes: 0,
+            lent_bytes: 0,
+            waits: Vec::new(),
+        }
+    }
+}
+
+/// Why a worker waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Cause {
+    /// A receiver's ring is full, or it has paused this actor.
+    Room,
+    /// It has made a call.
+    Reply,
+    /// Its process's blob budget is used up.
+    Budget,
+}
+
+impl Cause {
+    /// One word, such as `room`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Room => "room",
+            Self::Reply => "reply",
+            Self::Budget => "budget",
+        }
+    }
+}
+
+/// One wait of a worker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Waiting {
+    /// Why.
+    pub cause: Cause,
+    /// For whom, if for anyone who can be seen.
+    pub worker: Option<Reference>,
+}
+
+/// All rings from one worker to another, or all on which it publishes to that one in one group.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LinkStats {
+    /// The sender, which may have ended.
+    pub from: Reference,
+    /// The receiver.
+    pub to: Reference,
+    /// The group, if the sender has said.
+    pub group: Option<Address>,
+    /// The nodes on which the kernel has found its pages.
+    pub nodes: Vec<u32>,
+    /// How many messages were sent.
+    pub messages: u64,
+    /// Their size, with their blobs.
+    pub bytes: u64,
+    /// How many are not finished.
+    pub queued: u64,
+    /// The most that were seen to be. It is looked at when the sender runs out of known room, when the
+    /// receiver wakes, each second, and at each look.
+    pub most_queued: u64,
+    /// How many were dropped or missed.
+    pub dropped: u64,
+    /// How long the sender has waited for room.
+    pub throttled_ns: u64,
+    /// The blobs that were lent over it, and are not back.
+    pub lent_bytes: u64,
+}
+
+impl LinkStats {
+    fn new(from: Reference, to: Reference) -> Self {
+        Self {
+            from,
+            to,
+            group: None,
+            nodes: Vec::new(),
+            messages: 0,
+            bytes: 0,
+            queued: 0,
+            most_queued: 0,
+            dropped: 0,
+            throttled_ns: 0,
+            lent_bytes: 0,
+        }
+    }
+}
+
+/// Keeps them sorted, each once.
+fn add_nodes(nodes: &mut Vec<u32>, more: &[u32]) {
+    nodes.extend(more);
+    nodes.sort_unstable();
+    nodes.dedup();
+}
