@@ -100,7 +100,8 @@ def test_dir_and_domain_override_the_environment(stage):
 def certify(stage, name, authority=None):
     """Gives the files of a new certificate and its key."""
     cert, key = stage.folder / f"{name}.pem", stage.folder / f"{name}.key"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
+    command = ["openssl", "req", "-x509", "-nodes", "-days", "2"]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
     if authority:
         command += ["-CA", authority[0], "-CAkey", authority[1]]
         command += ["-addext", "subjectAltName=IP:127.0.0.1"]

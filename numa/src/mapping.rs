@@ -132,6 +132,11 @@ impl Mapping {
         self.miss.get().map(String::as_str)
     }
 
+    /// The nodes of [`pages`](Self::pages), in one system call where that is allowed.
+    pub fn nodes(&self) -> Result<Vec<u32>> {
+        Ok(crate::pages::locate(self)?.into_keys().collect())
+    }
+
     /// Where the kernel says the pages are. It sees only those in this process's page tables, so
     /// [`allocate`](Self::allocate) or [`populate`](Self::populate) first.
     ///

@@ -125,6 +125,10 @@ impl Segment {
         Ok(self.mapping.pages()?)
     }
 
+    pub(crate) fn nodes(&self) -> Result<Vec<u32>, Error> {
+        Ok(self.mapping.nodes()?)
+    }
+
     /// The word at `offset`.
     #[inline]
     pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {

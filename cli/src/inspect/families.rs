@@ -1,9 +1,12 @@
 //! A view as Prometheus text.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use nearwire::Alarm;
 use nearwire::inspect::{LinkStats, ProcessState, ProcessStats, WorkerStats};
-use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+use prometheus::TextEncoder;
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 use super::view::{View, asked_node, node_list};
 use crate::output::name_of;
@@ -47,33 +50,52 @@ const LINK_COUNTS: &[Family<LinkStats>] = &[
     ("blob_lent_bytes", "Blobs that were lent over it and are not back", |it| it.lent_bytes),
 ];
 
-struct Page(Registry);
+/// The crate's own vectors take labels for the same if they are the same when run together.
+struct Page(Vec<MetricFamily>);
 
 impl Page {
     /// Items with the same labels are summed.
     fn add<'a, T: 'a, const N: usize>(
-        &self,
+        &mut self,
         (subject, keys): (&str, [&str; N]),
         families: &[Family<T>],
         items: impl Iterator<Item = ([String; N], &'a T)>,
-    ) -> Result<()> {
-        let items = Vec::from_iter(items);
-        for (name, help, read) in families {
-            let options = Opts::new(format!("nearwire_{subject}_{name}"), format!("{help}."));
+    ) {
+        let mut series = BTreeMap::<_, Vec<_>>::new();
+        items.for_each(|(labels, item)| series.entry(labels).or_default().push(item));
+        for (name, help, read) in families.iter().filter(|_| !series.is_empty()) {
             let unit = if name.contains("seconds") { 1e9 } else { 1.0 };
-            let values = items.iter().map(|(labels, item)| (labels, read(item) as f64 / unit));
-            if name.ends_with("_total") {
-                let family = CounterVec::new(options, &keys)?;
-                values.for_each(|(labels, value)| family.with_label_values(labels).inc_by(value));
-                self.0.register(Box::new(family))?;
-            } else {
-                let family = GaugeVec::new(options, &keys)?;
-                values.for_each(|(labels, value)| family.with_label_values(labels).add(value));
-                self.0.register(Box::new(family))?;
-            }
+            let kind =
+                if name.ends_with("_total") { MetricType::COUNTER } else { MetricType::GAUGE };
+            let metrics = series.iter().map(|(labels, items)| {
+                let sum = items.iter().map(|item| read(item) as f64).sum::<f64>();
+                metric(keys.into_iter().zip(labels), sum / unit)
+            });
+            let mut family = MetricFamily::default();
+            family.set_name(format!("nearwire_{subject}_{name}"));
+            family.set_help(format!("{help}."));
+            family.set_field_type(kind);
+            family.set_metric(metrics.collect());
+            self.0.push(family);
         }
-        Ok(())
     }
+}
+
+/// It has the value as either kind, and its family says which counts.
+fn metric<'a>(labels: impl Iterator<Item = (&'a str, &'a String)>, value: f64) -> Metric {
+    let pairs = labels.map(|(key, text)| {
+        let mut pair = LabelPair::default();
+        pair.set_name(key.into());
+        pair.set_value(text.clone());
+        pair
+    });
+    let (mut metric, mut counter, mut gauge) =
+        (Metric::from_label(pairs.collect()), Counter::default(), Gauge::default());
+    counter.set_value(value);
+    gauge.set_value(value);
+    metric.set_counter(counter);
+    metric.set_gauge(gauge);
+    metric
 }
 
 fn number(number: Option<u32>) -> String {
@@ -81,41 +103,42 @@ fn number(number: Option<u32>) -> String {
 }
 
 pub(super) fn render(view: &View, alarms: &[Alarm]) -> Result<String> {
-    let page = Page(Registry::new());
-    add_processes(&page, view)?;
-    add_workers(&page, view)?;
+    let mut page = Page(Vec::new());
+    add_processes(&mut page, view);
+    add_workers(&mut page, view);
     let links = view.snapshot.links.iter().map(|link| {
         let group = link.group.as_ref().map(ToString::to_string).unwrap_or_default();
         let host = |worker| view.worker(worker).map_or("", |it| view.host(view.process_of(it)));
         ([name_of(&link.from), name_of(&link.to), group, host(&link.to).into()], link)
     });
-    page.add(("link", ["from", "to", "group", "host"]), LINK_COUNTS, links)?;
+    page.add(("link", ["from", "to", "group", "host"]), LINK_COUNTS, links);
     let alarms = alarms
         .iter()
         .map(|it| ([it.name.clone(), name_of(&it.origin), it.severity.name().into()], it));
     let raised: Family<Alarm> = ("raised", "An alarm that stands", |_| 1);
-    page.add(("alarm", ["name", "origin", "severity"]), &[raised], alarms)?;
-    Ok(TextEncoder::new().encode_to_string(&page.0.gather())?)
+    page.add(("alarm", ["name", "origin", "severity"]), &[raised], alarms);
+    Ok(TextEncoder::new().encode_to_string(&page.0)?)
 }
 
-fn add_processes(page: &Page, view: &View) -> Result<()> {
-    let processes = || view.processes().map(|it| ([view.host(it).into(), number(it.pid)], it));
+fn add_processes(page: &mut Page, view: &View) {
+    let processes =
+        || view.processes().map(|it| ([view.host(it).into(), number(it.pid), it.id.clone()], it));
     let up: Family<ProcessStats> = ("up", "1 if it has answered, 0 if stopped or silent", |it| {
         (it.state == ProcessState::Running).into()
     });
-    let subject = ("process", ["host", "pid"]);
-    page.add(subject, &[up], processes())?;
-    page.add(subject, PROCESS_BLOBS, processes().filter(|it| it.1.state == ProcessState::Running))
+    let subject = ("process", ["host", "pid", "id"]);
+    page.add(subject, &[up], processes());
+    page.add(subject, PROCESS_BLOBS, processes().filter(|it| it.1.state == ProcessState::Running));
 }
 
-fn add_workers(page: &Page, view: &View) -> Result<()> {
+fn add_workers(page: &mut Page, view: &View) {
     let labels = |it: &WorkerStats| [name_of(&it.reference), view.host(view.process_of(it)).into()];
     let workers = || view.snapshot.workers.iter().map(|worker| (labels(worker), worker));
     let subject = ("worker", ["worker", "host"]);
-    page.add(subject, WORKER_QUEUES, workers())?;
+    page.add(subject, WORKER_QUEUES, workers());
     // A counter that fell to zero would look like a restart.
     let answering = workers().filter(|it| view.process_of(it.1).state == ProcessState::Running);
-    page.add(subject, WORKER_COUNTS, answering)?;
+    page.add(subject, WORKER_COUNTS, answering);
 
     let facts = workers().map(|([name, host], worker)| {
         let (process, kind) = (view.process_of(worker), worker.kind.name().into());
@@ -123,11 +146,7 @@ fn add_workers(page: &Page, view: &View) -> Result<()> {
         ([name, host, number(process.pid), process.program.clone(), kind, node, pages], worker)
     });
     let keys = ["worker", "host", "pid", "program", "kind", "node", "pages"];
-    page.add(
-        ("worker", keys),
-        &[("info", "Where it runs, and where its rings are", |_| 1)],
-        facts,
-    )?;
+    page.add(("worker", keys), &[("info", "Where it runs, and where its rings are", |_| 1)], facts);
 
     let waits = workers().flat_map(|([name, host], worker)| {
         worker.waits.iter().map(move |wait| {
@@ -136,5 +155,5 @@ fn add_workers(page: &Page, view: &View) -> Result<()> {
         })
     });
     let subject = ("worker", ["worker", "host", "cause", "on"]);
-    page.add(subject, &[("waiting", "A wait that is going on", |_| 1)], waits)
+    page.add(subject, &[("waiting", "A wait that is going on", |_| 1)], waits);
 }

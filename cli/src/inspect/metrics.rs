@@ -1,8 +1,19 @@
 //! `nearwire metrics`
 
-use anyhow::{Result, anyhow};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hyper::header::CONTENT_TYPE;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Response};
+use hyper_util::rt::TokioIo;
 use nearwire::{Domain, DomainBuilder};
-use tiny_http::{Header, Method, Response, Server};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 
 use super::families;
 use super::view::{self, Patience, View};
@@ -18,6 +29,12 @@ pub(crate) struct Arguments {
     patience: Patience,
 }
 
+/// Further clients wait to be accepted.
+const MOST_CLIENTS: usize = 64;
+
+/// How long one may take to ask and to read the answer, beside the look itself.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
+
 fn look(domain: &Domain, patience: Patience) -> Result<String> {
     families::render(&View::take(domain, patience.timeout)?, &domain.alarms()?)
 }
@@ -29,22 +46,40 @@ pub(crate) fn run(Arguments { listen, patience }: Arguments, domain: DomainBuild
         text.split_terminator('\n').try_for_each(|line| output.payload(line.as_bytes()))?;
         return output.flush();
     };
-    let server =
-        Server::http(&listen).map_err(|error| anyhow!("cannot listen on {listen:?}: {error}"))?;
-    crate::say_ready(format_args!("serving http://{}/metrics", server.server_addr()), &domain);
-    let format = Header::from_bytes("Content-Type", "text/plain; version=0.0.4; charset=utf-8");
-    let format = format.expect("it is ASCII");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(serve(&listen, domain, patience))
+}
+
+async fn serve(listen: &str, domain: Domain, patience: Patience) -> Result<()> {
+    let listener =
+        TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen:?}"))?;
+    crate::say_ready(format_args!("serving http://{}/metrics", listener.local_addr()?), &domain);
+    let places = Arc::new(Semaphore::new(MOST_CLIENTS));
     loop {
-        let request = server.recv()?;
-        let (status, text) = match (request.method(), request.url().split('?').next()) {
-            (Method::Get | Method::Head, Some("/metrics")) => look(&domain, patience)
-                .map_or_else(|error| (500, format!("{error:#}\n")), |text| (200, text)),
-            (_, Some("/metrics")) => (405, "use GET\n".into()),
-            _ => (404, "the metrics are at /metrics\n".into()),
+        let (place, domain) = (places.clone().acquire_owned().await?, domain.clone());
+        let Ok((client, _)) = listener.accept().await else {
+            // It has left already, or descriptors are short for now.
+            sleep(Duration::from_millis(100)).await;
+            continue;
         };
-        let response =
-            Response::from_string(text).with_status_code(status).with_header(format.clone());
-        // A client that does not read must not hold the others up.
-        std::thread::Builder::new().spawn(|| request.respond(response))?;
+        let service = service_fn(move |request| {
+            let response = respond(request.method(), request.uri().path(), &domain, patience);
+            async { Ok::<_, Infallible>(response) }
+        });
+        let exchange =
+            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(client), service);
+        let longest = patience.timeout.saturating_add(CLIENT_PATIENCE);
+        tokio::spawn(async move { drop((timeout(longest, exchange).await, place)) });
     }
+}
+
+fn respond(method: &Method, path: &str, domain: &Domain, patience: Patience) -> Response<String> {
+    let (status, text) = match (method, path) {
+        (&Method::GET | &Method::HEAD, "/metrics") => look(domain, patience)
+            .map_or_else(|error| (500, format!("{error:#}\n")), |text| (200, text)),
+        (_, "/metrics") => (405, "use GET\n".into()),
+        _ => (404, "the metrics are at /metrics\n".into()),
+    };
+    let format = "text/plain; version=0.0.4; charset=utf-8";
+    Response::builder().status(status).header(CONTENT_TYPE, format).body(text).expect("it is sound")
 }

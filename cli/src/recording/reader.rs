@@ -17,6 +17,9 @@ use super::format::MAX_RECORD_BYTES;
 /// A length in the file is believed only as far as bytes follow it.
 const PIECE_BYTES: usize = 1 << 20;
 
+/// So much is held to put the messages of overlapping chunks in order.
+const MOST_WAITING_BYTES: usize = 1 << 30;
+
 /// How a file ends.
 #[derive(PartialEq)]
 pub(super) enum End {
@@ -26,15 +29,20 @@ pub(super) enum End {
 
 /// Gives each schema before its channels, and each channel before its messages.
 pub(super) fn read(mut file: File, mut each: impl FnMut(Record<'_>) -> Result<()>) -> Result<End> {
+    let mut was_finished = false;
     if file.metadata()?.is_file() {
         // If the index is damaged, so is the file, and reading on from its start finds where.
-        if let Some(summary) = summary(&mut file).ok().flatten().filter(is_usable) {
+        let summary = summary(&mut file);
+        was_finished = summary.is_ok();
+        if let Some(summary) = summary.ok().flatten().filter(is_usable) {
             return read_by_time(&file, summary, each).map(|()| End::Whole);
         }
         file.rewind()?;
     }
     let options = LinearReaderOptions::default().with_validate_data_section_crc(true);
-    read_in_order(file, options, &mut each)
+    let end = read_in_order(file, options, &mut each)?;
+    ensure!(end == End::Whole || !was_finished, "it is damaged: its records break off");
+    Ok(end)
 }
 
 fn read_in_order(
@@ -46,30 +54,40 @@ fn read_in_order(
     let mut has_begun = options.skip_start_magic;
     let mut source = BufReader::with_capacity(PIECE_BYTES, source);
     let (mut reader, mut has_data_ended) = (LinearReader::new_with_options(options), false);
-    while let Some(event) = reader.next_event() {
-        match event {
-            Ok(LinearReadEvent::ReadRequest(bytes)) => {
+    let mut take = |opcode, data: &[u8]| {
+        let record = mcap::parse_record(opcode, data).map_err(damaged)?;
+        has_data_ended |= matches!(record, Record::DataEnd(_));
+        if has_data_ended { Ok(()) } else { each(record) }
+    };
+    // A file system fills in zeros for what a power cut has taken, from anywhere in a record on. So one
+    // that ends in zero waits until the next shows that it is whole.
+    let mut doubtful: Option<(u8, Vec<u8>)> = None;
+    let end = loop {
+        match reader.next_event() {
+            Some(Ok(LinearReadEvent::ReadRequest(bytes))) => {
                 let count = source.read(reader.insert(bytes.min(PIECE_BYTES)))?;
                 reader.notify_read(count);
             }
-            // No record has that code. A file system fills in zeros for what a power cut has taken.
-            Ok(LinearReadEvent::Record { opcode: 0, .. }) => return Ok(End::Cut),
-            Ok(LinearReadEvent::Record { opcode, data }) => {
-                let record = mcap::parse_record(opcode, data).map_err(damaged)?;
-                (has_begun, has_data_ended) =
-                    (true, has_data_ended || matches!(record, Record::DataEnd(_)));
-                if !has_data_ended {
-                    each(record)?;
+            // No record has that code.
+            Some(Ok(LinearReadEvent::Record { opcode: 0, .. })) => return Ok(End::Cut),
+            Some(Ok(LinearReadEvent::Record { opcode, data })) => {
+                has_begun = true;
+                doubtful.take().map(|(opcode, data)| take(opcode, &data)).transpose()?;
+                match data.last() {
+                    Some(0) | None => doubtful = Some((opcode, data.into())),
+                    Some(_) => take(opcode, data)?,
                 }
             }
-            Err(McapError::BadMagic | McapError::UnexpectedEof) if !has_begun => {
+            Some(Err(McapError::BadMagic | McapError::UnexpectedEof)) if !has_begun => {
                 bail!("it is not an MCAP file: it is empty, compressed, or of another kind")
             }
-            Err(McapError::UnexpectedEof) => return Ok(End::Cut),
-            Err(error) => return Err(damaged(error)),
+            Some(Err(McapError::BadMagic | McapError::UnexpectedEof)) => break Ok(End::Cut),
+            Some(Err(error)) => break Err(damaged(error)),
+            None => break Ok(End::Whole),
         }
-    }
-    Ok(End::Whole)
+    };
+    doubtful.map(|(opcode, data)| take(opcode, &data)).transpose()?;
+    end
 }
 
 fn damaged(error: McapError) -> anyhow::Error {
@@ -127,18 +145,17 @@ fn read_by_time(
         }))?;
     }
     summary.chunk_indexes.sort_by_key(|it| (it.message_start_time, it.chunk_start_offset));
-    let (mut waiting, mut count) = (BTreeMap::new(), 0_u64);
+    let (mut waiting, mut waiting_bytes, mut count) = (BTreeMap::new(), 0, 0_u64);
     for (place, chunk) in summary.chunk_indexes.iter().enumerate() {
         file.seek(SeekFrom::Start(chunk.chunk_start_offset))?;
         let options =
             LinearReaderOptions::default().with_skip_start_magic(true).with_skip_end_magic(true);
         let end = read_in_order(file.take(chunk.chunk_length), options, |record| {
-            if let Record::Message { header, .. } = &record {
-                count += 1;
-                waiting.insert(
-                    (header.log_time, chunk.chunk_start_offset, count),
-                    record.into_owned(),
-                );
+            if let Record::Message { header, data } = &record {
+                let bytes = size_of::<Record<'_>>() + data.len();
+                (count, waiting_bytes) = (count + 1, waiting_bytes + bytes);
+                let place = (header.log_time, chunk.chunk_start_offset, count);
+                waiting.insert(place, (record.into_owned(), bytes));
             }
             Ok(())
         })?;
@@ -146,8 +163,12 @@ fn read_by_time(
         let next = summary.chunk_indexes.get(place + 1);
         let next = next.map(|next| (next.message_start_time, next.chunk_start_offset));
         let is_due = |&(time, offset, _): &_| next.is_none_or(|next| (time, offset) < next);
-        while let Some(message) = waiting.first_entry().filter(|entry| is_due(entry.key())) {
-            each(message.remove())?;
+        while let Some(message) = waiting.first_entry()
+            && (is_due(message.key()) || waiting_bytes > MOST_WAITING_BYTES)
+        {
+            let (record, bytes) = message.remove();
+            waiting_bytes -= bytes;
+            each(record)?;
         }
     }
     let stated = summary.stats.map_or(count, |stats| stats.message_count);

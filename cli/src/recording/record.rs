@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nearwire::{Address, DomainBuilder, Error, Subscription, Worker};
@@ -37,6 +38,9 @@ pub(crate) struct Arguments {
 /// Rings of this size ride out a slow write, and carry most payloads with no blob.
 const RING_BYTES: usize = 4 << 20;
 
+/// A message that still waits gives its notice again within this time.
+const DELAY_REPEATS: Duration = Duration::from_secs(1);
+
 pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     let Arguments { file, group: groups, filter, count, force } = arguments;
     ensure!(groups.len() <= MAX_GROUPS, "a recording has {MAX_GROUPS} groups at most");
@@ -61,7 +65,10 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     (copied.and_then(|()| writer.finish())).with_context(|| {
         format!("the recording {file:?} is cut short, and replays up to the cut")
     })?;
-    ensure!(incomplete == 0, "{incomplete} of {recorded} messages are not whole in {file:?}");
+    ensure!(
+        incomplete == 0,
+        "{file:?} has {recorded} messages, and {incomplete} gaps as told above"
+    );
     note(format_args!("recorded {recorded} messages"));
     Ok(())
 }
@@ -84,6 +91,7 @@ fn copy(
     count: u64,
 ) -> Result<()> {
     let (stop, mut is_idle, mut is_draining) = (worker.stop_handle(), false, false);
+    let mut delayed = None;
     while *recorded < count {
         if stop.is_stopped() && !std::mem::replace(&mut is_draining, true) {
             // What was published before is still to be received.
@@ -98,11 +106,24 @@ fn copy(
                     *recorded += 1;
                 }
             }
-            Ok(None) if is_draining => break,
+            Ok(None) if is_draining => {
+                let is_waiting = delayed.is_some_and(|at: Instant| at.elapsed() < DELAY_REPEATS);
+                writer.incomplete += u64::from(is_waiting);
+                break;
+            }
             Ok(None) => writer.flush().map(|()| is_idle = true)?,
             Err(Error::Stopped) => {}
             Err(Error::Exited { .. }) => stop.stop(),
-            Err(notice) if notice.is_notice() => tracing::warn!("{notice}"),
+            Err(notice) if notice.is_notice() => {
+                tracing::warn!("{notice}");
+                match notice {
+                    Error::Delayed { .. } => delayed = Some(Instant::now()),
+                    Error::Skipped { .. } | Error::Broken { .. } | Error::Unreachable { .. } => {
+                        writer.incomplete += 1
+                    }
+                    _ => {}
+                }
+            }
             Err(error) => return Err(error.into()),
         }
     }

@@ -58,7 +58,9 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
         _ => format!("cannot replay {path:?} beyond {played} messages"),
     })?;
     if late > 0 {
-        tracing::warn!("{late} messages came after later ones, since the file has no index");
+        tracing::warn!(
+            "{late} messages came after later ones, since the file is too far out of order"
+        );
     }
     ensure!(skipped == 0, "{skipped} messages of {path:?} were left out, and {played} replayed");
     match end {

@@ -35,7 +35,7 @@ pub(super) struct Writer {
     /// Times go by a clock that nobody sets, so that they never run backwards.
     start: (Instant, u64),
     wrapped: Vec<u8>,
-    /// How many messages are not whole in the file.
+    /// How often a message is missing from the file, or not whole there.
     pub(super) incomplete: u64,
 }
 

@@ -13,6 +13,8 @@ use crate::output::{name_of, one_line, one_line_of};
 /// Prints a line that has no controls.
 type Print = Box<dyn FnMut(String) + Send>;
 
+type Errand = Box<dyn FnOnce(&mut Context<Listener>) + Send>;
+
 /// The handle of the thread that reads commands.
 pub(super) struct Shell {
     pub(super) system: System,
@@ -36,7 +38,7 @@ pub(super) struct Listener {
 
 pub(super) enum Input {
     Packet(Packet),
-    Errand(Box<dyn FnOnce(&mut Context<Listener>) + Send>),
+    Errand(Errand),
 }
 
 impl Payload for Input {
@@ -98,11 +100,13 @@ pub(super) fn answer<T>(answered: &Receiver<nearwire::Result<T>>) -> Result<T> {
     Ok(answered.recv().context("the shell's actor has been killed")??)
 }
 
-impl Drop for Shell {
-    /// Any other reason would end those that it is linked to.
+/// Ends the shell's actor when it is dropped. Any other reason would end those that it is linked to.
+pub(super) struct Leaving<'a>(pub(super) &'a Shell);
+
+impl Drop for Leaving<'_> {
     fn drop(&mut self) {
-        let _ = self.begin(|cx, _: SyncSender<()>| cx.stop(Reason::Normal));
-        self.system.wait_timeout(Duration::from_secs(5));
+        let _ = self.0.begin(|cx, _: SyncSender<()>| cx.stop(Reason::Normal));
+        self.0.system.wait_timeout(Duration::from_secs(5));
     }
 }
 

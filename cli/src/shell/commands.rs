@@ -115,7 +115,7 @@ pub(super) enum Why {
 const TERMINAL_DEPTH: usize = 256;
 
 /// Carries out one line. It breaks if the shell is to end.
-pub(super) fn execute(shell: &mut Shell, line: &str) -> Result<ControlFlow<()>> {
+pub(super) fn execute(shell: &Shell, line: &str) -> Result<ControlFlow<()>> {
     let words = shlex::split(line).context("a quote is not closed")?;
     if !words.is_empty() {
         match Command::try_parse_from(words) {

@@ -9,7 +9,7 @@ use std::io::{self, BufRead, IsTerminal};
 use anyhow::{Context, Result, ensure};
 use nearwire::DomainBuilder;
 
-use self::actor::Shell;
+use self::actor::{Leaving, Shell};
 use crate::output::Output;
 
 #[derive(Debug, clap::Args)]
@@ -23,10 +23,11 @@ pub(crate) fn run(Arguments { name }: Arguments, domain: DomainBuilder) -> Resul
         return terminal::run(name.as_deref(), domain);
     }
     let print = |line: String| _ = Output::new().line(line);
-    let mut shell = Shell::start(name.as_deref(), domain, false, Box::new(print))?;
+    let shell = Shell::start(name.as_deref(), domain, false, Box::new(print))?;
+    let _leaving = Leaving(&shell);
     for (line, number) in io::stdin().lock().split(b'\n').zip(1_u64..) {
         let line = line.context("cannot read standard input")?;
-        let done = text_of(&line).and_then(|line| commands::execute(&mut shell, line));
+        let done = text_of(&line).and_then(|line| commands::execute(&shell, line));
         if done.with_context(|| format!("line {number}"))?.is_break() {
             break;
         }

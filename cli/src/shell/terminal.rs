@@ -1,30 +1,38 @@
 //! The shell on a terminal: line editing, history and completion.
 
-use std::fs;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::{fs, thread};
 
 use anyhow::Result;
 use clap::CommandFactory;
 use nearwire::{Domain, DomainBuilder};
+use nix::sys::signal::{SigSet, Signal};
 use rustyline::completion::{self, Completer, Quote};
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor, ExternalPrinter};
 
-use super::actor::Shell;
+use super::actor::{Leaving, Shell};
 use super::commands::{self, Command};
-use crate::output::{note, one_line};
+use crate::output::{Output, note, one_line};
+
+/// So many lines wait for the terminal. Further ones are counted.
+const WAITING_LINES: usize = 4096;
 
 pub(super) fn run(name: Option<&str>, domain: DomainBuilder) -> Result<()> {
+    let (news, heard) = mpsc::channel();
+    let (interrupt, interrupted) = (SigSet::from(Signal::SIGINT), news.clone());
+    interrupt.thread_block()?;
+    thread::spawn(move || while interrupt.wait().is_ok() && interrupted.send(None).is_ok() {});
+
     let config = Config::builder().completion_type(CompletionType::List).auto_add_history(true);
     let config = config.max_history_size(1000)?.build();
     let mut editor = Editor::<Completion, FileHistory>::with_config(config)?;
-    // It keeps the line that is being typed below what it prints. A dumb terminal has none.
-    let mut printer = editor.create_external_printer().ok();
-    let print = move |line: String| match &mut printer {
-        Some(printer) => _ = printer.print(line + "\n"),
-        None => _ = crate::output::Output::new().line(line),
-    };
-    let mut shell = Shell::start(name, domain, true, Box::new(print))?;
+    let print = print_behind(editor.create_external_printer().ok());
+    let shell = Arc::new(Shell::start(name, domain, true, Box::new(print))?);
+    let _leaving = Leaving(&shell);
     editor.set_helper(Some(Completion(shell.system.domain().clone())));
     // A shell that cannot keep its history still works.
     let folder = dirs::state_dir().map(|folder| folder.join("nearwire"));
@@ -40,13 +48,45 @@ pub(super) fn run(name: Option<&str>, domain: DomainBuilder) -> Result<()> {
         history.iter().for_each(|history| _ = editor.append_history(history));
         // Pasted text may have several.
         for line in line.lines() {
-            match commands::execute(&mut shell, line) {
-                Ok(flow) if flow.is_break() => return Ok(()),
-                Ok(_) => {}
-                Err(error) => note(format_args!("{error:#}")),
+            // On a thread of its own, so that Ctrl-C can leave it behind.
+            let (shell, line, news) = (shell.clone(), line.to_owned(), news.clone());
+            heard.try_iter().for_each(drop);
+            let command = thread::spawn(move || {
+                news.send(Some((thread::current().id(), commands::execute(&shell, &line))))
+            });
+            let is_for_it = |id| id == command.thread().id();
+            match heard.iter().map_while(|news| news).find(|(id, _)| is_for_it(*id)) {
+                Some((_, Ok(flow))) if flow.is_break() => return Ok(()),
+                Some((_, Ok(_))) => {}
+                Some((_, Err(error))) => note(format_args!("{error:#}")),
+                None => {
+                    note(" no longer waiting for that command");
+                    break;
+                }
             }
         }
     }
+}
+
+/// The editor's printer keeps the line that is being typed below what it prints, and a dumb terminal has
+/// none. It can block until the next prompt, which the actor must not.
+fn print_behind(mut printer: Option<impl ExternalPrinter + Send + 'static>) -> impl FnMut(String) {
+    // Relaxed: it is only a count.
+    let left_out = Arc::new(AtomicU64::new(0));
+    let ((queue, lines), count) = (mpsc::sync_channel(WAITING_LINES), left_out.clone());
+    thread::spawn(move || {
+        for line in lines {
+            let text = match count.swap(0, Relaxed) {
+                0 => line,
+                count => format!("{line}\n({count} later lines came too fast to be shown)"),
+            };
+            match &mut printer {
+                Some(printer) => _ = printer.print(text + "\n"),
+                None => _ = Output::new().line(text),
+            }
+        }
+    });
+    move |line| _ = left_out.fetch_add(queue.try_send(line).is_err().into(), Relaxed)
 }
 
 #[derive(rustyline::Helper, rustyline::Hinter, rustyline::Highlighter, rustyline::Validator)]

@@ -100,6 +100,13 @@ fn a_file_that_is_cut_anywhere_replays_its_whole_messages_and_says_so() {
     }
     counts.dedup();
     assert_eq!(counts, [0, 1, 2, 3, 4, 5, 6]);
+
+    // A power cut leaves zeros.
+    for length in (40..whole.len()).step_by(37) {
+        fs::write(&file, [&whole[..length], &[0; 4096]].concat()).unwrap();
+        assert_says(replay(&stage, &file), &["cut short"]);
+        assert!(contents(&drain(&mut watcher)).iter().all(|message| all.contains(message)));
+    }
 }
 
 #[test]
@@ -168,6 +175,7 @@ fn a_file_that_is_damaged_foreign_or_of_a_later_version_is_refused_with_the_caus
         (Vec::new(), "not an MCAP file"),
         (b"time,price\n1,227.5\n".into(), "not an MCAP file"),
         (changed(b"227.5", b"227.6"), "checksum"),
+        ([&whole[..300], &[0; 512], &whole[812..]].concat(), "damaged"),
         (changed(b"version\x01\0\0\x001", b"version\x01\0\0\x002"), "version \"2\""),
     ] {
         fs::write(&file, bytes).unwrap();

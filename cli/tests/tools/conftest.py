@@ -28,10 +28,10 @@ class Stage:
             "LC_ALL": "C.UTF-8",
         }
 
-    def run(self, *words, **options):
+    def run(self, *words, check=True, **options):
         """Runs a command to its end."""
-        options = {"check": True, "capture_output": True, "timeout": LONG} | options
-        return subprocess.run(["nearwire", *words], env=self.env, **options)
+        options = {"capture_output": True, "timeout": LONG} | options
+        return subprocess.run(["nearwire", *words], env=self.env, check=check, **options)
 
     def spawn(self, *words, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options

@@ -74,7 +74,7 @@ def test_a_file_with_no_index_replays_in_its_own_order_and_says_so(stage, option
     file = stage.folder / "theirs.mcap"
     write(file, SHUFFLED, **options)
     times, status, said = replay(stage, file, 200)
-    assert (times, status) == (SHUFFLED, 0) and "no index" in said
+    assert (times, status) == (SHUFFLED, 0) and "out of order" in said
 
 
 def test_a_cut_file_replays_up_to_the_cut(stage):

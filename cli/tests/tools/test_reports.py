@@ -2,6 +2,7 @@
 
 import re
 import signal
+import socket
 import subprocess
 import urllib.error
 import urllib.request
@@ -12,7 +13,7 @@ from conftest import LONG, eventually
 from prometheus_client.parser import text_string_to_metric_families
 
 SOURCE = 'a"]; evil [label="\\N\\'
-SINK = "b\n\x1b[31m<i>&amp;{x=\"1\"} 2\r\u202eé"
+SINK = 'b\n\x1b[31m<i>&amp;{x="1"} 2\r\u202eé'
 
 
 def test_graphviz_draws_names_as_text_within_host_node_and_process(stage):
@@ -77,5 +78,13 @@ def test_served_metrics_are_fresh_at_each_scrape(stage):
     eventually(lambda: received() == [3])
     with pytest.raises(urllib.error.HTTPError, match="404"):
         opener.open(f"{url}/other", timeout=LONG)
+    host, port = address.split(":")
+    with (
+        socket.create_connection((host, port), LONG),
+        socket.create_connection((host, port)) as odd,
+    ):
+        odd.sendall(b"POST /metrics HTTP/1.1\r\nContent-Length: 1000000000000000\r\n\r\n")
+        assert odd.recv(12) == b"HTTP/1.1 405"
+        assert received() == [3]
     second = stage.run("metrics", "--listen", address, check=False)
     assert second.returncode == 1 and b"in use" in second.stderr

@@ -20,12 +20,15 @@ class Terminal:
     def press(self, *keys):
         self.tmux("send-keys", *keys)
 
+    def look(self):
+        self.screen = self.tmux("capture-pane", "-p")
+        return self.screen
+
     def shows(self, holds):
         """Waits for a text, or for lines of which something holds, and gives the lines."""
 
         def look():
-            self.screen = self.tmux("capture-pane", "-p")
-            lines = self.screen.splitlines()
+            lines = self.look().splitlines()
             return (holds in self.screen if isinstance(holds, str) else holds(lines)) and lines
 
         return eventually(look)
@@ -88,3 +91,21 @@ def test_the_shell_completes_edits_remembers_and_prints_between_keys(stage, term
     terminal.shows(lambda lines: lines[0].startswith("ready") and "nearwire>" in lines)
     terminal.press("Up", "Up", "Enter")
     terminal.shows("\nhello\n")
+
+
+def test_the_shell_obeys_under_a_flood_and_outlives_ctrl_c(stage, terminal):
+    stage.start("echo", "echo")
+    terminal.press("nearwire shell", "Enter")
+    terminal.shows("nearwire>")
+    terminal.press("link echo", "Enter", "subscribe busy", "Enter")
+    with subprocess.Popen(["yes", "flood"], stdout=subprocess.PIPE) as flood:
+        stage.spawn("pub", "busy", "--lines", "--subscribers", "1", stdin=flood.stdout)
+        terminal.shows("message in busy@local")
+        terminal.press("unsubscribe busy", "Enter")
+        eventually(lambda: b"busy" not in stage.run("ls", "--links").stdout)
+        flood.kill()
+    eventually(lambda: terminal.press("call echo calm", "Enter") or "\ncalm\n" in terminal.look())
+
+    terminal.press("sleep 1h", "Enter")
+    eventually(lambda: terminal.press("C-c", "sleep 1h", "Enter") or "no longer" in terminal.look())
+    assert stage.run("call", "echo", "alive").stdout == b"alive\n"

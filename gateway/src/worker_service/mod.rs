@@ -83,6 +83,7 @@ struct Dropped<'a> {
     count: u64,
     logged: u64,
     last_cause: String,
+    /// Relaxed: it is only a count.
     total: &'a AtomicU64,
 }
 

@@ -14,7 +14,7 @@ use super::host::Host;
 use super::mailbox::{Mailbox, Refusal};
 use super::moving::Control;
 use super::payload::from_packet;
-use super::report::Stopwatch;
+use super::report::{Stopwatch, Tally};
 use super::turn::Body;
 use super::{Actor, Context, Outcome, Timer};
 use crate::inspect::report::WorkerRow;
@@ -204,6 +204,8 @@ pub(super) trait Task: Any + Send + Sync {
 
     fn row(&self) -> WorkerRow;
 
+    fn tally(&self) -> Tally;
+
     /// Runs it for a while. Gives it back if it must be scheduled again.
     fn take_turn(self: Arc<Self>) -> Option<Arc<dyn Task>>;
 
@@ -275,6 +277,10 @@ impl<A: Actor> Task for Cell<A> {
             queued: queued as usize,
             node: core.node(),
         }
+    }
+
+    fn tally(&self) -> Tally {
+        Cell::tally(self)
     }
 
     fn row(&self) -> WorkerRow {

@@ -17,6 +17,7 @@ use super::journey::Arrival;
 use super::mailbox::Refusal;
 use super::payload::{AnyPayload, to_packet};
 use super::post::Post;
+use super::report::Tally;
 use super::scheduler::Scheduler;
 use super::timers::Timers;
 use crate::inspect::report::WorkerRow;
@@ -51,6 +52,8 @@ pub(super) struct Registry {
     pub(super) residents: HashMap<u64, Resident>,
     /// How many actors have yet to end.
     pub(super) alive: usize,
+    /// Of the actors that have ended.
+    pub(super) ended: Tally,
     pub(super) is_closed: bool,
 }
 
@@ -276,6 +279,13 @@ impl Host {
             (self.incoming.lock().take(), std::mem::take(&mut self.registry.lock().residents));
         self.process().announce_end(self.mailbox.number(), &Reason::Shutdown, &[]);
         self.end_all_calls();
+    }
+
+    pub(super) fn remove(&self, number: u64) -> Option<Arc<dyn Task>> {
+        let mut registry = self.registry.lock();
+        let task = registry.residents.remove(&number)?.into_task()?;
+        registry.ended.add(task.tally());
+        Some(task)
     }
 
     pub(super) fn count_end(&self) {

@@ -1,8 +1,8 @@
 //! What a system and its actors add to their process's [report](crate::inspect).
 
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
@@ -48,7 +48,31 @@ impl Stopwatch {
     }
 }
 
+/// The messages that unnamed actors have handled and sent, and their busy and throttled times.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tally([u64; 4]);
+
+impl Tally {
+    pub(super) fn add(&mut self, other: Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(sum, term)| add(sum, term));
+    }
+}
+
 impl<A: Actor> Cell<A> {
+    /// What it adds to its system's row, even after its end, so that those counts never fall.
+    pub(super) fn tally(&self) -> Tally {
+        let (core, count) = (&self.core, |count: &AtomicU64| count.load(Relaxed));
+        match core.reference.address() {
+            Some(_) => Tally::default(),
+            None => Tally([
+                count(&self.handled),
+                count(&self.sent),
+                core.busy.read_ns(),
+                core.throttled.read_ns(),
+            ]),
+        }
+    }
+
     pub(super) fn row(&self) -> WorkerRow {
         let (core, mut row) = (&self.core, WorkerRow::new(self.core.reference.clone()));
         let stats = &mut row.stats;
@@ -71,14 +95,15 @@ impl Host {
     /// `reached` are the workers to which rings lead.
     pub(super) fn add_rows(&self, rows: &mut HashMap<u64, WorkerRow>, reached: &HashSet<u64>) {
         let Some(mut own) = rows.remove(&self.mailbox.number()) else { return };
-        let residents: Vec<_> = self.registry.lock().residents.values().cloned().collect();
+        let registry = self.registry.lock();
+        let (residents, mut tally) =
+            (Vec::from_iter(registry.residents.values().cloned()), registry.ended);
+        drop(registry);
         let (mut calls, mut unnamed) = (HashMap::<_, Vec<_>>::default(), 0);
         for (caller, callee) in self.calls.waits() {
             calls.entry(caller).or_default().push((Cause::Reply, Some(callee)));
         }
         own.waits.extend(calls.remove(&None).into_iter().flatten());
-        // A message for an actor counts there, and would else be counted again by the ring that it took.
-        (own.stats.received, own.stats.sent, own.stats.busy_ns) = (0, 0, 0);
         add(
             &mut own.stats.dropped,
             self.undecodable.load(Relaxed) + self.undelivered.load(Relaxed),
@@ -86,6 +111,7 @@ impl Host {
         for task in residents.into_iter().filter_map(Resident::into_task) {
             let (number, mut row) = (task.core().number(), task.row());
             row.waits.extend(calls.remove(&Some(number)).into_iter().flatten());
+            tally.add(task.tally());
             let is_named = row.stats.reference.address().is_some();
             let is_of_note = row.stats.queued > 0
                 || !row.waits.is_empty()
@@ -95,14 +121,14 @@ impl Host {
             unnamed += usize::from(is_of_note && !is_named);
             if is_named || is_of_note && unnamed <= MOST_UNNAMED {
                 rows.insert(number, row);
-                continue;
+            } else {
+                add(&mut own.stats.queued, row.stats.queued);
             }
-            add(&mut own.stats.received, row.stats.received);
-            add(&mut own.stats.sent, row.stats.sent);
-            add(&mut own.stats.queued, row.stats.queued);
-            add(&mut own.stats.busy_ns, row.stats.busy_ns);
-            add(&mut own.stats.throttled_ns, row.stats.throttled_ns);
         }
+        // A message for an actor counts there, and not again by the ring that it took.
+        let [received, sent, busy_ns, throttled_ns] = tally.0;
+        (own.stats.received, own.stats.sent, own.stats.busy_ns) = (received, sent, busy_ns);
+        add(&mut own.stats.throttled_ns, throttled_ns);
         rows.insert(self.mailbox.number(), own);
     }
 }

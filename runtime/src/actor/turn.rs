@@ -11,7 +11,6 @@ use foldhash::HashMap;
 use super::calls::Answer;
 use super::cell::{Cell, Letter, Postmark, Signal, Status};
 use super::futures::Awaited;
-use super::host::Resident;
 use super::journey::Journey;
 use super::mailbox::Next;
 use super::moving::Codec;
@@ -373,7 +372,7 @@ impl<A: Actor> Context<'_, A> {
         if let Reason::Moved(_) = reason {
             core.host.begin_departure(core.number());
         } else {
-            let _gone: Option<Resident> = host.registry.lock().residents.remove(&core.number());
+            let _gone = host.remove(core.number());
             if core.has_rings.load(Relaxed) {
                 host.mailbox.post(Event::Evict { guest: core.number() });
             }

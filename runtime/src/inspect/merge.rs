@@ -9,7 +9,9 @@ use foldhash::{HashMap, HashSet};
 
 use super::meter::add;
 use super::report::{LinkRow, Report, WorkerRow};
-use super::{Kind, LinkStats, ProcessState, Snapshot, Waiting, WorkerStats, add_nodes};
+use super::{
+    Kind, LinkStats, ProcessState, ProcessStats, Snapshot, Waiting, WorkerStats, add_nodes,
+};
 use crate::reference::{Incarnation, ProcessId, owner_of};
 use crate::wait::Deadline;
 use crate::{Domain, Reference, Result};
@@ -93,7 +95,7 @@ fn merge(time: Instant, reports: Vec<(ProcessId, Report)>) -> Snapshot {
         }
         unanswered.extend((report.process.state != ProcessState::Running).then_some((id, index)));
         ends.extend(report.links);
-        processes.push(report.process);
+        processes.push(ProcessStats { id: id.simple().to_string(), ..report.process });
     }
     let mut links = join_ends(ends);
     for link in &mut links {

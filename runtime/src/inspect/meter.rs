@@ -13,6 +13,7 @@ use slab::Slab;
 use super::{Cause, WorkerStats};
 use crate::process::Mailbox;
 use crate::reference::Incarnation;
+use crate::wait::Deadline;
 use crate::{Address, Reference};
 
 /// Asking takes a system call for each ring, and a look at each page.
@@ -107,7 +108,8 @@ impl Meter {
         let reading = self.gauge.read();
         let sent = reading.sent.max(self.before);
         let unfinished = sent - reading.finished.clamp(self.before, sent);
-        let queued = if self.depth == 0 { unfinished } else { unfinished.min(self.depth) };
+        let room = self.depth + u64::from(reading.copied > reading.finished);
+        let queued = if self.depth == 0 { unfinished } else { unfinished.min(room) };
         self.gauge.note_queued(queued);
         Counts {
             messages: sent - self.before,
@@ -126,11 +128,15 @@ impl Meter {
         self.counts();
     }
 
-    pub(super) fn nodes(&self) -> Vec<u32> {
+    /// Past the deadline it gives what it knew.
+    pub(super) fn nodes(&self, deadline: Deadline) -> Vec<u32> {
         let mut nodes = self.nodes.lock();
-        nodes.take_if(|(asked, _)| asked.elapsed() > NODES_KEPT);
-        let ask = || self.gauge.pages().map(|it| it.nodes().map(|(node, _)| node).collect());
-        nodes.get_or_insert_with(|| (Instant::now(), ask().unwrap_or_default())).1.clone()
+        if nodes.as_ref().is_none_or(|(asked, _)| asked.elapsed() > NODES_KEPT)
+            && !deadline.has_passed()
+        {
+            *nodes = Some((Instant::now(), self.gauge.nodes().unwrap_or_default()));
+        }
+        nodes.as_ref().map(|(_, nodes)| nodes.clone()).unwrap_or_default()
     }
 }
 

@@ -31,10 +31,10 @@ use crate::{Address, Reference};
 pub struct Snapshot {
     /// When the processes were asked.
     pub time: Instant,
-    /// By host, this one first, and then by id.
+    /// By host, this one first, and then by pid.
     pub processes: Vec<ProcessStats>,
     /// By address, and then the unnamed. An unnamed actor on a pool is among them only while it runs, waits
-    /// or has messages queued or a ring, and 1,000 of a system at most. The others count as their system.
+    /// or has messages queued or a ring, and 1,000 of a system at most. All unnamed ones count as their system too.
     pub workers: Vec<WorkerStats>,
     /// Between actors of one system there are none, and those of two systems share their systems' link.
     pub links: Vec<LinkStats>,
@@ -69,9 +69,11 @@ impl ProcessState {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ProcessStats {
+    /// What tells it from all others, on any host and in any PID namespace.
+    pub id: String,
     /// Its host, unless that is this one.
     pub host: Option<String>,
-    /// Its id there, unless that is in a PID namespace out of sight.
+    /// Its pid there, unless that is in a PID namespace out of sight.
     pub pid: Option<u32>,
     /// What the kernel calls its program, or nothing if that is unknown.
     pub program: String,

@@ -10,6 +10,10 @@ use crate::{Address, Reference};
 /// Enough for some 200,000 workers and links.
 pub(crate) const MAX_REPORT_BYTES: usize = 64 << 20;
 
+/// More than the kernel has of each.
+const MAX_PROGRAM_BYTES: usize = 64;
+const MAX_NODES: u64 = 4096;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Report {
     pub(crate) process: ProcessStats,
@@ -132,7 +136,8 @@ impl<'a> Reader<'a> {
     }
 
     fn nodes(&mut self) -> Option<Vec<u32>> {
-        self.list(|reader| reader.number()?.try_into().ok())
+        self.list(|reader| reader.number().filter(|&it| it < MAX_NODES).map(|it| it as u32))
+            .filter(|nodes| nodes.is_sorted_by(|a, b| a < b))
     }
 }
 
@@ -164,7 +169,7 @@ impl Report {
     pub(crate) fn decode(bytes: &[u8], process: ProcessId) -> Option<Self> {
         let (mut reader, mut report) = (Reader(bytes), Self::default());
         let is_own = |worker: &Reference| worker.incarnation().process == process;
-        report.process.program = reader.text()?.into();
+        report.process.program = reader.text().filter(|it| it.len() <= MAX_PROGRAM_BYTES)?.into();
         reader.counters(report.process.counters())?;
         report.workers = reader.list(|reader| {
             let mut row = WorkerRow::new(reader.text()?.parse().ok().filter(is_own)?);

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use nearwire_shm::note;
@@ -15,7 +16,12 @@ use super::{Cause, LinkStats, ProcessStats};
 use crate::process::crossing::Note;
 use crate::process::{Peer, Process, Record};
 use crate::reference::{ProcessId, owner_of};
+use crate::wait::Deadline;
 use crate::{Reference, Result};
+
+/// How long one report may spend on asking where rings are, while no socket is tended. Where `move_pages`
+/// is refused, each ring takes a pass over all mappings.
+const LOCATING: Duration = Duration::from_millis(250);
 
 /// A process and its report. It has none if it has hung up.
 pub(super) type Answer = (ProcessId, Option<Report>);
@@ -60,8 +66,12 @@ impl Process {
     /// Handles a [`Record::Report`]. One that cannot be read leaves its process silent.
     pub(crate) fn take_report(&self, peer: &Peer, fd: Option<&OwnedFd>) {
         let from = peer.process_id().unwrap_or(self.id);
+        let is_bridge = self.crossing.bridge.get().is_some();
+        if !is_bridge && !self.survey.asked.lock().contains_key(&from) {
+            return;
+        }
         let bytes = fd.and_then(|fd| note::read(fd.as_fd(), MAX_REPORT_BYTES)).unwrap_or_default();
-        if self.crossing.bridge.get().is_some() {
+        if is_bridge {
             return self.note(Note::Report { process: from.into_bytes(), bytes });
         }
         let mut silent = Report::default();
@@ -97,10 +107,11 @@ impl Process {
                 waits.insert(mailbox.number(), own);
             }
         }
-        let mut links = Vec::new();
+        let (mut links, locating) = (Vec::new(), Deadline::after(LOCATING));
         for meter in &meters {
             let Some(row) = rows.get_mut(&owner_of(meter.mailbox.number())) else { continue };
             let mut link = link_row(meter, row, waits.get(&meter.mailbox.number()));
+            link.stats.nodes = meter.nodes(locating);
             if let End::Writing { ring, .. } = meter.end {
                 link.stats.lent_bytes = lent.get(&ring).copied().unwrap_or(0);
             }
@@ -150,7 +161,7 @@ fn link_row(meter: &Meter, worker: &mut WorkerRow, waits: Option<&Vec<Wait>>) ->
             ..LinkStats::new(own, to.clone())
         },
     };
-    (stats.messages, stats.bytes, stats.nodes) = (counts.messages, counts.bytes, meter.nodes());
+    (stats.messages, stats.bytes) = (counts.messages, counts.bytes);
     (stats.queued, stats.most_queued) = (counts.queued, counts.most_queued);
     stats.dropped = counts.dropped.wrapping_add(counts.missed);
     add(&mut stats.throttled_ns, counts.throttled_ns);

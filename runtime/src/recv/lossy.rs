@@ -77,6 +77,7 @@ impl Ring {
         }
         action.clone_into(&mut last.action);
         (self.header.flag, taker.missed, self.released) = (flag, missed, sequence - 1);
+        inlet.metered.meter.gauge.note_copied(sequence);
         if taker.missed > 0 {
             inlet.metered.meter.gauge.add_missed(missed);
             self.reader.finish(self.released);

@@ -1,5 +1,3 @@
-use nearwire_numa::Pages;
-
 use super::*;
 use crate::atomic::Ordering::Relaxed;
 use crate::{Error, Segment};
@@ -8,6 +6,7 @@ const DROPPED: usize = WRITTEN + 24;
 const THROTTLED: usize = WRITTEN + 32;
 const MOST_QUEUED: usize = WRITTEN + 40;
 const MISSED: usize = READ + 16;
+const COPIED: usize = READ + 24;
 
 /// A ring's counters, for any thread of either end's process.
 ///
@@ -31,6 +30,8 @@ pub struct Reading {
     pub dropped: u64,
     /// How many the reader has found overwritten.
     pub missed: u64,
+    /// The number of the last that it has copied out of a lossy ring.
+    pub copied: u64,
     /// How long the writer has waited for room.
     pub throttled_ns: u64,
 }
@@ -46,6 +47,7 @@ impl Gauge {
             most_queued: load(MOST_QUEUED),
             dropped: load(DROPPED),
             missed: load(MISSED),
+            copied: load(COPIED),
             throttled_ns: load(THROTTLED),
         }
     }
@@ -68,14 +70,19 @@ impl Gauge {
         self.0.word(MISSED).fetch_add(count, Relaxed);
     }
 
+    /// Notes a message that can no longer be overwritten.
+    pub fn note_copied(&self, sequence: u64) {
+        self.0.word(COPIED).store(sequence, Relaxed);
+    }
+
     /// Counts a wait for room.
     pub fn add_throttled(&self, nanoseconds: u64) {
         self.0.word(THROTTLED).fetch_add(nanoseconds, Relaxed);
     }
 
-    /// Asks the kernel where the ring's pages are.
-    pub fn pages(&self) -> Result<Pages, Error> {
-        self.0.pages()
+    /// Asks the kernel on which nodes the ring's pages are.
+    pub fn nodes(&self) -> Result<Vec<u32>, Error> {
+        self.0.nodes()
     }
 }
 

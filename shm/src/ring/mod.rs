@@ -53,8 +53,8 @@ struct Control {
     /// The writer's position. The reader loads it only to tell an empty ring from a damaged one.
     /// Then come the writer's counters and the high mark, which only a gauge reads.
     written: CachePadded<[u64; 6]>,
-    /// The reader's position, then its counts of finished and of missed messages.
-    read: CachePadded<[u64; 3]>,
+    /// The reader's position, then its counts of finished, missed and copied messages.
+    read: CachePadded<[u64; 4]>,
     /// From the reader: how often it has stopped polling (high 48 bits), and its doorbell bit.
     quiet: CachePadded<u64>,
     /// From the writer: the read position at which it wants to be woken.

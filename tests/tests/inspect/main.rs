@@ -143,6 +143,32 @@ fn what_is_dropped_at_a_full_ring_or_missed_by_a_lossy_subscriber_is_counted() {
 }
 
 #[test]
+fn a_lossy_message_that_is_being_handled_leaves_room_for_the_next() {
+    let stage = Stage::new();
+    let (domain, mut viewer) = (stage.domain(), stage.open("viewer"));
+    viewer.subscribe(Subscription::new("frames").lossy(1)).unwrap();
+    let mut frames = stage.open("camera").publisher("frames").open().unwrap();
+    frames.publish("", b"1").unwrap();
+    let _held = viewer.recv().unwrap();
+    frames.publish("", b"2").unwrap();
+    let look = Look::at(&domain);
+    assert_eq!((look.worker("viewer").dropped, look.worker("viewer").queued), (0, 2));
+}
+
+#[test]
+fn a_system_keeps_the_counts_of_unnamed_actors_that_have_ended() {
+    let stage = Stage::new();
+    let system = System::builder().domain(&stage.domain()).threads(1).start().unwrap();
+    let once = |(): (), cx: &mut nearwire::actor::Context<_>| {
+        cx.stop(nearwire::Reason::Normal);
+        Ok(())
+    };
+    (0..3).for_each(|_| system.send(&system.actor().spawn_fn(once).unwrap(), ()).unwrap());
+    assert!(system.wait_timeout(LONG));
+    assert_eq!(Look::at(system.domain()).worker("").received, 3);
+}
+
+#[test]
 fn blob_memory_shows_with_who_holds_it_and_who_waits_for_it() {
     const MIB: u64 = 1 << 20;
     let stage = Stage::new();
