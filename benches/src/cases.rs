@@ -9,6 +9,7 @@ use crate::jobs::Program::{Pagerank, Wordcount};
 use crate::jobs::{Program, Task};
 use crate::payload::{Across, Size};
 use crate::protocol::Wait;
+use crate::sites::Site;
 use crate::systems::System::{
     self, Aeron, Floor, Iceoryx2, Kameo, Nearwire, NearwireC, Ractor, Single, Timely, Uds, Zenoh,
     Zeromq,
@@ -177,7 +178,12 @@ pub const CASES: &[Case] = &[
             spin(Iceoryx2),
             spin(Uds),
         ],
-        targets: &[Target::Ratio(1.25, &["floor"]), Target::Ratio(1.25, &["aeron"]), C_KEEPS_UP],
+        targets: &[
+            Target::Ratio(1.1, &["floor"]),
+            Target::Ratio(1.05, &["aeron"]),
+            Target::TailRatio(1.05, "aeron"),
+            C_KEEPS_UP,
+        ],
     },
     Case {
         name: "rtt-default",
@@ -212,7 +218,7 @@ pub const CASES: &[Case] = &[
         ],
         targets: &[
             C_KEEPS_UP,
-            Target::Ratio(1.5, &["aeron"]),
+            Target::Ratio(0.8, &["aeron"]),
             Target::Ratio(1.0 / 8.0, &["iceoryx2"]),
             Target::Ratio(1.0 / 4.0, &["zeromq"]),
         ],
@@ -231,7 +237,7 @@ pub const CASES: &[Case] = &[
             sleep(Zeromq),
             sleep(Uds),
         ],
-        targets: &[Target::Ratio(1.2, &["aeron", "iceoryx2", "zeromq", "uds"])],
+        targets: &[Target::Ratio(1.0, &["aeron", "iceoryx2", "zeromq", "uds"])],
     },
     Case {
         name: "fan-in",
@@ -350,12 +356,38 @@ pub const CASES: &[Case] = &[
         ],
     },
     Case {
+        name: "first-message",
+        about: "from opening a sender until its first message is received",
+        workload: Workload::FirstMessage,
+        size: Size::First { is_resident: false },
+        entries: &[spin(Aeron), NO_OPTION, spin(Iceoryx2)],
+        targets: &[Target::Ratio(1.0, &["aeron"]), Target::Ratio(1.0, &["iceoryx2"])],
+    },
+    Case {
         name: "link-memory",
-        about: "bytes that one default link takes",
+        about: "bytes that one default link takes, with its sender",
         workload: Workload::LinkMemory,
-        size: Size::Small,
-        entries: &[NO_OPTION],
-        targets: &[Target::AtMost(256.0 * 1024.0)],
+        size: Size::First { is_resident: true },
+        entries: &[NO_OPTION, spin(Aeron)],
+        targets: &[Target::AtMost(256.0 * 1024.0), Target::Ratio(0.01, &["aeron"])],
+    },
+    Case {
+        name: "numa",
+        about: "round trip between two nodes, with each ring at its receiver, its sender or a third",
+        workload: Workload::RoundTrip,
+        size: Size::Placed(Site::Receiver),
+        entries: &[
+            Entry {
+                size: Some(Size::Placed(Site::Sender)),
+                ..spin(Nearwire).named("nearwire-sender")
+            },
+            spin(Nearwire),
+            Entry {
+                size: Some(Size::Placed(Site::Third)),
+                ..spin(Nearwire).named("nearwire-third")
+            },
+        ],
+        targets: &[],
     },
     Case {
         name: "idle",

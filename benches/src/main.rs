@@ -14,6 +14,7 @@
 mod across;
 mod actors;
 mod cases;
+mod charts;
 mod clock;
 mod commands;
 mod control;
@@ -24,11 +25,13 @@ mod payload;
 mod protocol;
 mod report;
 mod side;
+mod sites;
 mod systems;
 mod target;
 
 use std::io::{self, ErrorKind};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -39,6 +42,7 @@ use clap::builder::PossibleValuesParser;
 use crate::cases::{CASES, Case, Entry};
 use crate::control::Controller;
 use crate::cpus::Cpus;
+use crate::payload::Size;
 use crate::systems::System;
 
 /// Measures nearwire against its peers. Every figure is a cost, so lower is better.
@@ -68,6 +72,9 @@ struct Arguments {
     /// The CPUs of the two sides [default: the first two allowed]
     #[arg(long, value_name = "A,B", value_parser = cpus::parse_pair)]
     cpus: Option<[usize; 2]>,
+    /// Draw the charts of rtt-spin, stream and stream-4k into this folder
+    #[arg(long, value_name = "FOLDER")]
+    charts: Option<PathBuf>,
     /// Play one side for the controller on stdin
     #[arg(long, hide = true, exclusive = true)]
     side: bool,
@@ -147,7 +154,12 @@ fn run(arguments: &Arguments) -> Result<()> {
     if !arguments.json {
         report::print_heading()?;
     }
-    for (case, entries) in chosen {
+    for (case, mut entries) in chosen {
+        entries.retain(|entry| {
+            let Size::Placed(site) = entry.size.unwrap_or(case.size) else { return true };
+            let say = |lack: &_| eprintln!("{} cannot run on {}: {lack}", case.name, entry.name);
+            site.check().inspect_err(say).is_ok()
+        });
         let mut schedule = case.workload.schedule(arguments.quick);
         schedule.rounds = arguments.rounds.map_or(schedule.rounds, NonZeroUsize::get);
         schedule.pass = arguments.pass.unwrap_or(schedule.pass);
@@ -157,6 +169,9 @@ fn run(arguments: &Arguments) -> Result<()> {
         }
         for verdict in case.targets.iter().filter_map(|target| target.judge(&all)) {
             eprintln!("target {}: {verdict}", case.name);
+        }
+        if let Some(folder) = &arguments.charts {
+            charts::draw(folder, case.name, &all)?;
         }
     }
     Ok(())

@@ -26,6 +26,12 @@ pub enum Size {
     Job(crate::jobs::Task),
     /// A small one, while `top` looks on.
     Watched,
+    /// A small one, as the first of a new sender. `is_resident` if all of its link's memory must be there.
+    First {
+        is_resident: bool,
+    },
+    /// A small one, between two NUMA nodes.
+    Placed(crate::sites::Site),
     /// The input of a command.
     Chore(crate::commands::Chore),
 }

@@ -85,10 +85,8 @@ pub enum Order {
     /// Send to a `TimePaced` by the timetable.
     Pace(Timetable),
     TimePaced(Timetable),
-    /// Open so many further senders, and leave them unlinked.
-    OpenSenders(usize),
-    /// Send one message from each of those to a `HearSenders`.
-    LinkSenders,
+    /// Open so many senders, and send one message from each to a `HearSenders`.
+    Open(usize),
     HearSenders(usize),
     /// Run a trial alone, scaled to take about so long, while the other side has a `Rest`.
     Trial(Trial, Duration),

@@ -10,6 +10,8 @@ pub enum Target {
     Ratio(f64, &'static [&'static str]),
     /// The same for another entry.
     RatioOf(&'static str, f64, &'static [&'static str]),
+    /// At most so many times the named entry, at the 99th percentile of all rounds.
+    TailRatio(f64, &'static str),
     /// At most so much, in the unit of the case.
     AtMost(f64),
     /// The receiver takes at most so much of a core.
@@ -37,6 +39,11 @@ impl Target {
                     ours.costs.iter().zip(&rival.costs).map(|(a, b)| a / b).collect();
                 let caveat = if missing.is_empty() { missing } else { format!(" (no {missing})") };
                 (median(&ratios), limit, format!("x {}{caveat}", rival.name))
+            }
+            Self::TailRatio(limit, name) => {
+                let tail = |series: &Series| series.latencies.value_at_quantile(0.99) as f64;
+                let rival = all.iter().find(|series| series.name == name)?;
+                (tail(ours) / tail(rival), limit, format!("x {name} at p99"))
             }
             Self::AtMost(limit) => (median(&ours.costs), limit, ours.unit.to_owned()),
             Self::ReceiverCpuPercent(limit) => (ours.cpu_percent()?, limit, "% of a core".into()),

@@ -28,7 +28,13 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         bench(&format!("--json --rounds 2 --pass 1ms --cpus {} {systems}", cpus()));
     assert!(output.status.success(), "{stderr}");
     let stdout = String::from_utf8(output.stdout).unwrap();
-    let mut rows = stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let rows = stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    // `.ci/numa-tests` runs it with several nodes.
+    assert_ne!(
+        stdout.contains(r#""numa","system":"nearwire","#),
+        stderr.contains("two NUMA nodes")
+    );
+    let mut rows = rows.filter(|row| row["case"] != "numa");
 
     let streams = "floor nearwire-default nearwire uds";
     for (case, unit, is_latency, systems) in [
@@ -54,6 +60,7 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         ("fan-out-64", "ns", false, "nearwire"),
         ("state-update", "ns", false, "nearwire"),
         ("state-sync", "ns", false, "nearwire-stream nearwire nearwire-100k"),
+        ("first-message", "ns", false, "nearwire"),
         ("link-memory", "bytes", false, "nearwire"),
         ("idle", "ns", false, "nearwire uds"),
         ("wordcount", "ns", false, "nearwire single"),
@@ -84,6 +91,21 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         assert!(stderr.contains(&format!("target {case}: ")), "{stderr}");
     }
     assert_eq!(rows.next(), None);
+}
+
+#[test]
+fn a_chart_has_a_bar_for_each_system() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags =
+        format!("--rounds 1 --pass 1ms --cpus {} --charts {}", cpus(), folder.path().display());
+    let (output, stderr) =
+        bench(&format!("rtt-spin stream --system nearwire --system uds {flags}"));
+    assert!(output.status.success(), "{stderr}");
+    for file in ["latency.svg", "throughput.svg"] {
+        let chart = std::fs::read_to_string(folder.path().join(file)).unwrap();
+        assert!(chart.contains("nearwire") && chart.contains("uds"), "{chart}");
+        assert_eq!(chart.matches("<rect").count(), 3, "{chart}");
+    }
 }
 
 #[test]

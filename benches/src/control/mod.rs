@@ -62,9 +62,7 @@ impl Controller {
         let mut turns: Vec<_> = (0..entries.len()).collect();
         let (mut pairs, mut agreed) = (Vec::new(), None);
         for round in 0..schedule.rounds {
-            if round % ROUNDS_PER_LAUNCH == 0
-                || matches!(workload, Workload::Across | Workload::JobTime | Workload::JobMemory)
-            {
+            if round % ROUNDS_PER_LAUNCH == 0 || workload.spoils_its_pair() {
                 pairs.clear();
                 for (index, entry) in entries.iter().enumerate() {
                     let pair = self.launch(case, entry, schedule);

@@ -41,7 +41,6 @@ impl<'a> Pair<'a> {
         pair.step(Order::Connect, Order::Connect, Duration::ZERO)?;
         if entry.idle_senders > 0 {
             pair.open_senders(entry.idle_senders)?;
-            pair.link_senders(entry.idle_senders)?;
         }
         Ok(pair)
     }
@@ -51,13 +50,8 @@ impl<'a> Pair<'a> {
         [self.children[0].pid(), self.children[1].pid()]
     }
 
-    pub fn open_senders(&mut self, count: usize) -> Result<()> {
-        self.order(Role::Lead, Order::OpenSenders(count))?;
-        self.answers(&[Role::Lead], Duration::ZERO).map(drop)
-    }
-
-    pub fn link_senders(&mut self, count: usize) -> Result<()> {
-        self.step(Order::LinkSenders, Order::HearSenders(count), Duration::ZERO).map(drop)
+    pub fn open_senders(&mut self, count: usize) -> Result<[Sample; 2]> {
+        self.step(Order::Open(count), Order::HearSenders(count), Duration::ZERO)
     }
 
     /// Gives each side its order, which should take `length`, and returns their samples.

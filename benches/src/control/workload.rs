@@ -16,8 +16,8 @@ const PACED_INTERVAL: Duration = Duration::from_millis(10);
 /// Enough for both sides to get an order and reach their waits.
 const SETTLING: Duration = Duration::from_millis(20);
 
-/// Enough to bring rounding to pages down to a few bytes a link.
-const LINKS_PER_PASS: usize = 100;
+/// Enough to bring rounding to pages down to a kilobyte a link.
+const LINKS_PER_PASS: usize = 8;
 
 /// What a case measures.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +33,9 @@ pub enum Workload {
     /// Nanoseconds from when a message was due until the receiver has checked it: the median of
     /// each pass.
     Paced,
-    /// Bytes per link, in both processes together.
+    /// Nanoseconds from opening a sender until the receiver has checked its first message.
+    FirstMessage,
+    /// Bytes per link, in both processes together. Each round has a new pair.
     LinkMemory,
     /// Nanoseconds of CPU per second, in the busier process.
     Idle,
@@ -70,7 +72,8 @@ impl Workload {
             Self::LongStream => (5, 40, 1000),
             Self::FanOut(_) => (10, 40, 50),
             Self::Paced => (5, 20, 500),
-            Self::LinkMemory => (3, 9, 0),
+            Self::FirstMessage => (20, 100, 0),
+            Self::LinkMemory => (1, 5, 0),
             Self::Idle => (3, 9, 1000),
             Self::Trial(Trial::Memory) => (1, 1, 1000),
             Self::Trial(Trial::Death) => (3, 9, 500),
@@ -85,12 +88,17 @@ impl Workload {
         Schedule { rounds, pass: Duration::from_millis(pass_ms) }
     }
 
+    pub(super) fn spoils_its_pair(self) -> bool {
+        matches!(self, Self::LinkMemory | Self::Across | Self::JobTime | Self::JobMemory)
+    }
+
     /// Takes a new pair through the costs that it pays only once.
     pub(super) fn warm_up(self, pair: &mut Pair, pass: Duration) -> Result<()> {
         match self {
             Self::RoundTrip | Self::Stream | Self::FanOut(_) => self.cost(pair, pass).map(drop),
             Self::LongStream => self.cost(pair, pass / 10).map(drop),
-            Self::Across => Ok(()),
+            Self::Across | Self::LinkMemory => Ok(()),
+            Self::FirstMessage => self.cost(pair, pass).map(drop),
             Self::JobTime | Self::JobMemory => {
                 pair.step(Order::Generate(pass), Order::Generate(pass), pass).map(drop)
             }
@@ -110,6 +118,9 @@ impl Workload {
                 Ok(Sample::of(Self::Stream.cost(pair, pass)?.cost / count as f64))
             }
             Self::Paced => paced(pair, pass),
+            Self::FirstMessage => {
+                pair.open_senders(1).map(|[began, done]| Sample::of(done.cost - began.cost))
+            }
             Self::LinkMemory => link_memory(pair),
             Self::Idle => idle(pair, pass),
             Self::Across => {
@@ -160,9 +171,8 @@ fn paced(pair: &mut Pair, pass: Duration) -> Result<Sample> {
 }
 
 fn link_memory(pair: &mut Pair) -> Result<Sample> {
-    pair.open_senders(LINKS_PER_PASS)?;
     let before_bytes = footprint_bytes(&pair.pids())?;
-    pair.link_senders(LINKS_PER_PASS)?;
+    pair.open_senders(LINKS_PER_PASS)?;
     let after_bytes = footprint_bytes(&pair.pids())?;
     Ok(Sample::of((after_bytes as f64 - before_bytes as f64) / LINKS_PER_PASS as f64))
 }

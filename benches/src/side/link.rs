@@ -22,13 +22,8 @@ pub trait Link<const BYTES: usize> {
         self.recv(read)
     }
 
-    /// Opens further senders, with no link yet.
-    fn open_senders(&mut self, count: usize) -> Result<()> {
-        bail!("this system is set up for one sender, and cannot open {count} more")
-    }
-
-    /// Sends one message from each sender opened since the last call, and keeps them open.
-    fn link_senders(&mut self, _stamp: Stamp) -> Result<()> {
-        bail!("this system is set up for one sender, and has no others to link")
+    /// Opens a further sender, sends one message from it, and keeps it open.
+    fn add_sender(&mut self, _stamp: Stamp) -> Result<()> {
+        bail!("this system is set up for one sender")
     }
 }

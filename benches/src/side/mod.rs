@@ -1,6 +1,7 @@
 //! A child's life: it pins itself, lets its system make a [`Link`], and carries out orders on it.
 
 mod alarm;
+mod door;
 mod link;
 mod passes;
 
@@ -11,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal};
 
+pub use self::door::Door;
 pub use self::link::{BATCH, Link};
 pub use self::passes::{buckets, histogram};
 use crate::cpus::confine;
@@ -49,6 +51,8 @@ impl Side {
             Size::Across(_) => anyhow::bail!("the bridge is not in this build"),
             Size::Job(task) => crate::jobs::run(self, task),
             Size::Chore(chore) => crate::commands::run(self, chore),
+            Size::First { is_resident } => self.setup.system.run_door(self, is_resident),
+            Size::Placed(site) => crate::systems::nearwire::run_placed(self, site),
             Size::Frame => self.setup.system.run_frames(self),
         }
     }
@@ -93,6 +97,12 @@ impl Side {
     /// Carries out orders on a connected link. Returns only with an error.
     pub fn serve<const BYTES: usize>(&mut self, mut link: impl Link<BYTES>) -> Result<()> {
         self.obey(|order| passes::carry_out(order, &mut link))
+    }
+
+    /// As [`serve`](Self::serve), for links that are yet to be opened.
+    pub fn serve_door(&mut self, mut door: impl Door) -> Result<()> {
+        let mut senders = Vec::new();
+        self.obey(|order| door::carry_out(order, &mut door, &mut senders))
     }
 
     /// Carries out orders. Returns only with an error.

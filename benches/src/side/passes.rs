@@ -35,8 +35,9 @@ pub fn carry_out<const BYTES: usize>(order: Order, link: &mut impl Link<BYTES>) 
         Order::Drain => echo(link).and_then(|()| drain(link)).map(nothing),
         Order::Pace(timetable) => pace(link, timetable).map(nothing),
         Order::TimePaced(timetable) => time_paced(link, timetable),
-        Order::OpenSenders(count) => link.open_senders(count).map(nothing),
-        Order::LinkSenders => link.link_senders(Stamp::ONLY).map(nothing),
+        Order::Open(count) => {
+            (0..count).try_for_each(|_| link.add_sender(Stamp::ONLY)).map(nothing)
+        }
         Order::HearSenders(count) => {
             (0..count).try_for_each(|_| recv(link, 0).map(drop)).map(nothing)
         }

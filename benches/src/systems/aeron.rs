@@ -6,19 +6,19 @@
 use std::ffi::CString;
 use std::hint::spin_loop;
 use std::os::unix::ffi::OsStringExt;
-use std::thread::sleep;
+use std::thread::{sleep, yield_now};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rusteron_media_driver::bindings::aeron_threading_mode_t;
 use rusteron_media_driver::{
     AERON_IPC_STREAM, Aeron, AeronBufferClaim, AeronContext, AeronDriver, AeronDriverContext,
-    AeronExclusivePublication, AeronIdleStrategyKind, AeronImage, Handlers,
+    AeronExclusivePublication, AeronIdleStrategyKind, AeronImage, AeronSubscription, Handlers,
 };
 
-use crate::payload::Stamp;
+use crate::payload::{SMALL_BYTES, Stamp};
 use crate::protocol::{PATIENCE, Role};
-use crate::side::{BATCH, Link, Side};
+use crate::side::{BATCH, Door, Link, Side};
 
 /// A claim must fit in one frame, and the default frame holds under 1.4 KiB.
 const MTU_BYTES: usize = 8192;
@@ -28,16 +28,11 @@ const LIVENESS: Duration = Duration::from_secs(3600);
 
 pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     let role = side.setup.role;
-    let folder = CString::new(side.setup.folder.join("aeron").into_os_string().into_vec())?;
     if role == Role::Service {
-        return drive(side, &folder).context("running the media driver");
+        return drive(side, true).context("running the media driver");
     }
-    side.meet()?;
-
-    let context = AeronContext::new()?;
-    context.set_dir(&folder)?;
+    let context = meet(side)?;
     context.set_pre_touch_mapped_memory(true)?;
-    context.set_driver_timeout_ms(LIVENESS.as_millis() as u64)?;
     let aeron = Aeron::new(&context).context("connecting to the media driver")?;
     side.start_threads(|| Ok(aeron.start()?))?;
 
@@ -60,12 +55,79 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     side.serve::<BYTES>(Streams { publication, claim, image })
 }
 
+/// For the quickest start, terms are sparse unless they must be resident, and each side runs its client's
+/// conductor itself: that thread would sleep between its looks.
+pub fn run_door(side: &mut Side, is_resident: bool) -> Result<()> {
+    if side.setup.role == Role::Service {
+        return drive(side, is_resident).context("running the media driver");
+    }
+    let context = meet(side)?;
+    context.set_use_conductor_agent_invoker(true)?;
+    let mut client = Client { aeron: Aeron::new(&context)?, subscription: None };
+    client.aeron.start()?;
+    if side.setup.role == Role::Follower {
+        let (aeron, none) = (&client.aeron, (Handlers::NONE, Handlers::NONE));
+        let adding = aeron.async_add_subscription(AERON_IPC_STREAM, 1, none.0, none.1)?;
+        client.subscription = Some(client.until(|| Ok(adding.poll()?))?);
+    }
+    side.serve_door(client)
+}
+
+struct Client {
+    subscription: Option<AeronSubscription>,
+    aeron: Aeron,
+}
+
+impl Client {
+    /// It yields, because the driver may need this CPU.
+    fn until<T>(&self, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        loop {
+            self.aeron.main_do_work()?;
+            match attempt()? {
+                Some(done) => return Ok(done),
+                None => yield_now(),
+            }
+        }
+    }
+}
+
+impl Door for Client {
+    type Sender = AeronExclusivePublication;
+
+    fn open(&mut self, payload: &[u8; SMALL_BYTES]) -> Result<Self::Sender> {
+        let adding = self.aeron.async_add_exclusive_publication(AERON_IPC_STREAM, 1)?;
+        let publication = self.until(|| Ok(adding.poll()?))?;
+        self.until(|| match publication.offer(payload) {
+            Err(refusal) if refusal.is_retryable() => Ok(None),
+            offered => Ok(Some(offered?)),
+        })?;
+        Ok(publication)
+    }
+
+    fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
+        let subscription = self.subscription.as_ref().context("only the follower subscribes")?;
+        self.until(|| Ok((subscription.poll_fn(|payload, _| read(payload), 1)? > 0).then_some(())))
+    }
+}
+
+fn folder(side: &Side) -> Result<CString> {
+    Ok(CString::new(side.setup.folder.join("aeron").into_os_string().into_vec())?)
+}
+
+fn meet(side: &mut Side) -> Result<AeronContext> {
+    side.meet()?;
+    let context = AeronContext::new()?;
+    context.set_dir(&folder(side)?)?;
+    context.set_driver_timeout_ms(LIVENESS.as_millis() as u64)?;
+    Ok(context)
+}
+
 /// The conductor raises the senders' limits and cleans their terms. It spins, as in Aeron's
 /// low-latency script, if it has a CPU to itself, and otherwise backs off to leave the sides theirs.
-fn drive(side: &mut Side, folder: &CString) -> Result<()> {
+fn drive(side: &mut Side, is_resident: bool) -> Result<()> {
     let context = AeronDriverContext::new()?;
-    context.set_dir(folder)?;
-    context.set_term_buffer_sparse_file(false)?;
+    context.set_dir(&folder(side)?)?;
+    context.set_term_buffer_sparse_file(!is_resident)?;
     context.set_ipc_mtu_length(MTU_BYTES)?;
     context.set_client_liveness_timeout_ns(LIVENESS.as_nanos() as u64)?;
     context.set_publication_unblock_timeout_ns(2 * LIVENESS.as_nanos() as u64)?;

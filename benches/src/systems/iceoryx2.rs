@@ -13,11 +13,12 @@ use iceoryx2::port::notifier::Notifier;
 use iceoryx2::port::publisher::Publisher;
 use iceoryx2::port::subscriber::Subscriber;
 use iceoryx2::prelude::*;
+use iceoryx2::service::port_factory::publish_subscribe::PortFactory;
 
 use super::LINE_BYTES;
 use crate::payload::{SMALL_BYTES, Stamp};
 use crate::protocol::{Role, Wait};
-use crate::side::{Link, Side};
+use crate::side::{Door, Link, Side};
 
 /// The default of 2 would stall a stream. A larger buffer than this gains nothing.
 pub const BUFFER_SAMPLES: usize = 1024;
@@ -85,6 +86,44 @@ pub fn run_blobs(side: &mut Side, blob_bytes: usize) -> Result<()> {
         .create()
         .context("making a publisher")?;
     side.serve(Slices { publisher, subscriber, slice_bytes })
+}
+
+/// The service has its defaults, and both sides have opened it beforehand.
+pub fn run_door(side: &mut Side) -> Result<()> {
+    let node = node(side)?;
+    let service = node
+        .service_builder(&"door".try_into()?)
+        .publish_subscribe::<[u8; SMALL_BYTES]>()
+        .open_or_create()?;
+    let is_follower = side.setup.role == Role::Follower;
+    let subscriber = is_follower.then(|| service.subscriber_builder().create()).transpose()?;
+    side.meet()?;
+    side.serve_door(Service { service, subscriber })
+}
+
+struct Service {
+    service: PortFactory<ipc::Service, [u8; SMALL_BYTES], ()>,
+    subscriber: Option<Subscriber<ipc::Service, [u8; SMALL_BYTES], ()>>,
+}
+
+impl Door for Service {
+    type Sender = Publisher<ipc::Service, [u8; SMALL_BYTES], ()>;
+
+    fn open(&mut self, payload: &[u8; SMALL_BYTES]) -> Result<Self::Sender> {
+        let publisher = self.service.publisher_builder().create().context("making a publisher")?;
+        publisher.send_copy(*payload).context("sending")?;
+        Ok(publisher)
+    }
+
+    fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
+        let subscriber = self.subscriber.as_ref().context("only the follower subscribes")?;
+        loop {
+            if let Some(sample) = subscriber.receive().context("receiving")? {
+                read(sample.payload());
+                return Ok(());
+            }
+        }
+    }
 }
 
 pub fn node(side: &Side) -> Result<Node<ipc::Service>> {

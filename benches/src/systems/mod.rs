@@ -94,6 +94,22 @@ impl System {
         }
     }
 
+    /// As [`run`](Self::run), with a [`Door`](crate::side::Door).
+    #[cfg_attr(
+        not(feature = "aeron"),
+        expect(unused_variables, reason = "only Aeron has a choice")
+    )]
+    pub fn run_door(self, side: &mut Side, is_resident: bool) -> Result<()> {
+        match self {
+            Self::Nearwire => nearwire::run_door(side),
+            #[cfg(feature = "aeron")]
+            Self::Aeron => aeron::run_door(side, is_resident),
+            #[cfg(feature = "iceoryx2")]
+            Self::Iceoryx2 => iceoryx2::run_door(side),
+            _ => bail!("{} is set up for one sender", self.name()),
+        }
+    }
+
     /// As [`run`](Self::run), with frames.
     pub fn run_frames(self, side: &mut Side) -> Result<()> {
         match self {

@@ -1,17 +1,59 @@
 //! nearwire, through its public API, with no option set but the way to wait.
 
-use anyhow::Result;
-use nearwire::{Domain, Envelope, Inbox, Message, Pool, Priority, Reference, Sender, Worker};
+use anyhow::{Result, ensure};
+use nearwire::{
+    Domain, Envelope, Inbox, Message, Placement, Pool, Priority, Reference, Sender, Worker,
+};
 
 use super::LINE_BYTES;
-use crate::payload::{FRAME_BYTES, FRAMES_IN_FLIGHT, SMALL_BYTES, Stamp};
-use crate::protocol::{PATIENCE, Wait};
-use crate::side::{BATCH, Link, Side};
+use crate::payload::{FRAME_BYTES, FRAMES_IN_FLIGHT, SMALL_BYTES, Size, Stamp};
+use crate::protocol::{PATIENCE, Role, Wait};
+use crate::side::{BATCH, Door, Link, Side};
+use crate::sites::Site;
 
 const ACTION: &str = "measure";
 
 pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     connect(side, |side, link, _| side.serve::<BYTES>(link))
+}
+
+/// As [`run`], on two nodes, once the kernel has said that the ring is where it should be.
+pub fn run_placed(side: &mut Side, site: Site) -> Result<()> {
+    let role = side.setup.role;
+    crate::cpus::confine(&[site.choose(role)?.0])?;
+    connect(side, |side, mut link, _| {
+        let (pages, (_, node)) = (link.sender.pages(Priority::Normal)?, site.choose(role.other())?);
+        ensure!(
+            pages.only_node() == Some(node),
+            "the ring has {pages}, and not all on node {node}"
+        );
+        side.serve::<SMALL_BYTES>(link)
+    })
+}
+
+pub fn run_door(side: &mut Side) -> Result<()> {
+    let worker = join(side)?.worker(side.setup.role.name()).open()?;
+    side.meet()?;
+    side.serve_door(worker)
+}
+
+impl Door for Worker {
+    type Sender = Self;
+
+    fn open(&mut self, payload: &[u8; SMALL_BYTES]) -> Result<Self> {
+        let mut sender = self.domain().unnamed().open()?;
+        sender.send(Role::Follower.name(), ACTION, payload)?;
+        Ok(sender)
+    }
+
+    fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
+        read(Self::recv(self)?.payload());
+        Ok(())
+    }
+}
+
+fn join(side: &Side) -> Result<Domain> {
+    Ok(Domain::builder().rendezvous(side.setup.folder.join("rendezvous")).join()?)
 }
 
 /// Sends the first `BYTES` of blobs of `blob_bytes`, or else small messages. Receives either.
@@ -35,8 +77,7 @@ fn connect(
     side: &mut Side,
     serve: impl FnOnce(&mut Side, Nearwire<'_>, Pool) -> Result<()>,
 ) -> Result<()> {
-    let domain = Domain::builder().rendezvous(side.setup.folder.join("rendezvous")).join()?;
-    connect_in(side, domain, serve)
+    connect_in(side, join(side)?, serve)
 }
 
 pub fn connect_in(
@@ -51,13 +92,17 @@ pub fn connect_in(
         Wait::Default => worker,
         Wait::Sleep => worker.wait(nearwire::Wait::Sleep),
     };
+    let worker = match side.setup.size {
+        Size::Placed(site) => worker.placement(Placement::Strict(site.choose(role)?.1)),
+        _ => worker,
+    };
     let (inbox, mut outbox) = worker.open()?.split();
     side.meet()?;
     let peer = outbox.wait_for(role.other().name(), PATIENCE)?;
     let pool = outbox.pool();
     let mut sender = outbox.to(&peer)?;
     sender.link(Priority::Normal)?;
-    let link = Nearwire { inbox, sender, domain, peer: &peer, others: Vec::new(), linked: 0 };
+    let link = Nearwire { inbox, sender, domain, peer: &peer, others: Vec::new() };
     serve(side, link, pool)
 }
 
@@ -66,9 +111,8 @@ pub struct Nearwire<'a> {
     sender: Sender<'a>,
     domain: Domain,
     peer: &'a Reference,
-    /// The further senders, of which the first `linked` have sent their message.
+    /// The further senders.
     others: Vec<Worker>,
-    linked: usize,
 }
 
 impl<const BYTES: usize> Link<BYTES> for Nearwire<'_> {
@@ -97,18 +141,10 @@ impl<const BYTES: usize> Link<BYTES> for Nearwire<'_> {
         Ok(())
     }
 
-    fn open_senders(&mut self, count: usize) -> Result<()> {
-        for _ in 0..count {
-            self.others.push(self.domain.unnamed().open()?);
-        }
-        Ok(())
-    }
-
-    fn link_senders(&mut self, stamp: Stamp) -> Result<()> {
-        for worker in &mut self.others[self.linked..] {
-            worker.send(self.peer, ACTION, &stamp.to_bytes::<BYTES>())?;
-        }
-        self.linked = self.others.len();
+    fn add_sender(&mut self, stamp: Stamp) -> Result<()> {
+        let mut worker = self.domain.unnamed().open()?;
+        worker.send(self.peer, ACTION, &stamp.to_bytes::<BYTES>())?;
+        self.others.push(worker);
         Ok(())
     }
 }

@@ -98,12 +98,12 @@ def test_the_shell_obeys_under_a_flood_and_outlives_ctrl_c(stage, terminal):
     terminal.press("nearwire shell", "Enter")
     terminal.shows("nearwire>")
     terminal.press("link echo", "Enter", "subscribe busy", "Enter")
-    with subprocess.Popen(["yes", "flood"], stdout=subprocess.PIPE) as flood:
-        stage.spawn("pub", "busy", "--lines", "--subscribers", "1", stdin=flood.stdout)
-        terminal.shows("message in busy@local")
-        terminal.press("unsubscribe busy", "Enter")
-        eventually(lambda: b"busy" not in stage.run("ls", "--links").stdout)
-        flood.kill()
+    flood = subprocess.Popen(["yes", "flood"], stdout=subprocess.PIPE)
+    stage.started.append(flood)
+    stage.spawn("pub", "busy", "--lines", "--subscribers", "1", stdin=flood.stdout)
+    terminal.shows("message in busy@local")
+    terminal.press("unsubscribe busy", "Enter")
+    eventually(lambda: b"busy" not in stage.run("ls", "--links").stdout)
     eventually(lambda: terminal.press("call echo calm", "Enter") or "\ncalm\n" in terminal.look())
 
     terminal.press("sleep 1h", "Enter")

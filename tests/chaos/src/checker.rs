@@ -1,0 +1,243 @@
+//! Holds the facts against the promises. The players themselves check each byte.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt;
+
+use anyhow::{Result, anyhow, ensure};
+
+use crate::fact::{Deed, Fact, Id, Life, Stream};
+
+#[derive(Default)]
+pub struct Checker {
+    /// The host of each player that has started.
+    hosts: HashMap<Life, usize>,
+    living: BTreeSet<Life>,
+    owners: HashMap<Id, Life>,
+    streams: HashMap<Stream, Account>,
+    /// By sender, receiver and priority: the latest epoch that has arrived.
+    epochs: HashMap<(Life, Id, u8), u32>,
+    buried: HashSet<(Life, Id)>,
+    /// The last number, by what it is of, sender and receiver.
+    last: HashMap<(Deed, Life, Life), u64>,
+    actors: HashMap<Id, Trail>,
+    outages: u32,
+    /// `outages` at the end of the last calm. One since then may still be going on.
+    outages_over: u32,
+    calms: u32,
+    /// Since the calm began: what was done, by whom and to whom.
+    deeds: HashSet<(Deed, Life, Life)>,
+    broken: Option<String>,
+    pub totals: Totals,
+}
+
+#[derive(Debug, Default)]
+struct Account {
+    sent: u64,
+    received: u64,
+    /// `sent`, when the calm began.
+    due: u64,
+    is_cut: bool,
+    outages_over: u32,
+}
+
+#[derive(Default)]
+struct Trail {
+    systems: HashSet<Id>,
+    count: u64,
+    last: HashMap<Stream, u64>,
+    outages_over: u32,
+}
+
+#[derive(Default)]
+pub struct Totals([u64; 8]);
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names =
+            "messages,calls,published,lossy,updates,tallied,moves,forwarded blobs".split(',');
+        let counts = self.0.iter().zip(names).map(|(count, name)| format!("{count} {name}"));
+        f.write_str(&Vec::from_iter(counts).join(", "))
+    }
+}
+
+/// That `number` may follow `last`.
+fn check_turn(last: u64, number: u64, may_skip: bool) -> Result<()> {
+    ensure!(number != last, "duplicate: {number} came again");
+    ensure!(number > last, "reordering: {number} came after {last}");
+    ensure!(
+        number == last + 1 || may_skip,
+        "unreported loss or reordering: {number} came after {last}"
+    );
+    Ok(())
+}
+
+impl Checker {
+    pub fn take(&mut self, fact: Fact) {
+        if let Err(error) = self.judge(&fact) {
+            self.broken.get_or_insert_with(|| format!("{error}, at {fact:?}"));
+        }
+    }
+
+    pub fn verdict(&self) -> Result<()> {
+        self.broken.as_ref().map_or(Ok(()), |broken| Err(anyhow!("{broken}")))
+    }
+
+    fn judge(&mut self, fact: &Fact) -> Result<()> {
+        match *fact {
+            Fact::Starting { life, host } => {
+                self.hosts.insert(life, host);
+                self.living.insert(life);
+            }
+            Fact::Killing(life) => _ = self.living.remove(&life),
+            Fact::Outage => self.outages += 1,
+            Fact::Calm => self.begin_calm(),
+            Fact::Opened { life, worker } => _ = self.owners.insert(worker, life),
+            Fact::Sent { stream, number } => self.account(stream).sent = number,
+            Fact::Received { stream, number } => self.receive(stream, number)?,
+            Fact::Cut { stream, finished, has_died } => self.cut(stream, finished, has_died)?,
+            Fact::Buried { watcher, sender } => self.bury(watcher, sender)?,
+            Fact::Heard { by, from, number, missed, gap_is_told } => {
+                let deed =
+                    if missed.is_some() { Deed::LossyPublication } else { Deed::Publication };
+                if let Some(last) = self.last.insert((deed, from, by), number) {
+                    let missed = if gap_is_told { 0 } else { missed.unwrap_or(0) };
+                    check_turn(last + missed, number, gap_is_told)?;
+                }
+                self.count(deed, from, by);
+            }
+            Fact::Updated { by, from, sequence } => {
+                let last = self.last.insert((Deed::Write, from, by), sequence);
+                check_turn(last.unwrap_or(0), sequence, true)?;
+                self.count(Deed::Write, from, by);
+            }
+            Fact::Answered { by, callee } => self.count(Deed::Call, by, self.owner(callee)),
+            Fact::Placed { actor, system } => _ = self.trail(actor).systems.insert(system),
+            Fact::Tallied { stream, number, count } => self.tally(stream, number, count)?,
+            Fact::Moved => self.totals.0[6] += 1,
+            Fact::Forwarded => self.totals.0[7] += 1,
+            Fact::Broken(_) => return Err(anyhow!("a player has found a fault")),
+        }
+        Ok(())
+    }
+
+    /// It is zero for a worker whose process was killed before it could tell of it.
+    fn owner(&self, worker: Id) -> Life {
+        self.owners.get(&worker).copied().unwrap_or(0)
+    }
+
+    fn lives(&self, worker: Id) -> bool {
+        self.living.contains(&self.owner(worker))
+    }
+
+    fn account(&mut self, stream: Stream) -> &mut Account {
+        let outages_over = self.outages_over;
+        self.streams.entry(stream).or_insert_with(|| Account { outages_over, ..Account::default() })
+    }
+
+    fn trail(&mut self, actor: Id) -> &mut Trail {
+        let outages_over = self.outages_over;
+        self.actors.entry(actor).or_insert_with(|| Trail { outages_over, ..Trail::default() })
+    }
+
+    fn count(&mut self, deed: Deed, from: Life, to: Life) {
+        self.totals.0[deed as usize] += 1;
+        self.deeds.insert((deed, from, to));
+    }
+
+    fn crosses(&self, stream: &Stream) -> bool {
+        self.hosts.get(&stream.from) != self.hosts.get(&self.owner(stream.to))
+    }
+
+    /// What a sender left with a bridge that then failed is reported to the operator and to monitors.
+    fn is_excused(&self, stream: &Stream, account: &Account) -> bool {
+        let is_orphaned = !self.living.contains(&stream.from);
+        account.is_cut || is_orphaned && self.crosses(stream) && account.outages_over < self.outages
+    }
+
+    fn receive(&mut self, stream: Stream, number: u64) -> Result<()> {
+        let Stream { from, to, priority, epoch } = stream;
+        ensure!(
+            !self.buried.contains(&(from, to)),
+            "reordering: a message after its sender's death"
+        );
+        let latest = self.epochs.insert((from, to, priority), epoch).unwrap_or(0);
+        ensure!(latest <= epoch, "reordering: a message from before a cut, after later ones");
+        self.count(Deed::Message, from, self.owner(to));
+        check_turn(std::mem::replace(&mut self.account(stream).received, number), number, false)
+    }
+
+    fn cut(&mut self, stream: Stream, finished: u64, has_died: bool) -> Result<()> {
+        ensure!(!has_died || !self.lives(stream.to), "a living receiver was reported dead");
+        let is_exact = has_died && !self.crosses(&stream);
+        let account = self.account(stream);
+        account.is_cut = true;
+        ensure!(finished <= account.received, "unreported loss: {account:?}");
+        ensure!(!is_exact || account.received <= finished + 1, "a wrong report: {account:?}");
+        Ok(())
+    }
+
+    fn bury(&mut self, watcher: Id, sender: Life) -> Result<()> {
+        ensure!(!self.living.contains(&sender), "a living sender was reported dead");
+        self.buried.insert((sender, watcher));
+        let its = self.streams.iter().filter(|(it, _)| (it.from, it.to) == (sender, watcher));
+        for (stream, account) in its.filter(|(stream, account)| !self.is_excused(stream, account)) {
+            ensure!(account.sent <= account.received, "unreported loss: {stream:?}, {account:?}");
+        }
+        Ok(())
+    }
+
+    /// What is inside a process that is killed after a move is lost, as is what is on a bridge.
+    fn tally(&mut self, stream: Stream, number: u64, count: u64) -> Result<()> {
+        self.count(Deed::Tally, stream.from, 0);
+        let trail = self.trail(stream.to);
+        let before = std::mem::replace(&mut trail.count, count);
+        ensure!(
+            count == before + 1,
+            "an actor ran twice or lost its state: its count was {before}"
+        );
+        let last = trail.last.insert(stream, number).unwrap_or(0);
+        let trail = &self.actors[&stream.to];
+        let is_hurt = !trail.systems.iter().all(|&system| self.lives(system));
+        check_turn(last, number, is_hurt || trail.outages_over < self.outages)
+    }
+
+    fn begin_calm(&mut self) {
+        let mut streams = std::mem::take(&mut self.streams);
+        streams.retain(|stream, account| {
+            account.due = account.sent;
+            self.lives(stream.to) || self.living.contains(&stream.from) && !account.is_cut
+        });
+        (self.streams, self.calms) = (streams, self.calms + 1);
+        self.deeds.clear();
+    }
+
+    pub fn end_calm(&mut self) {
+        self.outages_over = self.outages;
+    }
+
+    /// Something that has yet to happen in this calm.
+    pub fn outstanding(&self, calm: u32) -> Option<String> {
+        if self.calms < calm {
+            return Some("the checker has not caught up".into());
+        }
+        let others =
+            |from| self.living.iter().filter(move |&&to| to != from).map(move |&to| (from, to));
+        let deeds =
+            [Deed::Message, Deed::Call, Deed::Publication, Deed::LossyPublication, Deed::Write];
+        let pairs = self.living.iter().flat_map(|&from| others(from));
+        let mut wanted = (pairs.flat_map(|(from, to)| deeds.map(|deed| (deed, from, to))))
+            .chain(self.living.iter().map(|&from| (Deed::Tally, from, 0)));
+        if let Some((deed, from, to)) = wanted.find(|deed| !self.deeds.contains(deed)) {
+            return Some(format!("no {deed:?} from the life {from} to {to}, of {:?}", self.living));
+        }
+        let is_open = |(stream, account): &(&Stream, &Account)| {
+            account.received < account.due
+                && !self.is_excused(stream, account)
+                && (self.lives(stream.to) || self.living.contains(&stream.from))
+        };
+        self.streams
+            .iter()
+            .find(is_open)
+            .map(|open| format!("neither received nor reported: {open:?}"))
+    }
+}

@@ -1,0 +1,124 @@
+//! What the processes tell the checker. Each fact is one write to one pipe, so all have one order.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+
+use nearwire::Reference;
+use serde::{Deserialize, Serialize};
+
+/// One start of a process.
+pub type Life = u32;
+
+/// One incarnation of a worker.
+pub type Id = u64;
+
+pub fn id(worker: &impl Hash) -> Id {
+    let mut hasher = DefaultHasher::new();
+    worker.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Messages that must come in order, numbered from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub struct Stream {
+    pub from: Life,
+    pub to: Id,
+    pub priority: u8,
+    /// A sender begins a later one whenever it is told that a link has ended.
+    pub epoch: u32,
+}
+
+/// What each player must be seen to do after a round of blows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub enum Deed {
+    Message,
+    Call,
+    Publication,
+    LossyPublication,
+    Write,
+    Tally,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Fact {
+    Starting {
+        life: Life,
+        host: usize,
+    },
+    /// It is told before the signal is sent.
+    Killing(Life),
+    /// A bridge is about to be killed, or stopped for long.
+    Outage,
+    /// No blow falls until all have caught up.
+    Calm,
+    Opened {
+        life: Life,
+        worker: Id,
+    },
+    Sent {
+        stream: Stream,
+        number: u64,
+    },
+    /// It is told before the message is released.
+    Received {
+        stream: Stream,
+        number: u64,
+    },
+    /// The sender has been told that its link has ended, and that so many were finished.
+    Cut {
+        stream: Stream,
+        finished: u64,
+        has_died: bool,
+    },
+    /// A monitor says that a sender has died.
+    Buried {
+        watcher: Id,
+        sender: Life,
+    },
+    /// `gap_is_told` if the subscriber has had the notice that the publisher is unreachable.
+    Heard {
+        by: Life,
+        from: Life,
+        number: u64,
+        missed: Option<u64>,
+        gap_is_told: bool,
+    },
+    Updated {
+        by: Life,
+        from: Life,
+        sequence: u64,
+    },
+    Answered {
+        by: Life,
+        callee: Id,
+    },
+    /// An actor has been spawned in that system, or is about to be sent there.
+    Placed {
+        actor: Id,
+        system: Id,
+    },
+    Moved,
+    /// `count` is the actor's state: how many it has handled.
+    Tallied {
+        stream: Stream,
+        number: u64,
+        count: u64,
+    },
+    Forwarded,
+    Broken(String),
+}
+
+impl Fact {
+    pub fn opened(life: Life, worker: &Reference) -> Self {
+        Self::Opened { life, worker: id(worker) }
+    }
+
+    pub fn write(&self, mut pipe: impl Write) {
+        let line = serde_json::to_string(self).expect("it is plain data") + "\n";
+        pipe.write_all(line.as_bytes()).expect("the checker outlives the players");
+    }
+
+    pub fn tell(self) {
+        self.write(std::io::stdout());
+    }
+}

@@ -1,0 +1,34 @@
+//! Faults to plant between what a sender says that it does and what it does.
+
+use std::fs::File;
+use std::hint::black_box;
+use std::mem::forget;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Fault {
+    WrongByte,
+    Duplicate,
+    Reordering,
+    Loss,
+    Hang,
+    DescriptorLeak,
+    MemoryLeak,
+}
+
+impl Fault {
+    /// Turns the payloads of a burst into those that are sent.
+    pub(super) fn apply(self, payloads: &mut Vec<Vec<u8>>) {
+        match self {
+            Self::WrongByte => *payloads[0].last_mut().expect("it has a head") ^= 1,
+            Self::Duplicate => payloads.insert(0, payloads[0].clone()),
+            Self::Reordering => payloads.reverse(),
+            Self::Loss => drop(payloads.pop()),
+            Self::Hang => loop {
+                std::thread::park();
+            },
+            // Both are bounded, by the run's length.
+            Self::DescriptorLeak => forget(File::open("/dev/null")),
+            Self::MemoryLeak => forget(black_box(vec![1_u8; 256 << 10])),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! A process that uses everything at once, a thread for each job. Whatever it does not expect, it tells
+//! the checker by a panic.
+
+mod calls;
+mod fault;
+mod groups;
+mod receiver;
+mod sender;
+mod state;
+mod tally;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use clap::Parser;
+use nearwire::{Domain, Error};
+
+pub use self::fault::Fault;
+use crate::fact::{Fact, Life};
+
+pub const HOSTS: usize = 2;
+
+/// How many players there are, on all hosts.
+pub const SLOTS: usize = 8;
+
+/// Small, so that rings wrap and fill, and large payloads spill.
+const RING_BYTES: usize = 32 << 10;
+
+const BLOB_BUDGET_BYTES: usize = 32 << 20;
+
+/// Longer than any process is stopped.
+const LONG: Duration = Duration::from_secs(45);
+
+#[derive(Debug, Parser)]
+struct Arguments {
+    slot: usize,
+    life: Life,
+    seed: u64,
+    #[arg(long)]
+    broker: bool,
+    #[arg(long)]
+    plant: Option<Fault>,
+}
+
+/// What each thread of a player has.
+struct Player {
+    domain: Domain,
+    slot: usize,
+    life: Life,
+    random: fastrand::Rng,
+}
+
+impl Player {
+    /// Takes a nap of up to so long, and gives any slot.
+    fn next_turn(&mut self, most_ms: u64) -> usize {
+        thread::sleep(Duration::from_micros(self.random.u64(..1000 * most_ms)));
+        self.random.usize(..SLOTS)
+    }
+
+    fn start(&mut self, job: impl FnOnce(Self) + Send + 'static) {
+        let twin = Self { domain: self.domain.clone(), random: self.random.fork(), ..*self };
+        thread::spawn(move || job(twin));
+    }
+}
+
+/// Gives nothing if the other party is dead or out of reach.
+#[track_caller]
+fn unless_gone<T>(outcome: Result<T, Error>) -> Option<T> {
+    match outcome {
+        Err(error) if error.is_gone() => None,
+        outcome => Some(outcome.unwrap()),
+    }
+}
+
+pub fn main(words: Vec<OsString>) -> ExitCode {
+    let Arguments { slot, life, seed, broker, plant } = Arguments::parse_from(words);
+    std::panic::set_hook(Box::new(move |panic| {
+        let text = format!("life {life} in slot {slot} {panic}");
+        eprintln!("{text}\n{}", std::backtrace::Backtrace::capture());
+        Fact::Broken(text.chars().take(800).collect()).tell();
+    }));
+    let domain = Domain::join().unwrap();
+    domain.set_blob_budget(BLOB_BUDGET_BYTES).unwrap();
+    let random = fastrand::Rng::with_seed(seed ^ u64::from(life) << 32);
+    let mut player = Player { domain, slot, life, random };
+    if broker {
+        state::be_broker(&player);
+    }
+    let (to_forward, forwarded) = mpsc::sync_channel(4);
+    player.start(|player| receiver::run(player, to_forward));
+    player.start(move |player| sender::run(player, forwarded, plant));
+    player.start(calls::run);
+    player.start(groups::publish);
+    player.start(|player| groups::subscribe(&player, None));
+    player.start(|player| groups::subscribe(&player, Some(4)));
+    player.start(state::run);
+    tally::run(player)
+}
