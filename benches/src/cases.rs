@@ -7,7 +7,7 @@ use crate::commands::Chore;
 use crate::control::Workload;
 use crate::jobs::Program::{Pagerank, Wordcount};
 use crate::jobs::{Program, Task};
-use crate::payload::{Across, Size};
+use crate::payload::{Across, Opening, Size};
 use crate::protocol::Wait;
 use crate::sites::Site;
 use crate::systems::System::{
@@ -180,6 +180,7 @@ pub const CASES: &[Case] = &[
         ],
         targets: &[
             Target::Ratio(1.1, &["floor"]),
+            Target::Ratio(1.1, &["floor-pause"]),
             Target::Ratio(1.05, &["aeron"]),
             Target::TailRatio(1.05, "aeron"),
             C_KEEPS_UP,
@@ -359,15 +360,23 @@ pub const CASES: &[Case] = &[
         name: "first-message",
         about: "from opening a sender until its first message is received",
         workload: Workload::FirstMessage,
-        size: Size::First { is_resident: false },
-        entries: &[spin(Aeron), NO_OPTION, spin(Iceoryx2)],
+        size: Size::First(Opening::Sender),
+        entries: &[
+            spin(Aeron),
+            spin(Nearwire),
+            spin(Iceoryx2),
+            Entry {
+                size: Some(Size::First(Opening::Worker)),
+                ..spin(Nearwire).named("nearwire-worker")
+            },
+        ],
         targets: &[Target::Ratio(1.0, &["aeron"]), Target::Ratio(1.0, &["iceoryx2"])],
     },
     Case {
         name: "link-memory",
         about: "bytes that one default link takes, with its sender",
         workload: Workload::LinkMemory,
-        size: Size::First { is_resident: true },
+        size: Size::First(Opening::Resident),
         entries: &[NO_OPTION, spin(Aeron)],
         targets: &[Target::AtMost(256.0 * 1024.0), Target::Ratio(0.01, &["aeron"])],
     },

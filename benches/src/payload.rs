@@ -26,14 +26,23 @@ pub enum Size {
     Job(crate::jobs::Task),
     /// A small one, while `top` looks on.
     Watched,
-    /// A small one, as the first of a new sender. `is_resident` if all of its link's memory must be there.
-    First {
-        is_resident: bool,
-    },
+    /// A small one, as the first of a new sender.
+    First(Opening),
     /// A small one, between two NUMA nodes.
     Placed(crate::sites::Site),
     /// The input of a command.
     Chore(crate::commands::Chore),
+}
+
+/// What a new sender involves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Opening {
+    /// A `Sender`, a publication or a publisher, in a worker, client or node that is open.
+    Sender,
+    /// Its worker too.
+    Worker,
+    /// All of its link's memory too, as after some use.
+    Resident,
 }
 
 /// The work between two hosts.

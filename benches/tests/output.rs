@@ -60,7 +60,7 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         ("fan-out-64", "ns", false, "nearwire"),
         ("state-update", "ns", false, "nearwire"),
         ("state-sync", "ns", false, "nearwire-stream nearwire nearwire-100k"),
-        ("first-message", "ns", false, "nearwire"),
+        ("first-message", "ns", false, "nearwire nearwire-worker"),
         ("link-memory", "bytes", false, "nearwire"),
         ("idle", "ns", false, "nearwire uds"),
         ("wordcount", "ns", false, "nearwire single"),

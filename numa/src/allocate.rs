@@ -4,12 +4,14 @@
 //! never `MPOL_BIND`, which answers a full node with the OOM killer: strict placement prefers the
 //! node and then checks.
 
+use std::io::IoSlice;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::uio::pwritev;
 
 use crate::{Error, Mapping, Placement, Result, Topology};
 use crate::{background, huge_page_bytes, pages, report, sys};
@@ -70,7 +72,8 @@ fn fill_node(
         return reserve(fd, whole).map(|()| None);
     }
     match sys::prefer(mapping, node) {
-        Ok(()) => return reserve(fd, whole).map(|()| Some(node)),
+        // The kernel has just accepted that node, so if it allows only one, there is nothing to verify.
+        Ok(()) => return reserve(fd, whole).map(|()| sys::has_choice().then_some(node)),
         Err(error) if error.is_refusal() || error.os_error() == Some(libc::EINVAL) => {}
         Err(error) => return Err(error),
     }
@@ -152,6 +155,12 @@ fn reserve_on(
 
 /// Allocates the pages of `range`. Unlike a page fault, this can report a lack of memory.
 fn reserve(fd: BorrowedFd<'_>, mut range: Range<usize>) -> Result<()> {
+    // A small one that is written has been cleared too, and can then be mapped in one sweep.
+    static ZEROS: [u8; 4096] = [0; _];
+    let pieces = [IoSlice::new(&ZEROS); 64];
+    if let Some(pieces) = pieces.get(..range.len() / ZEROS.len()).filter(|it| !it.is_empty()) {
+        range.start += pwritev(fd, pieces, range.start as _).unwrap_or(0);
+    }
     let mut step = range.len();
     while !range.is_empty() {
         let len = step.min(range.len());

@@ -38,6 +38,15 @@ pub(crate) fn prefer(mapping: &Mapping, node: u32) -> Result<()> {
 
 /// Makes the mapped file take its pages from each allowed node in turn.
 pub(crate) fn interleave(mapping: &Mapping) -> Result<()> {
+    mbind(mapping, libc::MPOL_INTERLEAVE, &allowed_nodes()?)
+}
+
+/// Whether this thread may have memory on more than one node.
+pub(crate) fn has_choice() -> bool {
+    !allowed_nodes().is_ok_and(|mask| mask.iter().map(|word| word.count_ones()).sum::<u32>() == 1)
+}
+
+fn allowed_nodes() -> Result<NodeMask> {
     let mut mask = NodeMask::default();
     // SAFETY: the mask holds the bits that the kernel writes, and the other pointers may be null.
     let status = unsafe {
@@ -52,7 +61,7 @@ pub(crate) fn interleave(mapping: &Mapping) -> Result<()> {
     };
     Errno::result(status)
         .map_err(|errno| Error::system("list the allowed nodes (get_mempolicy)", errno))?;
-    mbind(mapping, libc::MPOL_INTERLEAVE, &mask)
+    Ok(mask)
 }
 
 fn mbind(mapping: &Mapping, mode: c_int, mask: &NodeMask) -> Result<()> {

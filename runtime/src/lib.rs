@@ -45,6 +45,8 @@ mod domain;
 mod ending;
 mod envelope;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod group;
 pub mod inspect;
 mod label;

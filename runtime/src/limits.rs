@@ -43,6 +43,12 @@ pub const MAX_CUSTOM_DATA_BYTES: usize = 1536;
 /// The most descriptors of a custom backing.
 pub const MAX_CUSTOM_DESCRIPTORS: usize = 16;
 
+/// The most blobs that may be lent to one process at a time.
+pub const MAX_LOANS: usize = (256 << parcel::LEDGERS) - 256;
+
+/// The most threads in a system's pool.
+pub const MAX_POOL_THREADS: usize = 4096;
+
 /// The longest filter of a subscription, in bytes.
 pub const MAX_FILTER_BYTES: usize = 4096;
 

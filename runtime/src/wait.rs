@@ -1,8 +1,6 @@
 //! The ways to pass the time: spinning, naps, and the deadlines that end both.
 
-use std::hint::{black_box, spin_loop};
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::fence;
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 /// How a worker waits for a message, or for room in a full ring.
@@ -52,21 +50,14 @@ const SHORTEST_SPIN: Duration = Duration::from_micros(2);
 /// After so many spins in vain, one of full length tests whether traffic has picked up.
 const MISSES_PER_RETRY: u32 = 32;
 
-/// How many pauses a spin makes between looks at the clock: about a microsecond.
+/// How many pauses a spin makes between looks at the clock: one to five microseconds.
 pub(crate) const PAUSES_PER_ROUND: u32 = 128;
 
-/// Waits between two polls. With no pause, polls take a line away while it is being written.
+/// Waits between two polls.
 #[inline(always)]
 pub(crate) fn pause(times: u32) {
-    // Opaque, or the compiler would merge the fences.
-    for _ in (0..times).map(black_box) {
-        match cfg!(target_arch = "x86_64") {
-            // SeqCst orders nothing here. It stalls for some 20 cycles, where the `pause`
-            // instruction takes 65 to 140, and a message would wait for half of that.
-            true => fence(SeqCst),
-            false => spin_loop(),
-        }
-    }
+    // Opaque, or the compiler would merge them.
+    (0..times).map(black_box).for_each(|_| nearwire_shm::cpu::pause());
 }
 
 /// Decides how long each wait spins.

@@ -8,6 +8,8 @@
 
 #[cfg(not(loom))]
 pub mod arena;
+#[cfg(not(loom))]
+pub mod cpu;
 pub mod doorbell;
 mod error;
 pub mod fork;
@@ -29,8 +31,6 @@ mod segment;
 
 #[cfg(not(loom))]
 mod futex;
-#[cfg(not(loom))]
-pub mod prefetch;
 
 pub use error::{Corrupt, Error};
 #[cfg(not(loom))]

@@ -65,6 +65,12 @@ impl Segment {
 
     /// Maps a segment that a peer sent, after checking that the peer cannot make it fault.
     pub fn open(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<Self, Error> {
+        let segment = Self::open_lazily(fd, size_bytes)?;
+        segment.populate().map(|()| segment)
+    }
+
+    /// As [`open`](Self::open), but the first access to a page takes a page fault.
+    pub fn open_lazily(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<Self, Error> {
         if !is_sealed(fd)? {
             return Err(Corrupt::Unsealed.into());
         }
@@ -73,9 +79,11 @@ impl Segment {
         if found != size_bytes as u64 {
             return Err(Corrupt::Size { expected: size_bytes as u64, found }.into());
         }
-        let mapping = Mapping::new(fd, size_bytes)?;
-        mapping.populate()?;
-        Ok(Self::new(mapping))
+        Ok(Self::new(Mapping::new(fd, size_bytes)?))
+    }
+
+    pub(crate) fn populate(&self) -> Result<(), Error> {
+        Ok(self.mapping.populate()?)
     }
 
     fn new(mapping: Mapping) -> Self {
@@ -122,6 +130,8 @@ impl Segment {
 
     /// Asks the kernel where the pages are.
     pub fn pages(&self) -> Result<Pages, Error> {
+        // It tells only of those that this process has mapped in.
+        self.populate()?;
         Ok(self.mapping.pages()?)
     }
 
@@ -151,7 +161,19 @@ impl Segment {
     /// Has this core start taking a line over from others. It is a hint, so any offset will do.
     #[inline(always)]
     pub(crate) fn prefetch_to_write(&self, offset: usize) {
-        crate::prefetch::to_write(self.base.as_ptr().addr().wrapping_add(offset));
+        crate::cpu::prefetch_to_write(self.base.as_ptr().addr().wrapping_add(offset));
+    }
+
+    /// Has the caches let go of the whole lines in a range, where that pays.
+    ///
+    /// # Panics
+    ///
+    /// If the range is not inside the segment.
+    #[inline(never)]
+    pub(crate) fn evict(&self, offset: usize, len: usize) {
+        assert!(offset + len <= self.size_bytes);
+        // SAFETY: the range is mapped.
+        unsafe { crate::cpu::evict(self.base.as_ptr().wrapping_add(offset), len) }
     }
 
     /// The futex in the word at `offset`, which must be used as nothing else.

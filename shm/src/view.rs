@@ -10,7 +10,7 @@ use nix::sys::stat::fstat;
 use nix::sys::statfs::fstatfs;
 
 use crate::segment::is_sealed;
-use crate::{Corrupt, Error, prefetch};
+use crate::{Corrupt, Error, cpu};
 
 /// From `linux/magic.h`.
 const DMA_BUF_MAGIC: u32 = 0x444d_4142;
@@ -80,7 +80,7 @@ impl View {
     #[inline]
     pub fn prefetch(&self, offset: usize) {
         if let Memory::Sealed(mapping) = &self.0 {
-            prefetch::to_read(mapping.as_ptr().addr().wrapping_add(offset));
+            cpu::prefetch_to_read(mapping.as_ptr().addr().wrapping_add(offset));
         }
     }
 

@@ -172,3 +172,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_writer_is_asked_to_ring_only_after_a_promise_to_poll_is_taken_back() {
+    let (mut writer, mut reader, _) = ring(8);
+    let mut send = || writer.reserve(0).commit(Header::default()).announce();
+    reader.promise_to_poll();
+    assert_eq!([send(), send()], [None, None]);
+    reader.go_quiet(1);
+    assert_eq!([send(), send()], [Some(1), None]);
+}

@@ -16,6 +16,11 @@ const SETTLING: Duration = Duration::from_millis(5);
 pub trait Door {
     type Sender;
 
+    /// Does what comes before an opening, and is not timed.
+    fn prepare(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Opens a sender, and sends this as its first message.
     fn open(&mut self, payload: &[u8; SMALL_BYTES]) -> Result<Self::Sender>;
 
@@ -29,11 +34,14 @@ pub fn carry_out<D: Door>(order: Order, door: &mut D, open: &mut Vec<D::Sender>)
     let time = match order {
         Order::Open(count) => {
             open.clear();
+            door.prepare()?;
             sleep(SETTLING);
             let start = clock::now();
             for _ in 0..count {
                 open.push(door.open(&Stamp::ONLY.to_bytes())?);
             }
+            // The answer would wake the controller, on a CPU that is needed.
+            sleep(SETTLING);
             start
         }
         Order::HearSenders(count) => {

@@ -51,7 +51,7 @@ impl Side {
             Size::Across(_) => anyhow::bail!("the bridge is not in this build"),
             Size::Job(task) => crate::jobs::run(self, task),
             Size::Chore(chore) => crate::commands::run(self, chore),
-            Size::First { is_resident } => self.setup.system.run_door(self, is_resident),
+            Size::First(opening) => self.setup.system.run_door(self, opening),
             Size::Placed(site) => crate::systems::nearwire::run_placed(self, site),
             Size::Frame => self.setup.system.run_frames(self),
         }

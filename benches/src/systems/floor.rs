@@ -97,7 +97,7 @@ struct Floor<const BYTES: usize> {
     /// The other side's count of messages read, which may be stale.
     known_read: u32,
     sleeps: bool,
-    /// Whether it spins as nearwire does, which is the fastest way known.
+    /// Whether it has a fence between polls, rather than `pause`. Which is faster depends on the processor.
     stalls: bool,
 }
 

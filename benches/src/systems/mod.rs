@@ -15,7 +15,7 @@ mod zeromq;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::payload::{FRAME_BYTES, SMALL_BYTES};
+use crate::payload::{FRAME_BYTES, Opening, SMALL_BYTES};
 use crate::protocol::Role;
 use crate::side::Side;
 
@@ -95,15 +95,11 @@ impl System {
     }
 
     /// As [`run`](Self::run), with a [`Door`](crate::side::Door).
-    #[cfg_attr(
-        not(feature = "aeron"),
-        expect(unused_variables, reason = "only Aeron has a choice")
-    )]
-    pub fn run_door(self, side: &mut Side, is_resident: bool) -> Result<()> {
+    pub fn run_door(self, side: &mut Side, opening: Opening) -> Result<()> {
         match self {
-            Self::Nearwire => nearwire::run_door(side),
+            Self::Nearwire => nearwire::run_door(side, opening),
             #[cfg(feature = "aeron")]
-            Self::Aeron => aeron::run_door(side, is_resident),
+            Self::Aeron => aeron::run_door(side, opening == Opening::Resident),
             #[cfg(feature = "iceoryx2")]
             Self::Iceoryx2 => iceoryx2::run_door(side),
             _ => bail!("{} is set up for one sender", self.name()),

@@ -6,7 +6,7 @@ use nearwire::{
 };
 
 use super::LINE_BYTES;
-use crate::payload::{FRAME_BYTES, FRAMES_IN_FLIGHT, SMALL_BYTES, Size, Stamp};
+use crate::payload::{FRAME_BYTES, FRAMES_IN_FLIGHT, Opening, SMALL_BYTES, Size, Stamp};
 use crate::protocol::{PATIENCE, Role, Wait};
 use crate::side::{BATCH, Door, Link, Side};
 use crate::sites::Site;
@@ -31,23 +31,37 @@ pub fn run_placed(side: &mut Side, site: Site) -> Result<()> {
     })
 }
 
-pub fn run_door(side: &mut Side) -> Result<()> {
-    let worker = join(side)?.worker(side.setup.role.name()).open()?;
+pub fn run_door(side: &mut Side, opening: Opening) -> Result<()> {
+    let worker = join(side)?.worker(side.setup.role.name()).wait(nearwire::Wait::Spin).open()?;
     side.meet()?;
-    side.serve_door(worker)
+    side.serve_door(Opener { worker, opening, next: None })
 }
 
-impl Door for Worker {
-    type Sender = Self;
+struct Opener {
+    worker: Worker,
+    opening: Opening,
+    /// One that has no link yet.
+    next: Option<Worker>,
+}
 
-    fn open(&mut self, payload: &[u8; SMALL_BYTES]) -> Result<Self> {
-        let mut sender = self.domain().unnamed().open()?;
-        sender.send(Role::Follower.name(), ACTION, payload)?;
-        Ok(sender)
+impl Door for Opener {
+    type Sender = Worker;
+
+    fn prepare(&mut self) -> Result<()> {
+        let open = || self.worker.domain().unnamed().open();
+        self.next = (self.opening == Opening::Sender).then(open).transpose()?;
+        Ok(())
+    }
+
+    fn open(&mut self, payload: &[u8; SMALL_BYTES]) -> Result<Worker> {
+        let mut worker =
+            self.next.take().map_or_else(|| self.worker.domain().unnamed().open(), Ok)?;
+        worker.to(Role::Follower.name())?.send(ACTION, payload)?;
+        Ok(worker)
     }
 
     fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
-        read(Self::recv(self)?.payload());
+        read(self.worker.recv()?.payload());
         Ok(())
     }
 }

@@ -18,6 +18,7 @@ use super::timers::after;
 use super::{Actor, ActorBuilder, Addr, Call, Info, Movable, Payload, SendError};
 use crate::inspect::Cause;
 use crate::inspect::meter::Blocked;
+use crate::limits::MAX_POOL_THREADS;
 use crate::numa::{self, Topology};
 use crate::process::Trouble;
 use crate::{Domain, Error, Priority, Reason, Reference, Result, Target, Wait};
@@ -139,14 +140,12 @@ fn nodes_of_threads(threads: Option<usize>) -> Result<Vec<u32>> {
         .collect();
     places.sort_unstable();
     match threads.unwrap_or(places.len()) {
-        threads @ 1..=MAX_THREADS => {
+        threads @ 1..=MAX_POOL_THREADS => {
             Ok(places.into_iter().map(|(_, node)| node).cycle().take(threads).collect())
         }
         _ => Err(Error::InvalidOption { problem: "a pool has from 1 to 4096 threads" }),
     }
 }
-
-const MAX_THREADS: usize = 4096;
 
 impl System {
     /// Starts a system with no option set.

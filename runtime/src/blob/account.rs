@@ -8,6 +8,7 @@ use nearwire_shm::ledger::{self, Lender, News};
 use slab::Slab;
 
 use super::parcel::{Handle, LEDGERS};
+use crate::limits::MAX_LOANS;
 use crate::process::{Peer, Record, warn};
 use crate::{Blob, Error, Placement, Result, numa};
 
@@ -87,7 +88,9 @@ impl Account {
     pub(super) fn grow(&mut self) -> Result<bool> {
         let number = self.books.len();
         if number == LEDGERS {
-            return Err(Error::blob("too many are lent to one process: have it drop some"));
+            return Err(Error::blob(format!(
+                "{MAX_LOANS} at most can be lent to one process: have it drop some"
+            )));
         }
         let (ledger, fd) = match self.unsent.take() {
             Some(unsent) => unsent,

@@ -16,7 +16,7 @@ pub(crate) struct Handle {
 /// Its lender wants to be woken when it is handed back.
 const URGENT: u32 = 1 << 31;
 const LOAN_BITS: u32 = 27;
-pub(super) const LEDGERS: usize = 16;
+pub(crate) const LEDGERS: usize = 16;
 
 /// The count of handles (high 24 bits), and the payload's length.
 const FOOTER_BYTES: usize = 8;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use nearwire_shm::arena::{Arena, Block};
-use nearwire_shm::{LINE_BYTES, prefetch};
+use nearwire_shm::{LINE_BYTES, cpu};
 use nix::sys::sysinfo::sysinfo;
 use parking_lot::Mutex;
 
@@ -110,7 +110,7 @@ impl Store {
     pub(super) fn look_ahead(&self) -> bool {
         let (has_recent, favourite) = (self.has_recent.load(Relaxed), self.favourite.load(Relaxed));
         if !has_recent && favourite != 0 {
-            prefetch::to_write(favourite);
+            cpu::prefetch_to_write(favourite);
         }
         has_recent
     }
@@ -126,7 +126,7 @@ impl Store {
         })?;
         let Recent { block, region, .. } = state.recent.remove(at);
         let address = block.bytes().as_ptr().addr();
-        prefetch::to_write(address);
+        cpu::prefetch_to_write(address);
         let is_repeat = std::mem::replace(&mut state.last_address, address) == address;
         self.favourite.store(if is_repeat { address } else { 0 }, Relaxed);
         self.has_recent.store(!state.recent.is_empty(), Relaxed);

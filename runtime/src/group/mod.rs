@@ -5,7 +5,7 @@
 
 mod publisher;
 mod roster;
-mod subscription;
+pub(crate) mod subscription;
 
 pub use publisher::{Publisher, PublisherBuilder};
 #[cfg(feature = "actors")]

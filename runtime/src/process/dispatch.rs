@@ -48,9 +48,6 @@ impl Process {
                     peer.post(Record::Closed { ring, taken: 0, broken: None }, None);
                     return Ok(());
                 };
-                if wants_doorbell {
-                    peer.post(Record::Doorbell { worker }, Some(receiver.doorbell.clone()));
-                }
                 self.adopt(
                     peer,
                     (ring, worker, form, stream),
@@ -59,6 +56,9 @@ impl Process {
                     &receiver,
                     &segment,
                 )?;
+                if wants_doorbell {
+                    peer.post(Record::Doorbell { worker }, Some(receiver.doorbell.clone()));
+                }
             }
             Record::Retire { ring, broken } => {
                 if let Some(source) = peer.take_source(ring) {
@@ -235,7 +235,10 @@ impl Process {
                     opening,
                     is_settled: false,
                 };
+                let gauge = reader.gauge();
                 receiver.post(Event::Ring(inlet, reader, lossy));
+                // Only now, so that the first message need not wait. Without it, pages come one by one.
+                let _ = gauge.populate();
             }
             Err(_) if !peer.count_bad_offer() => return Err("too many of its rings were unusable"),
             Err(error) => {
@@ -255,7 +258,7 @@ fn open_reader(
     form: Form,
     ring_bytes: usize,
 ) -> Result<(Reader, Option<Box<Taker>>), nearwire_shm::Error> {
-    let mut segment = Segment::open(fd.as_fd(), form.segment_bytes(ring_bytes))?;
+    let mut segment = Segment::open_lazily(fd.as_fd(), form.segment_bytes(ring_bytes))?;
     let taker = match form.lossy_layout(ring_bytes) {
         Some(layout) => Some(Taker::open(segment.split_off(TOKEN_RING_BYTES), layout)?),
         None => None,

@@ -17,7 +17,7 @@ mod mailbox;
 mod membership;
 mod outlet;
 mod peer;
-mod record;
+pub(crate) mod record;
 mod service;
 mod watch;
 mod wire;

@@ -19,7 +19,7 @@ pub(super) const MAX_UNTAKEN: u64 = 64;
 /// The same in every layout version.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Greeting {
+pub(crate) struct Greeting {
     magic: [u8; 8],
     /// With [`STAND_IN`] set by one.
     version: u32,
@@ -64,7 +64,7 @@ impl Greeting {
         ProcessId::from_bytes(self.process)
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Decoded<Self> {
+    pub(crate) fn decode(bytes: &[u8]) -> Decoded<Self> {
         match bytes.get(..size_of::<Self>()).map(bytemuck::pod_read_unaligned::<Self>) {
             Some(greeting) if greeting.magic != MAGIC => Err("it does not speak nearwire"),
             greeting => Ok(greeting.map(|greeting| (greeting, size_of::<Self>()))),
@@ -263,7 +263,7 @@ impl Record {
         self
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
         let (kind, option, small, ring, worker, text) = match *self {
             Self::Ring {
                 ring,
@@ -332,7 +332,7 @@ impl Record {
         [bytemuck::bytes_of(&frame), text.as_bytes(), data].concat()
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Decoded<Self> {
+    pub(crate) fn decode(bytes: &[u8]) -> Decoded<Self> {
         const MALFORMED: &str = "it sent a malformed record on its socket";
         let Some((frame, rest)) = bytes.split_at_checked(size_of::<Frame>()) else {
             return Ok(None);
@@ -385,7 +385,10 @@ impl Record {
             10 => {
                 let (size_bytes, descriptors) = (worker as usize, small as u8 as usize);
                 let counts = if text.is_empty() { 1..=1 } else { 0..=MAX_CUSTOM_DESCRIPTORS };
-                if size_bytes > MAX_BACKING_BYTES || !counts.contains(&descriptors) {
+                if size_bytes > MAX_BACKING_BYTES
+                    || data.len() > MAX_CUSTOM_DATA_BYTES
+                    || !counts.contains(&descriptors)
+                {
                     return Err(MALFORMED);
                 }
                 let outline =

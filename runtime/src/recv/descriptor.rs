@@ -47,6 +47,7 @@ impl Inbox {
             .map_err(|error| Error::system("making a pollable descriptor", error))?;
         mailbox.descriptor.get_or_init(|| Arc::new(other.into()));
         mailbox.signal_descriptor();
+        self.queue.never_sleeps = false;
         Ok(self.descriptor.insert(Descriptor {
             socket,
             #[cfg(feature = "tokio")]

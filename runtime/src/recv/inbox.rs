@@ -37,7 +37,13 @@ impl Inbox {
     pub(crate) fn new(stay: Arc<Stay>, doorbell: Doorbell, wait: Wait) -> Self {
         stay.domain.membership.process.add_mailbox(stay.mailbox.clone());
         let (mailbox, process) = (stay.mailbox.clone(), stay.domain.membership.process.clone());
-        let queue = Queue { rings: Rings::default(), doorbell, mailbox, process };
+        let queue = Queue {
+            rings: Rings::default(),
+            doorbell,
+            mailbox,
+            process,
+            never_sleeps: wait == Wait::Spin,
+        };
         Self { queue, descriptor: None, spinner: Spinner::new(wait), stay }
     }
 

@@ -17,6 +17,8 @@ pub(super) struct Queue {
     pub(super) doorbell: Doorbell,
     pub(super) mailbox: Arc<Mailbox>,
     pub(super) process: Arc<Process>,
+    /// Whether its inbox spins, and has no descriptor.
+    pub(super) never_sleeps: bool,
 }
 
 /// What came of polling the sole active ring.
@@ -74,7 +76,7 @@ impl Queue {
         };
         let (mailbox, is_rung) = (&*self.mailbox, self.doorbell.watch());
         if pauses > 0 && !ring.reader.is_ready() {
-            pause(ring.pauses_when_empty());
+            pause(ring.pauses_when_empty(self.never_sleeps));
         }
         while mailbox.is_calm() && !is_rung() {
             match ring.find_message_at_once() {

@@ -1,5 +1,7 @@
 //! One ring into an inbox: its records, turned into messages.
 
+use std::time::{Duration, Instant};
+
 use nearwire_shm::LINE_BYTES;
 use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::{Header, Kind, Reader};
@@ -12,6 +14,22 @@ use crate::label::Label;
 use crate::limits::ACTIONS_PER_RING;
 use crate::process::Inlet;
 use crate::wait::PAUSES_PER_ROUND;
+
+/// A burst of so many shows a stream.
+const STREAM_MESSAGES: u64 = 16;
+
+/// A thousand times what a store takes to leave its core. No processor bounds that, so the service thread's
+/// sweep stands behind it.
+const STORE_PATIENCE: Duration = Duration::from_millis(1);
+
+/// What has become of a [promise to poll](Reader::promise_to_poll).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Promise {
+    None,
+    Given,
+    /// With a time after that, once the clock has been read.
+    TakenBack(Option<Instant>),
+}
 
 /// Why a ring has no message to give, though it has a record.
 pub(super) enum Trouble {
@@ -54,6 +72,7 @@ pub(super) struct Ring {
     pub(super) released_before: u64,
     /// `released`, when the ring was last found empty.
     released_when_empty: u64,
+    promise: Promise,
 }
 
 impl Ring {
@@ -72,6 +91,7 @@ impl Ring {
             is_retired: false,
             released_before: inlet.taken,
             released_when_empty: inlet.taken,
+            promise: Promise::None,
             inlet,
         }
     }
@@ -237,18 +257,29 @@ impl Ring {
     ///
     /// A reader right behind a streaming writer takes each line away before it is written, which
     /// slows the writer fourfold. So after a burst it falls back, for about as long as that took,
-    /// and a microsecond at most.
+    /// and a round at most.
     #[inline(always)]
-    pub(super) fn pauses_when_empty(&mut self) -> u32 {
+    pub(super) fn pauses_when_empty(&mut self, never_sleeps: bool) -> u32 {
         let burst = self.released - std::mem::replace(&mut self.released_when_empty, self.released);
+        if burst >= STREAM_MESSAGES && never_sleeps && self.promise != Promise::Given {
+            std::hint::cold_path();
+            self.reader.promise_to_poll();
+            self.promise = Promise::Given;
+        }
         (2 * burst.saturating_sub(1)).min(PAUSES_PER_ROUND.into()) as u32
     }
 
-    /// Stops polling, unless a record is there.
+    /// Stops polling, unless a record is there or may be about to show.
     pub(super) fn go_quiet(&mut self, bit: u16) -> bool {
+        self.promise = match self.promise {
+            Promise::Given => Promise::TakenBack(None),
+            Promise::TakenBack(None) => Promise::TakenBack(Some(Instant::now())),
+            Promise::TakenBack(Some(at)) if at.elapsed() < STORE_PATIENCE => return false,
+            _ => Promise::None,
+        };
         let is_quiet = self.reader.go_quiet(bit);
         self.wake_writer();
-        is_quiet
+        is_quiet && self.promise == Promise::None
     }
 
     #[cold]

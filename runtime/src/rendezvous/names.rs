@@ -228,7 +228,7 @@ fn holder(folder: &Path) -> Result<Option<(Incarnation, PathBuf)>> {
 }
 
 fn read_entry(path: &Path) -> io::Result<String> {
-    let mut text = String::new();
+    let mut text = String::with_capacity(MAX_ENTRY_BYTES as usize);
     open_entry(path)?.take(MAX_ENTRY_BYTES).read_to_string(&mut text)?;
     Ok(text)
 }

@@ -259,6 +259,24 @@ impl<'a> Sender<'a> {
         self.current_mut().announce();
     }
 
+    /// Writes any record into the ring that has been made for the normal priority, if that has room.
+    #[cfg(fuzzing)]
+    pub fn forge(&mut self, kind: u8, action: u32, (flag, tag): (i64, u64), payload: &[u8]) {
+        let kinds = [Kind::Message, Kind::Action, Kind::Parcel, Kind::Spill, Kind::Token];
+        let header = nearwire_shm::ring::Header {
+            kind: kinds[usize::from(kind) % kinds.len()],
+            action,
+            flag,
+        };
+        let writer = &mut self.current_mut().ring(Priority::Normal).writer;
+        if writer.has_room(payload.len()) {
+            let mut reservation = writer.reserve(payload.len());
+            reservation.fill(payload);
+            reservation.set_tag(tag);
+            reservation.commit(header);
+        }
+    }
+
     /// The incarnation that messages go to now.
     pub fn receiver(&self) -> &Reference {
         &self.current().receiver

@@ -210,3 +210,14 @@ impl Frame {
         })
     }
 }
+
+/// Reads what a client or a broker might send.
+#[cfg(fuzzing)]
+pub fn fuzz(flag: i64, payload: &[u8], blobs: &[Blob]) {
+    let show = |view| drop(format!("{:?}", super::Update::new(view, Uuid::default())));
+    match Frame::read(ACTION, flag, payload, blobs) {
+        Ok(Frame::Records(batch)) => batch.records().for_each(|(_, view)| show(view)),
+        Ok(frame) => frame.write(&mut Packet::default()).expect("it was just read"),
+        Err(_) => {}
+    }
+}

@@ -29,7 +29,7 @@ mod client;
 mod connection;
 mod event;
 mod feed;
-mod frame;
+pub(crate) mod frame;
 mod hub;
 mod index;
 mod outlets;

@@ -80,6 +80,11 @@ impl Gauge {
         self.0.word(THROTTLED).fetch_add(nanoseconds, Relaxed);
     }
 
+    /// Maps every page of a ring that was [opened lazily](Segment::open_lazily).
+    pub fn populate(&self) -> Result<(), Error> {
+        self.0.populate()
+    }
+
     /// Asks the kernel on which nodes the ring's pages are.
     pub fn nodes(&self) -> Result<Vec<u32>, Error> {
         self.0.nodes()

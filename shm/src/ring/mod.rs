@@ -26,6 +26,9 @@
 //! commits, fences, and loads `quiet`. Sequentially consistent fences have one order, so either
 //! the reader sees the record, or the writer sees the word and rings the doorbell. A writer that
 //! sleeps for room does the same with `wanted` and `read`.
+//!
+//! That fence is a third of a stream's cost, so a reader that never sleeps may
+//! [waive it](Reader::promise_to_poll).
 
 #[cfg(not(loom))]
 mod gauge;
@@ -68,6 +71,9 @@ const READ: usize = offset_of!(Control, read);
 const FINISHED: usize = READ + 8;
 const QUIET: usize = offset_of!(Control, quiet);
 const WANTED: usize = offset_of!(Control, wanted);
+
+/// The `quiet` word of a reader that has waived the fence. No count of its stops is zero.
+const POLLING: u64 = 1;
 
 /// The bytes of a ring's segment that come before its records.
 pub const CONTROL_BYTES: usize = size_of::<Control>();

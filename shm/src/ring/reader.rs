@@ -5,6 +5,10 @@ use crate::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::atomic::{AtomicU64, fence};
 use crate::{Corrupt, Segment, preamble};
 
+/// A record of this size is evicted once it is read. For a smaller one, the wait for that at the next fence
+/// would cost more than its writer gains.
+const EVICTED_BYTES: usize = 2048;
+
 /// The reading end of a ring.
 ///
 /// A payload cannot be borrowed past its release:
@@ -151,7 +155,12 @@ impl Reader {
     /// Gives the record last peeked at back to the writer.
     #[inline]
     pub fn release(&mut self) {
-        self.advance(whole_lines(self.payload_offset + self.payload_bytes));
+        let record_bytes = whole_lines(self.payload_offset + self.payload_bytes);
+        if record_bytes >= EVICTED_BYTES {
+            cold_path();
+            self.segment.evict(self.offset, record_bytes);
+        }
+        self.advance(record_bytes);
     }
 
     /// Tells a writer that outlives us that the messages up to `sequence` are done with.
@@ -192,6 +201,13 @@ impl Reader {
         self.control::<QUIET>().store(self.quiet_epoch << 16 | u64::from(bit), Relaxed);
         fence(SeqCst);
         !self.is_ready()
+    }
+
+    /// Tells the writer that it need not fence after its commits. One that it makes just as the promise is taken
+    /// back by [`go_quiet`](Self::go_quiet) is not announced, so polling must then go on for a while.
+    pub fn promise_to_poll(&mut self) {
+        // Relaxed: a writer that has yet to see it only fences in vain.
+        self.control::<QUIET>().store(POLLING, Relaxed);
     }
 
     /// Tells an empty ring from one whose next record was overwritten, as `peek` cannot.

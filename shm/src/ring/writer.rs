@@ -24,7 +24,7 @@ pub struct Writer {
     clean_from: u64,
     /// The last valid `read` that was loaded. May be stale.
     read: u64,
-    /// The last `quiet` word for which the doorbell was rung.
+    /// The last `quiet` word that was acted on.
     announced: u64,
     /// The size of all messages that were [counted](Self::count).
     counted_bytes: u64,
@@ -115,14 +115,16 @@ impl Writer {
     #[inline]
     pub fn announce(&mut self) -> Option<u16> {
         // SeqCst: pairs with the fence in `Reader::go_quiet`; the fences order the relaxed load.
-        fence(SeqCst);
+        if self.announced != POLLING {
+            fence(SeqCst);
+        }
         let quiet = self.control::<QUIET>().load(Relaxed);
         if quiet == self.announced {
             return None;
         }
         cold_path();
         self.announced = quiet;
-        Some(quiet as u16)
+        (quiet != POLLING).then_some(quiet as u16)
     }
 
     /// Shows the message with this number and size on the gauge, in a line that the commit writes anyway.

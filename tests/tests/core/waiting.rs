@@ -236,3 +236,34 @@ fn another_thread_stops_a_wait_whenever_it_asks_and_nothing_is_lost() {
         }
     }
 }
+
+#[test]
+fn a_spinning_receiver_that_has_waived_the_fence_is_announced_to_again_once_it_stops_polling() {
+    use nix::poll::{PollFd, PollFlags, poll};
+    let stage = Stage::new();
+    let mut sink = stage.domain().worker("sink").wait(Wait::Spin).open().unwrap();
+    let mut source = stage.spawn(|| {
+        let mut source = open("source");
+        loop {
+            (0..100).for_each(|flag| _ = source.send("sink", number(flag), b"").unwrap());
+            say("sent");
+            hear();
+        }
+    });
+    source.expect("sent");
+    expect_numbers(&mut sink, 0..100);
+    assert!(matches!(sink.recv_timeout(Duration::from_millis(1)), Err(Error::TimedOut { .. })));
+    let is_readable = |sink: &mut Worker| {
+        let descriptor = sink.inbox().descriptor().unwrap();
+        poll(&mut [PollFd::new(descriptor, PollFlags::POLLIN)], 0_u8) == Ok(1)
+    };
+    for _ in 0..3 {
+        nearwire_tests::eventually("it rests", || {
+            sink.try_recv().unwrap().is_none() && !is_readable(&mut sink)
+        });
+        source.tell("");
+        source.expect("sent");
+        nearwire_tests::eventually("it is told", || is_readable(&mut sink));
+        expect_numbers(&mut sink, 0..100);
+    }
+}

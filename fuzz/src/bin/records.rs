@@ -1,0 +1,37 @@
+//! Any records in a ring are received or reported, and the receiver's other links go on.
+
+#![no_main]
+
+use std::hint::black_box;
+
+use nearwire::Envelope;
+use nearwire_fuzz::{DOMAIN, expand};
+
+libfuzzer_sys::fuzz_target!(|records: Vec<(u8, u8, i64, u64, &[u8])>| {
+    let open = || DOMAIN.unnamed().ring_bytes(8 << 10).open().unwrap();
+    let (mut receiver, mut broken, mut sound) = (open(), open(), open());
+    let to = receiver.reference().clone();
+    // So that a handle can name a segment.
+    let blobs = [broken.pool().copy(&[7; 100]).unwrap()];
+    let mut sender = broken.to(&to).unwrap();
+    sender.send(Envelope::new("first").blobs(&blobs), b"").unwrap();
+    for (kind, action, flag, tag, payload) in records {
+        sender.forge(kind, action.into(), (flag, tag), &expand(payload));
+        nearwire::fuzzing::state(flag, payload, &blobs);
+    }
+    sound.send(&to, "sound", b"").unwrap();
+
+    let mut has_come = false;
+    while let Some(received) = receiver.try_recv().transpose() {
+        match received {
+            Ok(message) => {
+                has_come |= message.sender() == sound.reference() && message.action() == "sound";
+                let blobs = message.blobs().iter().map(|blob| blob.bytes().map(<[u8]>::to_vec));
+                black_box((format!("{message:?}"), message.text().ok(), Vec::from_iter(blobs)));
+                black_box((message.caller(), message.group(), message.plain::<u64>().ok()));
+            }
+            Err(notice) => assert!(notice.is_notice(), "{notice}"),
+        }
+    }
+    assert!(has_come);
+});
