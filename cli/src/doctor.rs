@@ -4,8 +4,8 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nearwire::numa::{List, Topology, probe};
 use nearwire::{Domain, DomainBuilder};
+use nearwire_numa::{List, Topology, probe};
 use nix::sys::resource::{Resource, getrlimit};
 use serde::Serialize;
 

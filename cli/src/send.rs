@@ -75,7 +75,7 @@ struct Input {
     blob: Vec<PathBuf>,
 
     /// The most memory for blobs and large payloads, such as 1GiB [default: half the machine's]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long = "blob-budget", value_name = "SIZE")]
     budget: Option<ByteSize>,
 
     /// Send as the worker of this name [default: an unnamed one]
@@ -113,7 +113,7 @@ pub(crate) fn publish(
     )
 }
 
-/// Opens the worker that `--from` and `--budget` ask for.
+/// Opens the worker that `--from` and `--blob-budget` ask for.
 pub(crate) fn open_sender(
     domain: DomainBuilder,
     name: Option<&str>,

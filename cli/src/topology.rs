@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use nearwire::numa::{List, Node, Topology};
+use nearwire_numa::{List, Node, Topology};
 use serde::Serialize;
 
 use crate::output::Output;

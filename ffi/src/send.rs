@@ -206,7 +206,7 @@ pub extern "C" fn nw_prepare(
     to: nw_target<'_>,
     priority: MaybeUninit<nw_priority>,
 ) -> nw_status {
-    guard(|| Ok(outbox(worker)?.to(to.get()?)?.link(known(priority)?.into())?))
+    guard(|| Ok(outbox(worker)?.to(to.get()?)?.prepare(known(priority)?.into())?))
 }
 
 /// How many messages of a priority were sent to `to`, which is the last one's sequence number; how

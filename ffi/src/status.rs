@@ -152,7 +152,7 @@ fn status_of(error: &Error) -> nw_status {
         | Error::InvalidOption { .. }
         | Error::Blob { .. } => NW_INVALID,
         Error::OwnRingFull { .. } | Error::OwnCall { .. } => NW_MISUSE,
-        Error::ActionTooLong { .. } | Error::TooLarge { .. } => NW_TOO_LARGE,
+        Error::TooLarge { .. } => NW_TOO_LARGE,
         Error::TimedOut { .. } => NW_TIMED_OUT,
         Error::Stopped => NW_STOPPED,
         Error::Full { .. } | Error::MailboxFull { .. } => NW_FULL,

@@ -13,7 +13,6 @@ pub(crate) fn of(error: Error) -> Status {
     let code = match &error {
         Error::InvalidName { .. }
         | Error::InvalidFilter { .. }
-        | Error::ActionTooLong { .. }
         | Error::TooLarge { .. }
         | Error::OwnCall { .. } => Code::InvalidArgument,
         Error::NotFound { .. } => Code::NotFound,

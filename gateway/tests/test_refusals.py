@@ -10,7 +10,7 @@ from stage import MIB, PATIENCE, fails
 @pytest.mark.parametrize(
     ("message", "code", "cause"),
     [
-        ({"action": "a" * 256}, "INVALID_ARGUMENT", "action of 256 bytes"),
+        ({"action": "a" * 256}, "INVALID_ARGUMENT", "256 bytes of action"),
         ({"priority": 256}, "INVALID_ARGUMENT", "no priority 256"),
         ({"blobs": [b""] * 4097}, "RESOURCE_EXHAUSTED", "4097 blobs"),
         ({"payload": bytes(16 * MIB), "blobs": [b"x"]}, "RESOURCE_EXHAUSTED", "16777217 bytes"),

@@ -9,7 +9,7 @@
 //! - With the `hwloc` feature, `Hardware` tells which CPUs share a cache and which node is nearest
 //!   a device, and `Topology::synthetic` makes up a machine.
 //!
-//! It needs Linux 5.14, or 6.1 for huge pages, and no privilege.
+//! Only what `nearwire::numa` exports is a stable API. It needs Linux 5.14, or 6.1 for huge pages, and no privilege.
 //!
 //! ```
 //! use std::{fs::File, os::fd::AsFd};

@@ -85,8 +85,8 @@ impl Domain {
         self.membership.process.rendezvous.path()
     }
 
-    /// Fails with [`Error::Forked`] if this is the child of a `fork`, and it was
-    /// joined by the parent.
+    /// For bindings: fails with [`Error::Forked`] in the child of a `fork`, if the parent has joined it.
+    #[doc(hidden)]
     pub fn check_process(&self) -> Result<()> {
         self.membership.process().map(drop)
     }

@@ -111,9 +111,7 @@ impl<'a> Envelope<'a> {
     /// Refuses a message that is past a limit.
     #[inline]
     pub(crate) fn check(&self, payload_bytes: usize) -> Result<()> {
-        if self.action.len() > MAX_ACTION_BYTES {
-            return Err(Error::ActionTooLong { bytes: self.action.len() });
-        }
+        Error::check_limit("bytes of action", self.action.len(), MAX_ACTION_BYTES)?;
         if let Some(declared) = self.payload_type {
             declared.check(Some(declared), payload_bytes)?;
         }

@@ -3,9 +3,7 @@ use std::path::PathBuf;
 
 use nix::errno::Errno;
 
-use crate::limits::{
-    MAX_ACTION_BYTES, MAX_ALIGN_BYTES, MAX_BLOB_ALIGN_BYTES, MAX_RING_BYTES, MIN_RING_BYTES,
-};
+use crate::limits::{MAX_ALIGN_BYTES, MAX_BLOB_ALIGN_BYTES, MAX_RING_BYTES, MIN_RING_BYTES};
 use crate::{Address, Ending, LAYOUT_VERSION, PayloadType, Progress, Reason, Reference, numa};
 
 /// What every fallible call returns.
@@ -33,11 +31,6 @@ pub enum Error {
     #[error("there is no priority {priority}: choose 0 (first) to 3")]
     #[non_exhaustive]
     InvalidPriority { priority: u8 },
-
-    /// An action is too long.
-    #[error("an action of {bytes} bytes is past the limit of {MAX_ACTION_BYTES}")]
-    #[non_exhaustive]
-    ActionTooLong { bytes: usize },
 
     /// An amount is past one of the [`limits`](crate::limits).
     #[error("{amount} {what} are past the limit of {limit}")]

@@ -29,6 +29,8 @@
 //! | `tokio` | async send and receive |
 //! | `serde` | payloads of any type that serde knows |
 //! | `hwloc` | cache domains and the node nearest a device, in [`numa`] |
+//!
+//! Later releases keep all that is shown here working. Hidden items serve nearwire's own crates, and may change.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(not(feature = "relay"), allow(dead_code, reason = "the core has hooks for its layers"))]
@@ -52,6 +54,7 @@ pub mod inspect;
 mod label;
 pub mod limits;
 mod lossy;
+pub mod numa;
 mod packet;
 mod payload_type;
 mod plain;
@@ -88,9 +91,6 @@ pub use send::{Batch, Caller, Outbox, PlainSlot, Progress, Sender, Sent, Slot, W
 pub use stop::StopHandle;
 pub use wait::Wait;
 pub use worker::{Worker, WorkerBuilder};
-
-/// Topology, pinning and page placement.
-pub use nearwire_numa as numa;
 
 /// The version of all that processes exchange. Only processes with the same one can talk.
 pub const LAYOUT_VERSION: u32 = nearwire_shm::LAYOUT_VERSION;

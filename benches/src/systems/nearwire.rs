@@ -115,7 +115,7 @@ pub fn connect_in(
     let peer = outbox.wait_for(role.other().name(), PATIENCE)?;
     let pool = outbox.pool();
     let mut sender = outbox.to(&peer)?;
-    sender.link(Priority::Normal)?;
+    sender.prepare(Priority::Normal)?;
     let link = Nearwire { inbox, sender, domain, peer: &peer, others: Vec::new() };
     serve(side, link, pool)
 }

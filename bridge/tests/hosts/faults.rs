@@ -97,7 +97,7 @@ fn outage(
     cut(&mut a, &mut b);
     assert_says(caller.call(&server, "", b"", LONG).unwrap_err(), &["echo", "unreachable"]);
     assert_eq!(ending(&mut watcher), Reason::Unreachable);
-    let error = std::iter::repeat_with(|| source.to(&receiver).unwrap().link(Priority::Normal))
+    let error = std::iter::repeat_with(|| source.to(&receiver).unwrap().prepare(Priority::Normal))
         .find_map(Result::err)
         .unwrap();
     assert_says(&error, &["sink", "unreachable", "finished 2 of 3"]);

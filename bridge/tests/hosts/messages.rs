@@ -144,7 +144,7 @@ fn blobs_wait_for_the_budget_and_one_that_can_never_cross_is_refused_with_the_ca
         [(pool.allocate(5 << 20).unwrap().freeze(), "--blob-budget"), (custom, "could not read")]
     {
         source.send("sink", numbered(0).blobs(&[blob]), b"").unwrap();
-        let error = std::iter::repeat_with(|| source.to("sink").unwrap().link(Priority::Normal))
+        let error = std::iter::repeat_with(|| source.to("sink").unwrap().prepare(Priority::Normal))
             .find_map(Result::err)
             .unwrap();
         assert!(matches!(error, Error::Broken { .. }), "{error}");

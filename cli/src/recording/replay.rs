@@ -29,7 +29,7 @@ pub(crate) struct Arguments {
     from: Option<String>,
 
     /// The most memory for blobs and large payloads, such as 1GiB [default: half the machine's]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long = "blob-budget", value_name = "SIZE")]
     budget: Option<ByteSize>,
 }
 

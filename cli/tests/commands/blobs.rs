@@ -44,8 +44,8 @@ fn a_file_that_cannot_be_sent_or_a_folder_that_cannot_be_used_fails_with_the_cau
     for (arguments, cause) in [
         (&["--blob", "missing"][..], "\"missing\": No such file"),
         (&["--blob", "/"], "directory"),
-        (&["--blob", file, "--budget", "64KiB"], "budget of 65536"),
-        (&["--blob", "/dev/zero", "--budget", "64KiB"], "budget of 65536"),
+        (&["--blob", file, "--blob-budget", "64KiB"], "budget of 65536"),
+        (&["--blob", "/dev/zero", "--blob-budget", "64KiB"], "budget of 65536"),
     ] {
         run(&stage, &[&["send", "sink", ""], arguments].concat(), b"").failed(&[cause]);
     }

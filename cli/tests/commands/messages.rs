@@ -106,7 +106,7 @@ fn a_line_past_the_budget_is_refused_by_number_and_earlier_ones_arrive() {
     let stage = Stage::new();
     let sink = start_ready(&stage, &["recv", "sink", "--count", "1", "--ring", "4KiB"]);
     let input = [&b"first\n"[..], &[b'x'; 5000]].concat();
-    run(&stage, &["send", "sink", "--lines", "--budget", "4KiB"], &input)
+    run(&stage, &["send", "sink", "--lines", "--blob-budget", "4KiB"], &input)
         .failed(&["line 2", "4096 bytes"]);
     assert_eq!(sink.finish(b"").text(), "first\n");
 }

@@ -134,3 +134,35 @@ fn components_equal_a_plain_search_and_take_few_rounds() {
         }
     }
 }
+
+#[test]
+fn the_job_in_the_manual_counts_words() {
+    fn count() -> Result<()> {
+        use nearwire_dataflow::{Launcher, Lines, Sum};
+
+        let rows = Launcher::new(4).processes(|job| {
+            let mut words = job.list::<[u8], ()>().creating(|_| ());
+            let counts = job.combined(&words, Sum);
+            Lines::new(["book.txt"]).execute(job, |line| {
+                line.split(|&byte| byte == b' ').for_each(|word| counts.send(word, 1u64))
+            })?;
+            job.step()?;
+
+            let mut rows = Vec::new();
+            words.execute(|word| rows.push((word.key().to_vec(), counts.get(&word))))?;
+            job.gather(rows)
+        })?;
+
+        let mut rows = rows;
+        rows.sort();
+        nearwire_tests::say(format!("{rows:?}"));
+        Ok(())
+    }
+    let stage = Stage::new();
+    file(&stage, "book.txt", "a b\nb\n");
+    let mut job = stage.spawn_with(stage.folder().display(), || {
+        std::env::set_current_dir(nearwire_tests::argument()).unwrap();
+        count().unwrap()
+    });
+    job.expect("[([97], Some(1)), ([98], Some(2))]");
+}

@@ -153,6 +153,18 @@ fn a_job_of_the_most_threads_works() {
     assert_says(on_threads(129, |_| Ok(())).unwrap_err(), &["129 threads", "1 to 128"]);
 }
 
+#[test]
+#[ignore = "heavy: 256 processes, with a ring between each two"]
+fn heavy_job_of_the_most_processes_works() {
+    let stage = Stage::new();
+    let mut launcher = stage.spawn(|| {
+        say(Launcher::new(nearwire_dataflow::MAX_RANKS)
+            .processes(|job| job.all_reduce(1, Sum))
+            .unwrap());
+    });
+    launcher.expect("256");
+}
+
 /// Says the process ids of its three ranks, which then wait in a step for rank 1.
 fn launched() {
     let outcome = Launcher::new(3).processes(|job| {

@@ -19,13 +19,15 @@ fn segment(bytes: usize) -> (Segment, Segment, File) {
 libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u64)>| {
     const RING_BYTES: usize = ring::CONTROL_BYTES + 1024;
     let (ours, theirs, ring_file) = segment(RING_BYTES);
-    let (mut writer, mut reader) = (ring::Writer::create(ours), ring::Reader::open(theirs).unwrap());
+    let (mut writer, mut reader) =
+        (ring::Writer::create(ours), ring::Reader::open(theirs).unwrap());
     let layout = lossy::Layout::new(2, 1024, 256);
     let (ours, theirs, lossy_file) = segment(layout.segment_bytes());
     let mut overwriter = lossy::Writer::create(ours, layout);
     let mut taker = lossy::Reader::open(theirs, layout).unwrap();
     let (ours, theirs, ledger_file) = segment(ledger::segment_bytes(8));
-    let (mut lender, borrower) = (ledger::Lender::create(ours), ledger::Borrower::open(theirs).unwrap());
+    let (mut lender, borrower) =
+        (ledger::Lender::create(ours), ledger::Borrower::open(theirs).unwrap());
 
     let mut copy = vec![0; layout.max_body_bytes()];
     for (step, small, word) in steps {
@@ -46,7 +48,14 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u64)>| {
                 assert!(black_box(reader.payload().to_vec()).len() < RING_BYTES);
                 reader.release();
             }
-            4 => _ = black_box((reader.audit(), reader.go_quiet(0), reader.end(), reader.owes_wake_up())),
+            4 => {
+                _ = black_box((
+                    reader.audit(),
+                    reader.go_quiet(0),
+                    reader.end(),
+                    reader.owes_wake_up(),
+                ))
+            }
             5 => overwriter.write(word as i64, 0, body),
             6 => match taker.take(&mut copy) {
                 Some(taken) => assert!(taken.body_bytes <= copy.len() && taken.sequence > 0),

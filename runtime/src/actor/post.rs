@@ -147,7 +147,7 @@ impl Lines {
     /// Makes the ring to another host, unless it is there.
     pub(super) fn link(&mut self, host: &Reference) -> Result<()> {
         let mut sender = self.outbox.to(host)?.when_full(WhenFull::Fail);
-        sender.link(Priority::Normal)
+        sender.prepare(Priority::Normal)
     }
 
     /// Notes that an actor which can move has sent to another.

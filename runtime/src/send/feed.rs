@@ -73,7 +73,7 @@ impl Feed {
     /// Makes its ring, and fails once that has ended. Returns false if it must be tried again.
     pub fn link(&mut self) -> Result<bool> {
         later_if_short(
-            self.outbox.sender().when_full(WhenFull::Fail).link(self.priority).map(|()| true),
+            self.outbox.sender().when_full(WhenFull::Fail).prepare(self.priority).map(|()| true),
         )
     }
 

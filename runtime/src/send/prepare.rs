@@ -41,7 +41,11 @@ pub(super) struct Waiting<'e> {
 impl Sender<'_> {
     /// Makes the ring ready for a message. Returns false if the message is dropped instead.
     #[inline(never)]
-    pub(super) fn prepare(&mut self, envelope: Envelope<'_>, payload_bytes: usize) -> Result<bool> {
+    pub(super) fn make_ready(
+        &mut self,
+        envelope: Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Result<bool> {
         let Some(obstacle) = self.try_prepare(envelope, payload_bytes)? else {
             return Ok(true);
         };
@@ -65,7 +69,7 @@ impl Sender<'_> {
         envelope: Envelope<'_>,
         bytes: usize,
     ) -> Result<()> {
-        if self.prepare(envelope, bytes)? { Ok(()) } else { Err(self.full()) }
+        if self.make_ready(envelope, bytes)? { Ok(()) } else { Err(self.full()) }
     }
 
     pub(super) fn full(&self) -> Error {

@@ -82,7 +82,7 @@ impl<'a> Sender<'a> {
     }
 
     /// Makes the ring for a priority now, to spare the first message that work.
-    pub fn link(&mut self, priority: Priority) -> Result<()> {
+    pub fn prepare(&mut self, priority: Priority) -> Result<()> {
         if self.current().rings[priority as usize].as_ref().is_some_and(|ring| ring.is_open()) {
             return Ok(());
         }
@@ -147,7 +147,7 @@ impl<'a> Sender<'a> {
     }
 
     fn prepare_and_fill(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> Result<Sent> {
-        Ok(match self.prepare(envelope, payload.len())? {
+        Ok(match self.make_ready(envelope, payload.len())? {
             true => self.prepared_slot(envelope, payload.len()).fill(payload),
             false => Sent::DROPPED,
         })
@@ -292,9 +292,9 @@ impl<'a> Sender<'a> {
         self.current().progress()
     }
 
-    /// Asks the kernel where the pages of a ring are, having [linked](Self::link) it.
+    /// Asks the kernel where the pages of a ring are, having [prepared](Self::prepare) it.
     pub fn pages(&mut self, priority: Priority) -> Result<numa::Pages> {
-        self.link(priority)?;
+        self.prepare(priority)?;
         let pages = self.current_mut().ring(priority).writer.segment().pages();
         pages.map_err(|error| Error::segment("reading a ring's placement", error))
     }

@@ -72,7 +72,7 @@ fn a_process_stopped_at_any_step_holds_up_no_one_and_then_goes_on() {
         victim.stop();
         let mut bystander = stage.open("bystander");
         assert_echoes(&mut bystander, b"bystander");
-        let linked = bystander.to("victim").and_then(|mut sender| sender.link(Priority::Low));
+        let linked = bystander.to("victim").and_then(|mut sender| sender.prepare(Priority::Low));
         assert!(linked.as_ref().err().is_none_or(Error::is_gone), "{linked:?}");
         tracee.release();
         victim.resume();

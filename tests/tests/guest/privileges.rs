@@ -55,7 +55,7 @@ fn processes_that_are_each_pid_1_talk_and_die_separately() {
     first.expect("second");
     second.expect("first");
     for name in ["first", "second"] {
-        observer.to(name).unwrap().link(Default::default()).unwrap();
+        observer.to(name).unwrap().prepare(Default::default()).unwrap();
     }
     first.kill();
     await_death(&mut observer, "first");

@@ -114,7 +114,8 @@ fn payloads_and_blobs() {
 
         domain.set_blob_budget(BUDGET).unwrap();
         edge(BUDGET, |bytes| cross_blob(&mut worker, pool.allocate(bytes)?.freeze()));
-        edge(BUDGET, |bytes| cross(&mut worker, "".into(), &vec![0; bytes], &[]));
+        // A payload has a footer.
+        edge(BUDGET, |bytes| cross(&mut worker, "".into(), &vec![0; bytes - 8], &[]));
         let mut reserve = |bytes| worker.to("mirror").unwrap().reserve("", bytes).unwrap_err();
         assert!(matches!(reserve(MAX_PAYLOAD_BYTES), Error::OverBudget { .. }));
         assert!(matches!(reserve(MAX_PAYLOAD_BYTES + 1), Error::TooLarge { .. }));
@@ -242,14 +243,16 @@ fn state() {
 }
 
 #[test]
-fn loans_to_one_process() {
+#[ignore = "heavy: a minute, and some gigabytes"]
+fn heavy_loans_to_one_process() {
     beside_mirror(|| {
         let (_, mut worker) = start();
         let blobs = vec![worker.pool().copy(b"small").unwrap(); MAX_BLOBS];
         let mut lend = |count: usize| cross(&mut worker, "keep".into(), b"", &blobs[..count]);
-        (0..MAX_LOANS)
-            .step_by(MAX_BLOBS)
-            .for_each(|lent| lend(MAX_BLOBS.min(MAX_LOANS - lent)).unwrap());
+        // The handles of a long list travel in a blob, which is a loan too for a moment.
+        let most = MAX_LOANS - 1;
+        (0..most).step_by(MAX_BLOBS).for_each(|lent| lend(MAX_BLOBS.min(most - lent)).unwrap());
+        lend(0).and_then(|()| lend(1)).unwrap();
         assert_says(lend(1).unwrap_err(), &[&MAX_LOANS.to_string()]);
         lend(0).unwrap();
     });

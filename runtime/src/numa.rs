@@ -1,0 +1,8 @@
+//! Topology, pinning and page placement.
+
+#[cfg(feature = "hwloc")]
+pub use nearwire_numa::{CacheDomain, Hardware};
+pub use nearwire_numa::{
+    Error, Node, Pages, Result, Topology, current_node, pin_to_cpu, pin_to_node,
+};
+pub(crate) use nearwire_numa::{huge_page_bytes, spawn_background};

@@ -1,0 +1,178 @@
+//! The Rust in the README and the manual, word for word.
+
+use std::fs;
+use std::time::Duration;
+
+use nearwire::actor::{Addr, Outcome, System};
+use nearwire::state::{Broker, Client};
+use nearwire::{AlarmChange, Domain, Envelope, Severity, Subscription, Worker};
+use nearwire_tests::{Child, LONG, Stage, eventually, open, say};
+
+fn play(example: impl FnOnce() -> Outcome) {
+    example().unwrap();
+}
+
+fn prints(mut child: Child, line: &str) {
+    child.expect(line);
+    child.succeeds();
+}
+
+#[test]
+fn each_block_is_in_a_test() {
+    let (root, squeeze) =
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/.."), |it: &str| it.replace([' ', '\n'], ""));
+    let read = |path: &str| fs::read_to_string(format!("{root}/{path}")).unwrap();
+    let tests =
+        squeeze(&(read("tests/tests/manual.rs") + &read("dataflow/tests/jobs/examples.rs")));
+    let pages = fs::read_dir(format!("{root}/docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|path| path.extension().unwrap() == "md");
+    let manual =
+        String::from_iter(pages.map(|path| fs::read_to_string(path).unwrap())) + &read("README.md");
+    let blocks = manual.split("```rust\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let paragraphs = Vec::from_iter(blocks.flat_map(|block| block.split("\n\n")));
+    assert!(paragraphs.len() > 10);
+    for paragraph in paragraphs {
+        assert!(tests.contains(&squeeze(paragraph)), "no test runs:\n{paragraph}");
+    }
+}
+
+#[test]
+fn hello() {
+    let stage = Stage::new();
+    let greeter = stage.spawn(|| {
+        play(|| {
+            // One process:
+            let mut worker = nearwire::Worker::open("greeter")?;
+            let message = worker.recv()?;
+            println!("{}: {}", message.action(), message.text()?);
+            Ok(())
+        })
+    });
+    eventually("it is there", || stage.domain().find("greeter").is_ok());
+    let _sender = stage.spawn(|| {
+        play(|| {
+            // Another:
+            let mut worker = nearwire::Worker::unnamed()?;
+            worker.send("greeter", "greet", b"hello")?;
+            Ok(())
+        })
+    });
+    prints(greeter, "greet: hello");
+}
+
+#[test]
+fn blobs() {
+    let stage = Stage::new();
+    let pipeline = stage.spawn(|| {
+        play(|| {
+            let (mut worker, mut viewer) = (open("camera"), open("viewer"));
+            let (mut inbox, mut outbox) = open("filter").split();
+            // The camera:
+            let mut frame = worker.pool().allocate(8 << 20)?;
+            frame.fill(0x80);
+            worker.send("filter", Envelope::new("frame").blobs(&[frame.freeze()]), b"")?;
+
+            // The filter reads it, and sends it on. `envelope` includes the blobs.
+            let message = inbox.recv()?;
+            let pixels: &[u8] = message.blobs()[0].bytes()?;
+            outbox.send("viewer", message.envelope(), b"")?;
+            say(viewer.recv()?.blobs()[0].bytes()? == pixels && pixels[99] == 0x80);
+            Ok(())
+        })
+    });
+    prints(pipeline, "true");
+}
+
+#[test]
+fn actors() {
+    let stage = Stage::new();
+    let adder = stage.spawn(|| {
+        play(|| {
+            let system = System::start()?;
+            let mut total = 0;
+            system.actor().name("adder").spawn_fn(move |term: u64, cx| {
+                total += term;
+                cx.reply(total);
+                Ok(())
+            })?;
+
+            // Here, or in any other process:
+            let sum: u64 = system.call(&Addr::named("adder"), 2_u64, Duration::from_secs(5))?;
+            say(sum);
+            Ok(())
+        })
+    });
+    prints(adder, "2");
+}
+
+#[test]
+fn groups() {
+    let stage = Stage::new();
+    let subscriber = stage.spawn(|| {
+        play(|| {
+            // Any number of these:
+            let mut worker = Worker::unnamed()?;
+            worker.subscribe(Subscription::new("quotes").filter("^(AAPL|MSFT)$"))?;
+            let message = worker.recv()?;
+            say(message.text()?);
+            Ok(())
+        })
+    });
+    let publisher = stage.spawn(|| {
+        play(|| {
+            // And of these:
+            let mut quotes = Worker::unnamed()?.publisher("quotes").open()?;
+            quotes.wait_for_subscribers(1, Duration::from_secs(5))?;
+            quotes.publish("AAPL", b"227.5")?;
+            Ok(())
+        })
+    });
+    publisher.succeeds();
+    prints(subscriber, "227.5");
+}
+
+#[test]
+fn state() {
+    let stage = Stage::new();
+    let system = System::builder().domain(&stage.domain()).start().unwrap();
+    system.actor().name("broker").spawn(Broker::new()).unwrap();
+    let client = stage.spawn(|| {
+        play(|| {
+            let client = Client::builder().all_topics().start()?;
+            client.set("arm/angle", b"90", Duration::from_secs(5))?;
+            while let Some(event) = client.recv_timeout(Duration::from_secs(1)) {
+                if let Some(update) = event.update() {
+                    println!(
+                        "{} = {}",
+                        update.topic().escape_ascii(),
+                        update.payload().escape_ascii()
+                    );
+                }
+            }
+            Ok(())
+        })
+    });
+    prints(client, "arm/angle = 90");
+}
+
+#[test]
+fn alarms() {
+    let stage = Stage::new();
+    let motor = stage.spawn(|| {
+        play(|| {
+            let (domain, worker) = (Domain::join()?, open("motor"));
+            worker.raise_alarm("motor.hot", Severity::Error, "94 °C")?;
+
+            // Anywhere in the domain:
+            let standing = domain.alarms()?;
+            let mut watch = domain.watch_alarms()?;
+            let change = watch.recv_timeout(Duration::from_secs(1))?;
+
+            worker.lower_alarm("motor.hot")?;
+            assert!(matches!(change, Some(AlarmChange::Raised(alarm)) if standing[0] == alarm));
+            say(matches!(watch.recv_timeout(LONG)?, Some(AlarmChange::Lowered(_))));
+            Ok(())
+        })
+    });
+    prints(motor, "true");
+}
