@@ -328,7 +328,7 @@ impl Bridge {
         self.lower_alarm(&format!("unreachable.{name}"));
         if name == self.name {
             let comment = format_args!(
-                "error: the host name {name:?} is another bridge's too: give each its own with --host"
+                "the host name {name:?} is another bridge's too: give each its own with --host"
             );
             self.alarm("duplicate_host", Severity::Error, LASTING, comment);
         }

@@ -43,9 +43,8 @@ fn supervise(system: &System) -> Outcome {
     }
     system.spawn(supervisor)?;
 
-    let mut finder = system.domain().unnamed().open()?;
     for (name, divisor) in DIVIDERS.into_iter().cycle().zip([1_u64, 0, 2, 3]) {
-        finder.wait_for(name, PATIENCE)?;
+        system.wait_for(name, PATIENCE)?;
         match system.call::<_, u64>(&Addr::named(name), (12_u64, divisor), PATIENCE) {
             Ok(quotient) => println!("{name}: 12 / {divisor} = {quotient}"),
             Err(error) => println!("{error}"),

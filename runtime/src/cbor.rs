@@ -20,3 +20,13 @@ pub(crate) fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, String>
         Err(_) => "it is not whole, well-formed CBOR".into(),
     })
 }
+
+/// As [`encode`], for a user's payload.
+pub(crate) fn encode_payload<T: Serialize + ?Sized>(
+    value: &T,
+    bytes: &mut Vec<u8>,
+) -> crate::Result<()> {
+    let type_name = std::any::type_name::<T>();
+    encode(value, bytes)
+        .map_err(|problem| crate::Error::Encode { type_name, problem: problem.into() })
+}

@@ -5,7 +5,9 @@
 //! news of ends work as for every ring. A message's body is what its record would hold, and then its
 //! declared type, if any, and its action.
 
-use nearwire_shm::lossy::Layout;
+use bytemuck::{Pod, Zeroable};
+use nearwire_shm::lossy::{Layout, Reader};
+use nearwire_shm::{Corrupt, LINE_BYTES, Segment};
 
 use crate::blob::parcel::trailer_bytes;
 use crate::limits::{MAX_ACTION_BYTES, MIN_RING_BYTES};
@@ -35,5 +37,29 @@ impl Form {
             }
             _ => ring_bytes,
         }
+    }
+}
+
+/// So that a copy is aligned as a payload in a ring is.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(crate) struct Line([u8; LINE_BYTES]);
+
+#[derive(Debug)]
+pub(crate) struct Taker {
+    pub(crate) reader: Reader,
+    pub(crate) copy: Vec<Line>,
+    /// How many were missed just before the message in `copy`.
+    pub(crate) missed: u64,
+}
+
+impl Taker {
+    pub(crate) fn open(segment: Segment, layout: Layout) -> Result<Box<Self>, Corrupt> {
+        let copy = bytemuck::zeroed_vec(layout.max_body_bytes().div_ceil(LINE_BYTES));
+        Ok(Box::new(Self { reader: Reader::open(segment, layout)?, copy, missed: 0 }))
+    }
+
+    pub(crate) fn copy(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.copy)
     }
 }

@@ -16,6 +16,14 @@ pub enum Wait {
     Sleep,
 }
 
+/// Longer than anyone waits, and short enough to add to the clock.
+pub(crate) const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// So long after now, or so far ahead that it never comes.
+pub(crate) fn after(delay: Duration) -> Instant {
+    Instant::now() + delay.min(CENTURY)
+}
+
 /// When a wait ends, on the monotonic clock.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deadline(Option<Instant>);

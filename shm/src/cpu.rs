@@ -1,38 +1,55 @@
 //! Hints to the processor. The address of a prefetch may be any number.
 
 use std::hint::spin_loop;
-use std::sync::LazyLock;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, fence};
 
 /// What has been measured to pay, on AMD's processors. Others do the usual.
-#[derive(Default)]
-struct Habits {
+#[derive(Clone, Copy)]
+enum Habit {
     /// A line comes twice as fast from memory as from the cache of another L3 domain.
-    evicts: bool,
+    Evicts = 1,
     /// Zen 2 and Zen 5 poll best with a fence between, and Zen 3 with `pause`.
-    pauses_by_fence: bool,
+    PausesByFence = 2,
 }
 
-static HABITS: LazyLock<Habits> = LazyLock::new(|| {
-    #[cfg(target_arch = "x86_64")]
-    {
-        use std::arch::x86_64::{__cpuid, __cpuid_count};
-        let (vendor, signature) = (__cpuid(0), __cpuid(1).eax);
-        let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
-        if vendor.ebx.to_le_bytes() == *b"Auth" && family >= 0x17 {
-            let has_clflushopt = __cpuid_count(7, 0).ebx & 1 << 23 != 0;
-            return Habits { evicts: has_clflushopt, pauses_by_fence: family != 0x19 };
+impl Habit {
+    /// It takes no lock, which a `fork` could leave held.
+    #[inline(always)]
+    fn holds(self) -> bool {
+        const UNKNOWN: u8 = u8::MAX;
+        static HABITS: AtomicU8 = AtomicU8::new(UNKNOWN);
+        // Relaxed, both: every thread stores the same.
+        let mut habits = HABITS.load(Relaxed);
+        if habits == UNKNOWN {
+            habits = Self::of_this_processor();
+            HABITS.store(habits, Relaxed);
         }
+        habits & self as u8 != 0
     }
-    Habits::default()
-});
+
+    #[cold]
+    fn of_this_processor() -> u8 {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{__cpuid, __cpuid_count};
+            let (vendor, signature) = (__cpuid(0), __cpuid(1).eax);
+            let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+            if vendor.ebx.to_le_bytes() == *b"Auth" && family >= 0x17 {
+                let has_clflushopt = __cpuid_count(7, 0).ebx & 1 << 23 != 0;
+                return Self::Evicts as u8 * u8::from(has_clflushopt)
+                    + Self::PausesByFence as u8 * u8::from(family != 0x19);
+            }
+        }
+        0
+    }
+}
 
 /// Waits for 20 to 140 cycles between two polls. With no pause, polls take a line away while it is being written.
 #[inline(always)]
 pub fn pause() {
     // SeqCst orders nothing here: it is only a stall.
-    if HABITS.pauses_by_fence { fence(SeqCst) } else { spin_loop() }
+    if Habit::PausesByFence.holds() { fence(SeqCst) } else { spin_loop() }
 }
 
 macro_rules! prefetch {
@@ -70,7 +87,7 @@ pub fn prefetch_to_write(address: usize) {
 ///
 /// The range is mapped.
 pub(crate) unsafe fn evict(start: *const u8, len: usize) {
-    for at in (0..if HABITS.evicts { len } else { 0 }).step_by(crate::LINE_BYTES) {
+    for at in (0..if Habit::Evicts.holds() { len } else { 0 }).step_by(crate::LINE_BYTES) {
         let _line = start.wrapping_add(at);
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the processor has the instruction, the line is mapped, and its contents stay the same.

@@ -1,8 +1,8 @@
 //! The shared memory of nearwire: sealed [segments](Segment), the [ring] and the [doorbell];
 //! for blobs the [arena], the [view] and the [ledger]; for groups the [lossy] ring and the [news].
 //!
-//! Every byte that two processes share is laid out here. So are the two other things that need
-//! `unsafe`: the [socket] that carries segments, and what happens to it at a [fork].
+//! The other things that need `unsafe` are here too: the [socket] that carries segments, what happens to it at
+//! a [fork], hints to the [cpu], and a step before an [exec].
 //!
 //! This crate serves the `nearwire` crate and promises no stable API of its own.
 
@@ -12,6 +12,7 @@ pub mod arena;
 pub mod cpu;
 pub mod doorbell;
 mod error;
+pub mod exec;
 pub mod fork;
 pub mod ledger;
 pub mod lossy;

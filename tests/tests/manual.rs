@@ -19,8 +19,9 @@ fn prints(mut child: Child, line: &str) {
 
 #[test]
 fn each_block_is_in_a_test() {
-    let (root, squeeze) =
-        (concat!(env!("CARGO_MANIFEST_DIR"), "/.."), |it: &str| it.replace([' ', '\n'], ""));
+    let (root, squeeze) = (concat!(env!("CARGO_MANIFEST_DIR"), "/.."), |it: &str| {
+        it.replace([' ', '\n', '{', '}', ','], "")
+    });
     let read = |path: &str| fs::read_to_string(format!("{root}/{path}")).unwrap();
     let tests =
         squeeze(&(read("tests/tests/manual.rs") + &read("dataflow/tests/jobs/examples.rs")));
@@ -103,6 +104,34 @@ fn actors() {
         })
     });
     prints(adder, "2");
+}
+
+#[test]
+fn supervisors() {
+    use nearwire::Reason;
+    use nearwire::actor::{Child, Strategy, Supervisor};
+    let stage = Stage::new();
+    let service = stage.spawn(|| {
+        play(|| {
+            let system = System::start()?;
+            let child = Child::actor(|actor| {
+                actor.name("fragile").spawn_fn(|(): (), _| Err("it broke".into()))
+            });
+            let supervisor = system.spawn(Supervisor::new(Strategy::OneForOne).child(child))?;
+
+            for _ in 0..6 {
+                let fragile = system.wait_for("fragile", LONG)?;
+                system.send(&fragile.clone().into(), ())?;
+                assert_eq!(system.wait_for_end(&fragile)?, Reason::Failed("it broke".into()));
+            }
+            // It ends only by giving up, or when it is asked to: exit with a status that says which.
+            let has_failed = system.wait_for_end(&supervisor)? != Reason::Shutdown;
+
+            say(has_failed);
+            Ok(())
+        })
+    });
+    prints(service, "true");
 }
 
 #[test]

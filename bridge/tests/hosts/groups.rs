@@ -84,6 +84,33 @@ fn a_frozen_lossy_subscriber_holds_no_one_up_and_learns_its_exact_loss() {
 }
 
 #[test]
+fn a_subscriber_that_lags_is_told_of_an_outage_just_where_the_gap_is() {
+    let (mut a, b) = pair();
+    let mut lagging = [Subscription::new("news"), Subscription::new("news").lossy(8)]
+        .map(|it| subscriber(&b, it));
+    let mut publisher = a.open("desk").publisher("news").open().unwrap();
+    let mut deliver = |number, queued| {
+        eventually("both subscribe", || publisher.subscribers().unwrap() == 2);
+        assert_eq!(publisher.publish(numbered(number), b"").unwrap(), 2);
+        eventually("it has crossed", || {
+            let workers = b.domain().inspect(SHORT).unwrap().workers;
+            workers.iter().filter(|worker| worker.queued == queued).count() == 2
+        });
+    };
+    deliver(1, 1);
+    a.restart();
+    b.says("unreachable");
+    let _later = b.open("later");
+    a.open_for("later");
+    deliver(2, 2);
+    for subscriber in &mut lagging {
+        assert_eq!(flag(subscriber), 1);
+        assert!(matches!(subscriber.recv_timeout(LONG), Err(Error::Unreachable { .. })));
+        assert_eq!(flag(subscriber), 2);
+    }
+}
+
+#[test]
 fn brokers_on_two_hosts_serve_one_state_and_catch_up_after_an_outage() {
     let (a, b, wire) = Wire::pair("--unreachable-after 3s");
     let systems =

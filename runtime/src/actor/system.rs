@@ -344,6 +344,28 @@ impl System {
         call.wait()
     }
 
+    /// As [`Outbox::wait_for`](crate::Outbox::wait_for): for a name that has yet to appear, or is being restarted.
+    pub fn wait_for<'t>(
+        &self,
+        target: impl Into<Target<'t>>,
+        timeout: Duration,
+    ) -> Result<Reference> {
+        self.domain().unnamed().open()?.wait_for(target, timeout)
+    }
+
+    /// Blocks until a worker has ended, and says why. A service waits so for its supervisor.
+    pub fn wait_for_end<'t>(&self, target: impl Into<Target<'t>>) -> Result<Reason> {
+        let mut watcher = self.domain().unnamed().open()?;
+        watcher.monitor(target)?;
+        loop {
+            match watcher.recv() {
+                Err(Error::Ending(ending)) => return Ok(ending.reason),
+                Err(error) if !error.is_notice() => return Err(error),
+                _ => {}
+            }
+        }
+    }
+
     /// Blocks until all its actors have ended.
     pub fn wait(&self) {
         while !self.wait_timeout(Duration::MAX) {}

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::host::Host;
+pub(super) use crate::wait::after;
 
 /// A message that an actor will get later. [`Context::cancel`](super::Context::cancel) calls it off.
 /// It can be kept in the state of an actor that moves.
@@ -56,12 +57,6 @@ struct State {
     alarms: BTreeSet<(Instant, Alarm)>,
     /// The listener wakes by then of itself. Later deadlines need not interrupt it.
     promised: Option<Instant>,
-}
-
-/// So long after now, or so far ahead that it never comes.
-pub(super) fn after(delay: Duration) -> Instant {
-    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-    Instant::now() + delay.min(CENTURY)
 }
 
 impl Timers {

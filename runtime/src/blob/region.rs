@@ -21,6 +21,7 @@ pub(crate) struct Outline {
     pub(crate) descriptors: usize,
     /// Empty, unless it is of a user's own kind.
     pub(crate) kind: String,
+    /// For a pool's segment: the budget of its owner when that made it.
     pub(crate) data: Vec<u8>,
 }
 
@@ -56,6 +57,20 @@ impl Region {
 
     pub(super) fn of_descriptor(fd: OwnedFd, size_bytes: usize) -> Arc<Self> {
         Self::new(Outline { size_bytes, descriptors: 1, ..Outline::default() }, vec![Arc::new(fd)])
+    }
+
+    pub(super) fn of_pool(fd: OwnedFd, size_bytes: usize, budget_bytes: usize) -> Arc<Self> {
+        let data = budget_bytes.to_ne_bytes().into();
+        Self::new(
+            Outline { size_bytes, descriptors: 1, data, ..Outline::default() },
+            vec![Arc::new(fd)],
+        )
+    }
+
+    /// Gives nothing unless it is a pool's segment.
+    pub(super) fn budget_bytes(&self) -> Option<usize> {
+        let bytes = self.outline.data[..].try_into().ok().filter(|_| self.outline.kind.is_empty());
+        bytes.map(usize::from_ne_bytes)
     }
 
     /// Gives nothing for a user's own kind.

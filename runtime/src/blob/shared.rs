@@ -59,6 +59,11 @@ impl Blob {
         self.range.len()
     }
 
+    /// The budget that it counts against, if that is another process's.
+    pub(crate) fn foreign_budget_bytes(&self) -> Option<usize> {
+        self.hold.region().budget_bytes().filter(|_| matches!(self.hold.source, Source::Lender(_)))
+    }
+
     /// Whether it has no bytes.
     #[inline]
     pub fn is_empty(&self) -> bool {

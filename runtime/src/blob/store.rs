@@ -180,6 +180,7 @@ impl Store {
             .next_multiple_of(unit_bytes)
             .max(least_bytes);
         state.pooled_bytes += segment_bytes;
+        let budget_bytes = state.budget_bytes;
         drop((state, idle));
 
         let made = Arena::create(segment_bytes, spec.placement, spec.huge_pages);
@@ -193,7 +194,7 @@ impl Store {
         })?;
         let block = arena.cut(bytes, spec.align_bytes).expect("it was made to fit");
         let (region, kind) =
-            (Region::of_descriptor(fd, segment_bytes), (spec.placement, spec.huge_pages));
+            (Region::of_pool(fd, segment_bytes, budget_bytes), (spec.placement, spec.huge_pages));
         let segment =
             Segment { arena, region: region.clone(), kind, is_retired: false, idle_sweeps: 0 };
         state.segments.insert(region.number, segment);

@@ -3,6 +3,7 @@
 //! A subscription is an item on the group's [board](crate::rendezvous::Board). A publisher listens to
 //! that board, so before each message it looks at one word, and after a change it reads the board.
 
+mod fanout;
 mod publisher;
 mod roster;
 pub(crate) mod subscription;

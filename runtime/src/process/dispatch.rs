@@ -14,8 +14,7 @@ use super::peer::Source;
 use super::record::{Form, Record};
 use super::{End, Event, Inlet, Mailbox, Peer, Process, Trouble, warn};
 use crate::inspect::meter;
-use crate::lossy::TOKEN_RING_BYTES;
-use crate::recv::Taker;
+use crate::lossy::{TOKEN_RING_BYTES, Taker};
 use crate::reference::Incarnation;
 use crate::{Error, Priority, Reference};
 
@@ -206,9 +205,9 @@ impl Process {
                         sent_before: taken,
                     })
                 });
-                let publisher = (stream != 0).then(|| sender.clone());
+                let is_published = stream != 0;
                 let source =
-                    Source { key, receiver: receiver.clone(), probe: reader.probe(), publisher };
+                    Source { key, receiver: receiver.clone(), probe: reader.probe(), is_published };
                 if !peer.add_source(ring, source) {
                     return Err("it gave two rings one number");
                 }

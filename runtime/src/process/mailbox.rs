@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::Inlet;
 use super::crossing::{FeedKey, Note};
 use crate::inspect::meter::Vitals;
-use crate::recv::Taker;
+use crate::lossy::Taker;
 use crate::{Ending, Error, Reason, Reference};
 
 /// News for an inbox.
@@ -25,6 +25,8 @@ pub(crate) enum Event {
     Ring(Inlet, Reader, Option<Box<Taker>>),
     /// The ring with this [key](Inlet::key) will get no more records.
     Retired { key: u64 },
+    /// The publisher of the ring with this key is unreachable. That is told at the ring's end, where the gap is.
+    CutOff { key: u64 },
     /// The ring with this key must not be read.
     Broken { key: u64, cause: Box<str> },
     /// News that follows all that its worker has sent here so far.

@@ -60,8 +60,8 @@ pub(super) struct Source {
     pub(super) key: u64,
     pub(super) receiver: Arc<Mailbox>,
     pub(super) probe: Probe,
-    /// Its sender, if that publishes on it.
-    pub(super) publisher: Option<Reference>,
+    /// Whether a publisher writes it.
+    pub(super) is_published: bool,
 }
 
 impl Source {
@@ -275,11 +275,9 @@ impl Peer {
         let rings = self.rings.lock();
         let sources = rings.sources.values().filter(|_| rings.is_remote);
         let cut: Vec<_> =
-            sources.filter_map(|it| Some((it.receiver.clone(), it.publisher.clone()?))).collect();
+            sources.filter(|it| it.is_published).map(|it| (it.receiver.clone(), it.key)).collect();
         drop(rings);
-        for (subscriber, peer) in cut {
-            subscriber.post(Event::Notice(Error::Unreachable { peer, progress: None }));
-        }
+        cut.into_iter().for_each(|(subscriber, key)| _ = subscriber.post(Event::CutOff { key }));
     }
 
     /// Nothing for this process itself.

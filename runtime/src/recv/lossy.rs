@@ -1,39 +1,13 @@
 //! Receiving on a [lossy](crate::lossy) link: each message is a private copy.
 
-use bytemuck::{Pod, Zeroable};
-use nearwire_shm::lossy::{Layout, Reader, Taken};
+use nearwire_shm::lossy::Taken;
 use nearwire_shm::ring::Kind;
-use nearwire_shm::{Corrupt, LINE_BYTES, Segment};
 
 use super::ring::{Ring, Trouble};
 use crate::limits::MAX_ACTION_BYTES;
 use crate::{Error, PayloadType, process};
 
 const MALFORMED: &str = "it sent a malformed action";
-
-/// So that a copy is aligned as a payload in a ring is.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct Line([u8; LINE_BYTES]);
-
-#[derive(Debug)]
-pub(crate) struct Taker {
-    reader: Reader,
-    copy: Vec<Line>,
-    /// How many were missed just before the message in `copy`.
-    pub(super) missed: u64,
-}
-
-impl Taker {
-    pub(crate) fn open(segment: Segment, layout: Layout) -> Result<Box<Self>, Corrupt> {
-        let copy = bytemuck::zeroed_vec(layout.max_body_bytes().div_ceil(LINE_BYTES));
-        Ok(Box::new(Self { reader: Reader::open(segment, layout)?, copy, missed: 0 }))
-    }
-
-    pub(super) fn copy(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.copy)
-    }
-}
 
 impl Ring {
     /// With a token next: loads a message, or else passes the token unless more has come.

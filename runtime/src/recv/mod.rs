@@ -16,5 +16,4 @@ mod rings;
 mod slots;
 
 pub use inbox::Inbox;
-pub(crate) use lossy::Taker;
 pub use message::Message;

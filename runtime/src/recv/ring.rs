@@ -6,12 +6,12 @@ use nearwire_shm::LINE_BYTES;
 use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::{Header, Kind, Reader};
 
-use super::lossy::Taker;
 use super::parcel::Parcel;
 use crate::Error;
 use crate::blob::Unready;
 use crate::label::Label;
 use crate::limits::ACTIONS_PER_RING;
+use crate::lossy::Taker;
 use crate::process::Inlet;
 use crate::wait::PAUSES_PER_ROUND;
 
@@ -68,6 +68,8 @@ pub(super) struct Ring {
     pub(super) sequel: Option<(usize, u64)>,
     /// Whether its writer has finished.
     pub(super) is_retired: bool,
+    /// Whether its publisher has become unreachable.
+    pub(super) is_cut_off: bool,
     /// `released`, at the last tidying.
     pub(super) released_before: u64,
     /// `released`, when the ring was last found empty.
@@ -89,6 +91,7 @@ impl Ring {
             is_active: false,
             is_held: false,
             is_retired: false,
+            is_cut_off: false,
             released_before: inlet.taken,
             released_when_empty: inlet.taken,
             promise: Promise::None,

@@ -74,6 +74,11 @@ impl Rings {
     pub(super) fn find_message(&mut self) -> Option<usize> {
         if self.sequel_count > 0 {
             self.go_on_to_sequels();
+            // What a ring's end has to tell comes before its sequel.
+            if !self.notices.is_empty() {
+                self.has_sole = false;
+                return None;
+            }
         }
         let found = self.search();
         if found.is_none() {
@@ -196,6 +201,10 @@ impl Rings {
                             let mut ring = self.remove(slot);
                             ring.inlet.is_settled = true;
                             self.notices.extend(ring.last_misses());
+                            let peer = ring.is_cut_off.then(|| ring.inlet.sender.clone());
+                            self.notices.extend(
+                                peer.map(|peer| Error::Unreachable { peer, progress: None }),
+                            );
                         }
                         Err(corrupt) => self.break_off(slot, corrupt.to_string().into()),
                     }
@@ -247,6 +256,9 @@ impl Rings {
                     self.retired_count += 1;
                     self.activate(slot);
                 }
+            }
+            Event::CutOff { key } => {
+                self.by_key(key).into_iter().for_each(|it| it.is_cut_off = true)
             }
             Event::Broken { key, cause } => {
                 if let Some(&slot) = self.slot_by_key.get(&key) {

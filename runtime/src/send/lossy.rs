@@ -10,9 +10,9 @@ use super::parcel::{Packing, Parcel, Shape};
 use super::ring::Ring;
 use crate::blob::Loans;
 use crate::process::{Outlet, Process};
-use crate::{Envelope, Outbox, PayloadType, Reference, Result, Sender};
+use crate::{Blob, Envelope, Outbox, PayloadType, Reference, Result, Sender};
 
-/// One link may keep this fraction of the blob budget from being reused, or two messages.
+/// One link may keep this fraction of a blob budget, ours or a forwarded blob's owner's, from being reused, or two messages.
 const BUDGET_SHARE: usize = 8;
 
 #[derive(Debug)]
@@ -73,7 +73,9 @@ impl Overwriter {
         if shape.kind == Kind::Message {
             self.body.extend_from_slice(payload);
         } else {
-            while loans.exceed(outlet, process.store.budget_bytes() / BUDGET_SHARE) {
+            let foreign = envelope.blobs.iter().filter_map(Blob::foreign_budget_bytes);
+            let budget_bytes = foreign.fold(process.store.budget_bytes(), usize::min);
+            while loans.exceed(outlet, budget_bytes / BUDGET_SHARE) {
                 if !self.revoke_oldest(loans, outlet, sequence) {
                     return Ok(false);
                 }

@@ -226,10 +226,7 @@ impl<'a> Sender<'a> {
     #[cfg(feature = "serde")]
     pub(super) fn encode<T: serde::Serialize + ?Sized>(&mut self, value: &T) -> Result<Vec<u8>> {
         let mut bytes = std::mem::take(&mut self.outbox.scratch);
-        crate::cbor::encode(value, &mut bytes).map_err(|problem| Error::Encode {
-            type_name: type_name::<T>(),
-            problem: problem.into(),
-        })?;
+        crate::cbor::encode_payload(value, &mut bytes)?;
         Ok(bytes)
     }
 

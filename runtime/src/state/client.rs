@@ -19,16 +19,13 @@ use super::requests::{Answer, Request};
 use super::tracker::Options;
 use super::{Event, Update};
 use crate::limits::{MAX_BROKERS, MAX_NAMED_TOPICS};
-use crate::wait::Deadline;
+use crate::wait::{CENTURY, Deadline, after};
 use crate::wakeup::block_on;
 use crate::{Domain, Error, Reference, Result, numa};
 
 /// How long a dispatch waits for room under the lock. After that it looks in at this interval, since
 /// the client's thread needs the lock to say that a broker is silent.
 const TURN: Duration = Duration::from_millis(1);
-
-/// Longer than anyone waits, and short enough to add to the clock.
-const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// How often a confirmed write is made again because a value with a later clock was there first.
 const REWRITES: usize = 64;
@@ -448,7 +445,7 @@ impl Client {
             (self.clone(), check_topic(topic.as_ref()).map(|()| ByteBuf::from(topic.as_ref())));
         Pending::new(async move {
             let (connection, topic) = (client.connection()?, topic?);
-            match connection.get(topic, Instant::now() + timeout.min(CENTURY))?.await? {
+            match connection.get(topic, after(timeout))?.await? {
                 Answer::Value(value) => Ok(value.filter(|update| update.record.view().is_live())),
                 failure => Err(connection.failure(failure)),
             }
@@ -456,8 +453,7 @@ impl Client {
     }
 
     async fn confirm(self, record: Result<Record>, timeout: Duration) -> Result<()> {
-        let (connection, record, deadline) =
-            (self.connection()?, record?, Instant::now() + timeout.min(CENTURY));
+        let (connection, record, deadline) = (self.connection()?, record?, after(timeout));
         let mut lost = None;
         for _ in 0..=REWRITES {
             let attempt =

@@ -117,6 +117,9 @@ impl Writer {
         // SeqCst: pairs with the fence in `Reader::go_quiet`; the fences order the relaxed load.
         if self.announced != POLLING {
             fence(SeqCst);
+        } else {
+            // SeqCst: the load must not come first, or a preemption could part it from the commit.
+            std::sync::atomic::compiler_fence(SeqCst);
         }
         let quiet = self.control::<QUIET>().load(Relaxed);
         if quiet == self.announced {

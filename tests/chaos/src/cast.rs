@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 use crate::fact::{Fact, Life};
 use crate::player::{Fault, HOSTS, SLOTS};
 
-pub const UNREACHABLE_AFTER: Duration = Duration::from_secs(1);
+pub const UNREACHABLE_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {

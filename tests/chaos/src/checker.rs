@@ -17,6 +17,9 @@ pub struct Checker {
     /// By sender, receiver and priority: the latest epoch that has arrived.
     epochs: HashMap<(Life, Id, u8), u32>,
     buried: HashSet<(Life, Id)>,
+    /// The monitors that have had no notice.
+    watches: HashSet<(Life, Id)>,
+    published: HashMap<Life, u64>,
     /// The last number, by what it is of, sender and receiver.
     last: HashMap<(Deed, Life, Life), u64>,
     actors: HashMap<Id, Trail>,
@@ -95,10 +98,26 @@ impl Checker {
             Fact::Sent { stream, number } => self.account(stream).sent = number,
             Fact::Received { stream, number } => self.receive(stream, number)?,
             Fact::Cut { stream, finished, has_died } => self.cut(stream, finished, has_died)?,
+            Fact::Watching { watcher, sender, is_on: true } => {
+                _ = self.watches.insert((sender, watcher))
+            }
+            Fact::Watching { watcher, sender, is_on: false } => {
+                ensure!(
+                    self.crosses(sender, self.owner(watcher)),
+                    "a neighbour was reported unreachable"
+                );
+                self.watches.remove(&(sender, watcher));
+            }
+            Fact::Published { by, number } => _ = self.published.insert(by, number),
+            Fact::Unanswered { by, callee } => self.check_cause(by, callee, self.outages_over)?,
             Fact::Buried { watcher, sender } => self.bury(watcher, sender)?,
             Fact::Heard { by, from, number, missed, gap_is_told } => {
                 let deed =
                     if missed.is_some() { Deed::LossyPublication } else { Deed::Publication };
+                ensure!(
+                    !gap_is_told || self.crosses(from, by),
+                    "a neighbour was reported unreachable"
+                );
                 if let Some(last) = self.last.insert((deed, from, by), number) {
                     let missed = if gap_is_told { 0 } else { missed.unwrap_or(0) };
                     check_turn(last + missed, number, gap_is_told)?;
@@ -144,14 +163,24 @@ impl Checker {
         self.deeds.insert((deed, from, to));
     }
 
-    fn crosses(&self, stream: &Stream) -> bool {
-        self.hosts.get(&stream.from) != self.hosts.get(&self.owner(stream.to))
+    fn crosses(&self, from: Life, to: Life) -> bool {
+        self.hosts.get(&from) != self.hosts.get(&to)
+    }
+
+    /// That a send or a call has failed for a reason.
+    fn check_cause(&self, from: Life, to: Id, outages_over: u32) -> Result<()> {
+        let is_cut_off = self.crosses(from, self.owner(to)) && outages_over < self.outages;
+        ensure!(!self.lives(to) || is_cut_off, "a link has ended for no reason");
+        Ok(())
     }
 
     /// What a sender left with a bridge that then failed is reported to the operator and to monitors.
     fn is_excused(&self, stream: &Stream, account: &Account) -> bool {
         let is_orphaned = !self.living.contains(&stream.from);
-        account.is_cut || is_orphaned && self.crosses(stream) && account.outages_over < self.outages
+        account.is_cut
+            || is_orphaned
+                && self.crosses(stream.from, self.owner(stream.to))
+                && account.outages_over < self.outages
     }
 
     fn receive(&mut self, stream: Stream, number: u64) -> Result<()> {
@@ -168,7 +197,9 @@ impl Checker {
 
     fn cut(&mut self, stream: Stream, finished: u64, has_died: bool) -> Result<()> {
         ensure!(!has_died || !self.lives(stream.to), "a living receiver was reported dead");
-        let is_exact = has_died && !self.crosses(&stream);
+        let is_exact = has_died && !self.crosses(stream.from, self.owner(stream.to));
+        let outages_over = self.account(stream).outages_over;
+        self.check_cause(stream.from, stream.to, outages_over)?;
         let account = self.account(stream);
         account.is_cut = true;
         ensure!(finished <= account.received, "unreported loss: {account:?}");
@@ -179,6 +210,7 @@ impl Checker {
     fn bury(&mut self, watcher: Id, sender: Life) -> Result<()> {
         ensure!(!self.living.contains(&sender), "a living sender was reported dead");
         self.buried.insert((sender, watcher));
+        self.watches.remove(&(sender, watcher));
         let its = self.streams.iter().filter(|(it, _)| (it.from, it.to) == (sender, watcher));
         for (stream, account) in its.filter(|(stream, account)| !self.is_excused(stream, account)) {
             ensure!(account.sent <= account.received, "unreported loss: {stream:?}, {account:?}");
@@ -198,7 +230,9 @@ impl Checker {
         let last = trail.last.insert(stream, number).unwrap_or(0);
         let trail = &self.actors[&stream.to];
         let is_hurt = !trail.systems.iter().all(|&system| self.lives(system));
-        check_turn(last, number, is_hurt || trail.outages_over < self.outages)
+        let crosses =
+            trail.systems.iter().any(|&system| self.crosses(stream.from, self.owner(system)));
+        check_turn(last, number, is_hurt || crosses && trail.outages_over < self.outages)
     }
 
     fn begin_calm(&mut self) {
@@ -207,6 +241,7 @@ impl Checker {
             account.due = account.sent;
             self.lives(stream.to) || self.living.contains(&stream.from) && !account.is_cut
         });
+        self.last.retain(|(_, _, to), _| self.living.contains(to));
         (self.streams, self.calms) = (streams, self.calms + 1);
         self.deeds.clear();
     }
@@ -229,6 +264,22 @@ impl Checker {
             .chain(self.living.iter().map(|&from| (Deed::Tally, from, 0)));
         if let Some((deed, from, to)) = wanted.find(|deed| !self.deeds.contains(deed)) {
             return Some(format!("no {deed:?} from the life {from} to {to}, of {:?}", self.living));
+        }
+        let is_unheard =
+            |&&(sender, watcher): &&_| !self.living.contains(&sender) && self.lives(watcher);
+        if let Some(watch) = self.watches.iter().find(is_unheard) {
+            return Some(format!("a monitor has had no notice: {watch:?}"));
+        }
+        let is_short = |&(&(deed, from, to), last): &(&_, &u64)| {
+            let is_due = !self.living.contains(&from)
+                && self.living.contains(&to)
+                && !self.crosses(from, to);
+            is_due
+                && deed == Deed::Publication
+                && self.published.get(&from).is_some_and(|it| it > last)
+        };
+        if let Some(short) = self.last.iter().find(is_short) {
+            return Some(format!("the last of a dead publisher have not come: {short:?}"));
         }
         let is_open = |(stream, account): &(&Stream, &Account)| {
             account.received < account.due

@@ -70,10 +70,20 @@ pub enum Fact {
         finished: u64,
         has_died: bool,
     },
+    /// A monitor has begun, or has ended with the news that the sender is unreachable.
+    Watching {
+        watcher: Id,
+        sender: Life,
+        is_on: bool,
+    },
     /// A monitor says that a sender has died.
     Buried {
         watcher: Id,
         sender: Life,
+    },
+    Published {
+        by: Life,
+        number: u64,
     },
     /// `gap_is_told` if the subscriber has had the notice that the publisher is unreachable.
     Heard {
@@ -89,6 +99,10 @@ pub enum Fact {
         sequence: u64,
     },
     Answered {
+        by: Life,
+        callee: Id,
+    },
+    Unanswered {
         by: Life,
         callee: Id,
     },

@@ -116,7 +116,7 @@ fn strike(cast: &mut Cast, random: &mut fastrand::Rng, are_all_mortal: bool) -> 
     let is_mortal = part == Part::Player || are_all_mortal && part != Part::Survivor;
     match random.u32(..5) {
         1.. if is_mortal => cast.kill_and_restart(place),
-        0 if part == Part::Bridge => cast.stop(place, 2 * cast::UNREACHABLE_AFTER),
+        0 if part == Part::Bridge => cast.stop(place, cast::UNREACHABLE_AFTER.mul_f64(1.3)),
         _ => cast.stop(place, Duration::from_millis(random.u64(1..300))),
     }
 }

@@ -28,7 +28,7 @@ fn the_checker_finds_each_planted_fault() {
         ("duplicate", &["duplicate: 1 came again"]),
         ("reordering", &["reordering", "came after"]),
         ("loss", &["unreported loss"]),
-        ("hang --patience=5s", &["hang"]),
+        ("hang --patience=5s", &["hang", "no Message from the life 5 "]),
         ("descriptor-leak", &["leak: Survivor 0", "descriptors"]),
         ("memory-leak", &["leak: Survivor 0", "private memory"]),
     ] {

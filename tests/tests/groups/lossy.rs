@@ -129,6 +129,29 @@ fn neither_a_deep_subscription_nor_a_hoarder_uses_the_budget_up() {
 }
 
 #[test]
+fn a_frozen_subscriber_does_not_stall_a_camera_behind_a_forwarder() {
+    let stage = Stage::new();
+    let _frozen = subscriber(&stage, Subscription::new("frames").lossy(100));
+    let _filter = stage.spawn_ready(|| {
+        let mut filter = open("filter");
+        let mut frames = filter.publisher("frames").open().unwrap();
+        say("ready");
+        loop {
+            frames.publish(filter.recv().unwrap().envelope(), b"").unwrap();
+        }
+    });
+    let camera = stage.spawn(|| {
+        let mut camera = open("camera");
+        camera.domain().set_blob_budget(16 << 20).unwrap();
+        for _ in 0..100 {
+            let frame = camera.pool().when_full(WhenFull::Timeout(LONG)).allocate(1 << 20).unwrap();
+            camera.send("filter", Envelope::new("").blobs(&[frame.freeze()]), b"").unwrap();
+        }
+    });
+    camera.succeeds();
+}
+
+#[test]
 fn a_scribbled_lossy_ring_harms_no_other_link() {
     for seed in 0..8 {
         let stage = Stage::new();

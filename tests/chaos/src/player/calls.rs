@@ -13,9 +13,9 @@ pub(super) fn run(mut player: Player) {
         };
         let head = [player.life.into(), 0, 0, number, 0];
         let payload = pattern::make(pattern::length(&mut player.random), head);
-        if let Some(reply) = unless_gone(worker.call(&callee, "echo", &payload, LONG)) {
-            assert!(reply.payload == payload, "wrong bytes in a reply");
-            Fact::Answered { by: player.life, callee: id(&callee) }.tell();
-        }
+        let (by, reply) = (player.life, unless_gone(worker.call(&callee, "echo", &payload, LONG)));
+        assert!(reply.as_ref().is_none_or(|it| it.payload == payload), "wrong bytes in a reply");
+        let callee = id(&callee);
+        reply.map_or(Fact::Unanswered { by, callee }, |_| Fact::Answered { by, callee }).tell();
     }
 }

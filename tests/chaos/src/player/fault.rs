@@ -3,6 +3,9 @@
 use std::fs::File;
 use std::hint::black_box;
 use std::mem::forget;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Fault {
@@ -26,9 +29,17 @@ impl Fault {
             Self::Hang => loop {
                 std::thread::park();
             },
-            // Both are bounded, by the run's length.
-            Self::DescriptorLeak => forget(File::open("/dev/null")),
-            Self::MemoryLeak => forget(black_box(vec![1_u8; 256 << 10])),
+            Self::DescriptorLeak if is_due() => forget(File::open("/dev/null")),
+            Self::MemoryLeak if is_due() => forget(black_box(vec![1_u8; 512 << 10])),
+            Self::DescriptorLeak | Self::MemoryLeak => {}
         }
     }
+}
+
+/// Twenty times a second, so that a leak stays small.
+fn is_due() -> bool {
+    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last = LAST.lock();
+    last.take_if(|last| last.elapsed() > Duration::from_millis(50));
+    last.is_none() && last.replace(Instant::now()).is_none()
 }

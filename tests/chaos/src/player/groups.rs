@@ -19,6 +19,7 @@ pub(super) fn publish(mut player: Player) {
         let mut make = || pattern::make(pattern::length(random), head);
         let blob = (number % 8 == 0).then(|| worker.pool().copy(&make()).unwrap());
         publisher.publish(Envelope::new("story").blobs(blob.as_slice()), &make()).unwrap();
+        Fact::Published { by: player.life, number }.tell();
     }
 }
 
@@ -30,10 +31,11 @@ pub(super) fn subscribe(player: &Player, depth: Option<usize>) {
     let mut cut_off = HashSet::new();
     loop {
         let message = match worker.recv() {
-            Err(Error::Unreachable { peer: from, .. } | Error::Missed { from, .. }) => {
-                cut_off.insert(from);
+            Err(Error::Unreachable { peer, .. }) => {
+                cut_off.insert(peer);
                 continue;
             }
+            Err(Error::Missed { .. }) if depth.is_some() => continue,
             message => message.unwrap(),
         };
         let head @ [from, _, _, number, _] = pattern::check(message.payload());

@@ -82,6 +82,7 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         eprintln!("{text}\n{}", std::backtrace::Backtrace::capture());
         Fact::Broken(text.chars().take(800).collect()).tell();
     }));
+    nearwire_program::raise_descriptor_limit().unwrap();
     let domain = Domain::join().unwrap();
     domain.set_blob_budget(BLOB_BUDGET_BYTES).unwrap();
     let random = fastrand::Rng::with_seed(seed ^ u64::from(life) << 32);

@@ -24,7 +24,10 @@ pub(super) fn run(mut player: Player, to_forward: SyncSender<Blob>) {
                 let sender = monitored.remove(&ending.worker).expect("one notice for a monitor");
                 match ending.reason {
                     Reason::Died | Reason::NotFound => Fact::Buried { watcher: own, sender }.tell(),
-                    reason => assert_eq!(reason, Reason::Unreachable),
+                    Reason::Unreachable => {
+                        Fact::Watching { watcher: own, sender, is_on: false }.tell()
+                    }
+                    reason => panic!("a sender has ended: {reason}"),
                 }
                 continue;
             }
@@ -40,6 +43,7 @@ pub(super) fn run(mut player: Player, to_forward: SyncSender<Blob>) {
         Fact::Received { stream: Stream { from, to, priority, epoch: epoch as u32 }, number }
             .tell();
         if monitored.insert(message.sender().clone(), from).is_none() {
+            Fact::Watching { watcher: own, sender: from, is_on: true }.tell();
             outbox.monitor(message.sender()).unwrap();
         }
         for blob in message.blobs() {
