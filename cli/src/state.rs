@@ -25,6 +25,10 @@ pub(crate) struct Arguments {
     #[arg(long, global = true, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
 
+    /// Wait so long for each broker to appear, and go on with those that have
+    #[arg(long, global = true, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    wait: Option<Duration>,
+
     #[command(subcommand)]
     command: Command,
 }
@@ -73,10 +77,16 @@ impl Arguments {
 }
 
 pub(crate) fn run(
-    Arguments { broker, timeout, command }: Arguments,
+    Arguments { mut broker, timeout, wait, command }: Arguments,
     domain: DomainBuilder,
 ) -> Result<()> {
     let (domain, patience) = (domain.join()?, timeout.unwrap_or(Duration::from_secs(10)));
+    broker.extend(broker.is_empty().then(|| "broker".into()));
+    if let Some(wait) = wait {
+        let mut worker = domain.unnamed().open()?;
+        // If none comes, the client says so.
+        broker.iter().for_each(|broker| _ = worker.wait_for(broker, wait));
+    }
     // One broker that is stopped must not use all of the time up.
     let builder =
         Client::builder().domain(&domain).timeout((patience / 2).min(Duration::from_secs(3)));
