@@ -150,7 +150,8 @@ fn run(arguments: &Arguments) -> Result<()> {
     if chosen.iter().flat_map(|(_, entries)| entries).any(|it| it.system == System::NearwireC) {
         systems::c::build()?;
     }
-    let controller = Controller::new(Cpus::choose(arguments.cpus)?)?;
+    let cpus = Cpus::choose(arguments.cpus)?;
+    let controller = Controller::new(cpus.clone())?;
     if !arguments.json {
         report::print_heading()?;
     }
@@ -158,7 +159,7 @@ fn run(arguments: &Arguments) -> Result<()> {
         entries.retain(|entry| {
             let Size::Placed(site) = entry.size.unwrap_or(case.size) else { return true };
             let say = |lack: &_| eprintln!("{} cannot run on {}: {lack}", case.name, entry.name);
-            site.check().inspect_err(say).is_ok()
+            site.check(&cpus).inspect_err(say).is_ok()
         });
         let mut schedule = case.workload.schedule(arguments.quick);
         schedule.rounds = arguments.rounds.map_or(schedule.rounds, NonZeroUsize::get);

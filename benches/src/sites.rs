@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use nearwire::numa::Topology;
 use serde::{Deserialize, Serialize};
 
+use crate::cpus::Cpus;
 use crate::protocol::Role;
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -16,16 +17,16 @@ pub enum Site {
 /// A node, and the first CPU of it that may be used.
 struct Place {
     node: u32,
-    cpu: Option<u32>,
+    cpu: Option<usize>,
 }
 
 impl Site {
     /// The lead's place, the follower's, and then the others that have memory.
-    fn places(self) -> Result<Vec<Place>> {
+    fn places(self, cpus: &Cpus) -> Result<Vec<Place>> {
         let topology = Topology::read()?;
         let place = |&node: &u32| {
-            let mut cpus = topology.allowed_cpus().iter().copied();
-            Place { node, cpu: cpus.find(|&cpu| topology.node_of_cpu(cpu) == Some(node)) }
+            let mut cpus = [cpus.lead, cpus.follower].into_iter().chain(cpus.spare.clone());
+            Place { node, cpu: cpus.find(|&cpu| topology.node_of_cpu(cpu as u32) == Some(node)) }
         };
         let mut places = Vec::from_iter(topology.allowed_memory_nodes().iter().map(place));
         places.sort_by_key(|place| place.cpu.is_none());
@@ -36,18 +37,18 @@ impl Site {
     }
 
     /// Fails with what this machine lacks for it.
-    pub fn check(self) -> Result<()> {
-        self.places().map(drop)
+    pub fn check(self, cpus: &Cpus) -> Result<()> {
+        self.places(cpus).map(drop)
     }
 
     /// A side's CPU, and the node for the ring to that side.
-    pub fn choose(self, role: Role) -> Result<(usize, u32)> {
-        let places = self.places()?;
+    pub fn choose(self, cpus: &Cpus, role: Role) -> Result<(usize, u32)> {
+        let places = self.places(cpus)?;
         let ring = match self {
             Self::Receiver => role as usize,
             Self::Sender => role.other() as usize,
             Self::Third => 2,
         };
-        Ok((places[role as usize].cpu.expect("the first two have one") as usize, places[ring].node))
+        Ok((places[role as usize].cpu.expect("the first two have one"), places[ring].node))
     }
 }

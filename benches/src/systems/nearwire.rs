@@ -20,9 +20,10 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
 /// As [`run`], on two nodes, once the kernel has said that the ring is where it should be.
 pub fn run_placed(side: &mut Side, site: Site) -> Result<()> {
     let role = side.setup.role;
-    crate::cpus::confine(&[site.choose(role)?.0])?;
+    crate::cpus::confine(&[site.choose(&side.setup.cpus, role)?.0])?;
     connect(side, |side, mut link, _| {
-        let (pages, (_, node)) = (link.sender.pages(Priority::Normal)?, site.choose(role.other())?);
+        let (pages, (_, node)) =
+            (link.sender.pages(Priority::Normal)?, site.choose(&side.setup.cpus, role.other())?);
         ensure!(
             pages.only_node() == Some(node),
             "the ring has {pages}, and not all on node {node}"
@@ -107,7 +108,9 @@ pub fn connect_in(
         Wait::Sleep => worker.wait(nearwire::Wait::Sleep),
     };
     let worker = match side.setup.size {
-        Size::Placed(site) => worker.placement(Placement::Strict(site.choose(role)?.1)),
+        Size::Placed(site) => {
+            worker.placement(Placement::Strict(site.choose(&side.setup.cpus, role)?.1))
+        }
         _ => worker,
     };
     let (inbox, mut outbox) = worker.open()?.split();
