@@ -14,6 +14,9 @@ pub(super) enum Row {
 
 pub(super) const NO_IDS: &str = "does not start with two ids from 0 to 18446744073709551615";
 
+/// They would pass for comments.
+const SPREADSHEET_ERRORS: &str = "#N/A #REF! #VALUE! #DIV/0! #NAME? #NUM! #NULL! #SPILL!";
+
 #[inline]
 pub(super) fn parse(line: &[u8]) -> Row {
     if let (Some(source), [b' ' | b'\t' | b',' | b';', rest @ ..]) = leading_id(line)
@@ -84,6 +87,9 @@ fn parse_any(line: &[u8]) -> Row {
     let mut rest = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii();
     if rest.contains(&b'\r') {
         return Row::Bad("ends its lines with a bare CR: save the file with LF or CRLF");
+    }
+    if SPREADSHEET_ERRORS.split(' ').any(|error| rest.starts_with(error.as_bytes())) {
+        return Row::Bad("starts with a spreadsheet's error, in place of an id");
     }
     // A spreadsheet saves a blank row as its separators.
     if rest.starts_with(b"#") || rest.iter().all(|byte| b" \t,;".contains(byte)) {
@@ -198,6 +204,8 @@ mod tests {
             "1 234;5 678",
             "1,0;2,0",
             "\"1\" 5 7",
+            "#N/A,2",
+            "#DIV/0!;2",
             "NA\t2\t0.5",
             "%%MatrixMarket matrix",
             "1\0 \x002\0",
