@@ -111,6 +111,43 @@ fn a_subscriber_that_lags_is_told_of_an_outage_just_where_the_gap_is() {
 }
 
 #[test]
+fn a_subscriber_that_is_back_before_its_subscription_is_not_left_out_a_second_time() {
+    use nearwire::relay::{Relay, process_of};
+    let [near, far] = [(); 2].map(|()| nearwire_tests::Stage::new());
+    let _subscriber = far.spawn_ready(|| {
+        let worker = open("reader");
+        worker.subscribe("news").unwrap();
+        park()
+    });
+    let [(relay, _intake, _), (_relay, _, directory)] =
+        [&near, &far].map(|stage| Relay::open(Some(stage.rendezvous()), "host").unwrap());
+    let keys = far.entries().into_iter();
+    let boards = keys.filter_map(|it| u128::from_str_radix(it.strip_prefix("board.")?, 16).ok());
+    let mut postings = boards.flat_map(|board| directory.postings(board.to_be_bytes()).unwrap());
+    let posted = postings.find(|posted| posted.subscription().is_some()).unwrap();
+    let stand_in = || relay.stand_in(process_of(&posted.subscription().unwrap().1), "far", 1, None);
+    let first = stand_in().unwrap();
+    first.post(&posted).unwrap();
+
+    let mut publisher = near.spawn(|| {
+        let mut publisher = open("desk").publisher("news").open().unwrap();
+        loop {
+            say(publisher.publish("", b"").unwrap());
+            hear();
+        }
+    });
+    publisher.expect("1");
+    drop(first);
+    let (_second, lost) = (stand_in().unwrap(), std::time::Instant::now());
+    publisher.wait_until_asleep();
+    eventually("it is left out in the end", || {
+        publisher.tell("");
+        publisher.line() == "0"
+    });
+    assert!(lost.elapsed() > Duration::from_secs(1));
+}
+
+#[test]
 fn brokers_on_two_hosts_serve_one_state_and_catch_up_after_an_outage() {
     let (a, b, wire) = Wire::pair("--unreachable-after 3s");
     let systems =

@@ -21,7 +21,7 @@ use crate::rendezvous::{Board, Kind, Posting};
 use crate::wait::{Deadline, Naps};
 use crate::{Error, Placement, Result, numa};
 
-/// How long after a deletion of the rendezvous others may still be posting again.
+/// How long after a deletion of the rendezvous, or an outage, others may still be posting again.
 const RESTORING: Duration = Duration::from_secs(2);
 
 /// Runs on the service thread after a change. It returns false to be called again at the next tick.
@@ -61,6 +61,9 @@ struct Listening {
     called: u64,
     /// Processes that have hung up, though they may hold their lock for a moment longer.
     dead: HashSet<ProcessId>,
+    /// When processes became unreachable. One that is back at once can be sent to before it has posted
+    /// again, and to leave it out then would make a second gap, of which no one is told.
+    lost: HashMap<ProcessId, Instant>,
 }
 
 /// Follows a board's items.
@@ -142,6 +145,7 @@ impl Listener {
             let is_kept = |old: &&Posting| {
                 items.binary_search_by_key(&old.owner, |item| item.owner).is_err()
                     && (is_restoring
+                        || listening.lost.contains_key(&old.owner.process)
                         || !process.rendezvous.is_alive(old.owner.process).unwrap_or(true))
             };
             let kept: Vec<_> = listening.items.iter().filter(is_kept).cloned().collect();
@@ -344,14 +348,25 @@ impl Process {
         for (board, listening) in &mut self.boards.state.lock().listenings {
             if listening.items.iter().any(|item| item.owner.process == process) {
                 listening.dead.extend((!is_lost).then_some(process));
+                listening.lost.extend(is_lost.then(|| (process, Instant::now())));
                 words.push(board.word());
             }
         }
         words.into_iter().for_each(|word| self.note_change(word));
     }
 
+    fn forget_lost(&self) {
+        let mut words = Vec::new();
+        for (board, listening) in &mut self.boards.state.lock().listenings {
+            let expired = listening.lost.extract_if(|_, since| since.elapsed() >= RESTORING);
+            words.extend((expired.count() > 0).then(|| board.word()));
+        }
+        words.into_iter().for_each(|word| self.note_change(word));
+    }
+
     /// Looks at one posting, and makes all anew if that is missing or `must_renew`.
     pub(super) fn tend_boards(&self, must_renew: bool) {
+        self.forget_lost();
         self.call_listeners();
         let mut state = self.boards.state.lock();
         state.looks += 1;

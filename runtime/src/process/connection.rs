@@ -209,6 +209,8 @@ impl Connection {
     pub(super) fn bury(&self, process: &Process) {
         let is_lost = self.peer.is_remote();
         self.id.inspect(|&id| process.part_with(id, is_lost));
+        // Before a publisher can find its link ended, and make a new one.
+        self.id.filter(|_| is_lost).inspect(|&id| process.bury_items(id, true));
         self.peer.end_outlets(self.peer.hang_up());
         process.loans.close_account(&self.peer, true);
         let Some(id) = self.id else {
