@@ -20,9 +20,9 @@ const MOST_WARNINGS: usize = 256;
 /// Says each warning of ours and of Zenoh's, but none in a flood.
 pub(crate) fn start() {
     // Zenoh tells why a connection fails only at the debug level.
-    let causes = ["zenoh::net::runtime::orchestrator", "zenoh_link_tls"]
-        .map(|target| (target, Level::DEBUG));
-    let chosen = Targets::new().with_default(Level::WARN).with_targets(causes);
+    let chosen = Targets::new()
+        .with_default(Level::WARN)
+        .with_target("zenoh::net::runtime::orchestrator", Level::DEBUG);
     let _ = tracing::subscriber::set_global_default(
         tracing_subscriber::registry().with(Warnings::default().with_filter(chosen)),
     );
@@ -35,9 +35,7 @@ impl<S: Subscriber> Layer<S> for Warnings {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut text = String::new();
         event.record(&mut |_: &Field, value: &dyn fmt::Debug| _ = write!(text, "{value:?}"));
-        let is_cause =
-            ["Unable to connect", "Can not accept"].iter().any(|start| text.starts_with(start));
-        if *event.metadata().level() > Level::WARN && !is_cause {
+        if *event.metadata().level() > Level::WARN && !text.starts_with("Unable to connect") {
             return;
         }
         let text = if event.metadata().target().starts_with("zenoh") { tidy(&text) } else { text };

@@ -4,7 +4,6 @@
 
 use std::fmt;
 use std::net::ToSocketAddrs;
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
@@ -20,9 +19,6 @@ use zenoh::{Config, Session, Wait};
 
 use crate::log::tidy;
 use crate::settings::Settings;
-
-const _: () =
-    assert!(webpki_roots::TLS_SERVER_ROOTS.is_empty(), "build with the workspace's patch");
 
 pub(crate) struct Endpoint {
     text: String,
@@ -120,7 +116,7 @@ fn closed(
     const FORM: &str = "write tcp/HOST:PORT or tls/HOST:PORT";
     let (protocol, address) = endpoint.split_once('/').context(FORM)?;
     let (host, port) = address.rsplit_once(':').context(FORM)?;
-    // After either of these, an endpoint could switch mutual TLS off.
+    // After either of these, an endpoint would carry settings of its own.
     ensure!(
         ["tcp", "tls"].contains(&protocol) && !host.is_empty() && !address.contains(['?', '#']),
         FORM
@@ -149,15 +145,11 @@ fn closed(
             bail!("tls/ needs --ca, --cert and --key");
         };
         nearwire_program::check_certificates(ca, cert, key)?;
-        let [ca, cert, key] =
-            [ca, cert, key].map(|path| Path::to_str(path).context("a path is not UTF-8"));
-        let (cert, key) = (cert?, key?);
-        let tls = json!({
-            "root_ca_certificate": ca?, "enable_mtls": true, "close_link_on_expiration": true,
-            "listen_certificate": cert, "listen_private_key": key,
-            "connect_certificate": cert, "connect_private_key": key,
+        let [ca, cert, key] = [ca, cert, key].map(Clone::clone);
+        zenoh_link_tls::identify(move || {
+            Ok(nearwire_program::read_certificates(&ca, &cert, &key)
+                .map_err(|it| format!("{it:#}"))?)
         });
-        set(&mut config, "transport/link/tls", &tls)?;
     }
     let [used, unused] = if listens { ["listen", "connect"] } else { ["connect", "listen"] };
     for (key, value) in [

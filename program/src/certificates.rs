@@ -1,10 +1,10 @@
-//! Finds what is wrong with this host's own files at once, rather than at each connection.
+//! This host's own files for TLS. What is wrong with them is found at once, rather than at each connection.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rustls::RootCertStore;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
@@ -20,20 +20,34 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     Ok(all)
 }
 
-/// Checks an authority, a certificate and its key, each in a PEM file.
-pub fn check_certificates(ca: &Path, cert: &Path, key: &Path) -> Result<()> {
-    #[expect(deprecated, reason = "it is the one that Zenoh uses")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+#[expect(deprecated, reason = "it is the one that the bridge and the gateway use")]
+fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Reads an authority, a certificate and its key, each from a PEM file.
+pub fn read_certificates(
+    ca: &Path,
+    cert: &Path,
+    key: &Path,
+) -> Result<(RootCertStore, CertifiedKey)> {
     let (mut roots, chain) = (RootCertStore::empty(), certificates(cert)?);
     for root in certificates(ca)? {
         roots.add(root).with_context(|| format!("{ca:?} holds a damaged certificate"))?;
     }
     let secret = PrivateKeyDer::from_pem_file(key)
         .with_context(|| format!("cannot read an unencrypted key in PEM form from {key:?}"))?;
-    CertifiedKey::from_der(chain.clone(), secret, &provider)
+    let own = CertifiedKey::from_der(chain, secret, &provider())
         .with_context(|| format!("{key:?} is not the key of the certificate {cert:?}"))?;
+    Ok((roots, own))
+}
+
+/// Checks the files of [`read_certificates`].
+pub fn check_certificates(ca: &Path, cert: &Path, key: &Path) -> Result<()> {
+    let (roots, CertifiedKey { cert: chain, .. }) = read_certificates(ca, cert, key)?;
     // Others may know another authority than the one that signed ours, so that is only a warning.
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?;
+    let verifier =
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider().into()).build()?;
     if let Err(error) = verifier.verify_client_cert(&chain[0], &chain[1..], UnixTime::now()) {
         tracing::warn!("those who trust {ca:?} will refuse the certificate {cert:?}: {error}");
     }

@@ -14,7 +14,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 pub use crate::arguments::parse;
 #[cfg(feature = "tls")]
-pub use crate::certificates::check_certificates;
+pub use crate::certificates::{check_certificates, read_certificates};
 
 /// Writes a line to standard error in one piece, if it can.
 pub fn note(line: impl Display) {

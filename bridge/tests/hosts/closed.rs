@@ -5,53 +5,10 @@ use std::process::Command;
 use nearwire::actor::System;
 use nearwire::{Packet, Reference};
 use nearwire_tests::Stage;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
 use crate::host::PROGRAM;
+use crate::tls::Authority;
 use crate::*;
-
-/// An authority, whose files are in a folder.
-pub struct Authority {
-    issuer: CertifiedIssuer<'static, KeyPair>,
-    stage: Stage,
-}
-
-impl Authority {
-    pub fn new(name: &str) -> Self {
-        let mut parameters = CertificateParams::default();
-        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        parameters.distinguished_name.push(rcgen::DnType::CommonName, name);
-        Self {
-            issuer: CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap(),
-            stage: Stage::new(),
-        }
-    }
-
-    fn save(&self, name: &str, text: &str) -> String {
-        let path = self.stage.folder().join(name);
-        std::fs::write(&path, text).unwrap();
-        path.to_str().unwrap().into()
-    }
-
-    pub fn ca(&self) -> String {
-        format!("--ca {}", self.save("ca.pem", &self.issuer.pem()))
-    }
-
-    /// The flags for a new certificate and its key.
-    pub fn sign(&self, address: &str) -> [String; 2] {
-        let (key, name) = (KeyPair::generate().unwrap(), fastrand::u64(..));
-        let certificate = CertificateParams::new([address.into()])
-            .unwrap()
-            .signed_by(&key, &self.issuer)
-            .unwrap();
-        [("cert", certificate.pem()), ("key", key.serialize_pem())]
-            .map(|(flag, text)| format!("--{flag} {}", self.save(&format!("{name}.{flag}"), &text)))
-    }
-
-    pub fn flags(&self, address: &str) -> String {
-        format!("{} {}", self.ca(), self.sign(address).join(" "))
-    }
-}
 
 #[test]
 fn with_no_flag_it_has_no_network_socket() {
@@ -60,12 +17,7 @@ fn with_no_flag_it_has_no_network_socket() {
     let tables = ["tcp", "tcp6", "udp", "udp6"]
         .map(|table| std::fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default())
         .concat();
-    let links = std::fs::read_dir(format!("/proc/{}/fd", host.pid()))
-        .unwrap()
-        .flat_map(|fd| fd.unwrap().path().read_link());
-    let sockets: Vec<_> = links
-        .filter_map(|link| Some(link.to_str()?.strip_prefix("socket:[")?.replace(']', "")))
-        .collect();
+    let sockets = host.sockets();
     assert!(
         !sockets.is_empty()
             && tables.lines().all(|line| line
@@ -114,25 +66,6 @@ fn bad_settings_are_refused_at_once_with_their_cause() {
         assert_says(String::from_utf8_lossy(&output.stderr), &[cause]);
         assert_eq!(output.status.code(), Some(status), "{flags}");
     }
-}
-
-#[test]
-fn mutual_tls_lets_in_a_right_certificate_and_names_a_wrong_one() {
-    let (ours, theirs, endpoint) =
-        (Authority::new("ours"), Authority::new("theirs"), endpoint().replace("tcp", "tls"));
-    let address = endpoint[4..].split(':').next().unwrap();
-    let a = Host::start(&format!("--host a --listen {endpoint} {}", ours.flags(address)));
-    let connect =
-        |name, flags: &str| Host::start(&format!("--host {name} --connect {endpoint} {flags}"));
-    let stranger =
-        connect("stranger", &format!("{} {}", ours.ca(), theirs.sign("stranger").join(" ")));
-    let doubter = connect("doubter", &theirs.flags("doubter"));
-    let b = connect("b", &ours.flags("b"));
-    stranger.says("will refuse the certificate");
-    doubter.says("invalid peer certificate");
-    a.says("invalid peer certificate");
-    streaming(&a, &b, || {});
-    assert_eq!(a.log().matches("joined").count(), 1);
 }
 
 #[test]

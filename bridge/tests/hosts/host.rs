@@ -98,6 +98,15 @@ impl Host {
             .unwrap()
     }
 
+    /// The inodes of its bridge's sockets.
+    pub fn sockets(&self) -> Vec<String> {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap();
+        descriptors
+            .flat_map(|fd| fd.unwrap().path().read_link())
+            .filter_map(|link| Some(link.to_str()?.strip_prefix("socket:[")?.replace(']', "")))
+            .collect()
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.stage.folder().join("log")).unwrap()
     }

@@ -9,6 +9,7 @@ mod host;
 mod inspection;
 mod messages;
 mod namespaces;
+mod tls;
 mod wire;
 
 use std::time::Duration;

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::closed::Authority;
+use crate::tls::Authority;
 use crate::*;
 
 fn run(command: &str) -> String {

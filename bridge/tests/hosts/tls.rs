@@ -1,0 +1,160 @@
+//! Connections under mutual TLS.
+
+use std::net::TcpStream;
+use std::time::SystemTime;
+
+use nearwire_tests::Stage;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+
+use crate::*;
+
+/// An authority, whose files are in a folder.
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    stage: Stage,
+}
+
+impl Authority {
+    pub fn new(name: &str) -> Self {
+        let mut parameters = CertificateParams::default();
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        parameters.distinguished_name.push(rcgen::DnType::CommonName, name);
+        Self {
+            issuer: CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap(),
+            stage: Stage::new(),
+        }
+    }
+
+    pub fn save(&self, name: &str, text: &str) -> String {
+        let path = self.stage.folder().join(name);
+        std::fs::write(&path, text).unwrap();
+        path.to_str().unwrap().into()
+    }
+
+    pub fn ca(&self) -> String {
+        format!("--ca {}", self.save("ca.pem", &self.issuer.pem()))
+    }
+
+    /// The flags for a new certificate and its key.
+    pub fn sign(&self, address: &str) -> [String; 2] {
+        self.sign_for(address, 60 * LONG)
+    }
+
+    fn sign_for(&self, address: &str, life: Duration) -> [String; 2] {
+        let (key, name) = (KeyPair::generate().unwrap(), fastrand::u64(..));
+        let mut parameters = CertificateParams::new([address.into()]).unwrap();
+        parameters.not_after = (SystemTime::now() + life).into();
+        let certificate = parameters.signed_by(&key, &self.issuer).unwrap();
+        [("cert", certificate.pem()), ("key", key.serialize_pem())]
+            .map(|(flag, text)| format!("--{flag} {}", self.save(&format!("{name}.{flag}"), &text)))
+    }
+
+    pub fn flags(&self, address: &str) -> String {
+        format!("{} {}", self.ca(), self.sign(address).join(" "))
+    }
+}
+
+/// A free endpoint, and the address that its certificate must name.
+fn place() -> (String, String) {
+    let endpoint = endpoint().replace("tcp", "tls");
+    let address = endpoint[4..].split(':').next().unwrap().to_owned();
+    (endpoint, address)
+}
+
+#[test]
+fn mutual_tls_lets_in_a_right_certificate_and_names_a_wrong_one() {
+    let (ours, theirs) = (Authority::new("ours"), Authority::new("theirs"));
+    let (endpoint, address) = place();
+    let a = Host::start(&format!("--host a --listen {endpoint} {}", ours.flags(&address)));
+    let connect =
+        |name, flags: &str| Host::start(&format!("--host {name} --connect {endpoint} {flags}"));
+    let stranger =
+        connect("stranger", &format!("{} {}", ours.ca(), theirs.sign("stranger").join(" ")));
+    let doubter = connect("doubter", &theirs.flags("doubter"));
+    let b = connect("b", &ours.flags("b"));
+    stranger.says("will refuse the certificate");
+    doubter.says("invalid peer certificate");
+    a.says("invalid peer certificate");
+    streaming(&a, &b, || {});
+    assert_eq!(a.log().matches("joined").count(), 1);
+}
+
+#[test]
+fn a_listener_must_have_the_name_that_was_asked_for() {
+    let (ours, (endpoint, _)) = (Authority::new("ours"), place());
+    let a = Host::start(&format!("--host a --listen {endpoint} {}", ours.flags("another")));
+    let b = Host::start(&format!("--host b --connect {endpoint} {}", ours.flags("b")));
+    b.says("not valid for name");
+    assert!(!(a.log() + &b.log()).contains("joined"));
+}
+
+#[test]
+fn connections_that_never_shake_hands_keep_no_one_out() {
+    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
+    let a = Host::start(&format!("--host a --listen {endpoint} {}", ours.flags(&address)));
+    let _mute: Vec<_> = (0..100).map(|_| TcpStream::connect(&endpoint[4..]).unwrap()).collect();
+    let b = Host::start(&format!("--host b --connect {endpoint} {}", ours.flags("b")));
+    streaming(&a, &b, || {});
+}
+
+#[test]
+fn a_certificate_that_expires_ends_its_connection_until_it_is_renewed() {
+    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
+    let a = Host::start(&format!(
+        "--host a --listen {endpoint} --unreachable-after 1s {}",
+        ours.flags(&address)
+    ));
+    let brief = ours.sign_for("b", Duration::from_secs(6));
+    let b =
+        Host::start(&format!("--host b --connect {endpoint} {} {}", ours.ca(), brief.join(" ")));
+    a.says("joined the host \"b\"");
+    a.says("the host \"b\" is unreachable");
+    a.says("expired");
+    for flags in ours.sign("b").iter().zip(&brief) {
+        let [new, old] = [flags.0, flags.1].map(|flag| flag.split_once(' ').unwrap().1);
+        std::fs::rename(new, old).unwrap();
+    }
+    streaming(&a, &b, || {});
+}
+
+#[test]
+fn any_text_is_a_certificates_path() {
+    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
+    let ca = ours.save("a;b=c|d#e?.pem", &ours.issuer.pem());
+    let flags = |name| format!("{endpoint} --ca {ca} {}", ours.sign(name).join(" "));
+    let a = Host::start(&format!("--host a --listen {}", flags(&address)));
+    let b = Host::start(&format!("--host b --connect {}", flags("b")));
+    streaming(&a, &b, || {});
+}
+
+/// Zenoh reads on one thread while it writes on another.
+#[test]
+fn one_connection_carries_full_streams_both_ways_at_once() {
+    const COUNT: i64 = 20_000;
+    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
+    let a = Host::start(&format!("--host a --listen {endpoint} {}", ours.flags(&address)));
+    let b = Host::start(&format!("--host b --connect {endpoint} {}", ours.flags("b")));
+    let ways = [(&a, &b, "there"), (&b, &a, "back")].map(|(from, to, name)| {
+        let sink = to.open(name);
+        (from.open_for(name), sink, name)
+    });
+    let port = endpoint.rsplit_once(':').unwrap().1.parse::<u16>().unwrap();
+    let connections = || {
+        let (table, own) = (std::fs::read_to_string("/proc/net/tcp").unwrap(), b.sockets());
+        let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        rows.filter(|row| row[2].ends_with(&format!(":{port:04X}")))
+            .map(|row| row[9].to_owned())
+            .filter(|inode| own.contains(inode))
+            .collect::<std::collections::BTreeSet<_>>()
+    };
+    let before = connections();
+    std::thread::scope(|scope| {
+        for (mut source, mut sink, name) in ways {
+            scope.spawn(move || {
+                (0..COUNT).for_each(|n| _ = source.send(name, numbered(n), &[7; 2000]).unwrap())
+            });
+            scope.spawn(move || (0..COUNT).for_each(|n| assert_eq!(flag(&mut sink), n)));
+        }
+    });
+    assert_eq!((before.len(), connections()), (1, before));
+}
