@@ -38,6 +38,8 @@ impl<S: Subscriber> Layer<S> for Warnings {
         if *event.metadata().level() > Level::WARN && !text.starts_with("Unable to connect") {
             return;
         }
+        // The rest of this error of rustls's holds the time, which would make each retry a new warning.
+        text.truncate(text.find(": verification time").unwrap_or(text.len()));
         let text = if event.metadata().target().starts_with("zenoh") { tidy(&text) } else { text };
         let (mut said, now) = (self.0.lock(), Instant::now());
         said.retain(|_, when| now - *when < QUIET);

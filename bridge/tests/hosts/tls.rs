@@ -88,12 +88,42 @@ fn a_listener_must_have_the_name_that_was_asked_for() {
     assert!(!(a.log() + &b.log()).contains("joined"));
 }
 
+/// Opens `count` connections that say nothing to a bridge with so many `descriptors`, and then a right one.
+fn join_behind_mute_connections(count: usize, descriptors: usize, warning: &str) {
+    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
+    let a = Host::start_under(
+        &format!("prlimit --nofile={descriptors}"),
+        &format!("--host a --listen {endpoint} {}", ours.flags(&address)),
+    );
+    let mute: Vec<_> = (0..count).map(|_| TcpStream::connect(&endpoint[4..]).unwrap()).collect();
+    a.says(warning);
+    mute[0].set_read_timeout(Some(LONG)).unwrap();
+    assert_eq!(mute[0].peek(&mut [0]).unwrap(), 0);
+    let b = Host::start(&format!("--host b --connect {endpoint} {}", ours.flags("b")));
+    streaming(&a, &b, || {});
+}
+
 #[test]
 fn connections_that_never_shake_hands_keep_no_one_out() {
+    join_behind_mute_connections(400, 400, "closing the oldest");
+}
+
+#[test]
+fn handshakes_time_out_while_descriptors_are_short() {
+    join_behind_mute_connections(200, 200, "cannot accept a connection: Too many open files");
+}
+
+#[test]
+fn an_expired_certificate_that_the_chain_does_not_need_is_ignored() {
     let (ours, (endpoint, address)) = (Authority::new("ours"), place());
     let a = Host::start(&format!("--host a --listen {endpoint} {}", ours.flags(&address)));
-    let _mute: Vec<_> = (0..100).map(|_| TcpStream::connect(&endpoint[4..]).unwrap()).collect();
-    let b = Host::start(&format!("--host b --connect {endpoint} {}", ours.flags("b")));
+    let mut old = CertificateParams::default();
+    old.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    let old = old.self_signed(&KeyPair::generate().unwrap()).unwrap().pem();
+    let [cert, key] = ours.sign("b");
+    let chain = std::fs::read_to_string(cert.split_once(' ').unwrap().1).unwrap() + &old;
+    let flags = format!("{} --cert {} {key}", ours.ca(), ours.save("chain.pem", &chain));
+    let b = Host::start(&format!("--host b --connect {endpoint} {flags}"));
     streaming(&a, &b, || {});
 }
 
@@ -109,7 +139,7 @@ fn a_certificate_that_expires_ends_its_connection_until_it_is_renewed() {
         Host::start(&format!("--host b --connect {endpoint} {} {}", ours.ca(), brief.join(" ")));
     a.says("joined the host \"b\"");
     a.says("the host \"b\" is unreachable");
-    a.says("expired");
+    a.says("invalid peer certificate: certificate expired\n");
     for flags in ours.sign("b").iter().zip(&brief) {
         let [new, old] = [flags.0, flags.1].map(|flag| flag.split_once(' ').unwrap().1);
         std::fs::rename(new, old).unwrap();

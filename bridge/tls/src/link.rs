@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio_rustls::TlsStream;
+use x509_parser::parse_x509_certificate;
 use zenoh_link_commons::{LinkAuthId, LinkUnicast, LinkUnicastTrait, get_ip_interface_names};
 use zenoh_protocol::core::{Locator, Priority};
 use zenoh_protocol::transport::BatchSize;
@@ -24,6 +25,7 @@ struct Link {
     reader: Mutex<ReadHalf<TlsStream<TcpStream>>>,
     writer: Mutex<WriteHalf<TlsStream<TcpStream>>>,
     address: SocketAddr,
+    remote: SocketAddr,
     near: Locator,
     far: Locator,
     /// The common name of the peer's certificate, for Zenoh's access control.
@@ -39,19 +41,21 @@ pub(crate) fn locator(address: SocketAddr) -> ZResult<Locator> {
 pub(crate) fn open(stream: TlsStream<TcpStream>) -> ZResult<LinkUnicast> {
     let (socket, state) = stream.get_ref();
     socket.set_nodelay(true)?;
-    let (address, far) = (socket.local_addr()?, locator(socket.peer_addr()?)?);
-    let chain = state.peer_certificates().unwrap_or_default().iter();
-    let chain = chain
-        .map(|bytes| Ok(x509_parser::parse_x509_certificate(bytes)?.1))
-        .collect::<ZResult<Vec<_>>>()?;
-    let expiry = chain.iter().map(|it| it.validity().not_after.to_datetime()).min();
-    let expiry = expiry.ok_or("the peer has no certificate")?.into();
-    let name = chain[0].subject().iter_common_name().next().and_then(|name| name.as_str().ok());
+    let (address, remote) = (socket.local_addr()?, socket.peer_addr()?);
+    let chain = state.peer_certificates().and_then(<[_]>::split_first);
+    let (own, others) = chain.ok_or("the peer has no certificate")?;
+    let own = parse_x509_certificate(own)?.1;
+    // One that is unreadable or has expired had no part in the handshake's check.
+    let others = others.iter().filter_map(|bytes| Some(parse_x509_certificate(bytes).ok()?.1));
+    let ends = others.filter(|it| it.validity().is_valid()).map(|it| it.validity().not_after);
+    let expiry = ends.fold(own.validity().not_after, Ord::min).to_datetime().into();
+    let name = own.subject().iter_common_name().next().and_then(|name| name.as_str().ok());
     let peer = LinkAuthId::Tls(name.map(String::from));
     let (reader, writer) = tokio::io::split(stream);
-    let (reader, writer, near) = (reader.into(), writer.into(), locator(address)?);
+    let (reader, writer) = (reader.into(), writer.into());
+    let (near, far) = (locator(address)?, locator(remote)?);
     let link: Arc<dyn LinkUnicastTrait> =
-        Arc::new(Link { reader, writer, address, near, far, peer, expiry });
+        Arc::new(Link { reader, writer, address, remote, near, far, peer, expiry });
     Ok(link.into())
 }
 
@@ -59,7 +63,7 @@ impl Link {
     /// Keep-alives are read and written every few seconds, so no timer is needed. An error closes the link.
     fn check_expiry(&self) -> ZResult<()> {
         if SystemTime::now() > self.expiry {
-            let cause = format!("the certificate of {} has expired", self.far);
+            let cause = format!("the certificate of {} has expired", self.remote.ip());
             tracing::warn!("{cause}");
             return Err(cause.into());
         }

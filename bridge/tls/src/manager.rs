@@ -1,13 +1,15 @@
 //! Connecting and listening.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use rustls::pki_types::ServerName;
-use tls_listener::TlsListener;
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio_rustls::{Accept, TlsAcceptor};
+use zenoh_link_commons::tcp::TcpSocketConfig;
 use zenoh_link_commons::{
     LinkManagerUnicastTrait, LinkUnicast, ListenersUnicastIP, NewLinkChannelSender,
 };
@@ -18,6 +20,12 @@ use crate::{identity, link};
 
 /// The wait after `accept` fails, as it does again at once while descriptors are short.
 const RESPITE: Duration = Duration::from_millis(100);
+
+/// How long an accepted connection has for its handshake.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// How many descriptors those who have shown no certificate can hold on one listener.
+const MOST_HANDSHAKES: usize = 256;
 
 /// Makes the TLS links of one session.
 #[derive(Debug)]
@@ -38,26 +46,38 @@ async fn resolve(endpoint: &EndPoint) -> ZResult<SocketAddr> {
     Ok(first.ok_or("its host has no address")?)
 }
 
-/// Handshakes run side by side, each for 10 s at most.
-async fn accept(mut listener: TlsListener<TcpListener, TlsAcceptor>, links: NewLinkChannelSender) {
+/// Handshakes run side by side. They end with this future.
+async fn accept(listener: TcpListener, acceptor: TlsAcceptor, links: NewLinkChannelSender) {
+    let (mut handshakes, mut by_age) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     loop {
-        let (link, peer) = match listener.accept().await {
-            Ok((stream, peer)) => (link::open(stream.into()), peer),
-            Err(error) => match error.peer_addr().copied() {
-                Some(peer) => (Err(error.into()), peer),
-                None => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(RESPITE).await;
-                    continue;
-                }
-            },
+        let (socket, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(RESPITE).await;
+                continue;
+            }
         };
-        match link {
-            // It fails only while the session closes.
-            Ok(link) => _ = links.send_async(link).await,
-            Err(error) => tracing::warn!("refused a connection from {}: {error}", peer.ip()),
+        while handshakes.try_join_next().is_some() {}
+        by_age.retain(|handshake| !handshake.is_finished());
+        if by_age.len() == MOST_HANDSHAKES {
+            tracing::warn!("{MOST_HANDSHAKES} connections are shaking hands; closing the oldest");
+            by_age.drain(..1).for_each(|oldest| oldest.abort());
         }
+        let (handshake, links) = (acceptor.accept(socket), links.clone());
+        by_age.push_back(handshakes.spawn(async move {
+            match finish(handshake).await {
+                // It fails only while the session closes.
+                Ok(link) => _ = links.send_async(link).await,
+                Err(error) => tracing::warn!("refused a connection from {}: {error}", peer.ip()),
+            }
+        }));
     }
+}
+
+async fn finish(handshake: Accept<TcpStream>) -> ZResult<LinkUnicast> {
+    let stream = tokio::time::timeout(PATIENCE, handshake).await;
+    link::open(stream.map_err(|_| "its handshake took too long")??.into())
 }
 
 #[async_trait]
@@ -72,11 +92,10 @@ impl LinkManagerUnicastTrait for LinkManagerUnicastTls {
     }
 
     async fn new_listener(&self, endpoint: EndPoint) -> ZResult<Locator> {
-        let socket = TcpListener::bind(resolve(&endpoint).await?).await?;
-        let address = socket.local_addr()?;
+        let plain = TcpSocketConfig::new(None, None, None, None, None);
+        let (socket, address) = plain.new_listener(&resolve(&endpoint).await?)?;
         let (locator, stop) = (link::locator(address)?, self.listeners.token.child_token());
-        let accepting =
-            accept(TlsListener::new(identity::acceptor()?, socket), self.accepted.clone());
+        let accepting = accept(socket, identity::acceptor()?, self.accepted.clone());
         let accepting = stop.clone().run_until_cancelled_owned(accepting);
         let task = async {
             accepting.await;
