@@ -75,8 +75,11 @@ impl Queue {
             return Sole::Unusual;
         };
         let (mailbox, is_rung) = (&*self.mailbox, self.doorbell.watch());
-        if pauses > 0 && !ring.reader.is_ready() {
-            pause(ring.pauses_when_empty(self.never_sleeps));
+        if pauses > 0 {
+            match ring.reader.is_ready() {
+                true => ring.keep_distance(),
+                false => pause(ring.pauses_when_empty(self.never_sleeps)),
+            }
         }
         while mailbox.is_calm() && !is_rung() {
             match ring.find_message_at_once() {

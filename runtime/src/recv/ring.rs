@@ -13,10 +13,13 @@ use crate::label::Label;
 use crate::limits::ACTIONS_PER_RING;
 use crate::lossy::Taker;
 use crate::process::Inlet;
-use crate::wait::PAUSES_PER_ROUND;
+use crate::wait::{PAUSES_PER_ROUND, pause};
 
 /// A burst of so many shows a stream.
 const STREAM_MESSAGES: u64 = 16;
+
+/// After so many messages with no wait between them, a reader looks how far ahead its writer is.
+const RUN_MESSAGES: u64 = 256;
 
 /// A thousand times what a store takes to leave its core. No processor bounds that, so the service thread's
 /// sweep stands behind it.
@@ -74,6 +77,8 @@ pub(super) struct Ring {
     pub(super) released_before: u64,
     /// `released`, when the ring was last found empty.
     released_when_empty: u64,
+    /// The value of `released` at which to look how far ahead the writer is.
+    next_look: u64,
     promise: Promise,
 }
 
@@ -94,6 +99,7 @@ impl Ring {
             is_cut_off: false,
             released_before: inlet.taken,
             released_when_empty: inlet.taken,
+            next_look: inlet.taken.wrapping_add(RUN_MESSAGES),
             promise: Promise::None,
             inlet,
         }
@@ -264,12 +270,37 @@ impl Ring {
     #[inline(always)]
     pub(super) fn pauses_when_empty(&mut self, never_sleeps: bool) -> u32 {
         let burst = self.released - std::mem::replace(&mut self.released_when_empty, self.released);
+        self.next_look = self.released.wrapping_add(RUN_MESSAGES);
         if burst >= STREAM_MESSAGES && never_sleeps && self.promise != Promise::Given {
             std::hint::cold_path();
             self.reader.promise_to_poll();
             self.promise = Promise::Given;
         }
         (2 * burst.saturating_sub(1)).min(PAUSES_PER_ROUND.into()) as u32
+    }
+
+    /// Falls back, too, if it has long found a message each time and the writer is only just ahead. A
+    /// reader can slow its writer so much that it keeps step with it, and never finds the ring empty.
+    #[inline(always)]
+    pub(super) fn keep_distance(&mut self) {
+        if self.released >= self.next_look {
+            self.look_ahead();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_ahead(&mut self) {
+        let lead_bytes = self.reader.end() - self.reader.position();
+        let near_bytes =
+            (RUN_MESSAGES * LINE_BYTES as u64).min(self.reader.segment().size_bytes() as u64 / 8);
+        // What a lossy subscriber reads is not in this ring.
+        if lead_bytes < near_bytes && self.taker.is_none() {
+            pause(PAUSES_PER_ROUND);
+        }
+        // A look takes a line from the writer, so a long lead puts the next one off.
+        let run = RUN_MESSAGES.max(lead_bytes / LINE_BYTES as u64 / 2);
+        self.next_look = self.released.wrapping_add(run);
     }
 
     /// Stops polling, unless a record is there or may be about to show.

@@ -121,7 +121,7 @@ impl Outbox {
                     && is_action(&ring.label)
                     && ring.is_open() =>
             {
-                crate::Slot::new(ring, 0, payload.len(), false).fill(payload);
+                super::slot::send_plain(ring, payload);
                 true
             }
             _ => false,

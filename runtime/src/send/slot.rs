@@ -100,6 +100,15 @@ impl<'a> Slot<'a> {
     }
 }
 
+/// Sends a plain record with flag 0. It makes no [`Slot`], which unwinding would want on the stack.
+#[inline(always)]
+pub(super) fn send_plain(ring: &mut Ring, payload: &[u8]) {
+    let header = Header { kind: Kind::Message, action: ring.action_number, flag: 0 };
+    let mut reservation = ring.writer.reserve(payload.len());
+    reservation.fill(payload);
+    commit(reservation, &mut ring.tally, (header, payload.len()), false);
+}
+
 #[inline(always)]
 fn commit(
     reservation: Reservation<'_>,

@@ -98,7 +98,7 @@ impl Writer {
     /// # Panics
     ///
     /// Unless [`has_room`](Self::has_room).
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, payload_bytes: usize) -> Reservation<'_> {
         assert!(self.has_room(payload_bytes));
         // Start the payload on a line of its own whenever that takes no further line.
