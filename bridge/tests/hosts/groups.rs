@@ -110,6 +110,45 @@ fn a_subscriber_that_lags_is_told_of_an_outage_just_where_the_gap_is() {
     }
 }
 
+/// Each then finds the connections from before and after waiting side by side.
+#[test]
+fn subscribers_that_are_stopped_through_an_outage_get_what_came_before_it_first() {
+    let (a, mut b) = pair();
+    let mut stopped = [(); 12].map(|()| {
+        b.stage.spawn_ready(|| {
+            let mut worker = domain().unnamed().open().unwrap();
+            worker.subscribe("news").unwrap();
+            say("ready");
+            loop {
+                match worker.recv() {
+                    Err(Error::Unreachable { .. }) => say("gap"),
+                    message => say(message.unwrap().flag()),
+                }
+            }
+        })
+    });
+    stopped.iter().for_each(|subscriber| subscriber.stop());
+    let mut publisher = a.open("desk").publisher("news").open().unwrap();
+    let mut deliver = |number, b: &Host| {
+        let _later = b.open(&format!("later-{number}"));
+        a.open_for(&format!("later-{number}"));
+        eventually("all subscribe", || publisher.subscribers().unwrap() == 12);
+        assert_eq!(publisher.publish(numbered(number), b"").unwrap(), 12);
+        eventually("it has crossed", || {
+            let links = b.domain().inspect(SHORT).unwrap().links;
+            links.iter().filter(|link| link.queued == 1).count() == 12
+        });
+    };
+    deliver(1, &b);
+    b.restart();
+    a.says("unreachable");
+    deliver(2, &b);
+    for subscriber in &mut stopped {
+        subscriber.resume();
+        assert_eq!([(); 3].map(|()| subscriber.line()), ["1", "gap", "2"]);
+    }
+}
+
 #[test]
 fn a_subscriber_that_is_back_before_its_subscription_is_not_left_out_a_second_time() {
     use nearwire::relay::{Relay, process_of};

@@ -35,6 +35,8 @@ pub(super) struct Connection {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Greeting,
+    /// A stand-in has greeted. Nothing is read until those before it, for the same process, have been.
+    Waiting,
     Records,
     /// Nothing is read. The socket stays open, because closing it would say that we died.
     Refused,
@@ -81,6 +83,17 @@ impl Connection {
         self.has_hung_up = true;
     }
 
+    /// Whether it is a stand-in's, and gives nothing more until it is [admitted](Self::admit).
+    pub(super) fn is_waiting(&self) -> bool {
+        self.phase == Phase::Waiting
+    }
+
+    pub(super) fn admit(&mut self) {
+        if self.is_waiting() {
+            self.phase = Phase::Records;
+        }
+    }
+
     /// Handles what has come, and sends what is waiting.
     pub(super) fn take_turn(&mut self, process: &Process) -> Turn {
         let turn = self.read(process);
@@ -101,10 +114,15 @@ impl Connection {
     fn read(&mut self, process: &Process) -> Turn {
         let mut buffer = [0; 4096];
         for _ in 0..READS_PER_TURN {
-            if self.phase == Phase::Refused {
-                return if self.has_hung_up { Turn::Over } else { Turn::Drained };
-            }
-            match self.socket.receive(&mut buffer) {
+            let most_bytes = match self.phase {
+                Phase::Refused if self.has_hung_up => return Turn::Over,
+                Phase::Refused => return Turn::Drained,
+                Phase::Waiting => return Turn::Unfinished,
+                // So one that must wait holds no descriptor, which those before it may need.
+                Phase::Greeting => size_of::<Greeting>() - self.bytes.len(),
+                Phase::Records => buffer.len(),
+            };
+            match self.socket.receive(&mut buffer[..most_bytes]) {
                 Ok(Received { bytes: 0, .. }) => return Turn::Over,
                 Ok(Received { bytes, fd }) => {
                     self.bytes.extend(&buffer[..bytes]);
@@ -171,7 +189,7 @@ impl Connection {
                 &Error::Version { peer, theirs }.to_string(),
             );
         }
-        self.phase = Phase::Records;
+        self.phase = if greeting.is_stand_in() { Phase::Waiting } else { Phase::Records };
         self.peer.set_remote(greeting.is_stand_in());
         self.peer.id.get_or_init(|| self.id.unwrap_or(greeting.process()));
         if self.id.is_none() {

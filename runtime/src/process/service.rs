@@ -262,6 +262,9 @@ impl Service<'_> {
     }
 
     fn read(&mut self, token: u64) -> Turn {
+        if let Err(error) = self.admit(token) {
+            return Turn::Stalled(error);
+        }
         let Some(connection) = self.connections.get_mut(&token) else {
             return Turn::Over;
         };
@@ -273,15 +276,43 @@ impl Service<'_> {
         turn
     }
 
+    /// If a stand-in's connection is waiting, reads those from before an outage to their ends, so that
+    /// its messages cannot overtake theirs. A stand-in hangs up before the next for its process starts.
+    fn admit(&mut self, token: u64) -> io::Result<()> {
+        let Some(connection) = self.connections.get(&token).filter(|it| it.lock().is_waiting())
+        else {
+            return Ok(());
+        };
+        let connection = connection.clone();
+        let id = connection.lock().id;
+        let is_over = has_hung_up(&connection.lock().socket);
+        self.accept_all();
+        // Tokens rise as connections are accepted or made.
+        let is_before = |other: u64, it: &Connection| {
+            (other < token || other > token && !is_over)
+                && it.may_be_from(id)
+                && has_hung_up(&it.socket)
+        };
+        let before = self.connections.iter().filter(|&(&other, it)| is_before(other, &it.lock()));
+        let mut before: Vec<_> = before.map(|(&other, _)| other).collect();
+        before.sort_unstable();
+        for other in before {
+            loop {
+                match self.read(other) {
+                    Turn::Unfinished => {}
+                    Turn::Stalled(error) => return Err(error),
+                    Turn::Drained | Turn::Over => break,
+                }
+            }
+        }
+        connection.lock().admit();
+        Ok(())
+    }
+
     /// Reads any other connection of a dead process, so that news of its death follows its rings.
     /// Two processes that connect at the same moment have two.
     fn read_twins(&mut self, dead: Option<ProcessId>) {
-        for _ in 0..=BACKLOG {
-            if !matches!(self.accept(), Turn::Unfinished) {
-                break;
-            }
-        }
-        self.take_fresh();
+        self.accept_all();
         let is_twin = |connection: &Mutex<Connection>| connection.lock().may_be_from(dead);
         let twins = self.connections.iter().filter(|(_, connection)| is_twin(connection));
         for token in twins.map(|(&token, _)| token).collect::<Vec<_>>() {
@@ -290,6 +321,11 @@ impl Service<'_> {
             }
             self.due.insert(token);
         }
+    }
+
+    fn accept_all(&mut self) {
+        (0..=BACKLOG).find(|_| !matches!(self.accept(), Turn::Unfinished));
+        self.take_fresh();
     }
 
     /// Accepts one connection, so that those of ended senders are closed as fast as they come.
@@ -337,7 +373,14 @@ impl Service<'_> {
 }
 
 fn is_readable(socket: &Socket) -> bool {
-    socket
-        .fd()
-        .is_ok_and(|fd| poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0))
+    shows(socket, PollFlags::POLLIN)
+}
+
+/// A hang-up is reported unasked.
+fn has_hung_up(socket: &Socket) -> bool {
+    shows(socket, PollFlags::empty())
+}
+
+fn shows(socket: &Socket, events: PollFlags) -> bool {
+    socket.fd().is_ok_and(|fd| poll(&mut [PollFd::new(fd, events)], PollTimeout::ZERO) != Ok(0))
 }
