@@ -34,6 +34,8 @@ pub(crate) struct Survey {
     pub(crate) meters: Arc<Meters>,
     /// Who waits for each process that has been asked. One is not asked again before it has answered.
     asked: Mutex<HashMap<ProcessId, Vec<Asker>>>,
+    /// Who waits for this process's report, by the number of their connection.
+    owed: Mutex<HashMap<u64, Arc<Peer>>>,
 }
 
 impl Process {
@@ -84,8 +86,19 @@ impl Process {
         match peer.process_id().filter(|_| self.is_stand_in()) {
             Some(asker) => self
                 .note(Note::Inspect { asker: asker.into_bytes(), process: self.id.into_bytes() }),
-            None => send_report(peer, &self.make_report().encode()),
+            None => {
+                // Rings that are still in a socket must be in the report.
+                if self.survey.owed.lock().insert(peer.number, peer.clone()).is_none() {
+                    let number = peer.number;
+                    self.after_sockets(move |process| process.answer(number));
+                }
+            }
         }
+    }
+
+    fn answer(&self, connection: u64) {
+        let peer = self.survey.owed.lock().remove(&connection);
+        peer.inspect(|peer| send_report(peer, &self.make_report().encode()));
     }
 
     fn make_report(&self) -> Report {

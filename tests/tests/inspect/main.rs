@@ -143,6 +143,29 @@ fn what_is_dropped_at_a_full_ring_or_missed_by_a_lossy_subscriber_is_counted() {
 }
 
 #[test]
+fn a_process_that_was_stopped_reports_the_rings_that_came_meanwhile() {
+    let stage = Stage::new();
+    let mut sink = stage.spawn_ready(|| {
+        let worker = open("sink");
+        say("ready");
+        loop {
+            hear();
+            say(Look::at(worker.domain()).worker("sink").queued);
+        }
+    });
+    for round in 1..=5 {
+        sink.stop();
+        for _ in 0..20 {
+            let sender = stage.spawn(|| _ = open("source").send("sink", "", b"").unwrap());
+            sender.succeeds();
+        }
+        sink.tell("");
+        sink.resume();
+        sink.expect(&(20 * round).to_string());
+    }
+}
+
+#[test]
 fn a_lossy_message_that_is_being_handled_leaves_room_for_the_next() {
     let stage = Stage::new();
     let (domain, mut viewer) = (stage.domain(), stage.open("viewer"));
