@@ -3,6 +3,7 @@
 use std::net::TcpStream;
 use std::time::SystemTime;
 
+use nearwire::WhenFull;
 use nearwire_tests::Stage;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
@@ -47,6 +48,12 @@ impl Authority {
         let certificate = parameters.signed_by(&key, &self.issuer).unwrap();
         [("cert", certificate.pem()), ("key", key.serialize_pem())]
             .map(|(flag, text)| format!("--{flag} {}", self.save(&format!("{name}.{flag}"), &text)))
+    }
+
+    /// The flag `cert`, with another certificate behind its own.
+    fn chain(&self, cert: &str, other: &str) -> String {
+        let chain = std::fs::read_to_string(cert.split_once(' ').unwrap().1).unwrap() + other;
+        format!("--cert {}", self.save("chain.pem", &chain))
     }
 
     pub fn flags(&self, address: &str) -> String {
@@ -121,8 +128,7 @@ fn an_expired_certificate_that_the_chain_does_not_need_is_ignored() {
     old.not_after = rcgen::date_time_ymd(2001, 1, 1);
     let old = old.self_signed(&KeyPair::generate().unwrap()).unwrap().pem();
     let [cert, key] = ours.sign("b");
-    let chain = std::fs::read_to_string(cert.split_once(' ').unwrap().1).unwrap() + &old;
-    let flags = format!("{} --cert {} {key}", ours.ca(), ours.save("chain.pem", &chain));
+    let flags = format!("{} {} {key}", ours.ca(), ours.chain(&cert, &old));
     let b = Host::start(&format!("--host b --connect {endpoint} {flags}"));
     streaming(&a, &b, || {});
 }
@@ -145,6 +151,33 @@ fn a_certificate_that_expires_ends_its_connection_until_it_is_renewed() {
         std::fs::rename(new, old).unwrap();
     }
     streaming(&a, &b, || {});
+}
+
+#[test]
+fn an_intermediate_that_expires_ends_a_busy_connection_for_good() {
+    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
+    let a = Host::start(&format!(
+        "--host a --listen {endpoint} --unreachable-after 1s {}",
+        ours.flags(&address)
+    ));
+    let mut parameters = CertificateParams::default();
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    parameters.not_after = (SystemTime::now() + Duration::from_secs(8)).into();
+    let issuer = CertifiedIssuer::signed_by(parameters, KeyPair::generate().unwrap(), &ours.issuer);
+    let brief = Authority { issuer: issuer.unwrap(), stage: Stage::new() };
+    let [cert, key] = brief.sign("b");
+    let b = Host::start(&format!(
+        "--host b --connect {endpoint} {} {} {key}",
+        ours.ca(),
+        ours.chain(&cert, &brief.issuer.pem())
+    ));
+    let _sink = b.open("sink");
+    let mut source = a.open_for("sink");
+    eventually("it is cut off", || {
+        let sent = source.to("sink").and_then(|to| to.when_full(WhenFull::Drop).send("", b""));
+        sent.is_err()
+    });
+    a.says("invalid peer certificate: certificate expired\n");
 }
 
 #[test]

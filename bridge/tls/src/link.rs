@@ -20,6 +20,9 @@ use crate::TLS_LOCATOR_PREFIX;
 /// How long closing waits for room in the socket, which a silent peer never makes.
 const FAREWELL: Duration = Duration::from_secs(1);
 
+/// More than a handshake takes, and the second for which rustls accepts a certificate past its end.
+const CHECK_AGE: Duration = Duration::from_secs(30);
+
 /// The two halves share a lock of their own, which each holds for one poll and never while it waits.
 struct Link {
     reader: Mutex<ReadHalf<TlsStream<TcpStream>>>,
@@ -45,9 +48,10 @@ pub(crate) fn open(stream: TlsStream<TcpStream>) -> ZResult<LinkUnicast> {
     let chain = state.peer_certificates().and_then(<[_]>::split_first);
     let (own, others) = chain.ok_or("the peer has no certificate")?;
     let own = parse_x509_certificate(own)?.1;
-    // One that is unreadable or has expired had no part in the handshake's check.
+    // One that is unreadable or has long expired had no part in the handshake's check.
     let others = others.iter().filter_map(|bytes| Some(parse_x509_certificate(bytes).ok()?.1));
-    let ends = others.filter(|it| it.validity().is_valid()).map(|it| it.validity().not_after);
+    let ends = others.map(|it| it.validity().not_after);
+    let ends = ends.filter(|end| end.to_datetime() + CHECK_AGE > SystemTime::now());
     let expiry = ends.fold(own.validity().not_after, Ord::min).to_datetime().into();
     let name = own.subject().iter_common_name().next().and_then(|name| name.as_str().ok());
     let peer = LinkAuthId::Tls(name.map(String::from));
