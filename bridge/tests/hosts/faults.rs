@@ -144,6 +144,34 @@ fn a_remote_bridge_that_starts_again_is_noticed_long_before_the_time_is_up() {
 }
 
 #[test]
+fn a_monitor_from_after_an_outage_holds_on_a_process_that_was_stopped_through_it() {
+    let (a, mut b) = pair();
+    let mut server = b.stage.spawn_ready(|| {
+        let (mut worker, _stays) = (open("server"), open("other"));
+        say("ready");
+        (0..2).for_each(|_| say(flag(&mut worker)));
+        drop(worker);
+        park()
+    });
+    let mut watcher = a.open_for("server");
+    watcher.monitor("server").unwrap();
+    watcher.send("server", numbered(1), b"").unwrap();
+    server.expect("1");
+    server.stop();
+    b.restart();
+    assert_eq!(ending(&mut watcher), Reason::Unreachable);
+    let mut watcher = a.open_for("server");
+    watcher.monitor("server").unwrap();
+    watcher.send("server", numbered(2), b"").unwrap();
+    eventually("it has crossed", || {
+        b.domain().inspect(SHORT).unwrap().links.iter().any(|link| link.queued == 1)
+    });
+    server.resume();
+    server.expect("2");
+    assert_eq!(ending(&mut watcher), Reason::Normal);
+}
+
+#[test]
 fn a_bridge_that_is_told_to_stop_first_sends_what_it_has() {
     let (a, b) = pair();
     let mut sink = b.open("sink");

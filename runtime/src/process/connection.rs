@@ -25,6 +25,8 @@ pub(super) struct Connection {
     pub(super) peer: Arc<Peer>,
     /// Who it is, once that is known.
     pub(super) id: Option<ProcessId>,
+    /// Whether the peer made it.
+    pub(super) was_accepted: bool,
     phase: Phase,
     has_hung_up: bool,
     /// The start of a record, and any descriptor that came with it.
@@ -71,6 +73,7 @@ impl Connection {
                 socket,
                 peer,
                 id,
+                was_accepted: id.is_none(),
                 phase: Phase::Greeting,
                 has_hung_up: false,
                 bytes,
@@ -88,9 +91,11 @@ impl Connection {
         self.phase == Phase::Waiting
     }
 
-    pub(super) fn admit(&mut self) {
-        if self.is_waiting() {
+    pub(super) fn admit(&mut self, process: &Process) {
+        if let Some(id) = self.id.filter(|_| self.is_waiting()) {
             self.phase = Phase::Records;
+            // When it greeted, one from before an outage may still have been the route.
+            process.routes.lock().entry(id).or_insert_with(|| self.peer.clone());
         }
     }
 

@@ -1,5 +1,6 @@
 //! The thread that tends a process's sockets. It never blocks on a peer.
 
+use std::collections::VecDeque;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -131,7 +132,7 @@ pub(super) fn run(process: &Process) {
         outdated_listeners: 0,
         connections: HashMap::default(),
         due: HashSet::default(),
-        over: Vec::new(),
+        over: VecDeque::new(),
         is_stalled: false,
         is_stopping: false,
         errands: Vec::new(),
@@ -182,7 +183,7 @@ struct Service<'a> {
     /// The tokens that need a turn.
     due: HashSet<u64>,
     /// Connections that have been read to their end, and whose death is yet to be told.
-    over: Vec<Arc<Mutex<Connection>>>,
+    over: VecDeque<Arc<Mutex<Connection>>>,
     is_stalled: bool,
     is_stopping: bool,
     errands: Vec<Errand>,
@@ -248,10 +249,10 @@ impl Service<'_> {
             }
             self.due.insert(token);
         }
-        while let Some(connection) = self.over.pop() {
-            let connection = connection.lock();
-            self.read_twins(connection.id);
-            connection.bury(self.process);
+        // It stays in line until it is buried, for `admit` to find.
+        while let Some(id) = self.over.front().map(|connection| connection.lock().id) {
+            self.read_twins(id);
+            self.over.pop_front().inspect(|connection| connection.lock().bury(self.process));
             longest_wait = Duration::ZERO;
         }
         if let Some(error) = stall.as_ref().filter(|_| !self.is_stalled) {
@@ -262,8 +263,13 @@ impl Service<'_> {
     }
 
     fn read(&mut self, token: u64) -> Turn {
-        if let Err(error) = self.admit(token) {
-            return Turn::Stalled(error);
+        match self.admit(token) {
+            Ok(true) => {}
+            Ok(false) => {
+                self.due.insert(token);
+                return Turn::Drained;
+            }
+            Err(error) => return Turn::Stalled(error),
         }
         let Some(connection) = self.connections.get_mut(&token) else {
             return Turn::Over;
@@ -278,15 +284,23 @@ impl Service<'_> {
 
     /// If a stand-in's connection is waiting, reads those from before an outage to their ends, so that
     /// its messages cannot overtake theirs. A stand-in hangs up before the next for its process starts.
-    fn admit(&mut self, token: u64) -> io::Result<()> {
+    ///
+    /// Returns false while one of those is yet to be buried, which would end this one's monitors and links.
+    fn admit(&mut self, token: u64) -> io::Result<bool> {
         let Some(connection) = self.connections.get(&token).filter(|it| it.lock().is_waiting())
         else {
-            return Ok(());
+            return Ok(true);
         };
         let connection = connection.clone();
         let id = connection.lock().id;
         let is_over = has_hung_up(&connection.lock().socket);
-        self.accept_all();
+        // One that we have made may have passed others that wait to be accepted.
+        if let Some(error) = self.accept_all()
+            && !is_over
+            && !connection.lock().was_accepted
+        {
+            return Err(error);
+        }
         // Tokens rise as connections are accepted or made.
         let is_before = |other: u64, it: &Connection| {
             (other < token || other > token && !is_over)
@@ -305,8 +319,12 @@ impl Service<'_> {
                 }
             }
         }
-        connection.lock().admit();
-        Ok(())
+        let is_lost = |it: &Connection| it.id == id && it.peer.is_remote();
+        if !is_over && self.over.iter().any(|it| is_lost(&it.lock())) {
+            return Ok(false);
+        }
+        connection.lock().admit(self.process);
+        Ok(true)
     }
 
     /// Reads any other connection of a dead process, so that news of its death follows its rings.
@@ -323,9 +341,11 @@ impl Service<'_> {
         }
     }
 
-    fn accept_all(&mut self) {
-        (0..=BACKLOG).find(|_| !matches!(self.accept(), Turn::Unfinished));
+    /// Gives what has kept it from that, if anything.
+    fn accept_all(&mut self) -> Option<io::Error> {
+        let last = (0..=BACKLOG).map(|_| self.accept()).find(|it| !matches!(it, Turn::Unfinished));
         self.take_fresh();
+        if let Some(Turn::Stalled(error)) = last { Some(error) } else { None }
     }
 
     /// Accepts one connection, so that those of ended senders are closed as fast as they come.
