@@ -169,9 +169,13 @@ impl Link {
         }
     }
 
+    pub(super) fn has_rings(&self) -> bool {
+        self.rings.iter().any(Option::is_some)
+    }
+
     /// Whether there is neither a ring nor anything to report.
     pub(super) fn is_unused(&self) -> bool {
-        self.rings.iter().all(Option::is_none) && self.dropped == 0 && !self.has_ended()
+        !self.has_rings() && self.dropped == 0 && !self.has_ended()
     }
 
     /// Fails once the link has ended.

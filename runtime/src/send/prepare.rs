@@ -108,7 +108,11 @@ impl Sender<'_> {
                     Err(Error::NotFound { .. })
                         if !self.current().is_unused() || self.receiver().can_move() =>
                     {
-                        self.bury()
+                        self.bury(End::Died)
+                    }
+                    // That error knows nothing of what the link's other rings leave in doubt.
+                    Err(Error::Unreachable { .. }) if self.current().has_rings() => {
+                        self.bury(End::Unreachable)
                     }
                     Err(error) => return Err(error),
                 }
@@ -248,12 +252,12 @@ impl Sender<'_> {
         })
     }
 
-    /// Ends a link whose receiver is gone, of which it may have no ring to tell it.
-    fn bury(&mut self) {
+    /// Ends a link whose receiver is gone or cut off, of which it may have no ring to tell it.
+    fn bury(&mut self, end: End) {
         let Outbox { current: Some(link), links, .. } = self.outbox else {
             unreachable!("a sender has a link");
         };
-        let end = link.fresh_end().cloned().unwrap_or(End::Died);
+        let end = link.fresh_end().cloned().unwrap_or(end);
         let leftovers = links.lock().end(link, end);
         drop(leftovers);
     }
