@@ -165,8 +165,10 @@ pub(super) fn run(process: &Process) {
         }
     }
     let has_died = process.crossing.has_died.get().is_some();
-    // Those that are still waiting must hear of it too.
-    (0..=BACKLOG).find(|_| !has_died || !matches!(service.accept(), Turn::Unfinished));
+    if has_died {
+        // Those that are still waiting must hear of it too.
+        service.accept_all();
+    }
     service.take_fresh();
     service.connections.values().for_each(|connection| connection.lock().leave(has_died));
     drop(service);
