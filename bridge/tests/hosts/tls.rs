@@ -68,11 +68,17 @@ fn place() -> (String, String) {
     (endpoint, address)
 }
 
+/// The host `a` with a right certificate, its authority, and where it listens.
+fn listener(runner: &str, flags: &str) -> (Host, Authority, String) {
+    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
+    let flags = format!("--host a --listen {endpoint} {flags} {}", ours.flags(&address));
+    (Host::start_under(runner, &flags), ours, endpoint)
+}
+
 #[test]
 fn mutual_tls_lets_in_a_right_certificate_and_names_a_wrong_one() {
-    let (ours, theirs) = (Authority::new("ours"), Authority::new("theirs"));
-    let (endpoint, address) = place();
-    let a = Host::start(&format!("--host a --listen {endpoint} {}", ours.flags(&address)));
+    let (a, ours, endpoint) = listener("", "");
+    let theirs = Authority::new("theirs");
     let connect =
         |name, flags: &str| Host::start(&format!("--host {name} --connect {endpoint} {flags}"));
     let stranger =
@@ -97,11 +103,7 @@ fn a_listener_must_have_the_name_that_was_asked_for() {
 
 /// Opens `count` connections that say nothing to a bridge with so many `descriptors`, and then a right one.
 fn join_behind_mute_connections(count: usize, descriptors: usize, warning: &str) {
-    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
-    let a = Host::start_under(
-        &format!("prlimit --nofile={descriptors}"),
-        &format!("--host a --listen {endpoint} {}", ours.flags(&address)),
-    );
+    let (a, ours, endpoint) = listener(&format!("prlimit --nofile={descriptors}"), "");
     let mute: Vec<_> = (0..count).map(|_| TcpStream::connect(&endpoint[4..]).unwrap()).collect();
     a.says(warning);
     mute[0].set_read_timeout(Some(LONG)).unwrap();
@@ -122,8 +124,7 @@ fn handshakes_time_out_while_descriptors_are_short() {
 
 #[test]
 fn an_expired_certificate_that_the_chain_does_not_need_is_ignored() {
-    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
-    let a = Host::start(&format!("--host a --listen {endpoint} {}", ours.flags(&address)));
+    let (a, ours, endpoint) = listener("", "");
     let mut old = CertificateParams::default();
     old.not_after = rcgen::date_time_ymd(2001, 1, 1);
     let old = old.self_signed(&KeyPair::generate().unwrap()).unwrap().pem();
@@ -135,11 +136,7 @@ fn an_expired_certificate_that_the_chain_does_not_need_is_ignored() {
 
 #[test]
 fn a_certificate_that_expires_ends_its_connection_until_it_is_renewed() {
-    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
-    let a = Host::start(&format!(
-        "--host a --listen {endpoint} --unreachable-after 1s {}",
-        ours.flags(&address)
-    ));
+    let (a, ours, endpoint) = listener("", "--unreachable-after 1s");
     let brief = ours.sign_for("b", Duration::from_secs(6));
     let b =
         Host::start(&format!("--host b --connect {endpoint} {} {}", ours.ca(), brief.join(" ")));
@@ -155,11 +152,7 @@ fn a_certificate_that_expires_ends_its_connection_until_it_is_renewed() {
 
 #[test]
 fn an_intermediate_that_expires_ends_a_busy_connection_for_good() {
-    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
-    let a = Host::start(&format!(
-        "--host a --listen {endpoint} --unreachable-after 1s {}",
-        ours.flags(&address)
-    ));
+    let (a, ours, endpoint) = listener("", "--unreachable-after 1s");
     let mut parameters = CertificateParams::default();
     parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     parameters.not_after = (SystemTime::now() + Duration::from_secs(8)).into();
@@ -194,8 +187,7 @@ fn any_text_is_a_certificates_path() {
 #[test]
 fn one_connection_carries_full_streams_both_ways_at_once() {
     const COUNT: i64 = 20_000;
-    let (ours, (endpoint, address)) = (Authority::new("ours"), place());
-    let a = Host::start(&format!("--host a --listen {endpoint} {}", ours.flags(&address)));
+    let (a, ours, endpoint) = listener("", "");
     let b = Host::start(&format!("--host b --connect {endpoint} {}", ours.flags("b")));
     let ways = [(&a, &b, "there"), (&b, &a, "back")].map(|(from, to, name)| {
         let sink = to.open(name);
