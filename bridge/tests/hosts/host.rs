@@ -21,9 +21,9 @@ pub struct Host {
 
 /// A free port of loopback, on an address that no other test has.
 pub fn endpoint() -> String {
-    let address =
-        format!("127.{}.{}.{}:0", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
-    format!("tcp/{}", TcpListener::bind(address).unwrap().local_addr().unwrap())
+    // Found on another address, since a child that is just starting keeps the listener open.
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    format!("tcp/127.{}.{}.{}:{port}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255))
 }
 
 /// The hosts `a` and `b`, which are joined.
