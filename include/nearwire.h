@@ -1273,8 +1273,8 @@ nw_status nw_commit(const struct nw_worker *worker, size_t payload_bytes);
 // Threads: the sending half.
 nw_status nw_cancel(const struct nw_worker *worker);
 
-// Waits until a worker holds the name, or fails with `NW_NOT_FOUND`. Unless `found` is null, the
-// caller frees it.
+// Waits until a worker holds the name or a reference is within reach, or fails with `NW_NOT_FOUND`
+// or `NW_UNREACHABLE`. Unless `found` is null, the caller frees it.
 //
 // Threads: the sending half.
 nw_status nw_wait_for(const struct nw_worker *worker,

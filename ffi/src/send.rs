@@ -180,8 +180,8 @@ pub extern "C" fn nw_cancel(worker: Option<&nw_worker>) -> nw_status {
     guard(|| Sending::of(worker).map(|sending| sending.reserved = None))
 }
 
-/// Waits until a worker holds the name, or fails with `NW_NOT_FOUND`. Unless `found` is null, the
-/// caller frees it.
+/// Waits until a worker holds the name or a reference is within reach, or fails with `NW_NOT_FOUND`
+/// or `NW_UNREACHABLE`. Unless `found` is null, the caller frees it.
 ///
 /// Threads: the sending half.
 #[unsafe(no_mangle)]

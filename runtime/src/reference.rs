@@ -62,8 +62,15 @@ pub(crate) struct Guest {
     /// How many queued messages pause its senders, and how many make a send fail.
     pub(crate) threshold: u32,
     pub(crate) limit: u32,
-    /// For one that can move: the incarnation as which it began.
-    pub(crate) origin: Option<Incarnation>,
+    /// For one that can move.
+    pub(crate) past: Option<Past>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Past {
+    /// The incarnation as which it began.
+    pub(crate) origin: Incarnation,
+    pub(crate) moves: u64,
 }
 
 /// One incarnation of a worker, named or not. It never reaches a successor under the same name.
@@ -91,7 +98,7 @@ impl Reference {
         ring: RingSpec,
         guest: Option<Guest>,
     ) -> Self {
-        let identity = guest.and_then(|guest| guest.origin).unwrap_or(incarnation);
+        let identity = guest.and_then(|guest| guest.past).map_or(incarnation, |past| past.origin);
         Self(Arc::new(Inner { identity, incarnation, guest, address, ring }))
     }
 
@@ -107,7 +114,12 @@ impl Reference {
 
     #[inline]
     pub(crate) fn can_move(&self) -> bool {
-        self.guest().is_some_and(|guest| guest.origin.is_some())
+        self.guest().is_some_and(|guest| guest.past.is_some())
+    }
+
+    /// How often it had moved. Of two references to one actor, this tells the later place.
+    pub(crate) fn moves(&self) -> u64 {
+        self.guest().and_then(|guest| guest.past).map_or(0, |past| past.moves)
     }
 
     /// Whether it stands for a system, rather than for one of its actors or a plain worker.
@@ -124,7 +136,7 @@ impl Reference {
     /// The worker that takes the replies to its calls: a guest's host, or else one that has the
     /// next number.
     pub(crate) fn reply_address(&self) -> Self {
-        let guest = self.guest().map(|guest| Guest { origin: None, ..*guest });
+        let guest = self.guest().map(|guest| Guest { past: None, ..*guest });
         let worker = guest.map_or(self.incarnation().worker.wrapping_add(1), |guest| guest.host);
         let incarnation = Incarnation { worker, ..self.incarnation() };
         Self::new(incarnation, Address::unchecked("", self.domain()), self.ring(), guest)
@@ -190,8 +202,8 @@ impl fmt::Display for Label {
 
 /// The token is `vVERSION-PROCESS.WORKER-RINGBYTES-PLACEMENT`, then `-huge` for huge pages. The
 /// placement is `nNODE` (preferred), `sNODE` (strict) or `i` (interleaved). A guest's goes on
-/// with `-gHOST.THRESHOLD.LIMIT`, and `.PROCESS.WORKER` for its origin. Every version starts its
-/// token with `vVERSION-`.
+/// with `-gHOST.THRESHOLD.LIMIT`, and if it can move with `.PROCESS.WORKER.MOVES`. Every version
+/// starts its token with `vVERSION-`.
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Inner { incarnation, address, ring, guest, .. } = &*self.0;
@@ -202,11 +214,11 @@ impl fmt::Display for Reference {
             _ => f.write_str("i")?,
         }
         f.write_str(if ring.huge_pages { "-huge" } else { "" })?;
-        let Some(Guest { host, threshold, limit, origin }) = guest else {
+        let Some(Guest { host, threshold, limit, past }) = guest else {
             return Ok(());
         };
         write!(f, "-g{host}.{threshold}.{limit}")?;
-        origin.map_or(Ok(()), |origin| write!(f, ".{origin}"))
+        past.map_or(Ok(()), |Past { origin, moves }| write!(f, ".{origin}.{moves}"))
     }
 }
 
@@ -242,11 +254,14 @@ fn parse_guest(text: &str) -> Option<Guest> {
     let mut parts = text.splitn(4, '.');
     let host = parts.next()?.parse().ok()?;
     let (threshold, limit) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
-    let origin = match parts.next() {
-        Some(origin) => Some(Incarnation::parse(origin)?),
+    let past = match parts.next() {
+        Some(past) => {
+            let (origin, moves) = past.rsplit_once('.')?;
+            Some(Past { origin: Incarnation::parse(origin)?, moves: moves.parse().ok()? })
+        }
         None => None,
     };
-    (1..=limit).contains(&threshold).then_some(Guest { host, threshold, limit, origin })
+    (1..=limit).contains(&threshold).then_some(Guest { host, threshold, limit, past })
 }
 
 #[cfg(feature = "serde")]
@@ -306,7 +321,7 @@ mod tests {
 
     use super::*;
 
-    const SAMPLE: &str = "a b/c@local@v1-0123456789abcdef0123456789abcdef.7-8192-s3-huge-g1.2.3.0123456789abcdef0123456789abcdef.5";
+    const SAMPLE: &str = "a b/c@local@v1-0123456789abcdef0123456789abcdef.7-8192-s3-huge-g1.2.3.0123456789abcdef0123456789abcdef.5.4";
 
     #[test]
     fn a_reference_prints_as_it_was_parsed() {

@@ -223,7 +223,7 @@ impl WorkerBuilder {
             host: incarnation.worker,
             threshold: 1,
             limit: 1,
-            origin: None,
+            past: None,
         });
 
         // The inbox comes first: a sender may link as soon as the name is there.

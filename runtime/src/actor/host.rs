@@ -161,11 +161,12 @@ impl Host {
     ) -> Result<()> {
         if self.is_own(to) {
             // Messages that took the post to it, or are on their way from its old host, must not be
-            // overtaken. One that has left has a route too.
+            // overtaken. One that has left has a route too, but for after an outage.
             let task = self.task(to.incarnation().worker);
             let takes_post = to.can_move()
                 && (task.as_ref().is_some_and(|task| task.core().has_gate())
-                    || self.post.lock().routes.has(to));
+                    || self.post.lock().routes.has(to)
+                    || task.is_none() && self.process().relocate(to).is_some());
             if !takes_post {
                 return self.send_here(&task.ok_or_else(|| self.ended(to))?, place, sending);
             }

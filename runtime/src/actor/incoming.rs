@@ -39,7 +39,7 @@ pub(super) struct Incoming {
 /// A message, but for its packet.
 pub(super) struct Arrived {
     role: Role,
-    to: u64,
+    pub(super) to: u64,
     pub(super) postmark: Postmark,
     priority: Priority,
     /// The key of its ring, if that leads from a plain worker to one actor.
@@ -110,6 +110,12 @@ impl Incoming {
     #[inline]
     fn handle(&mut self, host: &Arc<Host>, arrived: Result<Arrived, Error>) {
         match arrived {
+            Ok(arrived)
+                if arrived.postmark.tag & PASSED_ON != 0 && arrived.role == Role::Message =>
+            {
+                let packet = std::mem::take(&mut self.packet);
+                self.take_passed_on(host, arrived, packet);
+            }
             Ok(arrived) if !self.gates.is_empty() && self.is_direct(&arrived) => {
                 let (to, packet) = (arrived.to, std::mem::take(&mut self.packet));
                 self.pass_gate(host, to, Held::Message(arrived, packet));

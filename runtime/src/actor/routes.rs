@@ -303,6 +303,7 @@ impl Host {
             route.release(self);
             if *reason == Reason::Unreachable {
                 // The next send tries again.
+                self.process().note_last_place(&route.location);
                 routes.routes.remove(&worker.identity());
                 return true;
             }

@@ -17,7 +17,7 @@ use super::moving::Codec;
 use super::report::Stopwatch;
 use super::turn::{Body, State};
 use super::{Actor, Addr, Context, Movable, Outcome, Payload};
-use crate::reference::{Guest, Incarnation};
+use crate::reference::{Guest, Incarnation, Past};
 use crate::{Address, Error, Priority, Reference, Result, Via, numa};
 
 pub(super) const DEFAULT_THRESHOLD: u32 = 1024;
@@ -268,8 +268,11 @@ impl<'a> ActorBuilder<'a> {
             (None, Some(name)) => Address::new(name, host.domain.name())?,
             (None, None) => Address::unchecked("", host.domain.name()),
         };
-        let origin = can_move.then(|| arriving.map_or(incarnation, Reference::identity));
-        let guest = Guest { host: host.mailbox.number(), threshold, limit, origin };
+        let past = can_move.then(|| Past {
+            origin: arriving.map_or(incarnation, Reference::identity),
+            moves: arriving.map_or(0, |old| old.moves().saturating_add(1)),
+        });
+        let guest = Guest { host: host.mailbox.number(), threshold, limit, past };
         Ok(Reference::new(incarnation, address, host.reference().ring(), Some(guest)))
     }
 

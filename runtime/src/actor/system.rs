@@ -47,9 +47,10 @@ pub struct Counts {
     pub actors: usize,
     /// Messages, other than calls, that were not of their receiver's type.
     pub undecodable: u64,
-    /// Messages, other than calls, whose receiver ended before it handled them, or before they left.
+    /// Messages, other than calls, whose receiver ended before it handled them, or that an outage cost.
     pub undelivered: u64,
-    /// Moves to here whose old process died before it had passed all on, so that messages may be lost.
+    /// Moves to here whose old process died or was cut off before it had passed all on,
+    /// so that messages may be lost.
     pub broken_moves: u64,
 }
 

@@ -27,7 +27,8 @@ use crate::{Address, Priority, Reason, Reference, Result};
 /// The bridge's own worker, in [`LOCAL`]. So a rendezvous has one at most.
 pub(crate) const BRIDGE_NAME: &str = "nearwire-bridge";
 
-/// How many unreachable processes are remembered. A reference to another is taken to have ended.
+/// How many unreachable processes are remembered, and as many actors that had moved to one. A reference
+/// to another is taken to have ended.
 const LOST_KEPT: usize = 4096;
 
 /// A process, as the bridge names it.
@@ -96,6 +97,8 @@ pub(crate) struct Crossing {
     pub(crate) has_died: OnceLock<()>,
     /// Oldest first.
     lost: Mutex<VecDeque<ProcessId>>,
+    /// Where actors were when they were cut off, and so lost their entries here. Oldest first.
+    last_places: Mutex<VecDeque<Reference>>,
     /// By ticket, each with the bridge that is to answer.
     syncs: Mutex<HashMap<u64, (ProcessId, Then)>>,
 }
@@ -146,6 +149,21 @@ impl Process {
         lost.extend(is_lost.then_some(id));
         let excess = lost.len().saturating_sub(LOST_KEPT);
         lost.drain(..excess);
+    }
+
+    /// For a sender that is about to forget an unreachable receiver.
+    pub(crate) fn note_last_place(&self, worker: &Reference) {
+        if worker.moves() > self.last_place(worker).map_or(0, |known| known.moves()) {
+            let mut places = self.crossing.last_places.lock();
+            places.retain(|known| known != worker || known.moves() > worker.moves());
+            places.push_back(worker.clone());
+            let excess = places.len().saturating_sub(LOST_KEPT);
+            places.drain(..excess);
+        }
+    }
+
+    pub(super) fn last_place(&self, worker: &Reference) -> Option<Reference> {
+        self.crossing.last_places.lock().iter().find(|&known| known == worker).cloned()
     }
 
     /// Calls `then` once every host in reach has what this process has changed in the rendezvous, and all

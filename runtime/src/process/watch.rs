@@ -218,8 +218,14 @@ impl Process {
 
     /// Where a worker is now, if it has moved from where the reference says.
     pub(crate) fn relocate(&self, worker: &Reference) -> Option<Reference> {
-        let found = worker.can_move().then(|| self.rendezvous.find(&worker.label().0).ok())??;
-        (found == *worker && found.incarnation() != worker.incarnation()).then_some(found)
+        let entry = worker.can_move().then(|| self.rendezvous.find(&worker.label().0).ok())?;
+        // Never an earlier place, whose host would pass messages on ahead of those that wait at the next.
+        let is_later = |found: &Reference| found == worker && found.moves() > worker.moves();
+        entry
+            .into_iter()
+            .chain(self.last_place(worker))
+            .filter(is_later)
+            .max_by_key(Reference::moves)
     }
 
     /// Where one of our workers went lately.

@@ -58,7 +58,7 @@ impl Feed {
     ) -> Self {
         let Opening { ref sender, ref receiver, priority, stream, depth, .. } = *opening;
         // It is for the true sender to follow a move.
-        let guest = receiver.guest().map(|guest| Guest { origin: None, ..*guest });
+        let guest = receiver.guest().map(|guest| Guest { past: None, ..*guest });
         let receiver =
             Reference::new(receiver.incarnation(), receiver.label().0, receiver.ring(), guest);
         let stay = Stay {

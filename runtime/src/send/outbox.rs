@@ -141,8 +141,9 @@ impl Outbox {
         Ok(Sender::new(self, follows_name))
     }
 
-    /// Waits until a worker holds the name, and gives that incarnation. After `timeout` it fails
-    /// with [`Error::NotFound`]. It looks at least every 25 ms.
+    /// Waits until a worker holds the name, or a reference is within reach, and gives that incarnation.
+    /// After `timeout` it fails with [`Error::NotFound`] or [`Error::Unreachable`]. It looks at least
+    /// every 25 ms.
     pub fn wait_for<'t>(
         &mut self,
         target: impl Into<Target<'t>>,
@@ -164,12 +165,14 @@ impl Outbox {
         target: Target<'_>,
         nap: Option<Duration>,
     ) -> Result<Result<Reference, Duration>> {
-        match (self.domain().find(target), nap) {
-            (Err(Error::NotFound { .. }), _) if self.stay.mailbox.is_stopped() => {
-                Err(Error::Stopped)
+        match self.domain().find(target) {
+            Err(error @ (Error::NotFound { .. } | Error::Unreachable { .. })) => {
+                match self.stay.mailbox.is_stopped() {
+                    true => Err(Error::Stopped),
+                    false => nap.map(Err).ok_or(error),
+                }
             }
-            (Err(Error::NotFound { .. }), Some(nap)) => Ok(Err(nap)),
-            (found, _) => found.map(Ok),
+            found => found.map(Ok),
         }
     }
 

@@ -156,6 +156,9 @@ impl Sender<'_> {
             let leftovers = links.lock().settle(link);
             drop(leftovers);
         }
+        if link.is_cut_off() {
+            stay.domain.membership.process.note_last_place(&link.receiver);
+        }
         if let Some(moved) = link.diverted_to().cloned() {
             links.lock().restart(link, moved);
         } else if link.has_ended()
