@@ -40,6 +40,9 @@ struct Arguments {
     /// The mean time between two blows
     #[arg(long, default_value = "20ms", value_parser = humantime::parse_duration)]
     pace: Duration,
+    /// How many of a hundred blows hit a bridge
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(..=50))]
+    bridge_blows: u32,
     /// How long all may take to catch up once the blows pause
     #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
     patience: Duration,
@@ -93,7 +96,7 @@ fn run(arguments: &Arguments, seed: u64, folder: &std::path::Path) -> Result<()>
         while cast.kills < end {
             // In the last third, bridges and brokers live long enough to show a leak.
             let are_all_mortal = cast.kills < arguments.kills / 3 * 2;
-            strike(&mut cast, &mut random, are_all_mortal)?;
+            strike(&mut cast, &mut random, arguments.bridge_blows, are_all_mortal)?;
             sleep(arguments.pace.mul_f64(2.0 * random.f64()));
             cast.resume_due(Instant::now())?;
             checker.lock().verdict()?;
@@ -105,12 +108,17 @@ fn run(arguments: &Arguments, seed: u64, folder: &std::path::Path) -> Result<()>
     checker.lock().verdict()
 }
 
-fn strike(cast: &mut Cast, random: &mut fastrand::Rng, are_all_mortal: bool) -> Result<()> {
-    let part = match random.u32(..100) {
-        0..2 => Part::Bridge,
-        2..6 => Part::Broker,
-        6..10 => Part::Survivor,
-        _ => Part::Player,
+fn strike(
+    cast: &mut Cast,
+    random: &mut fastrand::Rng,
+    bridge_blows: u32,
+    are_all_mortal: bool,
+) -> Result<()> {
+    let part = match random.u32(..100).checked_sub(bridge_blows) {
+        None => Part::Bridge,
+        Some(0..4) => Part::Broker,
+        Some(4..8) => Part::Survivor,
+        Some(_) => Part::Player,
     };
     let place = cast.choose(part, random);
     let is_mortal = part == Part::Player || are_all_mortal && part != Part::Survivor;
