@@ -285,7 +285,10 @@ impl Bridge {
                         .claims
                         .get(&key)
                         .is_some_and(|claims| claims.contains_key(&new_host));
-                if old.is_some() && !is_outdated {
+                // An unnamed actor has no entry before its first move.
+                let is_first =
+                    moved.address().is_none() && self.hosts[&new_host].name_count < MAX_NAMES;
+                if (old.is_some() || is_first) && !is_outdated {
                     self.add_claim(new_host, key, moved);
                 }
             }

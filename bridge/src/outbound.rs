@@ -1,4 +1,4 @@
-//! From the rings here into the streams. A flow's number is its ring's key.
+//! From the rings here into the streams. A flow has its ring's number, and goes on in that ring's sequels.
 
 use foldhash::HashMap;
 use nearwire::relay::{self, Arrival, Closing, Opening, ProcessKey};

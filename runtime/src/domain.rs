@@ -107,10 +107,10 @@ impl Domain {
         let process = self.membership.process()?;
         match target.into().parse(&self.name)? {
             Parsed::Name(address) => process.rendezvous.find(&address),
-            Parsed::Reference(reference) => match process.relocate(&reference) {
-                Some(moved) => Ok(moved),
-                None => process.check_lives(&reference).map(|()| reference),
-            },
+            Parsed::Reference(reference) => {
+                let reference = process.relocate(&reference).unwrap_or(reference);
+                process.check_lives(&reference).map(|()| reference)
+            }
         }
     }
 

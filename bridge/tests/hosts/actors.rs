@@ -1,15 +1,14 @@
 //! Actors, and their moves between hosts.
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use nearwire::actor::{Actor, Addr, Context, Movable, Outcome, System};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::*;
 
-fn system(domain: &Domain) -> System {
+pub fn system(domain: &Domain) -> System {
     let system = System::builder().domain(domain).threads(1).start().unwrap();
     system.register::<Counter>();
     system
@@ -17,7 +16,7 @@ fn system(domain: &Domain) -> System {
 
 /// Takes each sender's numbers in order, and answers a call with how many it has had and where it is.
 #[derive(Default, Serialize, Deserialize)]
-struct Counter([u64; 9]);
+pub struct Counter([u64; 9]);
 
 impl Actor for Counter {
     type Message = Option<(usize, u64)>;
@@ -42,7 +41,7 @@ impl Movable for Counter {
     const KIND: &str = "counter";
 }
 
-fn ask(system: &System) -> ([u64; 9], String) {
+pub fn ask(system: &System) -> ([u64; 9], String) {
     system.call(&Addr::<Option<(usize, u64)>>::named("counter"), None, LONG).unwrap()
 }
 
@@ -145,118 +144,50 @@ fn actors_throttle_each_other_and_go_on_after_an_outage() {
     eventually("it answers again", || call().is_ok());
 }
 
-/// Each holds up a step of the [`Log`]'s move for as long as the test holds it.
-static ARRIVAL: Latch = Latch::new();
-static PASSING_ON: Latch = Latch::new();
+/// Takes numbers in order, slowly, and answers a call with how many it has had.
+#[derive(Serialize, Deserialize)]
+struct Reader(u64);
 
-struct Latch {
-    held: Mutex<()>,
-    is_reached: AtomicBool,
-}
+impl Actor for Reader {
+    type Message = Option<(u64, String)>;
 
-impl Latch {
-    const fn new() -> Self {
-        Self { held: Mutex::new(()), is_reached: AtomicBool::new(false) }
+    fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
+        Ok(cx.subscribe("pages")?)
     }
 
-    fn pass(&self) {
-        self.is_reached.store(true, SeqCst);
-        drop(self.held.lock());
-    }
-}
-
-/// Answers a call with the numbers that it has had.
-#[derive(Serialize)]
-struct Log(Vec<u64>);
-
-impl<'de> Deserialize<'de> for Log {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        ARRIVAL.pass();
-        Vec::deserialize(deserializer).map(Self)
-    }
-}
-
-#[derive(Deserialize)]
-struct Entry(Option<u64>);
-
-impl Serialize for Entry {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        PASSING_ON.pass();
-        self.0.serialize(serializer)
-    }
-}
-
-impl Actor for Log {
-    type Message = Entry;
-
-    fn receive(&mut self, Entry(number): Entry, cx: &mut Context<Self>) -> Outcome {
-        match number {
-            Some(number) => self.0.push(number),
-            None => cx.reply(self.0.clone()),
+    fn receive(&mut self, message: Self::Message, cx: &mut Context<Self>) -> Outcome {
+        match message {
+            Some((number, _)) => {
+                assert_eq!(number, self.0);
+                self.0 += 1;
+                std::thread::sleep(Duration::from_micros(500));
+            }
+            None => cx.reply(self.0),
         }
         Ok(())
     }
 }
 
-impl Movable for Log {
-    const KIND: &str = "log";
+impl Movable for Reader {
+    const KIND: &str = "reader";
 }
 
 #[test]
-fn what_an_old_host_passes_on_after_an_outage_does_not_follow_later_messages() {
-    let (a, b, wire) = Wire::pair("--unreachable-after 3s");
-    let (old, new) = (system(&a.domain()), system(&b.domain()));
-    new.register::<Log>();
-    let log = old.actor().name("log").spawn_movable(Log(Vec::new())).unwrap();
-    let log = Addr::<Option<u64>>::from(log.reference().unwrap().clone());
-    a.domain().unnamed().open().unwrap().wait_for(new.reference(), LONG).unwrap();
-    let mut watcher = b.open_for("log");
-    std::thread::scope(|scope| {
-        let (arrival, passing_on) = (ARRIVAL.held.lock(), PASSING_ON.held.lock());
-        scope.spawn(|| old.move_to(&log, new.reference(), LONG));
-        eventually("its state is in two places", || ARRIVAL.is_reached.load(SeqCst));
-        new.send(&log, Some(1)).unwrap();
-        drop(arrival);
-        eventually("the move is committed", || PASSING_ON.is_reached.load(SeqCst));
-        eventually("its name has followed", || new.info(&log).is_ok());
-
-        wire.reset(true);
-        eventually("the new host gives the old up", || new.counts().broken_moves == 1);
-        eventually("it answers", || new.call::<_, Vec<u64>>(&log, None, LONG).is_ok());
-        new.send(&log, Some(2)).unwrap();
-        wire.reset(false);
-        watcher.wait_for(old.reference(), LONG).unwrap();
-        a.open_for("log");
-        drop(passing_on);
-    });
-    let numbers = || new.call::<_, Vec<u64>>(&log, None, LONG).unwrap();
-    eventually("the first has come", || new.counts().undelivered > 0 || numbers().len() > 1);
-    assert_eq!(numbers(), [2]);
-}
-
-#[test]
-fn an_outage_does_not_lead_senders_back_to_where_an_actor_was() {
-    let (a, b, wire) = Wire::pair("--unreachable-after 3s");
-    let (old, other, new) = (system(&a.domain()), system(&a.domain()), system(&b.domain()));
-    let spawned = old.actor().name("counter").spawn_movable(Counter::default()).unwrap();
-    let counter = Addr::<Option<(usize, u64)>>::from(spawned.reference().unwrap().clone());
-    let mut worker = a.open("worker");
-    worker.wait_for(new.reference(), LONG).unwrap();
-    old.move_to(&counter, new.reference(), LONG).unwrap();
-    let mut outcomes = || {
-        let call = |system: &System| system.call::<_, ([u64; 9], String)>(&counter, None, LONG);
-        // An outbox forgets a link with no ring once it turns to another.
-        worker.to("worker").unwrap();
-        let sent = worker.to(&counter).unwrap().send_serde("", &None::<()>);
-        [call(&old).map(drop), call(&other).map(drop), sent.map(drop)]
-    };
-    outcomes().into_iter().for_each(Result::unwrap);
-
-    wire.reset(true);
-    eventually("all have noticed", || outcomes().iter().all(Result::is_err));
-    for outcome in [outcomes(), outcomes()].into_iter().flatten() {
-        assert_says(outcome.unwrap_err(), &["unreachable"]);
+fn an_actor_moves_while_a_history_of_many_rings_comes_from_another_host() {
+    const PAGES: u64 = 4000;
+    let (a, b) = pair();
+    let mut publisher = a.open("press").publisher("pages").history(PAGES as usize).open().unwrap();
+    for number in 0..PAGES {
+        publisher.publish_serde("", &Some((number, "x".repeat(2000)))).unwrap();
     }
-    wire.reset(false);
-    eventually("it is reached again", || outcomes().iter().all(Result::is_ok));
+    let systems = [(); 2].map(|()| system(&b.domain()));
+    systems.iter().for_each(System::register::<Reader>);
+    let reader = systems[0].actor().mailbox(8, 1 << 16).spawn_movable(Reader(0)).unwrap();
+    let count = || systems[0].call::<_, u64>(&reader, None, LONG).unwrap();
+    eventually("it has begun", || count() > 0);
+    // The second must wait until the publisher has followed the first.
+    for to in [1, 0] {
+        systems[0].move_to(&reader, systems[to].reference(), LONG).unwrap();
+    }
+    eventually("it has read all", || count() == PAGES);
 }

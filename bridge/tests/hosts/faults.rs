@@ -247,3 +247,39 @@ fn bad_frames_are_refused_and_counted_and_the_rest_go_on() {
         }
     });
 }
+
+#[test]
+fn a_sender_that_keeps_trying_while_its_bridge_starts_meets_nothing_but_outages() {
+    let (mut a, b) = pair();
+    let _echo = b.stage.spawn_ready(echo);
+    let mut worker = a.open_for("echo");
+    let echo = a.domain().find("echo").unwrap();
+    for _ in 0..10 {
+        a.kill();
+        eventually("it has noticed", || worker.send(&echo, "", b"").is_err());
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let start = std::time::Instant::now();
+                while let Err(error) = worker.call(&echo, "", b"", LONG) {
+                    assert!(error.is_gone() && start.elapsed() < LONG, "{error}");
+                }
+            });
+            a.restart();
+        });
+    }
+}
+
+#[test]
+fn news_of_an_outage_comes_before_what_was_sent_after_it() {
+    let (a, mut b) = pair();
+    let (mut source, mut sink) = (a.open("source"), b.open("sink"));
+    sink.wait_for("source", LONG).unwrap();
+    sink.monitor("source").unwrap();
+    b.restart();
+    a.says("unreachable");
+    source.wait_for("sink", LONG).unwrap();
+    source.send("sink", numbered(1), b"").unwrap();
+    b.wait_for_mail();
+    assert_eq!(ending(&mut sink), Reason::Unreachable);
+    assert_eq!(flag(&mut sink), 1);
+}

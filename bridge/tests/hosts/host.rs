@@ -135,6 +135,13 @@ impl Host {
         worker
     }
 
+    /// Until a message waits in a ring here.
+    pub fn wait_for_mail(&self) {
+        eventually("a message waits", || {
+            self.domain().inspect(SHORT).unwrap().links.iter().any(|link| link.queued > 0)
+        });
+    }
+
     #[track_caller]
     pub fn has_alarm(&self, name: &str) -> String {
         let find = || {

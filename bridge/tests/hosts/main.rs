@@ -1,6 +1,7 @@
 //! Real bridges, each with a rendezvous of its own, on loopback or in network namespaces.
 
 mod actors;
+mod broken_moves;
 mod closed;
 mod dataflow;
 mod faults;

@@ -37,11 +37,12 @@ impl Departures {
         let Some(Resident::Moved(to)) = host.resident(actor) else {
             return;
         };
-        let departure =
-            self.0.entry(actor).or_insert_with(|| Departure::begin(host, inbox, actor, &to));
+        let departure = self.0.entry(actor).or_insert_with(|| Departure::begin(host, inbox, actor));
+        // Each time, since a writer that has gone on to a sequel takes no word of the ring before.
         let with_ring: HashSet<_> = inbox
             .inlets()
             .filter(|(inlet, _)| inlet.to == actor)
+            .inspect(|(inlet, _)| inlet.divert(&to))
             .map(|(inlet, _)| &inlet.sender)
             .collect();
         let Departure { behind, unmarked, told, naps } = departure;
@@ -75,7 +76,7 @@ impl Departures {
 }
 
 impl Departure {
-    fn begin(host: &Host, inbox: &mut Inbox, actor: u64, to: &Reference) -> Self {
+    fn begin(host: &Host, inbox: &mut Inbox, actor: u64) -> Self {
         // In this order, because a process that dies has its rings retired before it leaves this.
         let audience = host.process().take_audience(actor);
         let mut behind = HashSet::default();
@@ -83,9 +84,6 @@ impl Departure {
             let sender = &inlet.sender;
             let may_send = sender.is_host()
                 && (is_retired || audience.contains(&sender.incarnation().process));
-            if inlet.to == actor {
-                inlet.divert(to);
-            }
             if inlet.to == actor || may_send {
                 behind.insert(sender.clone());
             }

@@ -19,11 +19,13 @@ use super::timers::{Alarm, after};
 use super::turn::{Pending, State};
 use super::{Actor, ActorBuilder, Context, Outcome};
 use crate::label::{PASSED_ON, Routing};
-use crate::process::warn;
+use crate::process::{Peer, warn};
 use crate::{Caller, Error, Priority, Reason, Reference, Via, cbor};
 
 /// How often an actor that is leaving looks whether it can go on.
 const POLL: Duration = Duration::from_millis(1);
+
+const NO_DESTINATION: &str = "the destination has ended, or is unreachable";
 
 /// A move that an actor is in.
 pub(super) struct Journey {
@@ -39,7 +41,8 @@ enum Stage {
         destination: Reference,
         caller: Option<Caller>,
         deadline: Instant,
-        attempt: Option<u64>,
+        /// Its number, and the connection that carried its offer.
+        attempt: Option<(u64, Arc<Peer>)>,
         /// Whether it runs on meanwhile, because its last move is not over or it waits for a future.
         is_deferred: bool,
     },
@@ -148,13 +151,12 @@ impl<A: Actor> Context<'_, A> {
             }
             (
                 Control::Accept { attempt, copy },
-                Some(Stage::Leaving { attempt: Some(own), .. }),
+                Some(Stage::Leaving { attempt: Some((own, peer)), .. }),
             ) if attempt == *own => match copy {
+                // The destination drops its copy when it loses sight of us.
+                Ok(copy) if peer.has_hung_up() => self.call_off(&copy, NO_DESTINATION),
                 Ok(copy) if is_exported(&copy, &postmark) => self.commit(copy),
-                Ok(copy) => {
-                    host.control(&copy, &Control::Decide(None));
-                    self.stay(NOT_EXPORTED);
-                }
+                Ok(copy) => self.call_off(&copy, NOT_EXPORTED),
                 Err(problem) => self.stay(&problem),
             },
             (Control::Accept { copy: Ok(copy), .. }, _) => {
@@ -193,7 +195,7 @@ impl<A: Actor> Context<'_, A> {
             return self.stay(problem);
         }
         if host.domain.find(&*destination).is_err() {
-            return self.stay("the destination has ended, or is unreachable");
+            return self.stay(NO_DESTINATION);
         }
         if !host.domain.can_cross()
             && host.process().rendezvous.is_remote(destination.incarnation().process)
@@ -239,8 +241,13 @@ impl<A: Actor> Context<'_, A> {
         {
             return;
         }
+        let peer = match host.process().route(destination) {
+            Ok(Some(peer)) => peer,
+            Ok(None) => return,
+            Err(error) => return self.stay(&error.to_string()),
+        };
         let (destination, attempt) =
-            (destination.clone(), *attempt.insert(host.process().next_number()));
+            (destination.clone(), attempt.insert((host.process().next_number(), peer)).0);
         let offered = self.offer(actor, attempt).and_then(|offer| {
             Ok(host.post.lock().lines.control_from(host, &core.reference, &destination, &offer)?)
         });
@@ -312,6 +319,11 @@ impl<A: Actor> Context<'_, A> {
         }
     }
 
+    fn call_off(&mut self, copy: &Reference, problem: &str) {
+        self.cell.core.host.control(copy, &Control::Decide(None));
+        self.stay(problem);
+    }
+
     /// For an actor that is ending. Returns true if it is a copy that never ran.
     pub(super) fn abandon_journey(&mut self) -> bool {
         let journey = self.state.rare.as_mut().and_then(|rare| rare.journey.take());
@@ -326,8 +338,7 @@ impl<A: Actor> Context<'_, A> {
             false => Err(host.ended(&copy)),
         };
         if let Err(error) = switched {
-            host.control(&copy, &Control::Decide(None));
-            return self.stay(&error.to_string());
+            return self.call_off(&copy, &error.to_string());
         }
         let mut offered =
             std::mem::take(&mut self.state.rare().journey.as_mut().expect("it is leaving").offered);

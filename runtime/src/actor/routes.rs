@@ -42,6 +42,8 @@ struct Route {
     paused: Vec<Paused>,
     /// Whether the host at `location` is sure to learn of this route if the actor leaves it.
     is_known: bool,
+    /// Whether its process was missing when it was monitored. That may be an outage, for all we know.
+    was_absent: bool,
 }
 
 /// How many messages one credit stands for.
@@ -61,8 +63,8 @@ impl Routes {
     #[inline]
     fn open(&mut self, host: &Host, to: &Reference) -> Result<&mut Route> {
         let route = self.routes.entry(to.identity()).or_insert_with(|| {
-            host.monitor(to);
             Some(Route {
+                was_absent: !host.monitor(to),
                 location: to.clone(),
                 link: link_to(to),
                 outstanding: 0,
@@ -181,8 +183,11 @@ impl Lines {
 }
 
 impl Host {
-    pub(super) fn monitor(&self, worker: &Reference) {
+    /// Returns false if the worker's process is missing.
+    pub(super) fn monitor(&self, worker: &Reference) -> bool {
+        let is_there = self.process().route(worker).is_ok();
         self.process().watch(&self.mailbox, self.mailbox.number(), worker, Via::Monitor);
+        is_there
     }
 
     #[inline]
@@ -296,12 +301,13 @@ impl Host {
         let routes = &mut self.post.lock().routes;
         if let Reason::Moved(moved) = reason {
             routes.change_over(self, worker.incarnation(), moved);
-            self.monitor(moved);
+            let was_absent = !self.monitor(moved);
+            routes.get(moved).into_iter().for_each(|route| route.was_absent = was_absent);
             return false;
         }
         if let Some(mut route) = routes.routes.get_mut(&worker.identity()).and_then(Option::take) {
             route.release(self);
-            if *reason == Reason::Unreachable {
+            if *reason == Reason::Unreachable || *reason == Reason::NotFound && route.was_absent {
                 // The next send tries again.
                 self.process().note_last_place(&route.location);
                 routes.routes.remove(&worker.identity());

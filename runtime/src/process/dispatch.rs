@@ -1,9 +1,9 @@
 //! What each record from a peer does.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use nearwire_shm::Segment;
 use nearwire_shm::doorbell::{self, Button};
@@ -224,6 +224,8 @@ impl Process {
                     ring,
                     receiver: Arc::downgrade(receiver),
                     key,
+                    flow: key,
+                    diverted_to: OnceLock::new(),
                     to,
                     stream,
                     sender,

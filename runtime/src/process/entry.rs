@@ -65,7 +65,8 @@ impl Process {
 
     pub(crate) fn release_name(&self, worker: &Reference) {
         let mut entry = self.entry.lock();
-        if entry.names.remove(&worker.incarnation().worker).is_some() {
+        // The copy of an actor may have been given the entry, and not know it yet.
+        if entry.names.remove(&worker.incarnation().worker).is_some() || worker.moves() > 0 {
             self.rendezvous.release(&worker.label().0, worker.incarnation());
         }
     }
@@ -107,7 +108,10 @@ impl Process {
         if !entry.names.contains_key(&worker.incarnation().worker) {
             self.claim_label(&mut entry, worker, mailbox)?;
         }
-        if !self.rendezvous.is_alive(moved.incarnation().process)? {
+        let process = moved.incarnation().process;
+        // On another host, it is for the bridge to look for the copy.
+        let has_copy = self.rendezvous.is_expected(moved) || self.rendezvous.is_remote(process);
+        if !has_copy || !self.rendezvous.is_alive(process)? {
             return Err(Error::Gone { to: moved.clone() });
         }
         self.rendezvous.switch(worker, moved)?;

@@ -1,7 +1,7 @@
 //! A reader's way back to the process that writes its ring.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::connection::Turn;
 use super::crossing::{Opening, ProcessKey};
@@ -23,6 +23,8 @@ pub(crate) struct Inlet {
     pub(super) ring: u64,
     /// The ring's number in this process.
     pub(crate) key: u64,
+    /// What a bridge calls it: its key, or the flow of the ring whose sequel it is.
+    pub(crate) flow: u64,
     /// The number of the worker that it leads to: the inbox's own, or a guest's.
     pub(crate) to: u64,
     /// The key of the ring that must be read to its end first.
@@ -37,6 +39,8 @@ pub(crate) struct Inlet {
     pub(crate) taken: u64,
     /// For a ring to another host, until the bridge is told of it.
     pub(crate) opening: Option<Box<Opening>>,
+    /// Where the writer has been told that its receiver is.
+    pub(crate) diverted_to: OnceLock<Reference>,
     /// Whether the writer needs no further word.
     pub(crate) is_settled: bool,
 }
@@ -47,9 +51,11 @@ impl Inlet {
         self.peer.post(Record::Room { ring: self.ring }, None);
     }
 
-    /// Tells the writer where its receiver is now.
+    /// Tells the writer where its receiver is now, unless it has been told.
     pub(crate) fn divert(&self, to: &Reference) {
-        self.peer.post(Record::Moved { ring: self.ring, to: to.clone() }, None);
+        if self.diverted_to.set(to.clone()).is_ok() {
+            self.peer.post(Record::Moved { ring: self.ring, to: to.clone() }, None);
+        }
     }
 
     /// Repeats `attempt` while it lacks something that may be in the socket. All that a message

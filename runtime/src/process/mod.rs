@@ -202,11 +202,12 @@ impl Process {
         if let Some(peer) = routes.get(&id) {
             return Ok(Some(peer.clone()));
         }
-        // Before connecting: its folder may go before it has said so itself.
-        let is_remote = self.rendezvous.is_remote(id);
+        // Before connecting and after: a stand-in's folder may come or go at any moment.
+        let was_remote = self.rendezvous.is_remote(id);
         let Some(socket) = self.rendezvous.connect(id)? else {
             return Ok(None);
         };
+        let is_remote = was_remote || self.rendezvous.is_remote(id);
         let peer = self.switchboard.add_connection(self, socket, Some((id, is_remote)))?;
         routes.insert(id, peer.clone());
         Ok(Some(peer))

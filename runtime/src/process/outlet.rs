@@ -20,6 +20,8 @@ pub(crate) enum End {
     Closed,
     Died,
     Unreachable,
+    /// Its process was not found. One that this process has never met may be only out of reach.
+    Absent,
     Broken(Box<str>),
     Version(u32),
     /// What was written is passed on to there.

@@ -289,6 +289,11 @@ impl Peer {
         self.rings.lock().has_died
     }
 
+    /// Asks the kernel, which knows before the service thread does.
+    pub(crate) fn has_hung_up(&self) -> bool {
+        self.with_wire(|wire| wire.has_hung_up()).unwrap_or(false)
+    }
+
     pub(super) fn key_of(&self, ring: u64) -> Option<u64> {
         Some(self.rings.lock().sources.get(&ring)?.key)
     }

@@ -399,7 +399,7 @@ fn is_readable(socket: &Socket) -> bool {
 }
 
 /// A hang-up is reported unasked.
-fn has_hung_up(socket: &Socket) -> bool {
+pub(super) fn has_hung_up(socket: &Socket) -> bool {
     shows(socket, PollFlags::empty())
 }
 

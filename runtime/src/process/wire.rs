@@ -9,6 +9,7 @@ use nearwire_shm::socket::Socket;
 use nix::libc::ETOOMANYREFS;
 
 use super::record::{Greeting, MAX_UNTAKEN, Record};
+use super::service::has_hung_up;
 
 #[derive(Debug)]
 pub(super) struct Wire {
@@ -34,6 +35,10 @@ impl Wire {
         let (notes, parcels) = Default::default();
         let (socket, greeting) = (Some(socket), Some(greeting));
         Self { socket, greeting, notes, parcels, untaken: 0, owed: 0, is_over_quota: false }
+    }
+
+    pub(super) fn has_hung_up(&self) -> bool {
+        self.socket.as_deref().is_none_or(has_hung_up)
     }
 
     /// Sends now or later.

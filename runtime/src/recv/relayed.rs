@@ -9,7 +9,7 @@ use crate::process::crossing::{Note, ProcessKey};
 use crate::process::{Event, Inlet};
 use crate::{Blob, Error, Inbox, Message, PayloadType, Reference, Result};
 
-/// The rings of all stand-ins. Each is named by a key.
+/// The rings of all stand-ins. Each is named by a number, which its sequels keep.
 #[derive(Debug)]
 pub struct Intake(pub(crate) Inbox);
 
@@ -27,7 +27,7 @@ pub enum Next {
 /// Where a message is.
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival {
-    /// Its ring's key.
+    /// Its ring's number.
     pub ring: u64,
     /// Whether it is from one system to another, and so may speak of a change in the rendezvous.
     pub is_control: bool,
@@ -82,7 +82,7 @@ impl Intake {
             Err(notice) => Some(Next::Notice(notice)),
             Ok(slot) => self.next_note().or_else(|| {
                 let message = ManuallyDrop::new(self.0.message(slot?));
-                let (ring, is_control) = (message.inlet().key, message.role() == Role::Control);
+                let (ring, is_control) = (message.inlet().flow, message.role() == Role::Control);
                 Some(Next::Message(Arrival { ring, is_control, slot: slot? }))
             }),
         })
@@ -94,9 +94,9 @@ impl Intake {
         loop {
             match rings.notes.as_mut()?.pop_front()? {
                 Note::Opened(opening)
-                    if rings.by_key(opening.ring).is_some_and(|ring| ring.inlet.is_orphan()) =>
+                    if rings.by_flow(opening.ring).is_some_and(|ring| ring.inlet.is_orphan()) =>
                 {
-                    drop(rings.take(opening.ring));
+                    drop(rings.take(rings.key_of(opening.ring)));
                 }
                 note => return Some(Next::Note(note)),
             }
@@ -111,29 +111,30 @@ impl Intake {
 
     /// Leaves a ring alone, so that it fills.
     pub fn hold(&mut self, ring: u64) {
-        self.0.hold(ring);
+        self.0.hold(self.0.queue.rings.key_of(ring));
     }
 
     /// Reads it again.
     pub fn resume(&mut self, ring: u64) {
-        self.0.apply(Event::Resume { key: ring });
+        self.0.apply(Event::Resume { key: self.0.queue.rings.key_of(ring) });
     }
 
     /// Tells its writer how many messages the true receiver has finished.
     pub fn finish(&mut self, ring: u64, sequence: u64) {
-        if let Some(ring) = self.0.queue.rings.by_key(ring) {
+        if let Some(ring) = self.0.queue.rings.by_flow(ring) {
             ring.reader.finish(sequence);
         }
     }
 
     /// Tells its writer where the receiver is now.
     pub fn divert(&mut self, ring: u64, to: &Reference) {
-        self.0.queue.rings.by_key(ring).inspect(|ring| ring.inlet.divert(to));
+        self.0.queue.rings.by_flow(ring).inspect(|ring| ring.inlet.divert(to));
     }
 
     /// Drops a ring, with all that is in it.
     pub fn close(&mut self, ring: u64, closing: Closing<'_>) {
-        if let Some(mut ring) = self.0.queue.rings.take(ring) {
+        let rings = &mut self.0.queue.rings;
+        if let Some(mut ring) = rings.take(rings.key_of(ring)) {
             match closing {
                 Closing::Closed => ring.inlet.close(None),
                 Closing::Died => ring.inlet.report_death(),

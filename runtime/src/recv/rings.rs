@@ -43,6 +43,8 @@ pub(super) struct Rings {
     pub(super) notices: VecDeque<Error>,
     /// Only a bridge has them.
     pub(super) notes: Option<VecDeque<Note>>,
+    /// In a bridge: the key of the ring in which a flow goes on, unless that is its first.
+    key_by_flow: HashMap<u64, u64>,
 }
 
 /// The active rings of one priority.
@@ -61,6 +63,15 @@ impl Rings {
 
     pub(super) fn by_key(&mut self, key: u64) -> Option<&mut Ring> {
         self.slots.get_mut(*self.slot_by_key.get(&key)?)
+    }
+
+    /// The key of the ring that a bridge's flow is read from.
+    pub(super) fn key_of(&self, flow: u64) -> u64 {
+        self.key_by_flow.get(&flow).copied().unwrap_or(flow)
+    }
+
+    pub(super) fn by_flow(&mut self, flow: u64) -> Option<&mut Ring> {
+        self.by_key(self.key_of(flow))
     }
 
     /// The ring at the front, which is the sole active one if there is such a ring.
@@ -198,6 +209,7 @@ impl Rings {
                     self.deactivate(level, at);
                     match self.slots[slot].reader.audit() {
                         Ok(()) => {
+                            self.hand_flow_on(slot);
                             let mut ring = self.remove(slot);
                             ring.inlet.is_settled = true;
                             self.notices.extend(ring.last_misses());
@@ -212,6 +224,22 @@ impl Rings {
                     self.deactivate(level, at);
                 }
             }
+        }
+    }
+
+    /// In a bridge: has the sequel of a ring that has been read go on in its flow. The other host so has
+    /// one ring for both, and no moment with none, which a receiver that has moved would take for the end.
+    fn hand_flow_on(&mut self, slot: usize) {
+        let Ring { sequel: Some((_, key)), released, ref inlet, .. } = self.slots[slot] else {
+            return;
+        };
+        let (flow, moved) = (inlet.flow, inlet.diverted_to.get().cloned());
+        if let Some(Ring { inlet, .. }) = self.by_key(key)
+            && inlet.opening.take_if(|it| released > 0 && it.sent_before == released).is_some()
+        {
+            inlet.flow = flow;
+            moved.inspect(|to| inlet.divert(to));
+            self.key_by_flow.insert(flow, key);
         }
     }
 
@@ -308,6 +336,8 @@ impl Rings {
         ring.inlet.follows = None;
         match (&mut self.notes, ring.inlet.opening.take()) {
             (Some(notes), Some(opening)) => notes.push_back(Note::Opened(opening)),
+            // Only the true receiver finishes them.
+            _ if ring.inlet.flow != ring.inlet.key => {}
             _ => ring.reader.finish(ring.released),
         }
         self.activate(slot);
@@ -381,8 +411,12 @@ impl Rings {
         self.stop_polling(slot);
         let ring = self.slots.remove(slot);
         self.slot_by_key.remove(&ring.inlet.key);
-        if let Some(notes) = &mut self.notes {
-            notes.push_back(Note::Ended { ring: ring.inlet.key, missed: ring.missed_at_end() });
+        let Inlet { key, flow, .. } = ring.inlet;
+        if self.key_of(flow) == key
+            && let Some(notes) = &mut self.notes
+        {
+            self.key_by_flow.remove(&flow);
+            notes.push_back(Note::Ended { ring: flow, missed: ring.missed_at_end() });
         }
         self.retired_count -= usize::from(ring.is_retired);
         self.sequel_count -= usize::from(ring.sequel.is_some());

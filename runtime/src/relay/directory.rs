@@ -124,6 +124,7 @@ impl Directory {
     /// Gives a name's entry to an actor that has moved to a process here, in place of any live holder.
     pub fn give_name(&self, holder: Option<&Reference>, moved: &Reference) -> Result<()> {
         match holder {
+            _ if !self.rendezvous().is_expected(moved) => Err(Error::Gone { to: moved.clone() }),
             Some(holder) => self.rendezvous().switch(holder, moved),
             None => self.rendezvous().claim(&moved.label().0, moved),
         }

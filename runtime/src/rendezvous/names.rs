@@ -135,6 +135,11 @@ impl Rendezvous {
             .map_err(|error| failed(&self.path, error))
     }
 
+    /// Whether that note is there. A copy takes it back when it goes.
+    pub(crate) fn is_expected(&self, holder: &Reference) -> bool {
+        self.note(name_key(&holder.label().0), holder.incarnation()).exists()
+    }
+
     /// Gives an entry to another incarnation, in one step: the rename of its file. That holds both
     /// references by then.
     pub(crate) fn switch(&self, old: &Reference, new: &Reference) -> Result<()> {

@@ -158,7 +158,7 @@ impl Link {
 
     /// Whether it has ended, though its receiver may not have.
     pub(super) fn is_cut_off(&self) -> bool {
-        matches!(self.ending, Some((End::Unreachable, _)))
+        matches!(self.ending, Some((End::Unreachable | End::Absent, _)))
     }
 
     /// Where the receiver is, if its old host has ended the link by saying so.
@@ -190,7 +190,7 @@ impl Link {
                 Err(Error::Unreachable { peer: to.clone(), progress: Some(progress.clone()) })
             }
             Some((end, progress)) => {
-                let died = matches!(end, End::Died);
+                let died = matches!(end, End::Died | End::Absent);
                 Err(Error::Ended { to: to.clone(), died, progress: progress.clone() })
             }
         }

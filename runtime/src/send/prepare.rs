@@ -105,10 +105,13 @@ impl Sender<'_> {
                     Ok(false) => return Ok(Some(Obstacle::Socket)),
                     Err(Error::Unreachable { .. }) if self.has_successor() => self.follow_name()?,
                     Err(Error::NotFound { .. }) if self.may_look_again() => self.follow_name()?,
+                    Err(Error::NotFound { .. }) if self.current().has_rings() => {
+                        self.bury(End::Died)
+                    }
                     Err(Error::NotFound { .. })
                         if !self.current().is_unused() || self.receiver().can_move() =>
                     {
-                        self.bury(End::Died)
+                        self.bury(End::Absent)
                     }
                     // That error knows nothing of what the link's other rings leave in doubt.
                     Err(Error::Unreachable { .. }) if self.current().has_rings() => {

@@ -1,0 +1,229 @@
+//! An outage during an actor's move, or after it.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use nearwire::Reference;
+use nearwire::actor::{Actor, Addr, Context, Movable, Outcome, System};
+use nearwire_tests::Child;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::actors::{Counter, ask, system};
+use crate::*;
+
+/// Each holds up a step of the [`Log`]'s move for as long as the test holds it.
+static ARRIVAL: Latch = Latch::new();
+static PASSING_ON: Latch = Latch::new();
+
+struct Latch {
+    held: Mutex<()>,
+    is_reached: AtomicBool,
+}
+
+impl Latch {
+    const fn new() -> Self {
+        Self { held: Mutex::new(()), is_reached: AtomicBool::new(false) }
+    }
+
+    fn pass(&self) {
+        self.is_reached.store(true, SeqCst);
+        drop(self.held.lock());
+    }
+}
+
+/// Answers a call with the numbers that it has had.
+#[derive(Serialize)]
+struct Log(Vec<u64>);
+
+impl<'de> Deserialize<'de> for Log {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        ARRIVAL.pass();
+        Vec::deserialize(deserializer).map(Self)
+    }
+}
+
+#[derive(Deserialize)]
+struct Entry(Option<u64>);
+
+impl Serialize for Entry {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        PASSING_ON.pass();
+        self.0.serialize(serializer)
+    }
+}
+
+impl Actor for Log {
+    type Message = Entry;
+
+    fn receive(&mut self, Entry(number): Entry, cx: &mut Context<Self>) -> Outcome {
+        match number {
+            Some(number) => self.0.push(number),
+            None => cx.reply(self.0.clone()),
+        }
+        Ok(())
+    }
+}
+
+impl Movable for Log {
+    const KIND: &str = "log";
+}
+
+#[test]
+fn what_an_old_host_passes_on_after_an_outage_does_not_follow_later_messages() {
+    let (a, b, wire) = Wire::pair("--unreachable-after 3s");
+    let (old, new) = (system(&a.domain()), system(&b.domain()));
+    new.register::<Log>();
+    let log = old.actor().name("log").spawn_movable(Log(Vec::new())).unwrap();
+    let log = Addr::<Option<u64>>::from(log.reference().unwrap().clone());
+    a.domain().unnamed().open().unwrap().wait_for(new.reference(), LONG).unwrap();
+    let mut watcher = b.open_for("log");
+    std::thread::scope(|scope| {
+        let (arrival, passing_on) = (ARRIVAL.held.lock(), PASSING_ON.held.lock());
+        scope.spawn(|| old.move_to(&log, new.reference(), LONG));
+        eventually("its state is in two places", || ARRIVAL.is_reached.load(SeqCst));
+        new.send(&log, Some(1)).unwrap();
+        drop(arrival);
+        eventually("the move is committed", || PASSING_ON.is_reached.load(SeqCst));
+        eventually("its name has followed", || new.info(&log).is_ok());
+
+        wire.reset(true);
+        eventually("the new host gives the old up", || new.counts().broken_moves == 1);
+        eventually("it answers", || new.call::<_, Vec<u64>>(&log, None, LONG).is_ok());
+        new.send(&log, Some(2)).unwrap();
+        wire.reset(false);
+        watcher.wait_for(old.reference(), LONG).unwrap();
+        a.open_for("log");
+        drop(passing_on);
+    });
+    let numbers = || new.call::<_, Vec<u64>>(&log, None, LONG).unwrap();
+    eventually("the first has come", || new.counts().undelivered > 0 || numbers().len() > 1);
+    assert_eq!(numbers(), [2]);
+}
+
+#[test]
+fn an_outage_does_not_lead_senders_back_to_where_an_actor_was() {
+    let (a, b, wire) = Wire::pair("--unreachable-after 3s");
+    let (old, other, new) = (system(&a.domain()), system(&a.domain()), system(&b.domain()));
+    let spawned = old.actor().name("counter").spawn_movable(Counter::default()).unwrap();
+    let counter = Addr::<Option<(usize, u64)>>::from(spawned.reference().unwrap().clone());
+    let mut worker = a.open("worker");
+    worker.wait_for(new.reference(), LONG).unwrap();
+    old.move_to(&counter, new.reference(), LONG).unwrap();
+    let mut outcomes = || {
+        let call = |system: &System| system.call::<_, ([u64; 9], String)>(&counter, None, LONG);
+        // An outbox forgets a link with no ring once it turns to another.
+        worker.to("worker").unwrap();
+        let sent = worker.to(&counter).unwrap().send_serde("", &None::<()>);
+        [call(&old).map(drop), call(&other).map(drop), sent.map(drop)]
+    };
+    outcomes().into_iter().for_each(Result::unwrap);
+
+    wire.reset(true);
+    eventually("all have noticed", || outcomes().iter().all(Result::is_err));
+    for outcome in [outcomes(), outcomes()].into_iter().flatten() {
+        assert_says(outcome.unwrap_err(), &["unreachable"]);
+    }
+    assert_says(a.domain().find(&counter).unwrap_err(), &["unreachable"]);
+    wire.reset(false);
+    eventually("it is reached again", || outcomes().iter().all(Result::is_ok));
+}
+
+/// A system in a process of its own, which says how many actors it has whenever it hears a line.
+fn place(host: &Host, has_counter: bool) -> (Child, Reference) {
+    fn serve(has_counter: bool) {
+        let system = system(&domain());
+        if has_counter {
+            system.actor().name("counter").spawn_movable(Counter::default()).unwrap();
+        }
+        say(system.reference());
+        loop {
+            hear();
+            say(system.counts().actors);
+        }
+    }
+    let mut child = host.stage.spawn(if has_counter { || serve(true) } else { || serve(false) });
+    let reference = child.line().parse().unwrap();
+    (child, reference)
+}
+
+fn wait_for_actors(place: &mut Child, count: usize) {
+    eventually(&format!("it has {count} actors"), || {
+        place.tell("");
+        place.line() == count.to_string()
+    });
+}
+
+/// Returns once `a` has given the old bridge of `b` up, and each sees the other again.
+fn restart(a: &Host, b: &mut Host) {
+    b.restart();
+    a.says("unreachable");
+    let _later = (a.open("later at a"), b.open("later at b"));
+    a.open_for("later at b");
+    b.open_for("later at a");
+}
+
+#[test]
+fn an_actor_stays_if_its_copy_was_given_up_while_its_process_was_stopped() {
+    let (a, mut b) = pair();
+    let ((old, _), (mut new, destination)) = (place(&a, true), place(&b, false));
+    let mover = system(&a.domain());
+    mover.wait_for(&destination, LONG).unwrap();
+    new.stop();
+    std::thread::scope(|scope| {
+        let moved = scope.spawn(|| mover.move_to("counter", &destination, LONG));
+        b.wait_for_mail();
+        old.stop();
+        new.resume();
+        a.wait_for_mail();
+        restart(&a, &mut b);
+        wait_for_actors(&mut new, 0);
+        old.resume();
+        assert_says(moved.join().unwrap().unwrap_err(), &["unreachable"]);
+    });
+    assert_eq!(ask(&mover).1, "a");
+    mover.move_to("counter", &destination, LONG).unwrap();
+    assert_eq!(ask(&mover).1, "b");
+}
+
+#[test]
+fn news_of_an_outage_that_is_over_does_not_end_a_later_move() {
+    let (a, mut b) = pair();
+    let ((_old, home), (mut new, destination)) = (place(&a, true), place(&b, false));
+    let mover = system(&a.domain());
+    mover.wait_for(&destination, LONG).unwrap();
+    mover.move_to("counter", &destination, LONG).unwrap();
+    mover.move_to("counter", &home, LONG).unwrap();
+    assert_eq!(ask(&mover).1, "a");
+    wait_for_actors(&mut new, 0);
+    std::thread::sleep(SHORT);
+    new.stop();
+    restart(&a, &mut b);
+    std::thread::scope(|scope| {
+        let moved = scope.spawn(|| mover.move_to("counter", &destination, LONG));
+        b.wait_for_mail();
+        new.resume();
+        moved.join().unwrap().unwrap();
+    });
+    assert_eq!(ask(&mover).1, "b");
+}
+
+#[test]
+fn a_reference_that_is_first_used_during_an_outage_works_after_it() {
+    let (a, b, wire) = Wire::pair("--unreachable-after 1s");
+    let _place = place(&b, true);
+    let counter = Addr::<Option<(usize, u64)>>::from(b.domain().find("counter").unwrap());
+    wire.reset(true);
+    a.says("unreachable");
+    let (system, mut worker) = (system(&a.domain()), a.open("worker"));
+    let mut outcomes = || {
+        let sent = worker.to(&counter).unwrap().send_serde("", &None::<()>);
+        [system.call::<_, ([u64; 9], String)>(&counter, None, LONG).map(drop), sent.map(drop)]
+    };
+    for _ in 0..3 {
+        assert!(outcomes().iter().all(|outcome| outcome.as_ref().is_err_and(Error::is_gone)));
+        std::thread::sleep(SHORT / 4);
+    }
+    wire.reset(false);
+    eventually("it is reached", || outcomes().iter().all(Result::is_ok));
+}
