@@ -28,6 +28,8 @@ pub(crate) struct Names {
     shown: BTreeSet<(ProcessKey, u64, NameKey)>,
     /// What other hosts hold.
     claims: HashMap<NameKey, BTreeMap<BridgeId, Reference>>,
+    /// Claims known only from an actor's old host: that host, and the new. The move may yet fail.
+    hearsay: HashMap<NameKey, (BridgeId, BridgeId)>,
     /// The claim that has the entry here.
     placed: HashMap<NameKey, Reference>,
     /// Those of unnamed actors that have moved here. Their old hosts must hear of their end.
@@ -39,6 +41,18 @@ pub(crate) struct Names {
 }
 
 impl Names {
+    fn note_ended(&mut self, holder: &Reference) {
+        self.ended.push_back((process_of(holder), numbers_of(holder)));
+        self.ended.drain(..self.ended.len().saturating_sub(ENDED_KEPT));
+    }
+
+    /// For when a host's claim is made or dropped.
+    fn forget_hearsay(&mut self, host: BridgeId, key: NameKey) {
+        if self.hearsay.get(&key).is_some_and(|&(_, new_host)| new_host == host) {
+            self.hearsay.remove(&key);
+        }
+    }
+
     pub(crate) fn shows(&self, process: ProcessKey, number: u64) -> bool {
         self.shown
             .range((process, number, [0; 16])..=(process, number, [0xff; 16]))
@@ -235,6 +249,7 @@ impl Bridge {
 
     fn add_claim(&mut self, host: BridgeId, key: NameKey, holder: Reference) {
         self.alarms.note_domain(holder.domain());
+        self.names.forget_hearsay(host, key);
         let is_new = self.names.claims.entry(key).or_default().insert(host, holder).is_none();
         self.host(host).name_count += usize::from(is_new);
     }
@@ -252,6 +267,7 @@ impl Bridge {
         if claims.is_empty() {
             self.names.claims.remove(&key);
         }
+        self.names.forget_hearsay(host, key);
         self.host(host).name_count -= 1;
         old
     }
@@ -267,8 +283,7 @@ impl Bridge {
     }
 
     pub(crate) fn take_unname(&mut self, host: BridgeId, holder: &Reference) {
-        self.names.ended.push_back((process_of(holder), numbers_of(holder)));
-        self.names.ended.drain(..self.names.ended.len().saturating_sub(ENDED_KEPT));
+        self.names.note_ended(holder);
         if self.remove_claim(host, name_key(holder), holder).is_some() {
             self.settle(name_key(holder));
         }
@@ -276,7 +291,7 @@ impl Bridge {
 
     pub(crate) fn take_switch(&mut self, host: BridgeId, moved: Reference) {
         let (key, process) = (name_key(&moved), process_of(&moved));
-        let old = self.remove_claim(host, key, &moved);
+        let old = self.remove_claim(host, key, &moved).inspect(|old| self.names.note_ended(old));
         match self.processes.host_of(process) {
             Some(new_host) => {
                 let is_outdated = self.names.ended.contains(&(process, numbers_of(&moved)))
@@ -290,6 +305,7 @@ impl Bridge {
                     moved.address().is_none() && self.hosts[&new_host].name_count < MAX_NAMES;
                 if (old.is_some() || is_first) && !is_outdated {
                     self.add_claim(new_host, key, moved);
+                    self.names.hearsay.insert(key, (host, new_host));
                 }
             }
             None if self.processes.is_local(process) => {
@@ -339,12 +355,12 @@ impl Bridge {
     }
 
     pub(crate) fn drop_names(&mut self, host: BridgeId) {
-        let all = self
-            .names
-            .claims
-            .iter()
-            .filter_map(|(&key, claims)| Some((key, claims.get(&host)?.clone())));
-        for (key, holder) in all.collect::<Vec<_>>() {
+        let Names { claims, hearsay, .. } = &self.names;
+        let told = hearsay.iter().filter(|(_, (old_host, _))| *old_host == host);
+        let all = (claims.keys().map(|&key| (key, host)))
+            .chain(told.map(|(&key, &(_, new_host))| (key, new_host)))
+            .filter_map(|(key, host)| Some((key, host, claims.get(&key)?.get(&host)?.clone())));
+        for (key, host, holder) in all.collect::<Vec<_>>() {
             self.remove_claim(host, key, &holder);
             self.settle(key);
         }

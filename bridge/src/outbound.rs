@@ -43,7 +43,8 @@ impl Bridge {
     pub(crate) fn open_outflow(&mut self, opening: Opening) {
         let Opening { ring: flow, priority, stream, depth, .. } = opening;
         let Some(host) = self.processes.host_of(relay::process_of(&opening.receiver)) else {
-            return self.intake.close(flow, Closing::Silently);
+            self.intake.close(flow, Closing::Silently);
+            return;
         };
         self.announce(relay::process_of(&opening.sender));
         let (sender, receiver) =
@@ -69,7 +70,8 @@ impl Bridge {
         let Some(Outflow { host: to, opening, credit, is_held, .. }) =
             self.outflows.0.get_mut(&flow)
         else {
-            return self.intake.close(flow, Closing::Broken("the bridge has no flow for it"));
+            self.intake.close(flow, Closing::Broken("the bridge has no flow for it"));
+            return;
         };
         let (to, process) = (*to, relay::process_of(&opening.sender));
         let host = self.hosts.get_mut(&to).expect("a flow ends with its host");
@@ -152,7 +154,7 @@ impl Bridge {
 
     pub(crate) fn take_closed(&mut self, host: BridgeId, flow: u64, finished: u64, end: End<'_>) {
         self.take_report(host, flow, 0, finished);
-        let Some(Outflow { opening, credit, has_ended, .. }) =
+        let Some(Outflow { opening, credit, .. }) =
             self.outflows.of(host, flow).is_some().then(|| self.outflows.0.remove(&flow)).flatten()
         else {
             return;
@@ -162,14 +164,14 @@ impl Bridge {
             End::Died => Closing::Died,
             End::Broken(cause) => Closing::Broken(cause),
         };
-        self.intake.close(flow, closing);
+        let is_heard = self.intake.close(flow, closing);
         self.processes.may_release = true;
         self.wake_soon();
         // As on one host, it is no fault if a receiver ends with messages unread.
-        if let (End::Broken(cause), true) = (end, has_ended) {
+        if let (End::Broken(cause), false) = (end, is_heard) {
             let (count, to) = (credit.unfinished(), &opening.receiver);
             let comment = format_args!(
-                "{count} messages to {to:?}, whose sender has gone, may not have been handled: {cause:?}"
+                "{count} messages or more to {to:?}, whose sender has gone, may not have been handled: {cause:?}"
             );
             self.alarm("dropped", Severity::Error, PASSING, comment);
         }

@@ -191,3 +191,29 @@ fn an_actor_moves_while_a_history_of_many_rings_comes_from_another_host() {
     }
     eventually("it has read all", || count() == PAGES);
 }
+
+#[test]
+fn a_link_that_breaks_in_a_ring_with_sequels_is_reported() {
+    let (a, b) = pair_with("", "--blob-budget 1MiB");
+    let (system, mut sink) = (system(&a.domain()), b.open("sink"));
+    let to = Addr::<String>::from(system.wait_for("sink", LONG).unwrap());
+    system.send(&to, String::new()).unwrap();
+    sink.recv_timeout(LONG).unwrap();
+    // So that the first ring is still being read when the other bridge refuses what is in it.
+    b.signal(nix::sys::signal::Signal::SIGSTOP);
+    let burst = system.actor().spawn_fn(move |(): (), cx| {
+        let sizes = [10_000; 30].into_iter().chain([2 << 20]).chain([10_000; 300]);
+        sizes.for_each(|size| cx.send(&to, "x".repeat(size)).unwrap());
+        cx.reply(());
+        Ok(())
+    });
+    system.call::<(), ()>(&burst.unwrap(), (), LONG).unwrap();
+    b.signal(nix::sys::signal::Signal::SIGCONT);
+    let mut error = None;
+    eventually("a send fails", || {
+        while let Ok(Some(_)) = sink.try_recv() {}
+        error = system.send(&Addr::named("sink"), String::new()).err();
+        error.is_some()
+    });
+    assert_says(error.unwrap().error, &["--blob-budget"]);
+}

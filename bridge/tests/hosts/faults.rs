@@ -283,3 +283,20 @@ fn news_of_an_outage_comes_before_what_was_sent_after_it() {
     assert_eq!(ending(&mut sink), Reason::Unreachable);
     assert_eq!(flag(&mut sink), 1);
 }
+
+#[test]
+fn a_sender_that_has_dropped_messages_follows_its_name_after_an_outage() {
+    let (a, mut b) = pair();
+    let viewer = b.open("viewer");
+    let mut camera = a.open_for("viewer");
+    let mut sender = camera.to("viewer").unwrap().when_full(WhenFull::Drop);
+    while !sender.send(numbered(0), &[0; 1000]).unwrap().is_dropped() {}
+    b.kill();
+    drop(viewer);
+    let mut viewer = b.open("viewer");
+    b.restart();
+    eventually("the new viewer has a message", || {
+        let _ = sender.send(numbered(1), b"");
+        viewer.try_recv().unwrap().is_some()
+    });
+}

@@ -183,9 +183,9 @@ impl Lines {
 }
 
 impl Host {
-    /// Returns false if the worker's process is missing.
+    /// Returns false if there is no connection to the worker's process.
     pub(super) fn monitor(&self, worker: &Reference) -> bool {
-        let is_there = self.process().route(worker).is_ok();
+        let is_there = matches!(self.process().route(worker), Ok(Some(_)));
         self.process().watch(&self.mailbox, self.mailbox.number(), worker, Via::Monitor);
         is_there
     }

@@ -86,6 +86,8 @@ impl Member {
     pub(crate) fn absorb(&mut self, error: Error) -> Result<bool> {
         match error {
             Error::Unreachable { .. } => self.is_cut_off = true,
+            // It may have moved to a process that an outage keeps us from meeting.
+            Error::Ended { died: true, .. } if self.reference.can_move() => self.is_cut_off = true,
             error if error.is_gone() => {}
             Error::Broken { .. } | Error::Version { .. } => {
                 warn(format_args!("left a subscriber out: {error}"))

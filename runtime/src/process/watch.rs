@@ -101,7 +101,8 @@ impl Process {
         let own = &mut watches.watchers.entry(watcher).or_insert_with(new).watches;
         // For a call, news of an outage that came before it is no answer.
         let is_stale = |watch: &Watch| {
-            watch.ended == Some(Reason::Unreachable) && mailbox.reference.takes_replies()
+            matches!(watch.ended, Some(Reason::Unreachable | Reason::NotFound))
+                && mailbox.reference.takes_replies()
         };
         if own.get(&(target.identity(), via)).is_some_and(|watch| !is_stale(watch)) {
             return;

@@ -6,7 +6,7 @@ use slab::Slab;
 
 use super::ring::Ring;
 use super::slots::Slots;
-use crate::{Ending, Error};
+use crate::{Ending, Error, Reason};
 
 #[derive(Debug, Default)]
 pub(super) struct Endings {
@@ -15,6 +15,8 @@ pub(super) struct Endings {
     rings: Vec<Awaited>,
     /// Those that had nothing to wait for.
     due: Vec<Error>,
+    /// Whether one may tell of an outage, after which its worker can send again.
+    pub(super) has_outage: bool,
 }
 
 /// A ring that endings wait for. Only the first is looked at, however many a host's actors bring.
@@ -40,6 +42,7 @@ impl Endings {
         slots: &mut Slots<Ring>,
     ) -> Vec<usize> {
         let (location, host) = (ending.worker.incarnation(), ending.worker.host_number());
+        self.has_outage |= ending.reason == Reason::Unreachable;
         let (place, mut awaited) = (self.waiting.vacant_key(), Vec::new());
         for slot in 0..slots.end() {
             let Some(ring) = slots.get_mut(slot) else {
@@ -87,6 +90,7 @@ impl Endings {
             !marks.is_empty()
         });
         notices.extend(self.due.drain(..));
+        self.has_outage &= !self.is_empty();
         notices.len() > before
     }
 }

@@ -118,8 +118,6 @@ impl Queue {
         let taken = self.mailbox.take_attention();
         if Attention::Events.is_in(taken) {
             self.mailbox.take_events().into_iter().for_each(|event| self.rings.apply(event));
-            // News of an outage must not be overtaken by a ring that came after it.
-            self.rings.release_endings();
         }
         if Attention::Audit.is_in(taken) {
             self.rings.audit();

@@ -96,7 +96,7 @@ impl Intake {
                 Note::Opened(opening)
                     if rings.by_flow(opening.ring).is_some_and(|ring| ring.inlet.is_orphan()) =>
                 {
-                    drop(rings.take(rings.key_of(opening.ring)));
+                    drop(rings.take_flow(opening.ring));
                 }
                 note => return Some(Next::Note(note)),
             }
@@ -131,10 +131,11 @@ impl Intake {
         self.0.queue.rings.by_flow(ring).inspect(|ring| ring.inlet.divert(to));
     }
 
-    /// Drops a ring, with all that is in it.
-    pub fn close(&mut self, ring: u64, closing: Closing<'_>) {
-        let rings = &mut self.0.queue.rings;
-        if let Some(mut ring) = rings.take(rings.key_of(ring)) {
+    /// Drops a ring and its sequels, with all that is in them. Returns false if their writer has
+    /// finished, and so will not hear of it.
+    pub fn close(&mut self, ring: u64, closing: Closing<'_>) -> bool {
+        let mut rings = self.0.queue.rings.take_flow(ring);
+        for ring in &mut rings {
             match closing {
                 Closing::Closed => ring.inlet.close(None),
                 Closing::Died => ring.inlet.report_death(),
@@ -142,6 +143,7 @@ impl Intake {
                 Closing::Silently => ring.inlet.is_settled = true,
             }
         }
+        rings.last().is_some_and(|ring| !ring.is_retired)
     }
 
     /// Marks all that a worker may have sent so far to a process of another host.

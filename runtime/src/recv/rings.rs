@@ -83,9 +83,9 @@ impl Rings {
     /// The slot of the ring whose message is next.
     #[inline(always)]
     pub(super) fn find_message(&mut self) -> Option<usize> {
-        if self.sequel_count > 0 {
+        if self.sequel_count > 0 || self.endings.has_outage {
             self.go_on_to_sequels();
-            // What a ring's end has to tell comes before its sequel.
+            // What a ring's end, or an outage, has to tell comes before what was sent after it.
             if !self.notices.is_empty() {
                 self.has_sole = false;
                 return None;
@@ -174,6 +174,9 @@ impl Rings {
             if self.sequel_count == before {
                 break;
             }
+        }
+        if self.endings.has_outage {
+            self.release_endings();
         }
     }
 
@@ -392,10 +395,18 @@ impl Rings {
         }
     }
 
-    /// Takes the ring with this key out.
-    pub(super) fn take(&mut self, key: u64) -> Option<Ring> {
+    /// Takes a flow's ring out, and then each sequel that its writer has gone on in.
+    pub(super) fn take_flow(&mut self, flow: u64) -> Vec<Ring> {
         self.has_sole = false;
-        self.slot_by_key.get(&key).copied().map(|slot| self.remove(slot))
+        let (mut rings, mut key) = (Vec::new(), Some(self.key_of(flow)));
+        while let Some(&slot) = key.and_then(|key| self.slot_by_key.get(&key)) {
+            let goes_on =
+                |ring: &mut Ring| ring.inlet.opening.take_if(|it| it.sent_before > 0).is_some();
+            let sequel = self.slots[slot].sequel.map(|(_, key)| key);
+            key = sequel.filter(|&key| self.by_key(key).is_some_and(goes_on));
+            rings.push(self.remove(slot));
+        }
+        rings
     }
 
     /// The keys of the chosen rings that have something to read, each with how far that goes.

@@ -245,9 +245,9 @@ impl Sender<'_> {
         ring.map(|ring| ring.writer.segment().size_bytes())
     }
 
-    /// Whether the receiver was found by name and has had no message, so that its end is no news.
+    /// Whether the receiver was found by name and no message is in doubt, so that its end is no news.
     fn may_look_again(&self) -> bool {
-        self.follows_name && self.current().is_unused()
+        self.follows_name && !self.current().has_rings() && !self.current().has_ended()
     }
 
     /// Whether the name that led to an unreachable receiver has another holder now.

@@ -441,9 +441,9 @@ impl Connection {
 
     fn take_ending(&self, state: &mut State, Ending { worker, reason, .. }: &Ending) {
         if let Some(number) = Self::number_of(state, worker) {
-            // One that is unreachable may be found again.
-            state.brokers[number] =
-                (*reason != Reason::Unreachable).then(|| (worker.clone(), false));
+            // One that is unreachable may be found again. So may one that an outage kept us from meeting.
+            let has_ended = !matches!(reason, Reason::Unreachable | Reason::NotFound);
+            state.brokers[number] = has_ended.then(|| (worker.clone(), false));
             let _outlet = self
                 .shared
                 .sending
