@@ -14,6 +14,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::fact::{Fact, Life};
+use crate::level::HEAP_FILE;
 use crate::player::{Fault, HOSTS, SLOTS};
 
 pub const UNREACHABLE_AFTER: Duration = Duration::from_secs(3);
@@ -95,6 +96,10 @@ impl Cast {
         self.folder.join(format!("host-{host}"))
     }
 
+    pub fn heap_file(&self, Member { part, slot, .. }: &Member) -> PathBuf {
+        self.folder.join(format!("{part:?}-{slot}.heap"))
+    }
+
     fn launch(&mut self, place: usize) -> Result<()> {
         self.lives += 1;
         let (Member { part, slot, .. }, life) = (&self.members[place], self.lives);
@@ -117,6 +122,7 @@ impl Cast {
         }
         let log = self.folder.join(format!("{part:?}-{slot}.log"));
         command.env("NEARWIRE_DIR", self.rendezvous(host)).env("NEARWIRE_DOMAIN", "chaos");
+        command.env(HEAP_FILE, self.heap_file(&self.members[place]));
         command.stdout(self.pipe.try_clone()?);
         command.stderr(File::options().create(true).append(true).open(log)?);
         let member = &mut self.members[place];

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -20,6 +21,28 @@ const SETTLING: Duration = Duration::from_secs(2);
 
 /// An empty pool segment is kept for some seconds, so a level that is too high is taken again.
 const ATTEMPTS: usize = 10;
+
+/// Names the file in which a process keeps the size of its heap.
+pub const HEAP_FILE: &str = "NEARWIRE_CHAOS_HEAP";
+
+/// Keeps that file up to date, in a thread of its own.
+pub fn show_heap() {
+    let path = PathBuf::from(std::env::var_os(HEAP_FILE).expect("the director sets it"));
+    let draft = path.with_extension("draft");
+    std::thread::spawn(move || {
+        loop {
+            sleep(5 * LOOK_INTERVAL);
+            // SAFETY: it takes no argument, and locks each arena that it reads.
+            let heap = unsafe { nix::libc::mallinfo2() };
+            let text = ((heap.uordblks + heap.hblkhd) >> 10).to_string();
+            fs::write(&draft, text).and_then(|()| fs::rename(&draft, &path)).expect("it is ours");
+        }
+    });
+}
+
+fn heap_kib(path: &Path) -> Result<u64> {
+    Ok(fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?.parse()?)
+}
 
 /// By who holds it, what it is, and by how much it may differ with the links that happen to be open.
 #[derive(Default)]
@@ -50,7 +73,9 @@ impl Levels {
                 note(&who, "threads", 4, held.threads as u64);
                 note(&who, "mappings", 48, held.segments as u64);
                 note(&who, "KiB of shared memory", 64 << 10, held.segment_bytes >> 10);
-                note(&who, "KiB of private memory", 24 << 10, private.context("no RssAnon")?);
+                note(&who, "KiB of heap", 12 << 10, heap_kib(&cast.heap_file(member))?);
+                // Also what the allocator has kept from the largest bursts, in each of its arenas.
+                note(&who, "KiB of private memory", 48 << 10, private.context("no RssAnon")?);
             }
             for host in 0..HOSTS {
                 let entries = cast.rendezvous(host).read_dir()?.count();

@@ -62,6 +62,7 @@ fn main() -> ExitCode {
         _ => return direct(&Arguments::parse()),
     };
     set_pdeathsig(Signal::SIGKILL).expect("it is a signal");
+    level::show_heap();
     program(words)
 }
 

@@ -30,7 +30,7 @@ fn the_checker_finds_each_planted_fault() {
         ("loss", &["unreported loss"]),
         ("hang --patience=5s", &["hang", "no Message from the life 5 "]),
         ("descriptor-leak", &["leak: Survivor 0", "descriptors"]),
-        ("memory-leak", &["leak: Survivor 0", "private memory"]),
+        ("memory-leak", &["leak: Survivor 0", "heap"]),
     ] {
         let (has_passed, said) = chaos(&format!("--kills=30 --plant={fault}"));
         assert!(!has_passed, "{fault}: {said}");
