@@ -73,7 +73,8 @@ impl Levels {
                 note(&who, "threads", 4, held.threads as u64);
                 note(&who, "mappings", 48, held.segments as u64);
                 note(&who, "KiB of shared memory", 64 << 10, held.segment_bytes >> 10);
-                note(&who, "KiB of heap", 12 << 10, heap_kib(&cast.heap_file(member))?);
+                // The bounded tables of ended links and workers fill, to 14 MiB after 20,000 kills.
+                note(&who, "KiB of heap", 16 << 10, heap_kib(&cast.heap_file(member))?);
                 // Also what the allocator has kept from the largest bursts, in each of its arenas.
                 note(&who, "KiB of private memory", 48 << 10, private.context("no RssAnon")?);
             }
