@@ -178,6 +178,11 @@ impl Link {
         !self.has_rings() && self.dropped == 0 && !self.has_ended()
     }
 
+    /// Whether messages were dropped on their way to a name that has yet to report its holder's end.
+    pub(super) fn owes_news(&self) -> bool {
+        self.dropped > 0 && self.name.is_some()
+    }
+
     /// Fails once the link has ended.
     pub(super) fn check(&self) -> Result<()> {
         let to = &self.receiver;

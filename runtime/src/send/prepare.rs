@@ -104,7 +104,11 @@ impl Sender<'_> {
                     Ok(true) => {}
                     Ok(false) => return Ok(Some(Obstacle::Socket)),
                     Err(Error::Unreachable { .. }) if self.has_successor() => self.follow_name()?,
-                    Err(Error::NotFound { .. }) if self.may_look_again() => self.follow_name()?,
+                    Err(Error::NotFound { .. })
+                        if self.may_look_again() && !self.current().owes_news() =>
+                    {
+                        self.follow_name()?
+                    }
                     Err(Error::NotFound { .. }) if self.current().has_rings() => {
                         self.bury(End::Died)
                     }
@@ -245,7 +249,7 @@ impl Sender<'_> {
         ring.map(|ring| ring.writer.segment().size_bytes())
     }
 
-    /// Whether the receiver was found by name and no message is in doubt, so that its end is no news.
+    /// Whether the receiver was found by name and no message is in doubt.
     fn may_look_again(&self) -> bool {
         self.follows_name && !self.current().has_rings() && !self.current().has_ended()
     }

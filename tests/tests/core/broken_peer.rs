@@ -157,6 +157,8 @@ fn garbage_on_a_socket_breaks_only_the_links_made_on_it() {
     let (mut echo, mut sound, stranger) = scene(&stage);
     stranger.socket.send(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", None).unwrap();
     let receiver = sound.wait_for("echo", LONG).unwrap();
+    // The doorbell of the way back comes over the socket, maybe after the echo.
+    eventually("it has two rings and two doorbells", || echo.resources().segments == 4);
     let before = echo.resources();
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..50 {

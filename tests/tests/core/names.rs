@@ -208,12 +208,18 @@ fn a_name_that_only_had_messages_dropped_still_leads_to_its_successor() {
         }
         sources.push(source);
     };
+    let mut other = stage.domain().unnamed().open().unwrap();
+    assert!(dropped(&mut other));
     first.kill();
     assert!(send_until_failure(&mut sources[0], "sink").is_gone());
     let mut second = stage.open("sink");
-    assert!(matches!(send_until_failure(&mut source, "sink"), Error::Ended { died: true, .. }));
+    assert!(matches!(source.send("sink", "", b""), Err(Error::Ended { died: true, .. })));
     send_numbers(&mut source, "sink", 0..1);
     expect_numbers(&mut second, 0..1);
+    let mut kept = other.to("sink").unwrap();
+    assert!(matches!(kept.send("", b""), Err(Error::Ended { died: true, .. })));
+    kept.send(number(1), b"").unwrap();
+    expect_numbers(&mut second, 1..2);
 }
 
 #[test]
