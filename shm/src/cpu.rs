@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, fence};
 enum Habit {
     /// A line comes twice as fast from memory as from the cache of another L3 domain.
     Evicts = 1,
-    /// Zen 2 and Zen 5 poll best with a fence between, and Zen 3 with `pause`.
+    /// Zen 5 polls best with a fence between, and Zen 2 and Zen 3 with `pause`.
     PausesByFence = 2,
 }
 
@@ -38,7 +38,7 @@ impl Habit {
             if vendor.ebx.to_le_bytes() == *b"Auth" && family >= 0x17 {
                 let has_clflushopt = __cpuid_count(7, 0).ebx & 1 << 23 != 0;
                 return Self::Evicts as u8 * u8::from(has_clflushopt)
-                    + Self::PausesByFence as u8 * u8::from(family != 0x19);
+                    + Self::PausesByFence as u8 * u8::from(family >= 0x1a);
             }
         }
         0
