@@ -133,6 +133,36 @@ fn all_is_unreachable_while_the_own_bridge_is_dead() {
 }
 
 #[test]
+fn a_new_ring_that_meets_an_outage_first_counts_what_the_others_leave_in_doubt() {
+    let (mut a, b) = pair();
+    // The send races with the news of the outage.
+    for round in 0..8 {
+        let _sink = b.open(&format!("sink {round}"));
+        let mut source = a.stage.spawn_ready(|| {
+            let mut source = open("source");
+            say("ready");
+            let sink = source.wait_for(&hear(), LONG).unwrap();
+            source.send(&sink, "", b"").unwrap();
+            say("sent");
+            hear();
+            let urgent = Envelope::new("").priority(Priority::High);
+            let (sent, error) = (1..)
+                .find_map(|sent| Some((sent, source.send(&sink, urgent, b"").err()?)))
+                .unwrap();
+            assert_says(error, &["unreachable", &format!("finished 0 of {sent}")]);
+        });
+        source.tell(format!("sink {round}"));
+        source.expect("sent");
+        source.stop();
+        a.kill();
+        source.tell("");
+        source.resume();
+        source.succeeds();
+        a.restart();
+    }
+}
+
+#[test]
 fn a_remote_bridge_that_starts_again_is_noticed_long_before_the_time_is_up() {
     let (a, mut b) = pair_with("--unreachable-after 1h", "");
     let _server = b.stage.spawn_ready(echo);
