@@ -80,7 +80,7 @@ impl Bridge {
             host.waiting[opening.priority as usize].extend((!*is_held).then_some(flow));
             return self.intake.hold(flow);
         }
-        let mut message = self.intake.message(arrival);
+        let mut message = self.intake.message();
         let label = message.label_number();
         // An actor's old host passes on what others have sent, who may be on this host or not.
         let show = |from: &Reference| match self.processes.host_of(relay::process_of(from)) {

@@ -55,9 +55,6 @@ pub(crate) struct Holder {
     /// It borrows its worker's inbox.
     pub(crate) message: Option<Message<'static>>,
     source: Source,
-    /// That of the last message, whose label the view still shows.
-    label_serial: u64,
-    sender: Option<Reference>,
     caller: Option<Caller>,
     action: Terminated,
     group: Terminated,
@@ -83,17 +80,7 @@ impl Holder {
             internal: null_mut(),
         };
         let (action, group, aligned) = Default::default();
-        Self {
-            view,
-            message: None,
-            source: Source::Ring,
-            label_serial: 0,
-            sender: None,
-            caller: None,
-            action,
-            group,
-            aligned,
-        }
+        Self { view, message: None, source: Source::Ring, caller: None, action, group, aligned }
     }
 
     /// Has the view show a message, which must stay until the view's loan ends.
@@ -105,28 +92,18 @@ impl Holder {
     pub(crate) unsafe fn view(holder: *mut Self, message: &Message<'_>) -> *const nw_message {
         // SAFETY: the caller's promise.
         let this = unsafe { &mut *holder };
-        let serial = message.label_serial();
-        if serial != this.label_serial || serial == 0 {
-            this.view_label(message);
-            (this.label_serial, this.view.internal) = (serial, holder.cast());
-        }
         let (view, payload) = (&mut this.view, aligned(message.payload(), &mut this.aligned));
         (view.payload, view.payload_bytes) = (payload.as_ptr().cast(), payload.len());
         (view.flag, view.sequence, view.blob_count) =
             (message.flag(), message.sequence(), message.blobs().len());
-        view
-    }
-
-    #[inline(never)]
-    fn view_label(&mut self, message: &Message<'_>) {
-        let (view, action) = (&mut self.view, message.action());
-        (view.action, view.action_bytes) = (self.action.set(action), action.len());
-        // An equal one may be from before a move, and would lead there too.
-        self.sender.take_if(|sender| sender != message.sender());
-        view.sender = self.sender.get_or_insert_with(|| message.sender().clone());
+        let action = message.action_with_nul();
+        (view.action, view.action_bytes) = (action.as_ptr().cast(), action.len() - 1);
+        (view.sender, view.internal) = (message.sender(), holder.cast());
         (view.priority, view.missed) = (message.priority().into(), message.missed());
-        view.group = message.group().map_or(null(), |group| self.group.set(group.as_str()));
-        view.caller = message.caller().map_or(null(), |caller| self.caller.insert(caller));
+        view.group =
+            message.group().map_or(null(), |group| group.as_bytes_with_nul().as_ptr().cast());
+        view.caller = message.caller().map_or(null(), |caller| this.caller.insert(caller));
+        view
     }
 
     /// # Safety

@@ -78,38 +78,9 @@ pub unsafe extern "C" fn nw_send(
     payload_bytes: usize,
     options: *const nw_send_options<'_>,
 ) -> nw_status {
-    let mut is_sent = false;
-    // What follows the last message's fence adds to this one's time, so the usual case has a way of its own.
-    let status = guard(|| {
-        if let (Some(reference), true) = (to.reference, options.is_null() && to.name.is_null()) {
-            // SAFETY: the contract on buffers.
-            let payload = unsafe { array(payload.cast(), payload_bytes, "payload") }?;
-            is_sent = outbox(worker)?.send_again(reference, |last| action.is_ascii(last), payload);
-        }
-        Ok(())
-    });
-    if is_sent || status != nw_status::NW_OK {
-        return status;
-    }
-    // SAFETY: the contract on buffers and options.
-    unsafe { send(worker, to, action, payload, payload_bytes, options) }
-}
-
-/// # Safety
-///
-/// The contract on buffers and options.
-#[inline(never)]
-unsafe fn send(
-    worker: Option<&nw_worker>,
-    to: nw_target<'_>,
-    action: Text<'_>,
-    payload: *const c_void,
-    payload_bytes: usize,
-    options: *const nw_send_options<'_>,
-) -> nw_status {
     guard(|| {
         let (outbox, spare) = parts(worker)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the contract on buffers and options.
         let message = unsafe { Outgoing::read(action, (payload, payload_bytes), options, spare) };
         let outcome = message.and_then(|message| {
             let mut sender = outbox.to(to.get()?)?.when_full(message.when_full);

@@ -12,8 +12,8 @@ pub fn expand(bytes: &[u8]) -> Vec<u8> {
     fn word(byte: &u8) -> &[u8] {
         match byte {
             0xf5 => b"0123456789abcdef0123456789abcdef",
-            0xf6 => b"@v1-0123456789abcdef0123456789abcdef.7-8192-",
-            0xf7 => b"a@local@v1-0123456789abcdef0123456789abcdef.7-8192-n0",
+            0xf6 => b"@v2-0123456789abcdef0123456789abcdef.7-8192-",
+            0xf7 => b"a@local@v2-0123456789abcdef0123456789abcdef.7-8192-n0",
             _ => std::slice::from_ref(byte),
         }
     }

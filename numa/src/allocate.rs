@@ -21,19 +21,23 @@ use crate::{background, huge_page_bytes, pages, report, sys};
 static SOLE_NODE: AtomicU32 = AtomicU32::new(UNKNOWN);
 const UNKNOWN: u32 = u32::MAX;
 
+/// Allocates from `start` to the end of the part in use: through `fd`, or else through the mapping.
 pub(crate) fn allocate(
     mapping: &Mapping,
-    fd: BorrowedFd<'_>,
+    fd: Option<BorrowedFd<'_>>,
+    start: usize,
     placement: Placement,
     huge_pages: bool,
 ) -> Result<()> {
     let strict = matches!(placement, Placement::Strict(_));
+    let file = File { fd, address: mapping.as_ptr().addr() };
+    let range = start..mapping.used_bytes();
     let target = match placement {
         Placement::Preferred(node) | Placement::Strict(node) => {
-            fill_node(mapping, fd, node, strict)?
+            fill_node(mapping, file, range, node, strict)?
         }
         Placement::Interleaved => {
-            fill_interleaved(mapping, fd, huge_pages)?;
+            fill_interleaved(mapping, file, range, huge_pages)?;
             None
         }
     };
@@ -60,20 +64,28 @@ pub(crate) fn allocate(
     Ok(())
 }
 
+/// The ways to a memfd's pages.
+#[derive(Clone, Copy)]
+struct File<'a> {
+    fd: Option<BorrowedFd<'a>>,
+    /// Where it is mapped.
+    address: usize,
+}
+
 /// Allocates on `node` or its substitute. Returns the node to verify, unless there is no need.
 fn fill_node(
     mapping: &Mapping,
-    fd: BorrowedFd<'_>,
+    file: File<'_>,
+    range: Range<usize>,
     node: u32,
     strict: bool,
 ) -> Result<Option<u32>> {
-    let whole = 0..mapping.len();
     if sole_node() == Some(node) {
-        return reserve(fd, whole).map(|()| None);
+        return reserve(file, range).map(|()| None);
     }
     match sys::prefer(mapping, node) {
         // The kernel has just accepted that node, so if it allows only one, there is nothing to verify.
-        Ok(()) => return reserve(fd, whole).map(|()| sys::has_choice().then_some(node)),
+        Ok(()) => return reserve(file, range).map(|()| sys::has_choice().then_some(node)),
         Err(error) if error.is_refusal() || error.os_error() == Some(libc::EINVAL) => {}
         Err(error) => return Err(error),
     }
@@ -88,24 +100,29 @@ fn fill_node(
         (Err(cause), _) => return Err(cause),
     };
     if sole_node() == Some(node) {
-        return reserve(fd, whole).map(|()| None);
+        return reserve(file, range).map(|()| None);
     }
-    match reserve_on(mapping, fd, &topology, node, vec![whole.clone()]) {
+    match reserve_on(mapping, file, &topology, node, vec![range.clone()]) {
         Err(cause @ Error::Unreachable { .. }) if !strict => {
             report::missed(mapping, node, &cause);
-            reserve(fd, whole).map(|()| None)
+            reserve(file, range).map(|()| None)
         }
         outcome => outcome.map(|()| Some(node)),
     }
 }
 
-fn fill_interleaved(mapping: &Mapping, fd: BorrowedFd<'_>, huge_pages: bool) -> Result<()> {
+fn fill_interleaved(
+    mapping: &Mapping,
+    file: File<'_>,
+    range: Range<usize>,
+    huge_pages: bool,
+) -> Result<()> {
     /// Bounds the system calls made for one node when the kernel is not doing the interleaving.
     const STRIPES_PER_NODE: usize = 256;
 
-    let len = mapping.len();
+    let (len, end) = (range.len(), range.end);
     if sole_node().is_some() {
-        return reserve(fd, 0..len);
+        return reserve(file, range);
     }
     // A huge page goes where most of its small pages were, so the kernel's page-by-page interleaving
     // would collapse onto a single node.
@@ -113,7 +130,7 @@ fn fill_interleaved(mapping: &Mapping, fd: BorrowedFd<'_>, huge_pages: bool) -> 
     if !huge_pages {
         match sys::interleave(mapping) {
             Err(error) if error.is_refusal() => {}
-            outcome => return outcome.and_then(|()| reserve(fd, 0..len)),
+            outcome => return outcome.and_then(|()| reserve(file, range)),
         }
     }
 
@@ -122,39 +139,47 @@ fn fill_interleaved(mapping: &Mapping, fd: BorrowedFd<'_>, huge_pages: bool) -> 
     let unit = if huge_pages { huge_page_bytes() } else { sys::page_bytes() };
     for (turn, &node) in nodes.iter().enumerate() {
         let stripe = len.div_ceil(nodes.len() * STRIPES_PER_NODE).next_multiple_of(unit);
-        let starts = (turn * stripe..len).step_by(nodes.len() * stripe);
-        let stripes = starts.map(|start| start..len.min(start + stripe)).collect();
-        match reserve_on(mapping, fd, &topology, node, stripes) {
+        let starts = (range.start + turn * stripe..end).step_by(nodes.len() * stripe);
+        let stripes = starts.map(|start| start..end.min(start + stripe)).collect();
+        match reserve_on(mapping, file, &topology, node, stripes) {
             Err(cause @ Error::Unreachable { .. }) => report::missed(mapping, node, &cause),
             outcome => outcome?,
         }
     }
     // This allocates only the stripes of nodes that could not be reached.
-    reserve(fd, 0..len)
+    reserve(file, range)
 }
 
 /// Allocates `ranges` on `node`: by policy, or failing that from a thread that runs there.
 fn reserve_on(
     mapping: &Mapping,
-    fd: BorrowedFd<'_>,
+    file: File<'_>,
     topology: &Topology,
     node: u32,
     ranges: Vec<Range<usize>>,
 ) -> Result<()> {
     let reserve_all =
-        |fd: BorrowedFd<'_>| ranges.into_iter().try_for_each(|range| reserve(fd, range));
+        |file: File<'_>| ranges.into_iter().try_for_each(|range| reserve(file, range));
     match sys::prefer(mapping, node) {
         Err(error) if error.is_refusal() => {}
-        outcome => return outcome.and_then(|()| reserve_all(fd)),
+        outcome => return outcome.and_then(|()| reserve_all(file)),
     }
-    let fd =
-        (fd.try_clone_to_owned()).map_err(|cause| Error::system("duplicate a memfd", cause))?;
-    background::run_on(topology.node(node)?.cpus(), move || reserve_all(fd.as_fd()))?
+    let fd = file.fd.map(|fd| fd.try_clone_to_owned()).transpose();
+    let (fd, address) =
+        (fd.map_err(|cause| Error::system("duplicate a memfd", cause))?, file.address);
+    let work = move || reserve_all(File { fd: fd.as_ref().map(AsFd::as_fd), address });
+    background::run_on(topology.node(node)?.cpus(), work)?
         .unwrap_or(Err(Error::Unreachable { node }))
 }
 
 /// Allocates the pages of `range`. Unlike a page fault, this can report a lack of memory.
-fn reserve(fd: BorrowedFd<'_>, mut range: Range<usize>) -> Result<()> {
+fn reserve(file: File<'_>, mut range: Range<usize>) -> Result<()> {
+    let Some(fd) = file.fd else {
+        return sys::populate_for_writing(file.address + range.start..file.address + range.end)
+            // The kernel says EFAULT where a write would have raised SIGBUS.
+            .map_err(|errno| if errno == Errno::EFAULT { Errno::ENOMEM } else { errno })
+            .map_err(|errno| Error::system("allocate shared memory", errno));
+    };
     // A small one that is written has been cleared too, and can then be mapped in one sweep.
     static ZEROS: [u8; 4096] = [0; _];
     let pieces = [IoSlice::new(&ZEROS); 64];
@@ -191,7 +216,7 @@ fn settle(mapping: &Mapping, node: u32) -> Result<()> {
 
 fn verify(mapping: &Mapping, node: u32) -> Result<()> {
     let placed_bytes = pages::locate(mapping)?.get(&node).copied().unwrap_or(0);
-    let total_bytes = mapping.len().next_multiple_of(sys::page_bytes()) as u64;
+    let total_bytes = mapping.used_bytes().next_multiple_of(sys::page_bytes()) as u64;
     if placed_bytes < total_bytes {
         return Err(Error::Missed { node, placed_bytes, total_bytes });
     }

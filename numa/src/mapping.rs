@@ -4,6 +4,8 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::BorrowedFd;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mprotect};
@@ -30,6 +32,10 @@ pub struct Mapping {
     /// Where the file starts in `region`; less than a huge page.
     start: usize,
     len: usize,
+    /// How much of the file is in use, from its start. Only that part is allocated, prefaulted and located.
+    ///
+    /// Relaxed everywhere: any value up to `len` is sound, and it publishes nothing.
+    used_bytes: AtomicUsize,
     pub(crate) miss: OnceLock<String>,
 }
 
@@ -47,6 +53,13 @@ impl Mapping {
         // Before Linux 6.7 a write seal forbids any shared mapping. A private one that is never
         // written shows the same pages.
         Self::map(fd, len, ProtFlags::PROT_READ, MapFlags::MAP_PRIVATE)
+            .map_err(|cause| Error::system("map shared memory", cause))
+    }
+
+    /// As [`read_only`](Self::read_only), for a file that its owner goes on writing. That must have no seal
+    /// against writing but `F_SEAL_FUTURE_WRITE`.
+    pub fn read_only_shared(fd: BorrowedFd<'_>, len: usize) -> Result<Self> {
+        Self::map(fd, len, ProtFlags::PROT_READ, MapFlags::MAP_SHARED)
             .map_err(|cause| Error::system("map shared memory", cause))
     }
 
@@ -83,7 +96,7 @@ impl Mapping {
             let file = mmap(address, length, ProtFlags::PROT_NONE, flags, fd, 0)?;
             mprotect(file, len, access)?;
         }
-        Ok(Self { region, start, len, miss: OnceLock::new() })
+        Ok(Self { region, start, len, used_bytes: len.into(), miss: OnceLock::new() })
     }
 
     /// The first byte, aligned to a page.
@@ -99,15 +112,26 @@ impl Mapping {
         self.len
     }
 
+    /// How much of the file is in use, from its start. At first that is all of it.
+    pub fn used_bytes(&self) -> usize {
+        self.used_bytes.load(Relaxed)
+    }
+
+    /// Has the other methods leave all but the first `bytes` alone, rounded up to whole pages.
+    pub fn set_used_bytes(&self, bytes: usize) {
+        let whole_pages = bytes.clamp(1, self.len).next_multiple_of(sys::page_bytes());
+        self.used_bytes.store(whole_pages.min(self.len), Relaxed);
+    }
+
     /// Fills this process's page tables, so that no later access faults. It changes neither the
     /// contents nor the placement; a page that nobody has allocated is allocated now.
     pub fn populate(&self) -> Result<()> {
         // Shared memory is mapped writable even by a read fault, and those map many pages each.
-        (self.region.advise_range(Advice::PopulateRead, self.start, self.len))
+        (self.region.advise_range(Advice::PopulateRead, self.start, self.used_bytes()))
             .map_err(|cause| Error::system("prefault pages (needs Linux 5.14)", cause))
     }
 
-    /// Allocates, places and prefaults every page. `fd` is the mapped memfd, sized but untouched.
+    /// Allocates, places and prefaults every page in use. `fd` is the mapped memfd, sized but untouched.
     ///
     /// Placement on one node is then checked with the kernel. Where `mbind` is refused, the pages
     /// are allocated by a short-lived thread on that node; the caller's affinity never changes.
@@ -124,7 +148,19 @@ impl Mapping {
         placement: Placement,
         huge_pages: bool,
     ) -> Result<()> {
-        allocate::allocate(self, fd, placement, huge_pages)
+        allocate::allocate(self, Some(fd), 0, placement, huge_pages)
+    }
+
+    /// As [`allocate`](Self::allocate) with small pages, for those from the part in use up to `bytes`. It needs no
+    /// descriptor. After an error the part in use is what it was.
+    pub fn allocate_up_to(&self, bytes: usize, placement: Placement) -> Result<()> {
+        let before_bytes = self.used_bytes();
+        if bytes <= before_bytes {
+            return Ok(());
+        }
+        self.set_used_bytes(bytes);
+        allocate::allocate(self, None, before_bytes, placement, false)
+            .inspect_err(|_| self.set_used_bytes(before_bytes))
     }
 
     /// How [`allocate`](Self::allocate) fell short of a placement that was not strict, if it did.

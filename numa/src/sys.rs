@@ -1,6 +1,7 @@
 //! The NUMA system calls, which `nix` lacks.
 
 use std::ffi::{c_int, c_ulong};
+use std::ops::Range;
 use std::ptr;
 
 use nix::errno::Errno;
@@ -92,8 +93,9 @@ pub(crate) fn move_pages(
     const BATCH_PAGES: usize = 4096;
 
     let step = page_bytes();
-    for start in (0..mapping.len()).step_by(BATCH_PAGES * step) {
-        let offsets = (start..mapping.len()).step_by(step).take(BATCH_PAGES);
+    let used_bytes = mapping.used_bytes();
+    for start in (0..used_bytes).step_by(BATCH_PAGES * step) {
+        let offsets = (start..used_bytes).step_by(step).take(BATCH_PAGES);
         let pages: Vec<_> = offsets.map(|at| mapping.as_ptr().wrapping_add(at)).collect();
         let targets = target.map(|node| vec![node; pages.len()]);
         let mut answers: Vec<c_int> = vec![-1; pages.len()];
@@ -115,6 +117,14 @@ pub(crate) fn move_pages(
         nodes.for_each(&mut visit);
     }
     Ok(())
+}
+
+/// Allocates the pages at these addresses, as a write to each would, but reports a lack of memory.
+pub(crate) fn populate_for_writing(addresses: Range<usize>) -> nix::Result<()> {
+    let start = ptr::without_provenance_mut(addresses.start);
+    // SAFETY: it changes no contents, and fails for addresses that are not mapped.
+    let status = unsafe { libc::madvise(start, addresses.len(), libc::MADV_POPULATE_WRITE) };
+    Errno::result(status).map(drop)
 }
 
 /// Copies each whole, aligned run of pages into a huge page on the node that holds most of them.

@@ -9,6 +9,7 @@ use crate::{Error, Reference, Result};
 /// Both parts are 1 to [`MAX_NAME_BYTES`] bytes of any text without `@` and NUL.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Address {
+    /// It ends in a NUL, for C's sake.
     text: Box<str>,
     /// Where the `@` is.
     at: usize,
@@ -23,7 +24,7 @@ impl Address {
     }
 
     pub(crate) fn unchecked(worker: &str, domain: &str) -> Self {
-        Self { text: format!("{worker}@{domain}").into(), at: worker.len() }
+        Self { text: format!("{worker}@{domain}\0").into(), at: worker.len() }
     }
 
     /// Reads `worker@domain`, or a bare `worker` in `own_domain`.
@@ -39,12 +40,20 @@ impl Address {
 
     /// The part after the `@`.
     pub fn domain(&self) -> &str {
-        &self.text[self.at + 1..]
+        &self.as_str()[self.at + 1..]
     }
 
     /// The whole address.
+    #[inline]
     pub fn as_str(&self) -> &str {
-        &self.text
+        &self.text[..self.text.len() - 1]
+    }
+
+    /// For bindings: the whole address, followed by a NUL.
+    #[doc(hidden)]
+    #[inline]
+    pub fn as_bytes_with_nul(&self) -> &[u8] {
+        self.text.as_bytes()
     }
 }
 
@@ -61,13 +70,13 @@ impl FromStr for Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.text.fmt(f)
+        self.as_str().fmt(f)
     }
 }
 
 impl fmt::Debug for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.text, f)
+        fmt::Debug::fmt(self.as_str(), f)
     }
 }
 
@@ -107,24 +116,28 @@ pub(crate) enum Aim<'a> {
 }
 
 impl<'a> From<&'a str> for Target<'a> {
+    #[inline]
     fn from(text: &'a str) -> Self {
         Self(Aim::Text(text))
     }
 }
 
 impl<'a> From<&'a String> for Target<'a> {
+    #[inline]
     fn from(text: &'a String) -> Self {
         Self(Aim::Text(text))
     }
 }
 
 impl<'a> From<&'a Address> for Target<'a> {
+    #[inline]
     fn from(address: &'a Address) -> Self {
         Self(Aim::Text(address.as_str()))
     }
 }
 
 impl<'a> From<&'a Reference> for Target<'a> {
+    #[inline]
     fn from(reference: &'a Reference) -> Self {
         Self(Aim::Reference(reference))
     }

@@ -34,7 +34,8 @@ impl TryFrom<u8> for Priority {
     }
 }
 
-/// What a message says besides its payload. An action alone converts to it.
+/// What a message says besides its payload. An action alone converts to it, as text or as an
+/// [`Action`](crate::Action).
 ///
 /// ```no_run
 /// use nearwire::{Envelope, Priority};
@@ -43,9 +44,11 @@ impl TryFrom<u8> for Priority {
 /// worker.send("arm", Envelope::new("halt").flag(7).priority(Priority::Urgent), b"")?;
 /// # Ok::<(), nearwire::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Envelope<'a> {
     pub(crate) action: &'a str,
+    /// The serial of the [`Action`](crate::Action) that `action` comes from, or zero.
+    pub(crate) handle: u64,
     pub(crate) flag: i64,
     pub(crate) priority: Priority,
     pub(crate) blobs: &'a [Blob],
@@ -60,6 +63,7 @@ impl<'a> Envelope<'a> {
     pub const fn new(action: &'a str) -> Self {
         Self {
             action,
+            handle: 0,
             flag: 0,
             priority: Priority::Normal,
             blobs: &[],
@@ -91,21 +95,22 @@ impl<'a> Envelope<'a> {
 
     /// Copies it and a payload, unless they are past a limit. A packet has no priority.
     pub fn to_packet(&self, payload: &[u8]) -> Result<Packet> {
-        self.check(payload.len()).map(|()| self.copy(payload))
-    }
-
-    pub(crate) fn copy(&self, payload: &[u8]) -> Packet {
-        Packet {
-            flag: self.flag,
-            blobs: self.blobs.into(),
-            payload_type: self.payload_type.cloned(),
-            ..Packet::new(self.action, payload)
-        }
+        self.check(payload.len())?;
+        let mut packet = Packet::default();
+        packet.set(self, payload);
+        Ok(packet)
     }
 
     #[inline]
     pub(crate) fn routed(self, routing: &'a Routing<'a>) -> Self {
         Self { routing: Some(routing), ..self }
+    }
+
+    /// Whether a payload of this size needs no more than a plain record.
+    #[inline(always)]
+    pub(crate) fn is_plain_with(&self, payload_bytes: usize) -> bool {
+        self.blobs.is_empty()
+            && self.payload_type.is_none_or(|declared| declared.size_bytes() == payload_bytes)
     }
 
     /// Refuses a message that is past a limit.
@@ -124,6 +129,14 @@ impl<'a> Envelope<'a> {
     #[must_use]
     pub const fn priority(self, priority: Priority) -> Self {
         Self { priority, ..self }
+    }
+}
+
+impl PartialEq for Envelope<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.action, self.flag, self.priority) == (other.action, other.flag, other.priority)
+            && (self.blobs, self.payload_type, self.routing)
+                == (other.blobs, other.payload_type, other.routing)
     }
 }
 

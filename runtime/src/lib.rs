@@ -35,6 +35,7 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(feature = "relay"), allow(dead_code, reason = "the core has hooks for its layers"))]
 
+mod action;
 #[cfg(feature = "actors")]
 pub mod actor;
 mod address;
@@ -69,10 +70,12 @@ mod send;
 #[cfg(feature = "actors")]
 pub mod state;
 mod stop;
+mod text_key;
 mod wait;
 mod wakeup;
 mod worker;
 
+pub use action::Action;
 pub use address::{Address, Target};
 pub use alarm::{Alarm, Severity};
 pub use alarms::{AlarmChange, AlarmWatch};
@@ -81,7 +84,9 @@ pub use domain::{Domain, DomainBuilder, Listing};
 pub use ending::{Ending, Reason, Via};
 pub use envelope::{Envelope, Priority};
 pub use error::{Error, Result};
-pub use group::{Publisher, PublisherBuilder, Subscription};
+pub use group::{
+    PlainPublication, Publication, Publisher, PublisherBatch, PublisherBuilder, Subscription,
+};
 pub use nearwire_numa::Placement;
 pub use packet::Packet;
 pub use payload_type::{PayloadType, Typed};

@@ -16,7 +16,7 @@ pub const MAX_TYPE_NAME_BYTES: usize = 128;
 /// The smallest ring.
 pub const MIN_RING_BYTES: usize = 4 << 10;
 
-/// The size of a ring unless its receiver chooses another.
+/// The size that a ring grows to, unless its receiver chooses another.
 pub const DEFAULT_RING_BYTES: usize = 192 << 10;
 
 /// The largest ring.
@@ -72,7 +72,3 @@ pub const MAX_COMMENT_BYTES: usize = 1024;
 
 /// The most alarms that one process may have raised in a domain.
 pub const MAX_ALARMS: usize = 1024;
-
-/// How many actions a ring knows at a time. This is no limit on users: a sender that has more
-/// starts numbering again.
-pub(crate) const ACTIONS_PER_RING: usize = 1024;

@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use nearwire_shm::lossy::{Layout, Reader};
 use nearwire_shm::{Corrupt, LINE_BYTES, Segment};
 
+use crate::PayloadType;
 use crate::blob::parcel::trailer_bytes;
 use crate::limits::{MAX_ACTION_BYTES, MIN_RING_BYTES};
 use crate::payload_type::MAX_TYPE_BYTES;
@@ -51,12 +52,16 @@ pub(crate) struct Taker {
     pub(crate) copy: Vec<Line>,
     /// How many were missed just before the message in `copy`.
     pub(crate) missed: u64,
+    /// The action of that message, followed by a NUL, and its type. They take the place of its token's.
+    pub(crate) action: String,
+    pub(crate) payload_type: Option<PayloadType>,
 }
 
 impl Taker {
     pub(crate) fn open(segment: Segment, layout: Layout) -> Result<Box<Self>, Corrupt> {
         let copy = bytemuck::zeroed_vec(layout.max_body_bytes().div_ceil(LINE_BYTES));
-        Ok(Box::new(Self { reader: Reader::open(segment, layout)?, copy, missed: 0 }))
+        let reader = Reader::open(segment, layout)?;
+        Ok(Box::new(Self { reader, copy, missed: 0, action: "\0".into(), payload_type: None }))
     }
 
     pub(crate) fn copy(&self) -> &[u8] {

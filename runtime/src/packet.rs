@@ -29,6 +29,18 @@ impl Packet {
         Envelope { payload_type: self.payload_type.as_ref(), ..envelope }
     }
 
+    /// Becomes a copy of a message, and uses its buffers again.
+    #[inline]
+    pub(crate) fn set(&mut self, envelope: &Envelope<'_>, payload: &[u8]) {
+        envelope.action.clone_into(&mut self.action);
+        self.flag = envelope.flag;
+        if self.payload_type.as_ref() != envelope.payload_type {
+            self.payload_type = envelope.payload_type.cloned();
+        }
+        payload.clone_into(&mut self.payload);
+        envelope.blobs.clone_into(&mut self.blobs);
+    }
+
     /// Copies a message into an empty packet, whose buffers are used again.
     #[inline]
     pub(crate) fn fill(&mut self, message: &Message<'_>) {

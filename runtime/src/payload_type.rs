@@ -176,7 +176,7 @@ impl PartialEq for PayloadType {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         (self.size_bytes, self.align_bytes) == (other.size_bytes, other.align_bytes)
-            && self.name() == other.name()
+            && (std::ptr::eq(self.name(), other.name()) || self.name() == other.name())
     }
 }
 

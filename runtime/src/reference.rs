@@ -1,8 +1,9 @@
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use foldhash::quality::FixedState;
 use nearwire_shm::ring;
 use uuid::Uuid;
 
@@ -83,12 +84,16 @@ pub struct Reference(Arc<Inner>);
 struct Inner {
     /// What stays when it moves.
     identity: Incarnation,
+    /// That of `identity`, by which an outbox finds its link.
+    hash_value: u64,
     /// Where it is, or was when this was made.
     incarnation: Incarnation,
     guest: Option<Guest>,
     /// Its worker part is empty for an unnamed worker.
     address: Address,
     ring: RingSpec,
+    /// Kept, so that a reply allocates nothing.
+    reply_address: OnceLock<Reference>,
 }
 
 impl Reference {
@@ -99,7 +104,22 @@ impl Reference {
         guest: Option<Guest>,
     ) -> Self {
         let identity = guest.and_then(|guest| guest.past).map_or(incarnation, |past| past.origin);
-        Self(Arc::new(Inner { identity, incarnation, guest, address, ring }))
+        let (hash_value, reply_address) =
+            (FixedState::default().hash_one(identity), OnceLock::new());
+        Self(Arc::new(Inner {
+            identity,
+            hash_value,
+            incarnation,
+            guest,
+            address,
+            ring,
+            reply_address,
+        }))
+    }
+
+    #[inline(always)]
+    pub(crate) fn hash_value(&self) -> u64 {
+        self.0.hash_value
     }
 
     #[inline]
@@ -135,7 +155,12 @@ impl Reference {
 
     /// The worker that takes the replies to its calls: a guest's host, or else one that has the
     /// next number.
-    pub(crate) fn reply_address(&self) -> Self {
+    #[inline]
+    pub(crate) fn reply_address(&self) -> &Self {
+        self.0.reply_address.get_or_init(|| self.make_reply_address())
+    }
+
+    fn make_reply_address(&self) -> Self {
         let guest = self.guest().map(|guest| Guest { past: None, ..*guest });
         let worker = guest.map_or(self.incarnation().worker.wrapping_add(1), |guest| guest.host);
         let incarnation = Incarnation { worker, ..self.incarnation() };
@@ -162,7 +187,7 @@ impl Reference {
         self.0.ring.placement
     }
 
-    /// The size of each ring to the worker.
+    /// The size that each ring to the worker may grow to.
     pub fn ring_bytes(&self) -> usize {
         self.0.ring.bytes
     }
@@ -321,7 +346,7 @@ mod tests {
 
     use super::*;
 
-    const SAMPLE: &str = "a b/c@local@v1-0123456789abcdef0123456789abcdef.7-8192-s3-huge-g1.2.3.0123456789abcdef0123456789abcdef.5.4";
+    const SAMPLE: &str = "a b/c@local@v2-0123456789abcdef0123456789abcdef.7-8192-s3-huge-g1.2.3.0123456789abcdef0123456789abcdef.5.4";
 
     #[test]
     fn a_reference_prints_as_it_was_parsed() {

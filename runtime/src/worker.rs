@@ -7,6 +7,7 @@ use nearwire_shm::doorbell::{self, Doorbell};
 use crate::limits::{DEFAULT_RING_BYTES, MAX_RING_BYTES, MIN_RING_BYTES};
 use crate::process::{Mailbox, Trouble};
 use crate::reference::{Guest, RingSpec};
+use crate::send::Publishing;
 use crate::{
     Address, Domain, Envelope, Error, Inbox, Message, Outbox, Packet, Placement, Pool, Reason,
     Reference, Result, Sender, Sent, StopHandle, Target, Wait, numa,
@@ -111,12 +112,25 @@ impl Worker {
     }
 
     /// Short for [`Outbox::to`].
-    #[inline]
+    #[inline(always)]
     pub fn to<'t>(&mut self, target: impl Into<Target<'t>>) -> Result<Sender<'_>> {
         self.outbox.to(target)
     }
 
+    /// Short for [`Outbox::call_in_place`].
+    #[inline]
+    pub fn call_in_place<'t, 'e>(
+        &mut self,
+        target: impl Into<Target<'t>>,
+        envelope: impl Into<Envelope<'e>>,
+        payload: &[u8],
+        timeout: Duration,
+    ) -> Result<Message<'_>> {
+        self.outbox.call_in_place(target, envelope, payload, timeout)
+    }
+
     /// Short for [`Outbox::call`].
+    #[inline]
     pub fn call<'t, 'e>(
         &mut self,
         target: impl Into<Target<'t>>,
@@ -187,7 +201,7 @@ impl WorkerBuilder {
         self.placement(Placement::Preferred(node))
     }
 
-    /// The size of each ring, within the [`limits`](crate::limits), rounded up to 4 KiB. A payload
+    /// The size that each ring may grow to, within the [`limits`](crate::limits), rounded up to 4 KiB. A payload
     /// of half of it or more travels as a blob.
     pub fn ring_bytes(self, ring_bytes: usize) -> Self {
         Self { ring_bytes, ..self }
@@ -230,7 +244,11 @@ impl WorkerBuilder {
         let inbox = open_inbox(domain, Reference::new(incarnation, address, ring, guest), wait)?;
         let stay = inbox.stay().clone();
         stay.domain.membership.process.claim_name(&stay.mailbox.reference, &stay.mailbox)?;
-        Ok(Worker { name: NameFirst(Some(stay.clone())), inbox, outbox: Outbox::new(stay, wait) })
+        Ok(Worker {
+            name: NameFirst(Some(stay.clone())),
+            inbox,
+            outbox: Outbox::new(stay, wait, Publishing::default()),
+        })
     }
 }
 

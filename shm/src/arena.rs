@@ -40,8 +40,14 @@ impl Arena {
         huge_pages: bool,
     ) -> Result<(Self, OwnedFd), Error> {
         let seal = SealFlag::F_SEAL_FUTURE_WRITE;
-        let (segment, fd) =
-            Segment::create_with_seal(c"nearwire-blobs", size_bytes, placement, huge_pages, seal)?;
+        let (segment, fd) = Segment::create_with_seal(
+            c"nearwire-blobs",
+            size_bytes,
+            size_bytes,
+            placement,
+            huge_pages,
+            seal,
+        )?;
         let mut arena = Self { segment, by_offset: BTreeMap::new(), by_length: BTreeSet::new() };
         arena.insert(0, size_bytes);
         Ok((arena, fd))

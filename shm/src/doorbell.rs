@@ -61,6 +61,7 @@ pub struct Doorbell {
 impl Doorbell {
     /// Lays a doorbell out in a fresh segment of [`SEGMENT_BYTES`].
     pub fn create(segment: Segment) -> Self {
+        assert_eq!(segment.size_bytes(), SEGMENT_BYTES);
         preamble::write(&segment, MAGIC);
         Self { segment, epoch: 0 }
     }
@@ -71,17 +72,12 @@ impl Doorbell {
     }
 
     /// Whether any bit is set.
-    #[inline]
+    #[inline(always)]
     pub fn is_rung(&self) -> bool {
-        self.watch()()
-    }
-
-    /// [`is_rung`](Self::is_rung) for a loop: each call is a single load.
-    #[inline]
-    pub fn watch(&self) -> impl Fn() -> bool {
-        let summary = self.segment.word(SUMMARY);
+        // SAFETY: `create` checked the size.
+        let summary = unsafe { self.segment.word_unchecked(SUMMARY) };
         // Relaxed: only a hint; `take` acquires.
-        move || summary.load(Relaxed) != 0
+        summary.load(Relaxed) != 0
     }
 
     /// Clears the bits, and calls `rung` for each that was set.

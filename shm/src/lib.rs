@@ -1,13 +1,15 @@
 //! The shared memory of nearwire: sealed [segments](Segment), the [ring] and the [doorbell];
-//! for blobs the [arena], the [view] and the [ledger]; for groups the [lossy] ring and the [news].
+//! for blobs the [arena], the [view] and the [ledger]; for groups the [shared](ring::shared) ring, the [lossy] ring and
+//! the [news].
 //!
 //! The other things that need `unsafe` are here too: the [socket] that carries segments, what happens to it at
-//! a [fork], hints to the [cpu], and a step before an [exec].
+//! a [fork], hints to the [cpu], a [biased] lock, and a step before an [exec].
 //!
 //! This crate serves the `nearwire` crate and promises no stable API of its own.
 
 #[cfg(not(loom))]
 pub mod arena;
+pub mod biased;
 #[cfg(not(loom))]
 pub mod cpu;
 pub mod doorbell;
@@ -36,7 +38,7 @@ mod futex;
 pub use error::{Corrupt, Error};
 #[cfg(not(loom))]
 pub use futex::Futex;
-pub use segment::Segment;
+pub use segment::{ReadOnly, Segment};
 
 #[cfg(loom)]
 use loom::sync::atomic;
@@ -44,7 +46,7 @@ use loom::sync::atomic;
 use std::sync::atomic;
 
 /// The version of all that processes exchange: segments, socket records and rendezvous entries.
-pub const LAYOUT_VERSION: u32 = 1;
+pub const LAYOUT_VERSION: u32 = 2;
 
 /// The unit in which processors move memory between cores.
 pub const LINE_BYTES: usize = 64;

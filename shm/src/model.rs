@@ -12,14 +12,19 @@ use loom::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use loom::sync::atomic::{AtomicU32, AtomicU64};
 use loom::sync::{Condvar, Mutex};
 
-use crate::LINE_BYTES;
+use crate::{Error, LINE_BYTES};
 
 /// A modelled segment. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Segment(Arc<Memory>);
 
+/// A modelled segment that must not be written.
+#[derive(Debug)]
+pub struct ReadOnly(pub Segment);
+
 #[derive(Debug)]
 struct Memory {
+    allocated_bytes: Cell<usize>,
     words: Vec<AtomicU64>,
     bytes: Vec<Cell<u8>>,
     lines: Vec<UnsafeCell<()>>,
@@ -32,7 +37,13 @@ unsafe impl Sync for Memory {}
 impl Segment {
     /// A zeroed segment.
     pub fn model(size_bytes: usize) -> Self {
+        Self::growing_model(size_bytes, size_bytes)
+    }
+
+    /// A zeroed segment, of which only the first bytes are allocated.
+    pub fn growing_model(size_bytes: usize, first_bytes: usize) -> Self {
         Self(Arc::new(Memory {
+            allocated_bytes: Cell::new(first_bytes),
             words: (0..size_bytes / 8).map(|_| AtomicU64::new(0)).collect(),
             bytes: vec![Cell::new(0); size_bytes],
             lines: (0..size_bytes / LINE_BYTES).map(|_| UnsafeCell::new(())).collect(),
@@ -47,6 +58,15 @@ impl Segment {
     /// The segment's size.
     pub fn size_bytes(&self) -> usize {
         self.0.bytes.len()
+    }
+
+    pub(crate) fn allocated_bytes(&self) -> usize {
+        self.0.allocated_bytes.get()
+    }
+
+    pub(crate) fn allocate_up_to(&self, bytes: usize) -> Result<(), Error> {
+        self.0.allocated_bytes.set(bytes.min(self.size_bytes()));
+        Ok(())
     }
 
     pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {

@@ -52,8 +52,10 @@ impl News {
     /// The value of a word.
     #[inline(always)]
     pub fn word(&self, index: usize) -> u64 {
+        // SAFETY: the offset is that of a word in the page.
+        let word = unsafe { self.segment.word_unchecked(offset(index)) };
         // Acquire: what changed is looked at only after this.
-        self.segment.word(offset(index)).load(Acquire)
+        word.load(Acquire)
     }
 
     /// Changes a word.

@@ -26,7 +26,24 @@ pub struct Segment {
     base: NonNull<u8>,
     size_bytes: usize,
     mapping: Arc<Mapping>,
+    /// Where further pages go. Only the process that made the segment allocates any.
+    placement: Option<Placement>,
 }
+
+/// A segment that this process cannot write.
+#[derive(Debug)]
+pub struct ReadOnly(pub(crate) Segment);
+
+impl ReadOnly {
+    /// As [`Segment::open_lazily`], for a segment from [`Segment::create_unwritable`].
+    pub fn open(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<Self, Error> {
+        check_offer(fd, size_bytes)?;
+        Ok(Self(Segment::new(Mapping::read_only_shared(fd, size_bytes)?, None)))
+    }
+}
+
+/// What a segment that can grow starts with.
+const FIRST_BYTES: usize = 4096;
 
 // SAFETY: `base` points into `mapping`, which is `Send`.
 unsafe impl Send for Segment {}
@@ -42,13 +59,49 @@ impl Segment {
         placement: Placement,
         huge_pages: bool,
     ) -> Result<(Self, OwnedFd), Error> {
-        Self::create_with_seal(label, size_bytes, placement, huge_pages, SealFlag::empty())
+        Self::create_with_seal(
+            label,
+            size_bytes,
+            size_bytes,
+            placement,
+            huge_pages,
+            SealFlag::empty(),
+        )
     }
 
-    /// Adds `seal` once the segment is mapped.
+    /// As [`create`](Self::create), but allocates only the first page, unless it is to have huge ones.
+    pub fn create_growing(
+        label: &CStr,
+        size_bytes: usize,
+        placement: Placement,
+        huge_pages: bool,
+    ) -> Result<(Self, OwnedFd), Error> {
+        Self::create_with_seal(
+            label,
+            size_bytes,
+            FIRST_BYTES,
+            placement,
+            huge_pages,
+            SealFlag::empty(),
+        )
+    }
+
+    /// As [`create_growing`](Self::create_growing), and no peer can write it, whatever it does with the descriptor.
+    pub fn create_unwritable(
+        label: &CStr,
+        size_bytes: usize,
+        placement: Placement,
+        huge_pages: bool,
+    ) -> Result<(Self, OwnedFd), Error> {
+        let seal = SealFlag::F_SEAL_FUTURE_WRITE;
+        Self::create_with_seal(label, size_bytes, FIRST_BYTES, placement, huge_pages, seal)
+    }
+
+    /// Allocates the `first_bytes`, and adds `seal` once the segment is mapped.
     pub(crate) fn create_with_seal(
         label: &CStr,
         size_bytes: usize,
+        first_bytes: usize,
         placement: Placement,
         huge_pages: bool,
         seal: SealFlag,
@@ -57,10 +110,11 @@ impl Segment {
             .map_err(Error::system("memfd_create"))?;
         ftruncate(&fd, size_bytes as libc::off_t).map_err(Error::system("ftruncate"))?;
         let mapping = Mapping::new(fd.as_fd(), size_bytes)?;
+        mapping.set_used_bytes(if huge_pages { size_bytes } else { first_bytes });
         mapping.allocate(fd.as_fd(), placement, huge_pages)?;
         let seals = seal | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
         fcntl(&fd, FcntlArg::F_ADD_SEALS(seals)).map_err(Error::system("fcntl"))?;
-        Ok((Self::new(mapping), fd))
+        Ok((Self::new(mapping, Some(placement)), fd))
     }
 
     /// Maps a segment that a peer sent, after checking that the peer cannot make it fault.
@@ -71,26 +125,41 @@ impl Segment {
 
     /// As [`open`](Self::open), but the first access to a page takes a page fault.
     pub fn open_lazily(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<Self, Error> {
-        if !is_sealed(fd)? {
-            return Err(Corrupt::Unsealed.into());
+        check_offer(fd, size_bytes)?;
+        Ok(Self::new(Mapping::new(fd, size_bytes)?, None))
+    }
+
+    /// How much has been allocated, from its start.
+    pub(crate) fn allocated_bytes(&self) -> usize {
+        self.mapping.used_bytes().min(self.size_bytes)
+    }
+
+    /// Allocates at least so much, from its start. Does nothing to a peer's segment.
+    pub(crate) fn allocate_up_to(&self, bytes: usize) -> Result<(), Error> {
+        match self.placement {
+            Some(placement) => Ok(self.mapping.allocate_up_to(bytes, placement)?),
+            None => Ok(()),
         }
-        // The size is read after the seal, or it could shrink in between.
-        let found = fstat(fd).map_err(Error::system("fstat"))?.st_size as u64;
-        if found != size_bytes as u64 {
-            return Err(Corrupt::Size { expected: size_bytes as u64, found }.into());
+    }
+
+    /// For a peer's segment: notes how much the peer has allocated, so that we prefault no more than that.
+    pub(crate) fn note_allocated(&self, bytes: usize) {
+        // The first part of a segment that was split says nothing of the second.
+        if self.placement.is_none() && self.size_bytes == self.mapping.len() {
+            self.mapping.set_used_bytes(bytes);
         }
-        Ok(Self::new(Mapping::new(fd, size_bytes)?))
     }
 
     pub(crate) fn populate(&self) -> Result<(), Error> {
         Ok(self.mapping.populate()?)
     }
 
-    fn new(mapping: Mapping) -> Self {
+    fn new(mapping: Mapping, placement: Option<Placement>) -> Self {
         Self {
             base: NonNull::new(mapping.as_ptr()).expect("a mapping is never at address zero"),
             size_bytes: mapping.len(),
             mapping: Arc::new(mapping),
+            placement,
         }
     }
 
@@ -109,7 +178,7 @@ impl Segment {
         // SAFETY: `at` lies inside the mapping.
         let base = unsafe { self.base.add(at) };
         let size_bytes = std::mem::replace(&mut self.size_bytes, at) - at;
-        Self { base, size_bytes, mapping: self.mapping.clone() }
+        Self { base, size_bytes, ..self.share() }
     }
 
     /// How its placement fell short when it was made, if it did.
@@ -202,6 +271,19 @@ impl Segment {
         // SAFETY: the caller's promise; mapped memory is always initialised.
         unsafe { slice::from_raw_parts_mut(self.base.add(offset).as_ptr(), len) }
     }
+}
+
+/// Checks that a peer cannot make its segment fault.
+fn check_offer(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<(), Error> {
+    if !is_sealed(fd)? {
+        return Err(Corrupt::Unsealed.into());
+    }
+    // The size is read after the seal, or it could shrink in between.
+    let found = fstat(fd).map_err(Error::system("fstat"))?.st_size as u64;
+    if found != size_bytes as u64 {
+        return Err(Corrupt::Size { expected: size_bytes as u64, found }.into());
+    }
+    Ok(())
 }
 
 /// Whether the descriptor is a memfd that no one can make fault within its present size.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::Items;
 
 /// The version of all in this crate. Only bridges with the same one can talk.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 
 /// The largest frame. It fits one of Zenoh's batches.
 pub const MAX_FRAME_BYTES: usize = 60 << 10;

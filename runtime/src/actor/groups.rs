@@ -9,7 +9,8 @@ use super::{Actor, Context, Payload};
 use crate::group::{self, Member, Roster};
 use crate::label::{CALL_BITS, Routing};
 use crate::process::warn;
-use crate::{Address, Error, Packet, Priority, Result, Subscription};
+use crate::send::Publishing;
+use crate::{Address, Error, Outbox, Packet, Priority, Result, Subscription};
 
 impl<A: Actor> Context<'_, A> {
     /// As [`Inbox::subscribe`](crate::Inbox::subscribe). It blocks only for a publisher of another
@@ -52,20 +53,22 @@ impl<A: Actor> Context<'_, A> {
         let packet = to_packet(message)?;
         packet.envelope().check(packet.payload.len())?;
         self.with_roster(group, |cx, roster| {
-            roster.choose(&packet.action);
+            roster.choose(&packet.envelope(), None);
             let (host, group) = (&cx.cell.core.host, roster.group.clone());
-            roster
-                .chosen()
-                .filter(|member| member.depth.is_none())
-                .try_for_each(|member| host.check_room(&member.reference))?;
+            for member in roster.chosen.iter().map(|&at| &roster.members[at]) {
+                if member.depth.is_none() {
+                    host.check_room(&member.reference)?;
+                }
+            }
             let mut outcome = Ok(0);
-            for member in roster.chosen() {
-                let reached =
-                    member.reach(|member| cx.send_to_member(&group, member, &packet, priority));
+            for turn in 0..roster.chosen.len() {
+                let reached = roster.reach(roster.chosen[turn], |member, outbox| {
+                    cx.send_to_member(&group, member, outbox, &packet, priority)
+                });
                 outcome = outcome
                     .and_then(|count| reached.map(|is_reached| count + usize::from(is_reached)));
             }
-            roster.remember(packet.envelope().priority(priority), &packet.payload);
+            roster.remember(&packet.envelope().priority(priority), &packet.payload);
             outcome
         })
     }
@@ -102,10 +105,11 @@ impl<A: Actor> Context<'_, A> {
 
     /// For an actor that moves: what it publishes from there must not overtake what is unread here.
     pub(super) fn revoke_lossy(&mut self) {
-        let members = self.state.rare().rosters.values_mut().flat_map(|roster| &mut roster.members);
-        members
-            .filter_map(|member| member.outbox.as_mut())
-            .for_each(|outbox| outbox.sender().revoke_all());
+        for Roster { members, outbox, .. } in self.state.rare().rosters.values_mut() {
+            for member in members.iter().filter(|member| member.link.is_some()) {
+                member.sender(outbox).revoke_all();
+            }
+        }
     }
 
     /// Runs `work` on a group's roster, which is up to date and owes no history.
@@ -121,20 +125,20 @@ impl<A: Actor> Context<'_, A> {
             .unwrap_or(group);
         let (name, mut roster) = match self.state.rare().rosters.remove_entry(bare) {
             Some(known) => known,
-            None => (bare.to_owned(), Roster::new(domain, group::address(group, domain)?)?),
+            None => {
+                let outbox = host.post.lock().lines.outbox.twin(Publishing::default());
+                (bare.to_owned(), Roster::new(&outbox, group::address(group, domain)?)?)
+            }
         };
-        let open = |publishing: crate::send::Publishing, subscriber: &_| {
-            publishing
-                .depth
-                .map(|_| host.post.lock().lines.outbox.twin(publishing, Some(subscriber)))
-        };
-        let outcome = roster.refresh(open).and_then(|()| {
-            for member in roster.members.iter_mut().filter(|member| !member.owed.is_empty()) {
-                while let Some(kept) = member.owed.front().cloned() {
-                    member.reach(|member| {
-                        self.send_to_member(&roster.group, member, &kept.packet, kept.priority)
+        // Only a lossy subscriber needs rings of its own.
+        let outcome = roster.refresh(|depth| depth.is_some()).and_then(|_| {
+            let (group, is_anyone_owed) = (roster.group.clone(), roster.is_anyone_owed());
+            for at in (0..roster.members.len()).filter(|_| is_anyone_owed) {
+                while let Some(kept) = roster.members[at].owed.front().cloned() {
+                    roster.reach(at, |member, outbox| {
+                        self.send_to_member(&group, member, outbox, &kept.packet, kept.priority)
                     })?;
-                    member.owed.pop_front();
+                    roster.members[at].owed.pop_front();
                 }
             }
             work(self, &mut roster)
@@ -146,15 +150,16 @@ impl<A: Actor> Context<'_, A> {
     fn send_to_member(
         &mut self,
         group: &Arc<Address>,
-        member: &mut Member,
+        member: &Member,
+        outbox: &mut Outbox,
         packet: &Packet,
         priority: Priority,
     ) -> Result<()> {
         let own = &self.cell.core.reference;
-        if let Some(outbox) = &mut member.outbox {
+        if member.link.is_some() {
             let routing = Routing { from: Some(own), priority, ..Routing::default() };
-            return outbox
-                .sender()
+            return member
+                .sender(outbox)
                 .overwrite(packet.envelope().priority(priority).routed(&routing), &packet.payload);
         }
         let postmark = Postmark { from: Some(own.clone()), tag: 0, group: Some(group.clone()) };

@@ -112,7 +112,7 @@ impl Kept {
 
 /// The worker whose link carries what is for `to`.
 pub(super) fn link_to(to: &Reference) -> Reference {
-    if to.guest().is_some() { to.reply_address() } else { to.clone() }
+    if to.guest().is_some() { to.reply_address() } else { to }.clone()
 }
 
 impl Lines {
@@ -147,7 +147,7 @@ impl Lines {
     /// Makes the ring to another host, unless it is there.
     pub(super) fn link(&mut self, host: &Reference) -> Result<()> {
         let mut sender = self.outbox.to(host)?.when_full(WhenFull::Fail);
-        sender.prepare(Priority::Normal)
+        sender.make_ring(Priority::Normal)
     }
 
     /// Notes that an actor which can move has sent to another.
@@ -339,7 +339,7 @@ impl Lines {
         let trail = &mut trails.entry(actor.incarnation().worker).or_default().rings;
         trail.retain(|(link, priority), &mut sequence| {
             outbox.domain().find(link).is_ok()
-                && outbox.to(link).is_ok_and(|sender| {
+                && outbox.to(link).is_ok_and(|mut sender| {
                     sender.ring_bytes(*priority).is_some()
                         && sender.progress().finished(*priority) < sequence
                 })

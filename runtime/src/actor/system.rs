@@ -17,7 +17,7 @@ use super::shutdown::Running;
 use super::timers::after;
 use super::{Actor, ActorBuilder, Addr, Call, Info, Movable, Payload, SendError};
 use crate::inspect::Cause;
-use crate::inspect::meter::Blocked;
+use crate::inspect::waits::Blocked;
 use crate::limits::MAX_POOL_THREADS;
 use crate::numa::{self, Topology};
 use crate::process::Trouble;
@@ -221,7 +221,7 @@ impl System {
             },
         )?;
         if released.is_some_and(|(released, receiver)| {
-            let _blocked = Blocked::new(&self.host().mailbox, Cause::Room, Some(receiver), None);
+            let _blocked = Blocked::new(&*self.host().mailbox, Cause::Room, Some(receiver), None);
             released.recv_timeout(THREAD_PAUSE) == Err(mpsc::RecvTimeoutError::Timeout)
         }) {
             let comment = format_args!("a thread has waited for over a second to send to {to:?}");
@@ -331,7 +331,7 @@ impl System {
                 return Err(Error::Refused { callee: worker.clone(), problem: problem.into() });
             }
         }
-        let order = || Control::Move { destination: destination.reply_address(), timeout };
+        let order = || Control::Move { destination: destination.reply_address().clone(), timeout };
         // The actor keeps the deadline, so that a move which has been reported as failed never happens.
         let patience = timeout.saturating_add(Duration::from_secs(5));
         let call = Call::start(host, &Aim::Reference(actor), patience, |actor, tag| {

@@ -7,7 +7,7 @@ use nearwire_shm::LINE_BYTES;
 
 use super::store::Spec;
 use crate::inspect::Cause;
-use crate::inspect::meter::Blocked;
+use crate::inspect::waits::Blocked;
 use crate::limits::MAX_BLOB_ALIGN_BYTES;
 use crate::process::{Mailbox, Process, Trouble};
 use crate::wait::{Deadline, Naps};
@@ -172,7 +172,7 @@ impl Pool {
                 waiting.insert((
                     deadline,
                     Naps::new(),
-                    Blocked::new(&self.mailbox, Cause::Budget, None, None),
+                    Blocked::new(self.mailbox.clone(), Cause::Budget, None, None),
                 ))
             }
         };

@@ -1,106 +1,226 @@
 //! Taking one message to each of a plain publisher's subscribers.
+//!
+//! The general way has two halves: first every ring is made ready, and then each is written. It notes a [`Plan`] for
+//! the message's label if one ring at most was involved, and later messages with that label go straight there.
 
 use super::roster::{Member, Roster};
+use super::sharing::Sharing;
+use crate::envelope::PRIORITIES;
+use crate::label::Label;
 use crate::limits::MIN_RING_BYTES;
-use crate::{Envelope, Outbox, Result, Sender, WhenFull};
+use crate::lossy::Line;
+use crate::send::{LinkId, Readiness, SharedRing};
+use crate::{Envelope, Outbox, Packet, Priority, Result, WhenFull};
 
+#[repr(C)]
 pub(super) struct Fanout {
+    /// Whether its subscribers' attention is called only by [`announce`](Self::announce).
+    pub(super) is_batch: bool,
     pub(super) roster: Roster,
-    /// As [`Roster::is_simple`].
-    pub(super) is_simple: bool,
-    /// That from which each subscriber's is made. It has no link itself.
-    pub(super) outbox: Outbox,
+    pub(super) levels: [Level; PRIORITIES],
+    /// Whether the message that is being published goes into the shared rings.
+    uses_shared: bool,
+    /// Under [`WhenFull::Drop`] a full ring is skipped, which a shared one cannot be.
+    may_share: bool,
     pub(super) dropped: u64,
+    /// A message that is being written in place, but has more than one place to go.
+    pub(super) draft: Draft,
+}
+
+#[derive(Default)]
+pub(super) struct Draft {
+    /// Its payload is not used.
+    pub(super) heading: Packet,
+    pub(super) priority: Priority,
+    pub(super) lines: Vec<Line>,
+}
+
+/// What a publisher has for one priority.
+#[derive(Debug, Default)]
+pub(super) struct Level {
+    /// The epoch of the labels in `plans`.
+    epoch: u64,
+    /// By the label's number.
+    plans: Vec<Plan>,
+    pub(super) sharing: Sharing,
+}
+
+/// Where plain messages with one label go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Plan {
+    /// To several rings, or it is not known yet.
+    #[default]
+    General,
+    Nowhere,
+    /// Into the only shared ring.
+    Shared,
+    /// Into this link's own ring.
+    Own(LinkId),
 }
 
 impl Member {
-    #[inline(always)]
-    pub(super) fn sender(&mut self, when_full: WhenFull) -> Sender<'_> {
-        self.outbox
-            .as_mut()
-            .expect("a plain publisher has one for each")
-            .sender()
-            .when_full(when_full)
-    }
-
     /// Returns false if it was dropped.
     #[inline]
     fn send(
-        &mut self,
+        &self,
+        outbox: &mut Outbox,
         when_full: WhenFull,
         envelope: Envelope<'_>,
         payload: &[u8],
     ) -> Result<bool> {
-        match self.depth {
-            Some(_) => self.sender(when_full).overwrite(envelope, payload).map(|()| true),
-            None => {
-                // The next subscriber's copy of a large one may have to wait for this one's budget.
-                let is_small = payload.len() <= MIN_RING_BYTES / 4 && envelope.blobs.is_empty();
-                let mut sender = if is_small {
-                    self.sender(when_full).unannounced()
-                } else {
-                    self.sender(when_full)
-                };
-                sender.send(envelope, payload).map(|sent| !sent.is_dropped())
-            }
+        let mut sender = self.sender(outbox).when_full(when_full);
+        if self.depth.is_some() {
+            return sender.overwrite(envelope, payload).map(|()| true);
         }
+        // A large one is announced at once: a copy for the next subscriber may have to wait for this one's budget.
+        if payload.len() <= MIN_RING_BYTES / 4 && envelope.blobs.is_empty() {
+            sender = sender.unannounced();
+        }
+        sender.send(envelope, payload).map(|sent| !sent.is_dropped())
     }
 
-    /// Sends what it is owed of the history. A ring that is too small for that gets a larger sequel.
+    /// Sends what it is owed of the history. A ring that is too small for that is followed by a larger one.
     #[cold]
-    fn pay(&mut self, when_full: WhenFull) -> Result<()> {
+    fn send_history(&mut self, outbox: &mut Outbox, when_full: WhenFull) -> Result<()> {
         while let Some(kept) = self.owed.front().cloned() {
-            let (envelope, payload, is_lossy) =
-                (kept.envelope(), &kept.packet.payload, self.depth.is_some());
-            let mut sender = self.sender(when_full);
-            if !is_lossy && sender.lacks_room(envelope, payload.len()) {
+            let (envelope, payload) = (kept.envelope(), &kept.packet.payload);
+            let mut sender = self.sender(outbox);
+            if self.depth.is_none() && sender.lacks_room(envelope, payload.len()) {
                 sender.grow(kept.priority);
             }
-            let sent = self.send(when_full, envelope, payload);
-            self.sender(when_full).announce();
+            let sent = self.send(outbox, when_full, envelope, payload);
+            self.sender(outbox).announce();
             sent?;
             self.owed.pop_front();
         }
         Ok(())
     }
-
-    /// Sees to it that a message can be sent without a wait.
-    #[inline]
-    fn make_ready(
-        &mut self,
-        when_full: WhenFull,
-        envelope: Envelope<'_>,
-        bytes: usize,
-    ) -> Result<()> {
-        if !self.owed.is_empty() {
-            self.pay(when_full)?;
-        }
-        if self.depth.is_some()
-            || when_full == WhenFull::Drop
-            || self.sender(when_full).is_ready(envelope, bytes)
-        {
-            return Ok(());
-        }
-        self.sender(when_full).reserve(envelope, bytes).map(drop)
-    }
 }
 
 impl Fanout {
+    pub(super) fn new(roster: Roster, when_full: WhenFull) -> Self {
+        let (levels, draft, may_share) =
+            (Default::default(), Draft::default(), when_full != WhenFull::Drop);
+        Self { is_batch: false, roster, levels, uses_shared: false, may_share, dropped: 0, draft }
+    }
+
+    /// Follows the board.
     #[inline]
     pub(super) fn refresh(&mut self) -> Result<()> {
-        self.roster.refresh(|publishing, subscriber| {
-            Some(self.outbox.twin(publishing, Some(subscriber)))
-        })?;
-        self.is_simple = self.roster.is_simple();
+        if self.roster.refresh(|_| true)? {
+            self.note_change();
+        }
         Ok(())
+    }
+
+    /// After a change among the members.
+    #[cold]
+    fn note_change(&mut self) {
+        for level in &mut self.levels {
+            level.plans.clear();
+            level.sharing.dismiss(&mut self.roster);
+        }
+    }
+
+    /// The label of a plain message and the plan for that, unless the roster may have changed.
+    #[inline(always)]
+    pub(super) fn plan(
+        &mut self,
+        envelope: &Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Option<(Label, Plan)> {
+        if !envelope.is_plain_with(payload_bytes)
+            || self.roster.listener.has_news()
+            || self.roster.has_gone_members
+        {
+            return None;
+        }
+        let label = self.roster.outbox.labels.find(envelope)?;
+        let level = &self.levels[envelope.priority as usize];
+        let plan =
+            level.plans.get(usize::from(label.number)).filter(|_| level.epoch == label.epoch)?;
+        Some((label, *plan))
+    }
+
+    /// The ring that [`Plan::Shared`] stands for.
+    #[inline(always)]
+    pub(super) fn shared_ring(&mut self, priority: Priority) -> Option<&mut SharedRing> {
+        self.levels[priority as usize].sharing.rings.first_mut()
+    }
+
+    /// Publishes by a plan, if that takes no further ado, and gives to how many.
+    #[inline(always)]
+    pub(super) fn publish_at_once(
+        &mut self,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<usize> {
+        let (is_batch, (label, plan)) = (self.is_batch, self.plan(envelope, payload.len())?);
+        let count = match plan {
+            Plan::General => return None,
+            Plan::Nowhere => 0,
+            Plan::Shared => {
+                let ring = self
+                    .shared_ring(envelope.priority)
+                    .filter(|ring| ring.is_ready(label, payload.len()))?;
+                ring.write(label, envelope.flag, payload);
+                if !is_batch {
+                    ring.announce();
+                }
+                ring.seat_count()
+            }
+            Plan::Own(link) => {
+                self.roster
+                    .outbox
+                    .sender_of(link)
+                    .batched_if(is_batch)
+                    .send_labelled(label, envelope, payload)?;
+                1
+            }
+        };
+        if self.roster.history_length() > 0 {
+            // A copy, or the original would be put on the stack before each message.
+            self.roster.remember(&Envelope { ..*envelope }, payload);
+        }
+        Some(count)
     }
 
     /// Never waits. Returns false if some is still owed.
     pub(super) fn serve_history(&mut self) -> bool {
-        let pay = |is_done, member: &mut Member| {
-            member.reach(|member| member.pay(WhenFull::Fail)).is_ok() && is_done
-        };
-        self.refresh().is_ok() && self.roster.members.iter_mut().fold(true, pay)
+        if self.refresh().is_err() {
+            return false;
+        }
+        let mut is_done = true;
+        for at in 0..self.roster.members.len() {
+            is_done &= self.send_history(at, WhenFull::Fail).is_ok();
+        }
+        is_done
+    }
+
+    fn send_history(&mut self, at: usize, when_full: WhenFull) -> Result<()> {
+        if self.roster.members[at].owed.is_empty() {
+            return Ok(());
+        }
+        self.roster.reach(at, |member, outbox| member.send_history(outbox, when_full))?;
+        // It may share a ring now.
+        for level in &mut self.levels {
+            level.plans.clear();
+            level.sharing.is_arranged = false;
+        }
+        Ok(())
+    }
+
+    /// Publishes in the general way.
+    #[inline(never)]
+    pub(super) fn publish(
+        &mut self,
+        when_full: WhenFull,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Result<usize> {
+        let when_full = when_full.for_one_message();
+        self.make_ready(when_full, envelope, payload.len())?;
+        self.send(when_full, envelope, payload)
     }
 
     /// The first half of a publication, after which nothing has been queued of it.
@@ -108,36 +228,204 @@ impl Fanout {
     pub(super) fn make_ready(
         &mut self,
         when_full: WhenFull,
-        envelope: Envelope<'_>,
+        envelope: &Envelope<'_>,
         bytes: usize,
     ) -> Result<()> {
         envelope.check(bytes)?;
-        self.refresh()?;
-        self.roster.choose(envelope.action);
-        self.roster.chosen().try_for_each(|member| {
-            member.reach(|member| member.make_ready(when_full, envelope, bytes)).map(drop)
-        })
+        loop {
+            self.refresh()?;
+            if self.roster.is_anyone_owed() {
+                self.roster.choose(envelope, None);
+                for at in self.roster.chosen.clone() {
+                    self.send_history(at, when_full)?;
+                }
+            }
+            if self.make_shared_ready(when_full, envelope, bytes)? == Readiness::Ready {
+                break;
+            }
+            self.note_change();
+        }
+        let sharing = &self.levels[envelope.priority as usize].sharing;
+        let label = self.roster.choose(envelope, self.uses_shared.then_some(&sharing.unseated));
+        for turn in 0..self.roster.chosen.len() {
+            let at = self.roster.chosen[turn];
+            let (member, outbox) = (&self.roster.members[at], &mut self.roster.outbox);
+            if member.depth.is_some()
+                || when_full == WhenFull::Drop
+                || member.sender(outbox).is_ready(envelope, bytes)
+            {
+                continue;
+            }
+            self.announce_batch();
+            self.roster.reach(at, |member, outbox| {
+                member.sender(outbox).when_full(when_full).reserve(*envelope, bytes).map(drop)
+            })?;
+        }
+        self.note_plan(label, envelope.priority);
+        Ok(())
     }
 
+    /// Readies the shared rings for a message, or ends their runs if it cannot go in them.
+    #[inline]
+    fn make_shared_ready(
+        &mut self,
+        when_full: WhenFull,
+        envelope: &Envelope<'_>,
+        bytes: usize,
+    ) -> Result<Readiness> {
+        let priority = envelope.priority as usize;
+        let level = &mut self.levels[priority];
+        if level.sharing.is_due() {
+            level.plans.clear();
+            level.sharing.arrange(&mut self.roster, envelope.priority, self.may_share);
+        }
+        let fits = |ring: &SharedRing| bytes <= ring.max_inline_bytes();
+        self.uses_shared = envelope.blobs.is_empty() && level.sharing.rings.iter().all(fits);
+        let label = self.roster.outbox.labels.find_or_add(envelope);
+        for at in 0..level.sharing.rings.len() {
+            let ring = &mut self.levels[priority].sharing.rings[at];
+            if !self.uses_shared {
+                ring.end_run(&mut self.roster.outbox);
+            } else if !ring.is_ready(label, bytes) {
+                self.announce_batch();
+                let ring = &mut self.levels[priority].sharing.rings[at];
+                if ring.make_ready(&mut self.roster.outbox, when_full, envelope, bytes)?
+                    == Readiness::Changed
+                {
+                    return Ok(Readiness::Changed);
+                }
+            }
+        }
+        Ok(Readiness::Ready)
+    }
+
+    #[inline]
+    fn note_plan(&mut self, label: Label, priority: Priority) {
+        let level = &mut self.levels[priority as usize];
+        if !self.uses_shared || level.sharing.will_retry() {
+            return;
+        }
+        let plan = match (&level.sharing.rings[..], &self.roster.chosen[..]) {
+            ([], []) => Plan::Nowhere,
+            ([_], []) => Plan::Shared,
+            ([], &[at]) => match self.roster.members[at] {
+                Member { depth: None, link: Some(link), .. } => Plan::Own(link),
+                _ => return,
+            },
+            _ => return,
+        };
+        if std::mem::replace(&mut level.epoch, label.epoch) != label.epoch {
+            level.plans.clear();
+        }
+        let number = usize::from(label.number);
+        if level.plans.len() <= number {
+            level.plans.resize(number + 1, Plan::General);
+        }
+        level.plans[number] = plan;
+    }
+
+    /// The second half of a publication. Gives how many subscribers it reached.
     #[inline]
     pub(super) fn send(
         &mut self,
         when_full: WhenFull,
-        envelope: Envelope<'_>,
+        envelope: &Envelope<'_>,
         payload: &[u8],
     ) -> Result<usize> {
-        let mut outcome = Ok(0);
-        for member in self.roster.chosen() {
-            let mut is_queued = false;
-            let reached = member.reach(|member| {
-                member.send(when_full, envelope, payload).map(|queued| is_queued = queued)
-            });
-            self.dropped += u64::from(matches!(reached, Ok(true)) && !is_queued);
-            outcome = outcome.and_then(|count| reached.map(|_| count + usize::from(is_queued)));
+        let Self { roster, levels, .. } = self;
+        let shared_rings = if self.uses_shared {
+            &mut levels[envelope.priority as usize].sharing.rings[..]
+        } else {
+            &mut []
+        };
+        let (label, mut count) = (roster.outbox.labels.find_or_add(envelope), 0);
+        for ring in &mut *shared_rings {
+            ring.write(label, envelope.flag, payload);
+            count += ring.seat_count();
         }
+        let mut failure = None;
+        roster.outbox.spills.begin();
+        for turn in 0..roster.chosen.len() {
+            let mut is_queued = false;
+            let reached = roster.reach(roster.chosen[turn], |member, outbox| {
+                member.send(outbox, when_full, *envelope, payload).map(|queued| is_queued = queued)
+            });
+            count += usize::from(is_queued);
+            match reached {
+                Ok(is_reached) => self.dropped += u64::from(is_reached && !is_queued),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        roster.outbox.spills.end();
         // After all commits, so that their lines cross together.
-        self.roster.chosen().for_each(|member| member.sender(when_full).announce());
-        self.roster.remember(envelope, payload);
-        outcome
+        if !self.is_batch {
+            shared_rings.iter_mut().for_each(SharedRing::announce);
+            for &at in &roster.chosen {
+                roster.members[at].sender(&mut roster.outbox).announce_at(envelope.priority);
+            }
+        }
+        roster.remember(envelope, payload);
+        failure.map_or(Ok(count), Err)
+    }
+
+    /// Before what may be a wait: the subscribers that are not waited for must not be left asleep.
+    #[inline]
+    fn announce_batch(&mut self) {
+        if self.is_batch {
+            self.announce();
+        }
+    }
+
+    /// Sees to it that every subscriber will find all that has been published.
+    pub(super) fn announce(&mut self) {
+        for (priority, level) in Priority::ALL.into_iter().zip(&mut self.levels) {
+            let Sharing { rings, unseated, is_arranged, .. } = &mut level.sharing;
+            rings.iter_mut().for_each(SharedRing::announce);
+            for (at, member) in self.roster.members.iter().enumerate() {
+                if !*is_arranged || unseated.contains(at) {
+                    member.sender(&mut self.roster.outbox).announce_at(priority);
+                }
+            }
+        }
+    }
+
+    /// Makes the rings to the present subscribers for a priority, at their full size.
+    pub(super) fn prepare(&mut self, when_full: WhenFull, priority: Priority) -> Result<()> {
+        self.refresh()?;
+        let level = &mut self.levels[priority as usize];
+        level.plans.clear();
+        level.sharing.arrange(&mut self.roster, priority, self.may_share);
+        level.sharing.rings.iter_mut().try_for_each(SharedRing::allocate_all)?;
+        for at in (0..self.roster.members.len()).filter(|&at| level.sharing.unseated.contains(at)) {
+            self.roster.reach(at, |member, outbox| {
+                member.sender(outbox).when_full(when_full).prepare(priority)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// For a caller that found the ring to `slow` full and waits by itself: has it woken when there is room.
+    #[cfg(feature = "tokio")]
+    pub(super) fn ask_for_room(
+        &mut self,
+        slow: &crate::Reference,
+        envelope: &Envelope<'_>,
+        bytes: usize,
+        is_long: crate::wait::Deadline,
+    ) -> Option<crate::inspect::waits::Blocked> {
+        let Roster { members, outbox, .. } = &mut self.roster;
+        let member =
+            members.iter().find(|member| member.reference == *slow && member.owed.is_empty())?;
+        let rings = &mut self.levels[envelope.priority as usize].sharing.rings;
+        let seated_in =
+            rings.iter_mut().find(|ring| ring.links().any(|link| Some(link) == member.link));
+        let Some(ring) = seated_in.filter(|_| self.uses_shared) else {
+            return Some(member.sender(outbox).ask_for_room(*envelope, bytes, is_long));
+        };
+        let blocked = ring.ask_for_room(outbox, envelope, bytes, is_long);
+        if blocked.is_none() {
+            outbox.mailbox().async_room.notify_one();
+        }
+        blocked
     }
 }

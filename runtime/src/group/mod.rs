@@ -1,14 +1,18 @@
-//! Groups: each publisher sends directly to each subscriber, with no broker.
+//! Groups: each publisher sends directly to its subscribers, with no broker. Those that can [share](sharing) a ring do.
 //!
 //! A subscription is an item on the group's [board](crate::rendezvous::Board). A publisher listens to
 //! that board, so before each message it looks at one word, and after a change it reads the board.
 
 mod fanout;
+mod members;
+mod publication;
 mod publisher;
 mod roster;
+mod sharing;
 pub(crate) mod subscription;
 
-pub use publisher::{Publisher, PublisherBuilder};
+pub use publication::{PlainPublication, Publication};
+pub use publisher::{Publisher, PublisherBatch, PublisherBuilder};
 #[cfg(feature = "actors")]
 pub(crate) use roster::{Member, Roster};
 pub use subscription::Subscription;

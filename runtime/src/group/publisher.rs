@@ -1,18 +1,22 @@
 //! Publishing from a plain worker.
 
 use std::fmt;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytemuck::Pod;
-use parking_lot::Mutex;
+use nearwire_shm::biased::{Entered, Owner, Visit};
 
 use super::fanout::Fanout;
-use super::roster::{Member, Roster};
+use super::roster::Roster;
 use crate::process::Mailbox;
 use crate::send::{Publishing, check_alignment};
 use crate::wait::{Deadline, Naps};
-use crate::{Envelope, Error, Outbox, PayloadType, Result, Typed, WhenFull, Worker};
+use crate::{
+    Envelope, Error, Outbox, PayloadType, PlainPublication, Priority, Publication, Result, Typed,
+    WhenFull, Worker,
+};
 
 /// Sends each message to all who subscribe to one group. It comes from [`Outbox::publisher`].
 ///
@@ -26,16 +30,13 @@ use crate::{Envelope, Error, Outbox, PayloadType, Result, Typed, WhenFull, Worke
 /// [`Worker`] frees its name. They have rings of their own, so they keep their order among themselves,
 /// but not with the worker's other messages.
 pub struct Publisher {
-    fanout: Place,
+    /// The service thread visits it, to give the history to late subscribers while the publisher is idle.
+    fanout: Owner<Fanout>,
     when_full: WhenFull,
     mailbox: Arc<Mailbox>,
-}
-
-#[expect(clippy::large_enum_variant, reason = "each pointer to follow adds to each message")]
-enum Place {
-    Own(Fanout),
-    /// With a history, which the service thread gives to late subscribers while the publisher is idle.
-    Shared(Arc<Mutex<Fanout>>),
+    /// Where values are encoded.
+    #[cfg(feature = "serde")]
+    scratch: Vec<u8>,
 }
 
 /// Sets a [`Publisher`] up.
@@ -52,7 +53,7 @@ impl Outbox {
     /// Starts setting up a publisher to `group` or `group@domain`.
     pub fn publisher(&self, group: &str) -> PublisherBuilder {
         PublisherBuilder {
-            outbox: self.twin(Publishing::default(), None),
+            outbox: self.twin(Publishing::default()),
             group: group.into(),
             history: 0,
             when_full: WhenFull::default(),
@@ -81,41 +82,38 @@ impl PublisherBuilder {
     /// Opens it. No one need subscribe yet.
     pub fn open(self) -> Result<Publisher> {
         let Self { outbox, group, history, when_full } = self;
-        let mut roster = Roster::new(outbox.domain(), super::address(&group, outbox.domain())?)?;
+        let mut roster = Roster::new(&outbox, super::address(&group, outbox.domain())?)?;
         roster.set_history_length(history)?;
-        let mailbox = outbox.mailbox().clone();
-        let mut fanout = Fanout { roster, is_simple: false, outbox, dropped: 0 };
-        fanout.refresh()?;
-        if history == 0 {
-            return Ok(Publisher { fanout: Place::Own(fanout), when_full, mailbox });
+        let mut fanout = Owner::new(Fanout::new(roster, when_full));
+        fanout.enter().refresh()?;
+        if history > 0 {
+            let visitor = fanout.visitor();
+            let serve = move || {
+                matches!(visitor.visit(Fanout::serve_history), Visit::Made(true) | Visit::Gone)
+            };
+            fanout.enter().roster.listener.set_callback(Some(Arc::new(serve)));
         }
-        let shared = Arc::new(Mutex::new(fanout));
-        let weak = Arc::downgrade(&shared);
-        let serve = move || {
-            weak.upgrade().is_none_or(|shared| {
-                shared.try_lock().is_some_and(|mut fanout| fanout.serve_history())
-            })
-        };
-        shared.lock().roster.listener.set_callback(Some(Arc::new(serve)));
-        Ok(Publisher { fanout: Place::Shared(shared), when_full, mailbox })
+        Ok(Publisher {
+            fanout,
+            when_full,
+            mailbox: outbox.mailbox().clone(),
+            #[cfg(feature = "serde")]
+            scratch: Vec::new(),
+        })
     }
 }
 
-impl Publisher {
-    fn with<T>(&mut self, work: impl FnOnce(&mut Fanout) -> Result<T>) -> Result<T> {
-        match &mut self.fanout {
-            // The parent's service thread may have held the lock.
-            _ if self.mailbox.origin.is_inherited() => Err(Error::Forked),
-            Place::Own(fanout) => work(fanout),
-            Place::Shared(shared) => work(&mut shared.lock()),
-        }
-    }
+#[inline(always)]
+fn enter(fanout: &mut Owner<Fanout>) -> Result<Entered<'_, Fanout>> {
+    if fanout.is_inherited() { Err(Error::Forked) } else { Ok(fanout.enter()) }
+}
 
+impl Publisher {
     /// Sends a message to each subscriber that wants its action, and gives how many that were. Its
     /// blobs are lent to all, with no copy.
     ///
     /// It first waits until all have room, so one that fails for that has reached no one. But a payload
-    /// that is too large for a ring is copied for each, and the blob budget may run out halfway. A
+    /// that is too large for a ring is copied for each NUMA node, and the blob budget may run out halfway. A
     /// subscriber's end is no error.
     #[inline(always)]
     pub fn publish<'e>(
@@ -123,54 +121,73 @@ impl Publisher {
         envelope: impl Into<Envelope<'e>>,
         payload: &[u8],
     ) -> Result<usize> {
-        let envelope = envelope.into();
-        if let Place::Own(fanout) = &mut self.fanout
-            && fanout.is_simple
-            && !fanout.roster.listener.has_news()
-            && let [Member { outbox: Some(outbox), .. }] = &mut fanout.roster.members[..]
-            && outbox.sender().send_at_once(envelope, payload)
-        {
-            return Ok(1);
+        let (envelope, mut fanout) = (envelope.into(), enter(&mut self.fanout)?);
+        match fanout.publish_at_once(&envelope, payload) {
+            Some(count) => Ok(count),
+            // A copy, or the original would be put on the stack before each message.
+            None => fanout.publish(self.when_full, &Envelope { ..envelope }, payload),
         }
-        // In parts, or the envelope would be put on the stack before each message.
-        self.publish_to_all(
-            envelope.action,
-            envelope.flag,
-            envelope.priority,
-            envelope.blobs,
-            envelope.payload_type,
-            payload,
+    }
+
+    /// Waits for room as [`publish`](Self::publish) does, and lends the place of a payload, to write and then
+    /// [commit](Publication::commit).
+    ///
+    /// ```no_run
+    /// # let mut quotes = nearwire::Worker::unnamed()?.publisher("quotes").open()?;
+    /// let mut quote = quotes.reserve("AAPL", 64)?;
+    /// quote[..5].copy_from_slice(b"227.5");
+    /// quote.truncate(5);
+    /// quote.commit()?;
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
+    #[inline(always)]
+    pub fn reserve<'e>(
+        &mut self,
+        envelope: impl Into<Envelope<'e>>,
+        payload_bytes: usize,
+    ) -> Result<Publication<'_>> {
+        let fanout = enter(&mut self.fanout)?;
+        Publication::new(
+            fanout,
+            &self.when_full,
+            self.mailbox.origin,
+            envelope.into(),
+            payload_bytes,
         )
     }
 
-    #[inline(never)]
-    fn publish_to_all(
+    /// Lends the place of a plain value, so that it is never on the stack.
+    #[inline(always)]
+    pub fn reserve_plain<'e, T: Pod>(
         &mut self,
-        action: &str,
-        flag: i64,
-        priority: crate::Priority,
-        blobs: &[crate::Blob],
-        payload_type: Option<&PayloadType>,
-        payload: &[u8],
-    ) -> Result<usize> {
-        let (envelope, when_full) = (
-            Envelope { action, flag, priority, blobs, payload_type, routing: None },
-            self.for_one_message(),
-        );
-        self.with(|fanout| {
-            fanout.make_ready(when_full, envelope, payload.len())?;
-            fanout.send(when_full, envelope, payload)
-        })
+        envelope: impl Into<Envelope<'e>>,
+    ) -> Result<PlainPublication<'_, T>> {
+        check_alignment::<T>()?;
+        self.reserve(envelope, size_of::<T>()).map(PlainPublication::new)
     }
 
-    /// A timeout is for all subscribers together.
-    fn for_one_message(&self) -> WhenFull {
-        match self.when_full {
-            WhenFull::Timeout(timeout) => {
-                Instant::now().checked_add(timeout).map_or(WhenFull::Wait, WhenFull::Deadline)
-            }
-            other => other,
-        }
+    /// As [`reserve_plain`](Self::reserve_plain), with the declared type.
+    #[inline(always)]
+    pub fn reserve_typed<'e, T: Typed>(
+        &mut self,
+        envelope: impl Into<Envelope<'e>>,
+    ) -> Result<PlainPublication<'_, T>> {
+        self.reserve_plain(envelope.into().payload_type(PayloadType::of::<T>()))
+    }
+
+    /// Starts a run of publications that call the subscribers' attention only once: when the batch is dropped, or a
+    /// ring fills. Until then they may not see them, so keep a batch short-lived.
+    #[inline]
+    pub fn batch(&mut self) -> PublisherBatch<'_> {
+        let was_batch = enter(&mut self.fanout)
+            .is_ok_and(|mut fanout| std::mem::replace(&mut fanout.is_batch, true));
+        PublisherBatch { publisher: self, was_batch }
+    }
+
+    /// Makes the rings to those who subscribe now, for a priority and at their full size. That spares the first
+    /// message some work, and later ones the system calls by which a ring grows.
+    pub fn prepare(&mut self, priority: Priority) -> Result<()> {
+        enter(&mut self.fanout)?.prepare(self.when_full.for_one_message(), priority)
     }
 
     /// As [`publish`](Self::publish), without holding the thread while a ring is full.
@@ -185,45 +202,39 @@ impl Publisher {
         payload: &[u8],
     ) -> Result<usize> {
         let (envelope, when_full, mut naps) =
-            (envelope.into(), self.for_one_message(), Naps::new());
+            (envelope.into(), self.when_full.for_one_message(), Naps::new());
         tokio::task::coop::consume_budget().await;
         let Some(deadline) = when_full.deadline() else {
             return self.publish(envelope, payload);
         };
-        let (mailbox, is_long) =
-            (self.mailbox.clone(), Deadline::after(crate::send::LONG_THROTTLING));
+        if let Some(count) = enter(&mut self.fanout)?.publish_at_once(&envelope, payload) {
+            return Ok(count);
+        }
+        let is_long = Deadline::after(crate::send::LONG_THROTTLING);
         loop {
-            let mut _blocked = None;
-            let attempt = self.with(|fanout| {
-                match fanout.make_ready(WhenFull::Fail, envelope, payload.len()) {
-                    Err(Error::Full { to }) => {
-                        let member = fanout
-                            .roster
-                            .chosen()
-                            .find(|member| member.reference == to && member.owed.is_empty());
-                        member.into_iter().for_each(|member| {
-                            member.sender(when_full).ask_for_room(envelope, payload.len(), is_long);
-                            _blocked = Some(member.sender(when_full).block(envelope.priority));
-                        });
-                        Ok(Err(to))
-                    }
-                    Err(Error::OverBudget { need_bytes, budget_bytes, .. })
-                        if need_bytes <= budget_bytes =>
-                    {
-                        Ok(Err(mailbox.reference.clone()))
-                    }
-                    ready => ready.and_then(|()| fanout.send(when_full, envelope, payload)).map(Ok),
+            let mut fanout = enter(&mut self.fanout)?;
+            let (slow, _blocked) = match fanout.make_ready(WhenFull::Fail, &envelope, payload.len())
+            {
+                Ok(()) => return fanout.send(when_full, &envelope, payload),
+                Err(Error::Full { to }) => {
+                    let blocked = fanout.ask_for_room(&to, &envelope, payload.len(), is_long);
+                    (to, blocked)
                 }
-            });
-            let worker = match attempt? {
-                Ok(count) => return Ok(count),
-                Err(_) if mailbox.is_stopped() => return Err(Error::Stopped),
-                Err(slow) => slow,
+                Err(Error::OverBudget { need_bytes, budget_bytes, .. })
+                    if need_bytes <= budget_bytes =>
+                {
+                    (self.mailbox.reference.clone(), None)
+                }
+                Err(error) => return Err(error),
             };
+            drop(fanout);
+            if self.mailbox.is_stopped() {
+                return Err(Error::Stopped);
+            }
             let nap = naps
                 .next(deadline)
-                .ok_or(Error::TimedOut { awaited: "room in the ring to", worker })?;
-            let _ = tokio::time::timeout(nap, mailbox.async_room.notified()).await;
+                .ok_or(Error::TimedOut { awaited: "room in the ring to", worker: slow })?;
+            let _ = tokio::time::timeout(nap, self.mailbox.async_room.notified()).await;
         }
     }
 
@@ -255,19 +266,25 @@ impl Publisher {
         envelope: impl Into<Envelope<'e>>,
         value: &T,
     ) -> Result<usize> {
-        let mut bytes = Vec::new();
+        let mut bytes = std::mem::take(&mut self.scratch);
         crate::cbor::encode_payload(value, &mut bytes)?;
-        self.publish(envelope, &bytes)
+        let outcome = self.publish(envelope, &bytes);
+        bytes.clear();
+        bytes.shrink_to(crate::limits::DEFAULT_RING_BYTES);
+        self.scratch = bytes;
+        outcome
     }
 
     /// How many subscribe now. It makes a system call only after a change.
     pub fn subscribers(&mut self) -> Result<usize> {
-        self.with(|fanout| fanout.refresh().map(|()| fanout.roster.members.len()))
+        let mut fanout = enter(&mut self.fanout)?;
+        fanout.refresh()?;
+        Ok(fanout.roster.members.len())
     }
 
     /// How many messages were dropped under [`WhenFull::Drop`], counted for each subscriber.
     pub fn dropped(&mut self) -> u64 {
-        self.with(|fanout| Ok(fanout.dropped)).unwrap_or_default()
+        enter(&mut self.fanout).map_or(0, |fanout| fanout.dropped)
     }
 
     /// Waits until at least so many subscribe, and gives how many do. After `timeout` it fails with
@@ -308,14 +325,44 @@ impl Publisher {
     fn look_for(&mut self, count: usize, nap: Option<Duration>) -> Result<Result<usize, Duration>> {
         match self.subscribers()? {
             found if found >= count => Ok(Ok(found)),
-            _ => self.with(|Fanout { outbox, .. }| match nap {
-                _ if outbox.mailbox().is_stopped() => Err(Error::Stopped),
-                Some(nap) => Ok(Err(nap)),
-                None => Err(Error::TimedOut {
-                    awaited: "more subscribers to the publisher",
-                    worker: outbox.reference().clone(),
-                }),
+            _ if self.mailbox.is_stopped() => Err(Error::Stopped),
+            _ => nap.map(Err).ok_or_else(|| Error::TimedOut {
+                awaited: "more subscribers to the publisher",
+                worker: self.mailbox.reference.clone(),
             }),
+        }
+    }
+}
+
+/// A [`Publisher`] that puts off waking its subscribers. See [`Publisher::batch`].
+#[derive(Debug)]
+pub struct PublisherBatch<'a> {
+    publisher: &'a mut Publisher,
+    /// Whether it is part of a longer batch.
+    was_batch: bool,
+}
+
+impl Deref for PublisherBatch<'_> {
+    type Target = Publisher;
+
+    #[inline(always)]
+    fn deref(&self) -> &Publisher {
+        self.publisher
+    }
+}
+
+impl DerefMut for PublisherBatch<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Publisher {
+        self.publisher
+    }
+}
+
+impl Drop for PublisherBatch<'_> {
+    fn drop(&mut self) {
+        if let Ok(mut fanout) = enter(&mut self.publisher.fanout) {
+            fanout.is_batch = self.was_batch;
+            fanout.announce();
         }
     }
 }

@@ -10,9 +10,8 @@ use nearwire_shm::ring::Gauge;
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::{Cause, WorkerStats};
+use super::WorkerStats;
 use crate::process::Mailbox;
-use crate::reference::Incarnation;
 use crate::wait::Deadline;
 use crate::{Address, Reference};
 
@@ -106,7 +105,7 @@ impl Meters {
 impl Meter {
     pub(super) fn counts(&self) -> Counts {
         let reading = self.gauge.read();
-        let sent = reading.sent.max(self.before);
+        let sent = self.before.saturating_add(reading.sent);
         let unfinished = sent - reading.finished.clamp(self.before, sent);
         let room = self.depth + u64::from(reading.copied > reading.finished);
         let queued = if self.depth == 0 { unfinished } else { unfinished.min(room) };
@@ -159,7 +158,6 @@ pub(super) struct Totals {
     sent_bytes: u64,
     most_queued: u64,
     dropped: u64,
-    throttled_ns: u64,
     busy_ns: u64,
 }
 
@@ -186,7 +184,6 @@ impl Totals {
         add(&mut worker.sent, self.sent);
         add(&mut worker.sent_bytes, self.sent_bytes);
         add(&mut worker.dropped, self.dropped);
-        add(&mut worker.throttled_ns, self.throttled_ns);
         add(&mut worker.busy_ns, self.busy_ns);
         worker.most_queued = worker.most_queued.max(self.most_queued);
     }
@@ -196,12 +193,8 @@ impl Totals {
 #[derive(Debug, Default)]
 pub(crate) struct Vitals {
     totals: Totals,
-    waits: Slab<Wait>,
     sampled: Option<Instant>,
 }
-
-/// A wait that is going on: why, for whose identity, and for a throttled one since when.
-pub(super) type Wait = (Cause, Option<Incarnation>, Option<Instant>);
 
 pub(crate) fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos() as u64
@@ -220,48 +213,7 @@ impl Vitals {
         add(&mut self.totals.dropped, 1);
     }
 
-    /// Waits that are going on count as far as they have come.
-    pub(super) fn look(&self) -> (Totals, Vec<Wait>) {
-        let (mut totals, waits) = (self.totals, Vec::from_iter(self.waits.iter().map(|it| *it.1)));
-        for since in waits.iter().filter_map(|wait| wait.2) {
-            add(&mut totals.throttled_ns, nanoseconds(since.elapsed()));
-        }
-        (totals, waits)
-    }
-}
-
-/// Shows a plain worker as waiting, until it is dropped.
-#[derive(Debug)]
-pub(crate) struct Blocked {
-    mailbox: Arc<Mailbox>,
-    key: usize,
-    /// That of the ring which is full.
-    meter: Option<Arc<Meter>>,
-}
-
-impl Blocked {
-    pub(crate) fn new(
-        mailbox: &Arc<Mailbox>,
-        cause: Cause,
-        worker: Option<Incarnation>,
-        meter: Option<Arc<Meter>>,
-    ) -> Self {
-        let since = (cause != Cause::Reply).then(Instant::now);
-        let key = mailbox.vitals.lock().waits.insert((cause, worker, since));
-        Self { mailbox: mailbox.clone(), key, meter }
-    }
-}
-
-impl Drop for Blocked {
-    fn drop(&mut self) {
-        if self.mailbox.origin.is_inherited() {
-            return;
-        }
-        let mut vitals = self.mailbox.vitals.lock();
-        if let (.., Some(since)) = vitals.waits.remove(self.key) {
-            let waited = nanoseconds(since.elapsed());
-            add(&mut vitals.totals.throttled_ns, waited);
-            self.meter.iter().for_each(|meter| meter.gauge.add_throttled(waited));
-        }
+    pub(super) fn totals(&self) -> Totals {
+        self.totals
     }
 }

@@ -20,6 +20,7 @@ mod merge;
 pub(crate) mod meter;
 pub(crate) mod report;
 pub(crate) mod survey;
+pub(crate) mod waits;
 
 use std::time::Instant;
 

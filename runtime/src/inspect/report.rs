@@ -206,7 +206,7 @@ mod tests {
     const OWN: ProcessId = ProcessId::from_u128(0x0123456789abcdef0123456789abcdef);
 
     fn sample() -> Vec<u8> {
-        let worker: Reference = format!("a\n@local@v1-{}.7-8192-n0", OWN.simple()).parse().unwrap();
+        let worker: Reference = format!("a\n@local@v2-{}.7-8192-n0", OWN.simple()).parse().unwrap();
         let mut row = WorkerRow::new(worker.clone());
         row.waits = vec![(Cause::Reply, Some(worker.identity())), (Cause::Budget, None)];
         let mut stats = LinkStats::new(worker.clone(), worker);

@@ -10,8 +10,9 @@ use foldhash::HashMap;
 use nearwire_shm::note;
 use parking_lot::Mutex;
 
-use super::meter::{End, Meter, Meters, Totals, Wait, add, nanoseconds};
+use super::meter::{End, Meter, Meters, Totals, add};
 use super::report::{LinkRow, MAX_REPORT_BYTES, Report, WorkerRow};
+use super::waits::Wait;
 use super::{Cause, LinkStats, ProcessStats};
 use crate::process::crossing::Note;
 use crate::process::{Peer, Process, Record};
@@ -105,7 +106,7 @@ impl Process {
         self.survey.meters.sample();
         self.loans.reap();
         let (mailboxes, lent) = (self.living(), self.loans.bytes_by_ring());
-        let look = || Vec::from_iter(mailboxes.iter().map(|it| it.vitals.lock().look()));
+        let look = || Vec::from_iter(mailboxes.iter().map(|it| it.vitals.lock().totals()));
         let (meters, vitals) = self.survey.meters.all(look);
 
         let mut rows = HashMap::default();
@@ -113,10 +114,12 @@ impl Process {
             rows.insert(mailbox.number(), WorkerRow::new(mailbox.reference.clone()));
         }
         let mut waits = HashMap::default();
-        for (mailbox, (totals, own)) in mailboxes.iter().zip(vitals) {
+        for (mailbox, totals) in mailboxes.iter().zip(vitals) {
             if let Some(row) = rows.get_mut(&owner_of(mailbox.number())) {
                 totals.add_to(&mut row.stats);
-                row.waits.extend(own.iter().map(|&(cause, worker, _)| (cause, worker)));
+                let (own, throttled_ns) = mailbox.waits.look();
+                add(&mut row.stats.throttled_ns, throttled_ns);
+                row.waits.extend(own.iter().map(|wait| (wait.cause, wait.worker)));
                 waits.insert(mailbox.number(), own);
             }
         }
@@ -183,9 +186,8 @@ fn link_row(meter: &Meter, worker: &mut WorkerRow, waits: Option<&Vec<Wait>>) ->
 
 /// Of the waits for one receiver that are going on.
 fn throttled_ns(to: &Reference, waits: Option<&Vec<Wait>>) -> u64 {
-    let is_its = |wait: &&Wait| (wait.0, wait.1) == (Cause::Room, Some(to.identity()));
-    let starts = waits.into_iter().flatten().filter(is_its).filter_map(|wait| wait.2);
-    starts.map(|since| nanoseconds(since.elapsed())).sum()
+    let is_its = |wait: &&Wait| (wait.cause, wait.worker) == (Cause::Room, Some(to.identity()));
+    waits.into_iter().flatten().filter(is_its).map(|wait| wait.throttled_ns).sum()
 }
 
 /// With no descriptor to spare it says only that there is none, since it will not be asked again before.

@@ -119,6 +119,12 @@ impl Listener {
         listening.listeners.insert(self.number, callback.map(|callback| (callback, true)));
     }
 
+    /// A function that has this listener find news, for any thread.
+    pub(crate) fn nudger(&self) -> impl Fn() + Send + Sync + use<> {
+        let (news, word) = (self.news.clone(), self.word);
+        move || news.change(word)
+    }
+
     pub(crate) fn check_origin(&self) -> Result<()> {
         self.membership.process().map(drop)
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use nearwire_shm::Segment;
 use nearwire_shm::doorbell::{self, Button};
-use nearwire_shm::ring::Reader;
+use nearwire_shm::ring::{Reader, shared};
 
 use super::crossing::{Note, Opening};
 use super::peer::Source;
@@ -35,6 +35,7 @@ impl Process {
                 sender,
                 wants_doorbell,
                 form,
+                shared,
                 stream,
                 receiver: remote,
             } => {
@@ -47,18 +48,28 @@ impl Process {
                     peer.post(Record::Closed { ring, taken: 0, broken: None }, None);
                     return Ok(());
                 };
+                let ring_bytes = remote.as_ref().unwrap_or(&receiver.reference).ring_bytes();
+                let shared = shared.map(|number| peer.shared_rings.lock().view(number)).transpose();
+                let opened = shared.and_then(|shared| {
+                    open_reader(&segment, form, ring_bytes, shared)
+                        .map_err(|error| error.to_string())
+                });
                 self.adopt(
                     peer,
                     (ring, worker, form, stream),
                     priority,
                     (sender, remote),
                     &receiver,
-                    &segment,
+                    opened,
                 )?;
                 if wants_doorbell {
                     peer.post(Record::Doorbell { worker }, Some(receiver.doorbell.clone()));
                 }
             }
+            Record::Shared { shared, part } => {
+                peer.shared_rings.lock().add_part(shared, part, &*fd?)?
+            }
+            Record::SharedOffered { shared } => peer.shared_rings.lock().end_offers(shared),
             Record::Retire { ring, broken } => {
                 if let Some(source) = peer.take_source(ring) {
                     source.finish(broken.as_deref().map(quote));
@@ -171,7 +182,7 @@ impl Process {
         self.mailbox(worker).or_else(|| Some(self.find_guest(worker, gets_ring)?.0))
     }
 
-    /// Maps a ring and hands it to its inbox. A bad segment breaks that ring alone.
+    /// Hands a ring to its inbox. One that could not be opened is broken, and no other.
     fn adopt(
         &self,
         peer: &Arc<Peer>,
@@ -179,14 +190,10 @@ impl Process {
         priority: Priority,
         (sender, remote): (Reference, Option<Reference>),
         receiver: &Arc<Mailbox>,
-        segment: &OwnedFd,
+        opened: Result<(Reader, Option<Box<Taker>>), String>,
     ) -> Result<(), &'static str> {
         let sequel = if let Form::Sequel(sequel) = form { Some(sequel) } else { None };
-        match open_reader(
-            segment,
-            form,
-            remote.as_ref().unwrap_or(&receiver.reference).ring_bytes(),
-        ) {
+        match opened {
             Ok((reader, lossy)) => {
                 // Stand-ins share an inbox, so no two rings in this program may have one key.
                 static KEYS: AtomicU64 = AtomicU64::new(1);
@@ -242,8 +249,7 @@ impl Process {
                 let _ = gauge.populate();
             }
             Err(_) if !peer.count_bad_offer() => return Err("too many of its rings were unusable"),
-            Err(error) => {
-                let cause = error.to_string();
+            Err(cause) => {
                 peer.post(Record::Closed { ring, taken: 0, broken: Some(cause.clone()) }, None);
                 let notice = Error::Broken { peer: sender, cause: cause.into(), progress: None };
                 self.report(&receiver.reference, Trouble::BrokenLink, format_args!("{notice}"));
@@ -258,13 +264,14 @@ fn open_reader(
     fd: &OwnedFd,
     form: Form,
     ring_bytes: usize,
+    shared: Option<Arc<shared::View>>,
 ) -> Result<(Reader, Option<Box<Taker>>), nearwire_shm::Error> {
     let mut segment = Segment::open_lazily(fd.as_fd(), form.segment_bytes(ring_bytes))?;
     let taker = match form.lossy_layout(ring_bytes) {
         Some(layout) => Some(Taker::open(segment.split_off(TOKEN_RING_BYTES), layout)?),
         None => None,
     };
-    Ok((Reader::open(segment)?, taker))
+    Ok((Reader::open(segment, shared)?, taker))
 }
 
 fn open_button(segment: &OwnedFd) -> Result<Button, nearwire_shm::Error> {

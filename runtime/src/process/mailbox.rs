@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::Inlet;
 use super::crossing::{FeedKey, Note};
 use crate::inspect::meter::Vitals;
+use crate::inspect::waits::Waits;
 use crate::lossy::Taker;
 use crate::{Ending, Error, Reason, Reference};
 
@@ -73,8 +74,9 @@ pub(crate) struct Mailbox {
     pub(crate) origin: Origin,
     pub(crate) reference: Reference,
     pub(crate) fate: Mutex<Fate>,
-    /// Boxed, to keep its stores off the line that the inbox polls.
+    /// These two are boxed, to keep their stores off the line that the inbox polls.
     pub(crate) vitals: Box<Mutex<Vitals>>,
+    pub(crate) waits: Box<Waits>,
     /// That of the inbox for replies, which is stopped and resumed with this one.
     twin: OnceLock<Arc<Self>>,
     attention: AtomicU32,
@@ -112,6 +114,7 @@ impl Mailbox {
             reference,
             fate: Mutex::default(),
             vitals: Box::default(),
+            waits: Box::default(),
             twin: OnceLock::new(),
             attention: AtomicU32::new(0),
             events: Mutex::new(Some(Vec::new())),

@@ -19,6 +19,7 @@ mod outlet;
 mod peer;
 pub(crate) mod record;
 mod service;
+mod shared_rings;
 mod watch;
 mod wire;
 
@@ -38,7 +39,7 @@ pub(crate) use mailbox::{Attention, Event, Mailbox};
 pub(crate) use membership::Membership;
 pub(crate) use outlet::{End, Outlet};
 pub(crate) use peer::{Offer, Peer};
-pub(crate) use record::{Form, Record, Sequel};
+pub(crate) use record::{Form, Record, Sequel, SharedPart};
 
 use self::alarms::Alarms;
 use self::boards::Boards;
@@ -68,6 +69,16 @@ pub(crate) trait Host: Send + Sync {
     fn inspect(&self, rows: &mut HashMap<u64, WorkerRow>, reached: &HashSet<u64>);
 }
 
+/// Work for the service thread. Each is repeated whenever that wakes, until it returns true.
+#[derive(Default)]
+struct Chores(Vec<Box<dyn FnMut() -> bool + Send>>);
+
+impl fmt::Debug for Chores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Chores").field(&self.0.len()).finish()
+    }
+}
+
 /// This process, in one rendezvous.
 #[derive(Debug)]
 pub(crate) struct Process {
@@ -85,6 +96,7 @@ pub(crate) struct Process {
     pub(crate) loans: Loans,
     /// The inboxes that have put a ring aside, and are called back to it at the next tick.
     delayed: Mutex<Vec<Weak<Mailbox>>>,
+    chores: Mutex<Chores>,
     watches: Mutex<Watches>,
     boards: Boards,
     alarms: Alarms,
@@ -112,6 +124,7 @@ impl Process {
             store: Store::new(),
             loans: Loans::default(),
             delayed: Mutex::default(),
+            chores: Mutex::default(),
             watches: Mutex::default(),
             boards: Boards::default(),
             alarms: Alarms::default(),
@@ -171,6 +184,22 @@ impl Process {
     /// Has the service thread call `then` once it has handled all that is in our sockets now.
     pub(crate) fn after_sockets(&self, then: impl FnOnce(&Self) + Send + 'static) {
         self.switchboard.add_errand(Box::new(then));
+    }
+
+    /// Has the service thread call `chore` now, and at least at each tick, until it returns true.
+    pub(crate) fn add_chore(&self, chore: impl FnMut() -> bool + Send + 'static) {
+        self.chores.lock().0.push(Box::new(chore));
+        self.switchboard.call();
+    }
+
+    fn do_chores(&self) {
+        let Chores(mut chores) = std::mem::take(&mut *self.chores.lock());
+        chores.retain_mut(|chore| !chore());
+        self.chores.lock().0.append(&mut chores);
+    }
+
+    pub(crate) fn downgrade(&self) -> Weak<Self> {
+        self.this.clone()
     }
 
     /// Fails if the worker's process is gone.

@@ -131,8 +131,8 @@ impl Outlet {
 
     pub(super) fn finish(&self, end: End) {
         if self.set_end(end) {
-            self.sender.wake_outbox();
             (self.on_end)();
+            self.sender.wake_outbox();
         }
     }
 }

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::connection::{Connection, Turn};
 use super::outlet::Bell;
 use super::record::{Form, Record};
+use super::shared_rings::SharedRings;
 use super::wire::Wire;
 use super::{Attention, End, Event, Mailbox, Outlet, Process};
 use crate::blob::Debts;
@@ -37,6 +38,7 @@ pub(crate) struct Peer {
     wire: Option<Mutex<Wire>>,
     pub(super) connection: OnceLock<Weak<Mutex<Connection>>>,
     rings: Mutex<Rings>,
+    pub(super) shared_rings: Mutex<SharedRings>,
 }
 
 #[derive(Default)]
@@ -81,6 +83,7 @@ pub(crate) struct Offer {
     pub(crate) priority: Priority,
     pub(crate) segment: Arc<OwnedFd>,
     pub(crate) form: Form,
+    pub(crate) shared: Option<u64>,
     pub(crate) stream: u32,
     /// Called when the ring ends, on any thread and with no lock held.
     pub(crate) on_end: Box<dyn Fn() + Send + Sync>,
@@ -100,12 +103,14 @@ impl Peer {
             wire: wire.map(Mutex::new),
             connection: OnceLock::new(),
             rings: Mutex::new(Rings { debts: Some(Debts::new(this.clone())), ..Rings::default() }),
+            shared_rings: Mutex::default(),
         })
     }
 
     /// Sends a ring's segment. Gives nothing if the socket cannot take it just now.
     pub(crate) fn offer(self: &Arc<Self>, offer: Offer) -> Result<Option<Arc<Outlet>>> {
-        let Offer { ring, sender, receiver, priority, segment, form, stream, on_end } = offer;
+        let Offer { ring, sender, receiver, priority, segment, form, shared, stream, on_end } =
+            offer;
         let mut rings = self.rings.lock();
         let (receiver, whole) =
             (receiver.incarnation().worker, rings.is_remote.then_some(receiver));
@@ -142,6 +147,7 @@ impl Peer {
             sender,
             wants_doorbell,
             form,
+            shared,
             stream,
             receiver: whole,
         };
@@ -175,6 +181,11 @@ impl Peer {
             }
             _ => Err(Error::system("passing a descriptor", error)),
         })
+    }
+
+    /// Whether it has taken most of the descriptors that it was sent.
+    pub(crate) fn keeps_up(&self) -> bool {
+        self.with_wire(|wire| wire.keeps_up()).unwrap_or(true)
     }
 
     /// Reads the socket on the calling thread, rather than wait for the service thread to.
@@ -261,7 +272,7 @@ impl Peer {
         self.rings.lock().is_remote = is_remote;
     }
 
-    pub(super) fn is_remote(&self) -> bool {
+    pub(crate) fn is_remote(&self) -> bool {
         self.rings.lock().is_remote
     }
 
@@ -318,6 +329,7 @@ impl Peer {
 
     /// Ends the rings from the peer.
     pub(super) fn end_sources(&self, broken: Option<&str>) {
+        *self.shared_rings.lock() = SharedRings::default();
         let sources = mem::take(&mut self.rings.lock().sources);
         sources.into_values().for_each(|source| source.finish(broken.map(Box::from)));
     }
@@ -325,6 +337,7 @@ impl Peer {
     /// Backs up what is only a hint: doorbell bits, and the socket's readiness for descriptors.
     pub(super) fn sweep(&self) {
         self.with_wire(Wire::retry);
+        self.shared_rings.lock().sweep();
         let mut rings = self.rings.lock();
         rings.bells.retain(|_, bell| bell.strong_count() > 0);
         let stuck: Vec<_> = (rings.sources.values_mut())

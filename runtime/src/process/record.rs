@@ -91,15 +91,35 @@ pub(crate) enum Form {
     Lossy(u32),
 }
 
+/// One of the two segments of a shared ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SharedPart {
+    Records { bytes: usize },
+    Signals,
+}
+
 impl Form {
-    /// The text that follows the sender's. No name holds a NUL.
-    fn encode(self) -> String {
-        match self {
+    /// The text that follows the sender's, with the number of a shared ring if one goes with it. No name holds a NUL.
+    fn encode(self, shared: Option<u64>) -> String {
+        let form = match self {
             Self::Usual => String::new(),
             Self::Sequel(Sequel { after_ring, sent, bytes }) => {
-                format!("\0{after_ring} {sent} {bytes}")
+                format!("{after_ring} {sent} {bytes}")
             }
-            Self::Lossy(depth) => format!("\0{depth}"),
+            Self::Lossy(depth) => depth.to_string(),
+        };
+        match shared {
+            Some(shared) => format!("\0{form}+{shared}"),
+            None if form.is_empty() => form,
+            None => format!("\0{form}"),
+        }
+    }
+
+    fn decode(text: &str) -> Option<(Self, Option<u64>)> {
+        match text.split_once('+') {
+            Some(("", shared)) => Some((Self::Usual, Some(shared.parse().ok()?))),
+            Some((form, shared)) => Some((Self::parse(form)?, Some(shared.parse().ok()?))),
+            None => Some((Self::parse(text)?, None)),
         }
     }
 
@@ -126,10 +146,21 @@ pub(crate) enum Record {
         sender: Reference,
         wants_doorbell: bool,
         form: Form,
+        /// The shared ring that its reader is to join.
+        shared: Option<u64>,
         /// Tells the rings of its sender's publishers apart, by their group. It has 24 bits.
         stream: u32,
         /// Only for a stand-in, which has no other way to know it.
         receiver: Option<Reference>,
+    },
+    /// From a writer, with a segment: the rings that it is about to offer may name this shared ring.
+    Shared {
+        shared: u64,
+        part: SharedPart,
+    },
+    /// From a writer: no further ring names this shared ring, unless its parts come again.
+    SharedOffered {
+        shared: u64,
     },
     /// From a reader: its worker is there now. Retire the ring, once no message is half written.
     Moved {
@@ -247,6 +278,7 @@ impl Record {
         matches!(
             self,
             Self::Ring { .. }
+                | Self::Shared { .. }
                 | Self::Doorbell { .. }
                 | Self::Descriptor { .. }
                 | Self::Part { .. }
@@ -272,6 +304,7 @@ impl Record {
                 ref sender,
                 wants_doorbell,
                 form,
+                shared,
                 stream,
                 ref receiver,
             } => (
@@ -282,7 +315,7 @@ impl Record {
                 worker,
                 Some(format!(
                     "{sender}{}{}",
-                    form.encode(),
+                    form.encode(shared),
                     receiver.as_ref().map(|it| format!("\0\0{it}")).unwrap_or_default()
                 )),
             ),
@@ -323,6 +356,11 @@ impl Record {
             Self::Sync { ticket } => (25, false, 0, ticket, 0, None),
             Self::Inspect => (26, false, 0, 0, 0, None),
             Self::Report { has_note } => (27, has_note, 0, 0, 0, None),
+            Self::Shared { shared, part: SharedPart::Records { bytes } } => {
+                (28, false, 0, shared, bytes as u64, None)
+            }
+            Self::Shared { shared, part: SharedPart::Signals } => (29, false, 0, shared, 0, None),
+            Self::SharedOffered { shared } => (30, false, 0, shared, 0, None),
         };
         let data = if let Self::Region { outline, .. } = self { &outline.data[..] } else { &[] };
         let text = text.unwrap_or_default();
@@ -359,9 +397,9 @@ impl Record {
                     }
                     None => (text, None),
                 };
-                let (sender, form) = match text.split_once('\0') {
-                    Some((sender, form)) => (sender, Form::parse(form).ok_or(MALFORMED)?),
-                    None => (text, Form::Usual),
+                let (sender, (form, shared)) = match text.split_once('\0') {
+                    Some((sender, form)) => (sender, Form::decode(form).ok_or(MALFORMED)?),
+                    None => (text, (Form::Usual, None)),
                 };
                 Self::Ring {
                     ring,
@@ -370,6 +408,7 @@ impl Record {
                     sender: sender.parse().map_err(|_| MALFORMED)?,
                     wants_doorbell: option,
                     form,
+                    shared,
                     stream: small >> 8,
                     receiver,
                 }
@@ -418,6 +457,11 @@ impl Record {
             25 => Self::Sync { ticket: ring },
             26 => Self::Inspect,
             27 => Self::Report { has_note: option },
+            28 if RingSpec::allows(worker as usize) => {
+                Self::Shared { shared: ring, part: SharedPart::Records { bytes: worker as usize } }
+            }
+            29 => Self::Shared { shared: ring, part: SharedPart::Signals },
+            30 => Self::SharedOffered { shared: ring },
             _ => return Err(MALFORMED),
         };
         Ok(Some((record, taken_bytes)))
@@ -433,7 +477,11 @@ mod tests {
 
     fn samples() -> Vec<Record> {
         let name = "n".repeat(MAX_NAME_BYTES);
-        let sender = format!("{name}@{name}@v1-{:032x}.{}-1073741824-s1023-huge", 1, u64::MAX);
+        let sender = format!(
+            "{name}@{name}@v{LAYOUT_VERSION}-{:032x}.{}-1073741824-s1023-huge",
+            1,
+            u64::MAX
+        );
         let sender: Reference = sender.parse().unwrap();
         vec![
             Record::Watch { worker: 1 },
@@ -453,8 +501,12 @@ mod tests {
                 sender,
                 wants_doorbell: true,
                 form: Form::Sequel(Sequel { after_ring: 3, sent: 4, bytes: 8192 }),
+                shared: Some(u64::MAX),
                 stream: 77,
             },
+            Record::Shared { shared: 1, part: SharedPart::Records { bytes: 4096 } },
+            Record::Shared { shared: 2, part: SharedPart::Signals },
+            Record::SharedOffered { shared: 3 },
             Record::Retire { ring: 3, broken: None },
             Record::Retire { ring: 4, broken: Some("why".into()) },
             Record::Wake { worker: 5, bit: 4095, wants_descriptor: true },

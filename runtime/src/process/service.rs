@@ -119,7 +119,7 @@ impl Switchboard {
         self.call();
     }
 
-    fn call(&self) {
+    pub(super) fn call(&self) {
         self.call.write(1).expect("an eventfd counts to 2^64");
     }
 }
@@ -149,6 +149,7 @@ pub(super) fn run(process: &Process) {
         if !service.errands.is_empty() {
             longest_wait = service.run_errands();
         }
+        process.do_chores();
         if Instant::now() >= next_tick {
             let has_changed = process.tend_entry();
             process.tend_boards(has_changed);

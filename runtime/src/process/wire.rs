@@ -41,6 +41,10 @@ impl Wire {
         self.socket.as_deref().is_none_or(has_hung_up)
     }
 
+    pub(super) fn keeps_up(&self) -> bool {
+        self.untaken < MAX_UNTAKEN / 4
+    }
+
     /// Sends now or later.
     pub(super) fn post(&mut self, record: Record, fd: Option<Arc<OwnedFd>>) {
         let may_repeat = matches!(

@@ -22,8 +22,8 @@ impl Inbox {
         loop {
             // Other tasks must run even if messages, or signals, never stop.
             consume_budget().await;
-            if let Some(slot) = self.queue.check(true).and_then(|()| self.find_now())? {
-                return Ok(self.message(slot));
+            if self.queue.check(true).and_then(|()| self.find_now())? {
+                return Ok(self.found());
             }
             // Arming may have taken a stop's signal.
             self.queue.check(true)?;

@@ -12,6 +12,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::queue::Queue;
+use super::rings::Rest;
 use crate::{Error, Inbox, Result};
 
 #[derive(Debug)]
@@ -47,7 +48,7 @@ impl Inbox {
             .map_err(|error| Error::system("making a pollable descriptor", error))?;
         mailbox.descriptor.get_or_init(|| Arc::new(other.into()));
         mailbox.signal_descriptor();
-        self.queue.never_sleeps = false;
+        self.queue.rings.may_promise = false;
         Ok(self.descriptor.insert(Descriptor {
             socket,
             #[cfg(feature = "tokio")]
@@ -61,7 +62,7 @@ impl Descriptor {
     pub(super) fn arm(&self, queue: &mut Queue) {
         // The socket holds fewer signals than this, and one left over only ends a wait early.
         let _ = (&self.socket).read(&mut [0; 1024]);
-        let is_idle = queue.rings.go_quiet()
+        let is_idle = queue.rings.go_quiet() == Rest::UntilWoken
             && queue.doorbell.arm_descriptor()
             && !queue.mailbox.needs_attention();
         if !is_idle {

@@ -4,16 +4,16 @@ use std::time::{Duration, Instant};
 use nearwire_shm::doorbell::Doorbell;
 
 use super::descriptor::Descriptor;
-use super::queue::{Queue, Sole};
-use super::rings::Rings;
+use super::queue::{Queue, Turn};
+use super::rings::{Rest, Rings};
 use crate::process::{Event, Inlet, Mailbox};
-use crate::wait::{Deadline, PAUSES_PER_ROUND, Spin, Spinner, pause};
+use crate::wait::{Deadline, PAUSES_PER_ROUND, Spin, Spinner};
 use crate::worker::Stay;
 use crate::{Error, Message, Reference, Result, StopHandle, Wait};
 
 /// The receiving half of a [`Worker`](crate::Worker).
 ///
-/// It takes messages by priority, and from the senders of one priority in turn. A receive can also
+/// It takes messages by priority, and from the senders of one priority in turn, up to 16 from each. A receive can also
 /// fail with a [notice](Error::is_notice), after which the next one goes on.
 ///
 /// Dropping it tells its senders how far it came.
@@ -25,25 +25,14 @@ pub struct Inbox {
     stay: Arc<Stay>,
 }
 
-/// A receive that has found nothing yet.
-struct Waiting {
-    /// Turned into the deadline only when that is needed, which takes a look at the clock.
-    timeout: Option<Duration>,
-    deadline: Deadline,
-    spin: Spin,
-}
-
 impl Inbox {
     pub(crate) fn new(stay: Arc<Stay>, doorbell: Doorbell, wait: Wait) -> Self {
         stay.domain.membership.process.add_mailbox(stay.mailbox.clone());
         let (mailbox, process) = (stay.mailbox.clone(), stay.domain.membership.process.clone());
-        let queue = Queue {
-            rings: Rings::default(),
-            doorbell,
-            mailbox,
-            process,
-            never_sleeps: wait == Wait::Spin,
-        };
+        let mut rings = Rings::default();
+        rings.may_promise = wait != Wait::Sleep;
+        let queue =
+            Queue { origin: mailbox.origin, mailbox, doorbell, rings, process, ends_heard: 0 };
         Self { queue, descriptor: None, spinner: Spinner::new(wait), stay }
     }
 
@@ -77,7 +66,6 @@ impl Inbox {
 
     /// Takes an event at once, rather than through the mailbox.
     pub(crate) fn apply(&mut self, event: Event) {
-        self.queue.rings.has_sole = false;
         self.queue.rings.apply(event);
     }
 
@@ -85,6 +73,13 @@ impl Inbox {
     pub(crate) fn inlets(&mut self) -> impl Iterator<Item = (&Inlet, bool)> {
         self.queue.attend();
         self.queue.rings.inlets()
+    }
+
+    /// How many ends of other workers it has heard of, unless news of one may be on its way.
+    #[inline]
+    pub(crate) fn ends_heard(&self) -> Option<u64> {
+        let has_news = self.queue.mailbox.needs_attention() || self.queue.rings.has_news();
+        (!has_news).then_some(self.queue.ends_heard)
     }
 
     /// This incarnation.
@@ -118,11 +113,7 @@ impl Inbox {
     /// The next message, if one is there.
     #[inline(always)]
     pub fn try_recv(&mut self) -> Result<Option<Message<'_>>> {
-        match self.queue.poll_sole(0) {
-            Sole::Message => Ok(Some(self.front_message())),
-            Sole::Empty if self.descriptor.is_none() => Ok(None),
-            _ => Ok(self.find_now()?.map(|slot| self.message(slot))),
-        }
+        Ok(if self.find_now()? { Some(self.found()) } else { None })
     }
 
     /// Waits for a message, then hands it and those behind it to `handle`, up to `limit` in all.
@@ -136,8 +127,10 @@ impl Inbox {
         if limit == 0 {
             return Ok(0);
         }
-        handle(&self.recv()?);
-        Ok(1 + self.drain(limit - 1, |message| handle(&message)))
+        if !self.queue.continue_run() {
+            self.wait(None, Deadline::NEVER)?;
+        }
+        Ok(self.hand_over(limit, |message| handle(&message)))
     }
 
     /// As [`recv_batch`](Self::recv_batch), but returns 0 rather than wait.
@@ -147,94 +140,127 @@ impl Inbox {
         limit: usize,
         mut handle: impl FnMut(&Message<'_>),
     ) -> Result<usize> {
-        let is_ready = self.find_now()?.is_some();
-        Ok(if is_ready { self.drain(limit, |message| handle(&message)) } else { 0 })
+        Ok(if self.find_now()? && limit > 0 {
+            self.hand_over(limit, |message| handle(&message))
+        } else {
+            0
+        })
     }
 
     /// For bindings: hands over the messages that are there, and leaves notices to the next receive.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn drain(&mut self, limit: usize, mut handle: impl FnMut(Message<'_>)) -> usize {
-        for count in 0..limit {
-            let message = match self.queue.poll_sole(0) {
-                Sole::Message => self.front_message(),
-                // The handler may have forked.
-                Sole::Unusual
-                    if !self.queue.mailbox.origin.is_inherited()
-                        && let Some(slot) = self.queue.poll() =>
-                {
-                    self.message(slot)
-                }
-                _ => return count,
-            };
-            handle(message);
-        }
-        limit
+    pub fn drain(&mut self, limit: usize, handle: impl FnMut(Message<'_>)) -> usize {
+        if limit > 0 && self.find_more() { self.hand_over(limit, handle) } else { 0 }
     }
 
+    /// Hands over the message that was found and those behind it, up to `limit` in all, which is not zero.
     #[inline(always)]
-    fn front_message(&mut self) -> Message<'_> {
-        Message::new(self.queue.rings.front().expect("it was just polled"))
-    }
-
-    #[inline(always)]
-    pub(super) fn message(&mut self, slot: usize) -> Message<'_> {
-        Message::new(self.queue.rings.get(slot))
-    }
-
-    pub(super) fn find_now(&mut self) -> Result<Option<usize>> {
-        self.queue.check(false)?;
-        let found = self.queue.poll();
-        if found.is_none() {
-            self.queue.check(false)?;
-            if let Some(descriptor) = &self.descriptor {
-                descriptor.arm(&mut self.queue);
-            }
-        }
-        Ok(found)
-    }
-
-    /// The spin on a sole ring is inlined: each instruction after its end adds to the latency.
-    #[inline(always)]
-    fn recv_by(&mut self, timeout: Option<Duration>, deadline: Deadline) -> Result<Message<'_>> {
-        let mut waiting = Waiting { timeout, deadline, spin: Spin::default() };
-        let pauses = if self.spinner.spins() { PAUSES_PER_ROUND } else { 0 };
+    fn hand_over(&mut self, limit: usize, mut handle: impl FnMut(Message<'_>)) -> usize {
+        let mut count = 0;
         loop {
-            if let Sole::Message = self.queue.poll_sole(pauses) {
-                return Ok(self.front_message());
-            }
-            std::hint::cold_path();
-            if let Some(slot) = self.wait(&mut waiting)? {
-                return Ok(self.message(slot));
+            handle(self.found());
+            count += 1;
+            if count == limit || !self.find_more() {
+                return count;
             }
         }
     }
 
-    /// Waits for a message. Gives nothing when it is time for a round of spinning on a sole ring.
-    fn wait(&mut self, waiting: &mut Waiting) -> Result<Option<usize>> {
-        let mut pauses = 0;
+    /// The message that was found last.
+    #[inline(always)]
+    pub(crate) fn found(&mut self) -> Message<'_> {
+        Message::new(self.queue.rings.current())
+    }
+
+    /// Says whether a message is next, and leaves notices alone.
+    #[inline(always)]
+    fn find_more(&mut self) -> bool {
+        self.queue.continue_run() || self.find_more_slowly()
+    }
+
+    #[inline(never)]
+    fn find_more_slowly(&mut self) -> bool {
+        match self.queue.next_turn(0) {
+            Turn::Message => true,
+            Turn::Empty => false,
+            // The handler may have forked.
+            Turn::Unusual => !self.queue.origin.is_inherited() && self.queue.poll(),
+        }
+    }
+
+    /// Says whether a message is next.
+    #[inline(always)]
+    pub(super) fn find_now(&mut self) -> Result<bool> {
+        if self.queue.continue_run() {
+            return Ok(true);
+        }
+        match self.queue.next_turn(0) {
+            Turn::Message => Ok(true),
+            Turn::Empty if self.descriptor.is_none() => Ok(false),
+            _ => self.find_thoroughly(),
+        }
+    }
+
+    #[cold]
+    fn find_thoroughly(&mut self) -> Result<bool> {
+        self.queue.check(false)?;
+        if self.queue.poll() {
+            return Ok(true);
+        }
+        self.queue.check(false)?;
+        if let Some(descriptor) = &self.descriptor {
+            descriptor.arm(&mut self.queue);
+        }
+        Ok(false)
+    }
+
+    #[inline(always)]
+    pub(crate) fn recv_by(
+        &mut self,
+        timeout: Option<Duration>,
+        deadline: Deadline,
+    ) -> Result<Message<'_>> {
+        if !self.queue.continue_run() {
+            self.wait(timeout, deadline)?;
+        }
+        Ok(self.found())
+    }
+
+    /// Waits until a message is next. The first round of spinning needs no look at the clock, and each instruction
+    /// after its end adds to the latency.
+    #[inline(always)]
+    fn wait(&mut self, timeout: Option<Duration>, deadline: Deadline) -> Result<()> {
+        let pauses = if self.spinner.spins() { PAUSES_PER_ROUND } else { 0 };
+        if self.queue.next_turn(pauses) == Turn::Message {
+            Ok(())
+        } else {
+            self.wait_longer(timeout, deadline)
+        }
+    }
+
+    #[cold]
+    fn wait_longer(&mut self, mut timeout: Option<Duration>, mut deadline: Deadline) -> Result<()> {
+        let mut spin = Spin::default();
         loop {
             self.queue.check(true)?;
-            if let Some(slot) = self.queue.poll() {
-                return Ok(Some(slot));
+            if self.queue.poll() {
+                return Ok(());
             }
-            if pauses > 0 {
-                pauses -= 1;
-                pause(1);
-                continue;
+            self.queue.check(true)?;
+            if let Some(timeout) = timeout.take() {
+                deadline = Deadline::after(timeout);
             }
-            if let Some(timeout) = waiting.timeout.take() {
-                waiting.deadline = Deadline::after(timeout);
+            if deadline.has_passed() {
+                return Err(Error::TimedOut {
+                    awaited: "a message to",
+                    worker: self.reference().clone(),
+                });
             }
-            if waiting.deadline.has_passed() {
-                self.queue.check(true)?;
-                let worker = self.reference().clone();
-                return Err(Error::TimedOut { awaited: "a message to", worker });
-            }
-            match (self.spinner.goes_on(&mut waiting.spin), self.queue.rings.has_sole) {
-                (true, true) => return Ok(None),
-                (true, false) => pauses = PAUSES_PER_ROUND,
-                (false, _) => self.sleep(waiting.deadline.remaining()),
+            if !self.spinner.goes_on(&mut spin) {
+                self.sleep(deadline.remaining());
+            } else if self.queue.next_turn(PAUSES_PER_ROUND) == Turn::Message {
+                return Ok(());
             }
         }
     }
@@ -245,9 +271,12 @@ impl Inbox {
             return descriptor.sleep(&mut self.queue, timeout);
         }
         let Queue { rings, doorbell, mailbox, .. } = &mut self.queue;
-        if rings.go_quiet() {
-            doorbell.sleep(timeout, || mailbox.needs_attention() || mailbox.is_stopped());
-        }
+        let timeout = match rings.go_quiet() {
+            Rest::None => return,
+            Rest::For(most) => Some(timeout.map_or(most, |timeout| timeout.min(most))),
+            Rest::UntilWoken => timeout,
+        };
+        doorbell.sleep(timeout, || mailbox.needs_attention() || mailbox.is_stopped());
     }
 }
 

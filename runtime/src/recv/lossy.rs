@@ -23,17 +23,16 @@ impl Ring {
             }
             return Ok(false);
         };
-        let body = &taker.copy()[..body_bytes];
+        let body = &bytemuck::cast_slice(&taker.copy)[..body_bytes];
         let (record, label) = body_bytes
             .checked_sub(note as u16 as usize)
             .map(|record_bytes| body.split_at(record_bytes))
             .ok_or(MALFORMED)?;
-        let last = &mut self.actions[self.header.action as usize];
-        let action = match last.payload_type.as_ref().and_then(|declared| declared.strip(label)) {
+        let action = match taker.payload_type.as_ref().and_then(|declared| declared.strip(label)) {
             Some(action) => action,
             None => {
                 let (declared, action) = PayloadType::read(label).ok_or(MALFORMED)?;
-                last.payload_type = declared;
+                taker.payload_type = declared;
                 action
             }
         };
@@ -49,8 +48,9 @@ impl Ring {
         if !parcel.load_copy(record, kind, inlet) {
             return Ok(false);
         }
-        action.clone_into(&mut last.action);
-        (self.header.flag, taker.missed, self.released) = (flag, missed, sequence - 1);
+        taker.action.clear();
+        taker.action.extend([action, "\0"]);
+        (self.flag, taker.missed, self.released) = (flag, missed, sequence - 1);
         inlet.metered.meter.gauge.note_copied(sequence);
         if taker.missed > 0 {
             inlet.metered.meter.gauge.add_missed(missed);
@@ -68,7 +68,7 @@ impl Ring {
     pub(super) fn span(&self) -> (u64, u64) {
         match &self.taker {
             Some(taker) => (self.released, taker.reader.head()),
-            None => (self.reader.position(), self.reader.end()),
+            None => self.reader.span(),
         }
     }
 

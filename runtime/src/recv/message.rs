@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::ring::Ring;
-use crate::label::{CALL_BITS, Role, Route};
+use crate::label::{CALL_BITS, Context, Role, Route};
 use crate::process::Inlet;
 use crate::{
     Address, Blob, Caller, Envelope, Error, PayloadType, Priority, Reference, Result, Typed, numa,
@@ -64,7 +64,12 @@ impl<'a> Message<'a> {
 
     #[inline]
     pub(crate) fn shared_group(&self) -> Option<&Arc<Address>> {
-        self.ring.actions[self.ring.header.action as usize].group.as_ref()
+        self.context().group.as_ref()
+    }
+
+    #[inline(always)]
+    fn context(&self) -> &Context {
+        self.ring.labels.context(self.ring.label)
     }
 
     #[inline]
@@ -74,7 +79,7 @@ impl<'a> Message<'a> {
 
     #[inline]
     pub(crate) fn route(&self) -> Option<&Route> {
-        self.ring.actions[self.ring.header.action as usize].route.as_deref()
+        self.context().route.as_ref()
     }
 
     #[inline]
@@ -92,24 +97,29 @@ impl<'a> Message<'a> {
         &self.ring.inlet
     }
 
-    /// For bindings: messages with the same number, unless that is zero, differ only in flag, sequence,
-    /// payload and blobs, and are neither calls nor published.
-    #[doc(hidden)]
+    /// What it is for, in the sender's words.
     #[inline(always)]
-    pub fn label_serial(&self) -> u64 {
-        self.ring.actions[self.ring.header.action as usize].serial
+    pub fn action(&self) -> &str {
+        match &self.ring.taker {
+            None => self.ring.labels.action(self.ring.label),
+            Some(taker) => &taker.action[..taker.action.len() - 1],
+        }
     }
 
-    /// What it is for, in the sender's words.
-    #[inline]
-    pub fn action(&self) -> &str {
-        &self.ring.actions[self.ring.header.action as usize].action
+    /// For bindings: the action, followed by a NUL.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn action_with_nul(&self) -> &[u8] {
+        match &self.ring.taker {
+            None => self.ring.labels.action_with_nul(self.ring.label),
+            Some(taker) => taker.action.as_bytes(),
+        }
     }
 
     /// The sender's integer.
     #[inline]
     pub fn flag(&self) -> i64 {
-        self.ring.header.flag
+        self.ring.flag
     }
 
     /// The priority that it was sent with.
@@ -128,7 +138,10 @@ impl<'a> Message<'a> {
     /// The type that the sender declared, if it did.
     #[inline]
     pub fn payload_type(&self) -> Option<&PayloadType> {
-        self.ring.actions[self.ring.header.action as usize].payload_type.as_ref()
+        match &self.ring.taker {
+            None => self.context().payload_type.as_ref(),
+            Some(taker) => taker.payload_type.as_ref(),
+        }
     }
 
     /// Its number among those of this sender and priority, from 1: the sender's
@@ -139,15 +152,13 @@ impl<'a> Message<'a> {
     }
 
     /// The payload, with no copy.
-    #[inline]
+    #[inline(always)]
     pub fn payload(&self) -> &[u8] {
-        let record = self.ring.reader.payload();
         if self.ring.parcel.is_loaded {
-            std::hint::cold_path();
-            let copy = self.ring.taker.as_ref().filter(|_| self.ring.parcel.is_copy);
-            return self.ring.parcel.payload(copy.map_or(record, |taker| taker.copy()));
+            self.ring.loaded_payload()
+        } else {
+            self.ring.reader.payload()
         }
-        record
     }
 
     /// The blobs attached to it, in the sender's order. Clone those that must outlive it.
@@ -189,7 +200,7 @@ impl<'a> Message<'a> {
 
     /// Asks the kernel where the pages of the message's ring are.
     pub fn pages(&self) -> Result<numa::Pages> {
-        let pages = self.ring.reader.segment().pages();
+        let pages = self.ring.reader.pages();
         pages.map_err(|error| Error::segment("reading a ring's placement", error))
     }
 

@@ -1,8 +1,13 @@
 //! Looking for the next message, without sleeping.
+//!
+//! There are three ways, each slower and more thorough than the last: to [go on with the run](Queue::continue_run) of
+//! the current ring, to [give the next ring its turn](Queue::next_turn), and to [see to everything](Queue::poll).
+//! Each leaves the message that it finds next in the current ring.
 
 use std::sync::Arc;
 
 use nearwire_shm::doorbell::Doorbell;
+use nearwire_shm::fork::Origin;
 
 use super::rings::Rings;
 use crate::ending::Effect;
@@ -12,21 +17,24 @@ use crate::{Error, Result};
 
 /// The rings, with all that brings news of them.
 #[derive(Debug)]
+#[repr(C)]
 pub(super) struct Queue {
-    pub(super) rings: Rings,
-    pub(super) doorbell: Doorbell,
+    pub(super) origin: Origin,
     pub(super) mailbox: Arc<Mailbox>,
+    pub(super) doorbell: Doorbell,
+    pub(super) rings: Rings,
     pub(super) process: Arc<Process>,
-    /// Whether its inbox spins, and has no descriptor.
-    pub(super) never_sleeps: bool,
+    /// How many ends of other workers it has given as notices, or found to be of no interest any more.
+    pub(super) ends_heard: u64,
 }
 
-/// What came of polling the sole active ring.
-pub(super) enum Sole {
-    /// A message is next in the ring at the front.
+/// What came of giving the next ring its turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Turn {
     Message,
+    /// No active ring has a record.
     Empty,
-    /// There is no such ring, or something else needs seeing to.
+    /// Something else needs seeing to.
     Unusual,
 }
 
@@ -34,7 +42,7 @@ impl Queue {
     /// Fails with what a receive must return instead of a message.
     #[inline]
     pub(super) fn check(&mut self, may_wait: bool) -> Result<()> {
-        if self.mailbox.origin.is_inherited() {
+        if self.origin.is_inherited() {
             return Err(Error::Forked);
         }
         if self.rings.release_endings() || !self.rings.notices.is_empty() {
@@ -50,6 +58,7 @@ impl Queue {
             let (Error::Ending(ending), None) = (&notice, self.mailbox.reference.guest()) else {
                 return Err(notice);
             };
+            self.ends_heard += 1;
             if !self.process.claim(ending) {
                 continue;
             }
@@ -67,38 +76,49 @@ impl Queue {
         Ok(())
     }
 
-    /// Polls the sole active ring, between up to so many pauses.
+    /// Whether only the active rings can have anything to give.
     #[inline(always)]
-    pub(super) fn poll_sole(&mut self, mut pauses: u32) -> Sole {
-        let is_usual = self.rings.has_sole && !self.mailbox.origin.is_inherited();
-        let Some(ring) = self.rings.front().filter(|_| is_usual) else {
-            return Sole::Unusual;
-        };
-        let (mailbox, is_rung) = (&*self.mailbox, self.doorbell.watch());
-        if pauses > 0 {
-            match ring.reader.is_ready() {
-                true => ring.keep_distance(),
-                false => pause(ring.pauses_when_empty(self.never_sleeps)),
-            }
-        }
-        while mailbox.is_calm() && !is_rung() {
-            match ring.find_message_at_once() {
-                Some(true) => return Sole::Message,
-                Some(false) if ring.load_at_once() => return Sole::Message,
-                Some(false) => break,
-                None if pauses == 0 => return Sole::Empty,
-                None => pauses -= 1,
-            }
-            pause(1);
-        }
-        Sole::Unusual
+    fn is_calm(&self) -> bool {
+        self.mailbox.is_calm() && !self.doorbell.is_rung()
     }
 
-    /// The slot of the ring whose message is next.
+    /// Says whether the current ring has a plain message, and its turn is not over.
+    #[inline(always)]
+    pub(super) fn continue_run(&mut self) -> bool {
+        self.is_calm() && !self.origin.is_inherited() && self.rings.continue_run()
+    }
+
+    /// Polls the active rings, between up to so many pauses.
+    #[inline(never)]
+    pub(super) fn next_turn(&mut self, mut pauses: u32) -> Turn {
+        if self.origin.is_inherited() || !self.rings.end_run(pauses > 0) {
+            return Turn::Unusual;
+        }
+        if pauses > 0 && !self.rings.has_record() {
+            pause(self.rings.pauses_when_caught_up());
+        }
+        while self.is_calm() {
+            if let Some(ring) = self.rings.start_next_run() {
+                let has_message = ring.find_message_at_once() == Some(true) || ring.load_at_once();
+                return if has_message { Turn::Message } else { Turn::Unusual };
+            }
+            if !self.rings.count_idle_polls() {
+                break;
+            }
+            if pauses == 0 {
+                return Turn::Empty;
+            }
+            pauses -= 1;
+            pause(1);
+        }
+        Turn::Unusual
+    }
+
+    /// Says whether a message is next.
     #[inline]
-    pub(super) fn poll(&mut self) -> Option<usize> {
+    pub(super) fn poll(&mut self) -> bool {
         if self.mailbox.needs_attention() && self.attend() {
-            return None;
+            return false;
         }
         if self.doorbell.is_rung() {
             self.answer();
@@ -114,7 +134,7 @@ impl Queue {
     /// Returns true if there is a new notice, such as an exit request, which overtakes messages.
     #[cold]
     pub(super) fn attend(&mut self) -> bool {
-        self.rings.has_sole = false;
+        self.rings.interrupt();
         let taken = self.mailbox.take_attention();
         if Attention::Events.is_in(taken) {
             self.mailbox.take_events().into_iter().for_each(|event| self.rings.apply(event));

@@ -4,10 +4,10 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 
-use crate::label::{Label, Role, Routing, write_group};
+use crate::label::{Definition, Role, Routing};
 use crate::process::crossing::{Note, ProcessKey};
 use crate::process::{Event, Inlet};
-use crate::{Blob, Error, Inbox, Message, PayloadType, Reference, Result};
+use crate::{Blob, Error, Inbox, Message, Reference, Result};
 
 /// The rings of all stand-ins. Each is named by a number, which its sequels keep.
 #[derive(Debug)]
@@ -31,7 +31,6 @@ pub struct Arrival {
     pub ring: u64,
     /// Whether it is from one system to another, and so may speak of a change in the rendezvous.
     pub is_control: bool,
-    slot: usize,
 }
 
 /// How a ring is closed.
@@ -80,10 +79,10 @@ impl Intake {
     pub fn next(&mut self) -> Option<Next> {
         self.next_note().or_else(|| match self.0.find_now() {
             Err(notice) => Some(Next::Notice(notice)),
-            Ok(slot) => self.next_note().or_else(|| {
-                let message = ManuallyDrop::new(self.0.message(slot?));
+            Ok(has_message) => self.next_note().or_else(|| {
+                let message = ManuallyDrop::new(has_message.then(|| self.0.found())?);
                 let (ring, is_control) = (message.inlet().flow, message.role() == Role::Control);
-                Some(Next::Message(Arrival { ring, is_control, slot: slot? }))
+                Some(Next::Message(Arrival { ring, is_control }))
             }),
         })
     }
@@ -105,8 +104,8 @@ impl Intake {
 
     /// The message that [`next`](Self::next) has just found.
     #[inline]
-    pub fn message(&mut self, arrival: Arrival) -> Leaving<'_> {
-        Leaving(ManuallyDrop::new(self.0.message(arrival.slot)))
+    pub fn message(&mut self) -> Leaving<'_> {
+        Leaving(ManuallyDrop::new(self.0.found()))
     }
 
     /// Leaves a ring alone, so that it fills.
@@ -177,29 +176,20 @@ impl Leaving<'_> {
     /// The number of its label on this ring.
     #[inline]
     pub fn label_number(&self) -> u16 {
-        self.ring.header.action as u16
+        self.ring.label as u16
     }
 
     /// Its label's definition, unless that has been given. `show` turns a sender into what others may see.
     #[inline]
     pub fn fresh_label(&mut self, show: impl FnOnce(&Reference) -> Reference) -> Option<Vec<u8>> {
-        let (is_lossy, number) = (self.is_lossy(), usize::from(self.label_number()));
-        let Label { is_relayed, action, payload_type, group, route, .. } =
-            &mut self.0.ring.actions[number];
+        let ring = &mut self.0.ring;
         // Each lossy message brings its own action.
-        if std::mem::replace(is_relayed, true) && !is_lossy {
+        if !ring.labels.mark_relayed(ring.label) && !self.is_lossy() {
             return None;
         }
-        let mut definition = Vec::new();
-        PayloadType::write(payload_type.as_ref(), &mut definition);
-        write_group(group.as_deref(), &mut definition);
-        let from = route.as_ref().and_then(|route| route.from.as_ref()).map(show);
-        match route {
-            Some(route) => definition
-                .extend(Routing { from: from.as_ref(), ..route.routing() }.definition(action)),
-            None => definition.extend(action.as_bytes()),
-        }
-        Some(definition)
+        let from = self.route().and_then(|route| route.from.as_ref()).map(show);
+        let routing = self.route().map(|route| Routing { from: from.as_ref(), ..route.routing() });
+        Some(Definition::encode(self.action(), self.payload_type(), routing, self.group()))
     }
 
     /// Its record's tag, or how many were missed before a lossy one.

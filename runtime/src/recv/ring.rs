@@ -9,29 +9,28 @@ use nearwire_shm::ring::{Header, Kind, Reader};
 use super::parcel::Parcel;
 use crate::Error;
 use crate::blob::Unready;
-use crate::label::Label;
-use crate::limits::ACTIONS_PER_RING;
+use crate::label::DefinedLabels;
 use crate::lossy::Taker;
 use crate::process::Inlet;
 use crate::wait::{PAUSES_PER_ROUND, pause};
 
-/// A burst of so many shows a stream.
-const STREAM_MESSAGES: u64 = 16;
+/// A ring that has brought so many messages without going quiet gets a promise to poll.
+const MESSAGES_FOR_PROMISE: u64 = 64;
 
-/// After so many messages with no wait between them, a reader looks how far ahead its writer is.
-const RUN_MESSAGES: u64 = 256;
+/// A writer that is fewer messages ahead than this is only just ahead.
+const NEAR_MESSAGES: u64 = 256;
 
 /// A thousand times what a store takes to leave its core. No processor bounds that, so the service thread's
 /// sweep stands behind it.
-const STORE_PATIENCE: Duration = Duration::from_millis(1);
+pub(super) const STORE_PATIENCE: Duration = Duration::from_millis(1);
 
 /// What has become of a [promise to poll](Reader::promise_to_poll).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Promise {
     None,
     Given,
-    /// With a time after that, once the clock has been read.
-    TakenBack(Option<Instant>),
+    /// With a time just after that.
+    TakenBack(Instant),
 }
 
 /// Why a ring has no message to give, though it has a record.
@@ -49,20 +48,22 @@ impl From<&str> for Trouble {
     }
 }
 
+/// The fields that each message touches come first.
 #[derive(Debug)]
+#[repr(C)]
 pub(super) struct Ring {
-    pub(super) reader: Reader,
-    pub(super) parcel: Parcel,
-    /// If it carries only the tokens of a lossy ring.
-    pub(super) taker: Option<Box<Taker>>,
-    /// That of the message last found. Its action is in `actions`.
-    pub(super) header: Header,
+    /// The label and flag of the message last found. `labels` covers that label.
+    pub(super) label: u32,
+    origin: Origin,
+    pub(super) flag: i64,
     /// How many messages have been released.
     pub(super) released: u64,
-    /// By number. The first is always the empty one.
-    pub(super) actions: Vec<Label>,
+    /// If it carries only the tokens of a lossy ring.
+    pub(super) taker: Option<Box<Taker>>,
+    pub(super) reader: Reader,
+    pub(super) parcel: Parcel,
+    pub(super) labels: DefinedLabels,
     pub(super) inlet: Inlet,
-    origin: Origin,
     /// Whether it is polled. If not, its writer rings the doorbell.
     pub(super) is_active: bool,
     /// Whether it is left alone until its guest has room again.
@@ -75,8 +76,9 @@ pub(super) struct Ring {
     pub(super) is_cut_off: bool,
     /// `released`, at the last tidying.
     pub(super) released_before: u64,
-    /// `released`, when the ring was last found empty.
-    released_when_empty: u64,
+    /// `released`, when its last run ended and when it last went quiet.
+    released_by_runs: u64,
+    released_when_quiet: u64,
     /// The value of `released` at which to look how far ahead the writer is.
     next_look: u64,
     promise: Promise,
@@ -88,9 +90,10 @@ impl Ring {
             reader,
             taker,
             parcel: Parcel::default(),
-            header: Header::default(),
+            label: 0,
+            flag: 0,
             released: inlet.taken,
-            actions: vec![Label::default()],
+            labels: DefinedLabels::default(),
             origin: Origin::here(),
             sequel: None,
             is_active: false,
@@ -98,8 +101,9 @@ impl Ring {
             is_retired: false,
             is_cut_off: false,
             released_before: inlet.taken,
-            released_when_empty: inlet.taken,
-            next_look: inlet.taken.wrapping_add(RUN_MESSAGES),
+            released_by_runs: inlet.taken,
+            released_when_quiet: inlet.taken,
+            next_look: inlet.taken,
             promise: Promise::None,
             inlet,
         }
@@ -113,18 +117,18 @@ impl Ring {
 
     /// Whether a message is next.
     #[inline(always)]
-    pub(super) fn find_message(&mut self) -> Result<bool, Box<Trouble>> {
+    pub(super) fn find_message(&mut self) -> Result<bool, Trouble> {
         match self.find_message_at_once() {
-            Some(false) => self.find_other_message().map_err(Box::new),
+            Some(false) => self.find_other_message(),
             found => Ok(found.is_some()),
         }
     }
 
     #[inline(always)]
     fn accept(&mut self, header: Header) -> bool {
-        let is_defined = (header.action as usize) < self.actions.len();
+        let is_defined = self.labels.covers(header.label);
         if is_defined {
-            self.header = header;
+            (self.label, self.flag) = (header.label, header.flag);
         }
         is_defined && header.kind == Kind::Message
     }
@@ -134,21 +138,22 @@ impl Ring {
     pub(super) fn load_at_once(&mut self) -> bool {
         if !self.parcel.is_loaded
             && let Ok(Some(header @ Header { kind: Kind::Parcel, .. })) = self.reader.peek()
-            && (header.action as usize) < self.actions.len()
+            && self.labels.covers(header.label)
             && self.parcel.try_load(self.reader.payload(), false, &self.inlet.debts).is_ok()
         {
-            (self.header, self.inlet.taken) = (header, self.released + 1);
+            (self.label, self.flag, self.inlet.taken) =
+                (header.label, header.flag, self.released + 1);
         }
         self.parcel.is_loaded
     }
 
-    /// Sees to records that define actions, and to messages with blobs.
+    /// Sees to records that define labels, and to messages with blobs.
     #[inline(never)]
     fn find_other_message(&mut self) -> Result<bool, Trouble> {
         if self.parcel.is_loaded {
             return Ok(true);
         }
-        // One lap at most, or a writer that defines actions for ever would keep us here.
+        // One lap at most, or a writer that defines labels for ever would keep us here.
         for _ in 0..self.reader.segment().size_bytes() / LINE_BYTES {
             match self
                 .reader
@@ -157,15 +162,17 @@ impl Ring {
             {
                 None => break,
                 Some(header) if self.accept(header) => return Ok(true),
-                Some(Header { kind: Kind::Action, action, .. }) => self.define(action as usize)?,
-                Some(Header { kind: Kind::Token, action, .. })
-                    if (action as usize) < self.actions.len() =>
-                {
+                Some(Header { kind: Kind::Definition, label, flag: epoch }) => {
+                    let defined = self.labels.define(label, epoch, self.reader.payload());
+                    defined.ok_or("it defined a malformed action")?;
+                    self.reader.release();
+                }
+                Some(Header { kind: Kind::Token, label, .. }) if self.labels.covers(label) => {
                     if self.take_lossy()? {
                         return Ok(true);
                     }
                 }
-                Some(Header { kind, action, .. }) if (action as usize) < self.actions.len() => {
+                Some(Header { kind, label, .. }) if self.labels.covers(label) => {
                     return self.load(kind == Kind::Spill).map(|()| true);
                 }
                 Some(_) => return Err("it used an action that it had not defined".into()),
@@ -197,42 +204,49 @@ impl Ring {
         Err(Trouble::Skipped(notice))
     }
 
-    fn define(&mut self, number: usize) -> Result<(), &'static str> {
-        let is_next = (1..ACTIONS_PER_RING).contains(&number) && number <= self.actions.len();
-        let label = Label::parse(self.reader.payload())
-            .filter(|_| is_next)
-            .ok_or("it defined a malformed action")?;
-        // Numbers are given in order, so a lower one starts them again.
-        self.actions.truncate(number);
-        self.actions.push(label);
-        self.reader.release();
-        Ok(())
+    /// The payload of a message that is more than a plain record.
+    #[cold]
+    pub(super) fn loaded_payload(&self) -> &[u8] {
+        let copy = self.taker.as_ref().filter(|_| self.parcel.is_copy);
+        self.parcel.payload(copy.map_or(self.reader.payload(), |taker| taker.copy()))
     }
 
     /// Gives the message last found back to the writer.
     #[inline(always)]
     pub(super) fn release(&mut self) {
-        if self.parcel.is_loaded {
-            std::hint::cold_path();
-            let is_copy = self.parcel.is_copy;
-            self.parcel.unload();
-            if is_copy {
-                // Its token stays, for those that may follow.
-                self.released += 1;
-                if !self.origin.is_inherited() {
-                    self.reader.finish(self.released);
-                }
-                return;
-            }
+        if self.parcel.is_loaded || self.origin.is_inherited() || std::thread::panicking() {
+            return self.release_unusual();
         }
-        if self.origin.is_inherited() || std::thread::panicking() {
-            return self.abandon();
-        }
+        self.release_record();
+    }
+
+    #[inline(always)]
+    fn release_record(&mut self) {
         self.released += 1;
         self.reader.finish(self.released);
         self.reader.release();
         if self.reader.is_wanted() {
             self.wake_writer();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn release_unusual(&mut self) {
+        let is_copy = self.parcel.is_copy;
+        if self.parcel.is_loaded {
+            self.parcel.unload();
+        }
+        if is_copy {
+            // Its token stays, for those that may follow.
+            self.released += 1;
+            if !self.origin.is_inherited() {
+                self.reader.finish(self.released);
+            }
+        } else if self.origin.is_inherited() || std::thread::panicking() {
+            self.abandon();
+        } else {
+            self.release_record();
         }
     }
 
@@ -262,58 +276,51 @@ impl Ring {
         }
     }
 
-    /// How many pauses to make, having found the ring empty.
-    ///
-    /// A reader right behind a streaming writer takes each line away before it is written, which
-    /// slows the writer fourfold. So after a burst it falls back, for about as long as that took,
-    /// and a round at most.
+    /// Gives how many messages its run has brought.
     #[inline(always)]
-    pub(super) fn pauses_when_empty(&mut self, never_sleeps: bool) -> u32 {
-        let burst = self.released - std::mem::replace(&mut self.released_when_empty, self.released);
-        self.next_look = self.released.wrapping_add(RUN_MESSAGES);
-        if burst >= STREAM_MESSAGES && never_sleeps && self.promise != Promise::Given {
-            std::hint::cold_path();
+    pub(super) fn end_run(&mut self, may_promise: bool) -> u64 {
+        if self.promise != Promise::Given
+            && may_promise
+            && self.is_active
+            && self.released - self.released_when_quiet >= MESSAGES_FOR_PROMISE
+        {
             self.reader.promise_to_poll();
             self.promise = Promise::Given;
         }
-        (2 * burst.saturating_sub(1)).min(PAUSES_PER_ROUND.into()) as u32
+        self.released - std::mem::replace(&mut self.released_by_runs, self.released)
     }
 
-    /// Falls back, too, if it has long found a message each time and the writer is only just ahead. A
-    /// reader can slow its writer so much that it keeps step with it, and never finds the ring empty.
-    #[inline(always)]
+    /// After a whole run: falls back if the writer is only just ahead. A reader can slow its writer so much that
+    /// it keeps step with it, and never finds the ring empty.
     pub(super) fn keep_distance(&mut self) {
-        if self.released >= self.next_look {
-            self.look_ahead();
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn look_ahead(&mut self) {
-        let lead_bytes = self.reader.end() - self.reader.position();
-        let near_bytes =
-            (RUN_MESSAGES * LINE_BYTES as u64).min(self.reader.segment().size_bytes() as u64 / 8);
         // What a lossy subscriber reads is not in this ring.
-        if lead_bytes < near_bytes && self.taker.is_none() {
+        if self.released < self.next_look || self.taker.is_some() {
+            return;
+        }
+        let lead_lines = self.reader.lead_bytes() / LINE_BYTES as u64;
+        if lead_lines
+            < NEAR_MESSAGES.min((self.reader.segment().size_bytes() / LINE_BYTES / 8) as u64)
+        {
             pause(PAUSES_PER_ROUND);
         }
         // A look takes a line from the writer, so a long lead puts the next one off.
-        let run = RUN_MESSAGES.max(lead_bytes / LINE_BYTES as u64 / 2);
-        self.next_look = self.released.wrapping_add(run);
+        self.next_look = self.released + lead_lines / 2;
     }
 
-    /// Stops polling, unless a record is there or may be about to show.
+    /// Has the writer ring the doorbell from now on. Returns false if polling must go on all the same, because a
+    /// record is there or may be about to show.
     pub(super) fn go_quiet(&mut self, bit: u16) -> bool {
-        self.promise = match self.promise {
-            Promise::Given => Promise::TakenBack(None),
-            Promise::TakenBack(None) => Promise::TakenBack(Some(Instant::now())),
-            Promise::TakenBack(Some(at)) if at.elapsed() < STORE_PATIENCE => return false,
-            _ => Promise::None,
-        };
-        let is_quiet = self.reader.go_quiet(bit);
+        // The clock comes first, so that the last look at the ring follows the wait.
+        if matches!(self.promise, Promise::TakenBack(at) if at.elapsed() >= STORE_PATIENCE) {
+            self.promise = Promise::None;
+        }
+        let is_empty = self.reader.go_quiet(bit);
+        if self.promise == Promise::Given {
+            self.promise = Promise::TakenBack(Instant::now());
+        }
+        self.released_when_quiet = self.released;
         self.wake_writer();
-        is_quiet && self.promise == Promise::None
+        is_empty && self.promise == Promise::None
     }
 
     #[cold]

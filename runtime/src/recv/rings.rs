@@ -1,43 +1,58 @@
 //! All rings into an inbox, and the choice of the next message.
 //!
-//! Only *active* rings are polled: by priority, and in turn within one. A ring that has brought
-//! nothing for a while goes quiet, and its writer's next record rings the doorbell.
+//! Only *active* rings are polled. Each in its turn gives a short *run* of messages, so that several busy rings cost
+//! as little for each message as one. A ring that has brought nothing for a while goes quiet, and its writer's next
+//! record rings the doorbell.
 
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use nearwire_shm::doorbell::BITS;
+use slab::Slab;
 
 use super::endings::Endings;
-use super::ring::{Ring, Trouble};
-use super::slots::Slots;
-use crate::Error;
-use crate::envelope::PRIORITIES;
+use super::pace::pauses_after;
+use super::ring::{Ring, STORE_PATIENCE, Trouble};
+use super::turns::Turns;
 use crate::process::crossing::Note;
 use crate::process::{self, Event, Inlet};
+use crate::{Error, Priority};
 
-/// The fewest polls between tidyings. Going quiet and coming back costs about five line transfers,
+/// The longest run while other rings are active. A change of ring costs as much as a message or two.
+const RUN_MESSAGES: u32 = 16;
+
+/// The longest run of the only active ring. Its end is the moment to look at the writer's lead.
+const SOLE_RUN_MESSAGES: u32 = 256;
+
+/// The fewest messages between tidyings. Going quiet and coming back costs about five line transfers,
 /// and a poll of an idle ring about a nanosecond.
-const POLLS_PER_TIDYING: usize = 256;
+const MESSAGES_PER_TIDYING: usize = 256;
 
 /// So many rings stay active while nothing comes at all, to be quick when something does.
 const FEW_RINGS: usize = 8;
 
 #[derive(Debug, Default)]
+#[repr(C)]
 pub(super) struct Rings {
+    /// How many more messages the current ring may give with no look at any other. It is zero unless `is_plain`.
+    run_left: u32,
+    /// Whether there is nothing to see to but the messages of the active rings.
+    is_plain: bool,
+    /// Whether its inbox polls for a while before it sleeps, and has no descriptor.
+    pub(super) may_promise: bool,
+    /// The slot of the ring whose message was found last. It may be vacant.
+    current: usize,
     /// A ring's doorbell bit is its slot, modulo the bits.
-    slots: Slots<Ring>,
+    slots: Slab<Box<Ring>>,
+    turns: Turns,
+    /// How many messages may come before the next tidying.
+    until_tidying: usize,
+    /// How many messages the runs have given since no ring had a record.
+    burst: u64,
     slot_by_key: HashMap<u64, usize>,
-    levels: [Level; PRIORITIES],
-    /// A bit for each level with active rings.
-    busy_levels: u8,
-    active_count: usize,
     retired_count: usize,
     /// How many rings have a sequel.
     sequel_count: usize,
-    /// Whether the ring at the front is the only active one, and there is nothing else to see to.
-    pub(super) has_sole: bool,
-    polls_until_tidying: usize,
     endings: Endings,
     /// What the next receives return.
     pub(super) notices: VecDeque<Error>,
@@ -47,22 +62,25 @@ pub(super) struct Rings {
     key_by_flow: HashMap<u64, u64>,
 }
 
-/// The active rings of one priority.
-#[derive(Debug, Default)]
-struct Level {
-    slots: Vec<usize>,
-    /// Where the next search starts. It may be past the end.
-    cursor: usize,
+/// What an inbox may do once it has had its rings go quiet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Rest {
+    /// Nothing: there is something to receive.
+    None,
+    /// Sleep for so long at most: a writer may not have seen in time that a promise to poll was taken back.
+    For(std::time::Duration),
+    UntilWoken,
 }
 
 impl Rings {
+    /// The ring whose message was found last.
     #[inline(always)]
-    pub(super) fn get(&mut self, slot: usize) -> &mut Ring {
-        &mut self.slots[slot]
+    pub(super) fn current(&mut self) -> &mut Ring {
+        &mut self.slots[self.current]
     }
 
     pub(super) fn by_key(&mut self, key: u64) -> Option<&mut Ring> {
-        self.slots.get_mut(*self.slot_by_key.get(&key)?)
+        Some(self.slots.get_mut(*self.slot_by_key.get(&key)?)?)
     }
 
     /// The key of the ring that a bridge's flow is read from.
@@ -74,36 +92,112 @@ impl Rings {
         self.by_key(self.key_of(flow))
     }
 
-    /// The ring at the front, which is the sole active one if there is such a ring.
+    /// Says whether the current ring has a plain message, and its run is not over.
     #[inline(always)]
-    pub(super) fn front(&mut self) -> Option<&mut Ring> {
-        self.slots.front()
+    pub(super) fn continue_run(&mut self) -> bool {
+        let has_message = self.run_left > 0
+            && self
+                .slots
+                .get_mut(self.current)
+                .is_some_and(|ring| ring.find_message_at_once() == Some(true));
+        self.run_left -= u32::from(has_message);
+        has_message
     }
 
-    /// The slot of the ring whose message is next.
+    /// Ends the current run, because something has happened that only [`find_message`](Self::find_message) sees to.
+    pub(super) fn interrupt(&mut self) {
+        (self.run_left, self.is_plain) = (0, false);
+    }
+
+    /// Does what is due between two runs. Returns false if that takes [`find_message`](Self::find_message).
     #[inline(always)]
-    pub(super) fn find_message(&mut self) -> Option<usize> {
+    pub(super) fn end_run(&mut self, may_pause: bool) -> bool {
+        let is_cut_short = std::mem::take(&mut self.run_left) > 0;
+        if let Some(ring) = self.slots.get_mut(self.current).filter(|_| self.is_plain) {
+            let messages = ring.end_run(self.may_promise);
+            self.burst += messages;
+            self.until_tidying = self.until_tidying.saturating_sub(messages as usize);
+            if may_pause && !is_cut_short && self.turns.count() == 1 {
+                ring.keep_distance();
+            }
+        }
+        self.is_plain && self.until_tidying > 0
+    }
+
+    /// Whether any active ring has a record.
+    #[inline(always)]
+    pub(super) fn has_record(&self) -> bool {
+        let mut active = Priority::ALL.into_iter().flat_map(|priority| self.turns.slots(priority));
+        active.any(|&slot| self.slots[slot].reader.is_ready())
+    }
+
+    /// How many pauses to make, having found no record.
+    #[inline(always)]
+    pub(super) fn pauses_when_caught_up(&mut self) -> u32 {
+        pauses_after(std::mem::take(&mut self.burst))
+    }
+
+    /// Gives the turn to the next ring that has a record.
+    #[inline(always)]
+    pub(super) fn start_next_run(&mut self) -> Option<&mut Ring> {
+        let slot = self.turns.next(|slot| self.slots[slot].reader.is_ready())?;
+        self.start_run(slot);
+        Some(&mut self.slots[slot])
+    }
+
+    #[inline(always)]
+    fn start_run(&mut self, slot: usize) {
+        self.current = slot;
+        // A ring of a higher priority must be looked at before each message.
+        self.run_left = match self.turns.count() {
+            1 => SOLE_RUN_MESSAGES - 1,
+            _ if self.turns.is_first(self.slots[slot].inlet.priority) => RUN_MESSAGES - 1,
+            _ => 0,
+        };
+    }
+
+    /// Counts a search that found nothing as a run. Returns false if it is time for a tidying.
+    #[inline(always)]
+    pub(super) fn count_idle_polls(&mut self) -> bool {
+        if self.turns.count() > FEW_RINGS {
+            self.until_tidying = self.until_tidying.saturating_sub(RUN_MESSAGES as usize);
+        }
+        self.until_tidying > 0
+    }
+
+    /// Whether news of an end waits to become a notice, or has.
+    pub(super) fn has_news(&self) -> bool {
+        !self.notices.is_empty() || !self.endings.is_empty()
+    }
+
+    /// Says whether a message is next, having seen to all else.
+    pub(super) fn find_message(&mut self) -> bool {
+        self.interrupt();
         if self.sequel_count > 0 || self.endings.has_outage {
             self.go_on_to_sequels();
             // What a ring's end, or an outage, has to tell comes before what was sent after it.
             if !self.notices.is_empty() {
-                self.has_sole = false;
-                return None;
+                return false;
             }
+        }
+        if self.until_tidying == 0 {
+            self.tidy();
         }
         let found = self.search();
         if found.is_none() {
+            if self.retired_count > 0 {
+                self.quieten(|ring| ring.is_retired);
+            }
+            self.count_idle_polls();
             self.release_endings();
         }
-        self.has_sole = self.active_count == 1
-            && self.retired_count == 0
-            && self.notices.is_empty()
-            && self.endings.is_empty();
-        if self.has_sole {
-            let level = &self.levels[self.busy_levels.trailing_zeros() as usize];
-            self.slots.bring_to_front(level.slots[0]);
+        self.is_plain = self.retired_count == 0 && !self.has_news();
+        // It gets no run, so that a ring which has just rung need not wait for one.
+        if let Some(slot) = found {
+            self.current = slot;
+            self.until_tidying = self.until_tidying.saturating_sub(1);
         }
-        found
+        found.is_some()
     }
 
     /// Returns true if news of an end has become a notice.
@@ -116,53 +210,32 @@ impl Rings {
     pub(super) fn hold(&mut self, key: u64) {
         if let Some(&slot) = self.slot_by_key.get(&key) {
             self.stop_polling(slot);
-            (self.slots[slot].is_held, self.has_sole) = (true, false);
+            self.slots[slot].is_held = true;
+            self.interrupt();
         }
     }
 
-    #[inline(always)]
+    /// The slot of the ring whose message is next.
     fn search(&mut self) -> Option<usize> {
-        if self.polls_until_tidying == 0 {
-            self.tidy();
-        }
-        let mut busy_levels = self.busy_levels;
-        'levels: while busy_levels != 0 {
-            let level = &mut self.levels[busy_levels.trailing_zeros() as usize % PRIORITIES];
-            let mut at = level.cursor;
-            for _ in 0..level.slots.len() {
-                if at >= level.slots.len() {
-                    at = 0;
+        loop {
+            let mut trouble = None;
+            let slot = self.turns.next(|slot| match self.slots[slot].find_message() {
+                Ok(has_message) => has_message,
+                Err(Trouble::Skipped(notice)) => {
+                    self.notices.push_back(notice);
+                    false
                 }
-                let slot = level.slots[at];
-                at += 1;
-                match self.slots[slot].find_message() {
-                    Ok(false) => {}
-                    Ok(true) => {
-                        level.cursor = at;
-                        self.polls_until_tidying -= 1;
-                        return Some(slot);
-                    }
-                    Err(trouble) => match *trouble {
-                        Trouble::Skipped(notice) => self.notices.push_back(notice),
-                        Trouble::Delayed(notice) => {
-                            self.put_aside(slot, notice);
-                            continue 'levels;
-                        }
-                        Trouble::Broken(cause) => {
-                            self.break_off(slot, cause);
-                            continue 'levels;
-                        }
-                    },
+                Err(other) => {
+                    trouble = Some(other);
+                    true
                 }
+            })?;
+            match trouble {
+                Some(Trouble::Delayed(notice)) => self.put_aside(slot, notice),
+                Some(Trouble::Broken(cause)) => self.break_off(slot, cause),
+                _ => return Some(slot),
             }
-            busy_levels &= busy_levels - 1;
         }
-        if self.retired_count > 0 {
-            self.quieten(|ring| ring.is_retired);
-        } else if self.active_count > FEW_RINGS {
-            self.polls_until_tidying -= 1;
-        }
-        None
     }
 
     /// Lets each sequel take over as soon as it can, or lower priorities would overtake it.
@@ -187,23 +260,29 @@ impl Rings {
                 || ring.is_retired
         });
         // Long enough for each active ring to have its turn.
-        self.polls_until_tidying = POLLS_PER_TIDYING + 2 * self.active_count;
+        self.until_tidying = MESSAGES_PER_TIDYING + 2 * RUN_MESSAGES as usize * self.turns.count();
     }
 
-    /// Has every ring go quiet. Returns false if there is something to receive instead.
-    pub(super) fn go_quiet(&mut self) -> bool {
+    /// Has every ring go quiet.
+    pub(super) fn go_quiet(&mut self) -> Rest {
         self.quieten(|_| true);
         self.release_endings();
-        self.has_sole = false;
-        self.active_count == 0 && self.notices.is_empty()
+        self.interrupt();
+        if !self.notices.is_empty() || self.has_record() {
+            Rest::None
+        } else if self.turns.count() > 0 {
+            Rest::For(STORE_PATIENCE)
+        } else {
+            Rest::UntilWoken
+        }
     }
 
     /// Stops polling the chosen rings that are empty, and drops those that are retired too.
     #[cold]
     fn quieten(&mut self, mut is_chosen: impl FnMut(&mut Ring) -> bool) {
-        for level in 0..PRIORITIES {
-            for at in (0..self.levels[level].slots.len()).rev() {
-                let slot = self.levels[level].slots[at];
+        for level in Priority::ALL {
+            for at in (0..self.turns.slots(level).len()).rev() {
+                let slot = self.turns.slots(level)[at];
                 let ring = &mut self.slots[slot];
                 if !is_chosen(ring) || ring.reader.is_ready() {
                     continue;
@@ -233,7 +312,7 @@ impl Rings {
     /// In a bridge: has the sequel of a ring that has been read go on in its flow. The other host so has
     /// one ring for both, and no moment with none, which a receiver that has moved would take for the end.
     fn hand_flow_on(&mut self, slot: usize) {
-        let Ring { sequel: Some((_, key)), released, ref inlet, .. } = self.slots[slot] else {
+        let Ring { sequel: Some((_, key)), released, ref inlet, .. } = *self.slots[slot] else {
             return;
         };
         let (flow, moved) = (inlet.flow, inlet.diverted_to.get().cloned());
@@ -248,14 +327,14 @@ impl Rings {
 
     /// Polls the rings that share a doorbell bit.
     pub(super) fn answer(&mut self, bit: u16) {
-        for slot in (usize::from(bit)..self.slots.end()).step_by(BITS) {
+        for slot in (usize::from(bit)..self.slots.capacity()).step_by(BITS) {
             self.activate(slot);
         }
     }
 
     /// Finds the rings whose doorbell bit was lost, and those that were overwritten.
     pub(super) fn audit(&mut self) {
-        for slot in 0..self.slots.end() {
+        for slot in 0..self.slots.capacity() {
             match self.slots.get_mut(slot).map(|ring| (ring.reader.audit(), ring.reader.is_ready()))
             {
                 Some((Err(corrupt), _)) => self.break_off(slot, corrupt.to_string().into()),
@@ -266,12 +345,13 @@ impl Rings {
     }
 
     pub(super) fn apply(&mut self, event: Event) {
+        self.interrupt();
         match event {
             Event::Ring(mut inlet, reader, taker) => {
                 inlet.follows = inlet.follows.or_else(|| self.unread_before(&inlet));
                 let (key, before) =
                     (inlet.key, inlet.follows.and_then(|key| self.slot_by_key.get(&key)).copied());
-                let slot = self.slots.insert(Ring::new(inlet, reader, taker));
+                let slot = self.slots.insert(Box::new(Ring::new(inlet, reader, taker)));
                 self.slot_by_key.insert(key, slot);
                 match before.filter(|&before| self.slots[before].sequel.is_none()) {
                     Some(before) => {
@@ -309,7 +389,7 @@ impl Rings {
                 }
             }
             Event::Evict { guest } => {
-                for slot in 0..self.slots.end() {
+                for slot in 0..self.slots.capacity() {
                     if self.slots.get_mut(slot).is_some_and(|ring| ring.inlet.to == guest) {
                         self.remove(slot);
                     }
@@ -355,28 +435,19 @@ impl Rings {
     }
 
     fn activate(&mut self, slot: usize) {
-        let is_due =
-            |ring: &&mut Ring| !ring.is_active && !ring.is_held && ring.inlet.follows.is_none();
+        let is_due = |ring: &&mut Box<Ring>| {
+            !ring.is_active && !ring.is_held && ring.inlet.follows.is_none()
+        };
         if let Some(ring) = self.slots.get_mut(slot).filter(is_due) {
-            let level = ring.inlet.priority as usize;
             ring.is_active = true;
             ring.inlet.metered.meter.note_queued();
-            // Its turn comes last, or a run of newcomers would starve the others.
-            let Level { slots, cursor } = &mut self.levels[level];
-            *cursor = slots.len().min(*cursor) + 1;
-            slots.insert(*cursor - 1, slot);
-            self.busy_levels |= 1 << level;
-            self.active_count += 1;
+            self.turns.add(ring.inlet.priority, slot);
         }
     }
 
-    fn deactivate(&mut self, level: usize, at: usize) {
-        // The others keep their order, and so their turns.
-        let Level { slots, cursor } = &mut self.levels[level];
-        self.slots[slots.remove(at)].is_active = false;
-        *cursor -= usize::from(at < *cursor);
-        self.busy_levels &= !(u8::from(slots.is_empty()) << level);
-        self.active_count -= 1;
+    fn deactivate(&mut self, level: Priority, at: usize) {
+        self.slots[self.turns.slots(level)[at]].is_active = false;
+        self.turns.remove(level, at);
     }
 
     /// Stops polling a ring until the next audit.
@@ -388,16 +459,16 @@ impl Rings {
     }
 
     fn stop_polling(&mut self, slot: usize) {
-        let Ring { is_active, ref inlet, .. } = self.slots[slot];
-        let level = inlet.priority as usize;
-        if is_active && let Some(at) = self.levels[level].slots.iter().position(|&s| s == slot) {
+        let Ring { is_active, ref inlet, .. } = *self.slots[slot];
+        let level = inlet.priority;
+        if is_active && let Some(at) = self.turns.slots(level).iter().position(|&s| s == slot) {
             self.deactivate(level, at);
         }
     }
 
     /// Takes a flow's ring out, and then each sequel that its writer has gone on in.
     pub(super) fn take_flow(&mut self, flow: u64) -> Vec<Ring> {
-        self.has_sole = false;
+        self.interrupt();
         let (mut rings, mut key) = (Vec::new(), Some(self.key_of(flow)));
         while let Some(&slot) = key.and_then(|key| self.slot_by_key.get(&key)) {
             let goes_on =
@@ -420,7 +491,7 @@ impl Rings {
 
     fn remove(&mut self, slot: usize) -> Ring {
         self.stop_polling(slot);
-        let ring = self.slots.remove(slot);
+        let ring = *self.slots.remove(slot);
         self.slot_by_key.remove(&ring.inlet.key);
         let Inlet { key, flow, .. } = ring.inlet;
         if self.key_of(flow) == key

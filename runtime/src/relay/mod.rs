@@ -26,7 +26,7 @@ use crate::{Address, Alarm, Domain, Outbox, Reason, Reference, Result, Severity,
 pub const LOCAL_DOMAIN: &str = LOCAL;
 
 /// Above every label's number on a ring.
-pub const LABELS_PER_RING: usize = crate::limits::ACTIONS_PER_RING;
+pub const LABELS_PER_RING: usize = crate::label::MAX_LABELS;
 
 /// The bridge's own place in the rendezvous.
 #[derive(Debug)]

@@ -20,6 +20,11 @@ impl Sender<'_> {
         payload: &[u8],
     ) -> Result<Sent> {
         let envelope = envelope.into();
+        // Other tasks must run even if the ring never fills.
+        consume_budget().await;
+        if let Some(sent) = self.send_at_once(&envelope, payload) {
+            return Ok(sent);
+        }
         Ok(match self.prepare_async(envelope, payload.len()).await? {
             true => self.prepared_slot(envelope, payload.len()).fill(payload),
             false => Sent::DROPPED,
@@ -37,6 +42,7 @@ impl Sender<'_> {
         payload_bytes: usize,
     ) -> Result<Slot<'_>> {
         let envelope = envelope.into();
+        consume_budget().await;
         match self.prepare_async(envelope, payload_bytes).await? {
             true => Ok(self.prepared_slot(envelope, payload_bytes)),
             false => Err(self.full()),
@@ -61,18 +67,13 @@ impl Sender<'_> {
     }
 
     async fn prepare_async(&mut self, envelope: Envelope<'_>, bytes: usize) -> Result<bool> {
-        // Other tasks must run even if the ring never fills.
-        consume_budget().await;
-        if self.is_ready(envelope, bytes) {
-            return Ok(true);
-        }
         let Some(obstacle) = self.try_prepare(envelope, bytes)? else {
             return Ok(true);
         };
-        let Some(mut waiting) = self.start_waiting(envelope, bytes, obstacle)? else {
+        let Some(mut waiting) = self.start_waiting(envelope.priority, obstacle)? else {
             return Ok(false);
         };
-        while let Some(nap) = self.next_nap(&mut waiting)? {
+        while let Some(nap) = self.next_nap(&mut waiting, envelope, bytes)? {
             // A wake-up since the last look has left a permit.
             let _ = timeout(nap, self.outbox.stay.mailbox.async_room.notified()).await;
         }

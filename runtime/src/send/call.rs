@@ -4,17 +4,29 @@
 
 use std::time::Duration;
 
+use super::links::Links;
 use crate::inspect::Cause;
-use crate::inspect::meter::Blocked;
+use crate::inspect::waits::Blocked;
 use crate::label::{Role, Routing};
 use crate::wait::Deadline;
 use crate::worker::open_inbox;
-use crate::{Envelope, Error, Inbox, Message, Outbox, Packet, Reference, Result, Target, Via};
+use crate::{
+    Envelope, Error, Inbox, Message, Outbox, Packet, Reference, Result, Sender, Target, Via,
+    WhenFull,
+};
+
+/// How long a reply waits for room, which a caller that is waiting makes at once.
+pub(crate) const REPLY_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Room for a reply of up to this size is allocated while the call waits.
+const MOST_EXPECTED_BYTES: usize = 1024;
 
 #[derive(Debug)]
 pub(super) struct Replies {
     inbox: Inbox,
     calls: u64,
+    /// The lengths of the last reply's action and payload.
+    last_lengths: (usize, usize),
 }
 
 /// Who waits for the answer to a call. It may be kept, or sent to whoever is to answer.
@@ -25,12 +37,13 @@ pub struct Caller {
     pub(crate) call: u64,
 }
 
-/// A call that has been sent.
-struct Pending {
-    callee: Reference,
-    call: u64,
-    deadline: Deadline,
-    _blocked: Blocked,
+/// What a receive in the inbox for replies means to a call.
+enum Answer {
+    /// The reply is next.
+    Reply,
+    Failure(Error),
+    /// It belongs to another call.
+    Other,
 }
 
 impl Outbox {
@@ -38,6 +51,7 @@ impl Outbox {
     ///
     /// It fails at once with [`Error::Unanswered`] if the callee ends first. A reply that comes after
     /// its call has failed is dropped.
+    #[inline]
     pub fn call<'t, 'e>(
         &mut self,
         target: impl Into<Target<'t>>,
@@ -45,15 +59,62 @@ impl Outbox {
         payload: &[u8],
         timeout: Duration,
     ) -> Result<Packet> {
-        let (routing, deadline) = (self.next_call()?, Deadline::after(timeout));
-        let mut sender = self.sender_of_call(target.into(), deadline)?;
-        sender.send(envelope.into().routed(&routing), payload)?;
-        let pending = self.start_call(routing.tag, deadline)?;
+        let deadline = self.send_call(target.into(), envelope.into(), payload, timeout)?;
+        // The next reply is usually like the last, and the allocations cost nothing while we wait anyway.
+        let (action_bytes, payload_bytes) = self.replies().last_lengths;
+        let mut packet =
+            Packet::new(String::with_capacity(action_bytes), Vec::with_capacity(payload_bytes));
+        packet.fill(&self.wait_for_reply(deadline)?);
+        self.replies().last_lengths =
+            (packet.action.len(), packet.payload.len().min(MOST_EXPECTED_BYTES));
+        Ok(packet)
+    }
+
+    /// As [`call`](Self::call), but lends the reply where it lies, and so allocates nothing.
+    #[inline]
+    pub fn call_in_place<'t, 'e>(
+        &mut self,
+        target: impl Into<Target<'t>>,
+        envelope: impl Into<Envelope<'e>>,
+        payload: &[u8],
+        timeout: Duration,
+    ) -> Result<Message<'_>> {
+        let deadline = self.send_call(target.into(), envelope.into(), payload, timeout)?;
+        self.wait_for_reply(deadline)
+    }
+
+    #[inline(always)]
+    fn send_call(
+        &mut self,
+        target: Target<'_>,
+        envelope: Envelope<'_>,
+        payload: &[u8],
+        timeout: Duration,
+    ) -> Result<Deadline> {
+        let routing = self.next_call()?;
+        let (envelope, mut sender) = (envelope.routed(&routing), self.sender_of_call(target)?);
+        if sender.send_at_once(&envelope, payload).is_some() {
+            // The callee is at work by now, so the look at the clock delays nothing.
+            return Ok(Deadline::after(timeout));
+        }
+        let deadline = Deadline::after(timeout);
+        sender.when_full(WhenFull::Timeout(timeout)).send(envelope, payload)?;
+        Ok(deadline)
+    }
+
+    #[inline(never)]
+    fn wait_for_reply(&mut self, deadline: Deadline) -> Result<Message<'_>> {
+        self.monitor_callee()?;
+        let Self { links, replies, stay, .. } = self;
+        let Replies { inbox, calls, .. } = &mut **replies.as_mut().expect("a call opens them");
+        let callee = &links.current().receiver;
+        let _blocked = Blocked::new(&*stay.mailbox, Cause::Reply, Some(callee.identity()), None);
         loop {
-            let inbox = &mut self.replies.as_mut().expect("a call opens them").inbox;
-            let received = inbox.recv_timeout(deadline.remaining().unwrap_or(Duration::MAX));
-            if let Some(outcome) = pending.outcome(received) {
-                return self.end_call(outcome);
+            match answer(inbox.recv_by(None, deadline), *calls, callee) {
+                Answer::Reply => return Ok(inbox.found()),
+                Answer::Failure(error) => return Err(end_call(links, error)),
+                Answer::Other if deadline.has_passed() => return Err(timed_out(callee)),
+                Answer::Other => {}
             }
         }
     }
@@ -72,22 +133,27 @@ impl Outbox {
         timeout: Duration,
     ) -> Result<Packet> {
         let (routing, deadline) = (self.next_call()?, Deadline::after(timeout));
-        let mut sender = self.sender_of_call(target.into(), deadline)?;
+        let mut sender = self.sender_of_call(target.into())?.when_full(WhenFull::Timeout(timeout));
         sender.send_async(envelope.into().routed(&routing), payload).await?;
-        let pending = self.start_call(routing.tag, deadline)?;
+        self.monitor_callee()?;
+        let Self { links, replies, stay, .. } = self;
+        let inbox = &mut replies.as_mut().expect("a call opens them").inbox;
+        let callee = &links.current().receiver;
+        let _blocked = Blocked::new(&*stay.mailbox, Cause::Reply, Some(callee.identity()), None);
         loop {
-            let inbox = &mut self.replies.as_mut().expect("a call opens them").inbox;
-            let timeout = deadline.remaining().unwrap_or(Duration::MAX);
-            let received = tokio::time::timeout(timeout, inbox.recv_async()).await;
-            if let Some(outcome) =
-                pending.outcome(received.unwrap_or_else(|_| Err(pending.timed_out())))
-            {
-                return self.end_call(outcome);
+            let remaining = deadline.remaining().unwrap_or(Duration::MAX);
+            let received = tokio::time::timeout(remaining, inbox.recv_async()).await;
+            match answer(received.unwrap_or_else(|_| Err(timed_out(callee))), routing.tag, callee) {
+                Answer::Reply => return Ok(Packet::from(&inbox.found())),
+                Answer::Failure(error) => return Err(end_call(links, error)),
+                Answer::Other if deadline.has_passed() => return Err(timed_out(callee)),
+                Answer::Other => {}
             }
         }
     }
 
     /// Answers a call. It fails if the caller has ended.
+    #[inline]
     pub fn reply<'e>(
         &mut self,
         caller: &Caller,
@@ -102,6 +168,7 @@ impl Outbox {
         self.answer(caller, Role::Refusal, Envelope::new(""), problem.as_bytes())
     }
 
+    #[inline(always)]
     fn answer(
         &mut self,
         caller: &Caller,
@@ -111,93 +178,107 @@ impl Outbox {
     ) -> Result<()> {
         let routing = Routing { role, tag: caller.call, ..Routing::default() };
         let envelope = envelope.priority(Default::default()).routed(&routing);
-        // A plain caller reads its replies at each call, so its ring is full only of late ones.
-        let when_full = match caller.worker.guest() {
-            Some(_) => crate::WhenFull::Wait,
-            None => crate::WhenFull::Timeout(REPLY_PATIENCE),
-        };
-        let mut sender = self.to(&caller.worker.reply_address())?.when_full(when_full);
-        match sender.send(envelope, payload) {
-            // That may be the news of an outage which ended before this call was made.
-            Err(Error::Unreachable { .. }) => sender.send(envelope, payload),
-            sent => sent,
+        let mut sender = self.to(caller.worker.reply_address())?;
+        if sender.send_at_once(&envelope, payload).is_some() {
+            return Ok(());
         }
-        .map(drop)
+        answer_patiently(sender, caller, envelope, payload)
     }
 
+    #[inline(always)]
     fn next_call(&mut self) -> Result<Routing<'static>> {
-        let replies = match &mut self.replies {
-            Some(replies) => replies,
-            None => {
-                let reference = self.stay.mailbox.reference.reply_address();
-                let inbox = open_inbox(self.stay.domain.clone(), reference, self.spinner.wait())?;
-                self.stay.mailbox.stop_too(inbox.stop_handle().0);
-                self.replies.insert(Box::new(Replies { inbox, calls: 0 }))
-            }
-        };
+        if self.replies.is_none() {
+            self.open_replies()?;
+        }
+        let replies = self.replies();
         replies.calls += 1;
         Ok(Routing { tag: replies.calls, ..Routing::default() })
     }
 
-    fn sender_of_call(
-        &mut self,
-        target: Target<'_>,
-        deadline: Deadline,
-    ) -> Result<crate::Sender<'_>> {
-        let own = self.reference().clone();
+    #[cold]
+    fn open_replies(&mut self) -> Result<()> {
+        let reference = self.reference().reply_address().clone();
+        let inbox = open_inbox(self.stay.domain.clone(), reference, self.spinner.wait())?;
+        self.stay.mailbox.stop_too(inbox.stop_handle().0);
+        self.replies = Some(Box::new(Replies { inbox, calls: 0, last_lengths: (0, 0) }));
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn replies(&mut self) -> &mut Replies {
+        self.replies.as_mut().expect("a call opens them")
+    }
+
+    #[inline(always)]
+    fn sender_of_call(&mut self, target: Target<'_>) -> Result<Sender<'_>> {
         let sender = self.to(target)?;
-        if *sender.receiver() == own {
-            return Err(Error::OwnCall { worker: own });
+        if sender.receiver() == sender.outbox.reference() {
+            return Err(Error::OwnCall { worker: sender.receiver().clone() });
         }
-        Ok(sender
-            .when_full(crate::WhenFull::Timeout(deadline.remaining().unwrap_or(Duration::MAX))))
+        Ok(sender)
     }
 
-    /// The monitor stays for later calls.
-    fn start_call(&mut self, call: u64, deadline: Deadline) -> Result<Pending> {
-        let callee = self.current.as_ref().expect("it was just sent to").receiver.clone();
-        let replies = self.replies.as_ref().expect("a call opens them").inbox.mailbox();
-        self.stay.domain.membership.process()?.watch(
-            replies,
-            replies.number(),
-            &callee,
-            Via::Monitor,
-        );
-        let _blocked =
-            Blocked::new(&self.stay.mailbox, Cause::Reply, Some(callee.identity()), None);
-        Ok(Pending { callee, call, deadline, _blocked })
-    }
-
-    fn end_call(&mut self, outcome: Result<Packet>) -> Result<Packet> {
-        // The death has been reported, so the name leads to the successor.
-        if let (Err(Error::Unanswered { .. }), Some(link)) = (&outcome, &mut self.current) {
-            self.links.lock().unname(link);
+    /// Has the inbox for replies told of the callee's end. Setting that up takes a lock, so the monitor stays for
+    /// later calls, and is set up again only when news of some end may have used it up.
+    #[inline]
+    fn monitor_callee(&mut self) -> Result<()> {
+        let inbox = &self.replies.as_ref().expect("a call opens them").inbox;
+        let (link, ends_heard) = (self.links.current_mut(), inbox.ends_heard());
+        if ends_heard.is_none() || link.monitored_at != ends_heard {
+            let (process, mailbox) = (self.stay.domain.membership.process()?, inbox.mailbox());
+            process.watch(mailbox, mailbox.number(), &link.receiver, Via::Monitor);
+            link.monitored_at = ends_heard;
         }
-        outcome
+        Ok(())
     }
 }
 
-/// How long a reply waits for room, which a caller that is waiting makes at once.
-pub(crate) const REPLY_PATIENCE: Duration = Duration::from_secs(1);
+#[cold]
+fn answer_patiently(
+    sender: Sender<'_>,
+    caller: &Caller,
+    envelope: Envelope<'_>,
+    payload: &[u8],
+) -> Result<()> {
+    // A plain caller reads its replies at each call, so its ring is full only of late ones.
+    let mut sender = sender.when_full(match caller.worker.guest() {
+        Some(_) => WhenFull::Wait,
+        None => WhenFull::Timeout(REPLY_PATIENCE),
+    });
+    match sender.send(envelope, payload) {
+        // That may be the news of an outage which ended before this call was made.
+        Err(Error::Unreachable { .. }) => sender.send(envelope, payload).map(drop),
+        sent => sent.map(drop),
+    }
+}
 
-impl Pending {
-    /// Gives nothing for what belongs to another call.
-    fn outcome(&self, received: Result<Message<'_>>) -> Option<Result<Packet>> {
-        match received {
-            Ok(message) if message.tag() == self.call => match message.role() {
-                Role::Reply => Some(Ok(Packet::from(&message))),
-                _ => Some(Err(Error::refused(&self.callee, message.payload()))),
-            },
-            Err(Error::Ending(ending)) if ending.worker == self.callee => {
-                Some(Err(Error::Unanswered { callee: ending.worker, reason: ending.reason }))
-            }
-            Err(Error::TimedOut { .. }) => Some(Err(self.timed_out())),
-            Err(error) if !error.is_notice() => Some(Err(error)),
-            _ => self.deadline.has_passed().then(|| Err(self.timed_out())),
+/// A reply stays where it is, for the caller to take with [`Inbox::found`].
+#[inline(always)]
+fn answer(received: Result<Message<'_>>, call: u64, callee: &Reference) -> Answer {
+    match received {
+        Ok(message) if message.tag() != call => Answer::Other,
+        Ok(message) if message.role() == Role::Reply => {
+            std::mem::forget(message);
+            Answer::Reply
         }
+        Ok(message) => Answer::Failure(Error::refused(callee, message.payload())),
+        Err(Error::Ending(ending)) if ending.worker == *callee => {
+            Answer::Failure(Error::Unanswered { callee: ending.worker, reason: ending.reason })
+        }
+        Err(Error::TimedOut { .. }) => Answer::Failure(timed_out(callee)),
+        Err(error) if error.is_notice() => Answer::Other,
+        Err(error) => Answer::Failure(error),
     }
+}
 
-    fn timed_out(&self) -> Error {
-        Error::TimedOut { awaited: "a reply from", worker: self.callee.clone() }
+fn end_call(links: &mut Links, error: Error) -> Error {
+    // The death has been reported, so the name leads to the successor.
+    if matches!(error, Error::Unanswered { .. }) {
+        links.unname(links.current);
     }
+    error
+}
+
+fn timed_out(callee: &Reference) -> Error {
+    Error::TimedOut { awaited: "a reply from", worker: callee.clone() }
 }

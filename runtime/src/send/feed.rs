@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Publishing;
-use super::prepare::Obstacle;
-use crate::label::{self, Routing};
+use super::waiting::Obstacle;
+use crate::label::{Definition, Routing};
 use crate::process::Mailbox;
 use crate::process::crossing::{FeedKey, Opening};
 use crate::reference::Guest;
@@ -16,17 +16,17 @@ const MAX_MISSED: u64 = 1 << 40;
 
 /// A label from another host, which has been checked.
 #[derive(Debug)]
-pub struct Label(label::Label);
+pub struct Label(Definition);
 
 impl Label {
     /// Gives nothing if it is malformed.
     pub fn parse(definition: &[u8]) -> Option<Self> {
-        label::Label::parse(definition).map(Self)
+        Definition::parse(definition).map(Self)
     }
 
     /// The number of the actor that it is for, unless that is the ring's receiver.
     pub fn to(&self) -> Option<u64> {
-        self.0.route.as_ref().map(|route| route.to).filter(|&to| to != 0)
+        self.0.context.route.as_ref().map(|route| route.to).filter(|&to| to != 0)
     }
 }
 
@@ -65,15 +65,19 @@ impl Feed {
             domain: domain.clone(),
             mailbox: Arc::new(Mailbox::voice(bridge, sender.clone(), key)),
         };
-        let publishing = Publishing { group: None, depth: (depth > 0).then_some(depth), stream };
-        let outbox = Outbox::new(Arc::new(stay), Wait::Sleep).twin(publishing, Some(&receiver));
+        let mut outbox = Outbox::new(
+            Arc::new(stay),
+            Wait::Sleep,
+            Publishing { stream, ..Publishing::default() },
+        );
+        outbox.open_link(&receiver, (depth > 0).then_some(depth));
         Self { outbox, priority, is_lossy: depth > 0 }
     }
 
     /// Makes its ring, and fails once that has ended. Returns false if it must be tried again.
     pub fn link(&mut self) -> Result<bool> {
         later_if_short(
-            self.outbox.sender().when_full(WhenFull::Fail).prepare(self.priority).map(|()| true),
+            self.outbox.sender().when_full(WhenFull::Fail).make_ring(self.priority).map(|()| true),
         )
     }
 
@@ -81,7 +85,7 @@ impl Feed {
     #[inline]
     pub fn send(
         &mut self,
-        Heading { label: Label(label), flag, tag }: Heading<'_>,
+        Heading { label: Label(Definition { action, context: label }), flag, tag }: Heading<'_>,
         payload: &[u8],
         blobs: &[Blob],
     ) -> Result<bool> {
@@ -99,15 +103,15 @@ impl Feed {
         };
         let routing = (label.route.is_some() || label.group.is_some()).then_some(&routing);
         let envelope =
-            Envelope { action: &label.action, flag, priority, blobs, payload_type, routing };
+            Envelope { flag, priority, blobs, payload_type, routing, ..Envelope::new(action) };
         let mut sender = self.outbox.sender().unannounced();
         if self.is_lossy {
             envelope.check(payload.len())?;
-            let unwritten = &mut sender.current_mut().unwritten[priority as usize];
+            let unwritten = &mut sender.link().unwritten[priority as usize];
             *unwritten = unwritten.saturating_add(tag).min(MAX_MISSED);
             return sender.overwrite(envelope, payload).map(|()| true);
         }
-        if sender.send_at_once(envelope, payload) {
+        if sender.send_at_once(&envelope, payload).is_some() {
             return Ok(true);
         }
         loop {
@@ -117,8 +121,7 @@ impl Feed {
                     return Ok(true);
                 }
                 Ok(Some(Obstacle::Room(bytes))) => {
-                    sender.announce();
-                    if sender.current_mut().ring(priority).writer.ask_for_room(bytes) == Ok(false) {
+                    if sender.ask_reader_for_room(priority, bytes) {
                         return Ok(false);
                     }
                 }
@@ -140,26 +143,22 @@ impl Feed {
     /// Ends its ring. So many last messages of a lossy one were missed.
     pub fn close(mut self, missed: u64) {
         let mut sender = self.outbox.sender();
-        let link = sender.current_mut();
+        let link = sender.link();
         let missed = missed.min(MAX_MISSED) + link.unwritten[self.priority as usize];
-        link.rings
-            .iter_mut()
-            .flatten()
-            .flat_map(|ring| &mut ring.overwriter)
-            .for_each(|lossy| lossy.skip(missed));
+        if let Some(mut ring) = link.ring(self.priority)
+            && let Some(overwriter) = &mut ring.overwriter
+        {
+            overwriter.skip(missed);
+        }
         sender.announce();
     }
 
     /// Leaves its ring to end by the stand-in's hang-up.
     pub fn abandon(mut self) {
         self.announce();
-        self.outbox
-            .sender()
-            .current()
-            .rings
-            .iter()
-            .flatten()
-            .for_each(|ring| ring.tally.outlet.abandon());
+        if let Some(ring) = self.outbox.sender().link().ring(self.priority) {
+            ring.outlet.abandon();
+        }
     }
 }
 

@@ -1,121 +1,184 @@
-//! An outbox's table of links.
-//!
-//! The link in use is taken out, so that sending on it needs no lock. The others stay here, where
-//! the service thread can free their rings when a receiver ends, however long the worker is idle.
+//! An outbox's table of links, found by reference or by name.
 
-use std::collections::VecDeque;
-
-use foldhash::HashMap;
+use hashbrown::HashTable;
 use slab::Slab;
 
 use super::link::Link;
-use super::ring::Ring;
 use crate::Reference;
-use crate::process::End;
-use crate::reference::Incarnation;
+use crate::text_key::{TextKey, is_short, long_texts_are_equal};
 
 /// How many ended links are kept, to tell a later send how far their receivers came.
 const ENDED_LINKS_KEPT: usize = 1024;
 
-#[derive(Debug, Default)]
-pub(super) struct Links {
-    /// Empty for the link that is taken out.
-    slots: Slab<Option<Box<Link>>>,
-    by_receiver: HashMap<Incarnation, usize>,
-    by_name: HashMap<Box<str>, usize>,
-    /// Oldest first.
-    ended: VecDeque<usize>,
+/// The fewest new links between two tidyings.
+const LINKS_PER_TIDYING: usize = 32;
+
+/// A link's place in its outbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct LinkId(u32);
+
+impl LinkId {
+    #[inline(always)]
+    fn slot(self) -> usize {
+        self.0 as usize
+    }
 }
 
-/// Rings to drop once the table is unlocked: that may send records, whose answers lock it again.
-pub(super) type Leftovers = Vec<Ring>;
+#[derive(Debug, Default)]
+pub(super) struct Links {
+    all: Slab<Link>,
+    /// The link that a [`Sender`](super::Sender) uses.
+    pub(super) current: LinkId,
+    by_receiver: HashTable<LinkId>,
+    by_name: HashTable<Named>,
+    /// How many links may be made before the next tidying.
+    until_tidying: usize,
+}
+
+#[derive(Debug)]
+struct Named {
+    key: TextKey,
+    name_bytes: usize,
+    link: LinkId,
+}
 
 impl Links {
-    #[inline]
-    pub(super) fn take_by_name(&mut self, name: &str) -> Option<Box<Link>> {
-        self.slots[*self.by_name.get(name)?].take()
+    #[inline(always)]
+    pub(super) fn get(&mut self, id: LinkId) -> &mut Link {
+        &mut self.all[id.slot()]
+    }
+
+    pub(super) fn try_get(&mut self, id: LinkId) -> Option<&mut Link> {
+        self.all.get_mut(id.slot())
+    }
+
+    #[inline(always)]
+    pub(super) fn current(&self) -> &Link {
+        &self.all[self.current.slot()]
+    }
+
+    #[inline(always)]
+    pub(super) fn current_mut(&mut self) -> &mut Link {
+        self.get(self.current)
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, receiver: &Reference) -> Option<LinkId> {
+        self.by_receiver
+            .find(
+                receiver.hash_value(),
+                #[inline(always)]
+                |id| self.all[id.slot()].receiver == *receiver,
+            )
+            .copied()
+    }
+
+    #[inline(always)]
+    pub(super) fn find_by_name(&self, name: &str) -> Option<LinkId> {
+        if is_short(name.as_bytes()) {
+            self.look_up(name.as_bytes())
+        } else {
+            self.look_up_long(name.as_bytes())
+        }
+    }
+
+    /// A function of its own, or each place that sends would have a copy.
+    #[inline(never)]
+    fn look_up_long(&self, name: &[u8]) -> Option<LinkId> {
+        self.look_up(name)
+    }
+
+    #[inline(always)]
+    fn look_up(&self, name: &[u8]) -> Option<LinkId> {
+        let key = TextKey::of(name);
+        let named = self.by_name.find(
+            key.hash,
+            #[inline(always)]
+            |named| {
+                if is_short(name) {
+                    return named.key.words == key.words && named.name_bytes == name.len();
+                }
+                let own = self.all[named.link.slot()].name.as_deref().unwrap_or_default();
+                long_texts_are_equal(name, own.as_bytes())
+            },
+        );
+        Some(named?.link)
     }
 
     /// The link to `receiver`, which is made if there is none.
-    #[inline]
-    pub(super) fn take(&mut self, receiver: &Reference) -> Box<Link> {
-        let slots = &mut self.slots;
-        let slot =
-            *self.by_receiver.entry(receiver.identity()).or_insert_with(|| slots.insert(None));
-        slots[slot].take().unwrap_or_else(|| Box::new(Link::new(receiver.clone(), slot)))
-    }
-
-    #[inline]
-    pub(super) fn put_back(&mut self, mut link: Box<Link>) -> Leftovers {
-        if link.is_unused() {
-            self.forget(&mut link);
-            return Vec::new();
+    pub(super) fn find_or_add(&mut self, receiver: &Reference) -> LinkId {
+        if let Some(id) = self.find(receiver) {
+            return id;
         }
-        let (slot, has_news) = (link.slot, link.fresh_end().is_some());
-        self.slots[slot] = Some(link);
-        if has_news { self.settle_slot(slot) } else { Vec::new() }
-    }
-
-    /// Has the receiver's name lead to a link that is taken out.
-    pub(super) fn name(&mut self, link: &mut Link, name: &str) {
-        link.name = Some(name.into());
-        self.by_name.insert(name.into(), link.slot);
-    }
-
-    pub(super) fn unname(&mut self, link: &mut Link) {
-        if let Some(name) = link.name.take() {
-            self.by_name.remove(&name);
+        if self.until_tidying == 0 {
+            self.tidy();
         }
+        self.until_tidying -= 1;
+        let id = LinkId(self.all.insert(Link::new(receiver.clone(), true, None)) as u32);
+        self.by_receiver.insert_unique(receiver.hash_value(), id, |id| {
+            self.all[id.slot()].receiver.hash_value()
+        });
+        id
     }
 
-    /// Ends the link in a slot, if it is here and its receiver is gone.
-    #[cold]
-    pub(super) fn settle_slot(&mut self, slot: usize) -> Leftovers {
-        let Some(mut link) = self.slots.get_mut(slot).and_then(Option::take) else {
-            return Vec::new();
-        };
-        let leftovers = self.settle(&mut link);
-        self.slots[slot] = Some(link);
-        leftovers
+    /// Adds a link that is found by its id alone, and stays until it is removed.
+    pub(super) fn add_unlisted(&mut self, receiver: &Reference, depth: Option<u32>) -> LinkId {
+        LinkId(self.all.insert(Link::new(receiver.clone(), false, depth)) as u32)
     }
 
-    /// Ends a link that is taken out, if its receiver is gone.
-    pub(super) fn settle(&mut self, link: &mut Link) -> Leftovers {
-        let Some(end) = link.fresh_end().cloned() else {
-            return Vec::new();
-        };
-        self.end(link, end)
-    }
-
-    pub(super) fn end(&mut self, link: &mut Link, end: End) -> Leftovers {
-        self.forget_oldest();
-        self.ended.push_back(link.slot);
-        link.end(end).into_iter().flatten().collect()
-    }
-
-    /// Has an ended link lead to where its receiver has moved.
-    pub(super) fn restart(&mut self, link: &mut Link, receiver: Reference) {
-        self.ended.retain(|&slot| slot != link.slot);
-        let name = link.name.take();
-        let Link { dropped, unwritten, .. } = *link;
-        *link = Link::new(receiver, link.slot);
-        (link.name, link.dropped, link.unwritten) = (name, dropped, unwritten);
-    }
-
-    fn forget_oldest(&mut self) {
-        while self.ended.len() >= ENDED_LINKS_KEPT
-            && let Some(slot) = self.ended.pop_front()
+    pub(super) fn remove(&mut self, id: LinkId) {
+        self.unname(id);
+        let link = self.all.remove(id.slot());
+        if let Ok(entry) =
+            self.by_receiver.find_entry(link.receiver.hash_value(), |&other| other == id)
         {
-            match self.slots[slot].take() {
-                Some(mut link) => self.forget(&mut link),
-                None => self.ended.push_back(slot),
+            entry.remove();
+        }
+    }
+
+    /// Has a name lead to a link.
+    pub(super) fn name(&mut self, id: LinkId, name: &str) {
+        self.unname(id);
+        self.get(id).name = Some(name.into());
+        let key = TextKey::of(name.as_bytes());
+        self.by_name.insert_unique(
+            key.hash,
+            Named { key, name_bytes: name.len(), link: id },
+            |named| named.key.hash,
+        );
+    }
+
+    pub(super) fn unname(&mut self, id: LinkId) {
+        if let Some(name) = self.get(id).name.take()
+            && let Ok(entry) =
+                self.by_name.find_entry(TextKey::of(name.as_bytes()).hash, |named| named.link == id)
+        {
+            entry.remove();
+        }
+    }
+
+    /// Forgets the links that have nothing to report, and the oldest of those that have ended.
+    fn tidy(&mut self) {
+        let (mut forgotten, mut ended) = (Vec::new(), Vec::new());
+        for (slot, link) in &mut self.all {
+            if !link.is_listed || slot == self.current.slot() {
+                continue;
+            }
+            let mut rings = link.rings.enter();
+            rings.settle();
+            match rings.ended_at() {
+                Some(time) => ended.push((time, slot)),
+                None if rings.is_empty() && link.dropped == 0 => forgotten.push(slot),
+                None => {}
             }
         }
-    }
-
-    fn forget(&mut self, link: &mut Link) {
-        self.unname(link);
-        self.by_receiver.remove(&link.receiver.identity());
-        self.slots.remove(link.slot);
+        ended.sort_unstable();
+        ended.truncate(ended.len().saturating_sub(ENDED_LINKS_KEPT));
+        forgotten.extend(ended.into_iter().map(|(_, slot)| slot));
+        for slot in forgotten {
+            self.remove(LinkId(slot as u32));
+        }
+        // A tidying looks at every link, so it must wait for a share of as many new ones.
+        self.until_tidying = LINKS_PER_TIDYING.max(self.all.len() / 8);
     }
 }

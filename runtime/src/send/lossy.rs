@@ -6,7 +6,7 @@ use nearwire_shm::Segment;
 use nearwire_shm::lossy::{Layout, Writer};
 use nearwire_shm::ring::{Header, Kind};
 
-use super::parcel::{Packing, Parcel, Shape};
+use super::parcel::{Parcel, Shape, Spills};
 use super::ring::Ring;
 use crate::blob::Loans;
 use crate::process::{Outlet, Process};
@@ -55,6 +55,7 @@ impl Overwriter {
         &mut self,
         process: &Process,
         (parcel, outlet, receiver): (&mut Parcel, &Outlet, &Reference),
+        spills: &mut Spills,
         envelope: Envelope<'_>,
         payload: &[u8],
     ) -> Result<bool> {
@@ -80,14 +81,14 @@ impl Overwriter {
                     return Ok(false);
                 }
             }
-            if parcel.prepare(process, receiver, envelope.blobs, shape)?.is_some() {
+            if parcel.prepare(process, receiver, envelope.blobs, shape, spills)?.is_some() {
                 return Ok(false);
             }
-            let mut packing =
-                Packing { parcel, loans, payload_bytes: payload.len(), can_divert: false };
             self.body.resize(shape.record_bytes, 0);
-            packing.payload_mut(&mut self.body).copy_from_slice(payload);
-            let record_bytes = packing.seal(&mut self.body, sequence);
+            if !parcel.has_payload() {
+                parcel.body_mut(&mut self.body)[..payload.len()].copy_from_slice(payload);
+            }
+            let record_bytes = parcel.seal(loans, spills, &mut self.body, payload.len(), sequence);
             self.body.truncate(record_bytes);
             self.lending.push_back(sequence);
         }
@@ -104,67 +105,55 @@ impl Overwriter {
 impl Sender<'_> {
     /// Sends over the oldest message. One that cannot be written is counted by the receiver as missed.
     pub(crate) fn overwrite(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> Result<()> {
-        let (priority, token) = (
-            envelope.priority,
-            Envelope { action: "", blobs: &[], payload_type: None, ..envelope },
-        );
+        let priority = envelope.priority;
+        let token = Envelope { routing: envelope.routing, ..Envelope::new("").priority(priority) };
         if self.try_prepare(token, 0)?.is_some() {
-            self.current_mut().unwritten[priority as usize] += 1;
+            self.link().unwritten[priority as usize] += 1;
             return Ok(());
         }
-        let Outbox { current: Some(link), stay, .. } = self.outbox else {
-            unreachable!("a sender has a link");
+        let Outbox { links, spills, stay, .. } = &mut *self.outbox;
+        let link = links.current_mut();
+        let mut rings = link.rings.enter();
+        let ring = rings.by_priority[priority as usize].as_mut().expect("a prepared ring is held");
+        let Ring { overwriter: Some(overwriter), writer, outlet, parcel, .. } = ring else {
+            unreachable!("its link is lossy");
         };
-        let Some(Ring {
-            overwriter: Some(overwriter),
-            writer,
-            tally,
-            parcel,
-            action_number,
-            can_divert,
-            ..
-        }) = &mut link.rings[priority as usize]
-        else {
-            unreachable!("its outbox is lossy");
-        };
-        overwriter.writer.skip(std::mem::take(&mut link.unwritten[priority as usize]));
-        let written = overwriter.write(
-            &stay.domain.membership.process,
-            (parcel, &tally.outlet, &link.receiver),
-            envelope,
-            payload,
-        );
+        let before = overwriter.writer.sequence();
+        overwriter.skip(std::mem::take(&mut link.unwritten[priority as usize]));
+        let process = &stay.domain.membership.process;
+        let written =
+            overwriter.write(process, (parcel, outlet, &link.receiver), spills, envelope, payload);
         if !matches!(written, Ok(true)) {
-            overwriter.writer.skip(1);
+            overwriter.skip(1);
         }
         let bytes = envelope.blobs.iter().fold(payload.len(), |sum, it| sum.wrapping_add(it.len()));
-        writer.count(overwriter.writer.sequence(), bytes as u64);
+        writer.count(overwriter.writer.sequence() - before, bytes as u64);
         if overwriter.writer.announce() {
-            writer.reserve(0).commit(Header { kind: Kind::Token, action: *action_number, flag: 0 });
-            tally.announce(writer);
+            writer.reserve(0).commit(Header {
+                kind: Kind::Token,
+                label: ring.prepared_label.into(),
+                flag: 0,
+            });
+            ring.announce();
         }
-        if *can_divert {
-            tally.outlet.set_writing(false);
+        if ring.can_divert {
+            ring.outlet.set_writing(false);
         }
         written.map(drop)
     }
 
     /// Takes back all that the receiver has not taken, which it counts as missed.
     pub(crate) fn revoke_all(&mut self) {
-        let Outbox { current: Some(link), stay, .. } = self.outbox else {
-            unreachable!("a sender has a link");
-        };
-        for Ring { overwriter, tally, .. } in link.rings.iter_mut().flatten() {
-            if let Some(overwriter) = overwriter {
-                let (last, depth) =
-                    (overwriter.writer.sequence(), overwriter.writer.layout().depth());
-                while overwriter.revoke_oldest(
-                    &stay.domain.membership.process.loans,
-                    &tally.outlet,
-                    last,
-                ) {}
-                (last.saturating_sub(depth) + 1..=last)
-                    .for_each(|sequence| _ = overwriter.writer.revoke(sequence));
+        let Outbox { links, stay, .. } = &mut *self.outbox;
+        let loans = &stay.domain.membership.process.loans;
+        for ring in links.current_mut().rings.enter().by_priority.iter_mut().flatten() {
+            let Some(overwriter) = &mut ring.overwriter else {
+                continue;
+            };
+            let (last, depth) = (overwriter.writer.sequence(), overwriter.writer.layout().depth());
+            while overwriter.revoke_oldest(loans, &ring.outlet, last) {}
+            for sequence in last.saturating_sub(depth) + 1..=last {
+                overwriter.writer.revoke(sequence);
             }
         }
     }

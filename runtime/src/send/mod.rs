@@ -8,23 +8,29 @@ pub(crate) mod feed;
 mod link;
 mod links;
 mod lossy;
+mod open;
 mod outbox;
 mod outcome;
 mod parcel;
 mod prepare;
 mod ring;
 mod sender;
+mod shared;
 mod signals;
 mod slot;
+mod waiting;
 
 pub use call::Caller;
 #[cfg(feature = "actors")]
 pub(crate) use call::REPLY_PATIENCE;
+pub(crate) use links::LinkId;
 pub use outbox::Outbox;
 pub(crate) use outbox::Publishing;
 pub use outcome::{Progress, Sent};
-#[cfg(feature = "tokio")]
-pub(crate) use prepare::LONG_THROTTLING;
+pub(crate) use ring::Ring;
 pub(crate) use sender::check_alignment;
 pub use sender::{Batch, Sender, WhenFull};
+pub(crate) use shared::{Readiness, SharedRing};
 pub use slot::{PlainSlot, Slot};
+#[cfg(feature = "tokio")]
+pub(crate) use waiting::LONG_THROTTLING;

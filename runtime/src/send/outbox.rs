@@ -1,30 +1,34 @@
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use super::call::Replies;
-use super::link::Link;
-use super::links::Links;
+use super::links::{LinkId, Links};
+use super::parcel::Spills;
+use super::ring::Ring;
 use crate::address::{Aim, Parsed};
+use crate::label::Labels;
+use crate::limits::DEFAULT_RING_BYTES;
 use crate::process::Mailbox;
 use crate::wait::{Deadline, Naps, Spinner};
 use crate::worker::Stay;
 use crate::{
-    Address, Domain, Envelope, Error, Reference, Result, Sender, Sent, StopHandle, Target, Wait,
+    Address, Domain, Envelope, Error, Priority, Reference, Result, Sender, Sent, StopHandle,
+    Target, Wait,
 };
 
 /// The sending half of a [`Worker`](crate::Worker).
 ///
 /// The first send to a receiver at a priority makes a ring to it, which takes some system calls.
-/// Later ones take none while the receiver is awake, and never allocate.
+/// Once that has grown to its traffic, a send takes no lock, does not allocate, and makes no system call while
+/// the receiver is awake.
 ///
 /// Dropping it loses nothing: what was sent is still delivered.
 #[derive(Debug)]
 pub struct Outbox {
-    /// The link last used, which is out of `links`.
-    pub(super) current: Option<Box<Link>>,
-    pub(super) links: Arc<Mutex<Links>>,
+    pub(super) links: Links,
+    pub(crate) labels: Labels,
+    pub(crate) spills: Spills,
     pub(super) spinner: Spinner,
     /// Where values are encoded.
     #[cfg(feature = "serde")]
@@ -35,42 +39,77 @@ pub struct Outbox {
     pub(super) stay: Arc<Stay>,
 }
 
-/// What marks the outbox that a publisher has for one subscriber.
-#[derive(Clone, Debug, Default)]
+/// What marks an outbox that a worker has beside its own, such as a publisher's.
+#[derive(Clone, Default)]
 pub(crate) struct Publishing {
     pub(crate) group: Option<Arc<Address>>,
-    /// If its rings are lossy.
-    pub(crate) depth: Option<u32>,
     /// What tells its rings from the sender's others, if it has no group.
     pub(crate) stream: u32,
+    /// Called when one of its rings ends, on any thread.
+    pub(crate) on_end: Option<Arc<dyn Fn() + Send + Sync>>,
+}
+
+impl fmt::Debug for Publishing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Publishing").field("group", &self.group).finish_non_exhaustive()
+    }
 }
 
 impl Outbox {
-    pub(crate) fn new(stay: Arc<Stay>, wait: Wait) -> Self {
+    pub(crate) fn new(stay: Arc<Stay>, wait: Wait, publishing: Publishing) -> Self {
         Self {
-            current: None,
-            links: Arc::default(),
+            links: Links::default(),
+            labels: Labels::new(publishing.group.clone()),
+            spills: Spills::default(),
             spinner: Spinner::new(wait),
             #[cfg(feature = "serde")]
             scratch: Vec::new(),
             replies: None,
-            publishing: Publishing::default(),
+            publishing,
             stay,
         }
     }
 
-    /// Another outbox of the same worker, with rings of its own to `receiver`.
-    pub(crate) fn twin(&self, publishing: Publishing, receiver: Option<&Reference>) -> Self {
-        let mut twin = Self::new(self.stay.clone(), self.spinner.wait());
-        twin.publishing = publishing;
-        twin.exchange(|links| receiver.map(|receiver| links.take(receiver)));
-        twin
+    /// Another outbox of the same worker, with rings of its own.
+    pub(crate) fn twin(&self, publishing: Publishing) -> Self {
+        Self::new(self.stay.clone(), self.spinner.wait(), publishing)
     }
 
-    /// The sender to the receiver that a twin was made for.
+    /// Adds a link, with lossy rings if it has a depth. It is not found by [`to`](Self::to), and stays until it is
+    /// [closed](Self::close_link).
+    pub(crate) fn open_link(&mut self, receiver: &Reference, depth: Option<u32>) -> LinkId {
+        self.links.current = self.links.add_unlisted(receiver, depth);
+        self.links.current
+    }
+
+    pub(crate) fn close_link(&mut self, link: LinkId) {
+        self.links.remove(link);
+    }
+
+    /// The sender on the link that was opened or used last.
     #[inline(always)]
     pub(crate) fn sender(&mut self) -> Sender<'_> {
         Sender::new(self, false)
+    }
+
+    #[inline(always)]
+    pub(crate) fn sender_of(&mut self, link: LinkId) -> Sender<'_> {
+        self.links.current = link;
+        self.sender()
+    }
+
+    /// A link's ring, which must have been [left held](Sender::hold_ready_ring).
+    #[inline(always)]
+    pub(crate) fn held_ring(&mut self, link: LinkId, priority: Priority) -> Option<&mut Ring> {
+        self.links.get(link).rings.hold().by_priority[priority as usize].as_mut()
+    }
+
+    /// Refuses a payload that could not be sent however large the ring, because it is past the blob budget.
+    pub(crate) fn check_payload_fits(&self, payload_bytes: usize) -> Result<()> {
+        if payload_bytes <= DEFAULT_RING_BYTES {
+            return Ok(());
+        }
+        self.stay.domain.membership.process.store.check_fits(payload_bytes, &[])
     }
 
     /// The incarnation that its messages come from.
@@ -94,7 +133,7 @@ impl Outbox {
 
     /// Copies a message into the ring to `target`, waiting for room if need be. Short for
     /// [`to`](Self::to) and [`Sender::send`].
-    #[inline]
+    #[inline(always)]
     pub fn send<'t, 'e>(
         &mut self,
         target: impl Into<Target<'t>>,
@@ -104,40 +143,21 @@ impl Outbox {
         self.to(target)?.send(envelope, payload)
     }
 
-    /// For bindings: sends at normal priority with flag 0, if the last message went to this very reference
-    /// and there is nothing else to do. `is_action` must accept only text, and gets the last action.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn send_again(
-        &mut self,
-        to: &Reference,
-        is_action: impl FnOnce(&[u8]) -> bool,
-        payload: &[u8],
-    ) -> bool {
-        let link = self.current.as_mut().filter(|link| link.receiver == *to);
-        match link.and_then(|link| link.rings[crate::Priority::Normal as usize].as_mut()) {
-            Some(ring)
-                if ring.writer.has_room(payload.len())
-                    && is_action(&ring.label)
-                    && ring.is_open() =>
-            {
-                super::slot::send_plain(ring, payload);
-                true
-            }
-            _ => false,
-        }
-    }
-
     /// Chooses a receiver. A name is looked up the first time, and again after its holder's end
     /// has been reported.
-    #[inline]
+    #[inline(always)]
     pub fn to<'t>(&mut self, target: impl Into<Target<'t>>) -> Result<Sender<'_>> {
-        let target = target.into();
-        let follows_name = match (target.0, &self.current) {
-            (Aim::Reference(receiver), Some(link)) if link.receiver == *receiver => false,
-            (Aim::Text(text), Some(link)) if link.name.as_deref() == Some(text) => true,
-            _ => self.switch(target)?,
+        let (found, follows_name) = match target.into().0 {
+            Aim::Reference(receiver) => match self.links.find(receiver) {
+                Some(link) => (link, false),
+                None => (self.link_to_reference(receiver)?, false),
+            },
+            Aim::Text(text) => match self.links.find_by_name(text) {
+                Some(link) => (link, true),
+                None => self.link_to_text(text)?,
+            },
         };
+        self.links.current = found;
         Ok(Sender::new(self, follows_name))
     }
 
@@ -176,63 +196,46 @@ impl Outbox {
         }
     }
 
-    /// Makes the link to `target` the current one, and says whether a name led there. After an
-    /// error the current link is what it was.
-    pub(super) fn switch(&mut self, target: Target<'_>) -> Result<bool> {
+    #[cold]
+    fn link_to_reference(&mut self, receiver: &Reference) -> Result<LinkId> {
         self.stay.domain.membership.process()?;
-        let text = match target.0 {
-            Aim::Reference(receiver) => {
-                if self.current.as_ref().is_none_or(|link| link.receiver != *receiver) {
-                    self.exchange(|links| Some(links.take(receiver)));
-                }
-                return Ok(false);
-            }
-            Aim::Text(text) => text,
-        };
-        let domain = self.stay.domain.name();
-        let bare = text.strip_suffix(domain).and_then(|rest| rest.strip_suffix('@'));
-        let name = bare.filter(|bare| !bare.contains('@')).unwrap_or(text);
-        if self.current.as_ref().is_some_and(|link| link.name.as_deref() == Some(name))
-            || self.exchange(|links| links.take_by_name(name))
-        {
-            return Ok(true);
-        }
-        let address = match target.parse(self.stay.domain.name())? {
-            Parsed::Name(address) => address,
-            Parsed::Reference(receiver) => return self.switch((&receiver).into()),
-        };
-        let receiver = self.stay.domain.find(&address)?;
-        self.switch((&receiver).into())?;
-        let link = self.current.as_mut().expect("just switched to");
-        // The entry of an ended worker may stay a moment longer.
-        if link.has_ended()
-            && !link.is_cut_off()
-            && link.receiver.incarnation() == receiver.incarnation()
-        {
-            return Err(self.stay.domain.membership.process.rendezvous.not_found(address));
-        }
-        self.links.lock().name(link, name);
-        Ok(true)
+        Ok(self.links.find_or_add(receiver))
     }
 
-    /// Swaps the current link for the one that `take` gives, if it gives one.
-    fn exchange(&mut self, take: impl FnOnce(&mut Links) -> Option<Box<Link>>) -> bool {
-        let mut links = self.links.lock();
-        let Some(link) = take(&mut links) else {
-            return false;
+    /// The link to a name or a printed reference, and whether it was a name.
+    #[inline(never)]
+    pub(super) fn link_to_text(&mut self, text: &str) -> Result<(LinkId, bool)> {
+        let domain = &self.stay.domain;
+        let process = domain.membership.process()?;
+        let bare = text.strip_suffix(domain.name()).and_then(|rest| rest.strip_suffix('@'));
+        let name = bare.filter(|bare| !bare.contains('@')).unwrap_or(text);
+        if let Some(link) = self.links.find_by_name(name) {
+            return Ok((link, true));
+        }
+        let address = match Target::from(text).parse(domain.name())? {
+            Parsed::Name(address) => address,
+            Parsed::Reference(receiver) => return Ok((self.links.find_or_add(&receiver), false)),
         };
-        let leftovers = self.current.replace(link).map(|old| links.put_back(old));
-        drop(links);
-        drop(leftovers);
-        true
+        let receiver = domain.find(&address)?;
+        let id = self.links.find_or_add(&receiver);
+        let link = self.links.get(id);
+        let rings = link.rings.enter();
+        // The entry of an ended worker may stay a moment longer.
+        if rings.has_ended()
+            && !rings.is_cut_off()
+            && link.receiver.incarnation() == receiver.incarnation()
+        {
+            return Err(process.rendezvous.not_found(address));
+        }
+        drop(rings);
+        self.links.name(id, name);
+        Ok((id, true))
     }
 }
 
+/// The rings go first, so that each receiver hears of their end before it hears of the worker's.
 impl Drop for Outbox {
     fn drop(&mut self) {
-        if self.stay.mailbox.origin.is_inherited() {
-            // The parent's service thread may have been changing them.
-            std::mem::forget(self.links.clone());
-        }
+        self.links = Links::default();
     }
 }

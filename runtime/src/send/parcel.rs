@@ -5,11 +5,11 @@ use std::sync::Arc;
 use nearwire_shm::LINE_BYTES;
 use nearwire_shm::ring::Kind;
 
-use super::prepare::Obstacle;
+use super::waiting::Obstacle;
 use crate::blob::parcel::{self, Handle, trailer_bytes};
 use crate::blob::{Loans, Spec};
 use crate::process::{Outlet, Process};
-use crate::{Blob, BlobMut, Reference, Result};
+use crate::{Blob, BlobMut, Placement, Reference, Result};
 
 /// A spilled message takes this fraction of its size in the ring. A full ring so bounds what one
 /// slow receiver holds of the budget: 24 MiB by default, or two messages.
@@ -49,12 +49,40 @@ impl Shape {
     }
 }
 
+/// The blobs that hold one large payload, while that is being sent on several links. It is copied once for each
+/// placement.
+#[derive(Debug, Default)]
+pub(crate) struct Spills {
+    /// Whether the same payload is being sent again and again.
+    is_repeating: bool,
+    copies: Vec<(Placement, Blob)>,
+}
+
+impl Spills {
+    /// Until [`end`](Self::end), each message has the same payload.
+    pub(crate) fn begin(&mut self) {
+        self.is_repeating = true;
+    }
+
+    pub(crate) fn end(&mut self) {
+        self.is_repeating = false;
+        self.copies.clear();
+    }
+
+    fn find(&self, placement: Placement) -> Option<&Blob> {
+        self.copies.iter().find(|(other, _)| *other == placement).map(|(_, copy)| copy)
+    }
+}
+
 /// What the next message on a ring will lend. A loan has been promised for each.
 #[derive(Debug)]
 pub(super) struct Parcel {
     outlet: Arc<Outlet>,
     blobs: Vec<Blob>,
-    spill: Option<BlobMut>,
+    /// The blob that a large payload is to be written to, and where that is.
+    spill: Option<(BlobMut, Placement)>,
+    /// Whether `blobs` is just the blob that holds the payload already.
+    has_payload: bool,
     /// Where handles are gathered. Were they written to the ring under a lock, the reader's polls
     /// would take the line away again before the commit.
     handles: Vec<Handle>,
@@ -62,7 +90,7 @@ pub(super) struct Parcel {
 
 impl Parcel {
     pub(super) fn new(outlet: Arc<Outlet>) -> Self {
-        Self { outlet, blobs: Vec::new(), spill: None, handles: Vec::new() }
+        Self { outlet, blobs: Vec::new(), spill: None, has_payload: false, handles: Vec::new() }
     }
 
     /// Does all that could fail, so that the commit cannot. Gives nothing once that is done.
@@ -73,8 +101,13 @@ impl Parcel {
         receiver: &Reference,
         blobs: &[Blob],
         shape: Shape,
+        spills: &Spills,
     ) -> Result<Option<Obstacle>> {
         self.discard(&process.loans);
+        // The list of a message's own blobs follows its payload, and differs for each receiver.
+        let is_bare_spill = shape.kind == Kind::Spill && blobs.is_empty();
+        let copy = if is_bare_spill { spills.find(receiver.placement()) } else { None };
+        let blobs = copy.map_or(blobs, std::slice::from_ref);
         let peer = &self.outlet.peer;
         for blob in blobs {
             if !blob.share_with(peer)? {
@@ -84,7 +117,7 @@ impl Parcel {
             }
         }
         let mut spill = None;
-        if shape.kind == Kind::Spill {
+        if shape.kind == Kind::Spill && copy.is_none() {
             let ring = receiver.ring();
             let spec = Spec {
                 placement: ring.placement,
@@ -96,83 +129,87 @@ impl Parcel {
                 process.store.check_fits(shape.body_bytes, blobs)?;
                 return Ok(Some(Obstacle::Budget(shape.body_bytes)));
             };
-            if !spill.insert(blob).share_with(peer)? {
+            if !blob.share_with(peer)? {
                 return Ok(Some(Obstacle::Socket));
             }
+            spill = Some((blob, ring.placement));
         }
         if !process.loans.reserve(&self.outlet, blobs.len() + usize::from(spill.is_some()))? {
             return Ok(Some(Obstacle::Socket));
         }
         self.blobs.extend_from_slice(blobs);
-        self.spill = spill;
+        (self.spill, self.has_payload) = (spill, copy.is_some());
         Ok(None)
     }
 
+    /// Whether the payload need not be written, because a blob holds it already.
     #[inline]
-    pub(super) fn blob_bytes(&self) -> usize {
-        self.blobs.iter().fold(0, |sum, blob| sum.wrapping_add(blob.len()))
+    pub(super) fn has_payload(&self) -> bool {
+        self.has_payload
     }
 
+    /// The size of the blobs that are attached to the message.
+    #[inline]
+    pub(super) fn blob_bytes(&self) -> usize {
+        let attached = if self.has_payload { &[] } else { &self.blobs[..] };
+        attached.iter().fold(0, |sum, blob| sum.wrapping_add(blob.len()))
+    }
+
+    /// Gives up the loans that were promised.
     #[inline]
     pub(super) fn discard(&mut self, loans: &Loans) {
         let count = self.blobs.len() + usize::from(self.spill.is_some());
         if count > 0 {
             loans.cancel(&self.outlet, count);
-            (self.blobs, self.spill) = Default::default();
+            self.blobs.clear();
+            (self.spill, self.has_payload) = (None, false);
         }
     }
-}
 
-/// A prepared parcel whose payload is being written. Dropping it lends nothing.
-#[derive(Debug)]
-pub(super) struct Packing<'a> {
-    pub(super) parcel: &'a mut Parcel,
-    pub(super) loans: &'a Loans,
-    pub(super) payload_bytes: usize,
-    /// As [`Ring::can_divert`](super::ring::Ring::can_divert). It may then have no blob at all.
-    pub(super) can_divert: bool,
-}
-
-impl Packing<'_> {
+    /// Where the payload goes: in the record, unless it is too large for that.
     #[inline]
-    pub(super) fn payload<'a>(&'a self, record: &'a [u8]) -> &'a [u8] {
-        &self.parcel.spill.as_deref().unwrap_or(record)[..self.payload_bytes]
+    pub(super) fn body<'a>(&'a self, record: &'a [u8]) -> &'a [u8] {
+        self.spill.as_ref().map_or(record, |(spill, _)| spill)
     }
 
     #[inline]
-    pub(super) fn payload_mut<'a>(&'a mut self, record: &'a mut [u8]) -> &'a mut [u8] {
-        &mut self.parcel.spill.as_deref_mut().unwrap_or(record)[..self.payload_bytes]
+    pub(super) fn body_mut<'a>(&'a mut self, record: &'a mut [u8]) -> &'a mut [u8] {
+        self.spill.as_mut().map_or(record, |(spill, _)| spill)
     }
 
     /// Makes the loans of the message `sequence`, and lists them after its payload. Gives how much
     /// of the record that fills.
-    pub(super) fn seal(&mut self, record: &mut [u8], sequence: u64) -> usize {
-        let Parcel { outlet, blobs, spill, handles } = &mut *self.parcel;
+    pub(super) fn seal(
+        &mut self,
+        loans: &Loans,
+        spills: &mut Spills,
+        record: &mut [u8],
+        mut payload_bytes: usize,
+        sequence: u64,
+    ) -> usize {
+        let Self { outlet, blobs, spill, has_payload, handles } = self;
         let mut lend = |body: &mut [u8], payload_bytes, blobs: &mut Vec<Blob>| {
             handles.clear();
-            self.loans.lend(outlet, sequence, blobs, handles);
+            if !blobs.is_empty() {
+                loans.lend(outlet, sequence, blobs, handles);
+            }
             parcel::write(body, payload_bytes, handles)
         };
-        let mut payload_bytes = self.payload_bytes;
-        if let Some(mut spill) = spill.take() {
+        if let Some((mut spill, placement)) = spill.take() {
+            let is_bare = blobs.is_empty();
             let body_bytes = lend(&mut spill, payload_bytes, blobs);
             spill.truncate(body_bytes);
-            blobs.push(spill.freeze());
+            let body = spill.freeze();
+            if is_bare && spills.is_repeating {
+                spills.copies.push((placement, body.clone()));
+            }
+            blobs.push(body);
+            *has_payload = true;
+        }
+        if std::mem::take(has_payload) {
             // The record's own payload is only filling.
             payload_bytes = record.len() - trailer_bytes(1);
         }
         lend(record, payload_bytes, blobs)
-    }
-}
-
-impl Drop for Packing<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.parcel.outlet.sender.origin.is_inherited() {
-            self.parcel.discard(self.loans);
-            if self.can_divert {
-                self.parcel.outlet.set_writing(false);
-            }
-        }
     }
 }

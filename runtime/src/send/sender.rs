@@ -3,15 +3,16 @@ use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
-use nearwire_shm::ring::Kind;
+use nearwire_shm::biased::Entered;
 
-use super::link::Link;
-use super::parcel::Shape;
+use super::link::{Link, Rings};
+use super::ring::Ring;
+use crate::label::Label;
 use crate::limits::MAX_ALIGN_BYTES;
 use crate::wait::Deadline;
 use crate::{
-    Blob, Envelope, Error, Outbox, PayloadType, PlainSlot, Priority, Progress, Reference, Result,
-    Sent, Slot, Typed, numa,
+    Envelope, Error, Outbox, PayloadType, PlainSlot, Priority, Progress, Reference, Result, Sent,
+    Slot, Typed, numa,
 };
 
 /// What a send does when its ring is full, and an allocation when the budget is used up.
@@ -42,6 +43,17 @@ impl WhenFull {
             Self::Deadline(instant) => Some(Deadline::at(instant)),
         }
     }
+
+    /// The same for a message that starts now, and may wait for several receivers in turn.
+    #[inline]
+    pub(crate) fn for_one_message(self) -> Self {
+        match self {
+            Self::Timeout(timeout) => {
+                Instant::now().checked_add(timeout).map_or(Self::Wait, Self::Deadline)
+            }
+            other => other,
+        }
+    }
 }
 
 /// The ways to send to one receiver. It comes from [`Outbox::to`], and is free to make again.
@@ -60,18 +72,26 @@ impl WhenFull {
 /// ```
 #[derive(Debug)]
 pub struct Sender<'a> {
-    /// It has a current link.
+    /// Its current link is the one to send on.
     pub(super) outbox: &'a mut Outbox,
     /// Whether it goes on to the successor after reporting an end.
     pub(super) follows_name: bool,
     pub(super) when_full: WhenFull,
-    is_batch: bool,
+    pub(super) is_batch: bool,
+    /// Whether a ring that it makes has its full size from the start.
+    pub(super) makes_whole_rings: bool,
 }
 
 impl<'a> Sender<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(outbox: &'a mut Outbox, follows_name: bool) -> Self {
-        Self { outbox, follows_name, when_full: WhenFull::default(), is_batch: false }
+        Self {
+            outbox,
+            follows_name,
+            when_full: WhenFull::default(),
+            is_batch: false,
+            makes_whole_rings: false,
+        }
     }
 
     /// Chooses what happens when a ring is full. The default is to wait.
@@ -81,76 +101,75 @@ impl<'a> Sender<'a> {
         Self { when_full, ..self }
     }
 
-    /// Makes the ring for a priority now, to spare the first message that work.
+    /// Makes the ring for a priority now, at its full size. That spares the first message some work, and later ones
+    /// the system calls by which a ring grows.
     pub fn prepare(&mut self, priority: Priority) -> Result<()> {
-        if self.current().rings[priority as usize].as_ref().is_some_and(|ring| ring.is_open()) {
+        Sender { makes_whole_rings: true, ..self.reborrow() }.make_ring(priority)?;
+        match self.link().ring(priority) {
+            Some(mut ring) => {
+                ring.writer.allocate_all().map_err(|error| Error::segment("growing a ring", error))
+            }
+            // It has ended meanwhile, which the next send reports.
+            None => Ok(()),
+        }
+    }
+
+    /// Makes the ring for a priority, unless it is there.
+    pub(crate) fn make_ring(&mut self, priority: Priority) -> Result<()> {
+        if self.ring_bytes(priority).is_some() {
             return Ok(());
         }
         // There is no message to count as dropped.
         let when_full =
             if self.when_full == WhenFull::Drop { WhenFull::Fail } else { self.when_full };
-        let mut sender = Sender { outbox: self.outbox, when_full, ..*self };
-        sender.reserve(Envelope::new("").priority(priority), 0).map(drop)
+        self.reborrow()
+            .when_full(when_full)
+            .reserve(Envelope::new("").priority(priority), 0)
+            .map(drop)
     }
 
     /// Copies a message into the ring. Once this returns, it outlives this process.
     #[inline(always)]
     pub fn send<'e>(&mut self, envelope: impl Into<Envelope<'e>>, payload: &[u8]) -> Result<Sent> {
         let envelope = envelope.into();
-        if self.is_ready(envelope, payload.len()) {
-            return Ok(self.slot(envelope, payload.len()).fill(payload));
+        if let Some(sent) = self.send_at_once(&envelope, payload) {
+            return Ok(sent);
         }
-        if let Some(routing) = envelope.routing {
-            let ring = self.current().rings[envelope.priority as usize].as_ref();
-            if envelope.blobs.is_empty()
-                && ring.is_some_and(|ring| ring.is_ready_for(routing, envelope, payload.len()))
-            {
-                return Ok(self.slot(envelope, payload.len()).tagged(envelope).fill(payload));
-            }
-            return self.prepare_and_fill(envelope, payload);
-        }
-        // In parts, or the envelope would be put on the stack before each send.
-        self.prepare_and_send(
-            envelope.action,
-            envelope.flag,
-            envelope.priority,
-            envelope.blobs,
-            envelope.payload_type,
-            payload,
-        )
+        // Copies, or the originals would be put on the stack before each send.
+        self.reborrow().prepare_and_send(&Envelope { ..envelope }, payload)
     }
 
-    /// Sends if that takes no further ado. Returns false otherwise.
+    /// Sends if that takes no further ado.
     #[inline(always)]
-    pub(crate) fn send_at_once(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> bool {
-        let is_ready = self.is_ready(envelope, payload.len());
-        if is_ready {
-            self.slot(envelope, payload.len()).fill(payload);
+    pub(crate) fn send_at_once(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Option<Sent> {
+        let label = self.label_if_plain(envelope, payload.len())?;
+        self.send_labelled(label, envelope, payload)
+    }
+
+    /// As [`send_at_once`](Self::send_at_once), for a plain message whose label is known.
+    #[inline(always)]
+    pub(crate) fn send_labelled(
+        &mut self,
+        label: Label,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<Sent> {
+        let is_batch = self.is_batch;
+        let mut ring = self.ready_ring(label, envelope.priority, payload.len())?;
+        let sent = ring.write(label, envelope, payload);
+        if !is_batch {
+            ring.announce();
         }
-        is_ready
+        Some(sent)
     }
 
     #[cold]
-    fn prepare_and_send(
-        &mut self,
-        action: &str,
-        flag: i64,
-        priority: Priority,
-        blobs: &[Blob],
-        payload_type: Option<&PayloadType>,
-        payload: &[u8],
-    ) -> Result<Sent> {
-        self.prepare_and_fill(
-            Envelope { action, flag, priority, blobs, payload_type, routing: None },
-            payload,
-        )
-    }
-
-    fn prepare_and_fill(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> Result<Sent> {
-        Ok(match self.make_ready(envelope, payload.len())? {
-            true => self.prepared_slot(envelope, payload.len()).fill(payload),
-            false => Sent::DROPPED,
-        })
+    #[inline(never)]
+    fn prepare_and_send(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Result<Sent> {
+        if !self.make_ready(*envelope, payload.len())? {
+            return Ok(Sent::DROPPED);
+        }
+        Ok(self.prepared_slot(*envelope, payload.len()).fill(payload))
     }
 
     /// Lends the place of a payload in the ring, to write and then [commit](Slot::commit).
@@ -160,13 +179,39 @@ impl<'a> Sender<'a> {
         envelope: impl Into<Envelope<'e>>,
         payload_bytes: usize,
     ) -> Result<Slot<'_>> {
-        let envelope = envelope.into();
-        if !self.is_ready(envelope, payload_bytes) {
-            std::hint::cold_path();
-            self.prepare_to_reserve(envelope, payload_bytes)?;
-            return Ok(self.prepared_slot(envelope, payload_bytes));
-        }
-        Ok(self.slot(envelope, payload_bytes))
+        self.reborrow().into_slot(envelope.into(), payload_bytes)
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_slot(
+        mut self,
+        envelope: Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Result<Slot<'a>> {
+        let label =
+            self.label_if_plain(&envelope, payload_bytes).filter(|_| envelope.routing.is_none());
+        let ready =
+            label.filter(|&label| self.hold_ready_ring(label, envelope.priority, payload_bytes));
+        let Some(label) = ready else {
+            // Copies, or the originals would be put on the stack before each reservation.
+            self.reborrow().prepare_to_reserve(&Envelope { ..envelope }, payload_bytes)?;
+            return Ok(Slot::prepared(self.outbox, &envelope, payload_bytes, self.is_batch));
+        };
+        let rings = self.outbox.links.current_mut().rings.enter();
+        let ring = rings.narrow(|rings| rings.by_priority[envelope.priority as usize].as_mut());
+        Ok(Slot::plain(
+            ring.expect("it is held"),
+            label.number,
+            envelope.flag,
+            payload_bytes,
+            self.is_batch,
+        ))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn prepare_to_reserve(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> Result<()> {
+        if self.make_ready(*envelope, payload_bytes)? { Ok(()) } else { Err(self.full()) }
     }
 
     /// Copies a plain value into the ring, for [`Message::plain`](crate::Message::plain).
@@ -242,7 +287,7 @@ impl<'a> Sender<'a> {
     /// a batch short-lived.
     #[inline]
     pub fn batch(&mut self) -> Batch<'_> {
-        Batch(Sender { outbox: self.outbox, is_batch: true, ..*self })
+        Batch(self.reborrow().unannounced())
     }
 
     /// As a [batch](Self::batch), but the caller must [`announce`](Self::announce).
@@ -251,23 +296,35 @@ impl<'a> Sender<'a> {
         Self { is_batch: true, ..self }
     }
 
+    #[inline(always)]
+    pub(crate) fn batched_if(self, is_batch: bool) -> Self {
+        Self { is_batch, ..self }
+    }
+
+    /// Sees to it that the receiver will find all that has been sent.
     #[inline]
     pub(crate) fn announce(&mut self) {
-        self.current_mut().announce();
+        self.link().announce();
+    }
+
+    /// The same for one priority.
+    #[inline]
+    pub(crate) fn announce_at(&mut self, priority: Priority) {
+        if let Some(mut ring) = self.link().ring(priority) {
+            ring.announce();
+        }
     }
 
     /// Writes any record into the ring that has been made for the normal priority, if that has room.
     #[cfg(fuzzing)]
-    pub fn forge(&mut self, kind: u8, action: u32, (flag, tag): (i64, u64), payload: &[u8]) {
-        let kinds = [Kind::Message, Kind::Action, Kind::Parcel, Kind::Spill, Kind::Token];
-        let header = nearwire_shm::ring::Header {
-            kind: kinds[usize::from(kind) % kinds.len()],
-            action,
-            flag,
-        };
-        let writer = &mut self.current_mut().ring(Priority::Normal).writer;
-        if writer.has_room(payload.len()) {
-            let mut reservation = writer.reserve(payload.len());
+    pub fn forge(&mut self, kind: u8, label: u32, (flag, tag): (i64, u64), payload: &[u8]) {
+        use nearwire_shm::ring::{Header, Kind};
+        let kinds = [Kind::Message, Kind::Definition, Kind::Parcel, Kind::Spill, Kind::Token];
+        let header = Header { kind: kinds[usize::from(kind) % kinds.len()], label, flag };
+        if let Some(mut ring) = self.link().ring(Priority::Normal)
+            && ring.writer.has_room(payload.len())
+        {
+            let mut reservation = ring.writer.reserve(payload.len());
             reservation.fill(payload);
             reservation.set_tag(tag);
             reservation.commit(header);
@@ -275,75 +332,85 @@ impl<'a> Sender<'a> {
     }
 
     /// The incarnation that messages go to now.
+    #[inline]
     pub fn receiver(&self) -> &Reference {
-        &self.current().receiver
+        &self.outbox.links.current().receiver
     }
 
     /// How many messages to it were dropped under [`WhenFull::Drop`].
     pub fn dropped(&self) -> u64 {
-        self.current().dropped
+        self.outbox.links.current().dropped
     }
 
     /// How far it has come. Asking often slows a busy receiver.
     pub fn progress(&self) -> Progress {
-        self.current().progress()
+        self.outbox.links.current().rings.look(Rings::progress).unwrap_or_default()
     }
 
     /// Asks the kernel where the pages of a ring are, having [prepared](Self::prepare) it.
     pub fn pages(&mut self, priority: Priority) -> Result<numa::Pages> {
-        self.prepare(priority)?;
-        let pages = self.current_mut().ring(priority).writer.segment().pages();
-        pages.map_err(|error| Error::segment("reading a ring's placement", error))
+        loop {
+            self.prepare(priority)?;
+            // If the ring has ended meanwhile, the next turn reports that.
+            if let Some(ring) = self.link().ring(priority) {
+                let pages = ring.writer.segment().pages();
+                return pages.map_err(|error| Error::segment("reading a ring's placement", error));
+            }
+        }
+    }
+
+    /// Whether a message can be sent with no further ado.
+    #[inline]
+    pub(crate) fn is_ready(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> bool {
+        let label = self.label_if_plain(envelope, payload_bytes);
+        label
+            .is_some_and(|label| self.ready_ring(label, envelope.priority, payload_bytes).is_some())
     }
 
     #[inline(always)]
-    pub(crate) fn is_ready(&self, envelope: Envelope<'_>, payload_bytes: usize) -> bool {
-        let ring = self.current().rings[envelope.priority as usize].as_ref();
-        envelope.routing.is_none()
-            && envelope.blobs.is_empty()
-            && ring.is_some_and(|ring| ring.is_ready(envelope, payload_bytes))
+    fn label_if_plain(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> Option<Label> {
+        if envelope.is_plain_with(payload_bytes) { self.outbox.labels.find(envelope) } else { None }
     }
 
-    /// The message must have been prepared.
+    #[inline(always)]
+    fn ready_ring(
+        &mut self,
+        label: Label,
+        priority: Priority,
+        payload_bytes: usize,
+    ) -> Option<Entered<'_, Ring>> {
+        self.link().ring(priority).filter(|ring| ring.is_ready(label, payload_bytes))
+    }
+
+    /// Says whether the ring is ready, and if so leaves it held.
+    #[inline(always)]
+    pub(crate) fn hold_ready_ring(
+        &mut self,
+        label: Label,
+        priority: Priority,
+        payload_bytes: usize,
+    ) -> bool {
+        self.ready_ring(label, priority, payload_bytes).map(std::mem::forget).is_some()
+    }
+
+    /// The message must have been [prepared](Self::try_prepare).
     #[inline]
     pub(super) fn prepared_slot(
         &mut self,
         envelope: Envelope<'_>,
         payload_bytes: usize,
     ) -> Slot<'_> {
-        let shape =
-            Shape::of(payload_bytes, envelope.blobs.len(), self.receiver().max_inline_bytes());
-        if shape.kind == Kind::Message && !self.receiver().can_move() {
-            return self.slot(envelope, payload_bytes).tagged(envelope);
-        }
-        let Outbox { current: Some(link), stay, .. } = self.outbox else {
-            unreachable!("a sender has a link");
-        };
-        let (ring, loans) = (link.ring(envelope.priority), &stay.domain.membership.process.loans);
-        Slot::with_parcel(ring, loans, envelope.flag, payload_bytes, shape, self.is_batch)
-            .tagged(envelope)
-    }
-
-    /// The ring must be ready.
-    #[inline(always)]
-    fn slot(&mut self, envelope: Envelope<'_>, payload_bytes: usize) -> Slot<'_> {
-        let is_batch = self.is_batch;
-        Slot::new(
-            self.current_mut().ring(envelope.priority),
-            envelope.flag,
-            payload_bytes,
-            is_batch,
-        )
+        Slot::prepared(self.outbox, &envelope, payload_bytes, self.is_batch)
     }
 
     #[inline(always)]
-    pub(super) fn current(&self) -> &Link {
-        self.outbox.current.as_ref().expect("a sender has a link")
+    fn reborrow(&mut self) -> Sender<'_> {
+        Sender { outbox: self.outbox, ..*self }
     }
 
     #[inline(always)]
-    pub(super) fn current_mut(&mut self) -> &mut Link {
-        self.outbox.current.as_mut().expect("a sender has a link")
+    pub(super) fn link(&mut self) -> &mut Link {
+        self.outbox.links.current_mut()
     }
 }
 
@@ -378,6 +445,6 @@ impl DerefMut for Batch<'_> {
 impl Drop for Batch<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0.current_mut().announce();
+        self.0.announce();
     }
 }

@@ -4,13 +4,14 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
-use nearwire_shm::ring::{Header, Kind, Reservation};
+use nearwire_shm::biased::Entered;
+use nearwire_shm::ring::{Header, Kind};
 
 use super::outcome::Sent;
-use super::parcel::{Packing, Shape};
-use super::ring::{Ring, Tally};
-use crate::Envelope;
+use super::parcel::{Shape, Spills};
+use super::ring::{Ring, message_header};
 use crate::blob::Loans;
+use crate::{Envelope, Outbox};
 
 /// The place of a payload in a ring, as bytes. Dropping it sends nothing.
 ///
@@ -18,151 +19,136 @@ use crate::blob::Loans;
 #[derive(Debug)]
 #[must_use = "nothing is sent until `commit`"]
 pub struct Slot<'a> {
-    reservation: Reservation<'a>,
-    tally: &'a mut Tally,
+    ring: Entered<'a, Ring>,
     header: Header,
+    /// The size of the ring's reservation.
+    record_bytes: usize,
+    payload_bytes: usize,
     is_batch: bool,
-    /// Unless it is a plain record.
-    packing: Option<Packing<'a>>,
+    /// If the ring's parcel has been prepared, or its receiver can move.
+    lender: Option<(&'a Loans, &'a mut Spills)>,
 }
 
 impl<'a> Slot<'a> {
+    /// The ring must be ready.
     #[inline(always)]
-    pub(super) fn new(ring: &'a mut Ring, flag: i64, payload_bytes: usize, is_batch: bool) -> Self {
-        let header = Header { kind: Kind::Message, action: ring.action_number, flag };
-        let reservation = ring.writer.reserve(payload_bytes);
-        Self { reservation, tally: &mut ring.tally, header, is_batch, packing: None }
-    }
-
-    /// The ring's parcel must have been prepared.
-    #[inline]
-    pub(super) fn with_parcel(
-        ring: &'a mut Ring,
-        loans: &'a Loans,
+    pub(super) fn plain(
+        ring: Entered<'a, Ring>,
+        label: u16,
         flag: i64,
         payload_bytes: usize,
-        shape: Shape,
         is_batch: bool,
     ) -> Self {
-        let header = Header { kind: shape.kind, action: ring.action_number, flag };
-        let reservation = ring.writer.reserve(shape.record_bytes);
-        let packing = Some(Packing {
-            parcel: &mut ring.parcel,
-            loans,
-            payload_bytes,
-            can_divert: ring.can_divert,
-        });
-        Self { reservation, tally: &mut ring.tally, header, is_batch, packing }
+        let header = message_header(label, flag);
+        Self { ring, header, record_bytes: payload_bytes, payload_bytes, is_batch, lender: None }
     }
 
+    /// The message must have been prepared on the outbox's current link.
     #[inline(always)]
-    pub(super) fn tagged(mut self, envelope: Envelope<'_>) -> Self {
+    pub(super) fn prepared(
+        outbox: &'a mut Outbox,
+        envelope: &Envelope<'_>,
+        payload_bytes: usize,
+        is_batch: bool,
+    ) -> Self {
+        let Outbox { links, spills, stay, .. } = outbox;
+        let link = links.current_mut();
+        let shape =
+            Shape::of(payload_bytes, envelope.blobs.len(), link.receiver.max_inline_bytes());
+        let ring = link
+            .rings
+            .enter()
+            .narrow(|rings| rings.by_priority[envelope.priority as usize].as_mut());
+        let mut ring = ring.expect("a prepared ring is held");
         if let Some(routing) = envelope.routing {
-            self.reservation.set_tag(routing.tag);
+            ring.writer.reserve(shape.record_bytes).set_tag(routing.tag);
         }
-        self
+        let header =
+            Header { kind: shape.kind, label: ring.prepared_label.into(), flag: envelope.flag };
+        let lends = shape.kind != Kind::Message || ring.can_divert;
+        let lender = lends.then_some((&stay.domain.membership.process.loans, spills));
+        Self { ring, header, record_bytes: shape.record_bytes, payload_bytes, is_batch, lender }
     }
 
     /// Shortens the payload. A greater length changes nothing.
-    #[inline]
+    #[inline(always)]
     pub fn truncate(&mut self, payload_bytes: usize) {
-        match &mut self.packing {
-            None => self.reservation.truncate(payload_bytes),
-            Some(packing) => packing.payload_bytes = packing.payload_bytes.min(payload_bytes),
-        }
+        self.payload_bytes = self.payload_bytes.min(payload_bytes);
     }
 
     /// Sends the message. In the child of a `fork` it drops it instead.
-    #[inline]
-    pub fn commit(self) -> Sent {
-        if self.tally.origin.is_inherited() { Sent::DROPPED } else { self.publish() }
+    #[inline(always)]
+    pub fn commit(mut self) -> Sent {
+        if self.ring.origin.is_inherited() {
+            return Sent::DROPPED;
+        }
+        let (ring, mut record_bytes, mut counted_bytes) =
+            (&mut *self.ring, self.payload_bytes, self.payload_bytes);
+        if let (Kind::Parcel | Kind::Spill, Some((loans, spills))) =
+            (self.header.kind, &mut self.lender)
+        {
+            counted_bytes = counted_bytes.wrapping_add(ring.parcel.blob_bytes());
+            let record = ring.writer.reserve(self.record_bytes).into_payload();
+            record_bytes =
+                ring.parcel.seal(loans, spills, record, self.payload_bytes, ring.sent + 1);
+        }
+        let mut reservation = ring.writer.reserve(self.record_bytes);
+        reservation.truncate(record_bytes);
+        reservation.commit(self.header);
+        let sent = ring.count(counted_bytes);
+        if !self.is_batch {
+            ring.announce();
+        }
+        sent
     }
 
     #[inline(always)]
     pub(super) fn fill(mut self, payload: &[u8]) -> Sent {
-        match self.packing {
-            None => self.reservation.fill(payload),
-            Some(_) => self.copy_from_slice(payload),
+        if !self.ring.parcel.has_payload() {
+            self.copy_from_slice(payload);
         }
-        self.publish()
+        self.commit()
     }
+}
 
+impl Drop for Slot<'_> {
     #[inline(always)]
-    fn publish(self) -> Sent {
-        let Self { reservation, tally, header, is_batch, packing } = self;
-        match packing {
-            None => {
-                let bytes = reservation.payload().len();
-                commit(reservation, tally, (header, bytes), is_batch)
-            }
-            Some(packing) => packing.commit(reservation, tally, header, is_batch),
+    fn drop(&mut self) {
+        if let Some((loans, _)) = self.lender {
+            end_lending(&mut self.ring, loans);
         }
     }
 }
 
-/// Sends a plain record with flag 0. It makes no [`Slot`], which unwinding would want on the stack.
-#[inline(always)]
-pub(super) fn send_plain(ring: &mut Ring, payload: &[u8]) {
-    let header = Header { kind: Kind::Message, action: ring.action_number, flag: 0 };
-    let mut reservation = ring.writer.reserve(payload.len());
-    reservation.fill(payload);
-    commit(reservation, &mut ring.tally, (header, payload.len()), false);
-}
-
-#[inline(always)]
-fn commit(
-    reservation: Reservation<'_>,
-    tally: &mut Tally,
-    (header, bytes): (Header, usize),
-    is_batch: bool,
-) -> Sent {
-    let writer = reservation.commit(header);
-    tally.sent += 1;
-    writer.count(tally.sent, bytes as u64);
-    let sent = Sent(tally.sent);
-    if !is_batch {
-        tally.announce(writer);
-    }
-    sent
-}
-
-impl Packing<'_> {
-    /// It is dropped only after the commit, which may let the ring end.
-    fn commit(
-        mut self,
-        mut reservation: Reservation<'_>,
-        tally: &mut Tally,
-        header: Header,
-        is_batch: bool,
-    ) -> Sent {
-        let bytes = self.payload_bytes.wrapping_add(self.parcel.blob_bytes());
-        let record_bytes = match header.kind {
-            Kind::Message => self.payload_bytes,
-            _ => self.seal(reservation.payload_mut(), tally.sent + 1),
-        };
-        reservation.truncate(record_bytes);
-        commit(reservation, tally, (header, bytes), is_batch)
+/// Gives up the loans that were not made, and lets a ring whose receiver has moved end.
+fn end_lending(ring: &mut Ring, loans: &Loans) {
+    if !ring.origin.is_inherited() {
+        ring.parcel.discard(loans);
+        if ring.can_divert {
+            ring.outlet.set_writing(false);
+        }
     }
 }
 
 impl Deref for Slot<'_> {
     type Target = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
-        let record = self.reservation.payload();
-        self.packing.as_ref().map_or(record, |packing| packing.payload(record))
+        let record = self.ring.writer.reserved(self.record_bytes);
+        let body =
+            if self.header.kind == Kind::Spill { self.ring.parcel.body(record) } else { record };
+        &body[..self.payload_bytes]
     }
 }
 
 impl DerefMut for Slot<'_> {
-    #[inline]
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
-        let record = self.reservation.payload_mut();
-        match &mut self.packing {
-            None => record,
-            Some(packing) => packing.payload_mut(record),
-        }
+        let Ring { writer, parcel, .. } = &mut *self.ring;
+        let record = writer.reserve(self.record_bytes).into_payload();
+        let body = if self.header.kind == Kind::Spill { parcel.body_mut(record) } else { record };
+        &mut body[..self.payload_bytes]
     }
 }
 

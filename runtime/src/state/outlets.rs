@@ -90,9 +90,8 @@ impl Outlet {
         if !self.flush(when_full) {
             return Ok(false);
         }
-        self.attempt(|outbox| match outbox.sender().when_full(when_full) {
-            sender if sender.is_ready(envelope, bytes) => Ok(()),
-            mut sender => sender.reserve(envelope, bytes).map(drop),
+        self.attempt(|outbox| {
+            outbox.sender().when_full(when_full).reserve(envelope, bytes).map(drop)
         })
     }
 }
@@ -110,7 +109,8 @@ impl Outlets {
 
     pub(super) fn connect(&mut self, number: usize, broker: Reference) -> Result<()> {
         self.outbox.monitor(&broker)?;
-        let outbox = self.outbox.twin(Publishing::default(), Some(&broker));
+        let mut outbox = self.outbox.twin(Publishing::default());
+        outbox.open_link(&broker, None);
         self.outlets[number] = Some(Outlet {
             broker,
             outbox,

@@ -1,19 +1,25 @@
+use nearwire_numa::Pages;
+
 use super::*;
 use crate::atomic::Ordering::Relaxed;
-use crate::{Error, Segment};
+use crate::{Error, preamble};
 
-const DROPPED: usize = WRITTEN + 24;
-const THROTTLED: usize = WRITTEN + 32;
-const MOST_QUEUED: usize = WRITTEN + 40;
-const MISSED: usize = READ + 16;
-const COPIED: usize = READ + 24;
+const DROPPED: usize = WRITTEN + 64;
+const THROTTLED: usize = WRITTEN + 72;
+const MOST_QUEUED: usize = WRITTEN + 80;
+const MISSED: usize = READ + 24;
+const COPIED: usize = READ + 32;
 
 /// A ring's counters, for any thread of either end's process.
 ///
 /// Every access is relaxed: they are only reports, and the ring never acts on one. For the same reason a
 /// peer that scribbles on them makes only the report wrong.
 #[derive(Debug)]
-pub struct Gauge(pub(super) Segment);
+pub struct Gauge {
+    own: Segment,
+    /// The shared ring that goes with it.
+    shared: Option<Segment>,
+}
 
 /// What a [`Gauge`] shows.
 #[derive(Clone, Copy, Debug)]
@@ -39,10 +45,17 @@ pub struct Reading {
 impl Gauge {
     /// Takes two lines away from the ends, once.
     pub fn read(&self) -> Reading {
-        let load = |offset| self.0.word(offset).load(Relaxed);
+        let load = |offset| self.own.word(offset).load(Relaxed);
+        // What the shared ring has counted since this reader joined.
+        let count = |offset: usize| {
+            let total = self.shared.as_ref().map_or(0, |shared| shared.word(offset).load(Relaxed));
+            let [from, until] =
+                [SHARED_FROM, SHARED_UNTIL].map(|start| load(start + offset - SENT));
+            load(offset).wrapping_add(total.min(until).saturating_sub(from))
+        };
         Reading {
-            sent: load(SENT),
-            bytes: load(BYTES),
+            sent: count(SENT),
+            bytes: count(BYTES),
             finished: load(FINISHED),
             most_queued: load(MOST_QUEUED),
             dropped: load(DROPPED),
@@ -55,52 +68,94 @@ impl Gauge {
     /// Raises the high mark.
     pub fn note_queued(&self, count: u64) {
         // The load spares the writer's line a store that changes nothing.
-        if count > self.0.word(MOST_QUEUED).load(Relaxed) {
-            self.0.word(MOST_QUEUED).fetch_max(count, Relaxed);
+        if count > self.own.word(MOST_QUEUED).load(Relaxed) {
+            self.own.word(MOST_QUEUED).fetch_max(count, Relaxed);
         }
     }
 
     /// Counts a message that was dropped.
     pub fn add_dropped(&self) {
-        self.0.word(DROPPED).fetch_add(1, Relaxed);
+        self.own.word(DROPPED).fetch_add(1, Relaxed);
     }
 
     /// Counts messages that were overwritten.
     pub fn add_missed(&self, count: u64) {
-        self.0.word(MISSED).fetch_add(count, Relaxed);
+        self.own.word(MISSED).fetch_add(count, Relaxed);
     }
 
     /// Notes a message that can no longer be overwritten.
     pub fn note_copied(&self, sequence: u64) {
-        self.0.word(COPIED).store(sequence, Relaxed);
+        self.own.word(COPIED).store(sequence, Relaxed);
     }
 
     /// Counts a wait for room.
     pub fn add_throttled(&self, nanoseconds: u64) {
-        self.0.word(THROTTLED).fetch_add(nanoseconds, Relaxed);
+        self.own.word(THROTTLED).fetch_add(nanoseconds, Relaxed);
     }
 
-    /// Maps every page of a ring that was [opened lazily](Segment::open_lazily).
+    /// Maps every page that a ring which was [opened lazily](Segment::open_lazily) has so far.
     pub fn populate(&self) -> Result<(), Error> {
-        self.0.populate()
+        for segment in self.shared.iter().chain([&self.own]) {
+            allocated(segment).populate()?;
+        }
+        Ok(())
     }
 
     /// Asks the kernel on which nodes the ring's pages are.
     pub fn nodes(&self) -> Result<Vec<u32>, Error> {
-        self.0.nodes()
+        allocated(self.shared.as_ref().unwrap_or(&self.own)).nodes()
     }
 }
 
+/// A ring's segment, having been told how much of it the writer has allocated.
+fn allocated(segment: &Segment) -> &Segment {
+    segment.note_allocated(segment.word(ALLOCATED).load(Relaxed) as usize);
+    segment
+}
+
 impl Writer {
-    /// Its counters.
-    pub fn gauge(&self) -> Gauge {
-        Gauge(self.segment().share())
+    /// Its counters, with those of the shared ring that its reader is to join.
+    pub fn gauge(&self, shared: Option<&shared::Writer>) -> Gauge {
+        Gauge { own: self.segment.share(), shared: shared.map(|shared| shared.segment().share()) }
     }
 }
 
 impl Reader {
     /// Its counters.
     pub fn gauge(&self) -> Gauge {
-        Gauge(self.segment().share())
+        let shared = self.shared.as_ref().map(|view| view.records.share());
+        Gauge { own: self.own.share(), shared }
+    }
+
+    /// A view for another thread to notice that this ring is stuck.
+    pub fn probe(&self) -> Probe {
+        Probe { gauge: self.gauge(), stuck_at: None }
+    }
+
+    /// Asks the kernel where the pages are of the ring that the next record is in.
+    pub fn pages(&self) -> Result<Pages, Error> {
+        allocated(self.segment()).pages()
+    }
+}
+
+/// Watches a ring's control words from outside. It writes nothing.
+#[derive(Debug)]
+pub struct Probe {
+    gauge: Gauge,
+    /// The read positions at the last look, if records were waiting then.
+    stuck_at: Option<[u64; 2]>,
+}
+
+impl Probe {
+    /// Whether the ring is damaged, or a record has waited in it since the previous call.
+    pub fn is_stuck(&mut self) -> bool {
+        let Gauge { own, shared } = &self.gauge;
+        // Relaxed: the answer only prompts the reader to look for itself.
+        let load = |segment: &Segment, offset| segment.word(offset).load(Relaxed);
+        let read = [load(own, READ), load(own, SHARED_READ)];
+        let is_waiting = load(own, WRITTEN) != read[0]
+            || shared.as_ref().is_some_and(|shared| load(shared, WRITTEN) != read[1]);
+        let before = std::mem::replace(&mut self.stuck_at, is_waiting.then_some(read));
+        is_waiting && before == Some(read) || preamble::check(own, MAGIC).is_err()
     }
 }

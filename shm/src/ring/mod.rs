@@ -4,8 +4,8 @@
 //!
 //! A *position* counts the bytes that have passed since the ring was made. The bytes from the
 //! reader's position up to the writer's are the reader's to read; all others are the writer's to
-//! write. Each control word has one side that writes it. Either side checks what it loads, and
-//! takes offsets only from its own private state.
+//! write. Each control word has one side that writes it. Either side checks what it loads before it
+//! forms an offset from it.
 //!
 //! Two release/acquire pairs hand the bytes over:
 //!
@@ -27,12 +27,20 @@
 //! the reader sees the record, or the writer sees the word and rings the doorbell. A writer that
 //! sleeps for room does the same with `wanted` and `read`.
 //!
-//! That fence is a third of a stream's cost, so a reader that never sleeps may
+//! That fence is much of a stream's cost, so a reader that is busy may
 //! [waive it](Reader::promise_to_poll).
+//!
+//! # Growing
+//!
+//! A ring's segment has its full size from the start, but only its first page. A **jump** is a record
+//! that says where the next one is. The writer jumps back to the start at the end of what it has
+//! allocated, and forward to new memory when the reader is in its way. `space.rs` has the rules.
 
 #[cfg(not(loom))]
 mod gauge;
 mod reader;
+pub mod shared;
+mod space;
 mod writer;
 
 use std::mem::offset_of;
@@ -40,12 +48,13 @@ use std::mem::offset_of;
 use crossbeam_utils::CachePadded;
 
 #[cfg(not(loom))]
-pub use gauge::{Gauge, Reading};
-pub use reader::{Probe, Reader};
+pub use gauge::{Gauge, Probe, Reading};
+pub use reader::Reader;
 pub use writer::{Reservation, Writer};
 
-use crate::LINE_BYTES;
+use crate::atomic::AtomicU64;
 use crate::preamble::Preamble;
+use crate::{LINE_BYTES, Segment};
 
 const MAGIC: [u8; 8] = *b"nw-ring\0";
 
@@ -54,26 +63,34 @@ const MAGIC: [u8; 8] = *b"nw-ring\0";
 struct Control {
     preamble: CachePadded<Preamble>,
     /// The writer's position. The reader loads it only to tell an empty ring from a damaged one.
-    /// Then come the writer's counters and the high mark, which only a gauge reads.
-    written: CachePadded<[u64; 6]>,
-    /// The reader's position, then its counts of finished, missed and copied messages.
-    read: CachePadded<[u64; 4]>,
+    /// Then come how much it has allocated, and the counters, which only a gauge reads.
+    written: CachePadded<[u64; 11]>,
+    /// The reader's position here and in the shared ring, then its counts of finished, missed and copied messages.
+    read: CachePadded<[u64; 5]>,
     /// From the reader: how often it has stopped polling (high 48 bits), and its doorbell bit.
     quiet: CachePadded<u64>,
-    /// From the writer: the read position at which it wants to be woken.
+    /// From the writer: the read position at which it wants to be woken, perhaps with [`IN_SHARED`].
     wanted: CachePadded<u64>,
 }
 
 const WRITTEN: usize = offset_of!(Control, written);
 const SENT: usize = WRITTEN + 8;
 const BYTES: usize = WRITTEN + 16;
+const ALLOCATED: usize = WRITTEN + 24;
+/// The shared ring's [`SENT`] and [`BYTES`] when this ring's reader first joined it, and when it left for good.
+const SHARED_FROM: usize = WRITTEN + 32;
+const SHARED_UNTIL: usize = WRITTEN + 48;
 const READ: usize = offset_of!(Control, read);
-const FINISHED: usize = READ + 8;
+const SHARED_READ: usize = READ + 8;
+const FINISHED: usize = READ + 16;
 const QUIET: usize = offset_of!(Control, quiet);
 const WANTED: usize = offset_of!(Control, wanted);
 
 /// The `quiet` word of a reader that has waived the fence. No count of its stops is zero.
 const POLLING: u64 = 1;
+
+/// In `wanted`: the position is one in the shared ring.
+const IN_SHARED: u64 = 1;
 
 /// The bytes of a ring's segment that come before its records.
 pub const CONTROL_BYTES: usize = size_of::<Control>();
@@ -81,12 +98,12 @@ pub const CONTROL_BYTES: usize = size_of::<Control>();
 /// The start of a record, which is the start of a line.
 #[repr(C)]
 struct Head {
-    /// The stamp (high 32 bits) and the payload's length.
+    /// The payload's length (high 32 bits) and the stamp.
     commit: u64,
-    /// From the low end: the gap before the payload (16 bits), the kind (16), the action (32).
+    /// From the low end: the gap before the payload (16 bits), the kind (16), the label (32).
     shape: u64,
     flag: u64,
-    /// Written and read only if the action's definition says so.
+    /// Written and read only if the label's definition says so.
     tag: u64,
 }
 
@@ -109,8 +126,17 @@ const _: () = {
 /// The largest segment for a ring: any length in it fits a commit word.
 pub const MAX_SEGMENT_BYTES: usize = 1 << 30;
 
-/// The kind of the record that fills the ring's end when the next would not fit there.
-const PADDING: u16 = 3;
+/// The kinds of the records that say where the next one is. They take a line each, and no reader shows them.
+///
+/// The next is at the offset that stands in place of the label.
+const JUMP: u16 = 3;
+/// The next is in the shared ring, at the offset in place of the label and the position in place of the flag.
+const JOIN: u16 = 7;
+/// In a shared ring: the next is in the reader's own.
+const LEAVE: u16 = 8;
+
+/// The most room that a writer keeps after a record: for a `LEAVE` and a `JUMP`.
+const SPARE_BYTES: usize = 2 * LINE_BYTES;
 
 /// What a record is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -119,8 +145,8 @@ pub enum Kind {
     /// A message.
     #[default]
     Message = 1,
-    /// From here on, the header's action number stands for the payload's text.
-    Action = 2,
+    /// From here on, the header's label stands for what the payload says.
+    Definition = 2,
     /// A message whose payload is followed by the handles of blobs.
     Parcel = 4,
     /// A message that did not fit: the record's one blob holds it, as a parcel would.
@@ -134,22 +160,35 @@ pub enum Kind {
 pub struct Header {
     /// What the record is for.
     pub kind: Kind,
-    /// The number of an action.
-    pub action: u32,
+    /// The number that stands for an action, and for what goes with that.
+    pub label: u32,
     /// The user's integer.
     pub flag: i64,
 }
 
-/// The largest payload for a ring in a segment of this size. Its record takes half the ring, so it
+/// The largest payload for a ring in a segment of this size. Its record takes just under half the ring, so it
 /// fits an empty ring wherever the last record ended.
 pub const fn max_payload_bytes(segment_bytes: usize) -> usize {
-    (segment_bytes - CONTROL_BYTES) / 2 / LINE_BYTES * LINE_BYTES - HEAD_BYTES
+    (segment_bytes - CONTROL_BYTES - SPARE_BYTES - 1) / 2 / LINE_BYTES * LINE_BYTES - HEAD_BYTES
 }
 
 /// The writer and the reader rely on this for every offset that they form.
 fn assert_fits(segment_bytes: usize) {
-    assert!((CONTROL_BYTES + 2 * LINE_BYTES..=MAX_SEGMENT_BYTES).contains(&segment_bytes));
+    let least_bytes = CONTROL_BYTES + SPARE_BYTES + 3 * LINE_BYTES;
+    assert!((least_bytes..=MAX_SEGMENT_BYTES).contains(&segment_bytes));
     assert!(segment_bytes.is_multiple_of(LINE_BYTES));
+}
+
+/// A control word.
+///
+/// # Safety
+///
+/// The segment has passed [`assert_fits`].
+#[inline(always)]
+unsafe fn control<const OFFSET: usize>(segment: &Segment) -> &AtomicU64 {
+    const { assert!(OFFSET.is_multiple_of(8) && OFFSET < CONTROL_BYTES) };
+    // SAFETY: such a segment holds the control words.
+    unsafe { segment.word_unchecked(OFFSET) }
 }
 
 #[inline]
@@ -160,10 +199,10 @@ const fn whole_lines(bytes: usize) -> usize {
 /// The stamp for a record at `position`. It is never zero, so fresh memory holds no record.
 #[inline]
 const fn stamp(position: u64) -> u32 {
-    (position / LINE_BYTES as u64) as u32 | 1 << 31
+    position as u32 | 1
 }
 
 #[inline]
 const fn bears_stamp(word: u64, position: u64) -> bool {
-    (word >> 32) as u32 == stamp(position)
+    word as u32 == stamp(position)
 }

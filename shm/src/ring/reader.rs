@@ -1,15 +1,20 @@
 use std::hint::cold_path;
+use std::mem;
+use std::sync::Arc;
 
 use super::*;
 use crate::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::atomic::{AtomicU64, fence};
-use crate::{Corrupt, Segment, preamble};
+use crate::atomic::fence;
+use crate::{Corrupt, preamble};
 
 /// A record of this size is evicted once it is read. For a smaller one, the wait for that at the next fence
 /// would cost more than its writer gains.
 const EVICTED_BYTES: usize = 2048;
 
-/// The reading end of a ring.
+/// More records that only say where the next one is than a sound writer puts in a row.
+const MOST_MARKERS: usize = 16;
+
+/// The reading end of a ring, and of the [shared](super::shared) ring that goes with it, if one does.
 ///
 /// A payload cannot be borrowed past its release:
 ///
@@ -21,19 +26,64 @@ const EVICTED_BYTES: usize = 2048;
 /// }
 /// ```
 #[derive(Debug)]
+#[repr(C)]
 pub struct Reader {
-    segment: Segment,
-    position: u64,
-    /// Where `position` falls in the segment: the start of a line after the control words.
-    offset: usize,
-    /// The payload of the record at `offset`, checked to end inside the segment. Both are zero
+    /// The payload of the record at the cursor, checked to end before the segment's last line. Both are zero
     /// when no record has been peeked at.
     payload_offset: usize,
     payload_bytes: usize,
-    /// How often polling has stopped.
-    quiet_epoch: u64,
     /// The last `wanted` word for which the writer was woken.
     answered: u64,
+    /// Where the next record is.
+    cursor: Cursor,
+    /// Its own ring, which has the control words.
+    pub(super) own: Segment,
+    /// With a shared ring: the cursor of whichever ring is not being read.
+    parked: Option<Box<Cursor>>,
+    pub(super) shared: Option<Arc<shared::View>>,
+    /// How often polling has stopped.
+    quiet_epoch: u64,
+}
+
+/// A place in a ring.
+#[derive(Debug)]
+#[repr(C)]
+struct Cursor {
+    position: u64,
+    /// Where `position` falls in the segment: the start of a line after the control words.
+    offset: usize,
+    /// The control word that shows `position` to the writer: [`READ`] or [`SHARED_READ`].
+    read_word: usize,
+    /// It has passed [`assert_fits`], and may be read-only.
+    segment: Segment,
+}
+
+impl Cursor {
+    fn new(segment: &Segment, read_word: usize) -> Self {
+        Self { position: 0, offset: CONTROL_BYTES, read_word, segment: segment.share() }
+    }
+
+    fn is_shared(&self) -> bool {
+        self.read_word == SHARED_READ
+    }
+
+    fn has_line_at(&self, offset: usize) -> bool {
+        (CONTROL_BYTES..self.segment.size_bytes()).contains(&offset)
+            && offset.is_multiple_of(LINE_BYTES)
+    }
+
+    #[inline(always)]
+    fn head<const OFFSET: usize>(&self) -> &AtomicU64 {
+        const { assert!(OFFSET.is_multiple_of(8) && OFFSET < HEAD_BYTES) };
+        // SAFETY: `offset` is the start of a line in the segment.
+        unsafe { self.segment.word_unchecked(self.offset + OFFSET) }
+    }
+
+    /// The writer's position.
+    fn written(&self) -> u64 {
+        // Acquire: the commit words before this position are then visible.
+        self.segment.word(WRITTEN).load(Acquire)
+    }
 }
 
 impl Reader {
@@ -42,50 +92,46 @@ impl Reader {
     /// # Panics
     ///
     /// On a size for which [`Writer::create`] would.
-    pub fn open(segment: Segment) -> Result<Self, Corrupt> {
+    pub fn open(segment: Segment, shared: Option<Arc<shared::View>>) -> Result<Self, Corrupt> {
         assert_fits(segment.size_bytes());
         preamble::check(&segment, MAGIC)?;
         Ok(Self {
-            segment,
-            position: 0,
-            offset: CONTROL_BYTES,
             payload_offset: 0,
             payload_bytes: 0,
-            quiet_epoch: 0,
             answered: 0,
+            cursor: Cursor::new(&segment, READ),
+            own: segment,
+            parked: shared.as_ref().map(|view| Box::new(Cursor::new(&view.records, SHARED_READ))),
+            shared,
+            quiet_epoch: 0,
         })
     }
 
-    /// The ring's memory.
+    /// The memory that the next record is in.
     pub fn segment(&self) -> &Segment {
-        &self.segment
-    }
-
-    /// A view for another thread to notice that this ring is stuck.
-    pub fn probe(&self) -> Probe {
-        Probe { segment: self.segment.share(), stuck_at: None }
+        &self.cursor.segment
     }
 
     /// Whether [`peek`](Self::peek) has something to look at.
-    #[inline]
+    #[inline(always)]
     pub fn is_ready(&self) -> bool {
         // Relaxed: only a hint; `peek` loads the word again.
-        bears_stamp(self.head::<0>().load(Relaxed), self.position)
+        bears_stamp(self.cursor.head::<0>().load(Relaxed), self.cursor.position)
     }
 
     /// Copies and checks the next record's header. The record stays until it is released.
     pub fn peek(&mut self) -> Result<Option<Header>, Corrupt> {
-        while let Some(head) = self.load_head() {
-            let mut kinds =
-                [Kind::Message, Kind::Parcel, Kind::Action, Kind::Spill, Kind::Token].into_iter();
-            if let Some(header) = kinds.find_map(|kind| self.accept(head, kind)) {
+        for _ in 0..MOST_MARKERS {
+            let Some((commit, shape)) = self.load_head() else {
+                break;
+            };
+            let kinds = [Kind::Message, Kind::Parcel, Kind::Definition, Kind::Spill, Kind::Token];
+            if let Some(header) =
+                kinds.into_iter().find_map(|kind| self.accept(commit, shape, kind))
+            {
                 return Ok(Some(header));
             }
-            // Padding never starts the ring, so this loop runs twice at most.
-            if head.1 != u64::from(PADDING) << 16 || self.offset == CONTROL_BYTES {
-                return Err(Corrupt::Record(self.position));
-            }
-            self.advance(self.segment.size_bytes() - self.offset);
+            self.follow_marker(shape).ok_or(Corrupt::Record(self.cursor.position))?;
         }
         Ok(None)
     }
@@ -94,84 +140,129 @@ impl Reader {
     /// record, and no header for any record but a sound message.
     #[inline(always)]
     pub fn peek_message(&mut self) -> Option<Option<Header>> {
-        self.load_head().map(|head| self.accept(head, Kind::Message))
+        let (commit, shape) = self.load_head()?;
+        Some(self.accept(commit, shape, Kind::Message))
     }
 
     /// The next record's commit word and shape.
     #[inline(always)]
     fn load_head(&self) -> Option<(u64, u64)> {
-        // Acquire: the record comes before its commit word.
-        let commit = self.head::<0>().load(Acquire);
-        // Relaxed, here and for the flag: the commit word has published them.
-        bears_stamp(commit, self.position).then(|| (commit, self.head::<SHAPE>().load(Relaxed)))
+        let (commit, shape) = (self.cursor.head::<0>(), self.cursor.head::<SHAPE>());
+        // Acquire: the record comes before its commit word. On x86-64 and AArch64 that is a plain load, which
+        // read-only memory allows.
+        let commit = commit.load(Acquire);
+        // Relaxed: the commit word has published it.
+        bears_stamp(commit, self.cursor.position).then(|| (commit, shape.load(Relaxed)))
     }
 
-    /// Takes the record for the next, if it is of this kind and ends inside the segment.
+    /// Takes the record for the next, if it is of this kind and ends before the segment's last line.
     #[inline(always)]
-    fn accept(&mut self, (commit, shape): (u64, u64), kind: Kind) -> Option<Header> {
+    fn accept(&mut self, commit: u64, shape: u64, kind: Kind) -> Option<Header> {
         let payload_offset = HEAD_BYTES + (shape as usize & GAP_BYTES);
-        let payload_bytes = commit as u32 as usize;
+        let payload_bytes = commit >> 32;
+        let end = (self.cursor.offset + payload_offset + LINE_BYTES) as u64 + payload_bytes;
         if shape as u32 & !(GAP_BYTES as u32) != (kind as u32) << 16
-            || payload_bytes > self.segment.size_bytes() - self.offset - payload_offset
+            || end > self.cursor.segment.size_bytes() as u64
         {
             cold_path();
             return None;
         }
-        (self.payload_offset, self.payload_bytes) = (payload_offset, payload_bytes);
-        let flag = self.head::<FLAG>().load(Relaxed) as i64;
-        Some(Header { kind, action: (shape >> 32) as u32, flag })
+        (self.payload_offset, self.payload_bytes) = (payload_offset, payload_bytes as usize);
+        // Relaxed: the commit word has published it.
+        let flag = self.cursor.head::<FLAG>().load(Relaxed) as i64;
+        Some(Header { kind, label: (shape >> 32) as u32, flag })
+    }
+
+    /// Goes where a record that is no message says the next one is. Gives nothing if that record is unsound.
+    fn follow_marker(&mut self, shape: u64) -> Option<()> {
+        let (kind, target) = ((shape >> 16) as u16, (shape >> 32) as usize);
+        let Cursor { position, offset, .. } = self.cursor;
+        let after_marker = (position + LINE_BYTES as u64, offset + LINE_BYTES);
+        match kind {
+            JUMP if self.cursor.has_line_at(target) => {
+                let step_bytes = if target > offset { target - offset } else { LINE_BYTES };
+                self.move_to(position + step_bytes as u64, target);
+            }
+            JOIN if !self.cursor.is_shared() && self.cursor.has_line_at(after_marker.1) => {
+                // Relaxed: the commit word has published it.
+                let shared_position = self.cursor.head::<FLAG>().load(Relaxed);
+                if !self.parked.as_ref()?.has_line_at(target) || shared_position >= 1 << 62 {
+                    return None;
+                }
+                self.move_to(after_marker.0, after_marker.1);
+                mem::swap(&mut self.cursor, self.parked.as_mut()?);
+                self.move_to(shared_position, target);
+            }
+            LEAVE if self.cursor.is_shared() && self.cursor.has_line_at(after_marker.1) => {
+                self.move_to(after_marker.0, after_marker.1);
+                mem::swap(&mut self.cursor, self.parked.as_mut()?);
+            }
+            _ => return None,
+        }
+        Some(())
     }
 
     /// The payload of the record last peeked at; empty once that is released.
-    #[inline]
+    #[inline(always)]
     pub fn payload(&self) -> &[u8] {
-        // SAFETY: `peek` checked the range, and the writer leaves it alone until `advance`, which
+        let Cursor { segment, offset, .. } = &self.cursor;
+        // SAFETY: `peek` checked the range, and the writer leaves it alone until `move_to`, which
         // needs `&mut self`.
-        unsafe { self.segment.bytes(self.offset + self.payload_offset, self.payload_bytes) }
+        unsafe { segment.bytes(offset + self.payload_offset, self.payload_bytes) }
     }
 
     /// The tag of the record last peeked at. Unless its writer set one, it is any number.
     #[inline]
     pub fn tag(&self) -> u64 {
         // Relaxed: the commit word has published it.
-        self.head::<TAG>().load(Relaxed)
+        self.cursor.head::<TAG>().load(Relaxed)
     }
 
-    /// How many bytes have been released.
-    pub fn position(&self) -> u64 {
-        self.position
+    /// How far it has come, and how far it must to pass the start of each record that is there now. With a shared
+    /// ring it has no one position, and must go on until it finds no record.
+    pub fn span(&self) -> (u64, u64) {
+        if self.shared.is_some() {
+            return (0, u64::MAX);
+        }
+        // A writer that was killed may have committed one record more than it has shown.
+        (self.cursor.position, self.cursor.position + self.lead_bytes() + 1)
     }
 
-    /// A position past the start of each record that is in the ring now.
-    pub fn end(&self) -> u64 {
-        // Acquire: the commit words before this position are then visible.
-        let written = self.control::<WRITTEN>().load(Acquire);
-        // A writer that was killed may have committed one record more, which starts there.
-        written
-            .saturating_add(1)
-            .clamp(self.position, self.position + self.segment.size_bytes() as u64)
+    /// How far the writer is ahead. Asking takes a line from the writer.
+    pub fn lead_bytes(&self) -> u64 {
+        let lead_bytes = self.cursor.written().saturating_sub(self.cursor.position);
+        // A ring that has just grown can hold parts of two laps.
+        lead_bytes.min(2 * self.cursor.segment.size_bytes() as u64)
     }
 
     /// Gives the record last peeked at back to the writer.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self) {
         let record_bytes = whole_lines(self.payload_offset + self.payload_bytes);
         if record_bytes >= EVICTED_BYTES {
-            cold_path();
-            self.segment.evict(self.offset, record_bytes);
+            self.evict(record_bytes);
         }
-        self.advance(record_bytes);
+        self.move_to(self.cursor.position + record_bytes as u64, self.cursor.offset + record_bytes);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn evict(&self, record_bytes: usize) {
+        // Other readers may be about to read a shared record.
+        if !self.cursor.is_shared() {
+            self.cursor.segment.evict(self.cursor.offset, record_bytes);
+        }
     }
 
     /// Tells a writer that outlives us that the messages up to `sequence` are done with.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, sequence: u64) {
         // Release: the work for those messages comes before the count.
         self.control::<FINISHED>().store(sequence, Release);
     }
 
     /// Whether the writer has asked for a wake-up, which may not be due yet.
-    #[inline]
+    #[inline(always)]
     pub fn is_wanted(&self) -> bool {
         // Relaxed: only a hint.
         self.control::<WANTED>().load(Relaxed) != self.answered
@@ -181,11 +272,14 @@ impl Reader {
     ///
     /// Without a fence this can miss a writer that is just falling asleep. The next call sees it,
     /// and a call after [`go_quiet`](Self::go_quiet) misses nothing.
-    #[inline]
     pub fn owes_wake_up(&mut self) -> bool {
         // Relaxed: the word publishes nothing else.
         let wanted = self.control::<WANTED>().load(Relaxed);
-        if wanted == self.answered || wanted > self.position {
+        let is_this_ring = self.cursor.is_shared() == (wanted & IN_SHARED != 0);
+        let cursor = if is_this_ring { Some(&self.cursor) } else { self.parked.as_deref() };
+        if wanted == self.answered
+            || cursor.is_some_and(|cursor| wanted & !IN_SHARED > cursor.position)
+        {
             return false;
         }
         self.answered = wanted;
@@ -196,74 +290,50 @@ impl Reader {
     /// there already, and polling must go on.
     pub fn go_quiet(&mut self, bit: u16) -> bool {
         self.quiet_epoch += 1;
-        // Relaxed, then SeqCst: the fence pairs with those in `Writer::announce` and
-        // `Writer::ask_for_room`, and orders the relaxed loads after it.
-        self.control::<QUIET>().store(self.quiet_epoch << 16 | u64::from(bit), Relaxed);
+        self.set_quiet_word(self.quiet_epoch << 16 | u64::from(bit));
+        // SeqCst: pairs with the writer's fences after a commit and after asking for room, and orders the relaxed
+        // loads after it.
         fence(SeqCst);
         !self.is_ready()
     }
 
     /// Tells the writer that it need not fence after its commits. One that it makes just as the promise is taken
-    /// back by [`go_quiet`](Self::go_quiet) is not announced, so polling must then go on for a while.
+    /// back by [`go_quiet`](Self::go_quiet) is not announced, so the reader must look once more, a while later.
     pub fn promise_to_poll(&mut self) {
-        // Relaxed: a writer that has yet to see it only fences in vain.
-        self.control::<QUIET>().store(POLLING, Relaxed);
+        self.set_quiet_word(POLLING);
+    }
+
+    fn set_quiet_word(&self, word: u64) {
+        // Relaxed: a fence follows, or else a writer that has yet to see the word only fences in vain.
+        self.control::<QUIET>().store(word, Relaxed);
+        if let Some(shared) = &self.shared {
+            shared.signal();
+        }
     }
 
     /// Tells an empty ring from one whose next record was overwritten, as `peek` cannot.
     pub fn audit(&self) -> Result<(), Corrupt> {
-        preamble::check(&self.segment, MAGIC)?;
-        // Acquire: the commit words before this position are then visible.
-        if self.control::<WRITTEN>().load(Acquire) > self.position && !self.is_ready() {
-            return Err(Corrupt::Record(self.position));
+        preamble::check(&self.own, MAGIC)?;
+        if self.cursor.written() > self.cursor.position && !self.is_ready() {
+            return Err(Corrupt::Record(self.cursor.position));
         }
         Ok(())
     }
 
-    /// Moves on by whole lines, at most to the segment's end.
-    #[inline]
-    fn advance(&mut self, bytes: usize) {
+    /// Gives all before `position` back to the writer. `offset` is the start of a line in the segment.
+    #[inline(always)]
+    fn move_to(&mut self, position: u64, offset: usize) {
         (self.payload_offset, self.payload_bytes) = (0, 0);
-        self.position += bytes as u64;
-        self.offset += bytes;
-        if self.offset == self.segment.size_bytes() {
-            cold_path();
-            self.offset = CONTROL_BYTES;
-        }
+        (self.cursor.position, self.cursor.offset) = (position, offset);
+        // SAFETY: `read_word` is a control word, and `open` checked that the segment holds those.
+        let read = unsafe { self.own.word_unchecked(self.cursor.read_word) };
         // Release: our reads of the record come before the writer's next writes there.
-        self.control::<READ>().store(self.position, Release);
+        read.store(position, Release);
     }
 
-    #[inline]
-    fn head<const OFFSET: usize>(&self) -> &AtomicU64 {
-        const { assert!(OFFSET.is_multiple_of(8) && OFFSET < HEAD_BYTES) };
-        // SAFETY: `offset` is the start of a line in the segment.
-        unsafe { self.segment.word_unchecked(self.offset + OFFSET) }
-    }
-
-    #[inline]
+    #[inline(always)]
     fn control<const OFFSET: usize>(&self) -> &AtomicU64 {
-        const { assert!(OFFSET.is_multiple_of(8) && OFFSET < CONTROL_BYTES) };
-        // SAFETY: `open` checked that the segment holds the control words.
-        unsafe { self.segment.word_unchecked(OFFSET) }
-    }
-}
-
-/// Watches a ring's control words from outside. It writes nothing.
-#[derive(Debug)]
-pub struct Probe {
-    segment: Segment,
-    /// The read position at the last look, if records were waiting then.
-    stuck_at: Option<u64>,
-}
-
-impl Probe {
-    /// Whether the ring is damaged, or a record has waited in it since the previous call.
-    pub fn is_stuck(&mut self) -> bool {
-        // Relaxed: the answer only prompts the reader to look for itself.
-        let read = self.segment.word(READ).load(Relaxed);
-        let waiting = (self.segment.word(WRITTEN).load(Relaxed) != read).then_some(read);
-        let before = std::mem::replace(&mut self.stuck_at, waiting);
-        waiting.is_some() && waiting == before || preamble::check(&self.segment, MAGIC).is_err()
+        // SAFETY: `open` checked the segment.
+        unsafe { control::<OFFSET>(&self.own) }
     }
 }

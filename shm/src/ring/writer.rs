@@ -1,33 +1,33 @@
 use std::hint::cold_path;
+use std::time::{Duration, Instant};
 
+use super::space::{Space, Step};
 use super::*;
 use crate::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::atomic::{AtomicU64, fence};
-use crate::{Corrupt, Segment, preamble};
+use crate::atomic::fence;
+use crate::{Corrupt, Error, preamble};
 
-/// How far ahead the writer takes lines back from the reader's cache, so that the fence after a
-/// commit need not wait for that.
+/// How far ahead the writer takes lines back from the reader's cache, so that no store need wait for that.
 const LOOK_AHEAD_BYTES: usize = 16 * LINE_BYTES;
+
+/// How long a ring that could not grow is merely full, before it tries again.
+const GROWTH_RETRY: Duration = Duration::from_millis(100);
 
 /// The writing end of a ring.
 #[derive(Debug)]
+#[repr(C)]
 pub struct Writer {
-    segment: Segment,
-    position: u64,
-    /// Where `position` falls in the segment: the start of a line after the control words.
-    offset: usize,
-    /// The bytes from `offset` that are known to be free. They never pass the segment's end, and
-    /// may be fewer than are free by now.
-    room_bytes: usize,
-    max_payload_bytes: usize,
-    /// From this position on, every line starts with zero or an old commit word, not with payload.
-    clean_from: u64,
-    /// The last valid `read` that was loaded. May be stale.
-    read: u64,
+    /// No record may end past this offset until the next [`make_room`](Self::make_room). The line that starts
+    /// there is allocated, and no record up to it is larger than the ring allows.
+    limit: usize,
     /// The last `quiet` word that was acted on.
     announced: u64,
-    /// The size of all messages that were [counted](Self::count).
-    counted_bytes: u64,
+    pub(super) segment: Segment,
+    pub(super) space: Space,
+    /// The last valid `read` that was loaded. May be stale.
+    read: u64,
+    /// When the ring last failed to grow.
+    refused_at: Option<Instant>,
 }
 
 impl Writer {
@@ -35,21 +35,20 @@ impl Writer {
     ///
     /// # Panics
     ///
-    /// If the segment is not whole lines, is too small for two, or passes [`MAX_SEGMENT_BYTES`].
+    /// If the segment is not whole lines, is too small for five, or passes [`MAX_SEGMENT_BYTES`].
     pub fn create(segment: Segment) -> Self {
+        Self::lay_out(segment, false)
+    }
+
+    pub(super) fn lay_out(segment: Segment, is_shared: bool) -> Self {
         assert_fits(segment.size_bytes());
+        assert_fits(segment.allocated_bytes());
         preamble::write(&segment, MAGIC);
-        Self {
-            position: 0,
-            offset: CONTROL_BYTES,
-            room_bytes: segment.size_bytes() - CONTROL_BYTES,
-            max_payload_bytes: max_payload_bytes(segment.size_bytes()),
-            clean_from: 0,
-            read: 0,
-            announced: 0,
-            counted_bytes: 0,
-            segment,
-        }
+        let space = Space::new(segment.allocated_bytes(), segment.size_bytes(), is_shared);
+        let mut writer = Self { limit: 0, announced: 0, segment, space, read: 0, refused_at: None };
+        writer.note_allocated();
+        writer.set_limit(writer.space.allocated_bytes - writer.space.spare_bytes());
+        writer
     }
 
     /// The ring's memory.
@@ -57,39 +56,65 @@ impl Writer {
         &self.segment
     }
 
-    /// Whether there is known to be room for a payload. If not, ask [`make_room`](Self::make_room).
-    #[inline]
-    pub fn has_room(&self, payload_bytes: usize) -> bool {
-        payload_bytes <= self.max_payload_bytes && HEAD_BYTES + payload_bytes <= self.room_bytes
+    /// Allocates the whole ring now, so that it never has to grow.
+    pub fn allocate_all(&mut self) -> Result<(), Error> {
+        self.grow(self.segment.size_bytes())
     }
 
-    /// Looks how far the reader has come, and says whether there is room for a payload now.
+    /// Whether there is known to be room for a payload. If not, ask [`make_room`](Self::make_room).
+    #[inline(always)]
+    pub fn has_room(&self, payload_bytes: usize) -> bool {
+        payload_bytes <= MAX_SEGMENT_BYTES
+            && self.space.offset + HEAD_BYTES + payload_bytes <= self.limit
+    }
+
+    /// Looks how far the reader has come, grows if need be, and says whether there is room for a payload now.
+    /// It fails if the reader is broken, or the payload could fit only in memory that cannot be had.
     ///
     /// # Panics
     ///
     /// If the payload is larger than [`max_payload_bytes`].
-    pub fn make_room(&mut self, payload_bytes: usize) -> Result<bool, Corrupt> {
+    pub fn make_room(&mut self, payload_bytes: usize) -> Result<bool, Error> {
         if self.has_room(payload_bytes) {
             return Ok(true);
         }
         // Acquire: the reader's reads of the bytes before `read` come before our writes to them.
         let read = self.control::<READ>().load(Acquire);
-        if !(self.read..=self.position).contains(&read) || !read.is_multiple_of(LINE_BYTES as u64) {
-            return Err(Corrupt::Position(read));
+        self.make_room_behind(check_read(read, self.read, self.space.position())?, payload_bytes)
+    }
+
+    /// As [`make_room`](Self::make_room), with no reader before `read`, which is no further than we have written.
+    pub(super) fn make_room_behind(
+        &mut self,
+        read: u64,
+        payload_bytes: usize,
+    ) -> Result<bool, Error> {
+        assert!(payload_bytes <= max_payload_bytes(self.segment.size_bytes()));
+        self.read = self.read.max(read);
+        let record_bytes = whole_lines(HEAD_BYTES + payload_bytes);
+        loop {
+            let must_grow = payload_bytes > max_payload_bytes(self.space.allocated_bytes);
+            let may_grow =
+                must_grow || self.refused_at.is_none_or(|at| at.elapsed() > GROWTH_RETRY);
+            match self.space.next_step(record_bytes, self.read, may_grow) {
+                Step::Fits(limit) => {
+                    self.set_limit(limit);
+                    return Ok(true);
+                }
+                Step::Jump(target) => self.jump(target),
+                Step::Grow(bytes) => match self.grow(bytes) {
+                    Ok(()) => self.refused_at = None,
+                    Err(error) if must_grow => return Err(error),
+                    Err(_) => self.refused_at = Some(Instant::now()),
+                },
+                Step::Wait => return Ok(false),
+            }
         }
-        self.read = read;
-        let mut free_bytes = self.capacity_bytes() - (self.position - read) as usize;
-        let (padding_bytes, record_bytes) = self.need(payload_bytes);
-        if padding_bytes + record_bytes > free_bytes {
-            return Ok(false);
-        }
-        if padding_bytes > 0 {
-            self.soil(padding_bytes);
-            self.publish(PADDING, 0, HEAD_BYTES, padding_bytes - HEAD_BYTES);
-            free_bytes -= padding_bytes;
-        }
-        self.room_bytes = free_bytes.min(self.segment.size_bytes() - self.offset);
-        Ok(true)
+    }
+
+    pub(super) fn would_have_room(&self, read: u64, payload_bytes: usize) -> bool {
+        let record_bytes = whole_lines(HEAD_BYTES + payload_bytes);
+        self.space.next_step(record_bytes, self.read.max(read), false) != Step::Wait
     }
 
     /// Lends the place of the next payload. It is aligned to 32 bytes, and to a line when its
@@ -101,56 +126,51 @@ impl Writer {
     #[inline(always)]
     pub fn reserve(&mut self, payload_bytes: usize) -> Reservation<'_> {
         assert!(self.has_room(payload_bytes));
-        // Start the payload on a line of its own whenever that takes no further line.
-        let aligned = payload_bytes.wrapping_sub(1) % LINE_BYTES >= HEAD_BYTES && payload_bytes > 0;
-        let payload_offset = if aligned { LINE_BYTES } else { HEAD_BYTES };
-        if payload_bytes > LINE_BYTES - HEAD_BYTES {
-            self.soil(whole_lines(HEAD_BYTES + payload_bytes));
-        }
-        Reservation { writer: self, payload_offset, payload_bytes }
+        Reservation { writer: self, payload_offset: payload_offset(payload_bytes), payload_bytes }
+    }
+
+    /// What a [reservation](Self::reserve) of this size would lend, to read.
+    ///
+    /// # Panics
+    ///
+    /// Unless [`has_room`](Self::has_room).
+    #[inline(always)]
+    pub fn reserved(&self, payload_bytes: usize) -> &[u8] {
+        assert!(self.has_room(payload_bytes));
+        let offset = self.space.offset + payload_offset(payload_bytes);
+        // SAFETY: the range is inside the writer's room, which the reader does not touch.
+        unsafe { self.segment.bytes(offset, payload_bytes) }
     }
 
     /// Call after committing. If the reader has stopped polling since the last call, gives the
     /// doorbell bit to ring.
-    #[inline]
+    #[inline(always)]
     pub fn announce(&mut self) -> Option<u16> {
-        // SeqCst: pairs with the fence in `Reader::go_quiet`; the fences order the relaxed load.
-        if self.announced != POLLING {
-            fence(SeqCst);
-        } else {
-            // SeqCst: the load must not come first, or a preemption could part it from the commit.
-            std::sync::atomic::compiler_fence(SeqCst);
-        }
+        fence_unless(self.announced == POLLING);
+        // Relaxed: the fences order it.
         let quiet = self.control::<QUIET>().load(Relaxed);
-        if quiet == self.announced {
-            return None;
-        }
-        cold_path();
-        self.announced = quiet;
-        (quiet != POLLING).then_some(quiet as u16)
+        take_bit(quiet, &mut self.announced)
     }
 
-    /// Shows the message with this number and size on the gauge, in a line that the commit writes anyway.
+    /// Shows so many more messages, of this size in all, on the gauge. A commit writes that line anyway.
     #[inline(always)]
-    pub fn count(&mut self, sequence: u64, bytes: u64) {
-        self.counted_bytes = self.counted_bytes.wrapping_add(bytes);
-        // Relaxed, both: they are only reports.
-        self.control::<SENT>().store(sequence, Relaxed);
-        self.control::<BYTES>().store(self.counted_bytes, Relaxed);
+    pub fn count(&mut self, messages: u64, bytes: u64) {
+        // Relaxed, all four: they are only reports, which no one else should write.
+        let (sent_word, bytes_word) = (self.control::<SENT>(), self.control::<BYTES>());
+        sent_word.store(sent_word.load(Relaxed).wrapping_add(messages), Relaxed);
+        bytes_word.store(bytes_word.load(Relaxed).wrapping_add(bytes), Relaxed);
     }
 
     /// Asks the reader for a wake-up, then says whether there is room already.
-    ///
-    /// The wake-up comes when the payload fits and half the ring is free: two threads that share a
-    /// core would otherwise take turns at every message.
-    pub fn ask_for_room(&mut self, payload_bytes: usize) -> Result<bool, Corrupt> {
-        let (padding_bytes, record_bytes) = self.need(payload_bytes);
-        let free_bytes = (padding_bytes + record_bytes).max(self.capacity_bytes() / 2);
-        let wanted = self.position.saturating_sub((self.capacity_bytes() - free_bytes) as u64);
+    pub fn ask_for_room(&mut self, payload_bytes: usize) -> Result<bool, Error> {
         // Relaxed, then SeqCst: the fence pairs with the one in `Reader::go_quiet`.
-        self.control::<WANTED>().store(wanted, Relaxed);
+        self.control::<WANTED>().store(self.wake_up_position(payload_bytes), Relaxed);
         fence(SeqCst);
         self.make_room(payload_bytes)
+    }
+
+    pub(super) fn wake_up_position(&self, payload_bytes: usize) -> u64 {
+        self.space.wake_up_position(whole_lines(HEAD_BYTES + payload_bytes), self.read)
     }
 
     /// How many messages the reader says it has finished.
@@ -159,66 +179,123 @@ impl Writer {
         self.control::<FINISHED>().load(Acquire)
     }
 
-    #[inline]
-    fn capacity_bytes(&self) -> usize {
-        self.segment.size_bytes() - CONTROL_BYTES
+    /// Commits a record of one line that is no message.
+    ///
+    /// # Panics
+    ///
+    /// Unless there is room for it, and for a jump after it.
+    pub(super) fn write_marker(&mut self, kind: u16, label: u32, flag: u64) {
+        assert!(self.space.offset + 2 * LINE_BYTES <= self.limit + self.space.spare_bytes());
+        // Relaxed: the commit word publishes it.
+        self.segment.word(self.space.offset + FLAG).store(flag, Relaxed);
+        self.append(kind, label, HEAD_BYTES, 0);
     }
 
-    /// Notes that the next bytes may start with payload until they are written a lap later.
-    #[inline]
-    fn soil(&mut self, bytes: usize) {
-        let end = self.position + (bytes + self.capacity_bytes()) as u64;
-        self.clean_from = self.clean_from.max(end);
+    fn grow(&mut self, bytes: usize) -> Result<(), Error> {
+        self.segment.allocate_up_to(bytes)?;
+        self.space.allocated_bytes = self.segment.allocated_bytes();
+        self.note_allocated();
+        Ok(())
     }
 
-    /// The bytes of padding and of record that a payload takes at the current offset.
-    fn need(&self, payload_bytes: usize) -> (usize, usize) {
-        assert!(payload_bytes <= self.max_payload_bytes);
-        let record_bytes = whole_lines(HEAD_BYTES + payload_bytes);
-        let tail_bytes = self.segment.size_bytes() - self.offset;
-        (if record_bytes > tail_bytes { tail_bytes } else { 0 }, record_bytes)
+    fn note_allocated(&self) {
+        // Relaxed: it only tells the reader how much to prefault.
+        self.control::<ALLOCATED>().store(self.space.allocated_bytes as u64, Relaxed);
     }
 
-    /// Commits the record at `offset`, which must be free and end inside the segment.
+    fn set_limit(&mut self, limit: usize) {
+        let largest_bytes = HEAD_BYTES + max_payload_bytes(self.segment.size_bytes());
+        self.limit = limit.min(self.space.offset + largest_bytes);
+    }
+
+    fn jump(&mut self, target: usize) {
+        let (offset, position) = (self.space.offset, self.space.position());
+        self.space.jump(target);
+        // There is no room for a record until the next step has found how much.
+        self.limit = target;
+        self.publish(offset, position, shape(JUMP, target as u32, HEAD_BYTES), 0);
+    }
+
+    /// Commits the record at the current offset, which must end before the last spare line.
     #[inline(always)]
-    fn publish(&mut self, kind: u16, action: u32, payload_offset: usize, payload_bytes: usize) {
-        let record_bytes = whole_lines(payload_offset + payload_bytes);
-        let next_position = self.position + record_bytes as u64;
-        let mut next_offset = self.offset + record_bytes;
-        if next_offset == self.segment.size_bytes() {
-            cold_path();
-            next_offset = CONTROL_BYTES;
-        }
+    fn append(&mut self, kind: u16, label: u32, payload_offset: usize, payload_bytes: usize) {
+        let (offset, position) = (self.space.offset, self.space.position());
+        self.space.offset += whole_lines(payload_offset + payload_bytes);
+        self.publish(offset, position, shape(kind, label, payload_offset), payload_bytes);
+    }
+
+    /// Commits the record at `offset` and `position`, which the writer has just moved past.
+    #[inline(always)]
+    fn publish(&self, offset: usize, position: u64, shape: u64, payload_bytes: usize) {
+        let next_position = self.space.position();
         // SAFETY: both offsets are starts of lines in the segment.
-        let (commit, shape, next) = unsafe {
+        let (commit_word, shape_word, next_word, written) = unsafe {
             (
-                self.segment.word_unchecked(self.offset),
-                self.segment.word_unchecked(self.offset + SHAPE),
-                self.segment.word_unchecked(next_offset),
+                self.segment.word_unchecked(offset),
+                self.segment.word_unchecked(offset + SHAPE),
+                self.segment.word_unchecked(self.space.offset),
+                control::<WRITTEN>(&self.segment),
             )
         };
-        // Relaxed, all three: only we write these words, and the commit below publishes them. In
-        // a full ring `next` is the reader's, but then it is a header with an older stamp.
-        if next_position < self.clean_from && bears_stamp(next.load(Relaxed), next_position) {
+        // Relaxed, all three: only we write these words, and the commit below publishes them. In a full ring the
+        // next one is the reader's, but then it is a header with an older stamp.
+        if bears_stamp(next_word.load(Relaxed), next_position) {
             cold_path();
-            next.store(0, Relaxed);
+            next_word.store(0, Relaxed);
         }
-        let gap = (payload_offset - HEAD_BYTES) as u64;
-        shape.store(gap | u64::from(kind) << 16 | u64::from(action) << 32, Relaxed);
+        shape_word.store(shape, Relaxed);
         // Release: the record comes before its commit word.
-        commit.store(u64::from(stamp(self.position)) << 32 | payload_bytes as u64, Release);
+        commit_word.store((payload_bytes as u64) << 32 | u64::from(stamp(position)), Release);
         // Release: whoever sees this position sees the commit word too.
-        self.control::<WRITTEN>().store(next_position, Release);
-        self.position = next_position;
-        self.offset = next_offset;
+        written.store(next_position, Release);
     }
 
-    #[inline]
-    fn control<const OFFSET: usize>(&self) -> &AtomicU64 {
-        const { assert!(OFFSET.is_multiple_of(8) && OFFSET < CONTROL_BYTES) };
-        // SAFETY: `create` checked that the segment holds the control words.
-        unsafe { self.segment.word_unchecked(OFFSET) }
+    #[inline(always)]
+    pub(super) fn control<const OFFSET: usize>(&self) -> &AtomicU64 {
+        // SAFETY: `create` checked the segment.
+        unsafe { control::<OFFSET>(&self.segment) }
     }
+}
+
+/// A payload starts on a line of its own whenever that takes no further line.
+#[inline(always)]
+const fn payload_offset(payload_bytes: usize) -> usize {
+    let is_aligned = payload_bytes.wrapping_sub(1) % LINE_BYTES >= HEAD_BYTES && payload_bytes > 0;
+    if is_aligned { LINE_BYTES } else { HEAD_BYTES }
+}
+
+#[inline(always)]
+const fn shape(kind: u16, label: u32, payload_offset: usize) -> u64 {
+    (payload_offset - HEAD_BYTES) as u64 | (kind as u64) << 16 | (label as u64) << 32
+}
+
+/// Refuses a reader's position unless it lies between its last one and the writer's.
+pub(super) fn check_read(read: u64, last: u64, written: u64) -> Result<u64, Corrupt> {
+    let is_sound = (last..=written).contains(&read) && read.is_multiple_of(LINE_BYTES as u64);
+    if is_sound { Ok(read) } else { Err(Corrupt::Position(read)) }
+}
+
+/// Orders a commit before the load that looks for readers who have stopped polling.
+#[inline(always)]
+pub(super) fn fence_unless(is_waived: bool) {
+    if is_waived {
+        // SeqCst: the load must not come first, or a preemption could part it from the commit.
+        std::sync::atomic::compiler_fence(SeqCst);
+    } else {
+        // SeqCst: pairs with the fence in `Reader::go_quiet`.
+        fence(SeqCst);
+    }
+}
+
+/// The doorbell bit in a `quiet` word, unless that word has been acted on or is a promise to poll.
+#[inline(always)]
+pub(super) fn take_bit(quiet: u64, announced: &mut u64) -> Option<u16> {
+    if quiet == *announced {
+        return None;
+    }
+    cold_path();
+    *announced = quiet;
+    (quiet != POLLING).then_some(quiet as u16)
 }
 
 /// The place of the next payload. Dropping it sends nothing.
@@ -232,18 +309,15 @@ pub struct Reservation<'a> {
 
 impl<'a> Reservation<'a> {
     /// The payload. Until written, it holds bytes of earlier records.
-    #[inline]
-    pub fn payload(&self) -> &[u8] {
-        // SAFETY: the range is inside the writer's room, which the reader does not touch.
-        unsafe {
-            self.writer.segment.bytes(self.writer.offset + self.payload_offset, self.payload_bytes)
-        }
+    #[inline(always)]
+    pub fn payload_mut(&mut self) -> &mut [u8] {
+        Reservation { writer: self.writer, ..*self }.into_payload()
     }
 
-    /// The payload, to write.
-    #[inline]
-    pub fn payload_mut(&mut self) -> &mut [u8] {
-        let offset = self.writer.offset + self.payload_offset;
+    /// As [`payload_mut`](Self::payload_mut). A later reservation of the same size has the same place.
+    #[inline(always)]
+    pub fn into_payload(self) -> &'a mut [u8] {
+        let offset = self.writer.space.offset + self.payload_offset;
         // SAFETY: the range is inside the writer's room, which the reader does not touch.
         unsafe { self.writer.segment.bytes_mut(offset, self.payload_bytes) }
     }
@@ -278,35 +352,39 @@ impl<'a> Reservation<'a> {
     }
 
     /// Sets the word that [`Reader::tag`](super::Reader::tag) gives.
-    #[inline]
+    #[inline(always)]
     pub fn set_tag(&mut self, tag: u64) {
         // Relaxed: the commit word publishes it.
-        self.writer.segment.word(self.writer.offset + TAG).store(tag, Relaxed);
+        self.head::<TAG>().store(tag, Relaxed);
     }
 
     /// Shortens the payload. A greater length changes nothing.
-    #[inline]
+    #[inline(always)]
     pub fn truncate(&mut self, payload_bytes: usize) {
         self.payload_bytes = self.payload_bytes.min(payload_bytes);
     }
 
-    /// Hands the record to the reader, and the writer back for [`Writer::announce`].
+    /// Hands the record to the reader.
     #[inline(always)]
-    pub fn commit(self, header: Header) -> &'a mut Writer {
-        let Self { writer, payload_offset, payload_bytes } = self;
-        // SAFETY: `offset` is the start of a line in the segment.
-        let flag = unsafe { writer.segment.word_unchecked(writer.offset + FLAG) };
+    pub fn commit(self, header: Header) {
         // Relaxed: the commit word publishes it.
-        flag.store(header.flag as u64, Relaxed);
-        writer.publish(header.kind as u16, header.action, payload_offset, payload_bytes);
-        writer.room_bytes -= whole_lines(payload_offset + payload_bytes);
-        if writer.room_bytes > LOOK_AHEAD_BYTES {
-            writer.segment.prefetch_to_write(writer.offset + LOOK_AHEAD_BYTES);
+        self.head::<FLAG>().store(header.flag as u64, Relaxed);
+        let Self { writer, payload_offset, payload_bytes } = self;
+        let ahead = writer.space.offset + LOOK_AHEAD_BYTES;
+        writer.append(header.kind as u16, header.label, payload_offset, payload_bytes);
+        if ahead < writer.limit {
+            writer.segment.prefetch_to_write(ahead);
             // The processor finds the lines of longer records by itself.
             if payload_offset + payload_bytes > LINE_BYTES {
-                writer.segment.prefetch_to_write(writer.offset + LOOK_AHEAD_BYTES - LINE_BYTES);
+                writer.segment.prefetch_to_write(ahead + LINE_BYTES);
             }
         }
-        writer
+    }
+
+    #[inline(always)]
+    fn head<const OFFSET: usize>(&self) -> &AtomicU64 {
+        const { assert!(OFFSET.is_multiple_of(8) && OFFSET < HEAD_BYTES) };
+        // SAFETY: the writer's offset is the start of a line in the segment.
+        unsafe { self.writer.segment.word_unchecked(self.writer.space.offset + OFFSET) }
     }
 }

@@ -192,6 +192,6 @@ fn a_plain_receiver_pauses_an_actor_at_a_full_ring_and_the_overflow_is_given_bac
         system.send(&Addr::named("sink"), 0).unwrap();
         let pages = worker.recv_timeout(LONG).unwrap().pages().unwrap();
         std::thread::sleep(3 * SHORT);
-        pages.nodes().map(|(_, bytes)| bytes).sum::<u64>() == usual as u64
+        pages.nodes().map(|(_, bytes)| bytes).sum::<u64>() <= usual as u64
     });
 }

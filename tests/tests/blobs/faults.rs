@@ -7,7 +7,8 @@ use crate::*;
 
 #[test]
 fn a_handle_that_makes_no_sense_loses_its_own_message_and_nothing_else() {
-    // Offsets in the first record's list: a handle's region, offset and size, and the footer.
+    // Offsets in the first message's list, after a line that defines its action and one with its head:
+    // a handle's region, offset and size, and the footer.
     for (field, cause) in [
         (0, "never sent"),
         (16, "outside its segment"),
@@ -22,7 +23,7 @@ fn a_handle_that_makes_no_sense_loses_its_own_message_and_nothing_else() {
                 let blobs = [0, 1].map(|_| filled(&vandal.pool(), 100, byte));
                 vandal.send("sink", with(&blobs), b"").unwrap();
             }
-            let at = ring::CONTROL_BYTES as u64 + 64 + field;
+            let at = ring::CONTROL_BYTES as u64 + 2 * 64 + field;
             scribble("nearwire-ring", at..at + 1, || 0x7f);
             say("ready");
             if field < 48 {
@@ -70,7 +71,7 @@ fn the_loans_on_a_broken_link_are_retired() {
         source.send("sink", with(&[filled(&source.pool(), 64, 1)]), b"").unwrap();
         hear();
         source.send("sink", "", b"").unwrap();
-        let at = ring::CONTROL_BYTES as u64 + 64 + 8;
+        let at = ring::CONTROL_BYTES as u64 + 2 * 64 + 8;
         scribble("nearwire-ring", at..at + 8, || 0xff);
         say("ready");
         await_all_back(source.domain());

@@ -119,7 +119,7 @@ fn a_segment_that_could_fault_or_is_no_ring_is_refused() {
         (std::io::pipe().unwrap().0.into(), "sealed"),
         (segment(4096).1, "has 4096 bytes instead of"),
         (segment(bytes).1, "overwritten"),
-        (newer.into(), "layout version 77 and this process has version 1"),
+        (newer.into(), "layout version 77 and this process has version 2"),
     ];
     for (fd, cause) in offers {
         impostor.offer(fd);
@@ -133,18 +133,19 @@ fn a_bad_action_breaks_its_ring() {
     let stage = Stage::new();
     let (mut echo, mut sound, impostor) = scene(&stage);
     let mut impostor = impostor.greet(LAYOUT_VERSION);
-    let records: [(_, _, &[u8]); 5] = [
-        (Kind::Message, 1, b""),
-        (Kind::Action, 0, b"zero"),
-        (Kind::Action, u32::MAX, b"far"),
-        (Kind::Action, 1, b"\xff"),
-        (Kind::Action, 1, &[b'x'; 256]),
+    let records: [(_, _, &[u8]); 6] = [
+        (Kind::Message, 0, b""),
+        (Kind::Definition, 0, b""),
+        (Kind::Definition, 0, b"\x05zero"),
+        (Kind::Definition, u32::MAX, b"\x03far"),
+        (Kind::Definition, 1, b"\x01\xff"),
+        (Kind::Definition, 1, b"\x01x and no context"),
     ];
-    for (kind, action, payload) in records {
+    for (kind, label, payload) in records {
         let (mut writer, fd) = impostor.ring();
         let mut reservation = writer.reserve(payload.len());
         reservation.payload_mut().copy_from_slice(payload);
-        reservation.commit(Header { kind, action, flag: 0 });
+        reservation.commit(Header { kind, label, flag: 0 });
         impostor.offer(fd);
         assert_says(echo.line(), &["impostor@local", "action"]);
     }
@@ -195,7 +196,7 @@ fn a_peer_that_connects_with_another_layout_version_is_told_both() {
         answer.len() > 28
     });
     assert_eq!(answer[..12], [&b"nearwire"[..], &LAYOUT_VERSION.to_ne_bytes()].concat());
-    assert_says(String::from_utf8_lossy(&answer), &["version 77", "version 1"]);
+    assert_says(String::from_utf8_lossy(&answer), &["version 77", "version 2"]);
     assert_echoes(&mut sound, b"after");
 }
 
@@ -208,7 +209,7 @@ fn a_name_held_by_another_layout_version_is_an_error_with_both() {
     fs::write(entry, "echo@local@v77-what it may be then").unwrap();
     let error = stage.open("worker").send("echo", "", b"").unwrap_err();
     assert!(matches!(error, Error::Version { theirs: 77, .. }));
-    assert_says(error, &["echo@local", "version 77", "version 1"]);
+    assert_says(error, &["echo@local", "version 77", "version 2"]);
     assert!(matches!(stage.domain().worker("echo").open(), Err(Error::NameTaken { .. })));
 }
 

@@ -45,7 +45,7 @@ fn a_receiver_that_outlives_1000_senders_is_back_where_it_started() {
 }
 
 #[test]
-fn an_idle_server_frees_the_rings_to_its_dead_clients_but_the_last() {
+fn an_idle_server_frees_the_rings_to_its_dead_clients() {
     let stage = Stage::new();
     let echo = stage.spawn_ready(echo);
     let start = echo.resources();
@@ -57,10 +57,9 @@ fn an_idle_server_frees_the_rings_to_its_dead_clients_but_the_last() {
     let clients: Vec<_> = (0..20).map(|_| stage.spawn_ready(client)).collect();
     assert!(echo.resources().segments > start.segments + 40);
     drop(clients);
-    // The link last used keeps its ring and the doorbell until the next send.
-    eventually("all else is given back", || {
+    eventually("all is given back", || {
         let now = echo.resources();
-        now.descriptors == start.descriptors && now.segments == start.segments + 2
+        now.descriptors == start.descriptors && now.segments == start.segments
     });
 }
 

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::fmt::Debug;
 
-use nearwire::Wait;
+use nearwire::{Priority, Wait};
 use nearwire_tests::{Child, Stage, Tracee, mark, start_tracing};
 use nix::sys::resource::{UsageWho, getrusage};
 
@@ -152,6 +152,7 @@ fn a_sleeping_receiver_costs_its_sender_one_system_call_for_a_whole_ring() {
     let mut source = stage.spawn_ready(|| {
         let mut source = open("source");
         assert_echoes(&mut source, b"");
+        source.to("echo").unwrap().prepare(Priority::Normal).unwrap();
         say("ready");
         hear();
         start_tracing();

@@ -1,0 +1,61 @@
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::limits::MAX_ACTION_BYTES;
+use crate::{Envelope, Error, Result};
+
+/// A handle for an action, which spares each send the look at its text.
+///
+/// Text is quick too, so a handle pays only for long actions. Make it once, and use it with any worker or publisher
+/// and on any thread. The receiver sees no difference.
+///
+/// ```no_run
+/// let temperature = nearwire::Action::new("plant-7/boiler-2/outlet/temperature")?;
+/// # let mut worker = nearwire::Worker::unnamed()?;
+/// worker.send("log", &temperature, b"81.5")?;
+/// worker.send("log", temperature.envelope().flag(1), b"99.0")?;
+/// # Ok::<(), nearwire::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Action {
+    /// No other handle in this process has it, but for clones. It is never zero.
+    serial: u64,
+    text: Arc<str>,
+}
+
+impl Action {
+    /// Makes a handle for any text of up to [`MAX_ACTION_BYTES`].
+    pub fn new(text: &str) -> Result<Self> {
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        Error::check_limit("bytes of action", text.len(), MAX_ACTION_BYTES)?;
+        // Relaxed: the numbers need only differ.
+        Ok(Self { serial: SERIALS.fetch_add(1, Relaxed), text: text.into() })
+    }
+
+    /// Its text.
+    #[inline]
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// As [`Envelope::new`], for this action.
+    #[inline(always)]
+    pub fn envelope(&self) -> Envelope<'_> {
+        Envelope { handle: self.serial, ..Envelope::new(&self.text) }
+    }
+}
+
+impl<'a> From<&'a Action> for Envelope<'a> {
+    #[inline(always)]
+    fn from(action: &'a Action) -> Self {
+        action.envelope()
+    }
+}
+
+impl fmt::Debug for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Action").field(&self.text).finish()
+    }
+}

@@ -1,0 +1,160 @@
+//! Which subscribers share a ring, at one priority.
+//!
+//! Those that take every message and hold the publisher up anyway share one for each placement, as soon as they are
+//! two. A seat is a saving and never a need: whoever has none, for whatever reason, gets a copy in its own ring.
+
+use foldhash::HashSet;
+
+use super::members::MemberSet;
+use super::roster::{Member, Roster};
+use crate::Priority;
+use crate::reference::RingSpec;
+use crate::send::{LinkId, SharedRing};
+
+/// After so many publications a subscriber that could not be seated is tried again, and then ever more rarely.
+const FIRST_RETRY: u32 = 256;
+const LAST_RETRY: u32 = 1 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Sharing {
+    pub(super) rings: Vec<SharedRing>,
+    /// The members that have no seat.
+    pub(super) unseated: MemberSet,
+    /// Whether those two are up to date with the roster.
+    pub(super) is_arranged: bool,
+    /// While a member that could have a seat has none: the publications until the next try, and between two tries.
+    retry: Option<(u32, u32)>,
+}
+
+impl Member {
+    /// Its link, if it could share a ring.
+    fn sharing_link(&self) -> Option<LinkId> {
+        // An actor's system leaves single rings alone to pause their senders, and follows the actor's moves.
+        let is_plain =
+            self.depth.is_none() && !self.has_filter() && self.reference.guest().is_none();
+        self.link.filter(|_| is_plain && self.owed.is_empty() && !self.is_gone)
+    }
+}
+
+impl Sharing {
+    /// Takes their seats from those that have left or changed, and closes the rings that are of no further use.
+    pub(super) fn dismiss(&mut self, roster: &mut Roster) {
+        self.is_arranged = false;
+        if self.rings.is_empty() {
+            return;
+        }
+        let sharing: HashSet<LinkId> =
+            roster.members.iter().filter_map(Member::sharing_link).collect();
+        self.rings.retain_mut(|ring| {
+            ring.keep_seats(&mut roster.outbox, |link| sharing.contains(&link));
+            let is_kept = ring.seat_count() > 0 && !ring.is_worn_out();
+            if !is_kept {
+                ring.end_run(&mut roster.outbox);
+            }
+            is_kept
+        });
+    }
+
+    /// Counts a publication, and says whether the seats must be [arranged](Self::arrange) before it.
+    #[inline]
+    pub(super) fn is_due(&mut self) -> bool {
+        if let Some((left, _)) = &mut self.retry {
+            *left = left.saturating_sub(1);
+        }
+        !self.is_arranged || matches!(self.retry, Some((0, _)))
+    }
+
+    /// Whether some member is yet to get the seat that it could have.
+    pub(super) fn will_retry(&self) -> bool {
+        self.retry.is_some()
+    }
+
+    /// Seats all who can be seated, unless the publisher may not share at all.
+    #[cold]
+    pub(super) fn arrange(&mut self, roster: &mut Roster, priority: Priority, may_share: bool) {
+        let interval = match self.retry {
+            Some((_, interval)) if self.is_arranged => (2 * interval).min(LAST_RETRY),
+            _ => FIRST_RETRY,
+        };
+        self.dismiss(roster);
+        let mut is_complete = true;
+        if may_share {
+            for (spec, links) in companies(roster) {
+                is_complete &= self.seat(roster, spec, priority, &links);
+            }
+        }
+        let seated: HashSet<LinkId> = self.rings.iter().flat_map(SharedRing::links).collect();
+        let is_unseated =
+            |at: usize| roster.members[at].link.is_none_or(|link| !seated.contains(&link));
+        self.unseated = MemberSet::of(roster.members.len(), is_unseated);
+        self.retry = (!is_complete).then_some((interval, interval));
+        self.is_arranged = true;
+    }
+
+    /// Seats the links of one placement. Returns false if it is worth trying again for some.
+    fn seat(
+        &mut self,
+        roster: &mut Roster,
+        spec: RingSpec,
+        priority: Priority,
+        links: &[LinkId],
+    ) -> bool {
+        let found = self.rings.iter().position(|ring| has_same_pages(ring.spec(), spec));
+        let seated: HashSet<LinkId> =
+            found.into_iter().flat_map(|at| self.rings[at].links()).collect();
+        let newcomers: Vec<LinkId> =
+            links.iter().copied().filter(|link| !seated.contains(link)).collect();
+        if newcomers.is_empty() || links.len() < 2 {
+            return true;
+        }
+        if let Some(at) = found {
+            let ring = &mut self.rings[at];
+            if ring.is_open() && ring.spec().bytes >= spec.bytes {
+                ring.seat(&mut roster.outbox, &newcomers);
+                return ring.seat_count() == links.len();
+            }
+            // A new ring costs some work for every seat, so it waits for a share of as many newcomers.
+            if 4 * newcomers.len() < seated.len() {
+                return true;
+            }
+        }
+        let Ok(mut ring) = SharedRing::new(&roster.outbox, spec, priority) else {
+            return false;
+        };
+        if let Some(at) = found {
+            self.rings.swap_remove(at).end_run(&mut roster.outbox);
+        }
+        ring.seat(&mut roster.outbox, links);
+        let seat_count = ring.seat_count();
+        if seat_count > 0 {
+            self.rings.push(ring);
+        }
+        seat_count == links.len()
+    }
+}
+
+/// The links that could share a ring, by placement, each with the largest ring that any of them allows.
+fn companies(roster: &mut Roster) -> Vec<(RingSpec, Vec<LinkId>)> {
+    let mut companies: Vec<(RingSpec, Vec<LinkId>)> = Vec::new();
+    for member in &roster.members {
+        let Some(link) = member.sharing_link() else {
+            continue;
+        };
+        if roster.members.len() < 2 || roster.outbox.leads_to_another_host(link) {
+            continue;
+        }
+        let own = member.reference.ring();
+        match companies.iter_mut().find(|(spec, _)| has_same_pages(*spec, own)) {
+            Some((spec, links)) => {
+                spec.bytes = spec.bytes.max(own.bytes);
+                links.push(link);
+            }
+            None => companies.push((own, vec![link])),
+        }
+    }
+    companies
+}
+
+fn has_same_pages(one: RingSpec, other: RingSpec) -> bool {
+    (one.placement, one.huge_pages) == (other.placement, other.huge_pages)
+}

@@ -1,0 +1,273 @@
+//! The labels of one outbox, which all its rings share.
+
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+
+use super::context::{Context, Contexts, GROUP_HEAD_BYTES, write_group, write_route};
+use super::{MAX_DEFINITION_BYTES, MAX_LABELS, MAX_TABLE_BYTES, Routing, write_action};
+use crate::text_key::{TextKey, is_short, long_texts_are_equal, mix};
+use crate::{Address, Envelope, PayloadType, Reference};
+
+/// A label's number. It means something only within its epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub(crate) number: u16,
+    pub(crate) epoch: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Labels {
+    entries: HashTable<Entry>,
+    /// It starts at 1.
+    epoch: u64,
+    /// For the plain labels of [`Action`](crate::Action)s: the handle's serial and the label's number, found by the
+    /// serial's low bits. Handles that are made together so never collide. Its length is a power of two, or zero.
+    handles: Vec<(u64, u16)>,
+    /// The long actions, one after another.
+    texts: Vec<u8>,
+    /// The length of all actions together, which a reader must keep.
+    action_bytes: usize,
+    contexts: Contexts,
+    /// The group that all the outbox's messages are published to. It is added to each definition.
+    group: Option<Arc<Address>>,
+    /// Where a definition is put together.
+    definition: Vec<u8>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    /// Its hash covers the context too. The first word of a long action says where that is in `texts`.
+    key: TextKey,
+    action_bytes: u16,
+    context: u16,
+    number: u16,
+}
+
+impl Labels {
+    pub(crate) fn new(group: Option<Arc<Address>>) -> Self {
+        let (entries, handles, texts, contexts, definition) = Default::default();
+        Self { entries, epoch: 1, handles, texts, action_bytes: 0, contexts, group, definition }
+    }
+
+    /// The label of a message, if it has one yet.
+    #[inline(always)]
+    pub(crate) fn find(&mut self, envelope: &Envelope<'_>) -> Option<Label> {
+        let Envelope { action, payload_type, routing, handle, .. } = *envelope;
+        let number = if payload_type.is_some() || routing.is_some() {
+            self.find_with_context(action.as_bytes(), payload_type, routing)?
+        } else if handle != 0 {
+            match self.handles.get(handle as usize & self.handles.len().wrapping_sub(1)) {
+                Some(&(serial, number)) if serial == handle => number,
+                _ => self.find_and_keep_for_handle(action.as_bytes(), handle)?,
+            }
+        } else if is_short(action.as_bytes()) {
+            self.find_plain(action.as_bytes())?
+        } else {
+            self.find_long_and_plain(action.as_bytes())?
+        };
+        Some(Label { number, epoch: self.epoch })
+    }
+
+    #[inline(always)]
+    fn find_plain(&self, action: &[u8]) -> Option<u16> {
+        self.find_entry(action, TextKey::of(action), |context| context == 0)
+    }
+
+    /// A function of its own, or each place that sends would have a copy.
+    #[inline(never)]
+    fn find_long_and_plain(&self, action: &[u8]) -> Option<u16> {
+        self.find_plain(action)
+    }
+
+    #[inline(never)]
+    fn find_with_context(
+        &self,
+        action: &[u8],
+        payload_type: Option<&PayloadType>,
+        routing: Option<&Routing<'_>>,
+    ) -> Option<u16> {
+        let is_same = |number| is_context(self.contexts.get(number), payload_type, routing);
+        self.find_entry(action, key_with_context(action, payload_type, routing), is_same)
+    }
+
+    #[inline(always)]
+    fn find_entry(
+        &self,
+        action: &[u8],
+        key: TextKey,
+        is_context: impl Fn(u16) -> bool,
+    ) -> Option<u16> {
+        let entry = self.entries.find(
+            key.hash,
+            #[inline(always)]
+            |entry| {
+                let has_action = if is_short(action) {
+                    entry.key.words == key.words && usize::from(entry.action_bytes) == action.len()
+                } else {
+                    let start = entry.key.words[0] as usize;
+                    let text = self
+                        .texts
+                        .get(start..)
+                        .and_then(|rest| rest.get(..entry.action_bytes.into()));
+                    text.is_some_and(|text| long_texts_are_equal(action, text))
+                };
+                has_action && is_context(entry.context)
+            },
+        );
+        Some(entry?.number)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_and_keep_for_handle(&mut self, action: &[u8], handle: u64) -> Option<u16> {
+        let number = self.find_long_and_plain(action)?;
+        let places = (2 * self.entries.len()).next_power_of_two().max(16);
+        if self.handles.len() < places {
+            self.handles = vec![(0, 0); places];
+        }
+        let place = handle as usize & (self.handles.len() - 1);
+        self.handles[place] = (handle, number);
+        Some(number)
+    }
+
+    /// The label of a message that is within the limits. A full table forgets all, and starts the next epoch.
+    #[inline]
+    pub(crate) fn find_or_add(&mut self, envelope: &Envelope<'_>) -> Label {
+        self.find(envelope).unwrap_or_else(|| self.add(envelope))
+    }
+
+    #[inline(never)]
+    fn add(&mut self, envelope: &Envelope<'_>) -> Label {
+        let Envelope { action, payload_type, routing, .. } = *envelope;
+        // A reader keeps the group with each context, the plain one too.
+        let group_bytes =
+            self.group.as_ref().map_or(0, |group| group.as_str().len() + GROUP_HEAD_BYTES);
+        let kept_bytes =
+            self.action_bytes + self.contexts.total_bytes + (self.contexts.len() + 1) * group_bytes;
+        if self.entries.len() == MAX_LABELS || kept_bytes + MAX_DEFINITION_BYTES > MAX_TABLE_BYTES {
+            self.start_next_epoch();
+        }
+        self.definition.clear();
+        write_context(envelope, &mut self.definition);
+        let context = self.contexts.number_of(&self.definition, |_| {
+            Some(Context {
+                payload_type: payload_type.cloned(),
+                route: routing.map(Routing::route),
+                group: routing.and_then(|routing| routing.group).cloned().map(Arc::new),
+            })
+        });
+        let context = context.expect("no context of ours is refused");
+
+        let mut key = match context {
+            0 => TextKey::of(action.as_bytes()),
+            _ => key_with_context(action.as_bytes(), payload_type, routing),
+        };
+        if !is_short(action.as_bytes()) {
+            key.words[0] = self.texts.len() as u64;
+            self.texts.extend(action.as_bytes());
+        }
+        self.action_bytes += action.len();
+        let number = self.entries.len() as u16;
+        let entry = Entry { key, action_bytes: action.len() as u16, context, number };
+        self.entries.insert_unique(key.hash, entry, |entry| entry.key.hash);
+        Label { number, epoch: self.epoch }
+    }
+
+    fn start_next_epoch(&mut self) {
+        self.epoch += 1;
+        self.entries.clear();
+        self.handles.fill((0, 0));
+        self.texts.clear();
+        self.action_bytes = 0;
+        self.contexts.clear();
+    }
+
+    /// The payload of the record that defines a message's label.
+    pub(crate) fn definition(&mut self, envelope: &Envelope<'_>) -> &[u8] {
+        self.definition.clear();
+        write_action(envelope.action, &mut self.definition);
+        write_context(envelope, &mut self.definition);
+        if let Some(group) = &self.group {
+            write_group(group, &mut self.definition);
+        }
+        &self.definition
+    }
+}
+
+fn write_context(envelope: &Envelope<'_>, bytes: &mut Vec<u8>) {
+    PayloadType::write(envelope.payload_type, bytes);
+    if let Some(routing) = envelope.routing {
+        write_route(routing, bytes);
+        if let Some(group) = routing.group {
+            write_group(group, bytes);
+        }
+    }
+}
+
+/// The hash takes in those parts of the context of which one outbox may have many.
+#[inline(always)]
+fn key_with_context(
+    action: &[u8],
+    payload_type: Option<&PayloadType>,
+    routing: Option<&Routing<'_>>,
+) -> TextKey {
+    let mut digest =
+        payload_type.map_or(0, |declared| TextKey::of(declared.name().as_bytes()).hash);
+    if let Some(Routing { role, from, to, group, .. }) = routing {
+        digest ^= (*role as u64 + 1) << 56 ^ to;
+        digest ^= from.map_or(0, Reference::hash_value);
+        digest ^= group.map_or(0, |group| TextKey::of(group.as_str().as_bytes()).hash);
+    }
+    let key = TextKey::of(action);
+    TextKey { hash: mix(key.hash ^ digest, 0x9e37_79b9_7f4a_7c15), ..key }
+}
+
+#[inline(always)]
+fn is_context(
+    context: &Context,
+    payload_type: Option<&PayloadType>,
+    routing: Option<&Routing<'_>>,
+) -> bool {
+    let has_routing = match (&context.route, routing) {
+        (Some(route), Some(routing)) => {
+            (route.role, route.to, route.priority) == (routing.role, routing.to, routing.priority)
+                && route.from.as_ref().map(Reference::incarnation)
+                    == routing.from.map(Reference::incarnation)
+                && context.group.as_deref() == routing.group
+        }
+        (route, routing) => route.is_none() && routing.is_none(),
+    };
+    has_routing && context.payload_type.as_ref() == payload_type
+}
+
+/// The labels that the reader of one ring has been told of.
+#[derive(Debug, Default)]
+pub(crate) struct LabelSet {
+    epoch: u64,
+    bits: Vec<u64>,
+}
+
+impl LabelSet {
+    #[inline(always)]
+    pub(crate) fn contains(&self, Label { number, epoch }: Label) -> bool {
+        let word = self.bits.get(usize::from(number / 64));
+        self.epoch == epoch && word.is_some_and(|word| word >> (number % 64) & 1 != 0)
+    }
+
+    /// Forgets those of an earlier epoch.
+    pub(crate) fn insert(&mut self, Label { number, epoch }: Label) {
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.clear();
+        }
+        let word = usize::from(number / 64);
+        if self.bits.len() <= word {
+            self.bits.resize(word + 1, 0);
+        }
+        self.bits[word] |= 1 << (number % 64);
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.bits.clear();
+    }
+}

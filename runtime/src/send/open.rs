@@ -1,0 +1,136 @@
+//! Making a ring, and offering it to its receiver.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use foldhash::fast::FixedState;
+use nearwire_shm::Segment;
+use nearwire_shm::biased::{Visit, Visitor};
+use nearwire_shm::ring::{Writer, shared};
+
+use super::link::{Rings, Unsent};
+use super::lossy::Overwriter;
+use super::ring::Ring;
+use crate::inspect::meter;
+use crate::lossy::TOKEN_RING_BYTES;
+use crate::process::{Form, Offer, Process, Sequel, Trouble};
+use crate::reference::RingSpec;
+use crate::{Error, Outbox, Priority, Reference, Result};
+
+/// What a new ring is to be.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct NewRing<'a> {
+    pub(super) priority: Priority,
+    /// The size that it may grow to.
+    pub(super) bytes: usize,
+    /// Whether it has that size from the start.
+    pub(super) is_whole: bool,
+    /// The shared ring that its reader is to join, and that ring's number. The reader's process must have it.
+    pub(super) shared: Option<(&'a shared::Writer, u64)>,
+}
+
+impl Outbox {
+    /// Makes a ring of the current link, which goes on from the one that is there, if one is. Returns false if it
+    /// cannot be handed over just now. It leaves the link's rings held.
+    pub(super) fn open_ring(&mut self, new: NewRing<'_>) -> Result<bool> {
+        let (stay, link) = (&self.stay, self.links.current_mut());
+        let process = stay.domain.membership.process()?;
+        let Some(peer) = process.route(&link.receiver)? else {
+            return Ok(false);
+        };
+        let on_end = on_end(process, link.rings.visitor(), self.publishing.on_end.clone());
+        let rings = link.rings.hold();
+        let form = match (&rings.by_priority[new.priority as usize], link.depth) {
+            (Some(before), _) => Form::Sequel(Sequel {
+                after_ring: before.outlet.ring,
+                sent: before.sent,
+                bytes: new.bytes,
+            }),
+            (None, Some(depth)) => Form::Lossy(depth),
+            (None, None) => Form::Usual,
+        };
+        let mut unsent = match rings.unsent.take() {
+            Some(unsent) if unsent.form == form => unsent,
+            _ => create(&link.receiver, form, new.bytes)?,
+        };
+        if new.is_whole {
+            unsent.writer.allocate_all().map_err(|error| Error::segment("making a ring", error))?;
+        }
+        if let Some(miss) = unsent.writer.segment().miss() {
+            process.report(&stay.mailbox.reference, Trouble::Placement, format_args!("{miss}"));
+        }
+
+        let group = &self.publishing.group;
+        let stream = match group {
+            Some(group) => FixedState::default().hash_one(group) as u32 >> 8 | 1,
+            None => self.publishing.stream,
+        };
+        let offer = Offer {
+            ring: process.next_number(),
+            sender: stay.mailbox.clone(),
+            receiver: link.receiver.clone(),
+            priority: new.priority,
+            segment: unsent.fd.clone(),
+            form,
+            shared: new.shared.map(|(_, number)| number),
+            stream,
+            on_end,
+        };
+        let Some(outlet) = peer.offer(offer)? else {
+            rings.unsent = Some(unsent);
+            return Ok(false);
+        };
+
+        let Unsent { writer, overwriter, .. } = *unsent;
+        let place = &mut rings.by_priority[new.priority as usize];
+        let end = meter::End::Writing {
+            ring: outlet.ring,
+            to: link.receiver.clone(),
+            group: group.clone(),
+        };
+        let metered = process.survey.meters.add(
+            (writer.gauge(new.shared.map(|(shared, _)| shared)), end, stay.mailbox.clone()),
+            stream,
+            place.as_ref().map_or(0, |before| before.sent),
+            link.depth.unwrap_or(0),
+        );
+        let mut ring = Ring::new(writer, outlet, metered, link.receiver.can_move());
+        ring.overwriter = overwriter;
+        if let Some(before) = place {
+            ring.go_on_from(before);
+        }
+        *place = Some(ring);
+        Ok(true)
+    }
+}
+
+fn create(receiver: &Reference, form: Form, bytes: usize) -> Result<Box<Unsent>> {
+    let RingSpec { placement, huge_pages, .. } = receiver.ring();
+    let layout = form.lossy_layout(bytes);
+    // A lossy ring's writer goes round all its slots, however slow the traffic.
+    let create = if layout.is_some() { Segment::create } else { Segment::create_growing };
+    let (mut segment, fd) =
+        create(c"nearwire-ring", form.segment_bytes(bytes), placement, huge_pages)
+            .map_err(|error| Error::segment("making a ring", error))?;
+    let overwriter =
+        layout.map(|layout| Overwriter::new(segment.split_off(TOKEN_RING_BYTES), layout));
+    Ok(Box::new(Unsent { writer: Writer::create(segment), overwriter, fd: Arc::new(fd), form }))
+}
+
+/// What happens when a ring ends: the service thread frees the link's rings, as soon as it finds them not in use.
+fn on_end(
+    process: &Process,
+    rings: Visitor<Rings>,
+    also: Option<Arc<dyn Fn() + Send + Sync>>,
+) -> Box<dyn Fn() + Send + Sync> {
+    let (process, rings) = (process.downgrade(), Arc::new(rings));
+    Box::new(move || {
+        if let Some(also) = &also {
+            also();
+        }
+        if let Some(process) = process.upgrade() {
+            let rings = rings.clone();
+            process.add_chore(move || rings.visit(Rings::settle) != Visit::Busy);
+        }
+    })
+}

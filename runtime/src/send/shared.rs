@@ -1,0 +1,576 @@
+//! A ring that an outbox writes once for several of its links: see [`nearwire_shm::ring::shared`].
+//!
+//! Each link that takes part has a *seat*. Its own ring still tells of its receiver's end, and carries what cannot be
+//! shared. Before anything is sent on a seated link's own ring, the run must be [ended](SharedRing::end_run).
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use nearwire_shm::Segment;
+use nearwire_shm::biased::Entered;
+use nearwire_shm::doorbell::Woken;
+use nearwire_shm::ring::{self, shared};
+
+use super::links::LinkId;
+use super::open::NewRing;
+use super::ring::{Ring, definition_header, message_header};
+use super::waiting::{Obstacle, Waiting};
+use crate::inspect::meter::Meter;
+use crate::label::{Label, LabelSet};
+use crate::process::{Outlet, Peer, Record, SharedPart, Trouble};
+use crate::reference::RingSpec;
+use crate::wait::Spin;
+use crate::{Envelope, Error, Outbox, Priority, Reference, Result, WhenFull};
+
+/// How many dismissed readers a ring keeps room for. Some have died, of which it is not told.
+const MOST_LEAVERS: usize = 64;
+
+/// How many shared rings of a process keep their two descriptors, to seat later links with.
+const MOST_KEPT_OPEN: usize = 32;
+
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct SharedRing {
+    /// Whether every seat's reader has been sent here.
+    is_running: bool,
+    /// The labels that every seat's reader knows.
+    defined: LabelSet,
+    /// How many messages have been written.
+    sent: u64,
+    writer: shared::Writer,
+    seats: Vec<Seat>,
+    /// Dismissed readers that may still be reading, each with the position that it must pass.
+    leavers: Vec<(shared::Seat, u64)>,
+    /// Whether one of those has kept a message out.
+    is_obstructed: bool,
+    spec: RingSpec,
+    priority: Priority,
+    /// Tells it from this process's others.
+    number: u64,
+    descriptors: Option<Descriptors>,
+}
+
+#[derive(Debug)]
+struct Seat {
+    link: LinkId,
+    seat: shared::Seat,
+    /// That of the link's own ring when it was seated. The seat ends with that ring.
+    outlet: Arc<Outlet>,
+    receiver: Reference,
+    meter: Arc<Meter>,
+    woken: Woken,
+    /// `sent`, when its reader was last sent here.
+    sent_at_join: u64,
+}
+
+#[derive(Debug)]
+struct Descriptors {
+    records: Arc<OwnedFd>,
+    signals: Arc<OwnedFd>,
+}
+
+/// Relaxed everywhere: it is only a count.
+static KEPT_OPEN: AtomicUsize = AtomicUsize::new(0);
+
+impl Drop for Descriptors {
+    fn drop(&mut self) {
+        KEPT_OPEN.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Whether a message can be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Readiness {
+    Ready,
+    /// A seat has ended, or a dismissed reader is in the way. The caller must see to the seats first.
+    Changed,
+}
+
+/// What one attempt to get ready found.
+#[derive(Clone, Copy)]
+enum Attempt {
+    Done(Readiness),
+    /// The reader in this seat keeps a payload of this size out of the shared ring.
+    SharedIsFull(usize, usize),
+    /// The own ring of this seat has no room for the record that sends its reader here.
+    OwnIsFull(usize),
+}
+
+impl SharedRing {
+    pub(crate) fn new(outbox: &Outbox, spec: RingSpec, priority: Priority) -> Result<Self> {
+        let process = outbox.stay.domain.membership.process()?;
+        let failed = |error| Error::segment("making a shared ring", error);
+        let (records, records_fd) = Segment::create_unwritable(
+            c"nearwire-ring-shared",
+            spec.bytes,
+            spec.placement,
+            spec.huge_pages,
+        )
+        .map_err(failed)?;
+        let (signals, signals_fd) =
+            Segment::create(c"nearwire-signals", shared::SIGNAL_BYTES, spec.placement, false)
+                .map_err(failed)?;
+        if let Some(miss) = records.miss() {
+            process.report(outbox.reference(), Trouble::Placement, format_args!("{miss}"));
+        }
+        KEPT_OPEN.fetch_add(1, Relaxed);
+        Ok(Self {
+            is_running: false,
+            defined: LabelSet::default(),
+            sent: 0,
+            writer: shared::Writer::create(records, signals),
+            seats: Vec::new(),
+            leavers: Vec::new(),
+            is_obstructed: false,
+            spec,
+            priority,
+            number: process.next_number(),
+            descriptors: Some(Descriptors {
+                records: records_fd.into(),
+                signals: signals_fd.into(),
+            }),
+        })
+    }
+
+    pub(crate) fn spec(&self) -> RingSpec {
+        self.spec
+    }
+
+    pub(crate) fn max_inline_bytes(&self) -> usize {
+        ring::max_payload_bytes(self.spec.bytes)
+    }
+
+    /// The links that have a seat.
+    pub(crate) fn links(&self) -> impl Iterator<Item = LinkId> {
+        self.seats.iter().map(|seat| seat.link)
+    }
+
+    #[inline(always)]
+    pub(crate) fn seat_count(&self) -> usize {
+        self.seats.len()
+    }
+
+    /// Whether further links can be seated.
+    pub(crate) fn is_open(&self) -> bool {
+        self.descriptors.is_some()
+    }
+
+    /// Whether it is time to go on in another ring, which no dismissed reader is in the way of.
+    pub(crate) fn is_worn_out(&self) -> bool {
+        self.is_obstructed || self.leavers.len() > MOST_LEAVERS
+    }
+
+    /// Allocates it whole.
+    pub(crate) fn allocate_all(&mut self) -> Result<()> {
+        self.writer.allocate_all().map_err(|error| Error::segment("making a shared ring", error))
+    }
+
+    /// Gives seats to those of the links whose processes can take the ring just now. Each goes on in a new own ring.
+    pub(crate) fn seat(&mut self, outbox: &mut Outbox, links: &[LinkId]) {
+        // Each process that is asked, and whether it has the ring.
+        let mut peers: Vec<(Arc<Peer>, bool)> = Vec::new();
+        for &link in links {
+            let Some(peer) = outbox.peer_of(link).filter(|peer| !peer.is_remote()) else {
+                continue;
+            };
+            let known = peers
+                .iter()
+                .find(|(other, _)| Arc::ptr_eq(other, &peer))
+                .map(|&(_, has_it)| has_it);
+            let has_it = known.unwrap_or_else(|| self.hand_over(&peer));
+            if known.is_none() {
+                peers.push((peer, has_it));
+            }
+            if has_it {
+                self.seat_one(outbox, link);
+            }
+        }
+        for (peer, _) in peers {
+            peer.post(Record::SharedOffered { shared: self.number }, None);
+        }
+        if KEPT_OPEN.load(Relaxed) > MOST_KEPT_OPEN {
+            self.descriptors = None;
+        }
+    }
+
+    fn hand_over(&self, peer: &Arc<Peer>) -> bool {
+        // A process that is slow to take descriptors needs what is left of their limit for own rings.
+        let Some(descriptors) = self.descriptors.as_ref().filter(|_| peer.keeps_up()) else {
+            return false;
+        };
+        let parts = [
+            (SharedPart::Records { bytes: self.spec.bytes }, &descriptors.records),
+            (SharedPart::Signals, &descriptors.signals),
+        ];
+        parts.into_iter().all(|(part, fd)| {
+            matches!(
+                peer.hand_over(Record::Shared { shared: self.number, part }, Some(fd)),
+                Ok(true)
+            )
+        })
+    }
+
+    /// A link that cannot be seated is left as it is. Its next send finds whatever is wrong.
+    fn seat_one(&mut self, outbox: &mut Outbox, id: LinkId) {
+        outbox.links.current = id;
+        let link = outbox.links.get(id);
+        let (receiver, rings) = (link.receiver.clone(), link.rings.hold());
+        let is_sound = !rings.has_ended() && rings.by_priority.iter().flatten().all(Ring::is_open);
+        let shared = Some((&self.writer, self.number));
+        let new = NewRing {
+            priority: self.priority,
+            bytes: receiver.ring_bytes(),
+            is_whole: false,
+            shared,
+        };
+        let is_opened = is_sound && matches!(outbox.open_ring(new), Ok(true));
+        let mut rings = outbox.links.get(id).rings.enter();
+        let Some(ring) = rings.by_priority[self.priority as usize].as_mut().filter(|_| is_opened)
+        else {
+            return;
+        };
+        let mut seat = Seat {
+            link: id,
+            seat: self.writer.add_seat(&ring.writer),
+            outlet: ring.outlet.clone(),
+            receiver,
+            meter: ring.metered.meter.clone(),
+            woken: Woken::default(),
+            sent_at_join: self.sent,
+        };
+        if self.is_running {
+            self.join(&mut seat, ring);
+        }
+        self.seats.push(seat);
+        self.defined.clear();
+    }
+
+    fn join(&self, seat: &mut Seat, own: &mut Ring) {
+        self.writer.join(&mut own.writer);
+        own.announce();
+        seat.sent_at_join = self.sent;
+    }
+
+    /// Takes their seats from the links that are not to keep them, and from those whose own ring has ended.
+    pub(crate) fn keep_seats(&mut self, outbox: &mut Outbox, is_kept: impl Fn(LinkId) -> bool) {
+        let is_over = |outbox: &mut Outbox, seat: &Seat| {
+            !is_kept(seat.link)
+                || seat.outlet.has_ended()
+                || seat.own_ring(outbox, self.priority).is_none()
+        };
+        let over: Vec<bool> = self.seats.iter().map(|seat| is_over(outbox, seat)).collect();
+        if !over.contains(&true) {
+            return;
+        }
+        self.end_run(outbox);
+        let mut over = over.into_iter();
+        for seat in self.seats.extract_if(.., |_| over.next() == Some(true)) {
+            seat.seat.dismiss(&self.writer);
+            if !seat.outlet.has_ended() {
+                self.leavers.push((seat.seat, self.writer.position()));
+            }
+        }
+        self.slowest_leaver();
+    }
+
+    /// Sends every reader back to its own ring.
+    pub(crate) fn end_run(&mut self, outbox: &mut Outbox) {
+        if !std::mem::replace(&mut self.is_running, false) {
+            return;
+        }
+        self.writer.leave();
+        self.announce();
+        for seat in &self.seats {
+            if let Some(mut own) = seat.own_ring(outbox, self.priority) {
+                own.sent += self.sent - seat.sent_at_join;
+            }
+        }
+    }
+
+    /// Whether a plain record can be written with no further ado.
+    #[inline(always)]
+    pub(crate) fn is_ready(&self, label: Label, payload_bytes: usize) -> bool {
+        self.writer.has_room(payload_bytes) && self.defined.contains(label) && self.is_running
+    }
+
+    /// Gets ready for a plain record, and waits for that as `when_full` says.
+    pub(crate) fn make_ready(
+        &mut self,
+        outbox: &mut Outbox,
+        when_full: WhenFull,
+        envelope: &Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Result<Readiness> {
+        // The wait is shown as one for the seat that is slowest at each moment.
+        let mut wait: Option<(usize, Waiting)> = None;
+        let (mut spin, mut has_asked) = (Spin::default(), false);
+        let mut ticket = 0;
+        loop {
+            let attempt = self.attempt(outbox, envelope, payload_bytes)?;
+            let slow = match attempt {
+                Attempt::Done(readiness) => return Ok(readiness),
+                Attempt::SharedIsFull(slow, _) | Attempt::OwnIsFull(slow) => slow,
+            };
+            // A batch, or a definition, may have filled the ring while its readers sleep.
+            self.announce();
+            let Seat { receiver, meter, .. } = &self.seats[slow];
+            let waiting = match &mut wait {
+                Some((shown, waiting)) if *shown == slow => waiting,
+                _ => {
+                    meter.note_queued();
+                    has_asked = false;
+                    let meter = Some(meter.clone());
+                    &mut wait
+                        .insert((
+                            slow,
+                            outbox.start_waiting(when_full, Obstacle::Room(0), receiver, meter)?,
+                        ))
+                        .1
+                }
+            };
+            if outbox.spin_on(waiting, &mut spin) {
+                continue;
+            }
+            if has_asked {
+                let nap = outbox.nap(waiting, Obstacle::Room(0), receiver)?;
+                outbox.mailbox().room.wait(ticket, Some(nap));
+            } else {
+                ticket = outbox.mailbox().room.ticket();
+                self.ask_reader_for_room(outbox, attempt);
+            }
+            has_asked = !has_asked;
+        }
+    }
+
+    /// As [`Sender::ask_for_room`](super::Sender::ask_for_room). Gives nothing if this ring is not what is full.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn ask_for_room(
+        &mut self,
+        outbox: &mut Outbox,
+        envelope: &Envelope<'_>,
+        payload_bytes: usize,
+        is_long: crate::wait::Deadline,
+    ) -> Option<crate::inspect::waits::Blocked> {
+        let attempt = self.attempt(outbox, envelope, payload_bytes).ok()?;
+        self.ask_reader_for_room(outbox, attempt);
+        let (Attempt::SharedIsFull(slow, _) | Attempt::OwnIsFull(slow)) =
+            self.attempt(outbox, envelope, payload_bytes).ok()?
+        else {
+            return None;
+        };
+        let Seat { receiver, meter, .. } = &self.seats[slow];
+        // The caller keeps the time. This only raises the alarm for a long wait.
+        outbox.nap(&mut Waiting::unbounded(is_long), Obstacle::Room(0), receiver).ok()?;
+        Some(outbox.block(receiver, Some(meter.clone())))
+    }
+
+    fn ask_reader_for_room(&mut self, outbox: &mut Outbox, attempt: Attempt) {
+        match attempt {
+            Attempt::SharedIsFull(slow, bytes) => {
+                self.writer.ask_for_room(&self.seats[slow].seat, bytes)
+            }
+            Attempt::OwnIsFull(slow) => {
+                _ = outbox.sender_of(self.seats[slow].link).ask_reader_for_room(self.priority, 0)
+            }
+            Attempt::Done(_) => {}
+        }
+    }
+
+    fn attempt(
+        &mut self,
+        outbox: &mut Outbox,
+        envelope: &Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Result<Attempt> {
+        if !self.is_running {
+            if let Some(obstacle) = self.make_room(outbox, 0)? {
+                return Ok(obstacle);
+            }
+            if let Some(obstacle) = self.start_run(outbox) {
+                return Ok(obstacle);
+            }
+        }
+        let label = outbox.labels.find_or_add(envelope);
+        if !self.defined.contains(label) {
+            let definition_bytes = outbox.labels.definition(envelope).len();
+            if let Some(obstacle) = self.make_room(outbox, definition_bytes)? {
+                return Ok(obstacle);
+            }
+            let mut reservation = self.writer.reserve(definition_bytes);
+            reservation.fill(outbox.labels.definition(envelope));
+            reservation.commit(definition_header(label));
+            self.defined.insert(label);
+        }
+        Ok(self.make_room(outbox, payload_bytes)?.unwrap_or(Attempt::Done(Readiness::Ready)))
+    }
+
+    /// Sends all readers here, or none. Gives what is in the way, if anything is.
+    fn start_run(&mut self, outbox: &mut Outbox) -> Option<Attempt> {
+        for (at, seat) in self.seats.iter().enumerate() {
+            let room = seat.own_ring(outbox, self.priority).map(|mut own| own.writer.make_room(0));
+            match room {
+                Some(Ok(true)) => {}
+                Some(Ok(false)) if !seat.outlet.has_ended() => return Some(Attempt::OwnIsFull(at)),
+                Some(Err(error)) => return Some(seat.break_off(outbox, self.priority, &error)),
+                _ => return Some(Attempt::Done(Readiness::Changed)),
+            }
+        }
+        let mut seats = std::mem::take(&mut self.seats);
+        for seat in &mut seats {
+            // It may have ended since, and then reads no more.
+            if let Some(mut own) = seat.own_ring(outbox, self.priority) {
+                self.join(seat, &mut own);
+            }
+        }
+        (self.seats, self.is_running) = (seats, true);
+        None
+    }
+
+    /// Gives what is in the way of a payload, if anything is.
+    fn make_room(&mut self, outbox: &mut Outbox, payload_bytes: usize) -> Result<Option<Attempt>> {
+        if self.writer.has_room(payload_bytes) {
+            return Ok(None);
+        }
+        let (mut slowest, mut read) = (0, self.writer.position());
+        for (at, seat) in self.seats.iter_mut().enumerate() {
+            if seat.outlet.has_ended() {
+                return Ok(Some(Attempt::Done(Readiness::Changed)));
+            }
+            match seat.seat.position(&self.writer) {
+                Ok(position) if position < read => (slowest, read) = (at, position),
+                Ok(_) => {}
+                Err(corrupt) => {
+                    return Ok(Some(seat.break_off(outbox, self.priority, &corrupt.into())));
+                }
+            }
+        }
+        let last = self.slowest_leaver().map_or(read, |leaver| leaver.min(read));
+        if self
+            .writer
+            .make_room(last, payload_bytes)
+            .map_err(|error| Error::segment("growing a ring", error))?
+        {
+            return Ok(None);
+        }
+        if last < read && self.writer.would_have_room(read, payload_bytes) {
+            // No one waits for a reader that has left.
+            self.is_obstructed = true;
+            return Ok(Some(Attempt::Done(Readiness::Changed)));
+        }
+        Ok(Some(Attempt::SharedIsFull(slowest, payload_bytes)))
+    }
+
+    /// Forgets the dismissed readers that are done, and gives the position of the last of the others.
+    fn slowest_leaver(&mut self) -> Option<u64> {
+        let mut slowest = None;
+        self.leavers.retain_mut(|(seat, end)| match seat.position(&self.writer) {
+            Ok(position) if position < *end => {
+                slowest = Some(slowest.map_or(position, |other: u64| other.min(position)));
+                true
+            }
+            _ => false,
+        });
+        slowest
+    }
+
+    /// Copies a message in. The ring must be [ready](Self::is_ready).
+    #[inline(always)]
+    pub(crate) fn write(&mut self, label: Label, flag: i64, payload: &[u8]) {
+        let mut reservation = self.writer.reserve(payload.len());
+        reservation.fill(payload);
+        reservation.commit(message_header(label.number, flag));
+        self.count(payload.len());
+    }
+
+    /// The place of the next payload. The ring must be [ready](Self::is_ready) for it.
+    #[inline(always)]
+    pub(crate) fn reserved(&self, reserved_bytes: usize) -> &[u8] {
+        self.writer.reserved(reserved_bytes)
+    }
+
+    #[inline(always)]
+    pub(crate) fn reserved_mut(&mut self, reserved_bytes: usize) -> &mut [u8] {
+        self.writer.reserve(reserved_bytes).into_payload()
+    }
+
+    /// Sends the first `payload_bytes` of what was written in place.
+    #[inline(always)]
+    pub(crate) fn commit(
+        &mut self,
+        label: Label,
+        flag: i64,
+        reserved_bytes: usize,
+        payload_bytes: usize,
+    ) {
+        let mut reservation = self.writer.reserve(reserved_bytes);
+        reservation.truncate(payload_bytes);
+        reservation.commit(message_header(label.number, flag));
+        self.count(payload_bytes);
+    }
+
+    #[inline(always)]
+    fn count(&mut self, payload_bytes: usize) {
+        self.sent += 1;
+        self.writer.count(payload_bytes as u64);
+    }
+
+    /// Sees to it that every reader will find what has been committed.
+    #[inline(always)]
+    pub(crate) fn announce(&mut self) {
+        if self.writer.announce() {
+            self.wake_readers();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wake_readers(&mut self) {
+        for seat in &mut self.seats {
+            if let Some(bit) = self.writer.look_at(&mut seat.seat) {
+                seat.outlet.ring(bit, &mut seat.woken);
+            }
+        }
+    }
+}
+
+impl Seat {
+    /// The ring that it was seated with, if its link still has that.
+    fn own_ring<'a>(
+        &self,
+        outbox: &'a mut Outbox,
+        priority: Priority,
+    ) -> Option<Entered<'a, Ring>> {
+        let ring = outbox.links.try_get(self.link)?.ring(priority)?;
+        Arc::ptr_eq(&ring.outlet, &self.outlet).then_some(ring)
+    }
+
+    /// Closes the own ring of a reader that has spoilt it, and so ends the seat.
+    fn break_off(
+        &self,
+        outbox: &mut Outbox,
+        priority: Priority,
+        cause: &nearwire_shm::Error,
+    ) -> Attempt {
+        let link = outbox.links.get(self.link);
+        let error =
+            link.rings.enter().break_off(&link.receiver, priority, cause.to_string().into());
+        let process = &outbox.stay.domain.membership.process;
+        process.report(outbox.reference(), Trouble::BrokenLink, format_args!("{error}"));
+        Attempt::Done(Readiness::Changed)
+    }
+}
+
+impl Outbox {
+    /// The connection to the process of a link's receiver, if there is one just now.
+    fn peer_of(&mut self, link: LinkId) -> Option<Arc<Peer>> {
+        let process = self.stay.domain.membership.process().ok()?;
+        process.route(&self.links.get(link).receiver).ok()?
+    }
+
+    /// Whether a link's rings are read by a bridge, which shares none.
+    pub(crate) fn leads_to_another_host(&mut self, link: LinkId) -> bool {
+        self.peer_of(link).is_some_and(|peer| peer.is_remote())
+    }
+}

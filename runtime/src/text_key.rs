@@ -1,0 +1,136 @@
+//! Finding a short text, such as an action or a worker's name, in a hash table within a few nanoseconds.
+//!
+//! Real programs change text with every message, and a branch on its length would then be mispredicted. So texts
+//! fall into two classes, and within a class each takes the same instructions: loads that overlap where the text is
+//! short.
+
+use std::hint::select_unpredictable;
+
+/// A text of up to this length is compared by its [`TextKey::words`] alone.
+const SHORT_BYTES: usize = 16;
+
+/// A longer one is read as this many pieces of 16 bytes, and then as many more as it needs.
+const FIRST_PIECES: usize = 4;
+
+/// Digits of pi, each word with a byte that UTF-8 never has. So no text can cancel one and zero a product.
+const SALTS: [u64; 2 * FIRST_PIECES] = [
+    0x243f_6af8_85a3_08d3,
+    0x1319_8a2e_f970_7344,
+    0xa409_fa22_299f_31d0,
+    0x082e_fa98_ec4e_6c89,
+    0x4528_21fb_38d0_1377,
+    0xbe54_66cf_fce9_0c6c,
+    0xc0ac_29b7_c97c_50dd,
+    0x3f84_fdb5_b547_0917,
+];
+
+/// What a table keeps of a text, besides the text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TextKey {
+    /// With the length, these say all of a short text. A long one has zeros.
+    pub(crate) words: [u64; 2],
+    /// It covers every byte.
+    pub(crate) hash: u64,
+}
+
+impl TextKey {
+    #[inline(always)]
+    pub(crate) fn of(text: &[u8]) -> Self {
+        if is_short(text) {
+            let words = short_words(text);
+            Self { words, hash: mix(words[0] ^ SALTS[0], words[1] ^ SALTS[1] ^ text.len() as u64) }
+        } else {
+            Self { words: [0; 2], hash: long_hash(text) }
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn is_short(text: &[u8]) -> bool {
+    text.len() <= SHORT_BYTES
+}
+
+/// Multiplies, and folds the high half of the product onto the low.
+#[inline(always)]
+pub(crate) fn mix(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    product as u64 ^ (product >> 64) as u64
+}
+
+#[inline(always)]
+fn short_words(text: &[u8]) -> [u64; 2] {
+    let (Some(&first), Some(&last)) = (text.first(), text.last()) else {
+        return [0; 2];
+    };
+    let tiny = u64::from(first) | u64::from(text[text.len() / 2]) << 8 | u64::from(last) << 16;
+
+    let has_quarters = text.len() >= 4;
+    let wide = select_unpredictable(has_quarters, text, &[0; 4]);
+    let quarter = |at: usize| {
+        wide.get(at..)
+            .and_then(<[u8]>::first_chunk)
+            .map_or(0, |&it| u64::from(u32::from_ne_bytes(it)))
+    };
+    let (inner, last) = (wide.len() / 8 * 4, wide.len() - 4);
+    let ends = quarter(0) | quarter(last) << 32;
+    [select_unpredictable(has_quarters, ends, tiny), quarter(inner) | quarter(last - inner) << 32]
+}
+
+/// The piece with this number, or the last 16 bytes if it would pass the end. The text is long.
+#[inline(always)]
+fn piece(text: &[u8], number: usize) -> u128 {
+    let start = (16 * number).min(text.len() - 16);
+    text[start..].first_chunk().map_or(0, |&bytes| u128::from_ne_bytes(bytes))
+}
+
+#[inline(always)]
+fn long_hash(text: &[u8]) -> u64 {
+    let mixed = |number: usize, salt: usize, before: u64| {
+        let piece = piece(text, number);
+        mix(piece as u64 ^ SALTS[salt], (piece >> 64) as u64 ^ SALTS[salt + 1] ^ before)
+    };
+    let mut hash = text.len() as u64;
+    for number in 0..FIRST_PIECES {
+        hash ^= mixed(number, 2 * number, 0);
+    }
+    for number in FIRST_PIECES..text.len().div_ceil(16) {
+        hash = mixed(number, 0, hash);
+    }
+    hash
+}
+
+/// Compares a long text with another.
+#[inline(always)]
+pub(crate) fn long_texts_are_equal(text: &[u8], other: &[u8]) -> bool {
+    if text.len() != other.len() || is_short(text) {
+        return false;
+    }
+    let mut difference = 0;
+    for number in 0..FIRST_PIECES {
+        difference |= piece(text, number) ^ piece(other, number);
+    }
+    let first_bytes = 16 * FIRST_PIECES;
+    difference == 0 && (text.len() <= first_bytes || text[first_bytes..] == other[first_bytes..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_to_any_byte_of_a_text_of_any_length_is_noticed() {
+        for length in 1..=255 {
+            let text = vec![b'a'; length];
+            assert_ne!(TextKey::of(&text).hash, TextKey::of(&text[1..]).hash);
+            assert_eq!(long_texts_are_equal(&text, &text.clone()), !is_short(&text));
+            for at in 0..length {
+                let mut other = text.clone();
+                other[at] = b'b';
+                let (key, other_key) = (TextKey::of(&text), TextKey::of(&other));
+                assert_ne!(key.hash, other_key.hash, "byte {at} of {length}");
+                assert!(!long_texts_are_equal(&text, &other), "byte {at} of {length}");
+                assert_eq!(key.words != other_key.words, is_short(&text), "byte {at} of {length}");
+            }
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! A lock that costs its one [`Owner`] two plain stores and a load, and a rare [`Visitor`] a system call.
+//!
+//! It lets the service thread tidy up what a worker has left idle, with no locked instruction on the path of a
+//! message.
+//!
+//! # Why it is sound
+//!
+//! The owner stores `is_busy` and then loads `is_visited`. A visitor stores `is_visited` and then loads `is_busy`.
+//! With a full fence between the two steps on each side, one of them would see the other. Here the visitor pays for
+//! both: `membarrier` returns only once every running thread of the process has passed a full fence, so the owner
+//! need only keep the compiler from swapping its steps.
+//!
+//! Where `membarrier` is refused, `is_visited` stays set, and the owner passes through the visitors' mutex each time.
+
+use std::cell::UnsafeCell;
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, PoisonError, Weak};
+#[cfg(not(loom))]
+use std::sync::{Mutex, MutexGuard};
+
+#[cfg(loom)]
+use loom::sync::{Mutex, MutexGuard};
+
+use crate::atomic::AtomicBool;
+use crate::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::fork::Origin;
+
+#[repr(C)]
+struct Lock<T> {
+    /// Written by the owner. While it is set, no visit begins.
+    is_busy: AtomicBool,
+    /// Written by a visitor that holds `visit`.
+    is_visited: AtomicBool,
+    has_barrier: bool,
+    origin: Origin,
+    /// Held for the length of a visit.
+    visit: Mutex<()>,
+    /// The owner drops it, and leaves `is_busy` set for good.
+    value: UnsafeCell<ManuallyDrop<T>>,
+}
+
+// SAFETY: the protocol above gives the value to one thread at a time.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+impl<T> Lock<T> {
+    fn exclude_visitors(&self) -> MutexGuard<'_, ()> {
+        self.visit.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wait_for_visitor(&self) {
+        // A forked child has no visitor, and one in the parent may have held the mutex.
+        if !self.origin.is_inherited() {
+            drop(self.exclude_visitors());
+        }
+    }
+}
+
+/// The side that uses the value all the time.
+///
+/// In a forked child the value may be half changed by a visit, so the caller must ask
+/// [`is_inherited`](Self::is_inherited) first.
+pub struct Owner<T>(Arc<Lock<T>>);
+
+impl<T> Owner<T> {
+    /// Puts a value under a lock.
+    pub fn new(value: T) -> Self {
+        let has_barrier = barrier::is_available();
+        Self(Arc::new(Lock {
+            is_busy: AtomicBool::new(false),
+            is_visited: AtomicBool::new(!has_barrier),
+            has_barrier,
+            origin: Origin::here(),
+            visit: Mutex::new(()),
+            value: UnsafeCell::new(ManuallyDrop::new(value)),
+        }))
+    }
+
+    /// The other side.
+    pub fn visitor(&self) -> Visitor<T> {
+        Visitor(Arc::downgrade(&self.0))
+    }
+
+    /// Whether this is a forked child of the process that made it.
+    #[inline(always)]
+    pub fn is_inherited(&self) -> bool {
+        self.0.origin.is_inherited()
+    }
+
+    /// Gives the value, and keeps visitors out until the guard is dropped.
+    #[inline(always)]
+    pub fn enter(&mut self) -> Entered<'_, T> {
+        let lock = &*self.0;
+        // Relaxed: the barrier orders it before the load.
+        lock.is_busy.store(true, Relaxed);
+        barrier::light();
+        // Acquire: pairs with the end of the last visit.
+        if lock.is_visited.load(Acquire) {
+            lock.wait_for_visitor();
+        }
+        // SAFETY: no visit is going on or can begin, and `&mut self` excludes the owner's other borrows.
+        Entered { value: unsafe { &mut **lock.value.get() }, is_busy: &lock.is_busy }
+    }
+
+    /// As [`enter`](Self::enter), but visitors stay out until [`leave`](Self::leave) or the end of a later guard.
+    #[inline(always)]
+    pub fn hold(&mut self) -> &mut T {
+        let mut entered = ManuallyDrop::new(self.enter());
+        let value: *mut T = &raw mut **entered;
+        // SAFETY: the guard is never dropped, and what lets visitors in again needs `&mut self`.
+        unsafe { &mut *value }
+    }
+
+    /// Lets visitors in again.
+    #[inline(always)]
+    pub fn leave(&mut self) {
+        // Release: our use of the value comes before a visitor's.
+        self.0.is_busy.store(false, Release);
+    }
+
+    /// Looks at the value through a shared reference, which takes the mutex. Gives nothing in a forked child.
+    pub fn look<R>(&self, look: impl FnOnce(&T) -> R) -> Option<R> {
+        if self.is_inherited() {
+            return None;
+        }
+        let _visit = self.0.exclude_visitors();
+        // SAFETY: the mutex excludes visitors and other looks, and `&self` the owner's mutable borrows.
+        Some(look(unsafe { &*self.0.value.get() }))
+    }
+}
+
+impl<T> Drop for Owner<T> {
+    fn drop(&mut self) {
+        // Relaxed: a forked child has one thread, and no visit can begin in it.
+        if self.is_inherited() && self.0.is_visited.load(Relaxed) {
+            return;
+        }
+        self.hold();
+        // SAFETY: `is_busy` now stays set, so no one uses the value again.
+        unsafe { ManuallyDrop::drop(&mut *self.0.value.get()) };
+    }
+}
+
+impl<T> fmt::Debug for Owner<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Owner").finish_non_exhaustive()
+    }
+}
+
+/// The owner's access to the value, or to a part of it.
+#[derive(Debug)]
+pub struct Entered<'a, T> {
+    /// A pointer, because a reference would claim the value until the guard's drop has returned.
+    value: *mut T,
+    is_busy: &'a AtomicBool,
+}
+
+// SAFETY: it stands for a `&mut T`.
+unsafe impl<T: Send> Send for Entered<'_, T> {}
+// SAFETY: it stands for a `&mut T`.
+unsafe impl<T: Sync> Sync for Entered<'_, T> {}
+
+impl<'a, T> Entered<'a, T> {
+    /// Narrows the guard to a part of the value, if `choose` finds one.
+    #[inline(always)]
+    pub fn narrow<U>(
+        mut self,
+        choose: impl FnOnce(&mut T) -> Option<&mut U>,
+    ) -> Option<Entered<'a, U>> {
+        let value: *mut U = choose(&mut self)?;
+        let is_busy = ManuallyDrop::new(self).is_busy;
+        Some(Entered { value, is_busy })
+    }
+}
+
+impl<T> Deref for Entered<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the guard has the value to itself while it lives.
+        unsafe { &*self.value }
+    }
+}
+
+impl<T> DerefMut for Entered<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the guard has the value to itself while it lives.
+        unsafe { &mut *self.value }
+    }
+}
+
+impl<T> Drop for Entered<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // Release: our use of the value comes before a visitor's.
+        self.is_busy.store(false, Release);
+    }
+}
+
+/// The side that uses the value now and then, from any thread.
+pub struct Visitor<T>(Weak<Lock<T>>);
+
+/// What came of a visit.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Visit<R> {
+    /// It was made, with this result.
+    Made(R),
+    /// The owner is using the value.
+    Busy,
+    /// The owner has been dropped.
+    Gone,
+}
+
+impl<T> Visitor<T> {
+    /// Runs `work` on the value, unless the owner is using it. An owner that comes meanwhile waits.
+    pub fn visit<R>(&self, work: impl FnOnce(&mut T) -> R) -> Visit<R> {
+        let Some(lock) = self.0.upgrade() else {
+            return Visit::Gone;
+        };
+        // Relaxed: this look only spares a busy owner the barrier.
+        if lock.is_busy.load(Relaxed) {
+            return Visit::Busy;
+        }
+        let _visit = lock.exclude_visitors();
+        // Relaxed: the barrier orders it before the load.
+        lock.is_visited.store(true, Relaxed);
+        let is_ordered = !lock.has_barrier || barrier::heavy();
+        // Acquire: pairs with the owner's leaving.
+        let outcome = if is_ordered && !lock.is_busy.load(Acquire) {
+            // SAFETY: the owner is out, and waits for the mutex if it comes.
+            Visit::Made(work(unsafe { &mut *lock.value.get() }))
+        } else {
+            Visit::Busy
+        };
+        // Release: our use of the value comes before the owner's.
+        lock.is_visited.store(!lock.has_barrier, Release);
+        outcome
+    }
+}
+
+impl<T> fmt::Debug for Visitor<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Visitor").finish_non_exhaustive()
+    }
+}
+
+/// The two halves of a full fence.
+#[cfg(not(loom))]
+mod barrier {
+    use std::sync::atomic::Ordering::SeqCst;
+    use std::sync::atomic::compiler_fence;
+
+    use libc::{
+        MEMBARRIER_CMD_PRIVATE_EXPEDITED, MEMBARRIER_CMD_QUERY,
+        MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, c_int, c_long,
+    };
+
+    fn membarrier(command: c_int) -> c_long {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }
+    }
+
+    pub(super) fn is_available() -> bool {
+        let commands = membarrier(MEMBARRIER_CMD_QUERY);
+        commands > 0 && commands & c_long::from(MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn light() {
+        // SeqCst: the store must stay before the load.
+        compiler_fence(SeqCst);
+    }
+
+    /// Returns false if the kernel refuses. Registering takes milliseconds, so it is left to the first visit.
+    pub(super) fn heavy() -> bool {
+        membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0
+            || membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0
+                && membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0
+    }
+}
+
+/// loom knows no `membarrier`, so each half is what the two amount to.
+#[cfg(loom)]
+mod barrier {
+    use crate::atomic::Ordering::SeqCst;
+    use crate::atomic::fence;
+
+    pub(super) fn is_available() -> bool {
+        true
+    }
+
+    pub(super) fn light() {
+        fence(SeqCst);
+    }
+
+    pub(super) fn heavy() -> bool {
+        fence(SeqCst);
+        true
+    }
+}
