@@ -374,11 +374,19 @@ pub const CASES: &[Case] = &[
     },
     Case {
         name: "link-memory",
-        about: "bytes that one default link takes, with its sender",
+        about: "bytes that one link takes, with its sender: by default, and if 4 MiB are allowed",
         workload: Workload::LinkMemory,
         size: Size::First(Opening::Resident),
-        entries: &[NO_OPTION, spin(Aeron)],
-        targets: &[Target::AtMost(256.0 * 1024.0), Target::Ratio(0.01, &["aeron"])],
+        entries: &[
+            Entry { size: Some(Size::First(Opening::LargeRing)), ..NO_OPTION.named("nearwire-4m") },
+            NO_OPTION,
+            spin(Aeron),
+        ],
+        targets: &[
+            Target::AtMost(24.0 * 1024.0),
+            Target::AtMostOf("nearwire-4m", 24.0 * 1024.0),
+            Target::Ratio(0.01, &["aeron"]),
+        ],
     },
     Case {
         name: "numa",

@@ -43,6 +43,8 @@ pub enum Opening {
     Worker,
     /// All of its link's memory too, as after some use.
     Resident,
+    /// The same, towards a receiver that allows rings as large as a recorder's.
+    LargeRing,
 }
 
 /// The work between two hosts.

@@ -14,6 +14,8 @@ pub enum Target {
     TailRatio(f64, &'static str),
     /// At most so much, in the unit of the case.
     AtMost(f64),
+    /// The same for another entry.
+    AtMostOf(&'static str, f64),
     /// The receiver takes at most so much of a core.
     ReceiverCpuPercent(f64),
 }
@@ -22,7 +24,7 @@ impl Target {
     /// The verdict as a line of text, or none if its entry did not run.
     pub fn judge(&self, all: &[Series]) -> Option<String> {
         let (name, subject) = match *self {
-            Self::RatioOf(name, ..) => (name, format!("{name} at ")),
+            Self::RatioOf(name, ..) | Self::AtMostOf(name, _) => (name, format!("{name} at ")),
             _ => (System::Nearwire.name(), String::new()),
         };
         let ours = all.iter().find(|series| series.name == name)?;
@@ -45,7 +47,9 @@ impl Target {
                 let rival = all.iter().find(|series| series.name == name)?;
                 (tail(ours) / tail(rival), limit, format!("x {name} at p99"))
             }
-            Self::AtMost(limit) => (median(&ours.costs), limit, ours.unit.to_owned()),
+            Self::AtMost(limit) | Self::AtMostOf(_, limit) => {
+                (median(&ours.costs), limit, ours.unit.to_owned())
+            }
             Self::ReceiverCpuPercent(limit) => (ours.cpu_percent()?, limit, "% of a core".into()),
         };
         let verdict = if value <= limit { "holds" } else { "MISSED" };

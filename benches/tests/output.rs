@@ -61,7 +61,7 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         ("state-update", "ns", false, "nearwire"),
         ("state-sync", "ns", false, "nearwire-stream nearwire nearwire-100k"),
         ("first-message", "ns", false, "nearwire nearwire-worker"),
-        ("link-memory", "bytes", false, "nearwire"),
+        ("link-memory", "bytes", false, "nearwire-4m nearwire"),
         ("idle", "ns", false, "nearwire uds"),
         ("wordcount", "ns", false, "nearwire single"),
         ("pagerank", "ns", false, "nearwire single"),

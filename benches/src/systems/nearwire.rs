@@ -13,6 +13,8 @@ use crate::sites::Site;
 
 const ACTION: &str = "measure";
 
+const LARGE_RING_BYTES: usize = 4 << 20;
+
 pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     connect(side, |side, link, _| side.serve::<BYTES>(link))
 }
@@ -33,7 +35,11 @@ pub fn run_placed(side: &mut Side, site: Site) -> Result<()> {
 }
 
 pub fn run_door(side: &mut Side, opening: Opening) -> Result<()> {
-    let worker = join(side)?.worker(side.setup.role.name()).wait(nearwire::Wait::Spin).open()?;
+    let mut builder = join(side)?.worker(side.setup.role.name()).wait(nearwire::Wait::Spin);
+    if opening == Opening::LargeRing {
+        builder = builder.ring_bytes(LARGE_RING_BYTES);
+    }
+    let worker = builder.open()?;
     side.meet()?;
     side.serve_door(Opener { worker, opening, next: None })
 }
