@@ -31,11 +31,7 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     if role == Role::Service {
         return drive(side, true).context("running the media driver");
     }
-    let context = meet(side)?;
-    context.set_pre_touch_mapped_memory(true)?;
-    let aeron = Aeron::new(&context).context("connecting to the media driver")?;
-    side.start_threads(|| Ok(aeron.start()?))?;
-
+    let aeron = connect(side)?;
     let stream_to = |role: Role| 1 + role as i32;
     let subscription = aeron
         .async_add_subscription(AERON_IPC_STREAM, stream_to(role), Handlers::NONE, Handlers::NONE)?
@@ -53,6 +49,15 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     };
     let claim = AeronBufferClaim::new_zeroed_on_stack();
     side.serve::<BYTES>(Streams { publication, claim, image })
+}
+
+/// Meets the other side, and starts a client that touches its terms in advance.
+pub fn connect(side: &mut Side) -> Result<Aeron> {
+    let context = meet(side)?;
+    context.set_pre_touch_mapped_memory(true)?;
+    let aeron = Aeron::new(&context).context("connecting to the media driver")?;
+    side.start_threads(|| Ok(aeron.start()?))?;
+    Ok(aeron)
 }
 
 /// For the quickest start, terms are sparse unless they must be resident, and each side runs its client's
@@ -124,7 +129,7 @@ fn meet(side: &mut Side) -> Result<AeronContext> {
 
 /// The conductor raises the senders' limits and cleans their terms. It spins, as in Aeron's
 /// low-latency script, if it has a CPU to itself, and otherwise backs off to leave the sides theirs.
-fn drive(side: &mut Side, is_resident: bool) -> Result<()> {
+pub fn drive(side: &mut Side, is_resident: bool) -> Result<()> {
     let context = AeronDriverContext::new()?;
     context.set_dir(&folder(side)?)?;
     context.set_term_buffer_sparse_file(!is_resident)?;

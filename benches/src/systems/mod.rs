@@ -2,7 +2,7 @@
 //! hands its link to [`Side::serve`].
 
 #[cfg(feature = "aeron")]
-mod aeron;
+pub mod aeron;
 pub mod c;
 mod floor;
 #[cfg(feature = "iceoryx2")]

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use nearwire::{
     Domain, Envelope, Inbox, Message, Placement, Pool, Priority, Reference, Sender, Worker,
+    WorkerBuilder,
 };
 
 use super::LINE_BYTES;
@@ -73,8 +74,16 @@ impl Door for Opener {
     }
 }
 
-fn join(side: &Side) -> Result<Domain> {
+pub fn join(side: &Side) -> Result<Domain> {
     Ok(Domain::builder().rendezvous(side.setup.folder.join("rendezvous")).join()?)
+}
+
+pub fn with_wait(worker: WorkerBuilder, wait: Wait) -> WorkerBuilder {
+    match wait {
+        Wait::Spin | Wait::SpinOnPause => worker.wait(nearwire::Wait::Spin),
+        Wait::Default => worker,
+        Wait::Sleep => worker.wait(nearwire::Wait::Sleep),
+    }
 }
 
 /// Sends the first `BYTES` of blobs of `blob_bytes`, or else small messages. Receives either.
@@ -107,12 +116,7 @@ pub fn connect_in(
     serve: impl FnOnce(&mut Side, Nearwire<'_>, Pool) -> Result<()>,
 ) -> Result<()> {
     let role = side.setup.role;
-    let worker = domain.worker(role.name());
-    let worker = match side.setup.wait {
-        Wait::Spin | Wait::SpinOnPause => worker.wait(nearwire::Wait::Spin),
-        Wait::Default => worker,
-        Wait::Sleep => worker.wait(nearwire::Wait::Sleep),
-    };
+    let worker = with_wait(domain.worker(role.name()), side.setup.wait);
     let worker = match side.setup.size {
         Size::Placed(site) => {
             worker.placement(Placement::Strict(site.choose(&side.setup.cpus, role)?.1))
