@@ -12,6 +12,9 @@ pub enum Target {
     RatioOf(&'static str, f64, &'static [&'static str]),
     /// At most so many times the named entry, at the 99th percentile of all rounds.
     TailRatio(f64, &'static str),
+    /// The same with each round's own 99th percentile. The median of the rounds' ratios is judged,
+    /// so a few rounds that the machine disturbs do not decide.
+    TailRatioByRound(f64, &'static str),
     /// At most so much, in the unit of the case.
     AtMost(f64),
     /// The same for another entry.
@@ -37,15 +40,21 @@ impl Target {
                 let Some(rival) = cheapest else {
                     return Some(format!("not judged, {missing} did not run"));
                 };
-                let ratios: Vec<_> =
-                    ours.costs.iter().zip(&rival.costs).map(|(a, b)| a / b).collect();
                 let caveat = if missing.is_empty() { missing } else { format!(" (no {missing})") };
-                (median(&ratios), limit, format!("x {}{caveat}", rival.name))
+                (
+                    median_ratio(&ours.costs, &rival.costs),
+                    limit,
+                    format!("x {}{caveat}", rival.name),
+                )
             }
             Self::TailRatio(limit, name) => {
                 let tail = |series: &Series| series.latencies.value_at_quantile(0.99) as f64;
                 let rival = all.iter().find(|series| series.name == name)?;
                 (tail(ours) / tail(rival), limit, format!("x {name} at p99"))
+            }
+            Self::TailRatioByRound(limit, name) => {
+                let rival = all.iter().find(|series| series.name == name)?;
+                (median_ratio(&ours.tails, &rival.tails), limit, format!("x {name} at p99"))
             }
             Self::AtMost(limit) | Self::AtMostOf(_, limit) => {
                 (median(&ours.costs), limit, ours.unit.to_owned())
@@ -58,9 +67,16 @@ impl Target {
     }
 }
 
+/// The median over the rounds of our figure divided by theirs.
+fn median_ratio(ours: &[f64], theirs: &[f64]) -> f64 {
+    let ratios: Vec<_> = ours.iter().zip(theirs).map(|(a, b)| a / b).collect();
+    median(&ratios)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::Sample;
 
     fn series(name: &'static str, costs: [f64; 3]) -> Series {
         Series { costs: costs.into(), ..Series::new(name, "ns") }
@@ -78,5 +94,20 @@ mod tests {
         assert_eq!(judge(1.2, &["slow", "fast"]), "1.100 x fast, at most 1.2: holds");
         assert_eq!(judge(1.0, &["fast", "gone"]), "1.100 x fast (no gone), at most 1: MISSED");
         assert_eq!(judge(1.0, &["gone"]), "not judged, gone did not run");
+    }
+
+    #[test]
+    fn one_disturbed_round_does_not_decide_a_tail_that_is_judged_by_round() {
+        let series = |name, tails: [u64; 3]| {
+            let mut series = Series::new(name, "ns");
+            for tail in tails {
+                let latencies = vec![(100, 98), (tail, 1), (1_000_000, 1)];
+                series.add(Sample { latencies, ..Sample::default() }).unwrap();
+            }
+            series
+        };
+        let all = [series("nearwire", [220, 90_000, 330]), series("aeron", [200, 200, 300])];
+        let verdict = Target::TailRatioByRound(1.2, "aeron").judge(&all).unwrap();
+        assert_eq!(verdict, "1.100 x aeron at p99, at most 1.2: holds");
     }
 }

@@ -12,6 +12,8 @@ pub struct Series {
     /// One for each round, in order.
     pub costs: Vec<f64>,
     pub cpu_percents: Vec<f64>,
+    /// The 99th percentile of each round whose figure came with latencies, in nanoseconds.
+    pub tails: Vec<f64>,
     /// Of all rounds together, in nanoseconds.
     pub latencies: Histogram<u64>,
 }
@@ -19,12 +21,20 @@ pub struct Series {
 impl Series {
     pub fn new(name: &'static str, unit: &'static str) -> Self {
         let latencies = crate::side::histogram();
-        Self { name, unit, costs: Vec::new(), cpu_percents: Vec::new(), latencies }
+        Self {
+            name,
+            unit,
+            costs: Vec::new(),
+            cpu_percents: Vec::new(),
+            tails: Vec::new(),
+            latencies,
+        }
     }
 
     pub fn add(&mut self, sample: Sample) -> Result<()> {
         self.costs.push(sample.cost);
         self.cpu_percents.extend(sample.cpu_percent);
+        self.tails.extend(tail(&sample.latencies));
         self.add_latencies(&sample.latencies)
     }
 
@@ -38,6 +48,19 @@ impl Series {
     pub fn cpu_percent(&self) -> Option<f64> {
         (!self.cpu_percents.is_empty()).then(|| median(&self.cpu_percents))
     }
+}
+
+/// The 99th percentile of a histogram's buckets, which come in rising order.
+fn tail(buckets: &[(u64, u64)]) -> Option<f64> {
+    let total: u64 = buckets.iter().map(|&(_, count)| count).sum();
+    let mut seen = 0;
+    for &(latency_ns, count) in buckets {
+        seen += count;
+        if 100 * seen >= 99 * total {
+            return Some(latency_ns as f64);
+        }
+    }
+    None
 }
 
 /// The median of at least one value.
