@@ -17,9 +17,10 @@ use crate::systems::System::{
 use crate::target::Target;
 
 /// One comparison.
+#[derive(Clone, Copy)]
 pub struct Case {
     pub name: &'static str,
-    about: &'static str,
+    pub about: &'static str,
     pub workload: Workload,
     pub size: Size,
     /// Run in this order and its reverse by turns, so put the closest comparisons side by side.
@@ -51,7 +52,7 @@ impl Entry {
         Self { name: system.name(), system, wait, idle_senders: 0, size: None }
     }
 
-    const fn named(self, name: &'static str) -> Self {
+    pub const fn named(self, name: &'static str) -> Self {
         Self { name, ..self }
     }
 
@@ -61,7 +62,7 @@ impl Entry {
     }
 }
 
-const fn spin(system: System) -> Entry {
+pub const fn spin(system: System) -> Entry {
     Entry::new(system, Wait::Spin)
 }
 
@@ -69,7 +70,7 @@ const fn sleep(system: System) -> Entry {
     Entry::new(system, Wait::Sleep)
 }
 
-const NO_OPTION: Entry = Entry::new(Nearwire, Wait::Default);
+pub const NO_OPTION: Entry = Entry::new(Nearwire, Wait::Default);
 
 const C_KEEPS_UP: Target = Target::RatioOf("nearwire-c", 1.15, &["nearwire"]);
 
@@ -163,7 +164,7 @@ const fn against_zenoh(
 
 /// Aeron's receivers only poll, and ZeroMQ's messages pass through a thread that always sleeps, so
 /// each is missing from the round trips that wait the other way.
-pub const CASES: &[Case] = &[
+const CASES: &[Case] = &[
     Case {
         name: "rtt-spin",
         about: "round trip, both spinning",
@@ -528,9 +529,14 @@ pub const CASES: &[Case] = &[
     },
 ];
 
+/// Every case: those above, and those of [ordinary traffic](crate::traffic::cases).
+pub fn all() -> impl Iterator<Item = &'static Case> {
+    CASES.iter().chain(crate::traffic::cases::CASES)
+}
+
 /// The entries of every case.
 pub fn entries() -> impl Iterator<Item = &'static Entry> {
-    CASES.iter().flat_map(|case| case.entries)
+    all().flat_map(|case| case.entries)
 }
 
 /// All that `--system` accepts.
@@ -540,7 +546,7 @@ pub fn entry_names() -> BTreeSet<&'static str> {
 
 /// The list of cases in `--help`.
 pub fn help() -> String {
-    let lines = CASES.iter().map(|case| {
+    let lines = all().map(|case| {
         let names: Vec<_> = case.entries.iter().map(|entry| entry.name).collect();
         format!("  {:<17}{}\n  {:<17}({})\n", case.name, case.about, "", names.join(", "))
     });

@@ -12,6 +12,13 @@ pub fn now() -> Duration {
     ClockId::CLOCK_MONOTONIC.now().expect("Linux always has a monotonic clock").into()
 }
 
+/// The same clock, in nanoseconds.
+#[inline]
+pub fn now_ns() -> u64 {
+    let time = ClockId::CLOCK_MONOTONIC.now().expect("Linux always has a monotonic clock");
+    time.tv_sec() as u64 * 1_000_000_000 + time.tv_nsec() as u64
+}
+
 /// The CPU time that all threads of a process have taken.
 pub fn cpu_time(process: Pid) -> Result<Duration> {
     let time = ClockId::pid_cpu_clock_id(process).and_then(ClockId::now);

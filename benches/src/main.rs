@@ -7,6 +7,7 @@
 //! | To add | Edit |
 //! |---|---|
 //! | a case or a target | the table in [`cases`] |
+//! | a mixture of actions, sizes and peers | the table in [`traffic::cases`] |
 //! | a system | a file in [`systems`] that implements [`Link`](side::Link) |
 //! | a kind of work | an [`Order`](protocol::Order), its loop in [`side`], and a [`Workload`](control::Workload) |
 
@@ -28,6 +29,7 @@ mod side;
 mod sites;
 mod systems;
 mod target;
+mod traffic;
 
 use std::io::{self, ErrorKind};
 use std::num::NonZeroUsize;
@@ -35,15 +37,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
-use crate::cases::{CASES, Case, Entry};
+use crate::cases::{Case, Entry};
 use crate::control::Controller;
 use crate::cpus::Cpus;
 use crate::payload::Size;
 use crate::systems::System;
+use crate::traffic::Variation;
 
 /// Measures nearwire against its peers. Every figure is a cost, so lower is better.
 #[derive(Debug, Parser)]
@@ -51,7 +54,7 @@ use crate::systems::System;
 struct Arguments {
     /// The cases to run [default: all]
     #[arg(value_name = "CASE", hide_possible_values = true)]
-    #[arg(value_parser = PossibleValuesParser::new(CASES.iter().map(|case| case.name)))]
+    #[arg(value_parser = PossibleValuesParser::new(cases::all().map(|case| case.name)))]
     cases: Vec<String>,
     /// Run fewer rounds: under 20 s a case
     #[arg(long)]
@@ -69,6 +72,9 @@ struct Arguments {
     /// How long each measurement lasts, such as 20ms [default: by case]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     pass: Option<Duration>,
+    #[arg(long = "vary", value_name = "KEY=VALUE")]
+    #[arg(help = format!("Change the traffic of the cases from `reserve` on; repeatable: {}", Variation::FORMS))]
+    variations: Vec<Variation>,
     /// The CPUs of the two sides [default: the first two allowed]
     #[arg(long, value_name = "A,B", value_parser = cpus::parse_pair)]
     cpus: Option<[usize; 2]>,
@@ -126,23 +132,31 @@ fn run(arguments: &Arguments) -> Result<()> {
             "{name} is not in this build: add `--features {name}`"
         );
     }
-    for case in CASES.iter().filter(|case| !case.is_built()) {
+    for case in cases::all().filter(|case| !case.is_built()) {
         ensure!(
             !arguments.cases.iter().any(|name| name == case.name),
             "{} is not in this build: add `--features zenoh`",
             case.name
         );
     }
-    let chosen: Vec<_> = CASES
-        .iter()
+    let mut chosen: Vec<_> = cases::all()
         .filter(|case| case.is_built())
         .filter(|case| {
             arguments.cases.is_empty() || arguments.cases.iter().any(|name| name == case.name)
         })
-        .map(|case| (case, arguments.entries(case)))
+        .map(|case| (*case, arguments.entries(case)))
         .filter(|(_, entries)| !entries.is_empty())
         .collect();
     ensure!(!chosen.is_empty(), "no chosen system is in a chosen case: --help lists them");
+    let mut has_traffic = false;
+    for (case, _) in &mut chosen {
+        if let Size::Traffic(traffic) = &mut case.size {
+            let varied = traffic.varied(&arguments.variations);
+            *traffic = varied.with_context(|| format!("varying {}", case.name))?;
+            has_traffic = true;
+        }
+    }
+    ensure!(has_traffic || arguments.variations.is_empty(), "no chosen case has traffic to vary");
     if cfg!(debug_assertions) {
         eprintln!("this is a debug build: use --release for figures that mean something");
     }
@@ -164,9 +178,9 @@ fn run(arguments: &Arguments) -> Result<()> {
         let mut schedule = case.workload.schedule(arguments.quick);
         schedule.rounds = arguments.rounds.map_or(schedule.rounds, NonZeroUsize::get);
         schedule.pass = arguments.pass.unwrap_or(schedule.pass);
-        let all = controller.measure(case, &entries, schedule)?;
+        let all = controller.measure(&case, &entries, schedule)?;
         for series in &all {
-            report::print_row(case, series, arguments.json)?;
+            report::print_row(&case, series, arguments.json)?;
         }
         for verdict in case.targets.iter().filter_map(|target| target.judge(&all)) {
             eprintln!("target {}: {verdict}", case.name);

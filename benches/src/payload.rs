@@ -32,6 +32,8 @@ pub enum Size {
     Placed(crate::sites::Site),
     /// The input of a command.
     Chore(crate::commands::Chore),
+    /// Those of a mixture of messages.
+    Traffic(crate::traffic::Traffic),
 }
 
 /// What a new sender involves.
@@ -68,7 +70,7 @@ pub const FRAME_BYTES: usize = 8 << 20;
 pub const FRAMES_IN_FLIGHT: usize = 4;
 
 /// The step from one word to the next. It is odd and dense, so that no two words are alike.
-const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+pub const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// What a payload says. All of its words follow from this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -62,5 +62,5 @@ pub fn print_row(case: &Case, series: &Series, json: bool) -> io::Result<()> {
 
 fn print_cells([case, system, unit]: [&str; 3], figures: [&str; 7]) -> io::Result<()> {
     let figures: String = figures.iter().map(|figure| format!(" {figure:>9}")).collect();
-    writeln!(io::stdout(), "{case:<15} {system:<17} {unit:<5}{}", figures.trim_end())
+    writeln!(io::stdout(), "{case:<16} {system:<17} {unit:<5}{}", figures.trim_end())
 }

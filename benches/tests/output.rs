@@ -37,6 +37,7 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
     let mut rows = rows.filter(|row| row["case"] != "numa");
 
     let streams = "floor nearwire-default nearwire uds";
+    let traffic = "nearwire-default nearwire";
     for (case, unit, is_latency, systems) in [
         ("rtt-spin", "ns", true, "floor-pause floor nearwire uds"),
         ("rtt-default", "ns", true, "nearwire-spin nearwire uds"),
@@ -73,6 +74,28 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         ("ls", "ns", false, "nearwire-1k nearwire"),
         ("record", "ns", false, "nearwire-1g nearwire"),
         ("record-peak", "bytes", false, "nearwire-1g nearwire"),
+        ("reserve", "ns", false, traffic),
+        ("sizes", "ns", false, traffic),
+        ("actions", "ns", false, traffic),
+        ("actions-4k", "ns", false, traffic),
+        ("receivers-8", "ns", false, traffic),
+        ("senders-8", "ns", false, traffic),
+        ("mixed", "ns", false, traffic),
+        ("group-1", "ns", false, traffic),
+        ("group-4", "ns", false, traffic),
+        ("group-16", "ns", false, traffic),
+        ("group-64", "ns", false, traffic),
+        ("rtt-one", "ns", true, traffic),
+        ("rtt-actions", "ns", true, traffic),
+        ("rtt-senders", "ns", true, traffic),
+        ("rtt-mixed", "ns", true, traffic),
+        ("call", "ns", true, traffic),
+        ("delay-100k", "ns", true, traffic),
+        ("delay-1m", "ns", true, traffic),
+        ("delay-4m", "ns", true, traffic),
+        ("delay-group-100k", "ns", true, traffic),
+        ("delay-group-1m", "ns", true, traffic),
+        ("delay-group-4m", "ns", true, traffic),
     ] {
         let mut keys = BTreeSet::from(["case", "system", "unit", "median", "min", "max", "rounds"]);
         keys.extend(["p50", "p99", "p999"].into_iter().filter(|_| is_latency));
@@ -91,6 +114,21 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         assert!(stderr.contains(&format!("target {case}: ")), "{stderr}");
     }
     assert_eq!(rows.next(), None);
+}
+
+#[test]
+fn varied_traffic_passes_its_checks() {
+    for (cases, variations) in [
+        ("mixed delay-1m", "send=reserve receive=single sizes=16-4096"),
+        ("actions", "group=true senders=2 receivers=3 actions=5000 action-bytes=200-255"),
+        ("rtt-mixed", "round-trip=call receive=batch"),
+        ("rtt-one", "send=reserve sizes=64"),
+    ] {
+        let variations = variations.replace(' ', " --vary ");
+        let flags = format!("--system nearwire --rounds 1 --pass 1ms --cpus {}", cpus());
+        let (output, stderr) = bench(&format!("{cases} --vary {variations} {flags}"));
+        assert!(output.status.success(), "{cases} with {variations}: {stderr}");
+    }
 }
 
 #[test]
@@ -117,6 +155,14 @@ fn bad_arguments_are_refused_with_their_cause() {
         ("--cpus 0", 2, "two CPUs"),
         ("--cpus 99999,99999", 1, "CPU 99999 is not among those allowed"),
         ("fan-in --system uds", 1, "no chosen system"),
+        ("mixed --vary colour=red", 2, "senders=N"),
+        ("mixed --vary senders=0", 1, "senders must be from 1 to 64"),
+        ("mixed --vary sizes=256-16", 1, "sizes must be a range within 16-4096"),
+        ("mixed --vary sizes=20", 1, "multiples of 8"),
+        ("mixed --vary action-bytes=1", 1, "actions must be from 1 to 26"),
+        ("mixed --vary round-trip=call", 1, "varying mixed: it makes no round trips"),
+        ("call --vary group=true", 1, "a group makes no round trips"),
+        ("stream --vary senders=2", 1, "no chosen case has traffic"),
     ] {
         let (output, stderr) = bench(arguments);
         assert_eq!(output.status.code(), Some(status), "{arguments}: {stderr}");

@@ -33,6 +33,8 @@ pub enum Workload {
     /// Nanoseconds from when a message was due until the receiver has checked it: the median of
     /// each pass.
     Paced,
+    /// The same under load: at so many messages a second, from a sender that never sleeps.
+    Delay { per_second: u32 },
     /// Nanoseconds from opening a sender until the receiver has checked its first message.
     FirstMessage,
     /// Bytes per link, in both processes together. Each round has a new pair.
@@ -72,6 +74,8 @@ impl Workload {
             Self::LongStream => (5, 40, 1000),
             Self::FanOut(_) => (10, 40, 50),
             Self::Paced => (5, 20, 500),
+            // Many short passes, so that most of them miss the machine's hiccups.
+            Self::Delay { .. } => (20, 60, 50),
             Self::FirstMessage => (20, 100, 0),
             Self::LinkMemory => (1, 5, 0),
             Self::Idle => (3, 9, 1000),
@@ -98,7 +102,7 @@ impl Workload {
             Self::RoundTrip | Self::Stream | Self::FanOut(_) => self.cost(pair, pass).map(drop),
             Self::LongStream => self.cost(pair, pass / 10).map(drop),
             Self::Across | Self::LinkMemory => Ok(()),
-            Self::FirstMessage => self.cost(pair, pass).map(drop),
+            Self::FirstMessage | Self::Delay { .. } => self.cost(pair, pass).map(drop),
             Self::JobTime | Self::JobMemory => {
                 pair.step(Order::Generate(pass), Order::Generate(pass), pass).map(drop)
             }
@@ -117,7 +121,11 @@ impl Workload {
             Self::FanOut(count) => {
                 Ok(Sample::of(Self::Stream.cost(pair, pass)?.cost / count as f64))
             }
-            Self::Paced => paced(pair, pass),
+            // The receiver waits one interval for each message, the first included.
+            Self::Paced => paced(pair, pass, PACED_INTERVAL, PACED_INTERVAL),
+            Self::Delay { per_second } => {
+                paced(pair, pass, Duration::from_secs(1) / per_second, SETTLING)
+            }
             Self::FirstMessage => {
                 pair.open_senders(1).map(|[began, done]| Sample::of(done.cost - began.cost))
             }
@@ -160,12 +168,16 @@ fn of_lead([lead, _]: [Sample; 2]) -> Sample {
     lead
 }
 
-fn paced(pair: &mut Pair, pass: Duration) -> Result<Sample> {
-    let count = pass.as_nanos().div_ceil(PACED_INTERVAL.as_nanos()).max(1);
+/// The first message is due after `lead_time`.
+fn paced(
+    pair: &mut Pair,
+    pass: Duration,
+    interval: Duration,
+    lead_time: Duration,
+) -> Result<Sample> {
+    let count = pass.as_nanos().div_ceil(interval.as_nanos()).max(1);
     let count = count.try_into().context("the pass is too long")?;
-    // The receiver waits one interval for each message, the first included.
-    let start = clock::now() + PACED_INTERVAL;
-    let timetable = Timetable { start, interval: PACED_INTERVAL, count };
+    let timetable = Timetable { start: clock::now() + lead_time, interval, count };
     let [_, follower] = pair.step(Order::Pace(timetable), Order::TimePaced(timetable), pass)?;
     Ok(follower)
 }

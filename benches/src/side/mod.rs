@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal};
 
+pub use self::alarm::Alarm;
 pub use self::door::Door;
 pub use self::link::{BATCH, Link};
 pub use self::passes::{buckets, histogram};
@@ -53,6 +54,7 @@ impl Side {
             Size::Chore(chore) => crate::commands::run(self, chore),
             Size::First(opening) => self.setup.system.run_door(self, opening),
             Size::Placed(site) => crate::systems::nearwire::run_placed(self, site),
+            Size::Traffic(traffic) => crate::traffic::run(self, traffic),
             Size::Frame => self.setup.system.run_frames(self),
         }
     }

@@ -1,0 +1,156 @@
+//! The cases of ordinary traffic, and what nearwire must reach in each.
+
+use super::description::{Receiving, RoundTrip, Sending, Span, Traffic};
+use crate::cases::{Case, Entry, NO_OPTION, spin};
+use crate::control::Workload;
+use crate::payload::Size;
+use crate::systems::System::{Aeron, Nearwire};
+use crate::target::Target;
+
+const ENTRIES: &[Entry] = &[NO_OPTION.named("nearwire-default"), spin(Nearwire), spin(Aeron)];
+
+const DEFAULT_KEEPS_UP: Target = Target::RatioOf("nearwire-default", 1.3, &["nearwire"]);
+
+const MIXED_SIZES: Span = Span { min: 16, max: 256 };
+const MIXED_LENGTHS: Span = Span { min: 3, max: 60 };
+
+const TICKERS: Traffic = Traffic { actions: 64, ..Traffic::SIMPLEST };
+
+const MIXED: Traffic = Traffic {
+    senders: 3,
+    receivers: 4,
+    actions: 1000,
+    action_bytes: MIXED_LENGTHS,
+    payload_bytes: MIXED_SIZES,
+    ..Traffic::SIMPLEST
+};
+
+const fn group(subscribers: usize) -> Traffic {
+    Traffic { receivers: subscribers, is_group: true, ..TICKERS }
+}
+
+const fn mixed_group(subscribers: usize) -> Traffic {
+    Traffic { payload_bytes: MIXED_SIZES, ..group(subscribers) }
+}
+
+const fn there_and_back(way: RoundTrip, traffic: Traffic) -> Traffic {
+    Traffic { round_trip: Some(way), receiving: Receiving::Single, ..traffic }
+}
+
+/// The targets of a case in which nearwire may cost so many times what Aeron does.
+const fn times_aeron(limit: f64) -> [Target; 2] {
+    [Target::Ratio(limit, &["aeron"]), DEFAULT_KEEPS_UP]
+}
+
+/// Traffic that goes as fast as it can.
+const fn flat_out(
+    name: &'static str,
+    about: &'static str,
+    traffic: Traffic,
+    targets: &'static [Target],
+) -> Case {
+    let workload =
+        if traffic.round_trip.is_some() { Workload::RoundTrip } else { Workload::Stream };
+    Case { name, about, workload, size: Size::Traffic(traffic), entries: ENTRIES, targets }
+}
+
+/// Traffic at a fixed rate.
+const fn delay(name: &'static str, about: &'static str, traffic: Traffic, per_second: u32) -> Case {
+    Case {
+        name,
+        about,
+        workload: Workload::Delay { per_second },
+        size: Size::Traffic(traffic),
+        entries: ENTRIES,
+        targets: &[
+            Target::Ratio(1.05, &["aeron"]),
+            Target::TailRatioByRound(1.2, "aeron"),
+            DEFAULT_KEEPS_UP,
+        ],
+    }
+}
+
+pub const CASES: &[Case] = &[
+    flat_out(
+        "reserve",
+        "a stream of one action, with `to` and `reserve` for each message",
+        Traffic { sending: Sending::Reserve, ..Traffic::SIMPLEST },
+        &times_aeron(0.7),
+    ),
+    flat_out(
+        "sizes",
+        "a stream of mixed sizes: eight from 16 to 256 bytes, at random",
+        Traffic { payload_bytes: MIXED_SIZES, ..Traffic::SIMPLEST },
+        &times_aeron(0.7),
+    ),
+    flat_out("actions", "a stream of 64 actions at random", TICKERS, &times_aeron(0.9)),
+    flat_out(
+        "actions-4k",
+        "the same with 4,096 actions of 3 to 60 bytes",
+        Traffic { actions: 4096, action_bytes: MIXED_LENGTHS, ..Traffic::SIMPLEST },
+        &times_aeron(1.0),
+    ),
+    flat_out(
+        "receivers-8",
+        "a stream from one sender to 8 receivers at random",
+        Traffic { receivers: 8, ..Traffic::SIMPLEST },
+        &times_aeron(1.0),
+    ),
+    flat_out(
+        "senders-8",
+        "a stream from 8 senders at random to one receiver",
+        Traffic { senders: 8, ..Traffic::SIMPLEST },
+        &times_aeron(0.9),
+    ),
+    flat_out(
+        "mixed",
+        "3 senders to 4 receivers, 1,000 actions of 3 to 60 bytes, mixed sizes",
+        MIXED,
+        &times_aeron(1.0),
+    ),
+    flat_out("group-1", "a group with one subscriber, 64 actions", group(1), &times_aeron(0.9)),
+    flat_out(
+        "group-4",
+        "4 subscribers, 64 actions, mixed sizes: for each publication",
+        mixed_group(4),
+        &times_aeron(1.0),
+    ),
+    flat_out("group-16", "the same with 16", mixed_group(16), &times_aeron(1.0)),
+    flat_out("group-64", "the same with 64", mixed_group(64), &times_aeron(1.0)),
+    flat_out(
+        "rtt-one",
+        "round trip of one action, with the target given for each message",
+        there_and_back(RoundTrip::Send, Traffic::SIMPLEST),
+        &times_aeron(0.95),
+    ),
+    flat_out(
+        "rtt-actions",
+        "the same with 64 actions at random",
+        there_and_back(RoundTrip::Send, TICKERS),
+        &times_aeron(1.0),
+    ),
+    flat_out(
+        "rtt-senders",
+        "the same from 8 senders at random",
+        there_and_back(RoundTrip::Send, Traffic { senders: 8, ..TICKERS }),
+        &times_aeron(1.0),
+    ),
+    flat_out(
+        "rtt-mixed",
+        "round trips of the traffic of `mixed`",
+        there_and_back(RoundTrip::Send, MIXED),
+        &times_aeron(1.0),
+    ),
+    flat_out(
+        "call",
+        "call and reply, against Aeron's round trip",
+        there_and_back(RoundTrip::Call, Traffic::SIMPLEST),
+        &times_aeron(1.1),
+    ),
+    delay("delay-100k", "64 actions, 100,000 a second: from due until checked", TICKERS, 100_000),
+    delay("delay-1m", "the same at 1 million a second", TICKERS, 1_000_000),
+    delay("delay-4m", "the same at 4 million", TICKERS, 4_000_000),
+    delay("delay-group-100k", "delay-100k to 4 subscribers, timed at each", group(4), 100_000),
+    delay("delay-group-1m", "the same at 1 million a second", group(4), 1_000_000),
+    delay("delay-group-4m", "the same at 4 million", group(4), 4_000_000),
+];

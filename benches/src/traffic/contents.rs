@@ -1,0 +1,130 @@
+//! What a payload holds. Its first word tells a receiver what to expect of the others.
+//!
+//! | Word | Holds |
+//! |---|---|
+//! | the first | from the lowest bit: whether it is the last, its number in the pass, its [`Step`] |
+//! | each other | a value that follows from the first, and from its place in its pair's order |
+
+use super::Received;
+use super::script::{MAX_RECEIVERS, MAX_SENDERS, Script, Step};
+use crate::payload::{PAGE_BYTES, SMALL_BYTES, STEP};
+
+pub const WORD_BYTES: usize = size_of::<u64>();
+
+/// The order of messages shows in the second word.
+pub const MIN_PAYLOAD_BYTES: usize = 2 * WORD_BYTES;
+
+pub const MAX_PAYLOAD_BYTES: usize = PAGE_BYTES;
+
+/// Numbers start again from zero after this one.
+pub const MAX_NUMBER: u32 = u32::MAX >> 1;
+
+/// The first word of a payload.
+#[derive(Clone, Copy, Debug)]
+pub struct Head(pub u64);
+
+impl Head {
+    #[inline(always)]
+    pub fn new(step: Step, number: u64, is_last: bool) -> Self {
+        Self(u64::from(step.0) << 32 | u64::from((number as u32) << 1) | u64::from(is_last))
+    }
+
+    #[inline(always)]
+    pub fn step(self) -> Step {
+        Step((self.0 >> 32) as u32)
+    }
+
+    /// Counts the messages of all senders together, from zero in each pass.
+    #[inline(always)]
+    pub fn number(self) -> u32 {
+        self.0 as u32 >> 1
+    }
+
+    /// Whether it ends the pass, for its sender and receiver.
+    #[inline(always)]
+    pub fn is_last(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+/// All that is in one payload. If `IS_SMALL`, its size is a constant.
+#[derive(Clone, Copy, Debug)]
+pub struct Contents<const IS_SMALL: bool> {
+    pub head: Head,
+    /// How many messages its sender has sent to its receiver before.
+    pub sequence: u32,
+    bytes: usize,
+}
+
+impl<const IS_SMALL: bool> Contents<IS_SMALL> {
+    #[inline(always)]
+    pub fn step(self) -> Step {
+        self.head.step()
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        if IS_SMALL { SMALL_BYTES } else { self.bytes }
+    }
+
+    /// Fills the start of `room`, and gives that part.
+    #[inline(always)]
+    pub fn write(self, room: &mut [u8]) -> &[u8] {
+        let payload = &mut room[..self.bytes()];
+        let (first, others) = payload.as_chunks_mut().0.split_first_mut().expect("it has words");
+        *first = self.head.0.to_ne_bytes();
+        let mut value = self.seed();
+        for word in others {
+            value = value.wrapping_add(STEP);
+            *word = value.to_ne_bytes();
+        }
+        payload
+    }
+
+    /// Whether a message has every word of these contents, and the action of their step.
+    #[inline(always)]
+    pub fn matches(self, received: Received<'_>, script: &Script) -> bool {
+        if received.payload.len() != self.bytes() {
+            return false;
+        }
+        let Some((first, others)) = received.payload.as_chunks().0.split_first() else {
+            return false;
+        };
+        let mut difference = u64::from_ne_bytes(*first) ^ self.head.0;
+        let mut value = self.seed();
+        for word in others {
+            value = value.wrapping_add(STEP);
+            difference |= u64::from_ne_bytes(*word) ^ value;
+        }
+        difference == 0
+            && received.action.is_none_or(|action| script.has_action(self.step(), action))
+    }
+
+    #[inline(always)]
+    fn seed(self) -> u64 {
+        self.head.0.wrapping_add(self.sequence.into())
+    }
+}
+
+/// How many messages have gone from each sender to each receiver. Both sides keep the count.
+pub struct Sequences(Box<[[u32; MAX_SENDERS]; MAX_RECEIVERS]>);
+
+impl Sequences {
+    pub fn new() -> Self {
+        Self(Box::new([[0; MAX_SENDERS]; MAX_RECEIVERS]))
+    }
+
+    /// Counts a message from the sender in `head` to `receiver`, and gives what it must hold.
+    #[inline(always)]
+    pub fn next<const IS_SMALL: bool>(
+        &mut self,
+        head: Head,
+        receiver: usize,
+        script: &Script,
+    ) -> Contents<IS_SMALL> {
+        let count = &mut self.0[receiver][head.step().sender()];
+        let sequence = *count;
+        *count = sequence.wrapping_add(1);
+        Contents { head, sequence, bytes: script.payload_bytes(head.step()) }
+    }
+}

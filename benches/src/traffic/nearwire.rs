@@ -1,0 +1,309 @@
+//! Traffic through nearwire's public API, with no option set but the way to wait. Each sender and
+//! each receiver is a worker, and each action is given as text.
+
+use anyhow::{Context, Result};
+use nearwire::{Message, Outbox, Publisher, Reference, Worker};
+
+use super::checker::Checker;
+use super::contents::{Contents, MAX_PAYLOAD_BYTES};
+use super::description::{Receiving, RoundTrip, Sending, Traffic};
+use super::script::Script;
+use super::{Received, Receivers, Senders, passes};
+use crate::payload::SMALL_BYTES;
+use crate::protocol::{PATIENCE, Role};
+use crate::side::{BATCH, Side};
+use crate::systems::nearwire::{join, with_wait};
+
+const GROUP: &str = "traffic";
+
+pub fn run(side: &mut Side, traffic: Traffic) -> Result<()> {
+    let script = Script::new(traffic);
+    match side.setup.role {
+        Role::Lead => lead(side, &script),
+        _ => follow(side, &script),
+    }
+}
+
+fn lead(side: &mut Side, script: &Script) -> Result<()> {
+    let traffic = script.traffic;
+    let mut workers = open_workers(side, traffic.senders)?;
+    side.meet()?;
+    let (actions, buffer) = (&script.actions[..], Buffer::new());
+    if traffic.is_group {
+        let mut publishers = Vec::new();
+        for worker in &workers {
+            let mut publisher = worker.publisher(GROUP).open()?;
+            publisher.wait_for_subscribers(traffic.receivers, PATIENCE)?;
+            publishers.push(publisher);
+        }
+        return passes::lead(side, script, Publishers { publishers, workers, actions, buffer });
+    }
+    let mut targets = Vec::new();
+    for receiver in 0..traffic.receivers {
+        targets.push(workers[0].wait_for(&name(Role::Follower, receiver), PATIENCE)?);
+    }
+    let calls = traffic.round_trip == Some(RoundTrip::Call);
+    match traffic.sending {
+        Sending::Copy => {
+            passes::lead(side, script, Direct::<false> { workers, targets, actions, buffer, calls })
+        }
+        Sending::Reserve => {
+            passes::lead(side, script, Direct::<true> { workers, targets, actions, buffer, calls })
+        }
+    }
+}
+
+fn follow(side: &mut Side, script: &Script) -> Result<()> {
+    let traffic = script.traffic;
+    let mut workers = open_workers(side, traffic.receivers)?;
+    if traffic.is_group {
+        for worker in &workers {
+            worker.subscribe(GROUP)?;
+        }
+    }
+    side.meet()?;
+    let lead = workers[0].wait_for(&name(Role::Lead, 0), PATIENCE)?;
+    let buffer = Buffer::new();
+    match traffic.receiving {
+        Receiving::Batch => {
+            passes::follow(side, script, Inboxes::<true> { workers, lead, buffer, traffic })
+        }
+        Receiving::Single => {
+            passes::follow(side, script, Inboxes::<false> { workers, lead, buffer, traffic })
+        }
+    }
+}
+
+fn name(role: Role, number: usize) -> String {
+    format!("{}-{number}", role.name())
+}
+
+fn open_workers(side: &Side, count: usize) -> Result<Vec<Worker>> {
+    let domain = join(side)?;
+    let mut workers = Vec::new();
+    for number in 0..count {
+        let builder = domain.worker(&name(side.setup.role, number));
+        workers.push(with_wait(builder, side.setup.wait).open()?);
+    }
+    Ok(workers)
+}
+
+#[inline(always)]
+fn received<'a>(message: &'a Message<'_>) -> Received<'a> {
+    Received { payload: message.payload(), action: Some(message.action()) }
+}
+
+/// Where a payload is written before it is sent by copy.
+#[repr(align(64))]
+struct Buffer([u8; MAX_PAYLOAD_BYTES]);
+
+impl Buffer {
+    fn new() -> Box<Self> {
+        Box::new(Self([0; MAX_PAYLOAD_BYTES]))
+    }
+
+    /// Writes a payload. A small one goes to `local`, which the compiler can keep in registers.
+    #[inline(always)]
+    fn fill<'a, const IS_SMALL: bool>(
+        &'a mut self,
+        local: &'a mut [u8; SMALL_BYTES],
+        contents: Contents<IS_SMALL>,
+    ) -> &'a [u8] {
+        contents.write(if IS_SMALL { local } else { &mut self.0 })
+    }
+}
+
+#[inline(always)]
+fn send_by_copy<const IS_SMALL: bool>(
+    outbox: &mut Outbox,
+    target: &Reference,
+    action: &str,
+    contents: Contents<IS_SMALL>,
+    buffer: &mut Buffer,
+) -> Result<()> {
+    outbox.send(target, action, buffer.fill(&mut [0; SMALL_BYTES], contents))?;
+    Ok(())
+}
+
+#[inline(always)]
+fn send_in_place<const IS_SMALL: bool>(
+    outbox: &mut Outbox,
+    target: &Reference,
+    action: &str,
+    contents: Contents<IS_SMALL>,
+) -> Result<()> {
+    let mut sender = outbox.to(target)?;
+    let mut slot = sender.reserve(action, contents.bytes())?;
+    contents.write(&mut slot);
+    slot.commit();
+    Ok(())
+}
+
+/// Workers that send to workers: in place if `RESERVES`, or else by copy.
+struct Direct<'a, const RESERVES: bool> {
+    workers: Vec<Worker>,
+    targets: Vec<Reference>,
+    actions: &'a [String],
+    buffer: Box<Buffer>,
+    /// Whether a round trip is a call.
+    calls: bool,
+}
+
+impl<const RESERVES: bool> Senders for Direct<'_, RESERVES> {
+    #[inline(always)]
+    fn send<const IS_SMALL: bool>(&mut self, contents: Contents<IS_SMALL>) -> Result<()> {
+        let step = contents.step();
+        let outbox = self.workers[step.sender()].outbox();
+        let (target, action) = (&self.targets[step.receiver()], &self.actions[step.action()]);
+        if RESERVES {
+            send_in_place(outbox, target, action, contents)
+        } else {
+            send_by_copy(outbox, target, action, contents, &mut self.buffer)
+        }
+    }
+
+    #[inline(always)]
+    fn round_trip<const IS_SMALL: bool>(
+        &mut self,
+        contents: Contents<IS_SMALL>,
+        check: impl Fn(Received<'_>) -> bool,
+    ) -> Result<bool> {
+        let step = contents.step();
+        if !self.calls {
+            self.send(contents)?;
+            return Ok(check(received(&self.workers[step.sender()].recv()?)));
+        }
+        let (target, action) = (&self.targets[step.receiver()], &self.actions[step.action()]);
+        let mut local = [0; SMALL_BYTES];
+        let payload = self.buffer.fill(&mut local, contents);
+        let reply = self.workers[step.sender()].call(target, action.as_str(), payload, PATIENCE)?;
+        Ok(check(Received { payload: &reply.payload, action: Some(&reply.action) }))
+    }
+
+    fn wait_for_signal(&mut self) -> Result<()> {
+        self.workers[0].recv()?;
+        Ok(())
+    }
+}
+
+/// A publisher for each worker.
+struct Publishers<'a> {
+    publishers: Vec<Publisher>,
+    workers: Vec<Worker>,
+    actions: &'a [String],
+    buffer: Box<Buffer>,
+}
+
+impl Senders for Publishers<'_> {
+    #[inline(always)]
+    fn send<const IS_SMALL: bool>(&mut self, contents: Contents<IS_SMALL>) -> Result<()> {
+        let step = contents.step();
+        let (publisher, action) =
+            (&mut self.publishers[step.sender()], &self.actions[step.action()]);
+        publisher.publish(action.as_str(), self.buffer.fill(&mut [0; SMALL_BYTES], contents))?;
+        Ok(())
+    }
+
+    fn wait_for_signal(&mut self) -> Result<()> {
+        self.workers[0].recv()?;
+        Ok(())
+    }
+}
+
+/// Workers that receive: many messages at a time if `BATCHES`, or else one.
+struct Inboxes<const BATCHES: bool> {
+    workers: Vec<Worker>,
+    /// The first sender.
+    lead: Reference,
+    buffer: Box<Buffer>,
+    traffic: Traffic,
+}
+
+impl<const BATCHES: bool> Inboxes<BATCHES> {
+    /// A worker that is alone waits for a message. Several share a thread, so none of them may.
+    #[inline(always)]
+    fn take_turns(
+        workers: &mut [Worker],
+        mut handle: impl FnMut(usize, &Message<'_>, &mut Outbox),
+    ) -> Result<()> {
+        if let [worker] = workers {
+            let (inbox, outbox) = worker.halves();
+            if BATCHES {
+                inbox.recv_batch(
+                    BATCH,
+                    #[inline(always)]
+                    |message| handle(0, message, outbox),
+                )?;
+            } else {
+                handle(0, &inbox.recv()?, outbox);
+            }
+            return Ok(());
+        }
+        for (receiver, worker) in workers.iter_mut().enumerate() {
+            let (inbox, outbox) = worker.halves();
+            if BATCHES {
+                inbox.try_recv_batch(
+                    BATCH,
+                    #[inline(always)]
+                    |message| handle(receiver, message, outbox),
+                )?;
+            } else if let Some(message) = inbox.try_recv()? {
+                handle(receiver, &message, outbox);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<const BATCHES: bool> Receivers for Inboxes<BATCHES> {
+    #[inline(always)]
+    fn receive(&mut self, mut read: impl FnMut(usize, Received<'_>)) -> Result<()> {
+        Self::take_turns(
+            &mut self.workers,
+            #[inline(always)]
+            |receiver, message, _| read(receiver, received(message)),
+        )
+    }
+
+    #[inline(always)]
+    fn echo<const IS_SMALL: bool>(&mut self, checker: &mut Checker<'_, IS_SMALL>) -> Result<()> {
+        let Self { workers, buffer, traffic, .. } = self;
+        Self::take_turns(
+            workers,
+            #[inline(always)]
+            |receiver, message, outbox| {
+                if let Some(contents) = checker.check(receiver, received(message))
+                    && let Err(error) = send_back(outbox, message, contents, buffer, traffic)
+                {
+                    checker.fail(error);
+                }
+            },
+        )
+    }
+
+    fn signal(&mut self) -> Result<()> {
+        self.workers[0].send(&self.lead, "signal", b"")?;
+        Ok(())
+    }
+}
+
+/// Answers a message in the way that it came, with its action and its contents written afresh.
+#[inline(always)]
+fn send_back<const IS_SMALL: bool>(
+    outbox: &mut Outbox,
+    message: &Message<'_>,
+    contents: Contents<IS_SMALL>,
+    buffer: &mut Buffer,
+    traffic: &Traffic,
+) -> Result<()> {
+    let action = message.action();
+    if traffic.round_trip == Some(RoundTrip::Call) {
+        let caller = message.caller().context("a call came as a plain message")?;
+        outbox.reply(&caller, action, buffer.fill(&mut [0; SMALL_BYTES], contents))?;
+        return Ok(());
+    }
+    match traffic.sending {
+        Sending::Copy => send_by_copy(outbox, message.sender(), action, contents, buffer),
+        Sending::Reserve => send_in_place(outbox, message.sender(), action, contents),
+    }
+}
