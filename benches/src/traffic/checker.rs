@@ -17,12 +17,10 @@ pub struct Checker<'a, const IS_SMALL: bool> {
 }
 
 impl<'a, const IS_SMALL: bool> Checker<'a, IS_SMALL> {
-    /// One-way traffic ends with a last message for each pair of sender and receiver, which shows
-    /// that none before it was lost. Round trips leave nothing on its way, so they need only one.
+    /// A pass ends with a last message for each pair of sender and receiver, which shows that none
+    /// before it was lost.
     pub fn new(script: &'a Script, sequences: &'a mut Sequences) -> Self {
-        let traffic = &script.traffic;
-        let pairs = traffic.senders * traffic.receivers;
-        let awaited = if traffic.round_trip.is_some() { 1 } else { pairs };
+        let awaited = script.traffic.senders * script.traffic.receivers;
         Self { script, sequences, awaited, failure: None }
     }
 

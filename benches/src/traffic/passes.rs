@@ -1,7 +1,7 @@
 //! The measured loops, the same for every system.
 //!
-//! The follower signals when it is ready, so that a clock starts with both sides awake. It signals
-//! again when it has checked everything, so that the time covers all that was still in a buffer.
+//! The follower signals when it is ready, so that a clock starts with both sides awake. After
+//! one-way traffic it signals again, so that the time covers all that was still in a buffer.
 
 use std::time::{Duration, Instant};
 
@@ -64,7 +64,7 @@ impl<S: Senders, const IS_SMALL: bool> Lead<'_, S, IS_SMALL> {
             Order::Pace(timetable) => {
                 self.senders.wait_for_signal()?;
                 self.pace(timetable)?;
-                self.senders.wait_for_signal()?;
+                self.finish()?;
                 Ok(Sample::default())
             }
             _ => bail!("{order:?} is no order for senders"),
@@ -80,8 +80,7 @@ impl<S: Senders, const IS_SMALL: bool> Lead<'_, S, IS_SMALL> {
         self.senders.wait_for_signal()?;
         Alarm::during(length, |alarm| {
             let start = Instant::now();
-            let count = pass(self, alarm)?;
-            self.senders.wait_for_signal()?;
+            let count = pass(self, alarm)? + self.finish()?;
             Ok(Sample::of(start.elapsed().as_nanos() as f64 / count as f64))
         })
     }
@@ -94,7 +93,7 @@ impl<S: Senders, const IS_SMALL: bool> Lead<'_, S, IS_SMALL> {
             self.send(Head::new(script.step(number), number, false))?;
             number += 1;
         }
-        Ok(number + self.send_last_messages()?)
+        Ok(number)
     }
 
     /// A message that is late goes at once, and those after it are still due when they were.
@@ -113,18 +112,25 @@ impl<S: Senders, const IS_SMALL: bool> Lead<'_, S, IS_SMALL> {
             self.send(head)?;
             due_ns += interval_ns;
         }
-        self.send_last_messages()?;
         Ok(())
     }
 
-    /// Sends one for each sender and destination, and gives how many that is.
+    /// Ends a pass with a last message for each sender and destination, and gives how many that is.
+    /// So even the shortest warm-up makes every link.
     #[inline(never)]
-    fn send_last_messages(&mut self) -> Result<u64> {
+    fn finish(&mut self) -> Result<u64> {
         let traffic = self.script.traffic;
         for sender in 0..traffic.senders {
             for receiver in 0..traffic.destinations() {
-                self.send(Head::new(Step::new(sender, receiver, 0, 0), 0, true))?;
+                let head = Head::new(Step::new(sender, receiver, 0, 0), 0, true);
+                match traffic.round_trip {
+                    Some(_) => self.round_trip(head)?,
+                    None => self.send(head)?,
+                }
             }
+        }
+        if traffic.round_trip.is_none() {
+            self.senders.wait_for_signal()?;
         }
         Ok((traffic.senders * traffic.destinations()) as u64)
     }
@@ -138,39 +144,33 @@ impl<S: Senders, const IS_SMALL: bool> Lead<'_, S, IS_SMALL> {
     #[inline(never)]
     fn ping(&mut self, alarm: &Alarm) -> Result<u64> {
         let mut number = 0;
-        loop {
-            let is_last = alarm.has_rung();
-            self.round_trip(number, is_last)?;
+        while !alarm.has_rung() {
+            self.round_trip(Head::new(self.script.step(number), number, false))?;
             number += 1;
-            if is_last {
-                return Ok(number);
-            }
         }
+        Ok(number)
     }
 
-    /// Each latency includes one read of the clock.
+    /// Each latency includes one read of the clock. Even the shortest pass times one round trip.
     #[inline(never)]
     fn timed_ping(&mut self, alarm: &Alarm, latencies: &mut Histogram<u64>) -> Result<u64> {
         let mut number = 0;
-        loop {
-            let is_last = alarm.has_rung();
+        while number == 0 || !alarm.has_rung() {
+            let head = Head::new(self.script.step(number), number, false);
             let start_ns = clock::now_ns();
-            self.round_trip(number, is_last)?;
+            self.round_trip(head)?;
             latencies.saturating_record(clock::now_ns() - start_ns);
             number += 1;
-            if is_last {
-                return Ok(number);
-            }
         }
+        Ok(number)
     }
 
     #[inline(always)]
-    fn round_trip(&mut self, number: u64, is_last: bool) -> Result<()> {
+    fn round_trip(&mut self, head: Head) -> Result<()> {
         let script = self.script;
-        let head = Head::new(script.step(number), number, is_last);
         let contents = self.sequences.next::<IS_SMALL>(head, head.step().receiver(), script);
         let is_echo = self.senders.round_trip(contents, |reply| contents.matches(reply, script))?;
-        ensure!(is_echo, "the reply to message {number} is not its echo");
+        ensure!(is_echo, "the reply to message {} is not its echo", head.number());
         Ok(())
     }
 }
@@ -190,7 +190,10 @@ fn follow_pass<const IS_SMALL: bool>(
         _ => bail!("{order:?} is no order for receivers"),
     }
     checker.finish()?;
-    receivers.signal()?;
+    // After round trips, a signal could overtake the last echo, which may be from another receiver.
+    if !matches!(order, Order::Echo) {
+        receivers.signal()?;
+    }
     let median = delays.value_at_quantile(0.5);
     Ok(Sample { latencies: buckets(delays), ..Sample::of(median as f64) })
 }
