@@ -67,6 +67,7 @@ mod reference;
 pub mod relay;
 mod rendezvous;
 mod send;
+mod sparse_table;
 #[cfg(feature = "actors")]
 pub mod state;
 mod stop;

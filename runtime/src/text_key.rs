@@ -6,8 +6,13 @@
 
 use std::hint::select_unpredictable;
 
-/// A text of up to this length is compared by its [`TextKey::words`] alone.
+/// A text of up to this length is compared by its key alone.
 const SHORT_BYTES: usize = 16;
+
+const LONG_OUTLINE: u32 = SHORT_BYTES as u32 + 1;
+
+/// No text has it.
+pub(crate) const NO_OUTLINE: u32 = LONG_OUTLINE + 1;
 
 /// A longer one is read as this many pieces of 16 bytes, and then as many more as it needs.
 const FIRST_PIECES: usize = 4;
@@ -27,8 +32,10 @@ const SALTS: [u64; 2 * FIRST_PIECES] = [
 /// What a table keeps of a text, besides the text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TextKey {
-    /// With the length, these say all of a short text. A long one has zeros.
+    /// With `outline`, these say all of a short text. A long one has zeros.
     pub(crate) words: [u64; 2],
+    /// For a short text its length and its first, middle and last byte. For a long one, a length that no short has.
+    pub(crate) outline: u32,
     /// It covers every byte.
     pub(crate) hash: u64,
 }
@@ -37,10 +44,10 @@ impl TextKey {
     #[inline(always)]
     pub(crate) fn of(text: &[u8]) -> Self {
         if is_short(text) {
-            let words = short_words(text);
-            Self { words, hash: mix(words[0] ^ SALTS[0], words[1] ^ SALTS[1] ^ text.len() as u64) }
+            let (words, outline) = (short_words(text), short_outline(text));
+            Self { words, outline, hash: mix(words[0] ^ SALTS[0], words[1] ^ SALTS[1] ^ u64::from(outline)) }
         } else {
-            Self { words: [0; 2], hash: long_hash(text) }
+            Self { words: [0; 2], outline: LONG_OUTLINE, hash: long_hash(text) }
         }
     }
 }
@@ -57,23 +64,24 @@ pub(crate) fn mix(a: u64, b: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
+/// It says all of a text of up to three bytes.
+#[inline(always)]
+fn short_outline(text: &[u8]) -> u32 {
+    let (Some(&first), Some(&last)) = (text.first(), text.last()) else {
+        return 0;
+    };
+    u32::from_le_bytes([text.len() as u8, first, text[text.len() / 2], last])
+}
+
+/// They say all of a text of 4 to 16 bytes, given its length.
 #[inline(always)]
 fn short_words(text: &[u8]) -> [u64; 2] {
-    let (Some(&first), Some(&last)) = (text.first(), text.last()) else {
-        return [0; 2];
+    let text = select_unpredictable(text.len() >= 4, text, &[0; 4]);
+    let quarter = |number: usize| {
+        let start = (4 * number).min(text.len() - 4);
+        u64::from(text[start..].first_chunk().map_or(0, |&bytes| u32::from_ne_bytes(bytes)))
     };
-    let tiny = u64::from(first) | u64::from(text[text.len() / 2]) << 8 | u64::from(last) << 16;
-
-    let has_quarters = text.len() >= 4;
-    let wide = select_unpredictable(has_quarters, text, &[0; 4]);
-    let quarter = |at: usize| {
-        wide.get(at..)
-            .and_then(<[u8]>::first_chunk)
-            .map_or(0, |&it| u64::from(u32::from_ne_bytes(it)))
-    };
-    let (inner, last) = (wide.len() / 8 * 4, wide.len() - 4);
-    let ends = quarter(0) | quarter(last) << 32;
-    [select_unpredictable(has_quarters, ends, tiny), quarter(inner) | quarter(last - inner) << 32]
+    [quarter(0) | quarter(1) << 32, quarter(2) | quarter(3) << 32]
 }
 
 /// The piece with this number, or the last 16 bytes if it would pass the end. The text is long.
@@ -129,7 +137,8 @@ mod tests {
                 let (key, other_key) = (TextKey::of(&text), TextKey::of(&other));
                 assert_ne!(key.hash, other_key.hash, "byte {at} of {length}");
                 assert!(!long_texts_are_equal(&text, &other), "byte {at} of {length}");
-                assert_eq!(key.words != other_key.words, is_short(&text), "byte {at} of {length}");
+                let differs = (key.words, key.outline) != (other_key.words, other_key.outline);
+                assert_eq!(differs, is_short(&text), "byte {at} of {length}");
             }
         }
     }

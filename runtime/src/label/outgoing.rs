@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashTable;
-
 use super::context::{Context, Contexts, GROUP_HEAD_BYTES, write_group, write_route};
 use super::{MAX_DEFINITION_BYTES, MAX_LABELS, MAX_TABLE_BYTES, Routing, write_action};
-use crate::text_key::{TextKey, is_short, long_texts_are_equal, mix};
+use crate::sparse_table::{self, SparseTable};
+use crate::text_key::{NO_OUTLINE, TextKey, is_short, long_texts_are_equal, mix};
 use crate::{Address, Envelope, PayloadType, Reference};
 
 /// A label's number. It means something only within its epoch.
@@ -18,7 +17,7 @@ pub(crate) struct Label {
 
 #[derive(Debug)]
 pub(crate) struct Labels {
-    entries: HashTable<Entry>,
+    entries: SparseTable<Entry>,
     /// It starts at 1.
     epoch: u64,
     /// For the plain labels of [`Action`](crate::Action)s: the handle's serial and the label's number, found by the
@@ -35,13 +34,30 @@ pub(crate) struct Labels {
     definition: Vec<u8>,
 }
 
-#[derive(Debug)]
+/// The parts of a [`TextKey`], laid out so that two entries fill a line.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(32))]
 struct Entry {
-    /// Its hash covers the context too. The first word of a long action says where that is in `texts`.
-    key: TextKey,
-    action_bytes: u16,
+    /// For a long action: where that starts and ends in `texts`.
+    words: [u64; 2],
+    /// It covers the context too.
+    hash: u64,
+    outline: u32,
     context: u16,
     number: u16,
+}
+
+impl sparse_table::Entry for Entry {
+    const EMPTY: Self = Self { words: [0; 2], hash: 0, outline: NO_OUTLINE, context: 0, number: 0 };
+
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.outline == NO_OUTLINE
+    }
+
+    fn hash(&self) -> u64 {
+        self.hash
+    }
 }
 
 impl Labels {
@@ -102,16 +118,13 @@ impl Labels {
             key.hash,
             #[inline(always)]
             |entry| {
-                let has_action = if is_short(action) {
-                    entry.key.words == key.words && usize::from(entry.action_bytes) == action.len()
-                } else {
-                    let start = entry.key.words[0] as usize;
-                    let text = self
-                        .texts
-                        .get(start..)
-                        .and_then(|rest| rest.get(..entry.action_bytes.into()));
-                    text.is_some_and(|text| long_texts_are_equal(action, text))
-                };
+                let has_action = entry.outline == key.outline
+                    && if is_short(action) {
+                        entry.words[0] == key.words[0] && entry.words[1] == key.words[1]
+                    } else {
+                        let text = self.texts.get(entry.words[0] as usize..entry.words[1] as usize);
+                        text.is_some_and(|text| long_texts_are_equal(action, text))
+                    };
                 has_action && is_context(entry.context)
             },
         );
@@ -164,13 +177,12 @@ impl Labels {
             _ => key_with_context(action.as_bytes(), payload_type, routing),
         };
         if !is_short(action.as_bytes()) {
-            key.words[0] = self.texts.len() as u64;
+            key.words = [self.texts.len(), self.texts.len() + action.len()].map(|offset| offset as u64);
             self.texts.extend(action.as_bytes());
         }
         self.action_bytes += action.len();
         let number = self.entries.len() as u16;
-        let entry = Entry { key, action_bytes: action.len() as u16, context, number };
-        self.entries.insert_unique(key.hash, entry, |entry| entry.key.hash);
+        self.entries.insert(Entry { words: key.words, hash: key.hash, outline: key.outline, context, number });
         Label { number, epoch: self.epoch }
     }
 

@@ -1,13 +1,158 @@
-//! How far a receiver keeps behind a stream.
+//! How far a receiving thread keeps behind its senders.
 //!
-//! A reader that is right behind a streaming writer takes each line away while it is being written, which slows the
-//! writer fourfold. So a receiver that has caught up with a stream falls back before it looks again.
+//! A reader that is right behind a busy writer takes each line away while it is being written, which can slow the
+//! writer tenfold. Falling back mends that, but would only delay messages that come at their sender's own pace. The
+//! two look alike, so the thread tries: it falls back once, and goes on doing so only while more messages come for it.
+//! Then their senders were being held up, and the messages are sooner for the wait.
+//!
+//! The state is the thread's, because one that polls several inboxes falls back from all at once.
 
-use crate::wait::PAUSES_PER_ROUND;
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
 
-/// How many pauses to make before looking again, having caught up after so many messages. That is about as long as
-/// a stream takes to write them, so slower traffic soon brings one message at a time and no pause at all.
+use crate::wait::pause;
+
+/// How long a thread falls back for. A writer gets over a hundred lines ahead meanwhile.
+const FALL_BACK: Duration = Duration::from_micros(2);
+
+/// Over how many messages the rate without falling back is measured.
+const MEASURED_MESSAGES: u64 = 128;
+
+/// Messages that are further apart than this leave their writer time enough for a line to go there and back.
+const SLOW_GAP_NS: u64 = 1000;
+
+/// After a try in vain the next waits for so many messages, and then ever more. So tries delay under one message in
+/// a thousand.
+const SHORTEST_REST: u64 = 256;
+const LONGEST_REST: u64 = 1 << 15;
+
+/// After falling back so often, the rate without is measured again: the sender's own pace may have risen.
+const FALLS_PER_MEASUREMENT: u32 = 256;
+
+/// A try has paid if it has lasted for so many falls.
+const FALLS_THAT_PAY: u32 = 4;
+
+#[derive(Debug)]
+struct Pace {
+    /// How many messages have come in this phase, or since the last fall.
+    messages: u64,
+    phase: Phase,
+    /// How long the next rest is.
+    rest_messages: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Phase {
+    /// Until so many messages have come.
+    Resting(u64),
+    Measuring { since: Instant },
+    /// Each time that it has caught up with one ring, the `leader`.
+    FallingBack { leader: usize, since: Instant, falls: u32, measured_gap_ns: f32 },
+}
+
+thread_local! {
+    static PACE: RefCell<Pace> = const { RefCell::new(Pace::NEW) };
+}
+
+/// Tells that the thread has caught up with a ring, after so many messages from it and others. `ring` is any number
+/// that tells it from the thread's others. Returns true if the thread has fallen back.
 #[inline]
-pub(super) fn pauses_after(burst: u64) -> u32 {
-    (2 * burst.saturating_sub(1)).min(PAUSES_PER_ROUND.into()) as u32
+pub(super) fn catch_up(ring: usize, messages: u64) -> bool {
+    let Some(start) = PACE.with_borrow_mut(|pace| pace.catch_up(ring, messages, Instant::now)) else {
+        return false;
+    };
+    while start.elapsed() < FALL_BACK {
+        pause(1);
+    }
+    true
+}
+
+impl Pace {
+    const NEW: Self = Self { messages: 0, phase: Phase::Resting(SHORTEST_REST), rest_messages: SHORTEST_REST };
+
+    /// Gives the time if the thread is to fall back from now.
+    #[inline]
+    fn catch_up(&mut self, ring: usize, messages: u64, clock: impl FnOnce() -> Instant) -> Option<Instant> {
+        self.messages += messages;
+        let is_due = match self.phase {
+            Phase::Resting(rest_messages) => self.messages >= rest_messages,
+            Phase::Measuring { .. } => self.messages >= MEASURED_MESSAGES,
+            // The leader may have ended or gone quiet.
+            Phase::FallingBack { leader, .. } => ring == leader || self.messages >= LONGEST_REST,
+        };
+        if !is_due {
+            return None;
+        }
+        let now = clock();
+        self.phase = self.next_phase(ring, now);
+        self.messages = 0;
+        matches!(self.phase, Phase::FallingBack { .. }).then_some(now)
+    }
+
+    #[inline(never)]
+    fn next_phase(&mut self, ring: usize, now: Instant) -> Phase {
+        match self.phase {
+            Phase::Resting(_) => Phase::Measuring { since: now },
+            Phase::Measuring { since } => {
+                let measured_gap_ns = (now - since).as_nanos() as f32 / self.messages as f32;
+                if measured_gap_ns > SLOW_GAP_NS as f32 {
+                    return Phase::Measuring { since: now };
+                }
+                Phase::FallingBack { leader: ring, since: now, falls: 1, measured_gap_ns }
+            }
+            Phase::FallingBack { leader, since, falls, measured_gap_ns } => {
+                // A tenth and two messages more are beyond what a steady pace gives by chance.
+                let expected = (now - since).as_nanos() as f32 / measured_gap_ns;
+                let has_paid = self.messages as f32 >= 1.1 * expected + 2.0;
+                if has_paid && falls < FALLS_PER_MEASUREMENT {
+                    return Phase::FallingBack { leader, since: now, falls: falls + 1, measured_gap_ns };
+                }
+                if falls >= FALLS_THAT_PAY {
+                    self.rest_messages = SHORTEST_REST;
+                    return Phase::Measuring { since: now };
+                }
+                let rest_messages = self.rest_messages;
+                self.rest_messages = (2 * rest_messages).min(LONGEST_REST);
+                Phase::Resting(rest_messages)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Plays a million messages from a sender that takes one time for each while the reader is right behind it, and
+    /// another while not. Gives the share of them that came during a fall.
+    fn share_delayed(close_gap_ns: u64, free_gap_ns: u64) -> f64 {
+        let (mut pace, mut now) = (Pace::NEW, Instant::now());
+        let (mut total, mut delayed, mut messages) = (0, 0, 1);
+        while total < 1_000_000 {
+            if pace.catch_up(1, messages, || now).is_some() {
+                messages = (FALL_BACK.as_nanos() as u64 / free_gap_ns).max(1);
+                now += FALL_BACK.max(Duration::from_nanos(free_gap_ns));
+                delayed += messages;
+            } else {
+                messages = 1;
+                now += Duration::from_nanos(close_gap_ns);
+            }
+            total += messages;
+        }
+        delayed as f64 / total as f64
+    }
+
+    #[test]
+    fn it_keeps_behind_a_sender_that_it_would_slow() {
+        assert!(share_delayed(50, 10) > 0.99);
+        assert!(share_delayed(300, 40) > 0.98);
+    }
+
+    #[test]
+    fn it_hardly_ever_delays_a_sender_that_has_a_pace_of_its_own() {
+        for gap_ns in [100, 250, 900] {
+            assert!(share_delayed(gap_ns, gap_ns) < 0.001, "{gap_ns} ns");
+        }
+        assert_eq!(share_delayed(10_000, 10_000), 0.0);
+    }
 }

@@ -88,30 +88,50 @@ impl Queue {
         self.is_calm() && !self.origin.is_inherited() && self.rings.continue_run()
     }
 
-    /// Polls the active rings, between up to so many pauses.
+    /// Ends the current run, and polls the active rings between up to so many pauses.
     #[inline(never)]
     pub(super) fn next_turn(&mut self, mut pauses: u32) -> Turn {
-        if self.origin.is_inherited() || !self.rings.end_run(pauses > 0) {
+        if self.origin.is_inherited() || !self.is_calm() {
             return Turn::Unusual;
         }
-        if pauses > 0 && !self.rings.has_record() {
-            pause(self.rings.pauses_when_caught_up());
+        // A caller that does not wait may have other inboxes, which must not starve while we fall back and read on.
+        if self.rings.end_run() && pauses == 0 {
+            return Turn::Empty;
         }
-        while self.is_calm() {
+        if !self.rings.is_plain() {
+            return Turn::Unusual;
+        }
+        let ring = loop {
+            if let Some(sole) = self.rings.sole() {
+                // The loop is tight, because each instruction in it adds to the latency.
+                while !sole.reader.is_ready() {
+                    if pauses == 0 {
+                        return Turn::Empty;
+                    }
+                    pauses -= 1;
+                    pause(1);
+                    if !self.is_calm() {
+                        return Turn::Unusual;
+                    }
+                }
+                break self.rings.start_sole_run();
+            }
             if let Some(ring) = self.rings.start_next_run() {
-                let has_message = ring.find_message_at_once() == Some(true) || ring.load_at_once();
-                return if has_message { Turn::Message } else { Turn::Unusual };
+                break ring;
             }
             if !self.rings.count_idle_polls() {
-                break;
+                return Turn::Unusual;
             }
             if pauses == 0 {
                 return Turn::Empty;
             }
             pauses -= 1;
             pause(1);
-        }
-        Turn::Unusual
+            if !self.is_calm() {
+                return Turn::Unusual;
+            }
+        };
+        if ring.find_message_at_once() == Some(true) || ring.load_at_once() { Turn::Message } else { Turn::Unusual }
     }
 
     /// Says whether a message is next.

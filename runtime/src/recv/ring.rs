@@ -12,13 +12,12 @@ use crate::blob::Unready;
 use crate::label::DefinedLabels;
 use crate::lossy::Taker;
 use crate::process::Inlet;
-use crate::wait::{PAUSES_PER_ROUND, pause};
 
 /// A ring that has brought so many messages without going quiet gets a promise to poll.
 const MESSAGES_FOR_PROMISE: u64 = 64;
 
-/// A writer that is fewer messages ahead than this is only just ahead.
-const NEAR_MESSAGES: u64 = 256;
+/// A reader that is fewer lines behind than this has its processor fetch those that are being written.
+const CLOSE_LINES: u64 = 32;
 
 /// A thousand times what a store takes to leave its core. No processor bounds that, so the service thread's
 /// sweep stands behind it.
@@ -290,21 +289,16 @@ impl Ring {
         self.released - std::mem::replace(&mut self.released_by_runs, self.released)
     }
 
-    /// After a whole run: falls back if the writer is only just ahead. A reader can slow its writer so much that
-    /// it keeps step with it, and never finds the ring empty.
-    pub(super) fn keep_distance(&mut self) {
-        // What a lossy subscriber reads is not in this ring.
-        if self.released < self.next_look || self.taker.is_some() {
-            return;
+    /// After a whole run: whether the writer is only just ahead. A reader can slow its writer so much that it keeps
+    /// step with it, and never finds the ring empty.
+    pub(super) fn is_close_behind(&mut self) -> bool {
+        if self.released < self.next_look {
+            return false;
         }
         let lead_lines = self.reader.lead_bytes() / LINE_BYTES as u64;
-        if lead_lines
-            < NEAR_MESSAGES.min((self.reader.segment().size_bytes() / LINE_BYTES / 8) as u64)
-        {
-            pause(PAUSES_PER_ROUND);
-        }
         // A look takes a line from the writer, so a long lead puts the next one off.
         self.next_look = self.released + lead_lines / 2;
+        lead_lines < CLOSE_LINES
     }
 
     /// Has the writer ring the doorbell from now on. Returns false if polling must go on all the same, because a

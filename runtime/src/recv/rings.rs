@@ -11,7 +11,7 @@ use nearwire_shm::doorbell::BITS;
 use slab::Slab;
 
 use super::endings::Endings;
-use super::pace::pauses_after;
+use super::pace;
 use super::ring::{Ring, STORE_PATIENCE, Trouble};
 use super::turns::Turns;
 use crate::process::crossing::Note;
@@ -47,7 +47,7 @@ pub(super) struct Rings {
     turns: Turns,
     /// How many messages may come before the next tidying.
     until_tidying: usize,
-    /// How many messages the runs have given since no ring had a record.
+    /// How many messages the runs have given since it last caught up with a ring.
     burst: u64,
     slot_by_key: HashMap<u64, usize>,
     retired_count: usize,
@@ -109,32 +109,50 @@ impl Rings {
         (self.run_left, self.is_plain) = (0, false);
     }
 
-    /// Does what is due between two runs. Returns false if that takes [`find_message`](Self::find_message).
+    /// Whether [`start_next_run`](Self::start_next_run) finds all that there is to receive.
     #[inline(always)]
-    pub(super) fn end_run(&mut self, may_pause: bool) -> bool {
-        let is_cut_short = std::mem::take(&mut self.run_left) > 0;
-        if let Some(ring) = self.slots.get_mut(self.current).filter(|_| self.is_plain) {
-            let messages = ring.end_run(self.may_promise);
-            self.burst += messages;
-            self.until_tidying = self.until_tidying.saturating_sub(messages as usize);
-            if may_pause && !is_cut_short && self.turns.count() == 1 {
-                ring.keep_distance();
-            }
-        }
+    pub(super) fn is_plain(&self) -> bool {
         self.is_plain && self.until_tidying > 0
     }
 
-    /// Whether any active ring has a record.
+    /// Does what is due after a run. Returns true if the only active ring was empty, and the thread has then fallen
+    /// back.
     #[inline(always)]
-    pub(super) fn has_record(&self) -> bool {
-        let mut active = Priority::ALL.into_iter().flat_map(|priority| self.turns.slots(priority));
-        active.any(|&slot| self.slots[slot].reader.is_ready())
+    pub(super) fn end_run(&mut self) -> bool {
+        let was_empty = std::mem::take(&mut self.run_left) > 0;
+        let Some(ring) = self.slots.get_mut(self.current) else {
+            return false;
+        };
+        let messages = ring.end_run(self.may_promise);
+        if messages == 0 {
+            return false;
+        }
+        self.burst += messages;
+        self.until_tidying = self.until_tidying.saturating_sub(messages as usize);
+        let is_sole = self.turns.count() == 1;
+        let has_caught_up = was_empty || is_sole && messages > 1 && ring.is_close_behind();
+        let ring = std::ptr::from_ref::<Ring>(ring).addr();
+        has_caught_up && pace::catch_up(ring, std::mem::take(&mut self.burst)) && was_empty && is_sole
     }
 
-    /// How many pauses to make, having found no record.
+    /// The only active ring, if there is just one and it was the last to have a run.
     #[inline(always)]
-    pub(super) fn pauses_when_caught_up(&mut self) -> u32 {
-        pauses_after(std::mem::take(&mut self.burst))
+    pub(super) fn sole(&self) -> Option<&Ring> {
+        let ring = self.slots.get(self.current)?;
+        (self.turns.count() == 1 && ring.is_active).then_some(ring)
+    }
+
+    /// Gives the [sole](Self::sole) ring another run.
+    #[inline(always)]
+    pub(super) fn start_sole_run(&mut self) -> &mut Ring {
+        self.run_left = SOLE_RUN_MESSAGES - 1;
+        self.current()
+    }
+
+    /// Whether any active ring has a record.
+    fn has_record(&self) -> bool {
+        let mut active = Priority::ALL.into_iter().flat_map(|priority| self.turns.slots(priority));
+        active.any(|&slot| self.slots[slot].reader.is_ready())
     }
 
     /// Gives the turn to the next ring that has a record.

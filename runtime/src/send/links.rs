@@ -1,11 +1,12 @@
 //! An outbox's table of links, found by reference or by name.
 
-use hashbrown::HashTable;
 use slab::Slab;
 
 use super::link::Link;
 use crate::Reference;
-use crate::text_key::{TextKey, is_short, long_texts_are_equal};
+use crate::reference::{Incarnation, ProcessId};
+use crate::sparse_table::{Entry, SparseTable};
+use crate::text_key::{NO_OUTLINE, TextKey, is_short, long_texts_are_equal};
 
 /// How many ended links are kept, to tell a later send how far their receivers came.
 const ENDED_LINKS_KEPT: usize = 1024;
@@ -29,17 +30,52 @@ pub(super) struct Links {
     all: Slab<Link>,
     /// The link that a [`Sender`](super::Sender) uses.
     pub(super) current: LinkId,
-    by_receiver: HashTable<LinkId>,
-    by_name: HashTable<Named>,
+    by_receiver: SparseTable<Listed>,
+    by_name: SparseTable<Named>,
     /// How many links may be made before the next tidying.
     until_tidying: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
+struct Listed {
+    identity: Incarnation,
+    /// The low half of the receiver's.
+    hash: u32,
+    link: LinkId,
+}
+
+const NO_LINK: LinkId = LinkId(u32::MAX);
+
+impl Entry for Listed {
+    const EMPTY: Self = Self { identity: Incarnation { process: ProcessId::nil(), worker: 0 }, hash: 0, link: NO_LINK };
+
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.link == NO_LINK
+    }
+
+    fn hash(&self) -> u64 {
+        self.hash.into()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
 struct Named {
     key: TextKey,
-    name_bytes: usize,
     link: LinkId,
+}
+
+impl Entry for Named {
+    const EMPTY: Self = Self { key: TextKey { words: [0; 2], outline: NO_OUTLINE, hash: 0 }, link: NO_LINK };
+
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.link == NO_LINK
+    }
+
+    fn hash(&self) -> u64 {
+        self.key.hash
+    }
 }
 
 impl Links {
@@ -64,13 +100,9 @@ impl Links {
 
     #[inline(always)]
     pub(super) fn find(&self, receiver: &Reference) -> Option<LinkId> {
-        self.by_receiver
-            .find(
-                receiver.hash_value(),
-                #[inline(always)]
-                |id| self.all[id.slot()].receiver == *receiver,
-            )
-            .copied()
+        let identity = receiver.identity();
+        let is_its = |listed: &Listed| listed.identity == identity && !listed.is_empty();
+        Some(self.by_receiver.find(receiver.hash_value(), is_its)?.link)
     }
 
     #[inline(always)]
@@ -95,8 +127,11 @@ impl Links {
             key.hash,
             #[inline(always)]
             |named| {
+                if named.key.outline != key.outline {
+                    return false;
+                }
                 if is_short(name) {
-                    return named.key.words == key.words && named.name_bytes == name.len();
+                    return named.key.words[0] == key.words[0] && named.key.words[1] == key.words[1];
                 }
                 let own = self.all[named.link.slot()].name.as_deref().unwrap_or_default();
                 long_texts_are_equal(name, own.as_bytes())
@@ -115,9 +150,7 @@ impl Links {
         }
         self.until_tidying -= 1;
         let id = LinkId(self.all.insert(Link::new(receiver.clone(), true, None)) as u32);
-        self.by_receiver.insert_unique(receiver.hash_value(), id, |id| {
-            self.all[id.slot()].receiver.hash_value()
-        });
+        self.by_receiver.insert(Listed { identity: receiver.identity(), hash: receiver.hash_value() as u32, link: id });
         id
     }
 
@@ -129,31 +162,19 @@ impl Links {
     pub(super) fn remove(&mut self, id: LinkId) {
         self.unname(id);
         let link = self.all.remove(id.slot());
-        if let Ok(entry) =
-            self.by_receiver.find_entry(link.receiver.hash_value(), |&other| other == id)
-        {
-            entry.remove();
-        }
+        self.by_receiver.remove(link.receiver.hash_value(), |listed| listed.link == id);
     }
 
     /// Has a name lead to a link.
     pub(super) fn name(&mut self, id: LinkId, name: &str) {
         self.unname(id);
         self.get(id).name = Some(name.into());
-        let key = TextKey::of(name.as_bytes());
-        self.by_name.insert_unique(
-            key.hash,
-            Named { key, name_bytes: name.len(), link: id },
-            |named| named.key.hash,
-        );
+        self.by_name.insert(Named { key: TextKey::of(name.as_bytes()), link: id });
     }
 
     pub(super) fn unname(&mut self, id: LinkId) {
-        if let Some(name) = self.get(id).name.take()
-            && let Ok(entry) =
-                self.by_name.find_entry(TextKey::of(name.as_bytes()).hash, |named| named.link == id)
-        {
-            entry.remove();
+        if let Some(name) = self.get(id).name.take() {
+            self.by_name.remove(TextKey::of(name.as_bytes()).hash, |named| named.link == id);
         }
     }
 
