@@ -52,8 +52,7 @@ pub(crate) struct Taker {
     pub(crate) copy: Vec<Line>,
     /// How many were missed just before the message in `copy`.
     pub(crate) missed: u64,
-    /// The action of that message, followed by a NUL, and its type. They take the place of its token's.
-    pub(crate) action: String,
+    /// The type of that message, which takes the place of its token's.
     pub(crate) payload_type: Option<PayloadType>,
 }
 
@@ -61,7 +60,7 @@ impl Taker {
     pub(crate) fn open(segment: Segment, layout: Layout) -> Result<Box<Self>, Corrupt> {
         let copy = bytemuck::zeroed_vec(layout.max_body_bytes().div_ceil(LINE_BYTES));
         let reader = Reader::open(segment, layout)?;
-        Ok(Box::new(Self { reader, copy, missed: 0, action: "\0".into(), payload_type: None }))
+        Ok(Box::new(Self { reader, copy, missed: 0, payload_type: None }))
     }
 
     pub(crate) fn copy(&self) -> &[u8] {

@@ -1,9 +1,10 @@
 use std::fmt;
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use foldhash::quality::FixedState;
 use nearwire_shm::ring;
 use uuid::Uuid;
 
@@ -84,8 +85,8 @@ pub struct Reference(Arc<Inner>);
 struct Inner {
     /// What stays when it moves.
     identity: Incarnation,
-    /// That of `identity`, by which an outbox finds its link.
-    hash_value: u64,
+    /// No other in this process has it. By it an outbox finds the link that this reference led to before.
+    serial: u64,
     /// Where it is, or was when this was made.
     incarnation: Incarnation,
     guest: Option<Guest>,
@@ -104,22 +105,16 @@ impl Reference {
         guest: Option<Guest>,
     ) -> Self {
         let identity = guest.and_then(|guest| guest.past).map_or(incarnation, |past| past.origin);
-        let (hash_value, reply_address) =
-            (FixedState::default().hash_one(identity), OnceLock::new());
-        Self(Arc::new(Inner {
-            identity,
-            hash_value,
-            incarnation,
-            guest,
-            address,
-            ring,
-            reply_address,
-        }))
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        // Relaxed: the numbers need only differ.
+        let (serial, reply_address) = (SERIALS.fetch_add(1, Relaxed), OnceLock::new());
+        Self(Arc::new(Inner { identity, serial, incarnation, guest, address, ring, reply_address }))
     }
 
+    /// It is never zero.
     #[inline(always)]
-    pub(crate) fn hash_value(&self) -> u64 {
-        self.0.hash_value
+    pub(crate) fn serial(&self) -> u64 {
+        self.0.serial
     }
 
     #[inline]

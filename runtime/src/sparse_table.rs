@@ -61,7 +61,8 @@ impl<E: Entry> SparseTable<E> {
         let len = self.len + 1;
         let places = (PLACES_PER_ENTRY * len.min(SMALL_ENTRIES)).max(PLACES_PER_ENTRY / 2 * len);
         if self.places.len() < places {
-            let former = std::mem::replace(&mut self.places, vec![E::EMPTY; places.next_power_of_two()]);
+            let former =
+                std::mem::replace(&mut self.places, vec![E::EMPTY; places.next_power_of_two()]);
             for entry in former.into_iter().filter(|entry| !entry.is_empty()) {
                 self.put(entry);
             }
@@ -130,7 +131,8 @@ mod tests {
                 set.remove(&number);
                 table.remove(number.hash(), |&other| other == number);
             }
-            let found = (0..100).filter(|number| table.find(number.hash(), |other| other == number).is_some());
+            let found = (0..100)
+                .filter(|number| table.find(number.hash(), |other| other == number).is_some());
             assert_eq!((BTreeSet::from_iter(found), table.len()), (set.clone(), set.len()));
         }
     }

@@ -11,6 +11,9 @@ const SHORT_BYTES: usize = 16;
 
 const LONG_OUTLINE: u32 = SHORT_BYTES as u32 + 1;
 
+/// A bit that no outline has, for a table to mark keys with.
+pub(crate) const SPARE_OUTLINE_BIT: u32 = 1 << 7;
+
 /// No text has it.
 pub(crate) const NO_OUTLINE: u32 = LONG_OUTLINE + 1;
 
@@ -45,7 +48,11 @@ impl TextKey {
     pub(crate) fn of(text: &[u8]) -> Self {
         if is_short(text) {
             let (words, outline) = (short_words(text), short_outline(text));
-            Self { words, outline, hash: mix(words[0] ^ SALTS[0], words[1] ^ SALTS[1] ^ u64::from(outline)) }
+            Self {
+                words,
+                outline,
+                hash: mix(words[0] ^ SALTS[0], words[1] ^ SALTS[1] ^ u64::from(outline)),
+            }
         } else {
             Self { words: [0; 2], outline: LONG_OUTLINE, hash: long_hash(text) }
         }
@@ -76,12 +83,14 @@ fn short_outline(text: &[u8]) -> u32 {
 /// They say all of a text of 4 to 16 bytes, given its length.
 #[inline(always)]
 fn short_words(text: &[u8]) -> [u64; 2] {
-    let text = select_unpredictable(text.len() >= 4, text, &[0; 4]);
-    let quarter = |number: usize| {
-        let start = (4 * number).min(text.len() - 4);
-        u64::from(text[start..].first_chunk().map_or(0, |&bytes| u32::from_ne_bytes(bytes)))
+    // One of the two is the text, and the other is zeros.
+    let long = select_unpredictable(text.len() >= 8, text, &[0; 8]);
+    let medium = select_unpredictable((4..8).contains(&text.len()), text, &[0; 4]);
+    let join = |long: Option<&[u8; 8]>, medium: Option<&[u8; 4]>| {
+        long.map_or(0, |&bytes| u64::from_ne_bytes(bytes))
+            | medium.map_or(0, |&bytes| u32::from_ne_bytes(bytes).into())
     };
-    [quarter(0) | quarter(1) << 32, quarter(2) | quarter(3) << 32]
+    [join(long.first_chunk(), medium.first_chunk()), join(long.last_chunk(), medium.last_chunk())]
 }
 
 /// The piece with this number, or the last 16 bytes if it would pass the end. The text is long.

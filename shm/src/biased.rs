@@ -176,6 +176,19 @@ impl<'a, T> Entered<'a, T> {
     }
 }
 
+/// Gives the guard that `enter` finds within `outer`, or else `outer` itself. The borrow checker cannot yet see that
+/// a borrow which is returned on one path has ended on the other.
+#[inline(always)]
+pub fn enter_or_give_back<'a, O, T>(
+    outer: &'a mut O,
+    enter: impl for<'b> FnOnce(&'b mut O) -> Option<Entered<'b, T>>,
+) -> Result<Entered<'a, T>, &'a mut O> {
+    let outer: *mut O = outer;
+    // SAFETY: `enter` works for any lifetime, so its borrow can live on only in the guard. With no guard it has
+    // ended, and just one of the two borrows is in use at a time.
+    unsafe { enter(&mut *outer).ok_or_else(|| &mut *outer) }
+}
+
 impl<T> Deref for Entered<'_, T> {
     type Target = T;
 

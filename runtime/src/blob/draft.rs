@@ -77,6 +77,12 @@ impl Blob {
     pub(crate) fn share_with(&self, peer: &Arc<Peer>) -> Result<bool> {
         self.hold.region().share_with(peer)
     }
+
+    /// Whether it is from a pool of this process.
+    #[inline(always)]
+    pub(crate) fn is_pooled(&self) -> bool {
+        matches!(self.hold.source, Source::Pool(..))
+    }
 }
 
 impl Deref for BlobMut {

@@ -126,6 +126,33 @@ impl Loans {
         }
     }
 
+    /// Makes loans of pooled blobs that were not promised, and adds their handles. Returns false, having done
+    /// nothing, if the peer's ledgers have no room for them or the ring has ended.
+    #[inline(always)]
+    pub(crate) fn lend_at_once(
+        &self,
+        outlet: &Outlet,
+        sequence: u64,
+        blobs: &[Blob],
+        handles: &mut Vec<Handle>,
+    ) -> bool {
+        let State { accounts, listed, .. } = &mut *self.0.lock();
+        let account = accounts.get_mut(&outlet.peer.number);
+        // A ring ends before its loans are settled, so none is made after that.
+        let Some(account) =
+            account.filter(|account| account.has_room(blobs.len()) && outlet.end().is_none())
+        else {
+            return false;
+        };
+        if !std::mem::replace(&mut account.is_listed, true) {
+            listed.push(outlet.peer.number);
+        }
+        for blob in blobs {
+            handles.push(account.lend(blob.clone(), outlet.ring, sequence).expect("it has room"));
+        }
+        true
+    }
+
     /// Drops the blobs that have been handed back.
     #[inline]
     pub(crate) fn reap(&self) {

@@ -184,6 +184,18 @@ impl Pool {
 }
 
 impl Process {
+    /// Readies the block for the next blob like these, which have just been sent. Their receiver is at work
+    /// meanwhile, so the time is often free, while the next allocation's is not.
+    #[inline]
+    pub(crate) fn stock_up_after(&self, blobs: &[Blob]) {
+        if !self.store.has_recent() {
+            self.loans.reap();
+        }
+        if let [blob] = blobs {
+            self.store.stock_up(blob);
+        }
+    }
+
     /// Gives nothing if the budget is used up for now, having asked borrowers to wake `waiter`.
     #[inline]
     pub(crate) fn try_allocate(

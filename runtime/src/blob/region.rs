@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::HashMap;
@@ -38,6 +38,8 @@ pub(super) struct Region {
     opened: OnceLock<Box<dyn Custom>>,
     /// By the peer's number: how many of the records that describe it have been sent.
     told: Mutex<HashMap<u64, (Weak<Peer>, usize)>>,
+    /// The number of the peer that was last found to have all those records. It spares most sends the lock.
+    last_told: AtomicU64,
 }
 
 impl Region {
@@ -52,6 +54,7 @@ impl Region {
             view: OnceLock::new(),
             opened: OnceLock::new(),
             told: Mutex::default(),
+            last_told: AtomicU64::new(u64::MAX),
         })
     }
 
@@ -120,9 +123,15 @@ impl Region {
         if self.origin.is_inherited() {
             return Err(Error::Forked);
         }
+        // Acquire: the records were sent before the store, and so come before our message.
+        if self.last_told.load(Acquire) == peer.number {
+            return Ok(true);
+        }
         // Held while sending, or another thread's message could overtake the records.
         let mut told = self.told.lock();
         if told.get(&peer.number).is_some_and(|&(_, sent)| sent > self.descriptors.len()) {
+            // Release: pairs with the load above.
+            self.last_told.store(peer.number, Release);
             return Ok(true);
         }
         std::hint::cold_path();

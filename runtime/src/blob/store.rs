@@ -10,6 +10,7 @@ use nearwire_shm::{LINE_BYTES, cpu};
 use nix::sys::sysinfo::sysinfo;
 use parking_lot::Mutex;
 
+use super::hold::Source;
 use super::region::Region;
 use crate::limits::MAX_BACKING_BYTES;
 use crate::process::Mailbox;
@@ -113,6 +114,31 @@ impl Store {
             cpu::prefetch_to_write(favourite);
         }
         has_recent
+    }
+
+    #[inline(always)]
+    pub(super) fn has_recent(&self) -> bool {
+        self.has_recent.load(Relaxed)
+    }
+
+    /// Takes the first line of the next block back from its last reader's cache. If there is no such block, it cuts
+    /// one like that of `blob`, where that takes no new memory.
+    pub(super) fn stock_up(&self, blob: &Blob) {
+        let Source::Pool(like, _) = &blob.hold.source else {
+            return;
+        };
+        let state = &mut *self.state.lock();
+        if state.recent.is_empty()
+            && let Some(segment) =
+                state.segments.get_mut(&blob.hold.region().number).filter(|it| !it.is_retired)
+            && let Some(block) = segment.arena.cut(like.bytes().len(), LINE_BYTES)
+        {
+            state.recent.push(Recent { block, region: segment.region.clone(), kind: segment.kind });
+            self.has_recent.store(true, Relaxed);
+        }
+        if let Some(Recent { block, .. }) = state.recent.last() {
+            cpu::prefetch_to_write(block.bytes().as_ptr().addr());
+        }
     }
 
     /// A blob in a block that was freed lately, and so is likely still in the caches.

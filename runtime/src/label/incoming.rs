@@ -5,16 +5,18 @@ use super::{MAX_DEFINITION_BYTES, MAX_LABELS, MAX_TABLE_BYTES, split_action};
 
 /// An outbox numbers its labels for all its rings, so one ring may see only a few of thousands. Entries are
 /// therefore kept in pages, and only the pages that are needed.
-const PAGE_ENTRIES: usize = 16;
+const PAGE_ENTRIES: usize = 8;
 
 #[derive(Debug, Default)]
+#[repr(C)]
 pub(crate) struct DefinedLabels {
-    /// By the label's number over [`PAGE_ENTRIES`]: its page in `entries`. Page 0 has only empty entries.
+    /// By the label's number over [`PAGE_ENTRIES`]: where its page starts in `entries`. The first page has only
+    /// entries that are not defined.
     pages: Vec<u16>,
+    /// Those past `used_entries` are left from an earlier epoch, for the sake of their memory.
     entries: Vec<Entry>,
-    /// The actions, each followed by a NUL for C's sake. An empty one comes first.
-    texts: String,
     contexts: Contexts,
+    used_entries: usize,
     epoch: i64,
     /// The length of all actions together.
     action_bytes: usize,
@@ -22,14 +24,21 @@ pub(crate) struct DefinedLabels {
     copy: Vec<u8>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Entry {
-    /// Where its action is in `texts`. Zero unless it is defined.
-    start: u32,
-    action_bytes: u8,
+    /// It is followed by a NUL, for C's sake. Unless the label is defined, it is empty.
+    action: String,
     /// Whether a bridge has told the other host of it.
     is_relayed: bool,
     context: u16,
+}
+
+impl Entry {
+    fn set_action(&mut self, action: &str) {
+        self.action.clear();
+        self.action.reserve_exact(action.len() + 1);
+        self.action.extend([action, "\0"]);
+    }
 }
 
 impl DefinedLabels {
@@ -43,20 +52,25 @@ impl DefinedLabels {
     #[inline(always)]
     fn place(&self, number: u32) -> usize {
         let (page, within) = (number as usize / PAGE_ENTRIES, number as usize % PAGE_ENTRIES);
-        usize::from(self.pages[page]) * PAGE_ENTRIES + within
+        usize::from(self.pages[page]) + within
     }
 
     /// This and those below panic unless the number is [covered](Self::covers).
     #[inline(always)]
     pub(crate) fn action(&self, number: u32) -> &str {
-        let Entry { start, action_bytes, .. } = self.entries[self.place(number)];
-        &self.texts[start as usize..start as usize + usize::from(action_bytes)]
+        self.entries[self.place(number)].action.strip_suffix('\0').unwrap_or_default()
     }
 
     #[inline(always)]
     pub(crate) fn action_with_nul(&self, number: u32) -> &[u8] {
-        let Entry { start, action_bytes, .. } = self.entries[self.place(number)];
-        &self.texts.as_bytes()[start as usize..start as usize + usize::from(action_bytes) + 1]
+        let action = &self.entries[self.place(number)].action;
+        if action.is_empty() { b"\0" } else { action.as_bytes() }
+    }
+
+    /// For a lossy ring, whose messages each bring their own action.
+    pub(crate) fn set_action(&mut self, number: u32, action: &str) {
+        let place = self.place(number);
+        self.entries[place].set_action(action);
     }
 
     #[inline(always)]
@@ -69,7 +83,7 @@ impl DefinedLabels {
     pub(crate) fn mark_relayed(&mut self, number: u32) -> bool {
         let place = self.place(number);
         let entry = &mut self.entries[place];
-        !std::mem::replace(&mut entry.is_relayed, entry.start != 0)
+        !std::mem::replace(&mut entry.is_relayed, !entry.action.is_empty())
     }
 
     /// Takes a definition in. Gives nothing if it is malformed, or more than a sound writer would have us keep.
@@ -85,22 +99,20 @@ impl DefinedLabels {
             self.pages.resize(page + 1, 0);
         }
         if self.pages[page] == 0 {
-            self.pages[page] = (self.entries.len() / PAGE_ENTRIES) as u16;
-            self.entries.extend([Entry::default(); PAGE_ENTRIES]);
+            self.pages[page] = self.add_page();
         }
         let place = self.place(number);
         // A shared ring repeats its definitions for each new reader.
-        if self.entries[place].start != 0 {
+        if !self.entries[place].action.is_empty() {
             return Some(());
         }
 
         definition.clone_into(&mut self.copy);
         let (action, context) = split_action(&self.copy)?;
         let context = self.contexts.number_of(context, Context::parse)?;
-        let start = self.texts.len() as u32;
-        self.entries[place] =
-            Entry { start, action_bytes: action.len() as u8, is_relayed: false, context };
-        self.texts.extend([action, "\0"]);
+        let entry = &mut self.entries[place];
+        entry.set_action(action);
+        entry.context = context;
         self.action_bytes += action.len();
         (self.action_bytes + self.contexts.total_bytes <= MAX_TABLE_BYTES).then_some(())
     }
@@ -108,10 +120,20 @@ impl DefinedLabels {
     fn start_epoch(&mut self, epoch: i64) {
         (self.epoch, self.action_bytes) = (epoch, 0);
         self.pages.clear();
-        self.entries.clear();
-        self.entries.extend([Entry::default(); PAGE_ENTRIES]);
-        self.texts.clear();
-        self.texts.push('\0');
         self.contexts.clear();
+        self.used_entries = 0;
+        self.add_page();
+    }
+
+    /// Gives where it starts.
+    fn add_page(&mut self) -> u16 {
+        let start = self.used_entries;
+        self.used_entries += PAGE_ENTRIES;
+        self.entries.resize(self.entries.len().max(self.used_entries), Entry::default());
+        for entry in &mut self.entries[start..self.used_entries] {
+            entry.action.clear();
+            (entry.is_relayed, entry.context) = (false, 0);
+        }
+        start as u16
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::context::{Context, Contexts, GROUP_HEAD_BYTES, write_group, write_route};
 use super::{MAX_DEFINITION_BYTES, MAX_LABELS, MAX_TABLE_BYTES, Routing, write_action};
 use crate::sparse_table::{self, SparseTable};
-use crate::text_key::{NO_OUTLINE, TextKey, is_short, long_texts_are_equal, mix};
+use crate::text_key::{
+    NO_OUTLINE, SPARE_OUTLINE_BIT, TextKey, is_short, long_texts_are_equal, mix,
+};
 use crate::{Address, Envelope, PayloadType, Reference};
 
 /// A label's number. It means something only within its epoch.
@@ -87,7 +89,7 @@ impl Labels {
 
     #[inline(always)]
     fn find_plain(&self, action: &[u8]) -> Option<u16> {
-        self.find_entry(action, TextKey::of(action), |context| context == 0)
+        self.find_entry(action, TextKey::of(action), |_| true)
     }
 
     /// A function of its own, or each place that sends would have a copy.
@@ -177,12 +179,19 @@ impl Labels {
             _ => key_with_context(action.as_bytes(), payload_type, routing),
         };
         if !is_short(action.as_bytes()) {
-            key.words = [self.texts.len(), self.texts.len() + action.len()].map(|offset| offset as u64);
+            key.words =
+                [self.texts.len(), self.texts.len() + action.len()].map(|offset| offset as u64);
             self.texts.extend(action.as_bytes());
         }
         self.action_bytes += action.len();
         let number = self.entries.len() as u16;
-        self.entries.insert(Entry { words: key.words, hash: key.hash, outline: key.outline, context, number });
+        self.entries.insert(Entry {
+            words: key.words,
+            hash: key.hash,
+            outline: key.outline,
+            context,
+            number,
+        });
         Label { number, epoch: self.epoch }
     }
 
@@ -217,7 +226,8 @@ fn write_context(envelope: &Envelope<'_>, bytes: &mut Vec<u8>) {
     }
 }
 
-/// The hash takes in those parts of the context of which one outbox may have many.
+/// The hash takes in those parts of the context of which one outbox may have many. The outline is marked, so that
+/// a plain label is told from all others with no look at its context.
 #[inline(always)]
 fn key_with_context(
     action: &[u8],
@@ -228,11 +238,14 @@ fn key_with_context(
         payload_type.map_or(0, |declared| TextKey::of(declared.name().as_bytes()).hash);
     if let Some(Routing { role, from, to, group, .. }) = routing {
         digest ^= (*role as u64 + 1) << 56 ^ to;
-        digest ^= from.map_or(0, Reference::hash_value);
+        digest ^= from.map_or(0, |from| {
+            from.incarnation().worker.rotate_left(24) ^ from.incarnation().process.as_u128() as u64
+        });
         digest ^= group.map_or(0, |group| TextKey::of(group.as_str().as_bytes()).hash);
     }
     let key = TextKey::of(action);
-    TextKey { hash: mix(key.hash ^ digest, 0x9e37_79b9_7f4a_7c15), ..key }
+    let hash = mix(key.hash ^ digest, 0x9e37_79b9_7f4a_7c15);
+    TextKey { hash, outline: key.outline | SPARE_OUTLINE_BIT, ..key }
 }
 
 #[inline(always)]

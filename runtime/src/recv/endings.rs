@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use slab::Slab;
 
 use super::ring::Ring;
+use super::slots::Slots;
 use crate::{Ending, Error, Reason};
 
 #[derive(Debug, Default)]
@@ -38,13 +39,16 @@ impl Endings {
         &mut self,
         ending: Box<Ending>,
         inbox: u64,
-        slots: &mut Slab<Box<Ring>>,
+        slots: &mut Slots<Ring>,
     ) -> Vec<usize> {
         let (location, host) = (ending.worker.incarnation(), ending.worker.host_number());
         self.has_outage |= ending.reason == Reason::Unreachable;
         let (place, mut awaited) = (self.waiting.vacant_key(), Vec::new());
-        for (slot, ring) in slots {
-            let Ring { inlet, reader, .. } = &**ring;
+        for slot in 0..slots.end() {
+            let Some(ring) = slots.get_mut(slot) else {
+                continue;
+            };
+            let Ring { inlet, reader, .. } = &*ring;
             let sender = inlet.sender.incarnation();
             let is_its = sender.process == location.process && sender.worker == host;
             // A ring to another guest may be held, and is not ours to wait for.
@@ -68,7 +72,7 @@ impl Endings {
     #[cold]
     pub(super) fn release(
         &mut self,
-        slots: &mut Slab<Box<Ring>>,
+        slots: &mut Slots<Ring>,
         notices: &mut VecDeque<Error>,
     ) -> bool {
         let before = notices.len();

@@ -130,7 +130,11 @@ impl Inbox {
         if !self.queue.continue_run() {
             self.wait(None, Deadline::NEVER)?;
         }
-        Ok(self.hand_over(limit, |message| handle(&message)))
+        Ok(self.hand_over(
+            limit,
+            #[inline(always)]
+            |message| handle(&message),
+        ))
     }
 
     /// As [`recv_batch`](Self::recv_batch), but returns 0 rather than wait.
@@ -141,7 +145,11 @@ impl Inbox {
         mut handle: impl FnMut(&Message<'_>),
     ) -> Result<usize> {
         Ok(if self.find_now()? && limit > 0 {
-            self.hand_over(limit, |message| handle(&message))
+            self.hand_over(
+                limit,
+                #[inline(always)]
+                |message| handle(&message),
+            )
         } else {
             0
         })
@@ -159,9 +167,8 @@ impl Inbox {
     fn hand_over(&mut self, limit: usize, mut handle: impl FnMut(Message<'_>)) -> usize {
         let mut count = 0;
         loop {
-            handle(self.found());
-            count += 1;
-            if count == limit || !self.find_more() {
+            count += self.queue.hand_over_run(limit - count, &mut handle);
+            if count == limit || !self.find_more_slowly() {
                 return count;
             }
         }

@@ -48,8 +48,7 @@ impl Ring {
         if !parcel.load_copy(record, kind, inlet) {
             return Ok(false);
         }
-        taker.action.clear();
-        taker.action.extend([action, "\0"]);
+        self.labels.set_action(self.label, action);
         (self.flag, taker.missed, self.released) = (flag, missed, sequence - 1);
         inlet.metered.meter.gauge.note_copied(sequence);
         if taker.missed > 0 {

@@ -100,20 +100,14 @@ impl<'a> Message<'a> {
     /// What it is for, in the sender's words.
     #[inline(always)]
     pub fn action(&self) -> &str {
-        match &self.ring.taker {
-            None => self.ring.labels.action(self.ring.label),
-            Some(taker) => &taker.action[..taker.action.len() - 1],
-        }
+        self.ring.labels.action(self.ring.label)
     }
 
     /// For bindings: the action, followed by a NUL.
     #[doc(hidden)]
     #[inline(always)]
     pub fn action_with_nul(&self) -> &[u8] {
-        match &self.ring.taker {
-            None => self.ring.labels.action_with_nul(self.ring.label),
-            Some(taker) => taker.action.as_bytes(),
-        }
+        self.ring.labels.action_with_nul(self.ring.label)
     }
 
     /// The sender's integer.

@@ -14,6 +14,7 @@ mod queue;
 pub(crate) mod relayed;
 mod ring;
 mod rings;
+mod slots;
 mod turns;
 
 pub use inbox::Inbox;

@@ -45,9 +45,16 @@ struct Pace {
 enum Phase {
     /// Until so many messages have come.
     Resting(u64),
-    Measuring { since: Instant },
+    Measuring {
+        since: Instant,
+    },
     /// Each time that it has caught up with one ring, the `leader`.
-    FallingBack { leader: usize, since: Instant, falls: u32, measured_gap_ns: f32 },
+    FallingBack {
+        leader: usize,
+        since: Instant,
+        falls: u32,
+        measured_gap_ns: f32,
+    },
 }
 
 thread_local! {
@@ -58,7 +65,8 @@ thread_local! {
 /// that tells it from the thread's others. Returns true if the thread has fallen back.
 #[inline]
 pub(super) fn catch_up(ring: usize, messages: u64) -> bool {
-    let Some(start) = PACE.with_borrow_mut(|pace| pace.catch_up(ring, messages, Instant::now)) else {
+    let Some(start) = PACE.with_borrow_mut(|pace| pace.catch_up(ring, messages, Instant::now))
+    else {
         return false;
     };
     while start.elapsed() < FALL_BACK {
@@ -68,11 +76,17 @@ pub(super) fn catch_up(ring: usize, messages: u64) -> bool {
 }
 
 impl Pace {
-    const NEW: Self = Self { messages: 0, phase: Phase::Resting(SHORTEST_REST), rest_messages: SHORTEST_REST };
+    const NEW: Self =
+        Self { messages: 0, phase: Phase::Resting(SHORTEST_REST), rest_messages: SHORTEST_REST };
 
     /// Gives the time if the thread is to fall back from now.
     #[inline]
-    fn catch_up(&mut self, ring: usize, messages: u64, clock: impl FnOnce() -> Instant) -> Option<Instant> {
+    fn catch_up(
+        &mut self,
+        ring: usize,
+        messages: u64,
+        clock: impl FnOnce() -> Instant,
+    ) -> Option<Instant> {
         self.messages += messages;
         let is_due = match self.phase {
             Phase::Resting(rest_messages) => self.messages >= rest_messages,
@@ -105,7 +119,12 @@ impl Pace {
                 let expected = (now - since).as_nanos() as f32 / measured_gap_ns;
                 let has_paid = self.messages as f32 >= 1.1 * expected + 2.0;
                 if has_paid && falls < FALLS_PER_MEASUREMENT {
-                    return Phase::FallingBack { leader, since: now, falls: falls + 1, measured_gap_ns };
+                    return Phase::FallingBack {
+                        leader,
+                        since: now,
+                        falls: falls + 1,
+                        measured_gap_ns,
+                    };
                 }
                 if falls >= FALLS_THAT_PAY {
                     self.rest_messages = SHORTEST_REST;

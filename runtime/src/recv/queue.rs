@@ -13,7 +13,7 @@ use super::rings::Rings;
 use crate::ending::Effect;
 use crate::process::{Attention, Mailbox, Process};
 use crate::wait::pause;
-use crate::{Error, Result};
+use crate::{Error, Message, Result};
 
 /// The rings, with all that brings news of them.
 #[derive(Debug)]
@@ -88,6 +88,33 @@ impl Queue {
         self.is_calm() && !self.origin.is_inherited() && self.rings.continue_run()
     }
 
+    /// Hands over the message that was found and the rest of its run, up to `limit` in all, which is not zero. Gives
+    /// how many that were.
+    #[inline(always)]
+    pub(super) fn hand_over_run(
+        &mut self,
+        limit: usize,
+        handle: &mut impl FnMut(Message<'_>),
+    ) -> usize {
+        let (mailbox, doorbell, (ring, run_left)) =
+            (&*self.mailbox, &self.doorbell, self.rings.run());
+        let most = limit.min(*run_left as usize + 1);
+        let mut count = 0;
+        loop {
+            handle(Message::new(ring));
+            count += 1;
+            // The handler may have forked.
+            let goes_on = count < most
+                && mailbox.is_calm()
+                && !doorbell.is_rung()
+                && !ring.origin.is_inherited();
+            if !goes_on || ring.find_message_at_once() != Some(true) {
+                *run_left -= count as u32 - 1;
+                return count;
+            }
+        }
+    }
+
     /// Ends the current run, and polls the active rings between up to so many pauses.
     #[inline(never)]
     pub(super) fn next_turn(&mut self, mut pauses: u32) -> Turn {
@@ -95,7 +122,7 @@ impl Queue {
             return Turn::Unusual;
         }
         // A caller that does not wait may have other inboxes, which must not starve while we fall back and read on.
-        if self.rings.end_run() && pauses == 0 {
+        if self.rings.end_run() && pauses == 0 && self.rings.is_plain() {
             return Turn::Empty;
         }
         if !self.rings.is_plain() {
@@ -131,7 +158,11 @@ impl Queue {
                 return Turn::Unusual;
             }
         };
-        if ring.find_message_at_once() == Some(true) || ring.load_at_once() { Turn::Message } else { Turn::Unusual }
+        if ring.find_message_at_once() == Some(true) || ring.load_at_once() {
+            Turn::Message
+        } else {
+            Turn::Unusual
+        }
     }
 
     /// Says whether a message is next.

@@ -53,7 +53,7 @@ impl From<&str> for Trouble {
 pub(super) struct Ring {
     /// The label and flag of the message last found. `labels` covers that label.
     pub(super) label: u32,
-    origin: Origin,
+    pub(super) origin: Origin,
     pub(super) flag: i64,
     /// How many messages have been released.
     pub(super) released: u64,

@@ -8,11 +8,11 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use nearwire_shm::doorbell::BITS;
-use slab::Slab;
 
 use super::endings::Endings;
 use super::pace;
 use super::ring::{Ring, STORE_PATIENCE, Trouble};
+use super::slots::Slots;
 use super::turns::Turns;
 use crate::process::crossing::Note;
 use crate::process::{self, Event, Inlet};
@@ -40,10 +40,9 @@ pub(super) struct Rings {
     is_plain: bool,
     /// Whether its inbox polls for a while before it sleeps, and has no descriptor.
     pub(super) may_promise: bool,
-    /// The slot of the ring whose message was found last. It may be vacant.
-    current: usize,
-    /// A ring's doorbell bit is its slot, modulo the bits.
-    slots: Slab<Box<Ring>>,
+    /// The *current* ring, whose message was found last, is at the front. A ring's doorbell bit is its slot, modulo
+    /// the bits.
+    slots: Slots<Ring>,
     turns: Turns,
     /// How many messages may come before the next tidying.
     until_tidying: usize,
@@ -76,11 +75,17 @@ impl Rings {
     /// The ring whose message was found last.
     #[inline(always)]
     pub(super) fn current(&mut self) -> &mut Ring {
-        &mut self.slots[self.current]
+        self.slots.front_mut().expect("a message was found")
+    }
+
+    /// The current ring, and how many more messages it may give in this run.
+    #[inline(always)]
+    pub(super) fn run(&mut self) -> (&mut Ring, &mut u32) {
+        (self.slots.front_mut().expect("a message was found"), &mut self.run_left)
     }
 
     pub(super) fn by_key(&mut self, key: u64) -> Option<&mut Ring> {
-        Some(self.slots.get_mut(*self.slot_by_key.get(&key)?)?)
+        self.slots.get_mut(*self.slot_by_key.get(&key)?)
     }
 
     /// The key of the ring that a bridge's flow is read from.
@@ -96,10 +101,7 @@ impl Rings {
     #[inline(always)]
     pub(super) fn continue_run(&mut self) -> bool {
         let has_message = self.run_left > 0
-            && self
-                .slots
-                .get_mut(self.current)
-                .is_some_and(|ring| ring.find_message_at_once() == Some(true));
+            && self.slots.front_mut().is_some_and(|ring| ring.find_message_at_once() == Some(true));
         self.run_left -= u32::from(has_message);
         has_message
     }
@@ -119,8 +121,8 @@ impl Rings {
     /// back.
     #[inline(always)]
     pub(super) fn end_run(&mut self) -> bool {
-        let was_empty = std::mem::take(&mut self.run_left) > 0;
-        let Some(ring) = self.slots.get_mut(self.current) else {
+        let is_cut_short = std::mem::take(&mut self.run_left) > 0;
+        let Some(ring) = self.slots.front_mut() else {
             return false;
         };
         let messages = ring.end_run(self.may_promise);
@@ -129,16 +131,20 @@ impl Rings {
         }
         self.burst += messages;
         self.until_tidying = self.until_tidying.saturating_sub(messages as usize);
-        let is_sole = self.turns.count() == 1;
+        let is_sole = self.turns.count() == 1 && ring.is_active;
+        let was_empty = is_cut_short && !ring.reader.is_ready();
         let has_caught_up = was_empty || is_sole && messages > 1 && ring.is_close_behind();
         let ring = std::ptr::from_ref::<Ring>(ring).addr();
-        has_caught_up && pace::catch_up(ring, std::mem::take(&mut self.burst)) && was_empty && is_sole
+        has_caught_up
+            && pace::catch_up(ring, std::mem::take(&mut self.burst))
+            && was_empty
+            && is_sole
     }
 
     /// The only active ring, if there is just one and it was the last to have a run.
     #[inline(always)]
     pub(super) fn sole(&self) -> Option<&Ring> {
-        let ring = self.slots.get(self.current)?;
+        let ring = self.slots.front()?;
         (self.turns.count() == 1 && ring.is_active).then_some(ring)
     }
 
@@ -159,19 +165,15 @@ impl Rings {
     #[inline(always)]
     pub(super) fn start_next_run(&mut self) -> Option<&mut Ring> {
         let slot = self.turns.next(|slot| self.slots[slot].reader.is_ready())?;
-        self.start_run(slot);
-        Some(&mut self.slots[slot])
-    }
-
-    #[inline(always)]
-    fn start_run(&mut self, slot: usize) {
-        self.current = slot;
+        self.slots.bring_to_front(slot);
+        let ring = self.slots.front_mut()?;
         // A ring of a higher priority must be looked at before each message.
         self.run_left = match self.turns.count() {
             1 => SOLE_RUN_MESSAGES - 1,
-            _ if self.turns.is_first(self.slots[slot].inlet.priority) => RUN_MESSAGES - 1,
+            _ if self.turns.is_first(ring.inlet.priority) => RUN_MESSAGES - 1,
             _ => 0,
         };
+        Some(ring)
     }
 
     /// Counts a search that found nothing as a run. Returns false if it is time for a tidying.
@@ -212,7 +214,7 @@ impl Rings {
         self.is_plain = self.retired_count == 0 && !self.has_news();
         // It gets no run, so that a ring which has just rung need not wait for one.
         if let Some(slot) = found {
-            self.current = slot;
+            self.slots.bring_to_front(slot);
             self.until_tidying = self.until_tidying.saturating_sub(1);
         }
         found.is_some()
@@ -330,7 +332,7 @@ impl Rings {
     /// In a bridge: has the sequel of a ring that has been read go on in its flow. The other host so has
     /// one ring for both, and no moment with none, which a receiver that has moved would take for the end.
     fn hand_flow_on(&mut self, slot: usize) {
-        let Ring { sequel: Some((_, key)), released, ref inlet, .. } = *self.slots[slot] else {
+        let Ring { sequel: Some((_, key)), released, ref inlet, .. } = self.slots[slot] else {
             return;
         };
         let (flow, moved) = (inlet.flow, inlet.diverted_to.get().cloned());
@@ -345,14 +347,14 @@ impl Rings {
 
     /// Polls the rings that share a doorbell bit.
     pub(super) fn answer(&mut self, bit: u16) {
-        for slot in (usize::from(bit)..self.slots.capacity()).step_by(BITS) {
+        for slot in (usize::from(bit)..self.slots.end()).step_by(BITS) {
             self.activate(slot);
         }
     }
 
     /// Finds the rings whose doorbell bit was lost, and those that were overwritten.
     pub(super) fn audit(&mut self) {
-        for slot in 0..self.slots.capacity() {
+        for slot in 0..self.slots.end() {
             match self.slots.get_mut(slot).map(|ring| (ring.reader.audit(), ring.reader.is_ready()))
             {
                 Some((Err(corrupt), _)) => self.break_off(slot, corrupt.to_string().into()),
@@ -369,7 +371,7 @@ impl Rings {
                 inlet.follows = inlet.follows.or_else(|| self.unread_before(&inlet));
                 let (key, before) =
                     (inlet.key, inlet.follows.and_then(|key| self.slot_by_key.get(&key)).copied());
-                let slot = self.slots.insert(Box::new(Ring::new(inlet, reader, taker)));
+                let slot = self.slots.insert(Ring::new(inlet, reader, taker));
                 self.slot_by_key.insert(key, slot);
                 match before.filter(|&before| self.slots[before].sequel.is_none()) {
                     Some(before) => {
@@ -407,7 +409,7 @@ impl Rings {
                 }
             }
             Event::Evict { guest } => {
-                for slot in 0..self.slots.capacity() {
+                for slot in 0..self.slots.end() {
                     if self.slots.get_mut(slot).is_some_and(|ring| ring.inlet.to == guest) {
                         self.remove(slot);
                     }
@@ -453,9 +455,8 @@ impl Rings {
     }
 
     fn activate(&mut self, slot: usize) {
-        let is_due = |ring: &&mut Box<Ring>| {
-            !ring.is_active && !ring.is_held && ring.inlet.follows.is_none()
-        };
+        let is_due =
+            |ring: &&mut Ring| !ring.is_active && !ring.is_held && ring.inlet.follows.is_none();
         if let Some(ring) = self.slots.get_mut(slot).filter(is_due) {
             ring.is_active = true;
             ring.inlet.metered.meter.note_queued();
@@ -477,7 +478,7 @@ impl Rings {
     }
 
     fn stop_polling(&mut self, slot: usize) {
-        let Ring { is_active, ref inlet, .. } = *self.slots[slot];
+        let Ring { is_active, ref inlet, .. } = self.slots[slot];
         let level = inlet.priority;
         if is_active && let Some(at) = self.turns.slots(level).iter().position(|&s| s == slot) {
             self.deactivate(level, at);
@@ -509,7 +510,7 @@ impl Rings {
 
     fn remove(&mut self, slot: usize) -> Ring {
         self.stop_polling(slot);
-        let ring = *self.slots.remove(slot);
+        let ring = self.slots.remove(slot);
         self.slot_by_key.remove(&ring.inlet.key);
         let Inlet { key, flow, .. } = ring.inlet;
         if self.key_of(flow) == key

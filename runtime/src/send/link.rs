@@ -13,6 +13,7 @@ use nearwire_shm::ring::Writer;
 use super::lossy::Overwriter;
 use super::ring::Ring;
 use crate::envelope::PRIORITIES;
+use crate::label::Label;
 use crate::process::{End, Form};
 use crate::{Error, Priority, Progress, Reference, Result};
 
@@ -80,6 +81,17 @@ impl Link {
             return None;
         }
         self.rings.enter().narrow(|rings| rings.by_priority[priority as usize].as_mut())
+    }
+
+    /// The ring for a priority, if a plain record can be written there with no further ado.
+    #[inline(always)]
+    pub(super) fn ready_ring(
+        &mut self,
+        label: Label,
+        priority: Priority,
+        payload_bytes: usize,
+    ) -> Option<Entered<'_, Ring>> {
+        self.ring(priority).filter(|ring| ring.is_ready(label, payload_bytes))
     }
 
     /// Has an ended link lead to where its receiver is now.

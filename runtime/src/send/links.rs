@@ -1,10 +1,11 @@
 //! An outbox's table of links, found by reference or by name.
 
+use foldhash::HashMap;
 use slab::Slab;
 
 use super::link::Link;
 use crate::Reference;
-use crate::reference::{Incarnation, ProcessId};
+use crate::reference::Incarnation;
 use crate::sparse_table::{Entry, SparseTable};
 use crate::text_key::{NO_OUTLINE, TextKey, is_short, long_texts_are_equal};
 
@@ -13,6 +14,9 @@ const ENDED_LINKS_KEPT: usize = 1024;
 
 /// The fewest new links between two tidyings.
 const LINKS_PER_TIDYING: usize = 32;
+
+/// How many references are remembered for each link, on average.
+const REFERENCES_PER_LINK: usize = 16;
 
 /// A link's place in its outbox.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -30,32 +34,34 @@ pub(super) struct Links {
     all: Slab<Link>,
     /// The link that a [`Sender`](super::Sender) uses.
     pub(super) current: LinkId,
-    by_receiver: SparseTable<Listed>,
+    /// The references that have been used. Several may be of one receiver.
+    resolved: SparseTable<Resolved>,
+    by_receiver: HashMap<Incarnation, LinkId>,
     by_name: SparseTable<Named>,
     /// How many links may be made before the next tidying.
     until_tidying: usize,
 }
 
+/// The link that the reference with this serial leads to.
 #[derive(Clone, Copy, Debug)]
-struct Listed {
-    identity: Incarnation,
-    /// The low half of the receiver's.
-    hash: u32,
+struct Resolved {
+    serial: u64,
     link: LinkId,
 }
 
 const NO_LINK: LinkId = LinkId(u32::MAX);
 
-impl Entry for Listed {
-    const EMPTY: Self = Self { identity: Incarnation { process: ProcessId::nil(), worker: 0 }, hash: 0, link: NO_LINK };
+impl Entry for Resolved {
+    const EMPTY: Self = Self { serial: 0, link: NO_LINK };
 
     #[inline(always)]
     fn is_empty(&self) -> bool {
-        self.link == NO_LINK
+        self.serial == 0
     }
 
+    /// References that were made together so never collide.
     fn hash(&self) -> u64 {
-        self.hash.into()
+        self.serial
     }
 }
 
@@ -66,7 +72,8 @@ struct Named {
 }
 
 impl Entry for Named {
-    const EMPTY: Self = Self { key: TextKey { words: [0; 2], outline: NO_OUTLINE, hash: 0 }, link: NO_LINK };
+    const EMPTY: Self =
+        Self { key: TextKey { words: [0; 2], outline: NO_OUTLINE, hash: 0 }, link: NO_LINK };
 
     #[inline(always)]
     fn is_empty(&self) -> bool {
@@ -98,11 +105,11 @@ impl Links {
         self.get(self.current)
     }
 
+    /// The link to `receiver`, if this very reference, or a clone of it, has been used lately.
     #[inline(always)]
     pub(super) fn find(&self, receiver: &Reference) -> Option<LinkId> {
-        let identity = receiver.identity();
-        let is_its = |listed: &Listed| listed.identity == identity && !listed.is_empty();
-        Some(self.by_receiver.find(receiver.hash_value(), is_its)?.link)
+        let serial = receiver.serial();
+        Some(self.resolved.find(serial, |resolved| resolved.serial == serial)?.link)
     }
 
     #[inline(always)]
@@ -131,7 +138,8 @@ impl Links {
                     return false;
                 }
                 if is_short(name) {
-                    return named.key.words[0] == key.words[0] && named.key.words[1] == key.words[1];
+                    return named.key.words[0] == key.words[0]
+                        && named.key.words[1] == key.words[1];
                 }
                 let own = self.all[named.link.slot()].name.as_deref().unwrap_or_default();
                 long_texts_are_equal(name, own.as_bytes())
@@ -145,12 +153,23 @@ impl Links {
         if let Some(id) = self.find(receiver) {
             return id;
         }
+        let known = self.by_receiver.get(&receiver.identity()).copied();
+        let link = known.unwrap_or_else(|| self.add_listed(receiver));
+        // A program may parse a new reference for each message.
+        if self.resolved.len() > REFERENCES_PER_LINK * self.all.len() {
+            self.resolved.clear();
+        }
+        self.resolved.insert(Resolved { serial: receiver.serial(), link });
+        link
+    }
+
+    fn add_listed(&mut self, receiver: &Reference) -> LinkId {
         if self.until_tidying == 0 {
             self.tidy();
         }
         self.until_tidying -= 1;
         let id = LinkId(self.all.insert(Link::new(receiver.clone(), true, None)) as u32);
-        self.by_receiver.insert(Listed { identity: receiver.identity(), hash: receiver.hash_value() as u32, link: id });
+        self.by_receiver.insert(receiver.identity(), id);
         id
     }
 
@@ -159,10 +178,8 @@ impl Links {
         LinkId(self.all.insert(Link::new(receiver.clone(), false, depth)) as u32)
     }
 
-    pub(super) fn remove(&mut self, id: LinkId) {
-        self.unname(id);
-        let link = self.all.remove(id.slot());
-        self.by_receiver.remove(link.receiver.hash_value(), |listed| listed.link == id);
+    pub(super) fn remove_unlisted(&mut self, id: LinkId) {
+        self.all.remove(id.slot());
     }
 
     /// Has a name lead to a link.
@@ -197,8 +214,10 @@ impl Links {
         ended.truncate(ended.len().saturating_sub(ENDED_LINKS_KEPT));
         forgotten.extend(ended.into_iter().map(|(_, slot)| slot));
         for slot in forgotten {
-            self.remove(LinkId(slot as u32));
+            self.unname(LinkId(slot as u32));
+            self.by_receiver.remove(&self.all.remove(slot).receiver.identity());
         }
+        self.resolved.clear();
         // A tidying looks at every link, so it must wait for a share of as many new ones.
         self.until_tidying = LINKS_PER_TIDYING.max(self.all.len() / 8);
     }

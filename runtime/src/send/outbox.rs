@@ -83,7 +83,7 @@ impl Outbox {
     }
 
     pub(crate) fn close_link(&mut self, link: LinkId) {
-        self.links.remove(link);
+        self.links.remove_unlisted(link);
     }
 
     /// The sender on the link that was opened or used last.

@@ -142,6 +142,23 @@ impl Parcel {
         Ok(None)
     }
 
+    /// Makes the loans of the message `sequence` with nothing prepared, and gives their handles. Gives nothing if
+    /// that cannot be done just now.
+    #[inline(always)]
+    pub(super) fn lend_at_once(
+        &mut self,
+        loans: &Loans,
+        blobs: &[Blob],
+        sequence: u64,
+    ) -> Option<&[Handle]> {
+        self.handles.clear();
+        let is_lent = blobs
+            .iter()
+            .all(|blob| blob.is_pooled() && matches!(blob.share_with(&self.outlet.peer), Ok(true)))
+            && loans.lend_at_once(&self.outlet, sequence, blobs, &mut self.handles);
+        is_lent.then_some(&self.handles)
+    }
+
     /// Whether the payload need not be written, because a blob holds it already.
     #[inline]
     pub(super) fn has_payload(&self) -> bool {

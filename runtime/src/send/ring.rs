@@ -10,6 +10,7 @@ use super::lossy::Overwriter;
 use super::outcome::Sent;
 use super::parcel::Parcel;
 use crate::Envelope;
+use crate::blob::{Loans, parcel};
 use crate::inspect::meter::Metered;
 use crate::label::{Label, LabelSet, Labels};
 use crate::process::Outlet;
@@ -115,6 +116,32 @@ impl Ring {
         }
         reservation.commit(message_header(label.number, envelope.flag));
         self.count(payload.len())
+    }
+
+    /// As [`write`](Self::write), for a message with blobs. Gives nothing if they cannot be lent with no further ado.
+    #[inline(always)]
+    pub(super) fn write_parcel(
+        &mut self,
+        loans: &Loans,
+        label: Label,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+        record_bytes: usize,
+    ) -> Option<Sent> {
+        let handles = self.parcel.lend_at_once(loans, envelope.blobs, self.sent + 1)?;
+        let mut reservation = self.writer.reserve(record_bytes);
+        let record = reservation.payload_mut();
+        record[..payload.len()].copy_from_slice(payload);
+        let body_bytes = parcel::write(record, payload.len(), handles);
+        reservation.truncate(body_bytes);
+        if let Some(routing) = envelope.routing {
+            reservation.set_tag(routing.tag);
+        }
+        reservation
+            .commit(Header { kind: Kind::Parcel, ..message_header(label.number, envelope.flag) });
+        Some(self.count(
+            envelope.blobs.iter().fold(payload.len(), |sum, blob| sum.wrapping_add(blob.len())),
+        ))
     }
 
     /// The place of the next payload. The ring must be [ready](Self::is_ready) for it.

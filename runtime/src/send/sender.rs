@@ -3,9 +3,11 @@ use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
-use nearwire_shm::biased::Entered;
+use nearwire_shm::biased::{Entered, enter_or_give_back};
+use nearwire_shm::ring::Kind;
 
 use super::link::{Link, Rings};
+use super::parcel::Shape;
 use super::ring::Ring;
 use crate::label::Label;
 use crate::limits::MAX_ALIGN_BYTES;
@@ -155,7 +157,7 @@ impl<'a> Sender<'a> {
         payload: &[u8],
     ) -> Option<Sent> {
         let is_batch = self.is_batch;
-        let mut ring = self.ready_ring(label, envelope.priority, payload.len())?;
+        let mut ring = self.link().ready_ring(label, envelope.priority, payload.len())?;
         let sent = ring.write(label, envelope, payload);
         if !is_batch {
             ring.announce();
@@ -163,9 +165,37 @@ impl<'a> Sender<'a> {
         Some(sent)
     }
 
+    /// As [`send_at_once`](Self::send_at_once), for a message with pooled blobs.
+    #[inline(always)]
+    fn send_parcel_at_once(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Option<Sent> {
+        if envelope.blobs.is_empty() || envelope.check(payload.len()).is_err() {
+            return None;
+        }
+        let Outbox { links, labels, stay, .. } = &mut *self.outbox;
+        let (label, link, process) =
+            (labels.find(envelope)?, links.current_mut(), &stay.domain.membership.process);
+        let shape =
+            Shape::of(payload.len(), envelope.blobs.len(), link.receiver.max_inline_bytes());
+        let is_ready = |ring: &Entered<'_, Ring>| {
+            shape.kind == Kind::Parcel && ring.is_ready(label, shape.record_bytes)
+        };
+        let mut ring = link.ring(envelope.priority).filter(is_ready)?;
+        let sent =
+            ring.write_parcel(&process.loans, label, envelope, payload, shape.record_bytes)?;
+        if !self.is_batch {
+            ring.announce();
+        }
+        drop(ring);
+        process.stock_up_after(envelope.blobs);
+        Some(sent)
+    }
+
     #[cold]
     #[inline(never)]
     fn prepare_and_send(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Result<Sent> {
+        if let Some(sent) = self.send_parcel_at_once(envelope, payload) {
+            return Ok(sent);
+        }
         if !self.make_ready(*envelope, payload.len())? {
             return Ok(Sent::DROPPED);
         }
@@ -179,33 +209,28 @@ impl<'a> Sender<'a> {
         envelope: impl Into<Envelope<'e>>,
         payload_bytes: usize,
     ) -> Result<Slot<'_>> {
-        self.reborrow().into_slot(envelope.into(), payload_bytes)
-    }
-
-    #[inline(always)]
-    pub(crate) fn into_slot(
-        mut self,
-        envelope: Envelope<'_>,
-        payload_bytes: usize,
-    ) -> Result<Slot<'a>> {
+        let envelope = envelope.into();
         let label =
             self.label_if_plain(&envelope, payload_bytes).filter(|_| envelope.routing.is_none());
-        let ready =
-            label.filter(|&label| self.hold_ready_ring(label, envelope.priority, payload_bytes));
-        let Some(label) = ready else {
-            // Copies, or the originals would be put on the stack before each reservation.
-            self.reborrow().prepare_to_reserve(&Envelope { ..envelope }, payload_bytes)?;
-            return Ok(Slot::prepared(self.outbox, &envelope, payload_bytes, self.is_batch));
+        let entered = enter_or_give_back(
+            self.outbox,
+            #[inline(always)]
+            |outbox| {
+                outbox.links.current_mut().ready_ring(label?, envelope.priority, payload_bytes)
+            },
+        );
+        let outbox = match entered {
+            Ok(ring) => {
+                let label = label.map_or(0, |label| label.number);
+                return Ok(Slot::plain(ring, label, envelope.flag, payload_bytes, self.is_batch));
+            }
+            Err(outbox) => outbox,
         };
-        let rings = self.outbox.links.current_mut().rings.enter();
-        let ring = rings.narrow(|rings| rings.by_priority[envelope.priority as usize].as_mut());
-        Ok(Slot::plain(
-            ring.expect("it is held"),
-            label.number,
-            envelope.flag,
-            payload_bytes,
-            self.is_batch,
-        ))
+        // Copies, or the originals would be put on the stack before each reservation.
+        let Self { follows_name, when_full, is_batch, makes_whole_rings, .. } = *self;
+        Sender { outbox, follows_name, when_full, is_batch, makes_whole_rings }
+            .prepare_to_reserve(&Envelope { ..envelope }, payload_bytes)?;
+        Ok(Slot::prepared(outbox, &envelope, payload_bytes, is_batch))
     }
 
     #[cold]
@@ -318,7 +343,7 @@ impl<'a> Sender<'a> {
     /// Writes any record into the ring that has been made for the normal priority, if that has room.
     #[cfg(fuzzing)]
     pub fn forge(&mut self, kind: u8, label: u32, (flag, tag): (i64, u64), payload: &[u8]) {
-        use nearwire_shm::ring::{Header, Kind};
+        use nearwire_shm::ring::Header;
         let kinds = [Kind::Message, Kind::Definition, Kind::Parcel, Kind::Spill, Kind::Token];
         let header = Header { kind: kinds[usize::from(kind) % kinds.len()], label, flag };
         if let Some(mut ring) = self.link().ring(Priority::Normal)
@@ -363,23 +388,14 @@ impl<'a> Sender<'a> {
     #[inline]
     pub(crate) fn is_ready(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> bool {
         let label = self.label_if_plain(envelope, payload_bytes);
-        label
-            .is_some_and(|label| self.ready_ring(label, envelope.priority, payload_bytes).is_some())
+        label.is_some_and(|label| {
+            self.link().ready_ring(label, envelope.priority, payload_bytes).is_some()
+        })
     }
 
     #[inline(always)]
     fn label_if_plain(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> Option<Label> {
         if envelope.is_plain_with(payload_bytes) { self.outbox.labels.find(envelope) } else { None }
-    }
-
-    #[inline(always)]
-    fn ready_ring(
-        &mut self,
-        label: Label,
-        priority: Priority,
-        payload_bytes: usize,
-    ) -> Option<Entered<'_, Ring>> {
-        self.link().ring(priority).filter(|ring| ring.is_ready(label, payload_bytes))
     }
 
     /// Says whether the ring is ready, and if so leaves it held.
@@ -390,7 +406,7 @@ impl<'a> Sender<'a> {
         priority: Priority,
         payload_bytes: usize,
     ) -> bool {
-        self.ready_ring(label, priority, payload_bytes).map(std::mem::forget).is_some()
+        self.link().ready_ring(label, priority, payload_bytes).map(std::mem::forget).is_some()
     }
 
     /// The message must have been [prepared](Self::try_prepare).

@@ -196,10 +196,11 @@ const fn whole_lines(bytes: usize) -> usize {
     (bytes + (LINE_BYTES - 1)) & !(LINE_BYTES - 1)
 }
 
-/// The stamp for a record at `position`. It is never zero, so fresh memory holds no record.
+/// The stamp for a record at `position`. A position is whole lines, so the stamp is never zero, and fresh memory
+/// holds no record.
 #[inline]
 const fn stamp(position: u64) -> u32 {
-    position as u32 | 1
+    (position as u32).wrapping_add(1)
 }
 
 #[inline]

@@ -20,6 +20,8 @@ const BUSY_LAP: Duration = Duration::from_secs(1);
 pub(super) struct Space {
     /// Where the next record starts: a line after the control words, with at least that line allocated.
     pub(super) offset: usize,
+    /// What turns an offset in this lap into a position. It wraps.
+    base: u64,
     /// The position of this lap's first record.
     lap_start: u64,
     /// The position of the last lap's first record, and the offset after that lap's jump.
@@ -51,6 +53,7 @@ impl Space {
     pub(super) fn new(allocated_bytes: usize, size_bytes: usize, is_shared: bool) -> Self {
         Self {
             offset: CONTROL_BYTES,
+            base: (CONTROL_BYTES as u64).wrapping_neg(),
             lap_start: 0,
             last_lap_start: 0,
             last_lap_end: CONTROL_BYTES,
@@ -69,7 +72,7 @@ impl Space {
     /// The position of the next record.
     #[inline(always)]
     pub(super) fn position(&self) -> u64 {
-        self.lap_start + (self.offset - CONTROL_BYTES) as u64
+        self.base.wrapping_add(self.offset as u64)
     }
 
     /// The next step towards room for a record, with the reader at `read`.
@@ -129,7 +132,8 @@ impl Space {
         if target <= self.offset {
             let next_lap_start = self.position() + LINE_BYTES as u64;
             (self.last_lap_start, self.last_lap_end) = (self.lap_start, self.offset + LINE_BYTES);
-            self.lap_start = next_lap_start;
+            (self.lap_start, self.base) =
+                (next_lap_start, next_lap_start.wrapping_sub(CONTROL_BYTES as u64));
             if self.is_small() {
                 self.lap_began = Instant::now();
             }

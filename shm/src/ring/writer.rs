@@ -186,9 +186,7 @@ impl Writer {
     /// Unless there is room for it, and for a jump after it.
     pub(super) fn write_marker(&mut self, kind: u16, label: u32, flag: u64) {
         assert!(self.space.offset + 2 * LINE_BYTES <= self.limit + self.space.spare_bytes());
-        // Relaxed: the commit word publishes it.
-        self.segment.word(self.space.offset + FLAG).store(flag, Relaxed);
-        self.append(kind, label, HEAD_BYTES, 0);
+        self.append(kind, label, flag, HEAD_BYTES, 0);
     }
 
     fn grow(&mut self, bytes: usize) -> Result<(), Error> {
@@ -213,37 +211,46 @@ impl Writer {
         self.space.jump(target);
         // There is no room for a record until the next step has found how much.
         self.limit = target;
-        self.publish(offset, position, shape(JUMP, target as u32, HEAD_BYTES), 0);
+        self.publish(offset, position, shape(JUMP, target as u32, HEAD_BYTES), 0, 0);
     }
 
     /// Commits the record at the current offset, which must end before the last spare line.
     #[inline(always)]
-    fn append(&mut self, kind: u16, label: u32, payload_offset: usize, payload_bytes: usize) {
+    fn append(
+        &mut self,
+        kind: u16,
+        label: u32,
+        flag: u64,
+        payload_offset: usize,
+        payload_bytes: usize,
+    ) {
         let (offset, position) = (self.space.offset, self.space.position());
         self.space.offset += whole_lines(payload_offset + payload_bytes);
-        self.publish(offset, position, shape(kind, label, payload_offset), payload_bytes);
+        self.publish(offset, position, shape(kind, label, payload_offset), flag, payload_bytes);
     }
 
     /// Commits the record at `offset` and `position`, which the writer has just moved past.
     #[inline(always)]
-    fn publish(&self, offset: usize, position: u64, shape: u64, payload_bytes: usize) {
+    fn publish(&self, offset: usize, position: u64, shape: u64, flag: u64, payload_bytes: usize) {
         let next_position = self.space.position();
         // SAFETY: both offsets are starts of lines in the segment.
-        let (commit_word, shape_word, next_word, written) = unsafe {
+        let (commit_word, shape_word, flag_word, next_word, written) = unsafe {
             (
                 self.segment.word_unchecked(offset),
                 self.segment.word_unchecked(offset + SHAPE),
+                self.segment.word_unchecked(offset + FLAG),
                 self.segment.word_unchecked(self.space.offset),
                 control::<WRITTEN>(&self.segment),
             )
         };
-        // Relaxed, all three: only we write these words, and the commit below publishes them. In a full ring the
+        // Relaxed, all four: only we write these words, and the commit below publishes them. In a full ring the
         // next one is the reader's, but then it is a header with an older stamp.
         if bears_stamp(next_word.load(Relaxed), next_position) {
             cold_path();
             next_word.store(0, Relaxed);
         }
         shape_word.store(shape, Relaxed);
+        flag_word.store(flag, Relaxed);
         // Release: the record comes before its commit word.
         commit_word.store((payload_bytes as u64) << 32 | u64::from(stamp(position)), Release);
         // Release: whoever sees this position sees the commit word too.
@@ -298,6 +305,10 @@ pub(super) fn take_bit(quiet: u64, announced: &mut u64) -> Option<u16> {
     (quiet != POLLING).then_some(quiet as u16)
 }
 
+/// A word at any address.
+#[repr(C, packed)]
+struct Unaligned(u64);
+
 /// The place of the next payload. Dropping it sends nothing.
 #[derive(Debug)]
 pub struct Reservation<'a> {
@@ -330,24 +341,18 @@ impl<'a> Reservation<'a> {
     #[inline(always)]
     pub fn fill(&mut self, payload: &[u8]) {
         let place = self.payload_mut();
-        // A small payload was usually just built word by word. A wider load would have to wait
-        // until those stores have left the core's buffer.
-        if let (words @ ([_] | [_, _] | [_, _, _] | [_, _, _, _]), []) = payload.as_chunks::<8>()
-            && place.len() == payload.len()
-        {
-            for (at, &word) in words.iter().enumerate() {
-                // SAFETY: the place is as long as the words, and aligned to 32 bytes. Volatile
-                // keeps the stores apart.
-                unsafe {
-                    place
-                        .as_mut_ptr()
-                        .cast::<u64>()
-                        .add(at)
-                        .write_volatile(u64::from_ne_bytes(word))
-                };
+        if !(8..=32).contains(&payload.len()) || place.len() != payload.len() {
+            return place.copy_from_slice(payload);
+        }
+        // A small payload was usually just built word by word, and a wider load would have to wait until those
+        // stores have left the core's buffer. The words overlap, so that no branch depends on the length.
+        for start in [0, 8, 16, 24].map(|start: usize| start.min(payload.len() - 8)) {
+            // SAFETY: both slices have eight bytes from `start`, and the word needs no alignment. Volatile keeps the
+            // stores apart.
+            unsafe {
+                let word = payload.as_ptr().add(start).cast::<Unaligned>().read();
+                place.as_mut_ptr().add(start).cast::<Unaligned>().write_volatile(word);
             }
-        } else {
-            place.copy_from_slice(payload);
         }
     }
 
@@ -367,11 +372,15 @@ impl<'a> Reservation<'a> {
     /// Hands the record to the reader.
     #[inline(always)]
     pub fn commit(self, header: Header) {
-        // Relaxed: the commit word publishes it.
-        self.head::<FLAG>().store(header.flag as u64, Relaxed);
         let Self { writer, payload_offset, payload_bytes } = self;
         let ahead = writer.space.offset + LOOK_AHEAD_BYTES;
-        writer.append(header.kind as u16, header.label, payload_offset, payload_bytes);
+        writer.append(
+            header.kind as u16,
+            header.label,
+            header.flag as u64,
+            payload_offset,
+            payload_bytes,
+        );
         if ahead < writer.limit {
             writer.segment.prefetch_to_write(ahead);
             // The processor finds the lines of longer records by itself.
