@@ -10,7 +10,7 @@ use super::CONTROL_BYTES;
 use crate::LINE_BYTES;
 
 /// A busy ring grows to this size even if it never fills, because each lap costs a few line transfers.
-const BUSY_BYTES: usize = if cfg!(loom) { 0 } else { 192 << 10 };
+const BUSY_BYTES: usize = if cfg!(loom) { LINE_BYTES } else { 192 << 10 };
 
 /// A ring is busy if it goes round in less than this.
 const BUSY_LAP: Duration = Duration::from_secs(1);
