@@ -4,6 +4,7 @@ mod actors;
 mod alarms;
 mod lossy;
 mod publishing;
+mod sharing;
 mod state;
 
 use std::sync::mpsc::{self, Receiver};
