@@ -16,6 +16,8 @@
 
 mod child;
 mod inspect;
+#[cfg(target_arch = "x86_64")]
+mod locked;
 mod role;
 mod stage;
 mod trace;
@@ -24,6 +26,8 @@ use std::time::{Duration, Instant};
 
 pub use child::Child;
 pub use inspect::{Resources, scribble};
+#[cfg(target_arch = "x86_64")]
+pub use locked::{Locked, count_locked};
 pub use role::{argument, hear, hoard, open, park, say};
 pub use stage::Stage;
 pub use trace::{Tracee, mark, start_tracing};

@@ -11,6 +11,7 @@ mod names;
 mod rendezvous;
 mod resources;
 mod steady_state;
+mod traffic;
 mod typed;
 mod waiting;
 
