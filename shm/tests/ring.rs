@@ -19,12 +19,12 @@ fn ring(lines: usize) -> (Writer, Reader, File) {
     let bytes = CONTROL_BYTES + lines * LINE_BYTES;
     let (segment, fd) = Segment::create(c"test", bytes, Placement::Interleaved, false).unwrap();
     let writer = Writer::create(segment);
-    (writer, Reader::open(Segment::open(fd.as_fd(), bytes).unwrap()).unwrap(), fd.into())
+    (writer, Reader::open(Segment::open(fd.as_fd(), bytes).unwrap(), None).unwrap(), fd.into())
 }
 
 /// The commit word of an empty record at this line of all that pass.
 fn commit_word(line: u64) -> u64 {
-    (line | 1 << 31) << 32
+    u64::from((line * LINE_BYTES as u64) as u32 | 1)
 }
 
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ enum Step {
         reserve: f64,
         commit: Option<f64>,
         flag: i64,
-        action: u32,
+        label: u32,
     },
     Read,
 }
@@ -46,11 +46,11 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         prop::option::weighted(0.9, prop_oneof![share(), Just(1.0)]),
         any::<(i64, u32)>(),
     )
-        .prop_map(|(reserve, commit, (flag, action))| Step::Write {
+        .prop_map(|(reserve, commit, (flag, label))| Step::Write {
             reserve,
             commit,
             flag,
-            action,
+            label,
         });
     vec(prop_oneof![write, Just(Step::Read)], 0..400)
 }
@@ -59,10 +59,10 @@ fn share_of(share: f64, bytes: usize) -> usize {
     (share * bytes as f64) as usize
 }
 
-/// Fills a payload with words that will look like a commit word a lap or two later, or at once.
-fn forge(payload: &mut [u8], first_line: u64, lines: u64, laps: u64) {
+/// Fills a payload with words that will look like a commit word when so many more lines have passed.
+fn forge(payload: &mut [u8], first_line: u64, later_lines: u64) {
     let skipped = payload.as_ptr().addr() % LINE_BYTES;
-    let first_line = first_line + u64::from(skipped == 0) + laps * lines;
+    let first_line = first_line + u64::from(skipped == 0) + later_lines;
     for (at, byte) in (skipped..).zip(payload) {
         *byte = commit_word(first_line + (at / LINE_BYTES) as u64).to_ne_bytes()[at % 8];
     }
@@ -79,28 +79,30 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 512, failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn the_ring_is_a_queue_even_when_payloads_look_like_records(lines in 2..40_usize, steps in steps()) {
+    fn the_ring_is_a_queue_even_when_payloads_look_like_records(lines in 5..40_usize, steps in steps()) {
         let (mut writer, mut reader, file) = ring(lines);
         let limit = max_payload_bytes(writer.segment().size_bytes());
         let mut model = VecDeque::new();
         for step in steps {
             match step {
-                Step::Write { reserve, commit, flag, action } => {
+                Step::Write { reserve, commit, flag, label } => {
                     let bytes = share_of(reserve, limit);
                     if !writer.make_room(bytes).unwrap() {
-                        // An empty ring has room once the reader has passed its padding.
+                        // An empty ring has room once the reader has passed a jump.
                         prop_assert!(!model.is_empty() || reader.peek() == Ok(None) && writer.make_room(bytes).unwrap());
                         continue;
                     }
                     let mut reservation = writer.reserve(bytes);
                     let alignment = if bytes > 0 && bytes.is_multiple_of(64) { 64 } else { 32 };
-                    prop_assert!(reservation.payload().as_ptr().addr().is_multiple_of(alignment));
-                    forge(reservation.payload_mut(), written_lines(&file), lines as u64, u64::from(action % 3));
+                    prop_assert!(reservation.payload_mut().as_ptr().addr().is_multiple_of(alignment));
+                    // A lap ends at a jump, so it may be short of the whole ring.
+                    let later_lines = [0, lines, lines - 1, lines - 2][label as usize % 4];
+                    forge(reservation.payload_mut(), written_lines(&file), later_lines as u64);
                     if let Some(share) = commit {
                         reservation.truncate(share_of(share, bytes));
-                        let kind = if flag % 2 == 0 { Kind::Message } else { Kind::Action };
-                        let header = Header { kind, action, flag };
-                        model.push_back((header, reservation.payload().to_vec()));
+                        let kind = if flag % 2 == 0 { Kind::Message } else { Kind::Definition };
+                        let header = Header { kind, label, flag };
+                        model.push_back((header, reservation.payload_mut().to_vec()));
                         reservation.commit(header);
                     }
                 }
@@ -116,7 +118,8 @@ proptest! {
 
     #[test]
     fn a_copied_payload_arrives_whole(payload in vec(any::<u8>(), 0..100)) {
-        let (mut writer, mut reader, _) = ring(8);
+        let (mut writer, mut reader, _) = ring(9);
+        prop_assert!(writer.make_room(payload.len()).unwrap());
         let mut reservation = writer.reserve(payload.len());
         reservation.fill(&payload);
         reservation.commit(Header::default());
@@ -126,23 +129,23 @@ proptest! {
 
     #[test]
     fn the_reader_stays_inside_the_ring_whatever_it_holds(
-        lines in 2..20_usize,
+        lines in 5..20_usize,
         // Random words would never bear the stamp, so they get it, and some are nearly sound.
-        heads in vec((prop_oneof![any::<u32>(), 0..1500_u32], prop_oneof![any::<u64>(), (0..5_u64, 0..3_u64).prop_map(|(kind, gap)| kind << 16 | gap << 5)]), 1..60),
+        heads in vec((prop_oneof![any::<u32>(), 0..1500_u32], prop_oneof![any::<u64>(), (0..9_u64, 0..3_u64, 0..80_u64).prop_map(|(kind, gap, target)| target << 37 | kind << 16 | gap << 5)]), 1..60),
         noise in vec(any::<u8>(), 20 * LINE_BYTES),
     ) {
         let (_, mut reader, file) = ring(lines);
         file.write_all_at(&noise[..lines * LINE_BYTES], CONTROL_BYTES as u64).unwrap();
-        let mut start = None;
+        let base = reader.payload().as_ptr().addr() - CONTROL_BYTES;
         for (length, shape) in heads {
             let mut read = [0; 8];
             file.read_exact_at(&mut read, 256).unwrap();
             let line = u64::from_ne_bytes(read) / LINE_BYTES as u64;
-            let offset = CONTROL_BYTES + line as usize % lines * LINE_BYTES;
-            let head = [commit_word(line) | u64::from(length), shape].map(u64::to_ne_bytes).concat();
+            let offset = reader.payload().as_ptr().addr() - base;
+            prop_assert!(offset + LINE_BYTES <= reader.segment().size_bytes());
+            let head = [commit_word(line) | u64::from(length) << 32, shape].map(u64::to_ne_bytes).concat();
             file.write_all_at(&head, offset as u64).unwrap();
 
-            let base = *start.get_or_insert_with(|| reader.payload().as_ptr().addr() - offset);
             if let Ok(Some(_)) = reader.peek() {
                 let range = reader.payload().as_ptr_range();
                 prop_assert!(range.start.addr() > base + CONTROL_BYTES);
@@ -155,18 +158,18 @@ proptest! {
 
     #[test]
     fn the_writer_stays_inside_the_ring_whatever_the_reader_claims(
-        lines in 2..20_usize,
+        lines in 5..20_usize,
         claims in vec((prop_oneof![any::<u64>(), 0..4000_u64, (0..60_u64).prop_map(|line| line * 64)], 0.0..=1.0), 1..100),
     ) {
         let (mut writer, _, file) = ring(lines);
         let size_bytes = writer.segment().size_bytes();
-        let base = writer.reserve(0).payload().as_ptr().addr() - CONTROL_BYTES - 32;
+        let base = writer.reserve(0).payload_mut().as_ptr().addr() - CONTROL_BYTES - 32;
         for (read, share) in claims {
             file.write_all_at(&read.to_ne_bytes().repeat(2), 256).unwrap();
             let bytes = share_of(share, max_payload_bytes(size_bytes));
-            if writer.ask_for_room(bytes) == Ok(true) {
-                let reservation = writer.reserve(bytes);
-                prop_assert!(reservation.payload().as_ptr_range().end.addr() <= base + size_bytes);
+            if matches!(writer.ask_for_room(bytes), Ok(true)) {
+                let mut reservation = writer.reserve(bytes);
+                prop_assert!(reservation.payload_mut().as_ptr_range().end.addr() <= base + size_bytes);
                 reservation.commit(Header::default());
             }
         }
@@ -176,7 +179,11 @@ proptest! {
 #[test]
 fn a_writer_is_asked_to_ring_only_after_a_promise_to_poll_is_taken_back() {
     let (mut writer, mut reader, _) = ring(8);
-    let mut send = || writer.reserve(0).commit(Header::default()).announce();
+    let mut send = || {
+        assert!(writer.make_room(0).unwrap());
+        writer.reserve(0).commit(Header::default());
+        writer.announce()
+    };
     reader.promise_to_poll();
     assert_eq!([send(), send()], [None, None]);
     reader.go_quiet(1);
