@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Mutex;
 
 use nearwire::limits::DEFAULT_RING_BYTES;
-use nearwire::{Priority, WorkerBuilder};
+use nearwire::{Priority, WhenFull, WorkerBuilder};
 use nix::unistd::Pid;
 use tracing_subscriber::filter::LevelFilter;
 
@@ -13,11 +13,12 @@ use crate::*;
 
 const MIB: usize = 1 << 20;
 
-/// A role: sends "sink" a message at each priority, from node 0.
+/// A role: sends "sink" a message in a whole ring at each priority, from node 0.
 fn source() {
     numa::pin_to_node(0).unwrap();
     let mut source = open("source");
     for priority in Priority::ALL {
+        source.to("sink").unwrap().prepare(priority).unwrap();
         source.send("sink", nearwire::Envelope::new("").priority(priority), b"").unwrap();
     }
     park();
@@ -25,9 +26,13 @@ fn source() {
 
 /// The bytes of rings on each node, from the kernel's table rather than through nearwire.
 fn rings_of(pid: Pid) -> Vec<(u32, u64)> {
+    segments_of(pid, "nearwire-ring")
+}
+
+/// As [`rings_of`], for the segments whose label starts so.
+fn segments_of(pid: Pid, label: &str) -> Vec<(u32, u64)> {
     let table = fs::read_to_string(format!("/proc/{pid}/numa_maps")).unwrap();
-    let words =
-        table.lines().filter(|line| line.contains("nearwire-ring")).flat_map(str::split_whitespace);
+    let words = table.lines().filter(|line| line.contains(label)).flat_map(str::split_whitespace);
     let mut bytes = std::collections::BTreeMap::new();
     for (node, pages) in words.filter_map(|word| word.strip_prefix('N')?.split_once('=')) {
         *bytes.entry(node.parse().unwrap()).or_default() += pages.parse::<u64>().unwrap() * 4096;
@@ -81,6 +86,69 @@ fn a_sender_that_is_refused_mbind_still_places_the_ring() {
         source();
     });
     assert_eq!(pages.only_node(), Some(last));
+}
+
+/// In a role: goes to node 0, where the NUMA system calls are refused if its argument says so.
+fn settle_on_node_0() {
+    numa::pin_to_node(0).unwrap();
+    if argument() == "refused" {
+        seccomp::refuse_numa_calls();
+    }
+}
+
+#[test]
+#[ignore = "needs the NUMA guest: .ci/numa-tests"]
+fn a_ring_that_grows_stays_on_its_receivers_node_even_if_mbind_is_refused() {
+    let (stage, last) = (stage(), last_node());
+    for mbind in ["allowed", "refused"] {
+        let mut sink = stage.domain().worker("sink").node(last).ring_bytes(MIB).open().unwrap();
+        let mut source = stage.spawn_with(mbind, || {
+            settle_on_node_0();
+            let mut source = open("source");
+            source.send("sink", "", b"").unwrap();
+            say("sent");
+            hear();
+            let mut sender = source.to("sink").unwrap().when_full(WhenFull::Fail);
+            while sender.send("", &[7; 4000]).is_ok() {}
+            park();
+        });
+        source.expect("sent");
+        assert_eq!(rings_of(source.pid()), [(last, 4096)], "{mbind}");
+        source.tell("");
+        source.expect("ready");
+        assert_eq!(rings_of(source.pid()), [(last, MIB as u64)], "{mbind}");
+        let pages = sink.recv_timeout(LONG).unwrap().pages().unwrap();
+        assert_eq!(Vec::from_iter(pages.nodes()), [(last, MIB as u64)], "{mbind}");
+    }
+}
+
+#[test]
+#[ignore = "needs the NUMA guest: .ci/numa-tests"]
+fn each_node_with_subscribers_has_one_shared_ring_that_grows_there() {
+    for mbind in ["allowed", "refused"] {
+        let (stage, nodes) = (stage(), 0..=last_node());
+        let subscribe = |node| {
+            let worker = stage.domain().unnamed().node(node).open().unwrap();
+            worker.subscribe("news").unwrap();
+            (node, worker)
+        };
+        let mut subscribers: Vec<_> = nodes.clone().chain(nodes.clone()).map(subscribe).collect();
+        let mut publisher = stage.spawn_with(mbind, || {
+            settle_on_node_0();
+            let publisher = open("publisher").publisher("news").when_full(WhenFull::Fail);
+            let mut publisher = publisher.open().unwrap();
+            while publisher.publish("", &[7; 4000]).is_ok() {}
+            park();
+        });
+        publisher.expect("ready");
+        let whole_ring_on = |node| (node, DEFAULT_RING_BYTES as u64);
+        let shared = segments_of(publisher.pid(), "nearwire-ring-shared");
+        assert_eq!(shared, Vec::from_iter(nodes.map(whole_ring_on)), "{mbind}");
+        for (node, subscriber) in &mut subscribers {
+            let pages = subscriber.recv_timeout(LONG).unwrap().pages().unwrap();
+            assert_eq!(Vec::from_iter(pages.nodes()), [whole_ring_on(*node)], "{mbind}");
+        }
+    }
 }
 
 /// In a role: what `work` logs.
