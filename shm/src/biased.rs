@@ -174,6 +174,43 @@ impl<'a, T> Entered<'a, T> {
         let is_busy = ManuallyDrop::new(self).is_busy;
         Some(Entered { value, is_busy })
     }
+
+    /// Goes on into a lock that is a part of the value, if `enter` finds one.
+    #[inline(always)]
+    pub fn nest<U>(
+        self,
+        enter: impl FnOnce(&mut T) -> Option<Entered<'_, U>>,
+    ) -> Option<Nested<'a, T, U>>
+    where
+        T: 'a,
+    {
+        // SAFETY: only the inner guard can keep this borrow. It is dropped first, and meanwhile `self` is not used.
+        let inner = enter(unsafe { &mut *self.value })?;
+        Some(Nested { inner, _outer: self })
+    }
+}
+
+/// The owner's access to a value under two locks, one inside the other.
+#[derive(Debug)]
+pub struct Nested<'a, T, U> {
+    inner: Entered<'a, U>,
+    _outer: Entered<'a, T>,
+}
+
+impl<T, U> Deref for Nested<'_, T, U> {
+    type Target = U;
+
+    #[inline(always)]
+    fn deref(&self) -> &U {
+        &self.inner
+    }
+}
+
+impl<T, U> DerefMut for Nested<'_, T, U> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut U {
+        &mut self.inner
+    }
 }
 
 /// Gives the guard that `enter` finds within `outer`, or else `outer` itself. The borrow checker cannot yet see that

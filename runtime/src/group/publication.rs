@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::{Pod, Zeroable};
 use nearwire_shm::LINE_BYTES;
-use nearwire_shm::biased::Entered;
+use nearwire_shm::biased::{Entered, Nested};
 use nearwire_shm::fork::Origin;
 
 use super::fanout::{Fanout, Plan};
@@ -33,7 +33,7 @@ pub struct Publication<'a> {
 
 enum Place<'a> {
     Shared(Entered<'a, SharedRing>),
-    Own(Entered<'a, Ring>),
+    Own(Nested<'a, Fanout, Ring>),
     Draft(Entered<'a, Fanout>, &'a WhenFull),
 }
 
@@ -123,9 +123,9 @@ impl<'a> Publication<'a> {
         let (is_batch, priority) = (fanout.is_batch, envelope.priority);
         let place = match plan {
             Plan::Shared => fanout.narrow(|fanout| fanout.shared_ring(priority)).map(Place::Shared),
-            Plan::Own(link) => fanout
-                .narrow(|fanout| fanout.roster.outbox.held_ring(link, priority))
-                .map(Place::Own),
+            Plan::Own(link) => {
+                fanout.nest(|fanout| fanout.roster.outbox.held_ring(link, priority)).map(Place::Own)
+            }
             Plan::General | Plan::Nowhere => Some(Place::Draft(fanout, when_full)),
         };
         let place = place.expect("the plan's ring is ready");

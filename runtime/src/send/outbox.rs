@@ -2,6 +2,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nearwire_shm::biased::Entered;
+
 use super::call::Replies;
 use super::links::{LinkId, Links};
 use super::parcel::Spills;
@@ -100,8 +102,16 @@ impl Outbox {
 
     /// A link's ring, which must have been [left held](Sender::hold_ready_ring).
     #[inline(always)]
-    pub(crate) fn held_ring(&mut self, link: LinkId, priority: Priority) -> Option<&mut Ring> {
-        self.links.get(link).rings.hold().by_priority[priority as usize].as_mut()
+    pub(crate) fn held_ring(
+        &mut self,
+        link: LinkId,
+        priority: Priority,
+    ) -> Option<Entered<'_, Ring>> {
+        self.links
+            .get(link)
+            .rings
+            .enter()
+            .narrow(|rings| rings.by_priority[priority as usize].as_mut())
     }
 
     /// Refuses a payload that could not be sent however large the ring, because it is past the blob budget.

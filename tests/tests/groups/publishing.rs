@@ -205,6 +205,30 @@ fn a_publication_that_fails_or_is_cancelled_has_reached_no_one() {
 }
 
 #[test]
+fn an_idle_publisher_frees_the_ring_of_a_subscriber_that_has_ended() {
+    let stage = Stage::new();
+    for way in ["publish", "reserve"] {
+        let mut worker = subscriber(&stage, "news");
+        let mut publisher = stage.spawn_with(way, || {
+            let mut publisher = open("publisher").publisher("news").open().unwrap();
+            for _ in 0..2 {
+                match argument().as_str() {
+                    "publish" => publisher.publish("", b"").unwrap(),
+                    _ => publisher.reserve("", 0).unwrap().commit().unwrap(),
+                };
+            }
+            park();
+        });
+        publisher.expect("ready");
+        flag(&mut worker);
+        let rings = || Resources::mappings(publisher.pid(), "nearwire-ring").len();
+        assert_eq!(rings(), 1);
+        drop(worker);
+        eventually(way, || rings() == 0);
+    }
+}
+
+#[test]
 fn order_holds_when_a_worker_opens_its_publishers_again() {
     let stage = Stage::new();
     let (mut worker, source) = (subscriber(&stage, "one"), stage.open("source"));
