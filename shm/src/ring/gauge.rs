@@ -154,7 +154,9 @@ impl Probe {
         let load = |segment: &Segment, offset| segment.word(offset).load(Relaxed);
         let read = [load(own, READ), load(own, SHARED_READ)];
         let is_waiting = load(own, WRITTEN) != read[0]
-            || shared.as_ref().is_some_and(|shared| load(shared, WRITTEN) != read[1]);
+            || shared
+                .as_ref()
+                .is_some_and(|shared| load(shared, WRITTEN).min(load(own, SHARED_END)) > read[1]);
         let before = std::mem::replace(&mut self.stuck_at, is_waiting.then_some(read));
         is_waiting && before == Some(read) || preamble::check(own, MAGIC).is_err()
     }

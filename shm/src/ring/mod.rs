@@ -63,8 +63,8 @@ const MAGIC: [u8; 8] = *b"nw-ring\0";
 struct Control {
     preamble: CachePadded<Preamble>,
     /// The writer's position. The reader loads it only to tell an empty ring from a damaged one.
-    /// Then come how much it has allocated, and the counters, which only a gauge reads.
-    written: CachePadded<[u64; 11]>,
+    /// Then come how much it has allocated, and the counters, which only a gauge and a probe read.
+    written: CachePadded<[u64; 12]>,
     /// The reader's position here and in the shared ring, then its counts of finished, missed and copied messages.
     read: CachePadded<[u64; 5]>,
     /// From the reader: how often it has stopped polling (high 48 bits), and its doorbell bit.
@@ -80,6 +80,8 @@ const ALLOCATED: usize = WRITTEN + 24;
 /// The shared ring's [`SENT`] and [`BYTES`] when this ring's reader first joined it, and when it left for good.
 const SHARED_FROM: usize = WRITTEN + 32;
 const SHARED_UNTIL: usize = WRITTEN + 48;
+/// The position in the shared ring past which nothing is for this ring's reader.
+const SHARED_END: usize = WRITTEN + 88;
 const READ: usize = offset_of!(Control, read);
 const SHARED_READ: usize = READ + 8;
 const FINISHED: usize = READ + 16;

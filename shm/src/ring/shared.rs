@@ -161,6 +161,7 @@ impl Writer {
         let seat = Seat { own: own.segment.share(), read: self.position(), announced: 0 };
         seat.note_counts(SHARED_FROM, self.counts());
         seat.note_counts(SHARED_UNTIL, [u64::MAX; 2]);
+        seat.note_end(u64::MAX);
         seat
     }
 
@@ -232,9 +233,15 @@ impl Seat {
         Ok(self.read)
     }
 
-    /// Has the reader's gauge count no later record. Call it between runs.
+    /// Has the reader's gauge and probe heed no later record. Call it between runs.
     pub fn dismiss(&self, writer: &Writer) {
         self.note_counts(SHARED_UNTIL, writer.counts());
+        self.note_end(writer.position());
+    }
+
+    fn note_end(&self, position: u64) {
+        // Relaxed: it is only a hint for the probe.
+        self.own.word(SHARED_END).store(position, Relaxed);
     }
 
     fn note_counts(&self, offset: usize, [sent, bytes]: [u64; 2]) {
