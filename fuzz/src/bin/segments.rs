@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u64)>| {
     const RING_BYTES: usize = ring::CONTROL_BYTES + 1024;
     let (ours, theirs, ring_file) = segment(RING_BYTES);
     let (mut writer, mut reader) =
-        (ring::Writer::create(ours), ring::Reader::open(theirs).unwrap());
+        (ring::Writer::create(ours), ring::Reader::open(theirs, None).unwrap());
     let layout = lossy::Layout::new(2, 1024, 256);
     let (ours, theirs, lossy_file) = segment(layout.segment_bytes());
     let mut overwriter = lossy::Writer::create(ours, layout);
@@ -38,10 +38,11 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u64)>| {
                 let at = 8 * u64::from(small) % file.metadata().unwrap().len();
                 file.write_all_at(&word.to_ne_bytes(), at).unwrap();
             }
-            3 if writer.make_room(body.len()) == Ok(true) => {
+            3 if matches!(writer.make_room(body.len()), Ok(true)) => {
                 let mut reservation = writer.reserve(body.len());
                 reservation.fill(body);
-                black_box(reservation.commit(ring::Header::default()).announce());
+                reservation.commit(ring::Header::default());
+                black_box(writer.announce());
             }
             3 => _ = black_box(writer.ask_for_room(body.len())),
             4 if matches!(reader.peek(), Ok(Some(_))) => {
@@ -52,7 +53,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u64)>| {
                 _ = black_box((
                     reader.audit(),
                     reader.go_quiet(0),
-                    reader.end(),
+                    reader.span(),
                     reader.owes_wake_up(),
                 ))
             }
