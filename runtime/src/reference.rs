@@ -1,9 +1,9 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
 use nearwire_shm::ring;
 use uuid::Uuid;
@@ -93,8 +93,6 @@ struct Inner {
     /// Its worker part is empty for an unnamed worker.
     address: Address,
     ring: RingSpec,
-    /// Kept, so that a reply allocates nothing.
-    reply_address: OnceLock<Reference>,
 }
 
 impl Reference {
@@ -107,8 +105,8 @@ impl Reference {
         let identity = guest.and_then(|guest| guest.past).map_or(incarnation, |past| past.origin);
         static SERIALS: AtomicU64 = AtomicU64::new(1);
         // Relaxed: the numbers need only differ.
-        let (serial, reply_address) = (SERIALS.fetch_add(1, Relaxed), OnceLock::new());
-        Self(Arc::new(Inner { identity, serial, incarnation, guest, address, ring, reply_address }))
+        let serial = SERIALS.fetch_add(1, Relaxed);
+        Self(Arc::new(Inner { identity, serial, incarnation, guest, address, ring }))
     }
 
     /// It is never zero.
@@ -150,12 +148,7 @@ impl Reference {
 
     /// The worker that takes the replies to its calls: a guest's host, or else one that has the
     /// next number.
-    #[inline]
-    pub(crate) fn reply_address(&self) -> &Self {
-        self.0.reply_address.get_or_init(|| self.make_reply_address())
-    }
-
-    fn make_reply_address(&self) -> Self {
+    pub(crate) fn reply_address(&self) -> Self {
         let guest = self.guest().map(|guest| Guest { past: None, ..*guest });
         let worker = guest.map_or(self.incarnation().worker.wrapping_add(1), |guest| guest.host);
         let incarnation = Incarnation { worker, ..self.incarnation() };

@@ -10,7 +10,15 @@ fn the_demo_shows_placement_latency_and_rate() {
     let report = run(&stage, &["demo"], b"").text();
     assert_says(
         report,
-        &["192 KiB on node", "round trip", "arrived, in order", "64 MiB by handle", "kill -9"],
+        &[
+            "192 KiB on node",
+            "64 actions",
+            "round trip",
+            "arrived, in order",
+            "4 subscribers got all",
+            "64 MiB by handle",
+            "kill -9",
+        ],
     );
 }
 

@@ -206,7 +206,7 @@ impl Host {
         packet: &Packet,
     ) -> Result<()> {
         let routing = Routing { role, from: Some(by), tag: caller.call, ..Routing::default() };
-        self.post.lock().lines.transmit(self, caller.worker.reply_address(), &routing, packet)
+        self.post.lock().lines.transmit(self, &caller.worker.reply_address(), &routing, packet)
     }
 }
 

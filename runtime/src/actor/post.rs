@@ -112,7 +112,7 @@ impl Kept {
 
 /// The worker whose link carries what is for `to`.
 pub(super) fn link_to(to: &Reference) -> Reference {
-    if to.guest().is_some() { to.reply_address() } else { to }.clone()
+    if to.guest().is_some() { to.reply_address() } else { to.clone() }
 }
 
 impl Lines {

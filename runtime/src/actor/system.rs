@@ -331,7 +331,7 @@ impl System {
                 return Err(Error::Refused { callee: worker.clone(), problem: problem.into() });
             }
         }
-        let order = || Control::Move { destination: destination.reply_address().clone(), timeout };
+        let order = || Control::Move { destination: destination.reply_address(), timeout };
         // The actor keeps the deadline, so that a move which has been reported as failed never happens.
         let patience = timeout.saturating_add(Duration::from_secs(5));
         let call = Call::start(host, &Aim::Reference(actor), patience, |actor, tag| {

@@ -185,8 +185,9 @@ impl Fanout {
         Some(count)
     }
 
-    /// Never waits. Returns false if some is still owed.
-    pub(super) fn serve_history(&mut self) -> bool {
+    /// For the service thread: frees what ended subscribers have left, and gives late ones the history. It never
+    /// waits. Returns false if some is still owed.
+    pub(super) fn tend(&mut self) -> bool {
         if self.refresh().is_err() {
             return false;
         }
@@ -235,6 +236,7 @@ impl Fanout {
         loop {
             self.refresh()?;
             if self.roster.is_anyone_owed() {
+                self.announce_batch();
                 self.roster.choose(envelope, None);
                 for at in self.roster.chosen.clone() {
                     self.send_history(at, when_full)?;

@@ -30,7 +30,7 @@ use crate::{
 /// [`Worker`] frees its name. They have rings of their own, so they keep their order among themselves,
 /// but not with the worker's other messages.
 pub struct Publisher {
-    /// The service thread visits it, to give the history to late subscribers while the publisher is idle.
+    /// The service thread [tends](Fanout::tend) it while the publisher is idle.
     fanout: Owner<Fanout>,
     when_full: WhenFull,
     mailbox: Arc<Mailbox>,
@@ -86,13 +86,9 @@ impl PublisherBuilder {
         roster.set_history_length(history)?;
         let mut fanout = Owner::new(Fanout::new(roster, when_full));
         fanout.enter().refresh()?;
-        if history > 0 {
-            let visitor = fanout.visitor();
-            let serve = move || {
-                matches!(visitor.visit(Fanout::serve_history), Visit::Made(true) | Visit::Gone)
-            };
-            fanout.enter().roster.listener.set_callback(Some(Arc::new(serve)));
-        }
+        let visitor = fanout.visitor();
+        let tend = move || matches!(visitor.visit(Fanout::tend), Visit::Made(true) | Visit::Gone);
+        fanout.enter().roster.listener.set_callback(Some(Arc::new(tend)));
         Ok(Publisher {
             fanout,
             when_full,

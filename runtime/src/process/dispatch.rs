@@ -244,7 +244,7 @@ impl Process {
                     is_settled: false,
                 };
                 let gauge = reader.gauge();
-                receiver.post(Event::Ring(inlet, reader, lossy));
+                receiver.post(Event::Ring(inlet.into(), reader.into(), lossy));
                 // Only now, so that the first message need not wait. Without it, pages come one by one.
                 let _ = gauge.populate();
             }

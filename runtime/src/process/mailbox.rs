@@ -23,7 +23,7 @@ use crate::{Ending, Error, Reason, Reference};
 #[derive(Debug)]
 pub(crate) enum Event {
     /// A new ring to read.
-    Ring(Inlet, Reader, Option<Box<Taker>>),
+    Ring(Box<Inlet>, Box<Reader>, Option<Box<Taker>>),
     /// The ring with this [key](Inlet::key) will get no more records.
     Retired { key: u64 },
     /// The publisher of the ring with this key is unreachable. That is told at the ring's end, where the gap is.

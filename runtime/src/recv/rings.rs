@@ -371,7 +371,7 @@ impl Rings {
                 inlet.follows = inlet.follows.or_else(|| self.unread_before(&inlet));
                 let (key, before) =
                     (inlet.key, inlet.follows.and_then(|key| self.slot_by_key.get(&key)).copied());
-                let slot = self.slots.insert(Ring::new(inlet, reader, taker));
+                let slot = self.slots.insert(Ring::new(*inlet, *reader, taker));
                 self.slot_by_key.insert(key, slot);
                 match before.filter(|&before| self.slots[before].sequel.is_none()) {
                     Some(before) => {

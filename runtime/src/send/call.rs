@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::links::Links;
+use super::links::{LinkId, Links};
 use crate::inspect::Cause;
 use crate::inspect::waits::Blocked;
 use crate::label::{Role, Routing};
@@ -178,11 +178,21 @@ impl Outbox {
     ) -> Result<()> {
         let routing = Routing { role, tag: caller.call, ..Routing::default() };
         let envelope = envelope.priority(Default::default()).routed(&routing);
-        let mut sender = self.to(caller.worker.reply_address())?;
+        let link = match self.links.find_for_replies(&caller.worker) {
+            Some(link) => link,
+            None => self.link_for_replies(&caller.worker)?,
+        };
+        let mut sender = self.sender_of(link);
         if sender.send_at_once(&envelope, payload).is_some() {
             return Ok(());
         }
         answer_patiently(sender, caller, envelope, payload)
+    }
+
+    #[cold]
+    fn link_for_replies(&mut self, caller: &Reference) -> Result<LinkId> {
+        self.stay.domain.membership.process()?;
+        Ok(self.links.add_for_replies(caller))
     }
 
     #[inline(always)]
@@ -197,7 +207,7 @@ impl Outbox {
 
     #[cold]
     fn open_replies(&mut self) -> Result<()> {
-        let reference = self.reference().reply_address().clone();
+        let reference = self.reference().reply_address();
         let inbox = open_inbox(self.stay.domain.clone(), reference, self.spinner.wait())?;
         self.stay.mailbox.stop_too(inbox.stop_handle().0);
         self.replies = Some(Box::new(Replies { inbox, calls: 0, last_lengths: (0, 0) }));

@@ -49,6 +49,9 @@ struct Resolved {
     link: LinkId,
 }
 
+/// In a serial: it stands for the reference's reply address.
+const FOR_REPLIES: u64 = 1 << 63;
+
 const NO_LINK: LinkId = LinkId(u32::MAX);
 
 impl Entry for Resolved {
@@ -108,7 +111,17 @@ impl Links {
     /// The link to `receiver`, if this very reference, or a clone of it, has been used lately.
     #[inline(always)]
     pub(super) fn find(&self, receiver: &Reference) -> Option<LinkId> {
-        let serial = receiver.serial();
+        self.find_resolved(receiver.serial())
+    }
+
+    /// The same for the link that takes the replies to a caller.
+    #[inline(always)]
+    pub(super) fn find_for_replies(&self, caller: &Reference) -> Option<LinkId> {
+        self.find_resolved(caller.serial() | FOR_REPLIES)
+    }
+
+    #[inline(always)]
+    fn find_resolved(&self, serial: u64) -> Option<LinkId> {
         Some(self.resolved.find(serial, |resolved| resolved.serial == serial)?.link)
     }
 
@@ -150,16 +163,22 @@ impl Links {
 
     /// The link to `receiver`, which is made if there is none.
     pub(super) fn find_or_add(&mut self, receiver: &Reference) -> LinkId {
-        if let Some(id) = self.find(receiver) {
-            return id;
-        }
+        self.find(receiver).unwrap_or_else(|| self.resolve(receiver.serial(), receiver))
+    }
+
+    /// The link for the replies to a caller, for which [`find_for_replies`](Self::find_for_replies) has found none.
+    pub(super) fn add_for_replies(&mut self, caller: &Reference) -> LinkId {
+        self.resolve(caller.serial() | FOR_REPLIES, &caller.reply_address())
+    }
+
+    fn resolve(&mut self, serial: u64, receiver: &Reference) -> LinkId {
         let known = self.by_receiver.get(&receiver.identity()).copied();
         let link = known.unwrap_or_else(|| self.add_listed(receiver));
         // A program may parse a new reference for each message.
         if self.resolved.len() > REFERENCES_PER_LINK * self.all.len() {
             self.resolved.clear();
         }
-        self.resolved.insert(Resolved { serial: receiver.serial(), link });
+        self.resolved.insert(Resolved { serial, link });
         link
     }
 

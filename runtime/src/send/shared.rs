@@ -19,7 +19,7 @@ use super::ring::{Ring, definition_header, message_header};
 use super::waiting::{Obstacle, Waiting};
 use crate::inspect::meter::Meter;
 use crate::label::{Label, LabelSet};
-use crate::process::{Outlet, Peer, Record, SharedPart, Trouble};
+use crate::process::{End, Outlet, Peer, Record, SharedPart, Trouble};
 use crate::reference::RingSpec;
 use crate::wait::Spin;
 use crate::{Envelope, Error, Outbox, Priority, Reference, Result, WhenFull};
@@ -268,7 +268,8 @@ impl SharedRing {
         let mut over = over.into_iter();
         for seat in self.seats.extract_if(.., |_| over.next() == Some(true)) {
             seat.seat.dismiss(&self.writer);
-            if !seat.outlet.has_ended() {
+            // A reader whose link is broken may still have a message in its hands.
+            if matches!(seat.outlet.end(), None | Some(End::Broken(_))) {
                 self.leavers.push((seat.seat, self.writer.position()));
             }
         }
