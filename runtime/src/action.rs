@@ -1,4 +1,5 @@
 use std::fmt;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,18 +21,19 @@ use crate::{Envelope, Error, Result};
 /// ```
 #[derive(Clone)]
 pub struct Action {
-    /// No other handle in this process has it, but for clones. It is never zero.
-    serial: u64,
+    /// No other handle in this process has it, but for clones.
+    serial: NonZeroU64,
     text: Arc<str>,
 }
 
 impl Action {
     /// Makes a handle for any text of up to [`MAX_ACTION_BYTES`].
     pub fn new(text: &str) -> Result<Self> {
-        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
         Error::check_limit("bytes of action", text.len(), MAX_ACTION_BYTES)?;
         // Relaxed: the numbers need only differ.
-        Ok(Self { serial: SERIALS.fetch_add(1, Relaxed), text: text.into() })
+        let serial = NonZeroU64::MIN.saturating_add(SERIALS.fetch_add(1, Relaxed));
+        Ok(Self { serial, text: text.into() })
     }
 
     /// Its text.
@@ -43,7 +45,7 @@ impl Action {
     /// As [`Envelope::new`], for this action.
     #[inline(always)]
     pub fn envelope(&self) -> Envelope<'_> {
-        Envelope { handle: self.serial, ..Envelope::new(&self.text) }
+        Envelope { handle: self.serial.get(), ..Envelope::new(&self.text) }
     }
 }
 

@@ -110,6 +110,13 @@ impl<'a> Message<'a> {
         self.ring.labels.action_with_nul(self.ring.label)
     }
 
+    /// For bindings: true only if it lies in its ring, with no blobs, no caller and none missed.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_simple(&self) -> bool {
+        !self.is_lossy() && !self.ring.parcel.is_loaded && self.route().is_none()
+    }
+
     /// The sender's integer.
     #[inline]
     pub fn flag(&self) -> i64 {

@@ -321,8 +321,11 @@ impl<'a> Sender<'a> {
         Self { is_batch: true, ..self }
     }
 
+    /// For bindings too, which end such a batch by dropping an empty one.
+    #[doc(hidden)]
     #[inline(always)]
-    pub(crate) fn batched_if(self, is_batch: bool) -> Self {
+    #[must_use]
+    pub fn batched_if(self, is_batch: bool) -> Self {
         Self { is_batch, ..self }
     }
 
