@@ -42,6 +42,8 @@
 typedef struct nw_domain nw_domain;
 // One opening of a worker or an actor.
 typedef struct nw_reference nw_reference;
+// An action, made once for many messages.
+typedef struct nw_action nw_action;
 // Who waits for the answer to a call.
 typedef struct nw_caller nw_caller;
 // The name, size and alignment of a payload.
@@ -444,7 +446,7 @@ typedef struct nw_send_options {
     const nw_blob *const *blobs;
     size_t blob_count;
     nw_priority priority;
-    // This and the next are for `nw_send` and `nw_reserve`. Other calls refuse them.
+    // This and the next are for a worker's sends and reservations. Other calls refuse them.
     nw_when_full when_full;
     int64_t timeout_ns;
 } nw_send_options;
@@ -492,16 +494,6 @@ typedef struct nw_event {
     bool is_whole;
 } nw_event;
 
-// Options of a publisher.
-typedef struct nw_publisher_options {
-    size_t struct_size;
-    // How many of its last messages each later subscriber gets first.
-    uint32_t history;
-    // For the ring to a subscriber that is not lossy.
-    nw_when_full when_full;
-    int64_t timeout_ns;
-} nw_publisher_options;
-
 // Takes one warning: a line of UTF-8, lent for the call. Several threads may call it at once, the
 // library's own among them, so it must not block or call the library.
 typedef void (*nw_log_fn)(void *data, const char *text);
@@ -516,6 +508,16 @@ typedef struct nw_node {
     uint64_t total_bytes;
     uint64_t free_bytes;
 } nw_node;
+
+// Options of a publisher.
+typedef struct nw_publisher_options {
+    size_t struct_size;
+    // How many of its last messages each later subscriber gets first.
+    uint32_t history;
+    // For the ring to a subscriber that is not lossy.
+    nw_when_full when_full;
+    int64_t timeout_ns;
+} nw_publisher_options;
 
 // Takes one message of a batch, which is lent for the call. It must not release it, or use the
 // receiving half.
@@ -604,6 +606,18 @@ typedef struct nw_worker_options {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Makes a handle for any text of up to 255 bytes. The functions whose names end in `_action` take
+// it, and so need not read the text. It serves any worker or publisher, on any threads at once, and
+// the receiver sees no difference. The caller frees `action`.
+//
+// Threads: any.
+nw_status nw_action_new(const char *text, nw_action **action);
+
+// Frees an action.
+//
+// Threads: any.
+nw_status nw_action_free(nw_action *action);
 
 // Starts an actor, which others can reach once this returns. `callbacks` is copied. If it fails, no
 // callback runs and `state` stays the caller's. Unless `actor` is null, the caller frees it.
@@ -777,6 +791,31 @@ nw_status nw_call(const struct nw_worker *worker,
                   int64_t timeout_ns,
                   const struct nw_message **reply);
 
+// As `nw_call`, but lends the reply where it lies, until `nw_message_release`. Until then the
+// sending half does nothing else.
+//
+// Threads: the sending half.
+nw_status nw_call_in_place(const struct nw_worker *worker,
+                           struct nw_target to,
+                           const char *action,
+                           const void *payload,
+                           size_t payload_bytes,
+                           const struct nw_send_options *options,
+                           int64_t timeout_ns,
+                           const struct nw_message **reply);
+
+// As `nw_call_in_place`, with handles.
+//
+// Threads: the sending half.
+nw_status nw_call_in_place_action(const struct nw_worker *worker,
+                                  const nw_reference *to,
+                                  const nw_action *action,
+                                  const void *payload,
+                                  size_t payload_bytes,
+                                  const struct nw_send_options *options,
+                                  int64_t timeout_ns,
+                                  const struct nw_message **reply);
+
 // Answers a call.
 //
 // Threads: the sending half.
@@ -786,6 +825,16 @@ nw_status nw_reply(const struct nw_worker *worker,
                    const void *payload,
                    size_t payload_bytes,
                    const struct nw_send_options *options);
+
+// As `nw_reply`, with a handle.
+//
+// Threads: the sending half.
+nw_status nw_reply_action(const struct nw_worker *worker,
+                          const nw_caller *caller,
+                          const nw_action *action,
+                          const void *payload,
+                          size_t payload_bytes,
+                          const struct nw_send_options *options);
 
 // Has a call fail with `NW_REFUSED` and this text.
 //
@@ -1052,53 +1101,15 @@ nw_status nw_subscribe(const struct nw_worker *worker,
 // Threads: the receiving half.
 nw_status nw_unsubscribe(const struct nw_worker *worker, const char *group);
 
-// Opens a publisher, which the caller closes. Others hear of the worker's end only after that.
-//
-// Threads: the sending half.
-nw_status nw_publisher_open(const struct nw_worker *worker,
-                            const char *group,
-                            const struct nw_publisher_options *options,
-                            struct nw_publisher **publisher);
-
-// Closes a publisher. What it published is still delivered.
-//
-// Threads: any.
-nw_status nw_publisher_close(struct nw_publisher *publisher);
-
-// Sends a message to each subscriber that wants its action. Unless `reached` is null, it is set to how
-// many that were.
-//
-// Threads: one at a time.
-nw_status nw_publish(struct nw_publisher *publisher,
-                     const char *action,
-                     const void *payload,
-                     size_t payload_bytes,
-                     const struct nw_send_options *options,
-                     size_t *reached);
-
-// Waits until at least `least` subscribe, which may be zero. Unless `subscribers` is null, it is set to
-// how many do.
-//
-// Threads: one at a time.
-nw_status nw_publisher_wait(struct nw_publisher *publisher,
-                            size_t least,
-                            int64_t timeout_ns,
-                            size_t *subscribers);
-
-// How many messages were dropped under `NW_WHEN_FULL_DROP`, counted for each subscriber.
-//
-// Threads: one at a time.
-nw_status nw_publisher_dropped(struct nw_publisher *publisher, uint64_t *dropped);
-
 // Has warnings go to `callback`, or nowhere if that is null, as at first. Once this returns, the
 // last callback is not running and never will, so its data may be freed.
 //
 // Threads: any, but not from the callback.
 nw_status nw_set_log(nw_log_fn callback, void *data);
 
-// Gives back a message from `nw_recv`, which counts it as finished, or frees a reply.
+// Gives back a message from `nw_recv`, which counts it as finished, or a reply.
 //
-// Threads: the receiving half, or any for a reply.
+// Threads: the receiving half; the sending half for a reply in place; any for another reply.
 nw_status nw_message_release(const struct nw_message *message);
 
 // Lends one of a message's blobs for as long as the message. Clone it to keep it.
@@ -1169,6 +1180,107 @@ nw_status nw_payload_type_new(const char *name,
 //
 // Threads: any.
 nw_status nw_payload_type_free(nw_payload_type *payload_type);
+
+// Opens a publisher, which the caller closes. Others hear of the worker's end only after that.
+//
+// Threads: the sending half.
+nw_status nw_publisher_open(const struct nw_worker *worker,
+                            const char *group,
+                            const struct nw_publisher_options *options,
+                            struct nw_publisher **publisher);
+
+// Closes a publisher. What it published is still delivered. A reservation is cancelled, and a batch
+// ended.
+//
+// Threads: any.
+nw_status nw_publisher_close(struct nw_publisher *publisher);
+
+// Sends a message to each subscriber that wants its action. Unless `reached` is null, it is set to how
+// many that were.
+//
+// Threads: one at a time.
+nw_status nw_publish(struct nw_publisher *publisher,
+                     const char *action,
+                     const void *payload,
+                     size_t payload_bytes,
+                     const struct nw_send_options *options,
+                     size_t *reached);
+
+// As `nw_publish`, with a handle.
+//
+// Threads: one at a time.
+nw_status nw_publish_action(struct nw_publisher *publisher,
+                            const nw_action *action,
+                            const void *payload,
+                            size_t payload_bytes,
+                            const struct nw_send_options *options,
+                            size_t *reached);
+
+// Waits for room as `nw_publish` does, and lends the place of a payload, to write and then
+// `nw_publisher_commit` or `nw_publisher_cancel`. Until then the publisher does nothing else. The
+// place is aligned as any type of that size needs, up to 64, and holds leftovers.
+//
+// Threads: one at a time.
+nw_status nw_publisher_reserve(struct nw_publisher *publisher,
+                               const char *action,
+                               size_t payload_bytes,
+                               const struct nw_send_options *options,
+                               void **payload);
+
+// As `nw_publisher_reserve`, with a handle.
+//
+// Threads: one at a time.
+nw_status nw_publisher_reserve_action(struct nw_publisher *publisher,
+                                      const nw_action *action,
+                                      size_t payload_bytes,
+                                      const struct nw_send_options *options,
+                                      void **payload);
+
+// Publishes the first `payload_bytes` of the reservation. Unless `reached` is null, it is set to how
+// many subscribers get them. A message that goes into several rings is copied now, and so can wait or
+// fail as `nw_publish` does, which ends the reservation too.
+//
+// Threads: one at a time.
+nw_status nw_publisher_commit(struct nw_publisher *publisher,
+                              size_t payload_bytes,
+                              size_t *reached);
+
+// Ends the reservation, if there is one, and publishes nothing.
+//
+// Threads: one at a time.
+nw_status nw_publisher_cancel(struct nw_publisher *publisher);
+
+// Begins a batch: until `nw_publisher_batch_end`, publications do not call the subscribers'
+// attention, unless a ring fills. They may not see them until then, so keep a batch short-lived.
+//
+// Threads: one at a time.
+nw_status nw_publisher_batch_begin(struct nw_publisher *publisher);
+
+// Ends the batch, if there is one, and calls the subscribers' attention.
+//
+// Threads: one at a time.
+nw_status nw_publisher_batch_end(struct nw_publisher *publisher);
+
+// Makes the rings to those who subscribe now, for a priority and at their full size. That spares the
+// first message some work, and later ones the system calls by which a ring grows.
+//
+// Threads: one at a time.
+nw_status nw_publisher_prepare(struct nw_publisher *publisher,
+                               nw_priority priority);
+
+// Waits until at least `least` subscribe, which may be zero. Unless `subscribers` is null, it is set to
+// how many do.
+//
+// Threads: one at a time.
+nw_status nw_publisher_wait(struct nw_publisher *publisher,
+                            size_t least,
+                            int64_t timeout_ns,
+                            size_t *subscribers);
+
+// How many messages were dropped under `NW_WHEN_FULL_DROP`, counted for each subscriber.
+//
+// Threads: one at a time.
+nw_status nw_publisher_dropped(struct nw_publisher *publisher, uint64_t *dropped);
 
 // Waits for the next message, and lends it where it lies until `nw_message_release`. Until then the
 // receiving half does nothing else. A timeout of zero only looks, and works on a stopped worker.
@@ -1251,6 +1363,16 @@ nw_status nw_send(const struct nw_worker *worker,
                   size_t payload_bytes,
                   const struct nw_send_options *options);
 
+// As `nw_send`, with handles. With no options, this is the fastest way to send a copy.
+//
+// Threads: the sending half.
+nw_status nw_send_action(const struct nw_worker *worker,
+                         const nw_reference *to,
+                         const nw_action *action,
+                         const void *payload,
+                         size_t payload_bytes,
+                         const struct nw_send_options *options);
+
 // Lends the place of a payload in the ring, to write and then `nw_commit` or `nw_cancel`. Until
 // then the sending half does nothing else. The place is aligned as any type of that size needs, up
 // to 64, and holds leftovers. A reservation that would be dropped fails with `NW_FULL`.
@@ -1263,6 +1385,16 @@ nw_status nw_reserve(const struct nw_worker *worker,
                      const struct nw_send_options *options,
                      void **payload);
 
+// As `nw_reserve`, with handles.
+//
+// Threads: the sending half.
+nw_status nw_reserve_action(const struct nw_worker *worker,
+                            const nw_reference *to,
+                            const nw_action *action,
+                            size_t payload_bytes,
+                            const struct nw_send_options *options,
+                            void **payload);
+
 // Sends the first `payload_bytes` of the reservation.
 //
 // Threads: the sending half.
@@ -1272,6 +1404,18 @@ nw_status nw_commit(const struct nw_worker *worker, size_t payload_bytes);
 //
 // Threads: the sending half.
 nw_status nw_cancel(const struct nw_worker *worker);
+
+// Begins a batch: until `nw_batch_end`, sends and commits to `to` do not call that receiver's
+// attention, unless a ring fills. It may not see them until then, so keep a batch short-lived.
+// Messages to others go as usual. A worker has one batch at a time.
+//
+// Threads: the sending half.
+nw_status nw_batch_begin(const struct nw_worker *worker, struct nw_target to);
+
+// Ends the batch, if there is one, and calls its receiver's attention.
+//
+// Threads: the sending half.
+nw_status nw_batch_end(const struct nw_worker *worker);
 
 // Waits until a worker holds the name or a reference is within reach, or fails with `NW_NOT_FOUND`
 // or `NW_UNREACHABLE`. Unless `found` is null, the caller frees it.
@@ -1469,7 +1613,7 @@ nw_status nw_worker_open(const char *name,
                          struct nw_worker **worker);
 
 // Closes a worker and frees its name. What it sent is still delivered. A message that it has lent
-// is released, and a reservation cancelled.
+// is released, a reservation cancelled, and a batch ended.
 //
 // Threads: any.
 nw_status nw_worker_close(struct nw_worker *worker);

@@ -65,44 +65,15 @@ impl<'a> Text<'a> {
         (!self.is_null()).then(|| unsafe { CStr::from_ptr(self.0) })
     }
 
-    /// Short ASCII, as names and actions are, takes one pass and no call.
+    /// Actions change with every message, so the usual ones take no branch on their length.
     #[inline(always)]
     pub(crate) fn get(self, what: &str) -> Outcome<&'a str> {
-        if self.is_null() {
-            return Err(invalid(what, "is null"));
+        let text = given(self.c_str(), what)?;
+        if is_short_ascii(text.to_bytes_with_nul()) {
+            // SAFETY: ASCII is UTF-8.
+            return Ok(unsafe { str::from_utf8_unchecked(text.to_bytes()) });
         }
-        let (start, mut length) = (self.0.cast::<u8>(), 0);
-        loop {
-            // SAFETY: no byte before this one was the NUL.
-            match unsafe { *start.add(length) } {
-                1..=0x7f => length += 1,
-                0 => {
-                    // SAFETY: those bytes were just read, and are ASCII.
-                    return Ok(unsafe {
-                        str::from_utf8_unchecked(std::slice::from_raw_parts(start, length))
-                    });
-                }
-                _ => return self.beyond_ascii(what),
-            }
-        }
-    }
-
-    /// Whether it is these bytes, and they are ASCII.
-    #[inline(always)]
-    pub(crate) fn is_ascii(self, bytes: &[u8]) -> bool {
-        // SAFETY: it is not null, and no byte before the one that is read was the NUL.
-        let byte = |at| unsafe { *self.0.add(at) }.to_ne_bytes()[0];
-        !self.is_null()
-            && bytes
-                .iter()
-                .enumerate()
-                .all(|(at, &wanted)| byte(at) == wanted && wanted.cast_signed() > 0)
-            && byte(bytes.len()) == 0
-    }
-
-    #[cold]
-    fn beyond_ascii(self, what: &str) -> Outcome<&'a str> {
-        given(self.c_str(), what)?.to_str().map_err(|_| invalid(what, "is not UTF-8"))
+        utf8(text.to_bytes()).ok_or_else(|| invalid(what, "is not UTF-8"))
     }
 
     pub(crate) fn optional(self, what: &str) -> Outcome<Option<&'a str>> {
@@ -113,6 +84,34 @@ impl<'a> Text<'a> {
     pub(crate) fn path(self) -> Option<&'a Path> {
         self.c_str().map(|text| Path::new(OsStr::from_bytes(text.to_bytes())))
     }
+}
+
+/// Whether there are 4 to 16 bytes, all of them ASCII.
+#[inline(always)]
+fn is_short_ascii(bytes: &[u8]) -> bool {
+    (4..=16).contains(&bytes.len()) && are_ascii::<4, 4>(bytes)
+}
+
+#[inline(never)]
+fn utf8(bytes: &[u8]) -> Option<&str> {
+    if (16..=64).contains(&bytes.len()) && are_ascii::<16, 4>(bytes) {
+        // SAFETY: ASCII is UTF-8.
+        return Some(unsafe { str::from_utf8_unchecked(bytes) });
+    }
+    str::from_utf8(bytes).ok()
+}
+
+/// Reads pieces that overlap where they would pass the end. The bytes fill one piece at least, and all at most.
+#[inline(always)]
+fn are_ascii<const PIECE_BYTES: usize, const PIECES: usize>(bytes: &[u8]) -> bool {
+    let mut bits = 0;
+    for number in 0..PIECES {
+        let start = (number * PIECE_BYTES).min(bytes.len() - PIECE_BYTES);
+        for &word in bytes[start..][..PIECE_BYTES].as_chunks().0 {
+            bits |= u32::from_ne_bytes(word);
+        }
+    }
+    bits & 0x8080_8080 == 0
 }
 
 /// Text for C to read, in a buffer that is used again.

@@ -2,14 +2,15 @@
 
 use std::ffi::c_void;
 
-use nearwire::Caller;
+use nearwire::{Action, Caller, Message, Reference};
 
+use crate::action::ActionArgument;
 use crate::argument::{Text, given, make, timeout};
 use crate::message::{Holder, nw_message};
-use crate::outgoing::{Outgoing, nw_send_options};
-use crate::reference::nw_target;
+use crate::outgoing::{Outgoing, guard_options, nw_send_options};
+use crate::reference::{TargetArgument, nw_target};
 use crate::send::{outbox, parts};
-use crate::status::{free, guard, nw_status};
+use crate::status::{Outcome, free, guard, nw_status};
 use crate::worker::nw_worker;
 
 /// Sends a message and waits for its reply, which the caller releases. It fails at once with
@@ -28,16 +29,94 @@ pub unsafe extern "C" fn nw_call(
     reply: Option<&mut *const nw_message>,
 ) -> nw_status {
     guard(|| {
-        let ((outbox, spare), place) = (parts(worker)?, given(reply, "reply")?);
-        let (to, timeout) = (to.get()?, timeout(timeout_ns, "timeout_ns")?);
-        let call =
-            |message: Outgoing<'_>| outbox.call(to, message.envelope, message.payload, timeout);
+        let place = given(reply, "reply")?;
         // SAFETY: the contract on buffers and options.
-        *place = Holder::give(unsafe {
-            Outgoing::with(action, (payload, payload_bytes), options, spare, call)
-        }?);
+        let message =
+            unsafe { call(worker, to, action, (payload, payload_bytes), options, timeout_ns) }?;
+        *place = Holder::give_copy(&message);
         Ok(())
     })
+}
+
+/// As `nw_call`, but lends the reply where it lies, until `nw_message_release`. Until then the
+/// sending half does nothing else.
+///
+/// Threads: the sending half.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_call_in_place(
+    worker: Option<&nw_worker>,
+    to: nw_target<'_>,
+    action: Text<'_>,
+    payload: *const c_void,
+    payload_bytes: usize,
+    options: *const nw_send_options<'_>,
+    timeout_ns: i64,
+    reply: Option<&mut *const nw_message>,
+) -> nw_status {
+    guard(|| {
+        let place = given(reply, "reply")?;
+        // SAFETY: the contract on buffers and options.
+        let message =
+            unsafe { call(worker, to, action, (payload, payload_bytes), options, timeout_ns) }?;
+        // SAFETY: the outbox was free, so the holder is empty. It is left alone while that has the message.
+        *place = unsafe { Holder::lend_reply(given(worker, "worker")?.reply.get(), message) };
+        Ok(())
+    })
+}
+
+/// As `nw_call_in_place`, with handles.
+///
+/// Threads: the sending half.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_call_in_place_action(
+    worker: Option<&nw_worker>,
+    to: Option<&Reference>,
+    action: Option<&Action>,
+    payload: *const c_void,
+    payload_bytes: usize,
+    options: *const nw_send_options<'_>,
+    timeout_ns: i64,
+    reply: Option<&mut *const nw_message>,
+) -> nw_status {
+    guard(|| {
+        let place = given(reply, "reply")?;
+        // SAFETY: the contract on buffers and options.
+        let message =
+            unsafe { call(worker, to, action, (payload, payload_bytes), options, timeout_ns) }?;
+        // SAFETY: the outbox was free, so the holder is empty. It is left alone while that has the message.
+        *place = unsafe { Holder::lend_reply(given(worker, "worker")?.reply.get(), message) };
+        Ok(())
+    })
+}
+
+/// # Safety
+///
+/// The contract on buffers and options. The reply borrows the worker's outbox.
+#[inline(always)]
+unsafe fn call<'a>(
+    worker: Option<&nw_worker>,
+    to: impl TargetArgument<'a>,
+    action: impl ActionArgument<'a>,
+    payload: (*const c_void, usize),
+    options: *const nw_send_options<'_>,
+    timeout_ns: i64,
+) -> Outcome<Message<'static>> {
+    let (outbox, sending) = parts(worker)?;
+    let (to, timeout) = (to.target()?, timeout(timeout_ns, "timeout_ns")?);
+    // SAFETY: the caller's promise.
+    unsafe {
+        Outgoing::with(
+            action,
+            payload,
+            options,
+            &mut sending.spare,
+            #[inline(always)]
+            move |message| {
+                message.refuse_when_full()?;
+                Ok(outbox.call_in_place(to, message.envelope, message.payload, timeout)?)
+            },
+        )
+    }
 }
 
 /// Answers a call.
@@ -52,12 +131,58 @@ pub unsafe extern "C" fn nw_reply(
     payload_bytes: usize,
     options: *const nw_send_options<'_>,
 ) -> nw_status {
-    guard(|| {
-        let ((outbox, spare), caller) = (parts(worker)?, given(caller, "caller")?);
-        let reply = |message: Outgoing<'_>| outbox.reply(caller, message.envelope, message.payload);
-        // SAFETY: the contract on buffers and options.
-        unsafe { Outgoing::with(action, (payload, payload_bytes), options, spare, reply) }
-    })
+    // SAFETY: the contract on buffers and options.
+    unsafe { reply(worker, caller, action, (payload, payload_bytes), options) }
+}
+
+/// As `nw_reply`, with a handle.
+///
+/// Threads: the sending half.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_reply_action(
+    worker: Option<&nw_worker>,
+    caller: Option<&Caller>,
+    action: Option<&Action>,
+    payload: *const c_void,
+    payload_bytes: usize,
+    options: *const nw_send_options<'_>,
+) -> nw_status {
+    // SAFETY: the contract on buffers and options.
+    unsafe { reply(worker, caller, action, (payload, payload_bytes), options) }
+}
+
+/// # Safety
+///
+/// The contract on buffers and options.
+#[inline(always)]
+unsafe fn reply<'a>(
+    worker: Option<&nw_worker>,
+    caller: Option<&Caller>,
+    action: impl ActionArgument<'a>,
+    payload: (*const c_void, usize),
+    options: *const nw_send_options<'_>,
+) -> nw_status {
+    guard_options(
+        options,
+        #[inline(always)]
+        move |options| {
+            let ((outbox, sending), caller) = (parts(worker)?, given(caller, "caller")?);
+            // SAFETY: the caller's promise.
+            unsafe {
+                Outgoing::with(
+                    action,
+                    payload,
+                    options,
+                    &mut sending.spare,
+                    #[inline(always)]
+                    |message| {
+                        message.refuse_when_full()?;
+                        Ok(outbox.reply(caller, message.envelope, message.payload)?)
+                    },
+                )
+            }
+        },
+    )
 }
 
 /// Has a call fail with `NW_REFUSED` and this text.

@@ -7,6 +7,7 @@
 #![expect(non_camel_case_types, reason = "these are the names that C sees")]
 #![expect(dead_code, reason = "only C makes some of the values")]
 
+mod action;
 mod actor;
 mod alarm;
 mod argument;
@@ -23,6 +24,8 @@ mod log;
 mod message;
 mod numa;
 mod outgoing;
+mod owner;
+mod publisher;
 mod receive;
 mod reference;
 mod send;

@@ -1,6 +1,8 @@
 //! The view of a message, wherever that lies.
 
+use std::cell::RefCell;
 use std::ffi::{c_char, c_void};
+use std::mem::{ManuallyDrop, transmute};
 use std::ptr::{from_ref, null, null_mut};
 
 use nearwire::limits::MAX_ALIGN_BYTES;
@@ -49,10 +51,22 @@ enum Source {
     Handled(Packet),
 }
 
+/// More than a thread usually holds at once.
+const MOST_SPARE_REPLIES: usize = 4;
+
+/// Beside the copy of a larger payload, an allocation costs little.
+const MOST_SPARE_PAYLOAD_BYTES: usize = 64 << 10;
+
+thread_local! {
+    /// The holders of replies that this thread has released.
+    #[expect(clippy::vec_box, reason = "the boxes are what is used again")]
+    static SPARE_REPLIES: RefCell<Vec<Box<Holder>>> = const { RefCell::new(Vec::new()) };
+}
+
 /// A view, with what it points to. It must stay where it is while it is lent.
 pub(crate) struct Holder {
     view: nw_message,
-    /// It borrows its worker's inbox.
+    /// It borrows its worker's inbox, or the outbox if it is a reply.
     pub(crate) message: Option<Message<'static>>,
     source: Source,
     caller: Option<Caller>,
@@ -83,27 +97,61 @@ impl Holder {
         Self { view, message: None, source: Source::Ring, caller: None, action, group, aligned }
     }
 
-    /// Has the view show a message, which must stay until the view's loan ends.
+    /// Keeps a message, and has the view show it.
     ///
     /// # Safety
     ///
-    /// `holder` is valid, and nothing else refers to it.
+    /// `holder` is valid and has no message, and nothing else refers to it. What the message borrows is left alone
+    /// until it is taken out again.
     #[inline(always)]
-    pub(crate) unsafe fn view(holder: *mut Self, message: &Message<'_>) -> *const nw_message {
+    pub(crate) unsafe fn lend(holder: *mut Self, message: Message<'_>) -> *mut nw_message {
+        // SAFETY: the caller's promises.
+        unsafe {
+            // It is not dropped if the look at it panics, which spares the usual path a cleanup.
+            let message = ManuallyDrop::new(transmute::<Message<'_>, Message<'static>>(message));
+            if message.is_simple() && is_aligned(message.payload()) {
+                (*holder).view = nw_message::simple(&message, holder);
+                (&raw mut (*holder).message).write(Some(ManuallyDrop::into_inner(message)));
+            } else {
+                Self::lend_any(holder, ManuallyDrop::into_inner(message));
+            }
+            &raw mut (*holder).view
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`lend`](Self::lend).
+    #[inline(never)]
+    unsafe fn lend_any(holder: *mut Self, message: Message<'static>) {
         // SAFETY: the caller's promise.
         let this = unsafe { &mut *holder };
-        let (view, payload) = (&mut this.view, aligned(message.payload(), &mut this.aligned));
-        (view.payload, view.payload_bytes) = (payload.as_ptr().cast(), payload.len());
-        (view.flag, view.sequence, view.blob_count) =
-            (message.flag(), message.sequence(), message.blobs().len());
-        let action = message.action_with_nul();
-        (view.action, view.action_bytes) = (action.as_ptr().cast(), action.len() - 1);
-        (view.sender, view.internal) = (message.sender(), holder.cast());
-        (view.priority, view.missed) = (message.priority().into(), message.missed());
-        view.group =
-            message.group().map_or(null(), |group| group.as_bytes_with_nul().as_ptr().cast());
-        view.caller = message.caller().map_or(null(), |caller| this.caller.insert(caller));
-        view
+        let simple = nw_message::simple(&message, holder);
+        let (missed, blob_count, caller) =
+            (message.missed(), message.blobs().len(), message.caller());
+        this.view = nw_message {
+            payload: aligned(message.payload(), &mut this.aligned).as_ptr().cast(),
+            caller: caller.map_or(null(), |caller| this.caller.insert(caller)),
+            missed,
+            blob_count,
+            ..simple
+        };
+        this.message = Some(message);
+    }
+
+    /// As [`lend`](Self::lend), with only what any other reply shows.
+    ///
+    /// # Safety
+    ///
+    /// The same.
+    #[inline(always)]
+    pub(crate) unsafe fn lend_reply(holder: *mut Self, reply: Message<'_>) -> *const nw_message {
+        // SAFETY: the caller's promises.
+        unsafe {
+            let view = Self::lend(holder, reply);
+            ((*view).sender, (*view).sequence) = (null(), 0);
+            view
+        }
     }
 
     /// # Safety
@@ -127,8 +175,43 @@ impl Holder {
 
     /// A view for the caller to release.
     pub(crate) fn give(reply: Packet) -> *const nw_message {
-        // SAFETY: the box is new.
-        unsafe { Self::lend_packet(Box::into_raw(Box::new(Self::new())), Source::Reply(reply)) }
+        // SAFETY: nothing else has the box.
+        unsafe { Self::lend_packet(Box::into_raw(Self::spare()), Source::Reply(reply)) }
+    }
+
+    /// The same for a copy, which goes into the buffers of an earlier reply.
+    pub(crate) fn give_copy(reply: &Message<'_>) -> *const nw_message {
+        let mut holder = Self::spare();
+        let mut packet = match std::mem::replace(&mut holder.source, Source::Ring) {
+            Source::Reply(packet) => packet,
+            _ => Packet::default(),
+        };
+        reply.action().clone_into(&mut packet.action);
+        reply.payload().clone_into(&mut packet.payload);
+        packet.blobs.extend_from_slice(reply.blobs());
+        (packet.flag, packet.payload_type) = (reply.flag(), reply.payload_type().cloned());
+        // SAFETY: nothing else has the box.
+        unsafe { Self::lend_packet(Box::into_raw(holder), Source::Reply(packet)) }
+    }
+
+    /// A thread that is ending has no spares any more, and uses the allocator.
+    fn spare() -> Box<Self> {
+        let spare = SPARE_REPLIES.try_with(|spares| spares.borrow_mut().pop());
+        spare.ok().flatten().unwrap_or_else(|| Box::new(Self::new()))
+    }
+
+    /// Lets go of a reply's blobs, and keeps its buffers for the next unless they are large.
+    fn recycle(mut self: Box<Self>) {
+        let Source::Reply(packet) = &mut self.source else { return };
+        packet.blobs.clear();
+        if packet.payload.capacity() <= MOST_SPARE_PAYLOAD_BYTES {
+            let _ = SPARE_REPLIES.try_with(|spares| {
+                let mut spares = spares.borrow_mut();
+                if spares.len() < MOST_SPARE_REPLIES {
+                    spares.push(self);
+                }
+            });
+        }
     }
 
     /// Lends a packet to a callback.
@@ -160,17 +243,24 @@ pub(crate) struct Origin<'a> {
 }
 
 #[inline(always)]
+fn align_bytes(payload: &[u8]) -> usize {
+    1 << (payload.len() | MAX_ALIGN_BYTES).trailing_zeros()
+}
+
+#[inline(always)]
+fn is_aligned(payload: &[u8]) -> bool {
+    payload.as_ptr().addr() & (align_bytes(payload) - 1) == 0 || payload.is_empty()
+}
+
+#[inline(always)]
 fn aligned<'a>(payload: &'a [u8], spare: &'a mut Vec<u8>) -> &'a [u8] {
-    let align_bytes = 1 << (payload.len() | MAX_ALIGN_BYTES).trailing_zeros();
-    if payload.as_ptr().addr() & (align_bytes - 1) == 0 || payload.is_empty() {
-        return payload;
-    }
-    realign(payload, align_bytes, spare)
+    if is_aligned(payload) { payload } else { realign(payload, spare) }
 }
 
 #[cold]
 #[inline(never)]
-fn realign<'a>(payload: &[u8], align_bytes: usize, spare: &'a mut Vec<u8>) -> &'a [u8] {
+fn realign<'a>(payload: &[u8], spare: &'a mut Vec<u8>) -> &'a [u8] {
+    let align_bytes = align_bytes(payload);
     spare.resize(payload.len() + align_bytes, 0);
     let start = spare.as_ptr().addr().wrapping_neg() % align_bytes;
     let copy = &mut spare[start..][..payload.len()];
@@ -183,6 +273,27 @@ fn released() -> Failure {
 }
 
 impl nw_message {
+    /// The view of a message, if that is [simple](Message::is_simple) and its payload aligned.
+    #[inline(always)]
+    fn simple(message: &Message<'_>, holder: *mut Holder) -> Self {
+        let (payload, action) = (message.payload(), message.action_with_nul());
+        Self {
+            payload: payload.as_ptr().cast(),
+            payload_bytes: payload.len(),
+            action: action.as_ptr().cast(),
+            action_bytes: action.len() - 1,
+            flag: message.flag(),
+            sender: message.sender(),
+            caller: null(),
+            group: message.group().map_or(null(), |it| it.as_bytes_with_nul().as_ptr().cast()),
+            missed: 0,
+            blob_count: 0,
+            sequence: message.sequence(),
+            priority: message.priority().into(),
+            internal: holder.cast(),
+        }
+    }
+
     #[inline(always)]
     fn holder(message: Option<&Self>) -> Outcome<&Holder> {
         // SAFETY: by the contract a view is still lent, and so its holder is where it was.
@@ -210,8 +321,8 @@ impl nw_message {
 unsafe fn release_other(holder: *mut Holder) -> Outcome {
     // SAFETY: the caller's promise.
     match unsafe { holder.as_ref() }.map(|holder| &holder.source) {
-        // SAFETY: `Holder::give` made the box.
-        Some(Source::Reply(_)) => drop(unsafe { Box::from_raw(holder) }),
+        // SAFETY: the holder of such a reply is a box that the caller owns.
+        Some(Source::Reply(_)) => unsafe { Box::from_raw(holder) }.recycle(),
         Some(Source::Handled(_)) => {
             return Err(Failure::new(NW_MISUSE, "a callback's message is released for it"));
         }
@@ -221,9 +332,9 @@ unsafe fn release_other(holder: *mut Holder) -> Outcome {
     Ok(())
 }
 
-/// Gives back a message from `nw_recv`, which counts it as finished, or frees a reply.
+/// Gives back a message from `nw_recv`, which counts it as finished, or a reply.
 ///
-/// Threads: the receiving half, or any for a reply.
+/// Threads: the receiving half; the sending half for a reply in place; any for another reply.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_message_release(message: *const nw_message) -> nw_status {
     guard(|| {

@@ -7,6 +7,7 @@ use bytemuck::CheckedBitPattern;
 use nearwire::limits::MAX_BLOBS;
 use nearwire::{Blob, Envelope, Packet, PayloadType, Priority, WhenFull};
 
+use crate::action::ActionArgument;
 use crate::argument::{self, Text, array, invalid, known, make, timeout};
 use crate::status::{Failure, Outcome, free, guard, nw_status};
 
@@ -81,7 +82,7 @@ pub struct nw_send_options<'a> {
     pub blobs: *const Option<&'a Blob>,
     pub blob_count: usize,
     pub priority: MaybeUninit<nw_priority>,
-    /// This and the next are for `nw_send` and `nw_reserve`. Other calls refuse them.
+    /// This and the next are for a worker's sends and reservations. Other calls refuse them.
     pub when_full: MaybeUninit<nw_when_full>,
     pub timeout_ns: i64,
 }
@@ -94,66 +95,95 @@ pub(crate) struct Outgoing<'a> {
 }
 
 impl<'a> Outgoing<'a> {
-    /// Several blobs are gathered in `spare`, which the caller clears afterwards.
+    /// Several blobs are gathered in `spare`, but only if it succeeds.
     ///
     /// # Safety
     ///
     /// The contract on buffers and options.
     #[inline(always)]
-    pub(crate) unsafe fn read(
-        action: Text<'a>,
+    unsafe fn read(
+        envelope: Envelope<'a>,
         (payload, payload_bytes): (*const c_void, usize),
         options: *const nw_send_options<'a>,
         spare: &'a mut Vec<Blob>,
     ) -> Outcome<Self> {
         // SAFETY: the caller's promise.
-        let (payload, options) = unsafe {
-            (array(payload.cast(), payload_bytes, "payload")?, argument::options(options)?)
-        };
+        let payload = unsafe { array(payload.cast(), payload_bytes, "payload") }?;
+        if options.is_null() {
+            return Ok(Self {
+                envelope,
+                payload,
+                priority: Priority::Normal,
+                when_full: WhenFull::Wait,
+            });
+        }
+        // SAFETY: likewise.
+        let options = unsafe { argument::options(options) }?;
+        let priority = known(options.priority)?.into();
+        let when_full = when_full(options.when_full, options.timeout_ns)?;
         // SAFETY: likewise.
         let blobs = match unsafe { array(options.blobs, options.blob_count, "blobs") }? {
             [] => &[],
             [Some(blob)] => std::slice::from_ref(*blob),
             several => gather(several, spare)?,
         };
-        let priority = known(options.priority)?.into();
-        let plain =
-            Envelope::new(action.get("action")?).flag(options.flag).priority(priority).blobs(blobs);
+        let plain = envelope.flag(options.flag).priority(priority).blobs(blobs);
         let envelope = options.payload_type.map_or(plain, |declared| plain.payload_type(declared));
-        Ok(Self {
-            envelope,
-            payload,
-            priority,
-            when_full: when_full(options.when_full, options.timeout_ns)?,
-        })
+        Ok(Self { envelope, payload, priority, when_full })
     }
 
-    /// As [`read`](Self::read), for a call that has its own rule for a full ring.
+    /// Checks what C has described, and gives it to `send`.
     ///
     /// # Safety
     ///
     /// The contract on buffers and options.
     #[inline(always)]
     pub(crate) unsafe fn with<T>(
-        action: Text<'_>,
+        action: impl ActionArgument<'a>,
         payload: (*const c_void, usize),
         options: *const nw_send_options<'_>,
         spare: &mut Vec<Blob>,
-        send: impl FnOnce(Outgoing<'_>) -> nearwire::Result<T>,
+        send: impl FnOnce(Outgoing<'_>) -> Outcome<T>,
     ) -> Outcome<T> {
         // SAFETY: the caller's promise.
-        let outcome =
-            unsafe { Outgoing::read(action, payload, options, spare) }.and_then(|message| {
-                if message.when_full != WhenFull::Wait {
-                    return Err(invalid(
-                        "when_full",
-                        "is only for nw_send and nw_reserve, as is timeout_ns",
-                    ));
-                }
-                Ok(send(message)?)
-            });
-        spare.clear();
+        let outcome = send(unsafe { Outgoing::read(action.envelope()?, payload, options, spare) }?);
+        if !options.is_null() {
+            spare.clear();
+        }
         outcome
+    }
+
+    /// For a call that has its own rule for a full ring.
+    #[inline(always)]
+    pub(crate) fn refuse_when_full(&self) -> Outcome {
+        match self.when_full {
+            WhenFull::Wait => Ok(()),
+            _ => Err(invalid("when_full", "is only for nw_send and nw_reserve, as is timeout_ns")),
+        }
+    }
+}
+
+/// As [`guard`], for a function that takes the options of a message. `work` is compiled twice, so that with no
+/// options it has nothing to read and needs few registers.
+#[inline(always)]
+pub(crate) fn guard_options<'a>(
+    options: *const nw_send_options<'a>,
+    work: impl FnOnce(*const nw_send_options<'a>) -> Outcome,
+) -> nw_status {
+    #[inline(never)]
+    fn apart(work: impl FnOnce() -> Outcome) -> nw_status {
+        guard(work)
+    }
+    if options.is_null() {
+        guard(
+            #[inline(always)]
+            move || work(std::ptr::null()),
+        )
+    } else {
+        apart(
+            #[inline(always)]
+            move || work(options),
+        )
     }
 }
 
@@ -168,6 +198,7 @@ pub(crate) unsafe fn packet(
     options: *const nw_send_options<'_>,
 ) -> Outcome<(Packet, Priority)> {
     let copy = |message: Outgoing<'_>| {
+        message.refuse_when_full()?;
         Ok((message.envelope.to_packet(message.payload)?, message.priority))
     };
     // SAFETY: the caller's promise.

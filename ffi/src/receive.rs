@@ -53,10 +53,7 @@ impl Receiving {
     ) -> Outcome {
         let message = received.map_err(|error| self.fail(error))?;
         // SAFETY: the inbox was free, so the holder is empty and none of its views is lent.
-        unsafe {
-            *place = Holder::view(self.holder.get(), &message);
-            (&raw mut (*self.holder.get()).message).write(Some(message));
-        }
+        *place = unsafe { Holder::lend(self.holder.get(), message) };
         Ok(())
     }
 
@@ -100,8 +97,10 @@ pub extern "C" fn nw_recv(
 #[inline(never)]
 fn look(receiving: &Receiving, place: &mut *const nw_message) -> Outcome {
     let received = receiving.inbox()?.try_recv().transpose();
-    receiving
-        .lend(received.ok_or_else(|| Failure::new(NW_TIMED_OUT, "no message is there"))?, place)
+    receiving.lend(
+        received.ok_or_else(|| Failure::constant(NW_TIMED_OUT, c"no message is there"))?,
+        place,
+    )
 }
 
 #[inline(never)]
@@ -158,16 +157,17 @@ pub extern "C" fn nw_recv_batch(
             handle(data, first);
             drop((*holder).message.take());
         }
-        let handled = receiving.inbox()?.drain(rest, |message| {
-            // SAFETY: likewise. The message borrows the inbox only until it is dropped here.
-            unsafe {
-                let view = Holder::view(holder, &message);
-                (&raw mut (*holder).message)
-                    .write(Some(std::mem::transmute::<Message<'_>, Message<'static>>(message)));
-                handle(data, view);
-                drop((*holder).message.take());
-            }
-        });
+        let handled = receiving.inbox()?.drain(
+            rest,
+            #[inline(always)]
+            |message| {
+                // SAFETY: likewise. The message borrows the inbox only until it is dropped here.
+                unsafe {
+                    handle(data, Holder::lend(holder, message));
+                    drop((*holder).message.take());
+                }
+            },
+        );
         *count.unwrap_or(&mut 0) = 1 + handled;
         Ok(())
     })

@@ -21,6 +21,25 @@ pub struct nw_target<'a> {
     pub reference: Option<&'a Reference>,
 }
 
+/// A receiver, in either form that C gives it.
+pub(crate) trait TargetArgument<'a>: Copy {
+    fn target(self) -> Outcome<Target<'a>>;
+}
+
+impl<'a> TargetArgument<'a> for nw_target<'a> {
+    #[inline(always)]
+    fn target(self) -> Outcome<Target<'a>> {
+        self.get()
+    }
+}
+
+impl<'a> TargetArgument<'a> for Option<&'a Reference> {
+    #[inline(always)]
+    fn target(self) -> Outcome<Target<'a>> {
+        Ok(given(self, "to")?.into())
+    }
+}
+
 impl<'a> nw_target<'a> {
     #[inline(always)]
     pub(crate) fn get(self) -> Outcome<Target<'a>> {

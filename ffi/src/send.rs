@@ -1,14 +1,15 @@
 //! The sending half.
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, transmute};
 use std::ptr::{NonNull, null};
 
-use nearwire::{Blob, Outbox, Reference, Sent, Slot};
+use nearwire::{Action, Blob, Outbox, Reference, Sender, Sent, Slot};
 
-use crate::argument::{Text, array, given, invalid, known, offer, timeout};
-use crate::outgoing::{Outgoing, nw_priority, nw_send_options};
-use crate::reference::nw_target;
+use crate::action::ActionArgument;
+use crate::argument::{Text, given, invalid, known, offer, timeout};
+use crate::outgoing::{Outgoing, guard_options, nw_priority, nw_send_options};
+use crate::reference::{TargetArgument, nw_target};
 use crate::status::nw_status::{NW_DROPPED, NW_FORKED, NW_MISUSE};
 use crate::status::{Failure, Outcome, counts, guard, nw_status};
 use crate::worker::nw_worker;
@@ -17,13 +18,15 @@ pub(crate) struct Sending {
     /// It borrows the outbox.
     reserved: Option<Slot<'static>>,
     outbox: NonNull<Outbox>,
-    /// For [`Outgoing::read`].
-    spare: Vec<Blob>,
+    /// The receiver of the batch that has begun.
+    batched: Option<Reference>,
+    /// For [`Outgoing::with`].
+    pub(crate) spare: Vec<Blob>,
 }
 
 impl Sending {
     pub(crate) fn new(outbox: &mut Outbox) -> Self {
-        Self { reserved: None, outbox: outbox.into(), spare: Vec::new() }
+        Self { reserved: None, outbox: outbox.into(), batched: None, spare: Vec::new() }
     }
 
     #[inline(always)]
@@ -32,24 +35,34 @@ impl Sending {
         // SAFETY: by the contract no other call is using this half, and each asks for it once.
         Ok(unsafe { &mut *given(worker, "worker")?.sending.get() })
     }
+}
 
-    #[inline(always)]
-    fn parts<'o>(&mut self) -> Outcome<(&'o mut Outbox, &mut Vec<Blob>)> {
-        if self.reserved.is_some() {
-            return Err(Failure::new(
-                NW_MISUSE,
-                "the worker has a reservation: commit or cancel it first",
-            ));
+impl Drop for Sending {
+    fn drop(&mut self) {
+        self.reserved = None;
+        if let Some(receiver) = self.batched.take() {
+            // SAFETY: the worker keeps it alive, and has dropped all that borrowed it.
+            let _ = announce(unsafe { self.outbox.as_mut() }, &receiver);
         }
-        // SAFETY: the worker keeps it alive, and no reservation borrows it.
-        Ok((unsafe { self.outbox.as_mut() }, &mut self.spare))
     }
 }
 
-/// For a function of the sending half.
+/// For a function of the sending half. It fails while a reservation or a reply borrows the outbox.
 #[inline(always)]
-pub(crate) fn parts(worker: Option<&nw_worker>) -> Outcome<(&mut Outbox, &mut Vec<Blob>)> {
-    Sending::of(worker)?.parts()
+pub(crate) fn parts<'o>(worker: Option<&nw_worker>) -> Outcome<(&'o mut Outbox, &mut Sending)> {
+    let sending = Sending::of(worker)?;
+    if sending.reserved.is_some() {
+        return Err(Failure::new(
+            NW_MISUSE,
+            "the worker has a reservation: commit or cancel it first",
+        ));
+    }
+    // SAFETY: by the contract no other call is using this half.
+    if unsafe { &(*given(worker, "worker")?.reply.get()).message }.is_some() {
+        return Err(Failure::new(NW_MISUSE, "the worker has lent a reply: release it first"));
+    }
+    // SAFETY: the worker keeps it alive, and nothing borrows it.
+    Ok((unsafe { sending.outbox.as_mut() }, sending))
 }
 
 #[inline(always)]
@@ -58,9 +71,30 @@ pub(crate) fn outbox(worker: Option<&nw_worker>) -> Outcome<&mut Outbox> {
 }
 
 #[inline(always)]
+fn sender<'o, 't>(
+    outbox: &'o mut Outbox,
+    to: impl TargetArgument<'t>,
+    message: &Outgoing<'_>,
+    batched: &Option<Reference>,
+) -> Outcome<Sender<'o>> {
+    let sender = outbox.to(to.target()?)?.when_full(message.when_full);
+    let is_batch = batched.as_ref().is_some_and(|batched| {
+        std::hint::cold_path();
+        batched == sender.receiver()
+    });
+    Ok(sender.batched_if(is_batch))
+}
+
+/// Has a receiver find all that a batch has sent it.
+fn announce(outbox: &mut Outbox, receiver: &Reference) -> Outcome {
+    drop(outbox.to(receiver)?.batch());
+    Ok(())
+}
+
+#[inline(always)]
 fn unless_dropped(sent: Sent) -> Outcome {
     match sent.is_dropped() {
-        true => Err(Failure::new(NW_DROPPED, "the ring is full, so the message was dropped")),
+        true => Err(Failure::constant(NW_DROPPED, c"the ring is full, so the message was dropped")),
         false => Ok(()),
     }
 }
@@ -78,17 +112,58 @@ pub unsafe extern "C" fn nw_send(
     payload_bytes: usize,
     options: *const nw_send_options<'_>,
 ) -> nw_status {
-    guard(|| {
-        let (outbox, spare) = parts(worker)?;
-        // SAFETY: the contract on buffers and options.
-        let message = unsafe { Outgoing::read(action, (payload, payload_bytes), options, spare) };
-        let outcome = message.and_then(|message| {
-            let mut sender = outbox.to(to.get()?)?.when_full(message.when_full);
-            unless_dropped(sender.send(message.envelope, message.payload)?)
-        });
-        spare.clear();
-        outcome
-    })
+    // SAFETY: the contract on buffers and options.
+    unsafe { send(worker, to, action, (payload, payload_bytes), options) }
+}
+
+/// As `nw_send`, with handles. With no options, this is the fastest way to send a copy.
+///
+/// Threads: the sending half.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_send_action(
+    worker: Option<&nw_worker>,
+    to: Option<&Reference>,
+    action: Option<&Action>,
+    payload: *const c_void,
+    payload_bytes: usize,
+    options: *const nw_send_options<'_>,
+) -> nw_status {
+    // SAFETY: the contract on buffers and options.
+    unsafe { send(worker, to, action, (payload, payload_bytes), options) }
+}
+
+/// # Safety
+///
+/// The contract on buffers and options.
+#[inline(always)]
+unsafe fn send<'a>(
+    worker: Option<&nw_worker>,
+    to: impl TargetArgument<'a>,
+    action: impl ActionArgument<'a>,
+    payload: (*const c_void, usize),
+    options: *const nw_send_options<'_>,
+) -> nw_status {
+    guard_options(
+        options,
+        #[inline(always)]
+        move |options| {
+            let (outbox, Sending { batched, spare, .. }) = parts(worker)?;
+            // SAFETY: the caller's promise.
+            unsafe {
+                Outgoing::with(
+                    action,
+                    payload,
+                    options,
+                    spare,
+                    #[inline(always)]
+                    |message| {
+                        let mut sender = sender(outbox, to, &message, batched)?;
+                        unless_dropped(sender.send(message.envelope, message.payload)?)
+                    },
+                )
+            }
+        },
+    )
 }
 
 /// Lends the place of a payload in the ring, to write and then `nw_commit` or `nw_cancel`. Until
@@ -105,21 +180,64 @@ pub unsafe extern "C" fn nw_reserve(
     options: *const nw_send_options<'_>,
     payload: Option<&mut *mut c_void>,
 ) -> nw_status {
-    guard(|| {
-        let (sending, place) = (Sending::of(worker)?, given(payload, "payload")?);
-        let (outbox, spare) = sending.parts()?;
-        // SAFETY: the contract on options.
-        let slot =
-            unsafe { Outgoing::read(action, (null(), 0), options, spare) }.and_then(|message| {
-                let mut sender = outbox.to(to.get()?)?.when_full(message.when_full);
-                let slot = sender.reserve(message.envelope, payload_bytes)?;
-                // SAFETY: a slot points into the outbox alone, which is left alone while it is kept.
-                Ok(unsafe { std::mem::transmute::<Slot<'_>, Slot<'static>>(slot) })
-            });
-        spare.clear();
-        *place = sending.reserved.insert(slot?).as_mut_ptr().cast();
-        Ok(())
-    })
+    // SAFETY: the contract on options.
+    unsafe { reserve(worker, to, action, payload_bytes, options, payload) }
+}
+
+/// As `nw_reserve`, with handles.
+///
+/// Threads: the sending half.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_reserve_action(
+    worker: Option<&nw_worker>,
+    to: Option<&Reference>,
+    action: Option<&Action>,
+    payload_bytes: usize,
+    options: *const nw_send_options<'_>,
+    payload: Option<&mut *mut c_void>,
+) -> nw_status {
+    // SAFETY: the contract on options.
+    unsafe { reserve(worker, to, action, payload_bytes, options, payload) }
+}
+
+/// # Safety
+///
+/// The contract on options.
+#[inline(always)]
+unsafe fn reserve<'a>(
+    worker: Option<&nw_worker>,
+    to: impl TargetArgument<'a>,
+    action: impl ActionArgument<'a>,
+    payload_bytes: usize,
+    options: *const nw_send_options<'_>,
+    payload: Option<&mut *mut c_void>,
+) -> nw_status {
+    guard_options(
+        options,
+        #[inline(always)]
+        move |options| {
+            let (outbox, Sending { reserved, batched, spare, .. }) = parts(worker)?;
+            let place = given(payload, "payload")?;
+            // SAFETY: the caller's promise. A slot points into the outbox alone, which is left alone while the slot is
+            // kept. There was none before, so none is leaked.
+            unsafe {
+                Outgoing::with(
+                    action,
+                    (null(), 0),
+                    options,
+                    spare,
+                    #[inline(always)]
+                    |message| {
+                        let mut sender = sender(outbox, to, &message, batched)?;
+                        let mut slot = sender.reserve(message.envelope, payload_bytes)?;
+                        *place = slot.as_mut_ptr().cast();
+                        std::ptr::write(reserved, Some(transmute::<Slot<'_>, Slot<'static>>(slot)));
+                        Ok(())
+                    },
+                )
+            }
+        },
+    )
 }
 
 /// Sends the first `payload_bytes` of the reservation.
@@ -149,6 +267,34 @@ pub extern "C" fn nw_commit(worker: Option<&nw_worker>, payload_bytes: usize) ->
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_cancel(worker: Option<&nw_worker>) -> nw_status {
     guard(|| Sending::of(worker).map(|sending| sending.reserved = None))
+}
+
+/// Begins a batch: until `nw_batch_end`, sends and commits to `to` do not call that receiver's
+/// attention, unless a ring fills. It may not see them until then, so keep a batch short-lived.
+/// Messages to others go as usual. A worker has one batch at a time.
+///
+/// Threads: the sending half.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_batch_begin(worker: Option<&nw_worker>, to: nw_target<'_>) -> nw_status {
+    guard(|| {
+        let (outbox, sending) = parts(worker)?;
+        if sending.batched.is_some() {
+            return Err(Failure::new(NW_MISUSE, "the worker has a batch: end it first"));
+        }
+        sending.batched = Some(outbox.to(to.get()?)?.receiver().clone());
+        Ok(())
+    })
+}
+
+/// Ends the batch, if there is one, and calls its receiver's attention.
+///
+/// Threads: the sending half.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_batch_end(worker: Option<&nw_worker>) -> nw_status {
+    guard(|| {
+        let (outbox, sending) = parts(worker)?;
+        sending.batched.take().map_or(Ok(()), |receiver| announce(outbox, &receiver))
+    })
 }
 
 /// Waits until a worker holds the name or a reference is within reach, or fails with `NW_NOT_FOUND`

@@ -87,13 +87,21 @@ struct Last {
     status: nw_status,
     /// Ends with a NUL.
     text: [u8; 2048],
+    /// The text, in place of that, if it is a constant.
+    constant: Option<&'static CStr>,
     /// Sent and finished, by priority.
     progress: Option<[(u64, u64); Priority::ALL.len()]>,
 }
 
+impl Last {
+    fn text(&self) -> &CStr {
+        self.constant.or_else(|| CStr::from_bytes_until_nul(&self.text).ok()).unwrap_or_default()
+    }
+}
+
 thread_local! {
     static LAST: RefCell<Last> =
-        const { RefCell::new(Last { status: NW_OK, text: [0; _], progress: None }) };
+        const { RefCell::new(Last { status: NW_OK, text: [0; _], constant: None, progress: None }) };
 }
 
 impl Failure {
@@ -108,6 +116,16 @@ impl Failure {
             let written = most_bytes - rest.len();
             let whole = last.text[..written].utf8_chunks().next().map_or(0, |it| it.valid().len());
             (last.text[whole], last.status, last.progress) = (0, status, None);
+            last.constant = None;
+        });
+        Self(status)
+    }
+
+    /// For a failure that is part of ordinary traffic, and so must be cheap.
+    #[inline]
+    pub(crate) fn constant(status: nw_status, text: &'static CStr) -> Self {
+        LAST.with_borrow_mut(|last| {
+            (last.status, last.constant, last.progress) = (status, Some(text), None);
         });
         Self(status)
     }
@@ -206,9 +224,9 @@ pub(crate) fn call_back(callback: impl FnOnce() -> i32) -> Result<(), String> {
     LAST.with_borrow_mut(|last| last.status = NW_OK);
     match callback() {
         0 => Ok(()),
-        status => LAST.with_borrow(|last| match CStr::from_bytes_until_nul(&last.text) {
-            Ok(text) if last.status as i32 == status => Err(text.to_string_lossy().into()),
-            _ => Err(format!("a callback returned {status}")),
+        status => LAST.with_borrow(|last| match last.status as i32 == status {
+            true => Err(last.text().to_string_lossy().into()),
+            false => Err(format!("a callback returned {status}")),
         }),
     }
 }
@@ -219,7 +237,7 @@ pub(crate) fn call_back(callback: impl FnOnce() -> i32) -> Result<(), String> {
 /// Threads: any.
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_last_error() -> *const c_char {
-    LAST.with_borrow(|last| last.text.as_ptr().cast())
+    LAST.with_borrow(|last| last.text().as_ptr())
 }
 
 /// After a send has failed with `NW_ENDED`, `NW_BROKEN` or `NW_UNREACHABLE`: how many messages of a

@@ -10,7 +10,9 @@ use bytemuck::CheckedBitPattern;
 use nearwire::{Domain, Reference, StopHandle, Wait, Worker};
 
 use crate::argument::{self, Builder, Text, given, known, make};
+use crate::message::Holder;
 use crate::numa::{nw_placement, placement};
+use crate::owner::Owner;
 use crate::receive::Receiving;
 use crate::send::Sending;
 use crate::status::{free, guard, nw_status};
@@ -54,32 +56,25 @@ pub struct nw_worker_options<'a> {
 pub struct nw_worker {
     // These borrow from `_owner`, so they are dropped first.
     pub(crate) receiving: Receiving,
+    /// The reply that `nw_call_in_place` has lent. It belongs to the sending half, which is dropped after it.
+    pub(crate) reply: UnsafeCell<Holder>,
     pub(crate) sending: UnsafeCell<Sending>,
     reference: Reference,
     stop: StopHandle,
     /// How many stops are under way. The thread that one wakes may close the worker at once.
     stopping: AtomicU32,
-    _owner: Owner,
-}
-
-/// A box that claims no sole access when it is moved.
-struct Owner(NonNull<Worker>);
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        // SAFETY: it came from a box, and the halves that borrowed from it are gone.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
-    }
+    _owner: Owner<Worker>,
 }
 
 impl nw_worker {
     fn new(worker: Worker) -> Self {
         let (reference, stop) = (worker.reference().clone(), worker.stop_handle());
-        let mut owner = Owner(Box::leak(Box::new(worker)).into());
+        let owner = Owner::new(worker);
         // SAFETY: nothing else reaches the worker until the owner drops it, after both halves.
-        let (inbox, outbox) = unsafe { owner.0.as_mut() }.halves();
+        let (inbox, outbox) = unsafe { owner.lend() }.halves();
         let (receiving, sending) = (Receiving::new(inbox), Sending::new(outbox).into());
-        Self { receiving, sending, reference, stop, stopping: AtomicU32::new(0), _owner: owner }
+        let (reply, stopping) = (Holder::new().into(), AtomicU32::new(0));
+        Self { receiving, sending, reply, reference, stop, stopping, _owner: owner }
     }
 }
 
@@ -110,7 +105,7 @@ pub unsafe extern "C" fn nw_worker_open(
 }
 
 /// Closes a worker and frees its name. What it sent is still delivered. A message that it has lent
-/// is released, and a reservation cancelled.
+/// is released, a reservation cancelled, and a batch ended.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]

@@ -42,13 +42,52 @@ struct Payload {
     const nw_payload_type *type = nullptr;
 };
 
+// A handle for an action, made once, for any worker or publisher on any thread. In place of an
+// Envelope, and with a reference as the target, it is the fastest way to send.
+class Action {
+public:
+    explicit Action(const Text &text)
+        : action_(detail::get<nw_action *>(nw_action_new, text.get())), text_(text.get()) {}
+    [[nodiscard]] const nw_action *get() const noexcept { return action_.get(); }
+    [[nodiscard]] const std::string &text() const noexcept { return text_; }
+
+private:
+    detail::Handle<nw_action, nw_action_free> action_;
+    std::string text_;
+};
+
+namespace detail {
+
+// Keeps an overload for an Action from taking a braced Envelope.
+template <class T> using IfAction = std::enable_if_t<std::is_same_v<T, Action>, int>;
+
+// As Envelope::with, for the functions that take an action's handle.
+template <class Send> nw_status with(const Action &action, const Payload &payload, Send send) {
+    if (payload.type == nullptr) {
+        return send(action.get(), payload.data, payload.size, nullptr);
+    }
+    auto typed = options<nw_send_options>();
+    typed.payload_type = payload.type;
+    return send(action.get(), payload.data, payload.size, &typed);
+}
+
+// The size and the declared type of a T that is yet to be built.
+template <class T> Payload shape_of() {
+    Payload shape(nullptr, sizeof(T));
+    shape.type = payload_type<T>();
+    return shape;
+}
+
+} // namespace detail
+
 // What a message says besides its payload, as an argument. An action alone converts to it:
 //     worker.send("arm", Envelope("halt").flag(7).priority(NW_PRIORITY_URGENT));
 // It borrows its action and its blobs.
 class Envelope {
 public:
-    template <class Action, class = std::enable_if_t<std::is_constructible_v<Text, const Action &>>>
-    Envelope(const Action &action) : action_(action) {}
+    template <class Name, class = std::enable_if_t<std::is_constructible_v<Text, const Name &>>>
+    Envelope(const Name &action) : action_(action) {}
+    Envelope(const Action &action) noexcept : action_(action.text().c_str()) {}
 
     Envelope &flag(std::int64_t flag) noexcept {
         change().flag = flag;
@@ -167,7 +206,8 @@ private:
     const nw_message *message_;
 };
 
-// One from Worker::recv must be destroyed before the next receive, and before its worker.
+// One from Worker::recv must be destroyed before the next receive, and before its worker. One from
+// Worker::call_in_place must be destroyed before the next use of the sending half.
 class Message : public detail::Owner<MessageView, nw_message_release> {
 public:
     using Owner::Owner;

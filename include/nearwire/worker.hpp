@@ -32,6 +32,16 @@ private:
     std::size_t size_;
 };
 
+// While it lives, sends to one receiver put off waking it: see nw_batch_begin. It must be destroyed
+// after any Slot or reply in place, and before its worker.
+class Batch {
+private:
+    friend class Worker;
+    explicit Batch(nw_worker *worker) noexcept : worker_(worker) {}
+
+    detail::Handle<nw_worker, nw_batch_end> worker_;
+};
+
 // As nw_worker_options.
 struct WorkerOptions {
     const Domain *domain = nullptr;
@@ -114,17 +124,35 @@ public:
         const auto send = [&](auto... message) { return nw_send(get(), to.get(), message...); };
         return detail::check_but(NW_DROPPED, envelope.with(payload, send));
     }
+    template <class A, detail::IfAction<A> = 0>
+    bool send(ReferenceView to, const A &action, const Payload &payload = {}) {
+        detail::check(detail::with(action, payload, [&](auto... message) {
+            return nw_send_action(get(), to.get(), message...);
+        }));
+        return true;
+    }
     [[nodiscard]] Slot<char> reserve(const Target &to, const Envelope &envelope,
                                      std::size_t bytes) {
         return {get(), place(to, envelope, Payload(nullptr, bytes)), bytes};
     }
+    template <class A, detail::IfAction<A> = 0>
+    [[nodiscard]] Slot<char> reserve(ReferenceView to, const A &action, std::size_t bytes) {
+        return {get(), place(to, action, Payload(nullptr, bytes)), bytes};
+    }
     // A value that is built in the ring. Set each field that has no initialiser.
     template <class T> [[nodiscard]] Slot<T> reserve(const Target &to, const Envelope &envelope) {
-        Payload shape(nullptr, sizeof(T));
-        shape.type = payload_type<T>();
-        Slot<T> slot(get(), place(to, envelope, shape), sizeof(T));
-        slot.data_ = new (slot.data_) T;
-        return slot;
+        return build<T>(place(to, envelope, detail::shape_of<T>()));
+    }
+    template <class T, class A, detail::IfAction<A> = 0>
+    [[nodiscard]] Slot<T> reserve(ReferenceView to, const A &action) {
+        return build<T>(place(to, action, detail::shape_of<T>()));
+    }
+    [[nodiscard]] Batch batch(const Target &to) {
+        detail::check(nw_batch_begin(get(), to.get()));
+        return Batch(get());
+    }
+    void prepare(const Target &to, nw_priority priority = NW_PRIORITY_NORMAL) {
+        detail::check(nw_prepare(get(), to.get(), priority));
     }
     Reference wait_for(const Target &target, Duration timeout = forever) {
         return detail::reference(nw_wait_for, get(), target.get(), timeout.get());
@@ -138,9 +166,33 @@ public:
         }));
         return Message(reply);
     }
+    // Lends the reply where it lies.
+    Message call_in_place(const Target &to, const Envelope &envelope, const Payload &payload,
+                          Duration timeout) {
+        const nw_message *reply = nullptr;
+        detail::check(envelope.with(payload, [&](auto... message) {
+            return nw_call_in_place(get(), to.get(), message..., timeout.get(), &reply);
+        }));
+        return Message(reply);
+    }
+    template <class A, detail::IfAction<A> = 0>
+    Message call_in_place(ReferenceView to, const A &action, const Payload &payload,
+                          Duration timeout) {
+        const nw_message *reply = nullptr;
+        detail::check(detail::with(action, payload, [&](auto... message) {
+            return nw_call_in_place_action(get(), to.get(), message..., timeout.get(), &reply);
+        }));
+        return Message(reply);
+    }
     void reply(CallerView caller, const Envelope &envelope, const Payload &payload = {}) {
         detail::check(envelope.with(
             payload, [&](auto... message) { return nw_reply(get(), caller.get(), message...); }));
+    }
+    template <class A, detail::IfAction<A> = 0>
+    void reply(CallerView caller, const A &action, const Payload &payload = {}) {
+        detail::check(detail::with(action, payload, [&](auto... message) {
+            return nw_reply_action(get(), caller.get(), message...);
+        }));
     }
     void refuse(CallerView caller, const Text &problem) {
         detail::check(nw_refuse(get(), caller.get(), problem.get()));
@@ -191,6 +243,23 @@ private:
             return nw_reserve(get(), to.get(), action, bytes, options, &data);
         }));
         return data;
+    }
+
+    void *place(ReferenceView to, const Action &action, const Payload &shape) {
+        void *data = nullptr;
+        detail::check(detail::with(action, shape,
+                                   [&](const nw_action *handle, const void *, std::size_t bytes,
+                                       const nw_send_options *options) {
+                                       return nw_reserve_action(get(), to.get(), handle, bytes,
+                                                                options, &data);
+                                   }));
+        return data;
+    }
+
+    template <class T> Slot<T> build(void *data) {
+        Slot<T> slot(get(), data, sizeof(T));
+        slot.data_ = new (data) T;
+        return slot;
     }
 
     detail::Handle<nw_worker, nw_worker_close> worker_;

@@ -1,6 +1,7 @@
 // Once a link is made, a message costs no allocation, in the library or in nearwire.hpp. This
 // replaces malloc, so it runs without the sanitizers.
 #include <nearwire.hpp>
+#include <thread>
 
 #include "check.h"
 
@@ -29,12 +30,24 @@ struct Price {
     double value;
 };
 
-int main() {
+template <class Exercise> static void check_that_it_stops_allocating(Exercise exercise) {
+    allocations = 0;
+    exercise();
+    CHECK(allocations > 0);
+    // What messages cost shows in every round. The library's housekeeping disturbs only some.
+    for (int round = 0; round < 20 && allocations > 0; ++round) {
+        allocations = 0;
+        exercise();
+    }
+    CHECK(allocations == 0);
+}
+
+static void messages_allocate_nothing() {
     nearwire::Worker source("source"), sink("sink");
     const nearwire::Pool pool = source.pool();
     nearwire::Publisher publisher = source.publisher("prices");
     sink.subscribe("prices", {"", 4});
-    const auto exercise = [&] {
+    check_that_it_stops_allocating([&] {
         for (int count = 0; count < 5000; ++count) {
             source.send("sink", std::string_view("a rather long action, as a view"), "bytes");
             source.send(sink.reference(), "price", Price{1});
@@ -49,13 +62,60 @@ int main() {
             }
             CHECK(!sink.try_recv());
         }
+    });
+}
+
+static void handles_batches_and_publications_allocate_nothing() {
+    nearwire::Worker source("source"), sink("sink");
+    nearwire::Publisher publisher = source.publisher("prices");
+    const nearwire::Action action("a rather long action, by its handle");
+    sink.subscribe("prices");
+    check_that_it_stops_allocating([&] {
+        for (int count = 0; count < 5000; ++count) {
+            {
+                const nearwire::Batch sends = source.batch(sink.reference());
+                const nearwire::PublisherBatch publications = publisher.batch();
+                source.send(sink.reference(), action, "bytes");
+                source.reserve<Price>(sink.reference(), action).commit();
+                publisher.publish(action, "bytes");
+                publisher.reserve<Price>(action).commit();
+            }
+            for (int received = 0; received < 4; ++received) {
+                CHECK(sink.recv().action() == action.text());
+            }
+        }
+    });
+}
+
+static void calls_and_replies_allocate_nothing() {
+    nearwire::Worker source("source"), sink("sink");
+    const nearwire::Action action("a rather long action, by its handle");
+    // Each reply tells the caller what the callee has allocated since the last.
+    std::thread callee([&] {
+        while (true) {
+            const nearwire::Message call = sink.recv();
+            if (!call.caller()) {
+                return;
+            }
+            const Price made{static_cast<double>(std::exchange(allocations, 0))};
+            sink.reply(call.caller(), action, made);
+        }
+    });
+    const auto count = [](const nearwire::Message &reply) {
+        allocations += static_cast<std::size_t>(reply.as<Price>().value);
     };
-    exercise();
-    CHECK(allocations > 0);
-    // What messages cost shows in every round. The library's housekeeping disturbs only some.
-    for (int round = 0; round < 20 && allocations > 0; ++round) {
-        allocations = 0;
-        exercise();
-    }
-    CHECK(allocations == 0);
+    check_that_it_stops_allocating([&] {
+        for (int round = 0; round < 500; ++round) {
+            count(source.call("sink", "ask", "bytes", nearwire::forever));
+            count(source.call_in_place(sink.reference(), action, "bytes", nearwire::forever));
+        }
+    });
+    source.send("sink", "stop");
+    callee.join();
+}
+
+int main() {
+    messages_allocate_nothing();
+    handles_batches_and_publications_allocate_nothing();
+    calls_and_replies_allocate_nothing();
 }

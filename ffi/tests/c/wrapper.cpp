@@ -1,6 +1,7 @@
 // What nearwire.hpp adds to the C functions.
 
 #include <nearwire.hpp>
+#include <thread>
 
 #include "check.h"
 #include "warning.hpp"
@@ -177,7 +178,72 @@ static void warnings_reach_the_log() {
     CHECK(logged.empty());
 }
 
+static void an_action_s_handle_goes_wherever_its_text_does() {
+    Worker source("source"), sink("sink");
+    const Reference to = source.wait_for("sink");
+    const Action action("price");
+    THROWS(Action(std::string(256, 'a')), NW_TOO_LARGE, "action");
+    source.prepare(to);
+    source.send(to, action, Price{1});
+    source.send("sink", action, Price{2});
+    source.send(to, Envelope(action).flag(7), Price{3});
+    source.send(to, {"price"}, Price{4});
+    {
+        const Batch batch = source.batch(to);
+        THROWS(source.batch(to), NW_MISUSE, "batch");
+        Slot<Price> slot = source.reserve<Price>(to, action);
+        slot->value = 5;
+        slot.commit();
+        static_cast<void>(source.reserve(to, action, 8));
+    }
+    for (int value = 1; value <= 5; ++value) {
+        const Message message = sink.recv(60s);
+        CHECK(message.action() == "price" && message.as<Price>().value == value);
+        CHECK(message.flag() == (value == 3 ? 7 : 0));
+    }
+    CHECK(!sink.try_recv());
+
+    std::thread callee([&] {
+        for (int count = 0; count < 2; ++count) {
+            const Message call = sink.recv(60s);
+            sink.reply(call.caller(), action, call.payload());
+        }
+    });
+    CHECK(source.call_in_place(to, action, "one", 60s).payload() == "one");
+    const Message reply = source.call_in_place("sink", "ask", "two", 60s);
+    CHECK(reply.action() == "price" && reply.payload() == "two");
+    THROWS(source.send(to, action), NW_MISUSE, "reply");
+    callee.join();
+}
+
+static void publications_and_their_batches_end_with_their_scope() {
+    Worker sink = Worker::unnamed();
+    Publisher publisher = Worker::unnamed().publisher("prices");
+    const Action action("price");
+    sink.subscribe("prices");
+    publisher.prepare();
+    for (int round = 0; round < 2; ++round) {
+        const PublisherBatch batch = publisher.batch();
+        static_cast<void>(publisher.reserve("never", 8));
+        static_cast<void>(publisher.reserve(action, 8));
+        CHECK(publisher.publish(action, Price{1}) == 1);
+        Publication<Price> by_handle = publisher.reserve<Price>(action);
+        by_handle->value = 2;
+        THROWS(publisher.publish("early"), NW_MISUSE, "reservation");
+        CHECK(by_handle.commit() == 1);
+        Publication<Price> by_text = publisher.reserve<Price>("price");
+        by_text->value = 3;
+        by_text.commit();
+    }
+    for (int count = 0; count < 6; ++count) {
+        CHECK(sink.recv(60s).as<Price>().value == count % 3 + 1);
+    }
+    CHECK(!sink.try_recv());
+}
+
 int main() {
+    an_action_s_handle_goes_wherever_its_text_does();
+    publications_and_their_batches_end_with_their_scope();
     handles_end_with_their_scope();
     an_exception_ends_its_actor_alone();
     a_typed_actor_turns_other_types_away();
