@@ -122,6 +122,8 @@ fn varied_traffic_passes_its_checks() {
         ("mixed delay-1m", "send=reserve receive=single sizes=16-4096"),
         ("actions", "group=true senders=2 receivers=3 actions=5000 action-bytes=200-255"),
         ("rtt-mixed", "round-trip=call receive=batch"),
+        ("mixed group-1 group-4", "send=reserve handles=true"),
+        ("call rtt-mixed", "handles=true"),
         ("rtt-one", "send=reserve sizes=64"),
     ] {
         let variations = variations.replace(' ', " --vary ");

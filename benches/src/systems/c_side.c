@@ -2,46 +2,12 @@
 //
 // Arguments: its name, the other side's, the rendezvous, and the size of the blobs that it sends,
 // or 0. Orders come on descriptor 0, as ../protocol.rs says, and answers go back there.
-#include <inttypes.h>
-#include <nearwire.h>
-#include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/time.h>
-#include <time.h>
-#include <unistd.h>
-
-// As in ../payload.rs and ../side/link.rs.
-enum { BATCH = 256, SMALL_WORDS = 4, LINE_WORDS = 8 };
-static const uint64_t STEP = 0x9e3779b97f4a7c15;
-
-// Latencies are counted by the nanosecond at first, and then by 1,024.
-enum { FINE = 1 << 16, COARSE_SHIFT = 10, BUCKETS = 2 * FINE };
+#include "c_shared.h"
 
 static nw_worker *worker;
 static nw_target peer;
 static nw_pool *pool;
 static size_t blob_bytes;
-static volatile sig_atomic_t has_rung;
-static uint64_t latencies[BUCKETS];
-
-static void give_up(const char *cause) {
-    (void)fprintf(stderr, "nearwire-c: %s\n", cause);
-    _exit(1);
-}
-
-static inline void must(nw_status status) {
-    if (status != NW_OK) {
-        give_up(nw_last_error());
-    }
-}
-
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
 
 // A stamp is a payload's first word: its sequence number, and then whether it is the last.
 static inline void fill(uint64_t *words, size_t count, uint64_t stamp) {
@@ -115,9 +81,7 @@ static inline void round_trip(uint64_t stamp) {
 static inline void timed_round_trip(uint64_t stamp) {
     const int64_t start = now_ns();
     round_trip(stamp);
-    const int64_t taken = now_ns() - start;
-    const int64_t bucket = taken < FINE ? taken : FINE + (taken >> COARSE_SHIFT);
-    latencies[bucket < BUCKETS ? bucket : BUCKETS - 1]++;
+    count_latency(now_ns() - start);
 }
 
 static inline void stream(uint64_t stamp) {
@@ -127,20 +91,9 @@ static inline void stream(uint64_t stamp) {
     }
 }
 
-static void ring(int number) { has_rung = number; }
-
-static long number_after(const char *order, const char *key) {
-    return strtol(strstr(order, key) + strlen(key), NULL, 10);
-}
-
 // Repeats `step` for as long as the order says, and gives its mean cost.
 static inline double lead(const char *order, void (*step)(uint64_t)) {
-    const struct itimerval length = {
-        {0, 0}, {number_after(order, "\"secs\":"), number_after(order, "\"nanos\":") / 1000 | 1}};
-    const struct sigaction action = {.sa_handler = ring};
-    has_rung = 0;
-    sigaction(SIGALRM, &action, NULL);
-    setitimer(ITIMER_REAL, &length, NULL);
+    set_alarm(order);
     round_trip(1);
     const int64_t start = now_ns();
     for (uint64_t sequence = 0;; sequence++) {
@@ -190,20 +143,6 @@ static double carry_out(const char *order) {
     echo();
     (strstr(order, "\"Echo\"") ? echo : drain)();
     return 0;
-}
-
-static void answer(double cost) {
-    const char *comma = "";
-    dprintf(0, "{\"Ok\":{\"cost\":%f,\"latencies\":[", cost);
-    for (int64_t bucket = 0; bucket < BUCKETS; bucket++) {
-        if (latencies[bucket] > 0) {
-            dprintf(0, "%s[%" PRId64 ",%" PRIu64 "]", comma,
-                    bucket < FINE ? bucket : (bucket - FINE) << COARSE_SHIFT, latencies[bucket]);
-            latencies[bucket] = 0;
-            comma = ",";
-        }
-    }
-    dprintf(0, "]}}\n");
 }
 
 int main(int count, char **arguments) {

@@ -4,10 +4,13 @@ use super::description::{Receiving, RoundTrip, Sending, Span, Traffic};
 use crate::cases::{Case, Entry, NO_OPTION, spin};
 use crate::control::Workload;
 use crate::payload::Size;
-use crate::systems::System::{Aeron, Nearwire};
+use crate::systems::System::{Aeron, Nearwire, NearwireC};
 use crate::target::Target;
 
-const ENTRIES: &[Entry] = &[NO_OPTION.named("nearwire-default"), spin(Nearwire), spin(Aeron)];
+const ENTRIES: &[Entry] =
+    &[NO_OPTION.named("nearwire-default"), spin(NearwireC), spin(Nearwire), spin(Aeron)];
+
+const C_KEEPS_UP: Target = Target::RatioOf("nearwire-c", 1.2, &["nearwire"]);
 
 const DEFAULT_KEEPS_UP: Target = Target::RatioOf("nearwire-default", 1.3, &["nearwire"]);
 
@@ -38,8 +41,8 @@ const fn there_and_back(way: RoundTrip, traffic: Traffic) -> Traffic {
 }
 
 /// The targets of a case in which nearwire may cost so many times what Aeron does.
-const fn times_aeron(limit: f64) -> [Target; 2] {
-    [Target::Ratio(limit, &["aeron"]), DEFAULT_KEEPS_UP]
+const fn times_aeron(limit: f64) -> [Target; 3] {
+    [Target::Ratio(limit, &["aeron"]), DEFAULT_KEEPS_UP, C_KEEPS_UP]
 }
 
 /// Traffic that goes as fast as it can.
@@ -66,6 +69,7 @@ const fn delay(name: &'static str, about: &'static str, traffic: Traffic, per_se
             Target::Ratio(1.05, &["aeron"]),
             Target::TailRatioByRound(1.2, "aeron"),
             DEFAULT_KEEPS_UP,
+            C_KEEPS_UP,
         ],
     }
 }

@@ -21,6 +21,8 @@ pub struct Traffic {
     pub payload_bytes: Span,
     pub sending: Sending,
     pub receiving: Receiving,
+    /// Whether actions are given by handle, and replies lent in place. None is yes for C and no for Rust.
+    pub uses_handles: Option<bool>,
     /// None for traffic that goes one way.
     pub round_trip: Option<RoundTrip>,
 }
@@ -37,7 +39,7 @@ pub struct Span {
 pub enum Sending {
     /// With `send` or `publish`.
     Copy,
-    /// With `to` and `reserve` for each message.
+    /// With `to` and `reserve` for each message, or a publisher's `reserve`.
     Reserve,
 }
 
@@ -70,6 +72,7 @@ impl Traffic {
         payload_bytes: Span { min: SMALL_BYTES, max: SMALL_BYTES },
         sending: Sending::Copy,
         receiving: Receiving::Batch,
+        uses_handles: None,
         round_trip: None,
     };
 
@@ -104,7 +107,6 @@ impl Traffic {
         }
         ensure!(!self.is_group || self.round_trip.is_none(), "a group makes no round trips");
         if self.sending == Sending::Reserve {
-            ensure!(!self.is_group, "a publisher sends only by copy");
             ensure!(self.round_trip != Some(RoundTrip::Call), "a call is sent only by copy");
         }
         Ok(())

@@ -6,6 +6,7 @@
 
 #[cfg(feature = "aeron")]
 mod aeron;
+mod c;
 pub mod cases;
 mod checker;
 mod contents;
@@ -28,6 +29,7 @@ use crate::systems::System;
 pub fn run(side: &mut Side, traffic: Traffic) -> Result<()> {
     match side.setup.system {
         System::Nearwire => nearwire::run(side, traffic),
+        System::NearwireC => c::run(side, traffic),
         #[cfg(feature = "aeron")]
         System::Aeron => aeron::run(side, traffic),
         other => bail!("{} has no such case", other.name()),

@@ -1,8 +1,8 @@
 //! Traffic through nearwire's public API, with no option set but the way to wait. Each sender and
-//! each receiver is a worker, and each action is given as text.
+//! each receiver is a worker, and each action is given as text unless the traffic asks for handles.
 
 use anyhow::{Context, Result};
-use nearwire::{Message, Outbox, Publisher, Reference, Worker};
+use nearwire::{Action, Envelope, Message, Outbox, Publisher, Reference, Worker};
 
 use super::checker::Checker;
 use super::contents::{Contents, MAX_PAYLOAD_BYTES};
@@ -18,17 +18,57 @@ const GROUP: &str = "traffic";
 
 pub fn run(side: &mut Side, traffic: Traffic) -> Result<()> {
     let script = Script::new(traffic);
-    match side.setup.role {
-        Role::Lead => lead(side, &script),
-        _ => follow(side, &script),
+    if traffic.uses_handles == Some(true) {
+        let handles: Result<Vec<_>, _> = script.actions.iter().map(|it| Action::new(it)).collect();
+        play(side, &script, &handles?)
+    } else {
+        play(side, &script, &script.actions)
     }
 }
 
-fn lead(side: &mut Side, script: &Script) -> Result<()> {
+/// An action, as text or as a handle.
+trait AnyAction {
+    const IS_HANDLE: bool;
+
+    fn envelope(&self) -> Envelope<'_>;
+}
+
+impl AnyAction for String {
+    const IS_HANDLE: bool = false;
+
+    #[inline(always)]
+    fn envelope(&self) -> Envelope<'_> {
+        self.into()
+    }
+}
+
+impl AnyAction for Action {
+    const IS_HANDLE: bool = true;
+
+    #[inline(always)]
+    fn envelope(&self) -> Envelope<'_> {
+        self.into()
+    }
+}
+
+fn play(side: &mut Side, script: &Script, actions: &[impl AnyAction]) -> Result<()> {
+    match (side.setup.role, script.traffic.sending, script.traffic.receiving) {
+        (Role::Lead, Sending::Copy, _) => lead::<_, false>(side, script, actions),
+        (Role::Lead, Sending::Reserve, _) => lead::<_, true>(side, script, actions),
+        (_, _, Receiving::Batch) => follow::<_, true>(side, script, actions),
+        (_, _, Receiving::Single) => follow::<_, false>(side, script, actions),
+    }
+}
+
+fn lead<A: AnyAction, const RESERVES: bool>(
+    side: &mut Side,
+    script: &Script,
+    actions: &[A],
+) -> Result<()> {
     let traffic = script.traffic;
     let mut workers = open_workers(side, traffic.senders)?;
     side.meet()?;
-    let (actions, buffer) = (&script.actions[..], Buffer::new());
+    let buffer = Buffer::new();
     if traffic.is_group {
         let mut publishers = Vec::new();
         for worker in &workers {
@@ -36,24 +76,25 @@ fn lead(side: &mut Side, script: &Script) -> Result<()> {
             publisher.wait_for_subscribers(traffic.receivers, PATIENCE)?;
             publishers.push(publisher);
         }
-        return passes::lead(side, script, Publishers { publishers, workers, actions, buffer });
+        return passes::lead(
+            side,
+            script,
+            Publishers::<A, RESERVES> { publishers, workers, actions, buffer },
+        );
     }
     let mut targets = Vec::new();
     for receiver in 0..traffic.receivers {
         targets.push(workers[0].wait_for(&name(Role::Follower, receiver), PATIENCE)?);
     }
     let calls = traffic.round_trip == Some(RoundTrip::Call);
-    match traffic.sending {
-        Sending::Copy => {
-            passes::lead(side, script, Direct::<false> { workers, targets, actions, buffer, calls })
-        }
-        Sending::Reserve => {
-            passes::lead(side, script, Direct::<true> { workers, targets, actions, buffer, calls })
-        }
-    }
+    passes::lead(side, script, Direct::<A, RESERVES> { workers, targets, actions, buffer, calls })
 }
 
-fn follow(side: &mut Side, script: &Script) -> Result<()> {
+fn follow<A: AnyAction, const BATCHES: bool>(
+    side: &mut Side,
+    script: &Script,
+    actions: &[A],
+) -> Result<()> {
     let traffic = script.traffic;
     let mut workers = open_workers(side, traffic.receivers)?;
     if traffic.is_group {
@@ -64,14 +105,7 @@ fn follow(side: &mut Side, script: &Script) -> Result<()> {
     side.meet()?;
     let lead = workers[0].wait_for(&name(Role::Lead, 0), PATIENCE)?;
     let buffer = Buffer::new();
-    match traffic.receiving {
-        Receiving::Batch => {
-            passes::follow(side, script, Inboxes::<true> { workers, lead, buffer, traffic })
-        }
-        Receiving::Single => {
-            passes::follow(side, script, Inboxes::<false> { workers, lead, buffer, traffic })
-        }
-    }
+    passes::follow(side, script, Inboxes::<A, BATCHES> { workers, lead, actions, buffer, traffic })
 }
 
 fn name(role: Role, number: usize) -> String {
@@ -117,7 +151,7 @@ impl Buffer {
 fn send_by_copy<const IS_SMALL: bool>(
     outbox: &mut Outbox,
     target: &Reference,
-    action: &str,
+    action: Envelope<'_>,
     contents: Contents<IS_SMALL>,
     buffer: &mut Buffer,
 ) -> Result<()> {
@@ -129,7 +163,7 @@ fn send_by_copy<const IS_SMALL: bool>(
 fn send_in_place<const IS_SMALL: bool>(
     outbox: &mut Outbox,
     target: &Reference,
-    action: &str,
+    action: Envelope<'_>,
     contents: Contents<IS_SMALL>,
 ) -> Result<()> {
     let mut sender = outbox.to(target)?;
@@ -140,21 +174,22 @@ fn send_in_place<const IS_SMALL: bool>(
 }
 
 /// Workers that send to workers: in place if `RESERVES`, or else by copy.
-struct Direct<'a, const RESERVES: bool> {
+struct Direct<'a, A, const RESERVES: bool> {
     workers: Vec<Worker>,
     targets: Vec<Reference>,
-    actions: &'a [String],
+    actions: &'a [A],
     buffer: Box<Buffer>,
     /// Whether a round trip is a call.
     calls: bool,
 }
 
-impl<const RESERVES: bool> Senders for Direct<'_, RESERVES> {
+impl<A: AnyAction, const RESERVES: bool> Senders for Direct<'_, A, RESERVES> {
     #[inline(always)]
     fn send<const IS_SMALL: bool>(&mut self, contents: Contents<IS_SMALL>) -> Result<()> {
         let step = contents.step();
         let outbox = self.workers[step.sender()].outbox();
-        let (target, action) = (&self.targets[step.receiver()], &self.actions[step.action()]);
+        let (target, action) =
+            (&self.targets[step.receiver()], self.actions[step.action()].envelope());
         if RESERVES {
             send_in_place(outbox, target, action, contents)
         } else {
@@ -173,10 +208,15 @@ impl<const RESERVES: bool> Senders for Direct<'_, RESERVES> {
             self.send(contents)?;
             return Ok(check(received(&self.workers[step.sender()].recv()?)));
         }
-        let (target, action) = (&self.targets[step.receiver()], &self.actions[step.action()]);
+        let (target, action) =
+            (&self.targets[step.receiver()], self.actions[step.action()].envelope());
         let mut local = [0; SMALL_BYTES];
         let payload = self.buffer.fill(&mut local, contents);
-        let reply = self.workers[step.sender()].call(target, action.as_str(), payload, PATIENCE)?;
+        let outbox = self.workers[step.sender()].outbox();
+        if A::IS_HANDLE {
+            return Ok(check(received(&outbox.call_in_place(target, action, payload, PATIENCE)?)));
+        }
+        let reply = outbox.call(target, action, payload, PATIENCE)?;
         Ok(check(Received { payload: &reply.payload, action: Some(&reply.action) }))
     }
 
@@ -186,21 +226,27 @@ impl<const RESERVES: bool> Senders for Direct<'_, RESERVES> {
     }
 }
 
-/// A publisher for each worker.
-struct Publishers<'a> {
+/// A publisher for each worker, which publishes in place if `RESERVES`.
+struct Publishers<'a, A, const RESERVES: bool> {
     publishers: Vec<Publisher>,
     workers: Vec<Worker>,
-    actions: &'a [String],
+    actions: &'a [A],
     buffer: Box<Buffer>,
 }
 
-impl Senders for Publishers<'_> {
+impl<A: AnyAction, const RESERVES: bool> Senders for Publishers<'_, A, RESERVES> {
     #[inline(always)]
     fn send<const IS_SMALL: bool>(&mut self, contents: Contents<IS_SMALL>) -> Result<()> {
         let step = contents.step();
         let (publisher, action) =
-            (&mut self.publishers[step.sender()], &self.actions[step.action()]);
-        publisher.publish(action.as_str(), self.buffer.fill(&mut [0; SMALL_BYTES], contents))?;
+            (&mut self.publishers[step.sender()], self.actions[step.action()].envelope());
+        if RESERVES {
+            let mut publication = publisher.reserve(action, contents.bytes())?;
+            contents.write(&mut publication);
+            publication.commit()?;
+        } else {
+            publisher.publish(action, self.buffer.fill(&mut [0; SMALL_BYTES], contents))?;
+        }
         Ok(())
     }
 
@@ -211,15 +257,16 @@ impl Senders for Publishers<'_> {
 }
 
 /// Workers that receive: many messages at a time if `BATCHES`, or else one.
-struct Inboxes<const BATCHES: bool> {
+struct Inboxes<'a, A, const BATCHES: bool> {
     workers: Vec<Worker>,
     /// The first sender.
     lead: Reference,
+    actions: &'a [A],
     buffer: Box<Buffer>,
     traffic: Traffic,
 }
 
-impl<const BATCHES: bool> Inboxes<BATCHES> {
+impl<A: AnyAction, const BATCHES: bool> Inboxes<'_, A, BATCHES> {
     /// A worker that is alone waits for a message. Several share a thread, so none of them may.
     #[inline(always)]
     fn take_turns(
@@ -255,7 +302,7 @@ impl<const BATCHES: bool> Inboxes<BATCHES> {
     }
 }
 
-impl<const BATCHES: bool> Receivers for Inboxes<BATCHES> {
+impl<A: AnyAction, const BATCHES: bool> Receivers for Inboxes<'_, A, BATCHES> {
     #[inline(always)]
     fn receive(&mut self, mut read: impl FnMut(usize, Received<'_>)) -> Result<()> {
         Self::take_turns(
@@ -267,13 +314,14 @@ impl<const BATCHES: bool> Receivers for Inboxes<BATCHES> {
 
     #[inline(always)]
     fn echo<const IS_SMALL: bool>(&mut self, checker: &mut Checker<'_, IS_SMALL>) -> Result<()> {
-        let Self { workers, buffer, traffic, .. } = self;
+        let Self { workers, actions, buffer, traffic, .. } = self;
         Self::take_turns(
             workers,
             #[inline(always)]
             |receiver, message, outbox| {
                 if let Some(contents) = checker.check(receiver, received(message))
-                    && let Err(error) = send_back(outbox, message, contents, buffer, traffic)
+                    && let Err(error) =
+                        send_back(outbox, message, actions, contents, buffer, traffic)
                 {
                     checker.fail(error);
                 }
@@ -289,14 +337,19 @@ impl<const BATCHES: bool> Receivers for Inboxes<BATCHES> {
 
 /// Answers a message in the way that it came, with its action and its contents written afresh.
 #[inline(always)]
-fn send_back<const IS_SMALL: bool>(
+fn send_back<A: AnyAction, const IS_SMALL: bool>(
     outbox: &mut Outbox,
     message: &Message<'_>,
+    actions: &[A],
     contents: Contents<IS_SMALL>,
     buffer: &mut Buffer,
     traffic: &Traffic,
 ) -> Result<()> {
-    let action = message.action();
+    let action = if A::IS_HANDLE {
+        actions[contents.step().action()].envelope()
+    } else {
+        message.action().into()
+    };
     if traffic.round_trip == Some(RoundTrip::Call) {
         let caller = message.caller().context("a call came as a plain message")?;
         outbox.reply(&caller, action, buffer.fill(&mut [0; SMALL_BYTES], contents))?;

@@ -11,11 +11,11 @@ use super::description::{Span, Traffic};
 const SEED: u64 = 1;
 
 /// More than a branch predictor can learn. At four bytes a step, it is half of a small L2 cache.
-const STEPS: usize = 1 << 16;
+pub const STEPS: usize = 1 << 16;
 
 // These four fill the 32 bits of a step.
 const MAX_ACTIONS: usize = 1 << 16;
-const SIZES: usize = 1 << 3;
+pub const SIZES: usize = 1 << 3;
 pub const MAX_SENDERS: usize = 1 << 6;
 pub const MAX_RECEIVERS: usize = 1 << 7;
 

@@ -17,6 +17,7 @@ pub enum Variation {
     PayloadBytes(Span),
     Sending(Sending),
     Receiving(Receiving),
+    UsesHandles(bool),
     RoundTrip(RoundTrip),
 }
 
@@ -24,7 +25,7 @@ impl Variation {
     /// What may be varied, for `--help` and for errors.
     pub const FORMS: &str = "senders=N, receivers=N, group=true|false, actions=N, \
         action-bytes=N|MIN-MAX, sizes=N|MIN-MAX, send=copy|reserve, receive=batch|single, \
-        round-trip=send|call";
+        handles=true|false, round-trip=send|call";
 }
 
 impl FromStr for Variation {
@@ -42,6 +43,7 @@ impl FromStr for Variation {
             ("send", "reserve") => Self::Sending(Sending::Reserve),
             ("receive", "batch") => Self::Receiving(Receiving::Batch),
             ("receive", "single") => Self::Receiving(Receiving::Single),
+            ("handles", value) => Self::UsesHandles(value.parse()?),
             ("round-trip", "send") => Self::RoundTrip(RoundTrip::Send),
             ("round-trip", "call") => Self::RoundTrip(RoundTrip::Call),
             _ => bail!("expected one of {}", Self::FORMS),
@@ -68,6 +70,7 @@ impl Traffic {
                 Variation::PayloadBytes(span) => self.payload_bytes = span,
                 Variation::Sending(sending) => self.sending = sending,
                 Variation::Receiving(receiving) => self.receiving = receiving,
+                Variation::UsesHandles(uses_handles) => self.uses_handles = Some(uses_handles),
                 Variation::RoundTrip(way) => {
                     *self.round_trip.as_mut().context("it makes no round trips")? = way;
                 }
