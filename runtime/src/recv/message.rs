@@ -117,6 +117,13 @@ impl<'a> Message<'a> {
         !self.is_lossy() && !self.ring.parcel.is_loaded && self.route().is_none()
     }
 
+    /// For bindings: drops it, with no call.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn release(self) {
+        std::mem::ManuallyDrop::new(self).ring.release();
+    }
+
     /// The sender's integer.
     #[inline]
     pub fn flag(&self) -> i64 {
