@@ -113,6 +113,7 @@ impl Holder {
                 (*holder).view = nw_message::simple(&message, holder);
                 (&raw mut (*holder).message).write(Some(ManuallyDrop::into_inner(message)));
             } else {
+                std::hint::cold_path();
                 Self::lend_any(holder, ManuallyDrop::into_inner(message));
             }
             &raw mut (*holder).view
@@ -345,7 +346,10 @@ pub unsafe extern "C" fn nw_message_release(message: *const nw_message) -> nw_st
         };
         // SAFETY: so its holder is where it was, and no other call is using it.
         match unsafe { holder.as_mut() }.and_then(|holder| holder.message.take()) {
-            Some(_released) => Ok(()),
+            Some(message) => {
+                message.release();
+                Ok(())
+            }
             // SAFETY: likewise.
             None => unsafe { release_other(holder) },
         }

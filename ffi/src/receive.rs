@@ -164,7 +164,9 @@ pub extern "C" fn nw_recv_batch(
                 // SAFETY: likewise. The message borrows the inbox only until it is dropped here.
                 unsafe {
                     handle(data, Holder::lend(holder, message));
-                    drop((*holder).message.take());
+                    if let Some(message) = (*holder).message.take() {
+                        message.release();
+                    }
                 }
             },
         );
