@@ -49,6 +49,7 @@ impl Drop for Sending {
 
 /// For a function of the sending half. It fails while a reservation or a reply borrows the outbox.
 #[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the contract gives a half to one call at a time")]
 pub(crate) fn parts<'o>(worker: Option<&nw_worker>) -> Outcome<(&'o mut Outbox, &mut Sending)> {
     let sending = Sending::of(worker)?;
     if sending.reserved.is_some() {
