@@ -12,8 +12,12 @@ use std::time::{Duration, Instant};
 
 use crate::wait::pause;
 
-/// How long a thread falls back for. A writer gets over a hundred lines ahead meanwhile.
-const FALL_BACK: Duration = Duration::from_micros(2);
+/// How long a thread falls back for in a try. A writer gets over a hundred lines ahead meanwhile.
+const SHORT_FALL: Duration = Duration::from_micros(2);
+
+/// How long it falls back for once that has paid. Each catching up costs the writer a few lines' journeys, and
+/// between two cache domains those take a microsecond.
+const LONG_FALL: Duration = Duration::from_micros(8);
 
 /// Over how many messages the rate without falling back is measured.
 const MEASURED_MESSAGES: u64 = 128;
@@ -32,6 +36,9 @@ const FALLS_PER_MEASUREMENT: u32 = 256;
 /// A try has paid if it has lasted for so many falls.
 const FALLS_THAT_PAY: u32 = 4;
 
+/// How many falls in a row may be in vain after that. A sender that was interrupted has not changed its pace.
+const FORGIVEN_FALLS: u32 = 1;
+
 #[derive(Debug)]
 struct Pace {
     /// How many messages have come in this phase, or since the last fall.
@@ -48,13 +55,20 @@ enum Phase {
     Measuring {
         since: Instant,
     },
-    /// Each time that it has caught up with one ring, the `leader`.
-    FallingBack {
-        leader: usize,
-        since: Instant,
-        falls: u32,
-        measured_gap_ns: f32,
-    },
+    FallingBack(Falls),
+}
+
+/// A run of falls.
+#[derive(Clone, Copy, Debug)]
+struct Falls {
+    /// The ring with which the thread has to catch up before it falls back again.
+    leader: usize,
+    /// When the last fall began.
+    since: Instant,
+    count: u32,
+    /// How many of the last ones were in vain.
+    in_vain: u32,
+    measured_gap_ns: f32,
 }
 
 thread_local! {
@@ -65,11 +79,10 @@ thread_local! {
 /// that tells it from the thread's others. Returns true if the thread has fallen back.
 #[inline]
 pub(super) fn catch_up(ring: usize, messages: u64) -> bool {
-    let Some(start) = PACE.with_borrow_mut(|pace| pace.catch_up(ring, messages, Instant::now))
-    else {
+    let Some(end) = PACE.with_borrow_mut(|pace| pace.catch_up(ring, messages, Instant::now)) else {
         return false;
     };
-    while start.elapsed() < FALL_BACK {
+    while Instant::now() < end {
         pause(1);
     }
     true
@@ -79,7 +92,7 @@ impl Pace {
     const NEW: Self =
         Self { messages: 0, phase: Phase::Resting(SHORTEST_REST), rest_messages: SHORTEST_REST };
 
-    /// Gives the time if the thread is to fall back from now.
+    /// Gives the time until which the thread is to fall back, if it is to.
     #[inline]
     fn catch_up(
         &mut self,
@@ -92,7 +105,7 @@ impl Pace {
             Phase::Resting(rest_messages) => self.messages >= rest_messages,
             Phase::Measuring { .. } => self.messages >= MEASURED_MESSAGES,
             // The leader may have ended or gone quiet.
-            Phase::FallingBack { leader, .. } => ring == leader || self.messages >= LONGEST_REST,
+            Phase::FallingBack(falls) => ring == falls.leader || self.messages >= LONGEST_REST,
         };
         if !is_due {
             return None;
@@ -100,7 +113,11 @@ impl Pace {
         let now = clock();
         self.phase = self.next_phase(ring, now);
         self.messages = 0;
-        matches!(self.phase, Phase::FallingBack { .. }).then_some(now)
+        match self.phase {
+            Phase::FallingBack(falls) if falls.count > FALLS_THAT_PAY => Some(now + LONG_FALL),
+            Phase::FallingBack(_) => Some(now + SHORT_FALL),
+            _ => None,
+        }
     }
 
     #[inline(never)]
@@ -112,29 +129,40 @@ impl Pace {
                 if measured_gap_ns > SLOW_GAP_NS as f32 {
                     return Phase::Measuring { since: now };
                 }
-                Phase::FallingBack { leader: ring, since: now, falls: 1, measured_gap_ns }
+                Phase::FallingBack(Falls {
+                    leader: ring,
+                    since: now,
+                    count: 1,
+                    in_vain: 0,
+                    measured_gap_ns,
+                })
             }
-            Phase::FallingBack { leader, since, falls, measured_gap_ns } => {
-                // A tenth and two messages more are beyond what a steady pace gives by chance.
-                let expected = (now - since).as_nanos() as f32 / measured_gap_ns;
-                let has_paid = self.messages as f32 >= 1.1 * expected + 2.0;
-                if has_paid && falls < FALLS_PER_MEASUREMENT {
-                    return Phase::FallingBack {
-                        leader,
-                        since: now,
-                        falls: falls + 1,
-                        measured_gap_ns,
-                    };
-                }
-                if falls >= FALLS_THAT_PAY {
-                    self.rest_messages = SHORTEST_REST;
-                    return Phase::Measuring { since: now };
-                }
-                let rest_messages = self.rest_messages;
-                self.rest_messages = (2 * rest_messages).min(LONGEST_REST);
-                Phase::Resting(rest_messages)
-            }
+            Phase::FallingBack(falls) => self.after_fall(falls, now),
         }
+    }
+
+    fn after_fall(&mut self, falls: Falls, now: Instant) -> Phase {
+        // A tenth and two messages more are beyond what a steady pace gives by chance.
+        let expected = (now - falls.since).as_nanos() as f32 / falls.measured_gap_ns;
+        let has_paid = self.messages as f32 >= 1.1 * expected + 2.0;
+        let in_vain = if has_paid { 0 } else { falls.in_vain + 1 };
+        let has_lasted = falls.count >= FALLS_THAT_PAY;
+        let forgiven = if has_lasted { FORGIVEN_FALLS } else { 0 };
+        if in_vain <= forgiven && falls.count < FALLS_PER_MEASUREMENT {
+            return Phase::FallingBack(Falls {
+                since: now,
+                count: falls.count + 1,
+                in_vain,
+                ..falls
+            });
+        }
+        // Even the shortest rest uses up the writer's lead, which would flatter the next measurement.
+        if has_lasted {
+            self.rest_messages = SHORTEST_REST;
+        }
+        let rest_messages = self.rest_messages;
+        self.rest_messages = (2 * rest_messages).min(LONGEST_REST);
+        Phase::Resting(rest_messages)
     }
 }
 
@@ -148,9 +176,9 @@ mod tests {
         let (mut pace, mut now) = (Pace::NEW, Instant::now());
         let (mut total, mut delayed, mut messages) = (0, 0, 1);
         while total < 1_000_000 {
-            if pace.catch_up(1, messages, || now).is_some() {
-                messages = (FALL_BACK.as_nanos() as u64 / free_gap_ns).max(1);
-                now += FALL_BACK.max(Duration::from_nanos(free_gap_ns));
+            if let Some(end) = pace.catch_up(1, messages, || now) {
+                messages = ((end - now).as_nanos() as u64 / free_gap_ns).max(1);
+                now = end.max(now + Duration::from_nanos(free_gap_ns));
                 delayed += messages;
             } else {
                 messages = 1;

@@ -17,7 +17,7 @@ use crate::process::Inlet;
 const MESSAGES_FOR_PROMISE: u64 = 64;
 
 /// A reader that is fewer lines behind than this has its processor fetch those that are being written.
-const CLOSE_LINES: u64 = 32;
+const CLOSE_LINES: u64 = 128;
 
 /// A thousand times what a store takes to leave its core. No processor bounds that, so the service thread's
 /// sweep stands behind it.
