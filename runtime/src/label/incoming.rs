@@ -13,10 +13,12 @@ pub(crate) struct DefinedLabels {
     /// By the label's number over [`PAGE_ENTRIES`]: where its page starts in `entries`. The first page has only
     /// entries that are not defined.
     pages: Vec<u16>,
-    /// Those past `used_entries` are left from an earlier epoch, for the sake of their memory.
     entries: Vec<Entry>,
+    /// The actions, each followed by a NUL for C's sake. The first is the empty one.
+    texts: String,
     contexts: Contexts,
-    used_entries: usize,
+    /// Where the defined actions end in `texts`. That of a lossy message may follow.
+    defined_end: usize,
     epoch: i64,
     /// The length of all actions together.
     action_bytes: usize,
@@ -24,20 +26,26 @@ pub(crate) struct DefinedLabels {
     copy: Vec<u8>,
 }
 
-#[derive(Clone, Debug, Default)]
+/// It is small, because a thread that reads many rings has a table for each in its cache.
+#[derive(Clone, Copy, Debug, Default)]
 struct Entry {
-    /// It is followed by a NUL, for C's sake. Unless the label is defined, it is empty.
-    action: String,
+    /// Where its action starts in `texts`. Unless the label is defined, that is zero.
+    start: u32,
+    length: u8,
     /// Whether a bridge has told the other host of it.
     is_relayed: bool,
     context: u16,
 }
 
 impl Entry {
-    fn set_action(&mut self, action: &str) {
-        self.action.clear();
-        self.action.reserve_exact(action.len() + 1);
-        self.action.extend([action, "\0"]);
+    fn is_defined(&self) -> bool {
+        self.start != 0
+    }
+
+    /// An action has at most 255 bytes.
+    fn add_action(&mut self, texts: &mut String, action: &str) {
+        (self.start, self.length) = (texts.len() as u32, action.len() as u8);
+        texts.extend([action, "\0"]);
     }
 }
 
@@ -58,19 +66,23 @@ impl DefinedLabels {
     /// This and those below panic unless the number is [covered](Self::covers).
     #[inline(always)]
     pub(crate) fn action(&self, number: u32) -> &str {
-        self.entries[self.place(number)].action.strip_suffix('\0').unwrap_or_default()
+        let Entry { start, length, .. } = self.entries[self.place(number)];
+        self.texts.get(start as usize..start as usize + usize::from(length)).unwrap_or_default()
     }
 
     #[inline(always)]
     pub(crate) fn action_with_nul(&self, number: u32) -> &[u8] {
-        let action = &self.entries[self.place(number)].action;
-        if action.is_empty() { b"\0" } else { action.as_bytes() }
+        let Entry { start, length, .. } = self.entries[self.place(number)];
+        let end = start as usize + usize::from(length);
+        let action = self.texts.as_bytes().get(start as usize..=end);
+        action.filter(|action| action.ends_with(b"\0")).unwrap_or(b"\0")
     }
 
-    /// For a lossy ring, whose messages each bring their own action.
+    /// For a lossy ring, whose messages each bring their own action. It lasts until the next is set or defined.
     pub(crate) fn set_action(&mut self, number: u32, action: &str) {
         let place = self.place(number);
-        self.entries[place].set_action(action);
+        self.texts.truncate(self.defined_end);
+        self.entries[place].add_action(&mut self.texts, action);
     }
 
     #[inline(always)]
@@ -83,7 +95,8 @@ impl DefinedLabels {
     pub(crate) fn mark_relayed(&mut self, number: u32) -> bool {
         let place = self.place(number);
         let entry = &mut self.entries[place];
-        !std::mem::replace(&mut entry.is_relayed, !entry.action.is_empty())
+        let is_defined = entry.is_defined();
+        !std::mem::replace(&mut entry.is_relayed, is_defined)
     }
 
     /// Takes a definition in. Gives nothing if it is malformed, or more than a sound writer would have us keep.
@@ -103,7 +116,7 @@ impl DefinedLabels {
         }
         let place = self.place(number);
         // A shared ring repeats its definitions for each new reader.
-        if !self.entries[place].action.is_empty() {
+        if self.entries[place].is_defined() {
             return Some(());
         }
 
@@ -111,7 +124,9 @@ impl DefinedLabels {
         let (action, context) = split_action(&self.copy)?;
         let context = self.contexts.number_of(context, Context::parse)?;
         let entry = &mut self.entries[place];
-        entry.set_action(action);
+        self.texts.truncate(self.defined_end);
+        entry.add_action(&mut self.texts, action);
+        self.defined_end = self.texts.len();
         entry.context = context;
         self.action_bytes += action.len();
         (self.action_bytes + self.contexts.total_bytes <= MAX_TABLE_BYTES).then_some(())
@@ -121,19 +136,16 @@ impl DefinedLabels {
         (self.epoch, self.action_bytes) = (epoch, 0);
         self.pages.clear();
         self.contexts.clear();
-        self.used_entries = 0;
+        self.entries.clear();
+        "\0".clone_into(&mut self.texts);
+        self.defined_end = self.texts.len();
         self.add_page();
     }
 
     /// Gives where it starts.
     fn add_page(&mut self) -> u16 {
-        let start = self.used_entries;
-        self.used_entries += PAGE_ENTRIES;
-        self.entries.resize(self.entries.len().max(self.used_entries), Entry::default());
-        for entry in &mut self.entries[start..self.used_entries] {
-            entry.action.clear();
-            (entry.is_relayed, entry.context) = (false, 0);
-        }
+        let start = self.entries.len();
+        self.entries.resize(start + PAGE_ENTRIES, Entry::default());
         start as u16
     }
 }

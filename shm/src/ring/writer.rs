@@ -8,7 +8,7 @@ use crate::atomic::fence;
 use crate::{Corrupt, Error, preamble};
 
 /// How far ahead the writer takes lines back from the reader's cache, so that no store need wait for that.
-const LOOK_AHEAD_BYTES: usize = 16 * LINE_BYTES;
+const LOOK_AHEAD_BYTES: usize = 24 * LINE_BYTES;
 
 /// How long a ring that could not grow is merely full, before it tries again.
 const GROWTH_RETRY: Duration = Duration::from_millis(100);
@@ -383,9 +383,12 @@ impl<'a> Reservation<'a> {
         );
         if ahead < writer.limit {
             writer.segment.prefetch_to_write(ahead);
-            // The processor finds the lines of longer records by itself.
+            // Records of mixed sizes leave no gaps this way, and no loop's end is mispredicted. The processor finds
+            // the lines of longer ones by itself.
             if payload_offset + payload_bytes > LINE_BYTES {
-                writer.segment.prefetch_to_write(ahead + LINE_BYTES);
+                for line in 1..5 {
+                    writer.segment.prefetch_to_write(ahead + line * LINE_BYTES);
+                }
             }
         }
     }
