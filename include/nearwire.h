@@ -594,7 +594,8 @@ typedef struct nw_worker_options {
     size_t struct_size;
     // The default is the environment's.
     const nw_domain *domain;
-    // The default is 192 KiB. A payload of half of it or more travels as a blob, unseen.
+    // The size that each ring may grow to. The default is 192 KiB.
+    // A payload of half of it or more travels as a blob, unseen.
     size_t ring_bytes;
     nw_placement placement;
     uint32_t node;
@@ -1426,7 +1427,7 @@ nw_status nw_wait_for(const struct nw_worker *worker,
                       int64_t timeout_ns,
                       nw_reference **found);
 
-// Makes the ring to `to` for a priority now, to spare the first message that work.
+// Makes the ring to `to` for a priority now and at its full size, to spare the messages that work.
 //
 // Threads: the sending half.
 nw_status nw_prepare(const struct nw_worker *worker, struct nw_target to, nw_priority priority);

@@ -315,7 +315,7 @@ pub extern "C" fn nw_wait_for(
     })
 }
 
-/// Makes the ring to `to` for a priority now, to spare the first message that work.
+/// Makes the ring to `to` for a priority now and at its full size, to spare the messages that work.
 ///
 /// Threads: the sending half.
 #[unsafe(no_mangle)]

@@ -42,7 +42,8 @@ pub struct nw_worker_options<'a> {
     pub struct_size: usize,
     /// The default is the environment's.
     pub domain: Option<&'a Domain>,
-    /// The default is 192 KiB. A payload of half of it or more travels as a blob, unseen.
+    /// The size that each ring may grow to. The default is 192 KiB.
+    /// A payload of half of it or more travels as a blob, unseen.
     pub ring_bytes: usize,
     pub placement: MaybeUninit<nw_placement>,
     pub node: u32,

@@ -306,7 +306,7 @@ impl Error {
         match error {
             nearwire_shm::Error::System { source, .. } => Self::system(doing, source),
             nearwire_shm::Error::Placement(error) => Self::numa(doing, error),
-            nearwire_shm::Error::Corrupt(corrupt) => Self::system(doing, io::Error::other(corrupt)),
+            other => Self::system(doing, io::Error::other(other)),
         }
     }
 

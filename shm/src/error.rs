@@ -14,6 +14,9 @@ pub enum Error {
     /// Mapping or placing the pages failed.
     #[error(transparent)]
     Placement(#[from] nearwire_numa::Error),
+    /// A record is larger than its ring can ever hold.
+    #[error("a record of {0} bytes needs a larger ring")]
+    TooLarge(usize),
     /// The peer is at fault.
     #[error(transparent)]
     Corrupt(#[from] Corrupt),

@@ -189,3 +189,12 @@ fn a_writer_is_asked_to_ring_only_after_a_promise_to_poll_is_taken_back() {
     reader.go_quiet(1);
     assert_eq!([send(), send()], [Some(1), None]);
 }
+
+#[test]
+fn a_payload_that_can_never_fit_is_refused() {
+    let (mut writer, ..) = ring(16);
+    let most_bytes = max_payload_bytes(writer.segment().size_bytes());
+    let refusal = writer.make_room(most_bytes + 1).unwrap_err();
+    assert!(matches!(refusal, nearwire_shm::Error::TooLarge(bytes) if bytes == most_bytes + 1));
+    assert!(writer.make_room(most_bytes).unwrap());
+}

@@ -42,7 +42,7 @@ const END_BYTES: usize = 32;
 /// What a message's flag asks of the other process. Zero asks for an echo.
 const CHECK: i64 = 1;
 const READ_GROUP: i64 = 2;
-const LEAVE_GROUP: i64 = 3;
+const END_OF_GROUP: i64 = 3;
 
 pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     let domain = domain.join()?;
@@ -99,7 +99,7 @@ fn read_group(traffic: &Traffic, subscribers: &mut [Worker]) -> Result<()> {
         ensure!(start.elapsed() < PATIENCE, "the publisher has fallen silent");
         for (subscriber, count) in subscribers.iter_mut().zip(&mut counts) {
             subscriber.inbox().try_recv_batch(BATCH, |message: &Message<'_>| {
-                if message.flag() == LEAVE_GROUP {
+                if message.flag() == END_OF_GROUP {
                     left += 1;
                 } else {
                     is_right &= traffic.is_right(*count, message);
@@ -252,7 +252,7 @@ fn publish(
         publication.commit()?;
         Ok(())
     })?;
-    publisher.publish(Envelope::new("end").flag(LEAVE_GROUP), b"")?;
+    publisher.publish(Envelope::new("end").flag(END_OF_GROUP), b"")?;
     inbox.recv_timeout(PATIENCE)?;
     Ok((count, start.elapsed()))
 }

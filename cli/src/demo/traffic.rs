@@ -1,4 +1,4 @@
-//! The demo's messages: each has another action and another size than the last.
+//! The demo's messages: each has an action and a size that are chosen at random.
 
 use nearwire::Message;
 

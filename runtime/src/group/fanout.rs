@@ -29,7 +29,7 @@ pub(super) struct Fanout {
 
 #[derive(Default)]
 pub(super) struct Draft {
-    /// Its payload is not used.
+    /// The action, flag, type and blobs. The payload is in `lines`.
     pub(super) heading: Packet,
     pub(super) priority: Priority,
     pub(super) lines: Vec<Line>,
@@ -104,7 +104,7 @@ impl Fanout {
         Self { is_batch: false, roster, levels, uses_shared: false, may_share, dropped: 0, draft }
     }
 
-    /// Follows the board.
+    /// Reads the group's board if it has changed, and updates the members.
     #[inline]
     pub(super) fn refresh(&mut self) -> Result<()> {
         if self.roster.refresh(|_| true)? {
@@ -267,7 +267,7 @@ impl Fanout {
         Ok(())
     }
 
-    /// Readies the shared rings for a message, or ends their runs if it cannot go in them.
+    /// Readies the shared rings for a message. If it cannot go in them, sends their readers back to their own rings.
     #[inline]
     fn make_shared_ready(
         &mut self,

@@ -18,8 +18,8 @@ use crate::{Envelope, Error, Result, WhenFull};
 
 /// The place of a publication's payload, as bytes. Dropping it publishes nothing.
 ///
-/// If the message goes into one ring, as it does for subscribers that share one, the place is in that ring.
-/// Otherwise it is copied from here to each. Until written, it holds leftovers of earlier messages.
+/// The place is in a ring if the message goes into just one, as it does for subscribers that share one. Otherwise it
+/// is a buffer that is copied, as it also is with blobs, a history, a lossy ring or half a ring's size. Until written, it holds leftovers of earlier messages.
 #[must_use = "nothing is published until `commit`"]
 pub struct Publication<'a> {
     place: Place<'a>,

@@ -79,7 +79,7 @@ impl Sharing {
         self.dismiss(roster);
         let mut is_complete = true;
         if may_share {
-            for (spec, links) in companies(roster) {
+            for (spec, links) in links_by_placement(roster) {
                 is_complete &= self.seat(roster, spec, priority, &links);
             }
         }
@@ -134,8 +134,8 @@ impl Sharing {
 }
 
 /// The links that could share a ring, by placement, each with the largest ring that any of them allows.
-fn companies(roster: &mut Roster) -> Vec<(RingSpec, Vec<LinkId>)> {
-    let mut companies: Vec<(RingSpec, Vec<LinkId>)> = Vec::new();
+fn links_by_placement(roster: &mut Roster) -> Vec<(RingSpec, Vec<LinkId>)> {
+    let mut links_by_placement: Vec<(RingSpec, Vec<LinkId>)> = Vec::new();
     for member in &roster.members {
         let Some(link) = member.sharing_link() else {
             continue;
@@ -144,15 +144,15 @@ fn companies(roster: &mut Roster) -> Vec<(RingSpec, Vec<LinkId>)> {
             continue;
         }
         let own = member.reference.ring();
-        match companies.iter_mut().find(|(spec, _)| has_same_pages(*spec, own)) {
+        match links_by_placement.iter_mut().find(|(spec, _)| has_same_pages(*spec, own)) {
             Some((spec, links)) => {
                 spec.bytes = spec.bytes.max(own.bytes);
                 links.push(link);
             }
-            None => companies.push((own, vec![link])),
+            None => links_by_placement.push((own, vec![link])),
         }
     }
-    companies
+    links_by_placement
 }
 
 fn has_same_pages(one: RingSpec, other: RingSpec) -> bool {

@@ -90,7 +90,7 @@ impl DefinedLabels {
         self.contexts.get(self.entries[self.place(number)].context)
     }
 
-    /// Returns true the first time.
+    /// Returns true if the other host has yet to be told of this label, as is always so for an undefined one.
     #[inline]
     pub(crate) fn mark_relayed(&mut self, number: u32) -> bool {
         let place = self.place(number);

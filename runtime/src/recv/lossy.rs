@@ -24,14 +24,20 @@ impl Ring {
             return Ok(false);
         };
         let body = &bytemuck::cast_slice(&taker.copy)[..body_bytes];
-        let (record, label) = body_bytes
+        // The note's low half is the length of the type and action, which end the body. Its high half is the
+        // record's kind.
+        let (record, type_and_action) = body_bytes
             .checked_sub(note as u16 as usize)
             .map(|record_bytes| body.split_at(record_bytes))
             .ok_or(MALFORMED)?;
-        let action = match taker.payload_type.as_ref().and_then(|declared| declared.strip(label)) {
+        let action = match taker
+            .payload_type
+            .as_ref()
+            .and_then(|declared| declared.strip(type_and_action))
+        {
             Some(action) => action,
             None => {
-                let (declared, action) = PayloadType::read(label).ok_or(MALFORMED)?;
+                let (declared, action) = PayloadType::read(type_and_action).ok_or(MALFORMED)?;
                 taker.payload_type = declared;
                 action
             }

@@ -25,8 +25,8 @@ const MEASURED_MESSAGES: u64 = 128;
 /// Messages that are further apart than this leave their writer time enough for a line to go there and back.
 const SLOW_GAP_NS: u64 = 1000;
 
-/// After a try in vain the next waits for so many messages, and then ever more. So tries delay under one message in
-/// a thousand.
+/// After a try that did not pay, the next waits for this many messages. The wait doubles each time, so tries delay
+/// under one message in a thousand.
 const SHORTEST_REST: u64 = 256;
 const LONGEST_REST: u64 = 1 << 15;
 
@@ -58,7 +58,7 @@ enum Phase {
     FallingBack(Falls),
 }
 
-/// A run of falls.
+/// A series of falls.
 #[derive(Clone, Copy, Debug)]
 struct Falls {
     /// The ring with which the thread has to catch up before it falls back again.

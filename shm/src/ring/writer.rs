@@ -69,11 +69,8 @@ impl Writer {
     }
 
     /// Looks how far the reader has come, grows if need be, and says whether there is room for a payload now.
-    /// It fails if the reader is broken, or the payload could fit only in memory that cannot be had.
-    ///
-    /// # Panics
-    ///
-    /// If the payload is larger than [`max_payload_bytes`].
+    /// It fails if the reader is broken, or the payload is larger than [`max_payload_bytes`] or could fit only in
+    /// memory that cannot be had.
     pub fn make_room(&mut self, payload_bytes: usize) -> Result<bool, Error> {
         if self.has_room(payload_bytes) {
             return Ok(true);
@@ -89,7 +86,9 @@ impl Writer {
         read: u64,
         payload_bytes: usize,
     ) -> Result<bool, Error> {
-        assert!(payload_bytes <= max_payload_bytes(self.segment.size_bytes()));
+        if payload_bytes > max_payload_bytes(self.segment.size_bytes()) {
+            return Err(Error::TooLarge(payload_bytes));
+        }
         self.read = self.read.max(read);
         let record_bytes = whole_lines(HEAD_BYTES + payload_bytes);
         loop {

@@ -157,7 +157,7 @@ fn a_ring_starts_with_one_page_and_grows_to_its_whole_size_when_it_fills() {
     for ring_bytes in [MIN_RING_BYTES, DEFAULT_RING_BYTES, 1 << 20] {
         let mut sink = stage.domain().worker("sink").ring_bytes(ring_bytes).open().unwrap();
         let mut source = stage.spawn_with(ring_bytes, || {
-            let (mut source, ring_bytes) = (open("source"), argument().parse().unwrap());
+            let (mut source, ring_bytes) = (open("source"), argument().parse::<usize>().unwrap());
             send_numbers(&mut source, "sink", 0..10);
             hear();
             assert_eq!(ring_memory_bytes(), 4096);
@@ -183,7 +183,7 @@ fn prepare_makes_a_ring_whole_before_or_after_its_first_message() {
     let mut sink = stage.domain().worker("sink").ring_bytes(RING_BYTES).open().unwrap();
     for before in [0, 3] {
         let source = stage.spawn_with(before, || {
-            let (mut source, before) = (open("source"), argument().parse().unwrap());
+            let (mut source, before) = (open("source"), argument().parse::<usize>().unwrap());
             send_numbers(&mut source, "sink", 0..before);
             source.to("sink").unwrap().prepare(Priority::Normal).unwrap();
             assert_eq!(ring_memory_bytes(), RING_BYTES);
