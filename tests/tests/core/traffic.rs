@@ -183,7 +183,7 @@ fn prepare_makes_a_ring_whole_before_or_after_its_first_message() {
     let mut sink = stage.domain().worker("sink").ring_bytes(RING_BYTES).open().unwrap();
     for before in [0, 3] {
         let source = stage.spawn_with(before, || {
-            let (mut source, before) = (open("source"), argument().parse::<usize>().unwrap());
+            let (mut source, before) = (open("source"), argument().parse().unwrap());
             send_numbers(&mut source, "sink", 0..before);
             source.to("sink").unwrap().prepare(Priority::Normal).unwrap();
             assert_eq!(ring_memory_bytes(), RING_BYTES);
