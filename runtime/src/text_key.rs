@@ -48,11 +48,9 @@ impl TextKey {
     pub(crate) fn of(text: &[u8]) -> Self {
         if is_short(text) {
             let (words, outline) = (short_words(text), short_outline(text));
-            Self {
-                words,
-                outline,
-                hash: mix(words[0] ^ SALTS[0], words[1] ^ SALTS[1] ^ u64::from(outline)),
-            }
+            // The outline repeats bytes of the words. In this place it cancels none that the second word lacks.
+            let first = words[0] ^ u64::from(outline) << 32;
+            Self { words, outline, hash: mix(first ^ SALTS[0], words[1] ^ SALTS[1]) }
         } else {
             Self { words: [0; 2], outline: LONG_OUTLINE, hash: long_hash(text) }
         }

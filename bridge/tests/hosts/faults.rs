@@ -260,7 +260,7 @@ fn bad_frames_are_refused_and_counted_and_the_rest_go_on() {
     let session = zenoh::open(zenoh::Config::from_json5(&config).unwrap()).wait().unwrap();
     streaming(&a, &b, || {
         let frames = [
-            (b"nw\x01\x00\xff".to_vec(), "malformed"),
+            (b"nw\x02\x00\xff".to_vec(), "malformed"),
             (vec![0; 100_000], "100000 bytes"),
             (b"nw\x07\x00".to_vec(), "version 7"),
         ];
