@@ -84,6 +84,17 @@ fn a_replay_gives_all_that_was_published_and_so_does_a_file_of_version_1() {
     }
 }
 
+/// Gives the messages that the command says it has replayed. It may end before the watcher has taken its rings in.
+fn replay_cut_file(stage: &Stage, file: &str, watcher: &mut Worker) -> Vec<Seen> {
+    let (said, mut seen) = (replay(stage, file), Vec::new());
+    assert_says(&said, &["cut short"]);
+    eventually("as many have come as it says", || {
+        seen.extend(drain(watcher));
+        said.contains(&format!("replayed {} messages", seen.len()))
+    });
+    seen
+}
+
 #[test]
 fn a_file_that_is_cut_anywhere_replays_its_whole_messages_and_says_so() {
     let stage = Stage::new();
@@ -93,8 +104,7 @@ fn a_file_that_is_cut_anywhere_replays_its_whole_messages_and_says_so() {
     let all = contents(&drain(&mut watcher));
     for length in (40..whole.len()).step_by(23) {
         fs::write(&file, &whole[..length]).unwrap();
-        let (said, part) = (replay(&stage, &file), contents(&drain(&mut watcher)));
-        assert_says(said, &["cut short", &format!("replayed {} messages", part.len())]);
+        let part = contents(&replay_cut_file(&stage, &file, &mut watcher));
         assert!(part.iter().all(|message| all.contains(message)));
         counts.push(part.len());
     }
@@ -104,8 +114,8 @@ fn a_file_that_is_cut_anywhere_replays_its_whole_messages_and_says_so() {
     // A power cut leaves zeros.
     for length in (40..whole.len()).step_by(37) {
         fs::write(&file, [&whole[..length], &[0; 4096]].concat()).unwrap();
-        assert_says(replay(&stage, &file), &["cut short"]);
-        assert!(contents(&drain(&mut watcher)).iter().all(|message| all.contains(message)));
+        let part = contents(&replay_cut_file(&stage, &file, &mut watcher));
+        assert!(part.iter().all(|message| all.contains(message)));
     }
 }
 

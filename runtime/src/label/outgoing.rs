@@ -181,6 +181,9 @@ impl Labels {
         if !is_short(action.as_bytes()) {
             key.words =
                 [self.texts.len(), self.texts.len() + action.len()].map(|offset| offset as u64);
+            // Doubling from any other size would pass the table's limit.
+            let capacity = (self.texts.len() + action.len()).next_power_of_two();
+            self.texts.reserve_exact(capacity - self.texts.len());
             self.texts.extend(action.as_bytes());
         }
         self.action_bytes += action.len();

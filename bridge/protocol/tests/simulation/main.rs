@@ -200,7 +200,7 @@ fn a_damaged_frame_is_refused_with_its_cause_or_else_taken_without_harm() {
         std::mem::swap(&mut one, &mut other);
     }
     assert!(frames.iter().any(|frame| Frame::decode(frame).unwrap().items.count() > 0));
-    assert_eq!(Frame::decode(b"nw\x02\x00").unwrap_err(), Refusal::Version(2));
+    assert_eq!(Frame::decode(b"nw\x01\x00").unwrap_err(), Refusal::Version(1));
     assert_eq!(
         Frame::decode(&[0; MAX_FRAME_BYTES + 1]).unwrap_err(),
         Refusal::Oversized(MAX_FRAME_BYTES + 1)
