@@ -14,7 +14,7 @@
 //! | the signal page | all readers | a count of the changes to their `quiet` words |
 //!
 //! So a broken reader can hold the writer up, as a slow one can. By spoiling the count it can delay another's wake-up
-//! until the [`Probe`](super::Probe) notices. It cannot change what another reads.
+//! until the [`Probe`] notices. It cannot change what another reads.
 //!
 //! # Ordering
 //!
