@@ -92,6 +92,8 @@ fn a_sender_that_is_refused_mbind_still_places_the_ring() {
 fn settle_on_node_0() {
     numa::pin_to_node(0).unwrap();
     if argument() == "refused" {
+        // With no policy on them, the guest's kernel would move the pages to their writer within seconds.
+        fs::write("/proc/sys/kernel/numa_balancing", "0").unwrap();
         seccomp::refuse_numa_calls();
     }
 }
