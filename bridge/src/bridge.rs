@@ -246,8 +246,8 @@ impl Bridge {
 
     fn take_item(&mut self, host: BridgeId, item: Item<'_>) -> Result<(), Violation> {
         match item {
-            Item::Message { flow, label, flag, tag, payload } => {
-                return self.take_message((host, flow), label, flag, tag, payload);
+            Item::Message { flow, label, action, flag, tag, payload } => {
+                return self.take_message((host, flow), label, action, flag, tag, payload);
             }
             Item::Attach { flow, body } => self.attach((host, flow), body)?,
             Item::Label { flow, label, definition } => {

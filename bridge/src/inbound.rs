@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
-use nearwire::limits::{MAX_BLOBS, MAX_DEPTH};
+use nearwire::limits::{MAX_ACTION_BYTES, MAX_BLOBS, MAX_DEPTH};
 use nearwire::relay::{
     self, Feed, FeedKey, Heading, LABELS_PER_RING, Label, Opening, ProcessKey, StandIn,
 };
@@ -26,6 +26,8 @@ const MOST_QUEUED_BYTES: u64 =
 struct Queued {
     /// Nothing stands for one to an actor that may not be reached.
     label: Option<Arc<Label>>,
+    /// Unless the label stands for it.
+    action: Box<str>,
     flag: i64,
     tag: u64,
     payload: Arc<Body>,
@@ -99,14 +101,14 @@ impl Inflow {
     /// Delivers what it can.
     fn pump(&mut self, stand_in: &StandIn) -> Result<(), Unready> {
         self.is_linked = self.feed.link()?;
-        while let Some(Queued { label, flag, tag, payload, blobs, cost_bytes }) =
+        while let Some(Queued { label, action, flag, tag, payload, blobs, cost_bytes }) =
             self.queue.front().filter(|_| self.is_linked)
         {
             if let Some(label) = label {
                 let blobs =
                     blobs.iter().map(|body| body.blob(stand_in)).collect::<Result<Vec<_>, _>>()?;
                 if !self.feed.send(
-                    Heading { label, flag: *flag, tag: *tag },
+                    Heading { label, action, flag: *flag, tag: *tag },
                     payload.bytes()?,
                     &blobs,
                 )? {
@@ -238,10 +240,14 @@ impl Bridge {
         &mut self,
         key: FeedKey,
         label: u16,
+        action: &str,
         flag: i64,
         tag: u64,
         payload: Payload<'_>,
     ) -> Result<(), Violation> {
+        if action.len() > MAX_ACTION_BYTES {
+            return Err("it sent an action that is too long");
+        }
         // This side may have closed it.
         let Some(inflow) = self.inflows.all.get_mut(&key) else {
             return Ok(());
@@ -255,10 +261,13 @@ impl Bridge {
             && inflow.is_linked
             && inflow.queue.is_empty()
             && inflow.attached.is_empty()
-            && matches!(inflow.feed.send(Heading { label, flag, tag }, bytes, &[]), Ok(true))
+            && matches!(
+                inflow.feed.send(Heading { label, action, flag, tag }, bytes, &[]),
+                Ok(true)
+            )
         {
             (inflow.delivered, inflow.written) = (inflow.delivered + 1, inflow.written + 1);
-            inflow.freed_bytes += cost_bytes(bytes.len(), 0);
+            inflow.freed_bytes += cost_bytes(action.len() + bytes.len(), 0);
             return Ok(());
         }
         let payload = match payload {
@@ -266,10 +275,9 @@ impl Bridge {
             Payload::Body(body) => self.hosts[&key.0].borrowed.get(body)?,
         };
         let blobs = std::mem::take(&mut inflow.attached);
-        let cost_bytes = cost_bytes(
-            blobs.iter().chain([&payload]).map(|body| body.small_bytes()).sum(),
-            blobs.len(),
-        );
+        let small_bytes: usize =
+            blobs.iter().chain([&payload]).map(|body| body.small_bytes()).sum();
+        let cost_bytes = cost_bytes(action.len() + small_bytes, blobs.len());
         inflow.queued_bytes += cost_bytes;
         if inflow.queued_bytes > MOST_QUEUED_BYTES {
             return Err("it sent more than its credit");
@@ -284,6 +292,7 @@ impl Bridge {
             .map_or(0, StandIn::budget_bytes);
         inflow.queue.push_back(Queued {
             label: label.clone(),
+            action: action.into(),
             flag,
             tag,
             payload,

@@ -96,7 +96,8 @@ impl Bridge {
             message.blobs(),
             host.lent.lender(&mut self.mesh, to, flow, process),
         );
-        let (mut small_bytes, mut held_bytes) = (0, 0);
+        let action = message.spelt_action();
+        let (mut small_bytes, mut held_bytes) = (action.len(), 0);
         for blob in blobs {
             let (body, is_small) = lender.lend_blob(blob, blobs.len() <= MOST_SMALL_BLOBS);
             lender.push(&Item::Attach { flow, body });
@@ -115,6 +116,7 @@ impl Bridge {
         lender.push(&Item::Message {
             flow,
             label,
+            action,
             flag: message.flag(),
             tag: message.tag_or_missed(),
             payload,

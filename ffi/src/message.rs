@@ -68,6 +68,8 @@ pub(crate) struct Holder {
     view: nw_message,
     /// It borrows its worker's inbox, or the outbox if it is a reply.
     pub(crate) message: Option<Message<'static>>,
+    /// Whether a batch has that message, and releases it.
+    pub(crate) is_in_batch: bool,
     source: Source,
     caller: Option<Caller>,
     action: Terminated,
@@ -94,7 +96,16 @@ impl Holder {
             internal: null_mut(),
         };
         let (action, group, aligned) = Default::default();
-        Self { view, message: None, source: Source::Ring, caller: None, action, group, aligned }
+        Self {
+            view,
+            message: None,
+            is_in_batch: false,
+            source: Source::Ring,
+            caller: None,
+            action,
+            group,
+            aligned,
+        }
     }
 
     /// Keeps a message, and has the view show it.
@@ -108,9 +119,10 @@ impl Holder {
         // SAFETY: the caller's promises.
         unsafe {
             // It is not dropped if the look at it panics, which spares the usual path a cleanup.
-            let message = ManuallyDrop::new(transmute::<Message<'_>, Message<'static>>(message));
+            let mut message =
+                ManuallyDrop::new(transmute::<Message<'_>, Message<'static>>(message));
             if message.is_simple() && is_aligned(message.payload()) {
-                (*holder).view = nw_message::simple(&message, holder);
+                (*holder).view = nw_message::simple(&mut message, holder);
                 (&raw mut (*holder).message).write(Some(ManuallyDrop::into_inner(message)));
             } else {
                 std::hint::cold_path();
@@ -124,10 +136,10 @@ impl Holder {
     ///
     /// As for [`lend`](Self::lend).
     #[inline(never)]
-    unsafe fn lend_any(holder: *mut Self, message: Message<'static>) {
+    unsafe fn lend_any(holder: *mut Self, mut message: Message<'static>) {
         // SAFETY: the caller's promise.
         let this = unsafe { &mut *holder };
-        let simple = nw_message::simple(&message, holder);
+        let simple = nw_message::simple(&mut message, holder);
         let (missed, blob_count, caller) =
             (message.missed(), message.blobs().len(), message.caller());
         this.view = nw_message {
@@ -276,12 +288,13 @@ fn released() -> Failure {
 impl nw_message {
     /// The view of a message, if that is [simple](Message::is_simple) and its payload aligned.
     #[inline(always)]
-    fn simple(message: &Message<'_>, holder: *mut Holder) -> Self {
-        let (payload, action) = (message.payload(), message.action_with_nul());
+    fn simple(message: &mut Message<'_>, holder: *mut Holder) -> Self {
+        let action: *const [u8] = message.action_with_nul();
+        let payload = message.payload();
         Self {
             payload: payload.as_ptr().cast(),
             payload_bytes: payload.len(),
-            action: action.as_ptr().cast(),
+            action: action.cast(),
             action_bytes: action.len() - 1,
             flag: message.flag(),
             sender: message.sender(),
@@ -321,13 +334,13 @@ impl nw_message {
 #[inline(never)]
 unsafe fn release_other(holder: *mut Holder) -> Outcome {
     // SAFETY: the caller's promise.
-    match unsafe { holder.as_ref() }.map(|holder| &holder.source) {
+    match unsafe { holder.as_ref() }.map(|holder| (&holder.source, holder.is_in_batch)) {
         // SAFETY: the holder of such a reply is a box that the caller owns.
-        Some(Source::Reply(_)) => unsafe { Box::from_raw(holder) }.recycle(),
-        Some(Source::Handled(_)) => {
+        Some((Source::Reply(_), _)) => unsafe { Box::from_raw(holder) }.recycle(),
+        Some((Source::Handled(_), _) | (_, true)) => {
             return Err(Failure::new(NW_MISUSE, "a callback's message is released for it"));
         }
-        Some(Source::Ring) => return Err(released()),
+        Some((Source::Ring, false)) => return Err(released()),
         None => return Err(invalid("message", "is not from the library")),
     }
     Ok(())
@@ -345,7 +358,8 @@ pub unsafe extern "C" fn nw_message_release(message: *const nw_message) -> nw_st
             return Ok(());
         };
         // SAFETY: so its holder is where it was, and no other call is using it.
-        match unsafe { holder.as_mut() }.and_then(|holder| holder.message.take()) {
+        let releasable = unsafe { holder.as_mut() }.filter(|holder| !holder.is_in_batch);
+        match releasable.and_then(|holder| holder.message.take()) {
             Some(message) => {
                 message.release();
                 Ok(())

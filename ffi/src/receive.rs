@@ -152,6 +152,8 @@ pub extern "C" fn nw_recv_batch(
             0 => look(receiving, &mut first),
             _ => wait(receiving, timeout(timeout_ns, "timeout_ns")?, &mut first),
         }?;
+        // SAFETY: by the contract no other call is using this half.
+        let _batch = unsafe { InBatch::begin(holder) };
         // SAFETY: the holder has the message for each call, and nothing else refers to it between them.
         unsafe {
             handle(data, first);
@@ -161,18 +163,37 @@ pub extern "C" fn nw_recv_batch(
             rest,
             #[inline(always)]
             |message| {
-                // SAFETY: likewise. The message borrows the inbox only until it is dropped here.
+                // SAFETY: likewise. The holder's message borrows the inbox only until it is forgotten here.
                 unsafe {
-                    handle(data, Holder::lend(holder, message));
-                    if let Some(message) = (*holder).message.take() {
-                        message.release();
-                    }
+                    handle(data, Holder::lend(holder, message.reborrow()));
+                    std::mem::forget((*holder).message.take());
                 }
             },
         );
         *count.unwrap_or(&mut 0) = 1 + handled;
         Ok(())
     })
+}
+
+/// While it lives, the holder's messages are released by their batch, and by no one else.
+struct InBatch(*mut Holder);
+
+impl InBatch {
+    /// # Safety
+    ///
+    /// The holder outlives it, and nothing else refers to the holder now or when it is dropped.
+    unsafe fn begin(holder: *mut Holder) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { (*holder).is_in_batch = true };
+        Self(holder)
+    }
+}
+
+impl Drop for InBatch {
+    fn drop(&mut self) {
+        // SAFETY: the promise of `begin`.
+        unsafe { (*self.0).is_in_batch = false };
+    }
 }
 
 /// Lends a descriptor that is readable whenever there may be something to receive. When it is, call

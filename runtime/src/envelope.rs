@@ -106,6 +106,11 @@ impl<'a> Envelope<'a> {
         Self { routing: Some(routing), ..self }
     }
 
+    #[inline(always)]
+    pub(crate) fn action_alone(&self) -> Self {
+        Self { handle: self.handle, ..Self::new(self.action) }
+    }
+
     /// Whether a payload of this size needs no more than a plain record.
     #[inline(always)]
     pub(crate) fn is_plain_with(&self, payload_bytes: usize) -> bool {

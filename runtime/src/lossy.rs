@@ -52,7 +52,10 @@ pub(crate) struct Taker {
     pub(crate) copy: Vec<Line>,
     /// How many were missed just before the message in `copy`.
     pub(crate) missed: u64,
-    /// The type of that message, which takes the place of its token's.
+    /// The flag, action and type of that message, which take the place of its token's. A NUL follows the action, for
+    /// C's sake.
+    pub(crate) flag: i64,
+    pub(crate) action_with_nul: String,
     pub(crate) payload_type: Option<PayloadType>,
 }
 
@@ -60,7 +63,12 @@ impl Taker {
     pub(crate) fn open(segment: Segment, layout: Layout) -> Result<Box<Self>, Corrupt> {
         let copy = bytemuck::zeroed_vec(layout.max_body_bytes().div_ceil(LINE_BYTES));
         let reader = Reader::open(segment, layout)?;
-        Ok(Box::new(Self { reader, copy, missed: 0, payload_type: None }))
+        let action_with_nul = "\0".into();
+        Ok(Box::new(Self { reader, copy, missed: 0, flag: 0, action_with_nul, payload_type: None }))
+    }
+
+    pub(crate) fn action(&self) -> &str {
+        self.action_with_nul.strip_suffix('\0').unwrap_or_default()
     }
 
     pub(crate) fn copy(&self) -> &[u8] {

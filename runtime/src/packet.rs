@@ -46,9 +46,13 @@ impl Packet {
     pub(crate) fn fill(&mut self, message: &Message<'_>) {
         self.action.push_str(message.action());
         self.flag = message.flag();
-        self.payload_type = message.payload_type().cloned();
+        if let Some(declared) = message.payload_type() {
+            self.payload_type = Some(declared.clone());
+        }
         self.payload.extend_from_slice(message.payload());
-        self.blobs.extend_from_slice(message.blobs());
+        if !message.blobs().is_empty() {
+            self.blobs.extend_from_slice(message.blobs());
+        }
     }
 }
 

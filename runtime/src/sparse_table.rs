@@ -42,18 +42,21 @@ impl<E: Entry> SparseTable<E> {
 
     #[inline(always)]
     pub(crate) fn find(&self, hash: u64, is_wanted: impl Fn(&E) -> bool) -> Option<&E> {
-        let mut place = hash as usize;
-        loop {
-            let entry = self.places.get(self.wrap(place))?;
+        let mut place = self.wrap(hash as usize);
+        let mut entry = self.places.get(place)?;
+        // The first place comes apart from the loop, which would cost it some instructions.
+        if is_wanted(entry) {
+            return Some(entry);
+        }
+        std::hint::cold_path();
+        while !entry.is_empty() {
+            place = self.wrap(place + 1);
+            entry = self.places.get(place)?;
             if is_wanted(entry) {
                 return Some(entry);
             }
-            std::hint::cold_path();
-            if entry.is_empty() {
-                return None;
-            }
-            place = place.wrapping_add(1);
         }
+        None
     }
 
     /// Adds an entry that it does not have.

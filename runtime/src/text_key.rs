@@ -11,8 +11,8 @@ const SHORT_BYTES: usize = 16;
 
 const LONG_OUTLINE: u32 = SHORT_BYTES as u32 + 1;
 
-/// A bit that no outline has, for a table to mark keys with.
-pub(crate) const SPARE_OUTLINE_BIT: u32 = 1 << 7;
+/// Bits that no outline has, for a table to mark keys with.
+pub(crate) const SPARE_OUTLINE_BITS: [u32; 3] = [1 << 5, 1 << 6, 1 << 7];
 
 /// No text has it.
 pub(crate) const NO_OUTLINE: u32 = LONG_OUTLINE + 1;

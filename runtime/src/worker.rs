@@ -118,7 +118,7 @@ impl Worker {
     }
 
     /// Short for [`Outbox::call_in_place`].
-    #[inline]
+    #[inline(always)]
     pub fn call_in_place<'t, 'e>(
         &mut self,
         target: impl Into<Target<'t>>,
@@ -130,7 +130,7 @@ impl Worker {
     }
 
     /// Short for [`Outbox::call`].
-    #[inline]
+    #[inline(always)]
     pub fn call<'t, 'e>(
         &mut self,
         target: impl Into<Target<'t>>,

@@ -5,12 +5,12 @@
 //!
 //! # Why it is sound
 //!
-//! The owner stores `is_busy` and then loads `is_visited`. A visitor stores `is_visited` and then loads `is_busy`.
+//! The owner stores `is_busy` and then loads `state`. A visitor marks `state` and then loads `is_busy`.
 //! With a full fence between the two steps on each side, one of them would see the other. Here the visitor pays for
 //! both: `membarrier` returns only once every running thread of the process has passed a full fence, so the owner
 //! need only keep the compiler from swapping its steps.
 //!
-//! Where `membarrier` is refused, `is_visited` stays set, and the owner passes through the visitors' mutex each time.
+//! Where `membarrier` is refused, `state` stays marked, and the owner passes through the visitors' mutex each time.
 
 use std::cell::UnsafeCell;
 use std::fmt;
@@ -23,16 +23,20 @@ use std::sync::{Mutex, MutexGuard};
 #[cfg(loom)]
 use loom::sync::{Mutex, MutexGuard};
 
-use crate::atomic::AtomicBool;
 use crate::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::atomic::{AtomicBool, AtomicU32};
 use crate::fork::Origin;
+
+/// Marks a lock's state. No process has been forked so often.
+const VISITED: u32 = 1 << 31;
 
 #[repr(C)]
 struct Lock<T> {
     /// Written by the owner. While it is set, no visit begins.
     is_busy: AtomicBool,
-    /// Written by a visitor that holds `visit`.
-    is_visited: AtomicBool,
+    /// The origin's number, perhaps with [`VISITED`]. So one comparison tells the owner that there has been no fork,
+    /// and that there is no visit. Written by a visitor that holds `visit`.
+    state: AtomicU32,
     has_barrier: bool,
     origin: Origin,
     /// Held for the length of a visit.
@@ -49,31 +53,57 @@ impl<T> Lock<T> {
         self.visit.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Keeps visitors out, and waits for one that is in. Returns false in a forked child.
+    #[inline(always)]
+    fn enter(&self) -> bool {
+        // Relaxed: the barrier orders it before the load.
+        self.is_busy.store(true, Relaxed);
+        barrier::light();
+        // Acquire: pairs with the end of the last visit.
+        self.state.load(Acquire) == Origin::number_here() || self.wait_for_visitor()
+    }
+
     #[cold]
     #[inline(never)]
-    fn wait_for_visitor(&self) {
+    fn wait_for_visitor(&self) -> bool {
         // A forked child has no visitor, and one in the parent may have held the mutex.
-        if !self.origin.is_inherited() {
-            drop(self.exclude_visitors());
+        if self.origin.is_inherited() {
+            return false;
         }
+        drop(self.exclude_visitors());
+        true
     }
+
+    /// # Safety
+    ///
+    /// The owner has [entered](Self::enter), and has no other borrow of the value.
+    #[inline(always)]
+    unsafe fn guard(&self) -> Entered<'_, T> {
+        // SAFETY: no visit is going on or can begin.
+        Entered { value: unsafe { &mut **self.value.get() }, is_busy: &self.is_busy }
+    }
+}
+
+/// A lock's state between visits.
+fn resting_state(origin: Origin, has_barrier: bool) -> u32 {
+    if has_barrier { origin.number() } else { origin.number() | VISITED }
 }
 
 /// The side that uses the value all the time.
 ///
 /// In a forked child the value may be half changed by a visit, so the caller must ask
-/// [`is_inherited`](Self::is_inherited) first.
+/// [`is_inherited`](Self::is_inherited) first, or use [`try_enter`](Self::try_enter).
 pub struct Owner<T>(Arc<Lock<T>>);
 
 impl<T> Owner<T> {
     /// Puts a value under a lock.
     pub fn new(value: T) -> Self {
-        let has_barrier = barrier::is_available();
+        let (origin, has_barrier) = (Origin::here(), barrier::is_available());
         Self(Arc::new(Lock {
             is_busy: AtomicBool::new(false),
-            is_visited: AtomicBool::new(!has_barrier),
+            state: AtomicU32::new(resting_state(origin, has_barrier)),
             has_barrier,
-            origin: Origin::here(),
+            origin,
             visit: Mutex::new(()),
             value: UnsafeCell::new(ManuallyDrop::new(value)),
         }))
@@ -93,16 +123,16 @@ impl<T> Owner<T> {
     /// Gives the value, and keeps visitors out until the guard is dropped.
     #[inline(always)]
     pub fn enter(&mut self) -> Entered<'_, T> {
-        let lock = &*self.0;
-        // Relaxed: the barrier orders it before the load.
-        lock.is_busy.store(true, Relaxed);
-        barrier::light();
-        // Acquire: pairs with the end of the last visit.
-        if lock.is_visited.load(Acquire) {
-            lock.wait_for_visitor();
-        }
-        // SAFETY: no visit is going on or can begin, and `&mut self` excludes the owner's other borrows.
-        Entered { value: unsafe { &mut **lock.value.get() }, is_busy: &lock.is_busy }
+        self.0.enter();
+        // SAFETY: `&mut self` excludes the owner's other borrows.
+        unsafe { self.0.guard() }
+    }
+
+    /// The same, but gives nothing in a forked child.
+    #[inline(always)]
+    pub fn try_enter(&mut self) -> Option<Entered<'_, T>> {
+        // SAFETY: `&mut self` excludes the owner's other borrows.
+        if self.0.enter() { Some(unsafe { self.0.guard() }) } else { None }
     }
 
     /// As [`enter`](Self::enter), but visitors stay out until [`leave`](Self::leave) or the end of a later guard.
@@ -135,7 +165,7 @@ impl<T> Owner<T> {
 impl<T> Drop for Owner<T> {
     fn drop(&mut self) {
         // Relaxed: a forked child has one thread, and no visit can begin in it.
-        if self.is_inherited() && self.0.is_visited.load(Relaxed) {
+        if self.is_inherited() && self.0.state.load(Relaxed) & VISITED != 0 {
             return;
         }
         self.hold();
@@ -278,7 +308,7 @@ impl<T> Visitor<T> {
         }
         let _visit = lock.exclude_visitors();
         // Relaxed: the barrier orders it before the load.
-        lock.is_visited.store(true, Relaxed);
+        lock.state.store(lock.origin.number() | VISITED, Relaxed);
         let is_ordered = !lock.has_barrier || barrier::heavy();
         // Acquire: pairs with the owner's leaving.
         let outcome = if is_ordered && !lock.is_busy.load(Acquire) {
@@ -288,7 +318,7 @@ impl<T> Visitor<T> {
             Visit::Busy
         };
         // Release: our use of the value comes before the owner's.
-        lock.is_visited.store(!lock.has_barrier, Release);
+        lock.state.store(resting_state(lock.origin, lock.has_barrier), Release);
         outcome
     }
 }

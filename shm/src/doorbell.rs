@@ -156,6 +156,13 @@ impl Button {
         sleep & HOW == ON_DESCRIPTOR
     }
 
+    /// Has the doorbell [seem rung](Doorbell::is_rung) until its bits are next taken, though no ring's is set. Safe in
+    /// a signal handler.
+    pub fn disturb(&self) {
+        // Release: pairs with the swap in `Doorbell::take`.
+        self.segment.word(SUMMARY).fetch_or(1, Release);
+    }
+
     /// Ends the receiver's current or next sleep on the futex. Safe in a signal handler.
     pub fn wake(&self) {
         self.segment.futex(FUTEX).wake();

@@ -72,6 +72,17 @@ impl Origin {
         Self(FORKS.load(Relaxed))
     }
 
+    /// What tells it from its forked descendants.
+    pub(crate) fn number(self) -> u32 {
+        self.0
+    }
+
+    /// That of this process, once [`here`](Self::here) has been called in it or in an ancestor.
+    #[inline(always)]
+    pub(crate) fn number_here() -> u32 {
+        FORKS.load(Relaxed)
+    }
+
     /// Whether the calling process is a forked descendant of the origin.
     #[inline]
     pub fn is_inherited(self) -> bool {

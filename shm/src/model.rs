@@ -79,6 +79,8 @@ impl Segment {
 
     pub(crate) fn prefetch_to_write(&self, _offset: usize) {}
 
+    pub(crate) fn prefetch_to_read(&self, _offset: usize) {}
+
     pub(crate) fn evict(&self, _offset: usize, _len: usize) {}
 
     pub(crate) fn futex(&self, _offset: usize) -> &Futex {

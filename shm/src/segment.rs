@@ -233,6 +233,12 @@ impl Segment {
         crate::cpu::prefetch_to_write(self.base.as_ptr().addr().wrapping_add(offset));
     }
 
+    /// The same, to read the line.
+    #[inline(always)]
+    pub(crate) fn prefetch_to_read(&self, offset: usize) {
+        crate::cpu::prefetch_to_read(self.base.as_ptr().addr().wrapping_add(offset));
+    }
+
     /// Has the caches let go of the whole lines in a range, where that pays.
     ///
     /// # Panics

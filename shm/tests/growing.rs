@@ -25,9 +25,13 @@ struct Queue {
     written: i64,
 }
 
+fn header(flag: i64) -> Header {
+    Header { flag, ..Header::default() }
+}
+
 fn commit(mut reservation: Reservation<'_>, flag: i64) {
     reservation.payload_mut().fill(flag as u8);
-    reservation.commit(Header { flag, ..Header::default() });
+    reservation.commit();
 }
 
 impl Queue {
@@ -47,7 +51,7 @@ impl Queue {
         let has_room = self.writer.make_room(bytes).unwrap();
         if has_room {
             self.written += 1;
-            commit(self.writer.reserve(bytes), self.written);
+            commit(self.writer.reserve(header(self.written), "", bytes), self.written);
             self.model.push_back((self.written, bytes));
         }
         has_room
@@ -222,7 +226,7 @@ impl Group {
             return false;
         }
         self.written -= 1;
-        commit(self.writer.reserve(bytes), self.written);
+        commit(self.writer.reserve(header(self.written), "", bytes), self.written);
         for member in self.members.iter_mut().filter(|member| member.end.is_none()) {
             member.own.model.push_back((self.written, bytes));
         }

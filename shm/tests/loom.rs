@@ -38,12 +38,16 @@ fn write(writer: &mut Writer, flag: u8, bytes: usize) {
     while !writer.make_room(bytes).unwrap() {
         thread::yield_now();
     }
-    commit(writer.reserve(bytes), flag);
+    commit(writer.reserve(header(flag), "", bytes), flag);
 }
 
 fn commit(mut reservation: Reservation<'_>, flag: u8) {
     reservation.payload_mut().fill(flag);
-    reservation.commit(Header { flag: flag.into(), label: flag.into(), ..Header::default() });
+    reservation.commit();
+}
+
+fn header(flag: u8) -> Header {
+    Header { flag: flag.into(), label: flag.into(), ..Header::default() }
 }
 
 /// Takes the next record, if there is one, and gives its flag and length.
@@ -107,7 +111,7 @@ fn a_ring_grows_by_a_jump_past_a_reader_that_is_in_its_way() {
         thread::spawn(move || {
             for flag in 7..=8 {
                 assert!(writer.make_room(8).unwrap());
-                commit(writer.reserve(8), flag);
+                commit(writer.reserve(header(flag), "", 8), flag);
             }
         });
         (4..=8).for_each(|flag| expect(&mut reader, flag, 8));
@@ -353,7 +357,7 @@ impl Group {
                 return false;
             }
         }
-        commit(self.writer.reserve(8), flag);
+        commit(self.writer.reserve(header(flag), "", 8), flag);
         true
     }
 

@@ -8,7 +8,10 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
 use nearwire_numa::Placement;
-use nearwire_shm::ring::{CONTROL_BYTES, Header, Kind, Reader, Writer, max_payload_bytes};
+use nearwire_shm::ring::{
+    CONTROL_BYTES, Header, Kind, LABELS, MAX_ACTION_BYTES, Reader, Writer, max_payload_bytes,
+    room_bytes,
+};
 use nearwire_shm::{LINE_BYTES, Segment};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -34,7 +37,7 @@ enum Step {
         reserve: f64,
         commit: Option<f64>,
         flag: i64,
-        label: u32,
+        label: u16,
     },
     Read,
 }
@@ -44,7 +47,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let write = (
         share(),
         prop::option::weighted(0.9, prop_oneof![share(), Just(1.0)]),
-        any::<(i64, u32)>(),
+        (any::<i64>(), 0..LABELS as u16),
     )
         .prop_map(|(reserve, commit, (flag, label))| Step::Write {
             reserve,
@@ -92,7 +95,9 @@ proptest! {
                         prop_assert!(!model.is_empty() || reader.peek() == Ok(None) && writer.make_room(bytes).unwrap());
                         continue;
                     }
-                    let mut reservation = writer.reserve(bytes);
+                    let kind = if flag % 2 == 0 { Kind::Message } else { Kind::Definition };
+                    let header = Header { kind, label, flag };
+                    let mut reservation = writer.reserve(header, "", bytes);
                     let alignment = if bytes > 0 && bytes.is_multiple_of(64) { 64 } else { 32 };
                     prop_assert!(reservation.payload_mut().as_ptr().addr().is_multiple_of(alignment));
                     // A lap ends at a jump, so it may be short of the whole ring.
@@ -100,10 +105,8 @@ proptest! {
                     forge(reservation.payload_mut(), written_lines(&file), later_lines as u64);
                     if let Some(share) = commit {
                         reservation.truncate(share_of(share, bytes));
-                        let kind = if flag % 2 == 0 { Kind::Message } else { Kind::Definition };
-                        let header = Header { kind, label, flag };
                         model.push_back((header, reservation.payload_mut().to_vec()));
-                        reservation.commit(header);
+                        reservation.commit();
                     }
                 }
                 Step::Read => {
@@ -117,33 +120,31 @@ proptest! {
     }
 
     #[test]
-    fn a_copied_payload_arrives_whole(payload in vec(any::<u8>(), 0..100)) {
+    fn a_copied_payload_arrives_whole(payload in vec(any::<u8>(), 0..100), action in "[a-z]{0,2}") {
         let (mut writer, mut reader, _) = ring(9);
         prop_assert!(writer.make_room(payload.len()).unwrap());
-        let mut reservation = writer.reserve(payload.len());
-        reservation.fill(&payload);
-        reservation.commit(Header::default());
-        prop_assert_eq!(reader.peek_message(), Some(Some(Header::default())));
-        prop_assert_eq!(reader.payload(), payload);
+        writer.reserve(Header::default(), &action, payload.len()).send(&payload);
+        prop_assert_eq!(reader.peek_message(), Some(true));
+        prop_assert_eq!((reader.action(), reader.payload()), (&*action, &*payload));
     }
 
     #[test]
     fn the_reader_stays_inside_the_ring_whatever_it_holds(
         lines in 5..20_usize,
         // Random words would never bear the stamp, so they get it, and some are nearly sound.
-        heads in vec((prop_oneof![any::<u32>(), 0..1500_u32], prop_oneof![any::<u64>(), (0..9_u64, 0..3_u64, 0..80_u64).prop_map(|(kind, gap, target)| target << 37 | kind << 16 | gap << 5)]), 1..60),
+        heads in vec((prop_oneof![any::<u32>(), 0..1500_u32], prop_oneof![any::<u64>(), (0..9_u64, 0..2_u64, prop_oneof![0..14_u64, 0..256_u64]).prop_map(|(kind, gap, action_bytes)| gap << 31 | kind << 8 | action_bytes)], prop_oneof![any::<u64>(), (0..80_u64).prop_map(|target| target << 5)]), 1..60),
         noise in vec(any::<u8>(), 20 * LINE_BYTES),
     ) {
         let (_, mut reader, file) = ring(lines);
         file.write_all_at(&noise[..lines * LINE_BYTES], CONTROL_BYTES as u64).unwrap();
         let base = reader.payload().as_ptr().addr() - CONTROL_BYTES;
-        for (length, shape) in heads {
+        for (length, shape, tag) in heads {
             let mut read = [0; 8];
             file.read_exact_at(&mut read, 256).unwrap();
             let line = u64::from_ne_bytes(read) / LINE_BYTES as u64;
             let offset = reader.payload().as_ptr().addr() - base;
             prop_assert!(offset + LINE_BYTES <= reader.segment().size_bytes());
-            let head = [commit_word(line) | u64::from(length) << 32, shape].map(u64::to_ne_bytes).concat();
+            let head = [commit_word(line) | u64::from(length) << 32, 0, shape, tag].map(u64::to_ne_bytes).concat();
             file.write_all_at(&head, offset as u64).unwrap();
 
             if let Ok(Some(_)) = reader.peek() {
@@ -153,6 +154,7 @@ proptest! {
                 reader.release();
             }
             prop_assert!(reader.payload().is_empty());
+            prop_assert!(str::from_utf8(reader.action().as_bytes()).is_ok());
         }
     }
 
@@ -163,17 +165,91 @@ proptest! {
     ) {
         let (mut writer, _, file) = ring(lines);
         let size_bytes = writer.segment().size_bytes();
-        let base = writer.reserve(0).payload_mut().as_ptr().addr() - CONTROL_BYTES - 32;
+        let base = writer.reserve(Header::default(), "", 1).payload_mut().as_ptr().addr() - CONTROL_BYTES - 32;
         for (read, share) in claims {
             file.write_all_at(&read.to_ne_bytes().repeat(2), 256).unwrap();
             let bytes = share_of(share, max_payload_bytes(size_bytes));
             if matches!(writer.ask_for_room(bytes), Ok(true)) {
-                let mut reservation = writer.reserve(bytes);
+                let mut reservation = writer.reserve(Header::default(), "", bytes);
                 prop_assert!(reservation.payload_mut().as_ptr_range().end.addr() <= base + size_bytes);
-                reservation.commit(Header::default());
+                reservation.commit();
             }
         }
     }
+}
+
+/// Each byte differs from its neighbours, and one character of it is `odd`.
+fn action_with(bytes: usize, odd: char, odd_at: usize) -> String {
+    let mut action: String = ('!'..='~').cycle().skip(bytes).take(bytes - odd.len_utf8()).collect();
+    action.insert(odd_at, odd);
+    action
+}
+
+#[test]
+fn an_action_of_any_length_arrives_beside_its_payload_whatever_the_ring_held_before() {
+    let (mut writer, mut reader, _) = ring(40);
+    for bytes in 2..=MAX_ACTION_BYTES {
+        for (odd_at, odd) in (0..bytes - 1).flat_map(|at| [(at, '\0'), (at, 'é')]) {
+            let (action, payload) = (action_with(bytes, odd, odd_at), vec![0xff; odd_at]);
+            while !writer.make_room(room_bytes(&action, payload.len())).unwrap() {
+                assert_eq!(reader.peek(), Ok(None));
+            }
+            writer.reserve(Header::default(), &action, payload.len()).send(&payload);
+            // Only a jump needs the slow way.
+            assert!(
+                reader.peek_message() == Some(true) || reader.peek() == Ok(Some(Header::default()))
+            );
+            assert_eq!((reader.action(), reader.payload()), (&*action, &*payload));
+            assert!(
+                reader
+                    .payload()
+                    .as_ptr()
+                    .addr()
+                    .is_multiple_of(if odd_at % 64 == 0 && odd_at > 0 { 64 } else { 32 })
+            );
+            assert_eq!(reader.action_with_nul(), [action.as_bytes(), b"\0"].concat());
+            reader.release();
+        }
+    }
+}
+
+#[test]
+fn an_action_with_a_wrong_byte_anywhere_is_refused() {
+    const TEXT_OFFSET: usize = CONTROL_BYTES + 20;
+    for bytes in 1..=MAX_ACTION_BYTES {
+        let (mut writer, mut reader, file) = ring(16);
+        writer.reserve(Header::default(), &"a".repeat(bytes), 0).commit();
+        for at in 0..bytes {
+            file.write_all_at(&[0xc3], (TEXT_OFFSET + at) as u64).unwrap();
+            assert_eq!(
+                (reader.peek_message(), reader.action()),
+                (Some(false), ""),
+                "byte {at} of {bytes}"
+            );
+            assert!(reader.peek().is_err());
+            file.write_all_at(b"a", (TEXT_OFFSET + at) as u64).unwrap();
+        }
+        assert_eq!(reader.peek_message(), Some(true));
+        // The reader has a copy, which the writer cannot spoil.
+        file.write_all_at(&[0xff], TEXT_OFFSET as u64).unwrap();
+        assert_eq!(reader.action(), "a".repeat(bytes));
+    }
+}
+
+#[test]
+fn going_on_to_a_message_finishes_and_frees_the_one_before() {
+    let (mut writer, mut reader, _) = ring(16);
+    for action in ["first", "the second, which is long"] {
+        writer.reserve(Header::default(), action, 3).send(b"abc");
+    }
+    assert_eq!(reader.peek_message(), Some(true));
+    assert!(reader.go_on_to_message(1));
+    assert_eq!(
+        (reader.action(), writer.finished(), reader.position()),
+        ("the second, which is long", 1, 64)
+    );
+    assert!(!reader.go_on_to_message(2));
+    assert_eq!((reader.payload(), writer.finished(), reader.position()), (&[][..], 2, 192));
 }
 
 #[test]
@@ -181,7 +257,7 @@ fn a_writer_is_asked_to_ring_only_after_a_promise_to_poll_is_taken_back() {
     let (mut writer, mut reader, _) = ring(8);
     let mut send = || {
         assert!(writer.make_room(0).unwrap());
-        writer.reserve(0).commit(Header::default());
+        writer.reserve(Header::default(), "", 0).commit();
         writer.announce()
     };
     reader.promise_to_poll();

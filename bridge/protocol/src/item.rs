@@ -19,8 +19,9 @@ pub type ProcessId = [u8; 16];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant's text says what its fields are")]
 pub enum Item<'a> {
-    /// The next message of a flow. `tag` is the record's, or on a lossy flow how many were missed.
-    Message { flow: u64, label: u16, flag: i64, tag: u64, payload: Payload<'a> },
+    /// The next message of a flow. `action` is empty if the label stands for it. `tag` is the record's, or on a lossy
+    /// flow how many were missed.
+    Message { flow: u64, label: u16, action: &'a str, flag: i64, tag: u64, payload: Payload<'a> },
     /// The flow's next message has this body as a further blob.
     Attach { flow: u64, body: u64 },
     /// What a number stands for on a flow, from now on.

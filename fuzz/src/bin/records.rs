@@ -7,7 +7,7 @@ use std::hint::black_box;
 use nearwire::Envelope;
 use nearwire_fuzz::{DOMAIN, expand};
 
-libfuzzer_sys::fuzz_target!(|records: Vec<(u8, u8, i64, u64, &[u8])>| {
+libfuzzer_sys::fuzz_target!(|records: Vec<(u8, u8, &str, i64, u64, &[u8])>| {
     let open = || DOMAIN.unnamed().ring_bytes(8 << 10).open().unwrap();
     let (mut receiver, mut broken, mut sound) = (open(), open(), open());
     let to = receiver.reference().clone();
@@ -15,8 +15,8 @@ libfuzzer_sys::fuzz_target!(|records: Vec<(u8, u8, i64, u64, &[u8])>| {
     let blobs = [broken.pool().copy(&[7; 100]).unwrap()];
     let mut sender = broken.to(&to).unwrap();
     sender.send(Envelope::new("first").blobs(&blobs), b"").unwrap();
-    for (kind, action, flag, tag, payload) in records {
-        sender.forge(kind, action.into(), (flag, tag), &expand(payload));
+    for (kind, label, action, flag, tag, payload) in records {
+        sender.forge(kind, label.into(), action, (flag, tag), &expand(payload));
         nearwire::fuzzing::state(flag, payload, &blobs);
     }
     sound.send(&to, "sound", b"").unwrap();

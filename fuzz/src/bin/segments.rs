@@ -32,22 +32,27 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u64)>| {
     let mut copy = vec![0; layout.max_body_bytes()];
     for (step, small, word) in steps {
         let body = &[1; 255][..small.into()];
+        let action = "a".repeat(word as usize % 100);
         match step % 9 {
             file @ 0..3 => {
                 let file = [&ring_file, &lossy_file, &ledger_file][usize::from(file)];
                 let at = 8 * u64::from(small) % file.metadata().unwrap().len();
                 file.write_all_at(&word.to_ne_bytes(), at).unwrap();
             }
-            3 if matches!(writer.make_room(body.len()), Ok(true)) => {
-                let mut reservation = writer.reserve(body.len());
-                reservation.fill(body);
-                reservation.commit(ring::Header::default());
+            3 if matches!(writer.make_room(ring::room_bytes(&action, body.len())), Ok(true)) => {
+                writer.reserve(ring::Header::default(), &action, body.len()).send(body);
                 black_box(writer.announce());
             }
             3 => _ = black_box(writer.ask_for_room(body.len())),
             4 if matches!(reader.peek(), Ok(Some(_))) => {
                 assert!(black_box(reader.payload().to_vec()).len() < RING_BYTES);
-                reader.release();
+                assert!(str::from_utf8(reader.action().as_bytes()).is_ok());
+                if word % 2 == 0 {
+                    reader.release();
+                } else if reader.go_on_to_message(word) {
+                    assert!(str::from_utf8(reader.action().as_bytes()).is_ok());
+                    black_box(reader.payload().to_vec());
+                }
             }
             4 => {
                 _ = black_box((

@@ -97,9 +97,7 @@ impl Group {
     fn publish(&mut self, payload: &[u8]) -> bool {
         let has_room = (self.is_running || self.start_run()) && self.make_room(payload.len());
         if has_room {
-            let mut reservation = self.writer.reserve(payload.len());
-            reservation.fill(payload);
-            reservation.commit(Header::default());
+            self.writer.reserve(Header::default(), "", payload.len()).send(payload);
         }
         black_box(self.writer.announce());
         for seat in self.members.iter_mut().filter_map(|member| member.seat.as_mut()) {
@@ -117,9 +115,7 @@ impl Group {
         let own = &mut self.members[member].own;
         let has_room = matches!(own.make_room(payload.len()), Ok(true));
         if has_room {
-            let mut reservation = own.reserve(payload.len());
-            reservation.fill(payload);
-            reservation.commit(Header::default());
+            own.reserve(Header::default(), "", payload.len()).send(payload);
         }
         has_room
     }

@@ -1,12 +1,12 @@
 //! Taking one message to each of a plain publisher's subscribers.
 //!
 //! The general way has two halves: first every ring is made ready, and then each is written. It notes a [`Plan`] for
-//! the message's label if one ring at most was involved, and later messages with that label go straight there.
+//! the message if one ring at most was involved, and later messages for the same subscribers go straight there.
 
 use super::roster::{Member, Roster};
 use super::sharing::Sharing;
 use crate::envelope::PRIORITIES;
-use crate::label::Label;
+use crate::label::{Caption, Label, Way};
 use crate::limits::MIN_RING_BYTES;
 use crate::lossy::Line;
 use crate::send::{LinkId, Readiness, SharedRing};
@@ -38,14 +38,41 @@ pub(super) struct Draft {
 /// What a publisher has for one priority.
 #[derive(Debug, Default)]
 pub(super) struct Level {
-    /// The epoch of the labels in `plans`.
-    epoch: u64,
-    /// By the label's number.
-    plans: Vec<Plan>,
+    plans: Plans,
     pub(super) sharing: Sharing,
 }
 
-/// Where plain messages with one label go.
+/// The plans of one priority.
+#[derive(Debug, Default)]
+struct Plans {
+    /// That of every message, if no member has a filter.
+    common: Plan,
+    /// The same, unless there is a history to keep.
+    quick: Plan,
+    /// Otherwise: by the number of the action's label in the roster's verdicts, and the epoch of those labels.
+    by_action: Vec<Plan>,
+    epoch: u64,
+}
+
+impl Plans {
+    fn clear(&mut self) {
+        (self.common, self.quick) = (Plan::General, Plan::General);
+        self.by_action.clear();
+    }
+
+    fn set(&mut self, label: Label, plan: Plan) {
+        if std::mem::replace(&mut self.epoch, label.epoch) != label.epoch {
+            self.by_action.clear();
+        }
+        let number = usize::from(label.number);
+        if self.by_action.len() <= number {
+            self.by_action.resize(number + 1, Plan::General);
+        }
+        self.by_action[number] = plan;
+    }
+}
+
+/// Where plain messages go.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Plan {
     /// To several rings, or it is not known yet.
@@ -122,24 +149,19 @@ impl Fanout {
         }
     }
 
-    /// The label of a plain message and the plan for that, unless the roster may have changed.
+    /// The plan for a message, if that is plain.
     #[inline(always)]
-    pub(super) fn plan(
-        &mut self,
-        envelope: &Envelope<'_>,
-        payload_bytes: usize,
-    ) -> Option<(Label, Plan)> {
-        if !envelope.is_plain_with(payload_bytes)
-            || self.roster.listener.has_news()
-            || self.roster.has_gone_members
-        {
-            return None;
+    pub(super) fn plan(&mut self, envelope: &Envelope<'_>) -> Plan {
+        let plans = &self.levels[envelope.priority as usize].plans;
+        if self.roster.listener.has_news() {
+            return Plan::General;
         }
-        let label = self.roster.outbox.labels.find(envelope)?;
-        let level = &self.levels[envelope.priority as usize];
-        let plan =
-            level.plans.get(usize::from(label.number)).filter(|_| level.epoch == label.epoch)?;
-        Some((label, *plan))
+        let Some(verdicts) = &mut self.roster.verdicts else {
+            return plans.common;
+        };
+        let label = verdicts.label_of(envelope).filter(|label| label.epoch == plans.epoch);
+        let plan = label.and_then(|label| plans.by_action.get(usize::from(label.number)));
+        plan.copied().unwrap_or_default()
     }
 
     /// The ring that [`Plan::Shared`] stands for.
@@ -148,41 +170,98 @@ impl Fanout {
         self.levels[priority as usize].sharing.rings.first_mut()
     }
 
-    /// Publishes by a plan, if that takes no further ado, and gives to how many.
+    /// The plan for a message that has a quick [`Way`], unless something else needs seeing to.
+    #[inline(always)]
+    pub(super) fn quick_plan(&self, priority: Priority) -> Plan {
+        if self.roster.listener.has_news() {
+            Plan::General
+        } else {
+            self.levels[priority as usize].plans.quick
+        }
+    }
+
+    /// Publishes a message that has a quick [`Way`], if that takes no further ado, and gives to how many.
+    #[inline(always)]
+    pub(super) fn publish_quickly(
+        &mut self,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<usize> {
+        let Envelope { action, flag, priority, .. } = *envelope;
+        match envelope.way(payload.len()) {
+            Way::Short => {
+                self.follow(self.quick_plan(priority), Caption::plain(action), envelope, payload)
+            }
+            Way::Long => self.publish_long(action, payload, flag, priority),
+            Way::Other => None,
+        }
+    }
+
+    /// Its parts come one by one, and so in registers.
+    #[inline(never)]
+    fn publish_long(
+        &mut self,
+        action: &str,
+        payload: &[u8],
+        flag: i64,
+        priority: Priority,
+    ) -> Option<usize> {
+        let envelope = Envelope::new(action).flag(flag).priority(priority);
+        // The caller knows this, but the compiler does not.
+        if envelope.way(payload.len()) != Way::Long {
+            return None;
+        }
+        self.follow(self.quick_plan(priority), Caption::plain(action), &envelope, payload)
+    }
+
+    /// Publishes any plain record by a plan, if that takes no further ado, and gives to how many.
     #[inline(always)]
     pub(super) fn publish_at_once(
         &mut self,
         envelope: &Envelope<'_>,
         payload: &[u8],
     ) -> Option<usize> {
-        let (is_batch, (label, plan)) = (self.is_batch, self.plan(envelope, payload.len())?);
-        let count = match plan {
+        let count = match self.plan(envelope) {
             Plan::General => return None,
-            Plan::Nowhere => 0,
-            Plan::Shared => {
-                let ring = self
-                    .shared_ring(envelope.priority)
-                    .filter(|ring| ring.is_ready(label, payload.len()))?;
-                ring.write(label, envelope.flag, payload);
-                if !is_batch {
-                    ring.announce();
-                }
-                ring.seat_count()
-            }
-            Plan::Own(link) => {
-                self.roster
-                    .outbox
-                    .sender_of(link)
-                    .batched_if(is_batch)
-                    .send_labelled(label, envelope, payload)?;
-                1
+            Plan::Nowhere => envelope.check(payload.len()).ok().map(|()| 0)?,
+            plan => {
+                let caption =
+                    self.roster.outbox.labels.caption_if_plain(envelope, payload.len())?;
+                self.follow(plan, caption, envelope, payload)?
             }
         };
         if self.roster.history_length() > 0 {
-            // A copy, or the original would be put on the stack before each message.
-            self.roster.remember(&Envelope { ..*envelope }, payload);
+            self.roster.remember(envelope, payload);
         }
         Some(count)
+    }
+
+    /// Writes a message into the one ring that a plan has, if that is ready, and gives for how many subscribers.
+    #[inline(always)]
+    fn follow(
+        &mut self,
+        plan: Plan,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<usize> {
+        let is_batch = self.is_batch;
+        if let Plan::Own(link) = plan {
+            return self
+                .roster
+                .outbox
+                .send_on(link, caption, envelope, payload, is_batch)
+                .map(|_| 1);
+        }
+        let ring = self.shared_ring(envelope.priority)?;
+        if plan != Plan::Shared || !ring.is_ready(caption, payload.len()) {
+            return None;
+        }
+        ring.write(caption, envelope.flag, payload);
+        if !is_batch {
+            ring.announce();
+        }
+        Some(ring.seat_count())
     }
 
     /// For the service thread: frees what ended subscribers have left, and gives late ones the history. It never
@@ -211,9 +290,22 @@ impl Fanout {
         Ok(())
     }
 
-    /// Publishes in the general way.
+    /// Publishes any message.
     #[inline(never)]
     pub(super) fn publish(
+        &mut self,
+        when_full: WhenFull,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Result<usize> {
+        match self.publish_at_once(envelope, payload) {
+            Some(count) => Ok(count),
+            None => self.publish_generally(when_full, envelope, payload),
+        }
+    }
+
+    #[inline(never)]
+    fn publish_generally(
         &mut self,
         when_full: WhenFull,
         envelope: &Envelope<'_>,
@@ -248,7 +340,7 @@ impl Fanout {
             self.note_change();
         }
         let sharing = &self.levels[envelope.priority as usize].sharing;
-        let label = self.roster.choose(envelope, self.uses_shared.then_some(&sharing.unseated));
+        self.roster.choose(envelope, self.uses_shared.then_some(&sharing.unseated));
         for turn in 0..self.roster.chosen.len() {
             let at = self.roster.chosen[turn];
             let (member, outbox) = (&self.roster.members[at], &mut self.roster.outbox);
@@ -263,7 +355,7 @@ impl Fanout {
                 member.sender(outbox).when_full(when_full).reserve(*envelope, bytes).map(drop)
             })?;
         }
-        self.note_plan(label, envelope.priority);
+        self.note_plan(envelope);
         Ok(())
     }
 
@@ -283,12 +375,12 @@ impl Fanout {
         }
         let fits = |ring: &SharedRing| bytes <= ring.max_inline_bytes();
         self.uses_shared = envelope.blobs.is_empty() && level.sharing.rings.iter().all(fits);
-        let label = self.roster.outbox.labels.find_or_add(envelope);
+        let caption = self.roster.outbox.labels.caption_or_add(envelope, bytes);
         for at in 0..level.sharing.rings.len() {
             let ring = &mut self.levels[priority].sharing.rings[at];
             if !self.uses_shared {
                 ring.end_run(&mut self.roster.outbox);
-            } else if !ring.is_ready(label, bytes) {
+            } else if !ring.is_ready(caption, bytes) {
                 self.announce_batch();
                 let ring = &mut self.levels[priority].sharing.rings[at];
                 if ring.make_ready(&mut self.roster.outbox, when_full, envelope, bytes)?
@@ -302,8 +394,8 @@ impl Fanout {
     }
 
     #[inline]
-    fn note_plan(&mut self, label: Label, priority: Priority) {
-        let level = &mut self.levels[priority as usize];
+    fn note_plan(&mut self, envelope: &Envelope<'_>) {
+        let level = &mut self.levels[envelope.priority as usize];
         if !self.uses_shared || level.sharing.will_retry() {
             return;
         }
@@ -316,14 +408,16 @@ impl Fanout {
             },
             _ => return,
         };
-        if std::mem::replace(&mut level.epoch, label.epoch) != label.epoch {
-            level.plans.clear();
+        let has_history = self.roster.history_length() > 0;
+        match &mut self.roster.verdicts {
+            None if has_history => level.plans.common = plan,
+            None => (level.plans.common, level.plans.quick) = (plan, plan),
+            Some(verdicts) => {
+                if let Some(label) = verdicts.label_of(envelope) {
+                    level.plans.set(label, plan);
+                }
+            }
         }
-        let number = usize::from(label.number);
-        if level.plans.len() <= number {
-            level.plans.resize(number + 1, Plan::General);
-        }
-        level.plans[number] = plan;
     }
 
     /// The second half of a publication. Gives how many subscribers it reached.
@@ -340,9 +434,10 @@ impl Fanout {
         } else {
             &mut []
         };
-        let (label, mut count) = (roster.outbox.labels.find_or_add(envelope), 0);
+        let mut count = 0;
         for ring in &mut *shared_rings {
-            ring.write(label, envelope.flag, payload);
+            let caption = roster.outbox.labels.caption_or_add(envelope, payload.len());
+            ring.write(caption, envelope.flag, payload);
             count += ring.seat_count();
         }
         let mut failure = None;

@@ -1,6 +1,7 @@
 //! Sets of a roster's members, and which of them want each action.
 
-use crate::label::{Label, LabelSet};
+use crate::Envelope;
+use crate::label::{Label, LabelSet, Labels};
 
 /// Members, by their place in the roster.
 #[derive(Debug, Default)]
@@ -25,24 +26,37 @@ impl MemberSet {
     }
 }
 
-/// For each label that has been asked about, the members whose filters let its action through. So a member that does
-/// not want a message costs it a bit.
-#[derive(Debug, Default)]
+/// For each action that has been asked about, the members whose filters let it through. So a member that does not want
+/// a message costs it a bit.
+#[derive(Debug)]
 pub(super) struct Verdicts {
+    /// They only number the actions, and no ring has them.
+    labels: Labels,
     known: LabelSet,
     /// The words of a [`MemberSet`] for each label, by its number.
     words: Vec<u64>,
 }
 
 impl Verdicts {
-    /// The words of the set for a label, of `count` members. `wants` is asked the first time.
+    pub(super) fn new() -> Self {
+        Self { labels: Labels::new(None), known: LabelSet::default(), words: Vec::new() }
+    }
+
+    /// The label of a message's action, if that has been asked about.
+    #[inline(always)]
+    pub(super) fn label_of(&mut self, envelope: &Envelope<'_>) -> Option<Label> {
+        self.labels.find(&envelope.action_alone())
+    }
+
+    /// The words of the set for a message, of `count` members. `wants` is asked the first time.
     #[inline]
     pub(super) fn of(
         &mut self,
-        label: Label,
+        envelope: &Envelope<'_>,
         count: usize,
         wants: impl Fn(usize) -> bool,
     ) -> &[u64] {
+        let label = self.labels.find_or_add(&envelope.action_alone());
         let length = count.div_ceil(64);
         let range = usize::from(label.number) * length..(usize::from(label.number) + 1) * length;
         if !self.known.contains(label) {

@@ -8,12 +8,13 @@ use bytemuck::{Pod, Zeroable};
 use nearwire_shm::LINE_BYTES;
 use nearwire_shm::biased::{Entered, Nested};
 use nearwire_shm::fork::Origin;
+use nearwire_shm::ring::Place;
 
 use super::fanout::{Fanout, Plan};
-use crate::label::Label;
+use crate::label::{Caption, Way};
 use crate::limits::DEFAULT_RING_BYTES;
 use crate::lossy::Line;
-use crate::send::{Ring, SharedRing};
+use crate::send::{LinkId, Ring, SharedRing};
 use crate::{Envelope, Error, Result, WhenFull};
 
 /// The place of a publication's payload, as bytes. Dropping it publishes nothing.
@@ -22,55 +23,73 @@ use crate::{Envelope, Error, Result, WhenFull};
 /// is a buffer that is copied, as it also is with blobs, a history, a lossy ring or half a ring's size. Until written, it holds leftovers of earlier messages.
 #[must_use = "nothing is published until `commit`"]
 pub struct Publication<'a> {
-    place: Place<'a>,
-    label: Label,
-    flag: i64,
-    reserved_bytes: usize,
+    home: Home<'a>,
     payload_bytes: usize,
     is_batch: bool,
     origin: Origin,
 }
 
-enum Place<'a> {
-    Shared(Entered<'a, SharedRing>),
-    Own(Nested<'a, Fanout, Ring>),
+/// Where a publication's payload is written.
+enum Home<'a> {
+    Shared(Entered<'a, SharedRing>, Place),
+    Own(Nested<'a, Fanout, Ring>, Place),
     Draft(Entered<'a, Fanout>, &'a WhenFull),
 }
 
+/// A record that has been begun.
+#[derive(Clone, Copy)]
+enum Begun {
+    Shared(Place),
+    /// The link's rings are left held.
+    Own(LinkId, Place),
+}
+
 impl Fanout {
-    /// The plan by which a message can be written in place with no further ado, if there is one. It leaves the ring
-    /// of [`Plan::Own`] held.
+    /// Begins a record in the one ring that a plan has, if that is ready.
     #[inline(always)]
-    fn plan_in_place(
+    fn begin(
         &mut self,
+        plan: Plan,
+        caption: Caption<'_>,
         envelope: &Envelope<'_>,
-        payload_bytes: usize,
-    ) -> Option<(Label, Plan)> {
-        let (label, plan) = self.plan(envelope, payload_bytes)?;
-        let is_ready = match plan {
-            _ if self.roster.history_length() > 0 => false,
-            Plan::Shared => self.shared_ring(envelope.priority)?.is_ready(label, payload_bytes),
-            Plan::Own(link) => self.roster.outbox.sender_of(link).hold_ready_ring(
-                label,
-                envelope.priority,
-                payload_bytes,
-            ),
-            Plan::General | Plan::Nowhere => false,
-        };
-        is_ready.then_some((label, plan))
+        bytes: usize,
+    ) -> Option<Begun> {
+        if let Plan::Own(link) = plan {
+            return Some(Begun::Own(
+                link,
+                self.roster.outbox.begin_on(link, caption, envelope, bytes)?,
+            ));
+        }
+        let ring = self.shared_ring(envelope.priority)?;
+        let is_ready = plan == Plan::Shared && ring.is_ready(caption, bytes);
+        is_ready.then(|| Begun::Shared(ring.reserve(caption, envelope.flag, bytes).place()))
     }
 
-    /// Waits for room. If the message cannot be written in place then, it starts a draft.
+    /// Begins any plain record, if the message has just one and that takes no further ado.
+    #[inline]
+    fn begin_at_once(&mut self, envelope: &Envelope<'_>, bytes: usize) -> Option<Begun> {
+        if self.roster.history_length() > 0 {
+            return None;
+        }
+        let caption = self.roster.outbox.labels.caption_if_plain(envelope, bytes)?;
+        let plan = self.plan(envelope);
+        self.begin(plan, caption, envelope, bytes)
+    }
+
+    /// Waits for room if need be. If the message cannot be written in place then, it starts a draft.
     #[inline(never)]
-    fn prepare_to_reserve(
+    fn begin_otherwise(
         &mut self,
         when_full: WhenFull,
         envelope: &Envelope<'_>,
         bytes: usize,
-    ) -> Result<(Label, Plan)> {
+    ) -> Result<Option<Begun>> {
+        if let Some(begun) = self.begin_at_once(envelope, bytes) {
+            return Ok(Some(begun));
+        }
         self.make_ready(when_full.for_one_message(), envelope, bytes)?;
-        if let Some(planned) = self.plan_in_place(envelope, bytes) {
-            return Ok(planned);
+        if let Some(begun) = self.begin_at_once(envelope, bytes) {
+            return Ok(Some(begun));
         }
         self.roster.outbox.check_payload_fits(bytes)?;
         let draft = &mut self.draft;
@@ -79,7 +98,7 @@ impl Fanout {
         if draft.lines.len() < bytes.div_ceil(LINE_BYTES) {
             draft.lines.resize(bytes.div_ceil(LINE_BYTES), Line::zeroed());
         }
-        Ok((self.roster.outbox.labels.find_or_add(envelope), Plan::General))
+        Ok(None)
     }
 
     #[inline(never)]
@@ -89,10 +108,7 @@ impl Fanout {
         // A payload that was cut short is no value of its type.
         envelope.payload_type.take_if(|declared| declared.size_bytes() != payload_bytes);
         let payload = &bytemuck::cast_slice(&draft.lines)[..payload_bytes];
-        let outcome = match self.publish_at_once(&envelope, payload) {
-            Some(count) => Ok(count),
-            None => self.publish(when_full, &envelope, payload),
-        };
+        let outcome = self.publish(when_full, &envelope, payload);
         self.draft = draft;
         outcome
     }
@@ -115,29 +131,30 @@ impl<'a> Publication<'a> {
         envelope: Envelope<'_>,
         bytes: usize,
     ) -> Result<Self> {
-        let (label, plan) = match fanout.plan_in_place(&envelope, bytes) {
-            Some(planned) => planned,
+        let quickly_begun = if envelope.way(bytes) == Way::Short {
+            let plan = fanout.quick_plan(envelope.priority);
+            fanout.begin(plan, Caption::plain(envelope.action), &envelope, bytes)
+        } else {
+            None
+        };
+        let begun = match quickly_begun {
+            Some(begun) => Some(begun),
             // A copy, or the original would be put on the stack before each reservation.
-            None => fanout.prepare_to_reserve(*when_full, &Envelope { ..envelope }, bytes)?,
+            None => fanout.begin_otherwise(*when_full, &Envelope { ..envelope }, bytes)?,
         };
         let (is_batch, priority) = (fanout.is_batch, envelope.priority);
-        let place = match plan {
-            Plan::Shared => fanout.narrow(|fanout| fanout.shared_ring(priority)).map(Place::Shared),
-            Plan::Own(link) => {
-                fanout.nest(|fanout| fanout.roster.outbox.held_ring(link, priority)).map(Place::Own)
+        let home = match begun {
+            Some(Begun::Shared(place)) => {
+                let ring = fanout.narrow(|fanout| fanout.shared_ring(priority));
+                Home::Shared(ring.expect("a record was begun in it"), place)
             }
-            Plan::General | Plan::Nowhere => Some(Place::Draft(fanout, when_full)),
+            Some(Begun::Own(link, place)) => {
+                let ring = fanout.nest(|fanout| fanout.roster.outbox.held_ring(link, priority));
+                Home::Own(ring.expect("a record was begun in it"), place)
+            }
+            None => Home::Draft(fanout, when_full),
         };
-        let place = place.expect("the plan's ring is ready");
-        Ok(Self {
-            place,
-            label,
-            flag: envelope.flag,
-            reserved_bytes: bytes,
-            payload_bytes: bytes,
-            is_batch,
-            origin,
-        })
+        Ok(Self { home, payload_bytes: bytes, is_batch, origin })
     }
 
     /// Shortens the payload. A greater length changes nothing.
@@ -154,24 +171,22 @@ impl<'a> Publication<'a> {
         if self.origin.is_inherited() {
             return Err(Error::Forked);
         }
-        match &mut self.place {
-            Place::Shared(ring) => {
-                ring.commit(self.label, self.flag, self.reserved_bytes, self.payload_bytes);
+        match &mut self.home {
+            Home::Shared(ring, place) => {
+                ring.commit(*place, self.payload_bytes);
                 if !self.is_batch {
                     ring.announce();
                 }
                 Ok(ring.seat_count())
             }
-            Place::Own(ring) => {
-                ring.commit(self.label, self.flag, self.reserved_bytes, self.payload_bytes);
+            Home::Own(ring, place) => {
+                ring.commit(*place, self.payload_bytes);
                 if !self.is_batch {
                     ring.announce();
                 }
                 Ok(1)
             }
-            Place::Draft(fanout, when_full) => {
-                fanout.publish_draft(**when_full, self.payload_bytes)
-            }
+            Home::Draft(fanout, when_full) => fanout.publish_draft(**when_full, self.payload_bytes),
         }
     }
 }
@@ -179,7 +194,7 @@ impl<'a> Publication<'a> {
 impl Drop for Publication<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Place::Draft(fanout, _) = &mut self.place {
+        if let Home::Draft(fanout, _) = &mut self.home {
             fanout.end_draft();
         }
     }
@@ -190,24 +205,26 @@ impl Deref for Publication<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        let reserved = match &self.place {
-            Place::Shared(ring) => ring.reserved(self.reserved_bytes),
-            Place::Own(ring) => ring.reserved(self.reserved_bytes),
-            Place::Draft(fanout, _) => bytemuck::cast_slice(&fanout.draft.lines),
-        };
-        &reserved[..self.payload_bytes]
+        match &self.home {
+            Home::Shared(ring, place) => ring.reserved(*place, self.payload_bytes),
+            Home::Own(ring, place) => ring.reserved(*place, self.payload_bytes),
+            Home::Draft(fanout, _) => {
+                &bytemuck::cast_slice(&fanout.draft.lines)[..self.payload_bytes]
+            }
+        }
     }
 }
 
 impl DerefMut for Publication<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
-        let reserved = match &mut self.place {
-            Place::Shared(ring) => ring.reserved_mut(self.reserved_bytes),
-            Place::Own(ring) => ring.reserved_mut(self.reserved_bytes),
-            Place::Draft(fanout, _) => bytemuck::cast_slice_mut(&mut fanout.draft.lines),
-        };
-        &mut reserved[..self.payload_bytes]
+        match &mut self.home {
+            Home::Shared(ring, place) => ring.reserved_mut(*place, self.payload_bytes),
+            Home::Own(ring, place) => ring.reserved_mut(*place, self.payload_bytes),
+            Home::Draft(fanout, _) => {
+                &mut bytemuck::cast_slice_mut(&mut fanout.draft.lines)[..self.payload_bytes]
+            }
+        }
     }
 }
 

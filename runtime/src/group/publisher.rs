@@ -101,7 +101,11 @@ impl PublisherBuilder {
 
 #[inline(always)]
 fn enter(fanout: &mut Owner<Fanout>) -> Result<Entered<'_, Fanout>> {
-    if fanout.is_inherited() { Err(Error::Forked) } else { Ok(fanout.enter()) }
+    // Not `ok_or`: an error that is made for nothing would have to be dropped.
+    match fanout.try_enter() {
+        Some(entered) => Ok(entered),
+        None => Err(Error::Forked),
+    }
 }
 
 impl Publisher {
@@ -118,7 +122,7 @@ impl Publisher {
         payload: &[u8],
     ) -> Result<usize> {
         let (envelope, mut fanout) = (envelope.into(), enter(&mut self.fanout)?);
-        match fanout.publish_at_once(&envelope, payload) {
+        match fanout.publish_quickly(&envelope, payload) {
             Some(count) => Ok(count),
             // A copy, or the original would be put on the stack before each message.
             None => fanout.publish(self.when_full, &Envelope { ..envelope }, payload),

@@ -8,7 +8,6 @@ use regex::Regex;
 
 use super::members::{MemberSet, Verdicts, list_common};
 use super::subscription::{Terms, compile};
-use crate::label::Label;
 use crate::limits::MAX_DEPTH;
 use crate::process::{Listener, warn};
 use crate::send::{LinkId, Publishing};
@@ -22,13 +21,11 @@ pub(crate) struct Roster {
     pub(crate) members: Vec<Member>,
     /// The places of the members that were last [chosen](Self::choose).
     pub(crate) chosen: Vec<usize>,
-    /// Whether a send has found a member's end, which the board may not show yet.
-    pub(super) has_gone_members: bool,
-    /// Subscribers of which that is known, and which are members no more.
+    /// Subscribers whose end a send has found, which the board may not show yet. They are members no more.
     gone: HashSet<Reference>,
     everyone: MemberSet,
     /// Unless no member has a filter.
-    verdicts: Option<Verdicts>,
+    pub(super) verdicts: Option<Box<Verdicts>>,
     /// Oldest first.
     history: VecDeque<Arc<Kept>>,
     history_length: usize,
@@ -119,7 +116,6 @@ impl Roster {
             listener,
             members: Vec::new(),
             chosen: Vec::new(),
-            has_gone_members: false,
             gone: HashSet::default(),
             everyone: MemberSet::default(),
             verdicts: None,
@@ -145,7 +141,7 @@ impl Roster {
     /// a link. Returns true if the members may have changed.
     #[inline]
     pub(crate) fn refresh(&mut self, needs_link: fn(Option<u32>) -> bool) -> Result<bool> {
-        let has_news = self.listener.has_news() || self.has_gone_members;
+        let has_news = self.listener.has_news();
         if has_news {
             self.read(needs_link)?;
         }
@@ -178,9 +174,8 @@ impl Roster {
             self.close_link(member.link);
         }
         self.gone.retain(|gone| listed.contains(gone));
-        self.has_gone_members = false;
         self.everyone = MemberSet::of(self.members.len(), |_| true);
-        self.verdicts = self.members.iter().any(Member::has_filter).then(Verdicts::default);
+        self.verdicts = self.members.iter().any(Member::has_filter).then(|| Verdicts::new().into());
         self.chosen.clear();
         self.may_owe = true;
         Ok(())
@@ -242,18 +237,15 @@ impl Roster {
         self.may_owe
     }
 
-    /// Chooses the members that want a message, from all or from those in a set. Gives the message's label.
+    /// Chooses the members that want a message, from all or from those in a set.
     #[inline]
-    pub(crate) fn choose(&mut self, envelope: &Envelope<'_>, among: Option<&MemberSet>) -> Label {
-        let label = self.outbox.labels.find_or_add(envelope);
+    pub(crate) fn choose(&mut self, envelope: &Envelope<'_>, among: Option<&MemberSet>) {
         let wanting = match &mut self.verdicts {
-            Some(verdicts) => {
-                verdicts.of(label, self.members.len(), |at| self.members[at].wants(envelope.action))
-            }
+            Some(verdicts) => verdicts
+                .of(envelope, self.members.len(), |at| self.members[at].wants(envelope.action)),
             None => self.everyone.words(),
         };
         list_common(wanting, among.unwrap_or(&self.everyone).words(), &mut self.chosen);
-        label
     }
 
     /// Runs a send to the member at this place. Its end is no error, and gives false.
@@ -275,7 +267,7 @@ impl Roster {
             return Ok(true);
         };
         member.absorb(error)?;
-        self.has_gone_members = true;
+        self.listener.expect_news();
         Ok(false)
     }
 

@@ -107,6 +107,7 @@ impl Contexts {
         Some(self.all.len() as u16)
     }
 
+    #[inline(always)]
     pub(super) fn len(&self) -> usize {
         self.all.len()
     }

@@ -1,7 +1,7 @@
 //! The labels that the writer of one ring has defined.
 
 use super::context::{Context, Contexts};
-use super::{MAX_DEFINITION_BYTES, MAX_LABELS, MAX_TABLE_BYTES, split_action};
+use super::{MAX_DEFINITION_BYTES, MAX_TABLE_BYTES, split_action};
 
 /// An outbox numbers its labels for all its rings, so one ring may see only a few of thousands. Entries are
 /// therefore kept in pages, and only the pages that are needed.
@@ -17,8 +17,6 @@ pub(crate) struct DefinedLabels {
     /// The actions, each followed by a NUL for C's sake. The first is the empty one.
     texts: String,
     contexts: Contexts,
-    /// Where the defined actions end in `texts`. That of a lossy message may follow.
-    defined_end: usize,
     epoch: i64,
     /// The length of all actions together.
     action_bytes: usize,
@@ -41,80 +39,69 @@ impl Entry {
     fn is_defined(&self) -> bool {
         self.start != 0
     }
-
-    /// An action has at most 255 bytes.
-    fn add_action(&mut self, texts: &mut String, action: &str) {
-        (self.start, self.length) = (texts.len() as u32, action.len() as u8);
-        texts.extend([action, "\0"]);
-    }
 }
 
 impl DefinedLabels {
-    /// Whether the number lies in the range of those that are defined. That is cheaper to check for each message
-    /// than whether it is one of them, and any other in the range stands for the empty action.
+    /// A label that is not defined stands for the empty action and the plain context. That is cheaper than to refuse
+    /// it, and its sender could have sent the same anyway.
     #[inline(always)]
-    pub(crate) fn covers(&self, number: u32) -> bool {
-        (number as usize / PAGE_ENTRIES) < self.pages.len()
+    fn entry(&self, number: u16) -> Entry {
+        let entry = self.place(number).and_then(|place| self.entries.get(place));
+        entry.copied().unwrap_or_default()
     }
 
     #[inline(always)]
-    fn place(&self, number: u32) -> usize {
-        let (page, within) = (number as usize / PAGE_ENTRIES, number as usize % PAGE_ENTRIES);
-        usize::from(self.pages[page]) + within
+    fn place(&self, number: u16) -> Option<usize> {
+        let (page, within) =
+            (usize::from(number) / PAGE_ENTRIES, usize::from(number) % PAGE_ENTRIES);
+        Some(usize::from(*self.pages.get(page)?) + within)
     }
 
-    /// This and those below panic unless the number is [covered](Self::covers).
     #[inline(always)]
-    pub(crate) fn action(&self, number: u32) -> &str {
-        let Entry { start, length, .. } = self.entries[self.place(number)];
+    pub(crate) fn action(&self, number: u16) -> &str {
+        let Entry { start, length, .. } = self.entry(number);
         self.texts.get(start as usize..start as usize + usize::from(length)).unwrap_or_default()
     }
 
     #[inline(always)]
-    pub(crate) fn action_with_nul(&self, number: u32) -> &[u8] {
-        let Entry { start, length, .. } = self.entries[self.place(number)];
+    pub(crate) fn action_with_nul(&self, number: u16) -> &[u8] {
+        let Entry { start, length, .. } = self.entry(number);
         let end = start as usize + usize::from(length);
         let action = self.texts.as_bytes().get(start as usize..=end);
         action.filter(|action| action.ends_with(b"\0")).unwrap_or(b"\0")
     }
 
-    /// For a lossy ring, whose messages each bring their own action. It lasts until the next is set or defined.
-    pub(crate) fn set_action(&mut self, number: u32, action: &str) {
-        let place = self.place(number);
-        self.texts.truncate(self.defined_end);
-        self.entries[place].add_action(&mut self.texts, action);
-    }
-
     #[inline(always)]
-    pub(crate) fn context(&self, number: u32) -> &Context {
-        self.contexts.get(self.entries[self.place(number)].context)
+    pub(crate) fn context(&self, number: u16) -> &Context {
+        // Most rings have no other context than the plain one.
+        self.contexts.get(if self.contexts.len() == 0 { 0 } else { self.entry(number).context })
     }
 
     /// Returns true if the other host has yet to be told of this label, as is always so for an undefined one.
     #[inline]
-    pub(crate) fn mark_relayed(&mut self, number: u32) -> bool {
-        let place = self.place(number);
-        let entry = &mut self.entries[place];
-        let is_defined = entry.is_defined();
-        !std::mem::replace(&mut entry.is_relayed, is_defined)
+    pub(crate) fn mark_relayed(&mut self, number: u16) -> bool {
+        match self.place(number).filter(|_| self.entry(number).is_defined()) {
+            Some(place) => !std::mem::replace(&mut self.entries[place].is_relayed, true),
+            None => true,
+        }
     }
 
     /// Takes a definition in. Gives nothing if it is malformed, or more than a sound writer would have us keep.
-    pub(crate) fn define(&mut self, number: u32, epoch: i64, definition: &[u8]) -> Option<()> {
-        if number as usize >= MAX_LABELS || definition.len() > MAX_DEFINITION_BYTES {
+    pub(crate) fn define(&mut self, number: u16, epoch: i64, definition: &[u8]) -> Option<()> {
+        if definition.len() > MAX_DEFINITION_BYTES {
             return None;
         }
         if self.entries.is_empty() || self.epoch != epoch {
             self.start_epoch(epoch);
         }
-        let page = number as usize / PAGE_ENTRIES;
+        let page = usize::from(number) / PAGE_ENTRIES;
         if self.pages.len() <= page {
             self.pages.resize(page + 1, 0);
         }
         if self.pages[page] == 0 {
             self.pages[page] = self.add_page();
         }
-        let place = self.place(number);
+        let place = self.place(number)?;
         // A shared ring repeats its definitions for each new reader.
         if self.entries[place].is_defined() {
             return Some(());
@@ -124,10 +111,10 @@ impl DefinedLabels {
         let (action, context) = split_action(&self.copy)?;
         let context = self.contexts.number_of(context, Context::parse)?;
         let entry = &mut self.entries[place];
-        self.texts.truncate(self.defined_end);
-        entry.add_action(&mut self.texts, action);
-        self.defined_end = self.texts.len();
+        // An action has at most 255 bytes.
+        (entry.start, entry.length) = (self.texts.len() as u32, action.len() as u8);
         entry.context = context;
+        self.texts.extend([action, "\0"]);
         self.action_bytes += action.len();
         (self.action_bytes + self.contexts.total_bytes <= MAX_TABLE_BYTES).then_some(())
     }
@@ -138,7 +125,6 @@ impl DefinedLabels {
         self.contexts.clear();
         self.entries.clear();
         "\0".clone_into(&mut self.texts);
-        self.defined_end = self.texts.len();
         self.add_page();
     }
 

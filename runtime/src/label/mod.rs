@@ -1,16 +1,20 @@
-//! Labels: the numbers that stand for actions in a ring's records.
+//! Labels: the numbers that stand, in a ring's records, for what goes with a message's action.
 //!
-//! A label stands for an action and its [`Context`]: a declared type, a group, and for a *routed* message a role and
-//! perhaps another sender and receiver than the ring's. So none of these cost a record a further line.
+//! That is its [`Context`]: a declared type, a group, and for a *routed* message a role and perhaps another sender and
+//! receiver than the ring's. So none of these cost a record a further line. Most records spell their action out,
+//! which takes no table however many actions there are. For the others the label stands for the action too: see
+//! [`Caption`].
 //!
 //! An outbox numbers its labels, and tells each ring's reader of one, by a *definition*, before the first message
 //! that has it. When the table is full the outbox forgets all, and begins the next *epoch*. Each definition names its
-//! epoch, so the readers forget too, and an endless supply of new actions takes bounded memory on both sides.
+//! epoch, so the readers forget too, and an endless supply of new labels takes bounded memory on both sides.
 
+mod caption;
 mod context;
 mod incoming;
 mod outgoing;
 
+pub(crate) use caption::{Caption, Way};
 pub(crate) use context::Context;
 pub(crate) use incoming::DefinedLabels;
 pub(crate) use outgoing::{Label, LabelSet, Labels};
@@ -19,7 +23,7 @@ use crate::payload_type::MAX_TYPE_BYTES;
 use crate::{Address, PayloadType, Priority, Reference};
 
 /// How many labels an epoch has at most, and how many bytes of actions and contexts.
-pub(crate) const MAX_LABELS: usize = 1 << 14;
+pub(crate) const MAX_LABELS: usize = nearwire_shm::ring::LABELS;
 const MAX_TABLE_BYTES: usize = 1 << 20;
 
 /// More than the longest definition.

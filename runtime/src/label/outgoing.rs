@@ -3,18 +3,28 @@
 use std::sync::Arc;
 
 use super::context::{Context, Contexts, GROUP_HEAD_BYTES, write_group, write_route};
-use super::{MAX_DEFINITION_BYTES, MAX_LABELS, MAX_TABLE_BYTES, Routing, write_action};
+use super::{
+    Caption, MAX_DEFINITION_BYTES, MAX_LABELS, MAX_TABLE_BYTES, Role, Routing, write_action,
+};
 use crate::sparse_table::{self, SparseTable};
 use crate::text_key::{
-    NO_OUTLINE, SPARE_OUTLINE_BIT, TextKey, is_short, long_texts_are_equal, mix,
+    NO_OUTLINE, SPARE_OUTLINE_BITS, TextKey, is_short, long_texts_are_equal, mix,
 };
-use crate::{Address, Envelope, PayloadType, Reference};
+use crate::{Address, Envelope, PayloadType, Priority, Reference};
 
 /// A label's number. It means something only within its epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Label {
     pub(crate) number: u16,
     pub(crate) epoch: u64,
+}
+
+/// In every epoch, the number of the label that stands for no action and the plain context.
+const PLAIN: u16 = 0;
+
+impl Label {
+    /// That number, where no epoch is needed: to ask whether a reader has it, and to write it.
+    pub(super) const PLAIN: Self = Self { number: PLAIN, epoch: 0 };
 }
 
 #[derive(Debug)]
@@ -68,34 +78,72 @@ impl Labels {
         Self { entries, epoch: 1, handles, texts, action_bytes: 0, contexts, group, definition }
     }
 
-    /// The label of a message, if it has one yet.
+    /// The caption of a message, if it has a label yet.
+    #[inline(always)]
+    pub(crate) fn caption<'a>(
+        &mut self,
+        envelope: &Envelope<'a>,
+        payload_bytes: usize,
+    ) -> Option<Caption<'a>> {
+        if !envelope.is_spelt(payload_bytes) {
+            return Some(Caption { label: self.find(envelope)?, text: "" });
+        }
+        let number = match envelope.payload_type {
+            None => PLAIN,
+            declared => self.find_with_context(b"", declared, None)?,
+        };
+        Some(Caption { label: Label { number, epoch: self.epoch }, text: envelope.action })
+    }
+
+    /// The same, unless the message needs more than a plain record.
+    #[inline(always)]
+    pub(crate) fn caption_if_plain<'a>(
+        &mut self,
+        envelope: &Envelope<'a>,
+        payload_bytes: usize,
+    ) -> Option<Caption<'a>> {
+        if envelope.is_plain_with(payload_bytes) {
+            self.caption(envelope, payload_bytes)
+        } else {
+            None
+        }
+    }
+
+    /// The caption of a message that is within the limits.
+    #[inline]
+    pub(crate) fn caption_or_add<'a>(
+        &mut self,
+        envelope: &Envelope<'a>,
+        payload_bytes: usize,
+    ) -> Caption<'a> {
+        self.caption(envelope, payload_bytes).unwrap_or_else(|| {
+            let (text, rest) = envelope.split_off_text(payload_bytes);
+            Caption { label: self.add(&rest), text }
+        })
+    }
+
+    /// The label that stands for an envelope's action and context, if there is one yet.
     #[inline(always)]
     pub(crate) fn find(&mut self, envelope: &Envelope<'_>) -> Option<Label> {
         let Envelope { action, payload_type, routing, handle, .. } = *envelope;
-        let number = if payload_type.is_some() || routing.is_some() {
+        let mark = mark(payload_type, routing);
+        let number = if mark == OTHER_CONTEXT {
             self.find_with_context(action.as_bytes(), payload_type, routing)?
-        } else if handle != 0 {
+        } else if mark == NO_CONTEXT && handle != 0 {
             match self.handles.get(handle as usize & self.handles.len().wrapping_sub(1)) {
                 Some(&(serial, number)) if serial == handle => number,
                 _ => self.find_and_keep_for_handle(action.as_bytes(), handle)?,
             }
-        } else if is_short(action.as_bytes()) {
-            self.find_plain(action.as_bytes())?
         } else {
-            self.find_long_and_plain(action.as_bytes())?
+            self.find_marked(action.as_bytes(), mark)?
         };
         Some(Label { number, epoch: self.epoch })
     }
 
-    #[inline(always)]
-    fn find_plain(&self, action: &[u8]) -> Option<u16> {
-        self.find_entry(action, TextKey::of(action), |_| true)
-    }
-
-    /// A function of its own, or each place that sends would have a copy.
+    /// For a context that its mark says all of. A function of its own, or each place that sends would have a copy.
     #[inline(never)]
-    fn find_long_and_plain(&self, action: &[u8]) -> Option<u16> {
-        self.find_plain(action)
+    fn find_marked(&self, action: &[u8], mark: u32) -> Option<u16> {
+        self.find_entry(action, marked_key(action, mark), |_| true)
     }
 
     #[inline(never)]
@@ -105,8 +153,12 @@ impl Labels {
         payload_type: Option<&PayloadType>,
         routing: Option<&Routing<'_>>,
     ) -> Option<u16> {
-        let is_same = |number| is_context(self.contexts.get(number), payload_type, routing);
-        self.find_entry(action, key_with_context(action, payload_type, routing), is_same)
+        self.find_entry(
+            action,
+            key_with_context(action, payload_type, routing),
+            #[inline(always)]
+            |number| is_context(self.contexts.get(number), payload_type, routing),
+        )
     }
 
     #[inline(always)]
@@ -136,7 +188,7 @@ impl Labels {
     #[cold]
     #[inline(never)]
     fn find_and_keep_for_handle(&mut self, action: &[u8], handle: u64) -> Option<u16> {
-        let number = self.find_long_and_plain(action)?;
+        let number = self.find_marked(action, NO_CONTEXT)?;
         let places = (2 * self.entries.len()).next_power_of_two().max(16);
         if self.handles.len() < places {
             self.handles = vec![(0, 0); places];
@@ -146,12 +198,13 @@ impl Labels {
         Some(number)
     }
 
-    /// The label of a message that is within the limits. A full table forgets all, and starts the next epoch.
+    /// As [`find`](Self::find), for an envelope that is within the limits.
     #[inline]
     pub(crate) fn find_or_add(&mut self, envelope: &Envelope<'_>) -> Label {
         self.find(envelope).unwrap_or_else(|| self.add(envelope))
     }
 
+    /// A full table forgets all, and starts the next epoch.
     #[inline(never)]
     fn add(&mut self, envelope: &Envelope<'_>) -> Label {
         let Envelope { action, payload_type, routing, .. } = *envelope;
@@ -160,7 +213,7 @@ impl Labels {
             self.group.as_ref().map_or(0, |group| group.as_str().len() + GROUP_HEAD_BYTES);
         let kept_bytes =
             self.action_bytes + self.contexts.total_bytes + (self.contexts.len() + 1) * group_bytes;
-        if self.entries.len() == MAX_LABELS || kept_bytes + MAX_DEFINITION_BYTES > MAX_TABLE_BYTES {
+        if self.next_number() == MAX_LABELS || kept_bytes + MAX_DEFINITION_BYTES > MAX_TABLE_BYTES {
             self.start_next_epoch();
         }
         self.definition.clear();
@@ -174,9 +227,9 @@ impl Labels {
         });
         let context = context.expect("no context of ours is refused");
 
-        let mut key = match context {
-            0 => TextKey::of(action.as_bytes()),
-            _ => key_with_context(action.as_bytes(), payload_type, routing),
+        let mut key = match mark(payload_type, routing) {
+            OTHER_CONTEXT => key_with_context(action.as_bytes(), payload_type, routing),
+            mark => marked_key(action.as_bytes(), mark),
         };
         if !is_short(action.as_bytes()) {
             key.words =
@@ -187,7 +240,7 @@ impl Labels {
             self.texts.extend(action.as_bytes());
         }
         self.action_bytes += action.len();
-        let number = self.entries.len() as u16;
+        let number = self.next_number() as u16;
         self.entries.insert(Entry {
             words: key.words,
             hash: key.hash,
@@ -196,6 +249,10 @@ impl Labels {
             number,
         });
         Label { number, epoch: self.epoch }
+    }
+
+    fn next_number(&self) -> usize {
+        usize::from(PLAIN) + 1 + self.entries.len()
     }
 
     fn start_next_epoch(&mut self) {
@@ -208,9 +265,12 @@ impl Labels {
     }
 
     /// The payload of the record that defines a message's label.
-    pub(crate) fn definition(&mut self, envelope: &Envelope<'_>) -> &[u8] {
+    pub(crate) fn definition(&mut self, envelope: &Envelope<'_>, caption: Caption<'_>) -> &[u8] {
         self.definition.clear();
-        write_action(envelope.action, &mut self.definition);
+        write_action(
+            if caption.text.is_empty() { envelope.action } else { "" },
+            &mut self.definition,
+        );
         write_context(envelope, &mut self.definition);
         if let Some(group) = &self.group {
             write_group(group, &mut self.definition);
@@ -229,8 +289,37 @@ fn write_context(envelope: &Envelope<'_>, bytes: &mut Vec<u8>) {
     }
 }
 
-/// The hash takes in those parts of the context of which one outbox may have many. The outline is marked, so that
-/// a plain label is told from all others with no look at its context.
+/// Marks in a key's outline. The commonest contexts have one each, and so need no comparing.
+const NO_CONTEXT: u32 = 0;
+const CALL: u32 = SPARE_OUTLINE_BITS[0];
+const REPLY: u32 = SPARE_OUTLINE_BITS[1];
+const OTHER_CONTEXT: u32 = SPARE_OUTLINE_BITS[2];
+
+#[inline(always)]
+fn mark(payload_type: Option<&PayloadType>, routing: Option<&Routing<'_>>) -> u32 {
+    match (payload_type, routing) {
+        (None, None) => NO_CONTEXT,
+        (
+            None,
+            Some(&Routing {
+                role, from: None, to: 0, priority: Priority::Normal, group: None, ..
+            }),
+        ) => match role {
+            Role::Message => CALL,
+            Role::Reply => REPLY,
+            Role::Refusal | Role::Control => OTHER_CONTEXT,
+        },
+        _ => OTHER_CONTEXT,
+    }
+}
+
+#[inline(always)]
+fn marked_key(action: &[u8], mark: u32) -> TextKey {
+    let key = TextKey::of(action);
+    TextKey { hash: key.hash ^ u64::from(mark), outline: key.outline | mark, ..key }
+}
+
+/// The hash takes in those parts of the context of which one outbox may have many.
 #[inline(always)]
 fn key_with_context(
     action: &[u8],
@@ -248,7 +337,7 @@ fn key_with_context(
     }
     let key = TextKey::of(action);
     let hash = mix(key.hash ^ digest, 0x9e37_79b9_7f4a_7c15);
-    TextKey { hash, outline: key.outline | SPARE_OUTLINE_BIT, ..key }
+    TextKey { hash, outline: key.outline | OTHER_CONTEXT, ..key }
 }
 
 #[inline(always)]
@@ -272,6 +361,8 @@ fn is_context(
 /// The labels that the reader of one ring has been told of.
 #[derive(Debug, Default)]
 pub(crate) struct LabelSet {
+    /// Whether it has the label [`PLAIN`]. The reader keeps that until it hears of another epoch.
+    has_plain: bool,
     epoch: u64,
     bits: Vec<u64>,
 }
@@ -279,6 +370,9 @@ pub(crate) struct LabelSet {
 impl LabelSet {
     #[inline(always)]
     pub(crate) fn contains(&self, Label { number, epoch }: Label) -> bool {
+        if number == PLAIN {
+            return self.has_plain;
+        }
         let word = self.bits.get(usize::from(number / 64));
         self.epoch == epoch && word.is_some_and(|word| word >> (number % 64) & 1 != 0)
     }
@@ -288,6 +382,7 @@ impl LabelSet {
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.clear();
         }
+        self.has_plain |= number == PLAIN;
         let word = usize::from(number / 64);
         if self.bits.len() <= word {
             self.bits.resize(word + 1, 0);
@@ -296,6 +391,7 @@ impl LabelSet {
     }
 
     pub(crate) fn clear(&mut self) {
+        self.has_plain = false;
         self.bits.clear();
     }
 }

@@ -135,6 +135,11 @@ impl Listener {
         self.news.word(self.word) != self.seen
     }
 
+    /// Has it find news, whether or not the items have changed.
+    pub(crate) fn expect_news(&mut self) {
+        self.seen = !self.news.word(self.word);
+    }
+
     /// The items. Listeners of one process share the work.
     pub(crate) fn read(&mut self) -> Result<Arc<[Posting]>> {
         let process = self.membership.process()?;

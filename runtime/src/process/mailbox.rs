@@ -163,6 +163,8 @@ impl Mailbox {
         // Release: pairs with `take_attention`. SeqCst: pairs with the fence that the inbox passes
         // between making its descriptor and looking for work, so one of us sees the other.
         self.attention.fetch_or(flag, Release);
+        // Within a run the inbox looks only at its doorbell.
+        self.button.disturb();
         fence(SeqCst);
         self.button.wake();
         self.signal_descriptor();

@@ -133,7 +133,7 @@ impl Inbox {
         Ok(self.hand_over(
             limit,
             #[inline(always)]
-            |message| handle(&message),
+            |message| handle(message),
         ))
     }
 
@@ -148,7 +148,7 @@ impl Inbox {
             self.hand_over(
                 limit,
                 #[inline(always)]
-                |message| handle(&message),
+                |message| handle(message),
             )
         } else {
             0
@@ -158,13 +158,13 @@ impl Inbox {
     /// For bindings: hands over the messages that are there, and leaves notices to the next receive.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn drain(&mut self, limit: usize, handle: impl FnMut(Message<'_>)) -> usize {
+    pub fn drain(&mut self, limit: usize, handle: impl FnMut(&mut Message<'_>)) -> usize {
         if limit > 0 && self.find_more() { self.hand_over(limit, handle) } else { 0 }
     }
 
     /// Hands over the message that was found and those behind it, up to `limit` in all, which is not zero.
     #[inline(always)]
-    fn hand_over(&mut self, limit: usize, mut handle: impl FnMut(Message<'_>)) -> usize {
+    fn hand_over(&mut self, limit: usize, mut handle: impl FnMut(&mut Message<'_>)) -> usize {
         let mut count = 0;
         loop {
             count += self.queue.hand_over_run(limit - count, &mut handle);
@@ -234,16 +234,23 @@ impl Inbox {
         Ok(self.found())
     }
 
+    /// Says whether a message is next, or comes within a round of spinning. It sees to nothing else.
+    #[inline(always)]
+    pub(crate) fn find_soon(&mut self) -> bool {
+        self.queue.continue_run() || self.spin_one_round()
+    }
+
+    #[inline(always)]
+    fn spin_one_round(&mut self) -> bool {
+        let pauses = if self.spinner.spins() { PAUSES_PER_ROUND } else { 0 };
+        self.queue.next_turn(pauses) == Turn::Message
+    }
+
     /// Waits until a message is next. The first round of spinning needs no look at the clock, and each instruction
     /// after its end adds to the latency.
     #[inline(always)]
     fn wait(&mut self, timeout: Option<Duration>, deadline: Deadline) -> Result<()> {
-        let pauses = if self.spinner.spins() { PAUSES_PER_ROUND } else { 0 };
-        if self.queue.next_turn(pauses) == Turn::Message {
-            Ok(())
-        } else {
-            self.wait_longer(timeout, deadline)
-        }
+        if self.spin_one_round() { Ok(()) } else { self.wait_longer(timeout, deadline) }
     }
 
     #[cold]

@@ -54,8 +54,9 @@ impl Ring {
         if !parcel.load_copy(record, kind, inlet) {
             return Ok(false);
         }
-        self.labels.set_action(self.label, action);
-        (self.flag, taker.missed, self.released) = (flag, missed, sequence - 1);
+        taker.action_with_nul.clear();
+        taker.action_with_nul.extend([action, "\0"]);
+        (taker.flag, taker.missed, self.released) = (flag, missed, sequence - 1);
         inlet.metered.meter.gauge.note_copied(sequence);
         if taker.missed > 0 {
             inlet.metered.meter.gauge.add_missed(missed);

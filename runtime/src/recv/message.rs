@@ -42,11 +42,16 @@ impl<'a> Message<'a> {
     }
 
     /// Whom to [reply](crate::Outbox::reply) to, if it is a call.
-    #[inline]
+    #[inline(always)]
     pub fn caller(&self) -> Option<Caller> {
-        let call = self.tag() & CALL_BITS;
-        (call != 0 && self.role() == Role::Message && self.group().is_none())
-            .then(|| Caller { worker: self.sender().clone(), call })
+        let Context { route: Some(Route { role: Role::Message, from, .. }), group: None, .. } =
+            self.context()
+        else {
+            return None;
+        };
+        let (worker, call) =
+            (from.as_ref().unwrap_or(&self.ring.inlet.sender), self.ring.reader.tag() & CALL_BITS);
+        (call != 0).then(|| Caller { worker: worker.clone(), call })
     }
 
     /// The group that it was published to, if it was.
@@ -69,7 +74,7 @@ impl<'a> Message<'a> {
 
     #[inline(always)]
     fn context(&self) -> &Context {
-        self.ring.labels.context(self.ring.label)
+        self.ring.labels.context(self.ring.reader.label())
     }
 
     #[inline]
@@ -77,7 +82,7 @@ impl<'a> Message<'a> {
         self.ring.taker.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn route(&self) -> Option<&Route> {
         self.context().route.as_ref()
     }
@@ -92,6 +97,12 @@ impl<'a> Message<'a> {
         self.route().map_or(0, |_| self.ring.reader.tag())
     }
 
+    /// Its role and its tag, if it is routed.
+    #[inline(always)]
+    pub(crate) fn routed_tag(&self) -> Option<(Role, u64)> {
+        Some((self.route()?.role, self.ring.reader.tag()))
+    }
+
     #[inline]
     pub(crate) fn inlet(&self) -> &Inlet {
         &self.ring.inlet
@@ -100,14 +111,33 @@ impl<'a> Message<'a> {
     /// What it is for, in the sender's words.
     #[inline(always)]
     pub fn action(&self) -> &str {
-        self.ring.labels.action(self.ring.label)
+        match self.ring.reader.action() {
+            "" => self.action_of_label(),
+            spelt => spelt,
+        }
+    }
+
+    /// The action of a record that spells none out.
+    #[inline(always)]
+    pub(super) fn action_of_label(&self) -> &str {
+        match &self.ring.taker {
+            None => self.ring.labels.action(self.ring.reader.label()),
+            Some(taker) => taker.action(),
+        }
     }
 
     /// For bindings: the action, followed by a NUL.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn action_with_nul(&self) -> &[u8] {
-        self.ring.labels.action_with_nul(self.ring.label)
+    pub fn action_with_nul(&mut self) -> &[u8] {
+        let Ring { reader, taker, labels, .. } = &mut *self.ring;
+        if !reader.action().is_empty() {
+            return reader.action_with_nul();
+        }
+        match taker {
+            None => labels.action_with_nul(reader.label()),
+            Some(taker) => taker.action_with_nul.as_bytes(),
+        }
     }
 
     /// For bindings: true only if it lies in its ring, with no blobs, no caller and none missed.
@@ -124,10 +154,17 @@ impl<'a> Message<'a> {
         std::mem::ManuallyDrop::new(self).ring.release();
     }
 
+    /// For bindings: the same message, to keep while a handler of a batch runs. It must then be forgotten.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Message<'_> {
+        Message::new(self.ring)
+    }
+
     /// The sender's integer.
     #[inline]
     pub fn flag(&self) -> i64 {
-        self.ring.flag
+        self.ring.taker.as_ref().map_or(self.ring.reader.flag(), |taker| taker.flag)
     }
 
     /// The priority that it was sent with.

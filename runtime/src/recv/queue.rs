@@ -82,37 +82,40 @@ impl Queue {
         self.mailbox.is_calm() && !self.doorbell.is_rung()
     }
 
-    /// Says whether the current ring has a plain message, and its turn is not over.
+    /// Says whether the current ring has a plain message, and its turn is not over. Whoever wants the mailbox's
+    /// attention disturbs the doorbell too.
     #[inline(always)]
     pub(super) fn continue_run(&mut self) -> bool {
-        self.is_calm() && !self.origin.is_inherited() && self.rings.continue_run()
+        !self.doorbell.is_rung() && !self.origin.is_inherited() && self.rings.continue_run()
     }
 
-    /// Hands over the message that was found and the rest of its run, up to `limit` in all, which is not zero. Gives
-    /// how many that were.
+    /// Lends the message that was found and the rest of its run to `handle`, up to `limit` in all, which is not zero.
+    /// Gives how many that were.
     #[inline(always)]
     pub(super) fn hand_over_run(
         &mut self,
         limit: usize,
-        handle: &mut impl FnMut(Message<'_>),
+        handle: &mut impl FnMut(&mut Message<'_>),
     ) -> usize {
-        let (mailbox, doorbell, (ring, run_left)) =
-            (&*self.mailbox, &self.doorbell, self.rings.run());
+        let (doorbell, (ring, run_left)) = (&self.doorbell, self.rings.run());
         let most = limit.min(*run_left as usize + 1);
-        let mut count = 0;
+        let mut left = most;
         loop {
-            handle(Message::new(ring));
-            count += 1;
-            // The handler may have forked.
-            let goes_on = count < most
-                && mailbox.is_calm()
-                && !doorbell.is_rung()
-                && !ring.origin.is_inherited();
-            if !goes_on || ring.find_message_at_once() != Some(true) {
-                *run_left -= count as u32 - 1;
-                return count;
+            // A handler that panics drops the message.
+            let mut message = Message::new(ring);
+            handle(&mut message);
+            std::mem::forget(message);
+            left -= 1;
+            if left == 0 || doorbell.is_rung() || !ring.is_usual() {
+                ring.release();
+                break;
+            }
+            if !ring.go_on_to_message() {
+                break;
             }
         }
+        *run_left -= (most - left - 1) as u32;
+        most - left
     }
 
     /// Ends the current run, and polls the active rings between up to so many pauses.
@@ -131,7 +134,7 @@ impl Queue {
         let ring = loop {
             if let Some(sole) = self.rings.sole() {
                 // The loop is tight, because each instruction in it adds to the latency.
-                while !sole.reader.is_ready() {
+                while !sole.poll() {
                     if pauses == 0 {
                         return Turn::Empty;
                     }

@@ -176,20 +176,26 @@ impl Leaving<'_> {
     /// The number of its label on this ring.
     #[inline]
     pub fn label_number(&self) -> u16 {
-        self.ring.label as u16
+        self.ring.reader.label()
     }
 
     /// Its label's definition, unless that has been given. `show` turns a sender into what others may see.
     #[inline]
     pub fn fresh_label(&mut self, show: impl FnOnce(&Reference) -> Reference) -> Option<Vec<u8>> {
         let ring = &mut self.0.ring;
-        // Each lossy message brings its own action.
-        if !ring.labels.mark_relayed(ring.label) && !self.is_lossy() {
+        // Each lossy message brings its own action and type.
+        if !ring.labels.mark_relayed(ring.reader.label()) && !self.is_lossy() {
             return None;
         }
         let from = self.route().and_then(|route| route.from.as_ref()).map(show);
         let routing = self.route().map(|route| Routing { from: from.as_ref(), ..route.routing() });
-        Some(Definition::encode(self.action(), self.payload_type(), routing, self.group()))
+        Some(Definition::encode(self.action_of_label(), self.payload_type(), routing, self.group()))
+    }
+
+    /// Its action, unless its label stands for that.
+    #[inline]
+    pub fn spelt_action(&self) -> &str {
+        self.ring.reader.action()
     }
 
     /// Its record's tag, or how many were missed before a lossy one.

@@ -19,6 +19,9 @@ const MESSAGES_FOR_PROMISE: u64 = 64;
 /// A reader that is fewer lines behind than this has its processor fetch those that are being written.
 const CLOSE_LINES: u64 = 128;
 
+/// The most lines of a record that are polled besides its first. More would hold up a writer that is filling them.
+const MOST_EXPECTED_LINES: u64 = 5;
+
 /// A thousand times what a store takes to leave its core. No processor bounds that, so the service thread's
 /// sweep stands behind it.
 pub(super) const STORE_PATIENCE: Duration = Duration::from_millis(1);
@@ -51,14 +54,13 @@ impl From<&str> for Trouble {
 #[derive(Debug)]
 #[repr(C)]
 pub(super) struct Ring {
-    /// The label and flag of the message last found. `labels` covers that label.
-    pub(super) label: u32,
     pub(super) origin: Origin,
-    pub(super) flag: i64,
     /// How many messages have been released.
     pub(super) released: u64,
     /// If it carries only the tokens of a lossy ring.
     pub(super) taker: Option<Box<Taker>>,
+    /// How many lines the next record may have after its first, while messages come one at a time.
+    expected_lines: usize,
     pub(super) reader: Reader,
     pub(super) parcel: Parcel,
     pub(super) labels: DefinedLabels,
@@ -78,6 +80,8 @@ pub(super) struct Ring {
     /// `released`, when its last run ended and when it last went quiet.
     released_by_runs: u64,
     released_when_quiet: u64,
+    /// The reader's position when its last run ended.
+    position_after_run: u64,
     /// The value of `released` at which to look how far ahead the writer is.
     next_look: u64,
     promise: Promise,
@@ -89,8 +93,6 @@ impl Ring {
             reader,
             taker,
             parcel: Parcel::default(),
-            label: 0,
-            flag: 0,
             released: inlet.taken,
             labels: DefinedLabels::default(),
             origin: Origin::here(),
@@ -102,16 +104,25 @@ impl Ring {
             released_before: inlet.taken,
             released_by_runs: inlet.taken,
             released_when_quiet: inlet.taken,
+            expected_lines: 0,
+            position_after_run: 0,
             next_look: inlet.taken,
             promise: Promise::None,
             inlet,
         }
     }
 
+    /// Whether it has a record.
+    #[inline(always)]
+    pub(super) fn poll(&self) -> bool {
+        self.reader.prefetch(self.expected_lines);
+        self.reader.is_ready()
+    }
+
     /// Whether the next record is a sound message. Gives nothing if there is no record.
     #[inline(always)]
     pub(super) fn find_message_at_once(&mut self) -> Option<bool> {
-        Some(self.reader.peek_message()?.is_some_and(|header| self.accept(header)))
+        self.reader.peek_message()
     }
 
     /// Whether a message is next.
@@ -123,25 +134,14 @@ impl Ring {
         }
     }
 
-    #[inline(always)]
-    fn accept(&mut self, header: Header) -> bool {
-        let is_defined = self.labels.covers(header.label);
-        if is_defined {
-            (self.label, self.flag) = (header.label, header.flag);
-        }
-        is_defined && header.kind == Kind::Message
-    }
-
     /// The usual case of a message with blobs: says whether one is next, and all of them known.
     #[inline(never)]
     pub(super) fn load_at_once(&mut self) -> bool {
         if !self.parcel.is_loaded
-            && let Ok(Some(header @ Header { kind: Kind::Parcel, .. })) = self.reader.peek()
-            && self.labels.covers(header.label)
+            && let Ok(Some(Header { kind: Kind::Parcel, .. })) = self.reader.peek()
             && self.parcel.try_load(self.reader.payload(), false, &self.inlet.debts).is_ok()
         {
-            (self.label, self.flag, self.inlet.taken) =
-                (header.label, header.flag, self.released + 1);
+            self.inlet.taken = self.released + 1;
         }
         self.parcel.is_loaded
     }
@@ -160,21 +160,18 @@ impl Ring {
                 .map_err(|corrupt| Trouble::Broken(corrupt.to_string().into()))?
             {
                 None => break,
-                Some(header) if self.accept(header) => return Ok(true),
+                Some(Header { kind: Kind::Message, .. }) => return Ok(true),
                 Some(Header { kind: Kind::Definition, label, flag: epoch }) => {
                     let defined = self.labels.define(label, epoch, self.reader.payload());
                     defined.ok_or("it defined a malformed action")?;
                     self.reader.release();
                 }
-                Some(Header { kind: Kind::Token, label, .. }) if self.labels.covers(label) => {
+                Some(Header { kind: Kind::Token, .. }) => {
                     if self.take_lossy()? {
                         return Ok(true);
                     }
                 }
-                Some(Header { kind, label, .. }) if self.labels.covers(label) => {
-                    return self.load(kind == Kind::Spill).map(|()| true);
-                }
-                Some(_) => return Err("it used an action that it had not defined".into()),
+                Some(Header { kind, .. }) => return self.load(kind == Kind::Spill).map(|()| true),
             }
         }
         Ok(false)
@@ -213,10 +210,27 @@ impl Ring {
     /// Gives the message last found back to the writer.
     #[inline(always)]
     pub(super) fn release(&mut self) {
-        if self.parcel.is_loaded || self.origin.is_inherited() || std::thread::panicking() {
+        if !self.is_usual() || std::thread::panicking() {
             return self.release_unusual();
         }
         self.release_record();
+    }
+
+    /// Whether the message last found is a plain record, and this is no forked child.
+    #[inline(always)]
+    pub(super) fn is_usual(&self) -> bool {
+        !self.parcel.is_loaded && !self.origin.is_inherited()
+    }
+
+    /// Releases a [usual](Self::is_usual) message whose handler has returned, and says whether a plain one is next.
+    #[inline(always)]
+    pub(super) fn go_on_to_message(&mut self) -> bool {
+        self.released += 1;
+        let has_message = self.reader.go_on_to_message(self.released);
+        if self.reader.is_wanted() {
+            self.wake_writer();
+        }
+        has_message
     }
 
     #[inline(always)]
@@ -286,7 +300,23 @@ impl Ring {
             self.reader.promise_to_poll();
             self.promise = Promise::Given;
         }
-        self.released - std::mem::replace(&mut self.released_by_runs, self.released)
+        let messages = self.released - std::mem::replace(&mut self.released_by_runs, self.released);
+        if messages > 0 {
+            self.note_size(messages);
+        }
+        messages
+    }
+
+    /// Expects the next record to be like the last few. In a stream, polling its lines would only slow the writer.
+    #[inline(always)]
+    fn note_size(&mut self, messages: u64) {
+        let before = std::mem::replace(&mut self.position_after_run, self.reader.position());
+        let lines = self.position_after_run.wrapping_sub(before) / LINE_BYTES as u64;
+        self.expected_lines = if messages == 1 && lines <= 1 + MOST_EXPECTED_LINES {
+            (lines as usize).max(self.expected_lines).saturating_sub(1)
+        } else {
+            0
+        };
     }
 
     /// After a whole run: whether the writer is only just ahead. A reader can slow its writer so much that it keeps

@@ -164,7 +164,7 @@ impl Rings {
     /// Gives the turn to the next ring that has a record.
     #[inline(always)]
     pub(super) fn start_next_run(&mut self) -> Option<&mut Ring> {
-        let slot = self.turns.next(|slot| self.slots[slot].reader.is_ready())?;
+        let slot = self.turns.next(|slot| self.slots[slot].poll())?;
         self.slots.bring_to_front(slot);
         let ring = self.slots.front_mut()?;
         // A ring of a higher priority must be looked at before each message.

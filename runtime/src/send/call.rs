@@ -2,6 +2,7 @@
 //!
 //! Replies come to a second inbox, so a call leaves the worker's other messages as they are.
 
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use super::links::{LinkId, Links};
@@ -51,7 +52,7 @@ impl Outbox {
     ///
     /// It fails at once with [`Error::Unanswered`] if the callee ends first. A reply that comes after
     /// its call has failed is dropped.
-    #[inline]
+    #[inline(always)]
     pub fn call<'t, 'e>(
         &mut self,
         target: impl Into<Target<'t>>,
@@ -59,19 +60,19 @@ impl Outbox {
         payload: &[u8],
         timeout: Duration,
     ) -> Result<Packet> {
-        let deadline = self.send_call(target.into(), envelope.into(), payload, timeout)?;
+        let remaining = self.send_call(target.into(), envelope.into(), payload, timeout)?;
         // The next reply is usually like the last, and the allocations cost nothing while we wait anyway.
         let (action_bytes, payload_bytes) = self.replies().last_lengths;
         let mut packet =
             Packet::new(String::with_capacity(action_bytes), Vec::with_capacity(payload_bytes));
-        packet.fill(&self.wait_for_reply(deadline)?);
+        packet.fill(&self.wait_for_reply(remaining)?);
         self.replies().last_lengths =
             (packet.action.len(), packet.payload.len().min(MOST_EXPECTED_BYTES));
         Ok(packet)
     }
 
     /// As [`call`](Self::call), but lends the reply where it lies, and so allocates nothing.
-    #[inline]
+    #[inline(always)]
     pub fn call_in_place<'t, 'e>(
         &mut self,
         target: impl Into<Target<'t>>,
@@ -79,10 +80,11 @@ impl Outbox {
         payload: &[u8],
         timeout: Duration,
     ) -> Result<Message<'_>> {
-        let deadline = self.send_call(target.into(), envelope.into(), payload, timeout)?;
-        self.wait_for_reply(deadline)
+        let remaining = self.send_call(target.into(), envelope.into(), payload, timeout)?;
+        self.wait_for_reply(remaining)
     }
 
+    /// Gives how much of the timeout is left.
     #[inline(always)]
     fn send_call(
         &mut self,
@@ -90,28 +92,42 @@ impl Outbox {
         envelope: Envelope<'_>,
         payload: &[u8],
         timeout: Duration,
-    ) -> Result<Deadline> {
+    ) -> Result<Duration> {
         let routing = self.next_call()?;
         let (envelope, mut sender) = (envelope.routed(&routing), self.sender_of_call(target)?);
         if sender.send_at_once(&envelope, payload).is_some() {
-            // The callee is at work by now, so the look at the clock delays nothing.
-            return Ok(Deadline::after(timeout));
+            return Ok(timeout);
         }
-        let deadline = Deadline::after(timeout);
-        sender.when_full(WhenFull::Timeout(timeout)).send(envelope, payload)?;
-        Ok(deadline)
+        // Copies, or the originals would be put on the stack before each call.
+        call_patiently(
+            sender,
+            &Envelope { ..envelope }.routed(&Routing { ..routing }),
+            payload,
+            timeout,
+        )
     }
 
-    #[inline(never)]
-    fn wait_for_reply(&mut self, deadline: Deadline) -> Result<Message<'_>> {
+    /// A reply that comes within the first round of spinning needs no look at the clock.
+    #[inline(always)]
+    fn wait_for_reply(&mut self, timeout: Duration) -> Result<Message<'_>> {
         self.monitor_callee()?;
+        let Replies { inbox, calls, .. } = self.replies();
+        if !inbox.find_soon() || !is_reply(&ManuallyDrop::new(inbox.found()), *calls) {
+            self.wait_longer_for_reply(Deadline::after(timeout))?;
+        }
+        Ok(self.replies().inbox.found())
+    }
+
+    /// Waits until the reply is next in its inbox.
+    #[inline(never)]
+    fn wait_longer_for_reply(&mut self, deadline: Deadline) -> Result<()> {
         let Self { links, replies, stay, .. } = self;
         let Replies { inbox, calls, .. } = &mut **replies.as_mut().expect("a call opens them");
         let callee = &links.current().receiver;
         let _blocked = Blocked::new(&*stay.mailbox, Cause::Reply, Some(callee.identity()), None);
         loop {
             match answer(inbox.recv_by(None, deadline), *calls, callee) {
-                Answer::Reply => return Ok(inbox.found()),
+                Answer::Reply => return Ok(()),
                 Answer::Failure(error) => return Err(end_call(links, error)),
                 Answer::Other if deadline.has_passed() => return Err(timed_out(callee)),
                 Answer::Other => {}
@@ -153,7 +169,7 @@ impl Outbox {
     }
 
     /// Answers a call. It fails if the caller has ended.
-    #[inline]
+    #[inline(always)]
     pub fn reply<'e>(
         &mut self,
         caller: &Caller,
@@ -186,7 +202,8 @@ impl Outbox {
         if sender.send_at_once(&envelope, payload).is_some() {
             return Ok(());
         }
-        answer_patiently(sender, caller, envelope, payload)
+        // Copies, or the originals would be put on the stack before each reply.
+        answer_patiently(sender, caller, envelope.routed(&Routing { ..routing }), payload)
     }
 
     #[cold]
@@ -243,6 +260,19 @@ impl Outbox {
     }
 }
 
+/// Gives how much of the timeout is left.
+#[cold]
+fn call_patiently(
+    sender: Sender<'_>,
+    envelope: &Envelope<'_>,
+    payload: &[u8],
+    timeout: Duration,
+) -> Result<Duration> {
+    let deadline = Deadline::after(timeout);
+    sender.when_full(WhenFull::Timeout(timeout)).send(*envelope, payload)?;
+    Ok(deadline.remaining().unwrap_or(timeout))
+}
+
 #[cold]
 fn answer_patiently(
     sender: Sender<'_>,
@@ -262,15 +292,20 @@ fn answer_patiently(
     }
 }
 
+#[inline(always)]
+fn is_reply(message: &Message<'_>, call: u64) -> bool {
+    message.routed_tag().is_some_and(|(role, tag)| role == Role::Reply && tag == call)
+}
+
 /// A reply stays where it is, for the caller to take with [`Inbox::found`].
 #[inline(always)]
 fn answer(received: Result<Message<'_>>, call: u64, callee: &Reference) -> Answer {
     match received {
-        Ok(message) if message.tag() != call => Answer::Other,
-        Ok(message) if message.role() == Role::Reply => {
+        Ok(message) if is_reply(&message, call) => {
             std::mem::forget(message);
             Answer::Reply
         }
+        Ok(message) if message.tag() != call => Answer::Other,
         Ok(message) => Answer::Failure(Error::refused(callee, message.payload())),
         Err(Error::Ending(ending)) if ending.worker == *callee => {
             Answer::Failure(Error::Unanswered { callee: ending.worker, reason: ending.reason })

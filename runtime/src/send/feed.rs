@@ -35,6 +35,8 @@ impl Label {
 pub struct Heading<'a> {
     /// Its label.
     pub label: &'a Label,
+    /// Its action, or nothing if its label stands for that.
+    pub action: &'a str,
     /// Its flag.
     pub flag: i64,
     /// Its record's tag, or on a lossy ring how many were missed before it.
@@ -85,10 +87,12 @@ impl Feed {
     #[inline]
     pub fn send(
         &mut self,
-        Heading { label: Label(Definition { action, context: label }), flag, tag }: Heading<'_>,
+        Heading { label: Label(definition), action, flag, tag }: Heading<'_>,
         payload: &[u8],
         blobs: &[Blob],
     ) -> Result<bool> {
+        let label = &definition.context;
+        let action = if action.is_empty() { &definition.action } else { action };
         let (priority, payload_type) = (self.priority, label.payload_type.as_ref());
         // A reservation may have been committed short of its type.
         let payload_type = payload_type.filter(|declared| declared.size_bytes() == payload.len());

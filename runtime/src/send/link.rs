@@ -13,9 +13,9 @@ use nearwire_shm::ring::Writer;
 use super::lossy::Overwriter;
 use super::ring::Ring;
 use crate::envelope::PRIORITIES;
-use crate::label::Label;
+use crate::label::Caption;
 use crate::process::{End, Form};
-use crate::{Error, Priority, Progress, Reference, Result};
+use crate::{Envelope, Error, Priority, Progress, Reference, Result, Sent};
 
 #[derive(Debug)]
 pub(super) struct Link {
@@ -77,21 +77,35 @@ impl Link {
     /// The ring for a priority, if that has been made and this is no forked child.
     #[inline(always)]
     pub(super) fn ring(&mut self, priority: Priority) -> Option<Entered<'_, Ring>> {
-        if self.rings.is_inherited() {
-            return None;
-        }
-        self.rings.enter().narrow(|rings| rings.by_priority[priority as usize].as_mut())
+        self.rings.try_enter()?.narrow(|rings| rings.by_priority[priority as usize].as_mut())
     }
 
     /// The ring for a priority, if a plain record can be written there with no further ado.
     #[inline(always)]
     pub(super) fn ready_ring(
         &mut self,
-        label: Label,
+        caption: Caption<'_>,
         priority: Priority,
         payload_bytes: usize,
     ) -> Option<Entered<'_, Ring>> {
-        self.ring(priority).filter(|ring| ring.is_ready(label, payload_bytes))
+        self.ring(priority).filter(|ring| ring.is_ready(caption, payload_bytes))
+    }
+
+    /// Sends a plain record, if that takes no further ado.
+    #[inline(always)]
+    pub(super) fn send_at_once(
+        &mut self,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+        is_batch: bool,
+    ) -> Option<Sent> {
+        let mut ring = self.ready_ring(caption, envelope.priority, payload.len())?;
+        let sent = ring.write(caption, envelope, payload);
+        if !is_batch {
+            ring.announce();
+        }
+        Some(sent)
     }
 
     /// Has an ended link lead to where its receiver is now.
@@ -107,8 +121,8 @@ impl Link {
 
     /// Sees to it that the receiver will find all that has been committed.
     pub(super) fn announce(&mut self) {
-        if !self.rings.is_inherited() {
-            for ring in self.rings.enter().by_priority.iter_mut().flatten() {
+        if let Some(mut rings) = self.rings.try_enter() {
+            for ring in rings.by_priority.iter_mut().flatten() {
                 ring.announce();
             }
         }

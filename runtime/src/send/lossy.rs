@@ -129,11 +129,8 @@ impl Sender<'_> {
         let bytes = envelope.blobs.iter().fold(payload.len(), |sum, it| sum.wrapping_add(it.len()));
         writer.count(overwriter.writer.sequence() - before, bytes as u64);
         if overwriter.writer.announce() {
-            writer.reserve(0).commit(Header {
-                kind: Kind::Token,
-                label: ring.prepared_label.into(),
-                flag: 0,
-            });
+            let token = Header { kind: Kind::Token, label: ring.prepared_label, flag: 0 };
+            writer.reserve(token, "", 0).commit();
             ring.announce();
         }
         if ring.can_divert {

@@ -1,15 +1,17 @@
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nearwire_shm::biased::Entered;
+use nearwire_shm::ring::Place;
 
 use super::call::Replies;
 use super::links::{LinkId, Links};
 use super::parcel::Spills;
 use super::ring::Ring;
 use crate::address::{Aim, Parsed};
-use crate::label::Labels;
+use crate::label::{Caption, Labels};
 use crate::limits::DEFAULT_RING_BYTES;
 use crate::process::Mailbox;
 use crate::wait::{Deadline, Naps, Spinner};
@@ -100,7 +102,33 @@ impl Outbox {
         self.sender()
     }
 
-    /// A link's ring, which must have been [left held](Sender::hold_ready_ring).
+    /// Sends a plain record on a link, if that takes no further ado.
+    #[inline(always)]
+    pub(crate) fn send_on(
+        &mut self,
+        link: LinkId,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+        is_batch: bool,
+    ) -> Option<Sent> {
+        self.links.get(link).send_at_once(caption, envelope, payload, is_batch)
+    }
+
+    /// Begins a plain record on a link, if that takes no further ado, and then leaves the link's rings held.
+    #[inline(always)]
+    pub(crate) fn begin_on(
+        &mut self,
+        link: LinkId,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Option<Place> {
+        let ring = self.links.get(link).ready_ring(caption, envelope.priority, payload_bytes)?;
+        Some(ManuallyDrop::new(ring).reserve_plain(caption, envelope, payload_bytes).place())
+    }
+
+    /// A link's ring, which must have been [left held](Self::begin_on).
     #[inline(always)]
     pub(crate) fn held_ring(
         &mut self,

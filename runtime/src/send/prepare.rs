@@ -61,7 +61,7 @@ impl Sender<'_> {
         let cause = match ring.outlet.end() {
             Some(End::Broken(cause)) => cause.clone(),
             Some(_) => return Ok(Step::Again),
-            None => match ring.prepare(labels, envelope, shape.record_bytes) {
+            None => match ring.prepare(labels, envelope, payload_bytes, shape.record_bytes) {
                 Ok(Some(lacking_bytes)) => return Ok(Step::Blocked(Obstacle::Room(lacking_bytes))),
                 Ok(None) => {
                     let obstacle = match shape.kind {
@@ -248,7 +248,10 @@ impl Sender<'_> {
         let Outbox { links, labels, .. } = &mut *self.outbox;
         let ring = links.current_mut().ring(envelope.priority);
         ring.is_some_and(|mut ring| {
-            matches!(ring.prepare(labels, &envelope, shape.record_bytes), Ok(Some(_)))
+            matches!(
+                ring.prepare(labels, &envelope, payload_bytes, shape.record_bytes),
+                Ok(Some(_))
+            )
         })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nearwire_shm::doorbell::Woken;
 use nearwire_shm::fork::Origin;
-use nearwire_shm::ring::{Header, Kind, Writer};
+use nearwire_shm::ring::{Header, Kind, Place, Reservation, Writer};
 
 use super::lossy::Overwriter;
 use super::outcome::Sent;
@@ -12,7 +12,7 @@ use super::parcel::Parcel;
 use crate::Envelope;
 use crate::blob::{Loans, parcel};
 use crate::inspect::meter::Metered;
-use crate::label::{Label, LabelSet, Labels};
+use crate::label::{Caption, Label, LabelSet, Labels};
 use crate::process::Outlet;
 
 /// Dropping it tells the reader that nothing more will come.
@@ -69,9 +69,9 @@ impl Ring {
 
     /// Whether a plain record can be written with no further ado.
     #[inline(always)]
-    pub(super) fn is_ready(&self, label: Label, payload_bytes: usize) -> bool {
-        self.writer.has_room(payload_bytes)
-            && self.defined.contains(label)
+    pub(super) fn is_ready(&self, caption: Caption<'_>, payload_bytes: usize) -> bool {
+        self.writer.has_room(caption.room_bytes(payload_bytes))
+            && self.defined.contains(caption.label)
             && !self.can_divert
             && !self.outlet.has_ended()
     }
@@ -80,41 +80,80 @@ impl Ring {
         !self.outlet.has_ended() && !self.origin.is_inherited()
     }
 
-    /// Gets ready for a message, or gives the size of the payload for which there is no room.
+    /// Gets ready for a message whose payload takes `record_bytes` of the ring, or gives the room that is lacking.
     pub(super) fn prepare(
         &mut self,
         labels: &mut Labels,
         envelope: &Envelope<'_>,
         payload_bytes: usize,
+        record_bytes: usize,
     ) -> Result<Option<usize>, nearwire_shm::Error> {
-        let label = labels.find_or_add(envelope);
-        if !self.defined.contains(label) {
-            let definition = labels.definition(envelope);
+        let caption = labels.caption_or_add(envelope, payload_bytes);
+        if !self.defined.contains(caption.label) {
+            let definition = labels.definition(envelope, caption);
             if !self.writer.make_room(definition.len())? {
                 return Ok(Some(definition.len()));
             }
-            let mut reservation = self.writer.reserve(definition.len());
-            reservation.fill(definition);
-            reservation.commit(definition_header(label));
-            self.defined.insert(label);
+            let header = definition_header(caption.label);
+            self.writer.reserve(header, "", definition.len()).send(definition);
+            self.defined.insert(caption.label);
         }
-        self.prepared_label = label.number;
-        if !self.writer.has_room(payload_bytes) {
+        self.prepared_label = caption.label.number;
+        let room_bytes = caption.room_bytes(record_bytes);
+        if !self.writer.has_room(room_bytes) {
             // The reader's line is about to be loaded anyway.
             self.metered.meter.note_queued();
         }
-        Ok((!self.writer.make_room(payload_bytes)?).then_some(payload_bytes))
+        Ok((!self.writer.make_room(room_bytes)?).then_some(room_bytes))
+    }
+
+    /// Begins the record that it has been [prepared](Self::prepare) for.
+    pub(super) fn reserve_prepared(
+        &mut self,
+        kind: Kind,
+        envelope: &Envelope<'_>,
+        payload_bytes: usize,
+        record_bytes: usize,
+    ) -> Place {
+        let (text, _) = envelope.split_off_text(payload_bytes);
+        self.reserve((kind, self.prepared_label, text), envelope, record_bytes).place()
+    }
+
+    #[inline(always)]
+    fn reserve(
+        &mut self,
+        (kind, label, text): (Kind, u16, &str),
+        envelope: &Envelope<'_>,
+        record_bytes: usize,
+    ) -> Reservation<'_> {
+        let header = Header { kind, label, flag: envelope.flag };
+        let mut reservation = self.writer.reserve(header, text, record_bytes);
+        if let Some(routing) = envelope.routing {
+            reservation.set_tag(routing.tag);
+        }
+        reservation
+    }
+
+    /// Begins a plain record. The ring must be [ready](Self::is_ready).
+    #[inline(always)]
+    pub(crate) fn reserve_plain(
+        &mut self,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Reservation<'_> {
+        self.reserve((Kind::Message, caption.label.number, caption.text), envelope, payload_bytes)
     }
 
     /// Copies a message in as a plain record. The ring must be [ready](Self::is_ready).
     #[inline(always)]
-    pub(super) fn write(&mut self, label: Label, envelope: &Envelope<'_>, payload: &[u8]) -> Sent {
-        let mut reservation = self.writer.reserve(payload.len());
-        reservation.fill(payload);
-        if let Some(routing) = envelope.routing {
-            reservation.set_tag(routing.tag);
-        }
-        reservation.commit(message_header(label.number, envelope.flag));
+    pub(super) fn write(
+        &mut self,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Sent {
+        self.reserve_plain(caption, envelope, payload.len()).send(payload);
         self.count(payload.len())
     }
 
@@ -123,13 +162,15 @@ impl Ring {
     pub(super) fn write_parcel(
         &mut self,
         loans: &Loans,
-        label: Label,
+        caption: Caption<'_>,
         envelope: &Envelope<'_>,
         payload: &[u8],
         record_bytes: usize,
     ) -> Option<Sent> {
         let handles = self.parcel.lend_at_once(loans, envelope.blobs, self.sent + 1)?;
-        let mut reservation = self.writer.reserve(record_bytes);
+        let header =
+            Header { kind: Kind::Parcel, label: caption.label.number, flag: envelope.flag };
+        let mut reservation = self.writer.reserve(header, caption.text, record_bytes);
         let record = reservation.payload_mut();
         record[..payload.len()].copy_from_slice(payload);
         let body_bytes = parcel::write(record, payload.len(), handles);
@@ -137,37 +178,28 @@ impl Ring {
         if let Some(routing) = envelope.routing {
             reservation.set_tag(routing.tag);
         }
-        reservation
-            .commit(Header { kind: Kind::Parcel, ..message_header(label.number, envelope.flag) });
+        reservation.commit();
         Some(self.count(
             envelope.blobs.iter().fold(payload.len(), |sum, blob| sum.wrapping_add(blob.len())),
         ))
     }
 
-    /// The place of the next payload. The ring must be [ready](Self::is_ready) for it.
+    /// The payload of the record that has been begun.
     #[inline(always)]
-    pub(crate) fn reserved(&self, reserved_bytes: usize) -> &[u8] {
-        self.writer.reserved(reserved_bytes)
+    pub(crate) fn reserved(&self, place: Place, payload_bytes: usize) -> &[u8] {
+        self.writer.reserved(place, payload_bytes)
     }
 
     #[inline(always)]
-    pub(crate) fn reserved_mut(&mut self, reserved_bytes: usize) -> &mut [u8] {
-        self.writer.reserve(reserved_bytes).into_payload()
+    pub(crate) fn reserved_mut(&mut self, place: Place, payload_bytes: usize) -> &mut [u8] {
+        self.writer.resume(place, payload_bytes).into_payload()
     }
 
-    /// Sends the first `payload_bytes` of what was written in place, as a plain record.
+    /// Sends the plain record that has been begun.
     #[inline(always)]
-    pub(crate) fn commit(
-        &mut self,
-        label: Label,
-        flag: i64,
-        reserved_bytes: usize,
-        payload_bytes: usize,
-    ) {
-        let mut reservation = self.writer.reserve(reserved_bytes);
-        reservation.truncate(payload_bytes);
-        reservation.commit(message_header(label.number, flag));
-        self.count(payload_bytes);
+    pub(crate) fn commit(&mut self, place: Place, payload_bytes: usize) -> Sent {
+        self.writer.resume(place, payload_bytes).commit();
+        self.count(payload_bytes)
     }
 
     /// Counts a message of this size that has just been committed.
@@ -193,13 +225,8 @@ impl Ring {
     }
 }
 
-#[inline(always)]
-pub(super) fn message_header(label: u16, flag: i64) -> Header {
-    Header { kind: Kind::Message, label: label.into(), flag }
-}
-
 pub(super) fn definition_header(label: Label) -> Header {
-    Header { kind: Kind::Definition, label: label.number.into(), flag: label.epoch as i64 }
+    Header { kind: Kind::Definition, label: label.number, flag: label.epoch as i64 }
 }
 
 impl Drop for Ring {

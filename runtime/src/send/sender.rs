@@ -9,7 +9,8 @@ use nearwire_shm::ring::Kind;
 use super::link::{Link, Rings};
 use super::parcel::Shape;
 use super::ring::Ring;
-use crate::label::Label;
+use super::slot::Begun;
+use crate::label::{Caption, Way};
 use crate::limits::MAX_ALIGN_BYTES;
 use crate::wait::Deadline;
 use crate::{
@@ -134,35 +135,40 @@ impl<'a> Sender<'a> {
     #[inline(always)]
     pub fn send<'e>(&mut self, envelope: impl Into<Envelope<'e>>, payload: &[u8]) -> Result<Sent> {
         let envelope = envelope.into();
-        if let Some(sent) = self.send_at_once(&envelope, payload) {
+        if let Some(sent) = self.send_quickly(&envelope, payload) {
             return Ok(sent);
         }
         // Copies, or the originals would be put on the stack before each send.
-        self.reborrow().prepare_and_send(&Envelope { ..envelope }, payload)
+        self.reborrow().send_otherwise(&Envelope { ..envelope }, payload)
     }
 
-    /// Sends if that takes no further ado.
+    /// Sends a message that has a quick [`Way`], if that takes no further ado.
+    #[inline(always)]
+    pub(crate) fn send_quickly(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Option<Sent> {
+        let (Envelope { action, flag, priority, .. }, is_batch) = (*envelope, self.is_batch);
+        match envelope.way(payload.len()) {
+            Way::Short => {
+                self.link().send_at_once(Caption::plain(action), envelope, payload, is_batch)
+            }
+            Way::Long => send_long(self.link(), action, payload, flag, priority, is_batch),
+            Way::Other => None,
+        }
+    }
+
+    /// Sends any plain record, if that takes no further ado.
     #[inline(always)]
     pub(crate) fn send_at_once(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Option<Sent> {
-        let label = self.label_if_plain(envelope, payload.len())?;
-        self.send_labelled(label, envelope, payload)
+        let (caption, is_batch) =
+            (self.outbox.labels.caption_if_plain(envelope, payload.len())?, self.is_batch);
+        self.link().send_at_once(caption, envelope, payload, is_batch)
     }
 
-    /// As [`send_at_once`](Self::send_at_once), for a plain message whose label is known.
-    #[inline(always)]
-    pub(crate) fn send_labelled(
-        &mut self,
-        label: Label,
-        envelope: &Envelope<'_>,
-        payload: &[u8],
-    ) -> Option<Sent> {
-        let is_batch = self.is_batch;
-        let mut ring = self.link().ready_ring(label, envelope.priority, payload.len())?;
-        let sent = ring.write(label, envelope, payload);
-        if !is_batch {
-            ring.announce();
+    #[inline(never)]
+    fn send_otherwise(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Result<Sent> {
+        match self.send_at_once(envelope, payload) {
+            Some(sent) => Ok(sent),
+            None => self.prepare_and_send(envelope, payload),
         }
-        Some(sent)
     }
 
     /// As [`send_at_once`](Self::send_at_once), for a message with pooled blobs.
@@ -172,16 +178,19 @@ impl<'a> Sender<'a> {
             return None;
         }
         let Outbox { links, labels, stay, .. } = &mut *self.outbox;
-        let (label, link, process) =
-            (labels.find(envelope)?, links.current_mut(), &stay.domain.membership.process);
+        let (caption, link, process) = (
+            labels.caption(envelope, payload.len())?,
+            links.current_mut(),
+            &stay.domain.membership.process,
+        );
         let shape =
             Shape::of(payload.len(), envelope.blobs.len(), link.receiver.max_inline_bytes());
         let is_ready = |ring: &Entered<'_, Ring>| {
-            shape.kind == Kind::Parcel && ring.is_ready(label, shape.record_bytes)
+            shape.kind == Kind::Parcel && ring.is_ready(caption, shape.record_bytes)
         };
         let mut ring = link.ring(envelope.priority).filter(is_ready)?;
         let sent =
-            ring.write_parcel(&process.loans, label, envelope, payload, shape.record_bytes)?;
+            ring.write_parcel(&process.loans, caption, envelope, payload, shape.record_bytes)?;
         if !self.is_batch {
             ring.announce();
         }
@@ -210,33 +219,57 @@ impl<'a> Sender<'a> {
         payload_bytes: usize,
     ) -> Result<Slot<'_>> {
         let envelope = envelope.into();
-        let label =
-            self.label_if_plain(&envelope, payload_bytes).filter(|_| envelope.routing.is_none());
-        let entered = enter_or_give_back(
-            self.outbox,
-            #[inline(always)]
-            |outbox| {
-                outbox.links.current_mut().ready_ring(label?, envelope.priority, payload_bytes)
-            },
-        );
-        let outbox = match entered {
-            Ok(ring) => {
-                let label = label.map_or(0, |label| label.number);
-                return Ok(Slot::plain(ring, label, envelope.flag, payload_bytes, self.is_batch));
+        let mut outbox = &mut *self.outbox;
+        if envelope.way(payload_bytes) == Way::Short {
+            let caption = Caption::plain(envelope.action);
+            let entered = enter_or_give_back(
+                outbox,
+                #[inline(always)]
+                |outbox| {
+                    outbox.links.current_mut().ready_ring(caption, envelope.priority, payload_bytes)
+                },
+            );
+            match entered {
+                Ok(mut ring) => {
+                    let place = ring.reserve_plain(caption, &envelope, payload_bytes).place();
+                    return Ok(Slot::plain(ring, place, payload_bytes, self.is_batch));
+                }
+                Err(given_back) => outbox = given_back,
             }
-            Err(outbox) => outbox,
-        };
+        }
         // Copies, or the originals would be put on the stack before each reservation.
         let Self { follows_name, when_full, is_batch, makes_whole_rings, .. } = *self;
-        Sender { outbox, follows_name, when_full, is_batch, makes_whole_rings }
-            .prepare_to_reserve(&Envelope { ..envelope }, payload_bytes)?;
-        Ok(Slot::prepared(outbox, &envelope, payload_bytes, is_batch))
+        let record = Sender { outbox, follows_name, when_full, is_batch, makes_whole_rings }
+            .begin_otherwise(&Envelope { ..envelope }, payload_bytes)?;
+        Ok(Slot::begun(outbox, envelope.priority, record, payload_bytes, is_batch))
+    }
+
+    /// Begins any record, and leaves its ring held.
+    #[inline(never)]
+    fn begin_otherwise(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> Result<Begun> {
+        let outbox = &mut *self.outbox;
+        if let Some(caption) = outbox.labels.caption_if_plain(envelope, payload_bytes)
+            && let Some(place) =
+                outbox.begin_on(outbox.links.current, caption, envelope, payload_bytes)
+        {
+            return Ok(Begun { place, shape: None });
+        }
+        if !self.make_ready(*envelope, payload_bytes)? {
+            return Err(self.full());
+        }
+        Ok(self.begin_prepared(envelope, payload_bytes))
     }
 
     #[cold]
-    #[inline(never)]
-    fn prepare_to_reserve(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> Result<()> {
-        if self.make_ready(*envelope, payload_bytes)? { Ok(()) } else { Err(self.full()) }
+    fn begin_prepared(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> Begun {
+        let link = self.link();
+        let shape =
+            Shape::of(payload_bytes, envelope.blobs.len(), link.receiver.max_inline_bytes());
+        let ring = link.rings.hold().by_priority[envelope.priority as usize].as_mut();
+        let ring = ring.expect("a prepared ring is held");
+        let place = ring.reserve_prepared(shape.kind, envelope, payload_bytes, shape.record_bytes);
+        let lends = shape.kind != Kind::Message || ring.can_divert;
+        Begun { place, shape: lends.then_some(shape) }
     }
 
     /// Copies a plain value into the ring, for [`Message::plain`](crate::Message::plain).
@@ -345,17 +378,27 @@ impl<'a> Sender<'a> {
 
     /// Writes any record into the ring that has been made for the normal priority, if that has room.
     #[cfg(fuzzing)]
-    pub fn forge(&mut self, kind: u8, label: u32, (flag, tag): (i64, u64), payload: &[u8]) {
-        use nearwire_shm::ring::Header;
+    pub fn forge(
+        &mut self,
+        kind: u8,
+        label: u16,
+        action: &str,
+        (flag, tag): (i64, u64),
+        payload: &[u8],
+    ) {
+        use nearwire_shm::ring::{Header, MAX_ACTION_BYTES, room_bytes};
         let kinds = [Kind::Message, Kind::Definition, Kind::Parcel, Kind::Spill, Kind::Token];
         let header = Header { kind: kinds[usize::from(kind) % kinds.len()], label, flag };
         if let Some(mut ring) = self.link().ring(Priority::Normal)
-            && ring.writer.has_room(payload.len())
+            && action.len() <= MAX_ACTION_BYTES
+            && ring.writer.has_room(room_bytes(action, payload.len()))
         {
-            let mut reservation = ring.writer.reserve(payload.len());
-            reservation.fill(payload);
-            reservation.set_tag(tag);
-            reservation.commit(header);
+            let mut reservation = ring.writer.reserve(header, action, payload.len());
+            // Over an action, a tag makes bytes that may be no text.
+            if tag != 0 {
+                reservation.set_tag(tag);
+            }
+            reservation.send(payload);
         }
     }
 
@@ -390,26 +433,10 @@ impl<'a> Sender<'a> {
     /// Whether a message can be sent with no further ado.
     #[inline]
     pub(crate) fn is_ready(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> bool {
-        let label = self.label_if_plain(envelope, payload_bytes);
-        label.is_some_and(|label| {
-            self.link().ready_ring(label, envelope.priority, payload_bytes).is_some()
+        let caption = self.outbox.labels.caption_if_plain(envelope, payload_bytes);
+        caption.is_some_and(|caption| {
+            self.link().ready_ring(caption, envelope.priority, payload_bytes).is_some()
         })
-    }
-
-    #[inline(always)]
-    fn label_if_plain(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> Option<Label> {
-        if envelope.is_plain_with(payload_bytes) { self.outbox.labels.find(envelope) } else { None }
-    }
-
-    /// Says whether the ring is ready, and if so leaves it held.
-    #[inline(always)]
-    pub(crate) fn hold_ready_ring(
-        &mut self,
-        label: Label,
-        priority: Priority,
-        payload_bytes: usize,
-    ) -> bool {
-        self.link().ready_ring(label, priority, payload_bytes).map(std::mem::forget).is_some()
     }
 
     /// The message must have been [prepared](Self::try_prepare).
@@ -419,7 +446,8 @@ impl<'a> Sender<'a> {
         envelope: Envelope<'_>,
         payload_bytes: usize,
     ) -> Slot<'_> {
-        Slot::prepared(self.outbox, &envelope, payload_bytes, self.is_batch)
+        let record = self.begin_prepared(&envelope, payload_bytes);
+        Slot::begun(self.outbox, envelope.priority, record, payload_bytes, self.is_batch)
     }
 
     #[inline(always)]
@@ -431,6 +459,24 @@ impl<'a> Sender<'a> {
     pub(super) fn link(&mut self) -> &mut Link {
         self.outbox.links.current_mut()
     }
+}
+
+/// Sends a message of [`Way::Long`], if that takes no further ado. Its parts come one by one, and so in registers.
+#[inline(never)]
+fn send_long(
+    link: &mut Link,
+    action: &str,
+    payload: &[u8],
+    flag: i64,
+    priority: Priority,
+    is_batch: bool,
+) -> Option<Sent> {
+    let envelope = Envelope::new(action).flag(flag).priority(priority);
+    // The caller knows this, but the compiler does not.
+    if envelope.way(payload.len()) != Way::Long {
+        return None;
+    }
+    link.send_at_once(Caption::plain(action), &envelope, payload, is_batch)
 }
 
 #[inline(always)]

@@ -11,14 +11,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use nearwire_shm::Segment;
 use nearwire_shm::biased::Entered;
 use nearwire_shm::doorbell::Woken;
-use nearwire_shm::ring::{self, shared};
+use nearwire_shm::ring::{self, Header, Kind, Place, Reservation, shared};
 
 use super::links::LinkId;
 use super::open::NewRing;
-use super::ring::{Ring, definition_header, message_header};
+use super::ring::{Ring, definition_header};
 use super::waiting::{Obstacle, Waiting};
 use crate::inspect::meter::Meter;
-use crate::label::{Label, LabelSet};
+use crate::label::{Caption, LabelSet};
 use crate::process::{End, Outlet, Peer, Record, SharedPart, Trouble};
 use crate::reference::RingSpec;
 use crate::wait::Spin;
@@ -292,8 +292,10 @@ impl SharedRing {
 
     /// Whether a plain record can be written with no further ado.
     #[inline(always)]
-    pub(crate) fn is_ready(&self, label: Label, payload_bytes: usize) -> bool {
-        self.writer.has_room(payload_bytes) && self.defined.contains(label) && self.is_running
+    pub(crate) fn is_ready(&self, caption: Caption<'_>, payload_bytes: usize) -> bool {
+        self.writer.has_room(caption.room_bytes(payload_bytes))
+            && self.defined.contains(caption.label)
+            && self.is_running
     }
 
     /// Gets ready for a plain record, and waits for that as `when_full` says.
@@ -393,18 +395,19 @@ impl SharedRing {
                 return Ok(obstacle);
             }
         }
-        let label = outbox.labels.find_or_add(envelope);
-        if !self.defined.contains(label) {
-            let definition_bytes = outbox.labels.definition(envelope).len();
+        let caption = outbox.labels.caption_or_add(envelope, payload_bytes);
+        if !self.defined.contains(caption.label) {
+            let definition_bytes = outbox.labels.definition(envelope, caption).len();
             if let Some(obstacle) = self.make_room(outbox, definition_bytes)? {
                 return Ok(obstacle);
             }
-            let mut reservation = self.writer.reserve(definition_bytes);
-            reservation.fill(outbox.labels.definition(envelope));
-            reservation.commit(definition_header(label));
-            self.defined.insert(label);
+            let reservation =
+                self.writer.reserve(definition_header(caption.label), "", definition_bytes);
+            reservation.send(outbox.labels.definition(envelope, caption));
+            self.defined.insert(caption.label);
         }
-        Ok(self.make_room(outbox, payload_bytes)?.unwrap_or(Attempt::Done(Readiness::Ready)))
+        let obstacle = self.make_room(outbox, caption.room_bytes(payload_bytes))?;
+        Ok(obstacle.unwrap_or(Attempt::Done(Readiness::Ready)))
     }
 
     /// Sends all readers here, or none. Gives what is in the way, if anything is.
@@ -476,38 +479,40 @@ impl SharedRing {
         slowest
     }
 
+    /// Begins a record. The ring must be [ready](Self::is_ready).
+    #[inline(always)]
+    pub(crate) fn reserve(
+        &mut self,
+        caption: Caption<'_>,
+        flag: i64,
+        payload_bytes: usize,
+    ) -> Reservation<'_> {
+        let header = Header { kind: Kind::Message, label: caption.label.number, flag };
+        self.writer.reserve(header, caption.text, payload_bytes)
+    }
+
     /// Copies a message in. The ring must be [ready](Self::is_ready).
     #[inline(always)]
-    pub(crate) fn write(&mut self, label: Label, flag: i64, payload: &[u8]) {
-        let mut reservation = self.writer.reserve(payload.len());
-        reservation.fill(payload);
-        reservation.commit(message_header(label.number, flag));
+    pub(crate) fn write(&mut self, caption: Caption<'_>, flag: i64, payload: &[u8]) {
+        self.reserve(caption, flag, payload.len()).send(payload);
         self.count(payload.len());
     }
 
-    /// The place of the next payload. The ring must be [ready](Self::is_ready) for it.
+    /// The payload of the record that has been begun.
     #[inline(always)]
-    pub(crate) fn reserved(&self, reserved_bytes: usize) -> &[u8] {
-        self.writer.reserved(reserved_bytes)
+    pub(crate) fn reserved(&self, place: Place, payload_bytes: usize) -> &[u8] {
+        self.writer.reserved(place, payload_bytes)
     }
 
     #[inline(always)]
-    pub(crate) fn reserved_mut(&mut self, reserved_bytes: usize) -> &mut [u8] {
-        self.writer.reserve(reserved_bytes).into_payload()
+    pub(crate) fn reserved_mut(&mut self, place: Place, payload_bytes: usize) -> &mut [u8] {
+        self.writer.resume(place, payload_bytes).into_payload()
     }
 
-    /// Sends the first `payload_bytes` of what was written in place.
+    /// Sends the record that has been begun.
     #[inline(always)]
-    pub(crate) fn commit(
-        &mut self,
-        label: Label,
-        flag: i64,
-        reserved_bytes: usize,
-        payload_bytes: usize,
-    ) {
-        let mut reservation = self.writer.reserve(reserved_bytes);
-        reservation.truncate(payload_bytes);
-        reservation.commit(message_header(label.number, flag));
+    pub(crate) fn commit(&mut self, place: Place, payload_bytes: usize) {
+        self.writer.resume(place, payload_bytes).commit();
         self.count(payload_bytes);
     }
 

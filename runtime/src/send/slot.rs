@@ -5,13 +5,13 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
 use nearwire_shm::biased::Entered;
-use nearwire_shm::ring::{Header, Kind};
+use nearwire_shm::ring::{Kind, Place};
 
 use super::outcome::Sent;
 use super::parcel::{Shape, Spills};
-use super::ring::{Ring, message_header};
+use super::ring::Ring;
 use crate::blob::Loans;
-use crate::{Envelope, Outbox};
+use crate::{Outbox, Priority};
 
 /// The place of a payload in a ring, as bytes. Dropping it sends nothing.
 ///
@@ -20,54 +20,62 @@ use crate::{Envelope, Outbox};
 #[must_use = "nothing is sent until `commit`"]
 pub struct Slot<'a> {
     ring: Entered<'a, Ring>,
-    header: Header,
-    /// The size of the ring's reservation.
-    record_bytes: usize,
+    place: Place,
     payload_bytes: usize,
     is_batch: bool,
     /// If the ring's parcel has been prepared, or its receiver can move.
-    lender: Option<(&'a Loans, &'a mut Spills)>,
+    lending: Option<Lending<'a>>,
+}
+
+/// What a slot needs for more than a plain record.
+#[derive(Debug)]
+struct Lending<'a> {
+    kind: Kind,
+    /// The size of the ring's reservation.
+    record_bytes: usize,
+    loans: &'a Loans,
+    spills: &'a mut Spills,
+}
+
+/// A record whose head has been written.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Begun {
+    pub(super) place: Place,
+    /// If the ring's parcel has been prepared, or its receiver can move.
+    pub(super) shape: Option<Shape>,
 }
 
 impl<'a> Slot<'a> {
-    /// The ring must be ready.
+    /// For a plain record that has been begun.
     #[inline(always)]
     pub(super) fn plain(
         ring: Entered<'a, Ring>,
-        label: u16,
-        flag: i64,
+        place: Place,
         payload_bytes: usize,
         is_batch: bool,
     ) -> Self {
-        let header = message_header(label, flag);
-        Self { ring, header, record_bytes: payload_bytes, payload_bytes, is_batch, lender: None }
+        Self { ring, place, payload_bytes, is_batch, lending: None }
     }
 
-    /// The message must have been prepared on the outbox's current link.
+    /// For any record that has been begun on the outbox's current link.
     #[inline(always)]
-    pub(super) fn prepared(
+    pub(super) fn begun(
         outbox: &'a mut Outbox,
-        envelope: &Envelope<'_>,
+        priority: Priority,
+        Begun { place, shape }: Begun,
         payload_bytes: usize,
         is_batch: bool,
     ) -> Self {
         let Outbox { links, spills, stay, .. } = outbox;
-        let link = links.current_mut();
-        let shape =
-            Shape::of(payload_bytes, envelope.blobs.len(), link.receiver.max_inline_bytes());
-        let ring = link
-            .rings
-            .enter()
-            .narrow(|rings| rings.by_priority[envelope.priority as usize].as_mut());
-        let mut ring = ring.expect("a prepared ring is held");
-        if let Some(routing) = envelope.routing {
-            ring.writer.reserve(shape.record_bytes).set_tag(routing.tag);
-        }
-        let header =
-            Header { kind: shape.kind, label: ring.prepared_label.into(), flag: envelope.flag };
-        let lends = shape.kind != Kind::Message || ring.can_divert;
-        let lender = lends.then_some((&stay.domain.membership.process.loans, spills));
-        Self { ring, header, record_bytes: shape.record_bytes, payload_bytes, is_batch, lender }
+        let rings = links.current_mut().rings.enter();
+        let ring = rings.narrow(|rings| rings.by_priority[priority as usize].as_mut());
+        let lending = shape.map(|Shape { kind, record_bytes, .. }| Lending {
+            kind,
+            record_bytes,
+            loans: &stay.domain.membership.process.loans,
+            spills,
+        });
+        Self { ring: ring.expect("its ring is held"), place, payload_bytes, is_batch, lending }
     }
 
     /// Shortens the payload. A greater length changes nothing.
@@ -82,22 +90,17 @@ impl<'a> Slot<'a> {
         if self.ring.origin.is_inherited() {
             return Sent::DROPPED;
         }
-        let (ring, mut record_bytes, mut counted_bytes) =
-            (&mut *self.ring, self.payload_bytes, self.payload_bytes);
-        if let (Kind::Parcel | Kind::Spill, Some((loans, spills))) =
-            (self.header.kind, &mut self.lender)
-        {
-            counted_bytes = counted_bytes.wrapping_add(ring.parcel.blob_bytes());
-            let record = ring.writer.reserve(self.record_bytes).into_payload();
-            record_bytes =
-                ring.parcel.seal(loans, spills, record, self.payload_bytes, ring.sent + 1);
-        }
-        let mut reservation = ring.writer.reserve(self.record_bytes);
-        reservation.truncate(record_bytes);
-        reservation.commit(self.header);
-        let sent = ring.count(counted_bytes);
+        let sent = match &mut self.lending {
+            None | Some(Lending { kind: Kind::Message, .. }) => {
+                self.ring.commit(self.place, self.payload_bytes)
+            }
+            Some(Lending { record_bytes, loans, spills, .. }) => {
+                let record = (self.place, *record_bytes);
+                commit_parcel(&mut self.ring, record, self.payload_bytes, loans, spills)
+            }
+        };
         if !self.is_batch {
-            ring.announce();
+            self.ring.announce();
         }
         sent
     }
@@ -111,11 +114,27 @@ impl<'a> Slot<'a> {
     }
 }
 
+#[cold]
+#[inline(never)]
+fn commit_parcel(
+    ring: &mut Ring,
+    (place, record_bytes): (Place, usize),
+    payload_bytes: usize,
+    loans: &Loans,
+    spills: &mut Spills,
+) -> Sent {
+    let counted_bytes = payload_bytes.wrapping_add(ring.parcel.blob_bytes());
+    let record = ring.writer.resume(place, record_bytes).into_payload();
+    let filled_bytes = ring.parcel.seal(loans, spills, record, payload_bytes, ring.sent + 1);
+    ring.writer.resume(place, filled_bytes).commit();
+    ring.count(counted_bytes)
+}
+
 impl Drop for Slot<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some((loans, _)) = self.lender {
-            end_lending(&mut self.ring, loans);
+        if let Some(lending) = &self.lending {
+            end_lending(&mut self.ring, lending.loans);
         }
     }
 }
@@ -135,20 +154,23 @@ impl Deref for Slot<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        let record = self.ring.writer.reserved(self.record_bytes);
-        let body =
-            if self.header.kind == Kind::Spill { self.ring.parcel.body(record) } else { record };
-        &body[..self.payload_bytes]
+        let Some(lending) = &self.lending else {
+            return self.ring.reserved(self.place, self.payload_bytes);
+        };
+        let record = self.ring.reserved(self.place, lending.record_bytes);
+        &self.ring.parcel.body(record)[..self.payload_bytes]
     }
 }
 
 impl DerefMut for Slot<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
+        let Some(lending) = &self.lending else {
+            return self.ring.reserved_mut(self.place, self.payload_bytes);
+        };
         let Ring { writer, parcel, .. } = &mut *self.ring;
-        let record = writer.reserve(self.record_bytes).into_payload();
-        let body = if self.header.kind == Kind::Spill { parcel.body_mut(record) } else { record };
-        &mut body[..self.payload_bytes]
+        let record = writer.resume(self.place, lending.record_bytes).into_payload();
+        &mut parcel.body_mut(record)[..self.payload_bytes]
     }
 }
 

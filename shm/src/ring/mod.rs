@@ -36,11 +36,14 @@
 //! that says where the next one is. The writer jumps back to the start at the end of what it has
 //! allocated, and forward to new memory when the reader is in its way. `space.rs` has the rules.
 
+mod chunks;
 #[cfg(not(loom))]
 mod gauge;
 mod reader;
+mod reservation;
 pub mod shared;
 mod space;
+mod text;
 mod writer;
 
 use std::mem::offset_of;
@@ -50,7 +53,8 @@ use crossbeam_utils::CachePadded;
 #[cfg(not(loom))]
 pub use gauge::{Gauge, Probe, Reading};
 pub use reader::Reader;
-pub use writer::{Reservation, Writer};
+pub use reservation::{Place, Reservation};
+pub use writer::Writer;
 
 use crate::atomic::AtomicU64;
 use crate::preamble::Preamble;
@@ -102,51 +106,121 @@ pub const CONTROL_BYTES: usize = size_of::<Control>();
 struct Head {
     /// The payload's length (high 32 bits) and the stamp.
     commit: u64,
-    /// From the low end: the gap before the payload (16 bits), the kind (16), the label (32).
-    shape: u64,
     flag: u64,
-    /// Written and read only if the label's definition says so.
+    /// A [`Shape`], and then the start of the action, if the record spells that out.
+    shape: u64,
+    /// More of that action. Or else a tag, if the label's definition says so.
     tag: u64,
 }
 
-const SHAPE: usize = offset_of!(Head, shape);
 const FLAG: usize = offset_of!(Head, flag);
+const SHAPE: usize = offset_of!(Head, shape);
+const TEXT: usize = SHAPE + size_of::<Shape>();
 const TAG: usize = offset_of!(Head, tag);
 const HEAD_BYTES: usize = size_of::<Head>();
 
-/// The gap after the head that starts a payload on a line. The only other gap is zero.
-const GAP_BYTES: usize = LINE_BYTES - HEAD_BYTES;
+/// A payload starts on a multiple of this.
+const HALF_LINE_BYTES: usize = LINE_BYTES / 2;
 
 const _: () = {
-    assert!(GAP_BYTES.is_power_of_two());
+    assert!(cfg!(target_endian = "little"), "a shape must be the first bytes of its word");
     assert!(WRITTEN == 128 && READ == 256 && QUIET == 384 && WANTED == 512 && CONTROL_BYTES == 640);
-    assert!(
-        offset_of!(Head, commit) == 0 && SHAPE == 8 && FLAG == 16 && TAG == 24 && HEAD_BYTES == 32
-    );
+    assert!(offset_of!(Head, commit) == 0 && FLAG == 8 && SHAPE == 16 && TEXT == 20 && TAG == 24);
+    assert!(HEAD_BYTES == HALF_LINE_BYTES);
 };
+
+/// The longest action that a record can spell out.
+pub const MAX_ACTION_BYTES: usize = u8::MAX as usize;
+
+/// The longest that takes no room beyond the record's head.
+pub const SHORT_ACTION_BYTES: usize = text::SHORT_BYTES;
+
+/// How many labels a record can tell apart.
+pub const LABELS: usize = 1 << 14;
+
+/// From the low end: the action's length (8 bits), the kind (8), the label (14), an unused bit, and whether half a
+/// line is left free before the payload.
+#[derive(Clone, Copy, Debug, Default)]
+struct Shape(u32);
+
+impl Shape {
+    const GAP_SHIFT: u32 = 31 - HALF_LINE_BYTES.ilog2();
+
+    /// The gap is zero or half a line.
+    #[inline(always)]
+    fn new(action_bytes: u8, kind: u8, label: u16, gap_bytes: usize) -> Self {
+        let low = u32::from(action_bytes) | u32::from(kind) << 8;
+        let label = u32::from(label) % LABELS as u32;
+        Self(low | label << 16 | (gap_bytes as u32) << Self::GAP_SHIFT)
+    }
+
+    #[inline(always)]
+    fn action_bytes(self) -> u8 {
+        self.0 as u8
+    }
+
+    #[inline(always)]
+    fn kind(self) -> u8 {
+        (self.0 >> 8) as u8
+    }
+
+    /// Whether it is that of a [`Kind::Message`] with a short action or none.
+    #[inline(always)]
+    fn is_short_message(self) -> bool {
+        const { assert!(Kind::Message as u8 == 0) };
+        self.0 as u16 <= SHORT_ACTION_BYTES as u16
+    }
+
+    #[inline(always)]
+    fn label(self) -> u16 {
+        (self.0 >> 16) as u16 % LABELS as u16
+    }
+
+    #[inline(always)]
+    fn gap_bytes(self) -> usize {
+        (self.0 >> Self::GAP_SHIFT) as usize & HALF_LINE_BYTES
+    }
+}
+
+/// Where a payload can start after an action of this length.
+#[inline(always)]
+const fn action_end(action_bytes: usize) -> usize {
+    (TEXT + action_bytes + (HALF_LINE_BYTES - 1)) & !(HALF_LINE_BYTES - 1)
+}
+
+/// The room that a payload takes together with an action that is spelt out. Each function that asks for room takes it
+/// in place of the payload's size.
+#[inline(always)]
+pub const fn room_bytes(action: &str, payload_bytes: usize) -> usize {
+    if action.len() <= SHORT_ACTION_BYTES {
+        payload_bytes
+    } else {
+        payload_bytes.saturating_add(action_end(action.len()) - HEAD_BYTES)
+    }
+}
 
 /// The largest segment for a ring: any length in it fits a commit word.
 pub const MAX_SEGMENT_BYTES: usize = 1 << 30;
 
 /// The kinds of the records that say where the next one is. They take a line each, and no reader shows them.
 ///
-/// The next is at the offset that stands in place of the label.
-const JUMP: u16 = 3;
-/// The next is in the shared ring, at the offset in place of the label and the position in place of the flag.
-const JOIN: u16 = 7;
+/// The next is at the offset that stands in place of the tag.
+const JUMP: u8 = 3;
+/// The next is in the shared ring, at the offset in place of the tag and the position in place of the flag.
+const JOIN: u8 = 7;
 /// In a shared ring: the next is in the reader's own.
-const LEAVE: u16 = 8;
+const LEAVE: u8 = 8;
 
 /// The most room that a writer keeps after a record: for a `LEAVE` and a `JUMP`.
 const SPARE_BYTES: usize = 2 * LINE_BYTES;
 
 /// What a record is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(u16)]
+#[repr(u8)]
 pub enum Kind {
     /// A message.
     #[default]
-    Message = 1,
+    Message = 0,
     /// From here on, the header's label stands for what the payload says.
     Definition = 2,
     /// A message whose payload is followed by the handles of blobs.
@@ -157,13 +231,14 @@ pub enum Kind {
     Token = 6,
 }
 
-/// What a record says besides its payload.
+/// What a record says besides its payload and the text of its action.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Header {
     /// What the record is for.
     pub kind: Kind,
-    /// The number that stands for an action, and for what goes with that.
-    pub label: u32,
+    /// The number, below [`LABELS`], that stands for what goes with its action, and for the action itself unless
+    /// the record spells that out.
+    pub label: u16,
     /// The user's integer.
     pub flag: i64,
 }

@@ -2,12 +2,13 @@ use std::hint::cold_path;
 use std::mem;
 use std::sync::Arc;
 
+use super::text::{self, TextCopy};
 use super::*;
 use crate::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::atomic::fence;
 use crate::{Corrupt, preamble};
 
-/// A record of this size is evicted once it is read. For a smaller one, the wait for that at the next fence
+/// A record with a payload of this size is evicted once it is read. For a smaller one, the wait for that at the next fence
 /// would cost more than its writer gains.
 const EVICTED_BYTES: usize = 2048;
 
@@ -28,16 +29,19 @@ const MOST_MARKERS: usize = 16;
 #[derive(Debug)]
 #[repr(C)]
 pub struct Reader {
-    /// The payload of the record at the cursor, checked to end before the segment's last line. Both are zero
-    /// when no record has been peeked at.
-    payload_offset: usize,
+    /// Where in the segment the payload of the record at the cursor starts, and its length. It is checked to end
+    /// before the segment's last line. When no record has been peeked at, it is empty and starts at the cursor.
+    payload_start: usize,
     payload_bytes: usize,
+    /// That of the record last peeked at. `action` holds valid UTF-8 of the length that it gives.
+    shape: Shape,
     /// The last `wanted` word for which the writer was woken.
     answered: u64,
     /// Where the next record is.
     cursor: Cursor,
     /// Its own ring, which has the control words.
     pub(super) own: Segment,
+    action: TextCopy,
     /// With a shared ring: the cursor of whichever ring is not being read.
     parked: Option<Box<Cursor>>,
     pub(super) shared: Option<Arc<shared::View>>,
@@ -49,18 +53,43 @@ pub struct Reader {
 #[derive(Debug)]
 #[repr(C)]
 struct Cursor {
-    position: u64,
-    /// Where `position` falls in the segment: the start of a line after the control words.
+    /// The start of a line after the control words.
     offset: usize,
+    /// What turns an offset into a position, until the next jump. It wraps.
+    base: u64,
     /// The control word that shows `position` to the writer: [`READ`] or [`SHARED_READ`].
     read_word: usize,
+    /// The start of the segment's last line.
+    last_line: usize,
     /// It has passed [`assert_fits`], and may be read-only.
     segment: Segment,
 }
 
+/// What the head of the record at the cursor says. Nothing of it has been checked but the stamp.
+#[derive(Clone, Copy)]
+struct Committed {
+    payload_bytes: usize,
+    /// The shape's word and the tag's.
+    words: (u64, u64),
+}
+
+impl Committed {
+    #[inline(always)]
+    fn shape(self) -> Shape {
+        Shape(self.words.0 as u32)
+    }
+}
+
 impl Cursor {
     fn new(segment: &Segment, read_word: usize) -> Self {
-        Self { position: 0, offset: CONTROL_BYTES, read_word, segment: segment.share() }
+        let base = (CONTROL_BYTES as u64).wrapping_neg();
+        let last_line = segment.size_bytes() - LINE_BYTES;
+        Self { offset: CONTROL_BYTES, base, read_word, last_line, segment: segment.share() }
+    }
+
+    #[inline(always)]
+    fn position(&self) -> u64 {
+        self.base.wrapping_add(self.offset as u64)
     }
 
     fn is_shared(&self) -> bool {
@@ -68,8 +97,7 @@ impl Cursor {
     }
 
     fn has_line_at(&self, offset: usize) -> bool {
-        (CONTROL_BYTES..self.segment.size_bytes()).contains(&offset)
-            && offset.is_multiple_of(LINE_BYTES)
+        (CONTROL_BYTES..=self.last_line).contains(&offset) && offset.is_multiple_of(LINE_BYTES)
     }
 
     #[inline(always)]
@@ -96,8 +124,10 @@ impl Reader {
         assert_fits(segment.size_bytes());
         preamble::check(&segment, MAGIC)?;
         Ok(Self {
-            payload_offset: 0,
+            payload_start: CONTROL_BYTES,
             payload_bytes: 0,
+            shape: Shape::default(),
+            action: TextCopy::new(),
             answered: 0,
             cursor: Cursor::new(&segment, READ),
             own: segment,
@@ -116,67 +146,139 @@ impl Reader {
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
         // Relaxed: only a hint; `peek` loads the word again.
-        bears_stamp(self.cursor.head::<0>().load(Relaxed), self.cursor.position)
+        bears_stamp(self.cursor.head::<0>().load(Relaxed), self.cursor.position())
+    }
+
+    /// Has this core fetch so many lines after the next record's first. If the record has them, they then cross
+    /// together with that one, rather than after it.
+    #[inline(always)]
+    pub fn prefetch(&self, lines: usize) {
+        for line in 1..lines + 1 {
+            self.cursor.segment.prefetch_to_read(self.cursor.offset + line * LINE_BYTES);
+        }
+    }
+
+    /// How far it has come in the ring that the next record is in.
+    #[inline(always)]
+    pub fn position(&self) -> u64 {
+        self.cursor.position()
     }
 
     /// Copies and checks the next record's header. The record stays until it is released.
     pub fn peek(&mut self) -> Result<Option<Header>, Corrupt> {
         for _ in 0..MOST_MARKERS {
-            let Some((commit, shape)) = self.load_head() else {
+            let Some(record) = self.load_head(self.cursor.offset) else {
                 break;
             };
             let kinds = [Kind::Message, Kind::Parcel, Kind::Definition, Kind::Spill, Kind::Token];
-            if let Some(header) =
-                kinds.into_iter().find_map(|kind| self.accept(commit, shape, kind))
-            {
-                return Ok(Some(header));
+            let corrupt = Corrupt::Record(self.cursor.position());
+            match kinds.into_iter().find(|&kind| kind as u8 == record.shape().kind()) {
+                Some(kind) if self.accept(kind, record.payload_bytes, record.words) => {
+                    return Ok(Some(Header { kind, label: self.label(), flag: self.flag() }));
+                }
+                Some(_) => return Err(corrupt),
+                None => self.follow_marker(record.shape().kind()).ok_or(corrupt)?,
             }
-            self.follow_marker(shape).ok_or(Corrupt::Record(self.cursor.position))?;
         }
         Ok(None)
     }
 
     /// The usual case of [`peek`](Self::peek), in few instructions. It gives nothing if there is no
-    /// record, and no header for any record but a sound message.
+    /// record, and false for any record but a sound message.
     #[inline(always)]
-    pub fn peek_message(&mut self) -> Option<Option<Header>> {
-        let (commit, shape) = self.load_head()?;
-        Some(self.accept(commit, shape, Kind::Message))
+    pub fn peek_message(&mut self) -> Option<bool> {
+        self.peek_message_at(self.cursor.offset)
     }
 
-    /// The next record's commit word and shape.
+    /// `offset` is the cursor's, which the caller has at hand.
     #[inline(always)]
-    fn load_head(&self) -> Option<(u64, u64)> {
-        let (commit, shape) = (self.cursor.head::<0>(), self.cursor.head::<SHAPE>());
+    fn peek_message_at(&mut self, offset: usize) -> Option<bool> {
+        let record = self.load_head(offset)?;
+        let (Committed { payload_bytes, words }, shape) = (record, record.shape());
+        let payload_start = offset + HEAD_BYTES + shape.gap_bytes();
+        if !shape.is_short_message() || payload_start + payload_bytes > self.cursor.last_line {
+            return Some(self.accept(Kind::Message, payload_bytes, words));
+        }
+        if !text::is_short_ascii(words) {
+            cold_path();
+            // With no action, those bytes may be a tag.
+            if shape.action_bytes() > 0 {
+                return Some(self.accept(Kind::Message, payload_bytes, words));
+            }
+        }
+        self.action.take_short(words);
+        (self.payload_start, self.payload_bytes, self.shape) =
+            (payload_start, payload_bytes, shape);
+        Some(true)
+    }
+
+    /// `offset` is the cursor's.
+    #[inline(always)]
+    fn load_head(&self, offset: usize) -> Option<Committed> {
+        let Cursor { segment, base, .. } = &self.cursor;
+        let position = base.wrapping_add(offset as u64);
+        // SAFETY: the cursor is at the start of a line in the segment.
+        let [commit, shape, tag] =
+            [0, SHAPE, TAG].map(|at| unsafe { segment.word_unchecked(offset + at) });
         // Acquire: the record comes before its commit word. On x86-64 and AArch64 that is a plain load, which
         // read-only memory allows.
         let commit = commit.load(Acquire);
-        // Relaxed: the commit word has published it.
-        bears_stamp(commit, self.cursor.position).then(|| (commit, shape.load(Relaxed)))
-    }
-
-    /// Takes the record for the next, if it is of this kind and ends before the segment's last line.
-    #[inline(always)]
-    fn accept(&mut self, commit: u64, shape: u64, kind: Kind) -> Option<Header> {
-        let payload_offset = HEAD_BYTES + (shape as usize & GAP_BYTES);
-        let payload_bytes = commit >> 32;
-        let end = (self.cursor.offset + payload_offset + LINE_BYTES) as u64 + payload_bytes;
-        if shape as u32 & !(GAP_BYTES as u32) != (kind as u32) << 16
-            || end > self.cursor.segment.size_bytes() as u64
-        {
-            cold_path();
+        if !bears_stamp(commit, position) {
             return None;
         }
-        (self.payload_offset, self.payload_bytes) = (payload_offset, payload_bytes as usize);
-        // Relaxed: the commit word has published it.
-        let flag = self.cursor.head::<FLAG>().load(Relaxed) as i64;
-        Some(Header { kind, label: (shape >> 32) as u32, flag })
+        // Relaxed, both: the commit word has published them.
+        let words = (shape.load(Relaxed), tag.load(Relaxed));
+        Some(Committed { payload_bytes: (commit >> 32) as usize, words })
+    }
+
+    /// Takes the record at the cursor for the next, if it is of this kind, ends before the segment's last line, and
+    /// has text for its action.
+    #[inline(never)]
+    fn accept(&mut self, kind: Kind, payload_bytes: usize, words: (u64, u64)) -> bool {
+        let (offset, shape) = (self.cursor.offset, Shape(words.0 as u32));
+        let action_bytes = usize::from(shape.action_bytes());
+        let payload_start = offset + action_end(action_bytes) + shape.gap_bytes();
+        if shape.kind() != kind as u8 || payload_start + payload_bytes > self.cursor.last_line {
+            return false;
+        }
+        (self.payload_start, self.payload_bytes, self.shape) =
+            (payload_start, payload_bytes, shape);
+        if action_bytes <= SHORT_ACTION_BYTES {
+            self.action.take_short(words);
+            return action_bytes == 0 || text::is_short_ascii(words) || self.check_action();
+        }
+        let span_bytes = text::long_span_bytes(action_bytes);
+        // SAFETY: the span ends before the payload of a record that has been committed.
+        let span = unsafe { self.cursor.segment.bytes(offset + SHAPE, span_bytes) };
+        self.action.take_first_pieces(span) || self.copy_and_check_action(span_bytes)
+    }
+
+    /// For an action that is very long, or not ASCII.
+    #[cold]
+    #[inline(never)]
+    fn copy_and_check_action(&mut self, span_bytes: usize) -> bool {
+        // SAFETY: as in `accept`, which alone calls this.
+        self.action
+            .take_all(unsafe { self.cursor.segment.bytes(self.cursor.offset + SHAPE, span_bytes) });
+        self.check_action()
+    }
+
+    /// Forgets the record that has just been accepted, unless the copy of its action is text.
+    #[cold]
+    #[inline(never)]
+    fn check_action(&mut self) -> bool {
+        let is_text = str::from_utf8(self.action.bytes(self.shape.action_bytes())).is_ok();
+        if !is_text {
+            (self.payload_start, self.payload_bytes) = (self.cursor.offset, 0);
+            self.shape = Shape::default();
+        }
+        is_text
     }
 
     /// Goes where a record that is no message says the next one is. Gives nothing if that record is unsound.
-    fn follow_marker(&mut self, shape: u64) -> Option<()> {
-        let (kind, target) = ((shape >> 16) as u16, (shape >> 32) as usize);
-        let Cursor { position, offset, .. } = self.cursor;
+    fn follow_marker(&mut self, kind: u8) -> Option<()> {
+        let target = self.tag() as usize;
+        let (position, offset) = (self.cursor.position(), self.cursor.offset);
         let after_marker = (position + LINE_BYTES as u64, offset + LINE_BYTES);
         match kind {
             JUMP if self.cursor.has_line_at(target) => {
@@ -184,8 +286,7 @@ impl Reader {
                 self.move_to(position + step_bytes as u64, target);
             }
             JOIN if !self.cursor.is_shared() && self.cursor.has_line_at(after_marker.1) => {
-                // Relaxed: the commit word has published it.
-                let shared_position = self.cursor.head::<FLAG>().load(Relaxed);
+                let shared_position = self.flag() as u64;
                 if !self.parked.as_ref()?.has_line_at(target) || shared_position >= 1 << 62 {
                     return None;
                 }
@@ -196,6 +297,7 @@ impl Reader {
             LEAVE if self.cursor.is_shared() && self.cursor.has_line_at(after_marker.1) => {
                 self.move_to(after_marker.0, after_marker.1);
                 mem::swap(&mut self.cursor, self.parked.as_mut()?);
+                self.advance_to(self.cursor.offset);
             }
             _ => return None,
         }
@@ -205,10 +307,35 @@ impl Reader {
     /// The payload of the record last peeked at; empty once that is released.
     #[inline(always)]
     pub fn payload(&self) -> &[u8] {
-        let Cursor { segment, offset, .. } = &self.cursor;
-        // SAFETY: `peek` checked the range, and the writer leaves it alone until `move_to`, which
+        // SAFETY: `peek` checked the range, and the writer leaves it alone until `advance_to`, which
         // needs `&mut self`.
-        unsafe { segment.bytes(offset + self.payload_offset, self.payload_bytes) }
+        unsafe { self.cursor.segment.bytes(self.payload_start, self.payload_bytes) }
+    }
+
+    /// The action that the record last peeked at spells out, which may be empty.
+    #[inline(always)]
+    pub fn action(&self) -> &str {
+        // SAFETY: the copy was checked before `shape` was set.
+        unsafe { str::from_utf8_unchecked(self.action.bytes(self.shape.action_bytes())) }
+    }
+
+    /// The same, followed by a NUL.
+    #[inline(always)]
+    pub fn action_with_nul(&mut self) -> &[u8] {
+        self.action.terminated(self.shape.action_bytes())
+    }
+
+    /// The label of the record last peeked at.
+    #[inline(always)]
+    pub fn label(&self) -> u16 {
+        self.shape.label()
+    }
+
+    /// The flag of the record last peeked at, until that is released.
+    #[inline(always)]
+    pub fn flag(&self) -> i64 {
+        // Relaxed: the commit word has published it.
+        self.cursor.head::<FLAG>().load(Relaxed) as i64
     }
 
     /// The tag of the record last peeked at. Unless its writer set one, it is any number.
@@ -225,12 +352,12 @@ impl Reader {
             return (0, u64::MAX);
         }
         // A writer that was killed may have committed one record more than it has shown.
-        (self.cursor.position, self.cursor.position + self.lead_bytes() + 1)
+        (self.cursor.position(), self.cursor.position() + self.lead_bytes() + 1)
     }
 
     /// How far the writer is ahead. Asking takes a line from the writer.
     pub fn lead_bytes(&self) -> u64 {
-        let lead_bytes = self.cursor.written().saturating_sub(self.cursor.position);
+        let lead_bytes = self.cursor.written().saturating_sub(self.cursor.position());
         // A ring that has just grown can hold parts of two laps.
         lead_bytes.min(2 * self.cursor.segment.size_bytes() as u64)
     }
@@ -238,19 +365,44 @@ impl Reader {
     /// Gives the record last peeked at back to the writer.
     #[inline(always)]
     pub fn release(&mut self) {
-        let record_bytes = whole_lines(self.payload_offset + self.payload_bytes);
-        if record_bytes >= EVICTED_BYTES {
-            self.evict(record_bytes);
+        let next = self.end_record();
+        self.advance_to(next);
+    }
+
+    /// As [`finish`](Self::finish), [`release`](Self::release) and [`peek_message`](Self::peek_message) in turn, in
+    /// fewer instructions. Returns true if a message is next.
+    #[inline(always)]
+    pub fn go_on_to_message(&mut self, finished: u64) -> bool {
+        let next = self.end_record();
+        let (finished_word, read_word) = (self.control::<FINISHED>(), self.read_word());
+        let position = self.cursor.base.wrapping_add(next as u64);
+        // Release, both: as in `finish` and `advance_to`.
+        finished_word.store(finished, Release);
+        read_word.store(position, Release);
+        self.cursor.offset = next;
+        let has_message = self.peek_message_at(next) == Some(true);
+        if !has_message {
+            (self.payload_start, self.payload_bytes) = (next, 0);
         }
-        self.move_to(self.cursor.position + record_bytes as u64, self.cursor.offset + record_bytes);
+        has_message
+    }
+
+    /// Gives where the record last peeked at ends.
+    #[inline(always)]
+    fn end_record(&self) -> usize {
+        let end = whole_lines(self.payload_start + self.payload_bytes);
+        if self.payload_bytes >= EVICTED_BYTES {
+            self.evict(end);
+        }
+        end
     }
 
     #[cold]
     #[inline(never)]
-    fn evict(&self, record_bytes: usize) {
+    fn evict(&self, end: usize) {
         // Other readers may be about to read a shared record.
         if !self.cursor.is_shared() {
-            self.cursor.segment.evict(self.cursor.offset, record_bytes);
+            self.cursor.segment.evict(self.cursor.offset, end - self.cursor.offset);
         }
     }
 
@@ -278,7 +430,7 @@ impl Reader {
         let is_this_ring = self.cursor.is_shared() == (wanted & IN_SHARED != 0);
         let cursor = if is_this_ring { Some(&self.cursor) } else { self.parked.as_deref() };
         if wanted == self.answered
-            || cursor.is_some_and(|cursor| wanted & !IN_SHARED > cursor.position)
+            || cursor.is_some_and(|cursor| wanted & !IN_SHARED > cursor.position())
         {
             return false;
         }
@@ -314,21 +466,30 @@ impl Reader {
     /// Tells an empty ring from one whose next record was overwritten, as `peek` cannot.
     pub fn audit(&self) -> Result<(), Corrupt> {
         preamble::check(&self.own, MAGIC)?;
-        if self.cursor.written() > self.cursor.position && !self.is_ready() {
-            return Err(Corrupt::Record(self.cursor.position));
+        if self.cursor.written() > self.cursor.position() && !self.is_ready() {
+            return Err(Corrupt::Record(self.cursor.position()));
         }
         Ok(())
     }
 
     /// Gives all before `position` back to the writer. `offset` is the start of a line in the segment.
-    #[inline(always)]
     fn move_to(&mut self, position: u64, offset: usize) {
-        (self.payload_offset, self.payload_bytes) = (0, 0);
-        (self.cursor.position, self.cursor.offset) = (position, offset);
-        // SAFETY: `read_word` is a control word, and `open` checked that the segment holds those.
-        let read = unsafe { self.own.word_unchecked(self.cursor.read_word) };
+        self.cursor.base = position.wrapping_sub(offset as u64);
+        self.advance_to(offset);
+    }
+
+    /// The same, with no jump in between.
+    #[inline(always)]
+    fn advance_to(&mut self, offset: usize) {
+        (self.payload_start, self.payload_bytes, self.cursor.offset) = (offset, 0, offset);
         // Release: our reads of the record come before the writer's next writes there.
-        read.store(position, Release);
+        self.read_word().store(self.cursor.position(), Release);
+    }
+
+    #[inline(always)]
+    fn read_word(&self) -> &AtomicU64 {
+        // SAFETY: it is a control word, and `open` checked that the segment holds those.
+        unsafe { self.own.word_unchecked(self.cursor.read_word) }
     }
 
     #[inline(always)]

@@ -27,7 +27,9 @@
 //!    count, and after it that reader's `quiet`: the increments form one release sequence. So the writer pays one load
 //!    while no reader changes its mind, however many there are. It skips the fence if all have promised to poll.
 
-use super::writer::{check_read, fence_unless, take_bit};
+use std::sync::atomic::compiler_fence;
+
+use super::writer::{check_read, take_bit};
 use super::*;
 use crate::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::atomic::fence;
@@ -119,14 +121,25 @@ impl Writer {
 
     /// As for [any ring](super::Writer::reserve). Commit only during a run.
     #[inline(always)]
-    pub fn reserve(&mut self, payload_bytes: usize) -> Reservation<'_> {
-        self.ring.reserve(payload_bytes)
+    pub fn reserve(
+        &mut self,
+        header: Header,
+        action: &str,
+        payload_bytes: usize,
+    ) -> Reservation<'_> {
+        self.ring.reserve(header, action, payload_bytes)
+    }
+
+    /// As for [any ring](super::Writer::resume).
+    #[inline(always)]
+    pub fn resume(&mut self, place: Place, payload_bytes: usize) -> Reservation<'_> {
+        self.ring.resume(place, payload_bytes)
     }
 
     /// As for [any ring](super::Writer::reserved).
     #[inline(always)]
-    pub fn reserved(&self, payload_bytes: usize) -> &[u8] {
-        self.ring.reserved(payload_bytes)
+    pub fn reserved(&self, place: Place, payload_bytes: usize) -> &[u8] {
+        self.ring.reserved(place, payload_bytes)
     }
 
     /// Shows one more message of this size on each reader's gauge.
@@ -171,7 +184,7 @@ impl Writer {
     ///
     /// Unless `own` has room for an empty payload.
     pub fn join(&self, own: &mut super::Writer) {
-        own.write_marker(JOIN, self.ring.space.offset as u32, self.position());
+        own.write_marker(JOIN, self.ring.space.offset, self.position());
     }
 
     /// Ends the run, and so sends each reader back to its own ring. There is always room for that, provided that
@@ -187,7 +200,13 @@ impl Writer {
     /// Call after committing. Returns true if the caller must [look at the seats](Self::look_at).
     #[inline(always)]
     pub fn announce(&mut self) -> bool {
-        fence_unless(self.is_fence_waived);
+        if self.is_fence_waived {
+            // SeqCst: the load must not come first, or a preemption could part it from the commit.
+            compiler_fence(SeqCst);
+        } else {
+            // SeqCst: pairs with the fence in `Reader::go_quiet`.
+            fence(SeqCst);
+        }
         // SAFETY: `create` checked the size.
         let count = unsafe { self.signals.word_unchecked(0) };
         // Acquire: a reader's `quiet` word comes before the count.

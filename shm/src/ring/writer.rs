@@ -1,4 +1,5 @@
 use std::hint::cold_path;
+use std::sync::atomic::compiler_fence;
 use std::time::{Duration, Instant};
 
 use super::space::{Space, Step};
@@ -64,8 +65,13 @@ impl Writer {
     /// Whether there is known to be room for a payload. If not, ask [`make_room`](Self::make_room).
     #[inline(always)]
     pub fn has_room(&self, payload_bytes: usize) -> bool {
+        self.has_room_at(Place(HEAD_BYTES), payload_bytes)
+    }
+
+    #[inline(always)]
+    fn has_room_at(&self, Place(start): Place, payload_bytes: usize) -> bool {
         payload_bytes <= MAX_SEGMENT_BYTES
-            && self.space.offset + HEAD_BYTES + payload_bytes <= self.limit
+            && self.space.offset + start + payload_bytes <= self.limit
     }
 
     /// Looks how far the reader has come, grows if need be, and says whether there is room for a payload now.
@@ -116,39 +122,65 @@ impl Writer {
         self.space.next_step(record_bytes, self.read.max(read), false) != Step::Wait
     }
 
-    /// Lends the place of the next payload. It is aligned to 32 bytes, and to a line when its
-    /// length is whole lines.
+    /// Begins the next record, which spells `action` out, and lends the place of its payload. That is aligned to 32
+    /// bytes, and to a line when its length is whole lines.
     ///
     /// # Panics
     ///
-    /// Unless [`has_room`](Self::has_room).
+    /// If the action is longer than [`MAX_ACTION_BYTES`], or unless it [has room](Self::has_room) for
+    /// [both](room_bytes).
     #[inline(always)]
-    pub fn reserve(&mut self, payload_bytes: usize) -> Reservation<'_> {
-        assert!(self.has_room(payload_bytes));
-        Reservation { writer: self, payload_offset: payload_offset(payload_bytes), payload_bytes }
+    pub fn reserve(
+        &mut self,
+        header: Header,
+        action: &str,
+        payload_bytes: usize,
+    ) -> Reservation<'_> {
+        assert!(
+            action.len() <= MAX_ACTION_BYTES && self.has_room(room_bytes(action, payload_bytes))
+        );
+        // SAFETY: just checked.
+        unsafe { Reservation::begin(self, header, action, payload_bytes) }
     }
 
-    /// What a [reservation](Self::reserve) of this size would lend, to read.
+    /// Goes on with the last reservation, of which it may take less.
     ///
     /// # Panics
     ///
-    /// Unless [`has_room`](Self::has_room).
+    /// If the payload lies outside the writer's room, as that of an earlier one may.
     #[inline(always)]
-    pub fn reserved(&self, payload_bytes: usize) -> &[u8] {
-        assert!(self.has_room(payload_bytes));
-        let offset = self.space.offset + payload_offset(payload_bytes);
+    pub fn resume(&mut self, place: Place, payload_bytes: usize) -> Reservation<'_> {
+        assert!(self.has_room_at(place, payload_bytes));
+        // SAFETY: just checked.
+        unsafe { Reservation::resume(self, place, payload_bytes) }
+    }
+
+    /// The payload of the last reservation, to read.
+    ///
+    /// # Panics
+    ///
+    /// As [`resume`](Self::resume).
+    #[inline(always)]
+    pub fn reserved(&self, place: Place, payload_bytes: usize) -> &[u8] {
+        assert!(self.has_room_at(place, payload_bytes));
         // SAFETY: the range is inside the writer's room, which the reader does not touch.
-        unsafe { self.segment.bytes(offset, payload_bytes) }
+        unsafe { self.segment.bytes(self.space.offset + place.0, payload_bytes) }
     }
 
     /// Call after committing. If the reader has stopped polling since the last call, gives the
     /// doorbell bit to ring.
     #[inline(always)]
     pub fn announce(&mut self) -> Option<u16> {
-        fence_unless(self.announced == POLLING);
+        // SeqCst: the load must not come first, or a preemption could part it from the commit.
+        compiler_fence(SeqCst);
+        // Relaxed: a reader that takes its promise back looks once more, a while later.
+        if self.control::<QUIET>().load(Relaxed) == POLLING {
+            return None;
+        }
+        // SeqCst: pairs with the fence in `Reader::go_quiet`.
+        fence(SeqCst);
         // Relaxed: the fences order it.
-        let quiet = self.control::<QUIET>().load(Relaxed);
-        take_bit(quiet, &mut self.announced)
+        take_bit(self.control::<QUIET>().load(Relaxed), &mut self.announced)
     }
 
     /// Shows so many more messages, of this size in all, on the gauge. A commit writes that line anyway.
@@ -183,9 +215,11 @@ impl Writer {
     /// # Panics
     ///
     /// Unless there is room for it, and for a jump after it.
-    pub(super) fn write_marker(&mut self, kind: u16, label: u32, flag: u64) {
+    pub(super) fn write_marker(&mut self, kind: u8, target: usize, flag: u64) {
         assert!(self.space.offset + 2 * LINE_BYTES <= self.limit + self.space.spare_bytes());
-        self.append(kind, label, flag, HEAD_BYTES, 0);
+        self.write_head(flag, Shape::new(0, kind, 0, 0).0.into(), target as u64);
+        // SAFETY: just checked.
+        unsafe { self.append(LINE_BYTES, 0) };
     }
 
     fn grow(&mut self, bytes: usize) -> Result<(), Error> {
@@ -207,49 +241,67 @@ impl Writer {
 
     fn jump(&mut self, target: usize) {
         let (offset, position) = (self.space.offset, self.space.position());
+        self.write_head(0, Shape::new(0, JUMP, 0, 0).0.into(), target as u64);
         self.space.jump(target);
         // There is no room for a record until the next step has found how much.
         self.limit = target;
-        self.publish(offset, position, shape(JUMP, target as u32, HEAD_BYTES), 0, 0);
+        self.publish(offset, position, 0);
     }
 
-    /// Commits the record at the current offset, which must end before the last spare line.
+    /// Writes all of the next record's head but its commit word.
     #[inline(always)]
-    fn append(
-        &mut self,
-        kind: u16,
-        label: u32,
-        flag: u64,
-        payload_offset: usize,
-        payload_bytes: usize,
-    ) {
+    pub(super) fn write_head(&self, flag: u64, shape: u64, tag: u64) {
+        let (flag_word, shape_word, tag_word) =
+            (self.head::<FLAG>(), self.head::<SHAPE>(), self.head::<TAG>());
+        // Relaxed, all three: the commit word publishes them.
+        flag_word.store(flag, Relaxed);
+        shape_word.store(shape, Relaxed);
+        tag_word.store(tag, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn head<const OFFSET: usize>(&self) -> &AtomicU64 {
+        const { assert!(OFFSET.is_multiple_of(8) && OFFSET < HEAD_BYTES) };
+        // SAFETY: the writer's offset is the start of a line in the segment.
+        unsafe { self.segment.word_unchecked(self.space.offset + OFFSET) }
+    }
+
+    /// Commits the record at the current offset.
+    ///
+    /// # Safety
+    ///
+    /// It is whole lines, and a line of the segment follows it.
+    #[inline(always)]
+    pub(super) unsafe fn append(&mut self, record_bytes: usize, payload_bytes: usize) {
         let (offset, position) = (self.space.offset, self.space.position());
-        self.space.offset += whole_lines(payload_offset + payload_bytes);
-        self.publish(offset, position, shape(kind, label, payload_offset), flag, payload_bytes);
+        let ahead = offset + LOOK_AHEAD_BYTES;
+        if ahead < self.limit {
+            self.segment.prefetch_to_write(ahead);
+            // Records of mixed sizes leave no gaps this way, and no loop's end is mispredicted. The processor finds
+            // the lines of longer ones by itself.
+            if record_bytes > LINE_BYTES {
+                for line in 1..5 {
+                    self.segment.prefetch_to_write(ahead + line * LINE_BYTES);
+                }
+            }
+        }
+        self.space.offset += record_bytes;
+        self.publish(offset, position, payload_bytes);
     }
 
     /// Commits the record at `offset` and `position`, which the writer has just moved past.
     #[inline(always)]
-    fn publish(&self, offset: usize, position: u64, shape: u64, flag: u64, payload_bytes: usize) {
-        let next_position = self.space.position();
-        // SAFETY: both offsets are starts of lines in the segment.
-        let (commit_word, shape_word, flag_word, next_word, written) = unsafe {
-            (
-                self.segment.word_unchecked(offset),
-                self.segment.word_unchecked(offset + SHAPE),
-                self.segment.word_unchecked(offset + FLAG),
-                self.segment.word_unchecked(self.space.offset),
-                control::<WRITTEN>(&self.segment),
-            )
-        };
-        // Relaxed, all four: only we write these words, and the commit below publishes them. In a full ring the
-        // next one is the reader's, but then it is a header with an older stamp.
+    fn publish(&self, offset: usize, position: u64, payload_bytes: usize) {
+        let (next_word, next_position) = (self.head::<0>(), self.space.position());
+        // SAFETY: the writer has been at that offset, so it is the start of a line in the segment.
+        let commit_word = unsafe { self.segment.word_unchecked(offset) };
+        let written = self.control::<WRITTEN>();
+        // Relaxed, both: only we write this word, and the commit below publishes it. In a full ring it is the
+        // reader's, but then it is a header with an older stamp.
         if bears_stamp(next_word.load(Relaxed), next_position) {
             cold_path();
             next_word.store(0, Relaxed);
         }
-        shape_word.store(shape, Relaxed);
-        flag_word.store(flag, Relaxed);
         // Release: the record comes before its commit word.
         commit_word.store((payload_bytes as u64) << 32 | u64::from(stamp(position)), Release);
         // Release: whoever sees this position sees the commit word too.
@@ -263,34 +315,10 @@ impl Writer {
     }
 }
 
-/// A payload starts on a line of its own whenever that takes no further line.
-#[inline(always)]
-const fn payload_offset(payload_bytes: usize) -> usize {
-    let is_aligned = payload_bytes.wrapping_sub(1) % LINE_BYTES >= HEAD_BYTES && payload_bytes > 0;
-    if is_aligned { LINE_BYTES } else { HEAD_BYTES }
-}
-
-#[inline(always)]
-const fn shape(kind: u16, label: u32, payload_offset: usize) -> u64 {
-    (payload_offset - HEAD_BYTES) as u64 | (kind as u64) << 16 | (label as u64) << 32
-}
-
 /// Refuses a reader's position unless it lies between its last one and the writer's.
 pub(super) fn check_read(read: u64, last: u64, written: u64) -> Result<u64, Corrupt> {
     let is_sound = (last..=written).contains(&read) && read.is_multiple_of(LINE_BYTES as u64);
     if is_sound { Ok(read) } else { Err(Corrupt::Position(read)) }
-}
-
-/// Orders a commit before the load that looks for readers who have stopped polling.
-#[inline(always)]
-pub(super) fn fence_unless(is_waived: bool) {
-    if is_waived {
-        // SeqCst: the load must not come first, or a preemption could part it from the commit.
-        std::sync::atomic::compiler_fence(SeqCst);
-    } else {
-        // SeqCst: pairs with the fence in `Reader::go_quiet`.
-        fence(SeqCst);
-    }
 }
 
 /// The doorbell bit in a `quiet` word, unless that word has been acted on or is a promise to poll.
@@ -302,100 +330,4 @@ pub(super) fn take_bit(quiet: u64, announced: &mut u64) -> Option<u16> {
     cold_path();
     *announced = quiet;
     (quiet != POLLING).then_some(quiet as u16)
-}
-
-/// A word at any address.
-#[repr(C, packed)]
-struct Unaligned(u64);
-
-/// The place of the next payload. Dropping it sends nothing.
-#[derive(Debug)]
-pub struct Reservation<'a> {
-    writer: &'a mut Writer,
-    /// With `payload_bytes`, at most the writer's room.
-    payload_offset: usize,
-    payload_bytes: usize,
-}
-
-impl<'a> Reservation<'a> {
-    /// The payload. Until written, it holds bytes of earlier records.
-    #[inline(always)]
-    pub fn payload_mut(&mut self) -> &mut [u8] {
-        Reservation { writer: self.writer, ..*self }.into_payload()
-    }
-
-    /// As [`payload_mut`](Self::payload_mut). A later reservation of the same size has the same place.
-    #[inline(always)]
-    pub fn into_payload(self) -> &'a mut [u8] {
-        let offset = self.writer.space.offset + self.payload_offset;
-        // SAFETY: the range is inside the writer's room, which the reader does not touch.
-        unsafe { self.writer.segment.bytes_mut(offset, self.payload_bytes) }
-    }
-
-    /// Copies the payload in.
-    ///
-    /// # Panics
-    ///
-    /// If it has another length than was reserved.
-    #[inline(always)]
-    pub fn fill(&mut self, payload: &[u8]) {
-        let place = self.payload_mut();
-        if !(8..=32).contains(&payload.len()) || place.len() != payload.len() {
-            return place.copy_from_slice(payload);
-        }
-        // A small payload was usually just built word by word, and a wider load would have to wait until those
-        // stores have left the core's buffer. The words overlap, so that no branch depends on the length.
-        for start in [0, 8, 16, 24].map(|start: usize| start.min(payload.len() - 8)) {
-            // SAFETY: both slices have eight bytes from `start`, and the word needs no alignment. Volatile keeps the
-            // stores apart.
-            unsafe {
-                let word = payload.as_ptr().add(start).cast::<Unaligned>().read();
-                place.as_mut_ptr().add(start).cast::<Unaligned>().write_volatile(word);
-            }
-        }
-    }
-
-    /// Sets the word that [`Reader::tag`](super::Reader::tag) gives.
-    #[inline(always)]
-    pub fn set_tag(&mut self, tag: u64) {
-        // Relaxed: the commit word publishes it.
-        self.head::<TAG>().store(tag, Relaxed);
-    }
-
-    /// Shortens the payload. A greater length changes nothing.
-    #[inline(always)]
-    pub fn truncate(&mut self, payload_bytes: usize) {
-        self.payload_bytes = self.payload_bytes.min(payload_bytes);
-    }
-
-    /// Hands the record to the reader.
-    #[inline(always)]
-    pub fn commit(self, header: Header) {
-        let Self { writer, payload_offset, payload_bytes } = self;
-        let ahead = writer.space.offset + LOOK_AHEAD_BYTES;
-        writer.append(
-            header.kind as u16,
-            header.label,
-            header.flag as u64,
-            payload_offset,
-            payload_bytes,
-        );
-        if ahead < writer.limit {
-            writer.segment.prefetch_to_write(ahead);
-            // Records of mixed sizes leave no gaps this way, and no loop's end is mispredicted. The processor finds
-            // the lines of longer ones by itself.
-            if payload_offset + payload_bytes > LINE_BYTES {
-                for line in 1..5 {
-                    writer.segment.prefetch_to_write(ahead + line * LINE_BYTES);
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn head<const OFFSET: usize>(&self) -> &AtomicU64 {
-        const { assert!(OFFSET.is_multiple_of(8) && OFFSET < HEAD_BYTES) };
-        // SAFETY: the writer's offset is the start of a line in the segment.
-        unsafe { self.writer.segment.word_unchecked(self.writer.space.offset + OFFSET) }
-    }
 }

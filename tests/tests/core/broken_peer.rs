@@ -133,21 +133,26 @@ fn a_bad_action_breaks_its_ring() {
     let stage = Stage::new();
     let (mut echo, mut sound, impostor) = scene(&stage);
     let mut impostor = impostor.greet(LAYOUT_VERSION);
-    let records: [(_, _, &[u8]); 6] = [
-        (Kind::Message, 0, b""),
+    let records: [(_, _, &[u8]); 4] = [
         (Kind::Definition, 0, b""),
         (Kind::Definition, 0, b"\x05zero"),
-        (Kind::Definition, u32::MAX, b"\x03far"),
         (Kind::Definition, 1, b"\x01\xff"),
         (Kind::Definition, 1, b"\x01x and no context"),
     ];
     for (kind, label, payload) in records {
         let (mut writer, fd) = impostor.ring();
-        let mut reservation = writer.reserve(payload.len());
-        reservation.payload_mut().copy_from_slice(payload);
-        reservation.commit(Header { kind, label, flag: 0 });
+        writer.reserve(Header { kind, label, flag: 0 }, "", payload.len()).send(payload);
         impostor.offer(fd);
         assert_says(echo.line(), &["impostor@local", "action"]);
+    }
+    for action in ["twelve bytes", "an action that passes the record's head"] {
+        let (mut writer, fd) = impostor.ring();
+        let mut reservation = writer.reserve(Header::default(), action, 0);
+        // The tag lies where the action goes on, and this one is no text.
+        reservation.set_tag(u64::MAX);
+        reservation.commit();
+        impostor.offer(fd);
+        assert_says(echo.line(), &["impostor@local", "no valid record"]);
     }
     assert_echoes(&mut sound, b"after");
 }

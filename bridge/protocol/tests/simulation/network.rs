@@ -197,6 +197,7 @@ impl Network {
                             &Item::Message {
                                 flow: flow as u64,
                                 label: 0,
+                                action: "",
                                 flag: tally.sent,
                                 tag,
                                 payload: Payload::Inline(payload),
