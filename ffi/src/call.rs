@@ -53,15 +53,10 @@ pub unsafe extern "C" fn nw_call_in_place(
     timeout_ns: i64,
     reply: Option<&mut *const nw_message>,
 ) -> nw_status {
-    guard(|| {
-        let place = given(reply, "reply")?;
-        // SAFETY: the contract on buffers and options.
-        let message =
-            unsafe { call(worker, to, action, (payload, payload_bytes), options, timeout_ns) }?;
-        // SAFETY: the outbox was free, so the holder is empty. It is left alone while that has the message.
-        *place = unsafe { Holder::lend_reply(given(worker, "worker")?.reply.get(), message) };
-        Ok(())
-    })
+    // SAFETY: the contract on buffers and options.
+    unsafe {
+        call_in_place(worker, to, action, (payload, payload_bytes), options, timeout_ns, reply)
+    }
 }
 
 /// As `nw_call_in_place`, with handles.
@@ -78,11 +73,29 @@ pub unsafe extern "C" fn nw_call_in_place_action(
     timeout_ns: i64,
     reply: Option<&mut *const nw_message>,
 ) -> nw_status {
+    // SAFETY: the contract on buffers and options.
+    unsafe {
+        call_in_place(worker, to, action, (payload, payload_bytes), options, timeout_ns, reply)
+    }
+}
+
+/// # Safety
+///
+/// The contract on buffers and options.
+#[inline(always)]
+unsafe fn call_in_place<'a>(
+    worker: Option<&nw_worker>,
+    to: impl TargetArgument<'a>,
+    action: impl ActionArgument<'a>,
+    payload: (*const c_void, usize),
+    options: *const nw_send_options<'_>,
+    timeout_ns: i64,
+    reply: Option<&mut *const nw_message>,
+) -> nw_status {
     guard(|| {
         let place = given(reply, "reply")?;
-        // SAFETY: the contract on buffers and options.
-        let message =
-            unsafe { call(worker, to, action, (payload, payload_bytes), options, timeout_ns) }?;
+        // SAFETY: the caller's promise.
+        let message = unsafe { call(worker, to, action, payload, options, timeout_ns) }?;
         // SAFETY: the outbox was free, so the holder is empty. It is left alone while that has the message.
         *place = unsafe { Holder::lend_reply(given(worker, "worker")?.reply.get(), message) };
         Ok(())

@@ -70,6 +70,8 @@ pub(crate) struct Holder {
     pub(crate) message: Option<Message<'static>>,
     /// Whether a batch has that message, and releases it.
     pub(crate) is_in_batch: bool,
+    /// Whether the view was last that of a [simple](is_simple) message.
+    is_simple: bool,
     source: Source,
     caller: Option<Caller>,
     action: Terminated,
@@ -100,6 +102,7 @@ impl Holder {
             view,
             message: None,
             is_in_batch: false,
+            is_simple: false,
             source: Source::Ring,
             caller: None,
             action,
@@ -121,11 +124,32 @@ impl Holder {
             // It is not dropped if the look at it panics, which spares the usual path a cleanup.
             let mut message =
                 ManuallyDrop::new(transmute::<Message<'_>, Message<'static>>(message));
-            if message.is_simple() && is_aligned(message.payload()) {
-                (*holder).view = nw_message::simple(&mut message, holder);
+            if is_simple(&message) {
+                (*holder).view.show(&mut message, holder);
+                (*holder).is_simple = true;
                 (&raw mut (*holder).message).write(Some(ManuallyDrop::into_inner(message)));
             } else {
-                std::hint::cold_path();
+                Self::lend_any(holder, ManuallyDrop::into_inner(message));
+            }
+            &raw mut (*holder).view
+        }
+    }
+
+    /// As [`lend`](Self::lend), for the next message of a run. It sets only what can differ from the last.
+    ///
+    /// # Safety
+    ///
+    /// The same.
+    #[inline(always)]
+    pub(crate) unsafe fn lend_next(holder: *mut Self, message: Message<'_>) -> *mut nw_message {
+        // SAFETY: the caller's promises.
+        unsafe {
+            let mut message =
+                ManuallyDrop::new(transmute::<Message<'_>, Message<'static>>(message));
+            if (*holder).is_simple && is_simple(&message) {
+                (*holder).view.show_own_parts(&mut message);
+                (&raw mut (*holder).message).write(Some(ManuallyDrop::into_inner(message)));
+            } else {
                 Self::lend_any(holder, ManuallyDrop::into_inner(message));
             }
             &raw mut (*holder).view
@@ -139,16 +163,12 @@ impl Holder {
     unsafe fn lend_any(holder: *mut Self, mut message: Message<'static>) {
         // SAFETY: the caller's promise.
         let this = unsafe { &mut *holder };
-        let simple = nw_message::simple(&mut message, holder);
-        let (missed, blob_count, caller) =
-            (message.missed(), message.blobs().len(), message.caller());
-        this.view = nw_message {
-            payload: aligned(message.payload(), &mut this.aligned).as_ptr().cast(),
-            caller: caller.map_or(null(), |caller| this.caller.insert(caller)),
-            missed,
-            blob_count,
-            ..simple
-        };
+        let view = &mut this.view;
+        view.show(&mut message, holder);
+        view.payload = aligned(message.payload(), &mut this.aligned).as_ptr().cast();
+        view.caller = message.caller().map_or(null(), |caller| this.caller.insert(caller));
+        (view.missed, view.blob_count) = (message.missed(), message.blobs().len());
+        this.is_simple = is_simple(&message);
         this.message = Some(message);
     }
 
@@ -265,6 +285,12 @@ fn is_aligned(payload: &[u8]) -> bool {
     payload.as_ptr().addr() & (align_bytes(payload) - 1) == 0 || payload.is_empty()
 }
 
+/// Whether a message [is simple](Message::is_simple), and its payload aligned.
+#[inline(always)]
+fn is_simple(message: &Message<'_>) -> bool {
+    message.is_simple() && is_aligned(message.payload())
+}
+
 #[inline(always)]
 fn aligned<'a>(payload: &'a [u8], spare: &'a mut Vec<u8>) -> &'a [u8] {
     if is_aligned(payload) { payload } else { realign(payload, spare) }
@@ -286,26 +312,26 @@ fn released() -> Failure {
 }
 
 impl nw_message {
-    /// The view of a message, if that is [simple](Message::is_simple) and its payload aligned.
+    /// Shows a message. That is all there is to it if the message is [simple](is_simple).
     #[inline(always)]
-    fn simple(message: &mut Message<'_>, holder: *mut Holder) -> Self {
-        let action: *const [u8] = message.action_with_nul();
-        let payload = message.payload();
-        Self {
-            payload: payload.as_ptr().cast(),
-            payload_bytes: payload.len(),
-            action: action.cast(),
-            action_bytes: action.len() - 1,
-            flag: message.flag(),
-            sender: message.sender(),
-            caller: null(),
-            group: message.group().map_or(null(), |it| it.as_bytes_with_nul().as_ptr().cast()),
-            missed: 0,
-            blob_count: 0,
-            sequence: message.sequence(),
-            priority: message.priority().into(),
-            internal: holder.cast(),
-        }
+    fn show(&mut self, message: &mut Message<'_>, holder: *mut Holder) {
+        let (sender, priority): (*const Reference, _) =
+            (message.sender(), message.priority().into());
+        let group = message.group().map_or(null(), |it| it.as_bytes_with_nul().as_ptr().cast());
+        self.show_own_parts(message);
+        (self.sender, self.group, self.priority) = (sender, group, priority);
+        (self.caller, self.missed, self.blob_count, self.internal) = (null(), 0, 0, holder.cast());
+    }
+
+    /// Shows what a simple message does not share with the others of its run.
+    #[inline(always)]
+    fn show_own_parts(&mut self, message: &mut Message<'_>) {
+        let (payload, flag, sequence): (*const [u8], _, _) =
+            (message.payload(), message.flag(), message.sequence());
+        let action = message.action_with_nul();
+        (self.action, self.action_bytes) = (action.as_ptr().cast(), action.len() - 1);
+        (self.payload, self.payload_bytes) = (payload.cast(), payload.len());
+        (self.flag, self.sequence) = (flag, sequence);
     }
 
     #[inline(always)]

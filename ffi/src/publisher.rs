@@ -258,7 +258,10 @@ pub extern "C" fn nw_publisher_commit(
             });
         };
         publication.truncate(payload_bytes);
-        *reached.unwrap_or(&mut 0) = publication.commit()?;
+        let count = publication.commit()?;
+        if let Some(reached) = reached {
+            *reached = count;
+        }
         Ok(())
     })
 }

@@ -162,10 +162,15 @@ pub extern "C" fn nw_recv_batch(
         let handled = receiving.inbox()?.drain(
             rest,
             #[inline(always)]
-            |message| {
+            |message, starts_run| {
                 // SAFETY: likewise. The holder's message borrows the inbox only until it is forgotten here.
                 unsafe {
-                    handle(data, Holder::lend(holder, message.reborrow()));
+                    let view = if starts_run {
+                        Holder::lend(holder, message.reborrow())
+                    } else {
+                        Holder::lend_next(holder, message.reborrow())
+                    };
+                    handle(data, view);
                     std::mem::forget((*holder).message.take());
                 }
             },

@@ -1,15 +1,16 @@
 use std::fmt;
-use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use nearwire_shm::ring::Packed;
+
 use crate::limits::MAX_ACTION_BYTES;
 use crate::{Envelope, Error, Result};
 
-/// A handle for an action, which spares each send the look at its text.
+/// A handle for an action, which spares each send some work on its text.
 ///
-/// Text is quick too, so a handle pays only for long actions. Make it once, and use it with any worker or publisher
+/// Text is quick too. A handle saves a few nanoseconds, and more for a publisher whose subscribers have filters. Make it once, and use it with any worker or publisher
 /// and on any thread. The receiver sees no difference.
 ///
 /// ```no_run
@@ -21,19 +22,26 @@ use crate::{Envelope, Error, Result};
 /// ```
 #[derive(Clone)]
 pub struct Action {
-    /// No other handle in this process has it, but for clones.
-    serial: NonZeroU64,
+    digest: Digest,
     text: Arc<str>,
+}
+
+/// What a handle has worked out beforehand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Digest {
+    /// It is not zero. No other handle in this process has it, but for clones.
+    pub(crate) serial: u64,
+    pub(crate) packed: Packed,
 }
 
 impl Action {
     /// Makes a handle for any text of up to [`MAX_ACTION_BYTES`].
     pub fn new(text: &str) -> Result<Self> {
-        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
         Error::check_limit("bytes of action", text.len(), MAX_ACTION_BYTES)?;
         // Relaxed: the numbers need only differ.
-        let serial = NonZeroU64::MIN.saturating_add(SERIALS.fetch_add(1, Relaxed));
-        Ok(Self { serial, text: text.into() })
+        let serial = SERIALS.fetch_add(1, Relaxed);
+        Ok(Self { digest: Digest { serial, packed: Packed::new(text) }, text: text.into() })
     }
 
     /// Its text.
@@ -45,7 +53,7 @@ impl Action {
     /// As [`Envelope::new`], for this action.
     #[inline(always)]
     pub fn envelope(&self) -> Envelope<'_> {
-        Envelope { handle: self.serial.get(), ..Envelope::new(&self.text) }
+        Envelope { handle: Some(&self.digest), ..Envelope::new(&self.text) }
     }
 }
 

@@ -1,3 +1,4 @@
+use crate::action::Digest;
 use crate::label::Routing;
 use crate::limits::{MAX_ACTION_BYTES, MAX_BLOBS, MAX_PAYLOAD_BYTES};
 use crate::{Blob, Error, Packet, PayloadType, Result};
@@ -47,8 +48,8 @@ impl TryFrom<u8> for Priority {
 #[derive(Clone, Copy, Debug, Eq)]
 pub struct Envelope<'a> {
     pub(crate) action: &'a str,
-    /// The serial of the [`Action`](crate::Action) that `action` comes from, or zero.
-    pub(crate) handle: u64,
+    /// That of the [`Action`](crate::Action) that `action` comes from, if it does.
+    pub(crate) handle: Option<&'a Digest>,
     pub(crate) flag: i64,
     pub(crate) priority: Priority,
     pub(crate) blobs: &'a [Blob],
@@ -58,12 +59,12 @@ pub struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     /// An envelope with flag 0 and normal priority. The action is any text of up to
-    /// [`MAX_ACTION_BYTES`]; it crosses each ring only once.
+    /// [`MAX_ACTION_BYTES`].
     #[inline]
     pub const fn new(action: &'a str) -> Self {
         Self {
             action,
-            handle: 0,
+            handle: None,
             flag: 0,
             priority: Priority::Normal,
             blobs: &[],

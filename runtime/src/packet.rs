@@ -44,7 +44,10 @@ impl Packet {
     /// Copies a message into an empty packet, whose buffers are used again.
     #[inline]
     pub(crate) fn fill(&mut self, message: &Message<'_>) {
-        self.action.push_str(message.action());
+        // Even an empty copy costs a call.
+        if !message.action().is_empty() {
+            self.action.push_str(message.action());
+        }
         self.flag = message.flag();
         if let Some(declared) = message.payload_type() {
             self.payload_type = Some(declared.clone());

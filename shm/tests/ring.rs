@@ -123,7 +123,7 @@ proptest! {
     fn a_copied_payload_arrives_whole(payload in vec(any::<u8>(), 0..100), action in "[a-z]{0,2}") {
         let (mut writer, mut reader, _) = ring(9);
         prop_assert!(writer.make_room(payload.len()).unwrap());
-        writer.reserve(Header::default(), &action, payload.len()).send(&payload);
+        writer.reserve(Header::default(), &*action, payload.len()).send(&payload);
         prop_assert_eq!(reader.peek_message(), Some(true));
         prop_assert_eq!((reader.action(), reader.payload()), (&*action, &*payload));
     }
@@ -194,7 +194,7 @@ fn an_action_of_any_length_arrives_beside_its_payload_whatever_the_ring_held_bef
             while !writer.make_room(room_bytes(&action, payload.len())).unwrap() {
                 assert_eq!(reader.peek(), Ok(None));
             }
-            writer.reserve(Header::default(), &action, payload.len()).send(&payload);
+            writer.reserve(Header::default(), &*action, payload.len()).send(&payload);
             // Only a jump needs the slow way.
             assert!(
                 reader.peek_message() == Some(true) || reader.peek() == Ok(Some(Header::default()))
@@ -218,7 +218,7 @@ fn an_action_with_a_wrong_byte_anywhere_is_refused() {
     const TEXT_OFFSET: usize = CONTROL_BYTES + 20;
     for bytes in 1..=MAX_ACTION_BYTES {
         let (mut writer, mut reader, file) = ring(16);
-        writer.reserve(Header::default(), &"a".repeat(bytes), 0).commit();
+        writer.reserve(Header::default(), &*"a".repeat(bytes), 0).commit();
         for at in 0..bytes {
             file.write_all_at(&[0xc3], (TEXT_OFFSET + at) as u64).unwrap();
             assert_eq!(

@@ -5,7 +5,8 @@
 #include "c_shared.h"
 
 static nw_worker *worker;
-static nw_target peer;
+static nw_reference *peer;
+static nw_action *action;
 static nw_pool *pool;
 static size_t blob_bytes;
 
@@ -26,7 +27,7 @@ static void send_blob(uint64_t stamp) {
     must(nw_blob_mut_freeze(written, blob_bytes, &blob));
     options.blobs = (const nw_blob *const *)&blob;
     options.blob_count = 1;
-    must(nw_send(worker, peer, "measure", NULL, 0, &options));
+    must(nw_send_action(worker, peer, action, NULL, 0, &options));
     must(nw_blob_free(blob));
 }
 
@@ -37,7 +38,7 @@ static inline void send_stamp(uint64_t stamp) {
         return;
     }
     fill(words, SMALL_WORDS, stamp);
-    must(nw_send(worker, peer, "measure", words, sizeof words, NULL));
+    must(nw_send_action(worker, peer, action, words, sizeof words, NULL));
 }
 
 static inline uint64_t check(const nw_message *message, uint64_t sequence) {
@@ -148,7 +149,6 @@ static double carry_out(const char *order) {
 int main(int count, char **arguments) {
     nw_worker_options options = NW_OPTIONS(nw_worker_options);
     nw_domain *domain = NULL;
-    nw_reference *other = NULL;
     char order[256];
     if (count != 5) {
         give_up("nearwire-bench starts this program");
@@ -162,9 +162,9 @@ int main(int count, char **arguments) {
     answer(0);
     while (fgets(order, sizeof order, stdin)) {
         if (strstr(order, "\"Connect\"")) {
-            must(nw_wait_for(worker, nw_to(arguments[2]), NW_FOREVER, &other));
-            peer = nw_to_reference(other);
-            must(nw_prepare(worker, peer, NW_PRIORITY_NORMAL));
+            must(nw_wait_for(worker, nw_to(arguments[2]), NW_FOREVER, &peer));
+            must(nw_action_new("measure", &action));
+            must(nw_prepare(worker, nw_to_reference(peer), NW_PRIORITY_NORMAL));
             answer(0);
         } else {
             answer(carry_out(order));

@@ -1,5 +1,6 @@
 //! Messages, blobs, calls and monitors between plain workers.
 
+use nearwire::limits::{MAX_ACTION_BYTES, MIN_RING_BYTES};
 use nearwire::{Backing, PayloadType};
 
 use crate::*;
@@ -25,6 +26,27 @@ fn a_message_crosses_with_all_its_parts_and_its_sender_can_be_answered() {
     assert_eq!(source.to("sink */$?#").unwrap().progress().finished(Priority::High), 0);
     drop(message);
     eventually("it is finished", || source.to("sink */$?#").unwrap().progress().unfinished() == 0);
+}
+
+#[test]
+fn actions_of_every_length_cross_whether_they_are_spelt_out_or_labelled() {
+    let (a, b) = pair();
+    // The smallest ring has the far bridge queue most of them.
+    let mut sink = b.domain().worker("sink").ring_bytes(MIN_RING_BYTES).open().unwrap();
+    let mut source = a.open("source");
+    source.wait_for("sink", LONG).unwrap();
+    let messages = || {
+        let actions =
+            (0..=MAX_ACTION_BYTES).map(|bytes| "é".repeat(bytes / 2) + &"x".repeat(bytes % 2));
+        actions.flat_map(|action| [(action.clone(), vec![1; 3]), (action, vec![2; 1100])])
+    };
+    for (action, payload) in messages() {
+        source.send("sink", &action, &payload).unwrap();
+    }
+    for (action, payload) in messages() {
+        let message = sink.recv_timeout(LONG).unwrap();
+        assert_eq!((message.action(), message.payload()), (&*action, &*payload));
+    }
 }
 
 #[test]

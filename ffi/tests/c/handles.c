@@ -191,11 +191,58 @@ static void a_reply_is_lent_in_place_or_owned(void) {
     OK(nw_send_action(source, to, action, NULL, 0, NULL));
 }
 
+static const char *const texts[] = {"a", "twelve bytes", "an action that is longer than a head",
+                                    ""};
+
+// Each third message is published, and each seventh has a type.
+static void check_in_batch(void *data, const nw_message *lent) {
+    const int64_t number = (*(int64_t *)data)++;
+    const char *text = texts[lent->flag % 4];
+    CHECK(strcmp(lent->action, text) == 0 && lent->action_bytes == strlen(text));
+    CHECK(lent->payload_bytes == (size_t)(lent->flag % 7 == 0 ? 8 : lent->flag % 90));
+    CHECK((lent->group != NULL) == (lent->flag % 3 == 0) && lent->caller == NULL);
+    CHECK(lent->sequence ==
+          (uint64_t)(lent->group ? lent->flag / 3 + 1 : lent->flag - lent->flag / 3));
+    if (number % 50 == 0) {
+        FAILS(nw_message_release(lent), NW_MISUSE, "released for it");
+    }
+}
+
+static void each_message_of_a_received_batch_shows_its_own_parts(void) {
+    const char payload[90] = "";
+    nw_publisher *publisher;
+    nw_payload_type *type;
+    int64_t count = 0;
+    OK(nw_subscribe(sink, "news", NULL));
+    OK(nw_publisher_open(source, "news", NULL, &publisher));
+    OK(nw_payload_type_new("Price", 8, 8, &type));
+    for (int64_t number = 0; number < 300; number++) {
+        nw_send_options options = NW_OPTIONS(nw_send_options);
+        const size_t bytes = (size_t)(number % 7 == 0 ? 8 : number % 90);
+        options.flag = number;
+        options.payload_type = number % 7 == 0 ? type : NULL;
+        if (number % 3 == 0) {
+            OK(nw_publish(publisher, texts[number % 4], payload, bytes, &options, NULL));
+        } else {
+            OK(nw_send(source, nw_to_reference(to), texts[number % 4], payload, bytes, &options));
+        }
+    }
+    while (count < 300) {
+        OK(nw_recv_batch(sink, LONG_NS, 100, check_in_batch, &count, NULL));
+    }
+    expect_nothing();
+    OK(nw_payload_type_free(type));
+    OK(nw_publisher_close(publisher));
+}
+
 int main(void) {
     void (*const tests[])(void) = {
-        a_handle_sends_as_its_text_does,         a_bad_byte_anywhere_in_an_action_is_refused,
-        a_batch_wakes_its_receiver_when_it_ends, a_publication_is_written_in_place_or_not_published,
+        a_handle_sends_as_its_text_does,
+        a_bad_byte_anywhere_in_an_action_is_refused,
+        a_batch_wakes_its_receiver_when_it_ends,
+        a_publication_is_written_in_place_or_not_published,
         a_reply_is_lent_in_place_or_owned,
+        each_message_of_a_received_batch_shows_its_own_parts,
     };
     OK(nw_action_new("price", &action));
     for (size_t index = 0; index < sizeof tests / sizeof *tests; index++) {

@@ -40,7 +40,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u64)>| {
                 file.write_all_at(&word.to_ne_bytes(), at).unwrap();
             }
             3 if matches!(writer.make_room(ring::room_bytes(&action, body.len())), Ok(true)) => {
-                writer.reserve(ring::Header::default(), &action, body.len()).send(body);
+                writer.reserve(ring::Header::default(), &*action, body.len()).send(body);
                 black_box(writer.announce());
             }
             3 => _ = black_box(writer.ask_for_room(body.len())),

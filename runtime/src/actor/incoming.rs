@@ -11,7 +11,7 @@ use super::host::{Host, Resident};
 use super::moving::Control;
 use super::payload::from_packet;
 use super::timers::Alarm;
-use crate::label::{PASSED_ON, Role, WANTS_CREDIT};
+use crate::label::{Context, PASSED_ON, Role, WANTS_CREDIT};
 use crate::process::{Event, warn};
 use crate::{Ending, Error, Inbox, Message, Packet, Priority, Via};
 
@@ -294,21 +294,30 @@ impl Incoming {
 #[inline]
 fn copy(host: &Host, message: Message<'_>, packet: &mut Packet) -> Arrived {
     packet.fill(&message);
-    let (route, inlet) = (message.route(), message.inlet());
-    let is_shared = inlet.sender.guest().is_some() && !message.is_lossy();
-    // A lossy ring's token has no tag.
-    let tag = if message.is_lossy() { message.missed() } else { message.tag() };
-    let postmark = Postmark {
-        from: Some(message.sender().clone()),
-        tag,
-        group: message.shared_group().cloned(),
-    };
-    Arrived {
-        role: message.role(),
-        to: route.map(|route| route.to).filter(|&to| to != 0).unwrap_or(inlet.to),
-        postmark,
-        priority: route.filter(|_| is_shared).map_or(inlet.priority, |route| route.priority),
+    let (Context { route, group, .. }, inlet) = (message.context(), message.inlet());
+    let is_lossy = message.is_lossy();
+    let mut arrived = Arrived {
+        role: Role::Message,
+        to: inlet.to,
+        postmark: Postmark { from: None, tag: message.missed(), group: group.clone() },
+        priority: inlet.priority,
         own_ring: (inlet.to != host.mailbox.number()).then_some(inlet.key),
-        is_lossy: message.is_lossy(),
+        is_lossy,
+    };
+    let mut from = &inlet.sender;
+    if let Some(route) = route {
+        (arrived.role, from) = (route.role, route.from.as_ref().unwrap_or(from));
+        if route.to != 0 {
+            arrived.to = route.to;
+        }
+        // A lossy ring's token has no tag, and a host's one ring carries all priorities.
+        if !is_lossy {
+            arrived.postmark.tag = message.raw_tag();
+        }
+        if !is_lossy && inlet.sender.guest().is_some() {
+            arrived.priority = route.priority;
+        }
     }
+    arrived.postmark.from = Some(from.clone());
+    arrived
 }

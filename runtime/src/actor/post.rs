@@ -233,6 +233,12 @@ impl Lines {
         let priority = if link.guest().is_some() { Priority::Normal } else { routing.priority };
         let envelope = packet.envelope().priority(priority).routed(routing);
         let mut sender = self.outbox.to(link)?.when_full(WhenFull::Fail);
+        // Only an actor that can move keeps a trail of what it has sent.
+        if !routing.from.is_some_and(Reference::can_move)
+            && sender.send_at_once(&envelope, &packet.payload).is_some()
+        {
+            return Ok(true);
+        }
         let mut sent = sender.send(envelope, &packet.payload);
         if let Err(Error::Unreachable { progress, .. }) = &sent {
             // What an outage left in doubt may have been any actor's, and the outage may be over.

@@ -190,7 +190,7 @@ impl Fanout {
         let Envelope { action, flag, priority, .. } = *envelope;
         match envelope.way(payload.len()) {
             Way::Short => {
-                self.follow(self.quick_plan(priority), Caption::plain(action), envelope, payload)
+                self.follow(self.quick_plan(priority), Caption::plain(envelope), envelope, payload)
             }
             Way::Long => self.publish_long(action, payload, flag, priority),
             Way::Other => None,
@@ -211,7 +211,7 @@ impl Fanout {
         if envelope.way(payload.len()) != Way::Long {
             return None;
         }
-        self.follow(self.quick_plan(priority), Caption::plain(action), &envelope, payload)
+        self.follow(self.quick_plan(priority), Caption::plain(&envelope), &envelope, payload)
     }
 
     /// Publishes any plain record by a plan, if that takes no further ado, and gives to how many.

@@ -133,7 +133,7 @@ impl<'a> Publication<'a> {
     ) -> Result<Self> {
         let quickly_begun = if envelope.way(bytes) == Way::Short {
             let plan = fanout.quick_plan(envelope.priority);
-            fanout.begin(plan, Caption::plain(envelope.action), &envelope, bytes)
+            fanout.begin(plan, Caption::plain(&envelope), &envelope, bytes)
         } else {
             None
         };
@@ -155,6 +155,13 @@ impl<'a> Publication<'a> {
             None => Home::Draft(fanout, when_full),
         };
         Ok(Self { home, payload_bytes: bytes, is_batch, origin })
+    }
+
+    /// The payload's length.
+    #[inline(always)]
+    #[expect(clippy::len_without_is_empty, reason = "its bytes have that")]
+    pub fn len(&self) -> usize {
+        self.payload_bytes
     }
 
     /// Shortens the payload. A greater length changes nothing.

@@ -1,6 +1,6 @@
 //! How a record says what its message is for.
 
-use nearwire_shm::ring::{self, SHORT_ACTION_BYTES};
+use nearwire_shm::ring::{self, SHORT_ACTION_BYTES, Spelling};
 
 use super::Label;
 use crate::Envelope;
@@ -19,20 +19,20 @@ const _: () = {
 pub(crate) struct Caption<'a> {
     pub(crate) label: Label,
     /// What the record spells out: the action, or nothing.
-    pub(crate) text: &'a str,
+    pub(crate) spelling: Spelling<'a>,
 }
 
 impl<'a> Caption<'a> {
     /// That of a message whose record spells its action out, and that has nothing else to tell of.
     #[inline(always)]
-    pub(crate) fn plain(action: &'a str) -> Self {
-        Self { label: Label::PLAIN, text: action }
+    pub(crate) fn plain(envelope: &Envelope<'a>) -> Self {
+        Self { label: Label::PLAIN, spelling: envelope.spelling() }
     }
 
     /// The room that it takes in a ring together with a payload.
     #[inline(always)]
     pub(crate) fn room_bytes(self, payload_bytes: usize) -> usize {
-        ring::room_bytes(self.text, payload_bytes)
+        ring::room_bytes(self.spelling.text(), payload_bytes)
     }
 }
 
@@ -49,14 +49,18 @@ pub(crate) enum Way {
 
 impl<'a> Envelope<'a> {
     /// Whether its record spells its action out. A routed one has its tag in that place. A long action takes room, so
-    /// it is left out where a label is cheap, or the record could come near its largest size.
+    /// it is left out if the record could come near its largest size.
     #[inline(always)]
     pub(super) fn is_spelt(&self, payload_bytes: usize) -> bool {
-        let is_worth_room = self.handle == 0
-            && self.blobs.is_empty()
+        let is_worth_room = self.blobs.is_empty()
             && self.action.len() <= MAX_ACTION_BYTES
             && payload_bytes <= MOST_BYTES_AFTER_LONG_ACTION;
         self.routing.is_none() && (self.action.len() <= SHORT_ACTION_BYTES || is_worth_room)
+    }
+
+    #[inline(always)]
+    pub(super) fn spelling(&self) -> Spelling<'a> {
+        Spelling::new(self.action, self.handle.map(|digest| &digest.packed))
     }
 
     /// Which of the quick ways can send it, if one can.
@@ -75,11 +79,11 @@ impl<'a> Envelope<'a> {
 
     /// What its record spells out, and the part of it that is left for its label.
     #[inline(always)]
-    pub(crate) fn split_off_text(&self, payload_bytes: usize) -> (&'a str, Self) {
+    pub(crate) fn split_off_text(&self, payload_bytes: usize) -> (Spelling<'a>, Self) {
         if self.is_spelt(payload_bytes) {
-            (self.action, Self { action: "", handle: 0, ..*self })
+            (self.spelling(), Self { action: "", handle: None, ..*self })
         } else {
-            ("", *self)
+            ("".into(), *self)
         }
     }
 }

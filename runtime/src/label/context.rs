@@ -16,7 +16,7 @@ const GROUPED: u8 = 0xfd;
 /// What comes before a group's name.
 pub(super) const GROUP_HEAD_BYTES: usize = 3;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Context {
     pub(crate) payload_type: Option<PayloadType>,
     pub(crate) route: Option<Route>,
@@ -107,7 +107,6 @@ impl Contexts {
         Some(self.all.len() as u16)
     }
 
-    #[inline(always)]
     pub(super) fn len(&self) -> usize {
         self.all.len()
     }

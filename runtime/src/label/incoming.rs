@@ -1,7 +1,7 @@
 //! The labels that the writer of one ring has defined.
 
 use super::context::{Context, Contexts};
-use super::{MAX_DEFINITION_BYTES, MAX_TABLE_BYTES, split_action};
+use super::{MAX_DEFINITION_BYTES, MAX_TABLE_BYTES, PLAIN, split_action};
 
 /// An outbox numbers its labels for all its rings, so one ring may see only a few of thousands. Entries are
 /// therefore kept in pages, and only the pages that are needed.
@@ -10,6 +10,8 @@ const PAGE_ENTRIES: usize = 8;
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(crate) struct DefinedLabels {
+    /// A copy of the context of the label [`PLAIN`], which most messages have.
+    plain: Context,
     /// By the label's number over [`PAGE_ENTRIES`]: where its page starts in `entries`. The first page has only
     /// entries that are not defined.
     pages: Vec<u16>,
@@ -73,8 +75,7 @@ impl DefinedLabels {
 
     #[inline(always)]
     pub(crate) fn context(&self, number: u16) -> &Context {
-        // Most rings have no other context than the plain one.
-        self.contexts.get(if self.contexts.len() == 0 { 0 } else { self.entry(number).context })
+        if number == PLAIN { &self.plain } else { self.contexts.get(self.entry(number).context) }
     }
 
     /// Returns true if the other host has yet to be told of this label, as is always so for an undefined one.
@@ -110,6 +111,9 @@ impl DefinedLabels {
         definition.clone_into(&mut self.copy);
         let (action, context) = split_action(&self.copy)?;
         let context = self.contexts.number_of(context, Context::parse)?;
+        if number == PLAIN {
+            self.plain = self.contexts.get(context).clone();
+        }
         let entry = &mut self.entries[place];
         // An action has at most 255 bytes.
         (entry.start, entry.length) = (self.texts.len() as u32, action.len() as u8);
@@ -121,6 +125,7 @@ impl DefinedLabels {
 
     fn start_epoch(&mut self, epoch: i64) {
         (self.epoch, self.action_bytes) = (epoch, 0);
+        self.plain = Context::default();
         self.pages.clear();
         self.contexts.clear();
         self.entries.clear();

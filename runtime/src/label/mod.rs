@@ -26,6 +26,9 @@ use crate::{Address, PayloadType, Priority, Reference};
 pub(crate) const MAX_LABELS: usize = nearwire_shm::ring::LABELS;
 const MAX_TABLE_BYTES: usize = 1 << 20;
 
+/// In every epoch, the number of the label that stands for no action, and for no context but a publisher's group.
+pub(crate) const PLAIN: u16 = 0;
+
 /// More than the longest definition.
 const MAX_DEFINITION_BYTES: usize = 1536 + MAX_TYPE_BYTES;
 
@@ -77,7 +80,7 @@ impl Routing<'_> {
 }
 
 /// As [`Routing`], but for the tag, which each record has.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Route {
     pub(crate) role: Role,
     pub(crate) from: Option<Reference>,

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::context::{Context, Contexts, GROUP_HEAD_BYTES, write_group, write_route};
 use super::{
-    Caption, MAX_DEFINITION_BYTES, MAX_LABELS, MAX_TABLE_BYTES, Role, Routing, write_action,
+    Caption, MAX_DEFINITION_BYTES, MAX_LABELS, MAX_TABLE_BYTES, PLAIN, Role, Routing, write_action,
 };
+use crate::action::Digest;
 use crate::sparse_table::{self, SparseTable};
 use crate::text_key::{
     NO_OUTLINE, SPARE_OUTLINE_BITS, TextKey, is_short, long_texts_are_equal, mix,
@@ -18,9 +19,6 @@ pub(crate) struct Label {
     pub(crate) number: u16,
     pub(crate) epoch: u64,
 }
-
-/// In every epoch, the number of the label that stands for no action and the plain context.
-const PLAIN: u16 = 0;
 
 impl Label {
     /// That number, where no epoch is needed: to ask whether a reader has it, and to write it.
@@ -35,6 +33,9 @@ pub(crate) struct Labels {
     /// For the plain labels of [`Action`](crate::Action)s: the handle's serial and the label's number, found by the
     /// serial's low bits. Handles that are made together so never collide. Its length is a power of two, or zero.
     handles: Vec<(u64, u16)>,
+    /// The numbers of the context and the label that were last found for no action. Typed messages and those of actors
+    /// mostly have the same as the one before.
+    recent: Option<(u16, u16)>,
     /// The long actions, one after another.
     texts: Vec<u8>,
     /// The length of all actions together, which a reader must keep.
@@ -74,8 +75,18 @@ impl sparse_table::Entry for Entry {
 
 impl Labels {
     pub(crate) fn new(group: Option<Arc<Address>>) -> Self {
-        let (entries, handles, texts, contexts, definition) = Default::default();
-        Self { entries, epoch: 1, handles, texts, action_bytes: 0, contexts, group, definition }
+        let (entries, handles, recent, texts, contexts, definition) = Default::default();
+        Self {
+            entries,
+            epoch: 1,
+            handles,
+            recent,
+            texts,
+            action_bytes: 0,
+            contexts,
+            group,
+            definition,
+        }
     }
 
     /// The caption of a message, if it has a label yet.
@@ -86,13 +97,13 @@ impl Labels {
         payload_bytes: usize,
     ) -> Option<Caption<'a>> {
         if !envelope.is_spelt(payload_bytes) {
-            return Some(Caption { label: self.find(envelope)?, text: "" });
+            return Some(Caption { label: self.find(envelope)?, spelling: "".into() });
         }
         let number = match envelope.payload_type {
             None => PLAIN,
             declared => self.find_with_context(b"", declared, None)?,
         };
-        Some(Caption { label: Label { number, epoch: self.epoch }, text: envelope.action })
+        Some(Caption { label: Label { number, epoch: self.epoch }, spelling: envelope.spelling() })
     }
 
     /// The same, unless the message needs more than a plain record.
@@ -117,8 +128,8 @@ impl Labels {
         payload_bytes: usize,
     ) -> Caption<'a> {
         self.caption(envelope, payload_bytes).unwrap_or_else(|| {
-            let (text, rest) = envelope.split_off_text(payload_bytes);
-            Caption { label: self.add(&rest), text }
+            let (spelling, rest) = envelope.split_off_text(payload_bytes);
+            Caption { label: self.add(&rest), spelling }
         })
     }
 
@@ -129,7 +140,7 @@ impl Labels {
         let mark = mark(payload_type, routing);
         let number = if mark == OTHER_CONTEXT {
             self.find_with_context(action.as_bytes(), payload_type, routing)?
-        } else if mark == NO_CONTEXT && handle != 0 {
+        } else if let (NO_CONTEXT, Some(&Digest { serial: handle, .. })) = (mark, handle) {
             match self.handles.get(handle as usize & self.handles.len().wrapping_sub(1)) {
                 Some(&(serial, number)) if serial == handle => number,
                 _ => self.find_and_keep_for_handle(action.as_bytes(), handle)?,
@@ -143,22 +154,41 @@ impl Labels {
     /// For a context that its mark says all of. A function of its own, or each place that sends would have a copy.
     #[inline(never)]
     fn find_marked(&self, action: &[u8], mark: u32) -> Option<u16> {
-        self.find_entry(action, marked_key(action, mark), |_| true)
+        Some(self.find_entry(action, marked_key(action, mark), |_| true)?.number)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn find_with_context(
-        &self,
+        &mut self,
         action: &[u8],
         payload_type: Option<&PayloadType>,
         routing: Option<&Routing<'_>>,
     ) -> Option<u16> {
-        self.find_entry(
+        if let (Some((context, number)), []) = (self.recent, action)
+            && is_context(self.contexts.get(context), payload_type, routing)
+        {
+            return Some(number);
+        }
+        self.look_up_with_context(action, payload_type, routing)
+    }
+
+    #[inline(never)]
+    fn look_up_with_context(
+        &mut self,
+        action: &[u8],
+        payload_type: Option<&PayloadType>,
+        routing: Option<&Routing<'_>>,
+    ) -> Option<u16> {
+        let &Entry { context, number, .. } = self.find_entry(
             action,
             key_with_context(action, payload_type, routing),
             #[inline(always)]
             |number| is_context(self.contexts.get(number), payload_type, routing),
-        )
+        )?;
+        if action.is_empty() {
+            self.recent = Some((context, number));
+        }
+        Some(number)
     }
 
     #[inline(always)]
@@ -167,8 +197,8 @@ impl Labels {
         action: &[u8],
         key: TextKey,
         is_context: impl Fn(u16) -> bool,
-    ) -> Option<u16> {
-        let entry = self.entries.find(
+    ) -> Option<&Entry> {
+        self.entries.find(
             key.hash,
             #[inline(always)]
             |entry| {
@@ -181,8 +211,7 @@ impl Labels {
                     };
                 has_action && is_context(entry.context)
             },
-        );
-        Some(entry?.number)
+        )
     }
 
     #[cold]
@@ -259,6 +288,7 @@ impl Labels {
         self.epoch += 1;
         self.entries.clear();
         self.handles.fill((0, 0));
+        self.recent = None;
         self.texts.clear();
         self.action_bytes = 0;
         self.contexts.clear();
@@ -268,7 +298,7 @@ impl Labels {
     pub(crate) fn definition(&mut self, envelope: &Envelope<'_>, caption: Caption<'_>) -> &[u8] {
         self.definition.clear();
         write_action(
-            if caption.text.is_empty() { envelope.action } else { "" },
+            if caption.spelling.text().is_empty() { envelope.action } else { "" },
             &mut self.definition,
         );
         write_context(envelope, &mut self.definition);

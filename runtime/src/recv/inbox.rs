@@ -133,7 +133,7 @@ impl Inbox {
         Ok(self.hand_over(
             limit,
             #[inline(always)]
-            |message| handle(message),
+            |message, _| handle(message),
         ))
     }
 
@@ -148,27 +148,30 @@ impl Inbox {
             self.hand_over(
                 limit,
                 #[inline(always)]
-                |message| handle(message),
+                |message, _| handle(message),
             )
         } else {
             0
         })
     }
 
-    /// For bindings: hands over the messages that are there, and leaves notices to the next receive.
+    /// For bindings: hands over the messages that are there, each with whether it starts a run, and leaves notices to
+    /// the next receive.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn drain(&mut self, limit: usize, handle: impl FnMut(&mut Message<'_>)) -> usize {
+    pub fn drain(&mut self, limit: usize, handle: impl FnMut(&mut Message<'_>, bool)) -> usize {
         if limit > 0 && self.find_more() { self.hand_over(limit, handle) } else { 0 }
     }
 
     /// Hands over the message that was found and those behind it, up to `limit` in all, which is not zero.
     #[inline(always)]
-    fn hand_over(&mut self, limit: usize, mut handle: impl FnMut(&mut Message<'_>)) -> usize {
+    fn hand_over(&mut self, limit: usize, mut handle: impl FnMut(&mut Message<'_>, bool)) -> usize {
         let mut count = 0;
         loop {
             count += self.queue.hand_over_run(limit - count, &mut handle);
-            if count == limit || !self.find_more_slowly() {
+            // A thread with other inboxes gets to those sooner if what is due after the run waits for the next receive.
+            let is_empty = self.queue.is_undisturbed() && self.queue.rings.has_run_dry();
+            if count == limit || is_empty || !self.find_more_slowly() {
                 return count;
             }
         }
@@ -199,8 +202,13 @@ impl Inbox {
     /// Says whether a message is next.
     #[inline(always)]
     pub(super) fn find_now(&mut self) -> Result<bool> {
-        if self.queue.continue_run() {
-            return Ok(true);
+        if self.queue.is_undisturbed() {
+            if self.queue.rings.continue_run() {
+                return Ok(true);
+            }
+            if self.descriptor.is_none() && self.queue.rings.is_still_idle() {
+                return Ok(false);
+            }
         }
         match self.queue.next_turn(0) {
             Turn::Message => Ok(true),

@@ -1,11 +1,10 @@
 use std::any::type_name;
 use std::fmt;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use super::ring::Ring;
-use crate::label::{CALL_BITS, Context, Role, Route};
+use crate::label::{CALL_BITS, Context, PLAIN, Role, Route};
 use crate::process::Inlet;
 use crate::{
     Address, Blob, Caller, Envelope, Error, PayloadType, Priority, Reference, Result, Typed, numa,
@@ -57,7 +56,7 @@ impl<'a> Message<'a> {
     /// The group that it was published to, if it was.
     #[inline]
     pub fn group(&self) -> Option<&Address> {
-        self.shared_group().map(Arc::as_ref)
+        self.context().group.as_deref()
     }
 
     /// For a lossy subscription: how many of this publisher's messages at this priority were missed
@@ -67,13 +66,8 @@ impl<'a> Message<'a> {
         self.ring.taker.as_ref().map_or(0, |taker| taker.missed)
     }
 
-    #[inline]
-    pub(crate) fn shared_group(&self) -> Option<&Arc<Address>> {
-        self.context().group.as_ref()
-    }
-
     #[inline(always)]
-    fn context(&self) -> &Context {
+    pub(crate) fn context(&self) -> &Context {
         self.ring.labels.context(self.ring.reader.label())
     }
 
@@ -95,6 +89,13 @@ impl<'a> Message<'a> {
     #[inline]
     pub(crate) fn tag(&self) -> u64 {
         self.route().map_or(0, |_| self.ring.reader.tag())
+    }
+
+    /// Its tag, for a caller who knows that it is routed.
+    #[cfg(feature = "actors")]
+    #[inline(always)]
+    pub(crate) fn raw_tag(&self) -> u64 {
+        self.ring.reader.tag()
     }
 
     /// Its role and its tag, if it is routed.
@@ -140,11 +141,13 @@ impl<'a> Message<'a> {
         }
     }
 
-    /// For bindings: true only if it lies in its ring, with no blobs, no caller and none missed.
+    /// For bindings: true only if it lies in its ring, with no blobs, no type, no caller and none missed. Two such
+    /// messages of one run have the same sender, group and priority.
     #[doc(hidden)]
     #[inline(always)]
     pub fn is_simple(&self) -> bool {
-        !self.is_lossy() && !self.ring.parcel.is_loaded && self.route().is_none()
+        // A lossy message is always loaded.
+        !self.ring.parcel.is_loaded && self.ring.reader.label() == PLAIN && self.route().is_none()
     }
 
     /// For bindings: drops it, with no call.

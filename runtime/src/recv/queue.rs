@@ -82,20 +82,25 @@ impl Queue {
         self.mailbox.is_calm() && !self.doorbell.is_rung()
     }
 
-    /// Says whether the current ring has a plain message, and its turn is not over. Whoever wants the mailbox's
-    /// attention disturbs the doorbell too.
+    /// Says whether the current ring has a plain message, and its turn is not over.
     #[inline(always)]
     pub(super) fn continue_run(&mut self) -> bool {
-        !self.doorbell.is_rung() && !self.origin.is_inherited() && self.rings.continue_run()
+        self.is_undisturbed() && self.rings.continue_run()
+    }
+
+    /// Whether there is nothing to see to within a run. Whoever wants the mailbox's attention disturbs the doorbell too.
+    #[inline(always)]
+    pub(super) fn is_undisturbed(&self) -> bool {
+        !self.doorbell.is_rung() && !self.origin.is_inherited()
     }
 
     /// Lends the message that was found and the rest of its run to `handle`, up to `limit` in all, which is not zero.
-    /// Gives how many that were.
+    /// Gives how many that were. `handle` is also told whether a message is the first.
     #[inline(always)]
     pub(super) fn hand_over_run(
         &mut self,
         limit: usize,
-        handle: &mut impl FnMut(&mut Message<'_>),
+        handle: &mut impl FnMut(&mut Message<'_>, bool),
     ) -> usize {
         let (doorbell, (ring, run_left)) = (&self.doorbell, self.rings.run());
         let most = limit.min(*run_left as usize + 1);
@@ -103,7 +108,7 @@ impl Queue {
         loop {
             // A handler that panics drops the message.
             let mut message = Message::new(ring);
-            handle(&mut message);
+            handle(&mut message, left == most);
             std::mem::forget(message);
             left -= 1;
             if left == 0 || doorbell.is_rung() || !ring.is_usual() {
@@ -136,6 +141,7 @@ impl Queue {
                 // The loop is tight, because each instruction in it adds to the latency.
                 while !sole.poll() {
                     if pauses == 0 {
+                        self.rings.start_idle_run();
                         return Turn::Empty;
                     }
                     pauses -= 1;

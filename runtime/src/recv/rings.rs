@@ -106,6 +106,18 @@ impl Rings {
         has_message
     }
 
+    /// Whether the only active ring was empty when it was last polled, and still is. Nothing is due then.
+    #[inline(always)]
+    pub(super) fn is_still_idle(&self) -> bool {
+        self.run_left == SOLE_RUN_MESSAGES && self.slots.front().is_some_and(|ring| !ring.poll())
+    }
+
+    /// Whether the only active ring has run out of records within its run.
+    #[inline(always)]
+    pub(super) fn has_run_dry(&self) -> bool {
+        self.run_left > 0 && self.sole().is_some_and(|ring| !ring.reader.is_ready())
+    }
+
     /// Ends the current run, because something has happened that only [`find_message`](Self::find_message) sees to.
     pub(super) fn interrupt(&mut self) {
         (self.run_left, self.is_plain) = (0, false);
@@ -153,6 +165,12 @@ impl Rings {
     pub(super) fn start_sole_run(&mut self) -> &mut Ring {
         self.run_left = SOLE_RUN_MESSAGES - 1;
         self.current()
+    }
+
+    /// The same for a sole ring that has no record yet, so that the next look at it is quick.
+    #[inline(always)]
+    pub(super) fn start_idle_run(&mut self) {
+        self.run_left = SOLE_RUN_MESSAGES;
     }
 
     /// Whether any active ring has a record.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nearwire_shm::doorbell::Woken;
 use nearwire_shm::fork::Origin;
-use nearwire_shm::ring::{Header, Kind, Place, Reservation, Writer};
+use nearwire_shm::ring::{Header, Kind, Place, Reservation, Spelling, Writer};
 
 use super::lossy::Overwriter;
 use super::outcome::Sent;
@@ -122,7 +122,7 @@ impl Ring {
     #[inline(always)]
     fn reserve(
         &mut self,
-        (kind, label, text): (Kind, u16, &str),
+        (kind, label, text): (Kind, u16, Spelling<'_>),
         envelope: &Envelope<'_>,
         record_bytes: usize,
     ) -> Reservation<'_> {
@@ -142,7 +142,11 @@ impl Ring {
         envelope: &Envelope<'_>,
         payload_bytes: usize,
     ) -> Reservation<'_> {
-        self.reserve((Kind::Message, caption.label.number, caption.text), envelope, payload_bytes)
+        self.reserve(
+            (Kind::Message, caption.label.number, caption.spelling),
+            envelope,
+            payload_bytes,
+        )
     }
 
     /// Copies a message in as a plain record. The ring must be [ready](Self::is_ready).
@@ -170,7 +174,7 @@ impl Ring {
         let handles = self.parcel.lend_at_once(loans, envelope.blobs, self.sent + 1)?;
         let header =
             Header { kind: Kind::Parcel, label: caption.label.number, flag: envelope.flag };
-        let mut reservation = self.writer.reserve(header, caption.text, record_bytes);
+        let mut reservation = self.writer.reserve(header, caption.spelling, record_bytes);
         let record = reservation.payload_mut();
         record[..payload.len()].copy_from_slice(payload);
         let body_bytes = parcel::write(record, payload.len(), handles);

@@ -148,7 +148,7 @@ impl<'a> Sender<'a> {
         let (Envelope { action, flag, priority, .. }, is_batch) = (*envelope, self.is_batch);
         match envelope.way(payload.len()) {
             Way::Short => {
-                self.link().send_at_once(Caption::plain(action), envelope, payload, is_batch)
+                self.link().send_at_once(Caption::plain(envelope), envelope, payload, is_batch)
             }
             Way::Long => send_long(self.link(), action, payload, flag, priority, is_batch),
             Way::Other => None,
@@ -221,7 +221,7 @@ impl<'a> Sender<'a> {
         let envelope = envelope.into();
         let mut outbox = &mut *self.outbox;
         if envelope.way(payload_bytes) == Way::Short {
-            let caption = Caption::plain(envelope.action);
+            let caption = Caption::plain(&envelope);
             let entered = enter_or_give_back(
                 outbox,
                 #[inline(always)]
@@ -476,7 +476,7 @@ fn send_long(
     if envelope.way(payload.len()) != Way::Long {
         return None;
     }
-    link.send_at_once(Caption::plain(action), &envelope, payload, is_batch)
+    link.send_at_once(Caption::plain(&envelope), &envelope, payload, is_batch)
 }
 
 #[inline(always)]

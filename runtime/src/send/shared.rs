@@ -488,7 +488,7 @@ impl SharedRing {
         payload_bytes: usize,
     ) -> Reservation<'_> {
         let header = Header { kind: Kind::Message, label: caption.label.number, flag };
-        self.writer.reserve(header, caption.text, payload_bytes)
+        self.writer.reserve(header, caption.spelling, payload_bytes)
     }
 
     /// Copies a message in. The ring must be [ready](Self::is_ready).

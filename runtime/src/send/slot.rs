@@ -78,6 +78,13 @@ impl<'a> Slot<'a> {
         Self { ring: ring.expect("its ring is held"), place, payload_bytes, is_batch, lending }
     }
 
+    /// The payload's length.
+    #[inline(always)]
+    #[expect(clippy::len_without_is_empty, reason = "its bytes have that")]
+    pub fn len(&self) -> usize {
+        self.payload_bytes
+    }
+
     /// Shortens the payload. A greater length changes nothing.
     #[inline(always)]
     pub fn truncate(&mut self, payload_bytes: usize) {

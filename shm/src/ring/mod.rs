@@ -54,6 +54,7 @@ use crossbeam_utils::CachePadded;
 pub use gauge::{Gauge, Probe, Reading};
 pub use reader::Reader;
 pub use reservation::{Place, Reservation};
+pub use text::{Packed, Spelling};
 pub use writer::Writer;
 
 use crate::atomic::AtomicU64;

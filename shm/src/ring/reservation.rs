@@ -26,16 +26,17 @@ impl<'a> Reservation<'a> {
     pub(super) unsafe fn begin(
         writer: &'a mut Writer,
         header: Header,
-        action: &str,
+        spelling: Spelling<'_>,
         payload_bytes: usize,
     ) -> Self {
+        let action = spelling.text();
         let (offset, is_short) = (writer.space.offset, action.len() <= SHORT_ACTION_BYTES);
         let start = if is_short { HEAD_BYTES } else { action_end(action.len()) };
         // A payload starts on a line of its own whenever that takes no further line.
         let gap_bytes = start & payload_bytes.wrapping_sub(1) & HALF_LINE_BYTES;
         let shape = Shape::new(action.len() as u8, header.kind as u8, header.label, gap_bytes);
         if is_short {
-            let (first, rest) = text::short_words(action.as_bytes());
+            let (first, rest) = spelling.words();
             writer.write_head(
                 header.flag as u64,
                 u64::from(shape.0) | u64::from(first) << 32,

@@ -121,10 +121,10 @@ impl Writer {
 
     /// As for [any ring](super::Writer::reserve). Commit only during a run.
     #[inline(always)]
-    pub fn reserve(
+    pub fn reserve<'t>(
         &mut self,
         header: Header,
-        action: &str,
+        action: impl Into<Spelling<'t>>,
         payload_bytes: usize,
     ) -> Reservation<'_> {
         self.ring.reserve(header, action, payload_bytes)

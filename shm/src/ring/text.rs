@@ -32,9 +32,59 @@ pub(super) fn long_span_bytes(text_bytes: usize) -> usize {
     ((START + text_bytes + (PIECE_BYTES - 1)) & !(PIECE_BYTES - 1)).max(3 * PIECE_BYTES)
 }
 
+/// An action for a record to spell out. Text converts to it.
+#[derive(Clone, Copy, Debug)]
+pub struct Spelling<'a> {
+    text: &'a str,
+    packed: Option<&'a Packed>,
+}
+
+/// A short text as a record's head holds it, for those who send one often. For a long text it is of no use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Packed(u32, u64);
+
+impl Packed {
+    /// Packs a text.
+    pub fn new(text: &str) -> Self {
+        let (first, rest) =
+            if text.len() <= SHORT_BYTES { short_words(text.as_bytes()) } else { (0, 0) };
+        Self(first, rest)
+    }
+}
+
+impl<'a> Spelling<'a> {
+    /// A text, perhaps with what it has been packed to.
+    #[inline(always)]
+    pub fn new(text: &'a str, packed: Option<&'a Packed>) -> Self {
+        Self { text, packed }
+    }
+
+    /// The text.
+    #[inline(always)]
+    pub fn text(self) -> &'a str {
+        self.text
+    }
+
+    /// For a short text, as [`short_words`].
+    #[inline(always)]
+    pub(super) fn words(self) -> (u32, u64) {
+        match self.packed {
+            Some(&Packed(first, rest)) => (first, rest),
+            None => short_words(self.text.as_bytes()),
+        }
+    }
+}
+
+impl<'a> From<&'a str> for Spelling<'a> {
+    #[inline(always)]
+    fn from(text: &'a str) -> Self {
+        Self::new(text, None)
+    }
+}
+
 /// The first four bytes of a short text, and the eight after those. What follows its end is zeros or its own bytes.
 #[inline(always)]
-pub(super) fn short_words(text: &[u8]) -> (u32, u64) {
+fn short_words(text: &[u8]) -> (u32, u64) {
     let (Some(&first), Some(&last)) = (text.first(), text.last()) else {
         return (0, 0);
     };

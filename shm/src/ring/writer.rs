@@ -130,14 +130,16 @@ impl Writer {
     /// If the action is longer than [`MAX_ACTION_BYTES`], or unless it [has room](Self::has_room) for
     /// [both](room_bytes).
     #[inline(always)]
-    pub fn reserve(
+    pub fn reserve<'t>(
         &mut self,
         header: Header,
-        action: &str,
+        action: impl Into<Spelling<'t>>,
         payload_bytes: usize,
     ) -> Reservation<'_> {
+        let action = action.into();
         assert!(
-            action.len() <= MAX_ACTION_BYTES && self.has_room(room_bytes(action, payload_bytes))
+            action.text().len() <= MAX_ACTION_BYTES
+                && self.has_room(room_bytes(action.text(), payload_bytes))
         );
         // SAFETY: just checked.
         unsafe { Reservation::begin(self, header, action, payload_bytes) }

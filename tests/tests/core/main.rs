@@ -10,6 +10,7 @@ mod messages;
 mod names;
 mod rendezvous;
 mod resources;
+mod runs;
 mod steady_state;
 mod traffic;
 mod typed;

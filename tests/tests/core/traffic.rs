@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use nearwire::limits::{DEFAULT_RING_BYTES, MAX_ACTION_BYTES, MIN_RING_BYTES};
-use nearwire::{Action, Envelope, PayloadType, Priority};
+use nearwire::{Action, Envelope, PayloadType, Priority, Subscription};
 use nearwire_tests::{Resources, Stage, argument};
 use nix::libc;
 use nix::unistd::Pid;
@@ -39,6 +39,15 @@ fn types() -> [PayloadType; 2] {
     ["Price", "Volume"].map(|name| PayloadType::new(name, 8, 8).unwrap())
 }
 
+/// After a long action, a payload of this size has a label stand for that. A smaller one has it spelt out.
+const LABELLED_BYTES: usize = 1032;
+
+/// It is large for a third of those that have no type.
+fn payload(action: usize, declared: usize) -> Vec<u8> {
+    let is_large = declared >= types().len() && (action + declared).is_multiple_of(3);
+    (action as u64).to_ne_bytes().repeat(if is_large { LABELLED_BYTES / 8 } else { 1 })
+}
+
 #[test]
 fn thousands_of_similar_actions_arrive_right_as_text_or_handle_and_typed_or_not() {
     let stage = Stage::new();
@@ -51,7 +60,7 @@ fn thousands_of_similar_actions_arrive_right_as_text_or_handle_and_typed_or_not(
                 let message = worker.recv_timeout(LONG).unwrap();
                 assert_eq!(message.action(), actions[action]);
                 assert_eq!(message.payload_type(), types.get(declared));
-                assert_eq!(message.payload(), (action as u64).to_ne_bytes());
+                assert_eq!(message.payload(), payload(action, declared));
             }
         })
     });
@@ -65,7 +74,7 @@ fn thousands_of_similar_actions_arrive_right_as_text_or_handle_and_typed_or_not(
         if let Some(declared) = types.get(declared) {
             envelope = envelope.payload_type(declared);
         }
-        source.send(receiver, envelope, &(action as u64).to_ne_bytes()).unwrap();
+        source.send(receiver, envelope, &payload(action, declared)).unwrap();
     }
     receivers.into_iter().for_each(nearwire_tests::Child::succeeds);
     Action::new(&"x".repeat(MAX_ACTION_BYTES + 1)).unwrap_err();
@@ -81,9 +90,10 @@ fn heap_bytes() -> usize {
 #[test]
 fn an_endless_supply_of_new_actions_takes_bounded_memory_on_both_sides() {
     const MESSAGES: usize = 90_000;
-    /// Short ones fill a table by their number, and long ones by their size: 12 MB in all.
+    const REGULAR: &str = "the regular action";
+    /// Short ones fill a table by their number, and long ones by their size: 10 MB in all.
     fn action(number: usize) -> String {
-        let bytes = if number < 40_000 { 0 } else { 240 };
+        let bytes = if number < 50_000 { 12 } else { 240 };
         "-".repeat(bytes) + &number.to_string()
     }
     fn assert_bounded(mut step: impl FnMut(usize)) {
@@ -106,8 +116,11 @@ fn an_endless_supply_of_new_actions_takes_bounded_memory_on_both_sides() {
             assert_bounded(|_| {
                 let message = sink.recv_timeout(LONG).unwrap();
                 match message.flag() {
-                    -1 => assert_eq!(message.action(), "regular"),
-                    number => assert_eq!(message.action(), action(number as usize)),
+                    -1 => assert_eq!(message.action(), REGULAR),
+                    number => {
+                        assert_eq!(message.action(), action(number as usize));
+                        assert_eq!(message.group().is_some(), number % 2 == 0);
+                    }
                 }
             });
         });
@@ -117,19 +130,24 @@ fn an_endless_supply_of_new_actions_takes_bounded_memory_on_both_sides() {
     let source = stage.spawn(|| {
         let mut source = open("source");
         let mut publisher = source.publisher("news").open().unwrap();
+        // A filter has the publisher keep a verdict on each action.
+        let choosy = open("choosy");
+        choosy.subscribe(Subscription::new("news").filter("^$")).unwrap();
         // A handle must outlast each table.
-        let regular = Action::new("regular").unwrap();
+        let regular = Action::new(REGULAR).unwrap();
         assert_bounded(|number| {
             let text = action(number);
             let envelope = match number % 101 {
                 0 => regular.envelope().flag(-1),
                 _ => Envelope::new(&text).flag(number as i64),
             };
+            // The label of those that are spelt out must outlast each table too.
+            let payload = &[0; LABELLED_BYTES][..if number % 5 == 0 { 0 } else { LABELLED_BYTES }];
             if number % 2 == 0 {
-                assert_eq!(publisher.publish(envelope, b"").unwrap(), 2);
+                assert_eq!(publisher.publish(envelope, payload).unwrap(), 2);
             } else {
-                source.send("first", envelope, b"").unwrap();
-                source.send("second", envelope, b"").unwrap();
+                source.send("first", envelope, payload).unwrap();
+                source.send("second", envelope, payload).unwrap();
             }
         });
     });

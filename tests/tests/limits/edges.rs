@@ -171,9 +171,9 @@ fn mailboxes_and_pools() {
 }
 
 #[test]
-fn groups_and_alarms() {
+fn groups() {
     beside_mirror(|| {
-        let (domain, mut worker) = start();
+        let (_domain, mut worker) = start();
         edge(MAX_FILTER_BYTES, |bytes| {
             worker.subscribe(Subscription::new("a").filter(&text(bytes)))
         });
@@ -195,7 +195,13 @@ fn groups_and_alarms() {
             }
             Ok(())
         });
+    });
+}
 
+#[test]
+fn alarms() {
+    beside_mirror(|| {
+        let (domain, worker) = start();
         let raise = |name: &str, comment: &str| worker.raise_alarm(name, Severity::Info, comment);
         let (name, comment) = (text(MAX_NAME_BYTES), text(MAX_COMMENT_BYTES));
         edge(MAX_NAME_BYTES, |bytes| raise(&text(bytes), ""));
