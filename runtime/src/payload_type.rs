@@ -29,7 +29,7 @@ pub trait Typed: Pod {
     const NAME: &str;
 }
 
-/// The name, size and alignment of a payload. It crosses each ring once, as an action does.
+/// The name, size and alignment of a payload. It crosses each ring only once.
 #[derive(Clone, Debug)]
 pub struct PayloadType {
     name: Name,
