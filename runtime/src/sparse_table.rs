@@ -3,9 +3,11 @@
 //! It is kept so empty that nearly every entry is in the first place that its hash gives. So a look-up is one load
 //! and a comparison, in a third of the instructions that a general table takes.
 
-/// A small table has this many places for each entry at least, and a large one half as many.
-const PLACES_PER_ENTRY: usize = 8;
-const SMALL_ENTRIES: usize = 512;
+/// The fewest places for so many entries. A larger table is kept less empty, because empty places there cost more in
+/// memory and cache misses than a second probe does.
+fn fewest_places(entries: usize) -> usize {
+    (8 * entries.min(512)).max(4 * entries.min(8192)).max(2 * entries)
+}
 
 pub(crate) trait Entry: Copy {
     /// What an empty place holds. No key matches it.
@@ -62,7 +64,7 @@ impl<E: Entry> SparseTable<E> {
     /// Adds an entry that it does not have.
     pub(crate) fn insert(&mut self, entry: E) {
         let len = self.len + 1;
-        let places = (PLACES_PER_ENTRY * len.min(SMALL_ENTRIES)).max(PLACES_PER_ENTRY / 2 * len);
+        let places = fewest_places(len);
         if self.places.len() < places {
             let former =
                 std::mem::replace(&mut self.places, vec![E::EMPTY; places.next_power_of_two()]);

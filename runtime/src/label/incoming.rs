@@ -10,7 +10,8 @@ const PAGE_ENTRIES: usize = 8;
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(crate) struct DefinedLabels {
-    /// A copy of the context of the label [`PLAIN`], which most messages have.
+    /// A copy of the context of the label [`PLAIN`], which most messages have. It is the same in every epoch, and is
+    /// kept through them: a subscriber may have it from its own ring, and hear of the next epoch in the shared one.
     plain: Context,
     /// By the label's number over [`PAGE_ENTRIES`]: where its page starts in `entries`. The first page has only
     /// entries that are not defined.
@@ -125,7 +126,6 @@ impl DefinedLabels {
 
     fn start_epoch(&mut self, epoch: i64) {
         (self.epoch, self.action_bytes) = (epoch, 0);
-        self.plain = Context::default();
         self.pages.clear();
         self.contexts.clear();
         self.entries.clear();
@@ -138,5 +138,24 @@ impl DefinedLabels {
         let start = self.entries.len();
         self.entries.resize(start + PAGE_ENTRIES, Entry::default());
         start as u16
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Definition;
+    use super::*;
+    use crate::Address;
+
+    #[test]
+    fn the_plain_label_keeps_its_group_in_the_next_epoch_and_no_other_label_lasts() {
+        let group: Address = "news".parse().unwrap();
+        let definition = |action| Definition::encode(action, None, None, Some(&group));
+        let mut labels = DefinedLabels::default();
+        labels.define(PLAIN, 1, &definition("")).unwrap();
+        labels.define(1, 1, &definition("old")).unwrap();
+        labels.define(2, 2, &definition("new")).unwrap();
+        assert_eq!(labels.context(PLAIN).group.as_deref(), Some(&group));
+        assert_eq!([PLAIN, 1, 2].map(|number| labels.action(number)), ["", "", "new"]);
     }
 }

@@ -391,7 +391,7 @@ fn is_context(
 /// The labels that the reader of one ring has been told of.
 #[derive(Debug, Default)]
 pub(crate) struct LabelSet {
-    /// Whether it has the label [`PLAIN`]. The reader keeps that until it hears of another epoch.
+    /// Whether it has the label [`PLAIN`]. The reader keeps that through all epochs.
     has_plain: bool,
     epoch: u64,
     bits: Vec<u64>,

@@ -206,7 +206,9 @@ impl Inbox {
             if self.queue.rings.continue_run() {
                 return Ok(true);
             }
-            if self.descriptor.is_none() && self.queue.rings.is_still_idle() {
+            // Answering the doorbell can clear a disturbance before the mailbox has been seen to.
+            let is_calm = self.descriptor.is_none() && self.queue.mailbox.is_calm();
+            if is_calm && self.queue.rings.is_still_idle() {
                 return Ok(false);
             }
         }

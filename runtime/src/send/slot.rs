@@ -37,6 +37,14 @@ struct Lending<'a> {
     spills: &'a mut Spills,
 }
 
+impl Lending<'_> {
+    /// Whether the ring's parcel was prepared for this record. Otherwise that may hold leftovers of a failed send.
+    #[inline(always)]
+    fn has_parcel(&self) -> bool {
+        self.kind != Kind::Message
+    }
+}
+
 /// A record whose head has been written.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Begun {
@@ -114,7 +122,8 @@ impl<'a> Slot<'a> {
 
     #[inline(always)]
     pub(super) fn fill(mut self, payload: &[u8]) -> Sent {
-        if !self.ring.parcel.has_payload() {
+        let has_parcel = self.lending.as_ref().is_some_and(Lending::has_parcel);
+        if !(has_parcel && self.ring.parcel.has_payload()) {
             self.copy_from_slice(payload);
         }
         self.commit()
@@ -161,7 +170,7 @@ impl Deref for Slot<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        let Some(lending) = &self.lending else {
+        let Some(lending) = self.lending.as_ref().filter(|lending| lending.has_parcel()) else {
             return self.ring.reserved(self.place, self.payload_bytes);
         };
         let record = self.ring.reserved(self.place, lending.record_bytes);
@@ -172,7 +181,7 @@ impl Deref for Slot<'_> {
 impl DerefMut for Slot<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
-        let Some(lending) = &self.lending else {
+        let Some(lending) = self.lending.as_ref().filter(|lending| lending.has_parcel()) else {
             return self.ring.reserved_mut(self.place, self.payload_bytes);
         };
         let Ring { writer, parcel, .. } = &mut *self.ring;

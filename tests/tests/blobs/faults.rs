@@ -71,7 +71,8 @@ fn the_loans_on_a_broken_link_are_retired() {
         source.send("sink", with(&[filled(&source.pool(), 64, 1)]), b"").unwrap();
         hear();
         source.send("sink", "", b"").unwrap();
-        let at = ring::CONTROL_BYTES as u64 + 2 * 64 + 8;
+        // The second message's kind, after a definition and the first message.
+        let at = ring::CONTROL_BYTES as u64 + 2 * 64 + 16;
         scribble("nearwire-ring", at..at + 8, || 0xff);
         say("ready");
         await_all_back(source.domain());
