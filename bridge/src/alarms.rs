@@ -71,11 +71,9 @@ impl Bridge {
 
     pub(crate) fn lower_alarm(&mut self, name: &str) {
         let now = Instant::now();
-        self.alarms
-            .standing
-            .get_mut(&format!("nearwire.{name}"))
-            .into_iter()
-            .for_each(|it| it.lapse = now);
+        if let Some(it) = self.alarms.standing.get_mut(&format!("nearwire.{name}")) {
+            it.lapse = now;
+        }
         self.tend_alarms(now);
     }
 

@@ -143,19 +143,19 @@ impl Bridge {
         self.wake_at
     }
 
-    fn take_next(&mut self, next: Next) {
+    fn take_next(&mut self, next: Next<Note>) {
         match next {
             Next::Message(arrival) => self.forward(arrival),
             Next::Notice(notice) => tracing::warn!("{notice}"),
-            Next::Note(Note::Opened(opening)) => self.open_outflow(*opening),
-            Next::Note(Note::Ended { ring, missed }) => self.end_outflow(ring, missed),
+            Next::Opened(opening) => self.open_outflow(*opening),
+            Next::Ended { ring, missed } => self.end_outflow(ring, missed),
             Next::Note(Note::Signal { from, to, worker, signal }) => {
                 self.send_signal(from, to, worker, signal)
             }
             Next::Note(Note::Died { process, stand_in: Some(watcher) }) => {
                 self.tell_of_death(process, watcher)
             }
-            Next::Note(Note::Died { process, stand_in: None }) => self.bury_local(process),
+            Next::Note(Note::Died { process, stand_in: None }) => self.end_local(process),
             Next::Note(Note::Inspect { asker, process }) => self.send_inspection(asker, process),
             Next::Note(Note::Report { process, bytes }) => self.send_report(process, &bytes),
             Next::Note(Note::Look(key)) => self.tend_inflow(key),
@@ -201,7 +201,11 @@ impl Bridge {
         }
         let now = Instant::now();
         match Frame::decode(bytes).and_then(|frame| self.mesh.handle_frame(now, port, frame)) {
-            Ok(events) => events.into_iter().for_each(|event| self.take_event(event)),
+            Ok(events) => {
+                for event in events {
+                    self.take_event(event);
+                }
+            }
             Err(refusal) => {
                 self.refused_frames += 1;
                 let count = self.refused_frames;
@@ -295,7 +299,9 @@ impl Bridge {
     }
 
     pub(crate) fn broadcast(&mut self, item: &Item<'_>) {
-        self.hosts.keys().for_each(|&host| self.mesh.push(host, item));
+        for &host in self.hosts.keys() {
+            self.mesh.push(host, item);
+        }
     }
 
     /// Sends what has become due.

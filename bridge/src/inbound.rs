@@ -313,12 +313,16 @@ impl Bridge {
         let mut keys = std::mem::take(&mut self.inflows.unannounced);
         keys.sort_unstable();
         keys.dedup();
-        keys.drain(..).for_each(|key| self.deliver(key, false));
+        for key in keys.drain(..) {
+            self.deliver(key, false);
+        }
         self.inflows.unannounced = keys;
     }
 
     pub(crate) fn close_inflow(&mut self, key: FeedKey, missed: u64) {
-        self.inflows.all.get_mut(&key).into_iter().for_each(|inflow| inflow.closed = Some(missed));
+        if let Some(inflow) = self.inflows.all.get_mut(&key) {
+            inflow.closed = Some(missed);
+        }
         self.tend_inflow(key);
     }
 
@@ -331,14 +335,16 @@ impl Bridge {
         let due = self.inflows.unsettled.iter().filter(|(_, (due, _))| *due <= now);
         let mut keys: Vec<_> = due.map(|(&key, _)| key).collect();
         keys.sort_unstable();
-        keys.into_iter().for_each(|key| self.tend_inflow(key));
+        for key in keys {
+            self.tend_inflow(key);
+        }
     }
 
     /// For when a body has come, or never will.
     pub(crate) fn tend_awaiting(&mut self) {
-        std::mem::take(&mut self.inflows.awaiting)
-            .into_iter()
-            .for_each(|key| self.tend_inflow(key));
+        for key in std::mem::take(&mut self.inflows.awaiting) {
+            self.tend_inflow(key);
+        }
     }
 
     /// Delivers what a flow can. Its sender is told once that is much, or if it `reports_all`.
@@ -413,9 +419,8 @@ impl Bridge {
     pub(crate) fn drop_inflows(&mut self, host: BridgeId) {
         self.inflows.unsettled.retain(|key, _| key.0 != host);
         self.inflows.awaiting.retain(|key| key.0 != host);
-        self.inflows
-            .all
-            .extract_if(|key, _| key.0 == host)
-            .for_each(|(_, inflow)| inflow.feed.abandon());
+        for (_, inflow) in self.inflows.all.extract_if(|key, _| key.0 == host) {
+            inflow.feed.abandon();
+        }
     }
 }

@@ -22,7 +22,9 @@ impl Inspections {
     pub(crate) fn forget(&mut self, process: ProcessKey) {
         self.askers.remove(&process);
         self.hosts.remove(&process);
-        self.askers.values_mut().for_each(|askers| _ = askers.remove(&process));
+        for askers in self.askers.values_mut() {
+            let _ = askers.remove(&process);
+        }
     }
 }
 
@@ -68,7 +70,9 @@ impl Bridge {
         if self.processes.host_of(process) == Some(host) {
             let askers = self.inspections.askers.remove(&process).into_iter().flatten();
             if let Some(stand_in) = self.processes.stand_in(host, process) {
-                askers.for_each(|asker| stand_in.report(asker, &report));
+                for asker in askers {
+                    stand_in.report(asker, &report);
+                }
             }
         }
         Ok(())

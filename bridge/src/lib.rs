@@ -70,7 +70,9 @@ fn run(settings: &Settings) -> Result<()> {
     let weak = Arc::downgrade(&shared);
     // Frames are handled on Zenoh's threads, which spares each message a wake-up.
     let take = move |port, bytes: &[u8]| {
-        weak.upgrade().into_iter().for_each(|it| it.lock().take_frame(port, bytes))
+        if let Some(bridge) = weak.upgrade() {
+            bridge.lock().take_frame(port, bytes);
+        }
     };
     let ports = Ports::open(configs, &port_ids, take)?;
     note(format_args!("ready: the bridge of the host {host:?} at {rendezvous:?}, {ports}"));

@@ -175,12 +175,11 @@ impl Bridge {
             }
             None => self.names.placed.remove(&key),
         };
-        old.inspect(|old| {
-            self.processes
-                .any_stand_in(process_of(old))
-                .into_iter()
-                .for_each(|it| it.release_name(old))
-        });
+        if let Some(old) = old
+            && let Some(stand_in) = self.processes.any_stand_in(process_of(&old))
+        {
+            stand_in.release_name(&old);
+        }
         Ok(())
     }
 
@@ -194,20 +193,19 @@ impl Bridge {
         }
         self.unexport(key);
         let old = self.names.placed.remove(&key);
-        old.inspect(|old| {
-            self.processes
-                .any_stand_in(process_of(old))
-                .into_iter()
-                .for_each(|it| it.release_name(old))
-        });
+        if let Some(old) = old
+            && let Some(stand_in) = self.processes.any_stand_in(process_of(&old))
+        {
+            stand_in.release_name(&old);
+        }
         self.add_claim(host, key, moved.clone());
     }
 
     fn unexport(&mut self, key: NameKey) -> Option<Reference> {
         let old = self.names.exported.remove(&key)?;
-        numbers_of(&old)
-            .into_iter()
-            .for_each(|number| _ = self.names.shown.remove(&(process_of(&old), number, key)));
+        for number in numbers_of(&old) {
+            let _ = self.names.shown.remove(&(process_of(&old), number, key));
+        }
         Some(old)
     }
 
@@ -224,27 +222,25 @@ impl Bridge {
                 self.names.exported.insert(key, holder.clone());
                 self.broadcast(&Item::Name { holder: &holder.to_string() });
             }
-            (_, None) => self
-                .unexport(key)
-                .into_iter()
-                .for_each(|old| self.broadcast(&Item::Unname { holder: &old.to_string() })),
+            (_, None) => {
+                if let Some(old) = self.unexport(key) {
+                    self.broadcast(&Item::Unname { holder: &old.to_string() });
+                }
+            }
         }
     }
 
     pub(crate) fn tell_names(&mut self, host: BridgeId) {
-        self.names
-            .exported
-            .values()
-            .for_each(|holder| self.mesh.push(host, &Item::Name { holder: &holder.to_string() }));
+        for holder in self.names.exported.values() {
+            self.mesh.push(host, &Item::Name { holder: &holder.to_string() });
+        }
     }
 
-    pub(crate) fn bury_names(&mut self, process: ProcessKey) {
+    pub(crate) fn end_names(&mut self, process: ProcessKey) {
         let shown = self.names.shown.range((process, 0, [0; 16])..=(process, u64::MAX, [0xff; 16]));
-        shown
-            .map(|&(.., key)| key)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .for_each(|key| self.settle(key));
+        for key in shown.map(|&(.., key)| key).collect::<BTreeSet<_>>() {
+            self.settle(key);
+        }
     }
 
     fn add_claim(&mut self, host: BridgeId, key: NameKey, holder: Reference) {
@@ -291,7 +287,10 @@ impl Bridge {
 
     pub(crate) fn take_switch(&mut self, host: BridgeId, moved: Reference) {
         let (key, process) = (name_key(&moved), process_of(&moved));
-        let old = self.remove_claim(host, key, &moved).inspect(|old| self.names.note_ended(old));
+        let old = self.remove_claim(host, key, &moved);
+        if let Some(old) = &old {
+            self.names.note_ended(old);
+        }
         match self.processes.host_of(process) {
             Some(new_host) => {
                 let is_outdated = self.names.ended.contains(&(process, numbers_of(&moved)))

@@ -1,4 +1,4 @@
-//! From the rings here into the streams. A flow has its ring's number, and goes on in that ring's sequels.
+//! From the rings here into the streams. A flow has its ring's number, and goes on in that ring's next rings.
 
 use foldhash::HashMap;
 use nearwire::relay::{self, Arrival, Closing, Opening, ProcessKey};

@@ -47,7 +47,9 @@ fn subscribers(posted: &Posted) -> impl Iterator<Item = Owner> {
 pub(crate) fn push_start_of<'a>(mesh: &mut Mesh, host: BridgeId, text: &'a [u8]) -> &'a [u8] {
     let mut parts = text.chunks(MAX_INLINE_BYTES);
     let end = parts.next_back().unwrap_or_default();
-    parts.for_each(|bytes| mesh.push(host, &Item::More { bytes }));
+    for bytes in parts {
+        mesh.push(host, &Item::More { bytes });
+    }
     end
 }
 
@@ -96,7 +98,9 @@ impl Bridge {
         if gone.extract_if(.., |owner| !self.directory.is_alive(owner.0)).count() > 0 {
             self.postings.unsettled.insert(board);
         }
-        gone.into_iter().for_each(|owner| self.export_posting((board, owner), None));
+        for owner in gone {
+            self.export_posting((board, owner), None);
+        }
     }
 
     fn export_posting(&mut self, key @ (board, owner): (Board, Owner), posted: Option<Posted>) {
@@ -105,13 +109,13 @@ impl Bridge {
         }
         self.announce(owner.0);
         let text = posted.as_ref().map(Posted::text).unwrap_or_default();
-        self.hosts.keys().for_each(|&host| send(&mut self.mesh, host, key, &text));
+        for &host in self.hosts.keys() {
+            send(&mut self.mesh, host, key, &text);
+        }
         let Postings { exported, shown, .. } = &mut self.postings;
-        exported
-            .remove(&key)
-            .iter()
-            .flat_map(subscribers)
-            .for_each(|worker| _ = shown.remove(&(worker, board, owner)));
+        for worker in exported.remove(&key).iter().flat_map(subscribers) {
+            let _ = shown.remove(&(worker, board, owner));
+        }
         shown.extend(posted.iter().flat_map(subscribers).map(|worker| (worker, board, owner)));
         exported.extend(posted.map(|posted| (key, posted)));
     }
@@ -128,12 +132,11 @@ impl Bridge {
         }
     }
 
-    pub(crate) fn bury_postings(&mut self, process: ProcessKey) {
+    pub(crate) fn end_postings(&mut self, process: ProcessKey) {
         let keys = self.postings.exported.keys().filter(|(_, owner)| owner.0 == process);
-        keys.copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|key| self.export_posting(key, None));
+        for key in keys.copied().collect::<Vec<_>>() {
+            self.export_posting(key, None);
+        }
     }
 
     pub(crate) fn take_text(&mut self, host: BridgeId, bytes: &[u8]) -> Result<(), Violation> {

@@ -78,7 +78,7 @@ impl Bridge {
                 false if self.directory.is_alive(process) => {
                     _ = self.processes.unfollowed.insert(process)
                 }
-                false => self.bury_local(process),
+                false => self.end_local(process),
             }
         }
     }
@@ -98,20 +98,19 @@ impl Bridge {
     }
 
     pub(crate) fn tell_processes(&mut self, host: BridgeId) {
-        self.processes
-            .local
-            .iter()
-            .for_each(|(&process, &pid)| self.mesh.push(host, &Item::Process { process, pid }));
+        for (&process, &pid) in self.processes.local.iter() {
+            self.mesh.push(host, &Item::Process { process, pid });
+        }
     }
 
     /// Its names and postings go now. Its stand-ins stay for what it has sent.
-    pub(crate) fn bury_local(&mut self, process: ProcessKey) {
+    pub(crate) fn end_local(&mut self, process: ProcessKey) {
         self.inspections.forget(process);
         if self.processes.is_local(process) && self.processes.dead.insert(process) {
             self.processes.may_release = true;
             self.signals.drop_syncs(process);
-            self.bury_names(process);
-            self.bury_postings(process);
+            self.end_names(process);
+            self.end_postings(process);
         }
     }
 
@@ -202,7 +201,7 @@ impl Bridge {
             |process: &ProcessKey| !busy.contains(process) && !self.signals.awaits(*process);
         for process in self.processes.dead.extract_if(is_over).collect::<Vec<_>>() {
             match self.remove_remote(process) {
-                Some(stand_in) => stand_in.bury(),
+                Some(stand_in) => stand_in.end_as_dead(),
                 None => {
                     self.processes.local.remove(&process);
                     self.broadcast(&Item::Gone { process });
@@ -224,9 +223,8 @@ impl Bridge {
     pub(crate) fn drop_remotes(&mut self, host: BridgeId) {
         self.processes.unmade.retain(|_, at| at.0 != host);
         let all = self.processes.remote.iter().filter(|(_, remote)| remote.host == host);
-        all.map(|(&process, _)| process)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|process| drop(self.remove_remote(process)));
+        for process in all.map(|(&process, _)| process).collect::<Vec<_>>() {
+            drop(self.remove_remote(process));
+        }
     }
 }

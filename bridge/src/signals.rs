@@ -84,7 +84,7 @@ impl Bridge {
 
     /// A stand-in has read all that a process here had sent it.
     pub(crate) fn tell_of_death(&mut self, process: ProcessKey, watcher: ProcessKey) {
-        self.bury_local(process);
+        self.end_local(process);
         let watches =
             self.signals.watches.range((process, watcher, 0)..=(process, watcher, u64::MAX));
         let told: BTreeSet<_> = self.signals.leaving.iter().map(|(watch, ..)| *watch).collect();
@@ -153,7 +153,9 @@ impl Bridge {
                 }
             }
         }
-        stand_in.filter(|_| is_reachable).inspect(|stand_in| stand_in.signal(to, worker, signal));
+        if let Some(stand_in) = stand_in.filter(|_| is_reachable) {
+            stand_in.signal(to, worker, signal);
+        }
         Ok(())
     }
 
@@ -176,9 +178,9 @@ impl Bridge {
                 reason => reason,
             };
             let signal = protocol::Signal::Down { reason: &relay::encode_reason(&reason) };
-            self.processes
-                .host_of(to)
-                .inspect(|&host| self.mesh.push(host, &Item::Signal { from, to, worker, signal }));
+            if let Some(host) = self.processes.host_of(to) {
+                self.mesh.push(host, &Item::Signal { from, to, worker, signal });
+            }
         }
         for ((from, to, worker), reason, _) in self
             .signals
@@ -186,9 +188,9 @@ impl Bridge {
             .extract_if(.., |(.., backlog)| self.inflows.has_delivered(backlog))
         {
             self.processes.may_release = true;
-            self.processes
-                .any_stand_in(from)
-                .inspect(|stand_in| stand_in.signal(to, worker, Signal::Down(reason)));
+            if let Some(stand_in) = self.processes.any_stand_in(from) {
+                stand_in.signal(to, worker, Signal::Down(reason));
+            }
         }
     }
 

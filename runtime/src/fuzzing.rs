@@ -2,13 +2,13 @@
 
 use std::hint::black_box;
 
-use crate::alarm::Bulletin;
+use crate::alarm::AlarmPosting;
+use crate::control::record::{Greeting, Record};
 use crate::group::subscription::Terms;
 use crate::inspect::report::Report;
-use crate::process::record::{Greeting, Record};
-use crate::reference::{Incarnation, ProcessId};
 use crate::rendezvous::Posting;
 pub use crate::state::frame::fuzz as state;
+use crate::types::reference::{Incarnation, ProcessId};
 
 const PROCESS: ProcessId = ProcessId::from_u128(0x0123456789abcdef0123456789abcdef);
 
@@ -34,7 +34,7 @@ pub fn posting(text: &str) {
     let Some(posting) = Posting::parse(owner, text) else { return };
     assert_eq!(Posting::parse(owner, &posting.text()).as_ref(), Some(&posting));
     black_box(Terms::parse(&posting.fields));
-    if let Some(bulletin) = Bulletin::from_fields(&posting.fields) {
-        assert!(Bulletin::from_fields(&bulletin.to_fields()).is_some());
+    if let Some(posting) = AlarmPosting::from_fields(&posting.fields) {
+        assert!(AlarmPosting::from_fields(&posting.to_fields()).is_some());
     }
 }

@@ -33,69 +33,74 @@
 //! Later releases keep all that is shown here working. Hidden items serve nearwire's own crates, and may change.
 
 #![forbid(unsafe_code)]
-#![cfg_attr(not(feature = "relay"), allow(dead_code, reason = "the core has hooks for its layers"))]
+#![cfg_attr(not(feature = "relay"), allow(dead_code, reason = "the core has seams for its layers"))]
 
-mod action;
-#[cfg(feature = "actors")]
-pub mod actor;
-mod address;
-mod alarm;
-mod alarms;
-mod blob;
-#[cfg(feature = "serde")]
-mod cbor;
-mod domain;
-mod ending;
-mod envelope;
-mod error;
-#[cfg(fuzzing)]
-pub mod fuzzing;
-mod group;
-pub mod inspect;
-mod label;
-pub mod limits;
-mod lossy;
-pub mod numa;
-mod packet;
-mod payload_type;
-mod plain;
-mod process;
-mod recv;
-mod reference;
+// The layers, from the top down. Each imports only those below it: `docs/architecture.md` has the map.
+
 #[cfg(feature = "relay")]
 #[doc(hidden)]
 pub mod relay;
-mod rendezvous;
-mod send;
-mod sparse_table;
 #[cfg(feature = "actors")]
 pub mod state;
-mod stop;
-mod text_key;
-mod wait;
-mod wakeup;
+
+#[cfg(feature = "actors")]
+pub mod actor;
+
+mod join;
+
+mod alarm;
+mod group;
+mod hosts;
+pub mod inspect;
+
 mod worker;
 
-pub use action::Action;
-pub use address::{Address, Target};
-pub use alarm::{Alarm, Severity};
-pub use alarms::{AlarmChange, AlarmWatch};
+mod send;
+
+mod recv;
+
+mod domain;
+mod message;
+
+mod blob;
+
+mod service;
+
+mod control;
+
+mod rendezvous;
+
+mod types;
+
+pub mod limits;
+pub mod numa;
+
+#[cfg(fuzzing)]
+pub mod fuzzing;
+
+pub use alarm::{Alarm, AlarmChange, AlarmWatch, Severity};
 pub use blob::{Backing, Blob, BlobMut, BlobUsage, Custom, CustomParts, Pool, Release};
-pub use domain::{Domain, DomainBuilder, Listing};
-pub use ending::{Ending, Reason, Via};
-pub use envelope::{Envelope, Priority};
-pub use error::{Error, Result};
+pub use domain::{Domain, Listing};
 pub use group::{
     PlainPublication, Publication, Publisher, PublisherBatch, PublisherBuilder, Subscription,
 };
+pub use join::DomainBuilder;
+pub use message::action::Action;
+pub use message::envelope::Envelope;
+pub use message::packet::Packet;
 pub use nearwire_numa::Placement;
-pub use packet::Packet;
-pub use payload_type::{PayloadType, Typed};
 pub use recv::{Inbox, Message};
-pub use reference::Reference;
-pub use send::{Batch, Caller, Outbox, PlainSlot, Progress, Sender, Sent, Slot, WhenFull};
-pub use stop::StopHandle;
-pub use wait::Wait;
+pub use send::{Batch, Outbox, PlainSlot, Sender, Slot};
+pub use service::StopHandle;
+pub use types::Caller;
+pub use types::address::{Address, Target};
+pub use types::ending::{Ending, Reason, Via};
+pub use types::error::{Error, Result};
+pub use types::payload_type::{PayloadType, Typed};
+pub use types::priority::Priority;
+pub use types::progress::{Progress, Sent};
+pub use types::reference::Reference;
+pub use types::wait::{Wait, WhenFull};
 pub use worker::{Worker, WorkerBuilder};
 
 /// The version of all that processes exchange. Only processes with the same one can talk.

@@ -2,8 +2,6 @@
 
 use nearwire_shm::ring;
 
-use crate::blob::parcel;
-
 /// The longest name of a worker or a domain, in bytes of UTF-8.
 pub const MAX_NAME_BYTES: usize = 255;
 
@@ -26,7 +24,7 @@ pub const MAX_RING_BYTES: usize = ring::MAX_SEGMENT_BYTES;
 pub const MAX_ALIGN_BYTES: usize = nearwire_shm::LINE_BYTES;
 
 /// The largest payload. One that is too large for its ring must also fit the blob budget.
-pub const MAX_PAYLOAD_BYTES: usize = parcel::MAX_PAYLOAD_BYTES;
+pub const MAX_PAYLOAD_BYTES: usize = (1 << 40) - 1;
 
 /// The most blobs in one message.
 pub const MAX_BLOBS: usize = 1 << 20;
@@ -35,7 +33,7 @@ pub const MAX_BLOBS: usize = 1 << 20;
 pub const MAX_BLOB_ALIGN_BYTES: usize = nearwire_shm::arena::MAX_ALIGN_BYTES;
 
 /// The largest backing of a blob.
-pub const MAX_BACKING_BYTES: usize = parcel::MAX_REGION_BYTES as usize;
+pub const MAX_BACKING_BYTES: usize = (1 << 48) - 1;
 
 /// The most bytes that describe a custom backing.
 pub const MAX_CUSTOM_DATA_BYTES: usize = 1536;
@@ -44,7 +42,7 @@ pub const MAX_CUSTOM_DATA_BYTES: usize = 1536;
 pub const MAX_CUSTOM_DESCRIPTORS: usize = 16;
 
 /// The most blobs that may be lent to one process at a time.
-pub const MAX_LOANS: usize = (256 << parcel::LEDGERS) - 256;
+pub const MAX_LOANS: usize = (256 << 16) - 256;
 
 /// The most threads in a system's pool.
 pub const MAX_POOL_THREADS: usize = 4096;

@@ -1,12 +1,17 @@
 //! The production mailbox and idle list of actors, on loom's locks and atomics. A lost wake-up shows
 //! as a deadlock, and two runners at once as a race.
 
-#[path = "../src/actor/idlers.rs"]
+#[path = "../src/actor/scheduling/idlers.rs"]
 #[expect(dead_code, reason = "the models need only part of it")]
 mod idlers;
-#[path = "../src/actor/mailbox.rs"]
+#[path = "../src/actor/mail/mailbox.rs"]
 #[expect(dead_code, reason = "the models need only part of it")]
 mod mailbox;
+
+/// The production files import `crate::actor::sync`.
+mod actor {
+    pub(crate) use super::sync;
+}
 
 mod sync {
     pub use loom::sync::atomic;

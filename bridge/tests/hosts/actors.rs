@@ -193,7 +193,7 @@ fn an_actor_moves_while_a_history_of_many_rings_comes_from_another_host() {
 }
 
 #[test]
-fn a_link_that_breaks_in_a_ring_with_sequels_is_reported() {
+fn a_link_that_breaks_in_a_ring_with_next_rings_is_reported() {
     let (a, b) = pair_with("", "--blob-budget 1MiB");
     let (system, mut sink) = (system(&a.domain()), b.open("sink"));
     let to = Addr::<String>::from(system.wait_for("sink", LONG).unwrap());

@@ -187,6 +187,27 @@ fn an_actor_stays_if_its_copy_was_given_up_while_its_process_was_stopped() {
 }
 
 #[test]
+fn an_actor_stays_at_once_if_the_answer_to_its_offer_was_lost_in_an_outage_that_is_over() {
+    let (a, mut b) = pair();
+    let ((old, _), (mut new, destination)) = (place(&a, true), place(&b, false));
+    let mover = system(&a.domain());
+    mover.wait_for(&destination, LONG).unwrap();
+    new.stop();
+    std::thread::scope(|scope| {
+        let moved = scope.spawn(|| mover.move_to("counter", &destination, LONG));
+        b.wait_for_mail();
+        old.stop();
+        b.kill();
+        new.resume();
+        wait_for_actors(&mut new, 0);
+        restart(&a, &mut b);
+        old.resume();
+        assert_says(moved.join().unwrap().unwrap_err(), &["unreachable"]);
+    });
+    assert_eq!(ask(&mover).1, "a");
+}
+
+#[test]
 fn news_of_an_outage_that_is_over_does_not_end_a_later_move() {
     let (a, mut b) = pair();
     let ((_old, home), (mut new, destination)) = (place(&a, true), place(&b, false));

@@ -12,12 +12,12 @@ use crate::{Domain, Error, Reference, Result};
 ///
 /// It is cheap to clone, and may itself travel in a message.
 pub struct Addr<M> {
-    pub(super) aim: Aim,
+    pub(crate) addressee: Destination,
     message: PhantomData<fn(M)>,
 }
 
 #[derive(Clone)]
-pub(super) enum Aim {
+pub(crate) enum Destination {
     /// It was spawned here.
     Cell(Arc<dyn Task>),
     Reference(Reference),
@@ -26,37 +26,37 @@ pub(super) enum Aim {
 }
 
 impl<M> Addr<M> {
-    pub(super) fn from_aim(aim: Aim) -> Self {
-        Self { aim, message: PhantomData }
+    pub(crate) fn from_aim(addressee: Destination) -> Self {
+        Self { addressee, message: PhantomData }
     }
 
     /// Whoever holds `worker` or `worker@domain`. It is looked up at first use, and again after the
     /// holder's end has been reported.
     pub fn named(name: &str) -> Self {
-        Self::from_aim(Aim::Name(Arc::new((name.into(), Mutex::new(None)))))
+        Self::from_aim(Destination::Name(Arc::new((name.into(), Mutex::new(None)))))
     }
 
     /// The incarnation, unless this is a name.
     pub fn reference(&self) -> Option<&Reference> {
-        match &self.aim {
-            Aim::Cell(cell) => Some(&cell.core().reference),
-            Aim::Reference(reference) => Some(reference),
-            Aim::Name(_) => None,
+        match &self.addressee {
+            Destination::Cell(cell) => Some(&cell.core().reference),
+            Destination::Reference(reference) => Some(reference),
+            Destination::Name(_) => None,
         }
     }
 
     /// What the actor is doing, if this came from spawning it. See also
     /// [`System::info`](super::System::info).
     pub fn info(&self) -> Option<Info> {
-        match &self.aim {
-            Aim::Cell(cell) => Some(cell.info()),
+        match &self.addressee {
+            Destination::Cell(cell) => Some(cell.info()),
             _ => None,
         }
     }
 }
 
-impl Aim {
-    pub(super) fn resolve(&self, domain: &Domain) -> Result<Reference> {
+impl Destination {
+    pub(crate) fn resolve(&self, domain: &Domain) -> Result<Reference> {
         match self {
             Self::Cell(cell) => Ok(cell.core().reference.clone()),
             Self::Reference(reference) => Ok(reference.clone()),
@@ -68,12 +68,12 @@ impl Aim {
     }
 
     /// The same, but if it is a name, its present holder alone.
-    pub(super) fn pinned(&self, holder: &Reference) -> Self {
+    pub(crate) fn pinned(&self, holder: &Reference) -> Self {
         if let Self::Name(_) = self { Self::Reference(holder.clone()) } else { self.clone() }
     }
 
     /// Has a name lead to the successor of a holder that has ended.
-    pub(super) fn forget(&self, ended: &Reference) {
+    pub(crate) fn forget(&self, ended: &Reference) {
         if let Self::Name(name) = self {
             name.1.lock().take_if(|holder| holder == ended);
         }
@@ -83,10 +83,10 @@ impl Aim {
 /// So that an actor can be monitored, linked or asked to exit, and plain workers can send to it.
 impl<'a, M> From<&'a Addr<M>> for crate::Target<'a> {
     fn from(addr: &'a Addr<M>) -> Self {
-        match &addr.aim {
-            Aim::Cell(cell) => (&cell.core().reference).into(),
-            Aim::Reference(reference) => reference.into(),
-            Aim::Name(name) => (&*name.0).into(),
+        match &addr.addressee {
+            Destination::Cell(cell) => (&cell.core().reference).into(),
+            Destination::Reference(reference) => reference.into(),
+            Destination::Name(name) => (&*name.0).into(),
         }
     }
 }
@@ -94,23 +94,23 @@ impl<'a, M> From<&'a Addr<M>> for crate::Target<'a> {
 /// The type is not checked: a message of another is refused by the receiver.
 impl<M> From<Reference> for Addr<M> {
     fn from(reference: Reference) -> Self {
-        Self::from_aim(Aim::Reference(reference))
+        Self::from_aim(Destination::Reference(reference))
     }
 }
 
 impl<M> Clone for Addr<M> {
     fn clone(&self) -> Self {
-        Self::from_aim(self.aim.clone())
+        Self::from_aim(self.addressee.clone())
     }
 }
 
 /// The name, or the reference.
 impl<M> fmt::Display for Addr<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.aim {
-            Aim::Cell(cell) => cell.core().reference.fmt(f),
-            Aim::Reference(reference) => reference.fmt(f),
-            Aim::Name(name) => name.0.fmt(f),
+        match &self.addressee {
+            Destination::Cell(cell) => cell.core().reference.fmt(f),
+            Destination::Reference(reference) => reference.fmt(f),
+            Destination::Name(name) => name.0.fmt(f),
         }
     }
 }

@@ -9,17 +9,17 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::calls::Answer;
-use super::host::Host;
-use super::mailbox::{Mailbox, Refusal};
-use super::moving::Control;
-use super::payload::from_packet;
+use super::mail::calls::Answer;
+use super::mail::control::Control;
+use super::mail::mailbox::{Mailbox, Refusal};
+use super::mail::payload::from_packet;
 use super::report::{Stopwatch, Tally};
+use super::system_state::SystemState;
 use super::turn::Body;
 use super::{Actor, Context, Outcome, Timer};
 use crate::inspect::report::WorkerRow;
-use crate::process::Event;
-use crate::reference::Incarnation;
+use crate::service::Event;
+use crate::types::reference::Incarnation;
 use crate::{Address, Ending, Packet, Priority, Reference};
 
 /// What an actor is doing.
@@ -56,101 +56,101 @@ pub struct Info {
 
 /// What does not depend on an actor's type. But for `has_gate`, its atomics are relaxed: they are
 /// reports, or are ordered by the mailbox's lock or the registry's.
-pub(super) struct Core {
-    pub(super) reference: Reference,
-    pub(super) host: Arc<Host>,
-    pub(super) priority: Priority,
-    pub(super) messages_per_turn: u32,
-    pub(super) pause_timeout: Duration,
+pub(crate) struct Core {
+    pub(crate) reference: Reference,
+    pub(crate) system: Arc<SystemState>,
+    pub(crate) priority: Priority,
+    pub(crate) messages_per_turn: u32,
+    pub(crate) pause_timeout: Duration,
     /// Unless it runs on the pool.
-    pub(super) thread: Option<OnceLock<Thread>>,
+    pub(crate) thread: Option<OnceLock<Thread>>,
     /// The number of the actor that spawned it linked.
-    pub(super) parent: Option<u64>,
-    pub(super) node: AtomicU32,
+    pub(crate) parent: Option<u64>,
+    pub(crate) node: AtomicU32,
 
     /// [`Status::Starting`], [`Status::Running`] or [`Status::Exiting`].
-    pub(super) phase: AtomicU8,
+    pub(crate) phase: AtomicU8,
     /// Whether a plain worker has ever opened a ring to it.
-    pub(super) has_rings: AtomicBool,
-    /// Whether it has moved here, and its [gate](super::gate) is still in use.
-    pub(super) has_gate: AtomicBool,
+    pub(crate) has_rings: AtomicBool,
+    /// Whether it has moved here, and its [gate](super::moves::gate) is still in use.
+    pub(crate) has_gate: AtomicBool,
     /// Its time in turns, and paused.
-    pub(super) busy: Stopwatch,
-    pub(super) throttled: Stopwatch,
+    pub(crate) busy: Stopwatch,
+    pub(crate) throttled: Stopwatch,
 }
 
 impl Core {
     #[inline]
-    pub(super) fn node(&self) -> u32 {
+    pub(crate) fn node(&self) -> u32 {
         self.node.load(Relaxed)
     }
 
     #[inline]
-    pub(super) fn number(&self) -> u64 {
+    pub(crate) fn number(&self) -> u64 {
         self.reference.incarnation().worker
     }
 
     #[inline]
-    pub(super) fn limits(&self) -> (u32, u32) {
+    pub(crate) fn limits(&self) -> (u32, u32) {
         self.reference.guest().map_or((0, 0), |guest| (guest.threshold, guest.limit))
     }
 
     #[inline]
-    pub(super) fn has_gate(&self) -> bool {
+    pub(crate) fn has_gate(&self) -> bool {
         // Acquire: pairs with the opening of the gate, after all that it held was delivered.
         self.has_gate.load(Acquire)
     }
 
-    pub(super) fn is_in(&self, phase: Status) -> bool {
+    pub(crate) fn is_in(&self, phase: Status) -> bool {
         self.phase.load(Relaxed) == phase as u8
     }
 }
 
 /// In this order, what the runner writes for each message lies apart from what senders read.
 #[repr(C)]
-pub(super) struct Cell<A: Actor> {
-    pub(super) core: Core,
-    pub(super) mailbox: Mailbox<Letter<A>, Signal, Paused>,
+pub(crate) struct Cell<A: Actor> {
+    pub(crate) core: Core,
+    pub(crate) mailbox: Mailbox<Letter<A>, Signal, Paused>,
     /// Only the mailbox's runner locks it.
-    pub(super) body: Mutex<Body<A>>,
+    pub(crate) body: Mutex<Body<A>>,
     /// Relaxed everywhere: they are only reports.
-    pub(super) handled: AtomicU64,
-    pub(super) sent: AtomicU64,
+    pub(crate) handled: AtomicU64,
+    pub(crate) sent: AtomicU64,
 }
 
 /// What an actor takes in turn.
-pub(super) enum Letter<A: Actor> {
-    Message(A::Message, Postmark),
+pub(crate) enum Letter<A: Actor> {
+    Message(A::Message, SenderInfo),
     Timer(Timer),
     Errand(Errand<A>),
     /// The future with this number has been woken.
     Poll(u64),
 }
 
-pub(super) type Errand<A> = Box<dyn FnOnce(&mut A, &mut Context<A>) -> Outcome + Send>;
+pub(crate) type Errand<A> = Box<dyn FnOnce(&mut A, &mut Context<A>) -> Outcome + Send>;
 
 /// Where a message comes from.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Postmark {
+pub(crate) struct SenderInfo {
     /// Nothing for the system itself.
-    pub(super) from: Option<Reference>,
+    pub(crate) from: Option<Reference>,
     /// As on a ring: a call's number or a count of misses, and whether credit is wanted.
-    pub(super) tag: u64,
+    pub(crate) tag: u64,
     /// If it was published.
-    pub(super) group: Option<Arc<Address>>,
+    pub(crate) group: Option<Arc<Address>>,
 }
 
 /// What an actor takes even while it is paused.
-pub(super) enum Signal {
+pub(crate) enum Signal {
     Ending(Box<Ending>),
     /// That receiver has room again.
     Resume(Incarnation),
     Nudge,
     Answer(u64, Box<Answer>),
-    Control(Box<(Control, Postmark)>),
+    Control(Box<(Control, SenderInfo)>),
     Rehome(u32),
     /// Credit to give, for the messages before it.
-    Owe(Postmark),
+    Owe(SenderInfo),
     /// The lossy ring with this key may bring its next message.
     Next(u64),
     /// A group for which it keeps a history has changed.
@@ -160,7 +160,7 @@ pub(super) enum Signal {
 }
 
 /// A sender that waits for a receiver to have room again.
-pub(super) enum Paused {
+pub(crate) enum Paused {
     Actor(Weak<dyn Task>),
     /// The thread waits until this is dropped.
     Thread(#[expect(dead_code, reason = "its drop is the wake-up")] mpsc::Sender<()>),
@@ -169,35 +169,35 @@ pub(super) enum Paused {
 }
 
 impl Paused {
-    pub(super) fn release(self, host: &Host, receiver: Incarnation) {
+    pub(crate) fn release(self, system: &SystemState, receiver: Incarnation) {
         match self {
             Self::Actor(actor) => {
                 drop(actor.upgrade().map(|actor| actor.signal(Signal::Resume(receiver))))
             }
             Self::Thread(_) => {}
-            Self::Ring(key) => drop(host.mailbox.post(Event::Resume { key })),
+            Self::Ring(key) => drop(system.endpoint.post(Event::Resume { key })),
         }
     }
 }
 
 /// How a message is sent.
-pub(super) struct Sending<'a> {
-    pub(super) postmark: Postmark,
-    pub(super) priority: Priority,
+pub(crate) struct Sending<'a> {
+    pub(crate) sender_info: SenderInfo,
+    pub(crate) priority: Priority,
     /// Whether the hard limit has been seen to elsewhere.
-    pub(super) has_credit: bool,
+    pub(crate) has_credit: bool,
     /// Gives whom to pause, if the receiver with this identity is past its threshold.
-    pub(super) pause: &'a mut dyn FnMut(Incarnation) -> Option<Paused>,
+    pub(crate) pause: &'a mut dyn FnMut(Incarnation) -> Option<Paused>,
 }
 
-pub(super) enum Undelivered {
+pub(crate) enum Undelivered {
     Refused(Refusal),
     /// It is not of the actor's type, for this cause.
     Unfit(String),
 }
 
 /// An actor of any type.
-pub(super) trait Task: Any + Send + Sync {
+pub(crate) trait Task: Any + Send + Sync {
     fn core(&self) -> &Core;
 
     fn info(&self) -> Info;
@@ -226,22 +226,22 @@ pub(super) trait Task: Any + Send + Sync {
 
 /// Schedules an actor if its mailbox has said that it must be.
 #[inline]
-pub(super) fn wake_if(must_wake: bool, task: &Arc<dyn Task>) {
+pub(crate) fn wake_if(must_wake: bool, task: &Arc<dyn Task>) {
     let core = task.core();
     match &core.thread {
         _ if !must_wake => {}
         Some(thread) => thread.wait().unpark(),
-        None => core.host.scheduler.schedule(&core.host, task.clone()),
+        None => core.system.scheduler.schedule(&core.system, task.clone()),
     }
 }
 
 impl dyn Task {
     /// Returns the signal if the actor has ended.
-    pub(super) fn signal(self: &Arc<Self>, signal: Signal) -> Option<Signal> {
+    pub(crate) fn signal(self: &Arc<Self>, signal: Signal) -> Option<Signal> {
         self.signal_in_turn(signal, false)
     }
 
-    pub(super) fn signal_in_turn(
+    pub(crate) fn signal_in_turn(
         self: &Arc<Self>,
         signal: Signal,
         is_notice: bool,
@@ -251,7 +251,7 @@ impl dyn Task {
 }
 
 /// For letters that are not messages: they pause no one, and there is always room.
-pub(super) const NO_LIMITS: (u32, u32) = (u32::MAX, u32::MAX);
+pub(crate) const NO_LIMITS: (u32, u32) = (u32::MAX, u32::MAX);
 
 impl<A: Actor> Task for Cell<A> {
     #[inline]
@@ -309,7 +309,7 @@ impl<A: Actor> Task for Cell<A> {
         };
         let letter = Letter::Message(
             place.take().expect("it holds the message"),
-            std::mem::take(&mut sending.postmark),
+            std::mem::take(&mut sending.sender_info),
         );
         let (threshold, limit) = self.core.limits();
         let limits = (threshold, if sending.has_credit { u32::MAX } else { limit });
@@ -317,8 +317,8 @@ impl<A: Actor> Task for Cell<A> {
         match self.mailbox.push(letter, sending.priority as usize, limits, pause) {
             Ok(must_schedule) => Ok(must_schedule),
             Err((letter, refusal)) => {
-                if let Letter::Message(message, postmark) = letter {
-                    (*place, sending.postmark) = (Some(message), postmark);
+                if let Letter::Message(message, sender_info) = letter {
+                    (*place, sending.sender_info) = (Some(message), sender_info);
                 }
                 Err(Undelivered::Refused(refusal))
             }

@@ -3,20 +3,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::addr::Aim;
-use super::calls::{self, Waiter};
-use super::cell::{Cell, Paused, Postmark, Sending, Task};
-use super::timers::{Alarm, after};
+use super::addr::Destination;
+use super::cell::{Cell, Paused, SenderInfo, Sending, Task};
+use super::mail::calls::{self, Waiter};
+use super::scheduling::timers::{Reminder, after};
 use super::turn::{Pending, State, TIMEOUT};
 use super::{Actor, ActorBuilder, Addr, Outcome, Payload, SendError, Timer};
+use crate::alarm;
 use crate::{Caller, Domain, Error, Priority, Reason, Reference, Result, Severity, Target, Via};
 
 /// What a handler can do. Nothing here blocks.
 pub struct Context<'a, A: Actor> {
-    pub(super) cell: &'a Arc<Cell<A>>,
-    pub(super) state: &'a mut State<A>,
+    pub(crate) cell: &'a Arc<Cell<A>>,
+    pub(crate) state: &'a mut State<A>,
     /// Of the message being handled.
-    pub(super) postmark: Postmark,
+    pub(crate) sender_info: SenderInfo,
 }
 
 impl<A: Actor> Context<'_, A> {
@@ -27,29 +28,29 @@ impl<A: Actor> Context<'_, A> {
 
     /// This actor's address.
     pub fn addr(&self) -> Addr<A::Message> {
-        Addr::from_aim(Aim::Cell(self.cell.clone()))
+        Addr::from_aim(Destination::Cell(self.cell.clone()))
     }
 
     /// The domain of its system.
     pub fn domain(&self) -> &Domain {
-        &self.cell.core.host.domain
+        &self.cell.core.system.domain
     }
 
     /// The actor or plain worker that sent the message being handled, if one did.
     pub fn sender(&self) -> Option<&Reference> {
-        self.postmark.from.as_ref().filter(|from| !from.is_host())
+        self.sender_info.from.as_ref().filter(|from| !from.is_system())
     }
 
     /// Starts setting up another actor of this system.
     pub fn actor(&self) -> ActorBuilder<'_> {
-        ActorBuilder::new(&self.cell.core.host, Some(self.reference()))
+        ActorBuilder::new(&self.cell.core.system, Some(self.reference()))
     }
 
     /// Sends a message. If that takes the receiver past its threshold, this actor is paused once the
     /// handler returns. At the receiver's hard limit it fails, and gives the message back.
     #[inline]
     pub fn send<M: Payload>(&mut self, to: &Addr<M>, message: M) -> Result<(), SendError<M>> {
-        self.send_tagged(&to.aim, message, Priority::Normal, 0)
+        self.send_tagged(&to.addressee, message, Priority::Normal, 0)
     }
 
     /// As [`send`](Self::send), with a priority in the receiver's mailbox.
@@ -59,33 +60,33 @@ impl<A: Actor> Context<'_, A> {
         message: M,
         priority: Priority,
     ) -> Result<(), SendError<M>> {
-        self.send_tagged(&to.aim, message, priority, 0)
+        self.send_tagged(&to.addressee, message, priority, 0)
     }
 
     #[inline]
     fn send_tagged<M: Payload>(
         &mut self,
-        to: &Aim,
+        to: &Destination,
         message: M,
         priority: Priority,
         tag: u64,
     ) -> Result<(), SendError<M>> {
-        let postmark = Postmark { from: Some(self.reference().clone()), tag, group: None };
-        self.send_marked(to, message, (postmark, priority), false)
+        let sender_info = SenderInfo { from: Some(self.reference().clone()), tag, group: None };
+        self.send_marked(to, message, (sender_info, priority), false)
     }
 
     /// `has_credit` says that the hard limit has been seen to.
     #[inline]
-    pub(super) fn send_marked<M: Payload>(
+    pub(crate) fn send_marked<M: Payload>(
         &mut self,
-        to: &Aim,
+        to: &Destination,
         message: M,
-        (postmark, priority): (Postmark, Priority),
+        (sender_info, priority): (SenderInfo, Priority),
         has_credit: bool,
     ) -> Result<(), SendError<M>> {
         let Self { cell, state, .. } = self;
         let core = &cell.core;
-        state.has_posted |= !matches!(to, Aim::Cell(task) if Arc::ptr_eq(&task.core().host, &core.host) && !task.core().reference.can_move());
+        state.has_posted |= !matches!(to, Destination::Cell(task) if Arc::ptr_eq(&task.core().system, &core.system) && !task.core().reference.can_move());
         let mut lapse = None;
         let mut pause = |receiver| {
             if receiver == core.reference.identity() || state.rare().pauses.contains_key(&receiver)
@@ -98,15 +99,15 @@ impl<A: Actor> Context<'_, A> {
             Some(Paused::Actor(Arc::downgrade(&task)))
         };
 
-        let sent = core.host.send(
+        let sent = core.system.send(
             to,
             message,
-            &mut Sending { postmark, priority, has_credit, pause: &mut pause },
+            &mut Sending { sender_info, priority, has_credit, pause: &mut pause },
         );
         cell.sent.store(cell.sent.load(Relaxed) + u64::from(sent.is_ok()), Relaxed);
         if let Some(lapse) = lapse {
             core.throttled.set_running(true);
-            core.host.timers.set(&core.host, lapse, Alarm::Nudge(core.number()));
+            core.system.timers.set(&core.system, lapse, Reminder::Nudge(core.number()));
         }
         sent
     }
@@ -119,14 +120,15 @@ impl<A: Actor> Context<'_, A> {
         message: M,
     ) -> Result<(), SendError<M>> {
         self.state.has_posted = true;
-        let postmark = Postmark { from: Some(self.reference().clone()), ..Postmark::default() };
+        let sender_info =
+            SenderInfo { from: Some(self.reference().clone()), ..SenderInfo::default() };
         let mut sending = Sending {
-            postmark,
+            sender_info,
             priority: Priority::Normal,
             has_credit: true,
             pause: &mut |_| None,
         };
-        self.cell.core.host.send(&Aim::Reference(to.clone()), message, &mut sending)
+        self.cell.core.system.send(&Destination::Reference(to.clone()), message, &mut sending)
     }
 
     /// Whether no further message waits for it.
@@ -137,17 +139,15 @@ impl<A: Actor> Context<'_, A> {
 
     /// As [`Outbox::raise_alarm`](crate::Outbox::raise_alarm).
     pub fn raise_alarm(&mut self, name: &str, severity: Severity, comment: &str) -> Result<()> {
-        self.cell.core.host.process().raise_alarm(crate::Alarm::new(
-            self.reference(),
-            name,
-            severity,
-            comment,
-        )?)
+        alarm::raise(
+            self.cell.core.system.process(),
+            crate::Alarm::new(self.reference(), name, severity, comment)?,
+        )
     }
 
     /// As [`Outbox::lower_alarm`](crate::Outbox::lower_alarm).
     pub fn lower_alarm(&mut self, name: &str) -> Result<bool> {
-        self.cell.core.host.process().lower_alarms(self.cell.core.number(), Some(name))
+        alarm::lower(self.cell.core.system.process(), self.cell.core.number(), name)
     }
 
     /// Makes a call without waiting for it. `then` gets the reply, or why there is none: the callee
@@ -163,15 +163,20 @@ impl<A: Actor> Context<'_, A> {
     ) -> Result<()> {
         let cell = self.cell;
         let task: Arc<dyn Task> = cell.clone();
-        let number = cell.core.host.call(
-            &to.aim,
+        let number = cell.core.system.call(
+            &to.addressee,
             timeout,
             Waiter::Actor(Arc::downgrade(&task)),
             |callee, number| {
                 if *callee == cell.core.reference {
                     return Err(Error::OwnCall { worker: callee.clone() });
                 }
-                Ok(self.send_tagged(&to.aim.pinned(callee), message, Priority::Normal, number)?)
+                Ok(self.send_tagged(
+                    &to.addressee.pinned(callee),
+                    message,
+                    Priority::Normal,
+                    number,
+                )?)
             },
         )?;
         self.state
@@ -192,19 +197,21 @@ impl<A: Actor> Context<'_, A> {
     /// Takes the duty to answer the message being handled, if it is a call.
     #[inline]
     pub fn defer(&mut self) -> Option<Caller> {
-        self.postmark.caller(&self.cell.core.host).inspect(|_| self.postmark.tag = 0)
+        let caller = self.sender_info.caller(&self.cell.core.system)?;
+        self.sender_info.tag = 0;
+        Some(caller)
     }
 
     /// Answers a call that was deferred. If the caller has given up, the reply is dropped.
     pub fn reply_to<R: Payload>(&mut self, caller: &Caller, reply: R) {
         self.state.has_posted = true;
-        self.cell.core.host.reply(self.reference(), caller, reply);
+        self.cell.core.system.reply(self.reference(), caller, reply);
     }
 
     /// Has a deferred call fail with [`Error::Refused`] and this text.
     pub fn refuse(&mut self, caller: &Caller, problem: &str) {
         self.state.has_posted = true;
-        self.cell.core.host.refuse(self.reference(), caller, problem);
+        self.cell.core.system.refuse(self.reference(), caller, problem);
     }
 
     /// Ends this actor once the handler returns.
@@ -218,32 +225,41 @@ impl<A: Actor> Context<'_, A> {
     /// Otherwise as [`Outbox::monitor`](crate::Outbox::monitor).
     pub fn monitor<'t>(&mut self, target: impl Into<Target<'t>>) -> Result<Reference> {
         let (core, target) = (&self.cell.core, self.domain().resolve(target.into())?);
-        core.host.process().watch(&core.host.mailbox, core.number(), &target, Via::Monitor);
+        core.system.process().control().watch(
+            &core.system.endpoint,
+            core.number(),
+            &target,
+            Via::Monitor,
+        );
         Ok(target)
     }
 
     /// Ends a monitor. No notice comes of it afterwards.
     pub fn unmonitor(&mut self, target: &Reference) {
-        self.cell.core.host.process().unwatch(self.cell.core.number(), target, Via::Monitor);
+        self.cell.core.system.process().control().unwatch(
+            self.cell.core.number(),
+            target,
+            Via::Monitor,
+        );
     }
 
     /// Ties two workers' fates: if one ends for any reason but [`Reason::Normal`], the other ends too
     /// for that reason, unless it [traps exits](Self::trap_exits).
     pub fn link<'t>(&mut self, target: impl Into<Target<'t>>) -> Result<Reference> {
-        let (host, target) = (&self.cell.core.host, self.domain().resolve(target.into())?);
-        host.process().link(&host.mailbox, self.reference(), &target);
+        let (system, target) = (&self.cell.core.system, self.domain().resolve(target.into())?);
+        system.process().control().link(&system.endpoint, self.reference(), &target);
         Ok(target)
     }
 
     /// Ends a link, for both sides.
     pub fn unlink(&mut self, target: &Reference) {
-        self.cell.core.host.process().unlink(self.reference(), target);
+        self.cell.core.system.process().control().unlink(self.reference(), target);
     }
 
     /// Asks a worker to exit. The request overtakes messages.
     pub fn exit<'t>(&mut self, target: impl Into<Target<'t>>, reason: Reason) -> Result<()> {
         let target = self.domain().find(target)?;
-        self.cell.core.host.process().request_exit(self.reference(), &target, reason);
+        self.cell.core.system.process().control().request_exit(self.reference(), &target, reason);
         Ok(())
     }
 
@@ -283,9 +299,9 @@ impl<A: Actor> Context<'_, A> {
         {
             self.cell
                 .core
-                .host
+                .system
                 .timers
-                .cancel(pending.due, Alarm::Timer(self.cell.core.number(), timer));
+                .cancel(pending.due, Reminder::Timer(self.cell.core.number(), timer));
         }
     }
 

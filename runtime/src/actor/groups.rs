@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::addr::Aim;
-use super::cell::{Postmark, Signal, Task};
-use super::payload::to_packet;
+use super::addr::Destination;
+use super::cell::{SenderInfo, Signal, Task};
+use super::mail::payload::to_packet;
 use super::{Actor, Context, Payload};
 use crate::group::{self, Member, Roster};
-use crate::label::{CALL_BITS, Routing};
-use crate::process::warn;
+use crate::message::label::{CALL_BITS, Routing};
 use crate::send::Publishing;
+use crate::types::warn;
 use crate::{Address, Error, Outbox, Packet, Priority, Result, Subscription};
 
 impl<A: Actor> Context<'_, A> {
@@ -26,12 +26,12 @@ impl<A: Actor> Context<'_, A> {
 
     /// The group that the message being handled was published to, if it was.
     pub fn group(&self) -> Option<&Address> {
-        self.postmark.group.as_deref()
+        self.sender_info.group.as_deref()
     }
 
     /// As [`Message::missed`](crate::Message::missed), for the message being handled.
     pub fn missed(&self) -> u64 {
-        self.group().map_or(0, |_| self.postmark.tag & CALL_BITS)
+        self.group().map_or(0, |_| self.sender_info.tag & CALL_BITS)
     }
 
     /// Sends a message to each subscriber that wants it, and gives how many that were. Only a
@@ -54,10 +54,10 @@ impl<A: Actor> Context<'_, A> {
         packet.envelope().check(packet.payload.len())?;
         self.with_roster(group, |cx, roster| {
             roster.choose(&packet.envelope(), None);
-            let (host, group) = (&cx.cell.core.host, roster.group.clone());
+            let (system, group) = (&cx.cell.core.system, roster.group.clone());
             for member in roster.chosen.iter().map(|&at| &roster.members[at]) {
                 if member.depth.is_none() {
-                    host.check_room(&member.reference)?;
+                    system.check_room(&member.reference)?;
                 }
             }
             let mut outcome = Ok(0);
@@ -93,7 +93,7 @@ impl<A: Actor> Context<'_, A> {
         })
     }
 
-    pub(super) fn serve_histories(&mut self) {
+    pub(crate) fn serve_histories(&mut self) {
         let kept =
             self.state.rare().rosters.iter().filter(|(_, roster)| roster.history_length() > 0);
         for group in kept.map(|(group, _)| group.clone()).collect::<Vec<_>>() {
@@ -104,7 +104,7 @@ impl<A: Actor> Context<'_, A> {
     }
 
     /// For an actor that moves: what it publishes from there must not overtake what is unread here.
-    pub(super) fn revoke_lossy(&mut self) {
+    pub(crate) fn revoke_lossy(&mut self) {
         for Roster { members, outbox, .. } in self.state.rare().rosters.values_mut() {
             for member in members.iter().filter(|member| member.link.is_some()) {
                 member.sender(outbox).revoke_all();
@@ -118,7 +118,7 @@ impl<A: Actor> Context<'_, A> {
         group: &str,
         work: impl FnOnce(&mut Self, &mut Roster) -> Result<T>,
     ) -> Result<T> {
-        let (host, domain) = (&self.cell.core.host, &self.cell.core.host.domain);
+        let (system, domain) = (&self.cell.core.system, &self.cell.core.system.domain);
         let bare = group
             .strip_suffix(domain.name())
             .and_then(|rest| rest.strip_suffix('@'))
@@ -126,7 +126,7 @@ impl<A: Actor> Context<'_, A> {
         let (name, mut roster) = match self.state.rare().rosters.remove_entry(bare) {
             Some(known) => known,
             None => {
-                let outbox = host.post.lock().lines.outbox.twin(Publishing::default());
+                let outbox = system.post.lock().lines.outbox.twin(Publishing::default());
                 (bare.to_owned(), Roster::new(&outbox, group::address(group, domain)?)?)
             }
         };
@@ -162,18 +162,19 @@ impl<A: Actor> Context<'_, A> {
                 .sender(outbox)
                 .overwrite(packet.envelope().priority(priority).routed(&routing), &packet.payload);
         }
-        let postmark = Postmark { from: Some(own.clone()), tag: 0, group: Some(group.clone()) };
+        let sender_info =
+            SenderInfo { from: Some(own.clone()), tag: 0, group: Some(group.clone()) };
         let sent = self.send_marked(
-            &Aim::Reference(member.reference.clone()),
+            &Destination::Reference(member.reference.clone()),
             packet.clone(),
-            (postmark, priority),
+            (sender_info, priority),
             true,
         );
         match sent.map_err(Error::from) {
             // It is counted, as it would be in another system.
             Err(Error::Refused { callee, .. }) => {
-                let host = &self.cell.core.host;
-                host.count_dropped(&host.undecodable, &callee, "takes another type");
+                let system = &self.cell.core.system;
+                system.count_dropped(&system.undecodable, &callee, "takes another type");
                 Ok(())
             }
             sent => sent,

@@ -27,54 +27,41 @@
 //! Another process reaches it with the same calls, through [`Addr::named`]. An actor is a worker
 //! too, so plain workers can send to it, call it, monitor it and link to it.
 
-// A `System` is a `host`: one plain worker, whose inbox and outbox all its actors share. A message
-// to an actor of the same host goes straight to the `mailbox` in its `cell`. Any other leaves by the
-// `post` and comes in through `incoming`. The `scheduler` gives each cell with work a `turn`.
+// A `System` is one plain worker, whose inbox and outbox all its actors share. A message to an actor of the same system
+// goes straight to the `mail::mailbox` in its `cell`. Any other leaves by `mail::post`, and comes in through
+// `incoming`. `scheduling` gives each cell that has work a `turn`.
+
 mod addr;
-mod calls;
+mod behaviours;
 mod cell;
-mod child_process;
 mod context;
-mod departure;
-mod events;
-mod futures;
-mod gate;
 mod groups;
-mod host;
-mod idlers;
 mod incoming;
-mod journey;
-mod machine;
-mod mailbox;
-mod moving;
-mod overflow;
-mod payload;
-mod post;
+mod mail;
+mod moves;
 mod report;
-mod routes;
-mod scheduler;
-mod server;
+mod scheduling;
 mod shutdown;
 mod spawn;
-mod supervisor;
+mod supervision;
 mod sync;
 mod system;
-mod timers;
+mod system_state;
 mod turn;
 
 pub use addr::{Addr, SendError};
-pub use calls::Call;
+pub use behaviours::events::{EventHandler, EventManager, HandlerId};
+pub use behaviours::machine::{Machine, StateMachine, Transition};
+pub use behaviours::server::{Request, Served, Server};
 pub use cell::{Info, Status};
 pub use context::Context;
-pub use events::{EventHandler, EventManager, HandlerId};
-pub use machine::{Machine, StateMachine, Transition};
-pub use moving::Movable;
-pub use payload::{Checked, Local, Payload, Plain};
-pub use server::{Request, Served, Server};
+pub use mail::calls::Call;
+pub use mail::payload::{Checked, Local, Payload, Plain};
+pub use moves::Movable;
+pub use scheduling::timers::Timer;
 pub use spawn::{ActorBuilder, Handler};
-pub use supervisor::{Child, Restart, Strategy, Supervisor};
+pub use supervision::supervisor::{Child, Restart, Strategy, Supervisor};
 pub use system::{Counts, System, SystemBuilder};
-pub use timers::Timer;
 
 use crate::{Ending, Reason};
 

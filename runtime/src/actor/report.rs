@@ -9,10 +9,11 @@ use foldhash::{HashMap, HashSet};
 
 use super::Actor;
 use super::cell::Cell;
-use super::host::{Host, Resident};
-use crate::inspect::Cause;
-use crate::inspect::meter::add;
+use super::system_state::{Resident, SystemState};
+use crate::inspect::GuestRows;
 use crate::inspect::report::WorkerRow;
+use crate::service::meter::add;
+use crate::types::Cause;
 
 /// So many unnamed actors of one system get a row of their own.
 const MOST_UNNAMED: usize = 1000;
@@ -21,7 +22,7 @@ const MOST_UNNAMED: usize = 1000;
 ///
 /// While it runs it holds the sum less the time of its start, which is negative.
 #[derive(Debug, Default)]
-pub(super) struct Stopwatch(AtomicI64);
+pub(crate) struct Stopwatch(AtomicI64);
 
 /// More than any sum, which is at most the time since the first call.
 fn now_ns() -> i64 {
@@ -30,7 +31,7 @@ fn now_ns() -> i64 {
 }
 
 impl Stopwatch {
-    pub(super) fn set_running(&self, is_running: bool) {
+    pub(crate) fn set_running(&self, is_running: bool) {
         match (self.0.load(Relaxed), is_running) {
             (sum @ 0.., true) => self.0.store(sum - now_ns(), Relaxed),
             (started @ ..0, false) => self.0.store(started + now_ns(), Relaxed),
@@ -38,7 +39,7 @@ impl Stopwatch {
         }
     }
 
-    pub(super) fn add(&self, time: Duration) {
+    pub(crate) fn add(&self, time: Duration) {
         self.0.fetch_add(time.as_nanos() as i64, Relaxed);
     }
 
@@ -50,17 +51,19 @@ impl Stopwatch {
 
 /// The messages that unnamed actors have handled and sent, and their busy and throttled times.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Tally([u64; 4]);
+pub(crate) struct Tally([u64; 4]);
 
 impl Tally {
-    pub(super) fn add(&mut self, other: Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(sum, term)| add(sum, term));
+    pub(crate) fn add(&mut self, other: Self) {
+        for (sum, term) in self.0.iter_mut().zip(other.0) {
+            add(sum, term);
+        }
     }
 }
 
 impl<A: Actor> Cell<A> {
     /// What it adds to its system's row, even after its end, so that those counts never fall.
-    pub(super) fn tally(&self) -> Tally {
+    pub(crate) fn tally(&self) -> Tally {
         let (core, count) = (&self.core, |count: &AtomicU64| count.load(Relaxed));
         match core.reference.address() {
             Some(_) => Tally::default(),
@@ -73,7 +76,7 @@ impl<A: Actor> Cell<A> {
         }
     }
 
-    pub(super) fn row(&self) -> WorkerRow {
+    pub(crate) fn row(&self) -> WorkerRow {
         let (core, mut row) = (&self.core, WorkerRow::new(self.core.reference.clone()));
         let stats = &mut row.stats;
         (stats.received, stats.sent) = (self.handled.load(Relaxed), self.sent.load(Relaxed));
@@ -91,10 +94,9 @@ impl<A: Actor> Cell<A> {
     }
 }
 
-impl Host {
-    /// `reached` are the workers to which rings lead.
-    pub(super) fn add_rows(&self, rows: &mut HashMap<u64, WorkerRow>, reached: &HashSet<u64>) {
-        let Some(mut own) = rows.remove(&self.mailbox.number()) else { return };
+impl GuestRows for SystemState {
+    fn add_rows(&self, rows: &mut HashMap<u64, WorkerRow>, reached: &HashSet<u64>) {
+        let Some(mut own) = rows.remove(&self.endpoint.number()) else { return };
         let registry = self.registry.lock();
         let (residents, mut tally) =
             (Vec::from_iter(registry.residents.values().cloned()), registry.ended);
@@ -129,6 +131,6 @@ impl Host {
         let [received, sent, busy_ns, throttled_ns] = tally.0;
         (own.stats.received, own.stats.sent, own.stats.busy_ns) = (received, sent, busy_ns);
         add(&mut own.stats.throttled_ns, throttled_ns);
-        rows.insert(self.mailbox.number(), own);
+        rows.insert(self.endpoint.number(), own);
     }
 }

@@ -9,23 +9,23 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::addr::Aim;
+use super::addr::Destination;
 use super::cell::{Cell, Core, Status, Task, wake_if};
-use super::host::{Host, Resident};
-use super::mailbox::Mailbox;
-use super::moving::Codec;
+use super::mail::mailbox::Mailbox;
+use super::moves::Codec;
 use super::report::Stopwatch;
+use super::system_state::{Resident, SystemState};
 use super::turn::{Body, State};
 use super::{Actor, Addr, Context, Movable, Outcome, Payload};
-use crate::reference::{Guest, Incarnation, Past};
+use crate::types::reference::{Guest, Incarnation, Moves};
 use crate::{Address, Error, Priority, Reference, Result, Via, numa};
 
-pub(super) const DEFAULT_THRESHOLD: u32 = 1024;
-pub(super) const DEFAULT_LIMIT: u32 = 65_536;
+pub(crate) const DEFAULT_THRESHOLD: u32 = 1024;
+pub(crate) const DEFAULT_LIMIT: u32 = 65_536;
 
 /// What an actor keeps when it moves.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Options {
+pub(crate) struct Options {
     priority: Priority,
     messages_per_turn: u32,
     pause_timeout: Duration,
@@ -37,15 +37,15 @@ pub(super) struct Options {
 /// Sets an actor up. It comes from [`System::actor`](super::System::actor) or [`Context::actor`].
 #[must_use]
 pub struct ActorBuilder<'a> {
-    host: &'a Arc<Host>,
+    system: &'a Arc<SystemState>,
     spawner: Option<&'a Reference>,
     is_linked: bool,
     name: Option<String>,
     node: Option<u32>,
     cpu: Option<u32>,
-    pub(super) options: Options,
+    pub(crate) options: Options,
     /// How many messages it has handled elsewhere.
-    pub(super) handled: u64,
+    pub(crate) handled: u64,
 }
 
 /// An actor that is one closure. See [`ActorBuilder::spawn_fn`].
@@ -70,7 +70,7 @@ impl<M: Payload> Actor for Handler<M> {
 }
 
 impl<'a> ActorBuilder<'a> {
-    pub(super) fn new(host: &'a Arc<Host>, spawner: Option<&'a Reference>) -> Self {
+    pub(crate) fn new(system: &'a Arc<SystemState>, spawner: Option<&'a Reference>) -> Self {
         let options = Options {
             priority: Priority::Normal,
             messages_per_turn: 128,
@@ -80,7 +80,7 @@ impl<'a> ActorBuilder<'a> {
             has_thread: false,
         };
         Self {
-            host,
+            system,
             spawner,
             is_linked: false,
             name: None,
@@ -144,7 +144,8 @@ impl<'a> ActorBuilder<'a> {
 
     /// Starts an actor. Others can reach it from the moment that this returns.
     pub fn spawn<A: Actor>(self, actor: A) -> Result<Addr<A::Message>> {
-        self.start(actor, State::new(None), None).map(|task| Addr::from_aim(Aim::Cell(task)))
+        self.start(actor, State::new(None), None)
+            .map(|task| Addr::from_aim(Destination::Cell(task)))
     }
 
     /// Starts an actor that is one closure.
@@ -158,28 +159,25 @@ impl<'a> ActorBuilder<'a> {
     /// Starts an actor that can [move](super::System::move_to) to another process.
     pub fn spawn_movable<A: Movable>(self, actor: A) -> Result<Addr<A::Message>> {
         self.start(actor, State::new(Some(Codec::of())), None)
-            .map(|task| Addr::from_aim(Aim::Cell(task)))
+            .map(|task| Addr::from_aim(Destination::Cell(task)))
     }
 
     /// `arriving` is the actor's old reference, if it is moving here.
-    pub(super) fn start<A: Actor>(
+    pub(crate) fn start<A: Actor>(
         self,
         actor: A,
         state: State<A>,
         arriving: Option<&Reference>,
     ) -> Result<Arc<dyn Task>> {
-        let (host, Options { priority, messages_per_turn, pause_timeout, has_thread, .. }) =
-            (self.host, self.options);
-        let process = host.domain.membership.process()?;
+        let (system, Options { priority, messages_per_turn, pause_timeout, has_thread, .. }) =
+            (self.system, self.options);
+        let process = system.domain.membership.process()?;
         let node = self.check()?;
-        let reference = self.reference(
-            process.next_incarnation(&host.domain),
-            state.codec.is_some(),
-            arriving,
-        )?;
+        let reference =
+            self.reference(system.domain.next_incarnation(), state.codec.is_some(), arriving)?;
         let core = Core {
             reference,
-            host: host.clone(),
+            system: system.clone(),
             priority,
             messages_per_turn,
             pause_timeout,
@@ -207,7 +205,7 @@ impl<'a> ActorBuilder<'a> {
         let (reference, number) = (&task.core().reference, task.core().number());
         let go = has_thread.then(|| self.start_thread(&task)).transpose()?;
 
-        let mut registry = host.registry.lock();
+        let mut registry = system.registry.lock();
         if registry.is_closed {
             return Err(Error::InvalidOption { problem: "the system is shutting down" });
         }
@@ -216,17 +214,24 @@ impl<'a> ActorBuilder<'a> {
         drop(registry);
         let named = match arriving {
             Some(_) => process.expect_name(reference),
-            None if reference.address().is_some() => process.claim_name(reference, &host.mailbox),
+            None if reference.address().is_some() => {
+                process.claim_name(reference, &system.endpoint)
+            }
             None => Ok(()),
         };
         if let Err(error) = named {
-            let _gone = host.registry.lock().residents.remove(&number);
-            host.count_end();
+            let _gone = system.registry.lock().residents.remove(&number);
+            system.count_end();
             return Err(error);
         }
         if let Some(parent) = self.spawner.filter(|_| self.is_linked) {
-            process.watch(&host.mailbox, number, parent, Via::Link);
-            process.watch(&host.mailbox, parent.incarnation().worker, reference, Via::Link);
+            process.control().watch(&system.endpoint, number, parent, Via::Link);
+            process.control().watch(
+                &system.endpoint,
+                parent.incarnation().worker,
+                reference,
+                Via::Link,
+            );
         }
         match go {
             Some(go) => drop(go.send(())),
@@ -244,12 +249,13 @@ impl<'a> ActorBuilder<'a> {
             "a turn must be at least one message"
         } else if self.is_linked && self.spawner.is_none() {
             "only an actor can spawn a linked one"
-        } else if !has_thread && self.node.is_some_and(|node| !self.host.scheduler.has_node(node)) {
+        } else if !has_thread && self.node.is_some_and(|node| !self.system.scheduler.has_node(node))
+        {
             "the pool has no thread on that node"
         } else if let Some(cpu) = self.cpu {
             return Ok(numa::Topology::read()?.node_of_cpu(cpu).unwrap_or_default());
         } else {
-            return Ok(self.node.unwrap_or_else(|| self.host.scheduler.default_node()));
+            return Ok(self.node.unwrap_or_else(|| self.system.scheduler.default_node()));
         };
         Err(Error::InvalidOption { problem })
     }
@@ -260,20 +266,20 @@ impl<'a> ActorBuilder<'a> {
         can_move: bool,
         arriving: Option<&Reference>,
     ) -> Result<Reference> {
-        let (host, Options { threshold, limit, .. }) = (self.host, self.options);
+        let (system, Options { threshold, limit, .. }) = (self.system, self.options);
         let address = match (arriving, &self.name) {
             (Some(old), _) => {
                 old.address().cloned().unwrap_or_else(|| Address::unchecked("", old.domain()))
             }
-            (None, Some(name)) => Address::new(name, host.domain.name())?,
-            (None, None) => Address::unchecked("", host.domain.name()),
+            (None, Some(name)) => Address::new(name, system.domain.name())?,
+            (None, None) => Address::unchecked("", system.domain.name()),
         };
-        let past = can_move.then(|| Past {
+        let moves = can_move.then(|| Moves {
             origin: arriving.map_or(incarnation, Reference::identity),
-            moves: arriving.map_or(0, |old| old.moves().saturating_add(1)),
+            count: arriving.map_or(0, |old| old.moves().saturating_add(1)),
         });
-        let guest = Guest { host: host.mailbox.number(), threshold, limit, past };
-        Ok(Reference::new(incarnation, address, host.reference().ring(), Some(guest)))
+        let guest = Guest { system: system.endpoint.number(), threshold, limit, moves };
+        Ok(Reference::new(incarnation, address, system.reference().ring(), Some(guest)))
     }
 
     /// Starts and pins the actor's thread, which runs it once it is told to, and else ends.
@@ -305,7 +311,7 @@ impl<'a> ActorBuilder<'a> {
 }
 
 impl Core {
-    pub(super) fn options(&self) -> Options {
+    pub(crate) fn options(&self) -> Options {
         let ((threshold, limit), &Self { priority, messages_per_turn, pause_timeout, .. }) =
             (self.limits(), self);
         Options {

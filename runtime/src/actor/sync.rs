@@ -1,25 +1,25 @@
 //! What `mailbox` and `idlers` are built on. Their loom models put other types here.
 
-pub(super) use std::sync::atomic;
+pub(crate) use std::sync::atomic;
 
 use parking_lot::MutexGuard;
 
-use crate::wait::{PAUSES_PER_ROUND, pause};
+use crate::types::wait::{PAUSES_PER_ROUND, pause};
 
 /// How often a thread keeps off a lock before it queues for it.
 const ROUNDS: u32 = 4;
 
 /// A lock for short holds by many threads. One that finds it taken keeps off for about a microsecond,
 /// so that the holder gets through a run of holds while the line is in its cache.
-pub(super) struct Mutex<T>(parking_lot::Mutex<T>);
+pub(crate) struct Mutex<T>(parking_lot::Mutex<T>);
 
 impl<T> Mutex<T> {
-    pub(super) fn new(value: T) -> Self {
+    pub(crate) fn new(value: T) -> Self {
         Self(parking_lot::Mutex::new(value))
     }
 
     #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, T> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.try_lock().unwrap_or_else(|| self.lock_later())
     }
 

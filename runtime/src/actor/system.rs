@@ -5,22 +5,23 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::addr::Aim;
-use super::cell::{Paused, Postmark, Sending, Signal, Task};
-use super::host::Host;
+use super::addr::Destination;
+use super::cell::{Paused, SenderInfo, Sending, Signal, Task};
 use super::incoming::Incoming;
-use super::journey::arrive;
-use super::moving::Control;
-use super::post::{Lines, Post};
-use super::scheduler::Scheduler;
+use super::mail::control::Control;
+use super::mail::post::{Lines, Post};
+use super::moves::migration::arrive;
+use super::scheduling::scheduler::Scheduler;
+use super::scheduling::timers::after;
 use super::shutdown::Running;
-use super::timers::after;
+use super::system_state::SystemState;
 use super::{Actor, ActorBuilder, Addr, Call, Info, Movable, Payload, SendError};
-use crate::inspect::Cause;
-use crate::inspect::waits::Blocked;
+use crate::inspect::Inspection;
 use crate::limits::MAX_POOL_THREADS;
 use crate::numa::{self, Topology};
-use crate::process::Trouble;
+use crate::service::Trouble;
+use crate::service::waits::Blocked;
+use crate::types::Cause;
 use crate::{Domain, Error, Priority, Reason, Reference, Result, Target, Wait};
 
 /// A pool of threads, and the actors that it runs. It is cheap to clone, and any thread may use it.
@@ -85,14 +86,14 @@ impl SystemBuilder {
         let nodes = nodes_of_threads(self.threads)?;
         let domain = self.domain.map_or_else(Domain::join, Ok)?;
         let mut worker = domain.unnamed().wait(self.wait);
-        worker.is_host = true;
+        worker.is_system = true;
         let (inbox, outbox) = worker.open()?.split();
         let (routes, scratch) = Default::default();
         let (registry, emptied, calls, timers, kinds, broken_moves, undecodable, undelivered) =
             Default::default();
-        let host = Arc::new(Host {
+        let system = Arc::new(SystemState {
             domain,
-            mailbox: inbox.mailbox().clone(),
+            endpoint: inbox.endpoint().clone(),
             scheduler: Scheduler::new(&nodes),
             incoming: Mutex::new(Some(Incoming::new(inbox))),
             post: Mutex::new(Post { lines: Lines::new(outbox), routes, scratch }),
@@ -105,19 +106,20 @@ impl SystemBuilder {
             undecodable,
             undelivered,
         });
-        host.process().add_host(Arc::<Host>::downgrade(&host));
+        system.process().add_guests(Arc::<SystemState>::downgrade(&system));
+        system.process().layer::<Inspection>().add_guests(Arc::<SystemState>::downgrade(&system));
 
         // From here, dropping it stops the threads that have started.
-        let running = Running { host, threads: Mutex::default(), grace: self.grace };
+        let running = Running { system, threads: Mutex::default(), grace: self.grace };
         for runner in (0..nodes.len()).map(Some).chain([None]) {
-            let host = running.host.clone();
+            let system = running.system.clone();
             let thread = match runner {
                 Some(runner) => numa::spawn_background("nearwire-pool", move || {
-                    host.scheduler.run(&host, runner)
+                    system.scheduler.run(&system, runner)
                 }),
-                None => {
-                    numa::spawn_background("nearwire-watch", move || host.scheduler.watch(&host))
-                }
+                None => numa::spawn_background("nearwire-watch", move || {
+                    system.scheduler.watch(&system)
+                }),
             };
             running
                 .threads
@@ -164,24 +166,24 @@ impl System {
         }
     }
 
-    pub(super) fn host(&self) -> &Arc<Host> {
-        &self.0.host
+    pub(crate) fn system(&self) -> &Arc<SystemState> {
+        &self.0.system
     }
 
     /// The domain of its actors.
     pub fn domain(&self) -> &Domain {
-        &self.host().domain
+        &self.system().domain
     }
 
     /// What stands for the system itself: as the sender of [`send`](Self::send), and as a
     /// destination for [`move_to`](Self::move_to).
     pub fn reference(&self) -> &Reference {
-        self.host().reference()
+        self.system().reference()
     }
 
     /// Starts setting an actor up.
     pub fn actor(&self) -> ActorBuilder<'_> {
-        ActorBuilder::new(self.host(), None)
+        ActorBuilder::new(self.system(), None)
     }
 
     /// Starts an unnamed actor on the pool.
@@ -210,22 +212,23 @@ impl System {
             released = Some((wait, receiver));
             Some(Paused::Thread(release))
         };
-        self.host().send(
-            &to.aim,
+        self.system().send(
+            &to.addressee,
             message,
             &mut Sending {
-                postmark: Postmark::default(),
+                sender_info: SenderInfo::default(),
                 priority,
                 has_credit: false,
                 pause: &mut pause,
             },
         )?;
         if released.is_some_and(|(released, receiver)| {
-            let _blocked = Blocked::new(&*self.host().mailbox, Cause::Room, Some(receiver), None);
+            let _blocked =
+                Blocked::new(&*self.system().endpoint, Cause::Room, Some(receiver), None);
             released.recv_timeout(THREAD_PAUSE) == Err(mpsc::RecvTimeoutError::Timeout)
         }) {
             let comment = format_args!("a thread has waited for over a second to send to {to:?}");
-            self.host().process().report(self.reference(), Trouble::Throttled, comment);
+            self.system().process().report(self.reference(), Trouble::Throttled, comment);
         }
         Ok(())
     }
@@ -248,28 +251,28 @@ impl System {
         message: M,
         timeout: Duration,
     ) -> Call<R> {
-        Call::start(self.host(), &to.aim, timeout, |callee, tag| {
-            let postmark = Postmark { from: None, tag, group: None };
+        Call::start(self.system(), &to.addressee, timeout, |callee, tag| {
+            let sender_info = SenderInfo { from: None, tag, group: None };
             let mut sending = Sending {
-                postmark,
+                sender_info,
                 priority: Priority::Normal,
                 has_credit: false,
                 pause: &mut |_| None,
             };
-            Ok(self.host().send(&to.aim.pinned(callee), message, &mut sending)?)
+            Ok(self.system().send(&to.addressee.pinned(callee), message, &mut sending)?)
         })
     }
 
     /// Asks a worker to exit. The request overtakes messages.
     pub fn exit<'t>(&self, target: impl Into<Target<'t>>, reason: Reason) -> Result<()> {
         let target = self.domain().find(target)?;
-        self.host().process().request_exit(self.reference(), &target, reason);
+        self.system().process().control().request_exit(self.reference(), &target, reason);
         Ok(())
     }
 
-    pub(super) fn task(&self, target: Target<'_>) -> Result<Arc<dyn Task>> {
+    pub(crate) fn task(&self, target: Target<'_>) -> Result<Arc<dyn Task>> {
         let actor = self.domain().find(target)?;
-        self.host().task_of(&actor).ok_or(Error::Refused {
+        self.system().task_of(&actor).ok_or(Error::Refused {
             callee: actor,
             problem: "it is not an actor of this system".into(),
         })
@@ -282,30 +285,30 @@ impl System {
 
     /// How many actors it has, and how many messages it could not deliver.
     pub fn counts(&self) -> Counts {
-        let host = self.host();
-        let actors = host.registry.lock().alive;
+        let system = self.system();
+        let actors = system.registry.lock().alive;
         Counts {
             actors,
-            undecodable: host.undecodable.load(Relaxed),
-            undelivered: host.undelivered.load(Relaxed),
-            broken_moves: host.broken_moves.load(Relaxed),
+            undecodable: system.undecodable.load(Relaxed),
+            undelivered: system.undelivered.load(Relaxed),
+            broken_moves: system.broken_moves.load(Relaxed),
         }
     }
 
     /// Lets actors of this type move here.
     pub fn register<A: Movable>(&self) {
-        self.host().kinds.lock().insert(A::KIND, arrive::<A>);
+        self.system().kinds.lock().insert(A::KIND, arrive::<A>);
     }
 
     /// Has one of this system's actors run on another node from its next turn on. The state of a
     /// [`Movable`] one is then allocated anew there.
     pub fn move_to_node<'t>(&self, actor: impl Into<Target<'t>>, node: u32) -> Result<()> {
         let task = self.task(actor.into())?;
-        if !self.host().scheduler.has_node(node) {
+        if !self.system().scheduler.has_node(node) {
             return Err(Error::InvalidOption { problem: "the pool has no thread on that node" });
         }
         task.signal(Signal::Rehome(node))
-            .map_or(Ok(()), |_| Err(self.host().ended(&task.core().reference)))
+            .map_or(Ok(()), |_| Err(self.system().ended(&task.core().reference)))
     }
 
     /// Moves a [`Movable`] actor, wherever it is, to the system that `destination` is or belongs to.
@@ -321,8 +324,8 @@ impl System {
         destination: impl Into<Target<'d>>,
         timeout: Duration,
     ) -> Result<()> {
-        let (host, actor, destination) =
-            (self.host(), self.domain().find(actor)?, self.domain().find(destination)?);
+        let (system, actor, destination) =
+            (self.system(), self.domain().find(actor)?, self.domain().find(destination)?);
         for (worker, is_fit, problem) in [
             (&actor, actor.can_move(), "it was not spawned as movable"),
             (&destination, destination.guest().is_some(), "it is neither a system nor an actor"),
@@ -334,12 +337,12 @@ impl System {
         let order = || Control::Move { destination: destination.reply_address(), timeout };
         // The actor keeps the deadline, so that a move which has been reported as failed never happens.
         let patience = timeout.saturating_add(Duration::from_secs(5));
-        let call = Call::start(host, &Aim::Reference(actor), patience, |actor, tag| {
+        let call = Call::start(system, &Destination::Reference(actor), patience, |actor, tag| {
             let signal =
-                Signal::Control(Box::new((order(), Postmark { from: None, tag, group: None })));
-            match host.task_of(actor).is_some_and(|task| task.signal(signal).is_none()) {
+                Signal::Control(Box::new((order(), SenderInfo { from: None, tag, group: None })));
+            match system.task_of(actor).is_some_and(|task| task.signal(signal).is_none()) {
                 true => Ok(()),
-                false => host.post_control(actor, &order(), tag),
+                false => system.post_control(actor, &order(), tag),
             }
         });
         call.wait()
@@ -374,7 +377,7 @@ impl System {
 
     /// As [`wait`](Self::wait), but returns false after `timeout`.
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        self.host().wait_until_empty(after(timeout))
+        self.system().wait_until_empty(after(timeout))
     }
 
     /// Asks the actors to exit with [`Reason::Shutdown`], kills those that are left after the

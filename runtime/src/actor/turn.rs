@@ -8,56 +8,56 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::calls::Answer;
-use super::cell::{Cell, Letter, Postmark, Signal, Status};
-use super::futures::Awaited;
-use super::journey::Journey;
-use super::mailbox::Next;
-use super::moving::Codec;
-use super::timers::{Alarm, after};
+use super::cell::{Cell, Letter, SenderInfo, Signal, Status};
+use super::mail::calls::Answer;
+use super::mail::mailbox::Next;
+use super::moves::Codec;
+use super::moves::migration::Migration;
+use super::scheduling::futures::Awaited;
+use super::scheduling::timers::{Reminder, after};
 use super::{Actor, Context, Outcome, Timer};
-use crate::ending::Effect;
 use crate::group::Roster;
-use crate::process::{Event, Trouble};
-use crate::reference::Incarnation;
+use crate::service::{Event, Trouble};
+use crate::types::ending::Effect;
+use crate::types::reference::Incarnation;
 use crate::{Ending, Reason, numa};
 
-pub(super) struct Body<A: Actor> {
+pub(crate) struct Body<A: Actor> {
     /// Gone once it has ended.
-    pub(super) actor: Option<Box<A>>,
-    pub(super) state: State<A>,
+    pub(crate) actor: Option<Box<A>>,
+    pub(crate) state: State<A>,
 }
 
 /// What the runtime keeps for an actor, which its [`Context`] changes.
-pub(super) struct State<A: Actor> {
-    pub(super) traps_exits: bool,
-    pub(super) needs_init: bool,
+pub(crate) struct State<A: Actor> {
+    pub(crate) traps_exits: bool,
+    pub(crate) needs_init: bool,
     /// Whether it is yet to run on the node that it has now.
-    pub(super) is_far: bool,
+    pub(crate) is_far: bool,
     /// Whether anything of it may have gone by the post.
-    pub(super) has_posted: bool,
-    pub(super) codec: Option<&'static Codec<A>>,
+    pub(crate) has_posted: bool,
+    pub(crate) codec: Option<&'static Codec<A>>,
     /// Most actors never need it.
-    pub(super) rare: Option<Box<Rare<A>>>,
+    pub(crate) rare: Option<Box<Rare<A>>>,
 }
 
-pub(super) type Continuation<A> =
+pub(crate) type Continuation<A> =
     Box<dyn FnOnce(&mut A, Answer, &mut Context<A>) -> Outcome + Send>;
 
-pub(super) struct Rare<A: Actor> {
-    pub(super) exit: Option<Reason>,
+pub(crate) struct Rare<A: Actor> {
+    pub(crate) exit: Option<Reason>,
     /// The receivers that have paused it, each with when that lapses. One whose pause has lapsed
     /// stays, with nothing, so that it cannot pause it again before it has had room.
-    pub(super) pauses: HashMap<Incarnation, Option<Instant>>,
-    pub(super) timers: HashMap<Timer, Pending<A::Message>>,
-    pub(super) last_timer: u64,
-    pub(super) calls: HashMap<u64, Continuation<A>>,
-    pub(super) futures: HashMap<u64, Awaited<A>>,
+    pub(crate) pauses: HashMap<Incarnation, Option<Instant>>,
+    pub(crate) timers: HashMap<Timer, Pending<A::Message>>,
+    pub(crate) last_timer: u64,
+    pub(crate) calls: HashMap<u64, Continuation<A>>,
+    pub(crate) futures: HashMap<u64, Awaited<A>>,
     /// By the text that names their group.
-    pub(super) rosters: HashMap<String, Roster>,
-    pub(super) journey: Option<Journey>,
+    pub(crate) rosters: HashMap<String, Roster>,
+    pub(crate) migration: Option<Migration>,
     /// Why workers that it watched ended while it moved.
-    pub(super) missed: HashMap<Incarnation, Reason>,
+    pub(crate) missed: HashMap<Incarnation, Reason>,
 }
 
 impl<A: Actor> Rare<A> {
@@ -68,19 +68,19 @@ impl<A: Actor> Rare<A> {
 }
 
 /// The timer behind [`Context::set_timeout`].
-pub(super) const TIMEOUT: Timer = Timer(0);
+pub(crate) const TIMEOUT: Timer = Timer(0);
 
-pub(super) struct Pending<M> {
-    pub(super) due: Instant,
+pub(crate) struct Pending<M> {
+    pub(crate) due: Instant,
     /// Nothing for the [`TIMEOUT`].
-    pub(super) message: Option<M>,
-    pub(super) repeat: Option<(Duration, Copier<M>)>,
+    pub(crate) message: Option<M>,
+    pub(crate) repeat: Option<(Duration, Copier<M>)>,
 }
 
-pub(super) type Copier<M> = fn(&M) -> Option<M>;
+pub(crate) type Copier<M> = fn(&M) -> Option<M>;
 
 impl<A: Actor> State<A> {
-    pub(super) fn new(codec: Option<&'static Codec<A>>) -> Self {
+    pub(crate) fn new(codec: Option<&'static Codec<A>>) -> Self {
         Self {
             traps_exits: false,
             needs_init: true,
@@ -91,9 +91,9 @@ impl<A: Actor> State<A> {
         }
     }
 
-    pub(super) fn rare(&mut self) -> &mut Rare<A> {
+    pub(crate) fn rare(&mut self) -> &mut Rare<A> {
         self.rare.get_or_insert_with(|| {
-            let (exit, pauses, timers, last_timer, calls, futures, rosters, journey, missed) =
+            let (exit, pauses, timers, last_timer, calls, futures, rosters, migration, missed) =
                 Default::default();
             Box::new(Rare {
                 exit,
@@ -103,7 +103,7 @@ impl<A: Actor> State<A> {
                 calls,
                 futures,
                 rosters,
-                journey,
+                migration,
                 missed,
             })
         })
@@ -112,7 +112,7 @@ impl<A: Actor> State<A> {
     #[inline]
     fn takes_letters(&self) -> bool {
         self.rare.as_ref().is_none_or(|rare| {
-            rare.journey.as_ref().is_none_or(Journey::is_deferred) && !rare.is_paused()
+            rare.migration.as_ref().is_none_or(Migration::is_deferred) && !rare.is_paused()
         })
     }
 
@@ -125,7 +125,7 @@ impl<A: Actor> State<A> {
 impl<A: Actor> Cell<A> {
     /// Takes a turn. Returns true if it is still scheduled.
     #[inline]
-    pub(super) fn run(self: &Arc<Self>) -> bool {
+    pub(crate) fn run(self: &Arc<Self>) -> bool {
         let Body { actor: place, state } = &mut *self.body.lock();
         if state.is_far {
             // Allocated by a thread of its node.
@@ -134,7 +134,7 @@ impl<A: Actor> Cell<A> {
         let Some(actor) = place else {
             return false;
         };
-        let mut cx = Context { cell: self, state, postmark: Postmark::default() };
+        let mut cx = Context { cell: self, state, sender_info: SenderInfo::default() };
         let turn = catch_unwind(AssertUnwindSafe(|| {
             if cx.state.is_far {
                 cx.settle(actor)?;
@@ -154,7 +154,7 @@ impl<A: Actor> Cell<A> {
     }
 }
 
-pub(super) fn text_of(panic: &dyn Any) -> String {
+pub(crate) fn text_of(panic: &dyn Any) -> String {
     let text = panic
         .downcast_ref::<&str>()
         .copied()
@@ -188,12 +188,12 @@ impl<A: Actor> Context<'_, A> {
             }
             let next = cell.mailbox.pop(self.state.takes_letters(), core.limits().0, &mut released);
             while let Some(paused) = released.pop() {
-                paused.release(&core.host, core.reference.identity());
+                paused.release(&core.system, core.reference.identity());
             }
             match next {
                 None => return Ok(false),
-                Some(Next::Letter(Letter::Message(message, postmark))) => {
-                    self.receive(actor, message, postmark)?
+                Some(Next::Letter(Letter::Message(message, sender_info))) => {
+                    self.receive(actor, message, sender_info)?
                 }
                 Some(Next::Letter(Letter::Timer(timer))) => self.fire(actor, timer)?,
                 Some(Next::Letter(Letter::Errand(errand))) => errand(actor, self)?,
@@ -205,8 +205,8 @@ impl<A: Actor> Context<'_, A> {
     }
 
     #[inline]
-    fn receive(&mut self, actor: &mut A, message: A::Message, postmark: Postmark) -> Outcome {
-        self.postmark = postmark;
+    fn receive(&mut self, actor: &mut A, message: A::Message, sender_info: SenderInfo) -> Outcome {
+        self.sender_info = sender_info;
         actor.receive(message, self)?;
         self.cell.handled.store(self.cell.handled.load(Relaxed) + 1, Relaxed);
         // If it is about to end, that is the answer.
@@ -215,7 +215,7 @@ impl<A: Actor> Context<'_, A> {
         {
             self.refuse(&caller, "it handled the message without a reply");
         }
-        self.postmark = Postmark::default();
+        self.sender_info = SenderInfo::default();
         Ok(())
     }
 
@@ -247,13 +247,13 @@ impl<A: Actor> Context<'_, A> {
                 },
             );
         }
-        self.receive(actor, message, Postmark::default())
+        self.receive(actor, message, SenderInfo::default())
     }
 
-    pub(super) fn arm(&mut self, timer: Timer, pending: Pending<A::Message>) {
+    pub(crate) fn arm(&mut self, timer: Timer, pending: Pending<A::Message>) {
         let (core, due) = (&self.cell.core, pending.due);
         self.state.rare().timers.insert(timer, pending);
-        core.host.timers.set(&core.host, due, Alarm::Timer(core.number(), timer));
+        core.system.timers.set(&core.system, due, Reminder::Timer(core.number(), timer));
     }
 
     #[cold]
@@ -270,7 +270,7 @@ impl<A: Actor> Context<'_, A> {
             Signal::Trapped(ending) => return self.take_ending(actor, ending, true),
             Signal::Resume(receiver) => {
                 if let Some(Some(lapse)) = self.state.rare().pauses.remove(&receiver) {
-                    core.host.timers.cancel(lapse, Alarm::Nudge(core.number()));
+                    core.system.timers.cancel(lapse, Reminder::Nudge(core.number()));
                 }
                 core.throttled.set_running(self.state.rare().is_paused());
             }
@@ -280,7 +280,7 @@ impl<A: Actor> Context<'_, A> {
                 if lapses.filter_map(|lapse| lapse.take_if(|lapse| *lapse <= now)).count() > 0 {
                     let comment =
                         format_args!("a receiver has paused it for its whole pause timeout");
-                    core.host.process().report(&core.reference, Trouble::Throttled, comment);
+                    core.system.process().report(&core.reference, Trouble::Throttled, comment);
                 }
                 core.throttled.set_running(self.state.rare().is_paused());
                 self.travel_on(actor);
@@ -298,10 +298,10 @@ impl<A: Actor> Context<'_, A> {
                 core.node.store(node, Relaxed);
                 self.state.is_far = true;
             }
-            Signal::Next(key) => drop(core.host.mailbox.post(Event::Resume { key })),
+            Signal::Next(key) => drop(core.system.endpoint.post(Event::Resume { key })),
             Signal::Roster if self.is_travelling() => self.set_aside(Signal::Roster),
             Signal::Roster => self.serve_histories(),
-            Signal::Owe(postmark) => core.host.give_credit(&core.reference, &postmark),
+            Signal::Owe(sender_info) => core.system.give_credit(&core.reference, &sender_info),
         }
         Ok(())
     }
@@ -316,7 +316,7 @@ impl<A: Actor> Context<'_, A> {
         if effect == Effect::Notice && ending.via == crate::Via::Link && !has_waited {
             // Trapped, it is news like a monitor's, and follows the dead worker's messages.
             let _ = self.cell.mailbox.signal(Signal::Trapped(ending), true);
-        } else if self.cell.core.host.process().claim(&ending) {
+        } else if self.cell.core.system.process().control().claim(&ending) {
             match effect {
                 Effect::None => {}
                 Effect::Notice => return actor.notice(*ending, self),
@@ -330,8 +330,8 @@ impl<A: Actor> Context<'_, A> {
     #[cold]
     fn end(&mut self, mut actor: Box<A>, reason: Reason) {
         let core = &self.cell.core;
-        let (host, reference) = (&*core.host, &core.reference);
-        let has_left = matches!(reason, Reason::Moved(_)) || self.abandon_journey();
+        let (system, reference) = (&*core.system, &core.reference);
+        let has_left = matches!(reason, Reason::Moved(_)) || self.abandon_migration();
         core.phase.store(Status::Exiting as u8, Relaxed);
         let leftovers = self.cell.mailbox.close();
         // A panic has been reported by its hook, and the reason stands.
@@ -339,45 +339,51 @@ impl<A: Actor> Context<'_, A> {
             let _ = catch_unwind(AssertUnwindSafe(|| actor.terminate(&reason, self)));
         }
         for (_, letter) in &leftovers.letters {
-            if let Letter::Message(_, postmark) = letter {
-                host.turn_down(reference, postmark, None);
+            if let Letter::Message(_, sender_info) = letter {
+                system.turn_down(reference, sender_info, None);
             }
         }
         // A copy that was made for it must be told to go.
-        leftovers.signals.into_iter().for_each(|signal| host.pass_signal_on(core.number(), signal));
+        for signal in leftovers.signals {
+            system.pass_signal_on(core.number(), signal);
+        }
         let rare = self.state.rare.take();
         if let Some(rare) = &rare {
-            rare.timers.iter().for_each(|(&timer, pending)| {
-                host.timers.cancel(pending.due, Alarm::Timer(core.number(), timer))
-            });
-            rare.calls.keys().for_each(|&number| host.abandon_call(number));
+            for (&timer, pending) in rare.timers.iter() {
+                system.timers.cancel(pending.due, Reminder::Timer(core.number(), timer))
+            }
+            for &number in rare.calls.keys() {
+                system.abandon_call(number);
+            }
         }
         // Whoever hears of its end can rely on its state being gone.
         let _ = catch_unwind(AssertUnwindSafe(|| drop((actor, rare, leftovers.letters))));
 
         if !matches!(reason, Reason::Moved(_)) {
             if reference.address().is_some() || reference.can_move() {
-                host.process().release_name(reference);
+                system.process().release_name(reference);
             }
 
             if !has_left {
-                host.end_calls_to(reference, &reason);
+                system.end_calls_to(reference, &reason);
             }
         }
         match self.state.has_posted || reference.can_move() {
-            true => host.post.lock().lines.announce_end(host, reference, &reason),
-            false => host.process().announce_end(core.number(), &reason, &[]),
+            true => system.post.lock().lines.announce_end(system, reference, &reason),
+            false => system.process().announce_end(core.number(), &reason, &[]),
         }
         // Only now, so that a watch finds either the actor or why it ended.
         if let Reason::Moved(_) = reason {
-            core.host.begin_departure(core.number());
+            core.system.begin_departure(core.number());
         } else {
-            let _gone = host.remove(core.number());
+            let _gone = system.remove(core.number());
             if core.has_rings.load(Relaxed) {
-                host.mailbox.post(Event::Evict { guest: core.number() });
+                system.endpoint.post(Event::Evict { guest: core.number() });
             }
         }
-        leftovers.paused.into_iter().for_each(|paused| paused.release(host, reference.identity()));
-        host.count_end();
+        for paused in leftovers.paused {
+            paused.release(system, reference.identity());
+        }
+        system.count_end();
     }
 }

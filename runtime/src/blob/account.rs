@@ -7,9 +7,11 @@ use nearwire_shm::Segment;
 use nearwire_shm::ledger::{self, Lender, News};
 use slab::Slab;
 
-use super::parcel::{Handle, LEDGERS};
+use super::attachments::{Handle, LEDGERS};
+use crate::control::BlobRecord;
 use crate::limits::MAX_LOANS;
-use crate::process::{Peer, Record, warn};
+use crate::service::Peer;
+use crate::types::warn;
 use crate::{Blob, Error, Placement, Result, numa};
 
 /// How many loans a peer's ledger with this number holds.
@@ -53,7 +55,9 @@ struct Loan {
 
 impl Loan {
     fn write_off(&mut self) -> Option<Blob> {
-        self.blob.take().inspect(|blob| blob.hold.taint())
+        let blob = self.blob.take()?;
+        blob.hold.taint();
+        Some(blob)
     }
 }
 
@@ -101,7 +105,7 @@ impl Account {
                     .map_err(|error| Error::segment("lending a blob", error))?
             }
         };
-        if !self.peer.hand_over(Record::Ledger { number: number as u8 }, Some(&fd))? {
+        if !self.peer.hand_over(BlobRecord::Ledger { number: number as u8 }.into(), Some(&fd))? {
             self.unsent = Some((ledger, fd));
             return Ok(false);
         }
@@ -143,7 +147,9 @@ impl Account {
 
     /// Asks to be told of the next return, and says whether any loan has been lent on.
     pub(super) fn ask(&mut self) -> bool {
-        self.books().for_each(|book| book.ledger.ask());
+        for book in self.books() {
+            book.ledger.ask();
+        }
         self.books().any(|book| book.loans.iter().any(|(_, loan)| loan.is_marked))
     }
 

@@ -13,10 +13,11 @@ use nix::sys::mman::shm_open;
 use nix::sys::stat::Mode;
 
 use super::hold::{Hold, Source};
-use super::region::{Outline, Region};
-use crate::address::check_name;
-use crate::error::is_out_of_descriptors;
+use super::region::Region;
+use crate::control::Outline;
 use crate::limits::{MAX_BACKING_BYTES, MAX_CUSTOM_DATA_BYTES, MAX_CUSTOM_DESCRIPTORS};
+use crate::types::address::check_name;
+use crate::types::error::is_out_of_descriptors;
 use crate::{Blob, Error, Release, Result};
 
 /// Memory or storage that is not a [`Pool`](crate::Pool)'s, to make blobs of.

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use nearwire_shm::fork::PerProcess;
 use parking_lot::Mutex;
 
-use crate::address::check_name;
+use crate::types::address::check_name;
 use crate::{Backing, Error, Result};
 
 /// What a receiver makes of a [custom backing](Backing::custom), such as device memory or an object

@@ -10,10 +10,12 @@ use nearwire_shm::ledger::{Borrower, News};
 use parking_lot::{Mutex, Once};
 
 use super::account::ledger_bytes;
+use super::attachments::{self, Handle, LEDGERS};
 use super::hold::{Hold, Source};
-use super::parcel::{self, Handle, LEDGERS};
-use super::region::{Outline, Region};
-use crate::process::{Peer, Record};
+use super::region::Region;
+use crate::control::{BlobRecord, Outline};
+use crate::limits::MAX_PAYLOAD_BYTES;
+use crate::service::{Peer, PeerData};
 use crate::{Blob, Error, Release};
 
 /// It lasts while the connection does, or a ring from it is unread.
@@ -82,8 +84,9 @@ impl From<&str> for Unready {
 }
 
 impl Debts {
-    pub(crate) fn new(peer: Weak<Peer>) -> Arc<Self> {
-        Arc::new(Self { peer, state: Mutex::default() })
+    /// Our debts to a peer, which are kept in that peer's `data`.
+    pub(crate) fn of(peer: &Arc<Peer>, data: &PeerData) -> Arc<Self> {
+        data.get_or_init(|| Self { peer: Arc::downgrade(peer), state: Mutex::default() })
     }
 
     pub(crate) fn add_region(&self, region: u64, outline: Outline) -> Result<(), &'static str> {
@@ -125,7 +128,9 @@ impl Debts {
 
     /// Tells the peer that this process will hang up and live on.
     pub(crate) fn leave(&self) {
-        self.state.lock().ledgers.iter().flatten().for_each(|ledger| ledger.borrower.leave());
+        for ledger in self.state.lock().ledgers.iter().flatten() {
+            ledger.borrower.leave();
+        }
     }
 
     /// Adds the handles in the blob that holds a spilled message, and gives the payload's length.
@@ -135,12 +140,12 @@ impl Debts {
         };
         let region = self.state.lock().region(&handle)?.clone();
         // Or the failure to map it would pass for a shortage of ours.
-        if region.outline.size_bytes > 2 * parcel::MAX_PAYLOAD_BYTES {
+        if region.outline.size_bytes > 2 * MAX_PAYLOAD_BYTES {
             return Err("its payload is in an impossibly large segment".into());
         }
         let view = region.view()?.filter(|view| !view.is_device());
         let view = view.ok_or("its payload is not in sealed memory")?;
-        Ok(parcel::read(view.bytes(handle.range()), handles)?)
+        Ok(attachments::read(view.bytes(handle.range()), handles)?)
     }
 
     /// Takes all the loans, or none.
@@ -252,7 +257,7 @@ impl Debt {
         if (borrower.owes_wake_up() || self.is_urgent)
             && let Some(peer) = peer.upgrade()
         {
-            peer.post(Record::Returned, None);
+            peer.post(BlobRecord::Returned.into(), None);
         }
         if *is_first {
             let _ = LAST_LEDGER.try_with(|last| last.set(Some(self.ledger)));

@@ -11,8 +11,9 @@ use super::hold::{Hold, Source};
 use super::region::Region;
 use super::shared::is_not;
 use super::store::Store;
-use crate::process::Peer;
-use crate::{Blob, Release, Result, plain};
+use crate::service::Peer;
+use crate::types::plain;
+use crate::{Blob, Release, Result};
 
 /// Memory from a [`Pool`](crate::Pool), to write in place and then [`freeze`](Self::freeze).
 ///

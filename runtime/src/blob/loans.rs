@@ -8,9 +8,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::account::Account;
+use super::attachments::Handle;
 use super::hold::Source;
-use super::parcel::Handle;
-use crate::process::{Outlet, Peer, Record};
+use crate::control::BlobRecord;
+use crate::service::{Outlet, Peer};
 use crate::{Blob, Result};
 
 /// How many blobs are taken back under one hold of the lock.
@@ -189,7 +190,7 @@ impl Loans {
         }
         drop(state);
         for peer in forwarders {
-            peer.post(Record::Recall { hops: hops.min(RECALL_HOPS) - 1 }, None);
+            peer.post(BlobRecord::Recall { hops: hops.min(RECALL_HOPS) - 1 }.into(), None);
         }
         // What came back before the borrowers saw the request wakes no one.
         self.reap();
@@ -241,7 +242,9 @@ impl Loans {
     /// Ends all loans, as this process leaves.
     pub(crate) fn close(&self) {
         self.settle(|state, back| {
-            state.accounts.drain().for_each(|(_, account)| account.close(false, back));
+            for (_, account) in state.accounts.drain() {
+                account.close(false, back);
+            }
         });
     }
 
@@ -254,7 +257,7 @@ impl Loans {
         sums
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.0.lock().accounts.values().flat_map(Account::lent).count()
     }
 }

@@ -9,14 +9,15 @@
 //! one of this module's locks.
 
 mod account;
+pub(crate) mod attachments;
 mod backing;
 mod custom;
 mod debts;
 mod draft;
 mod hold;
 mod loans;
-pub(crate) mod parcel;
 mod pool;
+mod process;
 mod region;
 mod shared;
 mod store;
@@ -28,6 +29,6 @@ pub use draft::BlobMut;
 pub use hold::Release;
 pub(crate) use loans::Loans;
 pub use pool::{BlobUsage, Pool};
-pub(crate) use region::Outline;
+pub(crate) use process::Blobs;
 pub use shared::Blob;
 pub(crate) use store::{Spec, Store};

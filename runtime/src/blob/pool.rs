@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use nearwire_shm::LINE_BYTES;
 
-use super::store::Spec;
-use crate::inspect::Cause;
-use crate::inspect::waits::Blocked;
+use super::{Blobs, Spec};
 use crate::limits::MAX_BLOB_ALIGN_BYTES;
-use crate::process::{Mailbox, Process, Trouble};
-use crate::wait::{Deadline, Naps};
-use crate::{Blob, BlobMut, Domain, Error, Outbox, Placement, Result, WhenFull};
+use crate::service::waits::Blocked;
+use crate::service::{Endpoint, Membership};
+use crate::types::Cause;
+use crate::types::wait::{Backoff, Deadline};
+use crate::{Blob, BlobMut, Error, Placement, Result, WhenFull};
 
-/// A way to allocate blobs. It comes from [`Outbox::pool`], is cheap to clone, and works from any
+/// A way to allocate blobs. It comes from [`Outbox::pool`](crate::Outbox::pool), is cheap to clone, and works from any
 /// thread.
 ///
 /// All pools with one placement share their segments, and all share the process's
-/// [budget](Domain::set_blob_budget).
+/// [budget](crate::Domain::set_blob_budget).
 ///
 /// ```no_run
 /// use nearwire::Envelope;
@@ -31,14 +31,15 @@ use crate::{Blob, BlobMut, Domain, Error, Outbox, Placement, Result, WhenFull};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Pool {
-    domain: Domain,
-    /// Of the worker whose stop handle ends a wait.
-    mailbox: Arc<Mailbox>,
+    membership: Arc<Membership>,
+    blobs: Arc<Blobs>,
+    /// The endpoint of the worker whose stop handle ends a wait.
+    endpoint: Arc<Endpoint>,
     spec: Spec,
     when_full: WhenFull,
 }
 
-/// What a process's blobs take. See [`Domain::blob_usage`].
+/// What a process's blobs take. See [`Domain::blob_usage`](crate::Domain::blob_usage).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BlobUsage {
@@ -52,36 +53,21 @@ pub struct BlobUsage {
     pub loans: usize,
 }
 
-impl Outbox {
-    /// A pool with this worker's placement, whose waits its [stop handle](Self::stop_handle) ends.
-    pub fn pool(&self) -> Pool {
-        let placement = self.reference().placement();
-        Pool {
-            domain: self.domain().clone(),
-            mailbox: self.mailbox().clone(),
-            spec: Spec { placement, huge_pages: false, align_bytes: LINE_BYTES },
-            when_full: WhenFull::default(),
-        }
-    }
-}
-
-impl Domain {
-    /// Bounds the memory of this process's pools, in all domains of the rendezvous. The default is
-    /// half of the machine's. Blobs that exist stay, even if they pass a lowered budget.
-    pub fn set_blob_budget(&self, budget_bytes: usize) -> Result<()> {
-        self.membership.process().map(|process| process.store.set_budget(budget_bytes))
-    }
-
-    /// What this process's blobs take now.
-    pub fn blob_usage(&self) -> Result<BlobUsage> {
-        let process = self.membership.process()?;
-        process.loans.reap();
-        let [budget_bytes, pooled_bytes, used_bytes] = process.store.usage();
-        Ok(BlobUsage { budget_bytes, pooled_bytes, used_bytes, loans: process.loans.count() })
-    }
-}
-
 impl Pool {
+    /// A pool with the placement of a worker.
+    pub(crate) fn new(
+        membership: Arc<Membership>,
+        blobs: Arc<Blobs>,
+        endpoint: Arc<Endpoint>,
+    ) -> Self {
+        let spec = Spec {
+            placement: endpoint.reference.placement(),
+            huge_pages: false,
+            align_bytes: LINE_BYTES,
+        };
+        Self { membership, blobs, endpoint, spec, when_full: WhenFull::default() }
+    }
+
     /// Where the memory lies. The default is the worker's placement.
     pub fn placement(mut self, placement: Placement) -> Self {
         self.spec.placement = placement;
@@ -117,11 +103,11 @@ impl Pool {
     pub fn allocate(&self, size_bytes: usize) -> Result<BlobMut> {
         let mut waiting = None;
         loop {
-            let ticket = self.mailbox.room.ticket();
+            let ticket = self.endpoint.room.ticket();
             if let Some(blob) = self.try_allocate(size_bytes)? {
                 return Ok(blob);
             }
-            self.mailbox.room.wait(ticket, Some(self.next_nap(size_bytes, &mut waiting)?));
+            self.endpoint.room.wait(ticket, Some(self.next_interval(size_bytes, &mut waiting)?));
         }
     }
 
@@ -137,8 +123,8 @@ impl Pool {
             if let Some(blob) = self.try_allocate(size_bytes)? {
                 return Ok(blob);
             }
-            let nap = self.next_nap(size_bytes, &mut waiting)?;
-            let _ = tokio::time::timeout(nap, self.mailbox.async_room.notified()).await;
+            let interval = self.next_interval(size_bytes, &mut waiting)?;
+            let _ = tokio::time::timeout(interval, self.endpoint.async_room.notified()).await;
         }
     }
 
@@ -155,69 +141,30 @@ impl Pool {
         if !align_bytes.is_power_of_two() || align_bytes > MAX_BLOB_ALIGN_BYTES {
             return Err(Error::InvalidAlignment { align_bytes });
         }
-        self.domain.membership.process()?.try_allocate(self.spec, size_bytes, &self.mailbox)
+        self.blobs.try_allocate(self.membership.process()?, self.spec, size_bytes, &self.endpoint)
     }
 
     #[cold]
-    fn next_nap(
+    fn next_interval(
         &self,
         size_bytes: usize,
-        waiting: &mut Option<(Deadline, Naps, Blocked)>,
+        waiting: &mut Option<(Deadline, Backoff, Blocked)>,
     ) -> Result<Duration> {
-        let over_budget = || self.domain.membership.process.store.over_budget(size_bytes);
-        let (deadline, naps, _) = match waiting {
+        let over_budget = || self.blobs.store.over_budget(size_bytes);
+        let (deadline, backoff, _) = match waiting {
             Some(waiting) => waiting,
             None => {
                 let deadline = self.when_full.deadline().ok_or_else(over_budget)?;
                 waiting.insert((
                     deadline,
-                    Naps::new(),
-                    Blocked::new(self.mailbox.clone(), Cause::Budget, None, None),
+                    Backoff::new(),
+                    Blocked::new(self.endpoint.clone(), Cause::Budget, None, None),
                 ))
             }
         };
-        if self.mailbox.is_stopped() {
+        if self.endpoint.is_stopped() {
             return Err(Error::Stopped);
         }
-        naps.next(*deadline).ok_or_else(over_budget)
-    }
-}
-
-impl Process {
-    /// Readies the block for the next blob like these, which have just been sent. Their receiver is at work
-    /// meanwhile, so the time is often free, while the next allocation's is not.
-    #[inline]
-    pub(crate) fn stock_up_after(&self, blobs: &[Blob]) {
-        if !self.store.has_recent() {
-            self.loans.reap();
-        }
-        if let [blob] = blobs {
-            self.store.stock_up(blob);
-        }
-    }
-
-    /// Gives nothing if the budget is used up for now, having asked borrowers to wake `waiter`.
-    #[inline]
-    pub(crate) fn try_allocate(
-        &self,
-        spec: Spec,
-        size_bytes: usize,
-        waiter: &Arc<Mailbox>,
-    ) -> Result<Option<BlobMut>> {
-        let recent = self.store.look_ahead().then(|| self.store.take_recent(spec, size_bytes));
-        let recent = recent.flatten().or_else(|| {
-            self.loans.reap();
-            self.store.take_recent(spec, size_bytes)
-        });
-        if recent.is_some() {
-            return Ok(recent);
-        }
-        let report =
-            |miss: &str| self.report(&waiter.reference, Trouble::Placement, format_args!("{miss}"));
-        let blob = self.store.cut(spec, size_bytes, waiter, report)?;
-        if blob.is_none() {
-            self.loans.recall();
-        }
-        Ok(blob)
+        backoff.next(*deadline).ok_or_else(over_budget)
     }
 }

@@ -11,19 +11,9 @@ use nearwire_shm::view::View;
 use parking_lot::Mutex;
 
 use super::custom::{self, Custom, CustomParts};
-use crate::process::{Peer, Record};
+use crate::control::{BlobRecord, Outline};
+use crate::service::Peer;
 use crate::{Error, Result};
-
-/// A region, but for its descriptors.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Outline {
-    pub(crate) size_bytes: usize,
-    pub(crate) descriptors: usize,
-    /// Empty, unless it is of a user's own kind.
-    pub(crate) kind: String,
-    /// For a pool's segment: the budget of its owner when that made it.
-    pub(crate) data: Vec<u8>,
-}
 
 /// Dropping it has each process that knows it forget it.
 #[derive(Debug)]
@@ -140,10 +130,13 @@ impl Region {
         let region = self.number;
         while *sent <= self.descriptors.len() {
             let is_sent = match sent.checked_sub(1) {
-                None => {
-                    peer.hand_over(Record::Region { region, outline: self.outline.clone() }, None)?
+                None => peer.hand_over(
+                    BlobRecord::Region { region, outline: self.outline.clone() }.into(),
+                    None,
+                )?,
+                Some(at) => {
+                    peer.hand_over(BlobRecord::Part { region }.into(), Some(&self.descriptors[at]))?
                 }
-                Some(at) => peer.hand_over(Record::Part { region }, Some(&self.descriptors[at]))?,
             };
             if !is_sent {
                 return Ok(false);
@@ -161,7 +154,7 @@ impl Drop for Region {
             return std::mem::forget(std::mem::take(self.told.get_mut()));
         }
         for peer in self.told.get_mut().values().filter_map(|(peer, _)| peer.upgrade()) {
-            peer.post(Record::Forget { region: self.number }, None);
+            peer.post(BlobRecord::Forget { region: self.number }.into(), None);
         }
     }
 }

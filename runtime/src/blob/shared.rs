@@ -11,7 +11,8 @@ use nix::errno::Errno;
 use nix::sys::uio::pread;
 
 use super::hold::{Hold, Source};
-use crate::{Custom, Error, Result, numa, plain};
+use crate::types::plain;
+use crate::{Custom, Error, Result, numa};
 
 /// Read-only memory that messages pass by handle.
 ///

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::hold::Source;
 use super::region::Region;
 use crate::limits::MAX_BACKING_BYTES;
-use crate::process::Mailbox;
+use crate::service::Endpoint;
 use crate::{Blob, BlobMut, Error, Placement, Release, Result, numa};
 
 /// A pool's first segment, unless its first blob is larger. Each further one doubles the pool.
@@ -64,7 +64,7 @@ struct State {
     /// Of the blocks that blobs have.
     used_bytes: usize,
     /// Woken by the next blob that comes back.
-    waiters: Vec<Arc<Mailbox>>,
+    waiters: Vec<Arc<Endpoint>>,
     /// Whether no more blobs will be made.
     is_closed: bool,
 }
@@ -167,7 +167,7 @@ impl Store {
         self: &Arc<Self>,
         spec: Spec,
         size_bytes: usize,
-        waiter: &Arc<Mailbox>,
+        waiter: &Arc<Endpoint>,
         on_miss: impl FnOnce(&str),
     ) -> Result<Option<BlobMut>> {
         let bytes = block_bytes(size_bytes);
@@ -271,7 +271,7 @@ impl Store {
         _idle = state.merge_recent().remove_unused(|_| true);
     }
 
-    pub(super) fn set_budget(&self, budget_bytes: usize) {
+    pub(crate) fn set_budget(&self, budget_bytes: usize) {
         let _idle;
         let mut state = self.state.lock();
         state.budget_bytes = budget_bytes.min(MAX_BACKING_BYTES);
@@ -315,8 +315,9 @@ impl State {
         let mut segments = self.segments.values_mut().filter(|segment| segment.serves(spec));
         let cut = segments.find_map(|segment| {
             Some((segment.arena.cut(bytes, spec.align_bytes)?, segment.region.clone()))
-        });
-        cut.inspect(|_| self.used_bytes += bytes)
+        })?;
+        self.used_bytes += bytes;
+        Some(cut)
     }
 
     fn step_bytes(&self, spec: Spec) -> usize {

@@ -1,15 +1,15 @@
-//! Taking one message to each of a plain publisher's subscribers.
+//! Taking one message to each subscriber of a publisher that is not an actor.
 //!
 //! The general way has two halves: first every ring is made ready, and then each is written. It notes a [`Plan`] for
 //! the message if one ring at most was involved, and later messages for the same subscribers go straight there.
 
 use super::roster::{Member, Roster};
 use super::sharing::Sharing;
-use crate::envelope::PRIORITIES;
-use crate::label::{Caption, Label, Way};
 use crate::limits::MIN_RING_BYTES;
-use crate::lossy::Line;
+use crate::message::label::{Caption, Label, Way};
 use crate::send::{LinkId, Readiness, SharedRing};
+use crate::service::lossy::Line;
+use crate::types::priority::PRIORITIES;
 use crate::{Envelope, Outbox, Packet, Priority, Result, WhenFull};
 
 #[repr(C)]
@@ -23,7 +23,7 @@ pub(super) struct Fanout {
     /// Under [`WhenFull::Drop`] a full ring is skipped, which a shared one cannot be.
     may_share: bool,
     pub(super) dropped: u64,
-    /// A message that is being written in place, but has more than one place to go.
+    /// The buffer for a reservation that cannot be written straight into one ring.
     pub(super) draft: Draft,
 }
 
@@ -45,11 +45,12 @@ pub(super) struct Level {
 /// The plans of one priority.
 #[derive(Debug, Default)]
 struct Plans {
-    /// That of every message, if no member has a filter.
+    /// The plan of every message, if no member has a filter.
     common: Plan,
-    /// The same, unless there is a history to keep.
+    /// A copy of `common`, or `General` if there is a history to keep.
     quick: Plan,
-    /// Otherwise: by the number of the action's label in the roster's verdicts, and the epoch of those labels.
+    /// If a member has a filter: a plan for each action, by its label's number in the roster's verdicts.
+    /// `epoch` is that of those labels.
     by_action: Vec<Plan>,
     epoch: u64,
 }
@@ -72,10 +73,10 @@ impl Plans {
     }
 }
 
-/// Where plain messages go.
+/// Where inline messages go.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Plan {
-    /// To several rings, or it is not known yet.
+    /// To several rings or to a lossy one, or it is not known yet.
     #[default]
     General,
     Nowhere,
@@ -180,7 +181,7 @@ impl Fanout {
         }
     }
 
-    /// Publishes a message that has a quick [`Way`], if that takes no further ado, and gives to how many.
+    /// Publishes a message that has a quick [`Way`], if that needs no preparing, and gives to how many.
     #[inline(always)]
     pub(super) fn publish_quickly(
         &mut self,
@@ -189,9 +190,12 @@ impl Fanout {
     ) -> Option<usize> {
         let Envelope { action, flag, priority, .. } = *envelope;
         match envelope.way(payload.len()) {
-            Way::Short => {
-                self.follow(self.quick_plan(priority), Caption::plain(envelope), envelope, payload)
-            }
+            Way::Short => self.follow(
+                self.quick_plan(priority),
+                Caption::with_default_label(envelope),
+                envelope,
+                payload,
+            ),
             Way::Long => self.publish_long(action, payload, flag, priority),
             Way::Other => None,
         }
@@ -211,10 +215,15 @@ impl Fanout {
         if envelope.way(payload.len()) != Way::Long {
             return None;
         }
-        self.follow(self.quick_plan(priority), Caption::plain(&envelope), &envelope, payload)
+        self.follow(
+            self.quick_plan(priority),
+            Caption::with_default_label(&envelope),
+            &envelope,
+            payload,
+        )
     }
 
-    /// Publishes any plain record by a plan, if that takes no further ado, and gives to how many.
+    /// Publishes any inline record by a plan, if that needs no preparing, and gives to how many.
     #[inline(always)]
     pub(super) fn publish_at_once(
         &mut self,
@@ -226,7 +235,7 @@ impl Fanout {
             Plan::Nowhere => envelope.check(payload.len()).ok().map(|()| 0)?,
             plan => {
                 let caption =
-                    self.roster.outbox.labels.caption_if_plain(envelope, payload.len())?;
+                    self.roster.outbox.labels.caption_if_inline(envelope, payload.len())?;
                 self.follow(plan, caption, envelope, payload)?
             }
         };
@@ -379,7 +388,7 @@ impl Fanout {
         for at in 0..level.sharing.rings.len() {
             let ring = &mut self.levels[priority].sharing.rings[at];
             if !self.uses_shared {
-                ring.end_run(&mut self.roster.outbox);
+                ring.send_readers_back(&mut self.roster.outbox);
             } else if !ring.is_ready(caption, bytes) {
                 self.announce_batch();
                 let ring = &mut self.levels[priority].sharing.rings[at];
@@ -456,7 +465,9 @@ impl Fanout {
         roster.outbox.spills.end();
         // After all commits, so that their lines cross together.
         if !self.is_batch {
-            shared_rings.iter_mut().for_each(SharedRing::announce);
+            for ring in shared_rings.iter_mut() {
+                ring.announce();
+            }
             for &at in &roster.chosen {
                 roster.members[at].sender(&mut roster.outbox).announce_at(envelope.priority);
             }
@@ -477,7 +488,9 @@ impl Fanout {
     pub(super) fn announce(&mut self) {
         for (priority, level) in Priority::ALL.into_iter().zip(&mut self.levels) {
             let Sharing { rings, unseated, is_arranged, .. } = &mut level.sharing;
-            rings.iter_mut().for_each(SharedRing::announce);
+            for ring in rings.iter_mut() {
+                ring.announce();
+            }
             for (at, member) in self.roster.members.iter().enumerate() {
                 if !*is_arranged || unseated.contains(at) {
                     member.sender(&mut self.roster.outbox).announce_at(priority);
@@ -508,8 +521,8 @@ impl Fanout {
         slow: &crate::Reference,
         envelope: &Envelope<'_>,
         bytes: usize,
-        is_long: crate::wait::Deadline,
-    ) -> Option<crate::inspect::waits::Blocked> {
+        is_long: crate::types::wait::Deadline,
+    ) -> Option<crate::service::waits::Blocked> {
         let Roster { members, outbox, .. } = &mut self.roster;
         let member =
             members.iter().find(|member| member.reference == *slow && member.owed.is_empty())?;
@@ -521,7 +534,7 @@ impl Fanout {
         };
         let blocked = ring.ask_for_room(outbox, envelope, bytes, is_long);
         if blocked.is_none() {
-            outbox.mailbox().async_room.notify_one();
+            outbox.endpoint().async_room.notify_one();
         }
         blocked
     }

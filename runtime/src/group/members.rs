@@ -1,7 +1,7 @@
 //! Sets of a roster's members, and which of them want each action.
 
 use crate::Envelope;
-use crate::label::{Label, LabelSet, Labels};
+use crate::message::label::{Label, LabelSet, Labels};
 
 /// Members, by their place in the roster.
 #[derive(Debug, Default)]

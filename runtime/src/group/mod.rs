@@ -21,8 +21,8 @@ pub(crate) use subscription::Terms;
 #[cfg(feature = "actors")]
 pub(crate) use subscription::{renew_subscriptions, unsubscribe};
 
-use crate::address::check_name;
 use crate::rendezvous::Board;
+use crate::types::address::check_name;
 use crate::{Address, Domain, Result};
 
 /// Reads `group@domain`, or a bare `group` in the given domain.

@@ -11,10 +11,10 @@ use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::Place;
 
 use super::fanout::{Fanout, Plan};
-use crate::label::{Caption, Way};
 use crate::limits::DEFAULT_RING_BYTES;
-use crate::lossy::Line;
+use crate::message::label::{Caption, Way};
 use crate::send::{LinkId, Ring, SharedRing};
+use crate::service::lossy::Line;
 use crate::{Envelope, Error, Result, WhenFull};
 
 /// The place of a publication's payload, as bytes. Dropping it publishes nothing.
@@ -65,13 +65,13 @@ impl Fanout {
         is_ready.then(|| Begun::Shared(ring.reserve(caption, envelope.flag, bytes).place()))
     }
 
-    /// Begins any plain record, if the message has just one and that takes no further ado.
+    /// Begins any inline record, if the message has just one and that takes no further ado.
     #[inline]
     fn begin_at_once(&mut self, envelope: &Envelope<'_>, bytes: usize) -> Option<Begun> {
         if self.roster.history_length() > 0 {
             return None;
         }
-        let caption = self.roster.outbox.labels.caption_if_plain(envelope, bytes)?;
+        let caption = self.roster.outbox.labels.caption_if_inline(envelope, bytes)?;
         let plan = self.plan(envelope);
         self.begin(plan, caption, envelope, bytes)
     }
@@ -133,7 +133,7 @@ impl<'a> Publication<'a> {
     ) -> Result<Self> {
         let quickly_begun = if envelope.way(bytes) == Way::Short {
             let plan = fanout.quick_plan(envelope.priority);
-            fanout.begin(plan, Caption::plain(&envelope), &envelope, bytes)
+            fanout.begin(plan, Caption::with_default_label(&envelope), &envelope, bytes)
         } else {
             None
         };
@@ -164,15 +164,15 @@ impl<'a> Publication<'a> {
         self.payload_bytes
     }
 
-    /// Shortens the payload. A greater length changes nothing.
+    /// Shortens the payload, which then has no declared type. A greater length changes nothing.
     #[inline(always)]
     pub fn truncate(&mut self, payload_bytes: usize) {
         self.payload_bytes = self.payload_bytes.min(payload_bytes);
     }
 
-    /// Publishes the message, and gives to how many subscribers. Those are the ones of the moment that it was
-    /// reserved, or later ones too if it has to be copied. Only then can it wait, or fail, as
-    /// [`publish`](crate::Publisher::publish) does.
+    /// Publishes the message, and gives how many subscribers it has reached. A message that was written in a ring goes to
+    /// those who subscribed when it was reserved, and never waits. One in a buffer is
+    /// [published](crate::Publisher::publish) like any other.
     #[inline(always)]
     pub fn commit(mut self) -> Result<usize> {
         if self.origin.is_inherited() {

@@ -10,9 +10,9 @@ use nearwire_shm::biased::{Entered, Owner, Visit};
 
 use super::fanout::Fanout;
 use super::roster::Roster;
-use crate::process::Mailbox;
 use crate::send::{Publishing, check_alignment};
-use crate::wait::{Deadline, Naps};
+use crate::service::Endpoint;
+use crate::types::wait::{Backoff, Deadline};
 use crate::{
     Envelope, Error, Outbox, PayloadType, PlainPublication, Priority, Publication, Result, Typed,
     WhenFull, Worker,
@@ -33,7 +33,7 @@ pub struct Publisher {
     /// The service thread [tends](Fanout::tend) it while the publisher is idle.
     fanout: Owner<Fanout>,
     when_full: WhenFull,
-    mailbox: Arc<Mailbox>,
+    endpoint: Arc<Endpoint>,
     /// Where values are encoded.
     #[cfg(feature = "serde")]
     scratch: Vec<u8>,
@@ -92,7 +92,7 @@ impl PublisherBuilder {
         Ok(Publisher {
             fanout,
             when_full,
-            mailbox: outbox.mailbox().clone(),
+            endpoint: outbox.endpoint().clone(),
             #[cfg(feature = "serde")]
             scratch: Vec::new(),
         })
@@ -150,7 +150,7 @@ impl Publisher {
         Publication::new(
             fanout,
             &self.when_full,
-            self.mailbox.origin,
+            self.endpoint.origin,
             envelope.into(),
             payload_bytes,
         )
@@ -175,7 +175,7 @@ impl Publisher {
         self.reserve_plain(envelope.into().payload_type(PayloadType::of::<T>()))
     }
 
-    /// Starts a run of publications that call the subscribers' attention only once: when the batch is dropped, or a
+    /// Starts a series of publications that call the subscribers' attention only once: when the batch is dropped, or a
     /// ring fills. Until then they may not see them, so keep a batch short-lived.
     #[inline]
     pub fn batch(&mut self) -> PublisherBatch<'_> {
@@ -201,8 +201,8 @@ impl Publisher {
         envelope: impl Into<Envelope<'e>>,
         payload: &[u8],
     ) -> Result<usize> {
-        let (envelope, when_full, mut naps) =
-            (envelope.into(), self.when_full.for_one_message(), Naps::new());
+        let (envelope, when_full, mut backoff) =
+            (envelope.into(), self.when_full.for_one_message(), Backoff::new());
         tokio::task::coop::consume_budget().await;
         let Some(deadline) = when_full.deadline() else {
             return self.publish(envelope, payload);
@@ -223,18 +223,18 @@ impl Publisher {
                 Err(Error::OverBudget { need_bytes, budget_bytes, .. })
                     if need_bytes <= budget_bytes =>
                 {
-                    (self.mailbox.reference.clone(), None)
+                    (self.endpoint.reference.clone(), None)
                 }
                 Err(error) => return Err(error),
             };
             drop(fanout);
-            if self.mailbox.is_stopped() {
+            if self.endpoint.is_stopped() {
                 return Err(Error::Stopped);
             }
-            let nap = naps
+            let interval = backoff
                 .next(deadline)
                 .ok_or(Error::TimedOut { awaited: "room in the ring to", worker: slow })?;
-            let _ = tokio::time::timeout(nap, self.mailbox.async_room.notified()).await;
+            let _ = tokio::time::timeout(interval, self.endpoint.async_room.notified()).await;
         }
     }
 
@@ -267,7 +267,7 @@ impl Publisher {
         value: &T,
     ) -> Result<usize> {
         let mut bytes = std::mem::take(&mut self.scratch);
-        crate::cbor::encode_payload(value, &mut bytes)?;
+        crate::types::cbor::encode_payload(value, &mut bytes)?;
         let outcome = self.publish(envelope, &bytes);
         bytes.clear();
         bytes.shrink_to(crate::limits::DEFAULT_RING_BYTES);
@@ -290,13 +290,13 @@ impl Publisher {
     /// Waits until at least so many subscribe, and gives how many do. After `timeout` it fails with
     /// [`Error::TimedOut`]. It looks at least every 25 ms.
     pub fn wait_for_subscribers(&mut self, count: usize, timeout: Duration) -> Result<usize> {
-        let (mailbox, deadline, mut naps) =
-            (self.mailbox.clone(), Deadline::after(timeout), Naps::new());
+        let (endpoint, deadline, mut backoff) =
+            (self.endpoint.clone(), Deadline::after(timeout), Backoff::new());
         loop {
-            let ticket = mailbox.room.ticket();
-            match self.look_for(count, naps.next(deadline))? {
+            let ticket = endpoint.room.ticket();
+            match self.look_for(count, backoff.next(deadline))? {
                 Ok(found) => return Ok(found),
-                Err(nap) => mailbox.room.wait(ticket, Some(nap)),
+                Err(interval) => endpoint.room.wait(ticket, Some(interval)),
             }
         }
     }
@@ -312,23 +312,27 @@ impl Publisher {
         count: usize,
         timeout: Duration,
     ) -> Result<usize> {
-        let (deadline, mut naps) = (Deadline::after(timeout), Naps::new());
+        let (deadline, mut backoff) = (Deadline::after(timeout), Backoff::new());
         loop {
-            match self.look_for(count, naps.next(deadline))? {
+            match self.look_for(count, backoff.next(deadline))? {
                 Ok(found) => return Ok(found),
-                Err(nap) => tokio::time::sleep(nap).await,
+                Err(interval) => tokio::time::sleep(interval).await,
             }
         }
     }
 
-    /// The subscribers, or else the nap to take before looking again.
-    fn look_for(&mut self, count: usize, nap: Option<Duration>) -> Result<Result<usize, Duration>> {
+    /// The subscribers, or else how long to sleep before looking again.
+    fn look_for(
+        &mut self,
+        count: usize,
+        interval: Option<Duration>,
+    ) -> Result<Result<usize, Duration>> {
         match self.subscribers()? {
             found if found >= count => Ok(Ok(found)),
-            _ if self.mailbox.is_stopped() => Err(Error::Stopped),
-            _ => nap.map(Err).ok_or_else(|| Error::TimedOut {
+            _ if self.endpoint.is_stopped() => Err(Error::Stopped),
+            _ => interval.map(Err).ok_or_else(|| Error::TimedOut {
                 awaited: "more subscribers to the publisher",
-                worker: self.mailbox.reference.clone(),
+                worker: self.endpoint.reference.clone(),
             }),
         }
     }

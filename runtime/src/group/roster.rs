@@ -9,8 +9,9 @@ use regex::Regex;
 use super::members::{MemberSet, Verdicts, list_common};
 use super::subscription::{Terms, compile};
 use crate::limits::MAX_DEPTH;
-use crate::process::{Listener, warn};
 use crate::send::{LinkId, Publishing};
+use crate::service::Listener;
+use crate::types::warn;
 use crate::{Address, Envelope, Error, Outbox, Packet, Priority, Reference, Result, Sender};
 
 pub(crate) struct Roster {

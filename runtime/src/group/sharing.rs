@@ -8,8 +8,8 @@ use foldhash::HashSet;
 use super::members::MemberSet;
 use super::roster::{Member, Roster};
 use crate::Priority;
-use crate::reference::RingSpec;
 use crate::send::{LinkId, SharedRing};
+use crate::types::reference::RingSpec;
 
 /// After so many publications a subscriber that could not be seated is tried again, and then ever more rarely.
 const FIRST_RETRY: u32 = 256;
@@ -30,9 +30,9 @@ impl Member {
     /// Its link, if it could share a ring.
     fn sharing_link(&self) -> Option<LinkId> {
         // An actor's system leaves single rings alone to pause their senders, and follows the actor's moves.
-        let is_plain =
+        let can_share =
             self.depth.is_none() && !self.has_filter() && self.reference.guest().is_none();
-        self.link.filter(|_| is_plain && self.owed.is_empty() && !self.is_gone)
+        self.link.filter(|_| can_share && self.owed.is_empty() && !self.is_gone)
     }
 }
 
@@ -47,9 +47,9 @@ impl Sharing {
             roster.members.iter().filter_map(Member::sharing_link).collect();
         self.rings.retain_mut(|ring| {
             ring.keep_seats(&mut roster.outbox, |link| sharing.contains(&link));
-            let is_kept = ring.seat_count() > 0 && !ring.is_worn_out();
+            let is_kept = ring.seat_count() > 0 && !ring.needs_replacing();
             if !is_kept {
-                ring.end_run(&mut roster.outbox);
+                ring.send_readers_back(&mut roster.outbox);
             }
             is_kept
         });
@@ -122,7 +122,7 @@ impl Sharing {
             return false;
         };
         if let Some(at) = found {
-            self.rings.swap_remove(at).end_run(&mut roster.outbox);
+            self.rings.swap_remove(at).send_readers_back(&mut roster.outbox);
         }
         ring.seat(&mut roster.outbox, links);
         let seat_count = ring.seat_count();

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use regex::{Regex, RegexBuilder};
 
-use crate::domain::LOCAL;
+use crate::hosts::wait_for_bridge;
 use crate::limits::{MAX_DEPTH, MAX_FILTER_BYTES};
-use crate::process::Process;
-use crate::wait::Deadline;
+use crate::service::Process;
+use crate::types::domain_name::LOCAL;
+use crate::types::wait::Deadline;
 use crate::{Domain, Error, Inbox, Reference, Result, Worker};
 
 /// What each publisher may spend on one filter.
@@ -82,7 +83,7 @@ impl<'a> Subscription<'a> {
         let told = process.tell_listeners(board, Some(Deadline::after(self.timeout)));
         match (&told, before) {
             (Ok(true), _) if group.domain() == LOCAL => {}
-            (Ok(true), _) => process.wait_for_bridge(self.timeout.min(BRIDGE_PATIENCE)),
+            (Ok(true), _) => wait_for_bridge(process, self.timeout.min(BRIDGE_PATIENCE)),
             (_, Some((_, fields))) => process
                 .post_item(number, board, fields)
                 .map(|()| process.tell_listeners_soon(board))?,
@@ -161,7 +162,9 @@ pub(super) fn compile(filter: &str) -> Result<Option<Regex>> {
 pub(crate) fn renew_subscriptions(process: &Process, actor: &Reference) {
     let number = actor.incarnation().worker;
     for (board, mut fields) in process.items_of(number) {
-        fields.iter_mut().take(1).for_each(|subscriber| *subscriber = actor.to_string());
+        for subscriber in fields.iter_mut().take(1) {
+            *subscriber = actor.to_string();
+        }
         // If that fails, the old one stands.
         let _ = process.post_item(number, board, fields);
     }
@@ -176,13 +179,13 @@ impl Inbox {
     /// Receives what is published to a group from the moment that this returns, among its other
     /// messages. For a group that it subscribes to already, it changes how.
     pub fn subscribe<'s>(&self, subscription: impl Into<Subscription<'s>>) -> Result<()> {
-        subscription.into().start(&self.stay().domain, self.reference())
+        subscription.into().start(&self.worker().domain, self.reference())
     }
 
     /// Ends a subscription. What has been published already still comes, and if that was on this host,
     /// [`try_recv`](Self::try_recv) finds it. Returns false if there was none.
     pub fn unsubscribe(&self, group: &str) -> Result<bool> {
-        let (domain, (done, has_caught_up)) = (&self.stay().domain, mpsc::channel::<()>());
+        let (domain, (done, has_caught_up)) = (&self.worker().domain, mpsc::channel::<()>());
         let had_one = unsubscribe(domain, self.reference(), group)?;
         domain.membership.process()?.after_sockets(|_| drop(done));
         let _ = has_caught_up.recv_timeout(CATCH_UP_PATIENCE);

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use super::meter::add;
+use super::Inspection;
 use super::report::{LinkRow, Report, WorkerRow};
 use super::{
     Kind, LinkStats, ProcessState, ProcessStats, Snapshot, Waiting, WorkerStats, add_nodes,
 };
-use crate::reference::{Incarnation, ProcessId, owner_of};
-use crate::wait::Deadline;
+use crate::service::meter::add;
+use crate::types::reference::{Incarnation, ProcessId, owner_of};
+use crate::types::wait::Deadline;
 use crate::{Domain, Reference, Result};
 
 impl Domain {
@@ -39,6 +40,7 @@ impl Domain {
 
     fn collect_reports(&self, timeout: Duration) -> Result<HashMap<ProcessId, Report>> {
         let (process, (sender, answers)) = (self.membership.process()?, mpsc::channel());
+        let inspection = process.layer::<Inspection>();
         let (asker, deadline) = (process.next_number(), Deadline::after(timeout));
         let (mut reports, mut awaited) = (HashMap::default(), 0);
         let asked = process.rendezvous.processes().and_then(|all| {
@@ -52,7 +54,10 @@ impl Domain {
                     Some(program) => {
                         (stats.program, stats.state) = (program, ProcessState::Stopped)
                     }
-                    None => awaited += usize::from(process.ask(id, (asker, sender.clone()))?),
+                    None => {
+                        awaited +=
+                            usize::from(inspection.ask(process, id, (asker, sender.clone()))?)
+                    }
                 }
                 reports.insert(id, report);
             }
@@ -67,7 +72,7 @@ impl Domain {
                 reports.insert(id, report);
             }
         }
-        process.stop_asking(asker);
+        inspection.stop_asking(asker);
         asked.map(|()| reports)
     }
 }
@@ -134,12 +139,16 @@ fn join_ends(ends: Vec<LinkRow>) -> Vec<LinkStats> {
             links.entry((stats.from.identity(), owner(&stats.to), stream)).or_insert_with(new);
         let end = &mut both[usize::from(is_reading)];
         let most_queued = end.most_queued.max(stats.most_queued);
-        end.counters().into_iter().zip(stats.counters()).for_each(|(sum, term)| add(sum, *term));
+        for (sum, term) in end.counters().into_iter().zip(stats.counters()) {
+            add(sum, *term);
+        }
         (end.most_queued, end.group) = (most_queued.max(end.queued), stats.group);
         add_nodes(&mut end.nodes, &stats.nodes);
     }
     let join = |[mut written, mut read]: [LinkStats; 2]| {
-        written.counters().into_iter().zip(read.counters()).for_each(|(a, b)| *a = (*a).max(*b));
+        for (a, b) in written.counters().into_iter().zip(read.counters()) {
+            *a = (*a).max(*b);
+        }
         // Across hosts each end has a ring of its own.
         let nodes = if read.nodes.is_empty() { written.nodes } else { read.nodes };
         LinkStats { nodes, ..written }

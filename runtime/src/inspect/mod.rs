@@ -13,17 +13,21 @@
 //! The counters are always on, and count from the start of their worker or link. Each process answers on
 //! its service thread, so no worker takes part, and a busy or stuck one shows like any other.
 
-// `meter` keeps the counters, `survey` makes one process's `report` of them, and `merge` makes one
-// snapshot of all reports.
+// The service's meters keep the counters. `own_report` makes one process's `report` of them, `exchange` brings that
+// to whoever asks, and `merge` makes one snapshot of all reports.
 
+pub(crate) mod exchange;
 mod merge;
-pub(crate) mod meter;
+mod own_report;
 pub(crate) mod report;
-pub(crate) mod survey;
-pub(crate) mod waits;
 
 use std::time::Instant;
 
+pub(crate) use exchange::Inspection;
+#[cfg(feature = "actors")]
+pub(crate) use own_report::GuestRows;
+
+pub use crate::types::Cause;
 use crate::{Address, Reference};
 
 /// All that was seen at one time. See [`Domain::inspect`](crate::Domain::inspect).
@@ -115,7 +119,7 @@ impl Kind {
     fn of(worker: &Reference) -> Self {
         match worker.guest() {
             None => Self::Plain,
-            Some(_) if worker.is_host() => Self::System,
+            Some(_) if worker.is_system() => Self::System,
             Some(_) => Self::Actor,
         }
     }
@@ -180,29 +184,6 @@ impl WorkerStats {
             held_bytes: 0,
             lent_bytes: 0,
             waits: Vec::new(),
-        }
-    }
-}
-
-/// Why a worker waits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Cause {
-    /// A receiver's ring is full, or it has paused this actor.
-    Room,
-    /// It has made a call.
-    Reply,
-    /// Its process's blob budget is used up.
-    Budget,
-}
-
-impl Cause {
-    /// One word, such as `room`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Room => "room",
-            Self::Reply => "reply",
-            Self::Budget => "budget",
         }
     }
 }

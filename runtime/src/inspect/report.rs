@@ -1,10 +1,9 @@
-//! What one process says of itself, and its bytes.
-//!
-//! They are numbers of eight little-endian bytes, and texts and lists that each start with such a number
-//! for their length. The layout version covers them.
+//! What one process says of itself, and its bytes: an [`Encoded`] in the format of `postcard`.
+
+use serde::{Deserialize, Serialize};
 
 use super::{Cause, LinkStats, ProcessStats, WorkerStats};
-use crate::reference::{Incarnation, ProcessId};
+use crate::types::reference::{Incarnation, ProcessId};
 use crate::{Address, Reference};
 
 /// Enough for some 200,000 workers and links.
@@ -12,7 +11,7 @@ pub(crate) const MAX_REPORT_BYTES: usize = 64 << 20;
 
 /// More than the kernel has of each.
 const MAX_PROGRAM_BYTES: usize = 64;
-const MAX_NODES: u64 = 4096;
+const MAX_NODES: u32 = 4096;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Report {
@@ -80,119 +79,123 @@ impl LinkStats {
 
 const CAUSES: [Cause; 3] = [Cause::Room, Cause::Reply, Cause::Budget];
 
-struct Writer(Vec<u8>);
+/// A report with only what its process knows, and with no public type that would have to keep a format.
+#[derive(Serialize, Deserialize)]
+struct Encoded {
+    program: String,
+    counters: [u64; 4],
+    workers: Vec<EncodedWorker>,
+    links: Vec<EncodedLink>,
+}
 
-impl Writer {
-    fn number(&mut self, number: u64) {
-        self.0.extend(number.to_le_bytes());
-    }
+#[derive(Serialize, Deserialize)]
+struct EncodedWorker {
+    reference: Reference,
+    counters: [u64; 9],
+    /// Each with its place in [`CAUSES`].
+    waits: Vec<(usize, Option<Incarnation>)>,
+}
 
-    fn counters<const N: usize>(&mut self, counters: [&mut u64; N]) {
-        counters.into_iter().for_each(|counter| self.number(*counter));
-    }
+#[derive(Serialize, Deserialize)]
+struct EncodedLink {
+    from: Reference,
+    to: Reference,
+    group: Option<String>,
+    counters: [u64; 7],
+    nodes: Vec<u32>,
+    is_reading: bool,
+    stream: u32,
+}
 
-    fn text(&mut self, text: Option<impl ToString>) {
-        let text = text.map(|text| text.to_string()).unwrap_or_default();
-        self.number(text.len() as u64);
-        self.0.extend(text.as_bytes());
-    }
-
-    fn list<T>(&mut self, items: Vec<T>, mut write: impl FnMut(&mut Self, T)) {
-        self.number(items.len() as u64);
-        items.into_iter().for_each(|item| write(self, item));
-    }
-
-    fn nodes(&mut self, nodes: Vec<u32>) {
-        self.list(nodes, |writer, node| writer.number(node.into()));
+fn set_all<const N: usize>(counters: [&mut u64; N], values: [u64; N]) {
+    for (counter, value) in counters.into_iter().zip(values) {
+        *counter = value;
     }
 }
 
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn number(&mut self) -> Option<u64> {
-        let number;
-        (number, self.0) = self.0.split_first_chunk()?;
-        Some(u64::from_le_bytes(*number))
+impl WorkerRow {
+    fn encode(mut self) -> EncodedWorker {
+        let waits =
+            self.waits.into_iter().map(|(cause, worker)| (cause as usize, worker)).collect();
+        EncodedWorker {
+            counters: self.stats.counters().map(|counter| *counter),
+            reference: self.stats.reference,
+            waits,
+        }
     }
 
-    fn counters<const N: usize>(&mut self, counters: [&mut u64; N]) -> Option<()> {
-        counters.into_iter().try_for_each(|counter| self.number().map(|number| *counter = number))
+    fn decode(encoded: EncodedWorker) -> Option<Self> {
+        let mut row = Self::new(encoded.reference);
+        set_all(row.stats.counters(), encoded.counters);
+        for (cause, worker) in encoded.waits {
+            row.waits.push((*CAUSES.get(cause)?, worker));
+        }
+        Some(row)
+    }
+}
+
+impl LinkRow {
+    fn encode(self) -> EncodedLink {
+        let Self { mut stats, is_reading, stream } = self;
+        let counters = stats.counters().map(|counter| *counter);
+        let LinkStats { from, to, group, nodes, .. } = stats;
+        EncodedLink {
+            from,
+            to,
+            group: group.map(|group| group.to_string()),
+            counters,
+            nodes,
+            is_reading,
+            stream,
+        }
     }
 
-    fn text(&mut self) -> Option<&'a str> {
-        let length = self.number()?.try_into().ok()?;
-        str::from_utf8(self.0.split_off(..length)?).ok()
+    fn decode(encoded: EncodedLink) -> Option<Self> {
+        let EncodedLink { from, to, group, counters, nodes, is_reading, stream } = encoded;
+        if !nodes.is_sorted_by(|a, b| a < b) || nodes.last().is_some_and(|&last| last >= MAX_NODES)
+        {
+            return None;
+        }
+        let group = group.map(|group| group.parse::<Address>()).transpose().ok()?;
+        let mut stats = LinkStats { group, nodes, ..LinkStats::new(from, to) };
+        set_all(stats.counters(), counters);
+        Some(Self { stats, is_reading, stream })
     }
 
-    fn optional<T>(&mut self, parse: impl FnOnce(&str) -> Option<T>) -> Option<Option<T>> {
-        let text = self.text()?;
-        if text.is_empty() { Some(None) } else { parse(text).map(Some) }
-    }
-
-    /// Each item takes some bytes, so a false length ends with them.
-    fn list<T>(&mut self, mut read: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        (0..self.number()?).map(|_| read(self)).collect()
-    }
-
-    fn nodes(&mut self) -> Option<Vec<u32>> {
-        self.list(|reader| reader.number().filter(|&it| it < MAX_NODES).map(|it| it as u32))
-            .filter(|nodes| nodes.is_sorted_by(|a, b| a < b))
+    /// The worker at the end that is reported.
+    fn own_end(&self) -> &Reference {
+        if self.is_reading { &self.stats.to } else { &self.stats.from }
     }
 }
 
 impl Report {
     pub(crate) fn encode(mut self) -> Vec<u8> {
-        let mut writer = Writer(Vec::new());
-        writer.text(Some(&self.process.program));
-        writer.counters(self.process.counters());
-        writer.list(self.workers, |writer, WorkerRow { mut stats, waits }| {
-            writer.text(Some(&stats.reference));
-            writer.counters(stats.counters());
-            writer.list(waits, |writer, (cause, worker)| {
-                writer.number(cause as u64);
-                writer.text(worker);
-            });
-        });
-        writer.list(self.links, |writer, LinkRow { mut stats, is_reading, stream }| {
-            writer.text(Some(&stats.from));
-            writer.text(Some(&stats.to));
-            writer.text(stats.group.as_ref());
-            writer.counters(stats.counters());
-            writer.nodes(stats.nodes);
-            writer.number(u64::from(stream) << 1 | u64::from(is_reading));
-        });
-        writer.0
+        let encoded = Encoded {
+            counters: self.process.counters().map(|counter| *counter),
+            program: self.process.program,
+            workers: self.workers.into_iter().map(WorkerRow::encode).collect(),
+            links: self.links.into_iter().map(LinkRow::encode).collect(),
+        };
+        postcard::to_allocvec(&encoded).expect("every report can be encoded")
     }
 
-    /// Gives nothing if it is malformed, or tells of workers that are another process's.
+    /// Gives nothing if the report is malformed, or tells of workers that are another process's.
     pub(crate) fn decode(bytes: &[u8], process: ProcessId) -> Option<Self> {
-        let (mut reader, mut report) = (Reader(bytes), Self::default());
+        let Ok((Encoded { program, counters, workers, links }, [])) =
+            postcard::take_from_bytes(bytes)
+        else {
+            return None;
+        };
+        let mut report = Self {
+            process: ProcessStats { program, ..ProcessStats::default() },
+            workers: workers.into_iter().map(WorkerRow::decode).collect::<Option<_>>()?,
+            links: links.into_iter().map(LinkRow::decode).collect::<Option<_>>()?,
+        };
+        set_all(report.process.counters(), counters);
+        let workers = report.workers.iter().map(|row| &row.stats.reference);
         let is_own = |worker: &Reference| worker.incarnation().process == process;
-        report.process.program = reader.text().filter(|it| it.len() <= MAX_PROGRAM_BYTES)?.into();
-        reader.counters(report.process.counters())?;
-        report.workers = reader.list(|reader| {
-            let mut row = WorkerRow::new(reader.text()?.parse().ok().filter(is_own)?);
-            reader.counters(row.stats.counters())?;
-            row.waits = reader.list(|reader| {
-                let cause = *CAUSES.get(usize::try_from(reader.number()?).ok()?)?;
-                Some((cause, reader.optional(Incarnation::parse)?))
-            })?;
-            Some(row)
-        })?;
-        report.links = reader.list(|reader| {
-            let mut stats =
-                LinkStats::new(reader.text()?.parse().ok()?, reader.text()?.parse().ok()?);
-            stats.group = reader.optional(|text| {
-                text.split_once('@').and_then(|(name, domain)| Address::new(name, domain).ok())
-            })?;
-            reader.counters(stats.counters())?;
-            stats.nodes = reader.nodes()?;
-            let (is_reading, stream) = reader.number().map(|it| (it & 1 == 1, (it >> 1) as u32))?;
-            let is_own = is_own(if is_reading { &stats.to } else { &stats.from });
-            is_own.then_some(LinkRow { stats, is_reading, stream })
-        })?;
-        reader.0.is_empty().then_some(report)
+        let are_own = workers.chain(report.links.iter().map(LinkRow::own_end)).all(is_own);
+        (are_own && report.process.program.len() <= MAX_PROGRAM_BYTES).then_some(report)
     }
 }
 
@@ -211,7 +214,9 @@ mod tests {
         row.waits = vec![(Cause::Reply, Some(worker.identity())), (Cause::Budget, None)];
         let mut stats = LinkStats::new(worker.clone(), worker);
         (stats.group, stats.nodes) = (Address::new("g", "d").ok(), vec![0, 3]);
-        (1..).zip(stats.counters()).for_each(|(value, counter)| *counter = value);
+        for (value, counter) in (1..).zip(stats.counters()) {
+            *counter = value;
+        }
         let links = vec![LinkRow { stats, is_reading: true, stream: 9 }];
         Report { workers: vec![row], links, ..Report::default() }.encode()
     }

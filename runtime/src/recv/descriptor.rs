@@ -12,7 +12,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::queue::Queue;
-use super::rings::Rest;
+use super::rings::SleepLimit;
 use crate::{Error, Inbox, Result};
 
 #[derive(Debug)]
@@ -36,8 +36,8 @@ impl Inbox {
     }
 
     pub(super) fn open_descriptor(&mut self) -> Result<&mut Descriptor> {
-        let mailbox = &self.queue.mailbox;
-        if mailbox.origin.is_inherited() {
+        let endpoint = &self.queue.endpoint;
+        if endpoint.origin.is_inherited() {
             return Err(Error::Forked);
         }
         if let Some(descriptor) = self.descriptor.take() {
@@ -46,8 +46,8 @@ impl Inbox {
         let (socket, other) = UnixStream::pair()
             .and_then(|pair| pair.0.set_nonblocking(true).map(|()| pair))
             .map_err(|error| Error::system("making a pollable descriptor", error))?;
-        mailbox.descriptor.get_or_init(|| Arc::new(other.into()));
-        mailbox.signal_descriptor();
+        endpoint.descriptor.get_or_init(|| Arc::new(other.into()));
+        endpoint.signal_descriptor();
         self.queue.rings.may_promise = false;
         Ok(self.descriptor.insert(Descriptor {
             socket,
@@ -62,18 +62,18 @@ impl Descriptor {
     pub(super) fn arm(&self, queue: &mut Queue) {
         // The socket holds fewer signals than this, and one left over only ends a wait early.
         let _ = (&self.socket).read(&mut [0; 1024]);
-        let is_idle = queue.rings.go_quiet() == Rest::UntilWoken
+        let is_idle = queue.rings.go_quiet() == SleepLimit::UntilWoken
             && queue.doorbell.arm_descriptor()
-            && !queue.mailbox.needs_attention();
+            && !queue.endpoint.needs_attention();
         if !is_idle {
-            queue.mailbox.signal_descriptor();
+            queue.endpoint.signal_descriptor();
         }
     }
 
     /// Sleeps unless there is work. May return early.
     pub(super) fn sleep(&self, queue: &mut Queue, timeout: Option<Duration>) {
         self.arm(queue);
-        if !queue.mailbox.is_stopped() {
+        if !queue.endpoint.is_stopped() {
             let mut fds = [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)];
             // Each outcome means "look again".
             let _ = ppoll(&mut fds, timeout.map(Into::into), None);

@@ -19,7 +19,7 @@ pub(super) struct Endings {
     pub(super) has_outage: bool,
 }
 
-/// A ring that endings wait for. Only the first is looked at, however many a host's actors bring.
+/// A ring that endings wait for. Only the first is looked at, however many a system's actors bring.
 #[derive(Debug)]
 struct Awaited {
     slot: usize,
@@ -41,7 +41,7 @@ impl Endings {
         inbox: u64,
         slots: &mut Slots<Ring>,
     ) -> Vec<usize> {
-        let (location, host) = (ending.worker.incarnation(), ending.worker.host_number());
+        let (location, owner) = (ending.worker.incarnation(), ending.worker.inbox_number());
         self.has_outage |= ending.reason == Reason::Unreachable;
         let (place, mut awaited) = (self.waiting.vacant_key(), Vec::new());
         for slot in 0..slots.end() {
@@ -50,7 +50,7 @@ impl Endings {
             };
             let Ring { inlet, reader, .. } = &*ring;
             let sender = inlet.sender.incarnation();
-            let is_its = sender.process == location.process && sender.worker == host;
+            let is_its = sender.process == location.process && sender.worker == owner;
             // A ring to another guest may be held, and is not ours to wait for.
             if is_its && [inbox, ending.to].contains(&inlet.to) && reader.is_ready() {
                 let (key, mark) = (inlet.key, (ring.span().1, place));

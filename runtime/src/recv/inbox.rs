@@ -1,15 +1,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nearwire_shm::doorbell::Doorbell;
+use nearwire_shm::Segment;
+use nearwire_shm::doorbell::{self, Doorbell};
 
 use super::descriptor::Descriptor;
 use super::queue::{Queue, Turn};
-use super::rings::{Rest, Rings};
-use crate::process::{Event, Inlet, Mailbox};
-use crate::wait::{Deadline, PAUSES_PER_ROUND, Spin, Spinner};
-use crate::worker::Stay;
-use crate::{Error, Message, Reference, Result, StopHandle, Wait};
+use super::rings::{Rings, SleepLimit};
+use crate::domain::WorkerState;
+use crate::service::{Endpoint, Event, Inlet, Trouble};
+use crate::types::wait::{Deadline, PAUSES_PER_ROUND, Spin, Spinner};
+use crate::{Domain, Error, Message, Reference, Result, StopHandle, Wait};
 
 /// The receiving half of a [`Worker`](crate::Worker).
 ///
@@ -22,34 +23,57 @@ pub struct Inbox {
     pub(super) queue: Queue,
     pub(super) descriptor: Option<Descriptor>,
     spinner: Spinner,
-    stay: Arc<Stay>,
+    worker: Arc<WorkerState>,
 }
 
 impl Inbox {
-    pub(crate) fn new(stay: Arc<Stay>, doorbell: Doorbell, wait: Wait) -> Self {
-        stay.domain.membership.process.add_mailbox(stay.mailbox.clone());
-        let (mailbox, process) = (stay.mailbox.clone(), stay.domain.membership.process.clone());
+    /// Opens the inbox of a new worker. Rings can reach it from now on.
+    pub(crate) fn open(domain: Domain, reference: Reference, wait: Wait) -> Result<Self> {
+        // Placing the doorbell also refuses, now, a placement that no ring could have.
+        let (segment, fd) = Segment::create(
+            c"nearwire-doorbell",
+            doorbell::SEGMENT_BYTES,
+            reference.placement(),
+            false,
+        )
+        .map_err(|error| Error::segment("opening a worker", error))?;
+        if let Some(miss) = segment.miss() {
+            domain.membership.process.report(
+                &reference,
+                Trouble::Placement,
+                format_args!("{miss}"),
+            );
+        }
+        let doorbell = Doorbell::create(segment);
+        let endpoint = Arc::new(Endpoint::new(reference, doorbell.button(), fd));
+        Ok(Self::new(Arc::new(WorkerState { domain, endpoint }), doorbell, wait))
+    }
+
+    fn new(worker: Arc<WorkerState>, doorbell: Doorbell, wait: Wait) -> Self {
+        worker.domain.membership.process.add_endpoint(worker.endpoint.clone());
+        let (endpoint, process) =
+            (worker.endpoint.clone(), worker.domain.membership.process.clone());
         let mut rings = Rings::default();
         rings.may_promise = wait != Wait::Sleep;
         let queue =
-            Queue { origin: mailbox.origin, mailbox, doorbell, rings, process, ends_heard: 0 };
-        Self { queue, descriptor: None, spinner: Spinner::new(wait), stay }
+            Queue { origin: endpoint.origin, endpoint, doorbell, rings, process, ends_heard: 0 };
+        Self { queue, descriptor: None, spinner: Spinner::new(wait), worker }
     }
 
-    pub(crate) fn stay(&self) -> &Arc<Stay> {
-        &self.stay
+    pub(crate) fn worker(&self) -> &Arc<WorkerState> {
+        &self.worker
     }
 
-    pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
-        &self.queue.mailbox
+    pub(crate) fn endpoint(&self) -> &Arc<Endpoint> {
+        &self.queue.endpoint
     }
 
-    /// Leaves the ring with this key alone until an [`Event::Resume`](crate::process::Event::Resume).
+    /// Leaves the ring with this key alone until an [`Event::Resume`](crate::service::Event::Resume).
     pub(crate) fn hold(&mut self, key: u64) {
         self.queue.rings.hold(key);
     }
 
-    /// Receives the plain messages that are next in the ring with this key, for as long as `take` does.
+    /// Receives the inline messages that are next in the ring with this key, for as long as `take` does.
     #[inline]
     pub(crate) fn take_while(&mut self, key: u64, mut take: impl FnMut(&Message<'_>) -> bool) {
         let Some(ring) = self.queue.rings.by_key(key) else {
@@ -64,32 +88,32 @@ impl Inbox {
         }
     }
 
-    /// Takes an event at once, rather than through the mailbox.
+    /// Takes an event at once, rather than through the endpoint.
     pub(crate) fn apply(&mut self, event: Event) {
         self.queue.rings.apply(event);
     }
 
-    /// The inlet of each ring that may still bring a message, with whether its writer has finished.
+    /// The inlet of each ring that may still bring a message, with whether its writer has closed it.
     pub(crate) fn inlets(&mut self) -> impl Iterator<Item = (&Inlet, bool)> {
-        self.queue.attend();
+        self.queue.take_events();
         self.queue.rings.inlets()
     }
 
     /// How many ends of other workers it has heard of, unless news of one may be on its way.
     #[inline]
     pub(crate) fn ends_heard(&self) -> Option<u64> {
-        let has_news = self.queue.mailbox.needs_attention() || self.queue.rings.has_news();
+        let has_news = self.queue.endpoint.needs_attention() || self.queue.rings.has_news();
         (!has_news).then_some(self.queue.ends_heard)
     }
 
     /// This incarnation.
     pub fn reference(&self) -> &Reference {
-        &self.queue.mailbox.reference
+        &self.queue.endpoint.reference
     }
 
     /// A handle that ends this worker's waits, in both halves.
     pub fn stop_handle(&self) -> StopHandle {
-        StopHandle(self.queue.mailbox.clone())
+        StopHandle(self.queue.endpoint.clone())
     }
 
     /// Waits for the next message, and lends it where it lies.
@@ -206,8 +230,8 @@ impl Inbox {
             if self.queue.rings.continue_run() {
                 return Ok(true);
             }
-            // Answering the doorbell can clear a disturbance before the mailbox has been seen to.
-            let is_calm = self.descriptor.is_none() && self.queue.mailbox.is_calm();
+            // Answering the doorbell can clear a disturbance before the endpoint has been seen to.
+            let is_calm = self.descriptor.is_none() && self.queue.endpoint.is_calm();
             if is_calm && self.queue.rings.is_still_idle() {
                 return Ok(false);
             }
@@ -294,23 +318,23 @@ impl Inbox {
         if let Some(descriptor) = &self.descriptor {
             return descriptor.sleep(&mut self.queue, timeout);
         }
-        let Queue { rings, doorbell, mailbox, .. } = &mut self.queue;
+        let Queue { rings, doorbell, endpoint, .. } = &mut self.queue;
         let timeout = match rings.go_quiet() {
-            Rest::None => return,
-            Rest::For(most) => Some(timeout.map_or(most, |timeout| timeout.min(most))),
-            Rest::UntilWoken => timeout,
+            SleepLimit::None => return,
+            SleepLimit::For(most) => Some(timeout.map_or(most, |timeout| timeout.min(most))),
+            SleepLimit::UntilWoken => timeout,
         };
-        doorbell.sleep(timeout, || mailbox.needs_attention() || mailbox.is_stopped());
+        doorbell.sleep(timeout, || endpoint.needs_attention() || endpoint.is_stopped());
     }
 }
 
 impl Drop for Inbox {
     fn drop(&mut self) {
-        match self.stay.domain.membership.process() {
+        match self.worker.domain.membership.process() {
             Ok(process) => {
-                process.withdraw_items_of(self.queue.mailbox.number());
-                process.remove_mailbox(&self.queue.mailbox);
-                drop(self.queue.mailbox.close());
+                process.withdraw_items_of(self.queue.endpoint.number());
+                process.remove_endpoint(&self.queue.endpoint);
+                drop(self.queue.endpoint.close());
             }
             // Dropping it could take it out of an epoll set that the parent shares.
             Err(_) => std::mem::forget(self.descriptor.take()),

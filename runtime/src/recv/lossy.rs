@@ -1,36 +1,37 @@
-//! Receiving on a [lossy](crate::lossy) link: each message is a private copy.
+//! Receiving on a [lossy](crate::service::lossy) link: each message is a private copy.
 
 use nearwire_shm::lossy::Taken;
 use nearwire_shm::ring::Kind;
 
-use super::ring::{Ring, Trouble};
+use super::ring::{Ring, Setback};
 use crate::limits::MAX_ACTION_BYTES;
-use crate::{Error, PayloadType, process};
+use crate::service::Trouble;
+use crate::{Error, PayloadType};
 
 const MALFORMED: &str = "it sent a malformed action";
 
 impl Ring {
     /// With a token next: loads a message, or else passes the token unless more has come.
-    pub(super) fn take_lossy(&mut self) -> Result<bool, Trouble> {
-        let Self { taker: Some(taker), parcel, inlet, .. } = self else {
+    pub(super) fn take_lossy(&mut self) -> Result<bool, Setback> {
+        let Self { lossy: Some(lossy), attachments, inlet, debts, .. } = self else {
             return Err("it sent a token on a ring that is not lossy".into());
         };
         let Some(Taken { sequence, flag, note, body_bytes }) =
-            taker.reader.take(bytemuck::cast_slice_mut(&mut taker.copy))
+            lossy.reader.take(bytemuck::cast_slice_mut(&mut lossy.copy))
         else {
-            if taker.reader.rest() {
+            if lossy.reader.rest() {
                 self.reader.release();
             }
             return Ok(false);
         };
-        let body = &bytemuck::cast_slice(&taker.copy)[..body_bytes];
+        let body = &bytemuck::cast_slice(&lossy.copy)[..body_bytes];
         // The note's low half is the length of the type and action, which end the body. Its high half is the
         // record's kind.
         let (record, type_and_action) = body_bytes
             .checked_sub(note as u16 as usize)
             .map(|record_bytes| body.split_at(record_bytes))
             .ok_or(MALFORMED)?;
-        let action = match taker
+        let action = match lossy
             .payload_type
             .as_ref()
             .and_then(|declared| declared.strip(type_and_action))
@@ -38,7 +39,7 @@ impl Ring {
             Some(action) => action,
             None => {
                 let (declared, action) = PayloadType::read(type_and_action).ok_or(MALFORMED)?;
-                taker.payload_type = declared;
+                lossy.payload_type = declared;
                 action
             }
         };
@@ -50,20 +51,24 @@ impl Ring {
             .checked_sub(self.released)
             .ok_or("it sent a message among its tokens")?;
         inlet.taken = sequence;
-        let kind = [Kind::Parcel, Kind::Spill].into_iter().find(|&kind| kind as u32 == note >> 16);
-        if !parcel.load_copy(record, kind, inlet) {
+        let kind =
+            [Kind::Attachments, Kind::Spill].into_iter().find(|&kind| kind as u32 == note >> 16);
+        if !attachments.load_copy(record, kind, inlet, debts) {
             return Ok(false);
         }
-        taker.action_with_nul.clear();
-        taker.action_with_nul.extend([action, "\0"]);
-        (taker.flag, taker.missed, self.released) = (flag, missed, sequence - 1);
+        lossy.action_with_nul.clear();
+        lossy.action_with_nul.extend([action, "\0"]);
+        (lossy.flag, lossy.missed, self.released) = (flag, missed, sequence - 1);
         inlet.metered.meter.gauge.note_copied(sequence);
-        if taker.missed > 0 {
+        if lossy.missed > 0 {
             inlet.metered.meter.gauge.add_missed(missed);
             self.reader.finish(self.released);
             inlet.report(
-                process::Trouble::Missed,
-                format_args!("a lossy subscription misses messages from {}", inlet.sender.label()),
+                Trouble::Missed,
+                format_args!(
+                    "a lossy subscription misses messages from {}",
+                    inlet.sender.display_name()
+                ),
             );
         }
         Ok(true)
@@ -72,8 +77,8 @@ impl Ring {
     /// How far it has been read, and how far it must be to pass all that it holds now. A token may
     /// stay for ever, so a lossy ring counts in messages.
     pub(super) fn span(&self) -> (u64, u64) {
-        match &self.taker {
-            Some(taker) => (self.released, taker.reader.head()),
+        match &self.lossy {
+            Some(lossy) => (self.released, lossy.reader.head()),
             None => self.reader.span(),
         }
     }
@@ -85,6 +90,6 @@ impl Ring {
     }
 
     pub(super) fn missed_at_end(&self) -> u64 {
-        self.taker.as_ref().map_or(0, |taker| taker.reader.passed().saturating_sub(self.released))
+        self.lossy.as_ref().map_or(0, |lossy| lossy.reader.passed().saturating_sub(self.released))
     }
 }

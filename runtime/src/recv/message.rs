@@ -4,11 +4,12 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::ring::Ring;
-use crate::label::{CALL_BITS, Context, PLAIN, Role, Route};
-use crate::process::Inlet;
+use crate::message::label::{CALL_BITS, Context, DEFAULT_LABEL, Role, Route};
+use crate::service::Inlet;
+use crate::types::plain;
 use crate::{
-    Address, Blob, Caller, Envelope, Error, PayloadType, Priority, Reference, Result, Typed, numa,
-    plain,
+    Address, Blob, Caller, Envelope, Error, Packet, PayloadType, Priority, Reference, Result,
+    Typed, numa,
 };
 
 /// A message, lent where it lies in its ring. Dropping it frees that room, and counts it as
@@ -63,7 +64,7 @@ impl<'a> Message<'a> {
     /// since the last that was received.
     #[inline]
     pub fn missed(&self) -> u64 {
-        self.ring.taker.as_ref().map_or(0, |taker| taker.missed)
+        self.ring.lossy.as_ref().map_or(0, |lossy| lossy.missed)
     }
 
     #[inline(always)]
@@ -73,7 +74,7 @@ impl<'a> Message<'a> {
 
     #[inline]
     pub(crate) fn is_lossy(&self) -> bool {
-        self.ring.taker.is_some()
+        self.ring.lossy.is_some()
     }
 
     #[inline(always)]
@@ -121,9 +122,9 @@ impl<'a> Message<'a> {
     /// The action of a record that spells none out.
     #[inline(always)]
     pub(super) fn action_of_label(&self) -> &str {
-        match &self.ring.taker {
+        match &self.ring.lossy {
             None => self.ring.labels.action(self.ring.reader.label()),
-            Some(taker) => taker.action(),
+            Some(lossy) => lossy.action(),
         }
     }
 
@@ -131,13 +132,13 @@ impl<'a> Message<'a> {
     #[doc(hidden)]
     #[inline(always)]
     pub fn action_with_nul(&mut self) -> &[u8] {
-        let Ring { reader, taker, labels, .. } = &mut *self.ring;
+        let Ring { reader, lossy, labels, .. } = &mut *self.ring;
         if !reader.action().is_empty() {
             return reader.action_with_nul();
         }
-        match taker {
+        match lossy {
             None => labels.action_with_nul(reader.label()),
-            Some(taker) => taker.action_with_nul.as_bytes(),
+            Some(lossy) => lossy.action_with_nul.as_bytes(),
         }
     }
 
@@ -147,7 +148,9 @@ impl<'a> Message<'a> {
     #[inline(always)]
     pub fn is_simple(&self) -> bool {
         // A lossy message is always loaded.
-        !self.ring.parcel.is_loaded && self.ring.reader.label() == PLAIN && self.route().is_none()
+        !self.ring.attachments.is_loaded
+            && self.ring.reader.label() == DEFAULT_LABEL
+            && self.route().is_none()
     }
 
     /// For bindings: drops it, with no call.
@@ -167,7 +170,7 @@ impl<'a> Message<'a> {
     /// The sender's integer.
     #[inline]
     pub fn flag(&self) -> i64 {
-        self.ring.taker.as_ref().map_or(self.ring.reader.flag(), |taker| taker.flag)
+        self.ring.lossy.as_ref().map_or(self.ring.reader.flag(), |lossy| lossy.flag)
     }
 
     /// The priority that it was sent with.
@@ -183,12 +186,17 @@ impl<'a> Message<'a> {
         Envelope { payload_type: self.payload_type(), ..envelope.blobs(self.blobs()) }
     }
 
-    /// The type that the sender declared, if it did.
+    /// The type that the sender declared, if it did. A payload that was truncated has none.
     #[inline]
     pub fn payload_type(&self) -> Option<&PayloadType> {
-        match &self.ring.taker {
+        self.declared_type().filter(|declared| declared.size_bytes() == self.payload().len())
+    }
+
+    #[inline]
+    pub(super) fn declared_type(&self) -> Option<&PayloadType> {
+        match &self.ring.lossy {
             None => self.context().payload_type.as_ref(),
-            Some(taker) => taker.payload_type.as_ref(),
+            Some(lossy) => lossy.payload_type.as_ref(),
         }
     }
 
@@ -202,7 +210,7 @@ impl<'a> Message<'a> {
     /// The payload, with no copy.
     #[inline(always)]
     pub fn payload(&self) -> &[u8] {
-        if self.ring.parcel.is_loaded {
+        if self.ring.attachments.is_loaded {
             self.ring.loaded_payload()
         } else {
             self.ring.reader.payload()
@@ -212,7 +220,7 @@ impl<'a> Message<'a> {
     /// The blobs attached to it, in the sender's order. Clone those that must outlive it.
     #[inline]
     pub fn blobs(&self) -> &[Blob] {
-        self.ring.parcel.blobs()
+        self.ring.attachments.blobs()
     }
 
     /// The payload as text. It is a copy, so that a sender cannot spoil it once it is checked.
@@ -242,7 +250,7 @@ impl<'a> Message<'a> {
     /// Decodes, from a private copy, what [`Sender::send_serde`](crate::Sender::send_serde) sent.
     #[cfg(feature = "serde")]
     pub fn decode<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
-        crate::cbor::decode(self.payload())
+        crate::types::cbor::decode(self.payload())
             .map_err(|problem| self.is_not(type_name::<T>(), problem))
     }
 
@@ -258,6 +266,33 @@ impl<'a> Message<'a> {
             type_name,
             problem: problem.to_string().into(),
         }
+    }
+}
+
+impl Packet {
+    /// Copies a message into an empty packet, whose buffers are used again.
+    #[inline]
+    pub(crate) fn fill(&mut self, message: &Message<'_>) {
+        // Even an empty copy costs a call.
+        if !message.action().is_empty() {
+            self.action.push_str(message.action());
+        }
+        self.flag = message.flag();
+        if let Some(declared) = message.payload_type() {
+            self.payload_type = Some(declared.clone());
+        }
+        self.payload.extend_from_slice(message.payload());
+        if !message.blobs().is_empty() {
+            self.blobs.extend_from_slice(message.blobs());
+        }
+    }
+}
+
+impl From<&Message<'_>> for Packet {
+    fn from(message: &Message<'_>) -> Self {
+        let mut packet = Self::default();
+        packet.fill(message);
+        packet
     }
 }
 

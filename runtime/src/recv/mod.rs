@@ -1,17 +1,17 @@
-//! Receiving.
+//! Receiving. An [`Inbox`] has a ring from each sender at each priority, and takes their messages in turn.
 
 #[cfg(feature = "tokio")]
 mod asynchronous;
+mod attachments;
 mod descriptor;
 mod endings;
+#[cfg(feature = "relay")]
+pub(crate) mod forwarding;
 mod inbox;
 mod lossy;
 mod message;
 mod pace;
-mod parcel;
 mod queue;
-#[cfg(feature = "relay")]
-pub(crate) mod relayed;
 mod ring;
 mod rings;
 mod slots;

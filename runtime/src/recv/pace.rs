@@ -10,7 +10,7 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use crate::wait::pause;
+use crate::types::wait::pause;
 
 /// How long a thread falls back for in a try. A writer gets over a hundred lines ahead meanwhile.
 const SHORT_FALL: Duration = Duration::from_micros(2);
@@ -78,7 +78,7 @@ thread_local! {
 /// Tells that the thread has caught up with a ring, after so many messages from it and others. `ring` is any number
 /// that tells it from the thread's others. Returns true if the thread has fallen back.
 #[inline]
-pub(super) fn catch_up(ring: usize, messages: u64) -> bool {
+pub(super) fn fall_back_if_it_pays(ring: usize, messages: u64) -> bool {
     let Some(end) = PACE.with_borrow_mut(|pace| pace.catch_up(ring, messages, Instant::now)) else {
         return false;
     };

@@ -10,9 +10,9 @@ use nearwire_shm::doorbell::Doorbell;
 use nearwire_shm::fork::Origin;
 
 use super::rings::Rings;
-use crate::ending::Effect;
-use crate::process::{Attention, Mailbox, Process};
-use crate::wait::pause;
+use crate::service::{Attention, Endpoint, Process};
+use crate::types::ending::Effect;
+use crate::types::wait::pause;
 use crate::{Error, Message, Result};
 
 /// The rings, with all that brings news of them.
@@ -20,7 +20,7 @@ use crate::{Error, Message, Result};
 #[repr(C)]
 pub(super) struct Queue {
     pub(super) origin: Origin,
-    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) endpoint: Arc<Endpoint>,
     pub(super) doorbell: Doorbell,
     pub(super) rings: Rings,
     pub(super) process: Arc<Process>,
@@ -48,27 +48,27 @@ impl Queue {
         if self.rings.release_endings() || !self.rings.notices.is_empty() {
             self.take_notice()?;
         }
-        if may_wait && self.mailbox.is_stopped() { Err(Error::Stopped) } else { Ok(()) }
+        if may_wait && self.endpoint.is_stopped() { Err(Error::Stopped) } else { Ok(()) }
     }
 
     #[cold]
     fn take_notice(&mut self) -> Result<()> {
         while let Some(notice) = self.rings.notices.pop_front() {
-            // A host sees to its guests' endings itself.
-            let (Error::Ending(ending), None) = (&notice, self.mailbox.reference.guest()) else {
+            // A system sees to its guests' endings itself.
+            let (Error::Ending(ending), None) = (&notice, self.endpoint.reference.guest()) else {
                 return Err(notice);
             };
             self.ends_heard += 1;
-            if !self.process.claim(ending) {
+            if !self.process.control().claim(ending) {
                 continue;
             }
-            let mut fate = self.mailbox.fate.lock();
-            match ending.effect(fate.traps_exits) {
+            let mut exit = self.endpoint.exit.lock();
+            match ending.effect(exit.traps_exits) {
                 Effect::None => {}
                 Effect::Notice => return Err(notice),
                 Effect::Exit => {
-                    fate.reason = Some(ending.reason.clone());
-                    self.mailbox.stop();
+                    exit.reason = Some(ending.reason.clone());
+                    self.endpoint.stop();
                     return Err(Error::Exited(ending.clone()));
                 }
             }
@@ -79,16 +79,16 @@ impl Queue {
     /// Whether only the active rings can have anything to give.
     #[inline(always)]
     fn is_calm(&self) -> bool {
-        self.mailbox.is_calm() && !self.doorbell.is_rung()
+        self.endpoint.is_calm() && !self.doorbell.is_rung()
     }
 
-    /// Says whether the current ring has a plain message, and its turn is not over.
+    /// Says whether the current ring has an inline message, and its turn is not over.
     #[inline(always)]
     pub(super) fn continue_run(&mut self) -> bool {
         self.is_undisturbed() && self.rings.continue_run()
     }
 
-    /// Whether there is nothing to see to within a run. Whoever wants the mailbox's attention disturbs the doorbell too.
+    /// Whether there is nothing to see to within a run. Whoever wants the endpoint's attention disturbs the doorbell too.
     #[inline(always)]
     pub(super) fn is_undisturbed(&self) -> bool {
         !self.doorbell.is_rung() && !self.origin.is_inherited()
@@ -130,10 +130,10 @@ impl Queue {
             return Turn::Unusual;
         }
         // A caller that does not wait may have other inboxes, which must not starve while we fall back and read on.
-        if self.rings.end_run() && pauses == 0 && self.rings.is_plain() {
+        if self.rings.end_run() && pauses == 0 && self.rings.has_only_messages() {
             return Turn::Empty;
         }
-        if !self.rings.is_plain() {
+        if !self.rings.has_only_messages() {
             return Turn::Unusual;
         }
         let ring = loop {
@@ -177,27 +177,29 @@ impl Queue {
     /// Says whether a message is next.
     #[inline]
     pub(super) fn poll(&mut self) -> bool {
-        if self.mailbox.needs_attention() && self.attend() {
+        if self.endpoint.needs_attention() && self.take_events() {
             return false;
         }
         if self.doorbell.is_rung() {
-            self.answer();
+            self.take_doorbell();
         }
         self.rings.find_message()
     }
 
     #[inline(never)]
-    fn answer(&mut self) {
-        self.doorbell.take(|bit| self.rings.answer(bit));
+    fn take_doorbell(&mut self) {
+        self.doorbell.take(|bit| self.rings.activate_by_bit(bit));
     }
 
     /// Returns true if there is a new notice, such as an exit request, which overtakes messages.
     #[cold]
-    pub(super) fn attend(&mut self) -> bool {
+    pub(super) fn take_events(&mut self) -> bool {
         self.rings.interrupt();
-        let taken = self.mailbox.take_attention();
+        let taken = self.endpoint.take_attention();
         if Attention::Events.is_in(taken) {
-            self.mailbox.take_events().into_iter().for_each(|event| self.rings.apply(event));
+            for event in self.endpoint.take_events() {
+                self.rings.apply(event);
+            }
         }
         if Attention::Audit.is_in(taken) {
             self.rings.audit();

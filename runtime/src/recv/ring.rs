@@ -1,17 +1,18 @@
 //! One ring into an inbox: its records, turned into messages.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nearwire_shm::LINE_BYTES;
 use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::{Header, Kind, Reader};
 
-use super::parcel::Parcel;
+use super::attachments::Attachments;
 use crate::Error;
-use crate::blob::Unready;
-use crate::label::DefinedLabels;
-use crate::lossy::Taker;
-use crate::process::Inlet;
+use crate::blob::{Debts, Unready};
+use crate::message::label::DefinedLabels;
+use crate::service::Inlet;
+use crate::service::lossy::LossyReader;
 
 /// A ring that has brought so many messages without going quiet gets a promise to poll.
 const MESSAGES_FOR_PROMISE: u64 = 64;
@@ -24,7 +25,7 @@ const MOST_EXPECTED_LINES: u64 = 5;
 
 /// A thousand times what a store takes to leave its core. No processor bounds that, so the service thread's
 /// sweep stands behind it.
-pub(super) const STORE_PATIENCE: Duration = Duration::from_millis(1);
+pub(super) const STORE_DELAY: Duration = Duration::from_millis(1);
 
 /// What has become of a [promise to poll](Reader::promise_to_poll).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +37,7 @@ enum Promise {
 }
 
 /// Why a ring has no message to give, though it has a record.
-pub(super) enum Trouble {
+pub(super) enum Setback {
     Broken(Box<str>),
     /// A message was left out.
     Skipped(Error),
@@ -44,7 +45,7 @@ pub(super) enum Trouble {
     Delayed(Error),
 }
 
-impl From<&str> for Trouble {
+impl From<&str> for Setback {
     fn from(cause: &str) -> Self {
         Self::Broken(cause.into())
     }
@@ -57,21 +58,23 @@ pub(super) struct Ring {
     pub(super) origin: Origin,
     /// How many messages have been released.
     pub(super) released: u64,
-    /// If it carries only the tokens of a lossy ring.
-    pub(super) taker: Option<Box<Taker>>,
+    /// Set if this ring carries only the tokens of a lossy ring.
+    pub(super) lossy: Option<Box<LossyReader>>,
     /// How many lines the next record may have after its first, while messages come one at a time.
     expected_lines: usize,
     pub(super) reader: Reader,
-    pub(super) parcel: Parcel,
+    pub(super) attachments: Attachments,
     pub(super) labels: DefinedLabels,
     pub(super) inlet: Inlet,
+    /// What this process has borrowed from the writer's.
+    pub(super) debts: Arc<Debts>,
     /// Whether it is polled. If not, its writer rings the doorbell.
     pub(super) is_active: bool,
     /// Whether it is left alone until its guest has room again.
     pub(super) is_held: bool,
     /// The slot and key of the ring that waits for this one to end.
-    pub(super) sequel: Option<(usize, u64)>,
-    /// Whether its writer has finished.
+    pub(super) next_ring: Option<(usize, u64)>,
+    /// Whether its writer has closed it.
     pub(super) is_retired: bool,
     /// Whether its publisher has become unreachable.
     pub(super) is_cut_off: bool,
@@ -88,15 +91,15 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    pub(super) fn new(inlet: Inlet, reader: Reader, taker: Option<Box<Taker>>) -> Self {
+    pub(super) fn new(inlet: Inlet, reader: Reader, lossy: Option<Box<LossyReader>>) -> Self {
         Self {
             reader,
-            taker,
-            parcel: Parcel::default(),
+            lossy,
+            attachments: Attachments::default(),
             released: inlet.taken,
             labels: DefinedLabels::default(),
             origin: Origin::here(),
-            sequel: None,
+            next_ring: None,
             is_active: false,
             is_held: false,
             is_retired: false,
@@ -108,6 +111,7 @@ impl Ring {
             position_after_run: 0,
             next_look: inlet.taken,
             promise: Promise::None,
+            debts: Debts::of(&inlet.peer, &inlet.peer_data),
             inlet,
         }
     }
@@ -127,7 +131,7 @@ impl Ring {
 
     /// Whether a message is next.
     #[inline(always)]
-    pub(super) fn find_message(&mut self) -> Result<bool, Trouble> {
+    pub(super) fn find_message(&mut self) -> Result<bool, Setback> {
         match self.find_message_at_once() {
             Some(false) => self.find_other_message(),
             found => Ok(found.is_some()),
@@ -137,19 +141,19 @@ impl Ring {
     /// The usual case of a message with blobs: says whether one is next, and all of them known.
     #[inline(never)]
     pub(super) fn load_at_once(&mut self) -> bool {
-        if !self.parcel.is_loaded
-            && let Ok(Some(Header { kind: Kind::Parcel, .. })) = self.reader.peek()
-            && self.parcel.try_load(self.reader.payload(), false, &self.inlet.debts).is_ok()
+        if !self.attachments.is_loaded
+            && let Ok(Some(Header { kind: Kind::Attachments, .. })) = self.reader.peek()
+            && self.attachments.try_load(self.reader.payload(), false, &self.debts).is_ok()
         {
             self.inlet.taken = self.released + 1;
         }
-        self.parcel.is_loaded
+        self.attachments.is_loaded
     }
 
     /// Sees to records that define labels, and to messages with blobs.
     #[inline(never)]
-    fn find_other_message(&mut self) -> Result<bool, Trouble> {
-        if self.parcel.is_loaded {
+    fn find_other_message(&mut self) -> Result<bool, Setback> {
+        if self.attachments.is_loaded {
             return Ok(true);
         }
         // One lap at most, or a writer that defines labels for ever would keep us here.
@@ -157,7 +161,7 @@ impl Ring {
             match self
                 .reader
                 .peek()
-                .map_err(|corrupt| Trouble::Broken(corrupt.to_string().into()))?
+                .map_err(|corrupt| Setback::Broken(corrupt.to_string().into()))?
             {
                 None => break,
                 Some(Header { kind: Kind::Message, .. }) => return Ok(true),
@@ -178,15 +182,20 @@ impl Ring {
     }
 
     #[inline]
-    fn load(&mut self, is_spilled: bool) -> Result<(), Trouble> {
+    fn load(&mut self, is_spilled: bool) -> Result<(), Setback> {
         let (from, sequence) = (&self.inlet.sender, self.released + 1);
-        let cause = match self.parcel.load(self.reader.payload(), is_spilled, &self.inlet) {
+        let cause = match self.attachments.load(
+            self.reader.payload(),
+            is_spilled,
+            &self.inlet,
+            &self.debts,
+        ) {
             Ok(()) => {
                 self.inlet.taken = sequence;
                 return Ok(());
             }
             Err(Unready::Short(cause)) => {
-                return Err(Trouble::Delayed(Error::Delayed {
+                return Err(Setback::Delayed(Error::Delayed {
                     from: from.clone(),
                     cause: cause.into(),
                 }));
@@ -197,14 +206,14 @@ impl Ring {
         let notice = Error::Skipped { from: from.clone(), sequence, cause };
         self.inlet.taken = sequence;
         self.abandon();
-        Err(Trouble::Skipped(notice))
+        Err(Setback::Skipped(notice))
     }
 
-    /// The payload of a message that is more than a plain record.
+    /// The payload of a message that is more than an inline record.
     #[cold]
     pub(super) fn loaded_payload(&self) -> &[u8] {
-        let copy = self.taker.as_ref().filter(|_| self.parcel.is_copy);
-        self.parcel.payload(copy.map_or(self.reader.payload(), |taker| taker.copy()))
+        let copy = self.lossy.as_ref().filter(|_| self.attachments.is_copy);
+        self.attachments.payload(copy.map_or(self.reader.payload(), |lossy| lossy.copy()))
     }
 
     /// Gives the message last found back to the writer.
@@ -216,13 +225,13 @@ impl Ring {
         self.release_record();
     }
 
-    /// Whether the message last found is a plain record, and this is no forked child.
+    /// Whether the message last found is an inline record, and this is no forked child.
     #[inline(always)]
     pub(super) fn is_usual(&self) -> bool {
-        !self.parcel.is_loaded && !self.origin.is_inherited()
+        !self.attachments.is_loaded && !self.origin.is_inherited()
     }
 
-    /// Releases a [usual](Self::is_usual) message whose handler has returned, and says whether a plain one is next.
+    /// Releases a [usual](Self::is_usual) message whose handler has returned, and says whether an inline one is next.
     #[inline(always)]
     pub(super) fn go_on_to_message(&mut self) -> bool {
         self.released += 1;
@@ -246,9 +255,9 @@ impl Ring {
     #[cold]
     #[inline(never)]
     fn release_unusual(&mut self) {
-        let is_copy = self.parcel.is_copy;
-        if self.parcel.is_loaded {
-            self.parcel.unload();
+        let is_copy = self.attachments.is_copy;
+        if self.attachments.is_loaded {
+            self.attachments.unload();
         }
         if is_copy {
             // Its token stays, for those that may follow.
@@ -263,12 +272,12 @@ impl Ring {
         }
     }
 
-    /// For a bridge: frees the message's room, and leaves it to count as finished later.
+    /// For a forwarding inbox: frees the message's room, and leaves it to count as finished later.
     #[inline]
     pub(super) fn pass_on(&mut self) {
-        let is_copy = self.parcel.is_copy;
-        if self.parcel.is_loaded {
-            self.parcel.unload();
+        let is_copy = self.attachments.is_copy;
+        if self.attachments.is_loaded {
+            self.attachments.unload();
         }
         self.released += 1;
         if !is_copy {
@@ -279,13 +288,17 @@ impl Ring {
         }
     }
 
-    /// Moves past a message without counting it as finished. A forked child touches nothing.
+    /// Frees a message without counting it as finished. The next that is released covers it too. A forked child
+    /// touches nothing.
     #[cold]
     #[inline(never)]
     fn abandon(&mut self) {
         if !self.origin.is_inherited() {
             self.released += 1;
             self.reader.release();
+            if self.reader.is_wanted() {
+                self.wake_writer();
+            }
         }
     }
 
@@ -331,11 +344,11 @@ impl Ring {
         lead_lines < CLOSE_LINES
     }
 
-    /// Has the writer ring the doorbell from now on. Returns false if polling must go on all the same, because a
+    /// Asks the writer to ring the doorbell from now on. Returns false if polling must go on all the same, because a
     /// record is there or may be about to show.
     pub(super) fn go_quiet(&mut self, bit: u16) -> bool {
         // The clock comes first, so that the last look at the ring follows the wait.
-        if matches!(self.promise, Promise::TakenBack(at) if at.elapsed() >= STORE_PATIENCE) {
+        if matches!(self.promise, Promise::TakenBack(at) if at.elapsed() >= STORE_DELAY) {
             self.promise = Promise::None;
         }
         let is_empty = self.reader.go_quiet(bit);

@@ -4,6 +4,7 @@
 //! as little for each message as one. A ring that has brought nothing for a while goes quiet, and its writer's next
 //! record rings the doorbell.
 
+use std::any::Any;
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
@@ -11,11 +12,10 @@ use nearwire_shm::doorbell::BITS;
 
 use super::endings::Endings;
 use super::pace;
-use super::ring::{Ring, STORE_PATIENCE, Trouble};
+use super::ring::{Ring, STORE_DELAY, Setback};
 use super::slots::Slots;
 use super::turns::Turns;
-use crate::process::crossing::Note;
-use crate::process::{self, Event, Inlet};
+use crate::service::{Event, Inlet, Opening, Trouble};
 use crate::{Error, Priority};
 
 /// The longest run while other rings are active. A change of ring costs as much as a message or two.
@@ -34,10 +34,10 @@ const FEW_RINGS: usize = 8;
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(super) struct Rings {
-    /// How many more messages the current ring may give with no look at any other. It is zero unless `is_plain`.
+    /// How many more messages the current ring may give with no look at any other. It is zero unless `has_only_messages`.
     run_left: u32,
     /// Whether there is nothing to see to but the messages of the active rings.
-    is_plain: bool,
+    has_only_messages: bool,
     /// Whether its inbox polls for a while before it sleeps, and has no descriptor.
     pub(super) may_promise: bool,
     /// The *current* ring, whose message was found last, is at the front. A ring's doorbell bit is its slot, modulo
@@ -50,20 +50,28 @@ pub(super) struct Rings {
     burst: u64,
     slot_by_key: HashMap<u64, usize>,
     retired_count: usize,
-    /// How many rings have a sequel.
-    sequel_count: usize,
+    /// How many rings have a next ring.
+    next_ring_count: usize,
     endings: Endings,
     /// What the next receives return.
     pub(super) notices: VecDeque<Error>,
-    /// Only a bridge has them.
-    pub(super) notes: Option<VecDeque<Note>>,
-    /// In a bridge: the key of the ring in which a flow goes on, unless that is its first.
+    /// Only a forwarding inbox has these.
+    pub(super) flow_news: Option<VecDeque<FlowNews>>,
+    /// In a forwarding inbox: the key of the ring in which a flow goes on, unless that is its first.
     key_by_flow: HashMap<u64, u64>,
+}
+
+/// What a forwarding inbox is told, in order with its messages.
+#[derive(Debug)]
+pub(super) enum FlowNews {
+    Opened(Box<Opening>),
+    Ended { ring: u64, missed: u64 },
+    Note(Box<dyn Any + Send + Sync>),
 }
 
 /// What an inbox may do once it has had its rings go quiet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Rest {
+pub(super) enum SleepLimit {
     /// Nothing: there is something to receive.
     None,
     /// Sleep for so long at most: a writer may not have seen in time that a promise to poll was taken back.
@@ -88,7 +96,7 @@ impl Rings {
         self.slots.get_mut(*self.slot_by_key.get(&key)?)
     }
 
-    /// The key of the ring that a bridge's flow is read from.
+    /// The key of the ring that a flow is read from.
     pub(super) fn key_of(&self, flow: u64) -> u64 {
         self.key_by_flow.get(&flow).copied().unwrap_or(flow)
     }
@@ -97,7 +105,7 @@ impl Rings {
         self.by_key(self.key_of(flow))
     }
 
-    /// Says whether the current ring has a plain message, and its run is not over.
+    /// Says whether the current ring has an inline message, and its run is not over.
     #[inline(always)]
     pub(super) fn continue_run(&mut self) -> bool {
         let has_message = self.run_left > 0
@@ -120,13 +128,13 @@ impl Rings {
 
     /// Ends the current run, because something has happened that only [`find_message`](Self::find_message) sees to.
     pub(super) fn interrupt(&mut self) {
-        (self.run_left, self.is_plain) = (0, false);
+        (self.run_left, self.has_only_messages) = (0, false);
     }
 
     /// Whether [`start_next_run`](Self::start_next_run) finds all that there is to receive.
     #[inline(always)]
-    pub(super) fn is_plain(&self) -> bool {
-        self.is_plain && self.until_tidying > 0
+    pub(super) fn has_only_messages(&self) -> bool {
+        self.has_only_messages && self.until_tidying > 0
     }
 
     /// Does what is due after a run. Returns true if the only active ring was empty, and the thread has then fallen
@@ -148,7 +156,7 @@ impl Rings {
         let has_caught_up = was_empty || is_sole && messages > 1 && ring.is_close_behind();
         let ring = std::ptr::from_ref::<Ring>(ring).addr();
         has_caught_up
-            && pace::catch_up(ring, std::mem::take(&mut self.burst))
+            && pace::fall_back_if_it_pays(ring, std::mem::take(&mut self.burst))
             && was_empty
             && is_sole
     }
@@ -211,8 +219,8 @@ impl Rings {
     /// Says whether a message is next, having seen to all else.
     pub(super) fn find_message(&mut self) -> bool {
         self.interrupt();
-        if self.sequel_count > 0 || self.endings.has_outage {
-            self.go_on_to_sequels();
+        if self.next_ring_count > 0 || self.endings.has_outage {
+            self.go_on_to_next_rings();
             // What a ring's end, or an outage, has to tell comes before what was sent after it.
             if !self.notices.is_empty() {
                 return false;
@@ -224,13 +232,13 @@ impl Rings {
         let found = self.search();
         if found.is_none() {
             if self.retired_count > 0 {
-                self.quieten(|ring| ring.is_retired);
+                self.stop_polling_empty(|ring| ring.is_retired);
             }
             self.count_idle_polls();
             self.release_endings();
         }
-        self.is_plain = self.retired_count == 0 && !self.has_news();
-        // It gets no run, so that a ring which has just rung need not wait for one.
+        self.has_only_messages = self.retired_count == 0 && !self.has_news();
+        // The ring that was found gets one message and no run, so that a ring which has just rung need not wait.
         if let Some(slot) = found {
             self.slots.bring_to_front(slot);
             self.until_tidying = self.until_tidying.saturating_sub(1);
@@ -256,33 +264,33 @@ impl Rings {
     /// The slot of the ring whose message is next.
     fn search(&mut self) -> Option<usize> {
         loop {
-            let mut trouble = None;
+            let mut setback = None;
             let slot = self.turns.next(|slot| match self.slots[slot].find_message() {
                 Ok(has_message) => has_message,
-                Err(Trouble::Skipped(notice)) => {
+                Err(Setback::Skipped(notice)) => {
                     self.notices.push_back(notice);
                     false
                 }
                 Err(other) => {
-                    trouble = Some(other);
+                    setback = Some(other);
                     true
                 }
             })?;
-            match trouble {
-                Some(Trouble::Delayed(notice)) => self.put_aside(slot, notice),
-                Some(Trouble::Broken(cause)) => self.break_off(slot, cause),
+            match setback {
+                Some(Setback::Delayed(notice)) => self.put_aside(slot, notice),
+                Some(Setback::Broken(cause)) => self.break_off(slot, cause),
                 _ => return Some(slot),
             }
         }
     }
 
-    /// Lets each sequel take over as soon as it can, or lower priorities would overtake it.
+    /// Lets each next ring take over as soon as it can, or lower priorities would overtake it.
     #[cold]
-    fn go_on_to_sequels(&mut self) {
-        while self.sequel_count > 0 {
-            let before = self.sequel_count;
-            self.quieten(|ring| ring.is_retired && ring.sequel.is_some());
-            if self.sequel_count == before {
+    fn go_on_to_next_rings(&mut self) {
+        while self.next_ring_count > 0 {
+            let before = self.next_ring_count;
+            self.stop_polling_empty(|ring| ring.is_retired && ring.next_ring.is_some());
+            if self.next_ring_count == before {
                 break;
             }
         }
@@ -293,7 +301,7 @@ impl Rings {
 
     #[cold]
     fn tidy(&mut self) {
-        self.quieten(|ring| {
+        self.stop_polling_empty(|ring| {
             std::mem::replace(&mut ring.released_before, ring.released) == ring.released
                 || ring.is_retired
         });
@@ -301,23 +309,23 @@ impl Rings {
         self.until_tidying = MESSAGES_PER_TIDYING + 2 * RUN_MESSAGES as usize * self.turns.count();
     }
 
-    /// Has every ring go quiet.
-    pub(super) fn go_quiet(&mut self) -> Rest {
-        self.quieten(|_| true);
+    /// Stops polling every ring that is empty.
+    pub(super) fn go_quiet(&mut self) -> SleepLimit {
+        self.stop_polling_empty(|_| true);
         self.release_endings();
         self.interrupt();
         if !self.notices.is_empty() || self.has_record() {
-            Rest::None
+            SleepLimit::None
         } else if self.turns.count() > 0 {
-            Rest::For(STORE_PATIENCE)
+            SleepLimit::For(STORE_DELAY)
         } else {
-            Rest::UntilWoken
+            SleepLimit::UntilWoken
         }
     }
 
     /// Stops polling the chosen rings that are empty, and drops those that are retired too.
     #[cold]
-    fn quieten(&mut self, mut is_chosen: impl FnMut(&mut Ring) -> bool) {
+    fn stop_polling_empty(&mut self, mut is_chosen: impl FnMut(&mut Ring) -> bool) {
         for level in Priority::ALL {
             for at in (0..self.turns.slots(level).len()).rev() {
                 let slot = self.turns.slots(level)[at];
@@ -347,10 +355,10 @@ impl Rings {
         }
     }
 
-    /// In a bridge: has the sequel of a ring that has been read go on in its flow. The other host so has
+    /// In a forwarding inbox: lets a flow go on in its next ring. The true receiver so has
     /// one ring for both, and no moment with none, which a receiver that has moved would take for the end.
     fn hand_flow_on(&mut self, slot: usize) {
-        let Ring { sequel: Some((_, key)), released, ref inlet, .. } = self.slots[slot] else {
+        let Ring { next_ring: Some((_, key)), released, ref inlet, .. } = self.slots[slot] else {
             return;
         };
         let (flow, moved) = (inlet.flow, inlet.diverted_to.get().cloned());
@@ -358,13 +366,15 @@ impl Rings {
             && inlet.opening.take_if(|it| released > 0 && it.sent_before == released).is_some()
         {
             inlet.flow = flow;
-            moved.inspect(|to| inlet.divert(to));
+            if let Some(to) = moved {
+                inlet.divert(&to);
+            }
             self.key_by_flow.insert(flow, key);
         }
     }
 
     /// Polls the rings that share a doorbell bit.
-    pub(super) fn answer(&mut self, bit: u16) {
+    pub(super) fn activate_by_bit(&mut self, bit: u16) {
         for slot in (usize::from(bit)..self.slots.end()).step_by(BITS) {
             self.activate(slot);
         }
@@ -385,16 +395,16 @@ impl Rings {
     pub(super) fn apply(&mut self, event: Event) {
         self.interrupt();
         match event {
-            Event::Ring(mut inlet, reader, taker) => {
+            Event::Ring(mut inlet, reader, lossy) => {
                 inlet.follows = inlet.follows.or_else(|| self.unread_before(&inlet));
                 let (key, before) =
                     (inlet.key, inlet.follows.and_then(|key| self.slot_by_key.get(&key)).copied());
-                let slot = self.slots.insert(Ring::new(*inlet, *reader, taker));
+                let slot = self.slots.insert(Ring::new(*inlet, *reader, lossy));
                 self.slot_by_key.insert(key, slot);
-                match before.filter(|&before| self.slots[before].sequel.is_none()) {
+                match before.filter(|&before| self.slots[before].next_ring.is_none()) {
                     Some(before) => {
-                        self.slots[before].sequel = Some((slot, key));
-                        self.sequel_count += 1;
+                        self.slots[before].next_ring = Some((slot, key));
+                        self.next_ring_count += 1;
                     }
                     None => self.begin(slot),
                 }
@@ -407,7 +417,9 @@ impl Rings {
                 }
             }
             Event::CutOff { key } => {
-                self.by_key(key).into_iter().for_each(|it| it.is_cut_off = true)
+                if let Some(ring) = self.by_key(key) {
+                    ring.is_cut_off = true;
+                }
             }
             Event::Broken { key, cause } => {
                 if let Some(&slot) = self.slot_by_key.get(&key) {
@@ -415,10 +427,9 @@ impl Rings {
                 }
             }
             Event::Ending(ending, inbox) => {
-                self.endings
-                    .add(ending, inbox, &mut self.slots)
-                    .into_iter()
-                    .for_each(|slot| self.activate(slot));
+                for slot in self.endings.add(ending, inbox, &mut self.slots) {
+                    self.activate(slot);
+                }
             }
             Event::Resume { key } => {
                 if let Some(&slot) = self.slot_by_key.get(&key) {
@@ -433,16 +444,18 @@ impl Rings {
                     }
                 }
             }
-            Event::Note(note) => self.notes.get_or_insert_default().push_back(note),
+            Event::Note(note) => {
+                self.flow_news.get_or_insert_default().push_back(FlowNews::Note(note))
+            }
             Event::Notice(notice) => self.notices.push_back(notice),
         }
     }
 
-    /// The key of a ring that the same sender has finished, but that is still being read.
+    /// The key of a ring that the same sender has closed, but that is still being read.
     fn unread_before(&self, new: &Inlet) -> Option<u64> {
-        let is_before = |Ring { inlet, is_retired, sequel, .. }: &Ring| {
+        let is_before = |Ring { inlet, is_retired, next_ring, .. }: &Ring| {
             *is_retired
-                && sequel.is_none()
+                && next_ring.is_none()
                 && inlet.shares_process(new)
                 && (&inlet.sender, inlet.stream, inlet.to, inlet.priority)
                     == (&new.sender, new.stream, new.to, new.priority)
@@ -455,8 +468,8 @@ impl Rings {
     fn begin(&mut self, slot: usize) {
         let ring = &mut self.slots[slot];
         ring.inlet.follows = None;
-        match (&mut self.notes, ring.inlet.opening.take()) {
-            (Some(notes), Some(opening)) => notes.push_back(Note::Opened(opening)),
+        match (&mut self.flow_news, ring.inlet.opening.take()) {
+            (Some(flow_news), Some(opening)) => flow_news.push_back(FlowNews::Opened(opening)),
             // Only the true receiver finishes them.
             _ if ring.inlet.flow != ring.inlet.key => {}
             _ => ring.reader.finish(ring.released),
@@ -464,7 +477,7 @@ impl Rings {
         self.activate(slot);
     }
 
-    /// The inlet of each ring that may still bring a message, with whether its writer has finished.
+    /// The inlet of each ring that may still bring a message, with whether its writer has closed it.
     pub(super) fn inlets(&self) -> impl Iterator<Item = (&Inlet, bool)> {
         let rings = self.slot_by_key.values().map(|&slot| &self.slots[slot]);
         rings
@@ -503,15 +516,15 @@ impl Rings {
         }
     }
 
-    /// Takes a flow's ring out, and then each sequel that its writer has gone on in.
+    /// Takes a flow's ring out, and then each next ring that its writer has gone on in.
     pub(super) fn take_flow(&mut self, flow: u64) -> Vec<Ring> {
         self.interrupt();
         let (mut rings, mut key) = (Vec::new(), Some(self.key_of(flow)));
         while let Some(&slot) = key.and_then(|key| self.slot_by_key.get(&key)) {
             let goes_on =
                 |ring: &mut Ring| ring.inlet.opening.take_if(|it| it.sent_before > 0).is_some();
-            let sequel = self.slots[slot].sequel.map(|(_, key)| key);
-            key = sequel.filter(|&key| self.by_key(key).is_some_and(goes_on));
+            let next_ring = self.slots[slot].next_ring.map(|(_, key)| key);
+            key = next_ring.filter(|&key| self.by_key(key).is_some_and(goes_on));
             rings.push(self.remove(slot));
         }
         rings
@@ -532,14 +545,16 @@ impl Rings {
         self.slot_by_key.remove(&ring.inlet.key);
         let Inlet { key, flow, .. } = ring.inlet;
         if self.key_of(flow) == key
-            && let Some(notes) = &mut self.notes
+            && let Some(flow_news) = &mut self.flow_news
         {
             self.key_by_flow.remove(&flow);
-            notes.push_back(Note::Ended { ring: flow, missed: ring.missed_at_end() });
+            flow_news.push_back(FlowNews::Ended { ring: flow, missed: ring.missed_at_end() });
         }
         self.retired_count -= usize::from(ring.is_retired);
-        self.sequel_count -= usize::from(ring.sequel.is_some());
-        if let Some((slot, _)) = ring.sequel.filter(|(_, key)| self.slot_by_key.contains_key(key)) {
+        self.next_ring_count -= usize::from(ring.next_ring.is_some());
+        if let Some((slot, _)) =
+            ring.next_ring.filter(|(_, key)| self.slot_by_key.contains_key(key))
+        {
             self.begin(slot);
         }
         ring
@@ -552,7 +567,7 @@ impl Rings {
         ring.inlet.close(Some(&cause));
         let peer = ring.inlet.sender.clone();
         let notice = Error::Broken { peer, cause, progress: None };
-        ring.inlet.report(process::Trouble::BrokenLink, format_args!("{notice}"));
+        ring.inlet.report(Trouble::BrokenLink, format_args!("{notice}"));
         self.notices.push_back(notice);
     }
 }

@@ -1,7 +1,7 @@
 //! Whose turn it is: the active rings of an inbox, by priority, and in rotation within one.
 
 use crate::Priority;
-use crate::envelope::PRIORITIES;
+use crate::types::priority::PRIORITIES;
 
 #[derive(Debug, Default)]
 pub(super) struct Turns {

@@ -8,11 +8,11 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use uuid::Uuid;
 
 use super::ProcessKey;
-use crate::alarm::{self, Bulletin};
+use crate::alarm::{self, AlarmPosting};
 use crate::group::{self, Terms};
-use crate::process::crossing::members_board;
-use crate::reference::{Incarnation, ProcessId};
+use crate::hosts::members_board;
 use crate::rendezvous::{self, Board, Kind, Posting, Rendezvous};
+use crate::types::reference::{Incarnation, ProcessId};
 use crate::{Address, Domain, Error, Reference, Result};
 
 /// What stands for an address.
@@ -20,7 +20,7 @@ pub type NameKey = [u8; 16];
 
 /// That of a worker's name, or of the entry that an unnamed actor has once it has moved.
 pub fn name_key(worker: &Reference) -> NameKey {
-    rendezvous::name_key(&worker.label().0).into_bytes()
+    rendezvous::name_key(&worker.entry_name()).into_bytes()
 }
 
 /// Something to read again.
@@ -126,7 +126,7 @@ impl Directory {
         match holder {
             _ if !self.rendezvous().is_expected(moved) => Err(Error::Gone { to: moved.clone() }),
             Some(holder) => self.rendezvous().switch(holder, moved),
-            None => self.rendezvous().claim(&moved.label().0, moved),
+            None => self.rendezvous().claim(&moved.entry_name(), moved),
         }
     }
 
@@ -201,20 +201,20 @@ impl Posted {
         is_chosen: impl Fn(&Reference) -> bool,
         keeps_history: bool,
     ) -> Option<Self> {
-        let mut bulletin = Bulletin::from_fields(&self.posting.fields)
+        let mut posting = AlarmPosting::from_fields(&self.posting.fields)
             .filter(|_| self.posting.owner.worker == 0)?;
         let is_shown =
             |origin: &Reference| is_chosen(origin) && alarm::board(origin.domain()) == self.board;
-        let changes = bulletin.changes.len();
-        bulletin.raised.retain(|alarm| is_shown(&alarm.origin));
-        bulletin.changes.retain(|(_, alarm)| is_shown(&alarm.origin));
-        let has_any = !bulletin.raised.is_empty() || !bulletin.changes.is_empty();
-        if !keeps_history || bulletin.changes.len() < changes {
-            bulletin.changes.clear();
+        let changes = posting.changes.len();
+        posting.raised.retain(|alarm| is_shown(&alarm.origin));
+        posting.changes.retain(|(_, alarm)| is_shown(&alarm.origin));
+        let has_any = !posting.raised.is_empty() || !posting.changes.is_empty();
+        if !keeps_history || posting.changes.len() < changes {
+            posting.changes.clear();
         }
         has_any.then(|| Self {
             board: self.board,
-            posting: Posting { owner: self.posting.owner, fields: bulletin.to_fields() },
+            posting: Posting { owner: self.posting.owner, fields: posting.to_fields() },
         })
     }
 }

@@ -1,32 +1,44 @@
 //! What `nearwire-bridge` stands on. It is released with this crate, and is no part of the stable API.
 //!
-//! A [`StandIn`] is a process of another host, to the processes here. The [`Intake`] has what they send to
+//! For each process of another host, the bridge runs a [`StandIn`] under that process's id. So its references, names
+//! and postings work here as they are. A stand-in that hangs up is unreachable, unless it has said that its process has
+//! died. The [`Intake`] has what they send to
 //! any, a [`Feed`] brings them what one sends, and the [`Directory`] follows the rendezvous.
 
 mod directory;
+mod note;
 mod stand_in;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use directory::{Change, Directory, NameKey, Posted, name_key};
 pub use stand_in::StandIn;
 
-use crate::domain::{DOMAIN_BITS, LOCAL};
+pub use note::{FeedKey, Note};
+
+use self::note::ToBridge;
+use crate::control::Record;
+pub use crate::control::Signal;
+use crate::hosts::{BRIDGE_NAME, host_board};
 use crate::inspect::report::{LinkRow, Report};
-use crate::process::Record;
-use crate::process::crossing::{BRIDGE_NAME, host_board};
-pub use crate::process::crossing::{FeedKey, Note, Opening, ProcessKey, Signal};
-pub use crate::recv::relayed::{Arrival, Closing, Intake, Leaving, Marks, Next};
-use crate::reference::ProcessId;
-pub use crate::reference::owner_of;
+use crate::recv::forwarding;
+pub use crate::recv::forwarding::{Arrival, Closing, Leaving, Marks, Next};
 pub use crate::send::feed::{Feed, Heading, Label};
-use crate::{Address, Alarm, Domain, Outbox, Reason, Reference, Result, Severity, Wait};
+pub use crate::service::Opening;
+use crate::types::domain_name::{DOMAIN_BITS, LOCAL};
+use crate::types::reference::{Incarnation, ProcessId};
+pub use crate::types::reference::{ProcessKey, owner_of};
+use crate::{Address, Alarm, Domain, Outbox, Reason, Reference, Result, Severity, Wait, alarm};
+
+/// The rings of all stand-ins.
+pub type Intake = forwarding::Intake<Note>;
 
 /// The domain that never crosses.
 pub const LOCAL_DOMAIN: &str = LOCAL;
 
 /// Above every label's number on a ring.
-pub const LABELS_PER_RING: usize = crate::label::MAX_LABELS;
+pub const LABELS_PER_RING: usize = crate::message::label::MAX_LABELS;
 
 /// The bridge's own place in the rendezvous.
 #[derive(Debug)]
@@ -37,12 +49,13 @@ pub struct Relay {
 impl Relay {
     /// Fails with [`Error::NameTaken`](crate::Error::NameTaken) if the rendezvous has a bridge.
     pub fn open(rendezvous: Option<PathBuf>, host: &str) -> Result<(Self, Intake, Directory)> {
-        let domain = rendezvous
-            .into_iter()
-            .fold(Domain::builder().name(LOCAL), |it, path| it.rendezvous(path))
-            .join()?;
+        let mut builder = Domain::builder().name(LOCAL);
+        if let Some(path) = rendezvous {
+            builder = builder.rendezvous(path);
+        }
+        let domain = builder.join()?;
         let (inbox, outbox) = domain.worker(BRIDGE_NAME).wait(Wait::Sleep).open()?.split();
-        domain.membership.process.crossing.bridge.get_or_init(|| inbox.mailbox().clone());
+        domain.membership.process.add_layer(Arc::new(ToBridge(inbox.endpoint().clone())));
         domain.membership.process.post_item(0, host_board(), vec![host.into()])?;
         Ok((Self { outbox }, Intake::new(inbox), Directory::new(domain)?))
     }
@@ -62,8 +75,13 @@ impl Relay {
 
     /// Has a [`Note::Report`] come for a process. Returns false if it cannot take a connection, or is gone.
     pub fn inspect(&self, process: ProcessKey) -> bool {
-        let peer = self.domain().membership.process.route_to(ProcessId::from_bytes(process));
-        peer.ok().flatten().inspect(|peer| peer.post(Record::Inspect, None)).is_some()
+        let Ok(Some(peer)) =
+            self.domain().membership.process.route_to(ProcessId::from_bytes(process))
+        else {
+            return false;
+        };
+        peer.post(Record::Inspect, None);
+        true
     }
 
     /// Answers a [`Note::Sync`].
@@ -86,7 +104,10 @@ impl Relay {
         let own = self.outbox.reference();
         let origin =
             Reference::new(own.incarnation(), Address::new(BRIDGE_NAME, domain)?, own.ring(), None);
-        self.domain().membership.process.raise_alarm(Alarm::new(&origin, name, severity, comment)?)
+        alarm::raise(
+            &self.domain().membership.process,
+            Alarm::new(&origin, name, severity, comment)?,
+        )
     }
 
     /// Lowers it in every domain.
@@ -103,7 +124,7 @@ pub fn process_of(worker: &Reference) -> ProcessKey {
 
 /// A worker's number in its process, and that of the one whose inbox it uses.
 pub fn numbers_of(worker: &Reference) -> [u64; 2] {
-    [worker.incarnation().worker, worker.host_number()]
+    [worker.incarnation().worker, worker.inbox_number()]
 }
 
 /// A process's report with only what other hosts may see, or nothing if it is malformed. A link needs its end
@@ -117,9 +138,9 @@ pub fn show_report(
     let mut report = Report::decode(bytes, ProcessId::from_bytes(process))?;
     report.workers.retain(|row| has(&row.stats.reference));
     for row in &mut report.workers {
-        row.waits
-            .iter_mut()
-            .for_each(|wait| wait.1 = wait.1.filter(|it| domain_mark(it.worker) != 0));
+        for wait in row.waits.iter_mut() {
+            wait.1 = wait.1.filter(|it| domain_mark(it.worker) != 0);
+        }
     }
     report.links.retain_mut(|LinkRow { stats, is_reading, .. }| {
         let (own, other) =
@@ -140,7 +161,7 @@ pub fn domain_mark(number: u64) -> u64 {
 
 /// What the numbers of a domain's workers say. It is zero only for [`LOCAL_DOMAIN`].
 pub fn mark_of_domain(domain: &str) -> u64 {
-    crate::domain::domain_bits(domain)
+    crate::types::domain_name::domain_bits(domain)
 }
 
 /// The same worker, without its name.
@@ -155,7 +176,7 @@ pub fn unnamed(worker: &Reference) -> Reference {
 
 /// Whether a ring from `sender` may carry what a worker has sent.
 pub fn carries(sender: &Reference, process: ProcessKey, worker: u64) -> bool {
-    process_of(sender) == process && (sender.incarnation().worker == worker || sender.is_host())
+    sender.may_carry(Incarnation { process: ProcessId::from_bytes(process), worker })
 }
 
 /// A reason as text.

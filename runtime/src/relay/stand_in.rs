@@ -1,21 +1,22 @@
 //! A process of another host, to the processes here.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::note::{FeedProxy, ToBridge};
 use super::{Feed, FeedKey, Note, Opening, Posted, ProcessKey, Relay, Signal};
-use crate::blob::Spec;
-use crate::domain::LOCAL;
-use crate::process::crossing::Crossing;
-use crate::process::{Mailbox, Membership, Process, Record};
-use crate::reference::{Incarnation, ProcessId};
+use crate::blob::{Blobs, Spec};
 use crate::rendezvous::{Board, Rendezvous};
+use crate::service::{Layer, Membership, Process, StandsIn};
+use crate::types::domain_name::LOCAL;
+use crate::types::reference::{Incarnation, ProcessId};
 use crate::{BlobMut, Domain, Error, Reference, Result};
 
 /// When it and its feeds are dropped, that process is unreachable.
 #[derive(Debug)]
 pub struct StandIn {
     domain: Domain,
-    bridge: Arc<Mailbox>,
+    bridge: ToBridge,
     budget_bytes: usize,
 }
 
@@ -28,15 +29,17 @@ impl Relay {
         pid: u32,
         budget_bytes: Option<usize>,
     ) -> Result<StandIn> {
-        let (id, bridge) = (ProcessId::from_bytes(process), self.outbox.mailbox().clone());
+        let (id, bridge) =
+            (ProcessId::from_bytes(process), ToBridge(self.outbox.endpoint().clone()));
         let rendezvous = Rendezvous::open(self.domain().rendezvous().into())?;
         if rendezvous.is_alive(id)? {
             return Err(Error::InvalidOption { problem: "that process is on this host" });
         }
-        let crossing = Crossing::stand_in(bridge.clone(), format!("{pid} {host}"));
-        let domain = Domain::new(Membership::start(id, crossing, rendezvous)?, LOCAL);
-        let budget_bytes =
-            budget_bytes.unwrap_or(domain.membership.process.store.budget_bytes() / 2);
+        let stands_in = StandsIn::new(pid, host);
+        let layers: Vec<Arc<dyn Layer>> = vec![Arc::new(bridge.clone()), Arc::new(Blobs::new())];
+        let domain =
+            Domain::new(Membership::start(id, Some(stands_in), rendezvous, layers)?, LOCAL);
+        let budget_bytes = budget_bytes.unwrap_or(domain.blobs.store.budget_bytes() / 2);
         // What waits in a queue must leave room to deliver its head: for a payload's copy, and for gaps.
         domain.set_blob_budget(budget_bytes.saturating_mul(3))?;
         Ok(StandIn { domain, bridge, budget_bytes })
@@ -49,20 +52,22 @@ impl StandIn {
     }
 
     /// Ends it as one whose process has died.
-    pub fn bury(self) {
-        self.process().crossing.has_died.get_or_init(|| ());
+    pub fn end_as_dead(self) {
+        if let Some(stands_in) = &self.process().stands_in {
+            stands_in.has_died.store(true, Relaxed);
+        }
     }
 
     /// A way to deliver in the name of one of its workers.
     pub fn feed(&self, key: FeedKey, opening: &Opening) -> Feed {
-        Feed::new(&self.domain, &self.bridge, key, opening)
+        let proxy = Box::new(FeedProxy { bridge: self.bridge.clone(), key });
+        Feed::new(&self.domain, self.bridge.0.for_proxy(opening.sender.clone(), proxy), opening)
     }
 
     /// Allocates for a blob that has yet to come. Gives nothing while the budget is used up, and fails if
     /// the blob could never fit.
     pub fn reserve(&self, size_bytes: usize) -> Result<Option<BlobMut>> {
         Error::check_limit("bytes of a blob", size_bytes, self.budget_bytes)?;
-        self.process().loans.reap();
         let used_bytes = self.domain.blob_usage()?.used_bytes;
         if used_bytes > self.budget_bytes - size_bytes {
             Ok(None)
@@ -74,12 +79,12 @@ impl StandIn {
     /// As [`reserve`](Self::reserve), for one that is being delivered. It may pass the budget.
     pub fn allocate(&self, size_bytes: usize) -> Result<Option<BlobMut>> {
         let spec = Spec {
-            placement: self.bridge.reference.placement(),
+            placement: self.bridge.0.reference.placement(),
             huge_pages: false,
             align_bytes: nearwire_shm::LINE_BYTES,
         };
-        self.process().store.check_fits(size_bytes, &[])?;
-        match self.process().try_allocate(spec, size_bytes, &self.bridge) {
+        self.domain.blobs.store.check_fits(size_bytes, &[])?;
+        match self.domain.blobs.try_allocate(self.process(), spec, size_bytes, &self.bridge.0) {
             Err(error) if error.is_shortage() => Ok(None),
             outcome => outcome,
         }
@@ -92,7 +97,7 @@ impl StandIn {
 
     /// Gives one of its workers the name, in place of any live holder.
     pub fn hold_name(&self, worker: &Reference, holder: Option<&Reference>) -> Result<()> {
-        self.process().seize_name(worker, holder, &self.bridge)
+        self.process().seize_name(worker, holder, &self.bridge.0)
     }
 
     /// Frees the name, if that worker has it.
@@ -118,28 +123,24 @@ impl StandIn {
 
     /// Sends a signal to a process here.
     pub fn signal(&self, to: ProcessKey, worker: u64, signal: Signal) {
-        let record = match signal {
-            Signal::Watch => Record::Watch { worker },
-            Signal::Down(reason) => Record::Down { worker, reason },
-            Signal::Link { from, is_on } => Record::Link { worker, from, is_on },
-            Signal::Exit { from, reason } => Record::Exit { worker, from, reason },
-        };
         // Only its incarnation counts.
         let (incarnation, own) =
-            (Incarnation { process: ProcessId::from_bytes(to), worker }, &self.bridge.reference);
+            (Incarnation { process: ProcessId::from_bytes(to), worker }, &self.bridge.0.reference);
         self.process()
-            .signal(&Reference::new(incarnation, own.label().0, own.ring(), None), record);
+            .control()
+            .signal(&Reference::new(incarnation, own.entry_name(), own.ring(), None), signal);
     }
 
     /// Has a [`Note::CaughtUp`] with this key follow all that it has been sent so far.
     pub fn catch_up(&self, key: FeedKey) {
-        self.process().after_sockets(move |process| process.note(Note::CaughtUp(key)));
+        let bridge = self.bridge.clone();
+        self.process().after_sockets(move |_| bridge.post(Note::CaughtUp(key)));
     }
 
     /// Answers a [`Note::Inspect`].
     pub fn report(&self, asker: ProcessKey, report: &[u8]) {
         if let Ok(Some(peer)) = self.process().route_to(ProcessId::from_bytes(asker)) {
-            crate::inspect::survey::send_report(&peer, report);
+            crate::inspect::exchange::send_report(&peer, report);
         }
     }
 }

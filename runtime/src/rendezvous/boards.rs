@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 use super::{Rendezvous, failed, open_entry, touch, unless_missing};
-use crate::error::is_out_of_descriptors;
-use crate::reference::{Incarnation, ProcessId};
+use crate::types::error::is_out_of_descriptors;
+use crate::types::reference::{Incarnation, ProcessId};
 use crate::{LAYOUT_VERSION, Result};
 
 /// More than a process's alarms take.
@@ -22,8 +22,9 @@ const MAX_POSTING_BYTES: u64 = 4 << 20;
 /// Each attempt after the first follows the removal of the board's last posting.
 const POST_ATTEMPTS: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub(crate) struct Board(pub(crate) [u8; 16]);
 
 impl Board {
@@ -193,7 +194,7 @@ impl Rendezvous {
                     Err(error) if is_out_of_descriptors(error.raw_os_error()) => {
                         return Err(failed(&path, error));
                     }
-                    _ => crate::process::warn(format_args!(
+                    _ => crate::types::warn(format_args!(
                         "ignored {path:?}: it is damaged, or from another release"
                     )),
                 }

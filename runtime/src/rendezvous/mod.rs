@@ -40,7 +40,7 @@ pub(crate) use boards::{Board, Kind, Posting};
 pub(crate) use names::name_key;
 pub(crate) use registration::Registration;
 
-use crate::error::is_out_of_descriptors;
+use crate::types::error::is_out_of_descriptors;
 use crate::{Error, Result};
 
 const SETS_GROUP: u32 = 0o2000;

@@ -12,7 +12,7 @@ use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use uuid::Uuid;
 
 use super::{Rendezvous, failed, open_entry, refused, touch, unless_missing};
-use crate::reference::{Incarnation, ProcessId};
+use crate::types::reference::{Incarnation, ProcessId};
 use crate::{Address, Error, Reference, Result};
 
 /// More than the longest reference.
@@ -131,19 +131,20 @@ impl Rendezvous {
 
     /// Notes that `holder` may be given its entry by a [`switch`](Self::switch).
     pub(crate) fn expect(&self, holder: &Reference) -> Result<()> {
-        self.write_note(&holder.label().0, holder.incarnation())
+        self.write_note(&holder.entry_name(), holder.incarnation())
             .map_err(|error| failed(&self.path, error))
     }
 
     /// Whether that note is there. A copy takes it back when it goes.
     pub(crate) fn is_expected(&self, holder: &Reference) -> bool {
-        self.note(name_key(&holder.label().0), holder.incarnation()).exists()
+        self.note(name_key(&holder.entry_name()), holder.incarnation()).exists()
     }
 
     /// Gives an entry to another incarnation, in one step: the rename of its file. That holds both
     /// references by then.
     pub(crate) fn switch(&self, old: &Reference, new: &Reference) -> Result<()> {
-        let (hash, Incarnation { process, worker }) = (name_key(&old.label().0), old.incarnation());
+        let (hash, Incarnation { process, worker }) =
+            (name_key(&old.entry_name()), old.incarnation());
         let prepared = self.process_folder(process).join(format!("switch.{worker}"));
         let [from, to] =
             [old, new].map(|each| self.name_folder(hash).join(each.incarnation().to_string()));
@@ -192,7 +193,8 @@ impl Rendezvous {
             for found in text.split('\0').map(str::parse::<Reference>) {
                 match found {
                     Ok(found)
-                        if found.incarnation() == holder && name_key(&found.label().0) == key =>
+                        if found.incarnation() == holder
+                            && name_key(&found.entry_name()) == key =>
                     {
                         return Ok(Some(found));
                     }

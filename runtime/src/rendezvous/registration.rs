@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::{Rendezvous, failed, unless_missing};
 use crate::Result;
-use crate::reference::ProcessId;
+use crate::types::reference::ProcessId;
 
 /// Where this process is registered, by its id there. It must never open those lock files: closing any
 /// descriptor of a file frees the process's POSIX lock on it.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::task::coop::consume_budget;
 use tokio::time::{sleep, timeout};
 
-use crate::wait::{Deadline, Naps};
+use crate::types::wait::{Backoff, Deadline};
 use crate::{Envelope, Outbox, Reference, Result, Sender, Sent, Slot, Target};
 
 impl Sender<'_> {
@@ -73,9 +73,9 @@ impl Sender<'_> {
         let Some(mut waiting) = self.start_waiting(envelope.priority, obstacle)? else {
             return Ok(false);
         };
-        while let Some(nap) = self.next_nap(&mut waiting, envelope, bytes)? {
+        while let Some(interval) = self.next_interval(&mut waiting, envelope, bytes)? {
             // A wake-up since the last look has left a permit.
-            let _ = timeout(nap, self.outbox.stay.mailbox.async_room.notified()).await;
+            let _ = timeout(interval, self.outbox.worker.endpoint.async_room.notified()).await;
         }
         Ok(true)
     }
@@ -106,11 +106,12 @@ impl Outbox {
         target: impl Into<Target<'t>>,
         timeout: Duration,
     ) -> Result<Reference> {
-        let (target, deadline, mut naps) = (target.into(), Deadline::after(timeout), Naps::new());
+        let (target, deadline, mut backoff) =
+            (target.into(), Deadline::after(timeout), Backoff::new());
         loop {
-            match self.look_for(target, naps.next(deadline))? {
+            match self.look_for(target, backoff.next(deadline))? {
                 Ok(found) => return Ok(found),
-                Err(nap) => sleep(nap).await,
+                Err(interval) => sleep(interval).await,
             }
         }
     }

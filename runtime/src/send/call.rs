@@ -6,14 +6,13 @@ use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use super::links::{LinkId, Links};
-use crate::inspect::Cause;
-use crate::inspect::waits::Blocked;
-use crate::label::{Role, Routing};
-use crate::wait::Deadline;
-use crate::worker::open_inbox;
+use crate::message::label::{Role, Routing};
+use crate::service::waits::Blocked;
+use crate::types::Cause;
+use crate::types::wait::Deadline;
 use crate::{
-    Envelope, Error, Inbox, Message, Outbox, Packet, Reference, Result, Sender, Target, Via,
-    WhenFull,
+    Caller, Envelope, Error, Inbox, Message, Outbox, Packet, Reference, Result, Sender, Target,
+    Via, WhenFull,
 };
 
 /// How long a reply waits for room, which a caller that is waiting makes at once.
@@ -28,14 +27,6 @@ pub(super) struct Replies {
     calls: u64,
     /// The lengths of the last reply's action and payload.
     last_lengths: (usize, usize),
-}
-
-/// Who waits for the answer to a call. It may be kept, or sent to whoever is to answer.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct Caller {
-    pub(crate) worker: Reference,
-    pub(crate) call: u64,
 }
 
 /// What a receive in the inbox for replies means to a call.
@@ -121,10 +112,10 @@ impl Outbox {
     /// Waits until the reply is next in its inbox.
     #[inline(never)]
     fn wait_longer_for_reply(&mut self, deadline: Deadline) -> Result<()> {
-        let Self { links, replies, stay, .. } = self;
+        let Self { links, replies, worker, .. } = self;
         let Replies { inbox, calls, .. } = &mut **replies.as_mut().expect("a call opens them");
         let callee = &links.current().receiver;
-        let _blocked = Blocked::new(&*stay.mailbox, Cause::Reply, Some(callee.identity()), None);
+        let _blocked = Blocked::new(&*worker.endpoint, Cause::Reply, Some(callee.identity()), None);
         loop {
             match answer(inbox.recv_by(None, deadline), *calls, callee) {
                 Answer::Reply => return Ok(()),
@@ -152,10 +143,10 @@ impl Outbox {
         let mut sender = self.sender_of_call(target.into())?.when_full(WhenFull::Timeout(timeout));
         sender.send_async(envelope.into().routed(&routing), payload).await?;
         self.monitor_callee()?;
-        let Self { links, replies, stay, .. } = self;
+        let Self { links, replies, worker, .. } = self;
         let inbox = &mut replies.as_mut().expect("a call opens them").inbox;
         let callee = &links.current().receiver;
-        let _blocked = Blocked::new(&*stay.mailbox, Cause::Reply, Some(callee.identity()), None);
+        let _blocked = Blocked::new(&*worker.endpoint, Cause::Reply, Some(callee.identity()), None);
         loop {
             let remaining = deadline.remaining().unwrap_or(Duration::MAX);
             let received = tokio::time::timeout(remaining, inbox.recv_async()).await;
@@ -208,7 +199,7 @@ impl Outbox {
 
     #[cold]
     fn link_for_replies(&mut self, caller: &Reference) -> Result<LinkId> {
-        self.stay.domain.membership.process()?;
+        self.worker.domain.membership.process()?;
         Ok(self.links.add_for_replies(caller))
     }
 
@@ -225,8 +216,8 @@ impl Outbox {
     #[cold]
     fn open_replies(&mut self) -> Result<()> {
         let reference = self.reference().reply_address();
-        let inbox = open_inbox(self.stay.domain.clone(), reference, self.spinner.wait())?;
-        self.stay.mailbox.stop_too(inbox.stop_handle().0);
+        let inbox = Inbox::open(self.worker.domain.clone(), reference, self.spinner.wait())?;
+        self.worker.endpoint.stop_too(inbox.stop_handle().0);
         self.replies = Some(Box::new(Replies { inbox, calls: 0, last_lengths: (0, 0) }));
         Ok(())
     }
@@ -252,8 +243,8 @@ impl Outbox {
         let inbox = &self.replies.as_ref().expect("a call opens them").inbox;
         let (link, ends_heard) = (self.links.current_mut(), inbox.ends_heard());
         if ends_heard.is_none() || link.monitored_at != ends_heard {
-            let (process, mailbox) = (self.stay.domain.membership.process()?, inbox.mailbox());
-            process.watch(mailbox, mailbox.number(), &link.receiver, Via::Monitor);
+            let (process, endpoint) = (self.worker.domain.membership.process()?, inbox.endpoint());
+            process.control().watch(endpoint, endpoint.number(), &link.receiver, Via::Monitor);
             link.monitored_at = ends_heard;
         }
         Ok(())

@@ -1,14 +1,13 @@
-//! How a bridge delivers: one ring to a worker here, in the name of a sender elsewhere.
+//! One ring to a worker here, written in the name of a sender elsewhere.
 
 use std::sync::Arc;
 
 use super::Publishing;
 use super::waiting::Obstacle;
-use crate::label::{Definition, Routing};
-use crate::process::Mailbox;
-use crate::process::crossing::{FeedKey, Opening};
-use crate::reference::Guest;
-use crate::worker::Stay;
+use crate::domain::WorkerState;
+use crate::message::label::{Definition, Routing};
+use crate::service::{Endpoint, Opening};
+use crate::types::reference::Guest;
 use crate::{Blob, Domain, Envelope, Error, Outbox, Priority, Reference, Result, Wait, WhenFull};
 
 /// More than can be missed in years. The sum of such counts stays clear of a slot's state bits.
@@ -52,23 +51,16 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub(crate) fn new(
-        domain: &Domain,
-        bridge: &Arc<Mailbox>,
-        key: FeedKey,
-        opening: &Opening,
-    ) -> Self {
-        let Opening { ref sender, ref receiver, priority, stream, depth, .. } = *opening;
+    /// `proxy` is the endpoint that stands for the sender.
+    pub(crate) fn new(domain: &Domain, proxy: Endpoint, opening: &Opening) -> Self {
+        let Opening { ref receiver, priority, stream, depth, .. } = *opening;
         // It is for the true sender to follow a move.
-        let guest = receiver.guest().map(|guest| Guest { past: None, ..*guest });
+        let guest = receiver.guest().map(|guest| Guest { moves: None, ..*guest });
         let receiver =
-            Reference::new(receiver.incarnation(), receiver.label().0, receiver.ring(), guest);
-        let stay = Stay {
-            domain: domain.clone(),
-            mailbox: Arc::new(Mailbox::voice(bridge, sender.clone(), key)),
-        };
+            Reference::new(receiver.incarnation(), receiver.entry_name(), receiver.ring(), guest);
+        let worker = WorkerState { domain: domain.clone(), endpoint: Arc::new(proxy) };
         let mut outbox = Outbox::new(
-            Arc::new(stay),
+            Arc::new(worker),
             Wait::Sleep,
             Publishing { stream, ..Publishing::default() },
         );
@@ -150,9 +142,9 @@ impl Feed {
         let link = sender.link();
         let missed = missed.min(MAX_MISSED) + link.unwritten[self.priority as usize];
         if let Some(mut ring) = link.ring(self.priority)
-            && let Some(overwriter) = &mut ring.overwriter
+            && let Some(lossy) = &mut ring.lossy
         {
-            overwriter.skip(missed);
+            lossy.skip(missed);
         }
         sender.announce();
     }

@@ -10,11 +10,11 @@ use std::time::Instant;
 use nearwire_shm::biased::{Entered, Owner};
 use nearwire_shm::ring::Writer;
 
-use super::lossy::Overwriter;
+use super::lossy::LossyWriter;
 use super::ring::Ring;
-use crate::envelope::PRIORITIES;
-use crate::label::Caption;
-use crate::process::{End, Form};
+use crate::control::{End, Form, LinkState};
+use crate::message::label::Caption;
+use crate::types::priority::PRIORITIES;
 use crate::{Envelope, Error, Priority, Progress, Reference, Result, Sent};
 
 #[derive(Debug)]
@@ -25,7 +25,7 @@ pub(super) struct Link {
     pub(super) name: Option<Box<str>>,
     /// Whether its outbox finds it by its receiver, and forgets it in time. If not, whoever opened it closes it.
     pub(super) is_listed: bool,
-    /// If its rings are lossy.
+    /// The depth of its rings, if they are lossy.
     pub(super) depth: Option<u32>,
     pub(super) dropped: u64,
     /// For each priority: the messages that its lossy ring was not there for.
@@ -48,7 +48,7 @@ pub(super) struct Rings {
 #[derive(Debug)]
 pub(super) struct Unsent {
     pub(super) writer: Writer,
-    pub(super) overwriter: Option<Box<Overwriter>>,
+    pub(super) lossy: Option<Box<LossyWriter>>,
     pub(super) fd: Arc<OwnedFd>,
     pub(super) form: Form,
 }
@@ -80,7 +80,7 @@ impl Link {
         self.rings.try_enter()?.narrow(|rings| rings.by_priority[priority as usize].as_mut())
     }
 
-    /// The ring for a priority, if a plain record can be written there with no further ado.
+    /// The ring for a priority, if an inline record can be written there with no preparing.
     #[inline(always)]
     pub(super) fn ready_ring(
         &mut self,
@@ -91,7 +91,7 @@ impl Link {
         self.ring(priority).filter(|ring| ring.is_ready(caption, payload_bytes))
     }
 
-    /// Sends a plain record, if that takes no further ado.
+    /// Sends an inline record, if that needs no preparing.
     #[inline(always)]
     pub(super) fn send_at_once(
         &mut self,
@@ -108,15 +108,10 @@ impl Link {
         Some(sent)
     }
 
-    /// Has an ended link lead to where its receiver is now.
+    /// Points an ended link to where its receiver is now.
     pub(super) fn restart(&mut self, receiver: Reference) {
         *self.rings.hold() = Rings::default();
         (self.receiver, self.monitored_at) = (receiver, None);
-    }
-
-    /// Whether messages were dropped on their way to a name that has yet to report its holder's end.
-    pub(super) fn owes_news(&self) -> bool {
-        self.dropped > 0 && self.name.is_some()
     }
 
     /// Sees to it that the receiver will find all that has been committed.
@@ -159,18 +154,11 @@ impl Rings {
         Some(self.ending.as_ref()?.noted_at)
     }
 
-    /// Whether it has ended, though its receiver may not have.
-    pub(super) fn is_cut_off(&self) -> bool {
-        self.ending
-            .as_ref()
-            .is_some_and(|ending| matches!(ending.end, End::Unreachable | End::Absent))
-    }
-
-    /// Where `receiver` is, if its old host has ended the link by saying so.
-    pub(super) fn diverted_to(&self, receiver: &Reference) -> Option<&Reference> {
-        match &self.ending.as_ref()?.end {
-            End::Moved(to) if to == receiver => Some(to),
-            _ => None,
+    pub(super) fn state(&self) -> LinkState {
+        match &self.ending {
+            Some(ending) => LinkState::Ended(ending.end.clone()),
+            None if self.is_empty() => LinkState::Opening,
+            None => LinkState::Open,
         }
     }
 
@@ -180,16 +168,10 @@ impl Rings {
 
     /// Fails once the link to `receiver` has ended.
     pub(super) fn check(&self, receiver: &Reference) -> Result<()> {
-        let Some(ending) = &self.ending else {
-            return Ok(());
-        };
-        let (to, progress) = (receiver.clone(), Box::new(ending.progress.clone()));
-        Err(match ending.end {
-            End::Version(theirs) => Error::Version { peer: to.label().0.as_str().into(), theirs },
-            End::Unreachable => Error::Unreachable { peer: to, progress: Some(progress) },
-            End::Died | End::Absent => Error::Ended { to, died: true, progress },
-            _ => Error::Ended { to, died: false, progress },
-        })
+        match &self.ending {
+            Some(ending) => Err(ending.end.to_error(receiver, ending.progress.clone())),
+            None => Ok(()),
+        }
     }
 
     /// Closes one ring to `receiver`, and gives the error that says so.

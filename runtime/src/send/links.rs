@@ -5,9 +5,9 @@ use slab::Slab;
 
 use super::link::Link;
 use crate::Reference;
-use crate::reference::Incarnation;
-use crate::sparse_table::{Entry, SparseTable};
-use crate::text_key::{NO_OUTLINE, TextKey, is_short, long_texts_are_equal};
+use crate::types::reference::Incarnation;
+use crate::types::sparse_table::{Entry, SparseTable};
+use crate::types::text_key::{NO_OUTLINE, TextKey, is_short, long_texts_are_equal};
 
 /// How many ended links are kept, to tell a later send how far their receivers came.
 const ENDED_LINKS_KEPT: usize = 1024;

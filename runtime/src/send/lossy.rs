@@ -1,4 +1,4 @@
-//! Sending on a [lossy](crate::lossy) link, which never waits.
+//! Sending on a [lossy](crate::service::lossy) link, which never waits.
 
 use std::collections::VecDeque;
 
@@ -6,17 +6,17 @@ use nearwire_shm::Segment;
 use nearwire_shm::lossy::{Layout, Writer};
 use nearwire_shm::ring::{Header, Kind};
 
-use super::parcel::{Parcel, Shape, Spills};
+use super::attachments::{Attachments, Shape, Spills};
 use super::ring::Ring;
 use crate::blob::Loans;
-use crate::process::{Outlet, Process};
-use crate::{Blob, Envelope, Outbox, PayloadType, Reference, Result, Sender};
+use crate::service::Outlet;
+use crate::{Blob, Domain, Envelope, Outbox, PayloadType, Reference, Result, Sender};
 
 /// One link may keep this fraction of a blob budget, ours or a forwarded blob's owner's, from being reused, or two messages.
 const BUDGET_SHARE: usize = 8;
 
 #[derive(Debug)]
-pub(super) struct Overwriter {
+pub(super) struct LossyWriter {
     writer: Writer,
     /// Where a message is put together.
     body: Vec<u8>,
@@ -26,7 +26,7 @@ pub(super) struct Overwriter {
     lending: VecDeque<u64>,
 }
 
-impl Overwriter {
+impl LossyWriter {
     pub(super) fn new(segment: Segment, layout: Layout) -> Box<Self> {
         Box::new(Self {
             writer: Writer::create(segment, layout),
@@ -43,24 +43,26 @@ impl Overwriter {
 
     /// Takes the loans of the oldest such message back, if that is up to `last` and still unread.
     fn revoke_oldest(&mut self, loans: &Loans, outlet: &Outlet, last: u64) -> bool {
-        let oldest = self.lending.pop_front_if(|oldest| *oldest <= last);
-        oldest
-            .filter(|&oldest| self.writer.revoke(oldest))
-            .inspect(|&oldest| loans.revoke(outlet, oldest));
-        oldest.is_some()
+        let Some(oldest) = self.lending.pop_front_if(|oldest| *oldest <= last) else {
+            return false;
+        };
+        if self.writer.revoke(oldest) {
+            loans.revoke(outlet, oldest);
+        }
+        true
     }
 
     /// Returns false if the message must be left out.
     fn write(
         &mut self,
-        process: &Process,
-        (parcel, outlet, receiver): (&mut Parcel, &Outlet, &Reference),
+        domain: &Domain,
+        (attachments, outlet, receiver): (&mut Attachments, &Outlet, &Reference),
         spills: &mut Spills,
         envelope: Envelope<'_>,
         payload: &[u8],
     ) -> Result<bool> {
         let (loans, layout, sequence) =
-            (&process.loans, self.writer.layout(), self.writer.sequence() + 1);
+            (&domain.blobs.loans, self.writer.layout(), self.writer.sequence() + 1);
         while self.revoke_oldest(loans, outlet, sequence.saturating_sub(layout.depth())) {}
         self.label.clear();
         PayloadType::write(envelope.payload_type, &mut self.label);
@@ -75,20 +77,21 @@ impl Overwriter {
             self.body.extend_from_slice(payload);
         } else {
             let foreign = envelope.blobs.iter().filter_map(Blob::foreign_budget_bytes);
-            let budget_bytes = foreign.fold(process.store.budget_bytes(), usize::min);
+            let budget_bytes = foreign.fold(domain.blobs.store.budget_bytes(), usize::min);
             while loans.exceed(outlet, budget_bytes / BUDGET_SHARE) {
                 if !self.revoke_oldest(loans, outlet, sequence) {
                     return Ok(false);
                 }
             }
-            if parcel.prepare(process, receiver, envelope.blobs, shape, spills)?.is_some() {
+            if attachments.prepare(domain, receiver, envelope.blobs, shape, spills)?.is_some() {
                 return Ok(false);
             }
             self.body.resize(shape.record_bytes, 0);
-            if !parcel.has_payload() {
-                parcel.body_mut(&mut self.body)[..payload.len()].copy_from_slice(payload);
+            if !attachments.has_payload() {
+                attachments.body_mut(&mut self.body)[..payload.len()].copy_from_slice(payload);
             }
-            let record_bytes = parcel.seal(loans, spills, &mut self.body, payload.len(), sequence);
+            let record_bytes =
+                attachments.seal(loans, spills, &mut self.body, payload.len(), sequence);
             self.body.truncate(record_bytes);
             self.lending.push_back(sequence);
         }
@@ -111,24 +114,28 @@ impl Sender<'_> {
             self.link().unwritten[priority as usize] += 1;
             return Ok(());
         }
-        let Outbox { links, spills, stay, .. } = &mut *self.outbox;
+        let Outbox { links, spills, worker, .. } = &mut *self.outbox;
         let link = links.current_mut();
         let mut rings = link.rings.enter();
         let ring = rings.by_priority[priority as usize].as_mut().expect("a prepared ring is held");
-        let Ring { overwriter: Some(overwriter), writer, outlet, parcel, .. } = ring else {
+        let Ring { lossy: Some(lossy), writer, outlet, attachments, .. } = ring else {
             unreachable!("its link is lossy");
         };
-        let before = overwriter.writer.sequence();
-        overwriter.skip(std::mem::take(&mut link.unwritten[priority as usize]));
-        let process = &stay.domain.membership.process;
-        let written =
-            overwriter.write(process, (parcel, outlet, &link.receiver), spills, envelope, payload);
+        let before = lossy.writer.sequence();
+        lossy.skip(std::mem::take(&mut link.unwritten[priority as usize]));
+        let written = lossy.write(
+            &worker.domain,
+            (attachments, outlet, &link.receiver),
+            spills,
+            envelope,
+            payload,
+        );
         if !matches!(written, Ok(true)) {
-            overwriter.skip(1);
+            lossy.skip(1);
         }
         let bytes = envelope.blobs.iter().fold(payload.len(), |sum, it| sum.wrapping_add(it.len()));
-        writer.count(overwriter.writer.sequence() - before, bytes as u64);
-        if overwriter.writer.announce() {
+        writer.count(lossy.writer.sequence() - before, bytes as u64);
+        if lossy.writer.announce() {
             let token = Header { kind: Kind::Token, label: ring.prepared_label, flag: 0 };
             writer.reserve(token, "", 0).commit();
             ring.announce();
@@ -141,16 +148,16 @@ impl Sender<'_> {
 
     /// Takes back all that the receiver has not taken, which it counts as missed.
     pub(crate) fn revoke_all(&mut self) {
-        let Outbox { links, stay, .. } = &mut *self.outbox;
-        let loans = &stay.domain.membership.process.loans;
+        let Outbox { links, worker, .. } = &mut *self.outbox;
+        let loans = &worker.domain.blobs.loans;
         for ring in links.current_mut().rings.enter().by_priority.iter_mut().flatten() {
-            let Some(overwriter) = &mut ring.overwriter else {
+            let Some(lossy) = &mut ring.lossy else {
                 continue;
             };
-            let (last, depth) = (overwriter.writer.sequence(), overwriter.writer.layout().depth());
-            while overwriter.revoke_oldest(loans, &ring.outlet, last) {}
+            let (last, depth) = (lossy.writer.sequence(), lossy.writer.layout().depth());
+            while lossy.revoke_oldest(loans, &ring.outlet, last) {}
             for sequence in last.saturating_sub(depth) + 1..=last {
-                overwriter.writer.revoke(sequence);
+                lossy.writer.revoke(sequence);
             }
         }
     }

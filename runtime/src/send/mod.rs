@@ -1,7 +1,11 @@
 //! Sending. An [`Outbox`] has a link to each receiver, and a link has a ring for each priority.
+//!
+//! Most messages are one *inline* record, with their payload in the ring and no blobs, and are written at once by
+//! [`sender`]. Any other, and one that finds its ring missing or full, is [prepared](prepare) first.
 
 #[cfg(feature = "tokio")]
 mod asynchronous;
+mod attachments;
 mod call;
 #[cfg(feature = "relay")]
 pub(crate) mod feed;
@@ -10,8 +14,6 @@ mod links;
 mod lossy;
 mod open;
 mod outbox;
-mod outcome;
-mod parcel;
 mod prepare;
 mod ring;
 mod sender;
@@ -20,16 +22,14 @@ mod signals;
 mod slot;
 mod waiting;
 
-pub use call::Caller;
 #[cfg(feature = "actors")]
 pub(crate) use call::REPLY_PATIENCE;
 pub(crate) use links::LinkId;
 pub use outbox::Outbox;
 pub(crate) use outbox::Publishing;
-pub use outcome::{Progress, Sent};
 pub(crate) use ring::Ring;
 pub(crate) use sender::check_alignment;
-pub use sender::{Batch, Sender, WhenFull};
+pub use sender::{Batch, Sender};
 pub(crate) use shared::{Readiness, SharedRing};
 pub use slot::{PlainSlot, Slot};
 #[cfg(feature = "tokio")]

@@ -9,12 +9,13 @@ use nearwire_shm::biased::{Visit, Visitor};
 use nearwire_shm::ring::{Writer, shared};
 
 use super::link::{Rings, Unsent};
-use super::lossy::Overwriter;
+use super::lossy::LossyWriter;
 use super::ring::Ring;
-use crate::inspect::meter;
-use crate::lossy::TOKEN_RING_BYTES;
-use crate::process::{Form, Offer, Process, Sequel, Trouble};
-use crate::reference::RingSpec;
+use crate::control::{Form, NextRing};
+use crate::service::lossy::TOKEN_RING_BYTES;
+use crate::service::meter;
+use crate::service::{Offer, Process, Trouble};
+use crate::types::reference::RingSpec;
 use crate::{Error, Outbox, Priority, Reference, Result};
 
 /// What a new ring is to be.
@@ -33,15 +34,15 @@ impl Outbox {
     /// Makes a ring of the current link, which goes on from the one that is there, if one is. Returns false if it
     /// cannot be handed over just now. It leaves the link's rings held.
     pub(super) fn open_ring(&mut self, new: NewRing<'_>) -> Result<bool> {
-        let (stay, link) = (&self.stay, self.links.current_mut());
-        let process = stay.domain.membership.process()?;
+        let (worker, link) = (&self.worker, self.links.current_mut());
+        let process = worker.domain.membership.process()?;
         let Some(peer) = process.route(&link.receiver)? else {
             return Ok(false);
         };
         let on_end = on_end(process, link.rings.visitor(), self.publishing.on_end.clone());
         let rings = link.rings.hold();
         let form = match (&rings.by_priority[new.priority as usize], link.depth) {
-            (Some(before), _) => Form::Sequel(Sequel {
+            (Some(before), _) => Form::NextRing(NextRing {
                 after_ring: before.outlet.ring,
                 sent: before.sent,
                 bytes: new.bytes,
@@ -57,7 +58,7 @@ impl Outbox {
             unsent.writer.allocate_all().map_err(|error| Error::segment("making a ring", error))?;
         }
         if let Some(miss) = unsent.writer.segment().miss() {
-            process.report(&stay.mailbox.reference, Trouble::Placement, format_args!("{miss}"));
+            process.report(&worker.endpoint.reference, Trouble::Placement, format_args!("{miss}"));
         }
 
         let group = &self.publishing.group;
@@ -67,7 +68,7 @@ impl Outbox {
         };
         let offer = Offer {
             ring: process.next_number(),
-            sender: stay.mailbox.clone(),
+            sender: worker.endpoint.clone(),
             receiver: link.receiver.clone(),
             priority: new.priority,
             segment: unsent.fd.clone(),
@@ -81,21 +82,21 @@ impl Outbox {
             return Ok(false);
         };
 
-        let Unsent { writer, overwriter, .. } = *unsent;
+        let Unsent { writer, lossy, .. } = *unsent;
         let place = &mut rings.by_priority[new.priority as usize];
         let end = meter::End::Writing {
             ring: outlet.ring,
             to: link.receiver.clone(),
             group: group.clone(),
         };
-        let metered = process.survey.meters.add(
-            (writer.gauge(new.shared.map(|(shared, _)| shared)), end, stay.mailbox.clone()),
+        let metered = process.meters.add(
+            (writer.gauge(new.shared.map(|(shared, _)| shared)), end, worker.endpoint.clone()),
             stream,
             place.as_ref().map_or(0, |before| before.sent),
             link.depth.unwrap_or(0),
         );
         let mut ring = Ring::new(writer, outlet, metered, link.receiver.can_move());
-        ring.overwriter = overwriter;
+        ring.lossy = lossy;
         if let Some(before) = place {
             ring.go_on_from(before);
         }
@@ -112,9 +113,8 @@ fn create(receiver: &Reference, form: Form, bytes: usize) -> Result<Box<Unsent>>
     let (mut segment, fd) =
         create(c"nearwire-ring", form.segment_bytes(bytes), placement, huge_pages)
             .map_err(|error| Error::segment("making a ring", error))?;
-    let overwriter =
-        layout.map(|layout| Overwriter::new(segment.split_off(TOKEN_RING_BYTES), layout));
-    Ok(Box::new(Unsent { writer: Writer::create(segment), overwriter, fd: Arc::new(fd), form }))
+    let lossy = layout.map(|layout| LossyWriter::new(segment.split_off(TOKEN_RING_BYTES), layout));
+    Ok(Box::new(Unsent { writer: Writer::create(segment), lossy, fd: Arc::new(fd), form }))
 }
 
 /// What happens when a ring ends: the service thread frees the link's rings, as soon as it finds them not in use.
@@ -130,7 +130,7 @@ fn on_end(
         }
         if let Some(process) = process.upgrade() {
             let rings = rings.clone();
-            process.add_chore(move || rings.visit(Rings::settle) != Visit::Busy);
+            process.repeat_until_done(move || rings.visit(Rings::settle) != Visit::Busy);
         }
     })
 }

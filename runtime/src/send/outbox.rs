@@ -6,18 +6,19 @@ use std::time::Duration;
 use nearwire_shm::biased::Entered;
 use nearwire_shm::ring::Place;
 
+use super::attachments::Spills;
 use super::call::Replies;
 use super::links::{LinkId, Links};
-use super::parcel::Spills;
 use super::ring::Ring;
-use crate::address::{Aim, Parsed};
-use crate::label::{Caption, Labels};
+use crate::control::LinkState;
+use crate::domain::WorkerState;
 use crate::limits::DEFAULT_RING_BYTES;
-use crate::process::Mailbox;
-use crate::wait::{Deadline, Naps, Spinner};
-use crate::worker::Stay;
+use crate::message::label::{Caption, Labels};
+use crate::service::Endpoint;
+use crate::types::address::{Parsed, TargetKind};
+use crate::types::wait::{Backoff, Deadline, Spinner};
 use crate::{
-    Address, Domain, Envelope, Error, Priority, Reference, Result, Sender, Sent, StopHandle,
+    Address, Domain, Envelope, Error, Pool, Priority, Reference, Result, Sender, Sent, StopHandle,
     Target, Wait,
 };
 
@@ -40,7 +41,7 @@ pub struct Outbox {
     /// Where the replies to its calls come, from the first call on.
     pub(super) replies: Option<Box<Replies>>,
     pub(super) publishing: Publishing,
-    pub(super) stay: Arc<Stay>,
+    pub(super) worker: Arc<WorkerState>,
 }
 
 /// What marks an outbox that a worker has beside its own, such as a publisher's.
@@ -60,7 +61,7 @@ impl fmt::Debug for Publishing {
 }
 
 impl Outbox {
-    pub(crate) fn new(stay: Arc<Stay>, wait: Wait, publishing: Publishing) -> Self {
+    pub(crate) fn new(worker: Arc<WorkerState>, wait: Wait, publishing: Publishing) -> Self {
         Self {
             links: Links::default(),
             labels: Labels::new(publishing.group.clone()),
@@ -70,13 +71,13 @@ impl Outbox {
             scratch: Vec::new(),
             replies: None,
             publishing,
-            stay,
+            worker,
         }
     }
 
     /// Another outbox of the same worker, with rings of its own.
     pub(crate) fn twin(&self, publishing: Publishing) -> Self {
-        Self::new(self.stay.clone(), self.spinner.wait(), publishing)
+        Self::new(self.worker.clone(), self.spinner.wait(), publishing)
     }
 
     /// Adds a link, with lossy rings if it has a depth. It is not found by [`to`](Self::to), and stays until it is
@@ -102,7 +103,7 @@ impl Outbox {
         self.sender()
     }
 
-    /// Sends a plain record on a link, if that takes no further ado.
+    /// Sends an inline record on a link, if that needs no preparing.
     #[inline(always)]
     pub(crate) fn send_on(
         &mut self,
@@ -115,7 +116,7 @@ impl Outbox {
         self.links.get(link).send_at_once(caption, envelope, payload, is_batch)
     }
 
-    /// Begins a plain record on a link, if that takes no further ado, and then leaves the link's rings held.
+    /// Begins an inline record on a link, if that needs no preparing, and then leaves the link's rings held.
     #[inline(always)]
     pub(crate) fn begin_on(
         &mut self,
@@ -125,7 +126,7 @@ impl Outbox {
         payload_bytes: usize,
     ) -> Option<Place> {
         let ring = self.links.get(link).ready_ring(caption, envelope.priority, payload_bytes)?;
-        Some(ManuallyDrop::new(ring).reserve_plain(caption, envelope, payload_bytes).place())
+        Some(ManuallyDrop::new(ring).reserve_inline(caption, envelope, payload_bytes).place())
     }
 
     /// A link's ring, which must have been [left held](Self::begin_on).
@@ -147,26 +148,32 @@ impl Outbox {
         if payload_bytes <= DEFAULT_RING_BYTES {
             return Ok(());
         }
-        self.stay.domain.membership.process.store.check_fits(payload_bytes, &[])
+        self.worker.domain.blobs.store.check_fits(payload_bytes, &[])
     }
 
     /// The incarnation that its messages come from.
     pub fn reference(&self) -> &Reference {
-        &self.stay.mailbox.reference
+        &self.worker.endpoint.reference
     }
 
-    pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
-        &self.stay.mailbox
+    pub(crate) fn endpoint(&self) -> &Arc<Endpoint> {
+        &self.worker.endpoint
     }
 
     /// The domain in which bare names are looked for.
     pub fn domain(&self) -> &Domain {
-        &self.stay.domain
+        &self.worker.domain
+    }
+
+    /// A pool with this worker's placement, whose waits its [stop handle](Self::stop_handle) ends.
+    pub fn pool(&self) -> Pool {
+        let Domain { membership, blobs, .. } = self.domain();
+        Pool::new(membership.clone(), blobs.clone(), self.endpoint().clone())
     }
 
     /// A handle that ends this worker's waits, in both halves.
     pub fn stop_handle(&self) -> StopHandle {
-        StopHandle(self.stay.mailbox.clone())
+        StopHandle(self.worker.endpoint.clone())
     }
 
     /// Copies a message into the ring to `target`, waiting for room if need be. Short for
@@ -186,11 +193,11 @@ impl Outbox {
     #[inline(always)]
     pub fn to<'t>(&mut self, target: impl Into<Target<'t>>) -> Result<Sender<'_>> {
         let (found, follows_name) = match target.into().0 {
-            Aim::Reference(receiver) => match self.links.find(receiver) {
+            TargetKind::Reference(receiver) => match self.links.find(receiver) {
                 Some(link) => (link, false),
                 None => (self.link_to_reference(receiver)?, false),
             },
-            Aim::Text(text) => match self.links.find_by_name(text) {
+            TargetKind::Text(text) => match self.links.find_by_name(text) {
                 Some(link) => (link, true),
                 None => self.link_to_text(text)?,
             },
@@ -207,27 +214,28 @@ impl Outbox {
         target: impl Into<Target<'t>>,
         timeout: Duration,
     ) -> Result<Reference> {
-        let (target, deadline, mut naps) = (target.into(), Deadline::after(timeout), Naps::new());
+        let (target, deadline, mut backoff) =
+            (target.into(), Deadline::after(timeout), Backoff::new());
         loop {
-            let ticket = self.stay.mailbox.room.ticket();
-            match self.look_for(target, naps.next(deadline))? {
+            let ticket = self.worker.endpoint.room.ticket();
+            match self.look_for(target, backoff.next(deadline))? {
                 Ok(found) => return Ok(found),
-                Err(nap) => self.stay.mailbox.room.wait(ticket, Some(nap)),
+                Err(interval) => self.worker.endpoint.room.wait(ticket, Some(interval)),
             }
         }
     }
 
-    /// The worker, or else the nap to take before looking again.
+    /// The worker, or else how long to sleep before looking again.
     pub(super) fn look_for(
         &self,
         target: Target<'_>,
-        nap: Option<Duration>,
+        interval: Option<Duration>,
     ) -> Result<Result<Reference, Duration>> {
         match self.domain().find(target) {
             Err(error @ (Error::NotFound { .. } | Error::Unreachable { .. })) => {
-                match self.stay.mailbox.is_stopped() {
+                match self.worker.endpoint.is_stopped() {
                     true => Err(Error::Stopped),
-                    false => nap.map(Err).ok_or(error),
+                    false => interval.map(Err).ok_or(error),
                 }
             }
             found => found.map(Ok),
@@ -236,14 +244,14 @@ impl Outbox {
 
     #[cold]
     fn link_to_reference(&mut self, receiver: &Reference) -> Result<LinkId> {
-        self.stay.domain.membership.process()?;
+        self.worker.domain.membership.process()?;
         Ok(self.links.find_or_add(receiver))
     }
 
     /// The link to a name or a printed reference, and whether it was a name.
     #[inline(never)]
     pub(super) fn link_to_text(&mut self, text: &str) -> Result<(LinkId, bool)> {
-        let domain = &self.stay.domain;
+        let domain = &self.worker.domain;
         let process = domain.membership.process()?;
         let bare = text.strip_suffix(domain.name()).and_then(|rest| rest.strip_suffix('@'));
         let name = bare.filter(|bare| !bare.contains('@')).unwrap_or(text);
@@ -259,8 +267,7 @@ impl Outbox {
         let link = self.links.get(id);
         let rings = link.rings.enter();
         // The entry of an ended worker may stay a moment longer.
-        if rings.has_ended()
-            && !rings.is_cut_off()
+        if matches!(rings.state(), LinkState::Ended(end) if !end.is_cut_off())
             && link.receiver.incarnation() == receiver.incarnation()
         {
             return Err(process.rendezvous.not_found(address));

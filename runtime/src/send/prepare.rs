@@ -5,11 +5,12 @@
 
 use nearwire_shm::ring::Kind;
 
+use super::attachments::Shape;
 use super::link::Rings;
 use super::open::NewRing;
-use super::parcel::Shape;
 use super::waiting::Obstacle;
-use crate::process::{End, Trouble};
+use crate::control::{End, LinkEvent, LinkFacts, LinkStep, Naming};
+use crate::service::Trouble;
 use crate::{Envelope, Error, Outbox, Priority, Result, Sender};
 
 /// What came of one step towards a ring that is ready.
@@ -28,7 +29,7 @@ impl Sender<'_> {
         envelope: Envelope<'_>,
         payload_bytes: usize,
     ) -> Result<Option<Obstacle>> {
-        self.outbox.stay.domain.membership.process()?;
+        self.outbox.worker.domain.membership.process()?;
         envelope.check(payload_bytes)?;
         loop {
             let outcome = match self.step(&envelope, payload_bytes) {
@@ -43,13 +44,13 @@ impl Sender<'_> {
     }
 
     fn step(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> Result<Step> {
-        self.pass_ends()?;
-        let Outbox { links, labels, spills, stay, .. } = &mut *self.outbox;
-        let (process, link) = (&*stay.domain.membership.process, links.current_mut());
+        self.pass_end()?;
+        let Outbox { links, labels, spills, worker, .. } = &mut *self.outbox;
+        let (process, link) = (&*worker.domain.membership.process, links.current_mut());
         let shape =
             Shape::of(payload_bytes, envelope.blobs.len(), link.receiver.max_inline_bytes());
         if shape.kind == Kind::Spill {
-            process.store.check_fits(shape.body_bytes, &[])?;
+            worker.domain.blobs.store.check_fits(shape.body_bytes, &[])?;
         }
         let rings = link.rings.hold();
         if rings.has_ended() {
@@ -61,13 +62,13 @@ impl Sender<'_> {
         let cause = match ring.outlet.end() {
             Some(End::Broken(cause)) => cause.clone(),
             Some(_) => return Ok(Step::Again),
-            None => match ring.prepare(labels, envelope, payload_bytes, shape.record_bytes) {
-                Ok(Some(lacking_bytes)) => return Ok(Step::Blocked(Obstacle::Room(lacking_bytes))),
+            None => match ring.make_room_for(labels, envelope, payload_bytes, shape.record_bytes) {
+                Ok(Some(needed_bytes)) => return Ok(Step::Blocked(Obstacle::Room(needed_bytes))),
                 Ok(None) => {
                     let obstacle = match shape.kind {
                         Kind::Message => None,
-                        _ => ring.parcel.prepare(
-                            process,
+                        _ => ring.attachments.prepare(
+                            &worker.domain,
                             &link.receiver,
                             envelope.blobs,
                             shape,
@@ -82,7 +83,7 @@ impl Sender<'_> {
                         });
                     }
                     if ring.can_divert && !ring.outlet.set_writing(true) {
-                        ring.parcel.discard(&process.loans);
+                        ring.attachments.discard(&worker.domain.blobs.loans);
                         return Ok(Step::Again);
                     }
                     return Ok(Step::Ready);
@@ -92,7 +93,7 @@ impl Sender<'_> {
             },
         };
         let error = rings.break_off(&link.receiver, envelope.priority, cause);
-        process.report(&stay.mailbox.reference, Trouble::BrokenLink, format_args!("{error}"));
+        process.report(&worker.endpoint.reference, Trouble::BrokenLink, format_args!("{error}"));
         Err(error)
     }
 
@@ -105,102 +106,87 @@ impl Sender<'_> {
             is_whole: self.makes_whole_rings,
             shared: None,
         });
-        // Only now: either the receiver's host finds the ring after a move, or we find the move.
-        let may_have_moved =
-            matches!(opened, Ok(_) | Err(Error::NotFound { .. } | Error::Unreachable { .. }));
-        if may_have_moved && self.follow_move() {
-            return Ok(Step::Again);
-        }
-        let has_rings = !self.rings().is_empty();
-        // Whether the receiver was found by name and no message is in doubt.
-        let may_look_again = self.follows_name && !has_rings;
-        match opened {
-            Ok(true) => {}
-            Ok(false) => return Ok(Step::Blocked(Obstacle::Socket)),
-            Err(Error::NotFound { .. }) if may_look_again && !self.link().owes_news() => {
-                self.follow_name()?
-            }
-            Err(Error::NotFound { .. }) if has_rings => self.end_link(End::Died),
-            Err(Error::NotFound { .. })
-                if self.link().dropped > 0 || self.receiver().can_move() =>
-            {
-                self.end_link(End::Absent);
-            }
-            Err(Error::Unreachable { .. }) if may_look_again && self.has_successor() => {
-                self.follow_name()?
-            }
-            // That error knows nothing of what the link's other rings leave in doubt.
-            Err(Error::Unreachable { .. }) if has_rings => self.end_link(End::Unreachable),
+        let (event, outcome) = match opened {
+            Ok(true) => (LinkEvent::Offered, Ok(Step::Again)),
+            Ok(false) => (LinkEvent::Offered, Ok(Step::Blocked(Obstacle::Socket))),
+            Err(error @ Error::NotFound { .. }) => (LinkEvent::NotFound, Err(error)),
+            Err(error @ Error::Unreachable { .. }) => (LinkEvent::Unreachable, Err(error)),
             Err(error) => return Err(error),
+        };
+        match self.next_step(event) {
+            LinkStep::GoOn | LinkStep::Fail => outcome,
+            step => self.take(step).map(|()| Step::Again),
         }
-        Ok(Step::Again)
     }
 
-    /// Reports the receiver's end. A name does so once, and then leads to the successor.
+    /// Reports the receiver's end, or follows the receiver. A name reports once, and then leads to the successor.
     #[inline]
-    fn pass_ends(&mut self) -> Result<()> {
+    fn pass_end(&mut self) -> Result<()> {
         let rings = self.rings();
         rings.settle();
-        if rings.has_ended() { self.pass_end() } else { Ok(()) }
+        if !rings.has_ended() {
+            return Ok(());
+        }
+        let step = self.next_step(LinkEvent::Send);
+        self.take(step)
+    }
+
+    /// Asks the link's table of transitions.
+    #[cold]
+    fn next_step(&mut self, event: LinkEvent) -> LinkStep {
+        let Outbox { links, worker, .. } = &mut *self.outbox;
+        let link = links.current_mut();
+        let naming = match (self.follows_name, &link.name) {
+            (false, _) => Naming::Reference,
+            (true, Some(_)) => Naming::Name,
+            (true, None) => Naming::FormerName,
+        };
+        let rings = link.rings.hold();
+        let facts = LinkFacts {
+            state: rings.state(),
+            receiver: &link.receiver,
+            naming,
+            has_dropped: link.dropped > 0,
+            has_doubt: rings.has_ended() && rings.progress().unfinished() > 0,
+        };
+        worker.domain.membership.process.control().next_step(&facts, event)
     }
 
     #[cold]
-    fn pass_end(&mut self) -> Result<()> {
-        let Outbox { links, stay, .. } = &mut *self.outbox;
-        let (process, id) = (&stay.domain.membership.process, links.current);
-        let link = links.get(id);
-        let (receiver, rings) = (link.receiver.clone(), link.rings.hold());
-        let (news, is_cut_off) = (rings.check(&receiver), rings.is_cut_off());
-        let has_doubt = rings.progress().unfinished() > 0;
-        if is_cut_off {
-            process.note_last_place(&receiver);
-        }
-        if let Some(moved) = rings.diverted_to(&receiver).cloned() {
-            link.restart(moved);
-            return Ok(());
-        }
-        if let Some(moved) = process.relocate(&receiver) {
-            link.restart(moved);
-            // Its old process has gone. That is news only if messages were left there.
-            return if has_doubt { news } else { Ok(()) };
-        }
-        if is_cut_off {
-            // It is reported once, unless it is over and left nothing in doubt. The next send tries again.
-            let is_over = !has_doubt && process.check_lives(&receiver).is_ok();
-            link.restart(receiver);
-            links.unname(id);
-            return if is_over { Ok(()) } else { news };
-        }
-        if self.follows_name {
-            if link.name.is_none() {
-                return self.follow_name();
+    fn take(&mut self, step: LinkStep) -> Result<()> {
+        let (id, receiver) = (self.outbox.links.current, self.receiver().clone());
+        let report = self.rings().check(&receiver);
+        let reports = match step {
+            LinkStep::GoOn | LinkStep::Fail => false,
+            LinkStep::End(end) => {
+                self.end_link(end);
+                false
             }
-            links.unname(id);
-        }
-        news
-    }
-
-    /// Ends the link's rings if the receiver has moved, and has it lead there. Returns true if so.
-    fn follow_move(&mut self) -> bool {
-        let Some(moved) = self.outbox.stay.domain.membership.process.relocate(self.receiver())
-        else {
-            return false;
+            LinkStep::FollowName => return self.follow_name(),
+            LinkStep::FollowMove { to, reports } => {
+                self.link().restart(to);
+                reports
+            }
+            LinkStep::Reopen { reports } => {
+                self.link().restart(receiver);
+                self.outbox.links.unname(id);
+                reports
+            }
+            LinkStep::Report => {
+                if self.follows_name {
+                    self.outbox.links.unname(id);
+                }
+                true
+            }
         };
-        self.rings().end(End::Moved(moved));
-        true
+        if reports { report } else { Ok(()) }
     }
 
-    /// Whether the name that led to an unreachable receiver has another holder now.
-    fn has_successor(&self) -> bool {
-        let holder =
-            self.receiver().address().and_then(|name| self.outbox.domain().find(name).ok());
-        holder.is_some_and(|holder| holder != *self.receiver())
-    }
-
-    /// Ends a link whose receiver is gone or cut off, of which it may have no ring to tell it.
+    /// Unless the receiver has moved, what a ring has been told meanwhile is more exact than `end`.
     fn end_link(&mut self, end: End) {
         let rings = self.rings();
-        rings.end(rings.fresh_end().cloned().unwrap_or(end));
+        let told = rings.fresh_end().filter(|_| !matches!(end, End::Moved(_))).cloned();
+        rings.end(told.unwrap_or(end));
     }
 
     fn follow_name(&mut self) -> Result<()> {
@@ -218,7 +204,7 @@ impl Sender<'_> {
     /// Goes on in a new ring of this size, which is read after the present one. Returns false if that
     /// cannot be handed over just now.
     pub(crate) fn go_on_in(&mut self, priority: Priority, bytes: usize) -> Result<bool> {
-        self.outbox.stay.domain.membership.process()?;
+        self.outbox.worker.domain.membership.process()?;
         let is_open =
             self.rings().by_priority[priority as usize].as_ref().is_some_and(|ring| ring.is_open());
         let new = NewRing { priority, bytes, is_whole: false, shared: None };
@@ -249,7 +235,7 @@ impl Sender<'_> {
         let ring = links.current_mut().ring(envelope.priority);
         ring.is_some_and(|mut ring| {
             matches!(
-                ring.prepare(labels, &envelope, payload_bytes, shape.record_bytes),
+                ring.make_room_for(labels, &envelope, payload_bytes, shape.record_bytes),
                 Ok(Some(_))
             )
         })

@@ -6,14 +6,14 @@ use nearwire_shm::doorbell::Woken;
 use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::{Header, Kind, Place, Reservation, Spelling, Writer};
 
-use super::lossy::Overwriter;
-use super::outcome::Sent;
-use super::parcel::Parcel;
+use super::attachments::Attachments;
+use super::lossy::LossyWriter;
 use crate::Envelope;
-use crate::blob::{Loans, parcel};
-use crate::inspect::meter::Metered;
-use crate::label::{Caption, Label, LabelSet, Labels};
-use crate::process::Outlet;
+use crate::Sent;
+use crate::blob::{Loans, attachments};
+use crate::message::label::{Caption, Label, LabelSet, Labels};
+use crate::service::Outlet;
+use crate::service::meter::Metered;
 
 /// Dropping it tells the reader that nothing more will come.
 #[derive(Debug)]
@@ -28,15 +28,15 @@ pub(crate) struct Ring {
     pub(super) outlet: Arc<Outlet>,
     pub(super) writer: Writer,
     pub(super) origin: Origin,
-    /// The label of the message that was last [prepared](Self::prepare).
+    /// The label of the message that was last [prepared](Self::make_room_for).
     pub(super) prepared_label: u16,
     woken: Woken,
-    pub(super) parcel: Parcel,
+    pub(super) attachments: Attachments,
     pub(super) metered: Metered,
     /// How many messages were known to be finished when it took over from another ring.
     finished_before: u64,
-    /// If it carries only the tokens of a lossy ring.
-    pub(super) overwriter: Option<Box<Overwriter>>,
+    /// Set if this ring carries only the tokens of a lossy ring.
+    pub(super) lossy: Option<Box<LossyWriter>>,
 }
 
 impl Ring {
@@ -50,7 +50,7 @@ impl Ring {
             can_divert,
             defined: LabelSet::default(),
             sent: 0,
-            parcel: Parcel::new(outlet.clone()),
+            attachments: Attachments::new(outlet.clone()),
             outlet,
             writer,
             origin: Origin::here(),
@@ -58,7 +58,7 @@ impl Ring {
             woken: Woken::default(),
             metered,
             finished_before: 0,
-            overwriter: None,
+            lossy: None,
         }
     }
 
@@ -67,7 +67,7 @@ impl Ring {
         (self.sent, self.finished_before) = (before.sent, before.finished());
     }
 
-    /// Whether a plain record can be written with no further ado.
+    /// Whether an inline record can be written with no preparing.
     #[inline(always)]
     pub(super) fn is_ready(&self, caption: Caption<'_>, payload_bytes: usize) -> bool {
         self.writer.has_room(caption.room_bytes(payload_bytes))
@@ -80,8 +80,9 @@ impl Ring {
         !self.outlet.has_ended() && !self.origin.is_inherited()
     }
 
-    /// Gets ready for a message whose payload takes `record_bytes` of the ring, or gives the room that is lacking.
-    pub(super) fn prepare(
+    /// Defines a message's label if need be, and makes room for a payload of `record_bytes`. If the ring is full, gives
+    /// the size that did not fit.
+    pub(super) fn make_room_for(
         &mut self,
         labels: &mut Labels,
         envelope: &Envelope<'_>,
@@ -107,7 +108,7 @@ impl Ring {
         Ok((!self.writer.make_room(room_bytes)?).then_some(room_bytes))
     }
 
-    /// Begins the record that it has been [prepared](Self::prepare) for.
+    /// Begins the record that it has been [prepared](Self::make_room_for) for.
     pub(super) fn reserve_prepared(
         &mut self,
         kind: Kind,
@@ -134,9 +135,9 @@ impl Ring {
         reservation
     }
 
-    /// Begins a plain record. The ring must be [ready](Self::is_ready).
+    /// Begins an inline record. The ring must be [ready](Self::is_ready).
     #[inline(always)]
-    pub(crate) fn reserve_plain(
+    pub(crate) fn reserve_inline(
         &mut self,
         caption: Caption<'_>,
         envelope: &Envelope<'_>,
@@ -149,7 +150,7 @@ impl Ring {
         )
     }
 
-    /// Copies a message in as a plain record. The ring must be [ready](Self::is_ready).
+    /// Copies a message in as an inline record. The ring must be [ready](Self::is_ready).
     #[inline(always)]
     pub(super) fn write(
         &mut self,
@@ -157,13 +158,13 @@ impl Ring {
         envelope: &Envelope<'_>,
         payload: &[u8],
     ) -> Sent {
-        self.reserve_plain(caption, envelope, payload.len()).send(payload);
+        self.reserve_inline(caption, envelope, payload.len()).send(payload);
         self.count(payload.len())
     }
 
-    /// As [`write`](Self::write), for a message with blobs. Gives nothing if they cannot be lent with no further ado.
+    /// As [`write`](Self::write), for a message with blobs. Gives nothing if they cannot be lent with no preparing.
     #[inline(always)]
-    pub(super) fn write_parcel(
+    pub(super) fn write_attachments(
         &mut self,
         loans: &Loans,
         caption: Caption<'_>,
@@ -171,13 +172,13 @@ impl Ring {
         payload: &[u8],
         record_bytes: usize,
     ) -> Option<Sent> {
-        let handles = self.parcel.lend_at_once(loans, envelope.blobs, self.sent + 1)?;
+        let handles = self.attachments.lend_at_once(loans, envelope.blobs, self.sent + 1)?;
         let header =
-            Header { kind: Kind::Parcel, label: caption.label.number, flag: envelope.flag };
+            Header { kind: Kind::Attachments, label: caption.label.number, flag: envelope.flag };
         let mut reservation = self.writer.reserve(header, caption.spelling, record_bytes);
         let record = reservation.payload_mut();
         record[..payload.len()].copy_from_slice(payload);
-        let body_bytes = parcel::write(record, payload.len(), handles);
+        let body_bytes = attachments::write(record, payload.len(), handles);
         reservation.truncate(body_bytes);
         if let Some(routing) = envelope.routing {
             reservation.set_tag(routing.tag);
@@ -199,7 +200,7 @@ impl Ring {
         self.writer.resume(place, payload_bytes).into_payload()
     }
 
-    /// Sends the plain record that has been begun.
+    /// Sends the inline record that has been begun.
     #[inline(always)]
     pub(crate) fn commit(&mut self, place: Place, payload_bytes: usize) -> Sent {
         self.writer.resume(place, payload_bytes).commit();

@@ -1,63 +1,20 @@
 use std::any::type_name;
 use std::ops::{Deref, DerefMut};
-use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use nearwire_shm::biased::{Entered, enter_or_give_back};
 use nearwire_shm::ring::Kind;
 
+use super::attachments::Shape;
 use super::link::{Link, Rings};
-use super::parcel::Shape;
 use super::ring::Ring;
 use super::slot::Begun;
-use crate::label::{Caption, Way};
 use crate::limits::MAX_ALIGN_BYTES;
-use crate::wait::Deadline;
+use crate::message::label::{Caption, Way};
 use crate::{
     Envelope, Error, Outbox, PayloadType, PlainSlot, Priority, Progress, Reference, Result, Sent,
-    Slot, Typed, numa,
+    Slot, Typed, WhenFull, numa,
 };
-
-/// What a send does when its ring is full, and an allocation when the budget is used up.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum WhenFull {
-    /// Wait for room, or for the receiver's end.
-    #[default]
-    Wait,
-    /// Wait so long at most for each message, then fail with [`Error::TimedOut`].
-    Timeout(Duration),
-    /// Wait until then at most, then fail with [`Error::TimedOut`].
-    Deadline(Instant),
-    /// Fail at once with [`Error::Full`].
-    Fail,
-    /// Drop the message, and count it in [`Sender::dropped`]. A reservation has no place to lend
-    /// then, so it is counted and fails with [`Error::Full`].
-    Drop,
-}
-
-impl WhenFull {
-    /// When a wait that starts now ends. Gives nothing for the choices that do not wait.
-    pub(crate) fn deadline(self) -> Option<Deadline> {
-        match self {
-            Self::Fail | Self::Drop => None,
-            Self::Wait => Some(Deadline::NEVER),
-            Self::Timeout(timeout) => Some(Deadline::after(timeout)),
-            Self::Deadline(instant) => Some(Deadline::at(instant)),
-        }
-    }
-
-    /// The same for a message that starts now, and may wait for several receivers in turn.
-    #[inline]
-    pub(crate) fn for_one_message(self) -> Self {
-        match self {
-            Self::Timeout(timeout) => {
-                Instant::now().checked_add(timeout).map_or(Self::Wait, Self::Deadline)
-            }
-            other => other,
-        }
-    }
-}
 
 /// The ways to send to one receiver. It comes from [`Outbox::to`], and is free to make again.
 ///
@@ -142,24 +99,27 @@ impl<'a> Sender<'a> {
         self.reborrow().send_otherwise(&Envelope { ..envelope }, payload)
     }
 
-    /// Sends a message that has a quick [`Way`], if that takes no further ado.
+    /// Sends a message that has a quick [`Way`], if that needs no preparing.
     #[inline(always)]
     pub(crate) fn send_quickly(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Option<Sent> {
         let (Envelope { action, flag, priority, .. }, is_batch) = (*envelope, self.is_batch);
         match envelope.way(payload.len()) {
-            Way::Short => {
-                self.link().send_at_once(Caption::plain(envelope), envelope, payload, is_batch)
-            }
+            Way::Short => self.link().send_at_once(
+                Caption::with_default_label(envelope),
+                envelope,
+                payload,
+                is_batch,
+            ),
             Way::Long => send_long(self.link(), action, payload, flag, priority, is_batch),
             Way::Other => None,
         }
     }
 
-    /// Sends any plain record, if that takes no further ado.
+    /// Sends any inline record, if that needs no preparing.
     #[inline(always)]
     pub(crate) fn send_at_once(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Option<Sent> {
         let (caption, is_batch) =
-            (self.outbox.labels.caption_if_plain(envelope, payload.len())?, self.is_batch);
+            (self.outbox.labels.caption_if_inline(envelope, payload.len())?, self.is_batch);
         self.link().send_at_once(caption, envelope, payload, is_batch)
     }
 
@@ -173,36 +133,37 @@ impl<'a> Sender<'a> {
 
     /// As [`send_at_once`](Self::send_at_once), for a message with pooled blobs.
     #[inline(always)]
-    fn send_parcel_at_once(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Option<Sent> {
+    fn send_attachments_at_once(
+        &mut self,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<Sent> {
         if envelope.blobs.is_empty() || envelope.check(payload.len()).is_err() {
             return None;
         }
-        let Outbox { links, labels, stay, .. } = &mut *self.outbox;
-        let (caption, link, process) = (
-            labels.caption(envelope, payload.len())?,
-            links.current_mut(),
-            &stay.domain.membership.process,
-        );
+        let Outbox { links, labels, worker, .. } = &mut *self.outbox;
+        let (caption, link, blobs) =
+            (labels.caption(envelope, payload.len())?, links.current_mut(), &worker.domain.blobs);
         let shape =
             Shape::of(payload.len(), envelope.blobs.len(), link.receiver.max_inline_bytes());
         let is_ready = |ring: &Entered<'_, Ring>| {
-            shape.kind == Kind::Parcel && ring.is_ready(caption, shape.record_bytes)
+            shape.kind == Kind::Attachments && ring.is_ready(caption, shape.record_bytes)
         };
         let mut ring = link.ring(envelope.priority).filter(is_ready)?;
         let sent =
-            ring.write_parcel(&process.loans, caption, envelope, payload, shape.record_bytes)?;
+            ring.write_attachments(&blobs.loans, caption, envelope, payload, shape.record_bytes)?;
         if !self.is_batch {
             ring.announce();
         }
         drop(ring);
-        process.stock_up_after(envelope.blobs);
+        blobs.stock_up_after(envelope.blobs);
         Some(sent)
     }
 
     #[cold]
     #[inline(never)]
     fn prepare_and_send(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Result<Sent> {
-        if let Some(sent) = self.send_parcel_at_once(envelope, payload) {
+        if let Some(sent) = self.send_attachments_at_once(envelope, payload) {
             return Ok(sent);
         }
         if !self.make_ready(*envelope, payload.len())? {
@@ -221,7 +182,7 @@ impl<'a> Sender<'a> {
         let envelope = envelope.into();
         let mut outbox = &mut *self.outbox;
         if envelope.way(payload_bytes) == Way::Short {
-            let caption = Caption::plain(&envelope);
+            let caption = Caption::with_default_label(&envelope);
             let entered = enter_or_give_back(
                 outbox,
                 #[inline(always)]
@@ -231,8 +192,8 @@ impl<'a> Sender<'a> {
             );
             match entered {
                 Ok(mut ring) => {
-                    let place = ring.reserve_plain(caption, &envelope, payload_bytes).place();
-                    return Ok(Slot::plain(ring, place, payload_bytes, self.is_batch));
+                    let place = ring.reserve_inline(caption, &envelope, payload_bytes).place();
+                    return Ok(Slot::inline(ring, place, payload_bytes, self.is_batch));
                 }
                 Err(given_back) => outbox = given_back,
             }
@@ -248,7 +209,7 @@ impl<'a> Sender<'a> {
     #[inline(never)]
     fn begin_otherwise(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> Result<Begun> {
         let outbox = &mut *self.outbox;
-        if let Some(caption) = outbox.labels.caption_if_plain(envelope, payload_bytes)
+        if let Some(caption) = outbox.labels.caption_if_inline(envelope, payload_bytes)
             && let Some(place) =
                 outbox.begin_on(outbox.links.current, caption, envelope, payload_bytes)
         {
@@ -329,7 +290,7 @@ impl<'a> Sender<'a> {
     #[cfg(feature = "serde")]
     pub(super) fn encode<T: serde::Serialize + ?Sized>(&mut self, value: &T) -> Result<Vec<u8>> {
         let mut bytes = std::mem::take(&mut self.outbox.scratch);
-        crate::cbor::encode_payload(value, &mut bytes)?;
+        crate::types::cbor::encode_payload(value, &mut bytes)?;
         Ok(bytes)
     }
 
@@ -340,7 +301,7 @@ impl<'a> Sender<'a> {
         self.outbox.scratch = bytes;
     }
 
-    /// Starts a run of sends that call the receiver's attention only once: when the batch is
+    /// Starts a series of sends that call the receiver's attention only once: when the batch is
     /// dropped, or a ring fills. Until then it may not see them, whatever their priority, so keep
     /// a batch short-lived.
     #[inline]
@@ -354,7 +315,7 @@ impl<'a> Sender<'a> {
         Self { is_batch: true, ..self }
     }
 
-    /// For bindings too, which end such a batch by dropping an empty one.
+    /// For bindings: with `true`, as a [batch](Self::batch), which they end by dropping an empty one.
     #[doc(hidden)]
     #[inline(always)]
     #[must_use]
@@ -387,7 +348,7 @@ impl<'a> Sender<'a> {
         payload: &[u8],
     ) {
         use nearwire_shm::ring::{Header, MAX_ACTION_BYTES, room_bytes};
-        let kinds = [Kind::Message, Kind::Definition, Kind::Parcel, Kind::Spill, Kind::Token];
+        let kinds = [Kind::Message, Kind::Definition, Kind::Attachments, Kind::Spill, Kind::Token];
         let header = Header { kind: kinds[usize::from(kind) % kinds.len()], label, flag };
         if let Some(mut ring) = self.link().ring(Priority::Normal)
             && action.len() <= MAX_ACTION_BYTES
@@ -408,12 +369,12 @@ impl<'a> Sender<'a> {
         &self.outbox.links.current().receiver
     }
 
-    /// How many messages to it were dropped under [`WhenFull::Drop`].
+    /// How many messages to this receiver were dropped under [`WhenFull::Drop`].
     pub fn dropped(&self) -> u64 {
         self.outbox.links.current().dropped
     }
 
-    /// How far it has come. Asking often slows a busy receiver.
+    /// How far the receiver has come. Asking often slows a busy one.
     pub fn progress(&self) -> Progress {
         self.outbox.links.current().rings.look(Rings::progress).unwrap_or_default()
     }
@@ -430,10 +391,10 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// Whether a message can be sent with no further ado.
+    /// Whether a message can be sent with no preparing.
     #[inline]
     pub(crate) fn is_ready(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> bool {
-        let caption = self.outbox.labels.caption_if_plain(envelope, payload_bytes);
+        let caption = self.outbox.labels.caption_if_inline(envelope, payload_bytes);
         caption.is_some_and(|caption| {
             self.link().ready_ring(caption, envelope.priority, payload_bytes).is_some()
         })
@@ -461,7 +422,7 @@ impl<'a> Sender<'a> {
     }
 }
 
-/// Sends a message of [`Way::Long`], if that takes no further ado. Its parts come one by one, and so in registers.
+/// Sends a message of [`Way::Long`], if that needs no preparing. Its parts come one by one, and so in registers.
 #[inline(never)]
 fn send_long(
     link: &mut Link,
@@ -476,7 +437,7 @@ fn send_long(
     if envelope.way(payload.len()) != Way::Long {
         return None;
     }
-    link.send_at_once(Caption::plain(&envelope), &envelope, payload, is_batch)
+    link.send_at_once(Caption::with_default_label(&envelope), &envelope, payload, is_batch)
 }
 
 #[inline(always)]

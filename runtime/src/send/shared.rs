@@ -1,7 +1,7 @@
 //! A ring that an outbox writes once for several of its links: see [`nearwire_shm::ring::shared`].
 //!
 //! Each link that takes part has a *seat*. Its own ring still tells of its receiver's end, and carries what cannot be
-//! shared. Before anything is sent on a seated link's own ring, the run must be [ended](SharedRing::end_run).
+//! shared. Before anything is sent on a seated link's own ring, the readers must be [sent back](SharedRing::send_readers_back).
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -17,11 +17,12 @@ use super::links::LinkId;
 use super::open::NewRing;
 use super::ring::{Ring, definition_header};
 use super::waiting::{Obstacle, Waiting};
-use crate::inspect::meter::Meter;
-use crate::label::{Caption, LabelSet};
-use crate::process::{End, Outlet, Peer, Record, SharedPart, Trouble};
-use crate::reference::RingSpec;
-use crate::wait::Spin;
+use crate::control::{End, Record, SharedPart};
+use crate::message::label::{Caption, LabelSet};
+use crate::service::meter::Meter;
+use crate::service::{Outlet, Peer, Trouble};
+use crate::types::reference::RingSpec;
+use crate::types::wait::Spin;
 use crate::{Envelope, Error, Outbox, Priority, Reference, Result, WhenFull};
 
 /// How many dismissed readers a ring keeps room for. Some have died, of which it is not told.
@@ -34,7 +35,7 @@ const MOST_KEPT_OPEN: usize = 32;
 #[repr(C)]
 pub(crate) struct SharedRing {
     /// Whether every seat's reader has been sent here.
-    is_running: bool,
+    has_readers: bool,
     /// The labels that every seat's reader knows.
     defined: LabelSet,
     /// How many messages have been written.
@@ -100,7 +101,7 @@ enum Attempt {
 
 impl SharedRing {
     pub(crate) fn new(outbox: &Outbox, spec: RingSpec, priority: Priority) -> Result<Self> {
-        let process = outbox.stay.domain.membership.process()?;
+        let process = outbox.worker.domain.membership.process()?;
         let failed = |error| Error::segment("making a shared ring", error);
         let (records, records_fd) = Segment::create_unwritable(
             c"nearwire-ring-shared",
@@ -117,7 +118,7 @@ impl SharedRing {
         }
         KEPT_OPEN.fetch_add(1, Relaxed);
         Ok(Self {
-            is_running: false,
+            has_readers: false,
             defined: LabelSet::default(),
             sent: 0,
             writer: shared::Writer::create(records, signals),
@@ -158,7 +159,7 @@ impl SharedRing {
     }
 
     /// Whether it is time to go on in another ring, which no dismissed reader is in the way of.
-    pub(crate) fn is_worn_out(&self) -> bool {
+    pub(crate) fn needs_replacing(&self) -> bool {
         self.is_obstructed || self.leavers.len() > MOST_LEAVERS
     }
 
@@ -240,7 +241,7 @@ impl SharedRing {
             woken: Woken::default(),
             sent_at_join: self.sent,
         };
-        if self.is_running {
+        if self.has_readers {
             self.join(&mut seat, ring);
         }
         self.seats.push(seat);
@@ -264,7 +265,7 @@ impl SharedRing {
         if !over.contains(&true) {
             return;
         }
-        self.end_run(outbox);
+        self.send_readers_back(outbox);
         let mut over = over.into_iter();
         for seat in self.seats.extract_if(.., |_| over.next() == Some(true)) {
             seat.seat.dismiss(&self.writer);
@@ -277,8 +278,8 @@ impl SharedRing {
     }
 
     /// Sends every reader back to its own ring.
-    pub(crate) fn end_run(&mut self, outbox: &mut Outbox) {
-        if !std::mem::replace(&mut self.is_running, false) {
+    pub(crate) fn send_readers_back(&mut self, outbox: &mut Outbox) {
+        if !std::mem::replace(&mut self.has_readers, false) {
             return;
         }
         self.writer.leave();
@@ -290,15 +291,15 @@ impl SharedRing {
         }
     }
 
-    /// Whether a plain record can be written with no further ado.
+    /// Whether an inline record can be written with no preparing.
     #[inline(always)]
     pub(crate) fn is_ready(&self, caption: Caption<'_>, payload_bytes: usize) -> bool {
         self.writer.has_room(caption.room_bytes(payload_bytes))
             && self.defined.contains(caption.label)
-            && self.is_running
+            && self.has_readers
     }
 
-    /// Gets ready for a plain record, and waits for that as `when_full` says.
+    /// Gets ready for an inline record, and waits for that as `when_full` says.
     pub(crate) fn make_ready(
         &mut self,
         outbox: &mut Outbox,
@@ -337,10 +338,10 @@ impl SharedRing {
                 continue;
             }
             if has_asked {
-                let nap = outbox.nap(waiting, Obstacle::Room(0), receiver)?;
-                outbox.mailbox().room.wait(ticket, Some(nap));
+                let interval = outbox.interval(waiting, Obstacle::Room(0), receiver)?;
+                outbox.endpoint().room.wait(ticket, Some(interval));
             } else {
-                ticket = outbox.mailbox().room.ticket();
+                ticket = outbox.endpoint().room.ticket();
                 self.ask_reader_for_room(outbox, attempt);
             }
             has_asked = !has_asked;
@@ -354,8 +355,8 @@ impl SharedRing {
         outbox: &mut Outbox,
         envelope: &Envelope<'_>,
         payload_bytes: usize,
-        is_long: crate::wait::Deadline,
-    ) -> Option<crate::inspect::waits::Blocked> {
+        is_long: crate::types::wait::Deadline,
+    ) -> Option<crate::service::waits::Blocked> {
         let attempt = self.attempt(outbox, envelope, payload_bytes).ok()?;
         self.ask_reader_for_room(outbox, attempt);
         let (Attempt::SharedIsFull(slow, _) | Attempt::OwnIsFull(slow)) =
@@ -365,7 +366,7 @@ impl SharedRing {
         };
         let Seat { receiver, meter, .. } = &self.seats[slow];
         // The caller keeps the time. This only raises the alarm for a long wait.
-        outbox.nap(&mut Waiting::unbounded(is_long), Obstacle::Room(0), receiver).ok()?;
+        outbox.interval(&mut Waiting::unbounded(is_long), Obstacle::Room(0), receiver).ok()?;
         Some(outbox.block(receiver, Some(meter.clone())))
     }
 
@@ -387,11 +388,11 @@ impl SharedRing {
         envelope: &Envelope<'_>,
         payload_bytes: usize,
     ) -> Result<Attempt> {
-        if !self.is_running {
+        if !self.has_readers {
             if let Some(obstacle) = self.make_room(outbox, 0)? {
                 return Ok(obstacle);
             }
-            if let Some(obstacle) = self.start_run(outbox) {
+            if let Some(obstacle) = self.bring_readers_in(outbox) {
                 return Ok(obstacle);
             }
         }
@@ -411,7 +412,7 @@ impl SharedRing {
     }
 
     /// Sends all readers here, or none. Gives what is in the way, if anything is.
-    fn start_run(&mut self, outbox: &mut Outbox) -> Option<Attempt> {
+    fn bring_readers_in(&mut self, outbox: &mut Outbox) -> Option<Attempt> {
         for (at, seat) in self.seats.iter().enumerate() {
             let room = seat.own_ring(outbox, self.priority).map(|mut own| own.writer.make_room(0));
             match room {
@@ -428,7 +429,7 @@ impl SharedRing {
                 self.join(seat, &mut own);
             }
         }
-        (self.seats, self.is_running) = (seats, true);
+        (self.seats, self.has_readers) = (seats, true);
         None
     }
 
@@ -562,7 +563,7 @@ impl Seat {
         let link = outbox.links.get(self.link);
         let error =
             link.rings.enter().break_off(&link.receiver, priority, cause.to_string().into());
-        let process = &outbox.stay.domain.membership.process;
+        let process = &outbox.worker.domain.membership.process;
         process.report(outbox.reference(), Trouble::BrokenLink, format_args!("{error}"));
         Attempt::Done(Readiness::Changed)
     }
@@ -571,7 +572,7 @@ impl Seat {
 impl Outbox {
     /// The connection to the process of a link's receiver, if there is one just now.
     fn peer_of(&mut self, link: LinkId) -> Option<Arc<Peer>> {
-        let process = self.stay.domain.membership.process().ok()?;
+        let process = self.worker.domain.membership.process().ok()?;
         process.route(&self.links.get(link).receiver).ok()?
     }
 

@@ -8,14 +8,23 @@ impl Outbox {
     ///
     /// A name that no one holds is an error; a reference that has ended gives its notice at once.
     pub fn monitor<'t>(&self, target: impl Into<Target<'t>>) -> Result<Reference> {
-        let (target, mailbox) = (self.domain().resolve(target.into())?, self.mailbox());
-        self.domain().membership.process()?.watch(mailbox, mailbox.number(), &target, Via::Monitor);
+        let (target, endpoint) = (self.domain().resolve(target.into())?, self.endpoint());
+        self.domain().membership.process()?.control().watch(
+            endpoint,
+            endpoint.number(),
+            &target,
+            Via::Monitor,
+        );
         Ok(target)
     }
 
     /// Ends a monitor. No notice comes of it afterwards.
     pub fn unmonitor(&self, target: &Reference) -> Result<()> {
-        self.domain().membership.process()?.unwatch(self.mailbox().number(), target, Via::Monitor);
+        self.domain().membership.process()?.control().unwatch(
+            self.endpoint().number(),
+            target,
+            Via::Monitor,
+        );
         Ok(())
     }
 
@@ -27,32 +36,40 @@ impl Outbox {
     /// dropped, it has ended for that reason.
     pub fn link<'t>(&self, target: impl Into<Target<'t>>) -> Result<Reference> {
         let target = self.domain().resolve(target.into())?;
-        self.domain().membership.process()?.link(self.mailbox(), self.reference(), &target);
+        self.domain().membership.process()?.control().link(
+            self.endpoint(),
+            self.reference(),
+            &target,
+        );
         Ok(target)
     }
 
     /// Ends a link, for both sides.
     pub fn unlink(&self, target: &Reference) -> Result<()> {
-        self.domain().membership.process()?.unlink(self.reference(), target);
+        self.domain().membership.process()?.control().unlink(self.reference(), target);
         Ok(())
     }
 
     /// Asks a worker to exit. The request overtakes messages.
     pub fn exit<'t>(&self, target: impl Into<Target<'t>>, reason: Reason) -> Result<()> {
         let target = self.domain().find(target)?;
-        self.domain().membership.process()?.request_exit(self.reference(), &target, reason);
+        self.domain().membership.process()?.control().request_exit(
+            self.reference(),
+            &target,
+            reason,
+        );
         Ok(())
     }
 
     /// Has the ends of linked workers, and exit requests other than [`Reason::Killed`], come as the
     /// notice [`Error::Ending`](crate::Error::Ending).
     pub fn trap_exits(&self, traps_exits: bool) {
-        self.mailbox().fate.lock().traps_exits = traps_exits;
+        self.endpoint().exit.lock().traps_exits = traps_exits;
     }
 
     /// Chooses what others hear when this worker is dropped. The default is [`Reason::Normal`], or
     /// [`Reason::Panicked`] during a panic.
     pub fn set_reason(&self, reason: Reason) {
-        self.mailbox().fate.lock().reason = Some(reason);
+        self.endpoint().exit.lock().reason = Some(reason);
     }
 }

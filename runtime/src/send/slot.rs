@@ -7,9 +7,9 @@ use bytemuck::Pod;
 use nearwire_shm::biased::Entered;
 use nearwire_shm::ring::{Kind, Place};
 
-use super::outcome::Sent;
-use super::parcel::{Shape, Spills};
+use super::attachments::{Shape, Spills};
 use super::ring::Ring;
+use crate::Sent;
 use crate::blob::Loans;
 use crate::{Outbox, Priority};
 
@@ -23,11 +23,11 @@ pub struct Slot<'a> {
     place: Place,
     payload_bytes: usize,
     is_batch: bool,
-    /// If the ring's parcel has been prepared, or its receiver can move.
+    /// Set if the message has blobs or travels as one, or if the receiver can move.
     lending: Option<Lending<'a>>,
 }
 
-/// What a slot needs for more than a plain record.
+/// What a slot needs for more than an inline record.
 #[derive(Debug)]
 struct Lending<'a> {
     kind: Kind,
@@ -38,9 +38,9 @@ struct Lending<'a> {
 }
 
 impl Lending<'_> {
-    /// Whether the ring's parcel was prepared for this record. Otherwise that may hold leftovers of a failed send.
+    /// Whether the ring's attachments were prepared for this record. Otherwise they may hold leftovers of a failed send.
     #[inline(always)]
-    fn has_parcel(&self) -> bool {
+    fn has_attachments(&self) -> bool {
         self.kind != Kind::Message
     }
 }
@@ -49,14 +49,14 @@ impl Lending<'_> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Begun {
     pub(super) place: Place,
-    /// If the ring's parcel has been prepared, or its receiver can move.
+    /// Set if the message has blobs or travels as one, or if the receiver can move.
     pub(super) shape: Option<Shape>,
 }
 
 impl<'a> Slot<'a> {
-    /// For a plain record that has been begun.
+    /// For an inline record that has been begun.
     #[inline(always)]
-    pub(super) fn plain(
+    pub(super) fn inline(
         ring: Entered<'a, Ring>,
         place: Place,
         payload_bytes: usize,
@@ -74,13 +74,13 @@ impl<'a> Slot<'a> {
         payload_bytes: usize,
         is_batch: bool,
     ) -> Self {
-        let Outbox { links, spills, stay, .. } = outbox;
+        let Outbox { links, spills, worker, .. } = outbox;
         let rings = links.current_mut().rings.enter();
         let ring = rings.narrow(|rings| rings.by_priority[priority as usize].as_mut());
         let lending = shape.map(|Shape { kind, record_bytes, .. }| Lending {
             kind,
             record_bytes,
-            loans: &stay.domain.membership.process.loans,
+            loans: &worker.domain.blobs.loans,
             spills,
         });
         Self { ring: ring.expect("its ring is held"), place, payload_bytes, is_batch, lending }
@@ -93,7 +93,7 @@ impl<'a> Slot<'a> {
         self.payload_bytes
     }
 
-    /// Shortens the payload. A greater length changes nothing.
+    /// Shortens the payload, which then has no declared type. A greater length changes nothing.
     #[inline(always)]
     pub fn truncate(&mut self, payload_bytes: usize) {
         self.payload_bytes = self.payload_bytes.min(payload_bytes);
@@ -111,7 +111,7 @@ impl<'a> Slot<'a> {
             }
             Some(Lending { record_bytes, loans, spills, .. }) => {
                 let record = (self.place, *record_bytes);
-                commit_parcel(&mut self.ring, record, self.payload_bytes, loans, spills)
+                commit_attachments(&mut self.ring, record, self.payload_bytes, loans, spills)
             }
         };
         if !self.is_batch {
@@ -122,8 +122,8 @@ impl<'a> Slot<'a> {
 
     #[inline(always)]
     pub(super) fn fill(mut self, payload: &[u8]) -> Sent {
-        let has_parcel = self.lending.as_ref().is_some_and(Lending::has_parcel);
-        if !(has_parcel && self.ring.parcel.has_payload()) {
+        let has_attachments = self.lending.as_ref().is_some_and(Lending::has_attachments);
+        if !(has_attachments && self.ring.attachments.has_payload()) {
             self.copy_from_slice(payload);
         }
         self.commit()
@@ -132,16 +132,16 @@ impl<'a> Slot<'a> {
 
 #[cold]
 #[inline(never)]
-fn commit_parcel(
+fn commit_attachments(
     ring: &mut Ring,
     (place, record_bytes): (Place, usize),
     payload_bytes: usize,
     loans: &Loans,
     spills: &mut Spills,
 ) -> Sent {
-    let counted_bytes = payload_bytes.wrapping_add(ring.parcel.blob_bytes());
+    let counted_bytes = payload_bytes.wrapping_add(ring.attachments.blob_bytes());
     let record = ring.writer.resume(place, record_bytes).into_payload();
-    let filled_bytes = ring.parcel.seal(loans, spills, record, payload_bytes, ring.sent + 1);
+    let filled_bytes = ring.attachments.seal(loans, spills, record, payload_bytes, ring.sent + 1);
     ring.writer.resume(place, filled_bytes).commit();
     ring.count(counted_bytes)
 }
@@ -158,7 +158,7 @@ impl Drop for Slot<'_> {
 /// Gives up the loans that were not made, and lets a ring whose receiver has moved end.
 fn end_lending(ring: &mut Ring, loans: &Loans) {
     if !ring.origin.is_inherited() {
-        ring.parcel.discard(loans);
+        ring.attachments.discard(loans);
         if ring.can_divert {
             ring.outlet.set_writing(false);
         }
@@ -170,23 +170,25 @@ impl Deref for Slot<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        let Some(lending) = self.lending.as_ref().filter(|lending| lending.has_parcel()) else {
+        let Some(lending) = self.lending.as_ref().filter(|lending| lending.has_attachments())
+        else {
             return self.ring.reserved(self.place, self.payload_bytes);
         };
         let record = self.ring.reserved(self.place, lending.record_bytes);
-        &self.ring.parcel.body(record)[..self.payload_bytes]
+        &self.ring.attachments.body(record)[..self.payload_bytes]
     }
 }
 
 impl DerefMut for Slot<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
-        let Some(lending) = self.lending.as_ref().filter(|lending| lending.has_parcel()) else {
+        let Some(lending) = self.lending.as_ref().filter(|lending| lending.has_attachments())
+        else {
             return self.ring.reserved_mut(self.place, self.payload_bytes);
         };
-        let Ring { writer, parcel, .. } = &mut *self.ring;
+        let Ring { writer, attachments, .. } = &mut *self.ring;
         let record = writer.resume(self.place, lending.record_bytes).into_payload();
-        &mut parcel.body_mut(record)[..self.payload_bytes]
+        &mut attachments.body_mut(record)[..self.payload_bytes]
     }
 }
 

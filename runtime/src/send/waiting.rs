@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::inspect::Cause;
-use crate::inspect::meter::Meter;
-use crate::inspect::waits::Blocked;
-use crate::process::Trouble;
-use crate::wait::{Deadline, Naps, PAUSES_PER_ROUND, Spin, pause};
+use crate::service::Trouble;
+use crate::service::meter::Meter;
+use crate::service::waits::Blocked;
+use crate::types::Cause;
+use crate::types::wait::{Backoff, Deadline, PAUSES_PER_ROUND, Spin, pause};
 use crate::{Envelope, Error, Outbox, Priority, Reference, Result, Sender, WhenFull};
 
 pub(crate) const LONG_THROTTLING: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ pub(super) enum Obstacle {
 /// A send that is waiting.
 pub(super) struct Waiting {
     deadline: Deadline,
-    naps: Naps,
+    backoff: Backoff,
     /// When it will have taken long, once it has slept.
     is_long: Option<Deadline>,
     _blocked: Option<Blocked>,
@@ -38,7 +38,7 @@ impl Waiting {
     pub(super) fn unbounded(is_long: Deadline) -> Self {
         Self {
             deadline: Deadline::NEVER,
-            naps: Naps::new(),
+            backoff: Backoff::new(),
             is_long: Some(is_long),
             _blocked: None,
         }
@@ -65,20 +65,20 @@ impl Outbox {
                 .unwrap_or_else(|| Error::OwnRingFull { worker: receiver.clone() }));
         }
         let blocked = match obstacle {
-            Obstacle::Budget(_) => Blocked::new(self.mailbox().clone(), Cause::Budget, None, None),
+            Obstacle::Budget(_) => Blocked::new(self.endpoint().clone(), Cause::Budget, None, None),
             _ => self.block(receiver, meter),
         };
-        Ok(Waiting { deadline, naps: Naps::new(), is_long: None, _blocked: Some(blocked) })
+        Ok(Waiting { deadline, backoff: Backoff::new(), is_long: None, _blocked: Some(blocked) })
     }
 
     /// Shows its worker as waiting for room.
     pub(super) fn block(&self, receiver: &Reference, meter: Option<Arc<Meter>>) -> Blocked {
-        Blocked::new(self.mailbox().clone(), Cause::Room, Some(receiver.identity()), meter)
+        Blocked::new(self.endpoint().clone(), Cause::Room, Some(receiver.identity()), meter)
     }
 
     /// Pauses between two looks for room. Returns false instead if it is time to sleep, or to give up.
     pub(super) fn spin_on(&mut self, waiting: &Waiting, spin: &mut Spin) -> bool {
-        let goes_on = !self.mailbox().is_stopped()
+        let goes_on = !self.endpoint().is_stopped()
             && !waiting.deadline.has_passed()
             && self.spinner.goes_on(spin);
         if goes_on {
@@ -89,19 +89,19 @@ impl Outbox {
     }
 
     /// How long to sleep at most before the next look. It fails if the wait is over.
-    pub(super) fn nap(
+    pub(super) fn interval(
         &self,
         waiting: &mut Waiting,
         obstacle: Obstacle,
         receiver: &Reference,
     ) -> Result<Duration> {
-        if self.mailbox().is_stopped() {
+        if self.endpoint().is_stopped() {
             return Err(Error::Stopped);
         }
         if waiting.is_long.get_or_insert_with(|| Deadline::after(LONG_THROTTLING)).has_passed() {
             self.report(Trouble::Throttled, "has waited for over a second to send to", receiver);
         }
-        waiting.naps.next(waiting.deadline).ok_or_else(|| {
+        waiting.backoff.next(waiting.deadline).ok_or_else(|| {
             let timed_out =
                 || Error::TimedOut { awaited: "room in the ring to", worker: receiver.clone() };
             self.over_budget(obstacle).unwrap_or_else(timed_out)
@@ -109,15 +109,15 @@ impl Outbox {
     }
 
     fn report(&self, trouble: Trouble, what: &str, receiver: &Reference) {
-        let comment = format_args!("it {what} {}", receiver.label());
-        self.stay.domain.membership.process.report(self.reference(), trouble, comment);
+        let comment = format_args!("it {what} {}", receiver.display_name());
+        self.worker.domain.membership.process.report(self.reference(), trouble, comment);
     }
 
     fn over_budget(&self, obstacle: Obstacle) -> Option<Error> {
         let Obstacle::Budget(need_bytes) = obstacle else {
             return None;
         };
-        Some(self.stay.domain.membership.process.store.over_budget(need_bytes))
+        Some(self.worker.domain.blobs.store.over_budget(need_bytes))
     }
 }
 
@@ -146,11 +146,11 @@ impl Sender<'_> {
             return Ok(true);
         }
         loop {
-            let ticket = self.outbox.mailbox().room.ticket();
-            let Some(nap) = self.next_nap(&mut waiting, envelope, payload_bytes)? else {
+            let ticket = self.outbox.endpoint().room.ticket();
+            let Some(interval) = self.next_interval(&mut waiting, envelope, payload_bytes)? else {
                 return Ok(true);
             };
-            self.outbox.mailbox().room.wait(ticket, Some(nap));
+            self.outbox.endpoint().room.wait(ticket, Some(interval));
         }
     }
 
@@ -174,7 +174,7 @@ impl Sender<'_> {
                 .map(Some);
         }
         self.link().dropped += 1;
-        self.outbox.mailbox().vitals.lock().count_dropped();
+        self.outbox.endpoint().counters.lock().count_dropped();
         if let Some(meter) = meter {
             meter.gauge.add_dropped();
         }
@@ -191,7 +191,7 @@ impl Sender<'_> {
     }
 
     /// Asks to be woken, and says how long to sleep at most. Gives nothing once the ring is ready.
-    pub(super) fn next_nap(
+    pub(super) fn next_interval(
         &mut self,
         waiting: &mut Waiting,
         envelope: Envelope<'_>,
@@ -203,7 +203,7 @@ impl Sender<'_> {
             {
                 continue;
             }
-            return self.outbox.nap(waiting, obstacle, self.receiver()).map(Some);
+            return self.outbox.interval(waiting, obstacle, self.receiver()).map(Some);
         }
         Ok(None)
     }
@@ -226,14 +226,14 @@ impl Sender<'_> {
         payload_bytes: usize,
         is_long: Deadline,
     ) -> Blocked {
-        match self.next_nap(&mut Waiting::unbounded(is_long), envelope, payload_bytes) {
+        match self.next_interval(&mut Waiting::unbounded(is_long), envelope, payload_bytes) {
             Ok(Some(_)) => {}
             outcome => {
                 if outcome.is_ok() {
                     // Dropping a slot undoes what was prepared.
                     drop(self.prepared_slot(envelope, payload_bytes));
                 }
-                self.outbox.mailbox().async_room.notify_one();
+                self.outbox.endpoint().async_room.notify_one();
             }
         }
         let meter = self.meter(envelope.priority);

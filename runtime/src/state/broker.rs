@@ -12,7 +12,7 @@ use super::record::Uuid;
 use super::table::Limits;
 use crate::actor::{Actor, Context, Outcome, Payload};
 use crate::limits::MAX_BROKERS;
-use crate::process::warn;
+use crate::types::warn;
 use crate::{Ending, Error, Packet, Reference, Severity};
 
 /// How often it looks for a peer that is missing, and at what it holds back.
@@ -148,9 +148,9 @@ impl Broker {
             }
         }
         *running.hub.out() = out;
-        failures
-            .into_iter()
-            .for_each(|(contact, is_records)| running.hub.note_loss(contact, is_records));
+        for (contact, is_records) in failures {
+            running.hub.note_loss(contact, is_records);
+        }
         if running.hub.is_serving()
             && let Some(call) = self.on_ready.take()
         {
@@ -240,7 +240,9 @@ impl Actor for Broker {
         if let Some(contact) = running.numbers.remove(&worker) {
             running.contacts.remove(contact);
             running.hub.disconnect(contact, Instant::now());
-            self.peers.iter_mut().for_each(|(_, peer)| _ = peer.take_if(|peer| *peer == contact));
+            for (_, peer) in self.peers.iter_mut() {
+                let _ = peer.take_if(|peer| *peer == contact);
+            }
         }
         running.flush();
         self.finish(cx);

@@ -19,8 +19,8 @@ use super::requests::{Answer, Request};
 use super::tracker::Options;
 use super::{Event, Update};
 use crate::limits::{MAX_BROKERS, MAX_NAMED_TOPICS};
-use crate::wait::{CENTURY, Deadline, after};
-use crate::wakeup::block_on;
+use crate::types::wait::{CENTURY, Deadline, after};
+use crate::types::wakeup::block_on;
 use crate::{Domain, Error, Reference, Result, numa};
 
 /// How long a dispatch waits for room under the lock. After that it looks in at this interval, since
@@ -223,7 +223,7 @@ impl Client {
         if !state.is_stopped {
             state.tracker.sync(Instant::now());
             connection.pass_on(state);
-            connection.mailbox.interrupt();
+            connection.endpoint.interrupt();
         }
         Ok(())
     }
@@ -383,7 +383,7 @@ impl Client {
             self.0.shared.may_have_room.register(cx.waker());
             let connection = self.connection()?;
             if connection.want_room() {
-                connection.mailbox.interrupt();
+                connection.endpoint.interrupt();
             }
             Poll::Pending
         })

@@ -20,8 +20,9 @@ use super::outlets::{Outlets, Written};
 use super::record::{Draft, Version};
 use super::requests::{Answer, Request};
 use super::tracker::{Options, Tracker};
-use crate::process::{Mailbox, warn};
-use crate::wakeup::Wakeup;
+use crate::service::Endpoint;
+use crate::types::wakeup::Wakeup;
+use crate::types::warn;
 use crate::{Domain, Ending, Error, Inbox, Reason, Reference, Result, WhenFull};
 
 /// How often it looks for a broker that is missing, at first and in the end. The second is also how
@@ -57,7 +58,7 @@ pub(super) struct Events {
     queue: VecDeque<Event>,
     bytes: usize,
     /// The thread's, while it waits for the queue to shrink.
-    congested: Option<Arc<Mailbox>>,
+    congested: Option<Arc<Endpoint>>,
 }
 
 #[inline]
@@ -70,16 +71,16 @@ impl Events {
     pub(super) fn pop(&mut self) -> Option<Event> {
         let event = self.queue.pop_front()?;
         self.bytes -= size_bytes(&event);
-        self.congested
-            .take_if(|_| self.bytes <= MOST_WAITING_BYTES / 2)
-            .inspect(|thread| thread.interrupt());
+        if let Some(thread) = self.congested.take_if(|_| self.bytes <= MOST_WAITING_BYTES / 2) {
+            thread.interrupt();
+        }
         Some(event)
     }
 }
 
 pub(super) struct Connection {
     domain: Domain,
-    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) endpoint: Arc<Endpoint>,
     addresses: Vec<String>,
     pub(super) shared: Arc<Shared>,
     state: Mutex<State>,
@@ -124,11 +125,13 @@ impl Drop for Locked<'_> {
     fn drop(&mut self) {
         let wakes =
             self.0.take().map(|mut state| std::mem::take(&mut state.wakes)).unwrap_or_default();
-        [&self.1.has_events, &self.1.has_answers]
+        for (wakeup, _) in [&self.1.has_events, &self.1.has_answers]
             .into_iter()
             .zip(wakes)
             .filter(|(_, is_due)| *is_due)
-            .for_each(|(wakeup, _)| wakeup.wake());
+        {
+            wakeup.wake();
+        }
     }
 }
 
@@ -159,7 +162,7 @@ impl Connection {
         });
         let connection = Arc::new(Self {
             domain: domain.clone(),
-            mailbox: inbox.mailbox().clone(),
+            endpoint: inbox.endpoint().clone(),
             addresses,
             shared,
             state,
@@ -199,7 +202,7 @@ impl Connection {
                         .membership
                         .process
                         .rendezvous
-                        .not_found(broker.label().0));
+                        .not_found(broker.entry_name()));
                 }
                 self.shared
                     .sending
@@ -276,7 +279,7 @@ impl Connection {
     ) -> Asked {
         // The thread keeps the deadline.
         if state.tracker.requests.is_empty() {
-            self.mailbox.interrupt();
+            self.endpoint.interrupt();
         }
         state.tracker.requests.add(request, awaited, deadline);
         state.answers.insert(request, None);
@@ -337,7 +340,7 @@ impl Connection {
             }
             events.bytes += bytes;
             if events.bytes > MOST_WAITING_BYTES {
-                events.congested = Some(self.mailbox.clone());
+                events.congested = Some(self.endpoint.clone());
             }
             tracker.is_congested = events.congested.is_some();
             wakes[0] = true;
@@ -348,7 +351,9 @@ impl Connection {
         let Some(outlets) = &mut self.shared.sending.lock().outlets else {
             return;
         };
-        tracker.out.drain(..).for_each(|(number, frame)| outlets.post(number, &frame));
+        for (number, frame) in tracker.out.drain(..) {
+            outlets.post(number, &frame);
+        }
         (outlets.seen, *has_pending, *is_blocked) =
             (outlets.seen.max(tracker.clock()), false, false);
         for (number, outlet) in outlets.live() {
@@ -370,7 +375,7 @@ impl Connection {
                     _ if state.is_stopped => return,
                     Ok(Some((sender, frame))) => self.take_frame(state, &sender, frame),
                     Ok(None) | Err(Error::TimedOut { .. }) => break,
-                    Err(Error::Stopped) => self.mailbox.resume(),
+                    Err(Error::Stopped) => self.endpoint.resume(),
                     Err(Error::Ending(ending)) => self.take_ending(state, &ending),
                     Err(notice) => warn(format_args!("{notice}")),
                 }
@@ -433,7 +438,7 @@ impl Connection {
             }
             (_, Err(problem)) => warn(format_args!(
                 "a state client ignored a message from {}: {problem}",
-                sender.label()
+                sender.display_name()
             )),
             _ => {}
         }
@@ -463,7 +468,7 @@ impl Connection {
         state.tracker.stop();
         self.pass_on(&mut state);
         drop((state, outlets));
-        self.mailbox.interrupt();
+        self.endpoint.interrupt();
         self.shared.may_have_room.wake();
     }
 }
@@ -497,17 +502,13 @@ impl Future for Asked {
 
 impl Drop for Asked {
     fn drop(&mut self) {
-        if !self.connection.mailbox.origin.is_inherited() {
+        if !self.connection.endpoint.origin.is_inherited() {
             let mut state = self.connection.lock();
             state.answers.remove(&self.request);
             if state.answers.is_empty() && !state.is_stopped {
-                self.connection
-                    .shared
-                    .sending
-                    .lock()
-                    .outlets
-                    .iter_mut()
-                    .for_each(|outlets| outlets.unconfirmed.clear());
+                for outlets in self.connection.shared.sending.lock().outlets.iter_mut() {
+                    outlets.unconfirmed.clear();
+                }
             }
         }
     }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::record::{Record, Uuid, View};
-use crate::{Blob, Packet, cbor};
+use crate::types::cbor;
+use crate::{Blob, Packet};
 
 pub(super) const ACTION: &str = "nearwire.state.1";
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::audience::{Audience, Out};
+use super::clients::{Clients, Out};
 use super::feed::{Feed, Stage};
 use super::frame::{Batch, Control, Frame, Place, Topics};
 use super::record::{Kind, Uuid, Version};
@@ -31,7 +31,7 @@ pub(super) struct Hub {
 
 /// What a write that has been taken is told to.
 struct Speaker {
-    audience: Audience,
+    clients: Clients,
     /// The contacts that wait for a confirmation, by writer and sequence number.
     unconfirmed: BTreeMap<(Uuid, u64), usize>,
     out: Out,
@@ -44,12 +44,12 @@ impl Speaker {
         table: &Table,
         Taken { offer: Offer { record, source, .. }, is_in_turn, is_after_gap, put }: Taken<'_>,
     ) {
-        let (Self { audience, out, .. }, version) = (&mut *self, record.version());
+        let (Self { clients, out, .. }, version) = (&mut *self, record.version());
         // A peer's snapshot may have brought a later write of the same writer. Subscribers can still
         // get this one through that peer.
         let is_overtaken = matches!(put, Put::Stale { slot } if is_in_turn && record.kind() != Kind::Event && table.entries[slot].record.view().version().writer == version.writer);
         if is_after_gap || is_overtaken {
-            audience.mark(
+            clients.mark(
                 (version.writer, version.sequence - u64::from(!is_overtaken)),
                 source,
                 out,
@@ -58,15 +58,15 @@ impl Speaker {
         if let (Put::Applied { slot, revision: revision @ 1.., .. }, Some(old)) =
             (put, &table.replaced)
         {
-            audience.preserve(slot, old.view(), revision);
+            clients.preserve(slot, old.view(), revision);
         }
         match (is_in_turn, &put) {
-            (true, Put::Applied { .. }) => audience.tell(Place::InTurn, record, source, out),
+            (true, Put::Applied { .. }) => clients.tell(Place::InTurn, record, source, out),
             (true, _) if record.kind() == Kind::Event => {
-                audience.tell(Place::InTurn, record, source, out)
+                clients.tell(Place::InTurn, record, source, out)
             }
             (false, Put::Applied { .. }) => {
-                audience.tell(Place::Late, record.kept().view(), source, out)
+                clients.tell(Place::Late, record.kept().view(), source, out)
             }
             _ => {}
         }
@@ -89,7 +89,7 @@ impl Speaker {
                     None
                 };
                 // Peers must have it in their rings before its writer relies on it.
-                self.audience.flush(&mut self.out);
+                self.clients.flush(&mut self.out);
                 let lost_to = winner
                     .filter(|winner| winner.writer != version.writer)
                     .map(|winner| winner.clock);
@@ -104,7 +104,7 @@ impl Hub {
     /// It serves no client until [`begin`](Self::begin).
     pub(super) fn new(uuid: Uuid, limits: Limits, backlog_bytes: usize) -> Self {
         let speaker = Speaker {
-            audience: Audience::new(backlog_bytes),
+            clients: Clients::new(backlog_bytes),
             unconfirmed: BTreeMap::new(),
             out: Vec::new(),
         };
@@ -144,7 +144,7 @@ impl Hub {
     /// Adds the updates that have been gathered to what is to be sent.
     #[inline]
     pub(super) fn flush(&mut self) {
-        self.speaker.audience.flush(&mut self.speaker.out);
+        self.speaker.clients.flush(&mut self.speaker.out);
     }
 
     fn say(&mut self, contact: usize, control: Control) {
@@ -161,28 +161,30 @@ impl Hub {
                 Control::Hello { topics: Topics::All, is_peer: true },
                 Control::Sync { number: 0 },
             ];
-            ack.into_iter().chain(requests).for_each(|control| self.say(contact, control));
+            for control in ack.into_iter().chain(requests) {
+                self.say(contact, control);
+            }
         }
     }
 
     /// Forgets a contact, whose number may then be used again.
     pub(super) fn disconnect(&mut self, contact: usize, now: Instant) {
         self.feeds.remove(&contact);
-        self.speaker.audience.remove(contact);
+        self.speaker.clients.remove(contact);
         self.speaker.unconfirmed.retain(|_, other| *other != contact);
         self.speaker.out.retain(|(other, _)| *other != contact);
         self.replica.rename_source(contact, NO_CONTACT);
-        self.starting
-            .iter_mut()
-            .for_each(|(_, waiting)| waiting.retain(|(other, _)| *other != contact));
+        for (_, waiting) in self.starting.iter_mut() {
+            waiting.retain(|(other, _)| *other != contact);
+        }
         self.tick(now);
     }
 
     /// For a frame that could not be sent: has its contact start again.
     pub(super) fn note_loss(&mut self, contact: usize, was_records: bool) {
-        let Speaker { audience, out, .. } = &mut self.speaker;
-        audience.drop_behind(contact, out);
-        audience.acknowledge(contact, was_records.into(), &self.replica.table, out);
+        let Speaker { clients, out, .. } = &mut self.speaker;
+        clients.drop_behind(contact, out);
+        clients.acknowledge(contact, was_records.into(), &self.replica.table, out);
     }
 
     pub(super) fn tick(&mut self, now: Instant) {
@@ -200,7 +202,9 @@ impl Hub {
                 .map(|(_, waiting)| std::mem::take(waiting))
                 .unwrap_or_default(),
         };
-        waiting.into_iter().for_each(|(contact, frame)| self.handle(contact, frame, now));
+        for (contact, frame) in waiting {
+            self.handle(contact, frame, now);
+        }
     }
 
     /// While it is starting: whether it cannot answer yet.
@@ -245,7 +249,7 @@ impl Hub {
             Frame::Control(control) => {
                 self.take_control(contact, *control, now);
                 let table = &mut self.replica.table;
-                (table.keeps_replaced, table.replaced) = (self.speaker.audience.is_syncing(), None);
+                (table.keeps_replaced, table.replaced) = (self.speaker.clients.is_syncing(), None);
             }
             Frame::Value { .. } => {}
         }
@@ -270,13 +274,15 @@ impl Hub {
     }
 
     fn take_control(&mut self, contact: usize, control: Control, now: Instant) {
-        let (Speaker { audience, out, .. }, table, clock) =
+        let (Speaker { clients, out, .. }, table, clock) =
             (&mut self.speaker, &self.replica.table, self.replica.clock);
         let mut feed = self.feeds.get_mut(&contact);
-        feed.iter_mut().for_each(|feed| feed.last_heard = now);
+        for feed in feed.iter_mut() {
+            feed.last_heard = now;
+        }
         match (control, feed) {
             (Control::Hello { topics, is_peer }, _) => {
-                audience.subscribe(contact, topics, is_peer);
+                clients.subscribe(contact, topics, is_peer);
                 self.say(
                     contact,
                     Control::Welcome {
@@ -291,8 +297,8 @@ impl Hub {
                 }
             }
             (Control::Probe, _) => self.say(contact, Control::Alive { clock }),
-            (Control::Ack { frames }, _) => audience.acknowledge(contact, frames, table, out),
-            (Control::Sync { number }, _) => audience.sync(contact, number, table, out),
+            (Control::Ack { frames }, _) => clients.acknowledge(contact, frames, table, out),
+            (Control::Sync { number }, _) => clients.sync(contact, number, table, out),
             (Control::Get { request, topic }, _) => out.push((
                 contact,
                 Frame::Value {
@@ -304,7 +310,7 @@ impl Hub {
                 feed.open(broker, &marks);
                 for mark in marks.into_iter().filter(|_| self.starting.is_some()) {
                     if self.replica.skip_to(mark, now) {
-                        self.speaker.audience.mark(mark, contact, &mut self.speaker.out);
+                        self.speaker.clients.mark(mark, contact, &mut self.speaker.out);
                     }
                 }
             }

@@ -23,9 +23,9 @@
 // `hub` is a broker and `tracker` a client, each with no ring and no clock, so that `simulation` can
 // run them. Both keep a `replica` of the `table`, which merges each `feed` that they subscribe to.
 // `broker` runs a hub as an actor, and `connection` a tracker on a thread.
-mod audience;
 mod broker;
 mod client;
+mod clients;
 mod connection;
 mod event;
 mod feed;

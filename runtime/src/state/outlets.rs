@@ -8,8 +8,8 @@ use foldhash::HashMap;
 
 use super::frame::{Control, Frame, Place, WRITES, prefix};
 use super::record::{Draft, Version};
-use crate::process::warn;
 use crate::send::Publishing;
+use crate::types::warn;
 use crate::{Envelope, Error, Outbox, Packet, Reference, Result, WhenFull};
 
 pub(super) struct Outlets {

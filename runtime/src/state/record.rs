@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::address::invalid;
 use crate::limits::{MAX_TOPIC_BYTES, MAX_VALUE_BYTES};
+use crate::types::address::invalid;
 use crate::{Blob, Error, Result};
 
 const HEAD_BYTES: usize = 34;

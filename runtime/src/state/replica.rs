@@ -209,7 +209,9 @@ impl Replica {
         for uuid in &self.holding {
             let held =
                 self.writers.get_mut(uuid).into_iter().flat_map(|writer| writer.held.values_mut());
-            held.filter(|offer| offer.source == old).for_each(|offer| offer.source = new);
+            for offer in held.filter(|offer| offer.source == old) {
+                offer.source = new;
+            }
         }
     }
 

@@ -87,7 +87,9 @@ impl World {
             written,
             confirmed,
         };
-        (0..BROKERS).for_each(|place| world.start_broker(place));
+        for place in 0..BROKERS {
+            world.start_broker(place);
+        }
         for place in 0..4 {
             let client = world.new_client(place);
             world.clients.push(client);
@@ -104,7 +106,9 @@ impl World {
         let (node, uuid) = self.next_node();
         let mut hub = Hub::new(uuid, Limits { topics: 1000, bytes: 1 << 30 }, 2 << 20);
         let peers: Vec<_> = self.brokers.iter().flatten().map(|peer| peer.node).collect();
-        peers.iter().for_each(|&peer| hub.connect(peer, self.now));
+        for &peer in peers.iter() {
+            hub.connect(peer, self.now);
+        }
         hub.begin(self.now);
         self.last_start = self.now;
         self.brokers[place] = Some(Broker { node, hub, peers });
@@ -164,7 +168,9 @@ impl World {
             .flatten()
             .map(|broker| broker.node)
             .chain(self.clients.iter().map(|client| client.node));
-        others.collect::<Vec<_>>().into_iter().for_each(|other| self.send(node, other, Item::End));
+        for other in others.collect::<Vec<_>>() {
+            self.send(node, other, Item::End);
+        }
     }
 
     fn write(&mut self, place: usize) {
@@ -202,7 +208,9 @@ impl World {
         batch
             .push(if wants_confirmation { Place::ToConfirm } else { Place::InTurn }, record.view());
         let frame = Frame::Writes(batch);
-        brokers.into_iter().for_each(|(_, broker)| self.send_frame(node, broker, &frame));
+        for (_, broker) in brokers {
+            self.send_frame(node, broker, &frame);
+        }
     }
 
     fn step(&mut self) {
@@ -268,20 +276,24 @@ impl World {
                     .drain(..)
                     .map(|(number, frame)| (client.node, client.brokers[number].unwrap(), frame)),
             );
-            std::mem::take(&mut client.tracker.events)
-                .into_iter()
-                .for_each(|event| client.take(event, now));
+            for event in std::mem::take(&mut client.tracker.events) {
+                client.take(event, now);
+            }
             for (request, answer) in client.tracker.requests.done.drain(..) {
                 if let (Request::Write(sequence), Answer::Confirmed(_)) = (request, answer) {
                     self.confirmed.extend(client.unconfirmed.remove(&sequence));
                 }
             }
         }
-        out.into_iter().for_each(|(from, to, frame)| self.send_frame(from, to, &frame));
+        for (from, to, frame) in out {
+            self.send_frame(from, to, &frame);
+        }
     }
 
     fn run(&mut self, steps: usize) {
-        (0..steps).for_each(|_| self.step());
+        for _ in 0..steps {
+            self.step();
+        }
     }
 
     /// Whether all brokers serve and, if no update may be missed, all clients have had time to subscribe.
@@ -323,11 +335,10 @@ impl World {
             self.step();
         }
         self.longest_delay_ms = 1;
-        (0..BROKERS)
-            .filter(|&place| self.brokers[place].is_none())
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|place| self.start_broker(place));
+        for place in (0..BROKERS).filter(|&place| self.brokers[place].is_none()).collect::<Vec<_>>()
+        {
+            self.start_broker(place);
+        }
         self.run(6000);
     }
 
@@ -427,7 +438,9 @@ fn while_brokers_restart_in_turn_a_client_gets_every_write_once_and_in_order() {
                 .map(|record| (record.view().version().writer, record.view().version().sequence))
                 .collect();
             let mut updates = client.updates.clone();
-            [&mut wanted, &mut updates].into_iter().for_each(|list| list.sort_unstable());
+            for list in [&mut wanted, &mut updates] {
+                list.sort_unstable();
+            }
             let missing: Vec<_> =
                 wanted.iter().filter(|write| updates.binary_search(write).is_err()).collect();
             assert!(

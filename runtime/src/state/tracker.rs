@@ -162,7 +162,9 @@ impl Tracker {
 
     pub(super) fn disconnect(&mut self, broker: usize, now: Instant) {
         if self.sync.as_ref().is_some_and(|sync| sync.broker == Some(broker)) {
-            self.links[broker].iter_mut().for_each(|link| link.is_silent = true);
+            for link in self.links[broker].iter_mut() {
+                link.is_silent = true;
+            }
             self.retry_sync(now);
         }
         self.links[broker] = None;
@@ -473,10 +475,9 @@ impl Tracker {
                 link.feed.open(uuid, &marks);
                 self.brokers[broker] = uuid;
                 // Otherwise that one will bring all up to these.
-                marks
-                    .into_iter()
-                    .filter(|_| !has_other_open)
-                    .for_each(|mark| _ = self.replica.skip_to(mark, now));
+                for mark in marks.into_iter().filter(|_| !has_other_open) {
+                    let _ = self.replica.skip_to(mark, now);
+                }
             }
             Control::FellBehind => {
                 link.feed.stage = Stage::Closed;

@@ -38,15 +38,15 @@ pub(super) fn copy_payload(payload: &[u8], place: &mut [u8]) {
     // have left the core's buffer. The words overlap, so that no branch depends on the length.
     for start in [0, 8, 16, 24].map(|start: usize| start.min(payload.len() - 8)) {
         // SAFETY: both slices have eight bytes from `start`.
-        unsafe { put_chunk_at(place, start, apart(chunk_at(payload, start))) };
+        unsafe { put_chunk_at(place, start, unmerged(chunk_at(payload, start))) };
     }
 }
 
 /// Keeps the compiler from joining this word's copy with others into a wider one.
 #[inline(always)]
-fn apart(word: [u8; 8]) -> [u8; 8] {
+fn unmerged(word: [u8; 8]) -> [u8; 8] {
     let mut word = u64::from_ne_bytes(word);
-    // SAFETY: it is no instruction.
+    // SAFETY: the assembly is only a comment.
     unsafe {
         std::arch::asm!("/* {} */", inout(reg) word, options(pure, nomem, nostack, preserves_flags));
     }

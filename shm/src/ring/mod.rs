@@ -32,7 +32,7 @@
 //!
 //! # Growing
 //!
-//! A ring's segment has its full size from the start, but only its first page. A **jump** is a record
+//! A ring's segment has its full size from the start, but only its first page is allocated. A **jump** is a record
 //! that says where the next one is. The writer jumps back to the start at the end of what it has
 //! allocated, and forward to new memory when the reader is in its way. `space.rs` has the rules.
 
@@ -67,7 +67,8 @@ const MAGIC: [u8; 8] = *b"nw-ring\0";
 #[repr(C)]
 struct Control {
     preamble: CachePadded<Preamble>,
-    /// The writer's position. The reader loads it only to tell an empty ring from a damaged one.
+    /// The writer's position. The reader loads it to see how far behind it is, and to tell an empty ring from a
+    /// damaged one.
     /// Then come how much it has allocated, and the counters, which only a gauge and a probe read.
     written: CachePadded<[u64; 12]>,
     /// The reader's position here and in the shared ring, then its counts of finished, missed and copied messages.
@@ -225,8 +226,8 @@ pub enum Kind {
     /// From here on, the header's label stands for what the payload says.
     Definition = 2,
     /// A message whose payload is followed by the handles of blobs.
-    Parcel = 4,
-    /// A message that did not fit: the record's one blob holds it, as a parcel would.
+    Attachments = 4,
+    /// A message that did not fit: the record's one blob holds it, as a record with attachments would.
     Spill = 5,
     /// The [lossy](crate::lossy) ring behind this one has news.
     Token = 6,

@@ -33,7 +33,7 @@ pub struct Reader {
     /// before the segment's last line. When no record has been peeked at, it is empty and starts at the cursor.
     payload_start: usize,
     payload_bytes: usize,
-    /// That of the record last peeked at. `action` holds valid UTF-8 of the length that it gives.
+    /// The shape of the record last peeked at. `action` holds valid UTF-8 of the length that the shape gives.
     shape: Shape,
     /// The last `wanted` word for which the writer was woken.
     answered: u64,
@@ -170,7 +170,8 @@ impl Reader {
             let Some(record) = self.load_head(self.cursor.offset) else {
                 break;
             };
-            let kinds = [Kind::Message, Kind::Parcel, Kind::Definition, Kind::Spill, Kind::Token];
+            let kinds =
+                [Kind::Message, Kind::Attachments, Kind::Definition, Kind::Spill, Kind::Token];
             let corrupt = Corrupt::Record(self.cursor.position());
             match kinds.into_iter().find(|&kind| kind as u8 == record.shape().kind()) {
                 Some(kind) if self.accept(kind, record.payload_bytes, record.words) => {
@@ -315,7 +316,7 @@ impl Reader {
     /// The action that the record last peeked at spells out, which may be empty.
     #[inline(always)]
     pub fn action(&self) -> &str {
-        // SAFETY: the copy was checked before `shape` was set.
+        // SAFETY: each peek returns only with a checked copy, or with `shape` reset to an empty action.
         unsafe { str::from_utf8_unchecked(self.action.bytes(self.shape.action_bytes())) }
     }
 

@@ -153,12 +153,10 @@ impl Writer {
         self.ring.space.position()
     }
 
-    /// Says whether there is room for a payload, if no reader is before `read`. Between runs ask only for an
+    /// Says whether there is room for a payload, if no reader is before `read`. With no reader here, ask only for an
     /// empty payload: no reader would follow a jump that is written then, so a larger one might never fit.
     ///
-    /// # Panics
-    ///
-    /// If the payload is larger than [`max_payload_bytes`].
+    /// It fails if the payload is larger than [`max_payload_bytes`].
     pub fn make_room(&mut self, read: u64, payload_bytes: usize) -> Result<bool, Error> {
         self.ring.make_room_behind(read.min(self.position()), payload_bytes)
     }

@@ -1,8 +1,8 @@
 //! An action that a record spells out: copied in by the writer, and out and checked by the reader.
 //!
 //! Real programs change action with every message, and a branch on its length would then be mispredicted. So a text
-//! is *short* if it fits the head, or else *long*. Within a class each takes the same instructions: copies of a
-//! fixed size, which overlap where the text is shorter.
+//! is *short* if it fits the head, or else *long*. Within a class most take the same instructions: copies of a
+//! fixed size, which overlap where the text is shorter. Those of 13 to 15 bytes, or of over 60, take a slower way.
 //!
 //! Up to the end of its last piece, a text is followed by zeros or bytes of its own. So the reader can check whole pieces.
 
@@ -20,7 +20,7 @@ const PIECE_BYTES: usize = 16;
 /// Where the text starts in a record's pieces, of which the first has the shape too.
 const START: usize = TEXT - SHAPE;
 
-/// A long text is copied as this many pieces, and then as many more as it needs.
+/// The most pieces that are copied with no branch on the text's length.
 const FIRST_PIECES: usize = 4;
 
 /// The high bit of each byte. A text with none of them is ASCII.

@@ -36,7 +36,7 @@ impl Writer {
     ///
     /// # Panics
     ///
-    /// If the segment is not whole lines, is too small for five, or passes [`MAX_SEGMENT_BYTES`].
+    /// If the segment is not whole lines, has fewer than five after the control words, or passes [`MAX_SEGMENT_BYTES`].
     pub fn create(segment: Segment) -> Self {
         Self::lay_out(segment, false)
     }
@@ -298,8 +298,8 @@ impl Writer {
         // SAFETY: the writer has been at that offset, so it is the start of a line in the segment.
         let commit_word = unsafe { self.segment.word_unchecked(offset) };
         let written = self.control::<WRITTEN>();
-        // Relaxed, both: only we write this word, and the commit below publishes it. In a full ring it is the
-        // reader's, but then it is a header with an older stamp.
+        // Relaxed, both: only we write this word, and the commit below publishes it. In a full ring the
+        // word starts an unread record, whose stamp is older, and so is left alone.
         if bears_stamp(next_word.load(Relaxed), next_position) {
             cold_path();
             next_word.store(0, Relaxed);

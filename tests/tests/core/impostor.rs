@@ -31,14 +31,23 @@ impl Impostor {
     pub fn offer(&mut self, fd: impl AsFd) {
         self.rings += 1;
         let sender = format!("impostor@local@v{LAYOUT_VERSION}-{}.1-4096-i", "1".repeat(32));
-        let record = [
-            &[1, 0][..],
-            &(sender.len() as u16).to_ne_bytes(),
-            &2_u32.to_ne_bytes(),
-            &self.rings.to_ne_bytes(),
-            &ids(&self.receiver).1.to_ne_bytes(),
-            sender.as_bytes(),
-        ];
+        let (kind, normal_priority, usual_form, stream) = (0_u8, 2_u8, 0_u8, 0_u32);
+        let (wants_doorbell, shared, receiver) = (false, None::<u64>, None::<&str>);
+        let (ring, worker) = (self.rings, ids(&self.receiver).1);
+        let offer = (
+            kind,
+            ring,
+            worker,
+            normal_priority,
+            sender,
+            wants_doorbell,
+            usual_form,
+            shared,
+            stream,
+            receiver,
+        );
+        let body = postcard::to_allocvec(&offer).unwrap();
+        let record = [&(body.len() as u16).to_le_bytes(), &body[..]];
         self.socket.send(&record.concat(), Some(fd.as_fd())).unwrap();
     }
 

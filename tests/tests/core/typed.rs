@@ -160,6 +160,34 @@ fn a_declared_type_goes_with_each_message_under_one_action() {
 }
 
 #[test]
+fn a_payload_that_is_truncated_has_no_type_whether_it_is_written_in_place_or_copied() {
+    let stage = Stage::new();
+    let (mut source, mut sink) = (stage.open("source"), stage.open("sink"));
+    sink.subscribe("prices").unwrap();
+    let declared = Envelope::new("").payload_type(PayloadType::of::<Price>());
+    for bytes in [3, 8] {
+        let mut sender = source.to("sink").unwrap();
+        let mut slot = sender.reserve(declared, 8).unwrap();
+        slot.truncate(bytes);
+        slot.commit();
+        // A publisher with a history lends a buffer.
+        for history in [0, 1] {
+            let mut prices = source.publisher("prices").history(history).open().unwrap();
+            let mut publication = prices.reserve(declared, 8).unwrap();
+            publication.truncate(bytes);
+            publication.commit().unwrap();
+        }
+        for _ in 0..3 {
+            let message = sink.recv_timeout(LONG).unwrap();
+            assert_eq!(
+                (message.payload().len(), message.payload_type().is_some()),
+                (bytes, bytes == 8)
+            );
+        }
+    }
+}
+
+#[test]
 fn a_declared_type_reaches_subscribers_from_the_history_and_over_lossy_rings() {
     let stage = Stage::new();
     let _source = stage.spawn_ready(|| {

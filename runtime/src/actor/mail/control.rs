@@ -1,0 +1,107 @@
+//! What systems say to each other beside their actors' messages: credit, and the steps of a [move](crate::actor::moves).
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::actor::Timer;
+use crate::actor::spawn::Options;
+use crate::rendezvous::Board;
+use crate::{Alarm, Packet, PayloadType, Reason, Reference, Via};
+
+/// What systems say to each other, or to an actor's runtime.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Control {
+    /// The actor has taken some more of your messages.
+    Credit {
+        actor: Reference,
+    },
+    /// To an actor, as a call.
+    Move {
+        destination: Reference,
+        timeout: Duration,
+    },
+    Offer(Box<Offer>),
+    /// To an actor: the copy for this attempt is there, or why not.
+    Accept {
+        attempt: u64,
+        copy: Result<Reference, String>,
+    },
+    /// To a copy. There are no changes if the source has given up.
+    Decide(Option<Changes>),
+    /// To a system that may send to the actor with this number: change over, and answer with a marker.
+    Left {
+        actor: u64,
+        to: Reference,
+    },
+    /// To its old system: nothing more of ours follows for the actor with this number.
+    Marker {
+        actor: u64,
+    },
+    /// To an actor at its new place: these plain workers and systems may still send to the old.
+    Behind(Vec<Reference>),
+    /// To an actor, as a call: answer once all before this is in its mailbox.
+    Trace,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    pub(crate) actor: Reference,
+    pub(crate) attempt: u64,
+    pub(crate) kind: String,
+    #[serde(with = "serde_bytes")]
+    pub(crate) state: Vec<u8>,
+    pub(crate) options: Options,
+    pub(crate) traps_exits: bool,
+    pub(crate) handled: u64,
+    pub(crate) last_timer: u64,
+    pub(crate) timers: Vec<OfferedTimer>,
+    pub(crate) watches: Vec<(Reference, Via)>,
+    pub(crate) subscriptions: Vec<(Board, Vec<String>)>,
+    /// The groups for which it keeps a history, each with its length.
+    pub(crate) histories: Vec<(String, usize)>,
+    pub(crate) alarms: Vec<Alarm>,
+}
+
+/// What became of an actor's watches between the offer and the commit.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Changes {
+    pub(crate) added: Vec<(Reference, Via)>,
+    pub(crate) removed: Vec<(Reference, Via)>,
+    pub(crate) ended: Vec<(Reference, Reason)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct OfferedTimer {
+    pub(crate) timer: Timer,
+    pub(crate) delay: Duration,
+    pub(crate) period: Option<Duration>,
+    pub(crate) message: Option<OfferedPacket>,
+}
+
+/// A packet with no blobs.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct OfferedPacket {
+    action: String,
+    flag: i64,
+    payload_type: Vec<u8>,
+    payload: Vec<u8>,
+}
+
+impl OfferedPacket {
+    pub(crate) fn new(
+        Packet { action, flag, payload, payload_type: declared, .. }: Packet,
+    ) -> Self {
+        let mut payload_type = Vec::new();
+        PayloadType::write(declared.as_ref(), &mut payload_type);
+        Self { action, flag, payload_type, payload }
+    }
+
+    pub(crate) fn packet(&self) -> Packet {
+        Packet {
+            flag: self.flag,
+            payload_type: PayloadType::read(&self.payload_type).and_then(|(declared, _)| declared),
+            ..Packet::new(&self.action, &self.payload[..])
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! An OS process as an actor, which ends when it does.
+
+use std::process::{Child, Command};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Duration;
+
+use nearwire_shm::exec::tie_to_thread;
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
+
+use crate::actor::cell::{SenderInfo, Sending};
+use crate::actor::{Actor, Context, Local, Outcome};
+use crate::{Priority, Reason};
+
+/// It needs a thread of its own: it blocks while the process shuts down, and the process is killed
+/// when that thread ends.
+pub(crate) struct ChildProcess {
+    command: Command,
+    /// How long the process has between SIGTERM and SIGKILL.
+    grace: Duration,
+    /// With a channel that closes when it has exited.
+    running: Option<(Child, Receiver<()>)>,
+}
+
+impl ChildProcess {
+    pub(crate) fn new(command: Command, grace: Duration) -> Self {
+        Self { command, grace, running: None }
+    }
+}
+
+impl Actor for ChildProcess {
+    /// That the process has exited.
+    type Message = Local<()>;
+
+    fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
+        tie_to_thread(&mut self.command);
+        let program = self.command.get_program().to_owned();
+        let child =
+            self.command.spawn().map_err(|error| format!("cannot start {program:?}: {error}"))?;
+        let (id, (exited, has_exited)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
+        self.running = Some((child, has_exited));
+        let (system, own) = (cx.cell.core.system.clone(), cx.addr());
+        thread::Builder::new().name("nearwire-child".into()).spawn(move || {
+            // Only the actor reaps it, so that its id is ours whenever the actor signals it.
+            while waitid(Id::Pid(id), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)
+                == Err(Errno::EINTR)
+            {}
+            drop(exited);
+            let mut sending = Sending {
+                sender_info: SenderInfo::default(),
+                priority: Priority::Normal,
+                has_credit: true,
+                pause: &mut |_| None,
+            };
+            // The actor may be ending already.
+            let _ = system.send(&own.addressee, Local(()), &mut sending);
+        })?;
+        Ok(())
+    }
+
+    fn receive(&mut self, _: Local<()>, cx: &mut Context<Self>) -> Outcome {
+        let status = self.running.take().ok_or("it was not started")?.0.wait()?;
+        cx.stop(match status.code() {
+            Some(0) => Reason::Normal,
+            Some(code) => Reason::Failed(format!("its process exited with status {code}")),
+            None => Reason::Died,
+        });
+        Ok(())
+    }
+
+    fn terminate(&mut self, reason: &Reason, _: &mut Context<Self>) {
+        // It is not reaped yet, so none of these calls can fail in a way that matters.
+        if let Some((mut child, has_exited)) = self.running.take() {
+            if *reason != Reason::Killed {
+                let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM);
+                let _ = has_exited.recv_timeout(self.grace);
+            }
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}

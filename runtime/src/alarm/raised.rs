@@ -1,0 +1,215 @@
+//! The alarms that this process's workers have raised. Those of each domain are one item on a board,
+//! so they go with the process, and can be read while it is stopped.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::value::{Alarm, AlarmPosting, Severity, board};
+use crate::limits::{MAX_ALARMS, MAX_COMMENT_BYTES};
+use crate::service::{Layer, Process, Trouble};
+use crate::types::warn;
+use crate::{Error, Reference, Result};
+
+/// How many changes a watcher may be behind and still see each.
+const CHANGES_KEPT: usize = 64;
+
+/// How long an alarm for something that passes stays up after it last happened.
+const LINGER: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Default)]
+pub(crate) struct Alarms {
+    /// By domain. No I/O is done under this lock, which is taken under any other.
+    domains: Mutex<HashMap<String, DomainAlarms>>,
+    /// Held while they are posted, so that the latest state is posted last.
+    posting: Mutex<()>,
+    /// Spares the end of each worker the lock. Relaxed everywhere: a worker's own alarms come before
+    /// its end.
+    has_any: AtomicBool,
+}
+
+#[derive(Debug, Default)]
+struct DomainAlarms {
+    /// By their origin's number and their name, each with when it lowers itself.
+    raised: BTreeMap<(u64, String), (Alarm, Option<Instant>)>,
+    /// Oldest first.
+    changes: VecDeque<(bool, Alarm)>,
+    change_count: u64,
+    posted_count: u64,
+}
+
+impl DomainAlarms {
+    fn to_posting(&self) -> AlarmPosting {
+        AlarmPosting {
+            raised: self.raised.values().map(|(alarm, _)| alarm.clone()).collect(),
+            changes: self.changes.iter().cloned().collect(),
+            change_count: self.change_count,
+        }
+    }
+
+    fn note(&mut self, is_raised: bool, alarm: Alarm) {
+        self.changes.push_back((is_raised, alarm));
+        self.changes.drain(..self.changes.len().saturating_sub(CHANGES_KEPT));
+        self.change_count += 1;
+    }
+
+    fn raise(&mut self, alarm: Alarm, lapse: Option<Instant>) -> Result<()> {
+        let key = (alarm.origin.incarnation().worker, alarm.name.clone());
+        match self.raised.get(&key) {
+            Some((old, _)) if (old.severity, &old.comment) == (alarm.severity, &alarm.comment) => {
+                return Ok(());
+            }
+            Some(_) => {}
+            None => Error::check_limit("alarms in a process", self.raised.len() + 1, MAX_ALARMS)?,
+        }
+        self.note(true, alarm.clone());
+        self.raised.insert(key, (alarm, lapse));
+        Ok(())
+    }
+
+    /// Returns true if there was any.
+    fn lower(
+        &mut self,
+        origin: Option<u64>,
+        is_chosen: impl Fn(&str, Option<Instant>) -> bool,
+    ) -> bool {
+        let (first, last) =
+            origin.map_or((0, u64::MAX), |origin| (origin, origin.saturating_add(1)));
+        let lowered = self
+            .raised
+            .extract_if((first, String::new())..(last, String::new()), |(_, name), (_, lapse)| {
+                is_chosen(name, *lapse)
+            });
+        let lowered: Vec<_> =
+            lowered.map(|(_, (alarm, _))| Alarm { time: SystemTime::now(), ..alarm }).collect();
+        let has_changed = !lowered.is_empty();
+        for alarm in lowered {
+            self.note(false, alarm);
+        }
+        has_changed
+    }
+}
+
+/// Others can see the alarm once this returns.
+pub(crate) fn raise(process: &Process, alarm: Alarm) -> Result<()> {
+    let alarms = process.layer::<Alarms>();
+    alarms.has_any.store(true, Relaxed);
+    alarms.domains.lock().entry(alarm.origin.domain().into()).or_default().raise(alarm, None)?;
+    alarms.post(process)
+}
+
+/// Lowers one of a worker's alarms. Returns false if it was not raised.
+pub(crate) fn lower(process: &Process, origin: u64, name: &str) -> Result<bool> {
+    process.layer::<Alarms>().lower(process, origin, Some(name))
+}
+
+/// The alarms that a worker has raised itself.
+pub(crate) fn raised_by(process: &Process, origin: &Reference) -> Vec<Alarm> {
+    let alarms = process.layer::<Alarms>();
+    let domains = alarms.domains.lock();
+    let raised = domains.get(origin.domain()).into_iter().flat_map(|alarms| alarms.raised.values());
+    raised
+        .filter(|(alarm, lapse)| alarm.origin == *origin && lapse.is_none())
+        .map(|(alarm, _)| alarm.clone())
+        .collect()
+}
+
+impl Alarms {
+    /// Lowers the alarm with this name, or all of a worker's. Returns false if there was none.
+    fn lower(&self, process: &Process, origin: u64, name: Option<&str>) -> Result<bool> {
+        if !self.has_any.load(Relaxed) {
+            return Ok(false);
+        }
+        let mut has_changed = false;
+        for alarms in self.domains.lock().values_mut() {
+            has_changed |=
+                alarms.lower(Some(origin), |other, _| name.is_none_or(|name| name == other));
+        }
+        if has_changed {
+            self.post(process)?;
+        }
+        Ok(has_changed)
+    }
+
+    /// Posts the alarms of each domain in which they have changed.
+    fn post(&self, process: &Process) -> Result<()> {
+        let _posting = self.posting.lock();
+        let mut due = Vec::new();
+        for (domain, alarms) in self.domains.lock().iter() {
+            if alarms.posted_count != alarms.change_count {
+                due.push((domain.clone(), alarms.to_posting()));
+            }
+        }
+        for (domain, posting) in due {
+            let board = board(&domain);
+            process.post_item(0, board, posting.to_fields())?;
+            self.domains.lock().entry(domain).or_default().posted_count = posting.change_count;
+            process.tell_listeners_soon(board);
+        }
+        Ok(())
+    }
+}
+
+impl Layer for Alarms {
+    fn own_worker_ends(&self, process: &Process, worker: u64) {
+        // If the posting fails, it is made at the next tick.
+        let _ = self.lower(process, worker, None);
+    }
+
+    /// Raises an alarm of the runtime's, or keeps it up.
+    fn trouble(
+        &self,
+        process: &Process,
+        origin: &Reference,
+        trouble: Trouble,
+        comment: fmt::Arguments<'_>,
+    ) {
+        let (name, severity, passes) = match trouble {
+            Trouble::Throttled => ("nearwire.throttled", Severity::Warning, true),
+            Trouble::Dropped => ("nearwire.dropped", Severity::Warning, true),
+            Trouble::Missed => ("nearwire.missed", Severity::Info, true),
+            Trouble::BrokenLink => ("nearwire.broken_link", Severity::Error, true),
+            Trouble::Placement => ("nearwire.placement", Severity::Warning, false),
+            Trouble::GaveUp => ("nearwire.supervisor_gave_up", Severity::Critical, false),
+        };
+        let key = (origin.incarnation().worker, name.to_owned());
+        let lapse = passes.then(|| Instant::now() + LINGER);
+        self.has_any.store(true, Relaxed);
+        let mut domains = self.domains.lock();
+        let alarms = domains.entry(origin.domain().into()).or_default();
+        if let Some((_, old)) = alarms.raised.get_mut(&key) {
+            *old = lapse;
+            return;
+        }
+        let mut comment = comment.to_string();
+        comment.truncate(comment.floor_char_boundary(MAX_COMMENT_BYTES));
+        let alarm = Alarm {
+            origin: origin.clone(),
+            name: key.1,
+            severity,
+            time: SystemTime::now(),
+            comment,
+        };
+        // Half of the room is left to the user's own, however many workers are in trouble.
+        if alarms.raised.len() < MAX_ALARMS / 2 && alarms.raise(alarm, lapse).is_ok() {
+            drop(domains);
+            process.after_sockets(|process| process.layer::<Self>().tick(process));
+        }
+    }
+
+    /// Lowers the alarms whose time is up, and posts what has changed.
+    fn tick(&self, process: &Process) {
+        let now = Instant::now();
+        for alarms in self.domains.lock().values_mut() {
+            alarms.lower(None, |_, lapse| lapse.is_some_and(|lapse| lapse <= now));
+        }
+        if let Err(error) = self.post(process) {
+            warn(format_args!("others cannot see this process's alarms: {error}"));
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! How processes ask each other for their reports.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+use nearwire_shm::note;
+use parking_lot::Mutex;
+
+use super::ProcessState;
+use super::own_report::{GuestRows, make_report};
+use super::report::{MAX_REPORT_BYTES, Report};
+use crate::Result;
+use crate::control::Record;
+use crate::service::{Layer, Peer, Process};
+use crate::types::reference::ProcessId;
+
+/// A process and its report. It has none if it has hung up.
+pub(super) type Answer = (ProcessId, Option<Report>);
+
+/// The number of one look, and where its answers go.
+type Asker = (u64, Sender<Answer>);
+
+#[derive(Default)]
+pub(crate) struct Inspection {
+    /// Who waits for each process that has been asked. A process is not asked again before it has answered.
+    asked: Mutex<HashMap<ProcessId, Vec<Asker>>>,
+    /// Who waits for this process's report, by the number of their connection.
+    owed: Mutex<HashMap<u64, Arc<Peer>>>,
+    guests: Mutex<Vec<Weak<dyn GuestRows>>>,
+}
+
+impl Inspection {
+    pub(crate) fn add_guests(&self, guests: Weak<dyn GuestRows>) {
+        let mut all = self.guests.lock();
+        all.retain(|guests| guests.strong_count() > 0);
+        all.push(guests);
+    }
+
+    /// Returns false if the other process cannot take a connection.
+    pub(super) fn ask(&self, process: &Process, other: ProcessId, asker: Asker) -> Result<bool> {
+        let Some(peer) = process.route_to(other)? else {
+            return Ok(false);
+        };
+        let mut asked = self.asked.lock();
+        let is_new = !asked.contains_key(&other);
+        asked.entry(other).or_default().push(asker);
+        drop(asked);
+        if is_new {
+            peer.post(Record::Inspect, None);
+        }
+        // The peer's death may have been dealt with just before.
+        if peer.has_died() {
+            self.pass_on(other, None);
+        }
+        Ok(true)
+    }
+
+    pub(super) fn stop_asking(&self, look: u64) {
+        for askers in self.asked.lock().values_mut() {
+            askers.retain(|&(number, _)| number != look);
+        }
+    }
+
+    fn pass_on(&self, from: ProcessId, report: Option<Report>) {
+        let askers = self.asked.lock().remove(&from).unwrap_or_default();
+        for (_, asker) in askers {
+            let _ = asker.send((from, report.clone()));
+        }
+    }
+
+    /// A report that cannot be read leaves its process silent.
+    fn take_report(&self, from: ProcessId, file: Option<&Arc<OwnedFd>>) {
+        if self.asked.lock().contains_key(&from) {
+            let mut silent = Report::default();
+            silent.process.state = ProcessState::Silent;
+            self.pass_on(from, Some(Report::decode(&read_report(file), from).unwrap_or(silent)));
+        }
+    }
+
+    fn take_question(&self, process: &Process, from: &Arc<Peer>) {
+        let connection = from.number;
+        if self.owed.lock().insert(connection, from.clone()).is_none() {
+            // Rings that are still in a socket must be in the report.
+            process
+                .after_sockets(move |process| process.layer::<Self>().answer(process, connection));
+        }
+    }
+
+    fn answer(&self, process: &Process, connection: u64) {
+        let Some(peer) = self.owed.lock().remove(&connection) else {
+            return;
+        };
+        let guests: Vec<_> = self.guests.lock().iter().filter_map(Weak::upgrade).collect();
+        send_report(&peer, &make_report(process, &guests).encode());
+    }
+}
+
+impl Layer for Inspection {
+    fn take_record(
+        &self,
+        process: &Process,
+        from: &Arc<Peer>,
+        record: &Record,
+        fd: Option<&Arc<OwnedFd>>,
+    ) -> Result<bool, &'static str> {
+        match record {
+            Record::Inspect => self.take_question(process, from),
+            Record::Report { .. } => self.take_report(from.process_id().unwrap_or(process.id), fd),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn process_ended(&self, _: &Process, other: ProcessId) {
+        self.pass_on(other, None);
+    }
+}
+
+/// With no descriptor to spare it says only that there is no report, since it will not be asked again before.
+pub(crate) fn send_report(peer: &Arc<Peer>, bytes: &[u8]) {
+    let file = note::write(bytes).ok().map(Arc::new);
+    peer.post(Record::Report { has_file: file.is_some() }, file);
+}
+
+/// Gives no bytes if the file is missing or unsound.
+pub(crate) fn read_report(file: Option<&Arc<OwnedFd>>) -> Vec<u8> {
+    file.and_then(|file| note::read(file.as_fd(), MAX_REPORT_BYTES)).unwrap_or_default()
+}

@@ -1,0 +1,134 @@
+//! A reader's way back to the process that writes its ring.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock, Weak};
+
+use super::meter::Metered;
+use super::{Endpoint, Peer, PeerData, Trouble};
+use crate::control::{Record, Turn};
+use crate::types::reference::ProcessId;
+use crate::{Priority, Reference};
+
+/// Goes with the reading end of a ring. Dropping it tells the writer that the ring is closed.
+#[derive(Debug)]
+pub(crate) struct Inlet {
+    pub(crate) peer: Arc<Peer>,
+    pub(super) receiver: Weak<Endpoint>,
+    /// The ring's number in the writer's process.
+    pub(super) ring: u64,
+    /// The ring's number in this process.
+    pub(crate) key: u64,
+    /// What a forwarding inbox calls the ring: its key, or else the flow of the ring that it goes on from.
+    pub(crate) flow: u64,
+    /// The number of the worker that it leads to: the inbox's own, or a guest's.
+    pub(crate) to: u64,
+    /// The key of the ring that must be read to its end first.
+    pub(crate) follows: Option<u64>,
+    pub(crate) sender: Reference,
+    /// The same for rings that its sender publishes to one group.
+    pub(crate) stream: u32,
+    pub(crate) priority: Priority,
+    pub(crate) peer_data: Arc<PeerData>,
+    pub(crate) metered: Metered,
+    /// The last message whose loans were taken. The writer takes back those of later ones.
+    pub(crate) taken: u64,
+    /// For a ring that is forwarded, until its inbox has told of it.
+    pub(crate) opening: Option<Box<Opening>>,
+    /// Where the writer has been told that its receiver is.
+    pub(crate) diverted_to: OnceLock<Reference>,
+    /// Whether the writer needs no further word.
+    pub(crate) is_settled: bool,
+}
+
+/// A ring whose messages are forwarded to a receiver elsewhere.
+#[derive(Clone, Debug)]
+pub struct Opening {
+    /// Its number in the forwarding inbox.
+    pub ring: u64,
+    /// Who writes it.
+    pub sender: Reference,
+    /// Whom its messages are for.
+    pub receiver: Reference,
+    /// The priority of its messages.
+    pub priority: Priority,
+    /// Tells it from the sender's other rings to that receiver.
+    pub stream: u32,
+    /// Zero unless it is lossy.
+    pub depth: u32,
+    /// How many messages came before its first.
+    pub sent_before: u64,
+}
+
+impl Inlet {
+    /// Wakes a writer that waits for room.
+    pub(crate) fn offer_room(&self) {
+        self.peer.post(Record::Room { ring: self.ring }, None);
+    }
+
+    /// Tells the writer where its receiver is now, unless it has been told.
+    pub(crate) fn divert(&self, to: &Reference) {
+        if self.diverted_to.set(to.clone()).is_ok() {
+            self.peer.post(Record::Moved { ring: self.ring, to: to.clone() }, None);
+        }
+    }
+
+    /// Reads the socket from the writer's process on this thread. All that a message needs was put there before the
+    /// message was committed.
+    pub(crate) fn read_socket(&self) -> Turn {
+        self.peer.take_turn()
+    }
+
+    /// Raises an alarm for the inbox.
+    pub(crate) fn report(&self, trouble: Trouble, comment: fmt::Arguments<'_>) {
+        if let (Some(process), Some(receiver)) =
+            (self.peer.process.upgrade(), self.receiver.upgrade())
+        {
+            process.report(&receiver.reference, trouble, comment);
+        }
+    }
+
+    /// Has the inbox look at all its rings again in a while.
+    pub(crate) fn call_back(&self) {
+        if let Some(process) = self.peer.process.upgrade() {
+            process.delayed.lock().push(self.receiver.clone());
+        }
+    }
+
+    /// Whether both rings lead to one process. In a forwarding inbox they may not.
+    pub(crate) fn shares_process(&self, other: &Self) -> bool {
+        self.peer.process.ptr_eq(&other.peer.process)
+    }
+
+    pub(crate) fn leads_to(&self, process: ProcessId) -> bool {
+        self.peer.process.upgrade().is_some_and(|own| own.id == process)
+    }
+
+    /// Whether its stand-in has gone.
+    pub(crate) fn is_orphan(&self) -> bool {
+        self.peer.process.strong_count() == 0
+    }
+
+    /// As [`close`](Self::close), for a receiver on another host whose process has died.
+    pub(crate) fn report_death(&mut self) {
+        self.is_settled = true;
+        self.peer.take_source(self.ring);
+        self.peer.post(Record::Died { ring: self.ring, taken: self.taken }, None);
+    }
+
+    /// Tells the writer, unless it has been told.
+    pub(crate) fn close(&mut self, broken: Option<&str>) {
+        if !std::mem::replace(&mut self.is_settled, true) {
+            self.peer.take_source(self.ring);
+            let broken = broken.map(str::to_owned);
+            self.peer.post(Record::Closed { ring: self.ring, taken: self.taken, broken }, None);
+        }
+    }
+}
+
+impl Drop for Inlet {
+    fn drop(&mut self) {
+        if !self.peer.origin.is_inherited() {
+            self.close(None);
+        }
+    }
+}

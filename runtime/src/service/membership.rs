@@ -1,0 +1,64 @@
+//! Joining a rendezvous, and leaving it with the last handle.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use nearwire_shm::fork::Origin;
+
+use super::{Layer, Process, StandsIn, thread};
+use crate::rendezvous::Rendezvous;
+use crate::types::reference::ProcessId;
+use crate::{Error, Result, numa};
+
+/// Keeps a [`Process`] registered and served.
+#[derive(Debug)]
+pub(crate) struct Membership {
+    pub(crate) process: Arc<Process>,
+    service: Option<JoinHandle<()>>,
+    origin: Origin,
+}
+
+impl Membership {
+    /// Registers a process under this id, and serves it.
+    pub(crate) fn start(
+        id: ProcessId,
+        stands_in: Option<StandsIn>,
+        rendezvous: Rendezvous,
+        layers: Vec<Arc<dyn Layer>>,
+    ) -> Result<Arc<Self>> {
+        let process = Process::new(id, stands_in, rendezvous, layers)?;
+
+        // From here, dropping it undoes whatever has been done.
+        let mut membership =
+            Self { process: process.clone(), service: None, origin: Origin::here() };
+        process.register()?;
+        let service = numa::spawn_background("nearwire", move || thread::run(&process));
+        membership.service = Some(service.map_err(|error| Error::numa("joining", error))?);
+
+        Ok(Arc::new(membership))
+    }
+
+    /// The process, unless this is a forked child of it.
+    pub(crate) fn process(&self) -> Result<&Process> {
+        if self.origin.is_inherited() { Err(Error::Forked) } else { Ok(&self.process) }
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let service = self.service.take();
+        if self.origin.is_inherited() {
+            // The thread does not exist here.
+            return std::mem::forget(service);
+        }
+        let Some(service) = service else {
+            return self.process.leave();
+        };
+        self.process.poller.stop();
+        // A blob's callback may have held the last handle.
+        if service.thread().id() != std::thread::current().id() {
+            // A panic there has been reported by its hook.
+            let _ = service.join();
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The input and output of the control plane: a process's sockets, its entries in the rendezvous, and the thread that
+//! tends them. The decisions are in [`control`](crate::control).
+//!
+//! Rings are set up and taken down by [records](crate::control::record) on sockets. No message passes through here.
+//! The layers above take part through the seams in [`layer`].
+//!
+//! No lock is held while a record is handled, because one to this process itself is handled at
+//! once, on the sending thread.
+
+mod adoption;
+mod boards;
+mod connection;
+mod control_io;
+mod dispatch;
+mod endpoint;
+mod inlet;
+mod layer;
+pub(crate) mod lossy;
+mod membership;
+pub(crate) mod meter;
+mod names;
+mod outlet;
+mod peer;
+mod poller;
+mod process;
+mod shared_rings;
+mod sockets;
+mod stop;
+mod thread;
+pub(crate) mod waits;
+mod wire;
+
+pub(crate) use boards::Listener;
+pub(crate) use endpoint::{Attention, Endpoint, Event};
+pub(crate) use inlet::Inlet;
+pub use inlet::Opening;
+pub(crate) use layer::{Guests, Layer, Parting, PeerData, Proxy, Trouble};
+pub(crate) use membership::Membership;
+pub(crate) use outlet::Outlet;
+pub(crate) use peer::{Offer, Peer};
+pub(crate) use process::{Process, StandsIn};
+pub use stop::StopHandle;

@@ -1,0 +1,382 @@
+//! One connection to a process, and the rings that were set up on it in either direction.
+
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, QuotaExceeded, WouldBlock};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock, Weak};
+use std::{fmt, mem};
+
+use foldhash::HashMap;
+use nearwire_shm::fork::Origin;
+use nearwire_shm::ring::Probe;
+use parking_lot::Mutex;
+
+use super::connection::Connection;
+use super::outlet::Bell;
+use super::shared_rings::SharedRings;
+use super::wire::Wire;
+use super::{Attention, Endpoint, Event, Outlet, PeerData, Process};
+use crate::control::{BlobRecord, End, Form, Record, RingOffer, Turn};
+use crate::types::reference::ProcessId;
+use crate::types::warn;
+use crate::{Error, Priority, Reference, Result};
+
+/// Each queues a notice, which a worker that only sends never takes.
+const MAX_BAD_OFFERS: u32 = 64;
+
+pub(crate) struct Peer {
+    pub(super) origin: Origin,
+    /// No other has it, in any rendezvous: a blob may outlive one, and be sent in the next.
+    pub(crate) number: u64,
+    /// The records to this process itself that wait for one of their kind to be handled.
+    backlog: Mutex<Option<Vec<Record>>>,
+    /// Its process, once that is known, unless it is this one.
+    pub(super) id: OnceLock<ProcessId>,
+    pub(super) process: Weak<Process>,
+    /// This process itself has neither.
+    wire: Option<Mutex<Wire>>,
+    pub(super) connection: OnceLock<Weak<Mutex<Connection>>>,
+    rings: Mutex<Rings>,
+    pub(super) shared_rings: Mutex<SharedRings>,
+}
+
+#[derive(Default)]
+struct Rings {
+    outlets: HashMap<u64, Arc<Outlet>>,
+    sources: HashMap<u64, Source>,
+    /// By the receiver's number.
+    bells: HashMap<u64, Weak<Bell>>,
+    /// Gone once the connection has ended.
+    data: Option<Arc<PeerData>>,
+    /// How many of the peer's rings could not be opened.
+    bad_offers: u32,
+    has_died: bool,
+    /// Whether it stands in for a process that may be alive.
+    is_remote: bool,
+    /// Why no further ring can be offered.
+    end: Option<End>,
+}
+
+/// A ring that the peer writes.
+pub(super) struct Source {
+    pub(super) key: u64,
+    pub(super) receiver: Arc<Endpoint>,
+    pub(super) probe: Probe,
+    /// Whether a publisher writes it.
+    pub(super) is_published: bool,
+}
+
+impl Source {
+    /// Tells the inbox that no more records will come, or that the ring is broken.
+    pub(super) fn finish(self, broken: Option<Box<str>>) {
+        let key = self.key;
+        let event = broken.map_or(Event::Retired { key }, |cause| Event::Broken { key, cause });
+        self.receiver.post(event);
+    }
+}
+
+/// A ring for [`Peer::offer`].
+pub(crate) struct Offer {
+    pub(crate) ring: u64,
+    pub(crate) sender: Arc<Endpoint>,
+    pub(crate) receiver: Reference,
+    pub(crate) priority: Priority,
+    pub(crate) segment: Arc<OwnedFd>,
+    pub(crate) form: Form,
+    pub(crate) shared: Option<u64>,
+    pub(crate) stream: u32,
+    /// Called when the ring ends, on any thread and with no lock held.
+    pub(crate) on_end: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Peer {
+    /// With no wire, the peer is the process itself.
+    pub(super) fn new(process: Weak<Process>, wire: Option<Wire>) -> Arc<Self> {
+        static NUMBERS: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self {
+            origin: Origin::here(),
+            // Relaxed: the numbers need only differ.
+            number: NUMBERS.fetch_add(1, Relaxed),
+            backlog: Mutex::default(),
+            id: OnceLock::new(),
+            process,
+            wire: wire.map(Mutex::new),
+            connection: OnceLock::new(),
+            rings: Mutex::new(Rings { data: Some(Arc::default()), ..Rings::default() }),
+            shared_rings: Mutex::default(),
+        })
+    }
+
+    /// Sends a ring's segment. Gives nothing if the socket cannot take it just now.
+    pub(crate) fn offer(self: &Arc<Self>, offer: Offer) -> Result<Option<Arc<Outlet>>> {
+        let Offer { ring, sender, receiver, priority, segment, form, shared, stream, on_end } =
+            offer;
+        let mut rings = self.rings.lock();
+        let (receiver, whole) =
+            (receiver.incarnation().worker, rings.is_remote.then_some(receiver));
+        let bell = rings.bells.get(&receiver).and_then(Weak::upgrade).unwrap_or_default();
+        rings.bells.insert(receiver, Arc::downgrade(&bell));
+        let (peer, (end, fault, has_ended, diversion)) = (self.clone(), Default::default());
+        let outlet = Arc::new(Outlet {
+            peer,
+            ring,
+            receiver,
+            bell,
+            sender,
+            end,
+            fault,
+            has_ended,
+            diversion,
+            on_end,
+        });
+        if let Some(end) = &rings.end {
+            outlet.set_end(end.clone());
+            return Ok(Some(outlet));
+        }
+        // Before the record, whose answer may come at once.
+        rings.outlets.insert(ring, outlet.clone());
+        drop(rings);
+
+        // Relaxed, here and below: at worst the doorbell is sent twice.
+        let wants_doorbell = !outlet.bell.is_requested.load(Relaxed);
+        let sender = outlet.sender.reference.clone();
+        let record = Record::Ring(RingOffer {
+            ring,
+            worker: receiver,
+            priority,
+            sender,
+            wants_doorbell,
+            form,
+            shared,
+            stream,
+            receiver: whole,
+        });
+        let sent = self.hand_over(record, Some(&segment));
+        if let Ok(true) = sent {
+            outlet.bell.is_requested.store(true, Relaxed);
+            return Ok(Some(outlet));
+        }
+        self.take_outlet(ring);
+        sent.map(|_| None)
+    }
+
+    /// Sends a record so that it outlives this process. Returns false if the socket cannot take it
+    /// just now.
+    pub(crate) fn hand_over(
+        self: &Arc<Self>,
+        record: Record,
+        fd: Option<&Arc<OwnedFd>>,
+    ) -> Result<bool> {
+        let Some(sent) = self.with_wire(|wire| wire.send_now(&record, fd.map(Arc::as_ref))) else {
+            self.post(record, fd.cloned());
+            return Ok(true);
+        };
+        sent.map(|()| true).or_else(|error| match error.kind() {
+            // The service thread reports a death, once it has read all that the peer sent.
+            BrokenPipe | ConnectionReset => Ok(true),
+            WouldBlock => Ok(false),
+            QuotaExceeded => {
+                warn_of_quota();
+                Ok(false)
+            }
+            _ => Err(Error::system("passing a descriptor", error)),
+        })
+    }
+
+    /// Whether it has taken most of the descriptors that it was sent.
+    pub(crate) fn keeps_up(&self) -> bool {
+        self.with_wire(|wire| wire.keeps_up()).unwrap_or(true)
+    }
+
+    /// Reads the socket on the calling thread, rather than wait for the service thread to.
+    pub(super) fn take_turn(&self) -> Turn {
+        match (self.connection.get().and_then(Weak::upgrade), self.process.upgrade()) {
+            (Some(connection), Some(process)) => connection.lock().take_turn(&process),
+            _ => Turn::Drained,
+        }
+    }
+
+    pub(crate) fn data(&self) -> Result<Arc<PeerData>, &'static str> {
+        self.rings.lock().data.clone().ok_or("it has hung up")
+    }
+
+    /// Leaves what the layers keep of the peer to the rings that are still to be read.
+    pub(super) fn drop_data(&self) {
+        // Dropped after the lock.
+        let _data = self.rings.lock().data.take();
+    }
+
+    /// Sends a record now or later.
+    pub(crate) fn post(self: &Arc<Self>, record: Record, fd: Option<Arc<OwnedFd>>) {
+        match &self.wire {
+            Some(wire) => wire.lock().post(record, fd),
+            // Each may lead to the next, along a chain of forwarders that is too long for a stack.
+            None if matches!(
+                record,
+                Record::Blob(BlobRecord::Forget { .. } | BlobRecord::Returned)
+            ) =>
+            {
+                match &mut *self.backlog.lock() {
+                    Some(backlog) => return backlog.push(record),
+                    idle => *idle = Some(vec![record]),
+                }
+                while let Some(record) = self.next_in_backlog() {
+                    self.dispatch(record, None);
+                }
+            }
+            None => self.dispatch(record, fd),
+        }
+    }
+
+    fn next_in_backlog(&self) -> Option<Record> {
+        let mut backlog = self.backlog.lock();
+        backlog.as_mut()?.pop().or_else(|| backlog.take().and(None))
+    }
+
+    fn dispatch(self: &Arc<Self>, record: Record, fd: Option<Arc<OwnedFd>>) {
+        if let Some(process) = self.process.upgrade() {
+            process.dispatch(self, record, fd).expect("our own records are well formed");
+        }
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.wire.is_none()
+    }
+
+    /// Gives nothing for this process itself.
+    pub(super) fn with_wire<T>(&self, work: impl FnOnce(&mut Wire) -> T) -> Option<T> {
+        self.wire.as_ref().map(|wire| work(&mut wire.lock()))
+    }
+
+    pub(super) fn outlet(&self, ring: u64) -> Option<Arc<Outlet>> {
+        self.rings.lock().outlets.get(&ring).cloned()
+    }
+
+    pub(super) fn take_outlet(&self, ring: u64) -> Option<Arc<Outlet>> {
+        self.rings.lock().outlets.remove(&ring)
+    }
+
+    pub(super) fn bell(&self, receiver: u64) -> Option<Arc<Bell>> {
+        self.rings.lock().bells.get(&receiver)?.upgrade()
+    }
+
+    /// Returns false if the peer has a ring with that number already.
+    pub(super) fn add_source(&self, ring: u64, source: Source) -> bool {
+        let sources = &mut self.rings.lock().sources;
+        !sources.contains_key(&ring) && sources.insert(ring, source).is_none()
+    }
+
+    /// Returns false once there have been too many for mere bad luck.
+    pub(super) fn count_bad_offer(&self) -> bool {
+        let bad_offers = &mut self.rings.lock().bad_offers;
+        *bad_offers = bad_offers.saturating_add(1);
+        *bad_offers <= MAX_BAD_OFFERS || self.is_local()
+    }
+
+    pub(super) fn set_remote(&self, is_remote: bool) {
+        self.rings.lock().is_remote = is_remote;
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.rings.lock().is_remote
+    }
+
+    /// What its hang-up means.
+    pub(super) fn hang_up(&self) -> End {
+        if self.is_remote() { End::Unreachable } else { End::Died }
+    }
+
+    /// After a stand-in's hang-up. Its publishers live on, and no one else would tell of the gap.
+    pub(super) fn warn_subscribers(&self) {
+        let rings = self.rings.lock();
+        let sources = rings.sources.values().filter(|_| rings.is_remote);
+        let cut: Vec<_> =
+            sources.filter(|it| it.is_published).map(|it| (it.receiver.clone(), it.key)).collect();
+        drop(rings);
+        for (subscriber, key) in cut {
+            subscriber.post(Event::CutOff { key });
+        }
+    }
+
+    /// Nothing for this process itself.
+    pub(crate) fn process_id(&self) -> Option<ProcessId> {
+        self.id.get().copied()
+    }
+
+    pub(crate) fn has_died(&self) -> bool {
+        self.rings.lock().has_died
+    }
+
+    /// Asks the kernel, which knows before the service thread does.
+    pub(crate) fn has_hung_up(&self) -> bool {
+        self.with_wire(|wire| wire.has_hung_up()).unwrap_or(false)
+    }
+
+    pub(super) fn key_of(&self, ring: u64) -> Option<u64> {
+        Some(self.rings.lock().sources.get(&ring)?.key)
+    }
+
+    pub(super) fn take_source(&self, ring: u64) -> Option<Source> {
+        self.rings.lock().sources.remove(&ring)
+    }
+
+    /// Ends the rings to the peer, and refuses further ones.
+    pub(super) fn end_outlets(&self, end: End) {
+        let mut rings = self.rings.lock();
+        rings.has_died |= matches!(end, End::Died | End::Unreachable);
+        rings.end.get_or_insert_with(|| end.clone());
+        let outlets = match end {
+            // They are still to hear of the peer's death.
+            End::Broken(_) => rings.outlets.clone(),
+            _ => mem::take(&mut rings.outlets),
+        };
+        drop(rings);
+        for outlet in outlets.into_values() {
+            outlet.finish(end.clone());
+        }
+    }
+
+    /// Ends the rings from the peer.
+    pub(super) fn end_sources(&self, broken: Option<&str>) {
+        *self.shared_rings.lock() = SharedRings::default();
+        let sources = mem::take(&mut self.rings.lock().sources);
+        for source in sources.into_values() {
+            source.finish(broken.map(Box::from));
+        }
+    }
+
+    /// Backs up what is only a hint: doorbell bits, and the socket's readiness for descriptors.
+    pub(super) fn sweep(&self) {
+        self.with_wire(Wire::retry);
+        self.shared_rings.lock().sweep();
+        let mut rings = self.rings.lock();
+        rings.bells.retain(|_, bell| bell.strong_count() > 0);
+        let stuck: Vec<_> = (rings.sources.values_mut())
+            .filter_map(|source| source.probe.is_stuck().then(|| source.receiver.clone()))
+            .collect();
+        drop(rings);
+        // An inbox that has yet to answer an earlier call is not receiving.
+        for receiver in stuck.iter().filter(|receiver| !receiver.needs_attention()) {
+            receiver.call(Attention::Audit);
+        }
+    }
+}
+
+fn warn_of_quota() {
+    static IS_SAID: AtomicBool = AtomicBool::new(false);
+    // Relaxed: any swap has exactly one winner, and the flag guards no data.
+    if !IS_SAID.swap(true, Relaxed) {
+        warn(format_args!(
+            "new links wait, because this user has too many descriptors in flight: \
+             continue its stopped processes, or raise the limit (ulimit -n)"
+        ));
+    }
+}
+
+/// Leaves out the rings, which point back here.
+impl fmt::Debug for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Peer").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! The loop of the service thread. It never blocks on a peer.
+
+use std::sync::Weak;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use nearwire_shm::socket::BACKLOG;
+use nix::sys::epoll::{EpollEvent, EpollFlags};
+
+use super::poller::{LISTENERS, WAKE_UP};
+use super::sockets::ServiceSockets;
+use super::{Attention, Process};
+use crate::control::Connections;
+use crate::types::error::is_out_of_descriptors;
+use crate::types::warn;
+
+/// How often the rendezvous is looked at. A user has too few inotify instances for one a process.
+const TICK: Duration = Duration::from_millis(500);
+
+/// One program may have thousands of stand-ins, and is idle all the same.
+const STAND_IN_TICK: Duration = Duration::from_secs(4);
+
+const TICKS_PER_SWEEP: u64 = 2;
+
+/// The kernel gives no sign when a descriptor becomes free.
+const RETRY: Duration = Duration::from_millis(10);
+
+/// More than it takes to accept every waiting connection and read a full socket from each.
+const ROUNDS_TO_CATCH_UP: usize = 4 * BACKLOG;
+
+/// Serves until the poller is stopped, and then leaves the rendezvous.
+pub(super) fn run(process: &Process) {
+    let sockets = ServiceSockets::new(process);
+    let mut service = Service {
+        process,
+        sockets,
+        connections: Connections::default(),
+        is_stalled: false,
+        ticks: 0,
+    };
+    let tick = if process.stands_in.is_some() { STAND_IN_TICK } else { TICK };
+    let (mut next_tick, mut longest_wait) = (Instant::now() + tick, tick);
+    while !service.sockets.is_stopping {
+        service.wait(next_tick.saturating_duration_since(Instant::now()).min(longest_wait));
+        if service.sockets.is_stopping {
+            break;
+        }
+        longest_wait = service.take_turns();
+        if !service.sockets.after_sockets.is_empty() {
+            longest_wait = service.catch_up_and_run_tasks();
+        }
+        service.sockets.attempts.retain_mut(|attempt| !attempt());
+        if Instant::now() >= next_tick {
+            service.tick();
+            next_tick = Instant::now() + tick;
+        }
+    }
+    let has_died =
+        process.stands_in.as_ref().is_some_and(|stands_in| stands_in.has_died.load(Relaxed));
+    service.sockets.hang_up(has_died);
+    process.leave();
+}
+
+struct Service<'a> {
+    process: &'a Process,
+    sockets: ServiceSockets<'a>,
+    connections: Connections,
+    /// Whether a socket cannot be read for want of a descriptor or of memory.
+    is_stalled: bool,
+    ticks: u64,
+}
+
+impl Service<'_> {
+    /// Returns true if anything has woken it.
+    fn wait(&mut self, timeout: Duration) -> bool {
+        let mut events = [EpollEvent::empty(); 64];
+        let events = self.process.poller.wait(&mut events, timeout);
+        self.sockets.take_handed();
+        for event in events {
+            match event.data() {
+                WAKE_UP => {}
+                LISTENERS => self.connections.note_caller(),
+                token => {
+                    if event.events().contains(EpollFlags::EPOLLHUP) {
+                        self.sockets.note_hang_up(token);
+                    }
+                    self.connections.note_readable(token);
+                }
+            }
+        }
+        !events.is_empty()
+    }
+
+    /// Gives each socket that is due a turn, and says how long the next wait may be.
+    fn take_turns(&mut self) -> Duration {
+        let round = self.connections.take_turns(&mut self.sockets);
+        if let Some(error) = &round.stall {
+            self.sockets.note_stall();
+            if !self.is_stalled {
+                self.report_stall(error);
+            }
+        }
+        self.is_stalled = round.stall.is_some() || self.is_stalled && !self.connections.is_idle();
+        match (round.has_more, round.stall) {
+            (true, _) => Duration::ZERO,
+            (false, Some(_)) => RETRY,
+            (false, None) => Duration::MAX,
+        }
+    }
+
+    /// Says how long the next wait may be.
+    fn catch_up_and_run_tasks(&mut self) -> Duration {
+        let tasks = mem::take(&mut self.sockets.after_sockets);
+        for _ in 0..ROUNDS_TO_CATCH_UP {
+            if !self.wait(Duration::ZERO) && self.connections.is_idle() {
+                break;
+            }
+            self.take_turns();
+            if self.is_stalled {
+                self.sockets.after_sockets.splice(..0, tasks);
+                return RETRY;
+            }
+        }
+        for task in tasks {
+            task(self.process);
+        }
+        Duration::ZERO
+    }
+
+    fn report_stall(&self, error: &io::Error) {
+        if !is_out_of_descriptors(error.raw_os_error()) {
+            return warn(format_args!("new links are waiting: {error}"));
+        }
+        for endpoint in self.process.endpoints.lock().values() {
+            endpoint.call(Attention::OutOfDescriptors);
+        }
+    }
+
+    fn tick(&mut self) {
+        let process = self.process;
+        let is_shared_otherwise = process.tend_names();
+        process.tend_boards(is_shared_otherwise);
+        for layer in process.layers().iter() {
+            layer.tick(process);
+        }
+        process.control().retry_signals();
+        let delayed = mem::take(&mut *process.delayed.lock());
+        for endpoint in delayed.iter().filter_map(Weak::upgrade) {
+            endpoint.call(Attention::Audit);
+        }
+        self.ticks += 1;
+        if self.ticks.is_multiple_of(TICKS_PER_SWEEP) {
+            self.sweep();
+        }
+    }
+
+    fn sweep(&mut self) {
+        self.sockets.sweep();
+        let local = self.process.routes.lock()[&self.process.id].clone();
+        local.sweep();
+        for layer in self.process.layers().iter() {
+            layer.sweep();
+        }
+        self.process.meters.sample();
+    }
+}
