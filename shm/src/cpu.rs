@@ -11,6 +11,8 @@ enum Habit {
     Evicts = 1,
     /// Zen 5 polls best with a fence between, and Zen 2 and Zen 3 with `pause`.
     PausesByFence = 2,
+    /// On Zen 5, polling the lines after a record's first holds its writer up by more than the reader gains.
+    PollsOneLine = 4,
 }
 
 impl Habit {
@@ -38,7 +40,8 @@ impl Habit {
             if vendor.ebx.to_le_bytes() == *b"Auth" && family >= 0x17 {
                 let has_clflushopt = __cpuid_count(7, 0).ebx & 1 << 23 != 0;
                 return Self::Evicts as u8 * u8::from(has_clflushopt)
-                    + Self::PausesByFence as u8 * u8::from(family >= 0x1a);
+                    + (Self::PausesByFence as u8 + Self::PollsOneLine as u8)
+                        * u8::from(family >= 0x1a);
             }
         }
         0
@@ -50,6 +53,12 @@ impl Habit {
 pub fn pause() {
     // SeqCst orders nothing here: it is only a stall.
     if Habit::PausesByFence.holds() { fence(SeqCst) } else { spin_loop() }
+}
+
+/// Whether a reader that waits for a record should fetch that record's further lines too.
+#[inline(always)]
+pub fn polls_further_lines() -> bool {
+    !Habit::PollsOneLine.holds()
 }
 
 macro_rules! prefetch {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nearwire_shm::LINE_BYTES;
 use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::{Header, Kind, Reader};
+use nearwire_shm::{LINE_BYTES, cpu};
 
 use super::attachments::Attachments;
 use crate::Error;
@@ -325,7 +325,8 @@ impl Ring {
     fn note_size(&mut self, messages: u64) {
         let before = std::mem::replace(&mut self.position_after_run, self.reader.position());
         let lines = self.position_after_run.wrapping_sub(before) / LINE_BYTES as u64;
-        self.expected_lines = if messages == 1 && lines <= 1 + MOST_EXPECTED_LINES {
+        let is_alone = messages == 1 && lines <= 1 + MOST_EXPECTED_LINES;
+        self.expected_lines = if is_alone && cpu::polls_further_lines() {
             (lines as usize).max(self.expected_lines).saturating_sub(1)
         } else {
             0
