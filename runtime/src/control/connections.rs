@@ -11,9 +11,14 @@
 //! Such a process is here as a stand-in, and a new one after each outage. A connection is known by its *token*.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use crate::types::reference::ProcessId;
+
+/// How long the news of a hang-up waits for connections that cannot be accepted. They are most likely strangers', and a
+/// program may free its descriptors only on that news.
+const ACCEPT_PATIENCE: Duration = Duration::from_secs(2);
 
 /// How far a connection has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +71,7 @@ pub(crate) trait Sockets {
     /// Accepts all that wait. Afterwards [`tokens`](Self::tokens) also has those that other threads have made.
     fn accept_all(&mut self) -> io::Result<()>;
 
-    /// Those of the open connections, in any order.
+    /// The tokens of the open connections, in any order.
     fn tokens(&self) -> Vec<u64>;
 
     /// Gives nothing unless the connection is open.
@@ -102,7 +107,13 @@ pub(crate) struct Connections {
     /// The connections that have been closed in this round, oldest first.
     closed: VecDeque<(u64, Status)>,
     /// Those whose rings have ended, and whose hang-up is yet to be reported. Oldest first.
-    unreported: VecDeque<Status>,
+    unreported: VecDeque<HangUp>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct HangUp {
+    status: Status,
+    patient_until: Instant,
 }
 
 /// What came of one turn at each socket that was due.
@@ -146,7 +157,7 @@ impl Connections {
         self.due.is_empty() && !self.is_accept_due && self.unreported.is_empty()
     }
 
-    pub(crate) fn take_turns(&mut self, sockets: &mut impl Sockets) -> Round {
+    pub(crate) fn take_turns(&mut self, sockets: &mut impl Sockets, now: Instant) -> Round {
         let mut round = Round::default();
         for token in mem::take(&mut self.due) {
             if round.note(self.read(sockets, token)) {
@@ -157,33 +168,51 @@ impl Connections {
         if self.is_accept_due {
             self.is_accept_due = round.note(sockets.accept());
         }
-        if let Err(error) = self.see_to_hang_ups(sockets, &mut round) {
-            round.stall = Some(error);
-        }
+        self.see_to_hang_ups(sockets, now, &mut round);
         round
     }
 
     /// Each connection stays in its line while others are read, for `admit` to find.
-    fn see_to_hang_ups(&mut self, sockets: &mut impl Sockets, round: &mut Round) -> io::Result<()> {
+    fn see_to_hang_ups(&mut self, sockets: &mut impl Sockets, now: Instant, round: &mut Round) {
+        let mut retries = self.unreported.len();
         loop {
             if let Some(&(token, status)) = self.closed.front() {
-                // Senders need not wait for rings that cannot be read yet, and this frees a descriptor.
-                let is_read = self.read_all_from(sockets, status).is_ok();
+                let hang_up = HangUp { status, patient_until: now + ACCEPT_PATIENCE };
+                let outcome = self.read_all_from(sockets, hang_up, now);
                 self.closed.pop_front();
+                // Senders need not wait for rings that cannot be read yet, and this frees a descriptor.
                 sockets.end_rings(token);
-                if is_read {
-                    report_hang_up(sockets, status);
-                } else {
-                    self.unreported.push_back(status);
-                }
-            } else if let Some(&status) = self.unreported.front() {
-                self.read_all_from(sockets, status)?;
+                round.has_more = true;
+                self.report_if_read(sockets, hang_up, outcome, round);
+            } else if retries > 0 {
+                retries -= 1;
+                let hang_up = self.unreported[0];
+                let outcome = self.read_all_from(sockets, hang_up, now);
                 self.unreported.pop_front();
-                report_hang_up(sockets, status);
+                self.report_if_read(sockets, hang_up, outcome, round);
             } else {
-                return Ok(());
+                return;
             }
-            round.has_more = true;
+        }
+    }
+
+    fn report_if_read(
+        &mut self,
+        sockets: &mut impl Sockets,
+        hang_up: HangUp,
+        outcome: io::Result<()>,
+        round: &mut Round,
+    ) {
+        match (outcome, hang_up.status.id) {
+            (_, None) => {}
+            (Ok(()), Some(process)) => {
+                sockets.report_hang_up(process, hang_up.status.is_remote);
+                round.has_more = true;
+            }
+            (Err(error), Some(_)) => {
+                self.unreported.push_back(hang_up);
+                round.stall = Some(error);
+            }
         }
     }
 
@@ -234,7 +263,11 @@ impl Connections {
             }
         }
         // Reporting that hang-up would end the monitors and links which this connection brings.
-        let mut unreported = self.closed.iter().map(|(_, closed)| closed).chain(&self.unreported);
+        let mut unreported = self
+            .closed
+            .iter()
+            .map(|(_, closed)| closed)
+            .chain(self.unreported.iter().map(|hang_up| &hang_up.status));
         if is_live && unreported.any(|other| other.id == status.id && other.is_remote) {
             return Ok(Admission::PutOff);
         }
@@ -281,30 +314,37 @@ impl Connections {
     }
 
     /// Reads every connection of a process that has hung up, so that the news of that follows its rings.
-    fn read_all_from(&mut self, sockets: &mut impl Sockets, closed: Status) -> io::Result<()> {
+    fn read_all_from(
+        &mut self,
+        sockets: &mut impl Sockets,
+        hang_up: HangUp,
+        now: Instant,
+    ) -> io::Result<()> {
+        let mut outcome = sockets.accept_all();
         // A process makes no second connection, so only beside one of ours can another wait to be accepted.
-        let mut outcome = sockets
-            .accept_all()
-            .or_else(|error| if closed.was_accepted { Ok(()) } else { Err(error) });
+        if hang_up.status.was_accepted || now >= hang_up.patient_until {
+            outcome = Ok(());
+        }
+        let may_be_its = |status: Option<Status>| {
+            status.is_some_and(|status| status.may_be_from(hang_up.status.id))
+        };
         let mut tokens = sockets.tokens();
         tokens.sort_unstable();
         for token in tokens {
-            while sockets.status(token).is_some_and(|status| status.may_be_from(closed.id)) {
-                self.due.insert(token);
-                match self.read(sockets, token) {
-                    Turn::Unfinished => continue,
-                    Turn::Stalled(error) => outcome = Err(error),
-                    Turn::Drained | Turn::Over => {}
+            let mut turn = Turn::Unfinished;
+            // A connection's greeting may show that it is another process's.
+            while may_be_its(sockets.status(token)) {
+                match turn {
+                    Turn::Unfinished => turn = self.read(sockets, token),
+                    Turn::Stalled(error) => {
+                        outcome = Err(error);
+                        break;
+                    }
+                    Turn::Drained | Turn::Over => break,
                 }
-                break;
+                self.due.insert(token);
             }
         }
         outcome
-    }
-}
-
-fn report_hang_up(sockets: &mut impl Sockets, closed: Status) {
-    if let Some(process) = closed.id {
-        sockets.report_hang_up(process, closed.is_remote);
     }
 }

@@ -1,3 +1,5 @@
+//! What the two halves of a worker share.
+
 use std::sync::Arc;
 
 use crate::service::Endpoint;

@@ -247,7 +247,7 @@ impl fmt::Debug for Publication<'_> {
 #[derive(Debug)]
 #[must_use = "nothing is published until `commit`"]
 pub struct PlainPublication<'a, T> {
-    /// It has the size of `T`, and so its alignment, up to a line.
+    /// The payload has the size of `T`, and so `T`'s alignment, up to a line.
     publication: Publication<'a>,
     value: PhantomData<T>,
 }

@@ -12,7 +12,7 @@ use super::fanout::Fanout;
 use super::roster::Roster;
 use crate::send::{Publishing, check_alignment};
 use crate::service::Endpoint;
-use crate::types::wait::{Backoff, Deadline};
+use crate::types::wait::{Backoff, Deadline, Look};
 use crate::{
     Envelope, Error, Outbox, PayloadType, PlainPublication, Priority, Publication, Result, Typed,
     WhenFull, Worker,
@@ -295,8 +295,8 @@ impl Publisher {
         loop {
             let ticket = endpoint.room.ticket();
             match self.look_for(count, backoff.next(deadline))? {
-                Ok(found) => return Ok(found),
-                Err(interval) => endpoint.room.wait(ticket, Some(interval)),
+                Look::Found(found) => return Ok(found),
+                Look::Later(interval) => endpoint.room.wait(ticket, Some(interval)),
             }
         }
     }
@@ -315,22 +315,18 @@ impl Publisher {
         let (deadline, mut backoff) = (Deadline::after(timeout), Backoff::new());
         loop {
             match self.look_for(count, backoff.next(deadline))? {
-                Ok(found) => return Ok(found),
-                Err(interval) => tokio::time::sleep(interval).await,
+                Look::Found(found) => return Ok(found),
+                Look::Later(interval) => tokio::time::sleep(interval).await,
             }
         }
     }
 
-    /// The subscribers, or else how long to sleep before looking again.
-    fn look_for(
-        &mut self,
-        count: usize,
-        interval: Option<Duration>,
-    ) -> Result<Result<usize, Duration>> {
+    /// Counts the subscribers. With no `interval`, this look is the last.
+    fn look_for(&mut self, count: usize, interval: Option<Duration>) -> Result<Look<usize>> {
         match self.subscribers()? {
-            found if found >= count => Ok(Ok(found)),
+            found if found >= count => Ok(Look::Found(found)),
             _ if self.endpoint.is_stopped() => Err(Error::Stopped),
-            _ => interval.map(Err).ok_or_else(|| Error::TimedOut {
+            _ => interval.map(Look::Later).ok_or_else(|| Error::TimedOut {
                 awaited: "more subscribers to the publisher",
                 worker: self.endpoint.reference.clone(),
             }),

@@ -17,7 +17,7 @@ use crate::{Address, Envelope, Error, Outbox, Packet, Priority, Reference, Resul
 pub(crate) struct Roster {
     pub(crate) group: Arc<Address>,
     pub(crate) listener: Listener,
-    /// It has the members' links, and the labels of all that is published.
+    /// The outbox that has the members' links, and the labels of all that is published.
     pub(crate) outbox: Outbox,
     pub(crate) members: Vec<Member>,
     /// The places of the members that were last [chosen](Self::choose).
@@ -165,7 +165,7 @@ impl Roster {
         }
         let mut listed = HashSet::default();
         for terms in items.iter().filter_map(|item| Terms::parse(&item.fields)) {
-            // An actor that moves is listed by both of its hosts for a while.
+            // An actor that moves is listed by both of its systems for a while.
             if listed.insert(terms.subscriber.clone()) && !self.gone.contains(&terms.subscriber) {
                 let known = former.remove(&terms.subscriber);
                 self.admit(terms, known, needs_link);

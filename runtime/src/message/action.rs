@@ -1,3 +1,5 @@
+//! Handles for actions.
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -29,7 +31,7 @@ pub struct Action {
 /// What a handle has worked out beforehand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Digest {
-    /// It is not zero. No other handle in this process has it, but for clones.
+    /// A number above zero that no other handle in this process has, but for clones.
     pub(crate) serial: u64,
     pub(crate) packed: Packed,
 }

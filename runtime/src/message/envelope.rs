@@ -1,3 +1,5 @@
+//! What a message says besides its payload.
+
 use crate::limits::{MAX_ACTION_BYTES, MAX_BLOBS, MAX_PAYLOAD_BYTES};
 use crate::message::action::Digest;
 use crate::message::label::Routing;
@@ -16,7 +18,7 @@ use crate::{Blob, Error, Packet, PayloadType, Priority, Result};
 #[derive(Clone, Copy, Debug, Eq)]
 pub struct Envelope<'a> {
     pub(crate) action: &'a str,
-    /// That of the [`Action`](crate::Action) that `action` comes from, if it does.
+    /// The digest of the [`Action`](crate::Action) that `action` comes from, if it does.
     pub(crate) handle: Option<&'a Digest>,
     pub(crate) flag: i64,
     pub(crate) priority: Priority,

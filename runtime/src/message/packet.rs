@@ -1,3 +1,5 @@
+//! A message that owns its parts.
+
 use crate::{Blob, Envelope, PayloadType};
 
 /// A message that owns its parts: the reply to a call, or what an untyped actor receives.

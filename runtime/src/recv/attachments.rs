@@ -81,10 +81,7 @@ impl Attachments {
 
     #[inline]
     pub(super) fn payload<'a>(&'a self, record: &'a [u8]) -> &'a [u8] {
-        let body = match self.is_spilled {
-            true => self.blobs[0].bytes().unwrap_or_default(),
-            false => record,
-        };
+        let body = if self.is_spilled { self.blobs[0].bytes().unwrap_or_default() } else { record };
         // It is shorter only if a broken peer has changed the record since it was loaded.
         body.get(..self.payload_bytes).unwrap_or(body)
     }

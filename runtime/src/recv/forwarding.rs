@@ -73,7 +73,7 @@ impl<N: 'static> Intake<N> {
         Self(inbox, PhantomData)
     }
 
-    /// It is readable until [`next`](Self::next) has given nothing.
+    /// A descriptor that is readable until [`next`](Self::next) has given nothing.
     pub fn descriptor(&mut self) -> Result<OwnedFd> {
         self.0
             .descriptor()?
@@ -209,7 +209,7 @@ impl Leaving<'_> {
     pub fn fresh_label(&mut self, show: impl FnOnce(&Reference) -> Reference) -> Option<Vec<u8>> {
         let ring = &mut self.0.ring;
         // Each lossy message brings its own action and type.
-        if !ring.labels.mark_relayed(ring.reader.label()) && !self.is_lossy() {
+        if !ring.labels.mark_forwarded(ring.reader.label()) && !self.is_lossy() {
             return None;
         }
         let from = self.route().and_then(|route| route.from.as_ref()).map(show);

@@ -1,3 +1,5 @@
+//! The receiving half of a worker: the ways to receive, and to wait.
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 

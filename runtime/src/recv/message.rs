@@ -1,3 +1,5 @@
+//! A received message, as its receiver sees it.
+
 use std::any::type_name;
 use std::fmt;
 

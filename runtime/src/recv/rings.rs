@@ -363,7 +363,10 @@ impl Rings {
         };
         let (flow, moved) = (inlet.flow, inlet.diverted_to.get().cloned());
         if let Some(Ring { inlet, .. }) = self.by_key(key)
-            && inlet.opening.take_if(|it| released > 0 && it.sent_before == released).is_some()
+            && inlet
+                .opening
+                .take_if(|opening| released > 0 && opening.sent_before == released)
+                .is_some()
         {
             inlet.flow = flow;
             if let Some(to) = moved {
@@ -521,8 +524,9 @@ impl Rings {
         self.interrupt();
         let (mut rings, mut key) = (Vec::new(), Some(self.key_of(flow)));
         while let Some(&slot) = key.and_then(|key| self.slot_by_key.get(&key)) {
-            let goes_on =
-                |ring: &mut Ring| ring.inlet.opening.take_if(|it| it.sent_before > 0).is_some();
+            let goes_on = |ring: &mut Ring| {
+                ring.inlet.opening.take_if(|opening| opening.sent_before > 0).is_some()
+            };
             let next_ring = self.slots[slot].next_ring.map(|(_, key)| key);
             key = next_ring.filter(|&key| self.by_key(key).is_some_and(goes_on));
             rings.push(self.remove(slot));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::task::coop::consume_budget;
 use tokio::time::{sleep, timeout};
 
-use crate::types::wait::{Backoff, Deadline};
+use crate::types::wait::{Backoff, Deadline, Look};
 use crate::{Envelope, Outbox, Reference, Result, Sender, Sent, Slot, Target};
 
 impl Sender<'_> {
@@ -25,10 +25,10 @@ impl Sender<'_> {
         if let Some(sent) = self.send_at_once(&envelope, payload) {
             return Ok(sent);
         }
-        Ok(match self.prepare_async(envelope, payload.len()).await? {
-            true => self.prepared_slot(envelope, payload.len()).fill(payload),
-            false => Sent::DROPPED,
-        })
+        if !self.prepare_async(envelope, payload.len()).await? {
+            return Ok(Sent::DROPPED);
+        }
+        Ok(self.prepared_slot(envelope, payload.len()).fill(payload))
     }
 
     /// As [`reserve`](Self::reserve), without holding the thread while the ring is full.
@@ -43,10 +43,10 @@ impl Sender<'_> {
     ) -> Result<Slot<'_>> {
         let envelope = envelope.into();
         consume_budget().await;
-        match self.prepare_async(envelope, payload_bytes).await? {
-            true => Ok(self.prepared_slot(envelope, payload_bytes)),
-            false => Err(self.full()),
+        if !self.prepare_async(envelope, payload_bytes).await? {
+            return Err(self.full());
         }
+        Ok(self.prepared_slot(envelope, payload_bytes))
     }
 
     /// As [`send_serde`](Self::send_serde), without holding the thread while the ring is full.
@@ -66,6 +66,7 @@ impl Sender<'_> {
         sent
     }
 
+    /// Returns false if the message is dropped instead.
     async fn prepare_async(&mut self, envelope: Envelope<'_>, bytes: usize) -> Result<bool> {
         let Some(obstacle) = self.try_prepare(envelope, bytes)? else {
             return Ok(true);
@@ -110,8 +111,8 @@ impl Outbox {
             (target.into(), Deadline::after(timeout), Backoff::new());
         loop {
             match self.look_for(target, backoff.next(deadline))? {
-                Ok(found) => return Ok(found),
-                Err(interval) => sleep(interval).await,
+                Look::Found(found) => return Ok(found),
+                Look::Later(interval) => sleep(interval).await,
             }
         }
     }

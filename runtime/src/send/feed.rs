@@ -23,7 +23,7 @@ impl Label {
         Definition::parse(definition).map(Self)
     }
 
-    /// The number of the actor that it is for, unless that is the ring's receiver.
+    /// The number of the guest that it is for, unless that is the ring's receiver.
     pub fn to(&self) -> Option<u64> {
         self.0.context.route.as_ref().map(|route| route.to).filter(|&to| to != 0)
     }
@@ -42,7 +42,7 @@ pub struct Heading<'a> {
     pub tag: u64,
 }
 
-/// It never waits. A [`Note::Look`](crate::relay::Note::Look) says when its ring has room or has ended.
+/// A feed never waits. Its proxy is woken when its ring has room or has ended.
 #[derive(Debug)]
 pub struct Feed {
     outbox: Outbox,

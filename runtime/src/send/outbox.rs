@@ -1,3 +1,5 @@
+//! The sending half of a worker: finding the link to a target.
+
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -16,7 +18,7 @@ use crate::limits::DEFAULT_RING_BYTES;
 use crate::message::label::{Caption, Labels};
 use crate::service::Endpoint;
 use crate::types::address::{Parsed, TargetKind};
-use crate::types::wait::{Backoff, Deadline, Spinner};
+use crate::types::wait::{Backoff, Deadline, Look, Spinner};
 use crate::{
     Address, Domain, Envelope, Error, Pool, Priority, Reference, Result, Sender, Sent, StopHandle,
     Target, Wait,
@@ -219,26 +221,28 @@ impl Outbox {
         loop {
             let ticket = self.worker.endpoint.room.ticket();
             match self.look_for(target, backoff.next(deadline))? {
-                Ok(found) => return Ok(found),
-                Err(interval) => self.worker.endpoint.room.wait(ticket, Some(interval)),
+                Look::Found(found) => return Ok(found),
+                Look::Later(interval) => self.worker.endpoint.room.wait(ticket, Some(interval)),
             }
         }
     }
 
-    /// The worker, or else how long to sleep before looking again.
+    /// With no `interval`, this look is the last.
     pub(super) fn look_for(
         &self,
         target: Target<'_>,
         interval: Option<Duration>,
-    ) -> Result<Result<Reference, Duration>> {
+    ) -> Result<Look<Reference>> {
         match self.domain().find(target) {
-            Err(error @ (Error::NotFound { .. } | Error::Unreachable { .. })) => {
-                match self.worker.endpoint.is_stopped() {
-                    true => Err(Error::Stopped),
-                    false => interval.map(Err).ok_or(error),
-                }
+            Err(Error::NotFound { .. } | Error::Unreachable { .. })
+                if self.worker.endpoint.is_stopped() =>
+            {
+                Err(Error::Stopped)
             }
-            found => found.map(Ok),
+            Err(error @ (Error::NotFound { .. } | Error::Unreachable { .. })) => {
+                interval.map(Look::Later).ok_or(error)
+            }
+            found => found.map(Look::Found),
         }
     }
 

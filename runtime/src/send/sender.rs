@@ -1,3 +1,5 @@
+//! The ways to send on one link, from the quickest to the most general.
+
 use std::any::type_name;
 use std::ops::{Deref, DerefMut};
 

@@ -57,7 +57,7 @@ pub(crate) struct SharedRing {
 struct Seat {
     link: LinkId,
     seat: shared::Seat,
-    /// That of the link's own ring when it was seated. The seat ends with that ring.
+    /// The outlet of the own ring that the link was seated with. The seat ends with that ring.
     outlet: Arc<Outlet>,
     receiver: Reference,
     meter: Arc<Meter>,
@@ -576,7 +576,7 @@ impl Outbox {
         process.route(&self.links.get(link).receiver).ok()?
     }
 
-    /// Whether a link's rings are read by a bridge, which shares none.
+    /// Whether a link's rings are read by a stand-in, which shares none.
     pub(crate) fn leads_to_another_host(&mut self, link: LinkId) -> bool {
         self.peer_of(link).is_some_and(|peer| peer.is_remote())
     }

@@ -196,7 +196,7 @@ impl DerefMut for Slot<'_> {
 #[derive(Debug)]
 #[must_use = "nothing is sent until `commit`"]
 pub struct PlainSlot<'a, T> {
-    /// It has the size of `T`, and so its alignment, up to a line.
+    /// The payload has the size of `T`, and so `T`'s alignment, up to a line.
     slot: Slot<'a>,
     value: PhantomData<T>,
 }

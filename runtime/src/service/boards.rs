@@ -50,13 +50,20 @@ struct State {
 /// All that listens to one board here.
 #[derive(Default)]
 struct Listening {
-    /// By the listener's number, each with whether it must be called at the next tick.
-    listeners: HashMap<u64, Option<(Callback, bool)>>,
+    /// By the listener's number. One that polls has nothing here.
+    listeners: HashMap<u64, Option<Called>>,
     known: KnownItems,
     /// The word's value before the items were last read.
     seen: Option<u64>,
     /// The word's value when the listeners were last called.
-    called: u64,
+    value_at_call: u64,
+}
+
+/// A listener that wants to be called.
+struct Called {
+    callback: Callback,
+    /// Whether it must be called at the next tick, even with no news.
+    is_due: bool,
 }
 
 /// Follows a board's items.
@@ -109,7 +116,9 @@ impl Listener {
     pub(crate) fn set_callback(&self, callback: Option<Callback>) {
         let mut state = self.membership.process.boards.state.lock();
         let listening = state.listenings.get_mut(&self.board).expect("it is listened to");
-        listening.listeners.insert(self.number, callback.map(|callback| (callback, true)));
+        listening
+            .listeners
+            .insert(self.number, callback.map(|callback| Called { callback, is_due: true }));
     }
 
     /// A function that has this listener find news, for any thread.
@@ -244,51 +253,64 @@ impl Process {
         }
     }
 
-    /// Has each listener find news from now on. One that cannot be reached through `/proc` must note
-    /// it itself. Returns false if one has not by the deadline.
+    /// Has each listener find news from now on. One that cannot be reached through `/proc` must take note
+    /// itself. Returns false if one has not by the deadline.
     pub(crate) fn tell_listeners(&self, board: Board, deadline: Option<Deadline>) -> Result<bool> {
-        let (word, fresh, mut awaited) = (board.word(), Uuid::new_v4().as_u64_pair().1, Vec::new());
-        for Posting { owner: Incarnation { process, .. }, fields } in
-            self.rendezvous.postings(board, Kind::Listener)?
-        {
-            let whereabouts = <[_; 2]>::try_from(fields)
-                .ok()
-                .and_then(|[pid, fd]| pid.parse().ok().zip(fd.parse().ok()));
-            let is_told = process == self.id
-                || whereabouts
-                    .is_some_and(|at| news::tell(at, process.into_bytes(), word, fresh).is_ok());
+        let (word, fresh_value) = (board.word(), Uuid::new_v4().as_u64_pair().1);
+        let mut untold = Vec::new();
+        for listener in self.rendezvous.postings(board, Kind::Listener)? {
+            let process = listener.owner.process;
+            let is_told = process == self.id || change_news_of(&listener, word, fresh_value);
             if !is_told && deadline.is_some() {
-                awaited.push((process, self.next_number(), false));
-            } else if let Ok(Some(peer)) = self.route_to(process) {
-                // For those that wait, rather than poll.
-                peer.post(Record::Changed { word: word as u16, ticket: 0 }, None);
+                untold.push(process);
+            } else {
+                // For the listeners that wait, rather than poll.
+                self.send_change(process, word, 0);
             }
         }
-        self.boards.unnoted.lock().extend(awaited.iter().map(|&(_, ticket, _)| ticket));
-        let (tickets, mut backoff) = (awaited.clone(), Backoff::new());
+        Ok(deadline.is_none_or(|deadline| self.wait_until_noted(&untold, word, deadline)))
+    }
+
+    /// Returns false if the process cannot take a connection.
+    fn send_change(&self, process: ProcessId, word: usize, ticket: u64) -> bool {
+        let Ok(Some(peer)) = self.route_to(process) else {
+            return false;
+        };
+        peer.post(Record::Changed { word: word as u16, ticket }, None);
+        true
+    }
+
+    /// Tells processes of a change by their sockets. Returns false if a live one has not answered by the deadline.
+    fn wait_until_noted(&self, processes: &[ProcessId], word: usize, deadline: Deadline) -> bool {
+        struct Request {
+            process: ProcessId,
+            ticket: u64,
+            is_sent: bool,
+        }
+        let request = |&process| Request { process, ticket: self.next_number(), is_sent: false };
+        let mut awaited: Vec<_> = processes.iter().map(request).collect();
+        let tickets: Vec<_> = awaited.iter().map(|request| request.ticket).collect();
+        self.boards.unnoted.lock().extend(&tickets);
+        let mut backoff = Backoff::new();
         while !awaited.is_empty()
-            && let Some(interval) = deadline.and_then(|deadline| backoff.next(deadline))
+            && let Some(interval) = backoff.next(deadline)
         {
-            for (process, ticket, is_sent) in awaited.iter_mut().filter(|(.., is_sent)| !*is_sent) {
-                if let Ok(Some(peer)) = self.route_to(*process) {
-                    peer.post(Record::Changed { word: word as u16, ticket: *ticket }, None);
-                    *is_sent = true;
-                }
+            for request in awaited.iter_mut().filter(|request| !request.is_sent) {
+                request.is_sent = self.send_change(request.process, word, request.ticket);
             }
-            awaited.retain(|&(process, ..)| self.rendezvous.is_alive(process).unwrap_or(true));
+            awaited.retain(|request| self.rendezvous.is_alive(request.process).unwrap_or(true));
             let mut unnoted = self.boards.unnoted.lock();
-            self.boards.noted.wait_while_for(
-                &mut unnoted,
-                |unnoted| awaited.iter().any(|(_, ticket, _)| unnoted.contains(ticket)),
-                interval,
-            );
-            awaited.retain(|(_, ticket, _)| unnoted.contains(ticket));
+            let is_any_awaited = |unnoted: &mut HashSet<u64>| {
+                awaited.iter().any(|request| unnoted.contains(&request.ticket))
+            };
+            self.boards.noted.wait_while_for(&mut unnoted, is_any_awaited, interval);
+            awaited.retain(|request| unnoted.contains(&request.ticket));
         }
         let mut unnoted = self.boards.unnoted.lock();
-        for (_, ticket, _) in tickets.iter() {
-            let _ = unnoted.remove(ticket);
+        for ticket in tickets {
+            unnoted.remove(&ticket);
         }
-        Ok(awaited.is_empty())
+        awaited.is_empty()
     }
 
     /// Has our listeners find news, and calls those that want it.
@@ -306,31 +328,30 @@ impl Process {
 
     /// Calls those whose word has changed since their last call, and those that asked to be.
     fn call_listeners(&self) {
-        let (Some(news), mut chosen) = (self.boards.news.get(), Vec::new()) else {
+        let Some(news) = self.boards.news.get() else {
             return;
         };
-        for (&board, Listening { listeners, called, .. }) in
-            &mut self.boards.state.lock().listenings
-        {
-            let has_news = std::mem::replace(called, news.word(board.word())) != *called;
-            for (&number, listener) in listeners {
-                chosen.extend(
-                    listener
-                        .iter()
-                        .filter(|(_, is_due)| has_news || *is_due)
-                        .map(|(callback, _)| (board, number, callback.clone())),
-                );
+        let mut chosen = Vec::new();
+        for (&board, listening) in &mut self.boards.state.lock().listenings {
+            let value = news.word(board.word());
+            let has_news = std::mem::replace(&mut listening.value_at_call, value) != value;
+            for (&number, listener) in &listening.listeners {
+                if let Some(Called { callback, is_due }) = listener
+                    && (has_news || *is_due)
+                {
+                    chosen.push((board, number, callback.clone()));
+                }
             }
         }
         for (board, number, callback) in chosen {
             let is_done = callback();
             let mut state = self.boards.state.lock();
-            if let Some(Some((_, is_due))) = state
+            let listener = state
                 .listenings
                 .get_mut(&board)
-                .and_then(|listening| listening.listeners.get_mut(&number))
-            {
-                *is_due = !is_done;
+                .and_then(|listening| listening.listeners.get_mut(&number));
+            if let Some(Some(called)) = listener {
+                called.is_due = !is_done;
             }
         }
     }
@@ -389,4 +410,15 @@ impl Process {
             self.take_down(&mut state, key);
         }
     }
+}
+
+/// Changes a word of a listener's news page through `/proc`. Returns false if that is refused.
+fn change_news_of(listener: &Posting, word: usize, value: u64) -> bool {
+    let [pid, fd] = &listener.fields[..] else {
+        return false;
+    };
+    let (Ok(pid), Ok(fd)) = (pid.parse(), fd.parse()) else {
+        return false;
+    };
+    news::tell((pid, fd), listener.owner.process.into_bytes(), word, value).is_ok()
 }

@@ -79,9 +79,9 @@ impl Connection {
         self.peer.end_outlets(self.peer.hang_up());
     }
 
-    /// For when reading has stalled, which may keep a waiting connection from having any turn.
+    /// For when reading has stalled, which may keep a waiting connection of our own making from having any turn.
     pub(super) fn note_stall(&self) {
-        if self.has_hung_up && self.phase == Phase::Waiting {
+        if self.has_hung_up && self.phase == Phase::Waiting && !self.was_accepted {
             self.end_outlets_early();
         }
     }

@@ -17,7 +17,9 @@ impl Io for Process {
     }
 
     fn is_in_reach(&self, worker: &Reference) -> bool {
-        self.check_lives(worker).is_ok()
+        let route = self.routes.lock().get(&worker.incarnation().process).cloned();
+        // A route that has hung up stays until it has been read to its end.
+        !route.is_some_and(|peer| peer.has_died()) && self.check_lives(worker).is_ok()
     }
 
     fn send(&self, worker: &Reference, signal: Signal) -> Delivery {

@@ -40,7 +40,7 @@ pub(crate) enum End {
 pub(crate) struct Meter {
     pub(crate) gauge: Gauge,
     pub(crate) end: End,
-    /// That of the worker at this end.
+    /// The endpoint of the worker at this end.
     pub(crate) endpoint: Arc<Endpoint>,
     pub(crate) stream: u32,
     /// How many messages came before its first.
@@ -197,7 +197,10 @@ impl WorkerCounters {
         /// More than the time between two samples while it has any ring.
         const LONGEST: Duration = Duration::from_millis(1100);
         let since = self.sampled.replace(now).filter(|_| queued > 0);
-        add(&mut self.totals.busy_ns, since.map_or(0, |it| nanoseconds(LONGEST.min(now - it))));
+        add(
+            &mut self.totals.busy_ns,
+            since.map_or(0, |since| nanoseconds(LONGEST.min(now - since))),
+        );
         self.totals.most_queued = self.totals.most_queued.max(queued);
     }
 

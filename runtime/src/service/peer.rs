@@ -291,8 +291,10 @@ impl Peer {
     pub(super) fn warn_subscribers(&self) {
         let rings = self.rings.lock();
         let sources = rings.sources.values().filter(|_| rings.is_remote);
-        let cut: Vec<_> =
-            sources.filter(|it| it.is_published).map(|it| (it.receiver.clone(), it.key)).collect();
+        let cut: Vec<_> = sources
+            .filter(|source| source.is_published)
+            .map(|source| (source.receiver.clone(), source.key))
+            .collect();
         drop(rings);
         for (subscriber, key) in cut {
             subscriber.post(Event::CutOff { key });

@@ -1,3 +1,5 @@
+//! Ending a worker's waits from outside.
+
 use std::sync::Arc;
 
 use nix::errno::Errno;

@@ -94,7 +94,7 @@ impl Service<'_> {
 
     /// Gives each socket that is due a turn, and says how long the next wait may be.
     fn take_turns(&mut self) -> Duration {
-        let round = self.connections.take_turns(&mut self.sockets);
+        let round = self.connections.take_turns(&mut self.sockets, Instant::now());
         if let Some(error) = &round.stall {
             self.sockets.note_stall();
             if !self.is_stalled {

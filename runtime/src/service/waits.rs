@@ -94,7 +94,7 @@ pub(crate) struct Blocked<M: Deref<Target = Endpoint> = Arc<Endpoint>> {
     place: Option<usize>,
     /// A wait for a reply has none, and reads no clock.
     start_ns: Option<u64>,
-    /// That of the ring which is full.
+    /// The meter of the ring which is full.
     meter: Option<Arc<Meter>>,
 }
 
@@ -115,7 +115,7 @@ impl<M: Deref<Target = Endpoint>> Blocked<M> {
         if let Some(place) = place.map(|at| &waits.places[at]) {
             let (high, low) = worker.map_or((0, 0), |worker| worker.process.as_u64_pair());
             for (word, value) in
-                place.worker.iter().zip([high, low, worker.map_or(0, |it| it.worker)])
+                place.worker.iter().zip([high, low, worker.map_or(0, |worker| worker.worker)])
             {
                 word.store(value, Relaxed);
             }

@@ -1,3 +1,5 @@
+//! Names: addresses, and the targets that a send takes.
+
 use std::fmt;
 use std::str::FromStr;
 

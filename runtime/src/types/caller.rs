@@ -1,3 +1,5 @@
+//! Whom a reply goes to.
+
 use crate::Reference;
 
 /// Who waits for the answer to a call. It may be kept, or sent to whoever is to answer.

@@ -1,3 +1,5 @@
+//! Why a worker waits.
+
 /// Why a worker waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]

@@ -79,7 +79,7 @@ impl PayloadType {
         }
     }
 
-    /// That of `T`. It fails to compile where [`new`](Self::new) would fail.
+    /// The type of `T`. This fails to compile where [`new`](Self::new) would fail.
     #[inline(always)]
     pub const fn of<T: Typed>() -> &'static Self {
         const {

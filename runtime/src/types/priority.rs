@@ -1,3 +1,5 @@
+//! The priorities of messages.
+
 use crate::{Error, Result};
 
 /// Which messages a receiver takes first. Order holds per sender, receiver and priority.

@@ -1,3 +1,5 @@
+//! References, and the numbers that tell processes and workers apart.
+
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
@@ -115,7 +117,7 @@ impl Reference {
         Self(Arc::new(Inner { identity, serial, incarnation, guest, address, ring }))
     }
 
-    /// It is never zero.
+    /// A number that no other reference in this process has, but for clones. It is never zero.
     #[inline(always)]
     pub(crate) fn serial(&self) -> u64 {
         self.0.serial
@@ -136,7 +138,7 @@ impl Reference {
         self.guest().is_some_and(|guest| guest.moves.is_some())
     }
 
-    /// How often it had moved. Of two references to one actor, this tells the later place.
+    /// How often the worker had moved. Of two references to one worker, this tells the later place.
     pub(crate) fn moves(&self) -> u64 {
         self.guest().and_then(|guest| guest.moves).map_or(0, |moves| moves.count)
     }

@@ -39,7 +39,7 @@ pub(crate) struct TextKey {
     pub(crate) words: [u64; 2],
     /// For a short text its length and its first, middle and last byte. For a long one, a length that no short has.
     pub(crate) outline: u32,
-    /// It covers every byte.
+    /// The hash covers every byte of the text.
     pub(crate) hash: u64,
 }
 
@@ -69,7 +69,7 @@ pub(crate) fn mix(a: u64, b: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
-/// It says all of a text of up to three bytes.
+/// An outline says all of a text of up to three bytes.
 #[inline(always)]
 fn short_outline(text: &[u8]) -> u32 {
     let (Some(&first), Some(&last)) = (text.first(), text.last()) else {

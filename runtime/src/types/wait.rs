@@ -164,6 +164,14 @@ impl Spinner {
     }
 }
 
+/// What came of one look at something that is waited for with a [`Backoff`].
+#[derive(Debug)]
+pub(crate) enum Look<T> {
+    Found(T),
+    /// Look again after so long at most.
+    Later(Duration),
+}
+
 /// Growing pauses, for waits on things that may change without a wake-up: a name in the rendezvous,
 /// a full socket, or a ring that has some room but is not yet half empty.
 #[derive(Debug)]

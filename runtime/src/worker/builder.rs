@@ -1,3 +1,5 @@
+//! Opening a worker.
+
 use super::NameFirst;
 use crate::limits::{DEFAULT_RING_BYTES, MAX_RING_BYTES, MIN_RING_BYTES};
 use crate::send::Publishing;

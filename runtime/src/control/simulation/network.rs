@@ -90,7 +90,7 @@ struct Registration {
 #[derive(Debug, Default)]
 pub(super) struct Network {
     pub(super) promises: RefCell<Promises>,
-    /// Those of the live processes.
+    /// One for each live process.
     registrations: RefCell<BTreeMap<ProcessId, Registration>>,
     names: RefCell<BTreeMap<Address, Reference>>,
     pipes: RefCell<Vec<Rc<Pipe>>>,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -81,6 +82,8 @@ pub(super) struct Process {
     is_stopped: Cell<bool>,
     is_short_of_descriptors: Cell<bool>,
     random: RefCell<Rng>,
+    /// Time stands still, so no patience runs out.
+    now: Instant,
 }
 
 /// What the history does to a process.
@@ -106,6 +109,7 @@ impl Process {
             is_stopped,
             is_short_of_descriptors,
             random: RefCell::new(random),
+            now: Instant::now(),
         }
     }
 
@@ -286,7 +290,7 @@ impl Process {
         if self.network.has_caller(self.id) && is_seen() {
             schedule.note_caller();
         }
-        schedule.take_turns(&mut &*self);
+        schedule.take_turns(&mut &*self, self.now);
         if !self.has_work_in_sockets() && schedule.is_idle() {
             for (location, reason) in self.after_sockets.take() {
                 self.control().tell_watchers(location, reason);

@@ -23,7 +23,7 @@ pub(crate) struct Context {
     pub(crate) group: Option<Arc<Address>>,
 }
 
-/// That of most messages.
+/// The context of most messages.
 static EMPTY: Context = Context { payload_type: None, route: None, group: None };
 
 pub(super) fn write_route(routing: &Routing<'_>, bytes: &mut Vec<u8>) {

@@ -27,14 +27,14 @@ pub(crate) struct DefinedLabels {
     copy: Vec<u8>,
 }
 
-/// It is small, because a thread that reads many rings has a table for each in its cache.
+/// An entry is kept small, because a thread that reads many rings has a table for each in its cache.
 #[derive(Clone, Copy, Debug, Default)]
 struct Entry {
     /// Where its action starts in `texts`. Unless the label is defined, that is zero.
     start: u32,
     length: u8,
-    /// Whether a bridge has told the other host of it.
-    is_relayed: bool,
+    /// Whether a forwarding inbox has passed its definition on.
+    is_forwarded: bool,
     context: u16,
 }
 
@@ -83,11 +83,11 @@ impl DefinedLabels {
         }
     }
 
-    /// Returns true if the other host has yet to be told of this label, as is always so for an undefined one.
+    /// Returns true if this label's definition has yet to be passed on, as is always so for an undefined one.
     #[inline]
-    pub(crate) fn mark_relayed(&mut self, number: u16) -> bool {
+    pub(crate) fn mark_forwarded(&mut self, number: u16) -> bool {
         match self.place(number).filter(|_| self.entry(number).is_defined()) {
-            Some(place) => !std::mem::replace(&mut self.entries[place].is_relayed, true),
+            Some(place) => !std::mem::replace(&mut self.entries[place].is_forwarded, true),
             None => true,
         }
     }

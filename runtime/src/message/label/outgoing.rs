@@ -29,7 +29,7 @@ impl Label {
 #[derive(Debug)]
 pub(crate) struct Labels {
     entries: SparseTable<Entry>,
-    /// It starts at 1.
+    /// The first epoch is 1.
     epoch: u64,
     /// For the labels with no context of [`Action`](crate::Action)s: the handle's serial and the label's number, found by the
     /// serial's low bits. Handles that are made together so never collide. Its length is a power of two, or zero.
@@ -54,7 +54,7 @@ pub(crate) struct Labels {
 struct Entry {
     /// For a long action: where that starts and ends in `texts`.
     words: [u64; 2],
-    /// It covers the context too.
+    /// The hash of the action and the context.
     hash: u64,
     outline: u32,
     context: u16,
