@@ -7,7 +7,10 @@ use std::hint::black_box;
 use nearwire::Envelope;
 use nearwire_fuzz::{DOMAIN, expand};
 
-libfuzzer_sys::fuzz_target!(|records: Vec<(u8, u8, &str, i64, u64, &[u8])>| {
+/// A kind, a label, an action, a flag, a tag and a payload.
+type Record<'a> = (u8, u8, &'a str, i64, u64, &'a [u8]);
+
+libfuzzer_sys::fuzz_target!(|records: Vec<Record<'_>>| {
     let open = || DOMAIN.unnamed().ring_bytes(8 << 10).open().unwrap();
     let (mut receiver, mut broken, mut sound) = (open(), open(), open());
     let to = receiver.reference().clone();
