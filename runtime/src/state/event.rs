@@ -2,55 +2,56 @@
 
 use std::fmt;
 
-use super::record::{Kind, Record, Uuid, View};
+use super::write::{Kind, Uuid, Write, WriteView};
 use crate::Blob;
 
 /// One write to a topic. It is cheap to clone.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Update {
-    pub(super) record: Record,
+    pub(super) write: Write,
     pub(super) broker: Uuid,
     pub(super) is_latest: bool,
 }
 
 impl Update {
     #[inline(always)]
-    pub(super) fn new(record: View<'_>, broker: Uuid) -> Self {
-        Self { record: record.to_record(), broker, is_latest: true }
+    pub(super) fn new(write: WriteView<'_>, broker: Uuid) -> Self {
+        Self { write: write.to_write(), broker, is_latest: true }
     }
+
     /// The topic's name.
     #[inline]
     pub fn topic(&self) -> &[u8] {
-        self.record.view().topic()
+        self.write.view().topic()
     }
 
     /// What it does to the topic.
     #[inline]
     pub fn kind(&self) -> Kind {
-        self.record.view().kind()
+        self.write.view().kind()
     }
 
     /// The value, unless that is a blob.
     #[inline]
     pub fn payload(&self) -> &[u8] {
-        self.record.view().payload()
+        self.write.view().payload()
     }
 
     /// The value, if that is a blob.
     pub fn blob(&self) -> Option<&Blob> {
-        self.record.blob.as_deref()
+        self.write.blob.as_deref()
     }
 
     /// The client that wrote it.
     #[inline]
     pub fn writer(&self) -> Uuid {
-        self.record.view().version().writer
+        self.write.view().version().writer
     }
 
     /// Its number among that client's writes to all topics, from 1.
     #[inline]
     pub fn sequence(&self) -> u64 {
-        self.record.view().version().sequence
+        self.write.view().version().sequence
     }
 
     /// Whether it is the topic's latest write so far. Only an event is reported if it is not.
@@ -70,7 +71,7 @@ impl fmt::Debug for Update {
         f.debug_struct("Update")
             .field("topic", &String::from_utf8_lossy(self.topic()))
             .field("kind", &self.kind())
-            .field("value_bytes", &(self.payload().len() + self.record.view().blob_bytes()))
+            .field("value_bytes", &(self.payload().len() + self.write.view().blob_bytes()))
             .field("writer", &self.writer())
             .field("sequence", &self.sequence())
             .finish()
@@ -81,20 +82,20 @@ impl fmt::Debug for Update {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
-    /// It has started.
+    /// The client has started.
     Started,
     /// A probe has made the round trip through a broker.
     Online,
     /// No broker answers any more.
     Offline,
-    /// It has stopped.
+    /// The client has stopped.
     Stopped,
     /// A write. Each comes once, and those of one writer in order. One that has lost to a later write
     /// to its topic is left out, unless it is an event.
     Update(Update),
     /// A topic's latest write, which was missed in its turn and has been learned from another broker.
     CatchUp(Update),
-    /// A broker gave up on it for being too slow, so updates were missed.
+    /// A broker gave up on the client for being too slow, so updates were missed.
     FellBehind,
     /// A snapshot has been asked for. It comes again for each retry.
     SyncRequest,

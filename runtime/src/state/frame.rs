@@ -1,36 +1,35 @@
 //! What clients and brokers say to each other. The action holds the protocol's version, and the flag
 //! says what the payload is.
 
-use std::slice;
-
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::record::{Record, Uuid, View};
+use super::write::{Uuid, Write, WriteView};
 use crate::types::cbor;
 use crate::{Blob, Packet};
 
 pub(super) const ACTION: &str = "nearwire.state.1";
 
-/// That of writes, which starts so that a broker's host joins them into one batch.
-pub(super) const WRITES: &str = "nearwire.join.state.1";
+/// The action of [`Frame::Writes`]. Its prefix lets the broker's actor system join several such messages
+/// into one batch.
+pub(super) const WRITES_ACTION: &str = "nearwire.join.state.1";
 
-/// Any positive flag is the number of the request that a value answers.
-const RECORDS: i64 = 0;
-const CONTROL: i64 = -1;
+// The flags. A positive flag marks a `Frame::Value`, and is the number of the request that it answers.
+const BATCH: i64 = 0;
+const COMMAND: i64 = -1;
 
 #[derive(Clone, Debug)]
 pub(super) enum Frame {
-    /// From a writer.
+    /// From a client to a broker.
     Writes(Batch),
-    /// To a subscriber, which acknowledges it.
-    Records(Batch),
-    /// The answer to a [`Control::Get`]. It may be a tombstone.
+    /// From a broker to a subscriber, which acknowledges the frame.
+    Updates(Batch),
+    /// The answer to a [`Command::Get`]. The write may be a tombstone.
     Value {
         request: u64,
-        record: Option<Box<Record>>,
+        write: Option<Box<Write>>,
     },
-    Control(Box<Control>),
+    Command(Box<Command>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,88 +38,80 @@ pub(super) enum Topics {
     Named(Vec<ByteBuf>),
 }
 
+/// A frame that carries no write. It travels as CBOR, so the names here are part of the format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Control {
-    /// Subscribes, and is the first probe. A peer is subscribed to in turn.
-    Hello {
-        topics: Topics,
-        is_peer: bool,
-    },
-    /// Updates follow from here on: for each writer that is listed, those after that number.
-    /// `has_forgotten` says that its snapshots may lack the tombstones of deleted topics.
+pub(super) enum Command {
+    /// Subscribes, and serves as the first probe. If a peer says it, the broker subscribes to that peer too.
+    Hello { topics: Topics, is_peer: bool },
+    /// Answers `Hello`. Updates follow from here on.
     Welcome {
         broker: Uuid,
         clock: u64,
-        marks: Vec<(Uuid, u64)>,
+        /// For each recent writer, the sequence number after which its updates begin.
+        #[serde(rename = "marks")]
+        last_sequences: Vec<(Uuid, u64)>,
+        /// Whether the broker's snapshots may lack the tombstones of deleted topics.
         has_forgotten: bool,
     },
+    /// Asks whether the broker still answers.
     Probe,
-    Alive {
-        clock: u64,
-    },
-    /// So many more frames of records are done with.
-    Ack {
-        frames: u64,
-    },
+    /// Answers `Probe`.
+    Alive { clock: u64 },
+    /// The subscriber has processed so many more frames of updates.
+    Ack { frames: u64 },
     /// The subscription has ended, because too much was unacknowledged.
     FellBehind,
-    /// Asks for a snapshot, in place of any that is under way. Updates wait until it has been sent.
-    Sync {
-        number: u64,
-    },
-    SyncBegin {
-        number: u64,
-        topics: u64,
-    },
-    SyncEnd {
-        number: u64,
-    },
-    Get {
-        request: u64,
-        topic: ByteBuf,
-    },
-    /// `lost_to` is the clock of another writer's value that was there, and stays.
-    Confirmed {
-        sequence: u64,
-        lost_to: Option<u64>,
-    },
-    Refused {
-        sequence: u64,
-        problem: String,
-    },
+    /// Asks for a snapshot, in place of any that is under way. Updates wait until the snapshot is sent.
+    Sync { number: u64 },
+    /// The snapshot with this number follows, and has about so many topics.
+    SyncBegin { number: u64, topics: u64 },
+    /// The snapshot with this number is complete.
+    SyncEnd { number: u64 },
+    /// Asks for a topic's latest write, which comes as a [`Frame::Value`].
+    Get { request: u64, topic: ByteBuf },
+    /// The broker has the write. If another writer's value was there and stays, `lost_to` is its clock.
+    Confirmed { sequence: u64, lost_to: Option<u64> },
+    /// The write would pass one of the broker's limits.
+    Refused { sequence: u64, problem: String },
 }
 
-impl From<Control> for Frame {
-    fn from(control: Control) -> Self {
-        Self::Control(Box::new(control))
+impl From<Command> for Frame {
+    fn from(command: Command) -> Self {
+        Self::Command(Box::new(command))
     }
 }
 
-/// Why a record is in a batch.
+/// Why a write is in a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
-    /// It is its writer's next.
+pub(super) enum Purpose {
+    /// The write is its writer's next.
     InTurn = 0,
-    /// It reached the broker after later ones of its writer, or in a peer's snapshot.
+    /// The write reached the broker after later ones of its writer, or in a peer's snapshot.
     Late = 1,
-    /// It is part of a snapshot.
+    /// The write is part of a snapshot.
     Element = 2,
-    /// It is no write: the broker has missed some of its writer's, up to its sequence number.
-    Mark = 3,
-    /// It comes from its writer, who waits for a confirmation.
+    /// Not a real write: the broker has missed some of this writer's writes, up to this sequence number.
+    Gap = 3,
+    /// The write comes from its writer, who waits for a confirmation.
     ToConfirm = 4,
 }
 
-const HAS_BLOB: u8 = 8;
-
-/// What comes before a record in a batch.
-#[inline(always)]
-pub(super) fn prefix(place: Place, record_bytes: usize, has_blob: bool) -> [u8; 5] {
-    let [a, b, c, d] = (record_bytes as u32).to_le_bytes();
-    [a, b, c, d, place as u8 | if has_blob { HAS_BLOB } else { 0 }]
+impl Purpose {
+    /// Indexed by the number that is sent.
+    const ALL: [Self; 5] = [Self::InTurn, Self::Late, Self::Element, Self::Gap, Self::ToConfirm];
 }
 
-/// Records, each after its length (4 bytes) and its place (1).
+/// Set in a purpose's byte if the write's value is the batch's next blob.
+const HAS_BLOB: u8 = 8;
+
+/// What comes before a write in a batch.
+#[inline(always)]
+pub(super) fn prefix(purpose: Purpose, write_bytes: usize, has_blob: bool) -> [u8; 5] {
+    let [a, b, c, d] = (write_bytes as u32).to_le_bytes();
+    [a, b, c, d, purpose as u8 | if has_blob { HAS_BLOB } else { 0 }]
+}
+
+/// Writes, each after a [`prefix`] with its length (4 bytes) and its purpose (1 byte).
 #[derive(Clone, Debug, Default)]
 pub(super) struct Batch {
     pub(super) bytes: Vec<u8>,
@@ -129,80 +120,82 @@ pub(super) struct Batch {
 
 impl Batch {
     #[inline]
-    pub(super) fn push(&mut self, place: Place, record: View<'_>) {
-        self.bytes.extend_from_slice(&prefix(place, record.bytes().len(), record.blob.is_some()));
-        self.bytes.extend_from_slice(record.bytes());
-        if let Some(blob) = record.blob {
+    pub(super) fn push(&mut self, purpose: Purpose, write: WriteView<'_>) {
+        self.bytes.extend_from_slice(&prefix(purpose, write.bytes().len(), write.blob.is_some()));
+        self.bytes.extend_from_slice(write.bytes());
+        if let Some(blob) = write.blob {
             self.blobs.push(blob.clone());
         }
     }
 
-    /// Whether it should go now. It then fits a default ring, unless one record is large.
+    /// Whether the batch should be sent now. At this size it fits a default ring, unless one write is large.
     #[inline]
     pub(super) fn is_full(&self) -> bool {
         self.bytes.len() >= 24 << 10 || self.blobs.len() >= 16
     }
 
-    /// It ends at the first that is malformed.
+    /// The writes in order, up to the first that is malformed.
     #[inline]
-    pub(super) fn records(&self) -> impl Iterator<Item = (Place, View<'_>)> {
-        let (mut rest, mut blobs) = (&self.bytes[..], self.blobs.iter());
+    pub(super) fn writes(&self) -> impl Iterator<Item = (Purpose, WriteView<'_>)> {
+        let mut rest = &self.bytes[..];
+        let mut blobs = self.blobs.iter();
         std::iter::from_fn(move || {
-            let (&[a, b, c, d, place], after) = rest.split_first_chunk()?;
-            let bytes;
-            (bytes, rest) = after.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize)?;
-            let blob = if place & HAS_BLOB != 0 { Some(blobs.next()?) } else { None };
-            let places =
-                [Place::InTurn, Place::Late, Place::Element, Place::Mark, Place::ToConfirm];
-            Some((*places.get(usize::from(place & !HAS_BLOB))?, View::check(bytes, blob)?))
+            let (&[a, b, c, d, purpose], after) = rest.split_first_chunk()?;
+            let length = u32::from_le_bytes([a, b, c, d]) as usize;
+            let (bytes, after) = after.split_at_checked(length)?;
+            rest = after;
+            let blob = if purpose & HAS_BLOB != 0 { Some(blobs.next()?) } else { None };
+            let purpose = *Purpose::ALL.get(usize::from(purpose & !HAS_BLOB))?;
+            Some((purpose, WriteView::check(bytes, blob)?))
         })
     }
 }
 
 impl Frame {
-    pub(super) fn write(&self, packet: &mut Packet) -> Result<(), String> {
-        fn parts(record: &Record) -> (&[u8], &[Blob]) {
-            (record.view().bytes(), record.view().blob.map_or(&[], slice::from_ref))
+    pub(super) fn encode(&self, packet: &mut Packet) -> Result<(), String> {
+        match self {
+            Self::Writes(batch) | Self::Updates(batch) => {
+                packet.flag = BATCH;
+                packet.payload.extend_from_slice(&batch.bytes);
+                packet.blobs.extend_from_slice(&batch.blobs);
+            }
+            Self::Value { request, write } => {
+                packet.flag = *request as i64;
+                if let Some(write) = write {
+                    packet.payload.extend_from_slice(write.view().bytes());
+                    packet.blobs.extend(write.view().blob.cloned());
+                }
+            }
+            Self::Command(command) => {
+                cbor::encode(command, &mut packet.payload)?;
+                packet.flag = COMMAND;
+            }
         }
-        let (payload, blobs);
-        (packet.flag, (payload, blobs)) = match self {
-            Self::Writes(batch) | Self::Records(batch) => {
-                (RECORDS, (&batch.bytes[..], &batch.blobs[..]))
-            }
-            Self::Value { request, record } => {
-                (*request as i64, record.as_deref().map(parts).unwrap_or_default())
-            }
-            Self::Control(control) => {
-                (cbor::encode(control, &mut packet.payload).map(|()| CONTROL)?, Default::default())
-            }
-        };
-        packet.action.push_str(if let Self::Writes(_) = self { WRITES } else { ACTION });
-        packet.payload.extend_from_slice(payload);
-        packet.blobs.extend_from_slice(blobs);
+        packet.action.push_str(if let Self::Writes(_) = self { WRITES_ACTION } else { ACTION });
         Ok(())
     }
 
-    /// The payload may be shared: it is copied before it is checked.
-    pub(super) fn read(
+    /// The payload may lie in shared memory, so it is copied before it is checked.
+    pub(super) fn decode(
         action: &str,
         flag: i64,
         payload: &[u8],
         blobs: &[Blob],
     ) -> Result<Self, String> {
         let batch = || Batch { bytes: payload.into(), blobs: blobs.into() };
-        let record = || {
-            View::check(&Vec::from(payload), blobs.first())
-                .map(|view| view.to_record().into())
-                .ok_or("its record is malformed")
-        };
         Ok(match (action, flag) {
-            (WRITES, RECORDS) => Self::Writes(batch()),
-            (ACTION, RECORDS) => Self::Records(batch()),
-            (ACTION, CONTROL) => Self::Control(cbor::decode(payload)?),
-            (ACTION, 1..) => Self::Value {
-                request: flag as u64,
-                record: (!payload.is_empty()).then(record).transpose()?,
-            },
+            (WRITES_ACTION, BATCH) => Self::Writes(batch()),
+            (ACTION, BATCH) => Self::Updates(batch()),
+            (ACTION, COMMAND) => Self::Command(cbor::decode(payload)?),
+            (ACTION, 1..) if payload.is_empty() => {
+                Self::Value { request: flag as u64, write: None }
+            }
+            (ACTION, 1..) => {
+                let copy = Vec::from(payload);
+                let view =
+                    WriteView::check(&copy, blobs.first()).ok_or("its record is malformed")?;
+                Self::Value { request: flag as u64, write: Some(Box::new(view.to_write())) }
+            }
             _ => {
                 return Err(format!(
                     "its action is not {ACTION:?}: use a state client of this release"
@@ -215,10 +208,13 @@ impl Frame {
 /// Reads what a client or a broker might send.
 #[cfg(fuzzing)]
 pub fn fuzz(flag: i64, payload: &[u8], blobs: &[Blob]) {
-    let show = |view| drop(format!("{:?}", super::Update::new(view, Uuid::default())));
-    match Frame::read(ACTION, flag, payload, blobs) {
-        Ok(Frame::Records(batch)) => batch.records().for_each(|(_, view)| show(view)),
-        Ok(frame) => frame.write(&mut Packet::default()).expect("it was just read"),
+    match Frame::decode(ACTION, flag, payload, blobs) {
+        Ok(Frame::Updates(batch)) => {
+            for (_, write) in batch.writes() {
+                let _shown = format!("{:?}", super::Update::new(write, Uuid::default()));
+            }
+        }
+        Ok(frame) => frame.encode(&mut Packet::default()).expect("the frame was just decoded"),
         Err(_) => {}
     }
 }

@@ -1,18 +1,22 @@
-//! Where a table's topics are: open addressing, with linear probing.
+//! The hash index from a topic to its slot in the table: open addressing, with linear probing.
 //!
 //! A large table's time goes on cache misses. Here a look-up and an insertion touch one line, whose
 //! place follows from the hash alone, so that [`Index::warm`] can fetch many at once.
 
-/// Each cell holds a hash and one more than a slot, or zero. Its length is a power of two, and at most
-/// three quarters are in use.
+/// A topic's hash, and its slot plus one. A tuple, so that the allocator can supply zeroed cells.
+type Cell = (u32, u32);
+
+const EMPTY: Cell = (0, 0);
+
 pub(super) struct Index {
-    cells: Vec<(u32, u32)>,
+    /// The length is a power of two, and at most three quarters of the cells are in use.
+    cells: Vec<Cell>,
     count: usize,
 }
 
 impl Default for Index {
     fn default() -> Self {
-        Self { cells: vec![(0, 0); 8], count: 0 }
+        Self { cells: vec![EMPTY; 8], count: 0 }
     }
 }
 
@@ -22,12 +26,13 @@ impl Index {
         place & (self.cells.len() - 1)
     }
 
-    /// The first cell, from the hash's own on, that is empty or holds it with a slot that `is_it`.
+    /// Searches from the hash's home cell for the first cell that is empty, or that has this hash and a
+    /// slot which `is_match` accepts.
     #[inline(always)]
-    fn probe(&self, hash: u32, is_it: impl Fn(usize) -> bool) -> usize {
+    fn probe(&self, hash: u32, is_match: impl Fn(usize) -> bool) -> usize {
         let mut place = self.wrap(hash as usize);
-        while let (other, slot @ 1..) = self.cells[place]
-            && !(other == hash && is_it(slot as usize - 1))
+        while let (cell_hash, slot_plus_one @ 1..) = self.cells[place]
+            && !(cell_hash == hash && is_match(slot_plus_one as usize - 1))
         {
             place = self.wrap(place + 1);
         }
@@ -35,8 +40,9 @@ impl Index {
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, hash: u32, is_it: impl Fn(usize) -> bool) -> Option<usize> {
-        (self.cells[self.probe(hash, is_it)].1 as usize).checked_sub(1)
+    pub(super) fn find(&self, hash: u32, is_match: impl Fn(usize) -> bool) -> Option<usize> {
+        let (_, slot_plus_one) = self.cells[self.probe(hash, is_match)];
+        (slot_plus_one as usize).checked_sub(1)
     }
 
     /// Brings these hashes' lines into the cache. No branch depends on a load, so the misses overlap.
@@ -45,7 +51,7 @@ impl Index {
         std::hint::black_box(cells.fold(0, u32::wrapping_add));
     }
 
-    /// Makes room for so many more.
+    /// Makes room for `more` further topics.
     #[inline]
     pub(super) fn reserve(&mut self, more: usize) {
         let least = (self.count + more).div_ceil(3) * 4;
@@ -56,9 +62,10 @@ impl Index {
 
     #[cold]
     fn grow(&mut self, length: usize) {
-        for cell in std::mem::replace(&mut self.cells, vec![(0, 0); length]) {
-            if cell.1 > 0 {
-                let place = self.probe(cell.0, |_| false);
+        let old_cells = std::mem::replace(&mut self.cells, vec![EMPTY; length]);
+        for cell @ (hash, slot_plus_one) in old_cells {
+            if slot_plus_one > 0 {
+                let place = self.probe(hash, |_| false);
                 self.cells[place] = cell;
             }
         }
@@ -68,20 +75,25 @@ impl Index {
     pub(super) fn insert(&mut self, hash: u32, slot: usize) {
         self.reserve(1);
         let place = self.probe(hash, |_| false);
-        (self.cells[place], self.count) = ((hash, slot as u32 + 1), self.count + 1);
+        self.cells[place] = (hash, slot as u32 + 1);
+        self.count += 1;
     }
 
-    /// The slot must be there. Later cells close up, so that no probe stops short of one.
+    /// Removes a slot, which must be in the index. Later cells move up, so that no search stops at the hole.
     pub(super) fn remove(&mut self, hash: u32, slot: usize) {
         let mut hole = self.probe(hash, |other| other == slot);
         let mut place = self.wrap(hole + 1);
         while let cell @ (hash, 1..) = self.cells[place] {
-            if self.wrap(place.wrapping_sub(hash as usize)) >= self.wrap(place.wrapping_sub(hole)) {
-                (self.cells[hole], hole) = (cell, place);
+            let distance_from_home = self.wrap(place.wrapping_sub(hash as usize));
+            let distance_from_hole = self.wrap(place.wrapping_sub(hole));
+            if distance_from_home >= distance_from_hole {
+                self.cells[hole] = cell;
+                hole = place;
             }
             place = self.wrap(place + 1);
         }
-        (self.cells[hole], self.count) = ((0, 0), self.count - 1);
+        self.cells[hole] = EMPTY;
+        self.count -= 1;
     }
 }
 

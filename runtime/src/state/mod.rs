@@ -20,28 +20,23 @@
 //! # Ok::<(), nearwire::Error>(())
 //! ```
 
-// `hub` is a broker and `tracker` a client, each with no ring and no clock, so that `simulation` can
-// run them. Both keep a `replica` of the `table`, which merges each `feed` that they subscribe to.
-// `broker` runs a hub as an actor, and `connection` a tracker on a thread.
+// `broker` and `client` are the two sides. Each has a state machine with no ring and no clock, the hub
+// and the tracker, so that `simulation` can run them in memory. The other modules serve both sides.
+// The sides exchange `frame`s, most of which carry `write`s. Each side has a `subscription` to some
+// brokers, and a `replica` that merges what those deliver into one `table`.
 mod broker;
 mod client;
-mod clients;
-mod connection;
 mod event;
-mod feed;
 pub(crate) mod frame;
-mod hub;
 mod index;
-mod outlets;
-mod record;
 mod replica;
-mod requests;
 #[cfg(test)]
 mod simulation;
+mod subscription;
 mod table;
-mod tracker;
+mod write;
 
 pub use broker::{Broker, BrokerMessage};
 pub use client::{Client, ClientBuilder, Pending};
 pub use event::{Event, Update};
-pub use record::{Kind, Uuid, Value};
+pub use write::{Kind, Uuid, Value};

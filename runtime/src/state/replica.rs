@@ -12,21 +12,22 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use super::record::{Record, Uuid, Version, View};
 use super::table::{Limits, Put, Table};
+use super::write::{Uuid, Version, Write, WriteView};
 
-const PATIENCE: Duration = Duration::from_millis(500);
+/// How long a write is held for a missing one.
+const LONGEST_HOLD: Duration = Duration::from_millis(500);
 
-/// Past this, writes are held no longer.
+/// Once so much is held, writes are taken without waiting for the missing ones.
 const MOST_HELD_BYTES: usize = 32 << 20;
 
-/// The half that has been quiet longest is forgotten.
+/// At this many writers, the half that has been quiet longest is forgotten.
 pub(super) const WRITERS_KEPT: usize = 1 << 16;
 
 /// How long after its last write a writer is still named to new subscribers.
 const RECENTLY: Duration = Duration::from_secs(60);
 
-/// As a write's `follows`: it has no place in its source's order.
+/// The [`Offer::follows`] of a write that has no place in its source's order.
 pub(super) const OUT_OF_TURN: u64 = u64::MAX;
 
 pub(super) struct Replica {
@@ -34,34 +35,36 @@ pub(super) struct Replica {
     /// The greatest logical clock seen.
     pub(super) clock: u64,
     writers: HashMap<Uuid, Writer>,
-    /// The writers with something held, and the size of all that.
+    /// The writers that have a write held.
     holding: HashSet<Uuid>,
+    /// The size of all held writes.
     held_bytes: usize,
 }
 
 struct Writer {
     /// The number of the last write taken in turn.
     taken: u64,
-    /// When that was, or when the first write was held since.
+    /// When a write was last taken in turn or, if later, when holding began.
     since: Instant,
     /// By sequence number.
-    held: BTreeMap<u64, Offer<Record>>,
+    held: BTreeMap<u64, Offer<Write>>,
 }
 
+/// A write as one source delivers it.
 #[derive(Clone, Copy)]
-pub(super) struct Offer<R> {
-    pub(super) record: R,
+pub(super) struct Offer<W> {
+    pub(super) write: W,
     /// The number of the write that must be taken first.
     pub(super) follows: u64,
-    /// Whatever its owner calls its sources.
+    /// Who delivered the write: a client's id in a broker, and a broker's number in a client.
     pub(super) source: usize,
 }
 
 /// A write that has been put to the table.
 pub(super) struct Taken<'a> {
-    pub(super) offer: Offer<View<'a>>,
+    pub(super) offer: Offer<WriteView<'a>>,
     pub(super) is_in_turn: bool,
-    /// Whether writes just before it were given up on.
+    /// Whether the replica gave up waiting for writes just before this one.
     pub(super) is_after_gap: bool,
     pub(super) put: Put,
 }
@@ -77,12 +80,11 @@ impl Replica {
         }
     }
 
+    /// Finds or adds a writer.
     #[inline(always)]
     fn writer(writers: &mut HashMap<Uuid, Writer>, writer: Uuid, now: Instant) -> &mut Writer {
         if writers.len() >= WRITERS_KEPT && !writers.contains_key(&writer) {
-            let mut times: Vec<_> = writers.values().map(|writer| writer.since).collect();
-            let middle = *times.select_nth_unstable(WRITERS_KEPT / 2).1;
-            writers.retain(|_, writer| writer.since > middle || !writer.held.is_empty());
+            forget_quiet_half(writers);
         }
         writers.entry(writer).or_insert_with(|| Writer {
             taken: 0,
@@ -92,7 +94,7 @@ impl Replica {
     }
 
     /// The number of the last write taken from each writer that is active.
-    pub(super) fn marks(&self, now: Instant) -> Vec<(Uuid, u64)> {
+    pub(super) fn last_sequences(&self, now: Instant) -> Vec<(Uuid, u64)> {
         let recent = self
             .writers
             .iter()
@@ -100,55 +102,56 @@ impl Replica {
         recent.map(|(&uuid, writer)| (uuid, writer.taken)).collect()
     }
 
-    /// Waits for none of a writer's writes up to this one. Returns true if any is skipped.
-    pub(super) fn skip_to(&mut self, (writer, sequence): (Uuid, u64), now: Instant) -> bool {
+    /// Stops waiting for a writer's writes up to `sequence`. Returns true if that skips any.
+    pub(super) fn skip_to(&mut self, writer: Uuid, sequence: u64, now: Instant) -> bool {
         let writer = Self::writer(&mut self.writers, writer, now);
         let before = writer.taken;
         writer.taken = before.max(sequence);
         sequence > before
     }
 
-    /// Puts a record of a snapshot to the table at once.
+    /// Puts a write of a snapshot to the table at once.
     #[inline]
-    pub(super) fn put(&mut self, record: View<'_>) -> Put {
-        self.clock = self.clock.max(record.version().clock);
-        self.table.put(record)
+    pub(super) fn put(&mut self, write: WriteView<'_>) -> Put {
+        self.clock = self.clock.max(write.version().clock);
+        self.table.put(write)
     }
 
-    /// `may_hold` says that another source may bring what is missing.
+    /// Takes a write or holds it, and calls `on_taken` for each write that is taken as a result.
+    /// `may_hold` says that another source may bring a missing write.
     #[inline(always)]
     pub(super) fn offer(
         &mut self,
-        offer: Offer<View<'_>>,
+        offer: Offer<WriteView<'_>>,
         may_hold: bool,
         now: Instant,
-        take: &mut impl FnMut(&Table, Taken<'_>),
+        on_taken: &mut impl FnMut(&Table, Taken<'_>),
     ) {
-        let Version { clock, writer: uuid, sequence } = offer.record.version();
+        let Version { clock, writer: uuid, sequence } = offer.write.version();
         self.clock = self.clock.max(clock);
         let writer = Self::writer(&mut self.writers, uuid, now);
         let is_early = may_hold && sequence > writer.taken && offer.follows > writer.taken;
         if writer.held.is_empty() && !is_early {
-            return writer.take(&mut self.table, offer, now, take);
+            return writer.take(&mut self.table, offer, now, on_taken);
         }
-        self.hold(offer, is_early, now, take);
+        self.hold(offer, is_early, now, on_taken);
     }
 
-    /// Puts a write among those that are held, and takes what it can of them.
+    /// Puts a write among those that are held, and takes the held writes that need wait no longer.
     #[cold]
     fn hold(
         &mut self,
-        offer: Offer<View<'_>>,
+        offer: Offer<WriteView<'_>>,
         is_early: bool,
         now: Instant,
-        take: &mut impl FnMut(&Table, Taken<'_>),
+        on_taken: &mut impl FnMut(&Table, Taken<'_>),
     ) {
-        let Version { writer: uuid, sequence, .. } = offer.record.version();
+        let Version { writer: uuid, sequence, .. } = offer.write.version();
         let writer = Self::writer(&mut self.writers, uuid, now);
         let is_known = || {
             self.table
-                .get(offer.record.topic())
-                .is_some_and(|known| known.version() >= offer.record.version())
+                .get(offer.write.topic())
+                .is_some_and(|known| known.version() >= offer.write.version())
         };
         if offer.follows == OUT_OF_TURN && is_known() {
             return;
@@ -157,46 +160,42 @@ impl Replica {
             writer.since = now;
         }
         if writer.held.get(&sequence).is_none_or(|held| offer.follows < held.follows) {
-            self.held_bytes += offer.record.size_bytes();
-            self.held_bytes -= writer
-                .held
-                .insert(
-                    sequence,
-                    Offer {
-                        record: offer.record.to_record(),
-                        follows: offer.follows,
-                        source: offer.source,
-                    },
-                )
-                .map_or(0, |old| old.record.view().size_bytes());
+            self.held_bytes += offer.write.size_bytes();
+            let Offer { write, follows, source } = offer;
+            let owned = Offer { write: write.to_write(), follows, source };
+            if let Some(replaced) = writer.held.insert(sequence, owned) {
+                self.held_bytes -= replaced.write.view().size_bytes();
+            }
         }
-        let forced = match (self.held_bytes > MOST_HELD_BYTES, is_early) {
-            (true, _) => u64::MAX,
-            (_, true) => 0,
-            _ => sequence,
+        let up_to = if self.held_bytes > MOST_HELD_BYTES {
+            u64::MAX
+        } else if is_early {
+            0
+        } else {
+            sequence
         };
-        self.release(uuid, forced, now, take);
+        self.release(uuid, up_to, now, on_taken);
     }
 
-    /// Takes a writer's held writes up to `forced`, and those that then miss nothing.
+    /// Takes a writer's held writes whose numbers are at most `up_to`, and then those that follow with no gap.
     fn release(
         &mut self,
         uuid: Uuid,
-        forced: u64,
+        up_to: u64,
         now: Instant,
-        take: &mut impl FnMut(&Table, Taken<'_>),
+        on_taken: &mut impl FnMut(&Table, Taken<'_>),
     ) {
         let writer = Self::writer(&mut self.writers, uuid, now);
         while let Some(first) = writer.held.first_entry()
-            && (*first.key() <= forced.max(writer.taken) || first.get().follows <= writer.taken)
+            && (*first.key() <= up_to.max(writer.taken) || first.get().follows <= writer.taken)
         {
-            let Offer { record, follows, source } = first.remove();
-            self.held_bytes -= record.view().size_bytes();
+            let Offer { write, follows, source } = first.remove();
+            self.held_bytes -= write.view().size_bytes();
             writer.take(
                 &mut self.table,
-                Offer { record: record.view(), follows, source },
+                Offer { write: write.view(), follows, source },
                 now,
-                take,
+                on_taken,
             );
         }
         if writer.held.is_empty() {
@@ -204,12 +203,11 @@ impl Replica {
         }
     }
 
-    /// Has what is held from a source count as from another.
+    /// Changes the source of the held writes that came from `old`.
     pub(super) fn rename_source(&mut self, old: usize, new: usize) {
         for uuid in &self.holding {
-            let held =
-                self.writers.get_mut(uuid).into_iter().flat_map(|writer| writer.held.values_mut());
-            for offer in held.filter(|offer| offer.source == old) {
+            let Some(writer) = self.writers.get_mut(uuid) else { continue };
+            for offer in writer.held.values_mut().filter(|offer| offer.source == old) {
                 offer.source = new;
             }
         }
@@ -220,33 +218,41 @@ impl Replica {
     }
 
     /// Gives up on what has been missing for too long.
-    pub(super) fn tick(&mut self, now: Instant, take: &mut impl FnMut(&Table, Taken<'_>)) {
+    pub(super) fn tick(&mut self, now: Instant, on_taken: &mut impl FnMut(&Table, Taken<'_>)) {
         let mut holding: Vec<_> = self.holding.iter().copied().collect();
         holding.sort_unstable();
         for uuid in holding {
             let is_overdue =
-                self.writers.get(&uuid).is_none_or(|writer| now - writer.since >= PATIENCE);
-            self.release(uuid, if is_overdue { u64::MAX } else { 0 }, now, take);
+                self.writers.get(&uuid).is_none_or(|writer| now - writer.since >= LONGEST_HOLD);
+            self.release(uuid, if is_overdue { u64::MAX } else { 0 }, now, on_taken);
         }
     }
 }
 
+fn forget_quiet_half(writers: &mut HashMap<Uuid, Writer>) {
+    let mut times: Vec<_> = writers.values().map(|writer| writer.since).collect();
+    let (_, &mut median, _) = times.select_nth_unstable(WRITERS_KEPT / 2);
+    writers.retain(|_, writer| writer.since > median || !writer.held.is_empty());
+}
+
 impl Writer {
+    /// Puts one of this writer's writes to the table, and reports the result to `on_taken`.
     #[inline(always)]
     fn take(
         &mut self,
         table: &mut Table,
-        offer: Offer<View<'_>>,
+        offer: Offer<WriteView<'_>>,
         now: Instant,
-        take: &mut impl FnMut(&Table, Taken<'_>),
+        on_taken: &mut impl FnMut(&Table, Taken<'_>),
     ) {
-        let sequence = offer.record.version().sequence;
+        let sequence = offer.write.version().sequence;
         let is_in_turn = sequence > self.taken && offer.follows != OUT_OF_TURN;
         let is_after_gap = is_in_turn && offer.follows > self.taken;
         if is_in_turn {
-            (self.taken, self.since) = (sequence, now);
+            self.taken = sequence;
+            self.since = now;
         }
-        let put = table.put(offer.record);
-        take(table, Taken { offer, is_in_turn, is_after_gap, put });
+        let put = table.put(offer.write);
+        on_taken(table, Taken { offer, is_in_turn, is_after_gap, put });
     }
 }

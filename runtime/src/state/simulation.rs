@@ -7,22 +7,22 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::Event;
-use super::frame::{Batch, Frame, Place, Topics};
-use super::hub::Hub;
-use super::record::{Draft, Kind, Record, Uuid, Version};
-use super::requests::{Answer, Request};
+use super::broker::Hub;
+use super::client::requests::{Answer, Request};
+use super::client::tracker::{Options, Tracker};
+use super::frame::{Batch, Frame, Purpose, Topics};
 use super::table::Limits;
-use super::tracker::{Options, Tracker};
+use super::write::{Draft, Kind, Uuid, Version, Write};
 use crate::Packet;
 
 const BROKERS: usize = 3;
 const TOPICS: u8 = 12;
 const STEP: Duration = Duration::from_millis(1);
 
-/// A node's incarnation. Each is also its number as a hub's contact.
+/// One incarnation of a broker or a client. A hub uses the same number as the client's id.
 type Node = usize;
 
-enum Item {
+enum Delivery {
     Frame(Packet),
     /// The notice of its sender's end.
     End,
@@ -42,9 +42,10 @@ struct Client {
     last: Version,
     /// How far its time of day is ahead.
     skew_ns: u64,
-    unconfirmed: BTreeMap<u64, Record>,
-    /// What its user knows, and the last update from each writer.
-    view: BTreeMap<u8, Version>,
+    unconfirmed: BTreeMap<u64, Write>,
+    /// The version of each topic's value, as the events have told the client's user.
+    known: BTreeMap<u8, Version>,
+    /// The number of the last update from each writer.
     heard: BTreeMap<Uuid, u64>,
     /// Every write that came as an update.
     updates: Vec<(Uuid, u64)>,
@@ -55,43 +56,42 @@ struct World {
     rng: Rng,
     start: Instant,
     now: Instant,
-    /// Of any broker.
+    /// When a broker was last started.
     last_start: Instant,
     nodes: usize,
     /// From one node to another, in order, each with when it arrives.
-    wires: BTreeMap<(Node, Node), VecDeque<(Instant, Item)>>,
+    wires: BTreeMap<(Node, Node), VecDeque<(Instant, Delivery)>>,
     brokers: [Option<Broker>; BROKERS],
     clients: Vec<Client>,
     longest_delay_ms: u64,
     /// With true, writers share no topic, so that no write loses to another's.
     is_orderly: bool,
-    written: Vec<Record>,
-    confirmed: Vec<Record>,
+    written: Vec<Write>,
+    confirmed: Vec<Write>,
 }
 
 impl World {
     fn new(seed: u64, is_orderly: bool) -> Self {
-        let (start, (wires, brokers, clients, written, confirmed)) =
-            (Instant::now(), Default::default());
+        let start = Instant::now();
         let mut world = Self {
             rng: Rng::with_seed(seed),
             start,
             now: start,
             last_start: start,
             nodes: 0,
-            wires,
-            brokers,
-            clients,
+            wires: BTreeMap::new(),
+            brokers: Default::default(),
+            clients: Vec::new(),
             longest_delay_ms: 1,
             is_orderly,
-            written,
-            confirmed,
+            written: Vec::new(),
+            confirmed: Vec::new(),
         };
-        for place in 0..BROKERS {
-            world.start_broker(place);
+        for index in 0..BROKERS {
+            world.start_broker(index);
         }
-        for place in 0..4 {
-            let client = world.new_client(place);
+        for index in 0..4 {
+            let client = world.new_client(index);
             world.clients.push(client);
         }
         world
@@ -102,7 +102,7 @@ impl World {
         (self.nodes, Uuid(self.rng.u128(..).to_le_bytes()))
     }
 
-    fn start_broker(&mut self, place: usize) {
+    fn start_broker(&mut self, index: usize) {
         let (node, uuid) = self.next_node();
         let mut hub = Hub::new(uuid, Limits { topics: 1000, bytes: 1 << 30 }, 2 << 20);
         let peers: Vec<_> = self.brokers.iter().flatten().map(|peer| peer.node).collect();
@@ -111,56 +111,52 @@ impl World {
         }
         hub.begin(self.now);
         self.last_start = self.now;
-        self.brokers[place] = Some(Broker { node, hub, peers });
+        self.brokers[index] = Some(Broker { node, hub, peers });
     }
 
-    fn new_client(&mut self, place: usize) -> Client {
+    fn new_client(&mut self, index: usize) -> Client {
         let (node, writer) = self.next_node();
-        let topics: Vec<_> = (0..TOPICS).filter(|topic| place < 3 || topic % 3 == 0).collect();
+        let topics: Vec<_> = (0..TOPICS).filter(|topic| index < 3 || topic % 3 == 0).collect();
         let named = Topics::Named(topics.iter().map(|&topic| vec![topic].into()).collect());
         let options = Options {
-            topics: if place < 3 { Topics::All } else { named },
+            topics: if index < 3 { Topics::All } else { named },
             probe_interval: 100 * STEP,
             timeout: 1000 * STEP,
             sync_retries: 1,
             auto_sync: true,
         };
-        let (brokers, unconfirmed, view, heard, updates) = Default::default();
-        let (last, skew_ns) = (
-            Version { writer, ..Version::default() },
-            if self.is_orderly { 0 } else { self.rng.u64(..200_000_000) },
-        );
+        let skew_ns = if self.is_orderly { 0 } else { self.rng.u64(..200_000_000) };
         Client {
             node,
             tracker: Tracker::new(options, BROKERS),
-            brokers,
+            brokers: [None; BROKERS],
             topics,
-            last,
+            last: Version { writer, ..Version::default() },
             skew_ns,
-            unconfirmed,
-            view,
-            heard,
-            updates,
+            unconfirmed: BTreeMap::new(),
+            known: BTreeMap::new(),
+            heard: BTreeMap::new(),
+            updates: Vec::new(),
             is_syncing: false,
         }
     }
 
-    fn send(&mut self, from: Node, to: Node, item: Item) {
+    fn send(&mut self, from: Node, to: Node, delivery: Delivery) {
         let wire = self.wires.entry((from, to)).or_default();
         let arrives = self.now + STEP * self.rng.u64(..=self.longest_delay_ms) as u32;
-        wire.push_back((wire.back().map_or(arrives, |&(last, _)| last.max(arrives)), item));
+        wire.push_back((wire.back().map_or(arrives, |&(last, _)| last.max(arrives)), delivery));
     }
 
     fn send_frame(&mut self, from: Node, to: Node, frame: &Frame) {
         let mut packet = Packet::default();
-        frame.write(&mut packet).unwrap();
+        frame.encode(&mut packet).unwrap();
         if matches!(frame, Frame::Writes(_)) && self.rng.u8(..20) == 0 {
-            self.send(from, to, Item::Frame(packet.clone()));
+            self.send(from, to, Delivery::Frame(packet.clone()));
         }
-        self.send(from, to, Item::Frame(packet));
+        self.send(from, to, Delivery::Frame(packet));
     }
 
-    /// What it had sent still arrives, and then the news of its end.
+    /// Ends a node. What it had sent still arrives, and then the news of its end.
     fn end(&mut self, node: Node) {
         let others = self
             .brokers
@@ -169,14 +165,14 @@ impl World {
             .map(|broker| broker.node)
             .chain(self.clients.iter().map(|client| client.node));
         for other in others.collect::<Vec<_>>() {
-            self.send(node, other, Item::End);
+            self.send(node, other, Delivery::End);
         }
     }
 
-    fn write(&mut self, place: usize) {
-        let client = &mut self.clients[place];
+    fn write(&mut self, index: usize) {
+        let client = &mut self.clients[index];
         let topic = [if self.is_orderly {
-            place as u8 + 4 * self.rng.u8(..TOPICS / 4)
+            index as u8 + 4 * self.rng.u8(..TOPICS / 4)
         } else {
             self.rng.u8(..TOPICS)
         }];
@@ -191,9 +187,9 @@ impl World {
             (self.now - self.start).as_nanos() as u64 + client.skew_ns,
             client.tracker.clock(),
         );
-        let record = Draft::new(kind, &topic, (&[7; 3000][..self.rng.usize(..3000)]).into())
+        let write = Draft::new(kind, &topic, (&[7; 3000][..self.rng.usize(..3000)]).into())
             .unwrap()
-            .to_record(client.last);
+            .to_write(client.last);
         let (node, wants_confirmation) = (client.node, self.rng.u8(..4) == 0);
         if wants_confirmation {
             client.tracker.requests.add(
@@ -201,12 +197,14 @@ impl World {
                 brokers.iter().map(|&(number, _)| number).collect(),
                 self.now + 5000 * STEP,
             );
-            client.unconfirmed.insert(client.last.sequence, record.clone());
+            client.unconfirmed.insert(client.last.sequence, write.clone());
         }
-        self.written.push(record.clone());
+        self.written.push(write.clone());
         let mut batch = Batch::default();
-        batch
-            .push(if wants_confirmation { Place::ToConfirm } else { Place::InTurn }, record.view());
+        batch.push(
+            if wants_confirmation { Purpose::ToConfirm } else { Purpose::InTurn },
+            write.view(),
+        );
         let frame = Frame::Writes(batch);
         for (_, broker) in brokers {
             self.send_frame(node, broker, &frame);
@@ -215,14 +213,25 @@ impl World {
 
     fn step(&mut self) {
         self.now += STEP;
-        let (now, mut out) = (self.now, Vec::new());
+        self.deliver_arrivals();
+        let nodes = self.brokers.each_ref().map(|broker| broker.as_ref().map(|broker| broker.node));
+        let mut outgoing = Vec::new();
+        self.tick_brokers(nodes, &mut outgoing);
+        self.tick_clients(nodes, &mut outgoing);
+        for (from, to, frame) in outgoing {
+            self.send_frame(from, to, &frame);
+        }
+    }
+
+    fn deliver_arrivals(&mut self) {
+        let now = self.now;
         for (&(from, to), wire) in &mut self.wires {
-            while let Some((_, item)) = wire.pop_front_if(|(arrives, _)| *arrives <= now) {
-                let frame = match item {
-                    Item::Frame(packet) => Some(
-                        Frame::read(&packet.action, packet.flag, &packet.payload, &[]).unwrap(),
+            while let Some((_, delivery)) = wire.pop_front_if(|(arrives, _)| *arrives <= now) {
+                let frame = match delivery {
+                    Delivery::Frame(packet) => Some(
+                        Frame::decode(&packet.action, packet.flag, &packet.payload, &[]).unwrap(),
                     ),
-                    Item::End => None,
+                    Delivery::End => None,
                 };
                 if let Some(Broker { hub, .. }) =
                     self.brokers.iter_mut().flatten().find(|broker| broker.node == to)
@@ -247,7 +256,15 @@ impl World {
             }
         }
         self.wires.retain(|_, wire| !wire.is_empty());
-        let nodes = self.brokers.each_ref().map(|broker| broker.as_ref().map(|broker| broker.node));
+    }
+
+    /// `nodes` are the brokers that run. Each broker finds those that it lacks after a random time.
+    fn tick_brokers(
+        &mut self,
+        nodes: [Option<Node>; BROKERS],
+        outgoing: &mut Vec<(Node, Node, Frame)>,
+    ) {
+        let now = self.now;
         for Broker { node, hub, peers } in self.brokers.iter_mut().flatten() {
             for peer in
                 nodes.into_iter().flatten().filter(|peer| peer != node && self.rng.u8(..50) == 0)
@@ -259,8 +276,17 @@ impl World {
             }
             hub.tick(now);
             hub.flush();
-            out.extend(hub.out().drain(..).map(|(to, frame)| (*node, to, frame)));
+            outgoing.extend(hub.outgoing().drain(..).map(|(to, frame)| (*node, to, frame)));
         }
+    }
+
+    /// `nodes` are the brokers that run. Each client finds those that it lacks after a random time.
+    fn tick_clients(
+        &mut self,
+        nodes: [Option<Node>; BROKERS],
+        outgoing: &mut Vec<(Node, Node, Frame)>,
+    ) {
+        let now = self.now;
         for client in &mut self.clients {
             for (number, node) in nodes.into_iter().enumerate() {
                 if client.brokers[number].is_none() && node.is_some() && self.rng.u8(..25) == 0 {
@@ -269,24 +295,17 @@ impl World {
                 }
             }
             client.tracker.tick(now);
-            out.extend(
-                client
-                    .tracker
-                    .out
-                    .drain(..)
-                    .map(|(number, frame)| (client.node, client.brokers[number].unwrap(), frame)),
-            );
+            for (number, frame) in client.tracker.outgoing.drain(..) {
+                outgoing.push((client.node, client.brokers[number].unwrap(), frame));
+            }
             for event in std::mem::take(&mut client.tracker.events) {
-                client.take(event, now);
+                client.check_event(event, now);
             }
             for (request, answer) in client.tracker.requests.done.drain(..) {
-                if let (Request::Write(sequence), Answer::Confirmed(_)) = (request, answer) {
+                if let (Request::Write(sequence), Answer::Confirmed { .. }) = (request, answer) {
                     self.confirmed.extend(client.unconfirmed.remove(&sequence));
                 }
             }
-        }
-        for (from, to, frame) in out {
-            self.send_frame(from, to, &frame);
         }
     }
 
@@ -303,19 +322,21 @@ impl World {
             .all(|broker| broker.as_ref().is_some_and(|broker| broker.hub.is_serving()))
             && (!self.is_orderly || self.now - self.last_start > 500 * STEP)
     }
-    fn meddle(&mut self) {
-        let place = self.rng.usize(..BROKERS);
+
+    /// Perhaps kills, starts or syncs a node, changes the network's delay, or writes.
+    fn act_at_random(&mut self) {
+        let index = self.rng.usize(..BROKERS);
         match self.rng.u32(..1500) {
             0..=4 if self.may_kill() => {
-                let node = self.brokers[place].take().unwrap().node;
+                let node = self.brokers[index].take().unwrap().node;
                 self.end(node);
             }
-            5..=40 if self.brokers[place].is_none() => self.start_broker(place),
+            5..=40 if self.brokers[index].is_none() => self.start_broker(index),
             41 if !self.is_orderly => {
-                self.end(self.clients[place + 1].node);
-                self.clients[place + 1] = self.new_client(place + 1);
+                self.end(self.clients[index + 1].node);
+                self.clients[index + 1] = self.new_client(index + 1);
             }
-            42..=44 if !self.is_orderly => self.clients[place + 1].tracker.sync(self.now),
+            42..=44 if !self.is_orderly => self.clients[index + 1].tracker.sync(self.now),
             45..=50 => {
                 self.longest_delay_ms =
                     [0, 3, 30, if self.is_orderly { 60 } else { 700 }][self.rng.usize(..4)]
@@ -331,37 +352,41 @@ impl World {
     fn play(&mut self) {
         self.run(500);
         for _ in 0..4000 {
-            self.meddle();
+            self.act_at_random();
             self.step();
         }
         self.longest_delay_ms = 1;
-        for place in (0..BROKERS).filter(|&place| self.brokers[place].is_none()).collect::<Vec<_>>()
+        for index in (0..BROKERS).filter(|&index| self.brokers[index].is_none()).collect::<Vec<_>>()
         {
-            self.start_broker(place);
+            self.start_broker(index);
         }
         self.run(6000);
     }
 
+    /// The version of each value that a broker has.
     fn state(broker: &Broker) -> BTreeMap<u8, Version> {
         let live = broker
             .hub
             .table()
             .entries
             .iter()
-            .map(|(_, entry)| &entry.record)
-            .filter(|record| record.view().is_live());
-        live.map(|record| (record.view().topic()[0], record.view().version())).collect()
+            .map(|(_, entry)| &entry.write)
+            .filter(|write| write.view().has_value());
+        live.map(|write| (write.view().topic()[0], write.view().version())).collect()
     }
 }
 
 impl Client {
-    fn take(&mut self, event: Event, now: Instant) {
+    /// Checks that an event keeps the client's promises, and applies it to what the user knows.
+    fn check_event(&mut self, event: Event, now: Instant) {
         match &event {
             Event::SyncBegin { is_whole } => {
                 assert!(!std::mem::replace(&mut self.is_syncing, true));
-                self.view.retain(|_, _| !is_whole);
+                if *is_whole {
+                    self.known.clear();
+                }
             }
-            // The user has thrown its view away, so it asks again.
+            // The user has thrown its copy away, so it asks again.
             Event::SyncError if self.is_syncing => {
                 self.is_syncing = false;
                 self.tracker.sync(now);
@@ -378,13 +403,13 @@ impl Client {
             _ => {}
         }
         if let Some(update) = event.update() {
-            let (topic, version) = (update.topic()[0], update.record.view().version());
+            let (topic, version) = (update.topic()[0], update.write.view().version());
             assert!(self.topics.contains(&topic));
-            let is_newer = self.view.get(&topic).is_none_or(|&known| known < version);
+            let is_newer = self.known.get(&topic).is_none_or(|&known| known < version);
             assert!(is_newer || update.kind() == Kind::Event, "{event:?} is no news");
             match update.kind() {
-                Kind::State => _ = self.view.insert(topic, version),
-                _ if update.is_latest() => _ = self.view.remove(&topic),
+                Kind::State => _ = self.known.insert(topic, version),
+                _ if update.is_latest() => _ = self.known.remove(&topic),
                 _ => {}
             }
         }
@@ -412,13 +437,13 @@ fn through_restarts_duplicates_and_delays_all_converge_and_keep_each_writers_ord
                 .filter(|(topic, _)| client.topics.contains(topic))
                 .map(|(&topic, &version)| (topic, version))
                 .collect();
-            assert_eq!(client.view, wanted);
+            assert_eq!(client.known, wanted);
         }
         assert!(world.confirmed.len() > 100);
-        for record in &world.confirmed {
+        for write in &world.confirmed {
             assert!(
-                brokers[0].hub.table().get(record.view().topic()).unwrap().version()
-                    >= record.view().version()
+                brokers[0].hub.table().get(write.view().topic()).unwrap().version()
+                    >= write.view().version()
             );
         }
     }
@@ -433,9 +458,9 @@ fn while_brokers_restart_in_turn_a_client_gets_every_write_once_and_in_order() {
             let wanted = world
                 .written
                 .iter()
-                .filter(|record| client.topics.contains(&record.view().topic()[0]));
+                .filter(|write| client.topics.contains(&write.view().topic()[0]));
             let mut wanted: Vec<_> = wanted
-                .map(|record| (record.view().version().writer, record.view().version().sequence))
+                .map(|write| (write.view().version().writer, write.view().version().sequence))
                 .collect();
             let mut updates = client.updates.clone();
             for list in [&mut wanted, &mut updates] {

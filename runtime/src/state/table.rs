@@ -5,13 +5,12 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
-
 use slab::Slab;
 
 use super::index::Index;
-use super::record::{Record, View};
+use super::write::{Write, WriteView};
 
-/// The oldest are forgotten first.
+/// Past this many tombstones, the oldest is forgotten.
 const TOMBSTONES_KEPT: usize = 1 << 18;
 
 #[derive(Clone, Copy, Debug)]
@@ -21,26 +20,28 @@ pub(super) struct Limits {
 }
 
 pub(super) struct Table {
-    /// A topic keeps its slot, so a snapshot can walk them while they change.
+    /// A topic keeps its slot, so a snapshot can walk the slots while the table changes.
     pub(super) entries: Slab<Entry>,
     index: Index,
     hasher: RandomState,
     /// The slots that have held a tombstone lately, oldest first.
     tombstones: VecDeque<u32>,
-    /// Of the topics that have a value.
+    /// How much of `limits` is taken. Only topics that have a value count.
     used: Limits,
     limits: Limits,
     /// Counts the changes.
     pub(super) revision: u64,
     /// Whether a tombstone has been forgotten.
     pub(super) has_forgotten: bool,
-    /// Whether `replaced` is wanted: the record that the last write replaced.
+    /// Whether to fill `replaced`, which a broker needs while it sends a snapshot.
     pub(super) keeps_replaced: bool,
-    pub(super) replaced: Option<Record>,
+    /// The old content of the entry that was overwritten last.
+    pub(super) replaced: Option<Write>,
 }
 
 pub(super) struct Entry {
-    pub(super) record: Record,
+    pub(super) write: Write,
+    /// The table's revision when this entry last changed.
     pub(super) revision: u64,
     is_in_tombstones: bool,
 }
@@ -48,22 +49,21 @@ pub(super) struct Entry {
 /// What became of a write.
 #[derive(Clone, Copy)]
 pub(super) enum Put {
-    /// With whether the topic had a value, and the entry's revision before, or zero.
-    Applied { slot: usize, was_live: bool, revision: u64 },
-    /// It, or a later write, is there already.
+    /// The write is now the topic's latest. `old_revision` is zero if the topic is new.
+    Applied { slot: usize, had_value: bool, old_revision: u64 },
+    /// The table already has this write, or a later one.
     Stale { slot: usize },
-    /// It would pass the limit of so many of these.
-    Full(usize, &'static str),
+    /// The write would pass a limit.
+    Full { limit: usize, unit: &'static str },
 }
 
 impl Table {
     pub(super) fn new(limits: Limits) -> Self {
-        let (entries, index, hasher, tombstones) = Default::default();
         Self {
-            entries,
-            index,
-            hasher,
-            tombstones,
+            entries: Slab::new(),
+            index: Index::default(),
+            hasher: RandomState::default(),
+            tombstones: VecDeque::new(),
             used: Limits { topics: 0, bytes: 0 },
             limits,
             revision: 0,
@@ -75,7 +75,7 @@ impl Table {
 
     /// Makes room for so many topics in all.
     pub(super) fn reserve(&mut self, topics: usize) {
-        /// A peer's word is not taken for more.
+        /// The count comes from another process, and is not trusted beyond this.
         const MOST: usize = 1 << 22;
         let more = topics.min(MOST).saturating_sub(self.entries.len());
         self.entries.reserve(more);
@@ -83,82 +83,95 @@ impl Table {
     }
 
     #[inline]
-    fn half_hash(&self, topic: &[u8]) -> u32 {
+    fn hash(&self, topic: &[u8]) -> u32 {
         (self.hasher.hash_one(topic) >> 32) as u32
     }
 
     #[inline]
-    fn find(&self, half: u32, topic: &[u8]) -> Option<usize> {
-        self.index.find(half, |slot| self.entries[slot].record.view().topic() == topic)
+    fn find(&self, hash: u32, topic: &[u8]) -> Option<usize> {
+        self.index.find(hash, |slot| self.entries[slot].write.view().topic() == topic)
     }
 
     /// Brings the index's lines for these topics into the cache.
-    pub(super) fn warm(&self, records: &[View<'_>]) {
-        let hashes: Vec<_> = records.iter().map(|record| self.half_hash(record.topic())).collect();
+    pub(super) fn warm(&self, writes: &[WriteView<'_>]) {
+        let hashes: Vec<_> = writes.iter().map(|write| self.hash(write.topic())).collect();
         self.index.warm(&hashes);
     }
 
     pub(super) fn slot(&self, topic: &[u8]) -> Option<usize> {
-        self.find(self.half_hash(topic), topic)
+        self.find(self.hash(topic), topic)
     }
 
-    pub(super) fn get(&self, topic: &[u8]) -> Option<View<'_>> {
-        self.slot(topic).map(|slot| self.entries[slot].record.view())
+    pub(super) fn get(&self, topic: &[u8]) -> Option<WriteView<'_>> {
+        self.slot(topic).map(|slot| self.entries[slot].write.view())
     }
 
+    /// Stores a write, unless it is stale or would pass a limit.
     #[inline(always)]
-    pub(super) fn put(&mut self, record: View<'_>) -> Put {
-        let (half, mut used, mut was_live) = (self.half_hash(record.topic()), self.used, false);
-        let slot = self.find(half, record.topic());
+    pub(super) fn put(&mut self, write: WriteView<'_>) -> Put {
+        let hash = self.hash(write.topic());
+        let slot = self.find(hash, write.topic());
+        let mut used = self.used;
+        let mut had_value = false;
         if let Some(slot) = slot {
-            let old = self.entries[slot].record.view();
-            if old.version() >= record.version() {
+            let old = self.entries[slot].write.view();
+            if old.version() >= write.version() {
                 return Put::Stale { slot };
-            } else if old.is_live() {
-                (used.topics, used.bytes, was_live) =
-                    (used.topics - 1, used.bytes - old.size_bytes(), true);
+            }
+            if old.has_value() {
+                had_value = true;
+                used.topics -= 1;
+                used.bytes -= old.size_bytes();
             }
         }
-        if record.is_live() {
-            (used.topics, used.bytes) =
-                (used.topics + 1, used.bytes.saturating_add(record.size_bytes()));
+        if write.has_value() {
+            used.topics += 1;
+            used.bytes = used.bytes.saturating_add(write.size_bytes());
             if used.topics > self.limits.topics {
-                return Put::Full(self.limits.topics, "topics");
-            } else if used.bytes > self.limits.bytes {
-                return Put::Full(self.limits.bytes, "bytes");
+                return Put::Full { limit: self.limits.topics, unit: "topics" };
+            }
+            if used.bytes > self.limits.bytes {
+                return Put::Full { limit: self.limits.bytes, unit: "bytes" };
             }
         }
-        (self.used, self.revision) = (used, self.revision + 1);
-        let (slot, revision) = match slot {
-            Some(slot) => {
-                let entry = &mut self.entries[slot];
-                if self.keeps_replaced {
-                    self.replaced = Some(entry.record.clone());
-                }
-                record.keep_in(&mut entry.record);
-                (slot, std::mem::replace(&mut entry.revision, self.revision))
-            }
-            None => (self.insert(half, record), 0),
+        self.used = used;
+        self.revision += 1;
+        let (slot, old_revision) = match slot {
+            Some(slot) => (slot, self.overwrite(slot, write)),
+            None => (self.insert(hash, write), 0),
         };
-        if !record.is_live() {
-            self.note_tombstone(slot);
+        if !write.has_value() {
+            self.track_tombstone(slot);
         }
-        Put::Applied { slot, was_live, revision }
+        Put::Applied { slot, had_value, old_revision }
+    }
+
+    /// Returns the entry's old revision.
+    #[inline(always)]
+    fn overwrite(&mut self, slot: usize, write: WriteView<'_>) -> u64 {
+        let entry = &mut self.entries[slot];
+        if self.keeps_replaced {
+            self.replaced = Some(entry.write.clone());
+        }
+        write.store_in(&mut entry.write);
+        std::mem::replace(&mut entry.revision, self.revision)
     }
 
     #[inline]
-    fn insert(&mut self, half: u32, record: View<'_>) -> usize {
+    fn insert(&mut self, hash: u32, write: WriteView<'_>) -> usize {
         let slot = self.entries.insert(Entry {
-            record: record.kept(),
+            write: write.to_stored(),
             revision: self.revision,
             is_in_tombstones: false,
         });
-        self.index.insert(half, slot);
+        self.index.insert(hash, slot);
         slot
     }
 
-    fn note_tombstone(&mut self, slot: usize) {
-        if !std::mem::replace(&mut self.entries[slot].is_in_tombstones, true) {
+    /// Queues a slot that now holds a tombstone, and forgets the oldest tombstone if there are too many.
+    fn track_tombstone(&mut self, slot: usize) {
+        if !self.entries[slot].is_in_tombstones {
+            self.entries[slot].is_in_tombstones = true;
             self.tombstones.push_back(slot as u32);
         }
         if self.tombstones.len() > TOMBSTONES_KEPT
@@ -166,7 +179,7 @@ impl Table {
         {
             let entry = &mut self.entries[oldest as usize];
             entry.is_in_tombstones = false;
-            if !entry.record.view().is_live() {
+            if !entry.write.view().has_value() {
                 self.has_forgotten = true;
                 self.remove(oldest as usize);
             }
@@ -175,15 +188,15 @@ impl Table {
 
     /// Forgets a topic altogether.
     pub(super) fn remove(&mut self, slot: usize) {
-        let Entry { record, is_in_tombstones, .. } = self.entries.remove(slot);
-        let record = record.view();
-        self.index.remove(self.half_hash(record.topic()), slot);
+        let Entry { write, is_in_tombstones, .. } = self.entries.remove(slot);
+        let write = write.view();
+        self.index.remove(self.hash(write.topic()), slot);
         if is_in_tombstones {
             self.tombstones.retain(|&other| other as usize != slot);
         }
-        if record.is_live() {
-            (self.used.topics, self.used.bytes) =
-                (self.used.topics - 1, self.used.bytes - record.size_bytes());
+        if write.has_value() {
+            self.used.topics -= 1;
+            self.used.bytes -= write.size_bytes();
         }
     }
 }

@@ -20,7 +20,8 @@ use crate::types::address::invalid;
 use crate::{Blob, Error, Result};
 
 const HEAD_BYTES: usize = 34;
-const KIND: usize = 32;
+const KIND_OFFSET: usize = 32;
+const TOPIC_LENGTH_OFFSET: usize = 33;
 
 /// What tells one client or one broker from all others, earlier ones under the same name included.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -82,7 +83,7 @@ pub(super) fn check_topic(topic: &[u8]) -> Result<()> {
     }
 }
 
-/// A write that has no number yet.
+/// A write that has no [`Version`] yet.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Draft<'a> {
     pub(super) kind: Kind,
@@ -95,7 +96,8 @@ impl<'a> Draft<'a> {
     pub(super) fn new(kind: Kind, topic: &'a [u8], value: Value<'a>) -> Result<Self> {
         check_topic(topic)?;
         Error::check_limit("bytes of value", value.payload.len(), MAX_VALUE_BYTES)?;
-        Ok(Self { kind, topic, value: if kind == Kind::Delete { Value::default() } else { value } })
+        let value = if kind == Kind::Delete { Value::default() } else { value };
+        Ok(Self { kind, topic, value })
     }
 
     #[inline]
@@ -103,8 +105,10 @@ impl<'a> Draft<'a> {
         HEAD_BYTES + self.topic.len() + self.value.payload.len()
     }
 
+    /// Appends the write to `bytes`.
     #[inline]
-    pub(super) fn write(&self, Version { clock, writer, sequence }: Version, bytes: &mut Vec<u8>) {
+    pub(super) fn encode(&self, version: Version, bytes: &mut Vec<u8>) {
+        let Version { clock, writer, sequence } = version;
         bytes.extend_from_slice(&writer.0);
         bytes.extend_from_slice(&sequence.to_le_bytes());
         bytes.extend_from_slice(&clock.to_le_bytes());
@@ -113,14 +117,14 @@ impl<'a> Draft<'a> {
         bytes.extend_from_slice(self.value.payload);
     }
 
-    pub(super) fn to_record(self, version: Version) -> Record {
+    pub(super) fn to_write(self, version: Version) -> Write {
         let mut bytes = Vec::with_capacity(self.size_bytes());
-        self.write(version, &mut bytes);
-        Record { bytes: bytes[..].into(), blob: self.value.blob.cloned().map(Arc::new) }
+        self.encode(version, &mut bytes);
+        Write { bytes: bytes[..].into(), blob: self.value.blob.cloned().map(Arc::new) }
     }
 }
 
-/// Of two writes to a topic, that with the greater one wins everywhere.
+/// Orders the writes to a topic: the greatest version wins everywhere.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Version {
     pub(super) clock: u64,
@@ -129,7 +133,8 @@ pub(super) struct Version {
 }
 
 impl Version {
-    /// That of the writer's next write. Its clock is past the time of day, and past all that it has seen.
+    /// The version of the writer's next write. The new clock is at least the time of day, and is past
+    /// both this version's clock and `seen`, the greatest that the writer has seen.
     #[inline]
     pub(super) fn next(self, time_ns: u64, seen: u64) -> Self {
         /// A clock further ahead than this is a broken peer's, and must not spread.
@@ -143,14 +148,15 @@ impl Version {
     }
 }
 
+/// A write that owns its bytes, which are known to be well-formed.
 #[derive(Clone, Debug)]
-pub(super) struct Record {
-    /// They have been checked.
+pub(super) struct Write {
     bytes: Bytes,
     pub(super) blob: Option<Arc<Blob>>,
 }
 
-/// Most records are small. Those cost no allocation, and no count that two cores would fight over.
+/// Most writes are small. Stored inline, they need no allocation, and no reference count for two cores
+/// to fight over.
 #[derive(Clone, Debug)]
 enum Bytes {
     Inline([u8; INLINE_BYTES], u8),
@@ -183,21 +189,27 @@ impl Deref for Bytes {
     }
 }
 
-impl Record {
+impl Write {
+    /// A copy of the user's arguments for a future to keep. The version is given when the write is sent.
+    pub(super) fn unversioned(kind: Kind, topic: &[u8], value: Value<'_>) -> Result<Self> {
+        Ok(Draft::new(kind, topic, value)?.to_write(Version::default()))
+    }
+
     #[inline(always)]
-    pub(super) fn view(&self) -> View<'_> {
-        View { bytes: &self.bytes, blob: self.blob.as_deref() }
+    pub(super) fn view(&self) -> WriteView<'_> {
+        WriteView { bytes: &self.bytes, blob: self.blob.as_deref() }
     }
 }
 
-/// A record in private memory, which has been checked.
+/// A borrowed write. Its bytes are in private memory, and known to be well-formed.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct View<'a> {
+pub(super) struct WriteView<'a> {
     bytes: &'a [u8],
     pub(super) blob: Option<&'a Blob>,
 }
 
-impl<'a> View<'a> {
+impl<'a> WriteView<'a> {
+    /// Gives nothing if the bytes are malformed.
     #[inline(always)]
     pub(super) fn check(bytes: &'a [u8], blob: Option<&'a Blob>) -> Option<Self> {
         let [.., kind, topic_bytes] = *bytes.first_chunk::<HEAD_BYTES>()?;
@@ -207,8 +219,8 @@ impl<'a> View<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn to_record(self) -> Record {
-        Record { bytes: self.bytes.into(), blob: self.blob.map(|blob| Arc::new(blob.clone())) }
+    pub(super) fn to_write(self) -> Write {
+        Write { bytes: self.bytes.into(), blob: self.blob.map(|blob| Arc::new(blob.clone())) }
     }
 
     #[inline(always)]
@@ -218,7 +230,7 @@ impl<'a> View<'a> {
 
     #[inline(always)]
     pub(super) fn version(self) -> Version {
-        let [writer, numbers] = self.bytes[..KIND].as_chunks::<16>().0 else {
+        let [writer, numbers] = self.bytes[..KIND_OFFSET].as_chunks::<16>().0 else {
             unreachable!("the head was checked");
         };
         let numbers = u128::from_le_bytes(*numbers);
@@ -227,21 +239,22 @@ impl<'a> View<'a> {
 
     #[inline(always)]
     pub(super) fn kind(self) -> Kind {
-        match self.bytes[KIND] {
+        match self.bytes[KIND_OFFSET] {
             0 => Kind::State,
             1 => Kind::Event,
             _ => Kind::Delete,
         }
     }
 
+    /// Whether the topic has a value after this write.
     #[inline(always)]
-    pub(super) fn is_live(self) -> bool {
+    pub(super) fn has_value(self) -> bool {
         self.kind() == Kind::State
     }
 
     #[inline(always)]
     pub(super) fn topic(self) -> &'a [u8] {
-        &self.bytes[HEAD_BYTES..][..self.bytes[KIND + 1].into()]
+        &self.bytes[HEAD_BYTES..][..self.bytes[TOPIC_LENGTH_OFFSET].into()]
     }
 
     #[inline(always)]
@@ -267,39 +280,38 @@ impl<'a> View<'a> {
         }
     }
 
-    /// What is kept of it: of an event, only that the topic has no value.
+    /// What a table stores for this write. An event is stored as a deletion, since it leaves no value.
     #[inline(always)]
-    pub(super) fn kept(self) -> Record {
+    pub(super) fn to_stored(self) -> Write {
         match self.kind() {
             Kind::Event => {
                 Draft { kind: Kind::Delete, topic: self.topic(), value: Value::default() }
-                    .to_record(self.version())
+                    .to_write(self.version())
             }
-            _ => self.to_record(),
+            _ => self.to_write(),
         }
     }
 
-    /// Has a record become what is kept of this one.
+    /// Replaces `stored` with [`to_stored`](Self::to_stored), in place if both writes are small.
     #[inline(always)]
-    pub(super) fn keep_in(self, record: &mut Record) {
-        match record {
-            Record { bytes: Bytes::Inline(bytes, length), blob: None }
-                if self.bytes.len() <= INLINE_BYTES
-                    && self.blob.is_none()
-                    && self.kind() != Kind::Event =>
-            {
-                bytes[..self.bytes.len()].copy_from_slice(self.bytes);
-                *length = self.bytes.len() as u8;
-            }
-            _ => *record = self.kept(),
+    pub(super) fn store_in(self, stored: &mut Write) {
+        if let Write { bytes: Bytes::Inline(bytes, length), blob: None } = stored
+            && self.bytes.len() <= INLINE_BYTES
+            && self.blob.is_none()
+            && self.kind() != Kind::Event
+        {
+            bytes[..self.bytes.len()].copy_from_slice(self.bytes);
+            *length = self.bytes.len() as u8;
+        } else {
+            *stored = self.to_stored();
         }
     }
 }
 
-impl PartialEq for Record {
+impl PartialEq for Write {
     fn eq(&self, other: &Self) -> bool {
         *self.bytes == *other.bytes && self.blob == other.blob
     }
 }
 
-impl Eq for Record {}
+impl Eq for Write {}

@@ -1,0 +1,284 @@
+//! A broker's state machine, with no ring and no clock: frames and the time go in, and frames come out.
+//!
+//! Two peers subscribe to each other, so each gets a write both from its writer and by way of the other.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::notifier::Notifier;
+use super::{ClientId, NO_CLIENT, Outgoing};
+use crate::state::frame::{Batch, Command, Frame, Purpose, Topics};
+use crate::state::replica::{Offer, Replica};
+use crate::state::subscription::{Stage, Subscription};
+use crate::state::table::Limits;
+use crate::state::write::{Uuid, Version};
+
+/// How long a peer may be silent before a broker that is starting serves without it.
+const PEER_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(in crate::state) struct Hub {
+    uuid: Uuid,
+    replica: Replica,
+    /// This broker's subscription to each of its peers.
+    peers: BTreeMap<ClientId, Subscription>,
+    /// There until the broker has caught up from its peers.
+    startup: Option<Startup>,
+    notifier: Notifier,
+}
+
+#[derive(Default)]
+struct Startup {
+    /// The peers to catch up from.
+    awaited: Vec<ClientId>,
+    /// The commands that cannot be answered yet, each with its sender.
+    postponed: Vec<(ClientId, Frame)>,
+}
+
+impl Hub {
+    /// The hub serves no client until [`begin`](Self::begin).
+    pub(in crate::state) fn new(uuid: Uuid, limits: Limits, backlog_bytes: usize) -> Self {
+        Self {
+            uuid,
+            replica: Replica::new(limits),
+            peers: BTreeMap::new(),
+            startup: Some(Startup::default()),
+            notifier: Notifier::new(backlog_bytes),
+        }
+    }
+
+    /// Has the hub serve once it has caught up from the peers that are connected by now.
+    pub(in crate::state) fn begin(&mut self, now: Instant) {
+        let awaited = self.peers.keys().copied().collect();
+        self.startup = Some(Startup { awaited, postponed: Vec::new() });
+        self.tick(now);
+    }
+
+    pub(in crate::state) fn is_serving(&self) -> bool {
+        self.startup.is_none()
+    }
+
+    /// Whether the hub needs a tick soon.
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.is_serving() || self.replica.is_holding() || !self.notifier.outgoing.is_empty()
+    }
+
+    #[cfg(test)]
+    pub(in crate::state) fn table(&self) -> &crate::state::table::Table {
+        &self.replica.table
+    }
+
+    /// The frames that the caller must take and send.
+    pub(in crate::state) fn outgoing(&mut self) -> &mut Outgoing {
+        &mut self.notifier.outgoing
+    }
+
+    /// Adds the updates that have been gathered to the outgoing frames.
+    #[inline]
+    pub(in crate::state) fn flush(&mut self) {
+        self.notifier.subscribers.flush(&mut self.notifier.outgoing);
+    }
+
+    /// Subscribes to a peer and asks for its snapshot, unless the hub is subscribed already.
+    pub(in crate::state) fn connect(&mut self, peer: ClientId, now: Instant) {
+        let subscription = self.peers.entry(peer).or_insert_with(|| Subscription::new(now));
+        if subscription.stage != Stage::Closed {
+            return;
+        }
+        subscription.stage = Stage::Greeting;
+        if let Some(ack) = subscription.take_ack() {
+            self.notifier.send(peer, ack);
+        }
+        self.notifier.send(peer, Command::Hello { topics: Topics::All, is_peer: true });
+        self.notifier.send(peer, Command::Sync { number: 0 });
+    }
+
+    /// Forgets a client, whose id may then be used again.
+    pub(in crate::state) fn disconnect(&mut self, client: ClientId, now: Instant) {
+        self.peers.remove(&client);
+        self.notifier.forget(client);
+        self.replica.rename_source(client, NO_CLIENT);
+        if let Some(startup) = &mut self.startup {
+            startup.postponed.retain(|(sender, _)| *sender != client);
+        }
+        self.tick(now);
+    }
+
+    /// Has a client subscribe again, because a frame to it could not be sent.
+    pub(super) fn handle_failed_send(&mut self, client: ClientId, was_updates: bool) {
+        let Notifier { subscribers, outgoing, .. } = &mut self.notifier;
+        subscribers.give_up_on(client, outgoing);
+        // The client will never acknowledge a frame that it did not get.
+        subscribers.acknowledge(client, u64::from(was_updates), &self.replica.table, outgoing);
+    }
+
+    pub(in crate::state) fn tick(&mut self, now: Instant) {
+        self.replica.tick(now, &mut |table, taken| self.notifier.notify(table, taken));
+        self.advance_startup(now);
+    }
+
+    /// Starts serving if no peer is awaited any more, and tries the postponed commands again.
+    fn advance_startup(&mut self, now: Instant) {
+        let Some(startup) = &mut self.startup else {
+            return;
+        };
+        let postponed = std::mem::take(&mut startup.postponed);
+        let mut awaited = startup.awaited.iter().filter_map(|peer| self.peers.get(peer));
+        if !awaited.any(|peer| peer.stage != Stage::Current && now - peer.last_heard < PEER_TIMEOUT)
+        {
+            self.startup = None;
+        }
+        for (client, frame) in postponed {
+            self.handle(client, frame, now);
+        }
+    }
+
+    /// Whether a hub that is starting cannot answer this command yet.
+    fn must_postpone(&self, client: ClientId, command: &Command) -> bool {
+        let is_other_snapshot = |(&peer, subscription): (&ClientId, &Subscription)| {
+            peer != client && matches!(subscription.stage, Stage::Syncing(_))
+        };
+        // Peers that start together must not wait for each other. Waiting for a snapshot that has
+        // begun is safe, because that ends whatever this hub does.
+        match command {
+            Command::Hello { is_peer: true, .. } => false,
+            Command::Sync { .. } if self.peers.iter().any(is_other_snapshot) => true,
+            _ => !self.peers.contains_key(&client),
+        }
+    }
+
+    pub(in crate::state) fn handle(&mut self, client: ClientId, frame: Frame, now: Instant) {
+        let must_postpone = !self.is_serving()
+            && matches!(&frame, Frame::Command(command) if self.must_postpone(client, command));
+        if must_postpone && let Some(startup) = &mut self.startup {
+            startup.postponed.push((client, frame));
+            if self.peers.contains_key(&client) {
+                // A peer that hears nothing would stop waiting for this broker.
+                self.notifier.send(client, Command::Alive { clock: 0 });
+            }
+            return;
+        }
+        match frame {
+            Frame::Writes(batch) => self.handle_writes(client, &batch, now),
+            Frame::Updates(batch) => self.handle_peer_updates(client, &batch, now),
+            Frame::Command(command) => {
+                self.handle_command(client, *command, now);
+                // The command may have begun or ended a snapshot.
+                self.replica.table.keeps_replaced = self.notifier.subscribers.is_any_syncing();
+                self.replica.table.replaced = None;
+            }
+            Frame::Value { .. } => {}
+        }
+    }
+
+    #[inline]
+    fn handle_writes(&mut self, client: ClientId, batch: &Batch, now: Instant) {
+        let may_hold = !self.peers.is_empty();
+        for (purpose, write) in batch.writes() {
+            let Version { writer, sequence, .. } = write.version();
+            if purpose == Purpose::ToConfirm {
+                self.notifier.unconfirmed.insert((writer, sequence), client);
+            }
+            let offer = Offer { write, follows: sequence.saturating_sub(1), source: client };
+            self.replica.offer(offer, may_hold, now, &mut |table, taken| {
+                self.notifier.notify(table, taken)
+            });
+        }
+    }
+
+    fn handle_peer_updates(&mut self, peer: ClientId, batch: &Batch, now: Instant) {
+        let may_hold = self.is_serving();
+        let Some(subscription) = self.peers.get_mut(&peer) else {
+            return;
+        };
+        for (purpose, write) in batch.writes() {
+            let Some(offer) = subscription.offer(purpose, write, peer) else { continue };
+            self.replica.offer(offer, may_hold, now, &mut |table, taken| {
+                self.notifier.notify(table, taken)
+            });
+        }
+        subscription.last_heard = now;
+        subscription.count_for_ack(batch);
+        if let Some(ack) = subscription.take_ack() {
+            self.notifier.send(peer, ack);
+        }
+    }
+
+    fn handle_command(&mut self, client: ClientId, command: Command, now: Instant) {
+        if let Some(subscription) = self.peers.get_mut(&client) {
+            subscription.last_heard = now;
+        }
+        let Notifier { subscribers, outgoing, .. } = &mut self.notifier;
+        let table = &self.replica.table;
+        match command {
+            Command::Hello { topics, is_peer } => self.welcome(client, topics, is_peer, now),
+            Command::Probe => {
+                self.notifier.send(client, Command::Alive { clock: self.replica.clock })
+            }
+            Command::Ack { frames } => subscribers.acknowledge(client, frames, table, outgoing),
+            Command::Sync { number } => subscribers.start_snapshot(client, number, table, outgoing),
+            Command::Get { request, topic } => {
+                let write = table.get(&topic).map(|write| Box::new(write.to_write()));
+                outgoing.push((client, Frame::Value { request, write }));
+            }
+            answer => self.handle_peer_answer(client, answer, now),
+        }
+    }
+
+    fn welcome(&mut self, client: ClientId, topics: Topics, is_peer: bool, now: Instant) {
+        self.notifier.subscribers.subscribe(client, topics, is_peer);
+        let welcome = Command::Welcome {
+            broker: self.uuid,
+            clock: self.replica.clock,
+            last_sequences: self.replica.last_sequences(now),
+            has_forgotten: self.replica.table.has_forgotten,
+        };
+        self.notifier.send(client, welcome);
+        if is_peer {
+            self.connect(client, now);
+        }
+    }
+
+    /// Handles what a peer says about this broker's subscription to it.
+    fn handle_peer_answer(&mut self, peer: ClientId, answer: Command, now: Instant) {
+        let Some(subscription) = self.peers.get_mut(&peer) else {
+            return;
+        };
+        match answer {
+            Command::Welcome { broker, last_sequences, .. } => {
+                subscription.open(broker, &last_sequences);
+                if !self.is_serving() {
+                    self.skip_earlier_writes(peer, &last_sequences, now);
+                }
+            }
+            Command::SyncBegin { number, topics } => {
+                subscription.stage = Stage::Syncing(number);
+                self.replica.table.reserve(topics as usize);
+            }
+            Command::SyncEnd { .. } => {
+                subscription.stage = Stage::Current;
+                self.tick(now);
+            }
+            Command::FellBehind => {
+                subscription.stage = Stage::Closed;
+                self.connect(peer, now);
+            }
+            _ => {}
+        }
+    }
+
+    /// Stops waiting for the writes that a peer took before this broker started. Its snapshot covers them.
+    fn skip_earlier_writes(
+        &mut self,
+        peer: ClientId,
+        last_sequences: &[(Uuid, u64)],
+        now: Instant,
+    ) {
+        let Notifier { subscribers, outgoing, .. } = &mut self.notifier;
+        for &(writer, sequence) in last_sequences {
+            let has_skipped = self.replica.skip_to(writer, sequence, now);
+            if has_skipped {
+                subscribers.publish_gap(writer, sequence, peer, outgoing);
+            }
+        }
+    }
+}

@@ -1,0 +1,337 @@
+//! A broker as an actor: it gives messages and the time to the [`Hub`], and sends the hub's frames.
+
+mod hub;
+mod notifier;
+mod subscriber;
+mod subscribers;
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use slab::Slab;
+
+pub(super) use self::hub::Hub;
+use super::frame::{Command, Frame};
+use super::table::Limits;
+use super::write::Uuid;
+use crate::actor::{Actor, Context, Outcome, Payload};
+use crate::limits::MAX_BROKERS;
+use crate::types::warn;
+use crate::{Ending, Error, Packet, Reference, Severity};
+
+/// How often a broker looks for missing peers, and ticks a hub that is waiting.
+const TICK: Duration = Duration::from_millis(100);
+
+/// With only a peer to look for, ticks slow down to this.
+const SLOWEST_TICK: Duration = Duration::from_millis(800);
+
+/// A busy broker sends what it has gathered, and reads the clock, after so many messages.
+const MESSAGES_PER_FLUSH: u32 = 32;
+
+/// The alarm that stands while writes are refused, and for [`FULL_ALARM_LINGER`] afterwards.
+const FULL_ALARM: &str = "nearwire.broker_full";
+const FULL_ALARM_LINGER: Duration = Duration::from_secs(10);
+
+/// The broker's number for a worker that it talks to. A peer subscribes too, and so counts as a client.
+type ClientId = usize;
+
+/// An id that no client has.
+const NO_CLIENT: ClientId = usize::MAX;
+
+/// Frames to send, each with its receiver.
+type Outgoing = Vec<(ClientId, Frame)>;
+
+/// Keeps the latest value of each topic in memory, and delivers writes to subscribers. Spawn it
+/// under a name; clients look for `broker` unless told otherwise.
+///
+/// It never waits for a subscriber. One that has too much unacknowledged is told that it fell behind.
+#[must_use]
+pub struct Broker {
+    limits: Limits,
+    backlog_bytes: usize,
+    peers: Vec<PeerBroker>,
+    /// Always there from `init` until the broker first serves.
+    on_ready: Option<Box<dyn FnOnce() + Send>>,
+    /// There from `init` on.
+    running: Option<Running>,
+}
+
+#[derive(Debug)]
+struct PeerBroker {
+    address: String,
+    /// Nothing while the peer is missing, and [`NO_CLIENT`] if the address is this broker's own.
+    id: Option<ClientId>,
+}
+
+struct Running {
+    hub: Hub,
+    /// Indexed by id.
+    clients: Slab<Reference>,
+    ids: HashMap<Reference, ClientId>,
+    /// How many messages have been handled since the last flush.
+    unflushed: u32,
+    /// The time when the clock was last read.
+    now: Instant,
+    /// The delay that the last tick was set for.
+    tick_delay: Duration,
+    /// Whether the last tick that was set is still to come.
+    is_tick_set: bool,
+    /// When a write was last refused, while [`FULL_ALARM`] stands.
+    last_refusal: Option<Instant>,
+}
+
+/// What a [`Broker`] receives. Only clients and other brokers make these.
+#[derive(Debug)]
+pub struct BrokerMessage(Frame);
+
+impl Payload for BrokerMessage {
+    fn encode(&self, packet: &mut Packet) -> Outcome {
+        Ok(self.0.encode(packet)?)
+    }
+
+    #[inline]
+    fn decode(packet: &Packet) -> Outcome<Self> {
+        Ok(Self(Frame::decode(&packet.action, packet.flag, &packet.payload, &packet.blobs)?))
+    }
+}
+
+impl Broker {
+    /// A broker with no peer.
+    pub fn new() -> Self {
+        let limits = Limits { topics: 1 << 22, bytes: 1 << 30 };
+        Self { limits, backlog_bytes: 32 << 20, peers: Vec::new(), on_ready: None, running: None }
+    }
+
+    /// Adds a broker to replicate with, both ways. This one serves only once it has caught up from
+    /// the peers that answer. It keeps looking for those that are missing.
+    pub fn peer(mut self, address: impl Into<String>) -> Self {
+        self.peers.push(PeerBroker { address: address.into(), id: None });
+        self
+    }
+
+    /// How many topics may have a value. The default is 4,194,304. A write past that is refused.
+    pub fn max_topics(mut self, topics: usize) -> Self {
+        self.limits.topics = topics.min(1 << 31);
+        self
+    }
+
+    /// How much the values may take, with their names, their blobs and 34 bytes each. The default is 1 GiB.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.limits.bytes = bytes;
+        self
+    }
+
+    /// How far one subscriber may be behind before it must sync again. The default is 32 MiB, and the
+    /// least 2 MiB.
+    pub fn backlog_bytes(self, bytes: usize) -> Self {
+        Self { backlog_bytes: bytes.max(2 << 20), ..self }
+    }
+
+    /// Sets a function to call once the broker serves.
+    pub fn on_ready(self, call: impl FnOnce() + Send + 'static) -> Self {
+        Self { on_ready: Some(Box::new(call)), ..self }
+    }
+
+    /// Connects to the missing peers that can be found now.
+    fn find_peers(&mut self, cx: &mut Context<Self>) -> Outcome {
+        let running = self.running.as_mut().expect(STARTED);
+        let is_starting = self.on_ready.is_some();
+        for peer in self.peers.iter_mut().filter(|peer| peer.id.is_none()) {
+            match cx.domain().find(&peer.address) {
+                // All brokers may be given the same list of peers.
+                Ok(found) if found == *cx.reference() => peer.id = Some(NO_CLIENT),
+                Ok(found) => {
+                    let id = running.find_or_add_client(&found, cx);
+                    peer.id = Some(id);
+                    running.hub.connect(id, running.now);
+                }
+                Err(error @ (Error::InvalidName { .. } | Error::Version { .. })) if is_starting => {
+                    return Err(error.into());
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a callback: sends the hub's frames, calls `on_ready` if that is due, and sets the next tick.
+    fn finish_turn(&mut self, cx: &mut Context<Self>) {
+        let running = self.running.as_mut().expect(STARTED);
+        running.send_outgoing(cx);
+        if running.hub.is_serving()
+            && let Some(on_ready) = self.on_ready.take()
+        {
+            on_ready();
+        }
+        let is_peer_missing = self.peers.iter().any(|peer| peer.id.is_none());
+        if let Some(delay) = running.next_tick_delay(is_peer_missing) {
+            running.tick_delay = delay;
+            running.is_tick_set = true;
+            cx.set_timeout(Some(delay));
+        }
+    }
+}
+
+const STARTED: &str = "the broker has started";
+
+impl Running {
+    #[inline]
+    fn find_or_add_client(&mut self, worker: &Reference, cx: &mut Context<Broker>) -> ClientId {
+        if let Some(&id) = self.ids.get(worker) {
+            return id;
+        }
+        // Monitoring fails only in the child of a fork.
+        let _ = cx.monitor(worker);
+        let id = self.clients.insert(worker.clone());
+        self.ids.insert(worker.clone(), id);
+        id
+    }
+
+    fn flush(&mut self) {
+        self.hub.flush();
+        self.unflushed = 0;
+    }
+
+    fn send_outgoing(&mut self, cx: &mut Context<Broker>) {
+        let mut outgoing = std::mem::take(self.hub.outgoing());
+        let mut failures = Vec::new();
+        for (client, frame) in outgoing.drain(..) {
+            if let Frame::Command(command) = &frame
+                && let Command::Refused { problem, .. } = &**command
+            {
+                self.raise_full_alarm(problem, cx);
+            }
+            let was_updates = matches!(frame, Frame::Updates(_));
+            let Some(receiver) = self.clients.get(client) else { continue };
+            // If the client has ended, `notice` will hear of that.
+            if let Err(failed) = cx.send_freely(receiver, BrokerMessage(frame))
+                && !failed.error.is_gone()
+            {
+                warn(format_args!("a broker could not send: {failed}"));
+                failures.push((client, was_updates));
+            }
+        }
+        // The hub gets its empty vector back, for the allocation.
+        *self.hub.outgoing() = outgoing;
+        for (client, was_updates) in failures {
+            self.hub.handle_failed_send(client, was_updates);
+        }
+    }
+
+    fn raise_full_alarm(&mut self, problem: &str, cx: &mut Context<Broker>) {
+        if self.last_refusal.is_none() {
+            // The writer hears of the refusal even if the alarm fails.
+            let _ = cx.raise_alarm(FULL_ALARM, Severity::Error, problem);
+        }
+        self.last_refusal = Some(self.now);
+    }
+
+    fn lower_full_alarm_if_due(&mut self, cx: &mut Context<Broker>) {
+        if self.last_refusal.is_some_and(|last| self.now - last >= FULL_ALARM_LINGER) {
+            self.last_refusal = None;
+            let _ = cx.lower_alarm(FULL_ALARM);
+        }
+    }
+
+    /// Gives nothing if no tick is needed, or one is set that comes soon enough.
+    fn next_tick_delay(&self, is_peer_missing: bool) -> Option<Duration> {
+        if self.hub.is_waiting() {
+            (!self.is_tick_set || self.tick_delay > TICK).then_some(TICK)
+        } else if !self.is_tick_set && (is_peer_missing || self.last_refusal.is_some()) {
+            Some((2 * self.tick_delay).min(SLOWEST_TICK))
+        } else {
+            None
+        }
+    }
+}
+
+impl Actor for Broker {
+    type Message = BrokerMessage;
+
+    fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
+        Error::check_limit("peers", self.peers.len(), MAX_BROKERS)?;
+        let hub = Hub::new(Uuid::random(), self.limits, self.backlog_bytes);
+        let now = Instant::now();
+        self.running = Some(Running {
+            hub,
+            clients: Slab::new(),
+            ids: HashMap::default(),
+            unflushed: 0,
+            now,
+            tick_delay: TICK,
+            is_tick_set: false,
+            last_refusal: None,
+        });
+        self.on_ready.get_or_insert_with(|| Box::new(|| ()));
+        self.find_peers(cx)?;
+        self.running.as_mut().expect(STARTED).hub.begin(now);
+        self.finish_turn(cx);
+        Ok(())
+    }
+
+    #[inline]
+    fn receive(&mut self, BrokerMessage(frame): BrokerMessage, cx: &mut Context<Self>) -> Outcome {
+        let running = self.running.as_mut().expect(STARTED);
+        let Some(sender) = cx.sender() else {
+            return Ok(());
+        };
+        let client = match running.ids.get(sender) {
+            Some(&client) => client,
+            None => running.find_or_add_client(&sender.clone(), cx),
+        };
+        if running.unflushed == 0 {
+            running.now = Instant::now();
+        }
+        running.hub.handle(client, frame, running.now);
+        running.unflushed += 1;
+        if running.unflushed == MESSAGES_PER_FLUSH || cx.is_idle() {
+            running.flush();
+        }
+        if running.unflushed == 0 || !running.hub.outgoing().is_empty() {
+            self.finish_turn(cx);
+        }
+        Ok(())
+    }
+
+    fn notice(&mut self, Ending { worker, .. }: Ending, cx: &mut Context<Self>) -> Outcome {
+        let running = self.running.as_mut().expect(STARTED);
+        if let Some(client) = running.ids.remove(&worker) {
+            running.clients.remove(client);
+            running.hub.disconnect(client, Instant::now());
+            for peer in self.peers.iter_mut().filter(|peer| peer.id == Some(client)) {
+                peer.id = None;
+            }
+        }
+        running.flush();
+        self.finish_turn(cx);
+        Ok(())
+    }
+
+    fn timed_out(&mut self, cx: &mut Context<Self>) -> Outcome {
+        let running = self.running.as_mut().expect(STARTED);
+        running.is_tick_set = false;
+        running.now = Instant::now();
+        running.hub.tick(running.now);
+        running.flush();
+        running.lower_full_alarm_if_due(cx);
+        self.find_peers(cx)?;
+        self.finish_turn(cx);
+        Ok(())
+    }
+}
+
+impl Default for Broker {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker")
+            .field("peers", &self.peers)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,296 @@
+//! A client's sending side: an outbox for each broker. Any thread may use them, under a lock.
+
+use std::collections::VecDeque;
+use std::slice;
+use std::time::{Duration, SystemTime};
+
+use foldhash::HashMap;
+
+use crate::send::Publishing;
+use crate::state::frame::{self, Command, Frame, Purpose, WRITES_ACTION};
+use crate::state::write::{Draft, Version};
+use crate::types::warn;
+use crate::{Envelope, Error, Outbox, Packet, Reference, Result, WhenFull};
+
+/// How much of the buffer for encoding is kept after a large write.
+const BUFFER_BYTES_KEPT: usize = 64 << 10;
+
+pub(super) struct Outboxes {
+    /// The outbox of the client's worker. It monitors the brokers, and each broker's outbox is its twin.
+    base: Outbox,
+    /// By the broker's number. A broker that is missing has nothing here.
+    by_broker: Vec<Option<BrokerOutbox>>,
+    /// The greatest logical clock that the client has seen.
+    seen_clock: u64,
+    /// The topics of writes that wait for a confirmation, each with the number of its last write.
+    pub(super) unconfirmed: HashMap<Box<[u8]>, u64>,
+    /// Where a write is encoded.
+    buffer: Vec<u8>,
+}
+
+pub(super) struct BrokerOutbox {
+    broker: Reference,
+    outbox: Outbox,
+    /// Frames that the ring could not take yet. Writes come after them.
+    pending: VecDeque<Packet>,
+    /// Whether the broker does not answer. Writes wait for such a broker only if there is no other.
+    pub(super) is_silent: bool,
+    has_ended: bool,
+}
+
+/// How an attempt to write went.
+pub(super) enum WriteOutcome<T> {
+    /// At least one broker's ring has the write.
+    Sent(T),
+    /// Nothing was sent, because the ring to this broker is full.
+    RingFull(Reference),
+    /// Nothing was sent, because every broker is missing or has ended.
+    NoBroker,
+}
+
+/// How a use of one broker's ring went.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Attempt {
+    /// The ring had room, or the broker has ended.
+    Done,
+    TryAgain,
+}
+
+impl BrokerOutbox {
+    /// Sends or reserves. The end of the broker is no error here, because its monitor reports that.
+    #[inline]
+    fn attempt(&mut self, work: impl FnOnce(&mut Outbox) -> Result<()>) -> Result<Attempt> {
+        match work(&mut self.outbox) {
+            Ok(()) => Ok(Attempt::Done),
+            Err(Error::Full { .. } | Error::TimedOut { .. } | Error::Broken { .. }) => {
+                Ok(Attempt::TryAgain)
+            }
+            Err(error) if error.is_gone() => {
+                self.has_ended = true;
+                self.pending = VecDeque::new();
+                Ok(Attempt::Done)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        when_full: WhenFull,
+        envelope: Envelope<'_>,
+        payload: &[u8],
+    ) -> Result<Attempt> {
+        self.attempt(|outbox| {
+            outbox.sender().when_full(when_full).send(envelope, payload).map(drop)
+        })
+    }
+
+    /// Sends the pending frames, as far as the ring takes them.
+    #[inline]
+    pub(super) fn flush(&mut self, when_full: WhenFull) -> Attempt {
+        while let Some(packet) = self.pending.pop_front() {
+            match self.send(when_full, packet.envelope(), &packet.payload) {
+                Ok(Attempt::Done) => continue,
+                Ok(Attempt::TryAgain) => {}
+                Err(error) => warn(format_args!("a state client cannot send yet: {error}")),
+            }
+            self.pending.push_front(packet);
+            return Attempt::TryAgain;
+        }
+        Attempt::Done
+    }
+
+    /// Sends the pending frames, and then makes sure that the ring has room for a message.
+    #[inline]
+    fn make_room(
+        &mut self,
+        when_full: WhenFull,
+        envelope: Envelope<'_>,
+        bytes: usize,
+    ) -> Result<Attempt> {
+        if self.flush(when_full) == Attempt::TryAgain {
+            return Ok(Attempt::TryAgain);
+        }
+        self.attempt(|outbox| {
+            outbox.sender().when_full(when_full).reserve(envelope, bytes).map(drop)
+        })
+    }
+}
+
+impl Outboxes {
+    pub(super) fn new(base: Outbox, broker_count: usize) -> Self {
+        Self {
+            base,
+            by_broker: (0..broker_count).map(|_| None).collect(),
+            seen_clock: 0,
+            unconfirmed: HashMap::default(),
+            buffer: Vec::new(),
+        }
+    }
+
+    /// Monitors a broker, and opens a link to it.
+    pub(super) fn connect(&mut self, number: usize, broker: Reference) -> Result<()> {
+        self.base.monitor(&broker)?;
+        let mut outbox = self.base.twin(Publishing::default());
+        outbox.open_link(&broker, None);
+        self.by_broker[number] = Some(BrokerOutbox {
+            broker,
+            outbox,
+            pending: VecDeque::new(),
+            is_silent: false,
+            has_ended: false,
+        });
+        Ok(())
+    }
+
+    pub(super) fn remove(&mut self, number: usize) -> Option<BrokerOutbox> {
+        self.by_broker[number].take()
+    }
+
+    /// The first broker that has an outbox, even if it has ended.
+    pub(super) fn first_broker(&self) -> Option<&Reference> {
+        self.by_broker.iter().flatten().next().map(|outbox| &outbox.broker)
+    }
+
+    /// The outboxes whose brokers are not known to have ended, each with its broker's number.
+    pub(super) fn live(&mut self) -> impl Iterator<Item = (usize, &mut BrokerOutbox)> {
+        self.by_broker.iter_mut().enumerate().filter_map(|(number, outbox)| {
+            Some((number, outbox.as_mut().filter(|outbox| !outbox.has_ended)?))
+        })
+    }
+
+    /// Makes sure that later writes have a clock past this one.
+    pub(super) fn observe_clock(&mut self, clock: u64) {
+        self.seen_clock = self.seen_clock.max(clock);
+    }
+
+    /// Queues a frame for a broker's next [`flush`](BrokerOutbox::flush).
+    pub(super) fn enqueue(&mut self, number: usize, frame: &Frame) {
+        let mut packet = Packet::default();
+        frame.encode(&mut packet).expect("our own frames encode");
+        let Some(outbox) = &mut self.by_broker[number] else {
+            return;
+        };
+        // A get does not wait for a silent broker, so gets must not pile up for one.
+        let is_get =
+            matches!(frame, Frame::Command(command) if matches!(**command, Command::Get { .. }));
+        let is_stuck = outbox.is_silent && !outbox.pending.is_empty();
+        if !(is_get && is_stuck) {
+            outbox.pending.push_back(packet);
+        }
+    }
+
+    /// Sends a write to every broker, once all that answer have room. It waits `longest_wait` at most for
+    /// each. If the write is sent, `last` becomes its version, `on_sent` is called with the number of each
+    /// broker that has it, and the outcome holds its sequence number.
+    #[inline]
+    pub(super) fn write(
+        &mut self,
+        last: &mut Version,
+        draft: Draft<'_>,
+        purpose: Purpose,
+        longest_wait: Duration,
+        on_sent: impl FnMut(usize),
+    ) -> Result<WriteOutcome<u64>> {
+        let blobs = draft.value.blob.map_or(&[][..], slice::from_ref);
+        let envelope = Envelope::new(WRITES_ACTION).blobs(blobs);
+        let prefix = frame::prefix(purpose, draft.size_bytes(), !blobs.is_empty());
+
+        let mut full = None;
+        let size_bytes = prefix.len() + draft.size_bytes();
+        if !self.make_room_in_all(envelope, size_bytes, longest_wait, &mut full)? {
+            return Ok(WriteOutcome::unsent(full));
+        }
+
+        let version = last.next(time_of_day_ns(), self.seen_clock);
+        let mut buffer = std::mem::take(&mut self.buffer);
+        buffer.extend_from_slice(&prefix);
+        draft.encode(version, &mut buffer);
+        let sent = self.send_to_all(envelope, &buffer, &mut full, on_sent);
+        buffer.clear();
+        buffer.shrink_to(BUFFER_BYTES_KEPT);
+        self.buffer = buffer;
+        if !sent? {
+            return Ok(WriteOutcome::unsent(full));
+        }
+
+        *last = version;
+        if purpose == Purpose::ToConfirm
+            || (!self.unconfirmed.is_empty() && self.unconfirmed.contains_key(draft.topic))
+        {
+            self.unconfirmed.insert(draft.topic.into(), version.sequence);
+        }
+        Ok(WriteOutcome::Sent(version.sequence))
+    }
+
+    /// Returns true if every broker that answers has room for a message, and at least one broker has.
+    /// Sets `full` to the last broker that was found to have none.
+    #[inline(always)]
+    fn make_room_in_all(
+        &mut self,
+        envelope: Envelope<'_>,
+        size_bytes: usize,
+        longest_wait: Duration,
+        full: &mut Option<Reference>,
+    ) -> Result<bool> {
+        let mut has_any_room = false;
+        for (_, outbox) in self.live() {
+            let when_full = if outbox.is_silent || longest_wait.is_zero() {
+                WhenFull::Fail
+            } else {
+                WhenFull::Timeout(longest_wait)
+            };
+            match outbox.make_room(when_full, envelope, size_bytes)? {
+                Attempt::Done => has_any_room |= !outbox.has_ended,
+                Attempt::TryAgain => {
+                    *full = Some(outbox.broker.clone());
+                    if !outbox.is_silent {
+                        return Ok(false);
+                    }
+                }
+            }
+        }
+        Ok(has_any_room)
+    }
+
+    /// Sends a message to each broker with no pending frame, and returns true if any has it. Only if none
+    /// has is an error returned. Sets `full` to the last broker that had no room.
+    #[inline(always)]
+    fn send_to_all(
+        &mut self,
+        envelope: Envelope<'_>,
+        payload: &[u8],
+        full: &mut Option<Reference>,
+        mut on_sent: impl FnMut(usize),
+    ) -> Result<bool> {
+        let mut is_sent = false;
+        let mut failure = None;
+        for (number, outbox) in self.live().filter(|(_, outbox)| outbox.pending.is_empty()) {
+            match outbox.send(WhenFull::Fail, envelope, payload) {
+                Ok(Attempt::Done) if outbox.has_ended => failure = None,
+                Ok(Attempt::Done) => {
+                    is_sent = true;
+                    on_sent(number);
+                }
+                Ok(Attempt::TryAgain) => *full = Some(outbox.broker.clone()),
+                Err(error) => failure = Some(error),
+            }
+        }
+        match failure {
+            Some(error) if !is_sent => Err(error),
+            _ => Ok(is_sent),
+        }
+    }
+}
+
+impl<T> WriteOutcome<T> {
+    fn unsent(full: Option<Reference>) -> Self {
+        full.map_or(Self::NoBroker, Self::RingFull)
+    }
+}
+
+#[inline]
+fn time_of_day_ns() -> u64 {
+    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+}

@@ -1,0 +1,142 @@
+//! Gets and confirmed writes, until each broker that can be reached has answered.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use crate::state::Update;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::state) enum Request {
+    /// A confirmed write, by its sequence number.
+    Write(u64),
+    /// A get, by its number among the session's gets.
+    Get(u64),
+}
+
+#[derive(Debug)]
+pub(in crate::state) enum Answer {
+    /// If the write lost to another writer's value at every broker, `lost_to` is that value's clock.
+    Confirmed {
+        lost_to: Option<u64>,
+    },
+    /// A topic's latest write, which may be a tombstone.
+    Value(Option<Update>),
+    Refused {
+        broker: usize,
+        problem: String,
+    },
+    Ended {
+        broker: usize,
+    },
+    TimedOut {
+        broker: usize,
+    },
+}
+
+impl Answer {
+    /// Combines two brokers' answers to one request. A refusal prevails, and of two values the later.
+    fn combine(self, next: Self) -> Self {
+        let version =
+            |value: &Option<Update>| value.as_ref().map(|update| update.write.view().version());
+        match (self, next) {
+            (Self::Confirmed { lost_to: one }, Self::Confirmed { lost_to: other }) => {
+                Self::Confirmed { lost_to: one.zip(other).map(|(one, other)| one.max(other)) }
+            }
+            (Self::Value(one), Self::Value(other)) if version(&one) > version(&other) => {
+                Self::Value(one)
+            }
+            (refusal @ Self::Refused { .. }, _) => refusal,
+            (_, next) => next,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(in crate::state) struct Requests {
+    open: BTreeMap<Request, OpenRequest>,
+    /// The final answers, which the caller must take.
+    pub(in crate::state) done: Vec<(Request, Answer)>,
+}
+
+struct OpenRequest {
+    /// The brokers that have yet to answer.
+    awaited: Vec<usize>,
+    /// The answers so far, combined.
+    answer: Option<Answer>,
+    /// The last broker that ended before it answered.
+    last_ended: usize,
+    deadline: Instant,
+}
+
+impl OpenRequest {
+    /// The final answer, or nothing if the request must go on waiting.
+    fn conclude(&mut self, now: Instant, is_silent: impl Fn(usize) -> bool) -> Option<Answer> {
+        if self.answer.is_some() && self.awaited.iter().copied().all(is_silent) {
+            return self.answer.take();
+        }
+        match self.awaited.first() {
+            None => Some(Answer::Ended { broker: self.last_ended }),
+            Some(&broker) if now >= self.deadline => Some(Answer::TimedOut { broker }),
+            Some(_) => None,
+        }
+    }
+}
+
+impl Requests {
+    pub(super) fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    pub(in crate::state) fn add(
+        &mut self,
+        request: Request,
+        awaited: Vec<usize>,
+        deadline: Instant,
+    ) {
+        self.open.insert(request, OpenRequest { awaited, answer: None, last_ended: 0, deadline });
+    }
+
+    /// Takes in one broker's answer. Returns false if the request is not open.
+    pub(super) fn add_answer(
+        &mut self,
+        request: Request,
+        broker: usize,
+        answer: Answer,
+        is_silent: impl Fn(usize) -> bool,
+    ) -> bool {
+        let Some(open) = self.open.get_mut(&request) else {
+            return false;
+        };
+        open.awaited.retain(|&other| other != broker);
+        let answer = match open.answer.take() {
+            Some(earlier) => earlier.combine(answer),
+            None => answer,
+        };
+        if open.awaited.iter().copied().all(is_silent) {
+            self.open.remove(&request);
+            self.done.push((request, answer));
+        } else {
+            open.answer = Some(answer);
+        }
+        true
+    }
+
+    /// Stops waiting for a broker that has ended.
+    pub(super) fn mark_ended(&mut self, broker: usize) {
+        for open in self.open.values_mut().filter(|open| open.awaited.contains(&broker)) {
+            open.awaited.retain(|&other| other != broker);
+            open.last_ended = broker;
+        }
+    }
+
+    /// Moves the requests that need wait no longer to `done`.
+    pub(super) fn finish_due(&mut self, now: Instant, is_silent: impl Fn(usize) -> bool) {
+        self.open.retain(|&request, open| {
+            let Some(answer) = open.conclude(now, &is_silent) else {
+                return true;
+            };
+            self.done.push((request, answer));
+            false
+        });
+    }
+}

@@ -1,0 +1,153 @@
+//! How the user's threads send a get or a confirmed write, and wait for the answer.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use serde_bytes::ByteBuf;
+
+use super::{Session, State};
+use crate::state::client::outboxes::WriteOutcome;
+use crate::state::client::requests::{Answer, Request};
+use crate::state::client::shared::Sending;
+use crate::state::frame::{Command, Frame, Purpose};
+use crate::state::write::Draft;
+use crate::{Error, Reason, Result};
+
+impl Session {
+    /// Asks every connected broker for a topic's latest write.
+    pub(in crate::state::client) fn get(
+        self: &Arc<Self>,
+        topic: ByteBuf,
+        deadline: Instant,
+    ) -> Result<AnswerFuture> {
+        let state = &mut *self.lock();
+        self.find_brokers_locked(state)?;
+        state.last_get += 1;
+        let awaited: Vec<_> = (0..state.brokers.len())
+            .filter(|&number| state.brokers[number].is_connected())
+            .collect();
+        let get = Frame::from(Command::Get { request: state.last_get, topic });
+        state.tracker.outgoing.extend(awaited.iter().map(|&number| (number, get.clone())));
+        Ok(self.add_request(state, Request::Get(state.last_get), awaited, deadline))
+    }
+
+    /// Sends a write that brokers must confirm, with a clock past `clock_to_beat`. It does not wait for room.
+    pub(in crate::state::client) fn write_confirmed(
+        self: &Arc<Self>,
+        draft: Draft<'_>,
+        clock_to_beat: u64,
+        deadline: Instant,
+    ) -> Result<WriteOutcome<(u64, AnswerFuture)>> {
+        let state = &mut *self.lock();
+        self.find_brokers_locked(state)?;
+        let mut sending = self.shared.sending.lock();
+        let Sending { last, outboxes } = &mut *sending;
+        let outboxes = outboxes.as_mut().ok_or(Error::Stopped)?;
+        outboxes.observe_clock(state.tracker.clock().max(clock_to_beat));
+        let mut awaited = Vec::new();
+        let on_sent = |number| awaited.push(number);
+        let outcome = outboxes.write(last, draft, Purpose::ToConfirm, Duration::ZERO, on_sent)?;
+        drop(sending);
+        Ok(match outcome {
+            WriteOutcome::Sent(sequence) => {
+                let answer = self.add_request(state, Request::Write(sequence), awaited, deadline);
+                WriteOutcome::Sent((sequence, answer))
+            }
+            WriteOutcome::RingFull(broker) => WriteOutcome::RingFull(broker),
+            WriteOutcome::NoBroker => WriteOutcome::NoBroker,
+        })
+    }
+
+    fn add_request(
+        self: &Arc<Self>,
+        state: &mut State,
+        request: Request,
+        awaited: Vec<usize>,
+        deadline: Instant,
+    ) -> AnswerFuture {
+        // The thread checks the deadline, but ticks often only while it knows of a request.
+        if state.tracker.requests.is_empty() {
+            self.endpoint.interrupt();
+        }
+        state.tracker.requests.add(request, awaited, deadline);
+        state.answers.insert(request, None);
+        self.deliver_output(state);
+        AnswerFuture { session: self.clone(), request }
+    }
+
+    /// Whether the confirmed write with this number is still the client's last write to its topic.
+    pub(in crate::state::client) fn is_last_write(&self, topic: &[u8], sequence: u64) -> bool {
+        let sending = self.shared.sending.lock();
+        sending
+            .outboxes
+            .as_ref()
+            .is_some_and(|outboxes| outboxes.unconfirmed.get(topic) == Some(&sequence))
+    }
+
+    /// The error for a write that keeps losing to another writer's.
+    pub(in crate::state::client) fn keeps_losing_error(&self) -> Error {
+        let broker = self.lock().brokers.iter().position(|status| status.reference().is_some());
+        let problem = "each time, a value with a later clock was there first".into();
+        self.error_for(Answer::Refused { broker: broker.unwrap_or_default(), problem })
+    }
+
+    /// The error for an answer that says that its request has failed.
+    pub(in crate::state::client) fn error_for(&self, failure: Answer) -> Error {
+        let reference = |number: usize| {
+            self.lock().brokers[number].reference().expect("the broker was asked").clone()
+        };
+        match failure {
+            Answer::Refused { broker, problem } => {
+                Error::refused(&reference(broker), problem.as_bytes())
+            }
+            Answer::Ended { broker } => {
+                Error::Unanswered { callee: reference(broker), reason: Reason::Died }
+            }
+            Answer::TimedOut { broker } => {
+                Error::TimedOut { awaited: "an answer from", worker: reference(broker) }
+            }
+            Answer::Confirmed { .. } | Answer::Value(_) => {
+                unreachable!("each request gets its own kind of answer")
+            }
+        }
+    }
+}
+
+/// Waits for the answer to a request.
+pub(in crate::state::client) struct AnswerFuture {
+    session: Arc<Session>,
+    request: Request,
+}
+
+impl Future for AnswerFuture {
+    type Output = Result<Answer>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Result<Answer>> {
+        self.session.shared.has_answers.register(cx.waker());
+        let mut state = self.session.lock();
+        match state.answers.get_mut(&self.request).and_then(Option::take) {
+            Some(answer) => Poll::Ready(Ok(answer)),
+            None if state.is_stopped => Poll::Ready(Err(Error::Stopped)),
+            None => Poll::Pending,
+        }
+    }
+}
+
+impl Drop for AnswerFuture {
+    fn drop(&mut self) {
+        // In the child of a fork, the locks may be held by threads that do not exist.
+        if self.session.endpoint.origin.is_inherited() {
+            return;
+        }
+        let mut state = self.session.lock();
+        state.answers.remove(&self.request);
+        if state.answers.is_empty()
+            && !state.is_stopped
+            && let Some(outboxes) = &mut self.session.shared.sending.lock().outboxes
+        {
+            outboxes.unconfirmed.clear();
+        }
+    }
+}
