@@ -26,34 +26,38 @@ pub(super) const fn ledger_bytes(number: usize) -> usize {
 #[derive(Debug)]
 pub(super) struct Account {
     pub(super) peer: Arc<Peer>,
-    /// By their ledger's number. One that is empty was damaged.
-    books: Vec<Option<Book>>,
+    /// By number. A ledger that the peer has damaged leaves nothing here.
+    ledgers: Vec<Option<OpenLedger>>,
     /// The next ledger, which the socket could not take yet.
     unsent: Option<(Lender, Arc<OwnedFd>)>,
     /// Loans that are promised to messages not yet committed.
     pub(super) reserved: usize,
-    /// Whether it is in the list of those that are reaped.
+    /// Whether the account is in the list of those whose ledgers are read.
     pub(super) is_listed: bool,
 }
 
+/// A ledger, with the loans that are to come back through it.
 #[derive(Debug)]
-struct Book {
-    ledger: Lender,
+struct OpenLedger {
+    lender: Lender,
     capacity: usize,
+    /// Indexed by the loan's number.
     loans: Slab<Loan>,
 }
 
 #[derive(Debug)]
 struct Loan {
-    /// Gone once it is written off. The number stays taken, since it may yet be handed back.
+    /// Gone once the loan is written off. Its number stays taken, since the peer may yet hand it back.
     blob: Option<Blob>,
-    /// The message that carries it.
+    /// The ring and the number of the message that carries the loan.
     ring: u64,
     sequence: u64,
+    /// Whether the borrower has said that it lends the blob on.
     is_marked: bool,
 }
 
 impl Loan {
+    /// Gives up on the loan: taints its blob, and takes that out.
     fn write_off(&mut self) -> Option<Blob> {
         let blob = self.blob.take()?;
         blob.hold.taint();
@@ -63,40 +67,53 @@ impl Loan {
 
 impl Account {
     pub(super) fn new(peer: Arc<Peer>) -> Self {
-        Self { peer, books: Vec::new(), unsent: None, reserved: 0, is_listed: false }
+        Self { peer, ledgers: Vec::new(), unsent: None, reserved: 0, is_listed: false }
     }
 
-    fn books(&mut self) -> impl Iterator<Item = &mut Book> {
-        self.books.iter_mut().flatten()
+    fn ledgers_mut(&mut self) -> impl Iterator<Item = &mut OpenLedger> {
+        self.ledgers.iter_mut().flatten()
+    }
+
+    fn loans(&self) -> impl Iterator<Item = &Loan> {
+        self.ledgers.iter().flatten().flat_map(|ledger| &ledger.loans).map(|(_, loan)| loan)
     }
 
     /// The ring and the size of each loan that is out and not written off.
     pub(super) fn lent(&self) -> impl Iterator<Item = (u64, usize)> {
-        let loans = self.books.iter().flatten().flat_map(|book| &book.loans);
-        loans.filter_map(|(_, loan)| Some((loan.ring, loan.blob.as_ref()?.len())))
+        self.loans().filter_map(|loan| Some((loan.ring, loan.blob.as_ref()?.len())))
     }
 
     #[inline]
-    pub(super) fn expects_news(&self) -> bool {
-        self.books.iter().flatten().any(|book| !book.loans.is_empty())
+    pub(super) fn has_loans(&self) -> bool {
+        self.ledgers.iter().flatten().any(|ledger| !ledger.loans.is_empty())
     }
 
+    /// Whether the ledgers can take `count` more loans, besides those that are promised.
     #[inline]
     pub(super) fn has_room(&self, count: usize) -> bool {
         let free: usize =
-            self.books.iter().flatten().map(|book| book.capacity - book.loans.len()).sum();
+            self.ledgers.iter().flatten().map(|ledger| ledger.capacity - ledger.loans.len()).sum();
         self.reserved + count <= free
+    }
+
+    /// Puts the account in the list of those whose ledgers are read, unless it is there.
+    #[inline(always)]
+    pub(super) fn add_to_list(&mut self, listed: &mut Vec<u64>) {
+        if !self.is_listed {
+            self.is_listed = true;
+            listed.push(self.peer.number);
+        }
     }
 
     /// Opens a further ledger. Returns false if the socket cannot take it just now.
     pub(super) fn grow(&mut self) -> Result<bool> {
-        let number = self.books.len();
+        let number = self.ledgers.len();
         if number == LEDGERS {
             return Err(Error::blob(format!(
                 "{MAX_LOANS} at most can be lent to one process: have it drop some"
             )));
         }
-        let (ledger, fd) = match self.unsent.take() {
+        let (lender, fd) = match self.unsent.take() {
             Some(unsent) => unsent,
             None => {
                 let placement = Placement::Preferred(numa::current_node());
@@ -106,38 +123,45 @@ impl Account {
             }
         };
         if !self.peer.hand_over(BlobRecord::Ledger { number: number as u8 }.into(), Some(&fd))? {
-            self.unsent = Some((ledger, fd));
+            self.unsent = Some((lender, fd));
             return Ok(false);
         }
-        self.books.push(Some(Book { ledger, capacity: capacity(number), loans: Slab::new() }));
+        self.ledgers.push(Some(OpenLedger {
+            lender,
+            capacity: capacity(number),
+            loans: Slab::new(),
+        }));
         Ok(true)
     }
 
     /// Gives the blob back if there is no room for the loan.
     #[inline]
     pub(super) fn lend(&mut self, blob: Blob, ring: u64, sequence: u64) -> Result<Handle, Blob> {
-        let mut books = self.books.iter_mut().enumerate();
-        let Some((ledger, book)) = books.find_map(|(number, book)| {
-            Some((number, book.as_mut().filter(|book| book.loans.len() < book.capacity)?))
-        }) else {
+        let with_room = self.ledgers.iter_mut().enumerate().find_map(|(number, ledger)| {
+            Some((number, ledger.as_mut().filter(|ledger| ledger.loans.len() < ledger.capacity)?))
+        });
+        let Some((number, ledger)) = with_room else {
             return Err(blob);
         };
-        let (range, loan) = ((blob.offset(), blob.len()), (ledger, book.loans.vacant_key()));
-        let handle = Handle::new(blob.hold.region().number, range, loan, blob.hold.is_urgent());
-        book.loans.insert(Loan { blob: Some(blob), ring, sequence, is_marked: false });
+        let region = blob.hold.region().number;
+        let range = blob.offset()..blob.offset() + blob.len();
+        let handle =
+            Handle::new(region, range, number, ledger.loans.vacant_key(), blob.hold.is_urgent());
+        ledger.loans.insert(Loan { blob: Some(blob), ring, sequence, is_marked: false });
         Ok(handle)
     }
 
-    /// Reads the ledgers, until they have no more news or `back` has `limit` blobs.
+    /// Reads the ledgers, until they have no more news or `returned` has `limit` blobs.
     #[inline]
-    pub(super) fn reap(&mut self, back: &mut Vec<Blob>, limit: usize) {
-        for place in &mut self.books {
-            while let Some(book) = place.as_mut().filter(|book| !book.loans.is_empty())
-                && back.len() < limit
-                && let Some(entry) = book.ledger.take()
+    pub(super) fn reap(&mut self, returned: &mut Vec<Blob>, limit: usize) {
+        for place in &mut self.ledgers {
+            while let Some(ledger) = place.as_mut().filter(|ledger| !ledger.loans.is_empty())
+                && returned.len() < limit
+                && let Some(entry) = ledger.lender.take()
             {
-                if !book.apply(entry, back) {
-                    back.extend(book.loans.iter_mut().filter_map(|(_, loan)| loan.write_off()));
+                if !ledger.apply(entry, returned) {
+                    returned
+                        .extend(ledger.loans.iter_mut().filter_map(|(_, loan)| loan.write_off()));
                     *place = None;
                     warn(format_args!("retired blob memory: a peer has damaged its ledger"));
                 }
@@ -145,80 +169,92 @@ impl Account {
         }
     }
 
-    /// Asks to be told of the next return, and says whether any loan has been lent on.
-    pub(super) fn ask(&mut self) -> bool {
-        for book in self.books() {
-            book.ledger.ask();
+    /// Asks the peer to wake this process at its next return.
+    pub(super) fn ask_for_wake_up(&mut self) {
+        for ledger in self.ledgers_mut() {
+            ledger.lender.ask();
         }
-        self.books().any(|book| book.loans.iter().any(|(_, loan)| loan.is_marked))
     }
 
-    /// Takes back what a closed ring carried after the message `taken`. Of a broken ring, all is
-    /// written off.
-    pub(super) fn close_ring(&mut self, ring: u64, taken: Option<u64>, back: &mut Vec<Blob>) {
-        for book in self.books() {
-            book.loans.retain(|_, loan| {
-                let is_unread =
-                    loan.ring == ring && taken.is_some_and(|taken| loan.sequence > taken);
-                if is_unread {
-                    back.extend(loan.blob.take());
-                } else if loan.ring == ring && taken.is_none() {
-                    back.extend(loan.write_off());
+    /// Whether the peer has lent any of these blobs on.
+    pub(super) fn is_forwarder(&self) -> bool {
+        self.loans().any(|loan| loan.is_marked)
+    }
+
+    /// Takes back the loans that a closed ring carried after the message numbered `taken`, the last that was
+    /// read. A broken ring has no such number, and all its loans are written off.
+    pub(super) fn close_ring(&mut self, ring: u64, taken: Option<u64>, returned: &mut Vec<Blob>) {
+        for ledger in self.ledgers_mut() {
+            ledger.loans.retain(|_, loan| match taken {
+                _ if loan.ring != ring => true,
+                Some(taken) if loan.sequence <= taken => true,
+                Some(_) => {
+                    returned.extend(loan.blob.take());
+                    false
                 }
-                !is_unread
+                None => {
+                    returned.extend(loan.write_off());
+                    true
+                }
             });
         }
     }
 
     /// Takes back what one message carried, which will never be read.
-    pub(super) fn revoke(&mut self, ring: u64, sequence: u64, back: &mut Vec<Blob>) {
-        for book in self.books() {
-            book.loans.retain(|_, loan| {
-                let is_its = (loan.ring, loan.sequence) == (ring, sequence);
-                back.extend(loan.blob.take_if(|_| is_its));
-                !is_its
+    pub(super) fn revoke(&mut self, ring: u64, sequence: u64, returned: &mut Vec<Blob>) {
+        for ledger in self.ledgers_mut() {
+            ledger.loans.retain(|_, loan| {
+                let is_revoked = loan.ring == ring && loan.sequence == sequence;
+                if is_revoked {
+                    returned.extend(loan.blob.take());
+                }
+                !is_revoked
             });
         }
     }
 
-    /// The sequence number and size of each loan that a ring has out.
-    pub(super) fn lent_by(&self, ring: u64) -> impl Iterator<Item = (u64, usize)> {
-        let loans = self
-            .books
-            .iter()
-            .flatten()
-            .flat_map(|book| &book.loans)
-            .filter(move |(_, loan)| loan.ring == ring);
-        loans.filter_map(|(_, loan)| Some((loan.sequence, loan.blob.as_ref()?.len())))
+    /// Whether a ring has loans out for two messages or more, and of more than `most_bytes` in all.
+    pub(super) fn exceeds(&self, ring: u64, most_bytes: usize) -> bool {
+        let mut first_message = None;
+        let mut has_several = false;
+        let mut total_bytes = 0_usize;
+        for loan in self.loans().filter(|loan| loan.ring == ring) {
+            let Some(blob) = &loan.blob else { continue };
+            has_several |= *first_message.get_or_insert(loan.sequence) != loan.sequence;
+            total_bytes = total_bytes.saturating_add(blob.len());
+        }
+        has_several && total_bytes > most_bytes
     }
 
     /// Ends every loan. Those that a dead borrower had not lent on are simply back.
-    pub(super) fn close(self, has_hung_up: bool, back: &mut Vec<Blob>) {
-        for mut book in self.books.into_iter().flatten() {
-            let is_dead = has_hung_up && book.ledger.is_closed_for_good();
-            let entries: Vec<_> = book.ledger.drain().collect();
-            let is_sound = entries.into_iter().all(|entry| book.apply(entry, back));
-            back.extend(book.loans.drain().filter_map(|mut loan| {
-                match is_dead && is_sound && !loan.is_marked {
-                    true => loan.blob,
-                    false => loan.write_off(),
-                }
-            }));
+    pub(super) fn close(self, has_hung_up: bool, returned: &mut Vec<Blob>) {
+        for mut ledger in self.ledgers.into_iter().flatten() {
+            let is_dead = has_hung_up && ledger.lender.is_closed_for_good();
+            let entries: Vec<_> = ledger.lender.drain().collect();
+            let is_sound = entries.into_iter().all(|entry| ledger.apply(entry, returned));
+            for mut loan in ledger.loans.drain() {
+                let has_no_reader = is_dead && is_sound && !loan.is_marked;
+                returned.extend(if has_no_reader { loan.blob } else { loan.write_off() });
+            }
         }
     }
 }
 
-impl Book {
-    /// Returns false for news that no sound borrower would give.
+impl OpenLedger {
+    /// Applies one entry of the ledger. Returns false for an entry that no sound borrower would give.
     #[inline]
-    fn apply(&mut self, (number, news): (u32, News), back: &mut Vec<Blob>) -> bool {
+    fn apply(&mut self, (number, news): (u32, News), returned: &mut Vec<Blob>) -> bool {
         let Some(loan) = self.loans.get_mut(number as usize) else {
             return false;
         };
         match news {
-            News::Marked => return !std::mem::replace(&mut loan.is_marked, true),
-            News::Returned => back.extend(loan.blob.take()),
-            News::Tainted => back.extend(loan.write_off()),
+            News::Marked if loan.is_marked => return false,
+            News::Marked => {
+                loan.is_marked = true;
+                return true;
+            }
+            News::Returned => returned.extend(loan.blob.take()),
+            News::Tainted => returned.extend(loan.write_off()),
         }
         self.loans.remove(number as usize);
         true

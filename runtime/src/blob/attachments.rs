@@ -1,11 +1,13 @@
 //! How a message carries blobs: its payload, a [`Handle`] for each, and a footer.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
-use crate::limits::{MAX_BACKING_BYTES, MAX_LOANS, MAX_PAYLOAD_BYTES};
+use crate::limits::{MAX_BACKING_BYTES, MAX_BLOBS, MAX_LOANS, MAX_PAYLOAD_BYTES};
 use crate::service::lossy::ONE_BLOB_BYTES;
 
-/// A lent blob, in the words of its lender.
+/// A lent blob, as a message names it. The numbers of its region and its loan are the lender's.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Handle {
@@ -16,12 +18,14 @@ pub(crate) struct Handle {
     size: [u8; 6],
 }
 
-/// Its lender wants to be woken when it is handed back.
+/// Set if the lender wants to be woken when the blob is handed back.
 const URGENT: u32 = 1 << 31;
 const LOAN_BITS: u32 = 27;
+
+/// How many ledgers a lender may make for one peer.
 pub(crate) const LEDGERS: usize = 16;
 
-/// The count of handles (high 24 bits), and the payload's length.
+/// The footer holds the count of handles (high 24 bits), and the payload's length.
 const FOOTER_BYTES: usize = 8;
 const PAYLOAD_BITS: u32 = 40;
 
@@ -35,19 +39,23 @@ const _: () = {
 impl Handle {
     pub(super) fn new(
         region: u64,
-        range: (usize, usize),
-        loan: (usize, usize),
+        range: Range<usize>,
+        ledger: usize,
+        loan: usize,
         is_urgent: bool,
     ) -> Self {
-        let six = |value: usize| *(value as u64).to_le_bytes().first_chunk().expect("it has eight");
-        let loan = (loan.0 << LOAN_BITS | loan.1) as u32 | if is_urgent { URGENT } else { 0 };
-        Self { region, loan, offset: six(range.0), size: six(range.1) }
+        let loan = (ledger << LOAN_BITS | loan) as u32 | if is_urgent { URGENT } else { 0 };
+        Self {
+            region,
+            loan,
+            offset: to_six_bytes(range.start),
+            size: to_six_bytes(range.end - range.start),
+        }
     }
 
-    pub(super) fn range(&self) -> std::ops::Range<usize> {
-        let value =
-            |[a, b, c, d, e, f]: [u8; 6]| u64::from_le_bytes([a, b, c, d, e, f, 0, 0]) as usize;
-        value(self.offset)..value(self.offset) + value(self.size)
+    pub(super) fn range(&self) -> Range<usize> {
+        let offset = from_six_bytes(self.offset);
+        offset..offset + from_six_bytes(self.size)
     }
 
     pub(super) fn ledger(&self) -> usize {
@@ -63,7 +71,18 @@ impl Handle {
     }
 }
 
-/// What follows the payload of a message with so many blobs.
+#[inline(always)]
+fn to_six_bytes(value: usize) -> [u8; 6] {
+    let [low @ .., _, _] = (value as u64).to_le_bytes();
+    low
+}
+
+#[inline(always)]
+fn from_six_bytes([a, b, c, d, e, f]: [u8; 6]) -> usize {
+    u64::from_le_bytes([a, b, c, d, e, f, 0, 0]) as usize
+}
+
+/// The size of what follows the payload of a message with so many blobs.
 pub(crate) const fn trailer_bytes(count: usize) -> usize {
     count * size_of::<Handle>() + FOOTER_BYTES
 }
@@ -86,9 +105,9 @@ pub(crate) fn read(body: &[u8], handles: &mut Vec<Handle>) -> Result<usize, &'st
     const MALFORMED: &str = "its list of blobs is malformed";
     let (rest, footer) = body.split_last_chunk().ok_or(MALFORMED)?;
     let footer = u64::from_ne_bytes(*footer);
-    let (payload_bytes, count) =
-        (footer as usize & MAX_PAYLOAD_BYTES, (footer >> PAYLOAD_BITS) as usize);
-    if body.len() != payload_bytes + trailer_bytes(count) || count > crate::limits::MAX_BLOBS {
+    let payload_bytes = footer as usize & MAX_PAYLOAD_BYTES;
+    let count = (footer >> PAYLOAD_BITS) as usize;
+    if body.len() != payload_bytes + trailer_bytes(count) || count > MAX_BLOBS {
         return Err(MALFORMED);
     }
     let listed = rest[payload_bytes..].as_chunks::<24>().0;
@@ -104,7 +123,7 @@ mod tests {
     fn the_widest_handle_is_read_back_and_a_cut_list_is_refused() {
         let (most, loan) = (MAX_BACKING_BYTES, (1 << LOAN_BITS) - 1);
         let mut body = [7; 5 + trailer_bytes(1)];
-        write(&mut body, 5, &[Handle::new(9, (most, most), (15, loan), false)]);
+        write(&mut body, 5, &[Handle::new(9, most..2 * most, 15, loan, false)]);
         let mut handles = Vec::new();
         assert_eq!(read(&body, &mut handles), Ok(5));
         let handle = handles[0];

@@ -48,7 +48,8 @@ impl Backing {
     /// A POSIX shared memory object, by the name that `shm_open` takes.
     pub fn posix(name: &str) -> Result<Self> {
         let fd = shm_open(name, OFlag::O_RDONLY | OFlag::O_NONBLOCK, Mode::empty());
-        (fd.map_err(io::Error::from).and_then(|fd| Self::of(fd.into())))
+        let file = fd.map(File::from).map_err(io::Error::from);
+        file.and_then(Self::of)
             .map_err(|error| unusable(&format!("the shared memory {name:?}"), error))
     }
 
@@ -117,8 +118,9 @@ impl Backing {
 }
 
 fn unusable(what: &str, error: io::Error) -> Error {
-    match is_out_of_descriptors(error.raw_os_error()) {
-        true => Error::system("opening a blob's backing", error),
-        false => Error::Backing { what: what.into(), cause: error },
+    if is_out_of_descriptors(error.raw_os_error()) {
+        Error::system("opening a blob's backing", error)
+    } else {
+        Error::Backing { what: what.into(), cause: error }
     }
 }

@@ -18,7 +18,7 @@ use crate::limits::MAX_PAYLOAD_BYTES;
 use crate::service::{Peer, PeerData};
 use crate::{Blob, Error, Release};
 
-/// It lasts while the connection does, or a ring from it is unread.
+/// What this process has from one peer. It lasts while the connection does, or a ring from the peer is unread.
 #[derive(Debug)]
 pub(crate) struct Debts {
     peer: Weak<Peer>,
@@ -27,19 +27,34 @@ pub(crate) struct Debts {
 
 #[derive(Debug, Default)]
 struct State {
-    /// By the peer's number for them.
+    /// By the number that the peer gave each region.
     regions: HashMap<u64, Arc<Region>>,
-    /// Those whose descriptors are still coming.
-    partial: HashMap<u64, (Outline, Vec<Arc<OwnedFd>>)>,
-    /// By number. Each is mapped on first use, when a failure has someone to go to.
-    ledgers: Vec<Result<Arc<Ledger>, Arc<OwnedFd>>>,
+    /// The regions whose descriptors are still coming.
+    partial: HashMap<u64, PartialRegion>,
+    /// By number.
+    ledgers: Vec<LedgerSlot>,
+}
+
+#[derive(Debug)]
+struct PartialRegion {
+    outline: Outline,
+    descriptors: Vec<Arc<OwnedFd>>,
+}
+
+/// A ledger is mapped on first use, when there is a receiver to report a failure to.
+#[derive(Debug)]
+enum LedgerSlot {
+    Unmapped(Arc<OwnedFd>),
+    Mapped(Arc<Ledger>),
 }
 
 #[derive(Debug)]
 struct Ledger {
     borrower: Borrower,
     peer: Weak<Peer>,
+    /// Whether the peer is this process itself.
     is_local: bool,
+    /// Whether this is the peer's first ledger, which is the smallest.
     is_first: bool,
 }
 
@@ -53,7 +68,9 @@ thread_local! {
 pub(super) struct Debt {
     ledger: Arc<Ledger>,
     loan: u32,
+    /// Tells the lender, once, that the blob is lent on.
     mark: Once,
+    /// Whether the lender wants to be woken when the blob is handed back.
     pub(super) is_urgent: bool,
 }
 
@@ -94,16 +111,17 @@ impl Debts {
         if state.regions.contains_key(&region) || state.partial.contains_key(&region) {
             return Err("it gave two regions one number");
         }
-        state.gather(region, (outline, Vec::new()));
+        state.insert(region, PartialRegion { outline, descriptors: Vec::new() });
         Ok(())
     }
 
+    /// Adds the next descriptor of a region.
     pub(crate) fn add_part(&self, region: u64, fd: Arc<OwnedFd>) -> Result<(), &'static str> {
         let mut state = self.state.lock();
         let mut partial =
             state.partial.remove(&region).ok_or("it sent a descriptor for no region")?;
-        partial.1.push(fd);
-        state.gather(region, partial);
+        partial.descriptors.push(fd);
+        state.insert(region, partial);
         Ok(())
     }
 
@@ -122,24 +140,27 @@ impl Debts {
         if usize::from(number) != ledgers.len() || ledgers.len() == LEDGERS {
             return Err("it sent a ledger out of turn");
         }
-        ledgers.push(Err(fd));
+        ledgers.push(LedgerSlot::Unmapped(fd));
         Ok(())
     }
 
     /// Tells the peer that this process will hang up and live on.
     pub(crate) fn leave(&self) {
-        for ledger in self.state.lock().ledgers.iter().flatten() {
-            ledger.borrower.leave();
+        for slot in &self.state.lock().ledgers {
+            if let LedgerSlot::Mapped(ledger) = slot {
+                ledger.borrower.leave();
+            }
         }
     }
 
-    /// Adds the handles in the blob that holds a spilled message, and gives the payload's length.
+    /// For a spilled message, whose one handle names the blob with its body: adds the handles that the body
+    /// lists, and gives the payload's length.
     pub(crate) fn unspill(&self, handles: &mut Vec<Handle>) -> Result<usize, Unready> {
         let [handle] = handles[..] else {
             return Err("its payload is not one blob".into());
         };
         let region = self.state.lock().region(&handle)?.clone();
-        // Or the failure to map it would pass for a shortage of ours.
+        // Without this check, the failure to map a huge region would pass for a shortage in this process.
         if region.outline.size_bytes > 2 * MAX_PAYLOAD_BYTES {
             return Err("its payload is in an impossibly large segment".into());
         }
@@ -152,7 +173,7 @@ impl Debts {
     #[inline]
     pub(crate) fn take(&self, handles: &[Handle], blobs: &mut Vec<Blob>) -> Result<(), Unready> {
         let mut state = self.state.lock();
-        // The first is checked below, before anything is taken.
+        // The first handle is checked below, before anything is taken.
         for handle in handles.iter().skip(1) {
             state.region(handle)?;
             state.ledger(handle, &self.peer)?;
@@ -182,11 +203,12 @@ impl Debts {
 }
 
 impl State {
-    fn gather(&mut self, region: u64, (outline, descriptors): (Outline, Vec<Arc<OwnedFd>>)) {
-        if descriptors.len() == outline.descriptors {
-            self.regions.insert(region, Region::new(outline, descriptors));
+    /// Files a region as whole or as partial, by whether all its descriptors have come.
+    fn insert(&mut self, number: u64, region: PartialRegion) {
+        if region.descriptors.len() == region.outline.descriptors {
+            self.regions.insert(number, Region::new(region.outline, region.descriptors));
         } else {
-            self.partial.insert(region, (outline, descriptors));
+            self.partial.insert(number, region);
         }
     }
 
@@ -204,21 +226,25 @@ impl State {
 
     #[inline]
     fn ledger(&mut self, handle: &Handle, peer: &Weak<Peer>) -> Result<&Arc<Ledger>, Unready> {
-        let Some(place) = self.ledgers.get_mut(handle.ledger()) else {
+        let Some(slot) = self.ledgers.get_mut(handle.ledger()) else {
             return Err(Unready::Unknown);
         };
-        if let Err(fd) = place {
-            let segment = Segment::open(fd.as_fd(), ledger_bytes(handle.ledger()))?;
-            let borrower = Borrower::open(segment).map_err(nearwire_shm::Error::from)?;
-            let is_local = peer.upgrade().is_some_and(|peer| peer.is_local());
-            *place = Ok(Arc::new(Ledger {
-                borrower,
-                peer: peer.clone(),
-                is_local,
-                is_first: handle.ledger() == 0,
-            }));
+        if let LedgerSlot::Unmapped(fd) = slot {
+            *slot = LedgerSlot::Mapped(Arc::new(Ledger::map(fd, handle.ledger(), peer)?));
         }
-        Ok(place.as_ref().expect("it was just opened"))
+        match slot {
+            LedgerSlot::Mapped(ledger) => Ok(ledger),
+            LedgerSlot::Unmapped(_) => unreachable!("the ledger was just mapped"),
+        }
+    }
+}
+
+impl Ledger {
+    fn map(fd: &OwnedFd, number: usize, peer: &Weak<Peer>) -> Result<Self, nearwire_shm::Error> {
+        let segment = Segment::open(fd.as_fd(), ledger_bytes(number))?;
+        let borrower = Borrower::open(segment)?;
+        let is_local = peer.upgrade().is_some_and(|peer| peer.is_local());
+        Ok(Self { borrower, peer: peer.clone(), is_local, is_first: number == 0 })
     }
 }
 
@@ -248,12 +274,14 @@ impl Debt {
 
     #[inline]
     pub(super) fn hand_back(self, release: Release) {
-        drop(LAST_LEDGER.try_with(Cell::take));
+        // The previous ledger is let go of before the write below, whose line it would otherwise wait for.
+        let _ = LAST_LEDGER.try_with(|last| last.set(None));
         let Ledger { borrower, peer, is_first, .. } = &*self.ledger;
-        borrower.tell(
-            self.loan,
-            if release == Release::Tainted { News::Tainted } else { News::Returned },
-        );
+        let news = match release {
+            Release::Returned => News::Returned,
+            Release::Tainted => News::Tainted,
+        };
+        borrower.tell(self.loan, news);
         if (borrower.owes_wake_up() || self.is_urgent)
             && let Some(peer) = peer.upgrade()
         {

@@ -32,12 +32,13 @@ pub(super) enum Source {
     Backing(Option<Box<dyn FnOnce(Release) + Send + Sync>>),
 }
 
+/// What the clones and slices of one blob share. Dropping it hands the blob back to its source.
 pub(super) struct Held {
-    /// Both are there until the drop.
+    /// There until the drop.
     region: Option<Arc<Region>>,
     pub(super) source: Source,
     is_tainted: AtomicBool,
-    /// Whether a device has been told that the processor reads its memory.
+    /// For a dma-buf: whether its device has been told that the processor is reading.
     is_reading_device: AtomicBool,
 }
 
@@ -48,17 +49,21 @@ pub(super) struct Hold(Option<Arc<Option<Held>>>);
 const SPARES_KEPT: usize = 64;
 
 thread_local! {
+    /// Empty allocations of earlier holds.
     static SPARES: RefCell<Vec<Arc<Option<Held>>>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Hold {
     #[inline]
     pub(super) fn new(region: Arc<Region>, source: Source) -> Self {
-        let (is_tainted, is_reading_device) = Default::default();
         let spare = SPARES.try_with(|spares| spares.borrow_mut().pop());
         let mut shared = spare.ok().flatten().unwrap_or_default();
-        *Arc::get_mut(&mut shared).expect("a spare is not shared") =
-            Some(Held { region: Some(region), source, is_tainted, is_reading_device });
+        *Arc::get_mut(&mut shared).expect("a spare is not shared") = Some(Held {
+            region: Some(region),
+            source,
+            is_tainted: AtomicBool::new(false),
+            is_reading_device: AtomicBool::new(false),
+        });
         Self(Some(shared))
     }
 
@@ -102,13 +107,13 @@ impl Held {
         self.region.as_ref().expect("it is there until the drop")
     }
 
-    /// Notes that someone whom we will never hear from may be reading it.
+    /// Notes that someone whom we will never hear from may be reading the blob.
     pub(super) fn taint(&self) {
-        // Relaxed: it is read after the last clone has gone, which the `Arc` orders.
+        // Relaxed: the flag is read after the last clone has gone, which the `Arc` orders.
         self.is_tainted.store(true, Relaxed);
     }
 
-    /// Whether someone waits to hear that it is back.
+    /// Whether someone waits to hear that the blob is back.
     #[inline]
     pub(super) fn is_urgent(&self) -> bool {
         match &self.source {
@@ -118,16 +123,18 @@ impl Held {
         }
     }
 
+    /// Whether the blob is on loan from this very process.
     #[inline]
     pub(super) fn is_lent_by_self(&self) -> bool {
         matches!(&self.source, Source::Lender(debt) if debt.is_local())
     }
 
+    /// Tells a dma-buf's device that the processor is about to read, unless it has been told.
     pub(super) fn start_reading_device(&self) -> Result<()> {
         use std::sync::atomic::Ordering::{Acquire, Release};
         // Acquire and Release: a thread that skips the call reads after another thread's.
-        if let Some(fd) =
-            self.region().descriptor().filter(|_| !self.is_reading_device.load(Acquire))
+        if let Some(fd) = self.region().descriptor()
+            && !self.is_reading_device.load(Acquire)
         {
             view::start_reading(fd).map_err(Error::unreadable)?;
             self.is_reading_device.store(true, Release);
@@ -141,12 +148,14 @@ impl Drop for Held {
     fn drop(&mut self) {
         let source = std::mem::replace(&mut self.source, Source::Backing(None));
         let Some(region) = self.region.take().filter(|region| !region.origin.is_inherited()) else {
-            // The blob is still the parent's.
+            // In the child of a fork, the blob is still the parent's.
             return std::mem::forget(source);
         };
-        if *self.is_reading_device.get_mut() {
+        if *self.is_reading_device.get_mut()
+            && let Some(fd) = region.descriptor()
+        {
             // Nothing was written, so a failure loses nothing.
-            let _ = region.descriptor().map(view::end_reading);
+            let _ = view::end_reading(fd);
         }
         let release = if *self.is_tainted.get_mut() { Release::Tainted } else { Release::Returned };
         match source {
@@ -156,7 +165,9 @@ impl Drop for Held {
                 debt.hand_back(release);
             }
             // A panic has been reported by its hook, and must not end the service thread.
-            Source::Backing(Some(call)) => drop(catch_unwind(AssertUnwindSafe(|| call(release)))),
+            Source::Backing(Some(on_release)) => {
+                let _ = catch_unwind(AssertUnwindSafe(|| on_release(release)));
+            }
             Source::Backing(None) => {}
         }
     }

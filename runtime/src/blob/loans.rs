@@ -17,8 +17,9 @@ use crate::{Blob, Result};
 /// How many blobs are taken back under one hold of the lock.
 const REAPED_AT_ONCE: usize = 256;
 
-/// A recall goes along so many forwarders, and from each at most once in so long. Both bound it
-/// where blobs are forwarded in circles. Whom it misses finds the returns at its next sweep.
+/// A recall asks forwarders to read their own ledgers. It passes through so many at most, and each process
+/// sends one at most once in this interval. Both bound a recall where blobs are forwarded in circles. A
+/// process that the recall misses finds its returns at its next tick.
 const RECALL_HOPS: u8 = 16;
 const RECALL_INTERVAL: Duration = Duration::from_micros(250);
 
@@ -29,25 +30,40 @@ pub(crate) struct Loans(Mutex<State>);
 struct State {
     /// By the peer's number.
     accounts: HashMap<u64, Account>,
-    /// The peers that may have loans out.
+    /// The numbers of the peers that may have loans out. Only their ledgers are read.
     listed: Vec<u64>,
     last_recall: Option<Instant>,
 }
 
 thread_local! {
-    /// Where blobs wait for the lock to be released. It is kept only for its allocation.
-    static BACK: Cell<Vec<Blob>> = const { Cell::new(Vec::new()) };
+    /// Where returned blobs wait until the lock is released. The vector is kept only for its allocation.
+    static RETURNED: Cell<Vec<Blob>> = const { Cell::new(Vec::new()) };
+}
+
+impl State {
+    /// Takes back up to [`REAPED_AT_ONCE`] blobs, and unlists the accounts that have no loan left.
+    #[inline(always)]
+    fn read_ledgers(&mut self, returned: &mut Vec<Blob>) {
+        self.listed.retain(|peer| {
+            let Some(account) = self.accounts.get_mut(peer) else {
+                return false;
+            };
+            account.reap(returned, REAPED_AT_ONCE);
+            account.is_listed = account.has_loans();
+            account.is_listed
+        });
+    }
 }
 
 impl Loans {
-    /// Runs `work`, and then drops the blobs that it took back.
+    /// Runs `work` under the lock. The blobs that `work` adds to the vector are dropped after the lock.
     #[inline]
-    fn settle<T>(&self, work: impl FnOnce(&mut State, &mut Vec<Blob>) -> T) -> T {
-        let mut back = BACK.try_with(Cell::take).unwrap_or_default();
-        let outcome = work(&mut self.0.lock(), &mut back);
-        back.clear();
-        if back.capacity() <= REAPED_AT_ONCE {
-            let _ = BACK.try_with(|kept| kept.set(back));
+    fn with_state<T>(&self, work: impl FnOnce(&mut State, &mut Vec<Blob>) -> T) -> T {
+        let mut returned = RETURNED.try_with(Cell::take).unwrap_or_default();
+        let outcome = work(&mut self.0.lock(), &mut returned);
+        returned.clear();
+        if returned.capacity() <= REAPED_AT_ONCE {
+            let _ = RETURNED.try_with(|kept| kept.set(returned));
         }
         outcome
     }
@@ -56,8 +72,8 @@ impl Loans {
     /// cannot take a ledger for them just now, or the ring has ended.
     #[inline]
     pub(crate) fn reserve(&self, outlet: &Outlet, count: usize) -> Result<bool> {
-        self.settle(|state, back| {
-            // A ring ends before its loans are settled, so none is made after that.
+        self.with_state(|state, returned| {
+            // A ring ends before its loans are taken back, so this check keeps a later loan from being lost.
             if outlet.end().is_some() {
                 return Ok(false);
             }
@@ -65,7 +81,7 @@ impl Loans {
             let account =
                 state.accounts.entry(peer.number).or_insert_with(|| Account::new(peer.clone()));
             if !account.has_room(count) {
-                account.reap(back, usize::MAX);
+                account.reap(returned, usize::MAX);
                 while !account.has_room(count) {
                     if !account.grow()? {
                         return Ok(false);
@@ -93,20 +109,18 @@ impl Loans {
         blobs: &mut Vec<Blob>,
         handles: &mut Vec<Handle>,
     ) {
-        let mut is_own = true;
+        let mut are_all_pooled = true;
         for blob in &*blobs {
             if let Source::Lender(debt) = &blob.hold.source {
                 debt.mark();
             }
-            is_own &= matches!(blob.hold.source, Source::Pool(..));
+            are_all_pooled &= blob.is_pooled();
         }
-        self.settle(|State { accounts, listed, .. }, back| {
+        self.with_state(|State { accounts, listed, .. }, returned| {
             let mut account = accounts.get_mut(&outlet.peer.number);
             if let Some(account) = &mut account {
                 account.reserved -= blobs.len();
-                if !std::mem::replace(&mut account.is_listed, true) {
-                    listed.push(outlet.peer.number);
-                }
+                account.add_to_list(listed);
             }
             let mut account = account.filter(|_| outlet.end().is_none());
             for blob in blobs.drain(..) {
@@ -114,15 +128,18 @@ impl Loans {
                     Some(account) => account.lend(blob, outlet.ring, sequence),
                     None => Err(blob),
                 };
-                // The ring has ended, or a ledger was damaged. A handle to no region lends nothing.
-                handles.push(lent.unwrap_or_else(|blob| {
-                    back.push(blob);
-                    Handle::default()
-                }));
+                match lent {
+                    Ok(handle) => handles.push(handle),
+                    // The ring has ended, or a ledger was damaged. A handle to no region lends nothing.
+                    Err(blob) => {
+                        returned.push(blob);
+                        handles.push(Handle::default());
+                    }
+                }
             }
         });
-        // A pool reaps when it needs a block. Other blobs have only this moment.
-        if !is_own {
+        // A pool reads the ledgers when it needs a block. For other blobs, this is the time to read them.
+        if !are_all_pooled {
             self.reap();
         }
     }
@@ -139,35 +156,35 @@ impl Loans {
     ) -> bool {
         let State { accounts, listed, .. } = &mut *self.0.lock();
         let account = accounts.get_mut(&outlet.peer.number);
-        // A ring ends before its loans are settled, so none is made after that.
+        // As in `reserve`, no loan is made once the ring has ended.
         let Some(account) =
             account.filter(|account| account.has_room(blobs.len()) && outlet.end().is_none())
         else {
             return false;
         };
-        if !std::mem::replace(&mut account.is_listed, true) {
-            listed.push(outlet.peer.number);
-        }
+        account.add_to_list(listed);
         for blob in blobs {
-            handles.push(account.lend(blob.clone(), outlet.ring, sequence).expect("it has room"));
+            handles.push(
+                account.lend(blob.clone(), outlet.ring, sequence).expect("the account has room"),
+            );
         }
         true
     }
 
-    /// Drops the blobs that have been handed back.
+    /// Reads the ledgers, and drops the blobs that have been handed back.
     #[inline]
     pub(crate) fn reap(&self) {
-        while self.settle(|State { accounts, listed, .. }, back| {
-            listed.retain(|peer| {
-                accounts.get_mut(peer).is_some_and(|account| {
-                    account.reap(back, REAPED_AT_ONCE);
-                    account.is_listed = account.expects_news();
-                    account.is_listed
-                })
+        loop {
+            let may_have_more = self.with_state(|state, returned| {
+                state.read_ledgers(returned);
+                // Dropping a forwarded blob may hand it back to this process itself.
+                returned.len() >= REAPED_AT_ONCE
+                    || returned.iter().any(|blob| blob.hold.is_lent_by_self())
             });
-            // A forwarded blob may be handed back to this process itself.
-            back.len() >= REAPED_AT_ONCE || back.iter().any(|blob| blob.hold.is_lent_by_self())
-        }) {}
+            if !may_have_more {
+                return;
+            }
+        }
     }
 
     /// Has borrowers wake this process at their next return, and idle forwarders look for theirs.
@@ -175,13 +192,15 @@ impl Loans {
         self.pass_recall(RECALL_HOPS);
     }
 
+    /// As [`recall`](Self::recall), for a recall that may pass through `hops` more forwarders.
     pub(crate) fn pass_recall(&self, hops: u8) {
         let mut state = self.0.lock();
         let is_due =
             hops > 0 && state.last_recall.is_none_or(|last| last.elapsed() >= RECALL_INTERVAL);
         let mut forwarders = Vec::new();
         for account in state.accounts.values_mut().filter(|account| account.is_listed) {
-            if account.ask() && is_due {
+            account.ask_for_wake_up();
+            if is_due && account.is_forwarder() {
                 forwarders.push(account.peer.clone());
             }
         }
@@ -198,52 +217,48 @@ impl Loans {
 
     /// As [`Account::close_ring`].
     pub(crate) fn close_ring(&self, peer: &Peer, ring: u64, taken: Option<u64>) {
-        self.settle(|state, back| {
+        self.with_state(|state, returned| {
             if let Some(account) = state.accounts.get_mut(&peer.number) {
-                account.reap(back, usize::MAX);
-                account.close_ring(ring, taken, back);
+                account.reap(returned, usize::MAX);
+                account.close_ring(ring, taken, returned);
             }
         });
     }
 
     /// As [`Account::revoke`].
     pub(crate) fn revoke(&self, outlet: &Outlet, sequence: u64) {
-        self.settle(|state, back| {
+        self.with_state(|state, returned| {
             if let Some(account) = state.accounts.get_mut(&outlet.peer.number) {
-                account.revoke(outlet.ring, sequence, back);
+                account.revoke(outlet.ring, sequence, returned);
             }
         });
     }
 
-    /// Whether a ring has loans out for two messages or more, and of more bytes than this.
+    /// As [`Account::exceeds`], after taking back what has been returned.
     pub(crate) fn exceed(&self, outlet: &Outlet, most_bytes: usize) -> bool {
-        self.settle(|state, back| {
-            state.accounts.get_mut(&outlet.peer.number).is_some_and(|account| {
-                account.reap(back, usize::MAX);
-                let (mut first, mut is_several, mut total_bytes) = (None, false, 0_usize);
-                for (sequence, bytes) in account.lent_by(outlet.ring) {
-                    is_several |= *first.get_or_insert(sequence) != sequence;
-                    total_bytes = total_bytes.saturating_add(bytes);
-                }
-                is_several && total_bytes > most_bytes
-            })
+        self.with_state(|state, returned| {
+            let Some(account) = state.accounts.get_mut(&outlet.peer.number) else {
+                return false;
+            };
+            account.reap(returned, usize::MAX);
+            account.exceeds(outlet.ring, most_bytes)
         })
     }
 
     /// Ends the loans to a peer whose rings have all ended.
     pub(crate) fn close_account(&self, peer: &Arc<Peer>, has_hung_up: bool) {
-        self.settle(|state, back| {
+        self.with_state(|state, returned| {
             if let Some(account) = state.accounts.remove(&peer.number) {
-                account.close(has_hung_up, back);
+                account.close(has_hung_up, returned);
             }
         });
     }
 
     /// Ends all loans, as this process leaves.
     pub(crate) fn close(&self) {
-        self.settle(|state, back| {
+        self.with_state(|state, returned| {
             for (_, account) in state.accounts.drain() {
-                account.close(false, back);
+                account.close(false, returned);
             }
         });
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nearwire_shm::LINE_BYTES;
 
-use super::{Blobs, Spec};
+use super::{Blobs, Requirements};
 use crate::limits::MAX_BLOB_ALIGN_BYTES;
 use crate::service::waits::Blocked;
 use crate::service::{Endpoint, Membership};
@@ -35,7 +35,7 @@ pub struct Pool {
     blobs: Arc<Blobs>,
     /// The endpoint of the worker whose stop handle ends a wait.
     endpoint: Arc<Endpoint>,
-    spec: Spec,
+    requirements: Requirements,
     when_full: WhenFull,
 }
 
@@ -53,6 +53,14 @@ pub struct BlobUsage {
     pub loans: usize,
 }
 
+/// One allocation's wait for the budget.
+struct BudgetWait {
+    deadline: Deadline,
+    backoff: Backoff,
+    /// Shows the wait to inspection, for as long as it lasts.
+    _blocked: Blocked,
+}
+
 impl Pool {
     /// A pool with the placement of a worker.
     pub(crate) fn new(
@@ -60,17 +68,17 @@ impl Pool {
         blobs: Arc<Blobs>,
         endpoint: Arc<Endpoint>,
     ) -> Self {
-        let spec = Spec {
+        let requirements = Requirements {
             placement: endpoint.reference.placement(),
             huge_pages: false,
             align_bytes: LINE_BYTES,
         };
-        Self { membership, blobs, endpoint, spec, when_full: WhenFull::default() }
+        Self { membership, blobs, endpoint, requirements, when_full: WhenFull::default() }
     }
 
     /// Where the memory lies. The default is the worker's placement.
     pub fn placement(mut self, placement: Placement) -> Self {
-        self.spec.placement = placement;
+        self.requirements.placement = placement;
         self
     }
 
@@ -81,14 +89,14 @@ impl Pool {
 
     /// Backs the memory with huge pages.
     pub fn huge_pages(mut self, huge_pages: bool) -> Self {
-        self.spec.huge_pages = huge_pages;
+        self.requirements.huge_pages = huge_pages;
         self
     }
 
     /// Aligns each blob, in every process, to a power of two up to [`MAX_BLOB_ALIGN_BYTES`]. The
     /// default, and the least, is 64.
     pub fn align(mut self, align_bytes: usize) -> Self {
-        self.spec.align_bytes = align_bytes;
+        self.requirements.align_bytes = align_bytes;
         self
     }
 
@@ -137,34 +145,37 @@ impl Pool {
 
     #[inline]
     fn try_allocate(&self, size_bytes: usize) -> Result<Option<BlobMut>> {
-        let align_bytes = self.spec.align_bytes;
+        let align_bytes = self.requirements.align_bytes;
         if !align_bytes.is_power_of_two() || align_bytes > MAX_BLOB_ALIGN_BYTES {
             return Err(Error::InvalidAlignment { align_bytes });
         }
-        self.blobs.try_allocate(self.membership.process()?, self.spec, size_bytes, &self.endpoint)
+        self.blobs.try_allocate(
+            self.membership.process()?,
+            self.requirements,
+            size_bytes,
+            &self.endpoint,
+        )
     }
 
+    /// How long to wait before the next attempt. The first call starts the wait. Fails if it must end.
     #[cold]
     fn next_interval(
         &self,
         size_bytes: usize,
-        waiting: &mut Option<(Deadline, Backoff, Blocked)>,
+        waiting: &mut Option<BudgetWait>,
     ) -> Result<Duration> {
         let over_budget = || self.blobs.store.over_budget(size_bytes);
-        let (deadline, backoff, _) = match waiting {
-            Some(waiting) => waiting,
-            None => {
-                let deadline = self.when_full.deadline().ok_or_else(over_budget)?;
-                waiting.insert((
-                    deadline,
-                    Backoff::new(),
-                    Blocked::new(self.endpoint.clone(), Cause::Budget, None, None),
-                ))
-            }
+        let wait = match waiting {
+            Some(wait) => wait,
+            None => waiting.insert(BudgetWait {
+                deadline: self.when_full.deadline().ok_or_else(over_budget)?,
+                backoff: Backoff::new(),
+                _blocked: Blocked::new(self.endpoint.clone(), Cause::Budget, None, None),
+            }),
         };
         if self.endpoint.is_stopped() {
             return Err(Error::Stopped);
         }
-        backoff.next(*deadline).ok_or_else(over_budget)
+        wait.backoff.next(wait.deadline).ok_or_else(over_budget)
     }
 }

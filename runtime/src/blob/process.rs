@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use super::{Debts, Loans, Spec, Store};
+use super::{Debts, Loans, Requirements, Store};
 use crate::control::{BlobRecord, Record};
 use crate::service::{Endpoint, Layer, Parting, Peer, Process, Trouble};
 use crate::{Blob, BlobMut, Result};
@@ -20,7 +20,7 @@ impl Blobs {
     }
 
     /// Readies the block for the next blob like these, which have just been sent. Their receiver is at work
-    /// meanwhile, so the time is often free, while the next allocation's is not.
+    /// meanwhile, so doing this now often delays nothing, unlike doing it in the next allocation.
     #[inline]
     pub(crate) fn stock_up_after(&self, blobs: &[Blob]) {
         if !self.store.has_recent() {
@@ -36,22 +36,24 @@ impl Blobs {
     pub(crate) fn try_allocate(
         &self,
         process: &Process,
-        spec: Spec,
+        requirements: Requirements,
         size_bytes: usize,
         waiter: &Arc<Endpoint>,
     ) -> Result<Option<BlobMut>> {
-        let recent = self.store.look_ahead().then(|| self.store.take_recent(spec, size_bytes));
-        let recent = recent.flatten().or_else(|| {
-            self.loans.reap();
-            self.store.take_recent(spec, size_bytes)
-        });
-        if recent.is_some() {
-            return Ok(recent);
+        if self.store.look_ahead()
+            && let Some(blob) = self.store.take_recent(requirements, size_bytes)
+        {
+            return Ok(Some(blob));
+        }
+        // A borrower may have handed a fitting block back.
+        self.loans.reap();
+        if let Some(blob) = self.store.take_recent(requirements, size_bytes) {
+            return Ok(Some(blob));
         }
         let report = |miss: &str| {
             process.report(&waiter.reference, Trouble::Placement, format_args!("{miss}"))
         };
-        let blob = self.store.cut(spec, size_bytes, waiter, report)?;
+        let blob = self.store.cut(requirements, size_bytes, waiter, report)?;
         if blob.is_none() {
             self.loans.recall();
         }

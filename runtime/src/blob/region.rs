@@ -15,21 +15,23 @@ use crate::control::{BlobRecord, Outline};
 use crate::service::Peer;
 use crate::{Error, Result};
 
-/// Dropping it has each process that knows it forget it.
+/// Dropping a region tells each peer that it was shared with to forget it.
 #[derive(Debug)]
 pub(super) struct Region {
-    /// What it is called in handles and records from this process.
+    /// What the region is called in handles and records from this process.
     pub(super) number: u64,
     pub(super) outline: Outline,
     descriptors: Vec<Arc<OwnedFd>>,
     pub(super) origin: Origin,
-    /// Made by the first read. It holds nothing for a file that could shrink.
+    /// The mapping, made by the first read. A file that could shrink gets none.
     view: OnceLock<Option<View>>,
+    /// For a custom kind: what the registered code made of the region at the first read.
     opened: OnceLock<Box<dyn Custom>>,
-    /// By the peer's number: how many of the records that describe it have been sent.
-    told: Mutex<HashMap<u64, (Weak<Peer>, usize)>>,
-    /// The number of the peer that was last found to have all those records. It spares most sends the lock.
-    last_told: AtomicU64,
+    /// By the peer's number: how many records have been sent to describe the region. The first record has
+    /// the outline, and each further one a descriptor.
+    records_sent: Mutex<HashMap<u64, (Weak<Peer>, usize)>>,
+    /// The number of the peer that was last found to have all those records, which spares most sends the lock.
+    last_shared_with: AtomicU64,
 }
 
 impl Region {
@@ -43,8 +45,8 @@ impl Region {
             origin: Origin::here(),
             view: OnceLock::new(),
             opened: OnceLock::new(),
-            told: Mutex::default(),
-            last_told: AtomicU64::new(u64::MAX),
+            records_sent: Mutex::default(),
+            last_shared_with: AtomicU64::new(u64::MAX),
         })
     }
 
@@ -60,26 +62,35 @@ impl Region {
         )
     }
 
-    /// Gives nothing unless it is a pool's segment.
+    /// For a pool's segment: the budget of its owner when the segment was made.
     pub(super) fn budget_bytes(&self) -> Option<usize> {
-        let bytes = self.outline.data[..].try_into().ok().filter(|_| self.outline.kind.is_empty());
-        bytes.map(usize::from_ne_bytes)
+        if self.is_custom() {
+            return None;
+        }
+        let bytes = self.outline.data[..].try_into().ok()?;
+        Some(usize::from_ne_bytes(bytes))
+    }
+
+    /// Whether the region is of a user's own kind.
+    #[inline]
+    fn is_custom(&self) -> bool {
+        !self.outline.kind.is_empty()
     }
 
     /// Gives nothing for a user's own kind.
     pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.descriptors.first().filter(|_| self.outline.kind.is_empty()).map(|fd| fd.as_fd())
+        if self.is_custom() { None } else { self.descriptors.first().map(|fd| fd.as_fd()) }
     }
 
-    /// Gives nothing for what must not be mapped.
+    /// Maps the region on first use. Gives nothing for a region that must not be mapped.
     #[inline]
     pub(super) fn view(&self) -> Result<Option<&View>, nearwire_shm::Error> {
         if let Some(view) = self.view.get() {
             return Ok(view.as_ref());
         }
-        let view = match self.descriptor().filter(|_| self.outline.size_bytes > 0) {
-            Some(fd) => View::open(fd, self.outline.size_bytes)?,
-            None => None,
+        let view = match self.descriptor() {
+            Some(fd) if self.outline.size_bytes > 0 => View::open(fd, self.outline.size_bytes)?,
+            _ => None,
         };
         Ok(self.view.get_or_init(|| view).as_ref())
     }
@@ -92,13 +103,13 @@ impl Region {
         }
     }
 
-    /// What the code that is registered for its kind makes of it.
+    /// What the code that is registered for a custom region's kind makes of the region.
     pub(super) fn opened(&self) -> Result<&dyn Custom> {
         if let Some(opened) = self.opened.get() {
             return Ok(&**opened);
         }
         let Outline { size_bytes, ref kind, ref data, .. } = self.outline;
-        if kind.is_empty() {
+        if !self.is_custom() {
             return Err(Error::blob("it is not of a custom kind"));
         }
         let opened =
@@ -114,46 +125,50 @@ impl Region {
             return Err(Error::Forked);
         }
         // Acquire: the records were sent before the store, and so come before our message.
-        if self.last_told.load(Acquire) == peer.number {
+        if self.last_shared_with.load(Acquire) == peer.number {
             return Ok(true);
         }
         // Held while sending, or another thread's message could overtake the records.
-        let mut told = self.told.lock();
-        if told.get(&peer.number).is_some_and(|&(_, sent)| sent > self.descriptors.len()) {
+        let mut records_sent = self.records_sent.lock();
+        if records_sent.get(&peer.number).is_some_and(|&(_, sent)| sent > self.descriptors.len()) {
             // Release: pairs with the load above.
-            self.last_told.store(peer.number, Release);
+            self.last_shared_with.store(peer.number, Release);
             return Ok(true);
         }
         std::hint::cold_path();
-        told.retain(|_, (peer, _)| peer.strong_count() > 0);
-        let (_, sent) = told.entry(peer.number).or_insert_with(|| (Arc::downgrade(peer), 0));
-        let region = self.number;
+        records_sent.retain(|_, (peer, _)| peer.strong_count() > 0);
+        let (_, sent) =
+            records_sent.entry(peer.number).or_insert_with(|| (Arc::downgrade(peer), 0));
         while *sent <= self.descriptors.len() {
-            let is_sent = match sent.checked_sub(1) {
-                None => peer.hand_over(
-                    BlobRecord::Region { region, outline: self.outline.clone() }.into(),
-                    None,
-                )?,
-                Some(at) => {
-                    peer.hand_over(BlobRecord::Part { region }.into(), Some(&self.descriptors[at]))?
-                }
-            };
-            if !is_sent {
+            if !self.send_record(peer, *sent)? {
                 return Ok(false);
             }
             *sent += 1;
         }
         Ok(true)
     }
+
+    /// Sends one of the records that describe the region. Returns false if the socket cannot take it just now.
+    fn send_record(&self, peer: &Arc<Peer>, index: usize) -> Result<bool> {
+        let region = self.number;
+        if index == 0 {
+            peer.hand_over(
+                BlobRecord::Region { region, outline: self.outline.clone() }.into(),
+                None,
+            )
+        } else {
+            peer.hand_over(BlobRecord::Part { region }.into(), Some(&self.descriptors[index - 1]))
+        }
+    }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
         if self.origin.is_inherited() {
-            // One of the parent's threads may have been changing it.
-            return std::mem::forget(std::mem::take(self.told.get_mut()));
+            // At the fork, one of the parent's threads may have been changing the map.
+            return std::mem::forget(std::mem::take(self.records_sent.get_mut()));
         }
-        for peer in self.told.get_mut().values().filter_map(|(peer, _)| peer.upgrade()) {
+        for peer in self.records_sent.get_mut().values().filter_map(|(peer, _)| peer.upgrade()) {
             peer.post(BlobRecord::Forget { region: self.number }.into(), None);
         }
     }

@@ -30,12 +30,33 @@ const RECENT_BLOCKS: usize = 16;
 /// After so many sweeps with no blob in it, a segment goes back to the kernel.
 const IDLE_SWEEPS: u8 = 3;
 
+const HAS_BLOCK_OUT: &str = "a segment is kept while it has a block out";
+
 /// What a blob's memory must be like.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Spec {
+pub(crate) struct Requirements {
     pub(crate) placement: Placement,
     pub(crate) huge_pages: bool,
     pub(crate) align_bytes: usize,
+}
+
+impl Requirements {
+    #[inline(always)]
+    fn kind(self) -> MemoryKind {
+        MemoryKind { placement: self.placement, huge_pages: self.huge_pages }
+    }
+
+    /// A segment's size is a multiple of this.
+    fn page_bytes(self) -> usize {
+        if self.huge_pages { numa::huge_page_bytes() } else { PAGE_BYTES }
+    }
+}
+
+/// What all blobs in one segment have in common. The segments of one kind are a pool.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct MemoryKind {
+    placement: Placement,
+    huge_pages: bool,
 }
 
 #[derive(Debug)]
@@ -43,25 +64,25 @@ pub(crate) struct Store {
     state: Mutex<State>,
     /// Held while a segment is made, which is too slow for the other lock.
     growing: Mutex<()>,
-    /// Whether `recent` has a block. Relaxed everywhere: it only saves a look.
+    /// Whether `State::recent` has a block. Relaxed everywhere: the flag only saves taking the lock.
     has_recent: AtomicBool,
-    /// The address of the block that the last two blobs both had, or zero. Relaxed everywhere: it
-    /// is only prefetched.
-    favourite: AtomicUsize,
+    /// The address of the block that the last two blobs both had, or zero. Relaxed everywhere: the
+    /// address is only prefetched.
+    hot_address: AtomicUsize,
 }
 
 #[derive(Debug, Default)]
 struct State {
     /// By their region's number, so oldest first.
     segments: BTreeMap<u64, Segment>,
-    /// Newest last. None is from a retired segment.
-    recent: Vec<Recent>,
-    /// Of the block last taken from `recent`.
+    /// The blocks that were freed lately, newest last. None is from a retired segment.
+    recent: Vec<FreedBlock>,
+    /// The address of the block that was last taken from `recent`.
     last_address: usize,
     budget_bytes: usize,
-    /// Of all segments, and of those being made.
+    /// The size of all segments, and of those being made.
     pooled_bytes: usize,
-    /// Of the blocks that blobs have.
+    /// The size of the blocks that blobs have.
     used_bytes: usize,
     /// Woken by the next blob that comes back.
     waiters: Vec<Arc<Endpoint>>,
@@ -73,17 +94,19 @@ struct State {
 struct Segment {
     arena: Arena,
     region: Arc<Region>,
-    kind: (Placement, bool),
-    /// Whether no more is cut from it, because someone may read a freed block.
+    kind: MemoryKind,
+    /// Whether no more blocks are cut from the segment, because someone may still read a freed one.
     is_retired: bool,
+    /// How many sweeps have found the segment empty since a block last came back.
     idle_sweeps: u8,
 }
 
+/// A free block that is kept whole, and so still counts as taken in its arena.
 #[derive(Debug)]
-struct Recent {
+struct FreedBlock {
     block: Block,
     region: Arc<Region>,
-    kind: (Placement, bool),
+    kind: MemoryKind,
 }
 
 /// The bytes that a blob takes: whole lines, so that two never share one.
@@ -101,17 +124,18 @@ impl Store {
             state,
             growing: Mutex::new(()),
             has_recent: AtomicBool::new(false),
-            favourite: AtomicUsize::new(0),
+            hot_address: AtomicUsize::new(0),
         })
     }
 
-    /// Says whether a block was freed lately. If not, and one block is used over and over, starts
-    /// taking its first line back while the caller looks whether it has been returned.
+    /// Says whether a block was freed lately. If none was, and one block is used over and over, this
+    /// prefetches that block's first line while the caller checks whether borrowers have returned it.
     #[inline]
     pub(super) fn look_ahead(&self) -> bool {
-        let (has_recent, favourite) = (self.has_recent.load(Relaxed), self.favourite.load(Relaxed));
-        if !has_recent && favourite != 0 {
-            cpu::prefetch_to_write(favourite);
+        let has_recent = self.has_recent.load(Relaxed);
+        let hot_address = self.hot_address.load(Relaxed);
+        if !has_recent && hot_address != 0 {
+            cpu::prefetch_to_write(hot_address);
         }
         has_recent
     }
@@ -121,40 +145,50 @@ impl Store {
         self.has_recent.load(Relaxed)
     }
 
-    /// Takes the first line of the next block back from its last reader's cache. If there is no such block, it cuts
-    /// one like that of `blob`, where that takes no new memory.
+    /// Prefetches the first line of the block that the next blob will get, which its last reader's cache
+    /// may hold. If no block is ready, this first cuts one of the size of `blob`, if its segment has room.
     pub(super) fn stock_up(&self, blob: &Blob) {
-        let Source::Pool(like, _) = &blob.hold.source else {
+        let Source::Pool(model, _) = &blob.hold.source else {
             return;
         };
         let state = &mut *self.state.lock();
         if state.recent.is_empty()
-            && let Some(segment) =
-                state.segments.get_mut(&blob.hold.region().number).filter(|it| !it.is_retired)
-            && let Some(block) = segment.arena.cut(like.bytes().len(), LINE_BYTES)
+            && let Some(segment) = state.segments.get_mut(&blob.hold.region().number)
+            && !segment.is_retired
+            && let Some(block) = segment.arena.cut(model.bytes().len(), LINE_BYTES)
         {
-            state.recent.push(Recent { block, region: segment.region.clone(), kind: segment.kind });
+            state.recent.push(FreedBlock {
+                block,
+                region: segment.region.clone(),
+                kind: segment.kind,
+            });
             self.has_recent.store(true, Relaxed);
         }
-        if let Some(Recent { block, .. }) = state.recent.last() {
+        if let Some(FreedBlock { block, .. }) = state.recent.last() {
             cpu::prefetch_to_write(block.bytes().as_ptr().addr());
         }
     }
 
     /// A blob in a block that was freed lately, and so is likely still in the caches.
     #[inline]
-    pub(super) fn take_recent(self: &Arc<Self>, spec: Spec, size_bytes: usize) -> Option<BlobMut> {
-        let (mut state, bytes) = (self.state.lock(), block_bytes(size_bytes));
-        let at = state.recent.iter().rposition(|Recent { block, kind, .. }| {
+    pub(super) fn take_recent(
+        self: &Arc<Self>,
+        requirements: Requirements,
+        size_bytes: usize,
+    ) -> Option<BlobMut> {
+        let mut state = self.state.lock();
+        let bytes = block_bytes(size_bytes);
+        let index = state.recent.iter().rposition(|FreedBlock { block, kind, .. }| {
             block.bytes().len() == bytes
-                && block.offset() & (spec.align_bytes - 1) == 0
-                && *kind == (spec.placement, spec.huge_pages)
+                && block.offset() & (requirements.align_bytes - 1) == 0
+                && *kind == requirements.kind()
         })?;
-        let Recent { block, region, .. } = state.recent.remove(at);
+        let FreedBlock { block, region, .. } = state.recent.remove(index);
         let address = block.bytes().as_ptr().addr();
         cpu::prefetch_to_write(address);
-        let is_repeat = std::mem::replace(&mut state.last_address, address) == address;
-        self.favourite.store(if is_repeat { address } else { 0 }, Relaxed);
+        let is_repeat = state.last_address == address;
+        state.last_address = address;
+        self.hot_address.store(if is_repeat { address } else { 0 }, Relaxed);
         self.has_recent.store(!state.recent.is_empty(), Relaxed);
         state.used_bytes += bytes;
         drop(state);
@@ -162,29 +196,29 @@ impl Store {
     }
 
     /// Cuts a blob, from a new segment if need be. Gives nothing if the budget is used up for now,
-    /// and then wakes `waiter` when a blob comes back.
+    /// and then wakes `waiter` when a blob comes back. `on_miss` hears if a new segment is not placed as asked.
     pub(super) fn cut(
         self: &Arc<Self>,
-        spec: Spec,
+        requirements: Requirements,
         size_bytes: usize,
         waiter: &Arc<Endpoint>,
         on_miss: impl FnOnce(&str),
     ) -> Result<Option<BlobMut>> {
         let bytes = block_bytes(size_bytes);
-        let unit_bytes = if spec.huge_pages { numa::huge_page_bytes() } else { PAGE_BYTES };
-        let least_bytes = bytes.next_multiple_of(unit_bytes);
+        let page_bytes = requirements.page_bytes();
+        let least_bytes = bytes.next_multiple_of(page_bytes);
         let blob = |(block, region)| Some(BlobMut::new(block, region, self.clone(), size_bytes));
 
-        self.favourite.store(0, Relaxed);
-        if let Some(cut) = self.state.lock().cut(spec, bytes) {
+        self.hot_address.store(0, Relaxed);
+        if let Some(cut) = self.state.lock().cut(requirements, bytes) {
             return Ok(blob(cut));
         }
         // Another thread's new segment may have room, and has taken its share of the budget.
         let _growing = self.growing.lock();
-        // Dropped after the state's lock.
+        // Declared first, so that these segments are dropped after the state is unlocked.
         let mut idle = Vec::new();
         let mut state = self.state.lock();
-        if let Some(cut) = state.merge_recent().cut(spec, bytes) {
+        if let Some(cut) = state.merge_recent().cut(requirements, bytes) {
             return Ok(blob(cut));
         }
         if least_bytes > state.budget_bytes {
@@ -194,48 +228,62 @@ impl Store {
             idle = state.remove_unused(|_| true);
         }
         if state.spare_bytes() < least_bytes {
-            if !state.waiters.iter().any(|other| Arc::ptr_eq(other, waiter)) {
-                state.waiters.push(waiter.clone());
-            }
+            state.add_waiter(waiter);
             return Ok(None);
         }
-        let step_bytes = state.step_bytes(spec).min(state.spare_bytes() / unit_bytes * unit_bytes);
-        // Room for a whole number of such blobs, since more of one size are likely to follow.
-        let stride_bytes = bytes.next_multiple_of(spec.align_bytes);
-        let segment_bytes = (step_bytes / stride_bytes * stride_bytes)
-            .next_multiple_of(unit_bytes)
-            .max(least_bytes);
+        let segment_bytes =
+            state.next_segment_bytes(requirements, bytes, page_bytes).max(least_bytes);
         state.pooled_bytes += segment_bytes;
         let budget_bytes = state.budget_bytes;
-        drop((state, idle));
+        drop(state);
+        drop(idle);
+        self.cut_from_new_segment(requirements, bytes, segment_bytes, budget_bytes, on_miss)
+            .map(blob)
+    }
 
-        let made = Arena::create(segment_bytes, spec.placement, spec.huge_pages);
-        if let Some(miss) = made.iter().find_map(|(arena, _)| arena.miss()) {
+    /// Makes a segment, whose size the caller has added to `pooled_bytes`, and cuts a block of `bytes` from it.
+    fn cut_from_new_segment(
+        &self,
+        requirements: Requirements,
+        bytes: usize,
+        segment_bytes: usize,
+        budget_bytes: usize,
+        on_miss: impl FnOnce(&str),
+    ) -> Result<(Block, Arc<Region>)> {
+        let made = Arena::create(segment_bytes, requirements.placement, requirements.huge_pages);
+        if let Ok((arena, _)) = &made
+            && let Some(miss) = arena.miss()
+        {
             on_miss(miss);
         }
         let mut state = self.state.lock();
-        let (mut arena, fd) = made.map_err(|error| {
-            state.pooled_bytes -= segment_bytes;
-            Error::segment("allocating a blob", error)
-        })?;
-        let block = arena.cut(bytes, spec.align_bytes).expect("it was made to fit");
-        let (region, kind) =
-            (Region::of_pool(fd, segment_bytes, budget_bytes), (spec.placement, spec.huge_pages));
+        let (mut arena, fd) = match made {
+            Ok(made) => made,
+            Err(error) => {
+                state.pooled_bytes -= segment_bytes;
+                return Err(Error::segment("allocating a blob", error));
+            }
+        };
+        let block =
+            arena.cut(bytes, requirements.align_bytes).expect("the segment was made to fit");
+        let region = Region::of_pool(fd, segment_bytes, budget_bytes);
+        let kind = requirements.kind();
         let segment =
             Segment { arena, region: region.clone(), kind, is_retired: false, idle_sweeps: 0 };
         state.segments.insert(region.number, segment);
         state.used_bytes += bytes;
-        Ok(blob((block, region)))
+        Ok((block, region))
     }
 
+    /// Takes back the block of a blob that no one holds any more. A tainted block retires its segment.
     #[inline]
     pub(super) fn give_back(&self, block: Block, region: Arc<Region>, release: Release) {
-        // Dropped after the lock.
+        // Declared first, so that it is dropped after the state is unlocked.
         let _gone;
         let mut state = self.state.lock();
         state.used_bytes -= block.bytes().len();
         let is_closed = state.is_closed;
-        let segment = state.segments.get_mut(&region.number).expect("it has a block out");
+        let segment = state.segments.get_mut(&region.number).expect(HAS_BLOCK_OUT);
         segment.is_retired |= release == Release::Tainted || is_closed;
         segment.idle_sweeps = 0;
         if segment.is_retired {
@@ -248,7 +296,7 @@ impl Store {
                 let oldest = state.recent.remove(0);
                 state.merge(oldest);
             }
-            state.recent.push(Recent { block, region, kind });
+            state.recent.push(FreedBlock { block, region, kind });
             self.has_recent.store(true, Relaxed);
         }
         state.wake_waiters();
@@ -311,27 +359,40 @@ impl Store {
 
 impl State {
     /// Tries the oldest segments first, so that the newest can fall idle.
-    fn cut(&mut self, spec: Spec, bytes: usize) -> Option<(Block, Arc<Region>)> {
-        let mut segments = self.segments.values_mut().filter(|segment| segment.serves(spec));
+    fn cut(&mut self, requirements: Requirements, bytes: usize) -> Option<(Block, Arc<Region>)> {
+        let mut segments =
+            self.segments.values_mut().filter(|segment| segment.serves(requirements));
         let cut = segments.find_map(|segment| {
-            Some((segment.arena.cut(bytes, spec.align_bytes)?, segment.region.clone()))
+            Some((segment.arena.cut(bytes, requirements.align_bytes)?, segment.region.clone()))
         })?;
         self.used_bytes += bytes;
         Some(cut)
     }
 
-    fn step_bytes(&self, spec: Spec) -> usize {
-        let segments = self.segments.values().filter(|segment| segment.serves(spec));
+    /// How large a pool's next segment should be, within the budget, for blocks of `bytes`.
+    fn next_segment_bytes(
+        &self,
+        requirements: Requirements,
+        bytes: usize,
+        page_bytes: usize,
+    ) -> usize {
+        let segments = self.segments.values().filter(|segment| segment.serves(requirements));
         let pool_bytes: usize = segments.map(|segment| segment.region.outline.size_bytes).sum();
-        pool_bytes.clamp(FIRST_SEGMENT_BYTES, LARGEST_STEP_BYTES)
+        let affordable_bytes = self.spare_bytes() / page_bytes * page_bytes;
+        let step_bytes =
+            pool_bytes.clamp(FIRST_SEGMENT_BYTES, LARGEST_STEP_BYTES).min(affordable_bytes);
+        // Room for a whole number of such blocks, since more of one size are likely to follow.
+        let stride_bytes = bytes.next_multiple_of(requirements.align_bytes);
+        (step_bytes / stride_bytes * stride_bytes).next_multiple_of(page_bytes)
     }
 
     fn spare_bytes(&self) -> usize {
         self.budget_bytes.saturating_sub(self.pooled_bytes)
     }
 
-    fn merge(&mut self, Recent { block, region, .. }: Recent) {
-        self.segments.get_mut(&region.number).expect("it has a block out").arena.give_back(block);
+    /// Gives a freed block back to its arena, which joins it with its free neighbours.
+    fn merge(&mut self, FreedBlock { block, region, .. }: FreedBlock) {
+        self.segments.get_mut(&region.number).expect(HAS_BLOCK_OUT).arena.give_back(block);
     }
 
     fn merge_recent(&mut self) -> &mut Self {
@@ -341,7 +402,7 @@ impl State {
         self
     }
 
-    /// Takes out the chosen ones of the segments that have no block out.
+    /// Removes the empty segments that `is_chosen` accepts. The caller must drop them after it has unlocked.
     fn remove_unused(
         &mut self,
         mut is_chosen: impl FnMut(&mut Segment) -> bool,
@@ -352,6 +413,12 @@ impl State {
         self.pooled_bytes -=
             removed.iter().map(|(_, segment)| segment.region.outline.size_bytes).sum::<usize>();
         removed
+    }
+
+    fn add_waiter(&mut self, waiter: &Arc<Endpoint>) {
+        if !self.waiters.iter().any(|other| Arc::ptr_eq(other, waiter)) {
+            self.waiters.push(waiter.clone());
+        }
     }
 
     #[inline]
@@ -371,7 +438,7 @@ impl State {
 }
 
 impl Segment {
-    fn serves(&self, spec: Spec) -> bool {
-        !self.is_retired && self.kind == (spec.placement, spec.huge_pages)
+    fn serves(&self, requirements: Requirements) -> bool {
+        !self.is_retired && self.kind == requirements.kind()
     }
 }

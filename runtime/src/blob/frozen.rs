@@ -7,10 +7,10 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
-use nix::errno::Errno;
-use nix::sys::uio::pread;
 
+use super::file_copy::FileCopy;
 use super::hold::{Hold, Source};
+use crate::service::Peer;
 use crate::types::plain;
 use crate::{Custom, Error, Result, numa};
 
@@ -34,18 +34,10 @@ use crate::{Custom, Error, Result, numa};
 #[derive(Clone)]
 pub struct Blob {
     pub(super) hold: Hold,
-    /// Within the region.
+    /// Where the blob lies in its region.
     pub(super) range: Range<usize>,
-    /// Of a file that could shrink, once it has been read.
-    copy: OnceLock<Arc<Copy>>,
-}
-
-/// A private copy of a range that starts at `offset`.
-struct Copy {
-    offset: usize,
-    /// The range starts at `skipped` in them, where it is aligned to a line.
-    bytes: Vec<u8>,
-    skipped: usize,
+    /// Made by the first read, if the region is a file that could shrink.
+    copy: OnceLock<Arc<FileCopy>>,
 }
 
 impl Blob {
@@ -60,9 +52,24 @@ impl Blob {
         self.range.len()
     }
 
-    /// The budget that it counts against, if that is another process's.
+    /// The budget that the blob counts against, if that is another process's.
     pub(crate) fn foreign_budget_bytes(&self) -> Option<usize> {
-        self.hold.region().budget_bytes().filter(|_| matches!(self.hold.source, Source::Lender(_)))
+        match self.hold.source {
+            Source::Lender(_) => self.hold.region().budget_bytes(),
+            _ => None,
+        }
+    }
+
+    /// Whether the blob is from a pool of this process.
+    #[inline(always)]
+    pub(crate) fn is_pooled(&self) -> bool {
+        matches!(self.hold.source, Source::Pool(..))
+    }
+
+    /// Hands the peer what it needs to read the blob. Returns false if its socket cannot take that just now.
+    #[inline]
+    pub(crate) fn share_with(&self, peer: &Arc<Peer>) -> Result<bool> {
+        self.hold.region().share_with(peer)
     }
 
     /// Whether it has no bytes.
@@ -92,6 +99,7 @@ impl Blob {
         }
     }
 
+    /// The bytes of a custom backing, or of a file that must be copied.
     #[cold]
     fn unmapped_bytes(&self) -> Result<&[u8]> {
         let region = self.hold.region();
@@ -104,11 +112,11 @@ impl Blob {
         let copy = match self.copy.get() {
             Some(copy) => copy,
             None => {
-                let copy = Copy::read(fd, self.range.clone())?;
+                let copy = FileCopy::read(fd, self.range.clone())?;
                 self.copy.get_or_init(|| Arc::new(copy))
             }
         };
-        Ok(&copy.bytes[copy.skipped + self.range.start - copy.offset..][..self.len()])
+        Ok(copy.bytes(&self.range))
     }
 
     /// Its [bytes](Self::bytes) as plain data.
@@ -123,7 +131,7 @@ impl Blob {
         plain::many(self.bytes()?).map_err(is_not::<[T]>)
     }
 
-    /// A part of it. That keeps the whole from being reused.
+    /// A part of the blob. While the part lives, the whole is not reused.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
@@ -166,50 +174,20 @@ impl Blob {
         opened.downcast_ref().ok_or_else(|| is_not::<T>("its kind opens as another type".into()))
     }
 
-    /// Asks the kernel where the pages are of the segment or memfd that it lies in.
+    /// Asks the kernel on which nodes the pages of the blob's segment or memfd lie.
     pub fn pages(&self) -> Result<numa::Pages> {
         let pages = match &self.hold.source {
             Source::Pool(block, _) => block.segment().pages().map(Some),
-            _ => self
-                .hold
-                .region()
-                .view()
-                .and_then(|view| view.map_or(Ok(None), |view| view.pages())),
+            _ => match self.hold.region().view().map_err(Error::unreadable)? {
+                Some(view) => view.pages(),
+                None => Ok(None),
+            },
         };
         pages.map_err(Error::unreadable)?.ok_or_else(|| Error::blob("it is not in sealed memory"))
     }
 }
 
-impl Copy {
-    fn read(fd: BorrowedFd<'_>, range: Range<usize>) -> Result<Self> {
-        let (mut bytes, size) = (Vec::<u8>::new(), range.len());
-        (bytes.try_reserve_exact(size + nearwire_shm::LINE_BYTES)).map_err(|_| {
-            Error::blob(format!("there is no memory for a copy of its {size} bytes"))
-        })?;
-        let skipped = bytes.as_ptr().addr().wrapping_neg() % nearwire_shm::LINE_BYTES;
-        // In steps, so that a size that a peer made up touches no more memory than the file has.
-        const STEP_BYTES: usize = 1 << 20;
-        let mut done = 0;
-        while {
-            bytes.resize(skipped + size.min(done + STEP_BYTES), 0);
-            done < size
-        } {
-            match pread(fd, &mut bytes[skipped + done..], (range.start + done) as _) {
-                Ok(0) => {
-                    let end = range.end;
-                    return Err(Error::blob(format!(
-                        "its file has been cut to less than {end} bytes"
-                    )));
-                }
-                Ok(count) => done += count,
-                Err(Errno::EINTR) => {}
-                Err(errno) => return Err(Error::system("reading a blob's file", errno)),
-            }
-        }
-        Ok(Self { offset: range.start, bytes, skipped })
-    }
-}
-
+/// The error for a blob that cannot be seen as a `T`.
 pub(super) fn is_not<T: ?Sized>(problem: String) -> Error {
     Error::blob(format!("it is not {}: {problem}", type_name::<T>()))
 }

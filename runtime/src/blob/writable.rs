@@ -7,9 +7,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use nearwire_shm::arena::Block;
 
+use super::frozen::is_not;
 use super::hold::{Hold, Source};
 use super::region::Region;
-use super::shared::is_not;
 use super::store::Store;
 use crate::service::Peer;
 use crate::types::plain;
@@ -21,11 +21,18 @@ use crate::{Blob, Release, Result};
 /// `fork`, an inherited one is still the parent's memory.
 pub struct BlobMut {
     /// There until it is frozen or dropped.
-    lease: Option<(Block, Arc<Region>, Arc<Store>)>,
+    memory: Option<Memory>,
     size_bytes: usize,
 }
 
-const LEASED: &str = "it is there until the end";
+/// A block, with the segment that it lies in and the store that it goes back to.
+struct Memory {
+    block: Block,
+    region: Arc<Region>,
+    store: Arc<Store>,
+}
+
+const HAS_MEMORY: &str = "a blob has its memory until it is frozen or dropped";
 
 impl BlobMut {
     #[inline]
@@ -35,7 +42,7 @@ impl BlobMut {
         store: Arc<Store>,
         size_bytes: usize,
     ) -> Self {
-        Self { lease: Some((block, region, store)), size_bytes }
+        Self { memory: Some(Memory { block, region, store }), size_bytes }
     }
 
     /// Its bytes as plain data.
@@ -61,28 +68,14 @@ impl BlobMut {
     /// Makes it read-only, and so fit to send.
     #[inline]
     pub fn freeze(mut self) -> Blob {
-        let (block, region, store) = self.lease.take().expect(LEASED);
+        let Memory { block, region, store } = self.memory.take().expect(HAS_MEMORY);
         let range = block.offset()..block.offset() + self.size_bytes;
         Blob::new(Hold::new(region, Source::Pool(block, store)), range)
     }
 
     /// As [`Blob::share_with`].
     pub(crate) fn share_with(&self, peer: &Arc<Peer>) -> Result<bool> {
-        self.lease.as_ref().expect(LEASED).1.share_with(peer)
-    }
-}
-
-impl Blob {
-    /// Hands the peer what it needs to read the blob. Returns false if it cannot take that just now.
-    #[inline]
-    pub(crate) fn share_with(&self, peer: &Arc<Peer>) -> Result<bool> {
-        self.hold.region().share_with(peer)
-    }
-
-    /// Whether it is from a pool of this process.
-    #[inline(always)]
-    pub(crate) fn is_pooled(&self) -> bool {
-        matches!(self.hold.source, Source::Pool(..))
+        self.memory.as_ref().expect(HAS_MEMORY).region.share_with(peer)
     }
 }
 
@@ -91,24 +84,28 @@ impl Deref for BlobMut {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.lease.as_ref().expect(LEASED).0.bytes()[..self.size_bytes]
+        &self.memory.as_ref().expect(HAS_MEMORY).block.bytes()[..self.size_bytes]
     }
 }
 
 impl DerefMut for BlobMut {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.lease.as_mut().expect(LEASED).0.bytes_mut()[..self.size_bytes]
+        &mut self.memory.as_mut().expect(HAS_MEMORY).block.bytes_mut()[..self.size_bytes]
     }
 }
 
 impl Drop for BlobMut {
     #[inline]
     fn drop(&mut self) {
-        match self.lease.take() {
-            Some(lease) if lease.1.origin.is_inherited() => std::mem::forget(lease),
-            Some((block, region, store)) => store.give_back(block, region, Release::Returned),
-            None => {}
+        let Some(memory) = self.memory.take() else {
+            return;
+        };
+        if memory.region.origin.is_inherited() {
+            // In the child of a fork, the block is still the parent's.
+            std::mem::forget(memory);
+        } else {
+            memory.store.give_back(memory.block, memory.region, Release::Returned);
         }
     }
 }

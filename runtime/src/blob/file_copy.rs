@@ -1,0 +1,52 @@
+//! A private copy of a blob whose file could shrink, and so must not be mapped.
+
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+
+use nearwire_shm::LINE_BYTES;
+use nix::errno::Errno;
+use nix::sys::uio::pread;
+
+use crate::{Error, Result};
+
+/// The buffer is filled in steps, so that a size that a peer made up touches no more memory than the file has.
+const STEP_BYTES: usize = 1 << 20;
+
+pub(super) struct FileCopy {
+    /// Where the copied range starts in the file.
+    file_offset: usize,
+    buffer: Vec<u8>,
+    /// How many bytes at the start of `buffer` are unused, so that the copy is aligned to a line.
+    padding: usize,
+}
+
+impl FileCopy {
+    pub(super) fn read(fd: BorrowedFd<'_>, range: Range<usize>) -> Result<Self> {
+        let size = range.len();
+        let mut buffer = Vec::<u8>::new();
+        if buffer.try_reserve_exact(size + LINE_BYTES).is_err() {
+            return Err(Error::blob(format!("there is no memory for a copy of its {size} bytes")));
+        }
+        let padding = buffer.as_ptr().addr().wrapping_neg() % LINE_BYTES;
+        buffer.resize(padding, 0);
+        let mut done = 0;
+        while done < size {
+            buffer.resize(padding + size.min(done + STEP_BYTES), 0);
+            match pread(fd, &mut buffer[padding + done..], (range.start + done) as _) {
+                Ok(0) => {
+                    let problem = format!("its file has been cut to less than {} bytes", range.end);
+                    return Err(Error::blob(problem));
+                }
+                Ok(count) => done += count,
+                Err(Errno::EINTR) => {}
+                Err(errno) => return Err(Error::system("reading a blob's file", errno)),
+            }
+        }
+        Ok(Self { file_offset: range.start, buffer, padding })
+    }
+
+    /// The bytes at a range of the file, which must lie within the range that was copied.
+    pub(super) fn bytes(&self, range: &Range<usize>) -> &[u8] {
+        &self.buffer[self.padding + range.start - self.file_offset..][..range.len()]
+    }
+}
