@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-use super::{Rendezvous, failed, open_entry, touch, unless_missing};
+use super::{Rendezvous, failed, list, list_or_skip, open_entry, touch, unless_missing};
 use crate::types::error::is_out_of_descriptors;
 use crate::types::reference::{Incarnation, ProcessId};
+use crate::types::warn;
 use crate::{LAYOUT_VERSION, Result};
 
 /// More than a process's alarms take.
@@ -22,6 +23,7 @@ const MAX_POSTING_BYTES: u64 = 4 << 20;
 /// Each attempt after the first follows the removal of the board's last posting.
 const POST_ATTEMPTS: usize = 1000;
 
+/// A board, by the hash in its folder's name.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
 )]
@@ -35,7 +37,7 @@ impl Board {
         Self(Uuid::new_v5(&Uuid::nil(), format!("{purpose}\0{name}").as_bytes()).into_bytes())
     }
 
-    /// Its word in each process's [news](nearwire_shm::news).
+    /// The index of the board's word in each process's [news](nearwire_shm::news).
     pub(crate) fn word(self) -> usize {
         usize::from(u16::from_le_bytes([self.0[0], self.0[1]])) % nearwire_shm::news::WORDS
     }
@@ -61,7 +63,7 @@ impl Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Posting {
-    /// Its number is zero if it is the process's own.
+    /// The worker that posted. Its number is zero if the posting is the whole process's.
     pub(crate) owner: Incarnation,
     pub(crate) fields: Vec<String>,
 }
@@ -86,30 +88,33 @@ impl Rendezvous {
         fields: &[String],
     ) -> Result<()> {
         let text = encode(fields);
-        let (path, prepared) = (
-            self.posting_path(board, kind, owner),
-            self.process_folder(owner.process).join("posting"),
-        );
-        let posted = fs::write(self.posting_note(board, kind, owner), [])
+        let path = self.posting_path(board, kind, owner);
+        let prepared = self.process_folder(owner.process).join("posting");
+        let posted = fs::write(self.posting_marker(board, kind, owner), [])
             .and_then(|()| self.create_file(&prepared)?.write_all(text.as_bytes()))
             .and_then(|()| self.rename_onto_board(&prepared, &path));
-        match posted {
-            Ok(()) => touch(&self.path.join(board.name())),
-            Err(_) => _ = fs::remove_file(prepared),
+        if posted.is_ok() {
+            touch(&self.path.join(board.name()));
+        } else {
+            let _ = fs::remove_file(prepared);
         }
         posted.map_err(|error| failed(&path, error))
     }
 
+    /// Moves a prepared posting into place, and makes the board's folder if that is missing.
     fn rename_onto_board(&self, prepared: &Path, path: &Path) -> io::Result<()> {
-        let (board, empty) =
-            (path.parent().expect("it is on a board"), prepared.with_file_name("empty"));
+        let board = path.parent().expect("a posting is on a board");
+        let empty = prepared.with_file_name("empty");
         for _ in 0..POST_ATTEMPTS {
             if unless_missing(fs::rename(prepared, path))?.is_some() {
                 return Ok(());
             }
-            // It appears shared already. If another's came first, that serves too.
+            // The folder appears by a rename, so it is shared from the start. If another process has made
+            // one first, that folder serves too.
             self.create_folder(&empty)?;
-            let _ = fs::rename(&empty, board).or_else(|_| fs::remove_dir(&empty));
+            if fs::rename(&empty, board).is_err() {
+                let _ = fs::remove_dir(&empty);
+            }
         }
         Err(io::ErrorKind::NotFound.into())
     }
@@ -126,25 +131,27 @@ impl Rendezvous {
         owner: Incarnation,
         fields: &[String],
     ) -> bool {
-        read(&self.posting_path(board, kind, owner)).map_or_else(
-            |error| is_out_of_descriptors(error.raw_os_error()),
-            |text| text == encode(fields),
-        )
+        match read(&self.posting_path(board, kind, owner)) {
+            Ok(text) => text == encode(fields),
+            Err(error) => is_out_of_descriptors(error.raw_os_error()),
+        }
     }
 
     pub(crate) fn remove_posting(&self, board: Board, kind: Kind, owner: Incarnation) {
         let _ = fs::remove_file(self.posting_path(board, kind, owner));
-        // Fails, as it should, while there are others.
         let folder = self.path.join(board.name());
-        fs::remove_dir(&folder).unwrap_or_else(|_| touch(&folder));
-        let _ = fs::remove_file(self.posting_note(board, kind, owner));
+        // This fails, as it should, while the board has other postings.
+        if fs::remove_dir(&folder).is_err() {
+            touch(&folder);
+        }
+        let _ = fs::remove_file(self.posting_marker(board, kind, owner));
     }
 
     pub(crate) fn boards(&self) -> Result<Vec<Board>> {
         Ok(self.keys("board.")?.into_iter().map(|key| Board(key.into_bytes())).collect())
     }
 
-    /// Shares a board as the rendezvous now is, if it is ours to.
+    /// Gives a board's folder the sharing that the rendezvous has now, if this user may change the folder.
     pub(crate) fn share_board(&self, board: Board) {
         let _ = self.share(&self.path.join(board.name()), 0o700);
     }
@@ -155,26 +162,27 @@ impl Rendezvous {
         let mut owners = self.owners(board, kind)?;
         loop {
             let postings = self.read_postings(board, kind, &owners)?;
-            // One that has just gone may have been made again by its owner's new host.
-            if postings.len() == owners.len()
-                || std::mem::replace(&mut owners, self.owners(board, kind)?) == owners
-            {
+            if postings.len() == owners.len() {
                 return Ok(postings);
             }
+            // A posting that has just gone may have been made again, by the process that its owner moved to.
+            let owners_now = self.owners(board, kind)?;
+            if owners_now == owners {
+                return Ok(postings);
+            }
+            owners = owners_now;
         }
     }
 
+    /// The owners of a board's postings of one kind, live or dead, in order.
     fn owners(&self, board: Board, kind: Kind) -> Result<Vec<Incarnation>> {
-        let folder = self.path.join(board.name());
-        let entries =
-            unless_missing(fs::read_dir(&folder)).map_err(|error| failed(&folder, error))?;
+        let entries = list(&self.path.join(board.name()))?;
         let owner_of = |entry: fs::DirEntry| {
             Incarnation::parse(
                 entry.file_name().to_str()?.strip_prefix(kind.name())?.strip_prefix('.')?,
             )
         };
-        let owners: BTreeSet<_> =
-            entries.into_iter().flatten().flatten().filter_map(owner_of).collect();
+        let owners: BTreeSet<_> = entries.filter_map(owner_of).collect();
         Ok(owners.into_iter().collect())
     }
 
@@ -185,18 +193,13 @@ impl Rendezvous {
         owners: &[Incarnation],
     ) -> Result<Vec<Posting>> {
         let mut postings = Vec::new();
-        for owners in owners.chunk_by(|one, other| one.process == other.process) {
-            for &owner in if self.is_alive(owners[0].process)? { owners } else { &[] } {
-                let path = self.posting_path(board, kind, owner);
-                match unless_missing(read(&path).map(|text| parse(&text))) {
-                    Ok(None) => {}
-                    Ok(Some(Some(fields))) => postings.push(Posting { owner, fields }),
-                    Err(error) if is_out_of_descriptors(error.raw_os_error()) => {
-                        return Err(failed(&path, error));
-                    }
-                    _ => crate::types::warn(format_args!(
-                        "ignored {path:?}: it is damaged, or from another release"
-                    )),
+        for of_one_process in owners.chunk_by(|one, other| one.process == other.process) {
+            if !self.is_alive(of_one_process[0].process)? {
+                continue;
+            }
+            for &owner in of_one_process {
+                if let Some(fields) = read_fields(&self.posting_path(board, kind, owner))? {
+                    postings.push(Posting { owner, fields });
                 }
             }
         }
@@ -205,9 +208,9 @@ impl Rendezvous {
 
     /// Removes the postings of a dead process.
     pub(super) fn sweep_postings(&self, process: ProcessId) {
-        for note in fs::read_dir(self.process_folder(process)).into_iter().flatten().flatten() {
-            if let Some(note) = note.file_name().to_str()
-                && let ["board", hash, kind, worker] = note.split('.').collect::<Vec<_>>()[..]
+        for marker in list_or_skip(&self.process_folder(process)) {
+            if let Some(marker) = marker.file_name().to_str()
+                && let ["board", hash, kind, worker] = marker.split('.').collect::<Vec<_>>()[..]
                 && let (Ok(hash), Ok(worker)) = (hash.parse::<Uuid>(), worker.parse())
             {
                 let kind = if kind == Kind::Item.name() { Kind::Item } else { Kind::Listener };
@@ -224,7 +227,7 @@ impl Rendezvous {
         self.path.join(board.name()).join(format!("{}.{owner}", kind.name()))
     }
 
-    fn posting_note(&self, board: Board, kind: Kind, owner: Incarnation) -> PathBuf {
+    fn posting_marker(&self, board: Board, kind: Kind, owner: Incarnation) -> PathBuf {
         self.process_folder(owner.process).join(format!(
             "{}.{}.{}",
             board.name(),
@@ -244,9 +247,27 @@ fn encode(fields: &[String]) -> String {
 
 fn read(path: &Path) -> io::Result<String> {
     let mut text = String::new();
-    open_entry(path)?.take(MAX_POSTING_BYTES).read_to_string(&mut text).map(|_| text)
+    open_entry(path)?.take(MAX_POSTING_BYTES).read_to_string(&mut text)?;
+    Ok(text)
 }
 
+/// Gives nothing for a posting that has gone, and with a warning for one that cannot be read.
+fn read_fields(path: &Path) -> Result<Option<Vec<String>>> {
+    let fields = match read(path) {
+        Ok(text) => parse(&text),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) if is_out_of_descriptors(error.raw_os_error()) => {
+            return Err(failed(path, error));
+        }
+        Err(_) => None,
+    };
+    if fields.is_none() {
+        warn(format_args!("ignored {path:?}: it is damaged, or from another release"));
+    }
+    Ok(fields)
+}
+
+/// Gives the fields after the version, or nothing if the text is malformed or of another version.
 fn parse(mut text: &str) -> Option<Vec<String>> {
     let mut fields = Vec::new();
     while !text.is_empty() {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use uuid::Uuid;
 
-use super::{Rendezvous, failed, open_entry, refused, touch, unless_missing};
+use super::{Rendezvous, failed, list, list_or_skip, open_entry, refused, touch, unless_missing};
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::{Address, Error, Reference, Result};
 
@@ -32,10 +32,10 @@ impl Rendezvous {
             .map_err(|error| failed(&prepared, error))
             .and_then(|()| self.rename_onto_name(&prepared, address));
         if claimed.is_err() {
-            // By name, because this must work with no descriptor to spare.
+            // Each file is removed by its path, because this must work with no descriptor to spare.
             let _ = fs::remove_file(prepared.join(incarnation.to_string()));
             let _ = fs::remove_dir(prepared);
-            let _ = fs::remove_file(self.note(name_key(address), incarnation));
+            let _ = fs::remove_file(self.marker(name_key(address), incarnation));
         }
         claimed
     }
@@ -46,7 +46,7 @@ impl Rendezvous {
         address: &Address,
         holder: &Reference,
     ) -> io::Result<()> {
-        self.write_note(address, holder.incarnation())?;
+        self.write_marker(address, holder.incarnation())?;
         self.create_folder(prepared)?;
         let mut entry = self.create_file(&prepared.join(holder.incarnation().to_string()))?;
         entry.write_all(holder.to_string().as_bytes())
@@ -75,11 +75,11 @@ impl Rendezvous {
 
     /// Restores what was deleted of a claim. Returns false if another worker has the name now.
     pub(crate) fn reclaim(&self, address: &Address, holder: &Reference) -> Result<bool> {
-        let claimed = match self.holds(address, holder.incarnation()) {
-            true => self
-                .write_note(address, holder.incarnation())
-                .map_err(|error| failed(&self.path, error)),
-            false => self.claim(address, holder),
+        let claimed = if self.holds(address, holder.incarnation()) {
+            self.write_marker(address, holder.incarnation())
+                .map_err(|error| failed(&self.path, error))
+        } else {
+            self.claim(address, holder)
         };
         match claimed {
             Err(Error::NameTaken { .. }) => Ok(false),
@@ -87,9 +87,9 @@ impl Rendezvous {
         }
     }
 
-    /// Notes in the process's folder that it may hold the name, for whoever sweeps up after it.
-    fn write_note(&self, address: &Address, holder: Incarnation) -> io::Result<()> {
-        fs::write(self.note(name_key(address), holder), [])
+    /// Marks in the holder's process folder that it may hold the name, for whoever sweeps up after the process.
+    fn write_marker(&self, address: &Address, holder: Incarnation) -> io::Result<()> {
+        fs::write(self.marker(name_key(address), holder), [])
     }
 
     /// Whether the entry of `holder` is still there.
@@ -97,11 +97,12 @@ impl Rendezvous {
         self.name_folder(name_key(address)).join(holder.to_string()).exists()
     }
 
-    /// Shares the entry of `holder` as the rendezvous now is, if it is still there.
+    /// Gives the entry of `holder`, if that is still there, the sharing that the rendezvous has now.
     pub(crate) fn share_name(&self, address: &Address, holder: Incarnation) {
         let folder = self.name_folder(name_key(address));
-        let _ = (self.share(&folder.join(holder.to_string()), 0o600))
-            .and_then(|()| self.share(&folder, 0o700));
+        if self.share(&folder.join(holder.to_string()), 0o600).is_ok() {
+            let _ = self.share(&folder, 0o700);
+        }
     }
 
     /// Removes the entry of `holder`, and no other.
@@ -109,59 +110,61 @@ impl Rendezvous {
         self.remove_entry(name_key(address), holder);
     }
 
-    fn remove_entry(&self, hash: Uuid, holder: Incarnation) {
-        let folder = self.name_folder(hash);
+    fn remove_entry(&self, key: Uuid, holder: Incarnation) {
+        let folder = self.name_folder(key);
         let _ = fs::remove_file(folder.join(holder.to_string()));
         // Fails, as it should, once a successor is in.
         let _ = fs::remove_dir(folder);
-        let _ = fs::remove_file(self.note(hash, holder));
+        let _ = fs::remove_file(self.marker(key, holder));
     }
 
     /// Removes the names of a dead process.
     pub(super) fn sweep_names(&self, process: ProcessId) {
-        for note in fs::read_dir(self.process_folder(process)).into_iter().flatten().flatten() {
-            if let Some((hash, worker)) =
-                note.file_name().to_str().and_then(|name| name.split_once('.'))
-                && let (Ok(hash), Ok(worker)) = (hash.parse(), worker.parse())
+        for marker in list_or_skip(&self.process_folder(process)) {
+            if let Some((key, worker)) =
+                marker.file_name().to_str().and_then(|name| name.split_once('.'))
+                && let (Ok(key), Ok(worker)) = (key.parse(), worker.parse())
             {
-                self.remove_entry(hash, Incarnation { process, worker });
+                self.remove_entry(key, Incarnation { process, worker });
             }
         }
     }
 
-    /// Notes that `holder` may be given its entry by a [`switch`](Self::switch).
+    /// Writes the marker which says that `holder` may be given its entry by a [`switch`](Self::switch).
     pub(crate) fn expect(&self, holder: &Reference) -> Result<()> {
-        self.write_note(&holder.entry_name(), holder.incarnation())
+        self.write_marker(&holder.entry_name(), holder.incarnation())
             .map_err(|error| failed(&self.path, error))
     }
 
-    /// Whether that note is there. A copy takes it back when it goes.
+    /// Whether the marker from [`expect`](Self::expect) is there. A copy that ends before the switch removes it.
     pub(crate) fn is_expected(&self, holder: &Reference) -> bool {
-        self.note(name_key(&holder.entry_name()), holder.incarnation()).exists()
+        self.marker(name_key(&holder.entry_name()), holder.incarnation()).exists()
     }
 
-    /// Gives an entry to another incarnation, in one step: the rename of its file. That holds both
-    /// references by then.
+    /// Gives an entry to another incarnation. The one step that commits this is the rename of the entry's
+    /// file, which holds both references by then.
     pub(crate) fn switch(&self, old: &Reference, new: &Reference) -> Result<()> {
-        let (hash, Incarnation { process, worker }) =
-            (name_key(&old.entry_name()), old.incarnation());
+        let key = name_key(&old.entry_name());
+        let folder = self.name_folder(key);
+        let Incarnation { process, worker } = old.incarnation();
         let prepared = self.process_folder(process).join(format!("switch.{worker}"));
-        let [from, to] =
-            [old, new].map(|each| self.name_folder(hash).join(each.incarnation().to_string()));
-        let switched = (self
-            .create_file(&prepared)
-            .and_then(|mut file| write!(file, "{old}\0{new}")))
-        // An exchange fails if the holder has gone, where a rename would bring it back.
-        .and_then(|()| {
-            Ok(renameat2(AT_FDCWD, &prepared, AT_FDCWD, &from, RenameFlags::RENAME_EXCHANGE)?)
-        })
-        .and_then(|()| fs::rename(&from, to));
+        let entry = folder.join(old.incarnation().to_string());
+        let switched = self
+            .rewrite_entry(&entry, &prepared, &format!("{old}\0{new}"))
+            .and_then(|()| fs::rename(&entry, folder.join(new.incarnation().to_string())));
         let _ = fs::remove_file(prepared);
         if switched.is_ok() {
-            let _ = fs::remove_file(self.note(hash, old.incarnation()));
-            touch(&self.name_folder(hash));
+            let _ = fs::remove_file(self.marker(key, old.incarnation()));
+            touch(&folder);
         }
-        switched.map_err(|error| failed(&from, error))
+        switched.map_err(|error| failed(&entry, error))
+    }
+
+    /// Replaces an entry's text in one step. The old text is left in the file `prepared`.
+    fn rewrite_entry(&self, entry: &Path, prepared: &Path, text: &str) -> io::Result<()> {
+        self.create_file(prepared)?.write_all(text.as_bytes())?;
+        // An exchange fails if the entry has gone, where a rename would bring it back.
+        Ok(renameat2(AT_FDCWD, prepared, AT_FDCWD, entry, RenameFlags::RENAME_EXCHANGE)?)
     }
 
     /// The live holder of `address`.
@@ -176,33 +179,18 @@ impl Rendezvous {
     /// The live holder of the address with this [`name_key`].
     pub(crate) fn find_by_key(&self, key: Uuid) -> Result<Option<Reference>> {
         self.check()?;
-        let mut missed = None;
-        // An entry that goes while it is read may have been switched.
+        let mut last_tried = None;
+        // An entry that goes while it is read may have been switched, so look again until the holder repeats.
         while let Some((holder, entry)) = holder(&self.name_folder(key))?
-            && missed.replace(holder) != Some(holder)
+            && last_tried != Some(holder)
         {
-            let text = match self.is_alive(holder.process)? {
-                true => {
+            last_tried = Some(holder);
+            if self.is_alive(holder.process)?
+                && let Some(text) =
                     unless_missing(read_entry(&entry)).map_err(|error| failed(&entry, error))?
-                }
-                false => None,
-            };
-            let Some(text) = text else {
-                continue;
-            };
-            for found in text.split('\0').map(str::parse::<Reference>) {
-                match found {
-                    Ok(found)
-                        if found.incarnation() == holder
-                            && name_key(&found.entry_name()) == key =>
-                    {
-                        return Ok(Some(found));
-                    }
-                    Err(error @ Error::Version { .. }) => return Err(error),
-                    _ => {}
-                }
+            {
+                return parse_entry(&entry, &text, holder, key).map(Some);
             }
-            return Err(refused(&entry, "the entry for that name is damaged: restart its worker"));
         }
         Ok(None)
     }
@@ -211,27 +199,40 @@ impl Rendezvous {
         Error::NotFound { address, rendezvous: self.path().into() }
     }
 
-    fn name_folder(&self, hash: Uuid) -> PathBuf {
-        self.path.join(format!("name.{}", hash.simple()))
+    fn name_folder(&self, key: Uuid) -> PathBuf {
+        self.path.join(format!("name.{}", key.simple()))
     }
 
-    fn note(&self, hash: Uuid, holder: Incarnation) -> PathBuf {
-        self.process_folder(holder.process).join(format!("{}.{}", hash.simple(), holder.worker))
+    fn marker(&self, key: Uuid, holder: Incarnation) -> PathBuf {
+        self.process_folder(holder.process).join(format!("{}.{}", key.simple(), holder.worker))
     }
 }
 
+/// The hash that stands for an address in file names.
 pub(crate) fn name_key(address: &Address) -> Uuid {
     Uuid::new_v5(&Uuid::nil(), address.as_str().as_bytes())
 }
 
 /// The incarnation in a name's folder, live or dead, with its file.
 fn holder(folder: &Path) -> Result<Option<(Incarnation, PathBuf)>> {
-    let entries = unless_missing(fs::read_dir(folder)).map_err(|error| failed(folder, error))?;
-    Ok(entries
-        .into_iter()
-        .flatten()
-        .flatten()
-        .find_map(|entry| Some((Incarnation::parse(entry.file_name().to_str()?)?, entry.path()))))
+    let parse = |entry: fs::DirEntry| {
+        Some((Incarnation::parse(entry.file_name().to_str()?)?, entry.path()))
+    };
+    Ok(list(folder)?.find_map(parse))
+}
+
+/// Picks the holder's reference out of an entry's text, which has two references after a switch.
+fn parse_entry(entry: &Path, text: &str, holder: Incarnation, key: Uuid) -> Result<Reference> {
+    for found in text.split('\0').map(str::parse::<Reference>) {
+        match found {
+            Ok(found) if found.incarnation() == holder && name_key(&found.entry_name()) == key => {
+                return Ok(found);
+            }
+            Err(error @ Error::Version { .. }) => return Err(error),
+            _ => {}
+        }
+    }
+    Err(refused(entry, "the entry for that name is damaged: restart its worker"))
 }
 
 fn read_entry(path: &Path) -> io::Result<String> {

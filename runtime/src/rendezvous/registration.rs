@@ -14,28 +14,44 @@ use nix::libc;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::{Rendezvous, failed, unless_missing};
+use super::{Rendezvous, failed, list_or_skip, open_entry, unless_missing};
 use crate::Result;
 use crate::types::reference::ProcessId;
 
-/// Where this process is registered, by its id there. It must never open those lock files: closing any
-/// descriptor of a file frees the process's POSIX lock on it.
-static OWN: PerProcess<Mutex<HashMap<ProcessId, Own>>> = PerProcess::new();
+/// This process's own registrations, by id. The process must never open their lock files again, because
+/// closing any descriptor of a file frees the process's POSIX lock on that file.
+static OWN: PerProcess<Mutex<HashMap<ProcessId, OwnRegistration>>> = PerProcess::new();
 
-struct Own {
+struct OwnRegistration {
     rendezvous: PathBuf,
-    /// Another path may lead to the same file. Another rendezvous may have a stand-in under this id.
-    lock: Option<(u64, u64)>,
+    /// The lock file, once it has been made.
+    lock: Option<FileId>,
 }
 
-fn identity(file: fs::Metadata) -> (u64, u64) {
-    (file.dev(), file.ino())
+impl OwnRegistration {
+    /// Whether a process folder with this registration's id may be this very registration. Another path may
+    /// lead to the same lock file, and another rendezvous may have a stand-in under the same id.
+    fn may_be_at(&self, folder: &Path) -> bool {
+        folder.parent() == Some(&self.rendezvous)
+            || self.lock.is_none()
+            || self.lock == file_id(fs::metadata(folder.join("lock")))
+    }
+}
+
+/// A file's device and inode.
+type FileId = (u64, u64);
+
+fn file_id(metadata: io::Result<fs::Metadata>) -> Option<FileId> {
+    metadata.ok().map(|file| (file.dev(), file.ino()))
 }
 
 /// How often a join starts over because a sweeper took its folder before it was locked.
 const JOIN_ATTEMPTS: usize = 1000;
 
-/// This process's entry.
+/// More than a PID and a host's name take.
+const MAX_HOST_FILE_BYTES: u64 = 1024;
+
+/// This process's folder in the rendezvous, with the lock that says that the process lives.
 #[derive(Debug)]
 pub(crate) struct Registration {
     folder: PathBuf,
@@ -45,38 +61,34 @@ pub(crate) struct Registration {
 impl Registration {
     /// Whether others still find this process, and see that it lives.
     pub(crate) fn is_intact(&self) -> bool {
-        fs::metadata(self.folder.join("lock")).map(identity).ok() == self.lock.metadata().map(identity).ok()
+        file_id(fs::metadata(self.folder.join("lock"))) == file_id(self.lock.metadata())
             && self.folder.join("socket").exists()
-            // The program itself may have opened and closed the file, by copying the folder.
+            // The program may have freed the lock by opening and closing its file, as in copying the folder.
             && lock(&self.lock).is_ok()
     }
 }
 
 impl Rendezvous {
-    /// Makes the entry for `id`, in place of what is left of an earlier one, and its listener.
-    /// A stand-in says `from` where it is.
+    /// Makes the folder for `id`, in place of what is left of an earlier one, and its listening socket.
+    /// For a stand-in, `from` is the PID and the host of the process that it stands in for.
     pub(crate) fn register(
         &self,
         id: ProcessId,
         from: Option<&str>,
     ) -> Result<(Registration, Socket)> {
         self.restore()?;
-        OWN.get().lock().insert(id, Own { rendezvous: self.path.clone(), lock: None });
+        OWN.get().lock().insert(id, OwnRegistration { rendezvous: self.path.clone(), lock: None });
         let folder = self.process_folder(id);
         self.discard(&folder);
         let mut attempts = 0;
         loop {
             let joining = self.path.join(format!("joining.{}.{attempts}", id.simple()));
             attempts += 1;
-            match self
-                .prepare(&joining, from)
-                .and_then(|made| fs::rename(&joining, &folder).map(|()| made))
-            {
+            match self.prepare_and_publish(&joining, &folder, from) {
                 Ok((lock, listener)) => {
-                    OWN.get()
-                        .lock()
-                        .entry(id)
-                        .and_modify(|own| own.lock = lock.metadata().map(identity).ok());
+                    if let Some(own) = OWN.get().lock().get_mut(&id) {
+                        own.lock = file_id(lock.metadata());
+                    }
                     return Ok((Registration { folder, lock }, listener));
                 }
                 Err(error)
@@ -93,26 +105,33 @@ impl Rendezvous {
         }
     }
 
-    fn prepare(&self, folder: &Path, from: Option<&str>) -> io::Result<(File, Socket)> {
-        self.create_folder(folder)?;
-        let file = self.create_file(&folder.join("lock"))?;
+    /// Fills the folder `joining`, and renames it to `folder`. Gives the locked file and the listening socket.
+    fn prepare_and_publish(
+        &self,
+        joining: &Path,
+        folder: &Path,
+        from: Option<&str>,
+    ) -> io::Result<(File, Socket)> {
+        self.create_folder(joining)?;
+        let file = self.create_file(&joining.join("lock"))?;
         lock(&file)?;
         if let Some(from) = from {
-            self.create_file(&folder.join("host"))?.write_all(from.as_bytes())?;
+            self.create_file(&joining.join("host"))?.write_all(from.as_bytes())?;
         }
-        let listener = with_socket_path(folder, Socket::listen)?;
-        self.share(&folder.join("socket"), 0o600)?;
+        let listener = with_socket_path(joining, Socket::listen)?;
+        self.share(&joining.join("socket"), 0o600)?;
+        fs::rename(joining, folder)?;
         Ok((file, listener))
     }
 
-    /// Shares this process's entry as the rendezvous now is. What is missing is made anew later.
+    /// Gives this process's folder the sharing that the rendezvous has now. What is missing is made anew later.
     pub(crate) fn share_process(&self, id: ProcessId) {
         for (file, mode) in [("lock", 0o600), ("socket", 0o600), ("host", 0o600), ("", 0o700)] {
             let _ = self.share(&self.process_folder(id).join(file), mode);
         }
     }
 
-    /// Removes this process's entry.
+    /// Removes this process's folder.
     pub(crate) fn deregister(&self, id: ProcessId) {
         if self.check().is_ok() {
             self.discard(&self.process_folder(id));
@@ -141,9 +160,13 @@ impl Rendezvous {
 
     /// The processes that live.
     pub(crate) fn processes(&self) -> Result<Vec<ProcessId>> {
-        let all = self.keys("process.")?.into_iter();
-        all.filter_map(|id| self.is_alive(id).map(|lives| lives.then_some(id)).transpose())
-            .collect()
+        let mut alive = Vec::new();
+        for id in self.keys("process.")? {
+            if self.is_alive(id)? {
+                alive.push(id);
+            }
+        }
+        Ok(alive)
     }
 
     /// Whether a bridge stands in for the process.
@@ -153,9 +176,11 @@ impl Rendezvous {
 
     /// The process's host, unless that is this one, and its PID there.
     pub(crate) fn whereabouts(&self, id: ProcessId) -> (Option<String>, Option<u32>) {
-        let (folder, mut text) = (self.process_folder(id), String::new());
-        let _ = super::open_entry(&folder.join("host"))
-            .and_then(|file| file.take(1024).read_to_string(&mut text));
+        let folder = self.process_folder(id);
+        let mut text = String::new();
+        if let Ok(file) = open_entry(&folder.join("host")) {
+            let _ = file.take(MAX_HOST_FILE_BYTES).read_to_string(&mut text);
+        }
         let (host, pid) = match text.split_once(' ') {
             Some((pid, host)) => (Some(host.into()), pid.parse().ok()),
             None => (None, locker(id, &folder).ok().flatten()),
@@ -163,9 +188,9 @@ impl Rendezvous {
         (host, pid.filter(|&pid| pid != 0))
     }
 
-    /// Removes what dead processes left. What cannot be removed now is left to the next.
+    /// Removes what dead processes left. What cannot be removed now is left to the next sweep.
     pub(crate) fn sweep(&self) {
-        for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
+        for entry in list_or_skip(&self.path) {
             let name = entry.file_name();
             let mut parts = name.to_str().unwrap_or_default().split('.');
             let (Some(kind), Some(Ok(id))) = (parts.next(), parts.next().map(str::parse)) else {
@@ -179,13 +204,15 @@ impl Rendezvous {
                     self.discard(&entry.path());
                 }
                 "joining" if is_dead() => self.discard(&entry.path()),
-                "dead" => drop(fs::remove_dir_all(entry.path())),
+                "dead" => {
+                    let _ = fs::remove_dir_all(entry.path());
+                }
                 _ => {}
             }
         }
     }
 
-    /// Renames first, so that a joiner either completes its folder or finds it wholly gone.
+    /// Removes a folder. It is renamed first, so that a process that is joining either completes its folder or finds it wholly gone.
     fn discard(&self, folder: &Path) {
         let dead = self.path.join(format!("dead.{}", Uuid::new_v4().simple()));
         if fs::rename(folder, &dead).is_ok() {
@@ -222,17 +249,12 @@ fn is_held(id: ProcessId, folder: &Path) -> io::Result<bool> {
     locker(id, folder).map(|pid| pid.is_some())
 }
 
-/// The PID that holds a process's lock, which is zero if it is out of sight.
+/// The PID that holds a process's lock, if any does. The PID is zero if it is in a namespace out of sight.
 fn locker(id: ProcessId, folder: &Path) -> io::Result<Option<u32>> {
-    let is_here = |own: &Own| {
-        folder.parent() == Some(&own.rendezvous)
-            || own.lock.is_none()
-            || own.lock == fs::metadata(folder.join("lock")).map(identity).ok()
-    };
-    if OWN.get().lock().get(&id).is_some_and(is_here) {
+    if OWN.get().lock().get(&id).is_some_and(|own| own.may_be_at(folder)) {
         return Ok(Some(std::process::id()));
     }
-    let Some(file) = unless_missing(super::open_entry(&folder.join("lock")))? else {
+    let Some(file) = unless_missing(open_entry(&folder.join("lock")))? else {
         return Ok(None);
     };
     let mut probe = WHOLE_FILE;
