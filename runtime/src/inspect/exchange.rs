@@ -19,15 +19,21 @@ use crate::types::reference::ProcessId;
 /// A process and its report. It has none if it has hung up.
 pub(super) type Answer = (ProcessId, Option<Report>);
 
-/// The number of one look, and where its answers go.
-type Asker = (u64, Sender<Answer>);
+/// One call of `inspect` that waits for a report.
+pub(super) struct Asker {
+    /// The number that tells this call from others.
+    pub(super) look: u64,
+    pub(super) answers: Sender<Answer>,
+}
 
+/// The layer that asks other processes for their reports, and answers them.
 #[derive(Default)]
 pub(crate) struct Inspection {
     /// Who waits for each process that has been asked. A process is not asked again before it has answered.
     asked: Mutex<HashMap<ProcessId, Vec<Asker>>>,
     /// Who waits for this process's report, by the number of their connection.
     owed: Mutex<HashMap<u64, Arc<Peer>>>,
+    /// The actor systems of this process, which add rows to its report.
     guests: Mutex<Vec<Weak<dyn GuestRows>>>,
 }
 
@@ -38,7 +44,7 @@ impl Inspection {
         all.push(guests);
     }
 
-    /// Returns false if the other process cannot take a connection.
+    /// Asks a process for its report. Returns false if that process cannot take a connection.
     pub(super) fn ask(&self, process: &Process, other: ProcessId, asker: Asker) -> Result<bool> {
         let Some(peer) = process.route_to(other)? else {
             return Ok(false);
@@ -59,14 +65,15 @@ impl Inspection {
 
     pub(super) fn stop_asking(&self, look: u64) {
         for askers in self.asked.lock().values_mut() {
-            askers.retain(|&(number, _)| number != look);
+            askers.retain(|asker| asker.look != look);
         }
     }
 
+    /// Gives a process's answer to all who wait for it.
     fn pass_on(&self, from: ProcessId, report: Option<Report>) {
         let askers = self.asked.lock().remove(&from).unwrap_or_default();
-        for (_, asker) in askers {
-            let _ = asker.send((from, report.clone()));
+        for asker in askers {
+            let _ = asker.answers.send((from, report.clone()));
         }
     }
 
@@ -118,7 +125,8 @@ impl Layer for Inspection {
     }
 }
 
-/// With no descriptor to spare it says only that there is no report, since it will not be asked again before.
+/// Sends a report in a file. With no descriptor to spare, it sends a record without one, because the peer
+/// does not ask again until it has had an answer.
 pub(crate) fn send_report(peer: &Arc<Peer>, bytes: &[u8]) {
     let file = note::write(bytes).ok().map(Arc::new);
     peer.post(Record::Report { has_file: file.is_some() }, file);

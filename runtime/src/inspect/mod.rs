@@ -13,9 +13,10 @@
 //! The counters are always on, and count from the start of their worker or link. Each process answers on
 //! its service thread, so no worker takes part, and a busy or stuck one shows like any other.
 
-// The service's meters keep the counters. `own_report` makes one process's `report` of them, `exchange` brings that
-// to whoever asks, and `merge` makes one snapshot of all reports.
+// The service's meters keep the counters. `own_report` makes one process's `report` of them, and `exchange`
+// carries reports between processes. `collect` asks for all reports, and `merge` makes one snapshot of them.
 
+mod collect;
 pub(crate) mod exchange;
 mod merge;
 mod own_report;
@@ -49,12 +50,12 @@ pub struct Snapshot {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ProcessState {
-    /// It has.
+    /// The process has answered.
     #[default]
     Running,
     /// The kernel says that a signal or a debugger has stopped it.
     Stopped,
-    /// It has not, in the time given. It may be frozen, or stopped on another host.
+    /// The process has not answered in the time given. It may be frozen, or stopped on another host.
     Silent,
 }
 
@@ -147,7 +148,7 @@ pub struct WorkerStats {
     pub sent_bytes: u64,
     /// How many wait for it, with the one that a plain worker is handling.
     pub queued: u64,
-    /// The most that were seen to.
+    /// The greatest value of `queued` that was seen.
     pub most_queued: u64,
     /// How many it has dropped at a full ring, or missed as a lossy subscriber; for a system, how many
     /// could not be delivered.
@@ -159,7 +160,7 @@ pub struct WorkerStats {
     pub busy_ns: u64,
     /// The blobs that it has been lent over its open links, and not handed back.
     pub held_bytes: u64,
-    /// The same for those that it has lent.
+    /// The blobs that it has lent over its open links, and not got back.
     pub lent_bytes: u64,
     /// What it is waiting for.
     pub waits: Vec<Waiting>,
@@ -216,7 +217,7 @@ pub struct LinkStats {
     pub bytes: u64,
     /// How many are not finished.
     pub queued: u64,
-    /// The most that were seen to be. It is looked at when the sender runs out of known room, when the
+    /// The greatest value of `queued` that was seen. The queue is measured when the sender runs out of known room, when the
     /// receiver wakes, each second, and at each look.
     pub most_queued: u64,
     /// How many were dropped or missed.
@@ -243,11 +244,4 @@ impl LinkStats {
             lent_bytes: 0,
         }
     }
-}
-
-/// Keeps them sorted, each once.
-fn add_nodes(nodes: &mut Vec<u32>, more: &[u32]) {
-    nodes.extend(more);
-    nodes.sort_unstable();
-    nodes.dedup();
 }

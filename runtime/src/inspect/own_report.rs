@@ -10,15 +10,15 @@ use super::report::{LinkRow, Report, WorkerRow};
 use super::{Cause, LinkStats, ProcessStats, WorkerStats};
 use crate::Reference;
 use crate::blob::Blobs;
-use crate::service::Process;
 use crate::service::meter::{End, Meter, Totals, add};
 use crate::service::waits::Wait;
+use crate::service::{Endpoint, Process};
 use crate::types::reference::owner_of;
 use crate::types::wait::Deadline;
 
 /// How long one report may spend on asking where rings are, while no socket is tended. Where `move_pages`
 /// is refused, each ring takes a pass over all mappings.
-const LOCATING: Duration = Duration::from_millis(250);
+const LONGEST_LOCATING: Duration = Duration::from_millis(250);
 
 /// Runs guests, and so knows their counters.
 pub(crate) trait GuestRows: Send + Sync {
@@ -26,61 +26,87 @@ pub(crate) trait GuestRows: Send + Sync {
     fn add_rows(&self, rows: &mut HashMap<u64, WorkerRow>, reached: &HashSet<u64>);
 }
 
+/// This process's workers, by number.
+type Rows = HashMap<u64, WorkerRow>;
+
 pub(super) fn make_report(process: &Process, guests: &[Arc<dyn GuestRows>]) -> Report {
     let blobs = process.layer::<Blobs>();
     process.meters.sample();
     blobs.loans.reap();
-    let (endpoints, lent) = (process.control().living(), blobs.loans.bytes_by_ring());
-    let look = || Vec::from_iter(endpoints.iter().map(|it| it.counters.lock().totals()));
-    let (meters, counters) = process.meters.all(look);
+    let endpoints = process.control().living();
+    let lent_by_ring = blobs.loans.bytes_by_ring();
+    let read_totals =
+        || Vec::from_iter(endpoints.iter().map(|endpoint| endpoint.counters.lock().totals()));
+    let (meters, totals) = process.meters.all(read_totals);
 
-    let mut rows = HashMap::default();
-    for endpoint in endpoints.iter().filter(|endpoint| !endpoint.reference.takes_replies()) {
-        rows.insert(endpoint.number(), WorkerRow::new(endpoint.reference.clone()));
-    }
-    let mut waits = HashMap::default();
-    for (endpoint, totals) in endpoints.iter().zip(counters) {
-        if let Some(row) = rows.get_mut(&owner_of(endpoint.number())) {
-            totals.add_to(&mut row.stats);
-            let (own, throttled_ns) = endpoint.waits.look();
-            add(&mut row.stats.throttled_ns, throttled_ns);
-            row.waits.extend(own.iter().map(|wait| (wait.cause, wait.worker)));
-            waits.insert(endpoint.number(), own);
-        }
-    }
-    let (mut links, locating) = (Vec::new(), Deadline::after(LOCATING));
+    let (mut rows, waits) = worker_rows(&endpoints, totals);
+    let mut links = Vec::new();
+    let locating_deadline = Deadline::after(LONGEST_LOCATING);
     for meter in &meters {
-        let Some(row) = rows.get_mut(&owner_of(meter.endpoint.number())) else { continue };
-        let mut link = link_row(meter, row, waits.get(&meter.endpoint.number()));
-        link.stats.nodes = meter.nodes(locating);
+        let number = meter.endpoint.number();
+        let Some(row) = rows.get_mut(&owner_of(number)) else { continue };
+        let mut link = link_row(meter, row, waits.get(&number));
+        link.stats.nodes = meter.nodes(locating_deadline);
         if let End::Writing { ring, .. } = meter.end {
-            link.stats.lent_bytes = lent.get(&ring).copied().unwrap_or(0);
+            link.stats.lent_bytes = lent_by_ring.get(&ring).copied().unwrap_or(0);
         }
         links.push((link, &meter.end));
     }
-    let reached = links.iter().filter_map(|(_, end)| end.leads_to()).collect();
-    for guests in guests {
-        guests.add_rows(&mut rows, &reached);
+    add_guests(guests, &mut rows, &mut links);
+
+    Report {
+        process: process_stats(&blobs, lent_by_ring.values().sum()),
+        workers: rows.into_values().collect(),
+        links: links.into_iter().map(|(link, _)| link).collect(),
     }
-    // A ring to a guest ends in its system's inbox.
-    for (link, end) in &mut links {
+}
+
+/// Makes a row for each worker, in which its inbox for replies counts too. Also gives each endpoint's waits,
+/// by its number.
+fn worker_rows(
+    endpoints: &[Arc<Endpoint>],
+    totals: Vec<Totals>,
+) -> (Rows, HashMap<u64, Vec<Wait>>) {
+    let mut rows = Rows::default();
+    for endpoint in endpoints.iter().filter(|endpoint| !endpoint.reference.takes_replies()) {
+        rows.insert(endpoint.number(), WorkerRow::new(endpoint.reference.clone()));
+    }
+    let mut all_waits = HashMap::default();
+    for (endpoint, totals) in endpoints.iter().zip(totals) {
+        let Some(row) = rows.get_mut(&owner_of(endpoint.number())) else { continue };
+        totals.add_to(&mut row.stats);
+        let (waits, throttled_ns) = endpoint.waits.look();
+        add(&mut row.stats.throttled_ns, throttled_ns);
+        row.waits.extend(waits.iter().map(|wait| (wait.cause, wait.worker)));
+        all_waits.insert(endpoint.number(), waits);
+    }
+    (rows, all_waits)
+}
+
+/// Adds the guests' rows. A ring to a guest ends in its system's inbox, and is shown as leading to the guest.
+fn add_guests(systems: &[Arc<dyn GuestRows>], rows: &mut Rows, links: &mut [(LinkRow, &End)]) {
+    let reached = links.iter().filter_map(|(_, end)| end.leads_to()).collect();
+    for system in systems {
+        system.add_rows(rows, &reached);
+    }
+    for (link, end) in links {
         if let Some(guest) = end.leads_to().and_then(|to| rows.get(&to)) {
             link.stats.to = guest.stats.reference.clone();
         }
     }
+}
 
+fn process_stats(blobs: &Blobs, lent_bytes: u64) -> ProcessStats {
     let [budget_bytes, pooled_bytes, used_bytes] = blobs.store.usage().map(|bytes| bytes as u64);
     let program = fs::read_to_string("/proc/self/comm").unwrap_or_default();
-    let process = ProcessStats {
+    ProcessStats {
         program: program.trim_end_matches('\n').into(),
         budget_bytes,
         pooled_bytes,
         used_bytes,
-        lent_bytes: lent.values().sum(),
+        lent_bytes,
         ..ProcessStats::default()
-    };
-    let links = links.into_iter().map(|(link, _)| link).collect();
-    Report { process, workers: rows.into_values().collect(), links }
+    }
 }
 
 impl Totals {
@@ -96,15 +122,17 @@ impl Totals {
 }
 
 impl End {
+    /// For the reading end of a ring: the number of the worker that receives.
     fn leads_to(&self) -> Option<u64> {
         if let Self::Reading { to, .. } = self { Some(*to) } else { None }
     }
 }
 
-/// Adds the ring's counts to its worker too.
+/// Makes the row for one end of a ring, and adds the ring's counts to the worker at that end.
 fn link_row(meter: &Meter, worker: &mut WorkerRow, waits: Option<&Vec<Wait>>) -> LinkRow {
-    let (counts, own, mut totals) =
-        (meter.counts(), worker.stats.reference.clone(), Totals::default());
+    let counts = meter.counts();
+    let own = worker.stats.reference.clone();
+    let mut totals = Totals::default();
     totals.add(&meter.end, &counts);
     totals.add_to(&mut worker.stats);
     let mut stats = match &meter.end {
@@ -115,15 +143,18 @@ fn link_row(meter: &Meter, worker: &mut WorkerRow, waits: Option<&Vec<Wait>>) ->
             ..LinkStats::new(own, to.clone())
         },
     };
-    (stats.messages, stats.bytes) = (counts.messages, counts.bytes);
-    (stats.queued, stats.most_queued) = (counts.queued, counts.most_queued);
+    stats.messages = counts.messages;
+    stats.bytes = counts.bytes;
+    stats.queued = counts.queued;
+    stats.most_queued = counts.most_queued;
     stats.dropped = counts.dropped.wrapping_add(counts.missed);
     add(&mut stats.throttled_ns, counts.throttled_ns);
     LinkRow { stats, is_reading: meter.end.leads_to().is_some(), stream: meter.stream }
 }
 
-/// Of the waits for one receiver that are going on.
+/// How long the unfinished waits for room at one receiver have lasted.
 fn throttled_ns(to: &Reference, waits: Option<&Vec<Wait>>) -> u64 {
-    let is_its = |wait: &&Wait| (wait.cause, wait.worker) == (Cause::Room, Some(to.identity()));
-    waits.into_iter().flatten().filter(is_its).map(|wait| wait.throttled_ns).sum()
+    let is_for_receiver =
+        |wait: &&Wait| wait.cause == Cause::Room && wait.worker == Some(to.identity());
+    waits.into_iter().flatten().filter(is_for_receiver).map(|wait| wait.throttled_ns).sum()
 }

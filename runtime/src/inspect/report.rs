@@ -9,7 +9,7 @@ use crate::{Address, Reference};
 /// Enough for some 200,000 workers and links.
 pub(crate) const MAX_REPORT_BYTES: usize = 64 << 20;
 
-/// More than the kernel has of each.
+// Both are more than the kernel allows.
 const MAX_PROGRAM_BYTES: usize = 64;
 const MAX_NODES: u32 = 4096;
 
@@ -23,7 +23,7 @@ pub(crate) struct Report {
 #[derive(Clone, Debug)]
 pub(crate) struct WorkerRow {
     pub(crate) stats: WorkerStats,
-    /// Each with the identity of who is waited for.
+    /// Why the worker waits, and the identity of the worker that it waits for.
     pub(crate) waits: Vec<(Cause, Option<Incarnation>)>,
 }
 
@@ -40,6 +40,8 @@ impl WorkerRow {
         Self { stats: WorkerStats::new(reference), waits: Vec::new() }
     }
 }
+
+// Each `counters` lists a type's counters in the order in which they are encoded.
 
 impl ProcessStats {
     fn counters(&mut self) -> [&mut u64; 4] {
@@ -92,7 +94,7 @@ struct Encoded {
 struct EncodedWorker {
     reference: Reference,
     counters: [u64; 9],
-    /// Each with its place in [`CAUSES`].
+    /// As [`WorkerRow::waits`], with each cause as its index in [`CAUSES`].
     waits: Vec<(usize, Option<Incarnation>)>,
 }
 
