@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
@@ -10,7 +11,8 @@ use std::time::{Duration, Instant, SystemTime};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::value::{Alarm, AlarmPosting, Severity, board};
+use super::posting::{AlarmPosting, board};
+use super::{Alarm, Severity};
 use crate::limits::{MAX_ALARMS, MAX_COMMENT_BYTES};
 use crate::service::{Layer, Process, Trouble};
 use crate::types::warn;
@@ -19,83 +21,83 @@ use crate::{Error, Reference, Result};
 /// How many changes a watcher may be behind and still see each.
 const CHANGES_KEPT: usize = 64;
 
-/// How long an alarm for something that passes stays up after it last happened.
+/// How long the alarm for a transient trouble stays up after the trouble last happened.
 const LINGER: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub(crate) struct Alarms {
     /// By domain. No I/O is done under this lock, which is taken under any other.
     domains: Mutex<HashMap<String, DomainAlarms>>,
-    /// Held while they are posted, so that the latest state is posted last.
+    /// Held while alarms are posted, so that the latest state is posted last.
     posting: Mutex<()>,
-    /// Spares the end of each worker the lock. Relaxed everywhere: a worker's own alarms come before
-    /// its end.
+    /// Whether any alarm was ever raised. If not, a worker that ends need not take the lock. Relaxed
+    /// everywhere: a worker's own alarms come before its end.
     has_any: AtomicBool,
 }
 
 #[derive(Debug, Default)]
 struct DomainAlarms {
-    /// By their origin's number and their name, each with when it lowers itself.
-    raised: BTreeMap<(u64, String), (Alarm, Option<Instant>)>,
-    /// Oldest first.
+    /// By their origin's number and their name.
+    raised: BTreeMap<(u64, String), Raised>,
+    /// The last few changes, as in [`AlarmPosting::changes`].
     changes: VecDeque<(bool, Alarm)>,
     change_count: u64,
+    /// What `change_count` was in the last posting.
     posted_count: u64,
+}
+
+#[derive(Debug)]
+struct Raised {
+    alarm: Alarm,
+    /// When the alarm lowers itself, if it is for a transient trouble.
+    expiry: Option<Instant>,
 }
 
 impl DomainAlarms {
     fn to_posting(&self) -> AlarmPosting {
         AlarmPosting {
-            raised: self.raised.values().map(|(alarm, _)| alarm.clone()).collect(),
+            raised: self.raised.values().map(|raised| raised.alarm.clone()).collect(),
             changes: self.changes.iter().cloned().collect(),
             change_count: self.change_count,
         }
     }
 
-    fn note(&mut self, is_raised: bool, alarm: Alarm) {
+    fn log_change(&mut self, is_raised: bool, alarm: Alarm) {
         self.changes.push_back((is_raised, alarm));
-        self.changes.drain(..self.changes.len().saturating_sub(CHANGES_KEPT));
+        if self.changes.len() > CHANGES_KEPT {
+            self.changes.pop_front();
+        }
         self.change_count += 1;
     }
 
-    fn raise(&mut self, alarm: Alarm, lapse: Option<Instant>) -> Result<()> {
+    fn raise(&mut self, alarm: Alarm, expiry: Option<Instant>) -> Result<()> {
         let key = (alarm.origin.incarnation().worker, alarm.name.clone());
-        match self.raised.get(&key) {
-            Some((old, _)) if (old.severity, &old.comment) == (alarm.severity, &alarm.comment) => {
+        if let Some(Raised { alarm: old, .. }) = self.raised.get(&key) {
+            if old.severity == alarm.severity && old.comment == alarm.comment {
                 return Ok(());
             }
-            Some(_) => {}
-            None => Error::check_limit("alarms in a process", self.raised.len() + 1, MAX_ALARMS)?,
+        } else {
+            Error::check_limit("alarms in a process", self.raised.len() + 1, MAX_ALARMS)?;
         }
-        self.note(true, alarm.clone());
-        self.raised.insert(key, (alarm, lapse));
+        self.log_change(true, alarm.clone());
+        self.raised.insert(key, Raised { alarm, expiry });
         Ok(())
     }
 
-    /// Returns true if there was any.
-    fn lower(
-        &mut self,
-        origin: Option<u64>,
-        is_chosen: impl Fn(&str, Option<Instant>) -> bool,
-    ) -> bool {
-        let (first, last) =
-            origin.map_or((0, u64::MAX), |origin| (origin, origin.saturating_add(1)));
-        let lowered = self
-            .raised
-            .extract_if((first, String::new())..(last, String::new()), |(_, name), (_, lapse)| {
-                is_chosen(name, *lapse)
-            });
-        let lowered: Vec<_> =
-            lowered.map(|(_, (alarm, _))| Alarm { time: SystemTime::now(), ..alarm }).collect();
+    /// Lowers the alarms that `is_chosen` accepts, among those of the workers with these numbers. Returns
+    /// true if there was any.
+    fn lower(&mut self, origins: Range<u64>, is_chosen: impl Fn(&Raised) -> bool) -> bool {
+        let keys = (origins.start, String::new())..(origins.end, String::new());
+        let lowered: Vec<_> = self.raised.extract_if(keys, |_, raised| is_chosen(raised)).collect();
         let has_changed = !lowered.is_empty();
-        for alarm in lowered {
-            self.note(false, alarm);
+        for (_, Raised { alarm, .. }) in lowered {
+            self.log_change(false, Alarm { time: SystemTime::now(), ..alarm });
         }
         has_changed
     }
 }
 
-/// Others can see the alarm once this returns.
+/// Raises or changes an alarm. Others can see it once this returns.
 pub(crate) fn raise(process: &Process, alarm: Alarm) -> Result<()> {
     let alarms = process.layer::<Alarms>();
     alarms.has_any.store(true, Relaxed);
@@ -114,8 +116,8 @@ pub(crate) fn raised_by(process: &Process, origin: &Reference) -> Vec<Alarm> {
     let domains = alarms.domains.lock();
     let raised = domains.get(origin.domain()).into_iter().flat_map(|alarms| alarms.raised.values());
     raised
-        .filter(|(alarm, lapse)| alarm.origin == *origin && lapse.is_none())
-        .map(|(alarm, _)| alarm.clone())
+        .filter(|raised| raised.alarm.origin == *origin && raised.expiry.is_none())
+        .map(|raised| raised.alarm.clone())
         .collect()
 }
 
@@ -125,10 +127,10 @@ impl Alarms {
         if !self.has_any.load(Relaxed) {
             return Ok(false);
         }
+        let is_chosen = |raised: &Raised| name.is_none_or(|name| name == raised.alarm.name);
         let mut has_changed = false;
         for alarms in self.domains.lock().values_mut() {
-            has_changed |=
-                alarms.lower(Some(origin), |other, _| name.is_none_or(|name| name == other));
+            has_changed |= alarms.lower(origin..origin.saturating_add(1), is_chosen);
         }
         if has_changed {
             self.post(process)?;
@@ -169,7 +171,7 @@ impl Layer for Alarms {
         trouble: Trouble,
         comment: fmt::Arguments<'_>,
     ) {
-        let (name, severity, passes) = match trouble {
+        let (name, severity, is_transient) = match trouble {
             Trouble::Throttled => ("nearwire.throttled", Severity::Warning, true),
             Trouble::Dropped => ("nearwire.dropped", Severity::Warning, true),
             Trouble::Missed => ("nearwire.missed", Severity::Info, true),
@@ -178,25 +180,25 @@ impl Layer for Alarms {
             Trouble::GaveUp => ("nearwire.supervisor_gave_up", Severity::Critical, false),
         };
         let key = (origin.incarnation().worker, name.to_owned());
-        let lapse = passes.then(|| Instant::now() + LINGER);
+        let expiry = is_transient.then(|| Instant::now() + LINGER);
         self.has_any.store(true, Relaxed);
         let mut domains = self.domains.lock();
         let alarms = domains.entry(origin.domain().into()).or_default();
-        if let Some((_, old)) = alarms.raised.get_mut(&key) {
-            *old = lapse;
+        if let Some(raised) = alarms.raised.get_mut(&key) {
+            raised.expiry = expiry;
             return;
         }
         let mut comment = comment.to_string();
         comment.truncate(comment.floor_char_boundary(MAX_COMMENT_BYTES));
         let alarm = Alarm {
             origin: origin.clone(),
-            name: key.1,
+            name: name.to_owned(),
             severity,
             time: SystemTime::now(),
             comment,
         };
-        // Half of the room is left to the user's own, however many workers are in trouble.
-        if alarms.raised.len() < MAX_ALARMS / 2 && alarms.raise(alarm, lapse).is_ok() {
+        // Half of the room is left to the user's own alarms, however many workers are in trouble.
+        if alarms.raised.len() < MAX_ALARMS / 2 && alarms.raise(alarm, expiry).is_ok() {
             drop(domains);
             process.after_sockets(|process| process.layer::<Self>().tick(process));
         }
@@ -206,7 +208,7 @@ impl Layer for Alarms {
     fn tick(&self, process: &Process) {
         let now = Instant::now();
         for alarms in self.domains.lock().values_mut() {
-            alarms.lower(None, |_, lapse| lapse.is_some_and(|lapse| lapse <= now));
+            alarms.lower(0..u64::MAX, |raised| raised.expiry.is_some_and(|expiry| expiry <= now));
         }
         if let Err(error) = self.post(process) {
             warn(format_args!("others cannot see this process's alarms: {error}"));

@@ -1,4 +1,4 @@
-//! Raising alarms, listing them, and watching them change.
+//! Reading a domain's alarms: listing them, and watching them change.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
@@ -7,40 +7,13 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
-use super::value::{Alarm, AlarmPosting, Severity, board};
+use super::Alarm;
+use super::posting::{AlarmPosting, board};
 use crate::rendezvous::Kind;
 use crate::service::Listener;
 use crate::types::reference::ProcessId;
 use crate::types::wakeup::{Wakeup, block_on};
-use crate::{Domain, Outbox, Result, Worker};
-
-impl Outbox {
-    /// Raises an alarm in this worker's domain, or changes the one that it has under that name.
-    /// Others see it once this returns.
-    pub fn raise_alarm(&self, name: &str, severity: Severity, comment: &str) -> Result<()> {
-        super::raise(
-            self.domain().membership.process()?,
-            Alarm::new(self.reference(), name, severity, comment)?,
-        )
-    }
-
-    /// Lowers one of this worker's alarms. Returns false if it was not raised.
-    pub fn lower_alarm(&self, name: &str) -> Result<bool> {
-        super::lower(self.domain().membership.process()?, self.endpoint().number(), name)
-    }
-}
-
-impl Worker {
-    /// Short for [`Outbox::raise_alarm`].
-    pub fn raise_alarm(&self, name: &str, severity: Severity, comment: &str) -> Result<()> {
-        self.outbox.raise_alarm(name, severity, comment)
-    }
-
-    /// Short for [`Outbox::lower_alarm`].
-    pub fn lower_alarm(&self, name: &str) -> Result<bool> {
-        self.outbox.lower_alarm(name)
-    }
-}
+use crate::{Domain, Result};
 
 impl Domain {
     /// The alarms that stand in this domain, the worst first and then the oldest. It waits for no
@@ -59,8 +32,8 @@ impl Domain {
 
     /// Starts following this domain's alarms. Those that stand now come first, as raised.
     pub fn watch_alarms(&self) -> Result<AlarmWatch> {
-        let (listener, wakeup) =
-            (Listener::new(&self.membership, board(self.name()))?, Arc::<Wakeup>::default());
+        let listener = Listener::new(&self.membership, board(self.name()))?;
+        let wakeup = Arc::<Wakeup>::default();
         let waker = wakeup.clone();
         listener.set_callback(Some(Arc::new(move || {
             waker.wake();
@@ -68,7 +41,7 @@ impl Domain {
         })));
         let mut watch =
             AlarmWatch { listener, wakeup, known: BTreeMap::new(), changes: VecDeque::new() };
-        watch.read(false)?;
+        watch.read_board(History::Skip)?;
         Ok(watch)
     }
 }
@@ -88,9 +61,24 @@ pub enum AlarmChange {
 pub struct AlarmWatch {
     listener: Listener,
     wakeup: Arc<Wakeup>,
-    /// For each process: how many of its changes have been seen, and what stands by them.
-    known: BTreeMap<ProcessId, (u64, Vec<Alarm>)>,
+    known: BTreeMap<ProcessId, KnownAlarms>,
+    /// The changes that the user has yet to receive.
     changes: VecDeque<AlarmChange>,
+}
+
+/// Whether to report the past changes that postings list, or only their net effect.
+#[derive(Clone, Copy, PartialEq)]
+enum History {
+    Skip,
+    Replay,
+}
+
+/// What a watch has reported of one process.
+#[derive(Default)]
+struct KnownAlarms {
+    /// How many of the process's changes have been seen.
+    change_count: u64,
+    raised: Vec<Alarm>,
 }
 
 impl AlarmWatch {
@@ -98,7 +86,7 @@ impl AlarmWatch {
     pub fn try_recv(&mut self) -> Result<Option<AlarmChange>> {
         self.listener.check_origin()?;
         if self.changes.is_empty() && self.listener.has_news() {
-            self.read(true)?;
+            self.read_board(History::Replay)?;
         }
         Ok(self.changes.pop_front())
     }
@@ -121,48 +109,77 @@ impl AlarmWatch {
         .await
     }
 
-    fn read(&mut self, wants_history: bool) -> Result<()> {
+    fn read_board(&mut self, history: History) -> Result<()> {
         let items = self.listener.read()?;
+        // A known process that has no posting any more has lowered all its alarms.
         let mut postings: BTreeMap<_, _> =
-            self.known.keys().map(|&process| (process, None)).collect();
-        postings.extend(
-            items.iter().map(|item| (item.owner.process, AlarmPosting::from_fields(&item.fields))),
-        );
+            self.known.keys().map(|&process| (process, AlarmPosting::default())).collect();
+        for item in items.iter() {
+            postings.insert(
+                item.owner.process,
+                AlarmPosting::from_fields(&item.fields).unwrap_or_default(),
+            );
+        }
         for (process, posting) in postings {
-            let (seen, mut standing) = self.known.remove(&process).unwrap_or_default();
-            let AlarmPosting { raised, changes, change_count } = posting.unwrap_or_default();
-            let fresh = if wants_history {
-                change_count.saturating_sub(seen).min(changes.len() as u64) as usize
-            } else {
-                0
-            };
-            let mut apply = |standing: &mut Vec<Alarm>, is_raised, alarm: Alarm| {
-                let old = standing.extract_if(.., |other| is_same(other, &alarm)).last();
-                if is_raised && old.as_ref() != Some(&alarm) {
-                    self.changes.push_back(AlarmChange::Raised(alarm.clone()));
-                } else if !is_raised && old.is_some() {
-                    self.changes.push_back(AlarmChange::Lowered(alarm.clone()));
-                }
-                standing.extend(is_raised.then_some(alarm));
-            };
-            for (is_raised, alarm) in changes[changes.len() - fresh..].iter().cloned() {
-                apply(&mut standing, is_raised, alarm);
-            }
-            for alarm in standing
-                .clone()
-                .into_iter()
-                .filter(|alarm| !raised.iter().any(|other| is_same(other, alarm)))
-            {
-                apply(&mut standing, false, Alarm { time: SystemTime::now(), ..alarm });
-            }
-            for alarm in raised {
-                apply(&mut standing, true, alarm);
-            }
-            if change_count > 0 {
-                self.known.insert(process, (change_count, standing));
+            let mut known = self.known.remove(&process).unwrap_or_default();
+            known.catch_up(posting, history, &mut self.changes);
+            if known.change_count > 0 {
+                self.known.insert(process, known);
             }
         }
         Ok(())
+    }
+}
+
+impl KnownAlarms {
+    /// Adds the changes that lead from what is known to what the posting says.
+    fn catch_up(
+        &mut self,
+        posting: AlarmPosting,
+        history: History,
+        out: &mut VecDeque<AlarmChange>,
+    ) {
+        let AlarmPosting { raised, changes, change_count } = posting;
+        if history == History::Replay {
+            let unseen = change_count.saturating_sub(self.change_count).min(changes.len() as u64);
+            let seen = changes.len() - unseen as usize;
+            for (is_raised, alarm) in changes.into_iter().skip(seen) {
+                if is_raised {
+                    self.raise(alarm, out);
+                } else {
+                    self.lower(alarm, out);
+                }
+            }
+        }
+        // The posting may no longer list every change that was missed, so the rest is found by comparing.
+        for alarm in self.raised.clone() {
+            if !raised.iter().any(|other| is_same(other, &alarm)) {
+                self.lower(Alarm { time: SystemTime::now(), ..alarm }, out);
+            }
+        }
+        for alarm in raised {
+            self.raise(alarm, out);
+        }
+        self.change_count = change_count;
+    }
+
+    fn raise(&mut self, alarm: Alarm, out: &mut VecDeque<AlarmChange>) {
+        if self.remove(&alarm).as_ref() != Some(&alarm) {
+            out.push_back(AlarmChange::Raised(alarm.clone()));
+        }
+        self.raised.push(alarm);
+    }
+
+    fn lower(&mut self, alarm: Alarm, out: &mut VecDeque<AlarmChange>) {
+        if self.remove(&alarm).is_some() {
+            out.push_back(AlarmChange::Lowered(alarm));
+        }
+    }
+
+    /// Takes out the known alarm with the same origin and name.
+    fn remove(&mut self, alarm: &Alarm) -> Option<Alarm> {
+        let index = self.raised.iter().position(|other| is_same(other, alarm))?;
+        Some(self.raised.remove(index))
     }
 }
 
