@@ -57,7 +57,7 @@ pub enum AlarmChange {
 
 /// The changes of a domain's alarms. It comes from [`Domain::watch_alarms`].
 ///
-/// It holds no one up. If it is more than 64 changes behind a process, it gives their net effect.
+/// A watch holds no one up. One that is more than 64 changes behind a process gives their net effect.
 pub struct AlarmWatch {
     listener: Listener,
     wakeup: Arc<Wakeup>,

@@ -13,8 +13,8 @@ use crate::types::Cause;
 use crate::types::wait::{Backoff, Deadline};
 use crate::{Blob, BlobMut, Error, Placement, Result, WhenFull};
 
-/// A way to allocate blobs. It comes from [`Outbox::pool`](crate::Outbox::pool), is cheap to clone, and works from any
-/// thread.
+/// A way to allocate blobs. It comes from [`Outbox::pool`](crate::Outbox::pool), is cheap to clone, and
+/// works from any thread.
 ///
 /// All pools with one placement share their segments, and all share the process's
 /// [budget](crate::Domain::set_blob_budget).

@@ -217,8 +217,8 @@ pub struct LinkStats {
     pub bytes: u64,
     /// How many are not finished.
     pub queued: u64,
-    /// The greatest value of `queued` that was seen. The queue is measured when the sender runs out of known room, when the
-    /// receiver wakes, each second, and at each look.
+    /// The greatest value of `queued` that was seen. The queue is measured when the sender runs out of
+    /// known room, when the receiver wakes, each second, and at each look.
     pub most_queued: u64,
     /// How many were dropped or missed.
     pub dropped: u64,

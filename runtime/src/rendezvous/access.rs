@@ -76,7 +76,8 @@ impl Rendezvous {
         Ok(Some(folder))
     }
 
-    /// Sets a file's mode. A group that shares the rendezvous gets what `owner_mode` gives the owner, whatever the umask.
+    /// Sets a file's mode. A group that shares the rendezvous gets what `owner_mode` gives the owner,
+    /// whatever the umask.
     pub(super) fn share(&self, path: &Path, owner_mode: u32) -> io::Result<()> {
         let Some(group) = *self.group.lock() else {
             return fs::set_permissions(path, Permissions::from_mode(owner_mode));

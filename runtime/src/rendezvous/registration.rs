@@ -212,7 +212,8 @@ impl Rendezvous {
         }
     }
 
-    /// Removes a folder. It is renamed first, so that a process that is joining either completes its folder or finds it wholly gone.
+    /// Removes a folder. It is renamed first, so that a process that is joining either completes its folder
+    /// or finds it wholly gone.
     fn discard(&self, folder: &Path) {
         let dead = self.path.join(format!("dead.{}", Uuid::new_v4().simple()));
         if fs::rename(folder, &dead).is_ok() {
