@@ -1,5 +1,6 @@
 //! Groups, state and alarms.
 
+use std::task::{Context, Poll, Waker};
 use nearwire::actor::System;
 use nearwire::state::{Broker, Client, Kind};
 use nearwire::{AlarmChange, Severity, Subscription};
@@ -184,6 +185,32 @@ fn a_subscriber_that_is_back_before_its_subscription_is_not_left_out_a_second_ti
         publisher.line() == "0"
     });
     assert!(lost.elapsed() > Duration::from_secs(1));
+}
+
+#[test]
+fn a_request_fails_when_the_only_broker_that_it_waits_for_is_cut_off() {
+    let (a, mut b) = pair();
+    let broker = b.stage.spawn_ready(|| {
+        let system = System::builder().domain(&domain()).threads(1).start().unwrap();
+        system.actor().name("broker").spawn(Broker::new()).unwrap();
+        say("ready");
+        park();
+    });
+    a.open_for("broker");
+    let client = Client::builder().domain(&a.domain()).broker("broker").start().unwrap();
+    client.set("topic", b"1", LONG).unwrap();
+    broker.stop();
+    let mut request = std::pin::pin!(client.get_async("topic", LONG));
+    let mut poll = || request.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+    assert!(poll().is_pending());
+    b.restart();
+    let mut answer = Poll::Pending;
+    eventually("the request has ended", || {
+        answer = poll();
+        answer.is_ready()
+    });
+    let Poll::Ready(answer) = answer else { unreachable!() };
+    assert_says(answer.unwrap_err(), &["broker", "cut off"]);
 }
 
 #[test]

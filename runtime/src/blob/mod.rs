@@ -31,5 +31,5 @@ pub use hold::Release;
 pub(crate) use loans::Loans;
 pub use pool::{BlobUsage, Pool};
 pub(crate) use process::Blobs;
-pub(crate) use store::{Requirements, Requirements as Spec, Store};
+pub(crate) use store::{Requirements, Store};
 pub use writable::BlobMut;

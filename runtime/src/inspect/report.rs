@@ -90,12 +90,15 @@ struct Encoded {
     links: Vec<EncodedLink>,
 }
 
+const NO_ONE: Incarnation = Incarnation { process: ProcessId::nil(), worker: 0 };
+
 #[derive(Serialize, Deserialize)]
 struct EncodedWorker {
     reference: Reference,
     counters: [u64; 9],
-    /// As [`WorkerRow::waits`], with each cause as its index in [`CAUSES`].
-    waits: Vec<(usize, Option<Incarnation>)>,
+    /// Each cause as its index in [`CAUSES`], with the worker that is waited for, or a nil process. A process takes 17
+    /// bytes even then, so a report cannot ask for many times its own size in memory.
+    waits: Vec<(usize, Incarnation)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -118,7 +121,7 @@ fn set_all<const N: usize>(counters: [&mut u64; N], values: [u64; N]) {
 impl WorkerRow {
     fn encode(mut self) -> EncodedWorker {
         let waits =
-            self.waits.into_iter().map(|(cause, worker)| (cause as usize, worker)).collect();
+            self.waits.into_iter().map(|(cause, worker)| (cause as usize, worker.unwrap_or(NO_ONE))).collect();
         EncodedWorker {
             counters: self.stats.counters().map(|counter| *counter),
             reference: self.stats.reference,
@@ -130,7 +133,7 @@ impl WorkerRow {
         let mut row = Self::new(encoded.reference);
         set_all(row.stats.counters(), encoded.counters);
         for (cause, worker) in encoded.waits {
-            row.waits.push((*CAUSES.get(cause)?, worker));
+            row.waits.push((*CAUSES.get(cause)?, (worker != NO_ONE).then_some(worker)));
         }
         Some(row)
     }

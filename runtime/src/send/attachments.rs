@@ -7,7 +7,7 @@ use nearwire_shm::ring::Kind;
 
 use super::waiting::Obstacle;
 use crate::blob::attachments::{self, Handle, trailer_bytes};
-use crate::blob::{Blobs, Loans, Spec};
+use crate::blob::{Blobs, Loans, Requirements};
 use crate::service::Outlet;
 use crate::{Blob, BlobMut, Domain, Placement, Reference, Result};
 
@@ -120,14 +120,14 @@ impl Attachments {
         let mut spill = None;
         if shape.kind == Kind::Spill && copy.is_none() {
             let ring = receiver.ring();
-            let spec = Spec {
+            let requirements = Requirements {
                 placement: ring.placement,
                 huge_pages: ring.huge_pages,
                 align_bytes: LINE_BYTES,
             };
             let Some(blob) = domain.blobs.try_allocate(
                 &domain.membership.process,
-                spec,
+                requirements,
                 shape.body_bytes,
                 &self.outlet.sender,
             )?

@@ -17,7 +17,7 @@ use crate::{Address, Error, LAYOUT_VERSION, Placement, Result};
 /// Names a process for as long as it is in one rendezvous. It is random: PIDs repeat, over time and across namespaces.
 pub(crate) type ProcessId = Uuid;
 
-/// A [`ProcessId`], with no dependency's type.
+/// A process's id, with no dependency's type.
 pub type ProcessKey = [u8; 16];
 
 /// One opening of a worker.

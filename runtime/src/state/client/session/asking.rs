@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_bytes::ByteBuf;
 
-use super::{Session, State};
+use super::{BrokerStatus, Session, State};
 use crate::state::client::outboxes::WriteOutcome;
 use crate::state::client::requests::{Answer, Request};
 use crate::state::client::shared::Sending;
@@ -103,7 +103,11 @@ impl Session {
                 Error::refused(&reference(broker), problem.as_bytes())
             }
             Answer::Ended { broker } => {
-                Error::Unanswered { callee: reference(broker), reason: Reason::Died }
+                let reason = match &self.lock().brokers[broker] {
+                    BrokerStatus::CutOff(_, reason) => reason.clone(),
+                    _ => Reason::Died,
+                };
+                Error::Unanswered { callee: reference(broker), reason }
             }
             Answer::TimedOut { broker } => {
                 Error::TimedOut { awaited: "an answer from", worker: reference(broker) }

@@ -20,7 +20,7 @@ use super::requests::{Answer, Request};
 use super::shared::Shared;
 use super::tracker::{Options, Tracker};
 use crate::service::Endpoint;
-use crate::{Domain, Error, Inbox, Reference, Result, Target, WhenFull};
+use crate::{Domain, Error, Inbox, Reason, Reference, Result, Target, WhenFull};
 
 /// How soon a full ring is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(1);
@@ -57,8 +57,10 @@ struct State {
 /// What is known of the broker at one address.
 #[derive(Clone)]
 enum BrokerStatus {
-    /// No broker has been found, or the one that was found is unreachable and may be found again.
+    /// No broker has been found yet.
     Missing,
+    /// This broker is unreachable, or was not found, and may be found again.
+    CutOff(Reference, Reason),
     Connected(Reference),
     /// This incarnation has ended, so only a successor will do.
     Ended(Reference),
@@ -72,7 +74,7 @@ impl BrokerStatus {
     fn reference(&self) -> Option<&Reference> {
         match self {
             Self::Missing => None,
-            Self::Connected(broker) | Self::Ended(broker) => Some(broker),
+            Self::Connected(broker) | Self::CutOff(broker, _) | Self::Ended(broker) => Some(broker),
         }
     }
 }
@@ -185,7 +187,10 @@ impl Session {
     fn connect(&self, state: &mut State, number: usize) -> Result<()> {
         let broker = self.domain.find(&self.addresses[number])?;
         // An entry may outlast its worker for a moment, and one broker may be named twice.
-        if state.brokers.iter().any(|known| known.reference() == Some(&broker)) {
+        let rules_it_out = |known: &BrokerStatus| {
+            !matches!(known, BrokerStatus::CutOff(..)) && known.reference() == Some(&broker)
+        };
+        if state.brokers.iter().any(rules_it_out) {
             return Err(self.domain.membership.process.rendezvous.not_found(broker.entry_name()));
         }
         let mut sending = self.shared.sending.lock();
