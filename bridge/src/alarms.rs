@@ -7,9 +7,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use nearwire::Severity;
 use nearwire::limits::{MAX_COMMENT_BYTES, MAX_NAME_BYTES};
-use nearwire::relay::LOCAL_DOMAIN;
-
-use crate::bridge::Bridge;
+use nearwire::relay::{AlarmSource, LOCAL_DOMAIN};
 
 /// How long an alarm stands after its cause was last seen, unless it is lowered.
 pub(crate) const PASSING: Duration = Duration::from_secs(60);
@@ -18,82 +16,93 @@ pub(crate) const LASTING: Duration = Duration::from_hours(24);
 /// How often one alarm's comment changes at most.
 const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Each alarm is raised in so many of the domains that have crossed, and so many stand.
-const MOST_DOMAINS: usize = 16;
-const MOST_ALARMS: usize = 256;
+/// Each alarm is raised in at most this many of the domains that have crossed.
+const MAX_DOMAINS: usize = 16;
 
-#[derive(Default)]
+/// While this many alarms stand, further ones are only logged.
+const MAX_ALARMS: usize = 256;
+
 pub(crate) struct Alarms {
+    source: AlarmSource,
     domains: BTreeSet<String>,
-    standing: HashMap<String, Standing>,
+    standing: HashMap<String, Alarm>,
 }
 
-struct Standing {
+struct Alarm {
     severity: Severity,
-    /// Until it is said.
-    comment: Option<String>,
-    said: Option<Instant>,
-    lapse: Instant,
+    /// The latest comment, until it is published.
+    new_comment: Option<String>,
+    published_at: Option<Instant>,
+    expires_at: Instant,
 }
 
 impl Alarms {
-    pub(crate) fn note_domain(&mut self, domain: &str) {
-        if self.domains.len() < MOST_DOMAINS && !self.domains.contains(domain) {
+    pub(crate) fn new(source: AlarmSource) -> Self {
+        Self { source, domains: BTreeSet::new(), standing: HashMap::default() }
+    }
+
+    /// Has later alarms raised in this domain too.
+    pub(crate) fn add_domain(&mut self, domain: &str) {
+        if self.domains.len() < MAX_DOMAINS && !self.domains.contains(domain) {
             self.domains.insert(domain.into());
         }
     }
-}
 
-fn cut(mut text: String, bytes: usize) -> String {
-    text.truncate(text.floor_char_boundary(bytes));
-    text
-}
-
-impl Bridge {
-    pub(crate) fn alarm(
+    pub(crate) fn raise(
         &mut self,
         name: &str,
         severity: Severity,
-        stands: Duration,
+        lifetime: Duration,
         comment: impl Display,
     ) {
-        let (name, now) = (cut(format!("nearwire.{name}"), MAX_NAME_BYTES), Instant::now());
-        let (standing, comment) =
-            (&mut self.alarms.standing, cut(comment.to_string(), MAX_COMMENT_BYTES));
-        if standing.len() >= MOST_ALARMS && !standing.contains_key(&name) {
-            return tracing::warn!("{comment}");
-        }
-        let said = standing.get(&name).and_then(|old| old.said);
-        standing
-            .insert(name, Standing { severity, comment: Some(comment), said, lapse: now + stands });
-        self.tend_alarms(now);
-    }
-
-    pub(crate) fn lower_alarm(&mut self, name: &str) {
         let now = Instant::now();
-        if let Some(it) = self.alarms.standing.get_mut(&format!("nearwire.{name}")) {
-            it.lapse = now;
+        let name = truncated(format!("nearwire.{name}"), MAX_NAME_BYTES);
+        let comment = truncated(comment.to_string(), MAX_COMMENT_BYTES);
+        if self.standing.len() >= MAX_ALARMS && !self.standing.contains_key(&name) {
+            tracing::warn!("{comment}");
+            return;
         }
-        self.tend_alarms(now);
+        let alarm = Alarm {
+            severity,
+            new_comment: Some(comment),
+            published_at: self.standing.get(&name).and_then(|old| old.published_at),
+            expires_at: now + lifetime,
+        };
+        self.standing.insert(name, alarm);
+        self.poll(now);
     }
 
-    pub(crate) fn tend_alarms(&mut self, now: Instant) {
-        let Alarms { domains, standing } = &mut self.alarms;
-        // Whatever fails here has been said on standard error.
-        standing.retain(|name, Standing { severity, comment, said, lapse }| {
-            if let Some(comment) =
-                comment.take_if(|_| said.is_none_or(|said| now - said >= UPDATE_INTERVAL))
+    pub(crate) fn lower(&mut self, name: &str) {
+        let now = Instant::now();
+        if let Some(alarm) = self.standing.get_mut(&format!("nearwire.{name}")) {
+            alarm.expires_at = now;
+        }
+        self.poll(now);
+    }
+
+    /// Publishes the comments that are due, and lowers the alarms that have expired.
+    pub(crate) fn poll(&mut self, now: Instant) {
+        // Errors are ignored, because the comment is on standard error by then.
+        self.standing.retain(|name, alarm| {
+            if alarm.published_at.is_none_or(|at| now - at >= UPDATE_INTERVAL)
+                && let Some(comment) = alarm.new_comment.take()
             {
-                *said = Some(now);
+                alarm.published_at = Some(now);
                 tracing::warn!("{comment}");
-                for domain in domains.iter().map(String::as_str).chain([LOCAL_DOMAIN]) {
-                    let _ = self.relay.raise_alarm(domain, name, *severity, &comment);
+                for domain in self.domains.iter().map(String::as_str).chain([LOCAL_DOMAIN]) {
+                    let _ = self.source.raise(domain, name, alarm.severity, &comment);
                 }
             }
-            if now >= *lapse {
-                let _ = self.relay.lower_alarm(name);
+            let has_expired = now >= alarm.expires_at;
+            if has_expired {
+                let _ = self.source.lower(name);
             }
-            now < *lapse
+            !has_expired
         });
     }
+}
+
+fn truncated(mut text: String, max_bytes: usize) -> String {
+    text.truncate(text.floor_char_boundary(max_bytes));
+    text
 }

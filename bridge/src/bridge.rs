@@ -1,327 +1,247 @@
-//! All that a bridge knows, and the two ways in: a frame, and a step of its main thread.
+//! Hands each event to the part of the bridge that it is for, and takes the steps that span parts.
+//!
+//! There are two ways in, both under one lock: a [step](Bridge::step) of the main thread, and a
+//! [frame](Bridge::take_frame) on one of Zenoh's threads. Each ends by sending what has become due.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, Instant};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Result, bail};
-use nearwire::relay::{Directory, Intake, Next, Note, Relay};
-use nearwire::{Error, Priority, Severity};
-use nearwire_protocol::{BridgeId, Event, Frame, Item, Mesh, PortId};
+use foldhash::HashSet;
+use nearwire::relay::{
+    FeedKey, Intake, Location, Next, Note, Parts, ProcessKey, Relay, Signal, StandIn,
+};
+use nearwire::{Error, Severity};
+use nearwire_protocol::{BridgeId, Event, Frame, Item, Items, PortId};
 
 use crate::alarms::{Alarms, LASTING, PASSING};
-use crate::bodies::{Borrowed, Lent};
+use crate::bodies::Borrowed;
+use crate::common::Common;
 use crate::exports::Exports;
-use crate::inbound::Inflows;
+use crate::hosts::Hosts;
+use crate::inbound::{Incoming, Inflows, parse_opening};
 use crate::inspection::Inspections;
-use crate::names::Names;
+use crate::local::LocalHost;
 use crate::outbound::Outflows;
 use crate::ports::Ports;
-use crate::postings::Postings;
-use crate::processes::Processes;
+use crate::processes::{Announcement, Processes};
+use crate::registry::Registry;
+use crate::schedule::Schedule;
 use crate::settings::Settings;
-use crate::signals::Signals;
+use crate::signals::{Header, Signals};
+use crate::syncs::Syncs;
+use crate::violation::{Violation, parse_reference};
 
 /// How many messages are taken before frames go out and others get the lock.
 const MESSAGES_PER_STEP: usize = 2048;
 
-/// How many rings that wait for a stream are read again at a time. Most of thousands would wait again.
-const RESUMED_AT_ONCE: usize = 64;
-
-/// What gives no event is looked at again after the first, and then ever more seldom.
-const FIRST_LOOK: Duration = Duration::from_millis(2);
-pub(crate) const RAREST_LOOK: Duration = Duration::from_millis(500);
-
 /// A stream that keeps more is given up. Only news of names, or a million blobs, pass its window at all.
-const MOST_QUEUED_BYTES: usize = 256 << 20;
-
-/// Another bridge has done what none does. Its stream is ended, for this cause.
-pub(crate) type Violation = &'static str;
-
-/// Another bridge, while it is joined.
-#[derive(Default)]
-pub(crate) struct Host {
-    pub(crate) name: String,
-    pub(crate) lent: Lent,
-    pub(crate) borrowed: Borrowed,
-    /// The rings that wait for room in the stream, by priority.
-    pub(crate) waiting: [VecDeque<u64>; Priority::ALL.len()],
-    pub(crate) inflow_count: usize,
-    pub(crate) name_count: usize,
-    /// The start of its next posting.
-    pub(crate) text: Vec<u8>,
-}
+const MAX_QUEUED_BYTES: usize = 256 << 20;
 
 pub(crate) struct Bridge {
-    pub(crate) id: BridgeId,
-    pub(crate) name: String,
-    pub(crate) blob_budget: Option<usize>,
-    pub(crate) mesh: Mesh,
-    pub(crate) ports: Ports,
-    pub(crate) hosts: BTreeMap<BridgeId, Host>,
-    pub(crate) exports: Exports,
-    pub(crate) inflows: Inflows,
-    pub(crate) outflows: Outflows,
-    pub(crate) processes: Processes,
-    pub(crate) names: Names,
-    pub(crate) postings: Postings,
-    pub(crate) signals: Signals,
-    pub(crate) inspections: Inspections,
-    pub(crate) alarms: Alarms,
-    pub(crate) relay: Relay,
-    pub(crate) intake: Intake,
-    pub(crate) directory: Directory,
+    /// Empty before the ports have opened, and after [`leave`](Self::leave).
+    ports: Ports,
+    borrowed: Borrowed,
+    inflows: Inflows,
+    outflows: Outflows,
+    local: LocalHost,
+    registry: Registry,
+    signals: Signals,
+    syncs: Syncs,
+    inspections: Inspections,
+    common: Common,
+    intake: Intake,
     refused_frames: u64,
-    /// The next look, and the wait that led to it.
-    look: (Instant, Duration),
-    /// When the main thread wakes by itself.
-    wake_at: Instant,
     has_left: bool,
 }
 
 impl Bridge {
     pub(crate) fn open(settings: &Settings, name: &str, ports: Vec<PortId>) -> Result<Self> {
-        let (relay, intake, directory) = match Relay::open(settings.dir.clone(), name) {
-            Err(Error::NameTaken { rendezvous, .. }) => {
-                bail!("a bridge is running at {rendezvous:?} already")
-            }
-            opened => opened?,
-        };
-        let (id, now) = (fastrand::u64(..), Instant::now());
-        let (hosts, inflows, outflows, processes, names, postings, signals, alarms) =
-            Default::default();
+        let Parts { relay, alarms, intake, directory } =
+            match Relay::open(settings.dir.clone(), name) {
+                Err(Error::NameTaken { rendezvous, .. }) => {
+                    bail!("a bridge is running at {rendezvous:?} already")
+                }
+                opened => opened?,
+            };
+        let now = Instant::now();
+        let blob_budget_bytes = settings.blob_budget.map(|size| size.as_u64() as usize);
         Ok(Self {
-            id,
-            name: name.into(),
-            blob_budget: settings.blob_budget.map(|size| size.as_u64() as usize),
-            mesh: Mesh::new(id, name, ports, settings.unreachable_after, now),
             ports: Ports::default(),
-            exports: Exports::new(&settings.export),
-            hosts,
-            inflows,
-            outflows,
-            processes,
-            names,
-            postings,
-            signals,
+            borrowed: Borrowed::default(),
+            inflows: Inflows::default(),
+            outflows: Outflows::default(),
+            local: LocalHost {
+                processes: Processes::new(relay, blob_budget_bytes),
+                directory,
+                exports: Exports::new(&settings.export),
+            },
+            registry: Registry::default(),
+            signals: Signals::default(),
+            syncs: Syncs::default(),
             inspections: Inspections::default(),
-            alarms,
-            relay,
+            common: Common {
+                hosts: Hosts::new(name, ports, settings.unreachable_after, now),
+                alarms: Alarms::new(alarms),
+                schedule: Schedule::new(now),
+            },
             intake,
-            directory,
             refused_frames: 0,
-            look: (now, FIRST_LOOK),
-            wake_at: now,
             has_left: false,
         })
     }
 
+    pub(crate) fn set_ports(&mut self, ports: Ports) {
+        self.ports = ports;
+    }
+
+    pub(crate) fn rendezvous(&self) -> &Path {
+        self.local.processes.relay().rendezvous()
+    }
+
+    /// A descriptor that is readable when a step is due early.
+    pub(crate) fn intake_descriptor(&mut self) -> nearwire::Result<OwnedFd> {
+        self.intake.descriptor()
+    }
+
+    /// A descriptor that is readable when the rendezvous has changes for a step.
+    pub(crate) fn directory_descriptor(&self) -> nearwire::Result<OwnedFd> {
+        self.local.directory.descriptor()
+    }
+
+    /// Whether all that has been taken from the rings is with the other hosts.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.outflows.is_drained(&self.common.hosts.mesh)
+    }
+
+    /// Drops every host, and gives the ports for the caller to close. Later frames are ignored.
+    pub(crate) fn leave(&mut self) -> Ports {
+        self.has_left = true;
+        let mut uncertain = 0;
+        for host in self.common.hosts.ids() {
+            uncertain += self.drop_host(host);
+        }
+        if uncertain > 0 {
+            tracing::warn!("stopping, and {uncertain} messages or more may not have been handled");
+        }
+        std::mem::take(&mut self.ports)
+    }
+
+    // What comes from this host.
+
     /// Does what the rings, the rendezvous and the clock ask for. Gives when the next step is due.
     pub(crate) fn step(&mut self, has_changes: bool) -> Instant {
         if has_changes {
-            self.read_directory();
+            self.registry.refresh(&mut self.local, &mut self.common);
         }
-        let is_busy = (0..MESSAGES_PER_STEP).all(|_| match self.intake.next() {
-            Some(next) => {
-                self.take_next(next);
-                true
-            }
-            None => false,
-        });
+        let mut taken = 0;
+        while taken < MESSAGES_PER_STEP
+            && let Some(next) = self.intake.next()
+        {
+            self.take_next(next);
+            taken += 1;
+        }
         let now = Instant::now();
-        if now >= self.look.0 {
-            let wait = (2 * self.look.1).min(RAREST_LOOK);
-            self.look = (now + wait, wait);
-            self.look_around(now);
+        if now >= self.common.schedule.poll_at() {
+            self.common.schedule.back_off(now);
+            self.poll(now);
         }
-        if now >= self.mesh.next_timeout() {
-            for host in self.mesh.handle_timeout(now) {
+        if now >= self.common.hosts.mesh.next_timeout() {
+            for host in self.common.hosts.mesh.handle_timeout(now) {
                 self.lose(host, "it has been silent for too long");
             }
         }
         self.flush(now);
-        self.wake_at = if is_busy { now } else { self.mesh.next_timeout().min(self.look.0) };
-        self.wake_at
+        let wake_at = if taken == MESSAGES_PER_STEP { now } else { self.next_timeout() };
+        self.common.schedule.set_wake_at(wake_at);
+        wake_at
+    }
+
+    fn next_timeout(&self) -> Instant {
+        self.common.hosts.mesh.next_timeout().min(self.common.schedule.poll_at())
     }
 
     fn take_next(&mut self, next: Next<Note>) {
+        let Self { outflows, registry, local, common, intake, .. } = self;
         match next {
-            Next::Message(arrival) => self.forward(arrival),
+            Next::Message(arrival) => {
+                if arrival.is_control {
+                    // A move is committed in the rendezvous, which must cross first.
+                    registry.refresh(local, common);
+                }
+                outflows.forward(arrival.ring, intake, local, &mut common.hosts.mesh);
+            }
+            Next::Opened(opening) => outflows.open(*opening, intake, local, common),
+            Next::Ended { ring, missed } => {
+                outflows.end(ring, missed, &mut local.processes, &mut common.hosts)
+            }
             Next::Notice(notice) => tracing::warn!("{notice}"),
-            Next::Opened(opening) => self.open_outflow(*opening),
-            Next::Ended { ring, missed } => self.end_outflow(ring, missed),
-            Next::Note(Note::Signal { from, to, worker, signal }) => {
-                self.send_signal(from, to, worker, signal)
+            Next::Note(note) => self.take_note(note),
+        }
+    }
+
+    fn take_note(&mut self, note: Note) {
+        let Self { inflows, registry, signals, syncs, inspections, local, common, intake, .. } =
+            self;
+        match note {
+            Note::Signal { from, to, worker, signal } => {
+                signals.send(Header { from, to, worker }, signal, intake, local, common);
             }
-            Next::Note(Note::Died { process, stand_in: Some(watcher) }) => {
-                self.tell_of_death(process, watcher)
+            Note::Died { process, stand_in } => {
+                self.end_local_process(process);
+                if let Some(watcher) = stand_in {
+                    self.signals.send_death(process, watcher, &self.intake);
+                }
             }
-            Next::Note(Note::Died { process, stand_in: None }) => self.end_local(process),
-            Next::Note(Note::Inspect { asker, process }) => self.send_inspection(asker, process),
-            Next::Note(Note::Report { process, bytes }) => self.send_report(process, &bytes),
-            Next::Note(Note::Look(key)) => self.tend_inflow(key),
-            Next::Note(Note::Moved((host, flow), to)) => {
-                let to = &self.introduce(to).to_string();
-                self.mesh.push(host, &Item::Moved { flow, to });
+            Note::Look(key) => inflows.poll_flow(key, &mut local.processes, common),
+            Note::Moved(FeedKey { host, flow }, to) => {
+                let to = &local.introduce(to, common).to_string();
+                common.hosts.push(host, &Item::Moved { flow, to });
             }
-            Next::Note(Note::Sync { process, ticket }) => self.start_sync(process, ticket),
-            Next::Note(Note::CaughtUp((host, ticket))) => {
-                self.mesh.push(host, &Item::Synced { ticket })
+            Note::Sync { process, ticket } => {
+                registry.refresh(local, common);
+                syncs.start(process, ticket, local.processes.relay(), &mut common.hosts);
+            }
+            Note::CaughtUp { host, ticket } => common.hosts.push(host, &Item::Synced { ticket }),
+            Note::Inspect { asker, process } => {
+                inspections.send_request(asker, process, &local.processes, &mut common.hosts);
+            }
+            Note::Report(report) => {
+                inspections.send_report(&report, &local.exports, &mut common.hosts)
             }
         }
     }
 
-    fn look_around(&mut self, now: Instant) {
-        if !self.directory.is_watching()
-            || self.names.has_unsettled()
-            || !self.postings.unsettled.is_empty()
-        {
-            self.read_directory();
+    /// Sees to all that gives no event.
+    fn poll(&mut self, now: Instant) {
+        self.registry.poll(&mut self.local, &mut self.common);
+        for process in self.local.processes.take_unfollowed() {
+            if !self.local.processes.follow_again(process) {
+                self.end_local_process(process);
+            }
         }
-        self.follow_processes();
         self.retry_stand_ins();
-        self.tend_inflows(now);
-        self.grant_offers();
-        self.tend_alarms(now);
-        let is_swollen = |host: &BridgeId| self.mesh.queued_bytes(*host) > MOST_QUEUED_BYTES;
-        for host in self.hosts.keys().copied().filter(is_swollen).collect::<Vec<_>>() {
+        self.inflows.poll(now, &mut self.local.processes, &mut self.common);
+        self.borrowed.answer_offers(&self.local.processes, &mut self.common);
+        self.common.alarms.poll(now);
+
+        let mut swollen = self.common.hosts.ids();
+        swollen.retain(|&host| self.common.hosts.mesh.queued_bytes(host) > MAX_QUEUED_BYTES);
+        for host in swollen {
             self.give_up(host, "it takes too little of what there is to tell it");
-        }
-    }
-
-    /// Something has happened that is likely to be followed by more.
-    pub(crate) fn look_soon(&mut self) {
-        if self.look.1 > FIRST_LOOK {
-            self.look = (self.look.0.min(Instant::now() + FIRST_LOOK), FIRST_LOOK);
-        }
-    }
-
-    pub(crate) fn take_frame(&mut self, port: usize, bytes: &[u8]) {
-        if self.has_left {
-            return;
-        }
-        let now = Instant::now();
-        match Frame::decode(bytes).and_then(|frame| self.mesh.handle_frame(now, port, frame)) {
-            Ok(events) => {
-                for event in events {
-                    self.take_event(event);
-                }
-            }
-            Err(refusal) => {
-                self.refused_frames += 1;
-                let count = self.refused_frames;
-                self.alarm(
-                    "refused_frames",
-                    Severity::Warning,
-                    PASSING,
-                    format_args!("refused {count} frames, the last because {refusal}"),
-                );
-            }
-        }
-        self.flush(now);
-        let due = self.mesh.next_timeout().min(self.look.0);
-        if due < self.wake_at {
-            self.wake_soon();
-        }
-    }
-
-    /// Has the main thread take a step.
-    pub(crate) fn wake_soon(&mut self) {
-        let now = Instant::now();
-        if self.wake_at > now {
-            self.wake_at = now;
-            self.intake.wake();
-        }
-    }
-
-    fn take_event(&mut self, event: Event<'_>) {
-        match event {
-            Event::Joined(host, name) => self.join(host, name),
-            Event::Lost(host) => self.lose(host, "it has given this host up"),
-            Event::Items(host, mut items) => {
-                let taken = items.try_for_each(|item| self.take_item(host, item));
-                self.announce_deliveries();
-                if let Err(violation) = taken {
-                    self.refused_frames += 1;
-                    self.give_up(host, violation);
-                }
-            }
-        }
-    }
-
-    fn take_item(&mut self, host: BridgeId, item: Item<'_>) -> Result<(), Violation> {
-        match item {
-            Item::Message { flow, label, action, flag, tag, payload } => {
-                return self.take_message((host, flow), label, action, flag, tag, payload);
-            }
-            Item::Attach { flow, body } => self.attach((host, flow), body)?,
-            Item::Label { flow, label, definition } => {
-                self.define((host, flow), label, definition)?
-            }
-            Item::Open { flow, sender, receiver, priority, stream, depth } => {
-                self.open_inflow((host, flow), [sender, receiver], priority, stream, depth)?
-            }
-            Item::Close { flow, missed } => self.close_inflow((host, flow), missed),
-            Item::Report { flow, freed_bytes, finished } => {
-                self.take_report(host, flow, freed_bytes, finished)
-            }
-            Item::Closed { flow, finished, end } => self.take_closed(host, flow, finished, end),
-            Item::Moved { flow, to } => self.divert(host, flow, &reference(to)?),
-            Item::Body { body, bytes } => self.host(host).borrowed.add_small(body, bytes)?,
-            Item::Offer { body, process, size_bytes } => {
-                self.take_offer(host, body, process, size_bytes)?
-            }
-            Item::Want { body, is_wanted } => self.host(host).lent.take_answer(body, is_wanted),
-            Item::Piece { body, bytes } => self.take_piece(host, body, bytes)?,
-            Item::Forget { body } => self.forget_body(host, body),
-            Item::Process { process, pid } => self.add_remote(host, process, pid),
-            Item::Gone { process } => self.note_gone(host, process),
-            Item::Name { holder } => self.take_name(host, reference(holder)?)?,
-            Item::Unname { holder } => self.take_unname(host, &reference(holder)?),
-            Item::Switch { holder } => self.take_switch(host, reference(holder)?),
-            Item::More { bytes } => self.take_text(host, bytes)?,
-            Item::Posting { board, process, worker, text } => {
-                self.take_posting(host, board, (process, worker), text)?
-            }
-            Item::Signal { from, to, worker, signal } => {
-                self.take_signal(host, from, to, worker, signal)?
-            }
-            Item::Sync { ticket, process } => self.answer_sync(host, ticket, process),
-            Item::Synced { ticket } => self.end_sync(host, Some(ticket)),
-            Item::Inspect { process } => self.take_inspection(host, process),
-            Item::Inspected { process, report } => self.take_inspected(host, process, report)?,
-        }
-        Ok(())
-    }
-
-    /// It must be joined.
-    pub(crate) fn host(&mut self, host: BridgeId) -> &mut Host {
-        self.hosts.get_mut(&host).expect("it is joined")
-    }
-
-    pub(crate) fn broadcast(&mut self, item: &Item<'_>) {
-        for &host in self.hosts.keys() {
-            self.mesh.push(host, item);
         }
     }
 
     /// Sends what has become due.
     fn flush(&mut self, now: Instant) {
-        self.release_downs();
-        self.release_processes();
-        let mut has_resumed = false;
-        for (&id, host) in &mut self.hosts {
-            host.lent.send(&mut self.mesh, id);
-            let next = || {
-                self.mesh
-                    .has_room(id, false)
-                    .then(|| host.waiting.iter_mut().find_map(VecDeque::pop_front))?
-            };
-            for ring in std::iter::from_fn(next).take(RESUMED_AT_ONCE) {
-                self.intake.resume(ring);
-                has_resumed = true;
-            }
-        }
-        while let Some(transmit) = self.mesh.poll_transmit(now) {
+        let Self { inflows, registry, signals, local, common, intake, .. } = self;
+        signals.release_outgoing(intake, registry, local, common);
+        signals.release_incoming(inflows, &mut local.processes);
+        self.release_dead_processes();
+        let mesh = &mut self.common.hosts.mesh;
+        let has_resumed = self.outflows.fill_streams(&mut self.intake, mesh);
+        while let Some(transmit) = mesh.poll_transmit(now) {
             self.ports.send(transmit);
         }
         if has_resumed {
@@ -329,89 +249,292 @@ impl Bridge {
         }
     }
 
-    fn join(&mut self, id: BridgeId, name: String) {
+    // What comes from other hosts.
+
+    pub(crate) fn take_frame(&mut self, port: usize, bytes: &[u8]) {
+        if self.has_left {
+            return;
+        }
+        let now = Instant::now();
+        let mesh = &mut self.common.hosts.mesh;
+        match Frame::decode(bytes).and_then(|frame| mesh.handle_frame(now, port, frame)) {
+            Ok(events) => {
+                for event in events {
+                    match event {
+                        Event::Joined(host, name) => self.join(host, name),
+                        Event::Items(host, items) => self.take_items(host, items),
+                        Event::Lost(host) => self.lose(host, "it has given this host up"),
+                    }
+                }
+            }
+            Err(refusal) => {
+                self.refused_frames += 1;
+                let count = self.refused_frames;
+                let comment = format_args!("refused {count} frames, the last because {refusal}");
+                self.common.alarms.raise("refused_frames", Severity::Warning, PASSING, comment);
+            }
+        }
+        self.flush(now);
+        if self.next_timeout() < self.common.schedule.wake_at() {
+            self.common.schedule.wake_now(&self.intake);
+        }
+    }
+
+    fn take_items(&mut self, host: BridgeId, mut items: Items<'_>) {
+        let outcome = items.try_for_each(|item| self.take_item(host, item));
+        // What came before a violation is delivered all the same.
+        self.inflows.announce(&mut self.local.processes, &mut self.common);
+        if let Err(violation) = outcome {
+            self.refused_frames += 1;
+            self.give_up(host, violation);
+        }
+    }
+
+    fn take_item(&mut self, host: BridgeId, item: Item<'_>) -> Result<(), Violation> {
+        let Self {
+            borrowed,
+            inflows,
+            outflows,
+            registry,
+            syncs,
+            inspections,
+            local,
+            common,
+            intake,
+            ..
+        } = self;
+        let key = |flow| FeedKey { host, flow };
+        match item {
+            // The flows from that host.
+            Item::Message { flow, label, action, flag, tag, payload } => {
+                let message = Incoming { label, action, flag, tag, payload };
+                inflows.take_message(key(flow), message, borrowed, &local.processes)?;
+            }
+            Item::Attach { flow, body } => inflows.attach(key(flow), body, borrowed)?,
+            Item::Label { flow, label, definition } => {
+                inflows.define_label(key(flow), label, definition, registry, local, common)?;
+            }
+            Item::Open { flow, sender, receiver, priority, stream, depth } => {
+                let opening = parse_opening(flow, sender, receiver, priority, stream, depth)?;
+                inflows.open(host, opening, registry, local, common)?;
+            }
+            Item::Close { flow, missed } => {
+                inflows.take_close(key(flow), missed, &mut local.processes, common)
+            }
+
+            // The flows to that host.
+            Item::Report { flow, freed_bytes, finished } => {
+                outflows.take_report(host, flow, freed_bytes, finished, intake);
+            }
+            Item::Closed { flow, finished, end } => {
+                outflows.take_report(host, flow, 0, finished, intake);
+                outflows.take_closed(host, flow, end, intake, &mut local.processes, common);
+            }
+            Item::Moved { flow, to } => outflows.divert(host, flow, &parse_reference(to)?, intake),
+
+            // Bodies.
+            Item::Body { body, bytes } => borrowed.take_small(host, body, bytes)?,
+            Item::Offer { body, process, size_bytes } => {
+                borrowed.take_offer(host, body, process, size_bytes, &local.processes, common)?;
+            }
+            Item::Want { body, is_wanted } => outflows.take_want(host, body, is_wanted),
+            Item::Piece { body, bytes } => {
+                let is_whole = borrowed.take_piece(host, body, bytes)?;
+                if is_whole {
+                    inflows.poll_awaiting_body(&mut local.processes, common);
+                }
+            }
+            Item::Forget { body } => {
+                let has_failed = borrowed.forget(host, body);
+                if has_failed {
+                    inflows.poll_awaiting_body(&mut local.processes, common);
+                }
+            }
+
+            // That host's rendezvous.
+            Item::Process { process, pid } => {
+                self.add_remote_process(Announcement { host, process, pid })
+            }
+            Item::Gone { process } => local.processes.mark_remote_dead(host, process),
+            Item::Name { holder } => {
+                registry.names.take_name(host, parse_reference(holder)?, local, common)?
+            }
+            Item::Unname { holder } => {
+                registry.names.take_unname(host, &parse_reference(holder)?, local, common)
+            }
+            Item::Switch { holder } => {
+                registry.take_switch(host, &parse_reference(holder)?, local, common)
+            }
+            Item::More { bytes } => common.hosts.append_text(host, bytes)?,
+            Item::Posting { board, process, worker, text } => {
+                let text = common.hosts.finish_text(host, text)?;
+                registry.take_posting(
+                    host,
+                    board,
+                    Location { process, worker },
+                    &text,
+                    local,
+                    common,
+                );
+            }
+
+            // What processes ask of each other.
+            Item::Signal { from, to, worker, signal } => {
+                self.take_signal(host, Header { from, to, worker }, signal)?
+            }
+            Item::Sync { ticket, process } => {
+                Syncs::take_request(host, ticket, process, &local.processes, &mut common.hosts);
+            }
+            Item::Synced { ticket } => syncs.take_answer(host, ticket, local.processes.relay()),
+            Item::Inspect { process } => {
+                inspections.take_request(host, process, &local.processes, &mut common.hosts)
+            }
+            Item::Inspected { process, report } => {
+                let report = common.hosts.finish_text(host, report)?;
+                inspections.take_report(host, process, &report, &local.processes);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_signal(
+        &mut self,
+        host: BridgeId,
+        header: Header,
+        bytes: &[u8],
+    ) -> Result<(), Violation> {
+        let Self { inflows, registry, signals, local, common, .. } = self;
+        match signals.parse(bytes)? {
+            Signal::Down(reason) => {
+                let processes = &mut local.processes;
+                if processes.host_of(header.from) == Some(host) && processes.is_local(header.to) {
+                    // The backlog must include the messages that came in this frame.
+                    inflows.announce(processes, common);
+                    signals.hold_incoming(header, reason, inflows);
+                }
+            }
+            signal => signals.deliver(host, header, signal, registry, local, common),
+        }
+        Ok(())
+    }
+
+    // Processes that come and go.
+
+    fn add_remote_process(&mut self, announcement: Announcement) {
+        if let Some(old_bridge) = self.local.processes.host_of(announcement.process)
+            && old_bridge != announcement.host
+        {
+            self.give_up(old_bridge, "its bridge has started again");
+        }
+        self.local.processes.add_remote(announcement, &mut self.common);
+    }
+
+    /// Stops at the first failure, since the next stand-in would fail for the same cause.
+    fn retry_stand_ins(&mut self) {
+        while let Some(announcement) = self.local.processes.pop_unstarted() {
+            self.add_remote_process(announcement);
+            if self.local.processes.host_of(announcement.process).is_none() {
+                break;
+            }
+            self.registry.names.unsettle(announcement.process);
+        }
+    }
+
+    /// Withdraws a dead process's names and postings at once. Its stand-ins on other hosts stay for what it has sent.
+    fn end_local_process(&mut self, process: ProcessKey) {
+        self.inspections.forget(process);
+        if self.local.processes.mark_local_dead(process) {
+            self.syncs.forget(process);
+            self.registry.withdraw(process, &mut self.local, &mut self.common);
+        }
+    }
+
+    /// Forgets the dead processes that no flow or signal waits for.
+    fn release_dead_processes(&mut self) {
+        if !self.local.processes.take_dead_check() {
+            return;
+        }
+        let with_flows: HashSet<_> =
+            self.outflows.senders().chain(self.inflows.processes()).collect();
+        let is_awaited = |process| with_flows.contains(&process) || self.signals.awaits(process);
+        for process in self.local.processes.extract_dead(is_awaited) {
+            match self.forget_process(process) {
+                Some(stand_in) => stand_in.end_as_dead(),
+                None => self.local.processes.remove_local(process, &mut self.common.hosts),
+            }
+        }
+    }
+
+    /// Ends any inspection of a process. For one of another host, drops all that leads to it and gives its stand-in.
+    fn forget_process(&mut self, process: ProcessKey) -> Option<StandIn> {
+        self.inspections.forget(process);
+        let stand_in = self.local.processes.remove_remote(process)?;
+        self.signals.forget(process);
+        self.outflows.drop_to_process(process, &mut self.intake);
+        Some(stand_in)
+    }
+
+    // Hosts that come and go.
+
+    fn join(&mut self, host: BridgeId, name: String) {
+        let Common { hosts, alarms, .. } = &mut self.common;
         nearwire_program::note(format_args!("joined the host {name:?}"));
-        self.lower_alarm(&format!("unreachable.{name}"));
-        if name == self.name {
+        alarms.lower(&format!("unreachable.{name}"));
+        if name == hosts.own_name() {
             let comment = format_args!(
                 "the host name {name:?} is another bridge's too: give each its own with --host"
             );
-            self.alarm("duplicate_host", Severity::Error, LASTING, comment);
+            alarms.raise("duplicate_host", Severity::Error, LASTING, comment);
         }
-        self.hosts.insert(id, Host { name, ..Host::default() });
-        self.tell_processes(id);
-        self.tell_names(id);
-        self.tell_postings(id);
+        hosts.add(host, name);
+        self.outflows.add_host(host);
+        self.borrowed.add_host(host);
+        self.local.processes.send_all(host, hosts);
+        self.registry.send_all(host, hosts);
     }
 
-    pub(crate) fn give_up(&mut self, host: BridgeId, cause: &str) {
-        self.mesh.give_up(host);
+    /// Ends the stream with a host from this side.
+    fn give_up(&mut self, host: BridgeId, cause: &str) {
+        self.common.hosts.mesh.give_up(host);
         self.lose(host, cause);
     }
 
-    /// Ends all that came from a host or led there, so that those concerned find it unreachable.
-    fn lose(&mut self, id: BridgeId, cause: &str) {
-        let Some(name) = self.hosts.get(&id).map(|host| host.name.clone()) else {
+    /// Drops a host whose stream has ended, and raises the alarm.
+    fn lose(&mut self, host: BridgeId, cause: &str) {
+        if !self.common.hosts.is_joined(host) {
             return;
-        };
-        let uncertain = self.drop_host(id);
-        if self.hosts.values().all(|host| host.name != self.name) {
-            self.lower_alarm("duplicate_host");
         }
-        let loss = if uncertain > 0 {
-            format!("; {uncertain} messages or more may not have been handled")
-        } else {
-            String::new()
-        };
+        let name = self.common.hosts.name(host).to_owned();
+        let uncertain = self.drop_host(host);
+
+        let Common { hosts, alarms, .. } = &mut self.common;
+        if !hosts.has_one_named(hosts.own_name()) {
+            alarms.lower("duplicate_host");
+        }
+        let mut comment = format!("the host {name:?} is unreachable: {cause}");
+        if uncertain > 0 {
+            comment += &format!("; {uncertain} messages or more may not have been handled");
+        }
         // A bridge that has started again may be joined already.
-        let stands =
-            if self.hosts.values().any(|host| host.name == name) { PASSING } else { LASTING };
-        self.alarm(
-            &format!("unreachable.{name}"),
-            Severity::Error,
-            stands,
-            format_args!("the host {name:?} is unreachable: {cause}{loss}"),
-        );
+        let lifetime = if hosts.has_one_named(&name) { PASSING } else { LASTING };
+        alarms.raise(&format!("unreachable.{name}"), Severity::Error, lifetime, comment);
     }
 
-    /// Gives how many messages to it are not known to be finished.
-    fn drop_host(&mut self, id: BridgeId) -> u64 {
-        self.drop_names(id);
-        self.drop_inflows(id);
-        let uncertain = self.drop_outflows(|outflow| outflow.host == id);
-        self.drop_remotes(id);
-        self.end_sync(id, None);
-        self.hosts.remove(&id);
+    /// Ends all that came from a host or led there, so that the processes here find it unreachable.
+    /// Gives how many messages to the host are not known to be finished.
+    fn drop_host(&mut self, host: BridgeId) -> u64 {
+        self.registry.names.drop_host(host, &mut self.local, &mut self.common);
+        self.inflows.drop_host(host);
+        let uncertain = self.outflows.drop_to_host(host, &mut self.intake);
+        self.local.processes.forget_unstarted(host);
+        for process in self.local.processes.remotes_of(host) {
+            // The stand-in's hang-up says that its process is unreachable.
+            drop(self.forget_process(process));
+        }
+        self.syncs.drop_host(host, self.local.processes.relay());
+        self.outflows.remove_host(host);
+        self.borrowed.remove_host(host);
+        self.common.hosts.remove(host);
         uncertain
     }
-
-    /// Whether all that it has taken from the rings is with the other hosts.
-    pub(crate) fn is_drained(&self) -> bool {
-        self.hosts.iter().all(|(&id, host)| self.mesh.queued_bytes(id) == 0 && host.lent.is_empty())
-    }
-
-    /// The last step.
-    pub(crate) fn leave(&mut self) {
-        self.has_left = true;
-        let uncertain: u64 = self
-            .hosts
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .map(|host| self.drop_host(host))
-            .sum();
-        if uncertain > 0 {
-            tracing::warn!("stopping, and {uncertain} messages or more may not have been handled");
-        }
-    }
-}
-
-pub(crate) fn reference(text: &str) -> Result<nearwire::Reference, Violation> {
-    text.parse().map_err(|error| match error {
-        Error::Version { .. } => {
-            "its processes have another layout version: run one release on every host"
-        }
-        _ => "it sent a malformed reference",
-    })
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use foldhash::HashSet;
-use nearwire::relay::{self, LOCAL_DOMAIN, ProcessKey};
+use nearwire::relay::{DomainMark, LOCAL_DOMAIN, Location, without_name};
 use nearwire::{Address, Reference};
 use wildcard::{Wildcard, WildcardBuilder};
 
@@ -39,33 +39,41 @@ impl FromStr for Pattern {
 
 pub(crate) struct Exports {
     patterns: Vec<Pattern>,
-    /// Whether all workers of all domains that can cross are exported, and else of which.
-    is_all: bool,
-    whole_domains: Vec<u64>,
-    /// The later and the earlier half.
-    introduced: [HashSet<(ProcessKey, u64)>; 2],
+    /// Whether every worker is exported, in every domain that can cross.
+    exports_all: bool,
+    /// The domains whose every worker is exported.
+    whole_domains: Vec<DomainMark>,
+    /// The workers that have addressed another host. When this set is full, it replaces `introduced_earlier`.
+    introduced: HashSet<Location>,
+    introduced_earlier: HashSet<Location>,
 }
 
 impl Exports {
     pub(crate) fn new(patterns: &[Pattern]) -> Self {
-        let whole = patterns
-            .iter()
-            .filter(|pattern| pattern.worker.pattern() == b"*")
-            .map(|pattern| &pattern.domain);
-        let plain = whole.clone().filter(|domain| domain.metasymbol_count() == 0);
+        let mut exports_all = patterns.is_empty();
+        let mut whole_domains = Vec::new();
+        for Pattern { worker, domain } in patterns {
+            if worker.pattern() != b"*" {
+                continue;
+            }
+            if domain.pattern() == b"*" {
+                exports_all = true;
+            } else if domain.metasymbol_count() == 0 {
+                whole_domains.extend(DomainMark::of(&String::from_utf8_lossy(domain.pattern())));
+            }
+        }
         Self {
-            is_all: patterns.is_empty() || whole.clone().any(|domain| domain.pattern() == b"*"),
-            whole_domains: plain
-                .map(|domain| relay::mark_of_domain(&String::from_utf8_lossy(domain.pattern())))
-                .collect(),
             patterns: patterns.into(),
-            introduced: Default::default(),
+            exports_all,
+            whole_domains,
+            introduced: HashSet::default(),
+            introduced_earlier: HashSet::default(),
         }
     }
 
     fn matches(&self, worker: &str, domain: &str) -> bool {
-        let matches = |it: &Pattern| {
-            it.worker.is_match(worker.as_bytes()) && it.domain.is_match(domain.as_bytes())
+        let matches = |pattern: &Pattern| {
+            pattern.worker.is_match(worker.as_bytes()) && pattern.domain.is_match(domain.as_bytes())
         };
         domain != LOCAL_DOMAIN && (self.patterns.is_empty() || self.patterns.iter().any(matches))
     }
@@ -78,33 +86,36 @@ impl Exports {
         self.matches(worker.address().map_or("", Address::worker), worker.domain())
     }
 
-    /// Whether a worker's number alone puts it within reach.
-    fn covers(&self, number: u64) -> bool {
-        let mark = relay::domain_mark(number);
-        mark != 0 && (self.is_all || self.whole_domains.contains(&mark))
+    /// Whether a worker's domain alone puts it within reach.
+    fn covers(&self, worker: Location) -> bool {
+        worker
+            .domain_mark()
+            .is_some_and(|mark| self.exports_all || self.whole_domains.contains(&mark))
     }
 
-    /// Whether it is within reach for its domain, or because it has addressed another host.
-    pub(crate) fn admits(&self, process: ProcessKey, number: u64) -> bool {
-        self.covers(number)
-            || self.introduced.iter().any(|half| half.contains(&(process, relay::owner_of(number))))
+    /// Whether a worker is within reach for its domain, or because it has addressed another host.
+    pub(crate) fn admits(&self, worker: Location) -> bool {
+        self.covers(worker)
+            || self.introduced.contains(&worker.owner())
+            || self.introduced_earlier.contains(&worker.owner())
     }
 
-    /// Lets answers reach a worker, and gives it as others may see it.
+    /// Lets answers reach a worker, and gives the worker as other hosts may see it.
     pub(crate) fn introduce(&mut self, worker: &Reference) -> Reference {
-        if self.introduced[0].len() >= INTRODUCED_KEPT {
-            self.introduced[1] = std::mem::take(&mut self.introduced[0]);
+        if self.introduced.len() >= INTRODUCED_KEPT {
+            self.introduced_earlier = std::mem::take(&mut self.introduced);
         }
-        for number in relay::numbers_of(worker) {
-            if !self.covers(number) {
-                self.introduced[0].insert((relay::process_of(worker), relay::owner_of(number)));
+        for location in Location::with_inbox(worker) {
+            if !self.covers(location) {
+                self.introduced.insert(location.owner());
             }
         }
         self.show(worker)
     }
 
+    /// Gives a worker as other hosts may see it.
     pub(crate) fn show(&self, worker: &Reference) -> Reference {
-        if self.has(worker) { worker.clone() } else { relay::unnamed(worker) }
+        if self.has(worker) { worker.clone() } else { without_name(worker) }
     }
 }
 

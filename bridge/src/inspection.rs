@@ -1,80 +1,89 @@
-//! Carries a look at a process to its host, and its report back, as far as that is exported.
+//! Carries a request for a process's report to its host, and the exported part of the report back.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nearwire::relay::{self, ProcessKey};
+use nearwire::relay::{ProcessKey, RawReport};
 use nearwire_protocol::{BridgeId, Item};
 
-use crate::bridge::{Bridge, Violation};
-use crate::postings::{MAX_TEXT_BYTES, push_start_of};
+use crate::exports::Exports;
+use crate::hosts::{Hosts, MAX_TEXT_BYTES};
+use crate::processes::Processes;
 
 /// Who waits for each process's report. A process is not asked again before it has answered.
 #[derive(Default)]
 pub(crate) struct Inspections {
-    /// Processes here, for one elsewhere.
-    askers: BTreeMap<ProcessKey, BTreeSet<ProcessKey>>,
-    /// Hosts, for one here.
-    hosts: BTreeMap<ProcessKey, BTreeSet<BridgeId>>,
+    /// For a process of another host, the processes here that wait.
+    local_askers: BTreeMap<ProcessKey, BTreeSet<ProcessKey>>,
+    /// For a process here, the hosts that wait.
+    remote_askers: BTreeMap<ProcessKey, BTreeSet<BridgeId>>,
 }
 
 impl Inspections {
-    /// For a process that has died, or become unreachable.
+    /// Forgets a process that has died, or become unreachable.
     pub(crate) fn forget(&mut self, process: ProcessKey) {
-        self.askers.remove(&process);
-        self.hosts.remove(&process);
-        for askers in self.askers.values_mut() {
-            let _ = askers.remove(&process);
-        }
-    }
-}
-
-impl Bridge {
-    pub(crate) fn send_inspection(&mut self, asker: ProcessKey, process: ProcessKey) {
-        let Some(host) = self.processes.host_of(process) else { return };
-        if !self.inspections.askers.contains_key(&process) {
-            self.mesh.push(host, &Item::Inspect { process });
-        }
-        self.inspections.askers.entry(process).or_default().insert(asker);
-    }
-
-    pub(crate) fn take_inspection(&mut self, host: BridgeId, process: ProcessKey) {
-        let is_asked = self.inspections.hosts.contains_key(&process);
-        if self.processes.is_local(process) && (is_asked || self.relay.inspect(process)) {
-            self.inspections.hosts.entry(process).or_default().insert(host);
-        } else {
-            self.mesh.push(host, &Item::Inspected { process, report: &[] });
+        self.local_askers.remove(&process);
+        self.remote_askers.remove(&process);
+        for askers in self.local_askers.values_mut() {
+            askers.remove(&process);
         }
     }
 
-    /// One that is too long goes as an empty one, and its process shows as silent.
-    pub(crate) fn send_report(&mut self, process: ProcessKey, bytes: &[u8]) {
-        let Some(hosts) = self.inspections.hosts.remove(&process) else { return };
-        let exports = &self.exports;
-        let shown =
-            relay::show_report(bytes, process, |it| exports.has(it), |it| exports.has_group(it));
-        let shown = shown.filter(|bytes| bytes.len() <= MAX_TEXT_BYTES).unwrap_or_default();
-        for host in hosts.into_iter().filter(|host| self.hosts.contains_key(host)) {
-            let report = push_start_of(&mut self.mesh, host, &shown);
-            self.mesh.push(host, &Item::Inspected { process, report });
+    pub(crate) fn send_request(
+        &mut self,
+        asker: ProcessKey,
+        process: ProcessKey,
+        processes: &Processes,
+        hosts: &mut Hosts,
+    ) {
+        let Some(host) = processes.host_of(process) else { return };
+        if !self.local_askers.contains_key(&process) {
+            hosts.push(host, &Item::Inspect { process });
         }
+        self.local_askers.entry(process).or_default().insert(asker);
     }
 
-    pub(crate) fn take_inspected(
+    pub(crate) fn take_request(
         &mut self,
         host: BridgeId,
         process: ProcessKey,
-        end: &[u8],
-    ) -> Result<(), Violation> {
-        self.take_text(host, end)?;
-        let report = std::mem::take(&mut self.host(host).text);
-        if self.processes.host_of(process) == Some(host) {
-            let askers = self.inspections.askers.remove(&process).into_iter().flatten();
-            if let Some(stand_in) = self.processes.stand_in(host, process) {
-                for asker in askers {
-                    stand_in.report(asker, &report);
-                }
+        processes: &Processes,
+        hosts: &mut Hosts,
+    ) {
+        let was_asked = self.remote_askers.contains_key(&process);
+        if processes.is_local(process) && (was_asked || processes.relay().inspect(process)) {
+            self.remote_askers.entry(process).or_default().insert(host);
+        } else {
+            hosts.push(host, &Item::Inspected { process, report: &[] });
+        }
+    }
+
+    /// A report that is too long goes as an empty one, and its process shows as silent.
+    pub(crate) fn send_report(&mut self, report: &RawReport, exports: &Exports, hosts: &mut Hosts) {
+        let process = report.process;
+        let Some(askers) = self.remote_askers.remove(&process) else { return };
+        let shown = report
+            .redact(|worker| exports.has(worker), |group| exports.has_group(group))
+            .filter(|bytes| bytes.len() <= MAX_TEXT_BYTES)
+            .unwrap_or_default();
+        for host in askers {
+            if hosts.is_joined(host) {
+                let end = hosts.push_start_of(host, &shown);
+                hosts.push(host, &Item::Inspected { process, report: end });
             }
         }
-        Ok(())
+    }
+
+    pub(crate) fn take_report(
+        &mut self,
+        host: BridgeId,
+        process: ProcessKey,
+        report: &[u8],
+        processes: &Processes,
+    ) {
+        if let Some(stand_in) = processes.stand_in(host, process) {
+            for asker in self.local_askers.remove(&process).unwrap_or_default() {
+                stand_in.report(asker, report);
+            }
+        }
     }
 }

@@ -1,25 +1,41 @@
 //! Extends nearwire's addresses across hosts.
 //!
-//! Each ring to another host is a *flow* of items in `nearwire-protocol`'s stream to that host. It leaves
-//! by `outbound` and arrives by `inbound`, with its blobs as `bodies`. `names` and `processes` keep the
-//! rendezvous of each host in step, as far as `exports` allows, and `ports` is Zenoh.
+//! `bridge` hands each event to one of these parts. A part keeps its own state, and borrows the others that it needs.
+//! Each row uses only rows below it.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `signals`, `syncs`, `inspection` | what processes ask of each other, beside messages |
+//! | `outbound`, `inbound` | each ring to another host, as a *flow* of items in the stream to that host |
+//! | `bodies` | the blobs and large payloads of those flows |
+//! | `registry` | keeping the names and postings of all hosts in step |
+//! | `local`: `processes`, `exports` | this host's processes and stand-ins, and what other hosts may see of it |
+//! | `common`: `hosts`, `alarms`, `schedule` | telling other hosts, raising alarms, and asking to be polled |
+//!
+//! The streams are `nearwire-protocol`'s, and their frames cross by `ports`, which is Zenoh.
 
 #![forbid(unsafe_code)]
 
 mod alarms;
 mod bodies;
 mod bridge;
+mod common;
+mod endpoints;
 mod exports;
+mod hosts;
 mod inbound;
 mod inspection;
+mod local;
 mod log;
-mod names;
 mod outbound;
 mod ports;
-mod postings;
 mod processes;
+mod registry;
+mod schedule;
 mod settings;
 mod signals;
+mod syncs;
+mod violation;
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
@@ -54,18 +70,20 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 
 fn run(settings: &Settings) -> Result<()> {
     log::start();
-    let (configs, host) = (ports::configure(settings)?, settings.host()?);
-    // Before any thread starts.
+    let endpoints = endpoints::configure(settings)?;
+    let host = settings.host()?;
+    // The signals are blocked before any thread starts, so that every thread inherits that.
     let stops = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
     stops.thread_block()?;
     let stops = SignalFd::with_flags(&stops, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    // Each process of another host takes four.
+    // Each process of another host takes four descriptors.
     nearwire_program::raise_descriptor_limit()?;
 
-    let port_ids: Vec<_> = configs.iter().map(|_| fastrand::u64(..)).collect();
+    let port_ids: Vec<_> = endpoints.iter().map(|_| fastrand::u64(..)).collect();
     let mut bridge = Bridge::open(settings, &host, port_ids.clone())?;
-    let (intake, directory) = (bridge.intake.descriptor()?, bridge.directory.descriptor()?);
-    let rendezvous = bridge.relay.domain().rendezvous().to_owned();
+    let intake = bridge.intake_descriptor()?;
+    let directory = bridge.directory_descriptor()?;
+    let rendezvous = bridge.rendezvous().to_owned();
     let shared = Arc::new(Mutex::new(bridge));
     let weak = Arc::downgrade(&shared);
     // Frames are handled on Zenoh's threads, which spares each message a wake-up.
@@ -74,18 +92,18 @@ fn run(settings: &Settings) -> Result<()> {
             bridge.lock().take_frame(port, bytes);
         }
     };
-    let ports = Ports::open(configs, &port_ids, take)?;
+    let ports = Ports::open(endpoints, &port_ids, take)?;
     note(format_args!("ready: the bridge of the host {host:?} at {rendezvous:?}, {ports}"));
-    shared.lock().ports = ports;
+    shared.lock().set_ports(ports);
 
-    let (mut has_changes, mut stopping) = (true, None);
+    let mut has_changes = true;
+    let mut stop_by = None;
     loop {
         let mut bridge = shared.lock();
         let wake_at = bridge.step(has_changes);
-        if stopping.is_some_and(|deadline| bridge.is_drained() || Instant::now() >= deadline) {
-            bridge.leave();
-            let ports = std::mem::take(&mut bridge.ports);
-            // Closing waits for callbacks, which wait for the lock.
+        if stop_by.is_some_and(|deadline| bridge.is_drained() || Instant::now() >= deadline) {
+            let ports = bridge.leave();
+            // Closing the ports waits for callbacks, which wait for the lock.
             drop(bridge);
             drop(ports);
             return Ok(());
@@ -93,14 +111,16 @@ fn run(settings: &Settings) -> Result<()> {
         MutexGuard::unlock_fair(bridge);
         let mut watched = [intake.as_fd(), directory.as_fd(), stops.as_fd()]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let wait = stopping
-            .map_or(Duration::MAX, |_| LAST_EFFORT / 100)
-            .min(wake_at.saturating_duration_since(Instant::now()));
-        // It fails only with EINTR, after the process was stopped.
+        let mut wait = wake_at.saturating_duration_since(Instant::now());
+        if stop_by.is_some() {
+            wait = wait.min(LAST_EFFORT / 100);
+        }
+        // The poll fails only with EINTR, after the process was stopped.
         let _ = ppoll(&mut watched, Some(wait.into()), None);
-        has_changes = watched[1].any() == Some(true);
-        if watched[2].any() == Some(true) && stops.read_signal()?.is_some() {
-            stopping.get_or_insert_with(|| Instant::now() + LAST_EFFORT);
+        let [_, directory_is_ready, stops_are_ready] = watched.map(|fd| fd.any() == Some(true));
+        has_changes = directory_is_ready;
+        if stops_are_ready && stops.read_signal()?.is_some() {
+            stop_by.get_or_insert_with(|| Instant::now() + LAST_EFFORT);
         }
     }
 }

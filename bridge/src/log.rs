@@ -15,7 +15,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 const QUIET: Duration = Duration::from_secs(60);
 
 /// How many different ones are said in that time.
-const MOST_WARNINGS: usize = 256;
+const MAX_WARNINGS: usize = 256;
 
 /// Says each warning of ours and of Zenoh's, but none in a flood.
 pub(crate) fn start() {
@@ -43,15 +43,19 @@ impl<S: Subscriber> Layer<S> for Warnings {
         let text = if event.metadata().target().starts_with("zenoh") { tidy(&text) } else { text };
         let (mut said, now) = (self.0.lock(), Instant::now());
         said.retain(|_, when| now - *when < QUIET);
-        if said.len() < MOST_WARNINGS && !said.contains_key(&text) {
+        if said.len() < MAX_WARNINGS && !said.contains_key(&text) {
             note(format_args!("warning: {text}"));
             said.insert(text, now);
         }
     }
 }
 
+pub(crate) fn tidy_error(error: zenoh::Error) -> anyhow::Error {
+    anyhow::anyhow!(tidy(&error.to_string()))
+}
+
 /// Makes one line of an error of Zenoh's, without the places in its source or a connection's own port.
-pub(crate) fn tidy(text: &str) -> String {
+fn tidy(text: &str) -> String {
     let mut words = Vec::new();
     for word in text.split(" Retry in ").next().unwrap_or_default().split_whitespace() {
         match word {

@@ -1,135 +1,186 @@
 //! From the rings here into the streams. A flow has its ring's number, and goes on in that ring's next rings.
 
+use std::collections::{BTreeMap, VecDeque};
+
 use foldhash::HashMap;
-use nearwire::relay::{self, Arrival, Closing, Opening, ProcessKey};
-use nearwire::{Reference, Severity};
-use nearwire_protocol::{BridgeId, Credit, End, Item, MAX_INLINE_BYTES, Payload, cost_bytes};
+use nearwire::relay::{Closing, Intake, Leaving, Location, Opening, ProcessKey};
+use nearwire::{Priority, Reference, Severity};
+use nearwire_protocol::{BridgeId, Credit, End, Item, MAX_INLINE_BYTES, Mesh, Payload, cost_bytes};
 
 use crate::alarms::PASSING;
-use crate::bridge::Bridge;
+use crate::bodies::{Lender, Lent};
+use crate::common::Common;
+use crate::hosts::Hosts;
+use crate::local::LocalHost;
+use crate::processes::Processes;
 
 /// A published payload of this size is worth sending once for all of a host's subscribers.
 const SHARED_BYTES: usize = 128;
 
 /// With more blobs than this, even small ones wait until they are wanted. That bounds the stream.
-const MOST_SMALL_BLOBS: usize = 16;
+const MAX_SMALL_BLOBS: usize = 16;
 
-pub(crate) struct Outflow {
-    pub(crate) host: BridgeId,
-    pub(crate) opening: Opening,
+/// How many rings that wait for a stream are read again at a time. Most of thousands would wait again.
+const RESUMED_AT_ONCE: usize = 64;
+
+struct Outflow {
+    host: BridgeId,
+    opening: Opening,
     credit: Credit,
-    /// Whether its ring is held for want of credit.
-    is_held: bool,
-    /// Whether its ring has ended, so that its sender hears of nothing more.
+    /// Whether the flow's ring is held for want of credit.
+    awaits_credit: bool,
+    /// Whether the flow's ring has been read to its end.
     has_ended: bool,
 }
 
-/// Each stays until the other side has closed it.
+/// What the flows to one host share.
 #[derive(Default)]
-pub(crate) struct Outflows(HashMap<u64, Outflow>);
+struct Destination {
+    lent: Lent,
+    /// The flows whose rings are held for want of room in the stream, by priority.
+    waiting: [VecDeque<u64>; Priority::ALL.len()],
+}
+
+#[derive(Default)]
+pub(crate) struct Outflows {
+    /// A flow stays until the other side has closed it.
+    flows: HashMap<u64, Outflow>,
+    /// One for each joined host.
+    destinations: BTreeMap<BridgeId, Destination>,
+}
 
 impl Outflows {
-    fn of(&mut self, host: BridgeId, flow: u64) -> Option<&mut Outflow> {
-        self.0.get_mut(&flow).filter(|outflow| outflow.host == host)
+    pub(crate) fn add_host(&mut self, host: BridgeId) {
+        self.destinations.insert(host, Destination::default());
+    }
+
+    /// Lets go of the bodies for a host, whose flows must have been dropped.
+    pub(crate) fn remove_host(&mut self, host: BridgeId) {
+        self.destinations.remove(&host);
+    }
+
+    /// A flow, if it leads to `host`: a host speaks only of its own flows.
+    fn flow_to(&mut self, host: BridgeId, flow: u64) -> Option<&mut Outflow> {
+        self.flows.get_mut(&flow).filter(|outflow| outflow.host == host)
     }
 
     /// The processes whose rings are still read.
     pub(crate) fn senders(&self) -> impl Iterator<Item = ProcessKey> {
-        self.0.values().filter(|it| !it.has_ended).map(|it| relay::process_of(&it.opening.sender))
+        let unended = self.flows.values().filter(|outflow| !outflow.has_ended);
+        unended.map(|outflow| Location::of(&outflow.opening.sender).process)
     }
-}
 
-impl Bridge {
-    pub(crate) fn open_outflow(&mut self, opening: Opening) {
+    /// Whether all that has been taken from the rings is with the other hosts.
+    pub(crate) fn is_drained(&self, mesh: &Mesh) -> bool {
+        self.destinations
+            .iter()
+            .all(|(&host, destination)| mesh.queued_bytes(host) == 0 && destination.lent.is_empty())
+    }
+
+    pub(crate) fn open(
+        &mut self,
+        opening: Opening,
+        intake: &mut Intake,
+        local: &mut LocalHost,
+        common: &mut Common,
+    ) {
         let Opening { ring: flow, priority, stream, depth, .. } = opening;
-        let Some(host) = self.processes.host_of(relay::process_of(&opening.receiver)) else {
-            self.intake.close(flow, Closing::Silently);
+        let Some(host) = local.processes.host_of(Location::of(&opening.receiver).process) else {
+            intake.close(flow, Closing::Silently);
             return;
         };
-        self.announce(relay::process_of(&opening.sender));
-        let (sender, receiver) =
-            (&self.exports.introduce(&opening.sender).to_string(), &opening.receiver.to_string());
-        self.mesh.push(
-            host,
-            &Item::Open { flow, sender, receiver, priority: priority as u8, stream, depth },
-        );
-
-        self.outflows.0.insert(
+        local.processes.announce(Location::of(&opening.sender).process, common);
+        let sender = &local.exports.introduce(&opening.sender).to_string();
+        let receiver = &opening.receiver.to_string();
+        let priority = priority as u8;
+        common.hosts.push(host, &Item::Open { flow, sender, receiver, priority, stream, depth });
+        let credit = Credit::default();
+        self.flows.insert(
             flow,
-            Outflow { host, opening, credit: Credit::default(), is_held: false, has_ended: false },
+            Outflow { host, opening, credit, awaits_credit: false, has_ended: false },
         );
     }
 
+    /// Sends the message that the intake has just found, or holds its ring until there is credit and room.
     #[inline]
-    pub(crate) fn forward(&mut self, arrival: Arrival) {
-        if arrival.is_control {
-            // A move is committed in the rendezvous, which must cross first.
-            self.read_directory();
-        }
-        let flow = arrival.ring;
-        let Some(Outflow { host: to, opening, credit, is_held, .. }) =
-            self.outflows.0.get_mut(&flow)
-        else {
-            self.intake.close(flow, Closing::Broken("the bridge has no flow for it"));
+    pub(crate) fn forward(
+        &mut self,
+        flow: u64,
+        intake: &mut Intake,
+        local: &mut LocalHost,
+        mesh: &mut Mesh,
+    ) {
+        let Some(outflow) = self.flows.get_mut(&flow) else {
+            intake.close(flow, Closing::Broken("the bridge has no flow for it"));
             return;
         };
-        let (to, process) = (*to, relay::process_of(&opening.sender));
-        let host = self.hosts.get_mut(&to).expect("a flow ends with its host");
-        if !credit.has_room() || !self.mesh.has_room(to, false) {
-            *is_held = !credit.has_room();
-            host.waiting[opening.priority as usize].extend((!*is_held).then_some(flow));
-            return self.intake.hold(flow);
+        let host = outflow.host;
+        let destination = self.destinations.get_mut(&host).expect("a flow ends with its host");
+        if !outflow.credit.has_room() || !mesh.has_room(host, false) {
+            outflow.awaits_credit = !outflow.credit.has_room();
+            if !outflow.awaits_credit {
+                destination.waiting[outflow.opening.priority as usize].push_back(flow);
+            }
+            intake.hold(flow);
+            return;
         }
-        let mut message = self.intake.message();
-        let label = message.label_number();
+
+        let mut message = intake.message();
         // An actor's old host passes on what others have sent, who may be on this host or not.
-        let show = |from: &Reference| match self.processes.host_of(relay::process_of(from)) {
+        let show = |from: &Reference| match local.processes.host_of(Location::of(from).process) {
             Some(_) => from.clone(),
-            None => self.exports.introduce(from),
+            None => local.exports.introduce(from),
         };
         if let Some(definition) = &message.fresh_label(show) {
-            self.mesh.push(to, &Item::Label { flow, label, definition });
+            mesh.push(host, &Item::Label { flow, label: message.label_number(), definition });
         }
-
-        let (bytes, blobs, mut lender) = (
-            message.payload(),
-            message.blobs(),
-            host.lent.lender(&mut self.mesh, to, flow, process),
-        );
-        let action = message.spelt_action();
-        let (mut small_bytes, mut held_bytes) = (action.len(), 0);
-        for blob in blobs {
-            let (body, is_small) = lender.lend_blob(blob, blobs.len() <= MOST_SMALL_BLOBS);
-            lender.push(&Item::Attach { flow, body });
-            small_bytes += if is_small { blob.len() } else { 0 };
-            held_bytes += blob.len();
-        }
-        let (is_small, is_shared) = (
-            bytes.len() <= MAX_INLINE_BYTES,
-            bytes.len() >= SHARED_BYTES && message.group().is_some(),
-        );
-        let payload = match is_small && !is_shared {
-            true => Payload::Inline(bytes),
-            false => Payload::Body(lender.lend_payload(bytes, message.spill(), is_shared)),
-        };
-        *(if is_small { &mut small_bytes } else { &mut held_bytes }) += bytes.len();
-        lender.push(&Item::Message {
-            flow,
-            label,
-            action,
-            flag: message.flag(),
-            tag: message.tag_or_missed(),
-            payload,
-        });
-        credit.spend(cost_bytes(small_bytes, blobs.len()), held_bytes as u64);
+        let process = Location::of(&outflow.opening.sender).process;
+        let lender = destination.lent.lender(mesh, host, flow, process);
+        push_message(&message, flow, lender, &mut outflow.credit);
         message.pass_on();
     }
 
-    pub(crate) fn end_outflow(&mut self, flow: u64, missed: u64) {
-        if let Some(outflow) = self.outflows.0.get_mut(&flow) {
-            (outflow.has_ended, self.processes.may_release) = (true, true);
-            self.mesh.push(outflow.host, &Item::Close { flow, missed });
+    /// Sends the bodies that the streams have room for, and reads again the rings that waited for such room.
+    /// Returns true if there were any such rings.
+    pub(crate) fn fill_streams(&mut self, intake: &mut Intake, mesh: &mut Mesh) -> bool {
+        let mut has_resumed = false;
+        for (&host, destination) in &mut self.destinations {
+            destination.lent.send(mesh, host);
+            if !mesh.has_room(host, false) {
+                continue;
+            }
+            for _ in 0..RESUMED_AT_ONCE {
+                let Some(flow) = destination.waiting.iter_mut().find_map(VecDeque::pop_front)
+                else {
+                    break;
+                };
+                intake.resume(flow);
+                has_resumed = true;
+            }
         }
+        has_resumed
+    }
+
+    /// Tells the other side that a flow's ring has ended.
+    pub(crate) fn end(
+        &mut self,
+        flow: u64,
+        missed: u64,
+        processes: &mut Processes,
+        hosts: &mut Hosts,
+    ) {
+        if let Some(outflow) = self.flows.get_mut(&flow) {
+            outflow.has_ended = true;
+            processes.request_dead_check();
+            hosts.push(outflow.host, &Item::Close { flow, missed });
+        }
+    }
+
+    /// Takes a host's answer to the offer of a body.
+    pub(crate) fn take_want(&mut self, host: BridgeId, body: u64, is_wanted: bool) {
+        let destination =
+            self.destinations.get_mut(&host).expect("items come only from joined hosts");
+        destination.lent.take_answer(body, is_wanted);
     }
 
     pub(crate) fn take_report(
@@ -138,60 +189,123 @@ impl Bridge {
         flow: u64,
         freed_bytes: u64,
         finished: u64,
+        intake: &mut Intake,
     ) {
-        let Some(Outflow { opening, credit, is_held, .. }) = self.outflows.of(host, flow) else {
+        let Some(Outflow { opening, credit, awaits_credit, .. }) = self.flow_to(host, flow) else {
             return;
         };
         credit.report(freed_bytes, finished);
-        // Only a message of its own shows that those of the ring before it are finished.
+        // Only a finished message of this flow shows that those of the ring before it are finished.
         if credit.finished() > 0 {
-            self.intake.finish(flow, opening.sent_before + credit.finished());
+            intake.finish(flow, opening.sent_before + credit.finished());
         }
-        if *is_held && credit.has_room() {
-            *is_held = false;
-            self.intake.resume(flow);
-            self.intake.wake();
+        if *awaits_credit && credit.has_room() {
+            *awaits_credit = false;
+            intake.resume(flow);
+            intake.wake();
         }
     }
 
-    pub(crate) fn take_closed(&mut self, host: BridgeId, flow: u64, finished: u64, end: End<'_>) {
-        self.take_report(host, flow, 0, finished);
-        let Some(Outflow { opening, credit, .. }) =
-            self.outflows.of(host, flow).is_some().then(|| self.outflows.0.remove(&flow)).flatten()
-        else {
+    /// Drops a flow that the other side has closed, and tells its sender why.
+    pub(crate) fn take_closed(
+        &mut self,
+        host: BridgeId,
+        flow: u64,
+        end: End<'_>,
+        intake: &mut Intake,
+        processes: &mut Processes,
+        common: &mut Common,
+    ) {
+        if self.flow_to(host, flow).is_none() {
             return;
-        };
+        }
+        let outflow = self.flows.remove(&flow).expect("the flow was just found");
         let closing = match end {
             End::Delivered | End::Closed => Closing::Closed,
             End::Died => Closing::Died,
             End::Broken(cause) => Closing::Broken(cause),
         };
-        let is_heard = self.intake.close(flow, closing);
-        self.processes.may_release = true;
-        self.wake_soon();
+        let sender_hears = intake.close(flow, closing);
+        processes.request_dead_check();
+        common.schedule.wake_now(intake);
         // As on one host, it is no fault if a receiver ends with messages unread.
-        if let (End::Broken(cause), false) = (end, is_heard) {
-            let (count, to) = (credit.unfinished(), &opening.receiver);
-            let comment = format_args!(
+        if !sender_hears && let End::Broken(cause) = end {
+            let (count, to) = (outflow.credit.unfinished(), &outflow.opening.receiver);
+            let comment = format!(
                 "{count} messages or more to {to:?}, whose sender has gone, may not have been handled: {cause:?}"
             );
-            self.alarm("dropped", Severity::Error, PASSING, comment);
+            common.alarms.raise("dropped", Severity::Error, PASSING, comment);
         }
     }
 
-    pub(crate) fn divert(&mut self, host: BridgeId, flow: u64, to: &Reference) {
-        if self.outflows.of(host, flow).is_some() {
-            self.intake.divert(flow, to);
+    /// Tells a flow's sender where its receiver has moved to.
+    pub(crate) fn divert(
+        &mut self,
+        host: BridgeId,
+        flow: u64,
+        to: &Reference,
+        intake: &mut Intake,
+    ) {
+        if self.flow_to(host, flow).is_some() {
+            intake.divert(flow, to);
         }
     }
 
-    /// Leaves their senders to a stand-in's hang-up. Gives how many of their messages are not finished.
-    pub(crate) fn drop_outflows(&mut self, is_chosen: impl Fn(&Outflow) -> bool) -> u64 {
-        let mut uncertain = 0;
-        for (flow, outflow) in self.outflows.0.extract_if(|_, outflow| is_chosen(outflow)) {
-            self.intake.close(flow, Closing::Silently);
-            uncertain += outflow.credit.unfinished();
-        }
-        uncertain
+    /// Drops the flows to a host that is lost. Gives how many of their messages are not known to be finished.
+    pub(crate) fn drop_to_host(&mut self, host: BridgeId, intake: &mut Intake) -> u64 {
+        self.drop_flows(intake, |outflow| outflow.host == host)
     }
+
+    /// Drops the flows to a process whose stand-in is about to go.
+    pub(crate) fn drop_to_process(&mut self, process: ProcessKey, intake: &mut Intake) {
+        self.drop_flows(intake, |outflow| {
+            Location::of(&outflow.opening.receiver).process == process
+        });
+    }
+
+    /// The senders are not told here, but by a stand-in's hang-up.
+    fn drop_flows(&mut self, intake: &mut Intake, is_chosen: impl Fn(&Outflow) -> bool) -> u64 {
+        let mut unfinished = 0;
+        for (flow, outflow) in self.flows.extract_if(|_, outflow| is_chosen(outflow)) {
+            intake.close(flow, Closing::Silently);
+            unfinished += outflow.credit.unfinished();
+        }
+        unfinished
+    }
+}
+
+/// Adds a message to the stream after its bodies, and charges the flow's credit for them all.
+#[inline]
+fn push_message(message: &Leaving<'_>, flow: u64, mut lender: Lender<'_>, credit: &mut Credit) {
+    let action = message.spelt_action();
+    let mut small_bytes = action.len();
+    let mut held_bytes = 0;
+
+    let blobs = message.blobs();
+    for blob in blobs {
+        let body = lender.lend_blob(blob, blobs.len() <= MAX_SMALL_BLOBS);
+        lender.push(&Item::Attach { flow, body: body.number });
+        if body.is_small {
+            small_bytes += blob.len();
+        }
+        held_bytes += blob.len();
+    }
+
+    let bytes = message.payload();
+    let is_small = bytes.len() <= MAX_INLINE_BYTES;
+    let is_shared = bytes.len() >= SHARED_BYTES && message.group().is_some();
+    let payload = if is_small && !is_shared {
+        Payload::Inline(bytes)
+    } else {
+        Payload::Body(lender.lend_payload(bytes, message.spill(), is_shared))
+    };
+    if is_small {
+        small_bytes += bytes.len();
+    } else {
+        held_bytes += bytes.len();
+    }
+
+    let (label, flag, tag) = (message.label_number(), message.flag(), message.tag_or_missed());
+    lender.push(&Item::Message { flow, label, action, flag, tag, payload });
+    credit.spend(cost_bytes(small_bytes, blobs.len()), held_bytes as u64);
 }

@@ -1,227 +1,197 @@
-//! Links, monitors and exits; and syncs, by which a process waits until other hosts have its changes.
+//! Monitors, exit links and exit requests.
 //!
-//! The news of an end waits on each side for what its worker had sent to the watcher's process.
+//! A `Down`, which tells of a worker's end, waits on each host for what that worker had sent to the watcher's process.
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
 use nearwire::Reason;
-use nearwire::relay::{self, Marks, ProcessKey, Signal};
-use nearwire_protocol::{self as protocol, BridgeId, Item};
+use nearwire::relay::{Intake, Location, Marks, ProcessKey, Signal};
+use nearwire_protocol::{BridgeId, Item};
 
-use crate::bridge::{Bridge, Violation, reference};
-use crate::inbound::Backlog;
+use crate::common::Common;
+use crate::hosts::Hosts;
+use crate::inbound::{Backlog, Inflows};
+use crate::local::LocalHost;
+use crate::processes::Processes;
+use crate::registry::Registry;
+use crate::violation::Violation;
 
-/// The most watches by other hosts, and the most news of ends from them that may wait.
+/// The most watches by other hosts, and the most `Down`s from them that may wait.
 const MAX_WATCHES: usize = 1 << 22;
 
-/// A process, a process that watches, and the worker of the first that it watches.
-type Watch = (ProcessKey, ProcessKey, u64);
+/// Between which processes a signal passes, and which worker it is about.
+///
+/// The worker is in `from` for a `Down`, and in `to` for every other signal.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Header {
+    pub(crate) from: ProcessKey,
+    pub(crate) to: ProcessKey,
+    pub(crate) worker: u64,
+}
+
+impl Header {
+    /// The header of the `Down` that answers a watch with this header.
+    fn reversed(self) -> Self {
+        Self { from: self.to, to: self.from, ..self }
+    }
+
+    fn push(self, signal: Signal, host: BridgeId, hosts: &mut Hosts) {
+        let Self { from, to, worker } = self;
+        hosts.push(host, &Item::Signal { from, to, worker, signal: &signal.into_bytes() });
+    }
+}
+
+/// A `Down` that waits for the messages that were sent before it.
+struct HeldDown<Messages> {
+    header: Header,
+    reason: Reason,
+    after: Messages,
+}
 
 #[derive(Default)]
 pub(crate) struct Signals {
-    /// Those of workers here, until they are answered.
-    watches: BTreeSet<Watch>,
-    leaving: Vec<(Watch, Reason, Marks)>,
-    arriving: Vec<(Watch, Reason, Backlog)>,
-    /// By our ticket: the process, its ticket, and the hosts that have yet to answer.
-    syncs: HashMap<u64, (ProcessKey, u64, BTreeSet<BridgeId>)>,
-    last_ticket: u64,
+    /// The watches that other hosts have on workers here, each as the header of the `Down` that will answer it.
+    watches: BTreeSet<Header>,
+    outgoing: Vec<HeldDown<Marks>>,
+    incoming: Vec<HeldDown<Backlog>>,
 }
 
 impl Signals {
-    /// Whether news of one of its workers is still to be told.
+    /// Whether the end of one of a process's workers is still to be told.
     pub(crate) fn awaits(&self, process: ProcessKey) -> bool {
-        self.watches.range((process, [0; 16], 0)..=(process, [0xff; 16], u64::MAX)).next().is_some()
-            || self.leaving.iter().any(|(watch, ..)| watch.0 == process)
-            || self.arriving.iter().any(|(watch, ..)| watch.0 == process)
+        let first = Header { from: process, to: ProcessKey::default(), worker: 0 };
+        self.watches.range(first..).next().is_some_and(|watch| watch.from == process)
+            || self.outgoing.iter().any(|down| down.header.from == process)
+            || self.incoming.iter().any(|down| down.header.from == process)
     }
 
-    pub(crate) fn drop_syncs(&mut self, process: ProcessKey) {
-        self.syncs.retain(|_, sync| sync.0 != process);
-    }
-
-    /// For a process of another host.
+    /// Forgets a process of another host.
     pub(crate) fn forget(&mut self, process: ProcessKey) {
-        self.watches.retain(|watch| watch.1 != process);
-        self.leaving.retain(|(watch, ..)| watch.1 != process);
-        self.arriving.retain(|(watch, ..)| watch.0 != process);
+        self.watches.retain(|watch| watch.to != process);
+        self.outgoing.retain(|down| down.header.to != process);
+        self.incoming.retain(|down| down.header.from != process);
     }
-}
 
-impl Bridge {
-    pub(crate) fn send_signal(
+    /// Passes on a signal from a process here.
+    pub(crate) fn send(
         &mut self,
-        from: ProcessKey,
-        to: ProcessKey,
-        worker: u64,
-        signal: Signal,
+        header: Header,
+        mut signal: Signal,
+        intake: &Intake,
+        local: &mut LocalHost,
+        common: &mut Common,
     ) {
-        let (text, reason);
-        let signal = match signal {
-            Signal::Watch => protocol::Signal::Watch,
+        match &mut signal {
+            Signal::Watch => {}
             Signal::Down(reason) => {
-                return self.signals.leaving.push((
-                    (from, to, worker),
-                    reason,
-                    self.intake.marks(from, worker, to),
-                ));
+                self.hold_outgoing(header, std::mem::take(reason), intake);
+                return;
             }
-            Signal::Link { from, is_on } => {
-                text = self.introduce(from).to_string();
-                protocol::Signal::Link { from: &text, is_on }
+            Signal::Link { from, .. } | Signal::Exit { from, .. } => {
+                *from = local.introduce(from.clone(), common);
             }
-            Signal::Exit { from, reason: why } => {
-                (text, reason) = (self.introduce(from).to_string(), relay::encode_reason(&why));
-                protocol::Signal::Exit { from: &text, reason: &reason }
-            }
-        };
-        if let Some(host) = self.processes.host_of(to) {
-            self.announce(from);
-            self.mesh.push(host, &Item::Signal { from, to, worker, signal });
+        }
+        if let Some(host) = local.processes.host_of(header.to) {
+            local.processes.announce(header.from, common);
+            header.push(signal, host, &mut common.hosts);
         }
     }
 
-    /// A stand-in has read all that a process here had sent it.
-    pub(crate) fn tell_of_death(&mut self, process: ProcessKey, watcher: ProcessKey) {
-        self.end_local(process);
-        let watches =
-            self.signals.watches.range((process, watcher, 0)..=(process, watcher, u64::MAX));
-        let told: BTreeSet<_> = self.signals.leaving.iter().map(|(watch, ..)| *watch).collect();
-        for (.., worker) in
-            watches.filter(|watch| !told.contains(watch)).copied().collect::<Vec<_>>()
-        {
-            self.send_signal(process, watcher, worker, Signal::Down(Reason::Died));
+    fn hold_outgoing(&mut self, header: Header, reason: Reason, intake: &Intake) {
+        let after = intake.marks(header.from, header.worker, header.to);
+        self.outgoing.push(HeldDown { header, reason, after });
+    }
+
+    /// Answers one watcher's watches on a dead process here. The watcher's stand-in has read all that the process sent.
+    pub(crate) fn send_death(&mut self, process: ProcessKey, watcher: ProcessKey, intake: &Intake) {
+        let header = |worker| Header { from: process, to: watcher, worker };
+        let answered: BTreeSet<_> = self.outgoing.iter().map(|down| down.header).collect();
+        let watches = self.watches.range(header(0)..=header(u64::MAX));
+        let unanswered: Vec<_> =
+            watches.filter(|watch| !answered.contains(watch)).copied().collect();
+        for watch in unanswered {
+            self.hold_outgoing(watch, Reason::Died, intake);
         }
     }
 
-    pub(crate) fn take_signal(
-        &mut self,
-        host: BridgeId,
-        from: ProcessKey,
-        to: ProcessKey,
-        worker: u64,
-        signal: protocol::Signal<'_>,
-    ) -> Result<(), Violation> {
-        let reason_of = |text| relay::decode_reason(text).ok_or("it sent a malformed reason");
-        if self.signals.watches.len().max(self.signals.arriving.len()) >= MAX_WATCHES {
+    /// Checks a signal from another host.
+    pub(crate) fn parse(&self, bytes: &[u8]) -> Result<Signal, Violation> {
+        if self.watches.len().max(self.incoming.len()) >= MAX_WATCHES {
             return Err("it watches too many workers");
         }
-        let signal = match signal {
-            protocol::Signal::Watch => Signal::Watch,
-            protocol::Signal::Link { from, is_on } => {
-                Signal::Link { from: reference(from)?, is_on }
-            }
-            protocol::Signal::Exit { from, reason } => match reason_of(reason)? {
-                Reason::Moved(_) => return Err("it sent a malformed reason"),
-                reason => Signal::Exit { from: reference(from)?, reason },
-            },
-            protocol::Signal::Down { reason } => {
-                if self.processes.host_of(from) == Some(host) && self.processes.is_local(to) {
-                    self.announce_deliveries();
-                    self.signals.arriving.push((
-                        (from, to, worker),
-                        reason_of(reason)?,
-                        self.inflows.backlog(from, worker, to),
-                    ));
-                }
-                return Ok(());
-            }
-        };
-        // A link would have the worker here watch that one.
-        let is_forged = matches!(&signal, Signal::Link { from, .. } if self.is_hidden(from));
-        let is_reachable = self.may_reach(to, worker) && !is_forged;
-        let stand_in = self.processes.stand_in(host, from);
-        if let Signal::Watch = signal {
-            match stand_in.filter(|_| is_reachable) {
-                Some(_) => _ = self.signals.watches.insert((to, from, worker)),
-                None => {
-                    let reason = &relay::encode_reason(if is_reachable {
-                        &Reason::Unreachable
-                    } else {
-                        &Reason::NotFound
-                    });
-                    self.mesh.push(
-                        host,
-                        &Item::Signal {
-                            from: to,
-                            to: from,
-                            worker,
-                            signal: protocol::Signal::Down { reason },
-                        },
-                    );
-                }
-            }
-        }
-        if let Some(stand_in) = stand_in.filter(|_| is_reachable) {
-            stand_in.signal(to, worker, signal);
-        }
-        Ok(())
+        Signal::parse(bytes).ok_or("it sent a malformed signal")
     }
 
-    /// Passes on the news of ends that waits for nothing more.
-    pub(crate) fn release_downs(&mut self) {
-        let passed: Vec<_> = self
-            .signals
-            .leaving
-            .extract_if(.., |(.., marks)| self.intake.has_passed(marks))
-            .collect();
-        if !passed.is_empty() {
-            // Whoever hears of an end may take the name.
-            self.read_directory();
+    /// Keeps a `Down` from another host until the messages before it are in their rings.
+    pub(crate) fn hold_incoming(&mut self, header: Header, reason: Reason, inflows: &Inflows) {
+        let ended = Location { process: header.from, worker: header.worker };
+        self.incoming.push(HeldDown { header, reason, after: inflows.backlog(ended, header.to) });
+    }
+
+    /// Delivers any other signal from another host, if that host may reach the worker.
+    pub(crate) fn deliver(
+        &mut self,
+        host: BridgeId,
+        header: Header,
+        signal: Signal,
+        registry: &mut Registry,
+        local: &mut LocalHost,
+        common: &mut Common,
+    ) {
+        // An exit link has the worker here watch `from`, so that must not be a hidden worker.
+        let is_forged = match &signal {
+            Signal::Link { from, .. } => registry.is_hidden(from, local, common),
+            _ => false,
+        };
+        let target = Location { process: header.to, worker: header.worker };
+        let is_reachable = registry.may_reach(target, local, common) && !is_forged;
+        let is_watch = signal == Signal::Watch;
+        if is_reachable && let Some(stand_in) = local.processes.stand_in(host, header.from) {
+            if is_watch {
+                self.watches.insert(header.reversed());
+            }
+            stand_in.signal(header.to, header.worker, signal);
+        } else if is_watch {
+            let reason = if is_reachable { Reason::Unreachable } else { Reason::NotFound };
+            header.reversed().push(Signal::Down(reason), host, &mut common.hosts);
         }
-        for (watch @ (from, to, worker), reason, _) in passed {
-            self.signals.watches.remove(&watch);
-            self.processes.may_release = true;
+    }
+
+    /// Sends the `Down`s whose workers' messages have all been passed on.
+    pub(crate) fn release_outgoing(
+        &mut self,
+        intake: &mut Intake,
+        registry: &mut Registry,
+        local: &mut LocalHost,
+        common: &mut Common,
+    ) {
+        let ready: Vec<_> =
+            self.outgoing.extract_if(.., |down| intake.has_passed(&mut down.after)).collect();
+        if !ready.is_empty() {
+            // Whoever hears of an end may take the name, so the name's withdrawal must cross first.
+            registry.refresh(local, common);
+        }
+        for HeldDown { header, reason, .. } in ready {
+            self.watches.remove(&header);
+            local.processes.request_dead_check();
             let reason = match reason {
-                Reason::Moved(moved) => Reason::Moved(self.introduce(moved)),
+                Reason::Moved(moved) => Reason::Moved(local.introduce(moved, common)),
                 reason => reason,
             };
-            let signal = protocol::Signal::Down { reason: &relay::encode_reason(&reason) };
-            if let Some(host) = self.processes.host_of(to) {
-                self.mesh.push(host, &Item::Signal { from, to, worker, signal });
-            }
-        }
-        for ((from, to, worker), reason, _) in self
-            .signals
-            .arriving
-            .extract_if(.., |(.., backlog)| self.inflows.has_delivered(backlog))
-        {
-            self.processes.may_release = true;
-            if let Some(stand_in) = self.processes.any_stand_in(from) {
-                stand_in.signal(to, worker, Signal::Down(reason));
+            if let Some(host) = local.processes.host_of(header.to) {
+                header.push(Signal::Down(reason), host, &mut common.hosts);
             }
         }
     }
 
-    pub(crate) fn start_sync(&mut self, process: ProcessKey, its_ticket: u64) {
-        self.read_directory();
-        self.signals.last_ticket += 1;
-        let ticket = self.signals.last_ticket;
-        self.broadcast(&Item::Sync { ticket, process });
-        self.signals
-            .syncs
-            .insert(ticket, (process, its_ticket, self.hosts.keys().copied().collect()));
-        self.end_sync(self.id, Some(ticket));
-    }
-
-    pub(crate) fn answer_sync(&mut self, host: BridgeId, ticket: u64, process: ProcessKey) {
-        match self.processes.stand_in(host, process) {
-            Some(stand_in) => stand_in.catch_up((host, ticket)),
-            None => self.mesh.push(host, &Item::Synced { ticket }),
+    /// Delivers the `Down`s whose workers' messages are all in their rings.
+    pub(crate) fn release_incoming(&mut self, inflows: &Inflows, processes: &mut Processes) {
+        let ready = self.incoming.extract_if(.., |down| inflows.has_delivered(&down.after));
+        for HeldDown { header, reason, .. } in ready {
+            processes.request_dead_check();
+            if let Some(stand_in) = processes.any_stand_in(header.from) {
+                stand_in.signal(header.to, header.worker, Signal::Down(reason));
+            }
         }
-    }
-
-    /// A host has answered one, or will answer none.
-    pub(crate) fn end_sync(&mut self, host: BridgeId, ticket: Option<u64>) {
-        self.signals.syncs.retain(|&own, (process, its_ticket, hosts)| {
-            if ticket.is_none_or(|ticket| ticket == own) {
-                hosts.remove(&host);
-            }
-            if hosts.is_empty() {
-                self.relay.answer_sync(*process, *its_ticket);
-            }
-            !hosts.is_empty()
-        });
     }
 }

@@ -1,6 +1,6 @@
 //! What a stream carries. A frame's body is any number of items, each in the format of `postcard`.
 //!
-//! References, reasons, labels and postings are in the runtime's own forms, which it checks.
+//! References, signals, labels and postings are in the runtime's own forms, which it checks.
 
 use serde::{Deserialize, Serialize};
 
@@ -51,26 +51,26 @@ pub enum Item<'a> {
     },
     /// A large body from this process will come once it is wanted.
     Offer { body: u64, process: ProcessId, size_bytes: u64 },
-    /// Back: there is memory for it, or else there never will be.
+    /// Back: there is memory for the body, or else there never will be.
     Want { body: u64, is_wanted: bool },
-    /// Its next bytes.
+    /// The next bytes of a body that is wanted.
     Piece {
         body: u64,
         #[serde(with = "serde_bytes")]
         bytes: &'a [u8],
     },
-    /// No further message will name it. If it is not whole, it could not be read.
+    /// No further message will name this body. If it is not whole, it could not be read.
     Forget { body: u64 },
 
     /// A process of the sending host exists.
     Process { process: ProcessId, pid: u32 },
-    /// It has ended, and all that it sent is ahead of this.
+    /// The process has ended, and all that it sent is ahead of this.
     Gone { process: ProcessId },
     /// This worker holds its name.
     Name { holder: &'a str },
-    /// It no longer does.
+    /// This worker no longer holds its name.
     Unname { holder: &'a str },
-    /// It has moved to another host, and is this incarnation there.
+    /// An actor has moved to another host, and is this incarnation there.
     Switch { holder: &'a str },
     /// The start of the next posting's text, or of the next report.
     More {
@@ -86,13 +86,13 @@ pub enum Item<'a> {
         text: &'a [u8],
     },
 
-    /// From one process to another, about a worker.
+    /// What monitors and exit links are made of: from one process to another, about a worker.
     Signal {
         from: ProcessId,
         to: ProcessId,
         worker: u64,
-        #[serde(borrow)]
-        signal: Signal<'a>,
+        #[serde(with = "serde_bytes")]
+        signal: &'a [u8],
     },
     /// Answer once all before this is in force, behind all that was sent to this process until then.
     Sync { ticket: u64, process: ProcessId },
@@ -128,20 +128,6 @@ pub enum End<'a> {
     Died,
     /// For this cause.
     Broken(&'a str),
-}
-
-/// What links and monitors are made of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "each variant's text says what its fields are")]
-pub enum Signal<'a> {
-    /// Answer with `Down` when your worker has ended.
-    Watch,
-    /// Our worker has ended.
-    Down { reason: &'a str },
-    /// Have your worker watch ours in turn, or no longer.
-    Link { from: &'a str, is_on: bool },
-    /// Ours asks your worker to exit.
-    Exit { from: &'a str, reason: &'a str },
 }
 
 /// The items of a body that has been checked.

@@ -16,6 +16,6 @@ mod stream;
 
 pub use credit::{Credit, HELD_WINDOW_BYTES, WINDOW_BYTES, cost_bytes};
 pub use frame::{BridgeId, Frame, MAX_FRAME_BYTES, MAX_HOST_BYTES, PortId, Refusal, VERSION};
-pub use item::{End, Item, Items, MAX_INLINE_BYTES, PIECE_BYTES, Payload, ProcessId, Signal};
+pub use item::{End, Item, Items, MAX_INLINE_BYTES, PIECE_BYTES, Payload, ProcessId};
 pub use mesh::{Event, MAX_HOSTS, Mesh, Transmit};
 pub use routes::{BEACON_INTERVAL, Hop};

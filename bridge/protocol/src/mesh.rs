@@ -61,7 +61,8 @@ struct Peer {
     stream: Stream,
     heard: Instant,
     /// Where bodies go, and since when.
-    active: (Hop, Instant),
+    active: Hop,
+    active_since: Instant,
     /// Where its last frame came from.
     back: Hop,
 }
@@ -74,7 +75,7 @@ pub struct Mesh {
     ports: Vec<PortId>,
     unreachable_after: Duration,
     peers: BTreeMap<BridgeId, Peer>,
-    /// The highest that has been used with any.
+    /// The highest era that has been used with any peer.
     era: u64,
     beacon_count: u64,
     beacon_due: Instant,
@@ -90,17 +91,16 @@ impl Mesh {
         unreachable_after: Duration,
         now: Instant,
     ) -> Self {
-        let (host, peers, outgoing) = (host.into(), BTreeMap::new(), VecDeque::new());
         Self {
             id,
-            host,
+            host: host.into(),
             ports,
             unreachable_after,
-            peers,
+            peers: BTreeMap::new(),
             era: 0,
             beacon_count: 0,
             beacon_due: now,
-            outgoing,
+            outgoing: VecDeque::new(),
         }
     }
 
@@ -114,15 +114,23 @@ impl Mesh {
         match frame.head {
             Head::Beacon { port: next, .. } if self.ports.contains(&next) => {}
             Head::Beacon { port: next, bridges } => {
-                let noted =
-                    bridges.into_iter().map(|each| self.note(now, Hop { port, next }, each));
-                noted.fold(Ok(()), Result::and)?;
+                // A sighting that is refused does not keep the later ones from counting.
+                let mut outcome = Ok(());
+                for sighting in bridges {
+                    outcome = outcome.and(self.take_sighting(now, Hop { port, next }, sighting));
+                }
+                outcome?;
             }
             Head::Segment(segment) if segment.to == self.id => {
                 if segment.era > self.era + MOST_ERAS {
                     return Err(Refusal::Malformed);
                 }
-                return Ok(self.take(now, Hop { port, next: segment.port }, &segment, frame));
+                return Ok(self.take_segment(
+                    now,
+                    Hop { port, next: segment.port },
+                    &segment,
+                    frame,
+                ));
             }
             Head::Segment(segment) => {
                 let route = self.peers.get(&segment.to).and_then(|peer| peer.routes.best(now));
@@ -136,7 +144,7 @@ impl Mesh {
         Ok(Vec::new())
     }
 
-    fn note(
+    fn take_sighting(
         &mut self,
         now: Instant,
         hop: Hop,
@@ -151,26 +159,32 @@ impl Mesh {
             }
             self.era += 1;
             self.beacon_due = self.beacon_due.min(now + EAGER_INTERVAL);
-            let (routes, mut stream) = (Routes::default(), Stream::default());
+            let mut stream = Stream::default();
             stream.await_answer(now);
-            let (host, era, active) = (host.into(), self.era, (hop, now));
-            self.peers.insert(
-                bridge,
-                Peer { host, routes, era, is_joined: false, stream, heard: now, active, back: hop },
-            );
+            let peer = Peer {
+                host: host.into(),
+                routes: Routes::default(),
+                era: self.era,
+                is_joined: false,
+                stream,
+                heard: now,
+                active: hop,
+                active_since: now,
+                back: hop,
+            };
+            self.peers.insert(bridge, peer);
         }
         let peer = self.peers.get_mut(&bridge).expect("it is there by now");
         if peer.routes.note(Route { hop, hops, count, heard: now }) {
             peer.heard = now;
-            peer.active = peer
-                .routes
-                .shorter(peer.active.0, peer.active.1, now)
-                .map_or(peer.active, |hop| (hop, now));
+            if let Some(shorter) = peer.routes.shorter(peer.active, peer.active_since, now) {
+                peer.switch_to(shorter, now);
+            }
         }
         Ok(())
     }
 
-    fn take<'a>(
+    fn take_segment<'a>(
         &mut self,
         now: Instant,
         back: Hop,
@@ -187,15 +201,20 @@ impl Mesh {
             return events;
         }
         if segment.era > peer.era {
-            events.extend(std::mem::take(&mut peer.is_joined).then_some(Event::Lost(bridge)));
-            (peer.era, peer.stream, self.era) =
-                (segment.era, Stream::default(), self.era.max(segment.era));
+            if peer.is_joined {
+                peer.is_joined = false;
+                events.push(Event::Lost(bridge));
+            }
+            peer.era = segment.era;
+            peer.stream = Stream::default();
+            self.era = self.era.max(segment.era);
         }
         peer.heard = now;
         if peer.stream.take_answer(segment, now) || !peer.is_joined {
-            peer.active = (back, now);
+            peer.switch_to(back, now);
         }
-        if !std::mem::replace(&mut peer.is_joined, true) {
+        if !peer.is_joined {
+            peer.is_joined = true;
             peer.stream.answer_at_once(now);
             events.push(Event::Joined(bridge, peer.host.clone()));
         }
@@ -207,7 +226,7 @@ impl Mesh {
 
     /// Does what is due, and gives the bridges that are [lost](Event::Lost).
     pub fn handle_timeout(&mut self, now: Instant) -> Vec<BridgeId> {
-        let is_over = |_: &BridgeId, peer: &mut Peer| now >= peer.given_up(self.unreachable_after);
+        let is_over = |_: &BridgeId, peer: &mut Peer| now >= peer.deadline(self.unreachable_after);
         let lost = self.peers.extract_if(.., is_over).filter(|(_, peer)| peer.is_joined);
         let lost = lost.map(|(bridge, _)| bridge).collect();
         if now >= self.beacon_due {
@@ -216,12 +235,9 @@ impl Mesh {
         for (&to, peer) in &mut self.peers {
             if peer.stream.probe_due().is_some_and(|due| now >= due) {
                 let probe = Segment { from: self.id, to, era: peer.era, ..peer.stream.probe(now) };
-                let others = peer
-                    .routes
-                    .fresh(now)
-                    .map(|route| route.hop)
-                    .filter(|&hop| hop != peer.active.0);
-                let hops = [peer.active.0].into_iter().chain(others);
+                let others =
+                    peer.routes.fresh(now).map(|route| route.hop).filter(|&hop| hop != peer.active);
+                let hops = [peer.active].into_iter().chain(others);
                 self.outgoing
                     .extend(hops.map(|hop| transmit(&self.ports, hop, probe, Bytes::new(), true)));
             }
@@ -229,7 +245,7 @@ impl Mesh {
         lost
     }
 
-    /// On each port it leaves out the bridges that show themselves there, and those reached by it.
+    /// A port's beacon leaves out the bridges that show themselves there, and those reached through that port.
     fn send_beacons(&mut self, now: Instant) {
         self.beacon_count += 1;
         self.beacon_due =
@@ -271,7 +287,7 @@ impl Mesh {
     pub fn next_timeout(&self) -> Instant {
         let each = self.peers.values().flat_map(|peer| {
             [
-                Some(peer.given_up(self.unreachable_after)),
+                Some(peer.deadline(self.unreachable_after)),
                 peer.stream.probe_due(),
                 peer.stream.answer_due(),
             ]
@@ -286,7 +302,7 @@ impl Mesh {
                 let address = |segment| Segment { from: self.id, to, era: *era, ..segment };
                 // The other side may be asking on this route because the active one is cut.
                 let is_due = |stream: &Stream| stream.answer_due().is_some_and(|due| now >= due);
-                if *back != active.0 && is_due(stream) {
+                if *back != *active && is_due(stream) {
                     self.outgoing.push_back(transmit(
                         &self.ports,
                         *back,
@@ -298,7 +314,7 @@ impl Mesh {
                 while let Some((segment, body)) = stream.poll_body(now) {
                     self.outgoing.push_back(transmit(
                         &self.ports,
-                        active.0,
+                        *active,
                         address(segment),
                         body,
                         stream.is_quiet(),
@@ -337,9 +353,14 @@ impl Mesh {
         self.peers.get(&to).map_or(0, |peer| peer.stream.queued_bytes())
     }
 
-    /// Two positions in the stream to a bridge: that of the last item, and that up to which all has arrived.
-    pub fn positions(&self, to: BridgeId) -> (u64, u64) {
-        self.peers.get(&to).map_or((0, 0), |peer| peer.stream.positions())
+    /// The position of the last item in the stream to a bridge.
+    pub fn pushed_position(&self, to: BridgeId) -> u64 {
+        self.peers.get(&to).map_or(0, |peer| peer.stream.pushed_position())
+    }
+
+    /// The position up to which the stream to a bridge has arrived.
+    pub fn arrived_position(&self, to: BridgeId) -> u64 {
+        self.peers.get(&to).map_or(0, |peer| peer.stream.arrived_position())
     }
 
     /// Ends the stream with a bridge. A new one begins if that still shows itself.
@@ -354,8 +375,13 @@ impl Mesh {
 }
 
 impl Peer {
-    /// Its beacons do not save one that takes nothing of ours.
-    fn given_up(&self, after: Duration) -> Instant {
+    fn switch_to(&mut self, hop: Hop, now: Instant) {
+        self.active = hop;
+        self.active_since = now;
+    }
+
+    /// When to give the peer up. Beacons do not save a peer that takes nothing of ours.
+    fn deadline(&self, after: Duration) -> Instant {
         self.stream.waiting_since().map_or(self.heard, |since| since.min(self.heard)) + after
     }
 }

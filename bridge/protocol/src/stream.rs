@@ -30,7 +30,7 @@ const MOST_PATIENCE: Duration = Duration::from_millis(400);
 #[derive(Debug)]
 struct Unacknowledged {
     body: Bytes,
-    /// Of its last sending.
+    /// The serial of the body's last sending.
     serial: u64,
     sent: Option<Instant>,
 }
@@ -100,20 +100,24 @@ impl Stream {
         }
     }
 
-    /// All that it keeps.
+    /// All that the stream keeps.
     pub(crate) fn queued_bytes(&self) -> usize {
         self.bodies_bytes + self.open.len()
     }
 
-    /// For `is_bulk` it has less, so that messages always find some.
+    /// There is less room for `is_bulk`, so that messages always find some.
     pub(crate) fn has_room(&self, is_bulk: bool) -> bool {
         self.queued_bytes() < if is_bulk { WINDOW_BYTES * 3 / 4 } else { WINDOW_BYTES }
     }
 
-    /// The number of the body that holds the last item, and of the last body that has arrived.
-    pub(crate) fn positions(&self) -> (u64, u64) {
-        let last = self.acknowledged + self.bodies.len() as u64 + u64::from(!self.open.is_empty());
-        (last, self.acknowledged)
+    /// The number of the body that holds the last item.
+    pub(crate) fn pushed_position(&self) -> u64 {
+        self.acknowledged + self.bodies.len() as u64 + u64::from(!self.open.is_empty())
+    }
+
+    /// The number of the last body that has arrived.
+    pub(crate) fn arrived_position(&self) -> u64 {
+        self.acknowledged
     }
 
     pub(crate) fn is_quiet(&self) -> bool {
@@ -131,8 +135,8 @@ impl Stream {
         let next = self.bodies.get_mut(self.in_flight)?;
         self.serial += 1;
         (next.serial, next.sent) = (self.serial, Some(now));
-        (self.in_flight, self.in_flight_bytes) =
-            (self.in_flight + 1, self.in_flight_bytes + next.bytes());
+        self.in_flight += 1;
+        self.in_flight_bytes += next.bytes();
         self.waiting_since.get_or_insert(now);
         let (body, sequence) = (next.body.clone(), self.acknowledged + self.in_flight as u64);
         Some((Segment { sequence, serial: self.serial, ..self.answer() }, body))
@@ -151,7 +155,7 @@ impl Stream {
         self.answer_due = Some(now);
     }
 
-    /// Has it probe until an answer comes.
+    /// Has the stream probe until an answer comes.
     pub(crate) fn await_answer(&mut self, now: Instant) {
         self.waiting_since = Some(now);
     }
@@ -168,7 +172,8 @@ impl Stream {
     }
 
     pub(crate) fn probe(&mut self, now: Instant) -> Segment {
-        (self.serial, self.probed) = (self.serial + 1, Some(now));
+        self.serial += 1;
+        self.probed = Some(now);
         Segment { serial: self.serial, ..self.answer() }
     }
 
@@ -182,8 +187,8 @@ impl Stream {
             self.bodies_bytes -= arrived.bytes();
             self.narrowed_bytes = self.narrowed_bytes.saturating_sub(arrived.bytes());
             if self.in_flight > 0 {
-                (self.in_flight, self.in_flight_bytes) =
-                    (self.in_flight - 1, self.in_flight_bytes - arrived.bytes());
+                self.in_flight -= 1;
+                self.in_flight_bytes -= arrived.bytes();
             }
             if let Some(sent) = arrived.sent.filter(|_| arrived.serial == segment.echo) {
                 self.round_trip = (7 * self.round_trip + (now - sent).min(MOST_PATIENCE)) / 8;
@@ -196,12 +201,13 @@ impl Stream {
             self.narrowed_bytes = WINDOW_BYTES - MAX_BODY_BYTES;
         }
         if self.acknowledged > before || self.bodies.is_empty() {
-            (self.waiting_since, self.probed) = ((self.in_flight > 0).then_some(now), None);
+            self.waiting_since = (self.in_flight > 0).then_some(now);
+            self.probed = None;
         }
         is_lost
     }
 
-    /// Returns true if its body is the next.
+    /// Returns true if the segment's body is the next.
     pub(crate) fn take(&mut self, segment: &Segment, body_bytes: usize, now: Instant) -> bool {
         let is_next = segment.sequence == self.taken + 1;
         if segment.serial > 0 {

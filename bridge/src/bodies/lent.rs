@@ -11,15 +11,23 @@ use nix::sys::stat::fstat;
 
 /// What tells one process's bodies apart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Likeness {
-    /// A file, and a range of it. While we hold the blob, no one writes there.
-    Range {
-        device: u64,
-        inode: u64,
-        offset: usize,
-        size_bytes: usize,
-    },
+enum Fingerprint {
+    /// A range of a file. No one writes there while the bridge holds the blob.
+    Range { device: u64, inode: u64, offset: usize, size_bytes: usize },
+    /// The hash of a payload. Equal hashes need not mean equal bytes.
     Hash(u64),
+}
+
+impl Fingerprint {
+    fn of_blob(blob: &Blob) -> Option<Self> {
+        let file = fstat(blob.descriptor()?).ok()?;
+        Some(Self::Range {
+            device: file.st_dev,
+            inode: file.st_ino,
+            offset: blob.offset(),
+            size_bytes: blob.len(),
+        })
+    }
 }
 
 enum Content {
@@ -35,7 +43,7 @@ impl Content {
         }
     }
 
-    fn is(&self, bytes: &[u8]) -> bool {
+    fn equals(&self, bytes: &[u8]) -> bool {
         match self {
             Self::Copy(own) => own == bytes,
             Self::Blob(blob) => blob.bytes().is_ok_and(|own| own == bytes),
@@ -43,106 +51,54 @@ impl Content {
     }
 }
 
-struct Body {
+struct LentBody {
     content: Content,
-    likeness: Option<(ProcessKey, Likeness)>,
+    fingerprint: Option<(ProcessKey, Fingerprint)>,
     is_small: bool,
-    /// The flow that first named it, until it is wanted.
+    /// The flow that first named a large body, until the offer is answered.
     offered_for: Option<u64>,
     sent_bytes: usize,
 }
 
+impl LentBody {
+    /// Returns true if the piece was the last.
+    fn send_piece(&mut self, mesh: &mut Mesh, host: BridgeId, body: u64) -> nearwire::Result<bool> {
+        let range = self.sent_bytes..self.content.len().min(self.sent_bytes + PIECE_BYTES);
+        self.sent_bytes = range.end;
+        match &self.content {
+            Content::Copy(bytes) => mesh.push(host, &Item::Piece { body, bytes: &bytes[range] }),
+            // Of a file, this reads just the piece.
+            Content::Blob(blob) => {
+                mesh.push(host, &Item::Piece { body, bytes: blob.slice(range)?.bytes()? })
+            }
+        }
+        Ok(self.sent_bytes == self.content.len())
+    }
+}
+
+/// The wanted bodies of one flow, in order. There is at least one.
+struct FlowQueue {
+    flow: u64,
+    numbers: VecDeque<u64>,
+}
+
+/// A body that is wholly in the stream.
+struct Sent {
+    number: u64,
+    /// The position in the stream at which the body ends.
+    end: u64,
+}
+
 #[derive(Default)]
 pub(crate) struct Lent {
-    bodies: HashMap<u64, Body>,
-    by_likeness: HashMap<(ProcessKey, Likeness), u64>,
-    last: u64,
-    /// The flows with bodies that are wanted, each with those in order.
-    turns: VecDeque<(u64, VecDeque<u64>)>,
-    /// Those that are wholly in the stream, each after the position there that it ends at.
-    sent: VecDeque<(u64, u64)>,
-    /// Those that the other side will not have.
-    unwanted: Vec<u64>,
-}
-
-/// Lends for one flow.
-pub(crate) struct Lender<'a> {
-    lent: &'a mut Lent,
-    mesh: &'a mut Mesh,
-    host: BridgeId,
-    flow: u64,
-    process: ProcessKey,
-}
-
-impl Lender<'_> {
-    #[inline]
-    pub(crate) fn push(&mut self, item: &Item<'_>) {
-        self.mesh.push(self.host, item);
-    }
-
-    /// Gives the body's number, and whether it is small.
-    pub(crate) fn lend_blob(&mut self, blob: &Blob, may_be_small: bool) -> (u64, bool) {
-        let (file, offset, size_bytes) =
-            (blob.descriptor().and_then(|fd| fstat(fd).ok()), blob.offset(), blob.len());
-        let likeness = file.map(|file| Likeness::Range {
-            device: file.st_dev,
-            inode: file.st_ino,
-            offset,
-            size_bytes,
-        });
-        if let Some((number, known)) = self.find(likeness) {
-            return (number, known.is_small);
-        }
-        let bytes =
-            (may_be_small && size_bytes <= MAX_INLINE_BYTES).then(|| blob.bytes().ok()).flatten();
-        (self.add(Content::Blob(blob.clone()), likeness, bytes), bytes.is_some())
-    }
-
-    /// `spill` holds the same bytes, if it is there.
-    pub(crate) fn lend_payload(
-        &mut self,
-        bytes: &[u8],
-        spill: Option<Blob>,
-        is_shared: bool,
-    ) -> u64 {
-        let likeness = is_shared.then(|| Likeness::Hash(self.lent.bodies.hasher().hash_one(bytes)));
-        if let Some((number, _)) = self.find(likeness).filter(|(_, known)| known.content.is(bytes))
-        {
-            return number;
-        }
-        let content = spill.map_or_else(|| Content::Copy(bytes.into()), Content::Blob);
-        self.add(content, likeness, Some(bytes).filter(|bytes| bytes.len() <= MAX_INLINE_BYTES))
-    }
-
-    fn find(&self, likeness: Option<Likeness>) -> Option<(u64, &Body)> {
-        let number = *self.lent.by_likeness.get(&(self.process, likeness?))?;
-        Some((number, &self.lent.bodies[&number]))
-    }
-
-    fn add(&mut self, content: Content, likeness: Option<Likeness>, whole: Option<&[u8]>) -> u64 {
-        self.lent.last += 1;
-        let (body, process, size_bytes) = (self.lent.last, self.process, content.len() as u64);
-        self.push(
-            &whole.map_or(Item::Offer { body, process, size_bytes }, |bytes| Item::Body {
-                body,
-                bytes,
-            }),
-        );
-        self.lent.sent.extend(whole.map(|_| (self.mesh.positions(self.host).0, body)));
-        let (likeness, is_small) = (likeness.map(|likeness| (process, likeness)), whole.is_some());
-        self.lent.by_likeness.extend(likeness.map(|likeness| (likeness, body)));
-        self.lent.bodies.insert(
-            body,
-            Body {
-                content,
-                likeness,
-                is_small,
-                offered_for: (!is_small).then_some(self.flow),
-                sent_bytes: 0,
-            },
-        );
-        body
-    }
+    bodies: HashMap<u64, LentBody>,
+    by_fingerprint: HashMap<(ProcessKey, Fingerprint), u64>,
+    last_number: u64,
+    /// The flows take turns at sending a piece.
+    queues: VecDeque<FlowQueue>,
+    sent: VecDeque<Sent>,
+    /// The bodies that the other side has refused, or that could not be read.
+    abandoned: Vec<u64>,
 }
 
 impl Lent {
@@ -162,65 +118,140 @@ impl Lent {
     }
 
     pub(crate) fn take_answer(&mut self, number: u64, is_wanted: bool) {
-        let Some(flow) = self.bodies.get_mut(&number).and_then(|body| body.offered_for.take())
-        else {
-            return;
-        };
-        match self.turns.iter_mut().find(|(other, _)| *other == flow) {
-            _ if !is_wanted => self.unwanted.push(number),
-            Some((_, bodies)) => bodies.push_back(number),
-            None => self.turns.push_back((flow, [number].into())),
+        let Some(body) = self.bodies.get_mut(&number) else { return };
+        let Some(flow) = body.offered_for.take() else { return };
+        if !is_wanted {
+            self.abandoned.push(number);
+        } else if let Some(queue) = self.queues.iter_mut().find(|queue| queue.flow == flow) {
+            queue.numbers.push_back(number);
+        } else {
+            self.queues.push_back(FlowQueue { flow, numbers: [number].into() });
         }
     }
 
-    /// Adds the pieces that the stream has room for, and lets go of what has arrived.
+    /// Adds the pieces that the stream has room for, and lets go of the bodies that have arrived or never will.
     pub(crate) fn send(&mut self, mesh: &mut Mesh, host: BridgeId) {
-        while !self.turns.is_empty() && mesh.has_room(host, true) {
-            let (flow, mut numbers) = self.turns.pop_front().expect("there is one");
-            let number = numbers[0];
-            match self
-                .bodies
-                .get_mut(&number)
-                .expect("it stays until it is sent")
-                .send_piece(mesh, host, number)
-            {
+        while let Some(mut queue) = self.queues.pop_front_if(|_| mesh.has_room(host, true)) {
+            let number = queue.numbers[0];
+            let body = self.bodies.get_mut(&number).expect("a body stays until it is sent");
+            match body.send_piece(mesh, host, number) {
                 Ok(false) => {}
-                Ok(true) => self
-                    .sent
-                    .extend(numbers.pop_front().map(|number| (mesh.positions(host).0, number))),
+                Ok(true) => {
+                    queue.numbers.pop_front();
+                    self.sent.push_back(Sent { number, end: mesh.pushed_position(host) });
+                }
                 Err(error) => {
                     tracing::warn!("a blob cannot cross: {error}");
-                    self.unwanted.extend(numbers.pop_front());
+                    queue.numbers.pop_front();
+                    self.abandoned.push(number);
                 }
             }
-            self.turns.extend((!numbers.is_empty()).then_some((flow, numbers)));
+            if !queue.numbers.is_empty() {
+                self.queues.push_back(queue);
+            }
         }
-        while let Some(body) = self
-            .unwanted
-            .pop()
-            .or_else(|| Some(self.sent.pop_front_if(|(end, _)| *end <= mesh.positions(host).1)?.1))
+        while let Some(number) = self.abandoned.pop() {
+            self.forget(number, mesh, host);
+        }
+        while let Some(arrived) =
+            self.sent.pop_front_if(|sent| sent.end <= mesh.arrived_position(host))
         {
-            let likeness = self.bodies.remove(&body).and_then(|body| body.likeness);
-            likeness
-                .filter(|it| self.by_likeness.get(it) == Some(&body))
-                .map(|it| self.by_likeness.remove(&it));
-            mesh.push(host, &Item::Forget { body });
+            self.forget(arrived.number, mesh, host);
         }
+    }
+
+    fn forget(&mut self, number: u64, mesh: &mut Mesh, host: BridgeId) {
+        if let Some(LentBody { fingerprint: Some(fingerprint), .. }) = self.bodies.remove(&number)
+            && self.by_fingerprint.get(&fingerprint) == Some(&number)
+        {
+            self.by_fingerprint.remove(&fingerprint);
+        }
+        mesh.push(host, &Item::Forget { body: number });
     }
 }
 
-impl Body {
-    /// Returns true if that was the last.
-    fn send_piece(&mut self, mesh: &mut Mesh, host: BridgeId, body: u64) -> nearwire::Result<bool> {
-        let range = self.sent_bytes..self.content.len().min(self.sent_bytes + PIECE_BYTES);
-        self.sent_bytes = range.end;
-        match &self.content {
-            Content::Copy(bytes) => mesh.push(host, &Item::Piece { body, bytes: &bytes[range] }),
-            // Of a file, this reads just the piece.
-            Content::Blob(blob) => {
-                mesh.push(host, &Item::Piece { body, bytes: blob.slice(range)?.bytes()? })
-            }
+/// The body as which a blob crosses.
+pub(crate) struct BlobBody {
+    pub(crate) number: u64,
+    /// Whether the body has gone whole, rather than been offered.
+    pub(crate) is_small: bool,
+}
+
+/// Lends for one flow, whose sender is in `process`.
+pub(crate) struct Lender<'a> {
+    lent: &'a mut Lent,
+    mesh: &'a mut Mesh,
+    host: BridgeId,
+    flow: u64,
+    process: ProcessKey,
+}
+
+impl Lender<'_> {
+    #[inline]
+    pub(crate) fn push(&mut self, item: &Item<'_>) {
+        self.mesh.push(self.host, item);
+    }
+
+    pub(crate) fn lend_blob(&mut self, blob: &Blob, may_be_small: bool) -> BlobBody {
+        let fingerprint = Fingerprint::of_blob(blob);
+        if let Some((number, known)) = self.find(fingerprint) {
+            return BlobBody { number, is_small: known.is_small };
         }
-        Ok(self.sent_bytes == self.content.len())
+        let small =
+            if may_be_small && blob.len() <= MAX_INLINE_BYTES { blob.bytes().ok() } else { None };
+        let number = self.add(Content::Blob(blob.clone()), fingerprint, small);
+        BlobBody { number, is_small: small.is_some() }
+    }
+
+    /// Gives the body's number. A `spill` holds the same bytes, and saves a copy.
+    pub(crate) fn lend_payload(
+        &mut self,
+        bytes: &[u8],
+        spill: Option<Blob>,
+        is_shared: bool,
+    ) -> u64 {
+        let fingerprint =
+            is_shared.then(|| Fingerprint::Hash(self.lent.bodies.hasher().hash_one(bytes)));
+        if let Some((number, known)) = self.find(fingerprint)
+            && known.content.equals(bytes)
+        {
+            return number;
+        }
+        let content = spill.map_or_else(|| Content::Copy(bytes.into()), Content::Blob);
+        self.add(content, fingerprint, (bytes.len() <= MAX_INLINE_BYTES).then_some(bytes))
+    }
+
+    fn find(&self, fingerprint: Option<Fingerprint>) -> Option<(u64, &LentBody)> {
+        let number = *self.lent.by_fingerprint.get(&(self.process, fingerprint?))?;
+        Some((number, &self.lent.bodies[&number]))
+    }
+
+    /// Sends a new body whole if its `small` bytes are given, and otherwise offers it. Gives its number.
+    fn add(
+        &mut self,
+        content: Content,
+        fingerprint: Option<Fingerprint>,
+        small: Option<&[u8]>,
+    ) -> u64 {
+        self.lent.last_number += 1;
+        let number = self.lent.last_number;
+        if let Some(bytes) = small {
+            self.push(&Item::Body { body: number, bytes });
+            self.lent.sent.push_back(Sent { number, end: self.mesh.pushed_position(self.host) });
+        } else {
+            let size_bytes = content.len() as u64;
+            self.push(&Item::Offer { body: number, process: self.process, size_bytes });
+        }
+        let fingerprint = fingerprint.map(|fingerprint| (self.process, fingerprint));
+        if let Some(fingerprint) = fingerprint {
+            self.lent.by_fingerprint.insert(fingerprint, number);
+        }
+        let is_small = small.is_some();
+        let offered_for = (!is_small).then_some(self.flow);
+        self.lent.bodies.insert(
+            number,
+            LentBody { content, fingerprint, is_small, offered_for, sent_bytes: 0 },
+        );
+        number
     }
 }

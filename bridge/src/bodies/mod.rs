@@ -4,8 +4,10 @@
 //! turns with those of other flows. Until it has arrived, further messages with the same bytes just name
 //! it. So what is published crosses once for each host, however many subscribe there.
 
+mod body;
 mod borrowed;
 mod lent;
 
-pub(crate) use borrowed::{Body, Borrowed, Unready};
-pub(crate) use lent::Lent;
+pub(crate) use body::{Body, Unready};
+pub(crate) use borrowed::Borrowed;
+pub(crate) use lent::{Lender, Lent};

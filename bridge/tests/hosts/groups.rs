@@ -152,20 +152,22 @@ fn subscribers_that_are_stopped_through_an_outage_get_what_came_before_it_first(
 
 #[test]
 fn a_subscriber_that_is_back_before_its_subscription_is_not_left_out_a_second_time() {
-    use nearwire::relay::{Relay, process_of};
+    use nearwire::relay::{Location, Relay, StandIn};
     let [near, far] = [(); 2].map(|()| nearwire_tests::Stage::new());
     let _subscriber = far.spawn_ready(|| {
         let worker = open("reader");
         worker.subscribe("news").unwrap();
         park()
     });
-    let [(relay, _intake, _), (_relay, _, directory)] =
+    let [near_bridge, far_bridge] =
         [&near, &far].map(|stage| Relay::open(Some(stage.rendezvous()), "host").unwrap());
     let keys = far.entries().into_iter();
     let boards = keys.filter_map(|it| u128::from_str_radix(it.strip_prefix("board.")?, 16).ok());
-    let mut postings = boards.flat_map(|board| directory.postings(board.to_be_bytes()).unwrap());
+    let mut postings =
+        boards.flat_map(|board| far_bridge.directory.postings(board.to_be_bytes()).unwrap());
     let posted = postings.find(|posted| posted.subscription().is_some()).unwrap();
-    let stand_in = || relay.stand_in(process_of(&posted.subscription().unwrap().1), "far", 1, None);
+    let process = Location::of(&posted.subscription().unwrap().1).process;
+    let stand_in = || StandIn::start(&near_bridge.relay, process, "far", 1, None);
     let first = stand_in().unwrap();
     first.post(&posted).unwrap();
 

@@ -1,37 +1,55 @@
 //! What `nearwire-bridge` stands on. It is released with this crate, and is no part of the stable API.
 //!
-//! For each process of another host, the bridge runs a [`StandIn`] under that process's id. So its references, names
-//! and postings work here as they are. A stand-in that hangs up is unreachable, unless it has said that its process has
-//! died. The [`Intake`] has what they send to
-//! any, a [`Feed`] brings them what one sends, and the [`Directory`] follows the rendezvous.
+//! For each process of another host, the bridge runs a [`StandIn`] under that process's id. So references, names and
+//! postings are the same on every host, and the runtime holds no network code. Start with [`Relay::open`].
+//!
+//! | To | Use | With |
+//! |---|---|---|
+//! | take what processes here send to other hosts | [`Intake`] | [`Next`], [`Note`], [`Leaving`] |
+//! | act for a process of another host | [`StandIn`] | [`Signal`], [`Posted`] |
+//! | deliver the messages of one of its rings | [`Feed`] | [`FeedKey`], [`Label`], [`Heading`] |
+//! | follow the names and boards here | [`Directory`] | [`Change`], [`NameKey`], [`Posted`] |
+//! | ask about a process here, or answer it | [`Relay`] | [`ProcessKey`], [`RawReport`] |
+//! | tell where a worker is | [`Location`] | [`DomainMark`] |
+//! | say what is wrong | [`AlarmSource`] | |
+//!
+//! The bridge polls two descriptors, the intake's and the directory's. Answers come as [`Note`]s from the intake, in
+//! order with the messages.
 
+mod alarms;
 mod directory;
+mod location;
 mod note;
+mod posting;
+mod redaction;
+mod signal;
 mod stand_in;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use directory::{Change, Directory, NameKey, Posted, name_key};
-pub use stand_in::StandIn;
-
-pub use note::{FeedKey, Note};
-
+pub use self::alarms::AlarmSource;
+pub use self::directory::{Change, Directory, NameKey};
+pub use self::location::{DomainMark, Location};
 use self::note::ToBridge;
+pub use self::note::{FeedKey, Note};
+pub use self::posting::{BoardKey, Posted};
+pub use self::redaction::{RawReport, without_name};
+pub use self::stand_in::StandIn;
 use crate::control::Record;
 pub use crate::control::Signal;
 use crate::hosts::{BRIDGE_NAME, host_board};
-use crate::inspect::report::{LinkRow, Report};
 use crate::recv::forwarding;
 pub use crate::recv::forwarding::{Arrival, Closing, Leaving, Marks, Next};
 pub use crate::send::feed::{Feed, Heading, Label};
 pub use crate::service::Opening;
-use crate::types::domain_name::{DOMAIN_BITS, LOCAL};
-use crate::types::reference::{Incarnation, ProcessId};
-pub use crate::types::reference::{ProcessKey, owner_of};
-use crate::{Address, Alarm, Domain, Outbox, Reason, Reference, Result, Severity, Wait, alarm};
+use crate::service::{Peer, Process};
+use crate::types::domain_name::LOCAL;
+use crate::types::reference::ProcessId;
+pub use crate::types::reference::ProcessKey;
+use crate::{Domain, Result, Wait};
 
-/// The rings of all stand-ins.
+/// The rings to all stand-ins, as one inbox.
 pub type Intake = forwarding::Intake<Note>;
 
 /// The domain that never crosses.
@@ -40,44 +58,75 @@ pub const LOCAL_DOMAIN: &str = LOCAL;
 /// Above every label's number on a ring.
 pub const LABELS_PER_RING: usize = crate::message::label::MAX_LABELS;
 
-/// The bridge's own place in the rendezvous.
+/// What [`Relay::open`] gives, in parts that can have different owners.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "each field's type says what it is for")]
+pub struct Parts {
+    pub relay: Relay,
+    pub alarms: AlarmSource,
+    pub intake: Intake,
+    pub directory: Directory,
+}
+
+/// The bridge's own process, as it deals with the other processes here.
 #[derive(Debug)]
 pub struct Relay {
-    outbox: Outbox,
+    domain: Domain,
+    bridge: ToBridge,
 }
 
 impl Relay {
-    /// Fails with [`Error::NameTaken`](crate::Error::NameTaken) if the rendezvous has a bridge.
-    pub fn open(rendezvous: Option<PathBuf>, host: &str) -> Result<(Self, Intake, Directory)> {
+    /// Joins a rendezvous as its bridge. Fails with [`Error::NameTaken`](crate::Error::NameTaken) if it has one.
+    pub fn open(rendezvous: Option<PathBuf>, host: &str) -> Result<Parts> {
         let mut builder = Domain::builder().name(LOCAL);
         if let Some(path) = rendezvous {
             builder = builder.rendezvous(path);
         }
         let domain = builder.join()?;
         let (inbox, outbox) = domain.worker(BRIDGE_NAME).wait(Wait::Sleep).open()?.split();
-        domain.membership.process.add_layer(Arc::new(ToBridge(inbox.endpoint().clone())));
+        let bridge = ToBridge(inbox.endpoint().clone());
+        domain.membership.process.add_layer(Arc::new(bridge.clone()));
         domain.membership.process.post_item(0, host_board(), vec![host.into()])?;
-        Ok((Self { outbox }, Intake::new(inbox), Directory::new(domain)?))
+        Ok(Parts {
+            relay: Self { domain: domain.clone(), bridge },
+            alarms: AlarmSource(outbox),
+            intake: Intake::new(inbox),
+            directory: Directory::new(domain)?,
+        })
     }
 
-    /// Where it is.
-    pub fn domain(&self) -> &Domain {
-        self.outbox.domain()
+    fn own_process(&self) -> &Process {
+        &self.domain.membership.process
     }
 
-    /// Has a [`Note::Died`] come for a process. Returns false if it cannot take a connection, or is gone.
+    /// Gives nothing if the process cannot take a connection, or is gone.
+    fn connect(&self, process: ProcessKey) -> Option<Arc<Peer>> {
+        self.own_process().route_to(ProcessId::from_bytes(process)).ok().flatten()
+    }
+
+    /// The folder of the rendezvous.
+    pub fn rendezvous(&self) -> &Path {
+        self.domain.rendezvous()
+    }
+
+    /// Whether the kernel says that a process lives.
+    pub fn is_alive(&self, process: ProcessKey) -> bool {
+        self.own_process().rendezvous.is_alive(ProcessId::from_bytes(process)).unwrap_or(true)
+    }
+
+    /// A process's PID, or zero.
+    pub fn pid(&self, process: ProcessKey) -> u32 {
+        self.own_process().rendezvous.whereabouts(ProcessId::from_bytes(process)).1.unwrap_or(0)
+    }
+
+    /// Asks for a [`Note::Died`] when a process dies. Returns false if it cannot take a connection, or is gone.
     pub fn follow(&self, process: ProcessKey) -> bool {
-        matches!(
-            self.domain().membership.process.route_to(ProcessId::from_bytes(process)),
-            Ok(Some(_))
-        )
+        self.connect(process).is_some()
     }
 
-    /// Has a [`Note::Report`] come for a process. Returns false if it cannot take a connection, or is gone.
+    /// Asks a process for a [`Note::Report`]. Returns false if it cannot take a connection, or is gone.
     pub fn inspect(&self, process: ProcessKey) -> bool {
-        let Ok(Some(peer)) =
-            self.domain().membership.process.route_to(ProcessId::from_bytes(process))
-        else {
+        let Some(peer) = self.connect(process) else {
             return false;
         };
         peer.post(Record::Inspect, None);
@@ -86,105 +135,8 @@ impl Relay {
 
     /// Answers a [`Note::Sync`].
     pub fn answer_sync(&self, process: ProcessKey, ticket: u64) {
-        if let Ok(Some(peer)) =
-            self.domain().membership.process.route_to(ProcessId::from_bytes(process))
-        {
+        if let Some(peer) = self.connect(process) {
             peer.post(Record::Noted { ticket }, None);
         }
     }
-
-    /// Raises an alarm in a domain, on this host alone.
-    pub fn raise_alarm(
-        &self,
-        domain: &str,
-        name: &str,
-        severity: Severity,
-        comment: &str,
-    ) -> Result<()> {
-        let own = self.outbox.reference();
-        let origin =
-            Reference::new(own.incarnation(), Address::new(BRIDGE_NAME, domain)?, own.ring(), None);
-        alarm::raise(
-            &self.domain().membership.process,
-            Alarm::new(&origin, name, severity, comment)?,
-        )
-    }
-
-    /// Lowers it in every domain.
-    pub fn lower_alarm(&self, name: &str) -> Result<bool> {
-        self.outbox.lower_alarm(name)
-    }
-}
-
-/// The process that a worker is in.
-#[inline]
-pub fn process_of(worker: &Reference) -> ProcessKey {
-    worker.incarnation().process.into_bytes()
-}
-
-/// A worker's number in its process, and that of the one whose inbox it uses.
-pub fn numbers_of(worker: &Reference) -> [u64; 2] {
-    [worker.incarnation().worker, worker.inbox_number()]
-}
-
-/// A process's report with only what other hosts may see, or nothing if it is malformed. A link needs its end
-/// in this process to be exported; the other loses its name unless it is too.
-pub fn show_report(
-    bytes: &[u8],
-    process: ProcessKey,
-    has: impl Fn(&Reference) -> bool,
-    has_group: impl Fn(&Address) -> bool,
-) -> Option<Vec<u8>> {
-    let mut report = Report::decode(bytes, ProcessId::from_bytes(process))?;
-    report.workers.retain(|row| has(&row.stats.reference));
-    for row in &mut report.workers {
-        for wait in row.waits.iter_mut() {
-            wait.1 = wait.1.filter(|it| domain_mark(it.worker) != 0);
-        }
-    }
-    report.links.retain_mut(|LinkRow { stats, is_reading, .. }| {
-        let (own, other) =
-            if *is_reading { (&stats.to, &mut stats.from) } else { (&stats.from, &mut stats.to) };
-        if !has(other) {
-            *other = unnamed(other);
-        }
-        stats.group.take_if(|group| !has_group(group));
-        has(own) && other.domain() != LOCAL
-    });
-    Some(if report.workers.is_empty() { Report::default() } else { report }.encode())
-}
-
-/// What a worker's number says of its domain.
-pub fn domain_mark(number: u64) -> u64 {
-    number & DOMAIN_BITS
-}
-
-/// What the numbers of a domain's workers say. It is zero only for [`LOCAL_DOMAIN`].
-pub fn mark_of_domain(domain: &str) -> u64 {
-    crate::types::domain_name::domain_bits(domain)
-}
-
-/// The same worker, without its name.
-pub fn unnamed(worker: &Reference) -> Reference {
-    Reference::new(
-        worker.incarnation(),
-        Address::unchecked("", worker.domain()),
-        worker.ring(),
-        worker.guest().copied(),
-    )
-}
-
-/// Whether a ring from `sender` may carry what a worker has sent.
-pub fn carries(sender: &Reference, process: ProcessKey, worker: u64) -> bool {
-    sender.may_carry(Incarnation { process: ProcessId::from_bytes(process), worker })
-}
-
-/// A reason as text.
-pub fn encode_reason(reason: &Reason) -> String {
-    reason.encode()
-}
-
-/// Gives nothing if it is malformed.
-pub fn decode_reason(text: &str) -> Option<Reason> {
-    Reason::decode(text)
 }

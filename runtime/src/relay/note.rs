@@ -3,21 +3,27 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use super::ProcessKey;
+use super::{ProcessKey, RawReport};
 use crate::control::{Record, Signal};
 use crate::inspect::exchange::read_report;
 use crate::service::{Endpoint, Event, Layer, Peer, Process, Proxy};
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::{Reason, Reference};
 
-/// What the bridge calls a feed.
-pub type FeedKey = (u64, u64);
+/// Identifies a feed, in the bridge's own numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FeedKey {
+    /// The bridge of the sender's host.
+    pub host: u64,
+    /// That bridge's number for the flow.
+    pub flow: u64,
+}
 
 /// News for the bridge, in order with the rings' messages.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Note {
-    /// From a process here to one elsewhere.
+    /// A signal from a process here to one elsewhere.
     Signal { from: ProcessKey, to: ProcessKey, worker: u64, signal: Signal },
     /// A process here has died, as the bridge itself or else a stand-in has found.
     Died { process: ProcessKey, stand_in: Option<ProcessKey> },
@@ -27,12 +33,12 @@ pub enum Note {
     Moved(FeedKey, Reference),
     /// A process here waits until other hosts have all its changes.
     Sync { process: ProcessKey, ticket: u64 },
-    /// All that a stand-in had been sent when it was asked is ahead of this.
-    CaughtUp(FeedKey),
+    /// Answers [`StandIn::catch_up`](super::StandIn::catch_up).
+    CaughtUp { host: u64, ticket: u64 },
     /// A process here asks for the report of one elsewhere.
     Inspect { asker: ProcessKey, process: ProcessKey },
     /// A process here has sent its report.
-    Report { process: ProcessKey, bytes: Vec<u8> },
+    Report(RawReport),
 }
 
 /// The way to the bridge's inbox. As a layer, it is in the bridge's own process and in each stand-in.
@@ -53,12 +59,14 @@ impl Layer for ToBridge {
         record: &Record,
         fd: Option<&Arc<OwnedFd>>,
     ) -> Result<bool, &'static str> {
-        let (own, other) =
-            (process.id.into_bytes(), from.process_id().unwrap_or(process.id).into_bytes());
+        let own = process.id.into_bytes();
+        let other = from.process_id().unwrap_or(process.id).into_bytes();
         let is_stand_in = process.stands_in.is_some();
         self.post(match *record {
             Record::Sync { ticket } if !from.is_local() => Note::Sync { process: other, ticket },
-            Record::Report { .. } => Note::Report { process: other, bytes: read_report(fd) },
+            Record::Report { .. } => {
+                Note::Report(RawReport { process: other, bytes: read_report(fd) })
+            }
             Record::Inspect if is_stand_in => Note::Inspect { asker: other, process: own },
             Record::Signal { worker, ref signal } if is_stand_in => {
                 Note::Signal { from: other, to: own, worker, signal: signal.clone() }

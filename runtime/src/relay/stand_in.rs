@@ -1,10 +1,10 @@
-//! A process of another host, to the processes here.
+//! What the processes here see of a process of another host.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::note::{FeedProxy, ToBridge};
-use super::{Feed, FeedKey, Note, Opening, Posted, ProcessKey, Relay, Signal};
+use super::{BoardKey, Feed, FeedKey, Note, Opening, Posted, ProcessKey, Relay, Signal};
 use crate::blob::{Blobs, Spec};
 use crate::rendezvous::{Board, Rendezvous};
 use crate::service::{Layer, Membership, Process, StandsIn};
@@ -12,7 +12,7 @@ use crate::types::domain_name::LOCAL;
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::{BlobMut, Domain, Error, Reference, Result};
 
-/// When it and its feeds are dropped, that process is unreachable.
+/// Acts here for one process of another host. Dropping the stand-in and its feeds makes that process unreachable.
 #[derive(Debug)]
 pub struct StandIn {
     domain: Domain,
@@ -20,18 +20,18 @@ pub struct StandIn {
     budget_bytes: usize,
 }
 
-impl Relay {
+impl StandIn {
     /// Starts standing in for a process, whose blobs here may take `budget_bytes`.
-    pub fn stand_in(
-        &self,
+    pub fn start(
+        relay: &Relay,
         process: ProcessKey,
         host: &str,
         pid: u32,
         budget_bytes: Option<usize>,
-    ) -> Result<StandIn> {
-        let (id, bridge) =
-            (ProcessId::from_bytes(process), ToBridge(self.outbox.endpoint().clone()));
-        let rendezvous = Rendezvous::open(self.domain().rendezvous().into())?;
+    ) -> Result<Self> {
+        let id = ProcessId::from_bytes(process);
+        let bridge = relay.bridge.clone();
+        let rendezvous = Rendezvous::open(relay.rendezvous().into())?;
         if rendezvous.is_alive(id)? {
             return Err(Error::InvalidOption { problem: "that process is on this host" });
         }
@@ -42,23 +42,21 @@ impl Relay {
         let budget_bytes = budget_bytes.unwrap_or(domain.blobs.store.budget_bytes() / 2);
         // What waits in a queue must leave room to deliver its head: for a payload's copy, and for gaps.
         domain.set_blob_budget(budget_bytes.saturating_mul(3))?;
-        Ok(StandIn { domain, bridge, budget_bytes })
+        Ok(Self { domain, bridge, budget_bytes })
     }
-}
 
-impl StandIn {
     fn process(&self) -> &Process {
         &self.domain.membership.process
     }
 
-    /// Ends it as one whose process has died.
+    /// Hangs up in a way that tells the processes here of a death, rather than an outage.
     pub fn end_as_dead(self) {
         if let Some(stands_in) = &self.process().stands_in {
             stands_in.has_died.store(true, Relaxed);
         }
     }
 
-    /// A way to deliver in the name of one of its workers.
+    /// A way to deliver in the name of one of the process's workers.
     pub fn feed(&self, key: FeedKey, opening: &Opening) -> Feed {
         let proxy = Box::new(FeedProxy { bridge: self.bridge.clone(), key });
         Feed::new(&self.domain, self.bridge.0.for_proxy(opening.sender.clone(), proxy), opening)
@@ -76,7 +74,7 @@ impl StandIn {
         }
     }
 
-    /// As [`reserve`](Self::reserve), for one that is being delivered. It may pass the budget.
+    /// As [`reserve`](Self::reserve), for a blob that is being delivered, which may pass the budget.
     pub fn allocate(&self, size_bytes: usize) -> Result<Option<BlobMut>> {
         let spec = Spec {
             placement: self.bridge.0.reference.placement(),
@@ -90,12 +88,12 @@ impl StandIn {
         }
     }
 
-    /// The most that its blobs may take.
+    /// The most that the process's blobs may take.
     pub fn budget_bytes(&self) -> usize {
         self.budget_bytes
     }
 
-    /// Gives one of its workers the name, in place of any live holder.
+    /// Gives one of the process's workers its name, in place of any live holder.
     pub fn hold_name(&self, worker: &Reference, holder: Option<&Reference>) -> Result<()> {
         self.process().seize_name(worker, holder, &self.bridge.0)
     }
@@ -105,7 +103,7 @@ impl StandIn {
         self.process().release_name(worker);
     }
 
-    /// Puts one of its postings up.
+    /// Puts one of the process's postings on its board.
     pub fn post(&self, posted: &Posted) -> Result<()> {
         self.process().post_item(
             posted.posting.owner.worker,
@@ -116,25 +114,24 @@ impl StandIn {
         Ok(())
     }
 
-    /// Takes one down.
-    pub fn withdraw(&self, board: [u8; 16], worker: u64) {
+    /// Takes a posting off its board.
+    pub fn withdraw(&self, board: BoardKey, worker: u64) {
         self.process().withdraw_item(worker, Board(board));
     }
 
     /// Sends a signal to a process here.
     pub fn signal(&self, to: ProcessKey, worker: u64, signal: Signal) {
-        // Only its incarnation counts.
-        let (incarnation, own) =
-            (Incarnation { process: ProcessId::from_bytes(to), worker }, &self.bridge.0.reference);
-        self.process()
-            .control()
-            .signal(&Reference::new(incarnation, own.entry_name(), own.ring(), None), signal);
+        // Only the incarnation is used, so the rest of the reference may as well be the bridge's.
+        let incarnation = Incarnation { process: ProcessId::from_bytes(to), worker };
+        let own = &self.bridge.0.reference;
+        let target = Reference::new(incarnation, own.entry_name(), own.ring(), None);
+        self.process().control().signal(&target, signal);
     }
 
-    /// Has a [`Note::CaughtUp`] with this key follow all that it has been sent so far.
-    pub fn catch_up(&self, key: FeedKey) {
+    /// Has a [`Note::CaughtUp`] with these numbers follow all that the stand-in has been sent so far.
+    pub fn catch_up(&self, host: u64, ticket: u64) {
         let bridge = self.bridge.clone();
-        self.process().after_sockets(move |_| bridge.post(Note::CaughtUp(key)));
+        self.process().after_sockets(move |_| bridge.post(Note::CaughtUp { host, ticket }));
     }
 
     /// Answers a [`Note::Inspect`].

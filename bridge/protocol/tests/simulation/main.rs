@@ -183,15 +183,7 @@ fn a_damaged_frame_is_refused_with_its_cause_or_else_taken_without_harm() {
     let mut frames = Vec::new();
     for step in 0..20 {
         let now = now + step * BEACON_INTERVAL / 10;
-        one.push(
-            2,
-            &Item::Signal {
-                from: [1; 16],
-                to: [2; 16],
-                worker: 3,
-                signal: Signal::Down { reason: "why" },
-            },
-        );
+        one.push(2, &Item::Signal { from: [1; 16], to: [2; 16], worker: 3, signal: b"why" });
         one.handle_timeout(now);
         while let Some(Transmit { head, body, .. }) = one.poll_transmit(now) {
             frames.push([&head[..], &body].concat());

@@ -1,0 +1,199 @@
+//! Keeps the names and postings in this host's rendezvous in step with those of other hosts, and so knows which
+//! workers here other hosts may reach.
+
+mod claims;
+mod exported;
+mod names;
+mod postings;
+
+use anyhow::ensure;
+use nearwire::relay::{BoardKey, Change, LOCAL_DOMAIN, Location, NameKey, Posted, ProcessKey};
+use nearwire::{Reference, Severity};
+use nearwire_protocol::{BridgeId, Item};
+
+use self::names::Names;
+use self::postings::Postings;
+use crate::alarms::PASSING;
+use crate::common::Common;
+use crate::hosts::Hosts;
+use crate::local::LocalHost;
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    pub(crate) names: Names,
+    postings: Postings,
+}
+
+impl Registry {
+    /// Tells other hosts of all that has changed in the rendezvous.
+    pub(crate) fn refresh(&mut self, local: &mut LocalHost, common: &mut Common) {
+        let mut changes = local.directory.changes().unwrap_or_else(|error| {
+            tracing::warn!("{error}");
+            Default::default()
+        });
+        if changes.contains(&Change::All) {
+            changes.extend(self.names.keys().map(Change::Name));
+            changes.extend(self.postings.boards().map(Change::Board));
+        }
+        changes.extend(self.names.take_unsettled().map(Change::Name));
+        changes.extend(self.postings.take_unsettled().map(Change::Board));
+        for change in changes {
+            match change {
+                Change::All => {}
+                Change::Board(board) => self.postings.settle(board, local, common),
+                Change::Name(key) => self.names.settle(key, local, common),
+            }
+        }
+    }
+
+    /// Refreshes if there may be work that no event will tell of.
+    pub(crate) fn poll(&mut self, local: &mut LocalHost, common: &mut Common) {
+        if !local.directory.is_watching()
+            || self.names.has_unsettled()
+            || self.postings.has_unsettled()
+        {
+            self.refresh(local, common);
+        }
+    }
+
+    /// Tells a host that has just joined of all that is exported.
+    pub(crate) fn send_all(&self, host: BridgeId, hosts: &mut Hosts) {
+        self.names.send_all(host, hosts);
+        self.postings.send_all(host, hosts);
+    }
+
+    /// Withdraws the names and postings of a process here that has died.
+    pub(crate) fn withdraw(
+        &mut self,
+        process: ProcessKey,
+        local: &mut LocalHost,
+        common: &mut Common,
+    ) {
+        self.names.withdraw(process, local, common);
+        self.postings.withdraw(process, &mut local.processes, common);
+    }
+
+    /// Whether another host may reach a worker here.
+    pub(crate) fn may_reach(
+        &mut self,
+        worker: Location,
+        local: &mut LocalHost,
+        common: &mut Common,
+    ) -> bool {
+        if self.is_shown(worker, local) {
+            return true;
+        }
+        // The worker may be so new that its name or subscription has not been read yet.
+        self.refresh(local, common);
+        self.is_shown(worker, local)
+    }
+
+    fn is_shown(&self, worker: Location, local: &LocalHost) -> bool {
+        local.processes.is_local(worker.process)
+            && (local.exports.admits(worker)
+                || self.names.shows(worker)
+                || self.postings.shows(worker))
+    }
+
+    /// Whether a worker that another host has named is here, and out of that host's reach.
+    pub(crate) fn is_hidden(
+        &mut self,
+        worker: &Reference,
+        local: &mut LocalHost,
+        common: &mut Common,
+    ) -> bool {
+        local.processes.lives_here(Location::of(worker).process)
+            && Location::with_inbox(worker)
+                .into_iter()
+                .any(|location| !self.may_reach(location, local, common))
+    }
+
+    /// Takes a host's word that one of its actors has moved, to this host or to another.
+    pub(crate) fn take_switch(
+        &mut self,
+        host: BridgeId,
+        moved: &Reference,
+        local: &mut LocalHost,
+        common: &mut Common,
+    ) {
+        let process = Location::of(moved).process;
+        let new_host = local.processes.host_of(process);
+        self.names.move_claim(moved, host, new_host, &mut common.alarms);
+        if new_host.is_none()
+            && local.processes.is_local(process)
+            && let Err(cause) = self.admit_actor(moved, local, common)
+        {
+            let unname = Item::Unname { holder: &moved.to_string() };
+            if local.exports.has(moved) {
+                common.hosts.broadcast(&unname);
+            } else {
+                common.hosts.push(host, &unname);
+            }
+            let comment = format!("the actor {moved:?} was lost as it moved here: {cause}");
+            common.alarms.raise("dropped", Severity::Error, PASSING, comment);
+        }
+        self.names.settle(NameKey::of(moved), local, common);
+    }
+
+    /// Gives an actor that has moved here its entry. Without an entry, the actor's copy here ends.
+    fn admit_actor(
+        &mut self,
+        moved: &Reference,
+        local: &mut LocalHost,
+        common: &mut Common,
+    ) -> anyhow::Result<()> {
+        let may_cross = local.exports.has(moved)
+            || (moved.address().is_none() && moved.domain() != LOCAL_DOMAIN);
+        ensure!(
+            may_cross && self.may_reach(Location::of(moved), local, common),
+            "it is not exported"
+        );
+        self.names.give_entry(moved, &local.directory)
+    }
+
+    /// Puts a posting from another host on its board here. One that is empty, or may not cross, withdraws the last.
+    pub(crate) fn take_posting(
+        &mut self,
+        host: BridgeId,
+        board: BoardKey,
+        owner: Location,
+        text: &[u8],
+        local: &mut LocalHost,
+        common: &mut Common,
+    ) {
+        let admitted = match Posted::parse(board, owner, text) {
+            Some(posted) => self.admit_posting(posted, local, common),
+            None => None,
+        };
+        let Some(stand_in) = local.processes.stand_in(host, owner.process) else {
+            return;
+        };
+        let Some(posted) = admitted else {
+            stand_in.withdraw(board, owner.worker);
+            return;
+        };
+        if let Err(error) = stand_in.post(&posted) {
+            tracing::warn!("a subscription or an alarm from another host is left out: {error}");
+        }
+    }
+
+    /// As much of another host's posting as may appear here.
+    fn admit_posting(
+        &mut self,
+        posted: Posted,
+        local: &mut LocalHost,
+        common: &mut Common,
+    ) -> Option<Posted> {
+        let Some((group, subscriber)) = posted.subscription() else {
+            return posted.alarms(|origin| origin.domain() != LOCAL_DOMAIN, true);
+        };
+        // Otherwise another host could make a publisher here send to a hidden worker.
+        let is_hidden = self.is_hidden(&subscriber, local, common);
+        (!is_hidden && local.exports.has_group(&group)).then_some(posted)
+    }
+}
+
+/// Whether two references lead to one place. Equal references may be an actor before and after its move.
+fn is_same_location(one: &Reference, other: &Reference) -> bool {
+    Location::with_inbox(one) == Location::with_inbox(other)
+}

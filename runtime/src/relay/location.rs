@@ -1,0 +1,70 @@
+//! Where a worker is, and what its number says of it.
+
+use super::ProcessKey;
+use crate::Reference;
+use crate::types::domain_name::{DOMAIN_BITS, domain_bits};
+use crate::types::reference::{Incarnation, ProcessId, owner_of};
+
+/// A worker's process, and its number there. The default sorts first.
+///
+/// An actor that moves keeps an equal [`Reference`], but gets another location.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Location {
+    /// The process that the worker is in.
+    pub process: ProcessKey,
+    /// The worker's number in that process.
+    pub worker: u64,
+}
+
+impl Location {
+    #[inline]
+    pub(super) fn new(incarnation: Incarnation) -> Self {
+        Self { process: incarnation.process.into_bytes(), worker: incarnation.worker }
+    }
+
+    pub(super) fn incarnation(self) -> Incarnation {
+        Incarnation { process: ProcessId::from_bytes(self.process), worker: self.worker }
+    }
+
+    /// Where a worker was when this reference to it was made.
+    #[inline]
+    pub fn of(worker: &Reference) -> Self {
+        Self::new(worker.incarnation())
+    }
+
+    /// The locations of a worker and of the one whose inbox it uses. A sender must be able to reach both.
+    pub fn with_inbox(worker: &Reference) -> [Self; 2] {
+        let own = Self::of(worker);
+        [own, Self { worker: worker.inbox_number(), ..own }]
+    }
+
+    /// The worker that is here, or that takes its replies here.
+    pub fn owner(self) -> Self {
+        Self { worker: owner_of(self.worker), ..self }
+    }
+
+    /// Whether a ring from `sender` may carry what this worker has sent.
+    pub fn may_send_through(self, sender: &Reference) -> bool {
+        sender.may_carry(self.incarnation())
+    }
+
+    /// The mark of the worker's domain, unless that is [`LOCAL_DOMAIN`](super::LOCAL_DOMAIN).
+    pub fn domain_mark(self) -> Option<DomainMark> {
+        DomainMark::new(self.worker & DOMAIN_BITS)
+    }
+}
+
+/// The part of a worker's number that says which domain it is in, so that a bridge need not trust another host on that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DomainMark(u64);
+
+impl DomainMark {
+    fn new(bits: u64) -> Option<Self> {
+        (bits != 0).then_some(Self(bits))
+    }
+
+    /// The mark of a domain's workers. [`LOCAL_DOMAIN`](super::LOCAL_DOMAIN) has none.
+    pub fn of(domain: &str) -> Option<Self> {
+        Self::new(domain_bits(domain))
+    }
+}
