@@ -1,9 +1,9 @@
 //! Groups, state and alarms.
 
-use std::task::{Context, Poll, Waker};
 use nearwire::actor::System;
 use nearwire::state::{Broker, Client, Kind};
 use nearwire::{AlarmChange, Severity, Subscription};
+use std::task::{Context, Poll, Waker};
 
 use crate::*;
 

@@ -120,8 +120,11 @@ fn set_all<const N: usize>(counters: [&mut u64; N], values: [u64; N]) {
 
 impl WorkerRow {
     fn encode(mut self) -> EncodedWorker {
-        let waits =
-            self.waits.into_iter().map(|(cause, worker)| (cause as usize, worker.unwrap_or(NO_ONE))).collect();
+        let waits = self
+            .waits
+            .into_iter()
+            .map(|(cause, worker)| (cause as usize, worker.unwrap_or(NO_ONE)))
+            .collect();
         EncodedWorker {
             counters: self.stats.counters().map(|counter| *counter),
             reference: self.stats.reference,

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::note::{FeedProxy, ToBridge};
 use super::{BoardKey, Feed, FeedKey, Note, Opening, Posted, ProcessKey, Relay, Signal};
-use crate::blob::{Blobs, Spec};
+use crate::blob::{Blobs, Requirements};
 use crate::rendezvous::{Board, Rendezvous};
 use crate::service::{Layer, Membership, Process, StandsIn};
 use crate::types::domain_name::LOCAL;
@@ -76,13 +76,18 @@ impl StandIn {
 
     /// As [`reserve`](Self::reserve), for a blob that is being delivered, which may pass the budget.
     pub fn allocate(&self, size_bytes: usize) -> Result<Option<BlobMut>> {
-        let spec = Spec {
+        let requirements = Requirements {
             placement: self.bridge.0.reference.placement(),
             huge_pages: false,
             align_bytes: nearwire_shm::LINE_BYTES,
         };
         self.domain.blobs.store.check_fits(size_bytes, &[])?;
-        match self.domain.blobs.try_allocate(self.process(), spec, size_bytes, &self.bridge.0) {
+        match self.domain.blobs.try_allocate(
+            self.process(),
+            requirements,
+            size_bytes,
+            &self.bridge.0,
+        ) {
             Err(error) if error.is_shortage() => Ok(None),
             outcome => outcome,
         }

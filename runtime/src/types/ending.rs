@@ -65,32 +65,6 @@ impl Reason {
             other => other.clone(),
         }
     }
-
-    /// The name, a space, and any text.
-    pub(crate) fn encode(&self) -> String {
-        match self {
-            Self::Moved(to) => format!("moved {to}"),
-            _ => format!("{} {}", self.name(), self.shortened().text().unwrap_or_default()),
-        }
-    }
-
-    pub(crate) fn decode(text: &str) -> Option<Self> {
-        let (name, text) = text.split_once(' ')?;
-        let plain = [
-            Self::Normal,
-            Self::Shutdown,
-            Self::Killed,
-            Self::Died,
-            Self::NotFound,
-            Self::Unreachable,
-        ];
-        match name {
-            "panicked" => Some(Self::Panicked(text.into())),
-            "failed" => Some(Self::Failed(text.into())),
-            "moved" => text.parse().ok().map(Self::Moved),
-            _ => plain.into_iter().find(|reason| reason.name() == name),
-        }
-    }
 }
 
 /// The name, and any text in quotes and escaped.

@@ -93,7 +93,9 @@ impl Session {
         };
         state.brokers[number] = match reason {
             // An unreachable broker may be found again. So may one that an outage kept us from meeting.
-            Reason::Unreachable | Reason::NotFound => BrokerStatus::CutOff(worker.clone(), reason.clone()),
+            Reason::Unreachable | Reason::NotFound => {
+                BrokerStatus::CutOff(worker.clone(), reason.clone())
+            }
             _ => BrokerStatus::Ended(worker.clone()),
         };
         // The outbox is dropped at the end, outside the lock of the sending side.
