@@ -36,38 +36,52 @@ use loom::sync::atomic::Ordering::Relaxed;
 use loom::thread;
 
 use crate::idlers::Idlers;
-use crate::mailbox::{Mailbox, Next};
+use crate::mailbox::{Limits, Mailbox, Order};
+
+const NORMAL_PRIORITY: usize = 2;
+
+struct Actor {
+    mailbox: Mailbox<u8, u8, ()>,
+    /// Stands for the actor's state: loom fails the model if two threads touch this at once.
+    state: UnsafeCell<()>,
+    handled: AtomicUsize,
+}
+
+impl Actor {
+    fn run(&self) {
+        while self.mailbox.pop(true, 8, &mut Vec::new()).is_some() {
+            // Relaxed: the count is read after the joins.
+            self.state.with_mut(|_| self.handled.fetch_add(1, Relaxed));
+        }
+    }
+}
 
 #[test]
 fn whoever_is_told_to_schedule_is_the_only_runner_and_nothing_is_left_behind() {
     loom::model(|| {
-        let actor =
-            Arc::new((Mailbox::<u8, u8, ()>::new(), UnsafeCell::new(()), AtomicUsize::new(0)));
-        let run =
-            |(mailbox, state, handled): &(Mailbox<u8, u8, ()>, UnsafeCell<()>, AtomicUsize)| {
-                while let Some(Next::Letter(_) | Next::Signal(_)) =
-                    mailbox.pop(true, 8, &mut Vec::new())
-                {
-                    // Relaxed: it is read after the joins.
-                    state.with_mut(|_| handled.fetch_add(1, Relaxed));
-                }
-            };
-        let senders = [false, true].map(|is_signal| {
+        let actor = Arc::new(Actor {
+            mailbox: Mailbox::new(),
+            state: UnsafeCell::new(()),
+            handled: AtomicUsize::new(0),
+        });
+        let senders = [false, true].map(|is_event| {
             let actor = actor.clone();
             thread::spawn(move || {
-                let added = if is_signal {
-                    actor.0.signal(0, false).ok()
+                let must_schedule = if is_event {
+                    actor.mailbox.push_event(0, Order::Overtaking).unwrap()
                 } else {
-                    actor.0.push(0, 2, (8, 8), || None).ok()
+                    actor.mailbox.push(0, NORMAL_PRIORITY, Limits::NONE, || None).unwrap()
                 };
-                if added.unwrap() {
-                    run(&actor);
+                if must_schedule {
+                    actor.run();
                 }
             })
         });
-        run(&actor);
-        senders.into_iter().for_each(|sender| sender.join().unwrap());
-        assert_eq!(actor.2.load(Relaxed), 2);
+        actor.run();
+        for sender in senders {
+            sender.join().unwrap();
+        }
+        assert_eq!(actor.handled.load(Relaxed), 2);
     });
 }
 
@@ -78,16 +92,13 @@ fn a_sender_that_was_paused_is_released_once_the_mailbox_has_drained() {
         let other = mailbox.clone();
         let sender = thread::spawn(move || {
             let mut pauses = 0;
-            (0..2).for_each(|_| {
-                assert!(
-                    other
-                        .push(0, 2, (1, 8), || {
-                            pauses += 1;
-                            Some(())
-                        })
-                        .is_ok()
-                )
-            });
+            for _ in 0..2 {
+                let pause = || {
+                    pauses += 1;
+                    Some(())
+                };
+                other.push(0, NORMAL_PRIORITY, Limits { threshold: 1, limit: 8 }, pause).unwrap();
+            }
             pauses
         });
         let mut released = Vec::new();
@@ -99,22 +110,28 @@ fn a_sender_that_was_paused_is_released_once_the_mailbox_has_drained() {
 }
 
 #[test]
-fn a_thread_that_lies_down_finds_the_work_or_is_woken() {
+fn a_thread_that_goes_idle_finds_the_work_or_is_woken() {
+    struct Pool {
+        idlers: Idlers<u8>,
+        queued: AtomicUsize,
+    }
+
     loom::model(|| {
-        let pool = Arc::new((Idlers::new(), AtomicUsize::new(0)));
-        let (other, sleeper) = (pool.clone(), thread::current());
+        let pool = Arc::new(Pool { idlers: Idlers::new(), queued: AtomicUsize::new(0) });
+        let other = pool.clone();
+        let sleeper = thread::current();
         thread::spawn(move || {
-            // Relaxed, here and below, as in the scheduler: the fences must order it.
-            other.1.store(1, Relaxed);
-            if other.0.pick(|_| 0).is_some() {
+            // Relaxed, here and below, as in the scheduler: the fences must order the accesses.
+            other.queued.store(1, Relaxed);
+            if other.idlers.pick(|_| 0).is_some() {
                 sleeper.unpark();
             }
         });
-        pool.0.lie_down(0);
-        if pool.1.load(Relaxed) == 0 {
+        pool.idlers.add(0);
+        if pool.queued.load(Relaxed) == 0 {
             thread::park();
         }
-        pool.0.get_up(0);
-        assert_eq!(pool.1.load(Relaxed), 1);
+        pool.idlers.remove(0);
+        assert_eq!(pool.queued.load(Relaxed), 1);
     });
 }

@@ -1,3 +1,5 @@
+//! The typed address of a receiver, and the error of a send to one.
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -10,64 +12,79 @@ use crate::{Domain, Error, Reference, Result};
 
 /// Where messages of type `M` go: an actor or a plain worker, in this process or another.
 ///
-/// It is cheap to clone, and may itself travel in a message.
+/// An address is cheap to clone, and may itself travel in a message.
 pub struct Addr<M> {
-    pub(crate) addressee: Destination,
+    pub(crate) destination: Destination,
     message: PhantomData<fn(M)>,
 }
 
 #[derive(Clone)]
 pub(crate) enum Destination {
-    /// It was spawned here.
+    /// An actor that was spawned in this process.
     Cell(Arc<dyn Task>),
     Reference(Reference),
-    /// With its holder, once that has been looked up.
-    Name(Arc<(Box<str>, Mutex<Option<Reference>>)>),
+    Name(Arc<CachedName>),
+}
+
+pub(crate) struct CachedName {
+    text: Box<str>,
+    /// The worker that holds the name, from the first look-up until that worker's end is reported.
+    holder: Mutex<Option<Reference>>,
 }
 
 impl<M> Addr<M> {
-    pub(crate) fn from_aim(addressee: Destination) -> Self {
-        Self { addressee, message: PhantomData }
+    pub(crate) fn from_destination(destination: Destination) -> Self {
+        Self { destination, message: PhantomData }
     }
 
-    /// Whoever holds `worker` or `worker@domain`. It is looked up at first use, and again after the
-    /// holder's end has been reported.
+    /// Whoever holds `worker` or `worker@domain`. The name is looked up at first use, and again after
+    /// the holder's end has been reported.
     pub fn named(name: &str) -> Self {
-        Self::from_aim(Destination::Name(Arc::new((name.into(), Mutex::new(None)))))
+        let name = CachedName { text: name.into(), holder: Mutex::new(None) };
+        Self::from_destination(Destination::Name(Arc::new(name)))
     }
 
     /// The incarnation, unless this is a name.
     pub fn reference(&self) -> Option<&Reference> {
-        match &self.addressee {
-            Destination::Cell(cell) => Some(&cell.core().reference),
+        match &self.destination {
+            Destination::Cell(cell) => Some(&cell.header().reference),
             Destination::Reference(reference) => Some(reference),
             Destination::Name(_) => None,
         }
     }
 
-    /// What the actor is doing, if this came from spawning it. See also
+    /// What the actor is doing, if this address came from spawning the actor. See also
     /// [`System::info`](super::System::info).
     pub fn info(&self) -> Option<Info> {
-        match &self.addressee {
+        match &self.destination {
             Destination::Cell(cell) => Some(cell.info()),
             _ => None,
         }
     }
 }
 
+impl CachedName {
+    fn resolve(&self, domain: &Domain) -> Result<Reference> {
+        let mut cached = self.holder.lock();
+        if let Some(holder) = &*cached {
+            return Ok(holder.clone());
+        }
+        let holder = domain.find(&*self.text)?;
+        *cached = Some(holder.clone());
+        Ok(holder)
+    }
+}
+
 impl Destination {
     pub(crate) fn resolve(&self, domain: &Domain) -> Result<Reference> {
         match self {
-            Self::Cell(cell) => Ok(cell.core().reference.clone()),
+            Self::Cell(cell) => Ok(cell.header().reference.clone()),
             Self::Reference(reference) => Ok(reference.clone()),
-            Self::Name(name) => match &mut *name.1.lock() {
-                Some(holder) => Ok(holder.clone()),
-                holder => Ok(holder.insert(domain.find(&*name.0)?).clone()),
-            },
+            Self::Name(name) => name.resolve(domain),
         }
     }
 
-    /// The same, but if it is a name, its present holder alone.
+    /// A destination that reaches only `holder`, which this one has just resolved to, and no successor.
     pub(crate) fn pinned(&self, holder: &Reference) -> Self {
         if let Self::Name(_) = self { Self::Reference(holder.clone()) } else { self.clone() }
     }
@@ -75,42 +92,42 @@ impl Destination {
     /// Has a name lead to the successor of a holder that has ended.
     pub(crate) fn forget(&self, ended: &Reference) {
         if let Self::Name(name) = self {
-            name.1.lock().take_if(|holder| holder == ended);
+            name.holder.lock().take_if(|holder| holder == ended);
         }
     }
 }
 
-/// So that an actor can be monitored, linked or asked to exit, and plain workers can send to it.
+/// Lets an actor be monitored, linked or asked to exit, and lets plain workers send to the actor.
 impl<'a, M> From<&'a Addr<M>> for crate::Target<'a> {
     fn from(addr: &'a Addr<M>) -> Self {
-        match &addr.addressee {
-            Destination::Cell(cell) => (&cell.core().reference).into(),
+        match &addr.destination {
+            Destination::Cell(cell) => (&cell.header().reference).into(),
             Destination::Reference(reference) => reference.into(),
-            Destination::Name(name) => (&*name.0).into(),
+            Destination::Name(name) => (&*name.text).into(),
         }
     }
 }
 
-/// The type is not checked: a message of another is refused by the receiver.
+/// The type is not checked: a message of another type is refused by the receiver.
 impl<M> From<Reference> for Addr<M> {
     fn from(reference: Reference) -> Self {
-        Self::from_aim(Destination::Reference(reference))
+        Self::from_destination(Destination::Reference(reference))
     }
 }
 
 impl<M> Clone for Addr<M> {
     fn clone(&self) -> Self {
-        Self::from_aim(self.addressee.clone())
+        Self::from_destination(self.destination.clone())
     }
 }
 
 /// The name, or the reference.
 impl<M> fmt::Display for Addr<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.addressee {
-            Destination::Cell(cell) => cell.core().reference.fmt(f),
+        match &self.destination {
+            Destination::Cell(cell) => cell.header().reference.fmt(f),
             Destination::Reference(reference) => reference.fmt(f),
-            Destination::Name(name) => name.0.fmt(f),
+            Destination::Name(name) => name.text.fmt(f),
         }
     }
 }
@@ -139,7 +156,7 @@ impl<'de, M> Deserialize<'de> for Addr<M> {
 pub struct SendError<M> {
     /// What was not sent.
     pub message: M,
-    /// Why.
+    /// Why the send failed.
     pub error: Error,
 }
 
@@ -149,7 +166,7 @@ impl<M> From<SendError<M>> for Error {
     }
 }
 
-/// So that `?` works in a handler, whether or not the message can be shared between threads.
+/// Lets `?` work in a handler, whether or not the message can be shared between threads.
 impl<M> From<SendError<M>> for Box<dyn std::error::Error + Send + Sync> {
     fn from(failed: SendError<M>) -> Self {
         failed.error.into()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::addr::Destination;
-use super::cell::{SenderInfo, Signal, Task};
+use super::delivery::{ActorEvent, SenderInfo};
 use super::mail::payload::to_packet;
 use super::{Actor, Context, Payload};
 use crate::group::{self, Member, Roster};
@@ -13,8 +13,8 @@ use crate::types::warn;
 use crate::{Address, Error, Outbox, Packet, Priority, Result, Subscription};
 
 impl<A: Actor> Context<'_, A> {
-    /// As [`Inbox::subscribe`](crate::Inbox::subscribe). It blocks only for a publisher of another
-    /// user or container, until that has taken note.
+    /// As [`Inbox::subscribe`](crate::Inbox::subscribe). This blocks only for a publisher of another
+    /// user or container, until that publisher has taken note.
     pub fn subscribe<'s>(&mut self, subscription: impl Into<Subscription<'s>>) -> Result<()> {
         subscription.into().start(self.domain(), self.reference())
     }
@@ -52,25 +52,38 @@ impl<A: Actor> Context<'_, A> {
     ) -> Result<usize> {
         let packet = to_packet(message)?;
         packet.envelope().check(packet.payload.len())?;
-        self.with_roster(group, |cx, roster| {
-            roster.choose(&packet.envelope(), None);
-            let (system, group) = (&cx.cell.core.system, roster.group.clone());
-            for member in roster.chosen.iter().map(|&at| &roster.members[at]) {
-                if member.depth.is_none() {
-                    system.check_room(&member.reference)?;
-                }
+        self.with_roster(group, |cx, roster| cx.publish_to(roster, &packet, priority))
+    }
+
+    fn publish_to(
+        &mut self,
+        roster: &mut Roster,
+        packet: &Packet,
+        priority: Priority,
+    ) -> Result<usize> {
+        roster.choose(&packet.envelope(), None);
+        for &index in &roster.chosen {
+            let member = &roster.members[index];
+            let is_lossy = member.depth.is_some();
+            if !is_lossy {
+                self.cell.header.system.check_room(&member.reference)?;
             }
-            let mut outcome = Ok(0);
-            for turn in 0..roster.chosen.len() {
-                let reached = roster.reach(roster.chosen[turn], |member, outbox| {
-                    cx.send_to_member(&group, member, outbox, &packet, priority)
-                });
-                outcome = outcome
-                    .and_then(|count| reached.map(|is_reached| count + usize::from(is_reached)));
+        }
+        // A failure for one subscriber does not keep the message from the others.
+        let group = roster.group.clone();
+        let mut reached = 0;
+        let mut first_error = None;
+        for position in 0..roster.chosen.len() {
+            let sent = roster.reach(roster.chosen[position], |member, outbox| {
+                self.send_to_member(&group, member, outbox, packet, priority)
+            });
+            match sent {
+                Ok(is_reached) => reached += usize::from(is_reached),
+                Err(error) => first_error = first_error.or(Some(error)),
             }
-            roster.remember(&packet.envelope().priority(priority), &packet.payload);
-            outcome
-        })
+        }
+        roster.remember(&packet.envelope().priority(priority), &packet.payload);
+        first_error.map_or(Ok(reached), Err)
     }
 
     /// How many subscribe to a group now.
@@ -79,72 +92,86 @@ impl<A: Actor> Context<'_, A> {
     }
 
     /// Keeps the last messages that this actor publishes to a group, and gives them to each later
-    /// subscriber first. After a move it starts empty.
+    /// subscriber first. After a move the history starts empty.
     pub fn keep_history(&mut self, group: &str, messages: usize) -> Result<()> {
         self.with_roster(group, |cx, roster| {
-            let task: Arc<dyn Task> = cx.cell.clone();
-            let actor = Arc::downgrade(&task);
+            let actor = cx.cell.weak_task();
             roster.set_history_length(messages)?;
             roster.listener.set_callback(Some(Arc::new(move || {
-                actor.upgrade().map(|actor| actor.signal(Signal::Roster));
+                if let Some(actor) = actor.upgrade() {
+                    actor.notify(ActorEvent::RosterChanged);
+                }
                 true
             })));
             Ok(())
         })
     }
 
-    pub(crate) fn serve_histories(&mut self) {
-        let kept =
-            self.state.rare().rosters.iter().filter(|(_, roster)| roster.history_length() > 0);
-        for group in kept.map(|(group, _)| group.clone()).collect::<Vec<_>>() {
-            if let Err(error) = self.subscribers(&group) {
+    /// Sends each history that this actor keeps to the subscribers that have come since.
+    pub(crate) fn send_histories(&mut self) {
+        let rosters = self.state.extras().rosters.iter();
+        let with_history = rosters.filter(|(_, roster)| roster.history_length() > 0);
+        let groups: Vec<String> = with_history.map(|(group, _)| group.clone()).collect();
+        for group in groups {
+            if let Err(error) = self.with_roster(&group, |_, _| Ok(())) {
                 warn(format_args!("a late subscriber is waiting for its history: {error}"));
             }
         }
     }
 
-    /// For an actor that moves: what it publishes from there must not overtake what is unread here.
+    /// Takes back what lossy subscribers have not read. An actor that moves does this, because what it
+    /// publishes from its new place would overtake those messages.
     pub(crate) fn revoke_lossy(&mut self) {
-        for Roster { members, outbox, .. } in self.state.rare().rosters.values_mut() {
+        for Roster { members, outbox, .. } in self.state.extras().rosters.values_mut() {
             for member in members.iter().filter(|member| member.link.is_some()) {
                 member.sender(outbox).revoke_all();
             }
         }
     }
 
-    /// Runs `work` on a group's roster, which is up to date and owes no history.
+    /// Brings a group's roster up to date, sends the history that is owed, and then runs `work`.
     fn with_roster<T>(
         &mut self,
         group: &str,
         work: impl FnOnce(&mut Self, &mut Roster) -> Result<T>,
     ) -> Result<T> {
-        let (system, domain) = (&self.cell.core.system, &self.cell.core.system.domain);
-        let bare = group
+        let system = &self.cell.header.system;
+        let domain = &system.domain;
+        let short_name = group
             .strip_suffix(domain.name())
             .and_then(|rest| rest.strip_suffix('@'))
             .unwrap_or(group);
-        let (name, mut roster) = match self.state.rare().rosters.remove_entry(bare) {
+        // The roster leaves the table meanwhile, so that `work` can borrow both it and the context.
+        let (name, mut roster) = match self.state.extras().rosters.remove_entry(short_name) {
             Some(known) => known,
             None => {
-                let outbox = system.post.lock().lines.outbox.twin(Publishing::default());
-                (bare.to_owned(), Roster::new(&outbox, group::address(group, domain)?)?)
+                let outbox = system.outgoing.lock().links.outbox.twin(Publishing::default());
+                (short_name.to_owned(), Roster::new(&outbox, group::address(group, domain)?)?)
             }
         };
         // Only a lossy subscriber needs rings of its own.
         let outcome = roster.refresh(|depth| depth.is_some()).and_then(|_| {
-            let (group, is_anyone_owed) = (roster.group.clone(), roster.is_anyone_owed());
-            for at in (0..roster.members.len()).filter(|_| is_anyone_owed) {
-                while let Some(kept) = roster.members[at].owed.front().cloned() {
-                    roster.reach(at, |member, outbox| {
-                        self.send_to_member(&group, member, outbox, &kept.packet, kept.priority)
-                    })?;
-                    roster.members[at].owed.pop_front();
-                }
-            }
+            self.send_owed_history(&mut roster)?;
             work(self, &mut roster)
         });
-        self.state.rare().rosters.insert(name, roster);
+        self.state.extras().rosters.insert(name, roster);
         outcome
+    }
+
+    fn send_owed_history(&mut self, roster: &mut Roster) -> Result<()> {
+        if !roster.is_anyone_owed() {
+            return Ok(());
+        }
+        let group = roster.group.clone();
+        for index in 0..roster.members.len() {
+            while let Some(owed) = roster.members[index].owed.front().cloned() {
+                roster.reach(index, |member, outbox| {
+                    self.send_to_member(&group, member, outbox, &owed.packet, owed.priority)
+                })?;
+                roster.members[index].owed.pop_front();
+            }
+        }
+        Ok(())
     }
 
     fn send_to_member(
@@ -155,8 +182,9 @@ impl<A: Actor> Context<'_, A> {
         packet: &Packet,
         priority: Priority,
     ) -> Result<()> {
-        let own = &self.cell.core.reference;
-        if member.link.is_some() {
+        let own = &self.cell.header.reference;
+        let is_lossy = member.link.is_some();
+        if is_lossy {
             let routing = Routing { from: Some(own), priority, ..Routing::default() };
             return member
                 .sender(outbox)
@@ -164,16 +192,13 @@ impl<A: Actor> Context<'_, A> {
         }
         let sender_info =
             SenderInfo { from: Some(own.clone()), tag: 0, group: Some(group.clone()) };
-        let sent = self.send_marked(
-            &Destination::Reference(member.reference.clone()),
-            packet.clone(),
-            (sender_info, priority),
-            true,
-        );
+        let to = Destination::Reference(member.reference.clone());
+        let ignores_limit = true;
+        let sent = self.send_throttled(&to, packet.clone(), sender_info, priority, ignores_limit);
         match sent.map_err(Error::from) {
-            // It is counted, as it would be in another system.
+            // A local subscriber takes another type. The message is counted, as another system would count it.
             Err(Error::Refused { callee, .. }) => {
-                let system = &self.cell.core.system;
+                let system = &self.cell.header.system;
                 system.count_dropped(&system.undecodable, &callee, "takes another type");
                 Ok(())
             }

@@ -1,51 +1,105 @@
-//! The system's inbox and timers: what comes in goes to the actor or the call that it is for.
+//! The system's receiving half: whatever comes from the inbox or the timers goes to the actor or the
+//! call that it is for.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::cell::{Paused, SenderInfo, Sending, Signal, Task, Undelivered, wake_if};
-use super::mail::control::Control;
+use super::cell::{Task, wake_if};
+use super::delivery::{ActorEvent, AnyMessage, PausedSender, SenderInfo, Sending, Undelivered};
+use super::mail::mailbox::Order;
 use super::mail::payload::from_packet;
+use super::mail::system_message::SystemMessage;
 use super::moves::departure::Departures;
-use super::moves::gate::{Gate, Held};
+use super::moves::gate::{Gate, GateItem};
+use super::registry::Presence;
 use super::scheduling::timers::Reminder;
-use super::system_state::{Resident, SystemState};
+use super::system_state::SystemState;
 use crate::message::label::{Context, PASSED_ON, Role, WANTS_CREDIT};
-use crate::service::Event;
 use crate::types::warn;
 use crate::{Ending, Error, Inbox, Message, Packet, Priority, Reason, Via};
 
 /// How many messages are taken before the actors get to run.
 const MESSAGES_PER_DRAIN: usize = 256;
 
-/// Starts the action of messages whose payloads may be joined, if they follow each other from one plain
-/// worker and have no flag. A busy actor then pays for one letter in place of hundreds.
-const JOINS: &str = "nearwire.join.";
+/// Messages whose action starts with this have their payloads joined, if they follow each other from
+/// one plain worker and have no flag. A busy actor then pays for one input in place of hundreds.
+const JOIN_PREFIX: &str = "nearwire.join.";
 const MOST_JOINED_BYTES: usize = 8 << 10;
 
 pub(crate) struct Incoming {
     pub(crate) inbox: Inbox,
-    /// Where each message is copied.
+    /// The private copy of the message that is being handled.
     packet: Packet,
-    /// By the number of the actor that has come.
+    /// By the number of the actor that has moved here.
     pub(crate) gates: HashMap<u64, Gate>,
     pub(crate) departures: Departures,
-    /// While a listener handles a message: the place for the actor that it is to run.
-    runs_next: Option<Option<Arc<dyn Task>>>,
-    /// Whether the last wait ended at once, so that more is likely to be there.
+    handoff: Handoff,
+    /// Whether the last drain found a message, so that more are likely to be there.
     is_busy: bool,
 }
 
-/// A message, but for its packet.
+/// Lets the listening thread run the actor that it wakes, without going through a queue.
+enum Handoff {
+    /// The message that is being handled did not come by [`Incoming::listen`].
+    Off,
+    Wanted,
+    Taken(Arc<dyn Task>),
+}
+
+/// All that is known of a message that has arrived, besides its packet.
 pub(crate) struct Arrived {
     role: Role,
+    /// The number of the receiving actor, or of the system.
     pub(crate) to: u64,
     pub(crate) sender_info: SenderInfo,
     priority: Priority,
-    /// The key of its ring, if that leads from a plain worker to one actor.
-    pub(crate) own_ring: Option<u64>,
+    /// The key of the message's ring, if that ring leads from a plain worker to this actor alone.
+    pub(crate) direct_ring: Option<u64>,
     is_lossy: bool,
+}
+
+impl Arrived {
+    /// Copies a message out of its ring, into `packet` and the value returned.
+    #[inline]
+    fn read(system: &SystemState, message: Message<'_>, packet: &mut Packet) -> Self {
+        packet.fill(&message);
+        let Context { route, group, .. } = message.context();
+        let inlet = message.inlet();
+        let is_lossy = message.is_lossy();
+        let mut arrived = Self {
+            role: Role::Message,
+            to: inlet.to,
+            sender_info: SenderInfo { from: None, tag: message.missed(), group: group.clone() },
+            priority: inlet.priority,
+            direct_ring: (inlet.to != system.endpoint.number()).then_some(inlet.key),
+            is_lossy,
+        };
+        let mut from = &inlet.sender;
+        if let Some(route) = route {
+            arrived.role = route.role;
+            from = route.from.as_ref().unwrap_or(from);
+            if route.to != 0 {
+                arrived.to = route.to;
+            }
+            // A lossy ring's token has no tag.
+            if !is_lossy {
+                arrived.sender_info.tag = message.raw_tag();
+            }
+            // A system's one ring carries all priorities.
+            if !is_lossy && inlet.sender.guest().is_some() {
+                arrived.priority = route.priority;
+            }
+        }
+        arrived.sender_info.from = Some(from.clone());
+        arrived
+    }
+
+    /// Whether the message came through the system that its receiver has moved away from.
+    #[inline]
+    fn is_passed_on(&self) -> bool {
+        self.sender_info.tag & PASSED_ON != 0
+    }
 }
 
 impl Incoming {
@@ -55,240 +109,264 @@ impl Incoming {
             packet: Packet::default(),
             gates: HashMap::default(),
             departures: Departures::default(),
-            runs_next: None,
+            handoff: Handoff::Off,
             is_busy: false,
         }
     }
 
-    /// Handles what is there and what is due. Returns true if there was anything.
+    /// Handles the messages that are there and the timers that are due. Returns whether there were any.
     #[inline]
     pub(crate) fn drain(&mut self, system: &Arc<SystemState>) -> bool {
-        let mut count = 0;
-        // After a wait, a look at the next line would only delay the actor that has been woken.
+        // After a wait, polling the next cache line would only delay the actor that has been woken.
         let most = if self.is_busy { MESSAGES_PER_DRAIN } else { 1 };
+        let mut count = 0;
         while count < most {
-            let received = self.inbox.try_recv().transpose();
-            let Some(arrived) = received
-                .map(|received| received.map(|message| copy(system, message, &mut self.packet)))
-            else {
-                break;
+            let received = match self.inbox.try_recv() {
+                Ok(Some(message)) => Ok(Arrived::read(system, message, &mut self.packet)),
+                Ok(None) => break,
+                Err(notice) => Err(notice),
             };
-            self.handle(system, arrived);
+            self.handle(system, received);
             count += 1;
         }
         self.is_busy = count > 0;
         let reminders = system.timers.take_due();
-        for &reminder in reminders.iter() {
+        for &reminder in &reminders {
             self.fire(system, reminder);
         }
-        count + reminders.len() > 0
+        count > 0 || !reminders.is_empty()
     }
 
-    /// Waits for a message, a timer or an interruption, and calls `woken` before handling it.
-    /// Gives the actor that it woke, if the caller may as well run that itself.
+    /// Waits for a message, a timer or an interruption, and calls `on_wake` before anything is
+    /// handled. Gives the actor that the message woke, if the calling thread is to run that actor.
     #[inline]
     pub(crate) fn listen(
         &mut self,
         system: &Arc<SystemState>,
-        woken: impl FnOnce(),
+        on_wake: impl FnOnce(),
     ) -> Option<Arc<dyn Task>> {
         let received = match system.timers.next() {
             Some(due) => self.inbox.recv_deadline(due),
             None => self.inbox.recv(),
         };
-        let arrived = received.map(|message| copy(system, message, &mut self.packet));
-        woken();
-        match arrived {
-            // Whatever the interruption was for is looked at before the next wait.
+        let received = received.map(|message| Arrived::read(system, message, &mut self.packet));
+        on_wake();
+        match received {
+            // An interruption. The thread checks its queues and the timers before it waits again.
             Err(Error::Stopped) => system.endpoint.resume(),
             Err(Error::TimedOut { .. }) => {}
-            arrived => {
-                self.runs_next = Some(None);
-                self.handle(system, arrived);
+            received => {
+                self.handoff = Handoff::Wanted;
+                self.handle(system, received);
             }
         }
-        self.runs_next.take().flatten()
+        match std::mem::replace(&mut self.handoff, Handoff::Off) {
+            Handoff::Taken(task) => Some(task),
+            Handoff::Off | Handoff::Wanted => None,
+        }
     }
 
     #[inline]
-    fn handle(&mut self, system: &Arc<SystemState>, arrived: Result<Arrived, Error>) {
-        match arrived {
-            Ok(arrived)
-                if arrived.sender_info.tag & PASSED_ON != 0 && arrived.role == Role::Message =>
-            {
-                let packet = std::mem::take(&mut self.packet);
-                self.take_passed_on(system, arrived, packet);
+    fn handle(&mut self, system: &Arc<SystemState>, received: Result<Arrived, Error>) {
+        match received {
+            Ok(arrived) => self.handle_message(system, arrived),
+            Err(Error::Ending(ending)) if ending.via == Via::Request => {
+                self.handle_ending(system, ending)
             }
-            Ok(arrived) if !self.gates.is_empty() && self.is_direct(&arrived) => {
-                let (to, packet) = (arrived.to, std::mem::take(&mut self.packet));
-                self.pass_gate(system, to, Held::Message(arrived, packet));
+            Err(Error::Ending(ending)) => {
+                self.pass_gate(system, ending.to, GateItem::Ending(ending))
             }
-            Ok(arrived) => {
-                if let Some(key) =
-                    arrived.own_ring.filter(|_| self.packet.action.starts_with(JOINS))
-                {
-                    self.join(key, &arrived);
-                }
-                self.dispatch(system, arrived);
-            }
-            Err(Error::Ending(ending)) if ending.via != Via::Request => {
-                self.pass_gate(system, ending.to, Held::Ending(ending))
-            }
-            Err(Error::Ending(ending)) => self.take_ending(system, ending),
             Err(notice) => warn(format_args!("{notice}")),
         }
     }
 
-    fn join(&mut self, key: u64, Arrived { sender_info, .. }: &Arrived) {
+    #[inline]
+    fn handle_message(&mut self, system: &Arc<SystemState>, arrived: Arrived) {
+        if arrived.is_passed_on() && arrived.role == Role::Message {
+            let packet = std::mem::take(&mut self.packet);
+            self.handle_passed_on(system, arrived, packet);
+        } else if !self.gates.is_empty() && self.must_pass_gate(&arrived) {
+            let packet = std::mem::take(&mut self.packet);
+            self.pass_gate(system, arrived.to, GateItem::Message(arrived, packet));
+        } else {
+            if let Some(key) = arrived.direct_ring
+                && self.packet.action.starts_with(JOIN_PREFIX)
+            {
+                self.join_payloads(key, &arrived.sender_info);
+            }
+            self.dispatch(system, arrived);
+        }
+    }
+
+    /// Appends to the present packet the payloads that follow in its ring. See [`JOIN_PREFIX`].
+    fn join_payloads(&mut self, ring_key: u64, sender_info: &SenderInfo) {
         let Packet { action, flag, payload, .. } = &mut self.packet;
-        self.inbox.take_while(key, |next| {
-            let fits = payload.len() < MOST_JOINED_BYTES
-                && *flag | next.flag() == 0
-                && sender_info.tag | next.tag() == 0
+        self.inbox.take_while(ring_key, |next| {
+            let can_join = payload.len() < MOST_JOINED_BYTES
+                && (*flag == 0 && next.flag() == 0)
+                && (sender_info.tag == 0 && next.tag() == 0)
                 && next.action() == action
                 && next.payload_type().is_none();
-            if fits {
+            if can_join {
                 payload.extend_from_slice(next.payload());
             }
-            fits
+            can_join
         });
     }
 
-    /// Whether it must keep its order among its sender's messages, and has not come the old way.
+    /// Whether a message has come directly, and must not overtake what its sender sent the old way.
     #[cold]
-    fn is_direct(&self, Arrived { role, sender_info, .. }: &Arrived) -> bool {
-        sender_info.tag & PASSED_ON == 0
-            && (*role == Role::Message
-                || *role == Role::Control
-                    && matches!(from_packet(&self.packet), Ok(Control::Trace)))
+    fn must_pass_gate(&self, arrived: &Arrived) -> bool {
+        if arrived.is_passed_on() {
+            return false;
+        }
+        match arrived.role {
+            Role::Message => true,
+            Role::Control => matches!(from_packet(&self.packet), Ok(SystemMessage::Trace)),
+            Role::Reply | Role::Refusal => false,
+        }
     }
 
-    pub(crate) fn admit(&mut self, system: &Arc<SystemState>, item: Held) {
+    /// Handles what a gate has let through.
+    pub(crate) fn admit(&mut self, system: &Arc<SystemState>, item: GateItem) {
         match item {
-            Held::Message(arrived, packet) => {
+            GateItem::Message(arrived, packet) => {
                 self.packet = packet;
                 self.dispatch(system, arrived);
             }
-            Held::Ending(ending) => self.take_ending(system, ending),
+            GateItem::Ending(ending) => self.handle_ending(system, ending),
         }
     }
 
     #[inline]
     fn dispatch(&mut self, system: &Arc<SystemState>, arrived: Arrived) {
-        let Arrived { role, to, sender_info, priority, own_ring, is_lossy } = arrived;
-        match role {
-            Role::Message => self.deliver(system, to, sender_info, priority, (own_ring, is_lossy)),
+        match arrived.role {
+            Role::Message => self.deliver(system, arrived),
             Role::Reply => {
                 let packet = Box::new(std::mem::take(&mut self.packet));
-                system.end_call(sender_info.tag, |callee| Ok((packet, callee)));
+                system.end_call(arrived.sender_info.tag, |callee| Ok((packet, callee)));
             }
-            Role::Refusal => system.end_call(sender_info.tag, |callee| {
+            Role::Refusal => system.end_call(arrived.sender_info.tag, |callee| {
                 Err(Error::refused(&callee, &self.packet.payload))
             }),
-            Role::Control => match from_packet::<Control>(&self.packet) {
-                Ok(control) => self.take_control(system, to, control, sender_info),
+            Role::Control => match from_packet(&self.packet) {
+                Ok(message) => {
+                    self.handle_system_message(system, arrived.to, message, arrived.sender_info)
+                }
                 Err(problem) => warn(format_args!("ignored a peer's request: {problem:?}")),
             },
         }
         self.packet.clear();
     }
 
+    /// Puts a message in its receiver's mailbox.
     #[inline]
-    fn deliver(
-        &mut self,
-        system: &SystemState,
-        to: u64,
-        sender_info: SenderInfo,
-        priority: Priority,
-        (own_ring, is_lossy): (Option<u64>, bool),
-    ) {
-        // A plain worker is paused by leaving its ring alone, which then fills.
-        let mut held = None;
-        let mut pause = |_| own_ring.map(|key| Paused::Ring(*held.insert(key)));
-        let mut sending = Sending { sender_info, priority, has_credit: true, pause: &mut pause };
-        let mut resident = system.resident(to);
-        if let Some(Resident::Here(task)) = &resident {
-            let owed =
-                (sending.sender_info.tag & WANTS_CREDIT != 0).then(|| sending.sender_info.clone());
-            match task.deliver(Err(&self.packet), &mut sending) {
-                Ok(must_wake) => {
-                    // Once all before it have been handled, whatever their priority.
-                    owed.map(|owed| task.signal_in_turn(Signal::Owe(owed), true));
-                    // What waits in a lossy ring can still be overwritten, so one is taken at a time.
-                    let next = own_ring.filter(|_| is_lossy);
-                    held = held
-                        .or(next
-                            .filter(|&key| task.signal_in_turn(Signal::Next(key), true).is_none()));
-                    if let Some(key) = held {
+    fn deliver(&mut self, system: &SystemState, mut arrived: Arrived) {
+        let task = match system.presence(arrived.to) {
+            Some(Presence::Here(task)) => task,
+            presence => return self.pass_on_or_drop(system, presence, &arrived),
+        };
+        let sender_info = arrived.sender_info;
+        let credit_for = (sender_info.tag & WANTS_CREDIT != 0).then(|| sender_info.clone());
+        let mut is_past_threshold = false;
+        let mut pause = |_| {
+            is_past_threshold = true;
+            arrived.direct_ring.map(PausedSender::Ring)
+        };
+        let priority = arrived.priority;
+        let mut sending = Sending { sender_info, priority, ignores_limit: true, pause: &mut pause };
+        match task.deliver(AnyMessage::Encoded(&self.packet), &mut sending) {
+            Ok(must_wake) => {
+                if let Some(sender_info) = credit_for {
+                    let _ =
+                        task.try_notify(ActorEvent::GiveCredit(sender_info), Order::AfterInputs);
+                }
+                if let Some(key) = arrived.direct_ring {
+                    // What waits in a lossy ring can still be overwritten, so the actor is given one
+                    // message at a time.
+                    let waits_for_handler = arrived.is_lossy
+                        && task.try_notify(ActorEvent::ResumeRing(key), Order::AfterInputs).is_ok();
+                    // A plain worker is paused by leaving its ring unread, which then fills.
+                    if is_past_threshold || waits_for_handler {
                         self.inbox.hold(key);
                     }
-                    return match &mut self.runs_next {
-                        Some(place @ None)
-                            if must_wake && system.scheduler.runs_here(task.core()) =>
-                        {
-                            *place = resident.and_then(Resident::into_task)
-                        }
-                        _ => wake_if(must_wake, task),
-                    };
                 }
-                Err(Undelivered::Unfit(problem)) => {
-                    system.give_credit(&task.core().reference, &sending.sender_info);
-                    return system.turn_down(
-                        &task.core().reference,
-                        &sending.sender_info,
-                        Some(&problem),
-                    );
-                }
-                Err(Undelivered::Refused(_)) => {
-                    // If it is moving, this waits until its mailbox has been passed on.
-                    drop(system.post.lock());
-                    resident = system.resident(to);
+                if must_wake {
+                    self.wake_or_hand_off(system, task);
                 }
             }
-        }
-        let passed_on = matches!(&resident, Some(Resident::Moved(moved)) if system.pass_on(moved, Role::Message, &sending.sender_info, priority, &self.packet));
-        if !passed_on {
-            let problem =
-                (to == system.endpoint.number()).then_some("a system takes no messages itself");
-            system.turn_down(system.reference(), &sending.sender_info, problem);
-            if own_ring.is_some() {
-                system.endpoint.post(Event::Evict { guest: to });
+            Err(Undelivered::WrongType(problem)) => {
+                let actor = &task.header().reference;
+                system.give_credit(actor, &sending.sender_info);
+                system.reject(actor, &sending.sender_info, &problem);
+            }
+            Err(Undelivered::Refused(_)) => {
+                arrived.sender_info = sending.sender_info;
+                system.wait_for_mailbox_transfer();
+                self.pass_on_or_drop(system, system.presence(arrived.to), &arrived);
             }
         }
     }
 
-    fn take_ending(&mut self, system: &Arc<SystemState>, ending: Box<Ending>) {
-        if ending.to != system.endpoint.number() {
-            // What may end the actor does not wait its turn. The actor puts back what it traps.
-            let is_notice = ending.via == Via::Monitor;
-            let to = ending.to;
-            let unheard = match system.task(to) {
-                Some(task) => task.signal_in_turn(Signal::Ending(ending), is_notice),
-                None => Some(Signal::Ending(ending)),
-            };
-            if let Some(signal) = unheard {
-                drop(system.post.lock());
-                system.pass_signal_on(to, signal);
-            }
+    #[inline]
+    fn wake_or_hand_off(&mut self, system: &SystemState, task: Arc<dyn Task>) {
+        if matches!(self.handoff, Handoff::Wanted) && system.scheduler.runs_here(task.header()) {
+            self.handoff = Handoff::Taken(task);
+        } else {
+            task.wake();
+        }
+    }
+
+    /// Handles a message whose receiver has moved or ended.
+    fn pass_on_or_drop(&self, system: &SystemState, presence: Option<Presence>, arrived: &Arrived) {
+        let Arrived { to, ref sender_info, priority, direct_ring, .. } = *arrived;
+        if let Some(Presence::Moved(moved)) = &presence
+            && system.pass_on(moved, Role::Message, sender_info, priority, &self.packet).is_ok()
+        {
+            return;
+        }
+        if to == system.endpoint.number() {
+            system.reject(system.reference(), sender_info, "a system takes no messages itself");
+        } else {
+            system.count_unhandled(system.reference(), sender_info);
+        }
+        if direct_ring.is_some() {
+            system.evict_rings(to);
+        }
+    }
+
+    fn handle_ending(&mut self, system: &Arc<SystemState>, ending: Box<Ending>) {
+        let watcher = ending.to;
+        if watcher != system.endpoint.number() {
+            // An ending that may end the actor overtakes messages. An actor that traps such an
+            // ending queues the ending again.
+            let order =
+                if ending.via == Via::Monitor { Order::AfterInputs } else { Order::Overtaking };
+            let task = system.task(watcher);
+            system.notify_or_pass_on(watcher, task, ActorEvent::Ending(ending), order);
         } else if ending.via == Via::Monitor && system.process().control().claim(&ending) {
-            self.take_own_ending(system, &ending);
+            self.handle_own_ending(system, &ending);
         }
     }
 
     /// Handles the news of a worker that the system itself monitors.
-    fn take_own_ending(&mut self, system: &Arc<SystemState>, ending: &Ending) {
-        let worker = &ending.worker;
+    fn handle_own_ending(&mut self, system: &Arc<SystemState>, ending: &Ending) {
+        let Ending { worker, reason, .. } = ending;
         let was_route_cut = system.process().control().is_lost(worker.incarnation().process)
-            && system.post.lock().routes.leads_to(worker);
-        if system.reroute(ending) {
-            system.end_calls_to(worker, &ending.reason);
-            if worker.is_system() {
-                self.departures.note_end(worker);
-                self.outlive(system, worker);
+            && system.outgoing.lock().routes.leads_to(worker);
+        if let Reason::Moved(moved) = reason {
+            system.outgoing.lock().routes.handle_move(system, worker, moved);
+            if was_route_cut {
+                // The worker lives on, but the calls that went to its old place may never be passed on.
+                system.end_calls_to(worker, &Reason::Unreachable);
             }
-        } else if was_route_cut {
-            // The worker has moved and lives on, but the calls that went to its old place may never be passed on.
-            system.end_calls_to(worker, &Reason::Unreachable);
+            return;
+        }
+        system.outgoing.lock().routes.handle_end(system, worker, reason);
+        system.end_calls_to(worker, reason);
+        if worker.is_system() {
+            self.departures.note_system_end(worker);
+            self.remove_gates_from(system, worker);
         }
     }
 
@@ -299,45 +377,16 @@ impl Incoming {
                     wake_if(task.add_timer(timer), &task);
                 }
             }
-            Reminder::Nudge(actor) => {
-                drop(system.task(actor).map(|task| task.signal(Signal::Nudge)))
+            Reminder::Recheck(actor) => {
+                if let Some(task) = system.task(actor) {
+                    task.notify(ActorEvent::Recheck);
+                }
             }
             Reminder::Call(number) => system.end_call(number, |worker| {
                 Err(Error::TimedOut { awaited: "a reply from", worker })
             }),
-            Reminder::Departure(actor) => self.departures.go_on(system, &mut self.inbox, actor),
+            Reminder::Departure(actor) => self.departures.advance(system, &mut self.inbox, actor),
             Reminder::Flush => system.flush(),
         }
     }
-}
-
-#[inline]
-fn copy(system: &SystemState, message: Message<'_>, packet: &mut Packet) -> Arrived {
-    packet.fill(&message);
-    let (Context { route, group, .. }, inlet) = (message.context(), message.inlet());
-    let is_lossy = message.is_lossy();
-    let mut arrived = Arrived {
-        role: Role::Message,
-        to: inlet.to,
-        sender_info: SenderInfo { from: None, tag: message.missed(), group: group.clone() },
-        priority: inlet.priority,
-        own_ring: (inlet.to != system.endpoint.number()).then_some(inlet.key),
-        is_lossy,
-    };
-    let mut from = &inlet.sender;
-    if let Some(route) = route {
-        (arrived.role, from) = (route.role, route.from.as_ref().unwrap_or(from));
-        if route.to != 0 {
-            arrived.to = route.to;
-        }
-        // A lossy ring's token has no tag, and a system's one ring carries all priorities.
-        if !is_lossy {
-            arrived.sender_info.tag = message.raw_tag();
-        }
-        if !is_lossy && inlet.sender.guest().is_some() {
-            arrived.priority = route.priority;
-        }
-    }
-    arrived.sender_info.from = Some(from.clone());
-    arrived
 }

@@ -27,19 +27,26 @@
 //! Another process reaches it with the same calls, through [`Addr::named`]. An actor is a worker
 //! too, so plain workers can send to it, call it, monitor it and link to it.
 
-// A `System` is one plain worker, whose inbox and outbox all its actors share. A message to an actor of the same system
-// goes straight to the `mail::mailbox` in its `cell`. Any other leaves by `mail::post`, and comes in through
-// `incoming`. `scheduling` gives each cell that has work a `turn`.
+// A `System` is one plain worker, whose inbox and outbox all its actors share. Each actor is a `cell`,
+// listed in the system's `registry`.
+//
+// A message to an actor of the same system goes straight to the mailbox in that actor's cell. Any other
+// leaves by `mail::outgoing`, and comes in through the other system's `incoming`. `scheduling` gives each
+// cell that has work a `turn`, in which the actor's handlers run with a `context`.
 
 mod addr;
 mod behaviours;
 mod cell;
 mod context;
+mod delivery;
+mod event_handling;
 mod groups;
 mod incoming;
 mod mail;
 mod moves;
+mod registry;
 mod report;
+mod runtime_state;
 mod scheduling;
 mod shutdown;
 mod spawn;
@@ -47,6 +54,7 @@ mod supervision;
 mod sync;
 mod system;
 mod system_state;
+mod termination;
 mod turn;
 
 pub use addr::{Addr, SendError};
@@ -55,7 +63,7 @@ pub use behaviours::machine::{Machine, StateMachine, Transition};
 pub use behaviours::server::{Request, Served, Server};
 pub use cell::{Info, Status};
 pub use context::Context;
-pub use mail::calls::Call;
+pub use mail::call_handle::Call;
 pub use mail::payload::{Checked, Local, Payload, Plain};
 pub use moves::Movable;
 pub use scheduling::timers::Timer;
@@ -72,7 +80,7 @@ pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 /// not block. A panic in one ends this actor alone.
 #[expect(unused_variables, reason = "the names are for implementers")]
 pub trait Actor: Send + Sized + 'static {
-    /// What it receives.
+    /// The type of message that the actor receives.
     type Message: Payload;
 
     /// Runs first, on the actor's own thread or node.
@@ -93,7 +101,7 @@ pub trait Actor: Send + Sized + 'static {
         Ok(())
     }
 
-    /// Runs last, whatever the reason, even after a panic. What it sends comes before the news of
-    /// its end.
+    /// Runs last, whatever the reason, even after a panic. What this handler sends comes before
+    /// the news of the actor's end.
     fn terminate(&mut self, reason: &Reason, cx: &mut Context<Self>) {}
 }

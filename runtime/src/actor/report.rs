@@ -1,30 +1,32 @@
 //! What a system and its actors add to their process's [report](crate::inspect).
 
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
 use super::Actor;
-use super::cell::Cell;
-use super::system_state::{Resident, SystemState};
+use super::cell::{Cell, Task};
+use super::registry::Presence;
+use super::system_state::SystemState;
 use crate::inspect::GuestRows;
 use crate::inspect::report::WorkerRow;
 use crate::service::meter::add;
 use crate::types::Cause;
 
-/// So many unnamed actors of one system get a row of their own.
+/// At most this many unnamed actors of one system get a row of their own.
 const MOST_UNNAMED: usize = 1000;
 
-/// A sum of times, which one thread starts and stops and any reads. It is relaxed: only a report.
+/// A sum of times, which one thread starts and stops and any thread reads. Relaxed everywhere: the sum
+/// is only a report.
 ///
-/// While it runs it holds the sum less the time of its start, which is negative.
+/// A running stopwatch holds the sum minus the [`now_ns`] of its start, which is negative.
 #[derive(Debug, Default)]
 pub(crate) struct Stopwatch(AtomicI64);
 
-/// More than any sum, which is at most the time since the first call.
+/// A clock with an offset that makes each reading larger than any sum.
 fn now_ns() -> i64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed().as_nanos() as i64 + (1 << 62)
@@ -43,52 +45,68 @@ impl Stopwatch {
         self.0.fetch_add(time.as_nanos() as i64, Relaxed);
     }
 
+    fn is_running(&self) -> bool {
+        self.0.load(Relaxed) < 0
+    }
+
     fn read_ns(&self) -> u64 {
         let value = self.0.load(Relaxed);
         (if value < 0 { value + now_ns() } else { value }) as u64
     }
 }
 
-/// The messages that unnamed actors have handled and sent, and their busy and throttled times.
+/// The counters of unnamed actors, summed for their system's row.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally([u64; 4]);
+pub(crate) struct Tally {
+    handled: u64,
+    sent: u64,
+    busy_ns: u64,
+    throttled_ns: u64,
+}
 
 impl Tally {
     pub(crate) fn add(&mut self, other: Self) {
-        for (sum, term) in self.0.iter_mut().zip(other.0) {
-            add(sum, term);
-        }
+        add(&mut self.handled, other.handled);
+        add(&mut self.sent, other.sent);
+        add(&mut self.busy_ns, other.busy_ns);
+        add(&mut self.throttled_ns, other.throttled_ns);
     }
 }
 
 impl<A: Actor> Cell<A> {
-    /// What it adds to its system's row, even after its end, so that those counts never fall.
+    /// What the actor adds to its system's row, even after its end, so that those counts never fall.
     pub(crate) fn tally(&self) -> Tally {
-        let (core, count) = (&self.core, |count: &AtomicU64| count.load(Relaxed));
-        match core.reference.address() {
-            Some(_) => Tally::default(),
-            None => Tally([
-                count(&self.handled),
-                count(&self.sent),
-                core.busy.read_ns(),
-                core.throttled.read_ns(),
-            ]),
+        if self.header.reference.address().is_some() {
+            return Tally::default();
+        }
+        Tally {
+            handled: self.handled.load(Relaxed),
+            sent: self.sent.load(Relaxed),
+            busy_ns: self.header.busy.read_ns(),
+            throttled_ns: self.header.throttled.read_ns(),
         }
     }
 
     pub(crate) fn row(&self) -> WorkerRow {
-        let (core, mut row) = (&self.core, WorkerRow::new(self.core.reference.clone()));
-        let stats = &mut row.stats;
-        (stats.received, stats.sent) = (self.handled.load(Relaxed), self.sent.load(Relaxed));
-        [stats.queued, stats.most_queued] = self.mailbox.depths().map(u64::from);
-        (stats.busy_ns, stats.throttled_ns) = (core.busy.read_ns(), core.throttled.read_ns());
-        // One that is paused runs no handler, so its lock is free.
-        if core.throttled.0.load(Relaxed) < 0
+        let header = &self.header;
+        let mut row = WorkerRow::new(header.reference.clone());
+        row.stats.received = self.handled.load(Relaxed);
+        row.stats.sent = self.sent.load(Relaxed);
+        let mailbox = self.mailbox.snapshot();
+        row.stats.queued = mailbox.queued.into();
+        row.stats.most_queued = mailbox.most_queued.into();
+        row.stats.busy_ns = header.busy.read_ns();
+        row.stats.throttled_ns = header.throttled.read_ns();
+        // A paused actor runs no handler, so the lock of its body is free.
+        if header.throttled.is_running()
             && let Some(body) = self.body.try_lock()
+            && let Some(extras) = &body.state.extras
         {
-            let pauses = body.state.rare.iter().flat_map(|rare| &rare.pauses);
-            let receivers = pauses.filter(|(_, lapse)| lapse.is_some());
-            row.waits.extend(receivers.map(|(&receiver, _)| (Cause::Room, Some(receiver))));
+            for (&receiver, deadline) in &extras.pauses {
+                if deadline.is_some() {
+                    row.waits.push((Cause::Room, Some(receiver)));
+                }
+            }
         }
         row
     }
@@ -96,41 +114,54 @@ impl<A: Actor> Cell<A> {
 
 impl GuestRows for SystemState {
     fn add_rows(&self, rows: &mut HashMap<u64, WorkerRow>, reached: &HashSet<u64>) {
-        let Some(mut own) = rows.remove(&self.endpoint.number()) else { return };
+        let Some(mut system_row) = rows.remove(&self.endpoint.number()) else { return };
         let registry = self.registry.lock();
-        let (residents, mut tally) =
-            (Vec::from_iter(registry.residents.values().cloned()), registry.ended);
+        let actors: Vec<Presence> = registry.actors.values().cloned().collect();
+        let mut tally = registry.ended;
         drop(registry);
-        let (mut calls, mut unnamed) = (HashMap::<_, Vec<_>>::default(), 0);
+
+        // By the calling actor's number, or `None` for the calls of threads.
+        let mut calls = HashMap::<Option<u64>, Vec<_>>::default();
         for (caller, callee) in self.calls.waits() {
             calls.entry(caller).or_default().push((Cause::Reply, Some(callee)));
         }
-        own.waits.extend(calls.remove(&None).into_iter().flatten());
-        add(
-            &mut own.stats.dropped,
-            self.undecodable.load(Relaxed) + self.undelivered.load(Relaxed),
-        );
-        for task in residents.into_iter().filter_map(Resident::into_task) {
-            let (number, mut row) = (task.core().number(), task.row());
-            row.waits.extend(calls.remove(&Some(number)).into_iter().flatten());
+        system_row.waits.extend(calls.remove(&None).unwrap_or_default());
+        let dropped = self.undecodable.load(Relaxed) + self.undelivered.load(Relaxed);
+        add(&mut system_row.stats.dropped, dropped);
+
+        let mut unnamed_rows = 0;
+        for task in actors.into_iter().filter_map(Presence::into_task) {
+            let number = task.header().number();
+            let mut row = task.row();
+            row.waits.extend(calls.remove(&Some(number)).unwrap_or_default());
             tally.add(task.tally());
-            let is_named = row.stats.reference.address().is_some();
-            let is_of_note = row.stats.queued > 0
-                || !row.waits.is_empty()
-                || reached.contains(&number)
-                || task.core().thread.is_some()
-                || self.scheduler.is_running(number);
-            unnamed += usize::from(is_of_note && !is_named);
-            if is_named || is_of_note && unnamed <= MOST_UNNAMED {
+            if row.stats.reference.address().is_some() {
+                rows.insert(number, row);
+            } else if unnamed_rows < MOST_UNNAMED && self.is_of_interest(&*task, &row, reached) {
+                unnamed_rows += 1;
                 rows.insert(number, row);
             } else {
-                add(&mut own.stats.queued, row.stats.queued);
+                add(&mut system_row.stats.queued, row.stats.queued);
             }
         }
-        // A message for an actor counts there, and not again by the ring that it took.
-        let [received, sent, busy_ns, throttled_ns] = tally.0;
-        (own.stats.received, own.stats.sent, own.stats.busy_ns) = (received, sent, busy_ns);
-        add(&mut own.stats.throttled_ns, throttled_ns);
-        rows.insert(self.endpoint.number(), own);
+
+        // A message for an actor is counted by the actor, and not again by the system's ring.
+        system_row.stats.received = tally.handled;
+        system_row.stats.sent = tally.sent;
+        system_row.stats.busy_ns = tally.busy_ns;
+        add(&mut system_row.stats.throttled_ns, tally.throttled_ns);
+        rows.insert(self.endpoint.number(), system_row);
+    }
+}
+
+impl SystemState {
+    /// Whether an unnamed actor is worth a row of its own.
+    fn is_of_interest(&self, task: &dyn Task, row: &WorkerRow, reached: &HashSet<u64>) -> bool {
+        let header = task.header();
+        row.stats.queued > 0
+            || !row.waits.is_empty()
+            || reached.contains(&header.number())
+            || header.thread.is_some()
+            || self.scheduler.is_running(header.number())
     }
 }

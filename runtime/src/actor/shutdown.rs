@@ -1,29 +1,31 @@
-//! The end of a system.
+//! The end of a system: its actors first, then what they have sent, then its threads.
 
 use std::collections::HashSet;
 use std::sync::Arc;
-
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::cell::{Signal, Task};
+use super::cell::Task;
+use super::delivery::ActorEvent;
+use super::registry::Presence;
 use super::scheduling::timers::after;
-use super::system_state::{Resident, SystemState};
+use super::system_state::SystemState;
 use crate::{Ending, Reason, Via};
 
-/// How often a shutdown looks for orphans.
-const LINGER: Duration = Duration::from_millis(100);
+/// How often a shutdown checks for actors whose parent has ended without ending them.
+const ORPHAN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A system with its threads. Dropping it shuts them down.
-pub(crate) struct Running {
+/// A system with its threads. Dropping this shuts the system down.
+pub(crate) struct RunningSystem {
     pub(crate) system: Arc<SystemState>,
+    /// Empty after a shutdown.
     pub(crate) threads: Mutex<Vec<JoinHandle<()>>>,
     pub(crate) grace: Duration,
 }
 
-impl Running {
+impl RunningSystem {
     pub(crate) fn shutdown(&self) {
         let system = &self.system;
         if system.endpoint.origin.is_inherited() {
@@ -34,61 +36,87 @@ impl Running {
             return;
         }
         system.registry.lock().is_closed = true;
+        self.ask_actors_to_exit(after(self.grace));
+
+        for task in self.tasks() {
+            self.request_exit(&task, Reason::Killed);
+        }
         let deadline = after(self.grace);
-        // A child is its parent's to end, unless that has ended without doing so.
-        let mut asked = HashSet::new();
-        loop {
-            self.ask_to_exit(Reason::Shutdown, |task| {
-                task.core().parent.is_none_or(|parent| system.task(parent).is_none())
-                    && asked.insert(task.core().number())
-            });
-            if system.wait_until_empty(deadline.min(after(LINGER))) || Instant::now() >= deadline {
-                break;
+        let have_all_ended = system.wait_until_empty(deadline);
+        self.wait_for_messages_to_leave(deadline);
+        system.scheduler.stop(system);
+        self.close_worker();
+
+        for thread in threads.drain(..) {
+            // If an actor is stuck in a handler, the threads are left behind.
+            if have_all_ended && thread.thread().id() != thread::current().id() {
+                // A panic of the thread has been reported by the panic hook.
+                let _ = thread.join();
             }
         }
-        self.ask_to_exit(Reason::Killed, |_| true);
-        let deadline = after(self.grace);
-        let has_ended = system.wait_until_empty(deadline);
-        while (system.is_forwarding() || !system.post.lock().lines.is_clear())
+    }
+
+    /// Asks each actor once, until all have ended or the deadline has come. A child is left to its
+    /// parent for as long as the parent is here.
+    fn ask_actors_to_exit(&self, deadline: Instant) {
+        let mut asked = HashSet::new();
+        loop {
+            for task in self.tasks() {
+                let header = task.header();
+                let has_parent =
+                    header.parent.is_some_and(|parent| self.system.task(parent).is_some());
+                if !has_parent && asked.insert(header.number()) {
+                    self.request_exit(&task, Reason::Shutdown);
+                }
+            }
+            let next_check = deadline.min(after(ORPHAN_CHECK_INTERVAL));
+            if self.system.wait_until_empty(next_check) || Instant::now() >= deadline {
+                return;
+            }
+        }
+    }
+
+    fn tasks(&self) -> Vec<Arc<dyn Task>> {
+        let registry = self.system.registry.lock();
+        registry.actors.values().cloned().filter_map(Presence::into_task).collect()
+    }
+
+    fn request_exit(&self, task: &Arc<dyn Task>, reason: Reason) {
+        let request = Ending {
+            worker: self.system.reference().clone(),
+            reason,
+            via: Via::Request,
+            to: task.header().number(),
+        };
+        task.notify(ActorEvent::Ending(Box::new(request)));
+    }
+
+    /// Waits until no more is to be passed on for an actor that has moved, and every message is in a ring.
+    fn wait_for_messages_to_leave(&self, deadline: Instant) {
+        let system = &self.system;
+        while (system.is_forwarding() || system.outgoing.lock().links.has_backlog())
             && Instant::now() < deadline
         {
             thread::sleep(Duration::from_millis(1));
         }
-        system.scheduler.stop(system);
-        system.close();
-        // A thread that is stuck in a handler is left behind.
-        for thread in threads
-            .drain(..)
-            .filter(|thread| has_ended && thread.thread().id() != thread::current().id())
-        {
-            // A panic there has been reported by its hook.
-            let _ = thread.join();
-        }
     }
 
-    fn ask_to_exit(&self, reason: Reason, mut is_chosen: impl FnMut(&dyn Task) -> bool) {
-        let residents: Vec<_> = self.system.registry.lock().residents.values().cloned().collect();
-        for resident in residents {
-            if let Resident::Here(task) = resident
-                && is_chosen(&*task)
-            {
-                let (worker, to) = (self.system.reference().clone(), task.core().number());
-                task.signal(Signal::Ending(Box::new(Ending {
-                    worker,
-                    reason: reason.clone(),
-                    via: Via::Request,
-                    to,
-                })));
-            }
-        }
+    /// Ends the system's worker now, because an `Addr` may keep the rest of the state alive for long.
+    fn close_worker(&self) {
+        let system = &self.system;
+        // Both are dropped last, and outside their locks.
+        let _inbox_and_actors =
+            (system.incoming.lock().take(), std::mem::take(&mut system.registry.lock().actors));
+        system.process().announce_end(system.endpoint.number(), &Reason::Shutdown, &[]);
+        system.end_all_calls();
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningSystem {
     fn drop(&mut self) {
         self.shutdown();
         if self.system.endpoint.origin.is_inherited() {
-            // The threads do not exist here.
+            // The threads do not exist in a forked child.
             std::mem::forget(std::mem::take(self.threads.get_mut()));
         }
     }

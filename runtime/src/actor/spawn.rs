@@ -1,7 +1,7 @@
-//! Setting an actor up.
+//! Setting an actor up and starting it.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::addr::Destination;
-use super::cell::{Cell, Core, Status, Task, wake_if};
-use super::mail::mailbox::Mailbox;
+use super::cell::{Body, Cell, Header, Status, Task};
+use super::mail::mailbox::{Limits, Mailbox};
 use super::moves::Codec;
 use super::report::Stopwatch;
-use super::system_state::{Resident, SystemState};
-use super::turn::{Body, State};
+use super::runtime_state::RuntimeState;
+use super::system_state::SystemState;
 use super::{Actor, Addr, Context, Movable, Outcome, Payload};
 use crate::types::reference::{Guest, Incarnation, Moves};
 use crate::{Address, Error, Priority, Reference, Result, Via, numa};
@@ -23,7 +23,7 @@ use crate::{Address, Error, Priority, Reference, Result, Via, numa};
 pub(crate) const DEFAULT_THRESHOLD: u32 = 1024;
 pub(crate) const DEFAULT_LIMIT: u32 = 65_536;
 
-/// What an actor keeps when it moves.
+/// The settings that an actor keeps when it moves.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Options {
     priority: Priority,
@@ -34,7 +34,7 @@ pub(crate) struct Options {
     has_thread: bool,
 }
 
-/// Sets an actor up. It comes from [`System::actor`](super::System::actor) or [`Context::actor`].
+/// Sets an actor up. A builder comes from [`System::actor`](super::System::actor) or [`Context::actor`].
 #[must_use]
 pub struct ActorBuilder<'a> {
     system: &'a Arc<SystemState>,
@@ -44,7 +44,7 @@ pub struct ActorBuilder<'a> {
     node: Option<u32>,
     cpu: Option<u32>,
     pub(crate) options: Options,
-    /// How many messages it has handled elsewhere.
+    /// How many messages the actor has handled in other systems.
     pub(crate) handled: u64,
 }
 
@@ -91,61 +91,62 @@ impl<'a> ActorBuilder<'a> {
         }
     }
 
-    /// Its name in the system's domain. An actor without one costs no entry in the rendezvous.
+    /// The actor's name in the system's domain. An actor without one costs no entry in the rendezvous.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// Its turn among the actors of the pool. Lower priorities get fewer turns, and never none.
+    /// The actor's priority within the pool. Lower priorities get fewer turns, and never none.
     pub fn priority(mut self, priority: Priority) -> Self {
         self.options.priority = priority;
         self
     }
 
-    /// The node that it runs on. The default is that of the spawning actor, or else each in turn.
+    /// The node that the actor runs on. The default is the spawning actor's, or else each node in turn.
     pub fn node(self, node: u32) -> Self {
         Self { node: Some(node), ..self }
     }
 
-    /// Gives it a thread of its own, on which it may block.
+    /// Gives the actor a thread of its own, on which it may block.
     pub fn thread(mut self) -> Self {
         self.options.has_thread = true;
         self
     }
 
-    /// Gives it a thread of its own, pinned to a CPU.
+    /// Gives the actor a thread of its own, pinned to a CPU.
     pub fn cpu(self, cpu: u32) -> Self {
         Self { cpu: Some(cpu), ..self }.thread()
     }
 
-    /// How many queued messages pause its senders, and how many make a send fail. The defaults are
-    /// 1,024 and 65,536. Each other system that sends to it counts its own messages.
+    /// How many queued messages pause the actor's senders, and how many make a send fail. The defaults are
+    /// 1,024 and 65,536. Each other system that sends to the actor counts its own messages.
     pub fn mailbox(mut self, threshold: u32, limit: u32) -> Self {
-        (self.options.threshold, self.options.limit) = (threshold, limit);
+        self.options.threshold = threshold;
+        self.options.limit = limit;
         self
     }
 
-    /// How long a receiver may pause it at most. The default is one second.
+    /// How long a receiver may pause the actor at most. The default is one second.
     pub fn pause_timeout(mut self, timeout: Duration) -> Self {
         self.options.pause_timeout = timeout;
         self
     }
 
-    /// How many messages it handles before it gives way to other actors. The default is 128.
+    /// How many messages the actor handles before it gives way to other actors. The default is 128.
     pub fn messages_per_turn(mut self, messages: u32) -> Self {
         self.options.messages_per_turn = messages;
         self
     }
 
-    /// Links it to the spawning actor before it starts, so that no end is missed.
+    /// Makes an exit link to the spawning actor before the new one starts, so that no end is missed.
     pub fn linked(self) -> Self {
         Self { is_linked: true, ..self }
     }
 
     /// Starts an actor. Others can reach it from the moment that this returns.
     pub fn spawn<A: Actor>(self, actor: A) -> Result<Addr<A::Message>> {
-        self.start(actor, State::new(None), None)
-            .map(|task| Addr::from_aim(Destination::Cell(task)))
+        let task = self.start(actor, RuntimeState::new(None), None)?;
+        Ok(Addr::from_destination(Destination::Cell(task)))
     }
 
     /// Starts an actor that is one closure.
@@ -158,90 +159,57 @@ impl<'a> ActorBuilder<'a> {
 
     /// Starts an actor that can [move](super::System::move_to) to another process.
     pub fn spawn_movable<A: Movable>(self, actor: A) -> Result<Addr<A::Message>> {
-        self.start(actor, State::new(Some(Codec::of())), None)
-            .map(|task| Addr::from_aim(Destination::Cell(task)))
+        let task = self.start(actor, RuntimeState::new(Some(Codec::of())), None)?;
+        Ok(Addr::from_destination(Destination::Cell(task)))
     }
 
-    /// `arriving` is the actor's old reference, if it is moving here.
+    /// Makes an actor's cell, registers the actor and gives it a first turn. `moved_from` is the
+    /// actor's old reference, if the actor is moving here.
     pub(crate) fn start<A: Actor>(
         self,
         actor: A,
-        state: State<A>,
-        arriving: Option<&Reference>,
+        state: RuntimeState<A>,
+        moved_from: Option<&Reference>,
     ) -> Result<Arc<dyn Task>> {
-        let (system, Options { priority, messages_per_turn, pause_timeout, has_thread, .. }) =
-            (self.system, self.options);
-        let process = system.domain.membership.process()?;
-        let node = self.check()?;
-        let reference =
-            self.reference(system.domain.next_incarnation(), state.codec.is_some(), arriving)?;
-        let core = Core {
-            reference,
-            system: system.clone(),
-            priority,
-            messages_per_turn,
-            pause_timeout,
-            thread: has_thread.then(OnceLock::new),
-            parent: self
-                .spawner
-                .filter(|_| self.is_linked)
-                .map(|parent| parent.incarnation().worker),
-            node: AtomicU32::new(node),
-
-            phase: AtomicU8::new(Status::Starting as u8),
-            has_rings: false.into(),
-            busy: Stopwatch::default(),
-            throttled: Stopwatch::default(),
-            has_gate: arriving.is_some().into(),
-        };
-        let body = Mutex::new(Body { actor: Some(Box::new(actor)), state });
+        let system = self.system;
+        // This fails in a forked child.
+        system.domain.membership.process()?;
+        self.check_options()?;
         let task: Arc<dyn Task> = Arc::new(Cell {
-            core,
+            header: self.make_header(state.codec.is_some(), moved_from)?,
             mailbox: Mailbox::new(),
-            body,
+            body: Mutex::new(Body { actor: Some(Box::new(actor)), state }),
             handled: AtomicU64::new(self.handled),
             sent: AtomicU64::new(0),
         });
-        let (reference, number) = (&task.core().reference, task.core().number());
-        let go = has_thread.then(|| self.start_thread(&task)).transpose()?;
+        let header = task.header();
+        let thread_starter =
+            if self.options.has_thread { Some(self.spawn_thread(&task)?) } else { None };
 
-        let mut registry = system.registry.lock();
-        if registry.is_closed {
-            return Err(Error::InvalidOption { problem: "the system is shutting down" });
-        }
-        registry.residents.insert(number, Resident::Here(task.clone()));
-        registry.alive += 1;
-        drop(registry);
-        let named = match arriving {
-            Some(_) => process.expect_name(reference),
-            None if reference.address().is_some() => {
-                process.claim_name(reference, &system.endpoint)
-            }
-            None => Ok(()),
-        };
-        if let Err(error) = named {
-            let _gone = system.registry.lock().residents.remove(&number);
+        system.register(&task)?;
+        if let Err(error) = self.claim_name(&header.reference, moved_from.is_some()) {
+            let _removed = system.registry.lock().actors.remove(&header.number());
             system.count_end();
             return Err(error);
         }
-        if let Some(parent) = self.spawner.filter(|_| self.is_linked) {
-            process.control().watch(&system.endpoint, number, parent, Via::Link);
-            process.control().watch(
-                &system.endpoint,
-                parent.incarnation().worker,
-                reference,
-                Via::Link,
-            );
+        if let Some(parent) = self.parent() {
+            system.watch(header.number(), parent, Via::Link);
+            system.watch(parent.incarnation().worker, &header.reference, Via::Link);
         }
-        match go {
-            Some(go) => drop(go.send(())),
-            None => wake_if(true, &task),
+        if let Some(thread_starter) = thread_starter {
+            let _ = thread_starter.send(());
+        } else {
+            task.wake();
         }
         Ok(task)
     }
 
-    /// Gives the actor's node.
-    fn check(&self) -> Result<u32> {
+    /// The spawning actor, if the new actor is to have an exit link to it.
+    fn parent(&self) -> Option<&'a Reference> {
+        if self.is_linked { self.spawner } else { None }
+    }
+
+    fn check_options(&self) -> Result<()> {
         let Options { threshold, limit, messages_per_turn, has_thread, .. } = self.options;
         let problem = if !(1..=limit).contains(&threshold) {
             "a mailbox's threshold must be from 1 to its limit"
@@ -252,72 +220,120 @@ impl<'a> ActorBuilder<'a> {
         } else if !has_thread && self.node.is_some_and(|node| !self.system.scheduler.has_node(node))
         {
             "the pool has no thread on that node"
-        } else if let Some(cpu) = self.cpu {
-            return Ok(numa::Topology::read()?.node_of_cpu(cpu).unwrap_or_default());
         } else {
-            return Ok(self.node.unwrap_or_else(|| self.system.scheduler.default_node()));
+            return Ok(());
         };
         Err(Error::InvalidOption { problem })
     }
 
-    fn reference(
+    fn choose_node(&self) -> Result<u32> {
+        match self.cpu {
+            Some(cpu) => Ok(numa::Topology::read()?.node_of_cpu(cpu).unwrap_or_default()),
+            None => Ok(self.node.unwrap_or_else(|| self.system.scheduler.default_node())),
+        }
+    }
+
+    fn make_header(&self, can_move: bool, moved_from: Option<&Reference>) -> Result<Header> {
+        let node = self.choose_node()?;
+        let incarnation = self.system.domain.next_incarnation();
+        Ok(Header {
+            reference: self.make_reference(incarnation, can_move, moved_from)?,
+            system: self.system.clone(),
+            priority: self.options.priority,
+            messages_per_turn: self.options.messages_per_turn,
+            pause_timeout: self.options.pause_timeout,
+            thread: self.options.has_thread.then(OnceLock::new),
+            parent: self.parent().map(|parent| parent.incarnation().worker),
+            node: AtomicU32::new(node),
+            phase: AtomicU8::new(Status::Starting as u8),
+            has_rings: AtomicBool::new(false),
+            has_gate: AtomicBool::new(moved_from.is_some()),
+            busy: Stopwatch::default(),
+            throttled: Stopwatch::default(),
+        })
+    }
+
+    fn make_reference(
         &self,
         incarnation: Incarnation,
         can_move: bool,
-        arriving: Option<&Reference>,
+        moved_from: Option<&Reference>,
     ) -> Result<Reference> {
-        let (system, Options { threshold, limit, .. }) = (self.system, self.options);
-        let address = match (arriving, &self.name) {
+        let system = self.system;
+        let address = match (moved_from, &self.name) {
             (Some(old), _) => {
                 old.address().cloned().unwrap_or_else(|| Address::unchecked("", old.domain()))
             }
             (None, Some(name)) => Address::new(name, system.domain.name())?,
             (None, None) => Address::unchecked("", system.domain.name()),
         };
-        let moves = can_move.then(|| Moves {
-            origin: arriving.map_or(incarnation, Reference::identity),
-            count: arriving.map_or(0, |old| old.moves().saturating_add(1)),
+        let moves = can_move.then(|| match moved_from {
+            Some(old) => Moves { origin: old.identity(), count: old.moves().saturating_add(1) },
+            None => Moves { origin: incarnation, count: 0 },
         });
+        let Options { threshold, limit, .. } = self.options;
         let guest = Guest { system: system.endpoint.number(), threshold, limit, moves };
         Ok(Reference::new(incarnation, address, system.reference().ring(), Some(guest)))
     }
 
-    /// Starts and pins the actor's thread, which runs it once it is told to, and else ends.
-    fn start_thread(&self, task: &Arc<dyn Task>) -> Result<mpsc::Sender<()>> {
-        let ((go, told), (report, pinned)) = (mpsc::channel(), mpsc::channel());
-        let (own, cpu, node) = (task.clone(), self.cpu, task.core().node());
-        let thread = thread::Builder::new().name("nearwire-actor".into()).spawn(move || {
-            let _ = report.send(cpu.map_or_else(|| numa::pin_to_node(node), numa::pin_to_cpu));
-            if told.recv().is_err() {
-                return;
+    /// Claims the name of a named actor. A copy only prepares to be given the name by the commit.
+    fn claim_name(&self, actor: &Reference, is_copy: bool) -> Result<()> {
+        let process = self.system.process();
+        if is_copy {
+            process.expect_name(actor)
+        } else if actor.address().is_some() {
+            process.claim_name(actor, &self.system.endpoint)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Spawns and pins the actor's own thread. The thread runs the actor once the returned sender
+    /// sends, and ends if that sender is dropped instead.
+    fn spawn_thread(&self, task: &Arc<dyn Task>) -> Result<mpsc::Sender<()>> {
+        let (starter, started) = mpsc::channel();
+        let (report_pinning, pinning) = mpsc::channel();
+        let cpu = self.cpu;
+        let node = task.header().node();
+        let own_task = task.clone();
+        let main = move || {
+            let pinned = cpu.map_or_else(|| numa::pin_to_node(node), numa::pin_to_cpu);
+            let _ = report_pinning.send(pinned);
+            if started.recv().is_ok() {
+                run_on_own_thread(&own_task);
             }
-            while !own.core().is_in(Status::Exiting) {
-                own.core().busy.set_running(true);
-                if own.clone().take_turn().is_none() && !own.core().is_in(Status::Exiting) {
-                    own.core().busy.set_running(false);
-                    thread::park();
-                }
-            }
-        });
-        let thread = thread.map_err(|error| Error::system("starting an actor's thread", error))?;
-        task.core()
-            .thread
-            .as_ref()
-            .expect("it has a thread")
-            .get_or_init(|| thread.thread().clone());
-        pinned.recv().expect("the thread reports first")?;
-        Ok(go)
+        };
+        let spawned = thread::Builder::new()
+            .name("nearwire-actor".into())
+            .spawn(main)
+            .map_err(|error| Error::system("starting an actor's thread", error))?;
+        let handle = task.header().thread.as_ref().expect("the actor has a thread of its own");
+        handle.get_or_init(|| spawned.thread().clone());
+        pinning.recv().expect("the thread reports first")?;
+        Ok(starter)
     }
 }
 
-impl Core {
+/// Takes an actor's turns until the actor ends, and parks while the actor has nothing to do.
+fn run_on_own_thread(task: &Arc<dyn Task>) {
+    let header = task.header();
+    while !header.is_in(Status::Exiting) {
+        header.busy.set_running(true);
+        let is_still_scheduled = task.clone().take_turn().is_some();
+        if !is_still_scheduled && !header.is_in(Status::Exiting) {
+            header.busy.set_running(false);
+            thread::park();
+        }
+    }
+}
+
+impl Header {
     pub(crate) fn options(&self) -> Options {
-        let ((threshold, limit), &Self { priority, messages_per_turn, pause_timeout, .. }) =
-            (self.limits(), self);
+        let Limits { threshold, limit } = self.limits();
         Options {
-            priority,
-            messages_per_turn,
-            pause_timeout,
+            priority: self.priority,
+            messages_per_turn: self.messages_per_turn,
+            pause_timeout: self.pause_timeout,
             threshold,
             limit,
             has_thread: self.thread.is_some(),

@@ -1,4 +1,4 @@
-//! What `mailbox` and `idlers` are built on. Their loom models put other types here.
+//! The lock and the atomics of `mailbox` and `idlers`, which the loom models replace with loom's.
 
 pub(crate) use std::sync::atomic;
 
@@ -6,11 +6,11 @@ use parking_lot::MutexGuard;
 
 use crate::types::wait::{PAUSES_PER_ROUND, pause};
 
-/// How often a thread keeps off a lock before it queues for it.
+/// How many times a thread backs off from a taken lock before the thread blocks.
 const ROUNDS: u32 = 4;
 
-/// A lock for short holds by many threads. One that finds it taken keeps off for about a microsecond,
-/// so that the holder gets through a run of holds while the line is in its cache.
+/// A lock for short holds by many threads. A thread that finds the lock taken backs off for about a
+/// microsecond, so that the holder gets through several holds while the line is in the holder's cache.
 pub(crate) struct Mutex<T>(parking_lot::Mutex<T>);
 
 impl<T> Mutex<T> {
@@ -20,12 +20,17 @@ impl<T> Mutex<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.try_lock().unwrap_or_else(|| self.lock_later())
+        self.0.try_lock().unwrap_or_else(|| self.lock_contended())
     }
 
     #[cold]
-    fn lock_later(&self) -> MutexGuard<'_, T> {
-        let mut attempts = (1..=ROUNDS).map(|round| pause(round * PAUSES_PER_ROUND));
-        attempts.find_map(|()| self.0.try_lock()).unwrap_or_else(|| self.0.lock())
+    fn lock_contended(&self) -> MutexGuard<'_, T> {
+        for round in 1..=ROUNDS {
+            pause(round * PAUSES_PER_ROUND);
+            if let Some(guard) = self.0.try_lock() {
+                return guard;
+            }
+        }
+        self.0.lock()
     }
 }

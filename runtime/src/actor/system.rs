@@ -1,3 +1,5 @@
+//! [`System`]: starting a pool, and what code outside the actors can do with them.
+
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -6,14 +8,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::addr::Destination;
-use super::cell::{Paused, SenderInfo, Sending, Signal, Task};
-use super::incoming::Incoming;
-use super::mail::control::Control;
-use super::mail::post::{Lines, Post};
-use super::moves::migration::arrive;
+use super::cell::Task;
+use super::delivery::{ActorEvent, PausedSender, SenderInfo, Sending, gone};
+use super::mail::mailbox::Order;
+use super::mail::system_message::SystemMessage;
+use super::moves::arriving::make_copy;
 use super::scheduling::scheduler::Scheduler;
 use super::scheduling::timers::after;
-use super::shutdown::Running;
+use super::shutdown::RunningSystem;
 use super::system_state::SystemState;
 use super::{Actor, ActorBuilder, Addr, Call, Info, Movable, Payload, SendError};
 use crate::inspect::Inspection;
@@ -22,13 +24,14 @@ use crate::numa::{self, Topology};
 use crate::service::Trouble;
 use crate::service::waits::Blocked;
 use crate::types::Cause;
+use crate::types::reference::Incarnation;
 use crate::{Domain, Error, Priority, Reason, Reference, Result, Target, Wait};
 
 /// A pool of threads, and the actors that it runs. It is cheap to clone, and any thread may use it.
 ///
 /// Dropping the last clone [shuts it down](Self::shutdown), so an actor must not hold one.
 #[derive(Clone)]
-pub struct System(Arc<Running>);
+pub struct System(Arc<RunningSystem>);
 
 /// Sets a [`System`] up.
 #[derive(Clone, Debug)]
@@ -58,8 +61,12 @@ pub struct Counts {
 /// How long a thread that is no actor is paused at most, for each message.
 const THREAD_PAUSE: Duration = Duration::from_secs(1);
 
+/// How much longer than a move's timeout its caller waits. The actor enforces the timeout itself, so
+/// that a move which has been reported as failed never happens.
+const MOVE_ANSWER_MARGIN: Duration = Duration::from_secs(5);
+
 impl SystemBuilder {
-    /// Where its actors' names are. The default is [`Domain::join`].
+    /// The domain of the system's actors. The default is [`Domain::join`].
     pub fn domain(self, domain: &Domain) -> Self {
         Self { domain: Some(domain.clone()), ..self }
     }
@@ -88,66 +95,50 @@ impl SystemBuilder {
         let mut worker = domain.unnamed().wait(self.wait);
         worker.is_system = true;
         let (inbox, outbox) = worker.open()?.split();
-        let (routes, scratch) = Default::default();
-        let (registry, emptied, calls, timers, kinds, broken_moves, undecodable, undelivered) =
-            Default::default();
-        let system = Arc::new(SystemState {
-            domain,
-            endpoint: inbox.endpoint().clone(),
-            scheduler: Scheduler::new(&nodes),
-            incoming: Mutex::new(Some(Incoming::new(inbox))),
-            post: Mutex::new(Post { lines: Lines::new(outbox), routes, scratch }),
-            registry,
-            emptied,
-            calls,
-            timers,
-            kinds,
-            broken_moves,
-            undecodable,
-            undelivered,
-        });
+        let system = Arc::new(SystemState::new(domain, inbox, outbox, Scheduler::new(&nodes)));
         system.process().add_guests(Arc::<SystemState>::downgrade(&system));
         system.process().layer::<Inspection>().add_guests(Arc::<SystemState>::downgrade(&system));
 
-        // From here, dropping it stops the threads that have started.
-        let running = Running { system, threads: Mutex::default(), grace: self.grace };
-        for runner in (0..nodes.len()).map(Some).chain([None]) {
-            let system = running.system.clone();
-            let thread = match runner {
-                Some(runner) => numa::spawn_background("nearwire-pool", move || {
-                    system.scheduler.run(&system, runner)
-                }),
-                None => numa::spawn_background("nearwire-watch", move || {
-                    system.scheduler.watch(&system)
-                }),
-            };
-            running
-                .threads
-                .lock()
-                .push(thread.map_err(|error| Error::numa("starting actors", error))?);
+        // If a thread cannot be started, dropping `running` stops those that have been.
+        let running = RunningSystem { system, threads: Mutex::default(), grace: self.grace };
+        for index in 0..nodes.len() {
+            spawn_thread(&running, "nearwire-pool", move |system| {
+                system.scheduler.run(system, index)
+            })?;
         }
+        spawn_thread(&running, "nearwire-watch", |system| system.scheduler.run_watchdog(system))?;
         Ok(System(Arc::new(running)))
     }
 }
 
-/// The first CPU of each node, then the second of each, and so on, as their nodes.
+fn spawn_thread(
+    running: &RunningSystem,
+    name: &str,
+    main: impl FnOnce(&Arc<SystemState>) + Send + 'static,
+) -> Result<()> {
+    let system = running.system.clone();
+    let thread = numa::spawn_background(name, move || main(&system))
+        .map_err(|error| Error::numa("starting actors", error))?;
+    running.threads.lock().push(thread);
+    Ok(())
+}
+
+/// The node of each thread of a pool. The threads take the first allowed CPU of each node, then the
+/// second of each, and so on, and start over once all CPUs are taken.
 fn nodes_of_threads(threads: Option<usize>) -> Result<Vec<u32>> {
     let topology = Topology::read()?;
-    let allowed = |node: &numa::Node| {
-        node.cpus().iter().filter(|cpu| topology.allowed_cpus().contains(cpu)).count()
-    };
-    let mut places: Vec<_> = topology
-        .nodes()
-        .iter()
-        .flat_map(|node| (0..allowed(node)).map(|rank| (rank, node.id())))
-        .collect();
-    places.sort_unstable();
-    match threads.unwrap_or(places.len()) {
-        threads @ 1..=MAX_POOL_THREADS => {
-            Ok(places.into_iter().map(|(_, node)| node).cycle().take(threads).collect())
-        }
-        _ => Err(Error::InvalidOption { problem: "a pool has from 1 to 4096 threads" }),
+    // For each allowed CPU: its rank within its node, and that node.
+    let mut cpus = Vec::new();
+    for node in topology.nodes() {
+        let allowed = node.cpus().iter().filter(|cpu| topology.allowed_cpus().contains(cpu));
+        cpus.extend((0..allowed.count()).map(|rank| (rank, node.id())));
     }
+    cpus.sort_unstable();
+    let threads = threads.unwrap_or(cpus.len());
+    if !(1..=MAX_POOL_THREADS).contains(&threads) {
+        return Err(Error::InvalidOption { problem: "a pool has from 1 to 4096 threads" });
+    }
+    Ok(cpus.into_iter().map(|(_, node)| node).cycle().take(threads).collect())
 }
 
 impl System {
@@ -170,7 +161,7 @@ impl System {
         &self.0.system
     }
 
-    /// The domain of its actors.
+    /// The domain of this system's actors.
     pub fn domain(&self) -> &Domain {
         &self.system().domain
     }
@@ -191,8 +182,8 @@ impl System {
         self.actor().spawn(actor)
     }
 
-    /// Sends a message. If that takes the receiver past its threshold, this waits until it has room
-    /// again, for a second at most. At its hard limit it fails, and gives the message back.
+    /// Sends a message. If that takes the receiver past its threshold, this waits for room, for a
+    /// second at most. At the receiver's hard limit the send fails, and gives the message back.
     #[inline]
     pub fn send<M: Payload>(&self, to: &Addr<M>, message: M) -> Result<(), SendError<M>> {
         self.send_with(to, message, Priority::Normal)
@@ -206,31 +197,32 @@ impl System {
         message: M,
         priority: Priority,
     ) -> Result<(), SendError<M>> {
-        let mut released = None;
+        let mut paused_by = None;
         let mut pause = |receiver| {
-            let (release, wait) = mpsc::channel();
-            released = Some((wait, receiver));
-            Some(Paused::Thread(release))
+            let (release, released) = mpsc::channel();
+            paused_by = Some((receiver, released));
+            Some(PausedSender::Thread(release))
         };
-        self.system().send(
-            &to.addressee,
-            message,
-            &mut Sending {
-                sender_info: SenderInfo::default(),
-                priority,
-                has_credit: false,
-                pause: &mut pause,
-            },
-        )?;
-        if released.is_some_and(|(released, receiver)| {
-            let _blocked =
-                Blocked::new(&*self.system().endpoint, Cause::Room, Some(receiver), None);
-            released.recv_timeout(THREAD_PAUSE) == Err(mpsc::RecvTimeoutError::Timeout)
-        }) {
-            let comment = format_args!("a thread has waited for over a second to send to {to:?}");
-            self.system().process().report(self.reference(), Trouble::Throttled, comment);
+        let sender_info = SenderInfo::default();
+        let mut sending =
+            Sending { sender_info, priority, ignores_limit: false, pause: &mut pause };
+        self.system().send(&to.destination, message, &mut sending)?;
+        if let Some((receiver, released)) = paused_by {
+            self.wait_for_room(to, receiver, &released);
         }
         Ok(())
+    }
+
+    /// Blocks a sending thread until the receiver drops the other end of `released`, or the pause times out.
+    fn wait_for_room<M>(&self, to: &Addr<M>, receiver: Incarnation, released: &mpsc::Receiver<()>) {
+        let system = self.system();
+        let blocked = Blocked::new(&*system.endpoint, Cause::Room, Some(receiver), None);
+        let outcome = released.recv_timeout(THREAD_PAUSE);
+        drop(blocked);
+        if outcome == Err(mpsc::RecvTimeoutError::Timeout) {
+            let comment = format_args!("a thread has waited for over a second to send to {to:?}");
+            system.process().report(self.reference(), Trouble::Throttled, comment);
+        }
     }
 
     /// Sends a message and blocks until its reply comes. It fails at once if the callee ends first,
@@ -251,15 +243,15 @@ impl System {
         message: M,
         timeout: Duration,
     ) -> Call<R> {
-        Call::start(self.system(), &to.addressee, timeout, |callee, tag| {
+        Call::start(self.system(), &to.destination, timeout, |callee, tag| {
             let sender_info = SenderInfo { from: None, tag, group: None };
             let mut sending = Sending {
                 sender_info,
                 priority: Priority::Normal,
-                has_credit: false,
+                ignores_limit: false,
                 pause: &mut |_| None,
             };
-            Ok(self.system().send(&to.addressee.pinned(callee), message, &mut sending)?)
+            Ok(self.system().send(&to.destination.pinned(callee), message, &mut sending)?)
         })
     }
 
@@ -283,7 +275,7 @@ impl System {
         Ok(self.task(actor.into())?.info())
     }
 
-    /// How many actors it has, and how many messages it could not deliver.
+    /// How many actors this system has, and how many messages it could not deliver.
     pub fn counts(&self) -> Counts {
         let system = self.system();
         let actors = system.registry.lock().alive;
@@ -297,7 +289,7 @@ impl System {
 
     /// Lets actors of this type move here.
     pub fn register<A: Movable>(&self) {
-        self.system().kinds.lock().insert(A::KIND, arrive::<A>);
+        self.system().kinds.lock().insert(A::KIND, make_copy::<A>);
     }
 
     /// Has one of this system's actors run on another node from its next turn on. The state of a
@@ -307,44 +299,46 @@ impl System {
         if !self.system().scheduler.has_node(node) {
             return Err(Error::InvalidOption { problem: "the pool has no thread on that node" });
         }
-        task.signal(Signal::Rehome(node))
-            .map_or(Ok(()), |_| Err(self.system().ended(&task.core().reference)))
+        task.try_notify(ActorEvent::MoveToNode(node), Order::Overtaking)
+            .map_err(|_| gone(&task.header().reference))
     }
 
     /// Moves a [`Movable`] actor, wherever it is, to the system that `destination` is or belongs to.
-    /// That must have [registered](Self::register) its type.
+    /// That system must have [registered](Self::register) the actor's type.
     ///
     /// The actor keeps its name, references, links, monitors and timers, and senders go on meanwhile.
-    /// It first waits for the senders to have followed its last move, for its own calls to end, and
+    /// The actor first waits for the senders to have followed its last move, for its own calls to end, and
     /// for what it sent to be received. If that takes longer than `timeout`, or the destination
-    /// refuses or dies, it stays where it is.
+    /// refuses or dies, the actor stays where it is.
     pub fn move_to<'a, 'd>(
         &self,
         actor: impl Into<Target<'a>>,
         destination: impl Into<Target<'d>>,
         timeout: Duration,
     ) -> Result<()> {
-        let (system, actor, destination) =
-            (self.system(), self.domain().find(actor)?, self.domain().find(destination)?);
-        for (worker, is_fit, problem) in [
-            (&actor, actor.can_move(), "it was not spawned as movable"),
-            (&destination, destination.guest().is_some(), "it is neither a system nor an actor"),
-        ] {
-            if !is_fit {
-                return Err(Error::Refused { callee: worker.clone(), problem: problem.into() });
-            }
+        let system = self.system();
+        let actor = self.domain().find(actor)?;
+        let destination = self.domain().find(destination)?;
+        if !actor.can_move() {
+            let problem = "it was not spawned as movable".into();
+            return Err(Error::Refused { callee: actor, problem });
         }
-        let order = || Control::Move { destination: destination.reply_address(), timeout };
-        // The actor keeps the deadline, so that a move which has been reported as failed never happens.
-        let patience = timeout.saturating_add(Duration::from_secs(5));
-        let call = Call::start(system, &Destination::Reference(actor), patience, |actor, tag| {
-            let signal =
-                Signal::Control(Box::new((order(), SenderInfo { from: None, tag, group: None })));
-            match system.task_of(actor).is_some_and(|task| task.signal(signal).is_none()) {
-                true => Ok(()),
-                false => system.post_control(actor, &order(), tag),
+        if destination.guest().is_none() {
+            let problem = "it is neither a system nor an actor".into();
+            return Err(Error::Refused { callee: destination, problem });
+        }
+        let request = || SystemMessage::Move { destination: destination.reply_address(), timeout };
+        let send = |actor: &Reference, tag| {
+            let event = ActorEvent::system(request(), SenderInfo { from: None, tag, group: None });
+            if let Some(task) = system.task_of(actor)
+                && task.try_notify(event, Order::Overtaking).is_ok()
+            {
+                return Ok(());
             }
-        });
+            system.send_system_call(actor, &request(), tag)
+        };
+        let call_timeout = timeout.saturating_add(MOVE_ANSWER_MARGIN);
+        let call = Call::start(system, &Destination::Reference(actor), call_timeout, send);
         call.wait()
     }
 
@@ -370,7 +364,7 @@ impl System {
         }
     }
 
-    /// Blocks until all its actors have ended.
+    /// Blocks until all this system's actors have ended.
     pub fn wait(&self) {
         while !self.wait_timeout(Duration::MAX) {}
     }

@@ -3,21 +3,22 @@
 use std::any::Any;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::actor::cell::{Cell, Errand, Letter, NO_LIMITS, wake_if};
-use crate::actor::turn::text_of;
+use crate::actor::cell::{Cell, wake_if};
+use crate::actor::delivery::{Callback, Input, gone};
+use crate::actor::turn::catch_panic;
 use crate::actor::{Actor, Addr, Context, Outcome, Payload, System};
-use crate::{Error, Priority, Reason, Result};
+use crate::{Error, Reason, Result};
 
 /// One of an [`EventManager`]'s handlers. A closure is one.
 pub trait EventHandler<E>: Send + 'static {
-    /// Handles an event. If it fails or panics, it is removed.
+    /// Handles an event. A handler that fails or panics is removed.
     fn event(&mut self, event: &E) -> Outcome;
 
-    /// Runs once it has been removed: with [`Reason::Normal`] on request, with its own failure, or
+    /// Runs once the handler has been removed: with [`Reason::Normal`] on request, with its own failure, or
     /// with the reason of the manager's end.
     fn removed(&mut self, reason: &Reason) {
         let _ = reason;
@@ -59,8 +60,9 @@ impl<E: Payload> Default for EventManager<E> {
     }
 }
 
+/// Tells a handler that it has been removed, and drops it.
 fn dismiss<E: 'static>(mut handler: Box<dyn EventHandler<E>>, reason: &Reason) {
-    // A panic has been reported by its hook.
+    // A panic has been reported by the panic hook.
     let _ = catch_unwind(AssertUnwindSafe(move || handler.removed(reason)));
 }
 
@@ -68,17 +70,13 @@ impl<E: Payload> Actor for EventManager<E> {
     type Message = E;
 
     fn receive(&mut self, event: E, cx: &mut Context<Self>) -> Outcome {
-        let mut at = 0;
-        while let Some((_, handler)) = self.handlers.get_mut(at) {
-            let reason = match catch_unwind(AssertUnwindSafe(|| handler.event(&event))) {
-                Ok(Ok(())) => {
-                    at += 1;
-                    continue;
-                }
-                Ok(Err(error)) => Reason::Failed(error.to_string()),
-                Err(panic) => Reason::Panicked(text_of(&*panic)),
+        let mut index = 0;
+        while let Some((_, handler)) = self.handlers.get_mut(index) {
+            let Err(reason) = catch_panic(|| handler.event(&event)) else {
+                index += 1;
+                continue;
             };
-            let (id, handler) = self.handlers.remove(at);
+            let (id, handler) = self.handlers.remove(index);
             tracing::warn!("{} removed a handler ({reason})", cx.reference().display_name());
             dismiss(handler, &reason);
             if let Some(observer) = &self.observer {
@@ -108,7 +106,7 @@ impl System {
         static NUMBERS: AtomicU64 = AtomicU64::new(1);
         // Relaxed: the numbers need only differ.
         let id = HandlerId(NUMBERS.fetch_add(1, Relaxed));
-        self.send_errand(
+        self.send_callback(
             manager,
             Box::new(move |manager, _| {
                 manager.handlers.push((id, Box::new(handler)));
@@ -120,7 +118,7 @@ impl System {
 
     /// Removes a handler, once it has had the events sent so far.
     pub fn remove_handler<E: Payload>(&self, manager: &Addr<E>, id: HandlerId) -> Result<()> {
-        self.send_errand(
+        self.send_callback(
             manager,
             Box::new(move |manager, _| {
                 let removed = manager.handlers.extract_if(.., |(other, _)| *other == id);
@@ -132,24 +130,25 @@ impl System {
         )
     }
 
-    fn send_errand<E: Payload>(
+    /// Has a manager of this system run `callback`, in order with its events.
+    fn send_callback<E: Payload>(
         &self,
         manager: &Addr<E>,
-        errand: Errand<EventManager<E>>,
+        callback: Callback<EventManager<E>>,
     ) -> Result<()> {
         let task = self.task(manager.into())?;
-        let (any, callee): (Arc<dyn Any + Send + Sync>, _) =
-            (task.clone(), task.core().reference.clone());
-        let Ok(cell) = any.downcast::<Cell<EventManager<E>>>() else {
+        let reference = &task.header().reference;
+        let any: &dyn Any = &*task;
+        let Some(cell) = any.downcast_ref::<Cell<EventManager<E>>>() else {
             return Err(Error::Refused {
-                callee,
+                callee: reference.clone(),
                 problem: "it is not a manager of such events".into(),
             });
         };
-        let pushed =
-            cell.mailbox
-                .push(Letter::Errand(errand), Priority::Normal as usize, NO_LIMITS, || None);
-        pushed.map(|must_wake| wake_if(must_wake, &task)).map_err(|_| Error::Gone { to: callee })
+        let must_wake =
+            cell.add_without_limit(Input::Callback(callback)).map_err(|_| gone(reference))?;
+        wake_if(must_wake, &task);
+        Ok(())
     }
 }
 

@@ -12,10 +12,10 @@ use crate::actor::{Actor, Context, Outcome, Payload};
 pub trait StateMachine: Send + Sized + 'static {
     /// Usually an enum.
     type State: Send + 'static;
-    /// What it receives.
+    /// What the machine receives.
     type Event: Payload;
 
-    /// Runs on entering a state, the first included. Gives how long it may stay there.
+    /// Runs on entering a state, the first included. Gives how long the machine may stay there.
     fn enter(
         &mut self,
         state: &Self::State,
@@ -32,7 +32,7 @@ pub trait StateMachine: Send + Sized + 'static {
         cx: &mut Context<Machine<Self>>,
     ) -> Outcome<Transition<Self::State>>;
 
-    /// Runs when it has stayed in a state for as long as [`enter`](Self::enter) allowed.
+    /// Runs when the machine has stayed in a state for as long as [`enter`](Self::enter) allowed.
     fn timed_out(
         &mut self,
         state: &Self::State,
@@ -78,7 +78,13 @@ impl<M: StateMachine> Machine<M> {
             return Ok(());
         };
         self.state = state;
-        self.init(cx)
+        self.enter_state(cx)
+    }
+
+    fn enter_state(&mut self, cx: &mut Context<Self>) -> Outcome {
+        let timeout = self.data.enter(&self.state, cx)?;
+        cx.set_timeout(timeout);
+        Ok(())
     }
 }
 
@@ -86,7 +92,7 @@ impl<M: StateMachine> Actor for Machine<M> {
     type Message = M::Event;
 
     fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
-        self.data.enter(&self.state, cx).map(|timeout| cx.set_timeout(timeout))
+        self.enter_state(cx)
     }
 
     fn receive(&mut self, event: M::Event, cx: &mut Context<Self>) -> Outcome {

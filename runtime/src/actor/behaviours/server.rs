@@ -37,11 +37,11 @@ use crate::actor::{Actor, Context, Outcome, Payload};
 /// ```
 #[expect(unused_variables, reason = "the names are for implementers")]
 pub trait Server: Send + Sized + 'static {
-    /// What is answered.
+    /// A request that gets a reply.
     type Call: Serialize + DeserializeOwned + Send + 'static;
-    /// The answer.
+    /// The reply to a call.
     type Reply: Payload;
-    /// What is not.
+    /// A request that gets no reply.
     type Cast: Serialize + DeserializeOwned + Send + 'static;
 
     /// As [`Actor::init`].
@@ -72,9 +72,9 @@ pub struct Served<S>(pub S);
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "", rename_all = "lowercase")]
 pub enum Request<S: Server> {
-    /// To send as a call: see [`System::ask`](crate::actor::System::ask).
+    /// A request to send as a call: see [`System::ask`](crate::actor::System::ask).
     Call(S::Call),
-    /// To send.
+    /// A request to send as a plain message.
     Cast(S::Cast),
 }
 
@@ -105,7 +105,11 @@ impl<S: Server> Actor for Served<S> {
 
     fn receive(&mut self, request: Request<S>, cx: &mut Context<Self>) -> Outcome {
         match request {
-            Request::Call(call) => self.0.call(call, cx).map(|reply| cx.reply(reply)),
+            Request::Call(call) => {
+                let reply = self.0.call(call, cx)?;
+                cx.reply(reply);
+                Ok(())
+            }
             Request::Cast(cast) => self.0.cast(cast, cx),
         }
     }

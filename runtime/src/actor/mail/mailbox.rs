@@ -1,47 +1,77 @@
-//! What waits for an actor, and whether it is scheduled.
+//! What waits for an actor, and whether the actor is scheduled.
 //!
-//! One lock guards both, so whoever adds the first work to an idle mailbox is told to schedule it,
-//! and the runner that finds none left marks it idle. So it has one runner at a time, and is never
-//! idle with work that it would take.
+//! One lock guards both. Whoever adds the first work to an idle mailbox is told to schedule the
+//! actor, and the *runner*, the thread that then takes the turn, marks the mailbox idle when no work
+//! is left. So an actor has one runner at a time, and is never idle with work that it would take.
 
 use std::collections::VecDeque;
 
 use crate::actor::sync::Mutex;
 
-/// The priority of most letters, whose queue is not boxed.
+/// The priority of most inputs, whose queue is not boxed.
 const NORMAL: usize = 2;
 
-/// An emptied queue gives back what it has grown by beyond this.
+/// An emptied queue gives back memory until its capacity is down to this.
 const CAPACITY_KEPT: usize = 64;
 
-/// `L` is a letter, which counts against the limits. `S` is a signal, which overtakes all letters,
-/// or a notice, which follows all earlier ones. `W` is a sender that was paused.
-pub(crate) struct Mailbox<L, S, W>(Mutex<State<L, S, W>>);
+/// `I` is an input, which counts against the [`Limits`]. `E` is an event, which does not, and which
+/// even a paused actor takes. `P` is a paused sender. They are parameters for the loom models.
+pub(crate) struct Mailbox<I, E, P>(Mutex<State<I, E, P>>);
 
-struct State<L, S, W> {
-    /// Each has a stamp, which says what came first.
-    normal: VecDeque<(u64, L)>,
-    rare: Option<Box<Rare<L, S, W>>>,
-    stamp: u64,
-    letters: u32,
-    most_letters: u32,
+struct State<I, E, P> {
+    /// The inputs of [`NORMAL`] priority.
+    normal: VecDeque<Stamped<I>>,
+    extras: Option<Box<Extras<I, E, P>>>,
+    /// The stamp of the latest input.
+    last_stamp: u64,
+    /// How many inputs wait, and the most that ever have.
+    queued: u32,
+    most_queued: u32,
     is_scheduled: bool,
-    /// What its runner said last. If not, only signals and notices get it scheduled.
-    takes_letters: bool,
+    /// As the runner last said. While this is false, only an event gets the actor scheduled.
+    takes_inputs: bool,
     is_closed: bool,
 }
 
-struct Rare<L, S, W> {
-    /// That for [`NORMAL`] stays empty.
-    by_priority: [VecDeque<(u64, L)>; 4],
-    signals: VecDeque<S>,
-    notices: VecDeque<(u64, S)>,
-    paused: Vec<W>,
+/// The queues that most mailboxes never need, boxed to keep an idle actor small.
+struct Extras<I, E, P> {
+    /// Inputs, the most urgent queue first. The queue for [`NORMAL`] stays empty.
+    by_priority: [VecDeque<Stamped<I>>; 4],
+    overtaking_events: VecDeque<E>,
+    /// Each event has the stamp of the last input that came before the event.
+    ordered_events: VecDeque<Stamped<E>>,
+    paused: Vec<P>,
 }
 
-pub(crate) enum Next<L, S> {
-    Letter(L),
-    Signal(S),
+/// Stamps rise with each input, and so give the order of arrival across queues.
+struct Stamped<T> {
+    stamp: u64,
+    value: T,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// With this many inputs queued, the sender of another is paused.
+    pub(crate) threshold: u32,
+    /// With this many inputs queued, another is refused.
+    pub(crate) limit: u32,
+}
+
+impl Limits {
+    pub(crate) const NONE: Self = Self { threshold: u32::MAX, limit: u32::MAX };
+}
+
+/// When an event is taken, relative to the inputs.
+#[derive(Clone, Copy)]
+pub(crate) enum Order {
+    Overtaking,
+    /// After all inputs that are queued now, whatever their priority.
+    AfterInputs,
+}
+
+pub(crate) enum Next<I, E> {
+    Input(I),
+    Event(E),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,172 +81,205 @@ pub(crate) enum Refusal {
 }
 
 /// What a closed mailbox held.
-pub(crate) struct Leftovers<L, S, W> {
-    /// Each with its priority, in the order in which they came.
-    pub(crate) letters: Vec<(usize, L)>,
-    pub(crate) signals: Vec<S>,
-    pub(crate) paused: Vec<W>,
+pub(crate) struct Leftovers<I, E, P> {
+    /// Each with its priority, in the order of arrival.
+    pub(crate) inputs: Vec<(usize, I)>,
+    pub(crate) events: Vec<E>,
+    pub(crate) paused: Vec<P>,
 }
 
-impl<L, S, W> Mailbox<L, S, W> {
-    /// It starts as scheduled.
+/// The state of a mailbox at one moment.
+pub(crate) struct Snapshot {
+    pub(crate) queued: u32,
+    pub(crate) most_queued: u32,
+    pub(crate) is_scheduled: bool,
+    pub(crate) takes_inputs: bool,
+}
+
+impl<I, E, P> Mailbox<I, E, P> {
+    /// A new mailbox counts as scheduled, so whoever spawns the actor must give it a first turn.
     pub(crate) fn new() -> Self {
-        let (normal, rare) = Default::default();
         Self(Mutex::new(State {
-            normal,
-            rare,
-            stamp: 0,
-            letters: 0,
-            most_letters: 0,
+            normal: VecDeque::new(),
+            extras: None,
+            last_stamp: 0,
+            queued: 0,
+            most_queued: 0,
             is_scheduled: true,
-            takes_letters: true,
+            takes_inputs: true,
             is_closed: false,
         }))
     }
 
-    /// Adds a letter, unless `limit` are there. If `threshold` were, asks `sender` whom to pause.
-    /// Says whether the caller must schedule the actor.
+    /// Adds an input, and returns whether the caller must schedule the actor. From the threshold
+    /// on, `pause_sender` is asked whom to pause.
     #[inline]
     pub(crate) fn push(
         &self,
-        letter: L,
+        input: I,
         priority: usize,
-        (threshold, limit): (u32, u32),
-        sender: impl FnOnce() -> Option<W>,
-    ) -> Result<bool, (L, Refusal)> {
+        limits: Limits,
+        pause_sender: impl FnOnce() -> Option<P>,
+    ) -> Result<bool, (I, Refusal)> {
         let state = &mut *self.0.lock();
-        if state.is_closed || state.letters >= limit {
-            return Err((letter, if state.is_closed { Refusal::Closed } else { Refusal::Full }));
+        if state.is_closed {
+            return Err((input, Refusal::Closed));
         }
-        if let Some(sender) = (state.letters >= threshold).then(sender).flatten() {
-            state.rare().paused.push(sender);
+        if state.queued >= limits.limit {
+            return Err((input, Refusal::Full));
         }
-        state.stamp += 1;
-        state.letters += 1;
-        state.most_letters = state.most_letters.max(state.letters);
-        let letter = (state.stamp, letter);
+        if state.queued >= limits.threshold
+            && let Some(sender) = pause_sender()
+        {
+            state.extras().paused.push(sender);
+        }
+        state.last_stamp += 1;
+        state.queued += 1;
+        state.most_queued = state.most_queued.max(state.queued);
+        let input = Stamped { stamp: state.last_stamp, value: input };
         match priority {
-            NORMAL => state.normal.push_back(letter),
-            _ => state.rare().by_priority[priority].push_back(letter),
+            NORMAL => state.normal.push_back(input),
+            _ => state.extras().by_priority[priority].push_back(input),
         }
-        Ok(state.takes_letters && state.schedule())
+        Ok(state.takes_inputs && state.mark_scheduled())
     }
 
-    /// Adds a signal or a notice, as `push` does a letter.
-    pub(crate) fn signal(&self, signal: S, is_notice: bool) -> Result<bool, S> {
+    /// Adds an event, and returns whether the caller must schedule the actor. A closed mailbox
+    /// gives the event back.
+    pub(crate) fn push_event(&self, event: E, order: Order) -> Result<bool, E> {
         let state = &mut *self.0.lock();
-        let stamp = state.stamp;
-        match (state.is_closed, is_notice) {
-            (true, _) => return Err(signal),
-            (_, true) => state.rare().notices.push_back((stamp, signal)),
-            (_, false) => state.rare().signals.push_back(signal),
+        if state.is_closed {
+            return Err(event);
         }
-        Ok(state.schedule())
+        match order {
+            Order::Overtaking => state.extras().overtaking_events.push_back(event),
+            Order::AfterInputs => {
+                let event = Stamped { stamp: state.last_stamp, value: event };
+                state.extras().ordered_events.push_back(event);
+            }
+        }
+        Ok(state.mark_scheduled())
     }
 
-    /// For the runner alone. When it gets nothing, it is the runner no more. Senders that may go on
-    /// are added to `released`.
+    /// Takes the next event or input. Only the runner may call this, and a runner that gets `None`
+    /// is the runner no more. Paused senders that may go on are added to `released`.
     #[inline]
     pub(crate) fn pop(
         &self,
-        takes_letters: bool,
+        takes_inputs: bool,
         threshold: u32,
-        released: &mut Vec<W>,
-    ) -> Option<Next<L, S>> {
+        released: &mut Vec<P>,
+    ) -> Option<Next<I, E>> {
         let state = &mut *self.0.lock();
-        state.takes_letters = takes_letters;
+        state.takes_inputs = takes_inputs;
         let mut queue = &mut state.normal;
-        if let Some(rare) = &mut state.rare {
-            let Rare { by_priority, signals, notices, paused } = &mut **rare;
-            let is_due = |(stamp, _): &mut (u64, S)| {
-                by_priority
-                    .iter()
-                    .chain([&*queue])
-                    .filter_map(VecDeque::front)
-                    .all(|letter| letter.0 > *stamp)
-            };
-            if let Some(signal) =
-                signals.pop_front().or_else(|| Some(notices.pop_front_if(is_due)?.1))
-            {
-                return Some(Next::Signal(signal));
+        if let Some(extras) = &mut state.extras {
+            if let Some(event) = extras.pop_event(queue) {
+                return Some(Next::Event(event));
             }
-            if takes_letters && state.letters <= threshold / 2 + 1 {
-                released.append(paused);
+            // The input that is about to be taken brings the mailbox down to half the threshold.
+            if takes_inputs && state.queued <= threshold / 2 + 1 {
+                released.append(&mut extras.paused);
             }
-            let levels = if queue.is_empty() { by_priority.len() } else { NORMAL };
-            queue =
-                by_priority[..levels].iter_mut().find(|queue| !queue.is_empty()).unwrap_or(queue);
+            queue = extras.most_urgent_queue(queue);
         }
-        let Some((_, letter)) = queue.pop_front_if(|_| takes_letters) else {
-            state.is_scheduled = false;
-            state.shrink();
-            return None;
-        };
-        state.letters -= 1;
-        Some(Next::Letter(letter))
+        if takes_inputs && let Some(input) = queue.pop_front() {
+            state.queued -= 1;
+            return Some(Next::Input(input.value));
+        }
+        state.is_scheduled = false;
+        state.shrink();
+        None
     }
 
-    /// Refuses all from now on, and stays scheduled, so that no one schedules it again.
-    pub(crate) fn close(&self) -> Leftovers<L, S, W> {
+    /// Refuses everything from now on. The mailbox stays marked as scheduled, so that no one
+    /// schedules the actor again.
+    pub(crate) fn close(&self) -> Leftovers<I, E, P> {
         let state = &mut *self.0.lock();
-        (state.is_closed, state.letters) = (true, 0);
-        let normal = std::mem::take(&mut state.normal);
-        let Rare { mut by_priority, signals, notices, paused } =
-            state.rare.take().map_or_else(Rare::new, |rare| *rare);
-        by_priority[NORMAL] = normal;
-        let mut letters: Vec<_> = (by_priority.into_iter().enumerate())
-            .flat_map(|(priority, queue)| {
-                queue.into_iter().map(move |(stamp, letter)| (stamp, priority, letter))
-            })
-            .collect();
-        letters.sort_by_key(|&(stamp, ..)| stamp);
+        state.is_closed = true;
+        state.queued = 0;
+        let mut extras = state.extras.take().map_or_else(Extras::new, |extras| *extras);
+        extras.by_priority[NORMAL] = std::mem::take(&mut state.normal);
+
+        let mut inputs = Vec::new();
+        for (priority, queue) in extras.by_priority.into_iter().enumerate() {
+            inputs.extend(queue.into_iter().map(|input| (priority, input)));
+        }
+        inputs.sort_by_key(|(_, input)| input.stamp);
+        let ordered_events = extras.ordered_events.into_iter().map(|event| event.value);
         Leftovers {
-            letters: letters.into_iter().map(|(_, priority, letter)| (priority, letter)).collect(),
-            signals: signals
-                .into_iter()
-                .chain(notices.into_iter().map(|(_, notice)| notice))
-                .collect(),
-            paused,
+            inputs: inputs.into_iter().map(|(priority, input)| (priority, input.value)).collect(),
+            events: extras.overtaking_events.into_iter().chain(ordered_events).collect(),
+            paused: extras.paused,
         }
     }
 
-    /// How many letters wait, and the most that ever have.
-    pub(crate) fn depths(&self) -> [u32; 2] {
-        let state = self.0.lock();
-        [state.letters, state.most_letters]
-    }
-
-    /// How many letters wait, whether it is scheduled, and whether it takes letters.
-    pub(crate) fn look(&self) -> (u32, bool, bool) {
-        let state = self.0.lock();
-        (state.letters, state.is_scheduled, state.takes_letters)
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let State { queued, most_queued, is_scheduled, takes_inputs, .. } = *self.0.lock();
+        Snapshot { queued, most_queued, is_scheduled, takes_inputs }
     }
 }
 
-impl<L, S, W> State<L, S, W> {
-    fn rare(&mut self) -> &mut Rare<L, S, W> {
-        self.rare.get_or_insert_with(|| Box::new(Rare::new()))
+impl<I, E, P> State<I, E, P> {
+    fn extras(&mut self) -> &mut Extras<I, E, P> {
+        self.extras.get_or_insert_with(|| Box::new(Extras::new()))
     }
 
+    /// Returns true if the mailbox was idle until now.
     #[inline]
-    fn schedule(&mut self) -> bool {
+    fn mark_scheduled(&mut self) -> bool {
         !std::mem::replace(&mut self.is_scheduled, true)
     }
 
+    /// Gives back memory that an empty mailbox does not need.
     #[inline]
     fn shrink(&mut self) {
-        if self.letters == 0 {
-            self.rare.take_if(|rare| rare.notices.is_empty() && rare.paused.is_empty());
-            if self.normal.capacity() > CAPACITY_KEPT {
-                self.normal.shrink_to(self.normal.capacity() / 2);
-            }
+        if self.queued > 0 {
+            return;
+        }
+        if let Some(extras) = &self.extras
+            && extras.ordered_events.is_empty()
+            && extras.paused.is_empty()
+        {
+            self.extras = None;
+        }
+        if self.normal.capacity() > CAPACITY_KEPT {
+            self.normal.shrink_to(self.normal.capacity() / 2);
         }
     }
 }
 
-impl<L, S, W> Rare<L, S, W> {
+impl<I, E, P> Extras<I, E, P> {
     fn new() -> Self {
-        let (by_priority, signals, notices, paused) = Default::default();
-        Self { by_priority, signals, notices, paused }
+        Self {
+            by_priority: Default::default(),
+            overtaking_events: VecDeque::new(),
+            ordered_events: VecDeque::new(),
+            paused: Vec::new(),
+        }
+    }
+
+    /// Takes an overtaking event, or else an ordered one that no earlier input waits before.
+    #[inline]
+    fn pop_event(&mut self, normal: &VecDeque<Stamped<I>>) -> Option<E> {
+        if let Some(event) = self.overtaking_events.pop_front() {
+            return Some(event);
+        }
+        let stamp = self.ordered_events.front()?.stamp;
+        let mut oldest_inputs = self.by_priority.iter().chain([normal]).filter_map(VecDeque::front);
+        if oldest_inputs.any(|input| input.stamp <= stamp) {
+            return None;
+        }
+        self.ordered_events.pop_front().map(|event| event.value)
+    }
+
+    /// The most urgent queue that has an input, or else `normal`.
+    #[inline]
+    fn most_urgent_queue<'a>(
+        &'a mut self,
+        normal: &'a mut VecDeque<Stamped<I>>,
+    ) -> &'a mut VecDeque<Stamped<I>> {
+        let levels = if normal.is_empty() { self.by_priority.len() } else { NORMAL };
+        self.by_priority[..levels].iter_mut().find(|queue| !queue.is_empty()).unwrap_or(normal)
     }
 }

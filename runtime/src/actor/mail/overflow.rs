@@ -1,7 +1,7 @@
 //! Where a system's messages go when their ring is full.
 //!
 //! The link goes on in a ring of twice the size, so a message that was sent is in shared memory and
-//! outlives this process. Once that has been empty for a while, a ring of the usual size follows.
+//! outlives this process. Once the large ring has been empty for a while, a ring of the usual size follows.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::types::reference::Incarnation;
 use crate::{Outbox, Priority, Reference, Sender};
 
 /// How long a large ring is kept for the next burst.
-const KEPT: Duration = Duration::from_millis(100);
+const IDLE_TIME_KEPT: Duration = Duration::from_millis(100);
 
 /// The links that have a ring larger than their receiver chose, by the receiver.
 #[derive(Default)]
@@ -21,8 +21,9 @@ struct Overflow {
     link: Reference,
     /// How many messages were waiting when a ring first was full.
     threshold: u64,
-    /// How many had been finished at the last look, and when any was last seen waiting.
+    /// How many messages had been finished at the last review.
     finished: u64,
+    /// When a review last found a message waiting, or newly finished.
     last_used: Instant,
 }
 
@@ -32,14 +33,15 @@ impl Overflows {
         self.0.is_empty()
     }
 
-    /// Returns false if there is no larger ring to be had just now.
+    /// Has a link go on in a larger ring. Returns false if there is no larger ring to be had just now.
     #[cold]
     pub(crate) fn grow(&mut self, sender: &mut Sender<'_>, priority: Priority) -> bool {
-        let (link, threshold) = (sender.receiver().clone(), sender.progress().unfinished().max(1));
+        let link = sender.receiver().clone();
+        let threshold = sender.progress().unfinished().max(1);
         let has_grown = sender.grow(priority);
         if has_grown {
-            let (identity, last_used) = (link.identity(), Instant::now());
-            self.0.entry(identity).or_insert(Overflow { link, threshold, finished: 0, last_used });
+            let overflow = Overflow { link, threshold, finished: 0, last_used: Instant::now() };
+            self.0.entry(overflow.link.identity()).or_insert(overflow);
         }
         has_grown
     }
@@ -51,33 +53,43 @@ impl Overflows {
         Some((outbox.to(link).ok()?.progress().unfinished(), threshold))
     }
 
-    /// Adds the links that are down to half of that to `relieved`, and shrinks those that are idle.
-    /// Returns true if one that is not relieved yet is on its way.
+    /// Adds the links that are down to half their threshold to `relieved`, and shrinks the rings of
+    /// idle links. Returns true if a link that is not relieved yet has made progress.
     pub(crate) fn review(&mut self, outbox: &mut Outbox, relieved: &mut Vec<Reference>) -> bool {
         let mut is_draining = false;
-        self.0.retain(|_, Overflow { link, threshold, finished, last_used }| {
-            let Ok(mut sender) = outbox.to(&*link) else {
+        self.0.retain(|_, overflow| {
+            let Ok(mut sender) = outbox.to(&overflow.link) else {
                 return false;
             };
             let progress = sender.progress();
-            let total = Priority::ALL.into_iter().map(|each| progress.finished(each)).sum();
-            let has_got_on = std::mem::replace(finished, total) != total;
-            match progress.unfinished() <= *threshold / 2 {
-                true => relieved.push(link.clone()),
-                false => is_draining |= has_got_on,
+            let finished = Priority::ALL.into_iter().map(|each| progress.finished(each)).sum();
+            let has_progressed = finished != overflow.finished;
+            overflow.finished = finished;
+            if progress.unfinished() <= overflow.threshold / 2 {
+                relieved.push(overflow.link.clone());
+            } else if has_progressed {
+                is_draining = true;
             }
-            if has_got_on || progress.unfinished() > 0 {
-                *last_used = Instant::now();
+            if has_progressed || progress.unfinished() > 0 {
+                overflow.last_used = Instant::now();
             }
-            let (usual, is_idle) = (link.ring_bytes(), last_used.elapsed() >= KEPT);
-            let mut is_needed = false;
-            for priority in Priority::ALL {
-                is_needed |= sender.ring_bytes(priority).is_some_and(|bytes| {
-                    !is_idle || bytes > usual && !sender.go_on_in(priority, usual).unwrap_or(false)
-                });
+            if overflow.last_used.elapsed() < IDLE_TIME_KEPT {
+                return Priority::ALL.into_iter().any(|each| sender.ring_bytes(each).is_some());
             }
-            is_needed
+            let has_shrunk = shrink_rings(&mut sender, overflow.link.ring_bytes());
+            !has_shrunk
         });
         is_draining
     }
+}
+
+/// Has each large ring of a link go on in one of the usual size. Returns whether no large one is left.
+fn shrink_rings(sender: &mut Sender<'_>, usual_bytes: usize) -> bool {
+    let mut has_shrunk_all = true;
+    for priority in Priority::ALL {
+        if sender.ring_bytes(priority).is_some_and(|bytes| bytes > usual_bytes) {
+            has_shrunk_all &= sender.go_on_in(priority, usual_bytes).unwrap_or(false);
+        }
+    }
+    has_shrunk_all
 }

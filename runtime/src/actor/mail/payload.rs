@@ -1,4 +1,4 @@
-//! What actors send each other.
+//! The types that actors can send, and how each becomes a [`Packet`].
 
 use std::any::{Any, type_name};
 
@@ -119,10 +119,11 @@ impl<T: Payload> AnyPayload for T {
 
 pub(crate) fn to_packet(payload: &dyn AnyPayload) -> Result<Packet> {
     let mut packet = Packet::default();
-    payload.write(&mut packet).map(|()| packet)
+    payload.write(&mut packet)?;
+    Ok(packet)
 }
 
-/// Decodes, where a panic must not end the thread. Fails with a sentence about the packet.
+/// Decodes a packet, and catches a panic of the decoder. The error is a sentence about the packet.
 #[inline]
 pub(crate) fn from_packet<T: Payload>(packet: &Packet) -> Result<T, String> {
     let decoded = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| T::decode(packet)));
@@ -133,7 +134,7 @@ pub(crate) fn from_packet<T: Payload>(packet: &Packet) -> Result<T, String> {
 impl Packet {
     #[inline]
     pub(crate) fn clear(&mut self) {
-        /// So that one large message leaves no large buffer behind.
+        /// The buffer shrinks to this, so that one large message leaves no large buffer behind.
         const BYTES_KEPT: usize = 64 << 10;
         self.action.clear();
         self.flag = 0;

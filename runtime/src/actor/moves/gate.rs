@@ -1,103 +1,116 @@
-//! The new system's part in a [move](super): what comes directly for the actor waits until all
-//! that its sender had sent to the old system has been passed on. So does the news of that sender's end.
+//! The new system's part after a [move](super): keeping each sender's order.
 //!
-//! An outage ends the waiting early, on either system. What is passed on after that may have been overtaken,
-//! and is then dropped.
+//! A message that comes directly for the actor waits at the actor's *gate* until the old system has
+//! passed on all that the same sender had sent there. So does the news of that sender's end.
+//!
+//! An outage, seen by either system, ends the waiting early. A message that is passed on after that
+//! may have been overtaken, and is then dropped.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
 use foldhash::HashSet;
 
-use crate::actor::cell::{SenderInfo, Signal};
+use super::arriving::tell_to_decide;
 use crate::actor::incoming::{Arrived, Incoming};
-use crate::actor::mail::control::Control;
-use crate::actor::mail::post::link_to;
-use crate::actor::system_state::{Resident, SystemState};
+use crate::actor::mail::links::inbox_owner;
+use crate::actor::registry::Presence;
+use crate::actor::system_state::SystemState;
 use crate::service::Event;
 use crate::types::warn;
 use crate::{Ending, Packet, Reference};
 
+/// To a gate, a sender is a plain worker or a whole system.
 pub(crate) struct Gate {
     old_system: Reference,
-    /// The plain workers and systems that must wait. Until the old system has said which, all must.
+    /// The senders that must wait. `None` until the old system has said which, and then all must.
     behind: Option<HashSet<Reference>>,
-    /// Those from which something has come directly, and been let through.
+    /// The senders from which something has come directly, and been let through.
     ahead: HashSet<Reference>,
-    /// In the order in which they came.
-    held: Vec<Held>,
+    /// In the order of arrival.
+    held: Vec<GateItem>,
 }
 
-pub(crate) enum Held {
+pub(crate) enum GateItem {
     Message(Arrived, Packet),
     Ending(Box<Ending>),
 }
 
-impl Held {
-    /// The plain worker or system that it is from.
+impl GateItem {
     fn sender(&self) -> Option<Reference> {
         match self {
-            Self::Message(arrived, _) => arrived.sender_info.from.as_ref().map(link_to),
-            Self::Ending(ending) => Some(link_to(&ending.worker)),
+            Self::Message(arrived, _) => arrived.sender_info.from.as_ref().map(inbox_owner),
+            Self::Ending(ending) => Some(inbox_owner(&ending.worker)),
         }
     }
 
     fn is_from(&self, senders: &HashSet<Reference>) -> bool {
         self.sender().is_some_and(|sender| senders.contains(&sender))
     }
+
+    fn direct_ring(&self) -> Option<u64> {
+        match self {
+            Self::Message(arrived, _) => arrived.direct_ring,
+            Self::Ending(_) => None,
+        }
+    }
 }
 
 impl Incoming {
-    pub(crate) fn open_gate(&mut self, system: &SystemState, copy: u64, old_system: Reference) {
+    pub(super) fn add_gate(&mut self, system: &SystemState, copy: u64, old_system: Reference) {
         system.monitor(&old_system);
-        let (behind, ahead, held) = Default::default();
-        self.gates.insert(copy, Gate { old_system, behind, ahead, held });
+        let gate = Gate { old_system, behind: None, ahead: HashSet::default(), held: Vec::new() };
+        self.gates.insert(copy, gate);
     }
 
-    /// Admits a message that has come the old way, unless its sender's later ones may be in.
+    /// Admits a message that the old system has passed on, unless later ones may have overtaken it.
     #[cold]
-    pub(crate) fn take_passed_on(
+    pub(crate) fn handle_passed_on(
         &mut self,
         system: &Arc<SystemState>,
         arrived: Arrived,
         packet: Packet,
     ) {
-        let sender = arrived.sender_info.from.as_ref().map(link_to);
-        let is_in_time = |gate: &Gate| sender.is_none_or(|sender| !gate.ahead.contains(&sender));
-        let actor = match system.resident(arrived.to) {
-            Some(_) if self.gates.get(&arrived.to).is_some_and(is_in_time) => None,
-            Some(Resident::Here(task)) => Some(task.core().reference.clone()),
-            Some(Resident::Moved(to)) => Some(to),
-            None => None,
+        let actor = match system.presence(arrived.to) {
+            Some(Presence::Here(task)) if self.is_late(&arrived) => task.header().reference.clone(),
+            Some(Presence::Moved(to)) if self.is_late(&arrived) => to,
+            _ => return self.admit(system, GateItem::Message(arrived, packet)),
         };
         let why = "was cut off from its old host as it moved";
-        match (actor, arrived.sender_info.caller(system)) {
-            (None, _) => self.admit(system, Held::Message(arrived, packet)),
-            (Some(actor), None) => system.count_dropped(&system.undelivered, &actor, why),
-            (Some(_), Some(caller)) => {
-                system.refuse(system.reference(), &caller, &format!("it {why}"))
-            }
+        match arrived.sender_info.caller(system) {
+            Some(caller) => system.refuse(system.reference(), &caller, &format!("it {why}")),
+            None => system.count_dropped(&system.undelivered, &actor, why),
         }
     }
 
-    /// Admits an item, or holds it if it must wait.
+    /// Whether the gate has let the sender of a passed-on message through already, or is gone.
+    fn is_late(&self, arrived: &Arrived) -> bool {
+        let Some(gate) = self.gates.get(&arrived.to) else {
+            return true;
+        };
+        let from = arrived.sender_info.from.as_ref();
+        from.is_some_and(|from| gate.ahead.contains(&inbox_owner(from)))
+    }
+
+    /// Admits an item that has come directly, or holds the item if its sender is behind.
     #[cold]
-    pub(crate) fn pass_gate(&mut self, system: &Arc<SystemState>, actor: u64, item: Held) {
+    pub(crate) fn pass_gate(&mut self, system: &Arc<SystemState>, actor: u64, item: GateItem) {
         let Some(gate) = self.gates.get_mut(&actor) else {
             return self.admit(system, item);
         };
-        if gate.behind.as_ref().is_some_and(|behind| !item.is_from(behind)) {
+        let must_wait = gate.behind.as_ref().is_none_or(|behind| item.is_from(behind));
+        if !must_wait {
             gate.ahead.extend(item.sender());
             return self.admit(system, item);
         }
-        if let Held::Message(Arrived { own_ring: Some(key), .. }, _) = item {
+        if let Some(key) = item.direct_ring() {
             self.inbox.hold(key);
         }
         gate.held.push(item);
     }
 
-    /// Lets all through that is not from these senders. With none, the gate goes.
-    pub(crate) fn set_behind(
+    /// Lets through all that is not from these senders. If there are none, the gate is removed.
+    pub(super) fn set_behind(
         &mut self,
         system: &Arc<SystemState>,
         actor: u64,
@@ -107,48 +120,52 @@ impl Incoming {
             return;
         };
         let behind = gate.behind.insert(senders.into_iter().collect());
-        let is_over = behind.is_empty();
+        let is_move_over = behind.is_empty();
         let released: Vec<_> = gate.held.extract_if(.., |item| !item.is_from(behind)).collect();
-        gate.ahead.extend(released.iter().filter_map(Held::sender));
+        gate.ahead.extend(released.iter().filter_map(GateItem::sender));
         for item in released {
-            if let Held::Message(Arrived { own_ring: Some(key), .. }, _) = item {
-                // Now, so that the mailbox can have the ring held again.
+            if let Some(key) = item.direct_ring() {
+                // The ring is resumed before the delivery, which may have to hold the ring again.
                 self.inbox.apply(Event::Resume { key });
             }
             self.admit(system, item);
         }
-        if is_over {
+        if is_move_over {
             self.gates.remove(&actor);
-            // Release: whoever sees this sends after what was just delivered.
             if let Some(task) = system.task(actor) {
-                task.core().has_gate.store(false, Release);
+                // Release: a local sender that sees this sends after what was just delivered.
+                task.header().has_gate.store(false, Release);
             }
         }
     }
 
-    /// Has the copies that came from a system which has ended decide, and opens their gates.
-    pub(crate) fn outlive(&mut self, system: &Arc<SystemState>, ended: &Reference) {
-        let gates = self.gates.iter().filter(|(_, gate)| gate.old_system == *ended);
-        for copy in gates.map(|(&copy, _)| copy).collect::<Vec<_>>() {
+    /// Admits all that an actor's gate holds, and removes the gate.
+    pub(super) fn remove_gate(&mut self, system: &Arc<SystemState>, actor: u64) {
+        self.set_behind(system, actor, Vec::new());
+    }
+
+    /// Handles the end of a system that actors were moving here from: each copy decides by itself,
+    /// and its gate is removed.
+    pub(crate) fn remove_gates_from(&mut self, system: &Arc<SystemState>, old_system: &Reference) {
+        let gates = self.gates.iter().filter(|(_, gate)| gate.old_system == *old_system);
+        let copies: Vec<u64> = gates.map(|(&copy, _)| copy).collect();
+        for copy in copies {
             if let Some(task) = system.task(copy) {
-                let actor = &task.core().reference;
-                if system.process().rendezvous.holds(&actor.entry_name(), actor.incarnation()) {
-                    system.count_dropped(
-                        &system.broken_moves,
-                        actor,
-                        "was moving when its old process ended",
-                    );
-                    warn(format_args!(
-                        "messages to {} may be lost: its old process ended in the middle of its move",
-                        actor.display_name()
-                    ));
-                }
-                task.signal(Signal::Control(Box::new((
-                    Control::Decide(None),
-                    SenderInfo::default(),
-                ))));
+                report_if_committed(system, &task.header().reference);
+                tell_to_decide(&task);
             }
-            self.set_behind(system, copy, Vec::new());
+            self.remove_gate(system, copy);
         }
+    }
+}
+
+/// Counts a move as broken if its old system ended after the commit, when messages may be lost.
+fn report_if_committed(system: &SystemState, actor: &Reference) {
+    if system.process().rendezvous.holds(&actor.entry_name(), actor.incarnation()) {
+        system.count_dropped(&system.broken_moves, actor, "was moving when its old process ended");
+        warn(format_args!(
+            "messages to {} may be lost: its old process ended in the middle of its move",
+            actor.display_name()
+        ));
     }
 }

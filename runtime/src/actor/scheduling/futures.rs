@@ -1,49 +1,45 @@
 //! Futures that an actor waits for without holding a thread.
 
+use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::AcqRel;
 use std::sync::{Arc, Weak};
 use std::task::{self, Poll, Wake, Waker};
 
-use crate::Priority;
-use crate::actor::cell::{Cell, Errand, Letter, NO_LIMITS, Task, wake_if};
+use crate::actor::cell::{Cell, Task, wake_if};
+use crate::actor::delivery::{Callback, Input};
 use crate::actor::{Actor, Context, Outcome};
 
 pub(crate) struct Awaited<A: Actor> {
-    /// Gives what is to be done with the output.
-    future: std::pin::Pin<Box<dyn Future<Output = Errand<A>> + Send>>,
-    bell: Arc<Bell<A>>,
+    /// The user's future, wrapped so that its output is a callback which handles the real output.
+    future: Pin<Box<dyn Future<Output = Callback<A>> + Send>>,
+    waker: Arc<FutureWaker<A>>,
 }
 
-struct Bell<A: Actor> {
+/// Wakes a future by queueing a poll in its actor's mailbox.
+struct FutureWaker<A: Actor> {
     actor: Weak<Cell<A>>,
+    /// The future's key in the actor's table of futures.
     number: u64,
-    /// Whether a letter for it is in the mailbox. AcqRel everywhere: a poll follows each wake-up that
-    /// found it set.
-    is_rung: AtomicBool,
+    /// AcqRel everywhere: a poll must follow each wake-up that found this set.
+    is_poll_queued: AtomicBool,
 }
 
-impl<A: Actor> Wake for Bell<A> {
+impl<A: Actor> Wake for FutureWaker<A> {
     fn wake(self: Arc<Self>) {
-        if !self.is_rung.swap(true, AcqRel)
-            && let Some(cell) = self.actor.upgrade()
-        {
-            let pushed = cell.mailbox.push(
-                Letter::Poll(self.number),
-                Priority::Normal as usize,
-                NO_LIMITS,
-                || None,
-            );
-            wake_if(matches!(pushed, Ok(true)), &(cell as Arc<dyn Task>));
+        let was_queued = self.is_poll_queued.swap(true, AcqRel);
+        if !was_queued && let Some(cell) = self.actor.upgrade() {
+            let must_wake = cell.add_without_limit(Input::Poll(self.number)).unwrap_or(false);
+            wake_if(must_wake, &(cell as Arc<dyn Task>));
         }
     }
 }
 
 impl<A: Actor> Context<'_, A> {
-    /// Polls a future in turn with this actor's messages, and has `then` handle its output. It must
-    /// need no particular runtime: those of the [state client](crate::state::Client), of an
-    /// [`AlarmWatch`](crate::AlarmWatch) and of most channels do not. It is dropped with the actor,
-    /// which cannot move before it is done.
+    /// Polls a future in turn with this actor's messages, and has `then` handle its output. The
+    /// future must need no particular runtime: those of the [state client](crate::state::Client), of an
+    /// [`AlarmWatch`](crate::AlarmWatch) and of most channels do not. The future is dropped with the
+    /// actor, and the actor cannot move before the future is done.
     pub fn when_ready<T: Send + 'static>(
         &mut self,
         future: impl Future<Output = T> + Send + 'static,
@@ -51,30 +47,32 @@ impl<A: Actor> Context<'_, A> {
     ) {
         let future = Box::pin(async move {
             let output = future.await;
-            Box::new(move |actor: &mut A, cx: &mut Context<A>| then(actor, output, cx)) as Errand<A>
+            Box::new(move |actor: &mut A, cx: &mut Context<A>| then(actor, output, cx))
+                as Callback<A>
         });
-        let number = self.cell.core.system.process().next_number();
-        let bell = Arc::new(Bell {
+        let number = self.cell.header.system.process().next_number();
+        let waker = Arc::new(FutureWaker {
             actor: Arc::downgrade(self.cell),
             number,
-            is_rung: AtomicBool::new(false),
+            is_poll_queued: AtomicBool::new(false),
         });
-        self.state.rare().futures.insert(number, Awaited { future, bell: bell.clone() });
-        bell.wake();
+        self.state.extras().futures.insert(number, Awaited { future, waker: waker.clone() });
+        waker.wake();
     }
 
-    pub(crate) fn poll(&mut self, actor: &mut A, number: u64) -> Outcome {
-        let futures = &mut self.state.rare().futures;
-        let Some(Awaited { future, bell }) = futures.get_mut(&number) else {
+    pub(crate) fn poll_future(&mut self, actor: &mut A, number: u64) -> Outcome {
+        let futures = &mut self.state.extras().futures;
+        let Some(Awaited { future, waker }) = futures.get_mut(&number) else {
             return Ok(());
         };
-        bell.is_rung.swap(false, AcqRel);
-        let Poll::Ready(then) =
-            future.as_mut().poll(&mut task::Context::from_waker(&Waker::from(bell.clone())))
-        else {
-            return Ok(());
-        };
-        futures.remove(&number);
-        then(actor, self)
+        waker.is_poll_queued.swap(false, AcqRel);
+        let waker = Waker::from(waker.clone());
+        match future.as_mut().poll(&mut task::Context::from_waker(&waker)) {
+            Poll::Pending => Ok(()),
+            Poll::Ready(callback) => {
+                futures.remove(&number);
+                callback(actor, self)
+            }
+        }
     }
 }

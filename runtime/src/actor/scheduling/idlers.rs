@@ -1,16 +1,16 @@
 //! Which threads of a pool are idle.
 //!
-//! A thread lies down, then looks for work once more, and only then sleeps. Whoever adds work then
-//! looks for a thread to wake. A fence on each side sees to it that one of them finds the other.
+//! A thread adds itself here, then checks for work once more, and only then sleeps. Whoever adds work
+//! then checks here for a thread to wake. A fence on each side ensures that one finds the other.
 
 use crate::actor::sync::Mutex;
 use crate::actor::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::actor::sync::atomic::{AtomicUsize, fence};
 
 pub(crate) struct Idlers<T> {
-    /// Latest last.
+    /// In the order in which they became idle.
     threads: Mutex<Vec<T>>,
-    /// Their number, to read without the lock. Relaxed everywhere: the fences order it.
+    /// The length of `threads`, to read without the lock. Relaxed everywhere: the fences order it.
     count: AtomicUsize,
 }
 
@@ -20,30 +20,33 @@ impl<T: Copy + PartialEq> Idlers<T> {
     }
 
     #[inline]
-    pub(crate) fn lie_down(&self, thread: T) {
+    pub(crate) fn add(&self, thread: T) {
         self.change(|threads| threads.push(thread));
         // SeqCst: pairs with the fence in `pick`.
         fence(SeqCst);
     }
 
-    /// Returns false if it has been picked meanwhile.
+    /// Removes a thread that is awake again, unless `pick` has removed that thread already.
     #[inline]
-    pub(crate) fn get_up(&self, thread: T) -> bool {
+    pub(crate) fn remove(&self, thread: T) {
         self.change(|threads| {
-            threads.iter().position(|&other| other == thread).map(|at| threads.remove(at)).is_some()
-        })
+            if let Some(index) = threads.iter().position(|&other| other == thread) {
+                threads.remove(index);
+            }
+        });
     }
 
     /// Takes the idle thread with the highest score, for the caller to wake.
     #[inline]
     pub(crate) fn pick(&self, score: impl Fn(&T) -> u8) -> Option<T> {
-        // SeqCst: pairs with the fence in `lie_down`.
+        // SeqCst: pairs with the fence in `add`.
         fence(SeqCst);
         if self.count() == 0 {
             return None;
         }
         self.change(|threads| {
-            (0..threads.len()).max_by_key(|&at| score(&threads[at])).map(|at| threads.remove(at))
+            let best = (0..threads.len()).max_by_key(|&index| score(&threads[index]))?;
+            Some(threads.remove(best))
         })
     }
 

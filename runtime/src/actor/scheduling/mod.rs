@@ -4,3 +4,4 @@ pub(super) mod futures;
 pub(super) mod idlers;
 pub(super) mod scheduler;
 pub(super) mod timers;
+mod watchdog;

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use crate::actor::system_state::SystemState;
 pub(crate) use crate::types::wait::after;
 
-/// A message that an actor will get later. [`Context::cancel`](crate::actor::Context::cancel) calls it off.
-/// It can be kept in the state of an actor that moves.
+/// A message that an actor will get later. [`Context::cancel`](crate::actor::Context::cancel) calls the timer off.
+/// A timer can be kept in the state of an actor that moves.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
@@ -33,14 +33,15 @@ impl From<u64> for Timer {
 /// What a deadline is for. Actors are given by number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reminder {
-    /// In turn with the actor's messages.
+    /// An actor's timer is due, and joins that actor's messages.
     Timer(u64, Timer),
-    /// At once: the actor looks whether its pause is over, or its move can go on.
-    Nudge(u64),
+    /// An actor checks at once whether a pause has timed out, or its move can go on.
+    Recheck(u64),
+    /// The call with this number times out.
     Call(u64),
-    /// The system looks who still sends to an actor that has left.
+    /// The system checks who still sends to an actor that has left.
     Departure(u64),
-    /// The post tries its backlogs again.
+    /// The system tries its backlogs again.
     Flush,
 }
 
@@ -48,15 +49,15 @@ pub(crate) enum Reminder {
 pub(crate) struct Timers {
     state: Mutex<State>,
     /// Spares a system with no deadline the lock and the clock. Relaxed everywhere: a listener that
-    /// misses it is interrupted.
+    /// misses a change is interrupted.
     has_any: AtomicBool,
 }
 
 #[derive(Default)]
 struct State {
     reminders: BTreeSet<(Instant, Reminder)>,
-    /// The listener wakes by then of itself. Later deadlines need not interrupt it.
-    promised: Option<Instant>,
+    /// When the listener wakes by itself. A later deadline need not interrupt the listener.
+    wake_at: Option<Instant>,
 }
 
 impl Timers {
@@ -64,8 +65,8 @@ impl Timers {
         let mut state = self.state.lock();
         state.reminders.insert((due, reminder));
         self.has_any.store(true, Relaxed);
-        if state.promised.is_none_or(|promised| due < promised) {
-            state.promised = Some(due);
+        if state.wake_at.is_none_or(|wake_at| due < wake_at) {
+            state.wake_at = Some(due);
             drop(state);
             system.endpoint.interrupt();
         }
@@ -75,26 +76,30 @@ impl Timers {
         self.state.lock().reminders.remove(&(due, reminder));
     }
 
-    /// When the listener must wake. The deadline for it may have been cancelled since.
+    /// When the listener must wake. The reminder that was due then may have been cancelled since.
     #[inline]
     pub(crate) fn next(&self) -> Option<Instant> {
-        self.has_any.load(Relaxed).then(|| self.state.lock().promised).flatten()
+        if self.has_any.load(Relaxed) { self.state.lock().wake_at } else { None }
     }
 
-    /// Takes those that are due.
+    /// Takes the reminders that are due.
     #[inline]
     pub(crate) fn take_due(&self) -> Vec<Reminder> {
-        let Some(now) = self.has_any.load(Relaxed).then(Instant::now) else {
-            return Vec::new();
-        };
-        let State { reminders, promised } = &mut *self.state.lock();
         let mut due = Vec::new();
-        if promised.is_some_and(|promised| promised <= now) {
-            while reminders.first().is_some_and(|&(first, _)| first <= now) {
-                due.extend(reminders.pop_first().map(|(_, reminder)| reminder));
+        if !self.has_any.load(Relaxed) {
+            return due;
+        }
+        let now = Instant::now();
+        let State { reminders, wake_at } = &mut *self.state.lock();
+        if wake_at.is_some_and(|wake_at| wake_at <= now) {
+            while let Some(&(deadline, reminder)) = reminders.first()
+                && deadline <= now
+            {
+                reminders.pop_first();
+                due.push(reminder);
             }
-            *promised = reminders.first().map(|&(first, _)| first);
-            self.has_any.store(promised.is_some(), Relaxed);
+            *wake_at = reminders.first().map(|&(deadline, _)| deadline);
+            self.has_any.store(wake_at.is_some(), Relaxed);
         }
         due
     }

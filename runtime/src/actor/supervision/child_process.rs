@@ -11,17 +11,17 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
-use crate::actor::cell::{SenderInfo, Sending};
+use crate::actor::delivery::{SenderInfo, Sending};
 use crate::actor::{Actor, Context, Local, Outcome};
 use crate::{Priority, Reason};
 
-/// It needs a thread of its own: it blocks while the process shuts down, and the process is killed
-/// when that thread ends.
+/// This actor needs a thread of its own: the actor blocks while the process shuts down, and the
+/// process is killed when that thread ends.
 pub(crate) struct ChildProcess {
     command: Command,
     /// How long the process has between SIGTERM and SIGKILL.
     grace: Duration,
-    /// With a channel that closes when it has exited.
+    /// The process, with a channel that closes when the process has exited.
     running: Option<(Child, Receiver<()>)>,
 }
 
@@ -31,8 +31,15 @@ impl ChildProcess {
     }
 }
 
+/// Blocks until a child process has exited. Only the actor reaps the process, so that no other process
+/// can have the same id when the actor sends a signal.
+fn wait_without_reaping(pid: Pid) {
+    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+    while waitid(Id::Pid(pid), flags) == Err(Errno::EINTR) {}
+}
+
 impl Actor for ChildProcess {
-    /// That the process has exited.
+    /// The only message says that the process has exited.
     type Message = Local<()>;
 
     fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
@@ -40,29 +47,29 @@ impl Actor for ChildProcess {
         let program = self.command.get_program().to_owned();
         let child =
             self.command.spawn().map_err(|error| format!("cannot start {program:?}: {error}"))?;
-        let (id, (exited, has_exited)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
+        let pid = Pid::from_raw(child.id() as i32);
+        let (exited, has_exited) = mpsc::channel();
         self.running = Some((child, has_exited));
-        let (system, own) = (cx.cell.core.system.clone(), cx.addr());
+        let system = cx.cell.header.system.clone();
+        let own = cx.addr();
         thread::Builder::new().name("nearwire-child".into()).spawn(move || {
-            // Only the actor reaps it, so that its id is ours whenever the actor signals it.
-            while waitid(Id::Pid(id), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)
-                == Err(Errno::EINTR)
-            {}
+            wait_without_reaping(pid);
             drop(exited);
             let mut sending = Sending {
                 sender_info: SenderInfo::default(),
                 priority: Priority::Normal,
-                has_credit: true,
+                ignores_limit: true,
                 pause: &mut |_| None,
             };
             // The actor may be ending already.
-            let _ = system.send(&own.addressee, Local(()), &mut sending);
+            let _ = system.send(&own.destination, Local(()), &mut sending);
         })?;
         Ok(())
     }
 
     fn receive(&mut self, _: Local<()>, cx: &mut Context<Self>) -> Outcome {
-        let status = self.running.take().ok_or("it was not started")?.0.wait()?;
+        let (mut child, _) = self.running.take().ok_or("it was not started")?;
+        let status = child.wait()?;
         cx.stop(match status.code() {
             Some(0) => Reason::Normal,
             Some(code) => Reason::Failed(format!("its process exited with status {code}")),
@@ -72,7 +79,7 @@ impl Actor for ChildProcess {
     }
 
     fn terminate(&mut self, reason: &Reason, _: &mut Context<Self>) {
-        // It is not reaped yet, so none of these calls can fail in a way that matters.
+        // The process is not reaped yet, so none of these calls can fail in a way that matters.
         if let Some((mut child, has_exited)) = self.running.take() {
             if *reason != Reason::Killed {
                 let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM);

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::child_process::ChildProcess;
+use crate::actor::scheduling::timers::after;
 use crate::actor::{Actor, ActorBuilder, Addr, Context, Outcome};
 use crate::service::Trouble;
 use crate::{Ending, Reason, Reference, Result, Via};
@@ -14,12 +15,12 @@ use crate::{Ending, Reason, Reference, Result, Via};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Strategy {
-    /// That one.
+    /// Only the child that ended.
     #[default]
     OneForOne,
-    /// All of them.
+    /// All children.
     OneForAll,
-    /// That one, and those that were added after it.
+    /// The child that ended, and those that were added after it.
     RestForOne,
 }
 
@@ -30,12 +31,13 @@ pub enum Restart {
     /// Always.
     #[default]
     Permanent,
-    /// Unless it ended with [`Reason::Normal`] or [`Reason::Shutdown`].
+    /// Unless the child ended with [`Reason::Normal`] or [`Reason::Shutdown`].
     Transient,
-    /// Never, nor is it started again with its siblings.
+    /// Never, nor is the child started again with its siblings.
     Temporary,
 }
 
+/// Spawns a child, given a builder and the child's grace.
 type Start = dyn FnMut(ActorBuilder<'_>, Duration) -> Result<Reference> + Send;
 
 /// How to start one of a [`Supervisor`]'s children.
@@ -45,10 +47,10 @@ pub struct Child {
     restart: Restart,
     grace: Duration,
     running: Option<Reference>,
-    /// Whether it should be running.
+    /// Whether the child should be running.
     is_wanted: bool,
-    /// Whether it must end before any child starts.
-    is_doomed: bool,
+    /// Whether the child must end before any child starts.
+    must_stop: bool,
 }
 
 impl Child {
@@ -60,7 +62,7 @@ impl Child {
     }
 
     /// An OS process. Exit status 0 is [`Reason::Normal`], another [`Reason::Failed`], and a signal
-    /// [`Reason::Died`]. It is shut down by SIGTERM, and killed if this process dies.
+    /// [`Reason::Died`]. The process is shut down by SIGTERM, and killed if this process dies.
     pub fn process(mut command: impl FnMut() -> Command + Send + 'static) -> Self {
         Self::new(Box::new(move |builder, grace| {
             builder.thread().spawn(ChildProcess::new(command(), grace)).map(|addr| spawned(&addr))
@@ -74,16 +76,16 @@ impl Child {
             grace: Duration::from_secs(5),
             running: None,
             is_wanted: true,
-            is_doomed: false,
+            must_stop: false,
         }
     }
 
-    /// When it starts again. The default is always.
+    /// When the child starts again. The default is always.
     pub fn restart(self, restart: Restart) -> Self {
         Self { restart, ..self }
     }
 
-    /// How long it has to shut down before it is killed. The default is five seconds.
+    /// How long the child has to shut down before it is killed. The default is five seconds.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
     }
@@ -99,22 +101,25 @@ fn spawned<M>(addr: &Addr<M>) -> Reference {
 /// A child that starts again has a new incarnation and an empty mailbox. What was queued for the old
 /// one is dropped and [counted](crate::actor::Counts::undelivered), and its pending calls fail.
 ///
-/// Called with `()`, it replies with a `Vec<Option<Reference>>` of its children that are running.
+/// Called with `()`, a supervisor replies with a `Vec<Option<Reference>>` of its children that are running.
 #[derive(Debug)]
 #[must_use]
 pub struct Supervisor {
     strategy: Strategy,
     children: Vec<Child>,
-    limit: (usize, Duration),
-    backoff: (Duration, Duration),
-    /// Those within the limit's window, oldest first.
+    /// The supervisor fails if more restarts than this are needed within `window`.
+    most_restarts: usize,
+    window: Duration,
+    first_backoff: Duration,
+    longest_backoff: Duration,
+    /// The times of the restarts within the window, oldest first.
     restarts: VecDeque<Instant>,
-    /// The child that has been asked to exit.
+    /// The index of the child that has been asked to exit.
     stopping: Option<usize>,
     /// When children may start again.
     not_before: Option<Instant>,
-    /// Why it ends, once its children have.
-    ending: Option<Reason>,
+    /// Why the supervisor ends, once its children have.
+    exit: Option<Reason>,
 }
 
 impl Supervisor {
@@ -123,12 +128,14 @@ impl Supervisor {
         Self {
             strategy,
             children: Vec::new(),
-            limit: (5, Duration::from_secs(10)),
-            backoff: (Duration::from_millis(10), Duration::from_secs(5)),
+            most_restarts: 5,
+            window: Duration::from_secs(10),
+            first_backoff: Duration::from_millis(10),
+            longest_backoff: Duration::from_secs(5),
             restarts: VecDeque::new(),
             stopping: None,
             not_before: None,
-            ending: None,
+            exit: None,
         }
     }
 
@@ -138,21 +145,21 @@ impl Supervisor {
         self
     }
 
-    /// If more restarts than this are needed within the window, it stops its children and fails.
-    /// The default is 5 in 10 seconds.
+    /// If more restarts than this are needed within the window, the supervisor stops its children
+    /// and fails. The default is 5 in 10 seconds.
     pub fn restart_limit(self, restarts: usize, window: Duration) -> Self {
-        Self { limit: (restarts, window), ..self }
+        Self { most_restarts: restarts, window, ..self }
     }
 
     /// The wait before a restart, which doubles with each further one in the window. The default is
     /// from 10 ms to 5 s.
     pub fn backoff(self, first: Duration, longest: Duration) -> Self {
-        Self { backoff: (first, longest), ..self }
+        Self { first_backoff: first, longest_backoff: longest, ..self }
     }
 
-    /// Decides what the unbidden end of a child means.
-    fn plan(&mut self, at: usize, reason: &Reason, cx: &Context<Self>) {
-        let child = &mut self.children[at];
+    /// Decides what follows when a child has ended without being asked to, or has failed to start.
+    fn plan_restart(&mut self, index: usize, reason: &Reason, cx: &Context<Self>) {
+        let child = &mut self.children[index];
         child.is_wanted = match child.restart {
             Restart::Permanent => true,
             Restart::Transient => !matches!(reason, Reason::Normal | Reason::Shutdown),
@@ -161,51 +168,60 @@ impl Supervisor {
         if !child.is_wanted {
             return;
         }
-        let ((limit, window), (first, longest), now) = (self.limit, self.backoff, Instant::now());
-        self.restarts.retain(|&restart| now - restart < window);
-        if self.restarts.len() >= limit {
-            let problem = format!(
-                "more than {limit} restarts in {window:?}; child {at} ended last ({reason})"
-            );
-            let (system, comment) = (
-                &cx.cell.core.system,
-                format_args!("{}: {problem}", cx.reference().display_name()),
-            );
-            // The system's, because the supervisor is about to end.
-            system.process().report(system.reference(), Trouble::GaveUp, comment);
-            return self.end(Reason::Failed(problem));
+        let now = Instant::now();
+        self.restarts.retain(|&restart| now - restart < self.window);
+        if self.restarts.len() >= self.most_restarts {
+            return self.give_up(index, reason, cx);
         }
-        let wait = first.saturating_mul(1 << self.restarts.len().min(31)).min(longest);
+        let factor = 1 << self.restarts.len().min(31);
+        let backoff = self.first_backoff.saturating_mul(factor).min(self.longest_backoff);
         self.restarts.push_back(now);
-        self.not_before = Some(crate::actor::scheduling::timers::after(wait));
-        let doomed = match self.strategy {
-            Strategy::OneForOne => at..at,
-            Strategy::OneForAll => 0..self.children.len(),
-            Strategy::RestForOne => at..self.children.len(),
+        self.not_before = Some(after(backoff));
+
+        let to_stop = match self.strategy {
+            Strategy::OneForOne => &mut [],
+            Strategy::OneForAll => &mut self.children[..],
+            Strategy::RestForOne => &mut self.children[index..],
         };
-        for child in &mut self.children[doomed] {
-            child.is_doomed = true;
-            child.is_wanted &= child.restart != Restart::Temporary;
+        for child in to_stop {
+            child.must_stop = true;
+            if child.restart == Restart::Temporary {
+                child.is_wanted = false;
+            }
         }
     }
 
-    fn end(&mut self, reason: Reason) {
-        self.ending.get_or_insert(reason);
-        for child in self.children.iter_mut() {
-            child.is_doomed = true;
+    fn give_up(&mut self, index: usize, reason: &Reason, cx: &Context<Self>) {
+        let problem = format!(
+            "more than {} restarts in {:?}; child {index} ended last ({reason})",
+            self.most_restarts, self.window
+        );
+        // The alarm is raised in the system's name, because the supervisor is about to end.
+        let system = &cx.cell.header.system;
+        let comment = format_args!("{}: {problem}", cx.reference().display_name());
+        system.process().report(system.reference(), Trouble::GaveUp, comment);
+        self.plan_exit(Reason::Failed(problem));
+    }
+
+    /// Has all children stop, and then the supervisor.
+    fn plan_exit(&mut self, reason: Reason) {
+        self.exit.get_or_insert(reason);
+        for child in &mut self.children {
+            child.must_stop = true;
         }
     }
 
-    /// Stops the last child that must stop; or else ends, waits, or starts those that are missing.
+    /// Takes the first step that applies: stop the last child that must stop, end the supervisor,
+    /// wait out the backoff, or start the children that are missing.
     fn advance(&mut self, cx: &mut Context<Self>) {
         while self.stopping.is_none() {
             self.stopping =
-                self.children.iter().rposition(|child| child.is_doomed && child.running.is_some());
-            if let Some(at) = self.stopping {
-                cx.set_timeout(Some(self.children[at].grace));
-                return self.ask(at, Reason::Shutdown, cx);
+                self.children.iter().rposition(|child| child.must_stop && child.running.is_some());
+            if let Some(index) = self.stopping {
+                cx.set_timeout(Some(self.children[index].grace));
+                return self.ask_to_exit(index, Reason::Shutdown, cx);
             }
-            if let Some(reason) = self.ending.take() {
+            if let Some(reason) = self.exit.take() {
                 return cx.stop(reason);
             }
             let wait = self.not_before.and_then(|time| time.checked_duration_since(Instant::now()));
@@ -213,28 +229,44 @@ impl Supervisor {
             if wait.is_some() {
                 return;
             }
-            for child in self.children.iter_mut() {
-                child.is_doomed = false;
+            match self.start_missing_children(cx) {
+                Ok(()) => return,
+                Err((index, reason)) => self.plan_restart(index, &reason, cx),
             }
-            let missing = self
-                .children
-                .iter_mut()
-                .enumerate()
-                .filter(|(_, child)| child.is_wanted && child.running.is_none());
-            let failed = missing.into_iter().find_map(|(at, child)| {
-                let started = (child.start)(cx.actor().linked(), child.grace);
-                started.map(|running| child.running = Some(running)).err().map(|error| (at, error))
-            });
-            let Some((at, error)) = failed else {
-                return;
-            };
-            self.plan(at, &Reason::Failed(error.to_string()), cx);
         }
     }
 
-    fn ask(&self, at: usize, reason: Reason, cx: &mut Context<Self>) {
-        // If it has just ended, the link brings the news.
-        let _ = self.children[at].running.as_ref().map(|child| cx.exit(child, reason));
+    /// Starts children in order. Stops at the first that fails to start, and gives its index.
+    fn start_missing_children(&mut self, cx: &Context<Self>) -> Result<(), (usize, Reason)> {
+        for child in &mut self.children {
+            child.must_stop = false;
+        }
+        for (index, child) in self.children.iter_mut().enumerate() {
+            if child.is_wanted && child.running.is_none() {
+                match (child.start)(cx.actor().linked(), child.grace) {
+                    Ok(reference) => child.running = Some(reference),
+                    Err(error) => return Err((index, Reason::Failed(error.to_string()))),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn ask_to_exit(&self, index: usize, reason: Reason, cx: &mut Context<Self>) {
+        if let Some(child) = &self.children[index].running {
+            // If the child has just ended, the exit link brings the news.
+            let _ = cx.exit(child, reason);
+        }
+    }
+
+    fn handle_child_end(&mut self, index: usize, reason: &Reason, cx: &Context<Self>) {
+        self.children[index].running = None;
+        if self.stopping == Some(index) {
+            self.stopping = None;
+        }
+        if !self.children[index].must_stop {
+            self.plan_restart(index, reason, cx);
+        }
     }
 }
 
@@ -252,25 +284,14 @@ impl Actor for Supervisor {
         Ok(())
     }
 
-    fn notice(
-        &mut self,
-        Ending { worker, reason, via, .. }: Ending,
-        cx: &mut Context<Self>,
-    ) -> Outcome {
-        let child = self
-            .children
-            .iter()
-            .position(|child| via == Via::Link && child.running.as_ref() == Some(&worker));
-        match child {
-            Some(at) => {
-                self.children[at].running = None;
-                self.stopping.take_if(|stopping| *stopping == at);
-                if !self.children[at].is_doomed {
-                    self.plan(at, &reason, cx);
-                }
-            }
-            None if via == Via::Link && reason == Reason::Normal => {}
-            None => self.end(reason),
+    fn notice(&mut self, ending: Ending, cx: &mut Context<Self>) -> Outcome {
+        let Ending { worker, reason, via, .. } = ending;
+        let child = self.children.iter().position(|child| child.running.as_ref() == Some(&worker));
+        match (via, child) {
+            (Via::Link, Some(index)) => self.handle_child_end(index, &reason, cx),
+            (Via::Link, None) if reason == Reason::Normal => {}
+            // An exit request, or the failure of a linked worker that is no child, such as the parent.
+            _ => self.plan_exit(reason),
         }
         self.advance(cx);
         Ok(())
@@ -278,16 +299,17 @@ impl Actor for Supervisor {
 
     fn timed_out(&mut self, cx: &mut Context<Self>) -> Outcome {
         match self.stopping {
-            Some(at) => self.ask(at, Reason::Killed, cx),
+            Some(index) => self.ask_to_exit(index, Reason::Killed, cx),
             None => self.advance(cx),
         }
         Ok(())
     }
 
     fn terminate(&mut self, _: &Reason, cx: &mut Context<Self>) {
-        // It was killed or has panicked. A child that traps exits would outlive it.
-        for at in (0..self.children.len()).rev() {
-            self.ask(at, Reason::Killed, cx);
+        // Children are left only if the supervisor was killed or has panicked. A child that traps
+        // exits would outlive the supervisor.
+        for index in (0..self.children.len()).rev() {
+            self.ask_to_exit(index, Reason::Killed, cx);
         }
     }
 }

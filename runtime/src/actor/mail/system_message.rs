@@ -9,41 +9,31 @@ use crate::actor::spawn::Options;
 use crate::rendezvous::Board;
 use crate::{Alarm, Packet, PayloadType, Reason, Reference, Via};
 
-/// What systems say to each other, or to an actor's runtime.
+/// A message to a system, or to the runtime of one of its actors. The names of the variants and of
+/// all fields in this file are part of the format.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Control {
-    /// The actor has taken some more of your messages.
-    Credit {
-        actor: Reference,
-    },
-    /// To an actor, as a call.
-    Move {
-        destination: Reference,
-        timeout: Duration,
-    },
+pub(crate) enum SystemMessage {
+    /// To a sender's system: `actor` has handled some more of that system's messages.
+    Credit { actor: Reference },
+    /// To an actor, as a call: move to this system.
+    Move { destination: Reference, timeout: Duration },
+    /// To the new system: make a copy of this actor.
     Offer(Box<Offer>),
-    /// To an actor: the copy for this attempt is there, or why not.
-    Accept {
-        attempt: u64,
-        copy: Result<Reference, String>,
-    },
-    /// To a copy. There are no changes if the source has given up.
-    Decide(Option<Changes>),
+    /// To the original actor: the copy that was made for this attempt, or why none was.
+    Accept { attempt: u64, copy: Result<Reference, String> },
+    /// To a copy: start if the move was committed. `None` if the old system has given up.
+    Decide(Option<WatchChanges>),
     /// To a system that may send to the actor with this number: change over, and answer with a marker.
-    Left {
-        actor: u64,
-        to: Reference,
-    },
-    /// To its old system: nothing more of ours follows for the actor with this number.
-    Marker {
-        actor: u64,
-    },
-    /// To an actor at its new place: these plain workers and systems may still send to the old.
+    Left { actor: u64, to: Reference },
+    /// To the old system: this system sends nothing more there for the actor with this number.
+    Marker { actor: u64 },
+    /// To an actor's gate: these plain workers and systems may still send to the old place.
     Behind(Vec<Reference>),
-    /// To an actor, as a call: answer once all before this is in its mailbox.
+    /// To an actor, as a call: answer once all that was sent before this is in the mailbox.
     Trace,
 }
 
+/// All that a copy is made from.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Offer {
     pub(crate) actor: Reference,
@@ -58,14 +48,14 @@ pub(crate) struct Offer {
     pub(crate) timers: Vec<OfferedTimer>,
     pub(crate) watches: Vec<(Reference, Via)>,
     pub(crate) subscriptions: Vec<(Board, Vec<String>)>,
-    /// The groups for which it keeps a history, each with its length.
+    /// The groups that the actor publishes to, each with the length of its history.
     pub(crate) histories: Vec<(String, usize)>,
     pub(crate) alarms: Vec<Alarm>,
 }
 
 /// What became of an actor's watches between the offer and the commit.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Changes {
+pub(crate) struct WatchChanges {
     pub(crate) added: Vec<(Reference, Via)>,
     pub(crate) removed: Vec<(Reference, Via)>,
     pub(crate) ended: Vec<(Reference, Reason)>,
@@ -89,9 +79,8 @@ pub(crate) struct OfferedPacket {
 }
 
 impl OfferedPacket {
-    pub(crate) fn new(
-        Packet { action, flag, payload, payload_type: declared, .. }: Packet,
-    ) -> Self {
+    pub(crate) fn new(packet: Packet) -> Self {
+        let Packet { action, flag, payload, payload_type: declared, .. } = packet;
         let mut payload_type = Vec::new();
         PayloadType::write(declared.as_ref(), &mut payload_type);
         Self { action, flag, payload_type, payload }

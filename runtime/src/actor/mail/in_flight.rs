@@ -1,0 +1,91 @@
+//! What each movable actor has sent that may not have been received yet.
+//!
+//! An actor moves only once all of that has arrived. Otherwise what the actor sends from its new
+//! place could overtake what it sent from here.
+
+use foldhash::{HashMap, HashSet};
+
+use super::routes::Routes;
+use crate::{Outbox, Priority, Reference};
+
+/// By the number of the sending actor.
+#[derive(Default)]
+pub(crate) struct InFlight(HashMap<u64, SentByActor>);
+
+#[derive(Default)]
+struct SentByActor {
+    /// The sequence number of the actor's last message on each ring, by link and priority.
+    last_on_ring: HashMap<(Reference, Priority), u64>,
+    /// For these receivers a ring's progress is not enough: a message that has left the ring may
+    /// still be passed on, or wait at a gate.
+    movable_receivers: HashSet<Reference>,
+}
+
+/// Pruning each time that a table doubles keeps few stale entries, at a constant cost for each.
+fn is_worth_pruning(entries: usize) -> bool {
+    entries >= 64 && entries.is_power_of_two()
+}
+
+impl InFlight {
+    fn sent_by(&mut self, actor: &Reference) -> &mut SentByActor {
+        self.0.entry(actor.incarnation().worker).or_default()
+    }
+
+    #[inline]
+    pub(super) fn note_message(
+        &mut self,
+        outbox: &mut Outbox,
+        actor: &Reference,
+        ring: (Reference, Priority),
+        sequence: u64,
+    ) {
+        let sent = self.sent_by(actor);
+        let is_new_ring = sent.last_on_ring.insert(ring, sequence).is_none();
+        if is_new_ring && is_worth_pruning(sent.last_on_ring.len()) {
+            sent.forget_finished(outbox);
+        }
+    }
+
+    pub(crate) fn note_movable_receiver(
+        &mut self,
+        actor: &Reference,
+        receiver: &Reference,
+        routes: &Routes,
+    ) {
+        let receivers = &mut self.sent_by(actor).movable_receivers;
+        if receivers.insert(receiver.clone()) && is_worth_pruning(receivers.len()) {
+            receivers.retain(|receiver| routes.is_open(receiver));
+        }
+    }
+
+    pub(crate) fn take_movable_receivers(&mut self, actor: &Reference) -> HashSet<Reference> {
+        match self.0.get_mut(&actor.incarnation().worker) {
+            Some(sent) => std::mem::take(&mut sent.movable_receivers),
+            None => HashSet::default(),
+        }
+    }
+
+    /// Whether no ring holds an unfinished message from an actor.
+    pub(super) fn are_rings_finished(&mut self, outbox: &mut Outbox, actor: &Reference) -> bool {
+        let sent = self.sent_by(actor);
+        sent.forget_finished(outbox);
+        sent.last_on_ring.is_empty()
+    }
+
+    pub(super) fn forget(&mut self, actor: &Reference) {
+        self.0.remove(&actor.incarnation().worker);
+    }
+}
+
+impl SentByActor {
+    /// Forgets the rings that have ended, or whose reader has finished the actor's last message.
+    fn forget_finished(&mut self, outbox: &mut Outbox) {
+        self.last_on_ring.retain(|(link, priority), &mut sequence| {
+            outbox.domain().find(link).is_ok()
+                && outbox.to(link).is_ok_and(|mut sender| {
+                    sender.ring_bytes(*priority).is_some()
+                        && sender.progress().finished(*priority) < sequence
+                })
+        });
+    }
+}

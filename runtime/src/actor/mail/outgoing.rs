@@ -1,0 +1,165 @@
+//! The system's sending half: its [routes](super::routes) and [links](super::links) under one lock,
+//! and the operations that take the lock.
+
+use super::links::{Links, SendStatus, inbox_owner};
+use super::payload::{AnyPayload, to_packet};
+use super::routes::Routes;
+use super::system_message::SystemMessage;
+use crate::actor::delivery::{SenderInfo, Sending};
+use crate::actor::spawn::DEFAULT_LIMIT;
+use crate::actor::system_state::SystemState;
+use crate::message::label::{Role, Routing, WANTS_CREDIT};
+use crate::{Error, Outbox, Packet, Reference, Result, Via};
+
+pub(crate) struct Outgoing {
+    pub(crate) links: Links,
+    pub(crate) routes: Routes,
+    /// The buffer in which each message is encoded.
+    scratch: Packet,
+}
+
+impl Outgoing {
+    pub(crate) fn new(outbox: Outbox) -> Self {
+        Self { links: Links::new(outbox), routes: Routes::default(), scratch: Packet::default() }
+    }
+}
+
+impl SystemState {
+    /// Has the system itself monitor a worker. Returns whether the worker's process is connected.
+    pub(crate) fn monitor(&self, worker: &Reference) -> bool {
+        let is_connected = matches!(self.process().route(worker), Ok(Some(_)));
+        self.watch(self.endpoint.number(), worker, Via::Monitor);
+        is_connected
+    }
+
+    #[inline]
+    pub(super) fn has_route(&self, worker: &Reference) -> bool {
+        self.outgoing.lock().routes.has(worker)
+    }
+
+    /// Encodes a message and sends it by the receiver's route.
+    #[inline]
+    pub(super) fn send_routed(
+        &self,
+        to: &Reference,
+        message: &dyn AnyPayload,
+        sending: &mut Sending<'_>,
+    ) -> Result<()> {
+        let Outgoing { links, routes, scratch } = &mut *self.outgoing.lock();
+        let route = routes.open(self, to)?;
+        let (load, limit) = route.load_and_limit(links);
+        if load.queued >= limit && !sending.ignores_limit {
+            return Err(Error::MailboxFull { to: to.clone(), limit });
+        }
+        let asks_for_credit = route.is_credit_request_due(to);
+        let routing = Routing {
+            from: sending.sender_info.from.as_ref(),
+            priority: sending.priority,
+            tag: sending.sender_info.tag | if asks_for_credit { WANTS_CREDIT } else { 0 },
+            group: sending.sender_info.group.as_deref(),
+            ..Routing::default()
+        };
+        // An earlier encoder may have panicked halfway.
+        scratch.clear();
+        let sent = message.write(scratch).and_then(|()| route.send(self, links, &routing, scratch));
+        scratch.clear();
+        sent?;
+
+        route.count_sent(asks_for_credit);
+        if load.queued >= load.threshold
+            && let Some(sender) = (sending.pause)(to.identity())
+        {
+            route.paused.push(sender);
+        }
+        if let Some(from) = &sending.sender_info.from
+            && to.can_move()
+            && from.can_move()
+        {
+            links.in_flight.note_movable_receiver(from, to, routes);
+        }
+        Ok(())
+    }
+
+    /// Fails as a message to a worker would now, if the worker is at its hard limit.
+    pub(crate) fn check_room(&self, to: &Reference) -> Result<()> {
+        let limit = to.guest().map_or(DEFAULT_LIMIT, |guest| guest.limit);
+        let local_task = self.own_task(to);
+        let Outgoing { links, routes, .. } = &mut *self.outgoing.lock();
+        let queued = match (routes.get(to), local_task) {
+            (Some(route), _) => route.load_and_limit(links).0.queued,
+            (None, Some(task)) => task.info().queued as u32,
+            (None, None) => 0,
+        };
+        if queued < limit { Ok(()) } else { Err(Error::MailboxFull { to: to.clone(), limit }) }
+    }
+
+    /// Sends a call to an actor's runtime, in order with this system's messages to the actor.
+    pub(crate) fn send_system_call(
+        &self,
+        to: &Reference,
+        message: &SystemMessage,
+        tag: u64,
+    ) -> Result<()> {
+        let routing = Routing {
+            role: Role::Control,
+            from: Some(self.reference()),
+            tag,
+            ..Routing::default()
+        };
+        let Outgoing { links, routes, .. } = &mut *self.outgoing.lock();
+        routes.open(self, to)?.send(self, links, &routing, &to_packet(message)?)
+    }
+
+    /// Sends to an actor or a system, outside of any route. A send to a receiver that is gone counts
+    /// as done, because a monitor reports that end.
+    pub(crate) fn send_system_message(
+        &self,
+        to: &Reference,
+        message: &SystemMessage,
+    ) -> SendStatus {
+        match self.outgoing.lock().links.send_system_message(self, self.reference(), to, message) {
+            Err(error) if !error.is_gone() => SendStatus::RetryLater,
+            _ => SendStatus::Done,
+        }
+    }
+
+    /// Gives credit from `actor` to a message's sender, if the message asked for credit.
+    #[inline]
+    pub(crate) fn give_credit(&self, actor: &Reference, sender_info: &SenderInfo) {
+        if sender_info.tag & WANTS_CREDIT != 0
+            && let Some(sender) = &sender_info.from
+        {
+            self.send_credit(actor, sender);
+        }
+    }
+
+    #[cold]
+    fn send_credit(&self, actor: &Reference, sender: &Reference) {
+        let credit = SystemMessage::Credit { actor: actor.clone() };
+        self.send_system_message(&inbox_owner(sender), &credit);
+    }
+
+    pub(crate) fn take_credit(&self, actor: &Reference) {
+        if let Some(route) = self.outgoing.lock().routes.get(actor) {
+            route.take_credit(self, actor);
+        }
+    }
+
+    /// Tries the backlogs again, and resumes the senders of the links that have room.
+    pub(crate) fn flush(&self) {
+        let Outgoing { links, routes, .. } = &mut *self.outgoing.lock();
+        for actor in links.backlogs.awaiting_route() {
+            if let Some(route) = routes.get(&actor) {
+                // The flush below sends or counts the backlog, or else schedules another try.
+                let _ = route.announce(self, links);
+            } else {
+                links.backlogs.readdress(&actor);
+            }
+        }
+        for link in links.flush(self) {
+            if let Some(route) = routes.get(&link) {
+                route.release_senders(self);
+            }
+        }
+    }
+}

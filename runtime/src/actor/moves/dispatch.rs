@@ -1,0 +1,70 @@
+//! What a system does with each [`SystemMessage`] that comes from its inbox.
+
+use std::sync::Arc;
+
+use crate::Reference;
+use crate::actor::delivery::{ActorEvent, SenderInfo};
+use crate::actor::incoming::Incoming;
+use crate::actor::mail::links::inbox_owner;
+use crate::actor::mail::mailbox::Order;
+use crate::actor::mail::outgoing::Outgoing;
+use crate::actor::mail::system_message::SystemMessage;
+use crate::actor::registry::Presence;
+use crate::actor::system_state::SystemState;
+use crate::types::reference::Incarnation;
+
+impl Incoming {
+    /// `to` is the number of the actor that the message is for, or of the system.
+    pub(crate) fn handle_system_message(
+        &mut self,
+        system: &Arc<SystemState>,
+        to: u64,
+        message: SystemMessage,
+        sender_info: SenderInfo,
+    ) {
+        let other_system = inbox_owner(sender_info.from.as_ref().expect("a ring has a sender"));
+        let task = system.presence(to).and_then(Presence::into_task);
+        match message {
+            SystemMessage::Credit { actor } => system.take_credit(&actor),
+            SystemMessage::Offer(offer) => {
+                self.handle_offer(system, other_system, offer, &sender_info)
+            }
+            SystemMessage::Left { actor, to: moved } => {
+                change_over_and_mark(system, &other_system, actor, &moved)
+            }
+            SystemMessage::Marker { actor } => self.departures.note_marker(actor, &other_system),
+            SystemMessage::Behind(senders) => self.set_behind(system, to, senders),
+            SystemMessage::Trace if let Some(task) = &task => {
+                if let Some(caller) = sender_info.caller(system) {
+                    system.reply(&task.header().reference, &caller, ());
+                }
+            }
+            // The actor handles these itself. A trace gets here only if its actor is not here.
+            SystemMessage::Move { .. }
+            | SystemMessage::Accept { .. }
+            | SystemMessage::Decide(_)
+            | SystemMessage::Trace => {
+                if let SystemMessage::Decide(None) = message {
+                    // The move was given up, so nothing will be passed on that the gate must wait for.
+                    self.remove_gate(system, to);
+                }
+                let event = ActorEvent::system(message, sender_info);
+                system.notify_or_pass_on(to, task, event, Order::Overtaking);
+            }
+        }
+    }
+}
+
+/// Points the route to an actor at its new place, and tells the old system that no more follows.
+fn change_over_and_mark(
+    system: &SystemState,
+    old_system: &Reference,
+    actor: u64,
+    moved: &Reference,
+) {
+    let Outgoing { links, routes, .. } = &mut *system.outgoing.lock();
+    routes.change_over(system, Incarnation { worker: actor, ..old_system.incarnation() }, moved);
+    // If the old system is gone, the new system hears of that by its monitor.
+    let marker = SystemMessage::Marker { actor };
+    let _ = links.send_system_message(system, system.reference(), old_system, &marker);
+}
