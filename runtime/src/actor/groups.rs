@@ -196,7 +196,8 @@ impl<A: Actor> Context<'_, A> {
         let ignores_limit = true;
         let sent = self.send_throttled(&to, packet.clone(), sender_info, priority, ignores_limit);
         match sent.map_err(Error::from) {
-            // A local subscriber takes another type. The message is counted, as another system would count it.
+            // A local subscriber takes another type. The message is counted, as
+            // another system would count it.
             Err(Error::Refused { callee, .. }) => {
                 let system = &self.cell.header.system;
                 system.count_dropped(&system.undecodable, &callee, "takes another type");

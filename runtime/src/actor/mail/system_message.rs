@@ -1,4 +1,5 @@
-//! What systems say to each other beside their actors' messages: credit, and the steps of a [move](crate::actor::moves).
+//! What systems say to each other beside their actors' messages: credit, and the steps of a
+//! [move](crate::actor::moves).
 
 use std::time::Duration;
 

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use crate::actor::system_state::SystemState;
 pub(crate) use crate::types::wait::after;
 
-/// A message that an actor will get later. [`Context::cancel`](crate::actor::Context::cancel) calls the timer off.
-/// A timer can be kept in the state of an actor that moves.
+/// A message that an actor will get later. [`Context::cancel`](crate::actor::Context::cancel) calls
+/// the timer off. A timer can be kept in the state of an actor that moves.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
