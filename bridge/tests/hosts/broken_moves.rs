@@ -230,6 +230,31 @@ fn news_of_an_outage_that_is_over_does_not_end_a_later_move() {
 }
 
 #[test]
+fn an_outage_that_is_over_fails_no_call_that_meets_a_later_move() {
+    let (a, mut b) = pair();
+    let (caller, places) = (system(&a.domain()), [system(&b.domain()), system(&b.domain())]);
+    let counter = places[0].actor().name("counter").spawn_movable(Counter::default()).unwrap();
+    caller.wait_for("counter", LONG).unwrap();
+    ask(&caller);
+    restart(&a, &mut b);
+    let addr = Addr::<Option<(usize, u64)>>::named("counter");
+    let call = || caller.call::<_, ([u64; 9], String)>(&addr, None, LONG);
+    eventually("the outage is over for the caller", || call().is_ok());
+    std::thread::scope(|scope| {
+        let moves = scope.spawn(|| {
+            for turn in 1..=20 {
+                places[0]
+                    .move_to(counter.reference().unwrap(), places[turn % 2].reference(), LONG)
+                    .unwrap();
+            }
+        });
+        while !moves.is_finished() {
+            call().unwrap();
+        }
+    });
+}
+
+#[test]
 fn a_reference_that_is_first_used_during_an_outage_works_after_it() {
     let (a, b, wire) = Wire::pair("--unreachable-after 1s");
     let _place = place(&b, true);

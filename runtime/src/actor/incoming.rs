@@ -352,8 +352,7 @@ impl Incoming {
     /// Handles the news of a worker that the system itself monitors.
     fn handle_own_ending(&mut self, system: &Arc<SystemState>, ending: &Ending) {
         let Ending { worker, reason, .. } = ending;
-        let was_route_cut = system.process().control().is_lost(worker.incarnation().process)
-            && system.outgoing.lock().routes.leads_to(worker);
+        let was_route_cut = ending.is_from_outage && system.outgoing.lock().routes.leads_to(worker);
         if let Reason::Moved(moved) = reason {
             system.outgoing.lock().routes.handle_move(system, worker, moved);
             if was_route_cut {

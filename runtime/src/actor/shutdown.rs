@@ -83,6 +83,7 @@ impl RunningSystem {
 
     fn request_exit(&self, task: &Arc<dyn Task>, reason: Reason) {
         let request = Ending {
+            is_from_outage: false,
             worker: self.system.reference().clone(),
             reason,
             via: Via::Request,

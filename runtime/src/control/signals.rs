@@ -122,6 +122,7 @@ impl<I: Io> Control<'_, I> {
         else {
             return;
         };
+        let is_from_outage = reason == Reason::Unreachable;
         let reason = match reason {
             Reason::Died | Reason::NotFound | Reason::Unreachable => {
                 self.relocate(&reference).map_or(reason, Reason::Moved)
@@ -138,6 +139,7 @@ impl<I: Io> Control<'_, I> {
                 reason: reason.clone(),
                 via,
                 to: watcher,
+                is_from_outage,
             });
         }
     }
@@ -245,7 +247,13 @@ impl<I: Io> Control<'_, I> {
     fn take_exit(&self, worker: u64, other: Reference, reason: Reason) {
         match self.place_of(worker) {
             Place::Here(inbox) => {
-                inbox.tell_at_once(Ending { worker: other, reason, via: Via::Request, to: worker });
+                inbox.tell_at_once(Ending {
+                    worker: other,
+                    reason,
+                    via: Via::Request,
+                    to: worker,
+                    is_from_outage: false,
+                });
             }
             Place::Moved(to) => self.signal(&to, Signal::Exit { from: other, reason }),
             Place::Nowhere => {}

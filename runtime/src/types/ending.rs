@@ -101,6 +101,8 @@ pub struct Ending {
     pub via: Via,
     /// The number of the worker that it is for.
     pub(crate) to: u64,
+    /// Whether an outage has brought it, even if the worker was then found to have moved.
+    pub(crate) is_from_outage: bool,
 }
 
 /// What an ending does to the worker that it is for.

@@ -92,7 +92,9 @@ fn a_hundred_thousand_actors_are_reached_from_another_process_over_one_link() {
         park();
     });
     let (system, (report, reports)) = (system(&stage), mpsc::channel());
-    let sink = system.actor().spawn_fn(move |number: u64, _| Ok(report.send(number)?)).unwrap();
+    // Each actor sends once and ends, so pausing them cannot keep the mailbox short.
+    let sink = system.actor().mailbox(1024, 100_000);
+    let sink = sink.spawn_fn(move |number: u64, _| Ok(report.send(number)?)).unwrap();
     let all: Vec<Addr<Addr<u64>>> = system.call(&Addr::named("directory"), (), LONG).unwrap();
     all.iter()
         .for_each(|actor| eventually("there is room", || system.send(actor, sink.clone()).is_ok()));
