@@ -70,7 +70,7 @@ impl Inbox {
         &self.queue.endpoint
     }
 
-    /// Leaves the ring with this key alone until an [`Event::Resume`](crate::service::Event::Resume).
+    /// Leaves the ring with this key alone until an [`Event::Resume`].
     pub(crate) fn hold(&mut self, key: u64) {
         self.queue.rings.hold(key);
     }

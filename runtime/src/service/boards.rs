@@ -1,7 +1,7 @@
 //! This process's postings in the rendezvous, and how those who read a board learn of a change.
 //!
 //! A listener posts itself and then reads the items. Whoever changes an item then reads the
-//! listeners, and changes a word of each one's [news](nearwire_shm::news). So one finds the other.
+//! listeners, and changes a word of each one's [news]. So one finds the other.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
