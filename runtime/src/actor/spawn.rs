@@ -20,7 +20,9 @@ use super::{Actor, Addr, Context, Movable, Outcome, Payload};
 use crate::types::reference::{Guest, Incarnation, Moves};
 use crate::{Address, Error, Priority, Reference, Result, Via, numa};
 
+/// By default, this many queued messages pause an actor's senders.
 pub(crate) const DEFAULT_THRESHOLD: u32 = 1024;
+/// By default, this many queued messages make a send to the actor fail.
 pub(crate) const DEFAULT_LIMIT: u32 = 65_536;
 
 /// The settings that an actor keeps when it moves.
@@ -102,7 +104,7 @@ impl<'a> ActorBuilder<'a> {
         self
     }
 
-    /// The node that the actor runs on. The default is the spawning actor's, or else each node in turn.
+    /// The NUMA node that the actor runs on. The default is the spawning actor's node, or else each node in turn.
     pub fn node(self, node: u32) -> Self {
         Self { node: Some(node), ..self }
     }
@@ -126,7 +128,8 @@ impl<'a> ActorBuilder<'a> {
         self
     }
 
-    /// How long a receiver may pause the actor at most. The default is one second.
+    /// The longest time for which the actor is paused after sending to a mailbox that is past its threshold. The
+    /// default is one second.
     pub fn pause_timeout(mut self, timeout: Duration) -> Self {
         self.options.pause_timeout = timeout;
         self
@@ -276,7 +279,8 @@ impl<'a> ActorBuilder<'a> {
         Ok(Reference::new(incarnation, address, system.reference().ring(), Some(guest)))
     }
 
-    /// Claims the name of a named actor. A copy only prepares to be given the name by the commit.
+    /// Claims the name of a named actor. The copy of a moving actor claims nothing: it only prepares for the old system
+    /// to hand the entry over, which commits the move.
     fn claim_name(&self, actor: &Reference, is_copy: bool) -> Result<()> {
         let process = self.system.process();
         if is_copy {

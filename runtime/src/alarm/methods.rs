@@ -4,8 +4,8 @@ use super::{Alarm, Severity};
 use crate::{Outbox, Result, Worker};
 
 impl Outbox {
-    /// Raises an alarm in this worker's domain, or changes the one that it has under that name.
-    /// Others see it once this returns.
+    /// Raises an alarm in this worker's domain, or changes the worker's alarm of that name. Other processes can see the
+    /// alarm once this returns.
     pub fn raise_alarm(&self, name: &str, severity: Severity, comment: &str) -> Result<()> {
         let process = self.domain().membership.process()?;
         super::raise(process, Alarm::new(self.reference(), name, severity, comment)?)

@@ -1,5 +1,6 @@
-//! The alarms that this process's workers have raised. Those of each domain are one item on a board,
-//! so they go with the process, and can be read while it is stopped.
+//! The alarms that this process's workers have raised. The process posts all its alarms in one domain as a single item
+//! on that domain's alarm board. So the alarms vanish when the process ends, and others can read them even while the
+//! process is stopped.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
@@ -18,7 +19,7 @@ use crate::service::{Layer, Process, Trouble};
 use crate::types::warn;
 use crate::{Error, Reference, Result};
 
-/// How many changes a watcher may be behind and still see each.
+/// How many of the latest changes a posting lists. A watcher that is further behind misses some changes.
 const CHANGES_KEPT: usize = 64;
 
 /// How long the alarm for a transient trouble stays up after the trouble last happened.
@@ -26,20 +27,20 @@ const LINGER: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub(crate) struct Alarms {
-    /// By domain. No I/O is done under this lock, which is taken under any other.
+    /// By the domain's name. A trouble may be reported under any other lock, so no I/O is done under this one.
     domains: Mutex<HashMap<String, DomainAlarms>>,
     /// Held while alarms are posted, so that the latest state is posted last.
     posting: Mutex<()>,
-    /// Whether any alarm was ever raised. If not, a worker that ends need not take the lock. Relaxed
-    /// everywhere: a worker's own alarms come before its end.
+    /// Whether any alarm was ever raised. If not, a worker that ends need not take the lock. Relaxed everywhere: a
+    /// worker raises its alarms before it ends, so its end sees the flag.
     has_any: AtomicBool,
 }
 
 #[derive(Debug, Default)]
 struct DomainAlarms {
-    /// By their origin's number and their name.
+    /// The alarms that are up, by the number of the worker that raised each and the alarm's name.
     raised: BTreeMap<(u64, String), Raised>,
-    /// The last few changes, as in [`AlarmPosting::changes`].
+    /// The last few changes, as in [`AlarmPosting::changes`]. The flag is true for a raise, and false for a lowering.
     changes: VecDeque<(bool, Alarm)>,
     change_count: u64,
     /// What `change_count` was in the last posting.
@@ -110,7 +111,7 @@ pub(crate) fn lower(process: &Process, origin: u64, name: &str) -> Result<bool> 
     process.layer::<Alarms>().lower(process, origin, Some(name))
 }
 
-/// The alarms that a worker has raised itself.
+/// A worker's alarms, without the transient ones that lower themselves. A moving actor takes these along.
 pub(crate) fn raised_by(process: &Process, origin: &Reference) -> Vec<Alarm> {
     let alarms = process.layer::<Alarms>();
     let domains = alarms.domains.lock();
@@ -163,7 +164,7 @@ impl Layer for Alarms {
         let _ = self.lower(process, worker, None);
     }
 
-    /// Raises an alarm of the runtime's, or keeps it up.
+    /// Raises the runtime's alarm for a trouble. If that alarm is up already, only its expiry is renewed.
     fn trouble(
         &self,
         process: &Process,
@@ -197,7 +198,8 @@ impl Layer for Alarms {
             time: SystemTime::now(),
             comment,
         };
-        // Half of the room is left to the user's own alarms, however many workers are in trouble.
+        // Half of the limit on alarms is left to the user's own, however many workers are in trouble. The caller may
+        // hold any lock, so the posting is left to the service thread.
         if alarms.raised.len() < MAX_ALARMS / 2 && alarms.raise(alarm, expiry).is_ok() {
             drop(domains);
             process.after_sockets(|process| process.layer::<Self>().tick(process));

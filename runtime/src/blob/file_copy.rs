@@ -1,4 +1,5 @@
-//! A private copy of a blob whose file could shrink, and so must not be mapped.
+//! A private copy of a blob whose file could shrink. Such a file must not be mapped, because reading a mapping past the
+//! file's new end would kill this process with `SIGBUS`.
 
 use std::ops::Range;
 use std::os::fd::BorrowedFd;

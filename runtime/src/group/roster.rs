@@ -1,4 +1,6 @@
-//! What one publisher knows: who subscribes, who wants which action, and what late ones are owed.
+//! One publisher's list of a group's subscribers, which are its *members*. The roster follows the group's board, and
+//! knows which members want which action. It also keeps the *history*: the last few messages, which a new member is
+//! *owed* before any other.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,34 +18,37 @@ use crate::{Address, Envelope, Error, Outbox, Packet, Priority, Reference, Resul
 
 pub(crate) struct Roster {
     pub(crate) group: Arc<Address>,
+    /// Tells when the subscriptions on the group's board may have changed.
     pub(crate) listener: Listener,
     /// The outbox that has the members' links, and the labels of all that is published.
     pub(crate) outbox: Outbox,
     pub(crate) members: Vec<Member>,
-    /// The places of the members that were last [chosen](Self::choose).
+    /// The indices in `members` of those that were last [chosen](Self::choose).
     pub(crate) chosen: Vec<usize>,
-    /// Subscribers whose end a send has found, which the board may not show yet. They are members no more.
+    /// Subscribers that a send has found to have ended, but that the board still lists. They are not admitted again.
     gone: HashSet<Reference>,
     everyone: MemberSet,
-    /// Unless no member has a filter.
+    /// A cache of which members want each action. `None` if no member has a filter.
     pub(super) verdicts: Option<Box<Verdicts>>,
-    /// Oldest first.
+    /// The last `history_length` messages, oldest first.
     history: VecDeque<Arc<Kept>>,
     history_length: usize,
-    /// False once no member is owed any of it.
+    /// False once no member is owed any of the history, which saves looking at each member.
     may_owe: bool,
 }
 
 pub(crate) struct Member {
     pub(crate) reference: Reference,
     filter: Option<Regex>,
+    /// The depth of a lossy subscription. `None` if the subscription is not lossy.
     pub(crate) depth: Option<u32>,
-    /// Unless the publisher reaches it by other means.
+    /// `None` if the publisher is an actor that reaches the member through its system's rings.
     pub(crate) link: Option<LinkId>,
-    /// What it must get of the history, before anything else.
+    /// The messages of the history that the member must get before any other.
     pub(crate) owed: VecDeque<Arc<Kept>>,
+    /// Whether a send has found the member ended or out of reach. The next reading of the board drops the member.
     pub(super) is_gone: bool,
-    /// Whether it may be back all the same.
+    /// Whether a member that is gone may be alive after all, and so may be admitted again.
     is_cut_off: bool,
 }
 
@@ -69,25 +74,26 @@ impl Member {
         self.filter.is_some()
     }
 
-    /// The sender on its link, which it must have.
+    /// The sender on the member's link. Panics if the member has no link.
     #[inline(always)]
     pub(crate) fn sender<'a>(&self, outbox: &'a mut Outbox) -> Sender<'a> {
         outbox.sender_of(self.link.expect("it has a link"))
     }
 
-    /// After a broken link, or the end of a process that it has left, the next send makes a new link.
+    /// Whether a failed send is worth one more try, which makes a new link. So it is if the link was broken or cut off,
+    /// or if the member is an actor that may have moved out of a process that has ended.
     #[inline]
     fn needs_retry(&self, sent: &Result<()>) -> bool {
         matches!(sent, Err(Error::Broken { .. } | Error::Unreachable { .. }))
             || matches!(sent, Err(Error::Ended { .. })) && self.reference.can_move()
     }
 
-    /// Takes an error that tells of its end for no error.
+    /// Marks the member as gone if the error says that it has ended or cannot be sent to. Returns any other error.
     #[cold]
     fn absorb(&mut self, error: Error) -> Result<()> {
         match error {
             Error::Unreachable { .. } => self.is_cut_off = true,
-            // It may have moved to a process that an outage keeps us from meeting.
+            // The member may have moved to a process that an outage keeps this one from reaching.
             Error::Ended { died: true, .. } if self.reference.can_move() => self.is_cut_off = true,
             error if error.is_gone() => {}
             Error::Broken { .. } | Error::Version { .. } => {
@@ -101,11 +107,12 @@ impl Member {
 }
 
 impl Roster {
-    /// For the worker that has this outbox.
+    /// Makes a roster by which the worker that owns `outbox` publishes to `group`.
     pub(crate) fn new(outbox: &Outbox, group: Address) -> Result<Self> {
         let listener = Listener::new(&outbox.domain().membership, super::board(&group))?;
         let group = Arc::new(group);
-        // A message that goes into a shared ring looks at no link, so a link's end must make news.
+        // A send into a shared ring looks at no link, and so would not notice a link's end. Each end therefore makes
+        // the listener report a change, which has the seats checked.
         let on_end = Arc::new(listener.nudger());
         Ok(Self {
             outbox: outbox.twin(Publishing {
@@ -138,8 +145,8 @@ impl Roster {
         Ok(())
     }
 
-    /// Follows the board, and drops the members that are gone. `needs_link` says by its depth whether a member gets
-    /// a link. Returns true if the members may have changed.
+    /// Reads the board again if it has changed, and drops the members that are gone. `needs_link` is given a
+    /// subscription's depth, and says whether that member gets a link. Returns true if the members may have changed.
     #[inline]
     pub(crate) fn refresh(&mut self, needs_link: fn(Option<u32>) -> bool) -> Result<bool> {
         let has_news = self.listener.has_news();
@@ -182,7 +189,8 @@ impl Roster {
         Ok(())
     }
 
-    /// Adds a member, which takes over from the one that it was, if it was `known`.
+    /// Adds a member. `known` is the same subscriber's earlier entry, whose filter, link and owed history are kept
+    /// where they still fit.
     fn admit(
         &mut self,
         terms: Terms<'_>,
@@ -238,7 +246,7 @@ impl Roster {
         self.may_owe
     }
 
-    /// Chooses the members that want a message, from all or from those in a set.
+    /// Sets `chosen` to the members that want a message, from all members or only from those in `among`.
     #[inline]
     pub(crate) fn choose(&mut self, envelope: &Envelope<'_>, among: Option<&MemberSet>) {
         let wanting = match &mut self.verdicts {
@@ -249,7 +257,7 @@ impl Roster {
         list_common(wanting, among.unwrap_or(&self.everyone).words(), &mut self.chosen);
     }
 
-    /// Runs a send to the member at this place. Its end is no error, and gives false.
+    /// Runs a send to the member with this index. Gives false, rather than an error, if the member is gone.
     #[inline]
     pub(crate) fn reach(
         &mut self,
@@ -272,7 +280,7 @@ impl Roster {
         Ok(false)
     }
 
-    /// Adds a message to the history, in the memory of the one that it pushes out.
+    /// Adds a message to the history, reusing the memory of the oldest message if that is pushed out.
     #[inline(never)]
     pub(crate) fn remember(&mut self, envelope: &Envelope<'_>, payload: &[u8]) {
         if self.history_length == 0 {
@@ -280,7 +288,7 @@ impl Roster {
         }
         let is_full = self.history.len() == self.history_length;
         let oldest = self.history.pop_front_if(|_| is_full);
-        // A member may still be owed the oldest, and the memory of a far larger one is better freed.
+        // The oldest message is not reused if a member is still owed it, or if its buffer is far too large.
         let is_reusable = |kept: &Arc<Kept>| {
             Arc::strong_count(kept) == 1
                 && kept.packet.payload.capacity() <= 4096.max(4 * payload.len())

@@ -1,7 +1,9 @@
-//! Which subscribers share a ring, at one priority.
+//! Decides which of a publisher's subscribers read a shared ring, at one priority. A shared ring lets the publisher
+//! write a message once rather than once for each subscriber.
 //!
-//! Those that take every message and hold the publisher up anyway share one for each placement, as soon as they are
-//! two. A seat is a saving and never a need: whoever has none, for whatever reason, gets a copy in its own ring.
+//! Subscribers can share if they have no filter and are not lossy, because those get every message and hold the
+//! publisher up anyway. Two or more with the same placement share a ring. A seat is only an optimisation: a subscriber
+//! that has none, for whatever reason, gets a copy in its own ring.
 
 use foldhash::HashSet;
 
@@ -11,7 +13,8 @@ use crate::Priority;
 use crate::send::{LinkId, SharedRing};
 use crate::types::reference::RingSpec;
 
-/// After so many publications a subscriber that could not be seated is tried again, and then ever more rarely.
+/// A subscriber that could not be seated is tried again after this many publications. The interval then doubles, up to
+/// `LAST_RETRY`.
 const FIRST_RETRY: u32 = 256;
 const LAST_RETRY: u32 = 1 << 20;
 
@@ -20,16 +23,18 @@ pub(super) struct Sharing {
     pub(super) rings: Vec<SharedRing>,
     /// The members that have no seat.
     pub(super) unseated: MemberSet,
-    /// Whether those two are up to date with the roster.
+    /// Whether `rings` and `unseated` are up to date with the roster.
     pub(super) is_arranged: bool,
-    /// While a member that could have a seat has none: the publications until the next try, and between two tries.
+    /// Set while a member that could have a seat has none. Holds the number of publications until the next try, and the
+    /// number between two tries.
     retry: Option<(u32, u32)>,
 }
 
 impl Member {
-    /// Its link, if it could share a ring.
+    /// The member's link, if the member could share a ring.
     fn sharing_link(&self) -> Option<LinkId> {
-        // An actor's system leaves single rings alone to pause their senders, and follows the actor's moves.
+        // An actor cannot share: its system pauses a sender by leaving that sender's ring unread, and the actor may
+        // move.
         let can_share =
             self.depth.is_none() && !self.has_filter() && self.reference.guest().is_none();
         self.link.filter(|_| can_share && self.owed.is_empty() && !self.is_gone)
@@ -37,7 +42,7 @@ impl Member {
 }
 
 impl Sharing {
-    /// Takes their seats from those that have left or changed, and closes the rings that are of no further use.
+    /// Unseats the members that have left or can no longer share, and closes the rings that are of no further use.
     pub(super) fn dismiss(&mut self, roster: &mut Roster) {
         self.is_arranged = false;
         if self.rings.is_empty() {
@@ -69,7 +74,7 @@ impl Sharing {
         self.retry.is_some()
     }
 
-    /// Seats all who can be seated, unless the publisher may not share at all.
+    /// Brings the seats up to date with the roster. If `may_share` is false, no further member is seated.
     #[cold]
     pub(super) fn arrange(&mut self, roster: &mut Roster, priority: Priority, may_share: bool) {
         let interval = match self.retry {
@@ -91,7 +96,7 @@ impl Sharing {
         self.is_arranged = true;
     }
 
-    /// Seats the links of one placement. Returns false if it is worth trying again for some.
+    /// Seats the links of one placement. Returns false if some were left out that are worth trying again.
     fn seat(
         &mut self,
         roster: &mut Roster,
@@ -113,7 +118,8 @@ impl Sharing {
                 ring.seat(&mut roster.outbox, &newcomers);
                 return ring.seat_count() == links.len();
             }
-            // A new ring costs some work for every seat, so it waits for a share of as many newcomers.
+            // The ring is too small or can seat no one else. Replacing it costs work for every seat, so that waits
+            // until the newcomers number a quarter of the seated.
             if 4 * newcomers.len() < seated.len() {
                 return true;
             }
@@ -133,7 +139,8 @@ impl Sharing {
     }
 }
 
-/// The links that could share a ring, by placement, each with the largest ring that any of them allows.
+/// The links that could share a ring, grouped by placement and page size. Each group's spec has the largest ring size
+/// that any of its members allows.
 fn links_by_placement(roster: &mut Roster) -> Vec<(RingSpec, Vec<LinkId>)> {
     let mut links_by_placement: Vec<(RingSpec, Vec<LinkId>)> = Vec::new();
     for member in &roster.members {

@@ -1,8 +1,8 @@
 //! Looking for the next message, without sleeping.
 //!
 //! There are three ways, each slower and more thorough than the last: to [go on with the run](Queue::continue_run) of
-//! the current ring, to [give the next ring its turn](Queue::next_turn), and to [see to everything](Queue::poll).
-//! Each leaves the message that it finds next in the current ring.
+//! the current ring, to [give the next ring its turn](Queue::next_turn), and to [see to everything](Queue::poll). None
+//! of them takes the message that it finds: that message's ring becomes the current ring, for the caller to read.
 
 use std::sync::Arc;
 
@@ -15,16 +15,18 @@ use crate::types::ending::Effect;
 use crate::types::wait::pause;
 use crate::{Error, Message, Result};
 
-/// The rings, with all that brings news of them.
+/// An inbox's rings, with the doorbell and the endpoint by which the inbox learns of changes to them.
 #[derive(Debug)]
 #[repr(C)]
 pub(super) struct Queue {
+    /// Tells whether this is a forked child, which must not receive.
     pub(super) origin: Origin,
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) doorbell: Doorbell,
     pub(super) rings: Rings,
     pub(super) process: Arc<Process>,
-    /// How many ends of other workers it has given as notices, or found to be of no interest any more.
+    /// How many endings this inbox has taken, whether or not they were still wanted. While this count is unchanged, a
+    /// call knows that its monitor of the receiver still stands.
     pub(super) ends_heard: u64,
 }
 
@@ -34,7 +36,7 @@ pub(super) enum Turn {
     Message,
     /// No active ring has a record.
     Empty,
-    /// Something else needs seeing to.
+    /// The fast path cannot go on, and the caller must use `poll`.
     Unusual,
 }
 
@@ -54,7 +56,8 @@ impl Queue {
     #[cold]
     fn take_notice(&mut self) -> Result<()> {
         while let Some(notice) = self.rings.notices.pop_front() {
-            // A system sees to its guests' endings itself.
+            // Other notices are returned as they are. So are the endings that come to a system's inbox, because the
+            // system handles those for its actors.
             let (Error::Ending(ending), None) = (&notice, self.endpoint.reference.guest()) else {
                 return Err(notice);
             };
@@ -76,7 +79,8 @@ impl Queue {
         Ok(())
     }
 
-    /// Whether only the active rings can have anything to give.
+    /// Whether polling the active rings is enough: the doorbell has not rung, no event waits, and the worker is not
+    /// stopped.
     #[inline(always)]
     fn is_calm(&self) -> bool {
         self.endpoint.is_calm() && !self.doorbell.is_rung()
@@ -88,14 +92,15 @@ impl Queue {
         self.is_undisturbed() && self.rings.continue_run()
     }
 
-    /// Whether there is nothing to see to within a run. Whoever wants the endpoint's attention disturbs the doorbell too.
+    /// Whether a run may go on. The endpoint need not be checked, because whoever wants its attention also rings the
+    /// doorbell.
     #[inline(always)]
     pub(super) fn is_undisturbed(&self) -> bool {
         !self.doorbell.is_rung() && !self.origin.is_inherited()
     }
 
-    /// Lends the message that was found and the rest of its run to `handle`, up to `limit` in all, which is not zero.
-    /// Gives how many that were. `handle` is also told whether a message is the first.
+    /// Lends `handle` the message that was found and then the rest of its run, up to `limit` messages in all. `limit`
+    /// must not be zero. `handle` is also told whether a message is the first. Returns the number of messages.
     #[inline(always)]
     pub(super) fn hand_over_run(
         &mut self,
@@ -106,7 +111,7 @@ impl Queue {
         let most = limit.min(*run_left as usize + 1);
         let mut left = most;
         loop {
-            // A handler that panics drops the message.
+            // If the handler panics, dropping the message releases it. Otherwise this loop releases the message.
             let mut message = Message::new(ring);
             handle(&mut message, left == most);
             std::mem::forget(message);
@@ -123,7 +128,8 @@ impl Queue {
         most - left
     }
 
-    /// Ends the current run, and polls the active rings between up to so many pauses.
+    /// Ends the current run, and polls the active rings until one has a record, with at most `pauses` spin pauses
+    /// between the polls.
     #[inline(never)]
     pub(super) fn next_turn(&mut self, mut pauses: u32) -> Turn {
         if self.origin.is_inherited() || !self.is_calm() {
@@ -174,7 +180,7 @@ impl Queue {
         }
     }
 
-    /// Says whether a message is next.
+    /// The slow path: handles events and the doorbell, and returns true if the current ring then has a message.
     #[inline]
     pub(super) fn poll(&mut self) -> bool {
         if self.endpoint.needs_attention() && self.take_events() {
@@ -191,7 +197,8 @@ impl Queue {
         self.doorbell.take(|bit| self.rings.activate_by_bit(bit));
     }
 
-    /// Returns true if there is a new notice, such as an exit request, which overtakes messages.
+    /// Handles what other threads have posted to the endpoint. Returns true if a notice waits, such as an exit request.
+    /// Notices overtake messages.
     #[cold]
     pub(super) fn take_events(&mut self) -> bool {
         self.rings.interrupt();

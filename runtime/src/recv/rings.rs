@@ -1,8 +1,8 @@
 //! All rings into an inbox, and the choice of the next message.
 //!
-//! Only *active* rings are polled. Each in its turn gives a short *run* of messages, so that several busy rings cost
-//! as little for each message as one. A ring that has brought nothing for a while goes quiet, and its writer's next
-//! record rings the doorbell.
+//! Only *active* rings are polled. Each in its turn gives a short *run* of messages, so that several busy rings cost as
+//! little for each message as one. Every few hundred messages, a *tidying* makes quiet the rings that have brought
+//! nothing since the last tidying. The writer of a quiet ring rings the doorbell with its next record.
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -21,43 +21,47 @@ use crate::{Error, Priority};
 /// The longest run while other rings are active. A change of ring costs as much as a message or two.
 const RUN_MESSAGES: u32 = 16;
 
-/// The longest run of the only active ring. Its end is the moment to look at the writer's lead.
+/// The longest run of the only active ring. When the run ends, the reader checks how far ahead the writer is.
 const SOLE_RUN_MESSAGES: u32 = 256;
 
 /// The fewest messages between tidyings. Going quiet and coming back costs about five line transfers,
 /// and a poll of an idle ring about a nanosecond.
 const MESSAGES_PER_TIDYING: usize = 256;
 
-/// So many rings stay active while nothing comes at all, to be quick when something does.
+/// Up to this many rings stay active while nothing comes at all, so that the next message is found quickly.
 const FEW_RINGS: usize = 8;
 
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(super) struct Rings {
-    /// How many more messages the current ring may give with no look at any other. It is zero unless `has_only_messages`.
+    /// How many more messages the current ring may give with no look at any other ring. Zero unless
+    /// `has_only_messages`.
     run_left: u32,
-    /// Whether there is nothing to see to but the messages of the active rings.
+    /// Whether the fast paths may be used: no ring is retired, and no notice or ending waits.
     has_only_messages: bool,
-    /// Whether its inbox polls for a while before it sleeps, and has no descriptor.
+    /// Whether the inbox may promise writers to poll their rings. It may if it spins before it sleeps, and has no
+    /// descriptor.
     pub(super) may_promise: bool,
-    /// The *current* ring, whose message was found last, is at the front. A ring's doorbell bit is its slot, modulo
-    /// the bits.
+    /// All rings. The *current* ring, whose message was found last, is at the front. A ring's doorbell bit is its slot
+    /// number modulo the number of bits, so rings may share a bit.
     slots: Slots<Ring>,
+    /// The slots of the active rings, by priority, and whose turn is next.
     turns: Turns,
     /// How many messages may come before the next tidying.
     until_tidying: usize,
-    /// How many messages the runs have given since it last caught up with a ring.
+    /// How many messages the runs have given since the reader last caught up with a ring's writer.
     burst: u64,
     slot_by_key: HashMap<u64, usize>,
+    /// How many rings their writers have closed, and have yet to be read to the end and removed.
     retired_count: usize,
     /// How many rings have a next ring.
     next_ring_count: usize,
     endings: Endings,
-    /// What the next receives return.
+    /// The notices that the next receives fail with, oldest first.
     pub(super) notices: VecDeque<Error>,
-    /// Only a forwarding inbox has these.
+    /// The openings and ends of flows that have yet to be reported. `None` except in a forwarding inbox.
     pub(super) flow_news: Option<VecDeque<FlowNews>>,
-    /// In a forwarding inbox: the key of the ring in which a flow goes on, unless that is its first.
+    /// In a forwarding inbox: the key of each flow's present ring. A flow that is still in its first ring has no entry.
     key_by_flow: HashMap<u64, u64>,
 }
 
@@ -69,10 +73,10 @@ pub(super) enum FlowNews {
     Note(Box<dyn Any + Send + Sync>),
 }
 
-/// What an inbox may do once it has had its rings go quiet.
+/// How long an inbox may sleep after `go_quiet`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SleepLimit {
-    /// Nothing: there is something to receive.
+    /// The inbox must not sleep, because there is something to receive.
     None,
     /// Sleep for so long at most: a writer may not have seen in time that a promise to poll was taken back.
     For(std::time::Duration),
@@ -114,7 +118,8 @@ impl Rings {
         has_message
     }
 
-    /// Whether the only active ring was empty when it was last polled, and still is. Nothing is due then.
+    /// Whether the only active ring was empty when it was last polled, and still is. The caller can then skip the work
+    /// that follows a run.
     #[inline(always)]
     pub(super) fn is_still_idle(&self) -> bool {
         self.run_left == SOLE_RUN_MESSAGES && self.slots.front().is_some_and(|ring| !ring.poll())
@@ -137,8 +142,8 @@ impl Rings {
         self.has_only_messages && self.until_tidying > 0
     }
 
-    /// Does what is due after a run. Returns true if the only active ring was empty, and the thread has then fallen
-    /// back.
+    /// Ends a run, and falls back if the reader has caught up with a busy writer. Returns true if the only active ring
+    /// was empty and the thread has fallen back.
     #[inline(always)]
     pub(super) fn end_run(&mut self) -> bool {
         let is_cut_short = std::mem::take(&mut self.run_left) > 0;
@@ -175,7 +180,7 @@ impl Rings {
         self.current()
     }
 
-    /// The same for a sole ring that has no record yet, so that the next look at it is quick.
+    /// Starts a run for a sole ring that has no record yet, so that the next look at that ring is quick.
     #[inline(always)]
     pub(super) fn start_idle_run(&mut self) {
         self.run_left = SOLE_RUN_MESSAGES;
@@ -202,7 +207,8 @@ impl Rings {
         Some(ring)
     }
 
-    /// Counts a search that found nothing as a run. Returns false if it is time for a tidying.
+    /// Counts a search that found nothing towards the next tidying, if many rings are active. Returns false if it is
+    /// time for a tidying.
     #[inline(always)]
     pub(super) fn count_idle_polls(&mut self) -> bool {
         if self.turns.count() > FEW_RINGS {
@@ -211,17 +217,17 @@ impl Rings {
         self.until_tidying > 0
     }
 
-    /// Whether news of an end waits to become a notice, or has.
+    /// Whether a notice waits to be received, or an ending waits to become a notice.
     pub(super) fn has_news(&self) -> bool {
         !self.notices.is_empty() || !self.endings.is_empty()
     }
 
-    /// Says whether a message is next, having seen to all else.
+    /// The slow path: sees to next rings, tidying and endings, and returns true if the current ring has a message.
     pub(super) fn find_message(&mut self) -> bool {
         self.interrupt();
         if self.next_ring_count > 0 || self.endings.has_outage {
             self.go_on_to_next_rings();
-            // What a ring's end, or an outage, has to tell comes before what was sent after it.
+            // A notice about a ring's end or an outage must be received before the messages that were sent later.
             if !self.notices.is_empty() {
                 return false;
             }
@@ -246,13 +252,13 @@ impl Rings {
         found.is_some()
     }
 
-    /// Returns true if news of an end has become a notice.
+    /// Turns into notices the endings whose workers' rings have been read. Returns true if there was any.
     #[inline(always)]
     pub(super) fn release_endings(&mut self) -> bool {
         !self.endings.is_empty() && self.endings.release(&mut self.slots, &mut self.notices)
     }
 
-    /// Leaves the ring with this key alone until it is resumed.
+    /// Stops reading the ring with this key until an `Event::Resume`. The ring then fills, which holds its sender up.
     pub(super) fn hold(&mut self, key: u64) {
         if let Some(&slot) = self.slot_by_key.get(&key) {
             self.stop_polling(slot);
@@ -284,7 +290,8 @@ impl Rings {
         }
     }
 
-    /// Lets each next ring take over as soon as it can, or lower priorities would overtake it.
+    /// Lets each next ring take over as soon as the ring before it is empty. Otherwise messages of lower priorities
+    /// would overtake those in the next ring.
     #[cold]
     fn go_on_to_next_rings(&mut self) {
         while self.next_ring_count > 0 {
@@ -299,6 +306,8 @@ impl Rings {
         }
     }
 
+    /// Stops polling the empty rings that have given no message since the last tidying, and drops the empty retired
+    /// ones.
     #[cold]
     fn tidy(&mut self) {
         self.stop_polling_empty(|ring| {
@@ -355,8 +364,8 @@ impl Rings {
         }
     }
 
-    /// In a forwarding inbox: lets a flow go on in its next ring. The true receiver so has
-    /// one ring for both, and no moment with none, which a receiver that has moved would take for the end.
+    /// In a forwarding inbox: lets a flow go on in its next ring. So the final receiver keeps one ring for both. A
+    /// receiver that has moved would take a moment with no ring to mean that the sender has changed over.
     fn hand_flow_on(&mut self, slot: usize) {
         let Ring { next_ring: Some((_, key)), released, ref inlet, .. } = self.slots[slot] else {
             return;
@@ -454,7 +463,8 @@ impl Rings {
         }
     }
 
-    /// The key of a ring that the same sender has closed, but that is still being read.
+    /// The key of an earlier ring of the same stream, which its sender has closed but which is still being read. The
+    /// new ring must wait for that one, to keep the sender's order.
     fn unread_before(&self, new: &Inlet) -> Option<u64> {
         let is_before = |Ring { inlet, is_retired, next_ring, .. }: &Ring| {
             *is_retired
@@ -467,13 +477,13 @@ impl Rings {
         rings.iter().filter(|&(_, &slot)| is_before(&self.slots[slot])).map(|(&key, _)| key).max()
     }
 
-    /// Starts reading a ring, which waits for no other.
+    /// Starts reading a ring that has no earlier ring left to wait for.
     fn begin(&mut self, slot: usize) {
         let ring = &mut self.slots[slot];
         ring.inlet.follows = None;
         match (&mut self.flow_news, ring.inlet.opening.take()) {
             (Some(flow_news), Some(opening)) => flow_news.push_back(FlowNews::Opened(opening)),
-            // Only the true receiver finishes them.
+            // The ring continues a forwarded flow, whose messages only the final receiver counts as finished.
             _ if ring.inlet.flow != ring.inlet.key => {}
             _ => ring.reader.finish(ring.released),
         }
@@ -534,7 +544,8 @@ impl Rings {
         rings
     }
 
-    /// The keys of the chosen rings that have something to read, each with how far that goes.
+    /// The keys of the chosen rings that have something to read, each with the position at which its present records
+    /// end.
     pub(super) fn ends(&self, is_chosen: impl Fn(&Inlet) -> bool) -> Vec<(u64, u64)> {
         let rings = self.slot_by_key.values().map(|&slot| &self.slots[slot]);
         rings

@@ -1,4 +1,5 @@
-//! The sending half of a worker: finding the link to a target.
+//! The sending half of a worker. An outbox keeps one link for each receiver, and this file finds or adds the link for a
+//! name or a reference. `sender.rs` then sends on that link.
 
 use std::fmt;
 use std::mem::ManuallyDrop;
@@ -26,33 +27,33 @@ use crate::{
 
 /// The sending half of a [`Worker`](crate::Worker).
 ///
-/// The first send to a receiver at a priority makes a ring to it, which takes some system calls.
-/// Once that has grown to its traffic, a send takes no lock, does not allocate, and makes no system call while
-/// the receiver is awake.
+/// The first send to a receiver at a priority makes a ring, which takes some system calls. Once the ring has grown to
+/// fit its traffic, a send takes no lock, does not allocate, and makes no system call while the receiver is awake.
 ///
-/// Dropping it loses nothing: what was sent is still delivered.
+/// Dropping an outbox loses nothing: what was sent is still delivered.
 #[derive(Debug)]
 pub struct Outbox {
     pub(super) links: Links,
     pub(crate) labels: Labels,
     pub(crate) spills: Spills,
     pub(super) spinner: Spinner,
-    /// Where values are encoded.
+    /// A buffer that is reused for encoding serde values.
     #[cfg(feature = "serde")]
     pub(super) scratch: Vec<u8>,
-    /// Where the replies to its calls come, from the first call on.
+    /// Receives the replies to this outbox's calls. The first call makes it.
     pub(super) replies: Option<Box<Replies>>,
     pub(super) publishing: Publishing,
     pub(super) worker: Arc<WorkerState>,
 }
 
-/// What marks an outbox that a worker has beside its own, such as a publisher's.
+/// The settings of an extra outbox, such as a publisher's or a proxy's. A worker's main outbox has the defaults.
 #[derive(Clone, Default)]
 pub(crate) struct Publishing {
+    /// The group that the outbox publishes to, if any.
     pub(crate) group: Option<Arc<Address>>,
-    /// What tells its rings from the sender's others, if it has no group.
+    /// Tells this outbox's rings from the sender's other rings, if the outbox has no group.
     pub(crate) stream: u32,
-    /// Called when one of its rings ends, on any thread.
+    /// Called when one of the outbox's rings ends, on any thread.
     pub(crate) on_end: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
@@ -82,8 +83,8 @@ impl Outbox {
         Self::new(self.worker.clone(), self.spinner.wait(), publishing)
     }
 
-    /// Adds a link, with lossy rings if it has a depth. It is not found by [`to`](Self::to), and stays until it is
-    /// [closed](Self::close_link).
+    /// Adds a link for the caller alone, with lossy rings if `depth` is given. [`to`](Self::to) does not find the link,
+    /// which stays until it is [closed](Self::close_link).
     pub(crate) fn open_link(&mut self, receiver: &Reference, depth: Option<u32>) -> LinkId {
         self.links.current = self.links.add_unlisted(receiver, depth);
         self.links.current
@@ -105,7 +106,7 @@ impl Outbox {
         self.sender()
     }
 
-    /// Sends an inline record on a link, if that needs no preparing.
+    /// Sends an inline record on a link. Gives `None`, having sent nothing, if the link must first be prepared.
     #[inline(always)]
     pub(crate) fn send_on(
         &mut self,
@@ -118,7 +119,8 @@ impl Outbox {
         self.links.get(link).send_at_once(caption, envelope, payload, is_batch)
     }
 
-    /// Begins an inline record on a link, if that needs no preparing, and then leaves the link's rings held.
+    /// Reserves an inline record on a link, or gives `None` if the link must first be prepared. On success the link's
+    /// biased lock stays held, so that the service thread cannot free the ring while the caller fills the record.
     #[inline(always)]
     pub(crate) fn begin_on(
         &mut self,
@@ -131,7 +133,7 @@ impl Outbox {
         Some(ManuallyDrop::new(ring).reserve_inline(caption, envelope, payload_bytes).place())
     }
 
-    /// A link's ring, which must have been [left held](Self::begin_on).
+    /// A link's ring, whose lock must have been [left held](Self::begin_on). Dropping the guard releases the lock.
     #[inline(always)]
     pub(crate) fn held_ring(
         &mut self,
@@ -145,7 +147,7 @@ impl Outbox {
             .narrow(|rings| rings.by_priority[priority as usize].as_mut())
     }
 
-    /// Refuses a payload that could not be sent however large the ring, because it is past the blob budget.
+    /// Refuses a payload that is too large for a default ring, and also too large to spill within the blob budget.
     pub(crate) fn check_payload_fits(&self, payload_bytes: usize) -> Result<()> {
         if payload_bytes <= DEFAULT_RING_BYTES {
             return Ok(());
@@ -153,7 +155,7 @@ impl Outbox {
         self.worker.domain.blobs.store.check_fits(payload_bytes, &[])
     }
 
-    /// The incarnation that its messages come from.
+    /// The incarnation that this outbox's messages come from.
     pub fn reference(&self) -> &Reference {
         &self.worker.endpoint.reference
     }
@@ -167,13 +169,13 @@ impl Outbox {
         &self.worker.domain
     }
 
-    /// A pool with this worker's placement, whose waits its [stop handle](Self::stop_handle) ends.
+    /// A pool with this worker's placement. The worker's [stop handle](Self::stop_handle) ends the pool's waits.
     pub fn pool(&self) -> Pool {
         let Domain { membership, blobs, .. } = self.domain();
         Pool::new(membership.clone(), blobs.clone(), self.endpoint().clone())
     }
 
-    /// A handle that ends this worker's waits, in both halves.
+    /// A handle that ends this worker's waits, in both its inbox and its outbox.
     pub fn stop_handle(&self) -> StopHandle {
         StopHandle(self.worker.endpoint.clone())
     }
@@ -190,8 +192,7 @@ impl Outbox {
         self.to(target)?.send(envelope, payload)
     }
 
-    /// Chooses a receiver. A name is looked up the first time, and again after its holder's end
-    /// has been reported.
+    /// Chooses a receiver. A name is looked up on first use, and again after a send has reported its holder's end.
     #[inline(always)]
     pub fn to<'t>(&mut self, target: impl Into<Target<'t>>) -> Result<Sender<'_>> {
         let (found, follows_name) = match target.into().0 {
@@ -227,7 +228,8 @@ impl Outbox {
         }
     }
 
-    /// With no `interval`, this look is the last.
+    /// Looks a target up once. If the target is missing, says to look again after `interval`, or fails if there is no
+    /// `interval`.
     pub(super) fn look_for(
         &self,
         target: Target<'_>,
@@ -252,7 +254,7 @@ impl Outbox {
         Ok(self.links.find_or_add(receiver))
     }
 
-    /// The link to a name or a printed reference, and whether it was a name.
+    /// Finds or adds the link to a name or a printed reference. The flag is true if the text was a name.
     #[inline(never)]
     pub(super) fn link_to_text(&mut self, text: &str) -> Result<(LinkId, bool)> {
         let domain = &self.worker.domain;
@@ -270,7 +272,8 @@ impl Outbox {
         let id = self.links.find_or_add(&receiver);
         let link = self.links.get(id);
         let rings = link.rings.enter();
-        // The entry of an ended worker may stay a moment longer.
+        // A worker's entry in the rendezvous may outlast the worker by a moment. If the link knows of that end, the
+        // name has no holder.
         if matches!(rings.state(), LinkState::Ended(end) if !end.is_cut_off())
             && link.receiver.incarnation() == receiver.incarnation()
         {
@@ -282,7 +285,8 @@ impl Outbox {
     }
 }
 
-/// The rings go first, so that each receiver hears of their end before it hears of the worker's.
+/// Closes the rings before the worker's state is dropped, so that each receiver learns that its ring has ended before
+/// it learns that the worker has.
 impl Drop for Outbox {
     fn drop(&mut self) {
         self.links = Links::default();

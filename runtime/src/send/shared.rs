@@ -1,7 +1,8 @@
 //! A ring that an outbox writes once for several of its links: see [`nearwire_shm::ring::shared`].
 //!
-//! Each link that takes part has a *seat*. Its own ring still tells of its receiver's end, and carries what cannot be
-//! shared. Before anything is sent on a seated link's own ring, the readers must be [sent back](SharedRing::send_readers_back).
+//! Each link that takes part has a *seat*. The link's own ring still tells of its receiver's end, and carries what
+//! cannot be shared. A reader reads only one of the two rings at a time. So before anything is sent on a seated link's
+//! own ring, the readers must be [sent back](SharedRing::send_readers_back) to their own rings.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ use crate::types::reference::RingSpec;
 use crate::types::wait::Spin;
 use crate::{Envelope, Error, Outbox, Priority, Reference, Result, WhenFull};
 
-/// How many dismissed readers a ring keeps room for. Some have died, of which it is not told.
+/// With more dismissed readers than this, the ring is replaced. Some may have died, and the ring is not told of that.
 const MOST_LEAVERS: usize = 64;
 
 /// How many shared rings of a process keep their two descriptors, to seat later links with.
@@ -34,7 +35,7 @@ const MOST_KEPT_OPEN: usize = 32;
 #[derive(Debug)]
 #[repr(C)]
 pub(crate) struct SharedRing {
-    /// Whether every seat's reader has been sent here.
+    /// Whether the seats' readers are reading this ring now, rather than their own rings.
     has_readers: bool,
     /// The labels that every seat's reader knows.
     defined: LabelSet,
@@ -44,12 +45,13 @@ pub(crate) struct SharedRing {
     seats: Vec<Seat>,
     /// Dismissed readers that may still be reading, each with the position that it must pass.
     leavers: Vec<(shared::Seat, u64)>,
-    /// Whether one of those has kept a message out.
+    /// Whether a message has found no room only because of a dismissed reader.
     is_obstructed: bool,
     spec: RingSpec,
     priority: Priority,
-    /// Tells it from this process's others.
+    /// Tells this ring from the process's other shared rings.
     number: u64,
+    /// Needed to seat further links. `None` once they are closed, because too many rings were keeping theirs.
     descriptors: Option<Descriptors>,
 }
 
@@ -62,17 +64,18 @@ struct Seat {
     receiver: Reference,
     meter: Arc<Meter>,
     woken: Woken,
-    /// `sent`, when its reader was last sent here.
+    /// The shared ring's `sent` when this seat's reader last joined that ring.
     sent_at_join: u64,
 }
 
 #[derive(Debug)]
 struct Descriptors {
     records: Arc<OwnedFd>,
+    /// The page in which readers count that they have stopped polling.
     signals: Arc<OwnedFd>,
 }
 
-/// Relaxed everywhere: it is only a count.
+/// How many shared rings of this process still have their descriptors. Relaxed everywhere: the count guards no data.
 static KEPT_OPEN: AtomicUsize = AtomicUsize::new(0);
 
 impl Drop for Descriptors {
@@ -93,9 +96,9 @@ pub(crate) enum Readiness {
 #[derive(Clone, Copy)]
 enum Attempt {
     Done(Readiness),
-    /// The reader in this seat keeps a payload of this size out of the shared ring.
+    /// The shared ring has no room. Holds the index of the slowest seat, and the payload's size in bytes.
     SharedIsFull(usize, usize),
-    /// The own ring of this seat has no room for the record that sends its reader here.
+    /// The own ring of the seat with this index has no room for the join record.
     OwnIsFull(usize),
 }
 
@@ -158,19 +161,21 @@ impl SharedRing {
         self.descriptors.is_some()
     }
 
-    /// Whether it is time to go on in another ring, which no dismissed reader is in the way of.
+    /// Whether the publisher should change to a new ring, because dismissed readers are in the way here or are too
+    /// many.
     pub(crate) fn needs_replacing(&self) -> bool {
         self.is_obstructed || self.leavers.len() > MOST_LEAVERS
     }
 
-    /// Allocates it whole.
+    /// Allocates all of the ring's memory now.
     pub(crate) fn allocate_all(&mut self) -> Result<()> {
         self.writer.allocate_all().map_err(|error| Error::segment("making a shared ring", error))
     }
 
-    /// Gives seats to those of the links whose processes can take the ring just now. Each goes on in a new own ring.
+    /// Seats each link whose process can take the ring's descriptors just now. Each seated link gets a new own ring,
+    /// whose offer names this shared ring.
     pub(crate) fn seat(&mut self, outbox: &mut Outbox, links: &[LinkId]) {
-        // Each process that is asked, and whether it has the ring.
+        // Each process that has been offered the shared ring, and whether the offer could be sent.
         let mut peers: Vec<(Arc<Peer>, bool)> = Vec::new();
         for &link in links {
             let Some(peer) = outbox.peer_of(link).filter(|peer| !peer.is_remote()) else {
@@ -197,7 +202,8 @@ impl SharedRing {
     }
 
     fn hand_over(&self, peer: &Arc<Peer>) -> bool {
-        // A process that is slow to take descriptors needs what is left of their limit for own rings.
+        // A peer may have only so many descriptors unacknowledged. A slow peer needs the rest of that allowance for own
+        // rings, which cannot be done without.
         let Some(descriptors) = self.descriptors.as_ref().filter(|_| peer.keeps_up()) else {
             return false;
         };
@@ -213,7 +219,7 @@ impl SharedRing {
         })
     }
 
-    /// A link that cannot be seated is left as it is. Its next send finds whatever is wrong.
+    /// Seats one link. A link that cannot be seated is left as it is, and its next send finds whatever is wrong.
     fn seat_one(&mut self, outbox: &mut Outbox, id: LinkId) {
         outbox.links.current = id;
         let link = outbox.links.get(id);
@@ -254,7 +260,7 @@ impl SharedRing {
         seat.sent_at_join = self.sent;
     }
 
-    /// Takes their seats from the links that are not to keep them, and from those whose own ring has ended.
+    /// Dismisses the links that `is_kept` rejects, and those whose own ring has ended.
     pub(crate) fn keep_seats(&mut self, outbox: &mut Outbox, is_kept: impl Fn(LinkId) -> bool) {
         let is_over = |outbox: &mut Outbox, seat: &Seat| {
             !is_kept(seat.link)
@@ -269,7 +275,8 @@ impl SharedRing {
         let mut over = over.into_iter();
         for seat in self.seats.extract_if(.., |_| over.next() == Some(true)) {
             seat.seat.dismiss(&self.writer);
-            // A reader whose link is broken may still have a message in its hands.
+            // A reader whose link is open or merely broken may be alive and still using a record, so its part of the
+            // ring must not be overwritten yet.
             if matches!(seat.outlet.end(), None | Some(End::Broken(_))) {
                 self.leavers.push((seat.seat, self.writer.position()));
             }
@@ -299,7 +306,7 @@ impl SharedRing {
             && self.has_readers
     }
 
-    /// Gets ready for an inline record, and waits for that as `when_full` says.
+    /// Prepares for an inline record. If there is no room, waits or fails as `when_full` says.
     pub(crate) fn make_ready(
         &mut self,
         outbox: &mut Outbox,
@@ -307,7 +314,7 @@ impl SharedRing {
         envelope: &Envelope<'_>,
         payload_bytes: usize,
     ) -> Result<Readiness> {
-        // The wait is shown as one for the seat that is slowest at each moment.
+        // Inspection and alarms blame the wait on whichever seat is slowest at each moment.
         let mut wait: Option<(usize, Waiting)> = None;
         let (mut spin, mut has_asked) = (Spin::default(), false);
         let mut ticket = 0;
@@ -365,7 +372,7 @@ impl SharedRing {
             return None;
         };
         let Seat { receiver, meter, .. } = &self.seats[slow];
-        // The caller keeps the time. This only raises the alarm for a long wait.
+        // The caller enforces the timeout. This call only raises the alarm for a long wait.
         outbox.interval(&mut Waiting::unbounded(is_long), Obstacle::Room(0), receiver).ok()?;
         Some(outbox.block(receiver, Some(meter.clone())))
     }
@@ -382,6 +389,7 @@ impl SharedRing {
         }
     }
 
+    /// Tries once, without waiting, to have the readers join, to define the label, and to make room for the payload.
     fn attempt(
         &mut self,
         outbox: &mut Outbox,
@@ -411,7 +419,7 @@ impl SharedRing {
         Ok(obstacle.unwrap_or(Attempt::Done(Readiness::Ready)))
     }
 
-    /// Sends all readers here, or none. Gives what is in the way, if anything is.
+    /// Writes a join record into every seat's own ring, or into none. Gives what is in the way, if anything is.
     fn bring_readers_in(&mut self, outbox: &mut Outbox) -> Option<Attempt> {
         for (at, seat) in self.seats.iter().enumerate() {
             let room = seat.own_ring(outbox, self.priority).map(|mut own| own.writer.make_room(0));
@@ -424,7 +432,7 @@ impl SharedRing {
         }
         let mut seats = std::mem::take(&mut self.seats);
         for seat in &mut seats {
-            // It may have ended since, and then reads no more.
+            // The own ring may have ended since the check above, and then its reader reads no more.
             if let Some(mut own) = seat.own_ring(outbox, self.priority) {
                 self.join(seat, &mut own);
             }
@@ -433,7 +441,7 @@ impl SharedRing {
         None
     }
 
-    /// Gives what is in the way of a payload, if anything is.
+    /// Makes room for a payload. Gives what is in the way, if anything is.
     fn make_room(&mut self, outbox: &mut Outbox, payload_bytes: usize) -> Result<Option<Attempt>> {
         if self.writer.has_room(payload_bytes) {
             return Ok(None);
@@ -460,14 +468,14 @@ impl SharedRing {
             return Ok(None);
         }
         if last < read && self.writer.would_have_room(read, payload_bytes) {
-            // No one waits for a reader that has left.
+            // The publisher must not wait for a dismissed reader, so it replaces the ring instead.
             self.is_obstructed = true;
             return Ok(Some(Attempt::Done(Readiness::Changed)));
         }
         Ok(Some(Attempt::SharedIsFull(slowest, payload_bytes)))
     }
 
-    /// Forgets the dismissed readers that are done, and gives the position of the last of the others.
+    /// Forgets the dismissed readers that are done, and gives the position of the slowest of the others.
     fn slowest_leaver(&mut self) -> Option<u64> {
         let mut slowest = None;
         self.leavers.retain_mut(|(seat, end)| match seat.position(&self.writer) {
@@ -543,7 +551,7 @@ impl SharedRing {
 }
 
 impl Seat {
-    /// The ring that it was seated with, if its link still has that.
+    /// The own ring that this seat was made with, if the link still has that ring.
     fn own_ring<'a>(
         &self,
         outbox: &'a mut Outbox,
@@ -553,7 +561,7 @@ impl Seat {
         Arc::ptr_eq(&ring.outlet, &self.outlet).then_some(ring)
     }
 
-    /// Closes the own ring of a reader that has spoilt it, and so ends the seat.
+    /// Closes the own ring of a reader that has corrupted that ring, and so ends the seat.
     fn break_off(
         &self,
         outbox: &mut Outbox,
@@ -576,7 +584,7 @@ impl Outbox {
         process.route(&self.links.get(link).receiver).ok()?
     }
 
-    /// Whether a link's rings are read by a stand-in, which shares none.
+    /// Whether a link's rings are read by a stand-in. A stand-in never reads a shared ring.
     pub(crate) fn leads_to_another_host(&mut self, link: LinkId) -> bool {
         self.peer_of(link).is_some_and(|peer| peer.is_remote())
     }

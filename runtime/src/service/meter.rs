@@ -1,6 +1,7 @@
-//! The counters of one process. Those of a ring are in the ring, so either end can tell of the other.
+//! The counters that inspection reports for one process. A ring's counters lie in the ring's shared memory, so either
+//! end can report on the other. When a ring closes, its counts are added to its worker's totals.
 //!
-//! A peer may have written anything there, so all sums wrap.
+//! A peer may have written anything into a ring's counters, so all sums wrap.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,14 +15,14 @@ use super::Endpoint;
 use crate::types::wait::Deadline;
 use crate::{Address, Reference};
 
-/// Asking takes a system call for each ring, and a look at each page.
+/// How long the list of a ring's NUMA nodes is cached. Finding them takes a system call, which looks at each page.
 const NODES_KEPT: Duration = Duration::from_secs(10);
 
-/// Both kinds of ring ends in this process.
+/// The meters of all open ring ends in this process, both writing and reading.
 #[derive(Debug, Default)]
 pub(crate) struct Meters(Mutex<Slab<Arc<Meter>>>);
 
-/// Which end of a ring it is.
+/// Which end of a ring a meter belongs to.
 #[derive(Debug)]
 pub(crate) enum End {
     Writing {
@@ -29,7 +30,7 @@ pub(crate) enum End {
         to: Reference,
         group: Option<Arc<Address>>,
     },
-    /// `to` is the number of the worker that it leads to.
+    /// `to` is the number of the worker that the ring leads to.
     Reading {
         from: Reference,
         to: u64,
@@ -38,19 +39,21 @@ pub(crate) enum End {
 
 #[derive(Debug)]
 pub(crate) struct Meter {
+    /// Reads the counters in the ring's shared memory.
     pub(crate) gauge: Gauge,
     pub(crate) end: End,
     /// The endpoint of the worker at this end.
     pub(crate) endpoint: Arc<Endpoint>,
     pub(crate) stream: u32,
-    /// How many messages came before its first.
+    /// How many messages went through the earlier rings that this ring continues.
     before: u64,
-    /// Zero unless it is lossy.
+    /// How many messages a lossy ring holds. Zero for any other ring.
     depth: u64,
+    /// The NUMA nodes that hold the ring's pages, and when they were found.
     nodes: Mutex<Option<(Instant, Vec<u32>)>>,
 }
 
-/// What a ring's gauge means.
+/// One ring's counts, as worked out from a reading of its gauge.
 pub(crate) struct Counts {
     pub(crate) messages: u64,
     pub(crate) bytes: u64,
@@ -61,7 +64,7 @@ pub(crate) struct Counts {
     pub(crate) throttled_ns: u64,
 }
 
-/// Goes with an end of a ring. Dropping it leaves the ring's counts to its worker.
+/// Keeps a meter listed while its end of a ring is open. Dropping this adds the ring's counts to its worker's totals.
 #[derive(Debug)]
 pub(crate) struct Metered {
     pub(crate) meter: Arc<Meter>,
@@ -82,14 +85,14 @@ impl Meters {
         Metered { key: self.0.lock().insert(meter.clone()), meter, meters: self.clone() }
     }
 
-    /// Gives the rings that are open, with what `look` makes of the closed ones at the same moment. So no
-    /// ring is counted twice, or not at all.
+    /// Gives the meters of the open rings, and the result of `look`, in which the caller reads the totals of the closed
+    /// rings. No ring can close meanwhile, so none is counted twice or left out.
     pub(crate) fn all<T>(&self, look: impl FnOnce() -> T) -> (Vec<Arc<Meter>>, T) {
         let meters = self.0.lock();
         (meters.iter().map(|(_, meter)| meter.clone()).collect(), look())
     }
 
-    /// Notes who has work just now, and how much.
+    /// Samples how many messages are queued for each worker, to estimate its busy time and its longest queue.
     pub(crate) fn sample(&self) {
         let (now, mut queued) = (Instant::now(), HashMap::default());
         let (meters, ()) = self.all(|| ());
@@ -118,18 +121,19 @@ impl Meter {
             queued,
             most_queued: reading.most_queued.max(queued),
             dropped: reading.dropped,
-            // Those that are overwritten are missed, though the reader has yet to find that.
+            // Overwritten messages count as missed, even before the reader has noticed.
             missed: reading.missed.wrapping_add(unfinished - queued),
             throttled_ns: reading.throttled_ns,
         }
     }
 
-    /// Raises the high mark to what is queued now.
+    /// Raises the ring's `most_queued` to the number of messages that are queued now.
     pub(crate) fn note_queued(&self) {
         self.counts();
     }
 
-    /// Past the deadline it gives what it knew.
+    /// The NUMA nodes that hold the ring's pages. Past the deadline, gives the cached list however old, or an empty
+    /// one.
     pub(crate) fn nodes(&self, deadline: Deadline) -> Vec<u32> {
         let mut nodes = self.nodes.lock();
         if nodes.as_ref().is_none_or(|(asked, _)| asked.elapsed() > NODES_KEPT)
@@ -152,6 +156,7 @@ impl Drop for Metered {
     }
 }
 
+/// A worker's counts, summed over its rings.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Totals {
     pub(crate) received: u64,
@@ -168,7 +173,8 @@ pub(crate) fn add(sum: &mut u64, term: u64) {
 }
 
 impl Totals {
-    /// A sender's drops and waits are counted as they happen, since it may have no ring then.
+    /// Adds one ring's counts. A sender's drops and waits are left out: those are counted as they happen, because the
+    /// sender may have no ring then.
     pub(crate) fn add(&mut self, end: &End, counts: &Counts) {
         if let End::Writing { .. } = end {
             add(&mut self.sent, counts.messages);
@@ -193,8 +199,9 @@ pub(crate) fn nanoseconds(duration: Duration) -> u64 {
 }
 
 impl WorkerCounters {
+    /// Counts the time since the last sample as busy, if any message is queued now.
     fn sample(&mut self, now: Instant, queued: u64) {
-        /// More than the time between two samples while it has any ring.
+        /// The most time that one sample counts for. A worker with any ring is sampled each second.
         const LONGEST: Duration = Duration::from_millis(1100);
         let since = self.sampled.replace(now).filter(|_| queued > 0);
         add(

@@ -12,17 +12,18 @@ use crate::{Error, Reference, Result};
 #[derive(Debug, Default)]
 pub(super) struct Names {
     registration: Option<Registration>,
-    /// By their worker's number.
+    /// The names that this process holds, by their worker's number. The endpoint is told if the name is lost.
     held: BTreeMap<u64, (Reference, Arc<Endpoint>)>,
-    /// The worker whose name is looked at next.
+    /// Each tick checks one name, in rotation. The next is that of the first worker with at least this number.
     cursor: u64,
-    /// For how many more looks all names are checked, rather than one.
+    /// For how many more ticks all names are checked, rather than one.
     thorough_looks: u8,
-    /// Whether the last look failed, and said so.
+    /// Whether the last check failed, so that its warning is not repeated.
     is_failing: bool,
 }
 
-/// A deletion that is still going on may take what the first look restored.
+/// For how many ticks all names are checked after damage is found. One is too few, because a deletion that is still
+/// going on may remove what the first check restored.
 const LOOKS_AFTER_DAMAGE: u8 = 2;
 
 impl Process {
@@ -41,7 +42,7 @@ impl Process {
         Ok(())
     }
 
-    /// Gives a worker its name, if it has one. `endpoint` is told if it loses it.
+    /// Claims a worker's name, if the worker has one. `endpoint` is told if the worker later loses the name.
     pub(crate) fn claim_name(&self, worker: &Reference, endpoint: &Arc<Endpoint>) -> Result<()> {
         let mut names = self.names.lock();
         self.keep_registered(&mut names)?;
@@ -65,13 +66,13 @@ impl Process {
 
     pub(crate) fn release_name(&self, worker: &Reference) {
         let mut names = self.names.lock();
-        // The copy of an actor may have been given the entry, and not know it yet.
+        // The copy of a moving actor may have been given the entry before it is listed in `held`.
         if names.held.remove(&worker.incarnation().worker).is_some() || worker.moves() > 0 {
             self.rendezvous.release(&worker.entry_name(), worker.incarnation());
         }
     }
 
-    /// For a stand-in: gives one of its workers the entry, in place of a live holder if there is one.
+    /// For a stand-in: gives `worker` the entry for its name. `from` is the live holder to displace, if there is one.
     pub(crate) fn seize_name(
         &self,
         worker: &Reference,
@@ -91,13 +92,13 @@ impl Process {
         Ok(())
     }
 
-    /// Readies this process to be given a worker's entry.
+    /// Writes the marker file that lets another process hand an entry over to `worker`.
     pub(crate) fn expect_name(&self, worker: &Reference) -> Result<()> {
         self.rendezvous.expect(worker)
     }
 
-    /// Commits a move. An unnamed worker first gets an entry under its identity, which is how its
-    /// old references find it.
+    /// Commits a move, by handing `worker`'s entry over to its copy `moved`. An unnamed worker first gets an entry
+    /// under its identity, by which its old references find the copy.
     pub(crate) fn give_name(
         &self,
         worker: &Reference,
@@ -109,7 +110,7 @@ impl Process {
             self.claim_entry(&mut names, worker, endpoint)?;
         }
         let process = moved.incarnation().process;
-        // On another host, it is for the bridge to look for the copy.
+        // A copy on another host leaves no marker here, so the bridge must check that the copy exists.
         let has_copy = self.rendezvous.is_expected(moved) || self.rendezvous.is_remote(process);
         if !has_copy || !self.rendezvous.is_alive(process)? {
             return Err(Error::Gone { to: moved.clone() });
@@ -119,7 +120,8 @@ impl Process {
         Ok(())
     }
 
-    /// Says whether a move to here was committed, and if so tends the entry from now on.
+    /// Returns true if a move to this process was committed, and then keeps the entry restored from now on. Otherwise
+    /// removes the copy's marker.
     pub(crate) fn take_name(&self, worker: &Reference, endpoint: &Arc<Endpoint>) -> bool {
         let (address, incarnation) = (worker.entry_name(), worker.incarnation());
         let is_ours = self.rendezvous.holds(&address, incarnation);
@@ -131,8 +133,8 @@ impl Process {
         is_ours
     }
 
-    /// Takes a look whose cost does not grow with the names, and restores what is missing. Returns true
-    /// if the rendezvous is now shared otherwise.
+    /// Runs at each tick. Checks the registration and one name, so that the usual cost does not grow with the number of
+    /// names, and restores what is missing. Returns true if the Unix group that shares the rendezvous has changed.
     pub(super) fn tend_names(&self) -> bool {
         let mut names = self.names.lock();
         let looked = self
@@ -148,6 +150,8 @@ impl Process {
         looked.unwrap_or(false)
     }
 
+    /// If the Unix group that shares the rendezvous has changed, updates the permissions of this process's files and
+    /// returns true.
     fn keep_shared(&self, names: &Names) -> Result<bool> {
         let has_changed = self.rendezvous.follow_sharing()?;
         if has_changed {
@@ -159,6 +163,7 @@ impl Process {
         Ok(has_changed)
     }
 
+    /// Checks the next name. After damage, restores every name, and tells each worker whose name another has taken.
     fn keep_names(&self, names: &mut Names) -> Result<()> {
         let next = names.held.range(names.cursor..).next().or(names.held.first_key_value());
         if let Some((&number, (worker, _))) = next {

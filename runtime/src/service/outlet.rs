@@ -1,4 +1,5 @@
-//! A writer's way to the process that reads its ring.
+//! What the writer of a ring holds beside the ring's memory: the means to wake the reader, and to tell it of the ring's
+//! end. The service thread also records here that the reader has ended or moved.
 
 use std::fmt;
 use std::os::fd::OwnedFd;
@@ -14,35 +15,42 @@ use super::{Endpoint, Peer};
 use crate::Reference;
 use crate::control::{End, Record};
 
-/// The means to wake one receiver. All rings from this process to it share them.
+/// The means to wake one receiver. All rings to that receiver on one connection share a bell.
 #[derive(Debug, Default)]
 pub(super) struct Bell {
+    /// Whether a ring's offer has asked for the receiver's doorbell already.
     pub(super) is_requested: AtomicBool,
+    /// The writer's side of the receiver's doorbell, once the receiver's process has sent it.
     pub(super) button: OnceLock<Button>,
+    /// What to signal if the receiver waits on its descriptor rather than on the futex.
     pub(super) descriptor: OnceLock<Arc<OwnedFd>>,
 }
 
-/// Lets a ring end between two messages when its receiver moves, however long the sender is idle.
+/// Lets a ring end between two messages when its receiver moves. If no message is being written, the thread that learns
+/// of the move ends the ring, so an idle sender does not hold the move up.
 #[derive(Debug, Default)]
 pub(super) struct Diversion {
     is_writing: bool,
+    /// Where the receiver has moved to, if it has moved.
     to: Option<Reference>,
 }
 
-/// Goes with the writing end of a ring.
+/// The part of a ring's writing end that the sender shares with the service thread.
 pub(crate) struct Outlet {
     pub(crate) peer: Arc<Peer>,
     pub(crate) ring: u64,
+    /// The receiving worker's number in its own process.
     pub(super) receiver: u64,
     pub(super) bell: Arc<Bell>,
     pub(crate) sender: Arc<Endpoint>,
+    /// Why the ring has ended, unless the reason is a broken link.
     pub(super) end: OnceLock<End>,
-    /// An [`End::Broken`], which the receiver's end may still follow.
+    /// An [`End::Broken`]. It is kept apart from `end`, so that a later end of the receiver can still be recorded.
     pub(super) fault: OnceLock<End>,
-    /// Whether either is set. Unlike them, it can be read with no ordering.
+    /// Whether `end` or `fault` is set. Unlike those, this flag can be read with a relaxed load.
     pub(super) has_ended: AtomicBool,
     pub(super) diversion: Mutex<Diversion>,
-    /// Called after either is set, on any thread.
+    /// Called after `end` or `fault` is set, on any thread.
     pub(super) on_end: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -58,7 +66,8 @@ impl Outlet {
         self.has_ended.load(Relaxed)
     }
 
-    /// Rings the receiver's doorbell, through the socket if this process lacks the means.
+    /// Rings the receiver's doorbell. If this process lacks the button, or a descriptor that is needed, the receiver's
+    /// process is asked over the socket to do the waking.
     pub(crate) fn ring(&self, bit: u16, woken: &mut Woken) {
         let button = self.bell.button.get();
         if button.is_some_and(|button| !button.ring(bit, woken)) {
@@ -73,7 +82,7 @@ impl Outlet {
         }
     }
 
-    /// Tells the reader that nothing more will be written, unless it has been told or is gone.
+    /// Tells the reader that nothing more will be written, unless the reader has been told already or is gone.
     pub(crate) fn retire(&self, broken: Option<&str>) {
         if !self.peer.origin.is_inherited() && self.peer.take_outlet(self.ring).is_some() {
             let broken = broken.map(str::to_owned);
@@ -81,12 +90,12 @@ impl Outlet {
         }
     }
 
-    /// Leaves the reader to learn of the end from the hang-up.
+    /// Forgets the ring without telling the reader, which learns of the end when the connection hangs up.
     pub(crate) fn abandon(&self) {
         self.peer.take_outlet(self.ring);
     }
 
-    /// For a ring whose receiver can move: comes before each message, and after it with `false`.
+    /// For a ring whose receiver can move: call this with `true` before each message, and with `false` afterwards.
     /// Returns false, having ended the ring, if the receiver has moved.
     pub(crate) fn set_writing(&self, is_writing: bool) -> bool {
         let mut diversion = self.diversion.lock();
@@ -107,14 +116,16 @@ impl Outlet {
         }
     }
 
-    /// Returns false if it had ended already.
+    /// Records why the ring has ended. Returns false if an end of that kind, broken or not, was recorded already.
     pub(super) fn set_end(&self, end: End) -> bool {
-        // Relaxed: only a hint. It comes first, so that no send passes it after `end` was seen.
+        // Relaxed: the flag is only a hint. It is stored first, so that a sender that has seen `end` also sees the
+        // flag.
         self.has_ended.store(true, Relaxed);
         let place = if matches!(end, End::Broken(_)) { &self.fault } else { &self.end };
         place.set(end).is_ok()
     }
 
+    /// Records why the ring has ended, and wakes a sender that may be waiting for room.
     pub(super) fn finish(&self, end: End) {
         if self.set_end(end) {
             (self.on_end)();

@@ -1,4 +1,7 @@
 //! One connection to a process, and the rings that were set up on it in either direction.
+//!
+//! A process is also a peer of itself, so that its own workers link in the same way as any others. That *local* peer
+//! has no socket, and handles each record on the thread that posts it.
 
 use std::io::ErrorKind::{BrokenPipe, ConnectionReset, QuotaExceeded, WouldBlock};
 use std::os::fd::OwnedFd;
@@ -22,19 +25,23 @@ use crate::types::reference::ProcessId;
 use crate::types::warn;
 use crate::{Error, Priority, Reference, Result};
 
-/// Each queues a notice, which a worker that only sends never takes.
+/// How many unusable rings a peer may offer before its connection is refused. Each bad offer queues a notice, and a
+/// worker that only sends never takes its notices.
 const MAX_BAD_OFFERS: u32 = 64;
 
 pub(crate) struct Peer {
+    /// Tells whether this is a forked child, which must not use the connection.
     pub(super) origin: Origin,
-    /// No other has it, in any rendezvous: a blob may outlive one, and be sent in the next.
+    /// Unique among this process's peers, in all rendezvous: a blob may outlive one rendezvous, and be sent in the
+    /// next.
     pub(crate) number: u64,
-    /// The records to this process itself that wait for one of their kind to be handled.
+    /// For the local peer: blob records that wait while an earlier one is being handled. `None` if none is being
+    /// handled.
     backlog: Mutex<Option<Vec<Record>>>,
-    /// Its process, once that is known, unless it is this one.
+    /// The process at the other end, once known. Never set for the local peer.
     pub(super) id: OnceLock<ProcessId>,
     pub(super) process: Weak<Process>,
-    /// This process itself has neither.
+    /// The writing side of the socket. `connection` is the reading side. The local peer has neither.
     wire: Option<Mutex<Wire>>,
     pub(super) connection: OnceLock<Weak<Mutex<Connection>>>,
     rings: Mutex<Rings>,
@@ -43,16 +50,19 @@ pub(crate) struct Peer {
 
 #[derive(Default)]
 struct Rings {
+    /// The rings that this process writes to the peer, by their number.
     outlets: HashMap<u64, Arc<Outlet>>,
+    /// The rings that the peer writes to this process, by the peer's number for each.
     sources: HashMap<u64, Source>,
-    /// By the receiver's number.
+    /// The means to wake each of the peer's workers, by the worker's number.
     bells: HashMap<u64, Weak<Bell>>,
-    /// Gone once the connection has ended.
+    /// What a layer keeps about the peer. `None` once the connection has ended.
     data: Option<Arc<PeerData>>,
     /// How many of the peer's rings could not be opened.
     bad_offers: u32,
+    /// Whether the peer has died, or has become unreachable.
     has_died: bool,
-    /// Whether it stands in for a process that may be alive.
+    /// Whether the peer is a stand-in, whose hang-up does not prove that the real process has died.
     is_remote: bool,
     /// Why no further ring can be offered.
     end: Option<End>,
@@ -63,7 +73,7 @@ pub(super) struct Source {
     pub(super) key: u64,
     pub(super) receiver: Arc<Endpoint>,
     pub(super) probe: Probe,
-    /// Whether a publisher writes it.
+    /// Whether a publisher writes the ring.
     pub(super) is_published: bool,
 }
 
@@ -84,6 +94,7 @@ pub(crate) struct Offer {
     pub(crate) priority: Priority,
     pub(crate) segment: Arc<OwnedFd>,
     pub(crate) form: Form,
+    /// The number of the shared ring that the reader is to join.
     pub(crate) shared: Option<u64>,
     pub(crate) stream: u32,
     /// Called when the ring ends, on any thread and with no lock held.
@@ -108,7 +119,8 @@ impl Peer {
         })
     }
 
-    /// Sends a ring's segment. Gives nothing if the socket cannot take it just now.
+    /// Sends a ring's segment to the peer, and gives the ring's outlet. Gives `None` if the socket cannot take the
+    /// segment just now. If the connection has ended, the outlet is one that has ended already.
     pub(crate) fn offer(self: &Arc<Self>, offer: Offer) -> Result<Option<Arc<Outlet>>> {
         let Offer { ring, sender, receiver, priority, segment, form, shared, stream, on_end } =
             offer;
@@ -134,7 +146,7 @@ impl Peer {
             outlet.set_end(end.clone());
             return Ok(Some(outlet));
         }
-        // Before the record, whose answer may come at once.
+        // The outlet is listed before the offer is sent, because the peer's answer may come at once.
         rings.outlets.insert(ring, outlet.clone());
         drop(rings);
 
@@ -161,8 +173,8 @@ impl Peer {
         sent.map(|_| None)
     }
 
-    /// Sends a record so that it outlives this process. Returns false if the socket cannot take it
-    /// just now.
+    /// Puts a record into the kernel's socket buffer now, so that the record arrives even if this process dies. Returns
+    /// false if the socket cannot take the record just now.
     pub(crate) fn hand_over(
         self: &Arc<Self>,
         record: Record,
@@ -184,7 +196,7 @@ impl Peer {
         })
     }
 
-    /// Whether it has taken most of the descriptors that it was sent.
+    /// Whether few of the descriptors that were sent to the peer are still unacknowledged.
     pub(crate) fn keeps_up(&self) -> bool {
         self.with_wire(|wire| wire.keeps_up()).unwrap_or(true)
     }
@@ -201,17 +213,18 @@ impl Peer {
         self.rings.lock().data.clone().ok_or("it has hung up")
     }
 
-    /// Leaves what the layers keep of the peer to the rings that are still to be read.
+    /// Drops this reference to the layer's data about the peer. Rings that are still unread keep the data alive.
     pub(super) fn drop_data(&self) {
-        // Dropped after the lock.
+        // The binding has the data dropped after the lock is released.
         let _data = self.rings.lock().data.take();
     }
 
-    /// Sends a record now or later.
+    /// Sends a record now, or queues it until the socket has room. The local peer handles the record itself.
     pub(crate) fn post(self: &Arc<Self>, record: Record, fd: Option<Arc<OwnedFd>>) {
         match &self.wire {
             Some(wire) => wire.lock().post(record, fd),
-            // Each may lead to the next, along a chain of forwarders that is too long for a stack.
+            // Handling one of these records may post another, along a chain of blob forwarders. A loop handles them,
+            // because recursion could overflow the stack.
             None if matches!(
                 record,
                 Record::Blob(BlobRecord::Forget { .. } | BlobRecord::Returned)
@@ -229,6 +242,7 @@ impl Peer {
         }
     }
 
+    /// Takes a waiting record. If there is none, marks the backlog as idle.
     fn next_in_backlog(&self) -> Option<Record> {
         let mut backlog = self.backlog.lock();
         backlog.as_mut()?.pop().or_else(|| backlog.take().and(None))
@@ -244,7 +258,7 @@ impl Peer {
         self.wire.is_none()
     }
 
-    /// Gives nothing for this process itself.
+    /// Runs `work` on the writing side of the socket. Gives `None` for the local peer.
     pub(super) fn with_wire<T>(&self, work: impl FnOnce(&mut Wire) -> T) -> Option<T> {
         self.wire.as_ref().map(|wire| work(&mut wire.lock()))
     }
@@ -267,7 +281,7 @@ impl Peer {
         !sources.contains_key(&ring) && sources.insert(ring, source).is_none()
     }
 
-    /// Returns false once there have been too many for mere bad luck.
+    /// Counts an unusable ring. Returns false once another process has offered too many for mere bad luck.
     pub(super) fn count_bad_offer(&self) -> bool {
         let bad_offers = &mut self.rings.lock().bad_offers;
         *bad_offers = bad_offers.saturating_add(1);
@@ -282,12 +296,13 @@ impl Peer {
         self.rings.lock().is_remote
     }
 
-    /// What its hang-up means.
+    /// What a hang-up by this peer means for the rings to it.
     pub(super) fn hang_up(&self) -> End {
         if self.is_remote() { End::Unreachable } else { End::Died }
     }
 
-    /// After a stand-in's hang-up. Its publishers live on, and no one else would tell of the gap.
+    /// After a stand-in's hang-up, tells each subscriber that its publisher is cut off. The publisher may live on, so
+    /// nothing else would tell the subscriber that messages may be missing.
     pub(super) fn warn_subscribers(&self) {
         let rings = self.rings.lock();
         let sources = rings.sources.values().filter(|_| rings.is_remote);
@@ -301,7 +316,7 @@ impl Peer {
         }
     }
 
-    /// Nothing for this process itself.
+    /// The peer's process. `None` for the local peer, or while the process is not yet known.
     pub(crate) fn process_id(&self) -> Option<ProcessId> {
         self.id.get().copied()
     }
@@ -310,7 +325,7 @@ impl Peer {
         self.rings.lock().has_died
     }
 
-    /// Asks the kernel, which knows before the service thread does.
+    /// Asks the kernel whether the peer has hung up. The kernel knows before the service thread does.
     pub(crate) fn has_hung_up(&self) -> bool {
         self.with_wire(|wire| wire.has_hung_up()).unwrap_or(false)
     }
@@ -329,7 +344,7 @@ impl Peer {
         rings.has_died |= matches!(end, End::Died | End::Unreachable);
         rings.end.get_or_insert_with(|| end.clone());
         let outlets = match end {
-            // They are still to hear of the peer's death.
+            // The peer may live on, so the outlets stay listed, to be told if the peer dies later.
             End::Broken(_) => rings.outlets.clone(),
             _ => mem::take(&mut rings.outlets),
         };
@@ -348,7 +363,8 @@ impl Peer {
         }
     }
 
-    /// Backs up what is only a hint: doorbell bits, and the socket's readiness for descriptors.
+    /// Makes up for wake-ups that may have been lost: tries the queued descriptors again, and has each inbox with a
+    /// stuck ring look at all its rings.
     pub(super) fn sweep(&self) {
         self.with_wire(Wire::retry);
         self.shared_rings.lock().sweep();
@@ -358,7 +374,7 @@ impl Peer {
             .filter_map(|source| source.probe.is_stuck().then(|| source.receiver.clone()))
             .collect();
         drop(rings);
-        // An inbox that has yet to answer an earlier call is not receiving.
+        // An inbox that has ignored an earlier request for attention is not receiving, so it is not asked again.
         for receiver in stuck.iter().filter(|receiver| !receiver.needs_attention()) {
             receiver.call(Attention::Audit);
         }

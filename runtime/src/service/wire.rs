@@ -1,4 +1,7 @@
-//! The writing side of a socket. It never blocks: what the socket cannot take waits in a queue.
+//! The writing side of a socket. Writing never blocks: records that the socket cannot take wait in a queue.
+//!
+//! Linux limits how many descriptors one user may have in flight on all sockets. So each side acknowledges the
+//! descriptors that it takes, and sends only a few ahead, or one stopped peer could use up the whole limit.
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,20 +16,22 @@ use crate::control::record::{Greeting, MAX_UNTAKEN, Record};
 
 #[derive(Debug)]
 pub(super) struct Wire {
-    /// Gone once the peer has hung up.
+    /// `None` once the peer has hung up.
     socket: Option<Arc<Socket>>,
-    /// Until it is sent.
+    /// The first thing to send on the socket. `None` once it has been sent.
     greeting: Option<Greeting>,
-    /// Records without a descriptor: a few for each ring, region or signal at most.
+    /// Queued records without a descriptor: at most a few for each ring, region or signal.
     plain: VecDeque<Record>,
-    /// Records with one, two for each worker at most. They must not hold the others up.
+    /// Queued records with a descriptor: at most two for each worker. They may have to wait for the peer's
+    /// acknowledgements, so they have their own queue and do not hold up the others.
     with_descriptors: VecDeque<(Record, Arc<OwnedFd>)>,
     /// Descriptors that we sent and the peer has not acknowledged.
     untaken: u64,
     /// Descriptors that the peer sent and we have not acknowledged.
     owed: u32,
-    /// Whether the user has too many descriptors in flight. Each refusal for that makes the socket
-    /// writable anew, so only [`retry`](Self::retry) tries to send a descriptor again.
+    /// Whether the kernel has refused a descriptor because this user has too many in flight. Each such refusal makes
+    /// the socket writable anew, so retrying on that event would spin. The queued descriptors therefore wait for
+    /// [`retry`](Self::retry).
     is_over_quota: bool,
 }
 
@@ -49,11 +54,12 @@ impl Wire {
         self.socket.as_deref().is_none_or(has_hung_up)
     }
 
+    /// Whether the peer has less than a quarter of its allowance of descriptors unacknowledged.
     pub(super) fn keeps_up(&self) -> bool {
         self.untaken < MAX_UNTAKEN / 4
     }
 
-    /// Sends now or later.
+    /// Sends a record now, or queues it. A hint, or a record with a descriptor, is left out if an equal one is queued.
     pub(super) fn post(&mut self, record: Record, fd: Option<Arc<OwnedFd>>) {
         match fd {
             _ if self.socket.is_none() => {}
@@ -65,7 +71,7 @@ impl Wire {
         self.flush();
     }
 
-    /// Hands a record and any descriptor to the kernel now, where they outlive us, or fails.
+    /// Hands a record and any descriptor to the kernel now, or fails. They then arrive even if this process dies.
     pub(super) fn send_now(&mut self, record: &Record, fd: Option<&OwnedFd>) -> io::Result<()> {
         self.flush_plain()?;
         let Some(fd) = fd else {
@@ -83,6 +89,7 @@ impl Wire {
         sent.map(|()| self.untaken += 1)
     }
 
+    /// Tries the queued descriptors again after a refusal by the kernel. Each sweep calls this.
     pub(super) fn retry(&mut self) {
         self.is_over_quota = false;
         self.flush();
@@ -107,7 +114,8 @@ impl Wire {
             self.socket()?.send(&record.encode(), None)?;
             self.plain.pop_front();
         }
-        // Last, so that a peer that does not read cannot make us queue ever more answers.
+        // The acknowledgement is a count rather than a queued record, so that a peer that does not read cannot make the
+        // queue grow.
         if self.owed > 0 {
             self.socket()?.send(&Record::Taken { count: self.owed }.encode(), None)?;
             self.owed = 0;
@@ -115,12 +123,13 @@ impl Wire {
         Ok(())
     }
 
-    /// Counts a descriptor from the peer. Returns false if it has sent more than it may.
+    /// Counts a descriptor from the peer, to be acknowledged. Returns false if the peer has sent more than it may.
     pub(super) fn owe(&mut self) -> bool {
         self.owed += 1;
         u64::from(self.owed) <= MAX_UNTAKEN
     }
 
+    /// Handles the peer's acknowledgement of `count` descriptors.
     pub(super) fn taken(&mut self, count: u32) {
         self.untaken = self.untaken.saturating_sub(count.into());
     }

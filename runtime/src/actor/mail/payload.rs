@@ -10,11 +10,11 @@ use crate::actor::Outcome;
 use crate::types::cbor;
 use crate::{Error, Packet, PayloadType, Result, Typed};
 
-/// A message or a reply. Within one [`System`](crate::actor::System) it is moved as it is; to any other
-/// receiver it goes as a [`Packet`].
+/// A message or a reply. Within one [`System`](crate::actor::System) the value is moved, with no encoding. To any other
+/// receiver the value goes as a [`Packet`].
 ///
-/// Every serde type is one, as CBOR. So are [`Packet`] itself, [`Plain`], [`Checked`] and
-/// [`Local`]. Implement it for a type that holds blobs.
+/// Every serde type is a payload, encoded as CBOR. [`Packet`] itself, [`Plain`], [`Checked`] and [`Local`] are payloads
+/// too. Implement this trait by hand for a type that holds blobs.
 pub trait Payload: Send + Sized + 'static {
     /// Fills an empty packet.
     fn encode(&self, packet: &mut Packet) -> Outcome;
@@ -102,7 +102,7 @@ impl<T: Send + 'static> Payload for Local<T> {
     }
 }
 
-/// A payload of a type that is not known here.
+/// A payload whose type has been erased, for code that is not generic over the type but may have to encode it.
 pub(crate) trait AnyPayload: Any + Send {
     fn write(&self, packet: &mut Packet) -> Result<()>;
 }
@@ -132,6 +132,7 @@ pub(crate) fn from_packet<T: Payload>(packet: &Packet) -> Result<T, String> {
 }
 
 impl Packet {
+    /// Empties the packet, and keeps its buffers for the next message.
     #[inline]
     pub(crate) fn clear(&mut self) {
         /// The buffer shrinks to this, so that one large message leaves no large buffer behind.

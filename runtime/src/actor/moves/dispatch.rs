@@ -1,4 +1,5 @@
-//! What a system does with each [`SystemMessage`] that comes from its inbox.
+//! Hands each [`SystemMessage`] from a system's inbox to the code that acts on it. Credit goes to the sending half.
+//! Each other message is a step of a move, which the parent module describes.
 
 use std::sync::Arc;
 
@@ -39,7 +40,8 @@ impl Incoming {
                     system.reply(&task.header().reference, &caller, ());
                 }
             }
-            // The actor handles these itself. A trace gets here only if its actor is not here.
+            // These go to the actor as events, or on to its new system if the actor has moved. A `Trace` reaches this
+            // arm only if its actor is not in this system.
             SystemMessage::Move { .. }
             | SystemMessage::Accept { .. }
             | SystemMessage::Decide(_)
@@ -55,7 +57,8 @@ impl Incoming {
     }
 }
 
-/// Points the route to an actor at its new place, and tells the old system that no more follows.
+/// Points this system's route to an actor at the actor's new place. Then sends the old system a marker, which says that
+/// this system sends nothing more there for that actor.
 fn change_over_and_mark(
     system: &SystemState,
     old_system: &Reference,
@@ -64,7 +67,8 @@ fn change_over_and_mark(
 ) {
     let Outgoing { links, routes, .. } = &mut *system.outgoing.lock();
     routes.change_over(system, Incarnation { worker: actor, ..old_system.incarnation() }, moved);
-    // If the old system is gone, the new system hears of that by its monitor.
+    // A failure can be ignored: if the old system is gone, the new system learns so from its monitor, and stops
+    // waiting.
     let marker = SystemMessage::Marker { actor };
     let _ = links.send_system_message(system, system.reference(), old_system, &marker);
 }

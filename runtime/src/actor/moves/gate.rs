@@ -1,7 +1,8 @@
 //! The new system's part after a [move](super): keeping each sender's order.
 //!
-//! A message that comes directly for the actor waits at the actor's *gate* until the old system has
-//! passed on all that the same sender had sent there. So does the news of that sender's end.
+//! After a move, a sender's older messages still come by way of the old system, while its newer ones come directly. So
+//! a direct message waits at the actor's *gate* until the old system has passed on all that the same sender had sent to
+//! the old place. The news of that sender's end waits too.
 //!
 //! An outage, seen by either system, ends the waiting early. A message that is passed on after that
 //! may have been overtaken, and is then dropped.
@@ -20,14 +21,16 @@ use crate::service::Event;
 use crate::types::warn;
 use crate::{Ending, Packet, Reference};
 
-/// To a gate, a sender is a plain worker or a whole system.
+/// Holds back what comes directly for one moved actor. A sender here is a plain worker or a whole system, because all
+/// actors of a system share its rings.
 pub(crate) struct Gate {
     old_system: Reference,
-    /// The senders that must wait. `None` until the old system has said which, and then all must.
+    /// The senders whose older messages may still come by way of the old system, so that their direct ones must wait.
+    /// `None` until the old system has sent the list, and until then every sender must wait.
     behind: Option<HashSet<Reference>>,
     /// The senders from which something has come directly, and been let through.
     ahead: HashSet<Reference>,
-    /// In the order of arrival.
+    /// The items that wait, in the order of their arrival.
     held: Vec<GateItem>,
 }
 
@@ -48,6 +51,8 @@ impl GateItem {
         self.sender().is_some_and(|sender| senders.contains(&sender))
     }
 
+    /// The key of the item's ring, if that ring leads from a plain worker to this actor alone. Such a ring is left
+    /// unread while the item waits, so that its sender is held up and `held` does not grow.
     fn direct_ring(&self) -> Option<u64> {
         match self {
             Self::Message(arrived, _) => arrived.direct_ring,
@@ -63,7 +68,8 @@ impl Incoming {
         self.gates.insert(copy, gate);
     }
 
-    /// Admits a message that the old system has passed on, unless later ones may have overtaken it.
+    /// Admits a message that the old system has passed on. If later messages of its sender may have overtaken it, a
+    /// call is refused instead, and any other message is dropped and counted.
     #[cold]
     pub(crate) fn handle_passed_on(
         &mut self,
@@ -83,7 +89,8 @@ impl Incoming {
         }
     }
 
-    /// Whether the gate has let the sender of a passed-on message through already, or is gone.
+    /// Whether a passed-on message may have been overtaken: the gate has already let its sender's direct messages
+    /// through, or the gate is gone.
     fn is_late(&self, arrived: &Arrived) -> bool {
         let Some(gate) = self.gates.get(&arrived.to) else {
             return true;
@@ -109,7 +116,8 @@ impl Incoming {
         gate.held.push(item);
     }
 
-    /// Lets through all that is not from these senders. If there are none, the gate is removed.
+    /// Records which senders are still behind, and admits the held items of all others. If no sender is behind, the
+    /// gate is removed.
     pub(super) fn set_behind(
         &mut self,
         system: &Arc<SystemState>,
@@ -133,7 +141,8 @@ impl Incoming {
         if is_move_over {
             self.gates.remove(&actor);
             if let Some(task) = system.task(actor) {
-                // Release: a local sender that sees this sends after what was just delivered.
+                // Release: a sender in this process that sees the cleared flag queues its message after the items that
+                // were just admitted.
                 task.header().has_gate.store(false, Release);
             }
         }
@@ -144,8 +153,8 @@ impl Incoming {
         self.set_behind(system, actor, Vec::new());
     }
 
-    /// Handles the end of a system that actors were moving here from: each copy decides by itself,
-    /// and its gate is removed.
+    /// Handles the end of a system that actors were moving here from. Each copy reads its entry in the rendezvous to
+    /// decide whether to start, and its gate is removed.
     pub(crate) fn remove_gates_from(&mut self, system: &Arc<SystemState>, old_system: &Reference) {
         let gates = self.gates.iter().filter(|(_, gate)| gate.old_system == *old_system);
         let copies: Vec<u64> = gates.map(|(&copy, _)| copy).collect();

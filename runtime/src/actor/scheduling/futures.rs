@@ -21,7 +21,8 @@ struct FutureWaker<A: Actor> {
     actor: Weak<Cell<A>>,
     /// The future's key in the actor's table of futures.
     number: u64,
-    /// AcqRel everywhere: a poll must follow each wake-up that found this set.
+    /// Whether a poll is in the mailbox already, so that many wake-ups queue only one. AcqRel everywhere: a wake-up
+    /// that finds this set relies on the queued poll, which must see what the waker wrote.
     is_poll_queued: AtomicBool,
 }
 
@@ -36,10 +37,10 @@ impl<A: Actor> Wake for FutureWaker<A> {
 }
 
 impl<A: Actor> Context<'_, A> {
-    /// Polls a future in turn with this actor's messages, and has `then` handle its output. The
-    /// future must need no particular runtime: those of the [state client](crate::state::Client), of an
-    /// [`AlarmWatch`](crate::AlarmWatch) and of most channels do not. The future is dropped with the
-    /// actor, and the actor cannot move before the future is done.
+    /// Polls a future between this actor's messages, and has `then` handle its output. The future must not depend on a
+    /// particular async runtime. Futures of the [state client](crate::state::Client), of an
+    /// [`AlarmWatch`](crate::AlarmWatch) and of most channels are fine. The future is dropped with the actor, and the
+    /// actor cannot move before the future is done.
     pub fn when_ready<T: Send + 'static>(
         &mut self,
         future: impl Future<Output = T> + Send + 'static,
@@ -60,6 +61,7 @@ impl<A: Actor> Context<'_, A> {
         waker.wake();
     }
 
+    /// Handles a queued poll. A future that is done already is ignored, because a waker can outlive its future.
     pub(crate) fn poll_future(&mut self, actor: &mut A, number: u64) -> Outcome {
         let futures = &mut self.state.extras().futures;
         let Some(Awaited { future, waker }) = futures.get_mut(&number) else {

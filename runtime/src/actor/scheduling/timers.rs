@@ -1,4 +1,5 @@
-//! All deadlines of a system.
+//! All deadlines of a system, in one ordered set. There is no timer thread: the listener, which is the idle thread that
+//! waits on the system's inbox, wakes for the earliest deadline.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
@@ -10,8 +11,8 @@ use parking_lot::Mutex;
 use crate::actor::system_state::SystemState;
 pub(crate) use crate::types::wait::after;
 
-/// A message that an actor will get later. [`Context::cancel`](crate::actor::Context::cancel) calls
-/// the timer off. A timer can be kept in the state of an actor that moves.
+/// A handle to a message that an actor will get later. [`Context::cancel`](crate::actor::Context::cancel) cancels the
+/// timer. A timer can be kept in the state of an actor that moves.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
@@ -39,7 +40,7 @@ pub(crate) enum Reminder {
     Recheck(u64),
     /// The call with this number times out.
     Call(u64),
-    /// The system checks who still sends to an actor that has left.
+    /// The system checks who still sends to an actor that has moved away.
     Departure(u64),
     /// The system tries its backlogs again.
     Flush,
@@ -48,8 +49,8 @@ pub(crate) enum Reminder {
 #[derive(Default)]
 pub(crate) struct Timers {
     state: Mutex<State>,
-    /// Spares a system with no deadline the lock and the clock. Relaxed everywhere: a listener that
-    /// misses a change is interrupted.
+    /// False if there is no deadline, which saves taking the lock and reading the clock. Relaxed everywhere: `set`
+    /// interrupts the listener, which then looks again.
     has_any: AtomicBool,
 }
 
@@ -61,6 +62,7 @@ struct State {
 }
 
 impl Timers {
+    /// Adds a reminder, and interrupts the listener if that thread would otherwise sleep past `due`.
     pub(crate) fn set(&self, system: &SystemState, due: Instant, reminder: Reminder) {
         let mut state = self.state.lock();
         state.reminders.insert((due, reminder));
