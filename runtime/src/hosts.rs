@@ -63,7 +63,7 @@ pub(crate) fn after_bridge(process: &Process, then: impl FnOnce(&Process) + Send
     syncs.0.lock().insert(ticket, PendingSync { bridge, then: Box::new(then) });
     peer.post(Record::Sync { ticket }, None);
     // The bridge's death may have been dealt with just before.
-    if peer.has_died() {
+    if peer.is_dead_or_unreachable() {
         syncs.finish(process, ticket);
     }
 }

@@ -8,7 +8,7 @@ use super::mail::payload::to_packet;
 use super::{Actor, Context, Payload};
 use crate::group::{self, Member, Roster};
 use crate::message::label::{CALL_BITS, Routing};
-use crate::send::Publishing;
+use crate::send::OutboxOptions;
 use crate::types::warn;
 use crate::{Address, Error, Outbox, Packet, Priority, Result, Subscription};
 
@@ -145,7 +145,7 @@ impl<A: Actor> Context<'_, A> {
         let (name, mut roster) = match self.state.extras().rosters.remove_entry(short_name) {
             Some(known) => known,
             None => {
-                let outbox = system.outgoing.lock().links.outbox.twin(Publishing::default());
+                let outbox = system.outgoing.lock().links.outbox.sibling(OutboxOptions::default());
                 (short_name.to_owned(), Roster::new(&outbox, group::address(group, domain)?)?)
             }
         };

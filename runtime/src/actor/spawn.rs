@@ -284,7 +284,7 @@ impl<'a> ActorBuilder<'a> {
     fn claim_name(&self, actor: &Reference, is_copy: bool) -> Result<()> {
         let process = self.system.process();
         if is_copy {
-            process.expect_name(actor)
+            process.prepare_for_entry(actor)
         } else if actor.address().is_some() {
             process.claim_name(actor, &self.system.endpoint)
         } else {

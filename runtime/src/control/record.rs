@@ -224,7 +224,8 @@ pub(crate) enum SharedPart {
     Signals,
 }
 
-/// What one process says to another about the life of a worker.
+/// What one process says to another about the life of a worker. It also crosses between hosts, so the order of its
+/// variants, and of those of [`Reason`], is part of the bridge's format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signal {
     /// Answer with `Down` when your worker has ended.

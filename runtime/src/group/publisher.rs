@@ -10,7 +10,7 @@ use nearwire_shm::biased::{Entered, Owner, Visit};
 
 use super::fanout::Fanout;
 use super::roster::Roster;
-use crate::send::{Publishing, check_alignment};
+use crate::send::{OutboxOptions, check_alignment};
 use crate::service::Endpoint;
 use crate::types::wait::{Backoff, Deadline, Look};
 use crate::{
@@ -53,7 +53,7 @@ impl Outbox {
     /// Starts setting up a publisher to `group` or `group@domain`.
     pub fn publisher(&self, group: &str) -> PublisherBuilder {
         PublisherBuilder {
-            outbox: self.twin(Publishing::default()),
+            outbox: self.sibling(OutboxOptions::default()),
             group: group.into(),
             history: 0,
             when_full: WhenFull::default(),

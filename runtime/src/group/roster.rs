@@ -11,7 +11,7 @@ use regex::Regex;
 use super::members::{MemberSet, Verdicts, list_common};
 use super::subscription::{Terms, compile};
 use crate::limits::MAX_DEPTH;
-use crate::send::{LinkId, Publishing};
+use crate::send::{LinkId, OutboxOptions};
 use crate::service::Listener;
 use crate::types::warn;
 use crate::{Address, Envelope, Error, Outbox, Packet, Priority, Reference, Result, Sender};
@@ -31,7 +31,7 @@ pub(crate) struct Roster {
     /// A cache of which members want each action. `None` if no member has a filter.
     pub(super) verdicts: Option<Box<Verdicts>>,
     /// The last `history_length` messages, oldest first.
-    history: VecDeque<Arc<Kept>>,
+    history: VecDeque<Arc<HistoryEntry>>,
     history_length: usize,
     /// False once no member is owed any of the history, which saves looking at each member.
     may_owe: bool,
@@ -45,7 +45,7 @@ pub(crate) struct Member {
     /// `None` if the publisher is an actor that reaches the member through its system's rings.
     pub(crate) link: Option<LinkId>,
     /// The messages of the history that the member must get before any other.
-    pub(crate) owed: VecDeque<Arc<Kept>>,
+    pub(crate) owed: VecDeque<Arc<HistoryEntry>>,
     /// Whether a send has found the member ended or out of reach. The next reading of the board drops the member.
     pub(super) is_gone: bool,
     /// Whether a member that is gone may be alive after all, and so may be admitted again.
@@ -54,12 +54,12 @@ pub(crate) struct Member {
 
 /// A message in the history.
 #[derive(Default)]
-pub(crate) struct Kept {
+pub(crate) struct HistoryEntry {
     pub(crate) packet: Packet,
     pub(crate) priority: Priority,
 }
 
-impl Kept {
+impl HistoryEntry {
     pub(crate) fn envelope(&self) -> Envelope<'_> {
         self.packet.envelope().priority(self.priority)
     }
@@ -90,7 +90,7 @@ impl Member {
 
     /// Marks the member as gone if the error says that it has ended or cannot be sent to. Returns any other error.
     #[cold]
-    fn absorb(&mut self, error: Error) -> Result<()> {
+    fn mark_gone_or_fail(&mut self, error: Error) -> Result<()> {
         match error {
             Error::Unreachable { .. } => self.is_cut_off = true,
             // The member may have moved to a process that an outage keeps this one from reaching.
@@ -115,7 +115,7 @@ impl Roster {
         // the listener report a change, which has the seats checked.
         let on_end = Arc::new(listener.nudger());
         Ok(Self {
-            outbox: outbox.twin(Publishing {
+            outbox: outbox.sibling(OutboxOptions {
                 group: Some(group.clone()),
                 stream: 0,
                 on_end: Some(on_end),
@@ -275,7 +275,7 @@ impl Roster {
         let Err(error) = sent else {
             return Ok(true);
         };
-        member.absorb(error)?;
+        member.mark_gone_or_fail(error)?;
         self.listener.expect_news();
         Ok(false)
     }
@@ -289,7 +289,7 @@ impl Roster {
         let is_full = self.history.len() == self.history_length;
         let oldest = self.history.pop_front_if(|_| is_full);
         // The oldest message is not reused if a member is still owed it, or if its buffer is far too large.
-        let is_reusable = |kept: &Arc<Kept>| {
+        let is_reusable = |kept: &Arc<HistoryEntry>| {
             Arc::strong_count(kept) == 1
                 && kept.packet.payload.capacity() <= 4096.max(4 * payload.len())
         };

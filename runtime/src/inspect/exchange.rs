@@ -57,7 +57,7 @@ impl Inspection {
             peer.post(Record::Inspect, None);
         }
         // The peer's death may have been dealt with just before.
-        if peer.has_died() {
+        if peer.is_dead_or_unreachable() {
             self.pass_on(other, None);
         }
         Ok(true)

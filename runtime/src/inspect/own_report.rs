@@ -10,7 +10,7 @@ use super::report::{LinkRow, Report, WorkerRow};
 use super::{Cause, LinkStats, ProcessStats, WorkerStats};
 use crate::Reference;
 use crate::blob::Blobs;
-use crate::service::meter::{End, Meter, Totals, add};
+use crate::service::meter::{Meter, Side, Totals, add};
 use crate::service::waits::Wait;
 use crate::service::{Endpoint, Process};
 use crate::types::reference::owner_of;
@@ -47,7 +47,7 @@ pub(super) fn make_report(process: &Process, guests: &[Arc<dyn GuestRows>]) -> R
         let Some(row) = rows.get_mut(&owner_of(number)) else { continue };
         let mut link = link_row(meter, row, waits.get(&number));
         link.stats.nodes = meter.nodes(locating_deadline);
-        if let End::Writing { ring, .. } = meter.end {
+        if let Side::Writing { ring, .. } = meter.end {
             link.stats.lent_bytes = lent_by_ring.get(&ring).copied().unwrap_or(0);
         }
         links.push((link, &meter.end));
@@ -84,7 +84,7 @@ fn worker_rows(
 }
 
 /// Adds the guests' rows. A ring to a guest ends in its system's inbox, and is shown as leading to the guest.
-fn add_guests(systems: &[Arc<dyn GuestRows>], rows: &mut Rows, links: &mut [(LinkRow, &End)]) {
+fn add_guests(systems: &[Arc<dyn GuestRows>], rows: &mut Rows, links: &mut [(LinkRow, &Side)]) {
     let reached = links.iter().filter_map(|(_, end)| end.leads_to()).collect();
     for system in systems {
         system.add_rows(rows, &reached);
@@ -121,7 +121,7 @@ impl Totals {
     }
 }
 
-impl End {
+impl Side {
     /// For the reading end of a ring: the number of the worker that receives.
     fn leads_to(&self) -> Option<u64> {
         if let Self::Reading { to, .. } = self { Some(*to) } else { None }
@@ -136,8 +136,8 @@ fn link_row(meter: &Meter, worker: &mut WorkerRow, waits: Option<&Vec<Wait>>) ->
     totals.add(&meter.end, &counts);
     totals.add_to(&mut worker.stats);
     let mut stats = match &meter.end {
-        End::Reading { from, .. } => LinkStats::new(from.clone(), own),
-        End::Writing { to, group, .. } => LinkStats {
+        Side::Reading { from, .. } => LinkStats::new(from.clone(), own),
+        Side::Writing { to, group, .. } => LinkStats {
             group: group.as_deref().cloned(),
             throttled_ns: throttled_ns(to, waits.filter(|_| counts.queued > 0)),
             ..LinkStats::new(own, to.clone())

@@ -7,7 +7,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 
-use super::rings::FlowNews;
+use super::rings::FlowEvent;
 use crate::message::label::{Definition, Role, Routing};
 use crate::service::{Event, Inlet, Opening};
 use crate::types::reference::{Incarnation, ProcessId, ProcessKey};
@@ -69,7 +69,7 @@ pub struct Leaving<'a>(ManuallyDrop<Message<'a>>);
 
 impl<N: 'static> Intake<N> {
     pub(crate) fn new(mut inbox: Inbox) -> Self {
-        inbox.queue.rings.flow_news.get_or_insert_default();
+        inbox.queue.rings.flow_events.get_or_insert_default();
         Self(inbox, PhantomData)
     }
 
@@ -109,15 +109,15 @@ impl<N: 'static> Intake<N> {
     fn next_news(&mut self) -> Option<Next<N>> {
         let rings = &mut self.0.queue.rings;
         loop {
-            match rings.flow_news.as_mut()?.pop_front()? {
-                FlowNews::Opened(opening) => {
+            match rings.flow_events.as_mut()?.pop_front()? {
+                FlowEvent::Opened(opening) => {
                     if !rings.by_flow(opening.ring).is_some_and(|ring| ring.inlet.is_orphan()) {
                         return Some(Next::Opened(opening));
                     }
                     drop(rings.take_flow(opening.ring));
                 }
-                FlowNews::Ended { ring, missed } => return Some(Next::Ended { ring, missed }),
-                FlowNews::Note(note) => {
+                FlowEvent::Ended { ring, missed } => return Some(Next::Ended { ring, missed }),
+                FlowEvent::Note(note) => {
                     return Some(Next::Note(*note.downcast().expect("its notes are of one type")));
                 }
             }
@@ -175,7 +175,7 @@ impl<N: 'static> Intake<N> {
         let is_chosen = |inlet: &Inlet| {
             inlet.sender.may_carry(location) && inlet.leads_to(ProcessId::from_bytes(to))
         };
-        Marks(self.0.queue.rings.ends(is_chosen))
+        Marks(self.0.queue.rings.unread_positions(is_chosen))
     }
 
     /// Whether all that was marked has been passed on.

@@ -196,7 +196,7 @@ impl Inbox {
         loop {
             count += self.queue.hand_over_run(limit - count, &mut handle);
             // A thread with other inboxes gets to those sooner if what is due after the run waits for the next receive.
-            let is_empty = self.queue.is_undisturbed() && self.queue.rings.has_run_dry();
+            let is_empty = self.queue.may_continue_run() && self.queue.rings.has_run_dry();
             if count == limit || is_empty || !self.find_more_slowly() {
                 return count;
             }
@@ -221,20 +221,20 @@ impl Inbox {
             Turn::Message => true,
             Turn::Empty => false,
             // The handler may have forked.
-            Turn::Unusual => !self.queue.origin.is_inherited() && self.queue.poll(),
+            Turn::NeedsSlowPath => !self.queue.origin.is_inherited() && self.queue.poll(),
         }
     }
 
     /// Says whether a message is next.
     #[inline(always)]
     pub(super) fn find_now(&mut self) -> Result<bool> {
-        if self.queue.is_undisturbed() {
+        if self.queue.may_continue_run() {
             if self.queue.rings.continue_run() {
                 return Ok(true);
             }
             // Answering the doorbell can clear a disturbance before the endpoint has been seen to.
-            let is_calm = self.descriptor.is_none() && self.queue.endpoint.is_calm();
-            if is_calm && self.queue.rings.is_still_idle() {
+            let has_no_events = self.descriptor.is_none() && self.queue.endpoint.has_no_events();
+            if has_no_events && self.queue.rings.is_still_idle() {
                 return Ok(false);
             }
         }
@@ -322,7 +322,7 @@ impl Inbox {
         }
         let Queue { rings, doorbell, endpoint, .. } = &mut self.queue;
         let timeout = match rings.go_quiet() {
-            SleepLimit::None => return,
+            SleepLimit::DoNotSleep => return,
             SleepLimit::For(most) => Some(timeout.map_or(most, |timeout| timeout.min(most))),
             SleepLimit::UntilWoken => timeout,
         };

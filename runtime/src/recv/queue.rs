@@ -37,7 +37,7 @@ pub(super) enum Turn {
     /// No active ring has a record.
     Empty,
     /// The fast path cannot go on, and the caller must use `poll`.
-    Unusual,
+    NeedsSlowPath,
 }
 
 impl Queue {
@@ -82,20 +82,20 @@ impl Queue {
     /// Whether polling the active rings is enough: the doorbell has not rung, no event waits, and the worker is not
     /// stopped.
     #[inline(always)]
-    fn is_calm(&self) -> bool {
-        self.endpoint.is_calm() && !self.doorbell.is_rung()
+    fn has_no_events(&self) -> bool {
+        self.endpoint.has_no_events() && !self.doorbell.is_rung()
     }
 
     /// Says whether the current ring has an inline message, and its turn is not over.
     #[inline(always)]
     pub(super) fn continue_run(&mut self) -> bool {
-        self.is_undisturbed() && self.rings.continue_run()
+        self.may_continue_run() && self.rings.continue_run()
     }
 
     /// Whether a run may go on. The endpoint need not be checked, because whoever wants its attention also rings the
     /// doorbell.
     #[inline(always)]
-    pub(super) fn is_undisturbed(&self) -> bool {
+    pub(super) fn may_continue_run(&self) -> bool {
         !self.doorbell.is_rung() && !self.origin.is_inherited()
     }
 
@@ -132,15 +132,15 @@ impl Queue {
     /// between the polls.
     #[inline(never)]
     pub(super) fn next_turn(&mut self, mut pauses: u32) -> Turn {
-        if self.origin.is_inherited() || !self.is_calm() {
-            return Turn::Unusual;
+        if self.origin.is_inherited() || !self.has_no_events() {
+            return Turn::NeedsSlowPath;
         }
         // A caller that does not wait may have other inboxes, which must not starve while we fall back and read on.
         if self.rings.end_run() && pauses == 0 && self.rings.has_only_messages() {
             return Turn::Empty;
         }
         if !self.rings.has_only_messages() {
-            return Turn::Unusual;
+            return Turn::NeedsSlowPath;
         }
         let ring = loop {
             if let Some(sole) = self.rings.sole() {
@@ -152,8 +152,8 @@ impl Queue {
                     }
                     pauses -= 1;
                     pause(1);
-                    if !self.is_calm() {
-                        return Turn::Unusual;
+                    if !self.has_no_events() {
+                        return Turn::NeedsSlowPath;
                     }
                 }
                 break self.rings.start_sole_run();
@@ -162,21 +162,21 @@ impl Queue {
                 break ring;
             }
             if !self.rings.count_idle_polls() {
-                return Turn::Unusual;
+                return Turn::NeedsSlowPath;
             }
             if pauses == 0 {
                 return Turn::Empty;
             }
             pauses -= 1;
             pause(1);
-            if !self.is_calm() {
-                return Turn::Unusual;
+            if !self.has_no_events() {
+                return Turn::NeedsSlowPath;
             }
         };
         if ring.find_message_at_once() == Some(true) || ring.load_at_once() {
             Turn::Message
         } else {
-            Turn::Unusual
+            Turn::NeedsSlowPath
         }
     }
 

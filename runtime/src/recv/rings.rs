@@ -60,14 +60,14 @@ pub(super) struct Rings {
     /// The notices that the next receives fail with, oldest first.
     pub(super) notices: VecDeque<Error>,
     /// The openings and ends of flows that have yet to be reported. `None` except in a forwarding inbox.
-    pub(super) flow_news: Option<VecDeque<FlowNews>>,
+    pub(super) flow_events: Option<VecDeque<FlowEvent>>,
     /// In a forwarding inbox: the key of each flow's present ring. A flow that is still in its first ring has no entry.
     key_by_flow: HashMap<u64, u64>,
 }
 
 /// What a forwarding inbox is told, in order with its messages.
 #[derive(Debug)]
-pub(super) enum FlowNews {
+pub(super) enum FlowEvent {
     Opened(Box<Opening>),
     Ended { ring: u64, missed: u64 },
     Note(Box<dyn Any + Send + Sync>),
@@ -77,7 +77,7 @@ pub(super) enum FlowNews {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SleepLimit {
     /// The inbox must not sleep, because there is something to receive.
-    None,
+    DoNotSleep,
     /// Sleep for so long at most: a writer may not have seen in time that a promise to poll was taken back.
     For(std::time::Duration),
     UntilWoken,
@@ -324,7 +324,7 @@ impl Rings {
         self.release_endings();
         self.interrupt();
         if !self.notices.is_empty() || self.has_record() {
-            SleepLimit::None
+            SleepLimit::DoNotSleep
         } else if self.turns.count() > 0 {
             SleepLimit::For(STORE_DELAY)
         } else {
@@ -457,7 +457,7 @@ impl Rings {
                 }
             }
             Event::Note(note) => {
-                self.flow_news.get_or_insert_default().push_back(FlowNews::Note(note))
+                self.flow_events.get_or_insert_default().push_back(FlowEvent::Note(note))
             }
             Event::Notice(notice) => self.notices.push_back(notice),
         }
@@ -481,8 +481,8 @@ impl Rings {
     fn begin(&mut self, slot: usize) {
         let ring = &mut self.slots[slot];
         ring.inlet.follows = None;
-        match (&mut self.flow_news, ring.inlet.opening.take()) {
-            (Some(flow_news), Some(opening)) => flow_news.push_back(FlowNews::Opened(opening)),
+        match (&mut self.flow_events, ring.inlet.opening.take()) {
+            (Some(flow_events), Some(opening)) => flow_events.push_back(FlowEvent::Opened(opening)),
             // The ring continues a forwarded flow, whose messages only the final receiver counts as finished.
             _ if ring.inlet.flow != ring.inlet.key => {}
             _ => ring.reader.finish(ring.released),
@@ -546,7 +546,7 @@ impl Rings {
 
     /// The keys of the chosen rings that have something to read, each with the position at which its present records
     /// end.
-    pub(super) fn ends(&self, is_chosen: impl Fn(&Inlet) -> bool) -> Vec<(u64, u64)> {
+    pub(super) fn unread_positions(&self, is_chosen: impl Fn(&Inlet) -> bool) -> Vec<(u64, u64)> {
         let rings = self.slot_by_key.values().map(|&slot| &self.slots[slot]);
         rings
             .filter(|ring| is_chosen(&ring.inlet) && ring.reader.is_ready())
@@ -560,10 +560,10 @@ impl Rings {
         self.slot_by_key.remove(&ring.inlet.key);
         let Inlet { key, flow, .. } = ring.inlet;
         if self.key_of(flow) == key
-            && let Some(flow_news) = &mut self.flow_news
+            && let Some(flow_events) = &mut self.flow_events
         {
             self.key_by_flow.remove(&flow);
-            flow_news.push_back(FlowNews::Ended { ring: flow, missed: ring.missed_at_end() });
+            flow_events.push_back(FlowEvent::Ended { ring: flow, missed: ring.missed_at_end() });
         }
         self.retired_count -= usize::from(ring.is_retired);
         self.next_ring_count -= usize::from(ring.next_ring.is_some());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Publishing;
+use super::OutboxOptions;
 use super::waiting::Obstacle;
 use crate::domain::WorkerState;
 use crate::message::label::{Definition, Routing};
@@ -62,7 +62,7 @@ impl Feed {
         let mut outbox = Outbox::new(
             Arc::new(worker),
             Wait::Sleep,
-            Publishing { stream, ..Publishing::default() },
+            OutboxOptions { stream, ..OutboxOptions::default() },
         );
         outbox.open_link(&receiver, (depth > 0).then_some(depth));
         Self { outbox, priority, is_lossy: depth > 0 }

@@ -26,7 +26,7 @@ mod waiting;
 pub(crate) use call::REPLY_PATIENCE;
 pub(crate) use links::LinkId;
 pub use outbox::Outbox;
-pub(crate) use outbox::Publishing;
+pub(crate) use outbox::OutboxOptions;
 pub(crate) use ring::Ring;
 pub(crate) use sender::check_alignment;
 pub use sender::{Batch, Sender};

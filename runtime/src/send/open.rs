@@ -39,7 +39,7 @@ impl Outbox {
         let Some(peer) = process.route(&link.receiver)? else {
             return Ok(false);
         };
-        let on_end = on_end(process, link.rings.visitor(), self.publishing.on_end.clone());
+        let on_end = on_end(process, link.rings.visitor(), self.options.on_end.clone());
         let rings = link.rings.hold();
         let form = match (&rings.by_priority[new.priority as usize], link.depth) {
             (Some(before), _) => Form::NextRing(NextRing {
@@ -61,10 +61,10 @@ impl Outbox {
             process.report(&worker.endpoint.reference, Trouble::Placement, format_args!("{miss}"));
         }
 
-        let group = &self.publishing.group;
+        let group = &self.options.group;
         let stream = match group {
             Some(group) => FixedState::default().hash_one(group) as u32 >> 8 | 1,
-            None => self.publishing.stream,
+            None => self.options.stream,
         };
         let offer = Offer {
             ring: process.next_number(),
@@ -84,7 +84,7 @@ impl Outbox {
 
         let Unsent { writer, lossy, .. } = *unsent;
         let place = &mut rings.by_priority[new.priority as usize];
-        let end = meter::End::Writing {
+        let end = meter::Side::Writing {
             ring: outlet.ring,
             to: link.receiver.clone(),
             group: group.clone(),

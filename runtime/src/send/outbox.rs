@@ -42,13 +42,13 @@ pub struct Outbox {
     pub(super) scratch: Vec<u8>,
     /// Receives the replies to this outbox's calls. The first call makes it.
     pub(super) replies: Option<Box<Replies>>,
-    pub(super) publishing: Publishing,
+    pub(super) options: OutboxOptions,
     pub(super) worker: Arc<WorkerState>,
 }
 
 /// The settings of an extra outbox, such as a publisher's or a proxy's. A worker's main outbox has the defaults.
 #[derive(Clone, Default)]
-pub(crate) struct Publishing {
+pub(crate) struct OutboxOptions {
     /// The group that the outbox publishes to, if any.
     pub(crate) group: Option<Arc<Address>>,
     /// Tells this outbox's rings from the sender's other rings, if the outbox has no group.
@@ -57,30 +57,30 @@ pub(crate) struct Publishing {
     pub(crate) on_end: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
-impl fmt::Debug for Publishing {
+impl fmt::Debug for OutboxOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Publishing").field("group", &self.group).finish_non_exhaustive()
     }
 }
 
 impl Outbox {
-    pub(crate) fn new(worker: Arc<WorkerState>, wait: Wait, publishing: Publishing) -> Self {
+    pub(crate) fn new(worker: Arc<WorkerState>, wait: Wait, options: OutboxOptions) -> Self {
         Self {
             links: Links::default(),
-            labels: Labels::new(publishing.group.clone()),
+            labels: Labels::new(options.group.clone()),
             spills: Spills::default(),
             spinner: Spinner::new(wait),
             #[cfg(feature = "serde")]
             scratch: Vec::new(),
             replies: None,
-            publishing,
+            options,
             worker,
         }
     }
 
     /// Another outbox of the same worker, with rings of its own.
-    pub(crate) fn twin(&self, publishing: Publishing) -> Self {
-        Self::new(self.worker.clone(), self.spinner.wait(), publishing)
+    pub(crate) fn sibling(&self, options: OutboxOptions) -> Self {
+        Self::new(self.worker.clone(), self.spinner.wait(), options)
     }
 
     /// Adds a link for the caller alone, with lossy rings if `depth` is given. [`to`](Self::to) does not find the link,

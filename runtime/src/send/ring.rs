@@ -13,7 +13,7 @@ use crate::Sent;
 use crate::blob::{Loans, attachments};
 use crate::message::label::{Caption, Label, LabelSet, Labels};
 use crate::service::Outlet;
-use crate::service::meter::Metered;
+use crate::service::meter::MeterGuard;
 
 /// Dropping it tells the reader that nothing more will come.
 #[derive(Debug)]
@@ -32,7 +32,7 @@ pub(crate) struct Ring {
     pub(super) prepared_label: u16,
     woken: Woken,
     pub(super) attachments: Attachments,
-    pub(super) metered: Metered,
+    pub(super) metered: MeterGuard,
     /// How many messages were known to be finished when it took over from another ring.
     finished_before: u64,
     /// Set if this ring carries only the tokens of a lossy ring.
@@ -43,7 +43,7 @@ impl Ring {
     pub(super) fn new(
         writer: Writer,
         outlet: Arc<Outlet>,
-        metered: Metered,
+        metered: MeterGuard,
         can_divert: bool,
     ) -> Self {
         Self {

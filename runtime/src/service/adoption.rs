@@ -76,7 +76,7 @@ impl Process {
         if !peer.add_source(ring, source) {
             return Err("it gave two rings one number");
         }
-        let end = meter::End::Reading { from: sender.clone(), to };
+        let end = meter::Side::Reading { from: sender.clone(), to };
         let metered =
             self.meters.add((reader.gauge(), end, inbox.clone()), stream, sent_before, depth);
         let opening = receiver.map(|receiver| {

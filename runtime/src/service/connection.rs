@@ -76,7 +76,7 @@ impl Connection {
 
     /// After a hang-up: our senders need not wait for the rings that we have yet to adopt.
     fn end_outlets_early(&self) {
-        self.peer.end_outlets(self.peer.hang_up());
+        self.peer.end_outlets(self.peer.end_on_hang_up());
     }
 
     /// For when reading has stalled, which may keep a waiting connection of our own making from having any turn.
@@ -162,7 +162,7 @@ impl Connection {
 
     fn handle(&mut self, process: &Process, fd: Option<OwnedFd>) -> Result<(), Box<str>> {
         const TOO_MANY: &str = "it sent more descriptors than it may";
-        if fd.is_some() && self.peer.with_wire(Wire::owe) == Some(false) {
+        if fd.is_some() && self.peer.with_wire(Wire::count_received) == Some(false) {
             return Err(TOO_MANY.into());
         }
         self.fds.extend(fd);
@@ -239,7 +239,7 @@ impl Connection {
                 process.drop_items_of(id, true);
             }
         }
-        self.peer.end_outlets(self.peer.hang_up());
+        self.peer.end_outlets(self.peer.end_on_hang_up());
         self.tell_layers(process, Parting::HungUp);
         let mut routes = process.routes.lock();
         if let Some(id) = self.id

@@ -19,7 +19,7 @@ impl Io for Process {
     fn is_in_reach(&self, worker: &Reference) -> bool {
         let route = self.routes.lock().get(&worker.incarnation().process).cloned();
         // A route that has hung up stays until it has been read to its end.
-        !route.is_some_and(|peer| peer.has_died()) && self.check_lives(worker).is_ok()
+        !route.is_some_and(|peer| peer.is_dead_or_unreachable()) && self.check_lives(worker).is_ok()
     }
 
     fn send(&self, worker: &Reference, signal: Signal) -> Delivery {
@@ -27,7 +27,7 @@ impl Io for Process {
             Ok(Some(peer)) => {
                 peer.post(Record::Signal { worker: worker.incarnation().worker, signal }, None);
                 // The peer's death may have been dealt with just before.
-                if peer.has_died() { Delivery::Missing } else { Delivery::Sent }
+                if peer.is_dead_or_unreachable() { Delivery::Missing } else { Delivery::Sent }
             }
             Err(Error::NotFound { .. } | Error::Unreachable { .. }) => Delivery::Missing,
             Ok(None) | Err(_) => Delivery::Busy,

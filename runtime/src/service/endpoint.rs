@@ -205,7 +205,7 @@ impl Endpoint {
 
     /// Whether it neither needs attention nor is stopped.
     #[inline(always)]
-    pub(crate) fn is_calm(&self) -> bool {
+    pub(crate) fn has_no_events(&self) -> bool {
         // Relaxed: only a hint.
         self.attention.load(Relaxed) == 0
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
-use super::meter::Metered;
+use super::meter::MeterGuard;
 use super::{Endpoint, Peer, PeerData, Trouble};
 use crate::control::{Record, Turn};
 use crate::types::reference::ProcessId;
@@ -29,7 +29,7 @@ pub(crate) struct Inlet {
     pub(crate) stream: u32,
     pub(crate) priority: Priority,
     pub(crate) peer_data: Arc<PeerData>,
-    pub(crate) metered: Metered,
+    pub(crate) metered: MeterGuard,
     /// The last message whose loans were taken. The writer takes back those of later ones.
     pub(crate) taken: u64,
     /// For a ring that is forwarded, until its inbox has told of it.

@@ -16,7 +16,7 @@ use crate::types::wait::Deadline;
 use crate::{Address, Reference};
 
 /// How long the list of a ring's NUMA nodes is cached. Finding them takes a system call, which looks at each page.
-const NODES_KEPT: Duration = Duration::from_secs(10);
+const NODE_CACHE_TIME: Duration = Duration::from_secs(10);
 
 /// The meters of all open ring ends in this process, both writing and reading.
 #[derive(Debug, Default)]
@@ -24,7 +24,7 @@ pub(crate) struct Meters(Mutex<Slab<Arc<Meter>>>);
 
 /// Which end of a ring a meter belongs to.
 #[derive(Debug)]
-pub(crate) enum End {
+pub(crate) enum Side {
     Writing {
         ring: u64,
         to: Reference,
@@ -41,7 +41,7 @@ pub(crate) enum End {
 pub(crate) struct Meter {
     /// Reads the counters in the ring's shared memory.
     pub(crate) gauge: Gauge,
-    pub(crate) end: End,
+    pub(crate) end: Side,
     /// The endpoint of the worker at this end.
     pub(crate) endpoint: Arc<Endpoint>,
     pub(crate) stream: u32,
@@ -66,7 +66,7 @@ pub(crate) struct Counts {
 
 /// Keeps a meter listed while its end of a ring is open. Dropping this adds the ring's counts to its worker's totals.
 #[derive(Debug)]
-pub(crate) struct Metered {
+pub(crate) struct MeterGuard {
     pub(crate) meter: Arc<Meter>,
     meters: Arc<Meters>,
     key: usize,
@@ -75,14 +75,14 @@ pub(crate) struct Metered {
 impl Meters {
     pub(crate) fn add(
         self: &Arc<Self>,
-        (gauge, end, endpoint): (Gauge, End, Arc<Endpoint>),
+        (gauge, end, endpoint): (Gauge, Side, Arc<Endpoint>),
         stream: u32,
         before: u64,
         depth: u32,
-    ) -> Metered {
+    ) -> MeterGuard {
         let (depth, nodes) = (depth.into(), Mutex::default());
         let meter = Arc::new(Meter { gauge, end, endpoint, stream, before, depth, nodes });
-        Metered { key: self.0.lock().insert(meter.clone()), meter, meters: self.clone() }
+        MeterGuard { key: self.0.lock().insert(meter.clone()), meter, meters: self.clone() }
     }
 
     /// Gives the meters of the open rings, and the result of `look`, in which the caller reads the totals of the closed
@@ -96,7 +96,7 @@ impl Meters {
     pub(crate) fn sample(&self) {
         let (now, mut queued) = (Instant::now(), HashMap::default());
         let (meters, ()) = self.all(|| ());
-        for meter in meters.iter().filter(|meter| matches!(meter.end, End::Reading { .. })) {
+        for meter in meters.iter().filter(|meter| matches!(meter.end, Side::Reading { .. })) {
             let sum =
                 &mut queued.entry(meter.endpoint.number()).or_insert((&meter.endpoint, 0u64)).1;
             *sum = sum.wrapping_add(meter.counts().queued);
@@ -136,7 +136,7 @@ impl Meter {
     /// one.
     pub(crate) fn nodes(&self, deadline: Deadline) -> Vec<u32> {
         let mut nodes = self.nodes.lock();
-        if nodes.as_ref().is_none_or(|(asked, _)| asked.elapsed() > NODES_KEPT)
+        if nodes.as_ref().is_none_or(|(asked, _)| asked.elapsed() > NODE_CACHE_TIME)
             && !deadline.has_passed()
         {
             *nodes = Some((Instant::now(), self.gauge.nodes().unwrap_or_default()));
@@ -145,7 +145,7 @@ impl Meter {
     }
 }
 
-impl Drop for Metered {
+impl Drop for MeterGuard {
     fn drop(&mut self) {
         let Meter { endpoint, end, .. } = &*self.meter;
         if !endpoint.origin.is_inherited() {
@@ -175,8 +175,8 @@ pub(crate) fn add(sum: &mut u64, term: u64) {
 impl Totals {
     /// Adds one ring's counts. A sender's drops and waits are left out: those are counted as they happen, because the
     /// sender may have no ring then.
-    pub(crate) fn add(&mut self, end: &End, counts: &Counts) {
-        if let End::Writing { .. } = end {
+    pub(crate) fn add(&mut self, end: &Side, counts: &Counts) {
+        if let Side::Writing { .. } = end {
             add(&mut self.sent, counts.messages);
             return add(&mut self.sent_bytes, counts.bytes);
         }

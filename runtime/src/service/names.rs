@@ -17,7 +17,7 @@ pub(super) struct Names {
     /// Each tick checks one name, in rotation. The next is that of the first worker with at least this number.
     cursor: u64,
     /// For how many more ticks all names are checked, rather than one.
-    thorough_looks: u8,
+    full_checks_left: u8,
     /// Whether the last check failed, so that its warning is not repeated.
     is_failing: bool,
 }
@@ -37,7 +37,7 @@ impl Process {
             let (registration, listener) = self.rendezvous.register(self.id, origin)?;
             self.poller.add_listener(listener)?;
             names.registration = Some(registration);
-            names.thorough_looks = LOOKS_AFTER_DAMAGE;
+            names.full_checks_left = LOOKS_AFTER_DAMAGE;
         }
         Ok(())
     }
@@ -93,13 +93,13 @@ impl Process {
     }
 
     /// Writes the marker file that lets another process hand an entry over to `worker`.
-    pub(crate) fn expect_name(&self, worker: &Reference) -> Result<()> {
+    pub(crate) fn prepare_for_entry(&self, worker: &Reference) -> Result<()> {
         self.rendezvous.expect(worker)
     }
 
     /// Commits a move, by handing `worker`'s entry over to its copy `moved`. An unnamed worker first gets an entry
     /// under its identity, by which its old references find the copy.
-    pub(crate) fn give_name(
+    pub(crate) fn commit_move(
         &self,
         worker: &Reference,
         endpoint: &Arc<Endpoint>,
@@ -122,7 +122,7 @@ impl Process {
 
     /// Returns true if a move to this process was committed, and then keeps the entry restored from now on. Otherwise
     /// removes the copy's marker.
-    pub(crate) fn take_name(&self, worker: &Reference, endpoint: &Arc<Endpoint>) -> bool {
+    pub(crate) fn adopt_if_committed(&self, worker: &Reference, endpoint: &Arc<Endpoint>) -> bool {
         let (address, incarnation) = (worker.entry_name(), worker.incarnation());
         let is_ours = self.rendezvous.holds(&address, incarnation);
         if is_ours {
@@ -139,8 +139,8 @@ impl Process {
         let mut names = self.names.lock();
         let looked = self
             .keep_registered(&mut names)
-            .and_then(|()| self.keep_shared(&names))
-            .and_then(|has_changed| self.keep_names(&mut names).map(|()| has_changed));
+            .and_then(|()| self.update_permissions(&names))
+            .and_then(|has_changed| self.restore_names(&mut names).map(|()| has_changed));
         if let Err(error) = &looked
             && !names.is_failing
         {
@@ -152,7 +152,7 @@ impl Process {
 
     /// If the Unix group that shares the rendezvous has changed, updates the permissions of this process's files and
     /// returns true.
-    fn keep_shared(&self, names: &Names) -> Result<bool> {
+    fn update_permissions(&self, names: &Names) -> Result<bool> {
         let has_changed = self.rendezvous.follow_sharing()?;
         if has_changed {
             self.rendezvous.share_process(self.id);
@@ -164,15 +164,15 @@ impl Process {
     }
 
     /// Checks the next name. After damage, restores every name, and tells each worker whose name another has taken.
-    fn keep_names(&self, names: &mut Names) -> Result<()> {
+    fn restore_names(&self, names: &mut Names) -> Result<()> {
         let next = names.held.range(names.cursor..).next().or(names.held.first_key_value());
         if let Some((&number, (worker, _))) = next {
             names.cursor = number + 1;
             if !self.rendezvous.holds(&worker.entry_name(), worker.incarnation()) {
-                names.thorough_looks = LOOKS_AFTER_DAMAGE;
+                names.full_checks_left = LOOKS_AFTER_DAMAGE;
             }
         }
-        if names.thorough_looks > 0 {
+        if names.full_checks_left > 0 {
             for (number, (worker, endpoint)) in names.held.clone() {
                 let address = worker.entry_name();
                 if !self.rendezvous.reclaim(&address, &worker)? {
@@ -180,7 +180,7 @@ impl Process {
                     endpoint.post(Event::Notice(Error::NameLost { address }));
                 }
             }
-            names.thorough_looks -= 1;
+            names.full_checks_left -= 1;
         }
         Ok(())
     }

@@ -37,7 +37,7 @@ pub(crate) struct Peer {
     pub(crate) number: u64,
     /// For the local peer: blob records that wait while an earlier one is being handled. `None` if none is being
     /// handled.
-    backlog: Mutex<Option<Vec<Record>>>,
+    local_queue: Mutex<Option<Vec<Record>>>,
     /// The process at the other end, once known. Never set for the local peer.
     pub(super) id: OnceLock<ProcessId>,
     pub(super) process: Weak<Process>,
@@ -61,7 +61,7 @@ struct Rings {
     /// How many of the peer's rings could not be opened.
     bad_offers: u32,
     /// Whether the peer has died, or has become unreachable.
-    has_died: bool,
+    is_dead_or_unreachable: bool,
     /// Whether the peer is a stand-in, whose hang-up does not prove that the real process has died.
     is_remote: bool,
     /// Why no further ring can be offered.
@@ -109,7 +109,7 @@ impl Peer {
             origin: Origin::here(),
             // Relaxed: the numbers need only differ.
             number: NUMBERS.fetch_add(1, Relaxed),
-            backlog: Mutex::default(),
+            local_queue: Mutex::default(),
             id: OnceLock::new(),
             process,
             wire: wire.map(Mutex::new),
@@ -125,7 +125,7 @@ impl Peer {
         let Offer { ring, sender, receiver, priority, segment, form, shared, stream, on_end } =
             offer;
         let mut rings = self.rings.lock();
-        let (receiver, whole) =
+        let (receiver, remote_receiver) =
             (receiver.incarnation().worker, rings.is_remote.then_some(receiver));
         let bell = rings.bells.get(&receiver).and_then(Weak::upgrade).unwrap_or_default();
         rings.bells.insert(receiver, Arc::downgrade(&bell));
@@ -162,7 +162,7 @@ impl Peer {
             form,
             shared,
             stream,
-            receiver: whole,
+            receiver: remote_receiver,
         });
         let sent = self.hand_over(record, Some(&segment));
         if let Ok(true) = sent {
@@ -230,11 +230,11 @@ impl Peer {
                 Record::Blob(BlobRecord::Forget { .. } | BlobRecord::Returned)
             ) =>
             {
-                match &mut *self.backlog.lock() {
-                    Some(backlog) => return backlog.push(record),
+                match &mut *self.local_queue.lock() {
+                    Some(local_queue) => return local_queue.push(record),
                     idle => *idle = Some(vec![record]),
                 }
-                while let Some(record) = self.next_in_backlog() {
+                while let Some(record) = self.next_in_local_queue() {
                     self.dispatch(record, None);
                 }
             }
@@ -243,9 +243,9 @@ impl Peer {
     }
 
     /// Takes a waiting record. If there is none, marks the backlog as idle.
-    fn next_in_backlog(&self) -> Option<Record> {
-        let mut backlog = self.backlog.lock();
-        backlog.as_mut()?.pop().or_else(|| backlog.take().and(None))
+    fn next_in_local_queue(&self) -> Option<Record> {
+        let mut local_queue = self.local_queue.lock();
+        local_queue.as_mut()?.pop().or_else(|| local_queue.take().and(None))
     }
 
     fn dispatch(self: &Arc<Self>, record: Record, fd: Option<Arc<OwnedFd>>) {
@@ -297,7 +297,7 @@ impl Peer {
     }
 
     /// What a hang-up by this peer means for the rings to it.
-    pub(super) fn hang_up(&self) -> End {
+    pub(super) fn end_on_hang_up(&self) -> End {
         if self.is_remote() { End::Unreachable } else { End::Died }
     }
 
@@ -321,8 +321,8 @@ impl Peer {
         self.id.get().copied()
     }
 
-    pub(crate) fn has_died(&self) -> bool {
-        self.rings.lock().has_died
+    pub(crate) fn is_dead_or_unreachable(&self) -> bool {
+        self.rings.lock().is_dead_or_unreachable
     }
 
     /// Asks the kernel whether the peer has hung up. The kernel knows before the service thread does.
@@ -341,7 +341,7 @@ impl Peer {
     /// Ends the rings to the peer, and refuses further ones.
     pub(super) fn end_outlets(&self, end: End) {
         let mut rings = self.rings.lock();
-        rings.has_died |= matches!(end, End::Died | End::Unreachable);
+        rings.is_dead_or_unreachable |= matches!(end, End::Died | End::Unreachable);
         rings.end.get_or_insert_with(|| end.clone());
         let outlets = match end {
             // The peer may live on, so the outlets stay listed, to be told if the peer dies later.

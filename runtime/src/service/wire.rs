@@ -21,14 +21,14 @@ pub(super) struct Wire {
     /// The first thing to send on the socket. `None` once it has been sent.
     greeting: Option<Greeting>,
     /// Queued records without a descriptor: at most a few for each ring, region or signal.
-    plain: VecDeque<Record>,
+    without_descriptors: VecDeque<Record>,
     /// Queued records with a descriptor: at most two for each worker. They may have to wait for the peer's
     /// acknowledgements, so they have their own queue and do not hold up the others.
     with_descriptors: VecDeque<(Record, Arc<OwnedFd>)>,
     /// Descriptors that we sent and the peer has not acknowledged.
     untaken: u64,
     /// Descriptors that the peer sent and we have not acknowledged.
-    owed: u32,
+    unacknowledged: u32,
     /// Whether the kernel has refused a descriptor because this user has too many in flight. Each such refusal makes
     /// the socket writable anew, so retrying on that event would spin. The queued descriptors therefore wait for
     /// [`retry`](Self::retry).
@@ -37,15 +37,15 @@ pub(super) struct Wire {
 
 impl Wire {
     pub(super) fn new(socket: Arc<Socket>, greeting: Greeting) -> Self {
-        let (plain, with_descriptors) = Default::default();
+        let (without_descriptors, with_descriptors) = Default::default();
         let (socket, greeting) = (Some(socket), Some(greeting));
         Self {
             socket,
             greeting,
-            plain,
+            without_descriptors,
             with_descriptors,
             untaken: 0,
-            owed: 0,
+            unacknowledged: 0,
             is_over_quota: false,
         }
     }
@@ -65,15 +65,15 @@ impl Wire {
             _ if self.socket.is_none() => {}
             Some(_) if self.with_descriptors.iter().any(|(queued, _)| *queued == record) => {}
             Some(fd) => self.with_descriptors.push_back((record, fd)),
-            None if record.is_hint() && self.plain.contains(&record) => {}
-            None => self.plain.push_back(record),
+            None if record.is_hint() && self.without_descriptors.contains(&record) => {}
+            None => self.without_descriptors.push_back(record),
         }
         self.flush();
     }
 
     /// Hands a record and any descriptor to the kernel now, or fails. They then arrive even if this process dies.
     pub(super) fn send_now(&mut self, record: &Record, fd: Option<&OwnedFd>) -> io::Result<()> {
-        self.flush_plain()?;
+        self.flush_without_descriptors()?;
         let Some(fd) = fd else {
             return self.socket()?.send(&record.encode(), None);
         };
@@ -97,7 +97,7 @@ impl Wire {
 
     /// Sends what the socket takes. The rest stays for the next call.
     pub(super) fn flush(&mut self) {
-        let _ = self.flush_plain();
+        let _ = self.flush_without_descriptors();
         while let Some((record, fd)) = self.with_descriptors.pop_front_if(|_| !self.is_over_quota) {
             if self.send_now(&record, Some(&fd)).is_err() {
                 return self.with_descriptors.push_front((record, fd));
@@ -105,28 +105,28 @@ impl Wire {
         }
     }
 
-    fn flush_plain(&mut self) -> io::Result<()> {
+    fn flush_without_descriptors(&mut self) -> io::Result<()> {
         if let Some(greeting) = &self.greeting {
             self.socket()?.send(&greeting.encode(), None)?;
             self.greeting = None;
         }
-        while let Some(record) = self.plain.front() {
+        while let Some(record) = self.without_descriptors.front() {
             self.socket()?.send(&record.encode(), None)?;
-            self.plain.pop_front();
+            self.without_descriptors.pop_front();
         }
         // The acknowledgement is a count rather than a queued record, so that a peer that does not read cannot make the
         // queue grow.
-        if self.owed > 0 {
-            self.socket()?.send(&Record::Taken { count: self.owed }.encode(), None)?;
-            self.owed = 0;
+        if self.unacknowledged > 0 {
+            self.socket()?.send(&Record::Taken { count: self.unacknowledged }.encode(), None)?;
+            self.unacknowledged = 0;
         }
         Ok(())
     }
 
     /// Counts a descriptor from the peer, to be acknowledged. Returns false if the peer has sent more than it may.
-    pub(super) fn owe(&mut self) -> bool {
-        self.owed += 1;
-        u64::from(self.owed) <= MAX_UNTAKEN
+    pub(super) fn count_received(&mut self) -> bool {
+        self.unacknowledged += 1;
+        u64::from(self.unacknowledged) <= MAX_UNTAKEN
     }
 
     /// Handles the peer's acknowledgement of `count` descriptors.
@@ -135,7 +135,7 @@ impl Wire {
     }
 
     pub(super) fn close(&mut self) {
-        (self.socket, self.plain, self.with_descriptors) = Default::default();
+        (self.socket, self.without_descriptors, self.with_descriptors) = Default::default();
     }
 
     fn socket(&self) -> io::Result<&Socket> {

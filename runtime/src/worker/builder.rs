@@ -2,7 +2,7 @@
 
 use super::NameFirst;
 use crate::limits::{DEFAULT_RING_BYTES, MAX_RING_BYTES, MIN_RING_BYTES};
-use crate::send::Publishing;
+use crate::send::OutboxOptions;
 use crate::types::reference::{Guest, RingSpec};
 use crate::{
     Address, Domain, Error, Inbox, Outbox, Placement, Reference, Result, Wait, Worker, numa,
@@ -111,7 +111,7 @@ impl WorkerBuilder {
         Ok(Worker {
             name: NameFirst(Some(worker.clone())),
             inbox,
-            outbox: Outbox::new(worker, wait, Publishing::default()),
+            outbox: Outbox::new(worker, wait, OutboxOptions::default()),
         })
     }
 }

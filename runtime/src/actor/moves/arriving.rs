@@ -155,7 +155,7 @@ impl<A: Actor> Context<'_, A> {
     pub(super) fn start_or_discard_copy(&mut self, changes: WatchChanges) {
         let header = &self.cell.header;
         let Header { system, reference, .. } = header;
-        if !system.process().take_name(reference, &system.endpoint) {
+        if !system.process().adopt_if_committed(reference, &system.endpoint) {
             return self.stop(Reason::NotFound);
         }
         for (target, via) in &changes.added {

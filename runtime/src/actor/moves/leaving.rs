@@ -301,7 +301,7 @@ impl<A: Actor> Context<'_, A> {
         let Header { system, reference, .. } = &self.cell.header;
         // References are equal if they name the same actor, wherever it is.
         let switched = if copy == *reference {
-            system.process().give_name(reference, &system.endpoint, &copy)
+            system.process().commit_move(reference, &system.endpoint, &copy)
         } else {
             Err(gone(&copy))
         };

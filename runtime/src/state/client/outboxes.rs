@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 
-use crate::send::Publishing;
+use crate::send::OutboxOptions;
 use crate::state::frame::{self, Command, Frame, Purpose, WRITES_ACTION};
 use crate::state::write::{Draft, Version};
 use crate::types::warn;
@@ -132,7 +132,7 @@ impl Outboxes {
     /// Monitors a broker, and opens a link to it.
     pub(super) fn connect(&mut self, number: usize, broker: Reference) -> Result<()> {
         self.base.monitor(&broker)?;
-        let mut outbox = self.base.twin(Publishing::default());
+        let mut outbox = self.base.sibling(OutboxOptions::default());
         outbox.open_link(&broker, None);
         self.by_broker[number] = Some(BrokerOutbox {
             broker,
