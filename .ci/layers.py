@@ -15,7 +15,7 @@ ROWS = {
         "relay state",
         "actor",
         "join group",
-        "alarm hosts inspect",
+        "alarm handover hosts inspect",
         "worker",
         "send",
         "recv",

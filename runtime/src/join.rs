@@ -7,14 +7,13 @@ use std::sync::{Arc, Weak};
 
 use nearwire_shm::fork::PerProcess;
 use parking_lot::Mutex;
-use uuid::Uuid;
 
 use crate::alarm::Alarms;
 use crate::blob::Blobs;
 use crate::hosts::{self, Syncs};
 use crate::inspect::Inspection;
 use crate::rendezvous::Rendezvous;
-use crate::service::{Layer, Membership};
+use crate::service::{Layer, Membership, Profile};
 use crate::types::address::{check_name, invalid};
 use crate::types::domain_name::LOCAL;
 use crate::{Domain, Result, Worker};
@@ -38,7 +37,7 @@ fn join(folder: Option<PathBuf>) -> Result<Arc<Membership>> {
         Arc::new(Inspection::default()),
         Arc::new(Syncs::default()),
     ];
-    let membership = Membership::start(Uuid::new_v4(), None, rendezvous, layers)?;
+    let membership = Membership::start(Profile::own(), rendezvous, layers)?;
     memberships.insert(path, Arc::downgrade(&membership));
     Ok(membership)
 }

@@ -50,6 +50,8 @@ mod join;
 
 mod alarm;
 mod group;
+#[cfg(feature = "actors")]
+mod handover;
 mod hosts;
 pub mod inspect;
 

@@ -5,10 +5,11 @@
 //!
 //! - The news of a hang-up follows all that came on *any* connection from that process. So it waits while one of
 //!   those cannot be read for want of a descriptor.
-//! - A connection to a process of another host is read only when those from before the last outage have been read to
+//! - A connection whose hang-up may be an outage is read only when those from before the last outage have been read to
 //!   their ends, and their hang-ups have been seen to.
 //!
-//! Such a process is here as a stand-in, and a new one after each outage. A connection is known by its *token*.
+//! The other end of such a connection starts anew after each outage, and its greeting says when. A connection is
+//! known by its *token*.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -24,7 +25,7 @@ const ACCEPT_PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
     Greeting,
-    /// A process of another host has greeted. Nothing more is read until the connection is admitted.
+    /// A process has greeted whose hang-up may be an outage. Nothing more is read until the connection is admitted.
     Waiting,
     Records,
     /// Nothing is read. The socket stays open, because closing it would say that we died.
@@ -38,9 +39,9 @@ pub(crate) struct Status {
     pub(crate) phase: Phase,
     /// Whether the other process made the connection.
     pub(crate) was_accepted: bool,
-    /// Whether a hang-up means an outage, rather than a death.
-    pub(crate) is_remote: bool,
-    /// When the stand-in at the other end started, once it has greeted. Otherwise zero.
+    /// Otherwise a hang-up is a death.
+    pub(crate) hang_up_is_outage: bool,
+    /// When the other end started, if its greeting has said that. Otherwise zero.
     pub(crate) started_ns: u64,
 }
 
@@ -206,7 +207,7 @@ impl Connections {
         match (outcome, hang_up.status.id) {
             (_, None) => {}
             (Ok(()), Some(process)) => {
-                sockets.report_hang_up(process, hang_up.status.is_remote);
+                sockets.report_hang_up(process, hang_up.status.hang_up_is_outage);
                 round.has_more = true;
             }
             (Err(error), Some(_)) => {
@@ -268,7 +269,7 @@ impl Connections {
             .iter()
             .map(|(_, closed)| closed)
             .chain(self.unreported.iter().map(|hang_up| &hang_up.status));
-        if is_live && unreported.any(|other| other.id == status.id && other.is_remote) {
+        if is_live && unreported.any(|other| other.id == status.id && other.hang_up_is_outage) {
             return Ok(Admission::PutOff);
         }
         sockets.admit(token);
@@ -277,7 +278,7 @@ impl Connections {
         Ok(Admission::Granted)
     }
 
-    /// The open connections of a process that have hung up, each with when its stand-in started. Oldest first.
+    /// The open connections of a process that have hung up, each with when its other end started. Oldest first.
     fn hung_up_from(
         &mut self,
         sockets: &mut impl Sockets,

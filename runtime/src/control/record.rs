@@ -21,23 +21,23 @@ pub(crate) const MAX_UNTAKEN: u64 = 64;
 pub(crate) struct Greeting {
     pub(crate) version: u32,
     pub(crate) process: ProcessId,
-    /// From a stand-in: when it started, on the monotonic clock.
+    /// From a process whose hang-up may be an outage: when it started, on the monotonic clock.
     pub(crate) started_ns: Option<u64>,
 }
 
-/// How a greeting starts in every layout version. A stand-in's start time follows. Both are in the machine's byte order.
+/// How a greeting starts in every layout version. Any start time follows. Both are in the machine's byte order.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct GreetingHead {
     magic: [u8; 8],
-    /// With [`STAND_IN`] set by a stand-in.
+    /// With [`HAS_START_TIME`] set if one follows.
     version: u32,
     process: [u8; 16],
 }
 
 const HEAD_BYTES: usize = size_of::<GreetingHead>();
 const _: () = assert!(HEAD_BYTES == 28);
-const STAND_IN: u32 = 1 << 31;
+const HAS_START_TIME: u32 = 1 << 31;
 const MAGIC: [u8; 8] = *b"nearwire";
 
 const LENGTH_BYTES: usize = 2;
@@ -50,7 +50,7 @@ type Decoded<T> = Result<Option<(T, usize)>, &'static str>;
 
 impl Greeting {
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let version = self.version | if self.started_ns.is_some() { STAND_IN } else { 0 };
+        let version = self.version | if self.started_ns.is_some() { HAS_START_TIME } else { 0 };
         let head = GreetingHead { magic: MAGIC, version, process: self.process.into_bytes() };
         let mut bytes = bytemuck::bytes_of(&head).to_vec();
         bytes.extend(self.started_ns.map(u64::to_ne_bytes).iter().flatten());
@@ -73,11 +73,11 @@ impl Greeting {
             return Err("it does not speak nearwire");
         }
         let greeting = Self {
-            version: version & !STAND_IN,
+            version: version & !HAS_START_TIME,
             process: ProcessId::from_bytes(process),
             started_ns: None,
         };
-        if version != LAYOUT_VERSION | STAND_IN {
+        if version != LAYOUT_VERSION | HAS_START_TIME {
             return Ok(Some((greeting, HEAD_BYTES)));
         }
         let Some(&time) = rest.first_chunk() else {
@@ -126,7 +126,7 @@ pub(crate) enum Record {
         taken: u64,
         broken: Option<String>,
     },
-    /// From a stand-in: as `Closed`, because the receiver's process has died.
+    /// From a reader that forwards: as `Closed`, because the receiver's process has died.
     Died {
         ring: u64,
         taken: u64,
@@ -155,7 +155,7 @@ pub(crate) enum Record {
         word: u16,
         ticket: u64,
     },
-    /// To a bridge: answer with `Noted` once other hosts have our changes.
+    /// Answer with `Noted` once you have passed on our changes to the rendezvous, if you pass such changes on.
     Sync {
         ticket: u64,
     },
@@ -173,7 +173,7 @@ pub(crate) enum Record {
     Taken {
         count: u32,
     },
-    /// From a stand-in: the hang-up that follows is a death.
+    /// The hang-up that follows is a death, and no outage.
     Dying,
     /// Nothing more will be read from this socket, and every ring set up on it is broken.
     Refuse {
@@ -194,7 +194,10 @@ pub(crate) struct RingOffer {
     pub(crate) shared: Option<u64>,
     /// Tells apart the rings that one sender has to one receiver beside its usual ones, for which it is zero.
     pub(crate) stream: u32,
-    /// Only for a stand-in, which has no other way to know the receiver.
+    /// Whether the reader is to be told if an outage ends the ring. The writer may live on, so nothing else would say
+    /// that messages may be missing.
+    pub(crate) tells_of_outage: bool,
+    /// Only for a peer that forwards the ring, which has no other way to know the receiver.
     pub(crate) receiver: Option<Reference>,
 }
 
@@ -225,7 +228,7 @@ pub(crate) enum SharedPart {
 }
 
 /// What one process says to another about the life of a worker. It also crosses between hosts, so the order of its
-/// variants, and of those of [`Reason`], is part of the bridge's format.
+/// variants, and of those of [`Reason`], is part of the format between hosts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signal {
     /// Answer with `Down` when your worker has ended.
@@ -412,6 +415,7 @@ mod tests {
                 form: Form::NextRing(NextRing { after_ring: 3, sent: 4, bytes: 8192 }),
                 shared: Some(u64::MAX),
                 stream: 77,
+                tells_of_outage: true,
             }),
             Record::Shared { shared: 1, part: SharedPart::Records { bytes: 4096 } },
             Record::Retire { ring: 4, broken: Some("why".into()) },

@@ -31,8 +31,8 @@ use std::sync::Arc;
 pub use self::alarms::AlarmSource;
 pub use self::directory::{Change, Directory, NameKey};
 pub use self::location::{DomainMark, Location};
-use self::note::ToBridge;
 pub use self::note::{FeedKey, Note};
+use self::note::{OwnLayer, ToBridge};
 pub use self::posting::{BoardKey, Posted};
 pub use self::redaction::{RawReport, without_name};
 pub use self::stand_in::StandIn;
@@ -85,7 +85,7 @@ impl Relay {
         let domain = builder.join()?;
         let (inbox, outbox) = domain.worker(BRIDGE_NAME).wait(Wait::Sleep).open()?.split();
         let bridge = ToBridge(inbox.endpoint().clone());
-        domain.membership.process.add_layer(Arc::new(bridge.clone()));
+        domain.membership.process.add_layer(Arc::new(OwnLayer(bridge.clone())));
         domain.membership.process.post_item(0, host_board(), vec![host.into()])?;
         Ok(Parts {
             relay: Self { domain: domain.clone(), bridge },

@@ -41,7 +41,7 @@ pub enum Note {
     Report(RawReport),
 }
 
-/// The way to the bridge's inbox. As a layer, it is in the bridge's own process and in each stand-in.
+/// The way to the bridge's inbox.
 #[derive(Clone, Debug)]
 pub(super) struct ToBridge(pub(super) Arc<Endpoint>);
 
@@ -51,50 +51,79 @@ impl ToBridge {
     }
 }
 
-impl Layer for ToBridge {
+/// The layer in the bridge's own process.
+pub(super) struct OwnLayer(pub(super) ToBridge);
+
+impl Layer for OwnLayer {
     fn take_record(
         &self,
-        process: &Process,
+        _: &Process,
         from: &Arc<Peer>,
         record: &Record,
         fd: Option<&Arc<OwnedFd>>,
     ) -> Result<bool, &'static str> {
-        let own = process.id.into_bytes();
-        let other = from.process_id().unwrap_or(process.id).into_bytes();
-        let is_stand_in = process.stands_in.is_some();
-        self.post(match *record {
-            Record::Sync { ticket } if !from.is_local() => Note::Sync { process: other, ticket },
-            Record::Report { .. } => {
-                Note::Report(RawReport { process: other, bytes: read_report(fd) })
-            }
-            Record::Inspect if is_stand_in => Note::Inspect { asker: other, process: own },
-            Record::Signal { worker, ref signal } if is_stand_in => {
-                Note::Signal { from: other, to: own, worker, signal: signal.clone() }
-            }
+        let Some(process) = from.process_id().map(ProcessId::into_bytes) else {
+            return Ok(false);
+        };
+        self.0.post(match *record {
+            Record::Sync { ticket } => Note::Sync { process, ticket },
+            Record::Report { .. } => Note::Report(RawReport { process, bytes: read_report(fd) }),
             _ => return Ok(false),
         });
         Ok(true)
     }
 
-    fn inbox_for_all(&self, process: &Process) -> Option<Arc<Endpoint>> {
-        process.stands_in.is_some().then(|| self.0.clone())
+    fn process_ended(&self, _: &Process, other: ProcessId) {
+        self.0.post(Note::Died { process: other.into_bytes(), stand_in: None });
+    }
+}
+
+/// The layer in each stand-in. It gives the bridge all that is meant for the workers of the other host.
+pub(super) struct StandInLayer(pub(super) ToBridge);
+
+impl Layer for StandInLayer {
+    fn take_record(
+        &self,
+        process: &Process,
+        peer: &Arc<Peer>,
+        record: &Record,
+        fd: Option<&Arc<OwnedFd>>,
+    ) -> Result<bool, &'static str> {
+        let from = peer.process_id().unwrap_or(process.id).into_bytes();
+        let to = process.id.into_bytes();
+        match record {
+            Record::Ring(offer) if offer.receiver.is_none() => {
+                return Err("it did not name the receiver of a ring to another host");
+            }
+            Record::Ring(offer) => {
+                let segment = fd.expect("a record that needs a descriptor has one");
+                process.adopt(peer, offer.clone(), segment)?;
+            }
+            Record::Signal { worker, signal } => {
+                self.0.post(Note::Signal { from, to, worker: *worker, signal: signal.clone() });
+            }
+            Record::Inspect => self.0.post(Note::Inspect { asker: from, process: to }),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn inbox_for_all(&self, _: &Process) -> Option<Arc<Endpoint>> {
+        Some(self.0.0.clone())
     }
 
     fn process_ended(&self, process: &Process, other: ProcessId) {
-        let stand_in = process.stands_in.is_some().then(|| process.id.into_bytes());
-        self.post(Note::Died { process: other.into_bytes(), stand_in });
+        let stand_in = Some(process.id.into_bytes());
+        self.0.post(Note::Died { process: other.into_bytes(), stand_in });
     }
 
     fn worker_missing(&self, process: &Process, location: Incarnation, reason: &Reason) {
-        if process.stands_in.is_some() {
-            let (from, to) = (location.process.into_bytes(), process.id.into_bytes());
-            self.post(Note::Signal {
-                from,
-                to,
-                worker: location.worker,
-                signal: Signal::Down(reason.clone()),
-            });
-        }
+        self.0.post(Note::Signal {
+            from: location.process.into_bytes(),
+            to: process.id.into_bytes(),
+            worker: location.worker,
+            signal: Signal::Down(reason.clone()),
+        });
     }
 }
 

@@ -1,16 +1,22 @@
 //! What the processes here see of a process of another host.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use super::note::{FeedProxy, ToBridge};
+use nix::time::{ClockId, clock_gettime};
+
+use super::note::{FeedProxy, StandInLayer, ToBridge};
 use super::{BoardKey, Feed, FeedKey, Note, Opening, Posted, ProcessKey, Relay, Signal};
 use crate::blob::{Blobs, Requirements};
+use crate::control::Record;
 use crate::rendezvous::{Board, Rendezvous};
-use crate::service::{Layer, Membership, Process, StandsIn};
+use crate::service::{Layer, Membership, Process, Profile};
 use crate::types::domain_name::LOCAL;
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::{BlobMut, Domain, Error, Reference, Result};
+
+/// A bridge may have thousands of stand-ins, and is idle all the same.
+const TICK: Duration = Duration::from_secs(4);
 
 /// Acts here for one process of another host. Dropping the stand-in and its feeds makes that process unreachable.
 #[derive(Debug)]
@@ -35,10 +41,16 @@ impl StandIn {
         if rendezvous.is_alive(id)? {
             return Err(Error::InvalidOption { problem: "that process is on this host" });
         }
-        let stands_in = StandsIn::new(pid, host);
-        let layers: Vec<Arc<dyn Layer>> = vec![Arc::new(bridge.clone()), Arc::new(Blobs::new())];
-        let domain =
-            Domain::new(Membership::start(id, Some(stands_in), rendezvous, layers)?, LOCAL);
+        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("every kernel has that clock");
+        let profile = Profile {
+            id,
+            tick: TICK,
+            whereabouts: Some((pid, host.into())),
+            started_ns: Some(Duration::from(now).as_nanos() as u64),
+        };
+        let layers: Vec<Arc<dyn Layer>> =
+            vec![Arc::new(StandInLayer(bridge.clone())), Arc::new(Blobs::new())];
+        let domain = Domain::new(Membership::start(profile, rendezvous, layers)?, LOCAL);
         let budget_bytes = budget_bytes.unwrap_or(domain.blobs.store.budget_bytes() / 2);
         // What waits in a queue must leave room to deliver its head: for a payload's copy, and for gaps.
         domain.set_blob_budget(budget_bytes.saturating_mul(3))?;
@@ -51,9 +63,7 @@ impl StandIn {
 
     /// Hangs up in a way that tells the processes here of a death, rather than an outage.
     pub fn end_as_dead(self) {
-        if let Some(stands_in) = &self.process().stands_in {
-            stands_in.has_died.store(true, Relaxed);
-        }
+        self.process().set_last_record(Record::Dying);
     }
 
     /// A way to deliver in the name of one of the process's workers.
@@ -100,7 +110,19 @@ impl StandIn {
 
     /// Gives one of the process's workers its name, in place of any live holder.
     pub fn hold_name(&self, worker: &Reference, holder: Option<&Reference>) -> Result<()> {
-        self.process().seize_name(worker, holder, &self.bridge.0)
+        let process = self.process();
+        process.register()?;
+        let mut names = process.lock_names();
+        if let Some(holder) = holder {
+            process.rendezvous.expect(worker)?;
+            if holder.incarnation() != worker.incarnation() {
+                process.rendezvous.switch(holder, worker)?;
+            }
+        } else {
+            process.rendezvous.claim(&worker.entry_name(), worker)?;
+        }
+        names.keep(worker, &self.bridge.0);
+        Ok(())
     }
 
     /// Frees the name, if that worker has it.

@@ -3,7 +3,7 @@
 //! ```text
 //! process.ID/lock            under a POSIX lock while the process lives
 //! process.ID/socket
-//! process.ID/host            if a bridge stands in for it: its PID and its host
+//! process.ID/host            if it is on another host: its PID and that host
 //! process.ID/HASH.WORKER     an empty marker for each name that the process may hold
 //! name.HASH/ID.WORKER        the holder's reference, as text
 //! board.HASH/KIND.ID.WORKER  a posting, such as a subscription
@@ -17,8 +17,8 @@
 //!
 //! A marker lets whoever sweeps up after a dead process find its names and postings.
 //!
-//! A change within a name's or a board's folder ends by touching that folder, so a bridge needs only
-//! one inotify watch.
+//! A change within a name's or a board's folder ends by touching that folder, so that one inotify watch
+//! on the rendezvous shows every change.
 
 mod access;
 mod boards;
@@ -106,7 +106,7 @@ fn failed(path: &Path, error: io::Error) -> Error {
     refused(path, &error.to_string())
 }
 
-/// Updates a folder's times, so that a bridge sees the change. Failing is harmless: the folder may have gone.
+/// Updates a folder's times, so that a watch on the rendezvous shows the change. Failing is harmless: the folder may have gone.
 fn touch(folder: &Path) {
     let now = TimeSpec::UTIME_NOW;
     let _ = utimensat(AT_FDCWD, folder, &now, &now, UtimensatFlags::NoFollowSymlink);

@@ -30,7 +30,7 @@ struct OwnRegistration {
 
 impl OwnRegistration {
     /// Whether a process folder with this registration's id may be this very registration. Another path may
-    /// lead to the same lock file, and another rendezvous may have a stand-in under the same id.
+    /// lead to the same lock file, and another rendezvous may have another process under the same id.
     fn may_be_at(&self, folder: &Path) -> bool {
         folder.parent() == Some(&self.rendezvous)
             || self.lock.is_none()
@@ -70,11 +70,11 @@ impl Registration {
 
 impl Rendezvous {
     /// Makes the folder for `id`, in place of what is left of an earlier one, and its listening socket.
-    /// For a stand-in, `from` is the PID and the host of the process that it stands in for.
+    /// `whereabouts` are the PID and the host to show, if the process is on another host.
     pub(crate) fn register(
         &self,
         id: ProcessId,
-        from: Option<&str>,
+        whereabouts: Option<&(u32, String)>,
     ) -> Result<(Registration, Socket)> {
         self.restore()?;
         OWN.get().lock().insert(id, OwnRegistration { rendezvous: self.path.clone(), lock: None });
@@ -84,7 +84,7 @@ impl Rendezvous {
         loop {
             let joining = self.path.join(format!("joining.{}.{attempts}", id.simple()));
             attempts += 1;
-            match self.prepare_and_publish(&joining, &folder, from) {
+            match self.prepare_and_rename(&joining, &folder, whereabouts) {
                 Ok((lock, listener)) => {
                     if let Some(own) = OWN.get().lock().get_mut(&id) {
                         own.lock = file_id(lock.metadata());
@@ -106,17 +106,18 @@ impl Rendezvous {
     }
 
     /// Fills the folder `joining`, and renames it to `folder`. Gives the locked file and the listening socket.
-    fn prepare_and_publish(
+    fn prepare_and_rename(
         &self,
         joining: &Path,
         folder: &Path,
-        from: Option<&str>,
+        whereabouts: Option<&(u32, String)>,
     ) -> io::Result<(File, Socket)> {
         self.create_folder(joining)?;
         let file = self.create_file(&joining.join("lock"))?;
         lock(&file)?;
-        if let Some(from) = from {
-            self.create_file(&joining.join("host"))?.write_all(from.as_bytes())?;
+        if let Some((pid, host)) = whereabouts {
+            self.create_file(&joining.join("host"))?
+                .write_all(format!("{pid} {host}").as_bytes())?;
         }
         let listener = with_socket_path(joining, Socket::listen)?;
         self.share(&joining.join("socket"), 0o600)?;
@@ -169,7 +170,7 @@ impl Rendezvous {
         Ok(alive)
     }
 
-    /// Whether a bridge stands in for the process.
+    /// Whether the process's folder says that it is on another host.
     pub(crate) fn is_remote(&self, id: ProcessId) -> bool {
         self.process_folder(id).join("host").exists()
     }

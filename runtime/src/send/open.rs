@@ -75,6 +75,7 @@ impl Outbox {
             form,
             shared: new.shared.map(|(_, number)| number),
             stream,
+            tells_of_outage: stream != 0,
             on_end,
         };
         let Some(outlet) = peer.offer(offer)? else {

@@ -178,7 +178,7 @@ impl SharedRing {
         // Each process that has been offered the shared ring, and whether the offer could be sent.
         let mut peers: Vec<(Arc<Peer>, bool)> = Vec::new();
         for &link in links {
-            let Some(peer) = outbox.peer_of(link).filter(|peer| !peer.is_remote()) else {
+            let Some(peer) = outbox.peer_of(link).filter(|peer| !peer.forwards_rings()) else {
                 continue;
             };
             let known = peers
@@ -586,6 +586,6 @@ impl Outbox {
 
     /// Whether a link's rings are read by a stand-in. A stand-in never reads a shared ring.
     pub(crate) fn leads_to_another_host(&mut self, link: LinkId) -> bool {
-        self.peer_of(link).is_some_and(|peer| peer.is_remote())
+        self.peer_of(link).is_some_and(|peer| peer.forwards_rings())
     }
 }

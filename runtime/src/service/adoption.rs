@@ -18,18 +18,15 @@ use crate::control::{Form, Record, RingOffer};
 type Readers = (Reader, Option<Box<LossyReader>>);
 
 impl Process {
+    /// Hands a ring to its inbox, which is to forward it if the offer names a receiver.
+    ///
     /// A ring that cannot be opened is broken, and no other. An error is why the connection is of no further use.
-    pub(super) fn adopt(
+    pub(crate) fn adopt(
         &self,
         peer: &Arc<Peer>,
-        mut offer: RingOffer,
+        offer: RingOffer,
         segment: &OwnedFd,
     ) -> Result<(), &'static str> {
-        if self.stands_in.is_none() {
-            offer.receiver = None;
-        } else if offer.receiver.is_none() {
-            return Err("it did not name the receiver of a ring to another host");
-        }
         let RingOffer { ring, worker, wants_doorbell, .. } = offer;
         let Some(inbox) = self.inbox_of(worker, true) else {
             peer.post(Record::Closed { ring, taken: 0, broken: None }, None);
@@ -58,7 +55,7 @@ impl Process {
         (reader, lossy): Readers,
     ) -> Result<(), &'static str> {
         let RingOffer { ring, worker: to, priority, sender, form, stream, receiver, .. } = offer;
-        // Stand-ins share an inbox, so no two rings in this program may have one key.
+        // Several `Process`es may share an inbox, so no two rings in this program may have one key.
         static KEYS: AtomicU64 = AtomicU64::new(1);
         // Relaxed: the numbers need only differ, and rise on one connection.
         let key = KEYS.fetch_add(1, Relaxed);
@@ -71,7 +68,7 @@ impl Process {
             key,
             receiver: inbox.clone(),
             probe: reader.probe(),
-            is_published: stream != 0,
+            tells_of_outage: offer.tells_of_outage,
         };
         if !peer.add_source(ring, source) {
             return Err("it gave two rings one number");

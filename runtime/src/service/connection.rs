@@ -44,7 +44,7 @@ impl Connection {
         id: Option<ProcessId>,
     ) -> Arc<Mutex<Self>> {
         let socket = Arc::new(socket);
-        let started_ns = process.stands_in.as_ref().map(|stands_in| stands_in.started_ns);
+        let started_ns = process.profile.started_ns;
         let greeting = Greeting { version: LAYOUT_VERSION, process: process.id, started_ns };
         let wire = Wire::new(socket.clone(), greeting);
         let peer = Peer::new(process.downgrade(), Some(wire));
@@ -71,7 +71,8 @@ impl Connection {
 
     pub(super) fn status(&self) -> Status {
         let Self { id, phase, was_accepted, started_ns, .. } = *self;
-        Status { id, phase, was_accepted, started_ns, is_remote: self.peer.is_remote() }
+        let hang_up_is_outage = self.peer.hang_up_is_outage();
+        Status { id, phase, was_accepted, started_ns, hang_up_is_outage }
     }
 
     /// After a hang-up: our senders need not wait for the rings that we have yet to adopt.
@@ -104,7 +105,7 @@ impl Connection {
         match turn {
             Turn::Over => {
                 self.peer.with_wire(Wire::close);
-                self.peer.warn_subscribers();
+                self.peer.tell_readers_of_outage();
                 self.peer.end_sources(None);
                 self.peer.drop_data();
             }
@@ -194,7 +195,7 @@ impl Connection {
         }
         self.phase = if greeting.started_ns.is_some() { Phase::Waiting } else { Phase::Records };
         self.started_ns = greeting.started_ns.unwrap_or(0);
-        self.peer.set_remote(greeting.started_ns.is_some());
+        self.peer.set_forwards_rings(greeting.started_ns.is_some());
         self.peer.id.get_or_init(|| self.id.unwrap_or(greeting.process));
         if self.id.is_none() {
             self.id = Some(greeting.process);
@@ -218,10 +219,10 @@ impl Connection {
         }
     }
 
-    /// Readies the hang-up of a process that lives on. A stand-in's own process may have died.
-    pub(super) fn leave(&self, process: &Process, has_died: bool) {
-        if has_died {
-            self.peer.post(Record::Dying, None);
+    /// Readies the hang-up of a process that lives on.
+    pub(super) fn leave(&self, process: &Process) {
+        if let Some(record) = process.last_record.get() {
+            self.peer.post(record.clone(), None);
         }
         self.tell_layers(process, Parting::Leaving);
         self.peer.drop_data();
@@ -231,11 +232,11 @@ impl Connection {
 
     /// Tells our senders that the peer is dead or unreachable, after a turn that was [`Turn::Over`].
     pub(super) fn end_rings(&self, process: &Process) {
-        let is_lost = self.peer.is_remote();
+        let is_lost = self.peer.hang_up_is_outage();
         if let Some(id) = self.id {
             process.control().note_hang_up(id, is_lost);
             if is_lost {
-                // Before a publisher can find its link ended, and make a new one.
+                // Before a sender that follows a board can find its link ended, and make a new one.
                 process.drop_items_of(id, true);
             }
         }

@@ -8,7 +8,7 @@ use nearwire_shm::doorbell::{self, Button};
 
 use super::{Peer, Process};
 use crate::Reference;
-use crate::control::{End, Record};
+use crate::control::{End, Record, RingOffer};
 use crate::types::warn;
 
 impl Process {
@@ -29,7 +29,10 @@ impl Process {
         }
         let fd = || fd.expect("a record that needs a descriptor has one");
         match record {
-            Record::Ring(offer) => self.adopt(peer, offer, &fd())?,
+            // Only a layer that takes the offers itself can forward a ring to another receiver.
+            Record::Ring(offer) => {
+                self.adopt(peer, RingOffer { receiver: None, ..offer }, &fd())?
+            }
             Record::Shared { shared, part } => {
                 peer.shared_rings.lock().add_part(shared, part, &fd())?
             }
@@ -76,7 +79,7 @@ impl Process {
             Record::Noted { ticket } => self.take_noted(ticket),
 
             Record::Taken { count } => _ = peer.with_wire(|wire| wire.taken(count)),
-            Record::Dying => peer.set_remote(false),
+            Record::Dying => peer.note_dying(),
             Record::Refuse { cause } => return Err(quote(&cause)),
             // These are for layers that this process does not have.
             Record::Blob(_) | Record::Inspect | Record::Report { .. } => {}

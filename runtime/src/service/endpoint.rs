@@ -26,7 +26,7 @@ pub(crate) enum Event {
     Ring(Box<Inlet>, Box<Reader>, Option<Box<LossyReader>>),
     /// The ring with this [key](Inlet::key) will get no more records.
     Retired { key: u64 },
-    /// The publisher of the ring with this key is unreachable. That is told at the ring's end, where the gap is.
+    /// The writer of the ring with this key is unreachable. That is told at the ring's end, where the gap is.
     CutOff { key: u64 },
     /// The ring with this key must not be read.
     Broken { key: u64, cause: Box<str> },
@@ -191,7 +191,7 @@ impl Endpoint {
         self.room.wake();
         #[cfg(feature = "tokio")]
         {
-            // A worker's publishers may wait at the same time.
+            // Several outboxes of one worker may wait at the same time.
             self.async_room.notify_waiters();
             self.async_room.notify_one();
         }

@@ -25,7 +25,7 @@ pub(crate) struct Inlet {
     /// The key of the ring that must be read to its end first.
     pub(crate) follows: Option<u64>,
     pub(crate) sender: Reference,
-    /// The same for rings that its sender publishes to one group.
+    /// As in [`RingOffer`](crate::control::RingOffer).
     pub(crate) stream: u32,
     pub(crate) priority: Priority,
     pub(crate) peer_data: Arc<PeerData>,
@@ -103,7 +103,7 @@ impl Inlet {
         self.peer.process.upgrade().is_some_and(|own| own.id == process)
     }
 
-    /// Whether its stand-in has gone.
+    /// Whether the [`Process`](super::Process) that adopted the ring has gone. A forwarding inbox outlives those.
     pub(crate) fn is_orphan(&self) -> bool {
         self.peer.process.strong_count() == 0
     }

@@ -60,7 +60,7 @@ pub(crate) trait Layer: Any + Send + Sync {
     ) {
     }
 
-    /// Twice a second, on the service thread.
+    /// At each [tick](super::Profile::tick), on the service thread.
     fn tick(&self, process: &Process) {}
 
     /// At every second tick.
@@ -86,7 +86,7 @@ pub(crate) enum Parting {
 pub(crate) enum Trouble {
     Throttled,
     Dropped,
-    /// As a lossy subscription allows.
+    /// Messages were overwritten, as a lossy ring allows.
     Missed,
     BrokenLink,
     Placement,

@@ -5,9 +5,8 @@ use std::thread::JoinHandle;
 
 use nearwire_shm::fork::Origin;
 
-use super::{Layer, Process, StandsIn, thread};
+use super::{Layer, Process, Profile, thread};
 use crate::rendezvous::Rendezvous;
-use crate::types::reference::ProcessId;
 use crate::{Error, Result, numa};
 
 /// Keeps a [`Process`] registered and served.
@@ -19,14 +18,13 @@ pub(crate) struct Membership {
 }
 
 impl Membership {
-    /// Registers a process under this id, and serves it.
+    /// Registers a process, and serves it.
     pub(crate) fn start(
-        id: ProcessId,
-        stands_in: Option<StandsIn>,
+        profile: Profile,
         rendezvous: Rendezvous,
         layers: Vec<Arc<dyn Layer>>,
     ) -> Result<Arc<Self>> {
-        let process = Process::new(id, stands_in, rendezvous, layers)?;
+        let process = Process::new(profile, rendezvous, layers)?;
 
         // From here, dropping it undoes whatever has been done.
         let mut membership =

@@ -1,7 +1,9 @@
 //! Keeping this process and its names in the rendezvous, even if someone deletes them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use parking_lot::MutexGuard;
 
 use super::{Endpoint, Event, Process};
 use crate::rendezvous::Registration;
@@ -10,10 +12,12 @@ use crate::{Error, Reference, Result};
 
 /// What this process has put in the rendezvous.
 #[derive(Debug, Default)]
-pub(super) struct Names {
+pub(crate) struct Names {
     registration: Option<Registration>,
     /// The names that this process holds, by their worker's number. The endpoint is told if the name is lost.
     held: BTreeMap<u64, (Reference, Arc<Endpoint>)>,
+    /// The numbers of the workers that another process may give an entry to at any moment.
+    expected: BTreeSet<u64>,
     /// Each tick checks one name, in rotation. The next is that of the first worker with at least this number.
     cursor: u64,
     /// For how many more ticks all names are checked, rather than one.
@@ -26,15 +30,45 @@ pub(super) struct Names {
 /// going on may remove what the first check restored.
 const LOOKS_AFTER_DAMAGE: u8 = 2;
 
+impl Names {
+    /// Keeps a worker's entry in the rendezvous from now on. `endpoint` is told if the worker loses the entry.
+    pub(crate) fn keep(&mut self, worker: &Reference, endpoint: &Arc<Endpoint>) {
+        self.expected.remove(&worker.incarnation().worker);
+        self.held.insert(worker.incarnation().worker, (worker.clone(), endpoint.clone()));
+    }
+
+    pub(crate) fn keeps(&self, worker: &Reference) -> bool {
+        self.held.contains_key(&worker.incarnation().worker)
+    }
+
+    /// Has [`Process::release_name`] free an entry that the worker may be given before it is [kept](Self::keep).
+    pub(crate) fn expect(&mut self, worker: &Reference) {
+        self.expected.insert(worker.incarnation().worker);
+    }
+
+    /// Leaves a worker's entry alone from now on. Returns false if it was neither kept nor expected.
+    pub(crate) fn forget(&mut self, worker: &Reference) -> bool {
+        let number = worker.incarnation().worker;
+        let was_expected = self.expected.remove(&number);
+        self.held.remove(&number).is_some() || was_expected
+    }
+}
+
 impl Process {
-    pub(super) fn register(&self) -> Result<()> {
+    /// No tick restores an entry while this is held, so the caller can change entries in several steps.
+    pub(crate) fn lock_names(&self) -> MutexGuard<'_, Names> {
+        self.names.lock()
+    }
+
+    /// Puts this process in the rendezvous, unless it is there.
+    pub(crate) fn register(&self) -> Result<()> {
         self.keep_registered(&mut self.names.lock())
     }
 
     fn keep_registered(&self, names: &mut Names) -> Result<()> {
         if !names.registration.as_ref().is_some_and(Registration::is_intact) {
-            let origin = self.stands_in.as_ref().map(|stands_in| &*stands_in.origin);
-            let (registration, listener) = self.rendezvous.register(self.id, origin)?;
+            let whereabouts = self.profile.whereabouts.as_ref();
+            let (registration, listener) = self.rendezvous.register(self.id, whereabouts)?;
             self.poller.add_listener(listener)?;
             names.registration = Some(registration);
             names.full_checks_left = LOOKS_AFTER_DAMAGE;
@@ -47,90 +81,17 @@ impl Process {
         let mut names = self.names.lock();
         self.keep_registered(&mut names)?;
         if worker.address().is_some() {
-            self.claim_entry(&mut names, worker, endpoint)
-        } else {
-            Ok(())
+            self.rendezvous.claim(&worker.entry_name(), worker)?;
+            names.keep(worker, endpoint);
         }
-    }
-
-    fn claim_entry(
-        &self,
-        names: &mut Names,
-        worker: &Reference,
-        endpoint: &Arc<Endpoint>,
-    ) -> Result<()> {
-        self.rendezvous.claim(&worker.entry_name(), worker)?;
-        names.held.insert(worker.incarnation().worker, (worker.clone(), endpoint.clone()));
         Ok(())
     }
 
     pub(crate) fn release_name(&self, worker: &Reference) {
         let mut names = self.names.lock();
-        // The copy of a moving actor may have been given the entry before it is listed in `held`.
-        if names.held.remove(&worker.incarnation().worker).is_some() || worker.moves() > 0 {
+        if names.forget(worker) {
             self.rendezvous.release(&worker.entry_name(), worker.incarnation());
         }
-    }
-
-    /// For a stand-in: gives `worker` the entry for its name. `from` is the live holder to displace, if there is one.
-    pub(crate) fn seize_name(
-        &self,
-        worker: &Reference,
-        from: Option<&Reference>,
-        endpoint: &Arc<Endpoint>,
-    ) -> Result<()> {
-        let mut names = self.names.lock();
-        self.keep_registered(&mut names)?;
-        let Some(from) = from else {
-            return self.claim_entry(&mut names, worker, endpoint);
-        };
-        self.rendezvous.expect(worker)?;
-        if from.incarnation() != worker.incarnation() {
-            self.rendezvous.switch(from, worker)?;
-        }
-        names.held.insert(worker.incarnation().worker, (worker.clone(), endpoint.clone()));
-        Ok(())
-    }
-
-    /// Writes the marker file that lets another process hand an entry over to `worker`.
-    pub(crate) fn prepare_for_entry(&self, worker: &Reference) -> Result<()> {
-        self.rendezvous.expect(worker)
-    }
-
-    /// Commits a move, by handing `worker`'s entry over to its copy `moved`. An unnamed worker first gets an entry
-    /// under its identity, by which its old references find the copy.
-    pub(crate) fn commit_move(
-        &self,
-        worker: &Reference,
-        endpoint: &Arc<Endpoint>,
-        moved: &Reference,
-    ) -> Result<()> {
-        let mut names = self.names.lock();
-        if !names.held.contains_key(&worker.incarnation().worker) {
-            self.claim_entry(&mut names, worker, endpoint)?;
-        }
-        let process = moved.incarnation().process;
-        // A copy on another host leaves no marker here, so the bridge must check that the copy exists.
-        let has_copy = self.rendezvous.is_expected(moved) || self.rendezvous.is_remote(process);
-        if !has_copy || !self.rendezvous.is_alive(process)? {
-            return Err(Error::Gone { to: moved.clone() });
-        }
-        self.rendezvous.switch(worker, moved)?;
-        names.held.remove(&worker.incarnation().worker);
-        Ok(())
-    }
-
-    /// Returns true if a move to this process was committed, and then keeps the entry restored from now on. Otherwise
-    /// removes the copy's marker.
-    pub(crate) fn adopt_if_committed(&self, worker: &Reference, endpoint: &Arc<Endpoint>) -> bool {
-        let (address, incarnation) = (worker.entry_name(), worker.incarnation());
-        let is_ours = self.rendezvous.holds(&address, incarnation);
-        if is_ours {
-            self.names.lock().held.insert(incarnation.worker, (worker.clone(), endpoint.clone()));
-        } else {
-            self.rendezvous.release(&address, incarnation);
-        }
-        is_ours
     }
 
     /// Runs at each tick. Checks the registration and one name, so that the usual cost does not grow with the number of

@@ -62,8 +62,10 @@ struct Rings {
     bad_offers: u32,
     /// Whether the peer has died, or has become unreachable.
     is_dead_or_unreachable: bool,
-    /// Whether the peer is a stand-in, whose hang-up does not prove that the real process has died.
-    is_remote: bool,
+    /// As [`Peer::forwards_rings`].
+    forwards_rings: bool,
+    /// Whether the peer has said that its hang-up will be a death.
+    is_dying: bool,
     /// Why no further ring can be offered.
     end: Option<End>,
 }
@@ -73,8 +75,8 @@ pub(super) struct Source {
     pub(super) key: u64,
     pub(super) receiver: Arc<Endpoint>,
     pub(super) probe: Probe,
-    /// Whether a publisher writes the ring.
-    pub(super) is_published: bool,
+    /// As in [`RingOffer`].
+    pub(super) tells_of_outage: bool,
 }
 
 impl Source {
@@ -97,6 +99,8 @@ pub(crate) struct Offer {
     /// The number of the shared ring that the reader is to join.
     pub(crate) shared: Option<u64>,
     pub(crate) stream: u32,
+    /// As in [`RingOffer`].
+    pub(crate) tells_of_outage: bool,
     /// Called when the ring ends, on any thread and with no lock held.
     pub(crate) on_end: Box<dyn Fn() + Send + Sync>,
 }
@@ -122,11 +126,21 @@ impl Peer {
     /// Sends a ring's segment to the peer, and gives the ring's outlet. Gives `None` if the socket cannot take the
     /// segment just now. If the connection has ended, the outlet is one that has ended already.
     pub(crate) fn offer(self: &Arc<Self>, offer: Offer) -> Result<Option<Arc<Outlet>>> {
-        let Offer { ring, sender, receiver, priority, segment, form, shared, stream, on_end } =
-            offer;
+        let Offer {
+            ring,
+            sender,
+            receiver,
+            priority,
+            segment,
+            form,
+            shared,
+            stream,
+            tells_of_outage,
+            on_end,
+        } = offer;
         let mut rings = self.rings.lock();
-        let (receiver, remote_receiver) =
-            (receiver.incarnation().worker, rings.is_remote.then_some(receiver));
+        let (receiver, final_receiver) =
+            (receiver.incarnation().worker, rings.forwards_rings.then_some(receiver));
         let bell = rings.bells.get(&receiver).and_then(Weak::upgrade).unwrap_or_default();
         rings.bells.insert(receiver, Arc::downgrade(&bell));
         let (peer, (end, fault, has_ended, diversion)) = (self.clone(), Default::default());
@@ -162,7 +176,8 @@ impl Peer {
             form,
             shared,
             stream,
-            receiver: remote_receiver,
+            tells_of_outage,
+            receiver: final_receiver,
         });
         let sent = self.hand_over(record, Some(&segment));
         if let Ok(true) = sent {
@@ -288,31 +303,41 @@ impl Peer {
         *bad_offers <= MAX_BAD_OFFERS || self.is_local()
     }
 
-    pub(super) fn set_remote(&self, is_remote: bool) {
-        self.rings.lock().is_remote = is_remote;
+    pub(super) fn set_forwards_rings(&self, forwards_rings: bool) {
+        self.rings.lock().forwards_rings = forwards_rings;
     }
 
-    pub(crate) fn is_remote(&self) -> bool {
-        self.rings.lock().is_remote
+    /// Whether the peer's workers are elsewhere, so that it only passes on what the rings to them hold.
+    pub(crate) fn forwards_rings(&self) -> bool {
+        self.rings.lock().forwards_rings
+    }
+
+    pub(super) fn note_dying(&self) {
+        self.rings.lock().is_dying = true;
+    }
+
+    /// Whether a hang-up means that the peer's workers are unreachable, rather than dead.
+    pub(super) fn hang_up_is_outage(&self) -> bool {
+        let rings = self.rings.lock();
+        rings.forwards_rings && !rings.is_dying
     }
 
     /// What a hang-up by this peer means for the rings to it.
     pub(super) fn end_on_hang_up(&self) -> End {
-        if self.is_remote() { End::Unreachable } else { End::Died }
+        if self.hang_up_is_outage() { End::Unreachable } else { End::Died }
     }
 
-    /// After a stand-in's hang-up, tells each subscriber that its publisher is cut off. The publisher may live on, so
-    /// nothing else would tell the subscriber that messages may be missing.
-    pub(super) fn warn_subscribers(&self) {
-        let rings = self.rings.lock();
-        let sources = rings.sources.values().filter(|_| rings.is_remote);
-        let cut: Vec<_> = sources
-            .filter(|source| source.is_published)
+    /// If the peer's hang-up is an outage, says so to the reader of each ring that asks for that.
+    pub(super) fn tell_readers_of_outage(&self) {
+        if !self.hang_up_is_outage() {
+            return;
+        }
+        let cut_off: Vec<_> = (self.rings.lock().sources.values())
+            .filter(|source| source.tells_of_outage)
             .map(|source| (source.receiver.clone(), source.key))
             .collect();
-        drop(rings);
-        for (subscriber, key) in cut {
-            subscriber.post(Event::CutOff { key });
+        for (reader, key) in cut_off {
+            reader.post(Event::CutOff { key });
         }
     }
 

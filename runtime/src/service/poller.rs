@@ -63,7 +63,7 @@ impl Poller {
         Ok(())
     }
 
-    /// If we made the connection, `called` is its process, and whether that is on another host.
+    /// If we made the connection, `called` is its process, and whether that [forwards rings](Peer::forwards_rings).
     pub(super) fn add_connection(
         &self,
         process: &Process,
@@ -72,7 +72,7 @@ impl Poller {
     ) -> Result<Arc<Peer>> {
         let connection = Connection::new(process, socket, called.map(|(id, _)| id));
         let peer = connection.lock().peer.clone();
-        peer.set_remote(called.is_some_and(|(_, is_remote)| is_remote));
+        peer.set_forwards_rings(called.is_some_and(|(_, forwards_rings)| forwards_rings));
         let token = peer.number;
         let mut handed = self.handed.lock();
         self.watch(&connection.lock().socket, token)

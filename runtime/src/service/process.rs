@@ -2,20 +2,18 @@
 
 use std::any::Any;
 use std::fmt;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::HashMap;
-use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 
 use super::boards::Boards;
 use super::meter::Meters;
 use super::names::Names;
 use super::poller::Poller;
-use super::{Endpoint, Guests, Layer, Peer, Trouble};
+use super::{Endpoint, Guests, Layer, Peer, Profile, Trouble};
 use crate::control::{self, Control, Record, Resident, Signal};
 use crate::rendezvous::Rendezvous;
 use crate::types::reference::{Incarnation, ProcessId};
@@ -23,7 +21,7 @@ use crate::{Error, Reason, Reference, Result};
 
 pub(crate) struct Process {
     pub(crate) id: ProcessId,
-    pub(crate) stands_in: Option<StandsIn>,
+    pub(super) profile: Profile,
     pub(crate) rendezvous: Rendezvous,
     pub(crate) meters: Arc<Meters>,
     pub(super) names: Mutex<Names>,
@@ -36,6 +34,8 @@ pub(crate) struct Process {
     pub(super) routes: Mutex<HashMap<ProcessId, Arc<Peer>>>,
     /// The inboxes that have put a ring aside, and are called back to it at the next tick.
     pub(super) delayed: Mutex<Vec<Weak<Endpoint>>>,
+    /// What each peer is told just before this process hangs up.
+    pub(super) last_record: OnceLock<Record>,
     /// In the order in which they see records.
     layers: Mutex<Arc<[Arc<dyn Layer>]>>,
     guests: Mutex<Vec<Weak<dyn Guests>>>,
@@ -43,36 +43,17 @@ pub(crate) struct Process {
     this: Weak<Self>,
 }
 
-/// What marks a [`Process`] that stands in for one of another host. Its hang-up means that this other is unreachable.
-#[derive(Debug)]
-pub(crate) struct StandsIn {
-    /// That process's PID and host, as the rendezvous shows them.
-    pub(super) origin: String,
-    /// Has the hang-up mean a death. Relaxed: it is set before the service thread is stopped, under a lock.
-    pub(crate) has_died: AtomicBool,
-    /// On the monotonic clock. By this, peers put the stand-ins for one process in order.
-    pub(super) started_ns: u64,
-}
-
-impl StandsIn {
-    pub(crate) fn new(pid: u32, host: &str) -> Self {
-        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("every kernel has that clock");
-        let started_ns = Duration::from(now).as_nanos() as u64;
-        Self { origin: format!("{pid} {host}"), has_died: AtomicBool::new(false), started_ns }
-    }
-}
-
 impl Process {
     pub(super) fn new(
-        id: ProcessId,
-        stands_in: Option<StandsIn>,
+        profile: Profile,
         rendezvous: Rendezvous,
         layers: Vec<Arc<dyn Layer>>,
     ) -> Result<Arc<Self>> {
+        let id = profile.id;
         let poller = Poller::new()?;
         Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
             id,
-            stands_in,
+            profile,
             rendezvous,
             meters: Arc::default(),
             names: Mutex::default(),
@@ -82,6 +63,7 @@ impl Process {
             endpoints: Mutex::default(),
             routes: Mutex::new([(id, Peer::new(this.clone(), None))].into_iter().collect()),
             delayed: Mutex::default(),
+            last_record: OnceLock::new(),
             layers: Mutex::new(layers.into()),
             guests: Mutex::default(),
             numbers: AtomicU64::new(1),
@@ -137,6 +119,11 @@ impl Process {
     /// Has the service thread call `attempt` now, and at least at each tick, until it returns true.
     pub(crate) fn repeat_until_done(&self, attempt: impl FnMut() -> bool + Send + 'static) {
         self.poller.repeat_until_done(Box::new(attempt));
+    }
+
+    /// Has every peer get a record just before this process hangs up, even one that is still waiting to be accepted.
+    pub(crate) fn set_last_record(&self, record: Record) {
+        self.last_record.get_or_init(|| record);
     }
 
     /// The last step, once every socket is closed.
@@ -227,13 +214,13 @@ impl Process {
         if let Some(peer) = routes.get(&id) {
             return Ok(Some(peer.clone()));
         }
-        // Before connecting and after: a stand-in's folder may come or go at any moment.
+        // Before connecting and after: the folder of another host's process may come or go at any moment.
         let was_remote = self.rendezvous.is_remote(id);
         let Some(socket) = self.rendezvous.connect(id)? else {
             return Ok(None);
         };
-        let is_remote = was_remote || self.rendezvous.is_remote(id);
-        let peer = self.poller.add_connection(self, socket, Some((id, is_remote)))?;
+        let forwards_rings = was_remote || self.rendezvous.is_remote(id);
+        let peer = self.poller.add_connection(self, socket, Some((id, forwards_rings)))?;
         routes.insert(id, peer.clone());
         Ok(Some(peer))
     }

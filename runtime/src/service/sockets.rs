@@ -78,15 +78,15 @@ impl<'a> ServiceSockets<'a> {
         }
     }
 
-    /// Closes all sockets. A stand-in's peers are told if its process `has_died`.
-    pub(super) fn hang_up(mut self, has_died: bool) {
-        if has_died {
-            // Those that are still waiting to be accepted must hear of the death too.
+    /// Closes all sockets.
+    pub(super) fn hang_up(mut self) {
+        if self.process.last_record.get().is_some() {
+            // Those that are still waiting to be accepted must get that record too.
             let _ = self.accept_all();
         }
         self.take_handed();
         for connection in self.open.values() {
-            connection.lock().leave(self.process, has_died);
+            connection.lock().leave(self.process);
         }
     }
 }

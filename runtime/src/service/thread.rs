@@ -1,7 +1,6 @@
 //! The loop of the service thread. It never blocks on a peer.
 
 use std::sync::Weak;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
@@ -14,12 +13,6 @@ use super::{Attention, Process};
 use crate::control::Connections;
 use crate::types::error::is_out_of_descriptors;
 use crate::types::warn;
-
-/// How often the rendezvous is looked at. A user has too few inotify instances for one a process.
-const TICK: Duration = Duration::from_millis(500);
-
-/// One program may have thousands of stand-ins, and is idle all the same.
-const STAND_IN_TICK: Duration = Duration::from_secs(4);
 
 const TICKS_PER_SWEEP: u64 = 2;
 
@@ -39,7 +32,7 @@ pub(super) fn run(process: &Process) {
         is_stalled: false,
         ticks: 0,
     };
-    let tick = if process.stands_in.is_some() { STAND_IN_TICK } else { TICK };
+    let tick = process.profile.tick;
     let (mut next_tick, mut longest_wait) = (Instant::now() + tick, tick);
     while !service.sockets.is_stopping {
         service.wait(next_tick.saturating_duration_since(Instant::now()).min(longest_wait));
@@ -56,9 +49,7 @@ pub(super) fn run(process: &Process) {
             next_tick = Instant::now() + tick;
         }
     }
-    let has_died =
-        process.stands_in.as_ref().is_some_and(|stands_in| stands_in.has_died.load(Relaxed));
-    service.sockets.hang_up(has_died);
+    service.sockets.hang_up();
     process.leave();
 }
 

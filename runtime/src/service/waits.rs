@@ -13,7 +13,7 @@ use super::meter::{Meter, nanoseconds};
 use crate::types::Cause;
 use crate::types::reference::{Incarnation, ProcessId};
 
-/// How many waits of one worker are shown at a time. Its outbox, its publishers and its pools may each have one.
+/// How many waits of one worker are shown at a time. Each of its outboxes and pools may have one.
 const PLACES: usize = 8;
 
 /// The state of a place that shows nothing, and of one that is being filled. Any other is one of [`CAUSES`].

@@ -1,7 +1,7 @@
 //! The control plane of several processes, driven from a seed through kills, stops, slow sockets, full queues, moves,
 //! outages and a deleted rendezvous.
 //!
-//! The decisions are the production code's. This module stands in for the rest: [`network`] for the kernel, the
+//! The decisions are the production code's. This module plays the rest: [`network`] for the kernel, the
 //! rendezvous and the bridge, [`process`] for the service thread, and [`link`] for an outbox. [`promises`] checks each
 //! thing that a worker is told, as it is told. An actor's move is one step here: its protocol is not simulated.
 //!

@@ -310,13 +310,13 @@ impl Process {
     }
 
     fn add_connection(&self, socket: Socket, called: Option<ProcessId>) -> u64 {
-        let is_remote = called.is_some() && socket.crosses_hosts();
+        let hang_up_is_outage = called.is_some() && socket.crosses_hosts();
         let status = Status {
             id: called,
             phase: Phase::Greeting,
             was_accepted: called.is_none(),
             started_ns: 0,
-            is_remote,
+            hang_up_is_outage,
         };
         let token = self.next_number();
         self.connections
@@ -364,9 +364,10 @@ impl Process {
         match item {
             Item::Greeting(id) => {
                 let was_unknown = self.with_connection(token, |Connection { status, .. }| {
-                    (status.is_remote, status.started_ns) =
+                    (status.hang_up_is_outage, status.started_ns) =
                         (socket.crosses_hosts(), socket.started_ns());
-                    status.phase = if status.is_remote { Phase::Waiting } else { Phase::Records };
+                    status.phase =
+                        if status.hang_up_is_outage { Phase::Waiting } else { Phase::Records };
                     status.id.replace(id).is_none()
                 });
                 if was_unknown {
@@ -388,9 +389,8 @@ impl Process {
                 }
                 self.control().take_signal(from, worker, signal);
             }
-            Item::Dying => {
-                self.with_connection(token, |connection| connection.status.is_remote = false)
-            }
+            Item::Dying => self
+                .with_connection(token, |connection| connection.status.hang_up_is_outage = false),
         }
         self.claim_endings();
     }
@@ -479,10 +479,10 @@ impl Sockets for &Process {
         let Connection { status, rings, .. } =
             self.connections.borrow_mut().remove(&token).expect("it is closed");
         for ring in rings {
-            ring.end(if status.is_remote { End::Unreachable } else { End::Died });
+            ring.end(if status.hang_up_is_outage { End::Unreachable } else { End::Died });
         }
         if let Some(id) = status.id {
-            self.control().note_hang_up(id, status.is_remote);
+            self.control().note_hang_up(id, status.hang_up_is_outage);
             self.routes.borrow_mut().retain(|_, route| *route != token);
         }
     }
