@@ -46,6 +46,8 @@ typedef struct nw_reference nw_reference;
 typedef struct nw_action nw_action;
 // Who waits for the answer to a call.
 typedef struct nw_caller nw_caller;
+// Stands for a message that is held, until it is finished.
+typedef struct nw_receipt nw_receipt;
 // The name, size and alignment of a payload.
 typedef struct nw_payload_type nw_payload_type;
 // A way to allocate blobs.
@@ -1113,6 +1115,14 @@ nw_status nw_set_log(nw_log_fn callback, void *data);
 // Threads: the receiving half; the sending half for a reply in place; any for another reply.
 nw_status nw_message_release(const struct nw_message *message);
 
+// Keeps a message from `nw_recv` or `nw_recv_batch` unfinished until `receipt` is given to
+// `nw_finish`. Releasing the message still frees its room, so copy what must outlive it. If the
+// receiver ends first, its sender is told that this message and later ones may not have been handled.
+//
+// Threads: the receiving half.
+nw_status nw_message_hold(const struct nw_message *message,
+                          nw_receipt **receipt);
+
 // Lends one of a message's blobs for as long as the message. Clone it to keep it.
 //
 // Threads: any.
@@ -1311,6 +1321,17 @@ nw_status nw_recv_batch(const struct nw_worker *worker,
                         nw_message_fn handle,
                         void *data,
                         size_t *count);
+
+// Counts a message that `nw_message_hold` has kept as finished, and frees the receipt, even if it
+// fails. Receipts may come in any order: the sender's count goes up to the oldest that is left.
+//
+// Threads: the receiving half.
+nw_status nw_finish(const struct nw_worker *worker, nw_receipt *receipt);
+
+// Frees a receipt. Its message stays unfinished for good, and so do its sender's later ones.
+//
+// Threads: any.
+nw_status nw_receipt_free(nw_receipt *receipt);
 
 // Lends a descriptor that is readable whenever there may be something to receive. When it is, call
 // `nw_recv` with a timeout of zero until that gives `NW_TIMED_OUT`. Never read or close it.

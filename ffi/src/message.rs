@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 use std::ffi::{c_char, c_void};
 use std::mem::{ManuallyDrop, transmute};
-use std::ptr::{from_ref, null, null_mut};
+use std::ptr::{NonNull, from_ref, null, null_mut};
 
 use nearwire::limits::MAX_ALIGN_BYTES;
-use nearwire::{Address, Blob, Caller, Message, Packet, PayloadType, Reference};
+use nearwire::{Address, Blob, Caller, Message, Packet, PayloadType, Receipt, Reference};
 
 use crate::argument::{Terminated, at, given, invalid};
 use crate::numa::only_node;
@@ -43,7 +43,7 @@ pub struct nw_message {
 }
 
 enum Source {
-    /// The holder's `message`, if it has one.
+    /// The holder's `message` or `of_batch`, if it has one.
     Ring,
     /// Its holder is a box that the caller owns.
     Reply(Packet),
@@ -68,10 +68,8 @@ pub(crate) struct Holder {
     view: nw_message,
     /// It borrows its worker's inbox, or the outbox if it is a reply.
     pub(crate) message: Option<Message<'static>>,
-    /// Whether a batch has that message, and releases it.
-    pub(crate) is_in_batch: bool,
-    /// Whether the view was last that of a [simple](is_simple) message.
-    is_simple: bool,
+    /// The message that the view shows while a batch's callback runs. The batch owns it, and releases it.
+    pub(crate) of_batch: Option<NonNull<Message<'static>>>,
     source: Source,
     caller: Option<Caller>,
     action: Terminated,
@@ -101,8 +99,7 @@ impl Holder {
         Self {
             view,
             message: None,
-            is_in_batch: false,
-            is_simple: false,
+            of_batch: None,
             source: Source::Ring,
             caller: None,
             action,
@@ -124,52 +121,71 @@ impl Holder {
             // It is not dropped if the look at it panics, which spares the usual path a cleanup.
             let mut message =
                 ManuallyDrop::new(transmute::<Message<'_>, Message<'static>>(message));
-            if is_simple(&message) {
-                (*holder).view.show(&mut message, holder);
-                (*holder).is_simple = true;
-                (&raw mut (*holder).message).write(Some(ManuallyDrop::into_inner(message)));
-            } else {
-                Self::lend_any(holder, ManuallyDrop::into_inner(message));
-            }
+            Self::show_message(holder, &mut message);
+            (&raw mut (*holder).message).write(Some(ManuallyDrop::into_inner(message)));
             &raw mut (*holder).view
         }
     }
 
-    /// As [`lend`](Self::lend), for the next message of a run. It sets only what can differ from the last.
+    /// Has the view show a batch's message while `callback` runs. `is_like_last` is the hint of `Inbox::drain`.
     ///
+    /// # Safety
+    ///
+    /// `holder` is valid and has no message, and nothing else refers to it. `callback` does not unwind.
+    #[inline(always)]
+    pub(crate) unsafe fn lend_for_call(
+        holder: *mut Self,
+        message: &mut Message<'_>,
+        is_like_last: bool,
+        callback: impl FnOnce(*const nw_message),
+    ) {
+        // SAFETY: the caller's promises. The pointer to the message is gone before its borrow ends.
+        unsafe {
+            if is_like_last && is_aligned(message.payload()) {
+                (*holder).view.show_own_parts(message);
+            } else {
+                Self::show_message(holder, message);
+            }
+            (*holder).of_batch = Some(NonNull::from(message).cast());
+            callback(&raw const (*holder).view);
+            (*holder).of_batch = None;
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `holder` is valid, and nothing else refers to it.
+    #[inline(always)]
+    unsafe fn show_message(holder: *mut Self, message: &mut Message<'_>) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if is_simple(message) {
+                (*holder).view.show(message, holder);
+            } else {
+                Self::show_any_message(holder, message);
+            }
+        }
+    }
+
     /// # Safety
     ///
     /// The same.
-    #[inline(always)]
-    pub(crate) unsafe fn lend_next(holder: *mut Self, message: Message<'_>) -> *mut nw_message {
-        // SAFETY: the caller's promises.
-        unsafe {
-            let mut message =
-                ManuallyDrop::new(transmute::<Message<'_>, Message<'static>>(message));
-            if (*holder).is_simple && is_simple(&message) {
-                (*holder).view.show_own_parts(&mut message);
-                (&raw mut (*holder).message).write(Some(ManuallyDrop::into_inner(message)));
-            } else {
-                Self::lend_any(holder, ManuallyDrop::into_inner(message));
-            }
-            &raw mut (*holder).view
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`lend`](Self::lend).
     #[inline(never)]
-    unsafe fn lend_any(holder: *mut Self, mut message: Message<'static>) {
+    unsafe fn show_any_message(holder: *mut Self, message: &mut Message<'_>) {
         // SAFETY: the caller's promise.
         let this = unsafe { &mut *holder };
         let view = &mut this.view;
-        view.show(&mut message, holder);
+        view.show(message, holder);
         view.payload = aligned(message.payload(), &mut this.aligned).as_ptr().cast();
         view.caller = message.caller().map_or(null(), |caller| this.caller.insert(caller));
         (view.missed, view.blob_count) = (message.missed(), message.blobs().len());
-        this.is_simple = is_simple(&message);
-        this.message = Some(message);
+    }
+
+    /// The message that the view shows, if that lies in a ring.
+    #[inline(always)]
+    pub(crate) fn message_in_ring(&self) -> Option<&Message<'static>> {
+        // SAFETY: a batch leaves its message alone for as long as the holder points to that.
+        self.message.as_ref().or(self.of_batch.map(|message| unsafe { message.as_ref() }))
     }
 
     /// As [`lend`](Self::lend), with only what any other reply shows.
@@ -285,10 +301,13 @@ fn is_aligned(payload: &[u8]) -> bool {
     payload.as_ptr().addr() & (align_bytes(payload) - 1) == 0 || payload.is_empty()
 }
 
-/// Whether a message [is simple](Message::is_simple), and its payload aligned.
+/// Whether a message has no blobs, no caller and none missed, and its payload is aligned.
 #[inline(always)]
 fn is_simple(message: &Message<'_>) -> bool {
-    message.is_simple() && is_aligned(message.payload())
+    message.blobs().is_empty()
+        && message.missed() == 0
+        && message.caller().is_none()
+        && is_aligned(message.payload())
 }
 
 #[inline(always)]
@@ -311,6 +330,10 @@ fn released() -> Failure {
     Failure::new(NW_MISUSE, "the message has been released")
 }
 
+fn in_no_ring() -> Failure {
+    Failure::new(NW_MISUSE, "the message is in no ring")
+}
+
 impl nw_message {
     /// Shows a message. That is all there is to it if the message is [simple](is_simple).
     #[inline(always)]
@@ -323,7 +346,7 @@ impl nw_message {
         (self.caller, self.missed, self.blob_count, self.internal) = (null(), 0, 0, holder.cast());
     }
 
-    /// Shows what a simple message does not share with the others of its run.
+    /// Shows all in which a message can differ from the last, if `Inbox::drain` says that it is like that one.
     #[inline(always)]
     fn show_own_parts(&mut self, message: &mut Message<'_>) {
         let (payload, flag, sequence): (*const [u8], _, _) =
@@ -343,9 +366,10 @@ impl nw_message {
 
     #[inline(always)]
     fn parts(message: Option<&Self>) -> Outcome<(&[Blob], Option<&PayloadType>)> {
-        match Self::holder(message)? {
-            Holder { message: Some(message), .. } => Ok((message.blobs(), message.payload_type())),
-            Holder { source: Source::Reply(packet) | Source::Handled(packet), .. } => {
+        let holder = Self::holder(message)?;
+        match (holder.message_in_ring(), &holder.source) {
+            (Some(message), _) => Ok((message.blobs(), message.payload_type())),
+            (None, Source::Reply(packet) | Source::Handled(packet)) => {
                 Ok((&packet.blobs, packet.payload_type.as_ref()))
             }
             _ => Err(released()),
@@ -360,7 +384,7 @@ impl nw_message {
 #[inline(never)]
 unsafe fn release_other(holder: *mut Holder) -> Outcome {
     // SAFETY: the caller's promise.
-    match unsafe { holder.as_ref() }.map(|holder| (&holder.source, holder.is_in_batch)) {
+    match unsafe { holder.as_ref() }.map(|holder| (&holder.source, holder.of_batch.is_some())) {
         // SAFETY: the holder of such a reply is a box that the caller owns.
         Some((Source::Reply(_), _)) => unsafe { Box::from_raw(holder) }.recycle(),
         Some((Source::Handled(_), _) | (_, true)) => {
@@ -384,15 +408,39 @@ pub unsafe extern "C" fn nw_message_release(message: *const nw_message) -> nw_st
             return Ok(());
         };
         // SAFETY: so its holder is where it was, and no other call is using it.
-        let releasable = unsafe { holder.as_mut() }.filter(|holder| !holder.is_in_batch);
-        match releasable.and_then(|holder| holder.message.take()) {
+        match unsafe { holder.as_mut() }.and_then(|holder| holder.message.take()) {
             Some(message) => {
-                message.release();
+                drop(message);
                 Ok(())
             }
             // SAFETY: likewise.
             None => unsafe { release_other(holder) },
         }
+    })
+}
+
+/// Keeps a message from `nw_recv` or `nw_recv_batch` unfinished until `receipt` is given to
+/// `nw_finish`. Releasing the message still frees its room, so copy what must outlive it. If the
+/// receiver ends first, its sender is told that this message and later ones may not have been handled.
+///
+/// Threads: the receiving half.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_message_hold(
+    message: *const nw_message,
+    receipt: Option<&mut *mut Receipt>,
+) -> nw_status {
+    guard(|| {
+        let place = given(receipt, "receipt")?;
+        // SAFETY: by the contract the view is still lent. No reference to it is kept.
+        let holder = given(unsafe { message.as_ref() }, "message")?.internal.cast::<Holder>();
+        // SAFETY: so its holder is where it was, and no other call is using it.
+        let holder = unsafe { holder.as_mut() };
+        let holder = holder.ok_or_else(|| invalid("message", "is not from the library"))?;
+        // SAFETY: a batch leaves its message alone for as long as the holder points to that.
+        let of_batch = holder.of_batch.map(|mut message| unsafe { message.as_mut() });
+        let message = holder.message.as_mut().or(of_batch).ok_or_else(in_no_ring)?;
+        *place = Box::into_raw(Box::new(message.hold()));
+        Ok(())
     })
 }
 
@@ -454,9 +502,7 @@ pub extern "C" fn nw_message_node(
     node: Option<&mut i64>,
 ) -> nw_status {
     guard(|| {
-        let Some(message) = &nw_message::holder(message)?.message else {
-            return Err(Failure::new(NW_MISUSE, "the message is in no ring"));
-        };
+        let message = nw_message::holder(message)?.message_in_ring().ok_or_else(in_no_ring)?;
         *given(node, "node")? = only_node(&message.pages()?);
         Ok(())
     })

@@ -6,14 +6,14 @@ use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use nearwire::{Error, Inbox, Message};
+use nearwire::{Error, Inbox, Message, Receipt};
 use nix::time::ClockId;
 
 use crate::argument::{NW_FOREVER, given, invalid, timeout};
 use crate::ending::{EndingView, nw_ending};
 use crate::message::{Holder, nw_message};
 use crate::status::nw_status::{NW_MISUSE, NW_NOTICE, NW_SYSTEM, NW_TIMED_OUT};
-use crate::status::{Failure, Outcome, guard, nw_status};
+use crate::status::{Failure, Outcome, free, guard, nw_status};
 use crate::worker::nw_worker;
 
 pub(crate) struct Receiving {
@@ -38,7 +38,7 @@ impl Receiving {
     #[inline(always)]
     pub(crate) fn inbox<'i>(&self) -> Outcome<&'i mut Inbox> {
         // SAFETY: by the contract no other call is using this half.
-        if unsafe { &(*self.holder.get()).message }.is_some() {
+        if unsafe { &*self.holder.get() }.message_in_ring().is_some() {
             return Err(Failure::new(NW_MISUSE, "the worker has lent a message: release it first"));
         }
         // SAFETY: the worker keeps it alive, and no message borrows it.
@@ -147,31 +147,26 @@ pub extern "C" fn nw_recv_batch(
     guard(|| {
         let (receiving, handle) = (Receiving::of(worker)?, given(handle, "handle")?);
         let rest = limit.checked_sub(1).ok_or_else(|| invalid("limit", "is zero"))?;
-        let (holder, mut first) = (receiving.holder.get(), std::ptr::null());
+        let (holder, mut view) = (receiving.holder.get(), std::ptr::null());
         match timeout_ns {
-            0 => look(receiving, &mut first),
-            _ => wait(receiving, timeout(timeout_ns, "timeout_ns")?, &mut first),
+            0 => look(receiving, &mut view),
+            _ => wait(receiving, timeout(timeout_ns, "timeout_ns")?, &mut view),
         }?;
-        // SAFETY: by the contract no other call is using this half.
-        let _batch = unsafe { InBatch::begin(holder) };
-        // SAFETY: the holder has the message for each call, and nothing else refers to it between them.
+        // SAFETY: by the contract no other call is using this half, and the callback returns. The holder points to the
+        // first message only while that is here.
         unsafe {
-            handle(data, first);
-            drop((*holder).message.take());
+            let mut first = (*holder).message.take();
+            (*holder).of_batch = first.as_mut().map(NonNull::from);
+            handle(data, view);
+            (*holder).of_batch = None;
         }
         let handled = receiving.inbox()?.drain(
             rest,
             #[inline(always)]
-            |message, starts_run| {
-                // SAFETY: likewise. The holder's message borrows the inbox only until it is forgotten here.
+            |message, is_like_last| {
+                // SAFETY: likewise, and the holder has no message any more.
                 unsafe {
-                    let view = if starts_run {
-                        Holder::lend(holder, message.reborrow())
-                    } else {
-                        Holder::lend_next(holder, message.reborrow())
-                    };
-                    handle(data, view);
-                    std::mem::forget((*holder).message.take());
+                    Holder::lend_for_call(holder, message, is_like_last, |view| handle(data, view))
                 }
             },
         );
@@ -180,25 +175,24 @@ pub extern "C" fn nw_recv_batch(
     })
 }
 
-/// While it lives, the holder's messages are released by their batch, and by no one else.
-struct InBatch(*mut Holder);
-
-impl InBatch {
-    /// # Safety
-    ///
-    /// The holder outlives it, and nothing else refers to the holder now or when it is dropped.
-    unsafe fn begin(holder: *mut Holder) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { (*holder).is_in_batch = true };
-        Self(holder)
-    }
+/// Counts a message that `nw_message_hold` has kept as finished, and frees the receipt, even if it
+/// fails. Receipts may come in any order: the sender's count goes up to the oldest that is left.
+///
+/// Threads: the receiving half.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_finish(
+    worker: Option<&nw_worker>,
+    receipt: Option<Box<Receipt>>,
+) -> nw_status {
+    guard(|| Ok(Receiving::of(worker)?.inbox()?.finish(*given(receipt, "receipt")?)?))
 }
 
-impl Drop for InBatch {
-    fn drop(&mut self) {
-        // SAFETY: the promise of `begin`.
-        unsafe { (*self.0).is_in_batch = false };
-    }
+/// Frees a receipt. Its message stays unfinished for good, and so do its sender's later ones.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_receipt_free(receipt: Option<Box<Receipt>>) -> nw_status {
+    free(receipt)
 }
 
 /// Lends a descriptor that is readable whenever there may be something to receive. When it is, call

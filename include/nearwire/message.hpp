@@ -164,6 +164,9 @@ inline Caller CallerView::clone() const {
     return Caller(detail::get<nw_caller *>(nw_caller_clone, caller_));
 }
 
+// For Worker::finish. If it is destroyed instead, its message stays unfinished.
+using Receipt = detail::Handle<nw_receipt, nw_receipt_free>;
+
 // As nw_message.
 class MessageView {
 public:
@@ -190,6 +193,11 @@ public:
     [[nodiscard]] std::size_t blob_count() const noexcept { return message_->blob_count; }
     [[nodiscard]] BlobView blob(std::size_t index) const {
         return BlobView(detail::get<const nw_blob *>(nw_message_blob, message_, index));
+    }
+
+    // As nw_message_hold.
+    [[nodiscard]] Receipt hold() const {
+        return Receipt(detail::get<nw_receipt *>(nw_message_hold, message_));
     }
 
     // Whether the sender declared this type.

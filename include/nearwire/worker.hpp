@@ -106,6 +106,8 @@ public:
         return detail::get<std::size_t>(nw_recv_batch, get(), timeout.get(), limit, forward,
                                         &handle);
     }
+    // Counts a held message as finished.
+    void finish(Receipt receipt) { detail::check(nw_finish(get(), receipt.release())); }
     // What the last NW_ENDING or NW_EXITED was about, until the next receive.
     EndingView last_ending() {
         return EndingView(*detail::get<const nw_ending *>(nw_last_ending, get()));

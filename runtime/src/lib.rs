@@ -89,7 +89,7 @@ pub use message::action::Action;
 pub use message::envelope::Envelope;
 pub use message::packet::Packet;
 pub use nearwire_numa::Placement;
-pub use recv::{Inbox, Message};
+pub use recv::{Inbox, Message, Receipt};
 pub use send::{Batch, Outbox, PlainSlot, Sender, Slot};
 pub use service::StopHandle;
 pub use types::Caller;

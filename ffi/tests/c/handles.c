@@ -235,6 +235,39 @@ static void each_message_of_a_received_batch_shows_its_own_parts(void) {
     OK(nw_publisher_close(publisher));
 }
 
+static void hold_in_batch(void *data, const nw_message *lent) {
+    nw_receipt **receipts = data;
+    OK(nw_message_hold(lent, &receipts[lent->sequence - 1]));
+    FAILS(nw_recv(sink, 0, &message), NW_MISUSE, "lent a message");
+}
+
+static uint64_t finished(void) {
+    uint64_t sent, count, dropped;
+    OK(nw_progress(source, nw_to_reference(to), NW_PRIORITY_NORMAL, &sent, &count, &dropped));
+    return count;
+}
+
+static void held_messages_are_finished_by_their_receipts(void) {
+    nw_receipt *receipts[4];
+    size_t held = 1, count;
+    for (int index = 0; index < 4; index++) {
+        OK(nw_send_action(source, to, action, NULL, 0, NULL));
+    }
+    OK(nw_recv(sink, LONG_NS, &message));
+    OK(nw_message_hold(message, &receipts[0]));
+    OK(nw_message_release(message));
+    for (; held < 4; held += count) {
+        OK(nw_recv_batch(sink, LONG_NS, 3, hold_in_batch, receipts, &count));
+    }
+    OK(nw_finish(sink, receipts[1]));
+    CHECK(finished() == 0);
+    OK(nw_finish(sink, receipts[0]));
+    CHECK(finished() == 2);
+    FAILS(nw_finish(source, receipts[2]), NW_INVALID, "another worker");
+    OK(nw_receipt_free(receipts[3]));
+    CHECK(finished() == 2);
+}
+
 int main(void) {
     void (*const tests[])(void) = {
         a_handle_sends_as_its_text_does,
@@ -243,6 +276,7 @@ int main(void) {
         a_publication_is_written_in_place_or_not_published,
         a_reply_is_lent_in_place_or_owned,
         each_message_of_a_received_batch_shows_its_own_parts,
+        held_messages_are_finished_by_their_receipts,
     };
     OK(nw_action_new("price", &action));
     for (size_t index = 0; index < sizeof tests / sizeof *tests; index++) {

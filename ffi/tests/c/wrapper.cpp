@@ -241,7 +241,25 @@ static void publications_and_their_batches_end_with_their_scope() {
     CHECK(!sink.try_recv());
 }
 
+static void a_receipt_finishes_its_message() {
+    Worker source("source");
+    Worker sink("sink");
+    const auto finished = [&] {
+        std::uint64_t sent = 0;
+        std::uint64_t count = 0;
+        std::uint64_t dropped = 0;
+        OK(nw_progress(source.get(), nw_to("sink"), NW_PRIORITY_NORMAL, &sent, &count, &dropped));
+        return count;
+    };
+    source.send("sink", "price");
+    Receipt receipt = sink.recv(60s).hold();
+    CHECK(finished() == 0);
+    sink.finish(std::move(receipt));
+    CHECK(finished() == 1);
+}
+
 int main() {
+    a_receipt_finishes_its_message();
     an_action_s_handle_goes_wherever_its_text_does();
     publications_and_their_batches_end_with_their_scope();
     handles_end_with_their_scope();

@@ -73,8 +73,7 @@ impl Domain {
         self.membership.process.rendezvous.path()
     }
 
-    /// For bindings too: fails in the child of a `fork`, if the parent has joined this domain.
-    #[doc(hidden)]
+    /// Fails with [`Error::Forked`] in the child of a `fork`, if it was the parent that joined this domain.
     pub fn check_process(&self) -> Result<()> {
         self.membership.process().map(drop)
     }

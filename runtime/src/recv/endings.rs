@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use slab::Slab;
 
+use super::mark::Mark;
 use super::ring::Ring;
 use super::slots::Slots;
 use crate::{Ending, Error, Reason};
@@ -19,13 +20,13 @@ pub(super) struct Endings {
     pub(super) has_outage: bool,
 }
 
-/// A ring that endings wait for. Only the first is looked at, however many a system's actors bring.
+/// A ring that endings wait for. Only its first mark is looked at, however many guests of its writer have ended.
 #[derive(Debug)]
 struct Awaited {
     slot: usize,
     key: u64,
-    /// The position to pass, and the ending's place in `waiting`.
-    marks: VecDeque<(u64, usize)>,
+    /// Each with its ending's place in `waiting`.
+    marks: VecDeque<(Mark, usize)>,
 }
 
 impl Endings {
@@ -48,12 +49,15 @@ impl Endings {
             let Some(ring) = slots.get_mut(slot) else {
                 continue;
             };
-            let Ring { inlet, reader, .. } = &*ring;
+            let inlet = &ring.inlet;
             let sender = inlet.sender.incarnation();
             let is_its = sender.process == location.process && sender.worker == owner;
-            // A ring to another guest may be held, and is not ours to wait for.
-            if is_its && [inbox, ending.to].contains(&inlet.to) && reader.is_ready() {
-                let (key, mark) = (inlet.key, (ring.span().1, place));
+            // A ring to another guest may be suspended, and is not ours to wait for.
+            if is_its
+                && [inbox, ending.to].contains(&inlet.to)
+                && let Some(mark) = Mark::at_end_of(ring)
+            {
+                let (key, mark) = (mark.key, (mark, place));
                 match self.rings.iter_mut().find(|ring| ring.key == key) {
                     Some(ring) => ring.marks.push_back(mark),
                     None => self.rings.push(Awaited { slot, key, marks: [mark].into() }),
@@ -77,11 +81,9 @@ impl Endings {
     ) -> bool {
         let before = notices.len();
         self.rings.retain_mut(|Awaited { slot, key, marks }| {
-            let ring = slots
-                .get_mut(*slot)
-                .filter(|ring| ring.inlet.key == *key && ring.reader.is_ready());
-            let position = ring.map_or(u64::MAX, |ring| ring.span().0);
-            while let Some((_, place)) = marks.pop_front_if(|(end, _)| *end <= position) {
+            let ring =
+                slots.get_mut(*slot).map(|ring| &*ring).filter(|ring| ring.inlet.key == *key);
+            while let Some((_, place)) = marks.pop_front_if(|(mark, _)| mark.is_passed(ring)) {
                 self.waiting[place].1 -= 1;
                 if self.waiting[place].1 == 0 {
                     notices.push_back(Error::Ending(self.waiting.remove(place).0));

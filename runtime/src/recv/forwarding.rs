@@ -7,6 +7,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 
+use super::mark::Mark;
 use super::rings::FlowEvent;
 use crate::message::label::{Definition, Role, Routing};
 use crate::service::{Event, Inlet, Opening};
@@ -61,7 +62,7 @@ pub enum Closing<'a> {
 
 /// How far some rings must be read.
 #[derive(Debug)]
-pub struct Marks(Vec<(u64, u64)>);
+pub struct Marks(Vec<Mark>);
 
 /// A message on its way out. Dropping it leaves it in its ring.
 #[derive(Debug)]
@@ -175,15 +176,12 @@ impl<N: 'static> Intake<N> {
         let is_chosen = |inlet: &Inlet| {
             inlet.sender.may_carry(location) && inlet.leads_to(ProcessId::from_bytes(to))
         };
-        Marks(self.0.queue.rings.unread_positions(is_chosen))
+        Marks(self.0.queue.rings.marks(is_chosen))
     }
 
     /// Whether all that was marked has been passed on.
     pub fn has_passed(&mut self, marks: &mut Marks) -> bool {
-        let rings = &mut self.0.queue.rings;
-        marks.0.retain(|&(key, end)| {
-            rings.by_key(key).is_some_and(|ring| ring.reader.is_ready() && ring.span().0 < end)
-        });
+        marks.0.retain(|&mark| !self.0.queue.rings.has_passed(mark));
         marks.0.is_empty()
     }
 }

@@ -12,7 +12,7 @@ use super::rings::{Rings, SleepLimit};
 use crate::domain::WorkerState;
 use crate::service::{Endpoint, Event, Inlet, Trouble};
 use crate::types::wait::{Deadline, PAUSES_PER_ROUND, Spin, Spinner};
-use crate::{Domain, Error, Message, Reference, Result, StopHandle, Wait};
+use crate::{Domain, Error, Message, Receipt, Reference, Result, StopHandle, Wait};
 
 /// The receiving half of a [`Worker`](crate::Worker).
 ///
@@ -181,12 +181,37 @@ impl Inbox {
         })
     }
 
-    /// For bindings: hands over the messages that are there, each with whether it starts a run, and leaves notices to
-    /// the next receive.
-    #[doc(hidden)]
+    /// Hands the messages that are there to `handle`, up to `limit`, and returns how many there were. It neither waits
+    /// nor fails: a notice is left for the next receive. Unlike in a batch, `handle` may [hold](Message::hold) a message.
+    ///
+    /// The second argument is a hint for code that converts each message, as a binding does. It is true only if the
+    /// message has the same sender, group and priority as the one handed over just before, and neither of them has a
+    /// caller, a declared type, blobs or misses.
     #[inline(always)]
     pub fn drain(&mut self, limit: usize, handle: impl FnMut(&mut Message<'_>, bool)) -> usize {
         if limit > 0 && self.find_more() { self.hand_over(limit, handle) } else { 0 }
+    }
+
+    /// Counts a [held](Message::hold) message as finished. Receipts may come in any order, and the sender's count goes
+    /// up to the oldest message that is still held.
+    ///
+    /// Fails if the receipt is from another worker's inbox.
+    pub fn finish(&mut self, receipt: Receipt) -> Result<()> {
+        if self.queue.origin.is_inherited() {
+            return Err(Error::Forked);
+        }
+        if receipt.worker != self.queue.endpoint.number() {
+            return Err(Error::InvalidOption {
+                problem: "the receipt is from another worker's inbox",
+            });
+        }
+        // If the flow has ended, no sender is left to tell.
+        if let Some(ring) = self.queue.rings.by_flow(receipt.flow)
+            && ring.held.remove(receipt.sequence)
+        {
+            ring.show_finished();
+        }
+        Ok(())
     }
 
     /// Hands over the message that was found and those behind it, up to `limit` in all, which is not zero.

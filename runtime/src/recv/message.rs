@@ -9,13 +9,14 @@ use super::ring::Ring;
 use crate::message::label::{CALL_BITS, Context, DEFAULT_LABEL, Role, Route};
 use crate::service::Inlet;
 use crate::types::plain;
+use crate::types::reference::owner_of;
 use crate::{
-    Address, Blob, Caller, Envelope, Error, Packet, PayloadType, Priority, Reference, Result,
-    Typed, numa,
+    Address, Blob, Caller, Envelope, Error, Packet, PayloadType, Priority, Receipt, Reference,
+    Result, Typed, numa,
 };
 
 /// A message, lent where it lies in its ring. Dropping it frees that room, and counts it as
-/// finished. During a panic it is not counted, until a later message from the same ring is.
+/// finished unless it is [held](Self::hold). During a panic it is not counted, until a later message from the same ring is.
 ///
 /// Nothing can be borrowed from it past that:
 ///
@@ -130,8 +131,7 @@ impl<'a> Message<'a> {
         }
     }
 
-    /// For bindings: the action, followed by a NUL.
-    #[doc(hidden)]
+    /// The action followed by a NUL, to pass to C with no copy. The action itself may have a NUL in it too.
     #[inline(always)]
     pub fn action_with_nul(&mut self) -> &[u8] {
         let Ring { reader, lossy, labels, .. } = &mut *self.ring;
@@ -144,29 +144,46 @@ impl<'a> Message<'a> {
         }
     }
 
-    /// For bindings: true only if it lies in its ring, with no blobs, no type, no caller and none missed. Two such
-    /// messages of one run have the same sender, group and priority.
-    #[doc(hidden)]
+    /// Whether the message lies in its ring and has the default label: it has no blobs, no type, no caller and none
+    /// missed. Two such messages of one run have the same sender, group and priority.
     #[inline(always)]
-    pub fn is_simple(&self) -> bool {
+    pub(super) fn is_simple(&self) -> bool {
         // A lossy message is always loaded.
         !self.ring.attachments.is_loaded
             && self.ring.reader.label() == DEFAULT_LABEL
             && self.route().is_none()
     }
 
-    /// For bindings: drops it, with no call.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn release(self) {
-        std::mem::ManuallyDrop::new(self).ring.release();
-    }
-
-    /// For bindings: the same message, to keep while a handler of a batch runs. It must then be forgotten.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn reborrow(&mut self) -> Message<'_> {
-        Message::new(self.ring)
+    /// Keeps the message unfinished until the receipt is given to [`Inbox::finish`](crate::Inbox::finish). Dropping the
+    /// message still frees its room, so copy what must outlive it.
+    ///
+    /// This is for work that goes on after the next receive, in a batch or on another thread. If the receiver ends
+    /// first, its sender is told that this message and all later ones at its priority may not have been handled.
+    ///
+    /// ```no_run
+    /// # fn save(_: &[nearwire::Packet]) {}
+    /// let mut worker = nearwire::Worker::open("archive")?;
+    /// let (mut packets, mut receipts) = (Vec::new(), Vec::new());
+    /// while packets.len() < 100 {
+    ///     let mut message = worker.recv()?;
+    ///     packets.push(nearwire::Packet::from(&message));
+    ///     receipts.push(message.hold());
+    /// }
+    /// save(&packets);
+    /// for receipt in receipts {
+    ///     worker.inbox().finish(receipt)?;
+    /// }
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
+    ///
+    /// A second receipt for one message is a copy of the first. Holding changes nothing for a reply or a lossy
+    /// subscription, whose senders are not told what is finished.
+    pub fn hold(&mut self) -> Receipt {
+        let sequence = self.sequence();
+        if !self.is_lossy() && self.role() == Role::Message {
+            self.ring.held.insert(sequence);
+        }
+        Receipt { worker: owner_of(self.ring.inlet.to), flow: self.ring.inlet.flow, sequence }
     }
 
     /// The sender's integer.

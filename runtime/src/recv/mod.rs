@@ -7,8 +7,10 @@ mod descriptor;
 mod endings;
 #[cfg(feature = "relay")]
 pub(crate) mod forwarding;
+mod held;
 mod inbox;
 mod lossy;
+mod mark;
 mod message;
 mod pace;
 mod queue;
@@ -17,5 +19,6 @@ mod rings;
 mod slots;
 mod turns;
 
+pub use held::Receipt;
 pub use inbox::Inbox;
 pub use message::Message;

@@ -56,8 +56,8 @@ impl Queue {
     #[cold]
     fn take_notice(&mut self) -> Result<()> {
         while let Some(notice) = self.rings.notices.pop_front() {
-            // Other notices are returned as they are. So are the endings that come to a system's inbox, because the
-            // system handles those for its actors.
+            // Other notices are returned as they are. So are the endings that come to an inbox with guests, because
+            // whoever runs the guests handles those.
             let (Error::Ending(ending), None) = (&notice, self.endpoint.reference.guest()) else {
                 return Err(notice);
             };
@@ -100,7 +100,7 @@ impl Queue {
     }
 
     /// Lends `handle` the message that was found and then the rest of its run, up to `limit` messages in all. `limit`
-    /// must not be zero. `handle` is also told whether a message is the first. Returns the number of messages.
+    /// must not be zero. `handle` is as for [`Inbox::drain`](crate::Inbox::drain). Returns the number of messages.
     #[inline(always)]
     pub(super) fn hand_over_run(
         &mut self,
@@ -110,10 +110,13 @@ impl Queue {
         let (doorbell, (ring, run_left)) = (&self.doorbell, self.rings.run());
         let most = limit.min(*run_left as usize + 1);
         let mut left = most;
+        let mut was_simple = false;
         loop {
             // If the handler panics, dropping the message releases it. Otherwise this loop releases the message.
             let mut message = Message::new(ring);
-            handle(&mut message, left == most);
+            let is_simple = message.is_simple();
+            handle(&mut message, was_simple && is_simple);
+            was_simple = is_simple;
             std::mem::forget(message);
             left -= 1;
             if left == 0 || doorbell.is_rung() || !ring.is_usual() {

@@ -1,5 +1,6 @@
 //! One ring into an inbox: its records, turned into messages.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use nearwire_shm::ring::{Header, Kind, Reader};
 use nearwire_shm::{LINE_BYTES, cpu};
 
 use super::attachments::Attachments;
+use super::held::Held;
 use crate::Error;
 use crate::blob::{Debts, Unready};
 use crate::message::label::DefinedLabels;
@@ -63,6 +65,7 @@ pub(super) struct Ring {
     /// How many lines the next record may have after its first, while messages come one at a time.
     expected_lines: usize,
     pub(super) reader: Reader,
+    pub(super) held: Held,
     pub(super) attachments: Attachments,
     pub(super) labels: DefinedLabels,
     pub(super) inlet: Inlet,
@@ -71,12 +74,12 @@ pub(super) struct Ring {
     /// Whether it is polled. If not, its writer rings the doorbell.
     pub(super) is_active: bool,
     /// Whether it is left alone until its guest has room again.
-    pub(super) is_held: bool,
+    pub(super) is_suspended: bool,
     /// The slot and key of the ring that waits for this one to end.
     pub(super) next_ring: Option<(usize, u64)>,
     /// Whether its writer has closed it.
     pub(super) is_retired: bool,
-    /// Whether its publisher has become unreachable.
+    /// Whether its end is an outage, of which the inbox must tell.
     pub(super) is_cut_off: bool,
     /// `released`, at the last tidying.
     pub(super) released_before: u64,
@@ -88,6 +91,8 @@ pub(super) struct Ring {
     /// The value of `released` at which to look how far ahead the writer is.
     next_look: u64,
     promise: Promise,
+    /// `released`, before and after the last messages that were [abandoned](Self::abandon) in a row.
+    abandoned: Range<u64>,
 }
 
 impl Ring {
@@ -95,13 +100,15 @@ impl Ring {
         Self {
             reader,
             lossy,
+            held: Held::default(),
+            abandoned: 0..0,
             attachments: Attachments::default(),
             released: inlet.taken,
             labels: DefinedLabels::default(),
             origin: Origin::here(),
             next_ring: None,
             is_active: false,
-            is_held: false,
+            is_suspended: false,
             is_retired: false,
             is_cut_off: false,
             released_before: inlet.taken,
@@ -235,7 +242,7 @@ impl Ring {
     #[inline(always)]
     pub(super) fn go_on_to_message(&mut self) -> bool {
         self.released += 1;
-        let has_message = self.reader.go_on_to_message(self.released);
+        let has_message = self.reader.go_on_to_message(self.held.finished_of(self.released));
         if self.reader.is_wanted() {
             self.wake_writer();
         }
@@ -245,7 +252,7 @@ impl Ring {
     #[inline(always)]
     fn release_record(&mut self) {
         self.released += 1;
-        self.reader.finish(self.released);
+        self.reader.finish(self.held.finished_of(self.released));
         self.reader.release();
         if self.reader.is_wanted() {
             self.wake_writer();
@@ -293,13 +300,25 @@ impl Ring {
     #[cold]
     #[inline(never)]
     fn abandon(&mut self) {
-        if !self.origin.is_inherited() {
-            self.released += 1;
-            self.reader.release();
-            if self.reader.is_wanted() {
-                self.wake_writer();
-            }
+        if self.origin.is_inherited() {
+            return;
         }
+        if self.abandoned.end != self.released {
+            self.abandoned.start = self.released;
+        }
+        self.released += 1;
+        self.abandoned.end = self.released;
+        self.reader.release();
+        if self.reader.is_wanted() {
+            self.wake_writer();
+        }
+    }
+
+    /// Tells the writer how many messages are finished, after a change in which are held.
+    pub(super) fn show_finished(&mut self) {
+        let is_last_abandoned = self.abandoned.end == self.released;
+        let released = if is_last_abandoned { self.abandoned.start } else { self.released };
+        self.reader.finish(self.held.finished_of(released));
     }
 
     /// Gives how many messages its run has brought.

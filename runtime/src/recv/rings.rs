@@ -3,14 +3,18 @@
 //! Only *active* rings are polled. Each in its turn gives a short *run* of messages, so that several busy rings cost as
 //! little for each message as one. Every few hundred messages, a *tidying* makes quiet the rings that have brought
 //! nothing since the last tidying. The writer of a quiet ring rings the doorbell with its next record.
+//!
+//! A ring and its next rings, whose messages are numbered as one sequence, are a *flow*. It has the first ring's key.
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::mem;
 
 use foldhash::HashMap;
 use nearwire_shm::doorbell::BITS;
 
 use super::endings::Endings;
+use super::mark::Mark;
 use super::pace;
 use super::ring::{Ring, STORE_DELAY, Setback};
 use super::slots::Slots;
@@ -61,7 +65,7 @@ pub(super) struct Rings {
     pub(super) notices: VecDeque<Error>,
     /// The openings and ends of flows that have yet to be reported. `None` except in a forwarding inbox.
     pub(super) flow_events: Option<VecDeque<FlowEvent>>,
-    /// In a forwarding inbox: the key of each flow's present ring. A flow that is still in its first ring has no entry.
+    /// The key of each flow's present ring. A flow that is still in its first ring has no entry.
     key_by_flow: HashMap<u64, u64>,
 }
 
@@ -146,7 +150,7 @@ impl Rings {
     /// was empty and the thread has fallen back.
     #[inline(always)]
     pub(super) fn end_run(&mut self) -> bool {
-        let is_cut_short = std::mem::take(&mut self.run_left) > 0;
+        let is_cut_short = mem::take(&mut self.run_left) > 0;
         let Some(ring) = self.slots.front_mut() else {
             return false;
         };
@@ -161,7 +165,7 @@ impl Rings {
         let has_caught_up = was_empty || is_sole && messages > 1 && ring.is_close_behind();
         let ring = std::ptr::from_ref::<Ring>(ring).addr();
         has_caught_up
-            && pace::fall_back_if_it_pays(ring, std::mem::take(&mut self.burst))
+            && pace::fall_back_if_it_pays(ring, mem::take(&mut self.burst))
             && was_empty
             && is_sole
     }
@@ -262,7 +266,7 @@ impl Rings {
     pub(super) fn hold(&mut self, key: u64) {
         if let Some(&slot) = self.slot_by_key.get(&key) {
             self.stop_polling(slot);
-            self.slots[slot].is_held = true;
+            self.slots[slot].is_suspended = true;
             self.interrupt();
         }
     }
@@ -311,7 +315,7 @@ impl Rings {
     #[cold]
     fn tidy(&mut self) {
         self.stop_polling_empty(|ring| {
-            std::mem::replace(&mut ring.released_before, ring.released) == ring.released
+            mem::replace(&mut ring.released_before, ring.released) == ring.released
                 || ring.is_retired
         });
         // Long enough for each active ring to have its turn.
@@ -364,25 +368,31 @@ impl Rings {
         }
     }
 
-    /// In a forwarding inbox: lets a flow go on in its next ring. So the final receiver keeps one ring for both. A
-    /// receiver that has moved would take a moment with no ring to mean that the sender has changed over.
+    /// Lets the flow of a ring that has been read to its end go on in the next ring, if that counts on from this one.
+    ///
+    /// So held messages stay unfinished there. And the final receiver of a forwarded flow keeps one ring for both: if
+    /// it has moved, it would take a moment with no ring to mean that the sender has changed over.
     fn hand_flow_on(&mut self, slot: usize) {
-        let Ring { next_ring: Some((_, key)), released, ref inlet, .. } = self.slots[slot] else {
+        let Ring { next_ring: Some((_, key)), released, ref inlet, ref mut held, .. } =
+            self.slots[slot]
+        else {
             return;
         };
-        let (flow, moved) = (inlet.flow, inlet.diverted_to.get().cloned());
-        if let Some(Ring { inlet, .. }) = self.by_key(key)
-            && inlet
-                .opening
-                .take_if(|opening| released > 0 && opening.sent_before == released)
-                .is_some()
-        {
-            inlet.flow = flow;
-            if let Some(to) = moved {
-                inlet.divert(&to);
-            }
-            self.key_by_flow.insert(flow, key);
+        let (flow, moved, held) = (inlet.flow, inlet.diverted_to.get().cloned(), mem::take(held));
+        let Some(next) = self.by_key(key).filter(|next| released > 0 && next.released == released)
+        else {
+            return;
+        };
+        let is_forwarded = next.inlet.opening.take().is_some();
+        if !is_forwarded {
+            next.held = held;
+            next.show_finished();
         }
+        next.inlet.flow = flow;
+        if is_forwarded && let Some(to) = moved {
+            next.inlet.divert(&to);
+        }
+        self.key_by_flow.insert(flow, key);
     }
 
     /// Polls the rings that share a doorbell bit.
@@ -445,7 +455,7 @@ impl Rings {
             }
             Event::Resume { key } => {
                 if let Some(&slot) = self.slot_by_key.get(&key) {
-                    self.slots[slot].is_held = false;
+                    self.slots[slot].is_suspended = false;
                     self.activate(slot);
                 }
             }
@@ -483,7 +493,7 @@ impl Rings {
         ring.inlet.follows = None;
         match (&mut self.flow_events, ring.inlet.opening.take()) {
             (Some(flow_events), Some(opening)) => flow_events.push_back(FlowEvent::Opened(opening)),
-            // The ring continues a forwarded flow, whose messages only the final receiver counts as finished.
+            // The ring continues a flow, whose earlier messages may be unfinished.
             _ if ring.inlet.flow != ring.inlet.key => {}
             _ => ring.reader.finish(ring.released),
         }
@@ -499,8 +509,9 @@ impl Rings {
     }
 
     fn activate(&mut self, slot: usize) {
-        let is_due =
-            |ring: &&mut Ring| !ring.is_active && !ring.is_held && ring.inlet.follows.is_none();
+        let is_due = |ring: &&mut Ring| {
+            !ring.is_active && !ring.is_suspended && ring.inlet.follows.is_none()
+        };
         if let Some(ring) = self.slots.get_mut(slot).filter(is_due) {
             ring.is_active = true;
             ring.inlet.metered.meter.note_queued();
@@ -544,14 +555,14 @@ impl Rings {
         rings
     }
 
-    /// The keys of the chosen rings that have something to read, each with the position at which its present records
-    /// end.
-    pub(super) fn unread_positions(&self, is_chosen: impl Fn(&Inlet) -> bool) -> Vec<(u64, u64)> {
+    /// Marks the present end of each chosen ring that has something to read.
+    pub(super) fn marks(&self, is_chosen: impl Fn(&Inlet) -> bool) -> Vec<Mark> {
         let rings = self.slot_by_key.values().map(|&slot| &self.slots[slot]);
-        rings
-            .filter(|ring| is_chosen(&ring.inlet) && ring.reader.is_ready())
-            .map(|ring| (ring.inlet.key, ring.span().1))
-            .collect()
+        rings.filter(|ring| is_chosen(&ring.inlet)).filter_map(Mark::at_end_of).collect()
+    }
+
+    pub(super) fn has_passed(&self, mark: Mark) -> bool {
+        mark.is_passed(self.slot_by_key.get(&mark.key).map(|&slot| &self.slots[slot]))
     }
 
     fn remove(&mut self, slot: usize) -> Ring {
@@ -559,11 +570,12 @@ impl Rings {
         let ring = self.slots.remove(slot);
         self.slot_by_key.remove(&ring.inlet.key);
         let Inlet { key, flow, .. } = ring.inlet;
-        if self.key_of(flow) == key
-            && let Some(flow_events) = &mut self.flow_events
-        {
+        if self.key_of(flow) == key {
             self.key_by_flow.remove(&flow);
-            flow_events.push_back(FlowEvent::Ended { ring: flow, missed: ring.missed_at_end() });
+            if let Some(flow_events) = &mut self.flow_events {
+                flow_events
+                    .push_back(FlowEvent::Ended { ring: flow, missed: ring.missed_at_end() });
+            }
         }
         self.retired_count -= usize::from(ring.is_retired);
         self.next_ring_count -= usize::from(ring.next_ring.is_some());

@@ -51,8 +51,7 @@ impl Address {
         &self.text[..self.text.len() - 1]
     }
 
-    /// For bindings: the whole address, followed by a NUL.
-    #[doc(hidden)]
+    /// The whole address followed by a NUL, to pass to C with no copy.
     #[inline]
     pub fn as_bytes_with_nul(&self) -> &[u8] {
         self.text.as_bytes()

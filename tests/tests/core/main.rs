@@ -5,6 +5,7 @@ mod broken_peer;
 mod crashes;
 mod fork;
 mod full_ring;
+mod holding;
 mod impostor;
 mod messages;
 mod names;
