@@ -5,9 +5,9 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use nearwire::Severity;
 use nearwire::limits::{MAX_COMMENT_BYTES, MAX_NAME_BYTES};
-use nearwire::relay::{AlarmSource, LOCAL_DOMAIN};
+use nearwire::relay::{LOCAL_DOMAIN, raise_alarm};
+use nearwire::{Outbox, Severity};
 
 /// How long an alarm stands after its cause was last seen, unless it is lowered.
 pub(crate) const PASSING: Duration = Duration::from_secs(60);
@@ -23,7 +23,8 @@ const MAX_DOMAINS: usize = 16;
 const MAX_ALARMS: usize = 256;
 
 pub(crate) struct Alarms {
-    source: AlarmSource,
+    /// That of the bridge's own worker, which is the origin of every alarm.
+    outbox: Outbox,
     domains: BTreeSet<String>,
     standing: HashMap<String, Alarm>,
 }
@@ -37,8 +38,8 @@ struct Alarm {
 }
 
 impl Alarms {
-    pub(crate) fn new(source: AlarmSource) -> Self {
-        Self { source, domains: BTreeSet::new(), standing: HashMap::default() }
+    pub(crate) fn new(outbox: Outbox) -> Self {
+        Self { outbox, domains: BTreeSet::new(), standing: HashMap::default() }
     }
 
     /// Has later alarms raised in this domain too.
@@ -90,12 +91,12 @@ impl Alarms {
                 alarm.published_at = Some(now);
                 tracing::warn!("{comment}");
                 for domain in self.domains.iter().map(String::as_str).chain([LOCAL_DOMAIN]) {
-                    let _ = self.source.raise(domain, name, alarm.severity, &comment);
+                    let _ = raise_alarm(&self.outbox, domain, name, alarm.severity, &comment);
                 }
             }
             let has_expired = now >= alarm.expires_at;
             if has_expired {
-                let _ = self.source.lower(name);
+                let _ = self.outbox.lower_alarm(name);
             }
             !has_expired
         });

@@ -3,24 +3,23 @@
 //! There are two ways in, both under one lock: a [step](Bridge::step) of the main thread, and a
 //! [frame](Bridge::take_frame) on one of Zenoh's threads. Each ends by sending what has become due.
 
-use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use foldhash::HashSet;
-use nearwire::relay::{
-    FeedKey, Intake, Location, Next, Note, Parts, ProcessKey, Relay, Signal, StandIn,
-};
+use nearwire::relay::{Event, Intake, Location, ProcessKey, Relay, Signal, StandIn};
 use nearwire::{Error, Severity};
-use nearwire_protocol::{BridgeId, Event, Frame, Item, Items, PortId};
+use nearwire_protocol::{BridgeId, Event as MeshEvent, Frame, Item, Items, PortId};
 
 use crate::alarms::{Alarms, LASTING, PASSING};
 use crate::bodies::Borrowed;
 use crate::common::Common;
 use crate::exports::Exports;
 use crate::hosts::Hosts;
-use crate::inbound::{Incoming, Inflows, parse_opening};
+use crate::inbound::{FlowKey, Incoming, Inflows, parse_opening};
 use crate::inspection::Inspections;
 use crate::local::LocalHost;
 use crate::outbound::Outflows;
@@ -52,21 +51,25 @@ pub(crate) struct Bridge {
     inspections: Inspections,
     common: Common,
     intake: Intake,
+    rendezvous: PathBuf,
     refused_frames: u64,
     has_left: bool,
 }
 
 impl Bridge {
     pub(crate) fn open(settings: &Settings, name: &str, ports: Vec<PortId>) -> Result<Self> {
-        let Parts { relay, alarms, intake, directory } =
-            match Relay::open(settings.dir.clone(), name) {
-                Err(Error::NameTaken { rendezvous, .. }) => {
-                    bail!("a bridge is running at {rendezvous:?} already")
-                }
-                opened => opened?,
-            };
+        let (relay, intake, directory, outbox) = match Relay::open(settings.dir.clone(), name) {
+            Err(Error::NameTaken { rendezvous, .. }) => {
+                bail!("a bridge is running at {rendezvous:?} already")
+            }
+            opened => opened?,
+        };
         let now = Instant::now();
-        let blob_budget_bytes = settings.blob_budget.map(|size| size.as_u64() as usize);
+        let rendezvous = outbox.domain().rendezvous().to_owned();
+        let blob_budget_bytes = match settings.blob_budget {
+            Some(size) => size.as_u64() as usize,
+            None => outbox.domain().blob_usage()?.budget_bytes / 2,
+        };
         Ok(Self {
             ports: Ports::default(),
             borrowed: Borrowed::default(),
@@ -83,10 +86,11 @@ impl Bridge {
             inspections: Inspections::default(),
             common: Common {
                 hosts: Hosts::new(name, ports, settings.unreachable_after, now),
-                alarms: Alarms::new(alarms),
+                alarms: Alarms::new(outbox),
                 schedule: Schedule::new(now),
             },
             intake,
+            rendezvous,
             refused_frames: 0,
             has_left: false,
         })
@@ -97,17 +101,13 @@ impl Bridge {
     }
 
     pub(crate) fn rendezvous(&self) -> &Path {
-        self.local.processes.relay().rendezvous()
+        &self.rendezvous
     }
 
-    /// A descriptor that is readable when a step is due early.
-    pub(crate) fn intake_descriptor(&mut self) -> nearwire::Result<OwnedFd> {
-        self.intake.descriptor()
-    }
-
-    /// A descriptor that is readable when the rendezvous has changes for a step.
-    pub(crate) fn directory_descriptor(&self) -> nearwire::Result<OwnedFd> {
-        self.local.directory.descriptor()
+    /// A descriptor that is readable when a step is due early, and one that is when the rendezvous has changes.
+    pub(crate) fn descriptors(&self) -> io::Result<(OwnedFd, OwnedFd)> {
+        let intake = self.intake.as_fd().try_clone_to_owned()?;
+        Ok((intake, self.local.directory.as_fd().try_clone_to_owned()?))
     }
 
     /// Whether all that has been taken from the rings is with the other hosts.
@@ -137,9 +137,9 @@ impl Bridge {
         }
         let mut taken = 0;
         while taken < MESSAGES_PER_STEP
-            && let Some(next) = self.intake.next()
+            && let Some(event) = self.intake.next_event()
         {
-            self.take_next(next);
+            self.take_event(event);
             taken += 1;
         }
         let now = Instant::now();
@@ -162,65 +162,65 @@ impl Bridge {
         self.common.hosts.mesh.next_timeout().min(self.common.schedule.poll_at())
     }
 
-    fn take_next(&mut self, next: Next<Note>) {
-        let Self { outflows, registry, local, common, intake, .. } = self;
-        match next {
-            Next::Message(arrival) => {
-                if arrival.is_control {
+    fn take_event(&mut self, event: Event) {
+        let Self {
+            inflows,
+            outflows,
+            registry,
+            signals,
+            syncs,
+            inspections,
+            local,
+            common,
+            intake,
+            ..
+        } = self;
+        match event {
+            Event::Message { flow, is_control } => {
+                if is_control {
                     // A move is committed in the rendezvous, which must cross first.
                     registry.refresh(local, common);
                 }
-                outflows.forward(arrival.ring, intake, local, &mut common.hosts.mesh);
+                outflows.forward(flow, intake, local, &mut common.hosts.mesh);
             }
-            Next::Opened(opening) => outflows.open(*opening, intake, local, common),
-            Next::Ended { ring, missed } => {
-                outflows.end(ring, missed, &mut local.processes, &mut common.hosts)
+            Event::Opened(opening) => outflows.open(*opening, intake, local, common),
+            Event::Ended { flow, missed } => {
+                outflows.end(flow, missed, &mut local.processes, &mut common.hosts)
             }
-            Next::Notice(notice) => tracing::warn!("{notice}"),
-            Next::Note(note) => self.take_note(note),
-        }
-    }
-
-    fn take_note(&mut self, note: Note) {
-        let Self { inflows, registry, signals, syncs, inspections, local, common, intake, .. } =
-            self;
-        match note {
-            Note::Signal { from, to, worker, signal } => {
+            Event::Notice(notice) => tracing::warn!("{notice}"),
+            Event::Signal { from, to, worker, signal } => {
                 signals.send(Header { from, to, worker }, signal, intake, local, common);
             }
-            Note::Died { process, stand_in } => {
+            Event::Died { process, stand_in } => {
                 self.end_local_process(process);
                 if let Some(watcher) = stand_in {
                     self.signals.send_death(process, watcher, &self.intake);
                 }
             }
-            Note::Look(key) => inflows.poll_flow(key, &mut local.processes, common),
-            Note::Moved(FeedKey { host, flow }, to) => {
+            Event::FeedReady { host, flow } => {
+                inflows.poll_flow(FlowKey { host, flow }, &mut local.processes, common)
+            }
+            Event::FeedMoved { host, flow, to } => {
                 let to = &local.introduce(to, common).to_string();
                 common.hosts.push(host, &Item::Moved { flow, to });
             }
-            Note::Sync { process, ticket } => {
+            Event::Sync { process, ticket } => {
                 registry.refresh(local, common);
                 syncs.start(process, ticket, local.processes.relay(), &mut common.hosts);
             }
-            Note::CaughtUp { host, ticket } => common.hosts.push(host, &Item::Synced { ticket }),
-            Note::Inspect { asker, process } => {
+            Event::CaughtUp { host, ticket } => common.hosts.push(host, &Item::Synced { ticket }),
+            Event::Inspect { asker, process } => {
                 inspections.send_request(asker, process, &local.processes, &mut common.hosts);
             }
-            Note::Report(report) => {
-                inspections.send_report(&report, &local.exports, &mut common.hosts)
+            Event::Report { process, bytes } => {
+                inspections.send_report(process, &bytes, &local.exports, &mut common.hosts)
             }
         }
     }
 
     /// Sees to all that gives no event.
     fn poll(&mut self, now: Instant) {
-        self.registry.poll(&mut self.local, &mut self.common);
-        for process in self.local.processes.take_unfollowed() {
-            if !self.local.processes.follow_again(process) {
-                self.end_local_process(process);
-            }
-        }
+        self.registry.refresh(&mut self.local, &mut self.common);
         self.retry_stand_ins();
         self.inflows.poll(now, &mut self.local.processes, &mut self.common);
         self.borrowed.answer_offers(&self.local.processes, &mut self.common);
@@ -261,9 +261,9 @@ impl Bridge {
             Ok(events) => {
                 for event in events {
                     match event {
-                        Event::Joined(host, name) => self.join(host, name),
-                        Event::Items(host, items) => self.take_items(host, items),
-                        Event::Lost(host) => self.lose(host, "it has given this host up"),
+                        MeshEvent::Joined(host, name) => self.join(host, name),
+                        MeshEvent::Items(host, items) => self.take_items(host, items),
+                        MeshEvent::Lost(host) => self.lose(host, "it has given this host up"),
                     }
                 }
             }
@@ -303,7 +303,7 @@ impl Bridge {
             intake,
             ..
         } = self;
-        let key = |flow| FeedKey { host, flow };
+        let key = |flow| FlowKey { host, flow };
         match item {
             // The flows from that host.
             Item::Message { flow, label, action, flag, tag, payload } => {

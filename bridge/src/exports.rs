@@ -6,10 +6,11 @@
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
-use foldhash::HashSet;
-use nearwire::relay::{DomainMark, LOCAL_DOMAIN, Location, without_name};
+use nearwire::relay::{LOCAL_DOMAIN, Location, without_name};
 use nearwire::{Address, Reference};
 use wildcard::{Wildcard, WildcardBuilder};
+
+use crate::recent::Recent;
 
 /// So many workers that have addressed other hosts stay within reach, and at most twice as many.
 const INTRODUCED_KEPT: usize = 1 << 17;
@@ -42,10 +43,9 @@ pub(crate) struct Exports {
     /// Whether every worker is exported, in every domain that can cross.
     exports_all: bool,
     /// The domains whose every worker is exported.
-    whole_domains: Vec<DomainMark>,
-    /// The workers that have addressed another host. When this set is full, it replaces `introduced_earlier`.
-    introduced: HashSet<Location>,
-    introduced_earlier: HashSet<Location>,
+    whole_domains: Vec<String>,
+    /// The workers that have addressed another host.
+    introduced: Recent<Location, INTRODUCED_KEPT>,
 }
 
 impl Exports {
@@ -59,15 +59,14 @@ impl Exports {
             if domain.pattern() == b"*" {
                 exports_all = true;
             } else if domain.metasymbol_count() == 0 {
-                whole_domains.extend(DomainMark::of(&String::from_utf8_lossy(domain.pattern())));
+                whole_domains.push(String::from_utf8_lossy(domain.pattern()).into_owned());
             }
         }
         Self {
             patterns: patterns.into(),
             exports_all,
             whole_domains,
-            introduced: HashSet::default(),
-            introduced_earlier: HashSet::default(),
+            introduced: Recent::default(),
         }
     }
 
@@ -88,23 +87,17 @@ impl Exports {
 
     /// Whether a worker's domain alone puts it within reach.
     fn covers(&self, worker: Location) -> bool {
-        worker
-            .domain_mark()
-            .is_some_and(|mark| self.exports_all || self.whole_domains.contains(&mark))
+        !worker.is_in(LOCAL_DOMAIN)
+            && (self.exports_all || self.whole_domains.iter().any(|domain| worker.is_in(domain)))
     }
 
     /// Whether a worker is within reach for its domain, or because it has addressed another host.
     pub(crate) fn admits(&self, worker: Location) -> bool {
-        self.covers(worker)
-            || self.introduced.contains(&worker.owner())
-            || self.introduced_earlier.contains(&worker.owner())
+        self.covers(worker) || self.introduced.contains(&worker.owner())
     }
 
     /// Lets answers reach a worker, and gives the worker as other hosts may see it.
     pub(crate) fn introduce(&mut self, worker: &Reference) -> Reference {
-        if self.introduced.len() >= INTRODUCED_KEPT {
-            self.introduced_earlier = std::mem::take(&mut self.introduced);
-        }
         for location in Location::with_inbox(worker) {
             if !self.covers(location) {
                 self.introduced.insert(location.owner());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nearwire::relay::{ProcessKey, RawReport};
+use nearwire::relay::{ProcessKey, redact_report};
 use nearwire_protocol::{BridgeId, Item};
 
 use crate::exports::Exports;
@@ -58,13 +58,22 @@ impl Inspections {
     }
 
     /// A report that is too long goes as an empty one, and its process shows as silent.
-    pub(crate) fn send_report(&mut self, report: &RawReport, exports: &Exports, hosts: &mut Hosts) {
-        let process = report.process;
+    pub(crate) fn send_report(
+        &mut self,
+        process: ProcessKey,
+        report: &[u8],
+        exports: &Exports,
+        hosts: &mut Hosts,
+    ) {
         let Some(askers) = self.remote_askers.remove(&process) else { return };
-        let shown = report
-            .redact(|worker| exports.has(worker), |group| exports.has_group(group))
-            .filter(|bytes| bytes.len() <= MAX_TEXT_BYTES)
-            .unwrap_or_default();
+        let shown = redact_report(
+            process,
+            report,
+            |worker| exports.has(worker),
+            |group| exports.has_group(group),
+        )
+        .filter(|bytes| bytes.len() <= MAX_TEXT_BYTES)
+        .unwrap_or_default();
         for host in askers {
             if hosts.is_joined(host) {
                 let end = hosts.push_start_of(host, &shown);

@@ -20,6 +20,7 @@ mod alarms;
 mod bodies;
 mod bridge;
 mod common;
+mod encoding;
 mod endpoints;
 mod exports;
 mod hosts;
@@ -30,6 +31,7 @@ mod log;
 mod outbound;
 mod ports;
 mod processes;
+mod recent;
 mod registry;
 mod schedule;
 mod settings;
@@ -80,9 +82,8 @@ fn run(settings: &Settings) -> Result<()> {
     nearwire_program::raise_descriptor_limit()?;
 
     let port_ids: Vec<_> = endpoints.iter().map(|_| fastrand::u64(..)).collect();
-    let mut bridge = Bridge::open(settings, &host, port_ids.clone())?;
-    let intake = bridge.intake_descriptor()?;
-    let directory = bridge.directory_descriptor()?;
+    let bridge = Bridge::open(settings, &host, port_ids.clone())?;
+    let (intake, directory) = bridge.descriptors()?;
     let rendezvous = bridge.rendezvous().to_owned();
     let shared = Arc::new(Mutex::new(bridge));
     let weak = Arc::downgrade(&shared);

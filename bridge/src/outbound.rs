@@ -27,7 +27,7 @@ struct Outflow {
     host: BridgeId,
     opening: Opening,
     credit: Credit,
-    /// Whether the flow's ring is held for want of credit.
+    /// Whether the flow's ring is suspended for want of credit.
     awaits_credit: bool,
     /// Whether the flow's ring has been read to its end.
     has_ended: bool,
@@ -37,7 +37,7 @@ struct Outflow {
 #[derive(Default)]
 struct Destination {
     lent: Lent,
-    /// The flows whose rings are held for want of room in the stream, by priority.
+    /// The flows whose rings are suspended for want of room in the stream, by priority.
     waiting: [VecDeque<u64>; Priority::ALL.len()],
 }
 
@@ -84,7 +84,7 @@ impl Outflows {
         local: &mut LocalHost,
         common: &mut Common,
     ) {
-        let Opening { ring: flow, priority, stream, depth, .. } = opening;
+        let Opening { flow, priority, stream, depth, .. } = opening;
         let Some(host) = local.processes.host_of(Location::of(&opening.receiver).process) else {
             intake.close(flow, Closing::Silently);
             return;
@@ -101,7 +101,7 @@ impl Outflows {
         );
     }
 
-    /// Sends the message that the intake has just found, or holds its ring until there is credit and room.
+    /// Sends the message that the intake has just found, or suspends its flow until there is credit and room.
     #[inline]
     pub(crate) fn forward(
         &mut self,
@@ -121,23 +121,23 @@ impl Outflows {
             if !outflow.awaits_credit {
                 destination.waiting[outflow.opening.priority as usize].push_back(flow);
             }
-            intake.hold(flow);
+            intake.suspend(flow);
             return;
         }
 
-        let mut message = intake.message();
         // An actor's old host passes on what others have sent, who may be on this host or not.
         let show = |from: &Reference| match local.processes.host_of(Location::of(from).process) {
             Some(_) => from.clone(),
             None => local.exports.introduce(from),
         };
-        if let Some(definition) = &message.fresh_label(show) {
-            mesh.push(host, &Item::Label { flow, label: message.label_number(), definition });
-        }
-        let process = Location::of(&outflow.opening.sender).process;
-        let lender = destination.lent.lender(mesh, host, flow, process);
-        push_message(&message, flow, lender, &mut outflow.credit);
-        message.pass_on();
+        intake.pass_on(show, |leaving| {
+            if let Some(definition) = &leaving.definition {
+                mesh.push(host, &Item::Label { flow, label: leaving.label, definition });
+            }
+            let process = Location::of(&outflow.opening.sender).process;
+            let lender = destination.lent.lender(mesh, host, flow, process);
+            push_message(leaving, flow, lender, &mut outflow.credit);
+        });
     }
 
     /// Sends the bodies that the streams have room for, and reads again the rings that waited for such room.
@@ -276,8 +276,8 @@ impl Outflows {
 
 /// Adds a message to the stream after its bodies, and charges the flow's credit for them all.
 #[inline]
-fn push_message(message: &Leaving<'_>, flow: u64, mut lender: Lender<'_>, credit: &mut Credit) {
-    let action = message.spelt_action();
+fn push_message(leaving: Leaving<'_>, flow: u64, mut lender: Lender<'_>, credit: &mut Credit) {
+    let Leaving { message, label, action, tag, spill, .. } = leaving;
     let mut small_bytes = action.len();
     let mut held_bytes = 0;
 
@@ -297,7 +297,7 @@ fn push_message(message: &Leaving<'_>, flow: u64, mut lender: Lender<'_>, credit
     let payload = if is_small && !is_shared {
         Payload::Inline(bytes)
     } else {
-        Payload::Body(lender.lend_payload(bytes, message.spill(), is_shared))
+        Payload::Body(lender.lend_payload(bytes, spill, is_shared))
     };
     if is_small {
         small_bytes += bytes.len();
@@ -305,7 +305,6 @@ fn push_message(message: &Leaving<'_>, flow: u64, mut lender: Lender<'_>, credit
         held_bytes += bytes.len();
     }
 
-    let (label, flag, tag) = (message.label_number(), message.flag(), message.tag_or_missed());
-    lender.push(&Item::Message { flow, label, action, flag, tag, payload });
+    lender.push(&Item::Message { flow, label, action, flag: message.flag(), tag, payload });
     credit.spend(cost_bytes(small_bytes, blobs.len()), held_bytes as u64);
 }

@@ -28,8 +28,6 @@ struct Remote {
 pub(crate) struct Processes {
     /// The processes here that have been announced, each with its PID.
     local: HashMap<ProcessKey, u32>,
-    /// The local processes that have yet to take a connection, so that their death would go unnoticed.
-    unfollowed: HashSet<ProcessKey>,
     remote: HashMap<ProcessKey, Remote>,
     /// The remote processes whose stand-in could not be started yet.
     unstarted: HashMap<ProcessKey, Announcement>,
@@ -37,16 +35,15 @@ pub(crate) struct Processes {
     dead: HashSet<ProcessKey>,
     /// Whether something has ended since `dead` was last checked.
     should_check_dead: bool,
-    /// What each stand-in may use for blobs.
-    blob_budget_bytes: Option<usize>,
+    /// What each stand-in may use for the blobs that have yet to come.
+    blob_budget_bytes: usize,
     relay: Relay,
 }
 
 impl Processes {
-    pub(crate) fn new(relay: Relay, blob_budget_bytes: Option<usize>) -> Self {
+    pub(crate) fn new(relay: Relay, blob_budget_bytes: usize) -> Self {
         Self {
             local: HashMap::default(),
-            unfollowed: HashSet::default(),
             remote: HashMap::default(),
             unstarted: HashMap::default(),
             dead: HashSet::default(),
@@ -58,6 +55,10 @@ impl Processes {
 
     pub(crate) fn relay(&self) -> &Relay {
         &self.relay
+    }
+
+    pub(crate) fn blob_budget_bytes(&self) -> usize {
+        self.blob_budget_bytes
     }
 
     /// The other host that a process is on, if it has a stand-in.
@@ -97,36 +98,15 @@ impl Processes {
         if self.is_local(process) {
             return;
         }
-        let pid = self.relay.pid(process);
+        let pid = self.relay.follow(process);
         self.local.insert(process, pid);
         common.hosts.broadcast(&Item::Process { process, pid });
-        if !self.relay.follow(process) {
-            self.unfollowed.insert(process);
-            common.schedule.poll_soon();
-        }
     }
 
     pub(crate) fn send_all(&self, host: BridgeId, hosts: &mut Hosts) {
         for (&process, &pid) in &self.local {
             hosts.push(host, &Item::Process { process, pid });
         }
-    }
-
-    /// Gives the processes to call [`follow_again`](Self::follow_again) for.
-    pub(crate) fn take_unfollowed(&mut self) -> HashSet<ProcessKey> {
-        std::mem::take(&mut self.unfollowed)
-    }
-
-    /// Returns false if the process has died meanwhile.
-    pub(crate) fn follow_again(&mut self, process: ProcessKey) -> bool {
-        if self.relay.follow(process) {
-            return true;
-        }
-        let is_alive = self.relay.is_alive(process);
-        if is_alive {
-            self.unfollowed.insert(process);
-        }
-        is_alive
     }
 
     /// Returns false if the process was never announced, or is known to be dead already.
@@ -153,7 +133,9 @@ impl Processes {
         }
         let name = common.hosts.name(host);
         let started = if self.remote.len() < MAX_REMOTES && !self.is_local(process) {
-            StandIn::start(&self.relay, process, name, pid, self.blob_budget_bytes)
+            // What waits in a queue must leave room to deliver its head: for a payload's copy, and for gaps.
+            let max_blob_bytes = self.blob_budget_bytes.saturating_mul(3);
+            StandIn::start(&self.relay, process, pid, host, name, max_blob_bytes)
                 .map_err(|error| error.to_string())
         } else {
             Err(format!("it is on this host, or past the limit of {MAX_REMOTES} processes"))

@@ -9,6 +9,7 @@ use nearwire::relay::{Intake, Location, Marks, ProcessKey, Signal};
 use nearwire_protocol::{BridgeId, Item};
 
 use crate::common::Common;
+use crate::encoding::{decode, encode};
 use crate::hosts::Hosts;
 use crate::inbound::{Backlog, Inflows};
 use crate::local::LocalHost;
@@ -37,7 +38,7 @@ impl Header {
 
     fn push(self, signal: Signal, host: BridgeId, hosts: &mut Hosts) {
         let Self { from, to, worker } = self;
-        hosts.push(host, &Item::Signal { from, to, worker, signal: &signal.into_bytes() });
+        hosts.push(host, &Item::Signal { from, to, worker, signal: &encode(&signal) });
     }
 }
 
@@ -119,7 +120,13 @@ impl Signals {
         if self.watches.len().max(self.incoming.len()) >= MAX_WATCHES {
             return Err("it watches too many workers");
         }
-        Signal::parse(bytes).ok_or("it sent a malformed signal")
+        match decode(bytes) {
+            // No process sends that exit request, and one that got it would refuse the stand-in's connection.
+            None | Some(Signal::Exit { reason: Reason::Moved(_), .. }) => {
+                Err("it sent a malformed signal")
+            }
+            Some(signal) => Ok(signal),
+        }
     }
 
     /// Keeps a `Down` from another host until the messages before it are in their rings.
@@ -193,5 +200,25 @@ impl Signals {
                 stand_in.signal(header.to, header.worker, Signal::Down(reason));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nearwire::{LAYOUT_VERSION, Reference};
+
+    use super::*;
+
+    #[test]
+    fn a_move_is_a_reason_for_an_end_but_not_for_an_exit() {
+        let worker: Reference =
+            format!("a@b@v{LAYOUT_VERSION}-{:032x}.7-8192-i", 1).parse().unwrap();
+        let parse = |signal| Signals::default().parse(&encode(&signal)).ok();
+        let down = Signal::Down(Reason::Moved(worker.clone()));
+        assert_eq!(parse(down.clone()), Some(down));
+        assert_eq!(
+            parse(Signal::Exit { from: worker.clone(), reason: Reason::Moved(worker) }),
+            None
+        );
     }
 }

@@ -63,7 +63,7 @@ impl Syncs {
         hosts: &mut Hosts,
     ) {
         match processes.stand_in(host, process) {
-            Some(stand_in) => stand_in.catch_up(host, ticket),
+            Some(stand_in) => stand_in.catch_up(ticket),
             None => hosts.push(host, &Item::Synced { ticket }),
         }
     }

@@ -6,9 +6,10 @@ use crate::alarm::AlarmPosting;
 use crate::control::record::{Greeting, Record};
 use crate::group::subscription::Terms;
 use crate::inspect::report::Report;
-use crate::rendezvous::Posting;
+use crate::relay;
+use crate::rendezvous::posting::{decode, encode, from_file, to_file};
 pub use crate::state::frame::fuzz as state;
-use crate::types::reference::{Incarnation, ProcessId};
+use crate::types::reference::ProcessId;
 
 const PROCESS: ProcessId = ProcessId::from_u128(0x0123456789abcdef0123456789abcdef);
 
@@ -28,13 +29,18 @@ pub fn report(bytes: &[u8]) {
     }
 }
 
-/// Reads a file on a board, as a subscription and as alarms.
-pub fn posting(text: &str) {
-    let owner = Incarnation { process: PROCESS, worker: 1 };
-    let Some(posting) = Posting::parse(owner, text) else { return };
-    assert_eq!(Posting::parse(owner, &posting.text()).as_ref(), Some(&posting));
-    black_box(Terms::parse(&posting.fields));
-    if let Some(posting) = AlarmPosting::from_fields(&posting.fields) {
-        assert!(AlarmPosting::from_fields(&posting.to_fields()).is_some());
+/// Reads the bytes as a file on a board, as the body of a subscription and of alarms, and as another host's posting.
+pub fn posting(bytes: &[u8]) {
+    if let Some(body) = from_file(bytes) {
+        assert_eq!(from_file(&to_file(body)), Some(body));
+    }
+    if let Some(terms) = Terms::parse(bytes) {
+        assert!(Terms::parse(&encode(&terms)).is_some());
+    }
+    if let Some(alarms) = AlarmPosting::parse(bytes) {
+        assert!(AlarmPosting::parse(&encode(&alarms)).is_some());
+    }
+    if let Some(posting) = decode::<relay::Posting>(bytes) {
+        black_box(posting.into_body());
     }
 }

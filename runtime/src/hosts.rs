@@ -9,7 +9,7 @@ use nix::unistd::gethostname;
 use parking_lot::Mutex;
 
 use crate::control::Record;
-use crate::rendezvous::{Board, Kind};
+use crate::rendezvous::{Board, Kind, posting};
 use crate::service::{Layer, Peer, Process};
 use crate::types::domain_name::LOCAL;
 use crate::types::reference::ProcessId;
@@ -32,7 +32,7 @@ impl Domain {
     /// What this host is called: by its bridge if it has one, and else by the kernel.
     pub fn host(&self) -> Result<String> {
         let posted = self.membership.process()?.rendezvous.postings(host_board(), Kind::Item)?;
-        match posted.into_iter().find_map(|posting| posting.fields.into_iter().next()) {
+        match posted.iter().find_map(|item| posting::decode(&item.body)) {
             Some(name) => Ok(name),
             None => gethostname()
                 .map(|name| name.to_string_lossy().into())

@@ -28,6 +28,7 @@
 //! | `actors` (default) | the `actor` and `state` modules; it needs `serde` |
 //! | `tokio` | async send and receive |
 //! | `serde` | payloads of any type that serde knows |
+//! | `relay` | the `relay` module, which is for `nearwire-bridge` and is not stable |
 //! | `hwloc` | cache domains and the node nearest a device, in [`numa`] |
 //!
 //! Later releases keep all that is shown here working. Hidden items serve nearwire's own crates, and may change.
@@ -38,7 +39,6 @@
 // The layers, from the top down. Each imports only those below it: `docs/architecture.md` has the map.
 
 #[cfg(feature = "relay")]
-#[doc(hidden)]
 pub mod relay;
 #[cfg(feature = "actors")]
 pub mod state;

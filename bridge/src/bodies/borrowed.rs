@@ -31,12 +31,12 @@ struct Entry {
 
 impl Entry {
     /// Gives the body a draft, or fails it. Returns false if the body must wait for memory instead.
-    fn reserve(&mut self, stand_in: Option<&StandIn>) -> bool {
+    fn reserve(&mut self, stand_in: Option<&StandIn>, budget_bytes: usize) -> bool {
         let Some(stand_in) = stand_in else {
             self.body.resolve(Err("its process has gone".into()));
             return true;
         };
-        match stand_in.reserve(self.body.size_bytes()) {
+        match stand_in.allocate(self.body.size_bytes(), Some(budget_bytes)) {
             Ok(None) => return false,
             Ok(Some(memory)) => self.draft = Some(Draft { memory, filled_bytes: 0 }),
             Err(error) => {
@@ -130,7 +130,8 @@ impl Borrowed {
             for (&process, numbers) in offers.iter_mut() {
                 while let Some(&number) = numbers.front() {
                     if let Some(entry) = entries.get_mut(&number) {
-                        if !entry.reserve(processes.stand_in(host, process)) {
+                        let stand_in = processes.stand_in(host, process);
+                        if !entry.reserve(stand_in, processes.blob_budget_bytes()) {
                             break;
                         }
                         let is_wanted = entry.draft.is_some();

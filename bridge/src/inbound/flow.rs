@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use nearwire::limits::MAX_BLOBS;
-use nearwire::relay::{Feed, FeedKey, Heading, Label, Location, Opening, ProcessKey, StandIn};
+use nearwire::relay::{Feed, Label, Location, Opening, ProcessKey, StandIn};
 use nearwire_protocol::{BridgeId, End, MAX_INLINE_BYTES, Payload, WINDOW_BYTES, cost_bytes};
 
+use super::FlowKey;
 use crate::bodies::{Body, Borrowed, Unready};
 use crate::processes::Processes;
 use crate::violation::Violation;
@@ -50,7 +51,7 @@ pub(super) struct Inflow {
     feed: Feed,
     has_ring: bool,
     /// An earlier flow between the same two workers, which must be delivered first.
-    after: Option<FeedKey>,
+    after: Option<FlowKey>,
     /// `None` stands for a label that leads to an actor which may not be reached.
     labels: HashMap<u16, Option<Arc<Label>>>,
     /// The blobs of the next message.
@@ -71,7 +72,7 @@ pub(super) struct Inflow {
 }
 
 impl Inflow {
-    pub(super) fn new(opening: Opening, feed: Feed, after: Option<FeedKey>) -> Self {
+    pub(super) fn new(opening: Opening, feed: Feed, after: Option<FlowKey>) -> Self {
         Self {
             opening,
             feed,
@@ -104,7 +105,7 @@ impl Inflow {
     }
 
     /// The flow that must end before this one delivers.
-    pub(super) fn after(&self) -> Option<FeedKey> {
+    pub(super) fn after(&self) -> Option<FlowKey> {
         self.after
     }
 
@@ -156,7 +157,7 @@ impl Inflow {
             && self.attached.is_empty()
         {
             // After an error the message is queued, and `deliver` meets the error again.
-            if let Ok(true) = self.feed.send(Heading { label, action, flag, tag }, bytes, &[]) {
+            if let Ok(true) = self.feed.send(label, action, flag, tag, bytes, &[]) {
                 self.delivered += 1;
                 self.written += 1;
                 self.freed_bytes += cost_bytes(action.len() + bytes.len(), 0);
@@ -179,8 +180,7 @@ impl Inflow {
         }
 
         let need_bytes = memory_needed(&payload, &blobs);
-        let budget_bytes =
-            processes.stand_in(host, self.sender_process()).map_or(0, StandIn::budget_bytes);
+        let budget_bytes = processes.blob_budget_bytes();
         if need_bytes > budget_bytes.max(MAX_INLINE_BYTES) {
             payload = Body::failed(format!(
                 "a message needs {need_bytes} bytes, and the other bridge's --blob-budget is {budget_bytes}"
@@ -211,9 +211,8 @@ impl Inflow {
                     .iter()
                     .map(|body| body.blob(stand_in))
                     .collect::<Result<Vec<_>, _>>()?;
-                let heading =
-                    Heading { label, action: &next.action, flag: next.flag, tag: next.tag };
-                if !self.feed.send(heading, next.payload.bytes()?, &blobs)? {
+                let payload = next.payload.bytes()?;
+                if !self.feed.send(label, &next.action, next.flag, next.tag, payload, &blobs)? {
                     break;
                 }
                 self.written += 1;
@@ -276,11 +275,6 @@ impl Inflow {
 
     pub(super) fn close_ring(self) {
         self.feed.close(self.missed);
-    }
-
-    /// Leaves the ring to end by the stand-in's hang-up.
-    pub(super) fn abandon(self) {
-        self.feed.abandon();
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 use nearwire::limits::{MAX_ACTION_BYTES, MAX_DEPTH};
-use nearwire::relay::{FeedKey, LABELS_PER_RING, Label, Location, Opening, ProcessKey};
+use nearwire::relay::{Label, Location, Opening, ProcessKey};
 use nearwire::{Error, Priority};
 use nearwire_protocol::{BridgeId, End, Item, WINDOW_BYTES};
 
@@ -29,17 +29,25 @@ const MAX_CAUSE_BYTES: usize = 1024;
 
 const MALFORMED_FLOW: Violation = "it opened a malformed flow";
 
+/// Identifies a flow from another host.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FlowKey {
+    pub(crate) host: BridgeId,
+    /// That host's number for the flow.
+    pub(crate) flow: u64,
+}
+
 #[derive(Default)]
 pub(crate) struct Inflows {
-    flows: HashMap<FeedKey, Inflow>,
+    flows: HashMap<FlowKey, Inflow>,
     /// How many flows each host has.
     counts: HashMap<BridgeId, usize>,
     /// The flows with something to deliver or to report, which are polled until they have not.
-    unsettled: HashMap<FeedKey, Backoff>,
+    unsettled: HashMap<FlowKey, Backoff>,
     /// The flows whose next message waits for a body.
-    awaiting_body: HashSet<FeedKey>,
+    awaiting_body: HashSet<FlowKey>,
     /// The flows whose receivers have yet to be told of their latest messages.
-    unannounced: Vec<FeedKey>,
+    unannounced: Vec<FlowKey>,
 }
 
 /// When to poll a flow. The longer a flow has stood still, the more seldom it is polled.
@@ -68,7 +76,7 @@ enum Occasion {
 }
 
 /// For some flows, how many messages each must have delivered.
-pub(crate) struct Backlog(Vec<(FeedKey, u64)>);
+pub(crate) struct Backlog(Vec<(FlowKey, u64)>);
 
 /// Checks the fields of an [`Item::Open`].
 pub(crate) fn parse_opening(
@@ -85,7 +93,7 @@ pub(crate) fn parse_opening(
     if depth as usize > MAX_DEPTH || stream >= 1 << 24 {
         return Err(MALFORMED_FLOW);
     }
-    Ok(Opening { ring: flow, sender, receiver, priority, stream, depth, sent_before: 0 })
+    Ok(Opening { flow, sender, receiver, priority, stream, depth, sent_before: 0 })
 }
 
 impl Inflows {
@@ -106,7 +114,7 @@ impl Inflows {
         })
     }
 
-    fn unsettled_flows(&self) -> impl Iterator<Item = (FeedKey, &Inflow)> {
+    fn unsettled_flows(&self) -> impl Iterator<Item = (FlowKey, &Inflow)> {
         self.unsettled.keys().filter_map(|&key| Some((key, self.flows.get(&key)?)))
     }
 
@@ -119,7 +127,7 @@ impl Inflows {
         local: &mut LocalHost,
         common: &mut Common,
     ) -> Result<(), Violation> {
-        let key = FeedKey { host, flow: opening.ring };
+        let key = FlowKey { host, flow: opening.flow };
         if self.flows.contains_key(&key) {
             return Err(MALFORMED_FLOW);
         }
@@ -140,7 +148,7 @@ impl Inflows {
 
     fn add(
         &mut self,
-        key: FeedKey,
+        key: FlowKey,
         opening: Opening,
         processes: &Processes,
     ) -> Result<(), End<'static>> {
@@ -157,7 +165,7 @@ impl Inflows {
         *count += 1;
         let earlier = self.unsettled_flows().filter(|(_, inflow)| inflow.is_followed_by(&opening));
         let after = earlier.map(|(key, _)| key).max();
-        let feed = stand_in.feed(key, &opening);
+        let feed = stand_in.feed(&opening);
         self.flows.insert(key, Inflow::new(opening, feed, after));
         Ok(())
     }
@@ -166,19 +174,17 @@ impl Inflows {
 
     pub(crate) fn define_label(
         &mut self,
-        key: FeedKey,
+        key: FlowKey,
         number: u16,
         definition: &[u8],
         registry: &mut Registry,
         local: &mut LocalHost,
         common: &mut Common,
     ) -> Result<(), Violation> {
-        let label = Label::parse(definition)
-            .filter(|_| usize::from(number) < LABELS_PER_RING)
-            .ok_or("it sent a malformed label")?;
+        let label = Label::parse(number, definition).ok_or("it sent a malformed label")?;
         if let Some(inflow) = self.flows.get_mut(&key) {
             let process = inflow.receiver_process();
-            let is_reachable = match label.to() {
+            let is_reachable = match label.to {
                 Some(worker) => registry.may_reach(Location { process, worker }, local, common),
                 None => true,
             };
@@ -189,7 +195,7 @@ impl Inflows {
 
     pub(crate) fn attach(
         &mut self,
-        key: FeedKey,
+        key: FlowKey,
         body: u64,
         borrowed: &Borrowed,
     ) -> Result<(), Violation> {
@@ -204,7 +210,7 @@ impl Inflows {
     #[inline]
     pub(crate) fn take_message(
         &mut self,
-        key: FeedKey,
+        key: FlowKey,
         message: Incoming<'_>,
         borrowed: &Borrowed,
         processes: &Processes,
@@ -223,7 +229,7 @@ impl Inflows {
 
     pub(crate) fn take_close(
         &mut self,
-        key: FeedKey,
+        key: FlowKey,
         missed: u64,
         processes: &mut Processes,
         common: &mut Common,
@@ -265,7 +271,7 @@ impl Inflows {
 
     pub(crate) fn poll_flow(
         &mut self,
-        key: FeedKey,
+        key: FlowKey,
         processes: &mut Processes,
         common: &mut Common,
     ) {
@@ -275,7 +281,7 @@ impl Inflows {
     /// Delivers what a flow can, and then ends the flow or reports its progress.
     fn advance(
         &mut self,
-        key: FeedKey,
+        key: FlowKey,
         occasion: Occasion,
         processes: &mut Processes,
         common: &mut Common,
@@ -333,7 +339,7 @@ impl Inflows {
         }
     }
 
-    fn end(&mut self, key: FeedKey, end: End<'_>, processes: &mut Processes, common: &mut Common) {
+    fn end(&mut self, key: FlowKey, end: End<'_>, processes: &mut Processes, common: &mut Common) {
         let mut inflow = self.flows.remove(&key).expect("only an open flow is ended");
         self.unsettled.remove(&key);
         self.awaiting_body.remove(&key);
@@ -350,8 +356,6 @@ impl Inflows {
         self.counts.remove(&host);
         self.unsettled.retain(|key, _| key.host != host);
         self.awaiting_body.retain(|key| key.host != host);
-        for (_, inflow) in self.flows.extract_if(|key, _| key.host == host) {
-            inflow.abandon();
-        }
+        self.flows.retain(|key, _| key.host != host);
     }
 }

@@ -1,16 +1,18 @@
 //! The names that workers on other hosts hold. Several hosts may claim one name.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use nearwire::Reference;
 use nearwire::relay::{Location, NameKey, ProcessKey};
 use nearwire_protocol::BridgeId;
 
+use crate::recent::Recent;
+
 /// The most names from one host.
 const MAX_NAMES: usize = 1 << 20;
 
-/// How many workers that have lost their names are remembered.
+/// How many workers that have lost their names are remembered at least.
 const ENDED_KEPT: usize = 4096;
 
 /// A host's word that one of its workers holds a name.
@@ -35,7 +37,7 @@ pub(super) struct Claims {
     /// The claims that only an actor's old host has told of. Such a move may yet fail.
     unconfirmed: HashMap<NameKey, Move>,
     /// The workers that have lately lost their names. A switch from their old host may still come.
-    ended: VecDeque<[Location; 2]>,
+    ended: Recent<[Location; 2], ENDED_KEPT>,
 }
 
 impl Claims {
@@ -120,10 +122,7 @@ impl Claims {
     }
 
     pub(super) fn mark_ended(&mut self, holder: &Reference) {
-        if self.ended.len() == ENDED_KEPT {
-            self.ended.pop_front();
-        }
-        self.ended.push_back(Location::with_inbox(holder));
+        self.ended.insert(Location::with_inbox(holder));
     }
 
     /// Whether an actor's new host has spoken already, so that the old host's word of the move comes too late.

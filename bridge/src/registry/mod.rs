@@ -7,14 +7,15 @@ mod names;
 mod postings;
 
 use anyhow::ensure;
-use nearwire::relay::{BoardKey, Change, LOCAL_DOMAIN, Location, NameKey, Posted, ProcessKey};
+use nearwire::relay::{BoardKey, Change, LOCAL_DOMAIN, Location, NameKey, Posting, ProcessKey};
 use nearwire::{Reference, Severity};
 use nearwire_protocol::{BridgeId, Item};
 
 use self::names::Names;
-use self::postings::Postings;
+use self::postings::{Postings, with_alarms_of};
 use crate::alarms::PASSING;
 use crate::common::Common;
+use crate::encoding::decode;
 use crate::hosts::Hosts;
 use crate::local::LocalHost;
 
@@ -43,16 +44,6 @@ impl Registry {
                 Change::Board(board) => self.postings.settle(board, local, common),
                 Change::Name(key) => self.names.settle(key, local, common),
             }
-        }
-    }
-
-    /// Refreshes if there may be work that no event will tell of.
-    pub(crate) fn poll(&mut self, local: &mut LocalHost, common: &mut Common) {
-        if !local.directory.is_watching()
-            || self.names.has_unsettled()
-            || self.postings.has_unsettled()
-        {
-            self.refresh(local, common);
         }
     }
 
@@ -161,18 +152,10 @@ impl Registry {
         local: &mut LocalHost,
         common: &mut Common,
     ) {
-        let admitted = match Posted::parse(board, owner, text) {
-            Some(posted) => self.admit_posting(posted, local, common),
-            None => None,
-        };
-        let Some(stand_in) = local.processes.stand_in(host, owner.process) else {
-            return;
-        };
-        let Some(posted) = admitted else {
-            stand_in.withdraw(board, owner.worker);
-            return;
-        };
-        if let Err(error) = stand_in.post(&posted) {
+        let admitted = decode(text).and_then(|posting| self.admit_posting(posting, local, common));
+        if let Some(stand_in) = local.processes.stand_in(host, owner.process)
+            && let Err(error) = stand_in.post(board, owner.worker, admitted)
+        {
             tracing::warn!("a subscription or an alarm from another host is left out: {error}");
         }
     }
@@ -180,16 +163,16 @@ impl Registry {
     /// As much of another host's posting as may appear here.
     fn admit_posting(
         &mut self,
-        posted: Posted,
+        posting: Posting,
         local: &mut LocalHost,
         common: &mut Common,
-    ) -> Option<Posted> {
-        let Some((group, subscriber)) = posted.subscription() else {
-            return posted.alarms(|origin| origin.domain() != LOCAL_DOMAIN, true);
+    ) -> Option<Posting> {
+        let Posting::Subscription { group, subscriber, .. } = &posting else {
+            return with_alarms_of(posting, |origin| origin.domain() != LOCAL_DOMAIN);
         };
         // Otherwise another host could make a publisher here send to a hidden worker.
-        let is_hidden = self.is_hidden(&subscriber, local, common);
-        (!is_hidden && local.exports.has_group(&group)).then_some(posted)
+        let is_hidden = self.is_hidden(subscriber, local, common);
+        (!is_hidden && local.exports.has_group(&group.parse().ok()?)).then_some(posting)
     }
 }
 

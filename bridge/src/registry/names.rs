@@ -43,10 +43,6 @@ impl Names {
         self.exported.shows(worker)
     }
 
-    pub(super) fn has_unsettled(&self) -> bool {
-        !self.unsettled.is_empty()
-    }
-
     pub(super) fn take_unsettled(&mut self) -> impl Iterator<Item = NameKey> {
         self.unsettled.drain()
     }

@@ -3,10 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nearwire::relay::{BoardKey, Location, Posted, ProcessKey};
+use nearwire::Reference;
+use nearwire::relay::{BoardKey, Location, Posting, ProcessKey};
 use nearwire_protocol::{BridgeId, Item};
 
 use crate::common::Common;
+use crate::encoding::encode;
 use crate::exports::Exports;
 use crate::hosts::Hosts;
 use crate::local::LocalHost;
@@ -22,7 +24,7 @@ struct PostingKey {
 #[derive(Default)]
 pub(super) struct Postings {
     /// The postings here, as other hosts have been told of them.
-    exported: BTreeMap<PostingKey, Posted>,
+    exported: BTreeMap<PostingKey, Posting>,
     /// The subscribers that those postings put within reach, each with the posting that does so.
     shown: BTreeSet<(Location, PostingKey)>,
     /// The boards to read again.
@@ -41,10 +43,6 @@ impl Postings {
         next.is_some_and(|&(shown, _)| shown == worker)
     }
 
-    pub(super) fn has_unsettled(&self) -> bool {
-        !self.unsettled.is_empty()
-    }
-
     pub(super) fn take_unsettled(&mut self) -> impl Iterator<Item = BoardKey> {
         std::mem::take(&mut self.unsettled).into_iter()
     }
@@ -61,14 +59,13 @@ impl Postings {
             }
         };
         let mut gone = self.owners_on(board);
-        for posted in postings {
-            let owner = posted.owner();
+        for (owner, posting) in postings {
             if processes.host_of(owner.process).is_some() || processes.is_dead(owner.process) {
                 continue;
             }
-            if posted.is_membership() {
+            if posting == Posting::Member {
                 processes.announce(owner.process, common);
-            } else if let Some(shown) = redact(posted, exports) {
+            } else if let Some(shown) = redact(posting, exports) {
                 gone.remove(&owner);
                 self.export(PostingKey { board, owner }, Some(shown), processes, common);
             }
@@ -97,15 +94,15 @@ impl Postings {
     fn export(
         &mut self,
         key: PostingKey,
-        posted: Option<Posted>,
+        posting: Option<Posting>,
         processes: &mut Processes,
         common: &mut Common,
     ) {
-        if self.exported.get(&key) == posted.as_ref() {
+        if self.exported.get(&key) == posting.as_ref() {
             return;
         }
         processes.announce(key.owner.process, common);
-        let text = posted.as_ref().map(Posted::text).unwrap_or_default();
+        let text = posting.as_ref().map(encode).unwrap_or_default();
         for host in common.hosts.ids() {
             send(key, &text, host, &mut common.hosts);
         }
@@ -114,17 +111,20 @@ impl Postings {
                 self.shown.remove(&(worker, key));
             }
         }
-        if let Some(posted) = posted {
-            self.shown.extend(workers_shown_by(&posted).map(|worker| (worker, key)));
-            self.exported.insert(key, posted);
+        if let Some(posting) = posting {
+            self.shown.extend(workers_shown_by(&posting).map(|worker| (worker, key)));
+            self.exported.insert(key, posting);
         }
     }
 
     pub(super) fn send_all(&self, host: BridgeId, hosts: &mut Hosts) {
-        for (&key, posted) in &self.exported {
-            // Watchers of alarms on that host would take past changes for new ones.
-            let without_history = posted.alarms(|_| true, false);
-            send(key, &without_history.as_ref().unwrap_or(posted).text(), host, hosts);
+        for (&key, posting) in &self.exported {
+            let mut posting = posting.clone();
+            if let Posting::Alarms { changes, .. } = &mut posting {
+                // Watchers of alarms on that host would take past changes for new ones.
+                changes.clear();
+            }
+            send(key, &encode(&posting), host, hosts);
         }
     }
 
@@ -144,21 +144,42 @@ impl Postings {
 }
 
 /// As much of a posting here as other hosts may see.
-fn redact(posted: Posted, exports: &Exports) -> Option<Posted> {
-    match posted.subscription() {
-        Some((group, subscriber)) => {
-            exports.has_group(&group).then(|| posted.with_subscriber(&exports.show(&subscriber)))
-        }
-        None => posted.alarms(|origin| exports.has(origin), true),
+fn redact(mut posting: Posting, exports: &Exports) -> Option<Posting> {
+    let Posting::Subscription { group, subscriber, .. } = &mut posting else {
+        return with_alarms_of(posting, |origin| exports.has(origin));
+    };
+    *subscriber = exports.show(subscriber);
+    exports.has_group(&group.parse().ok()?).then_some(posting)
+}
+
+/// The same list of alarms, with only those that have a chosen origin. Gives nothing if there never were any such, or
+/// the posting is no list of alarms.
+pub(super) fn with_alarms_of(
+    mut posting: Posting,
+    is_chosen: impl Fn(&Reference) -> bool,
+) -> Option<Posting> {
+    let Posting::Alarms { raised, changes, .. } = &mut posting else {
+        return None;
+    };
+    raised.retain(|alarm| is_chosen(&alarm.origin));
+    let chosen_changes = changes.iter().filter(|(_, alarm)| is_chosen(&alarm.origin)).count();
+    // A watcher finds its place in the changes by counting, so a list with gaps would mislead it.
+    if chosen_changes < changes.len() {
+        changes.clear();
     }
+    (!raised.is_empty() || chosen_changes > 0).then_some(posting)
 }
 
-fn workers_shown_by(posted: &Posted) -> impl Iterator<Item = Location> {
-    posted.subscription().into_iter().flat_map(|(_, subscriber)| Location::with_inbox(&subscriber))
+fn workers_shown_by(posting: &Posting) -> impl Iterator<Item = Location> {
+    let workers = match posting {
+        Posting::Subscription { subscriber, .. } => Some(Location::with_inbox(subscriber)),
+        _ => None,
+    };
+    workers.into_iter().flatten()
 }
 
-fn send(key: PostingKey, text: &str, host: BridgeId, hosts: &mut Hosts) {
+fn send(key: PostingKey, text: &[u8], host: BridgeId, hosts: &mut Hosts) {
     let PostingKey { board, owner: Location { process, worker } } = key;
-    let end = hosts.push_start_of(host, text.as_bytes());
+    let end = hosts.push_start_of(host, text);
     hosts.push(host, &Item::Posting { board, process, worker, text: end });
 }

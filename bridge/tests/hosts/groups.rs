@@ -152,7 +152,7 @@ fn subscribers_that_are_stopped_through_an_outage_get_what_came_before_it_first(
 
 #[test]
 fn a_subscriber_that_is_back_before_its_subscription_is_not_left_out_a_second_time() {
-    use nearwire::relay::{Location, Relay, StandIn};
+    use nearwire::relay::{Posting, Relay, StandIn};
     let [near, far] = [(); 2].map(|()| nearwire_tests::Stage::new());
     let _subscriber = far.spawn_ready(|| {
         let worker = open("reader");
@@ -161,15 +161,18 @@ fn a_subscriber_that_is_back_before_its_subscription_is_not_left_out_a_second_ti
     });
     let [near_bridge, far_bridge] =
         [&near, &far].map(|stage| Relay::open(Some(stage.rendezvous()), "host").unwrap());
+    let ((relay, ..), (_, _, directory, _)) = (&near_bridge, &far_bridge);
     let keys = far.entries().into_iter();
-    let boards = keys.filter_map(|it| u128::from_str_radix(it.strip_prefix("board.")?, 16).ok());
-    let mut postings =
-        boards.flat_map(|board| far_bridge.directory.postings(board.to_be_bytes()).unwrap());
-    let posted = postings.find(|posted| posted.subscription().is_some()).unwrap();
-    let process = Location::of(&posted.subscription().unwrap().1).process;
-    let stand_in = || StandIn::start(&near_bridge.relay, process, "far", 1, None);
+    let mut boards =
+        keys.filter_map(|it| u128::from_str_radix(it.strip_prefix("board.")?, 16).ok());
+    let subscription_on = |board: u128| {
+        let (owner, posting) = directory.postings(board.to_be_bytes()).unwrap().pop()?;
+        matches!(posting, Posting::Subscription { .. }).then_some((board, owner, posting))
+    };
+    let (board, owner, posting) = boards.find_map(subscription_on).unwrap();
+    let stand_in = || StandIn::start(relay, owner.process, 1, 1, "far", 1 << 20);
     let first = stand_in().unwrap();
-    first.post(&posted).unwrap();
+    first.post(board.to_be_bytes(), owner.worker, Some(posting)).unwrap();
 
     let mut publisher = near.spawn(|| {
         let mut publisher = open("desk").publisher("news").open().unwrap();

@@ -28,8 +28,14 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<&[u8]>)| {
         assert_eq!(found.address(), holder.address());
     }
 
-    nearwire::fuzzing::posting(&String::from_utf8_lossy(&parts.concat()));
-    let texts = parts.iter().map(|part| String::from_utf8_lossy(part));
-    let fields = texts.map(|text| format!("{}:{text}", text.len()));
-    nearwire::fuzzing::posting(&format!("1:1{}", String::from_iter(fields)));
+    nearwire::fuzzing::posting(&parts.concat());
+    // Every second part gets its length before it, as a text has in a posting.
+    let mut body = Vec::new();
+    for (index, part) in parts.iter().enumerate() {
+        if index % 2 == 1 {
+            body.push(part.len() as u8);
+        }
+        body.extend(part);
+    }
+    nearwire::fuzzing::posting(&body);
 });

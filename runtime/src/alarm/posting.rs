@@ -1,12 +1,15 @@
-//! How a process's alarms are written as the fields of a posting on their domain's board.
+//! A process's alarms, as the body of its posting on their domain's board.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use super::{Alarm, Severity};
-use crate::rendezvous::Board;
+use serde::{Deserialize, Serialize};
 
-/// How many fields one alarm takes.
-const FIELDS: usize = 5;
+use super::Alarm;
+use crate::limits::{MAX_ALARMS, MAX_COMMENT_BYTES, MAX_NAME_BYTES};
+use crate::rendezvous::{Board, posting};
+
+/// How many of the latest changes a posting lists. A watcher that is further behind misses some changes.
+pub(super) const CHANGES_KEPT: usize = 64;
 
 /// The board on which processes post their alarms in a domain.
 pub(crate) fn board(domain: &str) -> Board {
@@ -14,7 +17,7 @@ pub(crate) fn board(domain: &str) -> Board {
 }
 
 /// One process's item on a domain's [`board`].
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct AlarmPosting {
     pub(crate) raised: Vec<Alarm>,
     /// The last few changes, oldest first. The flag is true if the alarm was raised, and false if lowered.
@@ -24,57 +27,56 @@ pub(crate) struct AlarmPosting {
 }
 
 impl AlarmPosting {
-    /// The count of changes, a field with a `+` or `-` for each listed change, the alarms of those changes,
-    /// and then the alarms that are raised.
-    pub(crate) fn to_fields(&self) -> Vec<String> {
-        let signs = self.changes.iter().map(|&(is_raised, _)| if is_raised { '+' } else { '-' });
-        let alarms = self.changes.iter().map(|(_, alarm)| alarm).chain(&self.raised);
-        [self.change_count.to_string(), signs.collect()]
-            .into_iter()
-            .chain(alarms.flat_map(Alarm::to_fields))
-            .collect()
+    /// Gives nothing if the body is malformed, or past a limit.
+    pub(crate) fn parse(body: &[u8]) -> Option<Self> {
+        let posting: Self = posting::decode(body)?;
+        let is_sound = posting.raised.len() <= MAX_ALARMS
+            && posting.changes.len() <= CHANGES_KEPT
+            && posting.alarms().all(is_sound);
+        is_sound.then_some(posting)
     }
 
-    pub(crate) fn from_fields(fields: &[String]) -> Option<Self> {
-        let ([change_count, signs], alarms) = fields.split_first_chunk()?;
-        let mut alarms = alarms.as_chunks().0.iter().map(Alarm::from_fields);
-        let mut changes = Vec::new();
-        for sign in signs.chars() {
-            let Some(Some(alarm)) = alarms.next() else {
-                return None;
-            };
-            changes.push((sign == '+', alarm));
-        }
-        Some(Self {
-            changes,
-            raised: alarms.collect::<Option<_>>()?,
-            change_count: change_count.parse().ok()?,
-        })
+    /// The alarms that are raised, and those of the changes.
+    pub(crate) fn alarms(&self) -> impl Iterator<Item = &Alarm> {
+        self.raised.iter().chain(self.changes.iter().map(|(_, alarm)| alarm))
     }
 }
 
-impl Alarm {
-    fn to_fields(&self) -> [String; FIELDS] {
-        let nanoseconds =
-            self.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
-        [
-            self.origin.to_string(),
-            self.name.clone(),
-            self.severity.to_string(),
-            nanoseconds.to_string(),
-            self.comment.clone(),
-        ]
-    }
+/// A time must fit 64 bits of nanoseconds, so that whoever shows an alarm can convert and print it.
+fn is_sound(alarm: &Alarm) -> bool {
+    let since_epoch = alarm.time.duration_since(SystemTime::UNIX_EPOCH);
+    alarm.name.len() <= MAX_NAME_BYTES
+        && alarm.comment.len() <= MAX_COMMENT_BYTES
+        && since_epoch.is_ok_and(|since| u64::try_from(since.as_nanos()).is_ok())
+}
 
-    fn from_fields([origin, name, severity, time, comment]: &[String; FIELDS]) -> Option<Self> {
-        let mut severities =
-            [Severity::Info, Severity::Warning, Severity::Error, Severity::Critical].into_iter();
-        Some(Self {
-            origin: origin.parse().ok()?,
-            name: name.clone(),
-            severity: severities.find(|each| each.name() == severity)?,
-            time: SystemTime::UNIX_EPOCH + Duration::from_nanos(time.parse().ok()?),
-            comment: comment.clone(),
-        })
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{LAYOUT_VERSION, Severity};
+
+    #[test]
+    fn alarms_past_a_limit_are_refused() {
+        let is_taken = |raised, changes| {
+            let posting = AlarmPosting { raised, changes, change_count: 1 };
+            AlarmPosting::parse(&posting::encode(&posting)).is_some()
+        };
+        let origin = format!("a@b@v{LAYOUT_VERSION}-{:032x}.7-8192-i", 1).parse().unwrap();
+        let (name, comment) = ("n".repeat(MAX_NAME_BYTES), "c".repeat(MAX_COMMENT_BYTES));
+        let largest = Alarm::new(&origin, &name, Severity::Info, &comment).unwrap();
+        let change = (true, largest.clone());
+        assert!(is_taken(vec![largest.clone(); MAX_ALARMS], vec![change.clone(); CHANGES_KEPT]));
+        assert!(!is_taken(vec![largest.clone(); MAX_ALARMS + 1], Vec::new()));
+        assert!(!is_taken(Vec::new(), vec![change; CHANGES_KEPT + 1]));
+        for unsound in [
+            Alarm { name: name + "n", ..largest.clone() },
+            Alarm { comment: comment + "c", ..largest.clone() },
+            Alarm { time: SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 40), ..largest },
+        ] {
+            assert!(!is_taken(vec![unsound.clone()], Vec::new()));
+            assert!(!is_taken(Vec::new(), vec![(false, unsound)]));
+        }
     }
 }

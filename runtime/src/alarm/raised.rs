@@ -12,15 +12,13 @@ use std::time::{Duration, Instant, SystemTime};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::posting::{AlarmPosting, board};
+use super::posting::{AlarmPosting, CHANGES_KEPT, board};
 use super::{Alarm, Severity};
 use crate::limits::{MAX_ALARMS, MAX_COMMENT_BYTES};
+use crate::rendezvous::posting::encode;
 use crate::service::{Layer, Process, Trouble};
 use crate::types::warn;
 use crate::{Error, Reference, Result};
-
-/// How many of the latest changes a posting lists. A watcher that is further behind misses some changes.
-const CHANGES_KEPT: usize = 64;
 
 /// How long the alarm for a transient trouble stays up after the trouble last happened.
 const LINGER: Duration = Duration::from_secs(10);
@@ -150,7 +148,7 @@ impl Alarms {
         }
         for (domain, posting) in due {
             let board = board(&domain);
-            process.post_item(0, board, posting.to_fields())?;
+            process.post_item(0, board, encode(&posting))?;
             self.domains.lock().entry(domain).or_default().posted_count = posting.change_count;
             process.tell_listeners_soon(board);
         }

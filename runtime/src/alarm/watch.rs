@@ -23,7 +23,7 @@ impl Domain {
             self.membership.process()?.rendezvous.postings(board(self.name()), Kind::Item)?;
         let mut alarms: Vec<_> = items
             .iter()
-            .filter_map(|item| AlarmPosting::from_fields(&item.fields))
+            .filter_map(|item| AlarmPosting::parse(&item.body))
             .flat_map(|posting| posting.raised)
             .collect();
         alarms.sort_by_key(|alarm| (std::cmp::Reverse(alarm.severity), alarm.time));
@@ -115,10 +115,8 @@ impl AlarmWatch {
         let mut postings: BTreeMap<_, _> =
             self.known.keys().map(|&process| (process, AlarmPosting::default())).collect();
         for item in items.iter() {
-            postings.insert(
-                item.owner.process,
-                AlarmPosting::from_fields(&item.fields).unwrap_or_default(),
-            );
+            postings
+                .insert(item.owner.process, AlarmPosting::parse(&item.body).unwrap_or_default());
         }
         for (process, posting) in postings {
             let mut known = self.known.remove(&process).unwrap_or_default();

@@ -81,7 +81,7 @@ mod tests {
     const PROCESS: ProcessId = ProcessId::from_u128(1);
 
     fn item() -> Vec<Posting> {
-        vec![Posting { owner: Incarnation { process: PROCESS, worker: 1 }, fields: Vec::new() }]
+        vec![Posting { owner: Incarnation { process: PROCESS, worker: 1 }, body: Vec::new() }]
     }
 
     fn knowing_one() -> KnownItems {

@@ -171,7 +171,7 @@ impl Roster {
             }
         }
         let mut listed = HashSet::default();
-        for terms in items.iter().filter_map(|item| Terms::parse(&item.fields)) {
+        for terms in items.iter().filter_map(|item| Terms::parse(&item.body)) {
             // An actor that moves is listed by both of its systems for a while.
             if listed.insert(terms.subscriber.clone()) && !self.gone.contains(&terms.subscriber) {
                 let known = former.remove(&terms.subscriber);

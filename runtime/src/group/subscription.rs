@@ -4,9 +4,11 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use regex::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
 
 use crate::hosts::wait_for_bridge;
 use crate::limits::{MAX_DEPTH, MAX_FILTER_BYTES};
+use crate::rendezvous::posting;
 use crate::service::Process;
 use crate::types::domain_name::LOCAL;
 use crate::types::wait::Deadline;
@@ -70,22 +72,19 @@ impl<'a> Subscription<'a> {
         Error::check_limit("messages of depth", self.depth.unwrap_or(0), MAX_DEPTH)?;
         let number = subscriber.incarnation().worker;
         let before = process.items_of(number).into_iter().find(|(other, _)| *other == board);
-        process.post_item(
-            number,
-            board,
-            vec![
-                subscriber.to_string(),
-                self.depth.unwrap_or(0).to_string(),
-                self.filter.into(),
-                group.to_string(),
-            ],
-        )?;
+        let terms = Terms {
+            group: group.as_str(),
+            subscriber: subscriber.clone(),
+            depth: self.depth.map(|depth| depth as u32),
+            filter: self.filter,
+        };
+        process.post_item(number, board, posting::encode(&terms))?;
         let told = process.tell_listeners(board, Some(Deadline::after(self.timeout)));
         match (&told, before) {
             (Ok(true), _) if group.domain() == LOCAL => {}
             (Ok(true), _) => wait_for_bridge(process, self.timeout.min(BRIDGE_PATIENCE)),
-            (_, Some((_, fields))) => process
-                .post_item(number, board, fields)
+            (_, Some((_, body))) => process
+                .post_item(number, board, body)
                 .map(|()| process.tell_listeners_soon(board))?,
             (_, None) => _ = process.withdraw_item(number, board),
         }
@@ -114,26 +113,22 @@ const BRIDGE_PATIENCE: Duration = Duration::from_secs(1);
 /// How long it waits for new rings to be taken from its own sockets. That stalls with no descriptor free.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
 
-/// A subscription, as a publisher reads it.
+/// A subscription, as the body of its posting.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Terms<'a> {
     pub(crate) group: &'a str,
     pub(crate) subscriber: Reference,
-    pub(super) depth: Option<u32>,
-    pub(super) filter: &'a str,
+    pub(crate) depth: Option<u32>,
+    pub(crate) filter: &'a str,
 }
 
 impl<'a> Terms<'a> {
-    pub(crate) fn parse(fields: &'a [String]) -> Option<Self> {
-        let [subscriber, depth, filter, group] = fields else {
-            return None;
-        };
-        let depth = depth.parse().ok().filter(|&depth: &u32| depth as usize <= MAX_DEPTH)?;
-        Some(Self {
-            group,
-            subscriber: subscriber.parse().ok()?,
-            depth: (depth > 0).then_some(depth),
-            filter,
-        })
+    /// Gives nothing if the body is malformed, or past a limit.
+    pub(crate) fn parse(body: &'a [u8]) -> Option<Self> {
+        let terms: Self = posting::decode(body)?;
+        let is_sound = terms.filter.len() <= MAX_FILTER_BYTES
+            && terms.depth.is_none_or(|depth| (1..=MAX_DEPTH).contains(&(depth as usize)));
+        is_sound.then_some(terms)
     }
 }
 
@@ -161,12 +156,12 @@ pub(super) fn compile(filter: &str) -> Result<Option<Regex>> {
 /// Has those of an actor that has moved name it as it is now. Its old host may not be there for ever.
 pub(crate) fn renew_subscriptions(process: &Process, actor: &Reference) {
     let number = actor.incarnation().worker;
-    for (board, mut fields) in process.items_of(number) {
-        for subscriber in fields.iter_mut().take(1) {
-            *subscriber = actor.to_string();
+    for (board, body) in process.items_of(number) {
+        if let Some(terms) = Terms::parse(&body) {
+            let renewed = Terms { subscriber: actor.clone(), ..terms };
+            // If that fails, the old one stands.
+            let _ = process.post_item(number, board, posting::encode(&renewed));
         }
-        // If that fails, the old one stands.
-        let _ = process.post_item(number, board, fields);
     }
 }
 
@@ -202,5 +197,29 @@ impl Worker {
     /// Short for [`Inbox::unsubscribe`].
     pub fn unsubscribe(&self, group: &str) -> Result<bool> {
         self.inbox.unsubscribe(group)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::LAYOUT_VERSION;
+
+    #[test]
+    fn terms_past_a_limit_are_refused() {
+        let is_taken = |depth: Option<usize>, filter_bytes| {
+            let terms = Terms {
+                group: "news@b",
+                subscriber: format!("a@b@v{LAYOUT_VERSION}-{:032x}.7-8192-i", 1).parse().unwrap(),
+                depth: depth.map(|depth| depth as u32),
+                filter: &"a".repeat(filter_bytes),
+            };
+            Terms::parse(&posting::encode(&terms)).is_some()
+        };
+        assert!(is_taken(None, 0));
+        assert!(is_taken(Some(MAX_DEPTH), MAX_FILTER_BYTES));
+        assert!(!is_taken(Some(0), 0));
+        assert!(!is_taken(Some(MAX_DEPTH + 1), 0));
+        assert!(!is_taken(None, MAX_FILTER_BYTES + 1));
     }
 }

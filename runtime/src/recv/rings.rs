@@ -71,7 +71,7 @@ pub(super) struct Rings {
 
 /// What a forwarding inbox is told, in order with its messages.
 #[derive(Debug)]
-pub(super) enum FlowEvent {
+pub(crate) enum FlowEvent {
     Opened(Box<Opening>),
     Ended { ring: u64, missed: u64 },
     Note(Box<dyn Any + Send + Sync>),

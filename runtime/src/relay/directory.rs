@@ -2,15 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use uuid::Uuid;
 
-use super::{BoardKey, Posted};
+use super::{BoardKey, Location, Posting};
 use crate::rendezvous::{self, Board, Kind, Rendezvous};
 use crate::{Domain, Error, Reference, Result};
+
+/// How often at most to look whether the folder has been replaced. Changes are asked for far more often.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Identifies a name's entry on every host. The default sorts first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,11 +52,15 @@ impl Change {
 }
 
 /// Says which names and boards of the rendezvous have changed, and reads them.
+///
+/// Its descriptor is readable while there are [`changes`](Self::changes). Ask for those every so often too, because a
+/// rendezvous that is deleted and made again gives no sign.
 #[derive(Debug)]
 pub struct Directory {
     domain: Domain,
     inotify: Inotify,
     watch: Option<FolderWatch>,
+    next_look: Instant,
 }
 
 #[derive(Debug)]
@@ -68,28 +76,23 @@ impl Directory {
         let inotify = inotify.map_err(|errno| {
             Error::system("watching the rendezvous (fs.inotify.max_user_instances)", errno)
         })?;
-        Ok(Self { domain, inotify, watch: None })
+        Ok(Self { domain, inotify, watch: None, next_look: Instant::now() })
     }
 
     fn rendezvous(&self) -> &Rendezvous {
         &self.domain.membership.process.rendezvous
     }
 
-    /// A descriptor that is readable while there are [`changes`](Self::changes).
-    pub fn descriptor(&self) -> Result<OwnedFd> {
-        self.inotify
-            .as_fd()
-            .try_clone_to_owned()
-            .map_err(|error| Error::system("watching the rendezvous", error))
-    }
-
-    /// Whether the descriptor tells of every change. It does not at first, nor after the folder has gone.
-    pub fn is_watching(&mut self) -> bool {
+    fn drop_stale_watch(&mut self) {
+        let now = Instant::now();
+        if now < self.next_look {
+            return;
+        }
+        self.next_look = now + LOOK_INTERVAL;
         let inode = self.inode();
         if let Some(stale) = self.watch.take_if(|watch| Some(watch.inode) != inode) {
             let _ = self.inotify.rm_watch(stale.descriptor);
         }
-        self.watch.is_some()
     }
 
     fn inode(&self) -> Option<u64> {
@@ -98,6 +101,7 @@ impl Directory {
 
     /// What has changed since the last call.
     pub fn changes(&mut self) -> Result<BTreeSet<Change>> {
+        self.drop_stale_watch();
         let mut changes = BTreeSet::new();
         while let Ok(events) = self.inotify.read_events() {
             for event in events {
@@ -142,11 +146,26 @@ impl Directory {
         }
     }
 
-    /// What live processes other than the bridge have on a board.
-    pub fn postings(&self, board: BoardKey) -> Result<Vec<Posted>> {
-        let all = self.rendezvous().postings(Board(board), Kind::Item)?.into_iter();
-        let others =
-            all.filter(|posting| posting.owner.process != self.domain.membership.process.id);
-        Ok(others.map(|posting| Posted { board: Board(board), posting }).collect())
+    /// What live processes other than the bridge have on a board, each with who has posted it. A whole process
+    /// posts as its worker zero.
+    pub fn postings(&self, board: BoardKey) -> Result<Vec<(Location, Posting)>> {
+        let own = self.domain.membership.process.id;
+        let mut postings = Vec::new();
+        for rendezvous::Posting { owner, body } in
+            self.rendezvous().postings(Board(board), Kind::Item)?
+        {
+            if owner.process != own
+                && let Some(posting) = Posting::parse(Board(board), owner.worker, &body)
+            {
+                postings.push((Location::new(owner), posting));
+            }
+        }
+        Ok(postings)
+    }
+}
+
+impl AsFd for Directory {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inotify.as_fd()
     }
 }

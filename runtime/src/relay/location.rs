@@ -22,7 +22,7 @@ impl Location {
         Self { process: incarnation.process.into_bytes(), worker: incarnation.worker }
     }
 
-    pub(super) fn incarnation(self) -> Incarnation {
+    fn incarnation(self) -> Incarnation {
         Incarnation { process: ProcessId::from_bytes(self.process), worker: self.worker }
     }
 
@@ -48,23 +48,9 @@ impl Location {
         sender.may_carry(self.incarnation())
     }
 
-    /// The mark of the worker's domain, unless that is [`LOCAL_DOMAIN`](super::LOCAL_DOMAIN).
-    pub fn domain_mark(self) -> Option<DomainMark> {
-        DomainMark::new(self.worker & DOMAIN_BITS)
-    }
-}
-
-/// The part of a worker's number that says which domain it is in, so that a bridge need not trust another host on that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DomainMark(u64);
-
-impl DomainMark {
-    fn new(bits: u64) -> Option<Self> {
-        (bits != 0).then_some(Self(bits))
-    }
-
-    /// The mark of a domain's workers. [`LOCAL_DOMAIN`](super::LOCAL_DOMAIN) has none.
-    pub fn of(domain: &str) -> Option<Self> {
-        Self::new(domain_bits(domain))
+    /// Whether the worker's number is one of this domain's, so that a bridge need not trust another host on that. Two
+    /// domains may have the same numbers, but none has those of [`LOCAL_DOMAIN`](super::LOCAL_DOMAIN).
+    pub fn is_in(self, domain: &str) -> bool {
+        self.worker & DOMAIN_BITS == domain_bits(domain)
     }
 }

@@ -1,78 +1,119 @@
 //! A posting, as it crosses between hosts.
 
-use super::Location;
+use serde::{Deserialize, Serialize};
+
 use crate::alarm::{self, AlarmPosting};
 use crate::group::{self, Terms};
 use crate::hosts::members_board;
-use crate::rendezvous::{Board, Posting};
-use crate::{Address, Reference};
+use crate::rendezvous::Board;
+use crate::rendezvous::posting::encode;
+use crate::{Alarm, Reference};
 
 /// Identifies a board on every host.
 pub type BoardKey = [u8; 16];
 
-/// A subscription, a process's alarms in a domain, or a process's word that it has joined a domain which can cross.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Posted {
-    pub(super) board: Board,
-    pub(super) posting: Posting,
+/// What a process or one of its workers has on a board. Its serde form is part of the format between hosts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Posting {
+    /// A worker subscribes to a group.
+    Subscription {
+        /// As `group@domain`.
+        group: String,
+        /// Whom publishers send to.
+        subscriber: Reference,
+        /// Set if the subscription is lossy.
+        depth: Option<u32>,
+        /// A regular expression for the actions, or nothing.
+        filter: String,
+    },
+    /// A process's alarms in one domain.
+    Alarms {
+        /// Those that stand.
+        raised: Vec<Alarm>,
+        /// The last few changes, oldest first. The flag is true if the alarm was raised, and false if lowered.
+        changes: Vec<(bool, Alarm)>,
+        /// How many changes there have ever been.
+        change_count: u64,
+    },
+    /// A process has joined a domain that can cross.
+    Member,
 }
 
-impl Posted {
-    /// Gives nothing if the text is malformed.
-    pub fn parse(board: BoardKey, owner: Location, text: &[u8]) -> Option<Self> {
-        let posting = Posting::parse(owner.incarnation(), str::from_utf8(text).ok()?)?;
-        Some(Self { board: Board(board), posting })
-    }
-
-    /// The text that [`parse`](Self::parse) takes.
-    pub fn text(&self) -> String {
-        self.posting.text()
-    }
-
-    /// Who has posted. The number is zero for a posting of the whole process.
-    pub fn owner(&self) -> Location {
-        Location::new(self.posting.owner)
-    }
-
-    /// Whether the posting only says that its process has joined.
-    pub fn is_membership(&self) -> bool {
-        self.board == members_board()
-    }
-
-    /// The group and the subscriber, if the posting is a subscription.
-    pub fn subscription(&self) -> Option<(Address, Reference)> {
-        let terms = Terms::parse(&self.posting.fields)?;
-        let group = terms.group.parse().ok().filter(|group| group::board(group) == self.board)?;
-        Some((group, terms.subscriber))
-    }
-
-    /// The same subscription, with the subscriber as others may see it.
-    pub fn with_subscriber(mut self, subscriber: &Reference) -> Self {
-        self.posting.fields[0] = subscriber.to_string();
-        self
-    }
-
-    /// The same list of alarms, with only those that have a chosen origin. Gives nothing if there never were any
-    /// such, or the posting is no list of alarms. Past changes stay only with `keeps_history`, and if all were chosen.
-    pub fn alarms(
-        &self,
-        is_chosen: impl Fn(&Reference) -> bool,
-        keeps_history: bool,
-    ) -> Option<Self> {
-        let mut posting = AlarmPosting::from_fields(&self.posting.fields)
-            .filter(|_| self.posting.owner.worker == 0)?;
-        let is_shown =
-            |origin: &Reference| is_chosen(origin) && alarm::board(origin.domain()) == self.board;
-        let changes = posting.changes.len();
-        posting.raised.retain(|alarm| is_shown(&alarm.origin));
-        posting.changes.retain(|(_, alarm)| is_shown(&alarm.origin));
-        let has_any = !posting.raised.is_empty() || !posting.changes.is_empty();
-        if !keeps_history || posting.changes.len() < changes {
-            posting.changes.clear();
+impl Posting {
+    /// Gives nothing if the body is malformed, or does not belong on this board under this worker's number.
+    pub(super) fn parse(board: Board, worker: u64, body: &[u8]) -> Option<Self> {
+        if board == members_board() {
+            return Some(Self::Member);
         }
-        has_any.then(|| Self {
-            board: self.board,
-            posting: Posting { owner: self.posting.owner, fields: posting.to_fields() },
-        })
+        if let Some(Terms { group, subscriber, depth, filter }) = Terms::parse(body)
+            && group.parse().is_ok_and(|group| group::board(&group) == board)
+        {
+            let (group, filter) = (group.into(), filter.into());
+            return Some(Self::Subscription { group, subscriber, depth, filter });
+        }
+        let posting = AlarmPosting::parse(body)?;
+        // A list with no alarm would belong on every board.
+        let belongs = worker == 0
+            && posting.alarms().next().is_some()
+            && posting.alarms().all(|alarm| alarm::board(alarm.origin.domain()) == board);
+        let AlarmPosting { raised, changes, change_count } = posting;
+        belongs.then_some(Self::Alarms { raised, changes, change_count })
+    }
+
+    pub(crate) fn into_body(self) -> Vec<u8> {
+        match self {
+            Self::Subscription { group, subscriber, depth, filter } => {
+                encode(&Terms { group: &group, subscriber, depth, filter: &filter })
+            }
+            Self::Alarms { raised, changes, change_count } => {
+                encode(&AlarmPosting { raised, changes, change_count })
+            }
+            Self::Member => Vec::new(),
+        }
+    }
+
+    /// The body for a posting from another host. Gives nothing if the posting is unsound, or not for this board.
+    pub(super) fn into_checked_body(self, board: Board, worker: u64) -> Option<Vec<u8>> {
+        let body = self.clone().into_body();
+        let is_sound = self != Self::Member && Self::parse(board, worker, &body) == Some(self);
+        is_sound.then_some(body)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hosts::host_board;
+    use crate::{LAYOUT_VERSION, Severity};
+
+    #[test]
+    fn a_posting_from_another_host_is_taken_only_for_its_own_board() {
+        let worker: Reference =
+            format!("a@plant@v{LAYOUT_VERSION}-{:032x}.7-8192-i", 1).parse().unwrap();
+        let raised = vec![Alarm::new(&worker, "hot", Severity::Info, "").unwrap()];
+        let alarms = Posting::Alarms { raised, changes: Vec::new(), change_count: 1 };
+        let subscription = Posting::Subscription {
+            group: "news@plant".into(),
+            subscriber: worker,
+            depth: None,
+            filter: String::new(),
+        };
+        let boards = [
+            group::board(&"news@plant".parse().unwrap()),
+            alarm::board("plant"),
+            group::board(&"secrets@plant".parse().unwrap()),
+            alarm::board("local"),
+            members_board(),
+            host_board(),
+        ];
+        let taken_on = |posting: &Posting, worker| -> Vec<_> {
+            let is_taken =
+                |&board: &Board| posting.clone().into_checked_body(board, worker).is_some();
+            boards.into_iter().filter(is_taken).collect()
+        };
+        assert_eq!(taken_on(&subscription, 7), [boards[0]]);
+        assert_eq!(taken_on(&alarms, 0), [boards[1]]);
+        assert_eq!(taken_on(&alarms, 7), []);
+        assert_eq!(taken_on(&Posting::Member, 0), []);
     }
 }

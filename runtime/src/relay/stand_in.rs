@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
-use super::note::{FeedProxy, StandInLayer, ToBridge};
-use super::{BoardKey, Feed, FeedKey, Note, Opening, Posted, ProcessKey, Relay, Signal};
+use super::event::ToBridge;
+use super::layers::{FeedProxy, StandInLayer};
+use super::own_process::connect;
+use super::{BoardKey, Event, Feed, LOCAL_DOMAIN, Opening, Posting, ProcessKey, Relay, Signal};
 use crate::blob::{Blobs, Requirements};
 use crate::control::Record;
 use crate::rendezvous::{Board, Rendezvous};
 use crate::service::{Layer, Membership, Process, Profile};
-use crate::types::domain_name::LOCAL;
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::{BlobMut, Domain, Error, Reference, Result};
 
@@ -23,21 +24,24 @@ const TICK: Duration = Duration::from_secs(4);
 pub struct StandIn {
     domain: Domain,
     bridge: ToBridge,
-    budget_bytes: usize,
+    host: u64,
 }
 
 impl StandIn {
-    /// Starts standing in for a process, whose blobs here may take `budget_bytes`.
+    /// Starts standing in for a process, whose blobs here never take more than `max_blob_bytes`.
+    ///
+    /// The rendezvous shows `pid` and `host_name`. `host` is the caller's own number, which comes back in events.
     pub fn start(
         relay: &Relay,
         process: ProcessKey,
-        host: &str,
         pid: u32,
-        budget_bytes: Option<usize>,
+        host: u64,
+        host_name: &str,
+        max_blob_bytes: usize,
     ) -> Result<Self> {
         let id = ProcessId::from_bytes(process);
         let bridge = relay.bridge.clone();
-        let rendezvous = Rendezvous::open(relay.rendezvous().into())?;
+        let rendezvous = Rendezvous::open(relay.domain.rendezvous().into())?;
         if rendezvous.is_alive(id)? {
             return Err(Error::InvalidOption { problem: "that process is on this host" });
         }
@@ -45,16 +49,14 @@ impl StandIn {
         let profile = Profile {
             id,
             tick: TICK,
-            whereabouts: Some((pid, host.into())),
+            whereabouts: Some((pid, host_name.into())),
             started_ns: Some(Duration::from(now).as_nanos() as u64),
         };
         let layers: Vec<Arc<dyn Layer>> =
             vec![Arc::new(StandInLayer(bridge.clone())), Arc::new(Blobs::new())];
-        let domain = Domain::new(Membership::start(profile, rendezvous, layers)?, LOCAL);
-        let budget_bytes = budget_bytes.unwrap_or(domain.blobs.store.budget_bytes() / 2);
-        // What waits in a queue must leave room to deliver its head: for a payload's copy, and for gaps.
-        domain.set_blob_budget(budget_bytes.saturating_mul(3))?;
-        Ok(Self { domain, bridge, budget_bytes })
+        let domain = Domain::new(Membership::start(profile, rendezvous, layers)?, LOCAL_DOMAIN);
+        domain.set_blob_budget(max_blob_bytes)?;
+        Ok(Self { domain, bridge, host })
     }
 
     fn process(&self) -> &Process {
@@ -66,26 +68,29 @@ impl StandIn {
         self.process().set_last_record(Record::Dying);
     }
 
-    /// A way to deliver in the name of one of the process's workers.
-    pub fn feed(&self, key: FeedKey, opening: &Opening) -> Feed {
-        let proxy = Box::new(FeedProxy { bridge: self.bridge.clone(), key });
+    /// A way to deliver a flow from one of the process's workers.
+    pub fn feed(&self, opening: &Opening) -> Feed {
+        let proxy = Box::new(FeedProxy {
+            bridge: self.bridge.clone(),
+            host: self.host,
+            flow: opening.flow,
+        });
         Feed::new(&self.domain, self.bridge.0.for_proxy(opening.sender.clone(), proxy), opening)
     }
 
-    /// Allocates for a blob that has yet to come. Gives nothing while the budget is used up, and fails if
-    /// the blob could never fit.
-    pub fn reserve(&self, size_bytes: usize) -> Result<Option<BlobMut>> {
-        Error::check_limit("bytes of a blob", size_bytes, self.budget_bytes)?;
-        let used_bytes = self.domain.blob_usage()?.used_bytes;
-        if used_bytes > self.budget_bytes - size_bytes {
-            Ok(None)
-        } else {
-            self.allocate(size_bytes)
+    /// Allocates for one of the process's blobs. Gives nothing while memory is short, or while its blobs would then
+    /// take more than `budget_bytes`. Fails if the blob could never fit.
+    pub fn allocate(
+        &self,
+        size_bytes: usize,
+        budget_bytes: Option<usize>,
+    ) -> Result<Option<BlobMut>> {
+        if let Some(budget_bytes) = budget_bytes {
+            Error::check_limit("bytes of a blob", size_bytes, budget_bytes)?;
+            if self.domain.blob_usage()?.used_bytes > budget_bytes - size_bytes {
+                return Ok(None);
+            }
         }
-    }
-
-    /// As [`reserve`](Self::reserve), for a blob that is being delivered, which may pass the budget.
-    pub fn allocate(&self, size_bytes: usize) -> Result<Option<BlobMut>> {
         let requirements = Requirements {
             placement: self.bridge.0.reference.placement(),
             huge_pages: false,
@@ -101,11 +106,6 @@ impl StandIn {
             Err(error) if error.is_shortage() => Ok(None),
             outcome => outcome,
         }
-    }
-
-    /// The most that the process's blobs may take.
-    pub fn budget_bytes(&self) -> usize {
-        self.budget_bytes
     }
 
     /// Gives one of the process's workers its name, in place of any live holder.
@@ -130,20 +130,17 @@ impl StandIn {
         self.process().release_name(worker);
     }
 
-    /// Puts one of the process's postings on its board.
-    pub fn post(&self, posted: &Posted) -> Result<()> {
-        self.process().post_item(
-            posted.posting.owner.worker,
-            posted.board,
-            posted.posting.fields.clone(),
-        )?;
-        self.process().tell_listeners_soon(posted.board);
+    /// Puts a posting on a board, in place of the one that this worker has there. With no posting, or one that is
+    /// unsound or not for that board, the old one is only withdrawn.
+    pub fn post(&self, board: BoardKey, worker: u64, posting: Option<Posting>) -> Result<()> {
+        let (process, board) = (self.process(), Board(board));
+        if let Some(body) = posting.and_then(|posting| posting.into_checked_body(board, worker)) {
+            process.post_item(worker, board, body)?;
+            process.tell_listeners_soon(board);
+        } else {
+            process.withdraw_item(worker, board);
+        }
         Ok(())
-    }
-
-    /// Takes a posting off its board.
-    pub fn withdraw(&self, board: BoardKey, worker: u64) {
-        self.process().withdraw_item(worker, Board(board));
     }
 
     /// Sends a signal to a process here.
@@ -155,15 +152,15 @@ impl StandIn {
         self.process().control().signal(&target, signal);
     }
 
-    /// Has a [`Note::CaughtUp`] with these numbers follow all that the stand-in has been sent so far.
-    pub fn catch_up(&self, host: u64, ticket: u64) {
-        let bridge = self.bridge.clone();
-        self.process().after_sockets(move |_| bridge.post(Note::CaughtUp { host, ticket }));
+    /// Has an [`Event::CaughtUp`] with this ticket follow all that the stand-in has been sent so far.
+    pub fn catch_up(&self, ticket: u64) {
+        let (bridge, host) = (self.bridge.clone(), self.host);
+        self.process().after_sockets(move |_| bridge.post(Event::CaughtUp { host, ticket }));
     }
 
-    /// Answers a [`Note::Inspect`].
+    /// Answers an [`Event::Inspect`].
     pub fn report(&self, asker: ProcessKey, report: &[u8]) {
-        if let Ok(Some(peer)) = self.process().route_to(ProcessId::from_bytes(asker)) {
+        if let Some(peer) = connect(self.process(), asker) {
             crate::inspect::exchange::send_report(&peer, report);
         }
     }

@@ -1,21 +1,18 @@
 //! Boards: folders in which any number of processes post, and any may read what the live ones have.
-//!
-//! A posting is a list of texts, each written as its length, a colon and itself. The first is the
-//! layout version.
 
 use std::collections::BTreeSet;
-use std::fmt::Write as _;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
+use super::posting::{self, Posting};
 use super::{Rendezvous, failed, list, list_or_skip, open_entry, touch, unless_missing};
+use crate::Result;
 use crate::types::error::is_out_of_descriptors;
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::types::warn;
-use crate::{LAYOUT_VERSION, Result};
 
 /// More than a process's alarms take.
 const MAX_POSTING_BYTES: u64 = 4 << 20;
@@ -61,23 +58,6 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Posting {
-    /// The worker that posted. Its number is zero if the posting is the whole process's.
-    pub(crate) owner: Incarnation,
-    pub(crate) fields: Vec<String>,
-}
-
-impl Posting {
-    pub(crate) fn text(&self) -> String {
-        encode(&self.fields)
-    }
-
-    pub(crate) fn parse(owner: Incarnation, text: &str) -> Option<Self> {
-        parse(text).map(|fields| Self { owner, fields })
-    }
-}
-
 impl Rendezvous {
     /// Makes a posting, or replaces the owner's in one step.
     pub(crate) fn post(
@@ -85,13 +65,12 @@ impl Rendezvous {
         board: Board,
         kind: Kind,
         owner: Incarnation,
-        fields: &[String],
+        body: &[u8],
     ) -> Result<()> {
-        let text = encode(fields);
         let path = self.posting_path(board, kind, owner);
         let prepared = self.process_folder(owner.process).join("posting");
         let posted = fs::write(self.posting_marker(board, kind, owner), [])
-            .and_then(|()| self.create_file(&prepared)?.write_all(text.as_bytes()))
+            .and_then(|()| self.create_file(&prepared)?.write_all(&posting::to_file(body)))
             .and_then(|()| self.rename_onto_board(&prepared, &path));
         if posted.is_ok() {
             touch(&self.path.join(board.name()));
@@ -129,10 +108,10 @@ impl Rendezvous {
         board: Board,
         kind: Kind,
         owner: Incarnation,
-        fields: &[String],
+        body: &[u8],
     ) -> bool {
         match read(&self.posting_path(board, kind, owner)) {
-            Ok(text) => text == encode(fields),
+            Ok(contents) => posting::from_file(&contents) == Some(body),
             Err(error) => is_out_of_descriptors(error.raw_os_error()),
         }
     }
@@ -198,8 +177,8 @@ impl Rendezvous {
                 continue;
             }
             for &owner in of_one_process {
-                if let Some(fields) = read_fields(&self.posting_path(board, kind, owner))? {
-                    postings.push(Posting { owner, fields });
+                if let Some(body) = read_body(&self.posting_path(board, kind, owner))? {
+                    postings.push(Posting { owner, body });
                 }
             }
         }
@@ -237,44 +216,24 @@ impl Rendezvous {
     }
 }
 
-fn encode(fields: &[String]) -> String {
-    let mut text = String::new();
-    for field in [&LAYOUT_VERSION.to_string()].into_iter().chain(fields) {
-        let _ = write!(text, "{}:{field}", field.len());
-    }
-    text
-}
-
-fn read(path: &Path) -> io::Result<String> {
-    let mut text = String::new();
-    open_entry(path)?.take(MAX_POSTING_BYTES).read_to_string(&mut text)?;
-    Ok(text)
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut contents = Vec::new();
+    open_entry(path)?.take(MAX_POSTING_BYTES).read_to_end(&mut contents)?;
+    Ok(contents)
 }
 
 /// Gives nothing for a posting that has gone, and with a warning for one that cannot be read.
-fn read_fields(path: &Path) -> Result<Option<Vec<String>>> {
-    let fields = match read(path) {
-        Ok(text) => parse(&text),
+fn read_body(path: &Path) -> Result<Option<Vec<u8>>> {
+    let body = match read(path) {
+        Ok(contents) => posting::from_file(&contents).map(Vec::from),
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(error) if is_out_of_descriptors(error.raw_os_error()) => {
             return Err(failed(path, error));
         }
         Err(_) => None,
     };
-    if fields.is_none() {
+    if body.is_none() {
         warn(format_args!("ignored {path:?}: it is damaged, or from another release"));
     }
-    Ok(fields)
-}
-
-/// Gives the fields after the version, or nothing if the text is malformed or of another version.
-fn parse(mut text: &str) -> Option<Vec<String>> {
-    let mut fields = Vec::new();
-    while !text.is_empty() {
-        let (length, rest) = text.split_once(':')?;
-        let (field, rest) = rest.split_at_checked(length.parse().ok()?)?;
-        fields.push(field.to_owned());
-        text = rest;
-    }
-    (fields.first()?.parse() == Ok(LAYOUT_VERSION)).then(|| fields.split_off(1))
+    Ok(body)
 }

@@ -23,6 +23,7 @@
 mod access;
 mod boards;
 mod names;
+pub(crate) mod posting;
 mod registration;
 
 use std::fs::{self, DirEntry, File, Metadata};
@@ -38,9 +39,10 @@ use nix::unistd::{Uid, User};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-pub(crate) use boards::{Board, Kind, Posting};
+pub(crate) use boards::{Board, Kind};
 #[cfg(feature = "relay")]
 pub(crate) use names::name_key;
+pub(crate) use posting::Posting;
 pub(crate) use registration::Registration;
 
 use crate::types::error::is_out_of_descriptors;
@@ -106,7 +108,8 @@ fn failed(path: &Path, error: io::Error) -> Error {
     refused(path, &error.to_string())
 }
 
-/// Updates a folder's times, so that a watch on the rendezvous shows the change. Failing is harmless: the folder may have gone.
+/// Updates a folder's times, so that a watch on the rendezvous shows the change. Failing is harmless: the folder may
+/// have gone.
 fn touch(folder: &Path) {
     let now = TimeSpec::UTIME_NOW;
     let _ = utimensat(AT_FDCWD, folder, &now, &now, UtimensatFlags::NoFollowSymlink);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::OutboxOptions;
 use super::waiting::Obstacle;
 use crate::domain::WorkerState;
-use crate::message::label::{Definition, Routing};
+use crate::message::label::{Definition, MAX_LABELS, Routing};
 use crate::service::{Endpoint, Opening};
 use crate::types::reference::Guest;
 use crate::{Blob, Domain, Envelope, Error, Outbox, Priority, Reference, Result, Wait, WhenFull};
@@ -13,41 +13,32 @@ use crate::{Blob, Domain, Envelope, Error, Outbox, Priority, Reference, Result, 
 /// More than can be missed in years. The sum of such counts stays clear of a slot's state bits.
 const MAX_MISSED: u64 = 1 << 40;
 
-/// A label from another host, which has been checked.
+/// What a label's number stands for in a flow from another host.
 #[derive(Debug)]
-pub struct Label(Definition);
+pub struct Label {
+    /// The number of the actor that its messages are for, unless that is the flow's receiver.
+    pub to: Option<u64>,
+    definition: Definition,
+}
 
 impl Label {
-    /// Gives nothing if it is malformed.
-    pub fn parse(definition: &[u8]) -> Option<Self> {
-        Definition::parse(definition).map(Self)
-    }
-
-    /// The number of the guest that it is for, unless that is the ring's receiver.
-    pub fn to(&self) -> Option<u64> {
-        self.0.context.route.as_ref().map(|route| route.to).filter(|&to| to != 0)
+    /// Gives nothing if the definition is malformed, or no label has that number.
+    pub fn parse(number: u16, definition: &[u8]) -> Option<Self> {
+        let definition = Definition::parse(definition)?;
+        let to = definition.context.route.as_ref().map(|route| route.to).filter(|&to| to != 0);
+        (usize::from(number) < MAX_LABELS).then_some(Self { to, definition })
     }
 }
 
-/// A message but for its payload and its blobs.
-#[derive(Clone, Copy, Debug)]
-pub struct Heading<'a> {
-    /// Its label.
-    pub label: &'a Label,
-    /// Its action, or nothing if its label stands for that.
-    pub action: &'a str,
-    /// Its flag.
-    pub flag: i64,
-    /// Its record's tag, or on a lossy ring how many were missed before it.
-    pub tag: u64,
-}
-
-/// A feed never waits. Its proxy is woken when its ring has room or has ended.
+/// Writes a flow from another host to a ring here. It never waits: an event says when the ring has room, or has ended.
+///
+/// Dropping a feed that is not [closed](Self::close) leaves the ring to end by its stand-in's hang-up.
 #[derive(Debug)]
 pub struct Feed {
     outbox: Outbox,
     priority: Priority,
     is_lossy: bool,
+    is_closed: bool,
 }
 
 impl Feed {
@@ -65,7 +56,7 @@ impl Feed {
             OutboxOptions { stream, ..OutboxOptions::default() },
         );
         outbox.open_link(&receiver, (depth > 0).then_some(depth));
-        Self { outbox, priority, is_lossy: depth > 0 }
+        Self { outbox, priority, is_lossy: depth > 0, is_closed: false }
     }
 
     /// Makes its ring, and fails once that has ended. Returns false if it must be tried again.
@@ -75,11 +66,15 @@ impl Feed {
         )
     }
 
-    /// Returns false if it must be tried again. The receiver may not see it before [`announce`](Self::announce).
+    /// Writes a message, from the parts that it had as it [left](crate::relay::Leaving). Returns false if that must be
+    /// tried again. The receiver may not see the message before [`announce`](Self::announce).
     #[inline]
     pub fn send(
         &mut self,
-        Heading { label: Label(definition), action, flag, tag }: Heading<'_>,
+        Label { definition, .. }: &Label,
+        action: &str,
+        flag: i64,
+        tag: u64,
         payload: &[u8],
         blobs: &[Blob],
     ) -> Result<bool> {
@@ -138,6 +133,7 @@ impl Feed {
 
     /// Ends its ring. So many last messages of a lossy one were missed.
     pub fn close(mut self, missed: u64) {
+        self.is_closed = true;
         let mut sender = self.outbox.sender();
         let link = sender.link();
         let missed = missed.min(MAX_MISSED) + link.unwritten[self.priority as usize];
@@ -146,13 +142,15 @@ impl Feed {
         {
             lossy.skip(missed);
         }
-        sender.announce();
     }
+}
 
-    /// Leaves its ring to end by the stand-in's hang-up.
-    pub fn abandon(mut self) {
+impl Drop for Feed {
+    fn drop(&mut self) {
         self.announce();
-        if let Some(ring) = self.outbox.sender().link().ring(self.priority) {
+        if !self.is_closed
+            && let Some(ring) = self.outbox.sender().link().ring(self.priority)
+        {
             ring.outlet.abandon();
         }
     }

@@ -584,7 +584,7 @@ impl Outbox {
         process.route(&self.links.get(link).receiver).ok()?
     }
 
-    /// Whether a link's rings are read by a stand-in. A stand-in never reads a shared ring.
+    /// Whether a link's rings are read by a peer that forwards them. Such a peer never reads a shared ring.
     pub(crate) fn leads_to_another_host(&mut self, link: LinkId) -> bool {
         self.peer_of(link).is_some_and(|peer| peer.forwards_rings())
     }

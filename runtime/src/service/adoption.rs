@@ -78,7 +78,7 @@ impl Process {
             self.meters.add((reader.gauge(), end, inbox.clone()), stream, sent_before, depth);
         let opening = receiver.map(|receiver| {
             Box::new(Opening {
-                ring: key,
+                flow: key,
                 sender: sender.clone(),
                 receiver,
                 priority,

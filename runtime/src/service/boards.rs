@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::{Membership, Process};
 use crate::control::{KnownItems, RESTORING, Record};
-use crate::rendezvous::{Board, Kind, Posting};
+use crate::rendezvous::{Board, Kind, Posting, posting};
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::types::wait::{Backoff, Deadline};
 use crate::types::warn;
@@ -39,8 +39,8 @@ pub(super) struct Boards {
 
 #[derive(Default)]
 struct State {
-    /// By their owner's number.
-    postings: BTreeMap<(u64, Board, Kind), Vec<String>>,
+    /// The body of each, by its owner's number.
+    postings: BTreeMap<(u64, Board, Kind), Vec<u8>>,
     listenings: HashMap<Board, Listening>,
     /// How many looks there have been at the postings, which take turns.
     looks: usize,
@@ -95,12 +95,8 @@ impl Listener {
             }
         };
         if !state.listenings.contains_key(&board) {
-            let (pid, fd) = news.whereabouts();
-            process.put_up(
-                &mut state,
-                (0, board, Kind::Listener),
-                vec![pid.to_string(), fd.to_string()],
-            )?;
+            let body = posting::encode(&news.whereabouts());
+            process.put_up(&mut state, (0, board, Kind::Listener), body)?;
         }
         state.listenings.entry(board).or_default().listeners.insert(number, None);
         Ok(Self {
@@ -193,14 +189,9 @@ impl Process {
         !matches!(self.route_to(id), Ok(None)) || self.rendezvous.is_alive(id).unwrap_or(true)
     }
 
-    fn put_up(
-        &self,
-        state: &mut State,
-        key: (u64, Board, Kind),
-        fields: Vec<String>,
-    ) -> Result<()> {
-        self.rendezvous.post(key.1, key.2, self.owner(key.0), &fields)?;
-        state.postings.insert(key, fields);
+    fn put_up(&self, state: &mut State, key: (u64, Board, Kind), body: Vec<u8>) -> Result<()> {
+        self.rendezvous.post(key.1, key.2, self.owner(key.0), &body)?;
+        state.postings.insert(key, body);
         self.boards.has_posted.store(true, Relaxed);
         Ok(())
     }
@@ -214,9 +205,9 @@ impl Process {
     }
 
     /// Posts an item for a worker, in place of any that it has there. Listeners are yet to be told.
-    pub(crate) fn post_item(&self, worker: u64, board: Board, fields: Vec<String>) -> Result<()> {
+    pub(crate) fn post_item(&self, worker: u64, board: Board, body: Vec<u8>) -> Result<()> {
         self.register()?;
-        self.put_up(&mut self.boards.state.lock(), (worker, board, Kind::Item), fields)
+        self.put_up(&mut self.boards.state.lock(), (worker, board, Kind::Item), body)
     }
 
     /// Returns false if the worker has no item there.
@@ -228,7 +219,7 @@ impl Process {
         was_there
     }
 
-    pub(crate) fn items_of(&self, worker: u64) -> Vec<(Board, Vec<String>)> {
+    pub(crate) fn items_of(&self, worker: u64) -> Vec<(Board, Vec<u8>)> {
         if !self.boards.has_posted.load(Relaxed) {
             return Vec::new();
         }
@@ -237,7 +228,7 @@ impl Process {
             .postings
             .range((worker, Board::FIRST, Kind::Item)..)
             .take_while(|(key, _)| key.0 == worker);
-        items.map(|(key, fields)| (key.1, fields.clone())).collect()
+        items.map(|(key, body)| (key.1, body.clone())).collect()
     }
 
     pub(crate) fn withdraw_items_of(&self, worker: u64) {
@@ -381,16 +372,16 @@ impl Process {
         let mut state = self.boards.state.lock();
         state.looks += 1;
         let next = state.postings.iter().nth(state.looks % state.postings.len().max(1));
-        let is_damaged = next.is_some_and(|(&(worker, board, kind), fields)| {
-            must_renew || !self.rendezvous.is_intact(board, kind, self.owner(worker), fields)
+        let is_damaged = next.is_some_and(|(&(worker, board, kind), body)| {
+            must_renew || !self.rendezvous.is_intact(board, kind, self.owner(worker), body)
         });
         let has_settled =
             state.restored.take_if(|restored| restored.elapsed() >= RESTORING).is_some();
         if is_damaged {
             state.restored = Some(Instant::now());
-            for (&(worker, board, kind), fields) in &state.postings {
+            for (&(worker, board, kind), body) in &state.postings {
                 // A failure is found again at a later look.
-                let _ = self.rendezvous.post(board, kind, self.owner(worker), fields);
+                let _ = self.rendezvous.post(board, kind, self.owner(worker), body);
                 self.rendezvous.share_board(board);
             }
         }
@@ -414,11 +405,8 @@ impl Process {
 
 /// Changes a word of a listener's news page through `/proc`. Returns false if that is refused.
 fn change_news_of(listener: &Posting, word: usize, value: u64) -> bool {
-    let [pid, fd] = &listener.fields[..] else {
+    let Some(whereabouts) = posting::decode(&listener.body) else {
         return false;
     };
-    let (Ok(pid), Ok(fd)) = (pid.parse(), fd.parse()) else {
-        return false;
-    };
-    news::tell((pid, fd), listener.owner.process.into_bytes(), word, value).is_ok()
+    news::tell(whereabouts, listener.owner.process.into_bytes(), word, value).is_ok()
 }

@@ -40,18 +40,18 @@ pub(crate) struct Inlet {
     pub(crate) is_settled: bool,
 }
 
-/// A ring whose messages are forwarded to a receiver elsewhere.
+/// The start of a flow whose messages are forwarded to a receiver elsewhere.
 #[derive(Clone, Debug)]
 pub struct Opening {
-    /// Its number in the forwarding inbox.
-    pub ring: u64,
+    /// Its number on the sender's side.
+    pub flow: u64,
     /// Who writes it.
     pub sender: Reference,
     /// Whom its messages are for.
     pub receiver: Reference,
     /// The priority of its messages.
     pub priority: Priority,
-    /// Tells it from the sender's other rings to that receiver.
+    /// Tells it from the sender's other flows to that receiver.
     pub stream: u32,
     /// Zero unless it is lossy.
     pub depth: u32,

@@ -33,6 +33,7 @@ impl Impostor {
         let sender = format!("impostor@local@v{LAYOUT_VERSION}-{}.1-4096-i", "1".repeat(32));
         let (kind, normal_priority, usual_form, stream) = (0_u8, 2_u8, 0_u8, 0_u32);
         let (wants_doorbell, shared, receiver) = (false, None::<u64>, None::<&str>);
+        let tells_of_outage = false;
         let (ring, worker) = (self.rings, ids(&self.receiver).1);
         let offer = (
             kind,
@@ -44,6 +45,7 @@ impl Impostor {
             usual_form,
             shared,
             stream,
+            tells_of_outage,
             receiver,
         );
         let body = postcard::to_allocvec(&offer).unwrap();

@@ -48,7 +48,7 @@ pub(crate) struct Offer {
     pub(crate) last_timer: u64,
     pub(crate) timers: Vec<OfferedTimer>,
     pub(crate) watches: Vec<(Reference, Via)>,
-    pub(crate) subscriptions: Vec<(Board, Vec<String>)>,
+    pub(crate) subscriptions: Vec<(Board, Vec<u8>)>,
     /// The groups that the actor publishes to, each with the length of its history.
     pub(crate) histories: Vec<(String, usize)>,
     pub(crate) alarms: Vec<Alarm>,

@@ -1,55 +1,14 @@
-//! What the bridge's process and its stand-ins pass on to the bridge, rather than handle themselves.
+//! The relay's side of the service's seams, where records and wake-ups become events for the bridge.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use super::{ProcessKey, RawReport};
+use super::event::{Event, ToBridge};
 use crate::control::{Record, Signal};
 use crate::inspect::exchange::read_report;
-use crate::service::{Endpoint, Event, Layer, Peer, Process, Proxy};
+use crate::service::{Endpoint, Layer, Peer, Process, Proxy};
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::{Reason, Reference};
-
-/// Identifies a feed, in the bridge's own numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FeedKey {
-    /// The bridge of the sender's host.
-    pub host: u64,
-    /// That bridge's number for the flow.
-    pub flow: u64,
-}
-
-/// News for the bridge, in order with the rings' messages.
-#[derive(Debug)]
-#[expect(missing_docs, reason = "each variant's text covers its fields")]
-pub enum Note {
-    /// A signal from a process here to one elsewhere.
-    Signal { from: ProcessKey, to: ProcessKey, worker: u64, signal: Signal },
-    /// A process here has died, as the bridge itself or else a stand-in has found.
-    Died { process: ProcessKey, stand_in: Option<ProcessKey> },
-    /// A feed has room, or has ended.
-    Look(FeedKey),
-    /// A feed's receiver has moved.
-    Moved(FeedKey, Reference),
-    /// A process here waits until other hosts have all its changes.
-    Sync { process: ProcessKey, ticket: u64 },
-    /// Answers [`StandIn::catch_up`](super::StandIn::catch_up).
-    CaughtUp { host: u64, ticket: u64 },
-    /// A process here asks for the report of one elsewhere.
-    Inspect { asker: ProcessKey, process: ProcessKey },
-    /// A process here has sent its report.
-    Report(RawReport),
-}
-
-/// The way to the bridge's inbox.
-#[derive(Clone, Debug)]
-pub(super) struct ToBridge(pub(super) Arc<Endpoint>);
-
-impl ToBridge {
-    pub(super) fn post(&self, note: Note) {
-        self.0.post(Event::Note(Box::new(note)));
-    }
-}
 
 /// The layer in the bridge's own process.
 pub(super) struct OwnLayer(pub(super) ToBridge);
@@ -66,15 +25,15 @@ impl Layer for OwnLayer {
             return Ok(false);
         };
         self.0.post(match *record {
-            Record::Sync { ticket } => Note::Sync { process, ticket },
-            Record::Report { .. } => Note::Report(RawReport { process, bytes: read_report(fd) }),
+            Record::Sync { ticket } => Event::Sync { process, ticket },
+            Record::Report { .. } => Event::Report { process, bytes: read_report(fd) },
             _ => return Ok(false),
         });
         Ok(true)
     }
 
     fn process_ended(&self, _: &Process, other: ProcessId) {
-        self.0.post(Note::Died { process: other.into_bytes(), stand_in: None });
+        self.0.post(Event::Died { process: other.into_bytes(), stand_in: None });
     }
 }
 
@@ -100,9 +59,9 @@ impl Layer for StandInLayer {
                 process.adopt(peer, offer.clone(), segment)?;
             }
             Record::Signal { worker, signal } => {
-                self.0.post(Note::Signal { from, to, worker: *worker, signal: signal.clone() });
+                self.0.post(Event::Signal { from, to, worker: *worker, signal: signal.clone() });
             }
-            Record::Inspect => self.0.post(Note::Inspect { asker: from, process: to }),
+            Record::Inspect => self.0.post(Event::Inspect { asker: from, process: to }),
             _ => return Ok(false),
         }
         Ok(true)
@@ -114,11 +73,11 @@ impl Layer for StandInLayer {
 
     fn process_ended(&self, process: &Process, other: ProcessId) {
         let stand_in = Some(process.id.into_bytes());
-        self.0.post(Note::Died { process: other.into_bytes(), stand_in });
+        self.0.post(Event::Died { process: other.into_bytes(), stand_in });
     }
 
     fn worker_missing(&self, process: &Process, location: Incarnation, reason: &Reason) {
-        self.0.post(Note::Signal {
+        self.0.post(Event::Signal {
             from: location.process.into_bytes(),
             to: process.id.into_bytes(),
             worker: location.worker,
@@ -131,15 +90,16 @@ impl Layer for StandInLayer {
 #[derive(Debug)]
 pub(super) struct FeedProxy {
     pub(super) bridge: ToBridge,
-    pub(super) key: FeedKey,
+    pub(super) host: u64,
+    pub(super) flow: u64,
 }
 
 impl Proxy for FeedProxy {
     fn wake(&self) {
-        self.bridge.post(Note::Look(self.key));
+        self.bridge.post(Event::FeedReady { host: self.host, flow: self.flow });
     }
 
     fn note_move(&self, to: Reference) {
-        self.bridge.post(Note::Moved(self.key, to));
+        self.bridge.post(Event::FeedMoved { host: self.host, flow: self.flow, to });
     }
 }

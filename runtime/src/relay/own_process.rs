@@ -1,0 +1,110 @@
+//! The bridge's own process in the rendezvous.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::event::ToBridge;
+use super::layers::OwnLayer;
+use super::{Directory, Event, Intake, LOCAL_DOMAIN, ProcessKey};
+use crate::control::Record;
+use crate::hosts::{BRIDGE_NAME, host_board};
+use crate::rendezvous::posting;
+use crate::service::{Peer, Process};
+use crate::types::reference::ProcessId;
+use crate::{Address, Alarm, Domain, Outbox, Reference, Result, Severity, Wait, alarm};
+
+/// The bridge's own process, as it deals with the other processes here.
+#[derive(Debug)]
+pub struct Relay {
+    pub(super) domain: Domain,
+    pub(super) bridge: ToBridge,
+}
+
+impl Relay {
+    /// Joins a rendezvous as its bridge, which calls this host `host`. The outbox is that of the bridge's own worker.
+    ///
+    /// Fails with [`Error::NameTaken`](crate::Error::NameTaken) if the rendezvous has a bridge.
+    pub fn open(
+        rendezvous: Option<PathBuf>,
+        host: &str,
+    ) -> Result<(Self, Intake, Directory, Outbox)> {
+        let mut builder = Domain::builder().name(LOCAL_DOMAIN);
+        if let Some(path) = rendezvous {
+            builder = builder.rendezvous(path);
+        }
+        let domain = builder.join()?;
+        let (inbox, outbox) = domain.worker(BRIDGE_NAME).wait(Wait::Sleep).open()?.split();
+        let relay = Self { domain: domain.clone(), bridge: ToBridge(inbox.endpoint().clone()) };
+        relay.process().add_layer(Arc::new(OwnLayer(relay.bridge.clone())));
+        relay.process().post_item(0, host_board(), posting::encode(&host))?;
+        Ok((relay, Intake::new(inbox)?, Directory::new(domain)?, outbox))
+    }
+
+    fn process(&self) -> &Process {
+        &self.domain.membership.process
+    }
+
+    /// Whether the kernel says that a process lives.
+    pub fn is_alive(&self, process: ProcessKey) -> bool {
+        is_alive(self.process(), process)
+    }
+
+    /// Asks for an [`Event::Died`] once a process is dead, which it may be already. Gives its PID, or zero.
+    pub fn follow(&self, process: ProcessKey) -> u32 {
+        let (_, pid) = self.process().rendezvous.whereabouts(ProcessId::from_bytes(process));
+        // A connection's hang-up tells of the death. Until there is a connection, only the process's lock can.
+        if connect(self.process(), process).is_none() {
+            let (own, bridge) = (self.process().downgrade(), self.bridge.clone());
+            self.process().repeat_until_done(move || {
+                let Some(own) = own.upgrade() else { return true };
+                if is_alive(&own, process) {
+                    return connect(&own, process).is_some();
+                }
+                bridge.post(Event::Died { process, stand_in: None });
+                true
+            });
+        }
+        pid.unwrap_or(0)
+    }
+
+    /// Asks a process for an [`Event::Report`]. Returns false if it cannot take a connection, or is gone.
+    pub fn inspect(&self, process: ProcessKey) -> bool {
+        let Some(peer) = connect(self.process(), process) else {
+            return false;
+        };
+        peer.post(Record::Inspect, None);
+        true
+    }
+
+    /// Answers an [`Event::Sync`].
+    pub fn answer_sync(&self, process: ProcessKey, ticket: u64) {
+        if let Some(peer) = connect(self.process(), process) {
+            peer.post(Record::Noted { ticket }, None);
+        }
+    }
+}
+
+/// As [`Outbox::raise_alarm`], in a domain that the bridge's worker is not in. [`Outbox::lower_alarm`] lowers the alarm
+/// in every domain.
+pub fn raise_alarm(
+    outbox: &Outbox,
+    domain: &str,
+    name: &str,
+    severity: Severity,
+    comment: &str,
+) -> Result<()> {
+    let own = outbox.reference();
+    let address = Address::new(BRIDGE_NAME, domain)?;
+    let origin = Reference::new(own.incarnation(), address, own.ring(), None);
+    alarm::raise(&outbox.domain().membership.process, Alarm::new(&origin, name, severity, comment)?)
+}
+
+/// Gives nothing if the other process cannot take a connection, or is gone.
+pub(super) fn connect(own: &Process, other: ProcessKey) -> Option<Arc<Peer>> {
+    own.route_to(ProcessId::from_bytes(other)).ok().flatten()
+}
+
+/// A process whose lock cannot be looked at is taken to live.
+fn is_alive(own: &Process, other: ProcessKey) -> bool {
+    own.rendezvous.is_alive(ProcessId::from_bytes(other)).unwrap_or(true)
+}
