@@ -8,6 +8,8 @@ mod watch;
 
 #[cfg(feature = "relay")]
 pub(crate) use posting::{AlarmPosting, board};
-pub(crate) use raised::{Alarms, lower, raise, raised_by};
+#[cfg(feature = "actors")]
+pub(crate) use raised::raised_by;
+pub(crate) use raised::{Alarms, lower, raise};
 pub use value::{Alarm, Severity};
 pub use watch::{AlarmChange, AlarmWatch};
