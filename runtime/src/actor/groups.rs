@@ -69,21 +69,13 @@ impl<A: Actor> Context<'_, A> {
                 self.cell.header.system.check_room(&member.reference)?;
             }
         }
-        // A failure for one subscriber does not keep the message from the others.
         let group = roster.group.clone();
-        let mut reached = 0;
-        let mut first_error = None;
-        for position in 0..roster.chosen.len() {
-            let sent = roster.reach(roster.chosen[position], |member, outbox| {
-                self.send_to_member(&group, member, outbox, packet, priority)
-            });
-            match sent {
-                Ok(is_reached) => reached += usize::from(is_reached),
-                Err(error) => first_error = first_error.or(Some(error)),
-            }
-        }
+        let tally = roster.fan_out(|member, outbox| {
+            self.send_to_member(&group, member, outbox, packet, priority)?;
+            Ok(true)
+        });
         roster.remember(&packet.envelope().priority(priority), &packet.payload);
-        first_error.map_or(Ok(reached), Err)
+        tally.failure.map_or(Ok(tally.queued), Err)
     }
 
     /// How many subscribe to a group now.
@@ -164,12 +156,9 @@ impl<A: Actor> Context<'_, A> {
         }
         let group = roster.group.clone();
         for index in 0..roster.members.len() {
-            while let Some(owed) = roster.members[index].owed.front().cloned() {
-                roster.reach(index, |member, outbox| {
-                    self.send_to_member(&group, member, outbox, &owed.packet, owed.priority)
-                })?;
-                roster.members[index].owed.pop_front();
-            }
+            roster.send_owed(index, |member, outbox, past| {
+                self.send_to_member(&group, member, outbox, &past.packet, past.priority)
+            })?;
         }
         Ok(())
     }

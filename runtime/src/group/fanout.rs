@@ -3,7 +3,7 @@
 //! The general way has two halves: first every ring is made ready, and then each is written. It notes a [`Plan`] for
 //! the message if one ring at most was involved, and later messages for the same subscribers go straight there.
 
-use super::roster::{Member, Roster};
+use super::roster::{HistoryEntry, Member, Roster};
 use super::sharing::Sharing;
 use crate::limits::MIN_RING_BYTES;
 use crate::message::label::{Caption, Label, Way};
@@ -107,21 +107,22 @@ impl Member {
         sender.send(envelope, payload).map(|sent| !sent.is_dropped())
     }
 
-    /// Sends what it is owed of the history. A ring that is too small for that is followed by a larger one.
+    /// Sends a message of the history. A ring that is too small for it is followed by a larger one.
     #[cold]
-    fn send_history(&mut self, outbox: &mut Outbox, when_full: WhenFull) -> Result<()> {
-        while let Some(kept) = self.owed.front().cloned() {
-            let (envelope, payload) = (kept.envelope(), &kept.packet.payload);
-            let mut sender = self.sender(outbox);
-            if self.depth.is_none() && sender.lacks_room(envelope, payload.len()) {
-                sender.grow(kept.priority);
-            }
-            let sent = self.send(outbox, when_full, envelope, payload);
-            self.sender(outbox).announce();
-            sent?;
-            self.owed.pop_front();
+    fn send_past(
+        &self,
+        outbox: &mut Outbox,
+        when_full: WhenFull,
+        past: &HistoryEntry,
+    ) -> Result<()> {
+        let (envelope, payload) = (past.envelope(), &past.packet.payload);
+        let mut sender = self.sender(outbox);
+        if self.depth.is_none() && sender.lacks_room(envelope, payload.len()) {
+            sender.grow(past.priority);
         }
-        Ok(())
+        let sent = self.send(outbox, when_full, envelope, payload);
+        self.sender(outbox).announce();
+        sent.map(drop)
     }
 }
 
@@ -290,7 +291,8 @@ impl Fanout {
         if self.roster.members[at].owed.is_empty() {
             return Ok(());
         }
-        self.roster.reach(at, |member, outbox| member.send_history(outbox, when_full))?;
+        self.roster
+            .send_owed(at, |member, outbox, past| member.send_past(outbox, when_full, past))?;
         // It may share a ring now.
         for level in &mut self.levels {
             level.plans.clear();
@@ -449,19 +451,9 @@ impl Fanout {
             ring.write(caption, envelope.flag, payload);
             count += ring.seat_count();
         }
-        let mut failure = None;
         roster.outbox.spills.begin();
-        for turn in 0..roster.chosen.len() {
-            let mut is_queued = false;
-            let reached = roster.reach(roster.chosen[turn], |member, outbox| {
-                member.send(outbox, when_full, *envelope, payload).map(|queued| is_queued = queued)
-            });
-            count += usize::from(is_queued);
-            match reached {
-                Ok(is_reached) => self.dropped += u64::from(is_reached && !is_queued),
-                Err(error) => failure = failure.or(Some(error)),
-            }
-        }
+        let tally =
+            roster.fan_out(|member, outbox| member.send(outbox, when_full, *envelope, payload));
         roster.outbox.spills.end();
         // After all commits, so that their lines cross together.
         if !self.is_batch {
@@ -473,7 +465,8 @@ impl Fanout {
             }
         }
         roster.remember(envelope, payload);
-        failure.map_or(Ok(count), Err)
+        self.dropped += tally.dropped;
+        tally.failure.map_or(Ok(count + tally.queued), Err)
     }
 
     /// Before what may be a wait: the subscribers that are not waited for must not be left asleep.

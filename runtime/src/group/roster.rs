@@ -3,15 +3,17 @@
 //! *owed* before any other.
 
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 use regex::Regex;
 
 use super::members::{MemberSet, Verdicts, list_common};
 use super::subscription::{Terms, compile};
 use crate::limits::MAX_DEPTH;
-use crate::send::{LinkId, OutboxOptions};
+use crate::send::{Backlog, LinkId, OutboxOptions, SendStatus};
 use crate::service::Listener;
 use crate::types::warn;
 use crate::{Address, Envelope, Error, Outbox, Packet, Priority, Reference, Result, Sender};
@@ -45,7 +47,7 @@ pub(crate) struct Member {
     /// `None` if the publisher is an actor that reaches the member through its system's rings.
     pub(crate) link: Option<LinkId>,
     /// The messages of the history that the member must get before any other.
-    pub(crate) owed: VecDeque<Arc<HistoryEntry>>,
+    pub(super) owed: Backlog<Arc<HistoryEntry>>,
     /// Whether a send has found the member ended or out of reach. The next reading of the board drops the member.
     pub(super) is_gone: bool,
     /// Whether a member that is gone may be alive after all, and so may be admitted again.
@@ -106,6 +108,20 @@ impl Member {
     }
 }
 
+/// What came of sending one message to the chosen members.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) queued: usize,
+    pub(crate) dropped: u64,
+    /// The first error that was not about a member's end.
+    pub(crate) failure: Option<Error>,
+}
+
+/// The number that tells a publisher's rings for this group from its worker's other rings. It is never zero.
+fn stream_of(group: &Address) -> u32 {
+    FixedState::default().hash_one(group) as u32 >> 8 | 1
+}
+
 impl Roster {
     /// Makes a roster by which the worker that owns `outbox` publishes to `group`.
     pub(crate) fn new(outbox: &Outbox, group: Address) -> Result<Self> {
@@ -117,7 +133,7 @@ impl Roster {
         Ok(Self {
             outbox: outbox.sibling(OutboxOptions {
                 group: Some(group.clone()),
-                stream: 0,
+                stream: stream_of(&group),
                 on_end: Some(on_end),
             }),
             group,
@@ -217,7 +233,7 @@ impl Roster {
             filter,
             depth,
             link,
-            owed: VecDeque::new(),
+            owed: Backlog::default(),
             is_gone: false,
             is_cut_off: false,
         };
@@ -257,12 +273,51 @@ impl Roster {
         list_common(wanting, among.unwrap_or(&self.everyone).words(), &mut self.chosen);
     }
 
-    /// Runs a send to the member with this index. Gives false, rather than an error, if the member is gone.
+    /// Has `send` take a message to each chosen member, and say whether it was queued. A failure for one member does
+    /// not keep the message from the others.
     #[inline]
-    pub(crate) fn reach(
+    pub(crate) fn fan_out(
+        &mut self,
+        mut send: impl FnMut(&Member, &mut Outbox) -> Result<bool>,
+    ) -> Tally {
+        let mut tally = Tally::default();
+        for turn in 0..self.chosen.len() {
+            let mut is_queued = false;
+            let reached = self.reach(self.chosen[turn], |member, outbox| {
+                is_queued = send(member, outbox)?;
+                Ok(())
+            });
+            match reached {
+                Ok(true) if is_queued => tally.queued += 1,
+                Ok(true) => tally.dropped += 1,
+                Ok(false) => {}
+                Err(error) => _ = tally.failure.get_or_insert(error),
+            }
+        }
+        tally
+    }
+
+    /// Has `send` take the member with this index what it is owed of the history, up to the first failure.
+    pub(crate) fn send_owed(
         &mut self,
         at: usize,
-        mut send: impl FnMut(&mut Member, &mut Outbox) -> Result<()>,
+        mut send: impl FnMut(&Member, &mut Outbox, &HistoryEntry) -> Result<()>,
+    ) -> Result<()> {
+        let mut owed = std::mem::take(&mut self.members[at].owed);
+        let flushed = owed.flush(|entry| {
+            self.reach(at, |member, outbox| send(member, outbox, entry))?;
+            Ok(SendStatus::Done)
+        });
+        self.members[at].owed = owed;
+        flushed.map(drop)
+    }
+
+    /// Runs a send to the member with this index. Gives false, rather than an error, if the member is gone.
+    #[inline]
+    pub(super) fn reach(
+        &mut self,
+        at: usize,
+        mut send: impl FnMut(&Member, &mut Outbox) -> Result<()>,
     ) -> Result<bool> {
         let member = &mut self.members[at];
         if member.is_gone {

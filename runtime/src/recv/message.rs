@@ -6,7 +6,7 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::ring::Ring;
-use crate::message::label::{CALL_BITS, Context, DEFAULT_LABEL, Role, Route};
+use crate::message::label::{Context, DEFAULT_LABEL, Role, Route};
 use crate::service::Inlet;
 use crate::types::plain;
 use crate::types::reference::owner_of;
@@ -47,14 +47,10 @@ impl<'a> Message<'a> {
     /// Whom to [reply](crate::Outbox::reply) to, if it is a call.
     #[inline(always)]
     pub fn caller(&self) -> Option<Caller> {
-        let Context { route: Some(Route { role: Role::Message, from, .. }), group: None, .. } =
-            self.context()
-        else {
-            return None;
-        };
-        let (worker, call) =
-            (from.as_ref().unwrap_or(&self.ring.inlet.sender), self.ring.reader.tag() & CALL_BITS);
-        (call != 0).then(|| Caller { worker: worker.clone(), call })
+        let Context { route, group, .. } = self.context();
+        let route = route.as_ref().filter(|route| route.role == Role::Message)?;
+        let sender = route.from.as_ref().unwrap_or(&self.ring.inlet.sender);
+        Caller::of(sender, self.ring.reader.tag(), group.is_some())
     }
 
     /// The group that it was published to, if it was.

@@ -1,4 +1,4 @@
-//! Calls: a message, a monitor, and a wait for the reply.
+//! A plain worker's [calls](crate::message::call), each of which waits for its reply.
 //!
 //! Replies come to a second inbox, so a call leaves the worker's other messages as they are.
 
@@ -6,6 +6,7 @@ use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use super::links::{LinkId, Links};
+use crate::message::call::REPLY_PATIENCE;
 use crate::message::label::{Role, Routing};
 use crate::service::waits::Blocked;
 use crate::types::Cause;
@@ -14,9 +15,6 @@ use crate::{
     Caller, Envelope, Error, Inbox, Message, Outbox, Packet, Reference, Result, Sender, Target,
     Via, WhenFull,
 };
-
-/// How long a reply waits for room, which a caller that is waiting makes at once.
-pub(crate) const REPLY_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Room for a reply of up to this size is allocated while the call waits.
 const MOST_EXPECTED_BYTES: usize = 1024;
@@ -183,7 +181,7 @@ impl Outbox {
         envelope: Envelope<'_>,
         payload: &[u8],
     ) -> Result<()> {
-        let routing = Routing { role, tag: caller.call, ..Routing::default() };
+        let routing = caller.routing(role);
         let envelope = envelope.priority(Default::default()).routed(&routing);
         let link = match self.links.find_for_replies(&caller.worker) {
             Some(link) => link,

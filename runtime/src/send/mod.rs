@@ -6,6 +6,7 @@
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod attachments;
+mod backlog;
 mod call;
 #[cfg(feature = "relay")]
 pub(crate) mod feed;
@@ -22,8 +23,7 @@ mod signals;
 mod slot;
 mod waiting;
 
-#[cfg(feature = "actors")]
-pub(crate) use call::REPLY_PATIENCE;
+pub(crate) use backlog::{Backlog, SendStatus};
 pub(crate) use links::LinkId;
 pub use outbox::Outbox;
 pub(crate) use outbox::OutboxOptions;

@@ -1,9 +1,7 @@
 //! Making a ring, and offering it to its receiver.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use foldhash::fast::FixedState;
 use nearwire_shm::Segment;
 use nearwire_shm::biased::{Visit, Visitor};
 use nearwire_shm::ring::{Writer, shared};
@@ -61,11 +59,7 @@ impl Outbox {
             process.report(&worker.endpoint.reference, Trouble::Placement, format_args!("{miss}"));
         }
 
-        let group = &self.options.group;
-        let stream = match group {
-            Some(group) => FixedState::default().hash_one(group) as u32 >> 8 | 1,
-            None => self.options.stream,
-        };
+        let stream = self.options.stream;
         let offer = Offer {
             ring: process.next_number(),
             sender: worker.endpoint.clone(),
@@ -87,7 +81,7 @@ impl Outbox {
         let end = meter::Side::Writing {
             ring: outlet.ring,
             to: link.receiver.clone(),
-            group: group.clone(),
+            group: self.options.group.clone(),
         };
         let metered = process.meters.add(
             (writer.gauge(new.shared.map(|(shared, _)| shared)), end, worker.endpoint.clone()),

@@ -46,12 +46,12 @@ pub struct Outbox {
     pub(super) worker: Arc<WorkerState>,
 }
 
-/// The settings of an extra outbox, such as a publisher's or a proxy's. A worker's main outbox has the defaults.
+/// The settings of an extra outbox, which a layer opens beside a worker's own. A worker's main outbox has the defaults.
 #[derive(Clone, Default)]
 pub(crate) struct OutboxOptions {
-    /// The group that the outbox publishes to, if any.
+    /// What each of the outbox's messages gives as its [group](crate::Message::group).
     pub(crate) group: Option<Arc<Address>>,
-    /// Tells this outbox's rings from the sender's other rings, if the outbox has no group.
+    /// Tells this outbox's rings from the sender's other rings. Zero for its main outbox.
     pub(crate) stream: u32,
     /// Called when one of the outbox's rings ends, on any thread.
     pub(crate) on_end: Option<Arc<dyn Fn() + Send + Sync>>,
@@ -59,7 +59,7 @@ pub(crate) struct OutboxOptions {
 
 impl fmt::Debug for OutboxOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Publishing").field("group", &self.group).finish_non_exhaustive()
+        f.debug_struct("OutboxOptions").field("group", &self.group).finish_non_exhaustive()
     }
 }
 

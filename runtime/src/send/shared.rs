@@ -161,7 +161,7 @@ impl SharedRing {
         self.descriptors.is_some()
     }
 
-    /// Whether the publisher should change to a new ring, because dismissed readers are in the way here or are too
+    /// Whether the writer should change to a new ring, because dismissed readers are in the way here or are too
     /// many.
     pub(crate) fn needs_replacing(&self) -> bool {
         self.is_obstructed || self.leavers.len() > MOST_LEAVERS
@@ -468,7 +468,7 @@ impl SharedRing {
             return Ok(None);
         }
         if last < read && self.writer.would_have_room(read, payload_bytes) {
-            // The publisher must not wait for a dismissed reader, so it replaces the ring instead.
+            // The writer must not wait for a dismissed reader, so it replaces the ring instead.
             self.is_obstructed = true;
             return Ok(Some(Attempt::Done(Readiness::Changed)));
         }
@@ -584,7 +584,7 @@ impl Outbox {
         process.route(&self.links.get(link).receiver).ok()?
     }
 
-    /// Whether a link's rings are read by a stand-in. A stand-in never reads a shared ring.
+    /// Whether a link's receiver is on another host, and so cannot read a shared ring.
     pub(crate) fn leads_to_another_host(&mut self, link: LinkId) -> bool {
         self.peer_of(link).is_some_and(|peer| peer.is_remote())
     }

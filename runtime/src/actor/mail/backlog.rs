@@ -1,26 +1,27 @@
 //! Messages that wait in private memory, because no ring can take them yet.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use foldhash::HashMap;
 
 use super::links::inbox_owner;
+use crate::message::call::REPLY_PATIENCE;
 use crate::message::label::{Role, Routing};
-use crate::send::REPLY_PATIENCE;
+use crate::send::Backlog;
 use crate::service::Process;
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::{Address, Packet, Priority, Reason, Reference};
 
-/// By the identity of [`Backlog::receiver`]. No backlog here is empty.
+/// By the identity of [`Waiting::receiver`]. No backlog here is empty.
 #[derive(Default)]
-pub(super) struct Backlogs(HashMap<Incarnation, Backlog>);
+pub(super) struct Backlogs(HashMap<Incarnation, Waiting>);
 
-pub(super) struct Backlog {
+/// A backlog, with whom it is for.
+pub(super) struct Waiting {
     /// A link's receiver, or a movable actor whose route is not announced yet.
     pub(super) receiver: Reference,
-    pub(super) queue: VecDeque<Queued>,
+    pub(super) queue: Backlog<Queued>,
 }
 
 pub(super) enum Queued {
@@ -91,7 +92,7 @@ impl QueuedMessage {
     }
 }
 
-impl Backlog {
+impl Waiting {
     fn has_message_from(&self, actor: &Reference) -> bool {
         self.queue.iter().any(|queued| match queued {
             Queued::Message(message) => message.from.as_ref() == Some(actor),
@@ -116,15 +117,15 @@ impl Backlogs {
     }
 
     pub(super) fn push(&mut self, receiver: &Reference, queued: Queued) {
-        let new_backlog = || Backlog { receiver: receiver.clone(), queue: VecDeque::new() };
-        self.0.entry(receiver.identity()).or_insert_with(new_backlog).queue.push_back(queued);
+        let new_backlog = || Waiting { receiver: receiver.clone(), queue: Backlog::default() };
+        self.0.entry(receiver.identity()).or_insert_with(new_backlog).queue.push(queued);
     }
 
-    pub(super) fn take_all(&mut self) -> impl Iterator<Item = Backlog> + use<> {
+    pub(super) fn take_all(&mut self) -> impl Iterator<Item = Waiting> + use<> {
         std::mem::take(&mut self.0).into_values()
     }
 
-    pub(super) fn put_back(&mut self, backlog: Backlog) {
+    pub(super) fn put_back(&mut self, backlog: Waiting) {
         self.0.insert(backlog.receiver.identity(), backlog);
     }
 
@@ -170,7 +171,7 @@ impl Backlogs {
                     reason: reason.clone(),
                 })
             });
-            backlog.queue.push_back(Queued::Ending(ending.clone()));
+            backlog.queue.push(Queued::Ending(ending.clone()));
         }
         endings.into_keys().collect()
     }

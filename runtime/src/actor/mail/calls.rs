@@ -1,4 +1,4 @@
-//! The calls that a system's actors and threads have made, until each has its answer.
+//! The [calls](crate::message::call) that a system's actors and threads have made, until each has its answer.
 
 use std::any::{Any, type_name};
 use std::collections::BTreeSet;
@@ -16,7 +16,7 @@ use crate::actor::cell::Task;
 use crate::actor::delivery::{ActorEvent, SenderInfo};
 use crate::actor::scheduling::timers::{Reminder, after};
 use crate::actor::system_state::SystemState;
-use crate::message::label::{CALL_BITS, Role, Routing};
+use crate::message::label::{Role, Routing};
 use crate::types::reference::Incarnation;
 use crate::{Caller, Error, Packet, Reason, Reference, Result};
 
@@ -86,14 +86,10 @@ impl Calls {
 }
 
 impl SenderInfo {
-    /// Whom to answer, if the message is a call. A published message's tag counts misses instead.
+    /// Whom to answer, if the message is a call.
     #[inline]
     pub(crate) fn caller(&self, system: &SystemState) -> Option<Caller> {
-        let call = self.tag & CALL_BITS;
-        (call != 0 && self.group.is_none()).then(|| Caller {
-            worker: self.from.as_ref().unwrap_or(system.reference()).clone(),
-            call,
-        })
+        Caller::of(self.from.as_ref().unwrap_or(system.reference()), self.tag, self.group.is_some())
     }
 }
 
@@ -217,7 +213,7 @@ impl SystemState {
         role: Role,
         packet: &Packet,
     ) -> Result<()> {
-        let routing = Routing { role, from: Some(callee), tag: caller.call, ..Routing::default() };
+        let routing = Routing { from: Some(callee), ..caller.routing(role) };
         self.outgoing.lock().links.send(self, &caller.worker.reply_address(), &routing, packet)
     }
 }

@@ -4,7 +4,7 @@
 //! for which there are no descriptors or no blob budget joins a [backlog](super::backlog), and a
 //! timer tries again. Here a link is named by its receiver.
 
-use super::backlog::{Backlog, Backlogs, Queued, QueuedMessage};
+use super::backlog::{Backlogs, Queued, QueuedMessage, Waiting};
 use super::in_flight::InFlight;
 use super::overflow::Overflows;
 use super::payload::to_packet;
@@ -12,6 +12,7 @@ use super::system_message::SystemMessage;
 use crate::actor::scheduling::timers::{Reminder, after};
 use crate::actor::system_state::SystemState;
 use crate::message::label::{Role, Routing};
+pub(crate) use crate::send::SendStatus;
 use crate::types::wait::{Backoff, Deadline};
 use crate::{Error, Outbox, Packet, Priority, Reason, Reference, Result, WhenFull};
 
@@ -22,13 +23,6 @@ pub(crate) struct Links {
     /// Set while a flush is scheduled. Gives the delay of the flush after that one.
     flush_backoff: Option<Backoff>,
     pub(crate) in_flight: InFlight,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SendStatus {
-    Done,
-    /// Something is short just now, such as room, descriptors or blob budget.
-    RetryLater,
 }
 
 /// How full a receiver is, in messages.
@@ -222,20 +216,22 @@ impl Links {
     }
 
     /// Sends from the front of a backlog until a message must wait. Returns whether any was sent.
-    fn flush_backlog(&mut self, system: &SystemState, backlog: &mut Backlog) -> bool {
+    fn flush_backlog(&mut self, system: &SystemState, backlog: &mut Waiting) -> bool {
         let link = &backlog.receiver;
         let mut has_sent = false;
-        while let Some(queued) = backlog.queue.front() {
-            if let Queued::Message(message) = queued {
-                match self.try_send(system, link, &message.routing(), &message.packet) {
-                    Ok(SendStatus::Done) => has_sent = true,
-                    Ok(SendStatus::RetryLater) if message.is_abandoned_answer(link) => {}
-                    Ok(SendStatus::RetryLater) => break,
-                    Err(_) => system.count_dropped(&system.undelivered, link, "had ended"),
-                }
+        // No error comes out, because a message that fails is dropped and counted.
+        let _ = backlog.queue.flush(|queued| {
+            let Queued::Message(message) = queued else {
+                return Ok(SendStatus::Done);
+            };
+            match self.try_send(system, link, &message.routing(), &message.packet) {
+                Ok(SendStatus::Done) => has_sent = true,
+                Ok(SendStatus::RetryLater) if message.is_abandoned_answer(link) => {}
+                Ok(SendStatus::RetryLater) => return Ok(SendStatus::RetryLater),
+                Err(_) => system.count_dropped(&system.undelivered, link, "had ended"),
             }
-            backlog.queue.pop_front();
-        }
+            Ok(SendStatus::Done)
+        });
         has_sent
     }
 

@@ -1,12 +1,11 @@
 //! A client's sending side: an outbox for each broker. Any thread may use them, under a lock.
 
-use std::collections::VecDeque;
 use std::slice;
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 
-use crate::send::OutboxOptions;
+use crate::send::{Backlog, OutboxOptions, SendStatus};
 use crate::state::frame::{self, Command, Frame, Purpose, WRITES_ACTION};
 use crate::state::write::{Draft, Version};
 use crate::types::warn;
@@ -32,7 +31,7 @@ pub(super) struct BrokerOutbox {
     broker: Reference,
     outbox: Outbox,
     /// Frames that the ring could not take yet. Writes come after them.
-    pending: VecDeque<Packet>,
+    pending: Backlog<Packet>,
     /// Whether the broker does not answer. Writes wait for such a broker only if there is no other.
     pub(super) is_silent: bool,
     has_ended: bool,
@@ -48,27 +47,19 @@ pub(super) enum WriteOutcome<T> {
     NoBroker,
 }
 
-/// How a use of one broker's ring went.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Attempt {
-    /// The ring had room, or the broker has ended.
-    Done,
-    TryAgain,
-}
-
 impl BrokerOutbox {
     /// Sends or reserves. The end of the broker is no error here, because its monitor reports that.
     #[inline]
-    fn attempt(&mut self, work: impl FnOnce(&mut Outbox) -> Result<()>) -> Result<Attempt> {
+    fn attempt(&mut self, work: impl FnOnce(&mut Outbox) -> Result<()>) -> Result<SendStatus> {
         match work(&mut self.outbox) {
-            Ok(()) => Ok(Attempt::Done),
+            Ok(()) => Ok(SendStatus::Done),
             Err(Error::Full { .. } | Error::TimedOut { .. } | Error::Broken { .. }) => {
-                Ok(Attempt::TryAgain)
+                Ok(SendStatus::RetryLater)
             }
             Err(error) if error.is_gone() => {
                 self.has_ended = true;
-                self.pending = VecDeque::new();
-                Ok(Attempt::Done)
+                self.pending = Backlog::default();
+                Ok(SendStatus::Done)
             }
             Err(error) => Err(error),
         }
@@ -80,7 +71,7 @@ impl BrokerOutbox {
         when_full: WhenFull,
         envelope: Envelope<'_>,
         payload: &[u8],
-    ) -> Result<Attempt> {
+    ) -> Result<SendStatus> {
         self.attempt(|outbox| {
             outbox.sender().when_full(when_full).send(envelope, payload).map(drop)
         })
@@ -88,17 +79,22 @@ impl BrokerOutbox {
 
     /// Sends the pending frames, as far as the ring takes them.
     #[inline]
-    pub(super) fn flush(&mut self, when_full: WhenFull) -> Attempt {
-        while let Some(packet) = self.pending.pop_front() {
-            match self.send(when_full, packet.envelope(), &packet.payload) {
-                Ok(Attempt::Done) => continue,
-                Ok(Attempt::TryAgain) => {}
-                Err(error) => warn(format_args!("a state client cannot send yet: {error}")),
-            }
-            self.pending.push_front(packet);
-            return Attempt::TryAgain;
+    pub(super) fn flush(&mut self, when_full: WhenFull) -> SendStatus {
+        if self.pending.is_empty() { SendStatus::Done } else { self.send_pending(when_full) }
+    }
+
+    fn send_pending(&mut self, when_full: WhenFull) -> SendStatus {
+        let mut pending = std::mem::take(&mut self.pending);
+        let flushed =
+            pending.flush(|packet| self.send(when_full, packet.envelope(), &packet.payload));
+        if self.has_ended {
+            return SendStatus::Done;
         }
-        Attempt::Done
+        self.pending = pending;
+        flushed.unwrap_or_else(|error| {
+            warn(format_args!("a state client cannot send yet: {error}"));
+            SendStatus::RetryLater
+        })
     }
 
     /// Sends the pending frames, and then makes sure that the ring has room for a message.
@@ -108,9 +104,9 @@ impl BrokerOutbox {
         when_full: WhenFull,
         envelope: Envelope<'_>,
         bytes: usize,
-    ) -> Result<Attempt> {
-        if self.flush(when_full) == Attempt::TryAgain {
-            return Ok(Attempt::TryAgain);
+    ) -> Result<SendStatus> {
+        if self.flush(when_full) == SendStatus::RetryLater {
+            return Ok(SendStatus::RetryLater);
         }
         self.attempt(|outbox| {
             outbox.sender().when_full(when_full).reserve(envelope, bytes).map(drop)
@@ -137,7 +133,7 @@ impl Outboxes {
         self.by_broker[number] = Some(BrokerOutbox {
             broker,
             outbox,
-            pending: VecDeque::new(),
+            pending: Backlog::default(),
             is_silent: false,
             has_ended: false,
         });
@@ -177,7 +173,7 @@ impl Outboxes {
             matches!(frame, Frame::Command(command) if matches!(**command, Command::Get { .. }));
         let is_stuck = outbox.is_silent && !outbox.pending.is_empty();
         if !(is_get && is_stuck) {
-            outbox.pending.push_back(packet);
+            outbox.pending.push(packet);
         }
     }
 
@@ -242,8 +238,8 @@ impl Outboxes {
                 WhenFull::Timeout(longest_wait)
             };
             match outbox.make_room(when_full, envelope, size_bytes)? {
-                Attempt::Done => has_any_room |= !outbox.has_ended,
-                Attempt::TryAgain => {
+                SendStatus::Done => has_any_room |= !outbox.has_ended,
+                SendStatus::RetryLater => {
                     *full = Some(outbox.broker.clone());
                     if !outbox.is_silent {
                         return Ok(false);
@@ -268,12 +264,12 @@ impl Outboxes {
         let mut failure = None;
         for (number, outbox) in self.live().filter(|(_, outbox)| outbox.pending.is_empty()) {
             match outbox.send(WhenFull::Fail, envelope, payload) {
-                Ok(Attempt::Done) if outbox.has_ended => failure = None,
-                Ok(Attempt::Done) => {
+                Ok(SendStatus::Done) if outbox.has_ended => {}
+                Ok(SendStatus::Done) => {
                     is_sent = true;
                     on_sent(number);
                 }
-                Ok(Attempt::TryAgain) => *full = Some(outbox.broker.clone()),
+                Ok(SendStatus::RetryLater) => *full = Some(outbox.broker.clone()),
                 Err(error) => failure = Some(error),
             }
         }

@@ -15,10 +15,11 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::outboxes::{Attempt, Outboxes};
+use super::outboxes::Outboxes;
 use super::requests::{Answer, Request};
 use super::shared::Shared;
 use super::tracker::{Options, Tracker};
+use crate::send::SendStatus;
 use crate::service::Endpoint;
 use crate::{Domain, Error, Inbox, Reason, Reference, Result, Target, WhenFull};
 
@@ -254,9 +255,9 @@ impl Session {
         for (number, outbox) in outboxes.live() {
             outbox.is_silent = state.tracker.is_silent(number);
             match outbox.flush(WhenFull::Fail) {
-                Attempt::Done => {}
-                Attempt::TryAgain if outbox.is_silent => state.has_frames_for_silent = true,
-                Attempt::TryAgain => state.must_flush = true,
+                SendStatus::Done => {}
+                SendStatus::RetryLater if outbox.is_silent => state.has_frames_for_silent = true,
+                SendStatus::RetryLater => state.must_flush = true,
             }
         }
     }
