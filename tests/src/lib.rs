@@ -30,7 +30,7 @@ pub use inspect::{Resources, scribble};
 pub use locked::{Locked, count_locked};
 pub use role::{argument, hear, hoard, open, park, say};
 pub use stage::Stage;
-pub use trace::{Tracee, mark, start_tracing};
+pub use trace::{Tracee, mark, start_tracing, with_background_halted};
 
 /// A wait that only a fault uses up.
 pub const LONG: Duration = Duration::from_secs(60);

@@ -1,9 +1,9 @@
-//! Stepping a role's first thread from one system call to the next.
+//! Stepping a role's first thread from one system call to the next, and halting its other threads.
 
 use nix::libc;
 use nix::sys::ptrace;
 use nix::sys::signal::{Signal, raise};
-use nix::sys::wait::{WaitStatus, waitpid};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getppid};
 
 use crate::Child;
@@ -17,6 +17,25 @@ pub fn start_tracing() {
 /// In a role: makes the system call at which a [`Tracee`] has no next step.
 pub fn mark() {
     getppid();
+}
+
+/// Runs `work` while all of a child's threads but the first are halted, so that the runtime does no housekeeping.
+pub fn with_background_halted<T>(child: &mut Child, work: impl FnOnce(&mut Child) -> T) -> T {
+    let mut threads = Vec::new();
+    for entry in std::fs::read_dir(format!("/proc/{}/task", child.pid())).unwrap() {
+        let thread = Pid::from_raw(entry.unwrap().file_name().to_str().unwrap().parse().unwrap());
+        if thread != child.pid() {
+            ptrace::seize(thread, ptrace::Options::empty()).unwrap();
+            ptrace::interrupt(thread).unwrap();
+            waitpid(thread, Some(WaitPidFlag::__WALL)).unwrap();
+            threads.push(thread);
+        }
+    }
+    let outcome = work(child);
+    for thread in threads {
+        ptrace::detach(thread, None).unwrap();
+    }
+    outcome
 }
 
 /// A role that has called [`start_tracing`]. Each step gives the number of the system call that it

@@ -375,9 +375,10 @@ fn the_count_of_locked_instructions_finds_locks_and_no_fence() {
     role.succeeds();
 }
 
-/// A role: checks that a round of its traffic has no locked instruction but those that are known to be no lock.
+/// A role: says "none" if a round of its traffic has no locked instruction but those that are known to be no lock.
+/// Otherwise it says the counts.
 #[cfg(target_arch = "x86_64")]
-fn assert_no_lock() {
+fn look_for_locks() {
     /// Counting is slow, so a round has only one message of each kind.
     const MESSAGES: usize = 4;
     let (traffic, mut run) = (argument(), warm_traffic());
@@ -391,19 +392,21 @@ fn assert_no_lock() {
         "replies" | "full ring" => (0, 2),
         _ => (0, 0),
     };
+    say("warm");
+    hear();
     let mut counts = Vec::new();
     for _ in 0..ROUNDS {
-        // This takes any call for attention that the last round has earned by being so slow.
-        run(MESSAGES);
         let locked = nearwire_tests::count_locked(|| run(MESSAGES));
         if locked.compare_exchanges <= compare_exchanges * MESSAGES
             && locked.others <= others * MESSAGES
         {
-            return;
+            say("none");
+            park();
         }
         counts.push(locked);
     }
-    panic!("{traffic}: {counts:?}");
+    say(format!("{counts:?}"));
+    park();
 }
 
 #[test]
@@ -413,6 +416,13 @@ fn warm_mixed_traffic_takes_no_lock() {
     for traffic in TRAFFIC.into_iter().filter(|&traffic| traffic != "waits for room") {
         let stage = Stage::new();
         let _other_end = start_other_end(&stage, traffic);
-        stage.spawn_with(traffic, assert_no_lock).succeeds();
+        let mut role = stage.spawn_with(traffic, look_for_locks);
+        role.expect("warm");
+        // Counting is so slow that the service thread would take the rings for stuck, and have them audited.
+        let locks = nearwire_tests::with_background_halted(&mut role, |role| {
+            role.tell("");
+            role.line()
+        });
+        assert_eq!(locks, "none", "{traffic}");
     }
 }
