@@ -1,198 +1,162 @@
 //! Measures nearwire against its peers.
 //!
-//! The controller starts this program again, twice for each system: a *lead*, which sends first,
-//! and a *follower*. It then orders short passes from one pair at a time, round after round, so
-//! that every system meets the same state of the machine.
+//! # How one case is run
+//!
+//! A *case* compares several *entries*, and an entry is one system with one way to wait. The case's
+//! *scenario* says what the systems set up, and its *measurement* what is timed or counted.
+//!
+//! 1. This process, the *controller*, starts this program again with `--side`, twice for each
+//!    entry. The two *sides* are a *lead*, which sends first, and a *follower*. Some entries need a
+//!    third process, the *daemon*, such as a broker.
+//! 2. Each child reads its set-up from a socket, pins itself to a CPU and connects to the other.
+//! 3. The controller requests a short *pass* from one pair, and sleeps until both sides respond.
+//! 4. A *round* is a pass of each entry in turn, so that all meet the same state of the machine.
+//! 5. After the last round, the controller prints each entry's figures and judges the *targets*.
+//!
+//! # Modules
+//!
+//! A module imports only those that are listed after it.
+//!
+//! | Runs in | Module | Holds |
+//! |---|---|---|
+//! | the controller | [`arguments`] | the command line, and the cases that it chooses |
+//! | | [`report`] | the table, the JSON and the charts |
+//! | | [`controller`] | the child processes, the rounds, and the requests of each pass |
+//! | | [`cases`] | the tables of cases, with their entries and targets |
+//! | a child | [`child`] | its `main`, which picks the code for the scenario |
+//! | | [`traffic`], [`groups`], [`actors`], [`jobs`], [`commands`], `bridge` | a family of scenarios each, for every system that takes part |
+//! | | [`systems`] | each system's set-up, and plain messages through it |
+//! | | [`side`] | the loop that serves requests, and the timed loops for plain messages |
+//! | both | [`numa`], [`statistics`] | the choice of NUMA nodes; histograms and medians |
+//! | | [`protocol`] | what the controller and its children say to each other |
+//! | | [`scenario`] | the descriptions of scenarios and systems, as plain data |
+//! | | [`payload`], [`os`] | what every message holds; clocks, CPUs and memory |
 //!
 //! | To add | Edit |
 //! |---|---|
-//! | a case or a target | the table in [`cases`] |
-//! | a mixture of actions, sizes and peers | the table in [`traffic::cases`] |
-//! | a system | a file in [`systems`] that implements [`Link`](side::Link) |
-//! | a kind of work | an [`Order`](protocol::Order), its loop in [`side`], and a [`Workload`](control::Workload) |
+//! | a case or a target | its family's table in [`cases`] |
+//! | a system | [`System`], and a file in [`systems`] that implements [`Connection`](side::Connection) |
+//! | a kind of work | a [`Request`](protocol::Request), its loop in [`side`], and a [`Measurement`](cases::Measurement) |
 
-#[cfg(feature = "zenoh")]
-mod across;
 mod actors;
+mod arguments;
+#[cfg(feature = "zenoh")]
+mod bridge;
 mod cases;
-mod charts;
-mod clock;
+mod child;
 mod commands;
-mod control;
-mod cpus;
+mod controller;
 mod groups;
 mod jobs;
+mod numa;
+mod os;
 mod payload;
 mod protocol;
 mod report;
+mod scenario;
 mod side;
-mod sites;
+mod statistics;
 mod systems;
-mod target;
 mod traffic;
 
+use std::env;
 use std::io::{self, ErrorKind};
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Parser;
-use clap::builder::PossibleValuesParser;
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
 
-use crate::cases::{Case, Entry};
-use crate::control::Controller;
-use crate::cpus::Cpus;
-use crate::payload::Size;
-use crate::systems::System;
-use crate::traffic::Variation;
-
-/// Measures nearwire against its peers. Every figure is a cost, so lower is better.
-#[derive(Debug, Parser)]
-#[command(version, after_help = cases::help())]
-struct Arguments {
-    /// The cases to run [default: all]
-    #[arg(value_name = "CASE", hide_possible_values = true)]
-    #[arg(value_parser = PossibleValuesParser::new(cases::all().map(|case| case.name)))]
-    cases: Vec<String>,
-    /// Run fewer rounds: under 20 s a case
-    #[arg(long)]
-    quick: bool,
-    /// Print an object a line
-    #[arg(long)]
-    json: bool,
-    /// Run only this system, and its variants; repeatable
-    #[arg(long = "system", value_name = "S")]
-    #[arg(value_parser = PossibleValuesParser::new(cases::entry_names()))]
-    systems: Vec<String>,
-    /// How many times each system is measured [default: by case]
-    #[arg(long, value_name = "N")]
-    rounds: Option<NonZeroUsize>,
-    /// How long each measurement lasts, such as 20ms [default: by case]
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
-    pass: Option<Duration>,
-    #[arg(long = "vary", value_name = "KEY=VALUE")]
-    #[arg(help = format!("Change the traffic of the cases from `reserve` on; repeatable: {}", Variation::FORMS))]
-    variations: Vec<Variation>,
-    /// The CPUs of the two sides [default: the first two allowed]
-    #[arg(long, value_name = "A,B", value_parser = cpus::parse_pair)]
-    cpus: Option<[usize; 2]>,
-    /// Draw the charts of rtt-spin, stream and stream-4k into this folder
-    #[arg(long, value_name = "FOLDER")]
-    charts: Option<PathBuf>,
-    /// Play one side for the controller on stdin
-    #[arg(long, hide = true, exclusive = true)]
-    side: bool,
-    /// Wait to be killed: with a worker in this rendezvous, or with none if it is empty
-    #[arg(long, hide = true, exclusive = true)]
-    victim: Option<String>,
-}
-
-impl Arguments {
-    fn entries(&self, case: &Case) -> Vec<&'static Entry> {
-        let is_chosen = |entry: &Entry| {
-            self.systems.is_empty() || self.systems.iter().any(|name| entry.answers_to(name))
-        };
-        case.entries.iter().filter(|entry| entry.system.is_built() && is_chosen(entry)).collect()
-    }
-}
+use crate::arguments::{Arguments, ChosenCase};
+use crate::controller::Controller;
+use crate::numa::NumaLayout;
+use crate::os::cpus::Cpus;
+use crate::report::Format;
+use crate::scenario::{Scenario, System};
 
 fn main() -> ExitCode {
-    let program: Option<fn(_) -> _> = match std::env::args_os().nth(1) {
-        #[cfg(feature = "zenoh")]
-        Some(first) if first == "--bridge" => Some(nearwire_bridge::main),
-        Some(first) if first == "--command" => Some(nearwire_cli::main),
-        _ => None,
-    };
-    if let Some(program) = program {
-        let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
-        return program(std::env::args_os().skip(1));
+    if let Some(status) = run_embedded_program() {
+        return status;
     }
     let arguments = Arguments::parse();
-    let outcome = match &arguments.victim {
-        Some(rendezvous) => actors::be_victim(rendezvous),
-        None if arguments.side => side::main(),
-        None => run(&arguments),
+    let result = if let Some(rendezvous) = &arguments.victim {
+        actors::run_victim(rendezvous)
+    } else if arguments.side {
+        child::main()
+    } else {
+        run_cases(&arguments)
     };
-    match outcome {
-        Err(error) if !is_closed_stdout(&error) => {
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_stdout(&error) => ExitCode::SUCCESS,
+        Err(error) => {
             eprintln!("nearwire-bench: {error:#}");
             ExitCode::FAILURE
         }
-        _ => ExitCode::SUCCESS,
     }
 }
 
-fn run(arguments: &Arguments) -> Result<()> {
-    for entry in cases::entries().filter(|entry| !entry.system.is_built()) {
-        let name = entry.system.name();
-        ensure!(
-            !arguments.systems.iter().any(|chosen| chosen == name),
-            "{name} is not in this build: add `--features {name}`"
-        );
-    }
-    for case in cases::all().filter(|case| !case.is_built()) {
-        ensure!(
-            !arguments.cases.iter().any(|name| name == case.name),
-            "{} is not in this build: add `--features zenoh`",
-            case.name
-        );
-    }
-    let mut chosen: Vec<_> = cases::all()
-        .filter(|case| case.is_built())
-        .filter(|case| {
-            arguments.cases.is_empty() || arguments.cases.iter().any(|name| name == case.name)
-        })
-        .map(|case| (*case, arguments.entries(case)))
-        .filter(|(_, entries)| !entries.is_empty())
-        .collect();
-    ensure!(!chosen.is_empty(), "no chosen system is in a chosen case: --help lists them");
-    let mut has_traffic = false;
-    for (case, _) in &mut chosen {
-        if let Size::Traffic(traffic) = &mut case.size {
-            let varied = traffic.varied(&arguments.variations);
-            *traffic = varied.with_context(|| format!("varying {}", case.name))?;
-            has_traffic = true;
-        }
-    }
-    ensure!(has_traffic || arguments.variations.is_empty(), "no chosen case has traffic to vary");
+/// Runs the bridge or the `nearwire` command, if the first argument asks for one. They are linked
+/// into this program so that the cases which start them need no other binary.
+fn run_embedded_program() -> Option<ExitCode> {
+    let program: fn(_) -> ExitCode = match env::args_os().nth(1)?.to_str()? {
+        #[cfg(feature = "zenoh")]
+        "--bridge" => nearwire_bridge::main,
+        "--command" => nearwire_cli::main,
+        _ => return None,
+    };
+    // The side that started this process ends by SIGKILL, and so cannot clean up.
+    let _ = set_pdeathsig(Signal::SIGKILL);
+    Some(program(env::args_os().skip(1)))
+}
+
+fn run_cases(arguments: &Arguments) -> Result<()> {
+    let chosen = arguments.choose_cases()?;
     if cfg!(debug_assertions) {
         eprintln!("this is a debug build: use --release for figures that mean something");
     }
-
-    if chosen.iter().flat_map(|(_, entries)| entries).any(|it| it.system == System::NearwireC) {
+    let mut all_entries = chosen.iter().flat_map(|chosen| &chosen.entries);
+    if all_entries.any(|entry| entry.system == System::NearwireC) {
         systems::c::build()?;
     }
+
     let cpus = Cpus::choose(arguments.cpus)?;
     let controller = Controller::new(cpus.clone())?;
-    if !arguments.json {
-        report::print_heading()?;
-    }
-    for (case, mut entries) in chosen {
-        entries.retain(|entry| {
-            let Size::Placed(site) = entry.size.unwrap_or(case.size) else { return true };
-            let say = |lack: &_| eprintln!("{} cannot run on {}: {lack}", case.name, entry.name);
-            site.check(&cpus).inspect_err(say).is_ok()
+    let format = if arguments.json { Format::Json } else { Format::Table };
+    report::print_heading(format)?;
+    for ChosenCase { case, mut entries } in chosen {
+        entries.retain(|entry| match check_machine(case.scenario_of(entry), &cpus) {
+            Ok(()) => true,
+            Err(reason) => {
+                eprintln!("{} cannot run on {}: {reason}", case.name, entry.name);
+                false
+            }
         });
-        let mut schedule = case.workload.schedule(arguments.quick);
-        schedule.rounds = arguments.rounds.map_or(schedule.rounds, NonZeroUsize::get);
-        schedule.pass = arguments.pass.unwrap_or(schedule.pass);
-        let all = controller.measure(&case, &entries, schedule)?;
-        for series in &all {
-            report::print_row(&case, series, arguments.json)?;
+        let results = controller.measure(&case, &entries, arguments.schedule(&case))?;
+        for series in &results {
+            report::print_row(&case, series, format)?;
         }
-        for verdict in case.targets.iter().filter_map(|target| target.judge(&all)) {
+        for verdict in case.targets.iter().filter_map(|target| target.judge(&results)) {
             eprintln!("target {}: {verdict}", case.name);
         }
         if let Some(folder) = &arguments.charts {
-            charts::draw(folder, case.name, &all)?;
+            report::draw_chart(folder, case.name, &results)?;
         }
     }
     Ok(())
 }
 
-/// Only the errors of printing come with no context around them.
+/// Fails with what this machine lacks for the scenario.
+fn check_machine(scenario: Scenario, cpus: &Cpus) -> Result<()> {
+    if let Scenario::Numa(ring_node) = scenario {
+        NumaLayout::choose(cpus, ring_node)?;
+    }
+    Ok(())
+}
+
+/// Whether the reader of the output has gone, as `head` does. Only an error of printing is a bare
+/// `io::Error`: a broken pipe to a child has context around it.
 fn is_closed_stdout(error: &anyhow::Error) -> bool {
     let outermost = error.chain().next().and_then(|error| error.downcast_ref::<io::Error>());
     outermost.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)

@@ -1,83 +1,28 @@
-//! The work done on every message, whatever carries it: all words written, all words checked.
+//! The work that every system does on every message: the sender writes all words of the payload,
+//! and the receiver checks them all.
 
 use anyhow::{Result, anyhow};
-use serde::{Deserialize, Serialize};
 
-/// The payload sizes. Each gets its own copy of the loops, so that the length is a constant.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub enum Size {
-    Small,
-    Page,
-    /// A blob of so many bytes, of which the first line is used. Its reply is small.
-    Blob(usize),
-    /// A blob that is written and read whole.
-    Frame,
-    /// No payload of ours: the work is one of those in [`actors`](crate::actors).
-    Actors,
-    /// A small one that is published, to so many subscribers in the follower.
-    Published(usize),
-    /// A small one as a topic's value, by way of a broker.
-    State,
-    /// A snapshot of so many topics.
-    Snapshot(usize),
-    /// Between two hosts.
-    Across(Across),
-    /// The input of a dataflow job.
-    Job(crate::jobs::Task),
-    /// A small one, while `top` looks on.
-    Watched,
-    /// A small one, as the first of a new sender.
-    First(Opening),
-    /// A small one, between two NUMA nodes.
-    Placed(crate::sites::Site),
-    /// The input of a command.
-    Chore(crate::commands::Chore),
-    /// Those of a mixture of messages.
-    Traffic(crate::traffic::Traffic),
-}
-
-/// What a new sender involves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Opening {
-    /// A `Sender`, a publication or a publisher, in a worker, client or node that is open.
-    Sender,
-    /// Its worker too.
-    Worker,
-    /// All of its link's memory too, as after some use.
-    Resident,
-    /// The same, towards a receiver that allows rings as large as a recorder's.
-    LargeRing,
-}
-
-/// The work between two hosts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Across {
-    RoundTrip,
-    Stream,
-    Frames,
-    Failover,
-    Names(usize),
-    Idle,
-    /// Small messages that stay on one of them.
-    Beside,
-}
+pub const WORD_BYTES: usize = size_of::<u64>();
+pub const CACHE_LINE_BYTES: usize = 64;
 
 pub const SMALL_BYTES: usize = 32;
 pub const PAGE_BYTES: usize = 4096;
 pub const FRAME_BYTES: usize = 8 << 20;
 
-/// How many frames may be on their way, in any system.
+/// How many frames a sender may be ahead of its receiver, in any system.
 pub const FRAMES_IN_FLIGHT: usize = 4;
 
-/// The step from one word to the next. It is odd and dense, so that no two words are alike.
-pub const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+/// The difference between one word of a payload and the next. It is odd and has many bits set, so
+/// that no two words are alike.
+pub const WORD_INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// What a payload says. All of its words follow from this.
+/// What identifies a message. The stamp is the payload's first word, and the others follow from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     /// Counts from zero in each pass.
     pub sequence: u64,
-    /// Ends the pass.
+    /// Whether the message ends the pass.
     pub is_last: bool,
 }
 
@@ -91,7 +36,7 @@ impl Stamp {
         let mut value = self.first_word();
         for word in payload.as_chunks_mut().0 {
             *word = value.to_ne_bytes();
-            value = value.wrapping_add(STEP);
+            value = value.wrapping_add(WORD_INCREMENT);
         }
     }
 
@@ -103,7 +48,7 @@ impl Stamp {
         payload
     }
 
-    /// Checks that `payload` is the whole of message `sequence`.
+    /// Checks that `payload` is the whole of message `sequence`, and returns its stamp.
     #[inline]
     pub fn check<const BYTES: usize>(payload: &[u8], sequence: u64) -> Result<Self> {
         if payload.len() == BYTES {
@@ -112,7 +57,7 @@ impl Stamp {
             let (mut value, mut difference) = (stamp.first_word(), 0);
             for word in words {
                 difference |= u64::from_ne_bytes(*word) ^ value;
-                value = value.wrapping_add(STEP);
+                value = value.wrapping_add(WORD_INCREMENT);
             }
             if difference == 0 {
                 return Ok(stamp);
@@ -129,10 +74,10 @@ impl Stamp {
 
 #[cold]
 fn mismatch(payload: &[u8], bytes: usize, sequence: u64) -> anyhow::Error {
+    if payload.len() != bytes {
+        return anyhow!("message {sequence} has {} bytes instead of {bytes}", payload.len());
+    }
     match payload.first_chunk().map(|word| u64::from_ne_bytes(*word) >> 1) {
-        _ if payload.len() != bytes => {
-            anyhow!("message {sequence} has {} bytes instead of {bytes}", payload.len())
-        }
         Some(found) if found != sequence => anyhow!("message {found} came instead of {sequence}"),
         _ => anyhow!("message {sequence} is damaged"),
     }

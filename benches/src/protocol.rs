@@ -1,6 +1,7 @@
 //! What the controller and its children say to each other, a line of JSON at a time.
 //!
-//! A child gets a [`Setup`] and then [`Order`]s, and answers each with one [`Answer`].
+//! A child gets a [`Setup`] and then [`Request`]s, and answers each with one [`Response`]. The C
+//! programs in `systems` search this JSON for names, so a name that changes here must change there.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -12,21 +13,20 @@ use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::actors::Trial;
-use crate::cpus::Cpus;
-use crate::payload::Size;
-use crate::systems::System;
+use crate::os::cpus::Cpus;
+use crate::scenario::{ActorBenchmark, Scenario, System};
 
 /// How long anything but the measured work may take.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The part that a child plays.
+/// Which of the processes of an entry a child is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Role {
+    /// The side that sends first. It is also started first.
     Lead,
     Follower,
-    /// A third process that the system needs.
-    Service,
+    /// A third process, such as a broker or Aeron's driver. It gets no requests.
+    Daemon,
 }
 
 impl Role {
@@ -34,7 +34,7 @@ impl Role {
         match self {
             Self::Lead => "lead",
             Self::Follower => "follower",
-            Self::Service => "service",
+            Self::Daemon => "daemon",
         }
     }
 
@@ -55,54 +55,70 @@ pub enum Wait {
     Sleep,
 }
 
-/// All that a child needs to make its end of the link.
+/// All that a child needs to know in order to connect to the other side.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Setup {
     pub role: Role,
     pub system: System,
     pub wait: Wait,
-    pub size: Size,
+    pub scenario: Scenario,
     pub cpus: Cpus,
-    /// An empty folder in memory, which the controller removes.
+    /// An empty folder in memory, which the children of one entry share. The controller removes it.
     pub folder: PathBuf,
     /// A folder on disk that lasts for the whole run.
     pub inputs: PathBuf,
 }
 
-/// One side's part in a step.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub enum Order {
-    /// The other side is ready to be connected to.
-    Connect,
-    /// Make round trips against an `Echo`, and read the clock only at the ends.
-    Ping(Duration),
-    /// The same, but time each one.
-    TimedPing(Duration),
-    Echo,
-    /// Send to a `Drain` as fast as it takes them.
-    Stream(Duration),
-    Drain,
-    /// Send to a `TimePaced` by the timetable.
-    Pace(Timetable),
-    TimePaced(Timetable),
-    /// Open so many senders, and send one message from each to a `HearSenders`.
-    Open(usize),
-    HearSenders(usize),
-    /// Run a trial alone, scaled to take about so long, while the other side has a `Rest`.
-    Trial(Trial, Duration),
-    Rest,
-    /// Do your part of the [work across hosts](crate::payload::Across), for about so long.
-    Across(Duration),
-    /// Make the input of a job that is scaled to this pass.
-    Generate(Duration),
-    /// Be one rank of that job.
-    Job {
-        pass: Duration,
-        wants_memory: bool,
-    },
+impl Setup {
+    /// The folder in which nearwire's processes find each other.
+    pub fn rendezvous(&self) -> PathBuf {
+        self.folder.join("rendezvous")
+    }
 }
 
-/// When paced messages are due, by [`clock::now`](crate::clock::now).
+/// What the controller asks of one side. Where there is a duration, it is the length of the pass.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum Request {
+    /// Connect to the other side, which is now ready.
+    Connect,
+    /// Make round trips against an `Echo`, and read the clock only before and after them all.
+    Ping(Duration),
+    /// As `Ping`, but time each round trip.
+    TimedPing(Duration),
+    /// Send each message back, until the last.
+    Echo,
+    /// Send to a `Drain` as fast as it receives.
+    Stream(Duration),
+    /// Receive until the last message, and acknowledge that one.
+    Drain,
+    /// Send each message to a `TimePaced` when it is due.
+    Pace(Timetable),
+    /// Receive, and time each message from when it was due.
+    TimePaced(Timetable),
+    /// Open so many senders, and send one message from each to a `ReceiveFromSenders`.
+    OpenSenders(usize),
+    /// Receive one message from each of so many new senders.
+    ReceiveFromSenders(usize),
+    /// Run a benchmark of actors alone, while the other side has a `Rest`.
+    Actors(ActorBenchmark, Duration),
+    /// Respond at once.
+    Rest,
+    /// Do this side's part of the [`BridgeScenario`](crate::scenario::BridgeScenario).
+    Bridge(Duration),
+    /// Make the input of a job or a command, in an amount that is scaled to the pass.
+    GenerateInput(Duration),
+    /// Do this side's part of the job or the command, on that input.
+    Job { pass: Duration, cost: JobCost },
+}
+
+/// Which cost of a job or a command a side responds with.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum JobCost {
+    Time,
+    PeakMemory,
+}
+
+/// When paced messages are due, by [`clock::now`](crate::os::clock::now).
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Timetable {
     pub start: Duration,
@@ -116,16 +132,17 @@ impl Timetable {
     }
 }
 
-/// What a pass found. An order that measures nothing answers with the default.
+/// What one side found in one pass. A request that measures nothing gets the default.
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Sample {
-    /// In the unit of the workload.
+    /// The figure of the pass, in the unit of the case's measurement.
     pub cost: f64,
     /// The buckets of a histogram: nanoseconds, and how many messages took so long.
     pub latencies: Vec<(u64, u64)>,
+    /// The share of a core that a paced receiver took.
     pub cpu_percent: Option<f64>,
-    /// Of results that every system must agree on.
-    pub digest: Option<f64>,
+    /// A sum over a job's results, on which all systems must agree.
+    pub checksum: Option<f64>,
 }
 
 impl Sample {
@@ -134,14 +151,14 @@ impl Sample {
     }
 }
 
-/// A sample, or why the child gave up.
-pub type Answer = Result<Sample, String>;
+/// A sample, or why the child failed.
+pub type Response = Result<Sample, String>;
 
 /// One end of the socket between the controller and a child. The two speak by turns, so nothing is
 /// ever left in the buffer, and the descriptor can be polled.
-pub struct Channel(BufReader<UnixStream>);
+pub struct ControlSocket(BufReader<UnixStream>);
 
-impl Channel {
+impl ControlSocket {
     pub fn new(socket: UnixStream) -> Self {
         Self(BufReader::new(socket))
     }
@@ -158,7 +175,7 @@ impl Channel {
     }
 }
 
-impl AsFd for Channel {
+impl AsFd for ControlSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.get_ref().as_fd()
     }

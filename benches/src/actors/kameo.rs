@@ -6,27 +6,29 @@ use kameo::error::Infallible;
 use kameo::message::{Context, Message};
 use kameo::{Actor, mailbox};
 
-use super::play::{Ball, Player, Runtime};
+use super::benchmarks::{BenchActor, BenchMessage, Runtime};
 
 pub struct Kameo;
 
 #[derive(Clone)]
-pub struct Addr(ActorRef<Player<Addr>>);
+pub struct Addr(ActorRef<BenchActor<Addr>>);
 
-impl Actor for Player<Addr> {
+impl Actor for BenchActor<Addr> {
     type Args = Self;
     type Error = Infallible;
 
-    async fn on_start(player: Self, _: ActorRef<Self>) -> Result<Self, Infallible> {
-        Ok(player)
+    async fn on_start(actor: Self, _: ActorRef<Self>) -> Result<Self, Infallible> {
+        Ok(actor)
     }
 }
 
-impl Message<Ball<Addr>> for Player<Addr> {
+impl Message<BenchMessage<Addr>> for BenchActor<Addr> {
     type Reply = ();
 
-    async fn handle(&mut self, ball: Ball<Addr>, cx: &mut Context<Self, ()>) {
-        if !Self::handle(self, ball, |to, ball| Kameo.send(to, ball).expect("its partner lives")) {
+    async fn handle(&mut self, message: BenchMessage<Addr>, cx: &mut Context<Self, ()>) {
+        if !Self::handle(self, message, |to, message| {
+            Kameo.send(to, message).expect("its partner lives")
+        }) {
             cx.stop();
         }
     }
@@ -35,11 +37,11 @@ impl Message<Ball<Addr>> for Player<Addr> {
 impl Runtime for Kameo {
     type Addr = Addr;
 
-    fn spawn(&self, player: Player<Addr>) -> Result<Addr> {
-        Ok(Addr(Player::spawn_with_mailbox(player, mailbox::unbounded())))
+    fn spawn(&self, actor: BenchActor<Addr>) -> Result<Addr> {
+        Ok(Addr(BenchActor::spawn_with_mailbox(actor, mailbox::unbounded())))
     }
 
-    fn send(&self, to: &Addr, ball: Ball<Addr>) -> Result<()> {
-        to.0.tell(ball).try_send().map_err(|error| anyhow!("{error}"))
+    fn send(&self, to: &Addr, message: BenchMessage<Addr>) -> Result<()> {
+        to.0.tell(message).try_send().map_err(|error| anyhow!("{error}"))
     }
 }

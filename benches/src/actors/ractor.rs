@@ -3,33 +3,34 @@
 use anyhow::{Result, anyhow};
 use ractor::{Actor, ActorProcessingErr, ActorRef, ActorRuntime};
 
-use super::play::{Ball, Player, Runtime};
+use super::benchmarks::{BenchActor, BenchMessage, Runtime};
 
 pub struct Ractor;
 
 #[derive(Clone)]
-pub struct Addr(ActorRef<Ball<Addr>>);
+pub struct Addr(ActorRef<BenchMessage<Addr>>);
 
 impl Actor for Ractor {
-    type Msg = Ball<Addr>;
-    type State = Player<Addr>;
-    type Arguments = Player<Addr>;
+    type Msg = BenchMessage<Addr>;
+    type State = BenchActor<Addr>;
+    type Arguments = BenchActor<Addr>;
 
     async fn pre_start(
         &self,
         _: ActorRef<Self::Msg>,
-        player: Self::State,
+        actor: Self::State,
     ) -> Result<Self::State, ActorProcessingErr> {
-        Ok(player)
+        Ok(actor)
     }
 
     async fn handle(
         &self,
         own: ActorRef<Self::Msg>,
-        ball: Self::Msg,
-        player: &mut Self::State,
+        message: Self::Msg,
+        actor: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
-        if !player.handle(ball, |to, ball| self.send(to, ball).expect("its partner lives")) {
+        if !actor.handle(message, |to, message| self.send(to, message).expect("its partner lives"))
+        {
             own.stop(None);
         }
         Ok(())
@@ -39,11 +40,11 @@ impl Actor for Ractor {
 impl Runtime for Ractor {
     type Addr = Addr;
 
-    fn spawn(&self, player: Player<Addr>) -> Result<Addr> {
-        Ok(Addr(ActorRuntime::spawn_instant(None, Self, player)?.0))
+    fn spawn(&self, actor: BenchActor<Addr>) -> Result<Addr> {
+        Ok(Addr(ActorRuntime::spawn_instant(None, Self, actor)?.0))
     }
 
-    fn send(&self, to: &Addr, ball: Ball<Addr>) -> Result<()> {
-        to.0.send_message(ball).map_err(|error| anyhow!("{error}"))
+    fn send(&self, to: &Addr, message: BenchMessage<Addr>) -> Result<()> {
+        to.0.send_message(message).map_err(|error| anyhow!("{error}"))
     }
 }

@@ -6,38 +6,39 @@ use anyhow::{Context, Result};
 use iceoryx2::port::{publisher, subscriber};
 use iceoryx2::prelude::*;
 
-use super::{Fan, Publisher, Subscriber};
+use super::{GroupConnection, Publisher, Subscriber, subscribers_in};
 use crate::payload::{SMALL_BYTES, Stamp};
 use crate::protocol::Role;
 use crate::side::Side;
-use crate::systems::iceoryx2::{BUFFER_SAMPLES, node};
+use crate::systems::iceoryx2::{BUFFER_SAMPLES, create_node};
 
 type Payload = [u8; SMALL_BYTES];
 
-pub fn publish(side: &mut Side, count: usize, most: usize) -> Result<()> {
-    let (role, node) = (side.setup.role, node(side)?);
-    let from = |role: Role| -> Result<_> {
+pub fn run_group(side: &mut Side, in_follower: usize) -> Result<()> {
+    let role = side.setup.role;
+    let node = create_node(side)?;
+    let service_from = |role: Role| -> Result<_> {
         node.service_builder(&role.name().try_into()?)
             .publish_subscribe::<Payload>()
             .max_publishers(1)
-            .max_subscribers(if role == Role::Lead { most } else { 1 })
+            .max_subscribers(subscribers_in(role.other(), in_follower))
             .history_size(0)
             .subscriber_max_buffer_size(BUFFER_SAMPLES)
             .enable_safe_overflow(false)
             .open_or_create()
             .context("opening a publish-subscribe service")
     };
-    let theirs = from(role.other())?;
-    let subscribers = (0..count)
-        .map(|_| theirs.subscriber_builder().create().context("subscribing"))
+    let incoming = service_from(role.other())?;
+    let subscribers = (0..subscribers_in(role, in_follower))
+        .map(|_| incoming.subscriber_builder().create().context("subscribing"))
         .collect::<Result<_>>()?;
-    side.meet()?;
-    let publisher = from(role)?
+    side.wait_for_other_side()?;
+    let publisher = service_from(role)?
         .publisher_builder()
         .backpressure_strategy(BackpressureStrategy::RetryUntilDelivered)
         .create()
         .context("making a publisher")?;
-    side.serve(Fan { publisher, subscribers })
+    side.serve(GroupConnection { publisher, subscribers })
 }
 
 impl Publisher for publisher::Publisher<ipc::Service, Payload, ()> {

@@ -1,40 +1,60 @@
-//! The work for groups and state. Each side publishes under its own name and subscribes to the other's.
-//! One thread serves all of the follower's subscribers, so that two cores are enough.
+//! The scenarios of groups and shared state. Each side publishes under its own name and subscribes
+//! to the other's. One thread serves all of the follower's subscribers, so that two cores are
+//! enough.
 
 #[cfg(feature = "iceoryx2")]
 mod iceoryx2;
 mod nearwire;
+mod state;
 #[cfg(feature = "zeromq")]
 mod zeromq;
 
 use anyhow::{Result, bail};
 
-use crate::payload::{SMALL_BYTES, Size, Stamp};
+use crate::payload::{SMALL_BYTES, Stamp};
 use crate::protocol::Role;
-use crate::side::{BATCH, Link, Side};
-use crate::systems::System;
+use crate::scenario::System;
+use crate::side::{Connection, MAX_BATCH, Side};
 
-/// How many topics a stream of state goes round.
+/// A stream of state updates writes to so many topics in turn.
 const TOPICS: u64 = 1000;
 
-/// Plays a side until the process is killed.
-pub fn run(side: &mut Side) -> Result<()> {
-    let count = match (side.setup.size, side.setup.role) {
-        (Size::Published(count), Role::Follower) => count,
-        _ => 1,
-    };
-    match (side.setup.system, side.setup.size) {
-        (System::Nearwire, Size::Published(_)) => nearwire::publish(side, count),
-        (System::Nearwire, _) => nearwire::share_state(side),
+/// Runs one side of a stream to so many subscribers, until the controller kills this process.
+pub fn run_group(side: &mut Side, subscribers: usize) -> Result<()> {
+    match side.setup.system {
+        System::Nearwire => nearwire::run_group(side, subscribers),
         #[cfg(feature = "iceoryx2")]
-        (System::Iceoryx2, Size::Published(most)) => iceoryx2::publish(side, count, most),
+        System::Iceoryx2 => iceoryx2::run_group(side, subscribers),
         #[cfg(feature = "zeromq")]
-        (System::Zeromq, _) => zeromq::publish(side, count),
-        (other, _) => bail!("{} has no such case", other.name()),
+        System::Zeromq => zeromq::run_group(side, subscribers),
+        other => bail!("{} has no groups", other.name()),
     }
 }
 
-/// The topic of a write: its side's initial, and a number.
+/// As [`run_group`], for a stream of writes through a broker.
+pub fn run_state_updates(side: &mut Side) -> Result<()> {
+    match side.setup.system {
+        System::Nearwire => state::run_updates(side),
+        #[cfg(feature = "zeromq")]
+        System::Zeromq => zeromq::run_state_updates(side),
+        other => bail!("{} has no broker", other.name()),
+    }
+}
+
+/// As [`run_group`], for snapshots of so many topics.
+pub fn run_state_snapshot(side: &mut Side, topics: usize) -> Result<()> {
+    match side.setup.system {
+        System::Nearwire => state::run_snapshot(side, topics),
+        other => bail!("{} has no snapshots", other.name()),
+    }
+}
+
+/// How many subscribers a side has. The lead needs only one, for the follower's acknowledgements.
+fn subscribers_in(role: Role, in_follower: usize) -> usize {
+    if role == Role::Follower { in_follower } else { 1 }
+}
+
+/// A topic's name: the first letter of the role that writes it, and then a number.
 #[inline]
 fn topic(role: Role, number: u64) -> [u8; 8] {
     (number << 8 | u64::from(role.name().as_bytes()[0])).to_le_bytes()
@@ -45,20 +65,21 @@ trait Publisher {
 }
 
 trait Subscriber {
-    /// Waits for a message, and shows it and up to `limit - 1` more to `read`. Gives how many.
+    /// Waits for a message, and shows it and up to `limit - 1` more to `read`. Returns how many.
     fn recv(&mut self, limit: usize, read: impl FnMut(&[u8])) -> Result<usize>;
 }
 
-/// A link on which each message is received by all of several subscribers.
-struct Fan<P, S> {
+/// A connection on which each message is received by every one of several subscribers.
+struct GroupConnection<P, S> {
     publisher: P,
     subscribers: Vec<S>,
 }
 
-impl<P: Publisher, S: Subscriber> Fan<P, S> {
-    /// The first subscriber's messages go to `read`. The others' must have the same numbers.
+impl<P: Publisher, S: Subscriber> GroupConnection<P, S> {
+    /// Shows up to `limit` of the first subscriber's messages to `read`. Then it receives the same
+    /// messages on each other subscriber, and checks those itself.
     #[inline(always)]
-    fn take(&mut self, limit: usize, mut read: impl FnMut(&[u8])) -> Result<()> {
+    fn receive_on_all(&mut self, limit: usize, mut read: impl FnMut(&[u8])) -> Result<()> {
         let (first, others) = self.subscribers.split_first_mut().expect("there is one");
         if others.is_empty() {
             return first.recv(limit, read).map(drop);
@@ -86,7 +107,7 @@ impl<P: Publisher, S: Subscriber> Fan<P, S> {
     }
 }
 
-impl<P: Publisher, S: Subscriber> Link<SMALL_BYTES> for Fan<P, S> {
+impl<P: Publisher, S: Subscriber> Connection<SMALL_BYTES> for GroupConnection<P, S> {
     #[inline(always)]
     fn send(&mut self, stamp: Stamp) -> Result<()> {
         self.publisher.publish(stamp)
@@ -94,11 +115,11 @@ impl<P: Publisher, S: Subscriber> Link<SMALL_BYTES> for Fan<P, S> {
 
     #[inline(always)]
     fn recv(&mut self, read: impl FnMut(&[u8])) -> Result<()> {
-        self.take(1, read)
+        self.receive_on_all(1, read)
     }
 
     #[inline(always)]
     fn recv_batch(&mut self, read: impl FnMut(&[u8])) -> Result<()> {
-        self.take(BATCH, read)
+        self.receive_on_all(MAX_BATCH, read)
     }
 }

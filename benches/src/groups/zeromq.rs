@@ -1,61 +1,90 @@
-//! ZeroMQ's PUB and SUB over `ipc://`: directly, or for state by way of `zmq_proxy` in a third process.
-//! There is no high-water mark, so nothing is dropped. A topic is the start of a message.
+//! ZeroMQ's PUB and SUB over `ipc://`: directly for groups, and through `zmq_proxy` in the daemon
+//! for state. There is no high-water mark, so nothing is dropped. A topic is the start of a
+//! message.
 
 use anyhow::{Context, Result};
 use zmq::{Message, Socket, SocketType};
 
-use super::{Fan, Publisher, Subscriber, TOPICS, topic};
-use crate::payload::{SMALL_BYTES, Size, Stamp};
+use super::{GroupConnection, Publisher, Subscriber, TOPICS, subscribers_in, topic};
+use crate::payload::{SMALL_BYTES, Stamp};
 use crate::protocol::Role;
 use crate::side::Side;
 
-pub fn publish(side: &mut Side, count: usize) -> Result<()> {
-    let (setup, context) = (side.setup.clone(), zmq::Context::new());
-    let (role, has_proxy) = (setup.role, matches!(setup.size, Size::State));
-    let endpoint = |name: &str| format!("ipc://{}", setup.folder.join(name).display());
-    let open = |kind: SocketType| -> Result<Socket> {
-        let socket = context.socket(kind).context("making a socket")?;
-        socket.set_sndhwm(0).and_then(|()| socket.set_rcvhwm(0))?;
-        Ok(socket)
-    };
-    // The I/O thread starts with the first socket. This kind shows the subscriptions.
-    let publisher = side.start_threads(|| open(zmq::XPUB))?;
-    publisher.set_xpub_verbose(true)?;
-    if role == Role::Service {
-        let front = open(zmq::XSUB)?;
-        front
-            .bind(&endpoint("front"))
-            .and_then(|()| publisher.bind(&endpoint("back")))
-            .context("binding")?;
+const TOPIC_BYTES: usize = 8;
+
+pub fn run_group(side: &mut Side, in_follower: usize) -> Result<()> {
+    let role = side.setup.role;
+    let context = zmq::Context::new();
+    let socket = open_publisher(side, &context)?;
+    socket.bind(&endpoint(side, role.name())).context("binding")?;
+    side.wait_for_other_side()?;
+    let mut subscribers = Vec::new();
+    for _ in 0..subscribers_in(role, in_follower) {
+        let socket = subscribe(&context, &endpoint(side, role.other().name()), b"")?;
+        subscribers.push(Sub { socket, message: Message::new(), topic_bytes: 0 });
+    }
+    wait_for_subscriptions(&socket, subscribers_in(role.other(), in_follower))?;
+    side.serve(GroupConnection { publisher: Pub { socket, role, topic_bytes: 0 }, subscribers })
+}
+
+pub fn run_state_updates(side: &mut Side) -> Result<()> {
+    let role = side.setup.role;
+    let context = zmq::Context::new();
+    let socket = open_publisher(side, &context)?;
+    if role == Role::Daemon {
+        let front = open(&context, zmq::XSUB)?;
+        front.bind(&endpoint(side, "front")).context("binding")?;
+        socket.bind(&endpoint(side, "back")).context("binding")?;
         side.report_ready()?;
-        return zmq::proxy(&front, &publisher).context("running the proxy");
+        return zmq::proxy(&front, &socket).context("running the proxy");
     }
-    if !has_proxy {
-        publisher.bind(&endpoint(role.name())).context("binding")?;
-    }
-    side.meet()?;
-    if has_proxy {
-        publisher.connect(&endpoint("front")).context("connecting")?;
-    }
-    let topic_bytes = if has_proxy { 8 } else { 0 };
-    let subscribe = |_| {
-        let socket = open(zmq::SUB)?;
-        socket.set_subscribe(&topic(role.other(), 0)[..topic_bytes.min(1)])?;
-        socket
-            .connect(&endpoint(if has_proxy { "back" } else { role.other().name() }))
-            .context("connecting")?;
-        Ok(Sub { socket, message: Message::new(), topic_bytes })
+    side.wait_for_other_side()?;
+    socket.connect(&endpoint(side, "front")).context("connecting")?;
+    // All of the other side's topics start with the same byte.
+    let prefix = &topic(role.other(), 0)[..1];
+    let subscriber = Sub {
+        socket: subscribe(&context, &endpoint(side, "back"), prefix)?,
+        message: Message::new(),
+        topic_bytes: TOPIC_BYTES,
     };
-    let subscribers = (0..count).map(subscribe).collect::<Result<_>>()?;
-    let awaited = match (setup.size, role) {
-        (Size::Published(count), Role::Lead) => count,
-        (Size::State, _) => 2,
-        _ => 1,
-    };
-    (0..awaited)
-        .try_for_each(|_| publisher.recv_bytes(0).map(drop))
-        .context("waiting for subscribers")?;
-    side.serve(Fan { publisher: Pub { socket: publisher, role, topic_bytes }, subscribers })
+    // The proxy passes on the subscriptions of both sides.
+    wait_for_subscriptions(&socket, 2)?;
+    let publisher = Pub { socket, role, topic_bytes: TOPIC_BYTES };
+    side.serve(GroupConnection { publisher, subscribers: vec![subscriber] })
+}
+
+fn endpoint(side: &Side, name: &str) -> String {
+    format!("ipc://{}", side.setup.folder.join(name).display())
+}
+
+fn open(context: &zmq::Context, kind: SocketType) -> Result<Socket> {
+    let socket = context.socket(kind).context("making a socket")?;
+    socket.set_sndhwm(0)?;
+    socket.set_rcvhwm(0)?;
+    Ok(socket)
+}
+
+/// Opens an XPUB socket, which unlike PUB receives each subscription. It must be the context's
+/// first socket, since that starts the I/O thread.
+fn open_publisher(side: &Side, context: &zmq::Context) -> Result<Socket> {
+    let socket = side.start_threads(|| open(context, zmq::XPUB))?;
+    socket.set_xpub_verbose(true)?;
+    Ok(socket)
+}
+
+fn subscribe(context: &zmq::Context, endpoint: &str, prefix: &[u8]) -> Result<Socket> {
+    let socket = open(context, zmq::SUB)?;
+    socket.set_subscribe(prefix)?;
+    socket.connect(endpoint).context("connecting")?;
+    Ok(socket)
+}
+
+/// A publisher drops what it sends before a subscription has reached it.
+fn wait_for_subscriptions(publisher: &Socket, count: usize) -> Result<()> {
+    for _ in 0..count {
+        publisher.recv_bytes(0).context("waiting for subscribers")?;
+    }
+    Ok(())
 }
 
 struct Pub {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bstr::io::BufReadExt;
 
-use super::Program;
+use crate::scenario::Program;
 
 const WORDS_PER_LINE: u64 = 12;
 
@@ -17,16 +17,17 @@ pub fn mix(number: u64) -> u64 {
     number ^ number >> 31
 }
 
-/// Does nothing if the file is there.
+/// Writes an input of so many words or edges, unless the file is there already.
 pub fn generate(program: Program, items: u64, path: &Path) -> io::Result<()> {
     if path.exists() {
         return Ok(());
     }
-    let (mut file, mut random) = (BufWriter::new(File::create(path)?), fastrand::Rng::with_seed(1));
+    let mut file = BufWriter::new(File::create(path)?);
+    let mut random = fastrand::Rng::with_seed(1);
     for item in 1..=items {
         match program {
-            // Zipf's law with an exponent of 1, over a twentieth as many words as the text has. They have 2
-            // to 16 letters, and the frequent ones are the short ones.
+            // Words follow Zipf's law with an exponent of 1, and the vocabulary is a twentieth of
+            // the text. They have 2 to 16 letters, and the frequent ones are the short ones.
             Program::Wordcount => {
                 let rank = ((items / 20) as f64).powf(random.f64()) as u64;
                 let hash = mix(rank);
@@ -35,8 +36,8 @@ pub fn generate(program: Program, items: u64, path: &Path) -> io::Result<()> {
                 file.write_all(&letters.map(|byte| b'a' + byte % 26)[..length])?;
                 file.write_all(if item % WORDS_PER_LINE == 0 { b"\n" } else { b" " })?;
             }
-            // Degrees follow a power law with an exponent of 2.5 out and 2.33 in, over a tenth as many
-            // vertices as edges. Ids are scattered, as real ones are.
+            // Degrees follow a power law with an exponent of 2.5 out and 2.33 in, over a tenth as
+            // many vertices as edges. Ids are scattered, as real ones are.
             Program::Pagerank => {
                 let [source, target] = [3, 4].map(|power| {
                     let vertex = (random.f64().powi(power) * (items / 10) as f64) as u32;
@@ -46,11 +47,11 @@ pub fn generate(program: Program, items: u64, path: &Path) -> io::Result<()> {
             }
         }
     }
-    // Or it would be written out during a pass.
+    // Otherwise the kernel would write the file out during a pass.
     file.into_inner()?.sync_all()
 }
 
-/// The lines that start in one of so many equal parts of a file, with no copy.
+/// Cuts a file into `parts` equal parts, and shows `take` each line that starts in number `part`.
 #[inline]
 pub fn read_part(
     path: &Path,
@@ -73,9 +74,9 @@ pub fn read_part(
     })
 }
 
-/// For a line that [`generate`] wrote. It checks nothing.
+/// The source and the target in a line that [`generate`] wrote. It checks nothing.
 #[inline]
-pub fn edge(line: &[u8]) -> (u64, u64) {
+pub fn parse_edge(line: &[u8]) -> (u64, u64) {
     let mut bytes = line.iter();
     let mut id = || {
         let digits = bytes.by_ref().take_while(|&&byte| byte != b' ');

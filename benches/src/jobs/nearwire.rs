@@ -1,4 +1,4 @@
-//! The examples' own algorithms.
+//! nearwire's dataflow, with the very algorithms of its examples.
 
 #[path = "../../../dataflow/examples/pagerank/algorithm.rs"]
 pub mod pagerank;
@@ -12,26 +12,34 @@ use anyhow::Result;
 use nearwire::Domain;
 use nearwire_dataflow::{Edges, Launcher, Lines};
 
-use super::{ITERATIONS, Outcome, Program, weight};
+use super::{ITERATIONS, RankResult, key_weight};
+use crate::scenario::Program;
 
-pub(super) fn run(program: Program, path: &Path, rank: usize, folder: &Path) -> Result<Outcome> {
-    let domain = Domain::builder().rendezvous(folder.join("rendezvous")).name("local").join()?;
+pub(super) fn run(
+    program: Program,
+    path: &Path,
+    rank: usize,
+    rendezvous: &Path,
+) -> Result<RankResult> {
+    let domain = Domain::builder().rendezvous(rendezvous).name("local").join()?;
     Ok(Launcher::new(2).domain(&domain).join("bench", rank, |job| {
         job.barrier()?;
-        let (start, lines, mut digest) = (Instant::now(), Lines::new([path]), 0.0);
-        let took;
+        let (start, lines, mut checksum) = (Instant::now(), Lines::new([path]), 0.0);
+        let elapsed;
         match program {
             Program::Wordcount => {
                 let mut words = wordcount::count(job, lines)?;
-                took = start.elapsed();
-                words.execute(|word| digest += weight(word.key()) * *word as f64)?;
+                elapsed = start.elapsed();
+                words.execute(|word| checksum += key_weight(word.key()) * *word as f64)?;
             }
             Program::Pagerank => {
                 let mut vertices = pagerank::rank(job, Edges::new(lines), ITERATIONS, drop)?;
-                took = start.elapsed();
-                vertices.execute(|it| digest += weight(&it.key().to_le_bytes()) * it.rank)?;
+                elapsed = start.elapsed();
+                vertices.execute(|vertex| {
+                    checksum += key_weight(&vertex.key().to_le_bytes()) * vertex.rank
+                })?;
             }
         }
-        Ok(Outcome { took, digest })
+        Ok(RankResult { elapsed, checksum })
     })?)
 }

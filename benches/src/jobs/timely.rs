@@ -1,5 +1,5 @@
-//! Timely dataflow, with one worker in each of two processes on TCP loopback. The algorithms are those of
-//! our examples: each worker combines in a table, and exchanges the result.
+//! Timely dataflow, with one worker in each of two processes on TCP loopback. The algorithms are
+//! those of our examples: each worker combines in a table, and exchanges the result.
 
 use std::cell::RefCell;
 use std::fs;
@@ -19,18 +19,20 @@ use timely::dataflow::{InputHandleVec, ProbeHandle};
 use timely::worker::Worker;
 use timely::{CommunicationConfig, Config, ExchangeData, WorkerConfig};
 
-use super::input::{edge, read_part};
+use super::input::{parse_edge, read_part};
 use super::nearwire::pagerank::DAMPING;
-use super::single::{Counts, count_words, digest_of_counts, digest_of_ranks};
-use super::{ITERATIONS, Outcome, Program};
+use super::single::{Counts, checksum_of_counts, checksum_of_ranks, count_words};
+use super::{ITERATIONS, RankResult};
+use crate::scenario::Program;
 
+/// Picks a free port for each process, and leaves both in a file for [`run`].
 pub(super) fn choose_addresses(folder: &Path) -> Result<()> {
     let listeners = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
     let text = format!("{} {}", listeners[0].local_addr()?, listeners[1].local_addr()?);
     Ok(fs::write(folder.join("addresses"), text)?)
 }
 
-pub(super) fn run(program: Program, path: &Path, rank: usize, folder: &Path) -> Result<Outcome> {
+pub(super) fn run(program: Program, path: &Path, rank: usize, folder: &Path) -> Result<RankResult> {
     let addresses = fs::read_to_string(folder.join("addresses"))?;
     let communication = CommunicationConfig::Cluster {
         threads: 1,
@@ -39,11 +41,12 @@ pub(super) fn run(program: Program, path: &Path, rank: usize, folder: &Path) -> 
         report: false,
         zerocopy: true,
     };
-    let (config, path) =
-        (Config { communication, worker: WorkerConfig::default() }, path.to_owned());
+    let config = Config { communication, worker: WorkerConfig::default() };
+    let path = path.to_owned();
     let workers = timely::execute(config, move |worker| {
-        let mut sum = Sum::new(worker);
-        sum.of(worker, 0.0);
+        let mut sum = AllReduce::new(worker);
+        // This is a barrier, so that both workers start their clocks together.
+        sum.sum(worker, 0.0);
         match program {
             Program::Wordcount => wordcount(worker, &path),
             Program::Pagerank => pagerank(worker, &path, sum),
@@ -52,13 +55,14 @@ pub(super) fn run(program: Program, path: &Path, rank: usize, folder: &Path) -> 
     workers.and_then(|workers| workers.join().remove(0)).map_err(|error| anyhow!(error))?
 }
 
-/// A dataflow that takes each pair to the worker that `route` names, and hands it over there.
-struct Channel<D: Clone + 'static> {
+/// A dataflow that takes each record to the worker that `route` names, and gives it to `take`
+/// there.
+struct Shuffle<D: Clone + 'static> {
     input: InputHandleVec<u64, D>,
     probe: ProbeHandle<u64>,
 }
 
-impl<D: ExchangeData + Clone> Channel<D> {
+impl<D: ExchangeData + Clone> Shuffle<D> {
     fn new(
         worker: &mut Worker,
         route: impl Fn(&D) -> u64 + 'static,
@@ -84,8 +88,9 @@ impl<D: ExchangeData + Clone> Channel<D> {
         Self { input, probe }
     }
 
-    /// Lets the worker run now and then, so that sending and receiving overlap.
-    fn step(&mut self, worker: &mut Worker, records: impl IntoIterator<Item = D>) {
+    /// Sends the records, ends their timestamp, and waits until both workers have taken all of that
+    /// timestamp. It lets the worker run now and then, so that sending and receiving overlap.
+    fn send_all(&mut self, worker: &mut Worker, records: impl IntoIterator<Item = D>) {
         for (number, record) in records.into_iter().enumerate() {
             self.input.send(record);
             if number % (1 << 14) == 0 {
@@ -97,20 +102,21 @@ impl<D: ExchangeData + Clone> Channel<D> {
     }
 }
 
-/// An all-reduce. The other worker may be one ahead, so each has its own place.
-struct Sum(Channel<(u64, f64)>, Rc<RefCell<HashMap<u64, f64>>>);
+/// Adds up a value from each worker. The other worker may be one sum ahead, so the sums are kept by
+/// timestamp.
+struct AllReduce(Shuffle<(u64, f64)>, Rc<RefCell<HashMap<u64, f64>>>);
 
-impl Sum {
+impl AllReduce {
     fn new(worker: &mut Worker) -> Self {
         let sums = Rc::<RefCell<HashMap<u64, f64>>>::default();
         let shared = sums.clone();
         let add = move |time, (_, value)| *shared.borrow_mut().entry(time).or_default() += value;
-        Self(Channel::new(worker, |record: &(u64, f64)| record.0, add), sums)
+        Self(Shuffle::new(worker, |record: &(u64, f64)| record.0, add), sums)
     }
 
-    fn of(&mut self, worker: &mut Worker, value: f64) -> f64 {
+    fn sum(&mut self, worker: &mut Worker, value: f64) -> f64 {
         let time = *self.0.input.time();
-        self.0.step(worker, [(0, value), (1, value)]);
+        self.0.send_all(worker, [(0, value), (1, value)]);
         self.1.borrow()[&time]
     }
 }
@@ -119,20 +125,22 @@ fn by_key<K: Hash, V>(record: &(K, V)) -> u64 {
     FixedState::with_seed(0).hash_one(&record.0)
 }
 
-fn wordcount(worker: &mut Worker, path: &Path) -> Result<Outcome> {
+fn wordcount(worker: &mut Worker, path: &Path) -> Result<RankResult> {
     let (start, counts) = (Instant::now(), Rc::<RefCell<Counts>>::default());
     let shared = counts.clone();
     let add = move |_, (word, count)| *shared.borrow_mut().entry(word).or_default() += count;
-    let mut words = Channel::<(Vec<u8>, u64)>::new(worker, by_key, add);
-    words.step(worker, count_words(path, (worker.index() as u64, 2))?);
-    Ok(Outcome { took: start.elapsed(), digest: digest_of_counts(&counts.borrow()) })
+    let mut words = Shuffle::<(Vec<u8>, u64)>::new(worker, by_key, add);
+    words.send_all(worker, count_words(path, (worker.index() as u64, 2))?);
+    Ok(RankResult { elapsed: start.elapsed(), checksum: checksum_of_counts(&counts.borrow()) })
 }
 
 #[derive(Default)]
 struct Graph {
+    /// Each vertex's index in the vectors, by its id.
     numbers: HashMap<u64, usize>,
     targets: Vec<Vec<u64>>,
-    /// For even and odd steps, since the other worker may be one ahead.
+    /// The shares that each vertex has received, for even and for odd iterations, since the other
+    /// worker may be one ahead.
     sums: [Vec<f64>; 2],
 }
 
@@ -146,16 +154,16 @@ impl Graph {
     }
 }
 
-fn pagerank(worker: &mut Worker, path: &Path, mut sum: Sum) -> Result<Outcome> {
+fn pagerank(worker: &mut Worker, path: &Path, mut sum: AllReduce) -> Result<RankResult> {
     let (start, graph) = (Instant::now(), Rc::<RefCell<Graph>>::default());
     let shared = graph.clone();
-    let mut links = Channel::<(u64, u64)>::new(worker, by_key, move |_, (source, target)| {
+    let mut edges = Shuffle::<(u64, u64)>::new(worker, by_key, move |_, (source, target)| {
         let graph = &mut *shared.borrow_mut();
         let number = graph.number(source);
         graph.targets[number].push(target);
     });
     let shared = graph.clone();
-    let mut shares = Channel::<(u64, f64)>::new(worker, by_key, move |time, (target, share)| {
+    let mut shares = Shuffle::<(u64, f64)>::new(worker, by_key, move |time, (target, share)| {
         let graph = &mut *shared.borrow_mut();
         let number = graph.number(target);
         graph.sums[time as usize % 2][number] += share;
@@ -163,20 +171,21 @@ fn pagerank(worker: &mut Worker, path: &Path, mut sum: Sum) -> Result<Outcome> {
 
     let (mut combined, mut lines) = (HashMap::<u64, f64>::default(), 0);
     read_part(path, (worker.index() as u64, 2), |line| {
-        let (source, target) = edge(line);
-        links.input.send((source, target));
+        let (source, target) = parse_edge(line);
+        edges.input.send((source, target));
+        // A share of zero makes the target known to its worker, even if no edge starts there.
         *combined.entry(target).or_default() += 0.0;
         lines += 1;
         if lines % (1 << 14) == 0 {
             worker.step();
         }
     })?;
-    links.step(worker, []);
-    shares.step(worker, combined.drain());
+    edges.send_all(worker, []);
+    shares.send_all(worker, combined.drain());
 
-    let own = graph.borrow().numbers.len();
-    let count = sum.of(worker, own as f64);
-    let mut ranks = vec![1.0 / count; own];
+    let own_vertices = graph.borrow().numbers.len();
+    let count = sum.sum(worker, own_vertices as f64);
+    let mut ranks = vec![1.0 / count; own_vertices];
     for time in 1..=ITERATIONS {
         let mut dangling = 0.0;
         for (rank, targets) in ranks.iter().zip(&graph.borrow().targets) {
@@ -184,11 +193,14 @@ fn pagerank(worker: &mut Worker, path: &Path, mut sum: Sum) -> Result<Outcome> {
             targets.iter().for_each(|&target| *combined.entry(target).or_default() += share);
             dangling += if targets.is_empty() { *rank } else { 0.0 };
         }
-        shares.step(worker, combined.drain());
-        let base = (1.0 - DAMPING + DAMPING * sum.of(worker, dangling)) / count;
+        shares.send_all(worker, combined.drain());
+        let base = (1.0 - DAMPING + DAMPING * sum.sum(worker, dangling)) / count;
         for (rank, sum) in ranks.iter_mut().zip(&mut graph.borrow_mut().sums[time as usize % 2]) {
             *rank = base + DAMPING * std::mem::take(sum);
         }
     }
-    Ok(Outcome { took: start.elapsed(), digest: digest_of_ranks(&graph.borrow().numbers, &ranks) })
+    Ok(RankResult {
+        elapsed: start.elapsed(),
+        checksum: checksum_of_ranks(&graph.borrow().numbers, &ranks),
+    })
 }

@@ -1,9 +1,13 @@
-//! A child's life: it pins itself, lets its system make a [`Link`], and carries out orders on it.
+//! A child process, as the code of a scenario sees it.
+//!
+//! That code makes what the other side will connect to, calls [`Side::wait_for_other_side`],
+//! connects, and then serves the controller's requests. If it offers a [`Connection`] or a
+//! [`SenderFactory`], this module supplies the timed loops.
 
-mod alarm;
-mod door;
-mod link;
-mod passes;
+mod connection;
+mod loops;
+mod new_senders;
+mod timer;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -12,107 +16,97 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal};
 
-pub use self::alarm::Alarm;
-pub use self::door::Door;
-pub use self::link::{BATCH, Link};
-pub use self::passes::{buckets, histogram};
-use crate::cpus::confine;
-use crate::payload::{PAGE_BYTES, SMALL_BYTES, Size};
-use crate::protocol::{Answer, Channel, Order, Role, Sample, Setup};
+pub use self::connection::{Connection, MAX_BATCH};
+pub use self::new_senders::SenderFactory;
+pub use self::timer::PassTimer;
+use crate::os::cpus::pin_to;
+use crate::protocol::{ControlSocket, Request, Response, Role, Sample, Setup};
 
-/// This process, as a system sees it.
+/// This process's set-up, and its socket to the controller.
 pub struct Side {
     pub setup: Setup,
-    channel: Channel,
-}
-
-/// Serves the controller on stdin until it kills this process.
-pub fn main() -> Result<()> {
-    // A controller that died before this is noticed by its closed socket.
-    set_pdeathsig(Signal::SIGKILL).context("asking to die with the controller")?;
-    SigSet::empty().thread_set_mask().context("unblocking signals")?;
-    let mut channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into());
-    let mut side = Side { setup: channel.recv()?, channel };
-    side.run().or_else(|error| side.channel.send(&Answer::Err(format!("{error:#}"))))
+    socket: ControlSocket,
 }
 
 impl Side {
-    fn run(&mut self) -> Result<()> {
-        self.pin()?;
-        match self.setup.size {
-            Size::Watched if self.setup.role == Role::Service => crate::commands::be_top(self),
-            Size::Small | Size::Watched => self.setup.system.run::<SMALL_BYTES>(self),
-            Size::Page => self.setup.system.run::<PAGE_BYTES>(self),
-            Size::Blob(bytes) => self.setup.system.run_blobs(self, bytes),
-            Size::Actors => crate::actors::run(self),
-            Size::Published(_) | Size::State | Size::Snapshot(_) => crate::groups::run(self),
-            #[cfg(feature = "zenoh")]
-            Size::Across(work) => crate::across::run(self, work),
-            #[cfg(not(feature = "zenoh"))]
-            Size::Across(_) => anyhow::bail!("the bridge is not in this build"),
-            Size::Job(task) => crate::jobs::run(self, task),
-            Size::Chore(chore) => crate::commands::run(self, chore),
-            Size::First(opening) => self.setup.system.run_door(self, opening),
-            Size::Placed(site) => crate::systems::nearwire::run_placed(self, site),
-            Size::Traffic(traffic) => crate::traffic::run(self, traffic),
-            Size::Frame => self.setup.system.run_frames(self),
-        }
+    /// Reads the set-up from the controller, whose socket is this process's stdin.
+    pub fn from_stdin() -> Result<Self> {
+        // A controller that died before this call is noticed by its closed socket.
+        set_pdeathsig(Signal::SIGKILL).context("asking to die with the controller")?;
+        // The controller blocks some signals, and its children inherit that mask.
+        SigSet::empty().thread_set_mask().context("unblocking signals")?;
+        let mut socket = ControlSocket::new(io::stdin().as_fd().try_clone_to_owned()?.into());
+        let setup = socket.recv()?;
+        Ok(Self { setup, socket })
     }
 
-    /// Puts the calling thread on the CPU of its role. With none spare, a service goes anywhere.
-    fn pin(&self) -> Result<()> {
+    /// Puts the calling thread on the CPU of its role. With no CPU spare, a daemon may run
+    /// anywhere.
+    pub fn pin(&self) -> Result<()> {
         let cpus = &self.setup.cpus;
         match self.setup.role {
-            Role::Lead => confine(&[cpus.lead]),
-            Role::Follower => confine(&[cpus.follower]),
-            Role::Service if cpus.spare.is_empty() => Ok(()),
-            Role::Service => confine(&cpus.spare),
+            Role::Lead => pin_to(&[cpus.lead]),
+            Role::Follower => pin_to(&[cpus.follower]),
+            Role::Daemon if cpus.spare.is_empty() => Ok(()),
+            Role::Daemon => pin_to(&cpus.spare),
         }
     }
 
-    /// Runs `start` so that the threads that it starts get the spare CPUs, if there are any.
-    /// With none, they share this side's, which is faster than letting them roam.
+    /// Runs `start` so that the threads which it starts get the spare CPUs. If there are none,
+    /// those threads share this side's CPU, which is faster than leaving them unpinned.
     #[cfg(any(feature = "aeron", feature = "zenoh", feature = "zeromq"))]
     pub fn start_threads<T>(&self, start: impl FnOnce() -> Result<T>) -> Result<T> {
         if !self.setup.cpus.spare.is_empty() {
-            confine(&self.setup.cpus.spare)?;
+            pin_to(&self.setup.cpus.spare)?;
         }
         let started = start()?;
         self.pin()?;
         Ok(started)
     }
 
-    /// Returns when the other side has come this far too, and any service is running. The lead
-    /// gets here before the follower starts.
-    pub fn meet(&mut self) -> Result<()> {
+    /// Returns when the other side has called this too, and any daemon is running. The follower is
+    /// started only after the lead has called it.
+    pub fn wait_for_other_side(&mut self) -> Result<()> {
         self.report_ready()?;
-        let order = self.channel.recv()?;
-        ensure!(matches!(order, Order::Connect), "got {order:?} before connecting");
+        let request = self.socket.recv()?;
+        ensure!(matches!(request, Request::Connect), "got {request:?} before connecting");
         Ok(())
     }
 
-    /// Lets the controller go on.
+    /// Tells the controller that this process has finished a stage of its set-up.
     pub fn report_ready(&mut self) -> Result<()> {
-        self.channel.send(&Answer::Ok(Sample::default()))
+        self.socket.send(&Response::Ok(Sample::default()))
     }
 
-    /// Carries out orders on a connected link. Returns only with an error.
-    pub fn serve<const BYTES: usize>(&mut self, mut link: impl Link<BYTES>) -> Result<()> {
-        self.obey(|order| passes::carry_out(order, &mut link))
+    pub fn report_failure(&mut self, error: &anyhow::Error) -> Result<()> {
+        self.socket.send(&Response::Err(format!("{error:#}")))
     }
 
-    /// As [`serve`](Self::serve), for links that are yet to be opened.
-    pub fn serve_door(&mut self, mut door: impl Door) -> Result<()> {
+    /// Serves requests with the timed loops for a connection. Returns only with an error.
+    pub fn serve<const BYTES: usize>(
+        &mut self,
+        mut connection: impl Connection<BYTES>,
+    ) -> Result<()> {
+        self.serve_requests(|request| loops::handle_request(request, &mut connection))
+    }
+
+    /// Serves requests to open senders and to receive from them. Returns only with an error.
+    pub fn serve_new_senders(&mut self, mut factory: impl SenderFactory) -> Result<()> {
         let mut senders = Vec::new();
-        self.obey(|order| door::carry_out(order, &mut door, &mut senders))
+        self.serve_requests(|request| {
+            new_senders::handle_request(request, &mut factory, &mut senders)
+        })
     }
 
-    /// Carries out orders. Returns only with an error.
-    pub fn obey(&mut self, mut carry_out: impl FnMut(Order) -> Result<Sample>) -> Result<()> {
+    /// Responds to each request with what `handle_request` gives. Returns only with an error.
+    pub fn serve_requests(
+        &mut self,
+        mut handle_request: impl FnMut(Request) -> Result<Sample>,
+    ) -> Result<()> {
         self.report_ready()?;
         loop {
-            let sample = carry_out(self.channel.recv()?)?;
-            self.channel.send(&Answer::Ok(sample))?;
+            let sample = handle_request(self.socket.recv()?)?;
+            self.socket.send(&Response::Ok(sample))?;
         }
     }
 }

@@ -1,4 +1,4 @@
-// What the C programs share: failing, the clock, and the orders and answers of ../protocol.rs.
+// What the C programs share: failing, the clock, and the requests and responses of ../protocol.rs.
 #pragma once
 
 #include <inttypes.h>
@@ -11,24 +11,24 @@
 #include <time.h>
 #include <unistd.h>
 
-// As in ../payload.rs and ../side/link.rs.
-enum { BATCH = 256, SMALL_WORDS = 4, LINE_WORDS = 8 };
-static const uint64_t STEP = 0x9e3779b97f4a7c15;
+// As in ../payload.rs and ../side/connection.rs.
+enum { MAX_BATCH = 256, SMALL_WORDS = 4, LINE_WORDS = 8 };
+static const uint64_t WORD_INCREMENT = 0x9e3779b97f4a7c15;
 
-// Latencies are counted by the nanosecond at first, and then by 1,024.
-enum { FINE = 1 << 16, COARSE_SHIFT = 10, BUCKETS = 2 * FINE };
+// The first buckets of the histogram are 1 ns wide, and the others 1,024 ns.
+enum { FINE_BUCKETS = 1 << 16, COARSE_SHIFT = 10, BUCKETS = 2 * FINE_BUCKETS };
 
-static volatile sig_atomic_t has_rung;
+static volatile sig_atomic_t has_expired;
 static uint64_t latencies[BUCKETS];
 
-static void give_up(const char *cause) {
+static void fail(const char *cause) {
     (void)fprintf(stderr, "nearwire-c: %s\n", cause);
     _exit(1);
 }
 
-static inline void must(nw_status status) {
+static inline void require_ok(nw_status status) {
     if (status != NW_OK) {
-        give_up(nw_last_error());
+        fail(nw_last_error());
     }
 }
 
@@ -38,34 +38,38 @@ static int64_t now_ns(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-static void ring(int number) { has_rung = number; }
+static void on_timer(int number) { has_expired = number; }
 
-static long number_after(const char *order, const char *key) {
-    return strtol(strstr(order, key) + strlen(key), NULL, 10);
+// The number that follows `key` in a request. Requests are simple enough to need no JSON parser.
+static long number_after(const char *request, const char *key) {
+    return strtol(strstr(request, key) + strlen(key), NULL, 10);
 }
 
-// Has `has_rung` set once the pass has taken as long as the order says.
-static void set_alarm(const char *order) {
+// Arranges for `has_expired` to be set when the pass has taken as long as the request says.
+static void start_timer(const char *request) {
     const struct itimerval length = {
-        {0, 0}, {number_after(order, "\"secs\":"), number_after(order, "\"nanos\":") / 1000 | 1}};
-    const struct sigaction action = {.sa_handler = ring};
-    has_rung = 0;
+        {0, 0},
+        {number_after(request, "\"secs\":"), number_after(request, "\"nanos\":") / 1000 | 1}};
+    const struct sigaction action = {.sa_handler = on_timer};
+    has_expired = 0;
     sigaction(SIGALRM, &action, NULL);
     setitimer(ITIMER_REAL, &length, NULL);
 }
 
 static inline void count_latency(int64_t taken) {
-    const int64_t bucket = taken < FINE ? taken : FINE + (taken >> COARSE_SHIFT);
+    const int64_t bucket = taken < FINE_BUCKETS ? taken : FINE_BUCKETS + (taken >> COARSE_SHIFT);
     latencies[bucket < BUCKETS ? bucket : BUCKETS - 1]++;
 }
 
-static void answer(double cost) {
+// Sends the controller a sample with the latencies that have been counted, and clears them.
+static void respond(double cost) {
     const char *comma = "";
     dprintf(0, "{\"Ok\":{\"cost\":%f,\"latencies\":[", cost);
     for (int64_t bucket = 0; bucket < BUCKETS; bucket++) {
         if (latencies[bucket] > 0) {
             dprintf(0, "%s[%" PRId64 ",%" PRIu64 "]", comma,
-                    bucket < FINE ? bucket : (bucket - FINE) << COARSE_SHIFT, latencies[bucket]);
+                    bucket < FINE_BUCKETS ? bucket : (bucket - FINE_BUCKETS) << COARSE_SHIFT,
+                    latencies[bucket]);
             latencies[bucket] = 0;
             comma = ",";
         }

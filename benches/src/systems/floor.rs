@@ -1,9 +1,10 @@
 //! The least that the hardware and the kernel allow: bare cache lines, and a bare futex.
 //!
-//! Each direction is 64 KiB of slots, or four frames, used in turn. A slot starts on a line, with a word that holds
-//! the number of its message, so a small message costs one line transfer. The writer owns a slot
-//! until it stores that word, and the reader from then until it publishes a later count of messages
-//! read. Numbers start at 1 and wrap. Nothing is framed, and no death is noticed.
+//! Each direction is a ring of slots: 64 KiB of them, or four frames. A slot starts on a cache
+//! line, with a word that holds the number of its message, so a small message costs one line
+//! transfer. The writer owns a slot until it stores that word. The reader owns it from then until
+//! it publishes a later count of messages read. Numbers start at 1 and wrap. Nothing is framed, and
+//! no death is noticed.
 
 use std::fs::File;
 use std::hint::spin_loop;
@@ -15,29 +16,28 @@ use anyhow::{Context, Result};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 
-use super::LINE_BYTES;
-use crate::payload::{FRAME_BYTES, FRAMES_IN_FLIGHT, Stamp};
+use crate::payload::{CACHE_LINE_BYTES, FRAME_BYTES, FRAMES_IN_FLIGHT, Stamp};
 use crate::protocol::Wait;
-use crate::side::{Link, Side};
+use crate::side::{Connection, Side};
 
-/// The word, padded so that the payload is aligned for vectors.
+/// The word with the message's number, padded so that the payload is aligned for vectors.
 const HEADER_BYTES: usize = 32;
 
 pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     let (folder, role) = (&side.setup.folder, side.setup.role);
     let floor = Floor::<BYTES> {
-        incoming: Lane::open(&folder.join(role.name()))?,
-        outgoing: Lane::open(&folder.join(role.other().name()))?,
+        incoming: Ring::open(&folder.join(role.name()))?,
+        outgoing: Ring::open(&folder.join(role.other().name()))?,
         known_read: 0,
         sleeps: side.setup.wait == Wait::Sleep,
-        stalls: side.setup.wait == Wait::Spin && cfg!(target_arch = "x86_64"),
+        fences_between_polls: side.setup.wait == Wait::Spin && cfg!(target_arch = "x86_64"),
     };
-    side.meet()?;
+    side.wait_for_other_side()?;
     side.serve(floor)
 }
 
 /// One end of one direction.
-struct Lane<const BYTES: usize> {
+struct Ring<const BYTES: usize> {
     mapping: MmapRaw,
     /// Where the next slot starts. That slot always ends within the slots.
     offset: usize,
@@ -45,12 +45,12 @@ struct Lane<const BYTES: usize> {
     count: u32,
 }
 
-impl<const BYTES: usize> Lane<BYTES> {
-    const SLOT_BYTES: usize = (HEADER_BYTES + BYTES).next_multiple_of(LINE_BYTES);
+impl<const BYTES: usize> Ring<BYTES> {
+    const SLOT_BYTES: usize = (HEADER_BYTES + BYTES).next_multiple_of(CACHE_LINE_BYTES);
     const SLOTS_BYTES: usize =
         if BYTES == FRAME_BYTES { FRAMES_IN_FLIGHT * Self::SLOT_BYTES } else { 64 << 10 };
     /// The count of messages read comes after the slots, in a line of its own.
-    const FILE_BYTES: usize = Self::SLOTS_BYTES + LINE_BYTES;
+    const FILE_BYTES: usize = Self::SLOTS_BYTES + CACHE_LINE_BYTES;
     const SLOTS: u32 = (Self::SLOTS_BYTES / Self::SLOT_BYTES) as u32;
     /// How often the reader publishes its count.
     const READS_PER_REPORT: u32 = Self::SLOTS / 4;
@@ -92,46 +92,48 @@ impl<const BYTES: usize> Lane<BYTES> {
 }
 
 struct Floor<const BYTES: usize> {
-    incoming: Lane<BYTES>,
-    outgoing: Lane<BYTES>,
+    incoming: Ring<BYTES>,
+    outgoing: Ring<BYTES>,
     /// The other side's count of messages read, which may be stale.
     known_read: u32,
+    /// Whether a receiver waits on a futex.
     sleeps: bool,
-    /// Whether it has a fence between polls, rather than `pause`. Which is faster depends on the processor.
-    stalls: bool,
+    /// Whether a spinning receiver has a fence between polls, rather than `pause`. Which is faster
+    /// depends on the processor.
+    fences_between_polls: bool,
 }
 
-impl<const BYTES: usize> Link<BYTES> for Floor<BYTES> {
+impl<const BYTES: usize> Connection<BYTES> for Floor<BYTES> {
     #[inline(always)]
     fn send(&mut self, stamp: Stamp) -> Result<()> {
-        let lane = &mut self.outgoing;
-        while lane.count.wrapping_sub(self.known_read) == Lane::<BYTES>::SLOTS {
+        let ring = &mut self.outgoing;
+        while ring.count.wrapping_sub(self.known_read) == Ring::<BYTES>::SLOTS {
             spin_loop();
             // Acquire: the reader's loads from a slot come before our stores to it.
-            self.known_read = lane.read_count().load(Ordering::Acquire);
+            self.known_read = ring.read_count().load(Ordering::Acquire);
         }
         // SAFETY: the payload lies in the mapping, and the reader has finished with this slot.
-        stamp.write(unsafe { slice::from_raw_parts_mut(lane.payload(), BYTES) });
+        stamp.write(unsafe { slice::from_raw_parts_mut(ring.payload(), BYTES) });
         // Release: the payload is visible to whoever sees the number.
-        lane.slot_word().store(lane.count.wrapping_add(1), Ordering::Release);
+        ring.slot_word().store(ring.count.wrapping_add(1), Ordering::Release);
         if self.sleeps {
-            futex(lane.slot_word(), libc::FUTEX_WAKE, 1)?;
+            futex(ring.slot_word(), libc::FUTEX_WAKE, 1)?;
         }
-        lane.advance();
+        ring.advance();
         Ok(())
     }
 
     #[inline(always)]
     fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
-        let lane = &mut self.incoming;
+        let ring = &mut self.incoming;
         loop {
             // Acquire: pairs with the writer's store of the number.
-            let number = lane.slot_word().load(Ordering::Acquire);
-            if number == lane.count.wrapping_add(1) {
+            let number = ring.slot_word().load(Ordering::Acquire);
+            if number == ring.count.wrapping_add(1) {
                 break;
             } else if self.sleeps {
-                futex(lane.slot_word(), libc::FUTEX_WAIT, number)?;
-            } else if self.stalls {
+                futex(ring.slot_word(), libc::FUTEX_WAIT, number)?;
+            } else if self.fences_between_polls {
                 // SeqCst orders nothing here: it is a shorter delay than `pause`.
                 fence(Ordering::SeqCst);
             } else {
@@ -139,11 +141,11 @@ impl<const BYTES: usize> Link<BYTES> for Floor<BYTES> {
             }
         }
         // SAFETY: the payload lies in the mapping, and the writer keeps off until our next report.
-        read(unsafe { slice::from_raw_parts(lane.payload(), BYTES) });
-        lane.advance();
-        if lane.count.is_multiple_of(Lane::<BYTES>::READS_PER_REPORT) {
+        read(unsafe { slice::from_raw_parts(ring.payload(), BYTES) });
+        ring.advance();
+        if ring.count.is_multiple_of(Ring::<BYTES>::READS_PER_REPORT) {
             // Release: our loads from the slots are done before the writer reuses them.
-            lane.read_count().store(lane.count, Ordering::Release);
+            ring.read_count().store(ring.count, Ordering::Release);
         }
         Ok(())
     }

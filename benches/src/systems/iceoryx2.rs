@@ -15,21 +15,21 @@ use iceoryx2::port::subscriber::Subscriber;
 use iceoryx2::prelude::*;
 use iceoryx2::service::port_factory::publish_subscribe::PortFactory;
 
-use super::LINE_BYTES;
-use crate::payload::{SMALL_BYTES, Stamp};
+use crate::payload::{CACHE_LINE_BYTES, SMALL_BYTES, Stamp};
 use crate::protocol::{Role, Wait};
-use crate::side::{Door, Link, Side};
+use crate::side::{Connection, SenderFactory, Side};
 
 /// The default of 2 would stall a stream. A larger buffer than this gains nothing.
 pub const BUFFER_SAMPLES: usize = 1024;
 
 pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
-    let (role, sleeps) = (side.setup.role, side.setup.wait != Wait::Spin);
-    let node = node(side)?;
+    let role = side.setup.role;
+    let sleeps = side.setup.wait != Wait::Spin;
+    let node = create_node(side)?;
     let samples_to = |role: Role| -> Result<_> {
         node.service_builder(&role.name().try_into()?)
             .publish_subscribe::<[u8; BYTES]>()
-            .payload_alignment(Alignment::new(LINE_BYTES).expect("a power of two"))
+            .payload_alignment(Alignment::new(CACHE_LINE_BYTES).expect("a power of two"))
             .max_publishers(1)
             .max_subscribers(1)
             .history_size(0)
@@ -50,7 +50,7 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
 
     let subscriber = samples_to(role)?.subscriber_builder().create().context("subscribing")?;
     let listener = events_to(role)?.listener_builder().create().context("making a listener")?;
-    side.meet()?;
+    side.wait_for_other_side()?;
     let publisher = samples_to(role.other())?
         .publisher_builder()
         .backpressure_strategy(BackpressureStrategy::RetryUntilDelivered)
@@ -63,11 +63,12 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
 
 /// The lead loans slices of `blob_bytes`, and the follower small ones. Both poll.
 pub fn run_blobs(side: &mut Side, blob_bytes: usize) -> Result<()> {
-    let (role, node) = (side.setup.role, node(side)?);
+    let role = side.setup.role;
+    let node = create_node(side)?;
     let slices_to = |role: Role| -> Result<_> {
         node.service_builder(&role.name().try_into()?)
             .publish_subscribe::<[u8]>()
-            .payload_alignment(Alignment::new(LINE_BYTES).expect("a power of two"))
+            .payload_alignment(Alignment::new(CACHE_LINE_BYTES).expect("a power of two"))
             .max_publishers(1)
             .max_subscribers(1)
             .history_size(0)
@@ -77,7 +78,7 @@ pub fn run_blobs(side: &mut Side, blob_bytes: usize) -> Result<()> {
             .context("opening a publish-subscribe service")
     };
     let subscriber = slices_to(role)?.subscriber_builder().create().context("subscribing")?;
-    side.meet()?;
+    side.wait_for_other_side()?;
     let slice_bytes = if role == Role::Lead { blob_bytes } else { SMALL_BYTES };
     let publisher = slices_to(role.other())?
         .publisher_builder()
@@ -89,16 +90,18 @@ pub fn run_blobs(side: &mut Side, blob_bytes: usize) -> Result<()> {
 }
 
 /// The service has its defaults, and both sides have opened it beforehand.
-pub fn run_door(side: &mut Side) -> Result<()> {
-    let node = node(side)?;
+pub fn run_new_senders(side: &mut Side) -> Result<()> {
+    let node = create_node(side)?;
     let service = node
-        .service_builder(&"door".try_into()?)
+        .service_builder(&"main".try_into()?)
         .publish_subscribe::<[u8; SMALL_BYTES]>()
         .open_or_create()?;
-    let is_follower = side.setup.role == Role::Follower;
-    let subscriber = is_follower.then(|| service.subscriber_builder().create()).transpose()?;
-    side.meet()?;
-    side.serve_door(Service { service, subscriber })
+    let subscriber = match side.setup.role {
+        Role::Follower => Some(service.subscriber_builder().create()?),
+        _ => None,
+    };
+    side.wait_for_other_side()?;
+    side.serve_new_senders(Service { service, subscriber })
 }
 
 struct Service {
@@ -106,7 +109,7 @@ struct Service {
     subscriber: Option<Subscriber<ipc::Service, [u8; SMALL_BYTES], ()>>,
 }
 
-impl Door for Service {
+impl SenderFactory for Service {
     type Sender = Publisher<ipc::Service, [u8; SMALL_BYTES], ()>;
 
     fn open(&mut self, payload: &[u8; SMALL_BYTES]) -> Result<Self::Sender> {
@@ -126,7 +129,7 @@ impl Door for Service {
     }
 }
 
-pub fn node(side: &Side) -> Result<Node<ipc::Service>> {
+pub fn create_node(side: &Side) -> Result<Node<ipc::Service>> {
     set_log_level(LogLevel::Error);
     NodeBuilder::new()
         .config(&config(&side.setup.folder)?)
@@ -152,7 +155,7 @@ struct Iceoryx2<const BYTES: usize> {
     sleeps: bool,
 }
 
-impl<const BYTES: usize> Link<BYTES> for Iceoryx2<BYTES> {
+impl<const BYTES: usize> Connection<BYTES> for Iceoryx2<BYTES> {
     #[inline(always)]
     fn send(&mut self, stamp: Stamp) -> Result<()> {
         let mut sample = self.publisher.loan_uninit().context("loaning a sample")?;
@@ -181,20 +184,21 @@ impl<const BYTES: usize> Link<BYTES> for Iceoryx2<BYTES> {
     }
 }
 
+/// iceoryx2's counterpart of blobs: loaned slices, of which only the first cache line is written.
 struct Slices {
     publisher: Publisher<ipc::Service, [u8], ()>,
     subscriber: Subscriber<ipc::Service, [u8], ()>,
     slice_bytes: usize,
 }
 
-impl Link<SMALL_BYTES> for Slices {
+impl Connection<SMALL_BYTES> for Slices {
     #[inline(always)]
     fn send(&mut self, stamp: Stamp) -> Result<()> {
         let sample =
             self.publisher.loan_slice_uninit(self.slice_bytes).context("loaning a slice")?;
         // SAFETY: shared memory starts out zeroed, and any bytes are valid.
         let mut sample = unsafe { sample.assume_init() };
-        stamp.write(&mut sample.payload_mut()[..self.slice_bytes.min(LINE_BYTES)]);
+        stamp.write(&mut sample.payload_mut()[..self.slice_bytes.min(CACHE_LINE_BYTES)]);
         sample.send().context("sending")?;
         Ok(())
     }

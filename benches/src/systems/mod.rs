@@ -1,5 +1,5 @@
-//! The systems. Each makes what the other side connects to, calls [`Side::meet`], connects, and
-//! hands its link to [`Side::serve`].
+//! Each system's set-up, and plain messages and blobs through it. The other families of scenarios
+//! borrow their set-up from here.
 
 #[cfg(feature = "aeron")]
 pub mod aeron;
@@ -13,121 +13,61 @@ mod uds;
 mod zeromq;
 
 use anyhow::{Result, bail};
-use serde::{Deserialize, Serialize};
 
-use crate::payload::{FRAME_BYTES, Opening, SMALL_BYTES};
+use crate::payload::{FRAME_BYTES, SMALL_BYTES};
 use crate::protocol::Role;
+use crate::scenario::{NewSender, System};
 use crate::side::Side;
 
-const LINE_BYTES: usize = 64;
-
-/// A way to carry messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum System {
-    Nearwire,
-    NearwireC,
-    Floor,
-    Uds,
-    Aeron,
-    Iceoryx2,
-    Zeromq,
-    Ractor,
-    Kameo,
-    Zenoh,
-    Timely,
-    Single,
+/// Runs one side that sends messages of `BYTES`, until the controller kills this process. Each size
+/// gets its own copy of the loops, so that the length is a constant in them.
+pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
+    match side.setup.system {
+        System::Nearwire => nearwire::run::<BYTES>(side),
+        System::NearwireC => c::run(side),
+        System::Floor => floor::run::<BYTES>(side),
+        System::Uds => uds::run::<BYTES>(side),
+        #[cfg(feature = "aeron")]
+        System::Aeron => aeron::run::<BYTES>(side),
+        #[cfg(feature = "iceoryx2")]
+        System::Iceoryx2 => iceoryx2::run::<BYTES>(side),
+        #[cfg(feature = "zeromq")]
+        System::Zeromq => zeromq::run::<BYTES>(side),
+        other => bail!("{} is not in this build", other.name()),
+    }
 }
 
-type Run = fn(&mut Side) -> Result<()>;
-
-impl System {
-    /// Its name, which is also that of its feature, if it needs one.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Nearwire => "nearwire",
-            Self::NearwireC => "nearwire-c",
-            Self::Floor => "floor",
-            Self::Uds => "uds",
-            Self::Aeron => "aeron",
-            Self::Iceoryx2 => "iceoryx2",
-            Self::Zeromq => "zeromq",
-            Self::Ractor => "ractor",
-            Self::Kameo => "kameo",
-            Self::Zenoh => "zenoh",
-            Self::Timely => "timely",
-            Self::Single => "single",
+/// As [`run`], with the lead sending blobs of `bytes`, and the follower small replies.
+pub fn run_blobs(side: &mut Side, bytes: usize) -> Result<()> {
+    match side.setup.system {
+        System::Nearwire => {
+            let blob_bytes = (side.setup.role == Role::Lead).then_some(bytes);
+            nearwire::run_blobs::<SMALL_BYTES>(side, blob_bytes)
         }
+        System::NearwireC => c::run(side),
+        #[cfg(feature = "iceoryx2")]
+        System::Iceoryx2 => iceoryx2::run_blobs(side, bytes),
+        other => bail!("{} has no blobs", other.name()),
     }
+}
 
-    /// Whether it needs a third process.
-    pub fn has_service(self) -> bool {
-        self == Self::Aeron
+/// As [`run`], with blobs that are written and read whole.
+pub fn run_frames(side: &mut Side) -> Result<()> {
+    match side.setup.system {
+        System::Nearwire => nearwire::run_blobs::<FRAME_BYTES>(side, Some(FRAME_BYTES)),
+        System::Floor => floor::run::<FRAME_BYTES>(side),
+        other => bail!("{} has no frames", other.name()),
     }
+}
 
-    pub fn is_built(self) -> bool {
-        match self {
-            Self::NearwireC => cfg!(feature = "nearwire-c"),
-            Self::Ractor => cfg!(feature = "ractor"),
-            Self::Kameo => cfg!(feature = "kameo"),
-            Self::Zenoh => cfg!(feature = "zenoh"),
-            Self::Timely => cfg!(feature = "timely"),
-            Self::Single => true,
-            _ => self.code::<SMALL_BYTES>().is_some(),
-        }
-    }
-
-    /// Plays a side until the process is killed.
-    pub fn run<const BYTES: usize>(self, side: &mut Side) -> Result<()> {
-        let Some(run) = self.code::<BYTES>() else { bail!("{} is not in this build", self.name()) };
-        run(side)
-    }
-
-    /// As [`run`](Self::run), with the lead sending blobs of `bytes`.
-    pub fn run_blobs(self, side: &mut Side, bytes: usize) -> Result<()> {
-        match (self, side.setup.role) {
-            (Self::Nearwire, Role::Lead) => nearwire::run_blobs::<SMALL_BYTES>(side, Some(bytes)),
-            (Self::Nearwire, _) => nearwire::run_blobs::<SMALL_BYTES>(side, None),
-            (Self::NearwireC, _) => c::run(side),
-            #[cfg(feature = "iceoryx2")]
-            (Self::Iceoryx2, _) => iceoryx2::run_blobs(side, bytes),
-            _ => bail!("{} has no blobs", self.name()),
-        }
-    }
-
-    /// As [`run`](Self::run), with a [`Door`](crate::side::Door).
-    pub fn run_door(self, side: &mut Side, opening: Opening) -> Result<()> {
-        match self {
-            Self::Nearwire => nearwire::run_door(side, opening),
-            #[cfg(feature = "aeron")]
-            Self::Aeron => aeron::run_door(side, opening == Opening::Resident),
-            #[cfg(feature = "iceoryx2")]
-            Self::Iceoryx2 => iceoryx2::run_door(side),
-            _ => bail!("{} is set up for one sender", self.name()),
-        }
-    }
-
-    /// As [`run`](Self::run), with frames.
-    pub fn run_frames(self, side: &mut Side) -> Result<()> {
-        match self {
-            Self::Nearwire => nearwire::run_blobs::<FRAME_BYTES>(side, Some(FRAME_BYTES)),
-            Self::Floor => floor::run::<FRAME_BYTES>(side),
-            _ => bail!("{} has no frames", self.name()),
-        }
-    }
-
-    fn code<const BYTES: usize>(self) -> Option<Run> {
-        match self {
-            Self::Nearwire => Some(nearwire::run::<BYTES>),
-            Self::NearwireC => Some(c::run),
-            Self::Floor => Some(floor::run::<BYTES>),
-            Self::Uds => Some(uds::run::<BYTES>),
-            #[cfg(feature = "aeron")]
-            Self::Aeron => Some(aeron::run::<BYTES>),
-            #[cfg(feature = "iceoryx2")]
-            Self::Iceoryx2 => Some(iceoryx2::run::<BYTES>),
-            #[cfg(feature = "zeromq")]
-            Self::Zeromq => Some(zeromq::run::<BYTES>),
-            _ => None,
-        }
+/// As [`run`], with senders that are opened during the passes.
+pub fn run_new_senders(side: &mut Side, kind: NewSender) -> Result<()> {
+    match side.setup.system {
+        System::Nearwire => nearwire::run_new_senders(side, kind),
+        #[cfg(feature = "aeron")]
+        System::Aeron => aeron::run_new_senders(side, kind),
+        #[cfg(feature = "iceoryx2")]
+        System::Iceoryx2 => iceoryx2::run_new_senders(side),
+        other => bail!("{} is set up for one sender", other.name()),
     }
 }

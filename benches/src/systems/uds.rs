@@ -7,25 +7,25 @@ use anyhow::{Context, Result};
 
 use crate::payload::Stamp;
 use crate::protocol::{Role, Wait};
-use crate::side::{BATCH, Link, Side};
+use crate::side::{Connection, MAX_BATCH, Side};
 
 pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     let path = side.setup.folder.join("socket");
     let socket = if side.setup.role == Role::Follower {
         let listener = UnixListener::bind(&path).context("binding the socket")?;
-        side.meet()?;
+        side.wait_for_other_side()?;
         listener.accept().context("accepting the lead")?.0
     } else {
-        side.meet()?;
+        side.wait_for_other_side()?;
         UnixStream::connect(&path).context("connecting to the follower")?
     };
     socket.set_nonblocking(side.setup.wait == Wait::Spin)?;
-    side.serve::<BYTES>(Uds(BufReader::with_capacity(BATCH * BYTES, Socket(socket))))
+    side.serve::<BYTES>(Uds(BufReader::with_capacity(MAX_BATCH * BYTES, SpinningSocket(socket))))
 }
 
-struct Uds(BufReader<Socket>);
+struct Uds(BufReader<SpinningSocket>);
 
-impl<const BYTES: usize> Link<BYTES> for Uds {
+impl<const BYTES: usize> Connection<BYTES> for Uds {
     fn send(&mut self, stamp: Stamp) -> Result<()> {
         self.0.get_mut().write_all(&stamp.to_bytes::<BYTES>()).context("writing to the socket")
     }
@@ -43,11 +43,11 @@ impl<const BYTES: usize> Link<BYTES> for Uds {
     }
 }
 
-/// Spins where a non-blocking socket would refuse.
-struct Socket(UnixStream);
+/// A socket that tries again at once if it is non-blocking and a call would block.
+struct SpinningSocket(UnixStream);
 
-impl Socket {
-    fn insist(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+impl SpinningSocket {
+    fn retry_until_ready(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
         loop {
             match call() {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -57,15 +57,15 @@ impl Socket {
     }
 }
 
-impl Read for Socket {
+impl Read for SpinningSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        Self::insist(|| self.0.read(buffer))
+        Self::retry_until_ready(|| self.0.read(buffer))
     }
 }
 
-impl Write for Socket {
+impl Write for SpinningSocket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Self::insist(|| self.0.write(bytes))
+        Self::retry_until_ready(|| self.0.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

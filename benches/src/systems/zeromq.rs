@@ -7,7 +7,7 @@ use zmq::{Message, Socket};
 
 use crate::payload::Stamp;
 use crate::protocol::Role;
-use crate::side::{Link, Side};
+use crate::side::{Connection, Side};
 
 /// Ten times the default, for longer batches. Ten times more again is slower.
 const HIGH_WATER_MARK: i32 = 10_000;
@@ -23,7 +23,7 @@ pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     pull.set_rcvhwm(HIGH_WATER_MARK)?;
     push.set_sndhwm(HIGH_WATER_MARK)?;
     pull.bind(&endpoint(setup.role)).context("binding")?;
-    side.meet()?;
+    side.wait_for_other_side()?;
     push.connect(&endpoint(setup.role.other())).context("connecting")?;
     side.serve::<BYTES>(Zeromq { push, pull, message: Message::new() })
 }
@@ -34,7 +34,7 @@ struct Zeromq {
     message: Message,
 }
 
-impl<const BYTES: usize> Link<BYTES> for Zeromq {
+impl<const BYTES: usize> Connection<BYTES> for Zeromq {
     #[inline(always)]
     fn send(&mut self, stamp: Stamp) -> Result<()> {
         let mut message = Message::with_size(BYTES);

@@ -1,9 +1,9 @@
 //! Traffic through Aeron, set up as in [`systems::aeron`](crate::systems::aeron).
 //!
 //! Each pair of sender and receiver has an exclusive publication, and one back if it makes round
-//! trips. In a group, each sender has one publication, to which all receivers subscribe. The kind of
-//! a message travels in its payload, at no cost. Whichever way nearwire is told to send and receive,
-//! Aeron writes in place and takes a stream in batches.
+//! trips. In a group, each sender has one publication, to which all receivers subscribe. The kind
+//! of a message travels in its payload, at no cost. Whichever way nearwire is told to send and
+//! receive, Aeron writes in place and takes a stream in batches.
 
 use std::ffi::CString;
 use std::hint::spin_loop;
@@ -12,18 +12,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rusteron_media_driver::{
-    AERON_IPC_STREAM, Aeron, AeronBufferClaim, AeronExclusivePublication, AeronImage,
-    AeronSubscription, Handlers,
+    Aeron, AeronBufferClaim, AeronExclusivePublication, AeronImage, AeronSubscription,
 };
 
 use super::checker::Checker;
 use super::contents::Contents;
-use super::description::Traffic;
 use super::script::Script;
-use super::{Received, Receivers, Senders, passes};
-use crate::protocol::{PATIENCE, Role};
-use crate::side::{BATCH, Side};
-use crate::systems::aeron::{connect, drive};
+use super::{Received, Receivers, Senders, loops};
+use crate::protocol::{Role, TIMEOUT};
+use crate::scenario::Traffic;
+use crate::side::{MAX_BATCH, Side};
+use crate::systems::aeron::{Terms, run_driver, start_client, subscribe};
 
 const DEFAULT_TERM_BYTES: usize = 64 << 20;
 const TERMS_PER_PUBLICATION: usize = 3;
@@ -33,15 +32,15 @@ const BUDGET_BYTES: usize = 3 << 30;
 
 pub fn run(side: &mut Side, traffic: Traffic) -> Result<()> {
     let role = side.setup.role;
-    if role == Role::Service {
-        return drive(side, true).context("running the media driver");
+    if role == Role::Daemon {
+        return run_driver(side, Terms::Resident).context("running the media driver");
     }
     let script = Script::new(traffic);
-    let aeron = connect(side)?;
-    let ends = Ends::open(&aeron, &traffic, role)?;
+    let aeron = start_client(side)?;
+    let streams = Streams::open(&aeron, &traffic, role)?;
     match role {
-        Role::Lead => passes::lead(side, &script, ends),
-        _ => passes::follow(side, &script, ends),
+        Role::Lead => loops::lead(side, &script, streams),
+        _ => loops::follow(side, &script, streams),
     }
 }
 
@@ -56,12 +55,14 @@ fn term_bytes(publications: usize) -> usize {
     term_bytes
 }
 
-/// One side's publications and images. Streams to the follower are numbered by [`pair`], and so
-/// are the streams back. One-way traffic has only the first stream back, for signals.
-struct Ends {
-    /// By stream.
+/// One side's publications and images. The streams in each direction are numbered by
+/// [`stream_index`]. One-way traffic has only the first stream back, by which the follower notifies
+/// the lead.
+struct Streams {
+    /// Indexed by stream.
     publications: Vec<AeronExclusivePublication>,
-    /// The lead's are by stream. Each of the follower's comes with its receiver's number.
+    /// In the lead, indexed by stream. In the follower, each image comes with its receiver's
+    /// number.
     images: Vec<(usize, AeronImage)>,
     claim: AeronBufferClaim,
     senders: usize,
@@ -70,7 +71,7 @@ struct Ends {
 }
 
 #[inline(always)]
-fn pair(sender: usize, receiver: usize, senders: usize) -> usize {
+fn stream_index(sender: usize, receiver: usize, senders: usize) -> usize {
     receiver * senders + sender
 }
 
@@ -78,7 +79,7 @@ fn stream_id(from: Role, stream: usize) -> i32 {
     1 + 2 * stream as i32 + from as i32
 }
 
-impl Ends {
+impl Streams {
     fn open(aeron: &Aeron, traffic: &Traffic, role: Role) -> Result<Self> {
         let streams_out = traffic.senders * traffic.destinations();
         let streams_back = if traffic.round_trip.is_some() { streams_out } else { 1 };
@@ -92,7 +93,8 @@ impl Ends {
             for receiver in 0..traffic.receivers {
                 let destination = if traffic.is_group { 0 } else { receiver };
                 for sender in 0..traffic.senders {
-                    let id = stream_id(Role::Lead, pair(sender, destination, traffic.senders));
+                    let id =
+                        stream_id(Role::Lead, stream_index(sender, destination, traffic.senders));
                     subscriptions.push((receiver, subscribe(aeron, id)?));
                 }
             }
@@ -101,10 +103,11 @@ impl Ends {
         let term_bytes = term_bytes(streams_out + streams_back);
         let channel = CString::new(format!("aeron:ipc?term-length={term_bytes}"))?;
         let mut publications = Vec::new();
-        for stream in 0..if role == Role::Lead { streams_out } else { streams_back } {
+        let own_streams = if role == Role::Lead { streams_out } else { streams_back };
+        for stream in 0..own_streams {
             let adding =
                 aeron.async_add_exclusive_publication(&channel, stream_id(role, stream))?;
-            publications.push(adding.poll_blocking(PATIENCE).context("adding a publication")?);
+            publications.push(adding.poll_blocking(TIMEOUT).context("adding a publication")?);
         }
 
         let mut images = Vec::new();
@@ -119,13 +122,6 @@ impl Ends {
             _subscriptions: subscriptions,
         })
     }
-}
-
-fn subscribe(aeron: &Aeron, stream_id: i32) -> Result<AeronSubscription> {
-    aeron
-        .async_add_subscription(AERON_IPC_STREAM, stream_id, Handlers::NONE, Handlers::NONE)?
-        .poll_blocking(PATIENCE)
-        .context("subscribing")
 }
 
 fn wait_for_image(subscription: &AeronSubscription) -> AeronImage {
@@ -161,13 +157,14 @@ fn receive_one(image: &AeronImage, mut read: impl FnMut(&[u8])) -> Result<()> {
     Ok(())
 }
 
-impl Senders for Ends {
+impl Senders for Streams {
     #[inline(always)]
     fn send<const IS_SMALL: bool>(&mut self, contents: Contents<IS_SMALL>) -> Result<()> {
         let step = contents.step();
-        let publication = &self.publications[pair(step.sender(), step.receiver(), self.senders)];
-        publish(publication, &mut self.claim, contents.bytes(), |room| {
-            contents.write(room);
+        let publication =
+            &self.publications[stream_index(step.sender(), step.receiver(), self.senders)];
+        publish(publication, &mut self.claim, contents.bytes(), |buffer| {
+            contents.write(buffer);
         })
     }
 
@@ -180,23 +177,23 @@ impl Senders for Ends {
     ) -> Result<bool> {
         self.send(contents)?;
         let step = contents.step();
-        let (_, image) = &self.images[pair(step.sender(), step.receiver(), self.senders)];
+        let (_, image) = &self.images[stream_index(step.sender(), step.receiver(), self.senders)];
         let mut is_echo = false;
         receive_one(image, |payload| is_echo = check(Received { payload, action: None }))?;
         Ok(is_echo)
     }
 
-    fn wait_for_signal(&mut self) -> Result<()> {
+    fn wait_for_follower(&mut self) -> Result<()> {
         receive_one(&self.images[0].1, |_| {})
     }
 }
 
-impl Receivers for Ends {
+impl Receivers for Streams {
     #[inline(always)]
     fn receive(&mut self, mut read: impl FnMut(usize, Received<'_>)) -> Result<()> {
         for &(receiver, ref image) in &self.images {
             let handle = |payload: &[u8], _| read(receiver, Received { payload, action: None });
-            image.poll_fn(handle, BATCH).context("polling")?;
+            image.poll_fn(handle, MAX_BATCH).context("polling")?;
         }
         Ok(())
     }
@@ -210,15 +207,15 @@ impl Receivers for Ends {
             };
             image.poll_fn(handle, 1).context("polling")?;
             if let Some(contents) = checked {
-                publish(publication, &mut self.claim, contents.bytes(), |room| {
-                    contents.write(room);
+                publish(publication, &mut self.claim, contents.bytes(), |buffer| {
+                    contents.write(buffer);
                 })?;
             }
         }
         Ok(())
     }
 
-    fn signal(&mut self) -> Result<()> {
+    fn notify_lead(&mut self) -> Result<()> {
         publish(&self.publications[0], &mut self.claim, 0, |_| {})
     }
 }

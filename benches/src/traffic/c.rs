@@ -5,16 +5,17 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::description::{Receiving, RoundTrip, Sending, Traffic};
 use super::script::{SIZES, STEPS, Script, Step};
+use crate::scenario::Traffic;
+use crate::scenario::traffic::{Receiving, RoundTrip, Sending};
 use crate::side::Side;
 use crate::systems::c::{exec, program};
 
 pub fn run(side: &mut Side, traffic: Traffic) -> Result<()> {
-    let (role, folder) = (side.setup.role.name(), &side.setup.folder);
-    let path = folder.join(format!("{role}.script"));
+    let role = side.setup.role.name();
+    let path = side.setup.folder.join(format!("{role}.script"));
     fs::write(&path, encode(&Script::new(traffic))?)?;
-    exec(program("c_traffic")?.arg(role).arg(folder.join("rendezvous")).arg(path))
+    exec(program("c_traffic")?.arg(role).arg(side.setup.rendezvous()).arg(path))
 }
 
 /// The C program's `struct script`, and then the actions, one on each line.

@@ -3,16 +3,16 @@
 use anyhow::{Error, Result, anyhow};
 
 use super::Received;
-use super::contents::{Contents, Head, Sequences};
+use super::contents::{Contents, Header, Sequences};
 use super::script::Script;
 
-/// Checks the messages of one pass, and knows when that is over.
+/// Checks the messages of one pass, and knows when the pass is over.
 pub struct Checker<'a, const IS_SMALL: bool> {
     script: &'a Script,
     sequences: &'a mut Sequences,
-    /// How many last messages are still to come. A failure makes it zero, so that a loop has only
-    /// one thing to test.
-    awaited: usize,
+    /// How many messages that are marked as the last are still to come. A failure makes this zero,
+    /// so that a loop has only one thing to test.
+    pending_last_messages: usize,
     failure: Option<Error>,
 }
 
@@ -20,22 +20,23 @@ impl<'a, const IS_SMALL: bool> Checker<'a, IS_SMALL> {
     /// A pass ends with a last message for each pair of sender and receiver, which shows that none
     /// before it was lost.
     pub fn new(script: &'a Script, sequences: &'a mut Sequences) -> Self {
-        let awaited = script.traffic.senders * script.traffic.receivers;
-        Self { script, sequences, awaited, failure: None }
+        let pending_last_messages = script.traffic.senders * script.traffic.receivers;
+        Self { script, sequences, pending_last_messages, failure: None }
     }
 
-    /// Gives the contents of a message that is whole and in order. Any other ends the pass.
+    /// Returns the contents of a message that is whole and in order. Any other ends the pass.
     #[inline(always)]
     pub fn check(&mut self, receiver: usize, received: Received<'_>) -> Option<Contents<IS_SMALL>> {
-        let head = Head(received.payload.first_chunk().map_or(0, |word| u64::from_ne_bytes(*word)));
-        let contents = self.sequences.next(head, receiver, self.script);
+        let header =
+            Header(received.payload.first_chunk().map_or(0, |word| u64::from_ne_bytes(*word)));
+        let contents = self.sequences.next(header, receiver, self.script);
         if !contents.matches(received, self.script) {
-            self.fail(mismatch(head, contents.sequence, receiver));
+            self.fail(mismatch(header, contents.sequence, receiver));
             return None;
         }
-        if head.is_last() {
+        if header.is_last() {
             std::hint::cold_path();
-            self.awaited = self.awaited.saturating_sub(1);
+            self.pending_last_messages = self.pending_last_messages.saturating_sub(1);
         }
         Some(contents)
     }
@@ -44,12 +45,12 @@ impl<'a, const IS_SMALL: bool> Checker<'a, IS_SMALL> {
     #[cold]
     pub fn fail(&mut self, failure: Error) {
         self.failure.get_or_insert(failure);
-        self.awaited = 0;
+        self.pending_last_messages = 0;
     }
 
     #[inline(always)]
     pub fn is_done(&self) -> bool {
-        self.awaited == 0
+        self.pending_last_messages == 0
     }
 
     pub fn finish(self) -> Result<()> {
@@ -58,8 +59,8 @@ impl<'a, const IS_SMALL: bool> Checker<'a, IS_SMALL> {
 }
 
 #[cold]
-fn mismatch(head: Head, sequence: u32, receiver: usize) -> Error {
-    let sender = head.step().sender();
+fn mismatch(header: Header, sequence: u32, receiver: usize) -> Error {
+    let sender = header.step().sender();
     anyhow!(
         "message {sequence} from sender {sender} to receiver {receiver} is missing or damaged, \
          or has the wrong action"
@@ -68,13 +69,13 @@ fn mismatch(head: Head, sequence: u32, receiver: usize) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use super::super::description::{Span, Traffic};
     use super::super::script::Step;
     use super::*;
+    use crate::scenario::traffic::{ByteRange, Traffic};
 
     #[test]
     fn a_check_notices_any_wrong_byte_length_action_or_order() {
-        let payload_bytes = Span { min: 16, max: 256 };
+        let payload_bytes = ByteRange { min: 16, max: 256 };
         let script = Script::new(Traffic { payload_bytes, ..Traffic::SIMPLEST });
         let action = script.actions[0].as_str();
         let accepts = |payloads: &[&[u8]], action: &str| {
@@ -88,8 +89,8 @@ mod tests {
         for size in [0, 7] {
             let mut sequences = Sequences::new();
             let [first, second] = [0, 1].map(|number| {
-                let head = Head::new(Step::new(0, 0, 0, size), number, false);
-                sequences.next::<false>(head, 0, &script).write(&mut [0; 256]).to_vec()
+                let header = Header::new(Step::new(0, 0, 0, size), number, false);
+                sequences.next::<false>(header, 0, &script).write(&mut [0; 256]).to_vec()
             });
             assert!(accepts(&[&first, &second], action));
             assert!(!accepts(&[&second], action));

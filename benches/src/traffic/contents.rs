@@ -2,28 +2,22 @@
 //!
 //! | Word | Holds |
 //! |---|---|
-//! | the first | from the lowest bit: whether it is the last, its number in the pass, its [`Step`] |
-//! | each other | a value that follows from the first, and from its place in its pair's order |
+//! | the first | from the lowest bit: whether the message is the last, its number in the pass, its [`Step`] |
+//! | the others | values that follow from the first, and from the message's sequence number |
 
 use super::Received;
-use super::script::{MAX_RECEIVERS, MAX_SENDERS, Script, Step};
-use crate::payload::{PAGE_BYTES, SMALL_BYTES, STEP};
+use super::script::{Script, Step};
+use crate::payload::{SMALL_BYTES, WORD_INCREMENT};
+use crate::scenario::traffic::{MAX_RECEIVERS, MAX_SENDERS};
 
-pub const WORD_BYTES: usize = size_of::<u64>();
-
-/// The order of messages shows in the second word.
-pub const MIN_PAYLOAD_BYTES: usize = 2 * WORD_BYTES;
-
-pub const MAX_PAYLOAD_BYTES: usize = PAGE_BYTES;
-
-/// Numbers start again from zero after this one.
+/// The highest number that fits in a header. Later messages count from zero again.
 pub const MAX_NUMBER: u32 = u32::MAX >> 1;
 
 /// The first word of a payload.
 #[derive(Clone, Copy, Debug)]
-pub struct Head(pub u64);
+pub struct Header(pub u64);
 
-impl Head {
+impl Header {
     #[inline(always)]
     pub fn new(step: Step, number: u64, is_last: bool) -> Self {
         Self(u64::from(step.0) << 32 | u64::from((number as u32) << 1) | u64::from(is_last))
@@ -40,18 +34,18 @@ impl Head {
         self.0 as u32 >> 1
     }
 
-    /// Whether it ends the pass, for its sender and receiver.
+    /// Whether the message is the last of the pass from its sender to its receiver.
     #[inline(always)]
     pub fn is_last(self) -> bool {
         self.0 & 1 == 1
     }
 }
 
-/// All that is in one payload. If `IS_SMALL`, its size is a constant.
+/// All that is needed to write or check one payload. If `IS_SMALL`, its size is a constant.
 #[derive(Clone, Copy, Debug)]
 pub struct Contents<const IS_SMALL: bool> {
-    pub head: Head,
-    /// How many messages its sender has sent to its receiver before.
+    pub header: Header,
+    /// How many messages the sender has sent to this receiver before.
     pub sequence: u32,
     bytes: usize,
 }
@@ -59,7 +53,7 @@ pub struct Contents<const IS_SMALL: bool> {
 impl<const IS_SMALL: bool> Contents<IS_SMALL> {
     #[inline(always)]
     pub fn step(self) -> Step {
-        self.head.step()
+        self.header.step()
     }
 
     #[inline(always)]
@@ -67,15 +61,15 @@ impl<const IS_SMALL: bool> Contents<IS_SMALL> {
         if IS_SMALL { SMALL_BYTES } else { self.bytes }
     }
 
-    /// Fills the start of `room`, and gives that part.
+    /// Fills the start of `buffer`, and gives that part.
     #[inline(always)]
-    pub fn write(self, room: &mut [u8]) -> &[u8] {
-        let payload = &mut room[..self.bytes()];
+    pub fn write(self, buffer: &mut [u8]) -> &[u8] {
+        let payload = &mut buffer[..self.bytes()];
         let (first, others) = payload.as_chunks_mut().0.split_first_mut().expect("it has words");
-        *first = self.head.0.to_ne_bytes();
+        *first = self.header.0.to_ne_bytes();
         let mut value = self.seed();
         for word in others {
-            value = value.wrapping_add(STEP);
+            value = value.wrapping_add(WORD_INCREMENT);
             *word = value.to_ne_bytes();
         }
         payload
@@ -90,10 +84,10 @@ impl<const IS_SMALL: bool> Contents<IS_SMALL> {
         let Some((first, others)) = received.payload.as_chunks().0.split_first() else {
             return false;
         };
-        let mut difference = u64::from_ne_bytes(*first) ^ self.head.0;
+        let mut difference = u64::from_ne_bytes(*first) ^ self.header.0;
         let mut value = self.seed();
         for word in others {
-            value = value.wrapping_add(STEP);
+            value = value.wrapping_add(WORD_INCREMENT);
             difference |= u64::from_ne_bytes(*word) ^ value;
         }
         difference == 0
@@ -102,7 +96,7 @@ impl<const IS_SMALL: bool> Contents<IS_SMALL> {
 
     #[inline(always)]
     fn seed(self) -> u64 {
-        self.head.0.wrapping_add(self.sequence.into())
+        self.header.0.wrapping_add(self.sequence.into())
     }
 }
 
@@ -114,17 +108,17 @@ impl Sequences {
         Self(Box::new([[0; MAX_SENDERS]; MAX_RECEIVERS]))
     }
 
-    /// Counts a message from the sender in `head` to `receiver`, and gives what it must hold.
+    /// Counts a message from the sender in `header` to `receiver`, and gives what it must hold.
     #[inline(always)]
     pub fn next<const IS_SMALL: bool>(
         &mut self,
-        head: Head,
+        header: Header,
         receiver: usize,
         script: &Script,
     ) -> Contents<IS_SMALL> {
-        let count = &mut self.0[receiver][head.step().sender()];
+        let count = &mut self.0[receiver][header.step().sender()];
         let sequence = *count;
         *count = sequence.wrapping_add(1);
-        Contents { head, sequence, bytes: script.payload_bytes(head.step()) }
+        Contents { header, sequence, bytes: script.payload_bytes(header.step()) }
     }
 }

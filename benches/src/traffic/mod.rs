@@ -1,38 +1,33 @@
 //! Ordinary traffic: many actions, sizes, senders, receivers and subscribers.
 //!
-//! One thread in the lead plays all senders, and one in the follower all receivers. A [`Traffic`]
-//! says how many there are, a [`script`] makes the choices for each message, and [`passes`] has
-//! the loops. A system supplies [`Senders`] and [`Receivers`].
+//! One thread in the lead drives all senders, and one in the follower all receivers. A [`Traffic`]
+//! says how many there are, a [`script`] makes the choices for each message, and [`loops`] has the
+//! timed loops. A system supplies [`Senders`] and [`Receivers`].
 
 #[cfg(feature = "aeron")]
 mod aeron;
 mod c;
-pub mod cases;
 mod checker;
 mod contents;
-mod description;
+mod loops;
 mod nearwire;
-mod passes;
 mod script;
-mod variation;
 
 use anyhow::{Result, bail};
 
 use self::checker::Checker;
 use self::contents::Contents;
-pub use self::description::Traffic;
-pub use self::variation::Variation;
+use crate::scenario::{System, Traffic};
 use crate::side::Side;
-use crate::systems::System;
 
-/// Plays a side until the process is killed.
+/// Runs one side until the controller kills this process.
 pub fn run(side: &mut Side, traffic: Traffic) -> Result<()> {
     match side.setup.system {
         System::Nearwire => nearwire::run(side, traffic),
         System::NearwireC => c::run(side, traffic),
         #[cfg(feature = "aeron")]
         System::Aeron => aeron::run(side, traffic),
-        other => bail!("{} has no such case", other.name()),
+        other => bail!("{} does not support this scenario", other.name()),
     }
 }
 
@@ -44,12 +39,12 @@ struct Received<'a> {
     action: Option<&'a str>,
 }
 
-/// The lead's ends.
+/// All of the lead's senders.
 trait Senders {
     /// Sends as the step in `contents` says, and waits for room if it must.
     fn send<const IS_SMALL: bool>(&mut self, contents: Contents<IS_SMALL>) -> Result<()>;
 
-    /// Sends likewise, waits for the echo, and gives what `check` says of that.
+    /// Sends as `send` does, waits for the echo, and returns whether `check` accepts it.
     fn round_trip<const IS_SMALL: bool>(
         &mut self,
         _contents: Contents<IS_SMALL>,
@@ -58,19 +53,19 @@ trait Senders {
         bail!("these senders get no echoes")
     }
 
-    /// Waits for [`Receivers::signal`].
-    fn wait_for_signal(&mut self) -> Result<()>;
+    /// Waits for [`Receivers::notify_lead`].
+    fn wait_for_follower(&mut self) -> Result<()>;
 }
 
-/// The follower's ends.
+/// All of the follower's receivers.
 trait Receivers {
     /// Gives each receiver a turn, and shows its messages to `read` with the receiver's number.
     /// It may wait for a message, or return with none.
     fn receive(&mut self, read: impl FnMut(usize, Received<'_>)) -> Result<()>;
 
-    /// Receives likewise, and sends back each message that passes the checks.
+    /// Receives as `receive` does, and sends back each message that passes the checks.
     fn echo<const IS_SMALL: bool>(&mut self, checker: &mut Checker<'_, IS_SMALL>) -> Result<()>;
 
     /// Sends an empty message from the first receiver to the first sender.
-    fn signal(&mut self) -> Result<()>;
+    fn notify_lead(&mut self) -> Result<()>;
 }

@@ -5,29 +5,32 @@ use anyhow::{Context, Result};
 use nearwire::{Action, Envelope, Message, Outbox, Publisher, Reference, Worker};
 
 use super::checker::Checker;
-use super::contents::{Contents, MAX_PAYLOAD_BYTES};
-use super::description::{Receiving, RoundTrip, Sending, Traffic};
+use super::contents::Contents;
 use super::script::Script;
-use super::{Received, Receivers, Senders, passes};
+use super::{Received, Receivers, Senders, loops};
 use crate::payload::SMALL_BYTES;
-use crate::protocol::{PATIENCE, Role};
-use crate::side::{BATCH, Side};
-use crate::systems::nearwire::{join, with_wait};
+use crate::protocol::{Role, TIMEOUT};
+use crate::scenario::Traffic;
+use crate::scenario::traffic::{MAX_PAYLOAD_BYTES, Receiving, RoundTrip, Sending};
+use crate::side::{MAX_BATCH, Side};
+use crate::systems::nearwire::{join_domain, with_wait};
 
 const GROUP: &str = "traffic";
 
 pub fn run(side: &mut Side, traffic: Traffic) -> Result<()> {
     let script = Script::new(traffic);
     if traffic.uses_handles == Some(true) {
-        let handles: Result<Vec<_>, _> = script.actions.iter().map(|it| Action::new(it)).collect();
-        play(side, &script, &handles?)
+        let handles: Result<Vec<_>, _> =
+            script.actions.iter().map(|text| Action::new(text)).collect();
+        run_with_actions(side, &script, &handles?)
     } else {
-        play(side, &script, &script.actions)
+        run_with_actions(side, &script, &script.actions)
     }
 }
 
 /// An action, as text or as a handle.
 trait AnyAction {
+    /// With handles, the reply to a call is also read in place.
     const IS_HANDLE: bool;
 
     fn envelope(&self) -> Envelope<'_>;
@@ -51,7 +54,8 @@ impl AnyAction for Action {
     }
 }
 
-fn play(side: &mut Side, script: &Script, actions: &[impl AnyAction]) -> Result<()> {
+/// Turns the ways to send and to receive into constants, so that the timed loops do not test them.
+fn run_with_actions(side: &mut Side, script: &Script, actions: &[impl AnyAction]) -> Result<()> {
     match (side.setup.role, script.traffic.sending, script.traffic.receiving) {
         (Role::Lead, Sending::Copy, _) => lead::<_, false>(side, script, actions),
         (Role::Lead, Sending::Reserve, _) => lead::<_, true>(side, script, actions),
@@ -67,16 +71,16 @@ fn lead<A: AnyAction, const RESERVES: bool>(
 ) -> Result<()> {
     let traffic = script.traffic;
     let mut workers = open_workers(side, traffic.senders)?;
-    side.meet()?;
+    side.wait_for_other_side()?;
     let buffer = Buffer::new();
     if traffic.is_group {
         let mut publishers = Vec::new();
         for worker in &workers {
             let mut publisher = worker.publisher(GROUP).open()?;
-            publisher.wait_for_subscribers(traffic.receivers, PATIENCE)?;
+            publisher.wait_for_subscribers(traffic.receivers, TIMEOUT)?;
             publishers.push(publisher);
         }
-        return passes::lead(
+        return loops::lead(
             side,
             script,
             Publishers::<A, RESERVES> { publishers, workers, actions, buffer },
@@ -84,10 +88,14 @@ fn lead<A: AnyAction, const RESERVES: bool>(
     }
     let mut targets = Vec::new();
     for receiver in 0..traffic.receivers {
-        targets.push(workers[0].wait_for(&name(Role::Follower, receiver), PATIENCE)?);
+        targets.push(workers[0].wait_for(&worker_name(Role::Follower, receiver), TIMEOUT)?);
     }
-    let calls = traffic.round_trip == Some(RoundTrip::Call);
-    passes::lead(side, script, Direct::<A, RESERVES> { workers, targets, actions, buffer, calls })
+    let uses_calls = traffic.round_trip == Some(RoundTrip::Call);
+    loops::lead(
+        side,
+        script,
+        DirectSenders::<A, RESERVES> { workers, targets, actions, buffer, uses_calls },
+    )
 }
 
 fn follow<A: AnyAction, const BATCHES: bool>(
@@ -102,21 +110,21 @@ fn follow<A: AnyAction, const BATCHES: bool>(
             worker.subscribe(GROUP)?;
         }
     }
-    side.meet()?;
-    let lead = workers[0].wait_for(&name(Role::Lead, 0), PATIENCE)?;
+    side.wait_for_other_side()?;
+    let lead = workers[0].wait_for(&worker_name(Role::Lead, 0), TIMEOUT)?;
     let buffer = Buffer::new();
-    passes::follow(side, script, Inboxes::<A, BATCHES> { workers, lead, actions, buffer, traffic })
+    loops::follow(side, script, Inboxes::<A, BATCHES> { workers, lead, actions, buffer, traffic })
 }
 
-fn name(role: Role, number: usize) -> String {
+fn worker_name(role: Role, number: usize) -> String {
     format!("{}-{number}", role.name())
 }
 
 fn open_workers(side: &Side, count: usize) -> Result<Vec<Worker>> {
-    let domain = join(side)?;
+    let domain = join_domain(&side.setup)?;
     let mut workers = Vec::new();
     for number in 0..count {
-        let builder = domain.worker(&name(side.setup.role, number));
+        let builder = domain.worker(&worker_name(side.setup.role, number));
         workers.push(with_wait(builder, side.setup.wait).open()?);
     }
     Ok(workers)
@@ -174,16 +182,16 @@ fn send_in_place<const IS_SMALL: bool>(
 }
 
 /// Workers that send to workers: in place if `RESERVES`, or else by copy.
-struct Direct<'a, A, const RESERVES: bool> {
+struct DirectSenders<'a, A, const RESERVES: bool> {
     workers: Vec<Worker>,
     targets: Vec<Reference>,
     actions: &'a [A],
     buffer: Box<Buffer>,
     /// Whether a round trip is a call.
-    calls: bool,
+    uses_calls: bool,
 }
 
-impl<A: AnyAction, const RESERVES: bool> Senders for Direct<'_, A, RESERVES> {
+impl<A: AnyAction, const RESERVES: bool> Senders for DirectSenders<'_, A, RESERVES> {
     #[inline(always)]
     fn send<const IS_SMALL: bool>(&mut self, contents: Contents<IS_SMALL>) -> Result<()> {
         let step = contents.step();
@@ -204,7 +212,7 @@ impl<A: AnyAction, const RESERVES: bool> Senders for Direct<'_, A, RESERVES> {
         check: impl Fn(Received<'_>) -> bool,
     ) -> Result<bool> {
         let step = contents.step();
-        if !self.calls {
+        if !self.uses_calls {
             self.send(contents)?;
             return Ok(check(received(&self.workers[step.sender()].recv()?)));
         }
@@ -214,13 +222,13 @@ impl<A: AnyAction, const RESERVES: bool> Senders for Direct<'_, A, RESERVES> {
         let payload = self.buffer.fill(&mut local, contents);
         let outbox = self.workers[step.sender()].outbox();
         if A::IS_HANDLE {
-            return Ok(check(received(&outbox.call_in_place(target, action, payload, PATIENCE)?)));
+            return Ok(check(received(&outbox.call_in_place(target, action, payload, TIMEOUT)?)));
         }
-        let reply = outbox.call(target, action, payload, PATIENCE)?;
+        let reply = outbox.call(target, action, payload, TIMEOUT)?;
         Ok(check(Received { payload: &reply.payload, action: Some(&reply.action) }))
     }
 
-    fn wait_for_signal(&mut self) -> Result<()> {
+    fn wait_for_follower(&mut self) -> Result<()> {
         self.workers[0].recv()?;
         Ok(())
     }
@@ -250,7 +258,7 @@ impl<A: AnyAction, const RESERVES: bool> Senders for Publishers<'_, A, RESERVES>
         Ok(())
     }
 
-    fn wait_for_signal(&mut self) -> Result<()> {
+    fn wait_for_follower(&mut self) -> Result<()> {
         self.workers[0].recv()?;
         Ok(())
     }
@@ -267,9 +275,10 @@ struct Inboxes<'a, A, const BATCHES: bool> {
 }
 
 impl<A: AnyAction, const BATCHES: bool> Inboxes<'_, A, BATCHES> {
-    /// A worker that is alone waits for a message. Several share a thread, so none of them may.
+    /// Gives each worker a turn to receive. A worker that is alone waits for a message. Several
+    /// share this thread, so none of them may wait.
     #[inline(always)]
-    fn take_turns(
+    fn receive_on_each(
         workers: &mut [Worker],
         mut handle: impl FnMut(usize, &Message<'_>, &mut Outbox),
     ) -> Result<()> {
@@ -277,7 +286,7 @@ impl<A: AnyAction, const BATCHES: bool> Inboxes<'_, A, BATCHES> {
             let (inbox, outbox) = worker.halves();
             if BATCHES {
                 inbox.recv_batch(
-                    BATCH,
+                    MAX_BATCH,
                     #[inline(always)]
                     |message| handle(0, message, outbox),
                 )?;
@@ -290,7 +299,7 @@ impl<A: AnyAction, const BATCHES: bool> Inboxes<'_, A, BATCHES> {
             let (inbox, outbox) = worker.halves();
             if BATCHES {
                 inbox.try_recv_batch(
-                    BATCH,
+                    MAX_BATCH,
                     #[inline(always)]
                     |message| handle(receiver, message, outbox),
                 )?;
@@ -305,7 +314,7 @@ impl<A: AnyAction, const BATCHES: bool> Inboxes<'_, A, BATCHES> {
 impl<A: AnyAction, const BATCHES: bool> Receivers for Inboxes<'_, A, BATCHES> {
     #[inline(always)]
     fn receive(&mut self, mut read: impl FnMut(usize, Received<'_>)) -> Result<()> {
-        Self::take_turns(
+        Self::receive_on_each(
             &mut self.workers,
             #[inline(always)]
             |receiver, message, _| read(receiver, received(message)),
@@ -315,7 +324,7 @@ impl<A: AnyAction, const BATCHES: bool> Receivers for Inboxes<'_, A, BATCHES> {
     #[inline(always)]
     fn echo<const IS_SMALL: bool>(&mut self, checker: &mut Checker<'_, IS_SMALL>) -> Result<()> {
         let Self { workers, actions, buffer, traffic, .. } = self;
-        Self::take_turns(
+        Self::receive_on_each(
             workers,
             #[inline(always)]
             |receiver, message, outbox| {
@@ -329,7 +338,7 @@ impl<A: AnyAction, const BATCHES: bool> Receivers for Inboxes<'_, A, BATCHES> {
         )
     }
 
-    fn signal(&mut self) -> Result<()> {
+    fn notify_lead(&mut self) -> Result<()> {
         self.workers[0].send(&self.lead, "signal", b"")?;
         Ok(())
     }

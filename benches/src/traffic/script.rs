@@ -5,23 +5,21 @@ use std::collections::HashSet;
 
 use fastrand::Rng;
 
-use super::contents::WORD_BYTES;
-use super::description::{Span, Traffic};
+use crate::payload::WORD_BYTES;
+use crate::scenario::Traffic;
+use crate::scenario::traffic::{ByteRange, MAX_ACTIONS, MAX_RECEIVERS, MAX_SENDERS, SYMBOL_BYTES};
 
 const SEED: u64 = 1;
 
-/// More than a branch predictor can learn. At four bytes a step, it is half of a small L2 cache.
+/// How many steps a script has before it repeats: more than a branch predictor can learn. At four
+/// bytes a step, they fill half of a small L2 cache.
 pub const STEPS: usize = 1 << 16;
 
-// These four fill the 32 bits of a step.
-const MAX_ACTIONS: usize = 1 << 16;
+/// How many payload sizes a script chooses among.
 pub const SIZES: usize = 1 << 3;
-pub const MAX_SENDERS: usize = 1 << 6;
-pub const MAX_RECEIVERS: usize = 1 << 7;
 
-/// An action of up to so many bytes is all random letters, like a ticker symbol. A longer one has
-/// so many in its middle.
-const SYMBOL_BYTES: usize = 5;
+// The four choices of a step fill its 32 bits.
+const _: () = assert!((MAX_ACTIONS * SIZES * MAX_SENDERS).ilog2() + MAX_RECEIVERS.ilog2() == 32);
 
 /// What long actions start with and end with. Each is repeated if it is too short.
 const PREFIX: &str = "market.equities.europe.orders.";
@@ -70,8 +68,8 @@ impl Step {
 pub struct Script {
     pub traffic: Traffic,
     pub actions: Vec<String>,
-    /// The [`mark`] of each action.
-    marks: Vec<u16>,
+    /// The [`fingerprint`] of each action.
+    fingerprints: Vec<u16>,
     sizes: [usize; SIZES],
     steps: Box<[Step; STEPS]>,
 }
@@ -80,7 +78,7 @@ impl Script {
     pub fn new(traffic: Traffic) -> Self {
         let mut rng = Rng::with_seed(SEED);
         let actions = make_actions(&traffic, &mut rng);
-        let marks = actions.iter().map(|action| mark(action)).collect();
+        let fingerprints = actions.iter().map(|action| fingerprint(action)).collect();
         let mut steps = Vec::new();
         for index in 0..STEPS {
             let sender = rng.usize(..traffic.senders);
@@ -90,7 +88,7 @@ impl Script {
         }
         rng.shuffle(&mut steps);
         let steps = steps.try_into().expect("so many were made");
-        Self { traffic, actions, marks, sizes: make_sizes(traffic.payload_bytes), steps }
+        Self { traffic, actions, fingerprints, sizes: make_sizes(traffic.payload_bytes), steps }
     }
 
     /// The step of a message. The script repeats.
@@ -107,20 +105,15 @@ impl Script {
     /// Whether `action` has the length and the first byte of the step's action.
     #[inline(always)]
     pub fn has_action(&self, step: Step, action: &str) -> bool {
-        self.marks.get(step.action()) == Some(&mark(action))
+        self.fingerprints.get(step.action()) == Some(&fingerprint(action))
     }
 }
 
-/// An action's length and first byte.
+/// An action's length and first byte. Checking these costs a receiver far less than comparing the
+/// text.
 #[inline(always)]
-fn mark(action: &str) -> u16 {
+fn fingerprint(action: &str) -> u16 {
     u16::from_le_bytes([action.len() as u8, action.bytes().next().unwrap_or(0)])
-}
-
-/// How many different actions a script can have, with these lengths.
-pub fn most_actions(action_bytes: Span) -> usize {
-    let letters = action_bytes.max.min(SYMBOL_BYTES);
-    26_usize.pow(letters as u32).min(MAX_ACTIONS)
 }
 
 fn make_actions(traffic: &Traffic, rng: &mut Rng) -> Vec<String> {
@@ -147,10 +140,10 @@ fn make_action(bytes: usize, rng: &mut Rng) -> String {
 }
 
 /// Each size is the same multiple of the one before, rounded to whole words.
-fn make_sizes(span: Span) -> [usize; SIZES] {
-    let growth = span.max as f64 / span.min as f64;
+fn make_sizes(range: ByteRange) -> [usize; SIZES] {
+    let growth = range.max as f64 / range.min as f64;
     std::array::from_fn(|index| {
-        let bytes = span.min as f64 * growth.powf(index as f64 / (SIZES - 1) as f64);
+        let bytes = range.min as f64 * growth.powf(index as f64 / (SIZES - 1) as f64);
         (bytes / WORD_BYTES as f64).round() as usize * WORD_BYTES
     })
 }
@@ -165,8 +158,8 @@ mod tests {
             senders: MAX_SENDERS,
             receivers: MAX_RECEIVERS,
             actions: 4096,
-            action_bytes: Span { min: 3, max: 60 },
-            payload_bytes: Span { min: 16, max: 256 },
+            action_bytes: ByteRange { min: 3, max: 60 },
+            payload_bytes: ByteRange { min: 16, max: 256 },
             ..Traffic::SIMPLEST
         });
         let choices = |choice: &dyn Fn(Step) -> usize| -> HashSet<_> {

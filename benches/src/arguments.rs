@@ -1,0 +1,153 @@
+//! The command line, and the cases and entries that it chooses.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use crate::cases::{self, Case, Entry, Schedule};
+use crate::os::cpus::{self};
+use crate::scenario::{Scenario, Variation};
+
+/// Measures nearwire against its peers. Every figure is a cost, so lower is better.
+#[derive(Debug, Parser)]
+#[command(version, after_help = list_cases())]
+pub struct Arguments {
+    /// The cases to run [default: all]
+    #[arg(value_name = "CASE", hide_possible_values = true)]
+    #[arg(value_parser = PossibleValuesParser::new(cases::all().map(|case| case.name)))]
+    cases: Vec<String>,
+    /// Run fewer rounds: under 20 s a case
+    #[arg(long)]
+    quick: bool,
+    /// Print an object a line
+    #[arg(long)]
+    pub json: bool,
+    /// Run only this system, and its variants; repeatable
+    #[arg(long = "system", value_name = "S")]
+    #[arg(value_parser = PossibleValuesParser::new(entry_names()))]
+    systems: Vec<String>,
+    /// How many times each system is measured [default: by case]
+    #[arg(long, value_name = "N")]
+    rounds: Option<NonZeroUsize>,
+    /// How long each measurement lasts, such as 20ms [default: by case]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    pass: Option<Duration>,
+    #[arg(long = "vary", value_name = "KEY=VALUE")]
+    #[arg(help = format!("Change the traffic of the cases from `reserve` on; repeatable: {}", Variation::FORMS))]
+    variations: Vec<Variation>,
+    /// The CPUs of the two sides [default: the first two allowed]
+    #[arg(long, value_name = "A,B", value_parser = cpus::parse_pair)]
+    pub cpus: Option<[usize; 2]>,
+    /// Draw the charts of rtt-spin, stream and stream-4k into this folder
+    #[arg(long, value_name = "FOLDER")]
+    pub charts: Option<PathBuf>,
+    /// Run one side for the controller on stdin
+    #[arg(long, hide = true, exclusive = true)]
+    pub side: bool,
+    /// Wait to be killed: with a worker in this rendezvous, or with none if it is empty
+    #[arg(long, hide = true, exclusive = true)]
+    pub victim: Option<String>,
+}
+
+/// A case with `--vary` applied, and those of its entries that are to run.
+pub struct ChosenCase {
+    pub case: Case,
+    pub entries: Vec<&'static Entry>,
+}
+
+impl Arguments {
+    /// The cases to run, in the order of their tables.
+    pub fn choose_cases(&self) -> Result<Vec<ChosenCase>> {
+        self.check_features()?;
+        let mut chosen = Vec::new();
+        for case in cases::all() {
+            let is_wanted = self.cases.is_empty() || self.names_case(case);
+            let entries = self.choose_entries(case);
+            if is_wanted && case.is_built() && !entries.is_empty() {
+                chosen.push(ChosenCase { case: *case, entries });
+            }
+        }
+        ensure!(!chosen.is_empty(), "no chosen system is in a chosen case: --help lists them");
+        self.vary_traffic(&mut chosen)?;
+        Ok(chosen)
+    }
+
+    /// The case's own schedule, unless `--rounds` or `--pass` overrides it.
+    pub fn schedule(&self, case: &Case) -> Schedule {
+        let measurement = case.measurement;
+        let default =
+            if self.quick { measurement.quick_schedule() } else { measurement.schedule() };
+        Schedule {
+            rounds: self.rounds.map_or(default.rounds, NonZeroUsize::get),
+            pass: self.pass.unwrap_or(default.pass),
+        }
+    }
+
+    /// Fails if a system or a case was asked for by name, and this build lacks its feature.
+    fn check_features(&self) -> Result<()> {
+        for entry in all_entries() {
+            let name = entry.system.name();
+            ensure!(
+                entry.system.is_built() || !self.systems.iter().any(|chosen| chosen == name),
+                "{name} is not in this build: add `--features {name}`"
+            );
+        }
+        for case in cases::all() {
+            ensure!(
+                case.is_built() || !self.names_case(case),
+                "{} is not in this build: add `--features zenoh`",
+                case.name
+            );
+        }
+        Ok(())
+    }
+
+    fn names_case(&self, case: &Case) -> bool {
+        self.cases.iter().any(|name| name == case.name)
+    }
+
+    fn choose_entries(&self, case: &Case) -> Vec<&'static Entry> {
+        let is_wanted = |entry: &Entry| {
+            self.systems.is_empty() || self.systems.iter().any(|name| entry.is_chosen_by(name))
+        };
+        case.entries.iter().filter(|entry| entry.system.is_built() && is_wanted(entry)).collect()
+    }
+
+    fn vary_traffic(&self, chosen: &mut [ChosenCase]) -> Result<()> {
+        let mut has_traffic = false;
+        for ChosenCase { case, .. } in chosen {
+            if let Scenario::Traffic(traffic) = &mut case.scenario {
+                let varied = traffic.varied(&self.variations);
+                *traffic = varied.with_context(|| format!("varying {}", case.name))?;
+                has_traffic = true;
+            }
+        }
+        ensure!(has_traffic || self.variations.is_empty(), "no chosen case has traffic to vary");
+        Ok(())
+    }
+}
+
+fn all_entries() -> impl Iterator<Item = &'static Entry> {
+    cases::all().flat_map(|case| case.entries)
+}
+
+/// The values that `--system` accepts.
+fn entry_names() -> BTreeSet<&'static str> {
+    all_entries().map(|entry| entry.name).collect()
+}
+
+/// The list of cases at the end of `--help`.
+fn list_cases() -> String {
+    let mut text = String::from("Cases:\n");
+    for case in cases::all() {
+        let names: Vec<_> = case.entries.iter().map(|entry| entry.name).collect();
+        text += &format!("  {:<17}{}\n", case.name, case.about);
+        text += &format!("  {:<17}({})\n", "", names.join(", "));
+    }
+    text
+}

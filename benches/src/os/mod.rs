@@ -1,0 +1,5 @@
+//! What the benchmark asks of Linux: clocks, CPU affinity and the memory of processes.
+
+pub mod clock;
+pub mod cpus;
+pub mod memory;
