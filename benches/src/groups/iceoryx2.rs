@@ -7,7 +7,7 @@ use iceoryx2::port::{publisher, subscriber};
 use iceoryx2::prelude::*;
 
 use super::{GroupConnection, Publisher, Subscriber, subscribers_in};
-use crate::payload::{SMALL_BYTES, Stamp};
+use crate::payload::{CACHE_LINE_BYTES, SMALL_BYTES, Stamp};
 use crate::protocol::Role;
 use crate::side::Side;
 use crate::systems::iceoryx2::{BUFFER_SAMPLES, create_node};
@@ -20,6 +20,7 @@ pub fn run_group(side: &mut Side, in_follower: usize) -> Result<()> {
     let service_from = |role: Role| -> Result<_> {
         node.service_builder(&role.name().try_into()?)
             .publish_subscribe::<Payload>()
+            .payload_alignment(Alignment::new(CACHE_LINE_BYTES).expect("a power of two"))
             .max_publishers(1)
             .max_subscribers(subscribers_in(role.other(), in_follower))
             .history_size(0)

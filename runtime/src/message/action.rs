@@ -12,8 +12,8 @@ use crate::{Envelope, Error, Result};
 
 /// A handle for an action, which spares each send some work on its text.
 ///
-/// Text is quick too. A handle saves a few nanoseconds, and more for a publisher whose subscribers have filters. Make it once, and use it with any worker or publisher
-/// and on any thread. The receiver sees no difference.
+/// Text is quick too. A handle saves a few nanoseconds, and more for a publisher whose subscribers have filters.
+/// Make it once, and use it with any worker or publisher and on any thread. The receiver sees no difference.
 ///
 /// ```no_run
 /// let temperature = nearwire::Action::new("plant-7/boiler-2/outlet/temperature")?;

@@ -16,7 +16,8 @@ use crate::{
 };
 
 /// A message, lent where it lies in its ring. Dropping it frees that room, and counts it as
-/// finished unless it is [held](Self::hold). During a panic it is not counted, until a later message from the same ring is.
+/// finished unless it is [held](Self::hold). During a panic it is not counted, until a later message from
+/// the same ring is.
 ///
 /// Nothing can be borrowed from it past that:
 ///

@@ -11,7 +11,7 @@ const PAGE_ENTRIES: usize = 8;
 #[repr(C)]
 pub(crate) struct DefinedLabels {
     /// A copy of the context of the label [`DEFAULT_LABEL`], which most messages have. It is the same in every epoch, and is
-    /// kept through them: a subscriber may have it from its own ring, and hear of the next epoch in the shared one.
+    /// kept through them: a reader may have it from its own ring, and hear of the next epoch in a shared one.
     default_context: Context,
     /// By the label's number over [`PAGE_ENTRIES`]: where its page starts in `entries`. The first page has only
     /// entries that are not defined.

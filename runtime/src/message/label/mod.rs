@@ -26,7 +26,7 @@ use crate::{Address, PayloadType, Priority, Reference};
 pub(crate) const MAX_LABELS: usize = nearwire_shm::ring::LABELS;
 const MAX_TABLE_BYTES: usize = 1 << 20;
 
-/// In every epoch, the number of the label that stands for no action, and for no context but a publisher's group.
+/// In every epoch, the number of the label that stands for no action, and for no context but its outbox's group.
 pub(crate) const DEFAULT_LABEL: u16 = 0;
 
 /// More than the longest definition.
@@ -41,7 +41,7 @@ pub(crate) enum Role {
     Reply,
     /// The text of why the call in its tag gets no answer.
     Refusal,
-    /// From one system to another.
+    /// Between the layers that run guests, and for no user.
     Control,
 }
 
@@ -66,7 +66,7 @@ pub(crate) struct Routing<'a> {
     pub(crate) from: Option<&'a Reference>,
     /// The number of the guest that it is for, or zero for the ring's receiver.
     pub(crate) to: u64,
-    /// Systems use one ring for all priorities.
+    /// An outbox with guests uses one ring for all priorities.
     pub(crate) priority: Priority,
     /// With a group, it counts the messages that were missed before this one, and is no call's number.
     pub(crate) tag: u64,

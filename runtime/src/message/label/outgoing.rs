@@ -34,7 +34,7 @@ pub(crate) struct Labels {
     /// For the labels with no context of [`Action`](crate::Action)s: the handle's serial and the label's number, found by the
     /// serial's low bits. Handles that are made together so never collide. Its length is a power of two, or zero.
     handles: Vec<(u64, u16)>,
-    /// The numbers of the context and the label that were last found for no action. Typed messages and those of actors
+    /// The numbers of the context and the label that were last found for no action. Typed messages and those of guests
     /// mostly have the same as the one before.
     recent: Option<(u16, u16)>,
     /// The long actions, one after another.
@@ -42,7 +42,7 @@ pub(crate) struct Labels {
     /// The length of all actions together, which a reader must keep.
     action_bytes: usize,
     contexts: Contexts,
-    /// The group that all the outbox's messages are published to. It is added to each definition.
+    /// The group that all the outbox's messages have. It is added to each definition.
     group: Option<Arc<Address>>,
     /// Where a definition is put together.
     definition: Vec<u8>,
