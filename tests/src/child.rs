@@ -74,9 +74,13 @@ impl Child {
         self.signal(Signal::SIGCONT);
     }
 
-    /// Waits until every thread sleeps.
+    /// Waits until all threads sleep at the same time.
     pub fn wait_until_asleep(&self) {
-        eventually("the child sleeps", || self.thread_states().all(|state| state == 'S'));
+        // Threads are looked at one by one, so one could wake another in between, and go back to sleep.
+        eventually("the child sleeps", || {
+            let switches = self.context_switches();
+            self.thread_states().all(|state| state == 'S') && self.context_switches() == switches
+        });
     }
 
     /// What it holds now.
@@ -85,10 +89,22 @@ impl Child {
     }
 
     fn thread_states(&self) -> impl Iterator<Item = char> + use<> {
-        fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().filter_map(|thread| {
-            let stat = fs::read_to_string(thread.ok()?.path().join("stat")).ok()?;
-            stat.rsplit_once(") ")?.1.chars().next()
-        })
+        self.thread_files("stat").filter_map(|stat| stat.rsplit_once(") ")?.1.chars().next())
+    }
+
+    /// The lines in which the kernel counts how often each thread has left its CPU.
+    fn context_switches(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for status in self.thread_files("status") {
+            lines.extend(status.lines().filter(|line| line.contains("ctxt")).map(str::to_owned));
+        }
+        lines
+    }
+
+    /// The text of this file in each thread's folder of `/proc`.
+    fn thread_files(&self, name: &'static str) -> impl Iterator<Item = String> + use<> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+        threads.filter_map(move |thread| fs::read_to_string(thread.ok()?.path().join(name)).ok())
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) enum Event {
     /// News that follows all that its worker has sent here so far.
     /// With it comes the inbox's own number.
     Ending(Box<Ending>, u64),
-    /// The ring with this key, which was held, may be read again.
+    /// The ring with this key, which was suspended, may be read again.
     Resume { key: u64 },
     /// The guest with this number has ended, so its rings close.
     Evict { guest: u64 },
