@@ -423,7 +423,7 @@ pub unsafe extern "C" fn nw_message_release(message: *const nw_message) -> nw_st
 /// `nw_finish`. Releasing the message still frees its room, so copy what must outlive it. If the
 /// receiver ends first, its sender is told that this message and later ones may not have been handled.
 ///
-/// Threads: the receiving half.
+/// Threads: the receiving half, while no other call is using the message.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_message_hold(
     message: *const nw_message,
@@ -438,7 +438,8 @@ pub unsafe extern "C" fn nw_message_hold(
         let holder = holder.ok_or_else(|| invalid("message", "is not from the library"))?;
         // SAFETY: a batch leaves its message alone for as long as the holder points to that.
         let of_batch = holder.of_batch.map(|mut message| unsafe { message.as_mut() });
-        let message = holder.message.as_mut().or(of_batch).ok_or_else(in_no_ring)?;
+        let missing = if matches!(holder.source, Source::Ring) { released } else { in_no_ring };
+        let message = holder.message.as_mut().or(of_batch).ok_or_else(missing)?;
         *place = Box::into_raw(Box::new(message.hold()));
         Ok(())
     })

@@ -175,19 +175,17 @@ pub extern "C" fn nw_recv_batch(
     })
 }
 
-/// Counts a message that `nw_message_hold` has kept as finished, and frees the receipt, even if it
-/// fails. Receipts may come in any order: the sender's count goes up to the oldest that is left.
+/// Counts a message that `nw_message_hold` has kept as finished. Receipts may come in any order: the
+/// sender's count goes up to the oldest message that is still held. Like a receive, this fails while
+/// the worker has lent a message. The receipt stays the caller's.
 ///
 /// Threads: the receiving half.
 #[unsafe(no_mangle)]
-pub extern "C" fn nw_finish(
-    worker: Option<&nw_worker>,
-    receipt: Option<Box<Receipt>>,
-) -> nw_status {
-    guard(|| Ok(Receiving::of(worker)?.inbox()?.finish(*given(receipt, "receipt")?)?))
+pub extern "C" fn nw_finish(worker: Option<&nw_worker>, receipt: Option<&Receipt>) -> nw_status {
+    guard(|| Ok(Receiving::of(worker)?.inbox()?.finish(given(receipt, "receipt")?)?))
 }
 
-/// Frees a receipt. Its message stays unfinished for good, and so do its sender's later ones.
+/// Frees a receipt. That does not finish its message.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]

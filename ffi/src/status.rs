@@ -169,7 +169,7 @@ fn status_of(error: &Error) -> nw_status {
         | Error::InvalidFilter { .. }
         | Error::InvalidOption { .. }
         | Error::Blob { .. } => NW_INVALID,
-        Error::OwnRingFull { .. } | Error::OwnCall { .. } => NW_MISUSE,
+        Error::OwnRingFull { .. } | Error::OwnCall { .. } | Error::WrongInbox { .. } => NW_MISUSE,
         Error::TooLarge { .. } => NW_TOO_LARGE,
         Error::TimedOut { .. } => NW_TIMED_OUT,
         Error::Stopped => NW_STOPPED,

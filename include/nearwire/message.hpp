@@ -164,7 +164,7 @@ inline Caller CallerView::clone() const {
     return Caller(detail::get<nw_caller *>(nw_caller_clone, caller_));
 }
 
-// For Worker::finish. If it is destroyed instead, its message stays unfinished.
+// For Worker::finish. Destroying it does not finish its message.
 using Receipt = detail::Handle<nw_receipt, nw_receipt_free>;
 
 // As nw_message.

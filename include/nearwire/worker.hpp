@@ -107,7 +107,7 @@ public:
                                         &handle);
     }
     // Counts a held message as finished.
-    void finish(Receipt receipt) { detail::check(nw_finish(get(), receipt.release())); }
+    void finish(const Receipt &receipt) { detail::check(nw_finish(get(), receipt.get())); }
     // What the last NW_ENDING or NW_EXITED was about, until the next receive.
     EndingView last_ending() {
         return EndingView(*detail::get<const nw_ending *>(nw_last_ending, get()));

@@ -255,6 +255,7 @@ static void held_messages_are_finished_by_their_receipts(void) {
     }
     OK(nw_recv(sink, LONG_NS, &message));
     OK(nw_message_hold(message, &receipts[0]));
+    FAILS(nw_finish(sink, receipts[0]), NW_MISUSE, "release it first");
     OK(nw_message_release(message));
     for (; held < 4; held += count) {
         OK(nw_recv_batch(sink, LONG_NS, 3, hold_in_batch, receipts, &count));
@@ -263,9 +264,12 @@ static void held_messages_are_finished_by_their_receipts(void) {
     CHECK(finished() == 0);
     OK(nw_finish(sink, receipts[0]));
     CHECK(finished() == 2);
-    FAILS(nw_finish(source, receipts[2]), NW_INVALID, "another worker");
-    OK(nw_receipt_free(receipts[3]));
-    CHECK(finished() == 2);
+    FAILS(nw_finish(source, receipts[2]), NW_MISUSE, "does not hold");
+    OK(nw_finish(sink, receipts[2]));
+    for (int index = 0; index < 4; index++) {
+        OK(nw_receipt_free(receipts[index]));
+    }
+    CHECK(finished() == 3);
 }
 
 int main(void) {

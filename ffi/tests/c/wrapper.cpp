@@ -252,9 +252,9 @@ static void a_receipt_finishes_its_message() {
         return count;
     };
     source.send("sink", "price");
-    Receipt receipt = sink.recv(60s).hold();
+    const Receipt receipt = sink.recv(60s).hold();
     CHECK(finished() == 0);
-    sink.finish(std::move(receipt));
+    sink.finish(receipt);
     CHECK(finished() == 1);
 }
 

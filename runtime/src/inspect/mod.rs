@@ -146,7 +146,7 @@ pub struct WorkerStats {
     pub sent: u64,
     /// Their size, with their blobs.
     pub sent_bytes: u64,
-    /// How many wait for it, with the one that a plain worker is handling.
+    /// How many wait for it, with those that a plain worker is handling or [holds](crate::Message::hold).
     pub queued: u64,
     /// The greatest value of `queued` that was seen.
     pub most_queued: u64,

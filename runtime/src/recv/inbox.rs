@@ -182,7 +182,8 @@ impl Inbox {
     }
 
     /// Hands the messages that are there to `handle`, up to `limit`, and returns how many there were. It neither waits
-    /// nor fails: a notice is left for the next receive. Unlike in a batch, `handle` may [hold](Message::hold) a message.
+    /// nor fails: a notice is left for the next receive. Unlike in [`recv_batch`](Self::recv_batch), `handle` may
+    /// [hold](Message::hold) a message.
     ///
     /// The second argument is a hint for code that converts each message, as a binding does. It is true only if the
     /// message has the same sender, group and priority as the one handed over just before, and neither of them has a
@@ -195,21 +196,23 @@ impl Inbox {
     /// Counts a [held](Message::hold) message as finished. Receipts may come in any order, and the sender's count goes
     /// up to the oldest message that is still held.
     ///
-    /// Fails if the receipt is from another worker's inbox.
-    pub fn finish(&mut self, receipt: Receipt) -> Result<()> {
+    /// Fails with [`Error::WrongInbox`] if the message came to another worker. Finishing a message again does nothing.
+    pub fn finish(&mut self, receipt: &Receipt) -> Result<()> {
         if self.queue.origin.is_inherited() {
             return Err(Error::Forked);
         }
-        if receipt.worker != self.queue.endpoint.number() {
-            return Err(Error::InvalidOption {
-                problem: "the receipt is from another worker's inbox",
-            });
+        if receipt
+            .inbox
+            .as_ref()
+            .is_some_and(|inbox| inbox.as_ptr() != Arc::as_ptr(self.endpoint()))
+        {
+            return Err(Error::WrongInbox { worker: self.reference().clone() });
         }
         // If the flow has ended, no sender is left to tell.
         if let Some(ring) = self.queue.rings.by_flow(receipt.flow)
-            && ring.held.remove(receipt.sequence)
+            && ring.held.remove(&receipt.sequence)
         {
-            ring.show_finished();
+            ring.show_counts();
         }
         Ok(())
     }

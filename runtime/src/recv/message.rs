@@ -9,7 +9,6 @@ use super::ring::Ring;
 use crate::message::label::{Context, DEFAULT_LABEL, Role, Route};
 use crate::service::Inlet;
 use crate::types::plain;
-use crate::types::reference::owner_of;
 use crate::{
     Address, Blob, Caller, Envelope, Error, Packet, PayloadType, Priority, Receipt, Reference,
     Result, Typed, numa,
@@ -154,7 +153,7 @@ impl<'a> Message<'a> {
     /// Keeps the message unfinished until the receipt is given to [`Inbox::finish`](crate::Inbox::finish). Dropping the
     /// message still frees its room, so copy what must outlive it.
     ///
-    /// This is for work that goes on after the next receive, in a batch or on another thread. If the receiver ends
+    /// This is for work that goes on after the next receive, such as saving many messages at once. If the receiver ends
     /// first, its sender is told that this message and all later ones at its priority may not have been handled.
     ///
     /// ```no_run
@@ -167,20 +166,24 @@ impl<'a> Message<'a> {
     ///     receipts.push(message.hold());
     /// }
     /// save(&packets);
-    /// for receipt in receipts {
+    /// for receipt in &receipts {
     ///     worker.inbox().finish(receipt)?;
     /// }
     /// # Ok::<(), nearwire::Error>(())
     /// ```
     ///
-    /// A second receipt for one message is a copy of the first. Holding changes nothing for a reply or a lossy
-    /// subscription, whose senders are not told what is finished.
+    /// Only the thread that receives can finish. If others do the work, have them return the receipts by a channel, and
+    /// look at that between receives that time out.
+    ///
+    /// Holding may allocate. It changes nothing for a reply or a lossy subscription, and a publisher is never told what
+    /// is finished.
     pub fn hold(&mut self) -> Receipt {
-        let sequence = self.sequence();
-        if !self.is_lossy() && self.role() == Role::Message {
-            self.ring.held.insert(sequence);
+        let (sequence, flow) = (self.sequence(), self.ring.inlet.flow);
+        if self.is_lossy() || self.role() != Role::Message {
+            return Receipt { inbox: None, flow, sequence };
         }
-        Receipt { worker: owner_of(self.ring.inlet.to), flow: self.ring.inlet.flow, sequence }
+        self.ring.held.insert(sequence);
+        Receipt { inbox: Some(self.ring.inlet.receiver.clone()), flow, sequence }
     }
 
     /// The sender's integer.

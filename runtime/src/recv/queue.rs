@@ -9,6 +9,7 @@ use std::sync::Arc;
 use nearwire_shm::doorbell::Doorbell;
 use nearwire_shm::fork::Origin;
 
+use super::ring::Ring;
 use super::rings::Rings;
 use crate::service::{Attention, Endpoint, Process};
 use crate::types::ending::Effect;
@@ -113,12 +114,17 @@ impl Queue {
         let mut was_simple = false;
         loop {
             // If the handler panics, dropping the message releases it. Otherwise this loop releases the message.
+            let address = std::ptr::from_ref::<Ring>(ring);
             let mut message = Message::new(ring);
             let is_simple = message.is_simple();
             handle(&mut message, was_simple && is_simple);
             was_simple = is_simple;
-            std::mem::forget(message);
             left -= 1;
+            // A handler that has put another message in this one's place has thereby released this one.
+            if !std::ptr::eq(message.ring, address) {
+                break;
+            }
+            std::mem::forget(message);
             if left == 0 || doorbell.is_rung() || !ring.is_usual() {
                 ring.release();
                 break;

@@ -232,17 +232,17 @@ impl Ring {
         self.release_record();
     }
 
-    /// Whether the message last found is an inline record, and this is no forked child.
+    /// Whether the message last found is an inline record, no message is held, and this is no forked child.
     #[inline(always)]
     pub(super) fn is_usual(&self) -> bool {
-        !self.attachments.is_loaded && !self.origin.is_inherited()
+        !self.attachments.is_loaded && self.held.is_empty() && !self.origin.is_inherited()
     }
 
     /// Releases a [usual](Self::is_usual) message whose handler has returned, and says whether an inline one is next.
     #[inline(always)]
     pub(super) fn go_on_to_message(&mut self) -> bool {
         self.released += 1;
-        let has_message = self.reader.go_on_to_message(self.held.finished_of(self.released));
+        let has_message = self.reader.go_on_to_message(self.released);
         if self.reader.is_wanted() {
             self.wake_writer();
         }
@@ -252,7 +252,7 @@ impl Ring {
     #[inline(always)]
     fn release_record(&mut self) {
         self.released += 1;
-        self.reader.finish(self.held.finished_of(self.released));
+        self.reader.finish(self.released);
         self.reader.release();
         if self.reader.is_wanted() {
             self.wake_writer();
@@ -274,8 +274,11 @@ impl Ring {
             }
         } else if self.origin.is_inherited() || std::thread::panicking() {
             self.abandon();
-        } else {
+        } else if self.held.is_empty() {
             self.release_record();
+        } else {
+            self.free_record();
+            self.show_counts();
         }
     }
 
@@ -286,12 +289,21 @@ impl Ring {
         if self.attachments.is_loaded {
             self.attachments.unload();
         }
+        if is_copy {
+            self.released += 1;
+        } else {
+            self.free_record();
+            self.reader.show_released(self.released);
+        }
+    }
+
+    /// Gives a message's room back to the writer, and does not tell that it is finished.
+    #[inline]
+    fn free_record(&mut self) {
         self.released += 1;
-        if !is_copy {
-            self.reader.release();
-            if self.reader.is_wanted() {
-                self.wake_writer();
-            }
+        self.reader.release();
+        if self.reader.is_wanted() {
+            self.wake_writer();
         }
     }
 
@@ -306,19 +318,17 @@ impl Ring {
         if self.abandoned.end != self.released {
             self.abandoned.start = self.released;
         }
-        self.released += 1;
+        self.free_record();
         self.abandoned.end = self.released;
-        self.reader.release();
-        if self.reader.is_wanted() {
-            self.wake_writer();
-        }
     }
 
-    /// Tells the writer how many messages are finished, after a change in which are held.
-    pub(super) fn show_finished(&mut self) {
+    /// Tells the writer how many messages are released, and how many finished. The second count stops before the oldest
+    /// held message.
+    pub(super) fn show_counts(&mut self) {
         let is_last_abandoned = self.abandoned.end == self.released;
-        let released = if is_last_abandoned { self.abandoned.start } else { self.released };
-        self.reader.finish(self.held.finished_of(released));
+        let handled = if is_last_abandoned { self.abandoned.start } else { self.released };
+        self.reader.finish(self.held.first().map_or(handled, |oldest| handled.min(oldest - 1)));
+        self.reader.show_released(self.released);
     }
 
     /// Gives how many messages its run has brought.

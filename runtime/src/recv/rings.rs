@@ -386,7 +386,7 @@ impl Rings {
         let is_forwarded = next.inlet.opening.take().is_some();
         if !is_forwarded {
             next.held = held;
-            next.show_finished();
+            next.show_counts();
         }
         next.inlet.flow = flow;
         if is_forwarded && let Some(to) = moved {
@@ -540,16 +540,25 @@ impl Rings {
         }
     }
 
-    /// Takes a flow's ring out, and then each next ring that its writer has gone on in.
+    /// Takes a flow's rings out.
     pub(super) fn take_flow(&mut self, flow: u64) -> Vec<Ring> {
+        self.take_from(self.key_of(flow))
+    }
+
+    /// Takes out the ring with this key, and then each next ring that counts on from it.
+    fn take_from(&mut self, key: u64) -> Vec<Ring> {
         self.interrupt();
-        let (mut rings, mut key) = (Vec::new(), Some(self.key_of(flow)));
+        let (mut rings, mut key) = (Vec::new(), Some(key));
         while let Some(&slot) = key.and_then(|key| self.slot_by_key.get(&key)) {
-            let goes_on = |ring: &mut Ring| {
-                ring.inlet.opening.take_if(|opening| opening.sent_before > 0).is_some()
-            };
-            let next_ring = self.slots[slot].next_ring.map(|(_, key)| key);
-            key = next_ring.filter(|&key| self.by_key(key).is_some_and(goes_on));
+            let flow = self.slots[slot].inlet.flow;
+            key = None;
+            if let Some((_, next_key)) = self.slots[slot].next_ring
+                && let Some(next) = self.by_key(next_key).filter(|next| next.released > 0)
+            {
+                // As a part of the flow, the next ring will not say that all before it is finished.
+                (next.inlet.flow, next.inlet.opening) = (flow, None);
+                key = Some(next_key);
+            }
             rings.push(self.remove(slot));
         }
         rings
@@ -587,11 +596,14 @@ impl Rings {
         ring
     }
 
-    /// Closes a ring, and tells both sides why.
+    /// Closes a ring with the next rings that count on from it, and tells both sides why.
     #[cold]
     fn break_off(&mut self, slot: usize, cause: Box<str>) {
-        let mut ring = self.remove(slot);
-        ring.inlet.close(Some(&cause));
+        let mut rings = self.take_from(self.slots[slot].inlet.key);
+        for ring in &mut rings {
+            ring.inlet.close(Some(&cause));
+        }
+        let ring = &rings[0];
         let peer = ring.inlet.sender.clone();
         let notice = Error::Broken { peer, cause, progress: None };
         ring.inlet.report(Trouble::BrokenLink, format_args!("{notice}"));

@@ -53,6 +53,15 @@ pub(super) struct Unsent {
     pub(super) form: Form,
 }
 
+/// How a link's messages lie, at all priorities. Unlike in a [`Progress`], one that its receiver holds is out of the way.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Occupancy {
+    /// How many have left the rings.
+    pub(crate) released: u64,
+    /// How many are in them.
+    pub(crate) queued: u64,
+}
+
 #[derive(Debug)]
 struct Ending {
     end: End,
@@ -186,6 +195,16 @@ impl Rings {
             ring.outlet.retire(Some(&cause));
         }
         Error::Broken { peer: receiver.clone(), cause, progress }
+    }
+
+    pub(super) fn occupancy(&self) -> Occupancy {
+        let mut counts = Occupancy::default();
+        for ring in self.by_priority.iter().flatten() {
+            let released = ring.released();
+            counts.released += released;
+            counts.queued += ring.sent - released;
+        }
+        counts
     }
 
     pub(super) fn progress(&self) -> Progress {

@@ -33,8 +33,9 @@ pub(crate) struct Ring {
     woken: Woken,
     pub(super) attachments: Attachments,
     pub(super) metered: MeterGuard,
-    /// How many messages were known to be finished when it took over from another ring.
+    /// How many messages were known to be finished, and released, when it took over from another ring.
     finished_before: u64,
+    released_before: u64,
     /// Set if this ring carries only the tokens of a lossy ring.
     pub(super) lossy: Option<Box<LossyWriter>>,
 }
@@ -58,13 +59,16 @@ impl Ring {
             woken: Woken::default(),
             metered,
             finished_before: 0,
+            released_before: 0,
             lossy: None,
         }
     }
 
     /// Makes it the ring that goes on where another ends.
     pub(super) fn go_on_from(&mut self, before: &Self) {
-        (self.sent, self.finished_before) = (before.sent, before.finished());
+        self.sent = before.sent;
+        self.finished_before = before.finished();
+        self.released_before = before.released();
     }
 
     /// Whether an inline record can be written with no preparing.
@@ -227,6 +231,11 @@ impl Ring {
     /// How many messages the reader has finished, as far as it can be believed.
     pub(super) fn finished(&self) -> u64 {
         self.writer.finished().clamp(self.finished_before, self.sent)
+    }
+
+    /// The same for the messages that have left the ring, of which the reader may still hold some.
+    pub(super) fn released(&self) -> u64 {
+        self.writer.released().clamp(self.released_before, self.sent)
     }
 }
 

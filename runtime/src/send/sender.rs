@@ -8,7 +8,7 @@ use nearwire_shm::biased::{Entered, enter_or_give_back};
 use nearwire_shm::ring::Kind;
 
 use super::attachments::Shape;
-use super::link::{Link, Rings};
+use super::link::{Link, Occupancy, Rings};
 use super::ring::Ring;
 use super::slot::Begun;
 use crate::limits::MAX_ALIGN_BYTES;
@@ -379,6 +379,10 @@ impl<'a> Sender<'a> {
     /// How far the receiver has come. Asking often slows a busy one.
     pub fn progress(&self) -> Progress {
         self.outbox.links.current().rings.look(Rings::progress).unwrap_or_default()
+    }
+
+    pub(crate) fn occupancy(&self) -> Occupancy {
+        self.outbox.links.current().rings.look(Rings::occupancy).unwrap_or_default()
     }
 
     /// Asks the kernel where the pages of a ring are, having [prepared](Self::prepare) it.

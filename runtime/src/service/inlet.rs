@@ -13,7 +13,7 @@ use crate::{Priority, Reference};
 #[derive(Debug)]
 pub(crate) struct Inlet {
     pub(crate) peer: Arc<Peer>,
-    pub(super) receiver: Weak<Endpoint>,
+    pub(crate) receiver: Weak<Endpoint>,
     /// The ring's number in the writer's process.
     pub(super) ring: u64,
     /// The ring's number in this process.

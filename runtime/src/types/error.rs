@@ -196,6 +196,11 @@ pub enum Error {
     #[non_exhaustive]
     OwnCall { worker: Reference },
 
+    /// A [`Receipt`](crate::Receipt) was given to another inbox than the one that holds its message.
+    #[error("{} does not hold that message: give the receipt to the worker that received it", .worker.display_name())]
+    #[non_exhaustive]
+    WrongInbox { worker: Reference },
+
     /// An actor sent to a worker that has ended. A monitor says why.
     #[error("the receiver {} has ended", .to.display_name())]
     #[non_exhaustive]

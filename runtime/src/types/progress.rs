@@ -28,7 +28,7 @@ impl Sent {
 
 /// How far a receiver has come with one sender's messages.
 ///
-/// At each priority, those up to [`finished`](Self::finished) were received and released. Later
+/// At each priority, those up to [`finished`](Self::finished) were received and released, and are not held. Later
 /// ones, up to [`sent`](Self::sent), may or may not have been handled.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {

@@ -71,8 +71,9 @@ struct Control {
     /// damaged one.
     /// Then come how much it has allocated, and the counters, which only a gauge and a probe read.
     written: CachePadded<[u64; 12]>,
-    /// The reader's position here and in the shared ring, then its counts of finished, missed and copied messages.
-    read: CachePadded<[u64; 5]>,
+    /// The reader's position here and in the shared ring, then its counts of finished, missed, copied and released
+    /// messages.
+    read: CachePadded<[u64; 6]>,
     /// From the reader: how often it has stopped polling (high 48 bits), and its doorbell bit.
     quiet: CachePadded<u64>,
     /// From the writer: the read position at which it wants to be woken, perhaps with [`IN_SHARED`].
@@ -91,6 +92,7 @@ const SHARED_END: usize = WRITTEN + 88;
 const READ: usize = offset_of!(Control, read);
 const SHARED_READ: usize = READ + 8;
 const FINISHED: usize = READ + 16;
+const RELEASED: usize = READ + 40;
 const QUIET: usize = offset_of!(Control, quiet);
 const WANTED: usize = offset_of!(Control, wanted);
 

@@ -414,6 +414,14 @@ impl Reader {
         self.control::<FINISHED>().store(sequence, Release);
     }
 
+    /// Tells the writer that the messages up to `sequence` have left the ring. This is needed only while some of those
+    /// are unfinished.
+    #[inline]
+    pub fn show_released(&mut self, sequence: u64) {
+        // Relaxed: the writer only measures its load by the count.
+        self.control::<RELEASED>().store(sequence, Relaxed);
+    }
+
     /// Whether the writer has asked for a wake-up, which may not be due yet.
     #[inline(always)]
     pub fn is_wanted(&self) -> bool {

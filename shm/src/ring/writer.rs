@@ -212,6 +212,12 @@ impl Writer {
         self.control::<FINISHED>().load(Acquire)
     }
 
+    /// How many messages the reader says have left the ring, finished or not.
+    pub fn released(&self) -> u64 {
+        // Relaxed: nothing is read on the strength of the count.
+        self.control::<RELEASED>().load(Relaxed).max(self.finished())
+    }
+
     /// Commits a record of one line that is no message.
     ///
     /// # Panics

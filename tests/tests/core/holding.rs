@@ -46,7 +46,7 @@ fn the_count_goes_up_to_the_oldest_held_message_in_whatever_order_they_are_finis
     assert_eq!(sink.inbox().recv_batch(2, |_| {}).unwrap(), 2);
     assert_eq!(finished(&mut source), 0);
     for (receipt, count) in [(second, 0), (first, 3), (fourth, 6)] {
-        sink.inbox().finish(receipt).unwrap();
+        sink.inbox().finish(&receipt).unwrap();
         assert_eq!(finished(&mut source), count);
     }
 }
@@ -67,7 +67,7 @@ fn held_messages_take_no_room_in_their_ring() {
     }
     assert_eq!(finished(&mut source), 0);
     for (receipt, count) in receipts.into_iter().zip(1..) {
-        sink.inbox().finish(receipt).unwrap();
+        sink.inbox().finish(&receipt).unwrap();
         assert_eq!(finished(&mut source), count);
     }
 }
@@ -95,8 +95,43 @@ fn a_message_stays_held_when_its_sender_goes_on_in_a_larger_ring() {
         sink.recv_timeout(LONG).unwrap();
     }
     assert!(unfinished() > 0);
-    sink.inbox().finish(receipt).unwrap();
+    sink.inbox().finish(&receipt).unwrap();
     assert_eq!(unfinished(), 0);
+}
+
+#[test]
+fn held_messages_do_not_count_as_load_to_an_actor_that_sends() {
+    const COUNT: usize = 2000;
+    let stage = Stage::new();
+    let mut sink = open_small(&stage.domain(), "sink");
+    let system = System::builder().domain(&stage.domain()).start().unwrap();
+    // Each message has the actor send a burst that overflows the ring, which pauses it until the sink has caught up.
+    let flooder = system.actor().pause_timeout(2 * LONG).spawn_fn(|(): (), cx| {
+        for number in 0..COUNT {
+            cx.send(&Addr::named("sink"), number)?;
+        }
+        Ok(())
+    });
+    let flooder = flooder.unwrap();
+    system.send(&flooder, ()).unwrap();
+    nearwire_tests::eventually("the burst is sent", || flooder.info().unwrap().handled == 1);
+    system.send(&flooder, ()).unwrap();
+    let receipts: Vec<_> = (0..2 * COUNT).map(|_| hold_next(&mut sink)).collect();
+    assert_eq!(receipts.len(), 2 * COUNT);
+}
+
+#[test]
+fn a_message_that_a_drain_s_handler_replaces_is_released_once() {
+    let stage = Stage::new();
+    let (mut source, mut sink) = (stage.open("source"), stage.open("sink"));
+    let other = Box::leak(Box::new(stage.open("other")));
+    source.send("other", "", b"").unwrap();
+    let mut spare = Some(other.recv().unwrap());
+    send_numbers(&mut source, "sink", 0..3);
+    expect_numbers(&mut sink, 0..1);
+    assert_eq!(sink.inbox().drain(1, |message, _| *message = spare.take().unwrap()), 1);
+    assert_eq!(finished(&mut source), 2);
+    assert_eq!(sink.recv().unwrap().sequence(), 3);
 }
 
 #[test]
@@ -110,7 +145,7 @@ fn finishing_an_earlier_message_does_not_count_one_whose_handler_panicked() {
         std::panic::resume_unwind(Box::new(()));
     });
     assert!(std::panic::catch_unwind::<_, ()>(handle).is_err());
-    sink.inbox().finish(receipt).unwrap();
+    sink.inbox().finish(&receipt).unwrap();
     assert_eq!(finished(&mut source), 1);
 }
 
@@ -120,11 +155,17 @@ fn a_receipt_is_refused_by_another_inbox_and_taken_after_its_sender_has_gone() {
     let (mut source, mut sink) = (stage.open("source"), stage.open("sink"));
     send_numbers(&mut source, "sink", 0..2);
     let [first, second] = [(); 2].map(|()| hold_next(&mut sink));
-    assert_says(source.inbox().finish(first).unwrap_err(), &["receipt", "another worker"]);
+    let elsewhere = Stage::new();
+    let mut namesakes = ["source", "sink"].map(|name| elsewhere.open(name));
+    for other in namesakes.iter_mut().chain([&mut source]) {
+        assert_says(other.inbox().finish(&first).unwrap_err(), &["does not hold", "receipt"]);
+    }
+    sink.inbox().finish(&first).unwrap();
+    assert_eq!(finished(&mut source), 1);
     sink.monitor("source").unwrap();
     drop(source);
     assert!(matches!(sink.recv_timeout(LONG), Err(Error::Ending(_))));
-    sink.inbox().finish(second).unwrap();
+    sink.inbox().finish(&second).unwrap();
 }
 
 #[test]

@@ -21,9 +21,9 @@ struct Overflow {
     link: Reference,
     /// How many messages were waiting when a ring first was full.
     threshold: u64,
-    /// How many messages had been finished at the last review.
-    finished: u64,
-    /// When a review last found a message waiting, or newly finished.
+    /// How many messages had left the rings at the last review.
+    released: u64,
+    /// When a review last found a message waiting, or newly received.
     last_used: Instant,
 }
 
@@ -37,10 +37,10 @@ impl Overflows {
     #[cold]
     pub(crate) fn grow(&mut self, sender: &mut Sender<'_>, priority: Priority) -> bool {
         let link = sender.receiver().clone();
-        let threshold = sender.progress().unfinished().max(1);
+        let threshold = sender.occupancy().queued.max(1);
         let has_grown = sender.grow(priority);
         if has_grown {
-            let overflow = Overflow { link, threshold, finished: 0, last_used: Instant::now() };
+            let overflow = Overflow { link, threshold, released: 0, last_used: Instant::now() };
             self.0.entry(overflow.link.identity()).or_insert(overflow);
         }
         has_grown
@@ -50,7 +50,7 @@ impl Overflows {
     #[inline]
     pub(crate) fn load(&self, outbox: &mut Outbox, link: &Reference) -> Option<(u64, u64)> {
         let threshold = self.0.get(&link.identity())?.threshold;
-        Some((outbox.to(link).ok()?.progress().unfinished(), threshold))
+        Some((outbox.to(link).ok()?.occupancy().queued, threshold))
     }
 
     /// Adds the links that are down to half their threshold to `relieved`, and shrinks the rings of
@@ -61,16 +61,15 @@ impl Overflows {
             let Ok(mut sender) = outbox.to(&overflow.link) else {
                 return false;
             };
-            let progress = sender.progress();
-            let finished = Priority::ALL.into_iter().map(|each| progress.finished(each)).sum();
-            let has_progressed = finished != overflow.finished;
-            overflow.finished = finished;
-            if progress.unfinished() <= overflow.threshold / 2 {
+            let occupancy = sender.occupancy();
+            let has_progressed = occupancy.released != overflow.released;
+            overflow.released = occupancy.released;
+            if occupancy.queued <= overflow.threshold / 2 {
                 relieved.push(overflow.link.clone());
             } else if has_progressed {
                 is_draining = true;
             }
-            if has_progressed || progress.unfinished() > 0 {
+            if has_progressed || occupancy.queued > 0 {
                 overflow.last_used = Instant::now();
             }
             if overflow.last_used.elapsed() < IDLE_TIME_KEPT {

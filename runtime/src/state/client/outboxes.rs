@@ -85,8 +85,13 @@ impl BrokerOutbox {
 
     fn send_pending(&mut self, when_full: WhenFull) -> SendStatus {
         let mut pending = std::mem::take(&mut self.pending);
-        let flushed =
-            pending.flush(|packet| self.send(when_full, packet.envelope(), &packet.payload));
+        let flushed = pending.flush(|packet| {
+            // A send after an outage would try again, and the frame would follow one that was lost.
+            if self.has_ended {
+                return Ok(SendStatus::Done);
+            }
+            self.send(when_full, packet.envelope(), &packet.payload)
+        });
         if self.has_ended {
             return SendStatus::Done;
         }
