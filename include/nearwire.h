@@ -1119,7 +1119,7 @@ nw_status nw_message_release(const struct nw_message *message);
 // `nw_finish`. Releasing the message still frees its room, so copy what must outlive it. If the
 // receiver ends first, its sender is told that this message and later ones may not have been handled.
 //
-// Threads: the receiving half.
+// Threads: the receiving half, while no other call is using the message.
 nw_status nw_message_hold(const struct nw_message *message,
                           nw_receipt **receipt);
 
@@ -1322,13 +1322,14 @@ nw_status nw_recv_batch(const struct nw_worker *worker,
                         void *data,
                         size_t *count);
 
-// Counts a message that `nw_message_hold` has kept as finished, and frees the receipt, even if it
-// fails. Receipts may come in any order: the sender's count goes up to the oldest that is left.
+// Counts a message that `nw_message_hold` has kept as finished. Receipts may come in any order: the
+// sender's count goes up to the oldest message that is still held. Like a receive, this fails while
+// the worker has lent a message. The receipt stays the caller's.
 //
 // Threads: the receiving half.
-nw_status nw_finish(const struct nw_worker *worker, nw_receipt *receipt);
+nw_status nw_finish(const struct nw_worker *worker, const nw_receipt *receipt);
 
-// Frees a receipt. Its message stays unfinished for good, and so do its sender's later ones.
+// Frees a receipt. That does not finish its message.
 //
 // Threads: any.
 nw_status nw_receipt_free(nw_receipt *receipt);
