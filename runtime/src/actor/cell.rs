@@ -70,7 +70,7 @@ pub(crate) struct Header {
     pub(crate) phase: AtomicU8,
     /// Whether a plain worker has ever opened a ring to the actor.
     pub(crate) has_rings: AtomicBool,
-    /// Whether the actor has moved here, and its [gate](super::moves::gate) is still in use.
+    /// Whether the actor has moved here, and its [gate](super::moves::protocol::gates) is still in use.
     pub(crate) has_gate: AtomicBool,
     /// The time spent in turns.
     pub(crate) busy: Stopwatch,

@@ -3,21 +3,20 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
 use super::cell::{Task, wake_if};
 use super::delivery::{ActorEvent, AnyMessage, PausedSender, SenderInfo, Sending, Undelivered};
 use super::mail::mailbox::Order;
 use super::mail::payload::from_packet;
 use super::mail::system_message::SystemMessage;
-use super::moves::departure::Departures;
-use super::moves::gate::{Gate, GateItem};
+use super::moves::gate::GateItem;
+use super::moves::protocol::departures::Departures;
+use super::moves::protocol::gates::Gates;
 use super::registry::Presence;
 use super::scheduling::timers::Reminder;
 use super::system_state::SystemState;
 use crate::message::label::{Context, PASSED_ON, Role, WANTS_CREDIT};
 use crate::types::warn;
-use crate::{Ending, Error, Inbox, Message, Packet, Priority, Reason, Via};
+use crate::{Ending, Error, Inbox, Message, Packet, Priority, Reference, Via};
 
 /// How many messages are taken before the actors get to run.
 const MESSAGES_PER_DRAIN: usize = 256;
@@ -31,8 +30,7 @@ pub(crate) struct Incoming {
     pub(crate) inbox: Inbox,
     /// The private copy of the message that is being handled.
     packet: Packet,
-    /// By the number of the actor that has moved here.
-    pub(crate) gates: HashMap<u64, Gate>,
+    pub(crate) gates: Gates<GateItem>,
     pub(crate) departures: Departures,
     handoff: Handoff,
     /// Whether the last drain found a message, so that more are likely to be there.
@@ -95,6 +93,10 @@ impl Arrived {
         arrived
     }
 
+    pub(crate) fn sender(&self) -> &Reference {
+        self.sender_info.from.as_ref().expect("a ring has a sender")
+    }
+
     /// Whether the message came through the system that its receiver has moved away from.
     #[inline]
     fn is_passed_on(&self) -> bool {
@@ -107,7 +109,7 @@ impl Incoming {
         Self {
             inbox,
             packet: Packet::default(),
-            gates: HashMap::default(),
+            gates: Gates::default(),
             departures: Departures::default(),
             handoff: Handoff::Off,
             is_busy: false,
@@ -351,20 +353,13 @@ impl Incoming {
 
     /// Handles the news of a worker that the system itself monitors.
     fn handle_own_ending(&mut self, system: &Arc<SystemState>, ending: &Ending) {
-        let Ending { worker, reason, .. } = ending;
-        let was_route_cut = ending.is_from_outage && system.outgoing.lock().routes.leads_to(worker);
-        if let Reason::Moved(moved) = reason {
-            system.outgoing.lock().routes.handle_move(system, worker, moved);
-            if was_route_cut {
-                // The worker lives on, but the calls that went to its old place may never be passed on.
-                system.end_calls_to(worker, &Reason::Unreachable);
-            }
-            return;
+        let worker = &ending.worker;
+        let call_failure = system.outgoing.lock().routes.handle_ending(&**system, ending);
+        if let Some(reason) = call_failure {
+            system.end_calls_to(worker, &reason);
         }
-        system.outgoing.lock().routes.handle_end(system, worker, reason);
-        system.end_calls_to(worker, reason);
         if worker.is_system() {
-            self.departures.note_system_end(worker);
+            self.departures.handle_system_end(worker);
             self.remove_gates_from(system, worker);
         }
     }
@@ -384,7 +379,7 @@ impl Incoming {
             Reminder::Call(number) => system.end_call(number, |worker| {
                 Err(Error::TimedOut { awaited: "a reply from", worker })
             }),
-            Reminder::Departure(actor) => self.departures.advance(system, &mut self.inbox, actor),
+            Reminder::Departure(actor) => self.advance_departure(system, actor),
             Reminder::Flush => system.flush(),
         }
     }

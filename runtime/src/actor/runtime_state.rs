@@ -39,7 +39,7 @@ pub(crate) struct Extras<A: Actor> {
     pub(crate) futures: HashMap<u64, Awaited<A>>,
     /// By the name of the group.
     pub(crate) rosters: HashMap<String, Roster>,
-    pub(crate) migration: Option<Migration>,
+    pub(crate) migration: Migration,
     /// The watched workers that ended while the actor moved, with the reasons that its old system heard.
     pub(crate) ended_during_move: HashMap<Incarnation, Reason>,
 }
@@ -86,7 +86,7 @@ impl<A: Actor> RuntimeState<A> {
                 calls: HashMap::default(),
                 futures: HashMap::default(),
                 rosters: HashMap::default(),
-                migration: None,
+                migration: Migration::default(),
                 ended_during_move: HashMap::default(),
             })
         })
@@ -98,7 +98,7 @@ impl<A: Actor> RuntimeState<A> {
         let Some(extras) = &self.extras else {
             return true;
         };
-        extras.migration.as_ref().is_none_or(Migration::is_deferred) && !extras.is_paused()
+        extras.migration.phase.takes_inputs() && !extras.is_paused()
     }
 
     #[inline]

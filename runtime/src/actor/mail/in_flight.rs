@@ -6,7 +6,13 @@
 use foldhash::{HashMap, HashSet};
 
 use super::routes::Routes;
-use crate::{Outbox, Priority, Reference};
+use crate::{Error, Priority, Reference};
+
+/// The rings that a system writes.
+pub(crate) trait Rings {
+    /// Whether a ring is open, and its reader has yet to finish the message with this sequence number.
+    fn is_unfinished(&mut self, link: &Reference, priority: Priority, sequence: u64) -> bool;
+}
 
 /// By the number of the sending actor.
 #[derive(Default)]
@@ -32,9 +38,9 @@ impl InFlight {
     }
 
     #[inline]
-    pub(super) fn note_message(
+    pub(crate) fn note_message(
         &mut self,
-        outbox: &mut Outbox,
+        rings: &mut impl Rings,
         actor: &Reference,
         ring: (Reference, Priority),
         sequence: u64,
@@ -42,7 +48,7 @@ impl InFlight {
         let sent = self.sent_by(actor);
         let is_new_ring = sent.last_on_ring.insert(ring, sequence).is_none();
         if is_new_ring && is_worth_pruning(sent.last_on_ring.len()) {
-            sent.forget_finished(outbox);
+            sent.forget_finished(rings);
         }
     }
 
@@ -54,7 +60,21 @@ impl InFlight {
     ) {
         let receivers = &mut self.sent_by(actor).movable_receivers;
         if receivers.insert(receiver.clone()) && is_worth_pruning(receivers.len()) {
-            receivers.retain(|receiver| routes.is_open(receiver));
+            receivers.retain(|receiver| routes.has(receiver));
+        }
+    }
+
+    /// Has a receiver traced again, unless the receiver has ended. A trace can be lost with a system
+    /// that the receiver has left.
+    pub(crate) fn note_failed_trace(
+        &mut self,
+        actor: &Reference,
+        receiver: &Reference,
+        error: &Error,
+        routes: &Routes,
+    ) {
+        if !error.is_gone() {
+            self.note_movable_receiver(actor, receiver, routes);
         }
     }
 
@@ -66,26 +86,22 @@ impl InFlight {
     }
 
     /// Whether no ring holds an unfinished message from an actor.
-    pub(super) fn are_rings_finished(&mut self, outbox: &mut Outbox, actor: &Reference) -> bool {
+    pub(crate) fn are_rings_finished(&mut self, rings: &mut impl Rings, actor: &Reference) -> bool {
         let sent = self.sent_by(actor);
-        sent.forget_finished(outbox);
+        sent.forget_finished(rings);
         sent.last_on_ring.is_empty()
     }
 
-    pub(super) fn forget(&mut self, actor: &Reference) {
+    pub(crate) fn forget(&mut self, actor: &Reference) {
         self.0.remove(&actor.incarnation().worker);
     }
 }
 
 impl SentByActor {
     /// Forgets the rings that have ended, or whose reader has finished the actor's last message.
-    fn forget_finished(&mut self, outbox: &mut Outbox) {
+    fn forget_finished(&mut self, rings: &mut impl Rings) {
         self.last_on_ring.retain(|(link, priority), &mut sequence| {
-            outbox.domain().find(link).is_ok()
-                && outbox.to(link).is_ok_and(|mut sender| {
-                    sender.ring_bytes(*priority).is_some()
-                        && sender.progress().finished(*priority) < sequence
-                })
+            rings.is_unfinished(link, *priority, sequence)
         });
     }
 }

@@ -1,15 +1,17 @@
 //! The system's sending half: its [routes](super::routes) and [links](super::links) under one lock,
 //! and the operations that take the lock.
 
+use super::in_flight::Rings;
 use super::links::{Links, SendStatus, inbox_owner};
 use super::payload::{AnyPayload, to_packet};
-use super::routes::Routes;
+use super::routes::{self, Routes};
 use super::system_message::SystemMessage;
-use crate::actor::delivery::{SenderInfo, Sending};
+use crate::actor::delivery::{PausedSender, SenderInfo, Sending};
 use crate::actor::spawn::DEFAULT_LIMIT;
 use crate::actor::system_state::SystemState;
 use crate::message::label::{Role, Routing, WANTS_CREDIT};
-use crate::{Error, Outbox, Packet, Reference, Result, Via};
+use crate::types::reference::Incarnation;
+use crate::{Error, Outbox, Packet, Priority, Reference, Result, Via};
 
 pub(crate) struct Outgoing {
     pub(crate) links: Links,
@@ -47,7 +49,7 @@ impl SystemState {
     ) -> Result<()> {
         let Outgoing { links, routes, scratch } = &mut *self.outgoing.lock();
         let route = routes.open(self, to)?;
-        let (load, limit) = route.load_and_limit(links);
+        let (load, limit) = route.load_and_limit(|link| links.load(link));
         if load.queued >= limit && !sending.ignores_limit {
             return Err(Error::MailboxFull { to: to.clone(), limit });
         }
@@ -86,7 +88,7 @@ impl SystemState {
         let local_task = self.own_task(to);
         let Outgoing { links, routes, .. } = &mut *self.outgoing.lock();
         let queued = match (routes.get(to), local_task) {
-            (Some(route), _) => route.load_and_limit(links).0.queued,
+            (Some(route), _) => route.load_and_limit(|link| links.load(link)).0.queued,
             (None, Some(task)) => task.info().queued as u32,
             (None, None) => 0,
         };
@@ -149,17 +151,74 @@ impl SystemState {
     pub(crate) fn flush(&self) {
         let Outgoing { links, routes, .. } = &mut *self.outgoing.lock();
         for actor in links.backlogs.awaiting_route() {
-            if let Some(route) = routes.get(&actor) {
-                // The flush below sends or counts the backlog, or else schedules another try.
-                let _ = route.announce(self, links);
-            } else {
-                links.backlogs.readdress(&actor);
-            }
+            routes.retry(self, links, &actor);
         }
         for link in links.flush(self) {
             if let Some(route) = routes.get(&link) {
                 route.release_senders(self);
             }
         }
+    }
+}
+
+impl routes::Io for SystemState {
+    type Links = Links;
+
+    fn monitor(&self, worker: &Reference) -> bool {
+        SystemState::monitor(self, worker)
+    }
+
+    fn relocate(&self, worker: &Reference) -> Option<Reference> {
+        self.process().control().relocate(worker)
+    }
+
+    fn note_last_place(&self, worker: &Reference) {
+        self.process().control().note_last_place(worker);
+    }
+
+    fn release(&self, sender: PausedSender, receiver: Incarnation) {
+        sender.release(self, receiver);
+    }
+
+    fn show_route(&self, links: &mut Links, actor: &Reference) -> Result<SendStatus> {
+        match links
+            .make_ring(&inbox_owner(actor))
+            .and_then(|()| self.process().ask_about_now(actor))
+        {
+            Ok(true) => Ok(SendStatus::Done),
+            Ok(false) | Err(Error::Full { .. } | Error::OutOfDescriptors { .. }) => {
+                Ok(SendStatus::RetryLater)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    #[inline]
+    fn write(
+        &self,
+        links: &mut Links,
+        link: &Reference,
+        routing: &Routing<'_>,
+        packet: &Packet,
+    ) -> Result<()> {
+        links.send(self, link, routing, packet)
+    }
+
+    fn keep(&self, links: &mut Links, actor: &Reference, routing: &Routing<'_>, packet: &Packet) {
+        links.send_later(self, actor, routing, packet);
+    }
+
+    fn send_kept(&self, links: &mut Links, location: &Reference) {
+        links.backlogs.readdress(location);
+    }
+}
+
+impl Rings for Outbox {
+    fn is_unfinished(&mut self, link: &Reference, priority: Priority, sequence: u64) -> bool {
+        self.domain().find(link).is_ok()
+            && self.to(link).is_ok_and(|mut sender| {
+                sender.ring_bytes(priority).is_some()
+                    && sender.progress().finished(priority) < sequence
+            })
     }
 }

@@ -7,33 +7,74 @@
 //! message and all before it have been handled. So the sender can count what is queued at the actor.
 //!
 //! **Moves.** A route changes over whenever it hears of a move. The new system's
-//! [gate](crate::actor::moves::gate) keeps the order.
+//! [gate](crate::actor::moves::protocol::gates) keeps the order.
+//!
+//! A route only decides. It reaches sockets, rings and the rendezvous through [`Io`].
 
-use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
-use super::links::{Links, Load, SendStatus, inbox_owner};
+use super::links::{Load, SendStatus, inbox_owner};
 use crate::actor::delivery::{PausedSender, gone};
 use crate::actor::spawn::DEFAULT_LIMIT;
-use crate::actor::system_state::SystemState;
 use crate::message::label::Routing;
+use crate::types::Recent;
 use crate::types::reference::Incarnation;
-use crate::{Error, Packet, Reason, Reference, Result};
+use crate::{Ending, Error, Packet, Reason, Reference, Result};
 
 /// How many ended workers are remembered, so that a send to one fails at once.
 const ENDED_KEPT: usize = 1024;
 
-#[derive(Default)]
-pub(crate) struct Routes {
-    /// By the worker's identity. `None` marks a worker that has ended. Those are not in a map of
-    /// their own, because each local send to a movable actor would then search two maps.
-    routes: HashMap<Incarnation, Option<Route>>,
-    /// The workers that are marked as ended, oldest first.
-    ended: VecDeque<Incarnation>,
+/// All that routes need of their system.
+pub(crate) trait Io {
+    /// The system's links, which share a lock with the routes.
+    type Links;
+
+    /// Has the system monitor a worker. Returns whether the worker's process is connected.
+    fn monitor(&self, worker: &Reference) -> bool;
+
+    /// Where a worker is now, if it has moved from where the reference says.
+    fn relocate(&self, worker: &Reference) -> Option<Reference>;
+
+    /// Has [`relocate`](Self::relocate) remember a place that an outage hides.
+    fn note_last_place(&self, worker: &Reference);
+
+    fn release(&self, sender: PausedSender, receiver: Incarnation);
+
+    /// Makes a ring to an actor's system, and asks that system's process about the actor.
+    fn show_route(&self, links: &mut Self::Links, actor: &Reference) -> Result<SendStatus>;
+
+    /// Sends on a link, now or later, in order.
+    fn write(
+        &self,
+        links: &mut Self::Links,
+        link: &Reference,
+        routing: &Routing<'_>,
+        packet: &Packet,
+    ) -> Result<()>;
+
+    /// Keeps a message for an actor whose route cannot be announced just now. A timer then calls [`Routes::retry`].
+    fn keep(
+        &self,
+        links: &mut Self::Links,
+        actor: &Reference,
+        routing: &Routing<'_>,
+        packet: &Packet,
+    );
+
+    /// Sends the messages that were kept for an actor to this location.
+    fn send_kept(&self, links: &mut Self::Links, location: &Reference);
 }
 
-pub(super) struct Route {
+/// Workers are given by identity.
+#[derive(Default)]
+pub(crate) struct Routes {
+    routes: HashMap<Incarnation, Route>,
+    ended: Recent<Incarnation, (), ENDED_KEPT>,
+}
+
+pub(crate) struct Route {
     /// Where the worker is now, as far as this system knows.
     location: Reference,
     /// The receiver of the link that leads to `location`.
@@ -55,50 +96,26 @@ fn credit_step(actor: &Reference) -> u32 {
 }
 
 impl Routes {
-    /// Whether there is a route to a worker, or one that has ended lately.
-    pub(super) fn has(&self, worker: &Reference) -> bool {
+    pub(crate) fn has(&self, worker: &Reference) -> bool {
         self.routes.contains_key(&worker.identity())
     }
 
-    pub(super) fn is_open(&self, worker: &Reference) -> bool {
-        matches!(self.routes.get(&worker.identity()), Some(Some(_)))
-    }
-
-    /// Whether the route to a worker leads to the very location that this reference names.
-    pub(crate) fn leads_to(&mut self, location: &Reference) -> bool {
-        let route = self.get(location);
-        route.is_some_and(|route| route.location.incarnation() == location.incarnation())
-    }
-
     pub(super) fn get(&mut self, worker: &Reference) -> Option<&mut Route> {
-        self.routes.get_mut(&worker.identity())?.as_mut()
+        self.routes.get_mut(&worker.identity())
     }
 
     /// Finds or makes the route to a worker. Fails if the worker is known to have ended.
     #[inline]
-    pub(super) fn open(&mut self, system: &SystemState, to: &Reference) -> Result<&mut Route> {
-        let route = self.routes.entry(to.identity()).or_insert_with(|| {
-            let is_connected = system.monitor(to);
-            Some(Route {
-                location: to.clone(),
-                link: inbox_owner(to),
-                outstanding: 0,
-                since_credit_request: 0,
-                paused: Vec::new(),
-                is_announced: !to.can_move(),
-                was_absent: !is_connected,
-            })
-        });
-        route.as_mut().ok_or_else(|| gone(to))
+    pub(crate) fn open(&mut self, system: &impl Io, to: &Reference) -> Result<&mut Route> {
+        match self.routes.entry(to.identity()) {
+            Entry::Occupied(route) => Ok(route.into_mut()),
+            Entry::Vacant(_) if self.ended.contains(&to.identity()) => Err(gone(to)),
+            Entry::Vacant(vacant) => Ok(vacant.insert(Route::new(system, to))),
+        }
     }
 
     /// Points the route to an actor at `moved`, if the route still leads to `old`.
-    pub(crate) fn change_over(
-        &mut self,
-        system: &SystemState,
-        old: Incarnation,
-        moved: &Reference,
-    ) {
+    pub(crate) fn change_over(&mut self, system: &impl Io, old: Incarnation, moved: &Reference) {
         if let Some(route) = self.get(moved)
             && route.location.incarnation() == old
         {
@@ -107,55 +124,81 @@ impl Routes {
     }
 
     /// As `change_over`, for an actor that leaves this system, to which there may be no route yet.
-    pub(crate) fn follow_own_actor(&mut self, system: &SystemState, moved: &Reference) {
+    pub(crate) fn follow_own_actor(&mut self, system: &impl Io, moved: &Reference) {
         if let Ok(route) = self.open(system, moved) {
             route.change_over(system, moved.clone());
         }
     }
 
-    /// Handles a monitor's news that an actor has left `old`, and monitors the new location.
-    pub(crate) fn handle_move(&mut self, system: &SystemState, old: &Reference, moved: &Reference) {
-        self.change_over(system, old.incarnation(), moved);
+    /// Tries again to send the messages that were [kept](Io::keep) for an actor.
+    pub(crate) fn retry<I: Io>(&mut self, system: &I, links: &mut I::Links, actor: &Reference) {
+        if let Some(route) = self.get(actor) {
+            // After an error the messages go to the link, which counts those that it cannot deliver.
+            let _ = route.announce(system, links);
+        } else {
+            system.send_kept(links, actor);
+        }
+    }
+
+    /// Handles a monitor's news of a worker. Gives the reason for which the calls to that worker fail, if they do.
+    pub(crate) fn handle_ending(&mut self, system: &impl Io, ending: &Ending) -> Option<Reason> {
+        let Ending { worker, reason, is_from_outage, .. } = ending;
+        let Reason::Moved(moved) = reason else {
+            self.handle_end(system, worker, reason);
+            return Some(reason.clone());
+        };
+        let old = worker.incarnation();
+        let led_there = self.get(worker).is_some_and(|route| route.location.incarnation() == old);
+        self.change_over(system, old, moved);
         let is_connected = system.monitor(moved);
         if let Some(route) = self.get(moved) {
             route.was_absent = !is_connected;
         }
+        // After an outage the worker lives on, but the calls that went to its old place may never be passed on.
+        (*is_from_outage && led_there).then_some(Reason::Unreachable)
     }
 
-    /// Handles a monitor's news that a worker has ended, or cannot be reached.
-    pub(crate) fn handle_end(&mut self, system: &SystemState, worker: &Reference, reason: &Reason) {
-        let identity = worker.identity();
-        let Some(mut route) = self.routes.get_mut(&identity).and_then(Option::take) else {
+    /// Handles the news that a worker has ended, or cannot be reached.
+    fn handle_end(&mut self, system: &impl Io, worker: &Reference, reason: &Reason) {
+        let Some(mut route) = self.routes.remove(&worker.identity()) else {
             return;
         };
         route.release_senders(system);
         let may_be_outage =
             *reason == Reason::Unreachable || (*reason == Reason::NotFound && route.was_absent);
         if may_be_outage {
-            // With no mark left behind, the next send tries again.
-            system.process().control().note_last_place(&route.location);
-            self.routes.remove(&identity);
-            return;
-        }
-        self.ended.push_back(identity);
-        if self.ended.len() > ENDED_KEPT
-            && let Some(oldest) = self.ended.pop_front()
-        {
-            self.routes.remove(&oldest);
+            // The worker is not marked as ended, so the next send tries again.
+            system.note_last_place(&route.location);
+        } else {
+            self.ended.insert(worker.identity(), ());
         }
     }
 }
 
 impl Route {
-    /// How full the worker is, and its hard limit.
+    #[cold]
+    fn new(system: &impl Io, to: &Reference) -> Self {
+        let is_connected = system.monitor(to);
+        Self {
+            location: to.clone(),
+            link: inbox_owner(to),
+            outstanding: 0,
+            since_credit_request: 0,
+            paused: Vec::new(),
+            is_announced: !to.can_move(),
+            was_absent: !is_connected,
+        }
+    }
+
+    /// How full the worker is, and its hard limit. A plain worker gives no credit, so the load of its link counts.
     #[inline]
-    pub(super) fn load_and_limit(&self, links: &mut Links) -> (Load, u32) {
+    pub(super) fn load_and_limit(&self, load_of: impl FnOnce(&Reference) -> Load) -> (Load, u32) {
         match self.location.guest() {
             Some(guest) => {
                 (Load { queued: self.outstanding, threshold: guest.threshold }, guest.limit)
             }
             None => {
-                let load = links.load(&self.link);
+                let load = load_of(&self.link);
                 let limit = DEFAULT_LIMIT.max(load.threshold);
                 (load, limit)
             }
@@ -175,7 +218,7 @@ impl Route {
             if asked_for_credit { 0 } else { self.since_credit_request.saturating_add(1) };
     }
 
-    pub(super) fn take_credit(&mut self, system: &SystemState, actor: &Reference) {
+    pub(super) fn take_credit(&mut self, system: &impl Io, actor: &Reference) {
         self.outstanding = self.outstanding.saturating_sub(credit_step(actor));
         if self.outstanding <= self.location.guest().map_or(0, |guest| guest.threshold / 2) {
             self.release_senders(system);
@@ -183,23 +226,23 @@ impl Route {
     }
 
     #[inline]
-    pub(super) fn send(
+    pub(crate) fn send<I: Io>(
         &mut self,
-        system: &SystemState,
-        links: &mut Links,
+        system: &I,
+        links: &mut I::Links,
         routing: &Routing<'_>,
         packet: &Packet,
     ) -> Result<()> {
         loop {
             if !self.is_announced && self.announce(system, links)? == SendStatus::RetryLater {
-                links.send_later(system, &self.location, routing, packet);
+                system.keep(links, &self.location, routing, packet);
                 return Ok(());
             }
             let to = self.location.guest().map_or(0, |_| self.location.incarnation().worker);
-            let sent = links.send(system, &self.link, &Routing { to, ..*routing }, packet);
+            let sent = system.write(links, &self.link, &Routing { to, ..*routing }, packet);
             // The actor may have left a process that has ended since, with the monitor yet to say so.
             if sent.as_ref().is_err_and(Error::is_gone)
-                && let Some(moved) = system.process().control().relocate(&self.location)
+                && let Some(moved) = system.relocate(&self.location)
             {
                 self.change_over(system, moved);
             } else {
@@ -212,14 +255,10 @@ impl Route {
     /// commits a move, and only then reads its sockets. So that system finds the route, or the route
     /// finds the move.
     #[cold]
-    pub(super) fn announce(
-        &mut self,
-        system: &SystemState,
-        links: &mut Links,
-    ) -> Result<SendStatus> {
+    fn announce<I: Io>(&mut self, system: &I, links: &mut I::Links) -> Result<SendStatus> {
         loop {
-            let shown = self.show_to_system(system, links);
-            if let Some(moved) = system.process().control().relocate(&self.location) {
+            let shown = system.show_route(links, &self.location);
+            if let Some(moved) = system.relocate(&self.location) {
                 self.change_over(system, moved);
                 continue;
             }
@@ -227,27 +266,13 @@ impl Route {
                 return shown;
             }
             // Also after an error: the flush of the link's backlog counts what cannot be delivered.
-            links.backlogs.readdress(&self.location);
+            system.send_kept(links, &self.location);
             self.is_announced = shown.is_ok();
             return shown;
         }
     }
 
-    /// Makes a ring to the actor's system, and asks that process about the actor.
-    fn show_to_system(&self, system: &SystemState, links: &mut Links) -> Result<SendStatus> {
-        let has_asked = links
-            .make_ring(&self.link)
-            .and_then(|()| system.process().ask_about_now(&self.location));
-        match has_asked {
-            Ok(true) => Ok(SendStatus::Done),
-            Ok(false) | Err(Error::Full { .. } | Error::OutOfDescriptors { .. }) => {
-                Ok(SendStatus::RetryLater)
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    fn change_over(&mut self, system: &SystemState, moved: Reference) {
+    fn change_over(&mut self, system: &impl Io, moved: Reference) {
         self.link = inbox_owner(&moved);
         self.location = moved;
         self.is_announced = false;
@@ -256,9 +281,9 @@ impl Route {
         self.release_senders(system);
     }
 
-    pub(super) fn release_senders(&mut self, system: &SystemState) {
+    pub(super) fn release_senders(&mut self, system: &impl Io) {
         for paused in self.paused.drain(..) {
-            paused.release(system, self.location.identity());
+            system.release(paused, self.location.identity());
         }
     }
 }

@@ -1,10 +1,11 @@
-//! The copy's side of a [move](super): being made from an offer, and then starting or being discarded.
+//! Carries out the copy's side of a move: being made from an offer, and then starting or being discarded, as its
+//! [`Phase`] decides.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::migration::{Migration, Side};
-use super::{Codec, Movable, NOT_EXPORTED, is_exported};
+use super::protocol::phase::{CopyStep, NOT_EXPORTED, Phase};
+use super::{Codec, Movable, is_exported};
 use crate::actor::cell::{Header, Task};
 use crate::actor::delivery::{ActorEvent, SenderInfo};
 use crate::actor::incoming::Incoming;
@@ -41,7 +42,8 @@ impl Incoming {
     ) {
         let copy = match check_and_copy(system, &offer, sender_info) {
             Ok(task) => {
-                self.add_gate(system, task.header().number(), old_system);
+                system.monitor(&old_system);
+                self.gates.add(task.header().number(), old_system);
                 Ok(task.header().reference.clone())
             }
             Err(problem) => Err(problem),
@@ -135,7 +137,8 @@ fn runtime_state_from<A: Movable>(offer: &Offer) -> Outcome<RuntimeState<A>> {
     };
     let arriving = Arriving { histories: offer.histories.clone(), alarms: offer.alarms.clone() };
     let extras = state.extras();
-    extras.migration = Some(Migration::new(Side::Arriving(arriving)));
+    extras.migration.phase = Phase::Unstarted { is_committed: false };
+    extras.migration.arriving = arriving;
     extras.last_timer = offer.last_timer;
     for OfferedTimer { timer, delay, period, message } in &offer.timers {
         let message = message.as_ref().map(|message| from_packet(&message.packet())).transpose()?;
@@ -151,13 +154,29 @@ fn copy_by_encoding<M: Payload>(message: &M) -> Option<M> {
 }
 
 impl<A: Actor> Context<'_, A> {
-    /// Starts this copy if the actor's entry in the rendezvous has been switched to it, and else ends it.
-    pub(super) fn start_or_discard_copy(&mut self, changes: WatchChanges) {
+    /// Handles the word to decide, which has `changes` if the old system has committed the move.
+    pub(super) fn start_or_discard_copy(&mut self, changes: Option<WatchChanges>) {
+        let Header { system, reference, .. } = &self.cell.header;
+        let mut step = self.migration().phase.handle_decide(changes.is_some());
+        loop {
+            let has_entry = match step {
+                CopyStep::Ignore => return,
+                CopyStep::ReadEntry => {
+                    system.process().adopt_if_committed(reference, &system.endpoint)
+                }
+                CopyStep::ClaimEntry => {
+                    system.process().claim_name(reference, &system.endpoint).is_ok()
+                }
+                CopyStep::Start => return self.start_copy(changes.unwrap_or_default()),
+                CopyStep::Discard => return self.stop(Reason::NotFound),
+            };
+            step = self.migration().phase.handle_entry(has_entry);
+        }
+    }
+
+    fn start_copy(&mut self, changes: WatchChanges) {
         let header = &self.cell.header;
         let Header { system, reference, .. } = header;
-        if !system.process().adopt_if_committed(reference, &system.endpoint) {
-            return self.stop(Reason::NotFound);
-        }
         for (target, via) in &changes.added {
             system.watch(header.number(), target, *via);
         }
@@ -167,11 +186,9 @@ impl<A: Actor> Context<'_, A> {
         if system.domain.can_cross() {
             group::renew_subscriptions(system.process(), reference);
         }
-        if let Some(Side::Arriving(arriving)) = self.side_mut() {
-            let arriving = std::mem::take(arriving);
-            self.restore_histories_and_alarms(arriving);
-        }
-        self.end_migration();
+        let arriving = std::mem::take(&mut self.migration().arriving);
+        self.restore_histories_and_alarms(arriving);
+        self.restore_postponed();
 
         self.state.is_new_to_node = true;
         let extras = self.state.extras();

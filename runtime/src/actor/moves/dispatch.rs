@@ -33,8 +33,11 @@ impl Incoming {
             SystemMessage::Left { actor, to: moved } => {
                 change_over_and_mark(system, &other_system, actor, &moved)
             }
-            SystemMessage::Marker { actor } => self.departures.note_marker(actor, &other_system),
-            SystemMessage::Behind(senders) => self.set_behind(system, to, senders),
+            SystemMessage::Marker { actor } => self.departures.handle_marker(actor, &other_system),
+            SystemMessage::Behind(senders) => {
+                let steps = self.gates.handle_behind(to, &senders);
+                self.take_gate_steps(system, steps);
+            }
             SystemMessage::Trace if let Some(task) = &task => {
                 if let Some(caller) = sender_info.caller(system) {
                     system.reply(&task.header().reference, &caller, ());
@@ -46,9 +49,9 @@ impl Incoming {
             | SystemMessage::Accept { .. }
             | SystemMessage::Decide(_)
             | SystemMessage::Trace => {
-                if let SystemMessage::Decide(None) = message {
-                    // The move was given up, so nothing will be passed on that the gate must wait for.
-                    self.remove_gate(system, to);
+                if let SystemMessage::Decide(changes) = &message {
+                    let steps = self.gates.handle_decide(to, changes.is_some());
+                    self.take_gate_steps(system, steps);
                 }
                 let event = ActorEvent::system(message, sender_info);
                 system.notify_or_pass_on(to, task, event, Order::Overtaking);

@@ -1,4 +1,4 @@
-//! The original actor's side of a [move](super): waiting until it may go, the offer, and the commit.
+//! Carries out the original actor's side of a move, which its [`Phase`] decides: the traces, the offer, and the commit.
 
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::forwarding::passed_on_routing;
-use super::migration::{Migration, Side};
-use super::{NOT_EXPORTED, is_exported};
+use super::is_exported;
+use super::protocol::phase::{Acceptance, Facts, Phase, Request, Response, Step};
 use crate::actor::addr::Destination;
 use crate::actor::cell::Header;
-use crate::actor::delivery::{Input, SenderInfo, gone};
+use crate::actor::delivery::{ActorEvent, Input, SenderInfo, gone};
 use crate::actor::mail::calls::Waiter;
 use crate::actor::mail::links::{Links, inbox_owner};
 use crate::actor::mail::outgoing::Outgoing;
@@ -20,7 +20,7 @@ use crate::actor::mail::system_message::{
     Offer, OfferedPacket, OfferedTimer, SystemMessage, WatchChanges,
 };
 use crate::actor::registry::Presence;
-use crate::actor::runtime_state::Continuation;
+use crate::actor::runtime_state::{Continuation, Extras};
 use crate::actor::scheduling::timers::{Reminder, after};
 use crate::actor::system_state::SystemState;
 use crate::actor::{Actor, Context, Outcome};
@@ -31,133 +31,133 @@ use crate::{Caller, Error, Priority, Reason, Reference, Via, alarm};
 /// How often an actor that is leaving checks whether it can go on.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(1);
 
-const NO_DESTINATION: &str = "the destination has ended, or is unreachable";
-
+/// What the original needs to carry its steps out.
+#[derive(Default)]
 pub(super) struct Leaving {
-    /// The system to move to.
-    destination: Reference,
     /// Who asked for the move, and waits for the outcome.
     caller: Option<Caller>,
-    deadline: Instant,
-    /// Whether the actor runs on for now, because its last move is not over or it waits for a future.
-    pub(super) is_deferred: bool,
-    /// Set once the offer is made.
-    attempt: Option<Attempt>,
-    /// The watches that the offer listed.
-    offered_watches: HashSet<(Reference, Via)>,
-}
-
-struct Attempt {
-    /// Tells the answer to this offer from a late answer to an earlier one.
-    number: u64,
     /// The connection that carried the offer.
-    peer: Arc<Peer>,
+    peer: Option<Arc<Peer>>,
+    /// The watches that the offer listed.
+    offered_watches: Vec<(Reference, Via)>,
 }
 
 impl Leaving {
-    pub(super) fn has_offered(&self) -> bool {
-        self.attempt.is_some()
-    }
-
-    /// Why the move must be given up, if it must.
-    fn obstacle(&self, system: &SystemState, awaits_future: bool) -> Option<&'static str> {
-        if Instant::now() >= self.deadline {
-            return Some(self.reason_for_timeout(awaits_future));
-        }
-        // The offer, or its answer, may have been lost in an outage that is over by now.
-        let is_offer_void = self.attempt.as_ref().is_some_and(|attempt| attempt.peer.has_hung_up());
-        if is_offer_void || system.domain.find(&self.destination).is_err() {
-            return Some(NO_DESTINATION);
-        }
-        if !system.domain.can_cross()
-            && system.process().rendezvous.is_remote(self.destination.incarnation().process)
-        {
-            return Some("an actor in the domain local stays on its host");
-        }
-        None
-    }
-
-    fn reason_for_timeout(&self, awaits_future: bool) -> &'static str {
-        if self.has_offered() {
-            "the destination did not answer in time"
-        } else if awaits_future {
-            "a future that it waits for did not end in time"
-        } else if self.is_deferred {
-            "a sender has not followed its last move in time: is it stopped?"
-        } else {
-            "its calls did not end, or its messages were not received, in time"
-        }
+    fn has_hung_up(&self) -> bool {
+        self.peer.as_ref().is_some_and(|peer| peer.has_hung_up())
     }
 }
 
 impl<A: Actor> Context<'_, A> {
-    fn leaving(&mut self) -> Option<&mut Leaving> {
-        match self.side_mut()? {
-            Side::Leaving(leaving) => Some(leaving),
-            Side::Arriving(_) => None,
-        }
+    fn phase(&mut self) -> &mut Phase {
+        &mut self.migration().phase
     }
 
-    /// Handles a request to move.
-    pub(super) fn start_leaving(
+    pub(super) fn handle_request(
         &mut self,
         actor: &A,
         destination: Reference,
         timeout: Duration,
-        caller: Option<Caller>,
+        sender_info: SenderInfo,
     ) {
-        if self.side().is_some() || self.state.codec.is_none() {
-            if let Some(caller) = caller {
-                self.refuse(&caller, "it is moving already, or cannot move");
+        let system = &self.cell.header.system;
+        let request = Request {
+            destination: destination.clone(),
+            deadline: after(timeout),
+            is_movable: self.state.codec.is_some(),
+            is_there_already: destination == *system.reference(),
+        };
+        match (self.phase().handle_request(request), sender_info.caller(system)) {
+            (Response::Begin, caller) => {
+                self.migration().leaving.caller = caller;
+                self.continue_leaving(actor);
             }
-        } else if destination == *self.cell.header.system.reference() {
-            if let Some(caller) = caller {
-                self.reply_to(&caller, ());
+            (Response::Postpone, _) => {
+                let request = SystemMessage::Move { destination, timeout };
+                self.postpone(ActorEvent::system(request, sender_info));
             }
-        } else {
-            let leaving = Leaving {
-                destination,
-                caller,
-                deadline: after(timeout),
-                is_deferred: true,
-                attempt: None,
-                offered_watches: HashSet::new(),
-            };
-            self.state.extras().migration = Some(Migration::new(Side::Leaving(leaving)));
-            self.continue_leaving(actor);
+            (Response::Confirm, Some(caller)) => self.reply_to(&caller, ()),
+            (Response::Refuse(problem), Some(caller)) => self.refuse(&caller, problem),
+            (Response::Confirm | Response::Refuse(_), None) => {}
         }
     }
 
-    /// If the actor is leaving, makes the offer once nothing is in the way, or gives the move up.
+    /// If the actor is leaving, checks whether the move can go on.
     pub(crate) fn continue_leaving(&mut self, actor: &A) {
         let header = &self.cell.header;
         let system = &header.system;
-        let awaits_future = !self.state.extras().futures.is_empty();
-        let Some(leaving) = self.leaving() else {
+        let Extras { migration, futures, .. } = self.state.extras();
+        let Some(plan) = migration.phase.plan() else {
             return;
         };
-        leaving.is_deferred = header.has_gate() || awaits_future;
-        if let Some(problem) = leaving.obstacle(system, awaits_future) {
-            return self.give_up_move(problem);
+        let process = plan.destination.incarnation().process;
+        let facts = Facts {
+            has_gate: header.has_gate(),
+            awaits_future: !futures.is_empty(),
+            is_destination_found: system.domain.find(&plan.destination).is_ok(),
+            is_destination_barred: !system.domain.can_cross()
+                && system.process().rendezvous.is_remote(process),
+            has_hung_up: migration.leaving.has_hung_up(),
+        };
+        let step = migration.phase.handle_check(&facts, Instant::now());
+        self.take_steps(actor, step);
+        if self.phase().plan().is_some() {
+            system.timers.set(system, after(RECHECK_INTERVAL), Reminder::Recheck(header.number()));
         }
-        system.timers.set(system, after(RECHECK_INTERVAL), Reminder::Recheck(header.number()));
-        if leaving.has_offered() || leaving.is_deferred {
-            return;
-        }
-        let deadline = leaving.deadline;
-        let has_sent_all_traces = self.trace_movable_receivers(deadline);
-        let may_go = has_sent_all_traces
-            && self.state.extras().calls.is_empty()
-            && system.outgoing.lock().links.has_delivered(&header.reference);
-        if may_go && let Err(problem) = self.send_offer(actor) {
-            self.give_up_move(&problem.to_string());
+    }
+
+    /// Handles the destination's answer to an offer: the copy that it has made, or why there is none.
+    pub(super) fn handle_acceptance(
+        &mut self,
+        actor: &A,
+        attempt: u64,
+        copy: Result<Reference, String>,
+        sender_info: &SenderInfo,
+    ) {
+        let acceptance = Acceptance {
+            attempt,
+            is_exported: copy.as_ref().is_ok_and(|copy| is_exported(copy, sender_info)),
+            has_hung_up: self.migration().leaving.has_hung_up(),
+            copy,
+        };
+        let step = self.phase().handle_acceptance(acceptance);
+        self.take_steps(actor, step);
+    }
+
+    /// Takes a step, and those that follow from its outcome.
+    fn take_steps(&mut self, actor: &A, mut step: Step) {
+        let Header { system, reference, .. } = &self.cell.header;
+        loop {
+            step = match step {
+                Step::Wait => return,
+                Step::Trace => {
+                    let has_sent_all = self.trace_movable_receivers();
+                    let has_calls = !has_sent_all || !self.state.extras().calls.is_empty();
+                    let has_delivered = system.outgoing.lock().links.has_delivered(reference);
+                    self.phase().handle_traces(has_calls, has_delivered)
+                }
+                Step::Offer => match self.send_offer(actor).transpose() {
+                    Some(sent) => {
+                        self.phase().handle_offer(sent.map_err(|error| error.to_string()))
+                    }
+                    None => return,
+                },
+                Step::Commit(copy) => {
+                    let switched = self.switch_entry(&copy).map_err(|error| error.to_string());
+                    self.phase().handle_commit(copy, switched)
+                }
+                Step::HandOver(copy) => return self.hand_over(copy),
+                Step::Dismiss(copy) => return system.dismiss_copy(&copy),
+                Step::GiveUp { problem, copy } => return self.stay(&problem, copy),
+            };
         }
     }
 
     /// Sends a trace to each movable actor that this one has sent to. A trace is a call that is
     /// answered once all before it is in the receiver's mailbox, and the move waits for it as for
     /// any call. Returns whether each trace could be sent.
-    fn trace_movable_receivers(&mut self, deadline: Instant) -> bool {
+    fn trace_movable_receivers(&mut self) -> bool {
+        let deadline = self.phase().plan().expect("the actor is leaving").deadline;
         let header = &self.cell.header;
         let system = &header.system;
         let receivers =
@@ -189,28 +189,24 @@ impl<A: Actor> Context<'_, A> {
         has_sent_all
     }
 
-    /// Sends the offer, unless there is no connection to the destination just now.
-    fn send_offer(&mut self, actor: &A) -> Outcome {
+    /// Sends the offer, and gives the number of the attempt. Gives nothing if there is no connection to the
+    /// destination just now.
+    fn send_offer(&mut self, actor: &A) -> Outcome<Option<u64>> {
         let Header { system, reference, .. } = &self.cell.header;
-        let leaving = self.leaving().expect("the actor is leaving");
-        let destination = leaving.destination.clone();
+        let destination = self.phase().plan().expect("the actor is leaving").destination.clone();
         let Some(peer) = system.process().route(&destination)? else {
-            return Ok(());
+            return Ok(None);
         };
-        let number = system.process().next_number();
-        leaving.attempt = Some(Attempt { number, peer });
+        let attempt = system.process().next_number();
+        let offer = self.make_offer(actor, attempt)?;
+        let leaving = &mut self.migration().leaving;
+        leaving.peer = Some(peer);
+        leaving.offered_watches = offer.watches.clone();
 
-        let offer = self.make_offer(actor, number)?;
-        let leaving = self.leaving().expect("the actor is leaving");
-        leaving.offered_watches = offer.watches.iter().cloned().collect();
         let offer = SystemMessage::Offer(Box::new(offer));
-        system.outgoing.lock().links.send_system_message(
-            system,
-            reference,
-            &destination,
-            &offer,
-        )?;
-        Ok(())
+        let links = &mut system.outgoing.lock().links;
+        links.send_system_message(system, reference, &destination, &offer)?;
+        Ok(Some(attempt))
     }
 
     fn make_offer(&mut self, actor: &A, attempt: u64) -> Outcome<Offer> {
@@ -258,66 +254,32 @@ impl<A: Actor> Context<'_, A> {
         Ok(timers)
     }
 
-    /// Handles the destination's answer to an offer: the copy that it has made, or why there is none.
-    pub(super) fn handle_acceptance(
-        &mut self,
-        attempt_number: u64,
-        copy: Result<Reference, String>,
-        sender_info: &SenderInfo,
-    ) {
-        let system = &self.cell.header.system;
-        let attempt = self.leaving().and_then(|leaving| leaving.attempt.as_ref());
-        let Some(attempt) = attempt.filter(|attempt| attempt.number == attempt_number) else {
-            // The attempt that this answers has been given up.
-            if let Ok(copy) = copy {
-                system.dismiss_copy(&copy);
-            }
-            return;
-        };
-        match copy {
-            // The destination drops its copy when it loses the connection to this process.
-            Ok(copy) if attempt.peer.has_hung_up() => self.call_off(&copy, NO_DESTINATION),
-            Ok(copy) if !is_exported(&copy, sender_info) => self.call_off(&copy, NOT_EXPORTED),
-            Ok(copy) => self.commit(copy),
-            Err(problem) => self.give_up_move(&problem),
+    fn stay(&mut self, problem: &str, copy: Option<Reference>) {
+        if let Some(copy) = copy {
+            self.cell.header.system.dismiss_copy(&copy);
         }
-    }
-
-    /// Has the actor stay. If a copy is still being made, that copy is dismissed when its
-    /// acceptance comes.
-    fn give_up_move(&mut self, problem: &str) {
-        if let Some(Side::Leaving(Leaving { caller: Some(caller), .. })) = self.end_migration() {
+        self.restore_postponed();
+        if let Some(caller) = std::mem::take(&mut self.migration().leaving).caller {
             self.refuse(&caller, problem);
         }
     }
 
-    fn call_off(&mut self, copy: &Reference, problem: &str) {
-        self.cell.header.system.dismiss_copy(copy);
-        self.give_up_move(problem);
-    }
-
-    /// Switches the actor's entry in the rendezvous to the copy, and then hands all over.
-    fn commit(&mut self, copy: Reference) {
+    /// Switches the actor's entry in the rendezvous to the copy.
+    fn switch_entry(&self, copy: &Reference) -> crate::Result<()> {
         let Header { system, reference, .. } = &self.cell.header;
         // References are equal if they name the same actor, wherever it is.
-        let switched = if copy == *reference {
-            system.process().commit_move(reference, &system.endpoint, &copy)
-        } else {
-            Err(gone(&copy))
-        };
-        match switched {
-            Ok(_) => self.hand_over(copy),
-            Err(error) => self.call_off(&copy, &error.to_string()),
+        if copy != reference {
+            return Err(gone(copy));
         }
+        system.process().commit_move(reference, &system.endpoint, copy)
     }
 
     /// Passes the mailbox on to the copy, tells the copy to start, and has the original end.
     fn hand_over(&mut self, copy: Reference) {
         let header = &self.cell.header;
         let Header { system, reference, .. } = header;
-        let Some(Side::Leaving(leaving)) = self.end_migration() else {
-            unreachable!("only an actor that is leaving commits");
-        };
+        let leaving = std::mem::take(&mut self.migration().leaving);
+        self.restore_postponed();
         self.revoke_lossy();
 
         // Whoever finds the mailbox closed takes this lock next, and so sends after the mailbox's messages.
@@ -330,7 +292,7 @@ impl<A: Actor> Context<'_, A> {
         let decide = SystemMessage::Decide(Some(watch_changes(header, leaving.offered_watches)));
         let _ = links.send_system_message(system, system.reference(), &copy, &decide);
         // The route monitors the copy, so the copy's end fails the calls to it that were made here.
-        routes.follow_own_actor(system, &copy);
+        routes.follow_own_actor(&**system, &copy);
         drop(outgoing);
 
         for (sender_info, problem) in lost {
@@ -350,13 +312,9 @@ impl<A: Actor> Context<'_, A> {
     }
 }
 
-/// Has a receiver traced again, unless the receiver has ended. A trace can be lost with a system
-/// that the receiver has left.
 fn note_failed_trace(header: &Header, receiver: &Reference, error: &Error) {
-    if !error.is_gone() {
-        let Outgoing { links, routes, .. } = &mut *header.system.outgoing.lock();
-        links.in_flight.note_movable_receiver(&header.reference, receiver, routes);
-    }
+    let Outgoing { links, routes, .. } = &mut *header.system.outgoing.lock();
+    links.in_flight.note_failed_trace(&header.reference, receiver, error, routes);
 }
 
 /// Sends the messages of a closed mailbox to the copy. Gives the sender of each that could not be
@@ -388,7 +346,8 @@ fn pass_on_messages<'a, A: Actor>(
 }
 
 /// How an actor's watches differ from those that its offer listed.
-fn watch_changes(header: &Header, mut offered: HashSet<(Reference, Via)>) -> WatchChanges {
+fn watch_changes(header: &Header, offered: Vec<(Reference, Via)>) -> WatchChanges {
+    let mut offered: HashSet<_> = offered.into_iter().collect();
     let mut changes = WatchChanges::default();
     for watch in header.system.process().control().watches_of(header.number()) {
         if let Some(reason) = watch.ended {

@@ -12,20 +12,23 @@
 //!    The new system holds back what comes directly from those senders. When none is left, the old
 //!    system forgets the actor, and the actor may move again.
 //!
-//! | | In the old system | In the new system |
+//! | Part | Is decided in [`protocol`] by | Is carried out by |
 //! |---|---|---|
-//! | steps 1 to 4, with their state in [`migration`] | [`leaving`] | [`arriving`] |
-//! | step 5 | [`departure`], [`forwarding`] | [`gate`] |
+//! | the original, in steps 1 to 4 | `Phase` | [`leaving`] |
+//! | the copy, in steps 2 and 4 | `Phase` | [`arriving`] |
+//! | the old system, in step 5 | `Departures` | [`departure`], [`forwarding`] |
+//! | the new system, in step 5 | `Gates` | [`gate`] |
 //!
-//! [`dispatch`] hands each message between the systems to one of those.
+//! [`dispatch`] hands each message between the systems to one of those, and [`migration`] holds an actor's own state.
 
 pub(super) mod arriving;
-pub(super) mod departure;
+mod departure;
 mod dispatch;
 mod forwarding;
 pub(super) mod gate;
 mod leaving;
 pub(super) mod migration;
+pub(super) mod protocol;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -67,5 +70,3 @@ impl<A: Movable> Codec<A> {
 fn is_exported(actor: &Reference, sender_info: &SenderInfo) -> bool {
     sender_info.from.as_ref().is_none_or(|from| from != actor || from.address() == actor.address())
 }
-
-const NOT_EXPORTED: &str = "its name must be exported by the bridges of both hosts";

@@ -1,0 +1,136 @@
+//! The new system's part after a move: keeping each sender's order.
+//!
+//! After a move, a sender's older messages still come by way of the old system, while its newer ones come directly. So
+//! a direct message waits at the actor's *gate* until the old system has passed on all that the same sender had sent to
+//! the old place. The news of that sender's end waits too.
+//!
+//! An outage, seen by either system, ends the waiting early. A message that is passed on after that
+//! may have been overtaken, and is then dropped.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::Reference;
+use crate::types::reference::Incarnation;
+
+/// What may have to wait at a gate: a message, or the news of a worker's end.
+pub(crate) trait Item {
+    /// The worker that has sent the message, or has ended.
+    fn worker(&self) -> &Reference;
+}
+
+/// By the number of the copy that each gate is for.
+pub(crate) struct Gates<T>(BTreeMap<u64, Gate<T>>);
+
+/// A sender here is a plain worker or a whole system, because all actors of a system share its rings.
+struct Gate<T> {
+    old_system: Reference,
+    /// The senders whose older messages may still come by way of the old system, so that their direct ones must wait.
+    /// `None` until the old system has sent the list, and until then every sender must wait.
+    behind: Option<BTreeSet<Incarnation>>,
+    /// The senders from which something has come directly, and been let through.
+    ahead: BTreeSet<Incarnation>,
+    /// The items that wait, in the order of their arrival.
+    held: Vec<T>,
+}
+
+/// What the new system is to do. Copies are given by number.
+pub(crate) enum Step<T> {
+    /// Admit an item that has waited.
+    Release(T),
+    /// The gate is gone: senders in this system may deliver to the mailbox, and the actor may move again.
+    Open(u64),
+    /// Have the copy decide, with no word from its old system.
+    Decide(u64),
+    /// Warn that messages to the actor may be lost.
+    CountBroken(u64),
+}
+
+fn sender_of(worker: &Reference) -> Incarnation {
+    Incarnation { worker: worker.inbox_number(), ..worker.incarnation() }
+}
+
+impl<T> Default for Gates<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T: Item> Gates<T> {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds the gate for a new copy. The caller must monitor the old system, and report its end.
+    pub(crate) fn add(&mut self, copy: u64, old_system: Reference) {
+        let gate = Gate { old_system, behind: None, ahead: BTreeSet::new(), held: Vec::new() };
+        self.0.insert(copy, gate);
+    }
+
+    /// Gives back an item that has come directly, unless the item must wait.
+    pub(crate) fn pass(&mut self, actor: u64, item: T) -> Option<T> {
+        let Some(gate) = self.0.get_mut(&actor) else {
+            return Some(item);
+        };
+        let sender = sender_of(item.worker());
+        if gate.behind.as_ref().is_none_or(|behind| behind.contains(&sender)) {
+            gate.held.push(item);
+            return None;
+        }
+        gate.ahead.insert(sender);
+        Some(item)
+    }
+
+    /// Whether a message that was passed on may have been overtaken: the gate has already let its sender's direct
+    /// messages through, or the gate is gone.
+    pub(crate) fn is_late(&self, actor: u64, from: &Reference) -> bool {
+        self.0.get(&actor).is_none_or(|gate| gate.ahead.contains(&sender_of(from)))
+    }
+
+    /// Handles the old system's word to a copy, before the copy itself does.
+    pub(crate) fn handle_decide(&mut self, copy: u64, is_committed: bool) -> Vec<Step<T>> {
+        if is_committed {
+            return Vec::new();
+        }
+        // Nothing will be passed on that the gate must wait for.
+        self.handle_behind(copy, &[])
+    }
+
+    /// Handles the list of the senders that are still behind. An empty one removes the gate.
+    pub(crate) fn handle_behind(&mut self, actor: u64, senders: &[Reference]) -> Vec<Step<T>> {
+        let Some(gate) = self.0.get_mut(&actor) else {
+            return Vec::new();
+        };
+        let behind = gate.behind.insert(senders.iter().map(Reference::identity).collect());
+        let mut steps = Vec::new();
+        for item in gate.held.extract_if(.., |item| !behind.contains(&sender_of(item.worker()))) {
+            gate.ahead.insert(sender_of(item.worker()));
+            steps.push(Step::Release(item));
+        }
+        if senders.is_empty() {
+            self.0.remove(&actor);
+            steps.push(Step::Open(actor));
+        }
+        steps
+    }
+
+    /// Handles the news that a system has ended, or is unreachable. `has_entry` says whether the actor's entry in the
+    /// rendezvous names a copy.
+    pub(crate) fn handle_system_end(
+        &mut self,
+        system: &Reference,
+        has_entry: impl Fn(u64) -> bool,
+    ) -> Vec<Step<T>> {
+        let gates = self.0.iter().filter(|(_, gate)| gate.old_system == *system);
+        let copies: Vec<u64> = gates.map(|(&copy, _)| copy).collect();
+        let mut steps = Vec::new();
+        for copy in copies {
+            if has_entry(copy) {
+                steps.push(Step::CountBroken(copy));
+            }
+            steps.push(Step::Decide(copy));
+            steps.extend(self.handle_behind(copy, &[]));
+        }
+        steps
+    }
+}
