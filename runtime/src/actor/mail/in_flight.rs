@@ -3,6 +3,8 @@
 //! An actor moves only once all of that has arrived. Otherwise what the actor sends from its new
 //! place could overtake what it sent from here.
 
+use std::ops::RangeInclusive;
+
 use foldhash::{HashMap, HashSet};
 
 use super::routes::Routes;
@@ -10,8 +12,9 @@ use crate::{Error, Priority, Reference};
 
 /// The rings that a system writes.
 pub(crate) trait Rings {
-    /// Whether a ring is open, and its reader has yet to finish the message with this sequence number.
-    fn is_unfinished(&mut self, link: &Reference, priority: Priority, sequence: u64) -> bool;
+    /// The sequence numbers of the messages in a ring that its reader has yet to finish. Gives nothing unless the ring
+    /// is open.
+    fn unfinished(&mut self, link: &Reference, priority: Priority) -> Option<RangeInclusive<u64>>;
 }
 
 /// By the number of the sending actor.
@@ -101,7 +104,9 @@ impl SentByActor {
     /// Forgets the rings that have ended, or whose reader has finished the actor's last message.
     fn forget_finished(&mut self, rings: &mut impl Rings) {
         self.last_on_ring.retain(|(link, priority), &mut sequence| {
-            rings.is_unfinished(link, *priority, sequence)
+            // The ring that follows an outage counts from the start again. A number that this ring has not reached
+            // belongs to a ring that has ended.
+            rings.unfinished(link, *priority).is_some_and(|numbers| numbers.contains(&sequence))
         });
     }
 }

@@ -1,6 +1,8 @@
 //! The system's sending half: its [routes](super::routes) and [links](super::links) under one lock,
 //! and the operations that take the lock.
 
+use std::ops::RangeInclusive;
+
 use super::in_flight::Rings;
 use super::links::{Links, SendStatus, inbox_owner};
 use super::payload::{AnyPayload, to_packet};
@@ -214,11 +216,11 @@ impl routes::Io for SystemState {
 }
 
 impl Rings for Outbox {
-    fn is_unfinished(&mut self, link: &Reference, priority: Priority, sequence: u64) -> bool {
-        self.domain().find(link).is_ok()
-            && self.to(link).is_ok_and(|mut sender| {
-                sender.ring_bytes(priority).is_some()
-                    && sender.progress().finished(priority) < sequence
-            })
+    fn unfinished(&mut self, link: &Reference, priority: Priority) -> Option<RangeInclusive<u64>> {
+        self.domain().find(link).ok()?;
+        let mut sender = self.to(link).ok()?;
+        sender.ring_bytes(priority)?;
+        let progress = sender.progress();
+        Some(progress.finished(priority) + 1..=progress.sent(priority))
     }
 }
