@@ -114,10 +114,11 @@ impl Routes {
         }
     }
 
-    /// Points the route to an actor at `moved`, if the route still leads to `old`.
-    pub(crate) fn change_over(&mut self, system: &impl Io, old: Incarnation, moved: &Reference) {
+    /// Points the route to an actor at `moved`, unless the route leads there or to a later place already. After an
+    /// outage the news may skip a place, so the route need not lead to the one that was just left.
+    pub(crate) fn change_over(&mut self, system: &impl Io, moved: &Reference) {
         if let Some(route) = self.get(moved)
-            && route.location.incarnation() == old
+            && route.location.moves() < moved.moves()
         {
             route.change_over(system, moved.clone());
         }
@@ -149,7 +150,7 @@ impl Routes {
         };
         let old = worker.incarnation();
         let led_there = self.get(worker).is_some_and(|route| route.location.incarnation() == old);
-        self.change_over(system, old, moved);
+        self.change_over(system, moved);
         let is_connected = system.monitor(moved);
         if let Some(route) = self.get(moved) {
             route.was_absent = !is_connected;

@@ -12,7 +12,6 @@ use crate::actor::mail::outgoing::Outgoing;
 use crate::actor::mail::system_message::SystemMessage;
 use crate::actor::registry::Presence;
 use crate::actor::system_state::SystemState;
-use crate::types::reference::Incarnation;
 
 impl Incoming {
     /// `to` is the number of the actor that the message is for, or of the system.
@@ -69,7 +68,7 @@ fn change_over_and_mark(
     moved: &Reference,
 ) {
     let Outgoing { links, routes, .. } = &mut *system.outgoing.lock();
-    routes.change_over(system, Incarnation { worker: actor, ..old_system.incarnation() }, moved);
+    routes.change_over(system, moved);
     // A failure can be ignored: if the old system is gone, the new system learns so from its monitor, and stops
     // waiting.
     let marker = SystemMessage::Marker { actor };
