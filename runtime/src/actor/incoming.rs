@@ -360,7 +360,8 @@ impl Incoming {
         }
         if worker.is_system() {
             self.departures.handle_system_end(worker);
-            self.remove_gates_from(system, worker);
+            let steps = self.gates.handle_system_end(worker);
+            self.take_gate_steps(system, steps);
         }
     }
 

@@ -4,6 +4,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use super::gate::count_broken_move;
 use super::protocol::phase::{CopyStep, NOT_EXPORTED, Phase};
 use super::{Codec, Movable, is_exported};
 use crate::actor::cell::{Header, Task};
@@ -159,18 +160,25 @@ impl<A: Actor> Context<'_, A> {
         let Header { system, reference, .. } = &self.cell.header;
         let mut step = self.migration().phase.handle_decide(changes.is_some());
         loop {
-            let has_entry = match step {
+            step = match step {
                 CopyStep::Ignore => return,
                 CopyStep::ReadEntry => {
-                    system.process().adopt_if_committed(reference, &system.endpoint)
+                    let names_copy =
+                        system.process().adopt_if_committed(reference, &system.endpoint);
+                    self.migration().phase.handle_entry(names_copy)
                 }
                 CopyStep::ClaimEntry => {
-                    system.process().claim_name(reference, &system.endpoint).is_ok()
+                    let claimed = system.process().seize_name(reference, None, &system.endpoint);
+                    self.migration().phase.handle_claim(claimed.is_ok())
                 }
-                CopyStep::Start => return self.start_copy(changes.unwrap_or_default()),
+                CopyStep::Start { is_broken } => {
+                    if is_broken {
+                        count_broken_move(system, reference);
+                    }
+                    return self.start_copy(changes.unwrap_or_default());
+                }
                 CopyStep::Discard => return self.stop(Reason::NotFound),
             };
-            step = self.migration().phase.handle_entry(has_entry);
         }
     }
 

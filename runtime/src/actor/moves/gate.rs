@@ -71,19 +71,7 @@ impl Incoming {
         }
     }
 
-    /// Handles the end of a system that actors may have been moving here from.
-    pub(crate) fn remove_gates_from(&mut self, system: &Arc<SystemState>, old_system: &Reference) {
-        let has_entry = |copy| {
-            system.task(copy).is_some_and(|task| {
-                let copy = &task.header().reference;
-                system.process().rendezvous.holds(&copy.entry_name(), copy.incarnation())
-            })
-        };
-        let steps = self.gates.handle_system_end(old_system, has_entry);
-        self.take_gate_steps(system, steps);
-    }
-
-    pub(super) fn take_gate_steps(
+    pub(crate) fn take_gate_steps(
         &mut self,
         system: &Arc<SystemState>,
         steps: Vec<Step<GateItem>>,
@@ -119,7 +107,7 @@ impl Incoming {
     }
 }
 
-fn count_broken_move(system: &SystemState, actor: &Reference) {
+pub(super) fn count_broken_move(system: &SystemState, actor: &Reference) {
     system.count_dropped(&system.broken_moves, actor, "was moving when its old process ended");
     warn(format_args!(
         "messages to {} may be lost: its old process ended in the middle of its move",

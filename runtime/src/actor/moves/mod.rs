@@ -7,7 +7,8 @@
 //! 3. The old system switches the actor's entry in the rendezvous to the copy. This is the commit. The
 //!    old system then passes on the mailbox, and all that comes later.
 //! 4. The old system says **decide**, as it also does when it gives up. On that word, or on the old
-//!    system's end, the copy reads the entry, and starts or is discarded.
+//!    system's end, the copy reads the entry, and starts or is discarded. If the word is that the move
+//!    was committed, the copy restores an entry that has been deleted since.
 //! 5. The old system has each sender change over, and tells the new system which are still **behind**.
 //!    The new system holds back what comes directly from those senders. When none is left, the old
 //!    system forgets the actor, and the actor may move again.

@@ -24,6 +24,8 @@ pub(crate) struct Gates<T>(BTreeMap<u64, Gate<T>>);
 /// A sender here is a plain worker or a whole system, because all actors of a system share its rings.
 struct Gate<T> {
     old_system: Reference,
+    /// Whether the old system has said that it has committed the move.
+    is_committed: bool,
     /// The senders whose older messages may still come by way of the old system, so that their direct ones must wait.
     /// `None` until the old system has sent the list, and until then every sender must wait.
     behind: Option<BTreeSet<Incarnation>>,
@@ -39,7 +41,7 @@ pub(crate) enum Step<T> {
     Release(T),
     /// The gate is gone: senders in this system may deliver to the mailbox, and the actor may move again.
     Open(u64),
-    /// Have the copy decide, with no word from its old system.
+    /// Have the copy decide, with no word from its old system. A copy that then starts counts its move as broken.
     Decide(u64),
     /// Warn that messages to the actor may be lost.
     CountBroken(u64),
@@ -63,7 +65,13 @@ impl<T: Item> Gates<T> {
 
     /// Adds the gate for a new copy. The caller must monitor the old system, and report its end.
     pub(crate) fn add(&mut self, copy: u64, old_system: Reference) {
-        let gate = Gate { old_system, behind: None, ahead: BTreeSet::new(), held: Vec::new() };
+        let gate = Gate {
+            old_system,
+            is_committed: false,
+            behind: None,
+            ahead: BTreeSet::new(),
+            held: Vec::new(),
+        };
         self.0.insert(copy, gate);
     }
 
@@ -89,11 +97,14 @@ impl<T: Item> Gates<T> {
 
     /// Handles the old system's word to a copy, before the copy itself does.
     pub(crate) fn handle_decide(&mut self, copy: u64, is_committed: bool) -> Vec<Step<T>> {
-        if is_committed {
-            return Vec::new();
+        if !is_committed {
+            // Nothing will be passed on that the gate must wait for.
+            return self.handle_behind(copy, &[]);
         }
-        // Nothing will be passed on that the gate must wait for.
-        self.handle_behind(copy, &[])
+        if let Some(gate) = self.0.get_mut(&copy) {
+            gate.is_committed = true;
+        }
+        Vec::new()
     }
 
     /// Handles the list of the senders that are still behind. An empty one removes the gate.
@@ -114,21 +125,14 @@ impl<T: Item> Gates<T> {
         steps
     }
 
-    /// Handles the news that a system has ended, or is unreachable. `has_entry` says whether the actor's entry in the
-    /// rendezvous names a copy.
-    pub(crate) fn handle_system_end(
-        &mut self,
-        system: &Reference,
-        has_entry: impl Fn(u64) -> bool,
-    ) -> Vec<Step<T>> {
+    /// Handles the news that a system has ended, or is unreachable.
+    pub(crate) fn handle_system_end(&mut self, system: &Reference) -> Vec<Step<T>> {
         let gates = self.0.iter().filter(|(_, gate)| gate.old_system == *system);
         let copies: Vec<u64> = gates.map(|(&copy, _)| copy).collect();
         let mut steps = Vec::new();
         for copy in copies {
-            if has_entry(copy) {
-                steps.push(Step::CountBroken(copy));
-            }
-            steps.push(Step::Decide(copy));
+            let is_committed = self.0[&copy].is_committed;
+            steps.push(if is_committed { Step::CountBroken(copy) } else { Step::Decide(copy) });
             steps.extend(self.handle_behind(copy, &[]));
         }
         steps

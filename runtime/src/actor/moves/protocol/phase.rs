@@ -116,9 +116,12 @@ pub(crate) enum CopyStep {
     Ignore,
     /// See whether the actor's entry names the copy, and then call [`Phase::handle_entry`].
     ReadEntry,
-    /// Try to make the entry anew, and then call [`Phase::handle_entry`].
+    /// Try to make the entry anew, and then call [`Phase::handle_claim`].
     ClaimEntry,
-    Start,
+    /// The move `is_broken` if the old system's word has not come, and so the mailbox may not have either.
+    Start {
+        is_broken: bool,
+    },
     Discard,
 }
 
@@ -241,12 +244,20 @@ impl Phase {
     }
 
     pub(crate) fn handle_entry(&mut self, names_copy: bool) -> CopyStep {
+        let is_committed = matches!(self, Self::Unstarted { is_committed: true });
         if names_copy {
             *self = Self::Settled;
-            CopyStep::Start
+            CopyStep::Start { is_broken: !is_committed }
+        } else if is_committed {
+            // The entry has been deleted since the commit. The original has ended, so the copy is all that is left.
+            CopyStep::ClaimEntry
         } else {
             CopyStep::Discard
         }
+    }
+
+    pub(crate) fn handle_claim(&mut self, has_claimed: bool) -> CopyStep {
+        if has_claimed { self.handle_entry(true) } else { CopyStep::Discard }
     }
 }
 
