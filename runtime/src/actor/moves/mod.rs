@@ -30,6 +30,8 @@ pub(super) mod gate;
 mod leaving;
 pub(super) mod migration;
 pub(super) mod protocol;
+#[cfg(test)]
+mod simulation;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
