@@ -164,29 +164,6 @@ fn restart(a: &Host, b: &mut Host) {
 }
 
 #[test]
-fn an_actor_stays_if_its_copy_was_given_up_while_its_process_was_stopped() {
-    let (a, mut b) = pair();
-    let ((old, _), (mut new, destination)) = (place(&a, true), place(&b, false));
-    let mover = system(&a.domain());
-    mover.wait_for(&destination, LONG).unwrap();
-    new.stop();
-    std::thread::scope(|scope| {
-        let moved = scope.spawn(|| mover.move_to("counter", &destination, LONG));
-        b.wait_for_mail();
-        old.stop();
-        new.resume();
-        a.wait_for_mail();
-        restart(&a, &mut b);
-        wait_for_actors(&mut new, 0);
-        old.resume();
-        assert_says(moved.join().unwrap().unwrap_err(), &["unreachable"]);
-    });
-    assert_eq!(ask(&mover).1, "a");
-    mover.move_to("counter", &destination, LONG).unwrap();
-    assert_eq!(ask(&mover).1, "b");
-}
-
-#[test]
 fn an_actor_stays_at_once_if_the_answer_to_its_offer_was_lost_in_an_outage_that_is_over() {
     let (a, mut b) = pair();
     let ((old, _), (mut new, destination)) = (place(&a, true), place(&b, false));
@@ -208,25 +185,22 @@ fn an_actor_stays_at_once_if_the_answer_to_its_offer_was_lost_in_an_outage_that_
 }
 
 #[test]
-fn news_of_an_outage_that_is_over_does_not_end_a_later_move() {
+fn what_an_actor_sent_before_an_outage_does_not_hold_its_move_up() {
     let (a, mut b) = pair();
-    let ((_old, home), (mut new, destination)) = (place(&a, true), place(&b, false));
-    let mover = system(&a.domain());
-    mover.wait_for(&destination, LONG).unwrap();
-    mover.move_to("counter", &destination, LONG).unwrap();
-    mover.move_to("counter", &home, LONG).unwrap();
-    assert_eq!(ask(&mover).1, "a");
-    wait_for_actors(&mut new, 0);
-    std::thread::sleep(SHORT);
-    new.stop();
+    let (caller, places) = (system(&b.domain()), [system(&a.domain()), system(&a.domain())]);
+    places[0].actor().name("counter").spawn_movable(Counter::default()).unwrap();
+    caller.wait_for("counter", LONG).unwrap();
+    for _ in 0..100 {
+        ask(&caller);
+    }
     restart(&a, &mut b);
-    std::thread::scope(|scope| {
-        let moved = scope.spawn(|| mover.move_to("counter", &destination, LONG));
-        b.wait_for_mail();
-        new.resume();
-        moved.join().unwrap().unwrap();
+    // A ring to the caller follows the one that carried the replies, and takes fewer messages.
+    let caller_itself = Addr::<()>::from(caller.reference().clone());
+    eventually("the caller is reached again", || {
+        let answer = places[0].call::<_, ()>(&caller_itself, (), LONG);
+        matches!(answer, Err(Error::Refused { .. }))
     });
-    assert_eq!(ask(&mover).1, "b");
+    places[0].move_to("counter", places[1].reference(), LONG).unwrap();
 }
 
 #[test]

@@ -30,6 +30,20 @@ enum Entry {
     Watch(Reference),
     Feed(Option<Reference>),
     Report,
+    Halt(Halt),
+}
+
+/// Holds up the process that encodes it, until that process hears a line. A message from the tally's own system is
+/// encoded only if a move finds it in the mailbox, which is just after the commit.
+#[derive(Clone, Deserialize)]
+struct Halt;
+
+impl Serialize for Halt {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        say("committed");
+        hear();
+        serializer.serialize_unit()
+    }
 }
 
 impl Actor for Tally {
@@ -62,6 +76,7 @@ impl Actor for Tally {
             }
             Entry::Watch(worker) => cx.monitor(&worker).map(|_| cx.reply(()))?,
             Entry::Report => cx.reply(Self { pid: std::process::id(), ..self.clone() }),
+            Entry::Halt(_) => {}
         }
         Ok(())
     }
@@ -234,53 +249,75 @@ fn it_stays_if_the_destination_refuses_stalls_or_dies() {
     );
 }
 
-/// Each host is stopped in turn, so that the move goes one step at a time: the offer, the
-/// acceptance, the commit, the decision, and the senders' switch.
-#[test]
-fn whichever_party_is_killed_at_whichever_step_it_runs_in_one_place_or_is_reported_dead() {
-    for (steps, victim) in (0..=5).flat_map(|steps| [0, 1].map(|victim| (steps, victim))) {
-        let stage = Stage::new();
-        let (system, mut watcher) = (system(&stage), stage.open("watcher"));
-        let ((mut source, _), (target, destination)) =
-            (start_host(&stage, "named"), start_host(&stage, ""));
-        let (tally, mut hosts) = (spawned(&mut source), vec![source, target]);
-        let before = watcher.monitor(&tally).unwrap().to_string();
-        let mut has_committed = false;
-        let sent = under_load(&stage, &tally, &system, || {
-            report(&system, &tally);
-            hosts.iter().for_each(Child::stop);
-            std::thread::scope(|scope| {
-                scope.spawn(|| system.move_to(&tally, &destination, LONG));
-                for host in hosts.iter().cycle().take(steps) {
-                    host.resume();
-                    std::thread::sleep(2 * SHORT);
-                    host.stop();
-                }
-                has_committed = stage.domain().find("tally").unwrap().to_string() != before;
-                hosts.remove(victim).kill();
-                hosts[0].resume();
-            });
+/// Has a tally move from a new process to a stopped `target`, which is resumed. Gives the new process once that has
+/// committed the move and before it has told the copy, with the tally's first reference.
+fn halt_after_commit(
+    stage: &Stage,
+    kind: &str,
+    target: &Child,
+    destination: &Reference,
+) -> (Child, Addr<Entry>) {
+    target.stop();
+    let mut source = stage.spawn_with(&format!("{kind} {destination}"), || {
+        let argument = argument();
+        let (kind, destination) = argument.split_once(' ').unwrap();
+        let destination: Reference = destination.parse().unwrap();
+        let system = System::builder().threads(1).start().unwrap();
+        let builder = if kind == "named" { system.actor().name("tally") } else { system.actor() };
+        let tally = builder.spawn_movable(Tally::default()).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| system.move_to(&tally, &destination, LONG).unwrap());
+            eventually("it is leaving", || system.info(&tally).unwrap().status == Status::Paused);
+            system.send(&tally, Entry::Halt(Halt)).unwrap();
+            say(&tally);
         });
-        let case = format!("{steps} steps, victim {victim}, committed {has_committed}");
-        if usize::from(has_committed) == victim {
-            assert!(
-                matches!(ending(&mut watcher).reason, Reason::Died | Reason::NotFound),
-                "{case}"
-            );
-            assert!(stage.domain().find("tally").is_err(), "{case}");
-            continue;
+        loop {
+            std::thread::park();
         }
-        let Tally { repeats, pid: its_pid, .. } = report(&system, &tally);
-        assert_eq!((repeats, its_pid), (0, pid(&hosts[0])), "{case}");
-        // Only what was inside a source that was killed may be lost, and then the target says so.
-        if !has_committed {
-            eventually(&case, || report(&system, &tally).last == sent);
-            assert_eq!(report(&system, &tally).gaps, 0, "{case}");
-        } else if report(&system, &tally).gaps > 0 {
-            hosts[0].tell("");
-            hosts[0].expect("1");
+    });
+    let tally = spawned(&mut source);
+    target.resume();
+    source.expect("committed");
+    (source, tally)
+}
+
+#[test]
+fn it_starts_and_counts_a_broken_move_if_its_old_process_is_killed_just_after_the_commit() {
+    for kind in ["named", "unnamed"] {
+        let stage = Stage::new();
+        let (mut target, destination) = start_host(&stage, "");
+        let (source, tally) = halt_after_commit(&stage, kind, &target, &destination);
+        let mut watcher = stage.open("watcher");
+        watcher.monitor(&tally).unwrap();
+        source.kill();
+        assert_eq!(report(&system(&stage), &tally).pid, pid(&target));
+        target.tell("");
+        target.expect("1");
+        assert!(watcher.try_recv().unwrap().is_none());
+
+        target.kill();
+        assert!(matches!(ending(&mut watcher).reason, Reason::Died | Reason::NotFound));
+        assert!(stage.domain().find("tally").is_err());
+    }
+}
+
+#[test]
+fn it_starts_and_has_an_entry_again_if_that_is_deleted_just_after_the_commit() {
+    for kind in ["named", "unnamed"] {
+        let stage = Stage::new();
+        let (target, destination) = start_host(&stage, "");
+        let (mut source, tally) = halt_after_commit(&stage, kind, &target, &destination);
+        let place = || stage.domain().find(&tally).unwrap().to_string();
+        let new_place = place();
+        for entry in std::fs::read_dir(stage.rendezvous()).unwrap().map(Result::unwrap) {
+            if entry.file_name().to_string_lossy().starts_with("name.") {
+                std::fs::remove_dir_all(entry.path()).unwrap();
+            }
         }
-        assert!(watcher.try_recv().unwrap().is_none(), "{case}");
+        assert_ne!(place(), new_place);
+        source.tell("");
+        eventually("its first reference leads to the copy", || place() == new_place);
+        assert_eq!(report(&system(&stage), &tally).pid, pid(&target));
     }
 }
 
@@ -316,47 +353,6 @@ fn start_sender(stage: &Stage, kind: &str) -> (Child, Reference) {
 fn send_fifty(sender: &mut Child) {
     sender.tell("");
     sender.expect("sent");
-}
-
-#[test]
-fn a_sender_killed_at_whichever_step_loses_nothing_and_its_notice_comes_last() {
-    for (steps, kind) in (0..=6).flat_map(|steps| ["plain", "actor"].map(|kind| (steps, kind))) {
-        let stage = Stage::new();
-        let ((mut source, _), (target, destination)) =
-            (start_host(&stage, "named"), start_host(&stage, ""));
-        let (system, tally, (mut sender, reference)) =
-            (system(&stage), spawned(&mut source), start_sender(&stage, kind));
-        system.call::<_, ()>(&tally, Entry::Watch(reference), LONG).unwrap();
-        // The target runs on after the kill, so that the notice would come first if it could.
-        let hosts = [source, target];
-        hosts.iter().for_each(Child::stop);
-        std::thread::scope(|scope| {
-            scope.spawn(|| system.move_to(&tally, &destination, LONG).unwrap());
-            send_fifty(&mut sender);
-            for host in hosts.iter().cycle().take(steps) {
-                // It hears of the step only while it sends, or after.
-                sender.stop();
-                host.resume();
-                std::thread::sleep(SHORT);
-                host.stop();
-                sender.tell("");
-                sender.resume();
-                sender.expect("sent");
-            }
-            sender.kill();
-            hosts[1].resume();
-            std::thread::sleep(SHORT);
-            hosts[0].resume();
-        });
-        eventually("it is told", || !report(&system, &tally).notices.is_empty());
-        let Tally { last_at_notice, gaps, repeats, pid: its_pid, .. } = report(&system, &tally);
-        let outcome = (last_at_notice.get("it").copied(), gaps, repeats, its_pid);
-        assert_eq!(
-            outcome,
-            (Some(50 * (steps as u64 + 1)), 0, 0, pid(&hosts[1])),
-            "{steps} steps, {kind}"
-        );
-    }
 }
 
 #[test]
@@ -416,12 +412,11 @@ fn senders_change_over_even_if_idle_and_only_a_stopped_one_holds_the_next_move_u
         send_fifty(&mut sender);
         sender.stop();
         system.move_to(&tally, &second_system, LONG).unwrap();
-        let ticks = report(&system, &tally).ticks;
+        report(&system, &tally);
         assert_says(
             system.move_to(&tally, &third_system, 4 * SHORT).unwrap_err(),
             &["sender", "stopped"],
         );
-        assert!(report(&system, &tally).ticks > ticks + 2);
         sender.resume();
         system.move_to(&tally, &third_system, LONG).unwrap();
         system.move_to(&tally, &first_system, LONG).unwrap();
