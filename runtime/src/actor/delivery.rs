@@ -9,6 +9,7 @@ use super::mail::mailbox::Refusal;
 use super::mail::system_message::SystemMessage;
 use super::system_state::SystemState;
 use super::{Actor, Context, Outcome, Timer};
+use crate::message::label::CALL_BITS;
 use crate::types::reference::Incarnation;
 use crate::{Address, Ending, Error, Packet, Priority, Reference};
 
@@ -53,12 +54,20 @@ impl ActorEvent {
     }
 }
 
+/// In a tag: the sender wants to hear when the message has been taken from the mailbox.
+pub(crate) const WANTS_CREDIT: u64 = 1 << 63;
+
+/// In a tag: the message comes by way of the system that its receiver has left.
+pub(crate) const PASSED_ON: u64 = 1 << 62;
+
+const _: () = assert!((WANTS_CREDIT | PASSED_ON) & CALL_BITS == 0);
+
 /// Where a message comes from.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SenderInfo {
     /// `None` stands for the receiver's own system.
     pub(crate) from: Option<Reference>,
-    /// As on a ring: a call's number or a count of missed messages, and flags such as `WANTS_CREDIT`.
+    /// As on a ring: a call's number or a count of missed messages, and flags such as [`WANTS_CREDIT`].
     pub(crate) tag: u64,
     /// The group that the message was published to, if any.
     pub(crate) group: Option<Arc<Address>>,

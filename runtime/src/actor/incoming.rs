@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use super::cell::{Task, wake_if};
-use super::delivery::{ActorEvent, AnyMessage, PausedSender, SenderInfo, Sending, Undelivered};
+use super::delivery::{
+    ActorEvent, AnyMessage, PASSED_ON, PausedSender, SenderInfo, Sending, Undelivered, WANTS_CREDIT,
+};
 use super::mail::mailbox::Order;
 use super::mail::payload::from_packet;
 use super::mail::system_message::SystemMessage;
@@ -14,7 +16,7 @@ use super::moves::protocol::gates::Gates;
 use super::registry::Presence;
 use super::scheduling::timers::Reminder;
 use super::system_state::SystemState;
-use crate::message::label::{Context, PASSED_ON, Role, WANTS_CREDIT};
+use crate::message::label::{Context, Role};
 use crate::types::warn;
 use crate::{Ending, Error, Inbox, Message, Packet, Priority, Reference, Via};
 

@@ -12,7 +12,7 @@ use super::system_message::SystemMessage;
 use crate::actor::scheduling::timers::{Reminder, after};
 use crate::actor::system_state::SystemState;
 use crate::message::label::{Role, Routing};
-pub(crate) use crate::send::SendStatus;
+use crate::send::SendStatus;
 use crate::types::wait::{Backoff, Deadline};
 use crate::{Error, Outbox, Packet, Priority, Reason, Reference, Result, WhenFull};
 

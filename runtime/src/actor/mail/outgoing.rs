@@ -4,14 +4,15 @@
 use std::ops::RangeInclusive;
 
 use super::in_flight::Rings;
-use super::links::{Links, SendStatus, inbox_owner};
+use super::links::{Links, inbox_owner};
 use super::payload::{AnyPayload, to_packet};
 use super::routes::{self, Routes};
 use super::system_message::SystemMessage;
-use crate::actor::delivery::{PausedSender, SenderInfo, Sending};
+use crate::actor::delivery::{PausedSender, SenderInfo, Sending, WANTS_CREDIT};
 use crate::actor::spawn::DEFAULT_LIMIT;
 use crate::actor::system_state::SystemState;
-use crate::message::label::{Role, Routing, WANTS_CREDIT};
+use crate::message::label::{Role, Routing};
+use crate::send::SendStatus;
 use crate::types::reference::Incarnation;
 use crate::{Error, Outbox, Packet, Priority, Reference, Result, Via};
 

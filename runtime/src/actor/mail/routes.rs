@@ -15,10 +15,11 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
-use super::links::{Load, SendStatus, inbox_owner};
+use super::links::{Load, inbox_owner};
 use crate::actor::delivery::{PausedSender, gone};
 use crate::actor::spawn::DEFAULT_LIMIT;
 use crate::message::label::Routing;
+use crate::send::SendStatus;
 use crate::types::Recent;
 use crate::types::reference::Incarnation;
 use crate::{Ending, Error, Packet, Reason, Reference, Result};

@@ -6,12 +6,12 @@ use std::time::Instant;
 
 use super::protocol::departures::{Departure, Next, Ring, Step};
 use crate::actor::incoming::Incoming;
-use crate::actor::mail::links::SendStatus;
 use crate::actor::mail::system_message::SystemMessage;
 use crate::actor::registry::Presence;
 use crate::actor::scheduling::timers::{Reminder, after};
 use crate::actor::system_state::SystemState;
 use crate::hosts::after_bridge;
+use crate::send::SendStatus;
 use crate::service::Process;
 use crate::types::reference::Incarnation;
 use crate::{Inbox, Reference};

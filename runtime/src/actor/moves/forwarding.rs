@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use crate::actor::cell::Task;
-use crate::actor::delivery::{ActorEvent, SenderInfo};
+use crate::actor::delivery::{ActorEvent, PASSED_ON, SenderInfo};
 use crate::actor::mail::links::inbox_owner;
 use crate::actor::mail::mailbox::Order;
 use crate::actor::mail::payload::to_packet;
 use crate::actor::mail::system_message::SystemMessage;
 use crate::actor::registry::Presence;
 use crate::actor::system_state::SystemState;
-use crate::message::label::{PASSED_ON, Role, Routing};
+use crate::message::label::{Role, Routing};
 use crate::{Packet, Priority, Reference, Result, Via};
 
 /// The routing that takes a message on to `moved`, in the name of the message's first sender.

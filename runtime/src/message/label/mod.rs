@@ -49,14 +49,8 @@ impl Role {
     const ALL: [Self; 4] = [Self::Message, Self::Reply, Self::Refusal, Self::Control];
 }
 
-/// In a tag: its sender wants to hear when the message has been taken from a guest's mailbox.
-pub(crate) const WANTS_CREDIT: u64 = 1 << 63;
-
-/// In a tag: it comes by way of the system that its receiver has left.
-pub(crate) const PASSED_ON: u64 = 1 << 62;
-
-/// The part of a tag that is a call's number.
-pub(crate) const CALL_BITS: u64 = PASSED_ON - 1;
+/// The part of a tag that is a call's number. The top two bits are for the layer that runs guests.
+pub(crate) const CALL_BITS: u64 = u64::MAX >> 2;
 
 /// The routing of a message that is being sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -10,10 +10,10 @@ use super::network::{Body, Connection, Message, Record, Ring, index_of};
 use super::process::Process;
 use crate::actor::delivery::{PausedSender, gone};
 use crate::actor::mail::in_flight::{InFlight, Rings};
-use crate::actor::mail::links::SendStatus;
 use crate::actor::mail::routes::{self, Routes};
 use crate::control::{End, Io, Signal};
 use crate::message::label::{Role, Routing};
+use crate::send::SendStatus;
 use crate::types::reference::Incarnation;
 use crate::{Error, Packet, Priority, Reference, Result};
 
