@@ -26,8 +26,8 @@ pub(crate) use record::{BlobRecord, Form, NextRing, Outline, Record, RingOffer, 
 
 use self::resolving::Outages;
 use self::watches::Watches;
-use crate::types::reference::{Incarnation, ProcessId};
-use crate::{Address, Ending, Reason, Reference};
+use crate::types::reference::ProcessId;
+use crate::{Address, Ending, Reference};
 
 /// What the control plane of one process knows. `B` is that process's type of [`Inbox`].
 #[derive(Debug)]
@@ -95,8 +95,8 @@ pub(crate) trait Io {
     /// Sends a signal about one of our workers, behind the rings that were offered to that process.
     fn send_if_connected(&self, process: ProcessId, worker: u64, signal: Signal);
 
-    /// Has [`Control::tell_watchers`] called once all that is in our sockets now has been read.
-    fn tell_watchers_after_sockets(&self, location: Incarnation, reason: Reason);
+    /// Has [`Control::tell_of_absence`] called once all that is in our sockets now has been read.
+    fn tell_of_absence_after_sockets(&self, worker: Reference);
 
     /// Gives a function that finds a guest by its number. The function is called under a lock.
     fn guests(&self) -> impl Fn(u64) -> Option<Resident<Self::Inbox>>;

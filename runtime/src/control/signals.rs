@@ -86,14 +86,22 @@ impl<I: Io> Control<'_, I> {
 
     fn signal_missing(&self, worker: &Reference, signal: Signal) {
         if signal == Signal::Watch {
-            let location = worker.incarnation();
-            let reason =
-                if self.is_lost(location.process) { Reason::Unreachable } else { Reason::NotFound };
             // The worker's rings may lie in a connection that has yet to be accepted.
-            self.0.tell_watchers_after_sockets(location, reason);
+            self.0.tell_of_absence_after_sockets(worker.clone());
         } else if let Some(moved) = self.relocate(worker) {
             self.signal(&moved, signal);
         }
+    }
+
+    /// Tells the watchers of a worker whose process was missing when a watch began. Gives the reason.
+    pub(crate) fn tell_of_absence(&self, worker: &Reference) -> Reason {
+        let location = worker.incarnation();
+        // A process that is back was only cut off. Its watchers are told all the same, because what they sent along
+        // with the watch is lost, and they count on the watch to say so.
+        let was_cut_off = self.is_lost(location.process) || self.0.is_in_reach(worker);
+        let reason = if was_cut_off { Reason::Unreachable } else { Reason::NotFound };
+        self.tell_watchers(location, reason.clone());
+        reason
     }
 
     pub(crate) fn retry_signals(&self) {
@@ -116,7 +124,7 @@ impl<I: Io> Control<'_, I> {
     }
 
     /// Tells our workers that the worker at `location` is no longer there.
-    pub(crate) fn tell_watchers(&self, location: Incarnation, reason: Reason) {
+    fn tell_watchers(&self, location: Incarnation, reason: Reason) {
         let Some(Target { reference, watchers }) =
             self.0.state().watches.lock().take_target(location)
         else {

@@ -2,8 +2,8 @@
 
 use super::{Endpoint, Event, Process};
 use crate::control::{Delivery, Inbox, Io, Record, Resident, Signal, State};
-use crate::types::reference::{Incarnation, ProcessId};
-use crate::{Address, Ending, Error, Reason, Reference};
+use crate::types::reference::ProcessId;
+use crate::{Address, Ending, Error, Reference};
 
 impl Io for Process {
     type Inbox = Endpoint;
@@ -41,12 +41,12 @@ impl Io for Process {
         }
     }
 
-    fn tell_watchers_after_sockets(&self, location: Incarnation, reason: Reason) {
+    fn tell_of_absence_after_sockets(&self, worker: Reference) {
         self.after_sockets(move |process| {
+            let reason = process.control().tell_of_absence(&worker);
             for layer in process.layers().iter() {
-                layer.worker_missing(process, location, &reason);
+                layer.worker_missing(process, worker.incarnation(), &reason);
             }
-            process.control().tell_watchers(location, reason);
         });
     }
 

@@ -71,7 +71,7 @@ pub(super) struct Process {
     /// By token.
     connections: RefCell<BTreeMap<u64, Connection>>,
     routes: RefCell<BTreeMap<ProcessId, u64>>,
-    after_sockets: RefCell<Vec<(Incarnation, Reason)>>,
+    after_sockets: RefCell<Vec<Reference>>,
     has_unsent_signals: Cell<bool>,
     worker: RefCell<Option<Arc<Worker>>>,
     /// By number: the actors that are here, and those that were.
@@ -292,8 +292,8 @@ impl Process {
         }
         schedule.take_turns(&mut &*self, self.now);
         if !self.has_work_in_sockets() && schedule.is_idle() {
-            for (location, reason) in self.after_sockets.take() {
-                self.control().tell_watchers(location, reason);
+            for worker in self.after_sockets.take() {
+                self.control().tell_of_absence(&worker);
             }
         }
         if self.has_unsent_signals.take() {
@@ -542,8 +542,8 @@ impl Io for Process {
         }
     }
 
-    fn tell_watchers_after_sockets(&self, location: Incarnation, reason: Reason) {
-        self.after_sockets.borrow_mut().push((location, reason));
+    fn tell_of_absence_after_sockets(&self, worker: Reference) {
+        self.after_sockets.borrow_mut().push(worker);
     }
 
     fn guests(&self) -> impl Fn(u64) -> Option<Resident<Worker>> {

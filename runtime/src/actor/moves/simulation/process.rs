@@ -16,7 +16,7 @@ use super::world::World;
 use crate::control::{Control, Delivery, End, Inbox, Io, Resident, Signal, State};
 use crate::limits::DEFAULT_RING_BYTES;
 use crate::types::reference::{Guest, Incarnation, ProcessId, RingSpec};
-use crate::{Address, Ending, Error, Placement, Reason, Reference, Result, Via};
+use crate::{Address, Ending, Error, Placement, Reference, Result, Via};
 
 /// The numbers of each process's system and plain worker.
 pub(super) const SYSTEM: u64 = 1;
@@ -48,7 +48,7 @@ impl Inbox for Endpoint {
 
 /// What the service thread does once it has read its sockets.
 enum AfterSockets {
-    TellWatchers(Incarnation, Reason),
+    TellOfAbsence(Reference),
     BeginDeparture(u64),
 }
 
@@ -241,12 +241,8 @@ impl Process<'_> {
         }
         for task in self.after_sockets.take() {
             match task {
-                AfterSockets::TellWatchers(location, reason) => {
-                    let other = location.process.as_u128() as usize;
-                    if self.world.network.borrow().shows(self.index, other) {
-                        self.world.promises.borrow_mut().note_stale_absence();
-                    }
-                    self.control().tell_watchers(location, reason);
+                AfterSockets::TellOfAbsence(worker) => {
+                    self.control().tell_of_absence(&worker);
                 }
                 AfterSockets::BeginDeparture(actor) => self.begin_departure(actor),
             }
@@ -334,8 +330,8 @@ impl Io for Process<'_> {
         }
     }
 
-    fn tell_watchers_after_sockets(&self, location: Incarnation, reason: Reason) {
-        self.after_sockets.borrow_mut().push(AfterSockets::TellWatchers(location, reason));
+    fn tell_of_absence_after_sockets(&self, worker: Reference) {
+        self.after_sockets.borrow_mut().push(AfterSockets::TellOfAbsence(worker));
     }
 
     fn guests(&self) -> impl Fn(u64) -> Option<Resident<Endpoint>> {

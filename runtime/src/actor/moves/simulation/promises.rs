@@ -17,7 +17,6 @@ pub(super) struct Promises {
     is_dead: [bool; PROCESSES],
     had_outage: bool,
     had_deletion: bool,
-    had_stale_absence: bool,
 }
 
 struct ActorRecord {
@@ -200,16 +199,10 @@ impl Promises {
         self.record(actor).was_cut_off = true;
     }
 
-    /// Notes that a process was missing when a watch began, and is back when the control plane says so. A watch that
-    /// has begun in between is told too.
-    pub(super) fn note_stale_absence(&mut self) {
-        self.had_stale_absence = true;
-    }
-
-    /// Whether a system may take a live actor to have ended for good. It also does so if it finds the actor's old place
+    /// Whether a system may take a live actor to have ended for good. It does so if it finds the actor's old place
     /// dead while the new one is out of sight.
     pub(super) fn may_seem_dead(&self) -> bool {
-        self.had_stale_absence || (self.may_have_hidden() && self.is_dead.contains(&true))
+        self.may_have_hidden() && self.is_dead.contains(&true)
     }
 
     /// Whether a live actor may have been out of a sender's sight.
