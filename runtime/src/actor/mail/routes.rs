@@ -72,7 +72,8 @@ pub(crate) trait Io {
 #[derive(Default)]
 pub(crate) struct Routes {
     routes: HashMap<Incarnation, Route>,
-    ended: Recent<Incarnation, (), ENDED_KEPT>,
+    /// The place at which each worker is said to have ended.
+    ended: Recent<Incarnation, Reference, ENDED_KEPT>,
 }
 
 pub(crate) struct Route {
@@ -96,6 +97,13 @@ fn credit_step(actor: &Reference) -> u32 {
     actor.guest().map_or(1, |guest| (guest.threshold / 4).max(1))
 }
 
+/// Where an actor has gone on from the place at which it is said to have ended. An actor only seems to end, if a
+/// process that it has left dies while its entry is out of sight.
+#[cold]
+fn later_place(system: &impl Io, actor: &Reference, ended_at: &Reference) -> Option<Reference> {
+    if actor.moves() > ended_at.moves() { Some(actor.clone()) } else { system.relocate(ended_at) }
+}
+
 impl Routes {
     pub(crate) fn has(&self, worker: &Reference) -> bool {
         self.routes.contains_key(&worker.identity())
@@ -110,8 +118,13 @@ impl Routes {
     pub(crate) fn open(&mut self, system: &impl Io, to: &Reference) -> Result<&mut Route> {
         match self.routes.entry(to.identity()) {
             Entry::Occupied(route) => Ok(route.into_mut()),
-            Entry::Vacant(_) if self.ended.contains(&to.identity()) => Err(gone(to)),
-            Entry::Vacant(vacant) => Ok(vacant.insert(Route::new(system, to))),
+            Entry::Vacant(vacant) => {
+                let location = match self.ended.get(&to.identity()) {
+                    Some(ended_at) => later_place(system, to, ended_at).ok_or_else(|| gone(to))?,
+                    None => to.clone(),
+                };
+                Ok(vacant.insert(Route::new(system, location)))
+            }
         }
     }
 
@@ -168,27 +181,30 @@ impl Routes {
         route.release_senders(system);
         let may_be_outage =
             *reason == Reason::Unreachable || (*reason == Reason::NotFound && route.was_absent);
-        if may_be_outage {
+        // The route may have changed over before the monitor did.
+        let has_moved_on = route.location.moves() > worker.moves();
+        if may_be_outage || has_moved_on {
             // The worker is not marked as ended, so the next send tries again.
             system.note_last_place(&route.location);
         } else {
-            self.ended.insert(worker.identity(), ());
+            self.ended.remove(&worker.identity());
+            self.ended.insert(worker.identity(), worker.clone());
         }
     }
 }
 
 impl Route {
     #[cold]
-    fn new(system: &impl Io, to: &Reference) -> Self {
-        let is_connected = system.monitor(to);
+    fn new(system: &impl Io, location: Reference) -> Self {
+        let is_connected = system.monitor(&location);
         Self {
-            location: to.clone(),
-            link: inbox_owner(to),
+            link: inbox_owner(&location),
             outstanding: 0,
             since_credit_request: 0,
             paused: Vec::new(),
-            is_announced: !to.can_move(),
+            is_announced: !location.can_move(),
             was_absent: !is_connected,
+            location,
         }
     }
 

@@ -199,12 +199,6 @@ impl Promises {
         self.record(actor).was_cut_off = true;
     }
 
-    /// Whether a system may take a live actor to have ended for good. It does so if it finds the actor's old place
-    /// dead while the new one is out of sight.
-    pub(super) fn may_seem_dead(&self) -> bool {
-        self.may_have_hidden() && self.is_dead.contains(&true)
-    }
-
     /// Whether a live actor may have been out of a sender's sight.
     fn may_have_hidden(&self) -> bool {
         self.had_outage || self.had_deletion

@@ -348,3 +348,18 @@ fn a_route_follows_news_that_skips_a_place() {
         assert_eq!(handled(world), 2);
     });
 }
+
+#[test]
+fn an_actor_whose_old_process_died_while_its_entry_was_gone_is_reached_once_the_entry_is_back() {
+    stage(|world| {
+        move_to(world, NEAR);
+        world.delete_entries();
+        world.process(OLD).set_stopped(true);
+        world.process(OTHER).send(Sender::System, ACTOR);
+        world.process(OLD).kill();
+        world.run();
+        world.restore_entries();
+        world.run();
+        world.check_that_it_is_reached(ACTOR, OTHER);
+    });
+}

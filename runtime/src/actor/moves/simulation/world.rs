@@ -269,10 +269,7 @@ impl World {
     /// Once the faults are over, a system reaches an actor again by whichever reference it has.
     pub(super) fn check_that_it_is_reached(&self, actor: usize, index: usize) {
         let process = self.process(index);
-        if self.find(actor).is_none()
-            || !process.is_alive()
-            || self.promises.borrow().may_seem_dead()
-        {
+        if self.find(actor).is_none() || !process.is_alive() {
             return;
         }
         let before = self.promises.borrow().handled(actor);
