@@ -361,6 +361,7 @@ impl Incoming {
             system.end_calls_to(worker, &reason);
         }
         if worker.is_system() {
+            system.outgoing.lock().links.handle_system_end(system, worker, &ending.reason);
             self.departures.handle_system_end(worker);
             let steps = self.gates.handle_system_end(worker);
             self.take_gate_steps(system, steps);

@@ -321,6 +321,39 @@ fn it_starts_and_has_an_entry_again_if_that_is_deleted_just_after_the_commit() {
     }
 }
 
+#[test]
+fn if_its_old_process_dies_while_its_entry_is_hidden_a_loss_is_counted_and_it_is_reached_later() {
+    let stage = Stage::new();
+    let ((mut old, _), (new, destination)) = (start_host(&stage, "named"), start_host(&stage, ""));
+    let (tally, mover, sender) = (spawned(&mut old), system(&stage), system(&stage));
+    mover.move_to(&tally, &destination, LONG).unwrap();
+    assert_eq!(report(&mover, &tally).pid, pid(&new));
+
+    // A stopped process neither reads its rings nor restores an entry.
+    old.stop();
+    new.stop();
+    let mut hidden = Vec::new();
+    for entry in std::fs::read_dir(stage.rendezvous()).unwrap().map(Result::unwrap) {
+        if entry.file_name().to_string_lossy().starts_with("name.") {
+            hidden.push((entry.path(), stage.rendezvous().join(format!("hidden.{}", hidden.len()))));
+        }
+    }
+    for (path, hiding_place) in &hidden {
+        std::fs::rename(path, hiding_place).unwrap();
+    }
+    sender.send(&tally, Entry::Number("lost".into(), 1)).unwrap();
+    old.kill();
+    eventually("the loss is counted", || sender.counts().undelivered == 1);
+    assert!(sender.call::<_, Tally>(&tally, Entry::Report, LONG).is_err());
+
+    for (path, hiding_place) in &hidden {
+        std::fs::rename(hiding_place, path).unwrap();
+    }
+    new.resume();
+    let Tally { last, pid: its_pid, .. } = report(&sender, &tally);
+    assert_eq!((last.len(), its_pid, sender.counts().undelivered), (0, pid(&new), 1));
+}
+
 /// A process that answers each line by sending fifty numbers to "tally", from a plain worker or an
 /// actor. It first says who that is.
 fn start_sender(stage: &Stage, kind: &str) -> (Child, Reference) {

@@ -6,6 +6,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 
 use super::links::inbox_owner;
+use super::routes::is_one_way;
 use crate::message::call::REPLY_PATIENCE;
 use crate::message::label::{Role, Routing};
 use crate::send::Backlog;
@@ -135,17 +136,21 @@ impl Backlogs {
         receivers.filter(|receiver| receiver.can_move()).cloned().collect()
     }
 
-    /// Moves what waits for an actor's route to the backlog of the system that `location` is in.
-    pub(super) fn readdress(&mut self, location: &Reference) {
+    /// Moves what waits for an actor's route to the backlog of the system that `location` is in. Returns whether any
+    /// message of those is [one-way](is_one_way).
+    pub(super) fn readdress(&mut self, location: &Reference) -> bool {
         let Some(backlog) = self.0.remove(&location.identity()) else {
-            return;
+            return false;
         };
+        let mut has_one_way = false;
         for mut queued in backlog.queue {
             if let Queued::Message(message) = &mut queued {
                 message.to = location.incarnation().worker;
+                has_one_way |= is_one_way(&message.routing());
             }
             self.push(&inbox_owner(location), queued);
         }
+        has_one_way
     }
 
     pub(super) fn has_message_from(&self, actor: &Reference) -> bool {

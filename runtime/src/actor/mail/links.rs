@@ -9,12 +9,13 @@ use super::in_flight::InFlight;
 use super::overflow::Overflows;
 use super::payload::to_packet;
 use super::system_message::SystemMessage;
+use super::unconfirmed::{self, LinkFacts, Unconfirmed};
 use crate::actor::scheduling::timers::{Reminder, after};
 use crate::actor::system_state::SystemState;
 use crate::message::label::{Role, Routing};
 use crate::send::SendStatus;
 use crate::types::wait::{Backoff, Deadline};
-use crate::{Error, Outbox, Packet, Priority, Reason, Reference, Result, WhenFull};
+use crate::{Error, Outbox, Packet, Priority, Progress, Reason, Reference, Result, WhenFull};
 
 pub(crate) struct Links {
     pub(crate) outbox: Outbox,
@@ -23,6 +24,7 @@ pub(crate) struct Links {
     /// Set while a flush is scheduled. Gives the delay of the flush after that one.
     flush_backoff: Option<Backoff>,
     pub(crate) in_flight: InFlight,
+    unconfirmed: Unconfirmed,
 }
 
 /// How full a receiver is, in messages.
@@ -46,6 +48,23 @@ fn is_temporary(error: &Error) -> bool {
     }
 }
 
+/// How far a link's receiver has come, or had come when it ended.
+fn progress(outbox: &mut Outbox, link: &Reference) -> Progress {
+    outbox.to(link).map(|sender| sender.progress()).unwrap_or_default()
+}
+
+fn take_step(system: &SystemState, link: &Reference, step: unconfirmed::Step) {
+    match step {
+        unconfirmed::Step::Nothing => {}
+        unconfirmed::Step::Monitor => {
+            system.monitor(link);
+        }
+        unconfirmed::Step::CountLoss => {
+            system.count_dropped(&system.undelivered, link, "had ended")
+        }
+    }
+}
+
 impl Links {
     pub(super) fn new(outbox: Outbox) -> Self {
         Self {
@@ -54,6 +73,7 @@ impl Links {
             overflows: Overflows::default(),
             flush_backoff: None,
             in_flight: InFlight::default(),
+            unconfirmed: Unconfirmed::default(),
         }
     }
 
@@ -233,6 +253,35 @@ impl Links {
             Ok(SendStatus::Done)
         });
         has_sent
+    }
+
+    /// Notes the last message that was sent to another system as [`unconfirmed`].
+    #[cold]
+    pub(super) fn note_unconfirmed(&mut self, system: &SystemState, link: &Reference) {
+        let written = progress(&mut self.outbox, link).sent(Priority::Normal);
+        let sequence = written + self.backlogs.len_for(link) as u64;
+        take_step(system, link, self.unconfirmed.note_message(link, sequence));
+    }
+
+    /// Handles the news that another system has ended, or is unreachable.
+    pub(crate) fn handle_system_end(
+        &mut self,
+        system: &SystemState,
+        link: &Reference,
+        reason: &Reason,
+    ) {
+        let step = self.unconfirmed.handle_system_end(link, reason, || {
+            let progress = progress(&mut self.outbox, link);
+            LinkFacts {
+                unfinished: progress.finished(Priority::Normal) + 1
+                    ..=progress.sent(Priority::Normal),
+                is_cut_off: matches!(
+                    system.process().check_lives(link),
+                    Err(Error::Unreachable { .. })
+                ),
+            }
+        });
+        take_step(system, link, step);
     }
 
     /// Whether all that a movable actor has sent has been received.

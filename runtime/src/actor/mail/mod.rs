@@ -16,3 +16,4 @@ pub(super) mod payload;
 pub(super) mod routes;
 pub(super) mod send;
 pub(super) mod system_message;
+pub(super) mod unconfirmed;

@@ -175,6 +175,10 @@ impl routes::Io for SystemState {
         self.process().control().relocate(worker)
     }
 
+    fn has_entry(&self, location: &Reference) -> bool {
+        self.process().rendezvous.holds(&location.entry_name(), location.incarnation())
+    }
+
     fn note_last_place(&self, worker: &Reference) {
         self.process().control().note_last_place(worker);
     }
@@ -211,8 +215,12 @@ impl routes::Io for SystemState {
         links.send_later(self, actor, routing, packet);
     }
 
-    fn send_kept(&self, links: &mut Links, location: &Reference) {
-        links.backlogs.readdress(location);
+    fn send_kept(&self, links: &mut Links, location: &Reference) -> bool {
+        links.backlogs.readdress(location)
+    }
+
+    fn note_unconfirmed(&self, links: &mut Links, link: &Reference) {
+        links.note_unconfirmed(self, link);
     }
 }
 

@@ -18,7 +18,7 @@ use foldhash::HashMap;
 use super::links::{Load, inbox_owner};
 use crate::actor::delivery::{PausedSender, gone};
 use crate::actor::spawn::DEFAULT_LIMIT;
-use crate::message::label::Routing;
+use crate::message::label::{CALL_BITS, Role, Routing};
 use crate::send::SendStatus;
 use crate::types::Recent;
 use crate::types::reference::Incarnation;
@@ -37,6 +37,9 @@ pub(crate) trait Io {
 
     /// Where a worker is now, if it has moved from where the reference says.
     fn relocate(&self, worker: &Reference) -> Option<Reference>;
+
+    /// Whether an actor's entry in the rendezvous names this very location.
+    fn has_entry(&self, location: &Reference) -> bool;
 
     /// Has [`relocate`](Self::relocate) remember a place that an outage hides.
     fn note_last_place(&self, worker: &Reference);
@@ -64,8 +67,11 @@ pub(crate) trait Io {
         packet: &Packet,
     );
 
-    /// Sends the messages that were kept for an actor to this location.
-    fn send_kept(&self, links: &mut Self::Links, location: &Reference);
+    /// Sends the messages that were kept for an actor to this location. Returns whether any is [one-way](is_one_way).
+    fn send_kept(&self, links: &mut Self::Links, location: &Reference) -> bool;
+
+    /// Notes the last message that was sent on a link as [unconfirmed](super::unconfirmed).
+    fn note_unconfirmed(&self, links: &mut Self::Links, link: &Reference);
 }
 
 /// Workers are given by identity.
@@ -88,6 +94,8 @@ pub(crate) struct Route {
     pub(super) paused: Vec<PausedSender>,
     /// Whether the system at `location` is sure to find this route if the actor moves away.
     is_announced: bool,
+    /// Whether the worker is known to have been at `location` since the route was announced.
+    is_confirmed: bool,
     /// Whether the worker's process was missing when the monitor began, perhaps for an outage.
     was_absent: bool,
 }
@@ -95,6 +103,11 @@ pub(crate) struct Route {
 /// How many messages one credit stands for.
 fn credit_step(actor: &Reference) -> u32 {
     actor.guest().map_or(1, |guest| (guest.threshold / 4).max(1))
+}
+
+/// Whether a message is a program's, and no call. A caller learns of a loss by its deadline at the latest.
+pub(crate) fn is_one_way(routing: &Routing<'_>) -> bool {
+    routing.role == Role::Message && (routing.tag & CALL_BITS == 0 || routing.group.is_some())
 }
 
 /// Where an actor has gone on from the place at which it is said to have ended. An actor only seems to end, if a
@@ -150,8 +163,8 @@ impl Routes {
         if let Some(route) = self.get(actor) {
             // After an error the messages go to the link, which counts those that it cannot deliver.
             let _ = route.announce(system, links);
-        } else {
-            system.send_kept(links, actor);
+        } else if system.send_kept(links, actor) {
+            system.note_unconfirmed(links, &inbox_owner(actor));
         }
     }
 
@@ -187,7 +200,6 @@ impl Routes {
             // The worker is not marked as ended, so the next send tries again.
             system.note_last_place(&route.location);
         } else {
-            self.ended.remove(&worker.identity());
             self.ended.insert(worker.identity(), worker.clone());
         }
     }
@@ -203,6 +215,7 @@ impl Route {
             since_credit_request: 0,
             paused: Vec::new(),
             is_announced: !location.can_move(),
+            is_confirmed: !location.can_move(),
             was_absent: !is_connected,
             location,
         }
@@ -237,6 +250,7 @@ impl Route {
     }
 
     pub(super) fn take_credit(&mut self, system: &impl Io, actor: &Reference) {
+        self.is_confirmed |= actor.incarnation() == self.location.incarnation();
         self.outstanding = self.outstanding.saturating_sub(credit_step(actor));
         if self.outstanding <= self.location.guest().map_or(0, |guest| guest.threshold / 2) {
             self.release_senders(system);
@@ -258,6 +272,9 @@ impl Route {
             }
             let to = self.location.guest().map_or(0, |_| self.location.incarnation().worker);
             let sent = system.write(links, &self.link, &Routing { to, ..*routing }, packet);
+            if !self.is_confirmed && sent.is_ok() && is_one_way(routing) {
+                system.note_unconfirmed(links, &self.link);
+            }
             // The actor may have left a process that has ended since, with the monitor yet to say so.
             if sent.as_ref().is_err_and(Error::is_gone)
                 && let Some(moved) = system.relocate(&self.location)
@@ -283,9 +300,13 @@ impl Route {
             if let Ok(SendStatus::RetryLater) = shown {
                 return shown;
             }
-            // Also after an error: the flush of the link's backlog counts what cannot be delivered.
-            system.send_kept(links, &self.location);
             self.is_announced = shown.is_ok();
+            self.is_confirmed = system.has_entry(&self.location);
+            // Also after an error: the flush of the link's backlog counts what cannot be delivered.
+            let has_sent_one_way = system.send_kept(links, &self.location);
+            if has_sent_one_way && !self.is_confirmed {
+                system.note_unconfirmed(links, &self.link);
+            }
             return shown;
         }
     }

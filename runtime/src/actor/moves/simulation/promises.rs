@@ -249,6 +249,19 @@ impl Promises {
         self.messages[number].fate = Fate::Reported;
     }
 
+    /// A system counts what is unread in its ring only if the reader is dead.
+    pub(super) fn note_unread_counted(&mut self, ring: &Rc<Ring>) {
+        assert!(
+            self.is_dead[ring.reader()],
+            "what a live process has yet to read is counted as lost"
+        );
+        for message in &mut self.messages {
+            if matches!(&message.fate, Fate::Written(written_to) if Rc::ptr_eq(written_to, ring)) {
+                message.fate = Fate::Reported;
+            }
+        }
+    }
+
     /// Each message is handled once, in its sender's order, and before the news of its sender's end.
     pub(super) fn note_handled(&mut self, actor: &Reference, number: usize, handled: u64) {
         self.check_runs(actor);
@@ -290,9 +303,14 @@ impl Promises {
             Fate::Written(ring) if !ring.sender.is_system() || ring.connection.is_lost.get() => {
                 true
             }
-            // While the entry is out of sight, an old reference leads to a place that the actor left long ago. That
-            // system counts what it drops, unless it is killed first.
-            Fate::Written(ring) if self.may_have_hidden() && self.is_dead[ring.reader()] => true,
+            // Only its sender and its reader know of an unconfirmed message, and both may be killed.
+            Fate::Written(ring)
+                if self.may_have_hidden()
+                    && self.is_dead[ring.reader()]
+                    && self.is_dead[index_of(&ring.sender)] =>
+            {
+                true
+            }
             Fate::Written(_) | Fate::Received => {
                 let sender = index_of(&message.sender);
                 record.broken_moves > 0 || record.is_system_told[sender]

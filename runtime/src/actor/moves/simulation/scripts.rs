@@ -363,3 +363,18 @@ fn an_actor_whose_old_process_died_while_its_entry_was_gone_is_reached_once_the_
         world.check_that_it_is_reached(ACTOR, OTHER);
     });
 }
+
+#[test]
+fn a_message_to_a_place_that_was_left_long_ago_is_counted_if_that_process_is_killed() {
+    stage(|world| {
+        move_to(world, NEAR);
+        world.delete_entries();
+        world.process(OLD).set_slow_sender(Some(OTHER));
+        world.process(OTHER).send(Sender::System, ACTOR);
+        // The route changes over, so no monitor of the actor hears of the death.
+        world.run();
+        world.process(OLD).kill();
+        world.run();
+        assert_eq!(handled(world), 0);
+    });
+}

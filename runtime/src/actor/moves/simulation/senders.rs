@@ -11,11 +11,12 @@ use super::process::Process;
 use crate::actor::delivery::{PausedSender, gone};
 use crate::actor::mail::in_flight::{InFlight, Rings};
 use crate::actor::mail::routes::{self, Routes};
+use crate::actor::mail::unconfirmed::{self, LinkFacts, Unconfirmed};
 use crate::control::{End, Io, Signal};
 use crate::message::label::{Role, Routing};
 use crate::send::SendStatus;
 use crate::types::reference::Incarnation;
-use crate::{Error, Packet, Priority, Reference, Result};
+use crate::{Error, Packet, Priority, Reason, Reference, Result};
 
 #[derive(Clone, Copy)]
 pub(super) enum Sender<'a> {
@@ -36,6 +37,7 @@ pub(super) struct Outgoing {
 pub(super) struct Links {
     pub(super) rings: SystemRings,
     pub(super) in_flight: InFlight,
+    unconfirmed: Unconfirmed,
     /// The messages that wait for their actor's route to be announced.
     pub(super) kept: Vec<(Reference, Message)>,
 }
@@ -153,8 +155,9 @@ impl Process<'_> {
                 _ => {}
             }
         }
-        let routing = Routing { from: Some(from), tag: number as u64, ..Routing::default() };
-        routes.open(self, to)?.send(self, links, &routing, &Packet::default())?;
+        let routing = Routing { from: Some(from), ..Routing::default() };
+        let packet = Packet { flag: number as i64, ..Packet::default() };
+        routes.open(self, to)?.send(self, links, &routing, &packet)?;
         if from.can_move() {
             links.in_flight.note_movable_receiver(from, to, routes);
         }
@@ -212,6 +215,30 @@ impl Process<'_> {
         }
     }
 
+    /// As `Links::handle_system_end`.
+    pub(super) fn review_unconfirmed(&self, link: &Reference, reason: &Reason) {
+        let links = &mut self.outgoing.borrow_mut().links;
+        let ring = links.rings.0[index_of(link)].clone();
+        let (read, written) =
+            ring.as_ref().map_or((0, 0), |ring| (ring.read.get(), ring.written.get()));
+        let facts = || LinkFacts {
+            unfinished: read + 1..=written,
+            is_cut_off: self.control().is_lost(link.incarnation().process)
+                && !self.is_in_reach(link),
+        };
+        match links.unconfirmed.handle_system_end(link, reason, facts) {
+            unconfirmed::Step::Nothing => {}
+            unconfirmed::Step::Monitor => {
+                routes::Io::monitor(self, link);
+            }
+            unconfirmed::Step::CountLoss => {
+                self.print(format_args!("counts what {link} has left unread"));
+                let ring = ring.expect("a message is unfinished");
+                self.world.promises.borrow_mut().note_unread_counted(&ring);
+            }
+        }
+    }
+
     fn write_or_count(&self, links: &mut Links, to: &Reference, message: Message) {
         let number = if let Body::Number(number) = message.body { Some(number) } else { None };
         if let (Err(_), Some(number)) = (self.write_to_system(links, to, message), number) {
@@ -263,10 +290,10 @@ impl Process<'_> {
     }
 }
 
-fn message_from(routing: &Routing<'_>) -> Message {
+fn message_from(routing: &Routing<'_>, packet: &Packet) -> Message {
     let body = match routing.role {
         Role::Control => Body::Trace { call: routing.tag },
-        _ => Body::Number(routing.tag as usize),
+        _ => Body::Number(packet.flag as usize),
     };
     let from = routing.from.expect("each message names its sender").clone();
     Message { from, to: routing.to, is_passed_on: false, body }
@@ -283,6 +310,11 @@ impl routes::Io for Process<'_> {
 
     fn relocate(&self, worker: &Reference) -> Option<Reference> {
         self.control().relocate(worker)
+    }
+
+    fn has_entry(&self, location: &Reference) -> bool {
+        let holder = self.holder(&location.entry_name());
+        holder.is_some_and(|holder| holder.incarnation() == location.incarnation())
     }
 
     fn note_last_place(&self, worker: &Reference) {
@@ -309,29 +341,38 @@ impl routes::Io for Process<'_> {
         links: &mut Links,
         link: &Reference,
         routing: &Routing<'_>,
-        _: &Packet,
+        packet: &Packet,
     ) -> Result<()> {
         let location = Incarnation { worker: routing.to, ..link.incarnation() };
         self.world.promises.borrow_mut().note_routed(self.index, location);
-        self.write_to_system(links, link, message_from(routing))
+        self.write_to_system(links, link, message_from(routing, packet))
     }
 
-    fn keep(&self, links: &mut Links, actor: &Reference, routing: &Routing<'_>, _: &Packet) {
-        let message = message_from(routing);
+    fn keep(&self, links: &mut Links, actor: &Reference, routing: &Routing<'_>, packet: &Packet) {
+        let message = message_from(routing, packet);
         if let Body::Number(number) = message.body {
             self.world.promises.borrow_mut().note_kept(number);
         }
         links.kept.push((actor.clone(), message));
     }
 
-    fn send_kept(&self, links: &mut Links, location: &Reference) {
+    fn send_kept(&self, links: &mut Links, location: &Reference) -> bool {
         let kept: Vec<_> = links.kept.extract_if(.., |(actor, _)| actor == location).collect();
+        let has_one_way = kept.iter().any(|(_, message)| matches!(message.body, Body::Number(_)));
         for (_, message) in kept {
             self.write_or_count(
                 links,
                 location,
                 Message { to: location.incarnation().worker, ..message },
             );
+        }
+        has_one_way
+    }
+
+    fn note_unconfirmed(&self, links: &mut Links, link: &Reference) {
+        let written = links.rings.0[index_of(link)].as_ref().map_or(0, |ring| ring.written.get());
+        if let unconfirmed::Step::Monitor = links.unconfirmed.note_message(link, written) {
+            self.monitor(link);
         }
     }
 }

@@ -311,6 +311,7 @@ impl Process<'_> {
             self.end_calls(|call| (call.callee == *worker).then(|| Err(error())));
         }
         if worker.is_system() {
+            self.review_unconfirmed(worker, &ending.reason);
             self.system_state.departures.borrow_mut().handle_system_end(worker);
             let steps = self.system_state.gates.borrow_mut().handle_system_end(worker);
             self.take_gate_steps(steps);
