@@ -17,6 +17,7 @@ use super::registry::Presence;
 use super::scheduling::timers::Reminder;
 use super::system_state::SystemState;
 use crate::message::label::{Context, Role};
+use crate::service::Peer;
 use crate::types::warn;
 use crate::{Ending, Error, Inbox, Message, Packet, Priority, Reference, Via};
 
@@ -32,7 +33,7 @@ pub(crate) struct Incoming {
     pub(crate) inbox: Inbox,
     /// The private copy of the message that is being handled.
     packet: Packet,
-    pub(crate) gates: Gates<GateItem>,
+    pub(crate) gates: Gates<GateItem, Arc<Peer>>,
     pub(crate) departures: Departures,
     handoff: Handoff,
     /// Whether the last drain found a message, so that more are likely to be there.
@@ -363,7 +364,8 @@ impl Incoming {
         if worker.is_system() {
             system.outgoing.lock().links.handle_system_end(system, worker, &ending.reason);
             self.departures.handle_system_end(worker);
-            let steps = self.gates.handle_system_end(worker);
+            let steps =
+                self.gates.handle_system_end(worker, &ending.reason, |peer| !peer.has_hung_up());
             self.take_gate_steps(system, steps);
         }
     }

@@ -43,8 +43,9 @@ impl Incoming {
     ) {
         let copy = match check_and_copy(system, &offer, sender_info) {
             Ok(task) => {
+                let peer = system.process().route(&old_system).ok().flatten();
                 system.monitor(&old_system);
-                self.gates.add(task.header().number(), old_system);
+                self.gates.add(task.header().number(), old_system, peer);
                 Ok(task.header().reference.clone())
             }
             Err(problem) => Err(problem),

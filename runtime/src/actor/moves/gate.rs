@@ -97,6 +97,9 @@ impl Incoming {
                         tell_to_decide(&task);
                     }
                 }
+                Step::Monitor(old_system) => {
+                    system.monitor(&old_system);
+                }
                 Step::CountBroken(actor) => {
                     if let Some(task) = system.task(actor) {
                         count_broken_move(system, &task.header().reference);

@@ -9,8 +9,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::Reference;
 use crate::types::reference::Incarnation;
+use crate::{Reason, Reference};
 
 /// What may have to wait at a gate: a message, or the news of a worker's end.
 pub(crate) trait Item {
@@ -18,12 +18,14 @@ pub(crate) trait Item {
     fn worker(&self) -> &Reference;
 }
 
-/// By the number of the copy that each gate is for.
-pub(crate) struct Gates<T>(BTreeMap<u64, Gate<T>>);
+/// By the number of the copy that each gate is for. `C` is the type of a connection.
+pub(crate) struct Gates<T, C>(BTreeMap<u64, Gate<T, C>>);
 
 /// A sender here is a plain worker or a whole system, because all actors of a system share its rings.
-struct Gate<T> {
+struct Gate<T, C> {
     old_system: Reference,
+    /// The connection to the old system when the copy was made, if there was one.
+    connection: Option<C>,
     /// Whether the old system has said that it has committed the move.
     is_committed: bool,
     /// The senders whose older messages may still come by way of the old system, so that their direct ones must wait.
@@ -45,28 +47,31 @@ pub(crate) enum Step<T> {
     Decide(u64),
     /// Warn that messages to the actor may be lost.
     CountBroken(u64),
+    /// Monitor an old system again.
+    Monitor(Reference),
 }
 
 fn sender_of(worker: &Reference) -> Incarnation {
     Incarnation { worker: worker.inbox_number(), ..worker.incarnation() }
 }
 
-impl<T> Default for Gates<T> {
+impl<T, C> Default for Gates<T, C> {
     fn default() -> Self {
         Self(BTreeMap::new())
     }
 }
 
-impl<T: Item> Gates<T> {
+impl<T: Item, C> Gates<T, C> {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Adds the gate for a new copy. The caller must monitor the old system, and report its end.
-    pub(crate) fn add(&mut self, copy: u64, old_system: Reference) {
+    pub(crate) fn add(&mut self, copy: u64, old_system: Reference, connection: Option<C>) {
         let gate = Gate {
             old_system,
+            connection,
             is_committed: false,
             behind: None,
             ahead: BTreeSet::new(),
@@ -126,13 +131,24 @@ impl<T: Item> Gates<T> {
     }
 
     /// Handles the news that a system has ended, or is unreachable.
-    pub(crate) fn handle_system_end(&mut self, system: &Reference) -> Vec<Step<T>> {
+    pub(crate) fn handle_system_end(
+        &mut self,
+        system: &Reference,
+        reason: &Reason,
+        is_up: impl Fn(&C) -> bool,
+    ) -> Vec<Step<T>> {
         let gates = self.0.iter().filter(|(_, gate)| gate.old_system == *system);
         let copies: Vec<u64> = gates.map(|(&copy, _)| copy).collect();
         let mut steps = Vec::new();
         for copy in copies {
-            let is_committed = self.0[&copy].is_committed;
-            steps.push(if is_committed { Step::CountBroken(copy) } else { Step::Decide(copy) });
+            let Gate { connection, is_committed, .. } = &self.0[&copy];
+            // This news is of an outage before the offer. The original sees no hang-up and may commit, so the copy
+            // must stay.
+            if *reason == Reason::Unreachable && connection.as_ref().is_some_and(&is_up) {
+                steps.push(Step::Monitor(system.clone()));
+                continue;
+            }
+            steps.push(if *is_committed { Step::CountBroken(copy) } else { Step::Decide(copy) });
             steps.extend(self.handle_behind(copy, &[]));
         }
         steps

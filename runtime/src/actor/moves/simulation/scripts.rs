@@ -1,5 +1,6 @@
 //! Histories that each stage one race. The seed still chooses the order of all that the script leaves open.
 
+use super::process::SYSTEM;
 use super::senders::Sender;
 use super::world::World;
 use super::{TIMEOUT, for_each_seed};
@@ -376,5 +377,23 @@ fn a_message_to_a_place_that_was_left_long_ago_is_counted_if_that_process_is_kil
         world.process(OLD).kill();
         world.run();
         assert_eq!(handled(world), 0);
+    });
+}
+
+#[test]
+fn news_for_a_monitor_that_began_in_an_outage_does_not_discard_a_later_copy() {
+    stage(|world| {
+        move_to(world, FAR);
+        move_to(world, OLD);
+        world.set_outage(true);
+        world.run();
+        // As a departure does for a sender that is behind.
+        world.process(FAR).watch(SYSTEM, world.process(OLD).system());
+        world.process(FAR).set_stopped(true);
+        world.set_outage(false);
+
+        stop_both_after_the_offer(world, FAR);
+        world.recover();
+        assert_runs_in(world, FAR);
     });
 }

@@ -22,7 +22,7 @@ pub(super) struct SystemState {
     /// In the order of their adoption.
     rings: RefCell<Vec<Rc<Ring>>>,
     endings: RefCell<Vec<WaitingEnding>>,
-    gates: RefCell<Gates<Item>>,
+    gates: RefCell<Gates<Item, Rc<Connection>>>,
     departures: RefCell<Departures>,
     /// The actors whose departure has a timer.
     departing: RefCell<Vec<u64>>,
@@ -267,8 +267,9 @@ impl Process<'_> {
             Body::Offer { attempt, handled, watches } => {
                 let copy = self.make_copy(&from, handled, &watches);
                 let old_system = inbox_owner(&from);
+                let connection = self.connect(&old_system).ok();
                 self.monitor(&old_system);
-                gates.borrow_mut().add(copy.incarnation().worker, old_system);
+                gates.borrow_mut().add(copy.incarnation().worker, old_system, connection);
                 self.tell(self.system(), &from, Body::Accept { attempt, copy });
             }
             Body::Accept { attempt, copy } => match self.actor(to) {
@@ -313,7 +314,12 @@ impl Process<'_> {
         if worker.is_system() {
             self.review_unconfirmed(worker, &ending.reason);
             self.system_state.departures.borrow_mut().handle_system_end(worker);
-            let steps = self.system_state.gates.borrow_mut().handle_system_end(worker);
+            let is_up = |connection: &Rc<Connection>| !connection.has_hung_up.get();
+            let steps = self.system_state.gates.borrow_mut().handle_system_end(
+                worker,
+                &ending.reason,
+                is_up,
+            );
             self.take_gate_steps(steps);
         }
     }
@@ -336,6 +342,9 @@ impl Process<'_> {
                     if let Some(copy) = self.actor(copy) {
                         copy.notify(Event::Decide { is_committed: false });
                     }
+                }
+                gates::Step::Monitor(old_system) => {
+                    self.monitor(&old_system);
                 }
                 gates::Step::CountBroken(actor) => {
                     if let Some(actor) = self.actor(actor) {
