@@ -3,10 +3,19 @@
 //! An actor moves only once all of that has arrived. Otherwise what the actor sends from its new
 //! place could overtake what it sent from here.
 
+use std::ops::RangeInclusive;
+
 use foldhash::{HashMap, HashSet};
 
 use super::routes::Routes;
-use crate::{Outbox, Priority, Reference};
+use crate::{Error, Priority, Reference};
+
+/// The rings that a system writes.
+pub(crate) trait Rings {
+    /// The sequence numbers of the messages in a ring that its reader has yet to finish. Gives nothing unless the ring
+    /// is open.
+    fn unfinished(&mut self, link: &Reference, priority: Priority) -> Option<RangeInclusive<u64>>;
+}
 
 /// By the number of the sending actor.
 #[derive(Default)]
@@ -32,9 +41,9 @@ impl InFlight {
     }
 
     #[inline]
-    pub(super) fn note_message(
+    pub(crate) fn note_message(
         &mut self,
-        outbox: &mut Outbox,
+        rings: &mut impl Rings,
         actor: &Reference,
         ring: (Reference, Priority),
         sequence: u64,
@@ -42,7 +51,7 @@ impl InFlight {
         let sent = self.sent_by(actor);
         let is_new_ring = sent.last_on_ring.insert(ring, sequence).is_none();
         if is_new_ring && is_worth_pruning(sent.last_on_ring.len()) {
-            sent.forget_finished(outbox);
+            sent.forget_finished(rings);
         }
     }
 
@@ -54,7 +63,21 @@ impl InFlight {
     ) {
         let receivers = &mut self.sent_by(actor).movable_receivers;
         if receivers.insert(receiver.clone()) && is_worth_pruning(receivers.len()) {
-            receivers.retain(|receiver| routes.is_open(receiver));
+            receivers.retain(|receiver| routes.has(receiver));
+        }
+    }
+
+    /// Has a receiver traced again, unless the receiver has ended. A trace can be lost with a system
+    /// that the receiver has left.
+    pub(crate) fn note_failed_trace(
+        &mut self,
+        actor: &Reference,
+        receiver: &Reference,
+        error: &Error,
+        routes: &Routes,
+    ) {
+        if !error.is_gone() {
+            self.note_movable_receiver(actor, receiver, routes);
         }
     }
 
@@ -66,26 +89,24 @@ impl InFlight {
     }
 
     /// Whether no ring holds an unfinished message from an actor.
-    pub(super) fn are_rings_finished(&mut self, outbox: &mut Outbox, actor: &Reference) -> bool {
+    pub(crate) fn are_rings_finished(&mut self, rings: &mut impl Rings, actor: &Reference) -> bool {
         let sent = self.sent_by(actor);
-        sent.forget_finished(outbox);
+        sent.forget_finished(rings);
         sent.last_on_ring.is_empty()
     }
 
-    pub(super) fn forget(&mut self, actor: &Reference) {
+    pub(crate) fn forget(&mut self, actor: &Reference) {
         self.0.remove(&actor.incarnation().worker);
     }
 }
 
 impl SentByActor {
     /// Forgets the rings that have ended, or whose reader has finished the actor's last message.
-    fn forget_finished(&mut self, outbox: &mut Outbox) {
+    fn forget_finished(&mut self, rings: &mut impl Rings) {
         self.last_on_ring.retain(|(link, priority), &mut sequence| {
-            outbox.domain().find(link).is_ok()
-                && outbox.to(link).is_ok_and(|mut sender| {
-                    sender.ring_bytes(*priority).is_some()
-                        && sender.progress().finished(*priority) < sequence
-                })
+            // The ring that follows an outage counts from the start again. A number that this ring has not reached
+            // belongs to a ring that has ended.
+            rings.unfinished(link, *priority).is_some_and(|numbers| numbers.contains(&sequence))
         });
     }
 }
