@@ -293,7 +293,7 @@ impl Incoming {
                         && task.try_notify(ActorEvent::ResumeRing(key), Order::AfterInputs).is_ok();
                     // A plain worker is paused by leaving its ring unread, which then fills.
                     if is_past_threshold || waits_for_handler {
-                        self.inbox.hold(key);
+                        self.inbox.suspend(key);
                     }
                 }
                 if must_wake {

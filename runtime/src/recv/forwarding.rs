@@ -114,7 +114,7 @@ impl Intake {
 
     /// Leaves a flow unread, so that its ring fills.
     pub fn suspend(&mut self, flow: u64) {
-        self.0.hold(self.0.queue.rings.key_of(flow));
+        self.0.suspend(self.0.queue.rings.key_of(flow));
     }
 
     /// Reads a suspended flow again.

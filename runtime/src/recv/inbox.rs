@@ -71,8 +71,8 @@ impl Inbox {
     }
 
     /// Leaves the ring with this key alone until an [`Event::Resume`].
-    pub(crate) fn hold(&mut self, key: u64) {
-        self.queue.rings.hold(key);
+    pub(crate) fn suspend(&mut self, key: u64) {
+        self.queue.rings.suspend(key);
     }
 
     /// Receives the inline messages that are next in the ring with this key, for as long as `take` does.

@@ -263,7 +263,7 @@ impl Rings {
     }
 
     /// Stops reading the ring with this key until an `Event::Resume`. The ring then fills, which holds its sender up.
-    pub(super) fn hold(&mut self, key: u64) {
+    pub(super) fn suspend(&mut self, key: u64) {
         if let Some(&slot) = self.slot_by_key.get(&key) {
             self.stop_polling(slot);
             self.slots[slot].is_suspended = true;

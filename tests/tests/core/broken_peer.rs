@@ -129,6 +129,22 @@ fn a_segment_that_could_fault_or_is_no_ring_is_refused() {
 }
 
 #[test]
+fn the_ring_after_a_broken_one_does_not_call_the_lost_messages_finished() {
+    let stage = Stage::new();
+    let mut sink = stage.open("sink");
+    let mut impostor = Impostor::connect(&stage, sink.reference()).greet(LAYOUT_VERSION);
+    let ((mut broken, broken_fd), (next, next_fd)) = (impostor.ring(), impostor.ring());
+    broken.reserve(Header { kind: Kind::Definition, label: 0, flag: 0 }, "", 0).send(b"");
+    impostor.offer(broken_fd);
+    impostor.offer_next(next_fd, 5);
+    // A report is made only when all that was on the sockets has been taken.
+    sink.domain().inspect(LONG).unwrap();
+    assert_says(sink.recv_timeout(LONG).unwrap_err(), &["impostor@local", "is broken"]);
+    assert!(sink.try_recv().unwrap().is_none());
+    assert_eq!(next.finished(), 0);
+}
+
+#[test]
 fn a_bad_action_breaks_its_ring() {
     let stage = Stage::new();
     let (mut echo, mut sound, impostor) = scene(&stage);

@@ -14,6 +14,12 @@ pub struct Impostor {
     rings: u64,
 }
 
+#[derive(serde::Serialize)]
+enum Form {
+    Usual,
+    NextRing { after_ring: u64, sent: u64, bytes: usize },
+}
+
 impl Impostor {
     /// Connects to the process of `receiver`, and says nothing.
     pub fn connect(stage: &Stage, receiver: &Reference) -> Self {
@@ -29,9 +35,19 @@ impl Impostor {
 
     /// Offers any descriptor as a ring from the worker "impostor".
     pub fn offer(&mut self, fd: impl AsFd) {
+        self.offer_as(fd, Form::Usual);
+    }
+
+    /// Offers a ring that goes on from the last, in which `sent` messages were.
+    pub fn offer_next(&mut self, fd: impl AsFd, sent: u64) {
+        let (after_ring, bytes) = (self.rings, self.receiver.ring_bytes());
+        self.offer_as(fd, Form::NextRing { after_ring, sent, bytes });
+    }
+
+    fn offer_as(&mut self, fd: impl AsFd, form: Form) {
         self.rings += 1;
         let sender = format!("impostor@local@v{LAYOUT_VERSION}-{}.1-4096-i", "1".repeat(32));
-        let (kind, normal_priority, usual_form, stream) = (0_u8, 2_u8, 0_u8, 0_u32);
+        let (kind, normal_priority, stream) = (0_u8, 2_u8, 0_u32);
         let (wants_doorbell, shared, receiver) = (false, None::<u64>, None::<&str>);
         let tells_of_outage = false;
         let (ring, worker) = (self.rings, ids(&self.receiver).1);
@@ -42,7 +58,7 @@ impl Impostor {
             normal_priority,
             sender,
             wants_doorbell,
-            usual_form,
+            form,
             shared,
             stream,
             tells_of_outage,

@@ -67,7 +67,7 @@ impl Incoming {
         if let Some(item) = self.gates.pass(actor, item) {
             self.admit(system, item);
         } else if let Some(key) = direct_ring {
-            self.inbox.hold(key);
+            self.inbox.suspend(key);
         }
     }
 
