@@ -335,7 +335,8 @@ fn if_its_old_process_dies_while_its_entry_is_hidden_a_loss_is_counted_and_it_is
     let mut hidden = Vec::new();
     for entry in std::fs::read_dir(stage.rendezvous()).unwrap().map(Result::unwrap) {
         if entry.file_name().to_string_lossy().starts_with("name.") {
-            hidden.push((entry.path(), stage.rendezvous().join(format!("hidden.{}", hidden.len()))));
+            let hiding_place = stage.rendezvous().join(format!("hidden.{}", hidden.len()));
+            hidden.push((entry.path(), hiding_place));
         }
     }
     for (path, hiding_place) in &hidden {
