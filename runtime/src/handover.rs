@@ -37,6 +37,15 @@ impl Process {
         Ok(())
     }
 
+    /// Makes the entry of a copy whose move was committed, but whose entry has been deleted since.
+    pub(crate) fn claim_entry(&self, copy: &Reference, endpoint: &Arc<Endpoint>) -> Result<()> {
+        self.register()?;
+        let mut names = self.lock_names();
+        self.rendezvous.claim(&copy.entry_name(), copy)?;
+        names.keep(copy, endpoint);
+        Ok(())
+    }
+
     /// Returns true if a move to this process was committed, and then keeps the entry from now on. Otherwise removes
     /// the copy's marker.
     pub(crate) fn adopt_if_committed(&self, copy: &Reference, endpoint: &Arc<Endpoint>) -> bool {

@@ -169,7 +169,7 @@ impl<A: Actor> Context<'_, A> {
                     self.migration().phase.handle_entry(names_copy)
                 }
                 CopyStep::ClaimEntry => {
-                    let claimed = system.process().seize_name(reference, None, &system.endpoint);
+                    let claimed = system.process().claim_entry(reference, &system.endpoint);
                     self.migration().phase.handle_claim(claimed.is_ok())
                 }
                 CopyStep::Start { is_broken } => {
