@@ -42,8 +42,8 @@ pub(crate) struct Exports {
     patterns: Vec<Pattern>,
     /// Whether every worker is exported, in every domain that can cross.
     exports_all: bool,
-    /// The domains whose every worker is exported.
-    whole_domains: Vec<String>,
+    /// The marks of the domains whose every worker is exported.
+    whole_domains: Vec<u64>,
     /// The workers that have addressed another host.
     introduced: Recent<Location, INTRODUCED_KEPT>,
 }
@@ -59,7 +59,7 @@ impl Exports {
             if domain.pattern() == b"*" {
                 exports_all = true;
             } else if domain.metasymbol_count() == 0 {
-                whole_domains.push(String::from_utf8_lossy(domain.pattern()).into_owned());
+                whole_domains.push(Location::mark_of(&String::from_utf8_lossy(domain.pattern())));
             }
         }
         Self {
@@ -87,8 +87,9 @@ impl Exports {
 
     /// Whether a worker's domain alone puts it within reach.
     fn covers(&self, worker: Location) -> bool {
-        !worker.is_in(LOCAL_DOMAIN)
-            && (self.exports_all || self.whole_domains.iter().any(|domain| worker.is_in(domain)))
+        let mark = worker.domain_mark();
+        let is_local = mark == 0;
+        !is_local && (self.exports_all || self.whole_domains.contains(&mark))
     }
 
     /// Whether a worker is within reach for its domain, or because it has addressed another host.

@@ -54,10 +54,15 @@ const fn tenfold(
 }
 
 pub const CASES: &[Case] = &[
-    job("wordcount", "20 million words, for each", Wordcount, &[Target::Ratio(0.667, &["timely"])]),
+    job(
+        "wordcount",
+        "20 million words: time for each word",
+        Wordcount,
+        &[Target::Ratio(0.667, &["timely"])],
+    ),
     job(
         "pagerank",
-        "10 iterations on 5 million edges, for each",
+        "10 iterations on 5 million edges: time for each edge",
         Pagerank,
         &[Target::Ratio(1.0, &["timely"])],
     ),
@@ -65,13 +70,13 @@ pub const CASES: &[Case] = &[
     tenfold("pagerank-10x", "ten times the edges", Pagerank, Measurement::JobTime),
     tenfold(
         "wordcount-peak",
-        "peak memory with ten times the words",
+        "peak memory for each word, with ten times the words",
         Wordcount,
         Measurement::JobMemory,
     ),
     tenfold(
         "pagerank-peak",
-        "peak memory with ten times the edges",
+        "peak memory for each edge, with ten times the edges",
         Pagerank,
         Measurement::JobMemory,
     ),

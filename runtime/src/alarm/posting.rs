@@ -43,7 +43,7 @@ impl AlarmPosting {
 }
 
 /// A time must fit 64 bits of nanoseconds, so that whoever shows an alarm can convert and print it.
-fn is_sound(alarm: &Alarm) -> bool {
+pub(super) fn is_sound(alarm: &Alarm) -> bool {
     let since_epoch = alarm.time.duration_since(SystemTime::UNIX_EPOCH);
     alarm.name.len() <= MAX_NAME_BYTES
         && alarm.comment.len() <= MAX_COMMENT_BYTES

@@ -98,6 +98,10 @@ impl DomainAlarms {
 
 /// Raises or changes an alarm. Others can see it once this returns.
 pub(crate) fn raise(process: &Process, alarm: Alarm) -> Result<()> {
+    // An alarm that came with a moving actor is unchecked, and would have readers refuse the whole posting.
+    if !super::posting::is_sound(&alarm) {
+        return Err(crate::Error::InvalidOption { problem: "the alarm is past a limit" });
+    }
     let alarms = process.layer::<Alarms>();
     alarms.has_any.store(true, Relaxed);
     alarms.domains.lock().entry(alarm.origin.domain().into()).or_default().raise(alarm, None)?;

@@ -48,9 +48,14 @@ impl Location {
         sender.may_carry(self.incarnation())
     }
 
-    /// Whether the worker's number is one of this domain's, so that a bridge need not trust another host on that. Two
-    /// domains may have the same numbers, but none has those of [`LOCAL_DOMAIN`](super::LOCAL_DOMAIN).
-    pub fn is_in(self, domain: &str) -> bool {
-        self.worker & DOMAIN_BITS == domain_bits(domain)
+    /// The part of the worker's number that says which domain it is in, so that a bridge need not trust another host on
+    /// that. It is zero only in [`LOCAL_DOMAIN`](super::LOCAL_DOMAIN). Two other domains may have the same mark.
+    pub fn domain_mark(self) -> u64 {
+        self.worker & DOMAIN_BITS
+    }
+
+    /// The [mark](Self::domain_mark) of a domain's workers. It takes a hash, so keep it.
+    pub fn mark_of(domain: &str) -> u64 {
+        domain_bits(domain)
     }
 }

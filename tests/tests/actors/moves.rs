@@ -258,7 +258,7 @@ fn halt_after_commit(
     destination: &Reference,
 ) -> (Child, Addr<Entry>) {
     target.stop();
-    let mut source = stage.spawn_with(&format!("{kind} {destination}"), || {
+    let mut source = stage.spawn_with(format!("{kind} {destination}"), || {
         let argument = argument();
         let (kind, destination) = argument.split_once(' ').unwrap();
         let destination: Reference = destination.parse().unwrap();
