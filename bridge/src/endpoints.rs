@@ -102,7 +102,7 @@ fn restrict_to_endpoint(
     const FORM: &str = "write tcp/HOST:PORT or tls/HOST:PORT";
     let (protocol, address) = endpoint.split_once('/').context(FORM)?;
     let (host, port) = address.rsplit_once(':').context(FORM)?;
-    // After either of these, an endpoint would carry settings of its own.
+    // After a `?` or a `#`, an endpoint would carry settings of its own.
     ensure!(
         ["tcp", "tls"].contains(&protocol) && !host.is_empty() && !address.contains(['?', '#']),
         FORM
@@ -132,6 +132,7 @@ fn restrict_to_endpoint(
         };
         nearwire_program::check_certificates(ca, cert, key)?;
         let [ca, cert, key] = [ca, cert, key].map(Clone::clone);
+        // This holds for all sessions of the process, and only the first call counts.
         zenoh_link_tls::identify(move || {
             Ok(nearwire_program::read_certificates(&ca, &cert, &key)
                 .map_err(|error| format!("{error:#}"))?)

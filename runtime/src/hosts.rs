@@ -18,7 +18,7 @@ use crate::{Address, Domain, Error, Result};
 /// The bridge's own worker, in [`LOCAL`]. So a rendezvous has one bridge at most.
 pub(crate) const BRIDGE_NAME: &str = "nearwire-bridge";
 
-/// Where processes post that have joined a domain which can cross.
+/// The board on which a process posts once it has joined a domain that other hosts may reach.
 pub(crate) fn members_board() -> Board {
     Board::new("members", "")
 }
@@ -43,6 +43,7 @@ impl Domain {
 
 /// Has a bridge tell other hosts of this process, so that its references work there.
 pub(crate) fn show_to_bridge(process: &Process) -> Result<()> {
+    // A posting of the process as a whole goes under the worker number 0.
     if process.items_of(0).iter().any(|(board, _)| *board == members_board()) {
         return Ok(());
     }

@@ -1,4 +1,7 @@
 //! The cases of dataflow jobs.
+//!
+//! Time and peak memory are both divided by the number of words or edges. So a ratio of 1.0 between two sizes of one
+//! job means that its cost grows in proportion to its input.
 
 use super::{Case, Entry, Measurement, NEARWIRE_DEFAULT, Target, sleep};
 use crate::scenario::Program::{Pagerank, Wordcount};

@@ -1,4 +1,7 @@
 //! The cases of one action on one link: round trips, streams and blobs.
+//!
+//! A target is an upper bound on nearwire's cost. A ratio compares that cost with the cheapest of the named entries.
+//! `Floor` is the least that the hardware and the kernel allow.
 
 use super::{Case, Entry, Measurement, NEARWIRE_DEFAULT, Target, sleep, spin};
 use crate::protocol::Wait;

@@ -10,7 +10,9 @@ const THIS_THREAD: Pid = Pid::from_raw(0);
 /// How the CPUs that this process may use are shared out.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Cpus {
+    /// The CPU of the side that sends first.
     pub lead: usize,
+    /// The CPU of the other side.
     pub follower: usize,
     /// The other CPUs, for a system's own threads and for daemons.
     pub spare: Vec<usize>,

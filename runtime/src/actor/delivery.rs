@@ -67,7 +67,8 @@ const _: () = assert!((WANTS_CREDIT | PASSED_ON) & CALL_BITS == 0);
 pub(crate) struct SenderInfo {
     /// `None` stands for the receiver's own system.
     pub(crate) from: Option<Reference>,
-    /// As on a ring: a call's number or a count of missed messages, and flags such as [`WANTS_CREDIT`].
+    /// As on a ring: a call's number, and flags such as [`WANTS_CREDIT`]. From a lossy ring, the number of messages
+    /// that were missed before this one.
     pub(crate) tag: u64,
     /// The group that the message was published to, if any.
     pub(crate) group: Option<Arc<Address>>,

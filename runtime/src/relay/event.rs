@@ -16,7 +16,8 @@ pub enum Event {
     /// A flow has a message, which stays its next until it is [passed on](Intake::pass_on). One that `is_control` is
     /// from one actor system to another, and so may speak of a change in the rendezvous.
     Message { flow: u64, is_control: bool },
-    /// A flow has been read to its end, or is broken. So many last messages of a lossy one were `missed`.
+    /// A flow has been read to its end, or is broken. For a lossy flow, `missed` counts the messages that were lost at
+    /// its end.
     Ended { flow: u64, missed: u64 },
 
     /// The feed of a flow from another host has room, or has ended.
@@ -41,7 +42,7 @@ pub enum Event {
 }
 
 impl Intake {
-    /// The next event. Any other comes before the messages that were sent after it.
+    /// The next event. An event that is not a message comes before the messages that were sent after that event.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
         if let Some(event) = self.next_flow_event() {

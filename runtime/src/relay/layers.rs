@@ -1,4 +1,5 @@
-//! The relay's side of the service's seams, where records and wake-ups become events for the bridge.
+//! The relay's implementations of `Layer` and `Proxy`, which turn socket records, deaths and wake-ups into events for
+//! the bridge.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;

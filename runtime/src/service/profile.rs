@@ -1,4 +1,7 @@
 //! What a process is started with.
+//!
+//! An ordinary program uses `Profile::own`. The bridge makes another profile for each stand-in, with the id, the PID
+//! and the host of the process that it stands for.
 
 use std::time::Duration;
 

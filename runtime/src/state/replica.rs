@@ -1,4 +1,5 @@
 //! A table that is fed from several sources, each with all or most of each writer's writes in order.
+//! Each broker and each client has one.
 //!
 //! A write is taken **in turn** if its number is past the last one taken from its writer; all others
 //! are **late**, and count only if the table has nothing newer. So duplicates go, and values converge.
@@ -27,7 +28,8 @@ pub(super) const WRITERS_KEPT: usize = 1 << 16;
 /// How long after its last write a writer is still named to new subscribers.
 const RECENTLY: Duration = Duration::from_secs(60);
 
-/// The [`Offer::follows`] of a write that has no place in its source's order.
+/// The [`Offer::follows`] of a write that has no place in its source's order, such as one that reached the source
+/// late.
 pub(super) const OUT_OF_TURN: u64 = u64::MAX;
 
 pub(super) struct Replica {

@@ -13,8 +13,8 @@ use crate::state::write::{Draft, Kind, Value, Write};
 use crate::types::wait::Deadline;
 use crate::{Error, Reference, Result};
 
-/// How long a dispatch waits for room under the lock. After that it sleeps so long between attempts,
-/// since the client's thread needs the lock to say that a broker is silent.
+/// How long a dispatch's first attempt waits for room, and how long the dispatch sleeps between later attempts.
+/// An attempt holds the `sending` lock, which the client's thread needs in order to mark a broker as silent.
 const ROOM_WAIT: Duration = Duration::from_millis(1);
 
 enum Dispatched {
@@ -110,7 +110,8 @@ impl Client {
         Err(self.no_broker_error())
     }
 
-    /// The error for when the last broker has ended, and the client's thread has yet to hear of that.
+    /// The error for a write that found no live broker. It is `Gone` while the client still lists a broker that has
+    /// ended, and otherwise `Stopped`.
     pub(super) fn no_broker_error(&self) -> Error {
         let sending = self.0.shared.sending.lock();
         match sending.outboxes.as_ref().and_then(|outboxes| outboxes.first_broker()) {

@@ -4,6 +4,9 @@
 //! A plain worker has changed over when its rings to the actor have ended, which the worker's process
 //! brings about even if the worker is idle. A system has changed over when its marker comes, or the
 //! news of its end.
+//!
+//! The old system works in *rounds*, on a timer that backs off. A round asks the systems that have not been asked yet,
+//! and reports the senders that are behind if their list has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
