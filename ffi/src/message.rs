@@ -121,7 +121,11 @@ impl Holder {
             // It is not dropped if the look at it panics, which spares the usual path a cleanup.
             let mut message =
                 ManuallyDrop::new(transmute::<Message<'_>, Message<'static>>(message));
-            Self::show_message(holder, &mut message);
+            if is_simple(&message) {
+                (*holder).view.show(&mut message, holder);
+            } else {
+                Self::show_any_message(holder, &mut message);
+            }
             (&raw mut (*holder).message).write(Some(ManuallyDrop::into_inner(message)));
             &raw mut (*holder).view
         }
@@ -141,10 +145,11 @@ impl Holder {
     ) {
         // SAFETY: the caller's promises. The pointer to the message is gone before its borrow ends.
         unsafe {
-            if is_like_last && is_aligned(message.payload()) {
-                (*holder).view.show_own_parts(message);
+            let payload = message.payload();
+            if is_like_last && is_aligned(payload) {
+                (*holder).view.show_own_parts(from_ref(payload), message);
             } else {
-                Self::show_message(holder, message);
+                Self::show_any_message(holder, message);
             }
             (*holder).of_batch = Some(NonNull::from(message).cast());
             callback(&raw const (*holder).view);
@@ -155,21 +160,6 @@ impl Holder {
     /// # Safety
     ///
     /// `holder` is valid, and nothing else refers to it.
-    #[inline(always)]
-    unsafe fn show_message(holder: *mut Self, message: &mut Message<'_>) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if is_simple(message) {
-                (*holder).view.show(message, holder);
-            } else {
-                Self::show_any_message(holder, message);
-            }
-        }
-    }
-
-    /// # Safety
-    ///
-    /// The same.
     #[inline(never)]
     unsafe fn show_any_message(holder: *mut Self, message: &mut Message<'_>) {
         // SAFETY: the caller's promise.
@@ -341,16 +331,15 @@ impl nw_message {
         let (sender, priority): (*const Reference, _) =
             (message.sender(), message.priority().into());
         let group = message.group().map_or(null(), |it| it.as_bytes_with_nul().as_ptr().cast());
-        self.show_own_parts(message);
+        self.show_own_parts(from_ref(message.payload()), message);
         (self.sender, self.group, self.priority) = (sender, group, priority);
         (self.caller, self.missed, self.blob_count, self.internal) = (null(), 0, 0, holder.cast());
     }
 
     /// Shows all in which a message can differ from the last, if `Inbox::drain` says that it is like that one.
     #[inline(always)]
-    fn show_own_parts(&mut self, message: &mut Message<'_>) {
-        let (payload, flag, sequence): (*const [u8], _, _) =
-            (message.payload(), message.flag(), message.sequence());
+    fn show_own_parts(&mut self, payload: *const [u8], message: &mut Message<'_>) {
+        let (flag, sequence) = (message.flag(), message.sequence());
         let action = message.action_with_nul();
         (self.action, self.action_bytes) = (action.as_ptr().cast(), action.len() - 1);
         (self.payload, self.payload_bytes) = (payload.cast(), payload.len());
@@ -410,7 +399,7 @@ pub unsafe extern "C" fn nw_message_release(message: *const nw_message) -> nw_st
         // SAFETY: so its holder is where it was, and no other call is using it.
         match unsafe { holder.as_mut() }.and_then(|holder| holder.message.take()) {
             Some(message) => {
-                drop(message);
+                message.release();
                 Ok(())
             }
             // SAFETY: likewise.

@@ -159,6 +159,9 @@ pub extern "C" fn nw_recv_batch(
             (*holder).of_batch = first.as_mut().map(NonNull::from);
             handle(data, view);
             (*holder).of_batch = None;
+            if let Some(first) = first {
+                first.release();
+            }
         }
         let handled = receiving.inbox()?.drain(
             rest,

@@ -6,7 +6,7 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::ring::Ring;
-use crate::message::label::{Context, DEFAULT_LABEL, Role, Route};
+use crate::message::label::{Context, Role, Route};
 use crate::service::Inlet;
 use crate::types::plain;
 use crate::{
@@ -140,14 +140,10 @@ impl<'a> Message<'a> {
         }
     }
 
-    /// Whether the message lies in its ring and has the default label: it has no blobs, no type, no caller and none
-    /// missed. Two such messages of one run have the same sender, group and priority.
+    /// The same as dropping the message, but always inlined.
     #[inline(always)]
-    pub(super) fn is_simple(&self) -> bool {
-        // A lossy message is always loaded.
-        !self.ring.attachments.is_loaded
-            && self.ring.reader.label() == DEFAULT_LABEL
-            && self.route().is_none()
+    pub fn release(self) {
+        std::mem::ManuallyDrop::new(self).ring.release();
     }
 
     /// Keeps the message unfinished until the receipt is given to [`Inbox::finish`](crate::Inbox::finish). Dropping the
@@ -183,6 +179,7 @@ impl<'a> Message<'a> {
             return Receipt { inbox: None, flow, sequence };
         }
         self.ring.held.insert(sequence);
+        self.ring.has_held = true;
         Receipt { inbox: Some(self.ring.inlet.receiver.clone()), flow, sequence }
     }
 

@@ -11,6 +11,7 @@ use nearwire_shm::fork::Origin;
 
 use super::ring::Ring;
 use super::rings::Rings;
+use crate::message::label::DEFAULT_LABEL;
 use crate::service::{Attention, Endpoint, Process};
 use crate::types::ending::Effect;
 use crate::types::wait::pause;
@@ -109,32 +110,38 @@ impl Queue {
         handle: &mut impl FnMut(&mut Message<'_>, bool),
     ) -> usize {
         let (doorbell, (ring, run_left)) = (&self.doorbell, self.rings.run());
-        let most = limit.min(*run_left as usize + 1);
-        let mut left = most;
-        let mut was_simple = false;
-        loop {
-            // If the handler panics, dropping the message releases it. Otherwise this loop releases the message.
+        // The ring counts its messages anyway, which spares the loop a counter.
+        let released_before = ring.released;
+        let released_at_last = released_before + (limit - 1).min(*run_left as usize) as u64;
+        // Messages with the default label are alike, unless they are routed. One with blobs or misses ends the run.
+        let has_default_label = |ring: &Ring| ring.reader.label() == DEFAULT_LABEL;
+        let is_routed = ring.labels.context(DEFAULT_LABEL).route.is_some();
+        let mut are_all_alike = has_default_label(ring) && !is_routed;
+        let mut is_like_last = false;
+        let count = loop {
             let address = std::ptr::from_ref::<Ring>(ring);
+            // If the handler panics, dropping the message releases it. Otherwise this loop releases the message.
             let mut message = Message::new(ring);
-            let is_simple = message.is_simple();
-            handle(&mut message, was_simple && is_simple);
-            was_simple = is_simple;
-            left -= 1;
+            handle(&mut message, is_like_last);
             // A handler that has put another message in this one's place has thereby released this one.
             if !std::ptr::eq(message.ring, address) {
-                break;
+                drop(message);
+                break (ring.released - released_before).max(1);
             }
             std::mem::forget(message);
-            if left == 0 || doorbell.is_rung() || !ring.is_usual() {
+            if ring.released == released_at_last || doorbell.is_rung() || !ring.is_usual() {
+                let count = ring.released - released_before + 1;
                 ring.release();
-                break;
+                break count;
             }
             if !ring.go_on_to_message() {
-                break;
+                break ring.released - released_before;
             }
-        }
-        *run_left -= (most - left - 1) as u32;
-        most - left
+            are_all_alike &= has_default_label(ring);
+            is_like_last = are_all_alike;
+        };
+        *run_left -= count as u32 - 1;
+        count as usize
     }
 
     /// Ends the current run, and polls the active rings until one has a record, with at most `pauses` spin pauses

@@ -58,6 +58,8 @@ impl From<&str> for Setback {
 #[repr(C)]
 pub(super) struct Ring {
     pub(super) origin: Origin,
+    /// Whether `held` has any message. This copy spares the usual path a line of the cache.
+    pub(super) has_held: bool,
     /// How many messages have been released.
     pub(super) released: u64,
     /// Set if this ring carries only the tokens of a lossy ring.
@@ -65,10 +67,10 @@ pub(super) struct Ring {
     /// How many lines the next record may have after its first, while messages come one at a time.
     expected_lines: usize,
     pub(super) reader: Reader,
-    pub(super) held: Held,
     pub(super) attachments: Attachments,
     pub(super) labels: DefinedLabels,
     pub(super) inlet: Inlet,
+    pub(super) held: Held,
     /// What this process has borrowed from the writer's.
     pub(super) debts: Arc<Debts>,
     /// Whether it is polled. If not, its writer rings the doorbell.
@@ -100,6 +102,7 @@ impl Ring {
         Self {
             reader,
             lossy,
+            has_held: false,
             held: Held::default(),
             abandoned: 0..0,
             attachments: Attachments::default(),
@@ -235,7 +238,7 @@ impl Ring {
     /// Whether the message last found is an inline record, no message is held, and this is no forked child.
     #[inline(always)]
     pub(super) fn is_usual(&self) -> bool {
-        !self.attachments.is_loaded && self.held.is_empty() && !self.origin.is_inherited()
+        !self.attachments.is_loaded && !self.has_held && !self.origin.is_inherited()
     }
 
     /// Releases a [usual](Self::is_usual) message whose handler has returned, and says whether an inline one is next.
@@ -274,7 +277,7 @@ impl Ring {
             }
         } else if self.origin.is_inherited() || std::thread::panicking() {
             self.abandon();
-        } else if self.held.is_empty() {
+        } else if !self.has_held {
             self.release_record();
         } else {
             self.free_record();
@@ -325,6 +328,7 @@ impl Ring {
     /// Tells the writer how many messages are released, and how many finished. The second count stops before the oldest
     /// held message.
     pub(super) fn show_counts(&mut self) {
+        self.has_held = !self.held.is_empty();
         let is_last_abandoned = self.abandoned.end == self.released;
         let handled = if is_last_abandoned { self.abandoned.start } else { self.released };
         self.reader.finish(self.held.first().map_or(handled, |oldest| handled.min(oldest - 1)));
