@@ -5,6 +5,7 @@
 mod arguments;
 #[cfg(feature = "tls")]
 mod certificates;
+mod users;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -15,6 +16,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use crate::arguments::parse;
 #[cfg(feature = "tls")]
 pub use crate::certificates::{check_certificates, read_certificates};
+pub use crate::users::check_same_user;
 
 /// Writes a line to standard error in one piece, if it can.
 pub fn note(line: impl Display) {
