@@ -5,6 +5,7 @@
 //!   that keeps out of its way.
 //! - [`Mapping`] maps a memfd, allocates its pages as a [`Placement`] asks, and reads back from the
 //!   kernel where those [`Pages`] are.
+//! - [`usable_memory_bytes`] is what the machine and the cgroups allow this process.
 //! - [`probe`] finds out, by trying, what the kernel permits.
 //! - With the `hwloc` feature, `Hardware` tells which CPUs share a cache and which node is nearest
 //!   a device, and `Topology::synthetic` makes up a machine.
@@ -32,6 +33,7 @@ mod error;
 #[cfg(feature = "hwloc")]
 mod hardware;
 mod mapping;
+mod memory_limit;
 mod pages;
 mod placement;
 pub mod probe;
@@ -46,6 +48,7 @@ pub use error::{Error, Result};
 #[cfg(feature = "hwloc")]
 pub use hardware::{CacheDomain, Hardware};
 pub use mapping::{Mapping, huge_page_bytes};
+pub use memory_limit::usable_memory_bytes;
 pub use pages::Pages;
 pub use placement::Placement;
 pub use text::List;

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use nearwire_shm::arena::{Arena, Block};
 use nearwire_shm::{LINE_BYTES, cpu};
-use nix::sys::sysinfo::sysinfo;
 use parking_lot::Mutex;
 
 use super::hold::Source;
@@ -117,8 +116,7 @@ fn block_bytes(size_bytes: usize) -> usize {
 
 impl Store {
     pub(crate) fn new() -> Arc<Self> {
-        let memory_bytes = sysinfo().expect("it fails only on a bad pointer").ram_total();
-        let budget_bytes = (memory_bytes / 2) as usize;
+        let budget_bytes = numa::usable_memory_bytes() / 2;
         let state = Mutex::new(State { budget_bytes, ..State::default() });
         Arc::new(Self {
             state,

@@ -125,7 +125,8 @@ impl Domain {
 
 impl Domain {
     /// Bounds the memory of this process's pools, in all domains of the rendezvous. The default is
-    /// half of the machine's. Blobs that exist stay, even if they pass a lowered budget.
+    /// half of [what it may use](crate::numa::usable_memory_bytes).
+    /// Blobs that exist stay, even if they pass a lowered budget.
     pub fn set_blob_budget(&self, budget_bytes: usize) -> Result<()> {
         self.check_process()?;
         self.blobs.store.set_budget(budget_bytes);
