@@ -44,7 +44,7 @@ impl Domain {
 /// Has a bridge tell other hosts of this process, so that its references work there.
 pub(crate) fn show_to_bridge(process: &Process) -> Result<()> {
     // A posting of the process as a whole goes under the worker number 0.
-    if process.items_of(0).iter().any(|(board, _)| *board == members_board()) {
+    if process.item(0, members_board()).is_some() {
         return Ok(());
     }
     process.post_item(0, members_board(), Vec::new())

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::limits::{
     MAX_BACKING_BYTES, MAX_CUSTOM_DATA_BYTES, MAX_CUSTOM_DESCRIPTORS, MAX_DEPTH, MAX_NAME_BYTES,
 };
+use crate::rendezvous::Board;
 use crate::types::reference::{ProcessId, RingSpec};
 use crate::{LAYOUT_VERSION, Priority, Reason, Reference};
 
@@ -150,9 +151,9 @@ pub(crate) enum Record {
     },
     Blob(BlobRecord),
 
-    /// A board with this word has changed. Answer with `Noted`, unless the ticket is zero.
+    /// A board has changed. Answer with `Noted`, unless the ticket is zero.
     Changed {
-        word: u16,
+        board: Board,
         ticket: u64,
     },
     /// Answer with `Noted` once you have passed on our changes to the rendezvous, if you pass such changes on.

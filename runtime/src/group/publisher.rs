@@ -88,7 +88,7 @@ impl PublisherBuilder {
         fanout.enter().refresh()?;
         let visitor = fanout.visitor();
         let tend = move || matches!(visitor.visit(Fanout::tend), Visit::Made(true) | Visit::Gone);
-        fanout.enter().roster.listener.set_callback(Some(Arc::new(tend)));
+        fanout.enter().roster.set_callback(Arc::new(tend));
         Ok(Publisher {
             fanout,
             when_full,

@@ -14,7 +14,7 @@ use super::members::{MemberSet, Verdicts, list_common};
 use super::subscription::{Terms, compile};
 use crate::limits::MAX_DEPTH;
 use crate::send::{Backlog, LinkId, OutboxOptions, SendStatus};
-use crate::service::Listener;
+use crate::service::{Callback, Listener};
 use crate::types::warn;
 use crate::{Address, Envelope, Error, Outbox, Packet, Priority, Reference, Result, Sender};
 
@@ -159,6 +159,15 @@ impl Roster {
         self.history_length = messages;
         self.history.drain(..self.history.len().saturating_sub(messages));
         Ok(())
+    }
+
+    /// Has `tend` called on the service thread after a change. Only the history needs that at once.
+    pub(crate) fn set_callback(&self, tend: Callback) {
+        if self.history_length > 0 {
+            self.listener.set_callback(Some(tend));
+        } else {
+            self.listener.set_tick_callback(tend);
+        }
     }
 
     /// Reads the board again if it has changed, and drops the members that are gone. `needs_link` is given a

@@ -71,7 +71,7 @@ impl<'a> Subscription<'a> {
         }
         Error::check_limit("messages of depth", self.depth.unwrap_or(0), MAX_DEPTH)?;
         let number = subscriber.incarnation().worker;
-        let before = process.items_of(number).into_iter().find(|(other, _)| *other == board);
+        let before = process.item(number, board);
         let terms = Terms {
             group: group.as_str(),
             subscriber: subscriber.clone(),
@@ -83,7 +83,7 @@ impl<'a> Subscription<'a> {
         match (&told, before) {
             (Ok(true), _) if group.domain() == LOCAL => {}
             (Ok(true), _) => wait_for_bridge(process, self.timeout.min(BRIDGE_PATIENCE)),
-            (_, Some((_, body))) => process
+            (_, Some(body)) => process
                 .post_item(number, board, body)
                 .map(|()| process.tell_listeners_soon(board))?,
             (_, None) => _ = process.withdraw_item(number, board),

@@ -34,11 +34,6 @@ impl Board {
         Self(Uuid::new_v5(&Uuid::nil(), format!("{purpose}\0{name}").as_bytes()).into_bytes())
     }
 
-    /// The index of the board's word in each process's [news](nearwire_shm::news).
-    pub(crate) fn word(self) -> usize {
-        usize::from(u16::from_le_bytes([self.0[0], self.0[1]])) % nearwire_shm::news::WORDS
-    }
-
     fn name(self) -> String {
         format!("board.{}", Uuid::from_bytes(self.0).simple())
     }

@@ -1,17 +1,20 @@
 //! This process's postings in the rendezvous, and how those who read a board learn of a change.
 //!
 //! A listener posts itself and then reads the items. Whoever changes an item then reads the
-//! listeners, and changes a word of each one's [news]. So one finds the other.
+//! listeners, and changes a word of each one's [news]. So one finds the other. Each board that a process listens to
+//! has a word to itself there, so a change costs the same however many other boards the process listens to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 use nearwire_shm::news::{self, News};
 use parking_lot::{Condvar, Mutex};
+use slab::Slab;
 use uuid::Uuid;
 
 use super::{Membership, Process};
@@ -31,7 +34,9 @@ pub(super) struct Boards {
     /// Spares the end of each worker the lock. Relaxed everywhere: a worker's own posts come before
     /// its end.
     has_posted: AtomicBool,
-    news: OnceLock<Arc<News>>,
+    /// For each process, the listeners to call once its socket has room, by their word and number. No I/O is done
+    /// under this lock.
+    awaiting_socket: Mutex<HashMap<ProcessId, BTreeSet<(usize, u64)>>>,
     /// The tickets of changes that a process has yet to note. No I/O is done under this lock.
     unnoted: Mutex<HashSet<u64>>,
     noted: Condvar,
@@ -41,7 +46,12 @@ pub(super) struct Boards {
 struct State {
     /// The body of each, by its owner's number.
     postings: BTreeMap<(u64, Board, Kind), Vec<u8>>,
-    listenings: HashMap<Board, Listening>,
+    /// Indexed by the board's word, counted through all of `pages`.
+    listenings: Slab<Listening>,
+    words: HashMap<Board, usize>,
+    pages: Vec<Arc<News>>,
+    /// The words whose listeners the service thread is about to call.
+    changed: BTreeSet<usize>,
     /// How many looks there have been at the postings, which take turns.
     looks: usize,
     restored: Option<Instant>,
@@ -64,6 +74,27 @@ struct Called {
     callback: Callback,
     /// Whether it must be called at the next tick, even with no news.
     is_due: bool,
+    /// Whether a change has it called at once, rather than at the next tick.
+    is_prompt: bool,
+}
+
+impl State {
+    fn called(&mut self, word: usize, number: u64) -> Option<&mut Called> {
+        self.listenings.get_mut(word)?.listeners.get_mut(&number)?.as_mut()
+    }
+
+    /// If a word has changed since the last look, makes its listeners due. Gives those that are due.
+    fn due_listeners(&mut self, word: usize) -> impl Iterator<Item = (u64, &mut Called)> {
+        let value = self.pages[word / news::WORDS].word(word % news::WORDS);
+        self.listenings.get_mut(word).into_iter().flat_map(move |listening| {
+            let has_news = mem::replace(&mut listening.value_at_call, value) != value;
+            listening.listeners.iter_mut().filter_map(move |(&number, called)| {
+                let called = called.as_mut()?;
+                called.is_due |= has_news;
+                called.is_due.then_some((number, called))
+            })
+        })
+    }
 }
 
 /// Follows a board's items.
@@ -71,6 +102,8 @@ pub(crate) struct Listener {
     membership: Arc<Membership>,
     news: Arc<News>,
     board: Board,
+    /// The index of the board's word in `news`, and the same word counted through all pages.
+    index: usize,
     word: usize,
     number: u64,
     /// The word's value before the last read.
@@ -81,46 +114,55 @@ impl Listener {
     pub(crate) fn new(membership: &Arc<Membership>, board: Board) -> Result<Self> {
         let process = membership.process()?;
         process.register()?;
-        let (boards, number, word) = (&process.boards, process.next_number(), board.word());
-        let mut state = boards.state.lock();
-        let news = match boards.news.get() {
-            Some(news) => news,
-            None => {
-                let news = News::create(
-                    process.id.into_bytes(),
-                    Placement::Preferred(numa::current_node()),
-                );
-                let news = news.map_err(|error| Error::segment("listening for changes", error))?;
-                boards.news.get_or_init(|| Arc::new(news))
-            }
+        let number = process.next_number();
+        let mut state = process.boards.state.lock();
+        let word = match state.words.get(&board) {
+            Some(&word) => word,
+            None => process.start_listening(&mut state, board)?,
         };
-        if !state.listenings.contains_key(&board) {
-            let body = posting::encode(&news.whereabouts());
-            process.put_up(&mut state, (0, board, Kind::Listener), body)?;
-        }
-        state.listenings.entry(board).or_default().listeners.insert(number, None);
-        Ok(Self {
-            membership: membership.clone(),
-            news: news.clone(),
-            board,
-            word,
-            number,
-            seen: !news.word(word),
-        })
+        state.listenings[word].listeners.insert(number, None);
+        let (news, index) = (state.pages[word / news::WORDS].clone(), word % news::WORDS);
+        let seen = !news.word(index);
+        Ok(Self { membership: membership.clone(), news, board, index, word, number, seen })
     }
 
+    /// Has `callback` called soon after each change.
     pub(crate) fn set_callback(&self, callback: Option<Callback>) {
+        self.set_called(callback.map(|callback| Called {
+            callback,
+            is_due: true,
+            is_prompt: true,
+        }));
+    }
+
+    /// Has `callback` called at the tick after a change, which may be one call for many changes.
+    pub(crate) fn set_tick_callback(&self, callback: Callback) {
+        self.set_called(Some(Called { callback, is_due: false, is_prompt: false }));
+    }
+
+    fn set_called(&self, called: Option<Called>) {
         let mut state = self.membership.process.boards.state.lock();
-        let listening = state.listenings.get_mut(&self.board).expect("it is listened to");
-        listening
-            .listeners
-            .insert(self.number, callback.map(|callback| Called { callback, is_due: true }));
+        state.listenings[self.word].listeners.insert(self.number, called);
+    }
+
+    /// Has the callback called at the next tick, even with no news.
+    pub(crate) fn call_at_tick(&self) {
+        let mut state = self.membership.process.boards.state.lock();
+        if let Some(called) = state.called(self.word, self.number) {
+            called.is_due = true;
+        }
+    }
+
+    /// Has the callback called when `other` takes descriptors out of its socket, if that is before the next tick.
+    pub(crate) fn call_when_socket_has_room(&self, other: ProcessId) {
+        let mut awaiting = self.membership.process.boards.awaiting_socket.lock();
+        awaiting.entry(other).or_default().insert((self.word, self.number));
     }
 
     /// A function that has this listener find news, for any thread.
     pub(crate) fn nudger(&self) -> impl Fn() + Send + Sync + use<> {
-        let (news, word) = (self.news.clone(), self.word);
-        move || news.change(word)
+        let (news, index) = (self.news.clone(), self.index);
+        move || news.change(index)
     }
 
     pub(crate) fn check_origin(&self) -> Result<()> {
@@ -130,22 +172,19 @@ impl Listener {
     /// Whether the items may have changed since the last read.
     #[inline(always)]
     pub(crate) fn has_news(&self) -> bool {
-        self.news.word(self.word) != self.seen
+        self.news.word(self.index) != self.seen
     }
 
     /// Has it find news, whether or not the items have changed.
     pub(crate) fn expect_news(&mut self) {
-        self.seen = !self.news.word(self.word);
+        self.seen = !self.news.word(self.index);
     }
 
     /// The items. Listeners of one process share the work.
     pub(crate) fn read(&mut self) -> Result<Arc<[Posting]>> {
         let process = self.membership.process()?;
         let State { listenings, restored, .. } = &mut *process.boards.state.lock();
-        let (listening, seen) = (
-            listenings.get_mut(&self.board).expect("it is listened to"),
-            self.news.word(self.word),
-        );
+        let (listening, seen) = (&mut listenings[self.word], self.news.word(self.index));
         if listening.seen != Some(seen) {
             let found = process.rendezvous.postings(self.board, Kind::Item)?;
             let is_restoring = restored.is_some()
@@ -167,11 +206,11 @@ impl Drop for Listener {
             return;
         };
         let mut state = process.boards.state.lock();
-        let listeners =
-            &mut state.listenings.get_mut(&self.board).expect("it is listened to").listeners;
+        let listeners = &mut state.listenings[self.word].listeners;
         let callback = listeners.remove(&self.number);
         if listeners.is_empty() {
-            state.listenings.remove(&self.board);
+            state.listenings.remove(self.word);
+            state.words.remove(&self.board);
             process.take_down(&mut state, (0, self.board, Kind::Listener));
         }
         drop(state);
@@ -187,6 +226,22 @@ impl Process {
     /// Connects to a process. Returns false if it is gone.
     fn may_live(&self, id: ProcessId) -> bool {
         !matches!(self.route_to(id), Ok(None)) || self.rendezvous.is_alive(id).unwrap_or(true)
+    }
+
+    /// Gives a board a word, and posts where that word is.
+    fn start_listening(&self, state: &mut State, board: Board) -> Result<usize> {
+        let word = state.listenings.vacant_key();
+        if word / news::WORDS == state.pages.len() {
+            let placement = Placement::Preferred(numa::current_node());
+            let page = News::create(self.id.into_bytes(), placement)
+                .map_err(|error| Error::segment("listening for changes", error))?;
+            state.pages.push(Arc::new(page));
+        }
+        let whereabouts = state.pages[word / news::WORDS].whereabouts();
+        let body = posting::encode(&(whereabouts, word % news::WORDS));
+        self.put_up(state, (0, board, Kind::Listener), body)?;
+        state.words.insert(board, word);
+        Ok(state.listenings.insert(Listening::default()))
     }
 
     fn put_up(&self, state: &mut State, key: (u64, Board, Kind), body: Vec<u8>) -> Result<()> {
@@ -219,6 +274,11 @@ impl Process {
         was_there
     }
 
+    /// The body of a worker's item on one board.
+    pub(crate) fn item(&self, worker: u64, board: Board) -> Option<Vec<u8>> {
+        self.boards.state.lock().postings.get(&(worker, board, Kind::Item)).cloned()
+    }
+
     pub(crate) fn items_of(&self, worker: u64) -> Vec<(Board, Vec<u8>)> {
         if !self.boards.has_posted.load(Relaxed) {
             return Vec::new();
@@ -247,32 +307,37 @@ impl Process {
     /// Has each listener find news from now on. One that cannot be reached through `/proc` must take note
     /// itself. Returns false if one has not by the deadline.
     pub(crate) fn tell_listeners(&self, board: Board, deadline: Option<Deadline>) -> Result<bool> {
-        let (word, fresh_value) = (board.word(), Uuid::new_v4().as_u64_pair().1);
+        let fresh_value = Uuid::new_v4().as_u64_pair().1;
         let mut untold = Vec::new();
         for listener in self.rendezvous.postings(board, Kind::Listener)? {
             let process = listener.owner.process;
-            let is_told = process == self.id || change_news_of(&listener, word, fresh_value);
-            if !is_told && deadline.is_some() {
+            if process == self.id {
+                self.note_change(board);
+            } else if change_news_of(&listener, fresh_value) {
+                // For the listeners that wait, rather than poll. If the socket is full, their next tick finds the news.
+                if let Ok(Some(peer)) = self.route_to(process) {
+                    let _ = peer.hand_over(Record::Changed { board, ticket: 0 }, None);
+                }
+            } else if deadline.is_some() {
                 untold.push(process);
             } else {
-                // For the listeners that wait, rather than poll.
-                self.send_change(process, word, 0);
+                self.send_change(process, board, 0);
             }
         }
-        Ok(deadline.is_none_or(|deadline| self.wait_until_noted(&untold, word, deadline)))
+        Ok(deadline.is_none_or(|deadline| self.wait_until_noted(&untold, board, deadline)))
     }
 
     /// Returns false if the process cannot take a connection.
-    fn send_change(&self, process: ProcessId, word: usize, ticket: u64) -> bool {
+    fn send_change(&self, process: ProcessId, board: Board, ticket: u64) -> bool {
         let Ok(Some(peer)) = self.route_to(process) else {
             return false;
         };
-        peer.post(Record::Changed { word: word as u16, ticket }, None);
+        peer.post(Record::Changed { board, ticket }, None);
         true
     }
 
     /// Tells processes of a change by their sockets. Returns false if a live one has not answered by the deadline.
-    fn wait_until_noted(&self, processes: &[ProcessId], word: usize, deadline: Deadline) -> bool {
+    fn wait_until_noted(&self, processes: &[ProcessId], board: Board, deadline: Deadline) -> bool {
         struct Request {
             process: ProcessId,
             ticket: u64,
@@ -287,7 +352,7 @@ impl Process {
             && let Some(interval) = backoff.next(deadline)
         {
             for request in awaited.iter_mut().filter(|request| !request.is_sent) {
-                request.is_sent = self.send_change(request.process, word, request.ticket);
+                request.is_sent = self.send_change(request.process, board, request.ticket);
             }
             awaited.retain(|request| self.rendezvous.is_alive(request.process).unwrap_or(true));
             let mut unnoted = self.boards.unnoted.lock();
@@ -305,11 +370,19 @@ impl Process {
     }
 
     /// Has our listeners find news, and calls those that want it.
-    pub(super) fn note_change(&self, word: usize) {
-        if let Some(news) = self.boards.news.get() {
-            news.change(word);
-            self.after_sockets(Self::call_listeners);
+    pub(super) fn note_change(&self, board: Board) {
+        let mut state = self.boards.state.lock();
+        if let Some(&word) = state.words.get(&board) {
+            self.change_word(&mut state, word);
         }
+    }
+
+    fn change_word(&self, state: &mut State, word: usize) {
+        state.pages[word / news::WORDS].change(word % news::WORDS);
+        if state.changed.is_empty() {
+            self.after_sockets(Self::call_prompt_listeners);
+        }
+        state.changed.insert(word);
     }
 
     pub(super) fn take_noted(&self, ticket: u64) {
@@ -317,32 +390,60 @@ impl Process {
         self.boards.noted.notify_all();
     }
 
+    fn call_prompt_listeners(&self) {
+        let mut state = self.boards.state.lock();
+        let mut chosen = Vec::new();
+        for word in mem::take(&mut state.changed) {
+            let prompt = state.due_listeners(word).filter(|(_, called)| called.is_prompt);
+            chosen.extend(prompt.map(|(number, _)| (word, number)));
+        }
+        drop(state);
+        self.call_listeners(chosen);
+    }
+
     /// Calls those whose word has changed since their last call, and those that asked to be.
-    fn call_listeners(&self) {
-        let Some(news) = self.boards.news.get() else {
+    fn call_due_listeners(&self) {
+        // Those that still need room in a socket ask again.
+        self.boards.awaiting_socket.lock().clear();
+        let mut state = self.boards.state.lock();
+        let words: Vec<usize> = state.words.values().copied().collect();
+        let mut chosen = Vec::new();
+        for word in words {
+            chosen.extend(state.due_listeners(word).map(|(number, _)| (word, number)));
+        }
+        drop(state);
+        self.call_listeners(chosen);
+    }
+
+    /// Calls some of the listeners that wait for room in the socket to `other`, which has taken `count` descriptors.
+    pub(super) fn note_room_in_socket(&self, other: ProcessId, count: u32) {
+        let mut awaiting = self.boards.awaiting_socket.lock();
+        let Some(listeners) = awaiting.get_mut(&other) else {
             return;
         };
-        let mut chosen = Vec::new();
-        for (&board, listening) in &mut self.boards.state.lock().listenings {
-            let value = news.word(board.word());
-            let has_news = std::mem::replace(&mut listening.value_at_call, value) != value;
-            for (&number, listener) in &listening.listeners {
-                if let Some(Called { callback, is_due }) = listener
-                    && (has_news || *is_due)
-                {
-                    chosen.push((board, number, callback.clone()));
-                }
-            }
+        // Twice as many as there is room for, because some may need no descriptor after all.
+        let chosen: Vec<_> =
+            std::iter::from_fn(|| listeners.pop_first()).take(2 * count as usize).collect();
+        if listeners.is_empty() {
+            awaiting.remove(&other);
         }
-        for (board, number, callback) in chosen {
-            let is_done = callback();
+        self.after_sockets(|process| process.call_listeners(chosen));
+    }
+
+    /// Calls listeners, given by their word and number, with no lock held.
+    fn call_listeners(&self, chosen: Vec<(usize, u64)>) {
+        for (word, number) in chosen {
             let mut state = self.boards.state.lock();
-            let listener = state
-                .listenings
-                .get_mut(&board)
-                .and_then(|listening| listening.listeners.get_mut(&number));
-            if let Some(Some(called)) = listener {
-                called.is_due = !is_done;
+            let Some(called) = state.called(word, number) else {
+                continue;
+            };
+            called.is_due = false;
+            let callback = called.callback.clone();
+            drop(state);
+            if !callback()
+                && let Some(called) = self.boards.state.lock().called(word, number)
+            {
+                called.is_due = true;
             }
         }
     }
@@ -354,21 +455,22 @@ impl Process {
 
     /// Has the listeners of each board find news for which `revise` returns true.
     fn revise_items(&self, revise: impl Fn(&mut KnownItems) -> bool) {
+        let mut state = self.boards.state.lock();
         let mut words = Vec::new();
-        for (board, listening) in &mut self.boards.state.lock().listenings {
+        for (word, listening) in &mut state.listenings {
             if revise(&mut listening.known) {
-                words.push(board.word());
+                words.push(word);
             }
         }
         for word in words {
-            self.note_change(word);
+            self.change_word(&mut state, word);
         }
     }
 
     /// Looks at one posting, and makes all anew if that is missing or `must_renew`.
     pub(super) fn tend_boards(&self, must_renew: bool) {
         self.revise_items(|known| known.forget_lost(Instant::now()));
-        self.call_listeners();
+        self.call_due_listeners();
         let mut state = self.boards.state.lock();
         state.looks += 1;
         let next = state.postings.iter().nth(state.looks % state.postings.len().max(1));
@@ -404,9 +506,9 @@ impl Process {
 }
 
 /// Changes a word of a listener's news page through `/proc`. Returns false if that is refused.
-fn change_news_of(listener: &Posting, word: usize, value: u64) -> bool {
-    let Some(whereabouts) = posting::decode(&listener.body) else {
+fn change_news_of(listener: &Posting, value: u64) -> bool {
+    let Some((whereabouts, index)) = posting::decode(&listener.body) else {
         return false;
     };
-    news::tell(whereabouts, listener.owner.process.into_bytes(), word, value).is_ok()
+    news::tell(whereabouts, listener.owner.process.into_bytes(), index, value).is_ok()
 }

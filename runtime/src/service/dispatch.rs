@@ -69,8 +69,8 @@ impl Process {
             Record::Signal { worker, signal } => {
                 self.control().take_signal(peer.process_id().unwrap_or(self.id), worker, signal);
             }
-            Record::Changed { word, ticket } => {
-                self.note_change(word.into());
+            Record::Changed { board, ticket } => {
+                self.note_change(board);
                 if ticket != 0 {
                     peer.post(Record::Noted { ticket }, None);
                 }
@@ -78,7 +78,12 @@ impl Process {
             Record::Sync { ticket } => peer.post(Record::Noted { ticket }, None),
             Record::Noted { ticket } => self.take_noted(ticket),
 
-            Record::Taken { count } => _ = peer.with_wire(|wire| wire.taken(count)),
+            Record::Taken { count } => {
+                peer.with_wire(|wire| wire.taken(count));
+                if let Some(other) = peer.process_id() {
+                    self.note_room_in_socket(other, count);
+                }
+            }
             Record::Dying => peer.note_dying(),
             Record::Refuse { cause } => return Err(quote(&cause)),
             // These are for layers that this process does not have.

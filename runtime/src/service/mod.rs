@@ -31,7 +31,7 @@ mod thread;
 pub(crate) mod waits;
 mod wire;
 
-pub(crate) use boards::Listener;
+pub(crate) use boards::{Callback, Listener};
 pub(crate) use endpoint::{Attention, Endpoint, Event};
 pub(crate) use inlet::Inlet;
 pub use inlet::Opening;
