@@ -4,6 +4,7 @@ use nix::errno::Errno;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
+use crate::given::given_among;
 use crate::{Error, Result, Topology, sys};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
@@ -29,18 +30,19 @@ pub fn pin_to_cpu(cpu: u32) -> Result<()> {
     Err(Error::CpuForbidden { cpu })
 }
 
-/// Pins the calling thread to those CPUs of `node` that the cpuset allows.
+/// Pins the calling thread to those CPUs of `node` that were in the process's affinity when it started. If none was,
+/// it takes those that the cpuset allows.
 pub fn pin_to_node(node: u32) -> Result<()> {
     let topology = Topology::read()?;
     let cpus = topology.node(node)?.cpus();
-    if pin(cpus)? {
+    if pin(&given_among(cpus.iter().copied()))? || pin(cpus)? {
         return Ok(());
     }
     let cpus = cpus.into();
     Err(Error::NoCpus { node, cpus })
 }
 
-fn pin(cpus: &[u32]) -> Result<bool> {
+pub(crate) fn pin(cpus: &[u32]) -> Result<bool> {
     accepted(sched_setaffinity(THIS_THREAD, &cpu_set(cpus.iter().copied())?))
 }
 

@@ -14,13 +14,14 @@ use nix::sched::CpuSet;
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 use crate::affinity::{accepted, all_cpus, cpu_set, pinned_cpu};
+use crate::given::given_among;
 use crate::{Error, Result, text};
 
 /// Starts a thread that keeps out of the application's way.
 ///
 /// - It has all signals blocked from its first instruction.
 /// - It runs under `SCHED_OTHER`, unless the caller is `SCHED_IDLE` and may not leave that policy.
-/// - If the caller is pinned to one CPU, it runs on the others that the cpuset allows, and on
+/// - If the caller is pinned to one CPU, it runs on the others that the process was given, and on
 ///   isolated ones only if there is nothing else. Otherwise it inherits the caller's affinity.
 ///
 /// All of this is in force before `work` starts and before this function returns, which it does
@@ -41,14 +42,14 @@ pub fn spawn_background(
         }
     })?;
     if let Some(others) = others {
-        // With one CPU in the cpuset, there is nowhere else to go.
+        // A process that was given one CPU has nowhere else to go.
         confine(&thread, &others)?;
     }
     gate.open();
     Ok(thread)
 }
 
-/// Runs `work` in a thread on some of `cpus`, or gives `None` if the cpuset allows none of them.
+/// Runs `work` in a thread on some of `cpus`, or gives `None` if the process may use none of them.
 /// The caller sleeps meanwhile, so its own core is free whatever its policy.
 pub(crate) fn run_on<T: Send + 'static>(
     cpus: &[u32],
@@ -114,8 +115,8 @@ fn reset_policy<T>(thread: &JoinHandle<T>) -> Result<()> {
     }
 }
 
-/// Confines a thread to `cpus`, without the isolated ones if any other is allowed. Returns `false`,
-/// having changed nothing, if the cpuset allows none.
+/// Confines a thread to those of `cpus` that the process was given, without the isolated ones if any other is
+/// allowed. Returns `false`, having changed nothing, if none is left.
 fn confine<T>(thread: &JoinHandle<T>, cpus: &[u32]) -> Result<bool> {
     let set_affinity = |set: CpuSet| {
         let (id, set) = (thread.as_pthread_t() as _, ptr::from_ref(&set).cast());
@@ -125,6 +126,7 @@ fn confine<T>(thread: &JoinHandle<T>, cpus: &[u32]) -> Result<bool> {
     };
     let path = Path::new("/sys/devices/system/cpu/isolated");
     let isolated = text::read(path, text::parse_list)?.unwrap_or_default();
+    let cpus = given_among(cpus.iter().copied());
     let shared = cpus.iter().copied().filter(|cpu| !isolated.contains(cpu));
     Ok(set_affinity(cpu_set(shared)?)? || set_affinity(cpu_set(cpus.iter().copied())?)?)
 }

@@ -2,7 +2,7 @@
 //!
 //! - [`Topology`] lists the nodes, and what this process may use of them.
 //! - [`pin_to_cpu`] and [`pin_to_node`] place the calling thread; [`spawn_background`] starts one
-//!   that keeps out of its way.
+//!   that keeps out of its way. [`unpin`] and [`parallelism`] go by the CPUs that the process was given.
 //! - [`Mapping`] maps a memfd, allocates its pages as a [`Placement`] asks, and reads back from the
 //!   kernel where those [`Pages`] are.
 //! - [`usable_memory_bytes`] is what the machine and the cgroups allow this process.
@@ -30,6 +30,7 @@ mod affinity;
 mod allocate;
 mod background;
 mod error;
+mod given;
 #[cfg(feature = "hwloc")]
 mod hardware;
 mod mapping;
@@ -45,6 +46,7 @@ mod topology;
 pub use affinity::{current_node, pin_to_cpu, pin_to_node};
 pub use background::spawn_background;
 pub use error::{Error, Result};
+pub use given::{parallelism, unpin};
 #[cfg(feature = "hwloc")]
 pub use hardware::{CacheDomain, Hardware};
 pub use mapping::{Mapping, huge_page_bytes};

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::cell::Task;
 use super::delivery::ActorEvent;
 use super::registry::Presence;
+use super::scheduling::own_threads::join;
 use super::scheduling::timers::after;
 use super::system_state::SystemState;
 use crate::{Ending, Reason, Via};
@@ -47,11 +48,10 @@ impl RunningSystem {
         system.scheduler.stop(system);
         self.close_worker();
 
-        for thread in threads.drain(..) {
+        for thread in threads.drain(..).chain(system.own_threads.take_all()) {
             // If an actor is stuck in a handler, the threads are left behind.
-            if have_all_ended && thread.thread().id() != thread::current().id() {
-                // A panic of the thread has been reported by the panic hook.
-                let _ = thread.join();
+            if have_all_ended {
+                join(thread);
             }
         }
     }

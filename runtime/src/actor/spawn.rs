@@ -307,12 +307,13 @@ impl<'a> ActorBuilder<'a> {
                 run_on_own_thread(&own_task);
             }
         };
-        let spawned = thread::Builder::new()
-            .name("nearwire-actor".into())
-            .spawn(main)
+        let spawned = self
+            .system
+            .own_threads
+            .spawn("nearwire-actor", main)
             .map_err(|error| Error::system("starting an actor's thread", error))?;
         let handle = task.header().thread.as_ref().expect("the actor has a thread of its own");
-        handle.get_or_init(|| spawned.thread().clone());
+        handle.get_or_init(|| spawned);
         pinning.recv().expect("the thread reports first")?;
         Ok(starter)
     }

@@ -72,7 +72,7 @@ impl SystemBuilder {
     }
 
     /// The size of the pool. Threads go to the nodes in turn, and are pinned there. The default is one
-    /// for each CPU that the calling thread may use.
+    /// for each CPU in the main thread's affinity, but no more than the cgroup's CPU quota keeps busy.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -134,7 +134,8 @@ fn nodes_of_threads(threads: Option<usize>) -> Result<Vec<u32>> {
         cpus.extend((0..allowed.count()).map(|rank| (rank, node.id())));
     }
     cpus.sort_unstable();
-    let threads = threads.unwrap_or(cpus.len());
+    let threads =
+        threads.unwrap_or_else(|| cpus.len().min(numa::parallelism().unwrap_or(usize::MAX)));
     if !(1..=MAX_POOL_THREADS).contains(&threads) {
         return Err(Error::InvalidOption { problem: "a pool has from 1 to 4096 threads" });
     }

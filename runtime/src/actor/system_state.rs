@@ -13,6 +13,7 @@ use super::mail::calls::Calls;
 use super::mail::outgoing::Outgoing;
 use super::moves::arriving::MakeCopy;
 use super::registry::Registry;
+use super::scheduling::own_threads::OwnThreads;
 use super::scheduling::scheduler::Scheduler;
 use super::scheduling::timers::Timers;
 use crate::service::{Endpoint, Event, Process, Trouble};
@@ -23,6 +24,7 @@ pub(crate) struct SystemState {
     /// The endpoint of the plain worker whose inbox and outbox all the system's actors share.
     pub(crate) endpoint: Arc<Endpoint>,
     pub(crate) scheduler: Scheduler,
+    pub(crate) own_threads: OwnThreads,
     pub(crate) registry: Mutex<Registry>,
     /// Notified when the last actor has ended.
     pub(crate) emptied: Condvar,
@@ -45,6 +47,7 @@ impl SystemState {
             domain,
             endpoint: inbox.endpoint().clone(),
             scheduler,
+            own_threads: OwnThreads::default(),
             registry: Mutex::default(),
             emptied: Condvar::new(),
             incoming: Mutex::new(Some(Incoming::new(inbox))),

@@ -6,6 +6,7 @@ mod moves;
 mod scheduling;
 mod signals;
 mod supervisors;
+mod threads;
 mod throttling;
 
 use std::sync::mpsc::{self, Receiver, Sender};

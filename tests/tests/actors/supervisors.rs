@@ -162,3 +162,29 @@ fn a_child_process_is_restarted_shut_down_and_killed_with_its_supervisor() {
         });
     }
 }
+
+#[test]
+fn each_restart_logs_a_warning_and_giving_up_raises_an_alarm() {
+    let stage = Stage::new();
+    let mut service = stage.spawn(|| {
+        tracing_subscriber::fmt().without_time().init();
+        let system = System::start().unwrap();
+        let child = Child::actor(|actor| {
+            actor.name("fragile").spawn_fn(|(): (), _| Err("it broke".into()))
+        });
+        let supervisor = Supervisor::new(Strategy::OneForOne).child(child).restart_limit(1, LONG);
+        system.actor().name("keeper").spawn(supervisor).unwrap();
+        loop {
+            hear();
+            system.send(&Addr::from(system.wait_for("fragile", LONG).unwrap()), ()).unwrap();
+        }
+    });
+    for step in ["restarts", "gives up"] {
+        service.tell("");
+        assert_says(service.line(), &["WARN", "keeper", step, "fragile", "it broke"]);
+    }
+    let domain = stage.domain();
+    eventually("the alarm is up", || {
+        domain.alarms().unwrap().iter().any(|alarm| alarm.name == "nearwire.supervisor_gave_up")
+    });
+}

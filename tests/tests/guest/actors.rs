@@ -1,5 +1,8 @@
 //! Where actors run, and where their state lies.
 
+use std::fs;
+use std::path::Path;
+
 use nearwire::actor::{Actor, Context, Movable, Outcome, System};
 use nix::libc;
 use serde::{Deserialize, Serialize};
@@ -60,4 +63,26 @@ fn actors_run_on_their_node_with_their_memory_and_take_it_along_to_another() {
             assert_eq!(locate(actor), [last - node; 2]);
         }
     }
+}
+
+#[test]
+#[ignore = "needs the NUMA guest: .ci/numa-tests"]
+fn a_pool_has_no_more_threads_than_the_cpu_quota_keeps_busy() {
+    let stage = stage();
+    let mut service = stage.spawn(|| {
+        let root = Path::new("/sys/fs/cgroup");
+        let group = root.join("two-cpus");
+        fs::write(root.join("cgroup.subtree_control"), "+cpu").unwrap();
+        fs::create_dir_all(&group).unwrap();
+        fs::write(group.join("cpu.max"), "200000 100000").unwrap();
+        fs::write(group.join("cgroup.procs"), std::process::id().to_string()).unwrap();
+        let _system = System::start().unwrap();
+        park();
+    });
+    service.expect("ready");
+    // A thread names itself as it starts.
+    service.wait_until_asleep();
+    let threads = fs::read_dir(format!("/proc/{}/task", service.pid())).unwrap();
+    let names = threads.map(|thread| fs::read_to_string(thread.unwrap().path().join("comm")));
+    assert_eq!(names.flatten().filter(|name| name == "nearwire-pool\n").count(), 2);
 }

@@ -2,6 +2,7 @@
 
 pub(super) mod futures;
 pub(super) mod idlers;
+pub(super) mod own_threads;
 pub(super) mod scheduler;
 pub(super) mod timers;
 mod watchdog;

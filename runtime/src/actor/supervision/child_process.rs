@@ -2,7 +2,6 @@
 
 use std::process::{Child, Command};
 use std::sync::mpsc::{self, Receiver};
-use std::thread;
 use std::time::Duration;
 
 use nearwire_shm::exec::tie_to_thread;
@@ -13,7 +12,7 @@ use nix::unistd::Pid;
 
 use crate::actor::delivery::{SenderInfo, Sending};
 use crate::actor::{Actor, Context, Local, Outcome};
-use crate::{Priority, Reason};
+use crate::{Priority, Reason, numa};
 
 /// This actor needs a thread of its own: the actor blocks while the process shuts down, and the
 /// process is killed when that thread ends.
@@ -43,6 +42,8 @@ impl Actor for ChildProcess {
     type Message = Local<()>;
 
     fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
+        // The process inherits the affinity of this thread, which is pinned to a node.
+        numa::unpin()?;
         tie_to_thread(&mut self.command);
         let program = self.command.get_program().to_owned();
         let child =
@@ -52,7 +53,7 @@ impl Actor for ChildProcess {
         self.running = Some((child, has_exited));
         let system = cx.cell.header.system.clone();
         let own = cx.addr();
-        thread::Builder::new().name("nearwire-child".into()).spawn(move || {
+        cx.cell.header.system.own_threads.spawn("nearwire-child", move || {
             wait_without_reaping(pid);
             drop(exited);
             let mut sending = Sending {

@@ -9,7 +9,8 @@ use super::child_process::ChildProcess;
 use crate::actor::scheduling::timers::after;
 use crate::actor::{Actor, ActorBuilder, Addr, Context, Outcome};
 use crate::service::Trouble;
-use crate::{Ending, Reason, Reference, Result, Via};
+use crate::types::warn;
+use crate::{Address, Ending, Reason, Reference, Result, Via};
 
 /// Which children start again when one must.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +48,8 @@ pub struct Child {
     restart: Restart,
     grace: Duration,
     running: Option<Reference>,
+    /// The name that the child had when it last ran.
+    name: Option<Address>,
     /// Whether the child should be running.
     is_wanted: bool,
     /// Whether the child must end before any child starts.
@@ -75,6 +78,7 @@ impl Child {
             restart: Restart::default(),
             grace: Duration::from_secs(5),
             running: None,
+            name: None,
             is_wanted: true,
             must_stop: false,
         }
@@ -177,6 +181,11 @@ impl Supervisor {
         let backoff = self.first_backoff.saturating_mul(factor).min(self.longest_backoff);
         self.restarts.push_back(now);
         self.not_before = Some(after(backoff));
+        warn(format_args!(
+            "the supervisor {} restarts {} in {backoff:?}: it ended ({reason})",
+            cx.reference().display_name(),
+            self.describe_child(index)
+        ));
 
         let to_stop = match self.strategy {
             Strategy::OneForOne => &mut [],
@@ -193,14 +202,24 @@ impl Supervisor {
 
     fn give_up(&mut self, index: usize, reason: &Reason, cx: &Context<Self>) {
         let problem = format!(
-            "more than {} restarts in {:?}; child {index} ended last ({reason})",
-            self.most_restarts, self.window
+            "more than {} restarts in {:?}; {} ended last ({reason})",
+            self.most_restarts,
+            self.window,
+            self.describe_child(index)
         );
+        warn(format_args!("the supervisor {} gives up: {problem}", cx.reference().display_name()));
         // The alarm is raised in the system's name, because the supervisor is about to end.
         let system = &cx.cell.header.system;
         let comment = format_args!("{}: {problem}", cx.reference().display_name());
         system.process().report(system.reference(), Trouble::GaveUp, comment);
         self.plan_exit(Reason::Failed(problem));
+    }
+
+    fn describe_child(&self, index: usize) -> String {
+        match &self.children[index].name {
+            Some(name) => format!("child {index} ({name})"),
+            None => format!("child {index}"),
+        }
     }
 
     /// Has all children stop, and then the supervisor.
@@ -244,7 +263,10 @@ impl Supervisor {
         for (index, child) in self.children.iter_mut().enumerate() {
             if child.is_wanted && child.running.is_none() {
                 match (child.start)(cx.actor().linked(), child.grace) {
-                    Ok(reference) => child.running = Some(reference),
+                    Ok(reference) => {
+                        child.name = reference.address().cloned();
+                        child.running = Some(reference);
+                    }
                     Err(error) => return Err((index, Reason::Failed(error.to_string()))),
                 }
             }
