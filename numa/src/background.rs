@@ -36,17 +36,16 @@ pub fn spawn_background(
 ) -> Result<JoinHandle<()>> {
     let others: Option<Vec<u32>> =
         pinned_cpu()?.map(|own| all_cpus().filter(|&cpu| cpu != own).collect());
-    let (thread, gate) = spawn_gated(name, |admitted| {
+    let gate = spawn_gated(name, |admitted| {
         if admitted {
             work();
         }
     })?;
     if let Some(others) = others {
         // A process that was given one CPU has nowhere else to go.
-        confine(&thread, &others)?;
+        confine(gate.thread(), &others)?;
     }
-    gate.open();
-    Ok(thread)
+    Ok(gate.open())
 }
 
 /// Runs `work` in a thread on some of `cpus`, or gives `None` if the process may use none of them.
@@ -55,26 +54,37 @@ pub(crate) fn run_on<T: Send + 'static>(
     cpus: &[u32],
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<Option<T>> {
-    let (thread, gate) = spawn_gated("nearwire-place", |admitted| admitted.then(work))?;
-    if !confine(&thread, cpus)? {
+    let gate = spawn_gated("nearwire-place", |admitted| admitted.then(work))?;
+    if !confine(gate.thread(), cpus)? {
         return Ok(None);
     }
-    gate.open();
-    Ok(thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
+    Ok(gate.open().join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
 }
 
-/// Holds a new thread back. Dropping it unopened turns the thread away.
-struct Gate(Arc<OnceLock<bool>>);
+/// Holds a new thread back. Dropping it unopened turns the thread away and joins it, so that none is left behind.
+struct Gate<T> {
+    admitted: Arc<OnceLock<bool>>,
+    /// There until the gate is opened.
+    thread: Option<JoinHandle<T>>,
+}
 
-impl Gate {
-    fn open(self) {
-        self.0.get_or_init(|| true);
+impl<T> Gate<T> {
+    fn thread(&self) -> &JoinHandle<T> {
+        self.thread.as_ref().expect("the gate is shut")
+    }
+
+    fn open(mut self) -> JoinHandle<T> {
+        self.admitted.get_or_init(|| true);
+        self.thread.take().expect("the gate is shut")
     }
 }
 
-impl Drop for Gate {
+impl<T> Drop for Gate<T> {
     fn drop(&mut self) {
-        self.0.get_or_init(|| false);
+        if let Some(thread) = self.thread.take() {
+            self.admitted.get_or_init(|| false);
+            let _ = thread.join();
+        }
     }
 }
 
@@ -83,19 +93,20 @@ impl Drop for Gate {
 fn spawn_gated<T: Send + 'static>(
     name: &str,
     work: impl FnOnce(bool) -> T + Send + 'static,
-) -> Result<(JoinHandle<T>, Gate)> {
-    let gate = Gate(Arc::default());
-    let admitted = Arc::clone(&gate.0);
+) -> Result<Gate<T>> {
+    let mut gate = Gate { admitted: Arc::default(), thread: None };
+    let admitted = Arc::clone(&gate.admitted);
     let builder = Builder::new().name(name.to_owned());
 
     let mask_error = |errno| Error::system("mask signals", errno);
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(mask_error)?;
     let spawned = builder.spawn(move || work(*admitted.wait()));
-    mask.thread_set_mask().map_err(mask_error)?;
+    let restored = mask.thread_set_mask();
 
-    let thread = spawned.map_err(|cause| Error::system("start a thread", cause))?;
-    reset_policy(&thread)?;
-    Ok((thread, gate))
+    gate.thread = Some(spawned.map_err(|cause| Error::system("start a thread", cause))?);
+    restored.map_err(mask_error)?;
+    reset_policy(gate.thread())?;
+    Ok(gate)
 }
 
 fn reset_policy<T>(thread: &JoinHandle<T>) -> Result<()> {
