@@ -1,6 +1,8 @@
 //! Files as sources.
 
+mod columns;
 mod edges;
+mod layout;
 mod lines;
 mod row;
 mod span;

@@ -1,4 +1,4 @@
-//! One row of an edge list.
+//! One row of an edge list, whose first two fields are its ids.
 
 use super::span::BYTE_ORDER_MARK;
 
@@ -13,6 +13,8 @@ pub(super) enum Row {
 }
 
 pub(super) const NO_IDS: &str = "does not start with two ids from 0 to 18446744073709551615";
+
+pub(super) const BARE_CR: &str = "ends its lines with a bare CR: save the file with LF or CRLF";
 
 /// They would pass for comments.
 const SPREADSHEET_ERRORS: &str = "#N/A #REF! #VALUE! #DIV/0! #NAME? #NUM! #NULL! #SPILL!";
@@ -41,6 +43,22 @@ fn leading_id(text: &[u8]) -> (Option<u64>, &[u8]) {
     ((rest.len() < text.len()).then_some(id), rest)
 }
 
+/// A field that is an id and nothing else.
+pub(super) fn id(text: &[u8]) -> Option<u64> {
+    let (id, rest) = leading_id(text);
+    id.filter(|_| rest.is_empty())
+}
+
+/// Whether a line, trimmed, is blank or a comment. A spreadsheet saves a blank row as its separators.
+pub(super) fn is_nothing(text: &[u8]) -> bool {
+    let is_comment = matches!(text, [b'#' | b'%', ..]) && !is_spreadsheet_error(text);
+    is_comment || text.iter().all(|byte| b" \t,;".contains(byte))
+}
+
+fn is_spreadsheet_error(text: &[u8]) -> bool {
+    SPREADSHEET_ERRORS.split(' ').any(|error| text.starts_with(error.as_bytes()))
+}
+
 struct Field<'a> {
     text: &'a [u8],
     /// The comma or semicolon after it, or else a space if there is a further field.
@@ -49,8 +67,7 @@ struct Field<'a> {
 
 impl Field<'_> {
     fn id(&self) -> Option<u64> {
-        let (id, rest) = leading_id(self.text);
-        id.filter(|_| rest.is_empty())
+        id(self.text)
     }
 
     /// Whether it could not be a mistyped id. A first row such as `1,x` is refused, not skipped.
@@ -86,13 +103,12 @@ fn parse_any(line: &[u8]) -> Row {
     // Files that were joined have a mark in the middle.
     let mut rest = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii();
     if rest.contains(&b'\r') {
-        return Row::Bad("ends its lines with a bare CR: save the file with LF or CRLF");
+        return Row::Bad(BARE_CR);
     }
-    if SPREADSHEET_ERRORS.split(' ').any(|error| rest.starts_with(error.as_bytes())) {
+    if is_spreadsheet_error(rest) {
         return Row::Bad("starts with a spreadsheet's error, in place of an id");
     }
-    // A spreadsheet saves a blank row as its separators.
-    if rest.starts_with(b"#") || rest.iter().all(|byte| b" \t,;".contains(byte)) {
+    if is_nothing(rest) {
         return Row::Nothing;
     }
     let row = rest;
@@ -169,7 +185,7 @@ mod tests {
         ];
         edges.iter().for_each(|row| assert_eq!(parse(row.as_bytes()), Row::Edge(1, 2), "{row:?}"));
         assert_eq!(parse(b"18446744073709551615 0"), Row::Edge(u64::MAX, 0));
-        for row in ["", "  ", "# 1 2", " #", ",,", "\u{feff}# x"] {
+        for row in ["", "  ", "# 1 2", " #", "% 1 2", ",,", "\u{feff}# x"] {
             assert_eq!(parse(row.as_bytes()), Row::Nothing, "{row:?}");
         }
         for row in ["source,target", "From Node\tTo Node", "\"a b\";\"c\"", "node 1,node 2", "из в"]
@@ -207,7 +223,6 @@ mod tests {
             "#N/A,2",
             "#DIV/0!;2",
             "NA\t2\t0.5",
-            "%%MatrixMarket matrix",
             "1\0 \x002\0",
             "s\0,\0t\0",
         ];

@@ -134,15 +134,21 @@ impl Span<'_> {
         Ok((reader, position))
     }
 
-    /// Gives `take` the lines that come before this span.
-    pub(super) fn read_before(&self, take: &mut dyn FnMut(&[u8])) -> Result<()> {
+    /// Gives `take` the lines that come before this span, for as long as it says to go on.
+    pub(super) fn read_before(
+        &self,
+        take: &mut dyn FnMut(&[u8]) -> Result<bool, Stop>,
+    ) -> Result<()> {
         if self.bytes.start == 0 {
             return Ok(());
         }
-        Span { bytes: 0..self.bytes.start, ..*self }.read(drop, |line| {
-            take(line);
-            Ok(())
-        })
+        let mut has_enough = false;
+        let outcome = Span { bytes: 0..self.bytes.start, ..*self }.read(drop, |line| {
+            has_enough = !take(line)?;
+            // Only an error ends the reading early. This one is dropped below.
+            if has_enough { Err(Stop::Line(String::new())) } else { Ok(()) }
+        });
+        if has_enough { Ok(()) } else { outcome }
     }
 
     fn too_long(&self) -> Stop {
@@ -154,7 +160,10 @@ impl Span<'_> {
     fn explain(&self, stop: Stop, mut line: u64) -> Error {
         match stop {
             Stop::Job(error) => error,
-            Stop::Line(problem) => match self.read_before(&mut |_| line += 1) {
+            Stop::Line(problem) => match self.read_before(&mut |_| {
+                line += 1;
+                Ok(true)
+            }) {
                 Ok(()) => Error::Input { path: self.path.into(), line: Some(line), problem },
                 Err(error) => error,
             },

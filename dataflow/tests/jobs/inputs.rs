@@ -94,6 +94,68 @@ fn edge_lists_are_read_as_people_save_them() {
 }
 
 #[test]
+fn the_start_of_an_edge_list_says_how_every_rank_reads_it() {
+    let edges = Vec::from_iter((1..40).map(|source| (source, source + 100)));
+    for (start, row) in [
+        ("weight,source,target\n", "7,S,T\n"),
+        ("\u{feff}# note\r\n\r\nTarget;Source\r\n", "T;S\r\n;\r\n"),
+        (",from,to\n", "0,S,T\n# 0,1,2\n"),
+        ("\tsource\ttarget\n", "0\tS\tT\n"),
+        ("\"\",\"label\",\"src\",\"note\",\"dst\"\n", "\"1\",\"a, \"\"b\"\", 5\",\"S\",,T\n"),
+        ("time  FromNodeId  ToNodeId\n", " 1700000000  S   T # note\n"),
+        ("label,source,target\n", "new york,S,T\n"),
+        ("# A graph\n# weight source target\n", "7\tS\tT\n"),
+        ("# edges go to there from here\n", "S T 1 2 3 4\n"),
+        ("% A graph\n", "S T\n%\n"),
+        ("% asym positive\n% 39 200 200\n", "S T 1 1700000000\n"),
+        ("%%MatrixMarket matrix coordinate real general\n% note\n\n200 200 39\n", "S T 0.5\n"),
+    ] {
+        let fill = |(source, target): &(u64, u64)| {
+            row.replace('S', &source.to_string()).replace('T', &target.to_string())
+        };
+        let text = start.to_owned() + &String::from_iter(edges.iter().map(fill));
+        for size in SIZES {
+            assert_eq!(edges_of(size, &text).unwrap(), edges, "{start:?}");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_says_it_is_symmetric_gives_both_directions() {
+    for start in [
+        "% sym unweighted\n% 2 3 3\n",
+        "%%MatrixMarket matrix coordinate pattern symmetric\n3 3 2\n",
+    ] {
+        for size in SIZES {
+            assert_eq!(
+                edges_of(size, format!("{start}2 1\n3 3\n")).unwrap(),
+                [(2, 1), (1, 2), (3, 3)]
+            );
+        }
+    }
+}
+
+#[test]
+fn a_file_that_would_be_misread_is_refused_with_the_cause() {
+    let banner = "%%MatrixMarket matrix coordinate pattern general\n";
+    for (text, causes) in [
+        ("id,user,item\n1,2,3\n", ["line 1", "name them source and target"]),
+        ("label source target\nroute 66 1 2\n", ["line 2", "as many fields"]),
+        ("label,source,target\n#1,2,3\n", ["line 2", "a comment or an edge"]),
+        ("weight,source,target\n1,,3\n", ["line 2", "does not have an id"]),
+        ("% bip unweighted\n1 1\n", ["line 1", "bipartite"]),
+        ("% asym dynamic\n1 2 -1\n", ["line 1", "remove edges"]),
+        ("%%MatrixMarket matrix array real general\n2 2\n", ["line 1", "sparse"]),
+        (&format!("{banner}2 3 1\n1 1\n"), ["line 2", "bipartite"]),
+        (&format!("{banner}2 2 1\n1 2\n").repeat(2), ["line 4", "another file"]),
+    ] {
+        for size in SIZES {
+            assert_says(edges_of(size, text).unwrap_err(), &causes);
+        }
+    }
+}
+
+#[test]
 fn any_other_row_is_refused_with_its_file_and_line_on_whichever_rank() {
     let good = "10 20\n".repeat(50);
     for size in SIZES {
