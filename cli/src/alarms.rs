@@ -1,12 +1,11 @@
 //! `nearwire alarms`
 
-use std::time::Duration;
-
 use anyhow::Result;
 use nearwire::{Alarm, AlarmChange, DomainBuilder};
 use serde::Serialize;
 
 use crate::output::{Output, name_of};
+use crate::stop::Waiter;
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Arguments {
@@ -46,13 +45,13 @@ pub(crate) fn run(Arguments { watch, json }: Arguments, domain: DomainBuilder) -
     if !watch {
         return domain.alarms()?.iter().try_for_each(|alarm| print(alarm, true));
     }
-    let mut changes = domain.watch_alarms()?;
+    let (mut changes, waiter) = (domain.watch_alarms()?, Waiter::new()?);
     crate::say_ready("watching alarms", &domain);
-    loop {
-        match changes.recv_timeout(Duration::MAX)? {
-            Some(AlarmChange::Raised(alarm)) => print(&alarm, true)?,
-            Some(AlarmChange::Lowered(alarm)) => print(&alarm, false)?,
-            None => {}
+    while let Ok(change) = waiter.wait(changes.recv_async()) {
+        match change? {
+            AlarmChange::Raised(alarm) => print(&alarm, true)?,
+            AlarmChange::Lowered(alarm) => print(&alarm, false)?,
         }
     }
+    Ok(())
 }

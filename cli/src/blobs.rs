@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nearwire::{Blob, Pool};
 
+use crate::stop::Stoppable;
+
 /// Reads all of `input`, unless that is more than what the error calls `limit`.
 pub(crate) fn read_within(input: impl Read, limit: &str, most_bytes: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -17,9 +19,9 @@ pub(crate) fn read_within(input: impl Read, limit: &str, most_bytes: usize) -> R
 }
 
 /// Copies a file into pooled memory, where no later change to it shows.
-pub(crate) fn load(mut file: File, pool: &Pool, budget_bytes: usize) -> Result<Blob> {
+pub(crate) fn load(file: File, pool: &Pool, budget_bytes: usize) -> Result<Blob> {
     let mut blob = pool.allocate(file.metadata()?.len().try_into()?)?;
-    let mut filled = 0;
+    let (mut file, mut filled) = (Stoppable(file), 0);
     while let count @ 1.. = file.read(&mut blob[filled..])? {
         filled += count;
     }
@@ -62,7 +64,7 @@ impl Shelf {
             .with_context(failed)?;
         for start in (0..blob.len()).step_by(PIECE_BYTES) {
             match blob.slice(start..blob.len().min(start + PIECE_BYTES))?.bytes() {
-                Ok(piece) => file.write_all(piece).with_context(failed)?,
+                Ok(piece) => file.as_file().write_all(piece).with_context(failed)?,
                 Err(error) => return Ok(Err(error)),
             }
         }

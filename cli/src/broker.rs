@@ -6,6 +6,8 @@ use nearwire::actor::System;
 use nearwire::state::Broker;
 use nearwire::{DomainBuilder, Error, Reason};
 
+use crate::stop;
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
     /// The broker's name, which may end in @DOMAIN
@@ -44,6 +46,7 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     let (what, place) = (format!("the broker {name:?}"), domain.clone());
     let (system, mut watcher) =
         (System::builder().domain(&domain).threads(1).start()?, domain.unnamed().open()?);
+    stop::stop_on_signal(watcher.stop_handle());
     watcher.monitor(
         &system
             .actor()
@@ -56,6 +59,10 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
                 Reason::Normal | Reason::Shutdown => return Ok(()),
                 reason => bail!("the broker has ended ({reason})"),
             },
+            Err(Error::Stopped) => {
+                system.shutdown();
+                return Ok(());
+            }
             Err(error) if !error.is_notice() => return Err(error.into()),
             _ => {}
         }

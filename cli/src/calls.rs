@@ -5,9 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::Result;
-use nearwire::DomainBuilder;
+use nearwire::{DomainBuilder, Error};
 
 use crate::output::Output;
+use crate::stop;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Echo {
@@ -38,7 +39,9 @@ pub(crate) struct Call {
 
 pub(crate) fn echo(arguments: Echo, domain: DomainBuilder) -> Result<()> {
     let (name, domain) = crate::join_for(&arguments.name, domain)?;
+    stop::defer();
     let (mut inbox, mut outbox) = domain.worker(name).open()?.split();
+    stop::stop_on_signal(inbox.stop_handle());
     crate::say_ready(format_args!("{name:?}"), &domain);
     loop {
         let answered = match inbox.recv() {
@@ -46,6 +49,7 @@ pub(crate) fn echo(arguments: Echo, domain: DomainBuilder) -> Result<()> {
                 Some(caller) => outbox.reply(&caller, message.envelope(), message.payload()),
                 None => Ok(()),
             },
+            Err(Error::Stopped) => return Ok(()),
             Err(notice) if notice.is_notice() => Err(notice),
             Err(error) => return Err(error.into()),
         };
@@ -57,6 +61,7 @@ pub(crate) fn echo(arguments: Echo, domain: DomainBuilder) -> Result<()> {
 
 pub(crate) fn call(arguments: Call, domain: DomainBuilder) -> Result<()> {
     let mut worker = domain.join()?.unnamed().open()?;
+    stop::stop_on_signal(worker.stop_handle());
     let callee = worker.wait_for(&arguments.address, arguments.wait.unwrap_or_default())?;
     let reply =
         worker.call(&callee, &arguments.action, arguments.text.as_bytes(), arguments.timeout)?;

@@ -9,6 +9,7 @@ mod calls;
 mod demo;
 mod doctor;
 mod inspect;
+mod lines;
 mod monitor;
 mod output;
 mod recording;
@@ -25,10 +26,14 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 use nearwire::{Domain, DomainBuilder};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use nix::sys::signal::{SigSet, Signal};
 
 use crate::output::{StdoutClosed, note};
+use crate::stop::Stoppable;
 
 /// Messages between processes, through shared memory on the right NUMA node.
 #[derive(Debug, Parser)]
@@ -122,16 +127,44 @@ fn say_ready(what: impl Display, domain: &Domain) {
 
 /// Runs the command with this command line. It is public for the benchmark.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let error = match run(arguments) {
+        Err(error) if !error.is::<StdoutClosed>() => error,
+        _ => return ExitCode::SUCCESS,
+    };
+    match file_size_limit_behind(&error) {
+        Some(limit) => {
+            note(format_args!("nearwire: {error:#}: the limit is {limit} bytes: raise ulimit -f"))
+        }
+        None => note(format_args!("nearwire: {error:#}")),
+    }
+    match stop::signal_behind(&error) {
+        Some(signal) => stop::end_by(signal),
+        None => ExitCode::FAILURE,
+    }
+}
+
+/// The process's limit on the size of a file, if a write has failed by that.
+fn file_size_limit_behind(error: &anyhow::Error) -> Option<u64> {
+    let cause = error.root_cause().downcast_ref::<io::Error>()?;
+    let (limit, _) = getrlimit(Resource::RLIMIT_FSIZE).ok()?;
+    (cause.kind() == io::ErrorKind::FileTooLarge && limit != RLIM_INFINITY).then_some(limit)
+}
+
+fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
+    // A write past the limit on a file's size then fails, where it would have killed the process.
+    SigSet::from(Signal::SIGXFSZ).thread_block()?;
+    stop::catch()?;
     let arguments: Arguments = nearwire_program::parse(arguments);
     tracing_subscriber::fmt()
-        .with_writer(io::stderr)
+        .with_writer(|| Stoppable(io::stderr()))
+        .with_ansi(false)
         .with_max_level(tracing::Level::WARN)
         .log_internal_errors(false)
         .without_time()
         .with_target(false)
         .init();
     let domain = arguments.domain();
-    let done = match arguments.command {
+    match arguments.command {
         Command::Demo(arguments) => demo::run(arguments, domain),
         Command::Topology(arguments) => topology::run(arguments),
         Command::Recv(arguments) => recv::run(arguments, domain),
@@ -152,12 +185,5 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Replay(arguments) => recording::replay::run(arguments, domain),
         Command::Alarms(arguments) => alarms::run(arguments, domain),
         Command::Doctor(arguments) => doctor::run(arguments, domain),
-    };
-    match done {
-        Err(error) if !error.is::<StdoutClosed>() => {
-            note(format_args!("nearwire: {error:#}"));
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
     }
 }

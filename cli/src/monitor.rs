@@ -7,6 +7,7 @@ use nearwire::{DomainBuilder, Error, Reason, Reference, Worker};
 use serde::Serialize;
 
 use crate::output::{Output, name_of};
+use crate::stop;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -32,6 +33,7 @@ struct Json<'a> {
 
 pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     let mut worker = domain.join()?.unnamed().open()?;
+    stop::stop_on_signal(worker.stop_handle());
     let (address, reason) =
         match worker.wait_for(&arguments.address, arguments.wait.unwrap_or_default()) {
             Ok(target) => (name_of(&target), watch(&mut worker, &target)?),

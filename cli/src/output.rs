@@ -6,8 +6,14 @@ use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nearwire::Reference;
-pub(crate) use nearwire_program::note;
 use serde::Serialize;
+
+use crate::stop::Stoppable;
+
+/// Writes a line to standard error in one piece, if it can.
+pub(crate) fn note(line: impl Display) {
+    let _ = Stoppable(io::stderr()).write_all(format!("{line}\n").as_bytes());
+}
 
 /// Whoever read our output has had enough. The command ends quietly.
 #[derive(Debug)]
@@ -43,7 +49,7 @@ impl Payload {
 
 /// Standard output.
 pub(crate) struct Output {
-    writer: BufWriter<StdoutLock<'static>>,
+    writer: BufWriter<Stoppable<StdoutLock<'static>>>,
     is_terminal: bool,
 }
 
@@ -52,7 +58,7 @@ impl Output {
         let stdout = io::stdout().lock();
         Self {
             is_terminal: stdout.is_terminal(),
-            writer: BufWriter::with_capacity(1 << 16, stdout),
+            writer: BufWriter::with_capacity(1 << 16, Stoppable(stdout)),
         }
     }
 

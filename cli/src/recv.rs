@@ -1,10 +1,10 @@
 //! `nearwire recv` and `nearwire sub`
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-
+use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use nearwire::{
     Address, Blob, DomainBuilder, Error, Message, Placement, Subscription, Worker, WorkerBuilder,
@@ -14,6 +14,13 @@ use serde::Serialize;
 
 use crate::blobs::Shelf;
 use crate::output::{Output, Payload, name_of, note};
+use crate::stop::{self, Stopped};
+
+/// How many of each publisher's latest messages wait for a lossy subscriber.
+const DEFAULT_DEPTH: usize = 1024;
+
+/// After a signal, what is queued is printed for so long at most, since senders may go on sending.
+const LONGEST_DRAIN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -39,12 +46,16 @@ pub(crate) struct Subscribe {
     )]
     filter: String,
 
-    /// Miss messages rather than hold a publisher up
+    /// Miss messages rather than hold a publisher up. That is the default on a terminal, unless blobs are saved
     #[arg(long)]
     lossy: bool,
 
-    /// With --lossy: how many of each publisher's latest messages wait [default: 1024]
-    #[arg(long, value_name = "N", requires = "lossy")]
+    /// Hold publishers up rather than miss a message, also on a terminal
+    #[arg(long, conflicts_with_all = ["lossy", "depth"])]
+    lossless: bool,
+
+    /// Be lossy, with so many of each publisher's latest messages waiting [default: 1024]
+    #[arg(long, value_name = "N")]
     depth: Option<usize>,
 
     #[command(flatten)]
@@ -103,19 +114,22 @@ pub(crate) fn run(Arguments { name, options }: Arguments, domain: DomainBuilder)
 }
 
 pub(crate) fn subscribe(
-    Subscribe { group, filter, lossy, depth, options }: Subscribe,
+    Subscribe { group, filter, lossy, lossless, depth, options }: Subscribe,
     domain: DomainBuilder,
 ) -> Result<()> {
     let shelf = options.save_blobs.as_deref().map(Shelf::open).transpose()?;
     let (bare, domain) = crate::join_for(&group, domain)?;
     let (worker, subscription) =
         (open(&options, domain.unnamed())?, Subscription::new(bare).filter(&filter));
-    worker.subscribe(if lossy {
-        subscription.lossy(depth.unwrap_or(1024))
+    // A person who watches may scroll back or suspend the command, and must not hold up a publisher by that.
+    let is_only_watched = io::stdout().is_terminal() && shelf.is_none();
+    if lossy || depth.is_some() || (is_only_watched && !lossless) {
+        worker.subscribe(subscription.lossy(depth.unwrap_or(DEFAULT_DEPTH)))?;
+        crate::say_ready(format_args!("subscribed to {bare:?}, lossy"), &domain);
     } else {
-        subscription
-    })?;
-    crate::say_ready(format_args!("subscribed to {bare:?}"), &domain);
+        worker.subscribe(subscription)?;
+        crate::say_ready(format_args!("subscribed to {bare:?}"), &domain);
+    }
     print_all(&options, worker, shelf, &group)
 }
 
@@ -129,7 +143,16 @@ fn print_all(
     let mut left = arguments.count.unwrap_or(u64::MAX);
     // When the present silence began, once it has been noticed.
     let mut silent_since = None;
+    let mut draining_since: Option<Instant> = None;
     while left > 0 {
+        if draining_since.is_some_and(|since| since.elapsed() > LONGEST_DRAIN) {
+            break;
+        }
+        if stop::is_signalled() && draining_since.is_none() {
+            // Even with no subscription to end, this waits until `try_recv` finds all that was sent before.
+            worker.unsubscribe(name)?;
+            (draining_since, silent_since) = (Some(Instant::now()), None);
+        }
         let received = match (silent_since, arguments.timeout) {
             (None, _) => worker.try_recv(),
             (Some(_), None) => worker.recv().map(Some),
@@ -140,6 +163,7 @@ fn print_all(
         match received {
             Ok(Some(message)) => {
                 if message.missed() > 0 && !arguments.json {
+                    output.flush()?;
                     note(format_args!("missed {} messages", message.missed()));
                 }
                 let keep = |blob| JsonBlob::keep(blob, shelf.as_mut(), arguments.json);
@@ -150,6 +174,8 @@ fn print_all(
                 }
                 (left, silent_since) = (left - 1, None);
             }
+            Ok(None) if draining_since.is_some() => break,
+            Err(Error::Stopped) => {}
             Ok(None) => {
                 output.flush()?;
                 silent_since = Some(Instant::now());
@@ -162,7 +188,13 @@ fn print_all(
             Err(error) => return Err(error.into()),
         }
     }
-    output.flush()
+    output.flush()?;
+    match arguments.count {
+        Some(count) if left > 0 => {
+            Err(Stopped).with_context(|| format!("{} of {count} messages have come", count - left))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn open(arguments: &Options, worker: WorkerBuilder) -> Result<Worker> {
@@ -172,11 +204,14 @@ fn open(arguments: &Options, worker: WorkerBuilder) -> Result<Worker> {
         (_, true) => Placement::Strict(node),
         _ => Placement::Preferred(node),
     };
-    Ok(worker
+    stop::defer();
+    let worker = worker
         .placement(placement)
         .ring_bytes(arguments.ring.as_u64().try_into()?)
         .huge_pages(arguments.huge_pages)
-        .open()?)
+        .open()?;
+    stop::stop_on_signal(worker.stop_handle());
+    Ok(worker)
 }
 
 #[derive(Serialize)]

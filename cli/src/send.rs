@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, IsTerminal, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,6 +13,8 @@ use nearwire::limits::DEFAULT_RING_BYTES;
 use nearwire::{Domain, DomainBuilder, Envelope, Pool, WhenFull, Worker};
 
 use crate::blobs;
+use crate::lines::Lines;
+use crate::stop::{self, Stoppable};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -54,7 +56,7 @@ struct Input {
     /// The payload [default: standard input]
     text: Option<OsString>,
 
-    /// Send each line as a message, without its newline
+    /// Send each line as a message, without its LF or CRLF, and the first without a byte-order mark
     #[arg(long)]
     lines: bool,
 
@@ -113,7 +115,7 @@ pub(crate) fn publish(
     )
 }
 
-/// Opens the worker that `--from` and `--blob-budget` ask for.
+/// Opens the worker that `--from` and `--blob-budget` ask for. A signal ends its waits.
 pub(crate) fn open_sender(
     domain: DomainBuilder,
     name: Option<&str>,
@@ -123,7 +125,10 @@ pub(crate) fn open_sender(
     if let Some(budget) = budget {
         domain.set_blob_budget(budget.as_u64().try_into()?)?;
     }
-    Ok(name.map_or_else(|| domain.unnamed(), |name| domain.worker(name)).open()?)
+    stop::defer();
+    let worker = name.map_or_else(|| domain.unnamed(), |name| domain.worker(name)).open()?;
+    stop::stop_on_signal(worker.stop_handle());
+    Ok(worker)
 }
 
 fn cannot_send(path: &PathBuf) -> String {
@@ -159,13 +164,13 @@ impl Input {
             .flag(self.flag)
             .priority(self.priority.try_into()?)
             .blobs(&blobs);
-        let mut input: Box<dyn BufRead> = match &self.text {
+        let input: Box<dyn Read> = match &self.text {
             Some(text) => Box::new(text.as_bytes()),
             // Someone who sends a file by hand does not mean to type a payload too.
             None if !blobs.is_empty() && !self.lines && io::stdin().is_terminal() => {
                 Box::new(io::empty())
             }
-            None => Box::new(BufReader::with_capacity(1 << 16, io::stdin())),
+            None => Box::new(Stoppable(io::stdin())),
         };
         if !self.lines {
             let payload =
@@ -173,14 +178,12 @@ impl Input {
             send(envelope, &payload)?;
             return Ok(());
         }
-        let mut line = Vec::new();
+        let mut lines = Lines::new(input).context("cannot read standard input")?;
         for number in 1_u64.. {
-            line.clear();
-            let read = (&mut input).take(most_bytes as u64 + 1).read_until(b'\n', &mut line);
-            if read.context("cannot read standard input")? == 0 {
+            let Some(payload) = lines.next(most_bytes).context("cannot read standard input")?
+            else {
                 break;
-            }
-            let payload = line.strip_suffix(b"\n").unwrap_or(&line);
+            };
             ensure!(
                 payload.len() <= most_bytes,
                 "line {number} is larger than the budget of {most_bytes} bytes"

@@ -14,6 +14,7 @@ use nearwire::{Domain, DomainBuilder};
 use serde::Serialize;
 
 use crate::output::{Output, Payload, note};
+use crate::stop::{self, Waiter};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -117,7 +118,10 @@ pub(crate) fn run(
             } else {
                 topic.iter().map(|topic| topic.as_bytes()).fold(builder, ClientBuilder::topic)
             };
-            watch(&builder.start()?, &domain, (count.unwrap_or(u64::MAX), timeout), json)
+            let (client, mut output) = (builder.start()?, Output::new());
+            let watched = watch(&client, &domain, &mut output, (count, timeout), json);
+            output.flush()?;
+            if count.is_some() { watched } else { stop::accept(watched) }
         }
     }
 }
@@ -151,40 +155,25 @@ fn print(output: &mut Output, update: &Update, is_json: bool) -> nearwire::Resul
 fn watch(
     client: &Client,
     domain: &Domain,
-    (mut left, timeout): (u64, Option<Duration>),
+    output: &mut Output,
+    (count, timeout): (Option<u64>, Option<Duration>),
     is_json: bool,
 ) -> Result<()> {
-    let (mut output, mut is_ready, mut is_online) = (Output::new(), false, false);
+    let (waiter, mut left) = (Waiter::new()?, count.unwrap_or(u64::MAX));
+    let (mut is_ready, mut is_online) = (false, false);
     while left > 0 {
+        stop::check()?;
         let event = match client.try_recv() {
             Some(event) => event,
             None => {
                 output.flush()?;
-                // Someone who waits for a broker that is not there should be told once.
-                let hint = (!is_online && !is_ready)
-                    .then_some(Duration::from_secs(1))
-                    .filter(|&hint| timeout.is_none_or(|timeout| timeout > hint));
-                hint.and_then(|hint| client.recv_timeout(hint))
-                    .or_else(|| {
-                        hint.inspect(|_| {
-                            note(format_args!(
-                                "waiting for a broker, in the domain {:?} at {:?}",
-                                domain.name(),
-                                domain.rendezvous()
-                            ))
-                        });
-                        client.recv_timeout(
-                            timeout
-                                .unwrap_or(Duration::MAX)
-                                .saturating_sub(hint.unwrap_or_default()),
-                        )
-                    })
-                    .with_context(|| {
-                        format!(
-                            "timed out: {}",
-                            if is_online { "no update came" } else { "no broker answers" }
-                        )
-                    })?
+                let timeout = timeout.unwrap_or(Duration::MAX);
+                let event = match is_online || is_ready {
+                    true => waiter.wait_timeout(client.recv_async(), timeout)?,
+                    false => wait_for_broker(client, domain, &waiter, timeout)?,
+                };
+                let cause = if is_online { "no update came" } else { "no broker answers" };
+                event.with_context(|| format!("timed out: {cause}"))?
             }
         };
         match &event {
@@ -205,12 +194,29 @@ fn watch(
         let Some(update) = event.update() else {
             continue;
         };
-        match print(&mut output, update, is_json) {
+        match print(output, update, is_json) {
             Ok(written) => written.map(|()| left -= 1)?,
             Err(error) => tracing::warn!("not printed: {error}"),
         }
     }
-    output.flush()
+    Ok(())
+}
+
+/// Gives the first event. Someone who waits for a broker that is not there is told so.
+fn wait_for_broker(
+    client: &Client,
+    domain: &Domain,
+    waiter: &Waiter,
+    timeout: Duration,
+) -> Result<Option<Event>> {
+    let unremarked = timeout.min(Duration::from_secs(1));
+    let event = waiter.wait_timeout(client.recv_async(), unremarked)?;
+    if event.is_some() || unremarked == timeout {
+        return Ok(event);
+    }
+    let (name, rendezvous) = (domain.name(), domain.rendezvous());
+    note(format_args!("waiting for a broker, in the domain {name:?} at {rendezvous:?}"));
+    Ok(waiter.wait_timeout(client.recv_async(), timeout - unremarked)?)
 }
 
 fn value(update: &Update) -> nearwire::Result<&[u8]> {

@@ -27,7 +27,12 @@ pub fn parse<T: Parser>(arguments: impl IntoIterator<Item = OsString>) -> T {
     let own = T::command();
     let about = own.get_about().cloned().unwrap_or_default();
     let mut command = Describe::augment_args(own).about(about);
-    let matches = command.clone().subcommand_required(false).get_matches_from(arguments);
+    let matches = match command.clone().subcommand_required(false).try_get_matches_from(arguments) {
+        Ok(matches) => matches,
+        Err(error) if error.use_stderr() => error.exit(),
+        // It is the help or the version, and clap would exit 0 though it could not print them.
+        Err(text) => exit(check_printed(text.print())),
+    };
     let described = match Describe::from_arg_matches(&matches) {
         Ok(Describe { completions: Some(shell), .. }) => print_completions(command, shell),
         Ok(Describe { man_pages: Some(folder), .. }) => fs::create_dir_all(&folder)
@@ -38,14 +43,22 @@ pub fn parse<T: Parser>(arguments: impl IntoIterator<Item = OsString>) -> T {
                 .unwrap_or_else(|error| error.format(&mut command).exit());
         }
     };
-    process::exit(described.map_err(|error| crate::note(format_args!("{error:#}"))).is_err().into())
+    exit(described)
+}
+
+fn exit(outcome: Result<()>) -> ! {
+    process::exit(outcome.map_err(|error| crate::note(format_args!("{error:#}"))).is_err().into())
 }
 
 fn print_completions(mut command: Command, shell: Shell) -> Result<()> {
     // The generator panics if it cannot write.
     let (name, mut script) = (command.get_name().to_owned(), Vec::new());
     clap_complete::generate(shell, &mut command, name, &mut script);
-    match io::stdout().write_all(&script) {
+    check_printed(io::stdout().write_all(&script))
+}
+
+fn check_printed(outcome: io::Result<()>) -> Result<()> {
+    match outcome {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }

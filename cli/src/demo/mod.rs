@@ -15,6 +15,7 @@ use nearwire::{
 
 use self::traffic::{ACTIONS, MOST_BYTES, SIZES, Traffic};
 use crate::output::Output;
+use crate::stop;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -49,7 +50,12 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     let (own_cpu, other_cpu) = choose_cpus(&Topology::read()?);
     match &arguments.serve {
         Some(name) => serve(&domain, name, arguments.cpu.unwrap_or(other_cpu)),
-        None => lead(&domain, arguments.cpu.unwrap_or(own_cpu), other_cpu),
+        None => {
+            let outcome = lead(&domain, arguments.cpu.unwrap_or(own_cpu), other_cpu);
+            // Ctrl-C also reaches the other process, whose end is then no fault.
+            stop::check()?;
+            outcome
+        }
     }
 }
 
@@ -116,9 +122,11 @@ fn lead(domain: &Domain, own_cpu: u32, other_cpu: u32) -> Result<()> {
     let mut output = Output::new();
     // The clock tells apart processes that have one PID in different containers.
     let name = format!("demo-{}-{}", process::id(), std::time::UNIX_EPOCH.elapsed()?.as_nanos());
+    stop::defer();
     let mut other = Other::start(domain, &name, other_cpu)?;
     numa::pin_to_cpu(own_cpu)?;
     let (mut inbox, mut outbox) = domain.unnamed().open()?.split();
+    stop::stop_on_signal(inbox.stop_handle());
     let receiver = outbox.wait_for(&name, PATIENCE)?;
     let (pool, mut publisher) = (outbox.pool(), outbox.publisher(&name).open()?);
     let mut sender = outbox.to(&receiver)?;

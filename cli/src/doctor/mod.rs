@@ -1,7 +1,9 @@
 //! `nearwire doctor`. It finds things out by trying them.
 
-use std::fs;
-use std::time::Duration;
+mod logind;
+
+use std::time::{Duration, UNIX_EPOCH};
+use std::{fs, process};
 
 use anyhow::{Context, Result, ensure};
 use nearwire::{Domain, DomainBuilder};
@@ -38,7 +40,11 @@ struct Row {
 
 pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     let mut findings = match domain.join() {
-        Ok(domain) => vec![("rendezvous", rendezvous(&domain)), ("messages", messages(&domain))],
+        Ok(domain) => vec![
+            ("rendezvous", rendezvous(&domain)),
+            ("RemoveIPC", Ok(logind::check(domain.rendezvous()))),
+            ("messages", messages(&domain)),
+        ],
         Err(error) => vec![("rendezvous", Err(error.into()))],
     };
     findings.extend([
@@ -66,7 +72,14 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     Ok(())
 }
 
+/// Joining writes only empty files, which a full file system still takes. A name and a subscription need room.
 fn rendezvous(domain: &Domain) -> Finding {
+    // The clock tells apart processes that have one PID in different containers.
+    let name = format!("doctor-{}-{}", process::id(), UNIX_EPOCH.elapsed()?.as_nanos());
+    let worker = domain.worker(&name).open().context("cannot take a name")?;
+    domain.find(&name).context("cannot find a name")?;
+    worker.subscribe(&*name).context("cannot subscribe")?;
+    worker.publisher(&name).open().context("cannot publish")?;
     Ok((Status::Ok, format!("{:?}, domain {:?}", domain.rendezvous(), domain.name())))
 }
 

@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::families;
 use super::view::{self, Patience, View};
 use crate::output::Output;
+use crate::stop::Waiter;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -46,8 +47,8 @@ pub(crate) fn run(Arguments { listen, patience }: Arguments, domain: DomainBuild
         text.split_terminator('\n').try_for_each(|line| output.payload(line.as_bytes()))?;
         return output.flush();
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(serve(&listen, domain, patience))
+    // It serves until a signal stops it.
+    Waiter::new()?.wait(serve(&listen, domain, patience)).unwrap_or(Ok(()))
 }
 
 async fn serve(listen: &str, domain: Domain, patience: Patience) -> Result<()> {

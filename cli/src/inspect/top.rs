@@ -1,6 +1,6 @@
 //! `nearwire top`: one thread looks, one reads keys, and the first draws.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, BufWriter, IsTerminal};
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -8,13 +8,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use nearwire::{Domain, DomainBuilder};
-use ratatui::DefaultTerminal;
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event};
+use ratatui::crossterm::execute;
+use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
 
 use super::screen::{Look, Screen};
 use super::tables::{WORKER_HEADINGS, tabulate};
 use super::view::{self, Patience, View};
-use crate::stop::Stop;
+use crate::stop::{self, Stoppable};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -51,18 +54,36 @@ enum News {
 pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     ensure!(io::stdout().is_terminal(), "top needs a terminal: for a script, use ls --json");
     let (sender, news) = mpsc::sync_channel(1);
-    let (stop, domain) = (Stop::catch()?, view::join(domain)?);
+    let domain = view::join(domain)?;
     let column = WORKER_HEADINGS.iter().position(|it| it.eq_ignore_ascii_case(&arguments.sort));
     let screen = Screen::new(column.unwrap_or_default());
 
-    let terminal = ratatui::try_init().context("cannot use the terminal")?;
     let (for_stop, for_looks) = (sender.clone(), sender.clone());
-    stop.then(move || _ = for_stop.send(News::Stop));
+    // If other news waits, that wakes the drawing thread too.
+    stop::on_signal(move || _ = for_stop.try_send(News::Stop));
+    let _full_screen = FullScreen::enter().context("cannot use the terminal")?;
     thread::spawn(move || keep_looking(&domain, &arguments, &for_looks));
     thread::spawn(move || while sender.send(News::Input(event::read())).is_ok() {});
-    let shown = show(terminal, screen, news.iter());
-    let _ = ratatui::try_restore();
-    shown
+    show(screen, news.iter().take_while(|_| !stop::is_signalled()))
+}
+
+/// Gives the terminal back as it was, when it is dropped.
+struct FullScreen;
+
+impl FullScreen {
+    fn enter() -> io::Result<Self> {
+        terminal::enable_raw_mode()?;
+        let entered = Self;
+        execute!(Stoppable(io::stdout()), EnterAlternateScreen)?;
+        Ok(entered)
+    }
+}
+
+impl Drop for FullScreen {
+    fn drop(&mut self) {
+        let _ = terminal::disable_raw_mode();
+        let _ = execute!(Stoppable(io::stdout()), LeaveAlternateScreen);
+    }
 }
 
 fn keep_looking(domain: &Domain, arguments: &Arguments, sender: &SyncSender<News>) {
@@ -81,11 +102,9 @@ fn keep_looking(domain: &Domain, arguments: &Arguments, sender: &SyncSender<News
     }
 }
 
-fn show(
-    mut terminal: DefaultTerminal,
-    mut screen: Screen,
-    mut news: impl Iterator<Item = News>,
-) -> Result<()> {
+fn show(mut screen: Screen, mut news: impl Iterator<Item = News>) -> Result<()> {
+    let output = BufWriter::new(Stoppable(io::stdout()));
+    let mut terminal = Terminal::new(CrosstermBackend::new(output))?;
     loop {
         terminal.draw(|frame| screen.draw(frame))?;
         match news.next() {

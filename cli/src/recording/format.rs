@@ -22,6 +22,36 @@ const LABEL_KEY: &str = "nearwire.label";
 /// The most that one message takes with its blobs, and one chunk of another tool's file.
 pub(super) const MAX_RECORD_BYTES: usize = 4 << 30;
 
+/// The opcode of a checksum record, from those that MCAP leaves to applications. One stands before each channel and
+/// message, so that each can be trusted by itself: the checksum at the end of a file is lost in a cut.
+pub(super) const CHECKSUM_OPCODE: u8 = 0x80;
+
+/// The start of a checksum record's content, which tells it from another tool's record with that opcode.
+const CHECKSUM_TAG: [u8; 4] = *b"nwck";
+
+/// The content of a checksum record: the tag, and the CRC-32 of the next record's opcode and content.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Checksum(pub(super) [u8; 8]);
+
+impl Checksum {
+    /// For a record whose content is these parts.
+    pub(super) fn of(opcode: u8, parts: &[&[u8]]) -> Self {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&[opcode]);
+        parts.iter().for_each(|part| hasher.update(part));
+        let mut content = [0; 8];
+        content[..4].copy_from_slice(&CHECKSUM_TAG);
+        content[4..].copy_from_slice(&hasher.finalize().to_le_bytes());
+        Self(content)
+    }
+
+    /// Gives nothing for a record of another kind.
+    pub(super) fn parse(opcode: u8, content: &[u8]) -> Option<Self> {
+        let is_ours = opcode == CHECKSUM_OPCODE && content.starts_with(&CHECKSUM_TAG);
+        content.try_into().ok().filter(|_| is_ours).map(Self)
+    }
+}
+
 /// All of a message but its bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Label {
@@ -79,20 +109,27 @@ impl Content {
 
     /// A channel of another tool is plain, and has the name of its schema as the action.
     pub(super) fn of(channel: &Channel, schema: &str) -> Result<Self> {
+        check_version(channel)?;
         let Channel { metadata, topic, .. } = channel;
-        match (metadata.get(VERSION_KEY).map(String::as_str), metadata.get(LABEL_KEY)) {
-            (None, _) => {
-                let (from, priority) = (String::new(), nearwire::Priority::Normal as u8);
-                let action = schema[..schema.floor_char_boundary(MAX_ACTION_BYTES)].into();
-                Ok(Self::Plain(Label { from, action, flag: 0, priority, payload_type: None }))
-            }
-            (Some(VERSION), None) => Ok(Self::Wrapped),
-            (Some(VERSION), Some(label)) => serde_json::from_str(label)
-                .map(Self::Plain)
-                .with_context(|| format!("the label of the channel {topic:?} is damaged")),
-            (Some(other), _) => bail!(
-                "it has version {other:?} of the format, and this release reads {VERSION}: upgrade nearwire"
-            ),
+        if !metadata.contains_key(VERSION_KEY) {
+            let (from, priority) = (String::new(), nearwire::Priority::Normal as u8);
+            let action = schema[..schema.floor_char_boundary(MAX_ACTION_BYTES)].into();
+            return Ok(Self::Plain(Label { from, action, flag: 0, priority, payload_type: None }));
         }
+        let Some(label) = metadata.get(LABEL_KEY) else { return Ok(Self::Wrapped) };
+        serde_json::from_str(label)
+            .map(Self::Plain)
+            .with_context(|| format!("the label of the channel {topic:?} is damaged"))
+    }
+}
+
+/// Refuses a channel of a later release.
+pub(super) fn check_version(channel: &Channel) -> Result<()> {
+    match channel.metadata.get(VERSION_KEY) {
+        Some(other) if other != VERSION => bail!(
+            "it has version {other:?} of the format, and this release reads {VERSION}: \
+             upgrade nearwire, unless the file is damaged"
+        ),
+        _ => Ok(()),
     }
 }

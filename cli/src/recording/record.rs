@@ -11,7 +11,7 @@ use nearwire::{Address, DomainBuilder, Error, Subscription, Worker};
 
 use super::writer::{MAX_GROUPS, Writer};
 use crate::output::note;
-use crate::stop::Stop;
+use crate::stop;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -45,7 +45,7 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     let Arguments { file, group: groups, filter, count, force } = arguments;
     ensure!(groups.len() <= MAX_GROUPS, "a recording has {MAX_GROUPS} groups at most");
     nearwire_program::raise_descriptor_limit()?;
-    let (stop, domain) = (Stop::catch()?, domain.join()?);
+    let domain = domain.join()?;
     let mut worker = domain.unnamed().ring_bytes(RING_BYTES).open()?;
     let mut topics = HashMap::new();
     for (topic, group) in groups.iter().enumerate() {
@@ -53,10 +53,11 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
         let (name, domain) = group.split_once('@').unwrap_or((group, domain.name()));
         topics.insert(Address::new(name, domain)?, topic);
     }
-    let handle = worker.stop_handle();
-    stop.then(move || handle.stop());
-    let mut writer = Writer::new(create(&file, force)?, groups)
-        .with_context(|| format!("cannot write {file:?}"))?;
+    // A named pipe opens only once it has a reader. Until then a signal ends the command at once.
+    let created = create(&file, force)?;
+    stop::stop_on_signal(worker.stop_handle());
+    let mut writer =
+        Writer::new(created, groups).with_context(|| format!("cannot write {file:?}"))?;
     crate::say_ready(format_args!("recording to {file:?}"), &domain);
 
     let mut recorded = 0;

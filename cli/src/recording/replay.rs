@@ -5,15 +5,17 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use mcap::records::{MessageHeader, Record};
 use nearwire::{DomainBuilder, Envelope, Error, Publisher, Worker};
 use serde_bytes::ByteBuf;
 
 use super::format::{Content, Label, Wrapped};
-use super::reader::{self, End};
+use super::reader;
+use super::records::Cut;
 use crate::output::note;
+use crate::stop::{self, Stopped};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -53,22 +55,22 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     };
     let end = reader::read(file, |record| player.take(record));
     let Player { played, skipped, pace: Pace { late, .. }, .. } = player;
-    let end = end.with_context(|| match played {
-        0 => format!("cannot replay {path:?}"),
-        _ => format!("cannot replay {path:?} beyond {played} messages"),
-    })?;
+    match end {
+        Err(error) if error.is::<Cut>() => {
+            bail!("{path:?} is cut short: replayed {played} messages, up to the cut")
+        }
+        end => end.with_context(|| match played {
+            0 => format!("cannot replay {path:?}"),
+            _ => format!("cannot replay {path:?} beyond {played} messages"),
+        })?,
+    }
     if late > 0 {
         tracing::warn!(
             "{late} messages came after later ones, since the file is too far out of order"
         );
     }
     ensure!(skipped == 0, "{skipped} messages of {path:?} were left out, and {played} replayed");
-    match end {
-        End::Whole => note(format_args!("replayed {played} messages")),
-        End::Cut => {
-            note(format_args!("{path:?} is cut short: replayed {played} messages, up to the cut"))
-        }
-    }
+    note(format_args!("replayed {played} messages"));
     Ok(())
 }
 
@@ -135,7 +137,7 @@ impl Player {
         let payload_type = label.payload_type.as_ref().map(|it| it.check()).transpose()?;
         let envelope = Envelope::new(&label.action).flag(label.flag).blobs(&blobs);
         let envelope = payload_type.iter().fold(envelope, Envelope::payload_type);
-        self.pace.wait_for(header.log_time);
+        self.pace.wait_for(header.log_time)?;
         publisher.publish(envelope.priority(label.priority.try_into()?), payload)?;
         self.played += 1;
         Ok(())
@@ -152,14 +154,15 @@ struct Pace {
 }
 
 impl Pace {
-    fn wait_for(&mut self, time_ns: u64) {
+    fn wait_for(&mut self, time_ns: u64) -> Result<(), Stopped> {
         self.late += u64::from(time_ns < self.latest);
         self.latest = self.latest.max(time_ns);
         let (start, first_ns) = *self.start.get_or_insert_with(|| (Instant::now(), time_ns));
         let seconds = time_ns.saturating_sub(first_ns) as f64 / 1e9 / self.speed;
         let due = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
-        if let Some(pause) = due.checked_sub(start.elapsed()) {
-            std::thread::sleep(pause);
+        match due.checked_sub(start.elapsed()) {
+            Some(pause) => stop::sleep(pause),
+            None => stop::check(),
         }
     }
 }

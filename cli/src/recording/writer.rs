@@ -1,22 +1,24 @@
 //! Writes messages to a recording.
 //!
 //! It makes no chunks. So a message is safe once it is flushed, however small; a cut costs only the one
-//! that it goes through; and no index grows in memory.
+//! that it goes through; and no index grows in memory. In place of a chunk's checksum, each record has its own.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Cursor, Seek, SeekFrom, Write};
 use std::time::{Instant, SystemTime};
 
 use anyhow::Result;
-use mcap::records::MessageHeader;
+use binrw::BinWrite;
+use mcap::records::{Channel, MessageHeader, op};
 use mcap::{McapError, WriteOptions};
 use nearwire::Message;
 use serde_bytes::Bytes;
 
-use super::format::{Content, Label, MAX_RECORD_BYTES, Wrapped};
+use super::format::{CHECKSUM_OPCODE, Checksum, Content, Label, MAX_RECORD_BYTES, Wrapped};
 use crate::output::name_of;
+use crate::stop::Stoppable;
 
 /// Messages with further labels are wrapped, so that senders can come and go without end.
 const MOST_PLAIN_CHANNELS: usize = 4096;
@@ -26,6 +28,9 @@ pub(super) const MAX_GROUPS: usize = 32_768;
 
 /// A message's record has a header of its own, and a wrapped one its label and lengths.
 const MOST_OVERHEAD_BYTES: usize = 16 << 20;
+
+/// A message's channel, sequence number and two times.
+const MESSAGE_HEADER_BYTES: usize = 22;
 
 pub(super) struct Writer {
     mcap: mcap::Writer<Sink>,
@@ -41,8 +46,11 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn new(file: File, topics: Vec<String>) -> Result<Self> {
-        let sink =
-            Sink { file: BufWriter::with_capacity(1 << 18, file), position: 0, has_failed: false };
+        let sink = Sink {
+            file: BufWriter::with_capacity(1 << 18, Stoppable(file)),
+            position: 0,
+            has_failed: false,
+        };
         let library = concat!("nearwire ", env!("CARGO_PKG_VERSION"));
         let options = WriteOptions::new().library(library).use_chunks(false).disable_seeking(true);
         let now_ns = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos().try_into()?;
@@ -87,6 +95,9 @@ impl Writer {
             publish_time: time,
         };
         let data = if is_plain { message.payload() } else { &self.wrapped };
+        let mut header_bytes = [0; MESSAGE_HEADER_BYTES];
+        header.write_le(&mut Cursor::new(&mut header_bytes[..]))?;
+        write_checksum(&mut self.mcap, Checksum::of(op::MESSAGE, &[&header_bytes, data]))?;
         self.mcap.write_to_known_channel(&header, data).map_err(cause)
     }
 
@@ -111,8 +122,14 @@ impl Writer {
         }
         let (encoding, metadata) =
             key.1.clone().map_or(Content::Wrapped, Content::Plain).describe()?;
-        let id =
-            self.mcap.add_channel(0, &self.topics[key.0], encoding, &metadata).map_err(cause)?;
+        let (id, topic) = (u16::try_from(self.channels.len() + 1)?, self.topics[key.0].clone());
+        let channel =
+            Channel { id, schema_id: 0, topic, message_encoding: encoding.into(), metadata };
+        let mut content = Cursor::new(Vec::new());
+        channel.write_le(&mut content)?;
+        write_checksum(&mut self.mcap, Checksum::of(op::CHANNEL, &[content.get_ref()]))?;
+        (self.mcap.add_channel_with_id(id, 0, &channel.topic, encoding, &channel.metadata))
+            .map_err(cause)?;
         self.channels.insert(key, id);
         Ok(id)
     }
@@ -124,23 +141,31 @@ impl Writer {
     /// Ends the file, and waits until the disk has it.
     pub(super) fn finish(mut self) -> Result<()> {
         self.mcap.finish().map_err(cause)?;
-        let file = self.mcap.into_inner().file.into_inner().map_err(|error| error.into_error())?;
+        let buffered = self.mcap.into_inner().file;
+        let Stoppable(file) = buffered.into_inner().map_err(|error| error.into_error())?;
         Ok(if file.metadata()?.is_file() { file.sync_all() } else { Ok(()) }?)
     }
+}
+
+fn write_checksum(mcap: &mut mcap::Writer<Sink>, checksum: Checksum) -> Result<()> {
+    mcap.write_private_record(CHECKSUM_OPCODE, &checksum.0, Default::default()).map_err(cause)
 }
 
 /// The crate wraps the system's error in two of its own, which speak of parsing and compression.
 fn cause(error: McapError) -> anyhow::Error {
     match error {
         McapError::Io(error) => error.into(),
-        McapError::Parse(error) => anyhow::anyhow!("{}", error.root_cause()),
+        McapError::Parse(error) => match error.root_cause() {
+            binrw::Error::Io(error) => io::Error::new(error.kind(), error.to_string()).into(),
+            other => anyhow::anyhow!("{other}"),
+        },
         other => other.into(),
     }
 }
 
 /// A file or a pipe. After a failure it takes nothing more, so that the file ends at the cut.
 struct Sink {
-    file: BufWriter<File>,
+    file: BufWriter<Stoppable<File>>,
     position: u64,
     has_failed: bool,
 }
@@ -148,7 +173,7 @@ struct Sink {
 impl Sink {
     fn guard(
         &mut self,
-        act: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+        act: impl FnOnce(&mut BufWriter<Stoppable<File>>) -> io::Result<()>,
     ) -> io::Result<()> {
         let done =
             if self.has_failed { Err(io::ErrorKind::Other.into()) } else { act(&mut self.file) };

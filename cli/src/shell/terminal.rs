@@ -1,5 +1,6 @@
 //! The shell on a terminal: line editing, history and completion.
 
+use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -8,32 +9,58 @@ use std::{fs, thread};
 use anyhow::Result;
 use clap::CommandFactory;
 use nearwire::{Domain, DomainBuilder};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
 use rustyline::completion::{self, Completer, Quote};
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
-use rustyline::{CompletionType, Config, Editor, ExternalPrinter};
+use rustyline::{Behavior, CompletionType, Config, Editor, ExternalPrinter};
 
 use super::actor::{Leaving, Shell};
 use super::commands::{self, Command};
 use crate::output::{Output, note, one_line};
+use crate::stop::{self, Stoppable};
 
 /// So many lines wait for the terminal. Further ones are counted.
 const WAITING_LINES: usize = 4096;
 
-pub(super) fn run(name: Option<&str>, domain: DomainBuilder) -> Result<()> {
-    let (news, heard) = mpsc::channel();
-    let (interrupt, interrupted) = (SigSet::from(Signal::SIGINT), news.clone());
-    interrupt.thread_block()?;
-    thread::spawn(move || while interrupt.wait().is_ok() && interrupted.send(None).is_ok() {});
+/// Ends the mode in which a terminal marks pasted text, which the editor has on while it reads.
+const END_PASTE_MODE: &[u8] = b"\x1b[?2004l\n";
 
+type LineEditor = Editor<Completion, FileHistory>;
+
+pub(super) fn run(name: Option<&str>, domain: DomainBuilder) -> Result<()> {
+    // If the output goes to a file, the prompt and the editor's control codes must not.
+    let prints_to_terminal = io::stdout().is_terminal();
+    let behavior = if prints_to_terminal { Behavior::Stdio } else { Behavior::PreferTerm };
     let config = Config::builder().completion_type(CompletionType::List).auto_add_history(true);
-    let config = config.max_history_size(1000)?.build();
-    let mut editor = Editor::<Completion, FileHistory>::with_config(config)?;
-    let print = print_behind(editor.create_external_printer().ok());
+    let mut editor =
+        LineEditor::with_config(config.behavior(behavior).max_history_size(1000)?.build())?;
+    let printer = if prints_to_terminal { editor.create_external_printer().ok() } else { None };
+
+    let (for_editor, outcomes) = mpsc::channel();
+    let (for_signal, for_print) = (for_editor.clone(), for_editor.clone());
+    stop::on_signal(move || _ = for_signal.send(Ok(())));
+    let print = print_behind(printer, move |error| _ = for_print.send(Err(error)));
     let shell = Arc::new(Shell::start(name, domain, true, Box::new(print))?);
-    let _leaving = Leaving(&shell);
+    let (_leaving, shared) = (Leaving(&shell), shell.clone());
     editor.set_helper(Some(Completion(shell.system.domain().clone())));
+
+    // Nothing can end the editor's wait for a key, so it has a thread that can be left behind.
+    let settings = tcgetattr(io::stdin())?;
+    thread::spawn(move || for_editor.send(take_commands(editor, shared)));
+    let outcome = outcomes.recv()?;
+    if tcgetattr(io::stdin()).is_ok_and(|now| now != settings) {
+        let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, &settings);
+        // A terminal is open for writing as well, and standard output may be a file.
+        let _ = Stoppable(io::stdin()).write_all(END_PASTE_MODE);
+    }
+    outcome
+}
+
+fn take_commands(mut editor: LineEditor, shell: Arc<Shell>) -> Result<()> {
+    let (news, heard) = mpsc::channel();
+    let interrupted = news.clone();
+    stop::on_ctrl_c(move || _ = interrupted.send(None));
     // A shell that cannot keep its history still works.
     let folder = dirs::state_dir().map(|folder| folder.join("nearwire"));
     let history = folder.filter(|it| fs::create_dir_all(it).is_ok()).map(|it| it.join("history"));
@@ -70,7 +97,10 @@ pub(super) fn run(name: Option<&str>, domain: DomainBuilder) -> Result<()> {
 
 /// The editor's printer keeps the line that is being typed below what it prints, and a dumb terminal has
 /// none. It can block until the next prompt, which the actor must not.
-fn print_behind(mut printer: Option<impl ExternalPrinter + Send + 'static>) -> impl FnMut(String) {
+fn print_behind(
+    mut printer: Option<impl ExternalPrinter + Send + 'static>,
+    fail: impl Fn(anyhow::Error) + Send + 'static,
+) -> impl FnMut(String) {
     // Relaxed: it is only a count.
     let left_out = Arc::new(AtomicU64::new(0));
     let ((queue, lines), count) = (mpsc::sync_channel(WAITING_LINES), left_out.clone());
@@ -82,7 +112,7 @@ fn print_behind(mut printer: Option<impl ExternalPrinter + Send + 'static>) -> i
             };
             match &mut printer {
                 Some(printer) => _ = printer.print(text + "\n"),
-                None => _ = Output::new().line(text),
+                None => Output::new().line(text).unwrap_or_else(&fail),
             }
         }
     });

@@ -5,11 +5,15 @@ mod calls;
 mod groups;
 mod inspection;
 mod messages;
+mod namespaces;
+mod output;
 mod recording;
 mod reports;
 mod shell;
+mod signals;
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::thread;
 
@@ -24,9 +28,18 @@ fn nearwire(stage: &Stage, arguments: &[&str]) -> Command {
     command
 }
 
+/// The command, after a line of `sh` such as `ulimit -f 100`.
+fn nearwire_after(stage: &Stage, setup: &str, arguments: &[&str]) -> Command {
+    let mut command = stage.prepare(Command::new("sh"));
+    command.args(["-ec", &format!("{setup}; exec \"$@\""), "sh", env!("CARGO_BIN_EXE_nearwire")]);
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
 /// How a command ended.
 #[derive(Debug)]
 struct Outcome {
+    /// The exit status, or the negated number of the signal that ended the command.
     status: i32,
     stdout: Vec<u8>,
     stderr: String,
@@ -97,7 +110,8 @@ impl Running {
         });
         let mut stderr = String::new();
         self.stderr.read_to_string(&mut stderr).unwrap();
-        Outcome { status: output.status.code().unwrap(), stdout: output.stdout, stderr }
+        let status = output.status.code().unwrap_or_else(|| -output.status.signal().unwrap());
+        Outcome { status, stdout: output.stdout, stderr }
     }
 }
 

@@ -27,9 +27,41 @@ fn a_line_may_be_larger_than_the_ring() {
 }
 
 #[test]
-fn lines_keep_every_byte_and_the_last_gains_a_newline() {
-    let input = b"\xef\xbb\xbfmark\r\n\n\0\xff\x1b[0m\nlast";
-    assert_eq!(carry_lines(input, 4), [&input[..], b"\n"].concat());
+fn lines_keep_every_byte_but_their_ends_and_the_last_gains_a_newline() {
+    let input = b"\xfe\n\na\rb\n\xef\xbb\xbf\0\xff\x1b[0m\nlast";
+    assert_eq!(carry_lines(input, 5), [&input[..], b"\n"].concat());
+}
+
+#[test]
+fn lines_are_the_same_however_the_file_was_saved() {
+    let stage = Stage::new();
+    let mut sink = stage.open("sink");
+    sink.subscribe("news").unwrap();
+    let windows = "\u{feff}één\r\n\r\nb \r\n";
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect();
+    let texts = [windows, "één\r\n\nb \r", "\u{feff}één\n\nb "].map(Vec::from);
+    for input in texts.into_iter().chain([utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]) {
+        for command in [["send", "sink", "--lines"], ["pub", "news", "--lines"]] {
+            run(&stage, &command, "\u{feff}".as_bytes()).succeeded();
+            run(&stage, &command, &input).succeeded();
+            for line in ["één", "", "b "] {
+                assert_eq!(sink.recv_timeout(LONG).unwrap().payload(), line.as_bytes());
+            }
+        }
+    }
+    // Without `--lines` the input is bytes, not text.
+    run(&stage, &["send", "sink"], windows.as_bytes()).succeeded();
+    assert_eq!(sink.recv_timeout(LONG).unwrap().payload(), windows.as_bytes());
+}
+
+#[test]
+fn a_short_first_line_is_sent_without_waiting_for_more() {
+    let stage = Stage::new();
+    let mut sink = stage.open("sink");
+    let mut source = Running::start(&mut nearwire(&stage, &["send", "sink", "--lines"]));
+    source.process.stdin.as_mut().unwrap().write_all(b"a\n").unwrap();
+    assert_eq!(sink.recv_timeout(LONG).unwrap().payload(), b"a");
+    source.finish(b"").succeeded();
 }
 
 #[test]

@@ -84,38 +84,149 @@ fn a_replay_gives_all_that_was_published_and_so_does_a_file_of_version_1() {
     }
 }
 
-/// Gives the messages that the command says it has replayed. It may end before the watcher has taken its rings in.
-fn replay_cut_file(stage: &Stage, file: &str, watcher: &mut Worker) -> Vec<Seen> {
-    let (said, mut seen) = (replay(stage, file), Vec::new());
-    assert_says(&said, &["cut short"]);
-    eventually("as many have come as it says", || {
-        seen.extend(drain(watcher));
-        said.contains(&format!("replayed {} messages", seen.len()))
-    });
+/// Gives the messages that a replay, which has failed, says that it has played.
+#[track_caller]
+fn played_before_failure(outcome: Outcome, causes: &[&str], watcher: &mut Worker) -> Vec<Seen> {
+    outcome.failed(causes);
+    // It may have ended before the watcher has taken its rings in, which this waits for.
+    watcher.unsubscribe("no such group").unwrap();
+    let seen = drain(watcher);
+    if !seen.is_empty() {
+        assert_says(outcome.stderr, &[&format!(" {} messages", seen.len())]);
+    }
     seen
 }
 
+#[track_caller]
+fn replay_cut_file(stage: &Stage, file: &str, watcher: &mut Worker) -> Vec<Seen> {
+    let outcome = run(stage, &["replay", file, "--speed", "max"], b"");
+    played_before_failure(outcome, &["cut short"], watcher)
+}
+
+/// Records `publish_sample`, and gives the file's bytes.
+fn record_sample(stage: &Stage) -> Vec<u8> {
+    let arguments = [&["record", "/dev/stdout", "--count", "6"], &SAMPLE_GROUPS[..]].concat();
+    let recorder = start_ready(stage, &arguments);
+    publish_sample(stage);
+    recorder.finish(b"").stdout
+}
+
+fn find(bytes: &[u8], part: &[u8]) -> usize {
+    bytes.windows(part.len()).position(|window| window == part).unwrap()
+}
+
 #[test]
-fn a_file_that_is_cut_anywhere_replays_its_whole_messages_and_says_so() {
+fn a_changed_byte_is_never_played_from_a_file_or_a_pipe_that_is_whole_or_cut() {
     let stage = Stage::new();
-    let (file, whole) = (path(&stage), fs::read(VERSION_1).unwrap());
-    let (mut watcher, mut counts) = (subscriber(&stage, &SAMPLE_GROUPS), Vec::new());
+    let (file, ours) = (path(&stage), record_sample(&stage));
+    let mut watcher = subscriber(&stage, &SAMPLE_GROUPS);
     replay(&stage, VERSION_1);
     let all = contents(&drain(&mut watcher));
-    for length in (40..whole.len()).step_by(23) {
-        fs::write(&file, &whole[..length]).unwrap();
-        let part = contents(&replay_cut_file(&stage, &file, &mut watcher));
-        assert!(part.iter().all(|message| all.contains(message)));
-        counts.push(part.len());
+    let data_end = find(&ours, b"\x0f\x04\0\0\0\0\0\0\0");
+    let released = fs::read(VERSION_1).unwrap();
+    for whole in [&ours, &ours[..data_end], &released] {
+        let payload = find(whole, b"227.5");
+        // Back from a payload lie its times, channel, length and opcode, and in our files its checksum.
+        let fields = [0, 9, 22, 29, 30, 31, 33, 48].map(|back| payload - back);
+        let others = [&b"AAPL"[..], b"quotes", b"first blob"].map(|part| find(whole, part));
+        for (at, is_piped) in
+            fields.into_iter().chain(others).flat_map(|at| [(at, false), (at, true)])
+        {
+            let mut bytes = whole.to_vec();
+            bytes[at] ^= 1;
+            fs::write(&file, &bytes).unwrap();
+            let source = if is_piped { "/dev/stdin" } else { &file };
+            let outcome = run(&stage, &["replay", source, "--speed", "max"], &bytes);
+            let part = contents(&played_before_failure(outcome, &[], &mut watcher));
+            assert!(part.len() < 6 && part.iter().all(|message| all.contains(message)), "{at}");
+        }
     }
-    counts.dedup();
-    assert_eq!(counts, [0, 1, 2, 3, 4, 5, 6]);
+}
 
-    // A power cut leaves zeros.
-    for length in (40..whole.len()).step_by(37) {
-        fs::write(&file, [&whole[..length], &[0; 4096]].concat()).unwrap();
-        let part = contents(&replay_cut_file(&stage, &file, &mut watcher));
-        assert!(part.iter().all(|message| all.contains(message)));
+#[test]
+fn what_precedes_the_damage_in_our_file_is_played() {
+    let stage = Stage::new();
+    let recorder = start_ready(&stage, &["record", "/dev/stdout", "news", "--count", "3"]);
+    run(&stage, &["pub", "news", "--lines"], b"one\ntwo\nthree").succeeded();
+    let (mut bytes, mut watcher) = (recorder.finish(b"").stdout, subscriber(&stage, &["news"]));
+    let at = find(&bytes, b"three");
+    bytes[at] = b'T';
+    let outcome = run(&stage, &["replay", "/dev/stdin"], &bytes);
+    let played = played_before_failure(outcome, &["checksum"], &mut watcher);
+    assert!(played.iter().map(|it| &it.2.payload).eq([b"one", b"two"]));
+}
+
+#[test]
+fn a_damaged_length_is_an_error_though_memory_is_short() {
+    let stage = Stage::new();
+    let file = path(&stage);
+    let write = |options: mcap::WriteOptions| {
+        let options =
+            options.calculate_data_section_crc(false).calculate_summary_section_crc(false);
+        let mut writer = options
+            .calculate_chunk_crcs(false)
+            .library("tool")
+            .create(std::io::Cursor::new(Vec::new()))
+            .unwrap();
+        let schema = writer.add_schema("action", "", b"").unwrap();
+        let channel_id = writer
+            .add_channel(schema, "topic", "", &[("key".into(), "value".into())].into())
+            .unwrap();
+        let header =
+            mcap::records::MessageHeader { channel_id, sequence: 0, log_time: 0, publish_time: 0 };
+        writer.write_to_known_channel(&header, b"payload").and_then(|()| writer.finish()).unwrap();
+        writer.into_inner().into_inner()
+    };
+    let plain = write(mcap::WriteOptions::new().use_chunks(false));
+    // Each place is the fourth byte of a length, so that the length becomes nearly 4 GiB.
+    let strings =
+        [&b"tool"[..], b"action", b"topic", b"key", b"value"].map(|it| find(&plain, it) - 1);
+    let mut cases = vec![(plain.clone(), find(&plain, b"payload") - 27)];
+    cases.extend(strings.map(|at| (plain.clone(), at)));
+    for (compression, name) in
+        [(mcap::Compression::Zstd, &b"zstd"[..]), (mcap::Compression::Lz4, b"lz4")]
+    {
+        let chunked = write(mcap::WriteOptions::new().compression(Some(compression)));
+        let at = find(&chunked, name);
+        // The lengths of the chunk's record, of its records, of the compression's name, and of what is compressed.
+        cases.extend(
+            [at - 37, at - 13, at - 1, at + name.len() + 3].map(|at| (chunked.clone(), at)),
+        );
+    }
+    for (mut bytes, at) in cases {
+        bytes[at] = 0xf0;
+        fs::write(&file, &bytes).unwrap();
+        for source in [&file, "/dev/stdin"] {
+            let mut limited = nearwire_after(&stage, "ulimit -v 1048576", &["replay", source]);
+            Running::start(&mut limited).finish(&bytes).failed(&["damaged"]);
+        }
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_anywhere_replays_its_whole_messages_and_fails() {
+    let stage = Stage::new();
+    let (file, ours) = (path(&stage), record_sample(&stage));
+    let mut watcher = subscriber(&stage, &SAMPLE_GROUPS);
+    replay(&stage, VERSION_1);
+    let all = contents(&drain(&mut watcher));
+    for whole in [ours, fs::read(VERSION_1).unwrap()] {
+        let mut counts = Vec::new();
+        for length in (40..whole.len()).step_by(29) {
+            fs::write(&file, &whole[..length]).unwrap();
+            let part = contents(&replay_cut_file(&stage, &file, &mut watcher));
+            assert!(part.iter().all(|message| all.contains(message)));
+            counts.push(part.len());
+        }
+        counts.dedup();
+        assert_eq!(counts, [0, 1, 2, 3, 4, 5, 6]);
+
+        // A power cut leaves zeros.
+        for length in (40..whole.len()).step_by(61) {
+            fs::write(&file, [&whole[..length], &[0; 4096]].concat()).unwrap();
+            let part = contents(&replay_cut_file(&stage, &file, &mut watcher));
+            assert!(part.iter().all(|message| all.contains(message)));
+        }
     }
 }
 
@@ -133,30 +244,25 @@ fn a_recorder_that_is_killed_has_saved_all_that_it_had_taken() {
     });
     recorder.kill();
     let mut watcher = subscriber(&stage, &["news"]);
-    assert_says(replay(&stage, &file), &["cut short", "5000"]);
+    let played = replay_cut_file(&stage, &file, &mut watcher);
     let expected = (0..5000).map(|it| Packet::new(format!("a{it}"), format!("<{it}>")));
-    assert!(drain(&mut watcher).into_iter().map(|it| it.2).eq(expected));
+    assert!(played.into_iter().map(|it| it.2).eq(expected));
 }
 
 #[test]
 fn a_write_that_fails_ends_the_recorder_with_the_cause_and_leaves_a_file_that_replays() {
     let stage = Stage::new();
     let file = path(&stage);
-    let mut limited = stage.prepare(Command::new("sh"));
-    limited.args(["-c", "trap '' XFSZ; ulimit -f 1000; exec \"$0\" record \"$1\" news"]);
-    limited
-        .args([env!("CARGO_BIN_EXE_nearwire"), &file])
-        .stdin(Stdio::piped())
-        .stderr(Stdio::piped());
+    let mut limited = nearwire_after(&stage, "ulimit -f 1000", &["record", &file, "news"]);
     let mut recorder = Running::start(&mut limited);
     recorder.ready();
     let lines: String = (0..2000).map(|number| format!("{number:1000}\n")).collect();
     run(&stage, &["pub", "news", "--lines"], lines.as_bytes()).succeeded();
-    recorder.finish(b"").failed(&["a file.mcap", "cut short", "File too large"]);
+    recorder.finish(b"").failed(&["a file.mcap", "cut short", "512000 bytes", "ulimit -f"]);
 
     let mut watcher = subscriber(&stage, &["news"]);
-    assert_says(replay(&stage, &file), &["cut short"]);
-    let payloads = Vec::from_iter(drain(&mut watcher).into_iter().map(|it| it.2.payload));
+    let played = replay_cut_file(&stage, &file, &mut watcher);
+    let payloads = Vec::from_iter(played.into_iter().map(|it| it.2.payload));
     assert!(payloads.len() > 400 && lines.as_bytes().starts_with(&payloads.join(&b'\n')));
     run(&stage, &["record", "/dev/full", "news"], b"").failed(&["/dev/full", "No space left"]);
 }

@@ -82,12 +82,13 @@ def test_a_cut_file_replays_up_to_the_cut(stage):
     write(file, range(200))
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     times, status, said = replay(stage, file, 50)
-    assert (times, status) == (list(range(50)), 0) and "cut short" in said
+    assert (times, status) == (list(range(50)), 1) and "cut short" in said
 
 
-def test_a_damaged_chunk_is_not_published(stage):
+@pytest.mark.parametrize("index_types", [IndexType.ALL, IndexType.NONE])
+def test_a_damaged_chunk_is_not_published(stage, index_types):
     file = stage.folder / "theirs.mcap"
-    write(file, range(200), compression=CompressionType.NONE)
+    write(file, range(200), compression=CompressionType.NONE, index_types=index_types)
     file.write_bytes(file.read_bytes().replace(b"<100>", b"<999>"))
     times, status, said = replay(stage, file, 50)
     assert (times, status) == (list(range(50)), 1) and "checksum" in said

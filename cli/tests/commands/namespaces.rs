@@ -1,0 +1,60 @@
+//! The command in PID and mount namespaces of its own. CI runs these as root.
+
+use std::fs;
+
+use crate::signals::{self, Place};
+use crate::*;
+
+#[test]
+#[ignore = "it needs root"]
+fn the_first_process_of_a_container_ends_in_order_on_a_signal() {
+    signals::services_end_in_order(Place::Container);
+    signals::waits_end_in_order(Place::Container);
+    signals::a_full_pipe_is_given_up(Place::Container);
+    signals::the_terminal_is_given_back(Place::Container);
+}
+
+/// Runs a script that has its own mounts, with the command as `$0` and the stage's folder as `$1`.
+fn with_own_mounts(stage: &Stage, script: &str) -> Outcome {
+    let mut command = stage.prepare(Command::new("unshare"));
+    command
+        .args(["--mount", "sh", "-ec", script, env!("CARGO_BIN_EXE_nearwire")])
+        .arg(stage.folder());
+    Running::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+        .finish(b"")
+}
+
+#[test]
+#[ignore = "it needs root"]
+fn the_doctor_fails_a_rendezvous_on_a_full_file_system() {
+    let stage = Stage::new();
+    let script = r#"mount -t tmpfs -o size=64k none "$1"; head -c 65536 /dev/zero >"$1/filler"; "$0" doctor"#;
+    let outcome = with_own_mounts(&stage, script);
+    outcome.failed(&["rendezvous"]);
+    assert_says(String::from_utf8(outcome.stdout).unwrap(), &["FAIL  rendezvous", "No space left"]);
+}
+
+#[test]
+#[ignore = "it needs root"]
+fn the_doctor_says_when_logind_would_delete_the_rendezvous() {
+    let stage = Stage::new();
+    let drop_ins = stage.folder().join("systemd/logind.conf.d");
+    fs::create_dir_all(&drop_ins).unwrap();
+    for (value, uid, folder, status) in [
+        ("yes", 4242, "/dev/shm", "note"),
+        ("no", 4242, "/dev/shm", "ok"),
+        ("yes", 999, "/dev/shm", "ok"),
+        ("yes", 4242, "/run", "ok"),
+    ] {
+        fs::write(drop_ins.join("zz-test.conf"), format!("[Login]\nRemoveIPC={value}\n")).unwrap();
+        // Another user may not reach the command where it was built.
+        let script = format!(
+            r#"mount -t tmpfs none /run; mount -t tmpfs none /dev/shm; cp -r "$1/systemd" "$0" /run; chmod -R a+rX /run
+            setpriv --reuid {uid} --regid {uid} --clear-groups /run/nearwire doctor --json --dir {folder}/rendezvous"#
+        );
+        let checks = with_own_mounts(&stage, &script).objects();
+        let check = checks.iter().find(|check| check["check"] == "RemoveIPC").unwrap();
+        assert_eq!(check["status"], status, "{check}");
+        assert_says(&check["detail"], &["zz-test.conf"]);
+    }
+}
