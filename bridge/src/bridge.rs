@@ -460,7 +460,10 @@ impl Bridge {
         for process in self.local.processes.extract_dead(is_awaited) {
             match self.forget_process(process) {
                 Some(stand_in) => stand_in.end_as_dead(),
-                None => self.local.processes.remove_local(process, &mut self.common.hosts),
+                None => {
+                    self.local.processes.remove_local(process, &mut self.common.hosts);
+                    self.local.exports.forget(process);
+                }
             }
         }
     }

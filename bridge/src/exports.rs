@@ -6,7 +6,8 @@
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
-use nearwire::relay::{LOCAL_DOMAIN, Location, without_name};
+use foldhash::HashMap;
+use nearwire::relay::{LOCAL_DOMAIN, Location, ProcessKey, without_name};
 use nearwire::{Address, Reference};
 use wildcard::{Wildcard, WildcardBuilder};
 
@@ -42,32 +43,34 @@ pub(crate) struct Exports {
     patterns: Vec<Pattern>,
     /// Whether every worker is exported, in every domain that can cross.
     exports_all: bool,
-    /// The marks of the domains whose every worker is exported.
-    whole_domains: Vec<u64>,
+    /// For each process here, and each domain in its list, whether every worker of that domain is exported.
+    whole_domains: HashMap<ProcessKey, Vec<bool>>,
     /// The workers that have addressed another host.
     introduced: Recent<Location, INTRODUCED_KEPT>,
 }
 
 impl Exports {
     pub(crate) fn new(patterns: &[Pattern]) -> Self {
-        let mut exports_all = patterns.is_empty();
-        let mut whole_domains = Vec::new();
-        for Pattern { worker, domain } in patterns {
-            if worker.pattern() != b"*" {
-                continue;
-            }
-            if domain.pattern() == b"*" {
-                exports_all = true;
-            } else if domain.metasymbol_count() == 0 {
-                whole_domains.push(Location::mark_of(&String::from_utf8_lossy(domain.pattern())));
-            }
-        }
+        let is_all = |Pattern { worker, domain }: &Pattern| {
+            worker.pattern() == b"*" && domain.pattern() == b"*"
+        };
         Self {
             patterns: patterns.into(),
-            exports_all,
-            whole_domains,
+            exports_all: patterns.is_empty() || patterns.iter().any(is_all),
+            whole_domains: HashMap::default(),
             introduced: Recent::default(),
         }
+    }
+
+    /// Takes a process's list of the domains that it has joined.
+    pub(crate) fn set_domains(&mut self, process: ProcessKey, domains: &[String]) {
+        // A pattern that matches the empty name has only stars, and so matches every name.
+        let are_whole = domains.iter().map(|domain| self.matches("", domain)).collect();
+        self.whole_domains.insert(process, are_whole);
+    }
+
+    pub(crate) fn forget(&mut self, process: ProcessKey) {
+        self.whole_domains.remove(&process);
     }
 
     fn matches(&self, worker: &str, domain: &str) -> bool {
@@ -87,9 +90,11 @@ impl Exports {
 
     /// Whether a worker's domain alone puts it within reach.
     fn covers(&self, worker: Location) -> bool {
-        let mark = worker.domain_mark();
-        let is_local = mark == 0;
-        !is_local && (self.exports_all || self.whole_domains.contains(&mark))
+        let Some(index) = worker.domain_index() else {
+            return false;
+        };
+        let is_whole = |are_whole: &Vec<bool>| are_whole.get(index) == Some(&true);
+        self.exports_all || self.whole_domains.get(&worker.process).is_some_and(is_whole)
     }
 
     /// Whether a worker is within reach for its domain, or because it has addressed another host.

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::control::Record;
 use crate::rendezvous::{Board, Kind, posting};
 use crate::service::{Layer, Peer, Process};
-use crate::types::domain_name::LOCAL;
+use crate::types::domain_name::{LOCAL, with_marked_names};
 use crate::types::reference::ProcessId;
 use crate::{Address, Domain, Error, Result};
 
@@ -41,13 +41,17 @@ impl Domain {
     }
 }
 
-/// Has a bridge tell other hosts of this process, so that its references work there.
+/// Has a bridge tell other hosts of this process, so that its references work there. It also tells the bridge which
+/// domain each mark in a worker's number stands for.
 pub(crate) fn show_to_bridge(process: &Process) -> Result<()> {
-    // A posting of the process as a whole goes under the worker number 0.
-    if process.item(0, members_board()).is_some() {
-        return Ok(());
-    }
-    process.post_item(0, members_board(), Vec::new())
+    with_marked_names(|domains| {
+        let body = posting::encode(&domains);
+        // A posting of the process as a whole goes under the worker number 0.
+        if process.item(0, members_board()).as_ref() == Some(&body) {
+            return Ok(());
+        }
+        process.post_item(0, members_board(), body)
+    })
 }
 
 /// Calls `then` once every host in reach has what this process has changed in the rendezvous, and all

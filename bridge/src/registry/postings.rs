@@ -63,7 +63,8 @@ impl Postings {
             if processes.host_of(owner.process).is_some() || processes.is_dead(owner.process) {
                 continue;
             }
-            if posting == Posting::Member {
+            if let Posting::Member { domains } = &posting {
+                exports.set_domains(owner.process, domains);
                 processes.announce(owner.process, common);
             } else if let Some(shown) = redact(posting, exports) {
                 gone.remove(&owner);

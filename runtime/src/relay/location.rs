@@ -2,7 +2,7 @@
 
 use super::ProcessKey;
 use crate::Reference;
-use crate::types::domain_name::{DOMAIN_BITS, domain_bits};
+use crate::types::domain_name::MARK_SHIFT;
 use crate::types::reference::{Incarnation, ProcessId, owner_of};
 
 /// A worker's process, and its number there. The default sorts first.
@@ -48,14 +48,9 @@ impl Location {
         sender.may_carry(self.incarnation())
     }
 
-    /// The part of the worker's number that says which domain it is in, so that a bridge need not trust another host on
-    /// that. It is zero only in [`LOCAL_DOMAIN`](super::LOCAL_DOMAIN). Two other domains may have the same mark.
-    pub fn domain_mark(self) -> u64 {
-        self.worker & DOMAIN_BITS
-    }
-
-    /// The [mark](Self::domain_mark) of a domain's workers. It takes a hash, so keep it.
-    pub fn mark_of(domain: &str) -> u64 {
-        domain_bits(domain)
+    /// The place of the worker's domain in its process's [list](super::Posting::Member), which may end before that. It
+    /// gives nothing only in [`LOCAL_DOMAIN`](super::LOCAL_DOMAIN).
+    pub fn domain_index(self) -> Option<usize> {
+        ((self.worker >> MARK_SHIFT) as usize).checked_sub(1)
     }
 }

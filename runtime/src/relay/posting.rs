@@ -6,7 +6,7 @@ use crate::alarm::{self, AlarmPosting};
 use crate::group::{self, Terms};
 use crate::hosts::members_board;
 use crate::rendezvous::Board;
-use crate::rendezvous::posting::encode;
+use crate::rendezvous::posting::{decode, encode};
 use crate::{Alarm, Reference};
 
 /// Identifies a board on every host.
@@ -36,14 +36,17 @@ pub enum Posting {
         change_count: u64,
     },
     /// A process has joined a domain that can cross.
-    Member,
+    Member {
+        /// Those domains, each at its workers' [index](super::Location::domain_index).
+        domains: Vec<String>,
+    },
 }
 
 impl Posting {
     /// Gives nothing if the body is malformed, or does not belong on this board under this worker's number.
     pub(super) fn parse(board: Board, worker: u64, body: &[u8]) -> Option<Self> {
         if board == members_board() {
-            return Some(Self::Member);
+            return Some(Self::Member { domains: decode(body)? });
         }
         if let Some(Terms { group, subscriber, depth, filter }) = Terms::parse(body)
             && group.parse().is_ok_and(|group| group::board(&group) == board)
@@ -68,14 +71,15 @@ impl Posting {
             Self::Alarms { raised, changes, change_count } => {
                 encode(&AlarmPosting { raised, changes, change_count })
             }
-            Self::Member => Vec::new(),
+            Self::Member { domains } => encode(&domains),
         }
     }
 
     /// The body for a posting from another host. Gives nothing if the posting is unsound, or not for this board.
     pub(super) fn into_checked_body(self, board: Board, worker: u64) -> Option<Vec<u8>> {
         let body = self.clone().into_body();
-        let is_sound = self != Self::Member && Self::parse(board, worker, &body) == Some(self);
+        let is_sound =
+            !matches!(self, Self::Member { .. }) && Self::parse(board, worker, &body) == Some(self);
         is_sound.then_some(body)
     }
 }
@@ -114,6 +118,6 @@ mod tests {
         assert_eq!(taken_on(&subscription, 7), [boards[0]]);
         assert_eq!(taken_on(&alarms, 0), [boards[1]]);
         assert_eq!(taken_on(&alarms, 7), []);
-        assert_eq!(taken_on(&Posting::Member, 0), []);
+        assert_eq!(taken_on(&Posting::Member { domains: vec!["plant".into()] }, 0), []);
     }
 }

@@ -26,7 +26,7 @@ pub fn redact_report(
         return Some(Report::default().encode());
     }
     for (_, awaited) in report.workers.iter_mut().flat_map(|row| &mut row.waits) {
-        *awaited = awaited.filter(|&worker| Location::new(worker).domain_mark() != 0);
+        *awaited = awaited.filter(|&worker| Location::new(worker).domain_index().is_some());
     }
     report.links.retain_mut(|LinkRow { stats, is_reading, .. }| {
         let (own, other) =
