@@ -9,6 +9,7 @@ use zenoh::Config;
 
 use crate::log::tidy_error;
 use crate::settings::Settings;
+use crate::zenoh_file::{CONNECT, LISTEN, ZenohFile};
 
 pub(crate) struct Endpoint {
     pub(crate) text: String,
@@ -34,71 +35,44 @@ pub(crate) fn configure(settings: &Settings) -> Result<Vec<Endpoint>> {
     ] {
         set(&mut base, key, &value)?;
     }
-    let (mut listen, mut connect) = (settings.listen.clone(), settings.connect.clone());
-    if let Some(path) = &settings.zenoh_config {
-        let file = Config::from_file(path)
-            .map_err(tidy_error)
-            .with_context(|| format!("cannot read {path:?}"))?;
-        let [default, file] = [Config::default(), file].map(|config| serde_json::to_value(&config));
-        let mut changes = Vec::new();
-        differences(String::new(), &default?, file?, &mut changes);
-        for (key, value) in changes {
-            let endpoints = || serde_json::from_value::<Vec<String>>(value.clone());
-            match &*key {
-                "listen/endpoints" => {
-                    listen.extend(endpoints().with_context(|| format!("{key} in {path:?}"))?)
-                }
-                "connect/endpoints" => {
-                    connect.extend(endpoints().with_context(|| format!("{key} in {path:?}"))?)
-                }
-                _ if key.starts_with("scouting/") && key.ends_with("/enabled") && value == true => {
-                    bail!("{path:?} sets {key}, and a bridge never scouts: name its endpoints")
-                }
-                _ => set(&mut base, &key, &value).with_context(|| format!("{key} in {path:?}"))?,
-            }
-        }
+    let path = settings.zenoh_config.as_ref();
+    let in_file = || format!("cannot use {:?}", path.expect("only a file has such faults"));
+    let file = match path {
+        Some(path) => ZenohFile::read(path).with_context(in_file)?,
+        None => ZenohFile::default(),
+    };
+    for (key, value) in &file.effective {
+        set(&mut base, key, value).context(key.clone()).with_context(in_file)?;
     }
-    let all = listen
-        .into_iter()
-        .map(|text| (text, true))
-        .chain(connect.into_iter().map(|text| (text, false)));
-    all.map(|(text, listens)| {
-        let config = restrict_to_endpoint(base.clone(), settings, &text, listens)
-            .with_context(|| format!("cannot use the endpoint {text:?}"))?;
-        Ok(Endpoint { text, listens, config })
-    })
-    .collect()
+
+    let listen = settings.listen.iter().chain(&file.listen).map(|text| (text, true));
+    let connect = settings.connect.iter().chain(&file.connect).map(|text| (text, false));
+    let (mut endpoints, mut all_fixed) = (Vec::new(), Vec::new());
+    for (text, listens) in listen.chain(connect) {
+        let in_endpoint = || format!("cannot use the endpoint {text:?}");
+        let fixed = fixed_settings(settings, text, listens).with_context(in_endpoint)?;
+        let mut config = base.clone();
+        for (key, value) in &fixed {
+            set(&mut config, key, value).with_context(in_endpoint)?;
+        }
+        endpoints.push(Endpoint { text: text.clone(), listens, config });
+        all_fixed.push(fixed);
+    }
+    let has_tcp = endpoints.iter().any(|endpoint| endpoint.text.starts_with("tcp/"));
+    file.check(&all_fixed, has_tcp).with_context(in_file)?;
+    Ok(endpoints)
 }
 
 fn set(config: &mut Config, key: &str, value: &Value) -> Result<()> {
     config.insert_json5(key, &value.to_string()).map_err(tidy_error)
 }
 
-/// The settings that a file has changed.
-fn differences(key: String, default: &Value, value: Value, changes: &mut Vec<(String, Value)>) {
-    match value {
-        _ if value == *default => {}
-        Value::Object(fields) if default.is_object() && !key.ends_with("/endpoints") => {
-            for (name, value) in fields {
-                differences(
-                    format!("{key}/{name}").trim_start_matches('/').into(),
-                    &default[&name],
-                    value,
-                    changes,
-                );
-            }
-        }
-        value => changes.push((key, value)),
-    }
-}
-
-/// Has a session use this endpoint and nothing else, whatever a file says.
-fn restrict_to_endpoint(
-    mut config: Config,
+/// Checks an endpoint, and gives the settings by which a session uses that and nothing else.
+fn fixed_settings(
     settings: &Settings,
     endpoint: &str,
     listens: bool,
-) -> Result<Config> {
+) -> Result<Vec<(&'static str, Value)>> {
     const FORM: &str = "write tcp/HOST:PORT or tls/HOST:PORT";
     let (protocol, address) = endpoint.split_once('/').context(FORM)?;
     let (host, port) = address.rsplit_once(':').context(FORM)?;
@@ -138,8 +112,8 @@ fn restrict_to_endpoint(
                 .map_err(|error| format!("{error:#}"))?)
         });
     }
-    let [used, unused] = if listens { ["listen", "connect"] } else { ["connect", "listen"] };
-    for (key, value) in [
+    let [used, unused] = if listens { [LISTEN, CONNECT] } else { [CONNECT, LISTEN] };
+    Ok(vec![
         // Between two routers, a connection that is made again within 100 ms may never carry anything.
         ("mode", json!(if listens { "router" } else { "client" })),
         ("connect/timeout_ms", json!(-1)),
@@ -151,10 +125,7 @@ fn restrict_to_endpoint(
         ("scouting/gossip/enabled", json!(false)),
         ("scouting/delay", json!(0)),
         ("transport/link/protocols", json!([protocol])),
-        (&format!("{used}/endpoints"), json!([format!("{protocol}/{address}")])),
-        (&format!("{unused}/endpoints"), json!([])),
-    ] {
-        set(&mut config, key, &value)?;
-    }
-    Ok(config)
+        (used, json!([format!("{protocol}/{address}")])),
+        (unused, json!([])),
+    ])
 }

@@ -37,7 +37,9 @@ mod schedule;
 mod settings;
 mod signals;
 mod syncs;
+mod users;
 mod violation;
+mod zenoh_file;
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
@@ -72,12 +74,16 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 
 fn run(settings: &Settings) -> Result<()> {
     log::start();
-    let endpoints = endpoints::configure(settings)?;
-    let host = settings.host()?;
-    // The signals are blocked before any thread starts, so that every thread inherits that.
+    // The signals are blocked before any thread starts, so that every thread inherits that. It comes before all that
+    // takes time, because the first process of a container loses a signal that it neither blocks nor handles.
     let stops = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
     stops.thread_block()?;
     let stops = SignalFd::with_flags(&stops, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    let endpoints = endpoints::configure(settings)?;
+    let host = settings.host()?;
+    if !settings.any_user {
+        users::admit_only_own();
+    }
     // Each process of another host takes four descriptors.
     nearwire_program::raise_descriptor_limit()?;
 

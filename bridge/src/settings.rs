@@ -42,6 +42,10 @@ pub(crate) struct Settings {
     #[arg(long)]
     pub(crate) insecure: bool,
 
+    /// Let other users of this host be at the far end of tcp/, and so read and send
+    #[arg(long)]
+    pub(crate) any_user: bool,
+
     /// Let only these workers and groups be reached, as WORKER or WORKER@DOMAIN with * for any text;
     /// repeatable [default: all but the domain local]
     #[arg(long, value_name = "PATTERN")]

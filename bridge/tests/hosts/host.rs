@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::TcpListener;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 
 use nearwire_tests::Stage;
 use nix::sys::signal::{Signal, kill};
@@ -74,6 +74,11 @@ impl Host {
                     || ended.is_none_or(|it| it.success()) && !log.contains("panicked")
             );
         }
+    }
+
+    /// Until its bridge has ended by itself.
+    pub fn wait(&mut self) -> ExitStatus {
+        self.bridge.as_mut().unwrap().wait().unwrap()
     }
 
     pub fn pid(&self) -> Pid {

@@ -1,5 +1,7 @@
-//! Hosts in network namespaces of their own, with cables that nftables cuts.
+//! What needs root: hosts in network namespaces of their own, with cables that nftables cuts, and other users.
 
+use std::io::Read;
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
 use crate::tls::Authority;
@@ -183,4 +185,73 @@ fn a_blob_of_1_gib_crosses_a_cut_and_holds_no_other_link_up() {
             == blobs[0].bytes().unwrap()
     );
     assert!(a.status("RssAnon").max(b.status("RssAnon")) < 64 << 10);
+}
+
+/// Runs a command as the user 12345, who may still use the test's files.
+const AS_STRANGER: &str = "setpriv --reuid 12345 --regid 12345 --clear-groups --pdeathsig keep \
+                           --inh-caps +dac_override --ambient-caps +dac_override";
+
+#[test]
+#[ignore = "needs root"]
+fn another_user_gets_no_byte_from_a_bridge_whichever_end_listens() {
+    let (listener, endpoint) = (TcpListener::bind("127.0.0.1:0").unwrap(), endpoint());
+    let flags = format!("--listen {endpoint} --connect tcp/{}", listener.local_addr().unwrap());
+    let host = Host::start_under(AS_STRANGER, &flags);
+    for mut socket in [listener.accept().unwrap().0, TcpStream::connect(&endpoint[4..]).unwrap()] {
+        socket.set_read_timeout(Some(LONG)).unwrap();
+        assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+    }
+    for text in ["Unable to connect", "refused a connection from 127.0.0.1"] {
+        host.says(text);
+        let log = host.log();
+        assert_says(
+            log.lines().find(|line| line.contains(text)).unwrap(),
+            &["user 0", "--any-user"],
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn bridges_of_two_users_of_one_host_join_only_if_both_allow_any_user() {
+    let network = Network::new(&[[1, 2]]);
+    let inside = network.inside(1);
+    run(&format!("{inside} ip link set lo up"));
+    let as_stranger = format!("{inside} {AS_STRANGER}");
+    let mut ends =
+        vec![("127.0.0.1", "127.0.0.1"), ("10.0.0.1", "10.0.0.1"), ("0.0.0.0", "10.0.0.1")];
+    if run(&format!("{inside} ip -6 address")).contains("::1/128") {
+        ends.extend([("[::1]", "[::1]"), ("[::]", "10.0.0.1")]);
+    } else {
+        eprintln!("skipped the connections over IPv6, which this kernel lacks");
+    }
+    for (listen, connect) in ends {
+        let listen = format!("--insecure --listen tcp/{listen}:7447");
+        let connect = format!("--insecure --connect tcp/{connect}:7447");
+        for [own, other] in [[&listen, &connect], [&connect, &listen]] {
+            let stranger = Host::start_under(&as_stranger, &format!("--host s --any-user {other}"));
+            let strict = network.start(1, own);
+            strict.says("it belongs to user 12345");
+            assert!(!(strict.log() + &stranger.log()).contains("joined"));
+            drop(strict);
+            network.start(1, &format!("{own} --any-user")).says("joined the host \"s\"");
+        }
+    }
+
+    // The users of another host are not known here.
+    let host = network.start(1, "--insecure --listen tcp/0.0.0.0:7447");
+    let runner = format!("{} {AS_STRANGER}", network.inside(2));
+    let _other = Host::start_under(&runner, "--insecure --connect tcp/10.0.0.1:7447");
+    host.says("joined");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_the_first_process_of_a_container_it_ends_in_order_on_sigterm() {
+    let mut host =
+        Host::start_under("unshare --pid --fork --kill-child", &format!("--listen {}", endpoint()));
+    let children = format!("/proc/{0}/task/{0}/children", host.pid());
+    run(&format!("kill -TERM {}", std::fs::read_to_string(children).unwrap()));
+    assert!(host.wait().success());
+    assert_eq!(host.stage.entries(), [""; 0]);
 }
