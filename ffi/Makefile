@@ -27,7 +27,7 @@ fill = sed -e 's|@VERSION@|$(version)|' -e 's|@SONAME@|$(soname)|' \
 all:
 	CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)' $(CARGO) build --locked --package nearwire-ffi $(filter --release,--$(PROFILE))
 	$(LD) -r --force-group-allocation --gc-sections \
-		$$(nm -D --defined-only --format=just-symbols '$(built)/libnearwire_ffi.so' | sed 's/^/-u /') \
+		$$(nm -D --defined-only --portability '$(built)/libnearwire_ffi.so' | sed 's/ .*//; s/^/-u /') \
 		-o '$(built)/nearwire.o' '$(built)/libnearwire_ffi.a'
 	$(OBJCOPY) --wildcard --keep-global-symbol='nw_*' --remove-section='.llvm*' '$(built)/nearwire.o'
 	$(RM) '$(built)/libnearwire.a'

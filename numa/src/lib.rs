@@ -26,6 +26,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Every other crate of the library depends on this one, so a build stops here, with no other error.
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
+compile_error!("nearwire needs 64-bit little-endian Linux, such as x86_64 or aarch64");
+
 mod affinity;
 mod allocate;
 mod background;

@@ -47,8 +47,9 @@ fn read_in_order(
         // A later version may have other checksums, so it is named before any is checked.
         if opcode == op::CHANNEL
             && let Ok(Record::Channel(channel)) = parse(opcode, records.content())
+            && let Err(error) = check_version(&channel)
         {
-            check_version(&channel)?;
+            return records.check_not_torn().and(Err(error));
         }
         if let Some(expected) = expected.take() {
             if expected != Checksum::of(opcode, &[records.content()]) {

@@ -24,6 +24,32 @@ fn with_own_mounts(stage: &Stage, script: &str) -> Outcome {
         .finish(b"")
 }
 
+/// The manual's line for tmpfiles.d, and a bind mount as Docker makes it.
+#[test]
+#[ignore = "it needs root"]
+fn the_recipe_for_services_and_containers_works_after_the_rendezvous_is_deleted() {
+    let stage = Stage::new();
+    let manual =
+        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operations.md")).unwrap();
+    let line = |start| manual.lines().find_map(|line| line.strip_prefix(start)).unwrap();
+    let entry = format!("d {}", line("d ").replace("trading", "4242"));
+    let (rendezvous, make_folder) = (line("Environment=NEARWIRE_DIR="), line("ExecStartPre=+"));
+    let script = format!(
+        r#"mount -t tmpfs -o mode=755 none /run; install "$0" /run/command; mkdir /run/tmpfiles.d /run/mounted
+        echo '{entry}' >/run/tmpfiles.d/nearwire.conf
+        {make_folder}
+        mount --bind /run/nearwire /run/mounted
+        command='setpriv --reuid 4242 --regid 4242 --clear-groups --pdeathsig KILL /run/command'
+        for text in first second; do
+            $command recv sink --count 1 --dir {rendezvous} 2>/dev/null &
+            $command send sink $text --wait 60s --dir /run/mounted/$(basename {rendezvous})
+            wait $!
+            rm -r {rendezvous}
+        done"#
+    );
+    assert_eq!(with_own_mounts(&stage, &script).text(), "first\nsecond\n");
+}
+
 #[test]
 #[ignore = "it needs root"]
 fn the_doctor_fails_a_rendezvous_on_a_full_file_system() {

@@ -72,6 +72,17 @@ def test_top_puts_the_guilty_worker_first_and_says_who_waits_for_it(stage, termi
     assert "BUDGET" not in "".join(terminal.shows("status 0"))
 
 
+def test_the_shell_keeps_its_editor_out_of_a_file(stage, terminal):
+    log = stage.folder / "log"
+    terminal.press(f"nearwire shell me >{log}; echo status $?", "Enter")
+    terminal.shows("nearwire>")
+    terminal.press("send me hello", "Enter")
+    eventually(lambda: "hello" in log.read_text())
+    terminal.press("quit", "Enter")
+    terminal.shows("status 0")
+    assert log.read_text() == "message from me@local: hello\n"
+
+
 def test_the_shell_completes_edits_remembers_and_prints_between_keys(stage, terminal):
     stage.start("echo", "the echo")
     terminal.press("nearwire shell me", "Enter")
