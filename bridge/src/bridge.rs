@@ -323,11 +323,11 @@ impl Bridge {
             }
 
             // The flows to that host.
-            Item::Report { flow, freed_bytes, finished } => {
-                outflows.take_report(host, flow, freed_bytes, finished, intake);
+            Item::Report { flow, freed_bytes, released, finished } => {
+                outflows.take_report(host, flow, freed_bytes, released, finished, intake);
             }
             Item::Closed { flow, finished, end } => {
-                outflows.take_report(host, flow, 0, finished, intake);
+                outflows.take_report(host, flow, 0, finished, finished, intake);
                 outflows.take_closed(host, flow, end, intake, &mut local.processes, common);
             }
             Item::Moved { flow, to } => outflows.divert(host, flow, &parse_reference(to)?, intake),

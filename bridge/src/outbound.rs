@@ -188,13 +188,14 @@ impl Outflows {
         host: BridgeId,
         flow: u64,
         freed_bytes: u64,
+        released: u64,
         finished: u64,
         intake: &mut Intake,
     ) {
         let Some(Outflow { opening, credit, awaits_credit, .. }) = self.flow_to(host, flow) else {
             return;
         };
-        credit.report(freed_bytes, finished);
+        credit.report(freed_bytes, released, finished);
         // Only a finished message of this flow shows that those of the ring before it are finished.
         if credit.finished() > 0 {
             intake.finish(flow, opening.sent_before + credit.finished());

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 /// The cost of the messages that may be short of the receiver's ring.
 pub const WINDOW_BYTES: u64 = 512 << 10;
 
-/// The blobs and large payloads that may be unfinished. They take memory until then, even in the ring.
+/// The blobs and large payloads that the receiver may have yet to release. They take memory even in its ring.
 pub const HELD_WINDOW_BYTES: u64 = 32 << 20;
 
 /// What a message counts for. `small_bytes` are the action that it spells out, and its payload and its blobs as
@@ -22,7 +22,7 @@ pub struct Credit {
     finished: u64,
     sent_bytes: u64,
     freed_bytes: u64,
-    /// The unfinished messages that hold memory, each by its number.
+    /// The messages that hold memory until they are released, each by its number.
     held: VecDeque<(u64, u64)>,
     held_bytes: u64,
 }
@@ -44,11 +44,10 @@ impl Credit {
     }
 
     /// Takes a report, as far as that can be believed.
-    pub fn report(&mut self, freed_bytes: u64, finished: u64) {
+    pub fn report(&mut self, freed_bytes: u64, released: u64, finished: u64) {
         self.freed_bytes = freed_bytes.clamp(self.freed_bytes, self.sent_bytes);
         self.finished = finished.clamp(self.finished, self.sent);
-        while let Some((_, bytes)) = self.held.pop_front_if(|(number, _)| *number <= self.finished)
-        {
+        while let Some((_, bytes)) = self.held.pop_front_if(|(number, _)| *number <= released) {
             self.held_bytes -= bytes;
         }
     }

@@ -36,8 +36,8 @@ pub enum Item<'a> {
     /// The ring has ended, and so many last messages of a lossy one were missed.
     Close { flow: u64, missed: u64 },
     /// Back: the [cost](crate::cost_bytes) of all that is in the receiver's ring or past it, and how many
-    /// messages that has finished.
-    Report { flow: u64, freed_bytes: u64, finished: u64 },
+    /// messages the receiver has released, and finished.
+    Report { flow: u64, freed_bytes: u64, released: u64, finished: u64 },
     /// Back: nothing more will be delivered.
     Closed { flow: u64, finished: u64, end: End<'a> },
     /// Back: the receiver is there now, so the ring should end.

@@ -43,6 +43,7 @@ struct Queued {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Progress {
     pub(super) freed_bytes: u64,
+    pub(super) released: u64,
     pub(super) finished: u64,
 }
 
@@ -248,7 +249,8 @@ impl Inflow {
 
     /// Gives the progress to report to the sender, if there has been any since the last report.
     pub(super) fn next_report(&mut self) -> Option<Progress> {
-        let progress = Progress { freed_bytes: self.freed_bytes, finished: self.finished() };
+        let (finished, released) = (self.finished(), self.count(Feed::released));
+        let progress = Progress { freed_bytes: self.freed_bytes, released, finished };
         let before = std::mem::replace(&mut self.reported, progress);
         (progress != before).then_some(progress)
     }
@@ -258,10 +260,15 @@ impl Inflow {
         self.has_ring && self.queue.is_empty() && self.reported.finished == self.delivered
     }
 
-    /// A message in a lossy ring counts as finished at once. Skipped ones count once all that were written do.
     fn finished(&mut self) -> u64 {
-        let finished = if self.opening.depth > 0 { self.written } else { self.feed.finished() };
-        if finished == self.written { self.delivered } else { finished }
+        self.count(Feed::finished)
+    }
+
+    /// Gives one of the receiver's counts. A message in a lossy ring counts at once. Skipped ones count once all that
+    /// were written do.
+    fn count(&mut self, of_ring: fn(&mut Feed) -> u64) -> u64 {
+        let count = if self.opening.depth > 0 { self.written } else { of_ring(&mut self.feed) };
+        if count == self.written { self.delivered } else { count }
     }
 
     /// How many messages are finished as the flow ends in this way.

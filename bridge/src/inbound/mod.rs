@@ -329,9 +329,11 @@ impl Inflows {
             common.schedule.poll_soon();
             return;
         }
-        if let Some(Progress { freed_bytes, finished }) = inflow.next_report() {
+        if let Some(Progress { freed_bytes, released, finished }) = inflow.next_report() {
             *backoff = Backoff::new(now);
-            common.hosts.push(key.host, &Item::Report { flow: key.flow, freed_bytes, finished });
+            common
+                .hosts
+                .push(key.host, &Item::Report { flow: key.flow, freed_bytes, released, finished });
             common.schedule.poll_soon();
         }
         if inflow.is_settled() {

@@ -143,6 +143,18 @@ fn payloads_and_blobs_of_every_size_cross() {
 }
 
 #[test]
+fn large_payloads_go_on_crossing_to_a_receiver_that_holds_them_all() {
+    let (a, b) = pair();
+    let (mut sink, payload) = (b.open("sink"), vec![7; 4 << 20]);
+    let mut source = a.open_for("sink");
+    for _ in 0..nearwire_protocol::HELD_WINDOW_BYTES / (4 << 20) + 2 {
+        source.send("sink", "", &payload).unwrap();
+        let _receipt = sink.recv_timeout(LONG).unwrap().hold();
+    }
+    assert_eq!(source.to("sink").unwrap().progress().finished(Priority::Normal), 0);
+}
+
+#[test]
 fn blobs_wait_for_the_budget_and_one_that_can_never_cross_is_refused_with_the_cause() {
     let (a, b) = pair_with("", "--blob-budget 4MiB");
     let mut sink = b.open("sink");

@@ -1,6 +1,6 @@
 //! Messages that have left their ring, but that their receiver has yet to finish.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Weak;
 
 use crate::service::Endpoint;
@@ -18,5 +18,42 @@ pub struct Receipt {
     pub(super) sequence: u64,
 }
 
-/// The sequence numbers of one flow's held messages.
-pub(super) type Held = BTreeSet<u64>;
+/// The sequence numbers of one flow's held messages, as the first and the last of each run. So a receiver that holds
+/// every message, and finishes none, takes no more memory as they come.
+#[derive(Debug, Default)]
+pub(super) struct Held(BTreeMap<u64, u64>);
+
+impl Held {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn oldest(&self) -> Option<u64> {
+        self.0.keys().next().copied()
+    }
+
+    /// Adds the message that was received last, so no later one is held.
+    pub(super) fn insert(&mut self, sequence: u64) {
+        match self.0.values_mut().next_back() {
+            Some(last) if *last + 1 >= sequence => *last = sequence,
+            _ => _ = self.0.insert(sequence, sequence),
+        }
+    }
+
+    /// Returns false if the message was not held.
+    pub(super) fn remove(&mut self, sequence: u64) -> bool {
+        let run = self.0.range(..=sequence).next_back();
+        let Some((&first, &last)) = run.filter(|&(_, &last)| sequence <= last) else {
+            return false;
+        };
+        if first == sequence {
+            self.0.remove(&first);
+        } else {
+            self.0.insert(first, sequence - 1);
+        }
+        if sequence < last {
+            self.0.insert(sequence + 1, last);
+        }
+        true
+    }
+}

@@ -210,7 +210,7 @@ impl Inbox {
         }
         // If the flow has ended, no sender is left to tell.
         if let Some(ring) = self.queue.rings.by_flow(receipt.flow)
-            && ring.held.remove(&receipt.sequence)
+            && ring.held.remove(receipt.sequence)
         {
             ring.show_counts();
         }

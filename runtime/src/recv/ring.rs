@@ -331,7 +331,7 @@ impl Ring {
         self.has_held = !self.held.is_empty();
         let is_last_abandoned = self.abandoned.end == self.released;
         let handled = if is_last_abandoned { self.abandoned.start } else { self.released };
-        self.reader.finish(self.held.first().map_or(handled, |oldest| handled.min(oldest - 1)));
+        self.reader.finish(self.held.oldest().map_or(handled, |oldest| handled.min(oldest - 1)));
         self.reader.show_released(self.released);
     }
 

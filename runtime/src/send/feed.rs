@@ -126,6 +126,11 @@ impl Feed {
         self.outbox.sender().announce();
     }
 
+    /// How many messages have left the ring, even if the receiver holds them.
+    pub fn released(&mut self) -> u64 {
+        self.outbox.sender().progress().released(self.priority)
+    }
+
     /// How many messages the receiver has finished.
     pub fn finished(&mut self) -> u64 {
         self.outbox.sender().progress().finished(self.priority)

@@ -214,6 +214,8 @@ impl Rings {
         let each = |count: fn(&Ring) -> u64| {
             self.by_priority.each_ref().map(|ring| ring.as_ref().map_or(0, count))
         };
-        Progress { sent: each(|ring| ring.sent), finished: each(Ring::finished) }
+        // The finished count is read first, so that it never passes the released one.
+        let finished = each(Ring::finished);
+        Progress { sent: each(|ring| ring.sent), released: each(Ring::released), finished }
     }
 }

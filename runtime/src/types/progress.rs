@@ -33,6 +33,7 @@ impl Sent {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     pub(crate) sent: [u64; PRIORITIES],
+    pub(crate) released: [u64; PRIORITIES],
     pub(crate) finished: [u64; PRIORITIES],
 }
 
@@ -40,6 +41,12 @@ impl Progress {
     /// The [sequence number](Sent::sequence) of the last message queued.
     pub fn sent(&self, priority: Priority) -> u64 {
         self.sent[priority as usize]
+    }
+
+    /// The sequence number of the last message that has left the ring, even if it is [held](crate::Message::hold). For
+    /// a receiver on another host, that means only that the bridge has taken it.
+    pub fn released(&self, priority: Priority) -> u64 {
+        self.released[priority as usize]
     }
 
     /// The sequence number of the last message finished.

@@ -180,6 +180,21 @@ fn under_load_it_moves_there_and_back_with_nothing_lost_doubled_or_reordered() {
 }
 
 #[test]
+fn a_worker_that_holds_what_it_sent_does_not_hold_its_move_up() {
+    let stage = Stage::new();
+    let (here, (there, destination)) = (system(&stage), start_host(&stage, ""));
+    let mut holder = stage.open("holder");
+    let tally = here.actor().spawn_movable(Tally::default()).unwrap();
+    here.call::<_, u64>(&tally, Entry::Feed(Some(holder.reference().clone())), LONG).unwrap();
+    let _receipt = holder.recv_timeout(LONG).unwrap().hold();
+    for _ in 1..here.call::<_, u64>(&tally, Entry::Feed(None), LONG).unwrap() {
+        holder.recv_timeout(LONG).unwrap();
+    }
+    here.move_to(&tally, &destination, LONG).unwrap();
+    assert_eq!(report(&here, &tally).pid, pid(&there));
+}
+
+#[test]
 fn it_keeps_its_references_monitors_links_and_timers_even_when_its_old_process_dies() {
     for kind in ["named", "unnamed"] {
         let stage = Stage::new();

@@ -45,6 +45,7 @@ fn the_count_goes_up_to_the_oldest_held_message_in_whatever_order_they_are_finis
     let fourth = hold_next(&mut sink);
     assert_eq!(sink.inbox().recv_batch(2, |_| {}).unwrap(), 2);
     assert_eq!(finished(&mut source), 0);
+    assert_eq!(source.to("sink").unwrap().progress().released(Priority::Normal), 6);
     for (receipt, count) in [(second, 0), (first, 3), (fourth, 6)] {
         sink.inbox().finish(&receipt).unwrap();
         assert_eq!(finished(&mut source), count);

@@ -139,8 +139,8 @@ impl Network {
             let joined = host.joined.get_mut(&from).expect("items come only while joined");
             for item in items {
                 match item {
-                    Item::Report { flow, freed_bytes, finished } => {
-                        joined.credits[flow as usize].report(freed_bytes, finished)
+                    Item::Report { flow, freed_bytes, released, finished } => {
+                        joined.credits[flow as usize].report(freed_bytes, released, finished)
                     }
                     Item::Message {
                         flow, flag, tag, payload: Payload::Inline(payload), ..
@@ -177,7 +177,8 @@ impl Network {
                     joined.freed_bytes[flow] += waiting.drain(..).sum::<u64>();
                     let (freed_bytes, finished) =
                         (joined.freed_bytes[flow], joined.last[flow].unwrap() as u64 + 1);
-                    host.mesh.push(to, &Item::Report { flow: flow as u64, freed_bytes, finished });
+                    let (flow, released) = (flow as u64, finished);
+                    host.mesh.push(to, &Item::Report { flow, freed_bytes, released, finished });
                 }
                 let (Some(tally), credit) = (
                     self.tallies.get_mut(&(index, to as u16 as usize, flow)),

@@ -12,8 +12,8 @@ use crate::{Error, Priority, Reference};
 
 /// The rings that a system writes.
 pub(crate) trait Rings {
-    /// The sequence numbers of the messages in a ring that its reader has yet to finish. Gives nothing unless the ring
-    /// is open.
+    /// The sequence numbers of the messages in a ring that may not have reached their receiver. Gives nothing unless
+    /// the ring is open.
     fn unfinished(&mut self, link: &Reference, priority: Priority) -> Option<RangeInclusive<u64>>;
 }
 

@@ -230,6 +230,13 @@ impl Rings for Outbox {
         let mut sender = self.to(link).ok()?;
         sender.ring_bytes(priority)?;
         let progress = sender.progress();
-        Some(progress.finished(priority) + 1..=progress.sent(priority))
+        let (finished, released) = (progress.finished(priority), progress.released(priority));
+        // Nothing can overtake a message that a plain worker has received, and it may hold that message for ever.
+        // A system or a bridge releases a message before its receiver has it.
+        let rendezvous = &self.domain().membership.process().ok()?.rendezvous;
+        let is_held = finished < released
+            && !link.is_system()
+            && !rendezvous.is_remote(link.incarnation().process);
+        Some(if is_held { released } else { finished } + 1..=progress.sent(priority))
     }
 }

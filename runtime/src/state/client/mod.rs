@@ -7,6 +7,7 @@ mod builder;
 mod dispatch;
 mod outboxes;
 mod pending;
+mod refusals;
 pub(super) mod requests;
 mod round_trips;
 mod session;
@@ -125,6 +126,15 @@ impl Client {
     pub fn sync(&self) -> Result<()> {
         self.session()?.sync();
         Ok(())
+    }
+
+    /// Why a broker refused the write with this sequence number, if one has since the client's start. The answer is
+    /// final once a later [`get`](Self::get) has returned, since a broker takes a client's requests in order.
+    ///
+    /// Unlike [`Event::Refused`], this does not depend on events being received. After a thousand separate runs of
+    /// refusals, the writes between the oldest runs count as refused too.
+    pub fn refusal(&self, sequence: u64) -> Result<Option<String>> {
+        Ok(self.session()?.refusal(sequence))
     }
 
     /// The next event, if there is one.

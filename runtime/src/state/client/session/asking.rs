@@ -86,6 +86,11 @@ impl Session {
             .is_some_and(|outboxes| outboxes.unconfirmed.get(topic) == Some(&sequence))
     }
 
+    /// Why a broker refused the write with this number, if one did.
+    pub(in crate::state::client) fn refusal(&self, sequence: u64) -> Option<String> {
+        self.lock().tracker.refusals.find(sequence).map(String::from)
+    }
+
     /// The error for a write that keeps losing to another writer's.
     pub(in crate::state::client) fn keeps_losing_error(&self) -> Error {
         let broker = self.lock().brokers.iter().position(|status| status.reference().is_some());

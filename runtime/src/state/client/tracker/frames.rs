@@ -113,6 +113,7 @@ impl Tracker {
 
     /// Fails the confirmed write that was refused. The refusal of any other write becomes an event.
     fn handle_refusal(&mut self, number: usize, sequence: u64, problem: String) {
+        self.refusals.add(sequence, &problem);
         let refusal = Answer::Refused { broker: number, problem: problem.clone() };
         let is_awaited = self.add_answer(Request::Write(sequence), number, refusal);
         if !is_awaited && !self.is_congested {

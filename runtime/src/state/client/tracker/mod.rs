@@ -11,6 +11,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use self::sync::VisibleSync;
+use super::refusals::Refusals;
 use super::requests::Requests;
 use crate::state::Event;
 use crate::state::frame::{Batch, Command, Frame, Topics};
@@ -49,6 +50,7 @@ pub(in crate::state) struct Tracker {
     /// Whether the user is so far behind with events that brokers must be made to wait, or to give up.
     pub(super) is_congested: bool,
     pub(in crate::state) requests: Requests,
+    pub(super) refusals: Refusals,
     /// The events that the caller must take and report.
     pub(in crate::state) events: Vec<Event>,
     /// The frames that the caller must take and send, each with its broker's number.
@@ -132,6 +134,7 @@ impl Tracker {
             is_online: false,
             is_congested: false,
             requests: Requests::default(),
+            refusals: Refusals::default(),
             events: vec![Event::Started],
             outgoing: Vec::new(),
         }
