@@ -1,4 +1,4 @@
-//! What applies to every RPC: the limit on streams, the deadline, the shutdown, and fitting statuses.
+//! What applies to every RPC: the limits on streams and memory, the deadline, the shutdown, and fitting statuses.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,11 +9,11 @@ use axum::middleware::Next;
 use axum::response::Response;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
-use crate::context::Quota;
-use crate::status;
+use crate::context::{Context, Quota};
+use crate::memory::{self, Charge};
+use crate::{requests, status, streaming};
 
 /// A gateway that is full is still healthy.
 const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
@@ -23,7 +23,7 @@ const DEADLINE_LEAD: Duration = Duration::from_millis(20);
 
 pub(crate) struct Admission {
     pub(crate) streams: Quota,
-    pub(crate) shutdown: CancellationToken,
+    pub(crate) context: Arc<Context>,
 }
 
 /// The deadline and the shutdown apply until the response begins. A stream sees to its own end.
@@ -37,17 +37,25 @@ pub(crate) async fn admit(
     }
     let admitted = async {
         let (place, patience) = (admission.streams.take()?, patience(&request));
-        let response = admission.shutdown.run_until_cancelled(next.run(request));
+        let (request, _charges) = requests::meter(request, &admission.context.requests_budget);
+        let response = admission.context.shutdown.run_until_cancelled(next.run(request));
         let response = timeout(patience.unwrap_or(Duration::MAX), response).await;
-        let response = response
+        let mut response = response
             .map_err(|_| Status::deadline_exceeded("the deadline passed while the gateway waited"))?
             .ok_or_else(status::shutting_down)?;
         Status::from_header_map(response.headers()).map_or(Ok(()), refit)?;
-        // The body keeps the place.
+        if let Some(body) = streaming::take_body(response.extensions_mut()) {
+            *response.body_mut() = body;
+        }
+        let charge = response.extensions_mut().remove::<Arc<Charge>>();
+        // The body keeps the place. Its data keeps the charge, since HTTP/2 may keep that for longer.
         Ok(response.map(|body| {
             Body::new(body.map_frame(move |frame| {
                 let _kept = &place;
-                frame
+                match &charge {
+                    Some(charge) => frame.map_data(|data| memory::attach(data, charge.clone())),
+                    None => frame,
+                }
             }))
         }))
     };

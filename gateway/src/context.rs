@@ -9,15 +9,22 @@ use nearwire::{Domain, Error};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tonic::Status;
+use tonic::{Request, Response, Status};
 
+use crate::backlog::Backlogs;
+use crate::memory::{Budget, Shares};
 use crate::settings::Settings;
-use crate::{limits, status};
+use crate::{limits, requests, status};
+
+/// The metadata in which a client says how large an event it takes.
+const MAX_EVENT: &str = "nearwire-max-event-bytes";
 
 pub(crate) struct Context {
     pub(crate) domain: Domain,
     pub(crate) brokers: Vec<String>,
-    pub(crate) backlog_bytes: usize,
+    pub(crate) backlogs: Arc<Backlogs>,
+    pub(crate) requests_budget: Arc<Budget>,
+    default_event_limit: EventLimit,
     pub(crate) workers: Quota,
     pub(crate) shutdown: CancellationToken,
     /// Those that must end their workers before the process exits.
@@ -30,11 +37,14 @@ impl Context {
             settings.dir.iter().fold(Domain::builder(), |domain, dir| domain.rendezvous(dir));
         let domain =
             settings.domain.iter().fold(domain, |domain, name| domain.name(name)).join()?;
-        domain.set_blob_budget(settings.blob_budget)?;
+        let shares = Shares::of_this_process();
+        domain.set_blob_budget(settings.blob_budget.unwrap_or(shares.blobs_bytes))?;
         let context = Self {
             domain,
             brokers: settings.broker.clone(),
-            backlog_bytes: settings.backlog,
+            backlogs: Backlogs::new(settings.backlog, &shares),
+            requests_budget: Budget::new(shares.requests_bytes),
+            default_event_limit: EventLimit(settings.max_event),
             workers: Quota::new(settings.max_workers, "workers"),
             shutdown: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -54,9 +64,50 @@ impl Context {
         }
     }
 
+    /// The limit of the stream that this request opens.
+    pub(crate) fn event_limit<T>(&self, request: &Request<T>) -> Result<EventLimit, Status> {
+        let Some(text) = request.metadata().get(MAX_EVENT) else {
+            return Ok(self.default_event_limit);
+        };
+        let least = limits::LEAST_MAX_EVENT_BYTES;
+        match text.to_str().ok().and_then(|text| text.parse().ok()) {
+            Some(bytes) if bytes >= least => Ok(EventLimit(bytes)),
+            _ => Err(Status::invalid_argument(format!(
+                "the metadata {MAX_EVENT} must be a number of at least {least}"
+            ))),
+        }
+    }
+
+    /// A response that may be large, with a charge for `admission` to keep until it is written.
+    pub(crate) fn charged<T: prost::Message>(&self, message: T) -> Result<Response<T>, Status> {
+        let (bytes, mut response) = (message.encoded_len(), Response::new(message));
+        if bytes > requests::FREE_BYTES {
+            let charge = self.requests_budget.charge_or_refuse(bytes)?;
+            response.extensions_mut().insert(Arc::new(charge));
+        }
+        Ok(response)
+    }
+
     /// Starts setting up a state client that subscribes to nothing.
     pub(crate) fn state_client(&self, brokers: &[String]) -> ClientBuilder {
         brokers.iter().fold(Client::builder().domain(&self.domain), ClientBuilder::broker)
+    }
+}
+
+/// The size of the largest event that a stream's client takes. A larger one would make the client end the stream.
+#[derive(Clone, Copy)]
+pub(crate) struct EventLimit(usize);
+
+impl EventLimit {
+    pub(crate) fn check(self, event: &impl prost::Message) -> Result<(), Status> {
+        let (bytes, Self(limit_bytes)) = (event.encoded_len(), self);
+        if bytes <= limit_bytes {
+            return Ok(());
+        }
+        Err(Status::resource_exhausted(format!(
+            "its event has {bytes} bytes, and the gRPC client takes {limit_bytes}: raise the client's limit, and \
+             give that in the metadata {MAX_EVENT} or as the gateway's --max-event"
+        )))
     }
 }
 

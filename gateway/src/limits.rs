@@ -1,5 +1,7 @@
 //! The limits that have no flag. The manual lists them.
 
+use std::time::Duration;
+
 use tonic::Status;
 
 /// The most payload and blobs in one message, and the largest value that is passed on, either way.
@@ -10,6 +12,15 @@ pub(crate) const MAX_BLOBS: usize = 4096;
 
 /// The largest encoded request: a message, with room for its other fields.
 pub(crate) const MAX_REQUEST_BYTES: usize = MAX_MESSAGE_BYTES + (64 << 10);
+
+/// The least that a client may give as the largest event that it takes. Any notice fits into it.
+pub(crate) const LEAST_MAX_EVENT_BYTES: usize = 64 << 10;
+
+/// How far a client can send ahead on a stream that meets back-pressure.
+pub(crate) const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+
+/// How long brokers may take to answer, unless the RPC's deadline is sooner.
+pub(crate) const BROKER_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The most groups that one worker publishes to.
 pub(crate) const MAX_GROUPS: usize = 1024;

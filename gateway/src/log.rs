@@ -26,7 +26,7 @@ pub(crate) fn start() {
         *count <= MOST_WARNINGS
     });
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
-    let lines = lines.without_time().with_target(false).with_level(false);
+    let lines = lines.with_ansi(false).without_time().with_target(false).with_level(false);
     tracing_subscriber::registry().with(lines.with_filter(filter_fn(matters).and(has_room))).init();
 }
 

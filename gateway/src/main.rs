@@ -1,7 +1,7 @@
 //! Serves nearwire over gRPC: `v1` is our own service, and `worker_service` that of fuurin's clients.
 //!
-//! `server` listens, and each RPC passes `admission`. Whatever is streamed to a client waits in a
-//! `backlog`, so that no task which others depend on ever waits for that client.
+//! Each connection passes `listener`, and each RPC `admission`. Whatever is streamed to a client waits in a
+//! `backlog`, so that no task which others depend on ever waits for that client. `memory` bounds it all.
 
 #![forbid(unsafe_code)]
 
@@ -9,11 +9,15 @@ mod admission;
 mod backlog;
 mod context;
 mod limits;
+mod listener;
 mod log;
+mod memory;
 mod proto;
+mod requests;
 mod server;
 mod settings;
 mod status;
+mod streaming;
 mod v1;
 mod worker_service;
 

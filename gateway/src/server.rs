@@ -1,44 +1,35 @@
-//! Listens, serves, and shuts down in order.
+//! Serves, and shuts down in order.
 
 use std::fs;
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use nearwire_program::{check_certificates, note};
-use tokio::net::{TcpListener, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{sleep, timeout};
-use tokio_stream::StreamExt;
+use tokio::time::timeout;
 use tonic::service::Routes;
-use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use crate::admission::{Admission, admit};
 use crate::context::{Context, Quota};
-use crate::limits::MAX_REQUEST_BYTES;
+use crate::limits::{MAX_REQUEST_BYTES, STREAM_WINDOW_BYTES};
+use crate::listener::{admitted, listen};
 use crate::proto::v1::gateway_server::{self, GatewayServer};
 use crate::proto::worker_service::worker_service_server::{self, WorkerServiceServer};
 use crate::settings::Settings;
 use crate::{proto, v1, worker_service};
 
-/// How far a client can send ahead on a stream that meets back-pressure.
-const STREAM_WINDOW_BYTES: u32 = 256 << 10;
-
-/// The most that HTTP/2 allows, so that such streams do not hold up the others on their connection.
+/// The most that HTTP/2 allows, so that streams which meet back-pressure do not hold up the others on their connection.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// How long clients get to read the ends of their streams.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(2);
-
-/// After a failure to accept, as for lack of descriptors. tonic would try again at once.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
 /// Returns after SIGINT or SIGTERM.
 pub(crate) async fn serve(settings: &Settings) -> Result<()> {
@@ -49,13 +40,7 @@ pub(crate) async fn serve(settings: &Settings) -> Result<()> {
     let (health, routes) = routes(settings, &context)?;
     report(&health, ServingStatus::Serving).await;
 
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let incoming = incoming.with_keepalive(Some(settings.keep_alive)).then(|accepted| async {
-        if accepted.is_err() {
-            sleep(ACCEPT_PAUSE).await;
-        }
-        accepted
-    });
+    let incoming = admitted(listener, settings);
     let stop = context.shutdown.clone().cancelled_owned();
     let serving =
         tokio::spawn(server.add_routes(routes).serve_with_incoming_shutdown(incoming, stop));
@@ -89,6 +74,10 @@ fn configure(settings: &Settings) -> Result<Server> {
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         // Past this a client would wait, so it lies above the limit at which it is refused.
         .max_concurrent_streams(settings.max_streams + 1024)
+        // By default h2 closes a connection, and so ends all its workers, once 21 RPCs were cancelled before it took
+        // them up, or once it has ever reset 1,024 streams itself. Ordinary clients reach both.
+        .http2_max_pending_accept_reset_streams(Some(usize::MAX))
+        .http2_max_local_error_reset_streams(Some(usize::MAX))
         .http2_keepalive_interval(Some(settings.keep_alive))
         .http2_keepalive_timeout(Some(settings.keep_alive));
     let (Some(ca), Some(cert), Some(key)) = (&settings.ca, &settings.cert, &settings.key) else {
@@ -101,17 +90,6 @@ fn configure(settings: &Settings) -> Result<Server> {
         .client_ca_root(Certificate::from_pem(read(ca)?))
         .timeout(HANDSHAKE_PATIENCE);
     server.tls_config(tls).context("cannot set TLS up")
-}
-
-async fn listen(Settings { listen, ca, insecure, .. }: &Settings) -> Result<TcpListener> {
-    let failure = || format!("cannot listen on {listen:?}");
-    let addresses: Vec<SocketAddr> = lookup_host(listen).await.with_context(failure)?.collect();
-    let is_loopback = addresses.iter().all(|address| address.ip().to_canonical().is_loopback());
-    ensure!(
-        is_loopback || ca.is_some() || *insecure,
-        "{listen:?} is beyond loopback: give --ca, --cert and --key for mutual TLS, or --insecure"
-    );
-    TcpListener::bind(&addresses[..]).await.with_context(failure)
 }
 
 fn routes(settings: &Settings, context: &Arc<Context>) -> Result<(HealthReporter, Routes)> {
@@ -129,7 +107,7 @@ fn routes(settings: &Settings, context: &Arc<Context>) -> Result<(HealthReporter
         .add_service(ours.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(theirs.max_decoding_message_size(MAX_REQUEST_BYTES));
     let streams = Quota::new(settings.max_streams, "streams");
-    let admission = Arc::new(Admission { streams, shutdown: context.shutdown.clone() });
+    let admission = Arc::new(Admission { streams, context: context.clone() });
     let admission = axum::middleware::from_fn_with_state(admission, admit);
     Ok((reporter, routes.into_axum_router().layer(admission).into()))
 }

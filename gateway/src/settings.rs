@@ -39,6 +39,10 @@ pub(crate) struct Settings {
     #[arg(long, conflicts_with = "ca")]
     pub(crate) insecure: bool,
 
+    /// Let the other users of this host in with no TLS, so that they can act as this user
+    #[arg(long, conflicts_with = "ca")]
+    pub(crate) any_user: bool,
+
     /// How many RPCs may be under way, from all clients together
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = value_parser!(u32).range(1..=1 << 20))]
     pub(crate) max_streams: u32,
@@ -51,9 +55,15 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = size_bytes)]
     pub(crate) backlog: usize,
 
-    /// The shared memory for the blobs and large payloads that clients send
-    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size_bytes)]
-    pub(crate) blob_budget: usize,
+    /// The shared memory for the blobs and large payloads that clients send [default: 1GiB, or a quarter of the
+    /// memory that the gateway may use if that is less]
+    #[arg(long, value_name = "SIZE", value_parser = size_bytes)]
+    pub(crate) blob_budget: Option<usize>,
+
+    /// The largest event to stream to a client that does not say what it takes. gRPC's clients take 4MiB, unless
+    /// they are set to take more
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = size_bytes)]
+    pub(crate) max_event: usize,
 
     /// Ping a client that is silent for so long, and give it as long again to answer
     #[arg(long, value_name = "D", default_value = "20s", value_parser = interval)]

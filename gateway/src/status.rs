@@ -34,6 +34,15 @@ pub(crate) fn of(error: Error) -> Status {
     Status::new(code, &text[..text.floor_char_boundary(MAX_TEXT_BYTES)])
 }
 
+/// For the failure of a state client, where NOT_FOUND would seem to be about the topic.
+pub(crate) fn of_state(error: Error) -> Status {
+    if error.is_gone() { no_broker(&error) } else { of(error) }
+}
+
+pub(crate) fn no_broker(cause: &Error) -> Status {
+    Status::unavailable(format!("no broker answers: {cause}"))
+}
+
 pub(crate) fn shutting_down() -> Status {
     Status::unavailable("the gateway is shutting down")
 }

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from stage import PATIENCE, Stage
+from stage import PATIENCE, Stage, certify
 
 
 @pytest.fixture
@@ -24,3 +24,14 @@ def gateway(stage):
 @pytest.fixture
 def broker(stage):
     return stage.ready("broker")
+
+
+@pytest.fixture
+def authority(stage):
+    return certify(stage, "authority")
+
+
+@pytest.fixture
+def tls_flags(stage, authority):
+    cert, key = certify(stage, "gateway", authority)
+    return ["--ca", authority[0], "--cert", cert, "--key", key]

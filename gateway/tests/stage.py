@@ -74,14 +74,19 @@ class Process:
 
 
 class Client:
-    """Both services' methods, on a connection of its own."""
+    """Both services' methods, on a connection of its own. A stock client takes only 4 MiB."""
 
-    def __init__(self, address: str, credentials: grpc.ChannelCredentials | None = None) -> None:
-        options = [
-            ("grpc.use_local_subchannel_pool", 1),
-            ("grpc.enable_http_proxy", 0),
-            ("grpc.max_receive_message_length", 17 * MIB),
-        ]
+    def __init__(
+        self,
+        address: str,
+        credentials: grpc.ChannelCredentials | None = None,
+        is_stock: bool = False,
+    ) -> None:
+        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+        self.metadata = []
+        if not is_stock:
+            options.append(("grpc.max_receive_message_length", 17 * MIB))
+            self.metadata.append(("nearwire-max-event-bytes", str(17 * MIB)))
         self.channel = (
             grpc.secure_channel(address, credentials, options)
             if credentials
@@ -90,13 +95,13 @@ class Client:
         self.methods = vars(GatewayStub(self.channel)) | vars(WorkerServiceStub(self.channel))
 
     def __getattr__(self, name: str) -> Any:
-        return partial(self.methods[name], timeout=PATIENCE)
+        return partial(self.methods[name], timeout=PATIENCE, metadata=self.metadata)
 
     def begin(self, name: str, request: Any) -> Any:
         return self.methods[name].future(request, timeout=PATIENCE)
 
-    def open(self, name: str = "") -> tuple[Any, nw.Ready]:
-        events = self.Open(nw.OpenRequest(name=name))
+    def open(self, name: str = "", **options: Any) -> tuple[Any, nw.Ready]:
+        events = self.Open(nw.OpenRequest(name=name, **options))
         return events, next(events).ready
 
     def subscribe(self, group: str, pattern: str = "") -> Any:
@@ -123,8 +128,10 @@ class Gateway(Client):
         super().__init__(self.address)
         endings.callback(self.channel.close)
 
-    def connect(self, credentials: grpc.ChannelCredentials | None = None) -> Client:
-        client = Client(self.address, credentials)
+    def connect(
+        self, credentials: grpc.ChannelCredentials | None = None, is_stock: bool = False
+    ) -> Client:
+        client = Client(self.address, credentials, is_stock)
         self.endings.callback(client.channel.close)
         return client
 
@@ -160,6 +167,13 @@ class Stage:
     def gateway(self, *flags: Any) -> Gateway:
         return Gateway(self.start(GATEWAY, "--listen", "127.0.0.1:0", *flags), self.endings)
 
+    def gateway_under(self, runner: list[Any], *flags: Any) -> Gateway:
+        """Skips the test if the runner, which makes namespaces, does not work here."""
+        if (tried := self.attempt(*runner, "true")).returncode:
+            pytest.skip(f"this user may not make namespaces: {tried.stderr.decode()}")
+        process = self.start(*runner, GATEWAY, "--listen", "127.0.0.1:0", *flags)
+        return Gateway(process, self.endings)
+
     def file(self, name: str, content: bytes) -> Path:
         (self.folder / name).write_bytes(content)
         return self.folder / name
@@ -176,3 +190,19 @@ def fails(code: str, cause: str = "") -> Iterator[Any]:
 
 def numbered(number: int, size_bytes: int) -> bytes:
     return b"%d" % number + b" " * (size_bytes - len(str(number)))
+
+
+def certify(
+    stage: Stage, name: str, authority: tuple[Path, Path] | None = None
+) -> tuple[Path, Path]:
+    """Gives the files of a new certificate and its key."""
+    cert, key = stage.folder / f"{name}.pem", stage.folder / f"{name}.key"
+    command: list[Any] = ["openssl", "req", "-x509", "-nodes", "-days", "2"]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    if authority:
+        command += ["-CA", authority[0], "-CAkey", authority[1]]
+        command += ["-addext", "subjectAltName=IP:127.0.0.1"]
+        command += ["-addext", "basicConstraints=CA:FALSE"]
+    made = stage.attempt(*command, "-subj", f"/CN={name}", "-out", cert, "-keyout", key)
+    assert made.returncode == 0, made.stderr
+    return cert, key

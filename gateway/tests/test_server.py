@@ -1,5 +1,9 @@
 """Listening, TLS, reflection, health and the command line."""
 
+import os
+import signal
+from pathlib import Path
+
 import grpc
 import nearwire_v1_pb2 as nw
 import pytest
@@ -9,7 +13,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-from stage import GATEWAY, MIB, PATIENCE, fails
+from stage import GATEWAY, MIB, PATIENCE, certify, fails
 
 # What existing clients were built against.
 METHODS = {
@@ -89,37 +93,34 @@ def test_a_client_that_does_not_read_cannot_hold_the_shutdown_up(stage, gateway)
     gateway.process.says("cut off")
 
 
+def test_sigterm_ends_it_in_order_as_the_first_process_of_a_container(stage):
+    gateway = stage.gateway_under(["unshare", "--map-root-user", "--pid", "--kill-child"])
+    events, _ = gateway.open("arm")
+    runner = gateway.process.child.pid
+    os.kill(int(Path(f"/proc/{runner}/task/{runner}/children").read_text()), signal.SIGTERM)
+    with fails("UNAVAILABLE", "shutting down"):
+        next(events)
+    gateway.process.finish()
+
+
+@pytest.mark.parametrize("count", [21, 300, 3000])
+def test_a_burst_of_cancelled_rpcs_leaves_the_connections_workers_alone(gateway, count):
+    events, ready = gateway.open("steady")
+    # The gateway then finds each RPC and its cancellation together.
+    gateway.process.freeze()
+    for _ in range(count):
+        gateway.Monitor(nw.MonitorRequest(handle=ready.handle, target="no one", wait=True)).cancel()
+    gateway.process.thaw()
+    gateway.send("steady", ready.handle, payload=b"still here")
+    assert next(events).message.payload == b"still here"
+
+
 def test_dir_and_domain_override_the_environment(stage):
     place = ["--dir", stage.folder / "other", "--domain", "plant"]
     events, ready = stage.gateway(*place).open("arm")
     assert ready.worker.address == "arm@plant"
     stage.run("send", "arm", "here", *place)
     assert next(events).message.payload == b"here"
-
-
-def certify(stage, name, authority=None):
-    """Gives the files of a new certificate and its key."""
-    cert, key = stage.folder / f"{name}.pem", stage.folder / f"{name}.key"
-    command = ["openssl", "req", "-x509", "-nodes", "-days", "2"]
-    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-    if authority:
-        command += ["-CA", authority[0], "-CAkey", authority[1]]
-        command += ["-addext", "subjectAltName=IP:127.0.0.1"]
-        command += ["-addext", "basicConstraints=CA:FALSE"]
-    made = stage.attempt(*command, "-subj", f"/CN={name}", "-out", cert, "-keyout", key)
-    assert made.returncode == 0, made.stderr
-    return cert, key
-
-
-@pytest.fixture
-def authority(stage):
-    return certify(stage, "authority")
-
-
-@pytest.fixture
-def tls_flags(stage, authority):
-    cert, key = certify(stage, "gateway", authority)
-    return ["--ca", authority[0], "--cert", cert, "--key", key]
 
 
 def test_tls_admits_only_clients_that_the_authority_has_signed(stage, authority, tls_flags):
@@ -138,6 +139,7 @@ def test_tls_admits_only_clients_that_the_authority_has_signed(stage, authority,
         with fails("UNAVAILABLE"):
             client.List(nw.ListRequest())
         gateway.process.says(cause)
+    assert "\x1b" not in gateway.process.log, "colour codes, though the log is no terminal"
     assert connect(*certify(stage, "client", authority)).open("a")[1].worker.address == "a@local"
 
 
@@ -180,6 +182,7 @@ def test_a_gateway_that_cannot_start_says_why_in_one_line(stage, gateway, author
         ("--listen 50051", "127.0.0.1:50051"),
         ("--endpoint broker", "URL=ADDRESS"),
         ("--cert a.pem", "required"),
+        ("--any-user --ca a --cert b --key c", "cannot be used with"),
         ("--max-workers 0", "--max-workers"),
         ("--backlog 1KiB", "at least 2MiB"),
         ("--keep-alive 0s", "1s to 24h"),

@@ -1,6 +1,7 @@
 """Each sequence of the worker service."""
 
 import itertools
+import queue
 import signal
 import time
 
@@ -39,9 +40,8 @@ def start(client):
 
 
 def dispatch(client, *topics):
-    """Gives how many were dropped."""
     _, call = client.methods["Dispatch"].with_call(iter(topics), timeout=60)
-    return int(dict(call.initial_metadata())["nearwire-dropped"])
+    assert dict(call.initial_metadata())["nearwire-dropped"] == "0"
 
 
 def state(name, data=b""):
@@ -142,7 +142,7 @@ def test_writes_are_numbered_from_one_across_topics_and_restarts(gateway, broker
     events, uuid = start(gateway), gateway.GetUuid(Empty())
     assert gateway.GetSeqNum(Empty()).value == 0
     topics = [state(b"a", b"\0\xff"), ws.Topic(name=b"\xfe", data=b"2", type=ws.Topic.Event)]
-    assert dispatch(gateway, *topics) == 0
+    dispatch(gateway, *topics)
     for number, topic in enumerate(topics, 1):
         told = delivered(events)
         assert (told.seqn.value, told.worker, told.topic) == (number, uuid, topic)
@@ -267,13 +267,76 @@ def test_with_two_brokers_each_write_comes_once_and_either_may_die(stage):
     assert list(itertools.islice(told, 200)) == list(range(1, 201))
 
 
-def test_a_dispatch_to_no_one_is_ok_but_counted_and_logged(gateway):
-    assert dispatch(gateway, state(b"a"), state(b"b"), state(b"c")) == 3
-    gateway.process.says("dropped 3 topics of a Dispatch, and 3 in all: the worker is stopped")
+def done(failure):
+    return int(dict(failure.value.trailing_metadata())["nearwire-done"])
+
+
+def test_a_dispatch_to_no_one_fails(stage, gateway):
+    with fails("FAILED_PRECONDITION", "the worker is stopped") as failure:
+        dispatch(gateway, state(b"a"), state(b"b"))
+    assert done(failure) == 0
+    events = listen(gateway)
     gateway.Start(Empty())
-    assert dispatch(gateway, state(b"d")) == 1
-    gateway.process.says('and 4 in all: no worker "broker"')
+    with fails("UNAVAILABLE", 'no worker "broker"'):
+        dispatch(gateway, state(b"c"))
     assert gateway.GetSeqNum(Empty()).value == 0
+    stage.ready("broker")
+    dispatch(gateway, state(b"d"))
+    expect(events, "Started", "Online", "Delivery")
+
+
+def test_a_dispatch_fails_if_its_broker_dies_before_it_has_read_the_topics(gateway, broker):
+    start(gateway).cancel()
+    broker.freeze()
+    dispatching = gateway.begin("Dispatch", iter([state(b"a")]))
+    while gateway.GetSeqNum(Empty()).value == 0:
+        assert not dispatching.done()
+    broker.kill()
+    with fails("UNAVAILABLE", "no broker answers") as failure:
+        dispatching.result()
+    assert done(failure) == 0
+
+
+def test_a_dispatch_fails_at_a_topic_that_the_broker_refuses(stage, gateway):
+    stage.ready("broker", "--max-topics", "2")
+    # No one reads these events, so they pile up in the gateway.
+    _stalled = start(gateway.connect())
+    topics = [state(b"a", bytes(MIB))] * 20 + [state(b"b"), state(b"c"), state(b"d")]
+    with fails("FAILED_PRECONDITION", "limit of 2 topics") as failure:
+        dispatch(gateway, *topics)
+    assert done(failure) == 21
+    dispatch(gateway, state(b"b"))
+
+    # A client that keeps its stream open is told too.
+    later = queue.Queue()
+    later.put(state(b"e"))
+    with fails("FAILED_PRECONDITION", "limit of 2 topics"):
+        gateway.Dispatch(iter(later.get, None))
+    later.put(None)
+
+
+def test_a_value_that_a_client_cannot_take_is_a_sync_error_and_its_stream_goes_on(gateway, broker):
+    roomy, stock = start(gateway), listen(gateway.connect(is_stock=True))
+    dispatch(gateway, state(b"large", bytes(5 * MIB)), state(b"small", b"1"))
+    assert [len(delivered(roomy).topic.data) for _ in range(2)] == [5 * MIB, 1]
+    assert expect(stock, "SyncError")[0].topicEvent.topic == state(b"large")
+    assert delivered(stock).topic.name == b"small"
+
+    assert len(snapshot(gateway, roomy, 2)) == 2
+    *_, element, error, _ = expect(stock, *SYNC[0], "SyncElement", "SyncError", "SyncDownloadOff")
+    assert (element.topicEvent.topic.name, error.topicEvent.topic.name) == (b"small", b"large")
+
+    dispatch(gateway, state(b"large", b"no more"))
+    delivered(stock)
+    assert len(snapshot(gateway, stock, 2)) == 2
+
+
+def test_a_configuration_that_a_client_cannot_take_is_left_out(gateway):
+    gateway.SetSubscriptions(ws.Subscriptions(name=[numbered(n, 255) for n in range(17_000)]))
+    events = listen(gateway.connect(is_stock=True))
+    gateway.Start(Empty())
+    gateway.Stop(Empty())
+    assert not expect(events, "Started", "Stopped")[0].HasField("configEvent")
 
 
 def test_a_bad_topic_is_refused_after_those_before_it(gateway, broker):
@@ -286,7 +349,7 @@ def test_a_bad_topic_is_refused_after_those_before_it(gateway, broker):
     ]:
         with fails(code, cause) as refusal:
             dispatch(gateway, state(b"n" * 255), topic, state(b"never"))
-        assert dict(refusal.value.trailing_metadata())["nearwire-done"] == "1"
+        assert done(refusal) == 1
         assert delivered(events).topic.name == b"n" * 255
     dispatch(gateway, state(b"largest", bytes(8 * MIB)))
     assert len(delivered(events).topic.data) == 8 * MIB

@@ -12,6 +12,7 @@ use tonic::Status;
 use uuid::Uuid;
 
 use super::sending::Sending;
+use super::unfinished::Unfinished;
 use crate::context::Context;
 use crate::proto::v1::reply_request::Answer;
 use crate::status;
@@ -25,6 +26,7 @@ pub(super) struct Handle {
     handles: Arc<Handles>,
     sending: Shared,
     stop: StopHandle,
+    pub(super) unfinished: Unfinished,
     pub(super) closing: CancellationToken,
     ended: CancellationToken,
 }
@@ -44,11 +46,23 @@ fn unknown() -> Status {
 
 impl Handles {
     /// The caller must [end](Handle::end) it.
-    pub(super) fn add(self: &Arc<Self>, sending: Sending, stop: StopHandle) -> Arc<Handle> {
+    pub(super) fn add(
+        self: &Arc<Self>,
+        sending: Sending,
+        stop: StopHandle,
+        unfinished: Unfinished,
+    ) -> Arc<Handle> {
         let (token, sending) = (Uuid::new_v4(), Arc::new(Some(sending).into()));
         let (closing, ended) = Default::default();
-        let handle =
-            Arc::new(Handle { token, handles: self.clone(), sending, stop, closing, ended });
+        let handle = Arc::new(Handle {
+            token,
+            handles: self.clone(),
+            sending,
+            stop,
+            unfinished,
+            closing,
+            ended,
+        });
         self.0.lock().insert(token, handle.clone());
         handle
     }
@@ -76,7 +90,7 @@ impl Handle {
     }
 
     /// Ends the worker, and what is being done as it. With no reason, the runtime's own stands.
-    pub(super) async fn end(&self, inbox: Inbox, reason: Option<Reason>) {
+    pub(super) async fn end(&self, mut inbox: Inbox, reason: Option<Reason>) {
         self.handles.0.lock().remove(&self.token);
         // An answer waits on a thread, and all else in a future.
         self.stop.stop();
@@ -84,6 +98,7 @@ impl Handle {
         if let (Some(sending), Some(reason)) = (self.sending.lock().await.take(), reason) {
             sending.outbox.set_reason(reason);
         }
+        self.unfinished.hand_in(&mut inbox);
         drop(inbox);
         self.ended.cancel();
     }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use nearwire::{Blob, Caller, Ending, Envelope, Message, Packet, Pool, Priority, Reference};
 use tonic::Status;
 
+use super::unfinished::Place;
 use crate::proto::v1::{self as wire, Event, event::Kind};
 use crate::{limits, status};
 
@@ -74,27 +75,32 @@ pub(super) fn reply(
     })
 }
 
-/// Fails with the text of a notice if the message cannot be passed on.
-pub(super) fn received(message: &Message<'_>) -> Result<Event, String> {
-    let sender = message.sender();
+/// How much memory a message's event takes, but for a few fields.
+pub(super) fn size_bytes(message: &Message<'_>) -> usize {
+    let bytes =
+        message.blobs().iter().map(Blob::len).fold(message.payload().len(), usize::saturating_add);
+    // A larger message is not copied.
+    if bytes > limits::MAX_MESSAGE_BYTES { 0 } else { bytes }
+}
+
+pub(super) fn received(message: &Message<'_>, place: Place) -> Result<Event, Status> {
     let copy =
-        wire::Message::copy(message.action(), message.flag(), message.payload(), message.blobs());
-    let mut caller = Vec::new();
+        wire::Message::copy(message.action(), message.flag(), message.payload(), message.blobs())?;
+    let (mut caller, (_, number)) = (Vec::new(), place);
     if let Some(waiting) = message.caller() {
-        ciborium::into_writer(&waiting, &mut caller).expect("a vector takes any bytes");
+        ciborium::into_writer(&(waiting, place), &mut caller).expect("a vector takes any bytes");
     }
     Ok(event(Kind::Message(wire::Message {
         priority: Some(message.priority() as u32),
-        sender: Some(sender.into()),
+        sender: Some(message.sender().into()),
         group: message.group().map(ToString::to_string).unwrap_or_default(),
         caller: caller.into(),
-        ..copy.map_err(|cause| {
-            format!("left out a message from {:?}: {}", sender.to_string(), cause.message())
-        })?
+        number,
+        ..copy
     })))
 }
 
-pub(super) fn read_caller(bytes: &[u8]) -> Result<Caller, Status> {
+pub(super) fn read_caller(bytes: &[u8]) -> Result<(Caller, Place), Status> {
     ciborium::from_reader(bytes)
         .map_err(|_| Status::invalid_argument("the caller is not one that came with a call"))
 }

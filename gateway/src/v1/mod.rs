@@ -1,11 +1,12 @@
 //! `nearwire.v1.Gateway`. A worker's outbox is in `sending`, and its inbox in `receiving`; `handles`
-//! lets other RPCs act as it.
+//! lets other RPCs act as it, and `unfinished` has the messages that its client may not have read.
 
 mod handles;
 mod messages;
 mod receiving;
 mod sending;
 mod state;
+mod unfinished;
 
 use std::sync::Arc;
 
@@ -18,11 +19,13 @@ use tonic::{Request, Response, Status, Streaming};
 use self::handles::{Acting, Handles, Turn};
 use self::receiving::{Role, receive};
 use self::sending::Sending;
+use self::unfinished::Unfinished;
 use crate::backlog::{Next, Reader};
 use crate::context::Context;
 use crate::proto::v1::gateway_server::Gateway;
 use crate::proto::v1::{self as wire, Event};
 use crate::status;
+use crate::streaming::{self, encode};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -49,21 +52,21 @@ impl Service {
 /// Streams a backlog, with `missed` in the place of each gap.
 fn stream<T>(mut reader: Reader, first: Option<T>, missed: fn(u64) -> T) -> Answer<BoxStream<T>>
 where
-    T: prost::Message + Default + 'static,
+    T: prost::Message + 'static,
 {
-    Ok(Response::new(Box::pin(try_stream! {
+    Ok(streaming::respond(try_stream! {
         if let Some(first) = first {
-            yield first;
+            yield encode(&first);
         }
         let outcome = loop {
             match reader.next().await {
-                Next::Event(event) => yield event,
-                Next::Missed(count) => yield missed(count),
+                Next::Events(events) => yield events,
+                Next::Missed(count) => yield encode(&missed(count)),
                 Next::End(outcome) => break outcome,
             }
         };
         outcome?;
-    })))
+    }))
 }
 
 fn list(domain: &Domain) -> nearwire::Result<wire::ListResponse> {
@@ -88,10 +91,18 @@ impl Gateway for Service {
     type WatchStateStream = BoxStream<wire::StateEvent>;
 
     async fn open(&self, request: Request<wire::OpenRequest>) -> Answer<BoxStream<Event>> {
-        let (inbox, sending) = Sending::open(&self.context, &request.into_inner().name)?;
-        let handle = self.handles.add(sending, inbox.stop_handle());
+        let limit = self.context.event_limit(&request)?;
+        let wire::OpenRequest { name, calls_finish } = request.into_inner();
+        let (inbox, sending) = Sending::open(&self.context, &name)?;
+        let handle = self.handles.add(sending, inbox.stop_handle(), Unfinished::new(calls_finish));
         let ready = messages::ready(inbox.reference(), handle.token());
-        receive(&self.context, inbox, Role::Worker(handle), ready)
+        receive(&self.context, inbox, Role::Worker(handle), ready, limit)
+    }
+
+    async fn finish(&self, request: Request<wire::FinishRequest>) -> Answer<wire::FinishResponse> {
+        let wire::FinishRequest { handle, number } = request.into_inner();
+        self.handles.find(&handle)?.unfinished.finish(number)?;
+        Ok(Response::new(wire::FinishResponse {}))
     }
 
     async fn close(&self, request: Request<wire::CloseRequest>) -> Answer<wire::CloseResponse> {
@@ -128,14 +139,16 @@ impl Gateway for Service {
             sending.call(&target, &message.unwrap_or_default()).await
         };
         let reply = self.acting().run(&handle, call).await?;
-        Ok(Response::new(wire::CallResponse { reply: Some(reply) }))
+        self.context.charged(wire::CallResponse { reply: Some(reply) })
     }
 
     async fn reply(&self, request: Request<wire::ReplyRequest>) -> Answer<wire::ReplyResponse> {
         let wire::ReplyRequest { handle, caller, answer } = request.into_inner();
-        let caller = messages::read_caller(&caller)?;
+        let (caller, place) = messages::read_caller(&caller)?;
         let answer = answer.ok_or_else(|| Status::invalid_argument("give a reply or a refusal"))?;
-        self.handles.find(&handle)?.answer(caller, answer).await?;
+        let handle = self.handles.find(&handle)?;
+        handle.unfinished.finish_call(place);
+        handle.answer(caller, answer).await?;
         Ok(Response::new(wire::ReplyResponse {}))
     }
 
@@ -165,21 +178,23 @@ impl Gateway for Service {
         &self,
         request: Request<wire::SubscribeRequest>,
     ) -> Answer<BoxStream<Event>> {
+        let limit = self.context.event_limit(&request)?;
         let wire::SubscribeRequest { group, filter } = request.into_inner();
         let (inbox, sending) = Sending::open(&self.context, "")?;
         // It may wait for a publisher of another user.
         block_in_place(|| inbox.subscribe(Subscription::new(&group).filter(&filter)))
             .map_err(status::of)?;
         let ready = messages::ready(inbox.reference(), &[]);
-        receive(&self.context, inbox, Role::Subscriber(sending), ready)
+        receive(&self.context, inbox, Role::Subscriber(sending), ready, limit)
     }
 
     async fn monitor(&self, request: Request<wire::MonitorRequest>) -> Answer<BoxStream<Event>> {
+        let limit = self.context.event_limit(&request)?;
         let wire::MonitorRequest { handle, target, wait } = request.into_inner();
         if handle.is_empty() {
             let (inbox, mut sending) = Sending::open(&self.context, "")?;
             let ready = messages::ready(&sending.monitor(&target, wait).await?, &[]);
-            return receive(&self.context, inbox, Role::Monitor(sending), ready);
+            return receive(&self.context, inbox, Role::Monitor(sending), ready, limit);
         }
         let monitor = |mut sending: Turn| async move { sending.monitor(&target, wait).await };
         let monitored = self.acting().run(&handle, monitor).await?;
@@ -195,7 +210,7 @@ impl Gateway for Service {
         request: Request<wire::GetStateRequest>,
     ) -> Answer<wire::GetStateResponse> {
         let update = self.state.get(&request.into_inner().topic).await?;
-        Ok(Response::new(wire::GetStateResponse { update }))
+        self.context.charged(wire::GetStateResponse { update })
     }
 
     async fn set_state(
@@ -219,7 +234,8 @@ impl Gateway for Service {
         &self,
         request: Request<wire::WatchStateRequest>,
     ) -> Answer<BoxStream<wire::StateEvent>> {
-        let reader = self.state.watch(&request.into_inner().topics)?;
+        let limit = self.context.event_limit(&request)?;
+        let reader = self.state.watch(&request.into_inner().topics, limit)?;
         stream(reader, None, |_| unreachable!("nothing is overwritten"))
     }
 }

@@ -1,18 +1,20 @@
 //! The task that takes an inbox to a stream, and ends the worker with that stream.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nearwire::{Error, Inbox, Reason};
+use nearwire::{Error, Inbox, Message, Reason};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 use tonic::codegen::BoxStream;
 
 use super::handles::Handle;
 use super::sending::Sending;
+use super::unfinished::Unfinished;
 use super::{Answer, messages};
-use crate::backlog::{self, Writer};
-use crate::context::Context;
+use crate::backlog::{Overflow, Writer};
+use crate::context::{Context, EventLimit};
 use crate::proto::v1::Event;
 use crate::proto::v1::reply_request::Answer::Refusal;
 use crate::status;
@@ -37,21 +39,27 @@ pub(super) fn receive(
     mut inbox: Inbox,
     role: Role,
     ready: Event,
+    limit: EventLimit,
 ) -> Answer<BoxStream<Event>> {
-    let ((writer, reader), shutdown) =
-        (backlog::open(context.backlog_bytes), context.shutdown.clone());
+    let (writer, reader) = context.backlogs.open(match role {
+        Role::Subscriber(_) => Overflow::Overwrite,
+        Role::Worker(_) | Role::Monitor(_) => Overflow::Wait,
+    });
+    let shutdown = context.shutdown.clone();
     context.tasks.spawn(async move {
-        let mut role = role;
-        let closing = match &role {
-            Role::Worker(handle) => handle.closing.clone(),
-            _ => Default::default(),
+        let handle = match &role {
+            Role::Worker(handle) => Some(&**handle),
+            Role::Subscriber(_) | Role::Monitor(_) => None,
         };
+        let ends_at_ending = matches!(role, Role::Monitor(_));
+        let stream = Stream { writer: &writer, limit, handle, ends_at_ending };
+        let closing = handle.map(|handle| handle.closing.clone()).unwrap_or_default();
         let (outcome, reason) = tokio::select! {
             biased;
             () = shutdown.cancelled() => (Err(status::shutting_down()), Some(Reason::Shutdown)),
             () = closing.cancelled() => (Ok(()), Some(Reason::Normal)),
             () = writer.abandoned() => (Ok(()), Some(Reason::Died)),
-            outcome = pass_on(&mut inbox, &mut role, &writer) => match outcome {
+            outcome = stream.pass_on(&mut inbox) => match outcome {
                 Ok(()) => (Ok(()), None),
                 Err(exit @ Error::Exited(_)) => (Err(status::of(exit)), None),
                 Err(error) => {
@@ -69,42 +77,92 @@ pub(super) fn receive(
     super::stream(reader, Some(ready), messages::missed)
 }
 
-async fn pass_on(inbox: &mut Inbox, role: &mut Role, writer: &Writer) -> nearwire::Result<()> {
-    let is_paced = !matches!(role, Role::Subscriber(_));
-    let tell = |event| if is_paced { writer.push(&event) } else { writer.overwrite(&event) };
-    loop {
-        if is_paced {
-            writer.room().await;
+/// Where an inbox's messages go.
+struct Stream<'a> {
+    writer: &'a Writer,
+    limit: EventLimit,
+    /// Without one, the client has no way to finish a message or to answer a call.
+    handle: Option<&'a Handle>,
+    ends_at_ending: bool,
+}
+
+impl Stream<'_> {
+    fn unfinished(&self) -> Option<&Unfinished> {
+        self.handle.map(|handle| &handle.unfinished)
+    }
+
+    async fn pass_on(&self, inbox: &mut Inbox) -> nearwire::Result<()> {
+        loop {
+            if let Some(unfinished) = self.unfinished() {
+                unfinished.hand_in(inbox);
+            }
+            let is_full = self.unfinished().is_some_and(Unfinished::is_full);
+            let next = async {
+                self.writer.room().await;
+                inbox.recv_async().await
+            };
+            let received = tokio::select! {
+                biased;
+                () = self.finishing() => continue,
+                received = next, if !is_full => received,
+            };
+            match received {
+                Ok(message) => self.pass_message(message).await,
+                Err(Error::Ending(ending)) => {
+                    self.writer.push(&messages::ending(&ending));
+                    if self.ends_at_ending {
+                        return Ok(());
+                    }
+                }
+                Err(notice) if notice.is_notice() => self.pass_notice(notice).await,
+                Err(error) => return Err(error),
+            }
         }
-        let received = inbox.recv_async().await;
-        match received
-            .map(|message| messages::received(&message).map_err(|text| (text, message.caller())))
-        {
-            Ok(Ok(event)) => tell(event),
-            Ok(Err((text, caller))) => {
-                tell(messages::notice(text.clone(), 1));
-                if let (Role::Worker(handle), Some(caller)) = (&*role, caller) {
-                    let _ = timeout(REFUSAL_PATIENCE, handle.answer(caller, Refusal(text))).await;
+    }
+
+    /// Returns when the client may have finished messages.
+    async fn finishing(&self) {
+        match self.unfinished() {
+            Some(unfinished) => unfinished.due().await,
+            None => pending().await,
+        }
+    }
+
+    async fn pass_message(&self, mut message: Message<'_>) {
+        // Wherever this receipt is dropped, the message stays unfinished for good. A publisher is never told.
+        let receipt = message.group().is_none().then(|| message.hold());
+        self.writer.memory_for(messages::size_bytes(&message)).await;
+        let place = self.unfinished().map(Unfinished::next_place).unwrap_or_default();
+        let event = messages::received(&message, place);
+        let cause = match event.and_then(|event| self.limit.check(&event).map(|()| event)) {
+            Ok(event) => {
+                if let (Some(unfinished), Some(receipt)) = (self.unfinished(), receipt) {
+                    unfinished.add(receipt);
                 }
+                return self.writer.push(&event);
             }
-            Err(Error::Ending(ending)) => {
-                tell(messages::ending(&ending));
-                if let Role::Monitor(_) = role {
-                    return Ok(());
-                }
-            }
-            Err(notice) if notice.is_notice() => {
-                let missed = match notice {
-                    Error::Missed { count, .. } => count,
-                    Error::Skipped { .. } => 1,
-                    _ => 0,
-                };
-                tell(messages::notice(notice.to_string(), missed));
-                if let Error::OutOfDescriptors { .. } = notice {
-                    sleep(SHORTAGE_PAUSE).await;
-                }
-            }
-            Err(error) => return Err(error),
+            Err(cause) => cause,
+        };
+
+        let (sender, caller) = (message.sender().to_string(), message.caller());
+        drop(message);
+        let text = format!("left out a message from {sender:?}: {}", cause.message());
+        tracing::warn!("{text}");
+        self.writer.push(&messages::notice(text.clone(), 1));
+        if let (Some(handle), Some(caller)) = (self.handle, caller) {
+            let _ = timeout(REFUSAL_PATIENCE, handle.answer(caller, Refusal(text))).await;
+        }
+    }
+
+    async fn pass_notice(&self, notice: Error) {
+        let missed = match notice {
+            Error::Missed { count, .. } => count,
+            Error::Skipped { .. } => 1,
+            _ => 0,
+        };
+        self.writer.push(&messages::notice(notice.to_string(), missed));
+        if let Error::OutOfDescriptors { .. } = notice {
+            sleep(SHORTAGE_PAUSE).await;
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use nearwire::limits::MIN_RING_BYTES;
-use nearwire::{Domain, Inbox, Outbox, Publisher, Reference, Worker};
+use nearwire::{Domain, Inbox, Outbox, Priority, Progress, Publisher, Reference, Worker};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
@@ -19,10 +19,10 @@ use crate::proto::v1::Message;
 use crate::{limits, status};
 
 /// Blobs take no room in a ring, so one receiver that stops reading could tie up the whole budget.
-/// A message with blobs therefore waits while as many as would take this are unfinished.
+/// A message with blobs therefore waits while as many as would take this are still in its rings.
 const LENT_BYTES: u64 = 32 << 20;
 
-/// How often it looks whether they are finished.
+/// How often it looks whether they have left.
 const NAP: Duration = Duration::from_millis(2);
 
 /// Its waits have no deadline of their own: each is dropped with its RPC.
@@ -42,6 +42,11 @@ fn open_worker(own: &Domain, name: &str) -> nearwire::Result<Worker> {
             Domain::builder().rendezvous(own.rendezvous()).name(other).join()?.worker(name).open()
         }
     }
+}
+
+/// How many messages are in the rings. Those that the receiver holds are not, and it may never finish them.
+fn unreleased(progress: &Progress) -> u64 {
+    Priority::ALL.into_iter().map(|each| progress.sent(each) - progress.released(each)).sum()
 }
 
 impl Sending {
@@ -64,7 +69,7 @@ impl Sending {
         let (envelope, pool) = (message.envelope()?, self.outbox.pool());
         let blob_bytes = message.blobs.iter().map(Bytes::len).sum::<usize>() as u64;
         let mut sender = self.outbox.to(target).map_err(status::of)?;
-        while blob_bytes > 0 && sender.progress().unfinished() * blob_bytes >= LENT_BYTES {
+        while blob_bytes > 0 && unreleased(&sender.progress()) * blob_bytes >= LENT_BYTES {
             // That sends nothing, but fails if the receiver has ended.
             sender.reserve_async(envelope, 0).await.map(drop).map_err(status::of)?;
             sleep(NAP).await;

@@ -1,24 +1,21 @@
 //! State, through the brokers of `--broker`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use nearwire::Error;
 use nearwire::limits::MAX_VALUE_BYTES;
 use nearwire::state::{Client, ClientBuilder, Event, Kind, Update};
+use prost::Message;
 use tokio::sync::OnceCell;
 use tokio::task::coop::consume_budget;
 use tonic::Status;
 
-use crate::backlog::{self, Reader};
-use crate::context::{Context, value_of};
+use crate::backlog::{Overflow, Reader};
+use crate::context::{Context, EventLimit, value_of};
+use crate::limits::{self, BROKER_PATIENCE};
 use crate::proto::v1::state_event::Type;
 use crate::proto::v1::{self as wire, StateEvent, update};
-use crate::{limits, status};
-
-/// How long brokers may take, unless the RPC's deadline is sooner.
-const PATIENCE: Duration = Duration::from_secs(10);
+use crate::status;
 
 pub(super) struct State {
     context: Arc<Context>,
@@ -44,22 +41,31 @@ impl State {
     }
 
     pub(super) async fn get(&self, topic: &[u8]) -> Result<Option<wire::Update>, Status> {
-        let found = self.client().await?.get_async(topic, PATIENCE).await.map_err(failure)?;
+        let found = self
+            .client()
+            .await?
+            .get_async(topic, BROKER_PATIENCE)
+            .await
+            .map_err(status::of_state)?;
         found.map(|update| Ok(convert(&update, value_of(&update)?))).transpose()
     }
 
     pub(super) async fn set(&self, topic: &[u8], payload: &[u8]) -> Result<(), Status> {
         limits::check("bytes of value", payload.len(), MAX_VALUE_BYTES)?;
-        self.client().await?.set_async(topic, payload, PATIENCE).await.map_err(failure)
+        self.client()
+            .await?
+            .set_async(topic, payload, BROKER_PATIENCE)
+            .await
+            .map_err(status::of_state)
     }
 
     pub(super) async fn delete(&self, topic: &[u8]) -> Result<(), Status> {
-        self.client().await?.delete_async(topic, PATIENCE).await.map_err(failure)
+        self.client().await?.delete_async(topic, BROKER_PATIENCE).await.map_err(status::of_state)
     }
 
     /// Each watch is a client of its own, read at its stream's pace. No broker waits for a slow one: it
     /// is told that it fell behind, and catches up.
-    pub(super) fn watch(&self, topics: &[Bytes]) -> Result<Reader, Status> {
+    pub(super) fn watch(&self, topics: &[Bytes], limit: EventLimit) -> Result<Reader, Status> {
         let place = self.context.workers.take()?;
         let builder = match topics {
             [] => self.builder().all_topics(),
@@ -67,13 +73,15 @@ impl State {
         };
         let (client, shutdown) =
             (builder.start().map_err(status::of)?, self.context.shutdown.clone());
-        let (writer, reader) = backlog::open(self.context.backlog_bytes);
+        let (writer, reader) = self.context.backlogs.open(Overflow::Wait);
         self.context.tasks.spawn(async move {
             let pass_on = async {
                 loop {
                     writer.room().await;
                     consume_budget().await;
-                    event(&client.recv_async().await).inspect(|event| writer.push(event));
+                    let Some(told) = event(&client.recv_async().await, limit) else { continue };
+                    writer.memory_for(told.encoded_len()).await;
+                    writer.push(&told);
                 }
             };
             tokio::select! {
@@ -84,14 +92,6 @@ impl State {
             drop((client, place));
         });
         Ok(reader)
-    }
-}
-
-/// NOT_FOUND would seem to be about the topic.
-fn failure(error: Error) -> Status {
-    match error.is_gone() {
-        true => Status::unavailable(format!("no broker answers: {error}")),
-        false => status::of(error),
     }
 }
 
@@ -112,7 +112,7 @@ fn convert(update: &Update, payload: Bytes) -> wire::Update {
     }
 }
 
-fn event(event: &Event) -> Option<StateEvent> {
+fn event(event: &Event, limit: EventLimit) -> Option<StateEvent> {
     let mut told = StateEvent::default();
     told.set_type(match event {
         Event::Started => Type::Started,
@@ -128,11 +128,15 @@ fn event(event: &Event) -> Option<StateEvent> {
     });
     told.is_whole = matches!(event, Event::SyncBegin { is_whole: true });
     if let Some(update) = event.update() {
-        let payload = value_of(update).unwrap_or_else(|cause| {
-            (told.r#type, told.text) = (Type::LeftOut.into(), cause.message().into());
-            Bytes::new()
+        let fits = value_of(update).and_then(|payload| {
+            told.update = Some(convert(update, payload));
+            limit.check(&told)
         });
-        told.update = Some(convert(update, payload));
+        if let Err(cause) = fits {
+            told.set_type(Type::LeftOut);
+            told.text = cause.message().into();
+            told.update = Some(convert(update, Bytes::new()));
+        }
     }
     Some(told)
 }
