@@ -4,15 +4,16 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::write::{Uuid, Write, WriteView};
+use super::seen::Seen;
+use super::write::{Uuid, Version, Write, WriteView};
 use crate::types::cbor;
 use crate::{Blob, Packet};
 
-pub(super) const ACTION: &str = "nearwire.state.1";
+pub(super) const ACTION: &str = "nearwire.state.2";
 
 /// The action of [`Frame::Writes`]. Its prefix lets the broker's actor system join several such messages
 /// into one batch.
-pub(super) const WRITES_ACTION: &str = "nearwire.join.state.1";
+pub(super) const WRITES_ACTION: &str = "nearwire.join.state.2";
 
 // The flags. A positive flag marks a `Frame::Value`, and is the number of the request that it answers.
 const BATCH: i64 = 0;
@@ -57,6 +58,10 @@ pub(super) enum Command {
     Probe,
     /// Answers `Probe`.
     Alive { clock: u64 },
+    /// The broker's clock has jumped forward to this.
+    Clock { clock: u64 },
+    /// The client's clock has been checked against a broker's, and may be behind that by so much.
+    Tolerance { tolerance_ns: u64 },
     /// The subscriber has processed so many more frames of updates.
     Ack { frames: u64 },
     /// The subscription has ended, because too much was unacknowledged.
@@ -64,11 +69,12 @@ pub(super) enum Command {
     /// Asks for a snapshot, in place of any that is under way. Updates wait until the snapshot is sent.
     Sync { number: u64 },
     /// The snapshot with this number follows, and has about so many topics.
-    SyncBegin { number: u64, topics: u64 },
-    /// The snapshot with this number is complete.
-    SyncEnd { number: u64 },
-    /// Asks for a topic's latest write, which comes as a [`Frame::Value`].
-    Get { request: u64, topic: ByteBuf },
+    SyncBegin { number: u64, topics: u64, seen: Seen },
+    /// The snapshot with this number is complete. It lacks no tombstone that is later than `forgotten_clock`.
+    SyncEnd { number: u64, forgotten_clock: u64 },
+    /// Asks for a topic's latest write, which comes as a [`Frame::Value`]. If the broker knows that the `disputed`
+    /// write has been deleted, it answers with a tombstone even if it has forgotten the true one.
+    Get { request: u64, topic: ByteBuf, disputed: Option<Version> },
     /// The broker has the write. If another writer's value was there and stays, `lost_to` is its clock.
     Confirmed { sequence: u64, lost_to: Option<u64> },
     /// The write would pass one of the broker's limits.

@@ -23,13 +23,16 @@
 // `broker` and `client` are the two sides. Each has a state machine with no ring and no clock, the hub
 // and the tracker, so that `simulation` can run them in memory. The other modules serve both sides.
 // The sides exchange `frame`s, most of which carry `write`s. Each side has a `subscription` to some
-// brokers, and a `replica` that merges what those deliver into one `table`.
+// brokers, and a `replica` that merges what those deliver into one `table`. A `clock` orders the writes, and
+// what has been `seen` keeps deleted values away once their tombstones are gone.
 mod broker;
 mod client;
+mod clock;
 mod event;
 pub(crate) mod frame;
 mod index;
 mod replica;
+mod seen;
 #[cfg(test)]
 mod simulation;
 mod subscription;

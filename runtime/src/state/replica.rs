@@ -13,8 +13,9 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
+use super::seen::{Runs, Seen, SnapshotCheck};
 use super::table::{Limits, Put, Table};
-use super::write::{Uuid, Version, Write, WriteView};
+use super::write::{Kind, Uuid, Version, Write, WriteView};
 
 /// How long a write is held for a missing one.
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
@@ -36,14 +37,24 @@ pub(super) struct Replica {
     pub(super) table: Table,
     /// The greatest logical clock seen.
     pub(super) clock: u64,
-    writers: HashMap<Uuid, Writer>,
+    writers: Writers,
     /// The writers that have a write held.
     holding: HashSet<Uuid>,
     /// The size of all held writes.
     held_bytes: usize,
 }
 
+#[derive(Default)]
+struct Writers {
+    by_uuid: HashMap<Uuid, Writer>,
+    /// As in [`Seen`].
+    all_seen_up_to: u64,
+}
+
 struct Writer {
+    seen: Runs,
+    /// What a snapshot has covered, while some of that is held and so is not in the table.
+    seen_once_released: Option<Runs>,
     /// The number of the last write taken in turn.
     taken: u64,
     /// When a write was last taken in turn or, if later, when holding began.
@@ -60,6 +71,8 @@ pub(super) struct Offer<W> {
     pub(super) follows: u64,
     /// Who delivered the write: a client's id in a broker, and a broker's number in a client.
     pub(super) source: usize,
+    /// How far the write's clock may be behind. It is zero unless the write comes straight from its writer.
+    pub(super) tolerance_ns: u64,
 }
 
 /// A write that has been put to the table.
@@ -76,29 +89,17 @@ impl Replica {
         Self {
             table: Table::new(limits),
             clock: 0,
-            writers: HashMap::default(),
+            writers: Writers::default(),
             holding: HashSet::default(),
             held_bytes: 0,
         }
-    }
-
-    /// Finds or adds a writer.
-    #[inline(always)]
-    fn writer(writers: &mut HashMap<Uuid, Writer>, writer: Uuid, now: Instant) -> &mut Writer {
-        if writers.len() >= WRITERS_KEPT && !writers.contains_key(&writer) {
-            forget_quiet_half(writers);
-        }
-        writers.entry(writer).or_insert_with(|| Writer {
-            taken: 0,
-            since: now,
-            held: BTreeMap::new(),
-        })
     }
 
     /// The number of the last write taken from each writer that is active.
     pub(super) fn last_sequences(&self, now: Instant) -> Vec<(Uuid, u64)> {
         let recent = self
             .writers
+            .by_uuid
             .iter()
             .filter(|(_, writer)| writer.taken > 0 && now - writer.since < RECENTLY);
         recent.map(|(&uuid, writer)| (uuid, writer.taken)).collect()
@@ -106,7 +107,7 @@ impl Replica {
 
     /// Stops waiting for a writer's writes up to `sequence`. Returns true if that skips any.
     pub(super) fn skip_to(&mut self, writer: Uuid, sequence: u64, now: Instant) -> bool {
-        let writer = Self::writer(&mut self.writers, writer, now);
+        let writer = self.writers.find_or_add(writer, now);
         let before = writer.taken;
         writer.taken = before.max(sequence);
         sequence > before
@@ -116,7 +117,17 @@ impl Replica {
     #[inline]
     pub(super) fn put(&mut self, write: WriteView<'_>) -> Put {
         self.clock = self.clock.max(write.version().clock);
+        if write.has_value() && self.is_deleted(write.topic(), write.version()) {
+            return Put::Deleted;
+        }
         self.table.put(write)
+    }
+
+    pub(super) fn has_taken(&self, version: Version) -> bool {
+        self.writers
+            .by_uuid
+            .get(&version.writer)
+            .is_some_and(|writer| writer.taken >= version.sequence)
     }
 
     /// Takes a write or holds it, and calls `on_taken` for each write that is taken as a result.
@@ -131,10 +142,11 @@ impl Replica {
     ) {
         let Version { clock, writer: uuid, sequence } = offer.write.version();
         self.clock = self.clock.max(clock);
-        let writer = Self::writer(&mut self.writers, uuid, now);
+        let all_seen_up_to = self.writers.all_seen_up_to;
+        let writer = self.writers.find_or_add(uuid, now);
         let is_early = may_hold && sequence > writer.taken && offer.follows > writer.taken;
         if writer.held.is_empty() && !is_early {
-            return writer.take(&mut self.table, offer, now, on_taken);
+            return writer.take(&mut self.table, offer, all_seen_up_to, now, on_taken);
         }
         self.hold(offer, is_early, now, on_taken);
     }
@@ -149,7 +161,7 @@ impl Replica {
         on_taken: &mut impl FnMut(&Table, Taken<'_>),
     ) {
         let Version { writer: uuid, sequence, .. } = offer.write.version();
-        let writer = Self::writer(&mut self.writers, uuid, now);
+        let writer = self.writers.find_or_add(uuid, now);
         let is_known = || {
             self.table
                 .get(offer.write.topic())
@@ -163,8 +175,8 @@ impl Replica {
         }
         if writer.held.get(&sequence).is_none_or(|held| offer.follows < held.follows) {
             self.held_bytes += offer.write.size_bytes();
-            let Offer { write, follows, source } = offer;
-            let owned = Offer { write: write.to_write(), follows, source };
+            let Offer { write, follows, source, tolerance_ns } = offer;
+            let owned = Offer { write: write.to_write(), follows, source, tolerance_ns };
             if let Some(replaced) = writer.held.insert(sequence, owned) {
                 self.held_bytes -= replaced.write.view().size_bytes();
             }
@@ -187,28 +199,33 @@ impl Replica {
         now: Instant,
         on_taken: &mut impl FnMut(&Table, Taken<'_>),
     ) {
-        let writer = Self::writer(&mut self.writers, uuid, now);
+        let all_seen_up_to = self.writers.all_seen_up_to;
+        let writer = self.writers.find_or_add(uuid, now);
         while let Some(first) = writer.held.first_entry()
             && (*first.key() <= up_to.max(writer.taken) || first.get().follows <= writer.taken)
         {
-            let Offer { write, follows, source } = first.remove();
+            let Offer { write, follows, source, tolerance_ns } = first.remove();
             self.held_bytes -= write.view().size_bytes();
             writer.take(
                 &mut self.table,
-                Offer { write: write.view(), follows, source },
+                Offer { write: write.view(), follows, source, tolerance_ns },
+                all_seen_up_to,
                 now,
                 on_taken,
             );
         }
         if writer.held.is_empty() {
             self.holding.remove(&uuid);
+            if let Some(runs) = writer.seen_once_released.take() {
+                writer.seen.merge(&runs);
+            }
         }
     }
 
     /// Changes the source of the held writes that came from `old`.
     pub(super) fn rename_source(&mut self, old: usize, new: usize) {
         for uuid in &self.holding {
-            let Some(writer) = self.writers.get_mut(uuid) else { continue };
+            let Some(writer) = self.writers.by_uuid.get_mut(uuid) else { continue };
             for offer in writer.held.values_mut().filter(|offer| offer.source == old) {
                 offer.source = new;
             }
@@ -224,17 +241,132 @@ impl Replica {
         let mut holding: Vec<_> = self.holding.iter().copied().collect();
         holding.sort_unstable();
         for uuid in holding {
-            let is_overdue =
-                self.writers.get(&uuid).is_none_or(|writer| now - writer.since >= LONGEST_HOLD);
+            let is_overdue = self
+                .writers
+                .by_uuid
+                .get(&uuid)
+                .is_none_or(|writer| now - writer.since >= LONGEST_HOLD);
             self.release(uuid, if is_overdue { u64::MAX } else { 0 }, now, on_taken);
         }
     }
 }
 
-fn forget_quiet_half(writers: &mut HashMap<Uuid, Writer>) {
-    let mut times: Vec<_> = writers.values().map(|writer| writer.since).collect();
-    let (_, &mut median, _) = times.select_nth_unstable(WRITERS_KEPT / 2);
-    writers.retain(|_, writer| writer.since > median || !writer.held.is_empty());
+/// Deletions whose tombstones are forgotten.
+impl Replica {
+    /// Whether this value of a topic is known to have been deleted, though no tombstone says so.
+    #[inline]
+    pub(super) fn is_deleted(&self, topic: &[u8], value: Version) -> bool {
+        let is_seen = || {
+            let writer = self.writers.by_uuid.get(&value.writer);
+            value.clock <= self.writers.all_seen_up_to
+                || writer.is_some_and(|writer| writer.seen.contains(value.sequence))
+        };
+        value.clock <= self.table.forgotten_clock && is_seen() && self.table.slot(topic).is_none()
+    }
+
+    pub(super) fn seen(&self) -> Seen {
+        let writers =
+            self.writers.by_uuid.iter().map(|(&uuid, writer)| (uuid, writer.seen.clone()));
+        Seen { writers: writers.collect(), all_up_to: self.writers.all_seen_up_to }
+    }
+
+    /// Takes the held writes that are no later than a clock, so that the end of a snapshot finds those in the table.
+    pub(super) fn release_up_to(
+        &mut self,
+        clock: u64,
+        now: Instant,
+        on_taken: &mut impl FnMut(&Table, Taken<'_>),
+    ) {
+        let mut holding: Vec<_> = self.holding.iter().copied().collect();
+        holding.sort_unstable();
+        for uuid in holding {
+            let mut held = self.writers.find_or_add(uuid, now).held.iter();
+            if let Some((&sequence, _)) =
+                held.rfind(|(_, offer)| offer.write.view().version().clock <= clock)
+            {
+                self.release(uuid, sequence, now, on_taken);
+            }
+        }
+    }
+
+    /// Takes in the end of a snapshot. Gives a tombstone for each value here that the snapshot's broker has deleted and
+    /// forgotten, which the caller must put.
+    pub(super) fn finish_snapshot(
+        &mut self,
+        check: SnapshotCheck,
+        forgotten_clock: u64,
+        now: Instant,
+    ) -> Vec<Write> {
+        let mut tombstones = Vec::new();
+        if forgotten_clock > 0 {
+            for (_, entry) in &self.table.entries {
+                let write = entry.write.view();
+                let (topic, version) = (write.topic(), write.version());
+                if write.has_value()
+                    && version.clock <= forgotten_clock
+                    && check.has_dropped(topic, version)
+                {
+                    tombstones.push(Write::tombstone_for(topic, version));
+                }
+            }
+        }
+        self.table.forgotten_clock = self.table.forgotten_clock.max(forgotten_clock);
+        // A value that was refused is missing from the table too, and must not pass for deleted.
+        if self.table.refusals == check.refusals {
+            self.add_seen(&check, now);
+        }
+        tombstones
+    }
+
+    /// Counts as seen all that a snapshot's broker had seen.
+    fn add_seen(&mut self, check: &SnapshotCheck, now: Instant) {
+        for (&uuid, runs) in &check.writers {
+            let writer = self.writers.find_or_add(uuid, now);
+            if writer.held.is_empty() {
+                writer.seen.merge(runs);
+            } else {
+                writer.seen_once_released.get_or_insert_default().merge(runs);
+            }
+        }
+        let holders = self.holding.iter().filter_map(|uuid| self.writers.by_uuid.get(uuid));
+        let held = holders.flat_map(|writer| writer.held.values());
+        let before_held = held.map(|offer| offer.write.view().version().clock.saturating_sub(1));
+        let up_to = before_held.fold(check.all_up_to, u64::min);
+        self.writers.all_seen_up_to = self.writers.all_seen_up_to.max(up_to);
+    }
+
+    /// For after the table has dropped values that were never deleted, so that those can come back.
+    pub(super) fn forget_what_was_seen(&mut self) {
+        self.writers.all_seen_up_to = 0;
+        for writer in self.writers.by_uuid.values_mut() {
+            writer.seen = Runs::default();
+            writer.seen_once_released = None;
+        }
+    }
+}
+
+impl Writers {
+    #[inline(always)]
+    fn find_or_add(&mut self, writer: Uuid, now: Instant) -> &mut Writer {
+        if self.by_uuid.len() >= WRITERS_KEPT && !self.by_uuid.contains_key(&writer) {
+            self.forget_quiet_half();
+        }
+        self.by_uuid.entry(writer).or_insert_with(|| Writer {
+            seen: Runs::default(),
+            seen_once_released: None,
+            taken: 0,
+            since: now,
+            held: BTreeMap::new(),
+        })
+    }
+
+    /// Quiet goes by the clock of the last write, since a snapshot brings all its writers at one time.
+    fn forget_quiet_half(&mut self) {
+        let mut clocks: Vec<_> = self.by_uuid.values().map(|writer| writer.seen.clock).collect();
+        let (_, &mut median, _) = clocks.select_nth_unstable(WRITERS_KEPT / 2);
+        self.by_uuid.retain(|_, writer| writer.seen.clock > median || !writer.held.is_empty());
+        self.all_seen_up_to = self.all_seen_up_to.max(median);
+    }
 }
 
 impl Writer {
@@ -244,17 +376,73 @@ impl Writer {
         &mut self,
         table: &mut Table,
         offer: Offer<WriteView<'_>>,
+        all_seen_up_to: u64,
         now: Instant,
         on_taken: &mut impl FnMut(&Table, Taken<'_>),
     ) {
-        let sequence = offer.write.version().sequence;
-        let is_in_turn = sequence > self.taken && offer.follows != OUT_OF_TURN;
+        let version = offer.write.version();
+        let is_in_turn = version.sequence > self.taken && offer.follows != OUT_OF_TURN;
         let is_after_gap = is_in_turn && offer.follows > self.taken;
+        // The writes that the source has left out since its last one had lost there, and so count as seen.
+        let seen_after = match offer.follows {
+            1.. if is_in_turn => offer.follows.max(self.taken),
+            _ => version.sequence.saturating_sub(1),
+        };
         if is_in_turn {
-            self.taken = sequence;
+            self.taken = version.sequence;
             self.since = now;
         }
-        let put = table.put(offer.write);
-        on_taken(table, Taken { offer, is_in_turn, is_after_gap, put });
+
+        let is_deleted = version.clock <= table.forgotten_clock
+            && offer.write.has_value()
+            && (version.clock <= all_seen_up_to || self.seen.contains(version.sequence))
+            && table.slot(offer.write.topic()).is_none();
+        let put = if is_deleted { Put::Deleted } else { table.put(offer.write) };
+        if let Put::Stale { slot } = put
+            && let Some(clock) = clock_to_win(table.entries[slot].write.view(), &offer, is_in_turn)
+        {
+            let raised = offer.write.with_clock(clock);
+            let offer = Offer { write: raised.view(), ..offer };
+            let put = table.put(offer.write);
+            return self.report(
+                table,
+                seen_after,
+                Taken { offer, is_in_turn, is_after_gap, put },
+                on_taken,
+            );
+        }
+        self.report(table, seen_after, Taken { offer, is_in_turn, is_after_gap, put }, on_taken);
     }
+
+    #[inline(always)]
+    fn report(
+        &mut self,
+        table: &Table,
+        seen_after: u64,
+        taken: Taken<'_>,
+        on_taken: &mut impl FnMut(&Table, Taken<'_>),
+    ) {
+        if !matches!(taken.put, Put::Full { .. }) {
+            self.seen.add(seen_after, taken.offer.write.version());
+        }
+        on_taken(table, taken);
+    }
+}
+
+/// The clock that a stale write must be given, if it is to win all the same. A write wins against its writer's earlier
+/// one, whose clock a broker has raised, and against a write that is within its tolerance.
+#[inline(always)]
+fn clock_to_win(
+    stored: WriteView<'_>,
+    offer: &Offer<WriteView<'_>>,
+    is_in_turn: bool,
+) -> Option<u64> {
+    let (winner, version) = (stored.version(), offer.write.version());
+    if winner.writer == version.writer {
+        return (winner.sequence < version.sequence).then_some(winner.clock);
+    }
+    // An event is delivered even if it loses, so it needs to win only if there is a value for it to remove.
+    let needs_to_win = offer.write.kind() != Kind::Event || stored.has_value();
+    let is_tolerated = winner.clock < version.clock.saturating_add(offer.tolerance_ns);
+    (is_in_turn && needs_to_win && is_tolerated).then(|| winner.clock + 1)
 }

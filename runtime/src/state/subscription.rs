@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::frame::{Batch, Command, Purpose};
 use super::replica::{OUT_OF_TURN, Offer, WRITERS_KEPT};
+use super::seen::SnapshotCheck;
 use super::write::{Uuid, WriteView};
 
 /// An eighth of what a broker sends of a snapshot before it waits for an acknowledgement.
@@ -29,6 +30,8 @@ pub(super) struct Subscription {
     pub(super) stage: Stage,
     pub(super) broker: Uuid,
     pub(super) last_heard: Instant,
+    /// There while a snapshot comes.
+    pub(super) check: Option<SnapshotCheck>,
     /// For each writer, the number of the last write that this broker delivered, or named in `Welcome`.
     last_sequences: HashMap<Uuid, u64>,
     /// The frames that have been processed and not acknowledged.
@@ -42,6 +45,7 @@ impl Subscription {
             stage: Stage::Closed,
             broker: Uuid::default(),
             last_heard: now,
+            check: None,
             last_sequences: HashMap::default(),
             unacked_frames: 0,
             unacked_bytes: 0,
@@ -76,9 +80,25 @@ impl Subscription {
             Purpose::InTurn | Purpose::Gap => {
                 self.last_sequences.insert(version.writer, version.sequence).unwrap_or(0)
             }
+            Purpose::Element => {
+                self.note_element(write);
+                OUT_OF_TURN
+            }
             _ => OUT_OF_TURN,
         };
-        (purpose != Purpose::Gap).then_some(Offer { write, follows, source })
+        (purpose != Purpose::Gap).then_some(Offer { write, follows, source, tolerance_ns: 0 })
+    }
+
+    #[inline]
+    pub(super) fn note_element(&mut self, write: WriteView<'_>) {
+        if let Some(check) = &mut self.check {
+            check.note_element(write.topic());
+        }
+    }
+
+    /// Takes the check of the snapshot with this number, unless a later snapshot has begun.
+    pub(super) fn take_check(&mut self, number: u64) -> Option<SnapshotCheck> {
+        self.check.take_if(|check| check.number == number)
     }
 
     /// Counts a frame towards the next acknowledgement. A frame with a blob makes that due at once.

@@ -10,7 +10,6 @@ use slab::Slab;
 use super::index::Index;
 use super::write::{Write, WriteView};
 
-/// Past this many tombstones, the oldest is forgotten.
 const TOMBSTONES_KEPT: usize = 1 << 18;
 
 #[derive(Clone, Copy, Debug)]
@@ -26,13 +25,17 @@ pub(super) struct Table {
     hasher: RandomState,
     /// The slots that have held a tombstone lately, oldest first.
     tombstones: VecDeque<u32>,
+    /// Past this many tombstones, the oldest is forgotten.
+    pub(super) tombstones_kept: usize,
     /// How much of `limits` is taken. Only topics that have a value count.
     used: Limits,
     limits: Limits,
     /// Counts the changes.
     pub(super) revision: u64,
-    /// Whether a tombstone has been forgotten.
-    pub(super) has_forgotten: bool,
+    /// The greatest clock of a tombstone that this table lacks because it, or a source of its, has forgotten that.
+    pub(super) forgotten_clock: u64,
+    /// Counts the writes that would have passed a limit.
+    pub(super) refusals: u64,
     /// Whether to fill `replaced`, which a broker needs while it sends a snapshot.
     pub(super) keeps_replaced: bool,
     /// The old content of the entry that was overwritten last.
@@ -49,10 +52,13 @@ pub(super) struct Entry {
 /// What became of a write.
 #[derive(Clone, Copy)]
 pub(super) enum Put {
-    /// The write is now the topic's latest. `old_revision` is zero if the topic is new.
-    Applied { slot: usize, had_value: bool, old_revision: u64 },
+    /// The write is now the topic's latest. `old_revision` is zero if the topic is new. The write
+    /// `is_repeat` if the table had it already, with an earlier clock.
+    Applied { slot: usize, had_value: bool, old_revision: u64, is_repeat: bool },
     /// The table already has this write, or a later one.
     Stale { slot: usize },
+    /// The topic has been deleted since this write, and its tombstone is forgotten.
+    Deleted,
     /// The write would pass a limit.
     Full { limit: usize, unit: &'static str },
 }
@@ -67,7 +73,9 @@ impl Table {
             used: Limits { topics: 0, bytes: 0 },
             limits,
             revision: 0,
-            has_forgotten: false,
+            tombstones_kept: TOMBSTONES_KEPT,
+            forgotten_clock: 0,
+            refusals: 0,
             keeps_replaced: false,
             replaced: None,
         }
@@ -112,12 +120,16 @@ impl Table {
         let hash = self.hash(write.topic());
         let slot = self.find(hash, write.topic());
         let mut used = self.used;
-        let mut had_value = false;
+        let (mut had_value, mut is_repeat) = (false, false);
         if let Some(slot) = slot {
             let old = self.entries[slot].write.view();
-            if old.version() >= write.version() {
+            let (stored, version) = (old.version(), write.version());
+            if stored >= version || version.was_written_before(stored) {
                 return Put::Stale { slot };
             }
+            is_repeat = stored.sequence == version.sequence
+                && stored.writer == version.writer
+                && old.has_value() == write.has_value();
             if old.has_value() {
                 had_value = true;
                 used.topics -= 1;
@@ -128,10 +140,10 @@ impl Table {
             used.topics += 1;
             used.bytes = used.bytes.saturating_add(write.size_bytes());
             if used.topics > self.limits.topics {
-                return Put::Full { limit: self.limits.topics, unit: "topics" };
+                return self.refuse(self.limits.topics, "topics");
             }
             if used.bytes > self.limits.bytes {
-                return Put::Full { limit: self.limits.bytes, unit: "bytes" };
+                return self.refuse(self.limits.bytes, "bytes");
             }
         }
         self.used = used;
@@ -143,7 +155,13 @@ impl Table {
         if !write.has_value() {
             self.track_tombstone(slot);
         }
-        Put::Applied { slot, had_value, old_revision }
+        Put::Applied { slot, had_value, old_revision, is_repeat }
+    }
+
+    #[cold]
+    fn refuse(&mut self, limit: usize, unit: &'static str) -> Put {
+        self.refusals += 1;
+        Put::Full { limit, unit }
     }
 
     /// Returns the entry's old revision.
@@ -174,13 +192,13 @@ impl Table {
             self.entries[slot].is_in_tombstones = true;
             self.tombstones.push_back(slot as u32);
         }
-        if self.tombstones.len() > TOMBSTONES_KEPT
+        if self.tombstones.len() > self.tombstones_kept
             && let Some(oldest) = self.tombstones.pop_front()
         {
             let entry = &mut self.entries[oldest as usize];
             entry.is_in_tombstones = false;
             if !entry.write.view().has_value() {
-                self.has_forgotten = true;
+                self.forgotten_clock = self.forgotten_clock.max(entry.write.view().version().clock);
                 self.remove(oldest as usize);
             }
         }

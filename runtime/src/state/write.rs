@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::clock::MOST_AHEAD_NS;
 use crate::limits::{MAX_TOPIC_BYTES, MAX_VALUE_BYTES};
 use crate::types::address::invalid;
 use crate::{Blob, Error, Result};
@@ -124,8 +125,9 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// Orders the writes to a topic: the greatest version wins everywhere.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// Orders the writes to a topic: the greatest version wins everywhere. The writer and the sequence number say which
+/// write it is, since a broker may raise the clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Version {
     pub(super) clock: u64,
     pub(super) writer: Uuid,
@@ -133,18 +135,22 @@ pub(super) struct Version {
 }
 
 impl Version {
-    /// The version of the writer's next write. The new clock is at least the time of day, and is past
+    /// The version of the writer's next write. The new clock is at least `time_ns`, and is past
     /// both this version's clock and `seen`, the greatest that the writer has seen.
     #[inline]
     pub(super) fn next(self, time_ns: u64, seen: u64) -> Self {
-        /// A clock further ahead than this is a broken peer's, and must not spread.
-        const MOST_AHEAD_NS: u64 = 100 * 365 * 86_400 * 1_000_000_000;
         let seen = seen.min(time_ns.saturating_add(MOST_AHEAD_NS));
         Self {
             clock: time_ns.max(self.clock.max(seen).saturating_add(1)),
             sequence: self.sequence + 1,
             ..self
         }
+    }
+
+    /// Whether both are of one writer, and this is that writer's earlier write.
+    #[inline(always)]
+    pub(super) fn was_written_before(self, other: Self) -> bool {
+        self.sequence < other.sequence && self.writer == other.writer
     }
 }
 
@@ -193,6 +199,12 @@ impl Write {
     /// A copy of the user's arguments for a future to keep. The version is given when the write is sent.
     pub(super) fn unversioned(kind: Kind, topic: &[u8], value: Value<'_>) -> Result<Self> {
         Ok(Draft::new(kind, topic, value)?.to_write(Version::default()))
+    }
+
+    /// The tombstone that takes the place of a value whose true deletion has been forgotten.
+    pub(super) fn tombstone_for(topic: &[u8], value: Version) -> Self {
+        let version = Version { clock: value.clock.saturating_add(1), ..value };
+        Draft { kind: Kind::Delete, topic, value: Value::default() }.to_write(version)
     }
 
     #[inline(always)]
@@ -278,6 +290,10 @@ impl<'a> WriteView<'a> {
             topic: self.topic(),
             value: Value { payload: self.payload(), blob: self.blob },
         }
+    }
+
+    pub(super) fn with_clock(self, clock: u64) -> Write {
+        self.draft().to_write(Version { clock, ..self.version() })
     }
 
     /// What a table stores for this write. An event is stored as a deletion, since it leaves no value.

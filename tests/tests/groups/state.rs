@@ -8,6 +8,8 @@ use nearwire::state::{Broker, Client, ClientBuilder, Event, Kind, Update};
 
 use crate::*;
 
+mod clocks;
+
 /// Its argument is its name, and then its peers.
 fn start_broker(stage: &Stage, names: &str) -> Child {
     let mut broker = stage.spawn_with(names, || {
@@ -388,7 +390,7 @@ fn writes_past_a_brokers_limits_are_refused_with_the_cause() {
         let noise: Vec<_> = (0..length)
             .map(|at| [length as u8 - 5 * u8::from(length >= 5), 0, 0, 0, 0, 9, 2][at % 7])
             .collect();
-        for action in ["nearwire.state.1", "nearwire.join.state.1"] {
+        for action in ["nearwire.state.2", "nearwire.join.state.2"] {
             stranger
                 .send("broker", Envelope::new(action).flag(length as i64 % 3 - 1), &noise)
                 .unwrap();
@@ -448,4 +450,43 @@ fn actors_and_tasks_use_a_client_without_holding_a_thread() {
         client.delete_async("single", LONG).await.unwrap();
         assert_eq!(client.get_async("single", LONG).await.unwrap(), None);
     });
+}
+
+#[test]
+fn values_do_not_return_from_a_peer_or_a_client_that_was_stopped_for_more_deletions_than_are_kept()
+{
+    let stage = Stage::new();
+    let (_a, b) = (start_broker(&stage, "a"), start_broker(&stage, "b a"));
+    let [on_a, on_b] = ["a", "b"].map(|name| client(&stage).broker(name).start().unwrap());
+    let both = of_both(&stage).start().unwrap();
+    both.set("deleted", "1", LONG).and_then(|()| both.set("kept", "1", LONG)).unwrap();
+    let watcher = stage.spawn_ready(|| {
+        let watcher = Client::builder().broker("a").broker("b").all_topics().start().unwrap();
+        while event(&watcher) != Event::SyncSuccess {}
+        say("ready");
+        let is_deletion =
+            |update: &Update| update.topic() == b"deleted" && update.kind() == Kind::Delete;
+        while !event(&watcher).update().is_some_and(is_deletion) {}
+    });
+    b.stop();
+    watcher.stop();
+    // The broker that runs has never seen this, so it is no deleted value, however old.
+    on_b.dispatch(Kind::State, "only at b", "1").unwrap();
+    // This passes the backlogs, so that those who are stopped never get the deletion itself.
+    (0..400).for_each(|_| _ = on_a.dispatch(Kind::State, "big", &[0; 10_000]).unwrap());
+    on_a.delete("deleted", LONG).unwrap();
+    for number in 0..1_u32 << 18 {
+        on_a.dispatch(Kind::Delete, number.to_le_bytes(), "").unwrap();
+    }
+    on_a.delete("big", LONG).unwrap();
+
+    b.resume();
+    watcher.resume();
+    let has = |client: &Client, topic| client.get(topic, LONG).unwrap().is_some();
+    eventually("the peer has caught up", || {
+        assert!(!has(&both, "deleted"));
+        !has(&on_b, "deleted") && has(&on_a, "only at b")
+    });
+    assert!(has(&on_b, "kept") && has(&on_b, "only at b") && !has(&on_a, "deleted"));
+    watcher.succeeds();
 }

@@ -6,12 +6,15 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::notifier::Notifier;
+use super::timekeeper::Timekeeper;
 use super::{ClientId, NO_CLIENT, Outgoing};
+use crate::state::clock::Clock;
 use crate::state::frame::{Batch, Command, Frame, Purpose, Topics};
-use crate::state::replica::{Offer, Replica};
+use crate::state::replica::{OUT_OF_TURN, Offer, Replica, Taken};
+use crate::state::seen::SnapshotCheck;
 use crate::state::subscription::{Stage, Subscription};
 use crate::state::table::Limits;
-use crate::state::write::{Uuid, Version};
+use crate::state::write::{Uuid, Version, Write};
 
 /// How long a peer may be silent before a broker that is starting serves without it.
 const PEER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -24,6 +27,7 @@ pub(in crate::state) struct Hub {
     /// There until the broker has caught up from its peers.
     startup: Option<Startup>,
     notifier: Notifier,
+    time: Timekeeper,
 }
 
 #[derive(Default)]
@@ -36,13 +40,20 @@ struct Startup {
 
 impl Hub {
     /// The hub serves no client until [`begin`](Self::begin).
-    pub(in crate::state) fn new(uuid: Uuid, limits: Limits, backlog_bytes: usize) -> Self {
+    pub(in crate::state) fn new(
+        uuid: Uuid,
+        limits: Limits,
+        backlog_bytes: usize,
+        clock: Clock,
+        now: Instant,
+    ) -> Self {
         Self {
             uuid,
             replica: Replica::new(limits),
             peers: BTreeMap::new(),
             startup: Some(Startup::default()),
             notifier: Notifier::new(backlog_bytes),
+            time: Timekeeper::new(clock, now),
         }
     }
 
@@ -65,6 +76,29 @@ impl Hub {
     #[cfg(test)]
     pub(in crate::state) fn table(&self) -> &crate::state::table::Table {
         &self.replica.table
+    }
+
+    #[cfg(test)]
+    pub(in crate::state) fn keep_tombstones(&mut self, count: usize) {
+        self.replica.table.tombstones_kept = count;
+    }
+
+    /// Whether a write may be so far ahead of the hub's clock that the hub needs a tick at once.
+    #[inline]
+    pub(super) fn is_clock_behind(&self, now: Instant) -> bool {
+        self.time.is_far_behind(self.replica.clock, now)
+    }
+
+    /// Has the clock catch up with all that the hub has seen, and reads it. `now` must not be stale, or the clock would
+    /// gain time.
+    fn update_clock(&mut self, now: Instant) -> u64 {
+        let must_tell = self.time.advance_to(self.replica.clock, now);
+        let clock = self.time.read(now);
+        if must_tell {
+            let Notifier { subscribers, outgoing, .. } = &mut self.notifier;
+            subscribers.tell_all(&Command::Clock { clock }, outgoing);
+        }
+        clock
     }
 
     /// The frames that the caller must take and send.
@@ -96,6 +130,7 @@ impl Hub {
     pub(in crate::state) fn disconnect(&mut self, client: ClientId, now: Instant) {
         self.peers.remove(&client);
         self.notifier.forget(client);
+        self.time.forget(client);
         self.replica.rename_source(client, NO_CLIENT);
         if let Some(startup) = &mut self.startup {
             startup.postponed.retain(|(sender, _)| *sender != client);
@@ -113,6 +148,7 @@ impl Hub {
 
     pub(in crate::state) fn tick(&mut self, now: Instant) {
         self.replica.tick(now, &mut |table, taken| self.notifier.notify(table, taken));
+        self.update_clock(now);
         self.advance_startup(now);
     }
 
@@ -140,13 +176,15 @@ impl Hub {
         // Peers that start together must not wait for each other. Waiting for a snapshot that has
         // begun is safe, because that ends whatever this hub does.
         match command {
-            Command::Hello { is_peer: true, .. } => false,
+            Command::Hello { is_peer: true, .. } | Command::Tolerance { .. } => false,
             Command::Sync { .. } if self.peers.iter().any(is_other_snapshot) => true,
             _ => !self.peers.contains_key(&client),
         }
     }
 
+    /// For a command, `now` must have been read after the command came.
     pub(in crate::state) fn handle(&mut self, client: ClientId, frame: Frame, now: Instant) {
+        self.time.note_frame(now);
         let must_postpone = !self.is_serving()
             && matches!(&frame, Frame::Command(command) if self.must_postpone(client, command));
         if must_postpone && let Some(startup) = &mut self.startup {
@@ -173,16 +211,36 @@ impl Hub {
     #[inline]
     fn handle_writes(&mut self, client: ClientId, batch: &Batch, now: Instant) {
         let may_hold = !self.peers.is_empty();
+        let tolerance_ns = self.time.tolerance_ns(client);
         for (purpose, write) in batch.writes() {
-            let Version { writer, sequence, .. } = write.version();
+            let version @ Version { writer, sequence, .. } = write.version();
+            let redated;
+            let write = if tolerance_ns.is_none() && self.needs_new_date(version) {
+                redated =
+                    write.with_clock(self.time.read(now).max(self.replica.clock).saturating_add(1));
+                redated.view()
+            } else {
+                write
+            };
             if purpose == Purpose::ToConfirm {
                 self.notifier.unconfirmed.insert((writer, sequence), client);
             }
-            let offer = Offer { write, follows: sequence.saturating_sub(1), source: client };
+            let offer = Offer {
+                write,
+                follows: sequence.saturating_sub(1),
+                source: client,
+                tolerance_ns: tolerance_ns.unwrap_or(0),
+            };
             self.replica.offer(offer, may_hold, now, &mut |table, taken| {
                 self.notifier.notify(table, taken)
             });
         }
+    }
+
+    /// Whether a write from a client that has yet to learn the time is to count as made now, because its clock is wrong.
+    #[cold]
+    fn needs_new_date(&self, version: Version) -> bool {
+        self.time.is_too_early(version.clock) && !self.replica.has_taken(version)
     }
 
     fn handle_peer_updates(&mut self, peer: ClientId, batch: &Batch, now: Instant) {
@@ -207,17 +265,23 @@ impl Hub {
         if let Some(subscription) = self.peers.get_mut(&client) {
             subscription.last_heard = now;
         }
+        let clock = self.update_clock(now);
         let Notifier { subscribers, outgoing, .. } = &mut self.notifier;
         let table = &self.replica.table;
         match command {
             Command::Hello { topics, is_peer } => self.welcome(client, topics, is_peer, now),
-            Command::Probe => {
-                self.notifier.send(client, Command::Alive { clock: self.replica.clock })
-            }
+            Command::Probe => self.notifier.send(client, Command::Alive { clock }),
+            Command::Tolerance { tolerance_ns } => self.time.set_tolerance(client, tolerance_ns),
             Command::Ack { frames } => subscribers.acknowledge(client, frames, table, outgoing),
-            Command::Sync { number } => subscribers.start_snapshot(client, number, table, outgoing),
-            Command::Get { request, topic } => {
-                let write = table.get(&topic).map(|write| Box::new(write.to_write()));
+            Command::Sync { number } => {
+                subscribers.start_snapshot(client, number, &self.replica, outgoing)
+            }
+            Command::Get { request, topic, disputed } => {
+                let write = match disputed.filter(|&value| self.replica.is_deleted(&topic, value)) {
+                    Some(value) => Some(Write::tombstone_for(&topic, value)),
+                    None => table.get(&topic).map(|write| write.to_write()),
+                };
+                let write = write.map(Box::new);
                 outgoing.push((client, Frame::Value { request, write }));
             }
             answer => self.handle_peer_answer(client, answer, now),
@@ -228,9 +292,9 @@ impl Hub {
         self.notifier.subscribers.subscribe(client, topics, is_peer);
         let welcome = Command::Welcome {
             broker: self.uuid,
-            clock: self.replica.clock,
+            clock: self.time.read(now),
             last_sequences: self.replica.last_sequences(now),
-            has_forgotten: self.replica.table.has_forgotten,
+            has_forgotten: self.replica.table.forgotten_clock > 0,
         };
         self.notifier.send(client, welcome);
         if is_peer {
@@ -244,18 +308,26 @@ impl Hub {
             return;
         };
         match answer {
-            Command::Welcome { broker, last_sequences, .. } => {
+            Command::Welcome { broker, clock, last_sequences, .. } => {
                 subscription.open(broker, &last_sequences);
+                self.follow_clock(clock, now);
                 if !self.is_serving() {
                     self.skip_earlier_writes(peer, &last_sequences, now);
                 }
             }
-            Command::SyncBegin { number, topics } => {
+            Command::Clock { clock } => self.follow_clock(clock, now),
+            Command::SyncBegin { number, topics, seen } => {
+                // Even an empty table may get old values during the snapshot, from writes that have waited in a ring.
+                subscription.check =
+                    Some(SnapshotCheck::new(number, seen, self.replica.table.refusals, true));
                 subscription.stage = Stage::Syncing(number);
                 self.replica.table.reserve(topics as usize);
             }
-            Command::SyncEnd { .. } => {
+            Command::SyncEnd { number, forgotten_clock } => {
                 subscription.stage = Stage::Current;
+                if let Some(check) = subscription.take_check(number) {
+                    self.finish_snapshot(peer, check, forgotten_clock, now);
+                }
                 self.tick(now);
             }
             Command::FellBehind => {
@@ -263,6 +335,31 @@ impl Hub {
                 self.connect(peer, now);
             }
             _ => {}
+        }
+    }
+
+    fn follow_clock(&mut self, clock: u64, now: Instant) {
+        self.replica.clock = self.replica.clock.max(clock);
+        self.update_clock(now);
+    }
+
+    /// Deletes the values that a peer has deleted and forgotten, and tells the subscribers.
+    fn finish_snapshot(
+        &mut self,
+        peer: ClientId,
+        check: SnapshotCheck,
+        forgotten_clock: u64,
+        now: Instant,
+    ) {
+        self.replica.release_up_to(forgotten_clock, now, &mut |table, taken| {
+            self.notifier.notify(table, taken)
+        });
+        for tombstone in self.replica.finish_snapshot(check, forgotten_clock, now) {
+            let write = tombstone.view();
+            let offer = Offer { write, follows: OUT_OF_TURN, source: peer, tolerance_ns: 0 };
+            let put = self.replica.put(write);
+            let taken = Taken { offer, is_in_turn: false, is_after_gap: false, put };
+            self.notifier.notify(&self.replica.table, taken);
         }
     }
 

@@ -4,6 +4,7 @@ mod hub;
 mod notifier;
 mod subscriber;
 mod subscribers;
+mod timekeeper;
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use foldhash::HashMap;
 use slab::Slab;
 
 pub(super) use self::hub::Hub;
+use super::clock::Clock;
 use super::frame::{Command, Frame};
 use super::table::Limits;
 use super::write::Uuid;
@@ -189,13 +191,17 @@ impl Running {
     }
 
     fn flush(&mut self) {
+        if self.hub.is_clock_behind(self.now) {
+            self.now = Instant::now();
+            self.hub.tick(self.now);
+        }
         self.hub.flush();
         self.unflushed = 0;
     }
 
     fn send_outgoing(&mut self, cx: &mut Context<Broker>) {
         let mut outgoing = std::mem::take(self.hub.outgoing());
-        let mut failures = Vec::new();
+        let mut failures: Vec<(ClientId, bool)> = Vec::new();
         for (client, frame) in outgoing.drain(..) {
             if let Frame::Command(command) = &frame
                 && let Command::Refused { problem, .. } = &**command
@@ -204,6 +210,11 @@ impl Running {
             }
             let was_updates = matches!(frame, Frame::Updates(_));
             let Some(receiver) = self.clients.get(client) else { continue };
+            // A snapshot that has lost a frame must not seem complete, or its gaps would pass for deletions.
+            let is_end = matches!(&frame, Frame::Command(command) if matches!(**command, Command::SyncEnd { .. }));
+            if is_end && failures.iter().any(|&(failed, _)| failed == client) {
+                continue;
+            }
             // If the client has ended, `notice` will hear of that.
             if let Err(failed) = cx.send_freely(receiver, BrokerMessage(frame))
                 && !failed.error.is_gone()
@@ -251,8 +262,14 @@ impl Actor for Broker {
 
     fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
         Error::check_limit("peers", self.peers.len(), MAX_BROKERS)?;
-        let hub = Hub::new(Uuid::random(), self.limits, self.backlog_bytes);
         let now = Instant::now();
+        let hub = Hub::new(
+            Uuid::random(),
+            self.limits,
+            self.backlog_bytes,
+            Clock::from_time_of_day(),
+            now,
+        );
         self.running = Some(Running {
             hub,
             clients: Slab::new(),
@@ -280,7 +297,7 @@ impl Actor for Broker {
             Some(&client) => client,
             None => running.find_or_add_client(&sender.clone(), cx),
         };
-        if running.unflushed == 0 {
+        if running.unflushed == 0 || matches!(frame, Frame::Command(_)) {
             running.now = Instant::now();
         }
         running.hub.handle(client, frame, running.now);

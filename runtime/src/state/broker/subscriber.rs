@@ -9,6 +9,8 @@ use foldhash::HashSet;
 
 use super::{ClientId, Outgoing};
 use crate::state::frame::{Batch, Command, Frame, Purpose};
+use crate::state::replica::Replica;
+use crate::state::seen::Seen;
 use crate::state::table::Table;
 use crate::state::write::WriteView;
 
@@ -203,9 +205,10 @@ impl Subscriber {
         &mut self,
         id: ClientId,
         number: u64,
-        table: &Table,
+        replica: &Replica,
         outgoing: &mut Outgoing,
     ) {
+        let table = &replica.table;
         self.end_snapshot(id, outgoing);
         let slots = if let Interest::Named(topics) = &self.interest {
             let mut slots: Vec<_> = topics.iter().filter_map(|topic| table.slot(topic)).collect();
@@ -215,7 +218,10 @@ impl Subscriber {
             None
         };
         let topics = slots.as_ref().map_or(table.entries.len(), Vec::len) as u64;
-        outgoing.push((id, Command::SyncBegin { number, topics }.into()));
+        // A subscriber to named topics has too few tombstones to forget any itself.
+        let needs_seen = slots.is_none() || table.forgotten_clock > 0;
+        let seen = if needs_seen { replica.seen() } else { Seen::default() };
+        outgoing.push((id, Command::SyncBegin { number, topics, seen }.into()));
         let revision = table.revision;
         self.snapshot =
             Some(Snapshot { number, revision, cursor: 0, slots, batch: Batch::default() });
@@ -237,7 +243,10 @@ impl Subscriber {
                 take_batch(&mut snapshot.batch, if is_last { 0 } else { SNAPSHOT_BATCH_BYTES });
             self.send(id, batch, outgoing);
             if is_last {
-                outgoing.push((id, Command::SyncEnd { number }.into()));
+                outgoing.push((
+                    id,
+                    Command::SyncEnd { number, forgotten_clock: table.forgotten_clock }.into(),
+                ));
                 self.end_snapshot(id, outgoing);
             }
         }

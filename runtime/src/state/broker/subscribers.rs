@@ -6,6 +6,7 @@ use super::subscriber::{Interest, Subscriber};
 use super::{ClientId, Outgoing};
 use crate::limits::MAX_NAMED_TOPICS;
 use crate::state::frame::{Command, Purpose, Topics};
+use crate::state::replica::Replica;
 use crate::state::table::Table;
 use crate::state::write::{Draft, Kind, Uuid, Value, Version, WriteView};
 
@@ -95,7 +96,7 @@ impl Subscribers {
         &mut self,
         id: ClientId,
         number: u64,
-        table: &Table,
+        replica: &Replica,
         outgoing: &mut Outgoing,
     ) {
         let Some(subscriber) = self.get_mut(id) else {
@@ -104,10 +105,10 @@ impl Subscribers {
         if matches!(subscriber.interest, Interest::Unsubscribed) {
             return;
         }
-        subscriber.start_snapshot(id, number, table, outgoing);
+        subscriber.start_snapshot(id, number, replica, outgoing);
         self.syncing.retain(|&other| other != id);
         self.syncing.push(id);
-        self.acknowledge(id, 0, table, outgoing);
+        self.acknowledge(id, 0, &replica.table, outgoing);
     }
 
     /// Takes a subscriber's acknowledgement, and sends more of its snapshot if there is room now.
@@ -200,6 +201,13 @@ impl Subscribers {
         }
         for id in fallen_behind {
             self.give_up_on(id, outgoing);
+        }
+    }
+
+    /// Sends a command to every subscriber, even one with no topic.
+    pub(super) fn tell_all(&self, command: &Command, outgoing: &mut Outgoing) {
+        for id in (0..self.by_id.len()).filter(|&id| self.by_id[id].is_some()) {
+            outgoing.push((id, command.clone().into()));
         }
     }
 

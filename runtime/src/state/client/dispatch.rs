@@ -22,12 +22,24 @@ enum Dispatched {
     Sent(u64),
     /// Nothing was sent, because the ring to this broker is full.
     RingFull(Reference),
+    /// Nothing was sent, because the client has yet to learn the time from a broker.
+    AwaitsClock,
+}
+
+/// How long an attempt at a write may be put off.
+#[derive(Clone, Copy)]
+enum Patience {
+    /// The caller makes no other attempt.
+    None,
+    /// The caller tries again if need be, and this attempt may wait so long for room.
+    Retries(Duration),
 }
 
 impl Client {
     /// Sends a write to every broker that is there, and gives its sequence number. Once this returns,
     /// the write outlives this process.
     ///
+    /// The first write after a start waits for a broker's time, for a quarter of a second at most.
     /// It waits while the ring to a broker that answers is full. It fails if there is no broker, or if
     /// all are silent and stay full for one more [timeout](super::ClientBuilder::timeout).
     #[inline]
@@ -41,9 +53,10 @@ impl Client {
         let mut longest_wait = ROOM_WAIT;
         let mut deadline = None;
         loop {
-            match self.dispatch_once(draft, longest_wait)? {
+            match self.dispatch_once(draft, Patience::Retries(longest_wait))? {
                 Dispatched::Sent(sequence) => return Ok(sequence),
                 Dispatched::RingFull(broker) => self.check_room_deadline(&mut deadline, broker)?,
+                Dispatched::AwaitsClock => {}
             }
             longest_wait = Duration::ZERO;
             thread::sleep(ROOM_WAIT);
@@ -58,9 +71,10 @@ impl Client {
         value: impl Into<Value<'v>>,
     ) -> Result<u64> {
         let draft = Draft::new(kind, topic.as_ref(), value.into())?;
-        match self.dispatch_once(draft, Duration::ZERO)? {
+        match self.dispatch_once(draft, Patience::None)? {
             Dispatched::Sent(sequence) => Ok(sequence),
             Dispatched::RingFull(to) => Err(Error::Full { to }),
+            Dispatched::AwaitsClock => unreachable!("only a caller that retries is put off"),
         }
     }
 
@@ -80,7 +94,10 @@ impl Client {
         Pending::new(async move {
             let write = write?;
             let mut deadline = None;
-            let attempt = || match client.dispatch_once(write.view().draft(), Duration::ZERO)? {
+            let attempt = || match client
+                .dispatch_once(write.view().draft(), Patience::Retries(Duration::ZERO))?
+            {
+                Dispatched::AwaitsClock => Ok(Poll::Pending),
                 Dispatched::Sent(sequence) => Ok(Poll::Ready(sequence)),
                 Dispatched::RingFull(broker) => {
                     client.check_room_deadline(&mut deadline, broker)?;
@@ -93,15 +110,23 @@ impl Client {
 
     /// Makes one attempt at a write. If there is no broker, it looks for one and makes a second.
     #[inline]
-    fn dispatch_once(&self, draft: Draft<'_>, longest_wait: Duration) -> Result<Dispatched> {
+    fn dispatch_once(&self, draft: Draft<'_>, patience: Patience) -> Result<Dispatched> {
         self.0.check_not_forked()?;
         for _ in 0..2 {
             let mut sending = self.0.shared.sending.lock();
             let Sending { last, outboxes } = &mut *sending;
             let outboxes = outboxes.as_mut().ok_or(Error::Stopped)?;
+            let longest_wait = match patience {
+                Patience::Retries(_) if outboxes.awaits_clock(None) => {
+                    return Ok(Dispatched::AwaitsClock);
+                }
+                Patience::Retries(longest_wait) => longest_wait,
+                Patience::None => Duration::ZERO,
+            };
             match outboxes.write(last, draft, Purpose::InTurn, longest_wait, |_| ())? {
                 WriteOutcome::Sent(sequence) => return Ok(Dispatched::Sent(sequence)),
                 WriteOutcome::RingFull(broker) => return Ok(Dispatched::RingFull(broker)),
+                WriteOutcome::AwaitsClock => return Ok(Dispatched::AwaitsClock),
                 WriteOutcome::NoBroker => {}
             }
             drop(sending);

@@ -1,11 +1,12 @@
 //! A client's sending side: an outbox for each broker. Any thread may use them, under a lock.
 
 use std::slice;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
 use crate::send::{Backlog, OutboxOptions, SendStatus};
+use crate::state::clock::{Clock, LONGEST_ROUND_TRIP};
 use crate::state::frame::{self, Command, Frame, Purpose, WRITES_ACTION};
 use crate::state::write::{Draft, Version};
 use crate::types::warn;
@@ -19,6 +20,11 @@ pub(super) struct Outboxes {
     base: Outbox,
     /// By the broker's number. A broker that is missing has nothing here.
     by_broker: Vec<Option<BrokerOutbox>>,
+    clock: Clock,
+    /// Whether a broker has checked the clock.
+    is_clock_checked: bool,
+    /// Until when writes wait for that check, once one has begun to.
+    clock_deadline: Option<Instant>,
     /// The greatest logical clock that the client has seen.
     seen_clock: u64,
     /// The topics of writes that wait for a confirmation, each with the number of its last write.
@@ -43,6 +49,8 @@ pub(super) enum WriteOutcome<T> {
     Sent(T),
     /// Nothing was sent, because the ring to this broker is full.
     RingFull(Reference),
+    /// Nothing was sent, because the client has yet to learn the time from a broker.
+    AwaitsClock,
     /// Nothing was sent, because every broker is missing or has ended.
     NoBroker,
 }
@@ -120,10 +128,13 @@ impl BrokerOutbox {
 }
 
 impl Outboxes {
-    pub(super) fn new(base: Outbox, broker_count: usize) -> Self {
+    pub(super) fn new(base: Outbox, broker_count: usize, clock: Clock) -> Self {
         Self {
             base,
             by_broker: (0..broker_count).map(|_| None).collect(),
+            clock,
+            is_clock_checked: false,
+            clock_deadline: None,
             seen_clock: 0,
             unconfirmed: HashMap::default(),
             buffer: Vec::new(),
@@ -159,6 +170,23 @@ impl Outboxes {
         self.by_broker.iter_mut().enumerate().filter_map(|(number, outbox)| {
             Some((number, outbox.as_mut().filter(|outbox| !outbox.has_ended)?))
         })
+    }
+
+    pub(super) fn set_clock(&mut self, clock: Clock, is_checked: bool) {
+        self.clock = clock;
+        self.is_clock_checked = is_checked;
+    }
+
+    /// Whether a write that must be done by `deadline` should wait for a broker's first answer. The wait is short and
+    /// happens once, so a stopped broker holds no one up: that broker mends the write's date itself.
+    #[inline]
+    pub(super) fn awaits_clock(&mut self, deadline: Option<Instant>) -> bool {
+        if self.is_clock_checked || self.live().next().is_none() {
+            return false;
+        }
+        let now = Instant::now();
+        let end = *self.clock_deadline.get_or_insert(now + LONGEST_ROUND_TRIP);
+        now < end && deadline.is_none_or(|deadline| end < deadline)
     }
 
     /// Makes sure that later writes have a clock past this one.
@@ -204,7 +232,7 @@ impl Outboxes {
             return Ok(WriteOutcome::unsent(full));
         }
 
-        let version = last.next(time_of_day_ns(), self.seen_clock);
+        let version = last.next(self.clock.read(Instant::now()), self.seen_clock);
         let mut buffer = std::mem::take(&mut self.buffer);
         buffer.extend_from_slice(&prefix);
         draft.encode(version, &mut buffer);
@@ -289,9 +317,4 @@ impl<T> WriteOutcome<T> {
     fn unsent(full: Option<Reference>) -> Self {
         full.map_or(Self::NoBroker, Self::RingFull)
     }
-}
-
-#[inline]
-fn time_of_day_ns() -> u64 {
-    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
 }

@@ -21,6 +21,8 @@ pub(in crate::state) enum Answer {
     },
     /// A topic's latest write, which may be a tombstone.
     Value(Option<Update>),
+    /// One broker has this value, and another has nothing, perhaps because it has forgotten the deletion.
+    Disputed(Update),
     Refused {
         broker: usize,
         problem: String,
@@ -36,15 +38,19 @@ pub(in crate::state) enum Answer {
 impl Answer {
     /// Combines two brokers' answers to one request. A refusal prevails, and of two values the later.
     fn combine(self, next: Self) -> Self {
-        let version =
-            |value: &Option<Update>| value.as_ref().map(|update| update.write.view().version());
+        let later = |one: Update, other: Update| {
+            if one.write.view().version() > other.write.view().version() { one } else { other }
+        };
         match (self, next) {
             (Self::Confirmed { lost_to: one }, Self::Confirmed { lost_to: other }) => {
                 Self::Confirmed { lost_to: one.zip(other).map(|(one, other)| one.max(other)) }
             }
-            (Self::Value(one), Self::Value(other)) if version(&one) > version(&other) => {
-                Self::Value(one)
+            (Self::Value(Some(one)), Self::Value(Some(other))) => {
+                Self::Value(Some(later(one, other)))
             }
+            (Self::Disputed(one), Self::Value(Some(other))) => Self::Disputed(later(one, other)),
+            (Self::Value(Some(one)) | Self::Disputed(one), Self::Value(None))
+            | (Self::Value(None), Self::Value(Some(one))) => Self::Disputed(one),
             (refusal @ Self::Refused { .. }, _) => refusal,
             (_, next) => next,
         }

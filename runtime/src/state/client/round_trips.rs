@@ -74,10 +74,19 @@ impl Client {
         let topic = check_topic(topic.as_ref()).map(|()| ByteBuf::from(topic.as_ref()));
         Pending::new(async move {
             let session = client.session()?;
-            match session.get(topic?, after(timeout))?.await? {
-                Answer::Value(value) => Ok(value.filter(|update| update.write.view().has_value())),
-                failure => Err(session.error_for(failure)),
+            let (topic, deadline) = (topic?, after(timeout));
+            let mut answer = session.get(topic.clone(), None, deadline)?.await?;
+            if let Answer::Disputed(update) = &answer
+                && update.write.view().has_value()
+            {
+                answer = session.get(topic, Some(update.write.view().version()), deadline)?.await?;
             }
+            let latest = match answer {
+                Answer::Value(latest) => latest,
+                Answer::Disputed(latest) => Some(latest),
+                failure => return Err(session.error_for(failure)),
+            };
+            Ok(latest.filter(|update| update.write.view().has_value()))
         })
     }
 
@@ -92,6 +101,7 @@ impl Client {
             let attempt =
                 || match session.write_confirmed(write.view().draft(), clock_to_beat, deadline)? {
                     WriteOutcome::Sent(sent) => Ok(Poll::Ready(sent)),
+                    WriteOutcome::AwaitsClock => Ok(Poll::Pending),
                     WriteOutcome::RingFull(_) if Instant::now() < deadline => Ok(Poll::Pending),
                     WriteOutcome::RingFull(broker) => Err(no_room_error(broker)),
                     WriteOutcome::NoBroker => Err(self.no_broker_error()),

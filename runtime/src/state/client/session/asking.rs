@@ -12,7 +12,7 @@ use crate::state::client::outboxes::WriteOutcome;
 use crate::state::client::requests::{Answer, Request};
 use crate::state::client::shared::Sending;
 use crate::state::frame::{Command, Frame, Purpose};
-use crate::state::write::Draft;
+use crate::state::write::{Draft, Version};
 use crate::{Error, Reason, Result};
 
 impl Session {
@@ -20,6 +20,7 @@ impl Session {
     pub(in crate::state::client) fn get(
         self: &Arc<Self>,
         topic: ByteBuf,
+        disputed: Option<Version>,
         deadline: Instant,
     ) -> Result<AnswerFuture> {
         let state = &mut *self.lock();
@@ -28,7 +29,7 @@ impl Session {
         let awaited: Vec<_> = (0..state.brokers.len())
             .filter(|&number| state.brokers[number].is_connected())
             .collect();
-        let get = Frame::from(Command::Get { request: state.last_get, topic });
+        let get = Frame::from(Command::Get { request: state.last_get, topic, disputed });
         state.tracker.outgoing.extend(awaited.iter().map(|&number| (number, get.clone())));
         Ok(self.add_request(state, Request::Get(state.last_get), awaited, deadline))
     }
@@ -45,7 +46,10 @@ impl Session {
         let mut sending = self.shared.sending.lock();
         let Sending { last, outboxes } = &mut *sending;
         let outboxes = outboxes.as_mut().ok_or(Error::Stopped)?;
-        outboxes.observe_clock(state.tracker.clock().max(clock_to_beat));
+        if outboxes.awaits_clock(Some(deadline)) {
+            return Ok(WriteOutcome::AwaitsClock);
+        }
+        outboxes.observe_clock(state.tracker.seen_clock().max(clock_to_beat));
         let mut awaited = Vec::new();
         let on_sent = |number| awaited.push(number);
         let outcome = outboxes.write(last, draft, Purpose::ToConfirm, Duration::ZERO, on_sent)?;
@@ -56,6 +60,7 @@ impl Session {
                 WriteOutcome::Sent((sequence, answer))
             }
             WriteOutcome::RingFull(broker) => WriteOutcome::RingFull(broker),
+            WriteOutcome::AwaitsClock => WriteOutcome::AwaitsClock,
             WriteOutcome::NoBroker => WriteOutcome::NoBroker,
         })
     }
@@ -117,7 +122,7 @@ impl Session {
             Answer::TimedOut { broker } => {
                 Error::TimedOut { awaited: "an answer from", worker: reference(broker) }
             }
-            Answer::Confirmed { .. } | Answer::Value(_) => {
+            Answer::Confirmed { .. } | Answer::Value(_) | Answer::Disputed(_) => {
                 unreachable!("each request gets its own kind of answer")
             }
         }

@@ -21,6 +21,7 @@ use super::shared::Shared;
 use super::tracker::{Options, Tracker};
 use crate::send::SendStatus;
 use crate::service::Endpoint;
+use crate::state::clock::Clock;
 use crate::{Domain, Error, Inbox, Reason, Reference, Result, Target, WhenFull};
 
 /// How soon a full ring is tried again.
@@ -134,8 +135,9 @@ impl Session {
             Target::from(address).parse(domain.name())?;
         }
         let (inbox, outbox) = domain.unnamed().open()?.split();
+        let clock = Clock::from_time_of_day();
         let state = Mutex::new(State {
-            tracker: Tracker::new(options, addresses.len()),
+            tracker: Tracker::new(options, addresses.len(), clock),
             brokers: vec![BrokerStatus::Missing; addresses.len()],
             answers: HashMap::default(),
             last_get: 0,
@@ -144,7 +146,7 @@ impl Session {
             has_frames_for_silent: false,
             wakes: Wakes::default(),
         });
-        shared.sending.lock().outboxes = Some(Outboxes::new(outbox, addresses.len()));
+        shared.sending.lock().outboxes = Some(Outboxes::new(outbox, addresses.len(), clock));
         let session = Arc::new(Self {
             domain: domain.clone(),
             endpoint: inbox.endpoint().clone(),
@@ -249,7 +251,9 @@ impl Session {
         for (number, frame) in state.tracker.outgoing.drain(..) {
             outboxes.enqueue(number, &frame);
         }
-        outboxes.observe_clock(state.tracker.clock());
+        let (clock, is_checked) = state.tracker.clock();
+        outboxes.set_clock(clock, is_checked);
+        outboxes.observe_clock(state.tracker.seen_clock());
         state.must_flush = false;
         state.has_frames_for_silent = false;
         for (number, outbox) in outboxes.live() {

@@ -6,6 +6,7 @@ use super::{Deferred, Tracker, is_silent};
 use crate::state::client::requests::{Answer, Request};
 use crate::state::frame::{Batch, Command, Frame};
 use crate::state::replica::{OUT_OF_TURN, Taken};
+use crate::state::seen::SnapshotCheck;
 use crate::state::subscription::Stage;
 use crate::state::table::Put;
 use crate::state::write::{Kind, Uuid};
@@ -65,8 +66,10 @@ impl Tracker {
             broker.is_probing = false;
             broker.has_answered = true;
             broker.is_silent = false;
-            self.replica.clock = self.replica.clock.max(clock);
+            let asked = broker.last_probe;
+            self.check_clock(clock, asked, now);
         }
+        let broker = self.brokers[number].as_mut().expect(CONNECTED);
         match command {
             Command::Welcome { broker: uuid, last_sequences, has_forgotten, .. } => {
                 broker.has_forgotten = has_forgotten;
@@ -79,6 +82,7 @@ impl Tracker {
                     }
                 }
             }
+            Command::Clock { clock } => self.follow_clock(clock, now),
             Command::FellBehind => {
                 broker.subscription.stage = Stage::Closed;
                 if !is_other_delivering {
@@ -88,18 +92,25 @@ impl Tracker {
                     self.retry_sync(now);
                 }
             }
-            Command::SyncBegin { number: snapshot, topics } => {
+            Command::SyncBegin { number: snapshot, topics, seen } => {
+                let table = &self.replica.table;
+                broker.subscription.check = Some(SnapshotCheck::new(
+                    snapshot,
+                    seen,
+                    table.refusals,
+                    !table.entries.is_empty(),
+                ));
                 broker.last_begun_snapshot = snapshot;
                 self.replica.table.reserve(topics as usize);
                 if self.is_sending_visible_snapshot(number) {
                     self.begin_visible_snapshot(now);
                 }
             }
-            Command::SyncEnd { number: snapshot } if is_in_visible_snapshot => {
-                self.end_visible_snapshot(number, snapshot);
+            Command::SyncEnd { number: snapshot, forgotten_clock } if is_in_visible_snapshot => {
+                self.end_visible_snapshot(number, snapshot, forgotten_clock, now);
             }
-            Command::SyncEnd { number: snapshot } => {
-                broker.deferred.push_back(Deferred::SnapshotEnd(snapshot));
+            Command::SyncEnd { number: snapshot, forgotten_clock } => {
+                broker.deferred.push_back(Deferred::SnapshotEnd { snapshot, forgotten_clock });
             }
             Command::Confirmed { sequence, lost_to } => {
                 self.add_answer(Request::Write(sequence), number, Answer::Confirmed { lost_to });
@@ -136,7 +147,7 @@ pub(super) fn report(broker_uuids: &[Uuid], events: &mut Vec<Event>, taken: Take
     let update = |is_latest| Update { is_latest, ..Update::new(write, broker_uuids[offer.source]) };
     match put {
         Put::Applied { .. } if is_in_turn => events.push(Event::Update(update(true))),
-        Put::Applied { had_value, .. } => {
+        Put::Applied { had_value, is_repeat: false, .. } => {
             // An event that has no place in its broker's order may yet come in its turn.
             let is_late_event = is_event && offer.follows != OUT_OF_TURN;
             if write.has_value() || had_value || is_late_event {

@@ -2,10 +2,12 @@
 //! come out. A broker is known by its number: its position in the client's list of brokers.
 //!
 //! The tracker subscribes at every broker, and merges what they deliver. This file keeps those
-//! subscriptions going, [`frames`] handles what brokers say, and [`sync`] fetches snapshots.
+//! subscriptions going, [`frames`] handles what brokers say, [`sync`] fetches snapshots, and [`timekeeping`] sets
+//! the clock.
 
 mod frames;
 mod sync;
+mod timekeeping;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -14,6 +16,7 @@ use self::sync::VisibleSync;
 use super::refusals::Refusals;
 use super::requests::Requests;
 use crate::state::Event;
+use crate::state::clock::Clock;
 use crate::state::frame::{Batch, Command, Frame, Topics};
 use crate::state::replica::Replica;
 use crate::state::subscription::{Stage, Subscription};
@@ -41,6 +44,9 @@ pub(in crate::state) struct Tracker {
     /// By number. A UUID outlasts its broker, because writes from that broker may still be held.
     broker_uuids: Vec<Uuid>,
     replica: Replica,
+    clock: Clock,
+    /// How far the clock may be behind the brokers'. `None` until one has answered.
+    tolerance: Option<Duration>,
     sync: Option<VisibleSync>,
     /// The number of the last snapshot that was asked for, from any broker.
     last_snapshot: u64,
@@ -81,8 +87,8 @@ enum Deferred {
         /// Whether the batch has been counted towards an acknowledgement.
         is_counted: bool,
     },
-    /// The end of the background snapshot with this number.
-    SnapshotEnd(u64),
+    /// The end of a background snapshot, as in [`Command::SyncEnd`].
+    SnapshotEnd { snapshot: u64, forgotten_clock: u64 },
 }
 
 impl BrokerState {
@@ -122,12 +128,14 @@ impl BrokerState {
 }
 
 impl Tracker {
-    pub(in crate::state) fn new(options: Options, broker_count: usize) -> Self {
+    pub(in crate::state) fn new(options: Options, broker_count: usize, clock: Clock) -> Self {
         Self {
             options,
             brokers: (0..broker_count).map(|_| None).collect(),
             broker_uuids: vec![Uuid::default(); broker_count],
             replica: Replica::new(Limits { topics: usize::MAX, bytes: usize::MAX }),
+            clock,
+            tolerance: None,
             sync: None,
             last_snapshot: 0,
             has_synced: false,
@@ -141,8 +149,13 @@ impl Tracker {
     }
 
     /// The greatest logical clock seen.
-    pub(in crate::state) fn clock(&self) -> u64 {
+    pub(in crate::state) fn seen_clock(&self) -> u64 {
         self.replica.clock
+    }
+
+    #[cfg(test)]
+    pub(in crate::state) fn keep_tombstones(&mut self, count: usize) {
+        self.replica.table.tombstones_kept = count;
     }
 
     pub(super) fn is_silent(&self, number: usize) -> bool {
@@ -176,6 +189,7 @@ impl Tracker {
 
     pub(in crate::state) fn connect(&mut self, number: usize, now: Instant) {
         self.brokers[number] = Some(BrokerState::new(now));
+        self.send_tolerance(number);
         // `Hello` is usually the first probe, but a congested tracker does not subscribe.
         if self.is_congested {
             self.outgoing.push((number, Command::Probe.into()));
@@ -267,7 +281,12 @@ impl Tracker {
                     }
                     self.apply_updates(number, &batch, now);
                 }
-                Deferred::SnapshotEnd(snapshot) => self.mark_current(number, snapshot),
+                Deferred::SnapshotEnd { snapshot, forgotten_clock } => {
+                    self.replica.release_up_to(forgotten_clock, now, &mut |_, taken| {
+                        frames::report(&self.broker_uuids, &mut self.events, taken)
+                    });
+                    self.finish_snapshot(number, snapshot, forgotten_clock, Event::CatchUp, now);
+                }
             }
         }
     }

@@ -80,7 +80,7 @@ impl Tracker {
 
     fn ask_for_snapshot(&mut self, number: usize) {
         self.last_snapshot += 1;
-        let broker = self.brokers[number].as_mut().expect("the broker is connected");
+        let broker = self.brokers[number].as_mut().expect(CONNECTED);
         broker.subscription.stage = Stage::Syncing(self.last_snapshot);
         self.outgoing.push((number, Command::Sync { number: self.last_snapshot }.into()));
     }
@@ -119,12 +119,27 @@ impl Tracker {
         }
     }
 
-    /// Takes in the end of a snapshot, unless a later one has been asked for from that broker.
-    pub(super) fn mark_current(&mut self, number: usize, snapshot: u64) {
-        if let Some(broker) = &mut self.brokers[number]
-            && broker.subscription.stage == Stage::Syncing(snapshot)
-        {
-            broker.subscription.stage = Stage::Current;
+    /// Takes in the end of a snapshot. Each value that its broker has deleted and forgotten is deleted here too, and
+    /// reported by `event`.
+    pub(super) fn finish_snapshot(
+        &mut self,
+        number: usize,
+        snapshot: u64,
+        forgotten_clock: u64,
+        event: fn(Update) -> Event,
+        now: Instant,
+    ) {
+        let subscription = &mut self.brokers[number].as_mut().expect(CONNECTED).subscription;
+        // A later snapshot may have been asked for.
+        if subscription.stage == Stage::Syncing(snapshot) {
+            subscription.stage = Stage::Current;
+        }
+        let Some(check) = subscription.take_check(snapshot) else {
+            return;
+        };
+        for tombstone in self.replica.finish_snapshot(check, forgotten_clock, now) {
+            self.replica.put(tombstone.view());
+            self.events.push(event(Update::new(tombstone.view(), self.broker_uuids[number])));
         }
     }
 
@@ -171,7 +186,9 @@ impl Tracker {
         let elements = batch.writes().filter(|(purpose, _)| *purpose == Purpose::Element);
         let writes: Vec<_> = elements.map(|(_, write)| write).collect();
         self.replica.table.warm(&writes);
+        let subscription = &mut self.brokers[number].as_mut().expect(CONNECTED).subscription;
         for write in writes {
+            subscription.note_element(write);
             match self.replica.put(write) {
                 Put::Applied { had_value, .. } if had_value || write.has_value() => {
                     self.events.push(Event::SyncElement(Update::new(write, uuid)));
@@ -193,8 +210,14 @@ impl Tracker {
     }
 
     /// Takes in the end of the visible snapshot.
-    pub(super) fn end_visible_snapshot(&mut self, number: usize, snapshot: u64) {
-        self.mark_current(number, snapshot);
+    pub(super) fn end_visible_snapshot(
+        &mut self,
+        number: usize,
+        snapshot: u64,
+        forgotten_clock: u64,
+        now: Instant,
+    ) {
+        self.finish_snapshot(number, snapshot, forgotten_clock, Event::SyncElement, now);
         if let Some(VisibleSync { is_whole: true, revision, .. }) = self.sync {
             self.resolve_unreported(number, revision);
         }
@@ -211,6 +234,9 @@ impl Tracker {
             .map(|(slot, entry)| (slot, entry.write.clone()))
             .collect();
         let is_other_delivering = self.is_other_delivering(number);
+        if !is_other_delivering && !unreported.is_empty() {
+            self.replica.forget_what_was_seen();
+        }
         for (slot, write) in unreported {
             if is_other_delivering {
                 let update = Update::new(write.view(), self.broker_uuids[number]);
@@ -222,4 +248,5 @@ impl Tracker {
     }
 }
 
+const CONNECTED: &str = "the broker is connected";
 const VISIBLE: &str = "a visible sync is under way";

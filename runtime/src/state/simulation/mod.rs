@@ -1,7 +1,10 @@
 //! Hubs and trackers on a network that delays and doubles frames, while any of them may restart. A seed
 //! replays a run: `NEARWIRE_SEED` picks one, and `NEARWIRE_SEEDS` says how many to try.
 
-use std::collections::{BTreeMap, VecDeque};
+mod absences;
+mod clocks;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -10,6 +13,7 @@ use super::Event;
 use super::broker::Hub;
 use super::client::requests::{Answer, Request};
 use super::client::tracker::{Options, Tracker};
+use super::clock::Clock;
 use super::frame::{Batch, Frame, Purpose, Topics};
 use super::table::Limits;
 use super::write::{Draft, Kind, Uuid, Version, Write};
@@ -21,6 +25,9 @@ const STEP: Duration = Duration::from_millis(1);
 
 /// One incarnation of a broker or a client. A hub uses the same number as the client's id.
 type Node = usize;
+
+/// A write's writer and sequence number.
+type WriteId = (Uuid, u64);
 
 enum Delivery {
     Frame(Packet),
@@ -38,10 +45,9 @@ struct Client {
     node: Node,
     tracker: Tracker,
     brokers: [Option<Node>; BROKERS],
-    topics: Vec<u8>,
+    /// `None` stands for all.
+    topics: Option<Vec<u8>>,
     last: Version,
-    /// How far its time of day is ahead.
-    skew_ns: u64,
     unconfirmed: BTreeMap<u64, Write>,
     /// The version of each topic's value, as the events have told the client's user.
     known: BTreeMap<u8, Version>,
@@ -66,12 +72,22 @@ struct World {
     longest_delay_ms: u64,
     /// With true, writers share no topic, so that no write loses to another's.
     is_orderly: bool,
+    /// How far a node's time of day may be ahead.
+    most_skew_ns: u64,
+    tombstones_kept: usize,
+    stopped: BTreeSet<Node>,
+    /// The nodes that an outage keeps from all others.
+    beyond_outage: BTreeSet<Node>,
     written: Vec<Write>,
     confirmed: Vec<Write>,
 }
 
 impl World {
     fn new(seed: u64, is_orderly: bool) -> Self {
+        Self::with_skews(seed, is_orderly, if is_orderly { 0 } else { 200_000_000 })
+    }
+
+    fn with_skews(seed: u64, is_orderly: bool, most_skew_ns: u64) -> Self {
         let start = Instant::now();
         let mut world = Self {
             rng: Rng::with_seed(seed),
@@ -84,6 +100,10 @@ impl World {
             clients: Vec::new(),
             longest_delay_ms: 1,
             is_orderly,
+            most_skew_ns,
+            tombstones_kept: usize::MAX,
+            stopped: BTreeSet::new(),
+            beyond_outage: BTreeSet::new(),
             written: Vec::new(),
             confirmed: Vec::new(),
         };
@@ -102,10 +122,53 @@ impl World {
         (self.nodes, Uuid(self.rng.u128(..).to_le_bytes()))
     }
 
+    fn time_of_day(&mut self) -> Clock {
+        Clock::new(1 + self.rng.u64(..=self.most_skew_ns), self.start)
+    }
+
+    fn keep_tombstones(&mut self, count: usize) {
+        self.tombstones_kept = count;
+        for broker in self.brokers.iter_mut().flatten() {
+            broker.hub.keep_tombstones(count);
+        }
+        // A client with named topics has too few to forget any.
+        for client in self.clients.iter_mut().filter(|client| client.topics.is_none()) {
+            client.tracker.keep_tombstones(count);
+        }
+    }
+
+    /// Starts an outage between these nodes and all others, in place of any other outage.
+    fn cut_off(&mut self, nodes: &[Node]) {
+        for &node in nodes {
+            for other in (1..=self.nodes).filter(|other| !nodes.contains(other)) {
+                for ends in [(node, other), (other, node)] {
+                    self.wires.insert(ends, [(self.now, Delivery::End)].into());
+                }
+            }
+        }
+        self.beyond_outage = nodes.iter().copied().collect();
+    }
+
+    fn connect_at_once(&mut self, index: usize) {
+        let client = &mut self.clients[index];
+        for (number, broker) in self.brokers.iter().enumerate() {
+            client.brokers[number] = broker.as_ref().map(|broker| broker.node);
+            client.tracker.connect(number, self.now);
+        }
+    }
+
     fn start_broker(&mut self, index: usize) {
         let (node, uuid) = self.next_node();
-        let mut hub = Hub::new(uuid, Limits { topics: 1000, bytes: 1 << 30 }, 2 << 20);
-        let peers: Vec<_> = self.brokers.iter().flatten().map(|peer| peer.node).collect();
+        let mut hub = Hub::new(
+            uuid,
+            Limits { topics: 1000, bytes: 1 << 30 },
+            2 << 20,
+            self.time_of_day(),
+            self.now,
+        );
+        hub.keep_tombstones(self.tombstones_kept);
+        let mut peers: Vec<_> = self.brokers.iter().flatten().map(|peer| peer.node).collect();
+        peers.retain(|peer| !self.beyond_outage.contains(peer));
         for &peer in peers.iter() {
             hub.connect(peer, self.now);
         }
@@ -116,7 +179,7 @@ impl World {
 
     fn new_client(&mut self, index: usize) -> Client {
         let (node, writer) = self.next_node();
-        let topics: Vec<_> = (0..TOPICS).filter(|topic| index < 3 || topic % 3 == 0).collect();
+        let topics: Vec<_> = (0..TOPICS).filter(|topic| topic % 3 == 0).collect();
         let named = Topics::Named(topics.iter().map(|&topic| vec![topic].into()).collect());
         let options = Options {
             topics: if index < 3 { Topics::All } else { named },
@@ -125,14 +188,12 @@ impl World {
             sync_retries: 1,
             auto_sync: true,
         };
-        let skew_ns = if self.is_orderly { 0 } else { self.rng.u64(..200_000_000) };
         Client {
             node,
-            tracker: Tracker::new(options, BROKERS),
+            tracker: Tracker::new(options, BROKERS, self.time_of_day()),
             brokers: [None; BROKERS],
-            topics,
+            topics: (index >= 3).then_some(topics),
             last: Version { writer, ..Version::default() },
-            skew_ns,
             unconfirmed: BTreeMap::new(),
             known: BTreeMap::new(),
             heard: BTreeMap::new(),
@@ -142,6 +203,9 @@ impl World {
     }
 
     fn send(&mut self, from: Node, to: Node, delivery: Delivery) {
+        if self.beyond_outage.contains(&from) != self.beyond_outage.contains(&to) {
+            return;
+        }
         let wire = self.wires.entry((from, to)).or_default();
         let arrives = self.now + STEP * self.rng.u64(..=self.longest_delay_ms) as u32;
         wire.push_back((wire.back().map_or(arrives, |&(last, _)| last.max(arrives)), delivery));
@@ -170,24 +234,26 @@ impl World {
     }
 
     fn write(&mut self, index: usize) {
-        let client = &mut self.clients[index];
-        let topic = [if self.is_orderly {
+        let topic = if self.is_orderly {
             index as u8 + 4 * self.rng.u8(..TOPICS / 4)
         } else {
             self.rng.u8(..TOPICS)
-        }];
+        };
         let kind =
             [Kind::State, Kind::State, Kind::State, Kind::Event, Kind::Delete][self.rng.usize(..5)];
+        self.write_to(index, topic, kind);
+    }
+
+    fn write_to(&mut self, index: usize, topic: u8, kind: Kind) {
+        let client = &mut self.clients[index];
         let brokers: Vec<_> =
             (0..BROKERS).filter_map(|number| Some((number, client.brokers[number]?))).collect();
         if brokers.is_empty() {
             return;
         }
-        client.last = client.last.next(
-            (self.now - self.start).as_nanos() as u64 + client.skew_ns,
-            client.tracker.clock(),
-        );
-        let write = Draft::new(kind, &topic, (&[7; 3000][..self.rng.usize(..3000)]).into())
+        client.last =
+            client.last.next(client.tracker.clock().0.read(self.now), client.tracker.seen_clock());
+        let write = Draft::new(kind, &[topic], (&[7; 3000][..self.rng.usize(..3000)]).into())
             .unwrap()
             .to_write(client.last);
         let (node, wants_confirmation) = (client.node, self.rng.u8(..4) == 0);
@@ -226,6 +292,9 @@ impl World {
     fn deliver_arrivals(&mut self) {
         let now = self.now;
         for (&(from, to), wire) in &mut self.wires {
+            if self.stopped.contains(&to) {
+                continue;
+            }
             while let Some((_, delivery)) = wire.pop_front_if(|(arrives, _)| *arrives <= now) {
                 let frame = match delivery {
                     Delivery::Frame(packet) => Some(
@@ -233,12 +302,15 @@ impl World {
                     ),
                     Delivery::End => None,
                 };
-                if let Some(Broker { hub, .. }) =
+                if let Some(Broker { hub, peers, .. }) =
                     self.brokers.iter_mut().flatten().find(|broker| broker.node == to)
                 {
                     match frame {
                         Some(frame) => hub.handle(from, frame, now),
-                        None => hub.disconnect(from, now),
+                        None => {
+                            peers.retain(|&peer| peer != from);
+                            hub.disconnect(from, now);
+                        }
                     }
                 } else if let Some(client) =
                     self.clients.iter_mut().find(|client| client.node == to)
@@ -266,6 +338,10 @@ impl World {
     ) {
         let now = self.now;
         for Broker { node, hub, peers } in self.brokers.iter_mut().flatten() {
+            if self.stopped.contains(node) {
+                continue;
+            }
+            let nodes = in_reach(nodes, *node, &self.beyond_outage);
             for peer in
                 nodes.into_iter().flatten().filter(|peer| peer != node && self.rng.u8(..50) == 0)
             {
@@ -288,6 +364,10 @@ impl World {
     ) {
         let now = self.now;
         for client in &mut self.clients {
+            if self.stopped.contains(&client.node) {
+                continue;
+            }
+            let nodes = in_reach(nodes, client.node, &self.beyond_outage);
             for (number, node) in nodes.into_iter().enumerate() {
                 if client.brokers[number].is_none() && node.is_some() && self.rng.u8(..25) == 0 {
                     client.brokers[number] = node;
@@ -363,8 +443,24 @@ impl World {
         self.run(6000);
     }
 
-    /// The version of each value that a broker has.
-    fn state(broker: &Broker) -> BTreeMap<u8, Version> {
+    /// Checks that all brokers and clients have the same values, and gives those.
+    fn check_agreement(&self) -> BTreeMap<u8, WriteId> {
+        let brokers: Vec<_> = self.brokers.iter().flatten().collect();
+        let state = Self::state(brokers[0]);
+        for broker in brokers {
+            assert_eq!(Self::state(broker), state);
+        }
+        for client in &self.clients {
+            let mut wanted = state.clone();
+            wanted.retain(|&topic, _| client.wants(topic));
+            let known = client.known.iter().map(|(&topic, &version)| (topic, id_of(version)));
+            assert_eq!(known.collect::<BTreeMap<_, _>>(), wanted, "client {}", client.node);
+        }
+        state
+    }
+
+    /// Each value that a broker has.
+    fn state(broker: &Broker) -> BTreeMap<u8, WriteId> {
         let live = broker
             .hub
             .table()
@@ -372,11 +468,29 @@ impl World {
             .iter()
             .map(|(_, entry)| &entry.write)
             .filter(|write| write.view().has_value());
-        live.map(|write| (write.view().topic()[0], write.view().version())).collect()
+        live.map(|write| (write.view().topic()[0], id_of(write.view().version()))).collect()
     }
 }
 
+fn id_of(version: Version) -> WriteId {
+    (version.writer, version.sequence)
+}
+
+/// Those of the brokers that no outage keeps from a node.
+fn in_reach(
+    brokers: [Option<Node>; BROKERS],
+    node: Node,
+    beyond_outage: &BTreeSet<Node>,
+) -> [Option<Node>; BROKERS] {
+    let is_near = |broker: &Node| beyond_outage.contains(broker) == beyond_outage.contains(&node);
+    brokers.map(|broker| broker.filter(is_near))
+}
+
 impl Client {
+    fn wants(&self, topic: u8) -> bool {
+        self.topics.as_ref().is_none_or(|topics| topics.contains(&topic))
+    }
+
     /// Checks that an event keeps the client's promises, and applies it to what the user knows.
     fn check_event(&mut self, event: Event, now: Instant) {
         match &event {
@@ -404,7 +518,7 @@ impl Client {
         }
         if let Some(update) = event.update() {
             let (topic, version) = (update.topic()[0], update.write.view().version());
-            assert!(self.topics.contains(&topic));
+            assert!(self.wants(topic));
             let is_newer = self.known.get(&topic).is_none_or(|&known| known < version);
             assert!(is_newer || update.kind() == Kind::Event, "{event:?} is no news");
             match update.kind() {
@@ -428,17 +542,8 @@ fn through_restarts_duplicates_and_delays_all_converge_and_keep_each_writers_ord
     for seed in seeds(40) {
         let mut world = World::new(seed, false);
         world.play();
+        world.check_agreement();
         let brokers: Vec<_> = world.brokers.iter().flatten().collect();
-        let state = World::state(brokers[0]);
-        assert!(brokers.iter().all(|broker| World::state(broker) == state));
-        for client in &world.clients {
-            let wanted: BTreeMap<_, _> = state
-                .iter()
-                .filter(|(topic, _)| client.topics.contains(topic))
-                .map(|(&topic, &version)| (topic, version))
-                .collect();
-            assert_eq!(client.known, wanted);
-        }
         assert!(world.confirmed.len() > 100);
         for write in &world.confirmed {
             assert!(
@@ -455,10 +560,7 @@ fn while_brokers_restart_in_turn_a_client_gets_every_write_once_and_in_order() {
         let mut world = World::new(seed, true);
         world.play();
         for client in &world.clients {
-            let wanted = world
-                .written
-                .iter()
-                .filter(|write| client.topics.contains(&write.view().topic()[0]));
+            let wanted = world.written.iter().filter(|write| client.wants(write.view().topic()[0]));
             let mut wanted: Vec<_> = wanted
                 .map(|write| (write.view().version().writer, write.view().version().sequence))
                 .collect();
