@@ -103,7 +103,7 @@ def test_sigterm_ends_it_in_order_as_the_first_process_of_a_container(stage):
     gateway.process.finish()
 
 
-@pytest.mark.parametrize("count", [21, 300, 3000])
+@pytest.mark.parametrize("count", [300, 6000])
 def test_a_burst_of_cancelled_rpcs_leaves_the_connections_workers_alone(gateway, count):
     events, ready = gateway.open("steady")
     # The gateway then finds each RPC and its cancellation together.
