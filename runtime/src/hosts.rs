@@ -9,7 +9,7 @@ use nix::unistd::gethostname;
 use parking_lot::Mutex;
 
 use crate::control::Record;
-use crate::rendezvous::{Board, Kind, posting};
+use crate::rendezvous::{Board, Kind, Subject, posting};
 use crate::service::{Layer, Peer, Process};
 use crate::types::domain_name::{LOCAL, with_marked_names};
 use crate::types::reference::ProcessId;
@@ -31,7 +31,9 @@ pub(crate) fn host_board() -> Board {
 impl Domain {
     /// What this host is called: by its bridge if it has one, and else by the kernel.
     pub fn host(&self) -> Result<String> {
-        let posted = self.membership.process()?.rendezvous.postings(host_board(), Kind::Item)?;
+        let process = self.membership.process()?;
+        process.wait_for_return(Subject::Board(host_board(), Kind::Item))?;
+        let posted = process.rendezvous.postings(host_board(), Kind::Item)?;
         match posted.iter().find_map(|item| posting::decode(&item.body)) {
             Some(name) => Ok(name),
             None => gethostname()
@@ -57,7 +59,21 @@ pub(crate) fn show_to_bridge(process: &Process) -> Result<()> {
 /// Calls `then` once every host in reach has what this process has changed in the rendezvous, and all
 /// that they sent here before they had it is in our sockets. With no bridge, that is now.
 pub(crate) fn after_bridge(process: &Process, then: impl FnOnce(&Process) + Send + 'static) {
-    let Ok(bridge) = process.rendezvous.find(&Address::unchecked(BRIDGE_NAME, LOCAL)) else {
+    let name = Address::unchecked(BRIDGE_NAME, LOCAL);
+    if process.rendezvous.is_awaited(Subject::Name(&name)) {
+        // The rendezvous has been deleted, and the bridge is not back yet.
+        let (own, mut then) = (process.downgrade(), Some(then));
+        return process.repeat_until_done(move || {
+            if let Some(own) = own.upgrade()
+                && let Some(then) =
+                    then.take_if(|_| !own.rendezvous.is_awaited(Subject::Name(&name)))
+            {
+                after_bridge(&own, then);
+            }
+            then.is_none()
+        });
+    }
+    let Ok(bridge) = process.rendezvous.find(&name) else {
         return then(process);
     };
     let bridge = bridge.incarnation().process;

@@ -26,7 +26,9 @@ fn join(folder: Option<PathBuf>) -> Result<Arc<Membership>> {
     let path = Rendezvous::locate(folder)?;
     let mut memberships = MEMBERSHIPS.get().lock();
     memberships.retain(|_, membership| membership.strong_count() > 0);
-    if let Some(membership) = memberships.get(&path).and_then(Weak::upgrade) {
+    if let Some(membership) = memberships.get(&path).and_then(Weak::upgrade)
+        && membership.process().is_ok()
+    {
         return Ok(membership);
     }
     let rendezvous = Rendezvous::open(path.clone())?;

@@ -8,12 +8,14 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
-use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use crate::descriptor::above_standard;
 
 /// How many forks lie between the first process that used this crate and this one.
 ///
@@ -22,9 +24,9 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// The descriptors to close in a child. The lock is held across each fork. It is the standard
 /// library's, whose state is one word, so the child can release it.
-static PRIVATE: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+static PRIVATE: Mutex<BTreeSet<(RawFd, FileId)>> = Mutex::new(BTreeSet::new());
 
-type Private = MutexGuard<'static, BTreeSet<RawFd>>;
+type Private = MutexGuard<'static, BTreeSet<(RawFd, FileId)>>;
 
 thread_local! {
     /// It has no destructor, so a thread can fork even while it exits.
@@ -46,7 +48,7 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Relaxed);
     if let Some(mut private) = HELD.take().map(ManuallyDrop::into_inner) {
-        for &fd in private.iter() {
+        for &(fd, _) in private.iter().filter(|&&(fd, file)| file_id(fd) == Some(file)) {
             // SAFETY: the `PrivateFd` that owns it is now inherited, and never uses it again.
             unsafe { libc::close(fd) };
         }
@@ -91,27 +93,48 @@ impl Origin {
 }
 
 /// A descriptor that a forked child closes.
+///
+/// The program may close it too, as a daemon does with `closefrom`, and open another file under its number. So each use
+/// first checks that the number still stands for the same file.
 #[derive(Debug)]
-pub(crate) struct PrivateFd {
+pub struct PrivateFd {
     fd: RawFd,
+    file: FileId,
     origin: Origin,
+}
+
+/// A file's device and inode.
+type FileId = (u64, u64);
+
+/// Async-signal-safe.
+fn file_id(fd: RawFd) -> Option<FileId> {
+    let mut status = MaybeUninit::<libc::stat>::uninit();
+    // SAFETY: the call takes any number, and has filled `status` if it returns zero.
+    let status =
+        unsafe { (libc::fstat(fd, status.as_mut_ptr()) == 0).then(|| status.assume_init()) };
+    status.map(|status| (status.st_dev, status.st_ino))
 }
 
 impl PrivateFd {
     /// Runs `open`, which must not block, with no fork in between it and the book-keeping.
-    pub(crate) fn open(open: impl FnOnce() -> nix::Result<OwnedFd>) -> io::Result<Self> {
+    pub fn open<F: Into<OwnedFd>, E: Into<io::Error>>(
+        open: impl FnOnce() -> Result<F, E>,
+    ) -> io::Result<Self> {
         let origin = Origin::here();
         let mut private = private();
-        let fd = open()?.into_raw_fd();
-        private.insert(fd);
-        Ok(Self { fd, origin })
+        let fd: OwnedFd = above_standard(open().map_err(Into::into)?.into())?;
+        let file = file_id(fd.as_raw_fd()).ok_or_else(io::Error::last_os_error)?;
+        let fd = fd.into_raw_fd();
+        private.insert((fd, file));
+        Ok(Self { fd, file, origin })
     }
 
-    pub(crate) fn get(&self) -> io::Result<BorrowedFd<'_>> {
-        if self.origin.is_inherited() {
+    /// Fails with `EBADF` in a forked child, or if the program has closed the descriptor.
+    pub fn get(&self) -> io::Result<BorrowedFd<'_>> {
+        if self.origin.is_inherited() || file_id(self.fd) != Some(self.file) {
             return Err(io::Error::from_raw_os_error(libc::EBADF));
         }
-        // SAFETY: in the process that opened it, the descriptor is open until `drop`.
+        // SAFETY: the descriptor is open, and only `drop` may close it.
         Ok(unsafe { BorrowedFd::borrow_raw(self.fd) })
     }
 }
@@ -120,9 +143,11 @@ impl Drop for PrivateFd {
     fn drop(&mut self) {
         if !self.origin.is_inherited() {
             let mut private = private();
-            private.remove(&self.fd);
-            // SAFETY: we own the descriptor. The lock keeps a fork out until it is closed.
-            unsafe { libc::close(self.fd) };
+            private.remove(&(self.fd, self.file));
+            if file_id(self.fd) == Some(self.file) {
+                // SAFETY: we own the descriptor. The lock keeps a fork out until it is closed.
+                unsafe { libc::close(self.fd) };
+            }
         }
     }
 }

@@ -3,7 +3,8 @@
 //! the [news].
 //!
 //! The other things that need `unsafe` are here too: the [socket] that carries segments, what happens to it at
-//! a [fork], hints to the [cpu], a [biased] lock, and a step before an [exec].
+//! a [fork], hints to the [cpu], a [biased] lock, a step before an [exec], and a few [system calls](sys). Each new
+//! [descriptor] is kept clear of the standard streams.
 //!
 //! This crate serves the `nearwire` crate and promises no stable API of its own.
 
@@ -12,6 +13,7 @@ pub mod arena;
 pub mod biased;
 #[cfg(not(loom))]
 pub mod cpu;
+pub mod descriptor;
 pub mod doorbell;
 mod error;
 pub mod exec;
@@ -25,6 +27,7 @@ pub mod note;
 mod preamble;
 pub mod ring;
 pub mod socket;
+pub mod sys;
 #[cfg(not(loom))]
 pub mod view;
 

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use nearwire_numa::Placement;
 
+use crate::descriptor::above_standard;
 use crate::segment::is_sealed;
 use crate::{Error, Segment, preamble};
 
@@ -83,7 +84,8 @@ pub fn tell((pid, fd): (u32, u32), token: [u8; 16], index: usize, fresh: u64) ->
         let page = File::options()
             .read(true)
             .write(true)
-            .open(format!("/proc/thread-self/fd/{}", path.as_raw_fd()))?;
+            .open(format!("/proc/thread-self/fd/{}", path.as_raw_fd()))
+            .and_then(above_standard)?;
         let mut start = [0; TOKEN + 16];
         page.read_exact_at(&mut start, 0)?;
         if start[..8] == MAGIC

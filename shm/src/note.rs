@@ -9,12 +9,13 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::fstat;
 use nix::sys::uio::pread;
 
+use crate::descriptor::above_standard;
 use crate::segment::is_sealed;
 
 /// A sealed memfd that holds the bytes.
 pub fn write(bytes: &[u8]) -> io::Result<OwnedFd> {
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-    let mut file = File::from(memfd_create(c"nearwire-note", flags)?);
+    let mut file = File::from(above_standard(memfd_create(c"nearwire-note", flags)?)?);
     file.write_all(bytes)?;
     fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW))?;
     Ok(file.into())

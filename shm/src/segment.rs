@@ -14,6 +14,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 use nix::unistd::ftruncate;
 
 use crate::atomic::AtomicU64;
+use crate::descriptor::above_standard;
 use crate::futex::Futex;
 use crate::{Corrupt, Error};
 
@@ -108,6 +109,7 @@ impl Segment {
     ) -> Result<(Self, OwnedFd), Error> {
         let fd = memfd_create(label, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)
             .map_err(Error::system("memfd_create"))?;
+        let fd = above_standard(fd).map_err(|source| Error::System { call: "fcntl", source })?;
         ftruncate(&fd, size_bytes as libc::off_t).map_err(Error::system("ftruncate"))?;
         let mapping = Mapping::new(fd.as_fd(), size_bytes)?;
         mapping.set_used_bytes(if huge_pages { size_bytes } else { first_bytes });

@@ -9,6 +9,7 @@ use nix::sys::socket::{
     self, AddressFamily, Backlog, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr,
 };
 
+use crate::descriptor::above_standard;
 use crate::fork::PrivateFd;
 
 const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
@@ -61,7 +62,7 @@ impl Socket {
         PrivateFd::open(|| socket::accept4(listener, FLAGS)).map(Self)
     }
 
-    /// The descriptor, to poll. Fails in a forked child.
+    /// The descriptor, to poll. Fails in a forked child, or if the program has closed it.
     pub fn fd(&self) -> io::Result<BorrowedFd<'_>> {
         self.0.get()
     }
@@ -128,6 +129,7 @@ impl Socket {
             // header only if it also opened this descriptor for us.
             unsafe { OwnedFd::from_raw_fd(RawFd::from_ne_bytes(*fd)) }
         });
+        let fd = fd.map(above_standard).transpose()?;
         if truncated && fd.is_none() {
             return Err(io::Error::from_raw_os_error(libc::EMFILE));
         }

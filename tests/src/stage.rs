@@ -46,8 +46,13 @@ impl Stage {
         self.folder().join("rendezvous")
     }
 
-    /// The names of what the rendezvous holds.
+    /// The names of what processes have in the rendezvous, each for itself.
     pub fn entries(&self) -> Vec<String> {
+        self.files().into_iter().filter(|name| name != "generation").collect()
+    }
+
+    /// The names of all that the rendezvous holds.
+    pub fn files(&self) -> Vec<String> {
         let entries = self.rendezvous().read_dir().unwrap();
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
     }

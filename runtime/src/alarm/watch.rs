@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use super::Alarm;
 use super::posting::{AlarmPosting, board};
 use crate::rendezvous::Kind;
+use crate::rendezvous::Subject;
 use crate::service::Listener;
 use crate::types::reference::ProcessId;
 use crate::types::wakeup::{Wakeup, block_on};
@@ -17,10 +18,11 @@ use crate::{Domain, Result};
 
 impl Domain {
     /// The alarms that stand in this domain, the worst first and then the oldest. It waits for no
-    /// other process.
+    /// other process, unless the rendezvous has just been deleted.
     pub fn alarms(&self) -> Result<Vec<Alarm>> {
-        let items =
-            self.membership.process()?.rendezvous.postings(board(self.name()), Kind::Item)?;
+        let (process, board) = (self.membership.process()?, board(self.name()));
+        process.wait_for_return(Subject::Board(board, Kind::Item))?;
+        let items = process.rendezvous.postings(board, Kind::Item)?;
         let mut alarms: Vec<_> = items
             .iter()
             .filter_map(|item| AlarmPosting::parse(&item.body))
@@ -32,7 +34,7 @@ impl Domain {
 
     /// Starts following this domain's alarms. Those that stand now come first, as raised.
     pub fn watch_alarms(&self) -> Result<AlarmWatch> {
-        let listener = Listener::new(&self.membership, board(self.name()))?;
+        let listener = Listener::without_waiting(&self.membership, board(self.name()))?;
         let wakeup = Arc::<Wakeup>::default();
         let waker = wakeup.clone();
         listener.set_callback(Some(Arc::new(move || {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 pub(crate) use worker_state::WorkerState;
 
 use crate::blob::Blobs;
+use crate::rendezvous::Subject;
 use crate::service::Membership;
 use crate::types::address::Parsed;
 use crate::types::domain_name::domain_bits;
@@ -82,7 +83,7 @@ impl Domain {
     pub fn find<'t>(&self, target: impl Into<Target<'t>>) -> Result<Reference> {
         let process = self.membership.process()?;
         match target.into().parse(&self.name)? {
-            Parsed::Name(address) => process.rendezvous.find(&address),
+            Parsed::Name(address) => process.find_name(&address),
             Parsed::Reference(reference) => {
                 let reference = process.control().relocate(&reference).unwrap_or(reference);
                 process.check_lives(&reference).map(|()| reference)
@@ -91,7 +92,7 @@ impl Domain {
     }
 
     /// The named workers of every domain in the rendezvous, by address. With a bridge, those that other
-    /// hosts export are among them. It waits for no other process.
+    /// hosts export are among them. It waits for no other process, unless the rendezvous has just been deleted.
     pub fn workers(&self) -> Result<Vec<Listing>> {
         let rendezvous = &self.membership.process()?.rendezvous;
         let list = |reference: Reference| {
@@ -104,7 +105,9 @@ impl Domain {
     }
 
     pub(crate) fn named_workers(&self) -> Result<Vec<Reference>> {
-        let rendezvous = &self.membership.process()?.rendezvous;
+        let process = self.membership.process()?;
+        process.wait_for_return(Subject::Anything)?;
+        let rendezvous = &process.rendezvous;
         let found = rendezvous
             .name_keys()?
             .into_iter()

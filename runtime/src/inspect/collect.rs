@@ -10,6 +10,7 @@ use super::exchange::{Answer, Asker};
 use super::merge::merge;
 use super::report::{Report, WorkerRow};
 use super::{Inspection, ProcessState, Snapshot};
+use crate::rendezvous::Subject;
 use crate::service::Process;
 use crate::types::reference::ProcessId;
 use crate::types::wait::Deadline;
@@ -80,6 +81,7 @@ fn ask_all(
 ) -> Result<usize> {
     let inspection = process.layer::<Inspection>();
     let mut asked = 0;
+    process.wait_for_return(Subject::Anything)?;
     for id in process.rendezvous.processes()? {
         let mut report = Report::default();
         let stats = &mut report.process;

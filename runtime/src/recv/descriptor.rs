@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nearwire_shm::descriptor::above_standard;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::queue::Queue;
@@ -44,6 +45,7 @@ impl Inbox {
             return Ok(self.descriptor.insert(descriptor));
         }
         let (socket, other) = UnixStream::pair()
+            .and_then(|(socket, other)| Ok((above_standard(socket)?, above_standard(other)?)))
             .and_then(|pair| pair.0.set_nonblocking(true).map(|()| pair))
             .map_err(|error| Error::system("making a pollable descriptor", error))?;
         endpoint.descriptor.get_or_init(|| Arc::new(other.into()));

@@ -58,6 +58,11 @@ impl Queue {
     #[cold]
     fn take_notice(&mut self) -> Result<()> {
         while let Some(notice) = self.rings.notices.pop_front() {
+            if matches!(notice, Error::DescriptorClosed)
+                && self.endpoint.reference.guest().is_none()
+            {
+                self.endpoint.stop();
+            }
             // Other notices are returned as they are. So are the endings that come to an inbox with guests, because
             // whoever runs the guests handles those.
             let (Error::Ending(ending), None) = (&notice, self.endpoint.reference.guest()) else {

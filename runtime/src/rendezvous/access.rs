@@ -5,9 +5,11 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
+use nearwire_shm::descriptor::above_standard;
 use nix::unistd::{Gid, Uid, getgroups};
 use parking_lot::Mutex;
 
+use super::registration::this_program;
 use super::{Rendezvous, describe_owner, failed, refused, unless_missing};
 use crate::Result;
 
@@ -32,7 +34,9 @@ impl Rendezvous {
             .filter(|parent| parent.mode() & (SETS_GROUP | OTHERS_WRITE) == SETS_GROUP)
             .and_then(|parent| sharing_group(&parent))
             .filter(|&group| is_member(group));
-        let rendezvous = Self { path, group: Mutex::new(group) };
+        let program = this_program().map_err(|error| failed(Path::new("/proc/self"), error))?;
+        let rendezvous =
+            Self { path, group: Mutex::new(group), program, presence: Mutex::default() };
         rendezvous.restore()?;
         rendezvous.follow_sharing()?;
         Ok(rendezvous)
@@ -92,7 +96,7 @@ impl Rendezvous {
     }
 
     pub(super) fn create_file(&self, path: &Path) -> io::Result<File> {
-        let file = File::create_new(path)?;
+        let file = above_standard(File::create_new(path)?)?;
         self.share(path, 0o600)?;
         Ok(file)
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 use super::posting::{self, Posting};
-use super::{Rendezvous, failed, list, list_or_skip, open_entry, touch, unless_missing};
+use super::{Rendezvous, Subject, failed, list, list_or_skip, open_entry, touch, unless_missing};
 use crate::Result;
 use crate::types::error::is_out_of_descriptors;
 use crate::types::reference::{Incarnation, ProcessId};
@@ -62,6 +62,7 @@ impl Rendezvous {
         owner: Incarnation,
         body: &[u8],
     ) -> Result<()> {
+        self.note_own(Subject::Board(board, kind));
         let path = self.posting_path(board, kind, owner);
         let prepared = self.process_folder(owner.process).join("posting");
         let posted = fs::write(self.posting_marker(board, kind, owner), [])

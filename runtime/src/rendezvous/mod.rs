@@ -1,8 +1,10 @@
 //! The folder in which processes find each other.
 //!
 //! ```text
+//! generation                 a link, whose text changes when the rendezvous is deleted
 //! process.ID/lock            under a POSIX lock while the process lives
 //! process.ID/socket
+//! process.ID/program         a link, whose text stands for the running program that holds the lock
 //! process.ID/host            if it is on another host: its PID and that host
 //! process.ID/HASH.WORKER     an empty marker for each name that the process may hold
 //! name.HASH/ID.WORKER        the holder's reference, as text
@@ -22,6 +24,7 @@
 
 mod access;
 mod boards;
+mod generation;
 mod names;
 pub(crate) mod posting;
 mod registration;
@@ -40,6 +43,8 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 pub(crate) use boards::{Board, Kind};
+use generation::Presence;
+pub(crate) use generation::Subject;
 #[cfg(feature = "relay")]
 pub(crate) use names::name_key;
 pub(crate) use posting::Posting;
@@ -54,6 +59,10 @@ pub(crate) struct Rendezvous {
     path: PathBuf,
     /// The id of the group that shared the folder at the last check, if any did.
     group: Mutex<Option<u32>>,
+    /// What stands for this running program in its process folders.
+    program: PathBuf,
+    /// `None` until this process has registered.
+    presence: Mutex<Option<Presence>>,
 }
 
 impl Rendezvous {

@@ -8,10 +8,12 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+use nearwire_shm::sys::exchange_files;
 use uuid::Uuid;
 
-use super::{Rendezvous, failed, list, list_or_skip, open_entry, refused, touch, unless_missing};
+use super::{
+    Rendezvous, Subject, failed, list, list_or_skip, open_entry, refused, touch, unless_missing,
+};
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::{Address, Error, Reference, Result};
 
@@ -62,10 +64,7 @@ impl Rendezvous {
             }
             if let Some((holder, entry)) = holder(&folder)? {
                 if self.is_alive(holder.process)? {
-                    return Err(Error::NameTaken {
-                        address: address.clone(),
-                        rendezvous: self.path().into(),
-                    });
+                    return Err(self.name_taken(address));
                 }
                 unless_missing(fs::remove_file(&entry)).map_err(|error| failed(&entry, error))?;
             }
@@ -89,6 +88,7 @@ impl Rendezvous {
 
     /// Marks in the holder's process folder that it may hold the name, for whoever sweeps up after the process.
     fn write_marker(&self, address: &Address, holder: Incarnation) -> io::Result<()> {
+        self.note_own(Subject::Name(address));
         fs::write(self.marker(name_key(address), holder), [])
     }
 
@@ -164,7 +164,7 @@ impl Rendezvous {
     fn rewrite_entry(&self, entry: &Path, prepared: &Path, text: &str) -> io::Result<()> {
         self.create_file(prepared)?.write_all(text.as_bytes())?;
         // An exchange fails if the entry has gone, where a rename would bring it back.
-        Ok(renameat2(AT_FDCWD, prepared, AT_FDCWD, entry, RenameFlags::RENAME_EXCHANGE)?)
+        exchange_files(prepared, entry)
     }
 
     /// The live holder of `address`.
@@ -193,6 +193,10 @@ impl Rendezvous {
             }
         }
         Ok(None)
+    }
+
+    pub(crate) fn name_taken(&self, address: &Address) -> Error {
+        Error::NameTaken { address: address.clone(), rendezvous: self.path().into() }
     }
 
     pub(crate) fn not_found(&self, address: Address) -> Error {

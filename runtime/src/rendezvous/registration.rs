@@ -1,48 +1,37 @@
 //! A process's folder: how it is made, how it says "alive", and how it is swept.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use nearwire_shm::fork::PerProcess;
+use nearwire_shm::fork::PrivateFd;
 use nearwire_shm::socket::Socket;
+use nearwire_shm::sys::random_bytes_of_exec;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-use parking_lot::Mutex;
+use nix::sys::stat::{FileStat, fstat, stat};
 use uuid::Uuid;
 
-use super::{Rendezvous, failed, list_or_skip, open_entry, unless_missing};
+use super::{Rendezvous, Subject, failed, list_or_skip, open_entry, unless_missing};
 use crate::Result;
 use crate::types::reference::ProcessId;
 
-/// This process's own registrations, by id. The process must never open their lock files again, because
-/// closing any descriptor of a file frees the process's POSIX lock on that file.
-static OWN: PerProcess<Mutex<HashMap<ProcessId, OwnRegistration>>> = PerProcess::new();
-
-struct OwnRegistration {
-    rendezvous: PathBuf,
-    /// The lock file, once it has been made.
-    lock: Option<FileId>,
-}
-
-impl OwnRegistration {
-    /// Whether a process folder with this registration's id may be this very registration. Another path may
-    /// lead to the same lock file, and another rendezvous may have another process under the same id.
-    fn may_be_at(&self, folder: &Path) -> bool {
-        folder.parent() == Some(&self.rendezvous)
-            || self.lock.is_none()
-            || self.lock == file_id(fs::metadata(folder.join("lock")))
-    }
-}
-
-/// A file's device and inode.
-type FileId = (u64, u64);
-
-fn file_id(metadata: io::Result<fs::Metadata>) -> Option<FileId> {
-    metadata.ok().map(|file| (file.dev(), file.ino()))
+/// A text that all copies of this library in one running program make alike, and that no other program makes.
+///
+/// A program cannot see its own POSIX locks, and frees them by closing any descriptor of their file. So it knows its own
+/// process folders by this text, and leaves their lock files shut.
+pub(super) fn this_program() -> io::Result<PathBuf> {
+    // The random bytes change with an `exec`, and the rest with a `fork`.
+    let status = fs::read("/proc/self/stat")?;
+    let after_name = status.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+    let start_time = after_name.split(|&byte| byte == b' ').nth(20).unwrap_or_default();
+    let namespace = unless_missing(fs::read_link("/proc/self/ns/pid"))?.unwrap_or_default();
+    let facts = [&std::process::id().to_ne_bytes(), namespace.as_os_str().as_bytes(), start_time];
+    let hash = Uuid::new_v5(&Uuid::from_bytes(random_bytes_of_exec()), &facts.concat());
+    Ok(hash.simple().to_string().into())
 }
 
 /// How often a join starts over because a sweeper took its folder before it was locked.
@@ -55,16 +44,21 @@ const MAX_HOST_FILE_BYTES: u64 = 1024;
 #[derive(Debug)]
 pub(crate) struct Registration {
     folder: PathBuf,
-    lock: File,
+    lock: PrivateFd,
 }
 
 impl Registration {
     /// Whether others still find this process, and see that it lives.
     pub(crate) fn is_intact(&self) -> bool {
-        file_id(fs::metadata(self.folder.join("lock"))) == file_id(self.lock.metadata())
+        let Ok(file) = self.lock.get() else {
+            return false;
+        };
+        let file_id = |status: FileStat| (status.st_dev, status.st_ino);
+        stat(&self.folder.join("lock")).map(file_id) == fstat(file).map(file_id)
             && self.folder.join("socket").exists()
+            && self.folder.join("program").is_symlink()
             // The program may have freed the lock by opening and closing its file, as in copying the folder.
-            && lock(&self.lock).is_ok()
+            && lock(file).is_ok()
     }
 }
 
@@ -77,7 +71,6 @@ impl Rendezvous {
         whereabouts: Option<&(u32, String)>,
     ) -> Result<(Registration, Socket)> {
         self.restore()?;
-        OWN.get().lock().insert(id, OwnRegistration { rendezvous: self.path.clone(), lock: None });
         let folder = self.process_folder(id);
         self.discard(&folder);
         let mut attempts = 0;
@@ -85,12 +78,7 @@ impl Rendezvous {
             let joining = self.path.join(format!("joining.{}.{attempts}", id.simple()));
             attempts += 1;
             match self.prepare_and_rename(&joining, &folder, whereabouts) {
-                Ok((lock, listener)) => {
-                    if let Some(own) = OWN.get().lock().get_mut(&id) {
-                        own.lock = file_id(lock.metadata());
-                    }
-                    return Ok((Registration { folder, lock }, listener));
-                }
+                Ok((lock, listener)) => return Ok((Registration { folder, lock }, listener)),
                 Err(error)
                     if error.kind() == io::ErrorKind::NotFound && attempts < JOIN_ATTEMPTS =>
                 {
@@ -111,10 +99,11 @@ impl Rendezvous {
         joining: &Path,
         folder: &Path,
         whereabouts: Option<&(u32, String)>,
-    ) -> io::Result<(File, Socket)> {
+    ) -> io::Result<(PrivateFd, Socket)> {
         self.create_folder(joining)?;
-        let file = self.create_file(&joining.join("lock"))?;
-        lock(&file)?;
+        symlink(&self.program, joining.join("program"))?;
+        let file = PrivateFd::open(|| self.create_file(&joining.join("lock")))?;
+        lock(file.get()?)?;
         if let Some((pid, host)) = whereabouts {
             self.create_file(&joining.join("host"))?
                 .write_all(format!("{pid} {host}").as_bytes())?;
@@ -135,9 +124,11 @@ impl Rendezvous {
     /// Removes this process's folder.
     pub(crate) fn deregister(&self, id: ProcessId) {
         if self.check().is_ok() {
+            // Names are left only if their workers could not release them.
+            self.sweep_names(id);
             self.discard(&self.process_folder(id));
         }
-        OWN.get().lock().remove(&id);
+        self.leave_generation();
     }
 
     /// Connects to a process. Gives nothing if it cannot take a connection just now, or is gone.
@@ -153,10 +144,36 @@ impl Rendezvous {
         }
     }
 
-    /// Whether the kernel says that the process holds its lock.
+    /// Whether the kernel says that the process lives, even if its folder has been deleted.
     pub(crate) fn is_alive(&self, id: ProcessId) -> Result<bool> {
+        // The second look finds a process that came back between the first and the question whether it is awaited.
+        Ok(self.is_registered(id)?
+            || self.is_awaited(Subject::Process(id))
+            || self.is_registered(id)?)
+    }
+
+    /// Whether the process has its folder, and holds the lock there.
+    pub(crate) fn is_registered(&self, id: ProcessId) -> Result<bool> {
         let folder = self.process_folder(id);
-        is_held(id, &folder).map_err(|error| failed(&folder, error))
+        self.is_held(&folder).map_err(|error| failed(&folder, error))
+    }
+
+    fn is_held(&self, folder: &Path) -> io::Result<bool> {
+        self.locker(folder).map(|pid| pid.is_some())
+    }
+
+    /// The PID that holds the lock in a process's folder, if any does. The PID is zero if it is in a namespace out of
+    /// sight.
+    fn locker(&self, folder: &Path) -> io::Result<Option<u32>> {
+        if fs::read_link(folder.join("program")).is_ok_and(|program| program == self.program) {
+            return Ok(Some(std::process::id()));
+        }
+        let Some(file) = unless_missing(open_entry(&folder.join("lock")))? else {
+            return Ok(None);
+        };
+        let mut probe = WHOLE_FILE;
+        fcntl(&file, FcntlArg::F_GETLK(&mut probe))?;
+        Ok((i32::from(probe.l_type) != libc::F_UNLCK).then_some(probe.l_pid.max(0).cast_unsigned()))
     }
 
     /// The processes that live.
@@ -184,7 +201,7 @@ impl Rendezvous {
         }
         let (host, pid) = match text.split_once(' ') {
             Some((pid, host)) => (Some(host.into()), pid.parse().ok()),
-            None => (None, locker(id, &folder).ok().flatten()),
+            None => (None, self.locker(&folder).ok().flatten()),
         };
         (host, pid.filter(|&pid| pid != 0))
     }
@@ -197,7 +214,7 @@ impl Rendezvous {
             let (Some(kind), Some(Ok(id))) = (parts.next(), parts.next().map(str::parse)) else {
                 continue;
             };
-            let is_dead = || is_held(id, &entry.path()).is_ok_and(|held| !held);
+            let is_dead = || self.is_held(&entry.path()).is_ok_and(|held| !held);
             match kind {
                 "process" if is_dead() => {
                     self.sweep_names(id);
@@ -242,24 +259,7 @@ const WHOLE_FILE: libc::flock = libc::flock {
     l_pid: 0,
 };
 
-fn lock(file: &File) -> io::Result<()> {
+fn lock(file: impl AsFd) -> io::Result<()> {
     fcntl(file, FcntlArg::F_SETLK(&WHOLE_FILE))?;
     Ok(())
-}
-
-fn is_held(id: ProcessId, folder: &Path) -> io::Result<bool> {
-    locker(id, folder).map(|pid| pid.is_some())
-}
-
-/// The PID that holds a process's lock, if any does. The PID is zero if it is in a namespace out of sight.
-fn locker(id: ProcessId, folder: &Path) -> io::Result<Option<u32>> {
-    if OWN.get().lock().get(&id).is_some_and(|own| own.may_be_at(folder)) {
-        return Ok(Some(std::process::id()));
-    }
-    let Some(file) = unless_missing(open_entry(&folder.join("lock")))? else {
-        return Ok(None);
-    };
-    let mut probe = WHOLE_FILE;
-    fcntl(&file, FcntlArg::F_GETLK(&mut probe))?;
-    Ok((i32::from(probe.l_type) != libc::F_UNLCK).then_some(probe.l_pid.max(0).cast_unsigned()))
 }

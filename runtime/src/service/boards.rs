@@ -19,7 +19,7 @@ use uuid::Uuid;
 
 use super::{Membership, Process};
 use crate::control::{KnownItems, RESTORING, Record};
-use crate::rendezvous::{Board, Kind, Posting, posting};
+use crate::rendezvous::{Board, Kind, Posting, Subject, posting};
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::types::wait::{Backoff, Deadline};
 use crate::types::warn;
@@ -79,6 +79,11 @@ struct Called {
 }
 
 impl State {
+    /// Whether this process follows a board, and so knows its items even if they have been deleted.
+    fn has_read(&self, board: Board) -> bool {
+        self.words.get(&board).is_some_and(|&word| self.listenings[word].seen.is_some())
+    }
+
     fn called(&mut self, word: usize, number: u64) -> Option<&mut Called> {
         self.listenings.get_mut(word)?.listeners.get_mut(&number)?.as_mut()
     }
@@ -111,7 +116,18 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
+    /// Fails if the board may lack an item, because the rendezvous was deleted under a process that is stopped.
     pub(crate) fn new(membership: &Arc<Membership>, board: Board) -> Result<Self> {
+        let process = membership.process()?;
+        let knows_items = process.boards.state.lock().has_read(board);
+        if !knows_items && !process.wait_for_return(Subject::Board(board, Kind::Item))? {
+            return Err(process.rendezvous.not_restored());
+        }
+        Self::without_waiting(membership, board)
+    }
+
+    /// As [`new`](Self::new), for a listener to which an item may as well come late.
+    pub(crate) fn without_waiting(membership: &Arc<Membership>, board: Board) -> Result<Self> {
         let process = membership.process()?;
         process.register()?;
         let number = process.next_number();
@@ -186,11 +202,15 @@ impl Listener {
         let State { listenings, restored, .. } = &mut *process.boards.state.lock();
         let (listening, seen) = (&mut listenings[self.word], self.news.word(self.index));
         if listening.seen != Some(seen) {
+            let awaited = process.awaited_owners(self.board, listening.known.items());
             let found = process.rendezvous.postings(self.board, Kind::Item)?;
             let is_restoring = restored.is_some()
                 || !process.rendezvous.has_posting(self.board, Kind::Listener, process.owner(0));
-            let can_withdraw =
-                |owner| !is_restoring && process.rendezvous.is_alive(owner).unwrap_or(true);
+            let can_withdraw = |owner| {
+                !is_restoring
+                    && !awaited.contains(&owner)
+                    && process.rendezvous.is_registered(owner).unwrap_or(true)
+            };
             // Connecting to each owner has its hang-up bring the news of its death.
             listening.known.update(found, can_withdraw, |owner| process.may_live(owner));
             listening.seen = Some(seen);
@@ -221,6 +241,15 @@ impl Drop for Listener {
 impl Process {
     fn owner(&self, worker: u64) -> Incarnation {
         Incarnation { process: self.id, worker }
+    }
+
+    /// Which of the processes that had these items have yet to put them back after a deletion.
+    fn awaited_owners(&self, board: Board, items: &[Posting]) -> HashSet<ProcessId> {
+        if items.is_empty() || !self.rendezvous.is_awaited(Subject::Board(board, Kind::Item)) {
+            return HashSet::default();
+        }
+        let owners = items.iter().map(|item| item.owner.process);
+        owners.filter(|&owner| self.rendezvous.is_awaited(Subject::Process(owner))).collect()
     }
 
     /// Connects to a process. Returns false if it is gone.
@@ -307,6 +336,13 @@ impl Process {
     /// Has each listener find news from now on. One that cannot be reached through `/proc` must take note
     /// itself. Returns false if one has not by the deadline.
     pub(crate) fn tell_listeners(&self, board: Board, deadline: Option<Deadline>) -> Result<bool> {
+        if let Some(deadline) = deadline
+            && !self
+                .rendezvous
+                .wait_for_return_until(Subject::Board(board, Kind::Listener), deadline)
+        {
+            return Ok(false);
+        }
         let fresh_value = Uuid::new_v4().as_u64_pair().1;
         let mut untold = Vec::new();
         for listener in self.rendezvous.postings(board, Kind::Listener)? {
@@ -487,12 +523,31 @@ impl Process {
                 self.rendezvous.share_board(board);
             }
         }
+        drop(state);
         if is_damaged || has_settled {
-            let boards: HashSet<_> = state.postings.keys().map(|&(_, board, _)| board).collect();
-            drop(state);
-            for board in boards {
-                self.tell_listeners_soon(board);
-            }
+            self.tell_of_all_postings();
+        }
+    }
+
+    /// Makes all postings anew after a deletion, and calls `then` with their boards before any other is made.
+    pub(super) fn restore_postings(&self, then: impl FnOnce(Vec<Subject<'static>>)) -> Result<()> {
+        let mut state = self.boards.state.lock();
+        for (&(worker, board, kind), body) in &state.postings {
+            self.rendezvous.post(board, kind, self.owner(worker), body)?;
+        }
+        then(state.postings.keys().map(|&(_, board, kind)| Subject::Board(board, kind)).collect());
+        if !state.postings.is_empty() {
+            state.restored = Some(Instant::now());
+            self.after_sockets(Self::tell_of_all_postings);
+        }
+        Ok(())
+    }
+
+    fn tell_of_all_postings(&self) {
+        let boards: HashSet<_> =
+            self.boards.state.lock().postings.keys().map(|&(_, board, _)| board).collect();
+        for board in boards {
+            self.tell_listeners_soon(board);
         }
     }
 

@@ -36,9 +36,15 @@ impl Membership {
         Ok(Arc::new(membership))
     }
 
-    /// The process, unless this is a forked child of it.
+    /// The process, unless this is a forked child of it, or it has lost a descriptor.
     pub(crate) fn process(&self) -> Result<&Process> {
-        if self.origin.is_inherited() { Err(Error::Forked) } else { Ok(&self.process) }
+        if self.origin.is_inherited() {
+            return Err(Error::Forked);
+        }
+        if self.process.has_lost_descriptor() {
+            return Err(Error::DescriptorClosed);
+        }
+        Ok(&self.process)
     }
 }
 

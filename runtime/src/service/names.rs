@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 
 use super::{Endpoint, Event, Process};
-use crate::rendezvous::Registration;
+use crate::rendezvous::{Registration, Subject};
 use crate::types::warn;
-use crate::{Error, Reference, Result};
+use crate::{Address, Error, Reference, Result};
 
 /// What this process has put in the rendezvous.
 #[derive(Debug, Default)]
@@ -60,12 +60,26 @@ impl Process {
         self.names.lock()
     }
 
-    /// Puts this process in the rendezvous, unless it is there.
+    /// Puts this process in the rendezvous, unless it is there. After a deletion, puts all its entries back.
     pub(crate) fn register(&self) -> Result<()> {
         self.keep_registered(&mut self.names.lock())
     }
 
     fn keep_registered(&self, names: &mut Names) -> Result<()> {
+        if self.rendezvous.is_in_present_generation() {
+            return self.keep_folder(names);
+        }
+        let presence = self.rendezvous.enter_generation(self.id)?;
+        self.keep_folder(names)?;
+        self.reclaim_names(names)?;
+        // No posting may be made between these two steps, or its lock would be dropped with the old ones.
+        self.restore_postings(|boards| {
+            let own_names: Vec<_> = names.held.values().map(|(own, _)| own.entry_name()).collect();
+            self.rendezvous.settle_in(presence, own_names.iter().map(Subject::Name).chain(boards));
+        })
+    }
+
+    fn keep_folder(&self, names: &mut Names) -> Result<()> {
         if !names.registration.as_ref().is_some_and(Registration::is_intact) {
             let whereabouts = self.profile.whereabouts.as_ref();
             let (registration, listener) = self.rendezvous.register(self.id, whereabouts)?;
@@ -78,13 +92,36 @@ impl Process {
 
     /// Claims a worker's name, if the worker has one. `endpoint` is told if the worker later loses the name.
     pub(crate) fn claim_name(&self, worker: &Reference, endpoint: &Arc<Endpoint>) -> Result<()> {
+        let Some(address) = worker.address() else {
+            return self.register();
+        };
+        if !self.wait_for_return(Subject::Name(address))? {
+            return Err(self.rendezvous.name_taken(address));
+        }
         let mut names = self.names.lock();
         self.keep_registered(&mut names)?;
-        if worker.address().is_some() {
-            self.rendezvous.claim(&worker.entry_name(), worker)?;
-            names.keep(worker, endpoint);
-        }
+        self.rendezvous.claim(address, worker)?;
+        names.keep(worker, endpoint);
         Ok(())
+    }
+
+    /// The live holder of a name. After a deletion of the rendezvous, waits for the holder to come back.
+    pub(crate) fn find_name(&self, address: &Address) -> Result<Reference> {
+        match self.rendezvous.find(address) {
+            Err(Error::NotFound { .. }) => {}
+            found => return found,
+        }
+        self.wait_for_return(Subject::Name(address))?;
+        self.rendezvous.find(address)
+    }
+
+    /// After a deletion of the rendezvous: puts this process's entries back, and waits until others have done so with
+    /// theirs for `subject`. Returns false if one has not in time.
+    pub(crate) fn wait_for_return(&self, subject: Subject<'_>) -> Result<bool> {
+        if !self.rendezvous.is_in_present_generation() {
+            self.register()?;
+        }
+        Ok(self.rendezvous.wait_for_return(subject))
     }
 
     pub(crate) fn release_name(&self, worker: &Reference) {
@@ -124,7 +161,7 @@ impl Process {
         Ok(has_changed)
     }
 
-    /// Checks the next name. After damage, restores every name, and tells each worker whose name another has taken.
+    /// Checks the next name. After damage, restores every name.
     fn restore_names(&self, names: &mut Names) -> Result<()> {
         let next = names.held.range(names.cursor..).next().or(names.held.first_key_value());
         if let Some((&number, (worker, _))) = next {
@@ -134,14 +171,20 @@ impl Process {
             }
         }
         if names.full_checks_left > 0 {
-            for (number, (worker, endpoint)) in names.held.clone() {
-                let address = worker.entry_name();
-                if !self.rendezvous.reclaim(&address, &worker)? {
-                    names.held.remove(&number);
-                    endpoint.post(Event::Notice(Error::NameLost { address }));
-                }
-            }
+            self.reclaim_names(names)?;
             names.full_checks_left -= 1;
+        }
+        Ok(())
+    }
+
+    /// Restores every name, and tells each worker whose name another has taken.
+    fn reclaim_names(&self, names: &mut Names) -> Result<()> {
+        for (number, (worker, endpoint)) in names.held.clone() {
+            let address = worker.entry_name();
+            if !self.rendezvous.reclaim(&address, &worker)? {
+                names.held.remove(&number);
+                endpoint.post(Event::Notice(Error::NameLost { address }));
+            }
         }
         Ok(())
     }

@@ -1,13 +1,16 @@
 //! Where the service thread waits, and where any thread hands it sockets and work.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 
+use nearwire_shm::descriptor::above_standard;
+use nearwire_shm::fork::PrivateFd;
 use nearwire_shm::socket::Socket;
+use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::Mutex;
 
 use super::connection::Connection;
@@ -21,7 +24,9 @@ pub(super) const LISTENERS: u64 = u64::MAX - 1;
 
 pub(super) struct Poller {
     epoll: Epoll,
-    wake_up: EventFd,
+    /// A socket that is always writable, so that each change of its entry in `epoll` gives an event. A write to an
+    /// eventfd would land in a file of the program's, if the program has closed the descriptor and used its number again.
+    wake_up: PrivateFd,
     /// Locked while a socket is added to `epoll`, so that the socket is here before its first event is.
     handed: Mutex<Handed>,
 }
@@ -44,16 +49,12 @@ pub(super) struct Handed {
 impl Poller {
     pub(super) fn new() -> Result<Self> {
         let open = || {
-            let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-            let wake_up = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
-            // Each write is an edge, so the eventfd need never be read.
-            epoll.add(
-                &wake_up,
-                EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, WAKE_UP),
-            )?;
-            nix::Result::Ok(Self { epoll, wake_up, handed: Mutex::default() })
+            let epoll = Epoll(above_standard(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.0)?);
+            let wake_up = PrivateFd::open(UnixDatagram::unbound)?;
+            epoll.add(wake_up.get()?, wake_up_event())?;
+            io::Result::Ok(Self { epoll, wake_up, handed: Mutex::default() })
         };
-        open().map_err(|errno| Error::system("joining", errno))
+        open().map_err(|error| Error::system("joining", error))
     }
 
     pub(super) fn add_listener(&self, listener: Socket) -> Result<()> {
@@ -109,7 +110,22 @@ impl Poller {
     }
 
     fn wake(&self) {
-        self.wake_up.write(1).expect("an eventfd counts to 2^64");
+        // If a descriptor has been closed, the service thread finds that out at its next tick.
+        if let Ok(wake_up) = self.wake_up.get() {
+            let _ = self.epoll.modify(wake_up, &mut wake_up_event());
+        }
+    }
+
+    /// Whether both descriptors are still ours: only our own `epoll` has that socket.
+    pub(super) fn is_intact(&self) -> bool {
+        let Ok(wake_up) = self.wake_up.get() else {
+            return false;
+        };
+        let added = self.epoll.add(wake_up, wake_up_event());
+        if added.is_ok() {
+            let _ = self.epoll.delete(wake_up);
+        }
+        added == Err(Errno::EEXIST)
     }
 
     /// Gives the part of `events` that it has filled.
@@ -119,7 +135,7 @@ impl Poller {
         timeout: Duration,
     ) -> &'e [EpollEvent] {
         let timeout_ms = timeout.as_micros().div_ceil(1000) as u16;
-        // The call fails only with EINTR, after the process was stopped.
+        // The call fails with EINTR after the process was stopped. Any other failure shows in `is_intact`.
         let count = self.epoll.wait(events, timeout_ms).unwrap_or(0);
         &events[..count]
     }
@@ -130,6 +146,10 @@ impl Poller {
 
     /// Takes up one of the process's descriptors, until the result is dropped.
     pub(super) fn spare_descriptor(&self) -> io::Result<OwnedFd> {
-        self.wake_up.as_fd().try_clone_to_owned()
+        self.wake_up.get()?.try_clone_to_owned()
     }
+}
+
+fn wake_up_event() -> EpollEvent {
+    EpollEvent::new(EpollFlags::EPOLLOUT | EpollFlags::EPOLLET, WAKE_UP)
 }

@@ -2,8 +2,8 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::HashMap;
@@ -40,6 +40,8 @@ pub(crate) struct Process {
     layers: Mutex<Arc<[Arc<dyn Layer>]>>,
     guests: Mutex<Vec<Weak<dyn Guests>>>,
     numbers: AtomicU64,
+    /// Whether the program has closed one of our descriptors. Relaxed everywhere: the flag guards no data.
+    has_lost_descriptor: AtomicBool,
     this: Weak<Self>,
 }
 
@@ -67,12 +69,21 @@ impl Process {
             layers: Mutex::new(layers.into()),
             guests: Mutex::default(),
             numbers: AtomicU64::new(1),
+            has_lost_descriptor: AtomicBool::new(false),
             this: this.clone(),
         }))
     }
 
     pub(crate) fn downgrade(&self) -> Weak<Self> {
         self.this.clone()
+    }
+
+    pub(super) fn note_closed_descriptor(&self) {
+        self.has_lost_descriptor.store(true, Relaxed);
+    }
+
+    pub(super) fn has_lost_descriptor(&self) -> bool {
+        self.has_lost_descriptor.load(Relaxed)
     }
 
     pub(crate) fn control(&self) -> Control<'_, Self> {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Process;
 use super::connection::Connection;
 use super::poller::{Attempt, Task};
-use crate::control::{Sockets, Status, Turn};
+use crate::control::{End, Sockets, Status, Turn};
 use crate::types::reference::ProcessId;
 use crate::types::warn;
 
@@ -78,6 +78,21 @@ impl<'a> ServiceSockets<'a> {
         }
     }
 
+    /// Whether the program has left all our sockets open.
+    pub(super) fn are_intact(&self) -> bool {
+        self.listeners.iter().all(|listener| listener.fd().is_ok())
+            && self.open.values().all(|connection| connection.lock().socket.fd().is_ok())
+    }
+
+    /// Tells the senders of this process that their links are broken.
+    pub(super) fn break_links(&mut self, cause: &str) {
+        self.take_handed();
+        for connection in self.open.values() {
+            let peer = connection.lock().peer.clone();
+            peer.end_outlets(End::Broken(cause.into()));
+        }
+    }
+
     /// Closes all sockets.
     pub(super) fn hang_up(mut self) {
         if self.process.last_record.get().is_some() {
@@ -98,8 +113,11 @@ impl Sockets for ServiceSockets<'_> {
             return Turn::Drained;
         };
         let poller = &self.process.poller;
-        // The last descriptor must stay free, or no connection could deliver a ring and finish.
-        match poller.spare_descriptor().and_then(|_spare| listener.accept()) {
+        // The last descriptor must stay free, or no connection could deliver a ring and finish. And the connection's own
+        // must be free before it is accepted: one that gets a standard stream's number is lost if it cannot be moved.
+        let spare =
+            poller.spare_descriptor().and_then(|spare| poller.spare_descriptor().and(Ok(spare)));
+        match spare.and_then(|_spare| listener.accept()) {
             Ok(socket) => {
                 if let Err(error) = poller.add_connection(self.process, socket, None) {
                     warn(format_args!("lost a connection: {error}"));

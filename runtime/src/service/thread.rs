@@ -9,7 +9,8 @@ use nix::sys::epoll::{EpollEvent, EpollFlags};
 
 use super::poller::{LISTENERS, WAKE_UP};
 use super::sockets::ServiceSockets;
-use super::{Attention, Process};
+use super::{Attention, Event, Process};
+use crate::Error;
 use crate::control::Connections;
 use crate::types::error::is_out_of_descriptors;
 use crate::types::warn;
@@ -34,9 +35,10 @@ pub(super) fn run(process: &Process) {
     };
     let tick = process.profile.tick;
     let (mut next_tick, mut longest_wait) = (Instant::now() + tick, tick);
-    while !service.sockets.is_stopping {
+    while process.poller.is_intact() {
         service.wait(next_tick.saturating_duration_since(Instant::now()).min(longest_wait));
-        if service.sockets.is_stopping {
+        let is_tick_due = Instant::now() >= next_tick;
+        if service.sockets.is_stopping || is_tick_due && !service.has_its_descriptors() {
             break;
         }
         longest_wait = service.take_turns();
@@ -44,10 +46,16 @@ pub(super) fn run(process: &Process) {
             longest_wait = service.catch_up_and_run_tasks();
         }
         service.sockets.attempts.retain_mut(|attempt| !attempt());
-        if Instant::now() >= next_tick {
+        if is_tick_due {
             service.tick();
             next_tick = Instant::now() + tick;
         }
+        if service.sockets.is_stopping {
+            break;
+        }
+    }
+    if !service.has_its_descriptors() {
+        service.give_up();
     }
     service.sockets.hang_up();
     process.leave();
@@ -117,6 +125,25 @@ impl Service<'_> {
             task(self.process);
         }
         Duration::ZERO
+    }
+
+    fn has_its_descriptors(&self) -> bool {
+        self.process.poller.is_intact() && self.sockets.are_intact()
+    }
+
+    /// The program has closed a descriptor of ours, so peers may take this process for dead. Everything fails from now on.
+    fn give_up(&mut self) {
+        let (process, cause) = (self.process, Error::DescriptorClosed.to_string());
+        warn(format_args!("{cause}"));
+        process.note_closed_descriptor();
+        self.sockets.break_links(&cause);
+        let endpoints: Vec<_> = process.endpoints.lock().values().cloned().collect();
+        for endpoint in &endpoints {
+            endpoint.post(Event::Notice(Error::DescriptorClosed));
+            endpoint.wake_outbox();
+        }
+        // Other descriptors may have gone too. Their numbers may be the program's by now, so they are never closed.
+        mem::forget((process.downgrade().upgrade(), endpoints));
     }
 
     fn report_stall(&self, error: &io::Error) {

@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. The text is one line, and escapes whatever came from outside.
 ///
-/// Except after [`Forked`](Self::Forked), the worker stays usable. A send that fails has queued
+/// Except after [`Forked`](Self::Forked) and [`DescriptorClosed`](Self::DescriptorClosed), the worker stays usable. A send that fails has queued
 /// nothing.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -229,6 +229,14 @@ pub enum Error {
     #[error("this handle belongs to the parent of a fork: join again in the child")]
     Forked,
 
+    /// The program has closed a descriptor that nearwire had opened, as `closefrom` does. Others take its workers for
+    /// dead, and each is [stopped](Self::Stopped) once it has received this.
+    #[error(
+        "this program has closed a file descriptor that belongs to nearwire: \
+         close descriptors before opening a worker, or open the workers again"
+    )]
+    DescriptorClosed,
+
     /// The process or the system has no file descriptor left. Nothing is lost: free one and retry.
     #[error("out of file descriptors while {doing}: close some or raise the limit (ulimit -n)")]
     #[non_exhaustive]
@@ -304,6 +312,9 @@ impl Error {
         let cause = cause.into();
         if is_out_of_descriptors(cause.raw_os_error()) {
             return Self::OutOfDescriptors { doing };
+        }
+        if cause.raw_os_error() == Some(Errno::EBADF as i32) {
+            return Self::DescriptorClosed;
         }
         Self::System { doing, cause }
     }

@@ -3,6 +3,7 @@
 mod asynchronous;
 mod broken_peer;
 mod crashes;
+mod daemons;
 mod fork;
 mod full_ring;
 mod holding;

@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use nearwire_tests::{Stage, assert_says, eventually};
+use nearwire_tests::{Child, Stage, assert_says, eventually};
 
 use crate::*;
 
@@ -50,8 +50,121 @@ fn any_one_deleted_file_is_restored() {
     }
 }
 
+/// Deletes what the rendezvous holds, which is all that can be done to one that is a mount point.
+fn empty(stage: &Stage) {
+    for entry in stage.files() {
+        let path = stage.rendezvous().join(entry);
+        let _ = fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path));
+    }
+}
+
+fn rename(stage: &Stage) {
+    let old = tempfile::tempdir_in(stage.folder()).unwrap();
+    fs::rename(stage.rendezvous(), old.path().join("old")).unwrap();
+}
+
+/// Has a process miss the loss of the rendezvous, so that it is not back before a newcomer looks.
+fn lose_rendezvous_under(child: &Child, stage: &Stage, lose: fn(&Stage)) {
+    child.stop();
+    lose(stage);
+    child.resume();
+}
+
 #[test]
-fn a_worker_whose_name_was_taken_meanwhile_is_told() {
+fn a_newcomer_that_comes_at_once_after_a_deletion_reaches_names_and_subscribers() {
+    let stage = Stage::new();
+    let sink = stage.spawn_ready(|| {
+        let mut sink = open("sink");
+        sink.subscribe("news").unwrap();
+        say("ready");
+        let mut flags: Vec<_> = (0..6).map(|_| sink.recv_timeout(LONG).unwrap().flag()).collect();
+        flags.sort_unstable();
+        assert_eq!(flags, [0, 1, 2, 3, 4, 5]);
+    });
+    for (lose, first) in [delete, empty, rename].into_iter().zip([0, 2, 4]) {
+        lose_rendezvous_under(&sink, &stage, lose);
+        let worker = stage.open("publisher");
+        worker.publisher("news").open().unwrap().publish(number(first), b"").unwrap();
+        drop(worker);
+
+        lose_rendezvous_under(&sink, &stage, lose);
+        send_numbers(&mut stage.open("sender"), "sink", first + 1..first + 2);
+    }
+    sink.succeeds();
+}
+
+#[test]
+fn a_live_workers_name_is_refused_at_once_after_a_deletion() {
+    let stage = Stage::new();
+    let echo = stage.spawn_ready(echo);
+    // One process that was there before the deletion, and is itself not back yet.
+    let (domain, _own) = (stage.domain(), stage.open("own"));
+    for lose in [delete, empty, rename] {
+        lose_rendezvous_under(&echo, &stage, lose);
+        for name in ["own", "echo"] {
+            assert!(matches!(domain.worker(name).open(), Err(Error::NameTaken { .. })));
+        }
+    }
+}
+
+#[test]
+fn a_subscriber_that_comes_at_once_after_a_deletion_misses_nothing() {
+    let stage = Stage::new();
+    let mut publisher = stage.spawn_ready(|| {
+        let mut publisher = open("publisher").publisher("news").open().unwrap();
+        say("ready");
+        hear();
+        publisher.publish(number(0), b"").unwrap();
+    });
+    lose_rendezvous_under(&publisher, &stage, delete);
+    let mut subscriber = stage.open("subscriber");
+    subscriber.subscribe("news").unwrap();
+    publisher.tell("");
+    expect_numbers(&mut subscriber, 0..1);
+    publisher.succeeds();
+}
+
+#[test]
+fn a_process_that_is_stopped_through_a_deletion_keeps_what_is_its_own_and_holds_up_nothing_else() {
+    let stage = Stage::new();
+    let mut sink = stage.spawn(|| {
+        let mut sink = open("sink");
+        sink.subscribe("news").unwrap();
+        say(sink.reference());
+        expect_numbers(&mut sink, 0..2);
+        park();
+    });
+    let reference = sink.line();
+    sink.stop();
+    delete(&stage);
+
+    let mut other = stage.open("other");
+    other.publisher("weather").open().unwrap();
+    other.monitor(&reference).unwrap();
+    assert!(matches!(stage.domain().worker("sink").open(), Err(Error::NameTaken { .. })));
+    assert_says(other.publisher("news").open().unwrap_err(), &["was deleted", "is stopped"]);
+    assert!(other.try_recv().unwrap().is_none(), "a live worker was said to have ended");
+
+    sink.resume();
+    send_numbers(&mut other, &reference, 0..2);
+    sink.expect("ready");
+    sink.kill();
+    assert_says(other.recv_timeout(LONG).unwrap_err(), &["sink", "died"]);
+}
+
+#[test]
+fn a_process_that_died_before_it_was_back_holds_up_no_one() {
+    let stage = Stage::new();
+    let echo = stage.spawn_ready(echo);
+    echo.stop();
+    delete(&stage);
+    let domain = stage.domain();
+    echo.kill();
+    domain.worker("echo").open().unwrap();
+}
+
+#[test]
+fn a_worker_whose_name_was_taken_after_only_its_entry_was_deleted_is_told() {
     let stage = Stage::new();
     let mut first = stage.spawn(|| {
         let mut worker = open("name");
@@ -63,7 +176,8 @@ fn a_worker_whose_name_was_taken_meanwhile_is_told() {
     });
     let reference = first.line();
     first.stop();
-    delete(&stage);
+    let entry = stage.entries().into_iter().find(|entry| entry.starts_with("name.")).unwrap();
+    fs::remove_dir_all(stage.rendezvous().join(entry)).unwrap();
     let mut second = stage.open("name");
     first.resume();
     first.expect("told");
@@ -109,7 +223,7 @@ fn files_that_are_not_ours_are_left_alone() {
     let mut names = ["dead.txt", "name.txt", "notes", "process.md"];
     names.iter().for_each(|name| fs::write(stage.rendezvous().join(name), "mine").unwrap());
     drop(stage.open("worker"));
-    let mut entries = stage.entries();
+    let mut entries = stage.files();
     entries.sort();
     names.sort_unstable();
     assert_eq!(entries, names);

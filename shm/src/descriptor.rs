@@ -1,0 +1,14 @@
+//! Keeping our descriptors clear of the standard streams.
+//!
+//! A daemon may run with 0, 1 or 2 closed, and the kernel gives out the lowest free number. A descriptor of ours there
+//! would take what the program prints, and be closed by its next `freopen`.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+/// Gives a new descriptor a number above 2, unless it has one. Each that is kept or written to passes through here.
+pub fn above_standard<F: Into<OwnedFd> + From<OwnedFd>>(new: F) -> io::Result<F> {
+    let fd: OwnedFd = new.into();
+    // The standard library's copies are never below 3.
+    Ok(if fd.as_raw_fd() > libc::STDERR_FILENO { fd } else { fd.try_clone()? }.into())
+}
