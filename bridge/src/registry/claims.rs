@@ -22,20 +22,13 @@ pub(super) struct Claim {
     pub(super) holder: Reference,
 }
 
-/// An actor's move between two other hosts.
-#[derive(Clone, Copy)]
-pub(super) struct Move {
-    pub(super) old_host: BridgeId,
-    pub(super) new_host: BridgeId,
-}
-
 #[derive(Default)]
 pub(super) struct Claims {
     holders: HashMap<NameKey, BTreeMap<BridgeId, Reference>>,
     /// How many names each host claims, if any.
     counts: HashMap<BridgeId, usize>,
-    /// The claims that only an actor's old host has told of. Such a move may yet fail.
-    unconfirmed: HashMap<NameKey, Move>,
+    /// The claims that only an actor's old host has told of, each with that host. Such a move may yet fail.
+    unconfirmed: HashMap<(NameKey, BridgeId), BridgeId>,
     /// The workers that have lately lost their names. A switch from their old host may still come.
     ended: Recent<[Location; 2], ENDED_KEPT>,
 }
@@ -65,8 +58,8 @@ impl Claims {
         let moved = self
             .unconfirmed
             .iter()
-            .filter(|(_, moved)| moved.old_host == host)
-            .filter_map(|(&key, moved)| self.get(key, moved.new_host));
+            .filter(|&(_, &old_host)| old_host == host)
+            .filter_map(|(&(key, new_host), _)| self.get(key, new_host));
         own.chain(moved).collect()
     }
 
@@ -80,15 +73,15 @@ impl Claims {
     }
 
     pub(super) fn add(&mut self, Claim { key, host, holder }: Claim) {
-        self.forget_move(key, host);
+        self.unconfirmed.remove(&(key, host));
         if self.holders.entry(key).or_default().insert(host, holder).is_none() {
             *self.counts.entry(host).or_default() += 1;
         }
     }
 
     /// Has the new host's claim go with the old host, until the new host speaks for itself.
-    pub(super) fn mark_unconfirmed(&mut self, key: NameKey, moved: Move) {
-        self.unconfirmed.insert(key, moved);
+    pub(super) fn mark_unconfirmed(&mut self, key: NameKey, old_host: BridgeId, new_host: BridgeId) {
+        self.unconfirmed.insert((key, new_host), old_host);
     }
 
     /// Removes a host's claim if it is for this worker, wherever the worker is now. Gives the holder as it was claimed.
@@ -106,19 +99,13 @@ impl Claims {
         if holders.is_empty() {
             self.holders.remove(&key);
         }
-        self.forget_move(key, host);
+        self.unconfirmed.remove(&(key, host));
         let count = self.counts.get_mut(&host).expect("every claim is counted");
         *count -= 1;
         if *count == 0 {
             self.counts.remove(&host);
         }
         old
-    }
-
-    fn forget_move(&mut self, key: NameKey, new_host: BridgeId) {
-        if self.unconfirmed.get(&key).is_some_and(|moved| moved.new_host == new_host) {
-            self.unconfirmed.remove(&key);
-        }
     }
 
     pub(super) fn mark_ended(&mut self, holder: &Reference) {
@@ -129,5 +116,28 @@ impl Claims {
     pub(super) fn is_outdated(&self, key: NameKey, new_host: BridgeId, moved: &Reference) -> bool {
         self.ended.contains(&Location::with_inbox(moved))
             || self.holders.get(&key).is_some_and(|holders| holders.contains_key(&new_host))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nearwire::LAYOUT_VERSION;
+
+    use super::*;
+
+    #[test]
+    fn each_unconfirmed_claim_to_one_name_goes_with_the_host_that_told_of_it() {
+        let holder: Reference =
+            format!("a@b@v{LAYOUT_VERSION}-{:032x}.7-8192-i", 1).parse().unwrap();
+        let (key, mut claims) = (NameKey::of(&holder), Claims::default());
+        let moves = [(1, 2), (3, 4)];
+        for (old_host, new_host) in moves {
+            claims.add(Claim { key, host: new_host, holder: holder.clone() });
+            claims.mark_unconfirmed(key, old_host, new_host);
+        }
+        for (old_host, new_host) in moves {
+            let hosts: Vec<_> = claims.told_by(old_host).iter().map(|claim| claim.host).collect();
+            assert_eq!(hosts, [new_host]);
+        }
     }
 }

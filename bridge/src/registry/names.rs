@@ -9,7 +9,7 @@ use nearwire::relay::{Directory, LOCAL_DOMAIN, Location, NameKey, ProcessKey};
 use nearwire::{Error, Reference, Severity};
 use nearwire_protocol::{BridgeId, Item};
 
-use super::claims::{Claim, Claims, Move};
+use super::claims::{Claim, Claims};
 use super::exported::ExportedNames;
 use super::is_same_location;
 use crate::alarms::{Alarms, PASSING};
@@ -226,7 +226,7 @@ impl Names {
         let may_be_first_move = moved.address().is_none() && self.claims.has_room(new_host);
         if (old.is_some() || may_be_first_move) && !self.claims.is_outdated(key, new_host, moved) {
             self.add_claim(Claim { key, host: new_host, holder: moved.clone() }, alarms);
-            self.claims.mark_unconfirmed(key, Move { old_host, new_host });
+            self.claims.mark_unconfirmed(key, old_host, new_host);
         }
     }
 
@@ -251,6 +251,11 @@ impl Names {
         for claim in self.claims.told_by(host) {
             self.claims.remove(claim.key, claim.host, &claim.holder);
             self.settle(claim.key, local, common);
+        }
+        // Settling may have found that an actor has just moved to that host, and so made a new claim.
+        for claim in self.claims.told_by(host) {
+            self.claims.remove(claim.key, claim.host, &claim.holder);
+            self.unsettled.insert(claim.key);
         }
     }
 }
