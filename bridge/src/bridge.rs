@@ -66,17 +66,13 @@ impl Bridge {
         };
         let now = Instant::now();
         let rendezvous = outbox.domain().rendezvous().to_owned();
-        let blob_budget_bytes = match settings.blob_budget {
-            Some(size) => size.as_u64() as usize,
-            None => outbox.domain().blob_usage()?.budget_bytes / 2,
-        };
         Ok(Self {
             ports: Ports::default(),
             borrowed: Borrowed::default(),
             inflows: Inflows::default(),
             outflows: Outflows::default(),
             local: LocalHost {
-                processes: Processes::new(relay, blob_budget_bytes),
+                processes: Processes::new(relay, settings.memory()),
                 directory,
                 exports: Exports::new(&settings.export),
             },
@@ -203,6 +199,7 @@ impl Bridge {
             Event::FeedMoved { host, flow, to } => {
                 let to = &local.introduce(to, common).to_string();
                 common.hosts.push(host, &Item::Moved { flow, to });
+                inflows.hurry(FlowKey { host, flow }, &mut local.processes, common);
             }
             Event::Sync { process, ticket } => {
                 registry.refresh(local, common);
@@ -222,8 +219,13 @@ impl Bridge {
     fn poll(&mut self, now: Instant) {
         self.registry.refresh(&mut self.local, &mut self.common);
         self.retry_stand_ins();
-        self.inflows.poll(now, &mut self.local.processes, &mut self.common);
-        self.borrowed.answer_offers(&self.local.processes, &mut self.common);
+        let Self { borrowed, inflows, local: LocalHost { processes, .. }, common, .. } = self;
+        borrowed.answer_offers(processes, common);
+        if borrowed.awaits_memory() || processes.are_pools_swollen() {
+            processes.trim_pools();
+            borrowed.answer_offers(processes, common);
+        }
+        inflows.poll(now, processes, common);
         self.common.alarms.poll(now);
 
         let mut swollen = self.common.hosts.ids();
@@ -331,11 +333,13 @@ impl Bridge {
                 outflows.take_closed(host, flow, end, intake, &mut local.processes, common);
             }
             Item::Moved { flow, to } => outflows.divert(host, flow, &parse_reference(to)?, intake),
+            Item::Allowance { bytes } => outflows.take_allowance(host, bytes),
 
             // Bodies.
             Item::Body { body, bytes } => borrowed.take_small(host, body, bytes)?,
-            Item::Offer { body, process, size_bytes } => {
-                borrowed.take_offer(host, body, process, size_bytes, &local.processes, common)?;
+            Item::Offer { body, size_bytes } => borrowed.take_offer(host, body, size_bytes)?,
+            Item::Offered { process } => {
+                borrowed.take_batch(host, process, &mut local.processes, common)?
             }
             Item::Want { body, is_wanted } => outflows.take_want(host, body, is_wanted),
             Item::Piece { body, bytes } => {
@@ -490,7 +494,9 @@ impl Bridge {
             alarms.raise("duplicate_host", Severity::Error, LASTING, comment);
         }
         hosts.add(host, name);
-        self.outflows.add_host(host);
+        self.divide_allowance();
+        let hosts = &mut self.common.hosts;
+        self.outflows.add_host(host, hosts);
         self.borrowed.add_host(host);
         self.local.processes.send_all(host, hosts);
         self.registry.send_all(host, hosts);
@@ -538,6 +544,13 @@ impl Bridge {
         self.outflows.remove_host(host);
         self.borrowed.remove_host(host);
         self.common.hosts.remove(host);
+        self.divide_allowance();
         uncertain
+    }
+
+    fn divide_allowance(&mut self) {
+        let hosts = &mut self.common.hosts;
+        let bytes = self.local.processes.memory().allowance_bytes(hosts.ids().len());
+        self.outflows.set_allowance(bytes, hosts);
     }
 }

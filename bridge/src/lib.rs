@@ -7,10 +7,11 @@
 //! |---|---|
 //! | `signals`, `syncs`, `inspection` | what processes ask of each other, beside messages |
 //! | `outbound`, `inbound` | each ring to another host, as a *flow* of items in the stream to that host |
-//! | `bodies` | the blobs and large payloads of those flows |
+//! | `bodies`, `shares` | the blobs and large payloads of those flows, and how much may wait for each receiver |
 //! | `registry` | keeping the names and postings of all hosts in step |
 //! | `local`: `processes`, `exports` | this host's processes and stand-ins, and what other hosts may see of it |
 //! | `common`: `hosts`, `alarms`, `schedule` | telling other hosts, raising alarms, and asking to be polled |
+//! | `memory` | how the bridge's memory is divided |
 //!
 //! The streams are `nearwire-protocol`'s, and their frames cross by `ports`, which is Zenoh.
 
@@ -28,6 +29,7 @@ mod inbound;
 mod inspection;
 mod local;
 mod log;
+mod memory;
 mod outbound;
 mod ports;
 mod processes;
@@ -35,6 +37,7 @@ mod recent;
 mod registry;
 mod schedule;
 mod settings;
+mod shares;
 mod signals;
 mod syncs;
 mod users;

@@ -13,6 +13,7 @@ use crate::common::Common;
 use crate::hosts::Hosts;
 use crate::local::LocalHost;
 use crate::processes::Processes;
+use crate::shares::{Load, Receiver, Shares};
 
 /// A published payload of this size is worth sending once for all of a host's subscribers.
 const SHARED_BYTES: usize = 128;
@@ -27,16 +28,28 @@ struct Outflow {
     host: BridgeId,
     opening: Opening,
     credit: Credit,
+    receiver: Receiver,
+    load: Load,
     /// Whether the flow's ring is suspended for want of credit.
     awaits_credit: bool,
     /// Whether the flow's ring has been read to its end.
     has_ended: bool,
 }
 
+impl Outflow {
+    /// For a flow that is dropped: nothing of it counts any longer.
+    fn leave_shares(&mut self, destinations: &mut BTreeMap<BridgeId, Destination>) {
+        let destination = destinations.get_mut(&self.host).expect("a flow ends with its host");
+        destination.shares.release(self.opening.flow, self.receiver, &mut self.load, u64::MAX);
+    }
+}
+
 /// What the flows to one host share.
-#[derive(Default)]
 struct Destination {
     lent: Lent,
+    shares: Shares,
+    /// What that host allows. This host may allow less.
+    its_allowance_bytes: u64,
     /// The flows whose rings are suspended for want of room in the stream, by priority.
     waiting: [VecDeque<u64>; Priority::ALL.len()],
 }
@@ -47,16 +60,44 @@ pub(crate) struct Outflows {
     flows: HashMap<u64, Outflow>,
     /// One for each joined host.
     destinations: BTreeMap<BridgeId, Destination>,
+    /// What may wait on the way to each host, and from each.
+    allowance_bytes: u64,
 }
 
 impl Outflows {
-    pub(crate) fn add_host(&mut self, host: BridgeId) {
-        self.destinations.insert(host, Destination::default());
+    pub(crate) fn add_host(&mut self, host: BridgeId, hosts: &mut Hosts) {
+        let destination = Destination {
+            lent: Lent::default(),
+            shares: Shares::new(self.allowance_bytes),
+            its_allowance_bytes: u64::MAX,
+            waiting: Default::default(),
+        };
+        self.destinations.insert(host, destination);
+        hosts.push(host, &Item::Allowance { bytes: self.allowance_bytes });
     }
 
     /// Lets go of the bodies for a host, whose flows must have been dropped.
     pub(crate) fn remove_host(&mut self, host: BridgeId) {
         self.destinations.remove(&host);
+    }
+
+    /// Sets what may wait on the way to each host and from each, and tells the hosts of a change.
+    pub(crate) fn set_allowance(&mut self, bytes: u64, hosts: &mut Hosts) {
+        if std::mem::replace(&mut self.allowance_bytes, bytes) == bytes {
+            return;
+        }
+        for (&host, destination) in &mut self.destinations {
+            destination.shares.set_allowance(bytes.min(destination.its_allowance_bytes));
+            hosts.push(host, &Item::Allowance { bytes });
+        }
+    }
+
+    /// Takes a host's word on what may wait for its receivers.
+    pub(crate) fn take_allowance(&mut self, host: BridgeId, bytes: u64) {
+        let destination =
+            self.destinations.get_mut(&host).expect("items come only from joined hosts");
+        destination.its_allowance_bytes = bytes;
+        destination.shares.set_allowance(bytes.min(self.allowance_bytes));
     }
 
     /// A flow, if it leads to `host`: a host speaks only of its own flows.
@@ -94,14 +135,20 @@ impl Outflows {
         let receiver = &opening.receiver.to_string();
         let priority = priority as u8;
         common.hosts.push(host, &Item::Open { flow, sender, receiver, priority, stream, depth });
-        let credit = Credit::default();
-        self.flows.insert(
-            flow,
-            Outflow { host, opening, credit, awaits_credit: false, has_ended: false },
-        );
+        let [_, inbox] = Location::with_inbox(&opening.receiver);
+        let outflow = Outflow {
+            host,
+            credit: Credit::default(),
+            receiver: (inbox, opening.priority),
+            load: Load::default(),
+            opening,
+            awaits_credit: false,
+            has_ended: false,
+        };
+        self.flows.insert(flow, outflow);
     }
 
-    /// Sends the message that the intake has just found, or suspends its flow until there is credit and room.
+    /// Sends the message that the intake has just found, or suspends its flow until there is credit, room and a share.
     #[inline]
     pub(crate) fn forward(
         &mut self,
@@ -124,6 +171,11 @@ impl Outflows {
             intake.suspend(flow);
             return;
         }
+        let next_bytes = || intake.found_bytes() as u64;
+        if !destination.shares.admit(flow, outflow.receiver, &outflow.load, next_bytes) {
+            intake.suspend(flow);
+            return;
+        }
 
         // An actor's old host passes on what others have sent, who may be on this host or not.
         let show = |from: &Reference| match local.processes.host_of(Location::of(from).process) {
@@ -136,7 +188,8 @@ impl Outflows {
             }
             let process = Location::of(&outflow.opening.sender).process;
             let lender = destination.lent.lender(mesh, host, flow, process);
-            push_message(leaving, flow, lender, &mut outflow.credit);
+            let bytes = push_message(leaving, flow, lender, &mut outflow.credit);
+            destination.shares.charge(outflow.receiver, &mut outflow.load, bytes);
         });
     }
 
@@ -146,6 +199,8 @@ impl Outflows {
         let mut has_resumed = false;
         for (&host, destination) in &mut self.destinations {
             destination.lent.send(mesh, host);
+            let Destination { shares, waiting, .. } = destination;
+            shares.wake(|flow, priority| waiting[priority as usize].push_back(flow));
             if !mesh.has_room(host, false) {
                 continue;
             }
@@ -192,9 +247,14 @@ impl Outflows {
         finished: u64,
         intake: &mut Intake,
     ) {
-        let Some(Outflow { opening, credit, awaits_credit, .. }) = self.flow_to(host, flow) else {
+        let Some(outflow) = self.flows.get_mut(&flow).filter(|outflow| outflow.host == host) else {
             return;
         };
+        let destination = self.destinations.get_mut(&host).expect("a flow ends with its host");
+        if destination.shares.release(flow, outflow.receiver, &mut outflow.load, released) {
+            destination.waiting[outflow.opening.priority as usize].push_back(flow);
+        }
+        let Outflow { opening, credit, awaits_credit, .. } = outflow;
         credit.report(freed_bytes, released, finished);
         // Only a finished message of this flow shows that those of the ring before it are finished.
         if credit.finished() > 0 {
@@ -220,7 +280,8 @@ impl Outflows {
         if self.flow_to(host, flow).is_none() {
             return;
         }
-        let outflow = self.flows.remove(&flow).expect("the flow was just found");
+        let mut outflow = self.flows.remove(&flow).expect("the flow was just found");
+        outflow.leave_shares(&mut self.destinations);
         let closing = match end {
             End::Delivered | End::Closed => Closing::Closed,
             End::Died => Closing::Died,
@@ -267,7 +328,8 @@ impl Outflows {
     /// The senders are not told here, but by a stand-in's hang-up.
     fn drop_flows(&mut self, intake: &mut Intake, is_chosen: impl Fn(&Outflow) -> bool) -> u64 {
         let mut unfinished = 0;
-        for (flow, outflow) in self.flows.extract_if(|_, outflow| is_chosen(outflow)) {
+        for (flow, mut outflow) in self.flows.extract_if(|_, outflow| is_chosen(outflow)) {
+            outflow.leave_shares(&mut self.destinations);
             intake.close(flow, Closing::Silently);
             unfinished += outflow.credit.unfinished();
         }
@@ -275,12 +337,19 @@ impl Outflows {
     }
 }
 
-/// Adds a message to the stream after its bodies, and charges the flow's credit for them all.
+/// Adds a message to the stream after its bodies, and charges the flow's credit for them all. Gives the memory that
+/// the message takes.
 #[inline]
-fn push_message(leaving: Leaving<'_>, flow: u64, mut lender: Lender<'_>, credit: &mut Credit) {
+fn push_message(
+    leaving: Leaving<'_>,
+    flow: u64,
+    mut lender: Lender<'_>,
+    credit: &mut Credit,
+) -> u64 {
     let Leaving { message, label, action, tag, spill, .. } = leaving;
     let mut small_bytes = action.len();
     let mut held_bytes = 0;
+    let mut large_bytes = 0;
 
     let blobs = message.blobs();
     for blob in blobs {
@@ -288,6 +357,8 @@ fn push_message(leaving: Leaving<'_>, flow: u64, mut lender: Lender<'_>, credit:
         lender.push(&Item::Attach { flow, body: body.number });
         if body.is_small {
             small_bytes += blob.len();
+        } else {
+            large_bytes += blob.len();
         }
         held_bytes += blob.len();
     }
@@ -304,8 +375,12 @@ fn push_message(leaving: Leaving<'_>, flow: u64, mut lender: Lender<'_>, credit:
         small_bytes += bytes.len();
     } else {
         held_bytes += bytes.len();
+        large_bytes += bytes.len();
     }
 
     lender.push(&Item::Message { flow, label, action, flag: message.flag(), tag, payload });
-    credit.spend(cost_bytes(small_bytes, blobs.len()), held_bytes as u64);
+    lender.finish();
+    let cost_bytes = cost_bytes(small_bytes, blobs.len());
+    credit.spend(cost_bytes, held_bytes as u64);
+    cost_bytes + large_bytes as u64
 }

@@ -1,13 +1,14 @@
 //! The processes here that other hosts know of, and the stand-ins for theirs.
 
 use foldhash::{HashMap, HashSet};
-use nearwire::Severity;
 use nearwire::relay::{ProcessKey, Relay, StandIn};
+use nearwire::{Error, Severity};
 use nearwire_protocol::{BridgeId, Item};
 
 use crate::alarms::PASSING;
 use crate::common::Common;
 use crate::hosts::Hosts;
+use crate::memory::{Memory, Purpose};
 
 /// The most processes of other hosts. Each stand-in has a thread.
 const MAX_REMOTES: usize = 4096;
@@ -23,6 +24,17 @@ pub(crate) struct Announcement {
 struct Remote {
     stand_in: StandIn,
     host: BridgeId,
+    /// The size of the stand-in's pool when that was last used. It may have shrunk since.
+    pooled_bytes: usize,
+}
+
+impl Remote {
+    /// Looks at the pool's size, and corrects a sum of such sizes.
+    fn count_pool(&mut self, sum_bytes: &mut usize) {
+        *sum_bytes -= self.pooled_bytes;
+        self.pooled_bytes = self.stand_in.pool_usage().pooled_bytes;
+        *sum_bytes += self.pooled_bytes;
+    }
 }
 
 pub(crate) struct Processes {
@@ -35,20 +47,22 @@ pub(crate) struct Processes {
     dead: HashSet<ProcessKey>,
     /// Whether something has ended since `dead` was last checked.
     should_check_dead: bool,
-    /// What each stand-in may use for the blobs that have yet to come.
-    blob_budget_bytes: usize,
+    memory: Memory,
+    /// The sum of each [`Remote::pooled_bytes`].
+    pooled_bytes: usize,
     relay: Relay,
 }
 
 impl Processes {
-    pub(crate) fn new(relay: Relay, blob_budget_bytes: usize) -> Self {
+    pub(crate) fn new(relay: Relay, memory: Memory) -> Self {
         Self {
             local: HashMap::default(),
             remote: HashMap::default(),
             unstarted: HashMap::default(),
             dead: HashSet::default(),
             should_check_dead: false,
-            blob_budget_bytes,
+            memory,
+            pooled_bytes: 0,
             relay,
         }
     }
@@ -57,8 +71,8 @@ impl Processes {
         &self.relay
     }
 
-    pub(crate) fn blob_budget_bytes(&self) -> usize {
-        self.blob_budget_bytes
+    pub(crate) fn memory(&self) -> Memory {
+        self.memory
     }
 
     /// The other host that a process is on, if it has a stand-in.
@@ -133,16 +147,13 @@ impl Processes {
         }
         let name = common.hosts.name(host);
         let started = if self.remote.len() < MAX_REMOTES && !self.is_local(process) {
-            // What waits in a queue must leave room to deliver its head: for a payload's copy, and for gaps.
-            let max_blob_bytes = self.blob_budget_bytes.saturating_mul(3);
-            StandIn::start(&self.relay, process, pid, host, name, max_blob_bytes)
-                .map_err(|error| error.to_string())
+            StandIn::start(&self.relay, process, pid, host, name).map_err(|error| error.to_string())
         } else {
             Err(format!("it is on this host, or past the limit of {MAX_REMOTES} processes"))
         };
         match started {
             Ok(stand_in) => {
-                self.remote.insert(process, Remote { stand_in, host });
+                self.remote.insert(process, Remote { stand_in, host, pooled_bytes: 0 });
             }
             Err(cause) => {
                 if self.unstarted.len() < MAX_REMOTES {
@@ -181,9 +192,53 @@ impl Processes {
 
     pub(crate) fn remove_remote(&mut self, process: ProcessKey) -> Option<StandIn> {
         let remote = self.remote.remove(&process)?;
+        self.pooled_bytes -= remote.pooled_bytes;
         self.dead.remove(&process);
         self.should_check_dead = true;
         Some(remote.stand_in)
+    }
+
+    // The pools of the stand-ins.
+
+    /// Lets `work` use a [stand-in](Self::stand_in) whose pool may grow by what all pools together leave for `purpose`.
+    pub(crate) fn with_pool<T>(
+        &mut self,
+        host: BridgeId,
+        process: ProcessKey,
+        purpose: Purpose,
+        work: impl FnOnce(&StandIn) -> T,
+    ) -> Option<T> {
+        let remote = self.remote.get_mut(&process).filter(|remote| remote.host == host)?;
+        let others_bytes = self.pooled_bytes - remote.pooled_bytes;
+        let limit_bytes = (self.memory.all_pools_bytes(purpose).saturating_sub(others_bytes))
+            .max(remote.pooled_bytes)
+            .min(self.memory.one_pool_bytes());
+        // Setting the limit wakes the flows that wait for memory, and so would have one that fails try for ever.
+        if remote.stand_in.pool_usage().budget_bytes != limit_bytes {
+            remote.stand_in.set_pool_limit(limit_bytes);
+        }
+        let outcome = work(&remote.stand_in);
+        remote.count_pool(&mut self.pooled_bytes);
+        Some(outcome)
+    }
+
+    /// Whether a failure within [`with_pool`](Self::with_pool) may pass once other pools have shrunk.
+    pub(crate) fn is_for_want_of_room(&self, error: &Error) -> bool {
+        matches!(error, Error::OverBudget { budget_bytes, .. } if *budget_bytes < self.memory.one_pool_bytes())
+    }
+
+    /// Whether the pools have taken some of the room that is kept for delivering.
+    pub(crate) fn are_pools_swollen(&self) -> bool {
+        self.pooled_bytes > self.memory.all_pools_bytes(Purpose::Fetching)
+    }
+
+    /// Gives the unused segments of all pools back to the kernel, so that any pool may grow in their place.
+    pub(crate) fn trim_pools(&mut self) {
+        for remote in self.remote.values_mut().filter(|remote| remote.pooled_bytes > 0) {
+            remote.stand_in.set_pool_limit(0);
+            remote.count_pool(&mut self.pooled_bytes);
+            remote.stand_in.set_pool_limit(remote.pooled_bytes);
+        }
     }
 
     // The dead, here and elsewhere.

@@ -9,6 +9,10 @@ use clap::Parser;
 use nearwire_protocol::{BEACON_INTERVAL, MAX_HOST_BYTES};
 
 use crate::exports::Pattern;
+use crate::memory::Memory;
+
+/// The program itself takes about as much.
+const LEAST_MEMORY: ByteSize = ByteSize::mib(16);
 
 /// Extends nearwire's addresses across hosts. With no endpoint, it opens no port.
 #[derive(Debug, Parser)]
@@ -55,9 +59,13 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "D", default_value = "10s", value_parser = check_patience)]
     pub(crate) unreachable_after: Duration,
 
-    /// The memory for the blobs from each process of another host [default: a quarter of this machine's]
+    /// The memory for all that crosses [default: this machine's, or the lowest cgroup limit above the bridge]
+    #[arg(long, value_name = "SIZE", value_parser = check_memory)]
+    memory: Option<ByteSize>,
+
+    /// The memory for the blobs from each process of another host [default and at most: a quarter of --memory]
     #[arg(long, value_name = "SIZE")]
-    pub(crate) blob_budget: Option<ByteSize>,
+    blob_budget: Option<ByteSize>,
 
     /// Further settings for Zenoh, as JSON5 or YAML
     #[arg(long, value_name = "FILE")]
@@ -76,6 +84,18 @@ impl Settings {
         };
         self.host.clone().map_or_else(own, Ok)
     }
+
+    pub(crate) fn memory(&self) -> Memory {
+        let bytes = |size: ByteSize| size.as_u64().try_into().unwrap_or(usize::MAX);
+        let total_bytes = self.memory.map_or_else(nearwire::numa::usable_memory_bytes, bytes);
+        Memory::new(total_bytes, self.blob_budget.map(bytes))
+    }
+}
+
+fn check_memory(text: &str) -> Result<ByteSize> {
+    let size: ByteSize = text.parse().map_err(anyhow::Error::msg)?;
+    ensure!(size >= LEAST_MEMORY, "choose {LEAST_MEMORY} or more");
+    Ok(size)
 }
 
 fn check_host(name: &str) -> Result<String> {

@@ -42,6 +42,8 @@ pub enum Item<'a> {
     Closed { flow: u64, finished: u64, end: End<'a> },
     /// Back: the receiver is there now, so the ring should end.
     Moved { flow: u64, to: &'a str },
+    /// Back: how many bytes may wait for all the receivers of this host together, from now on.
+    Allowance { bytes: u64 },
 
     /// A small body, whole.
     Body {
@@ -49,8 +51,10 @@ pub enum Item<'a> {
         #[serde(with = "serde_bytes")]
         bytes: &'a [u8],
     },
-    /// A large body from this process will come once it is wanted.
-    Offer { body: u64, process: ProcessId, size_bytes: u64 },
+    /// A large body will come once it is wanted.
+    Offer { body: u64, size_bytes: u64 },
+    /// The offers since the last such item are for one message from this process. All or none of them are wanted.
+    Offered { process: ProcessId },
     /// Back: there is memory for the body, or else there never will be.
     Want { body: u64, is_wanted: bool },
     /// The next bytes of a body that is wanted.

@@ -79,7 +79,7 @@ impl Body {
     pub(crate) fn blob(&self, stand_in: &StandIn) -> Result<Blob, Unready> {
         if let (Some(bytes), None) = (&self.small, self.blob.get()) {
             // The message is being delivered, so its blob may pass the budget.
-            let mut memory = stand_in.allocate(bytes.len(), None)?.ok_or(Unready::NotYet)?;
+            let mut memory = stand_in.allocate(bytes.len())?.ok_or(Unready::NotYet)?;
             memory.copy_from_slice(bytes);
             self.resolve(Ok(memory.freeze()));
         }

@@ -1,16 +1,18 @@
 //! The bodies on their way from other hosts.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use nearwire::BlobMut;
-use nearwire::limits::MAX_BLOBS;
+use nearwire::limits::{MAX_ALIGN_BYTES, MAX_BLOBS};
 use nearwire::relay::{ProcessKey, StandIn};
 use nearwire_protocol::{BridgeId, Item};
 
 use super::Body;
 use crate::common::Common;
+use crate::memory::{Purpose, over_budget};
 use crate::processes::Processes;
 use crate::violation::Violation;
 
@@ -29,21 +31,41 @@ struct Entry {
     draft: Option<Draft>,
 }
 
-impl Entry {
-    /// Gives the body a draft, or fails it. Returns false if the body must wait for memory instead.
-    fn reserve(&mut self, stand_in: Option<&StandIn>, budget_bytes: usize) -> bool {
-        let Some(stand_in) = stand_in else {
-            self.body.resolve(Err("its process has gone".into()));
-            return true;
+/// The offers of one message. They get their memory at once, so that two messages cannot each hold half of what they
+/// need.
+#[derive(Default)]
+struct Batch {
+    /// Each as its size and its body's number.
+    offers: Vec<(usize, u64)>,
+    need_bytes: usize,
+}
+
+impl Batch {
+    /// Gives memory for each offer, or nothing if the batch must wait. An error is why there will never be any.
+    fn allocate(
+        &self,
+        host: BridgeId,
+        process: ProcessKey,
+        processes: &mut Processes,
+    ) -> Result<Option<Vec<BlobMut>>, String> {
+        let budget_bytes = processes.memory().blob_budget_bytes;
+        let Some(most_used_bytes) = budget_bytes.checked_sub(self.need_bytes) else {
+            return Err(over_budget(self.need_bytes, budget_bytes));
         };
-        match stand_in.allocate(self.body.size_bytes(), Some(budget_bytes)) {
-            Ok(None) => return false,
-            Ok(Some(memory)) => self.draft = Some(Draft { memory, filled_bytes: 0 }),
-            Err(error) => {
-                self.body.resolve(Err(format!("{error}: see the other bridge's --blob-budget")))
+        let allocate_all = |stand_in: &StandIn| {
+            if stand_in.pool_usage().used_bytes > most_used_bytes {
+                return Ok(None);
             }
+            self.offers
+                .iter()
+                .map(|&(size_bytes, _)| stand_in.allocate(size_bytes))
+                .collect::<Result<_, _>>()
+        };
+        match processes.with_pool(host, process, Purpose::Fetching, allocate_all) {
+            None => Err("its process has gone".into()),
+            Some(Err(error)) if processes.is_for_want_of_room(&error) => Ok(None),
+            Some(outcome) => outcome.map_err(|error| error.to_string()),
         }
-        true
     }
 }
 
@@ -52,9 +74,12 @@ impl Entry {
 struct Source {
     entries: HashMap<u64, Entry>,
     small_bytes: usize,
-    /// The bodies that wait for memory, by their process. They get memory in order, so that two messages cannot
-    /// each hold half of what they need.
-    offers: HashMap<ProcessKey, VecDeque<u64>>,
+    /// The offers of the message that is still coming.
+    coming: Batch,
+    /// The batches that wait for memory, by their process and in order.
+    batches: HashMap<ProcessKey, VecDeque<Batch>>,
+    /// How many offers have not been answered.
+    offer_count: usize,
 }
 
 impl Source {
@@ -65,6 +90,41 @@ impl Source {
             return Err("it sent too many bodies, or two with one number");
         }
         Ok(())
+    }
+
+    /// Answers a process's batches as far as there is memory for them, or never will be.
+    fn answer(
+        &mut self,
+        host: BridgeId,
+        process: ProcessKey,
+        processes: &mut Processes,
+        common: &mut Common,
+    ) {
+        let Some(batches) = self.batches.get_mut(&process) else { return };
+        while let Some(batch) = batches.front() {
+            let mut outcome = match batch.allocate(host, process, processes) {
+                Ok(Some(memories)) => Ok(memories.into_iter()),
+                Ok(None) => return,
+                Err(cause) => Err(cause),
+            };
+            for &(_, number) in &batch.offers {
+                let memory = outcome
+                    .as_mut()
+                    .map(|memories| memories.next().expect("each offer has memory"));
+                let Some(entry) = self.entries.get_mut(&number) else { continue };
+                match memory {
+                    Ok(memory) => entry.draft = Some(Draft { memory, filled_bytes: 0 }),
+                    Err(cause) => entry.body.resolve(Err(cause.clone())),
+                }
+                common
+                    .hosts
+                    .push(host, &Item::Want { body: number, is_wanted: entry.draft.is_some() });
+            }
+            self.offer_count -= batch.offers.len();
+            batches.pop_front();
+            common.schedule.poll_soon();
+        }
+        self.batches.remove(&process);
     }
 }
 
@@ -105,46 +165,56 @@ impl Borrowed {
         &mut self,
         host: BridgeId,
         number: u64,
-        process: ProcessKey,
         size_bytes: u64,
-        processes: &Processes,
-        common: &mut Common,
     ) -> Result<(), Violation> {
-        let source = self.source(host);
-        source.add(number, Body::offered(size_bytes.try_into().unwrap_or(usize::MAX)))?;
-        let offers = source.offers.entry(process).or_default();
-        offers.push_back(number);
-        if offers.len() > MAX_BODIES {
+        let (source, size_bytes) = (self.source(host), size_bytes.try_into().unwrap_or(usize::MAX));
+        source.add(number, Body::offered(size_bytes))?;
+        source.coming.offers.push((size_bytes, number));
+        let block_bytes = size_bytes.max(1).checked_next_multiple_of(MAX_ALIGN_BYTES);
+        source.coming.need_bytes =
+            source.coming.need_bytes.saturating_add(block_bytes.unwrap_or(usize::MAX));
+        source.offer_count += 1;
+        if source.offer_count > MAX_BODIES {
             return Err("it offered too many bodies");
-        }
-        if offers.len() == 1 {
-            self.answer_offers(processes, common);
         }
         Ok(())
     }
 
-    /// Answers the offers that there is memory for, and those that there never will be memory for.
-    pub(crate) fn answer_offers(&mut self, processes: &Processes, common: &mut Common) {
-        let mut has_progressed = false;
-        for (&host, Source { entries, offers, .. }) in &mut self.sources {
-            for (&process, numbers) in offers.iter_mut() {
-                while let Some(&number) = numbers.front() {
-                    if let Some(entry) = entries.get_mut(&number) {
-                        let stand_in = processes.stand_in(host, process);
-                        if !entry.reserve(stand_in, processes.blob_budget_bytes()) {
-                            break;
-                        }
-                        let is_wanted = entry.draft.is_some();
-                        common.hosts.push(host, &Item::Want { body: number, is_wanted });
-                    }
-                    numbers.pop_front();
-                    has_progressed = true;
-                }
-            }
-            offers.retain(|_, numbers| !numbers.is_empty());
+    /// Takes a host's word that its latest offers are all that one message from `process` has.
+    pub(crate) fn take_batch(
+        &mut self,
+        host: BridgeId,
+        process: ProcessKey,
+        processes: &mut Processes,
+        common: &mut Common,
+    ) -> Result<(), Violation> {
+        let source = self.source(host);
+        let mut batch = std::mem::take(&mut source.coming);
+        if batch.offers.is_empty() {
+            return Err("it ended offers that it had not made");
         }
-        if has_progressed {
+        // With the largest first, the others fill the gaps.
+        batch.offers.sort_by_key(|&(size_bytes, _)| Reverse(size_bytes));
+        let batches = source.batches.entry(process).or_default();
+        batches.push_back(batch);
+        if batches.len() == 1 {
+            source.answer(host, process, processes, common);
             common.schedule.poll_soon();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn awaits_memory(&self) -> bool {
+        self.sources.values().any(|source| !source.batches.is_empty())
+    }
+
+    /// Answers the offers that there is memory for, and those that there never will be memory for.
+    pub(crate) fn answer_offers(&mut self, processes: &mut Processes, common: &mut Common) {
+        for (&host, source) in &mut self.sources {
+            let waiting: Vec<_> = source.batches.keys().copied().collect();
+            for process in waiting {
+                source.answer(host, process, processes, common);
+            }
         }
     }
 

@@ -110,7 +110,7 @@ impl Lent {
         flow: u64,
         process: ProcessKey,
     ) -> Lender<'a> {
-        Lender { lent: self, mesh, host, flow, process }
+        Lender { lent: self, mesh, host, flow, process, has_offered: false }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -177,19 +177,28 @@ pub(crate) struct BlobBody {
     pub(crate) is_small: bool,
 }
 
-/// Lends for one flow, whose sender is in `process`.
+/// Lends for one message of a flow, whose sender is in `process`.
 pub(crate) struct Lender<'a> {
     lent: &'a mut Lent,
     mesh: &'a mut Mesh,
     host: BridgeId,
     flow: u64,
     process: ProcessKey,
+    has_offered: bool,
 }
 
 impl Lender<'_> {
     #[inline]
     pub(crate) fn push(&mut self, item: &Item<'_>) {
         self.mesh.push(self.host, item);
+    }
+
+    /// Says that the message has no further body.
+    #[inline]
+    pub(crate) fn finish(mut self) {
+        if self.has_offered {
+            self.push(&Item::Offered { process: self.process });
+        }
     }
 
     pub(crate) fn lend_blob(&mut self, blob: &Blob, may_be_small: bool) -> BlobBody {
@@ -240,7 +249,8 @@ impl Lender<'_> {
             self.lent.sent.push_back(Sent { number, end: self.mesh.pushed_position(self.host) });
         } else {
             let size_bytes = content.len() as u64;
-            self.push(&Item::Offer { body: number, process: self.process, size_bytes });
+            self.push(&Item::Offer { body: number, size_bytes });
+            self.has_offered = true;
         }
         let fingerprint = fingerprint.map(|fingerprint| (self.process, fingerprint));
         if let Some(fingerprint) = fingerprint {

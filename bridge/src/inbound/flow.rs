@@ -10,7 +10,9 @@ use nearwire_protocol::{BridgeId, End, MAX_INLINE_BYTES, Payload, WINDOW_BYTES, 
 
 use super::FlowKey;
 use crate::bodies::{Body, Borrowed, Unready};
+use crate::memory::over_budget;
 use crate::processes::Processes;
+use crate::shares::RUN_BYTES;
 use crate::violation::Violation;
 
 /// The window, and the costliest message.
@@ -65,9 +67,13 @@ pub(super) struct Inflow {
     written: u64,
     /// The cost of the delivered messages.
     freed_bytes: u64,
+    /// The size of the messages that have been queued, with their blobs.
+    body_bytes: u64,
     reported: Progress,
     /// Whether the sender has closed the flow.
     is_closed: bool,
+    /// Whether something waits for the end of the flow's ring.
+    is_end_awaited: bool,
     /// How many last messages of a closed, lossy flow were missed.
     missed: u64,
 }
@@ -86,8 +92,10 @@ impl Inflow {
             delivered: 0,
             written: 0,
             freed_bytes: 0,
+            body_bytes: 0,
             reported: Progress::default(),
             is_closed: false,
+            is_end_awaited: false,
             missed: 0,
         }
     }
@@ -181,12 +189,11 @@ impl Inflow {
         }
 
         let need_bytes = memory_needed(&payload, &blobs);
-        let budget_bytes = processes.blob_budget_bytes();
+        let budget_bytes = processes.memory().blob_budget_bytes;
         if need_bytes > budget_bytes.max(MAX_INLINE_BYTES) {
-            payload = Body::failed(format!(
-                "a message needs {need_bytes} bytes, and the other bridge's --blob-budget is {budget_bytes}"
-            ));
+            payload = Body::failed(over_budget(need_bytes, budget_bytes));
         }
+        self.body_bytes = self.body_bytes.saturating_add(need_bytes as u64);
         self.queue.push_back(Queued {
             label,
             action: action.into(),
@@ -237,9 +244,24 @@ impl Inflow {
         self.missed = missed;
     }
 
+    /// Has the flow end as soon as it is closed and delivered.
+    pub(super) fn hurry(&mut self) {
+        self.is_end_awaited = true;
+    }
+
     /// Whether the sender has closed the flow, and all its messages are delivered.
-    pub(super) fn is_complete(&self) -> bool {
-        self.is_closed && self.queue.is_empty()
+    ///
+    /// Their memory is the bridge's until they are released, and counts towards their receiver's share only while the
+    /// flow lasts. So a flow that has carried much stays until then.
+    pub(super) fn is_complete(&mut self) -> bool {
+        let is_light = self.freed_bytes.max(self.body_bytes) < RUN_BYTES;
+        self.is_closed
+            && self.queue.is_empty()
+            && (is_light || self.is_end_awaited || self.count(Feed::released) == self.delivered)
+    }
+
+    pub(super) fn has_queue(&self) -> bool {
+        !self.queue.is_empty()
     }
 
     /// The credit that has been freed since the last report.

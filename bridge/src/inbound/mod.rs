@@ -16,6 +16,7 @@ use self::flow::{Inflow, Progress};
 use crate::bodies::{Borrowed, Unready};
 use crate::common::Common;
 use crate::local::LocalHost;
+use crate::memory::Purpose;
 use crate::processes::Processes;
 use crate::registry::Registry;
 use crate::schedule::LONGEST_POLL_WAIT;
@@ -140,7 +141,12 @@ impl Inflows {
             Err(End::Died)
         };
         match added {
-            Ok(()) => self.poll_flow(key, &mut local.processes, common),
+            Ok(()) => {
+                if let Some(earlier) = self.flows[&key].after() {
+                    self.hurry(earlier, &mut local.processes, common);
+                }
+                self.poll_flow(key, &mut local.processes, common);
+            }
             Err(end) => common.hosts.push(host, &Item::Closed { flow: key.flow, finished: 0, end }),
         }
         Ok(())
@@ -240,6 +246,14 @@ impl Inflows {
         }
     }
 
+    /// Has a flow end as soon as it can, because another flow or its receiver's move waits for that.
+    pub(crate) fn hurry(&mut self, key: FlowKey, processes: &mut Processes, common: &mut Common) {
+        if let Some(inflow) = self.flows.get_mut(&key) {
+            inflow.hurry();
+            self.poll_flow(key, processes, common);
+        }
+    }
+
     /// Delivers the messages that have come since the last call, and tells their receivers.
     pub(crate) fn announce(&mut self, processes: &mut Processes, common: &mut Common) {
         let mut keys = std::mem::take(&mut self.unannounced);
@@ -298,10 +312,17 @@ impl Inflows {
             Occasion::Poll => backoff.postpone(now),
         }
 
-        let outcome = match processes.stand_in(key.host, inflow.sender_process()) {
-            Some(stand_in) if !must_wait => inflow.deliver(stand_in),
-            _ => Err(Unready::NotYet),
+        let sender = inflow.sender_process();
+        let outcome = if must_wait {
+            None
+        } else if inflow.has_queue() {
+            processes.with_pool(key.host, sender, Purpose::Delivering, |stand_in| {
+                inflow.deliver(stand_in)
+            })
+        } else {
+            processes.stand_in(key.host, sender).map(|stand_in| inflow.deliver(stand_in))
         };
+        let outcome = outcome.unwrap_or(Err(Unready::NotYet));
         inflow.announce();
         match outcome {
             Ok(()) if inflow.is_complete() => {
@@ -311,6 +332,7 @@ impl Inflows {
             Err(Unready::NotYet) => {
                 self.awaiting_body.insert(key);
             }
+            Err(Unready::Failed(error)) if processes.is_for_want_of_room(&error) => {}
             Err(Unready::Never(cause)) => {
                 let cause = &cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)];
                 return self.end(key, End::Broken(cause), processes, common);

@@ -80,7 +80,12 @@ impl Claims {
     }
 
     /// Has the new host's claim go with the old host, until the new host speaks for itself.
-    pub(super) fn mark_unconfirmed(&mut self, key: NameKey, old_host: BridgeId, new_host: BridgeId) {
+    pub(super) fn mark_unconfirmed(
+        &mut self,
+        key: NameKey,
+        old_host: BridgeId,
+        new_host: BridgeId,
+    ) {
         self.unconfirmed.insert((key, new_host), old_host);
     }
 

@@ -170,7 +170,7 @@ fn a_subscriber_that_is_back_before_its_subscription_is_not_left_out_a_second_ti
         matches!(posting, Posting::Subscription { .. }).then_some((board, owner, posting))
     };
     let (board, owner, posting) = boards.find_map(subscription_on).unwrap();
-    let stand_in = || StandIn::start(relay, owner.process, 1, 1, "far", 1 << 20);
+    let stand_in = || StandIn::start(relay, owner.process, 1, 1, "far");
     let first = stand_in().unwrap();
     first.post(board.to_be_bytes(), owner.worker, Some(posting)).unwrap();
 

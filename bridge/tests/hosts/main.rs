@@ -8,6 +8,7 @@ mod faults;
 mod groups;
 mod host;
 mod inspection;
+mod memory;
 mod messages;
 mod namespaces;
 mod tls;

@@ -255,3 +255,25 @@ fn as_the_first_process_of_a_container_it_ends_in_order_on_sigterm() {
     assert!(host.wait().success());
     assert_eq!(host.stage.entries(), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn its_memory_follows_the_limit_of_a_cgroup_above_it() {
+    // In a mount namespace of its own, plain files take the place of the topmost cgroup's.
+    let script = "for mount in $(findmnt -lnt cgroup,cgroup2 -o TARGET); do
+                      mount -t tmpfs limits $mount
+                      echo 16777216 | tee $mount/memory.max > $mount/memory.limit_in_bytes
+                  done
+                  exec \"$@\"";
+    let (files, endpoint) = (Authority::new("ours"), endpoint());
+    let runner = format!("unshare --mount sh -e {}", files.save("limited", script));
+    let b = Host::start_under(&runner, &format!("--host b --listen {endpoint}"));
+    let a = Host::start(&format!("--host a --connect {endpoint}"));
+    let _sink = b.open("sink");
+    let mut source = a.open_for("sink");
+    source.send("sink", "", &vec![0; 5 << 20]).unwrap();
+    let mut prepare = || source.to("sink").unwrap().prepare(Priority::Normal);
+    eventually("the link breaks", || {
+        prepare().inspect_err(|error| assert_says(error, &["is 4194304", "--memory"])).is_err()
+    });
+}

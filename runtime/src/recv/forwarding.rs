@@ -72,6 +72,12 @@ impl Intake {
         (message.inlet().flow, message.role() == Role::Control)
     }
 
+    /// The size of the message that the last event has told of, with its blobs.
+    pub fn found_bytes(&mut self) -> usize {
+        let message = ManuallyDrop::new(self.0.found());
+        message.blobs().iter().map(Blob::len).fold(message.payload().len(), usize::saturating_add)
+    }
+
     #[inline]
     pub(crate) fn next_flow_event(&mut self) -> Option<FlowEvent> {
         let rings = &mut self.0.queue.rings;

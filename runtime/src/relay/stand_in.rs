@@ -14,7 +14,7 @@ use crate::control::Record;
 use crate::rendezvous::{Board, Rendezvous};
 use crate::service::{Layer, Membership, Process, Profile};
 use crate::types::reference::{Incarnation, ProcessId};
-use crate::{BlobMut, Domain, Error, Reference, Result};
+use crate::{BlobMut, BlobUsage, Domain, Error, Reference, Result};
 
 /// A bridge may have thousands of stand-ins, and is idle all the same.
 const TICK: Duration = Duration::from_secs(4);
@@ -28,7 +28,7 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    /// Starts standing in for a process, whose blobs here never take more than `max_blob_bytes`.
+    /// Starts standing in for a process. It has no memory for blobs until it is [given some](Self::set_pool_limit).
     ///
     /// The rendezvous shows `pid` and `host_name`. `host` is the caller's own number, which comes back in events.
     pub fn start(
@@ -37,7 +37,6 @@ impl StandIn {
         pid: u32,
         host: u64,
         host_name: &str,
-        max_blob_bytes: usize,
     ) -> Result<Self> {
         let id = ProcessId::from_bytes(process);
         let bridge = relay.bridge.clone();
@@ -55,7 +54,7 @@ impl StandIn {
         let layers: Vec<Arc<dyn Layer>> =
             vec![Arc::new(StandInLayer(bridge.clone())), Arc::new(Blobs::new())];
         let domain = Domain::new(Membership::start(profile, rendezvous, layers)?, LOCAL_DOMAIN);
-        domain.set_blob_budget(max_blob_bytes)?;
+        domain.set_blob_budget(0)?;
         Ok(Self { domain, bridge, host })
     }
 
@@ -78,19 +77,19 @@ impl StandIn {
         Feed::new(&self.domain, self.bridge.0.for_proxy(opening.sender.clone(), proxy), opening)
     }
 
-    /// Allocates for one of the process's blobs. Gives nothing while memory is short, or while its blobs would then
-    /// take more than `budget_bytes`. Fails if the blob could never fit.
-    pub fn allocate(
-        &self,
-        size_bytes: usize,
-        budget_bytes: Option<usize>,
-    ) -> Result<Option<BlobMut>> {
-        if let Some(budget_bytes) = budget_bytes {
-            Error::check_limit("bytes of a blob", size_bytes, budget_bytes)?;
-            if self.domain.blob_usage()?.used_bytes > budget_bytes - size_bytes {
-                return Ok(None);
-            }
-        }
+    /// What the pool for the process's blobs takes, and may take.
+    pub fn pool_usage(&self) -> BlobUsage {
+        self.domain.blob_usage().expect("a bridge does not fork")
+    }
+
+    /// Bounds the pool. If it is larger already, its unused segments go back to the kernel.
+    pub fn set_pool_limit(&self, limit_bytes: usize) {
+        self.domain.blobs.store.set_budget(limit_bytes);
+    }
+
+    /// Allocates for one of the process's blobs. Gives nothing while memory is short, and fails with
+    /// [`Error::OverBudget`] if the blob is larger than the pool's limit.
+    pub fn allocate(&self, size_bytes: usize) -> Result<Option<BlobMut>> {
         let requirements = Requirements {
             placement: self.bridge.0.reference.placement(),
             huge_pages: false,
