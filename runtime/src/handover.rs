@@ -37,13 +37,20 @@ impl Process {
         Ok(())
     }
 
-    /// Makes the entry of a copy whose move was committed, but whose entry has been deleted since.
-    pub(crate) fn claim_entry(&self, copy: &Reference, endpoint: &Arc<Endpoint>) -> Result<()> {
-        self.register()?;
+    /// Makes the entry of a copy whose move was committed, but whose entry has been deleted or has never come. If that
+    /// fails, the next ticks try again as they do for any entry that is missing.
+    pub(crate) fn claim_entry(&self, copy: &Reference, endpoint: &Arc<Endpoint>) {
+        let registered = self.register();
         let mut names = self.lock_names();
-        self.rendezvous.claim(&copy.entry_name(), copy)?;
+        let _ = registered.and_then(|()| match self.rendezvous.find(&copy.entry_name()) {
+            // A bridge still shows the actor's old place.
+            Ok(holder) if holder == *copy && holder.moves() < copy.moves() => {
+                self.rendezvous.expect(copy)?;
+                self.rendezvous.switch(&holder, copy)
+            }
+            _ => self.rendezvous.claim(&copy.entry_name(), copy),
+        });
         names.keep(copy, endpoint);
-        Ok(())
     }
 
     /// Returns true if a move to this process was committed, and then keeps the entry from now on. Otherwise removes

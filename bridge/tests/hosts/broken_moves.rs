@@ -4,8 +4,8 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use nearwire::Reference;
 use nearwire::actor::{Actor, Addr, Context, Movable, Outcome, System};
+use nearwire::{Packet, Reference};
 use nearwire_tests::Child;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -246,4 +246,113 @@ fn a_reference_that_is_first_used_during_an_outage_works_after_it() {
     }
     wire.reset(false);
     eventually("it is reached", || outcomes().iter().all(Result::is_ok));
+}
+
+/// Moves a counter from `a` to `b`. `upset` runs once the copy has accepted and before the old process has seen that,
+/// and `mend` once the old process has answered. Checks that the counter then runs in one place, as that answer says.
+fn upset_a_commit(a: &Host, b: &Host, upset: impl FnOnce(), mend: impl FnOnce()) {
+    let ((mut old, _), (mut new, destination)) = (place(a, true), place(b, false));
+    let mover = system(&a.domain());
+    mover.wait_for(&destination, LONG).unwrap();
+    new.stop();
+    let has_moved = std::thread::scope(|scope| {
+        let moved = scope.spawn(|| mover.move_to("counter", &destination, LONG));
+        b.wait_for_mail();
+        old.stop();
+        new.resume();
+        a.wait_for_mail();
+        upset();
+        old.resume();
+        moved.join().unwrap().is_ok()
+    });
+    mend();
+    for host in [a, b] {
+        let (caller, counter) =
+            (system(&host.domain()), Addr::<Option<(usize, u64)>>::named("counter"));
+        eventually("it answers", || {
+            caller.call::<_, ([u64; 9], String)>(&counter, None, LONG / 10).is_ok()
+        });
+        assert_eq!(ask(&caller).1, if has_moved { "b" } else { "a" });
+    }
+    wait_for_actors(&mut old, usize::from(!has_moved));
+    wait_for_actors(&mut new, usize::from(has_moved));
+}
+
+#[test]
+fn an_actor_outlives_an_outage_that_keeps_the_commit_from_its_new_host() {
+    let (a, b, wire) = Wire::pair("--unreachable-after 3s");
+    upset_a_commit(
+        &a,
+        &b,
+        || wire.reset(true),
+        || {
+            a.says("unreachable");
+            b.says("unreachable");
+            wire.reset(false);
+        },
+    );
+}
+
+#[test]
+fn an_actor_outlives_the_deletion_of_either_rendezvous_during_its_move() {
+    for deleted in 0..2 {
+        let (a, b) = pair();
+        let rendezvous = [&a, &b][deleted].stage.rendezvous();
+        // Processes restore their files meanwhile, so the folder itself may stay.
+        upset_a_commit(&a, &b, || _ = std::fs::remove_dir_all(rendezvous), || {});
+    }
+}
+
+/// Sends each number on to "sink".
+#[derive(Serialize, Deserialize)]
+struct Repeater;
+
+impl Actor for Repeater {
+    type Message = i64;
+
+    fn receive(&mut self, flag: i64, cx: &mut Context<Self>) -> Outcome {
+        let sent = cx.send(&Addr::named("sink"), Packet { flag, ..Packet::default() });
+        cx.reply(sent.is_ok());
+        Ok(())
+    }
+}
+
+impl Movable for Repeater {
+    const KIND: &str = "repeater";
+}
+
+#[test]
+fn an_actor_does_not_overtake_the_messages_that_an_outage_has_left_unread() {
+    let (a, b, wire) = Wire::pair("--unreachable-after 3s");
+    let places = [system(&a.domain()), system(&a.domain())];
+    places[1].register::<Repeater>();
+    let mut sink = b.open("sink");
+    places[0].wait_for("sink", LONG).unwrap();
+    let repeater = places[0].actor().spawn_movable(Repeater).unwrap();
+    let repeat = |number: i64| places[0].call::<_, bool>(&repeater, number, LONG).unwrap();
+    let move_within = |timeout| places[0].move_to(&repeater, places[1].reference(), timeout);
+    assert!((1..=100).all(repeat));
+    // A bridge delivers in order, so the numbers are in their ring once this has come.
+    let mut marker = b.open("marker");
+    a.open_for("marker").send("marker", numbered(0), b"").unwrap();
+    flag(&mut marker);
+
+    wire.reset(true);
+    a.says("unreachable");
+    assert_says(move_within(4 * SHORT).unwrap_err(), &["not received", "unreachable"]);
+    wire.reset(false);
+    a.open_for("sink");
+    assert_says(move_within(4 * SHORT).unwrap_err(), &["not received"]);
+
+    let received = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            move_within(LONG).unwrap();
+            assert!(repeat(1000));
+        });
+        Vec::from_iter(
+            std::iter::repeat_with(|| flag(&mut sink)).take_while(|&number| number != 1000),
+        )
+    });
+    assert_eq!(received, Vec::from_iter(1..=received.len() as i64));
+    assert!(sink.try_recv().unwrap().is_none());
 }

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::cell::{Task, wake_if};
 use super::delivery::{
     ActorEvent, AnyMessage, PASSED_ON, PausedSender, SenderInfo, Sending, Undelivered, WANTS_CREDIT,
@@ -11,6 +13,7 @@ use super::mail::mailbox::Order;
 use super::mail::payload::from_packet;
 use super::mail::system_message::SystemMessage;
 use super::moves::gate::GateItem;
+use super::moves::holding::hold_if_moving;
 use super::moves::protocol::departures::Departures;
 use super::moves::protocol::gates::Gates;
 use super::registry::Presence;
@@ -19,7 +22,7 @@ use super::system_state::SystemState;
 use crate::message::label::{Context, Role};
 use crate::service::Peer;
 use crate::types::warn;
-use crate::{Ending, Error, Inbox, Message, Packet, Priority, Reference, Via};
+use crate::{Ending, Error, Inbox, Message, Packet, Priority, Receipt, Reference, Via};
 
 /// How many messages are taken before the actors get to run.
 const MESSAGES_PER_DRAIN: usize = 256;
@@ -35,6 +38,10 @@ pub(crate) struct Incoming {
     packet: Packet,
     pub(crate) gates: Gates<GateItem, Arc<Peer>>,
     pub(crate) departures: Departures,
+    /// The messages that are [held](super::moves::holding) for each actor that is leaving.
+    pub(crate) receipts: HashMap<u64, Vec<Receipt>>,
+    /// The receipt of the message that is being handled, if that is held.
+    receipt: Option<Receipt>,
     handoff: Handoff,
     /// Whether the last drain found a message, so that more are likely to be there.
     is_busy: bool,
@@ -114,6 +121,8 @@ impl Incoming {
             packet: Packet::default(),
             gates: Gates::default(),
             departures: Departures::default(),
+            receipts: HashMap::default(),
+            receipt: None,
             handoff: Handoff::Off,
             is_busy: false,
         }
@@ -127,7 +136,10 @@ impl Incoming {
         let mut count = 0;
         while count < most {
             let received = match self.inbox.try_recv() {
-                Ok(Some(message)) => Ok(Arrived::read(system, message, &mut self.packet)),
+                Ok(Some(mut message)) => {
+                    self.receipt = hold_if_moving(system, &self.departures, &mut message);
+                    Ok(Arrived::read(system, message, &mut self.packet))
+                }
                 Ok(None) => break,
                 Err(notice) => Err(notice),
             };
@@ -154,7 +166,10 @@ impl Incoming {
             Some(due) => self.inbox.recv_deadline(due),
             None => self.inbox.recv(),
         };
-        let received = received.map(|message| Arrived::read(system, message, &mut self.packet));
+        let received = received.map(|mut message| {
+            self.receipt = hold_if_moving(system, &self.departures, &mut message);
+            Arrived::read(system, message, &mut self.packet)
+        });
         on_wake();
         match received {
             // An interruption. The thread checks its queues and the timers before it waits again.
@@ -174,7 +189,13 @@ impl Incoming {
     #[inline]
     fn handle(&mut self, system: &Arc<SystemState>, received: Result<Arrived, Error>) {
         match received {
-            Ok(arrived) => self.handle_message(system, arrived),
+            Ok(arrived) => {
+                let actor = arrived.to;
+                self.handle_message(system, arrived);
+                if let Some(receipt) = self.receipt.take() {
+                    self.finish_or_keep(system, actor, receipt);
+                }
+            }
             Err(Error::Ending(ending)) if ending.via == Via::Request => {
                 self.handle_ending(system, ending)
             }
@@ -362,7 +383,7 @@ impl Incoming {
             system.end_calls_to(worker, &reason);
         }
         if worker.is_system() {
-            system.outgoing.lock().links.handle_system_end(system, worker, &ending.reason);
+            system.handle_system_end(worker, &ending.reason);
             self.departures.handle_system_end(worker);
             let steps =
                 self.gates.handle_system_end(worker, &ending.reason, |peer| !peer.has_hung_up());
@@ -370,7 +391,7 @@ impl Incoming {
         }
     }
 
-    fn fire(&mut self, system: &SystemState, reminder: Reminder) {
+    fn fire(&mut self, system: &Arc<SystemState>, reminder: Reminder) {
         match reminder {
             Reminder::Timer(actor, timer) => {
                 if let Some(task) = system.task(actor) {
@@ -386,6 +407,8 @@ impl Incoming {
                 Err(Error::TimedOut { awaited: "a reply from", worker })
             }),
             Reminder::Departure(actor) => self.advance_departure(system, actor),
+            Reminder::FinishHeld(actor) => self.finish_held(actor),
+            Reminder::Inquire(copy) => self.inquire(system, copy),
             Reminder::Flush => system.flush(),
         }
     }

@@ -10,7 +10,11 @@ use super::cell::Task;
 use super::report::Tally;
 use super::system_state::SystemState;
 use crate::service::{Endpoint, Guests};
+use crate::types::Recent;
 use crate::{Error, Reference, Result, control};
+
+/// How many moves are remembered, for copies that ask about theirs after an outage.
+const MOVES_KEPT: usize = 4096;
 
 #[derive(Default)]
 pub(crate) struct Registry {
@@ -18,6 +22,10 @@ pub(crate) struct Registry {
     pub(crate) actors: HashMap<u64, Presence>,
     /// How many actors have yet to end.
     pub(crate) alive: usize,
+    /// How many of those are copies in doubt, which may never run.
+    pub(crate) in_doubt: usize,
+    /// Where the last actors to leave went, by the number that each had here.
+    pub(crate) moves: Recent<u64, Reference, MOVES_KEPT>,
     /// The counters of the actors that have ended.
     pub(crate) ended: Tally,
     /// Set by a shutdown, after which no actor can be spawned.

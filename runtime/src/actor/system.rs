@@ -51,7 +51,8 @@ pub struct Counts {
     pub actors: usize,
     /// Messages, other than calls, that were not of their receiver's type.
     pub undecodable: u64,
-    /// Messages, other than calls, whose receiver ended before it handled them, or that an outage cost.
+    /// Messages, other than calls, whose receiver ended before it handled them, or that an outage cost. It also counts
+    /// one each time that this system's messages may be lost with a process which their actor has left.
     pub undelivered: u64,
     /// Moves to here whose old process died or was cut off before it had passed all on,
     /// so that messages may be lost.
@@ -279,9 +280,9 @@ impl System {
     /// How many actors this system has, and how many messages it could not deliver.
     pub fn counts(&self) -> Counts {
         let system = self.system();
-        let actors = system.registry.lock().alive;
+        let registry = system.registry.lock();
         Counts {
-            actors,
+            actors: registry.alive.saturating_sub(registry.in_doubt),
             undecodable: system.undecodable.load(Relaxed),
             undelivered: system.undelivered.load(Relaxed),
             broken_moves: system.broken_moves.load(Relaxed),

@@ -12,6 +12,7 @@ use super::incoming::Incoming;
 use super::mail::calls::Calls;
 use super::mail::outgoing::Outgoing;
 use super::moves::arriving::MakeCopy;
+use super::moves::holding::Leavers;
 use super::registry::Registry;
 use super::scheduling::own_threads::OwnThreads;
 use super::scheduling::scheduler::Scheduler;
@@ -35,6 +36,7 @@ pub(crate) struct SystemState {
     pub(crate) timers: Timers,
     /// The kinds of actor that may move here, each with how to make a copy.
     pub(crate) kinds: Mutex<HashMap<&'static str, MakeCopy>>,
+    pub(crate) leavers: Leavers,
     /// The three counts of [`Counts`](super::Counts). Relaxed everywhere: they are only reports.
     pub(crate) broken_moves: AtomicU64,
     pub(crate) undecodable: AtomicU64,
@@ -55,6 +57,7 @@ impl SystemState {
             calls: Calls::default(),
             timers: Timers::default(),
             kinds: Mutex::default(),
+            leavers: Leavers::default(),
             broken_moves: AtomicU64::new(0),
             undecodable: AtomicU64::new(0),
             undelivered: AtomicU64::new(0),

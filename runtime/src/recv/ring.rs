@@ -12,7 +12,7 @@ use super::attachments::Attachments;
 use super::held::Held;
 use crate::Error;
 use crate::blob::{Debts, Unready};
-use crate::message::label::DefinedLabels;
+use crate::message::label::{DefinedLabels, Role};
 use crate::service::Inlet;
 use crate::service::lossy::LossyReader;
 
@@ -79,6 +79,8 @@ pub(super) struct Ring {
     pub(super) is_suspended: bool,
     /// The slot and key of the ring that waits for this one to end.
     pub(super) next_ring: Option<(usize, u64)>,
+    /// Whether its inbox only passes its messages on, to a receiver elsewhere.
+    is_forwarded: bool,
     /// Whether its writer has closed it.
     pub(super) is_retired: bool,
     /// Whether its end is an outage, of which the inbox must tell.
@@ -112,6 +114,7 @@ impl Ring {
             next_ring: None,
             is_active: false,
             is_suspended: false,
+            is_forwarded: inlet.opening.is_some(),
             is_retired: false,
             is_cut_off: false,
             released_before: inlet.taken,
@@ -153,6 +156,7 @@ impl Ring {
     pub(super) fn load_at_once(&mut self) -> bool {
         if !self.attachments.is_loaded
             && let Ok(Some(Header { kind: Kind::Attachments, .. })) = self.reader.peek()
+            && !self.is_control()
             && self.attachments.try_load(self.reader.payload(), false, &self.debts).is_ok()
         {
             self.inlet.taken = self.released + 1;
@@ -185,10 +189,24 @@ impl Ring {
                         return Ok(true);
                     }
                 }
+                // This is a barrier, whose sender only wants to see it finished.
+                Some(Header { kind: Kind::Attachments, .. })
+                    if self.is_control() && !self.is_forwarded =>
+                {
+                    self.load(false)?;
+                    self.release();
+                }
                 Some(Header { kind, .. }) => return self.load(kind == Kind::Spill).map(|()| true),
             }
         }
         Ok(false)
+    }
+
+    /// Whether the record last found is from an actor system itself, rather than from a program.
+    #[inline(always)]
+    fn is_control(&self) -> bool {
+        let route = &self.labels.context(self.reader.label()).route;
+        route.as_ref().is_some_and(|route| route.role == Role::Control)
     }
 
     #[inline]

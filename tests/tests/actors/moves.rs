@@ -271,6 +271,7 @@ fn halt_after_commit(
     kind: &str,
     target: &Child,
     destination: &Reference,
+    before_commit: impl FnOnce(&Addr<Entry>),
 ) -> (Child, Addr<Entry>) {
     target.stop();
     let mut source = stage.spawn_with(format!("{kind} {destination}"), || {
@@ -291,6 +292,7 @@ fn halt_after_commit(
         }
     });
     let tally = spawned(&mut source);
+    before_commit(&tally);
     target.resume();
     source.expect("committed");
     (source, tally)
@@ -301,7 +303,7 @@ fn it_starts_and_counts_a_broken_move_if_its_old_process_is_killed_just_after_th
     for kind in ["named", "unnamed"] {
         let stage = Stage::new();
         let (mut target, destination) = start_host(&stage, "");
-        let (source, tally) = halt_after_commit(&stage, kind, &target, &destination);
+        let (source, tally) = halt_after_commit(&stage, kind, &target, &destination, |_| {});
         let mut watcher = stage.open("watcher");
         watcher.monitor(&tally).unwrap();
         source.kill();
@@ -316,12 +318,50 @@ fn it_starts_and_counts_a_broken_move_if_its_old_process_is_killed_just_after_th
     }
 }
 
+fn send_number(worker: &mut Worker, tally: &Addr<Entry>, number: u64) -> Result<(), Error> {
+    worker.to(tally)?.send_serde("", &Entry::Number("plain".into(), number)).map(drop)
+}
+
+/// Sends until that fails with the news of a loss, and gives how many messages were sent and finished before the move.
+fn progress_at_loss(worker: &mut Worker, tally: &Addr<Entry>) -> [u64; 2] {
+    let mut counts = [0; 2];
+    eventually("the sender is told", || match send_number(worker, tally, 0) {
+        Err(Error::Ended { died: true, progress, .. }) => {
+            counts = [progress.sent(Priority::Normal), progress.finished(Priority::Normal)];
+            true
+        }
+        other => other.map(|()| false).unwrap(),
+    });
+    counts
+}
+
+#[test]
+fn senders_are_told_if_its_old_process_is_killed_before_it_has_passed_the_mailbox_on() {
+    let stage = Stage::new();
+    let (target, destination) = start_host(&stage, "");
+    let (system, mut worker) = (system(&stage), stage.open("plain"));
+    let (source, tally) = halt_after_commit(&stage, "named", &target, &destination, |tally| {
+        system.send(tally, Entry::Number("system".into(), 1)).unwrap();
+        (1..=3).for_each(|number| send_number(&mut worker, tally, number).unwrap());
+        eventually("they are in the mailbox", || {
+            worker.to(tally).unwrap().progress().released(Priority::Normal) == 3
+        });
+    });
+    source.kill();
+    assert_eq!(progress_at_loss(&mut worker, &tally), [3, 0]);
+    eventually("the system is told", || system.counts().undelivered == 1);
+
+    send_number(&mut worker, &tally, 1).unwrap();
+    let only_the_last = BTreeMap::from([("plain".into(), 1)]);
+    eventually("it is reached", || report(&system, &tally).last == only_the_last);
+}
+
 #[test]
 fn it_starts_and_has_an_entry_again_if_that_is_deleted_just_after_the_commit() {
     for kind in ["named", "unnamed"] {
         let stage = Stage::new();
         let (target, destination) = start_host(&stage, "");
-        let (mut source, tally) = halt_after_commit(&stage, kind, &target, &destination);
+        let (mut source, tally) = halt_after_commit(&stage, kind, &target, &destination, |_| {});
         let place = || stage.domain().find(&tally).unwrap().to_string();
         let new_place = place();
         for entry in std::fs::read_dir(stage.rendezvous()).unwrap().map(Result::unwrap) {

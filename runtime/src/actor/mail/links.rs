@@ -4,8 +4,10 @@
 //! for which there are no descriptors or no blob budget joins a [backlog](super::backlog), and a
 //! timer tries again. Here a link is named by its receiver.
 
+use std::time::Instant;
+
 use super::backlog::{Backlogs, Queued, QueuedMessage, Waiting};
-use super::in_flight::InFlight;
+use super::in_flight::{InFlight, is_outage};
 use super::overflow::Overflows;
 use super::payload::to_packet;
 use super::system_message::SystemMessage;
@@ -53,6 +55,17 @@ fn progress(outbox: &mut Outbox, link: &Reference) -> Progress {
     outbox.to(link).map(|sender| sender.progress()).unwrap_or_default()
 }
 
+/// Takes in how far a link's receiver had come, if the error says that an outage has ended the link.
+fn note_progress(in_flight: &mut InFlight, link: &Reference, error: &Error) {
+    if let Error::Unreachable { progress: Some(progress), .. } = error {
+        for priority in
+            Priority::ALL.into_iter().filter(|&priority| progress.finished(priority) > 0)
+        {
+            in_flight.note_finished(&(link.clone(), priority), progress.finished(priority));
+        }
+    }
+}
+
 fn take_step(system: &SystemState, link: &Reference, step: unconfirmed::Step) {
     match step {
         unconfirmed::Step::Nothing => {}
@@ -95,7 +108,9 @@ impl Links {
     /// Makes the ring to another system, unless there is one.
     pub(super) fn make_ring(&mut self, other_system: &Reference) -> Result<()> {
         let mut sender = self.outbox.to(other_system)?.when_full(WhenFull::Fail);
-        sender.make_ring(Priority::Normal)
+        sender
+            .make_ring(Priority::Normal)
+            .inspect_err(|error| note_progress(&mut self.in_flight, other_system, error))
     }
 
     /// Sends now or later, in order.
@@ -159,13 +174,15 @@ impl Links {
         let envelope = packet.envelope().priority(priority).routed(routing);
         let mut sender = self.outbox.to(link)?.when_full(WhenFull::Fail);
         // A movable actor's message takes the longer way, which notes the message in `in_flight`.
-        let movable_sender = routing.from.filter(|from| from.can_move());
+        let movable_sender =
+            routing.from.filter(|from| from.can_move() && routing.role != Role::Control);
         if movable_sender.is_none() && sender.send_at_once(&envelope, &packet.payload).is_some() {
             return Ok(SendStatus::Done);
         }
 
         let mut sent = sender.send(envelope, &packet.payload);
-        if let Err(Error::Unreachable { progress, .. }) = &sent {
+        if let Err(error @ Error::Unreachable { progress, .. }) = &sent {
+            note_progress(&mut self.in_flight, link, error);
             // What an outage left in doubt may have been any actor's, and the outage may be over.
             if progress.as_ref().is_some_and(|progress| progress.unfinished() > 0) {
                 system.count_dropped(&system.undelivered, link, "was unreachable");
@@ -264,7 +281,7 @@ impl Links {
     }
 
     /// Handles the news that another system has ended, or is unreachable.
-    pub(crate) fn handle_system_end(
+    pub(super) fn handle_system_end(
         &mut self,
         system: &SystemState,
         link: &Reference,
@@ -285,9 +302,32 @@ impl Links {
     }
 
     /// Whether all that a movable actor has sent has been received.
-    pub(crate) fn has_delivered(&mut self, actor: &Reference) -> bool {
-        self.in_flight.are_rings_finished(&mut self.outbox, actor)
-            && !self.backlogs.has_message_from(actor)
+    pub(crate) fn has_delivered(&mut self, system: &SystemState, actor: &Reference) -> bool {
+        let Some(unused) = self.in_flight.check_rings(&mut self.outbox, actor, Instant::now())
+        else {
+            return !self.backlogs.has_message_from(actor);
+        };
+        for (link, priority) in unused {
+            // After any other failure the next check tries again.
+            let sent = self.send_barrier(system, &link, priority);
+            if sent.is_err_and(|error| error.is_gone() && !is_outage(&error)) {
+                self.in_flight.note_finished(&(link, priority), u64::MAX);
+            }
+        }
+        false
+    }
+
+    fn send_barrier(
+        &mut self,
+        system: &SystemState,
+        link: &Reference,
+        priority: Priority,
+    ) -> Result<SendStatus> {
+        let routing = Routing { role: Role::Control, priority, ..Routing::default() };
+        // An inbox knows a barrier as a control message with a blob. So messages with no blob need no check.
+        let blob = self.outbox.pool().when_full(WhenFull::Fail).copy(&[0])?;
+        let packet = Packet { blobs: vec![blob], ..Packet::default() };
+        self.try_send(system, link, &routing, &packet)
     }
 
     /// Tells an actor's watchers of its end, each after what the actor sent to the watcher's process.

@@ -1,9 +1,7 @@
 //! The system's sending half: its [routes](super::routes) and [links](super::links) under one lock,
 //! and the operations that take the lock.
 
-use std::ops::RangeInclusive;
-
-use super::in_flight::Rings;
+use super::in_flight::{RingState, Rings, is_outage};
 use super::links::{Links, inbox_owner};
 use super::payload::{AnyPayload, to_packet};
 use super::routes::{self, Routes};
@@ -14,7 +12,7 @@ use crate::actor::system_state::SystemState;
 use crate::message::label::{Role, Routing};
 use crate::send::SendStatus;
 use crate::types::reference::Incarnation;
-use crate::{Error, Outbox, Packet, Priority, Reference, Result, Via};
+use crate::{Error, Outbox, Packet, Priority, Reason, Reference, Result, Via};
 
 pub(crate) struct Outgoing {
     pub(crate) links: Links,
@@ -150,6 +148,15 @@ impl SystemState {
         }
     }
 
+    /// Counts what this system's messages may have lost by the end of another system, or by an outage.
+    pub(crate) fn handle_system_end(&self, other: &Reference, reason: &Reason) {
+        let Outgoing { links, routes, .. } = &mut *self.outgoing.lock();
+        links.handle_system_end(self, other, reason);
+        for actor in routes.handle_system_end(other) {
+            self.count_dropped(&self.undelivered, &actor, "was moving when its old process ended");
+        }
+    }
+
     /// Tries the backlogs again, and resumes the senders of the links that have room.
     pub(crate) fn flush(&self) {
         let Outgoing { links, routes, .. } = &mut *self.outgoing.lock();
@@ -225,18 +232,35 @@ impl routes::Io for SystemState {
 }
 
 impl Rings for Outbox {
-    fn unfinished(&mut self, link: &Reference, priority: Priority) -> Option<RangeInclusive<u64>> {
-        self.domain().find(link).ok()?;
-        let mut sender = self.to(link).ok()?;
-        sender.ring_bytes(priority)?;
+    fn state(&mut self, link: &Reference, priority: Priority) -> RingState {
+        let domain = self.domain();
+        let is_cut_off = match domain.find(link) {
+            Ok(_) => false,
+            Err(error) if is_outage(&error) => true,
+            Err(_) => return RingState::Ended,
+        };
+        let is_remote = domain.membership.process.rendezvous.is_remote(link.incarnation().process);
+        let Ok(mut sender) = self.to(link) else {
+            return RingState::Ended;
+        };
         let progress = sender.progress();
-        let (finished, released) = (progress.finished(priority), progress.released(priority));
+        let sent = progress.sent(priority);
         // Nothing can overtake a message that a plain worker has received, and it may hold that message for ever.
         // A system or a bridge releases a message before its receiver has it.
-        let rendezvous = &self.domain().membership.process().ok()?.rendezvous;
-        let is_held = finished < released
-            && !link.is_system()
-            && !rendezvous.is_remote(link.incarnation().process);
-        Some(if is_held { released } else { finished } + 1..=progress.sent(priority))
+        let is_plain_and_near = !link.is_system() && !is_remote;
+        let finished = if is_plain_and_near {
+            progress.released(priority)
+        } else {
+            progress.finished(priority)
+        };
+        if is_cut_off {
+            RingState::CutOff { finished }
+        } else if sent > 0 && sender.ring_bytes(priority).is_some() {
+            RingState::Open { finished, sent }
+        } else if is_remote {
+            RingState::Unused { finished }
+        } else {
+            RingState::Ended
+        }
     }
 }

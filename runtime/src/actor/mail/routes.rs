@@ -7,7 +7,8 @@
 //! message and all before it have been handled. So the sender can count what is queued at the actor.
 //!
 //! **Moves.** A route changes over whenever it hears of a move. The new system's
-//! [gate](crate::actor::moves::protocol::gates) keeps the order.
+//! [gate](crate::actor::moves::protocol::gates) keeps the order. If the route has sent to the old place, and the old
+//! system ends before it has said that all is passed on, this system counts a loss.
 //!
 //! A route only decides. It reaches sockets, rings and the rendezvous through [`Io`].
 
@@ -98,6 +99,10 @@ pub(crate) struct Route {
     is_confirmed: bool,
     /// Whether the worker's process was missing when the monitor began, perhaps for an outage.
     was_absent: bool,
+    /// Whether a [one-way](is_one_way) message has been sent to `location`.
+    has_sent_one_way: bool,
+    /// The systems that the actor has left, and that may have yet to pass on such a message.
+    passing_on: Vec<Reference>,
 }
 
 /// How many messages one credit stands for.
@@ -156,6 +161,26 @@ impl Routes {
         if let Ok(route) = self.open(system, moved) {
             route.change_over(system, moved.clone());
         }
+    }
+
+    /// Handles an old system's word that it has passed on all that this system sent there for an actor.
+    pub(crate) fn handle_passed_on(&mut self, actor: &Reference, old_system: &Reference) {
+        if let Some(route) = self.get(actor) {
+            route.passing_on.retain(|other| other != old_system);
+        }
+    }
+
+    /// Handles the news that a system has ended, or is unreachable. Gives the actors for which it may not have passed on
+    /// all that this system sent.
+    pub(crate) fn handle_system_end(&mut self, old_system: &Reference) -> Vec<Reference> {
+        let mut actors = Vec::new();
+        for route in self.routes.values_mut() {
+            if route.passing_on.contains(old_system) {
+                route.passing_on.retain(|other| other != old_system);
+                actors.push(route.location.clone());
+            }
+        }
+        actors
     }
 
     /// Tries again to send the messages that were [kept](Io::keep) for an actor.
@@ -217,6 +242,8 @@ impl Route {
             is_announced: !location.can_move(),
             is_confirmed: !location.can_move(),
             was_absent: !is_connected,
+            has_sent_one_way: false,
+            passing_on: Vec::new(),
             location,
         }
     }
@@ -272,8 +299,8 @@ impl Route {
             }
             let to = self.location.guest().map_or(0, |_| self.location.incarnation().worker);
             let sent = system.write(links, &self.link, &Routing { to, ..*routing }, packet);
-            if !self.is_confirmed && sent.is_ok() && is_one_way(routing) {
-                system.note_unconfirmed(links, &self.link);
+            if sent.is_ok() && is_one_way(routing) {
+                self.note_one_way(system, links);
             }
             // The actor may have left a process that has ended since, with the monitor yet to say so.
             if sent.as_ref().is_err_and(Error::is_gone)
@@ -304,14 +331,26 @@ impl Route {
             self.is_confirmed = system.has_entry(&self.location);
             // Also after an error: the flush of the link's backlog counts what cannot be delivered.
             let has_sent_one_way = system.send_kept(links, &self.location);
-            if has_sent_one_way && !self.is_confirmed {
-                system.note_unconfirmed(links, &self.link);
+            if has_sent_one_way {
+                self.note_one_way(system, links);
             }
             return shown;
         }
     }
 
+    #[inline]
+    fn note_one_way<I: Io>(&mut self, system: &I, links: &mut I::Links) {
+        self.has_sent_one_way = true;
+        if !self.is_confirmed {
+            system.note_unconfirmed(links, &self.link);
+        }
+    }
+
     fn change_over(&mut self, system: &impl Io, moved: Reference) {
+        if std::mem::take(&mut self.has_sent_one_way) && !self.passing_on.contains(&self.link) {
+            system.monitor(&self.link);
+            self.passing_on.push(self.link.clone());
+        }
         self.link = inbox_owner(&moved);
         self.location = moved;
         self.is_announced = false;

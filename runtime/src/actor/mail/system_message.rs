@@ -28,6 +28,8 @@ pub(crate) enum SystemMessage {
     Left { actor: u64, to: Reference },
     /// To the old system: this system sends nothing more there for the actor with this number.
     Marker { actor: u64 },
+    /// To a system that has sent a marker: all that it sent here for `actor` is in the ring to that actor's new place.
+    PassedOn { actor: Reference },
     /// To an actor's gate: these plain workers and systems may still send to the old place.
     Behind(Vec<Reference>),
     /// To an actor, as a call: answer once all that was sent before this is in the mailbox.

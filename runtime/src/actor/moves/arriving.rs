@@ -45,7 +45,7 @@ impl Incoming {
             Ok(task) => {
                 let peer = system.process().route(&old_system).ok().flatten();
                 system.monitor(&old_system);
-                self.gates.add(task.header().number(), old_system, peer);
+                self.gates.add(task.header().number(), offer.actor.clone(), offer.attempt, peer);
                 Ok(task.header().reference.clone())
             }
             Err(problem) => Err(problem),
@@ -169,8 +169,8 @@ impl<A: Actor> Context<'_, A> {
                     self.migration().phase.handle_entry(names_copy)
                 }
                 CopyStep::ClaimEntry => {
-                    let claimed = system.process().claim_entry(reference, &system.endpoint);
-                    self.migration().phase.handle_claim(claimed.is_ok())
+                    system.process().claim_entry(reference, &system.endpoint);
+                    self.migration().phase.handle_entry(true)
                 }
                 CopyStep::Start { is_broken } => {
                     if is_broken {

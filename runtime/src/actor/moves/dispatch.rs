@@ -32,7 +32,18 @@ impl Incoming {
             SystemMessage::Left { actor, to: moved } => {
                 change_over_and_mark(system, &other_system, actor, &moved)
             }
-            SystemMessage::Marker { actor } => self.departures.handle_marker(actor, &other_system),
+            SystemMessage::Marker { actor } => {
+                if let Some(moved) = system.moved_to(actor) {
+                    system.send_system_message(
+                        &other_system,
+                        &SystemMessage::PassedOn { actor: moved },
+                    );
+                }
+                self.departures.handle_marker(actor, &other_system);
+            }
+            SystemMessage::PassedOn { actor } => {
+                system.outgoing.lock().routes.handle_passed_on(&actor, &other_system)
+            }
             SystemMessage::Behind(senders) => {
                 let steps = self.gates.handle_behind(to, &senders);
                 self.take_gate_steps(system, steps);

@@ -7,7 +7,7 @@ use crate::actor::delivery::{ActorEvent, PASSED_ON, SenderInfo};
 use crate::actor::mail::links::inbox_owner;
 use crate::actor::mail::mailbox::Order;
 use crate::actor::mail::payload::to_packet;
-use crate::actor::mail::system_message::SystemMessage;
+use crate::actor::mail::system_message::{SystemMessage, WatchChanges};
 use crate::actor::registry::Presence;
 use crate::actor::system_state::SystemState;
 use crate::message::label::{Role, Routing};
@@ -99,6 +99,15 @@ impl SystemState {
         sender_info: &SenderInfo,
     ) {
         match message {
+            // An outage has kept the commit from the copy, along with any change in the actor's watches.
+            SystemMessage::Accept { copy: Ok(copy), .. }
+                if moved_to.as_ref().is_some_and(|to| to.incarnation() == copy.incarnation()) =>
+            {
+                self.send_system_message(
+                    copy,
+                    &SystemMessage::Decide(Some(WatchChanges::default())),
+                );
+            }
             SystemMessage::Accept { copy: Ok(copy), .. } => self.dismiss_copy(copy),
             SystemMessage::Move { .. } | SystemMessage::Trace => {
                 if let Some(moved) = moved_to
@@ -118,10 +127,11 @@ impl SystemState {
         self.send_system_message(copy, &SystemMessage::Decide(None));
     }
 
-    fn moved_to(&self, actor: u64) -> Option<Reference> {
-        match self.presence(actor) {
-            Some(Presence::Moved(to)) => Some(to),
-            _ => self.process().control().moved_to(actor),
+    pub(super) fn moved_to(&self, actor: u64) -> Option<Reference> {
+        let registry = self.registry.lock();
+        match registry.actors.get(&actor) {
+            Some(Presence::Moved(to)) => Some(to.clone()),
+            _ => registry.moves.get(&actor).cloned(),
         }
     }
 }

@@ -2,15 +2,21 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
+use std::time::{Duration, Instant};
 
 use super::arriving::tell_to_decide;
 use super::protocol::gates::{Item, Step};
 use crate::actor::incoming::{Arrived, Incoming};
+use crate::actor::mail::system_message::SystemMessage;
 use crate::actor::registry::Presence;
+use crate::actor::scheduling::timers::{Reminder, after};
 use crate::actor::system_state::SystemState;
 use crate::service::Event;
 use crate::types::warn;
 use crate::{Ending, Packet, Reference};
+
+/// How often the system of a copy that is in doubt tries to reach the old system.
+const INQUIRY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) enum GateItem {
     Message(Arrived, Packet),
@@ -71,11 +77,35 @@ impl Incoming {
         }
     }
 
+    /// Asks the old system about a copy that is in doubt, unless the copy's entry shows the commit.
+    pub(crate) fn inquire(&mut self, system: &Arc<SystemState>, number: u64) {
+        let (Some(source), Some(task)) = (self.gates.doubt(number), system.task(number)) else {
+            return;
+        };
+        let copy = &task.header().reference;
+        let has_entry = system.process().rendezvous.holds(&copy.entry_name(), copy.incarnation());
+        if has_entry || system.registry.lock().is_closed {
+            let steps = self.gates.end_doubt(number);
+            return self.take_gate_steps(system, steps);
+        }
+        if system.monitor(&source.system()) {
+            let accept = SystemMessage::Accept { attempt: source.attempt, copy: Ok(copy.clone()) };
+            let _ = system.outgoing.lock().links.send_system_message(
+                system,
+                copy,
+                &source.original,
+                &accept,
+            );
+        }
+        system.timers.set(system, after(INQUIRY_INTERVAL), Reminder::Inquire(number));
+    }
+
     pub(crate) fn take_gate_steps(
         &mut self,
         system: &Arc<SystemState>,
         steps: Vec<Step<GateItem>>,
     ) {
+        system.registry.lock().in_doubt = self.gates.doubt_count();
         for step in steps {
             match step {
                 Step::Release(item) => {
@@ -96,6 +126,9 @@ impl Incoming {
                     if let Some(task) = system.task(copy) {
                         tell_to_decide(&task);
                     }
+                }
+                Step::Inquire(copy) => {
+                    system.timers.set(system, Instant::now(), Reminder::Inquire(copy))
                 }
                 Step::Monitor(old_system) => {
                     system.monitor(&old_system);

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::forwarding::passed_on_routing;
+use super::holding::Listing;
 use super::is_exported;
 use super::protocol::phase::{Acceptance, Facts, Phase, Request, Response, Step};
 use crate::actor::addr::Destination;
@@ -40,6 +41,7 @@ pub(super) struct Leaving {
     peer: Option<Arc<Peer>>,
     /// The watches that the offer listed.
     offered_watches: Vec<(Reference, Via)>,
+    listing: Option<Listing>,
 }
 
 impl Leaving {
@@ -69,7 +71,10 @@ impl<A: Actor> Context<'_, A> {
         };
         match (self.phase().handle_request(request), sender_info.caller(system)) {
             (Response::Begin, caller) => {
-                self.migration().leaving.caller = caller;
+                let listing = Listing::new(system, self.cell.header.number());
+                let leaving = &mut self.migration().leaving;
+                leaving.caller = caller;
+                leaving.listing = Some(listing);
                 self.continue_leaving(actor);
             }
             (Response::Postpone, _) => {
@@ -133,7 +138,8 @@ impl<A: Actor> Context<'_, A> {
                 Step::Trace => {
                     let has_sent_all = self.trace_movable_receivers();
                     let has_calls = !has_sent_all || !self.state.extras().calls.is_empty();
-                    let has_delivered = system.outgoing.lock().links.has_delivered(reference);
+                    let has_delivered =
+                        system.outgoing.lock().links.has_delivered(system, reference);
                     self.phase().handle_traces(has_calls, has_delivered)
                 }
                 Step::Offer => match self.send_offer(actor).transpose() {
@@ -287,7 +293,10 @@ impl<A: Actor> Context<'_, A> {
         let Outgoing { links, routes, .. } = &mut *outgoing;
         let leftovers = self.cell.mailbox.close();
         let moved = Presence::Moved(copy.clone());
-        let _replaced = system.registry.lock().actors.insert(header.number(), moved);
+        let mut registry = system.registry.lock();
+        let _replaced = registry.actors.insert(header.number(), moved);
+        registry.moves.insert(header.number(), copy.clone());
+        drop(registry);
         let lost = pass_on_messages(system, links, &copy, &leftovers.inputs);
         let decide = SystemMessage::Decide(Some(watch_changes(header, leaving.offered_watches)));
         let _ = links.send_system_message(system, system.reference(), &copy, &decide);
@@ -313,8 +322,8 @@ impl<A: Actor> Context<'_, A> {
 }
 
 fn note_failed_trace(header: &Header, receiver: &Reference, error: &Error) {
-    let Outgoing { links, routes, .. } = &mut *header.system.outgoing.lock();
-    links.in_flight.note_failed_trace(&header.reference, receiver, error, routes);
+    let links = &mut header.system.outgoing.lock().links;
+    links.in_flight.note_failed_trace(&header.reference, receiver, error, Instant::now());
 }
 
 /// Sends the messages of a closed mailbox to the copy. Gives the sender of each that could not be

@@ -8,16 +8,18 @@
 //!    old system then passes on the mailbox, and all that comes later.
 //! 4. The old system says **decide**, as it also does when it gives up. On that word, or on the old
 //!    system's end, the copy reads the entry, and starts or is discarded. If the word is that the move
-//!    was committed, the copy restores an entry that has been deleted since.
+//!    was committed, the copy restores an entry that has been deleted since. If an outage takes the
+//!    word, the copy is **in doubt**: it repeats its acceptance until the old system answers or ends.
 //! 5. The old system has each sender change over, and tells the new system which are still **behind**.
 //!    The new system holds back what comes directly from those senders. When none is left, the old
-//!    system forgets the actor, and the actor may move again.
+//!    system forgets the actor, and the actor may move again. Until a sender knows that its messages
+//!    have been **passed on**, it takes the old system's end to have lost them.
 //!
 //! | Part | Is decided in [`protocol`] by | Is carried out by |
 //! |---|---|---|
 //! | the original, in steps 1 to 4 | `Phase` | [`leaving`] |
 //! | the copy, in steps 2 and 4 | `Phase` | [`arriving`] |
-//! | the old system, in step 5 | `Departures` | [`departure`], [`forwarding`] |
+//! | the old system, in step 5 | `Departures` | [`departure`], [`forwarding`], [`holding`] |
 //! | the new system, in step 5 | `Gates` | [`gate`] |
 //!
 //! [`dispatch`] hands each message between the systems to one of those, and [`migration`] holds an actor's own state.
@@ -27,6 +29,7 @@ mod departure;
 mod dispatch;
 mod forwarding;
 pub(super) mod gate;
+pub(super) mod holding;
 mod leaving;
 pub(super) mod migration;
 pub(super) mod protocol;

@@ -42,6 +42,10 @@ pub(crate) enum Reminder {
     Call(u64),
     /// The system checks who still sends to an actor that has moved away.
     Departure(u64),
+    /// The system finishes the messages that it has held for an actor which was leaving.
+    FinishHeld(u64),
+    /// The system asks again whether the move to this copy was committed.
+    Inquire(u64),
     /// The system tries its backlogs again.
     Flush,
 }

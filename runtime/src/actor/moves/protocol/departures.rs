@@ -66,7 +66,7 @@ pub(crate) enum Next {
 }
 
 impl Departures {
-    #[cfg(test)]
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -116,7 +116,7 @@ pub(crate) enum CopyStep {
     Ignore,
     /// See whether the actor's entry names the copy, and then call [`Phase::handle_entry`].
     ReadEntry,
-    /// Try to make the entry anew, and then call [`Phase::handle_claim`].
+    /// Make the entry anew, and then call [`Phase::handle_entry`] as if it had been there.
     ClaimEntry,
     /// The move `is_broken` if the old system's word has not come, and so the mailbox may not have either.
     Start {
@@ -255,10 +255,6 @@ impl Phase {
             CopyStep::Discard
         }
     }
-
-    pub(crate) fn handle_claim(&mut self, has_claimed: bool) -> CopyStep {
-        if has_claimed { self.handle_entry(true) } else { CopyStep::Discard }
-    }
 }
 
 impl Plan {
@@ -282,7 +278,9 @@ impl Plan {
                 "a future that it waits for did not end in time"
             }
             Stage::Deferred => "a sender has not followed its last move in time: is it stopped?",
-            Stage::Draining => "its calls did not end, or its messages were not received, in time",
+            Stage::Draining => {
+                "its calls did not end, or its messages were not received, in time: is a receiver stopped or unreachable?"
+            }
             Stage::Offered { .. } => "the destination did not answer in time",
         }
     }

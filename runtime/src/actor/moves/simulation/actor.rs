@@ -7,7 +7,6 @@ use std::rc::Rc;
 use super::TIMEOUT;
 use super::network::{ACTOR_NAMES, Body, Connection, id_of};
 use super::process::{GUEST, Process, RINGS};
-use super::senders::Outgoing;
 use super::system::Presence;
 use crate::actor::moves::protocol::phase::{
     Acceptance, CopyStep, Facts, Phase, Request, Response, Step,
@@ -307,17 +306,8 @@ impl Process<'_> {
     }
 
     fn note_failed_trace(&self, actor: &Actor, receiver: &Reference, error: &Error) {
-        if error.is_gone() {
-            self.world.promises.borrow_mut().note_cut_off(&actor.reference);
-        }
-        let Outgoing { links, routes, .. } = &mut *self.outgoing.borrow_mut();
-        links.in_flight.note_failed_trace(&actor.reference, receiver, error, routes);
-    }
-
-    fn has_delivered(&self, actor: &Reference) -> bool {
         let links = &mut self.outgoing.borrow_mut().links;
-        links.in_flight.are_rings_finished(&mut links.rings, actor)
-            && !links.kept.iter().any(|(_, message)| message.from == *actor)
+        links.in_flight.note_failed_trace(&actor.reference, receiver, error, self.world.now.get());
     }
 
     fn send_offer(&self, actor: &Actor) -> Result<u64> {
@@ -340,7 +330,14 @@ impl Process<'_> {
         Ok(attempt)
     }
 
-    pub(super) fn dismiss(&self, copy: &Reference) {
+    /// Answers an acceptance that comes after the original has left.
+    pub(super) fn answer_late_acceptance(&self, original: u64, copy: &Reference) {
+        let is_committed =
+            self.moved_to(original).is_some_and(|to| to.incarnation() == copy.incarnation());
+        self.tell(self.system(), copy, Body::Decide { is_committed });
+    }
+
+    fn dismiss(&self, copy: &Reference) {
         self.tell(self.system(), copy, Body::Decide { is_committed: false });
     }
 
@@ -355,7 +352,7 @@ impl Process<'_> {
         self.outgoing.borrow_mut().routes.follow_own_actor(self, &copy);
         for event in actor.events.take() {
             if let Event::Accept { copy, .. } = event {
-                self.dismiss(&copy);
+                self.answer_late_acceptance(actor.number(), &copy);
             }
         }
         self.outgoing.borrow_mut().links.in_flight.forget(&actor.reference);
@@ -377,7 +374,8 @@ impl Process<'_> {
                     phase.handle_entry(self.world.network.borrow().holds(&copy.reference))
                 }
                 CopyStep::ClaimEntry => {
-                    phase.handle_claim(self.world.network.borrow_mut().claim(&copy.reference))
+                    self.world.network.borrow_mut().claim_for_copy(&copy.reference);
+                    phase.handle_entry(true)
                 }
                 CopyStep::Start { is_broken } => {
                     let mut promises = self.world.promises.borrow_mut();

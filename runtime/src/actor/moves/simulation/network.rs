@@ -76,7 +76,11 @@ pub(super) enum Body {
     Marker {
         actor: u64,
     },
+    PassedOn {
+        actor: Reference,
+    },
     Behind(Vec<Reference>),
+    Barrier,
 }
 
 #[derive(Debug)]
@@ -400,6 +404,11 @@ impl Network {
         is_free
     }
 
+    /// Makes a copy's entry, in place of any that names an earlier place.
+    pub(super) fn claim_for_copy(&mut self, copy: &Reference) {
+        self.set_entry(index_of(copy), copy);
+    }
+
     fn set_entry(&mut self, writer: usize, holder: &Reference) {
         self.hosts[host_of(writer)].entries[actor_of(holder)] = Some(holder.clone());
         self.send_across(writer, Crossing::Entry(holder.clone()));
@@ -435,5 +444,6 @@ impl Network {
         for host in &mut self.hosts {
             host.entries = Default::default();
         }
+        self.expected.clear();
     }
 }

@@ -212,7 +212,13 @@ impl Process<'_> {
 
     pub(super) fn connect(&self, to: &Reference) -> Result<Rc<Connection>> {
         let connection = self.world.network.borrow_mut().connect(self.index, index_of(to));
-        connection.ok_or_else(|| Error::Gone { to: to.clone() })
+        connection.ok_or_else(|| {
+            if self.control().is_lost(to.incarnation().process) {
+                Error::Unreachable { peer: to.clone(), progress: None }
+            } else {
+                Error::Gone { to: to.clone() }
+            }
+        })
     }
 
     pub(super) fn post(&self, connection: &Connection, record: Record) {

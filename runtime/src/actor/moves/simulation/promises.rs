@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::network::{Ring, actor_of, host_of, index_of};
+use super::network::{Ring, actor_of, index_of};
 use super::{ACTORS, PROCESSES};
 use crate::types::reference::Incarnation;
 use crate::{Ending, Reason, Reference};
@@ -44,14 +44,16 @@ struct ActorRecord {
     has_lost_process: bool,
     /// Whether a fault during a handover has left the copy no way to know of the commit.
     may_be_discarded: bool,
-    /// Whether the actor has found the other one gone when it traced its messages.
-    was_cut_off: bool,
+    /// Which systems have counted a loss because a process that the actor had left ended.
+    has_counted_loss: [bool; PROCESSES],
 }
 
 struct MessageRecord {
     sender: Reference,
     actor: usize,
     fate: Fate,
+    /// Whether it has reached the actor's next place, from the one that it was sent to.
+    was_passed_on: bool,
 }
 
 /// Where a message was last seen.
@@ -105,7 +107,7 @@ impl Promises {
             is_said_to_have_ended: false,
             has_lost_process: false,
             may_be_discarded: false,
-            was_cut_off: false,
+            has_counted_loss: [false; PROCESSES],
         });
     }
 
@@ -178,25 +180,17 @@ impl Promises {
         self.excuse_lost_entries();
     }
 
-    /// With both its old process and its entry gone, a copy cannot know of the commit.
+    /// A copy cannot know of the commit if its old process is dead, and its entry is gone or has never come.
     fn excuse_lost_entries(&mut self) {
         for record in &mut self.actors {
             let is_old_dead = record.handover.is_some_and(|[old, _]| self.is_dead[old]);
-            record.may_be_discarded |= is_old_dead && self.had_deletion;
+            record.may_be_discarded |= is_old_dead && (self.had_deletion || self.had_outage);
         }
     }
 
-    /// Nor can a copy know of a commit on another host, if an outage loses the news.
     pub(super) fn note_outage(&mut self) {
         self.had_outage = true;
-        for record in &mut self.actors {
-            record.may_be_discarded |=
-                record.handover.is_some_and(|[old, new]| host_of(old) != host_of(new));
-        }
-    }
-
-    pub(super) fn note_cut_off(&mut self, actor: &Reference) {
-        self.record(actor).was_cut_off = true;
+        self.excuse_lost_entries();
     }
 
     /// Whether a live actor may have been out of a sender's sight.
@@ -209,7 +203,12 @@ impl Promises {
 impl Promises {
     /// Gives the message its number.
     pub(super) fn note_send(&mut self, sender: &Reference, actor: usize) -> usize {
-        self.messages.push(MessageRecord { sender: sender.clone(), actor, fate: Fate::Received });
+        self.messages.push(MessageRecord {
+            sender: sender.clone(),
+            actor,
+            fate: Fate::Received,
+            was_passed_on: false,
+        });
         self.messages.len() - 1
     }
 
@@ -223,6 +222,10 @@ impl Promises {
 
     pub(super) fn note_received(&mut self, number: usize) {
         self.messages[number].fate = Fate::Received;
+    }
+
+    pub(super) fn note_passed_on(&mut self, number: usize) {
+        self.messages[number].was_passed_on = true;
     }
 
     /// A send fails only if its actor has ended, or may be out of sight.
@@ -271,8 +274,6 @@ impl Promises {
             "message {number} is handled twice, or after it was reported"
         );
         *fate = Fate::Handled;
-        // An actor that is cut off from a receiver may move all the same, and overtake what the cut has left in doubt.
-        let may_overtake = sender.can_move() && self.actors[actor_of(sender)].was_cut_off;
 
         let record = &mut self.actors[actor_of(actor)];
         record.handled += 1;
@@ -283,10 +284,7 @@ impl Promises {
         );
         match record.last_handled.iter_mut().find(|(known, _)| known == sender) {
             Some((_, last)) => {
-                assert!(
-                    *last < number || may_overtake,
-                    "message {last} has overtaken message {number}"
-                );
+                assert!(*last < number, "message {last} has overtaken message {number}");
                 *last = number;
             }
             None => record.last_handled.push((sender.clone(), number)),
@@ -313,7 +311,14 @@ impl Promises {
             }
             Fate::Written(_) | Fate::Received => {
                 let sender = index_of(&message.sender);
-                record.broken_moves > 0 || record.is_system_told[sender]
+                let is_sender_told =
+                    record.is_system_told[sender] || record.has_counted_loss[sender];
+                // A sender follows its message only as far as the actor's next place. A plain worker does so by its ring.
+                let is_out_of_sight = self.is_dead[sender]
+                    || self.had_outage
+                    || message.was_passed_on
+                    || message.sender.guest().is_none();
+                is_sender_told || (is_out_of_sight && record.broken_moves > 0)
             }
         }
     }
@@ -337,6 +342,11 @@ impl Promises {
             assert!(self.is_dead[index_of(worker)], "{worker} lives, and is said to have ended");
             self.record(watcher).known_dead.push(worker.clone());
         }
+    }
+
+    pub(super) fn note_loss_counted(&mut self, index: usize, actor: &Reference) {
+        assert!(self.had_outage || self.is_dead.contains(&true), "nothing can have been lost");
+        self.record(actor).has_counted_loss[index] = true;
     }
 
     /// Notes that a system has failed its calls to a worker.

@@ -171,6 +171,42 @@ fn an_actor_outlives_the_deletion_of_its_entry_at_whichever_step() {
 }
 
 #[test]
+fn an_actor_outlives_an_outage_at_whichever_step() {
+    at_each_step_of_a_move(
+        FAR,
+        &[(NEAR, Sender::System)],
+        |_| {},
+        |world| {
+            world.set_outage(true);
+            world.run();
+            world.settle();
+            assert_runs_in(world, place(world).expect("the actor lives"));
+        },
+    );
+}
+
+#[test]
+fn an_actor_moves_only_once_what_an_outage_has_left_in_doubt_has_been_read() {
+    stage(|world| {
+        let receiver = 1 - ACTOR;
+        world.request_move(receiver, FAR);
+        world.run();
+        world.process(FAR).set_slow_sender(Some(OLD));
+        world.send_between_actors(ACTOR, receiver);
+        world.run();
+        world.set_outage(true);
+        world.request_move(ACTOR, NEAR);
+        world.run();
+        world.set_outage(false);
+        world.run();
+        assert_eq!(place(world), Some(OLD));
+
+        world.recover();
+        assert_eq!(place(world), Some(NEAR));
+    });
+}
+
+#[test]
 fn an_actor_runs_on_while_a_stopped_sender_holds_its_next_move_up() {
     for kind in [Sender::Plain, Sender::System] {
         stage(|world| {
@@ -214,7 +250,7 @@ fn the_late_answer_to_one_offer_does_not_commit_the_next() {
 }
 
 #[test]
-fn an_actor_stays_if_its_copy_was_given_up_while_its_process_was_stopped() {
+fn an_actor_stays_if_its_copy_was_cut_off_while_its_process_was_stopped() {
     stage(|world| {
         stop_both_after_the_offer(world, FAR);
         world.process(FAR).set_stopped(false);
@@ -222,9 +258,9 @@ fn an_actor_stays_if_its_copy_was_given_up_while_its_process_was_stopped() {
         assert_eq!(world.process(FAR).actors().len(), 1);
         have_outage(world);
         world.run();
-        assert!(world.process(FAR).actors().is_empty());
 
-        world.recover();
+        world.settle();
+        assert!(world.process(FAR).actors().is_empty());
         assert_has_failed(world, "unreachable");
         assert_runs_in(world, OLD);
         move_to(world, FAR);
@@ -239,7 +275,6 @@ fn an_actor_stays_at_once_if_the_answer_to_its_offer_was_lost_in_an_outage_that_
         world.set_outage(true);
         world.process(FAR).set_stopped(false);
         world.run();
-        assert!(world.process(FAR).actors().is_empty());
 
         world.recover();
         assert_has_failed(world, "unreachable");

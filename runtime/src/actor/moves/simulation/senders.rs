@@ -1,15 +1,14 @@
 //! The sending half of a simulated system, and the outbox of a plain worker.
 
-use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Instant;
 
 use super::PROCESSES;
 use super::actor::{Actor, Event};
 use super::network::{Body, Connection, Message, Record, Ring, index_of};
-use super::process::Process;
+use super::process::{Process, SYSTEM};
 use crate::actor::delivery::{PausedSender, gone};
-use crate::actor::mail::in_flight::{InFlight, Rings};
+use crate::actor::mail::in_flight::{InFlight, RingState, Rings, is_outage};
 use crate::actor::mail::routes::{self, Routes};
 use crate::actor::mail::unconfirmed::{self, LinkFacts, Unconfirmed};
 use crate::control::{End, Io, Signal};
@@ -35,7 +34,7 @@ pub(super) struct Outgoing {
 
 #[derive(Default)]
 pub(super) struct Links {
-    pub(super) rings: SystemRings,
+    rings: SystemRings,
     pub(super) in_flight: InFlight,
     unconfirmed: Unconfirmed,
     /// The messages that wait for their actor's route to be announced.
@@ -44,7 +43,7 @@ pub(super) struct Links {
 
 /// The ring to each process's system.
 #[derive(Default)]
-pub(super) struct SystemRings([Option<Rc<Ring>>; PROCESSES]);
+struct SystemRings([Option<Rc<Ring>>; PROCESSES]);
 
 /// A trace that has no answer yet.
 pub(super) struct Call {
@@ -65,9 +64,17 @@ impl SystemRings {
     }
 }
 
-impl Rings for SystemRings {
-    fn unfinished(&mut self, link: &Reference, _: Priority) -> Option<RangeInclusive<u64>> {
-        self.open_ring(link).map(|ring| ring.read.get() + 1..=ring.written.get())
+impl Rings for (&Process<'_>, &SystemRings) {
+    fn state(&mut self, link: &Reference, _: Priority) -> RingState {
+        let (process, rings) = *self;
+        let last = rings.0[index_of(link)].as_ref();
+        let (finished, sent) = last.map_or((0, 0), |ring| (ring.read.get(), ring.written.get()));
+        match (process.connect(link), rings.open_ring(link)) {
+            (Err(error), _) if is_outage(&error) => RingState::CutOff { finished },
+            (Err(_), _) => RingState::Ended,
+            (Ok(_), Some(_)) if sent > 0 => RingState::Open { finished, sent },
+            (Ok(_), _) => RingState::Unused { finished },
+        }
     }
 }
 
@@ -215,6 +222,27 @@ impl Process<'_> {
         }
     }
 
+    /// As `Links::has_delivered`.
+    pub(super) fn has_delivered(&self, actor: &Reference) -> bool {
+        let links = &mut self.outgoing.borrow_mut().links;
+        let now = self.world.now.get();
+        let Some(mut unused) = links.in_flight.check_rings(&mut (self, &links.rings), actor, now)
+        else {
+            return !links.kept.iter().any(|(_, message)| message.from == *actor);
+        };
+        unused.sort_by_key(|(link, _)| index_of(link));
+        for (link, _) in unused {
+            let barrier = Message {
+                from: self.system().clone(),
+                to: SYSTEM,
+                is_passed_on: false,
+                body: Body::Barrier,
+            };
+            let _ = self.write_to_system(links, &link, barrier);
+        }
+        false
+    }
+
     /// As `Links::handle_system_end`.
     pub(super) fn review_unconfirmed(&self, link: &Reference, reason: &Reason) {
         let links = &mut self.outgoing.borrow_mut().links;
@@ -249,10 +277,13 @@ impl Process<'_> {
     /// Writes to the ring of the system that `to` is, or is in.
     fn write_to_system(&self, links: &mut Links, to: &Reference, message: Message) -> Result<()> {
         let ring = self.make_ring(links, to)?;
-        if message.from.can_move() && index_of(&message.from) == self.index {
+        if matches!(message.body, Body::Number(_))
+            && index_of(&message.from) == self.index
+            && message.from.can_move()
+        {
             let link = (self.world.process(index_of(to)).system().clone(), Priority::Normal);
             links.in_flight.note_message(
-                &mut links.rings,
+                &mut (self, &links.rings),
                 &message.from,
                 link,
                 ring.written.get() + 1,

@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Instant;
 
+use super::TIMEOUT;
 use super::actor::{Actor, Event};
 use super::network::{Body, Connection, Message, Record, Ring, index_of};
 use super::process::{Process, SYSTEM};
@@ -26,6 +28,8 @@ pub(super) struct SystemState {
     departures: RefCell<Departures>,
     /// The actors whose departure has a timer.
     departing: RefCell<Vec<u64>>,
+    /// The copies in doubt, each with when it asks next.
+    inquiries: RefCell<Vec<(u64, Instant)>>,
 }
 
 #[derive(Clone)]
@@ -85,6 +89,13 @@ impl Process<'_> {
         actors
     }
 
+    pub(super) fn moved_to(&self, number: u64) -> Option<Reference> {
+        match self.presence(number) {
+            Some(Presence::Moved(to)) => Some(to),
+            _ => self.control().moved_to(number),
+        }
+    }
+
     /// The actors for which this system still passes messages on.
     pub(super) fn moved_actors(&self) -> Vec<Reference> {
         let mut actors = Vec::new();
@@ -120,7 +131,11 @@ impl Process<'_> {
             self.system_state.departures.borrow().is_empty() && self.moved_actors().is_empty();
         assert!(has_forgotten, "process {index} keeps a departure");
         for actor in self.actors() {
-            assert!(actor.is_at_rest(), "{} is still in a move", actor.reference);
+            assert!(
+                actor.is_at_rest() || self.is_in_doubt_for_good(&actor),
+                "{} is still in a move",
+                actor.reference
+            );
         }
     }
 }
@@ -207,7 +222,11 @@ impl Process<'_> {
 impl Process<'_> {
     fn handle_message(&self, message: Message, ring: Rc<Ring>) {
         if let Body::Number(number) = message.body {
-            self.world.promises.borrow_mut().note_received(number);
+            let mut promises = self.world.promises.borrow_mut();
+            promises.note_received(number);
+            if message.is_passed_on {
+                promises.note_passed_on(number);
+            }
         }
         match (&message.body, message.is_passed_on) {
             (&Body::Number(number), true)
@@ -269,12 +288,17 @@ impl Process<'_> {
                 let old_system = inbox_owner(&from);
                 let connection = self.connect(&old_system).ok();
                 self.monitor(&old_system);
-                gates.borrow_mut().add(copy.incarnation().worker, old_system, connection);
+                gates.borrow_mut().add(
+                    copy.incarnation().worker,
+                    from.clone(),
+                    attempt,
+                    connection,
+                );
                 self.tell(self.system(), &from, Body::Accept { attempt, copy });
             }
             Body::Accept { attempt, copy } => match self.actor(to) {
                 Some(actor) => actor.notify(Event::Accept { attempt, copy }),
-                None => self.dismiss(&copy),
+                None => self.answer_late_acceptance(to, &copy),
             },
             Body::Decide { is_committed } => {
                 let steps = gates.borrow_mut().handle_decide(to, is_committed);
@@ -287,7 +311,16 @@ impl Process<'_> {
                 self.outgoing.borrow_mut().routes.change_over(self, &moved);
                 self.tell(self.system(), &from, Body::Marker { actor });
             }
-            Body::Marker { actor } => departures.borrow_mut().handle_marker(actor, &from),
+            Body::Marker { actor } => {
+                if let Some(moved) = self.moved_to(actor) {
+                    self.tell(self.system(), &from, Body::PassedOn { actor: moved });
+                }
+                departures.borrow_mut().handle_marker(actor, &from);
+            }
+            Body::PassedOn { actor } => {
+                self.outgoing.borrow_mut().routes.handle_passed_on(&actor, &from)
+            }
+            Body::Barrier => {}
             Body::Behind(senders) => {
                 let steps = gates.borrow_mut().handle_behind(to, &senders);
                 self.take_gate_steps(steps);
@@ -313,6 +346,9 @@ impl Process<'_> {
         }
         if worker.is_system() {
             self.review_unconfirmed(worker, &ending.reason);
+            for actor in self.outgoing.borrow_mut().routes.handle_system_end(worker) {
+                self.world.promises.borrow_mut().note_loss_counted(self.index, &actor);
+            }
             self.system_state.departures.borrow_mut().handle_system_end(worker);
             let is_up = |connection: &Rc<Connection>| !connection.has_hung_up.get();
             let steps = self.system_state.gates.borrow_mut().handle_system_end(
@@ -342,6 +378,9 @@ impl Process<'_> {
                     if let Some(copy) = self.actor(copy) {
                         copy.notify(Event::Decide { is_committed: false });
                     }
+                }
+                gates::Step::Inquire(copy) => {
+                    self.system_state.inquiries.borrow_mut().push((copy, self.world.now.get()))
                 }
                 gates::Step::Monitor(old_system) => {
                     self.monitor(&old_system);
@@ -376,6 +415,44 @@ impl Process<'_> {
         for actor in self.actors() {
             self.recheck(&actor);
         }
+        let due: Vec<_> = self
+            .system_state
+            .inquiries
+            .borrow_mut()
+            .extract_if(.., |(_, due)| *due <= now)
+            .collect();
+        for (copy, _) in due {
+            self.inquire(copy);
+        }
+    }
+
+    /// As `Incoming::inquire`.
+    fn inquire(&self, number: u64) {
+        let source = self.system_state.gates.borrow().doubt(number).cloned();
+        let (Some(source), Some(copy)) = (source, self.actor(number)) else {
+            return;
+        };
+        let copy = &copy.reference;
+        if self.world.network.borrow().holds(copy) {
+            let steps = self.system_state.gates.borrow_mut().end_doubt(number);
+            return self.take_gate_steps(steps);
+        }
+        if self.monitor(&source.system()) {
+            self.tell(
+                copy,
+                &source.original,
+                Body::Accept { attempt: source.attempt, copy: copy.clone() },
+            );
+        }
+        self.system_state.inquiries.borrow_mut().push((number, self.world.now.get() + TIMEOUT));
+    }
+
+    /// Whether a copy is in doubt, and its old process has been killed without this one knowing.
+    pub(super) fn is_in_doubt_for_good(&self, copy: &Actor) -> bool {
+        let gates = self.system_state.gates.borrow();
+        gates
+            .doubt(copy.number())
+            .is_some_and(|source| !self.world.process(index_of(&source.original)).is_alive())
     }
 
     pub(super) fn begin_departure(&self, actor: u64) {

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::actor::{Actor, Event};
-use super::network::{Network, index_of};
+use super::network::{Network, id_of, index_of};
 use super::process::{Process, ProcessState};
 use super::promises::Promises;
 use super::senders::Sender;
 use super::{ACTORS, PROCESSES, TIMEOUT};
 use crate::Reference;
+use crate::actor::mail::in_flight::LONGEST_OUTAGE;
 
 pub(super) struct World {
     pub(super) network: RefCell<Network>,
@@ -67,7 +68,7 @@ impl World {
         let place = self.promises.borrow().place(actor).clone();
         let process = self.process(index_of(&place));
         let actor = process.actor(place.incarnation().worker)?;
-        process.is_alive().then_some((process, actor))
+        (process.is_alive() && !process.is_in_doubt_for_good(&actor)).then_some((process, actor))
     }
 }
 
@@ -220,15 +221,24 @@ impl World {
     /// Runs until nothing more can happen without time passing or a fault ending.
     pub(super) fn run(&self) {
         self.work_until_idle();
-        for _ in 0..100 {
+        for round in 0..100 {
             for process in self.live_processes().filter(|process| process.is_running()) {
                 process.fire_timers();
             }
-            if !self.work_until_idle() {
+            // An actor that waits for an outage to end keeps trying to reach its receivers.
+            if !self.work_until_idle() || (round == 10 && self.has_lost_process()) {
                 return;
             }
         }
         panic!("the timers never come to rest");
+    }
+
+    /// Whether any process takes another to be unreachable. One that was killed in an outage stays so for good.
+    fn has_lost_process(&self) -> bool {
+        let is_lost = |seer: Process<'_>, other| {
+            seer.control().is_lost(id_of(other)) && !self.network.borrow().shows(seer.index, other)
+        };
+        self.live_processes().any(|seer| (0..PROCESSES).any(|other| is_lost(seer, other)))
     }
 
     /// Ends all faults, and runs.
@@ -262,6 +272,12 @@ impl World {
         if let Some(other) = self.live_processes().find(|other| other.index != home.index) {
             self.request_move(actor, other.index);
             self.run();
+            if self.has_lost_process() {
+                self.let_time_pass(LONGEST_OUTAGE);
+                self.run();
+                self.request_move(actor, other.index);
+                self.run();
+            }
             assert_eq!(self.promises.borrow().last_outcome(actor), Some(Ok(())));
         }
     }
