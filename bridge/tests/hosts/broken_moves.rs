@@ -311,7 +311,9 @@ impl Actor for Repeater {
     type Message = i64;
 
     fn receive(&mut self, flag: i64, cx: &mut Context<Self>) -> Outcome {
-        let sent = cx.send(&Addr::named("sink"), Packet { flag, ..Packet::default() });
+        let mut packet = Packet::default();
+        packet.flag = flag;
+        let sent = cx.send(&Addr::named("sink"), packet);
         cx.reply(sent.is_ok());
         Ok(())
     }
