@@ -11,6 +11,7 @@ use super::attachments::Shape;
 use super::link::{Link, Occupancy, Rings};
 use super::ring::Ring;
 use super::slot::Begun;
+use crate::control::LinkState;
 use crate::limits::MAX_ALIGN_BYTES;
 use crate::message::label::{Caption, Way};
 use crate::{
@@ -379,6 +380,12 @@ impl<'a> Sender<'a> {
     /// How far the receiver has come. Asking often slows a busy one.
     pub fn progress(&self) -> Progress {
         self.outbox.links.current().rings.look(Rings::progress).unwrap_or_default()
+    }
+
+    /// Whether the link has found that its receiver has ended, and is not merely out of reach.
+    pub(crate) fn has_ended_for_good(&self) -> bool {
+        let state = self.outbox.links.current().rings.look(Rings::state);
+        matches!(state, Some(LinkState::Ended(end)) if !end.is_cut_off())
     }
 
     pub(crate) fn occupancy(&self) -> Occupancy {

@@ -31,7 +31,7 @@ pub(crate) enum RingState {
     Open { finished: u64, sent: u64 },
     /// The receiver is unreachable.
     CutOff { finished: u64 },
-    /// The receiver is on another host and in reach, and has been sent nothing since its last ring ended.
+    /// The receiver is in reach, and has been sent nothing since its last ring ended.
     Unused { finished: u64 },
     /// The receiver has ended.
     Ended,

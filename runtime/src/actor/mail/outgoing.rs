@@ -239,7 +239,11 @@ impl Rings for Outbox {
             Err(error) if is_outage(&error) => true,
             Err(_) => return RingState::Ended,
         };
-        let is_remote = domain.membership.process.rendezvous.is_remote(link.incarnation().process);
+        let (rendezvous, process) =
+            (&domain.membership.process.rendezvous, link.incarnation().process);
+        // An outage removes the process from the rendezvous, and then nothing there says that it is remote.
+        let is_near =
+            !rendezvous.is_remote(process) && rendezvous.is_alive(process).unwrap_or(false);
         let Ok(mut sender) = self.to(link) else {
             return RingState::Ended;
         };
@@ -247,8 +251,7 @@ impl Rings for Outbox {
         let sent = progress.sent(priority);
         // Nothing can overtake a message that a plain worker has received, and it may hold that message for ever.
         // A system or a bridge releases a message before its receiver has it.
-        let is_plain_and_near = !link.is_system() && !is_remote;
-        let finished = if is_plain_and_near {
+        let finished = if is_near && !link.is_system() {
             progress.released(priority)
         } else {
             progress.finished(priority)
@@ -257,10 +260,10 @@ impl Rings for Outbox {
             RingState::CutOff { finished }
         } else if sent > 0 && sender.ring_bytes(priority).is_some() {
             RingState::Open { finished, sent }
-        } else if is_remote {
-            RingState::Unused { finished }
-        } else {
+        } else if sender.has_ended_for_good() {
             RingState::Ended
+        } else {
+            RingState::Unused { finished }
         }
     }
 }
