@@ -191,19 +191,21 @@ impl Table {
     }
 
     fn read_row(&self, line: &[u8]) -> Result<Option<(u64, u64)>, Problem> {
-        let edge = self.find_edge(line);
-        match (line.trim_ascii(), edge) {
-            (text, _) if text.contains(&b'\r') => Err(row::BARE_CR),
-            ([b'#' | b'%', next, ..], Ok(_))
-                if !next.is_ascii_whitespace() && !self.ends.contains(&0) =>
-            {
-                Err(
-                    "may be a comment or an edge: put a space after a comment's mark, or quote the field",
-                )
-            }
-            (text, _) if row::is_nothing(text) => Ok(None),
-            (_, edge) => edge.map(Some),
+        let text = line.trim_ascii();
+        if text.contains(&b'\r') {
+            return Err(row::BARE_CR);
         }
+        if !row::is_nothing(text) {
+            return self.find_edge(line).map(Some);
+        }
+        // The first column may hold a text such as `#1`.
+        let may_be_text = text.get(1).is_some_and(|next| !next.is_ascii_whitespace());
+        if may_be_text && self.find_edge(line).is_ok() {
+            return Err(
+                "may be a comment or an edge: put a space after a comment's mark, or quote the field",
+            );
+        }
+        Ok(None)
     }
 
     fn find_edge(&self, line: &[u8]) -> Result<(u64, u64), Problem> {

@@ -104,6 +104,7 @@ fn the_start_of_an_edge_list_says_how_every_rank_reads_it() {
         ("\"\",\"label\",\"src\",\"note\",\"dst\"\n", "\"1\",\"a, \"\"b\"\", 5\",\"S\",,T\n"),
         ("time  FromNodeId  ToNodeId\n", " 1700000000  S   T # note\n"),
         ("label,source,target\n", "new york,S,T\n"),
+        ("weight,source,target\n", "#DIV/0!,S,T\n"),
         ("# A graph\n# weight source target\n", "7\tS\tT\n"),
         ("# edges go to there from here\n", "S T 1 2 3 4\n"),
         ("% A graph\n", "S T\n%\n"),
