@@ -361,6 +361,9 @@ typedef struct nw_actor_callbacks {
     void (*terminate)(void *state, struct nw_context *context, nw_reason reason, const char *text);
     // Gets the state that was given to a spawn which succeeded: once, when nothing can use it any more.
     void (*destroy)(void *state);
+    // For `count` messages of a group that were missed, and that no later message tells of. `text` names their
+    // publisher and any cause. The text is also logged as a warning.
+    nw_status (*missed)(void *state, struct nw_context *context, uint64_t count, const char *text);
 } nw_actor_callbacks;
 
 // Options of an actor.

@@ -55,6 +55,7 @@ pub(crate) struct Processes {
 
 impl Processes {
     pub(crate) fn new(relay: Relay, memory: Memory) -> Self {
+        relay.set_lossy_budget(memory.blob_budget_bytes);
         Self {
             local: HashMap::default(),
             remote: HashMap::default(),

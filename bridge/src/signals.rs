@@ -88,7 +88,7 @@ impl Signals {
                 self.hold_outgoing(header, std::mem::take(reason), intake);
                 return;
             }
-            Signal::Link { from, .. } | Signal::Exit { from, .. } => {
+            Signal::Link { from, .. } | Signal::Exit { from, .. } | Signal::Missed { from, .. } => {
                 *from = local.introduce(from.clone(), common);
             }
         }

@@ -57,6 +57,16 @@ pub struct nw_actor_callbacks {
     >,
     /// Gets the state that was given to a spawn which succeeded: once, when nothing can use it any more.
     pub destroy: Option<unsafe extern "C" fn(state: *mut c_void)>,
+    /// For `count` messages of a group that were missed, and that no later message tells of. `text` names their
+    /// publisher and any cause. The text is also logged as a warning.
+    pub missed: Option<
+        unsafe extern "C" fn(
+            state: *mut c_void,
+            context: *mut nw_context,
+            count: u64,
+            text: *const c_char,
+        ) -> MaybeUninit<nw_status>,
+    >,
 }
 
 /// Where an actor runs.
@@ -230,6 +240,20 @@ impl Actor for Callbacks {
             outcome(|| unsafe {
                 notice(self.state, &mut nw_context::new(cx, None), &EndingView::new(&ending).view)
             })
+        })
+    }
+
+    fn missed(&mut self, notice: nearwire::Error, cx: &mut Context<Self>) -> Handled {
+        tracing::warn!("{notice}");
+        let (Some(missed), nearwire::Error::Missed { count, .. }) =
+            (self.program.callbacks.missed, &notice)
+        else {
+            return Ok(());
+        };
+        let (mut text, mut context) = (Terminated::default(), nw_context::new(cx, None));
+        // SAFETY: it gets what the header says.
+        outcome(|| unsafe {
+            missed(self.state, &mut context, *count, text.set(&notice.to_string()))
         })
     }
 

@@ -17,6 +17,9 @@ public:
     virtual void init(Context & /*context*/) {}
     virtual void receive(MessageView message, Context &context) = 0;
     virtual void notice(const EndingView & /*ending*/, Context & /*context*/) {}
+    // As nw_actor_callbacks::missed.
+    virtual void missed(std::uint64_t /*count*/, std::string_view /*text*/, Context & /*context*/) {
+    }
     // Its exceptions are dropped.
     virtual void terminate(nw_reason /*reason*/, std::string_view /*text*/, Context & /*context*/) {
     }
@@ -263,6 +266,12 @@ inline const nw_actor_callbacks &detail::callbacks() {
         table.notice = [](void *state, nw_context *raw, const nw_ending *ending) noexcept {
             return Context::run(state, raw, nullptr, [&](Program &program, Context &context) {
                 program.actor->notice(EndingView(*ending), context);
+            });
+        };
+        table.missed = [](void *state, nw_context *raw, std::uint64_t count,
+                          const char *text) noexcept {
+            return Context::run(state, raw, nullptr, [&](Program &program, Context &context) {
+                program.actor->missed(count, text, context);
             });
         };
         table.terminate = [](void *state, nw_context *raw, nw_reason reason,

@@ -14,6 +14,7 @@
 //! each message and looks at `armed`. Whichever of them clears it sees to the reader's next look.
 
 use std::mem::offset_of;
+use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
@@ -118,7 +119,7 @@ fn disarm(segment: &Segment) -> bool {
 /// The writing end of a lossy ring.
 #[derive(Debug)]
 pub struct Writer {
-    segment: Segment,
+    segment: Arc<Segment>,
     layout: Layout,
     sequence: u64,
 }
@@ -129,7 +130,7 @@ impl Writer {
         preamble::write(&segment, MAGIC);
         // Relaxed: the system call that hands the segment over comes after it.
         segment.word(ARMED).store(1, Relaxed);
-        Self { segment, layout, sequence: 0 }
+        Self { segment: Arc::new(segment), layout, sequence: 0 }
     }
 
     /// What it was made with.
@@ -180,11 +181,42 @@ impl Writer {
         take(&self.segment, self.layout.slot(sequence), sequence)
     }
 
+    /// The means to take messages back on any thread, even after the writer has gone.
+    pub fn revoker(&self) -> Revoker {
+        Revoker { segment: self.segment.clone(), layout: self.layout }
+    }
+
     /// Call after writing. Returns true if the reader must be told.
     pub fn announce(&mut self) -> bool {
         // SeqCst: pairs with the fence in `Reader::rest`.
         fence(SeqCst);
         disarm(&self.segment)
+    }
+}
+
+/// Takes a [`Writer`]'s messages back. Of the writer, the reader and all revokers, only one gets each message.
+#[derive(Debug)]
+pub struct Revoker {
+    segment: Arc<Segment>,
+    layout: Layout,
+}
+
+impl Revoker {
+    /// As [`Writer::revoke`].
+    pub fn revoke(&self, sequence: u64) -> bool {
+        take(&self.segment, self.layout.slot(sequence), sequence)
+    }
+
+    /// Whether a message could be taken back a moment ago.
+    pub fn is_unread(&self, sequence: u64) -> bool {
+        // Relaxed: only a hint.
+        self.segment.word(self.layout.slot(sequence)).load(Relaxed) == sequence << 2 | READY
+    }
+
+    /// The number of the last message, a moment ago.
+    pub fn head(&self) -> u64 {
+        // Relaxed: only a hint.
+        self.segment.word(HEAD).load(Relaxed)
     }
 }
 

@@ -8,6 +8,7 @@ mod faults;
 mod groups;
 mod host;
 mod inspection;
+mod lossy;
 mod memory;
 mod messages;
 mod namespaces;

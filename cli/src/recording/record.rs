@@ -119,9 +119,10 @@ fn copy(
                 tracing::warn!("{notice}");
                 match notice {
                     Error::Delayed { .. } => delayed = Some(Instant::now()),
-                    Error::Skipped { .. } | Error::Broken { .. } | Error::Unreachable { .. } => {
-                        writer.incomplete += 1
-                    }
+                    Error::Skipped { .. }
+                    | Error::Missed { cause: Some(_), .. }
+                    | Error::Broken { .. }
+                    | Error::Unreachable { .. } => writer.incomplete += 1,
                     _ => {}
                 }
             }

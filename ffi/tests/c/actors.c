@@ -33,8 +33,8 @@ static void terminate(void *state, nw_context *context, nw_reason reason, const 
 
 static void destroy(void *state) { ((struct history *)state)->destructions++; }
 
-static const nw_actor_callbacks counter = {sizeof counter, start_counter, serve,
-                                           NULL,           terminate,     destroy};
+static const nw_actor_callbacks counter = {sizeof counter, start_counter, serve, NULL,
+                                           terminate,      destroy,       NULL};
 
 static void ends_for(const char *action, const char *text) {
     const nw_message *message;

@@ -42,8 +42,10 @@ pub(crate) enum ActorEvent {
     GiveCredit(SenderInfo),
     /// The lossy ring with this key may bring its next message.
     ResumeRing(u64),
-    /// The subscribers have changed in a group for which the actor keeps a history.
-    RosterChanged,
+    /// The subscribers of a group that the actor publishes to have changed, or one of them is behind.
+    TendRoster(Arc<super::groups::RosterCall>),
+    /// An [`Error::Missed`] for the actor as a subscriber.
+    Missed(Box<Error>),
     /// An exit link's ending that the actor has trapped, queued again behind earlier messages.
     Trapped(Box<Ending>),
 }

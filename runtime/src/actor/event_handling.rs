@@ -17,7 +17,10 @@ impl<A: Actor> Context<'_, A> {
     pub(crate) fn handle_event(&mut self, actor: &mut A, event: ActorEvent) -> Outcome {
         let header = &self.cell.header;
         match event {
-            ActorEvent::Ending(_) | ActorEvent::Trapped(_) | ActorEvent::RosterChanged
+            ActorEvent::Ending(_)
+            | ActorEvent::Trapped(_)
+            | ActorEvent::Missed(_)
+            | ActorEvent::TendRoster(_)
                 if self.may_have_copy() =>
             {
                 self.postpone(event)
@@ -43,7 +46,8 @@ impl<A: Actor> Context<'_, A> {
             }
             ActorEvent::MoveToNode(node) => self.change_node(node)?,
             ActorEvent::ResumeRing(key) => header.system.resume_ring(key),
-            ActorEvent::RosterChanged => self.send_histories(),
+            ActorEvent::TendRoster(call) => self.tend_roster(&call),
+            ActorEvent::Missed(notice) => actor.missed(*notice, self)?,
             ActorEvent::GiveCredit(sender_info) => {
                 header.system.give_credit(&header.reference, &sender_info)
             }

@@ -1,16 +1,25 @@
 //! Actors as publishers and subscribers. A subscriber that is not lossy is sent to like any worker.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::AcqRel;
 
 use super::addr::Destination;
 use super::delivery::{ActorEvent, SenderInfo};
 use super::mail::payload::to_packet;
 use super::{Actor, Context, Payload};
 use crate::group::{self, Member, Roster};
-use crate::message::label::{CALL_BITS, Routing};
+use crate::message::label::CALL_BITS;
 use crate::send::OutboxOptions;
-use crate::types::warn;
-use crate::{Address, Error, Outbox, Packet, Priority, Result, Subscription};
+use crate::service::Callback;
+use crate::{Address, Error, Packet, Priority, Result, Subscription};
+
+/// Asks an actor to tend its roster for one group.
+pub(crate) struct RosterCall {
+    group: Arc<Address>,
+    /// Whether the call is in the actor's mailbox, so that a busy actor has one at most.
+    is_queued: AtomicBool,
+}
 
 impl<A: Actor> Context<'_, A> {
     /// As [`Inbox::subscribe`](crate::Inbox::subscribe). This blocks only for a publisher of another
@@ -69,12 +78,15 @@ impl<A: Actor> Context<'_, A> {
                 self.cell.header.system.check_room(&member.reference)?;
             }
         }
-        let group = roster.group.clone();
-        let tally = roster.fan_out(|member, outbox| {
-            self.send_to_member(&group, member, outbox, packet, priority)?;
+        let envelope = packet.envelope().priority(priority);
+        let tally = roster.fan_out((priority, packet.payload.len()), |member, outbox, source| {
+            match member.depth {
+                Some(_) => member.overwrite(outbox, source, envelope, &packet.payload)?,
+                None => self.send_to_member(&source.group, member, packet, priority)?,
+            }
             Ok(true)
         });
-        roster.remember(&packet.envelope().priority(priority), &packet.payload);
+        roster.remember(&envelope, &packet.payload);
         tally.failure.map_or(Ok(tally.queued), Err)
     }
 
@@ -87,28 +99,48 @@ impl<A: Actor> Context<'_, A> {
     /// subscriber first. After a move the history starts empty.
     pub fn keep_history(&mut self, group: &str, messages: usize) -> Result<()> {
         self.with_roster(group, |cx, roster| {
-            let actor = cx.cell.weak_task();
             roster.set_history_length(messages)?;
-            roster.listener.set_callback(Some(Arc::new(move || {
-                if let Some(actor) = actor.upgrade() {
-                    actor.notify(ActorEvent::RosterChanged);
-                }
-                true
-            })));
+            roster.set_callback(cx.roster_callback(roster));
             Ok(())
         })
     }
 
-    /// Sends each history that this actor keeps to the subscribers that have come since.
-    pub(crate) fn send_histories(&mut self) {
-        let rosters = self.state.extras().rosters.iter();
-        let with_history = rosters.filter(|(_, roster)| roster.history_length() > 0);
-        let groups: Vec<String> = with_history.map(|(group, _)| group.clone()).collect();
-        for group in groups {
-            if let Err(error) = self.with_roster(&group, |_, _| Ok(())) {
-                warn(format_args!("a late subscriber is waiting for its history: {error}"));
+    /// What the service thread calls when a roster needs tending, which only the actor itself can do.
+    fn roster_callback(&self, roster: &Roster) -> Callback {
+        let (actor, group) = (self.cell.weak_task(), roster.source.group.clone());
+        let call = Arc::new(RosterCall { group, is_queued: AtomicBool::new(false) });
+        Arc::new(move || {
+            // AcqRel: pairs with the swap in `tend_roster`, so that a call which is still queued sees this change too.
+            if !call.is_queued.swap(true, AcqRel)
+                && let Some(actor) = actor.upgrade()
+            {
+                actor.notify(ActorEvent::TendRoster(call.clone()));
             }
+            true
+        })
+    }
+
+    /// Frees the rings of those who have left a group, and helps the subscribers that are behind.
+    pub(crate) fn tend_roster(&mut self, call: &RosterCall) {
+        // AcqRel: pairs with the swap in `roster_callback`.
+        call.is_queued.swap(false, AcqRel);
+        let short_name = self.short_name(call.group.as_str());
+        let Some((name, mut roster)) = self.state.extras().rosters.remove_entry(short_name) else {
+            return;
+        };
+        if roster.refresh().is_err() {
+            roster.listener.call_at_tick();
         }
+        roster.catch_up(|member, _, past| {
+            self.send_to_member(&call.group, member, &past.packet, past.priority)
+        });
+        self.state.extras().rosters.insert(name, roster);
+    }
+
+    /// A group's name without this actor's own domain, as the table of rosters has it.
+    fn short_name<'g>(&self, group: &'g str) -> &'g str {
+        let rest = group.strip_suffix(self.domain().name());
+        rest.and_then(|rest| rest.strip_suffix('@')).unwrap_or(group)
     }
 
     /// Takes back what lossy subscribers have not read. An actor that moves does this, because what it
@@ -129,20 +161,19 @@ impl<A: Actor> Context<'_, A> {
     ) -> Result<T> {
         let system = &self.cell.header.system;
         let domain = &system.domain;
-        let short_name = group
-            .strip_suffix(domain.name())
-            .and_then(|rest| rest.strip_suffix('@'))
-            .unwrap_or(group);
+        let short_name = self.short_name(group);
         // The roster leaves the table meanwhile, so that `work` can borrow both it and the context.
         let (name, mut roster) = match self.state.extras().rosters.remove_entry(short_name) {
             Some(known) => known,
             None => {
                 let outbox = system.outgoing.lock().links.outbox.sibling(OutboxOptions::default());
-                (short_name.to_owned(), Roster::new(&outbox, group::address(group, domain)?)?)
+                let own = Some(self.reference().clone());
+                let roster = Roster::new(&outbox, group::address(group, domain)?, own)?;
+                roster.set_callback(self.roster_callback(&roster));
+                (short_name.to_owned(), roster)
             }
         };
-        // Only a lossy subscriber needs rings of its own.
-        let outcome = roster.refresh(|depth| depth.is_some()).and_then(|_| {
+        let outcome = roster.refresh_or_go_on().and_then(|_| {
             self.send_owed_history(&mut roster)?;
             work(self, &mut roster)
         });
@@ -154,31 +185,24 @@ impl<A: Actor> Context<'_, A> {
         if !roster.is_anyone_owed() {
             return Ok(());
         }
-        let group = roster.group.clone();
+        let group = roster.source.group.clone();
         for index in 0..roster.members.len() {
-            roster.send_owed(index, |member, outbox, past| {
-                self.send_to_member(&group, member, outbox, &past.packet, past.priority)
+            roster.send_owed(index, |member, _, past| {
+                self.send_to_member(&group, member, &past.packet, past.priority)
             })?;
         }
         Ok(())
     }
 
+    /// Sends to a member that is not lossy.
     fn send_to_member(
         &mut self,
         group: &Arc<Address>,
         member: &Member,
-        outbox: &mut Outbox,
         packet: &Packet,
         priority: Priority,
     ) -> Result<()> {
         let own = &self.cell.header.reference;
-        let is_lossy = member.link.is_some();
-        if is_lossy {
-            let routing = Routing { from: Some(own), priority, ..Routing::default() };
-            return member
-                .sender(outbox)
-                .overwrite(packet.envelope().priority(priority).routed(&routing), &packet.payload);
-        }
         let sender_info =
             SenderInfo { from: Some(own.clone()), tag: 0, group: Some(group.clone()) };
         let to = Destination::Reference(member.reference.clone());

@@ -202,6 +202,10 @@ impl Incoming {
             Err(Error::Ending(ending)) => {
                 self.pass_gate(system, ending.to, GateItem::Ending(ending))
             }
+            Err(notice @ Error::Missed { to, .. }) => {
+                let event = ActorEvent::Missed(Box::new(notice));
+                system.notify_or_pass_on(to, system.task(to), event, Order::AfterInputs);
+            }
             Err(notice) => warn(format_args!("{notice}")),
         }
     }

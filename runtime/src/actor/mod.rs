@@ -96,6 +96,13 @@ pub trait Actor: Send + Sized + 'static {
         Ok(())
     }
 
+    /// Handles an [`Error::Missed`](crate::Error::Missed): as a subscriber, this actor has missed messages that no
+    /// later one [tells of](Context::missed). The default logs a warning.
+    fn missed(&mut self, notice: crate::Error, cx: &mut Context<Self>) -> Outcome {
+        crate::types::warn(format_args!("{notice}"));
+        Ok(())
+    }
+
     /// Runs when the time given to [`Context::set_timeout`] is up.
     fn timed_out(&mut self, cx: &mut Context<Self>) -> Outcome {
         Ok(())

@@ -213,17 +213,9 @@ impl Account {
         }
     }
 
-    /// Whether a ring has loans out for two messages or more, and of more than `most_bytes` in all.
-    pub(super) fn exceeds(&self, ring: u64, most_bytes: usize) -> bool {
-        let mut first_message = None;
-        let mut has_several = false;
-        let mut total_bytes = 0_usize;
-        for loan in self.loans().filter(|loan| loan.ring == ring) {
-            let Some(blob) = &loan.blob else { continue };
-            has_several |= *first_message.get_or_insert(loan.sequence) != loan.sequence;
-            total_bytes = total_bytes.saturating_add(blob.len());
-        }
-        has_several && total_bytes > most_bytes
+    /// The ring and the message of each loan that is out and not written off.
+    pub(super) fn messages(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.loans().filter(|loan| loan.blob.is_some()).map(|loan| (loan.ring, loan.sequence))
     }
 
     /// Ends every loan. Those that a dead borrower had not lent on are simply back.

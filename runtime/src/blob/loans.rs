@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use super::account::Account;
@@ -234,15 +234,30 @@ impl Loans {
         });
     }
 
-    /// As [`Account::exceeds`], after taking back what has been returned.
-    pub(crate) fn exceed(&self, outlet: &Outlet, most_bytes: usize) -> bool {
-        self.with_state(|state, returned| {
-            let Some(account) = state.accounts.get_mut(&outlet.peer.number) else {
-                return false;
-            };
+    /// As [`revoke`](Self::revoke), for a message that is given by the numbers of its peer, its ring and itself. The
+    /// caller drops what is `returned`.
+    pub(super) fn revoke_into(
+        &self,
+        (peer, ring, sequence): (u64, u64, u64),
+        returned: &mut Vec<Blob>,
+    ) {
+        if let Some(account) = self.0.lock().accounts.get_mut(&peer) {
+            account.revoke(ring, sequence, returned);
+        }
+    }
+
+    /// Adds the messages whose loans a peer has not handed back, each as for [`revoke_into`](Self::revoke_into). The
+    /// caller drops what is `returned`.
+    pub(super) fn list_messages(
+        &self,
+        peer: u64,
+        messages: &mut HashSet<(u64, u64, u64)>,
+        returned: &mut Vec<Blob>,
+    ) {
+        if let Some(account) = self.0.lock().accounts.get_mut(&peer) {
             account.reap(returned, usize::MAX);
-            account.exceeds(outlet.ring, most_bytes)
-        })
+            messages.extend(account.messages().map(|(ring, sequence)| (peer, ring, sequence)));
+        }
     }
 
     /// Ends the loans to a peer whose rings have all ended.

@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use super::{Debts, Loans, Requirements, Store};
+use super::{Debts, Loans, Pins, Requirements, Store};
 use crate::control::{BlobRecord, Record};
 use crate::service::{Endpoint, Layer, Parting, Peer, Process, Trouble};
 use crate::{Blob, BlobMut, Result};
@@ -12,11 +12,12 @@ use crate::{Blob, BlobMut, Result};
 pub(crate) struct Blobs {
     pub(crate) store: Arc<Store>,
     pub(crate) loans: Loans,
+    pub(crate) pins: Arc<Pins>,
 }
 
 impl Blobs {
     pub(crate) fn new() -> Self {
-        Self { store: Store::new(), loans: Loans::default() }
+        Self { store: Store::new(), loans: Loans::default(), pins: Arc::default() }
     }
 
     /// Readies the block for the next blob like these, which have just been sent. Their receiver is at work
@@ -110,6 +111,7 @@ impl Layer for Blobs {
     }
 
     fn tick(&self, _: &Process) {
+        self.pins.tick();
         self.loans.reap();
     }
 

@@ -27,7 +27,7 @@ pub(crate) use record::{BlobRecord, Form, NextRing, Outline, Record, RingOffer, 
 use self::resolving::Outages;
 use self::watches::Watches;
 use crate::types::reference::ProcessId;
-use crate::{Address, Ending, Reference};
+use crate::{Address, Ending, Error, Reference};
 
 /// What the control plane of one process knows. `B` is that process's type of [`Inbox`].
 #[derive(Debug)]
@@ -58,6 +58,9 @@ pub(crate) trait Inbox {
 
     /// Gives the news ahead of any message.
     fn tell_at_once(&self, ending: Ending);
+
+    /// Gives an [`Error::Missed`] ahead of any message. An inbox that takes part in no group need not.
+    fn tell_of_misses(&self, _notice: Error) {}
 }
 
 /// A worker of this process, or one that has moved away lately.

@@ -250,6 +250,15 @@ pub enum Signal {
         /// Why.
         reason: Reason,
     },
+    /// Your worker has missed messages of a group, which no ring counts.
+    Missed {
+        /// Their publisher.
+        from: Reference,
+        /// How many.
+        count: u64,
+        /// Why the publisher could not send them, unless the subscriber was merely slow.
+        cause: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -331,6 +340,7 @@ impl Record {
         match &mut record {
             Self::Retire { broken: Some(cause), .. }
             | Self::Closed { broken: Some(cause), .. }
+            | Self::Signal { signal: Signal::Missed { cause: Some(cause), .. }, .. }
             | Self::Refuse { cause } => cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES)),
             Self::Signal { signal: Signal::Down(reason) | Signal::Exit { reason, .. }, .. } => {
                 *reason = reason.shortened();

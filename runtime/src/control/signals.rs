@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use super::watches::{Ended, Target, Watch};
 use super::{Control, Delivery, Inbox, Io, Resident, Signal};
 use crate::types::reference::{Incarnation, ProcessId};
-use crate::{Ending, Reason, Reference, Via};
+use crate::{Ending, Error, Reason, Reference, Via};
 
 /// The watcher's side.
 impl<I: Io> Control<'_, I> {
@@ -209,6 +209,16 @@ impl<I: Io> Control<'_, I> {
             }
             Signal::Link { from: other, is_on } => self.take_link(worker, other, is_on),
             Signal::Exit { from: other, reason } => self.take_exit(worker, other, reason),
+            Signal::Missed { from, count, cause } => match self.place_of(worker) {
+                Place::Here(inbox) => inbox.tell_of_misses(Error::Missed {
+                    from,
+                    count,
+                    cause: cause.map(Into::into),
+                    to: worker,
+                }),
+                Place::Moved(to) => self.signal(&to, Signal::Missed { from, count, cause }),
+                Place::Nowhere => {}
+            },
         }
     }
 

@@ -139,7 +139,7 @@ impl Domain {
     /// What this process's blobs take now.
     pub fn blob_usage(&self) -> Result<BlobUsage> {
         self.check_process()?;
-        let Blobs { store, loans } = &*self.blobs;
+        let Blobs { store, loans, .. } = &*self.blobs;
         loans.reap();
         let [budget_bytes, pooled_bytes, used_bytes] = store.usage();
         Ok(BlobUsage { budget_bytes, pooled_bytes, used_bytes, loans: loans.count() })

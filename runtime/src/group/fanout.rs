@@ -3,14 +3,16 @@
 //! The general way has two halves: first every ring is made ready, and then each is written. It notes a [`Plan`] for
 //! the message if one ring at most was involved, and later messages for the same subscribers go straight there.
 
-use super::roster::{HistoryEntry, Member, Roster};
+use super::history::Kept;
+use super::member::{Member, Source};
+use super::roster::Roster;
 use super::sharing::Sharing;
 use crate::limits::MIN_RING_BYTES;
 use crate::message::label::{Caption, Label, Way};
 use crate::send::{LinkId, Readiness, SharedRing};
 use crate::service::lossy::Line;
 use crate::types::priority::PRIORITIES;
-use crate::{Envelope, Outbox, Packet, Priority, Result, WhenFull};
+use crate::{Envelope, Error, Outbox, Packet, Priority, Result, WhenFull};
 
 #[repr(C)]
 pub(super) struct Fanout {
@@ -87,7 +89,28 @@ pub(super) enum Plan {
 }
 
 impl Member {
-    /// Returns false if it was dropped.
+    /// Sends a message that is being published. Returns false if it was dropped.
+    #[inline]
+    fn publish(
+        &mut self,
+        outbox: &mut Outbox,
+        source: &Source,
+        when_full: WhenFull,
+        envelope: Envelope<'_>,
+        payload: &[u8],
+    ) -> Result<bool> {
+        if self.depth.is_some() {
+            return self.overwrite(outbox, source, envelope, payload).map(|()| true);
+        }
+        // Only under `WhenFull::Drop` can the history still be owed, and this message must not overtake that.
+        if self.is_behind && !self.owed.is_empty() {
+            self.sender(outbox).count_dropped(envelope.priority);
+            return Ok(false);
+        }
+        self.send(outbox, when_full, envelope, payload)
+    }
+
+    /// Sends to a member that is not lossy. Returns false if the message was dropped.
     #[inline]
     fn send(
         &self,
@@ -97,9 +120,6 @@ impl Member {
         payload: &[u8],
     ) -> Result<bool> {
         let mut sender = self.sender(outbox).when_full(when_full);
-        if self.depth.is_some() {
-            return sender.overwrite(envelope, payload).map(|()| true);
-        }
         // A large one is announced at once: a copy for the next subscriber may have to wait for this one's budget.
         if payload.len() <= MIN_RING_BYTES / 4 && envelope.blobs.is_empty() {
             sender = sender.unannounced();
@@ -109,15 +129,10 @@ impl Member {
 
     /// Sends a message of the history. A ring that is too small for it is followed by a larger one.
     #[cold]
-    fn send_past(
-        &self,
-        outbox: &mut Outbox,
-        when_full: WhenFull,
-        past: &HistoryEntry,
-    ) -> Result<()> {
+    fn send_past(&self, outbox: &mut Outbox, when_full: WhenFull, past: &Kept) -> Result<()> {
         let (envelope, payload) = (past.envelope(), &past.packet.payload);
         let mut sender = self.sender(outbox);
-        if self.depth.is_none() && sender.lacks_room(envelope, payload.len()) {
+        if sender.lacks_room(envelope, payload.len()) {
             sender.grow(past.priority);
         }
         let sent = self.send(outbox, when_full, envelope, payload);
@@ -136,7 +151,7 @@ impl Fanout {
     /// Reads the group's board if it has changed, and updates the members.
     #[inline]
     pub(super) fn refresh(&mut self) -> Result<()> {
-        if self.roster.refresh(|_| true)? {
+        if self.roster.refresh()? {
             self.note_change();
         }
         Ok(())
@@ -274,31 +289,49 @@ impl Fanout {
         Some(ring.seat_count())
     }
 
-    /// For the service thread: frees what ended subscribers have left, and gives late ones the history. It never
-    /// waits. Returns false if some is still owed.
+    /// For the service thread: frees what ended subscribers have left, and helps those that are behind. It never waits.
+    /// Returns false if the board cannot be read.
     pub(super) fn tend(&mut self) -> bool {
-        if self.refresh().is_err() {
-            return false;
+        let is_read = self.refresh().is_ok();
+        let was_owed = self.roster.is_anyone_owed();
+        self.roster.catch_up(|member, outbox, past| member.send_past(outbox, WhenFull::Fail, past));
+        if was_owed {
+            self.note_history_sent();
         }
-        let mut is_done = true;
-        for at in 0..self.roster.members.len() {
-            is_done &= self.send_history(at, WhenFull::Fail).is_ok();
-        }
-        is_done
+        is_read
     }
 
-    fn send_history(&mut self, at: usize, when_full: WhenFull) -> Result<()> {
-        if self.roster.members[at].owed.is_empty() {
-            return Ok(());
+    /// Sends the history that is owed to those who want a message, and are not lossy.
+    #[cold]
+    fn send_history(&mut self, when_full: WhenFull, envelope: &Envelope<'_>) -> Result<()> {
+        self.announce_batch();
+        self.roster.choose(envelope, None);
+        // The history is never dropped: it stays owed.
+        let may_drop = when_full == WhenFull::Drop;
+        let when_full = if may_drop { WhenFull::Fail } else { when_full };
+        for turn in 0..self.roster.chosen.len() {
+            let at = self.roster.chosen[turn];
+            if self.roster.members[at].depth.is_some() || self.roster.members[at].owed.is_empty() {
+                continue;
+            }
+            let sent = self
+                .roster
+                .send_owed(at, |member, outbox, past| member.send_past(outbox, when_full, past));
+            match sent {
+                Ok(()) => self.note_history_sent(),
+                Err(Error::Full { .. } | Error::OverBudget { .. }) if may_drop => {}
+                Err(error) => return Err(error),
+            }
         }
-        self.roster
-            .send_owed(at, |member, outbox, past| member.send_past(outbox, when_full, past))?;
-        // It may share a ring now.
+        Ok(())
+    }
+
+    /// A member that has had its history may share a ring.
+    fn note_history_sent(&mut self) {
         for level in &mut self.levels {
             level.plans.clear();
             level.sharing.is_arranged = false;
         }
-        Ok(())
     }
 
     /// Publishes any message.
@@ -337,13 +370,11 @@ impl Fanout {
     ) -> Result<()> {
         envelope.check(bytes)?;
         loop {
-            self.refresh()?;
+            if self.roster.refresh_or_go_on()? {
+                self.note_change();
+            }
             if self.roster.is_anyone_owed() {
-                self.announce_batch();
-                self.roster.choose(envelope, None);
-                for at in self.roster.chosen.clone() {
-                    self.send_history(at, when_full)?;
-                }
+                self.send_history(when_full, envelope)?;
             }
             if self.make_shared_ready(when_full, envelope, bytes)? == Readiness::Ready {
                 break;
@@ -362,7 +393,7 @@ impl Fanout {
                 continue;
             }
             self.announce_batch();
-            self.roster.reach(at, |member, outbox| {
+            self.roster.reach(at, (envelope.priority, bytes), |member, outbox, _| {
                 member.sender(outbox).when_full(when_full).reserve(*envelope, bytes).map(drop)
             })?;
         }
@@ -388,17 +419,20 @@ impl Fanout {
         self.uses_shared = envelope.blobs.is_empty() && level.sharing.rings.iter().all(fits);
         let caption = self.roster.outbox.labels.caption_or_add(envelope, bytes);
         for at in 0..level.sharing.rings.len() {
-            let ring = &mut self.levels[priority].sharing.rings[at];
-            if !self.uses_shared {
-                ring.send_readers_back(&mut self.roster.outbox);
-            } else if !ring.is_ready(caption, bytes) {
+            if self.uses_shared && !self.levels[priority].sharing.rings[at].is_ready(caption, bytes)
+            {
                 self.announce_batch();
                 let ring = &mut self.levels[priority].sharing.rings[at];
-                if ring.make_ready(&mut self.roster.outbox, when_full, envelope, bytes)?
-                    == Readiness::Changed
-                {
-                    return Ok(Readiness::Changed);
+                match ring.make_ready(&mut self.roster.outbox, when_full, envelope, bytes)? {
+                    Readiness::Ready => {}
+                    Readiness::Changed => return Ok(Readiness::Changed),
+                    Readiness::CannotGrow => self.uses_shared = false,
                 }
+            }
+        }
+        if !self.uses_shared {
+            for ring in &mut self.levels[priority].sharing.rings {
+                ring.send_readers_back(&mut self.roster.outbox);
             }
         }
         Ok(Readiness::Ready)
@@ -413,8 +447,10 @@ impl Fanout {
         let plan = match (&level.sharing.rings[..], &self.roster.chosen[..]) {
             ([], []) => Plan::Nowhere,
             ([_], []) => Plan::Shared,
-            ([], &[at]) => match self.roster.members[at] {
-                Member { depth: None, link: Some(link), .. } => Plan::Own(link),
+            ([], &[at]) => match &self.roster.members[at] {
+                member @ Member { depth: None, link: Some(link), .. } if member.is_in_step() => {
+                    Plan::Own(*link)
+                }
                 _ => return,
             },
             _ => return,
@@ -451,10 +487,9 @@ impl Fanout {
             ring.write(caption, envelope.flag, payload);
             count += ring.seat_count();
         }
-        roster.outbox.spills.begin();
-        let tally =
-            roster.fan_out(|member, outbox| member.send(outbox, when_full, *envelope, payload));
-        roster.outbox.spills.end();
+        let tally = roster.fan_out((envelope.priority, payload.len()), |member, outbox, source| {
+            member.publish(outbox, source, when_full, *envelope, payload)
+        });
         // After all commits, so that their lines cross together.
         if !self.is_batch {
             for ring in shared_rings.iter_mut() {
@@ -500,7 +535,7 @@ impl Fanout {
         level.sharing.arrange(&mut self.roster, priority, self.may_share);
         level.sharing.rings.iter_mut().try_for_each(SharedRing::allocate_all)?;
         for at in (0..self.roster.members.len()).filter(|&at| level.sharing.unseated.contains(at)) {
-            self.roster.reach(at, |member, outbox| {
+            self.roster.reach(at, (priority, 0), |member, outbox, _| {
                 member.sender(outbox).when_full(when_full).prepare(priority)
             })?;
         }

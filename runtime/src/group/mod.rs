@@ -4,7 +4,9 @@
 //! that board, so before each message it looks at one word, and after a change it reads the board.
 
 mod fanout;
-mod members;
+mod history;
+mod member;
+mod member_set;
 mod publication;
 mod publisher;
 mod roster;
@@ -13,13 +15,13 @@ pub(crate) mod subscription;
 
 pub use publication::{PlainPublication, Publication};
 pub use publisher::{Publisher, PublisherBatch, PublisherBuilder};
-#[cfg(feature = "actors")]
-pub(crate) use roster::{Member, Roster};
 pub use subscription::Subscription;
 #[cfg(feature = "relay")]
 pub(crate) use subscription::Terms;
 #[cfg(feature = "actors")]
 pub(crate) use subscription::{renew_subscriptions, unsubscribe};
+#[cfg(feature = "actors")]
+pub(crate) use {member::Member, roster::Roster};
 
 use crate::rendezvous::Board;
 use crate::types::address::check_name;

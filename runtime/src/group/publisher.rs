@@ -82,7 +82,7 @@ impl PublisherBuilder {
     /// Opens it. No one need subscribe yet.
     pub fn open(self) -> Result<Publisher> {
         let Self { outbox, group, history, when_full } = self;
-        let mut roster = Roster::new(&outbox, super::address(&group, outbox.domain())?)?;
+        let mut roster = Roster::new(&outbox, super::address(&group, outbox.domain())?, None)?;
         roster.set_history_length(history)?;
         let mut fanout = Owner::new(Fanout::new(roster, when_full));
         fanout.enter().refresh()?;

@@ -1,8 +1,6 @@
-//! One publisher's list of a group's subscribers, which are its *members*. The roster follows the group's board, and
-//! knows which members want which action. It also keeps the *history*: the last few messages, which a new member is
-//! *owed* before any other.
+//! One publisher's list of a group's subscribers, which are its [members](Member). The roster follows the group's
+//! board, knows which members want which action, and keeps the [history](super::history).
 
-use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -10,16 +8,18 @@ use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 use regex::Regex;
 
-use super::members::{MemberSet, Verdicts, list_common};
+use super::history::{self, Kept, Queue};
+use super::member::{Member, Source};
+use super::member_set::{MemberSet, Verdicts, list_common};
 use super::subscription::{Terms, compile};
 use crate::limits::MAX_DEPTH;
-use crate::send::{Backlog, LinkId, OutboxOptions, SendStatus};
+use crate::send::{OutboxOptions, SendStatus};
 use crate::service::{Callback, Listener};
 use crate::types::warn;
-use crate::{Address, Envelope, Error, Outbox, Packet, Priority, Reference, Result, Sender};
+use crate::{Address, Envelope, Error, Outbox, Priority, Reference, Result};
 
 pub(crate) struct Roster {
-    pub(crate) group: Arc<Address>,
+    pub(crate) source: Source,
     /// Tells when the subscriptions on the group's board may have changed.
     pub(crate) listener: Listener,
     /// The outbox that has the members' links, and the labels of all that is published.
@@ -32,80 +32,19 @@ pub(crate) struct Roster {
     everyone: MemberSet,
     /// A cache of which members want each action. `None` if no member has a filter.
     pub(super) verdicts: Option<Box<Verdicts>>,
-    /// The last `history_length` messages, oldest first.
-    history: VecDeque<Arc<HistoryEntry>>,
+    /// The last `history_length` messages.
+    history: Queue,
     history_length: usize,
-    /// False once no member is owed any of the history, which saves looking at each member.
+    /// False once no member that is not lossy is owed any of the history, which saves looking at each member.
     may_owe: bool,
+    /// Set while the board has changed and cannot be read.
+    unread_board: Option<Box<UnreadBoard>>,
 }
 
-pub(crate) struct Member {
-    pub(crate) reference: Reference,
-    filter: Option<Regex>,
-    /// The depth of a lossy subscription. `None` if the subscription is not lossy.
-    pub(crate) depth: Option<u32>,
-    /// `None` if the publisher is an actor that reaches the member through its system's rings.
-    pub(crate) link: Option<LinkId>,
-    /// The messages of the history that the member must get before any other.
-    pub(super) owed: Backlog<Arc<HistoryEntry>>,
-    /// Whether a send has found the member ended or out of reach. The next reading of the board drops the member.
-    pub(super) is_gone: bool,
-    /// Whether a member that is gone may be alive after all, and so may be admitted again.
-    is_cut_off: bool,
-}
-
-/// A message in the history.
-#[derive(Default)]
-pub(crate) struct HistoryEntry {
-    pub(crate) packet: Packet,
-    pub(crate) priority: Priority,
-}
-
-impl HistoryEntry {
-    pub(crate) fn envelope(&self) -> Envelope<'_> {
-        self.packet.envelope().priority(self.priority)
-    }
-}
-
-impl Member {
-    fn wants(&self, action: &str) -> bool {
-        self.filter.as_ref().is_none_or(|filter| filter.is_match(action))
-    }
-
-    pub(super) fn has_filter(&self) -> bool {
-        self.filter.is_some()
-    }
-
-    /// The sender on the member's link. Panics if the member has no link.
-    #[inline(always)]
-    pub(crate) fn sender<'a>(&self, outbox: &'a mut Outbox) -> Sender<'a> {
-        outbox.sender_of(self.link.expect("it has a link"))
-    }
-
-    /// Whether a failed send is worth one more try, which makes a new link. So it is if the link was broken or cut off,
-    /// or if the member is an actor that may have moved out of a process that has ended.
-    #[inline]
-    fn needs_retry(&self, sent: &Result<()>) -> bool {
-        matches!(sent, Err(Error::Broken { .. } | Error::Unreachable { .. }))
-            || matches!(sent, Err(Error::Ended { .. })) && self.reference.can_move()
-    }
-
-    /// Marks the member as gone if the error says that it has ended or cannot be sent to. Returns any other error.
-    #[cold]
-    fn mark_gone_or_fail(&mut self, error: Error) -> Result<()> {
-        match error {
-            Error::Unreachable { .. } => self.is_cut_off = true,
-            // The member may have moved to a process that an outage keeps this one from reaching.
-            Error::Ended { died: true, .. } if self.reference.can_move() => self.is_cut_off = true,
-            error if error.is_gone() => {}
-            Error::Broken { .. } | Error::Version { .. } => {
-                warn(format_args!("left a subscriber out: {error}"))
-            }
-            error => return Err(error),
-        }
-        self.is_gone = true;
-        Ok(())
-    }
+/// Why the board cannot be read, and how many messages have been published since, which a newcomer may have missed.
+struct UnreadBoard {
+    cause: String,
+    published: u64,
 }
 
 /// What came of sending one message to the chosen members.
@@ -123,8 +62,8 @@ fn stream_of(group: &Address) -> u32 {
 }
 
 impl Roster {
-    /// Makes a roster by which the worker that owns `outbox` publishes to `group`.
-    pub(crate) fn new(outbox: &Outbox, group: Address) -> Result<Self> {
+    /// Makes a roster by which `actor`, or else the worker that owns `outbox`, publishes to `group`.
+    pub(crate) fn new(outbox: &Outbox, group: Address, actor: Option<Reference>) -> Result<Self> {
         let listener = Listener::new(&outbox.domain().membership, super::board(&group))?;
         let group = Arc::new(group);
         // A send into a shared ring looks at no link, and so would not notice a link's end. Each end therefore makes
@@ -136,16 +75,17 @@ impl Roster {
                 stream: stream_of(&group),
                 on_end: Some(on_end),
             }),
-            group,
+            source: Source { group, actor },
             listener,
             members: Vec::new(),
             chosen: Vec::new(),
             gone: HashSet::default(),
             everyone: MemberSet::default(),
             verdicts: None,
-            history: VecDeque::new(),
+            history: Queue::new(),
             history_length: 0,
             may_owe: false,
+            unread_board: None,
         })
     }
 
@@ -170,19 +110,36 @@ impl Roster {
         }
     }
 
-    /// Reads the board again if it has changed, and drops the members that are gone. `needs_link` is given a
-    /// subscription's depth, and says whether that member gets a link. Returns true if the members may have changed.
+    /// Reads the board again if it has changed, and drops the members that are gone. Returns true if the members may
+    /// have changed.
     #[inline]
-    pub(crate) fn refresh(&mut self, needs_link: fn(Option<u32>) -> bool) -> Result<bool> {
+    pub(crate) fn refresh(&mut self) -> Result<bool> {
         let has_news = self.listener.has_news();
         if has_news {
-            self.read(needs_link)?;
+            self.read()?;
         }
         Ok(has_news)
     }
 
+    /// As [`refresh`](Self::refresh), before a message. If no descriptor is free to read the board with, the known
+    /// members go on, and newcomers are told later what they have missed.
+    #[inline]
+    pub(crate) fn refresh_or_go_on(&mut self) -> Result<bool> {
+        match self.refresh() {
+            Err(error @ Error::OutOfDescriptors { .. }) if !self.members.is_empty() => {
+                if self.unread_board.is_none() {
+                    let cause = error.to_string();
+                    self.unread_board = Some(Box::new(UnreadBoard { cause, published: 0 }));
+                    self.listener.call_at_tick();
+                }
+                Ok(false)
+            }
+            refreshed => refreshed,
+        }
+    }
+
     #[cold]
-    fn read(&mut self, needs_link: fn(Option<u32>) -> bool) -> Result<()> {
+    fn read(&mut self) -> Result<()> {
         let items = self.listener.read()?;
         let mut former = HashMap::default();
         for member in std::mem::take(&mut self.members) {
@@ -190,7 +147,9 @@ impl Roster {
                 former.insert(member.reference.clone(), member);
                 continue;
             }
-            self.close_link(member.link);
+            if let Some(link) = member.link {
+                self.outbox.close_link(link);
+            }
             if !member.is_cut_off {
                 self.gone.insert(member.reference);
             }
@@ -200,74 +159,90 @@ impl Roster {
             // An actor that moves is listed by both of its systems for a while.
             if listed.insert(terms.subscriber.clone()) && !self.gone.contains(&terms.subscriber) {
                 let known = former.remove(&terms.subscriber);
-                self.admit(terms, known, needs_link);
+                self.admit(terms, known);
             }
         }
-        for member in former.into_values() {
-            self.close_link(member.link);
+        for mut member in former.into_values() {
+            self.tell_last_misses(&mut member);
+            self.close_link(&mut member);
         }
         self.gone.retain(|gone| listed.contains(gone));
         self.everyone = MemberSet::of(self.members.len(), |_| true);
         self.verdicts = self.members.iter().any(Member::has_filter).then(|| Verdicts::new().into());
         self.chosen.clear();
-        self.may_owe = true;
+        (self.may_owe, self.unread_board) = (true, None);
         Ok(())
     }
 
-    /// Adds a member. `known` is the same subscriber's earlier entry, whose filter, link and owed history are kept
-    /// where they still fit.
-    fn admit(
-        &mut self,
-        terms: Terms<'_>,
-        mut known: Option<Member>,
-        needs_link: fn(Option<u32>) -> bool,
-    ) {
+    /// Adds a member. `known` is the same subscriber's earlier entry, which is kept as far as it still fits.
+    fn admit(&mut self, terms: Terms<'_>, known: Option<Member>) {
         let Terms { subscriber, depth, filter, .. } = terms;
-        let filter = match known.as_mut().map(|known| known.filter.take()) {
-            Some(same) if same.as_ref().map_or("", Regex::as_str) == filter => Ok(same),
-            _ => compile(filter),
-        };
-        let link = known
-            .as_mut()
-            .filter(|known| known.depth == depth && filter.is_ok())
-            .and_then(|known| known.link.take());
-        self.close_link(known.as_ref().and_then(|known| known.link));
-        let Ok(filter) = filter else {
-            return;
-        };
-        let link =
-            link.or_else(|| needs_link(depth).then(|| self.outbox.open_link(&subscriber, depth)));
-        let mut member = Member {
-            reference: subscriber,
-            filter,
-            depth,
-            link,
-            owed: Backlog::default(),
-            is_gone: false,
-            is_cut_off: false,
-        };
-        member.owed = match known {
-            Some(known) => known.owed,
-            None => self
-                .history
-                .iter()
-                .filter(|kept| member.wants(&kept.packet.action))
-                .cloned()
-                .collect(),
-        };
+        let is_new = known.is_none();
+        let mut member =
+            known.unwrap_or_else(|| Member::new(subscriber.clone(), None, depth, None));
+        member.reference = subscriber;
+        if member.filter.as_ref().map_or("", Regex::as_str) != filter {
+            match compile(filter) {
+                Ok(filter) => member.filter = filter,
+                Err(_) => return self.close_link(&mut member),
+            }
+        }
+        if member.depth != depth {
+            member.tell_unwritten(&mut self.outbox, &self.source, 0);
+            self.close_link(&mut member);
+            member.depth = depth;
+        }
+        // An actor sends to the members that are not lossy through its system's rings.
+        if member.link.is_none() && (depth.is_some() || self.source.actor.is_none()) {
+            member.link = Some(self.outbox.open_link(&member.reference, depth));
+        }
+        if is_new {
+            self.welcome(&mut member);
+        }
         self.members.push(member);
     }
 
-    fn close_link(&mut self, link: Option<LinkId>) {
-        if let Some(link) = link {
+    /// Has a new member owed the history, and tells it of what was published while the board could not be read.
+    fn welcome(&mut self, member: &mut Member) {
+        let wanted = self.history.iter().filter(|kept| member.wants(&kept.packet.action));
+        member.owed = wanted.cloned().collect();
+        member.is_behind = !member.owed.is_empty();
+        if member.is_behind {
+            // The owner of the roster may have read the board, and then go idle.
+            self.listener.call_at_tick();
+        }
+        if let Some(UnreadBoard { cause, published }) = self.unread_board.as_deref()
+            && let count @ 1.. = published.saturating_sub(self.history.len() as u64)
+        {
+            let cause =
+                format!("it could not read who subscribes to {}: {cause}", self.source.group);
+            member.signal_misses(&self.outbox, &self.source, count, Some(cause));
+        }
+    }
+
+    /// Closes the link to a member that may live on.
+    fn close_link(&mut self, member: &mut Member) {
+        if let Some(link) = member.link.take() {
+            self.outbox.sender_of(link).note_unsubscribed();
             self.outbox.close_link(link);
         }
     }
 
-    /// Whether a member has yet to get some of the history.
+    /// Tells a member that is sent nothing more of all that it has missed, or was still owed.
+    fn tell_last_misses(&mut self, member: &mut Member) {
+        if !member.is_behind || member.is_gone {
+            return;
+        }
+        member.tell_misses(&self.outbox, &self.source);
+        let owed = member.owed.give_up();
+        member.tell_unwritten(&mut self.outbox, &self.source, owed);
+    }
+
+    /// Whether a member that is not lossy has yet to get some of the history.
     #[inline]
     pub(crate) fn is_anyone_owed(&mut self) -> bool {
-        self.may_owe = self.may_owe && self.members.iter().any(|member| !member.owed.is_empty());
+        let is_owed = |member: &Member| member.depth.is_none() && !member.owed.is_empty();
+        self.may_owe = self.may_owe && self.members.iter().any(is_owed);
         self.may_owe
     }
 
@@ -287,80 +262,166 @@ impl Roster {
     #[inline]
     pub(crate) fn fan_out(
         &mut self,
-        mut send: impl FnMut(&Member, &mut Outbox) -> Result<bool>,
+        (priority, payload_bytes): (Priority, usize),
+        mut send: impl FnMut(&mut Member, &mut Outbox, &Source) -> Result<bool>,
     ) -> Tally {
         let mut tally = Tally::default();
+        self.outbox.spills.begin();
         for turn in 0..self.chosen.len() {
-            let mut is_queued = false;
-            let reached = self.reach(self.chosen[turn], |member, outbox| {
-                is_queued = send(member, outbox)?;
-                Ok(())
-            });
-            match reached {
-                Ok(true) if is_queued => tally.queued += 1,
-                Ok(true) => tally.dropped += 1,
-                Ok(false) => {}
+            let at = self.chosen[turn];
+            match self.reach(at, (priority, payload_bytes), &mut send) {
+                Ok(Some(true)) => tally.queued += 1,
+                Ok(Some(false)) => tally.dropped += 1,
+                Ok(None) => self.count_miss(at),
                 Err(error) => _ = tally.failure.get_or_insert(error),
             }
+            if self.members[at].is_behind {
+                self.ask_for_call(at);
+            }
+        }
+        self.outbox.spills.end();
+        if let Some(unread) = &mut self.unread_board {
+            unread.published += 1;
         }
         tally
     }
 
-    /// Has `send` take the member with this index what it is owed of the history, up to the first failure.
+    /// Counts a message that has not reached a member. What the member was owed is older, and is given up too.
+    #[cold]
+    fn count_miss(&mut self, at: usize) {
+        let member = &mut self.members[at];
+        if !member.is_gone {
+            let count = member.owed.give_up() + 1;
+            member.miss(&self.outbox, &self.source, count);
+        }
+    }
+
+    /// Has the callback called when it may be able to help a member that is behind.
+    #[cold]
+    fn ask_for_call(&mut self, at: usize) {
+        let member = &mut self.members[at];
+        if !std::mem::replace(&mut member.has_call, true) {
+            self.listener.call_at_tick();
+            self.listener.call_when_socket_has_room(member.reference.incarnation().process);
+        }
+    }
+
+    /// For the callback: sends each member what it is owed, and tells it of its misses. `send` takes a message to a
+    /// member that is not lossy, and must not wait. What cannot be done now has the callback called again.
+    pub(crate) fn catch_up(
+        &mut self,
+        mut send: impl FnMut(&Member, &mut Outbox, &Kept) -> Result<()>,
+    ) {
+        for at in 0..self.members.len() {
+            if !self.members[at].is_behind {
+                continue;
+            }
+            // After an error the message is still owed.
+            let _ = self.send_owed(at, &mut send);
+            let member = &mut self.members[at];
+            member.tell_misses(&self.outbox, &self.source);
+            member.has_call = false;
+            // While a lossy subscriber is stopped its misses are only summed, so that no signals pile up.
+            let is_stopped =
+                member.depth.is_some() && !member.sender(&mut self.outbox).has_room_in_socket();
+            member.is_behind = !member.is_gone && (!member.owed.is_empty() || is_stopped);
+            if member.is_behind {
+                self.ask_for_call(at);
+            } else {
+                member.tell_unwritten(&mut self.outbox, &self.source, 0);
+            }
+        }
+    }
+
+    /// Sends the member with this index what it is owed, up to the first message that must wait or fails. `send` takes
+    /// a message to a member that is not lossy.
     pub(crate) fn send_owed(
         &mut self,
         at: usize,
-        mut send: impl FnMut(&Member, &mut Outbox, &HistoryEntry) -> Result<()>,
+        mut send: impl FnMut(&Member, &mut Outbox, &Kept) -> Result<()>,
     ) -> Result<()> {
-        let mut owed = std::mem::take(&mut self.members[at].owed);
-        let flushed = owed.flush(|entry| {
-            self.reach(at, |member, outbox| send(member, outbox, entry))?;
-            Ok(SendStatus::Done)
-        });
-        self.members[at].owed = owed;
-        flushed.map(drop)
+        while let Some(kept) = self.members[at].owed.first() {
+            let message = (kept.priority, kept.packet.payload.len());
+            let reached = self.reach(at, message, |member, outbox, source| match member.depth {
+                Some(_) => member.overwrite_kept(outbox, source, &kept),
+                None => send(member, outbox, &kept).map(|()| SendStatus::Done),
+            });
+            let member = &mut self.members[at];
+            match reached {
+                Ok(Some(SendStatus::Done)) => {}
+                Ok(Some(SendStatus::RetryLater) | None) => break,
+                // No wait would help, so the message must not hold up those behind it.
+                Err(error @ Error::OverBudget { need_bytes, budget_bytes, .. })
+                    if need_bytes > budget_bytes =>
+                {
+                    member.signal_misses(&self.outbox, &self.source, 1, Some(error.to_string()))
+                }
+                Err(error) => return Err(error),
+            }
+            member.owed.at(kept.priority).pop_front();
+        }
+        Ok(())
     }
 
-    /// Runs a send to the member with this index. Gives false, rather than an error, if the member is gone.
+    /// Runs a send of a message with this priority and size to the member with this index. Gives nothing, rather than
+    /// an error, if the member is gone or left out.
     #[inline]
-    pub(super) fn reach(
+    pub(super) fn reach<T>(
         &mut self,
         at: usize,
-        mut send: impl FnMut(&Member, &mut Outbox) -> Result<()>,
-    ) -> Result<bool> {
-        let member = &mut self.members[at];
+        (priority, payload_bytes): (Priority, usize),
+        mut send: impl FnMut(&mut Member, &mut Outbox, &Source) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Self { members, outbox, source, .. } = self;
+        let member = &mut members[at];
+        if member.is_gone
+            || member.left_out.is_some() && !member.may_be_back(outbox, source, priority)
+        {
+            return Ok(None);
+        }
+        let mut sent = send(member, outbox, source);
+        if sent.as_ref().is_err_and(|error| member.needs_retry(error)) {
+            sent = send(member, outbox, source);
+        }
+        match sent {
+            Ok(outcome) => {
+                member.was_reached = true;
+                if member.left_out.is_some() {
+                    member.tell_misses(outbox, source);
+                    member.left_out = None;
+                }
+                return Ok(Some(outcome));
+            }
+            Err(error) => member.take_error(error, payload_bytes)?,
+        }
         if member.is_gone {
-            return Ok(false);
+            self.listener.expect_news();
         }
-        let mut sent = send(member, &mut self.outbox);
-        if member.needs_retry(&sent) {
-            sent = send(member, &mut self.outbox);
-        }
-        let Err(error) = sent else {
-            return Ok(true);
-        };
-        member.mark_gone_or_fail(error)?;
-        self.listener.expect_news();
-        Ok(false)
+        Ok(None)
     }
 
-    /// Adds a message to the history, reusing the memory of the oldest message if that is pushed out.
+    /// Adds a message to the history.
     #[inline(never)]
     pub(crate) fn remember(&mut self, envelope: &Envelope<'_>, payload: &[u8]) {
-        if self.history_length == 0 {
+        if self.history_length > 0 {
+            history::push(&mut self.history, self.history_length, envelope, payload);
+        }
+    }
+}
+
+impl Drop for Roster {
+    fn drop(&mut self) {
+        if self.listener.check_origin().is_err() {
             return;
         }
-        let is_full = self.history.len() == self.history_length;
-        let oldest = self.history.pop_front_if(|_| is_full);
-        // The oldest message is not reused if a member is still owed it, or if its buffer is far too large.
-        let is_reusable = |kept: &Arc<HistoryEntry>| {
-            Arc::strong_count(kept) == 1
-                && kept.packet.payload.capacity() <= 4096.max(4 * payload.len())
-        };
-        let mut newest = oldest.filter(is_reusable).unwrap_or_default();
-        let kept = Arc::get_mut(&mut newest).expect("no one else has it");
-        kept.packet.set(envelope, payload);
-        kept.priority = envelope.priority;
-        self.history.push_back(newest);
+        if self.unread_board.as_ref().is_some_and(|unread| unread.published > 0)
+            && let Err(error) = self.read()
+        {
+            let group = &self.source.group;
+            warn(format_args!("new subscribers to {group} may have missed messages: {error}"));
+        }
+        for mut member in std::mem::take(&mut self.members) {
+            self.tell_last_misses(&mut member);
+        }
     }
 }

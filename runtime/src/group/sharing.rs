@@ -7,8 +7,9 @@
 
 use foldhash::HashSet;
 
-use super::members::MemberSet;
-use super::roster::{Member, Roster};
+use super::member::Member;
+use super::member_set::MemberSet;
+use super::roster::Roster;
 use crate::Priority;
 use crate::send::{LinkId, SharedRing};
 use crate::types::reference::RingSpec;
@@ -37,7 +38,7 @@ impl Member {
         // move.
         let can_share =
             self.depth.is_none() && !self.has_filter() && self.reference.guest().is_none();
-        self.link.filter(|_| can_share && self.owed.is_empty() && !self.is_gone)
+        self.link.filter(|_| can_share && self.is_in_step() && !self.is_gone)
     }
 }
 

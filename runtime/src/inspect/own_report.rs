@@ -31,7 +31,7 @@ type Rows = HashMap<u64, WorkerRow>;
 
 pub(super) fn make_report(process: &Process, guests: &[Arc<dyn GuestRows>]) -> Report {
     let blobs = process.layer::<Blobs>();
-    process.meters.sample();
+    process.meters.sample(process);
     blobs.loans.reap();
     let endpoints = process.control().living();
     let lent_by_ring = blobs.loans.bytes_by_ring();

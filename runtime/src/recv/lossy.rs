@@ -1,14 +1,19 @@
 //! Receiving on a [lossy](crate::service::lossy) link: each message is a private copy.
 
+use std::time::{Duration, Instant};
+
 use nearwire_shm::lossy::Taken;
 use nearwire_shm::ring::Kind;
 
 use super::ring::{Ring, Setback};
+use crate::control::Signal;
 use crate::limits::MAX_ACTION_BYTES;
-use crate::service::Trouble;
 use crate::{Error, PayloadType};
 
 const MALFORMED: &str = "it sent a malformed action";
+
+/// How long misses wait for a message to tell of them, before a notice does.
+const NOTICE_DELAY: Duration = Duration::from_millis(400);
 
 impl Ring {
     /// With a token next: loads a message, or else passes the token unless more has come.
@@ -19,6 +24,12 @@ impl Ring {
         let Some(Taken { sequence, flag, note, body_bytes }) =
             lossy.reader.take(bytemuck::cast_slice_mut(&mut lossy.copy))
         else {
+            if lossy.reader.passed() > self.released && lossy.missing_since.is_none() {
+                lossy.missing_since = Some(Instant::now());
+                if !std::mem::replace(&mut lossy.awaits_audit, true) {
+                    inlet.call_back();
+                }
+            }
             if lossy.reader.rest() {
                 self.reader.release();
             }
@@ -59,17 +70,11 @@ impl Ring {
         lossy.action_with_nul.clear();
         lossy.action_with_nul.extend([action, "\0"]);
         (lossy.flag, lossy.missed, self.released) = (flag, missed, sequence - 1);
+        lossy.missing_since = None;
         inlet.metered.meter.gauge.note_copied(sequence);
         if lossy.missed > 0 {
             inlet.metered.meter.gauge.add_missed(missed);
             self.reader.finish(self.released);
-            inlet.report(
-                Trouble::Missed,
-                format_args!(
-                    "a lossy subscription misses messages from {}",
-                    inlet.sender.display_name()
-                ),
-            );
         }
         Ok(true)
     }
@@ -83,13 +88,39 @@ impl Ring {
         }
     }
 
+    /// For an audit: the notice of misses that no message has come after for a while, as when the last message of an idle
+    /// publisher was taken back. If the ring `is_forwarded`, its true receiver is told instead.
+    pub(super) fn overdue_misses(&mut self, is_forwarded: bool) -> Option<Error> {
+        let lossy = self.lossy.as_mut()?;
+        lossy.awaits_audit = lossy.missing_since.is_some_and(|at| at.elapsed() < NOTICE_DELAY);
+        if lossy.awaits_audit {
+            self.inlet.call_back();
+            return None;
+        }
+        lossy.missing_since.take()?;
+        let count = lossy.reader.passed() - self.released;
+        self.released += count;
+        self.inlet.metered.meter.gauge.add_missed(count);
+        if is_forwarded {
+            let from = self.inlet.sender.clone();
+            self.inlet.forward_signal(Signal::Missed { from, count, cause: None });
+            return None;
+        }
+        self.reader.finish(self.released);
+        self.notice_of_misses(count)
+    }
+
     /// For a ring that has ended: the notice of misses that no message came after.
     pub(super) fn last_misses(&self) -> Option<Error> {
-        let count = self.missed_at_end();
-        (count > 0).then(|| Error::Missed { from: self.inlet.sender.clone(), count })
+        self.notice_of_misses(self.missed_at_end())
+    }
+
+    fn notice_of_misses(&self, count: u64) -> Option<Error> {
+        let (from, to) = (&self.inlet.sender, self.inlet.to);
+        (count > 0).then(|| Error::Missed { from: from.clone(), count, cause: None, to })
     }
 
     pub(super) fn missed_at_end(&self) -> u64 {
-        self.lossy.as_ref().map_or(0, |lossy| lossy.reader.passed().saturating_sub(self.released))
+        self.lossy.as_ref().map_or(0, |lossy| lossy.reader.head().saturating_sub(self.released))
     }
 }

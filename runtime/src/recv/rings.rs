@@ -7,7 +7,7 @@
 //! A ring and its next rings, whose messages are numbered as one sequence, are a *flow*. It has the first ring's key.
 
 use std::any::Any;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 
 use foldhash::HashMap;
@@ -20,6 +20,7 @@ use super::ring::{Ring, STORE_DELAY, Setback};
 use super::slots::Slots;
 use super::turns::Turns;
 use crate::service::{Event, Inlet, Opening, Trouble};
+use crate::types::reference::Incarnation;
 use crate::{Error, Priority};
 
 /// The longest run while other rings are active. A change of ring costs as much as a message or two.
@@ -56,8 +57,9 @@ pub(super) struct Rings {
     /// How many messages the runs have given since the reader last caught up with a ring's writer.
     burst: u64,
     slot_by_key: HashMap<u64, usize>,
-    /// How many rings their writers have closed, and have yet to be read to the end and removed.
-    retired_count: usize,
+    /// The rings that their writers have closed, and that have yet to be read to the end and removed. Each is given by
+    /// its sender, its stream and its key, so that those of one stream lie together.
+    retired: BTreeSet<(Incarnation, u32, u64)>,
     /// How many rings have a next ring.
     next_ring_count: usize,
     endings: Endings,
@@ -241,13 +243,13 @@ impl Rings {
         }
         let found = self.search();
         if found.is_none() {
-            if self.retired_count > 0 {
+            if !self.retired.is_empty() {
                 self.stop_polling_empty(|ring| ring.is_retired);
             }
             self.count_idle_polls();
             self.release_endings();
         }
-        self.has_only_messages = self.retired_count == 0 && !self.has_news();
+        self.has_only_messages = self.retired.is_empty() && !self.has_news();
         // The ring that was found gets one message and no run, so that a ring which has just rung need not wait.
         if let Some(slot) = found {
             self.slots.bring_to_front(slot);
@@ -405,6 +407,11 @@ impl Rings {
     /// Finds the rings whose doorbell bit was lost, and those that were overwritten.
     pub(super) fn audit(&mut self) {
         for slot in 0..self.slots.end() {
+            if let Some(ring) = self.slots.get_mut(slot)
+                && let Some(notice) = ring.overdue_misses(self.flow_events.is_some())
+            {
+                self.notices.push_back(notice);
+            }
             match self.slots.get_mut(slot).map(|ring| (ring.reader.audit(), ring.reader.is_ready()))
             {
                 Some((Err(corrupt), _)) => self.break_off(slot, corrupt.to_string().into()),
@@ -434,7 +441,8 @@ impl Rings {
             Event::Retired { key } => {
                 if let Some(&slot) = self.slot_by_key.get(&key) {
                     self.slots[slot].is_retired = true;
-                    self.retired_count += 1;
+                    let inlet = &self.slots[slot].inlet;
+                    self.retired.insert((inlet.sender.identity(), inlet.stream, key));
                     self.activate(slot);
                 }
             }
@@ -476,15 +484,15 @@ impl Rings {
     /// The key of an earlier ring of the same stream, which its sender has closed but which is still being read. The
     /// new ring must wait for that one, to keep the sender's order.
     fn unread_before(&self, new: &Inlet) -> Option<u64> {
-        let is_before = |Ring { inlet, is_retired, next_ring, .. }: &Ring| {
-            *is_retired
-                && next_ring.is_none()
+        let is_before = |Ring { inlet, next_ring, .. }: &Ring| {
+            next_ring.is_none()
                 && inlet.shares_process(new)
-                && (&inlet.sender, inlet.stream, inlet.to, inlet.priority)
-                    == (&new.sender, new.stream, new.to, new.priority)
+                && (&inlet.sender, inlet.to, inlet.priority) == (&new.sender, new.to, new.priority)
         };
-        let rings = (self.retired_count > 0).then_some(&self.slot_by_key)?;
-        rings.iter().filter(|&(_, &slot)| is_before(&self.slots[slot])).map(|(&key, _)| key).max()
+        let (sender, stream) = (new.sender.identity(), new.stream);
+        let of_stream = self.retired.range((sender, stream, 0)..=(sender, stream, u64::MAX));
+        let mut keys = of_stream.rev().map(|&(.., key)| key);
+        keys.find(|key| is_before(&self.slots[self.slot_by_key[key]]))
     }
 
     /// Starts reading a ring that has no earlier ring left to wait for.
@@ -586,7 +594,7 @@ impl Rings {
                     .push_back(FlowEvent::Ended { ring: flow, missed: ring.missed_at_end() });
             }
         }
-        self.retired_count -= usize::from(ring.is_retired);
+        self.retired.remove(&(ring.inlet.sender.identity(), ring.inlet.stream, key));
         self.next_ring_count -= usize::from(ring.next_ring.is_some());
         if let Some((slot, _)) =
             ring.next_ring.filter(|(_, key)| self.slot_by_key.contains_key(key))

@@ -40,6 +40,11 @@ impl Relay {
         Ok((relay, Intake::new(inbox)?, Directory::new(domain)?, outbox))
     }
 
+    /// Has the limits on what lossy subscribers pin, in all stand-ins together, be fractions of this budget.
+    pub fn set_lossy_budget(&self, budget_bytes: usize) {
+        self.domain.blobs.pins.fixed_budget_bytes.get_or_init(|| budget_bytes);
+    }
+
     fn process(&self) -> &Process {
         &self.domain.membership.process
     }

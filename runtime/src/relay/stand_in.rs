@@ -51,8 +51,10 @@ impl StandIn {
             whereabouts: Some((pid, host_name.into())),
             started_ns: Some(Duration::from(now).as_nanos() as u64),
         };
+        // The limits on what lossy subscribers pin hold for the bridge as a whole.
+        let blobs = Blobs { pins: relay.domain.blobs.pins.clone(), ..Blobs::new() };
         let layers: Vec<Arc<dyn Layer>> =
-            vec![Arc::new(StandInLayer(bridge.clone())), Arc::new(Blobs::new())];
+            vec![Arc::new(StandInLayer(bridge.clone())), Arc::new(blobs)];
         let domain = Domain::new(Membership::start(profile, rendezvous, layers)?, LOCAL_DOMAIN);
         domain.set_blob_budget(0)?;
         Ok(Self { domain, bridge, host })

@@ -20,6 +20,10 @@ const MAX_POSTING_BYTES: u64 = 4 << 20;
 /// Each attempt after the first follows the removal of the board's last posting.
 const POST_ATTEMPTS: usize = 1000;
 
+/// The name of [`Kind::Listener`], and of the folder within a board that has those postings. With a folder of their own
+/// they are listed at the same cost however many items the board has.
+const LISTENING: &str = "listening";
+
 /// A board, by the hash in its folder's name.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
@@ -49,7 +53,7 @@ pub(crate) enum Kind {
 
 impl Kind {
     fn name(self) -> &'static str {
-        if self == Self::Item { "item" } else { "listener" }
+        if self == Self::Item { "item" } else { LISTENING }
     }
 }
 
@@ -65,9 +69,9 @@ impl Rendezvous {
         self.note_own(Subject::Board(board, kind));
         let path = self.posting_path(board, kind, owner);
         let prepared = self.process_folder(owner.process).join("posting");
-        let posted = fs::write(self.posting_marker(board, kind, owner), [])
+        let posted = fs::write(self.posting_marker(board, kind.name(), owner), [])
             .and_then(|()| self.create_file(&prepared)?.write_all(&posting::to_file(body)))
-            .and_then(|()| self.rename_onto_board(&prepared, &path));
+            .and_then(|()| self.rename_onto_board(&prepared, board, &path));
         if posted.is_ok() {
             touch(&self.path.join(board.name()));
         } else {
@@ -76,9 +80,10 @@ impl Rendezvous {
         posted.map_err(|error| failed(&path, error))
     }
 
-    /// Moves a prepared posting into place, and makes the board's folder if that is missing.
-    fn rename_onto_board(&self, prepared: &Path, path: &Path) -> io::Result<()> {
-        let board = path.parent().expect("a posting is on a board");
+    /// Moves a prepared posting into place, and makes the folders above it that are missing.
+    fn rename_onto_board(&self, prepared: &Path, board: Board, path: &Path) -> io::Result<()> {
+        let board = self.path.join(board.name());
+        let folder = path.parent().expect("a posting is on a board");
         let empty = prepared.with_file_name("empty");
         for _ in 0..POST_ATTEMPTS {
             if unless_missing(fs::rename(prepared, path))?.is_some() {
@@ -87,7 +92,8 @@ impl Rendezvous {
             // The folder appears by a rename, so it is shared from the start. If another process has made
             // one first, that folder serves too.
             self.create_folder(&empty)?;
-            if fs::rename(&empty, board).is_err() {
+            let missing = if board.exists() { folder } else { &board };
+            if fs::rename(&empty, missing).is_err() {
                 let _ = fs::remove_dir(&empty);
             }
         }
@@ -113,9 +119,15 @@ impl Rendezvous {
     }
 
     pub(crate) fn remove_posting(&self, board: Board, kind: Kind, owner: Incarnation) {
-        let _ = fs::remove_file(self.posting_path(board, kind, owner));
+        self.remove_posting_named(board, kind.name(), owner);
+    }
+
+    /// Takes the kind by name, so that a sweep also removes the kinds of other layout versions.
+    fn remove_posting_named(&self, board: Board, kind: &str, owner: Incarnation) {
+        let _ = fs::remove_file(self.folder_of(board, kind).join(format!("{kind}.{owner}")));
         let folder = self.path.join(board.name());
-        // This fails, as it should, while the board has other postings.
+        // These fail, as they should, while the board has other postings.
+        let _ = fs::remove_dir(folder.join(LISTENING));
         if fs::remove_dir(&folder).is_err() {
             touch(&folder);
         }
@@ -128,7 +140,9 @@ impl Rendezvous {
 
     /// Gives a board's folder the sharing that the rendezvous has now, if this user may change the folder.
     pub(crate) fn share_board(&self, board: Board) {
-        let _ = self.share(&self.path.join(board.name()), 0o700);
+        for kind in [Kind::Item, Kind::Listener] {
+            let _ = self.share(&self.folder_of(board, kind.name()), 0o700);
+        }
     }
 
     /// The postings of live processes, by owner. One that is damaged or of another version is left out.
@@ -151,7 +165,7 @@ impl Rendezvous {
 
     /// The owners of a board's postings of one kind, live or dead, in order.
     fn owners(&self, board: Board, kind: Kind) -> Result<Vec<Incarnation>> {
-        let entries = list(&self.path.join(board.name()))?;
+        let entries = list(&self.folder_of(board, kind.name()))?;
         let owner_of = |entry: fs::DirEntry| {
             Incarnation::parse(
                 entry.file_name().to_str()?.strip_prefix(kind.name())?.strip_prefix('.')?,
@@ -188,8 +202,7 @@ impl Rendezvous {
                 && let ["board", hash, kind, worker] = marker.split('.').collect::<Vec<_>>()[..]
                 && let (Ok(hash), Ok(worker)) = (hash.parse::<Uuid>(), worker.parse())
             {
-                let kind = if kind == Kind::Item.name() { Kind::Item } else { Kind::Listener };
-                self.remove_posting(
+                self.remove_posting_named(
                     Board(hash.into_bytes()),
                     kind,
                     Incarnation { process, worker },
@@ -198,15 +211,20 @@ impl Rendezvous {
         }
     }
 
-    fn posting_path(&self, board: Board, kind: Kind, owner: Incarnation) -> PathBuf {
-        self.path.join(board.name()).join(format!("{}.{owner}", kind.name()))
+    fn folder_of(&self, board: Board, kind: &str) -> PathBuf {
+        let folder = self.path.join(board.name());
+        if kind == LISTENING { folder.join(LISTENING) } else { folder }
     }
 
-    fn posting_marker(&self, board: Board, kind: Kind, owner: Incarnation) -> PathBuf {
+    fn posting_path(&self, board: Board, kind: Kind, owner: Incarnation) -> PathBuf {
+        self.folder_of(board, kind.name()).join(format!("{}.{owner}", kind.name()))
+    }
+
+    fn posting_marker(&self, board: Board, kind: &str, owner: Incarnation) -> PathBuf {
         self.process_folder(owner.process).join(format!(
             "{}.{}.{}",
             board.name(),
-            kind.name(),
+            kind,
             owner.worker
         ))
     }

@@ -9,13 +9,14 @@
 //! process.ID/HASH.WORKER     an empty marker for each name that the process may hold
 //! name.HASH/ID.WORKER        the holder's reference, as text
 //! board.HASH/KIND.ID.WORKER  a posting, such as a subscription
+//! board.HASH/listening/listening.ID.WORKER  the posting of a process that follows the board
 //! process.ID/board.HASH.KIND.WORKER  an empty marker for each posting
 //! joining.*, dead.*          a process's folder before it is complete, and after it is given up
 //! ```
 //!
 //! `HASH` stands for an address, so a name never becomes a path. Each folder is prepared out of
 //! sight and appears by a rename, so a process that is killed or stopped at any step holds no one
-//! up. These file names are the same in every layout version.
+//! up. The file names that a sweep needs are the same in every layout version.
 //!
 //! A marker lets whoever sweeps up after a dead process find its names and postings.
 //!

@@ -103,7 +103,7 @@ impl Attachments {
         shape: Shape,
         spills: &Spills,
     ) -> Result<Option<Obstacle>> {
-        let Blobs { store, loans } = &*domain.blobs;
+        let Blobs { store, loans, .. } = &*domain.blobs;
         self.discard(loans);
         // The list of a message's own blobs follows its payload, and differs for each receiver.
         let is_bare_spill = shape.kind == Kind::Spill && blobs.is_empty();

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use super::OutboxOptions;
+use super::ring::Ring;
 use super::waiting::Obstacle;
+use super::{OutboxOptions, SendStatus};
+use crate::blob::Urgency;
 use crate::domain::WorkerState;
 use crate::message::label::{Definition, MAX_LABELS, Routing};
 use crate::service::{Endpoint, Opening};
@@ -38,6 +40,8 @@ pub struct Feed {
     outbox: Outbox,
     priority: Priority,
     is_lossy: bool,
+    /// Whether the next lossy message has been tried before, so that the misses before it are counted already.
+    is_retrying: bool,
     is_closed: bool,
 }
 
@@ -56,7 +60,7 @@ impl Feed {
             OutboxOptions { stream, ..OutboxOptions::default() },
         );
         outbox.open_link(&receiver, (depth > 0).then_some(depth));
-        Self { outbox, priority, is_lossy: depth > 0, is_closed: false }
+        Self { outbox, priority, is_lossy: depth > 0, is_retrying: false, is_closed: false }
     }
 
     /// Makes its ring, and fails once that has ended. Returns false if it must be tried again.
@@ -98,9 +102,14 @@ impl Feed {
         let mut sender = self.outbox.sender().unannounced();
         if self.is_lossy {
             envelope.check(payload.len())?;
-            let unwritten = &mut sender.link().unwritten[priority as usize];
-            *unwritten = unwritten.saturating_add(tag).min(MAX_MISSED);
-            return sender.overwrite(envelope, payload).map(|()| true);
+            if !self.is_retrying {
+                let unwritten = &mut sender.link().unwritten[priority as usize];
+                *unwritten = unwritten.saturating_add(tag).min(MAX_MISSED);
+            }
+            let status = sender.overwrite(envelope, payload, Urgency::Now);
+            let is_done = status.map(|status| status == SendStatus::Done);
+            self.is_retrying = !matches!(is_done, Ok(true));
+            return is_done;
         }
         if sender.send_at_once(&envelope, payload).is_some() {
             return Ok(true);
@@ -139,13 +148,12 @@ impl Feed {
     /// Ends its ring. So many last messages of a lossy one were missed.
     pub fn close(mut self, missed: u64) {
         self.is_closed = true;
-        let mut sender = self.outbox.sender();
-        let link = sender.link();
+        let link = self.outbox.links.current_mut();
         let missed = missed.min(MAX_MISSED) + link.unwritten[self.priority as usize];
         if let Some(mut ring) = link.ring(self.priority)
-            && let Some(lossy) = &mut ring.lossy
+            && let Ring { lossy: Some(lossy), outlet, .. } = &mut *ring
         {
-            lossy.skip(missed);
+            lossy.skip(&self.outbox.worker.domain.blobs.loans, outlet, missed);
         }
     }
 }

@@ -28,6 +28,10 @@ pub(super) struct Link {
     /// The depth of its rings, if they are lossy.
     pub(super) depth: Option<u32>,
     pub(super) dropped: u64,
+    /// Whether it has raised the alarm for a drop that no ring could count.
+    pub(super) has_dropped_without_ring: bool,
+    /// The largest spill that has been found to fit the budget. If that is lowered, the spill's allocation finds out.
+    pub(super) fitting_spill_bytes: usize,
     /// For each priority: the messages that its lossy ring was not there for.
     pub(super) unwritten: [u64; PRIORITIES],
     /// How many ends the outbox's inbox for replies had heard of when a call last set up a monitor of the receiver.
@@ -78,6 +82,8 @@ impl Link {
             is_listed,
             depth,
             dropped: 0,
+            has_dropped_without_ring: false,
+            fitting_spill_bytes: 0,
             unwritten: [0; PRIORITIES],
             monitored_at: None,
         }

@@ -1,19 +1,21 @@
 //! Sending on a [lossy](crate::service::lossy) link, which never waits.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
 
 use nearwire_shm::Segment;
 use nearwire_shm::lossy::{Layout, Writer};
 use nearwire_shm::ring::{Header, Kind};
 
+use super::SendStatus;
 use super::attachments::{Attachments, Shape, Spills};
 use super::ring::Ring;
-use crate::blob::Loans;
+use super::waiting::Obstacle;
+use crate::blob::attachments::{self, Handle};
+use crate::blob::{Lent, Loans, Pin, PinningRing, Urgency};
 use crate::service::Outlet;
-use crate::{Blob, Domain, Envelope, Outbox, PayloadType, Reference, Result, Sender};
-
-/// One link may keep this fraction of a blob budget, ours or a forwarded blob's owner's, from being reused, or two messages.
-const BUDGET_SHARE: usize = 8;
+use crate::{Domain, Envelope, Outbox, PayloadType, Priority, Reference, Result, Sender};
 
 #[derive(Debug)]
 pub(super) struct LossyWriter {
@@ -22,8 +24,35 @@ pub(super) struct LossyWriter {
     body: Vec<u8>,
     /// Where its type and action are.
     label: Vec<u8>,
+    /// Where the handle of a spilled payload is read back.
+    handles: Vec<Handle>,
     /// The messages with loans that the reader may not have taken, oldest first.
     lending: VecDeque<u64>,
+    /// Made by the first message with loans.
+    pinning: Option<Arc<PinningRing>>,
+    /// How many messages the reader had finished when that last changed, and when that was seen.
+    progress: (u64, Instant),
+}
+
+/// The parts of a ring and its outbox that a message with loans needs.
+struct Lending<'a> {
+    domain: &'a Domain,
+    attachments: &'a mut Attachments,
+    outlet: &'a Outlet,
+    /// The ring for tokens, which has the reader's counts.
+    tokens: &'a nearwire_shm::ring::Writer,
+    receiver: &'a Reference,
+    spills: &'a mut Spills,
+}
+
+/// What came of an attempt to write a message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Written {
+    Yes,
+    /// The receiver pins too much, or the budget is used up.
+    NoMemory,
+    /// The socket cannot take what the message's blobs need.
+    NoSocket,
 }
 
 impl LossyWriter {
@@ -32,108 +61,162 @@ impl LossyWriter {
             writer: Writer::create(segment, layout),
             body: Vec::new(),
             label: Vec::new(),
+            handles: Vec::new(),
             lending: VecDeque::new(),
+            pinning: None,
+            progress: (0, Instant::now()),
         })
     }
 
     /// Has the reader count so many as missed.
-    pub(super) fn skip(&mut self, count: u64) {
-        self.writer.skip(count);
-    }
-
-    /// Takes the loans of the oldest such message back, if that is up to `last` and still unread.
-    fn revoke_oldest(&mut self, loans: &Loans, outlet: &Outlet, last: u64) -> bool {
-        let Some(oldest) = self.lending.pop_front_if(|oldest| *oldest <= last) else {
-            return false;
-        };
-        if self.writer.revoke(oldest) {
-            loans.revoke(outlet, oldest);
+    pub(super) fn skip(&mut self, loans: &Loans, outlet: &Outlet, count: u64) {
+        if count > 0 {
+            self.writer.skip(count);
+            self.revoke_before_depth(loans, outlet, self.writer.sequence());
         }
-        true
     }
 
-    /// Returns false if the message must be left out.
+    /// Takes back the loans that are no longer within the depth, once `newest` is the last message.
+    fn revoke_before_depth(&mut self, loans: &Loans, outlet: &Outlet, newest: u64) {
+        self.revoke_up_to(loans, outlet, newest.saturating_sub(self.writer.layout().depth()));
+    }
+
+    /// Takes back the loans of the unread messages up to `last`.
+    fn revoke_up_to(&mut self, loans: &Loans, outlet: &Outlet, last: u64) {
+        while let Some(oldest) = self.lending.pop_front_if(|oldest| *oldest <= last) {
+            if self.writer.revoke(oldest) {
+                loans.revoke(outlet, oldest);
+            }
+        }
+    }
+
     fn write(
         &mut self,
-        domain: &Domain,
-        (attachments, outlet, receiver): (&mut Attachments, &Outlet, &Reference),
-        spills: &mut Spills,
+        mut lending: Lending<'_>,
         envelope: Envelope<'_>,
         payload: &[u8],
-    ) -> Result<bool> {
-        let (loans, layout, sequence) =
-            (&domain.blobs.loans, self.writer.layout(), self.writer.sequence() + 1);
-        while self.revoke_oldest(loans, outlet, sequence.saturating_sub(layout.depth())) {}
+        urgency: Urgency,
+    ) -> Result<Written> {
+        let sequence = self.writer.sequence() + 1;
+        self.revoke_before_depth(&lending.domain.blobs.loans, lending.outlet, sequence);
         self.label.clear();
         PayloadType::write(envelope.payload_type, &mut self.label);
         self.label.extend_from_slice(envelope.action.as_bytes());
-        let shape = Shape::of(
-            payload.len(),
-            envelope.blobs.len(),
-            layout.max_body_bytes() - self.label.len(),
-        );
+        let max_inline_bytes = self.writer.layout().max_body_bytes() - self.label.len();
+        let shape = Shape::of(payload.len(), envelope.blobs.len(), max_inline_bytes);
         self.body.clear();
         if shape.kind == Kind::Message {
             self.body.extend_from_slice(payload);
-        } else {
-            let foreign = envelope.blobs.iter().filter_map(Blob::foreign_budget_bytes);
-            let budget_bytes = foreign.fold(domain.blobs.store.budget_bytes(), usize::min);
-            while loans.exceed(outlet, budget_bytes / BUDGET_SHARE) {
-                if !self.revoke_oldest(loans, outlet, sequence) {
-                    return Ok(false);
-                }
-            }
-            if attachments.prepare(domain, receiver, envelope.blobs, shape, spills)?.is_some() {
-                return Ok(false);
-            }
-            self.body.resize(shape.record_bytes, 0);
-            if !attachments.has_payload() {
-                attachments.body_mut(&mut self.body)[..payload.len()].copy_from_slice(payload);
-            }
-            let record_bytes =
-                attachments.seal(loans, spills, &mut self.body, payload.len(), sequence);
-            self.body.truncate(record_bytes);
-            self.lending.push_back(sequence);
+            self.commit(envelope.flag, shape.kind);
+            return Ok(Written::Yes);
         }
+
+        let blobs = &lending.domain.blobs;
+        let spill_bytes = if shape.kind == Kind::Spill { payload.len() } else { 0 };
+        let fixed_budget_bytes = blobs.pins.fixed_budget_bytes.get().copied();
+        let budget_bytes = fixed_budget_bytes.unwrap_or_else(|| blobs.store.budget_bytes());
+        let mut lent = Lent::of(envelope.blobs, spill_bytes, budget_bytes);
+        let prepared = lending.prepare(envelope, shape, lent, urgency)?;
+        if prepared != Written::Yes {
+            return Ok(prepared);
+        }
+        let Lending { attachments, outlet, tokens, receiver, spills, .. } = lending;
+        self.body.resize(shape.record_bytes, 0);
+        if !attachments.has_payload() {
+            attachments.body_mut(&mut self.body)[..payload.len()].copy_from_slice(payload);
+        }
+        let record_bytes =
+            attachments.seal(&blobs.loans, spills, &mut self.body, payload.len(), sequence);
+        self.body.truncate(record_bytes);
+        if shape.kind == Kind::Spill {
+            self.handles.clear();
+            attachments::read(&self.body, &mut self.handles).expect("it has just been written");
+            lent = lent.with_spill(&self.handles[0]);
+        }
+        let finished = tokens.finished();
+        if finished != self.progress.0 {
+            self.progress = (finished, Instant::now());
+        }
+        self.lending.push_back(sequence);
+        self.commit(envelope.flag, shape.kind);
+        let new_pinning = || PinningRing::new(self.writer.revoker(), blobs, outlet);
+        let ring = self.pinning.get_or_insert_with(new_pinning).clone();
+        blobs.pins.add(receiver.identity(), Pin { ring, sequence, lent, read_at: self.progress.1 });
+        Ok(Written::Yes)
+    }
+
+    /// Writes the record in `body`, with its label.
+    fn commit(&mut self, flag: i64, kind: Kind) {
         self.body.extend_from_slice(&self.label);
-        self.writer.write(
-            envelope.flag,
-            (shape.kind as u32) << 16 | self.label.len() as u32,
-            &self.body,
-        );
-        Ok(true)
+        self.writer.write(flag, (kind as u32) << 16 | self.label.len() as u32, &self.body);
+    }
+}
+
+impl Lending<'_> {
+    /// Readies a message's loans, and takes older messages back to make room for those.
+    fn prepare(
+        &mut self,
+        envelope: Envelope<'_>,
+        shape: Shape,
+        lent: Lent,
+        urgency: Urgency,
+    ) -> Result<Written> {
+        let Self { domain, attachments, receiver, spills, .. } = self;
+        let pins = &domain.blobs.pins;
+        if !pins.admit(receiver.identity(), lent, urgency) {
+            return Ok(Written::NoMemory);
+        }
+        loop {
+            match attachments.prepare(domain, receiver, envelope.blobs, shape, spills)? {
+                None => return Ok(Written::Yes),
+                Some(Obstacle::Budget(_)) if urgency == Urgency::Now && pins.free_some() => {}
+                Some(Obstacle::Budget(_)) => return Ok(Written::NoMemory),
+                Some(_) => return Ok(Written::NoSocket),
+            }
+        }
     }
 }
 
 impl Sender<'_> {
-    /// Sends over the oldest message. One that cannot be written is counted by the receiver as missed.
-    pub(crate) fn overwrite(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> Result<()> {
+    /// Sends over the oldest message. If there is no memory for an urgent message, the receiver counts it as missed.
+    /// One that must be tried later, or fails, has not been counted.
+    pub(crate) fn overwrite(
+        &mut self,
+        envelope: Envelope<'_>,
+        payload: &[u8],
+        urgency: Urgency,
+    ) -> Result<SendStatus> {
         let priority = envelope.priority;
         let token = Envelope { routing: envelope.routing, ..Envelope::new("").priority(priority) };
         if self.try_prepare(token, 0)?.is_some() {
-            self.link().unwritten[priority as usize] += 1;
-            return Ok(());
+            return Ok(SendStatus::RetryLater);
         }
         let Outbox { links, spills, worker, .. } = &mut *self.outbox;
-        let link = links.current_mut();
+        let (link, domain) = (links.current_mut(), &worker.domain);
         let mut rings = link.rings.enter();
         let ring = rings.by_priority[priority as usize].as_mut().expect("a prepared ring is held");
         let Ring { lossy: Some(lossy), writer, outlet, attachments, .. } = ring else {
             unreachable!("its link is lossy");
         };
-        let before = lossy.writer.sequence();
-        lossy.skip(std::mem::take(&mut link.unwritten[priority as usize]));
-        let written = lossy.write(
-            &worker.domain,
-            (attachments, outlet, &link.receiver),
-            spills,
-            envelope,
-            payload,
-        );
-        if !matches!(written, Ok(true)) {
-            lossy.skip(1);
-        }
-        let bytes = envelope.blobs.iter().fold(payload.len(), |sum, it| sum.wrapping_add(it.len()));
+        let (before, loans) = (lossy.writer.sequence(), &domain.blobs.loans);
+        lossy.skip(loans, outlet, std::mem::take(&mut link.unwritten[priority as usize]));
+        let receiver = &link.receiver;
+        let lending = Lending { domain, attachments, outlet, tokens: writer, receiver, spills };
+        let status =
+            lossy.write(lending, envelope, payload, urgency).map(|written| match written {
+                Written::Yes => SendStatus::Done,
+                Written::NoMemory if urgency == Urgency::Now => {
+                    lossy.skip(loans, outlet, 1);
+                    SendStatus::Done
+                }
+                Written::NoMemory | Written::NoSocket => SendStatus::RetryLater,
+            });
+        let bytes = match status {
+            Ok(SendStatus::Done) => {
+                envelope.blobs.iter().fold(payload.len(), |sum, it| sum.wrapping_add(it.len()))
+            }
+            _ => 0,
+        };
         writer.count(lossy.writer.sequence() - before, bytes as u64);
         if lossy.writer.announce() {
             let token = Header { kind: Kind::Token, label: ring.prepared_label, flag: 0 };
@@ -143,7 +226,17 @@ impl Sender<'_> {
         if ring.can_divert {
             ring.outlet.set_writing(false);
         }
-        written.map(drop)
+        status
+    }
+
+    /// Has the receiver count so many messages as missed, just before the next that is written at this priority.
+    pub(crate) fn add_unwritten(&mut self, priority: Priority, count: u64) {
+        self.link().unwritten[priority as usize] += count;
+    }
+
+    /// How many missed messages the receiver has yet to learn of. It is now for the caller to tell.
+    pub(crate) fn take_unwritten(&mut self) -> u64 {
+        std::mem::take(&mut self.link().unwritten).into_iter().sum()
     }
 
     /// Takes back all that the receiver has not taken, which it counts as missed.
@@ -155,9 +248,18 @@ impl Sender<'_> {
                 continue;
             };
             let (last, depth) = (lossy.writer.sequence(), lossy.writer.layout().depth());
-            while lossy.revoke_oldest(loans, &ring.outlet, last) {}
+            lossy.revoke_up_to(loans, &ring.outlet, last);
             for sequence in last.saturating_sub(depth) + 1..=last {
                 lossy.writer.revoke(sequence);
+            }
+        }
+    }
+
+    /// Has the blobs of unread messages taken back in a while, since the receiver may never read those.
+    pub(crate) fn note_unsubscribed(&mut self) {
+        for ring in self.link().rings.enter().by_priority.iter().flatten() {
+            if let Some(pinning) = ring.lossy.as_ref().and_then(|lossy| lossy.pinning.as_ref()) {
+                pinning.note_unsubscribed();
             }
         }
     }

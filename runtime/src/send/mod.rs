@@ -25,6 +25,7 @@ mod waiting;
 
 pub(crate) use backlog::{Backlog, SendStatus};
 pub(crate) use links::LinkId;
+pub(crate) use open::try_making_ring;
 pub use outbox::Outbox;
 pub(crate) use outbox::OutboxOptions;
 pub(crate) use ring::Ring;

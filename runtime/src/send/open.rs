@@ -14,7 +14,7 @@ use crate::service::lossy::TOKEN_RING_BYTES;
 use crate::service::meter;
 use crate::service::{Offer, Process, Trouble};
 use crate::types::reference::RingSpec;
-use crate::{Error, Outbox, Priority, Reference, Result};
+use crate::{Error, Outbox, Priority, Reference, Result, Sender};
 
 /// What a new ring is to be.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +37,10 @@ impl Outbox {
         let Some(peer) = process.route(&link.receiver)? else {
             return Ok(false);
         };
+        // A ring that waits for the socket would take up a descriptor meanwhile, for each link to a stopped process.
+        if !peer.can_take_descriptor() {
+            return Ok(false);
+        }
         let on_end = on_end(process, link.rings.visitor(), self.options.on_end.clone());
         let rings = link.rings.hold();
         let form = match (&rings.by_priority[new.priority as usize], link.depth) {
@@ -98,6 +102,22 @@ impl Outbox {
         *place = Some(ring);
         Ok(true)
     }
+}
+
+impl Sender<'_> {
+    /// Whether the socket to the receiver's process could take a new ring now, or that process is gone.
+    pub(crate) fn has_room_in_socket(&self) -> bool {
+        match self.outbox.worker.domain.membership.process.route(self.receiver()) {
+            Ok(Some(peer)) => peer.can_take_descriptor(),
+            Ok(None) => false,
+            Err(error) => error.is_gone(),
+        }
+    }
+}
+
+/// Makes a ring for `receiver` and drops it, to learn whether this process can. It is lossy if it has a `depth`.
+pub(crate) fn try_making_ring(receiver: &Reference, depth: Option<u32>) -> Result<()> {
+    create(receiver, depth.map_or(Form::Usual, Form::Lossy), receiver.ring_bytes()).map(drop)
 }
 
 fn create(receiver: &Reference, form: Form, bytes: usize) -> Result<Box<Unsent>> {

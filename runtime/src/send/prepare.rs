@@ -49,8 +49,10 @@ impl Sender<'_> {
         let (process, link) = (&*worker.domain.membership.process, links.current_mut());
         let shape =
             Shape::of(payload_bytes, envelope.blobs.len(), link.receiver.max_inline_bytes());
-        if shape.kind == Kind::Spill {
+        // The check takes the store's lock, which a stream of equal messages that are dropped must not.
+        if shape.kind == Kind::Spill && link.fitting_spill_bytes < shape.body_bytes {
             worker.domain.blobs.store.check_fits(shape.body_bytes, &[])?;
+            link.fitting_spill_bytes = shape.body_bytes;
         }
         let rings = link.rings.hold();
         if rings.has_ended() {

@@ -90,6 +90,8 @@ pub(crate) enum Readiness {
     Ready,
     /// A seat has ended, or a dismissed reader is in the way. The caller must see to the seats first.
     Changed,
+    /// The message would fit only in memory that cannot be had. It must go into the readers' own rings.
+    CannotGrow,
 }
 
 /// What one attempt to get ready found.
@@ -319,7 +321,7 @@ impl SharedRing {
         let (mut spin, mut has_asked) = (Spin::default(), false);
         let mut ticket = 0;
         loop {
-            let attempt = self.attempt(outbox, envelope, payload_bytes)?;
+            let attempt = self.attempt(outbox, envelope, payload_bytes);
             let slow = match attempt {
                 Attempt::Done(readiness) => return Ok(readiness),
                 Attempt::SharedIsFull(slow, _) | Attempt::OwnIsFull(slow) => slow,
@@ -364,10 +366,10 @@ impl SharedRing {
         payload_bytes: usize,
         is_long: crate::types::wait::Deadline,
     ) -> Option<crate::service::waits::Blocked> {
-        let attempt = self.attempt(outbox, envelope, payload_bytes).ok()?;
+        let attempt = self.attempt(outbox, envelope, payload_bytes);
         self.ask_reader_for_room(outbox, attempt);
         let (Attempt::SharedIsFull(slow, _) | Attempt::OwnIsFull(slow)) =
-            self.attempt(outbox, envelope, payload_bytes).ok()?
+            self.attempt(outbox, envelope, payload_bytes)
         else {
             return None;
         };
@@ -395,28 +397,28 @@ impl SharedRing {
         outbox: &mut Outbox,
         envelope: &Envelope<'_>,
         payload_bytes: usize,
-    ) -> Result<Attempt> {
+    ) -> Attempt {
         if !self.has_readers {
-            if let Some(obstacle) = self.make_room(outbox, 0)? {
-                return Ok(obstacle);
+            if let Some(obstacle) = self.make_room(outbox, 0) {
+                return obstacle;
             }
             if let Some(obstacle) = self.bring_readers_in(outbox) {
-                return Ok(obstacle);
+                return obstacle;
             }
         }
         let caption = outbox.labels.caption_or_add(envelope, payload_bytes);
         if !self.defined.contains(caption.label) {
             let definition_bytes = outbox.labels.definition(envelope, caption).len();
-            if let Some(obstacle) = self.make_room(outbox, definition_bytes)? {
-                return Ok(obstacle);
+            if let Some(obstacle) = self.make_room(outbox, definition_bytes) {
+                return obstacle;
             }
             let reservation =
                 self.writer.reserve(definition_header(caption.label), "", definition_bytes);
             reservation.send(outbox.labels.definition(envelope, caption));
             self.defined.insert(caption.label);
         }
-        let obstacle = self.make_room(outbox, caption.room_bytes(payload_bytes))?;
-        Ok(obstacle.unwrap_or(Attempt::Done(Readiness::Ready)))
+        let obstacle = self.make_room(outbox, caption.room_bytes(payload_bytes));
+        obstacle.unwrap_or(Attempt::Done(Readiness::Ready))
     }
 
     /// Writes a join record into every seat's own ring, or into none. Gives what is in the way, if anything is.
@@ -442,37 +444,35 @@ impl SharedRing {
     }
 
     /// Makes room for a payload. Gives what is in the way, if anything is.
-    fn make_room(&mut self, outbox: &mut Outbox, payload_bytes: usize) -> Result<Option<Attempt>> {
+    fn make_room(&mut self, outbox: &mut Outbox, payload_bytes: usize) -> Option<Attempt> {
         if self.writer.has_room(payload_bytes) {
-            return Ok(None);
+            return None;
         }
         let (mut slowest, mut read) = (0, self.writer.position());
         for (at, seat) in self.seats.iter_mut().enumerate() {
             if seat.outlet.has_ended() {
-                return Ok(Some(Attempt::Done(Readiness::Changed)));
+                return Some(Attempt::Done(Readiness::Changed));
             }
             match seat.seat.position(&self.writer) {
                 Ok(position) if position < read => (slowest, read) = (at, position),
                 Ok(_) => {}
                 Err(corrupt) => {
-                    return Ok(Some(seat.break_off(outbox, self.priority, &corrupt.into())));
+                    return Some(seat.break_off(outbox, self.priority, &corrupt.into()));
                 }
             }
         }
         let last = self.slowest_leaver().map_or(read, |leaver| leaver.min(read));
-        if self
-            .writer
-            .make_room(last, payload_bytes)
-            .map_err(|error| Error::segment("growing a ring", error))?
-        {
-            return Ok(None);
+        match self.writer.make_room(last, payload_bytes) {
+            Ok(true) => return None,
+            Ok(false) => {}
+            Err(_) => return Some(Attempt::Done(Readiness::CannotGrow)),
         }
         if last < read && self.writer.would_have_room(read, payload_bytes) {
             // The writer must not wait for a dismissed reader, so it replaces the ring instead.
             self.is_obstructed = true;
-            return Ok(Some(Attempt::Done(Readiness::Changed)));
+            return Some(Attempt::Done(Readiness::Changed));
         }
-        Ok(Some(Attempt::SharedIsFull(slowest, payload_bytes)))
+        Some(Attempt::SharedIsFull(slowest, payload_bytes))
     }
 
     /// Forgets the dismissed readers that are done, and gives the position of the slowest of the others.

@@ -166,24 +166,25 @@ impl Sender<'_> {
     ) -> Result<Option<Waiting>> {
         // A batch may have filled the ring while the receiver sleeps.
         self.announce();
+        if self.when_full == WhenFull::Drop {
+            self.count_dropped(priority);
+            return Ok(None);
+        }
         let meter = self.meter(priority);
-        if self.when_full != WhenFull::Drop {
-            return self
-                .outbox
-                .start_waiting(self.when_full, obstacle, self.receiver(), meter)
-                .map(Some);
-        }
+        self.outbox.start_waiting(self.when_full, obstacle, self.receiver(), meter).map(Some)
+    }
+
+    /// Counts a dropped message in its ring, where the service thread finds it and raises the alarm.
+    pub(crate) fn count_dropped(&mut self, priority: Priority) {
         self.link().dropped += 1;
-        self.outbox.endpoint().counters.lock().count_dropped();
-        if let Some(meter) = meter {
-            meter.gauge.add_dropped();
+        if let Some(ring) = self.link().ring(priority) {
+            return ring.metered.meter.gauge.add_dropped();
         }
-        self.outbox.report(
-            Trouble::Dropped,
-            "drops messages, because its ring is full to",
-            self.receiver(),
-        );
-        Ok(None)
+        self.outbox.endpoint().counters.lock().count_dropped();
+        if !std::mem::replace(&mut self.link().has_dropped_without_ring, true) {
+            let what = "drops messages, because it cannot hand a ring over to";
+            self.outbox.report(Trouble::Dropped, what, self.receiver());
+        }
     }
 
     fn meter(&mut self, priority: Priority) -> Option<Arc<Meter>> {

@@ -67,4 +67,8 @@ impl Inbox for Endpoint {
     fn tell_at_once(&self, ending: Ending) {
         self.post(Event::Notice(Error::Ending(Box::new(ending))));
     }
+
+    fn tell_of_misses(&self, notice: Error) {
+        self.post(Event::Notice(notice));
+    }
 }

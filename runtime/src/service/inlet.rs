@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use super::meter::MeterGuard;
 use super::{Endpoint, Peer, PeerData, Trouble};
-use crate::control::{Record, Turn};
+use crate::control::{Record, Signal, Turn};
 use crate::types::reference::ProcessId;
 use crate::{Priority, Reference};
 
@@ -76,6 +76,14 @@ impl Inlet {
     /// message was committed.
     pub(crate) fn read_socket(&self) -> Turn {
         self.peer.take_turn()
+    }
+
+    /// For a ring that is forwarded: signals its true receiver, as if the writer's process had.
+    pub(crate) fn forward_signal(&self, signal: Signal) {
+        if let Some(process) = self.peer.process.upgrade() {
+            let record = Record::Signal { worker: self.to, signal };
+            process.dispatch(&self.peer, record, None).expect("our own records are well formed");
+        }
     }
 
     /// Raises an alarm for the inbox.

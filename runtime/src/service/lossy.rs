@@ -5,6 +5,8 @@
 //! news of ends work as for every ring. A message's body is what its record would hold, and then its
 //! declared type, if any, and its action.
 
+use std::time::Instant;
+
 use bytemuck::{Pod, Zeroable};
 use nearwire_shm::lossy::{Layout, Reader};
 use nearwire_shm::{Corrupt, LINE_BYTES, Segment};
@@ -54,6 +56,10 @@ pub(crate) struct LossyReader {
     pub(crate) copy: Vec<Line>,
     /// How many were missed just before the message in `copy`.
     pub(crate) missed: u64,
+    /// Since when the reader has known of misses that no message has come after.
+    pub(crate) missing_since: Option<Instant>,
+    /// Whether the inbox has asked to be called back to those.
+    pub(crate) awaits_audit: bool,
     /// The flag, action and type of that message, which take the place of its token's. A NUL follows the action, for
     /// C's sake.
     pub(crate) flag: i64,
@@ -66,7 +72,16 @@ impl LossyReader {
         let copy = bytemuck::zeroed_vec(layout.max_body_bytes().div_ceil(LINE_BYTES));
         let reader = Reader::open(segment, layout)?;
         let action_with_nul = "\0".into();
-        Ok(Box::new(Self { reader, copy, missed: 0, flag: 0, action_with_nul, payload_type: None }))
+        Ok(Box::new(Self {
+            reader,
+            copy,
+            missed: 0,
+            missing_since: None,
+            awaits_audit: false,
+            flag: 0,
+            action_with_nul,
+            payload_type: None,
+        }))
     }
 
     pub(crate) fn action(&self) -> &str {

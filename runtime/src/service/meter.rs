@@ -4,6 +4,8 @@
 //! A peer may have written anything into a ring's counters, so all sums wrap.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -11,7 +13,7 @@ use nearwire_shm::ring::Gauge;
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::Endpoint;
+use super::{Endpoint, Process, Trouble};
 use crate::types::wait::Deadline;
 use crate::{Address, Reference};
 
@@ -51,6 +53,8 @@ pub(crate) struct Meter {
     depth: u64,
     /// The NUMA nodes that hold the ring's pages, and when they were found.
     nodes: Mutex<Option<(Instant, Vec<u32>)>>,
+    /// How many messages this end had dropped or missed at the last sample.
+    lost: AtomicU64,
 }
 
 /// One ring's counts, as worked out from a reading of its gauge.
@@ -80,8 +84,8 @@ impl Meters {
         before: u64,
         depth: u32,
     ) -> MeterGuard {
-        let (depth, nodes) = (depth.into(), Mutex::default());
-        let meter = Arc::new(Meter { gauge, end, endpoint, stream, before, depth, nodes });
+        let (depth, nodes, lost) = (depth.into(), Mutex::default(), AtomicU64::new(0));
+        let meter = Arc::new(Meter { gauge, end, endpoint, stream, before, depth, nodes, lost });
         MeterGuard { key: self.0.lock().insert(meter.clone()), meter, meters: self.clone() }
     }
 
@@ -92,10 +96,14 @@ impl Meters {
         (meters.iter().map(|(_, meter)| meter.clone()).collect(), look())
     }
 
-    /// Samples how many messages are queued for each worker, to estimate its busy time and its longest queue.
-    pub(crate) fn sample(&self) {
+    /// Samples how many messages are queued for each worker, to estimate its busy time and its longest queue. Also
+    /// raises the alarms for lost messages, so that losing one costs a worker nothing.
+    pub(crate) fn sample(&self, process: &Process) {
         let (now, mut queued) = (Instant::now(), HashMap::default());
         let (meters, ()) = self.all(|| ());
+        for meter in &meters {
+            meter.report_losses(process);
+        }
         for meter in meters.iter().filter(|meter| matches!(meter.end, Side::Reading { .. })) {
             let sum =
                 &mut queued.entry(meter.endpoint.number()).or_insert((&meter.endpoint, 0u64)).1;
@@ -108,6 +116,26 @@ impl Meters {
 }
 
 impl Meter {
+    fn report_losses(&self, process: &Process) {
+        let reading = self.gauge.read();
+        let (lost, trouble, what, other) = match &self.end {
+            Side::Writing { to, .. } => (
+                reading.dropped,
+                Trouble::Dropped,
+                "it drops messages, because its ring is full to",
+                to,
+            ),
+            Side::Reading { from, .. } => {
+                (reading.missed, Trouble::Missed, "a lossy subscription misses messages from", from)
+            }
+        };
+        // Relaxed: only the service thread uses the count.
+        if self.lost.swap(lost, Relaxed) != lost {
+            let comment = format_args!("{what} {}", other.display_name());
+            process.report(&self.endpoint.reference, trouble, comment);
+        }
+    }
+
     pub(crate) fn counts(&self) -> Counts {
         let reading = self.gauge.read();
         let sent = self.before.saturating_add(reading.sent);
@@ -173,11 +201,12 @@ pub(crate) fn add(sum: &mut u64, term: u64) {
 }
 
 impl Totals {
-    /// Adds one ring's counts. A sender's drops and waits are left out: those are counted as they happen, because the
-    /// sender may have no ring then.
+    /// Adds one ring's counts. A sender's waits are left out: those are counted as they happen, because the sender may
+    /// have no ring then.
     pub(crate) fn add(&mut self, end: &Side, counts: &Counts) {
         if let Side::Writing { .. } = end {
             add(&mut self.sent, counts.messages);
+            add(&mut self.dropped, counts.dropped);
             return add(&mut self.sent_bytes, counts.bytes);
         }
         add(&mut self.received, (counts.messages - counts.queued).saturating_sub(counts.missed));
@@ -211,6 +240,7 @@ impl WorkerCounters {
         self.totals.most_queued = self.totals.most_queued.max(queued);
     }
 
+    /// Counts a message that was dropped when there was no ring to count it in.
     pub(crate) fn count_dropped(&mut self) {
         add(&mut self.totals.dropped, 1);
     }

@@ -211,6 +211,12 @@ impl Peer {
         })
     }
 
+    /// Returns false if a ring could not be offered now, because the peer has yet to take earlier descriptors.
+    pub(crate) fn can_take_descriptor(&self) -> bool {
+        self.with_wire(|wire| wire.has_allowance()).unwrap_or(true)
+            || self.rings.lock().end.is_some()
+    }
+
     /// Whether few of the descriptors that were sent to the peer are still unacknowledged.
     pub(crate) fn keeps_up(&self) -> bool {
         self.with_wire(|wire| wire.keeps_up()).unwrap_or(true)

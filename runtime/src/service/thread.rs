@@ -180,6 +180,6 @@ impl Service<'_> {
         for layer in self.process.layers().iter() {
             layer.sweep();
         }
-        self.process.meters.sample();
+        self.process.meters.sample(self.process);
     }
 }

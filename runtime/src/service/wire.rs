@@ -54,6 +54,11 @@ impl Wire {
         self.socket.as_deref().is_none_or(has_hung_up)
     }
 
+    /// Whether the peer's allowance of unacknowledged descriptors has room for one more.
+    pub(super) fn has_allowance(&self) -> bool {
+        self.untaken < MAX_UNTAKEN
+    }
+
     /// Whether the peer has less than a quarter of its allowance of descriptors unacknowledged.
     pub(super) fn keeps_up(&self) -> bool {
         self.untaken < MAX_UNTAKEN / 4

@@ -69,10 +69,20 @@ pub enum Error {
     #[non_exhaustive]
     Skipped { from: Reference, sequence: u64, cause: Box<str> },
 
-    /// A lossy subscription missed the last messages of a publisher that has ended, or been left.
-    #[error("missed the last {count} messages from {}", .from.display_name())]
+    /// A subscriber has missed messages that no later one [tells of](crate::Message::missed). With a `cause`, their
+    /// publisher could not send them, and goes on when it can. Otherwise the subscriber was too slow for them.
+    #[error("missed the last {count} messages from {}{}", .from.display_name(), .cause.as_ref().map_or(
+        String::new(), |cause| format!(": {cause:?}")
+    ))]
     #[non_exhaustive]
-    Missed { from: Reference, count: u64 },
+    Missed {
+        from: Reference,
+        count: u64,
+        cause: Option<Box<str>>,
+        /// The subscriber's number, by which a system finds its actor.
+        #[doc(hidden)]
+        to: u64,
+    },
 
     /// A subscription's filter is not a regular expression that can be used.
     #[error("the filter {filter:?} cannot be used: {problem}")]

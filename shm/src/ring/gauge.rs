@@ -73,14 +73,21 @@ impl Gauge {
         }
     }
 
-    /// Counts a message that was dropped.
+    /// For the writer: counts a message that was dropped.
     pub fn add_dropped(&self) {
-        self.own.word(DROPPED).fetch_add(1, Relaxed);
+        self.add(DROPPED, 1);
     }
 
-    /// Counts messages that were overwritten.
+    /// For the reader: counts messages that were overwritten.
     pub fn add_missed(&self, count: u64) {
-        self.own.word(MISSED).fetch_add(count, Relaxed);
+        self.add(MISSED, count);
+    }
+
+    /// Adds to a count that only one end writes, which therefore needs no locked instruction.
+    fn add(&self, offset: usize, count: u64) {
+        let word = self.own.word(offset);
+        // Relaxed, both: the count guards no data.
+        word.store(word.load(Relaxed).wrapping_add(count), Relaxed);
     }
 
     /// Notes a message that can no longer be overwritten.

@@ -230,6 +230,37 @@ fn into_a_ring_that_refuses() -> Traffic {
     })
 }
 
+/// Every message is dropped, by a direct send or by a publisher. Some are too large for their rings.
+fn into_rings_that_drop() -> Traffic {
+    let (mut source, sinks) = (small("source"), ["sink", "sink too"].map(small));
+    sinks.iter().for_each(|sink| sink.subscribe("news").unwrap());
+    let mut publisher = source.publisher("news").when_full(WhenFull::Drop).open().unwrap();
+    let mut is_full = false;
+    Box::new(move |number| {
+        let _never_receiving = &sinks;
+        let payload = &[7; 20_000][..if is_full && number % 4 < 2 { 20_000 } else { 0 }];
+        let is_dropped = if number % 2 == 0 {
+            let mut sender = source.to("sink").unwrap().when_full(WhenFull::Drop);
+            sender.send("", payload).unwrap().is_dropped()
+        } else {
+            publisher.publish("", payload).unwrap() == 0
+        };
+        assert!(is_dropped || !is_full);
+        is_full = number >= PERIOD / 2;
+    })
+}
+
+/// The subscriber misses every other message.
+fn to_a_lossy_subscriber() -> Traffic {
+    let mut sink = small("sink");
+    sink.subscribe(Subscription::new("news").lossy(1)).unwrap();
+    let mut publisher = small("source").publisher("news").open().unwrap();
+    Box::new(move |number| {
+        (0..2).for_each(|_| _ = publisher.publish("", payload(number)).unwrap());
+        assert_eq!(sink.recv().unwrap().missed(), 1);
+    })
+}
+
 fn to_slow_receivers() -> Traffic {
     let mut source = small("source");
     let mut publisher = source.publisher("news").open().unwrap();
@@ -304,6 +335,8 @@ fn warm_traffic() -> impl FnMut(usize) {
     let mut traffic = match argument().as_str() {
         "mixed" => between_several_senders_and_receivers(),
         "full ring" => into_a_ring_that_refuses(),
+        "drops" => into_rings_that_drop(),
+        "misses" => to_a_lossy_subscriber(),
         "waits for room" => to_slow_receivers(),
         "slow receivers" => slow_receivers(),
         "one subscriber" => to_a_group(&[""], 0),
@@ -334,9 +367,11 @@ fn start_other_end(stage: &Stage, traffic: &str) -> Option<Child> {
     }))
 }
 
-const TRAFFIC: [&str; 9] = [
+const TRAFFIC: [&str; 11] = [
     "mixed",
     "full ring",
+    "drops",
+    "misses",
     "waits for room",
     "one subscriber",
     "several subscribers",
@@ -388,6 +423,8 @@ fn look_for_locks() {
         "calls" => (1, 0),
         // It checks that no one else has the oldest message, to reuse its memory.
         "history" => (1, 0),
+        // The reader of a lossy ring marks its message as taken.
+        "misses" => (1, 0),
         // A caller, and an error, count a reference to the peer.
         "replies" | "full ring" => (0, 2),
         _ => (0, 0),

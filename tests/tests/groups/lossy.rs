@@ -115,15 +115,23 @@ fn neither_a_deep_subscription_nor_a_hoarder_uses_the_budget_up() {
         worker.pool().when_full(WhenFull::Fail),
         Vec::new(),
     );
+    let mut missed = 0;
     for _ in 0..100 {
         publisher
             .publish(Envelope::new("").blobs(&[pool.allocate(1 << 20).unwrap().freeze()]), b"")
             .unwrap();
-        hoard.extend(hoarder.try_recv().unwrap().map(|message| message.blobs()[0].clone()));
+        match hoarder.try_recv() {
+            Err(Error::Missed { count, .. }) => missed += count,
+            found => hoard.extend(found.unwrap().map(|message| message.blobs()[0].clone())),
+        }
     }
-    assert_eq!(hoard.len(), 5);
+    assert_eq!(hoard.len(), 4);
     drop(publisher);
-    assert!(matches!(hoarder.recv_timeout(LONG), Err(Error::Missed { count: 95, .. })));
+    while missed < 96 {
+        let Err(Error::Missed { count, .. }) = hoarder.recv_timeout(LONG) else { panic!() };
+        missed += count;
+    }
+    assert_eq!(missed, 96);
     drop((hoard, hoarder, _deep));
     eventually("all is back", || worker.domain().blob_usage().unwrap().loans == 0);
 }

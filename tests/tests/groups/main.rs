@@ -2,7 +2,10 @@
 
 mod actors;
 mod alarms;
+mod late;
 mod lossy;
+mod many;
+mod pinning;
 mod publishing;
 mod sharing;
 mod state;

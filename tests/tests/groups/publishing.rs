@@ -271,8 +271,11 @@ fn subscriptions_outlast_a_deleted_or_damaged_rendezvous_and_leave_nothing_behin
     publish(&mut start_newcomer(&stage), 0);
     goes_on(&mut worker);
     boards()
-        .flat_map(|board| board.read_dir().unwrap())
-        .for_each(|file| std::fs::write(file.unwrap().path(), "").unwrap());
+        .flat_map(|board| [board.join("listening"), board])
+        .flat_map(|folder| folder.read_dir().unwrap())
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file())
+        .for_each(|file| std::fs::write(file, "").unwrap());
     goes_on(&mut worker);
     std::fs::remove_dir_all(stage.rendezvous()).unwrap();
     goes_on(&mut worker);

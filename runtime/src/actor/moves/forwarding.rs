@@ -10,8 +10,9 @@ use crate::actor::mail::payload::to_packet;
 use crate::actor::mail::system_message::{SystemMessage, WatchChanges};
 use crate::actor::registry::Presence;
 use crate::actor::system_state::SystemState;
+use crate::control::Signal;
 use crate::message::label::{Role, Routing};
-use crate::{Packet, Priority, Reference, Result, Via};
+use crate::{Error, Packet, Priority, Reference, Result, Via};
 
 /// The routing that takes a message on to `moved`, in the name of the message's first sender.
 pub(super) fn passed_on_routing<'a>(
@@ -82,6 +83,13 @@ impl SystemState {
                     && let Some(moved) = moved_to
                 {
                     self.process().control().request_exit(&ending.worker, &moved, ending.reason);
+                }
+            }
+            ActorEvent::Missed(notice) => {
+                if let (Some(moved), Error::Missed { from, count, cause, .. }) = (moved_to, *notice)
+                {
+                    let signal = Signal::Missed { from, count, cause: cause.map(Into::into) };
+                    self.process().control().signal(&moved, signal);
                 }
             }
             ActorEvent::System(boxed) => {

@@ -1,0 +1,85 @@
+//! Messages that a publisher keeps in private memory: its *history*, which is its last few, and those that it *owes*
+//! a member.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::types::priority::PRIORITIES;
+use crate::{Envelope, Packet, Priority};
+
+/// A message that is kept.
+#[derive(Default)]
+pub(crate) struct Kept {
+    pub(crate) packet: Packet,
+    pub(crate) priority: Priority,
+}
+
+impl Kept {
+    pub(crate) fn envelope(&self) -> Envelope<'_> {
+        self.packet.envelope().priority(self.priority)
+    }
+}
+
+/// Kept messages, oldest first.
+pub(super) type Queue = VecDeque<Arc<Kept>>;
+
+/// Adds a message to a queue of the last `length`, and gives how many that pushes out. It reuses the oldest's memory.
+pub(super) fn push(
+    queue: &mut Queue,
+    length: usize,
+    envelope: &Envelope<'_>,
+    payload: &[u8],
+) -> u64 {
+    let (mut oldest, mut pushed_out) = (None, 0);
+    while queue.len() >= length {
+        oldest = queue.pop_front();
+        pushed_out += 1;
+    }
+    // The oldest message is not reused if another queue has it too, or if its buffer is far too large.
+    let is_reusable = |kept: &Arc<Kept>| {
+        Arc::strong_count(kept) == 1
+            && kept.packet.payload.capacity() <= 4096.max(4 * payload.len())
+    };
+    let mut newest = oldest.filter(is_reusable).unwrap_or_default();
+    let kept = Arc::get_mut(&mut newest).expect("no one else has it");
+    kept.packet.set(envelope, payload);
+    kept.priority = envelope.priority;
+    queue.push_back(newest);
+    pushed_out
+}
+
+/// What a member must get before any other message: the history as it was when the member came, and for a lossy member
+/// what has been published since while its ring could not be handed over.
+#[derive(Default)]
+pub(super) struct Owed([Queue; PRIORITIES]);
+
+impl Owed {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.iter().all(Queue::is_empty)
+    }
+
+    /// The messages of one priority.
+    pub(super) fn at(&mut self, priority: Priority) -> &mut Queue {
+        &mut self.0[priority as usize]
+    }
+
+    /// The message to send next.
+    pub(super) fn first(&self) -> Option<Arc<Kept>> {
+        self.0.iter().find_map(Queue::front).cloned()
+    }
+
+    /// Gives up all messages, and says how many they were.
+    pub(super) fn give_up(&mut self) -> u64 {
+        std::mem::take(&mut self.0).iter().map(|queue| queue.len() as u64).sum()
+    }
+}
+
+impl FromIterator<Arc<Kept>> for Owed {
+    fn from_iter<I: IntoIterator<Item = Arc<Kept>>>(messages: I) -> Self {
+        let mut owed = Self::default();
+        for kept in messages {
+            owed.at(kept.priority).push_back(kept);
+        }
+        owed
+    }
+}
