@@ -10,8 +10,8 @@ use crate::blob::make_blob;
 use crate::status::{Failure, free, guard, nw_status};
 
 /// Says that no one holds a blob any more. If `is_tainted`, track of it was lost and someone may be
-/// reading it still. It may run on the library's own thread, or inside any call on yours, so it
-/// must not block or call the library.
+/// reading it still. It runs on a thread that the library keeps for callbacks, where it may block and
+/// call the library. Freeing the process's last handle waits for it.
 pub type nw_release_fn = Option<unsafe extern "C" fn(data: *mut c_void, is_tainted: bool)>;
 
 /// Opens a file, at its present size, to make blobs of. The caller frees `backing`.
@@ -23,7 +23,8 @@ pub extern "C" fn nw_backing_file(path: Text<'_>, backing: Option<&mut *mut Back
 }
 
 /// As `nw_backing_file`, for a memfd, POSIX shared memory, a dma-buf or a file. It makes its own copy
-/// of the descriptor. Seal a memfd with `F_SEAL_SHRINK`, and receivers read it with no copy.
+/// of the descriptor. Receivers read a memfd with no copy if it is sealed with `F_SEAL_SHRINK`, and
+/// with `F_SEAL_WRITE` or `F_SEAL_FUTURE_WRITE`.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]

@@ -111,8 +111,8 @@ public:
         return Blob(detail::get<nw_blob *>(nw_backing_blob, get(), nullptr, nullptr));
     }
 
-    // Calls `on_release(is_tainted)` when the blob is gone from every process. It must not block,
-    // and its exceptions are dropped.
+    // Calls `on_release(is_tainted)` when the blob is gone from every process, as nw_release_fn
+    // says. Its exceptions are dropped.
     [[nodiscard]] Blob blob(std::function<void(bool)> on_release) const {
         using Callback = decltype(on_release);
         const nw_release_fn forward = [](void *data, bool is_tainted) noexcept {

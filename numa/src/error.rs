@@ -169,6 +169,18 @@ pub enum Error {
         cause: io::Error,
     },
 
+    /// One of this process's limits leaves no room for a mapping.
+    #[error("cannot map {size_bytes} bytes of shared memory: use less, or raise {limit}")]
+    #[non_exhaustive]
+    MappingLimit {
+        /// The size of the mapping.
+        size_bytes: usize,
+        /// The limit, and where it is set.
+        limit: &'static str,
+        /// The kernel's answer.
+        cause: io::Error,
+    },
+
     /// A system call failed.
     #[error("cannot {action}: {cause}{}", advice(.cause))]
     #[non_exhaustive]
@@ -186,9 +198,10 @@ impl Error {
     /// The `errno`, where a system call was the cause.
     pub fn os_error(&self) -> Option<i32> {
         match self {
-            Self::NoHugePages { cause } | Self::Read { cause, .. } | Self::System { cause, .. } => {
-                cause.raw_os_error()
-            }
+            Self::NoHugePages { cause }
+            | Self::MappingLimit { cause, .. }
+            | Self::Read { cause, .. }
+            | Self::System { cause, .. } => cause.raw_os_error(),
             _ => None,
         }
     }

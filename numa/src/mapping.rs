@@ -2,15 +2,21 @@
 
 use std::io;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mprotect};
 
-use crate::{Error, Pages, Placement, Result, allocate, sys};
+use crate::process_limits::MapCount;
+use crate::{Error, Pages, Placement, Result, allocate, refused_mapping, sys};
+
+/// What each mapping leaves of the limits on address space and on locked memory. The C library's heap grows by 128 KiB.
+const HEAP_ROOM_BYTES: usize = 512 << 10;
 
 /// The size of a transparent huge page: 2 MiB where base pages are 4 KiB.
 pub fn huge_page_bytes() -> usize {
@@ -37,6 +43,7 @@ pub struct Mapping {
     /// Relaxed everywhere: any value up to `len` is sound, and it publishes nothing.
     used_bytes: AtomicUsize,
     pub(crate) miss: OnceLock<String>,
+    _count: MapCount,
 }
 
 impl Mapping {
@@ -45,45 +52,53 @@ impl Mapping {
     /// A mapping that can hold a huge page is aligned to one.
     pub fn new(fd: BorrowedFd<'_>, len: usize) -> Result<Self> {
         Self::map(fd, len, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, MapFlags::MAP_SHARED)
-            .map_err(|cause| Error::system("map shared memory", cause))
     }
 
-    /// As [`new`](Self::new), but the memory cannot be written through it.
+    /// As [`new`](Self::new), but the memory cannot be written through it. It always shows the file's present bytes.
     pub fn read_only(fd: BorrowedFd<'_>, len: usize) -> Result<Self> {
-        // Before Linux 6.7 a write seal forbids any shared mapping. A private one that is never
-        // written shows the same pages.
-        Self::map(fd, len, ProtFlags::PROT_READ, MapFlags::MAP_PRIVATE)
-            .map_err(|cause| Error::system("map shared memory", cause))
+        // A private mapping goes stale once the kernel has copied a page of it, as pinning for RDMA makes it do. But before
+        // Linux 6.7, F_SEAL_WRITE forbids a shared one. A file with that seal never changes, so a copy of it is as good.
+        let is_constant = fcntl(fd, FcntlArg::F_GET_SEALS)
+            .is_ok_and(|seals| seals & SealFlag::F_SEAL_WRITE.bits() != 0);
+        let sharing = if is_constant { MapFlags::MAP_PRIVATE } else { MapFlags::MAP_SHARED };
+        Self::map(fd, len, ProtFlags::PROT_READ, sharing)
     }
 
-    /// As [`read_only`](Self::read_only), for a file that its owner goes on writing. That must have no seal
-    /// against writing but `F_SEAL_FUTURE_WRITE`.
-    pub fn read_only_shared(fd: BorrowedFd<'_>, len: usize) -> Result<Self> {
-        Self::map(fd, len, ProtFlags::PROT_READ, MapFlags::MAP_SHARED)
-            .map_err(|cause| Error::system("map shared memory", cause))
+    fn map(fd: BorrowedFd<'_>, len: usize, access: ProtFlags, sharing: MapFlags) -> Result<Self> {
+        // Slack on either side of the file is a mapping of its own to the kernel.
+        let count = MapCount::take(if len < huge_page_bytes() { 1 } else { 3 }, len)?;
+        let (region, start) = Self::map_aligned(fd, len, access, sharing)
+            .map_err(|cause| refused_mapping(len, cause))?;
+        // A program aborts when its heap cannot grow, so a mapping that takes the last of a limit is given up.
+        reserve(fd, region.len(), HEAP_ROOM_BYTES).map_err(|cause| refused_mapping(len, cause))?;
+        Ok(Self {
+            region,
+            start,
+            len,
+            used_bytes: len.into(),
+            miss: OnceLock::new(),
+            _count: count,
+        })
     }
 
-    fn map(
+    /// Gives the range that was reserved, and where the file starts in it.
+    fn map_aligned(
         fd: BorrowedFd<'_>,
         len: usize,
         access: ProtFlags,
         sharing: MapFlags,
-    ) -> io::Result<Self> {
+    ) -> io::Result<(MmapRaw, usize)> {
         let invalid = |why| io::Error::new(io::ErrorKind::InvalidInput, why);
         let length = NonZeroUsize::new(len).ok_or_else(|| invalid("the length is zero"))?;
         let page_bytes = sys::page_bytes();
         let align = if len < huge_page_bytes() { page_bytes } else { huge_page_bytes() };
 
         // The kernel aligns shared memory only where `shmem_enabled` is on, and memmap2 takes no
-        // address. So reserve a longer range and lay the file over its aligned part. The reservation
-        // views what lies beyond the file's end, which costs no memory even under `mlockall`.
+        // address. So reserve a longer range and lay the file over its aligned part.
         let reserved = (len.checked_add(align - page_bytes))
             .and_then(|sum| sum.checked_next_multiple_of(align))
             .ok_or_else(|| invalid("the length exceeds the address space"))?;
-        // SAFETY: it becomes a raw mapping at once, so no slice of it is ever made.
-        let region: MmapRaw = unsafe {
-            MmapOptions::new().offset(reserved as u64).len(reserved).map_copy_read_only(&fd)?.into()
-        };
+        let region = reserve(fd, reserved, reserved)?;
         let base = region.as_ptr().addr();
         let start = base.next_multiple_of(align) - base;
 
@@ -96,7 +111,13 @@ impl Mapping {
             let file = mmap(address, length, ProtFlags::PROT_NONE, flags, fd, 0)?;
             mprotect(file, len, access)?;
         }
-        Ok(Self { region, start, len, used_bytes: len.into(), miss: OnceLock::new() })
+        Ok((region, start))
+    }
+
+    /// All the addresses that it takes: those of the file, and of any slack that aligns it.
+    pub fn reserved_addresses(&self) -> Range<usize> {
+        let start = self.region.as_ptr().addr();
+        start..start + self.region.len()
     }
 
     /// The first byte, aligned to a page.
@@ -180,4 +201,10 @@ impl Mapping {
     pub fn pages(&self) -> Result<Pages> {
         Pages::read(self)
     }
+}
+
+/// Takes `len` addresses. They view a file from an `offset` beyond its end, which costs no memory even under `mlockall`.
+fn reserve(fd: BorrowedFd<'_>, offset: usize, len: usize) -> io::Result<MmapRaw> {
+    // SAFETY: it becomes a raw mapping at once, so no slice of it is ever made.
+    Ok(unsafe { MmapOptions::new().offset(offset as u64).len(len).map_copy_read_only(&fd) }?.into())
 }

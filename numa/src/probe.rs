@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::{Error, Mapping, Result, allocate, huge_page_bytes, sys};
+use crate::{Error, Mapping, Result, allocate, check_file_size, huge_page_bytes, sys};
 
 /// Whether `mbind` works. Without it, pages are placed by a thread that runs on their node.
 pub fn mbind() -> Result<()> {
@@ -30,6 +30,7 @@ pub fn huge_pages() -> Result<()> {
 fn scratch(len: usize) -> Result<Mapping> {
     let fd = memfd_create("nearwire-probe", MFdFlags::MFD_CLOEXEC);
     let file = File::from(fd.map_err(|errno| Error::system("create a memfd", errno))?);
-    file.set_len(len as u64).map_err(|cause| Error::system("size a memfd", cause))?;
+    let sized = check_file_size(len).and_then(|()| file.set_len(len as u64));
+    sized.map_err(|cause| Error::system("size a memfd", cause))?;
     Mapping::new(file.as_fd(), len)
 }

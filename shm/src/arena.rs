@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use nearwire_numa::Placement;
 use nix::fcntl::SealFlag;
@@ -38,7 +39,7 @@ impl Arena {
         size_bytes: usize,
         placement: Placement,
         huge_pages: bool,
-    ) -> Result<(Self, OwnedFd), Error> {
+    ) -> Result<(Self, Arc<OwnedFd>), Error> {
         let seal = SealFlag::F_SEAL_FUTURE_WRITE;
         let (segment, fd) = Segment::create_with_seal(
             c"nearwire-blobs",
@@ -56,6 +57,11 @@ impl Arena {
     /// As [`Segment::miss`].
     pub fn miss(&self) -> Option<&str> {
         self.segment.miss()
+    }
+
+    /// The size of its segment.
+    pub fn size_bytes(&self) -> usize {
+        self.segment.size_bytes()
     }
 
     /// Whether no block is out.

@@ -18,6 +18,8 @@ pub mod doorbell;
 mod error;
 pub mod exec;
 pub mod fork;
+#[cfg(not(loom))]
+pub mod inheritance;
 pub mod ledger;
 pub mod lossy;
 #[cfg(not(loom))]

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use nearwire_numa::Placement;
@@ -30,7 +31,7 @@ pub const WORDS: usize = (SEGMENT_BYTES - FIRST_WORD) / 8;
 #[derive(Debug)]
 pub struct News {
     segment: Segment,
-    fd: OwnedFd,
+    fd: Arc<OwnedFd>,
 }
 
 impl News {
@@ -92,6 +93,7 @@ pub fn tell((pid, fd): (u32, u32), token: [u8; 16], index: usize, fresh: u64) ->
             && start[TOKEN..] == token
             && is_sealed(page.as_fd()).unwrap_or(false)
         {
+            nearwire_numa::check_file_size(offset(index) + 8)?;
             return page.write_all_at(&fresh.to_ne_bytes(), offset(index) as u64);
         }
     }

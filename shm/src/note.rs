@@ -14,6 +14,7 @@ use crate::segment::is_sealed;
 
 /// A sealed memfd that holds the bytes.
 pub fn write(bytes: &[u8]) -> io::Result<OwnedFd> {
+    nearwire_numa::check_file_size(bytes.len())?;
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
     let mut file = File::from(above_standard(memfd_create(c"nearwire-note", flags)?)?);
     file.write_all(bytes)?;

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::Arc;
 
-use nearwire_numa::{Mapping, Pages, Placement};
+use nearwire_numa::{Mapping, Pages, Placement, check_file_size};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::fstat;
@@ -16,6 +16,7 @@ use nix::unistd::ftruncate;
 use crate::atomic::AtomicU64;
 use crate::descriptor::above_standard;
 use crate::futex::Futex;
+use crate::inheritance::{Access, Withheld, withhold};
 use crate::{Corrupt, Error};
 
 /// Shared memory that the kernel frees with its last user.
@@ -26,7 +27,7 @@ pub struct Segment {
     /// The mapping's address and size, copied here to spare each access an indirection.
     base: NonNull<u8>,
     size_bytes: usize,
-    mapping: Arc<Mapping>,
+    mapping: Arc<Withheld<Mapping>>,
     /// Where further pages go. Only the process that made the segment allocates any.
     placement: Option<Placement>,
 }
@@ -39,7 +40,8 @@ impl ReadOnly {
     /// As [`Segment::open_lazily`], for a segment from [`Segment::create_unwritable`].
     pub fn open(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<Self, Error> {
         check_offer(fd, size_bytes)?;
-        Ok(Self(Segment::new(Mapping::read_only_shared(fd, size_bytes)?, None)))
+        let mapping = Withheld::new(Access::Read, || Mapping::read_only(fd, size_bytes))?;
+        Ok(Self(Segment::new(mapping, None)))
     }
 }
 
@@ -59,7 +61,7 @@ impl Segment {
         size_bytes: usize,
         placement: Placement,
         huge_pages: bool,
-    ) -> Result<(Self, OwnedFd), Error> {
+    ) -> Result<(Self, Arc<OwnedFd>), Error> {
         Self::create_with_seal(
             label,
             size_bytes,
@@ -76,7 +78,7 @@ impl Segment {
         size_bytes: usize,
         placement: Placement,
         huge_pages: bool,
-    ) -> Result<(Self, OwnedFd), Error> {
+    ) -> Result<(Self, Arc<OwnedFd>), Error> {
         Self::create_with_seal(
             label,
             size_bytes,
@@ -93,7 +95,7 @@ impl Segment {
         size_bytes: usize,
         placement: Placement,
         huge_pages: bool,
-    ) -> Result<(Self, OwnedFd), Error> {
+    ) -> Result<(Self, Arc<OwnedFd>), Error> {
         let seal = SealFlag::F_SEAL_FUTURE_WRITE;
         Self::create_with_seal(label, size_bytes, FIRST_BYTES, placement, huge_pages, seal)
     }
@@ -106,12 +108,15 @@ impl Segment {
         placement: Placement,
         huge_pages: bool,
         seal: SealFlag,
-    ) -> Result<(Self, OwnedFd), Error> {
+    ) -> Result<(Self, Arc<OwnedFd>), Error> {
+        check_file_size(size_bytes)
+            .map_err(|source| Error::System { call: "ftruncate", source })?;
         let fd = memfd_create(label, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)
             .map_err(Error::system("memfd_create"))?;
         let fd = above_standard(fd).map_err(|source| Error::System { call: "fcntl", source })?;
+        let fd = withhold(fd);
         ftruncate(&fd, size_bytes as libc::off_t).map_err(Error::system("ftruncate"))?;
-        let mapping = Mapping::new(fd.as_fd(), size_bytes)?;
+        let mapping = Withheld::new(Access::Write, || Mapping::new(fd.as_fd(), size_bytes))?;
         mapping.set_used_bytes(if huge_pages { size_bytes } else { first_bytes });
         mapping.allocate(fd.as_fd(), placement, huge_pages)?;
         let seals = seal | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
@@ -128,7 +133,7 @@ impl Segment {
     /// As [`open`](Self::open), but the first access to a page takes a page fault.
     pub fn open_lazily(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<Self, Error> {
         check_offer(fd, size_bytes)?;
-        Ok(Self::new(Mapping::new(fd, size_bytes)?, None))
+        Ok(Self::new(Withheld::new(Access::Write, || Mapping::new(fd, size_bytes))?, None))
     }
 
     /// How much has been allocated, from its start.
@@ -156,7 +161,7 @@ impl Segment {
         Ok(self.mapping.populate()?)
     }
 
-    fn new(mapping: Mapping, placement: Option<Placement>) -> Self {
+    fn new(mapping: Withheld<Mapping>, placement: Option<Placement>) -> Self {
         Self {
             base: NonNull::new(mapping.as_ptr()).expect("a mapping is never at address zero"),
             size_bytes: mapping.len(),

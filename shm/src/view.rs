@@ -1,14 +1,16 @@
-//! A read-only mapping of someone else's memory, made only if that cannot shrink.
+//! A read-only mapping of someone else's memory, made only if that cannot shrink, and safe code cannot write it.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::slice;
 
 use memmap2::{MmapOptions, MmapRaw};
-use nearwire_numa::{Mapping, Pages};
+use nearwire_numa::{Mapping, Pages, refused_mapping};
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::stat::fstat;
 use nix::sys::statfs::fstatfs;
 
+use crate::inheritance::{Access, Withheld};
 use crate::segment::is_sealed;
 use crate::{Corrupt, Error, cpu};
 
@@ -29,8 +31,8 @@ pub struct View(Memory);
 
 #[derive(Debug)]
 enum Memory {
-    Sealed(Mapping),
-    Device(MmapRaw),
+    Sealed(Withheld<Mapping>),
+    Device(Withheld<MmapRaw>),
 }
 
 /// Whether the descriptor is a dma-buf, whose size is fixed for life.
@@ -39,24 +41,20 @@ pub fn is_dma_buf(fd: BorrowedFd<'_>) -> bool {
 }
 
 impl View {
-    /// Maps `size_bytes`, which must not be zero. Gives nothing for a file that could shrink.
+    /// Maps `size_bytes`, which must not be zero. Gives nothing for a file that could shrink, or be written through a
+    /// descriptor.
     pub fn open(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<Option<Self>, Error> {
-        let is_sealed = is_sealed(fd)?;
-        if !is_sealed && !is_dma_buf(fd) {
+        if is_sealed(fd)? && refuses_writes(fd) {
+            return Ok(Some(Self(Memory::Sealed(map_sealed(fd, size_bytes)?))));
+        }
+        if !is_dma_buf(fd) {
             return Ok(None);
         }
-        // The size is read after the seal, or it could shrink in between.
-        let found = fstat(fd).map_err(Error::system("fstat"))?.st_size as u64;
-        if found < size_bytes as u64 {
-            return Err(Corrupt::Size { expected: size_bytes as u64, found }.into());
-        }
-        Ok(Some(Self(match is_sealed {
-            true => Memory::Sealed(Mapping::read_only(fd, size_bytes)?),
-            false => Memory::Device(
-                (MmapOptions::new().len(size_bytes).map_raw_read_only(&fd))
-                    .map_err(|source| Error::System { call: "mmap", source })?,
-            ),
-        })))
+        check_size(fd, size_bytes)?;
+        let mapping = Withheld::new(Access::Read, || {
+            MmapOptions::new().len(size_bytes).map_raw_read_only(&fd)
+        });
+        Ok(Some(Self(Memory::Device(mapping.map_err(|cause| refused_mapping(size_bytes, cause))?))))
     }
 
     /// A range that the owner has lent.
@@ -71,8 +69,8 @@ impl View {
             Memory::Device(mapping) => (mapping.as_ptr(), mapping.len()),
         };
         assert!(range.start <= range.end && range.end <= size_bytes);
-        // SAFETY: the range is mapped and cannot shrink. That no one writes it is its lender's
-        // promise, and whatever a broken one writes is still bytes.
+        // SAFETY: the range is mapped and cannot shrink. Only a device, or a mapping that its owner made with
+        // `unsafe`, can write it. That neither does is the lender's promise, and whatever a broken one writes is still bytes.
         unsafe { slice::from_raw_parts(base.add(range.start), range.len()) }
     }
 
@@ -89,15 +87,36 @@ impl View {
     pub fn is_device(&self) -> bool {
         matches!(self.0, Memory::Device(_))
     }
+}
 
-    /// Asks the kernel where the pages are. Gives nothing for a device's memory.
-    pub fn pages(&self) -> Result<Option<Pages>, Error> {
-        let Memory::Sealed(mapping) = &self.0 else {
-            return Ok(None);
-        };
-        mapping.populate()?;
-        Ok(Some(mapping.pages()?))
+/// Asks the kernel where the first `size_bytes` of a memfd are. Gives nothing unless it is sealed against shrinking.
+pub fn pages(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<Option<Pages>, Error> {
+    if size_bytes == 0 || !is_sealed(fd)? {
+        return Ok(None);
     }
+    let mapping = map_sealed(fd, size_bytes)?;
+    mapping.populate()?;
+    Ok(Some(mapping.pages()?))
+}
+
+/// Whether a memfd refuses `write`, the punching of holes, and new mappings that could write.
+fn refuses_writes(fd: BorrowedFd<'_>) -> bool {
+    let either = SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_FUTURE_WRITE;
+    fcntl(fd, FcntlArg::F_GET_SEALS).is_ok_and(|seals| seals & either.bits() != 0)
+}
+
+/// For a memfd that has been found sealed. The size is read only now, or it could shrink in between.
+fn map_sealed(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<Withheld<Mapping>, Error> {
+    check_size(fd, size_bytes)?;
+    Ok(Withheld::new(Access::Read, || Mapping::read_only(fd, size_bytes))?)
+}
+
+fn check_size(fd: BorrowedFd<'_>, size_bytes: usize) -> Result<(), Error> {
+    let found = fstat(fd).map_err(Error::system("fstat"))?.st_size as u64;
+    if found < size_bytes as u64 {
+        return Err(Corrupt::Size { expected: size_bytes as u64, found }.into());
+    }
+    Ok(())
 }
 
 /// Waits for a device's writes to a dma-buf, and makes them visible to the processor.

@@ -23,7 +23,7 @@ fn a_mark_behind_a_gap_is_found_and_entries_of_earlier_laps_are_not() {
     borrower.tell(0, News::Returned);
     borrower.tell(1, News::Marked);
     // As if the first thread had been killed before its store.
-    File::from(fd).write_all_at(&[0; 8], CONTROL_BYTES as u64).unwrap();
+    File::from(fd.try_clone().unwrap()).write_all_at(&[0; 8], CONTROL_BYTES as u64).unwrap();
     assert_eq!(lender.take(), None);
     assert_eq!(Vec::from_iter(lender.drain()), [(1, News::Marked)]);
 }

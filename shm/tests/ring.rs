@@ -22,7 +22,11 @@ fn ring(lines: usize) -> (Writer, Reader, File) {
     let bytes = CONTROL_BYTES + lines * LINE_BYTES;
     let (segment, fd) = Segment::create(c"test", bytes, Placement::Interleaved, false).unwrap();
     let writer = Writer::create(segment);
-    (writer, Reader::open(Segment::open(fd.as_fd(), bytes).unwrap(), None).unwrap(), fd.into())
+    (
+        writer,
+        Reader::open(Segment::open(fd.as_fd(), bytes).unwrap(), None).unwrap(),
+        fd.try_clone().unwrap().into(),
+    )
 }
 
 /// The commit word of an empty record at this line of all that pass.

@@ -358,12 +358,24 @@ static void the_child_of_a_fork_is_told_so(void) {
     const nw_event *event;
     OK(nw_system_start(NULL, &system));
     OK(nw_state_open(NULL, &state));
+    nw_pool *pool;
+    nw_blob_mut *written;
+    nw_blob *blob;
+    void *place;
+    const void *bytes;
+    size_t size;
+    OK(nw_pool_open(source, NULL, &pool));
+    OK(nw_pool_allocate(pool, 1, &written, &place));
+    *(char *)place = 1;
+    OK(nw_blob_mut_freeze(written, 1, &blob));
     const pid_t child = fork();
     if (child == 0) {
+        CHECK(nw_blob_bytes(blob, &bytes, &size) == NW_FORKED && *(const char *)place == 0);
         CHECK(nw_system_wait(system, NW_FOREVER) == NW_FORKED &&
               nw_state_recv(state, NW_FOREVER, &event) == NW_FORKED);
         _exit(nw_send(source, nw_to("sink"), "", NULL, 0, NULL));
     }
+    CHECK(!nw_blob_free(blob) && !nw_pool_free(pool));
     CHECK(!nw_state_close(state) && !nw_system_close(system));
     CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status) &&
           WEXITSTATUS(status) == NW_FORKED);

@@ -13,7 +13,7 @@ use nearwire_shm::{Segment, ledger, lossy, ring};
 /// Two mappings, and the file through which to damage them.
 fn segment(bytes: usize) -> (Segment, Segment, File) {
     let (ours, fd) = Segment::create(c"fuzz", bytes, Placement::Interleaved, false).unwrap();
-    (ours, Segment::open(fd.as_fd(), bytes).unwrap(), fd.into())
+    (ours, Segment::open(fd.as_fd(), bytes).unwrap(), fd.try_clone().unwrap().into())
 }
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u64)>| {

@@ -19,7 +19,7 @@ const RING_BYTES: usize = ring::CONTROL_BYTES + 1024;
 /// A mapping, and the file through which to damage it. No seal keeps the fuzzer from playing a broken writer.
 fn segment(bytes: usize) -> (Segment, File) {
     let (segment, fd) = Segment::create(c"fuzz", bytes, Placement::Interleaved, false).unwrap();
-    (segment, fd.into())
+    (segment, fd.try_clone().unwrap().into())
 }
 
 fn damage(file: &File, word_number: u8, word: u64) {

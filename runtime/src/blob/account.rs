@@ -11,7 +11,7 @@ use super::attachments::{Handle, LEDGERS};
 use crate::control::BlobRecord;
 use crate::limits::MAX_LOANS;
 use crate::service::Peer;
-use crate::types::warn;
+use crate::types::{queueing_warnings, warn};
 use crate::{Blob, Error, Placement, Result, numa};
 
 /// How many loans a peer's ledger with this number holds.
@@ -118,7 +118,7 @@ impl Account {
             None => {
                 let placement = Placement::Preferred(numa::current_node());
                 Segment::create(c"nearwire-ledger", ledger_bytes(number), placement, false)
-                    .map(|(segment, fd)| (Lender::create(segment), Arc::new(fd)))
+                    .map(|(segment, fd)| (Lender::create(segment), fd))
                     .map_err(|error| Error::segment("lending a blob", error))?
             }
         };
@@ -163,7 +163,9 @@ impl Account {
                     returned
                         .extend(ledger.loans.iter_mut().filter_map(|(_, loan)| loan.write_off()));
                     *place = None;
-                    warn(format_args!("retired blob memory: a peer has damaged its ledger"));
+                    queueing_warnings(|| {
+                        warn(format_args!("retired blob memory: a peer has damaged its ledger"))
+                    });
                 }
             }
         }

@@ -7,6 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use nearwire_shm::inheritance::withhold;
 use nearwire_shm::view::is_dma_buf;
 use nix::fcntl::OFlag;
 use nix::sys::mman::shm_open;
@@ -16,6 +17,7 @@ use super::hold::{Hold, Source};
 use super::region::Region;
 use crate::control::Outline;
 use crate::limits::{MAX_BACKING_BYTES, MAX_CUSTOM_DATA_BYTES, MAX_CUSTOM_DESCRIPTORS};
+use crate::types::Callbacks;
 use crate::types::address::check_name;
 use crate::types::error::is_out_of_descriptors;
 use crate::{Blob, Error, Release, Result};
@@ -55,7 +57,8 @@ impl Backing {
 
     /// A memfd, a dma-buf or any regular file. Receivers get the descriptor with all its access.
     ///
-    /// Seal a memfd with `F_SEAL_SHRINK`, and they read it with no copy.
+    /// They read a memfd with no copy if it is sealed with `F_SEAL_SHRINK`, and with `F_SEAL_WRITE` or
+    /// `F_SEAL_FUTURE_WRITE`. The last lets you go on writing through a mapping that you made before.
     pub fn descriptor(fd: impl Into<OwnedFd>) -> Result<Self> {
         Self::of(fd.into().into()).map_err(|error| unusable("the descriptor", error))
     }
@@ -69,7 +72,7 @@ impl Backing {
         if size_bytes > MAX_BACKING_BYTES {
             return Err(io::Error::other(format!("it is larger than {MAX_BACKING_BYTES} bytes")));
         }
-        Ok(Self(Region::of_descriptor(file.into(), size_bytes)))
+        Ok(Self(Region::of_descriptor(withhold(file.into()), size_bytes)))
     }
 
     /// Something of your own kind, which travels as `data` and `descriptors`. A receiver opens it
@@ -81,7 +84,7 @@ impl Backing {
         descriptors: impl IntoIterator<Item = OwnedFd>,
     ) -> Result<Self> {
         check_name("blob kind", kind)?;
-        let descriptors: Vec<_> = descriptors.into_iter().map(Arc::new).collect();
+        let descriptors: Vec<_> = descriptors.into_iter().map(withhold).collect();
         for (what, amount, limit) in [
             ("bytes in a backing", size_bytes, MAX_BACKING_BYTES),
             ("bytes of data for a custom backing", data.len(), MAX_CUSTOM_DATA_BYTES),
@@ -107,9 +110,11 @@ impl Backing {
     /// all gone: the moment to give a buffer back to its device.
     ///
     /// Each process that hands it back makes a system call, so that the news comes at once.
-    /// `on_release` may run on nearwire's own thread, so it must not block.
+    ///
+    /// `on_release` runs on a thread that is kept for callbacks, where it may block and use nearwire. Dropping the process's
+    /// last handle waits for it.
     pub fn watched_blob(&self, on_release: impl FnOnce(Release) + Send + Sync + 'static) -> Blob {
-        self.blob_from(Source::Backing(Some(Box::new(on_release))))
+        self.blob_from(Source::Backing(Some((Box::new(on_release), Callbacks::get()))))
     }
 
     fn blob_from(&self, source: Source) -> Blob {

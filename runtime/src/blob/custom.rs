@@ -14,6 +14,8 @@ use crate::{Backing, Error, Result};
 
 /// What a receiver makes of a [custom backing](Backing::custom), such as device memory or an object
 /// on shared storage. [`Blob::custom`](crate::Blob::custom) lends it.
+///
+/// It is dropped on the same thread as a [release callback](Backing::watched_blob) runs on.
 pub trait Custom: Any + Send + Sync {
     /// All of the backing, if the processor can read it: what [`Blob::bytes`](crate::Blob::bytes)
     /// then gives a range of.

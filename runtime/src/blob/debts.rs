@@ -11,8 +11,10 @@ use parking_lot::{Mutex, Once};
 
 use super::account::ledger_bytes;
 use super::attachments::{self, Handle, LEDGERS};
+use super::crowding::{self, Cost, SharedRegion};
 use super::hold::{Hold, Source};
 use super::region::Region;
+use super::store::Store;
 use crate::control::{BlobRecord, Outline};
 use crate::limits::MAX_PAYLOAD_BYTES;
 use crate::service::{Peer, PeerData};
@@ -28,7 +30,7 @@ pub(crate) struct Debts {
 #[derive(Debug, Default)]
 struct State {
     /// By the number that the peer gave each region.
-    regions: HashMap<u64, Arc<Region>>,
+    regions: HashMap<u64, SharedRegion>,
     /// The regions whose descriptors are still coming.
     partial: HashMap<u64, PartialRegion>,
     /// By number.
@@ -106,22 +108,32 @@ impl Debts {
         data.get_or_init(|| Self { peer: Arc::downgrade(peer), state: Mutex::default() })
     }
 
-    pub(crate) fn add_region(&self, region: u64, outline: Outline) -> Result<(), &'static str> {
+    pub(crate) fn add_region(
+        &self,
+        region: u64,
+        outline: Outline,
+        store: &Arc<Store>,
+    ) -> Result<(), &'static str> {
         let mut state = self.state.lock();
         if state.regions.contains_key(&region) || state.partial.contains_key(&region) {
             return Err("it gave two regions one number");
         }
-        state.insert(region, PartialRegion { outline, descriptors: Vec::new() });
+        state.insert(region, PartialRegion { outline, descriptors: Vec::new() }, store);
         Ok(())
     }
 
     /// Adds the next descriptor of a region.
-    pub(crate) fn add_part(&self, region: u64, fd: Arc<OwnedFd>) -> Result<(), &'static str> {
+    pub(crate) fn add_part(
+        &self,
+        region: u64,
+        fd: Arc<OwnedFd>,
+        store: &Arc<Store>,
+    ) -> Result<(), &'static str> {
         let mut state = self.state.lock();
         let mut partial =
             state.partial.remove(&region).ok_or("it sent a descriptor for no region")?;
         partial.descriptors.push(fd);
-        state.insert(region, partial);
+        state.insert(region, partial, store);
         Ok(())
     }
 
@@ -169,23 +181,36 @@ impl Debts {
         Ok(attachments::read(view.bytes(handle.range()), handles)?)
     }
 
-    /// Takes all the loans, or none.
+    /// Takes all the loans, or none. `is_spilled` says that the first is the message's payload.
     #[inline]
-    pub(crate) fn take(&self, handles: &[Handle], blobs: &mut Vec<Blob>) -> Result<(), Unready> {
+    pub(crate) fn take(
+        &self,
+        handles: &[Handle],
+        is_spilled: bool,
+        blobs: &mut Vec<Blob>,
+    ) -> Result<(), Unready> {
         let mut state = self.state.lock();
         // The first handle is checked below, before anything is taken.
         for handle in handles.iter().skip(1) {
             state.region(handle)?;
             state.ledger(handle, &self.peer)?;
         }
+        let mut may_copy = false;
         for handle in handles {
             let region = state.region(handle)?;
+            may_copy |= region.cost.as_ref().is_some_and(Cost::may_copy);
             region.prefetch(handle.range().start);
             let region = region.clone();
             let ledger = state.ledger(handle, &self.peer)?;
             ledger.borrower.prefetch();
             let hold = Hold::new(region, Source::Lender(Debt::new(ledger.clone(), handle)));
             blobs.push(Blob::new(hold, handle.range()));
+        }
+        drop(state);
+        if may_copy {
+            for blob in blobs.iter_mut().skip(is_spilled.into()) {
+                crowding::copy_if_crowded(blob);
+            }
         }
         Ok(())
     }
@@ -204,9 +229,9 @@ impl Debts {
 
 impl State {
     /// Files a region as whole or as partial, by whether all its descriptors have come.
-    fn insert(&mut self, number: u64, region: PartialRegion) {
+    fn insert(&mut self, number: u64, region: PartialRegion, store: &Arc<Store>) {
         if region.descriptors.len() == region.outline.descriptors {
-            self.regions.insert(number, Region::new(region.outline, region.descriptors));
+            self.regions.insert(number, Region::of_peer(region.outline, region.descriptors, store));
         } else {
             self.partial.insert(number, region);
         }
@@ -221,7 +246,7 @@ impl State {
         if range.end > size_bytes {
             return Err(outside(range, size_bytes));
         }
-        Ok(region)
+        Ok(&region.0)
     }
 
     #[inline]

@@ -1,5 +1,5 @@
-//! A private copy of a blob whose file could shrink. Such a file must not be mapped, because reading a mapping past the
-//! file's new end would kill this process with `SIGBUS`.
+//! A private copy of a blob whose file could shrink or change. Such a file must not be mapped: reading past its new end
+//! would kill this process with `SIGBUS`, and a write would change bytes that have been lent.
 
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
@@ -8,10 +8,13 @@ use nearwire_shm::LINE_BYTES;
 use nix::errno::Errno;
 use nix::sys::uio::pread;
 
-use crate::{Error, Result};
+use crate::{Error, Result, numa};
 
 /// The buffer is filled in steps, so that a size that a peer made up touches no more memory than the file has.
 const STEP_BYTES: usize = 1 << 20;
+
+/// Only a larger copy is worth a look at how much memory this process may use.
+const LARGE_BYTES: usize = 16 << 20;
 
 pub(super) struct FileCopy {
     /// Where the copied range starts in the file.
@@ -25,7 +28,9 @@ impl FileCopy {
     pub(super) fn read(fd: BorrowedFd<'_>, range: Range<usize>) -> Result<Self> {
         let size = range.len();
         let mut buffer = Vec::<u8>::new();
-        if buffer.try_reserve_exact(size + LINE_BYTES).is_err() {
+        // The allocator knows nothing of a cgroup's limit, and passing that kills.
+        let is_too_large = size > LARGE_BYTES && size > numa::usable_memory_bytes();
+        if is_too_large || buffer.try_reserve_exact(size + LINE_BYTES).is_err() {
             return Err(Error::blob(format!("there is no memory for a copy of its {size} bytes")));
         }
         let padding = buffer.as_ptr().addr().wrapping_neg() % LINE_BYTES;

@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
+use nearwire_shm::view;
 
 use super::file_copy::FileCopy;
 use super::hold::{Hold, Source};
@@ -30,13 +31,13 @@ use crate::{Custom, Error, Result, numa};
 /// # Ok::<(), nearwire::Error>(())
 /// ```
 ///
-/// In the child of a `fork`, an inherited blob cannot be sent, and its bytes may change.
+/// In the child of a `fork`, reading or sending an inherited blob fails with [`Error::Forked`].
 #[derive(Clone)]
 pub struct Blob {
     pub(super) hold: Hold,
     /// Where the blob lies in its region.
     pub(super) range: Range<usize>,
-    /// Made by the first read, if the region is a file that could shrink.
+    /// Made by the first read, if the region is a file that could shrink or change.
     copy: OnceLock<Arc<FileCopy>>,
 }
 
@@ -60,6 +61,13 @@ impl Blob {
         }
     }
 
+    /// Gives a limit on descriptors, if keeping this blob would pass it. A receiver that cannot drop blobs at will then
+    /// refuses this one, so that it can still take connections.
+    #[cfg(feature = "actors")]
+    pub(crate) fn passed_descriptor_limit(&self) -> Option<usize> {
+        self.hold.region().cost.as_ref()?.passed_limit()
+    }
+
     /// Whether the blob is from a pool of this process.
     #[inline(always)]
     pub(crate) fn is_pooled(&self) -> bool {
@@ -80,11 +88,12 @@ impl Blob {
 
     /// Its bytes.
     ///
-    /// Pooled memory, a sealed memfd and a dma-buf are read in place. Any other file could be
-    /// truncated under a mapping, so the first call reads a private copy of the blob, and fails if
-    /// the file has become too short. For a large one, read [slices](Self::slice) in turn.
+    /// Pooled memory, a dma-buf and a memfd that is [sealed](crate::Backing::descriptor) are read in place. Any other file
+    /// could be truncated or written under a mapping, so the first call reads a private copy of the blob, and fails if the
+    /// file has become too short. For a large one, read [slices](Self::slice) in turn.
     #[inline]
     pub fn bytes(&self) -> Result<&[u8]> {
+        self.hold.region().check_process()?;
         if let Source::Pool(block, _) = &self.hold.source {
             return Ok(&block.bytes()[self.range.start - block.offset()..][..self.len()]);
         }
@@ -158,9 +167,10 @@ impl Blob {
     }
 
     /// The descriptor of its backing, to import into a device or to map at your own risk. The blob
-    /// starts at [`offset`](Self::offset) in it. A custom kind has none.
+    /// starts at [`offset`](Self::offset) in it. A custom kind has none, nor has a blob that a forked child inherited.
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.hold.region().descriptor()
+        let region = self.hold.region();
+        region.descriptor().filter(|_| !region.origin.is_inherited())
     }
 
     /// The kind of its backing, if that is [custom](crate::Backing::custom).
@@ -176,12 +186,12 @@ impl Blob {
 
     /// Asks the kernel on which nodes the pages of the blob's segment or memfd lie.
     pub fn pages(&self) -> Result<numa::Pages> {
-        let pages = match &self.hold.source {
-            Source::Pool(block, _) => block.segment().pages().map(Some),
-            _ => match self.hold.region().view().map_err(Error::unreadable)? {
-                Some(view) => view.pages(),
-                None => Ok(None),
-            },
+        let region = self.hold.region();
+        region.check_process()?;
+        let pages = match (&self.hold.source, region.descriptor()) {
+            (Source::Pool(block, _), _) => block.segment().pages().map(Some),
+            (_, Some(fd)) => view::pages(fd, region.outline.size_bytes),
+            (_, None) => Ok(None),
         };
         pages.map_err(Error::unreadable)?.ok_or_else(|| Error::blob("it is not in sealed memory"))
     }

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::ops::Deref;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,6 +13,7 @@ use nearwire_shm::view;
 use super::debts::Debt;
 use super::region::Region;
 use super::store::Store;
+use crate::types::Callbacks;
 use crate::{Error, Result};
 
 /// Why no one holds a [watched blob](crate::Backing::watched_blob) any more.
@@ -29,8 +29,10 @@ pub enum Release {
 pub(super) enum Source {
     Pool(Block, Arc<Store>),
     Lender(Debt),
-    Backing(Option<Box<dyn FnOnce(Release) + Send + Sync>>),
+    Backing(Option<(OnRelease, Arc<Callbacks>)>),
 }
+
+type OnRelease = Box<dyn FnOnce(Release) + Send + Sync>;
 
 /// What the clones and slices of one blob share. Dropping it hands the blob back to its source.
 pub(super) struct Held {
@@ -164,9 +166,9 @@ impl Drop for Held {
                 drop(region);
                 debt.hand_back(release);
             }
-            // A panic has been reported by its hook, and must not end the service thread.
-            Source::Backing(Some(on_release)) => {
-                let _ = catch_unwind(AssertUnwindSafe(|| on_release(release)));
+            Source::Backing(Some((on_release, callbacks))) => {
+                drop(region);
+                callbacks.run(move || on_release(release));
             }
             Source::Backing(None) => {}
         }

@@ -5,12 +5,13 @@
 //! last clone hands the loan back through a ledger, one of its [debts]. A forwarded blob is thus
 //! handed back when its own loans are, and pooled memory goes back to the [store] in the end.
 //!
-//! Dropping a blob or a region may send records and run the user's code, so it is never done under
-//! one of this module's locks.
+//! Dropping a blob or a region may send records, so it is never done under one of this module's locks. The user's code
+//! that it sets off runs among the process's [callbacks](crate::types::Callbacks).
 
 mod account;
 pub(crate) mod attachments;
 mod backing;
+mod crowding;
 mod custom;
 mod debts;
 mod file_copy;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{Debts, Loans, Pins, Requirements, Store};
 use crate::control::{BlobRecord, Record};
 use crate::service::{Endpoint, Layer, Parting, Peer, Process, Trouble};
+use crate::types::Callbacks;
 use crate::{Blob, BlobMut, Result};
 
 #[derive(Debug)]
@@ -13,11 +14,18 @@ pub(crate) struct Blobs {
     pub(crate) store: Arc<Store>,
     pub(crate) loans: Loans,
     pub(crate) pins: Arc<Pins>,
+    /// Kept here so that the service thread never drops it.
+    pub(crate) callbacks: Arc<Callbacks>,
 }
 
 impl Blobs {
     pub(crate) fn new() -> Self {
-        Self { store: Store::new(), loans: Loans::default(), pins: Arc::default() }
+        Self {
+            store: Store::new(),
+            loans: Loans::default(),
+            pins: Arc::default(),
+            callbacks: Callbacks::get(),
+        }
     }
 
     /// Readies the block for the next blob like these, which have just been sent. Their receiver is at work
@@ -54,7 +62,7 @@ impl Blobs {
         let report = |miss: &str| {
             process.report(&waiter.reference, Trouble::Placement, format_args!("{miss}"))
         };
-        let blob = self.store.cut(requirements, size_bytes, waiter, report)?;
+        let blob = self.store.cut(requirements, size_bytes, Some(waiter), report)?;
         if blob.is_none() {
             self.loans.recall();
         }
@@ -77,9 +85,9 @@ impl Layer for Blobs {
         let fd = || fd.expect("a record that needs a descriptor has one").clone();
         match *record {
             BlobRecord::Region { region, ref outline } => {
-                debts()?.add_region(region, outline.clone())?
+                debts()?.add_region(region, outline.clone(), &self.store)?
             }
-            BlobRecord::Part { region } => debts()?.add_part(region, fd())?,
+            BlobRecord::Part { region } => debts()?.add_part(region, fd(), &self.store)?,
             BlobRecord::Forget { region } => debts()?.forget(region),
             BlobRecord::Ledger { number } => debts()?.add_ledger(number, fd())?,
             BlobRecord::Recall { hops } => self.loans.pass_recall(hops),
@@ -113,6 +121,7 @@ impl Layer for Blobs {
     fn tick(&self, _: &Process) {
         self.pins.tick();
         self.loans.reap();
+        self.callbacks.check();
     }
 
     fn sweep(&self) {

@@ -10,9 +10,12 @@ use nearwire_shm::fork::Origin;
 use nearwire_shm::view::View;
 use parking_lot::Mutex;
 
+use super::crowding::{Cost, SharedRegion};
 use super::custom::{self, Custom, CustomParts};
+use super::store::Store;
 use crate::control::{BlobRecord, Outline};
 use crate::service::Peer;
+use crate::types::Callbacks;
 use crate::{Error, Result};
 
 /// Dropping a region tells each peer that it was shared with to forget it.
@@ -23,10 +26,12 @@ pub(super) struct Region {
     pub(super) outline: Outline,
     descriptors: Vec<Arc<OwnedFd>>,
     pub(super) origin: Origin,
-    /// The mapping, made by the first read. A file that could shrink gets none.
+    /// The mapping, made by the first read. A file that could shrink or change gets none.
     view: OnceLock<Option<View>>,
     /// For a custom kind: what the registered code made of the region at the first read.
-    opened: OnceLock<Box<dyn Custom>>,
+    opened: OnceLock<(Box<dyn Custom>, Arc<Callbacks>)>,
+    /// There for a peer's region.
+    pub(super) cost: Option<Cost>,
     /// By the peer's number: how many records have been sent to describe the region. The first record has
     /// the outline, and each further one a descriptor.
     records_sent: Mutex<HashMap<u64, (Weak<Peer>, usize)>>,
@@ -36,8 +41,24 @@ pub(super) struct Region {
 
 impl Region {
     pub(super) fn new(outline: Outline, descriptors: Vec<Arc<OwnedFd>>) -> Arc<Self> {
+        Arc::new(Self::unshared(outline, descriptors))
+    }
+
+    /// A region that a peer has sent. `store` is where its blobs may be copied to.
+    pub(super) fn of_peer(
+        outline: Outline,
+        descriptors: Vec<Arc<OwnedFd>>,
+        store: &Arc<Store>,
+    ) -> SharedRegion {
+        let mut region = Self::unshared(outline, descriptors);
+        let pooled_bytes = if region.is_pools() { region.outline.size_bytes } else { 0 };
+        region.cost = Some(Cost::new(region.descriptors.len(), pooled_bytes, store));
+        SharedRegion(Arc::new(region))
+    }
+
+    fn unshared(outline: Outline, descriptors: Vec<Arc<OwnedFd>>) -> Self {
         static NUMBERS: AtomicU64 = AtomicU64::new(1);
-        Arc::new(Self {
+        Self {
             // Relaxed: the numbers need only differ.
             number: NUMBERS.fetch_add(1, Relaxed),
             outline,
@@ -45,21 +66,19 @@ impl Region {
             origin: Origin::here(),
             view: OnceLock::new(),
             opened: OnceLock::new(),
+            cost: None,
             records_sent: Mutex::default(),
             last_shared_with: AtomicU64::new(u64::MAX),
-        })
+        }
     }
 
-    pub(super) fn of_descriptor(fd: OwnedFd, size_bytes: usize) -> Arc<Self> {
-        Self::new(Outline { size_bytes, descriptors: 1, ..Outline::default() }, vec![Arc::new(fd)])
+    pub(super) fn of_descriptor(fd: Arc<OwnedFd>, size_bytes: usize) -> Arc<Self> {
+        Self::new(Outline { size_bytes, descriptors: 1, ..Outline::default() }, vec![fd])
     }
 
-    pub(super) fn of_pool(fd: OwnedFd, size_bytes: usize, budget_bytes: usize) -> Arc<Self> {
+    pub(super) fn of_pool(fd: Arc<OwnedFd>, size_bytes: usize, budget_bytes: usize) -> Arc<Self> {
         let data = budget_bytes.to_ne_bytes().into();
-        Self::new(
-            Outline { size_bytes, descriptors: 1, data, ..Outline::default() },
-            vec![Arc::new(fd)],
-        )
+        Self::new(Outline { size_bytes, descriptors: 1, data, ..Outline::default() }, vec![fd])
     }
 
     /// For a pool's segment: the budget of its owner when the segment was made.
@@ -69,6 +88,17 @@ impl Region {
         }
         let bytes = self.outline.data[..].try_into().ok()?;
         Some(usize::from_ne_bytes(bytes))
+    }
+
+    /// Whether the region is a pool's segment.
+    fn is_pools(&self) -> bool {
+        !self.is_custom() && !self.outline.data.is_empty()
+    }
+
+    /// Fails in the child of a fork, which does not have the region's memory.
+    #[inline]
+    pub(super) fn check_process(&self) -> Result<()> {
+        if self.origin.is_inherited() { Err(Error::Forked) } else { Ok(()) }
     }
 
     /// Whether the region is of a user's own kind.
@@ -105,7 +135,8 @@ impl Region {
 
     /// What the code that is registered for a custom region's kind makes of the region.
     pub(super) fn opened(&self) -> Result<&dyn Custom> {
-        if let Some(opened) = self.opened.get() {
+        self.check_process()?;
+        if let Some((opened, _)) = self.opened.get() {
             return Ok(&**opened);
         }
         let Outline { size_bytes, ref kind, ref data, .. } = self.outline;
@@ -114,16 +145,14 @@ impl Region {
         }
         let opened =
             custom::open(kind, &CustomParts { size_bytes, data, descriptors: &self.descriptors })?;
-        Ok(&**self.opened.get_or_init(|| opened))
+        Ok(&*self.opened.get_or_init(|| (opened, Callbacks::get())).0)
     }
 
     /// Sees to it that the peer can find the region before it reads any later message. Returns
     /// false if its socket cannot take that just now.
     #[inline]
     pub(super) fn share_with(&self, peer: &Arc<Peer>) -> Result<bool> {
-        if self.origin.is_inherited() {
-            return Err(Error::Forked);
-        }
+        self.check_process()?;
         // Acquire: the records were sent before the store, and so come before our message.
         if self.last_shared_with.load(Acquire) == peer.number {
             return Ok(true);
@@ -167,6 +196,9 @@ impl Drop for Region {
         if self.origin.is_inherited() {
             // At the fork, one of the parent's threads may have been changing the map.
             return std::mem::forget(std::mem::take(self.records_sent.get_mut()));
+        }
+        if let Some((opened, callbacks)) = self.opened.take() {
+            callbacks.run(move || drop(opened));
         }
         for peer in self.records_sent.get_mut().values().filter_map(|(peer, _)| peer.upgrade()) {
             peer.post(BlobRecord::Forget { region: self.number }.into(), None);

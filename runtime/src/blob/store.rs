@@ -1,6 +1,7 @@
 //! A process's pooled memory: its segments, and the budget that bounds them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -199,7 +200,7 @@ impl Store {
         self: &Arc<Self>,
         requirements: Requirements,
         size_bytes: usize,
-        waiter: &Arc<Endpoint>,
+        waiter: Option<&Arc<Endpoint>>,
         on_miss: impl FnOnce(&str),
     ) -> Result<Option<BlobMut>> {
         let bytes = block_bytes(size_bytes);
@@ -226,7 +227,9 @@ impl Store {
             idle = state.remove_unused(|_| true);
         }
         if state.spare_bytes() < least_bytes {
-            state.add_waiter(waiter);
+            if let Some(waiter) = waiter {
+                state.add_waiter(waiter);
+            }
             return Ok(None);
         }
         let segment_bytes =
@@ -235,42 +238,69 @@ impl Store {
         let budget_bytes = state.budget_bytes;
         drop(state);
         drop(idle);
-        self.cut_from_new_segment(requirements, bytes, segment_bytes, budget_bytes, on_miss)
-            .map(blob)
-    }
-
-    /// Makes a segment, whose size the caller has added to `pooled_bytes`, and cuts a block of `bytes` from it.
-    fn cut_from_new_segment(
-        &self,
-        requirements: Requirements,
-        bytes: usize,
-        segment_bytes: usize,
-        budget_bytes: usize,
-        on_miss: impl FnOnce(&str),
-    ) -> Result<(Block, Arc<Region>)> {
-        let made = Arena::create(segment_bytes, requirements.placement, requirements.huge_pages);
-        if let Ok((arena, _)) = &made
-            && let Some(miss) = arena.miss()
-        {
+        let made = Self::make_segment(requirements, segment_bytes, least_bytes);
+        let made_bytes = made.as_ref().map_or(0, |(arena, _)| arena.size_bytes());
+        self.state.lock().pooled_bytes -= segment_bytes - made_bytes;
+        let (arena, fd) = made?;
+        if let Some(miss) = arena.miss() {
             on_miss(miss);
         }
-        let mut state = self.state.lock();
-        let (mut arena, fd) = match made {
-            Ok(made) => made,
-            Err(error) => {
-                state.pooled_bytes -= segment_bytes;
-                return Err(Error::segment("allocating a blob", error));
+        Ok(blob(self.cut_from_new_segment(arena, fd, requirements, bytes, budget_bytes)))
+    }
+
+    /// Cuts a blob that the process can do without. Such blobs leave half of the budget to the others.
+    pub(super) fn cut_from_spare(
+        self: &Arc<Self>,
+        requirements: Requirements,
+        size_bytes: usize,
+    ) -> Option<BlobMut> {
+        let [budget_bytes, _, used_bytes] = self.usage();
+        if used_bytes + block_bytes(size_bytes).max(requirements.align_bytes) > budget_bytes / 2 {
+            return None;
+        }
+        self.cut(requirements, size_bytes, None, |_| ()).ok()?
+    }
+
+    /// Makes a segment of `segment_bytes`. If a limit on mappings leaves no room for that, makes a smaller one, down to
+    /// `least_bytes`.
+    fn make_segment(
+        requirements: Requirements,
+        mut segment_bytes: usize,
+        least_bytes: usize,
+    ) -> Result<(Arena, Arc<OwnedFd>)> {
+        loop {
+            match Arena::create(segment_bytes, requirements.placement, requirements.huge_pages) {
+                Err(nearwire_shm::Error::Placement(numa::Error::MappingLimit { .. }))
+                    if segment_bytes > least_bytes =>
+                {
+                    let half_bytes =
+                        (segment_bytes / 2).next_multiple_of(requirements.page_bytes());
+                    segment_bytes = half_bytes.max(least_bytes);
+                }
+                made => return made.map_err(|error| Error::segment("allocating a blob", error)),
             }
-        };
+        }
+    }
+
+    /// Adds a segment, whose size the caller has added to `pooled_bytes`, and cuts a block of `bytes` from it.
+    fn cut_from_new_segment(
+        &self,
+        mut arena: Arena,
+        fd: Arc<OwnedFd>,
+        requirements: Requirements,
+        bytes: usize,
+        budget_bytes: usize,
+    ) -> (Block, Arc<Region>) {
         let block =
             arena.cut(bytes, requirements.align_bytes).expect("the segment was made to fit");
-        let region = Region::of_pool(fd, segment_bytes, budget_bytes);
+        let region = Region::of_pool(fd, arena.size_bytes(), budget_bytes);
         let kind = requirements.kind();
         let segment =
             Segment { arena, region: region.clone(), kind, is_retired: false, idle_sweeps: 0 };
+        let mut state = self.state.lock();
         state.segments.insert(region.number, segment);
         state.used_bytes += bytes;
-        Ok((block, region))
+        (block, region)
     }
 
     /// Takes back the block of a blob that no one holds any more. A tainted block retires its segment.
@@ -367,7 +397,7 @@ impl State {
         Some(cut)
     }
 
-    /// How large a pool's next segment should be, within the budget, for blocks of `bytes`.
+    /// How large a pool's next segment should be, within the budget and the limit on files, for blocks of `bytes`.
     fn next_segment_bytes(
         &self,
         requirements: Requirements,
@@ -376,7 +406,8 @@ impl State {
     ) -> usize {
         let segments = self.segments.values().filter(|segment| segment.serves(requirements));
         let pool_bytes: usize = segments.map(|segment| segment.region.outline.size_bytes).sum();
-        let affordable_bytes = self.spare_bytes() / page_bytes * page_bytes;
+        let affordable_bytes =
+            self.spare_bytes().min(numa::max_file_bytes()) / page_bytes * page_bytes;
         let step_bytes =
             pool_bytes.clamp(FIRST_SEGMENT_BYTES, LARGEST_STEP_BYTES).min(affordable_bytes);
         // Room for a whole number of such blocks, since more of one size are likely to follow.

@@ -18,7 +18,7 @@ use crate::{Blob, Release, Result};
 /// Memory from a [`Pool`](crate::Pool), to write in place and then [`freeze`](Self::freeze).
 ///
 /// Until written, it holds zeros or leftovers of this process's earlier blobs. In the child of a
-/// `fork`, an inherited one is still the parent's memory.
+/// `fork`, an inherited one is zeros of the child's own, and cannot be sent.
 pub struct BlobMut {
     /// There until it is frozen or dropped.
     memory: Option<Memory>,
@@ -48,6 +48,7 @@ impl BlobMut {
     /// Its bytes as plain data.
     #[inline]
     pub fn plain_mut<T: Pod>(&mut self) -> Result<&mut T> {
+        self.memory.as_ref().expect(HAS_MEMORY).region.check_process()?;
         plain::one::<T>(self).map_err(is_not::<T>)?;
         Ok(bytemuck::from_bytes_mut(self))
     }
@@ -55,6 +56,7 @@ impl BlobMut {
     /// Its bytes as any number of plain values.
     #[inline]
     pub fn plain_slice_mut<T: Pod>(&mut self) -> Result<&mut [T]> {
+        self.memory.as_ref().expect(HAS_MEMORY).region.check_process()?;
         let is_empty = plain::many::<T>(self).map_err(is_not::<[T]>)?.is_empty();
         Ok(if is_empty { &mut [] } else { bytemuck::cast_slice_mut(self) })
     }

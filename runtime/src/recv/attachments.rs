@@ -6,6 +6,7 @@ use crate::blob::attachments::{self, Handle};
 use crate::blob::{Debts, Unready};
 use crate::control::Turn;
 use crate::service::Inlet;
+use crate::types::queueing_warnings;
 use crate::{Blob, Error};
 
 /// More than it takes to read a full socket.
@@ -74,7 +75,7 @@ impl Attachments {
         if is_spilled {
             payload_bytes = debts.unspill(&mut self.handles)?;
         }
-        debts.take(&self.handles, &mut self.blobs)?;
+        debts.take(&self.handles, is_spilled, &mut self.blobs)?;
         (self.payload_bytes, self.is_spilled, self.is_loaded) = (payload_bytes, is_spilled, true);
         Ok(())
     }
@@ -115,7 +116,7 @@ fn catching_up(
     let mut turn = Turn::Unfinished;
     for _ in 0..TURNS_TO_CATCH_UP {
         turn = match (attempt(), turn) {
-            (Err(Unready::Unknown), Turn::Unfinished) => inlet.read_socket(),
+            (Err(Unready::Unknown), Turn::Unfinished) => queueing_warnings(|| inlet.read_socket()),
             (Err(Unready::Unknown), Turn::Stalled(error)) => {
                 return Err(Unready::Short(Error::system("receiving a blob", error)));
             }

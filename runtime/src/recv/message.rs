@@ -223,14 +223,24 @@ impl<'a> Message<'a> {
         self.ring.released + 1
     }
 
-    /// The payload, with no copy.
+    /// The payload, with no copy. In the child of a `fork` it is empty, and the other ways to read it fail with
+    /// [`Error::Forked`]: make a [`Packet`] first.
     #[inline(always)]
     pub fn payload(&self) -> &[u8] {
-        if self.ring.attachments.is_loaded {
+        if self.ring.origin.is_inherited() {
+            std::hint::cold_path();
+            &[]
+        } else if self.ring.attachments.is_loaded {
             self.ring.loaded_payload()
         } else {
             self.ring.reader.payload()
         }
+    }
+
+    /// The payload, unless this is the child of a fork, which does not have the ring's memory.
+    #[inline(always)]
+    fn own_payload(&self) -> Result<&[u8]> {
+        if self.ring.origin.is_inherited() { Err(Error::Forked) } else { Ok(self.payload()) }
     }
 
     /// The blobs attached to it, in the sender's order. Clone those that must outlive it.
@@ -241,37 +251,38 @@ impl<'a> Message<'a> {
 
     /// The payload as text. It is a copy, so that a sender cannot spoil it once it is checked.
     pub fn text(&self) -> Result<String> {
-        String::from_utf8(self.payload().to_vec()).map_err(|error| self.is_not("text", error))
+        String::from_utf8(self.own_payload()?.to_vec()).map_err(|error| self.is_not("text", error))
     }
 
     /// The payload as plain data, with no copy.
     #[inline]
     pub fn plain<T: Pod>(&self) -> Result<&T> {
-        plain::one(self.payload()).map_err(|problem| self.is_not(type_name::<T>(), problem))
+        plain::one(self.own_payload()?).map_err(|problem| self.is_not(type_name::<T>(), problem))
     }
 
     /// As [`plain`](Self::plain), but fails with [`Error::WrongType`] unless the sender declared this type.
     #[inline]
     pub fn typed<T: Typed>(&self) -> Result<&T> {
-        PayloadType::of::<T>().check(self.payload_type(), self.payload().len())?;
+        PayloadType::of::<T>().check(self.payload_type(), self.own_payload()?.len())?;
         self.plain()
     }
 
     /// The payload as any number of plain values, with no copy.
     #[inline]
     pub fn plain_slice<T: Pod>(&self) -> Result<&[T]> {
-        plain::many(self.payload()).map_err(|problem| self.is_not(type_name::<[T]>(), problem))
+        plain::many(self.own_payload()?).map_err(|problem| self.is_not(type_name::<[T]>(), problem))
     }
 
     /// Decodes, from a private copy, what [`Sender::send_serde`](crate::Sender::send_serde) sent.
     #[cfg(feature = "serde")]
     pub fn decode<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
-        crate::types::cbor::decode(self.payload())
+        crate::types::cbor::decode(self.own_payload()?)
             .map_err(|problem| self.is_not(type_name::<T>(), problem))
     }
 
     /// Asks the kernel where the pages of the message's ring are.
     pub fn pages(&self) -> Result<numa::Pages> {
+        self.own_payload()?;
         let pages = self.ring.reader.pages();
         pages.map_err(|error| Error::segment("reading a ring's placement", error))
     }

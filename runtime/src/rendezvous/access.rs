@@ -1,7 +1,7 @@
 //! Who may use the rendezvous: opening its folder, checking who owns that, and sharing files with a group.
 
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::registration::this_program;
 use super::{Rendezvous, describe_owner, failed, refused, unless_missing};
-use crate::Result;
+use crate::{Result, numa};
 
 // Bits of a folder's mode.
 const SETS_GROUP: u32 = 0o2000;
@@ -99,6 +99,12 @@ impl Rendezvous {
         let file = above_standard(File::create_new(path)?)?;
         self.share(path, 0o600)?;
         Ok(file)
+    }
+
+    /// As [`create_file`](Self::create_file), for a file that holds `bytes`.
+    pub(super) fn write_new_file(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        numa::check_file_size(bytes.len())?;
+        self.create_file(path)?.write_all(bytes)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
@@ -70,7 +70,7 @@ impl Rendezvous {
         let path = self.posting_path(board, kind, owner);
         let prepared = self.process_folder(owner.process).join("posting");
         let posted = fs::write(self.posting_marker(board, kind.name(), owner), [])
-            .and_then(|()| self.create_file(&prepared)?.write_all(&posting::to_file(body)))
+            .and_then(|()| self.write_new_file(&prepared, &posting::to_file(body)))
             .and_then(|()| self.rename_onto_board(&prepared, board, &path));
         if posted.is_ok() {
             touch(&self.path.join(board.name()));

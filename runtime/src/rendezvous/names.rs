@@ -5,7 +5,7 @@
 //! unlinks it, they cannot hit the successor.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use nearwire_shm::sys::exchange_files;
@@ -50,8 +50,8 @@ impl Rendezvous {
     ) -> io::Result<()> {
         self.write_marker(address, holder.incarnation())?;
         self.create_folder(prepared)?;
-        let mut entry = self.create_file(&prepared.join(holder.incarnation().to_string()))?;
-        entry.write_all(holder.to_string().as_bytes())
+        let entry = prepared.join(holder.incarnation().to_string());
+        self.write_new_file(&entry, holder.to_string().as_bytes())
     }
 
     fn rename_onto_name(&self, prepared: &Path, address: &Address) -> Result<()> {
@@ -162,7 +162,7 @@ impl Rendezvous {
 
     /// Replaces an entry's text in one step. The old text is left in the file `prepared`.
     fn rewrite_entry(&self, entry: &Path, prepared: &Path, text: &str) -> io::Result<()> {
-        self.create_file(prepared)?.write_all(text.as_bytes())?;
+        self.write_new_file(prepared, text.as_bytes())?;
         // An exchange fails if the entry has gone, where a rename would bring it back.
         exchange_files(prepared, entry)
     }

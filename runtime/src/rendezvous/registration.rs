@@ -1,7 +1,7 @@
 //! A process's folder: how it is made, how it says "alive", and how it is swept.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
@@ -105,8 +105,7 @@ impl Rendezvous {
         let file = PrivateFd::open(|| self.create_file(&joining.join("lock")))?;
         lock(file.get()?)?;
         if let Some((pid, host)) = whereabouts {
-            self.create_file(&joining.join("host"))?
-                .write_all(format!("{pid} {host}").as_bytes())?;
+            self.write_new_file(&joining.join("host"), format!("{pid} {host}").as_bytes())?;
         }
         let listener = with_socket_path(joining, Socket::listen)?;
         self.share(&joining.join("socket"), 0o600)?;

@@ -129,7 +129,7 @@ fn create(receiver: &Reference, form: Form, bytes: usize) -> Result<Box<Unsent>>
         create(c"nearwire-ring", form.segment_bytes(bytes), placement, huge_pages)
             .map_err(|error| Error::segment("making a ring", error))?;
     let lossy = layout.map(|layout| LossyWriter::new(segment.split_off(TOKEN_RING_BYTES), layout));
-    Ok(Box::new(Unsent { writer: Writer::create(segment), lossy, fd: Arc::new(fd), form }))
+    Ok(Box::new(Unsent { writer: Writer::create(segment), lossy, fd, form }))
 }
 
 /// What happens when a ring ends: the service thread frees the link's rings, as soon as it finds them not in use.

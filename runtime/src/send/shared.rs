@@ -133,10 +133,7 @@ impl SharedRing {
             spec,
             priority,
             number: process.next_number(),
-            descriptors: Some(Descriptors {
-                records: records_fd.into(),
-                signals: signals_fd.into(),
-            }),
+            descriptors: Some(Descriptors { records: records_fd, signals: signals_fd }),
         })
     }
 

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use nearwire_shm::inheritance::withhold;
 use nearwire_shm::socket::{Received, Socket};
 use parking_lot::Mutex;
 
@@ -178,7 +179,7 @@ impl Connection {
         {
             self.bytes.drain(..bytes);
             let fd = self.fds.pop_front_if(|_| record.has_descriptor());
-            process.dispatch(&self.peer, record, fd.map(Arc::new))?;
+            process.dispatch(&self.peer, record, fd.map(withhold))?;
         }
         if self.fds.len() > 1 { Err(TOO_MANY.into()) } else { Ok(()) }
     }

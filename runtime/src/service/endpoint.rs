@@ -95,8 +95,8 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(crate) fn new(reference: Reference, button: Button, doorbell: OwnedFd) -> Self {
-        Self::with_bell(reference, Arc::new(button), Arc::new(doorbell))
+    pub(crate) fn new(reference: Reference, button: Button, doorbell: Arc<OwnedFd>) -> Self {
+        Self::with_bell(reference, Arc::new(button), doorbell)
     }
 
     /// One with no inbox, for a proxy to send as `sender`. It borrows this one's doorbell.

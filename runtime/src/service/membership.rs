@@ -7,6 +7,7 @@ use nearwire_shm::fork::Origin;
 
 use super::{Layer, Process, Profile, thread};
 use crate::rendezvous::Rendezvous;
+use crate::types::queueing_warnings;
 use crate::{Error, Result, numa};
 
 /// Keeps a [`Process`] registered and served.
@@ -30,7 +31,8 @@ impl Membership {
         let mut membership =
             Self { process: process.clone(), service: None, origin: Origin::here() };
         process.register()?;
-        let service = numa::spawn_background("nearwire", move || thread::run(&process));
+        let serve = move || queueing_warnings(|| thread::run(&process));
+        let service = numa::spawn_background("nearwire", serve);
         membership.service = Some(service.map_err(|error| Error::numa("joining", error))?);
 
         Ok(Arc::new(membership))
@@ -59,7 +61,7 @@ impl Drop for Membership {
             return self.process.leave();
         };
         self.process.poller.stop();
-        // A blob's callback may have held the last handle.
+        // One of that thread's tasks may have held the last handle.
         if service.thread().id() != std::thread::current().id() {
             // A panic there has been reported by its hook.
             let _ = service.join();

@@ -38,6 +38,8 @@ pub(super) struct Table {
     pub(super) refusals: u64,
     /// Whether to fill `replaced`, which a broker needs while it sends a snapshot.
     pub(super) keeps_replaced: bool,
+    /// Whether a blob is refused if keeping it would leave this process short of descriptors, as a broker's table must.
+    pub(super) spares_descriptors: bool,
     /// The old content of the entry that was overwritten last.
     pub(super) replaced: Option<Write>,
 }
@@ -77,6 +79,7 @@ impl Table {
             forgotten_clock: 0,
             refusals: 0,
             keeps_replaced: false,
+            spares_descriptors: false,
             replaced: None,
         }
     }
@@ -144,6 +147,12 @@ impl Table {
             }
             if used.bytes > self.limits.bytes {
                 return self.refuse(self.limits.bytes, "bytes");
+            }
+            if let Some(blob) = write.blob
+                && self.spares_descriptors
+                && let Some(limit) = blob.passed_descriptor_limit()
+            {
+                return self.refuse(limit, "descriptors for blobs, which is half of ulimit -n");
             }
         }
         self.used = used;

@@ -295,6 +295,7 @@ impl Error {
     pub(crate) fn is_shortage(&self) -> bool {
         match self {
             Self::OutOfDescriptors { .. } => true,
+            Self::Placement(numa::Error::MappingLimit { .. }) => true,
             Self::Placement(error) => error.os_error() == Some(Errno::ENOMEM as i32),
             _ => false,
         }

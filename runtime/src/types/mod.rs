@@ -1,6 +1,7 @@
 //! Values and small tools that every layer uses. Nothing here knows of a process or a ring.
 
 pub(crate) mod address;
+mod callbacks;
 mod caller;
 mod cause;
 #[cfg(feature = "serde")]
@@ -18,15 +19,10 @@ pub(crate) mod sparse_table;
 pub(crate) mod text_key;
 pub(crate) mod wait;
 pub(crate) mod wakeup;
+mod warning;
 
-use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
+pub(crate) use callbacks::Callbacks;
 pub use caller::Caller;
 pub use cause::Cause;
 pub(crate) use recent::Recent;
-
-/// Logs from any thread, even the service thread, which must outlive a logger that panics on a closed pipe.
-pub(crate) fn warn(text: fmt::Arguments<'_>) {
-    let _ = catch_unwind(AssertUnwindSafe(|| tracing::warn!("{text}")));
-}
+pub(crate) use warning::{queueing_warnings, warn};

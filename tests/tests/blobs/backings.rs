@@ -11,7 +11,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::*;
 
-fn memfd(bytes: &[u8], seals: SealFlag) -> File {
+pub(crate) fn memfd(bytes: &[u8], seals: SealFlag) -> File {
     let flags = MFdFlags::MFD_ALLOW_SEALING | MFdFlags::MFD_CLOEXEC;
     let mut file = File::from(memfd_create("test", flags).unwrap());
     file.write_all(bytes).unwrap();
@@ -25,7 +25,7 @@ fn a_file_a_range_of_one_and_an_empty_one_cross_without_their_path() {
     let (_echo, mut worker) = (start_echo(&stage), stage.open("worker"));
     let (path, far) = (stage.folder().join("file"), 5 << 30);
     File::create(&path).unwrap();
-    assert_eq!(echoed(&mut worker, Backing::file(&path).unwrap().blob()).bytes().unwrap(), []);
+    assert_eq!(echoed(&mut worker, Backing::file(&path).unwrap().blob()).bytes().unwrap(), b"");
 
     let bytes: Vec<_> = (0..3 * MIB).map(|at| (at % 251) as u8).collect();
     File::create(&path).unwrap().write_all_at(&bytes, far as u64).unwrap();
@@ -73,12 +73,56 @@ fn what_its_sender_truncates_gives_an_error_or_the_bytes_read_before_and_no_sign
 fn a_sealed_memfd_is_read_in_place() {
     let stage = Stage::new();
     let (_echo, mut worker) = (start_echo(&stage), stage.open("worker"));
-    for seals in [SealFlag::F_SEAL_SHRINK, SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_WRITE] {
+    for seal in [SealFlag::F_SEAL_FUTURE_WRITE, SealFlag::F_SEAL_WRITE] {
+        let seals = SealFlag::F_SEAL_SHRINK | seal;
         let backing = Backing::descriptor(memfd(b"sealed", seals)).unwrap();
         let [first, second] = [0, 1].map(|_| echoed(&mut worker, backing.blob()));
         assert_eq!(first.bytes().unwrap(), b"sealed");
         assert_eq!(first.bytes().unwrap().as_ptr(), second.bytes().unwrap().as_ptr());
     }
+}
+
+#[test]
+fn bytes_that_have_been_lent_stay_when_the_owner_writes_on_and_the_next_blob_has_the_new_ones() {
+    let stage = Stage::new();
+    let (_echo, mut worker) = (start_echo(&stage), stage.open("worker"));
+    let unsealed = SealFlag::empty();
+    let sized = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW;
+    for file in [tempfile::tempfile().unwrap(), memfd(b"old", unsealed), memfd(b"old", sized)] {
+        file.write_all_at(b"old", 0).unwrap();
+        let backing = Backing::descriptor(file.try_clone().unwrap()).unwrap();
+        let blobs = [backing.blob(), echoed(&mut worker, backing.blob())];
+        let lent = blobs.each_ref().map(|blob| blob.bytes().unwrap());
+        file.write_all_at(b"new", 0).unwrap();
+        assert_eq!(std::hint::black_box(lent), [b"old"; 2]);
+        assert_eq!(echoed(&mut worker, backing.blob()).bytes().unwrap(), b"new");
+    }
+    let blob = Backing::descriptor(memfd(b"located", sized)).unwrap().blob();
+    assert!(blob.pages().unwrap().only_node().is_some());
+}
+
+#[test]
+fn a_receiver_cannot_be_left_with_a_private_copy_of_a_page() {
+    let stage = Stage::new();
+    let mut source = stage.open("source");
+    let mut sink = stage.spawn_ready(|| {
+        let mut sink = open("sink");
+        say("ready");
+        let first = receive(&mut sink).remove(0);
+        let address = first.bytes().unwrap().as_ptr().addr();
+        // A forced write has the kernel copy a page of a private mapping, as pinning it for RDMA does.
+        let memory = File::options().write(true).open("/proc/self/mem").unwrap();
+        let _ = memory.write_at(&[1], address as u64);
+        drop(first);
+        say("dropped");
+        let second = receive(&mut sink).remove(0);
+        assert_eq!(second.bytes().unwrap().as_ptr().addr() / 4096, address / 4096);
+        assert_eq!(second.bytes().unwrap(), [2; 64]);
+    });
+    source.send("sink", with(&[filled(&source.pool(), 64, 1)]), b"").unwrap();
+    sink.expect("dropped");
+    source.send("sink", with(&[filled(&source.pool(), 64, 2)]), b"").unwrap();
+    sink.succeeds();
 }
 
 #[test]
@@ -168,17 +212,4 @@ fn a_watched_blob_says_when_it_is_back_and_whether_someone_may_still_read_it() {
     lend_through(&mut b, &mut c);
     b.0.kill();
     assert_eq!(told.recv_timeout(LONG), Ok(Release::Tainted));
-}
-
-#[test]
-fn a_release_callback_may_hold_the_last_handle() {
-    let stage = Stage::new();
-    let (mut owner, mut holder) = (stage.open("owner"), Puppet::start(&stage, "holder"));
-    let domain = owner.domain().clone();
-    let blob = Backing::custom("none", 0, b"", []).unwrap().watched_blob(move |_| drop(domain));
-    owner.send("holder", with(&[blob]), b"").unwrap();
-    holder.ask("recv");
-    drop(owner);
-    holder.does("drop 0");
-    eventually("only the holder is left", || stage.entries().len() == 2);
 }

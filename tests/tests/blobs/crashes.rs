@@ -126,29 +126,3 @@ fn an_owner_stays_level_while_1000_receivers_are_killed_with_blobs_held_and_queu
         "{first:?} {last:?}"
     );
 }
-
-#[test]
-fn a_forked_child_neither_hands_back_nor_sends_its_parents_blob() {
-    let stage = Stage::new();
-    let mut owner = stage.open("owner");
-    let mut parent = stage.spawn_ready(|| {
-        let mut parent = open("parent");
-        say("ready");
-        let blobs = receive(&mut parent);
-        // SAFETY: the child only uses nearwire, which is made for it, and the allocator.
-        match unsafe { nix::unistd::fork() }.unwrap() {
-            nix::unistd::ForkResult::Child => {
-                assert!(matches!(
-                    open("child").send("owner", with(&blobs), b""),
-                    Err(Error::Forked)
-                ));
-                drop(blobs);
-                say("dropped");
-            }
-            nix::unistd::ForkResult::Parent { .. } => drop(hear()),
-        }
-    });
-    owner.send("parent", with(&[filled(&owner.pool(), 64, 1)]), b"").unwrap();
-    parent.expect("dropped");
-    assert_eq!(owner.domain().blob_usage().unwrap().loans, 1);
-}

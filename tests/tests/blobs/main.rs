@@ -2,10 +2,14 @@
 
 mod backings;
 mod budget;
+mod callbacks;
 mod crashes;
 mod faults;
+mod fork;
+mod keeping;
 mod model;
 mod passing;
+mod process_limits;
 mod puppet;
 
 use nearwire::{Backing, Blob, Domain, Envelope, Error, Pool, WhenFull, Worker};

@@ -77,7 +77,8 @@ impl Impostor {
 }
 
 pub fn segment(bytes: usize) -> (Segment, OwnedFd) {
-    Segment::create(c"impostor", bytes, Placement::Interleaved, false).unwrap()
+    let (segment, fd) = Segment::create(c"impostor", bytes, Placement::Interleaved, false).unwrap();
+    (segment, fd.try_clone().unwrap())
 }
 
 /// The process id and the worker's number in a reference.

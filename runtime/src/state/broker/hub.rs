@@ -47,9 +47,11 @@ impl Hub {
         clock: Clock,
         now: Instant,
     ) -> Self {
+        let mut replica = Replica::new(limits);
+        replica.table.spares_descriptors = true;
         Self {
             uuid,
-            replica: Replica::new(limits),
+            replica,
             peers: BTreeMap::new(),
             startup: Some(Startup::default()),
             notifier: Notifier::new(backlog_bytes),
