@@ -13,7 +13,8 @@
 // - Options may be null. Start them with NW_OPTIONS: zero means the default, so later versions can add
 //   fields. Views, such as nw_message, are the library's, and may grow too.
 // - A callback must return: no longjmp, exception or thread cancellation may cross the library.
-// - After fork(), inherited handles fail with NW_FORKED. The child may open its own.
+// - After fork(), inherited handles fail with NW_FORKED, and bytes that were lent read as zeros.
+//   The child may open its own handles.
 
 #ifndef NEARWIRE_H
 #define NEARWIRE_H
@@ -398,8 +399,8 @@ typedef struct nw_alarm {
 } nw_alarm;
 
 // Says that no one holds a blob any more. If `is_tainted`, track of it was lost and someone may be
-// reading it still. It may run on the library's own thread, or inside any call on yours, so it
-// must not block or call the library.
+// reading it still. It runs on a thread that the library keeps for callbacks, where it may block and
+// call the library. Freeing the process's last handle waits for it.
 typedef void (*nw_release_fn)(void *data, bool is_tainted);
 
 // Options of a pool.
@@ -688,7 +689,8 @@ nw_status nw_alarm_watch_close(struct nw_alarm_watch *watch);
 nw_status nw_backing_file(const char *path, nw_backing **backing);
 
 // As `nw_backing_file`, for a memfd, POSIX shared memory, a dma-buf or a file. It makes its own copy
-// of the descriptor. Seal a memfd with `F_SEAL_SHRINK`, and receivers read it with no copy.
+// of the descriptor. Receivers read a memfd with no copy if it is sealed with `F_SEAL_SHRINK`, and
+// with `F_SEAL_WRITE` or `F_SEAL_FUTURE_WRITE`.
 //
 // Threads: any.
 nw_status nw_backing_descriptor(int descriptor,

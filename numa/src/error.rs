@@ -223,7 +223,9 @@ fn advice(cause: &io::Error) -> &'static str {
         Some(Errno::ENOMEM | Errno::ENOSPC) => {
             "; free memory, ask for less, or raise ulimit -v or vm.max_map_count"
         }
-        Some(Errno::EAGAIN) => "; raise the limit on threads or on locked memory (ulimit -u, -l)",
+        Some(Errno::EAGAIN) => {
+            "; raise the limit on threads, locked memory or address space (ulimit -u, -l, -v)"
+        }
         Some(Errno::EPERM) => "; check this process's seccomp profile and capabilities",
         Some(Errno::ENOSYS) => "; the kernel was built without it, or seccomp hides it",
         Some(Errno::ENOENT) => "; mount /proc and /sys",
