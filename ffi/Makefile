@@ -12,6 +12,8 @@ CARGO_TARGET_DIR ?= ../target
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../Cargo.toml)
 soname := libnearwire.so.0
 built := $(CARGO_TARGET_DIR)/$(PROFILE)
+# For musl Rust links statically by default, and then makes no shared library.
+dynamic_musl := --config 'target."cfg(target_env = \"musl\")".rustflags = ["-Ctarget-feature=-crt-static"]'
 # What the Rust standard library needs.
 system_libraries := -lpthread -ldl -lm -lrt -lutil
 
@@ -25,7 +27,8 @@ fill = sed -e 's|@VERSION@|$(version)|' -e 's|@SONAME@|$(soname)|' \
 # Rust's archive exports all of its standard library, which would clash with any other Rust library's.
 # So it is linked into one object, in which only our names stay global.
 all:
-	CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)' $(CARGO) build --locked --package nearwire-ffi $(filter --release,--$(PROFILE))
+	CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)' $(CARGO) build $(dynamic_musl) --locked \
+		--package nearwire-ffi $(filter --release,--$(PROFILE))
 	$(LD) -r --force-group-allocation --gc-sections \
 		$$(nm -D --defined-only --portability '$(built)/libnearwire_ffi.so' | sed 's/ .*//; s/^/-u /') \
 		-o '$(built)/nearwire.o' '$(built)/libnearwire_ffi.a'

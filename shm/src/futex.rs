@@ -21,7 +21,7 @@ impl Futex {
     /// Sleeps until a wake-up after `ticket`, a signal, or `timeout` on the monotonic clock.
     pub fn wait(&self, ticket: u32, timeout: Option<Duration>) {
         let timeout = timeout.map(|timeout| libc::timespec {
-            tv_sec: timeout.as_secs().try_into().unwrap_or(libc::time_t::MAX),
+            tv_sec: timeout.as_secs().try_into().unwrap_or(i64::MAX),
             tv_nsec: timeout.subsec_nanos().into(),
         });
         let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
