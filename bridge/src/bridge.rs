@@ -66,13 +66,14 @@ impl Bridge {
         };
         let now = Instant::now();
         let rendezvous = outbox.domain().rendezvous().to_owned();
+        let memory = settings.memory();
         Ok(Self {
             ports: Ports::default(),
             borrowed: Borrowed::default(),
-            inflows: Inflows::default(),
+            inflows: Inflows::new(memory),
             outflows: Outflows::default(),
             local: LocalHost {
-                processes: Processes::new(relay, settings.memory()),
+                processes: Processes::new(relay, memory),
                 directory,
                 exports: Exports::new(&settings.export),
             },
@@ -202,6 +203,7 @@ impl Bridge {
                 inflows.hurry(FlowKey { host, flow }, &mut local.processes, common);
             }
             Event::Sync { process, ticket } => {
+                local.directory.look_closely();
                 registry.refresh(local, common);
                 syncs.start(process, ticket, local.processes.relay(), &mut common.hosts);
             }
@@ -219,11 +221,18 @@ impl Bridge {
     fn poll(&mut self, now: Instant) {
         self.registry.refresh(&mut self.local, &mut self.common);
         self.retry_stand_ins();
+        self.local.processes.retry_following();
+        self.registry.retry_telling(&self.local.processes);
+        self.syncs.answer_requests(&self.registry, &self.local.processes, &mut self.common);
         let Self { borrowed, inflows, local: LocalHost { processes, .. }, common, .. } = self;
         borrowed.answer_offers(processes, common);
         if borrowed.awaits_memory() || processes.are_pools_swollen() {
             processes.trim_pools();
             borrowed.answer_offers(processes, common);
+        }
+        // No message waits for the sake of a lossy subscriber.
+        if borrowed.awaits_memory() && processes.relay().take_back_lossy() {
+            common.schedule.poll_soon();
         }
         inflows.poll(now, processes, common);
         self.common.alarms.poll(now);
@@ -387,7 +396,8 @@ impl Bridge {
                 self.take_signal(host, Header { from, to, worker }, signal)?
             }
             Item::Sync { ticket, process } => {
-                Syncs::take_request(host, ticket, process, &local.processes, &mut common.hosts);
+                syncs.take_request(host, ticket, process);
+                syncs.answer_requests(registry, &local.processes, common);
             }
             Item::Synced { ticket } => syncs.take_answer(host, ticket, local.processes.relay()),
             Item::Inspect { process } => {

@@ -6,7 +6,7 @@
 //! | 2 | further room in those pools, to copy a large payload as it is delivered | `processes` |
 //! | 1 | what waits for receivers here, in queues and rings | the [shares](crate::shares) on other hosts |
 //! | 1 | what waits to go to other hosts | the shares here |
-//! | 1 | all else | |
+//! | 1 | rings that have grown, which stay so while their flows last | a quota that their writers share |
 
 /// What a pool is to grow for.
 #[derive(Clone, Copy)]
@@ -44,6 +44,11 @@ impl Memory {
     /// What the pool of one stand-in may take: its blobs, a payload's copy, and gaps.
     pub(crate) fn one_pool_bytes(self) -> usize {
         (3 * self.blob_budget_bytes).min(self.all_pools_bytes(Purpose::Delivering))
+    }
+
+    /// How far the rings to receivers here grow together.
+    pub(crate) fn all_rings_bytes(self) -> usize {
+        self.total_bytes / 8
     }
 
     /// What may wait on the way from each of so many hosts, and on the way to each.

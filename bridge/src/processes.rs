@@ -40,6 +40,8 @@ impl Remote {
 pub(crate) struct Processes {
     /// The processes here that have been announced, each with its PID.
     local: HashMap<ProcessKey, u32>,
+    /// Those of them whose death would give no event yet.
+    unfollowed: HashSet<ProcessKey>,
     remote: HashMap<ProcessKey, Remote>,
     /// The remote processes whose stand-in could not be started yet.
     unstarted: HashMap<ProcessKey, Announcement>,
@@ -58,6 +60,7 @@ impl Processes {
         relay.set_lossy_budget(memory.blob_budget_bytes);
         Self {
             local: HashMap::default(),
+            unfollowed: HashSet::default(),
             remote: HashMap::default(),
             unstarted: HashMap::default(),
             dead: HashSet::default(),
@@ -113,9 +116,17 @@ impl Processes {
         if self.is_local(process) {
             return;
         }
-        let pid = self.relay.follow(process);
+        let pid = self.relay.pid(process);
+        if !self.relay.follow(process) {
+            self.unfollowed.insert(process);
+            common.schedule.poll_soon();
+        }
         self.local.insert(process, pid);
         common.hosts.broadcast(&Item::Process { process, pid });
+    }
+
+    pub(crate) fn retry_following(&mut self) {
+        self.unfollowed.retain(|&process| !self.relay.follow(process));
     }
 
     pub(crate) fn send_all(&self, host: BridgeId, hosts: &mut Hosts) {
@@ -134,6 +145,7 @@ impl Processes {
     /// Tells other hosts that a dead process here has nothing more on its way.
     pub(crate) fn remove_local(&mut self, process: ProcessKey, hosts: &mut Hosts) {
         self.local.remove(&process);
+        self.unfollowed.remove(&process);
         hosts.broadcast(&Item::Gone { process });
     }
 
@@ -182,6 +194,14 @@ impl Processes {
         if self.host_of(process) == Some(host) {
             self.dead.insert(process);
             self.should_check_dead = true;
+        }
+    }
+
+    /// Puts the entries of all stand-ins back, if the rendezvous has been deleted.
+    pub(crate) fn restore_stand_ins(&self) {
+        for remote in self.remote.values() {
+            // A stand-in that fails tries again at its own tick, and then says why.
+            let _ = remote.stand_in.restore();
         }
     }
 

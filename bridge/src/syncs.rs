@@ -1,13 +1,19 @@
 //! Syncs, by which a process waits until other hosts have its changes to the rendezvous.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use nearwire::relay::{ProcessKey, Relay};
 use nearwire_protocol::{BridgeId, Item};
 
+use crate::common::Common;
 use crate::hosts::Hosts;
 use crate::processes::Processes;
+use crate::registry::Registry;
+
+/// How long an answer waits for publishers to come back after a deletion of the rendezvous. One that runs takes less.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 struct Waiter {
     process: ProcessKey,
@@ -28,8 +34,17 @@ impl Waiter {
     }
 }
 
+/// A sync by a process of another host.
+struct Request {
+    host: BridgeId,
+    ticket: u64,
+    process: ProcessKey,
+    answer_by: Instant,
+}
+
 #[derive(Default)]
 pub(crate) struct Syncs {
+    requests: Vec<Request>,
     /// By the ticket that the bridge has sent to other hosts.
     waiters: HashMap<u64, Waiter>,
     last_ticket: u64,
@@ -54,17 +69,29 @@ impl Syncs {
         }
     }
 
-    /// Answers another host's sync, behind all that the processes here have sent to the one that waits.
-    pub(crate) fn take_request(
-        host: BridgeId,
-        ticket: u64,
-        process: ProcessKey,
+    /// Takes another host's sync, to [answer](Self::answer_requests).
+    pub(crate) fn take_request(&mut self, host: BridgeId, ticket: u64, process: ProcessKey) {
+        self.requests.push(Request { host, ticket, process, answer_by: Instant::now() + PATIENCE });
+    }
+
+    /// Answers each sync whose process's postings are in force, behind all that the processes here have sent to it.
+    pub(crate) fn answer_requests(
+        &mut self,
+        registry: &Registry,
         processes: &Processes,
-        hosts: &mut Hosts,
+        common: &mut Common,
     ) {
-        match processes.stand_in(host, process) {
-            Some(stand_in) => stand_in.catch_up(ticket),
-            None => hosts.push(host, &Item::Synced { ticket }),
+        let is_due = |request: &mut Request| {
+            registry.has_told_of(request.process) || Instant::now() >= request.answer_by
+        };
+        for Request { host, ticket, process, .. } in self.requests.extract_if(.., is_due) {
+            match processes.stand_in(host, process) {
+                Some(stand_in) => stand_in.catch_up(ticket),
+                None => common.hosts.push(host, &Item::Synced { ticket }),
+            }
+        }
+        if !self.requests.is_empty() {
+            common.schedule.poll_soon();
         }
     }
 
@@ -78,6 +105,7 @@ impl Syncs {
 
     /// Stops waiting for a host that is lost.
     pub(crate) fn drop_host(&mut self, host: BridgeId, relay: &Relay) {
+        self.requests.retain(|request| request.host != host);
         self.waiters.retain(|_, waiter| !waiter.cross_off(host, relay));
     }
 

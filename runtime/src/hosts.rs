@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::control::Record;
 use crate::rendezvous::{Board, Kind, Subject, posting};
 use crate::service::{Layer, Peer, Process};
-use crate::types::domain_name::{LOCAL, with_marked_names};
+use crate::types::domain_name::{LOCAL, with_domain_names};
 use crate::types::reference::ProcessId;
 use crate::{Address, Domain, Error, Result};
 
@@ -44,9 +44,9 @@ impl Domain {
 }
 
 /// Has a bridge tell other hosts of this process, so that its references work there. It also tells the bridge which
-/// domain each mark in a worker's number stands for.
+/// domain each [domain number](crate::types::domain_name) stands for.
 pub(crate) fn show_to_bridge(process: &Process) -> Result<()> {
-    with_marked_names(|domains| {
+    with_domain_names(|domains| {
         let body = posting::encode(&domains);
         // A posting of the process as a whole goes under the worker number 0.
         if process.item(0, members_board()).as_ref() == Some(&body) {

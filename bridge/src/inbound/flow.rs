@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use nearwire::limits::MAX_BLOBS;
-use nearwire::relay::{Feed, Label, Location, Opening, ProcessKey, StandIn};
+use nearwire::relay::{Feed, Label, Location, Opening, ProcessKey, Quota, StandIn};
 use nearwire_protocol::{BridgeId, End, MAX_INLINE_BYTES, Payload, WINDOW_BYTES, cost_bytes};
 
 use super::FlowKey;
@@ -207,8 +207,12 @@ impl Inflow {
     }
 
     /// Makes the ring if need be, and writes as much of the queue as the ring has room for.
-    pub(super) fn deliver(&mut self, stand_in: &StandIn) -> Result<(), Unready> {
-        self.has_ring = self.feed.link()?;
+    pub(super) fn deliver(
+        &mut self,
+        stand_in: &StandIn,
+        quota: &Arc<Quota>,
+    ) -> Result<(), Unready> {
+        self.has_ring = self.feed.link(quota)?;
         if !self.has_ring {
             return Ok(());
         }

@@ -3,11 +3,12 @@
 
 mod flow;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 use nearwire::limits::{MAX_ACTION_BYTES, MAX_DEPTH};
-use nearwire::relay::{Label, Location, Opening, ProcessKey};
+use nearwire::relay::{Label, Location, Opening, ProcessKey, Quota};
 use nearwire::{Error, Priority};
 use nearwire_protocol::{BridgeId, End, Item, WINDOW_BYTES};
 
@@ -16,7 +17,7 @@ use self::flow::{Inflow, Progress};
 use crate::bodies::{Borrowed, Unready};
 use crate::common::Common;
 use crate::local::LocalHost;
-use crate::memory::Purpose;
+use crate::memory::{Memory, Purpose};
 use crate::processes::Processes;
 use crate::registry::Registry;
 use crate::schedule::LONGEST_POLL_WAIT;
@@ -38,8 +39,8 @@ pub(crate) struct FlowKey {
     pub(crate) flow: u64,
 }
 
-#[derive(Default)]
 pub(crate) struct Inflows {
+    ring_quota: Arc<Quota>,
     flows: HashMap<FlowKey, Inflow>,
     /// How many flows each host has.
     counts: HashMap<BridgeId, usize>,
@@ -98,6 +99,17 @@ pub(crate) fn parse_opening(
 }
 
 impl Inflows {
+    pub(crate) fn new(memory: Memory) -> Self {
+        Self {
+            ring_quota: Quota::new(memory.all_rings_bytes()),
+            flows: HashMap::default(),
+            counts: HashMap::default(),
+            unsettled: HashMap::default(),
+            awaiting_body: HashSet::default(),
+            unannounced: Vec::new(),
+        }
+    }
+
     /// The processes that send or receive on any flow.
     pub(crate) fn processes(&self) -> impl Iterator<Item = ProcessKey> {
         self.flows.values().flat_map(|inflow| [inflow.sender_process(), inflow.receiver_process()])
@@ -312,15 +324,15 @@ impl Inflows {
             Occasion::Poll => backoff.postpone(now),
         }
 
-        let sender = inflow.sender_process();
+        let (sender, quota) = (inflow.sender_process(), &self.ring_quota);
         let outcome = if must_wait {
             None
         } else if inflow.has_queue() {
             processes.with_pool(key.host, sender, Purpose::Delivering, |stand_in| {
-                inflow.deliver(stand_in)
+                inflow.deliver(stand_in, quota)
             })
         } else {
-            processes.stand_in(key.host, sender).map(|stand_in| inflow.deliver(stand_in))
+            processes.stand_in(key.host, sender).map(|stand_in| inflow.deliver(stand_in, quota))
         };
         let outcome = outcome.unwrap_or(Err(Unready::NotYet));
         inflow.announce();

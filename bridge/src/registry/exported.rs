@@ -20,8 +20,8 @@ pub(super) struct ExportedNames {
 }
 
 impl ExportedNames {
-    pub(super) fn keys(&self) -> impl Iterator<Item = NameKey> {
-        self.holders.keys().copied()
+    pub(super) fn has(&self, key: NameKey) -> bool {
+        self.holders.contains_key(&key)
     }
 
     pub(super) fn shows(&self, worker: Location) -> bool {

@@ -6,6 +6,8 @@ mod exported;
 mod names;
 mod postings;
 
+use std::collections::BTreeSet;
+
 use anyhow::ensure;
 use nearwire::relay::{BoardKey, Change, LOCAL_DOMAIN, Location, NameKey, Posting, ProcessKey};
 use nearwire::{Reference, Severity};
@@ -18,11 +20,14 @@ use crate::common::Common;
 use crate::encoding::decode;
 use crate::hosts::Hosts;
 use crate::local::LocalHost;
+use crate::processes::Processes;
 
 #[derive(Default)]
 pub(crate) struct Registry {
     pub(crate) names: Names,
     postings: Postings,
+    /// The boards on which a process of another host has posted, and whose followers may not all know that yet.
+    untold: BTreeSet<(ProcessKey, BoardKey)>,
 }
 
 impl Registry {
@@ -33,6 +38,7 @@ impl Registry {
             Default::default()
         });
         if changes.contains(&Change::All) {
+            local.processes.restore_stand_ins();
             changes.extend(self.names.keys().map(Change::Name));
             changes.extend(self.postings.boards().map(Change::Board));
         }
@@ -75,6 +81,7 @@ impl Registry {
             return true;
         }
         // The worker may be so new that its name or subscription has not been read yet.
+        local.directory.look_closely();
         self.refresh(local, common);
         self.is_shown(worker, local)
     }
@@ -153,11 +160,24 @@ impl Registry {
         common: &mut Common,
     ) {
         let admitted = decode(text).and_then(|posting| self.admit_posting(posting, local, common));
-        if let Some(stand_in) = local.processes.stand_in(host, owner.process)
-            && let Err(error) = stand_in.post(board, owner.worker, admitted)
-        {
+        let Some(stand_in) = local.processes.stand_in(host, owner.process) else { return };
+        if let Err(error) = stand_in.post(board, owner.worker, admitted) {
             tracing::warn!("a subscription or an alarm from another host is left out: {error}");
+        } else if !stand_in.tell_of(board) {
+            self.untold.insert((owner.process, board));
         }
+    }
+
+    /// Tells the followers that have come back after a deletion of the rendezvous.
+    pub(crate) fn retry_telling(&mut self, processes: &Processes) {
+        self.untold.retain(|&(process, board)| {
+            processes.any_stand_in(process).is_some_and(|stand_in| !stand_in.tell_of(board))
+        });
+    }
+
+    /// Whether all here who should know of the postings of a process of another host do so.
+    pub(crate) fn has_told_of(&self, process: ProcessKey) -> bool {
+        self.untold.range((process, [0; _])..=(process, [u8::MAX; _])).next().is_none()
     }
 
     /// As much of another host's posting as may appear here.

@@ -24,6 +24,8 @@ use crate::violation::Violation;
 pub(crate) struct Names {
     exported: ExportedNames,
     claims: Claims,
+    /// The workers here that last held a name which is exported or claimed.
+    own_holders: HashMap<NameKey, Reference>,
     /// The workers of other hosts that have been given an entry here.
     placed: HashMap<NameKey, Reference>,
     /// The entries of unnamed actors that have moved here. They are exported, so that the old hosts hear of their end.
@@ -35,7 +37,7 @@ pub(crate) struct Names {
 impl Names {
     /// Every name that is exported or claimed.
     pub(super) fn keys(&self) -> impl Iterator<Item = NameKey> {
-        self.exported.keys().chain(self.claims.keys())
+        self.own_holders.keys().copied().chain(self.claims.keys())
     }
 
     /// Whether an exported name puts a worker within reach.
@@ -85,6 +87,10 @@ impl Names {
         common: &mut Common,
     ) -> nearwire::Result<()> {
         let holder = local.directory.holder(key)?;
+        if holder.is_none() && self.may_be_deleted(key, local) {
+            self.unsettled.insert(key);
+            return Ok(());
+        }
         let holder =
             holder.as_ref().filter(|holder| !local.processes.is_dead(Location::of(holder).process));
         let holder_host =
@@ -109,6 +115,12 @@ impl Names {
         }
 
         let mut winner = self.best_claim(key, &local.processes, &common.hosts);
+        match own_holder {
+            Some(own) if winner.is_some() || self.exported.has(key) => {
+                self.own_holders.insert(key, own.clone())
+            }
+            _ => self.own_holders.remove(&key),
+        };
         if let (Some(own), Some(claim)) = (own_holder, &winner)
             && !contest(own, claim, &local.exports, common)
         {
@@ -119,6 +131,18 @@ impl Names {
             None => self.unplace(key, &local.processes),
         }
         Ok(())
+    }
+
+    /// Whether a name that the rendezvous does not show may have been deleted, so that its holder will put it back.
+    fn may_be_deleted(&self, key: NameKey, local: &mut LocalHost) -> bool {
+        let is_claimed = |placed: &&Reference| {
+            self.claims.to_name(key).any(|(_, holder)| is_same_location(holder, placed))
+        };
+        let last = self.own_holders.get(&key).or(self.placed.get(&key).filter(is_claimed));
+        last.is_some_and(|last| {
+            !local.processes.is_dead(Location::of(last).process)
+                && !local.directory.is_name_withdrawn(last)
+        })
     }
 
     /// Of the claims whose process has a stand-in, the one from the host that ranks first.

@@ -66,20 +66,22 @@ impl Postings {
             if let Posting::Member { domains } = &posting {
                 exports.set_domains(owner.process, domains);
                 processes.announce(owner.process, common);
-            } else if let Some(shown) = redact(posting, exports) {
+            } else {
                 gone.remove(&owner);
-                self.export(PostingKey { board, owner }, Some(shown), processes, common);
+                self.export(
+                    PostingKey { board, owner },
+                    redact(posting, exports),
+                    processes,
+                    common,
+                );
             }
         }
-        // A process that does not show as alive keeps its postings for now. If its folder was deleted with the
-        // rendezvous, it will post again. If it has died, `withdraw` will be called.
-        let (withdrawn, in_doubt): (Vec<_>, Vec<_>) =
-            gone.into_iter().partition(|owner| processes.relay().is_alive(owner.process));
-        if !in_doubt.is_empty() {
-            self.unsettled.insert(board);
-        }
-        for owner in withdrawn {
-            self.export(PostingKey { board, owner }, None, processes, common);
+        for owner in gone {
+            if directory.is_posting_withdrawn(board, owner) {
+                self.export(PostingKey { board, owner }, None, processes, common);
+            } else {
+                self.unsettled.insert(board);
+            }
         }
     }
 

@@ -4,6 +4,7 @@ mod actors;
 mod broken_moves;
 mod closed;
 mod dataflow;
+mod deletion;
 mod faults;
 mod groups;
 mod host;

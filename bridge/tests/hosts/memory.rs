@@ -107,3 +107,32 @@ fn messages_that_each_need_most_of_the_memory_take_turns() {
         }
     });
 }
+
+#[test]
+fn the_rings_of_many_links_that_have_been_busy_stay_within_the_total() {
+    let (a, b) = pair_with("", "--memory 16MiB");
+    let mut sink = b.open("sink");
+    let mut sources: Vec<_> = (0..200).map(|_| a.open_for("sink")).collect();
+    for source in &mut sources {
+        for number in 0..70 {
+            source.send("sink", numbered(number), &[7; 1000]).unwrap();
+        }
+    }
+    drain(&mut sink, 200, 70);
+    assert!(b.status("RssShmem") < 4 << 10, "{} KiB", b.status("RssShmem"));
+}
+
+#[test]
+fn lossy_subscribers_that_do_not_read_keep_no_message_waiting() {
+    let (a, b) = pair_with("", "--memory 16MiB");
+    let (idle, mut sink) = (b.open("idle"), b.open("sink"));
+    idle.subscribe(nearwire::Subscription::new("frames").lossy(100)).unwrap();
+    let mut source = a.open_for("sink");
+    let mut publisher = source.publisher("frames").open().unwrap();
+    publisher.wait_for_subscribers(1, LONG).unwrap();
+    for number in 0..3 {
+        publisher.publish(numbered(number), &vec![7; MIB]).unwrap();
+        source.send("sink", numbered(number), &vec![7; 4 * MIB - 4096]).unwrap();
+        assert_eq!(flag(&mut sink), number);
+    }
+}

@@ -6,11 +6,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 use uuid::Uuid;
 
+use super::missing::MissingEntries;
 use super::{BoardKey, Location, Posting};
-use crate::rendezvous::{self, Board, Kind, Rendezvous};
+use crate::rendezvous::{self, Board, Kind, NameOrItem, Rendezvous};
 use crate::{Domain, Error, Reference, Result};
 
 /// How often at most to look whether the folder has been replaced. Changes are asked for far more often.
@@ -30,7 +31,7 @@ impl NameKey {
 /// Something to read again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
-    /// Changes were missed. What is there follows, and what is not has gone.
+    /// Changes were missed, or the rendezvous has been deleted. What is there follows, and what is not has gone.
     All,
     /// A board's postings.
     Board(BoardKey),
@@ -40,13 +41,20 @@ pub enum Change {
 
 impl Change {
     /// The change that an event on this file of the rendezvous stands for.
-    fn of_file(name: &OsStr) -> Option<Self> {
-        let (kind, key) = name.to_str()?.split_once('.')?;
+    fn of_file(name: &str) -> Option<Self> {
+        let (kind, key) = name.split_once('.')?;
         let key: Uuid = key.parse().ok()?;
         match kind {
             "name" => Some(Self::Name(NameKey(key))),
             "board" => Some(Self::Board(key.into_bytes())),
             _ => None,
+        }
+    }
+
+    fn of_entry(entry: NameOrItem) -> Self {
+        match entry {
+            NameOrItem::Name(key, _) => Self::Name(NameKey(key)),
+            NameOrItem::Item(board, _) => Self::Board(board.0),
         }
     }
 }
@@ -61,6 +69,7 @@ pub struct Directory {
     inotify: Inotify,
     watch: Option<FolderWatch>,
     next_look: Instant,
+    missing: MissingEntries,
 }
 
 #[derive(Debug)]
@@ -76,11 +85,22 @@ impl Directory {
         let inotify = inotify.map_err(|errno| {
             Error::system("watching the rendezvous (fs.inotify.max_user_instances)", errno)
         })?;
-        Ok(Self { domain, inotify, watch: None, next_look: Instant::now() })
+        Ok(Self {
+            domain,
+            inotify,
+            watch: None,
+            next_look: Instant::now(),
+            missing: MissingEntries::default(),
+        })
     }
 
     fn rendezvous(&self) -> &Rendezvous {
         &self.domain.membership.process.rendezvous
+    }
+
+    /// Has the next call of [`changes`](Self::changes) find even those in a rendezvous that has just been made again.
+    pub fn look_closely(&mut self) {
+        self.next_look = Instant::now();
     }
 
     fn drop_stale_watch(&mut self) {
@@ -102,20 +122,20 @@ impl Directory {
     /// What has changed since the last call.
     pub fn changes(&mut self) -> Result<BTreeSet<Change>> {
         self.drop_stale_watch();
+        self.missing.begin_round();
         let mut changes = BTreeSet::new();
         while let Ok(events) = self.inotify.read_events() {
             for event in events {
-                if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
-                    self.watch = None;
-                }
-                changes.extend(event.name.as_deref().and_then(Change::of_file));
+                changes.extend(self.take_event(&event));
             }
         }
         if self.watch.is_none()
             && let Some(inode) = self.inode()
         {
-            let wanted =
-                AddWatchFlags::IN_MOVE | AddWatchFlags::IN_DELETE | AddWatchFlags::IN_ATTRIB;
+            let wanted = AddWatchFlags::IN_CREATE
+                | AddWatchFlags::IN_MOVE
+                | AddWatchFlags::IN_DELETE
+                | AddWatchFlags::IN_ATTRIB;
             let descriptor = self
                 .inotify
                 .add_watch(self.rendezvous().path(), wanted)
@@ -130,6 +150,38 @@ impl Directory {
             self.watch = Some(FolderWatch { descriptor, inode });
         }
         Ok(changes)
+    }
+
+    fn take_event(&mut self, event: &InotifyEvent) -> Option<Change> {
+        let has = |flag| event.mask.contains(flag);
+        let name = event.name.as_deref().and_then(OsStr::to_str).unwrap_or_default();
+        let is_current = self.watch.as_ref().is_some_and(|watch| watch.descriptor == event.wd);
+        if has(AddWatchFlags::IN_Q_OVERFLOW)
+            || is_current && has(AddWatchFlags::IN_IGNORED)
+            || name == rendezvous::GENERATION_LINK && has(AddWatchFlags::IN_CREATE)
+        {
+            self.watch = None;
+        }
+        if has(AddWatchFlags::IN_CREATE)
+            && let Some(entry) = NameOrItem::withdrawn_by(name)
+        {
+            self.missing.note_withdrawn(entry);
+            return Some(Change::of_entry(entry));
+        }
+        Change::of_file(name)
+    }
+
+    /// Whether a name that no longer shows was given up by this holder. If not, it may have been deleted with the
+    /// rendezvous: look again after each call of [`changes`](Self::changes).
+    pub fn is_name_withdrawn(&mut self, holder: &Reference) -> bool {
+        let rendezvous = &self.domain.membership.process.rendezvous;
+        self.missing.is_withdrawn(NameOrItem::name_of(holder), rendezvous)
+    }
+
+    /// As [`is_name_withdrawn`](Self::is_name_withdrawn), for a posting.
+    pub fn is_posting_withdrawn(&mut self, board: BoardKey, owner: Location) -> bool {
+        let rendezvous = &self.domain.membership.process.rendezvous;
+        self.missing.is_withdrawn(NameOrItem::Item(Board(board), owner.incarnation()), rendezvous)
     }
 
     /// The live holder of a name.

@@ -2,7 +2,7 @@
 
 use super::ProcessKey;
 use crate::Reference;
-use crate::types::domain_name::MARK_SHIFT;
+use crate::types::domain_name::DOMAIN_SHIFT;
 use crate::types::reference::{Incarnation, ProcessId, owner_of};
 
 /// A worker's process, and its number there. The default sorts first.
@@ -22,7 +22,7 @@ impl Location {
         Self { process: incarnation.process.into_bytes(), worker: incarnation.worker }
     }
 
-    fn incarnation(self) -> Incarnation {
+    pub(super) fn incarnation(self) -> Incarnation {
         Incarnation { process: ProcessId::from_bytes(self.process), worker: self.worker }
     }
 
@@ -51,6 +51,6 @@ impl Location {
     /// The place of the worker's domain in its process's [list](super::Posting::Member), which may end before that. It
     /// gives nothing only in [`LOCAL_DOMAIN`](super::LOCAL_DOMAIN).
     pub fn domain_index(self) -> Option<usize> {
-        ((self.worker >> MARK_SHIFT) as usize).checked_sub(1)
+        ((self.worker >> DOMAIN_SHIFT) as usize).checked_sub(1)
     }
 }

@@ -25,10 +25,13 @@ mod directory;
 mod event;
 mod layers;
 mod location;
+mod missing;
 mod own_process;
 mod posting;
 mod redaction;
 mod stand_in;
+
+pub use nearwire_shm::ring::Quota;
 
 pub use self::directory::{Change, Directory, NameKey};
 pub use self::event::Event;

@@ -49,27 +49,28 @@ impl Relay {
         &self.domain.membership.process
     }
 
-    /// Whether the kernel says that a process lives.
+    /// Whether the kernel says that a process lives. One whose lock cannot be looked at is taken to live.
     pub fn is_alive(&self, process: ProcessKey) -> bool {
-        is_alive(self.process(), process)
+        self.process().rendezvous.is_alive(ProcessId::from_bytes(process)).unwrap_or(true)
     }
 
-    /// Asks for an [`Event::Died`] once a process is dead, which it may be already. Gives its PID, or zero.
-    pub fn follow(&self, process: ProcessKey) -> u32 {
-        let (_, pid) = self.process().rendezvous.whereabouts(ProcessId::from_bytes(process));
+    /// A process's PID, or zero.
+    pub fn pid(&self, process: ProcessKey) -> u32 {
+        self.process().rendezvous.whereabouts(ProcessId::from_bytes(process)).1.unwrap_or(0)
+    }
+
+    /// Asks for an [`Event::Died`] once a process is dead, which it may be already. Returns false if the process cannot
+    /// take a connection just now, so that this must be asked again.
+    pub fn follow(&self, process: ProcessKey) -> bool {
         // A connection's hang-up tells of the death. Until there is a connection, only the process's lock can.
-        if connect(self.process(), process).is_none() {
-            let (own, bridge) = (self.process().downgrade(), self.bridge.clone());
-            self.process().repeat_until_done(move || {
-                let Some(own) = own.upgrade() else { return true };
-                if is_alive(&own, process) {
-                    return connect(&own, process).is_some();
-                }
-                bridge.post(Event::Died { process, stand_in: None });
-                true
-            });
+        if connect(self.process(), process).is_some() {
+            return true;
         }
-        pid.unwrap_or(0)
+        let is_dead = !self.is_alive(process);
+        if is_dead {
+            self.bridge.post(Event::Died { process, stand_in: None });
+        }
+        is_dead
     }
 
     /// Asks a process for an [`Event::Report`]. Returns false if it cannot take a connection, or is gone.
@@ -79,6 +80,11 @@ impl Relay {
         };
         peer.post(Record::Inspect, None);
         true
+    }
+
+    /// Frees memory by taking back a message that a lossy subscriber has yet to read. Returns false if there is none.
+    pub fn take_back_lossy(&self) -> bool {
+        self.domain.blobs.pins.free_some()
     }
 
     /// Answers an [`Event::Sync`].
@@ -107,9 +113,4 @@ pub fn raise_alarm(
 /// Gives nothing if the other process cannot take a connection, or is gone.
 pub(super) fn connect(own: &Process, other: ProcessKey) -> Option<Arc<Peer>> {
     own.route_to(ProcessId::from_bytes(other)).ok().flatten()
-}
-
-/// A process whose lock cannot be looked at is taken to live.
-fn is_alive(own: &Process, other: ProcessKey) -> bool {
-    own.rendezvous.is_alive(ProcessId::from_bytes(other)).unwrap_or(true)
 }

@@ -11,7 +11,7 @@ use super::own_process::connect;
 use super::{BoardKey, Event, Feed, LOCAL_DOMAIN, Opening, Posting, ProcessKey, Relay, Signal};
 use crate::blob::{Blobs, Requirements};
 use crate::control::Record;
-use crate::rendezvous::{Board, Rendezvous};
+use crate::rendezvous::{Board, Kind, Rendezvous, Subject};
 use crate::service::{Layer, Membership, Process, Profile};
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::{BlobMut, BlobUsage, Domain, Error, Reference, Result};
@@ -62,6 +62,11 @@ impl StandIn {
 
     fn process(&self) -> &Process {
         &self.domain.membership.process
+    }
+
+    /// Puts the process's entries back, if the rendezvous has been deleted. Otherwise that waits for the next tick.
+    pub fn restore(&self) -> Result<()> {
+        self.process().register()
     }
 
     /// Hangs up in a way that tells the processes here of a death, rather than an outage.
@@ -120,7 +125,11 @@ impl StandIn {
                 process.rendezvous.switch(holder, worker)?;
             }
         } else {
-            process.rendezvous.claim(&worker.entry_name(), worker)?;
+            let name = worker.entry_name();
+            if process.rendezvous.is_awaited(Subject::Name(&name)) {
+                return Err(process.rendezvous.name_taken(&name));
+            }
+            process.rendezvous.claim(&name, worker)?;
         }
         names.keep(worker, &self.bridge.0);
         Ok(())
@@ -132,16 +141,24 @@ impl StandIn {
     }
 
     /// Puts a posting on a board, in place of the one that this worker has there. With no posting, or one that is
-    /// unsound or not for that board, the old one is only withdrawn.
+    /// unsound or not for that board, the old one is only withdrawn. Then [tell](Self::tell_of) of the board.
     pub fn post(&self, board: BoardKey, worker: u64, posting: Option<Posting>) -> Result<()> {
         let (process, board) = (self.process(), Board(board));
         if let Some(body) = posting.and_then(|posting| posting.into_checked_body(board, worker)) {
             process.post_item(worker, board, body)?;
-            process.tell_listeners_soon(board);
         } else {
             process.withdraw_item(worker, board);
         }
         Ok(())
+    }
+
+    /// Tells those who follow a board of a change. Returns false if one may have missed that, because it is not back
+    /// after a deletion of the rendezvous.
+    pub fn tell_of(&self, board: BoardKey) -> bool {
+        let (process, board) = (self.process(), Board(board));
+        let is_awaited = process.rendezvous.is_awaited(Subject::Board(board, Kind::Listener));
+        process.tell_listeners_soon(board);
+        !is_awaited
     }
 
     /// Sends a signal to a process here.

@@ -52,7 +52,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         if self == Self::Item { "item" } else { LISTENING }
     }
 }
@@ -220,7 +220,7 @@ impl Rendezvous {
         self.folder_of(board, kind.name()).join(format!("{}.{owner}", kind.name()))
     }
 
-    fn posting_marker(&self, board: Board, kind: &str, owner: Incarnation) -> PathBuf {
+    pub(super) fn posting_marker(&self, board: Board, kind: &str, owner: Incarnation) -> PathBuf {
         self.process_folder(owner.process).join(format!(
             "{}.{}.{}",
             board.name(),

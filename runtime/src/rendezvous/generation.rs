@@ -28,6 +28,8 @@ use crate::types::reference::ProcessId;
 use crate::types::wait::{Backoff, Deadline};
 use crate::{Address, Result};
 
+pub(crate) const GENERATION_LINK: &str = "generation";
+
 /// How long a process waits in all for others to come back after a deletion. A running one takes a tick.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -137,18 +139,26 @@ impl Folders {
         Ok(Self(folders))
     }
 
-    /// No one can hold a write lock on a folder, so this fails only where the file system has no locks on folders.
     fn lock(&self, generation: u32, bytes: Range<u64>) {
+        self.set_lock(|first_byte| describe_lock(libc::F_RDLCK, first_byte, generation, &bytes));
+    }
+
+    /// No one can hold a write lock on a folder, so this fails only where the file system has no locks on folders.
+    fn set_lock(&self, describe: impl Fn(u64) -> libc::flock) {
         for (folder, first_byte) in &self.0 {
-            let lock = describe_lock(libc::F_RDLCK, *first_byte, generation, &bytes);
+            let lock = describe(*first_byte);
             let _ = folder.get().map(|folder| fcntl(folder, FcntlArg::F_OFD_SETLK(&lock)));
         }
     }
 
     /// Whether any of these bytes is locked, other than through these descriptors.
     fn is_locked(&self, generation: u32, bytes: Range<u64>) -> bool {
+        self.has_lock(|first_byte| describe_lock(libc::F_WRLCK, first_byte, generation, &bytes))
+    }
+
+    fn has_lock(&self, describe: impl Fn(u64) -> libc::flock) -> bool {
         self.0.iter().any(|(folder, first_byte)| {
-            let mut probe = describe_lock(libc::F_WRLCK, *first_byte, generation, &bytes);
+            let mut probe = describe(*first_byte);
             folder
                 .get()
                 .is_ok_and(|folder| fcntl(folder, FcntlArg::F_OFD_GETLK(&mut probe)).is_ok())
@@ -181,9 +191,17 @@ fn describe_lock(kind: i32, first_byte: u64, generation: u32, bytes: &Range<u64>
     }
 }
 
+/// The lock which shows that a process lives, even halfway through a deletion, when its folder has gone and the link has
+/// not. It lies above all generations, where there are bytes enough that no two processes share one.
+fn describe_sign_of_life(kind: i32, first_byte: u64, process: ProcessId) -> libc::flock {
+    const FIRST: u64 = 1 << (RENDEZVOUS_BITS + GENERATION_BITS + SUBJECT_BITS);
+    let byte = FIRST + (process.as_u64_pair().1 ^ first_byte) % (FIRST / 2);
+    describe_lock(kind, byte, 0, &(0..1))
+}
+
 impl Rendezvous {
     fn generation_link(&self) -> PathBuf {
-        self.path.join("generation")
+        self.path.join(GENERATION_LINK)
     }
 
     fn read_generation(&self) -> Option<Generation> {
@@ -214,6 +232,7 @@ impl Rendezvous {
                 None => {}
             }
         };
+        folders.set_lock(|first_byte| describe_sign_of_life(libc::F_RDLCK, first_byte, process));
         let patience = Deadline::after(PATIENCE);
         let mut presence = Presence { generation, folders, subjects: BTreeSet::new(), patience };
         presence.add(Subject::Process(process));
@@ -278,6 +297,13 @@ impl Rendezvous {
         let older = present.map_or(own.older | 1 << own.number, |present| present.older);
         (0..GENERATIONS)
             .any(|number| older & 1 << number != 0 && folders.is_locked(number, subject.bytes()))
+    }
+
+    /// Whether another process holds its [sign of life](describe_sign_of_life).
+    pub(super) fn has_sign_of_life(&self, process: ProcessId) -> bool {
+        self.presence.lock().as_ref().is_some_and(|Presence { folders, .. }| {
+            folders.has_lock(|first_byte| describe_sign_of_life(libc::F_WRLCK, first_byte, process))
+        })
     }
 
     /// Waits until `subject` is not [awaited](Self::is_awaited). Returns false if it still is when this process's

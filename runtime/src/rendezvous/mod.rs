@@ -11,6 +11,7 @@
 //! board.HASH/KIND.ID.WORKER  a posting, such as a subscription
 //! board.HASH/listening/listening.ID.WORKER  the posting of a process that follows the board
 //! process.ID/board.HASH.KIND.WORKER  an empty marker for each posting
+//! dead.ID.WORKER.KIND.HASH   for a moment: the news that a name or a posting was withdrawn
 //! joining.*, dead.*          a process's folder before it is complete, and after it is given up
 //! ```
 //!
@@ -29,6 +30,7 @@ mod generation;
 mod names;
 pub(crate) mod posting;
 mod registration;
+mod withdrawal;
 
 use std::fs::{self, DirEntry, File, Metadata};
 use std::io;
@@ -44,12 +46,15 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 pub(crate) use boards::{Board, Kind};
+#[cfg(feature = "relay")]
+pub(crate) use generation::GENERATION_LINK;
 use generation::Presence;
 pub(crate) use generation::Subject;
 #[cfg(feature = "relay")]
 pub(crate) use names::name_key;
 pub(crate) use posting::Posting;
 pub(crate) use registration::Registration;
+pub(crate) use withdrawal::NameOrItem;
 
 use crate::types::error::is_out_of_descriptors;
 use crate::{Error, Result};

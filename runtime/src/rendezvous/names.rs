@@ -207,7 +207,7 @@ impl Rendezvous {
         self.path.join(format!("name.{}", key.simple()))
     }
 
-    fn marker(&self, key: Uuid, holder: Incarnation) -> PathBuf {
+    pub(super) fn marker(&self, key: Uuid, holder: Incarnation) -> PathBuf {
         self.process_folder(holder.process).join(format!("{}.{}", key.simple(), holder.worker))
     }
 }

@@ -15,7 +15,7 @@ use nix::libc;
 use nix::sys::stat::{FileStat, fstat, stat};
 use uuid::Uuid;
 
-use super::{Rendezvous, Subject, failed, list_or_skip, open_entry, unless_missing};
+use super::{Rendezvous, failed, list_or_skip, open_entry, unless_missing};
 use crate::Result;
 use crate::types::reference::ProcessId;
 
@@ -145,10 +145,13 @@ impl Rendezvous {
 
     /// Whether the kernel says that the process lives, even if its folder has been deleted.
     pub(crate) fn is_alive(&self, id: ProcessId) -> Result<bool> {
-        // The second look finds a process that came back between the first and the question whether it is awaited.
-        Ok(self.is_registered(id)?
-            || self.is_awaited(Subject::Process(id))
-            || self.is_registered(id)?)
+        if self.is_registered(id)? {
+            return Ok(true);
+        }
+        // The sign of life can outlast a killed process's sockets for a moment, so it counts only while the file that
+        // tells sooner is missing. The last look finds a process that has just come back.
+        let has_file = || self.process_folder(id).join("lock").exists();
+        Ok(self.has_sign_of_life(id) && (!has_file() || self.is_registered(id)?))
     }
 
     /// Whether the process has its folder, and holds the lock there.

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use nearwire_shm::ring::Quota;
+
 use super::ring::Ring;
 use super::waiting::Obstacle;
 use super::{OutboxOptions, SendStatus};
@@ -63,11 +65,13 @@ impl Feed {
         Self { outbox, priority, is_lossy: depth > 0, is_retrying: false, is_closed: false }
     }
 
-    /// Makes its ring, and fails once that has ended. Returns false if it must be tried again.
-    pub fn link(&mut self) -> Result<bool> {
-        later_if_short(
-            self.outbox.sender().when_full(WhenFull::Fail).make_ring(self.priority).map(|()| true),
-        )
+    /// Makes its ring, which grows within `quota`, and fails once that has ended. Returns false if it must be tried again.
+    pub fn link(&mut self, quota: &Arc<Quota>) -> Result<bool> {
+        let made = self.outbox.sender().when_full(WhenFull::Fail).make_ring(self.priority);
+        if let Some(mut ring) = self.outbox.sender().link().ring(self.priority) {
+            ring.writer.share_quota(quota);
+        }
+        later_if_short(made.map(|()| true))
     }
 
     /// Writes a message, from the parts that it had as it [left](crate::relay::Leaving). Returns false if that must be

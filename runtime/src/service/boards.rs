@@ -19,7 +19,7 @@ use uuid::Uuid;
 
 use super::{Membership, Process};
 use crate::control::{KnownItems, RESTORING, Record};
-use crate::rendezvous::{Board, Kind, Posting, Subject, posting};
+use crate::rendezvous::{Board, Kind, NameOrItem, Posting, Subject, posting};
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::types::wait::{Backoff, Deadline};
 use crate::types::warn;
@@ -284,6 +284,9 @@ impl Process {
         let was_there = state.postings.remove(&key).is_some();
         if was_there {
             self.rendezvous.remove_posting(key.1, key.2, self.owner(key.0));
+            if key.2 == Kind::Item {
+                self.rendezvous.note_withdrawal(NameOrItem::Item(key.1, self.owner(key.0)));
+            }
         }
         was_there
     }

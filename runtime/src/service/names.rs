@@ -6,7 +6,8 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 
 use super::{Endpoint, Event, Process};
-use crate::rendezvous::{Registration, Subject};
+use crate::rendezvous::{NameOrItem, Registration, Subject};
+use crate::types::domain_name::LOCAL;
 use crate::types::warn;
 use crate::{Address, Error, Reference, Result};
 
@@ -128,6 +129,9 @@ impl Process {
         let mut names = self.names.lock();
         if names.forget(worker) {
             self.rendezvous.release(&worker.entry_name(), worker.incarnation());
+            if worker.domain() != LOCAL {
+                self.rendezvous.note_withdrawal(NameOrItem::name_of(worker));
+            }
         }
     }
 

@@ -39,6 +39,7 @@
 mod chunks;
 #[cfg(not(loom))]
 mod gauge;
+mod quota;
 mod reader;
 mod reservation;
 pub mod shared;
@@ -52,6 +53,7 @@ use crossbeam_utils::CachePadded;
 
 #[cfg(not(loom))]
 pub use gauge::{Gauge, Probe, Reading};
+pub use quota::Quota;
 pub use reader::Reader;
 pub use reservation::{Place, Reservation};
 pub use text::{Packed, Spelling};

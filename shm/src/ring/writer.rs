@@ -1,7 +1,9 @@
 use std::hint::cold_path;
+use std::sync::Arc;
 use std::sync::atomic::compiler_fence;
 use std::time::{Duration, Instant};
 
+use super::quota::{Charge, Quota};
 use super::space::{Space, Step};
 use super::*;
 use crate::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -29,6 +31,7 @@ pub struct Writer {
     read: u64,
     /// When the ring last failed to grow.
     refused_at: Option<Instant>,
+    charge: Option<Charge>,
 }
 
 impl Writer {
@@ -46,10 +49,23 @@ impl Writer {
         assert_fits(segment.allocated_bytes());
         preamble::write(&segment, MAGIC);
         let space = Space::new(segment.allocated_bytes(), segment.size_bytes(), is_shared);
-        let mut writer = Self { limit: 0, announced: 0, segment, space, read: 0, refused_at: None };
+        let mut writer = Self {
+            limit: 0,
+            announced: 0,
+            segment,
+            space,
+            read: 0,
+            refused_at: None,
+            charge: None,
+        };
         writer.note_allocated();
         writer.set_limit(writer.space.allocated_bytes - writer.space.spare_bytes());
         writer
+    }
+
+    /// Has the ring count towards a quota from now on, unless it has one.
+    pub fn share_quota(&mut self, quota: &Arc<Quota>) {
+        self.charge.get_or_insert_with(|| Charge::new(quota.clone(), self.space.allocated_bytes));
     }
 
     /// The ring's memory.
@@ -99,8 +115,9 @@ impl Writer {
         let record_bytes = whole_lines(HEAD_BYTES + payload_bytes);
         loop {
             let must_grow = payload_bytes > max_payload_bytes(self.space.allocated_bytes);
-            let may_grow =
-                must_grow || self.refused_at.is_none_or(|at| at.elapsed() > GROWTH_RETRY);
+            let may_grow = must_grow
+                || self.refused_at.is_none_or(|at| at.elapsed() > GROWTH_RETRY)
+                    && self.charge.as_ref().is_none_or(Charge::may_double);
             match self.space.next_step(record_bytes, self.read, may_grow) {
                 Step::Fits(limit) => {
                     self.set_limit(limit);
@@ -233,6 +250,9 @@ impl Writer {
     fn grow(&mut self, bytes: usize) -> Result<(), Error> {
         self.segment.allocate_up_to(bytes)?;
         self.space.allocated_bytes = self.segment.allocated_bytes();
+        if let Some(charge) = &mut self.charge {
+            charge.raise_to(self.space.allocated_bytes);
+        }
         self.note_allocated();
         Ok(())
     }
