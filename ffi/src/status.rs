@@ -173,7 +173,7 @@ fn status_of(error: &Error) -> nw_status {
         Error::TooLarge { .. } => NW_TOO_LARGE,
         Error::TimedOut { .. } => NW_TIMED_OUT,
         Error::Stopped => NW_STOPPED,
-        Error::Full { .. } | Error::MailboxFull { .. } => NW_FULL,
+        Error::Full { .. } | Error::MailboxFull { .. } | Error::NotReading { .. } => NW_FULL,
         Error::OverBudget { .. } => NW_OVER_BUDGET,
         Error::NotFound { .. } => NW_NOT_FOUND,
         Error::NameTaken { .. } => NW_NAME_TAKEN,

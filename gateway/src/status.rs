@@ -20,6 +20,7 @@ pub(crate) fn of(error: Error) -> Status {
         Error::OverBudget { .. }
         | Error::OutOfDescriptors { .. }
         | Error::MailboxFull { .. }
+        | Error::NotReading { .. }
         | Error::OwnRingFull { .. } => Code::ResourceExhausted,
         Error::Refused { .. } | Error::Version { .. } => Code::FailedPrecondition,
         Error::TimedOut { .. } => Code::DeadlineExceeded,

@@ -47,6 +47,16 @@ pub const MAX_LOANS: usize = (256 << 16) - 256;
 /// The most threads in a system's pool.
 pub const MAX_POOL_THREADS: usize = 4096;
 
+/// How many unread rings may lie waiting for one worker after their senders have finished with them. New links to that
+/// worker then meet back-pressure.
+pub const MAX_LEFT_RINGS: usize = 8192;
+
+/// As [`MAX_LEFT_RINGS`], for the memory that those rings take.
+pub const MAX_LEFT_RING_BYTES: usize = 256 << 20;
+
+/// How many monitors, exit links and exit requests may wait for a stopped process. Further ones are refused.
+pub const MAX_WAITING_REQUESTS: usize = 4096;
+
 /// The longest filter of a subscription, in bytes.
 pub const MAX_FILTER_BYTES: usize = 4096;
 

@@ -157,6 +157,11 @@ impl Segment {
         }
     }
 
+    /// What is known to be allocated. For a segment that was split, that is both parts.
+    pub(crate) fn used_bytes(&self) -> usize {
+        self.mapping.used_bytes()
+    }
+
     pub(crate) fn populate(&self) -> Result<(), Error> {
         Ok(self.mapping.populate()?)
     }

@@ -18,9 +18,9 @@ const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
 /// with the smallest buffer that it allows.
 pub const MAX_SEND_BYTES: usize = 2048;
 
-/// How many connections wait to be accepted, and one more. Each holds descriptors in flight, of
-/// which a user may have only `ulimit -n` in all, so a stopped process must not collect many.
-pub const BACKLOG: usize = 128;
+/// How many connections wait to be accepted, and one more. Each holds a descriptor in flight, of which a user may have
+/// only `ulimit -n` in all. That is 1,024 by default, and a stopped process must leave some for the user's other links.
+pub const BACKLOG: usize = 1000;
 
 /// A listening or connected socket.
 #[derive(Debug)]

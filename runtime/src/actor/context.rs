@@ -223,6 +223,7 @@ impl<A: Actor> Context<'_, A> {
     /// Otherwise as [`Outbox::monitor`](crate::Outbox::monitor).
     pub fn monitor<'t>(&mut self, target: impl Into<Target<'t>>) -> Result<Reference> {
         let target = self.domain().resolve(target.into())?;
+        self.domain().check_takes_requests(&target)?;
         let header = &self.cell.header;
         header.system.watch(header.number(), &target, Via::Monitor);
         Ok(target)
@@ -238,6 +239,7 @@ impl<A: Actor> Context<'_, A> {
     /// other ends too for that reason, unless it [traps exits](Self::trap_exits).
     pub fn link<'t>(&mut self, target: impl Into<Target<'t>>) -> Result<Reference> {
         let target = self.domain().resolve(target.into())?;
+        self.domain().check_takes_requests(&target)?;
         let Header { system, reference, .. } = &self.cell.header;
         system.process().control().link(&system.endpoint, reference, &target);
         Ok(target)
@@ -251,6 +253,7 @@ impl<A: Actor> Context<'_, A> {
     /// Asks a worker to exit. The request overtakes messages.
     pub fn exit<'t>(&mut self, target: impl Into<Target<'t>>, reason: Reason) -> Result<()> {
         let target = self.domain().find(target)?;
+        self.domain().check_takes_requests(&target)?;
         self.cell.header.system.process().control().request_exit(self.reference(), &target, reason);
         Ok(())
     }

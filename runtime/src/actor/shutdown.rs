@@ -13,6 +13,7 @@ use super::registry::Presence;
 use super::scheduling::own_threads::join;
 use super::scheduling::timers::after;
 use super::system_state::SystemState;
+use crate::inspect::Inspection;
 use crate::{Ending, Reason, Via};
 
 /// How often a shutdown checks for actors whose parent has ended without ending them.
@@ -110,6 +111,8 @@ impl RunningSystem {
             (system.incoming.lock().take(), std::mem::take(&mut system.registry.lock().actors));
         system.process().announce_end(system.endpoint.number(), &Reason::Shutdown, &[]);
         system.end_all_calls();
+        system.process().layer::<Inspection>().remove_guests(&**system);
+        system.process().remove_guests(&**system);
     }
 }
 

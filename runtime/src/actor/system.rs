@@ -260,6 +260,7 @@ impl System {
     /// Asks a worker to exit. The request overtakes messages.
     pub fn exit<'t>(&self, target: impl Into<Target<'t>>, reason: Reason) -> Result<()> {
         let target = self.domain().find(target)?;
+        self.domain().check_takes_requests(&target)?;
         self.system().process().control().request_exit(self.reference(), &target, reason);
         Ok(())
     }

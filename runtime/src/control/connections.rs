@@ -69,8 +69,11 @@ pub(crate) trait Sockets {
     /// Accepts one connection.
     fn accept(&mut self) -> Turn;
 
-    /// Accepts all that wait. Afterwards [`tokens`](Self::tokens) also has those that other threads have made.
+    /// Accepts all that wait. It includes [`take_own`](Self::take_own).
     fn accept_all(&mut self) -> io::Result<()>;
+
+    /// Afterwards [`tokens`](Self::tokens) also has the connections that other threads have made.
+    fn take_own(&mut self) {}
 
     /// The tokens of the open connections, in any order.
     fn tokens(&self) -> Vec<u64>;
@@ -321,8 +324,14 @@ impl Connections {
         hang_up: HangUp,
         now: Instant,
     ) -> io::Result<()> {
-        let mut outcome = sockets.accept_all();
-        // A process makes no second connection, so only beside one of ours can another wait to be accepted.
+        // A process makes no second connection, so only beside one of ours can another wait to be accepted. A crowd
+        // that waits is then left there, where it takes none of this process's descriptors.
+        let mut outcome = Ok(());
+        if hang_up.status.was_accepted && hang_up.status.started_ns == 0 {
+            sockets.take_own();
+        } else {
+            outcome = sockets.accept_all();
+        }
         if hang_up.status.was_accepted || now >= hang_up.patient_until {
             outcome = Ok(());
         }

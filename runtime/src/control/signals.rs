@@ -104,6 +104,12 @@ impl<I: Io> Control<'_, I> {
         reason
     }
 
+    /// How many signals wait until a process can take a connection.
+    pub(crate) fn unsent_signals(&self, process: ProcessId) -> usize {
+        let watches = self.0.state().watches.lock();
+        watches.unsent.iter().filter(|(to, _)| to.incarnation().process == process).count()
+    }
+
     pub(crate) fn retry_signals(&self) {
         let unsent = std::mem::take(&mut self.0.state().watches.lock().unsent);
         for (worker, signal) in unsent {

@@ -115,6 +115,11 @@ impl Domain {
         Ok(found.filter(|worker| worker.address().is_some()).collect())
     }
 
+    /// Fails if no further monitor, exit link or exit request may wait for this worker's process.
+    pub(crate) fn check_takes_requests(&self, worker: &Reference) -> Result<()> {
+        self.membership.process()?.check_takes_requests(worker)
+    }
+
     /// As [`find`](Self::find), but a reference is returned even if it has ended.
     pub(crate) fn resolve(&self, target: Target<'_>) -> Result<Reference> {
         match target.parse(&self.name)? {

@@ -1,8 +1,10 @@
 //! How processes ask each other for their reports.
 
+use std::mem;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
 
 use foldhash::HashMap;
 use nearwire_shm::note;
@@ -11,10 +13,11 @@ use parking_lot::Mutex;
 use super::ProcessState;
 use super::own_report::{GuestRows, make_report};
 use super::report::{MAX_REPORT_BYTES, Report};
-use crate::Result;
 use crate::control::Record;
 use crate::service::{Layer, Peer, Process};
+use crate::types::queueing_warnings;
 use crate::types::reference::ProcessId;
+use crate::{Result, numa};
 
 /// A process and its report. It has none if it has hung up.
 pub(super) type Answer = (ProcessId, Option<Report>);
@@ -35,6 +38,18 @@ pub(crate) struct Inspection {
     owed: Mutex<HashMap<u64, Arc<Peer>>>,
     /// The actor systems of this process, which add rows to its report.
     guests: Mutex<Vec<Weak<dyn GuestRows>>>,
+    reporter: Mutex<Reporter>,
+}
+
+/// The thread that makes this process's reports. A report of many rings or actors takes long, and the service thread
+/// must go on meanwhile. The thread runs only while a report is due.
+#[derive(Default)]
+struct Reporter {
+    /// Those who wait for a report that has not been started.
+    due: Vec<Arc<Peer>>,
+    /// Whether the thread will look at `due` again.
+    is_running: bool,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Inspection {
@@ -42,6 +57,11 @@ impl Inspection {
         let mut all = self.guests.lock();
         all.retain(|guests| guests.strong_count() > 0);
         all.push(guests);
+    }
+
+    /// Once this returns, the reporter does not hold `guests`.
+    pub(crate) fn remove_guests(&self, guests: &dyn GuestRows) {
+        self.guests.lock().retain(|other| !std::ptr::addr_eq(other.as_ptr(), guests));
     }
 
     /// Asks a process for its report. Returns false if that process cannot take a connection.
@@ -99,8 +119,52 @@ impl Inspection {
         let Some(peer) = self.owed.lock().remove(&connection) else {
             return;
         };
-        let guests: Vec<_> = self.guests.lock().iter().filter_map(Weak::upgrade).collect();
-        send_report(&peer, &make_report(process, &guests).encode());
+        let mut reporter = self.reporter.lock();
+        reporter.due.push(peer);
+        if reporter.is_running {
+            return;
+        }
+        reporter.join();
+        let own = process.downgrade().upgrade().expect("the caller holds it");
+        // The service thread joins this one, so no logger of the user's may run there either.
+        let work = move || queueing_warnings(|| own.layer::<Self>().report(&own));
+        match numa::spawn_background("nearwire-report", work) {
+            Ok(thread) => (reporter.thread, reporter.is_running) = (Some(thread), true),
+            // The askers take this process for silent, and may ask again.
+            Err(_) => {
+                let due = mem::take(&mut reporter.due);
+                drop(reporter);
+                for peer in due {
+                    peer.post(Record::Report { has_file: false }, None);
+                }
+            }
+        }
+    }
+
+    /// The work of the reporter's thread.
+    fn report(&self, process: &Process) {
+        loop {
+            let mut reporter = self.reporter.lock();
+            let due = mem::take(&mut reporter.due);
+            reporter.is_running = !due.is_empty();
+            if !reporter.is_running {
+                return;
+            }
+            drop(reporter);
+            let bytes = make_report(process, &self.guests).encode();
+            for peer in due {
+                send_report(&peer, &bytes);
+            }
+        }
+    }
+}
+
+impl Reporter {
+    fn join(&mut self) {
+        if let Some(thread) = self.thread.take() {
+            // A panic there has been reported by its hook.
+            let _ = thread.join();
+        }
     }
 }
 
@@ -122,6 +186,19 @@ impl Layer for Inspection {
 
     fn process_ended(&self, _: &Process, other: ProcessId) {
         self.pass_on(other, None);
+    }
+
+    fn sweep(&self) {
+        let mut reporter = self.reporter.lock();
+        if !reporter.is_running {
+            reporter.join();
+        }
+    }
+
+    fn leave(&self) {
+        // The lock is released first, because the thread takes it before it ends.
+        let mut reporter = mem::take(&mut *self.reporter.lock());
+        reporter.join();
     }
 }
 

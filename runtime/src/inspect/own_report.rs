@@ -1,10 +1,11 @@
 //! How a process makes its report.
 
 use std::fs;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
 
 use super::report::{LinkRow, Report, WorkerRow};
 use super::{Cause, LinkStats, ProcessStats, WorkerStats};
@@ -16,7 +17,7 @@ use crate::service::{Endpoint, Process};
 use crate::types::reference::owner_of;
 use crate::types::wait::Deadline;
 
-/// How long one report may spend on asking where rings are, while no socket is tended. Where `move_pages`
+/// How long one report may spend on asking where rings are. Where `move_pages`
 /// is refused, each ring takes a pass over all mappings.
 const LONGEST_LOCATING: Duration = Duration::from_millis(250);
 
@@ -29,7 +30,7 @@ pub(crate) trait GuestRows: Send + Sync {
 /// This process's workers, by number.
 type Rows = HashMap<u64, WorkerRow>;
 
-pub(super) fn make_report(process: &Process, guests: &[Arc<dyn GuestRows>]) -> Report {
+pub(super) fn make_report(process: &Process, guests: &Mutex<Vec<Weak<dyn GuestRows>>>) -> Report {
     let blobs = process.layer::<Blobs>();
     process.meters.sample(process);
     blobs.loans.reap();
@@ -52,7 +53,8 @@ pub(super) fn make_report(process: &Process, guests: &[Arc<dyn GuestRows>]) -> R
         }
         links.push((link, &meter.end));
     }
-    add_guests(guests, &mut rows, &mut links);
+    // The lock keeps a system from ending meanwhile, which could leave this thread with the process's last handle.
+    add_guests(&guests.lock(), &mut rows, &mut links);
 
     Report {
         process: process_stats(&blobs, lent_by_ring.values().sum()),
@@ -84,9 +86,9 @@ fn worker_rows(
 }
 
 /// Adds the guests' rows. A ring to a guest ends in its system's inbox, and is shown as leading to the guest.
-fn add_guests(systems: &[Arc<dyn GuestRows>], rows: &mut Rows, links: &mut [(LinkRow, &Side)]) {
+fn add_guests(systems: &[Weak<dyn GuestRows>], rows: &mut Rows, links: &mut [(LinkRow, &Side)]) {
     let reached = links.iter().filter_map(|(_, end)| end.leads_to()).collect();
-    for system in systems {
+    for system in systems.iter().filter_map(Weak::upgrade) {
         system.add_rows(rows, &reached);
     }
     for (link, end) in links {

@@ -35,8 +35,7 @@ impl Rendezvous {
             .and_then(|parent| sharing_group(&parent))
             .filter(|&group| is_member(group));
         let program = this_program().map_err(|error| failed(Path::new("/proc/self"), error))?;
-        let rendezvous =
-            Self { path, group: Mutex::new(group), program, presence: Mutex::default() };
+        let rendezvous = Self { path, group: Mutex::new(group), program, locks: Mutex::default() };
         rendezvous.restore()?;
         rendezvous.follow_sharing()?;
         Ok(rendezvous)

@@ -93,7 +93,7 @@ impl Generation {
 
 /// One process's locks in one generation. Dropping this releases them.
 #[derive(Debug)]
-pub(crate) struct Presence {
+pub(crate) struct Locks {
     generation: Generation,
     folders: Folders,
     /// The first byte of each subject that is locked.
@@ -102,7 +102,7 @@ pub(crate) struct Presence {
     patience: Deadline,
 }
 
-impl Presence {
+impl Locks {
     /// Says that this process may have an entry for `subject`, until its next generation.
     fn add(&mut self, subject: Subject<'_>) {
         let bytes = subject.bytes();
@@ -210,13 +210,13 @@ impl Rendezvous {
 
     /// Whether this process has its locks in the present generation.
     pub(crate) fn is_in_present_generation(&self) -> bool {
-        let own = self.presence.lock().as_ref().map(|presence| presence.generation);
+        let own = self.locks.lock().as_ref().map(|locks| locks.generation);
         own.is_some() && own == self.read_generation()
     }
 
     /// Locks the byte for `process` in the present generation, and starts one if there is none. The old locks stay until
     /// the result is given to [`settle_in`](Self::settle_in).
-    pub(crate) fn enter_generation(&self, process: ProcessId) -> Result<Presence> {
+    pub(crate) fn enter_generation(&self, process: ProcessId) -> Result<Locks> {
         let (folders, generation) = loop {
             self.restore()?;
             // A deletion may still be going on.
@@ -234,9 +234,9 @@ impl Rendezvous {
         };
         folders.set_lock(|first_byte| describe_sign_of_life(libc::F_RDLCK, first_byte, process));
         let patience = Deadline::after(PATIENCE);
-        let mut presence = Presence { generation, folders, subjects: BTreeSet::new(), patience };
-        presence.add(Subject::Process(process));
-        Ok(presence)
+        let mut locks = Locks { generation, folders, subjects: BTreeSet::new(), patience };
+        locks.add(Subject::Process(process));
+        Ok(locks)
     }
 
     fn open_generation(&self) -> io::Result<(Folders, Option<Generation>)> {
@@ -260,25 +260,25 @@ impl Rendezvous {
     /// Releases this process's older locks, once it has restored its entries, which are for `subjects`.
     pub(crate) fn settle_in<'a>(
         &self,
-        mut presence: Presence,
+        mut locks: Locks,
         subjects: impl Iterator<Item = Subject<'a>>,
     ) {
         for subject in subjects {
-            presence.add(subject);
+            locks.add(subject);
         }
-        *self.presence.lock() = Some(presence);
+        *self.locks.lock() = Some(locks);
     }
 
     /// Says that this process is about to make an entry for `subject`.
     pub(crate) fn note_own(&self, subject: Subject<'_>) {
-        if let Some(presence) = &mut *self.presence.lock() {
-            presence.add(subject);
+        if let Some(locks) = &mut *self.locks.lock() {
+            locks.add(subject);
         }
     }
 
     /// Releases this process's locks. The last process to leave removes the link.
     pub(super) fn leave_generation(&self) {
-        drop(self.presence.lock().take());
+        drop(self.locks.lock().take());
         // Of several who leave at once, the last to release its locks finds none.
         if Folders::open(&self.path).is_ok_and(|folders| !folders.has_any_lock()) {
             let _ = fs::remove_file(self.generation_link());
@@ -290,7 +290,7 @@ impl Rendezvous {
     /// Ask this before looking for the entry. The other way round, the entry could come back in between.
     pub(crate) fn is_awaited(&self, subject: Subject<'_>) -> bool {
         let present = self.read_generation();
-        let Some(Presence { generation: own, folders, .. }) = &*self.presence.lock() else {
+        let Some(Locks { generation: own, folders, .. }) = &*self.locks.lock() else {
             return false;
         };
         // With no link, no one is back.
@@ -301,7 +301,7 @@ impl Rendezvous {
 
     /// Whether another process holds its [sign of life](describe_sign_of_life).
     pub(super) fn has_sign_of_life(&self, process: ProcessId) -> bool {
-        self.presence.lock().as_ref().is_some_and(|Presence { folders, .. }| {
+        self.locks.lock().as_ref().is_some_and(|Locks { folders, .. }| {
             folders.has_lock(|first_byte| describe_sign_of_life(libc::F_WRLCK, first_byte, process))
         })
     }
@@ -309,7 +309,7 @@ impl Rendezvous {
     /// Waits until `subject` is not [awaited](Self::is_awaited). Returns false if it still is when this process's
     /// patience has run out: whoever has the entry is stopped then.
     pub(crate) fn wait_for_return(&self, subject: Subject<'_>) -> bool {
-        let patience = self.presence.lock().as_ref().map(|presence| presence.patience);
+        let patience = self.locks.lock().as_ref().map(|locks| locks.patience);
         patience.is_none_or(|deadline| self.wait_for_return_until(subject, deadline))
     }
 

@@ -5,6 +5,7 @@
 //! process.ID/lock            under a POSIX lock while the process lives
 //! process.ID/socket
 //! process.ID/program         a link, whose text stands for the running program that holds the lock
+//! process.ID/full[.WORKER]   an empty sign that the process, or one worker, takes no new link for now
 //! process.ID/host            if it is on another host: its PID and that host
 //! process.ID/HASH.WORKER     an empty marker for each name that the process may hold
 //! name.HASH/ID.WORKER        the holder's reference, as text
@@ -48,7 +49,7 @@ use uuid::Uuid;
 pub(crate) use boards::{Board, Kind};
 #[cfg(feature = "relay")]
 pub(crate) use generation::GENERATION_LINK;
-use generation::Presence;
+use generation::Locks;
 pub(crate) use generation::Subject;
 #[cfg(feature = "relay")]
 pub(crate) use names::name_key;
@@ -68,7 +69,7 @@ pub(crate) struct Rendezvous {
     /// What stands for this running program in its process folders.
     program: PathBuf,
     /// `None` until this process has registered.
-    presence: Mutex<Option<Presence>>,
+    locks: Mutex<Option<Locks>>,
 }
 
 impl Rendezvous {

@@ -12,12 +12,13 @@ use nearwire_shm::socket::Socket;
 use nearwire_shm::sys::random_bytes_of_exec;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-use nix::sys::stat::{FileStat, fstat, stat};
+use nix::sys::stat::{FileStat, Mode, SFlag, fstat, mknod, stat};
+use nix::unistd::unlink;
 use uuid::Uuid;
 
 use super::{Rendezvous, failed, list_or_skip, open_entry, unless_missing};
 use crate::Result;
-use crate::types::reference::ProcessId;
+use crate::types::reference::{Incarnation, ProcessId};
 
 /// A text that all copies of this library in one running program make alike, and that no other program makes.
 ///
@@ -192,6 +193,24 @@ impl Rendezvous {
     /// Whether the process's folder says that it is on another host.
     pub(crate) fn is_remote(&self, id: ProcessId) -> bool {
         self.process_folder(id).join("host").exists()
+    }
+
+    /// Puts up or takes down the sign that a worker, or else the whole process, takes no new link.
+    pub(crate) fn set_full(&self, id: ProcessId, worker: Option<u64>, is_full: bool) {
+        let sign = self.sign(id, worker);
+        // This needs no descriptor. A sign that cannot be made now is tried again at the next tick.
+        let _ =
+            if is_full { mknod(&sign, SFlag::S_IFREG, Mode::S_IRUSR, 0) } else { unlink(&sign) };
+    }
+
+    /// Whether a sign says that this worker takes no new link.
+    pub(crate) fn is_full(&self, Incarnation { process, worker }: Incarnation) -> bool {
+        self.sign(process, Some(worker)).exists() || self.sign(process, None).exists()
+    }
+
+    fn sign(&self, id: ProcessId, worker: Option<u64>) -> PathBuf {
+        let name = worker.map_or("full".into(), |worker| format!("full.{worker}"));
+        self.process_folder(id).join(name)
     }
 
     /// The process's host, unless that is this one, and its PID there.

@@ -52,6 +52,11 @@ impl Outbox {
             (None, Some(depth)) => Form::Lossy(depth),
             (None, None) => Form::Usual,
         };
+        if !matches!(form, Form::NextRing(_))
+            && process.rendezvous.is_full(link.receiver.incarnation())
+        {
+            return Ok(false);
+        }
         let mut unsent = match rings.unsent.take() {
             Some(unsent) if unsent.form == form => unsent,
             _ => create(&link.receiver, form, new.bytes)?,

@@ -9,6 +9,7 @@ impl Outbox {
     /// A name that no one holds is an error; a reference that has ended gives its notice at once.
     pub fn monitor<'t>(&self, target: impl Into<Target<'t>>) -> Result<Reference> {
         let (target, endpoint) = (self.domain().resolve(target.into())?, self.endpoint());
+        self.domain().check_takes_requests(&target)?;
         self.domain().membership.process()?.control().watch(
             endpoint,
             endpoint.number(),
@@ -36,6 +37,7 @@ impl Outbox {
     /// dropped, it has ended for that reason.
     pub fn link<'t>(&self, target: impl Into<Target<'t>>) -> Result<Reference> {
         let target = self.domain().resolve(target.into())?;
+        self.domain().check_takes_requests(&target)?;
         self.domain().membership.process()?.control().link(
             self.endpoint(),
             self.reference(),
@@ -53,6 +55,7 @@ impl Outbox {
     /// Asks a worker to exit. The request overtakes messages.
     pub fn exit<'t>(&self, target: impl Into<Target<'t>>, reason: Reason) -> Result<()> {
         let target = self.domain().find(target)?;
+        self.domain().check_takes_requests(&target)?;
         self.domain().membership.process()?.control().request_exit(
             self.reference(),
             &target,

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use nearwire_shm::Segment;
 use nearwire_shm::ring::{Reader, shared};
 
+use super::crowding::RingCount;
 use super::lossy::{LossyReader, TOKEN_RING_BYTES};
 use super::peer::Source;
 use super::{Endpoint, Event, Inlet, Opening, Peer, Process, Trouble, meter};
@@ -64,7 +65,9 @@ impl Process {
             Form::NextRing(next) => (peer.key_of(next.after_ring), next.sent, 0),
             Form::Lossy(depth) => (None, 0, depth),
         };
+        let count = RingCount::new(self, to);
         let source = Source {
+            count: Arc::downgrade(&count),
             key,
             receiver: inbox.clone(),
             probe: reader.probe(),
@@ -89,6 +92,7 @@ impl Process {
         });
         let inlet = Inlet {
             metered,
+            _count: count,
             peer: peer.clone(),
             ring,
             receiver: Arc::downgrade(inbox),

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
+use super::crowding::RingCount;
 use super::meter::MeterGuard;
 use super::{Endpoint, Peer, PeerData, Trouble};
 use crate::control::{Record, Signal, Turn};
@@ -30,6 +31,7 @@ pub(crate) struct Inlet {
     pub(crate) priority: Priority,
     pub(crate) peer_data: Arc<PeerData>,
     pub(crate) metered: MeterGuard,
+    pub(super) _count: Arc<RingCount>,
     /// The last message whose loans were taken. The writer takes back those of later ones.
     pub(crate) taken: u64,
     /// For a ring that is forwarded, until its inbox has told of it.

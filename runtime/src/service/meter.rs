@@ -129,7 +129,7 @@ impl Meter {
                 (reading.missed, Trouble::Missed, "a lossy subscription misses messages from", from)
             }
         };
-        // Relaxed: only the service thread uses the count.
+        // Relaxed: the swap has one winner for each change, and guards no data.
         if self.lost.swap(lost, Relaxed) != lost {
             let comment = format_args!("{what} {}", other.display_name());
             process.report(&self.endpoint.reference, trouble, comment);

@@ -70,13 +70,13 @@ impl Process {
         if self.rendezvous.is_in_present_generation() {
             return self.keep_folder(names);
         }
-        let presence = self.rendezvous.enter_generation(self.id)?;
+        let locks = self.rendezvous.enter_generation(self.id)?;
         self.keep_folder(names)?;
         self.reclaim_names(names)?;
         // No posting may be made between these two steps, or its lock would be dropped with the old ones.
         self.restore_postings(|boards| {
             let own_names: Vec<_> = names.held.values().map(|(own, _)| own.entry_name()).collect();
-            self.rendezvous.settle_in(presence, own_names.iter().map(Subject::Name).chain(boards));
+            self.rendezvous.settle_in(locks, own_names.iter().map(Subject::Name).chain(boards));
         })
     }
 

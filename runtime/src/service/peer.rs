@@ -16,6 +16,7 @@ use nearwire_shm::ring::Probe;
 use parking_lot::Mutex;
 
 use super::connection::Connection;
+use super::crowding::RingCount;
 use super::outlet::Bell;
 use super::shared_rings::SharedRings;
 use super::wire::Wire;
@@ -75,6 +76,8 @@ pub(super) struct Source {
     pub(super) key: u64,
     pub(super) receiver: Arc<Endpoint>,
     pub(super) probe: Probe,
+    /// The ring's inlet keeps it.
+    pub(super) count: Weak<RingCount>,
     /// As in [`RingOffer`].
     pub(super) tells_of_outage: bool,
 }
@@ -82,6 +85,9 @@ pub(super) struct Source {
 impl Source {
     /// Tells the inbox that no more records will come, or that the ring is broken.
     pub(super) fn finish(self, broken: Option<Box<str>>) {
+        if let Some(count) = self.count.upgrade() {
+            count.note_left(self.probe.allocated_bytes());
+        }
         let key = self.key;
         let event = broken.map_or(Event::Retired { key }, |cause| Event::Broken { key, cause });
         self.receiver.post(event);

@@ -4,17 +4,20 @@ use std::any::Any;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::boards::Boards;
+use super::crowding::Crowding;
 use super::meter::Meters;
 use super::names::Names;
 use super::poller::Poller;
 use super::{Endpoint, Guests, Layer, Peer, Profile, Trouble};
 use crate::control::{self, Control, Record, Resident, Signal};
+use crate::limits::MAX_WAITING_REQUESTS;
 use crate::rendezvous::Rendezvous;
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::{Error, Reason, Reference, Result};
@@ -26,6 +29,7 @@ pub(crate) struct Process {
     pub(crate) meters: Arc<Meters>,
     pub(super) names: Mutex<Names>,
     pub(super) boards: Boards,
+    pub(super) crowding: Mutex<Crowding>,
     pub(super) poller: Poller,
     pub(super) control: control::State<Endpoint>,
     /// The open inboxes, by their worker's number.
@@ -60,6 +64,7 @@ impl Process {
             meters: Arc::default(),
             names: Mutex::default(),
             boards: Boards::default(),
+            crowding: Mutex::default(),
             poller,
             control: control::State::default(),
             endpoints: Mutex::default(),
@@ -165,6 +170,20 @@ impl Process {
         all.push(guests);
     }
 
+    /// Once this returns, the service thread does not hold `guests`, and so cannot be the one that drops the process's
+    /// last handle. It would outlive that handle then, since no one could join it.
+    pub(crate) fn remove_guests(&self, guests: &dyn Guests) {
+        /// In case the service thread has ended.
+        const PATIENCE: Duration = Duration::from_secs(1);
+        self.guests.lock().retain(|other| !std::ptr::addr_eq(other.as_ptr(), guests));
+        let (passed, wait) = mpsc::channel();
+        self.repeat_until_done(move || {
+            let _ = passed.send(());
+            true
+        });
+        let _ = wait.recv_timeout(PATIENCE);
+    }
+
     /// Gives a function that finds a guest by its number.
     pub(super) fn guest_finder(
         &self,
@@ -209,6 +228,17 @@ impl Process {
         } else {
             Err(self.rendezvous.not_found(worker.entry_name()))
         }
+    }
+
+    /// Fails if no further monitor, exit link or exit request may wait for a worker's process.
+    pub(crate) fn check_takes_requests(&self, worker: &Reference) -> Result<()> {
+        let id = worker.incarnation().process;
+        let route = self.routes.lock().get(&id).cloned();
+        let is_stuck = match route {
+            Some(peer) => peer.with_wire(|wire| wire.is_stuck()).unwrap_or(false),
+            None => self.control().unsent_signals(id) >= MAX_WAITING_REQUESTS,
+        };
+        if is_stuck { Err(Error::NotReading { to: worker.clone() }) } else { Ok(()) }
     }
 
     /// The route to a worker's process, or nothing if that cannot take a connection just now.

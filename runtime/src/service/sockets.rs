@@ -135,6 +135,10 @@ impl Sockets for ServiceSockets<'_> {
         if let Some(Turn::Stalled(error)) = last { Err(error) } else { Ok(()) }
     }
 
+    fn take_own(&mut self) {
+        self.take_handed();
+    }
+
     fn tokens(&self) -> Vec<u64> {
         self.open.keys().copied().collect()
     }

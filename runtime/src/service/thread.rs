@@ -158,6 +158,7 @@ impl Service<'_> {
     fn tick(&mut self) {
         let process = self.process;
         let is_shared_otherwise = process.tend_names();
+        process.tend_signs();
         process.tend_boards(is_shared_otherwise);
         for layer in process.layers().iter() {
             layer.tick(process);

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use nearwire_shm::socket::Socket;
 use nix::libc::ETOOMANYREFS;
 
+use super::record_queue::RecordQueue;
 use super::sockets::has_hung_up;
 use crate::control::record::{Greeting, MAX_UNTAKEN, Record};
 
@@ -20,8 +21,7 @@ pub(super) struct Wire {
     socket: Option<Arc<Socket>>,
     /// The first thing to send on the socket. `None` once it has been sent.
     greeting: Option<Greeting>,
-    /// Queued records without a descriptor: at most a few for each ring, region or signal.
-    without_descriptors: VecDeque<Record>,
+    without_descriptors: RecordQueue,
     /// Queued records with a descriptor: at most two for each worker. They may have to wait for the peer's
     /// acknowledgements, so they have their own queue and do not hold up the others.
     with_descriptors: VecDeque<(Record, Arc<OwnedFd>)>,
@@ -64,14 +64,18 @@ impl Wire {
         self.untaken < MAX_UNTAKEN / 4
     }
 
-    /// Sends a record now, or queues it. A hint, or a record with a descriptor, is left out if an equal one is queued.
+    /// As [`RecordQueue::is_stuck`].
+    pub(super) fn is_stuck(&self) -> bool {
+        self.without_descriptors.is_stuck()
+    }
+
+    /// Sends a record now, or queues it. A record with a descriptor is left out if an equal one is queued.
     pub(super) fn post(&mut self, record: Record, fd: Option<Arc<OwnedFd>>) {
         match fd {
             _ if self.socket.is_none() => {}
             Some(_) if self.with_descriptors.iter().any(|(queued, _)| *queued == record) => {}
             Some(fd) => self.with_descriptors.push_back((record, fd)),
-            None if record.is_hint() && self.without_descriptors.contains(&record) => {}
-            None => self.without_descriptors.push_back(record),
+            None => self.without_descriptors.push(&record),
         }
         self.flush();
     }
@@ -115,10 +119,8 @@ impl Wire {
             self.socket()?.send(&greeting.encode(), None)?;
             self.greeting = None;
         }
-        while let Some(record) = self.without_descriptors.front() {
-            self.socket()?.send(&record.encode(), None)?;
-            self.without_descriptors.pop_front();
-        }
+        let socket = self.socket.as_deref().ok_or(io::ErrorKind::BrokenPipe)?;
+        self.without_descriptors.flush(|bytes| socket.send(bytes, None))?;
         // The acknowledgement is a count rather than a queued record, so that a peer that does not read cannot make the
         // queue grow.
         if self.unacknowledged > 0 {

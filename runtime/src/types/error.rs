@@ -178,6 +178,11 @@ pub enum Error {
     #[non_exhaustive]
     Full { to: Reference },
 
+    /// Too many monitors, exit links and exit requests wait for a process that is stopped.
+    #[error("the process of {} is stopped, and too many requests wait for it: continue or end it", .to.display_name())]
+    #[non_exhaustive]
+    NotReading { to: Reference },
+
     /// A worker would have waited for room that only it can make.
     #[error("{} would wait for ever on its own full ring: receive first", .worker.display_name())]
     #[non_exhaustive]

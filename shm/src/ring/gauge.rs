@@ -154,6 +154,11 @@ pub struct Probe {
 }
 
 impl Probe {
+    /// How much memory the ring takes, by its writer's word.
+    pub fn allocated_bytes(&self) -> usize {
+        allocated(&self.gauge.own).used_bytes()
+    }
+
     /// Whether the ring is damaged, or a record has waited in it since the previous call.
     pub fn is_stuck(&mut self) -> bool {
         let Gauge { own, shared } = &self.gauge;

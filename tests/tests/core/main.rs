@@ -3,6 +3,7 @@
 mod asynchronous;
 mod broken_peer;
 mod crashes;
+mod crowds;
 mod daemons;
 mod fork;
 mod full_ring;
