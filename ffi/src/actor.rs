@@ -253,7 +253,7 @@ impl Actor for Callbacks {
         let (mut text, mut context) = (Terminated::default(), nw_context::new(cx, None));
         // SAFETY: it gets what the header says.
         outcome(|| unsafe {
-            missed(self.state, &mut context, *count, text.set(&notice.to_string()))
+            missed(self.state, &mut context, *count, text.set(notice.to_string()))
         })
     }
 

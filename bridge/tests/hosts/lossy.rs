@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use nearwire::Subscription;
 use nearwire_tests::argument;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::*;
 
@@ -79,4 +80,27 @@ fn a_late_subscriber_gets_the_history_of_each_idle_publisher_of_another_host() {
     late.subscribe(Subscription::new("news").lossy(1)).unwrap();
     let all: HashSet<_> = (0..PUBLISHERS).map(|_| flag(&mut late)).collect();
     assert_eq!(all, (0..PUBLISHERS).collect());
+}
+
+#[test]
+fn a_subscriber_is_told_by_a_publisher_of_another_host_that_cannot_make_its_ring() {
+    let (a, b) = pair();
+    let mut worker = b.open("subscriber");
+    worker.subscribe("news").unwrap();
+    let mut source = a.stage.spawn(|| {
+        let mut publisher = open("source").publisher("news").open().unwrap();
+        publisher.wait_for_subscribers(1, LONG).unwrap();
+        let (_, most) = getrlimit(Resource::RLIMIT_FSIZE).unwrap();
+        setrlimit(Resource::RLIMIT_FSIZE, 4096, most).unwrap();
+        assert_eq!(publisher.publish(numbered(0), b"").unwrap(), 0);
+        hear();
+        setrlimit(Resource::RLIMIT_FSIZE, most, most).unwrap();
+        assert_eq!(publisher.publish(numbered(1), b"").unwrap(), 1);
+        park()
+    });
+    let notice = worker.recv_timeout(LONG).unwrap_err();
+    assert!(matches!(notice, Error::Missed { count: 1, .. }), "{notice}");
+    assert_says(notice, &["source", "ulimit -f"]);
+    source.tell("");
+    assert_eq!(flag(&mut worker), 1);
 }

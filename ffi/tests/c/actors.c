@@ -1,6 +1,8 @@
 // Actors, supervisors and shared state from C.
 #include "check.h"
 
+#include <sys/resource.h>
+
 static nw_system *pool;
 static nw_worker *watcher;
 
@@ -130,6 +132,51 @@ static void a_late_client_gets_a_snapshot_and_then_updates(void) {
     CHECK(!nw_state_close(writer) && !nw_state_close(reader));
 }
 
+static nw_status subscribe(void **state, nw_context *context) {
+    (void)state;
+    return nw_context_subscribe(context, "news", NULL);
+}
+
+static nw_status tell_misses(void *state, nw_context *context, const nw_message *message) {
+    return nw_context_reply(context, message->caller, "", state, sizeof(uint64_t), NULL);
+}
+
+static nw_status count_misses(void *state, nw_context *context, uint64_t count, const char *text) {
+    (void)context;
+    CHECK(strstr(text, "ulimit -f") != NULL);
+    *(uint64_t *)state += count;
+    return NW_OK;
+}
+
+static void subscribers_are_told_of_a_ring_that_cannot_be_made(void) {
+    static uint64_t missed;
+    nw_actor_callbacks callbacks = NW_OPTIONS(nw_actor_callbacks);
+    nw_reference *actor;
+    nw_publisher *publisher;
+    const nw_message *message;
+    struct rlimit usual, tight;
+    size_t reached;
+    callbacks.init = subscribe;
+    callbacks.receive = tell_misses;
+    callbacks.missed = count_misses;
+    OK(nw_actor_spawn(pool, &callbacks, &missed, NULL, &actor));
+    OK(nw_subscribe(watcher, "news", NULL));
+    OK(nw_publisher_open(watcher, "news", NULL, &publisher));
+    OK(nw_publisher_wait(publisher, 2, LONG_NS, NULL));
+    CHECK(getrlimit(RLIMIT_FSIZE, &usual) == 0);
+    tight = usual;
+    tight.rlim_cur = 100000;
+    CHECK(setrlimit(RLIMIT_FSIZE, &tight) == 0);
+    OK(nw_publish(publisher, "", NULL, 0, NULL, &reached));
+    CHECK(setrlimit(RLIMIT_FSIZE, &usual) == 0 && reached == 0);
+    FAILS(nw_recv(watcher, LONG_NS, &message), NW_NOTICE, "ulimit -f");
+    OK(nw_call(watcher, nw_to_reference(actor), "", NULL, 0, NULL, LONG_NS, &message));
+    CHECK(*(const uint64_t *)message->payload == 1);
+    OK(nw_message_release(message));
+    OK(nw_publisher_close(publisher));
+    OK(nw_reference_free(actor));
+}
+
 int main(void) {
     struct history history = {0, 0, 0};
     OK(nw_system_start(NULL, &pool));
@@ -137,6 +184,7 @@ int main(void) {
     a_supervisor_restarts_an_actor_whose_callback_fails(&history);
     a_child_process_that_keeps_failing_ends_its_supervisor();
     a_late_client_gets_a_snapshot_and_then_updates();
+    subscribers_are_told_of_a_ring_that_cannot_be_made();
     CHECK(nw_system_wait(pool, 0) == NW_TIMED_OUT && history.destructions == 0);
     OK(nw_system_close(pool));
     CHECK(history.starts == 3 && history.terminations == 3 && history.destructions == 1);
