@@ -76,7 +76,7 @@ struct Input {
     #[arg(long, value_name = "FILE")]
     blob: Vec<PathBuf>,
 
-    /// The most memory for blobs and large payloads, such as 1GiB [default: half the machine's]
+    /// The most memory for blobs and large payloads, such as 1GiB [default: half of what this process may use]
     #[arg(long = "blob-budget", value_name = "SIZE")]
     budget: Option<ByteSize>,
 

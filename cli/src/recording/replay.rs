@@ -30,7 +30,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "NAME")]
     from: Option<String>,
 
-    /// The most memory for blobs and large payloads, such as 1GiB [default: half the machine's]
+    /// The most memory for blobs and large payloads, such as 1GiB [default: half of what this process may use]
     #[arg(long = "blob-budget", value_name = "SIZE")]
     budget: Option<ByteSize>,
 }
