@@ -303,6 +303,49 @@ fn an_actor_outlives_the_deletion_of_either_rendezvous_during_its_move() {
     }
 }
 
+#[test]
+fn a_sender_on_another_host_is_told_only_if_the_old_process_dies_with_its_message_unread() {
+    for is_passed_on in [false, true] {
+        let (a, b) = pair();
+        let ((old, old_system), (_new, destination)) = (place(&b, true), place(&b, false));
+        let (mut worker, asker) = (a.open_for("counter"), system(&b.domain()));
+        let mut first = Packet::default();
+        nearwire::actor::Payload::encode(&Some((0_usize, 0_u64)), &mut first).unwrap();
+        let send = |worker: &mut Worker, number: u64| worker.to("counter")?.send_serde("", &Some((1_usize, number)));
+        send(&mut worker, 0).unwrap();
+        eventually("it is finished", || worker.to("counter").unwrap().progress().unfinished() == 0);
+        worker.monitor(&old_system).unwrap();
+
+        // A message that is being written keeps its ring open through the move.
+        let mut sender = worker.to("counter").unwrap();
+        let mut slot = sender.reserve("", first.payload.len()).unwrap();
+        asker.move_to("counter", &destination, LONG).unwrap();
+        let mut newcomer = b.open("newcomer");
+        newcomer.to("counter").unwrap().send_serde("", &Some((2_usize, 0_u64))).unwrap();
+        eventually("the old system has diverted the rings", || ask(&asker).0[2] == 1);
+        old.stop();
+        // A bridge delivers in order, so the sender has heard of the move once this has come.
+        let mut marker = a.open("marker");
+        b.open_for("marker").send("marker", numbered(0), b"").unwrap();
+        flag(&mut marker);
+        slot.copy_from_slice(&first.payload);
+        slot.commit();
+        send(&mut worker, 1).unwrap();
+
+        if is_passed_on {
+            old.resume();
+            eventually("all has come", || ask(&asker).0[..2] == [1, 2]);
+        }
+        old.kill();
+        ending(&mut worker);
+        if !is_passed_on {
+            assert_says(send(&mut worker, 2).unwrap_err(), &["finished 1 of 2"]);
+        }
+        send(&mut worker, 2).unwrap();
+        eventually("the last has come", || ask(&asker).0[..2] == [is_passed_on.into(), 3]);
+    }
+}
+
 /// Sends each number on to "sink".
 #[derive(Serialize, Deserialize)]
 struct Repeater;

@@ -130,7 +130,10 @@ impl Intake {
 
     /// Tells a flow's sender how many messages the true receiver has finished.
     pub fn finish(&mut self, flow: u64, sequence: u64) {
-        if let Some(ring) = self.0.queue.rings.by_flow(flow) {
+        let rings = &mut self.0.queue.rings;
+        if let Some(ring) = rings.by_flow(flow) {
+            ring.reader.finish(sequence);
+        } else if let Some(ring) = rings.diverted.get_mut(&flow) {
             ring.reader.finish(sequence);
         }
     }
@@ -144,6 +147,7 @@ impl Intake {
 
     /// Drops a flow, with all that is in its rings. Returns false if its sender has closed it, and so will not hear.
     pub fn close(&mut self, flow: u64, closing: Closing<'_>) -> bool {
+        self.0.queue.rings.diverted.remove(&flow);
         let mut rings = self.0.queue.rings.take_flow(flow);
         for ring in &mut rings {
             match closing {

@@ -69,6 +69,9 @@ pub(super) struct Rings {
     pub(super) flow_events: Option<VecDeque<FlowEvent>>,
     /// The key of each flow's present ring. A flow that is still in its first ring has no entry.
     key_by_flow: HashMap<u64, u64>,
+    /// In a forwarding inbox: the last ring of each flow that has ended because its receiver moved, until the flow is
+    /// closed. Its writer still follows what is finished.
+    pub(super) diverted: HashMap<u64, Ring>,
 }
 
 /// What a forwarding inbox is told, in order with its messages.
@@ -360,6 +363,9 @@ impl Rings {
                             self.notices.extend(
                                 peer.map(|peer| Error::Unreachable { peer, progress: None }),
                             );
+                            if self.flow_events.is_some() && ring.inlet.diverted_to.get().is_some() {
+                                self.diverted.insert(ring.inlet.flow, ring);
+                            }
                         }
                         Err(corrupt) => self.break_off(slot, corrupt.to_string().into()),
                     }

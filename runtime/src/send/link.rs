@@ -10,6 +10,7 @@ use std::time::Instant;
 use nearwire_shm::biased::{Entered, Owner};
 use nearwire_shm::ring::Writer;
 
+use super::former::FormerRings;
 use super::lossy::LossyWriter;
 use super::ring::Ring;
 use crate::control::{End, Form, LinkState};
@@ -46,6 +47,7 @@ pub(super) struct Rings {
     pub(super) unsent: Option<Box<Unsent>>,
     /// Once set, there are no rings.
     ending: Option<Box<Ending>>,
+    pub(super) former: FormerRings,
 }
 
 /// A ring that has yet to be offered.
@@ -76,7 +78,7 @@ struct Ending {
 impl Link {
     pub(super) fn new(receiver: Reference, is_listed: bool, depth: Option<u32>) -> Self {
         Self {
-            rings: Owner::new(Rings::default()),
+            rings: Owner::new(Rings { former: FormerRings::new(is_listed), ..Rings::default() }),
             receiver,
             name: None,
             is_listed,
@@ -125,7 +127,7 @@ impl Link {
 
     /// Points an ended link to where its receiver is now.
     pub(super) fn restart(&mut self, receiver: Reference) {
-        *self.rings.hold() = Rings::default();
+        self.rings.hold().clear();
         (self.receiver, self.monitored_at) = (receiver, None);
     }
 
@@ -158,7 +160,16 @@ impl Rings {
     #[cold]
     pub(super) fn end(&mut self, end: End) {
         let ending = Ending { end, progress: self.progress(), noted_at: Instant::now() };
-        *self = Self { ending: Some(Box::new(ending)), ..Self::default() };
+        if matches!(ending.end, End::Moved(_)) {
+            self.former.add(std::mem::take(&mut self.by_priority));
+        }
+        self.clear();
+        self.ending = Some(Box::new(ending));
+    }
+
+    /// Forgets all but the former rings.
+    fn clear(&mut self) {
+        *self = Self { former: std::mem::take(&mut self.former), ..Self::default() };
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -217,11 +228,13 @@ impl Rings {
         if let Some(ending) = &self.ending {
             return ending.progress.clone();
         }
-        let each = |count: fn(&Ring) -> u64| {
-            self.by_priority.each_ref().map(|ring| ring.as_ref().map_or(0, count))
-        };
-        // The finished count is read first, so that it never passes the released one.
-        let finished = each(Ring::finished);
-        Progress { sent: each(|ring| ring.sent), released: each(Ring::released), finished }
+        progress_of(&self.by_priority)
     }
+}
+
+pub(super) fn progress_of(rings: &[Option<Ring>; PRIORITIES]) -> Progress {
+    let each = |count: fn(&Ring) -> u64| rings.each_ref().map(|ring| ring.as_ref().map_or(0, count));
+    // The finished count is read first, so that it never passes the released one.
+    let finished = each(Ring::finished);
+    Progress { sent: each(|ring| ring.sent), released: each(Ring::released), finished }
 }

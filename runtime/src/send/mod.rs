@@ -10,6 +10,7 @@ mod backlog;
 mod call;
 #[cfg(feature = "relay")]
 pub(crate) mod feed;
+mod former;
 mod link;
 mod links;
 mod lossy;

@@ -124,8 +124,10 @@ impl Sender<'_> {
     /// Reports the receiver's end, or follows the receiver. A name reports once, and then leads to the successor.
     #[inline]
     fn pass_end(&mut self) -> Result<()> {
-        let rings = self.rings();
+        let link = self.link();
+        let rings = link.rings.hold();
         rings.settle();
+        rings.former.check(&link.receiver)?;
         if !rings.has_ended() {
             return Ok(());
         }

@@ -66,6 +66,11 @@ impl Outlet {
         self.has_ended.load(Relaxed)
     }
 
+    /// How the reader's process has ended, if it has. Unlike [`end`](Self::end), this tells even of a retired ring.
+    pub(crate) fn end_of_process(&self) -> Option<End> {
+        self.peer.is_dead_or_unreachable().then(|| self.peer.end_on_hang_up())
+    }
+
     /// Rings the receiver's doorbell. If this process lacks the button, or a descriptor that is needed, the receiver's
     /// process is asked over the socket to do the waking.
     pub(crate) fn ring(&self, bit: u16, woken: &mut Woken) {

@@ -357,6 +357,43 @@ fn senders_are_told_if_its_old_process_is_killed_before_it_has_passed_the_mailbo
 }
 
 #[test]
+fn a_sender_that_has_changed_over_is_told_only_if_the_old_process_dies_with_its_message_unread() {
+    for is_passed_on in [false, true] {
+        let stage = Stage::new();
+        let ((mut source, old_system), (_target, destination)) = (start_host(&stage, "named"), start_host(&stage, ""));
+        let (system, tally, mut worker) = (system(&stage), spawned(&mut source), stage.open("plain"));
+        send_number(&mut worker, &tally, 1).unwrap();
+        eventually("it has come", || report(&system, &tally).last.len() == 1);
+
+        // A message that is being written keeps its ring open through the move.
+        let mut second = Packet::default();
+        nearwire::actor::Payload::encode(&Entry::Number("plain".into(), 2), &mut second).unwrap();
+        let mut sender = worker.to(&tally).unwrap();
+        let mut slot = sender.reserve("", second.payload.len()).unwrap();
+        system.move_to(&tally, &destination, LONG).unwrap();
+        report(&system, &tally);
+        source.stop();
+        slot.copy_from_slice(&second.payload);
+        slot.commit();
+        send_number(&mut worker, &tally, 3).unwrap();
+
+        if is_passed_on {
+            source.resume();
+            eventually("all has come", || report(&system, &tally).last["plain"] == 3);
+        }
+        worker.monitor(&old_system).unwrap();
+        source.kill();
+        ending(&mut worker);
+        if !is_passed_on {
+            assert_eq!(progress_at_loss(&mut worker, &tally), [2, 1]);
+        }
+        send_number(&mut worker, &tally, 4).unwrap();
+        eventually("the last has come", || report(&system, &tally).last["plain"] == 4);
+        assert_eq!(report(&system, &tally).gaps, u64::from(!is_passed_on));
+    }
+}
+
+#[test]
 fn it_starts_and_has_an_entry_again_if_that_is_deleted_just_after_the_commit() {
     for kind in ["named", "unnamed"] {
         let stage = Stage::new();
