@@ -198,9 +198,9 @@ impl Bridge {
                 inflows.poll_flow(FlowKey { host, flow }, &mut local.processes, common)
             }
             Event::FeedMoved { host, flow, to } => {
+                inflows.note_diverted(FlowKey { host, flow });
                 let to = &local.introduce(to, common).to_string();
                 common.hosts.push(host, &Item::Moved { flow, to });
-                inflows.hurry(FlowKey { host, flow }, &mut local.processes, common);
             }
             Event::Sync { process, ticket } => {
                 local.directory.look_closely();

@@ -74,6 +74,8 @@ pub(super) struct Inflow {
     is_closed: bool,
     /// Whether something waits for the end of the flow's ring.
     is_end_awaited: bool,
+    /// Whether the receiver has moved, and the sender been told.
+    pub(super) is_diverted: bool,
     /// How many last messages of a closed, lossy flow were missed.
     missed: u64,
 }
@@ -95,6 +97,7 @@ impl Inflow {
             body_bytes: 0,
             reported: Progress::default(),
             is_closed: false,
+            is_diverted: false,
             is_end_awaited: false,
             missed: 0,
         }
@@ -256,11 +259,13 @@ impl Inflow {
     /// Whether the sender has closed the flow, and all its messages are delivered.
     ///
     /// Their memory is the bridge's until they are released, and counts towards their receiver's share only while the
-    /// flow lasts. So a flow that has carried much stays until then.
+    /// flow lasts. So a flow that has carried much stays until then. If the receiver has moved, the flow stays until all is
+    /// finished, since that tells the sender that all has been passed on.
     pub(super) fn is_complete(&mut self) -> bool {
         let is_light = self.freed_bytes.max(self.body_bytes) < RUN_BYTES;
         self.is_closed
             && self.queue.is_empty()
+            && (!self.is_diverted || self.is_end_awaited || self.finished() == self.delivered)
             && (is_light || self.is_end_awaited || self.count(Feed::released) == self.delivered)
     }
 

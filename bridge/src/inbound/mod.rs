@@ -245,6 +245,12 @@ impl Inflows {
         inflow.take_message(message, key.host, borrowed, processes)
     }
 
+    pub(crate) fn note_diverted(&mut self, key: FlowKey) {
+        if let Some(inflow) = self.flows.get_mut(&key) {
+            inflow.is_diverted = true;
+        }
+    }
+
     pub(crate) fn take_close(
         &mut self,
         key: FlowKey,

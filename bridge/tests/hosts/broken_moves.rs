@@ -311,7 +311,9 @@ fn a_sender_on_another_host_is_told_only_if_the_old_process_dies_with_its_messag
         let (mut worker, asker) = (a.open_for("counter"), system(&b.domain()));
         let mut first = Packet::default();
         nearwire::actor::Payload::encode(&Some((0_usize, 0_u64)), &mut first).unwrap();
-        let send = |worker: &mut Worker, number: u64| worker.to("counter")?.send_serde("", &Some((1_usize, number)));
+        let send = |worker: &mut Worker, number: u64| {
+            worker.to("counter")?.send_serde("", &Some((1_usize, number)))
+        };
         send(&mut worker, 0).unwrap();
         eventually("it is finished", || worker.to("counter").unwrap().progress().unfinished() == 0);
         worker.monitor(&old_system).unwrap();
@@ -338,6 +340,8 @@ fn a_sender_on_another_host_is_told_only_if_the_old_process_dies_with_its_messag
         }
         old.kill();
         ending(&mut worker);
+        // The notice of the system's end may come before its stand-in has hung up.
+        eventually("the process is gone", || a.domain().find(&old_system).is_err());
         if !is_passed_on {
             assert_says(send(&mut worker, 2).unwrap_err(), &["finished 1 of 2"]);
         }

@@ -363,7 +363,8 @@ impl Rings {
                             self.notices.extend(
                                 peer.map(|peer| Error::Unreachable { peer, progress: None }),
                             );
-                            if self.flow_events.is_some() && ring.inlet.diverted_to.get().is_some() {
+                            if self.flow_events.is_some() && ring.inlet.diverted_to.get().is_some()
+                            {
                                 self.diverted.insert(ring.inlet.flow, ring);
                             }
                         }

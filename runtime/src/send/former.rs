@@ -5,9 +5,9 @@
 
 use super::link::progress_of;
 use super::ring::Ring;
-use crate::{Progress, Reference, Result};
 use crate::control::End;
 use crate::types::priority::PRIORITIES;
+use crate::{Progress, Reference, Result};
 
 #[derive(Debug, Default)]
 pub(super) struct FormerRings {
@@ -21,13 +21,13 @@ pub(super) struct FormerRings {
 
 impl FormerRings {
     pub(super) fn new(is_wanted: bool) -> Self {
- Self { is_wanted, ..Self::default() }
-}
+        Self { is_wanted, ..Self::default() }
+    }
 
     pub(super) fn add(&mut self, rings: [Option<Ring>; PRIORITIES]) {
- if !self.is_wanted || progress_of(&rings).unfinished() == 0 {
- return;
-}
+        if !self.is_wanted || progress_of(&rings).unfinished() == 0 {
+            return;
+        }
         for ring in rings.iter().flatten() {
             ring.outlet.retire(None);
         }
@@ -53,14 +53,14 @@ impl FormerRings {
     }
 
     /// Fails, once, if messages to `receiver` may have been lost at an earlier place.
- #[inline]
+    #[inline]
     pub(super) fn check(&mut self, receiver: &Reference) -> Result<()> {
- if !self.places.is_empty() {
- self.review();
-}
- match self.loss.take() {
- Some((end, progress)) => Err(end.to_error(receiver, progress)),
- None => Ok(()),
-}
+        if !self.places.is_empty() {
+            self.review();
+        }
+        match self.loss.take() {
+            Some((end, progress)) => Err(end.to_error(receiver, progress)),
+            None => Ok(()),
+        }
     }
 }

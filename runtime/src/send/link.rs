@@ -233,7 +233,8 @@ impl Rings {
 }
 
 pub(super) fn progress_of(rings: &[Option<Ring>; PRIORITIES]) -> Progress {
-    let each = |count: fn(&Ring) -> u64| rings.each_ref().map(|ring| ring.as_ref().map_or(0, count));
+    let each =
+        |count: fn(&Ring) -> u64| rings.each_ref().map(|ring| ring.as_ref().map_or(0, count));
     // The finished count is read first, so that it never passes the released one.
     let finished = each(Ring::finished);
     Progress { sent: each(|ring| ring.sent), released: each(Ring::released), finished }

@@ -150,7 +150,13 @@ fn on_end(
         }
         if let Some(process) = process.upgrade() {
             let rings = rings.clone();
-            process.repeat_until_done(move || rings.visit(Rings::settle) != Visit::Busy);
+            let free = |rings: &mut Rings| {
+                rings.settle();
+                rings.former.review()
+            };
+            process.repeat_until_done(move || {
+                matches!(rings.visit(free), Visit::Made(true) | Visit::Gone)
+            });
         }
     })
 }

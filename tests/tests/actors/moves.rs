@@ -360,8 +360,10 @@ fn senders_are_told_if_its_old_process_is_killed_before_it_has_passed_the_mailbo
 fn a_sender_that_has_changed_over_is_told_only_if_the_old_process_dies_with_its_message_unread() {
     for is_passed_on in [false, true] {
         let stage = Stage::new();
-        let ((mut source, old_system), (_target, destination)) = (start_host(&stage, "named"), start_host(&stage, ""));
-        let (system, tally, mut worker) = (system(&stage), spawned(&mut source), stage.open("plain"));
+        let ((mut source, old_system), (_target, destination)) =
+            (start_host(&stage, "named"), start_host(&stage, ""));
+        let (system, tally, mut worker) =
+            (system(&stage), spawned(&mut source), stage.open("plain"));
         send_number(&mut worker, &tally, 1).unwrap();
         eventually("it has come", || report(&system, &tally).last.len() == 1);
 
