@@ -264,7 +264,7 @@ impl Inflows {
         }
     }
 
-    /// Has a flow end as soon as it can, because another flow or its receiver's move waits for that.
+    /// Has a flow end as soon as it can, because another flow waits for that.
     pub(crate) fn hurry(&mut self, key: FlowKey, processes: &mut Processes, common: &mut Common) {
         if let Some(inflow) = self.flows.get_mut(&key) {
             inflow.hurry();
