@@ -57,7 +57,7 @@ pub(crate) struct Lent {
 }
 
 impl Lent {
-    /// For a message with these blobs, and a payload of `spill_bytes` that is too large for its ring.
+    /// For a message with these blobs, and a block of `spill_bytes` for a payload that is too large for its ring.
     pub(crate) fn of(blobs: &[Blob], spill_bytes: usize, own_budget_bytes: usize) -> Self {
         let mut hasher = FixedState::default().build_hasher();
         let mut lent = Self { id: 0, bytes: 0, share: 0 };

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nearwire_shm::Segment;
 use nearwire_shm::lossy::{Layout, Writer};
 use nearwire_shm::ring::{Header, Kind};
+use nearwire_shm::{LINE_BYTES, Segment};
 
 use super::SendStatus;
 use super::attachments::{Attachments, Shape, Spills};
@@ -112,7 +112,11 @@ impl LossyWriter {
         }
 
         let blobs = &lending.domain.blobs;
-        let spill_bytes = if shape.kind == Kind::Spill { payload.len() } else { 0 };
+        let spill_bytes = if shape.kind == Kind::Spill {
+            shape.body_bytes.next_multiple_of(LINE_BYTES)
+        } else {
+            0
+        };
         let fixed_budget_bytes = blobs.pins.fixed_budget_bytes.get().copied();
         let budget_bytes = fixed_budget_bytes.unwrap_or_else(|| blobs.store.budget_bytes());
         let mut lent = Lent::of(envelope.blobs, spill_bytes, budget_bytes);

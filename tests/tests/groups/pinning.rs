@@ -46,7 +46,7 @@ fn eight_stopped_subscribers_pin_a_quarter_and_neither_hold_up_nor_starve_anyone
     let worker = camera(&stage, 256 * MIB);
     let mut publisher = worker.publisher("frames").when_full(WhenFull::Fail).open().unwrap();
     let (mut running, mut stopped) = (lagging(&stage, "frames"), Vec::new());
-    let payload = vec![7; MIB];
+    let (payload, small) = (vec![7; MIB], [worker.pool().allocate(64).unwrap().freeze()]);
     for number in 0..FRAMES {
         if stopped.len() < 8 && number % 40 == 0 {
             let mut viewer = stage.spawn_with(FRAMES - number, || {
@@ -60,8 +60,10 @@ fn eight_stopped_subscribers_pin_a_quarter_and_neither_hold_up_nor_starve_anyone
             viewer.stop();
             stopped.push(viewer);
         }
-        match number % 2 {
+        match number % 3 {
             0 => _ = publisher.publish(numbered(number), &payload).unwrap(),
+            // With a blob, each subscriber gets a copy of its own.
+            1 => _ = publisher.publish(numbered(number).blobs(&small), &payload).unwrap(),
             _ => publish_blob(&worker, &mut publisher, number),
         }
         assert!(used_bytes(&worker) <= 64 * MIB);
