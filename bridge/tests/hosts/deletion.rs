@@ -43,7 +43,9 @@ fn nothing_is_missed_or_ends_while_either_rendezvous_is_deleted_again_and_again(
     });
     let system = System::builder().domain(&b.domain()).threads(1).start().unwrap();
     system.actor().name("broker").spawn(Broker::new()).unwrap();
+    a.open_for("broker");
     let client = Client::builder().domain(&a.domain()).broker("broker").start().unwrap();
+    client.set("round", b"", LONG).unwrap();
     let mut watcher = a.open_for("oven");
     watcher.monitor("oven").unwrap();
     let mut alarms = a.domain().watch_alarms().unwrap();
@@ -65,7 +67,8 @@ fn nothing_is_missed_or_ends_while_either_rendezvous_is_deleted_again_and_again(
         });
         for round in 0..24 {
             delete([&a, &b][round % 2]);
-            client.set("round", &[round as u8], LONG).unwrap();
+            let written = client.set("round", &[round as u8], LONG);
+            assert!(written.is_ok(), "round {round}: {written:?}");
             if round % 6 == 5 {
                 a.domain().find("oven").unwrap();
                 assert!(matches!(a.domain().worker("oven").open(), Err(Error::NameTaken { .. })));
