@@ -111,6 +111,7 @@ impl RunningSystem {
             (system.incoming.lock().take(), std::mem::take(&mut system.registry.lock().actors));
         system.process().announce_end(system.endpoint.number(), &Reason::Shutdown, &[]);
         system.end_all_calls();
+        *system.takes_work.lock() = false;
         system.process().layer::<Inspection>().remove_guests(&**system);
         system.process().remove_guests(&**system);
     }

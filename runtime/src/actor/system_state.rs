@@ -37,6 +37,8 @@ pub(crate) struct SystemState {
     /// The kinds of actor that may move here, each with how to make a copy.
     pub(crate) kinds: Mutex<HashMap<&'static str, MakeCopy>>,
     pub(crate) leavers: Leavers,
+    /// False after a shutdown. It is locked while work from [`unless_shut_down`](Self::unless_shut_down) holds the system.
+    pub(crate) takes_work: Arc<Mutex<bool>>,
     /// The three counts of [`Counts`](super::Counts). Relaxed everywhere: they are only reports.
     pub(crate) broken_moves: AtomicU64,
     pub(crate) undecodable: AtomicU64,
@@ -58,6 +60,7 @@ impl SystemState {
             timers: Timers::default(),
             kinds: Mutex::default(),
             leavers: Leavers::default(),
+            takes_work: Arc::new(Mutex::new(true)),
             broken_moves: AtomicU64::new(0),
             undecodable: AtomicU64::new(0),
             undelivered: AtomicU64::new(0),
@@ -72,6 +75,21 @@ impl SystemState {
     #[inline]
     pub(crate) fn process(&self) -> &Process {
         &self.domain.membership.process
+    }
+
+    /// Wraps work that the service thread does later. Neither the waiting work nor that thread ever has the process's last
+    /// handle, which would keep the thread running after the user has dropped theirs.
+    pub(crate) fn unless_shut_down<F: FnOnce(&Arc<Self>) + Send + 'static>(
+        self: &Arc<Self>,
+        work: F,
+    ) -> impl FnOnce(&Process) + Send + use<F> {
+        let (system, takes_work) = (Arc::downgrade(self), self.takes_work.clone());
+        move |_| {
+            let takes_work = takes_work.lock();
+            if *takes_work && let Some(system) = system.upgrade() {
+                work(&system);
+            }
+        }
     }
 
     /// Whether a worker is this system, or was one of its actors when the reference was made.

@@ -6,7 +6,8 @@ use std::process::Command;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use nearwire::actor::{Strategy, Supervisor};
+use nearwire::Domain;
+use nearwire::actor::{Movable, Strategy, Supervisor};
 use nearwire::numa::{Topology, pin_to_cpu};
 use nearwire::state::{Broker, Client};
 
@@ -93,4 +94,72 @@ fn no_actors_thread_outlives_its_system() {
     }
     drop(system);
     assert_eq!(ENDED.load(SeqCst), probes.len());
+}
+
+/// Subscribes, so that the answer to its move waits for a bridge. A process that makes a copy of it says so.
+#[derive(Serialize)]
+struct Subscriber;
+
+impl<'de> Deserialize<'de> for Subscriber {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        say("copied");
+        <()>::deserialize(deserializer).map(|()| Self)
+    }
+}
+
+impl Actor for Subscriber {
+    type Message = ();
+
+    fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
+        Ok(cx.subscribe("news")?)
+    }
+
+    fn receive(&mut self, (): (), cx: &mut Context<Self>) -> Outcome {
+        cx.reply(());
+        Ok(())
+    }
+}
+
+impl Movable for Subscriber {
+    const KIND: &'static str = "subscriber";
+}
+
+#[test]
+fn no_thread_outlives_a_system_whose_answer_to_a_move_waits_for_a_stopped_bridge() {
+    fn crossing_system() -> System {
+        let domain = Domain::builder().name("wide").join().unwrap();
+        System::builder().domain(&domain).threads(1).grace(SHORT).start().unwrap()
+    }
+
+    let stage = Stage::new();
+    let mut destination = stage.spawn(|| {
+        let count_threads = || fs::read_dir("/proc/self/task").unwrap().count();
+        let before = count_threads();
+        let system = crossing_system();
+        system.register::<Subscriber>();
+        say(system.reference());
+        hear();
+        drop(system);
+        eventually("our threads have ended", || count_threads() == before);
+    });
+    let mut source = stage.spawn_with(destination.line(), || {
+        let system = crossing_system();
+        let actor = system.actor().spawn_movable(Subscriber).unwrap();
+        system.call::<_, ()>(&actor, (), LONG).unwrap();
+        say("subscribed");
+        hear();
+        let _ = system.move_to(&actor, &argument().parse::<Reference>().unwrap(), LONG);
+        park();
+    });
+    source.expect("subscribed");
+    let bridge = stage.spawn_ready(|| {
+        let _worker = open("nearwire-bridge");
+        say("ready");
+        park();
+    });
+    bridge.stop();
+    source.tell("");
+    destination.expect("copied");
+    destination.tell("");
+    destination.succeeds();
 }

@@ -17,7 +17,6 @@ use crate::actor::scheduling::timers::{Reminder, after};
 use crate::actor::system_state::SystemState;
 use crate::actor::{Actor, ActorBuilder, Context, Outcome, Payload};
 use crate::hosts::after_bridge;
-use crate::service::Process;
 use crate::types::{cbor, warn};
 use crate::{Alarm, Reason, Reference, alarm, group};
 
@@ -54,18 +53,15 @@ impl Incoming {
         let waits_for_bridge = !offer.subscriptions.is_empty() && system.domain.can_cross();
         let from = copy.as_ref().unwrap_or(system.reference()).clone();
         let answer = SystemMessage::Accept { attempt: offer.attempt, copy };
-        let send_answer = {
-            let system = system.clone();
-            move |_: &Process| {
-                let links = &mut system.outgoing.lock().links;
-                // Without an answer, the original gives up at its deadline.
-                let _ = links.send_system_message(&system, &from, &offer.actor, &answer);
-            }
+        let send_answer = move |system: &Arc<SystemState>| {
+            let links = &mut system.outgoing.lock().links;
+            // Without an answer, the original gives up at its deadline.
+            let _ = links.send_system_message(system, &from, &offer.actor, &answer);
         };
         if waits_for_bridge {
-            after_bridge(system.process(), send_answer);
+            after_bridge(system.process(), system.unless_shut_down(send_answer));
         } else {
-            send_answer(system.process());
+            send_answer(system);
         }
     }
 }

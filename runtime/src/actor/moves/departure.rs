@@ -12,19 +12,15 @@ use crate::actor::scheduling::timers::{Reminder, after};
 use crate::actor::system_state::SystemState;
 use crate::hosts::after_bridge;
 use crate::send::SendStatus;
-use crate::service::Process;
 use crate::types::reference::Incarnation;
 use crate::{Inbox, Reference};
 
 impl SystemState {
     /// Starts a departure, once this process knows of every sender that has missed the commit.
     pub(crate) fn begin_departure(self: &Arc<Self>, actor: u64) {
-        let system = Arc::downgrade(self);
-        let begin = move |_: &Process| {
-            if let Some(system) = system.upgrade() {
-                system.timers.set(&system, Instant::now(), Reminder::Departure(actor));
-            }
-        };
+        let begin = self.unless_shut_down(move |system| {
+            system.timers.set(system, Instant::now(), Reminder::Departure(actor));
+        });
         if self.domain.can_cross() {
             after_bridge(self.process(), |process| process.after_sockets(begin));
         } else {
