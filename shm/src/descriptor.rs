@@ -6,9 +6,19 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use nix::sys::inotify::{InitFlags, Inotify};
+
 /// Gives a new descriptor a number above 2, unless it has one. Each that is kept or written to passes through here.
 pub fn above_standard<F: Into<OwnedFd> + From<OwnedFd>>(new: F) -> io::Result<F> {
     let fd: OwnedFd = new.into();
     // The standard library's copies are never below 3.
     Ok(if fd.as_raw_fd() > libc::STDERR_FILENO { fd } else { fd.try_clone()? }.into())
+}
+
+/// An inotify instance that does not block, with a number above 2.
+pub fn open_inotify() -> io::Result<Inotify> {
+    let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
+    let fd = above_standard(OwnedFd::from(inotify))?;
+    // SAFETY: the descriptor is that instance's, or a copy of it.
+    Ok(unsafe { Inotify::from_owned_fd(fd) })
 }

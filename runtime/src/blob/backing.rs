@@ -7,6 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use nearwire_shm::descriptor::above_standard;
 use nearwire_shm::inheritance::withhold;
 use nearwire_shm::view::is_dma_buf;
 use nix::fcntl::OFlag;
@@ -72,7 +73,7 @@ impl Backing {
         if size_bytes > MAX_BACKING_BYTES {
             return Err(io::Error::other(format!("it is larger than {MAX_BACKING_BYTES} bytes")));
         }
-        Ok(Self(Region::of_descriptor(withhold(file.into()), size_bytes)))
+        Ok(Self(Region::of_descriptor(withhold(above_standard(file)?.into()), size_bytes)))
     }
 
     /// Something of your own kind, which travels as `data` and `descriptors`. A receiver opens it
@@ -84,7 +85,10 @@ impl Backing {
         descriptors: impl IntoIterator<Item = OwnedFd>,
     ) -> Result<Self> {
         check_name("blob kind", kind)?;
-        let descriptors: Vec<_> = descriptors.into_iter().map(withhold).collect();
+        let descriptors: Vec<_> = (descriptors.into_iter())
+            .map(|fd| above_standard(fd).map(withhold))
+            .collect::<io::Result<_>>()
+            .map_err(|error| unusable("a descriptor", error))?;
         for (what, amount, limit) in [
             ("bytes in a backing", size_bytes, MAX_BACKING_BYTES),
             ("bytes of data for a custom backing", data.len(), MAX_CUSTOM_DATA_BYTES),

@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
+use nearwire_shm::descriptor::open_inotify;
+use nix::sys::inotify::{AddWatchFlags, Inotify, InotifyEvent, WatchDescriptor};
 use uuid::Uuid;
 
 use super::missing::MissingEntries;
@@ -81,9 +82,8 @@ struct FolderWatch {
 
 impl Directory {
     pub(super) fn new(domain: Domain) -> Result<Self> {
-        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC);
-        let inotify = inotify.map_err(|errno| {
-            Error::system("watching the rendezvous (fs.inotify.max_user_instances)", errno)
+        let inotify = open_inotify().map_err(|error| {
+            Error::system("watching the rendezvous (fs.inotify.max_user_instances)", error)
         })?;
         Ok(Self {
             domain,

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
+use nearwire::Backing;
 use nearwire_tests::{Stage, argument, assert_says, eventually};
 
 use crate::*;
@@ -40,6 +41,13 @@ fn no_descriptor_of_ours_takes_the_place_of_a_closed_standard_stream() {
         // This comes on a connection that the daemon accepts.
         expect_numbers(&mut worker, 2..3);
         worker.domain().inspect(LONG).unwrap();
+        let _watch_of_a_bridge = nearwire_shm::descriptor::open_inotify().unwrap();
+        let program = || File::open("/proc/self/exe").unwrap();
+        let _backings = [
+            Backing::file("/proc/self/exe").unwrap(),
+            Backing::descriptor(program()).unwrap(),
+            Backing::custom("kind", 1, b"", [program().into()]).unwrap(),
+        ];
         // The service thread may have a file open for a moment.
         eventually("the three are free", || open_descriptors().iter().all(|(fd, _)| *fd > 2));
     });
