@@ -21,6 +21,9 @@ const MAX_THREADS: usize = 16;
 /// A thread that has had nothing to run for so long ends.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// How often the drop checks for a callback that blocks. No service thread is left to do that.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
 type Job = Box<dyn FnOnce() + Send>;
 
 static CURRENT: PerProcess<Mutex<Weak<Callbacks>>> = PerProcess::new();
@@ -83,18 +86,23 @@ impl Callbacks {
         let mut state = self.shared.state.lock();
         let was_stuck = state.is_stuck;
         state.is_stuck = !state.jobs.is_empty();
-        if was_stuck && state.serving < MAX_THREADS {
+        if was_stuck {
             self.add_thread(&mut state);
         }
     }
 
-    /// After a failure the jobs wait for the next check, or for the drop.
-    fn add_thread(&self, state: &mut State) {
-        let shared = self.shared.clone();
-        if let Ok(thread) = numa::spawn_background("nearwire-calls", move || shared.serve()) {
-            state.threads.push(thread);
-            state.serving += 1;
+    /// Returns false if no thread can be added. The jobs then wait for the next check, or for the drop.
+    fn add_thread(&self, state: &mut State) -> bool {
+        if state.serving == MAX_THREADS {
+            return false;
         }
+        let shared = self.shared.clone();
+        let Ok(thread) = numa::spawn_background("nearwire-calls", move || shared.serve()) else {
+            return false;
+        };
+        state.threads.push(thread);
+        state.serving += 1;
+        true
     }
 }
 
@@ -114,6 +122,8 @@ impl Shared {
             }
         }
         state.serving -= 1;
+        // The drop may be waiting for the queue to be empty.
+        self.has_changed.notify_all();
     }
 }
 
@@ -140,19 +150,49 @@ impl Drop for Callbacks {
             // The threads do not exist here, and the jobs are the parent's.
             return mem::forget(self.shared.clone());
         }
-        let threads = {
-            let mut state = self.shared.state.lock();
-            state.is_closed = true;
-            mem::take(&mut state.threads)
-        };
+        let mut state = self.shared.state.lock();
+        state.is_closed = true;
         self.shared.has_changed.notify_all();
+        while !state.jobs.is_empty() {
+            state.is_stuck = true;
+            let has_jobs = |state: &mut State| !state.jobs.is_empty();
+            self.shared.has_changed.wait_while_for(&mut state, has_jobs, CHECK_INTERVAL);
+            if state.is_stuck && !self.add_thread(&mut state) {
+                run_all(&mut state);
+            }
+        }
+        let threads = mem::take(&mut state.threads);
+        drop(state);
         join_all(threads);
-        run_all(&mut self.shared.state.lock());
     }
 }
 
 impl fmt::Debug for Callbacks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Callbacks").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn callbacks_that_wait_for_later_ones_do_not_hold_the_drop_up() {
+        let callbacks = Callbacks { shared: Arc::default(), origin: Origin::here() };
+        let (mut to_earlier, all_have_run) = mpsc::channel();
+        for _ in 0..2 {
+            let (to_this, from_later) = mpsc::channel();
+            let to_earlier = mem::replace(&mut to_earlier, to_this);
+            callbacks.run(move || {
+                from_later.recv_timeout(Duration::from_secs(20)).unwrap();
+                to_earlier.send(()).unwrap();
+            });
+        }
+        callbacks.run(move || to_earlier.send(()).unwrap());
+        drop(callbacks);
+        assert_eq!(all_have_run.try_recv(), Ok(()));
     }
 }
