@@ -1293,7 +1293,7 @@ nw_status nw_publisher_wait(struct nw_publisher *publisher,
                             int64_t timeout_ns,
                             size_t *subscribers);
 
-// How many messages were dropped under `NW_WHEN_FULL_DROP`, counted for each subscriber.
+// How many messages were dropped under `NW_WHEN_FULL_DROP` or for want of a ring, counted for each subscriber.
 //
 // Threads: one at a time.
 nw_status nw_publisher_dropped(struct nw_publisher *publisher, uint64_t *dropped);

@@ -112,7 +112,17 @@ pub(crate) fn publish(
         (worker.pool(), worker.domain()),
         DEFAULT_RING_BYTES / 2,
         |envelope, payload| publisher.publish(envelope, payload).map(drop),
-    )
+    )?;
+    check_none_dropped(publisher.dropped())
+}
+
+/// Fails if a publisher that waits for room has dropped messages all the same. A warning has given the cause.
+pub(crate) fn check_none_dropped(dropped: u64) -> Result<()> {
+    ensure!(
+        dropped == 0,
+        "subscribers missed messages ({dropped}), as their rings could not be made"
+    );
+    Ok(())
 }
 
 /// Opens the worker that `--from` and `--blob-budget` ask for. A signal ends its waits.

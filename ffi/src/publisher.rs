@@ -335,7 +335,7 @@ pub extern "C" fn nw_publisher_wait(
     })
 }
 
-/// How many messages were dropped under `NW_WHEN_FULL_DROP`, counted for each subscriber.
+/// How many messages were dropped under `NW_WHEN_FULL_DROP` or for want of a ring, counted for each subscriber.
 ///
 /// Threads: one at a time.
 #[unsafe(no_mangle)]

@@ -54,6 +54,7 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
         skipped: 0,
     };
     let end = reader::read(file, |record| player.take(record));
+    let dropped = player.publishers.values_mut().flatten().map(Publisher::dropped).sum();
     let Player { played, skipped, pace: Pace { late, .. }, .. } = player;
     match end {
         Err(error) if error.is::<Cut>() => {
@@ -70,6 +71,7 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
         );
     }
     ensure!(skipped == 0, "{skipped} messages of {path:?} were left out, and {played} replayed");
+    crate::send::check_none_dropped(dropped)?;
     note(format_args!("replayed {played} messages"));
     Ok(())
 }

@@ -92,6 +92,17 @@ fn a_command_fails_if_its_output_cannot_be_written() {
 }
 
 #[test]
+fn pub_fails_if_it_has_left_a_subscriber_out() {
+    let stage = Stage::new();
+    let subscriber = stage.open("subscriber");
+    subscriber.subscribe("news").unwrap();
+    let mut limited = nearwire_after(&stage, "ulimit -f 100", &["pub", "news", "text"]);
+    let outcome = Running::start(&mut limited).finish(b"");
+    assert_eq!(outcome.status, 1);
+    assert_says(&outcome.stderr, &["ulimit -f", "subscribers missed messages (1)"]);
+}
+
+#[test]
 fn the_limit_on_a_files_size_is_an_error_that_names_it() {
     let stage = Stage::new();
     let (folder, output) = (stage.folder().join("blobs"), stage.folder().join("output"));

@@ -24,6 +24,8 @@ fn subscriber(stage: &Stage, groups: &[&str]) -> Worker {
 
 /// All that is queued. Only each group's priorities keep their own order.
 fn drain(worker: &mut Worker) -> Vec<Seen> {
+    // A publisher may have ended before the worker has taken its rings in, which this waits for.
+    worker.unsubscribe("no such group").unwrap();
     let mut all = Vec::new();
     while let Some(message) = worker.try_recv().unwrap() {
         all.push((message.group().unwrap().to_string(), message.priority(), (&message).into()));
@@ -88,8 +90,6 @@ fn a_replay_gives_all_that_was_published_and_so_does_a_file_of_version_1() {
 #[track_caller]
 fn played_before_failure(outcome: Outcome, causes: &[&str], watcher: &mut Worker) -> Vec<Seen> {
     outcome.failed(causes);
-    // It may have ended before the watcher has taken its rings in, which this waits for.
-    watcher.unsubscribe("no such group").unwrap();
     let seen = drain(watcher);
     if !seen.is_empty() {
         assert_says(outcome.stderr, &[&format!(" {} messages", seen.len())]);

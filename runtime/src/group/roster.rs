@@ -13,6 +13,7 @@ use super::member::{Member, Source};
 use super::member_set::{MemberSet, Verdicts, list_common};
 use super::subscription::{Terms, compile};
 use crate::limits::MAX_DEPTH;
+use crate::rendezvous::Posting;
 use crate::send::{OutboxOptions, SendStatus};
 use crate::service::{Callback, Listener};
 use crate::types::warn;
@@ -55,6 +56,8 @@ pub(crate) struct Tally {
     /// The first error that was not about a member's end.
     pub(crate) failure: Option<Error>,
 }
+
+type ReadBoard = fn(&mut Listener) -> Result<Arc<[Posting]>>;
 
 /// The number that tells a publisher's rings for this group from its worker's other rings. It is never zero.
 fn stream_of(group: &Address) -> u32 {
@@ -114,18 +117,24 @@ impl Roster {
     /// have changed.
     #[inline]
     pub(crate) fn refresh(&mut self) -> Result<bool> {
+        self.refresh_by(Listener::read_for_now)
+    }
+
+    #[inline]
+    fn refresh_by(&mut self, read: ReadBoard) -> Result<bool> {
         let has_news = self.listener.has_news();
         if has_news {
-            self.read()?;
+            self.read(read)?;
         }
         Ok(has_news)
     }
 
-    /// As [`refresh`](Self::refresh), before a message. If no descriptor is free to read the board with, the known
-    /// members go on, and newcomers are told later what they have missed.
+    /// As [`refresh`](Self::refresh), before a message, so it waits for a newcomer whom a deletion of the rendezvous has
+    /// hidden. If no descriptor is free to read the board with, the known members go on, and newcomers are told later
+    /// what they have missed.
     #[inline]
     pub(crate) fn refresh_or_go_on(&mut self) -> Result<bool> {
-        match self.refresh() {
+        match self.refresh_by(Listener::read_all) {
             Err(error @ Error::OutOfDescriptors { .. }) if !self.members.is_empty() => {
                 if self.unread_board.is_none() {
                     let cause = error.to_string();
@@ -139,8 +148,8 @@ impl Roster {
     }
 
     #[cold]
-    fn read(&mut self) -> Result<()> {
-        let items = self.listener.read()?;
+    fn read(&mut self, read: ReadBoard) -> Result<()> {
+        let items = read(&mut self.listener)?;
         let mut former = HashMap::default();
         for member in std::mem::take(&mut self.members) {
             if !member.is_gone {
@@ -272,7 +281,11 @@ impl Roster {
             match self.reach(at, (priority, payload_bytes), &mut send) {
                 Ok(Some(true)) => tally.queued += 1,
                 Ok(Some(false)) => tally.dropped += 1,
-                Ok(None) => self.count_miss(at),
+                Ok(None) => {
+                    let member = &self.members[at];
+                    tally.dropped += u64::from(!member.is_gone && member.depth.is_none());
+                    self.count_miss(at);
+                }
                 Err(error) => _ = tally.failure.get_or_insert(error),
             }
             if self.members[at].is_behind {
@@ -415,7 +428,7 @@ impl Drop for Roster {
             return;
         }
         if self.unread_board.as_ref().is_some_and(|unread| unread.published > 0)
-            && let Err(error) = self.read()
+            && let Err(error) = self.read(Listener::read_for_now)
         {
             let group = &self.source.group;
             warn(format_args!("new subscribers to {group} may have missed messages: {error}"));

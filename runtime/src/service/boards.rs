@@ -65,6 +65,8 @@ struct Listening {
     known: KnownItems,
     /// The word's value before the items were last read.
     seen: Option<u64>,
+    /// Whether an item may have been deleted with the rendezvous before it was ever read here, and is not back yet.
+    may_lack_items: bool,
     /// The word's value when the listeners were last called.
     value_at_call: u64,
 }
@@ -82,6 +84,14 @@ impl State {
     /// Whether this process follows a board, and so knows its items even if they have been deleted.
     fn has_read(&self, board: Board) -> bool {
         self.words.get(&board).is_some_and(|&word| self.listenings[word].seen.is_some())
+    }
+
+    /// After a deletion: news that is still unread may be of an item that has gone.
+    fn note_deletion(&mut self) {
+        for (word, listening) in &mut self.listenings {
+            let value = self.pages[word / news::WORDS].word(word % news::WORDS);
+            listening.may_lack_items |= listening.seen != Some(value);
+        }
     }
 
     fn called(&mut self, word: usize, number: u64) -> Option<&mut Called> {
@@ -196,12 +206,49 @@ impl Listener {
         self.seen = !self.news.word(self.index);
     }
 
-    /// The items. Listeners of one process share the work.
+    /// The items, as far as they are known now.
     pub(crate) fn read(&mut self) -> Result<Arc<[Posting]>> {
+        Ok(self.look()?.items)
+    }
+
+    /// As [`read`](Self::read), but there is still news afterwards if a deletion may have hidden an item.
+    pub(crate) fn read_for_now(&mut self) -> Result<Arc<[Posting]>> {
+        let Look { items, may_lack_items } = self.look()?;
+        if may_lack_items {
+            self.expect_news();
+        }
+        Ok(items)
+    }
+
+    /// As [`read`](Self::read), but waits for any item that was deleted with the rendezvous before it could be read.
+    pub(crate) fn read_all(&mut self) -> Result<Arc<[Posting]>> {
+        loop {
+            let Look { items, may_lack_items } = self.look()?;
+            if !may_lack_items {
+                return Ok(items);
+            }
+            self.expect_news();
+            let process = self.membership.process()?;
+            let error = match process.wait_for_return(Subject::Board(self.board, Kind::Item)) {
+                Ok(true) => continue,
+                Ok(false) => process.rendezvous.not_restored(),
+                Err(error) => error,
+            };
+            // The subscribers that are known must not be held up for good.
+            warn(format_args!("a new subscriber may miss messages: {error}"));
+            let listening = &mut process.boards.state.lock().listenings[self.word];
+            listening.may_lack_items = false;
+        }
+    }
+
+    /// Reads the board if it may have changed. Listeners of one process share the work.
+    fn look(&mut self) -> Result<Look> {
         let process = self.membership.process()?;
         let State { listenings, restored, .. } = &mut *process.boards.state.lock();
         let (listening, seen) = (&mut listenings[self.word], self.news.word(self.index));
-        if listening.seen != Some(seen) {
+        if listening.seen != Some(seen) || listening.may_lack_items {
+            let still_lacks_items = listening.may_lack_items
+                && process.rendezvous.is_awaited(Subject::Board(self.board, Kind::Item));
             let awaited = process.awaited_owners(self.board, listening.known.items());
             let found = process.rendezvous.postings(self.board, Kind::Item)?;
             let is_restoring = restored.is_some()
@@ -214,10 +261,21 @@ impl Listener {
             // Connecting to each owner has its hang-up bring the news of its death.
             listening.known.update(found, can_withdraw, |owner| process.may_live(owner));
             listening.seen = Some(seen);
+            // Asked after the reading, so that a deletion during it counts too.
+            listening.may_lack_items =
+                still_lacks_items || !process.rendezvous.is_in_present_generation();
         }
         self.seen = seen;
-        Ok(listening.known.items().clone())
+        Ok(Look {
+            items: listening.known.items().clone(),
+            may_lack_items: listening.may_lack_items,
+        })
     }
+}
+
+struct Look {
+    items: Arc<[Posting]>,
+    may_lack_items: bool,
 }
 
 impl Drop for Listener {
@@ -270,7 +328,8 @@ impl Process {
         let body = posting::encode(&(whereabouts, word % news::WORDS));
         self.put_up(state, (0, board, Kind::Listener), body)?;
         state.words.insert(board, word);
-        Ok(state.listenings.insert(Listening::default()))
+        // Until the first look, all items are news that a deletion may have hidden.
+        Ok(state.listenings.insert(Listening { may_lack_items: true, ..Listening::default() }))
     }
 
     fn put_up(&self, state: &mut State, key: (u64, Board, Kind), body: Vec<u8>) -> Result<()> {
@@ -535,6 +594,7 @@ impl Process {
     /// Makes all postings anew after a deletion, and calls `then` with their boards before any other is made.
     pub(super) fn restore_postings(&self, then: impl FnOnce(Vec<Subject<'static>>)) -> Result<()> {
         let mut state = self.boards.state.lock();
+        state.note_deletion();
         for (&(worker, board, kind), body) in &state.postings {
             self.rendezvous.post(board, kind, self.owner(worker), body)?;
         }

@@ -70,6 +70,11 @@ impl Process {
         if self.rendezvous.is_in_present_generation() {
             return self.keep_folder(names);
         }
+        // A deletion that is still going on can make the first attempt fail.
+        self.join_generation(names).or_else(|_| self.join_generation(names))
+    }
+
+    fn join_generation(&self, names: &mut Names) -> Result<()> {
         let locks = self.rendezvous.enter_generation(self.id)?;
         self.keep_folder(names)?;
         self.reclaim_names(names)?;
@@ -96,11 +101,17 @@ impl Process {
         let Some(address) = worker.address() else {
             return self.register();
         };
-        if !self.wait_for_return(Subject::Name(address))? {
-            return Err(self.rendezvous.name_taken(address));
-        }
-        let mut names = self.names.lock();
-        self.keep_registered(&mut names)?;
+        let mut names = loop {
+            if !self.wait_for_return(Subject::Name(address))? {
+                return Err(self.rendezvous.name_taken(address));
+            }
+            let mut names = self.names.lock();
+            self.keep_registered(&mut names)?;
+            // The rendezvous may have been deleted since the wait.
+            if !self.rendezvous.is_awaited(Subject::Name(address)) {
+                break names;
+            }
+        };
         self.rendezvous.claim(address, worker)?;
         names.keep(worker, endpoint);
         Ok(())

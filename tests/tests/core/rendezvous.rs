@@ -125,6 +125,29 @@ fn a_subscriber_that_comes_at_once_after_a_deletion_misses_nothing() {
 }
 
 #[test]
+fn an_open_publisher_reaches_a_subscriber_that_came_just_before_a_deletion() {
+    let stage = Stage::new();
+    let mut subscriber = stage.spawn_ready(|| {
+        say("ready");
+        for first in 0..3 {
+            let mut worker = Worker::unnamed().unwrap();
+            hear();
+            worker.subscribe("news").unwrap();
+            say("subscribed");
+            expect_numbers(&mut worker, first..first + 1);
+        }
+    });
+    let mut publisher = stage.open("publisher").publisher("news").open().unwrap();
+    for (lose, first) in [delete, empty, rename].into_iter().zip(0..) {
+        subscriber.tell("");
+        assert_eq!(subscriber.line(), "subscribed");
+        lose_rendezvous_under(&subscriber, &stage, lose);
+        assert_ne!(publisher.publish(number(first), b"").unwrap(), 0);
+    }
+    subscriber.succeeds();
+}
+
+#[test]
 fn a_process_that_is_stopped_through_a_deletion_keeps_what_is_its_own_and_holds_up_nothing_else() {
     let stage = Stage::new();
     let mut sink = stage.spawn(|| {
