@@ -2,17 +2,17 @@
 //!
 //! The link `generation` names the present life of the rendezvous. Whoever finds it missing starts the next.
 //!
-//! Each process holds read locks on the rendezvous's folder and on the folder above, which no deletion of their contents
+//! Each process holds read locks on the rendezvous's folder and on folders above it, which no deletion of their contents
 //! can take away. The locked bytes stand for the process's generation, and for the process itself and each name and
 //! board that it has used. Once it has restored its entries, it moves its locks to the new generation. So a lock in
 //! an older generation says that something which the rendezvous does not show may still be there, even if its process
 //! is stopped. The kernel drops the locks of a process that dies.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -115,7 +115,8 @@ impl Locks {
 
 /// The folders that bear the locks, each with the first byte that belongs to this rendezvous.
 ///
-/// The folder above outlasts the rendezvous. The rendezvous's own serves containers that mount only that.
+/// The top of the rendezvous's mount outlasts any deletion. The rendezvous's own folder and the one above it serve
+/// containers that mount only those.
 #[derive(Debug)]
 struct Folders(Vec<(PrivateFd, u64)>);
 
@@ -124,9 +125,12 @@ impl Folders {
     fn open(rendezvous: &Path) -> io::Result<Self> {
         // Others may name the rendezvous through a link.
         let path = fs::canonicalize(rendezvous)?;
-        let above = path.parent().zip(path.file_name());
+        let mut places = vec![path.as_path()];
+        places.extend(path.parent());
+        places.extend(top_of_mount(&path)?.filter(|top| !places.contains(top)));
         let mut folders = Vec::new();
-        for (folder, name) in [(path.as_path(), OsStr::new(""))].into_iter().chain(above) {
+        for folder in places {
+            let name = path.strip_prefix(folder).expect("it is an ancestor").as_os_str();
             let open = || File::options().read(true).custom_flags(libc::O_DIRECTORY).open(folder);
             let hash = Uuid::new_v5(&Uuid::nil(), name.as_bytes()).as_u64_pair().1;
             let first_byte = (hash % (1 << RENDEZVOUS_BITS)) << (GENERATION_BITS + SUBJECT_BITS);
@@ -179,6 +183,26 @@ impl Folders {
             (0..GENERATIONS).filter(|&number| self.is_locked(number, Subject::Anything.bytes()));
         in_use.map(|number| 1 << number).sum()
     }
+}
+
+/// The highest folder on the same mount as `path`. Above that, one path may lead to different places for two processes.
+fn top_of_mount(path: &Path) -> io::Result<Option<&Path>> {
+    let own_mount = mount_of(path)?;
+    let mut top = None;
+    for folder in path.ancestors().skip(1) {
+        if mount_of(folder)? != own_mount {
+            break;
+        }
+        top = Some(folder);
+    }
+    Ok(top)
+}
+
+/// The line in which the kernel gives the id of a folder's mount. The device does not tell bind mounts apart.
+fn mount_of(folder: &Path) -> io::Result<Option<String>> {
+    let folder = File::options().read(true).custom_flags(libc::O_PATH).open(folder)?;
+    let facts = fs::read_to_string(format!("/proc/thread-self/fdinfo/{}", folder.as_raw_fd()))?;
+    Ok(facts.lines().find(|line| line.starts_with("mnt_id:")).map(str::to_owned))
 }
 
 fn describe_lock(kind: i32, first_byte: u64, generation: u32, bytes: &Range<u64>) -> libc::flock {

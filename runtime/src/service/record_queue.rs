@@ -33,11 +33,15 @@ struct Waiting {
     topic: Option<Box<[u8]>>,
 }
 
-/// What a record is about, if the latest record about that is all that the peer needs.
+/// What a record is about, if the peer needs only one record about that.
 fn topic(record: &Record) -> Option<Box<[u8]>> {
     let alike = match record {
         Record::Signal { worker, signal: Signal::Link { from, .. } } => {
             let signal = Signal::Link { from: from.clone(), is_on: true };
+            &Record::Signal { worker: *worker, signal }
+        }
+        Record::Signal { worker, signal: Signal::Missed { from, .. } } => {
+            let signal = Signal::Missed { from: from.clone(), count: 0, cause: None };
             &Record::Signal { worker: *worker, signal }
         }
         Record::Signal { signal: Signal::Watch, .. } => record,
@@ -47,12 +51,29 @@ fn topic(record: &Record) -> Option<Box<[u8]>> {
     Some(alike.encode().into())
 }
 
+/// The one record that says what two on the same topic do: the later, but with the misses of both.
+fn merged(earlier: Record, later: &Record) -> Record {
+    let mut record = later.clone();
+    if let Record::Signal { signal: Signal::Missed { count, cause, .. }, .. } = &mut record
+        && let Record::Signal { signal: Signal::Missed { count: more, cause: old, .. }, .. } =
+            earlier
+    {
+        *count = count.saturating_add(more);
+        *cause = cause.take().or(old);
+    }
+    record
+}
+
 impl RecordQueue {
     pub(super) fn push(&mut self, record: &Record) {
-        let (bytes, topic) = (record.encode(), topic(record));
+        let (mut bytes, topic) = (record.encode(), topic(record));
         if let Some(topic) = &topic {
             if let Some(earlier) = self.places.get(topic) {
-                if self.records[earlier].bytes == bytes {
+                let earlier_bytes = &self.records[earlier].bytes;
+                if let Ok(Some((earlier, _))) = Record::decode(earlier_bytes) {
+                    bytes = merged(earlier, record).encode();
+                }
+                if *earlier_bytes == bytes {
                     return;
                 }
                 self.records.remove(earlier);
@@ -99,6 +120,7 @@ mod tests {
         let signal = |signal| Record::Signal { worker: 1, signal };
         let link = |is_on| signal(Signal::Link { from: from.clone(), is_on });
         let exit = || signal(Signal::Exit { from: from.clone(), reason: Reason::Normal });
+        let missed = |count| signal(Signal::Missed { from: from.clone(), count, cause: None });
         let mut queue = RecordQueue::default();
         queue.push(&exit());
         for _ in 0..100 {
@@ -106,6 +128,7 @@ mod tests {
             {
                 queue.push(&record);
             }
+            queue.push(&missed(2));
         }
         queue.push(&exit());
 
@@ -115,8 +138,14 @@ mod tests {
             Ok(())
         };
         queue.flush(send).unwrap();
-        let expected =
-            [exit(), signal(Signal::Watch), Record::Room { ring: 1 }, link(false), exit()];
+        let expected = [
+            exit(),
+            signal(Signal::Watch),
+            Record::Room { ring: 1 },
+            link(false),
+            missed(200),
+            exit(),
+        ];
         assert_eq!(*sent.borrow(), expected);
         assert!(queue.places.is_empty());
     }

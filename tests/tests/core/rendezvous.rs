@@ -58,6 +58,10 @@ fn empty(stage: &Stage) {
     }
 }
 
+fn delete_folder_above(stage: &Stage) {
+    eventually("it is deleted", || fs::remove_dir_all(stage.folder()).is_ok());
+}
+
 fn rename(stage: &Stage) {
     let old = tempfile::tempdir_in(stage.folder()).unwrap();
     fs::rename(stage.rendezvous(), old.path().join("old")).unwrap();
@@ -77,11 +81,12 @@ fn a_newcomer_that_comes_at_once_after_a_deletion_reaches_names_and_subscribers(
         let mut sink = open("sink");
         sink.subscribe("news").unwrap();
         say("ready");
-        let mut flags: Vec<_> = (0..6).map(|_| sink.recv_timeout(LONG).unwrap().flag()).collect();
+        let mut flags: Vec<_> = (0..8).map(|_| sink.recv_timeout(LONG).unwrap().flag()).collect();
         flags.sort_unstable();
-        assert_eq!(flags, [0, 1, 2, 3, 4, 5]);
+        assert_eq!(flags, [0, 1, 2, 3, 4, 5, 6, 7]);
     });
-    for (lose, first) in [delete, empty, rename].into_iter().zip([0, 2, 4]) {
+    for (lose, first) in [delete, empty, rename, delete_folder_above].into_iter().zip([0, 2, 4, 6])
+    {
         lose_rendezvous_under(&sink, &stage, lose);
         let worker = stage.open("publisher");
         worker.publisher("news").open().unwrap().publish(number(first), b"").unwrap();
@@ -99,7 +104,7 @@ fn a_live_workers_name_is_refused_at_once_after_a_deletion() {
     let echo = stage.spawn_ready(echo);
     // One process that was there before the deletion, and is itself not back yet.
     let (domain, _own) = (stage.domain(), stage.open("own"));
-    for lose in [delete, empty, rename] {
+    for lose in [delete, empty, rename, delete_folder_above] {
         lose_rendezvous_under(&echo, &stage, lose);
         for name in ["own", "echo"] {
             assert!(matches!(domain.worker(name).open(), Err(Error::NameTaken { .. })));
