@@ -1296,7 +1296,8 @@ nw_status nw_publisher_wait(struct nw_publisher *publisher,
 // How many messages were dropped under `NW_WHEN_FULL_DROP` or for want of a ring, counted for each subscriber.
 //
 // Threads: one at a time.
-nw_status nw_publisher_dropped(struct nw_publisher *publisher, uint64_t *dropped);
+nw_status nw_publisher_dropped(struct nw_publisher *publisher,
+                               uint64_t *dropped);
 
 // Waits for the next message, and lends it where it lies until `nw_message_release`. Until then the
 // receiving half does nothing else. A timeout of zero only looks, and works on a stopped worker.
