@@ -30,7 +30,9 @@ fn nearwire(stage: &Stage, arguments: &[&str]) -> Command {
 
 /// The command, after a line of `sh` such as `ulimit -f 100`.
 fn nearwire_after(stage: &Stage, setup: &str, arguments: &[&str]) -> Command {
-    let mut command = stage.prepare(Command::new("sh"));
+    // Tests that run in a shell's background would otherwise pass on that SIGINT is ignored.
+    let mut command = stage.prepare(Command::new("env"));
+    command.args(["--default-signal", "sh"]);
     command.args(["-ec", &format!("{setup}; exec \"$@\""), "sh", env!("CARGO_BIN_EXE_nearwire")]);
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command

@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn only_the_last_word_on_a_topic_waits_and_all_else_keeps_its_order() {
         let from: Reference =
-            format!("a@b@v{LAYOUT_VERSION}-{:032x}.1-4096-p0", 1).parse().unwrap();
+            format!("a@b@v{LAYOUT_VERSION}-{:032x}.7-8192-i", 1).parse().unwrap();
         let signal = |signal| Record::Signal { worker: 1, signal };
         let link = |is_on| signal(Signal::Link { from: from.clone(), is_on });
         let exit = || signal(Signal::Exit { from: from.clone(), reason: Reason::Normal });

@@ -209,7 +209,6 @@ fn a_sender_killed_or_stopped_while_it_wakes_a_receiver_silences_no_other() {
     for is_killed in [true, false] {
         let mut victim = stage.spawn_ready(|| {
             let mut victim = Worker::unnamed().unwrap();
-            // The doorbell comes before the answer does.
             assert_echoes(&mut victim, b"");
             say("ready");
             hear();
@@ -217,7 +216,9 @@ fn a_sender_killed_or_stopped_while_it_wakes_a_receiver_silences_no_other() {
             victim.send("echo", "", b"").unwrap();
             mark();
         });
+        // The receiver has sent its doorbell, and then the victim has mapped that.
         echo.wait_until_asleep();
+        victim.wait_until_asleep();
         victim.tell("");
         // Its record and its bit are in place, and the wake-up is all that is missing.
         assert!(Tracee::new(&victim).any(|call| call == libc::SYS_futex));
