@@ -20,7 +20,7 @@ const FRACTION_OF_FREE: u64 = 4;
 /// message for each round trip.
 const LEAST_FRACTION: u64 = 256;
 
-/// Who has a share. One priority does not wait for another.
+/// Who has a share: a receiver at one priority, so that one priority does not wait for another.
 pub(crate) type Receiver = (Location, Priority);
 
 /// What one flow has sent, and its receiver has yet to release.
@@ -29,7 +29,7 @@ pub(crate) struct Load {
     sent: u64,
     /// The bytes since the last run.
     loose_bytes: u64,
-    /// Each as the number of its last message, and its size.
+    /// The unreleased runs: for each, the number of its last message and its size in bytes.
     runs: VecDeque<(u64, u64)>,
 }
 

@@ -1,7 +1,7 @@
 //! Reads `--zenoh-config`, and refuses each setting there that could not take effect.
 //!
 //! Zenoh accepts the settings of features that it was built without, and ignores them. So a setting must be listed here
-//! as one that works. Check the list against Zenoh's source with each new release of that.
+//! as one that works. Check the list against the source of each new release of Zenoh.
 
 use std::fs;
 use std::path::Path;
@@ -63,7 +63,7 @@ pub(crate) struct ZenohFile {
 
 impl ZenohFile {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        // This finds unknown keys and wrong types. What it gives cannot show which keys the file has.
+        // This finds unknown keys and wrong types. The resulting `Config` cannot show which keys the file has.
         Config::from_file(path).map_err(tidy_error)?;
         let text = fs::read_to_string(path)?;
         let is_yaml = path.extension().is_some_and(|end| end == "yaml" || end == "yml");

@@ -25,7 +25,7 @@ impl<'a> Lines<'a> {
         Ok(Self { input: BufReader::with_capacity(BUFFER_BYTES, input), line: Vec::new() })
     }
 
-    /// Of a line that is longer than `most_bytes` it gives only the start, which is longer too.
+    /// Gives the next line. A line longer than `most_bytes` may be cut short, but is still longer than `most_bytes`.
     pub(crate) fn next(&mut self, most_bytes: usize) -> io::Result<Option<&[u8]>> {
         self.line.clear();
         let with_end = (most_bytes as u64).saturating_add(2);

@@ -12,7 +12,7 @@ pub(crate) struct Shares {
     pub(crate) blobs_bytes: usize,
     /// For the backlogs that may lose events.
     pub(crate) lossy_bytes: usize,
-    /// For the other backlogs. They are apart, so that no subscriber can hold a worker up.
+    /// For the other backlogs. The two budgets are apart, so that no subscriber can hold a worker up.
     pub(crate) lossless_bytes: usize,
     /// For requests, and for responses that are no streams.
     pub(crate) requests_bytes: usize,

@@ -14,7 +14,7 @@ use crate::Result;
 use crate::affinity::{all_cpus, pin};
 use crate::background::run_on;
 
-/// Has nothing if the kernel's affinities are larger than a `CpuSet`.
+/// Holds `None` if the kernel's affinities are larger than a `CpuSet`.
 static GIVEN: OnceLock<Option<CpuSet>> = OnceLock::new();
 
 // SAFETY: the loader calls each entry of this section as a C function, which may ignore its arguments. This one makes

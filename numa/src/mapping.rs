@@ -56,8 +56,9 @@ impl Mapping {
 
     /// As [`new`](Self::new), but the memory cannot be written through it. It always shows the file's present bytes.
     pub fn read_only(fd: BorrowedFd<'_>, len: usize) -> Result<Self> {
-        // A private mapping goes stale once the kernel has copied a page of it, as pinning for RDMA makes it do. But before
-        // Linux 6.7, F_SEAL_WRITE forbids a shared one. A file with that seal never changes, so a copy of it is as good.
+        // A private mapping goes stale once the kernel has copied a page of it, as pinning for RDMA makes it do. But
+        // before Linux 6.7, F_SEAL_WRITE forbids a shared one. A file with that seal never changes, so a copy of it is
+        // as good.
         let is_constant = fcntl(fd, FcntlArg::F_GET_SEALS)
             .is_ok_and(|seals| seals & SealFlag::F_SEAL_WRITE.bits() != 0);
         let sharing = if is_constant { MapFlags::MAP_PRIVATE } else { MapFlags::MAP_SHARED };
@@ -203,7 +204,8 @@ impl Mapping {
     }
 }
 
-/// Takes `len` addresses. They view a file from an `offset` beyond its end, which costs no memory even under `mlockall`.
+/// Takes `len` addresses. They view a file from an `offset` beyond its end, which costs no memory even under
+/// `mlockall`.
 fn reserve(fd: BorrowedFd<'_>, offset: usize, len: usize) -> io::Result<MmapRaw> {
     // SAFETY: it becomes a raw mapping at once, so no slice of it is ever made.
     Ok(unsafe { MmapOptions::new().offset(offset as u64).len(len).map_copy_read_only(&fd) }?.into())

@@ -1,5 +1,5 @@
-//! The limits on this process's files and mappings. Passing one must be an error that names it, and never a signal or an
-//! abort.
+//! The limits on this process's files and mappings. Passing one must be an error that names it, and never a signal or
+//! an abort.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -57,7 +57,8 @@ const MAP_COUNT: &str = "the limit on mappings (sysctl vm.max_map_count)";
 /// How many of the kernel's mappings are ours. Relaxed everywhere: it is only a count.
 static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
 
-/// A share of `vm.max_map_count`. We leave a sixteenth of that alone, because a program aborts when its allocator cannot map.
+/// Mappings counted against `vm.max_map_count`. We leave a sixteenth of that limit alone, because a program aborts when
+/// its allocator cannot map.
 #[derive(Debug)]
 pub(crate) struct MapCount(usize);
 

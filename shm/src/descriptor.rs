@@ -8,7 +8,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::sys::inotify::{InitFlags, Inotify};
 
-/// Gives a new descriptor a number above 2, unless it has one. Each that is kept or written to passes through here.
+/// Gives a new descriptor a number above 2, unless it has one. Every descriptor that is kept or written to passes
+/// through here.
 pub fn above_standard<F: Into<OwnedFd> + From<OwnedFd>>(new: F) -> io::Result<F> {
     let fd: OwnedFd = new.into();
     // The standard library's copies are never below 3.

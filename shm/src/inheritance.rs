@@ -1,9 +1,9 @@
 //! Keeping shared memory from the child of a `fork`.
 //!
-//! The parent goes on reusing that memory, and frees it when it is done. A child that kept it would read other data than
-//! it was lent, could write into the parent's, and would hold it for as long as it lived. Yet the child may have references
-//! to the memory and its descriptors. So both stay valid, and lead elsewhere: each mapping becomes private zeros, and each
-//! descriptor a placeholder that cannot be read, written or mapped.
+//! The parent goes on reusing that memory, and frees it when it is done. A child that kept it would read other data
+//! than it was lent, could write into the parent's, and would hold it for as long as it lived. Yet the child may have
+//! references to the memory and its descriptors. So both stay valid, and lead elsewhere: each mapping becomes private
+//! zeros, and each descriptor a placeholder that cannot be read, written or mapped.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -19,8 +19,8 @@ use memmap2::MmapRaw;
 use nearwire_numa::Mapping;
 use nix::sys::stat::fstat;
 
-/// Held to write across each fork, and to read while [`WITHHELD`] or a mapping in it changes. Mapping and unmapping can be
-/// slow, and so are not done under the mutex. Both locks are the standard library's, which a child can release.
+/// Held to write across each fork, and to read while [`WITHHELD`] or a mapping in it changes. Mapping and unmapping can
+/// be slow, and so are not done under the mutex. Both locks are the standard library's, which a child can release.
 static NO_FORK: RwLock<()> = RwLock::new(());
 
 static WITHHELD: Mutex<Lists> = Mutex::new(Lists::new());
@@ -36,7 +36,8 @@ struct Lists {
 type FileId = (libc::dev_t, libc::ino_t);
 
 thread_local! {
-    /// It has no destructor, so a thread can fork even while it exits.
+    /// The lock that this thread holds while it forks. The cell has no destructor, so a thread can fork even while it
+    /// exits.
     static FORKING: Cell<Option<ManuallyDrop<RwLockWriteGuard<'static, ()>>>> = const { Cell::new(None) };
 }
 
@@ -84,7 +85,7 @@ impl Mapped for MmapRaw {
 pub(crate) struct Withheld<M: Mapped>(ManuallyDrop<M>);
 
 impl<M: Mapped> Withheld<M> {
-    /// Runs `map`, with no fork in between it and the book-keeping.
+    /// Runs `map`, and keeps forks out until the mapping is listed.
     pub(crate) fn new<E>(access: Access, map: impl FnOnce() -> Result<M, E>) -> Result<Self, E> {
         let _no_fork = keep_forks_out();
         let mapping = map()?;
@@ -147,10 +148,10 @@ extern "C" fn in_child() {
     }
     let mut placeholder = None;
     for (fd, file) in inherited.descriptors.values() {
-        // The reference is kept for good. A daemon closes all that it inherits and uses the numbers again, so dropping an
-        // inherited handle must close nothing.
+        // The reference is kept for good. A daemon closes all that it inherits and uses the numbers again, so dropping
+        // an inherited handle must close nothing.
         let Some(fd) = fd.upgrade().map(ManuallyDrop::new) else { continue };
-        // The parent may have done the same.
+        // The parent too may have closed the descriptor and used its number again.
         if file_id(&fd) == *file {
             replace_with_placeholder(fd.as_raw_fd(), &mut placeholder);
         }

@@ -70,7 +70,8 @@ impl View {
         };
         assert!(range.start <= range.end && range.end <= size_bytes);
         // SAFETY: the range is mapped and cannot shrink. Only a device, or a mapping that its owner made with
-        // `unsafe`, can write it. That neither does is the lender's promise, and whatever a broken one writes is still bytes.
+        // `unsafe`, can write it. That neither does is the lender's promise, and whatever a broken one writes is still
+        // bytes.
         unsafe { slice::from_raw_parts(base.add(range.start), range.len()) }
     }
 

@@ -259,8 +259,8 @@ impl Inflow {
     /// Whether the sender has closed the flow, and all its messages are delivered.
     ///
     /// Their memory is the bridge's until they are released, and counts towards their receiver's share only while the
-    /// flow lasts. So a flow that has carried much stays until then. If the receiver has moved, the flow stays until all is
-    /// finished, since that tells the sender that all has been passed on.
+    /// flow lasts. So a flow that has carried much stays until then. If the receiver has moved, the flow stays until
+    /// all is finished, since that tells the sender that all has been passed on.
     pub(super) fn is_complete(&mut self) -> bool {
         let is_light = self.freed_bytes.max(self.body_bytes) < RUN_BYTES;
         self.is_closed

@@ -57,11 +57,11 @@ pub(super) struct Records {
     source: BufReader<Stoppable<File>>,
     /// Whether the source can be read again. A pipe cannot.
     is_file: bool,
-    /// Only a file that was finished has one.
+    /// Only a file that was finished has a tail.
     tail: Option<Tail>,
     /// The offset of the next record.
     position: u64,
-    /// Of the bytes so far of this section.
+    /// The checksum of this section's bytes so far.
     hasher: Hasher,
     /// The content of the last record.
     content: Vec<u8>,

@@ -18,7 +18,7 @@ use nix::sys::signal::{SigSet, Signal, raise};
 pub(crate) use self::stream::Stoppable;
 pub(crate) use self::waiter::Waiter;
 
-/// Signals that come within this time count as one: `timeout` sends its own to the command, and again to the group.
+/// Signals that come within this time count as one: `timeout` signals the command, and then its process group.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The first signal, and when it came. It is set under the lock of [`HOOKS`].

@@ -30,7 +30,7 @@ static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 pub(super) fn prepare() -> Result<()> {
     extern "C" fn do_nothing(_: c_int, _: *mut siginfo_t, _: *mut c_void) {}
     SigSet::from(INTERRUPT).thread_block()?;
-    // Unlike the usual crates for signals, this one does not have the kernel restart the call.
+    // Unlike the usual crates for signals, `vmm_sys_util` does not have the kernel restart the call.
     Ok(register_signal_handler(INTERRUPT as c_int, do_nothing)?)
 }
 

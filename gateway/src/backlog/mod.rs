@@ -1,6 +1,6 @@
 //! The events that wait for each stream, whose client may stop reading at any time.
 //!
-//! They are kept encoded, so that their size is known and streams can share them. An event counts against
+//! Events are kept encoded, so that their size is known and streams can share them. An event counts against
 //! a budget until the last stream has dropped it or written it to its socket.
 
 mod queue;
@@ -20,7 +20,7 @@ use self::queue::{OVERHEAD_BYTES, Queue};
 use crate::memory::{self, Budget, Shares};
 use crate::streaming;
 
-/// A writer that waits for room does so from this size on. It is below any `--backlog`.
+/// A writer that waits for room does so once its backlog has this size, which is below any `--backlog`.
 const PACE_BYTES: usize = 1 << 20;
 
 /// An event of up to this size gets through to a client that reads, even when others have used the budget up.
@@ -34,7 +34,7 @@ const UNWRITTEN_BYTES: usize = 64 << 10;
 
 /// What all backlogs share.
 pub(crate) struct Backlogs {
-    /// For each one.
+    /// The limit of each single backlog.
     limit_bytes: usize,
     lossless_budget: Arc<Budget>,
     lossy_budget: Arc<Budget>,
@@ -143,7 +143,7 @@ impl Writer {
         self.0.change(|queue| queue.push(event, self.0.all.limit_bytes));
     }
 
-    /// Ends the stream so, after the events that wait. Later events are ignored.
+    /// Ends the stream with `outcome`, after the events that wait. Later events are ignored.
     pub(crate) fn finish(&self, outcome: Result<(), Status>) {
         self.0.change(|queue| queue.finish(outcome));
     }

@@ -15,11 +15,11 @@ const KEPT_PLACES: usize = 256;
 /// What a backlog does when its client is too slow.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Overflow {
-    /// Its writer waits for room.
+    /// The backlog's writer waits for room.
     Wait,
-    /// It drops the oldest events. The reader hears how many, in their place.
+    /// The backlog drops the oldest events. The reader hears how many, in their place.
     Overwrite,
-    /// It drops the newest, and only counts all later ones. The reader gets the events before, and then
+    /// The backlog drops the newest events, and only counts all later ones. The reader gets the events before, and then
     /// the count as DATA_LOSS.
     Cut,
 }
@@ -36,12 +36,12 @@ pub(super) struct Queue {
     overflow: Overflow,
     events: VecDeque<Bytes>,
     bytes: usize,
-    /// How many were overwritten before the first.
+    /// How many events were overwritten before the first in `events`.
     missed: u64,
-    /// How many came after the last, since the cut.
+    /// How many events were dropped after the last in `events`, with `Overflow::Cut`.
     cut: u64,
     outcome: Option<Result<(), Status>>,
-    /// Since when the first has been the first.
+    /// When the first event came to the front.
     moved_at: Instant,
 }
 
@@ -105,7 +105,7 @@ impl Queue {
         }
     }
 
-    /// Ends the stream so, after the events that wait. Only the first outcome counts.
+    /// Ends the stream with `outcome`, after the events that wait. Only the first outcome counts.
     pub(super) fn finish(&mut self, outcome: Result<(), Status>) {
         self.outcome.get_or_insert(outcome);
     }

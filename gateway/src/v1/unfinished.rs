@@ -30,7 +30,7 @@ struct Receipts {
     /// By the message's number in the stream.
     held: BTreeMap<u64, Receipt>,
     last_number: u64,
-    /// Those that the worker's task, which has the inbox, has yet to hand in.
+    /// The receipts that the worker's task, which has the inbox, has yet to hand in.
     due: Vec<Receipt>,
 }
 

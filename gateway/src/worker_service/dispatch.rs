@@ -16,7 +16,7 @@ use crate::status;
 const MOST_UNCONFIRMED: usize = 4096;
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// What the brokers are asked for, only to have them answer. Any topic would do, and this has seldom a value.
+/// What the brokers are asked for, only to have them answer. Any topic would do, and this one seldom has a value.
 const ANY_TOPIC: &[u8] = b"\0";
 
 struct Dispatch<'a> {

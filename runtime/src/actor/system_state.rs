@@ -37,7 +37,8 @@ pub(crate) struct SystemState {
     /// The kinds of actor that may move here, each with how to make a copy.
     pub(crate) kinds: Mutex<HashMap<&'static str, MakeCopy>>,
     pub(crate) leavers: Leavers,
-    /// False after a shutdown. It is locked while work from [`unless_shut_down`](Self::unless_shut_down) holds the system.
+    /// False after a shutdown. It is locked while work from [`unless_shut_down`](Self::unless_shut_down) holds the
+    /// system.
     pub(crate) takes_work: Arc<Mutex<bool>>,
     /// The three counts of [`Counts`](super::Counts). Relaxed everywhere: they are only reports.
     pub(crate) broken_moves: AtomicU64,
@@ -77,8 +78,8 @@ impl SystemState {
         &self.domain.membership.process
     }
 
-    /// Wraps work that the service thread does later. Neither the waiting work nor that thread ever has the process's last
-    /// handle, which would keep the thread running after the user has dropped theirs.
+    /// Wraps work that the service thread does later. Neither the waiting work nor that thread ever has the process's
+    /// last handle, which would keep the thread running after the user has dropped theirs.
     pub(crate) fn unless_shut_down<F: FnOnce(&Arc<Self>) + Send + 'static>(
         self: &Arc<Self>,
         work: F,

@@ -115,8 +115,8 @@ impl Backing {
     ///
     /// Each process that hands it back makes a system call, so that the news comes at once.
     ///
-    /// `on_release` runs on a thread that is kept for callbacks, where it may block and use nearwire. Dropping the process's
-    /// last handle waits for it.
+    /// `on_release` runs on a thread that is kept for callbacks, where it may block and use nearwire. Dropping the
+    /// process's last handle waits for it.
     pub fn watched_blob(&self, on_release: impl FnOnce(Release) + Send + Sync + 'static) -> Blob {
         self.blob_from(Source::Backing(Some((Box::new(on_release), Callbacks::get()))))
     }

@@ -1,9 +1,9 @@
 //! What peers' regions cost this process, and when a received blob is better copied.
 //!
 //! However small a blob is, keeping it keeps its region: a descriptor, mappings and a whole segment. While the sender
-//! shares the region, its other blobs use that too. Afterwards the region is an **orphan**, there for the kept blobs alone.
-//! A receiver that keeps a blob of each of many short-lived senders would run out of all three. So once it has many
-//! orphans, it copies the blobs of further regions into its own pool, where they share a few segments.
+//! shares the region, its other blobs use that too. Afterwards the region is an **orphan**, there for the kept blobs
+//! alone. A receiver that keeps a blob of each of many short-lived senders would run out of all three. So once it has
+//! many orphans, it copies the blobs of further regions into its own pool, where they share a few segments.
 
 use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,14 +22,14 @@ use crate::{Blob, Placement, numa};
 const SOME_ORPHANS: usize = 32;
 const SOME_ORPHAN_BYTES: usize = 32 << 20;
 
-/// Copying this takes a few microseconds.
+/// Copying a blob of this size takes a few microseconds.
 const SMALL_BLOB_BYTES: usize = 64 << 10;
 
-/// From so many orphans on, blobs of any size are copied. It does not rise with this process's limit on descriptors, because
-/// whoever the blobs are forwarded to needs a descriptor for each region too.
+/// From so many orphans on, blobs of any size are copied. This number does not rise with this process's limit on
+/// descriptors, because whoever the blobs are forwarded to needs a descriptor for each region too.
 const MANY_ORPHANS: usize = 256;
 
-/// A file costs no memory until it is copied, so a larger blob of one never is.
+/// A file costs no memory until it is copied, so a blob of a file is never copied if it is larger than this.
 const LARGEST_FILE_COPY_BYTES: usize = 1 << 20;
 
 /// Relaxed everywhere: the counts publish nothing, and need not be exact at any moment.
@@ -64,13 +64,13 @@ pub(super) struct Cost {
     totals: &'static Totals,
     descriptors: usize,
     pooled_bytes: usize,
-    /// Relaxed everywhere: it is set through one reference to the region, and read after the last has gone.
+    /// Relaxed everywhere: the flag is set through one reference to the region, and read after the last has gone.
     is_orphan: AtomicBool,
-    /// This process's limit when the region came.
+    /// This process's limit on descriptors when the region came.
     max_descriptors: usize,
-    /// Whether peers' regions had taken half of that by then.
+    /// Whether peers' regions had taken half of `max_descriptors` when this region came.
     came_past_limit: bool,
-    /// Where copies go. It is there only if there were many orphans when the region came, so older links are never slowed.
+    /// Where copies go. `Some` only if there were many orphans when the region came, so older links are never slowed.
     store: Option<Weak<Store>>,
 }
 
@@ -95,7 +95,8 @@ impl Cost {
         self.store.is_some()
     }
 
-    /// The most descriptors that kept blobs may have, if this region is past that.
+    /// The most descriptors that kept blobs may have, if this region came past that limit and the limit is still
+    /// passed.
     pub(super) fn passed_limit(&self) -> Option<usize> {
         let limit = self.max_descriptors / 2;
         (self.came_past_limit && self.totals.descriptors.load(Relaxed) > limit).then_some(limit)

@@ -88,9 +88,9 @@ impl Blob {
 
     /// Its bytes.
     ///
-    /// Pooled memory, a dma-buf and a memfd that is [sealed](crate::Backing::descriptor) are read in place. Any other file
-    /// could be truncated or written under a mapping, so the first call reads a private copy of the blob, and fails if the
-    /// file has become too short. For a large one, read [slices](Self::slice) in turn.
+    /// Pooled memory, a dma-buf and a memfd that is [sealed](crate::Backing::descriptor) are read in place. Any other
+    /// file could be truncated or written under a mapping, so the first call reads a private copy of the blob, and
+    /// fails if the file has become too short. For a large one, read [slices](Self::slice) in turn.
     #[inline]
     pub fn bytes(&self) -> Result<&[u8]> {
         self.hold.region().check_process()?;

@@ -1,8 +1,8 @@
 //! The blobs that lossy subscribers keep from being reused, over all publishers of a process.
 //!
-//! A lossy message with loans is a *pin* until those loans are back. While it is unread, any thread can take it back,
-//! and its subscriber then counts it as missed. That is done to keep two limits: one for each subscriber, and one for
-//! all together. Memory that several pins have in common counts once.
+//! A lossy message with loans is a *pin* until those loans are back. While the message is unread, any thread can take
+//! it back, and its subscriber then counts it as missed. Messages are taken back to keep two limits: one for each
+//! subscriber, and one for all together. Memory that several pins have in common counts once.
 //!
 //! Nothing tells a pin that its loans are back. The pins are [checked](State::check) against the loans when a limit
 //! seems to be reached, and at each tick.
@@ -228,7 +228,7 @@ struct State {
     received_share: u64,
     /// The blobs that have come back. They are dropped once the lock is released.
     returned: Vec<Blob>,
-    /// These are kept only for their allocations.
+    /// This field and those below are scratch space, kept only for their allocations.
     received: Sum,
     candidates: Vec<Candidate>,
     asked_peers: HashSet<u64>,
@@ -238,9 +238,9 @@ struct State {
 /// Whether a message may push others of its subscriber out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Urgency {
-    /// It is being published now.
+    /// The message is being published now.
     Now,
-    /// It has been kept for the subscriber, and can be kept longer.
+    /// The message has been kept for the subscriber, and can be kept longer.
     CanWait,
 }
 
@@ -356,8 +356,8 @@ impl State {
         }
     }
 
-    /// Takes unread messages back, from one subscriber or from all, until that `is_enough`. Those that lend the memory
-    /// with the id `spared` stay.
+    /// Takes unread messages back, from one subscriber or from all, until `is_enough` says so. Those that lend the
+    /// memory with the id `spared` stay.
     fn take_back(
         &mut self,
         only: Option<Incarnation>,

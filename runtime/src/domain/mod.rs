@@ -74,7 +74,8 @@ impl Domain {
         self.membership.process.rendezvous.path()
     }
 
-    /// Fails with [`Error::Forked`](crate::Error::Forked) in the child of a `fork`, if it was the parent that joined this domain.
+    /// Fails with [`Error::Forked`](crate::Error::Forked) in the child of a `fork`, if it was the parent that joined
+    /// this domain.
     pub fn check_process(&self) -> Result<()> {
         self.membership.process().map(drop)
     }

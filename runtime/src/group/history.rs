@@ -23,7 +23,8 @@ impl Kept {
 /// Kept messages, oldest first.
 pub(super) type Queue = VecDeque<Arc<Kept>>;
 
-/// Adds a message to a queue of the last `length`, and gives how many that pushes out. It reuses the oldest's memory.
+/// Adds a message to a queue of the last `length`, and gives how many that pushes out. The oldest message's memory is
+/// reused.
 pub(super) fn push(
     queue: &mut Queue,
     length: usize,

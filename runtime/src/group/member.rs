@@ -34,7 +34,7 @@ pub(crate) struct Member {
     pub(super) owed: Owed,
     /// Whether the member may be owed a message, or the news of a miss.
     pub(super) is_behind: bool,
-    /// Whether the roster's callback has been asked for, to see to that.
+    /// Whether the roster's callback has been asked for, to send the member what it is owed.
     pub(super) has_call: bool,
     pub(super) left_out: Option<Box<LeftOut>>,
     /// Whether any send to the member has worked.
@@ -45,10 +45,10 @@ pub(crate) struct Member {
     pub(super) is_cut_off: bool,
 }
 
-/// Why a member is left out, and what it knows of that.
+/// Why a member is left out, and what the member has been told.
 pub(super) struct LeftOut {
     cause: String,
-    /// How many messages it has missed since it was last told.
+    /// How many messages the member has missed since it was last told.
     untold: u64,
     told_at: Option<Instant>,
     tries: u32,
@@ -103,8 +103,8 @@ impl Member {
         outbox.sender_of(self.link.expect("it has a link"))
     }
 
-    /// Whether a failed send is worth one more try, which makes a new link. So it is if the link was broken or cut off,
-    /// or if the member is an actor that may have moved out of a process that has ended.
+    /// Whether a failed send is worth one more try, which makes a new link. A retry helps if the link was broken or cut
+    /// off, or if the member is an actor that may have moved out of a process that has ended.
     pub(super) fn needs_retry(&self, error: &Error) -> bool {
         matches!(error, Error::Broken { .. } | Error::Unreachable { .. })
             || matches!(error, Error::Ended { .. }) && self.reference.can_move()

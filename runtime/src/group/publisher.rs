@@ -282,8 +282,8 @@ impl Publisher {
         Ok(fanout.roster.members.len())
     }
 
-    /// How many messages were dropped under [`WhenFull::Drop`], or because the ring to a lossless subscriber could not be
-    /// made, counted for each subscriber.
+    /// How many messages were dropped under [`WhenFull::Drop`], or because the ring to a lossless subscriber could not
+    /// be made, counted for each subscriber.
     pub fn dropped(&mut self) -> u64 {
         enter(&mut self.fanout).map_or(0, |fanout| fanout.dropped)
     }

@@ -129,9 +129,9 @@ impl Roster {
         Ok(has_news)
     }
 
-    /// As [`refresh`](Self::refresh), before a message, so it waits for a newcomer whom a deletion of the rendezvous has
-    /// hidden. If no descriptor is free to read the board with, the known members go on, and newcomers are told later
-    /// what they have missed.
+    /// As [`refresh`](Self::refresh), before a message, so it waits for a newcomer whom a deletion of the rendezvous
+    /// has hidden. If no descriptor is free to read the board with, the known members go on, and newcomers are told
+    /// later what they have missed.
     #[inline]
     pub(crate) fn refresh_or_go_on(&mut self) -> Result<bool> {
         match self.refresh_by(Listener::read_all) {

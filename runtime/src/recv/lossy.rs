@@ -88,8 +88,8 @@ impl Ring {
         }
     }
 
-    /// For an audit: the notice of misses that no message has come after for a while, as when the last message of an idle
-    /// publisher was taken back. If the ring `is_forwarded`, its true receiver is told instead.
+    /// For an audit: the notice of misses that no message has come after for a while, as when the last message of an
+    /// idle publisher was taken back. If the ring `is_forwarded`, its true receiver is told instead.
     pub(super) fn overdue_misses(&mut self, is_forwarded: bool) -> Option<Error> {
         let lossy = self.lossy.as_mut()?;
         lossy.awaits_audit = lossy.missing_since.is_some_and(|at| at.elapsed() < NOTICE_DELAY);

@@ -7,7 +7,8 @@ use foldhash::{HashMap, HashSet};
 use crate::control::RESTORING;
 use crate::rendezvous::{NameOrItem, Rendezvous, Subject};
 
-/// It works in rounds. Each missing entry must be asked about in each round, until it is found to be withdrawn.
+/// What is known of the missing entries. The caller works in rounds, and must ask about each missing entry in each
+/// round, until that entry is found to be withdrawn.
 #[derive(Debug, Default)]
 pub(super) struct MissingEntries {
     /// The entries whose owners have said, just before this round, that they are withdrawn.
@@ -32,8 +33,8 @@ impl MissingEntries {
         if self.withdrawn.contains(&entry) || !rendezvous.is_alive(owner.process).unwrap_or(true) {
             return true;
         }
-        // The owner's word is lost if the rendezvous was not being watched just then. A deletion that is under way
-        // can look the same as that, but not for long.
+        // The owner's note of a withdrawal is lost if the rendezvous was not being watched just then. A deletion that
+        // is under way can look the same as that, but not for long.
         let is_traceless = !rendezvous.has_marker(entry)
             && rendezvous.is_registered(owner.process).unwrap_or(false)
             && !rendezvous.is_awaited(Subject::Process(owner.process));

@@ -1,12 +1,12 @@
 //! How a process knows that the rendezvous has been deleted under others, who have yet to put their entries back.
 //!
-//! The link `generation` names the present life of the rendezvous. Whoever finds it missing starts the next.
+//! The symbolic link `generation` names the present life of the rendezvous. Whoever finds it missing starts the next.
 //!
-//! Each process holds read locks on the rendezvous's folder and on folders above it, which no deletion of their contents
-//! can take away. The locked bytes stand for the process's generation, and for the process itself and each name and
-//! board that it has used. Once it has restored its entries, it moves its locks to the new generation. So a lock in
-//! an older generation says that something which the rendezvous does not show may still be there, even if its process
-//! is stopped. The kernel drops the locks of a process that dies.
+//! Each process holds read locks on the rendezvous's folder and on folders above it, which no deletion of their
+//! contents can take away. The locked bytes stand for the process's generation, and for the process itself and each
+//! name and board that it has used. Once a process has restored its entries, it moves its locks to the new generation.
+//! So a lock in an older generation says that something which the rendezvous does not show may still be there, even if
+//! its process is stopped. The kernel drops the locks of a process that dies.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -58,7 +58,8 @@ pub(crate) enum Subject<'a> {
 }
 
 impl Subject<'_> {
-    /// Its bytes within a generation. Two subjects may share a byte, which at worst makes someone wait in vain.
+    /// The subject's bytes within a generation. Two subjects may share a byte, which at worst makes someone wait in
+    /// vain.
     fn bytes(self) -> Range<u64> {
         let low_bits = |hash: u128| hash as u64 % ENTRIES.end;
         let byte = match self {
@@ -215,8 +216,9 @@ fn describe_lock(kind: i32, first_byte: u64, generation: u32, bytes: &Range<u64>
     }
 }
 
-/// The lock which shows that a process lives, even halfway through a deletion, when its folder has gone and the link has
-/// not. It lies above all generations, where there are bytes enough that no two processes share one.
+/// The *liveness lock*, which shows that a process lives even halfway through a deletion, when its folder has gone and
+/// the link `generation` has not. The lock lies above all generations, where there are bytes enough that no two
+/// processes share one.
 fn describe_sign_of_life(kind: i32, first_byte: u64, process: ProcessId) -> libc::flock {
     const FIRST: u64 = 1 << (RENDEZVOUS_BITS + GENERATION_BITS + SUBJECT_BITS);
     let byte = FIRST + (process.as_u64_pair().1 ^ first_byte) % (FIRST / 2);
@@ -238,8 +240,8 @@ impl Rendezvous {
         own.is_some() && own == self.read_generation()
     }
 
-    /// Locks the byte for `process` in the present generation, and starts one if there is none. The old locks stay until
-    /// the result is given to [`settle_in`](Self::settle_in).
+    /// Locks the byte for `process` in the present generation, and starts one if there is none. The old locks stay
+    /// until the result is given to [`settle_in`](Self::settle_in).
     pub(crate) fn enter_generation(&self, process: ProcessId) -> Result<Locks> {
         let (folders, generation) = loop {
             self.restore()?;
@@ -300,7 +302,7 @@ impl Rendezvous {
         }
     }
 
-    /// Releases this process's locks. The last process to leave removes the link.
+    /// Releases this process's locks. The last process to leave removes the link `generation`.
     pub(super) fn leave_generation(&self) {
         drop(self.locks.lock().take());
         // Of several who leave at once, the last to release its locks finds none.
@@ -317,13 +319,13 @@ impl Rendezvous {
         let Some(Locks { generation: own, folders, .. }) = &*self.locks.lock() else {
             return false;
         };
-        // With no link, no one is back.
+        // While the link `generation` is missing, no process has restored its entries.
         let older = present.map_or(own.older | 1 << own.number, |present| present.older);
         (0..GENERATIONS)
             .any(|number| older & 1 << number != 0 && folders.is_locked(number, subject.bytes()))
     }
 
-    /// Whether another process holds its [sign of life](describe_sign_of_life).
+    /// Whether another process holds its [liveness lock](describe_sign_of_life).
     pub(super) fn has_sign_of_life(&self, process: ProcessId) -> bool {
         self.locks.lock().as_ref().is_some_and(|Locks { folders, .. }| {
             folders.has_lock(|first_byte| describe_sign_of_life(libc::F_WRLCK, first_byte, process))

@@ -22,8 +22,8 @@ use crate::types::reference::{Incarnation, ProcessId};
 
 /// A text that all copies of this library in one running program make alike, and that no other program makes.
 ///
-/// A program cannot see its own POSIX locks, and frees them by closing any descriptor of their file. So it knows its own
-/// process folders by this text, and leaves their lock files shut.
+/// A program cannot see its own POSIX locks, and frees them by closing any descriptor of their file. So it knows its
+/// own process folders by this text, and leaves their lock files shut.
 pub(super) fn this_program() -> io::Result<PathBuf> {
     // The random bytes change with an `exec`, and the rest with a `fork`.
     let status = fs::read("/proc/self/stat")?;
@@ -149,7 +149,7 @@ impl Rendezvous {
         if self.is_registered(id)? {
             return Ok(true);
         }
-        // The sign of life can outlast a killed process's sockets for a moment, so it counts only while the file that
+        // The liveness lock can outlast a killed process's sockets for a moment, so it counts only while the file that
         // tells sooner is missing. The last look finds a process that has just come back.
         let has_file = || self.process_folder(id).join("lock").exists();
         Ok(self.has_sign_of_life(id) && (!has_file() || self.is_registered(id)?))

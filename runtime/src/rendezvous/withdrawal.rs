@@ -1,8 +1,8 @@
 //! How a bridge tells an entry that its owner has withdrawn from one that is being deleted with the rendezvous.
 //!
-//! The files alone cannot show that, since a deletion takes them in any order. But a deletion never makes a file. So
-//! after a withdrawal the owner makes one that names the entry, and removes it again, and the bridge's watch on the
-//! rendezvous sees that. If the owner is killed in between, a sweep removes the file as it does all of `dead.*`.
+//! The files alone cannot show that, since a deletion takes them in any order. But a deletion never makes anything. So
+//! after a withdrawal the owner makes an empty folder that names the entry, and removes it again. The bridge's inotify
+//! watch sees that. If the owner is killed in between, a sweep removes the folder as it does all of `dead.*`.
 
 use std::fs;
 
@@ -47,8 +47,8 @@ impl NameOrItem {
 }
 
 impl Rendezvous {
-    /// Says that an entry, which has just been removed, was withdrawn. If that fails, a bridge takes some seconds to
-    /// conclude it.
+    /// Says that an entry, which has just been removed, was withdrawn. If this fails, a bridge takes some seconds to
+    /// conclude that the entry was withdrawn.
     pub(crate) fn note_withdrawal(&self, entry: NameOrItem) {
         let path = self.path.join(entry.file_name());
         if fs::create_dir(&path).is_ok() {

@@ -65,7 +65,8 @@ impl Feed {
         Self { outbox, priority, is_lossy: depth > 0, is_retrying: false, is_closed: false }
     }
 
-    /// Makes its ring, which grows within `quota`, and fails once that has ended. Returns false if it must be tried again.
+    /// Makes its ring, which grows within `quota`, and fails once that has ended. Returns false if it must be tried
+    /// again.
     pub fn link(&mut self, quota: &Arc<Quota>) -> Result<bool> {
         let made = self.outbox.sender().when_full(WhenFull::Fail).make_ring(self.priority);
         if let Some(mut ring) = self.outbox.sender().link().ring(self.priority) {

@@ -59,7 +59,8 @@ pub(super) struct Unsent {
     pub(super) form: Form,
 }
 
-/// How a link's messages lie, at all priorities. Unlike in a [`Progress`], one that its receiver holds is out of the way.
+/// How a link's messages lie, at all priorities. Unlike in a [`Progress`], one that its receiver holds is out of the
+/// way.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Occupancy {
     /// How many have left the rings.

@@ -318,8 +318,8 @@ impl<'a> Sender<'a> {
         Self { is_batch: true, ..self }
     }
 
-    /// With `true`, sends as a [batch](Self::batch) does, for code that cannot keep a [`Batch`] between its sends, such as
-    /// a binding. The receiver may not see the messages until a batch to it is dropped, which may be an empty one.
+    /// With `true`, sends as a [batch](Self::batch) does, for code that cannot keep a [`Batch`] between its sends, such
+    /// as a binding. The receiver may not see the messages until a batch to it is dropped, which may be an empty one.
     #[inline(always)]
     #[must_use]
     pub fn batched_if(self, is_batch: bool) -> Self {

@@ -1,8 +1,8 @@
 //! Back-pressure on new links, when the rings that this process has to read take too much.
 //!
 //! A sender offers a ring without waiting for an answer, and may then exit. So a worker that does not receive could
-//! collect rings without end. Past a limit this process puts a sign in its folder of the rendezvous, and senders that
-//! would make their first ring wait until the sign has gone. Links that exist go on.
+//! collect rings without end. Past a limit this process puts a *sign*, an empty file, in its folder of the rendezvous.
+//! Senders that would make their first ring wait until the sign has gone. Links that exist go on.
 
 use std::fs;
 use std::sync::atomic::AtomicUsize;
@@ -15,7 +15,8 @@ use nearwire_shm::fork::{Origin, PerProcess};
 use super::Process;
 use crate::limits::{MAX_LEFT_RING_BYTES, MAX_LEFT_RINGS};
 
-/// The rings that this program reads, in all rendezvous. Relaxed everywhere: a late look only moves a sign a little.
+/// The rings that this program reads, in all rendezvous. Relaxed everywhere: a stale count only puts a sign up or takes
+/// it down a little late.
 static ALL_RINGS: PerProcess<AtomicUsize> = PerProcess::new();
 
 /// Each ring is a mapping, and at the kernel's limit on those an allocation aborts the program.
@@ -27,7 +28,7 @@ static MAX_ALL_RINGS: LazyLock<usize> = LazyLock::new(|| {
 
 #[derive(Debug, Default)]
 pub(super) struct Crowding {
-    /// What their writers have left for each worker, by its number.
+    /// The rings that writers have left unread at each worker, by the worker's number.
     left: HashMap<u64, Left>,
     /// Whether the sign for the whole process is up.
     is_process_full: bool,
@@ -117,7 +118,8 @@ impl Process {
         crowding.is_process_full = is_full;
     }
 
-    /// Runs at each tick. Puts back the signs that may have been deleted, and takes the process's down if it can.
+    /// Runs at each tick. Puts back the signs that may have been deleted, and takes the process's sign down if there is
+    /// room again.
     pub(super) fn tend_signs(&self) {
         let mut crowding = self.crowding.lock();
         self.update_process_sign(&mut crowding);

@@ -25,7 +25,8 @@ pub(super) const LISTENERS: u64 = u64::MAX - 1;
 pub(super) struct Poller {
     epoll: Epoll,
     /// A socket that is always writable, so that each change of its entry in `epoll` gives an event. A write to an
-    /// eventfd would land in a file of the program's, if the program has closed the descriptor and used its number again.
+    /// eventfd would land in a file of the program's, if the program has closed the descriptor and used its number
+    /// again.
     wake_up: PrivateFd,
     /// Locked while a socket is added to `epoll`, so that the socket is here before its first event is.
     handed: Mutex<Handed>,

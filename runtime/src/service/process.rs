@@ -34,7 +34,8 @@ pub(crate) struct Process {
     pub(super) control: control::State<Endpoint>,
     /// The open inboxes, by their worker's number.
     pub(super) endpoints: Mutex<HashMap<u64, Arc<Endpoint>>>,
-    /// The *route* to each process: the connection that carries all that is sent there. It is the first, whoever made it.
+    /// The *route* to each process: the connection that carries all that is sent there. It is the first, whoever made
+    /// it.
     pub(super) routes: Mutex<HashMap<ProcessId, Arc<Peer>>>,
     /// The inboxes that have put a ring aside, and are called back to it at the next tick.
     pub(super) delayed: Mutex<Vec<Weak<Endpoint>>>,

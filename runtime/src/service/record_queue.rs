@@ -1,7 +1,7 @@
 //! The records without a descriptor that wait for room in a socket.
 //!
-//! Nothing is lost from here, so the queue is bounded in other ways. A record that says no more than a waiting one is left
-//! out. Most others are at most a few for each ring or region. What users ask for is refused while the queue
+//! Nothing is lost from here, so the queue is bounded in other ways. A record that says no more than a waiting one is
+//! left out. Most others are at most a few for each ring or region. What users ask for is refused while the queue
 //! [is stuck](RecordQueue::is_stuck).
 
 use std::collections::BTreeMap;
@@ -33,7 +33,7 @@ struct Waiting {
     topic: Option<Box<[u8]>>,
 }
 
-/// What a record is about, if the peer needs only one record about that.
+/// What a record is about, if the peer needs only one record about that. This is unrelated to a topic of state.
 fn topic(record: &Record) -> Option<Box<[u8]>> {
     let alike = match record {
         Record::Signal { worker, signal: Signal::Link { from, .. } } => {

@@ -113,8 +113,9 @@ impl Sockets for ServiceSockets<'_> {
             return Turn::Drained;
         };
         let poller = &self.process.poller;
-        // The last descriptor must stay free, or no connection could deliver a ring and finish. And the connection's own
-        // must be free before it is accepted: one that gets a standard stream's number is lost if it cannot be moved.
+        // The last descriptor must stay free, or no connection could deliver a ring and finish. And the connection's
+        // own must be free before it is accepted: one that gets a standard stream's number is lost if it cannot be
+        // moved.
         let spare =
             poller.spare_descriptor().and_then(|spare| poller.spare_descriptor().and(Ok(spare)));
         match spare.and_then(|_spare| listener.accept()) {

@@ -131,7 +131,8 @@ impl Service<'_> {
         self.process.poller.is_intact() && self.sockets.are_intact()
     }
 
-    /// The program has closed a descriptor of ours, so peers may take this process for dead. Everything fails from now on.
+    /// The program has closed a descriptor of ours, so peers may take this process for dead. Everything fails from now
+    /// on.
     fn give_up(&mut self) {
         let (process, cause) = (self.process, Error::DescriptorClosed.to_string());
         warn(format_args!("{cause}"));

@@ -17,7 +17,8 @@ const RUNS_KEPT: usize = 16;
 /// The writes of one writer that have been seen.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Runs {
-    /// Each has the sequence numbers after its first, up to its second. They are in order, and do not touch.
+    /// A pair `(start, end)` covers the sequence numbers in `start + 1..=end`. The pairs are in order, and do not
+    /// touch.
     runs: Vec<(u64, u64)>,
     /// The greatest clock among those writes.
     pub(super) clock: u64,

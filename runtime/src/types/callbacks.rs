@@ -1,7 +1,7 @@
 //! The threads that run users' code on the library's behalf.
 //!
 //! A blob can be let go of anywhere: on the service thread, or under any lock. Code that blocked there, or called the
-//! library, would stop the whole process. So it is queued, and runs where it holds nothing up.
+//! library, would stop the whole process. So users' code is queued, and runs where it holds nothing up.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,7 +21,7 @@ const MAX_THREADS: usize = 16;
 /// A thread that has had nothing to run for so long ends.
 const LINGER: Duration = Duration::from_secs(1);
 
-/// How often the drop checks for a callback that blocks. No service thread is left to do that.
+/// How often the drop of `Callbacks` checks for a callback that blocks. No service thread is left to do that.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -30,8 +30,8 @@ static CURRENT: PerProcess<Mutex<Weak<Callbacks>>> = PerProcess::new();
 
 /// A process's queue of callbacks. They begin in order, and run one at a time unless one blocks.
 ///
-/// Dropping it waits for them all and joins its threads. Each joined rendezvous keeps it until the service thread has ended,
-/// so that thread never drops it.
+/// Dropping the queue waits for all callbacks and joins its threads. Each joined rendezvous keeps the queue until the
+/// service thread has ended, so that thread never drops it.
 pub(crate) struct Callbacks {
     shared: Arc<Shared>,
     origin: Origin,
@@ -56,7 +56,7 @@ struct State {
 }
 
 impl Callbacks {
-    /// Those of this process.
+    /// The queue of this process.
     pub(crate) fn get() -> Arc<Self> {
         let mut current = CURRENT.get().lock();
         current.upgrade().unwrap_or_else(|| {
@@ -66,7 +66,7 @@ impl Callbacks {
         })
     }
 
-    /// Queues a callback. It may be called on any thread, and under any lock.
+    /// Queues a callback. Call this on any thread, and under any lock.
     pub(crate) fn run(&self, job: impl FnOnce() + Send + 'static) {
         let mut state = self.shared.state.lock();
         state.jobs.push_back(Box::new(job));

@@ -13,8 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. The text is one line, and escapes whatever came from outside.
 ///
-/// Except after [`Forked`](Self::Forked) and [`DescriptorClosed`](Self::DescriptorClosed), the worker stays usable. A send that fails has queued
-/// nothing.
+/// Except after [`Forked`](Self::Forked) and [`DescriptorClosed`](Self::DescriptorClosed), the worker stays usable. A
+/// send that fails has queued nothing.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's text shows what its fields are")]

@@ -15,8 +15,8 @@ thread_local! {
     static IS_QUEUEING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `work` for a joined rendezvous, and has its warnings logged among the [`Callbacks`]. This is for the service thread,
-/// and for whoever holds a lock that it needs.
+/// Runs `work` for a joined rendezvous, and has its warnings logged among the [`Callbacks`]. This is for the service
+/// thread, and for whoever holds a lock that the service thread needs.
 pub(crate) fn queueing_warnings<T>(work: impl FnOnce() -> T) -> T {
     let was_queueing = IS_QUEUEING.replace(true);
     let outcome = work();

@@ -28,7 +28,8 @@ fn blob_as_told(worker: &Worker, told: &str) -> Blob {
     }
 }
 
-/// Has many senders each give the keeper a blob and exit. Gives what the keeper then holds, once it has sent them all on.
+/// Has many senders each give the keeper a blob and exit. Gives what the keeper then holds, once it has sent them all
+/// on.
 fn keep_from_many(kind: &str, size_bytes: usize) -> Resources {
     let stage = Stage::new();
     let mut reader = stage.open("reader");

@@ -88,7 +88,8 @@ fn rings(process: Pid) -> usize {
     Resources::mappings(process, "nearwire-ring").len()
 }
 
-/// A role: has subscribers of each kind of ring in each group, and unsubscribes them when it hears a line. None receives.
+/// A role: has subscribers of each kind of ring in each group, and unsubscribes them when it hears a line. None
+/// receives.
 fn subscribers_of_each_kind() {
     let workers = [(); 4].map(|()| Worker::unnamed().unwrap());
     let groups: Vec<_> = (0..GROUPS).map(|number| format!("g{number}")).collect();

@@ -4,8 +4,8 @@
 //! place could overtake what it sent from here.
 //!
 //! An outage ends a ring, but the receiver may still have its messages to read. So the actor waits for the outage to
-//! end, and then for the receiver to finish any message of the next ring, which is read after the old one. If there is no
-//! such message, the system sends a **barrier**, which no program sees.
+//! end, and then for the receiver to finish any message of the next ring, which is read after the old one. If there is
+//! no such message, the system sends a **barrier**, which no program sees.
 
 use std::time::{Duration, Instant};
 

@@ -170,8 +170,8 @@ impl Routes {
         }
     }
 
-    /// Handles the news that a system has ended, or is unreachable. Gives the actors for which it may not have passed on
-    /// all that this system sent.
+    /// Handles the news that a system has ended, or is unreachable. Gives the actors for which it may not have passed
+    /// on all that this system sent.
     pub(crate) fn handle_system_end(&mut self, old_system: &Reference) -> Vec<Reference> {
         let mut actors = Vec::new();
         for route in self.routes.values_mut() {

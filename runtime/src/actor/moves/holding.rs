@@ -1,8 +1,8 @@
 //! Keeping a plain worker's messages unfinished while they could be lost in a move.
 //!
 //! A message for an actor usually counts as finished once it is in the mailbox. The mailbox of an actor that is leaving
-//! has yet to be passed on, and so has all that comes after the commit. Those messages are finished only once they are
-//! in the ring to the new system, so a sender learns how far it got if this process is killed first.
+//! has yet to be passed on, and so has all that comes after the move's commit. Those messages are finished only once
+//! they are in the ring to the new system, so a sender learns how far it got if this process is killed first.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -18,7 +18,7 @@ use crate::actor::scheduling::timers::Reminder;
 use crate::actor::system_state::SystemState;
 use crate::{Message, Receipt};
 
-/// The numbers of a system's actors that are leaving.
+/// The numbers of the actors that are moving out of a system.
 #[derive(Default)]
 pub(crate) struct Leavers {
     actors: Mutex<HashSet<u64>>,

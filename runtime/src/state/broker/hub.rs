@@ -239,7 +239,8 @@ impl Hub {
         }
     }
 
-    /// Whether a write from a client that has yet to learn the time is to count as made now, because its clock is wrong.
+    /// Whether a write from a client that has yet to learn the time is to count as made now, because its clock is
+    /// wrong.
     #[cold]
     fn needs_new_date(&self, version: Version) -> bool {
         self.time.is_too_early(version.clock) && !self.replica.has_taken(version)

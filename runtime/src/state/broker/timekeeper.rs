@@ -17,7 +17,7 @@ pub(super) struct Timekeeper {
     /// A time at which the broker was reading its rings, so long ago that all which was sent before it has been read.
     /// The present would not do, since writes pile up while a broker is stopped.
     read_up_to: Instant,
-    /// When the present period of [`LONGEST_ROUND_TRIP`] ends. It began with a frame.
+    /// When the present period of [`LONGEST_ROUND_TRIP`] ends. Each period begins with a frame.
     period_end: Instant,
     last_frame: Instant,
 }

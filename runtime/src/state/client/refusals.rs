@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-/// Past this, the two oldest runs become one, which then also covers the writes between them.
+/// Past this many runs, the two oldest runs become one, which then also covers the writes between them.
 const MOST_RUNS: usize = 1024;
 
 #[derive(Default)]

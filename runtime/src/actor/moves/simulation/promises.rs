@@ -313,7 +313,8 @@ impl Promises {
                 let sender = index_of(&message.sender);
                 let is_sender_told =
                     record.is_system_told[sender] || record.has_counted_loss[sender];
-                // A sender follows its message only as far as the actor's next place. A plain worker does so by its ring.
+                // A sender follows its message only as far as the actor's next place. A plain worker does so by its
+                // ring.
                 let is_out_of_sight = self.is_dead[sender]
                     || self.had_outage
                     || message.was_passed_on
