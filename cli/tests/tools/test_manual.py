@@ -54,4 +54,4 @@ def test_a_recording_is_read_by_python_and_replayed(stage):
 
 def test_the_gateway_page_has_the_example_that_is_tested():
     example = (ROOT / "gateway/examples/hello.py").read_text()
-    assert block("docs/gateway.md", "GatewayStub") in example
+    assert block("docs/gateway.md", "import grpc") in example

@@ -219,7 +219,7 @@ fn describe_lock(kind: i32, first_byte: u64, generation: u32, bytes: &Range<u64>
 /// The *liveness lock*, which shows that a process lives even halfway through a deletion, when its folder has gone and
 /// the link `generation` has not. The lock lies above all generations, where there are bytes enough that no two
 /// processes share one.
-fn describe_sign_of_life(kind: i32, first_byte: u64, process: ProcessId) -> libc::flock {
+fn describe_liveness_lock(kind: i32, first_byte: u64, process: ProcessId) -> libc::flock {
     const FIRST: u64 = 1 << (RENDEZVOUS_BITS + GENERATION_BITS + SUBJECT_BITS);
     let byte = FIRST + (process.as_u64_pair().1 ^ first_byte) % (FIRST / 2);
     describe_lock(kind, byte, 0, &(0..1))
@@ -258,7 +258,7 @@ impl Rendezvous {
                 None => {}
             }
         };
-        folders.set_lock(|first_byte| describe_sign_of_life(libc::F_RDLCK, first_byte, process));
+        folders.set_lock(|first_byte| describe_liveness_lock(libc::F_RDLCK, first_byte, process));
         let patience = Deadline::after(PATIENCE);
         let mut locks = Locks { generation, folders, subjects: BTreeSet::new(), patience };
         locks.add(Subject::Process(process));
@@ -325,10 +325,11 @@ impl Rendezvous {
             .any(|number| older & 1 << number != 0 && folders.is_locked(number, subject.bytes()))
     }
 
-    /// Whether another process holds its [liveness lock](describe_sign_of_life).
-    pub(super) fn has_sign_of_life(&self, process: ProcessId) -> bool {
+    /// Whether another process holds its [liveness lock](describe_liveness_lock).
+    pub(super) fn holds_liveness_lock(&self, process: ProcessId) -> bool {
         self.locks.lock().as_ref().is_some_and(|Locks { folders, .. }| {
-            folders.has_lock(|first_byte| describe_sign_of_life(libc::F_WRLCK, first_byte, process))
+            folders
+                .has_lock(|first_byte| describe_liveness_lock(libc::F_WRLCK, first_byte, process))
         })
     }
 

@@ -152,7 +152,7 @@ impl Rendezvous {
         // The liveness lock can outlast a killed process's sockets for a moment, so it counts only while the file that
         // tells sooner is missing. The last look finds a process that has just come back.
         let has_file = || self.process_folder(id).join("lock").exists();
-        Ok(self.has_sign_of_life(id) && (!has_file() || self.is_registered(id)?))
+        Ok(self.holds_liveness_lock(id) && (!has_file() || self.is_registered(id)?))
     }
 
     /// Whether the process has its folder, and holds the lock there.

@@ -8,9 +8,9 @@ use std::sync::{Arc, OnceLock};
 use nearwire_shm::Segment;
 use nearwire_shm::ring::{Reader, shared};
 
-use super::crowding::RingCount;
 use super::lossy::{LossyReader, TOKEN_RING_BYTES};
 use super::peer::Source;
+use super::unread_rings::RingCount;
 use super::{Endpoint, Event, Inlet, Opening, Peer, Process, Trouble, meter};
 use crate::Error;
 use crate::control::{Form, Record, RingOffer};

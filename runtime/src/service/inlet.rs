@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
-use super::crowding::RingCount;
 use super::meter::MeterGuard;
+use super::unread_rings::RingCount;
 use super::{Endpoint, Peer, PeerData, Trouble};
 use crate::control::{Record, Signal, Turn};
 use crate::types::reference::ProcessId;

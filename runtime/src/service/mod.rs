@@ -11,7 +11,6 @@ mod adoption;
 mod boards;
 mod connection;
 mod control_io;
-mod crowding;
 mod dispatch;
 mod endpoint;
 mod inlet;
@@ -30,6 +29,7 @@ mod shared_rings;
 mod sockets;
 mod stop;
 mod thread;
+mod unread_rings;
 pub(crate) mod waits;
 mod wire;
 

@@ -16,9 +16,9 @@ use nearwire_shm::ring::Probe;
 use parking_lot::Mutex;
 
 use super::connection::Connection;
-use super::crowding::RingCount;
 use super::outlet::Bell;
 use super::shared_rings::SharedRings;
+use super::unread_rings::RingCount;
 use super::wire::Wire;
 use super::{Attention, Endpoint, Event, Outlet, PeerData, Process};
 use crate::control::{BlobRecord, End, Form, Record, RingOffer, Turn};

@@ -11,10 +11,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::boards::Boards;
-use super::crowding::Crowding;
 use super::meter::Meters;
 use super::names::Names;
 use super::poller::Poller;
+use super::unread_rings::UnreadRings;
 use super::{Endpoint, Guests, Layer, Peer, Profile, Trouble};
 use crate::control::{self, Control, Record, Resident, Signal};
 use crate::limits::MAX_WAITING_REQUESTS;
@@ -29,7 +29,7 @@ pub(crate) struct Process {
     pub(crate) meters: Arc<Meters>,
     pub(super) names: Mutex<Names>,
     pub(super) boards: Boards,
-    pub(super) crowding: Mutex<Crowding>,
+    pub(super) unread_rings: Mutex<UnreadRings>,
     pub(super) poller: Poller,
     pub(super) control: control::State<Endpoint>,
     /// The open inboxes, by their worker's number.
@@ -65,7 +65,7 @@ impl Process {
             meters: Arc::default(),
             names: Mutex::default(),
             boards: Boards::default(),
-            crowding: Mutex::default(),
+            unread_rings: Mutex::default(),
             poller,
             control: control::State::default(),
             endpoints: Mutex::default(),

@@ -21,7 +21,7 @@ pub(super) struct RecordQueue {
     /// By their place in the queue.
     records: BTreeMap<u64, Waiting>,
     next_place: u64,
-    /// The place of the record that is about each [`topic`].
+    /// The place of the record with each [`merge_key`].
     places: HashMap<Box<[u8]>, u64>,
     /// When the record at the front came there.
     front_since: Option<Instant>,
@@ -30,11 +30,11 @@ pub(super) struct RecordQueue {
 #[derive(Debug)]
 struct Waiting {
     bytes: Vec<u8>,
-    topic: Option<Box<[u8]>>,
+    merge_key: Option<Box<[u8]>>,
 }
 
-/// What a record is about, if the peer needs only one record about that. This is unrelated to a topic of state.
-fn topic(record: &Record) -> Option<Box<[u8]>> {
+/// What a record is about, if the peer needs only one record about that.
+fn merge_key(record: &Record) -> Option<Box<[u8]>> {
     let alike = match record {
         Record::Signal { worker, signal: Signal::Link { from, .. } } => {
             let signal = Signal::Link { from: from.clone(), is_on: true };
@@ -51,7 +51,7 @@ fn topic(record: &Record) -> Option<Box<[u8]>> {
     Some(alike.encode().into())
 }
 
-/// The one record that says what two on the same topic do: the later, but with the misses of both.
+/// The one record that says what two with the same key do: the later, but with the misses of both.
 fn merged(earlier: Record, later: &Record) -> Record {
     let mut record = later.clone();
     if let Record::Signal { signal: Signal::Missed { count, cause, .. }, .. } = &mut record
@@ -66,9 +66,9 @@ fn merged(earlier: Record, later: &Record) -> Record {
 
 impl RecordQueue {
     pub(super) fn push(&mut self, record: &Record) {
-        let (mut bytes, topic) = (record.encode(), topic(record));
-        if let Some(topic) = &topic {
-            if let Some(earlier) = self.places.get(topic) {
+        let (mut bytes, merge_key) = (record.encode(), merge_key(record));
+        if let Some(merge_key) = &merge_key {
+            if let Some(earlier) = self.places.get(merge_key) {
                 let earlier_bytes = &self.records[earlier].bytes;
                 if let Ok(Some((earlier, _))) = Record::decode(earlier_bytes) {
                     bytes = merged(earlier, record).encode();
@@ -78,9 +78,9 @@ impl RecordQueue {
                 }
                 self.records.remove(earlier);
             }
-            self.places.insert(topic.clone(), self.next_place);
+            self.places.insert(merge_key.clone(), self.next_place);
         }
-        self.records.insert(self.next_place, Waiting { bytes, topic });
+        self.records.insert(self.next_place, Waiting { bytes, merge_key });
         self.next_place += 1;
     }
 
@@ -92,8 +92,8 @@ impl RecordQueue {
                 return Err(error);
             }
             self.front_since = None;
-            if let Some(topic) = front.remove().topic {
-                self.places.remove(&topic);
+            if let Some(merge_key) = front.remove().merge_key {
+                self.places.remove(&merge_key);
             }
         }
         Ok(())
@@ -114,9 +114,8 @@ mod tests {
     use crate::{LAYOUT_VERSION, Reason, Reference};
 
     #[test]
-    fn only_the_last_word_on_a_topic_waits_and_all_else_keeps_its_order() {
-        let from: Reference =
-            format!("a@b@v{LAYOUT_VERSION}-{:032x}.7-8192-i", 1).parse().unwrap();
+    fn only_the_last_word_on_a_matter_waits_and_all_else_keeps_its_order() {
+        let from: Reference = format!("a@b@v{LAYOUT_VERSION}-{:032x}.7-8192-i", 1).parse().unwrap();
         let signal = |signal| Record::Signal { worker: 1, signal };
         let link = |is_on| signal(Signal::Link { from: from.clone(), is_on });
         let exit = || signal(Signal::Exit { from: from.clone(), reason: Reason::Normal });

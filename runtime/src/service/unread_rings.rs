@@ -27,7 +27,7 @@ static MAX_ALL_RINGS: LazyLock<usize> = LazyLock::new(|| {
 });
 
 #[derive(Debug, Default)]
-pub(super) struct Crowding {
+pub(super) struct UnreadRings {
     /// The rings that writers have left unread at each worker, by the worker's number.
     left: HashMap<u64, Left>,
     /// Whether the sign for the whole process is up.
@@ -63,7 +63,7 @@ pub(crate) struct RingCount {
 impl RingCount {
     pub(super) fn new(process: &Process, worker: u64) -> Arc<Self> {
         ALL_RINGS.get().fetch_add(1, Relaxed);
-        process.update_process_sign(&mut process.crowding.lock());
+        process.update_process_sign(&mut process.unread_rings.lock());
         let (origin, process) = (Origin::here(), process.downgrade());
         Arc::new(Self { origin, process, worker, left_bytes: OnceLock::new() })
     }
@@ -98,32 +98,32 @@ impl Drop for RingCount {
 
 impl Process {
     fn change_left(&self, worker: u64, change: impl FnOnce(&mut Left)) {
-        let mut crowding = self.crowding.lock();
-        let left = crowding.left.entry(worker).or_default();
+        let mut unread = self.unread_rings.lock();
+        let left = unread.left.entry(worker).or_default();
         change(left);
         if left.is_full != left.is_past_limits() {
             left.is_full = !left.is_full;
             self.rendezvous.set_full(self.id, Some(worker), left.is_full);
         }
         if left.rings == 0 {
-            crowding.left.remove(&worker);
+            unread.left.remove(&worker);
         }
     }
 
-    fn update_process_sign(&self, crowding: &mut Crowding) {
+    fn update_process_sign(&self, unread: &mut UnreadRings) {
         let is_full = ALL_RINGS.get().load(Relaxed) >= *MAX_ALL_RINGS;
-        if is_full || crowding.is_process_full {
+        if is_full || unread.is_process_full {
             self.rendezvous.set_full(self.id, None, is_full);
         }
-        crowding.is_process_full = is_full;
+        unread.is_process_full = is_full;
     }
 
     /// Runs at each tick. Puts back the signs that may have been deleted, and takes the process's sign down if there is
     /// room again.
     pub(super) fn tend_signs(&self) {
-        let mut crowding = self.crowding.lock();
-        self.update_process_sign(&mut crowding);
-        for (&worker, _) in crowding.left.iter().filter(|(_, left)| left.is_full) {
+        let mut unread = self.unread_rings.lock();
+        self.update_process_sign(&mut unread);
+        for (&worker, _) in unread.left.iter().filter(|(_, left)| left.is_full) {
             self.rendezvous.set_full(self.id, Some(worker), true);
         }
     }
