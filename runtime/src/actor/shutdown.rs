@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use super::cell::Task;
 use super::delivery::ActorEvent;
 use super::registry::Presence;
-use super::scheduling::own_threads::join;
 use super::scheduling::timers::after;
 use super::system_state::SystemState;
 use crate::inspect::Inspection;
+use crate::types::threads::join;
 use crate::{Ending, Reason, Via};
 
 /// How often a shutdown checks for actors whose parent has ended without ending them.

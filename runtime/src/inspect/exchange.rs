@@ -17,6 +17,7 @@ use crate::control::Record;
 use crate::service::{Layer, Peer, Process};
 use crate::types::queueing_warnings;
 use crate::types::reference::ProcessId;
+use crate::types::threads::join;
 use crate::{Result, numa};
 
 /// A process and its report. It has none if it has hung up.
@@ -162,8 +163,7 @@ impl Inspection {
 impl Reporter {
     fn join(&mut self) {
         if let Some(thread) = self.thread.take() {
-            // A panic there has been reported by its hook.
-            let _ = thread.join();
+            join(thread);
         }
     }
 }

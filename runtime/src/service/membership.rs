@@ -8,6 +8,7 @@ use nearwire_shm::fork::Origin;
 use super::{Layer, Process, Profile, thread};
 use crate::rendezvous::Rendezvous;
 use crate::types::queueing_warnings;
+use crate::types::threads::join;
 use crate::{Error, Result, numa};
 
 /// Keeps a [`Process`] registered and served.
@@ -61,10 +62,6 @@ impl Drop for Membership {
             return self.process.leave();
         };
         self.process.poller.stop();
-        // One of that thread's tasks may have held the last handle.
-        if service.thread().id() != std::thread::current().id() {
-            // A panic there has been reported by its hook.
-            let _ = service.join();
-        }
+        join(service);
     }
 }

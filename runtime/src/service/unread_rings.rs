@@ -39,12 +39,11 @@ pub(super) struct UnreadRings {
 struct Left {
     rings: usize,
     bytes: usize,
-    /// Whether the worker's sign is up.
-    is_full: bool,
 }
 
 impl Left {
-    fn is_past_limits(&self) -> bool {
+    /// The worker's sign is up while this holds.
+    fn is_full(&self) -> bool {
         self.rings >= MAX_LEFT_RINGS || self.bytes >= MAX_LEFT_RING_BYTES
     }
 }
@@ -100,10 +99,10 @@ impl Process {
     fn change_left(&self, worker: u64, change: impl FnOnce(&mut Left)) {
         let mut unread = self.unread_rings.lock();
         let left = unread.left.entry(worker).or_default();
+        let was_full = left.is_full();
         change(left);
-        if left.is_full != left.is_past_limits() {
-            left.is_full = !left.is_full;
-            self.rendezvous.set_full(self.id, Some(worker), left.is_full);
+        if left.is_full() != was_full {
+            self.rendezvous.set_full(self.id, Some(worker), left.is_full());
         }
         if left.rings == 0 {
             unread.left.remove(&worker);
@@ -123,7 +122,7 @@ impl Process {
     pub(super) fn tend_signs(&self) {
         let mut unread = self.unread_rings.lock();
         self.update_process_sign(&mut unread);
-        for (&worker, _) in unread.left.iter().filter(|(_, left)| left.is_full) {
+        for (&worker, _) in unread.left.iter().filter(|(_, left)| left.is_full()) {
             self.rendezvous.set_full(self.id, Some(worker), true);
         }
     }

@@ -6,13 +6,14 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{fmt, mem};
 
 use nearwire_shm::fork::{Origin, PerProcess};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::threads::join;
 use crate::numa;
 
 /// How many callbacks may block at once before the later ones wait.
@@ -137,10 +138,7 @@ fn run_all(state: &mut MutexGuard<'_, State>) {
 
 fn join_all(threads: Vec<JoinHandle<()>>) {
     for thread in threads {
-        // A callback may have held the last handle.
-        if thread.thread().id() != thread::current().id() {
-            let _ = thread.join();
-        }
+        join(thread);
     }
 }
 

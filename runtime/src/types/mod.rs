@@ -17,6 +17,7 @@ mod recent;
 pub(crate) mod reference;
 pub(crate) mod sparse_table;
 pub(crate) mod text_key;
+pub(crate) mod threads;
 pub(crate) mod wait;
 pub(crate) mod wakeup;
 mod warning;

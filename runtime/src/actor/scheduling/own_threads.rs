@@ -7,6 +7,8 @@ use std::thread::{self, JoinHandle, Thread, ThreadId};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use crate::types::threads::join;
+
 #[derive(Default)]
 pub(crate) struct OwnThreads(Arc<Mutex<Handles>>);
 
@@ -50,13 +52,5 @@ impl Handles {
     fn note_finished(&mut self, thread: ThreadId) -> Option<JoinHandle<()>> {
         let handle = self.working.remove(&thread)?;
         self.last_finished.replace(handle)
-    }
-}
-
-/// Waits for a thread's end, unless it is the calling thread.
-pub(crate) fn join(handle: JoinHandle<()>) {
-    if handle.thread().id() != thread::current().id() {
-        // A panic of the thread has been reported by the panic hook.
-        let _ = handle.join();
     }
 }
