@@ -8,22 +8,21 @@ use std::str::FromStr;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use nearwire::relay::{LOCAL_DOMAIN, Location, ProcessKey, without_name};
-use nearwire::{Address, Reference};
-use wildcard::{Wildcard, WildcardBuilder};
+use nearwire::{Address, Pattern, Reference};
 
 use crate::recent::Recent;
 
 /// So many workers that have addressed other hosts stay within reach, and at most twice as many.
 const INTRODUCED_KEPT: usize = 1 << 17;
 
-/// `WORKER` or `WORKER@DOMAIN`. A `*` is any text, unless a `\` comes before it.
+/// What one `--export` says: `WORKER` or `WORKER@DOMAIN`.
 #[derive(Clone, Debug)]
-pub(crate) struct Pattern {
-    worker: Wildcard<'static>,
-    domain: Wildcard<'static>,
+pub(crate) struct Export {
+    worker: Pattern,
+    domain: Pattern,
 }
 
-impl FromStr for Pattern {
+impl FromStr for Export {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -33,14 +32,12 @@ impl FromStr for Pattern {
             "write WORKER or WORKER@DOMAIN"
         );
         ensure!(domain != LOCAL_DOMAIN, "the domain {LOCAL_DOMAIN} never crosses a bridge");
-        let compile =
-            |part: &str| WildcardBuilder::from_owned(part.into()).without_one_metasymbol().build();
-        Ok(Self { worker: compile(worker)?, domain: compile(domain)? })
+        Ok(Self { worker: Pattern::new(worker), domain: Pattern::new(domain) })
     }
 }
 
 pub(crate) struct Exports {
-    patterns: Vec<Pattern>,
+    patterns: Vec<Export>,
     /// Whether every worker is exported, in every domain that can cross.
     exports_all: bool,
     /// For each process here, and each domain in its list, whether every worker of that domain is exported.
@@ -50,10 +47,9 @@ pub(crate) struct Exports {
 }
 
 impl Exports {
-    pub(crate) fn new(patterns: &[Pattern]) -> Self {
-        let is_all = |Pattern { worker, domain }: &Pattern| {
-            worker.pattern() == b"*" && domain.pattern() == b"*"
-        };
+    pub(crate) fn new(patterns: &[Export]) -> Self {
+        let is_all =
+            |Export { worker, domain }: &Export| worker.as_str() == "*" && domain.as_str() == "*";
         Self {
             patterns: patterns.into(),
             exports_all: patterns.is_empty() || patterns.iter().any(is_all),
@@ -74,9 +70,8 @@ impl Exports {
     }
 
     fn matches(&self, worker: &str, domain: &str) -> bool {
-        let matches = |pattern: &Pattern| {
-            pattern.worker.is_match(worker.as_bytes()) && pattern.domain.is_match(domain.as_bytes())
-        };
+        let matches =
+            |export: &Export| export.worker.matches(worker) && export.domain.matches(domain);
         domain != LOCAL_DOMAIN && (self.patterns.is_empty() || self.patterns.iter().any(matches))
     }
 

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use clap::Parser;
 use nearwire_protocol::{BEACON_INTERVAL, MAX_HOST_BYTES};
 
-use crate::exports::Pattern;
+use crate::exports::Export;
 use crate::memory::Memory;
 
 /// The program itself takes about as much.
@@ -53,7 +53,7 @@ pub(crate) struct Settings {
     /// Let only these workers and groups be reached, as WORKER or WORKER@DOMAIN with * for any text;
     /// repeatable [default: all but the domain local]
     #[arg(long, value_name = "PATTERN")]
-    pub(crate) export: Vec<Pattern>,
+    pub(crate) export: Vec<Export>,
 
     /// How long a host may be silent before it is unreachable
     #[arg(long, value_name = "D", default_value = "10s", value_parser = check_patience)]

@@ -98,6 +98,7 @@ pub use types::Caller;
 pub use types::address::{Address, Target};
 pub use types::ending::{Ending, Reason, Via};
 pub use types::error::{Error, Result};
+pub use types::pattern::Pattern;
 pub use types::payload_type::{PayloadType, Typed};
 pub use types::priority::Priority;
 pub use types::progress::{Progress, Sent};
