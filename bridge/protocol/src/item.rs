@@ -32,7 +32,7 @@ pub enum Item<'a> {
         definition: &'a [u8],
     },
     /// A ring has been made. It is lossy if it has a `depth`.
-    Open { flow: u64, sender: &'a str, receiver: &'a str, priority: u8, stream: u32, depth: u32 },
+    Open { flow: u64, sender: &'a str, receiver: &'a str, priority: u8, stream: u64, depth: u32 },
     /// The ring has ended, and so many last messages of a lossy one were missed.
     Close { flow: u64, missed: u64 },
     /// Back: the [cost](crate::cost_bytes) of all that is in the receiver's ring or past it, and how many

@@ -86,13 +86,13 @@ pub(crate) fn parse_opening(
     sender: &str,
     receiver: &str,
     priority: u8,
-    stream: u32,
+    stream: u64,
     depth: u32,
 ) -> Result<Opening, Violation> {
     let sender = parse_reference(sender)?;
     let receiver = parse_reference(receiver)?;
     let priority = Priority::try_from(priority).map_err(|_| MALFORMED_FLOW)?;
-    if depth as usize > MAX_DEPTH || stream >= 1 << 24 {
+    if depth as usize > MAX_DEPTH {
         return Err(MALFORMED_FLOW);
     }
     Ok(Opening { flow, sender, receiver, priority, stream, depth, sent_before: 0 })

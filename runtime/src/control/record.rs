@@ -194,7 +194,7 @@ pub(crate) struct RingOffer {
     /// The shared ring that its reader is to join.
     pub(crate) shared: Option<u64>,
     /// Tells apart the rings that one sender has to one receiver beside its usual ones, for which it is zero.
-    pub(crate) stream: u32,
+    pub(crate) stream: u64,
     /// Whether the reader is to be told if an outage ends the ring. The writer may live on, so nothing else would say
     /// that messages may be missing.
     pub(crate) tells_of_outage: bool,
@@ -425,7 +425,7 @@ mod tests {
                 wants_doorbell: true,
                 form: Form::NextRing(NextRing { after_ring: 3, sent: 4, bytes: 8192 }),
                 shared: Some(u64::MAX),
-                stream: 77,
+                stream: u64::MAX,
                 tells_of_outage: true,
             }),
             Record::Shared { shared: 1, part: SharedPart::Records { bytes: 4096 } },

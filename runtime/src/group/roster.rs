@@ -1,10 +1,8 @@
 //! One publisher's list of a group's subscribers, which are its [members](Member). The roster follows the group's
 //! board, knows which members want which action, and keeps the [history](super::history).
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 use regex::Regex;
 
@@ -59,9 +57,10 @@ pub(crate) struct Tally {
 
 type ReadBoard = fn(&mut Listener) -> Result<Arc<[Posting]>>;
 
-/// The number that tells a publisher's rings for this group from its worker's other rings. It is never zero.
-fn stream_of(group: &Address) -> u32 {
-    FixedState::default().hash_one(group) as u32 >> 8 | 1
+/// The number that tells a publisher's rings for this group from its worker's other rings. It is never zero. With over
+/// 60 bits of a strong hash, no two groups of one worker share a number.
+fn stream_of(group: &Address) -> u64 {
+    u128::from_be_bytes(super::board(group).0) as u64 | 1
 }
 
 impl Roster {
@@ -436,5 +435,17 @@ impl Drop for Roster {
         for mut member in std::mem::take(&mut self.members) {
             self.tell_last_misses(&mut member);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_of_many_groups_has_a_stream_of_its_own() {
+        let group = |number| Address::unchecked(&format!("camera/{number}"), "default");
+        let streams: HashSet<_> = (0..20_000).map(|number| stream_of(&group(number))).collect();
+        assert_eq!(streams.len(), 20_000);
     }
 }

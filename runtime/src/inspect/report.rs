@@ -32,7 +32,7 @@ pub(crate) struct WorkerRow {
 pub(crate) struct LinkRow {
     pub(crate) stats: LinkStats,
     pub(crate) is_reading: bool,
-    pub(crate) stream: u32,
+    pub(crate) stream: u64,
 }
 
 impl WorkerRow {
@@ -109,7 +109,7 @@ struct EncodedLink {
     counters: [u64; 7],
     nodes: Vec<u32>,
     is_reading: bool,
-    stream: u32,
+    stream: u64,
 }
 
 fn set_all<const N: usize>(counters: [&mut u64; N], values: [u64; N]) {

@@ -59,7 +59,7 @@ pub(super) struct Rings {
     slot_by_key: HashMap<u64, usize>,
     /// The rings that their writers have closed, and that have yet to be read to the end and removed. Each is given by
     /// its sender, its stream and its key, so that those of one stream lie together.
-    retired: BTreeSet<(Incarnation, u32, u64)>,
+    retired: BTreeSet<(Incarnation, u64, u64)>,
     /// How many rings have a next ring.
     next_ring_count: usize,
     endings: Endings,

@@ -52,7 +52,7 @@ pub(crate) struct OutboxOptions {
     /// What each of the outbox's messages gives as its [group](crate::Message::group).
     pub(crate) group: Option<Arc<Address>>,
     /// Tells this outbox's rings from the sender's other rings. Zero for its main outbox.
-    pub(crate) stream: u32,
+    pub(crate) stream: u64,
     /// Called when one of the outbox's rings ends, on any thread.
     pub(crate) on_end: Option<Arc<dyn Fn() + Send + Sync>>,
 }

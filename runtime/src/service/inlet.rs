@@ -27,7 +27,7 @@ pub(crate) struct Inlet {
     pub(crate) follows: Option<u64>,
     pub(crate) sender: Reference,
     /// As in [`RingOffer`](crate::control::RingOffer).
-    pub(crate) stream: u32,
+    pub(crate) stream: u64,
     pub(crate) priority: Priority,
     pub(crate) peer_data: Arc<PeerData>,
     pub(crate) metered: MeterGuard,
@@ -54,7 +54,7 @@ pub struct Opening {
     /// The priority of its messages.
     pub priority: Priority,
     /// Tells it from the sender's other flows to that receiver.
-    pub stream: u32,
+    pub stream: u64,
     /// Zero unless it is lossy.
     pub depth: u32,
     /// How many messages came before its first.

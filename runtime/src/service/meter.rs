@@ -46,7 +46,7 @@ pub(crate) struct Meter {
     pub(crate) end: Side,
     /// The endpoint of the worker at this end.
     pub(crate) endpoint: Arc<Endpoint>,
-    pub(crate) stream: u32,
+    pub(crate) stream: u64,
     /// How many messages went through the earlier rings that this ring continues.
     before: u64,
     /// How many messages a lossy ring holds. Zero for any other ring.
@@ -80,7 +80,7 @@ impl Meters {
     pub(crate) fn add(
         self: &Arc<Self>,
         (gauge, end, endpoint): (Gauge, Side, Arc<Endpoint>),
-        stream: u32,
+        stream: u64,
         before: u64,
         depth: u32,
     ) -> MeterGuard {

@@ -104,7 +104,7 @@ pub(crate) struct Offer {
     pub(crate) form: Form,
     /// The number of the shared ring that the reader is to join.
     pub(crate) shared: Option<u64>,
-    pub(crate) stream: u32,
+    pub(crate) stream: u64,
     /// As in [`RingOffer`].
     pub(crate) tells_of_outage: bool,
     /// Called when the ring ends, on any thread and with no lock held.

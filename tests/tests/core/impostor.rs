@@ -47,7 +47,7 @@ impl Impostor {
     fn offer_as(&mut self, fd: impl AsFd, form: Form) {
         self.rings += 1;
         let sender = format!("impostor@local@v{LAYOUT_VERSION}-{}.1-4096-i", "1".repeat(32));
-        let (kind, normal_priority, stream) = (0_u8, 2_u8, 0_u32);
+        let (kind, normal_priority, stream) = (0_u8, 2_u8, 0_u64);
         let (wants_doorbell, shared, receiver) = (false, None::<u64>, None::<&str>);
         let tells_of_outage = false;
         let (ring, worker) = (self.rings, ids(&self.receiver).1);
