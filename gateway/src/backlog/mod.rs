@@ -5,6 +5,7 @@
 
 mod queue;
 
+use std::num::NonZeroU32;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -138,6 +139,15 @@ impl Writer {
         });
     }
 
+    /// Adds an event to a backlog that overwrites, and leaves only the newest `depth` there.
+    pub(crate) fn push_within(&self, event: &impl Message, depth: NonZeroU32) {
+        let event = self.0.all.encode_lossy(event);
+        self.0.change(|queue| {
+            queue.push(event, self.0.all.limit_bytes);
+            queue.keep_newest(depth.get() as usize);
+        });
+    }
+
     /// Takes what [`Backlogs::encode_lossy`] gave.
     pub(crate) fn push_encoded(&self, event: Option<Bytes>) {
         self.0.change(|queue| queue.push(event, self.0.all.limit_bytes));
@@ -180,6 +190,11 @@ impl Writer {
 }
 
 impl Reader {
+    /// Has events stay in the backlog, where newer ones can replace them, until HTTP/2 has written all earlier ones.
+    pub(crate) fn write_nothing_ahead(&mut self) {
+        self.unwritten = Budget::new(0);
+    }
+
     pub(crate) async fn next(&mut self) -> Next {
         self.unwritten.wait_until(|| self.unwritten.has_room(1)).await;
         loop {

@@ -105,6 +105,14 @@ impl Queue {
         }
     }
 
+    /// Drops and counts the oldest events until `count` are left, in a backlog that overwrites.
+    pub(super) fn keep_newest(&mut self, count: usize) {
+        for dropped in self.events.drain(..self.events.len().saturating_sub(count)) {
+            self.bytes -= dropped.len() + OVERHEAD_BYTES;
+            self.missed += 1;
+        }
+    }
+
     /// Ends the stream with `outcome`, after the events that wait. Only the first outcome counts.
     pub(super) fn finish(&mut self, outcome: Result<(), Status>) {
         self.outcome.get_or_insert(outcome);

@@ -8,6 +8,7 @@ mod sending;
 mod state;
 mod unfinished;
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use async_stream::try_stream;
@@ -179,13 +180,14 @@ impl Gateway for Service {
         request: Request<wire::SubscribeRequest>,
     ) -> Answer<BoxStream<Event>> {
         let limit = self.context.event_limit(&request)?;
-        let wire::SubscribeRequest { group, filter } = request.into_inner();
+        let wire::SubscribeRequest { group, filter, depth } = request.into_inner();
         let (inbox, sending) = Sending::open(&self.context, "")?;
         // It may wait for a publisher of another user.
         block_in_place(|| inbox.subscribe(Subscription::new(&group).filter(&filter)))
             .map_err(status::of)?;
         let ready = messages::ready(inbox.reference(), &[]);
-        receive(&self.context, inbox, Role::Subscriber(sending), ready, limit)
+        let role = Role::Subscriber { sending, depth: NonZeroU32::new(depth) };
+        receive(&self.context, inbox, role, ready, limit)
     }
 
     async fn monitor(&self, request: Request<wire::MonitorRequest>) -> Answer<BoxStream<Event>> {

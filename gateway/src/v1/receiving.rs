@@ -1,6 +1,7 @@
 //! The task that takes an inbox to a stream, and ends the worker with that stream.
 
 use std::future::pending;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,8 +29,9 @@ const SHORTAGE_PAUSE: Duration = Duration::from_millis(500);
 pub(super) enum Role {
     /// Receives at its client's pace, so that senders meet back-pressure and nothing is dropped.
     Worker(Arc<Handle>),
-    /// Receives whatever its client does: to hold a publisher up would delay every other subscriber.
-    Subscriber(Sending),
+    /// Receives whatever its client does: to hold a publisher up would delay every other subscriber. With a depth, only
+    /// the newest so many messages wait for the client.
+    Subscriber { sending: Sending, depth: Option<NonZeroU32> },
     /// Ends after one ending.
     Monitor(Sending),
 }
@@ -41,18 +43,25 @@ pub(super) fn receive(
     ready: Event,
     limit: EventLimit,
 ) -> Answer<BoxStream<Event>> {
-    let (writer, reader) = context.backlogs.open(match role {
-        Role::Subscriber(_) => Overflow::Overwrite,
+    let (writer, mut reader) = context.backlogs.open(match role {
+        Role::Subscriber { .. } => Overflow::Overwrite,
         Role::Worker(_) | Role::Monitor(_) => Overflow::Wait,
     });
+    let depth = match role {
+        Role::Subscriber { depth, .. } => depth,
+        Role::Worker(_) | Role::Monitor(_) => None,
+    };
+    if depth.is_some() {
+        reader.write_nothing_ahead();
+    }
     let shutdown = context.shutdown.clone();
     context.tasks.spawn(async move {
         let handle = match &role {
             Role::Worker(handle) => Some(&**handle),
-            Role::Subscriber(_) | Role::Monitor(_) => None,
+            Role::Subscriber { .. } | Role::Monitor(_) => None,
         };
         let ends_at_ending = matches!(role, Role::Monitor(_));
-        let stream = Stream { writer: &writer, limit, handle, ends_at_ending };
+        let stream = Stream { writer: &writer, limit, depth, handle, ends_at_ending };
         let closing = handle.map(|handle| handle.closing.clone()).unwrap_or_default();
         let (outcome, reason) = tokio::select! {
             biased;
@@ -70,7 +79,7 @@ pub(super) fn receive(
         };
         match role {
             Role::Worker(handle) => handle.end(inbox, reason).await,
-            Role::Subscriber(sending) | Role::Monitor(sending) => drop((sending, inbox)),
+            Role::Subscriber { sending, .. } | Role::Monitor(sending) => drop((sending, inbox)),
         }
         writer.finish(outcome);
     });
@@ -81,6 +90,7 @@ pub(super) fn receive(
 struct Stream<'a> {
     writer: &'a Writer,
     limit: EventLimit,
+    depth: Option<NonZeroU32>,
     /// Without one, the client has no way to finish a message or to answer a call.
     handle: Option<&'a Handle>,
     ends_at_ending: bool,
@@ -139,7 +149,10 @@ impl Stream<'_> {
                 if let (Some(unfinished), Some(receipt)) = (self.unfinished(), receipt) {
                     unfinished.add(receipt);
                 }
-                return self.writer.push(&event);
+                return match self.depth {
+                    Some(depth) => self.writer.push_within(&event, depth),
+                    None => self.writer.push(&event),
+                };
             }
             Err(cause) => cause,
         };
