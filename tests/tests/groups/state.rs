@@ -9,6 +9,7 @@ use nearwire::state::{Broker, Client, ClientBuilder, Event, Kind, Update};
 use crate::*;
 
 mod clocks;
+mod descriptor;
 
 /// Its argument is its name, and then its peers.
 fn start_broker(stage: &Stage, names: &str) -> Child {

@@ -4,6 +4,7 @@
 //! whose thread runs the [`tracker`]. Writes bypass that thread, and go straight to the [`outboxes`].
 
 mod builder;
+mod descriptor;
 mod dispatch;
 mod outboxes;
 mod pending;
@@ -16,6 +17,7 @@ pub(super) mod tracker;
 
 use std::fmt;
 use std::future::poll_fn;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::task::Poll;
 use std::thread::{self, JoinHandle};
@@ -140,7 +142,17 @@ impl Client {
     /// The next event, if there is one.
     #[inline]
     pub fn try_recv(&self) -> Option<Event> {
-        self.0.shared.events.lock().pop()
+        self.0.shared.take_event()
+    }
+
+    /// A descriptor that is readable whenever there may be an event, to wait on beside an
+    /// [inbox's](crate::Inbox::descriptor).
+    ///
+    /// When it is, call [`try_recv`](Self::try_recv) until that gives `None`, which is what clears it. This serves
+    /// level- and edge-triggered polling alike. It stays the same from start to start. Never read or close it.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        self.0.check_not_forked()?;
+        self.0.shared.descriptor()
     }
 
     /// Waits for the next event. Gives nothing after `timeout`.
@@ -157,13 +169,12 @@ impl Client {
     pub fn recv_async(&self) -> impl Future<Output = Event> + Send + use<> {
         let shared = self.0.shared.clone();
         poll_fn(move |cx| {
-            let pop = || shared.events.lock().pop();
-            if let Some(event) = pop() {
+            if let Some(event) = shared.take_event() {
                 return Poll::Ready(event);
             }
             shared.has_events.register(cx.waker());
             // An event may have come just before the waker was registered.
-            pop().map_or(Poll::Pending, Poll::Ready)
+            shared.take_event().map_or(Poll::Pending, Poll::Ready)
         })
     }
 }

@@ -1,11 +1,14 @@
 //! What a client's handles share with its thread, and what lasts from one session to the next.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::descriptor::Descriptor;
 use super::outboxes::Outboxes;
+use crate::Result;
 use crate::service::Endpoint;
 use crate::state::Event;
 use crate::state::write::{Uuid, Version};
@@ -16,7 +19,9 @@ const MOST_WAITING_BYTES: usize = 4 << 20;
 
 pub(super) struct Shared {
     pub(super) sending: Mutex<Sending>,
-    pub(super) events: Mutex<EventQueue>,
+    events: Mutex<EventQueue>,
+    /// Made when the user asks for it. It is set and cleared only while `events` is locked.
+    descriptor: OnceLock<Descriptor>,
     /// Wakes those that wait for an event.
     pub(super) has_events: Wakeup,
     /// Wakes those that wait for the answer to a request.
@@ -39,6 +44,7 @@ impl Shared {
         Self {
             sending: Mutex::new(Sending { last, outboxes: None }),
             events: Mutex::default(),
+            descriptor: OnceLock::new(),
             has_events: Wakeup::default(),
             has_answers: Wakeup::default(),
             may_have_room: Wakeup::default(),
@@ -61,22 +67,60 @@ impl Shared {
         if events.bytes > MOST_WAITING_BYTES {
             events.congested_thread = Some(thread.clone());
         }
+        self.update_descriptor(&mut events);
         events.congested_thread.is_some()
+    }
+
+    /// Takes the next event. Finding none clears the descriptor.
+    #[inline]
+    pub(super) fn take_event(&self) -> Option<Event> {
+        let mut events = self.events.lock();
+        let event = events.pop();
+        if event.is_none() {
+            self.update_descriptor(&mut events);
+        }
+        event
+    }
+
+    pub(super) fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        let mut events = self.events.lock();
+        let descriptor = match self.descriptor.get() {
+            Some(descriptor) => descriptor,
+            None => {
+                let new = Descriptor::open()?;
+                self.descriptor.get_or_init(|| new)
+            }
+        };
+        self.update_descriptor(&mut events);
+        Ok(descriptor.borrow())
+    }
+
+    /// Makes the descriptor readable if events wait, and unreadable if none does.
+    fn update_descriptor(&self, events: &mut EventQueue) {
+        let has_events = !events.queue.is_empty();
+        if let Some(descriptor) = self.descriptor.get()
+            && events.is_signalled != has_events
+        {
+            descriptor.set_readable(has_events);
+            events.is_signalled = has_events;
+        }
     }
 }
 
 /// The events that the user has yet to receive.
 #[derive(Default)]
-pub(super) struct EventQueue {
+struct EventQueue {
     queue: VecDeque<Event>,
     bytes: usize,
+    /// Whether the descriptor is readable.
+    is_signalled: bool,
     /// The endpoint of the session's thread, while that waits for the queue to shrink.
     congested_thread: Option<Arc<Endpoint>>,
 }
 
 impl EventQueue {
     #[inline]
-    pub(super) fn pop(&mut self) -> Option<Event> {
+    fn pop(&mut self) -> Option<Event> {
         let event = self.queue.pop_front()?;
         self.bytes -= size_bytes(&event);
         if let Some(thread) =
