@@ -17,6 +17,20 @@
 //! # Ok::<(), nearwire::Error>(())
 //! ```
 //!
+//! A message is borrowed where it lies. To send or reply while holding one, [split](Worker::split) the worker:
+//!
+//! ```no_run
+//! let (mut inbox, mut outbox) = nearwire::Worker::open("echo")?.split();
+//! loop {
+//!     let message = inbox.recv()?;
+//!     match message.caller() {
+//!         Some(caller) => outbox.reply(&caller, "echo", message.payload())?,
+//!         None => println!("{}", message.text()?),
+//!     }
+//! }
+//! # Ok::<(), nearwire::Error>(())
+//! ```
+//!
 //! There is nothing to start and nothing to clean up. [`Domain`] chooses where workers meet and how
 //! they are set up, [`Sender`] has the other ways to send, and [`Inbox`] those to receive. Large data
 //! goes by handle, as a [`Blob`] from a [`Pool`] or another [`Backing`]. A [`Publisher`] sends to all

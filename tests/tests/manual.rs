@@ -62,6 +62,28 @@ fn hello() {
 }
 
 #[test]
+fn echo() {
+    let stage = Stage::new();
+    let mut echo = stage.spawn(|| {
+        play(|| {
+            let (mut inbox, mut outbox) = nearwire::Worker::open("echo")?.split();
+            loop {
+                let message = inbox.recv()?;
+                match message.caller() {
+                    Some(caller) => outbox.reply(&caller, "echo", message.payload())?,
+                    None => println!("{}", message.text()?),
+                }
+            }
+        })
+    });
+    let mut caller = stage.open("caller");
+    caller.wait_for("echo", LONG).unwrap();
+    assert_eq!(caller.call("echo", "", b"back", LONG).unwrap().payload, b"back");
+    caller.send("echo", "", b"printed").unwrap();
+    echo.expect("printed");
+}
+
+#[test]
 fn blobs() {
     let stage = Stage::new();
     let pipeline = stage.spawn(|| {

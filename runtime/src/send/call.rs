@@ -158,6 +158,8 @@ impl Outbox {
     }
 
     /// Answers a call. It fails if the caller has ended.
+    ///
+    /// To answer while holding the call's message, [split](crate::Worker::split) the worker first.
     #[inline(always)]
     pub fn reply<'e>(
         &mut self,

@@ -20,6 +20,7 @@ mod prepare;
 mod ring;
 mod sender;
 mod shared;
+mod shortcuts;
 mod signals;
 mod slot;
 mod waiting;

@@ -182,8 +182,17 @@ impl<'a> Sender<'a> {
         envelope: impl Into<Envelope<'e>>,
         payload_bytes: usize,
     ) -> Result<Slot<'_>> {
-        let envelope = envelope.into();
-        let mut outbox = &mut *self.outbox;
+        self.reborrow().into_slot(envelope.into(), payload_bytes)
+    }
+
+    /// As [`reserve`](Self::reserve), for a slot that outlives this sender.
+    #[inline(always)]
+    pub(super) fn into_slot(
+        self,
+        envelope: Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Result<Slot<'a>> {
+        let Self { mut outbox, follows_name, when_full, is_batch, makes_whole_rings } = self;
         if envelope.way(payload_bytes) == Way::Short {
             let caption = Caption::with_default_label(&envelope);
             let entered = enter_or_give_back(
@@ -196,13 +205,12 @@ impl<'a> Sender<'a> {
             match entered {
                 Ok(mut ring) => {
                     let place = ring.reserve_inline(caption, &envelope, payload_bytes).place();
-                    return Ok(Slot::inline(ring, place, payload_bytes, self.is_batch));
+                    return Ok(Slot::inline(ring, place, payload_bytes, is_batch));
                 }
                 Err(given_back) => outbox = given_back,
             }
         }
         // Copies, or the originals would be put on the stack before each reservation.
-        let Self { follows_name, when_full, is_batch, makes_whole_rings, .. } = *self;
         let record = Sender { outbox, follows_name, when_full, is_batch, makes_whole_rings }
             .begin_otherwise(&Envelope { ..envelope }, payload_bytes)?;
         Ok(Slot::begun(outbox, envelope.priority, record, payload_bytes, is_batch))

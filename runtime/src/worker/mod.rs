@@ -2,20 +2,23 @@
 
 mod builder;
 
+use std::ops::{Deref, DerefMut};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use builder::WorkerBuilder;
 
 use crate::domain::WorkerState;
 use crate::{
-    Domain, Envelope, Inbox, Message, Outbox, Packet, Pool, Reference, Result, Sender, Sent,
-    StopHandle, Target,
+    Domain, Envelope, Inbox, Message, Outbox, Packet, Pool, Receipt, Reference, Result, Sender,
+    Sent, StopHandle, Target,
 };
 
-/// One party to messages: an [`Inbox`] and an [`Outbox`] under one name.
+/// One party to messages: an [`Inbox`] and an [`Outbox`] under one name. It has every method of its outbox.
 ///
-/// A message borrows the inbox, so to send while holding one, [`split`](Self::split) the worker:
+/// A message borrows the inbox, so to send or reply while holding one, [`split`](Self::split) the worker, or borrow its
+/// [`halves`](Self::halves):
 ///
 /// ```no_run
 /// let (mut inbox, mut outbox) = nearwire::Worker::open("echo")?.split();
@@ -72,7 +75,24 @@ impl Worker {
         (self.inbox, self.outbox)
     }
 
-    /// Short for [`Inbox::recv`].
+    /// Short for [`Inbox::recv`]. The message borrows the whole worker, so this does not compile:
+    ///
+    /// ```compile_fail,E0499
+    /// # let mut worker = nearwire::Worker::open("echo")?;
+    /// let message = worker.recv()?;
+    /// worker.send(message.sender(), "echo", message.payload())?;
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
+    ///
+    /// Receive on one of its [`halves`](Self::halves), and send on the other:
+    ///
+    /// ```no_run
+    /// # let mut worker = nearwire::Worker::open("echo")?;
+    /// let (inbox, outbox) = worker.halves();
+    /// let message = inbox.recv()?;
+    /// outbox.send(message.sender(), "echo", message.payload())?;
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
     #[inline(always)]
     pub fn recv(&mut self) -> Result<Message<'_>> {
         self.inbox.recv()
@@ -82,6 +102,38 @@ impl Worker {
     #[inline(always)]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Message<'_>> {
         self.inbox.recv_timeout(timeout)
+    }
+
+    /// Short for [`Inbox::recv_deadline`].
+    #[inline(always)]
+    pub fn recv_deadline(&mut self, deadline: Instant) -> Result<Message<'_>> {
+        self.inbox.recv_deadline(deadline)
+    }
+
+    /// Short for [`Inbox::recv_async`].
+    ///
+    /// # Cancelling
+    ///
+    /// Takes nothing.
+    #[cfg(feature = "tokio")]
+    pub async fn recv_async(&mut self) -> Result<Message<'_>> {
+        self.inbox.recv_async().await
+    }
+
+    /// Short for [`Inbox::recv_batch`].
+    #[inline]
+    pub fn recv_batch(&mut self, limit: usize, handle: impl FnMut(&Message<'_>)) -> Result<usize> {
+        self.inbox.recv_batch(limit, handle)
+    }
+
+    /// Short for [`Inbox::finish`].
+    pub fn finish(&mut self, receipt: &Receipt) -> Result<()> {
+        self.inbox.finish(receipt)
+    }
+
+    /// Short for [`Inbox::descriptor`].
+    pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>> {
+        self.inbox.descriptor()
     }
 
     /// Short for [`Inbox::try_recv`].
@@ -148,6 +200,22 @@ impl Worker {
         timeout: Duration,
     ) -> Result<Reference> {
         self.outbox.wait_for(target, timeout)
+    }
+}
+
+impl Deref for Worker {
+    type Target = Outbox;
+
+    #[inline(always)]
+    fn deref(&self) -> &Outbox {
+        &self.outbox
+    }
+}
+
+impl DerefMut for Worker {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Outbox {
+        &mut self.outbox
     }
 }
 

@@ -14,6 +14,7 @@ mod names;
 mod rendezvous;
 mod resources;
 mod runs;
+mod shortcuts;
 mod steady_state;
 mod traffic;
 mod typed;
