@@ -1460,6 +1460,14 @@ nw_status nw_wait_for(const struct nw_worker *worker,
 // Threads: the sending half.
 nw_status nw_prepare(const struct nw_worker *worker, struct nw_target to, nw_priority priority);
 
+// Lends, until the worker is closed, the place where each send and commit leaves its message's sequence number. That
+// counts the messages to one receiver at one priority, from 1, and is 0 for a dropped message. Compare it with what
+// `nw_progress` and `nw_last_progress` give as finished.
+//
+// Threads: any. Only the sending half may read the place.
+nw_status nw_worker_sequence(const struct nw_worker *worker,
+                             const uint64_t **sequence);
+
 // How many messages of a priority were sent to `to`, which is the last one's sequence number; how
 // many of those it has finished; and how many of any priority were dropped.
 //
@@ -1534,6 +1542,13 @@ nw_status nw_state_sync(const struct nw_state *client);
 nw_status nw_state_recv(const struct nw_state *client,
                         int64_t timeout_ns,
                         const struct nw_event **event);
+
+// A descriptor that is readable whenever there may be an event. When it is, call `nw_state_recv` with a timeout of zero
+// until that gives `NW_TIMED_OUT`. It is the client's: never read or close it.
+//
+// Threads: any.
+nw_status nw_state_descriptor(const struct nw_state *client,
+                              int *descriptor);
 
 // The text of this thread's last failure: one line of UTF-8, never null. It is the library's, and
 // stays until this thread's next failure.

@@ -92,6 +92,14 @@ fn announce(outbox: &mut Outbox, receiver: &Reference) -> Outcome {
     Ok(())
 }
 
+/// Leaves a message's sequence number where `nw_worker_sequence` points.
+#[inline(always)]
+fn note_sequence(worker: Option<&nw_worker>, sent: Sent) {
+    if let Some(worker) = worker {
+        worker.sequence.set(sent.sequence());
+    }
+}
+
 #[inline(always)]
 fn unless_dropped(sent: Sent) -> Outcome {
     match sent.is_dropped() {
@@ -159,7 +167,9 @@ unsafe fn send<'a>(
                     #[inline(always)]
                     |message| {
                         let mut sender = sender(outbox, to, &message, batched)?;
-                        unless_dropped(sender.send(message.envelope, message.payload)?)
+                        let sent = sender.send(message.envelope, message.payload)?;
+                        note_sequence(worker, sent);
+                        unless_dropped(sent)
                     },
                 )
             }
@@ -255,7 +265,9 @@ pub extern "C" fn nw_commit(worker: Option<&nw_worker>, payload_bytes: usize) ->
             });
         };
         slot.truncate(payload_bytes);
-        match slot.commit().is_dropped() {
+        let sent = slot.commit();
+        note_sequence(worker, sent);
+        match sent.is_dropped() {
             true => Err(Failure::new(NW_FORKED, nearwire::Error::Forked)),
             false => Ok(()),
         }
@@ -325,6 +337,22 @@ pub extern "C" fn nw_prepare(
     priority: MaybeUninit<nw_priority>,
 ) -> nw_status {
     guard(|| Ok(outbox(worker)?.to(to.get()?)?.prepare(known(priority)?.into())?))
+}
+
+/// Lends, until the worker is closed, the place where each send and commit leaves its message's sequence number. That
+/// counts the messages to one receiver at one priority, from 1, and is 0 for a dropped message. Compare it with what
+/// `nw_progress` and `nw_last_progress` give as finished.
+///
+/// Threads: any. Only the sending half may read the place.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_worker_sequence(
+    worker: Option<&nw_worker>,
+    sequence: Option<&mut *const u64>,
+) -> nw_status {
+    guard(|| {
+        *given(sequence, "sequence")? = given(worker, "worker")?.sequence.as_ptr();
+        Ok(())
+    })
 }
 
 /// How many messages of a priority were sent to `to`, which is the last one's sequence number; how

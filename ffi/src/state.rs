@@ -1,7 +1,8 @@
 //! A client of shared state.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 
 use nearwire::state::{Client, ClientBuilder, Event, Value};
 use nearwire::{Blob, Domain};
@@ -221,6 +222,21 @@ pub extern "C" fn nw_state_recv(
         let place = given(event, "event")?;
         let next = usable(client)?.recv_timeout(timeout(timeout_ns, "timeout_ns")?);
         *place = give(next.ok_or_else(|| Failure::new(NW_TIMED_OUT, "no event has come"))?);
+        Ok(())
+    })
+}
+
+/// A descriptor that is readable whenever there may be an event. When it is, call `nw_state_recv` with a timeout of zero
+/// until that gives `NW_TIMED_OUT`. It is the client's: never read or close it.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_state_descriptor(
+    client: Option<&nw_state>,
+    descriptor: Option<&mut c_int>,
+) -> nw_status {
+    guard(|| {
+        *given(descriptor, "descriptor")? = usable(client)?.descriptor()?.as_raw_fd();
         Ok(())
     })
 }

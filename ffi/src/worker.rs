@@ -1,6 +1,6 @@
 //! Opening, stopping and closing a worker.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
@@ -60,6 +60,8 @@ pub struct nw_worker {
     /// The reply that `nw_call_in_place` has lent. It belongs to the sending half, which is dropped after it.
     pub(crate) reply: UnsafeCell<Holder>,
     pub(crate) sending: UnsafeCell<Sending>,
+    /// The sequence number of the last message sent. It belongs to the sending half, and `nw_worker_sequence` lends it.
+    pub(crate) sequence: Cell<u64>,
     reference: Reference,
     stop: StopHandle,
     /// How many stops are under way. The thread that one wakes may close the worker at once.
@@ -75,7 +77,16 @@ impl nw_worker {
         let (inbox, outbox) = unsafe { owner.lend() }.halves();
         let (receiving, sending) = (Receiving::new(inbox), Sending::new(outbox).into());
         let (reply, stopping) = (Holder::new().into(), AtomicU32::new(0));
-        Self { receiving, sending, reply, reference, stop, stopping, _owner: owner }
+        Self {
+            receiving,
+            sending,
+            reply,
+            sequence: Cell::new(0),
+            reference,
+            stop,
+            stopping,
+            _owner: owner,
+        }
     }
 }
 

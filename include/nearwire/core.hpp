@@ -1,6 +1,7 @@
 // Errors, the forms that arguments take, and the log.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -19,19 +20,70 @@
 
 namespace nearwire {
 
+// How far a receiver has come with one sender's messages. At each priority, it has finished those
+// with a sequence number up to `finished`. It may or may not have handled the rest, up to `sent`.
+class Progress {
+public:
+    [[nodiscard]] std::uint64_t sent(nw_priority priority = NW_PRIORITY_NORMAL) const {
+        return counts_.at(priority - first).sent;
+    }
+    [[nodiscard]] std::uint64_t finished(nw_priority priority = NW_PRIORITY_NORMAL) const {
+        return counts_.at(priority - first).finished;
+    }
+    // At all priorities.
+    [[nodiscard]] std::uint64_t unfinished() const noexcept {
+        std::uint64_t sum = 0;
+        for (const Counts &each : counts_) {
+            sum += each.sent - each.finished;
+        }
+        return sum;
+    }
+
+    // Calls `read(priority, &sent, &finished)` for each priority.
+    template <class Read> explicit Progress(Read read) {
+        int priority = first;
+        for (Counts &each : counts_) {
+            read(static_cast<nw_priority>(priority++), &each.sent, &each.finished);
+        }
+    }
+
+private:
+    struct Counts {
+        std::uint64_t sent = 0;
+        std::uint64_t finished = 0;
+    };
+    static constexpr int first = NW_PRIORITY_URGENT;
+    std::array<Counts, 4> counts_{};
+};
+
 // Why a call failed.
 class Error : public std::runtime_error {
 public:
-    Error(nw_status status, const char *text) : std::runtime_error(text), status_(status) {}
+    Error(nw_status status, const char *text, const std::optional<Progress> &progress = {})
+        : std::runtime_error(text), status_(status), progress_(progress) {}
     [[nodiscard]] nw_status status() const noexcept { return status_; }
+    // There if a send failed because its receiver has ended, is broken or is out of reach.
+    [[nodiscard]] const std::optional<Progress> &progress() const noexcept { return progress_; }
 
 private:
     nw_status status_;
+    std::optional<Progress> progress_;
 };
 
 namespace detail {
 
-[[noreturn]] inline void fail(nw_status status) { throw Error(status, nw_last_error()); }
+[[noreturn]] inline void fail(nw_status status) {
+    // A copy, because asking for a progress that is not there replaces the text.
+    const std::string text = nw_last_error();
+    std::optional<Progress> progress;
+    std::uint64_t count = 0;
+    std::uint64_t other = 0;
+    if ((status == NW_ENDED || status == NW_BROKEN || status == NW_UNREACHABLE) &&
+        nw_last_progress(NW_PRIORITY_NORMAL, &count, &other) == NW_OK) {
+        progress = Progress(nw_last_progress);
+    }
+    throw Error(status, text.c_str(), progress);
+}
 
 inline void check(nw_status status) {
     if (status != NW_OK) {

@@ -97,6 +97,8 @@ public:
         return is_there ? std::optional<Event>(event) : std::nullopt;
     }
     void sync() { detail::check(nw_state_sync(get())); }
+    // When it is readable, call `try_recv` until that gives nothing.
+    int descriptor() { return detail::get<int>(nw_state_descriptor, get()); }
     std::optional<Event> try_recv(Duration timeout = {}) {
         const nw_event *event = nullptr;
         const bool is_there =

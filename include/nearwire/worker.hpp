@@ -7,6 +7,19 @@
 
 namespace nearwire {
 
+// What became of a send that did not throw.
+class Sent {
+public:
+    explicit Sent(std::uint64_t sequence) noexcept : sequence_(sequence) {}
+    // The message's number among those to its receiver at its priority, from 1. See Progress.
+    [[nodiscard]] std::uint64_t sequence() const noexcept { return sequence_; }
+    // False if the message was dropped, as NW_WHEN_FULL_DROP asks.
+    operator bool() const noexcept { return sequence_ != 0; }
+
+private:
+    std::uint64_t sequence_;
+};
+
 // The place of a payload in a ring, as a T or as bytes. Destroying it sends nothing, and must come
 // before its worker's next send and its end.
 template <class T> class Slot {
@@ -16,18 +29,20 @@ public:
     T &operator*() const noexcept { return *data_; }
     T *operator->() const noexcept { return data_; }
 
-    void commit() { commit(size_); }
-    void commit(std::size_t bytes) {
+    Sent commit() { return commit(size_); }
+    Sent commit(std::size_t bytes) {
         detail::check(nw_commit(worker_.get(), bytes));
         static_cast<void>(worker_.release());
+        return Sent(*sequence_);
     }
 
 private:
     friend class Worker;
-    Slot(nw_worker *worker, void *data, std::size_t size) noexcept
-        : worker_(worker), data_(static_cast<T *>(data)), size_(size) {}
+    Slot(nw_worker *worker, const std::uint64_t *sequence, void *data, std::size_t size) noexcept
+        : worker_(worker), sequence_(sequence), data_(static_cast<T *>(data)), size_(size) {}
 
     detail::Handle<nw_worker, nw_cancel> worker_;
+    const std::uint64_t *sequence_;
     T *data_;
     std::size_t size_;
 };
@@ -64,6 +79,7 @@ public:
         raw.wait = options.wait;
         raw.huge_pages = options.huge_pages ? 1 : 0;
         worker_.reset(detail::get<nw_worker *>(nw_worker_open, name.get(), &raw));
+        sequence_ = detail::get<const std::uint64_t *>(nw_worker_sequence, get());
     }
     static Worker unnamed(const WorkerOptions &options = {}) {
         return Worker(static_cast<const char *>(nullptr), options);
@@ -77,15 +93,25 @@ public:
     void stop() const noexcept { nw_worker_stop(get()); }
     void resume() const { detail::check(nw_worker_resume(get())); }
 
-    // The receiving half. After an Error with NW_NOTICE or NW_ENDING, receive again.
+    // The receiving half.
+
+    // Has each receive give its notices to `handle` and go on waiting. Without a handler it throws
+    // them, as an Error with NW_NOTICE. To end the wait, a handler throws or stops the worker.
+    void on_notice(std::function<void(std::string_view)> handle) { on_notice_ = std::move(handle); }
+    // The same for NW_ENDING: the end of a monitored worker, or an exit that is trapped.
+    void on_ending(std::function<void(const EndingView &)> handle) {
+        on_ending_ = std::move(handle);
+    }
 
     Message recv(Duration timeout = forever) {
-        return Message(detail::get<const nw_message *>(nw_recv, get(), timeout.get()));
+        const nw_message *message = nullptr;
+        detail::check(receive(timeout, message));
+        return Message(message);
     }
     // Gives nothing, where `recv` would throw NW_TIMED_OUT.
     std::optional<Message> try_recv(Duration timeout = {}) {
         const nw_message *message = nullptr;
-        if (!detail::check_but(NW_TIMED_OUT, nw_recv(get(), timeout.get(), &message))) {
+        if (!detail::check_but(NW_TIMED_OUT, receive(timeout, message))) {
             return std::nullopt;
         }
         return Message(message);
@@ -103,8 +129,11 @@ public:
         const nw_message_fn forward = [](void *data, const nw_message *message) noexcept {
             (*static_cast<Handle *>(data))(MessageView(message));
         };
-        return detail::get<std::size_t>(nw_recv_batch, get(), timeout.get(), limit, forward,
-                                        &handle);
+        std::size_t count = 0;
+        detail::check(past_notices(timeout, [&](std::int64_t timeout_ns) {
+            return nw_recv_batch(get(), timeout_ns, limit, forward, &handle, &count);
+        }));
+        return count;
     }
     // Counts a held message as finished.
     void finish(const Receipt &receipt) { detail::check(nw_finish(get(), receipt.get())); }
@@ -121,25 +150,25 @@ public:
 
     // The sending half.
 
-    // False if it was dropped, as NW_WHEN_FULL_DROP asks.
-    bool send(const Target &to, const Envelope &envelope, const Payload &payload = {}) {
+    Sent send(const Target &to, const Envelope &envelope, const Payload &payload = {}) {
         const auto send = [&](auto... message) { return nw_send(get(), to.get(), message...); };
-        return detail::check_but(NW_DROPPED, envelope.with(payload, send));
+        detail::check_but(NW_DROPPED, envelope.with(payload, send));
+        return Sent(*sequence_);
     }
     template <class A, detail::IfAction<A> = 0>
-    bool send(ReferenceView to, const A &action, const Payload &payload = {}) {
+    Sent send(ReferenceView to, const A &action, const Payload &payload = {}) {
         detail::check(detail::with(action, payload, [&](auto... message) {
             return nw_send_action(get(), to.get(), message...);
         }));
-        return true;
+        return Sent(*sequence_);
     }
     [[nodiscard]] Slot<char> reserve(const Target &to, const Envelope &envelope,
                                      std::size_t bytes) {
-        return {get(), place(to, envelope, Payload(nullptr, bytes)), bytes};
+        return {get(), sequence_, place(to, envelope, Payload(nullptr, bytes)), bytes};
     }
     template <class A, detail::IfAction<A> = 0>
     [[nodiscard]] Slot<char> reserve(ReferenceView to, const A &action, std::size_t bytes) {
-        return {get(), place(to, action, Payload(nullptr, bytes)), bytes};
+        return {get(), sequence_, place(to, action, Payload(nullptr, bytes)), bytes};
     }
     // A value that is built in the ring. Set each field that has no initialiser.
     template <class T> [[nodiscard]] Slot<T> reserve(const Target &to, const Envelope &envelope) {
@@ -155,6 +184,12 @@ public:
     }
     void prepare(const Target &to, nw_priority priority = NW_PRIORITY_NORMAL) {
         detail::check(nw_prepare(get(), to.get(), priority));
+    }
+    Progress progress(const Target &to) {
+        return Progress([&](nw_priority priority, std::uint64_t *sent, std::uint64_t *finished) {
+            std::uint64_t dropped = 0;
+            detail::check(nw_progress(get(), to.get(), priority, sent, finished, &dropped));
+        });
     }
     Reference wait_for(const Target &target, Duration timeout = forever) {
         return detail::reference(nw_wait_for, get(), target.get(), timeout.get());
@@ -238,6 +273,42 @@ public:
     }
 
 private:
+    nw_status receive(Duration timeout, const nw_message *&message) {
+        return past_notices(
+            timeout, [&](std::int64_t timeout_ns) { return nw_recv(get(), timeout_ns, &message); });
+    }
+
+    // Calls `wait(timeout_ns)` until it gives a status for which there is no handler.
+    template <class Wait> nw_status past_notices(Duration timeout, Wait wait) {
+        using Clock = std::chrono::steady_clock;
+        if (!on_notice_ && !on_ending_) {
+            return wait(timeout.get());
+        }
+        const bool is_timed = timeout.get() != 0 && timeout.get() != NW_FOREVER;
+        const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point();
+        nw_status status = wait(timeout.get());
+        while (status != NW_OK && give_to_handler(status)) {
+            const std::chrono::nanoseconds whole(timeout.get());
+            status =
+                wait(is_timed ? Duration(whole - (Clock::now() - start)).get() : timeout.get());
+        }
+        return status;
+    }
+
+    // False if there is no handler for this status. A notice's text is copied, because the
+    // handler's own calls may replace it.
+    bool give_to_handler(nw_status status) {
+        if (status == NW_NOTICE && on_notice_) {
+            on_notice_(std::string(nw_last_error()));
+            return true;
+        }
+        if (status == NW_ENDING && on_ending_) {
+            on_ending_(last_ending());
+            return true;
+        }
+        return false;
+    }
+
     void *place(const Target &to, const Envelope &envelope, const Payload &shape) {
         void *data = nullptr;
         detail::check(envelope.with(shape, [&](const char *action, const void *, std::size_t bytes,
@@ -259,12 +330,15 @@ private:
     }
 
     template <class T> Slot<T> build(void *data) {
-        Slot<T> slot(get(), data, sizeof(T));
+        Slot<T> slot(get(), sequence_, data, sizeof(T));
         slot.data_ = new (data) T;
         return slot;
     }
 
     detail::Handle<nw_worker, nw_worker_close> worker_;
+    const std::uint64_t *sequence_ = nullptr;
+    std::function<void(std::string_view)> on_notice_;
+    std::function<void(const EndingView &)> on_ending_;
 };
 
 } // namespace nearwire

@@ -1,6 +1,8 @@
 // What nearwire.hpp adds to the C functions.
 
 #include <nearwire.hpp>
+#include <poll.h>
+#include <sys/resource.h>
 #include <thread>
 
 #include "check.h"
@@ -258,7 +260,78 @@ static void a_receipt_finishes_its_message() {
     CHECK(finished() == 1);
 }
 
+static void a_sender_learns_what_an_ended_receiver_had_finished() {
+    Worker source("source");
+    std::optional<Worker> sink(std::in_place, "sink");
+    const Reference receiver = source.monitor("sink");
+    CHECK(source.send("sink", "first").sequence() == 1);
+    CHECK(source.send(receiver, Action("second")).sequence() == 2);
+    CHECK(source.reserve("sink", "third", 8).commit().sequence() == 3);
+    const bool was_queued = source.send("sink", Envelope("low").priority(NW_PRIORITY_LOW));
+    CHECK(was_queued && sink->recv(60s).action() == "first");
+    CHECK(source.progress("sink").sent() == 3 && source.progress("sink").finished() == 1);
+    sink.reset();
+    THROWS(source.recv(60s), NW_ENDING, "sink");
+    try {
+        source.send(receiver, "late");
+        CHECK(!"it throws");
+    } catch (const Error &error) {
+        const Progress progress = error.progress().value();
+        CHECK(error.status() == NW_ENDED && strstr(error.what(), "finished 1 of 4"));
+        CHECK(progress.sent() == 3 && progress.finished() == 1 && progress.unfinished() == 3);
+        CHECK(progress.sent(NW_PRIORITY_LOW) == 1);
+    }
+    try {
+        source.send("nobody", "");
+        CHECK(!"it throws");
+    } catch (const Error &error) {
+        CHECK(!error.progress());
+    }
+}
+
+static void handlers_take_notices_so_that_a_loop_needs_no_try() {
+    Worker sink("sink"), source("source");
+    int endings = 0;
+    sink.on_ending([&](const EndingView &ending) {
+        endings += ending.reason == NW_REASON_NORMAL ? 1 : 100;
+        source.send("sink", "after");
+    });
+    const auto watch_one_end = [&] { sink.monitor(Worker::unnamed().reference()); };
+    watch_one_end();
+    CHECK(sink.recv().action() == "after" && endings == 1);
+    watch_one_end();
+    CHECK(sink.recv_batch(
+              8, [](MessageView) noexcept {}, 60s) == 1 &&
+          endings == 2);
+    CHECK(!sink.try_recv(1ms));
+
+    std::string notice;
+    sink.on_notice([&](std::string_view text) {
+        notice = text;
+        sink.stop();
+    });
+    // A subscriber whose ring cannot be made gets a notice.
+    sink.subscribe("notices");
+    Publisher publisher = source.publisher("notices");
+    rlimit usual{};
+    CHECK(getrlimit(RLIMIT_FSIZE, &usual) == 0);
+    const rlimit tight{100'000, usual.rlim_max};
+    CHECK(setrlimit(RLIMIT_FSIZE, &tight) == 0 && publisher.publish("missed") == 0);
+    CHECK(setrlimit(RLIMIT_FSIZE, &usual) == 0);
+    THROWS(sink.recv(60s), NW_STOPPED, "stop");
+    CHECK(notice.find("ulimit -f") != std::string::npos);
+}
+
+static void a_state_client_can_be_polled() {
+    State state;
+    pollfd wanted{state.descriptor(), POLLIN, 0};
+    CHECK(poll(&wanted, 1, 60'000) == 1 && state.try_recv()->type() == NW_EVENT_STARTED);
+}
+
 int main() {
+    a_sender_learns_what_an_ended_receiver_had_finished();
+    handlers_take_notices_so_that_a_loop_needs_no_try();
+    a_state_client_can_be_polled();
     a_receipt_finishes_its_message();
     an_action_s_handle_goes_wherever_its_text_does();
     publications_and_their_batches_end_with_their_scope();
