@@ -55,4 +55,7 @@ pub enum Corrupt {
     /// The reader's position is outside what was written.
     #[error("its ring has the impossible read position {0}")]
     Position(u64),
+    /// A table of the latest messages has an impossible offset or count, or an action that is no text.
+    #[error("its table of the latest messages is malformed")]
+    Table,
 }

@@ -1,6 +1,6 @@
 //! The shared memory of nearwire: sealed [segments](Segment), the [ring] and the [doorbell];
-//! for blobs the [arena], the [view] and the [ledger]; for groups the [shared](ring::shared) ring, the [lossy] ring and
-//! the [news].
+//! for blobs the [arena], the [view] and the [ledger]; for groups the [shared](ring::shared) ring, the [lossy] ring, the
+//! table of the [latest] and the [news].
 //!
 //! The other things that need `unsafe` are here too: the [socket] that carries segments, what happens to it at
 //! a [fork], hints to the [cpu], a [biased] lock, a step before an [exec], and a few [system calls](sys). Each new
@@ -20,6 +20,7 @@ pub mod exec;
 pub mod fork;
 #[cfg(not(loom))]
 pub mod inheritance;
+pub mod latest;
 pub mod ledger;
 pub mod lossy;
 #[cfg(not(loom))]

@@ -69,6 +69,8 @@ impl Segment {
         Ok(())
     }
 
+    pub(crate) fn note_part_allocated(&self, _bytes: usize) {}
+
     pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
         &self.0.words[offset / 8]
     }

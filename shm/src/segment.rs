@@ -138,13 +138,18 @@ impl Segment {
 
     /// How much has been allocated, from its start.
     pub(crate) fn allocated_bytes(&self) -> usize {
-        self.mapping.used_bytes().min(self.size_bytes)
+        self.mapping.used_bytes().saturating_sub(self.start()).min(self.size_bytes)
+    }
+
+    /// Where it starts in its mapping. That is zero, unless it was [split off](Self::split_off).
+    fn start(&self) -> usize {
+        self.base.as_ptr().addr() - self.mapping.as_ptr().addr()
     }
 
     /// Allocates at least so much, from its start. Does nothing to a peer's segment.
     pub(crate) fn allocate_up_to(&self, bytes: usize) -> Result<(), Error> {
         match self.placement {
-            Some(placement) => Ok(self.mapping.allocate_up_to(bytes, placement)?),
+            Some(placement) => Ok(self.mapping.allocate_up_to(self.start() + bytes, placement)?),
             None => Ok(()),
         }
     }
@@ -154,6 +159,13 @@ impl Segment {
         // The first part of a segment that was split says nothing of the second.
         if self.placement.is_none() && self.size_bytes == self.mapping.len() {
             self.mapping.set_used_bytes(bytes);
+        }
+    }
+
+    /// The same for the second part of a segment that was split.
+    pub(crate) fn note_part_allocated(&self, bytes: usize) {
+        if self.placement.is_none() {
+            self.mapping.set_used_bytes(self.start() + bytes);
         }
     }
 

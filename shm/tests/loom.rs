@@ -13,7 +13,7 @@ use nearwire_shm::biased::{Owner, Visit};
 use nearwire_shm::doorbell::{self, Button, Doorbell, Woken};
 use nearwire_shm::ledger::{self, Borrower, Lender, News};
 use nearwire_shm::ring::{CONTROL_BYTES, Header, Reader, Reservation, Writer, shared};
-use nearwire_shm::{LINE_BYTES, ReadOnly, Segment, lossy};
+use nearwire_shm::{LINE_BYTES, ReadOnly, Segment, latest, lossy};
 
 fn ring(lines: usize) -> (Writer, Reader) {
     growing_ring(lines, lines)
@@ -310,6 +310,74 @@ fn exactly_one_side_sees_to_a_lossy_message_that_races_with_a_rest() {
         assert!(writer.announce());
         let writing = thread::spawn(move || {
             writer.write(0, 0, &[]);
+            writer.announce()
+        });
+        let is_resting = reader.rest();
+        assert_eq!(writing.join().unwrap(), is_resting);
+    });
+}
+
+/// A table with one action, which has room for a body of a word.
+fn table() -> (latest::Writer, latest::Reader) {
+    let limits = latest::Limits { actions: 1, body_bytes: 8 };
+    let segment = Segment::model(latest::CONTROL_BYTES + 4 * LINE_BYTES);
+    let mut writer = latest::Writer::create(segment.clone(), limits).unwrap();
+    writer.add_action("").unwrap();
+    writer.make_room(0, 8).unwrap();
+    (writer, latest::Reader::open(segment, limits).unwrap())
+}
+
+fn write_latest(writer: &mut latest::Writer, has_loans: bool) -> latest::MessageId {
+    let sequence = writer.sequence() + 1;
+    writer.write(0, (sequence as u32, [0; 3]), &sequence.to_le_bytes(), has_loans)
+}
+
+/// Gives the sequence number of a message, which must be whole.
+fn take_latest(reader: &mut latest::Reader) -> Option<u64> {
+    let mut buffer = [0; 8];
+    let latest::Found::Message(taken) = reader.take(&mut buffer).unwrap()? else {
+        panic!("a message was lost");
+    };
+    assert_eq!([taken.note.into(), u64::from_le_bytes(buffer)], [taken.sequence; 2]);
+    Some(taken.sequence)
+}
+
+#[test]
+fn a_latest_message_is_never_torn_and_the_last_is_never_missed() {
+    model_with_few_preemptions(|| {
+        let (mut writer, mut reader) = table();
+        write_latest(&mut writer, false);
+        let writing = thread::spawn(move || {
+            write_latest(&mut writer, false);
+            write_latest(&mut writer, false);
+        });
+        let first = take_latest(&mut reader);
+        writing.join().unwrap();
+        assert_eq!(take_latest(&mut reader).or(first), Some(3));
+    });
+}
+
+#[test]
+fn the_loans_of_a_replaced_message_are_either_taken_or_revoked() {
+    model_with_few_preemptions(|| {
+        let (mut writer, mut reader) = table();
+        let first = write_latest(&mut writer, true);
+        let writing = thread::spawn(move || {
+            write_latest(&mut writer, false);
+            writer.revoker().revoke(first)
+        });
+        let taken = take_latest(&mut reader);
+        assert_eq!(writing.join().unwrap(), taken != Some(1));
+    });
+}
+
+#[test]
+fn exactly_one_side_sees_to_a_latest_message_that_races_with_a_rest() {
+    loom::model(|| {
+        let (mut writer, mut reader) = table();
+        assert!(writer.announce());
+        let writing = thread::spawn(move || {
+            write_latest(&mut writer, false);
             writer.announce()
         });
         let is_resting = reader.rest();

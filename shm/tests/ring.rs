@@ -2,6 +2,8 @@
 
 #![cfg(not(loom))]
 
+mod latest;
+
 use std::collections::VecDeque;
 use std::fs::File;
 use std::os::fd::AsFd;
