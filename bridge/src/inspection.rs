@@ -69,10 +69,10 @@ impl Inspections {
         let shown = redact_report(
             process,
             report,
+            MAX_TEXT_BYTES,
             |worker| exports.has(worker),
             |group| exports.has_group(group),
         )
-        .filter(|bytes| bytes.len() <= MAX_TEXT_BYTES)
         .unwrap_or_default();
         for host in askers {
             if hosts.is_joined(host) {

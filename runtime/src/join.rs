@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use crate::alarm::Alarms;
 use crate::blob::Blobs;
+use crate::group::meter::PublisherMeters;
 use crate::hosts::{self, Syncs};
 use crate::inspect::Inspection;
 use crate::rendezvous::Rendezvous;
@@ -38,6 +39,7 @@ fn join(folder: Option<PathBuf>) -> Result<Arc<Membership>> {
         Arc::new(Alarms::default()),
         Arc::new(Inspection::default()),
         Arc::new(Syncs::default()),
+        Arc::new(PublisherMeters::default()),
     ];
     let membership = Membership::start(Profile::own(), rendezvous, layers)?;
     memberships.insert(path, Arc::downgrade(&membership));

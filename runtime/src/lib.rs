@@ -62,12 +62,14 @@ pub mod actor;
 
 mod join;
 
-mod alarm;
+pub mod inspect;
+
 mod group;
+
+mod alarm;
 #[cfg(feature = "actors")]
 mod handover;
 mod hosts;
-pub mod inspect;
 
 mod worker;
 

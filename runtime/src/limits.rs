@@ -80,3 +80,6 @@ pub const MAX_COMMENT_BYTES: usize = 1024;
 
 /// The most alarms that one process may have raised in a domain.
 pub const MAX_ALARMS: usize = 1024;
+
+/// The most declared types that inspection lists for one publisher. Further ones are published all the same.
+pub const MAX_LISTED_TYPES: usize = 16;

@@ -31,12 +31,14 @@ use crate::fork::Origin;
 const VISITED: u32 = 1 << 31;
 
 #[repr(C)]
-struct Lock<T> {
+struct Lock<T, U> {
     /// Written by the owner. While it is set, no visit begins.
     is_busy: AtomicBool,
     /// The origin's number, perhaps with [`VISITED`]. So one comparison tells the owner that there has been no fork,
     /// and that there is no visit. Written by a visitor that holds `visit`.
     state: AtomicU32,
+    /// What any thread may use at any time. It lies beside the words that the owner uses anyway.
+    unlocked: U,
     has_barrier: bool,
     origin: Origin,
     /// Held for the length of a visit.
@@ -45,10 +47,16 @@ struct Lock<T> {
     value: UnsafeCell<ManuallyDrop<T>>,
 }
 
-// SAFETY: the protocol above gives the value to one thread at a time.
-unsafe impl<T: Send> Sync for Lock<T> {}
+// SAFETY: the protocol above gives the value to one thread at a time, and the unlocked part is only ever shared.
+unsafe impl<T: Send, U: Sync> Sync for Lock<T, U> {}
 
-impl<T> Lock<T> {
+impl<T, U> AsRef<U> for Lock<T, U> {
+    fn as_ref(&self) -> &U {
+        &self.unlocked
+    }
+}
+
+impl<T, U> Lock<T, U> {
     fn exclude_visitors(&self) -> MutexGuard<'_, ()> {
         self.visit.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -93,15 +101,32 @@ fn resting_state(origin: Origin, has_barrier: bool) -> u32 {
 ///
 /// In a forked child the value may be half changed by a visit, so the caller must ask
 /// [`is_inherited`](Self::is_inherited) first, or use [`try_enter`](Self::try_enter).
-pub struct Owner<T>(Arc<Lock<T>>);
+///
+/// It may have an *unlocked part* `U`, such as counters, which other threads read with no visit.
+pub struct Owner<T, U = ()>(Arc<Lock<T, U>>);
 
 impl<T> Owner<T> {
     /// Puts a value under a lock.
     pub fn new(value: T) -> Self {
+        Self::with_unlocked(value, ())
+    }
+}
+
+impl<T: Send + 'static, U: Send + Sync + 'static> Owner<T, U> {
+    /// Leads any thread to the unlocked part, until the owner is dropped.
+    pub fn share_unlocked(&self) -> Weak<dyn AsRef<U> + Send + Sync> {
+        Arc::<Lock<T, U>>::downgrade(&self.0)
+    }
+}
+
+impl<T, U> Owner<T, U> {
+    /// Puts a value under a lock, and another beside it.
+    pub fn with_unlocked(value: T, unlocked: U) -> Self {
         let (origin, has_barrier) = (Origin::here(), barrier::is_available());
         Self(Arc::new(Lock {
             is_busy: AtomicBool::new(false),
             state: AtomicU32::new(resting_state(origin, has_barrier)),
+            unlocked,
             has_barrier,
             origin,
             visit: Mutex::new(()),
@@ -110,7 +135,7 @@ impl<T> Owner<T> {
     }
 
     /// The other side.
-    pub fn visitor(&self) -> Visitor<T> {
+    pub fn visitor(&self) -> Visitor<T, U> {
         Visitor(Arc::downgrade(&self.0))
     }
 
@@ -133,6 +158,14 @@ impl<T> Owner<T> {
     pub fn try_enter(&mut self) -> Option<Entered<'_, T>> {
         // SAFETY: `&mut self` excludes the owner's other borrows.
         if self.0.enter() { Some(unsafe { self.0.guard() }) } else { None }
+    }
+
+    /// As [`try_enter`](Self::try_enter), and also gives the unlocked part.
+    #[inline(always)]
+    pub fn try_enter_with_unlocked(&mut self) -> Option<(Entered<'_, T>, &U)> {
+        let lock = &*self.0;
+        // SAFETY: `&mut self` excludes the owner's other borrows.
+        if lock.enter() { Some((unsafe { lock.guard() }, &lock.unlocked)) } else { None }
     }
 
     /// As [`enter`](Self::enter), but visitors stay out until [`leave`](Self::leave) or the end of a later guard.
@@ -162,7 +195,7 @@ impl<T> Owner<T> {
     }
 }
 
-impl<T> Drop for Owner<T> {
+impl<T, U> Drop for Owner<T, U> {
     fn drop(&mut self) {
         // Relaxed: a forked child has one thread, and no visit can begin in it.
         if self.is_inherited() && self.0.state.load(Relaxed) & VISITED != 0 {
@@ -174,7 +207,7 @@ impl<T> Drop for Owner<T> {
     }
 }
 
-impl<T> fmt::Debug for Owner<T> {
+impl<T, U> fmt::Debug for Owner<T, U> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Owner").finish_non_exhaustive()
     }
@@ -283,7 +316,7 @@ impl<T> Drop for Entered<'_, T> {
 }
 
 /// The side that uses the value now and then, from any thread.
-pub struct Visitor<T>(Weak<Lock<T>>);
+pub struct Visitor<T, U = ()>(Weak<Lock<T, U>>);
 
 /// What came of a visit.
 #[derive(Debug, PartialEq, Eq)]
@@ -296,7 +329,7 @@ pub enum Visit<R> {
     Gone,
 }
 
-impl<T> Visitor<T> {
+impl<T, U> Visitor<T, U> {
     /// Runs `work` on the value, unless the owner is using it. An owner that comes meanwhile waits.
     pub fn visit<R>(&self, work: impl FnOnce(&mut T) -> R) -> Visit<R> {
         let Some(lock) = self.0.upgrade() else {
@@ -323,7 +356,7 @@ impl<T> Visitor<T> {
     }
 }
 
-impl<T> fmt::Debug for Visitor<T> {
+impl<T, U> fmt::Debug for Visitor<T, U> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Visitor").finish_non_exhaustive()
     }

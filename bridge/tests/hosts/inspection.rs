@@ -66,3 +66,29 @@ fn a_link_between_hosts_shows_once_with_all_that_is_on_its_way() {
         });
     }
 }
+
+#[test]
+fn the_groups_that_another_host_exports_show_with_no_name_that_it_does_not() {
+    let (a, b) = pair_with("", "--export camera/*");
+    let _remote = b.stage.spawn_ready(|| {
+        let (hidden, frame) = (open("hidden"), nearwire::PayloadType::new("Frame", 8, 1).unwrap());
+        hidden.subscribe("camera/control").unwrap();
+        hidden.subscribe("secrets").unwrap();
+        let _secrets = hidden.publisher("secrets").open().unwrap();
+        let mut camera = hidden.publisher("camera/left").open().unwrap();
+        camera.publish(nearwire::Envelope::new("").payload_type(&frame), &[0; 8]).unwrap();
+        park()
+    });
+    let domain = a.domain();
+    let _control = a.open("near").publisher("camera/control").open().unwrap();
+    eventually("the camera is seen", || domain.groups(LONG).unwrap().len() == 2);
+    let snapshot = domain.inspect(LONG).unwrap();
+    let [control, camera] = &snapshot.groups[..] else { panic!("{snapshot:#?}") };
+    assert_eq!((control.publishers.len(), control.subscribers.len()), (1, 1));
+    assert_eq!((camera.group.as_str(), camera.messages), ("camera/left@net", 1));
+    assert_eq!(camera.types, ["Frame"]);
+    let process = snapshot.process_of(&camera.publishers[0].worker).unwrap();
+    assert_eq!(process.host.as_deref(), Some("b"));
+    let text = format!("{snapshot:?}");
+    assert!(!text.contains("hidden") && !text.contains("secrets"), "{snapshot:#?}");
+}

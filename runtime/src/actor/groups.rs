@@ -87,6 +87,10 @@ impl<A: Actor> Context<'_, A> {
             Ok(true)
         });
         roster.remember(&envelope, &packet.payload);
+        roster.types.note(&envelope);
+        if let Some(counters) = &roster.actor_counters {
+            counters.count(packet.payload.len(), &packet.blobs);
+        }
         tally.failure.map_or(Ok(tally.queued), Err)
     }
 

@@ -1,5 +1,6 @@
 //! Alarms: a worker's word that something is wrong, for any process to list or watch.
 
+mod comment;
 mod methods;
 mod posting;
 mod raised;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Alarm;
 use crate::limits::{MAX_ALARMS, MAX_COMMENT_BYTES, MAX_NAME_BYTES};
 use crate::rendezvous::{Board, posting};
+use crate::types::unnamed::MAX_PROGRAM_BYTES;
 
 /// How many of the latest changes a posting lists. A watcher that is further behind misses some changes.
 pub(super) const CHANGES_KEPT: usize = 64;
@@ -47,6 +48,7 @@ pub(super) fn is_sound(alarm: &Alarm) -> bool {
     let since_epoch = alarm.time.duration_since(SystemTime::UNIX_EPOCH);
     alarm.name.len() <= MAX_NAME_BYTES
         && alarm.comment.len() <= MAX_COMMENT_BYTES
+        && alarm.program.len() <= MAX_PROGRAM_BYTES
         && since_epoch.is_ok_and(|since| u64::try_from(since.as_nanos()).is_ok())
 }
 

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::comment::for_people;
 use super::posting::{AlarmPosting, CHANGES_KEPT, board};
 use super::{Alarm, Severity};
 use crate::limits::{MAX_ALARMS, MAX_COMMENT_BYTES};
@@ -102,7 +103,7 @@ pub(crate) fn raise(process: &Process, alarm: Alarm) -> Result<()> {
     if !super::posting::is_sound(&alarm) {
         return Err(crate::Error::InvalidOption { problem: "the alarm is past a limit" });
     }
-    let alarms = process.layer::<Alarms>();
+    let (alarms, alarm) = (process.layer::<Alarms>(), alarm.raised_here());
     alarms.has_any.store(true, Relaxed);
     alarms.domains.lock().entry(alarm.origin.domain().into()).or_default().raise(alarm, None)?;
     alarms.post(process)
@@ -191,19 +192,20 @@ impl Layer for Alarms {
             raised.expiry = expiry;
             return;
         }
-        let mut comment = comment.to_string();
+        // Half of the limit on alarms is left to the user's own, however many workers are in trouble.
+        if alarms.raised.len() >= MAX_ALARMS / 2 {
+            return;
+        }
+        // Finding programs' names reads files.
+        drop(domains);
+        let mut comment = for_people(&comment.to_string(), &process.rendezvous);
         comment.truncate(comment.floor_char_boundary(MAX_COMMENT_BYTES));
-        let alarm = Alarm {
-            origin: origin.clone(),
-            name: name.to_owned(),
-            severity,
-            time: SystemTime::now(),
-            comment,
-        };
-        // Half of the limit on alarms is left to the user's own, however many workers are in trouble. The caller may
-        // hold any lock, so the posting is left to the service thread.
-        if alarms.raised.len() < MAX_ALARMS / 2 && alarms.raise(alarm, expiry).is_ok() {
-            drop(domains);
+        let alarm = Alarm::new(origin, name, severity, &comment).expect("it is within the limits");
+        let alarm = alarm.raised_here();
+        let raised =
+            self.domains.lock().entry(origin.domain().into()).or_default().raise(alarm, expiry);
+        // The caller may hold any lock, so the posting is left to the service thread.
+        if raised.is_ok() {
             process.after_sockets(|process| process.layer::<Self>().tick(process));
         }
     }

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use crate::limits::{MAX_COMMENT_BYTES, MAX_NAME_BYTES};
 
 use crate::types::address::invalid;
+use crate::types::unnamed;
 use crate::{Error, Reference, Result};
 
 /// How bad an [`Alarm`] is.
@@ -56,9 +57,29 @@ pub struct Alarm {
     pub time: SystemTime,
     /// What is wrong, for people.
     pub comment: String,
+    /// The program and the pid of the origin's process. They go with the alarm, which may be read on another host, or
+    /// after that process has ended.
+    #[serde(default)]
+    pub(crate) program: String,
+    #[serde(default)]
+    pub(crate) pid: Option<u32>,
 }
 
 impl Alarm {
+    /// What to show people for the origin: its address, or else its program, its pid and its number in that process,
+    /// as in `camera[4711]#1`. The text is not escaped.
+    pub fn origin_name(&self) -> String {
+        match self.origin.address() {
+            Some(address) => address.to_string(),
+            None => unnamed::display_name(self.origin.incarnation(), &self.program, self.pid),
+        }
+    }
+
+    /// Says that the origin is in this process.
+    pub(super) fn raised_here(self) -> Self {
+        Self { program: unnamed::program_of(None), pid: Some(std::process::id()), ..self }
+    }
+
     pub(crate) fn new(
         origin: &Reference,
         name: &str,
@@ -76,6 +97,8 @@ impl Alarm {
             severity,
             time: SystemTime::now(),
             comment: comment.into(),
+            program: String::new(),
+            pid: None,
         })
     }
 }

@@ -248,7 +248,11 @@ impl Fanout {
     ) -> Option<usize> {
         let count = match self.plan(envelope) {
             Plan::General => return None,
-            Plan::Nowhere => envelope.check(payload.len()).ok().map(|()| 0)?,
+            Plan::Nowhere => {
+                envelope.check(payload.len()).ok()?;
+                self.roster.types.note(envelope);
+                0
+            }
             plan => {
                 let caption =
                     self.roster.outbox.labels.caption_if_inline(envelope, payload.len())?;
@@ -369,6 +373,7 @@ impl Fanout {
         bytes: usize,
     ) -> Result<()> {
         envelope.check(bytes)?;
+        self.roster.types.note(envelope);
         loop {
             if self.roster.refresh_or_go_on()? {
                 self.note_change();

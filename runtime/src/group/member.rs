@@ -311,7 +311,7 @@ impl Member {
 }
 
 impl Source {
-    fn reference<'a>(&'a self, outbox: &'a Outbox) -> &'a Reference {
+    pub(super) fn reference<'a>(&'a self, outbox: &'a Outbox) -> &'a Reference {
         self.actor.as_ref().unwrap_or(outbox.reference())
     }
 }

@@ -7,6 +7,7 @@ mod fanout;
 mod history;
 mod member;
 mod member_set;
+pub(crate) mod meter;
 mod publication;
 mod publisher;
 mod roster;
@@ -15,8 +16,8 @@ pub(crate) mod subscription;
 
 pub use publication::{PlainPublication, Publication};
 pub use publisher::{Publisher, PublisherBatch, PublisherBuilder};
+pub(crate) use roster::stream_of;
 pub use subscription::Subscription;
-#[cfg(feature = "relay")]
 pub(crate) use subscription::Terms;
 #[cfg(feature = "actors")]
 pub(crate) use subscription::{renew_subscriptions, unsubscribe};

@@ -11,6 +11,7 @@ use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::Place;
 
 use super::fanout::{Fanout, Plan};
+use super::meter::Counters;
 use crate::limits::DEFAULT_RING_BYTES;
 use crate::message::label::{Caption, Way};
 use crate::send::{LinkId, Ring, SharedRing};
@@ -24,6 +25,7 @@ use crate::{Envelope, Error, Result, WhenFull};
 #[must_use = "nothing is published until `commit`"]
 pub struct Publication<'a> {
     home: Home<'a>,
+    counters: &'a Counters,
     payload_bytes: usize,
     is_batch: bool,
     origin: Origin,
@@ -126,6 +128,7 @@ impl<'a> Publication<'a> {
     #[inline(always)]
     pub(super) fn new(
         mut fanout: Entered<'a, Fanout>,
+        counters: &'a Counters,
         when_full: &'a WhenFull,
         origin: Origin,
         envelope: Envelope<'_>,
@@ -154,7 +157,7 @@ impl<'a> Publication<'a> {
             }
             None => Home::Draft(fanout, when_full),
         };
-        Ok(Self { home, payload_bytes: bytes, is_batch, origin })
+        Ok(Self { home, counters, payload_bytes: bytes, is_batch, origin })
     }
 
     /// The payload's length.
@@ -184,6 +187,7 @@ impl<'a> Publication<'a> {
                 if !self.is_batch {
                     ring.announce();
                 }
+                self.counters.count(self.payload_bytes, &[]);
                 Ok(ring.seat_count())
             }
             Home::Own(ring, place) => {
@@ -191,9 +195,14 @@ impl<'a> Publication<'a> {
                 if !self.is_batch {
                     ring.announce();
                 }
+                self.counters.count(self.payload_bytes, &[]);
                 Ok(1)
             }
-            Home::Draft(fanout, when_full) => fanout.publish_draft(**when_full, self.payload_bytes),
+            Home::Draft(fanout, when_full) => {
+                let count = fanout.publish_draft(**when_full, self.payload_bytes)?;
+                self.counters.count(self.payload_bytes, &fanout.draft.heading.blobs);
+                Ok(count)
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ use bytemuck::Pod;
 use nearwire_shm::biased::{Entered, Owner, Visit};
 
 use super::fanout::Fanout;
+use super::meter::Counters;
 use super::roster::Roster;
 use crate::send::{OutboxOptions, check_alignment};
 use crate::service::Endpoint;
@@ -31,7 +32,7 @@ use crate::{
 /// but not with the worker's other messages.
 pub struct Publisher {
     /// The service thread [tends](Fanout::tend) it while the publisher is idle.
-    fanout: Owner<Fanout>,
+    fanout: Owner<Fanout, Counters>,
     when_full: WhenFull,
     endpoint: Arc<Endpoint>,
     /// Where values are encoded.
@@ -84,8 +85,10 @@ impl PublisherBuilder {
         let Self { outbox, group, history, when_full } = self;
         let mut roster = Roster::new(&outbox, super::address(&group, outbox.domain())?, None)?;
         roster.set_history_length(history)?;
-        let mut fanout = Owner::new(Fanout::new(roster, when_full));
+        let mut fanout = Owner::with_unlocked(Fanout::new(roster, when_full), Counters::default());
         fanout.enter().refresh()?;
+        let counters = fanout.share_unlocked();
+        fanout.enter().roster.show_to_inspection(counters);
         let visitor = fanout.visitor();
         let tend = move || matches!(visitor.visit(Fanout::tend), Visit::Made(true) | Visit::Gone);
         fanout.enter().roster.set_callback(Arc::new(tend));
@@ -100,9 +103,16 @@ impl PublisherBuilder {
 }
 
 #[inline(always)]
-fn enter(fanout: &mut Owner<Fanout>) -> Result<Entered<'_, Fanout>> {
+fn enter(fanout: &mut Owner<Fanout, Counters>) -> Result<Entered<'_, Fanout>> {
+    enter_to_publish(fanout).map(|(fanout, _)| fanout)
+}
+
+#[inline(always)]
+fn enter_to_publish(
+    fanout: &mut Owner<Fanout, Counters>,
+) -> Result<(Entered<'_, Fanout>, &Counters)> {
     // Not `ok_or`: an error that is made for nothing would have to be dropped.
-    match fanout.try_enter() {
+    match fanout.try_enter_with_unlocked() {
         Some(entered) => Ok(entered),
         None => Err(Error::Forked),
     }
@@ -121,12 +131,15 @@ impl Publisher {
         envelope: impl Into<Envelope<'e>>,
         payload: &[u8],
     ) -> Result<usize> {
-        let (envelope, mut fanout) = (envelope.into(), enter(&mut self.fanout)?);
-        match fanout.publish_quickly(&envelope, payload) {
-            Some(count) => Ok(count),
+        let envelope = envelope.into();
+        let (mut fanout, counters) = enter_to_publish(&mut self.fanout)?;
+        let count = match fanout.publish_quickly(&envelope, payload) {
+            Some(count) => count,
             // A copy, or the original would be put on the stack before each message.
-            None => fanout.publish(self.when_full, &Envelope { ..envelope }, payload),
-        }
+            None => fanout.publish(self.when_full, &Envelope { ..envelope }, payload)?,
+        };
+        counters.count(payload.len(), envelope.blobs);
+        Ok(count)
     }
 
     /// Waits for room as [`publish`](Self::publish) does, and lends the place of a payload, to write and then
@@ -146,9 +159,10 @@ impl Publisher {
         envelope: impl Into<Envelope<'e>>,
         payload_bytes: usize,
     ) -> Result<Publication<'_>> {
-        let fanout = enter(&mut self.fanout)?;
+        let (fanout, counters) = enter_to_publish(&mut self.fanout)?;
         Publication::new(
             fanout,
+            counters,
             &self.when_full,
             self.endpoint.origin,
             envelope.into(),
@@ -207,15 +221,23 @@ impl Publisher {
         let Some(deadline) = when_full.deadline() else {
             return self.publish(envelope, payload);
         };
-        if let Some(count) = enter(&mut self.fanout)?.publish_at_once(&envelope, payload) {
-            return Ok(count);
+        {
+            let (mut fanout, counters) = enter_to_publish(&mut self.fanout)?;
+            if let Some(count) = fanout.publish_at_once(&envelope, payload) {
+                counters.count(payload.len(), envelope.blobs);
+                return Ok(count);
+            }
         }
         let is_long = Deadline::after(crate::send::LONG_THROTTLING);
         loop {
-            let mut fanout = enter(&mut self.fanout)?;
+            let (mut fanout, counters) = enter_to_publish(&mut self.fanout)?;
             let (slow, _blocked) = match fanout.make_ready(WhenFull::Fail, &envelope, payload.len())
             {
-                Ok(()) => return fanout.send(when_full, &envelope, payload),
+                Ok(()) => {
+                    let count = fanout.send(when_full, &envelope, payload)?;
+                    counters.count(payload.len(), envelope.blobs);
+                    return Ok(count);
+                }
                 Err(Error::Full { to }) => {
                     let blocked = fanout.ask_for_room(&to, &envelope, payload.len(), is_long);
                     (to, blocked)

@@ -9,6 +9,7 @@ use regex::Regex;
 use super::history::{self, Kept, Queue};
 use super::member::{Member, Source};
 use super::member_set::{MemberSet, Verdicts, list_common};
+use super::meter::{Counters, DeclaredTypes, PublisherMeters, WeakCounters};
 use super::subscription::{Terms, compile};
 use crate::limits::MAX_DEPTH;
 use crate::rendezvous::Posting;
@@ -38,6 +39,10 @@ pub(crate) struct Roster {
     may_owe: bool,
     /// Set while the board has changed and cannot be read.
     unread_board: Option<Box<UnreadBoard>>,
+    /// For inspection. A type that is new has no label yet, so the quick ways need not note any.
+    pub(crate) types: Arc<DeclaredTypes>,
+    /// An actor's counters. Those of a plain publisher lie beside its lock.
+    pub(crate) actor_counters: Option<Arc<Counters>>,
 }
 
 /// Why the board cannot be read, and how many messages have been published since, which a newcomer may have missed.
@@ -59,7 +64,7 @@ type ReadBoard = fn(&mut Listener) -> Result<Arc<[Posting]>>;
 
 /// The number that tells a publisher's rings for this group from its worker's other rings. It is never zero. With over
 /// 60 bits of a strong hash, no two groups of one worker share a number.
-fn stream_of(group: &Address) -> u64 {
+pub(crate) fn stream_of(group: &Address) -> u64 {
     u128::from_be_bytes(super::board(group).0) as u64 | 1
 }
 
@@ -71,7 +76,8 @@ impl Roster {
         // A send into a shared ring looks at no link, and so would not notice a link's end. Each end therefore makes
         // the listener report a change, which has the seats checked.
         let on_end = Arc::new(listener.nudger());
-        Ok(Self {
+        let actor_counters = actor.is_some().then(Arc::<Counters>::default);
+        let roster = Self {
             outbox: outbox.sibling(OutboxOptions {
                 group: Some(group.clone()),
                 stream: stream_of(&group),
@@ -88,7 +94,20 @@ impl Roster {
             history_length: 0,
             may_owe: false,
             unread_board: None,
-        })
+            types: Arc::default(),
+            actor_counters,
+        };
+        if let Some(counters) = &roster.actor_counters {
+            roster.show_to_inspection(Arc::<Counters>::downgrade(counters));
+        }
+        Ok(roster)
+    }
+
+    /// Has inspection list this publisher, until the counters are dropped.
+    pub(super) fn show_to_inspection(&self, counters: WeakCounters) {
+        let meters = self.outbox.domain().membership.process.layer::<PublisherMeters>();
+        let worker = self.source.reference(&self.outbox).clone();
+        meters.add(self.source.group.clone(), worker, counters, self.types.clone());
     }
 
     #[inline(always)]

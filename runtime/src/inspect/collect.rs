@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::exchange::{Answer, Asker};
 use super::merge::merge;
 use super::report::{Report, WorkerRow};
-use super::{Inspection, ProcessState, Snapshot};
+use super::{GroupStats, Inspection, ProcessState, Snapshot};
 use crate::rendezvous::Subject;
 use crate::service::Process;
 use crate::types::reference::ProcessId;
@@ -27,11 +27,38 @@ impl Domain {
         let time = Instant::now();
         let mut reports = collect_reports(self.membership.process()?, timeout)?;
         self.add_workers_of_unanswered(&mut reports)?;
+        self.add_subscriptions_of_unanswered(&mut reports)?;
         let mut reports = Vec::from_iter(reports);
         reports.sort_by_cached_key(|(id, report)| {
             (report.process.host.clone(), report.process.pid, *id)
         });
         Ok(merge(time, reports))
+    }
+
+    /// The groups of every domain that have a publisher or a subscriber, by address. With a bridge, those that other
+    /// hosts export are among them. This is a part of what [`inspect`](Self::inspect) gives, and waits as that does.
+    ///
+    /// ```no_run
+    /// for group in nearwire::Domain::join()?.groups(std::time::Duration::from_secs(1))? {
+    ///     println!("{}: {} a second, of {:?}", group.group, group.rate, group.types);
+    /// }
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
+    pub fn groups(&self, timeout: Duration) -> Result<Vec<GroupStats>> {
+        Ok(self.inspect(timeout)?.groups)
+    }
+
+    /// Adds the subscriptions of the processes that have not answered, which the rendezvous still knows.
+    fn add_subscriptions_of_unanswered(&self, reports: &mut Reports) -> Result<()> {
+        let rendezvous = &self.membership.process()?.rendezvous;
+        for (&id, report) in reports {
+            if report.process.state != ProcessState::Running {
+                for body in rendezvous.items_of(id)? {
+                    report.groups.add_posting(&body);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Adds the named workers of the processes that have not answered, which the rendezvous still knows.

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 
+use super::groups::GroupRows;
 use super::report::{LinkRow, Report, WorkerRow};
 use super::{Kind, LinkStats, ProcessState, ProcessStats, Snapshot, Waiting, WorkerStats};
 use crate::Reference;
@@ -24,6 +25,8 @@ pub(super) fn merge(time: Instant, reports: Vec<(ProcessId, Report)>) -> Snapsho
     let mut processes = Vec::new();
     let mut rows = Rows::new();
     let mut ring_ends = Vec::new();
+    let mut group_rows = GroupRows::default();
+    let mut places = HashMap::default();
     // The index in `processes` of each process that has not answered.
     let mut unanswered = HashMap::default();
     for (index, (id, report)) in reports.into_iter().enumerate() {
@@ -35,15 +38,19 @@ pub(super) fn merge(time: Instant, reports: Vec<(ProcessId, Report)>) -> Snapsho
             unanswered.insert(id, index);
         }
         ring_ends.extend(report.links);
+        group_rows.append(report.groups);
+        places.insert(id, index);
         processes.push(ProcessStats { id: id.simple().to_string(), ..report.process });
     }
+    group_rows.add_unanswered_publishers(&ring_ends, |process| unanswered.contains_key(&process));
     let mut links = join_ends(ring_ends);
     for link in &mut links {
         resolve_end(&mut link.from, &mut rows, &unanswered);
         resolve_end(&mut link.to, &mut rows, &unanswered);
         add_to_workers(link, &mut rows);
     }
-    Snapshot { time, processes, workers: finish_workers(rows, &links), links }
+    let workers = finish_workers(rows, &links);
+    Snapshot { time, processes, workers, links, groups: group_rows.into_groups(), places }
 }
 
 /// Replaces one end of a link with the reference in that worker's row. An unnamed worker of a process that

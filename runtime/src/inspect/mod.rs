@@ -1,4 +1,4 @@
-//! A look at a running system: every process, worker and link, with its counters.
+//! A look at a running system: every process, worker, link and group, with its counters.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -18,17 +18,24 @@
 
 mod collect;
 pub(crate) mod exchange;
+pub(crate) mod groups;
 mod merge;
 mod own_report;
 pub(crate) mod report;
 
 use std::time::Instant;
 
+use foldhash::HashMap;
+
 pub(crate) use exchange::Inspection;
+pub use groups::{GroupStats, SubscriberStats};
 #[cfg(feature = "actors")]
 pub(crate) use own_report::GuestRows;
 
+pub use crate::group::meter::PublisherStats;
 pub use crate::types::Cause;
+use crate::types::reference::ProcessId;
+use crate::types::unnamed;
 use crate::{Address, Reference};
 
 /// All that was seen at one time. See [`Domain::inspect`](crate::Domain::inspect).
@@ -44,6 +51,29 @@ pub struct Snapshot {
     pub workers: Vec<WorkerStats>,
     /// Between actors of one system there are none, and those of two systems share their systems' link.
     pub links: Vec<LinkStats>,
+    /// By address.
+    pub groups: Vec<GroupStats>,
+    /// Each process's place in `processes`.
+    places: HashMap<ProcessId, usize>,
+}
+
+impl Snapshot {
+    /// The process that a worker is in, unless that has ended or is out of sight.
+    pub fn process_of(&self, worker: &Reference) -> Option<&ProcessStats> {
+        self.processes.get(*self.places.get(&worker.incarnation().process)?)
+    }
+
+    /// What to show people for a worker: its address, or else its program, its pid and its number in that process,
+    /// as in `camera[4711]#1`. The text is not escaped.
+    pub fn display_name(&self, worker: &Reference) -> String {
+        match (worker.address(), self.process_of(worker)) {
+            (Some(address), _) => address.to_string(),
+            (None, Some(process)) => {
+                unnamed::display_name(worker.incarnation(), &process.program, process.pid)
+            }
+            (None, None) => unnamed::display_name(worker.incarnation(), "", None),
+        }
+    }
 }
 
 /// Whether a process has answered.

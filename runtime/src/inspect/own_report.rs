@@ -1,20 +1,22 @@
 //! How a process makes its report.
 
-use std::fs;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
+use super::groups::GroupRows;
 use super::report::{LinkRow, Report, WorkerRow};
 use super::{Cause, LinkStats, ProcessStats, WorkerStats};
 use crate::Reference;
 use crate::blob::Blobs;
+use crate::group::meter::PublisherMeters;
 use crate::service::meter::{Meter, Side, Totals, add};
 use crate::service::waits::Wait;
 use crate::service::{Endpoint, Process};
 use crate::types::reference::owner_of;
+use crate::types::unnamed::program_of;
 use crate::types::wait::Deadline;
 
 /// How long one report may spend on asking where rings are. Where `move_pages`
@@ -60,7 +62,17 @@ pub(super) fn make_report(process: &Process, guests: &Mutex<Vec<Weak<dyn GuestRo
         process: process_stats(&blobs, lent_by_ring.values().sum()),
         workers: rows.into_values().collect(),
         links: links.into_iter().map(|(link, _)| link).collect(),
+        groups: group_rows(process),
     }
+}
+
+fn group_rows(process: &Process) -> GroupRows {
+    let publishers = process.layer::<PublisherMeters>().read();
+    let mut rows = GroupRows { publishers, ..GroupRows::default() };
+    for body in process.all_items() {
+        rows.add_posting(&body);
+    }
+    rows
 }
 
 /// Makes a row for each worker, in which its inbox for replies counts too. Also gives each endpoint's waits,
@@ -100,9 +112,8 @@ fn add_guests(systems: &[Weak<dyn GuestRows>], rows: &mut Rows, links: &mut [(Li
 
 fn process_stats(blobs: &Blobs, lent_bytes: u64) -> ProcessStats {
     let [budget_bytes, pooled_bytes, used_bytes] = blobs.store.usage().map(|bytes| bytes as u64);
-    let program = fs::read_to_string("/proc/self/comm").unwrap_or_default();
     ProcessStats {
-        program: program.trim_end_matches('\n').into(),
+        program: program_of(None),
         budget_bytes,
         pooled_bytes,
         used_bytes,

@@ -2,15 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::groups::{EncodedGroups, GroupRows};
 use super::{Cause, LinkStats, ProcessStats, WorkerStats};
 use crate::types::reference::{Incarnation, ProcessId};
+use crate::types::unnamed::MAX_PROGRAM_BYTES;
 use crate::{Address, Reference};
 
 /// Enough for some 200,000 workers and links.
 pub(crate) const MAX_REPORT_BYTES: usize = 64 << 20;
 
-// Both are more than the kernel allows.
-const MAX_PROGRAM_BYTES: usize = 64;
+/// More than the kernel allows.
 const MAX_NODES: u32 = 4096;
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,7 @@ pub(crate) struct Report {
     pub(crate) process: ProcessStats,
     pub(crate) workers: Vec<WorkerRow>,
     pub(crate) links: Vec<LinkRow>,
+    pub(crate) groups: GroupRows,
 }
 
 #[derive(Clone, Debug)]
@@ -88,6 +90,7 @@ struct Encoded {
     counters: [u64; 4],
     workers: Vec<EncodedWorker>,
     links: Vec<EncodedLink>,
+    groups: EncodedGroups,
 }
 
 const NO_ONE: Incarnation = Incarnation { process: ProcessId::nil(), worker: 0 };
@@ -183,13 +186,14 @@ impl Report {
             program: self.process.program,
             workers: self.workers.into_iter().map(WorkerRow::encode).collect(),
             links: self.links.into_iter().map(LinkRow::encode).collect(),
+            groups: self.groups.encode(),
         };
         postcard::to_allocvec(&encoded).expect("every report can be encoded")
     }
 
     /// Gives nothing if the report is malformed, or tells of workers that are another process's.
     pub(crate) fn decode(bytes: &[u8], process: ProcessId) -> Option<Self> {
-        let Ok((Encoded { program, counters, workers, links }, [])) =
+        let Ok((Encoded { program, counters, workers, links, groups }, [])) =
             postcard::take_from_bytes(bytes)
         else {
             return None;
@@ -198,9 +202,12 @@ impl Report {
             process: ProcessStats { program, ..ProcessStats::default() },
             workers: workers.into_iter().map(WorkerRow::decode).collect::<Option<_>>()?,
             links: links.into_iter().map(LinkRow::decode).collect::<Option<_>>()?,
+            groups: GroupRows::decode(groups)?,
         };
         set_all(report.process.counters(), counters);
         let workers = report.workers.iter().map(|row| &row.stats.reference);
+        let workers =
+            workers.chain(report.groups.publishers.iter().map(|(_, stats)| &stats.worker));
         let is_own = |worker: &Reference| worker.incarnation().process == process;
         let are_own = workers.chain(report.links.iter().map(LinkRow::own_end)).all(is_own);
         (are_own && report.process.program.len() <= MAX_PROGRAM_BYTES).then_some(report)
@@ -213,6 +220,7 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
+    use crate::inspect::{PublisherStats, SubscriberStats};
 
     const OWN: ProcessId = ProcessId::from_u128(0x0123456789abcdef0123456789abcdef);
 
@@ -220,13 +228,22 @@ mod tests {
         let worker: Reference = format!("a\n@local@v2-{}.7-8192-n0", OWN.simple()).parse().unwrap();
         let mut row = WorkerRow::new(worker.clone());
         row.waits = vec![(Cause::Reply, Some(worker.identity())), (Cause::Budget, None)];
+        let group = Address::new("g", "d").unwrap();
+        let mut publisher = PublisherStats::new(worker.clone());
+        (publisher.messages, publisher.rate, publisher.types) = (3, 0.5, vec!["Quote".into()]);
+        let subscriber =
+            SubscriberStats { worker: worker.clone(), filter: Some("^a".into()), depth: Some(2) };
+        let groups = GroupRows {
+            publishers: vec![(group.clone(), publisher)],
+            subscribers: vec![(group, subscriber)],
+        };
         let mut stats = LinkStats::new(worker.clone(), worker);
         (stats.group, stats.nodes) = (Address::new("g", "d").ok(), vec![0, 3]);
         for (value, counter) in (1..).zip(stats.counters()) {
             *counter = value;
         }
         let links = vec![LinkRow { stats, is_reading: true, stream: 9 }];
-        Report { workers: vec![row], links, ..Report::default() }.encode()
+        Report { workers: vec![row], links, groups, ..Report::default() }.encode()
     }
 
     #[test]

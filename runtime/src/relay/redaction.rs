@@ -1,6 +1,7 @@
 //! Takes what other hosts may not see out of references and reports.
 
 use super::{LOCAL_DOMAIN, Location, ProcessKey};
+use crate::inspect::groups::GroupRows;
 use crate::inspect::report::{LinkRow, Report};
 use crate::types::reference::ProcessId;
 use crate::{Address, Reference};
@@ -11,18 +12,23 @@ pub fn without_name(worker: &Reference) -> Reference {
     Reference::new(worker.incarnation(), address, worker.ring(), worker.guest().copied())
 }
 
-/// Encodes what other hosts may see of a process's report, or gives nothing if the report is malformed.
+/// Encodes what other hosts may see of a process's report, or gives nothing if the report is malformed or too
+/// long.
 ///
 /// A link stays if its end in that process is exported. Its other end loses its name unless that is exported too.
+/// The publishers and subscribers of an exported group stay, with their names if those are exported. If all that takes
+/// more than `max_bytes`, the links are left out.
 pub fn redact_report(
     process: ProcessKey,
     bytes: &[u8],
+    max_bytes: usize,
     is_exported: impl Fn(&Reference) -> bool,
     is_group_exported: impl Fn(&Address) -> bool,
 ) -> Option<Vec<u8>> {
     let mut report = Report::decode(bytes, ProcessId::from_bytes(process))?;
     report.workers.retain(|row| is_exported(&row.stats.reference));
-    if report.workers.is_empty() {
+    redact_groups(&mut report.groups, &is_exported, &is_group_exported);
+    if report.workers.is_empty() && report.groups.is_empty() {
         return Some(Report::default().encode());
     }
     for (_, awaited) in report.workers.iter_mut().flat_map(|row| &mut row.waits) {
@@ -37,5 +43,27 @@ pub fn redact_report(
         stats.group = stats.group.take().filter(&is_group_exported);
         is_exported(own) && other.domain() != LOCAL_DOMAIN
     });
-    Some(report.encode())
+    let whole = report.clone().encode();
+    if whole.len() <= max_bytes {
+        return Some(whole);
+    }
+    report.links.clear();
+    Some(report.encode()).filter(|bytes| bytes.len() <= max_bytes)
+}
+
+fn redact_groups(
+    rows: &mut GroupRows,
+    is_exported: impl Fn(&Reference) -> bool,
+    is_group_exported: impl Fn(&Address) -> bool,
+) {
+    let is_shown = |group: &Address, worker: &Reference| {
+        is_group_exported(group) && worker.domain() != LOCAL_DOMAIN
+    };
+    rows.publishers.retain(|(group, stats)| is_shown(group, &stats.worker));
+    rows.subscribers.retain(|(group, stats)| is_shown(group, &stats.worker));
+    let publishers = rows.publishers.iter_mut().map(|(_, stats)| &mut stats.worker);
+    let subscribers = rows.subscribers.iter_mut().map(|(_, stats)| &mut stats.worker);
+    for worker in publishers.chain(subscribers).filter(|worker| !is_exported(worker)) {
+        *worker = without_name(worker);
+    }
 }

@@ -195,20 +195,40 @@ impl Rendezvous {
         Ok(postings)
     }
 
+    /// The bodies of one process's items, on all boards.
+    pub(crate) fn items_of(&self, process: ProcessId) -> Result<Vec<Vec<u8>>> {
+        let mut bodies = Vec::new();
+        for (board, kind, owner) in self.marked_postings(process) {
+            if kind == Kind::Item.name() {
+                bodies.extend(read_body(&self.posting_path(board, Kind::Item, owner))?);
+            }
+        }
+        Ok(bodies)
+    }
+
     /// Removes the postings of a dead process.
     pub(super) fn sweep_postings(&self, process: ProcessId) {
+        for (board, kind, owner) in self.marked_postings(process) {
+            self.remove_posting_named(board, &kind, owner);
+        }
+    }
+
+    /// The board, the name of the kind and the owner of each posting that a process has a marker for.
+    fn marked_postings(&self, process: ProcessId) -> Vec<(Board, String, Incarnation)> {
+        let mut marked = Vec::new();
         for marker in list_or_skip(&self.process_folder(process)) {
             if let Some(marker) = marker.file_name().to_str()
                 && let ["board", hash, kind, worker] = marker.split('.').collect::<Vec<_>>()[..]
                 && let (Ok(hash), Ok(worker)) = (hash.parse::<Uuid>(), worker.parse())
             {
-                self.remove_posting_named(
+                marked.push((
                     Board(hash.into_bytes()),
-                    kind,
+                    kind.into(),
                     Incarnation { process, worker },
-                );
+                ));
             }
         }
+        marked
     }
 
     fn folder_of(&self, board: Board, kind: &str) -> PathBuf {

@@ -19,6 +19,7 @@ pub(crate) mod reference;
 pub(crate) mod sparse_table;
 pub(crate) mod text_key;
 pub(crate) mod threads;
+pub(crate) mod unnamed;
 pub(crate) mod wait;
 pub(crate) mod wakeup;
 mod warning;

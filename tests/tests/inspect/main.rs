@@ -1,5 +1,7 @@
 //! What `Domain::inspect` says of real processes.
 
+mod groups;
+
 use std::time::Duration;
 
 use nearwire::actor::{Addr, System};

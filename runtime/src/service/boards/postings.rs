@@ -72,6 +72,13 @@ impl Process {
         items.map(|(key, body)| (key.1, body.clone())).collect()
     }
 
+    /// The bodies of all this process's items.
+    pub(crate) fn all_items(&self) -> Vec<Vec<u8>> {
+        let state = self.boards.state.lock();
+        let items = state.postings.iter().filter(|(key, _)| key.2 == Kind::Item);
+        items.map(|(_, body)| body.clone()).collect()
+    }
+
     pub(crate) fn withdraw_items_of(&self, worker: u64) {
         for (board, _) in self.items_of(worker) {
             let _ = self.withdraw_item(worker, board);
