@@ -4,7 +4,7 @@ use anyhow::Result;
 use nearwire::{Alarm, AlarmChange, DomainBuilder};
 use serde::Serialize;
 
-use crate::output::{Output, name_of};
+use crate::output::Output;
 use crate::stop::Waiter;
 
 #[derive(Debug, Default, clap::Args)]
@@ -22,6 +22,7 @@ pub(crate) struct Arguments {
 struct Json<'a> {
     name: &'a str,
     origin: String,
+    reference: String,
     severity: &'a str,
     time: String,
     comment: &'a str,
@@ -30,11 +31,21 @@ struct Json<'a> {
 
 pub(crate) fn run(Arguments { watch, json }: Arguments, domain: DomainBuilder) -> Result<()> {
     let (domain, mut output) = (domain.join()?, Output::new());
-    let mut print = |Alarm { origin, name, severity, time, comment, .. }: &Alarm, raised| {
-        let (origin, time) = (name_of(origin), humantime::format_rfc3339_millis(*time).to_string());
+    let mut print = |alarm: &Alarm, raised| {
+        let Alarm { name, severity, time, comment, .. } = alarm;
+        let (origin, reference) = (alarm.origin_name(), alarm.origin.to_string());
+        let time = humantime::format_rfc3339_millis(*time).to_string();
         match json {
             true => output
-                .json(&Json { name, origin, severity: severity.name(), time, comment, raised })
+                .json(&Json {
+                    name,
+                    origin,
+                    reference,
+                    severity: severity.name(),
+                    time,
+                    comment,
+                    raised,
+                })
                 .and_then(|()| output.flush()),
             false => output.line(format_args!(
                 "{time} {:8} {name:?} from {origin:?}: {comment:?}",

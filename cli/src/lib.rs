@@ -77,9 +77,11 @@ enum Command {
     State(state::Arguments),
     /// List the named workers of every domain, and with a bridge of every host
     Ls(inspect::ls::Arguments),
+    /// List the groups of every domain, with their publishers, subscribers, types and rates
+    Groups(inspect::groups::Arguments),
     /// Show live who is busy, who waits for whom, and the alarms
     Top(inspect::top::Arguments),
-    /// Print the workers and their links for Graphviz, by host, node and process
+    /// Print the workers, groups and links for Graphviz, by host, node and process
     Graph(inspect::Patience),
     /// Print or serve all counters for Prometheus
     Metrics(inspect::metrics::Arguments),
@@ -177,6 +179,7 @@ fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
         Command::Broker(arguments) => broker::run(arguments, domain),
         Command::State(arguments) => state::run(arguments, domain),
         Command::Ls(arguments) => inspect::ls::run(arguments, domain),
+        Command::Groups(arguments) => inspect::groups::run(arguments, domain),
         Command::Top(arguments) => inspect::top::run(arguments, domain),
         Command::Graph(arguments) => inspect::graph::run(arguments, domain),
         Command::Metrics(arguments) => inspect::metrics::run(arguments, domain),

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use nearwire::Alarm;
-use nearwire::inspect::{LinkStats, ProcessState, ProcessStats, WorkerStats};
+use nearwire::inspect::{
+    GroupStats, LinkStats, ProcessState, ProcessStats, PublisherStats, WorkerStats,
+};
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 use super::view::{View, asked_node, node_list};
-use crate::output::name_of;
 
 /// A name, its help, and how to read it. One that ends in `_total` is a counter, and one that is in seconds
 /// is read in nanoseconds.
@@ -48,6 +49,17 @@ const LINK_COUNTS: &[Family<LinkStats>] = &[
     ("dropped_messages_total", "Messages that were dropped or missed", |it| it.dropped),
     ("throttled_seconds_total", "The sender's time waiting for room", |it| it.throttled_ns),
     ("blob_lent_bytes", "Blobs that were lent over it and are not back", |it| it.lent_bytes),
+];
+
+const GROUP_MEMBERS: &[Family<GroupStats>] = &[
+    ("publishers", "How many publish to it", |it| it.publishers.len() as u64),
+    ("subscribers", "How many subscribe to it", |it| it.subscribers.len() as u64),
+];
+
+/// By publisher, because a group's sum would fall when one of them ends.
+const GROUP_COUNTS: &[Family<PublisherStats>] = &[
+    ("messages_total", "Messages published to it, each counted once", |it| it.messages),
+    ("bytes_total", "Bytes published to it", |it| it.bytes),
 ];
 
 /// The crate's own vectors take labels for the same if they are the same when run together.
@@ -106,15 +118,15 @@ pub(super) fn render(view: &View, alarms: &[Alarm]) -> Result<String> {
     let mut page = Page(Vec::new());
     add_processes(&mut page, view);
     add_workers(&mut page, view);
+    add_groups(&mut page, view);
     let links = view.snapshot.links.iter().map(|link| {
         let group = link.group.as_ref().map(ToString::to_string).unwrap_or_default();
-        let host = |worker| view.worker(worker).map_or("", |it| view.host(view.process_of(it)));
-        ([name_of(&link.from), name_of(&link.to), group, host(&link.to).into()], link)
+        ([view.name(&link.from), view.name(&link.to), group, view.host_of(&link.to).into()], link)
     });
     page.add(("link", ["from", "to", "group", "host"]), LINK_COUNTS, links);
     let alarms = alarms
         .iter()
-        .map(|it| ([it.name.clone(), name_of(&it.origin), it.severity.name().into()], it));
+        .map(|it| ([it.name.clone(), it.origin_name(), it.severity.name().into()], it));
     let raised: Family<Alarm> = ("raised", "An alarm that stands", |_| 1);
     page.add(("alarm", ["name", "origin", "severity"]), &[raised], alarms);
     Ok(TextEncoder::new().encode_to_string(&page.0)?)
@@ -132,7 +144,8 @@ fn add_processes(page: &mut Page, view: &View) {
 }
 
 fn add_workers(page: &mut Page, view: &View) {
-    let labels = |it: &WorkerStats| [name_of(&it.reference), view.host(view.process_of(it)).into()];
+    let labels =
+        |it: &WorkerStats| [view.name(&it.reference), view.host(view.process_of(it)).into()];
     let workers = || view.snapshot.workers.iter().map(|worker| (labels(worker), worker));
     let subject = ("worker", ["worker", "host"]);
     page.add(subject, WORKER_QUEUES, workers());
@@ -150,10 +163,34 @@ fn add_workers(page: &mut Page, view: &View) {
 
     let waits = workers().flat_map(|([name, host], worker)| {
         worker.waits.iter().map(move |wait| {
-            let other = wait.worker.as_ref().map(name_of).unwrap_or_default();
+            let other = wait.worker.as_ref().map(|other| view.name(other)).unwrap_or_default();
             ([name.clone(), host.clone(), wait.cause.name().into(), other], wait)
         })
     });
     let subject = ("worker", ["worker", "host", "cause", "on"]);
     page.add(subject, &[("waiting", "A wait that is going on", |_| 1)], waits);
+}
+
+fn add_groups(page: &mut Page, view: &View) {
+    let groups = || view.snapshot.groups.iter();
+    page.add(("group", ["group"]), GROUP_MEMBERS, groups().map(|it| ([it.group.to_string()], it)));
+
+    let (mut publishers, mut types) = (Vec::new(), Vec::new());
+    for group in groups() {
+        for publisher in &group.publishers {
+            // A counter that fell to zero would look like a restart.
+            if let Some(process) = view.snapshot.process_of(&publisher.worker)
+                && process.state == ProcessState::Running
+            {
+                let (name, host) = (view.name(&publisher.worker), view.host(process).into());
+                publishers.push(([group.group.to_string(), name, host], publisher));
+            }
+        }
+        for name in &group.types {
+            types.push(([group.group.to_string(), name.clone()], group));
+        }
+    }
+    page.add(("group", ["group", "publisher", "host"]), GROUP_COUNTS, publishers.into_iter());
+    let declared: Family<GroupStats> = ("type_info", "A type that is published to it", |_| 1);
+    page.add(("group", ["group", "type"]), &[declared], types.into_iter());
 }

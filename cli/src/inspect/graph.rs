@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use nearwire::inspect::{LinkStats, ProcessState, WorkerStats};
-use nearwire::{DomainBuilder, Reference};
+use nearwire::inspect::{GroupStats, LinkStats, ProcessState, WorkerStats};
+use nearwire::{Address, DomainBuilder, Reference};
 
 use super::view::{self, Patience, View, asked_node, node_list, process_label};
 use crate::output::{Output, one_line};
@@ -20,11 +20,14 @@ pub(crate) fn run(patience: Patience, domain: DomainBuilder) -> Result<()> {
     graph.line("node [shape=box, style=rounded, fontname=\"sans-serif\"];");
     graph.line("edge [fontname=\"sans-serif\", fontsize=10];");
     graph.workers();
-    view.snapshot.links.iter().for_each(|link| graph.link(link));
+    graph.groups_and_links();
     view.snapshot.workers.iter().for_each(|worker| graph.waits(worker));
     graph.close();
     Output::new().line(graph.lines.join("\n"))
 }
+
+/// The links over which each worker is published to, by that worker and the group.
+type GroupLinks<'a> = HashMap<(&'a Reference, &'a Address), Vec<&'a LinkStats>>;
 
 struct Graph<'a> {
     view: &'a View,
@@ -39,6 +42,18 @@ fn quote(lines: &[String]) -> String {
     let escape =
         |line: &String| line.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
     format!("\"{}\"", Vec::from_iter(lines.iter().map(escape)).join("\\n"))
+}
+
+/// The lines that say what has gone over some links together.
+fn traffic(links: &[&LinkStats]) -> Vec<String> {
+    let sum = |read: fn(&LinkStats) -> u64| {
+        links.iter().fold(0, |sum: u64, link| sum.saturating_add(read(link)))
+    };
+    let (queued, dropped) = (sum(|link| link.queued), sum(|link| link.dropped));
+    let mut lines = vec![format!("{} sent", sum(|link| link.messages))];
+    lines.extend((queued > 0).then(|| format!("{queued} queued")));
+    lines.extend((dropped > 0).then(|| format!("{dropped} dropped")));
+    lines
 }
 
 impl<'a> Graph<'a> {
@@ -107,12 +122,45 @@ impl<'a> Graph<'a> {
         id
     }
 
+    /// A group stands between its publishers and its subscribers, in place of a link from each to each.
+    fn groups_and_links(&mut self) {
+        let snapshot = &self.view.snapshot;
+        let mut undrawn = GroupLinks::new();
+        for link in &snapshot.links {
+            if let Some(group) = &link.group {
+                undrawn.entry((&link.to, group)).or_default().push(link);
+            }
+        }
+        for (id, group) in snapshot.groups.iter().enumerate() {
+            self.group(id, group, &mut undrawn);
+        }
+        for link in &snapshot.links {
+            if link.group.as_ref().is_none_or(|group| undrawn.contains_key(&(&link.to, group))) {
+                self.link(link);
+            }
+        }
+    }
+
+    fn group(&mut self, id: usize, group: &'a GroupStats, undrawn: &mut GroupLinks<'a>) {
+        let mut lines = vec![one_line(group.group.as_str())];
+        lines.extend(group.types.iter().map(|name| one_line(name)));
+        lines.extend((group.rate > 0.0).then(|| format!("{:.1} a second", group.rate)));
+        self.line(format!("g{id} [label={}, shape=ellipse, style=solid];", quote(&lines)));
+        for publisher in &group.publishers {
+            let from = self.id(&publisher.worker);
+            self.line(format!("w{from} -> g{id} [label=\"{} published\"];", publisher.messages));
+        }
+        for subscriber in &group.subscribers {
+            let to = self.id(&subscriber.worker);
+            let links = undrawn.remove(&(&subscriber.worker, &group.group)).unwrap_or_default();
+            self.line(format!("g{id} -> w{to} [label={}];", quote(&traffic(&links))));
+        }
+    }
+
     fn link(&mut self, link: &'a LinkStats) {
         let (from, to) = (self.id(&link.from), self.id(&link.to));
         let mut lines = Vec::from_iter(link.group.iter().map(|group| one_line(group.as_str())));
-        lines.push(format!("{} sent", link.messages));
-        lines.extend((link.queued > 0).then(|| format!("{} queued", link.queued)));
-        lines.extend((link.dropped > 0).then(|| format!("{} dropped", link.dropped)));
+        lines.extend(traffic(&[link]));
         self.line(format!("w{from} -> w{to} [label={}];", quote(&lines)));
     }
 

@@ -51,10 +51,7 @@ fn print(
     rows: impl Iterator<Item = Vec<Cell>>,
 ) -> Result<()> {
     let rows = rows.map(|cells| Row { cells, is_troubled: false }).collect();
-    let table = Table { headings, rows };
-    let widths = table.widths();
-    let mut lines = table.padded(&widths).filter(|_| !table.rows.is_empty());
-    lines.try_for_each(|cells| output.payload(cells.join("  ").trim_end().as_bytes()))
+    Table { headings, rows }.print(output)
 }
 
 const WORKER_HEADINGS: &[&str] =

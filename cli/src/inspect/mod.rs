@@ -3,6 +3,7 @@
 mod blame;
 mod families;
 pub(crate) mod graph;
+pub(crate) mod groups;
 pub(crate) mod ls;
 pub(crate) mod metrics;
 mod screen;

@@ -15,21 +15,24 @@ use super::table::Table;
 use super::view::View;
 use crate::output::one_line;
 
-const PAGES: [&str; 5] = ["workers", "links", "processes", "waits", "alarms"];
+const PAGES: [&str; 6] = ["workers", "links", "processes", "groups", "waits", "alarms"];
+
+/// So many of the pages are tables, and the rest are lists.
+const TABLES: usize = 4;
 
 /// The most lines that waits and alarms each take below a table.
 const PANEL_LINES: usize = 6;
 
 /// All that is shown of one look.
 pub(super) struct Look {
-    tables: [Table; 3],
+    tables: [Table; TABLES],
     /// Waits and alarms.
     lists: [Vec<String>; 2],
 }
 
 impl Look {
     pub(super) fn new(
-        (tables, waits): ([Table; 3], Vec<String>),
+        (tables, waits): ([Table; TABLES], Vec<String>),
         view: &View,
         mut alarms: Vec<Alarm>,
     ) -> Self {
@@ -43,7 +46,9 @@ impl Look {
     }
 
     fn length(&self, page: usize) -> usize {
-        self.tables.get(page).map_or_else(|| self.lists[page - 3].len(), |table| table.rows.len())
+        self.tables
+            .get(page)
+            .map_or_else(|| self.lists[page - TABLES].len(), |table| table.rows.len())
     }
 }
 
@@ -51,7 +56,7 @@ pub(super) struct Screen {
     look: Option<Look>,
     page: usize,
     /// For each table, the column that it is sorted by, and whether in reverse.
-    orders: [(usize, bool); 3],
+    orders: [(usize, bool); TABLES],
     first_row: usize,
     /// How many rows were last seen to fit.
     height: usize,
@@ -60,7 +65,7 @@ pub(super) struct Screen {
 
 impl Screen {
     pub(super) fn new(column: usize) -> Self {
-        let orders = [column, 3, 2].map(|column| (column, false));
+        let orders = [column, 3, 2, 3].map(|column| (column, false));
         Self { look: None, page: 0, orders, first_row: 0, height: 0, is_paused: false }
     }
 
@@ -127,8 +132,8 @@ impl Screen {
         match look.tables.get_mut(self.page) {
             Some(table) => {
                 draw_table(frame, main, table, self.orders[self.page], self.first_row);
-                draw_list(frame, waits, PAGES[3], &look.lists[0]);
-                draw_list(frame, alarms, PAGES[4], &look.lists[1]);
+                draw_list(frame, waits, PAGES[TABLES], &look.lists[0]);
+                draw_list(frame, alarms, PAGES[TABLES + 1], &look.lists[1]);
             }
             None => {
                 let list = &look.lists[self.page - look.tables.len()];

@@ -2,8 +2,11 @@
 
 use std::cmp::Ordering;
 
+use anyhow::Result;
 use bytesize::ByteSize;
 use unicode_width::UnicodeWidthStr;
+
+use crate::output::Output;
 
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
 pub(super) enum Cell {
@@ -11,6 +14,8 @@ pub(super) enum Cell {
     /// It is escaped already.
     Text(String),
     Count(u64),
+    /// So many a second.
+    Rate(f64),
     Bytes(u64),
     Percent(u64),
 }
@@ -29,6 +34,8 @@ impl Cell {
             Self::Unknown => "-".into(),
             Self::Text(text) => text.clone(),
             Self::Count(count) => count.to_string(),
+            Self::Rate(rate) if *rate > 0.0 && *rate < 10.0 => format!("{rate:.1}"),
+            Self::Rate(rate) => format!("{rate:.0}"),
             Self::Bytes(0) => "0".into(),
             Self::Bytes(bytes) => ByteSize(*bytes).display().iec_short().to_string(),
             Self::Percent(percent) => format!("{percent}%"),
@@ -70,6 +77,17 @@ impl Table {
             cells.fold(heading.len(), usize::max).min(MOST_PADDING)
         };
         self.headings.iter().enumerate().map(width).collect()
+    }
+
+    /// Prints nothing, not even the headings, if there is no row.
+    pub(super) fn print(&self, output: &mut Output) -> Result<()> {
+        if self.rows.is_empty() {
+            return Ok(());
+        }
+        for cells in self.padded(&self.widths()) {
+            output.payload(cells.join("  ").trim_end().as_bytes())?;
+        }
+        Ok(())
     }
 
     /// The headings and then each row, as cells that are padded to these widths.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use nearwire::inspect::{Cause, LinkStats, ProcessState, ProcessStats, WorkerStats};
 
 use super::blame::{Culprit, culprits};
+use super::groups;
 use super::table::{Cell, Row, Table};
 use super::view::{View, asked_node, node_list};
 use crate::output::one_line;
@@ -63,8 +64,8 @@ impl Period {
     }
 }
 
-/// The workers, the links and the processes; and a line for each wait.
-pub(super) fn tabulate(view: &View, before: Option<&View>) -> ([Table; 3], Vec<String>) {
+/// The workers, the links, the processes and the groups; and a line for each wait.
+pub(super) fn tabulate(view: &View, before: Option<&View>) -> ([Table; 4], Vec<String>) {
     let elapsed = before.map(|before| view.snapshot.time - before.snapshot.time);
     let period = Period { seconds: elapsed.unwrap_or_default().as_secs_f64() };
     let (blocks, waits) = follow_waits(view);
@@ -87,6 +88,7 @@ pub(super) fn tabulate(view: &View, before: Option<&View>) -> ([Table; 3], Vec<S
         Table { headings: WORKER_HEADINGS, rows: workers.collect() },
         Table { headings: LINK_HEADINGS, rows: links.collect() },
         Table { headings: PROCESS_HEADINGS, rows: processes.collect() },
+        groups::table(view, view.snapshot.groups.iter()),
     ];
     // Among equals, the longest queue comes first.
     tables[0].sort(3, false);

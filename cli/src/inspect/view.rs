@@ -27,24 +27,13 @@ pub(super) struct View {
     own_host: String,
     /// Each worker's place in the snapshot.
     places: HashMap<Reference, usize>,
-    labels: Vec<String>,
 }
 
 impl View {
     pub(super) fn take(domain: &Domain, timeout: Duration) -> Result<Self> {
         let snapshot = domain.inspect(timeout)?;
         let places = (snapshot.workers.iter().map(|it| it.reference.clone()).zip(0..)).collect();
-        let mut unnamed = vec![0; snapshot.processes.len()];
-        let label = |worker: &WorkerStats| match worker.reference.address() {
-            Some(address) => one_line(address.as_str()),
-            None => {
-                unnamed[worker.process] += 1;
-                let process = process_label(&snapshot.processes[worker.process]);
-                format!("{process}#{}", unnamed[worker.process])
-            }
-        };
-        let labels = snapshot.workers.iter().map(label).collect();
-        Ok(Self { own_host: domain.host()?, snapshot, places, labels })
+        Ok(Self { own_host: domain.host()?, snapshot, places })
     }
 
     pub(super) fn place_of(&self, worker: &Reference) -> Option<usize> {
@@ -69,13 +58,19 @@ impl View {
         process.host.as_deref().unwrap_or(&self.own_host)
     }
 
-    /// What people are shown for a worker: its address, or else its process and a count. It is escaped.
+    /// Empty if the worker's process has ended.
+    pub(super) fn host_of(&self, worker: &Reference) -> &str {
+        self.snapshot.process_of(worker).map_or("", |process| self.host(process))
+    }
+
+    /// A worker's address, or else its program and pid. It is not escaped.
+    pub(super) fn name(&self, worker: &Reference) -> String {
+        self.snapshot.display_name(worker)
+    }
+
+    /// The same, escaped.
     pub(super) fn label(&self, worker: &Reference) -> String {
-        match (self.place_of(worker), worker.address()) {
-            (Some(place), _) => self.labels[place].clone(),
-            (None, Some(address)) => one_line(address.as_str()),
-            (None, None) => "(unnamed)".into(),
-        }
+        one_line(&self.name(worker))
     }
 }
 

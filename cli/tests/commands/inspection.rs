@@ -1,4 +1,4 @@
-//! `ls`, and how the programs describe themselves. Other tools read `top`, `graph` and `metrics` in
+//! `ls`, `groups`, and how the programs describe themselves. Other tools read `top`, `graph` and `metrics` in
 //! `tests/tools`.
 
 use crate::*;
@@ -33,6 +33,56 @@ fn ls_shows_a_stopped_worker_with_its_queue_and_keeps_each_name_on_its_line() {
     assert_says(text.lines().nth(1).unwrap(), &[r"a\n\u{1b}[2Jb@local", "stopped"]);
     run(&stage, &["top"], b"").failed(&["terminal", "ls --json"]);
     sink.kill();
+}
+
+#[test]
+fn groups_lists_a_camera_that_no_one_watches_and_keeps_each_name_on_its_line() {
+    let stage = Stage::new();
+    assert_eq!(run(&stage, &["groups"], b"").text(), "");
+    let frame = nearwire::PayloadType::new("Frame", 1000, 1).unwrap();
+    let mut camera = stage.open("eye").publisher("camera/left").open().unwrap();
+    let odd = "a\n\u{1b}[2Jb";
+    let subscriber = start_ready(&stage, &["sub", odd]);
+    let list = |pattern| run(&stage, &["groups", pattern, "--json"], b"").objects();
+    let mut listed = Vec::new();
+    eventually("it has a rate", || {
+        camera.publish(nearwire::Envelope::new("").payload_type(&frame), &[0; 1000]).unwrap();
+        listed = list("camera/*");
+        listed[0]["rate"].as_f64().unwrap() > 0.0
+    });
+    let [group] = &listed[..] else { panic!("{listed:?}") };
+    let keys = ["group", "publishers", "subscribers", "types", "message_bytes"];
+    assert_eq!(
+        json!(keys.map(|key| &group[key])),
+        json!(["camera/left@local", 1, 0, ["Frame"], 1000])
+    );
+    assert!(group["bytes_rate"].as_f64() > group["rate"].as_f64());
+    assert_eq!(group["from"][0]["worker"], "eye@local");
+    assert_eq!(
+        [list("*"), list("*@local"), list("*@other"), list("camera")].map(|it| it.len()),
+        [2, 2, 0, 0]
+    );
+
+    let text = run(&stage, &["groups"], b"").text();
+    assert_eq!(text.lines().count(), 3, "{text}");
+    let unnamed = format!("nearwire[{}]#1", subscriber.process.id());
+    assert_says(text.lines().nth(1).unwrap(), &[r"a\n\u{1b}[2Jb@local", &unnamed]);
+    subscriber.kill();
+}
+
+#[test]
+fn alarms_name_an_unnamed_origin_by_its_program_and_pid() {
+    let stage = Stage::new();
+    let worker = stage.domain().unnamed().open().unwrap();
+    worker.raise_alarm("hot", nearwire::Severity::Error, "").unwrap();
+    let program = std::fs::read_to_string("/proc/self/comm").unwrap();
+    let name = format!("{}[{}]#1", program.trim_end(), std::process::id());
+    assert_says(run(&stage, &["alarms"], b"").text(), &[&name]);
+    let alarm = &run(&stage, &["alarms", "--json"], b"").objects()[0];
+    assert_eq!(
+        (&alarm["origin"], &alarm["reference"]),
+        (&json!(name), &json!(worker.reference().to_string()))
+    );
 }
 
 #[test]

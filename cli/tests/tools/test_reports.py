@@ -62,6 +62,30 @@ def test_metrics_keep_names_whole_and_say_who_is_stopped(stage):
     assert values("worker_received_messages_total", worker=receiver) == []
 
 
+def test_graph_and_metrics_show_groups_with_their_names_as_text(stage):
+    subscriber = stage.start("sub", SOURCE)
+    publishers = [stage.spawn("pub", it, "--lines", stdin=subprocess.PIPE) for it in (SOURCE, SINK)]
+    for publisher in publishers:
+        publisher.stdin.write(b"one\ntwo\n")
+        publisher.stdin.flush()
+    eventually(lambda: parse(stage.run("metrics").stdout)("group_messages_total") == [2, 2])
+    values = parse(stage.run("metrics").stdout)
+    watched, unwatched = f"{SOURCE}@local", f"{SINK}@local"
+    assert values("group_subscribers", group=watched) == [1]
+    assert values("group_subscribers", group=unwatched) == [0]
+    unnamed = f"nearwire[{publishers[1].pid}]#1"
+    assert values("group_bytes_total", group=unwatched, publisher=unnamed) == [6]
+    assert values("link_messages_total", to=f"nearwire[{subscriber.pid}]#1") == [2]
+
+    dot = subprocess.run(
+        ["dot", "-Tsvg"], input=stage.run("graph").stdout, capture_output=True, check=True
+    )
+    assert dot.stderr == b""
+    texts = [text.text for text in ElementTree.fromstring(dot.stdout).iterfind(".//{*}text")]
+    assert watched in texts and unnamed in texts
+    assert (texts.count("2 published"), texts.count("2 sent")) == (2, 1)
+
+
 def test_served_metrics_are_fresh_at_each_scrape(stage):
     server = stage.start("metrics", "--listen", "127.0.0.1:0")
     url, address = re.search(r"(http://(\S+)/metrics)", server.ready).groups()

@@ -66,10 +66,19 @@ def test_top_puts_the_guilty_worker_first_and_says_who_waits_for_it(stage, termi
     terminal.shows("BUDGET")
     for width, height in [("1", "1"), ("12", "5"), ("80", "24")]:
         terminal.tmux("resize-window", "-x", width, "-y", height)
-        terminal.press("Tab", "End", "Tab", "PageDown", "Tab", "Left", "Tab", "Tab")
+        terminal.press("Tab", "End", "Tab", "PageDown", "Tab", "Left", "Tab", "Tab", "Tab")
     terminal.shows("BUDGET")
     terminal.press("q")
     assert "BUDGET" not in "".join(terminal.shows("status 0"))
+
+
+def test_top_has_a_page_of_groups_and_names_an_unnamed_worker_by_its_process(stage, terminal):
+    subscriber = stage.start("sub", "a\x1b[2J\nb")
+    terminal.press("nearwire top --interval 100ms", "Enter")
+    terminal.shows(f"nearwire[{subscriber.pid}]#1")
+    terminal.press("Tab", "Tab", "Tab")
+    lines = terminal.shows("SUBSCRIBERS")
+    assert lines[2].split()[:3] == ["a\\u{1b}[2J\\nb@local", "0", "1"]
 
 
 def test_the_shell_keeps_its_editor_out_of_a_file(stage, terminal):
