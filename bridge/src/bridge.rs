@@ -337,6 +337,9 @@ impl Bridge {
             Item::Report { flow, freed_bytes, released, finished } => {
                 outflows.take_report(host, flow, freed_bytes, released, finished, intake);
             }
+            Item::Received { flow, received } => {
+                outflows.take_received(host, flow, received, intake)
+            }
             Item::Closed { flow, finished, end } => {
                 outflows.take_report(host, flow, 0, finished, finished, intake);
                 outflows.take_closed(host, flow, end, intake, &mut local.processes, common);

@@ -267,6 +267,19 @@ impl Outflows {
         }
     }
 
+    /// Tells a publisher which messages a member of its queue had begun, as the member's flow ends.
+    pub(crate) fn take_received(
+        &mut self,
+        host: BridgeId,
+        flow: u64,
+        received: u64,
+        intake: &mut Intake,
+    ) {
+        if let Some(outflow) = self.flow_to(host, flow) {
+            intake.show_received(flow, outflow.opening.sent_before.saturating_add(received));
+        }
+    }
+
     /// Drops a flow that the other side has closed, and tells its sender why.
     pub(crate) fn take_closed(
         &mut self,

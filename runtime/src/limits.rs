@@ -63,6 +63,9 @@ pub const MAX_FILTER_BYTES: usize = 4096;
 /// The greatest depth of a lossy subscription, and the longest history of a publisher.
 pub const MAX_DEPTH: usize = 1 << 16;
 
+/// The greatest prefetch of a queue's member.
+pub const MAX_PREFETCH: usize = 1 << 16;
+
 /// The longest name of a topic, in bytes.
 pub const MAX_TOPIC_BYTES: usize = 255;
 

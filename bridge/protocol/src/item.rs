@@ -38,6 +38,8 @@ pub enum Item<'a> {
     /// Back: the [cost](crate::cost_bytes) of all that is in the receiver's ring or past it, and how many
     /// messages the receiver has released, and finished.
     Report { flow: u64, freed_bytes: u64, released: u64, finished: u64 },
+    /// Back, before `Closed`: the receiver is a member of a queue, and had begun to work on so many messages.
+    Received { flow: u64, received: u64 },
     /// Back: nothing more will be delivered.
     Closed { flow: u64, finished: u64, end: End<'a> },
     /// Back: the receiver is there now, so the ring should end.

@@ -291,6 +291,19 @@ impl Inflow {
         self.has_ring && self.queue.is_empty() && self.reported.finished == self.delivered
     }
 
+    /// Has an event tell when a member of a queue has finished more, since its publisher may be waiting for that. A
+    /// flow with a queue of its own needs the event for room instead.
+    pub(super) fn ask_for_finish(&mut self) {
+        if !self.has_queue() {
+            self.feed.ask_for_finish();
+        }
+    }
+
+    /// How many messages the receiver has begun to work on, if it is a member of a queue. Otherwise zero.
+    pub(super) fn begun(&mut self) -> u64 {
+        self.feed.received()
+    }
+
     fn finished(&mut self) -> u64 {
         self.count(Feed::finished)
     }

@@ -365,6 +365,7 @@ impl Inflows {
             }
         }
 
+        inflow.ask_for_finish();
         if occasion == Occasion::Messages && inflow.unreported_bytes() < WINDOW_BYTES / 4 {
             common.schedule.poll_soon();
             return;
@@ -388,6 +389,9 @@ impl Inflows {
         *self.counts.get_mut(&key.host).expect("every flow is counted") -= 1;
         processes.request_dead_check();
         let finished = inflow.finished_at(end);
+        if let received @ 1.. = inflow.begun() {
+            common.hosts.push(key.host, &Item::Received { flow: key.flow, received });
+        }
         common.hosts.push(key.host, &Item::Closed { flow: key.flow, finished, end });
         inflow.close_ring();
         common.schedule.poll_soon();

@@ -181,6 +181,8 @@ impl Layer for Alarms {
             Trouble::Missed => ("nearwire.missed", Severity::Info, true),
             Trouble::BrokenLink => ("nearwire.broken_link", Severity::Error, true),
             Trouble::Placement => ("nearwire.placement", Severity::Warning, false),
+            Trouble::SetAside => ("nearwire.set_aside", Severity::Error, false),
+            Trouble::Unfinished => ("nearwire.unfinished", Severity::Warning, true),
             Trouble::GaveUp => ("nearwire.supervisor_gave_up", Severity::Critical, false),
         };
         let key = (origin.incarnation().worker, name.to_owned());

@@ -238,7 +238,7 @@ impl Publisher {
                     counters.count(payload.len(), envelope.blobs);
                     return Ok(count);
                 }
-                Err(Error::Full { to }) => {
+                Err(Error::Full { to, .. }) => {
                     let blocked = fanout.ask_for_room(&to, &envelope, payload.len(), is_long);
                     (to, blocked)
                 }

@@ -14,7 +14,7 @@ use super::subscription::{Terms, compile};
 use crate::limits::MAX_DEPTH;
 use crate::rendezvous::Posting;
 use crate::send::{OutboxOptions, SendStatus};
-use crate::service::{Callback, Listener};
+use crate::service::{Callback, Listener, QUEUE_STREAM};
 use crate::types::warn;
 use crate::{Address, Envelope, Error, Outbox, Priority, Reference, Result};
 
@@ -65,7 +65,7 @@ type ReadBoard = fn(&mut Listener) -> Result<Arc<[Posting]>>;
 /// The number that tells a publisher's rings for this group from its worker's other rings. It is never zero. With over
 /// 60 bits of a strong hash, no two groups of one worker share a number.
 pub(crate) fn stream_of(group: &Address) -> u64 {
-    u128::from_be_bytes(super::board(group).0) as u64 | 1
+    (u128::from_be_bytes(super::board(group).0) as u64 & !QUEUE_STREAM) | 1
 }
 
 impl Roster {
@@ -82,6 +82,7 @@ impl Roster {
                 group: Some(group.clone()),
                 stream: stream_of(&group),
                 on_end: Some(on_end),
+                on_room: None,
             }),
             source: Source { group, actor },
             listener,

@@ -132,9 +132,16 @@ impl Intake {
     pub fn finish(&mut self, flow: u64, sequence: u64) {
         let rings = &mut self.0.queue.rings;
         if let Some(ring) = rings.by_flow(flow) {
-            ring.reader.finish(sequence);
+            ring.finish_passed_on(sequence);
         } else if let Some(ring) = rings.diverted.get_mut(&flow) {
-            ring.reader.finish(sequence);
+            ring.finish_passed_on(sequence);
+        }
+    }
+
+    /// Tells a flow's sender which message the true receiver, a member of a queue, had begun last.
+    pub fn show_received(&mut self, flow: u64, sequence: u64) {
+        if let Some(ring) = self.0.queue.rings.by_flow(flow) {
+            ring.reader.show_received(sequence);
         }
     }
 

@@ -8,6 +8,7 @@ use nearwire_shm::doorbell::{self, Doorbell};
 
 use super::descriptor::Descriptor;
 use super::queue::{Queue, Turn};
+use super::ring::Ring;
 use super::rings::{Rings, SleepLimit};
 use crate::domain::WorkerState;
 use crate::service::{Endpoint, Event, Inlet, Trouble};
@@ -198,6 +199,26 @@ impl Inbox {
     ///
     /// Fails with [`Error::WrongInbox`] if the message came to another worker. Finishing a message again does nothing.
     pub fn finish(&mut self, receipt: &Receipt) -> Result<()> {
+        if let Some(ring) = self.ring_of(receipt)?
+            && ring.held.remove(receipt.sequence)
+        {
+            ring.show_counts();
+        }
+        Ok(())
+    }
+
+    /// For a member of a [queue](crate::Subscription::queue) that is about to end: says that no work has begun on a
+    /// held message, nor on those that its publisher sent after it at that priority. The end then does not count
+    /// against them. It fails as [`finish`](Self::finish) does.
+    pub fn note_not_begun(&mut self, receipt: &Receipt) -> Result<()> {
+        if let Some(ring) = self.ring_of(receipt)?.filter(|ring| ring.shows_received) {
+            ring.reader.take_received_back(receipt.sequence - 1);
+        }
+        Ok(())
+    }
+
+    /// Gives nothing if the message's flow has ended, so that no sender is left to tell.
+    fn ring_of(&mut self, receipt: &Receipt) -> Result<Option<&mut Ring>> {
         if self.queue.origin.is_inherited() {
             return Err(Error::Forked);
         }
@@ -208,13 +229,7 @@ impl Inbox {
         {
             return Err(Error::WrongInbox { worker: self.reference().clone() });
         }
-        // If the flow has ended, no sender is left to tell.
-        if let Some(ring) = self.queue.rings.by_flow(receipt.flow)
-            && ring.held.remove(receipt.sequence)
-        {
-            ring.show_counts();
-        }
-        Ok(())
+        Ok(self.queue.rings.by_flow(receipt.flow))
     }
 
     /// Hands over the message that was found and those behind it, up to `limit` in all, which is not zero.

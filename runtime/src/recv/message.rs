@@ -35,6 +35,9 @@ pub struct Message<'a> {
 impl<'a> Message<'a> {
     #[inline(always)]
     pub(super) fn new(ring: &'a mut Ring) -> Self {
+        if ring.shows_received {
+            ring.reader.show_received(ring.released + 1);
+        }
         Self { ring }
     }
 
@@ -69,6 +72,12 @@ impl<'a> Message<'a> {
     #[inline(always)]
     pub(crate) fn context(&self) -> &Context {
         self.ring.labels.context(self.ring.reader.label())
+    }
+
+    /// Whether it came to this receiver as a member of a [queue](crate::Subscription::queue).
+    #[inline]
+    pub fn is_from_queue(&self) -> bool {
+        self.ring.inlet.is_from_queue()
     }
 
     #[inline]
@@ -171,8 +180,8 @@ impl<'a> Message<'a> {
     /// Only the thread that receives can finish. If others do the work, have them return the receipts by a channel, and
     /// look at that between receives that time out.
     ///
-    /// Holding may allocate. It changes nothing for a reply or a lossy subscription, and a publisher is never told what
-    /// is finished.
+    /// Holding may allocate. It changes nothing for a reply or a lossy subscription. A publisher heeds what is finished
+    /// only in a [queue](crate::Subscription::queue), where a held message counts against the prefetch.
     pub fn hold(&mut self) -> Receipt {
         let (sequence, flow) = (self.sequence(), self.ring.inlet.flow);
         if self.is_lossy() || self.role() != Role::Message {

@@ -18,7 +18,11 @@ mod ring;
 mod rings;
 mod slots;
 mod turns;
+#[cfg(feature = "actors")]
+mod work;
 
 pub use held::Receipt;
 pub use inbox::Inbox;
 pub use message::Message;
+#[cfg(feature = "actors")]
+pub(crate) use work::Work;

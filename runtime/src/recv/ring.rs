@@ -10,6 +10,8 @@ use nearwire_shm::{LINE_BYTES, cpu};
 
 use super::attachments::Attachments;
 use super::held::Held;
+#[cfg(feature = "actors")]
+use super::work::Reporter;
 use crate::Error;
 use crate::blob::{Debts, Unready};
 use crate::message::label::{DefinedLabels, Role};
@@ -60,6 +62,9 @@ pub(super) struct Ring {
     pub(super) origin: Origin,
     /// Whether `held` has any message. This copy spares the usual path a line of the cache.
     pub(super) has_held: bool,
+    /// Whether the writer is told of each message as it is lent. That is so for a queue's messages, unless the inbox
+    /// only passes them on.
+    pub(super) shows_received: bool,
     /// How many messages have been released.
     pub(super) released: u64,
     /// Set if this ring carries only the tokens of a lossy ring.
@@ -97,6 +102,9 @@ pub(super) struct Ring {
     promise: Promise,
     /// `released`, before and after the last messages that were [abandoned](Self::abandon) in a row.
     abandoned: Range<u64>,
+    /// Set once a message has been [handed out as work](super::Work).
+    #[cfg(feature = "actors")]
+    pub(super) reporter: Option<Arc<Reporter>>,
 }
 
 impl Ring {
@@ -105,6 +113,9 @@ impl Ring {
             reader,
             lossy,
             has_held: false,
+            shows_received: inlet.is_from_queue() && inlet.is_for_its_inbox(),
+            #[cfg(feature = "actors")]
+            reporter: None,
             held: Held::default(),
             abandoned: 0..0,
             attachments: Attachments::default(),
@@ -351,6 +362,17 @@ impl Ring {
         let handled = if is_last_abandoned { self.abandoned.start } else { self.released };
         self.reader.finish(self.held.oldest().map_or(handled, |oldest| handled.min(oldest - 1)));
         self.reader.show_released(self.released);
+        if self.reader.is_wanted() {
+            self.wake_writer();
+        }
+    }
+
+    /// For a forwarding inbox: tells the writer that the true receiver has finished so many messages.
+    pub(super) fn finish_passed_on(&mut self, sequence: u64) {
+        self.reader.finish(sequence);
+        if self.reader.is_wanted() {
+            self.wake_writer();
+        }
     }
 
     /// Gives how many messages its run has brought.
@@ -402,6 +424,12 @@ impl Ring {
         // The clock comes first, so that the last look at the ring follows the wait.
         if matches!(self.promise, Promise::TakenBack(at) if at.elapsed() >= STORE_DELAY) {
             self.promise = Promise::None;
+        }
+        // A member that waits for more has got over its panic. No later message may come to cover the abandoned one,
+        // since that one counts against the prefetch.
+        if self.shows_received && !self.abandoned.is_empty() {
+            self.abandoned = 0..0;
+            self.show_counts();
         }
         let is_empty = self.reader.go_quiet(bit);
         if self.promise == Promise::Given {

@@ -10,7 +10,7 @@ use super::{OutboxOptions, SendStatus};
 use crate::blob::Urgency;
 use crate::domain::WorkerState;
 use crate::message::label::{Definition, MAX_LABELS, Routing};
-use crate::service::{Endpoint, Opening};
+use crate::service::{Endpoint, Opening, QUEUE_STREAM};
 use crate::types::reference::Guest;
 use crate::{Blob, Domain, Envelope, Error, Outbox, Priority, Reference, Result, Wait, WhenFull};
 
@@ -148,6 +148,24 @@ impl Feed {
     /// How many messages the receiver has finished.
     pub fn finished(&mut self) -> u64 {
         self.outbox.sender().progress().finished(self.priority)
+    }
+
+    /// The last message that the receiver has begun, if it is a member of a queue. Zero for any other.
+    pub fn received(&mut self) -> u64 {
+        self.outbox.sender().progress().received[self.priority as usize]
+    }
+
+    /// For a flow to a member of a queue, whose publisher waits for what is finished: has an event come once the member
+    /// has finished half of what it has now. That takes the place of the event for room.
+    pub fn ask_for_finish(&mut self) {
+        if self.outbox.options.stream & QUEUE_STREAM == 0 {
+            return;
+        }
+        let (link, progress) = (self.outbox.links.current, self.outbox.sender().progress());
+        let count = progress.finished(self.priority) + progress.unfinished().div_ceil(2);
+        if progress.unfinished() > 0 && self.outbox.ask_for_finish(link, self.priority, count) {
+            self.outbox.endpoint().wake_outbox();
+        }
     }
 
     /// Ends its ring. So many last messages of a lossy one were missed.

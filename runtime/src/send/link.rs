@@ -238,5 +238,6 @@ pub(super) fn progress_of(rings: &[Option<Ring>; PRIORITIES]) -> Progress {
         |count: fn(&Ring) -> u64| rings.each_ref().map(|ring| ring.as_ref().map_or(0, count));
     // The finished count is read first, so that it never passes the released one.
     let finished = each(Ring::finished);
-    Progress { sent: each(|ring| ring.sent), released: each(Ring::released), finished }
+    let received = each(|ring| ring.writer.received().min(ring.sent));
+    Progress { sent: each(|ring| ring.sent), released: each(Ring::released), finished, received }
 }

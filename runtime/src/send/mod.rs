@@ -24,6 +24,7 @@ mod shortcuts;
 mod signals;
 mod slot;
 mod waiting;
+mod work;
 
 pub(crate) use backlog::{Backlog, SendStatus};
 pub(crate) use links::LinkId;
@@ -35,5 +36,4 @@ pub(crate) use sender::check_alignment;
 pub use sender::{Batch, Sender};
 pub(crate) use shared::{Readiness, SharedRing};
 pub use slot::{PlainSlot, Slot};
-#[cfg(feature = "tokio")]
 pub(crate) use waiting::LONG_THROTTLING;

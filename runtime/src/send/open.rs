@@ -80,6 +80,7 @@ impl Outbox {
             stream,
             tells_of_outage: stream != 0,
             on_end,
+            on_room: self.options.on_room.clone(),
         };
         let Some(outlet) = peer.offer(offer)? else {
             rings.unsent = Some(unsent);

@@ -55,6 +55,8 @@ pub(crate) struct OutboxOptions {
     pub(crate) stream: u64,
     /// Called when one of the outbox's rings ends, on any thread.
     pub(crate) on_end: Option<Arc<dyn Fn() + Send + Sync>>,
+    /// Called when a receiver gives a wake-up that the outbox has asked for, on any thread.
+    pub(crate) on_room: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 impl fmt::Debug for OutboxOptions {

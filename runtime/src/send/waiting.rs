@@ -57,7 +57,7 @@ impl Outbox {
         let Some(deadline) = when_full.deadline() else {
             return Err(self
                 .over_budget(obstacle)
-                .unwrap_or_else(|| Error::Full { to: receiver.clone() }));
+                .unwrap_or_else(|| Error::Full { to: receiver.clone(), queue: None }));
         };
         if receiver == self.reference() {
             return Err(self
@@ -155,7 +155,7 @@ impl Sender<'_> {
     }
 
     pub(super) fn full(&self) -> Error {
-        Error::Full { to: self.receiver().clone() }
+        Error::Full { to: self.receiver().clone(), queue: None }
     }
 
     /// Applies [`WhenFull`]. Gives nothing if the message is dropped.

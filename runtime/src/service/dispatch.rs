@@ -57,6 +57,9 @@ impl Process {
             Record::Room { ring } => {
                 if let Some(outlet) = peer.outlet(ring) {
                     outlet.sender.wake_outbox();
+                    if let Some(on_room) = &outlet.on_room {
+                        on_room();
+                    }
                 }
             }
             Record::Doorbell { worker } => take_doorbell(peer, worker, &fd()),

@@ -10,6 +10,9 @@ use crate::control::{Record, Signal, Turn};
 use crate::types::reference::ProcessId;
 use crate::{Priority, Reference};
 
+/// In a [stream](crate::control::RingOffer::stream): the ring leads from a publisher to a member of a queue.
+pub(crate) const QUEUE_STREAM: u64 = 2;
+
 /// Goes with the reading end of a ring. Dropping it tells the writer that the ring is closed.
 #[derive(Debug)]
 pub(crate) struct Inlet {
@@ -61,8 +64,40 @@ pub struct Opening {
     pub sent_before: u64,
 }
 
+/// Wakes the writer of one ring, from any thread.
+#[cfg(feature = "actors")]
+#[derive(Debug)]
+pub(crate) struct Waker {
+    peer: Arc<Peer>,
+    ring: u64,
+}
+
+#[cfg(feature = "actors")]
+impl Waker {
+    pub(crate) fn wake(&self) {
+        self.peer.post(Record::Room { ring: self.ring }, None);
+    }
+}
+
 impl Inlet {
-    /// Wakes a writer that waits for room.
+    #[inline]
+    pub(crate) fn is_from_queue(&self) -> bool {
+        self.stream & QUEUE_STREAM != 0
+    }
+
+    /// Whether its messages are for the inbox's own worker, rather than a guest or a receiver elsewhere. A forwarded
+    /// ring says so only until its inbox has told of it.
+    pub(crate) fn is_for_its_inbox(&self) -> bool {
+        self.opening.is_none()
+            && self.receiver.upgrade().is_some_and(|inbox| inbox.number() == self.to)
+    }
+
+    #[cfg(feature = "actors")]
+    pub(crate) fn waker(&self) -> Waker {
+        Waker { peer: self.peer.clone(), ring: self.ring }
+    }
+
+    /// Wakes a writer that waits for room, or for messages to be finished.
     pub(crate) fn offer_room(&self) {
         self.peer.post(Record::Room { ring: self.ring }, None);
     }

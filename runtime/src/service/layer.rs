@@ -91,6 +91,10 @@ pub(crate) enum Trouble {
     BrokenLink,
     Placement,
     GaveUp,
+    /// A queue's message is given to no further member.
+    SetAside,
+    /// A publisher has gone before its queues had finished.
+    Unfinished,
 }
 
 /// Runs *guests*: workers with no inbox of their own.

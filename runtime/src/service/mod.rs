@@ -35,8 +35,10 @@ mod wire;
 
 pub(crate) use boards::{Callback, Listener};
 pub(crate) use endpoint::{Attention, Endpoint, Event};
-pub(crate) use inlet::Inlet;
 pub use inlet::Opening;
+#[cfg(feature = "actors")]
+pub(crate) use inlet::Waker;
+pub(crate) use inlet::{Inlet, QUEUE_STREAM};
 pub(crate) use layer::{Guests, Layer, Parting, PeerData, Proxy, Trouble};
 pub(crate) use membership::Membership;
 pub(crate) use outlet::Outlet;

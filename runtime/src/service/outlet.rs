@@ -52,6 +52,8 @@ pub(crate) struct Outlet {
     pub(super) diversion: Mutex<Diversion>,
     /// Called after `end` or `fault` is set, on any thread.
     pub(super) on_end: Box<dyn Fn() + Send + Sync>,
+    /// Called when the reader wakes the writer, on any thread.
+    pub(super) on_room: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 impl Outlet {

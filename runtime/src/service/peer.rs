@@ -109,6 +109,8 @@ pub(crate) struct Offer {
     pub(crate) tells_of_outage: bool,
     /// Called when the ring ends, on any thread and with no lock held.
     pub(crate) on_end: Box<dyn Fn() + Send + Sync>,
+    /// Called in the same way when the reader wakes the writer.
+    pub(crate) on_room: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 impl Peer {
@@ -143,6 +145,7 @@ impl Peer {
             stream,
             tells_of_outage,
             on_end,
+            on_room,
         } = offer;
         let mut rings = self.rings.lock();
         let (receiver, final_receiver) =
@@ -161,6 +164,7 @@ impl Peer {
             has_ended,
             diversion,
             on_end,
+            on_room,
         });
         if let Some(end) = &rings.end {
             outlet.set_end(end.clone());

@@ -133,7 +133,7 @@ impl Process {
         self.poller.after_sockets(Box::new(then));
     }
 
-    /// Has the service thread call `attempt` now, and at least at each tick, until it returns true.
+    /// Has the service thread call `attempt` now, and then at growing intervals of up to a tick, until it returns true.
     pub(crate) fn repeat_until_done(&self, attempt: impl FnMut() -> bool + Send + 'static) {
         self.poller.repeat_until_done(Box::new(attempt));
     }

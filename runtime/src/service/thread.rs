@@ -20,6 +20,9 @@ const TICKS_PER_SWEEP: u64 = 2;
 /// The kernel gives no sign when a descriptor becomes free.
 const RETRY: Duration = Duration::from_millis(10);
 
+/// A new attempt that fails is made again so soon, and then at twice the interval each time.
+const FIRST_ATTEMPT_INTERVAL: Duration = Duration::from_millis(1);
+
 /// More than it takes to accept every waiting connection and read a full socket from each.
 const ROUNDS_TO_CATCH_UP: usize = 4 * BACKLOG;
 
@@ -31,6 +34,8 @@ pub(super) fn run(process: &Process) {
         sockets,
         connections: Connections::default(),
         is_stalled: false,
+        failed_attempts: 0,
+        attempt_interval: FIRST_ATTEMPT_INTERVAL,
         ticks: 0,
     };
     let tick = process.profile.tick;
@@ -45,7 +50,7 @@ pub(super) fn run(process: &Process) {
         if !service.sockets.after_sockets.is_empty() {
             longest_wait = service.catch_up_and_run_tasks();
         }
-        service.sockets.attempts.retain_mut(|attempt| !attempt());
+        longest_wait = longest_wait.min(service.make_attempts());
         if is_tick_due {
             service.tick();
             next_tick = Instant::now() + tick;
@@ -67,6 +72,9 @@ struct Service<'a> {
     connections: Connections,
     /// Whether a socket cannot be read for want of a descriptor or of memory.
     is_stalled: bool,
+    /// How many attempts failed when they were last made, and how long the wait after that was to be.
+    failed_attempts: usize,
+    attempt_interval: Duration,
     ticks: u64,
 }
 
@@ -125,6 +133,18 @@ impl Service<'_> {
             task(self.process);
         }
         Duration::ZERO
+    }
+
+    /// Makes the attempts that are [repeated until done](Process::repeat_until_done), and says how long the next wait
+    /// may be.
+    fn make_attempts(&mut self) -> Duration {
+        let attempts = &mut self.sockets.attempts;
+        let has_new = attempts.len() > self.failed_attempts;
+        attempts.retain_mut(|attempt| !attempt());
+        self.failed_attempts = attempts.len();
+        self.attempt_interval =
+            if has_new { FIRST_ATTEMPT_INTERVAL } else { self.attempt_interval.saturating_mul(2) };
+        if attempts.is_empty() { Duration::MAX } else { self.attempt_interval }
     }
 
     fn has_its_descriptors(&self) -> bool {

@@ -173,10 +173,14 @@ pub enum Error {
     #[non_exhaustive]
     Version { peer: Box<str>, theirs: u32 },
 
-    /// The ring is full, and the sender chose not to wait.
-    #[error("the ring to {} is full", .to.display_name())]
+    /// The ring is full, or a `queue` has no member with room, and the sender chose not to wait. With a queue, `to` is
+    /// one of its present or last members.
+    #[error("{}", match .queue {
+        None => format!("the ring to {} is full", .to.display_name()),
+        Some(queue) => format!("the queue {queue:?} has no free member"),
+    })]
     #[non_exhaustive]
-    Full { to: Reference },
+    Full { to: Reference, queue: Option<Box<str>> },
 
     /// Too many monitors, exit links and exit requests wait for a process that is stopped.
     #[error("the process of {} is stopped, and too many requests wait for it: continue or end it", .to.display_name())]

@@ -35,6 +35,8 @@ pub struct Progress {
     pub(crate) sent: [u64; PRIORITIES],
     pub(crate) released: [u64; PRIORITIES],
     pub(crate) finished: [u64; PRIORITIES],
+    /// The last message that a member of a queue has begun. Other receivers do not say.
+    pub(crate) received: [u64; PRIORITIES],
 }
 
 impl Progress {

@@ -45,6 +45,7 @@ mod reservation;
 pub mod shared;
 mod space;
 mod text;
+mod work;
 mod writer;
 
 use std::mem::offset_of;
@@ -57,6 +58,7 @@ pub use quota::Quota;
 pub use reader::Reader;
 pub use reservation::{Place, Reservation};
 pub use text::{Packed, Spelling};
+pub use work::Finisher;
 pub use writer::Writer;
 
 use crate::atomic::AtomicU64;
@@ -73,12 +75,13 @@ struct Control {
     /// damaged one.
     /// Then come how much it has allocated, and the counters, which only a gauge and a probe read.
     written: CachePadded<[u64; 12]>,
-    /// The reader's position here and in the shared ring, then its counts of finished, missed, copied and released
-    /// messages.
-    read: CachePadded<[u64; 6]>,
+    /// The reader's position here and in the shared ring, then its counts of finished, missed, copied, released
+    /// and received messages.
+    read: CachePadded<[u64; 7]>,
     /// From the reader: how often it has stopped polling (high 48 bits), and its doorbell bit.
     quiet: CachePadded<u64>,
-    /// From the writer: the read position at which it wants to be woken, perhaps with [`IN_SHARED`].
+    /// From the writer: the read position at which it wants to be woken, perhaps with [`IN_SHARED`]. Or else a count
+    /// of finished messages, with [`IS_COUNT`].
     wanted: CachePadded<u64>,
 }
 
@@ -95,6 +98,7 @@ const READ: usize = offset_of!(Control, read);
 const SHARED_READ: usize = READ + 8;
 const FINISHED: usize = READ + 16;
 const RELEASED: usize = READ + 40;
+const RECEIVED: usize = READ + 48;
 const QUIET: usize = offset_of!(Control, quiet);
 const WANTED: usize = offset_of!(Control, wanted);
 
@@ -103,6 +107,11 @@ const POLLING: u64 = 1;
 
 /// In `wanted`: the position is one in the shared ring.
 const IN_SHARED: u64 = 1;
+
+/// In `wanted`: the bits from `COUNT_SHIFT` up are a count of finished messages. A position is whole lines, and so never
+/// has this bit.
+const IS_COUNT: u64 = 2;
+const COUNT_SHIFT: u32 = 2;
 
 /// The bytes of a ring's segment that come before its records.
 pub const CONTROL_BYTES: usize = size_of::<Control>();

@@ -436,15 +436,22 @@ impl Reader {
     pub fn owes_wake_up(&mut self) -> bool {
         // Relaxed: the word publishes nothing else.
         let wanted = self.control::<WANTED>().load(Relaxed);
-        let is_this_ring = self.cursor.is_shared() == (wanted & IN_SHARED != 0);
-        let cursor = if is_this_ring { Some(&self.cursor) } else { self.parked.as_deref() };
-        if wanted == self.answered
-            || cursor.is_some_and(|cursor| wanted & !IN_SHARED > cursor.position())
-        {
+        if wanted == self.answered || !self.has_reached(wanted) {
             return false;
         }
         self.answered = wanted;
         true
+    }
+
+    /// Whether it has come as far as a `wanted` word asks.
+    fn has_reached(&self, wanted: u64) -> bool {
+        if let Some(count) = work::wanted_count(wanted) {
+            // Relaxed: the count is this side's own.
+            return self.control::<FINISHED>().load(Relaxed) >= count;
+        }
+        let is_this_ring = self.cursor.is_shared() == (wanted & IN_SHARED != 0);
+        let cursor = if is_this_ring { Some(&self.cursor) } else { self.parked.as_deref() };
+        cursor.is_none_or(|cursor| wanted & !IN_SHARED <= cursor.position())
     }
 
     /// Tells the writer to ring doorbell `bit` for its next record. Returns false if a record is
@@ -502,7 +509,7 @@ impl Reader {
     }
 
     #[inline(always)]
-    fn control<const OFFSET: usize>(&self) -> &AtomicU64 {
+    pub(super) fn control<const OFFSET: usize>(&self) -> &AtomicU64 {
         // SAFETY: `open` checked the segment.
         unsafe { control::<OFFSET>(&self.own) }
     }

@@ -73,7 +73,7 @@ impl Client {
         let draft = Draft::new(kind, topic.as_ref(), value.into())?;
         match self.dispatch_once(draft, Patience::None)? {
             Dispatched::Sent(sequence) => Ok(sequence),
-            Dispatched::RingFull(to) => Err(Error::Full { to }),
+            Dispatched::RingFull(to) => Err(Error::Full { to, queue: None }),
             Dispatched::AwaitsClock => unreachable!("only a caller that retries is put off"),
         }
     }
