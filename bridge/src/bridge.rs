@@ -317,8 +317,8 @@ impl Bridge {
         let key = |flow| FlowKey { host, flow };
         match item {
             // The flows from that host.
-            Item::Message { flow, label, action, flag, tag, payload } => {
-                let message = Incoming { label, action, flag, tag, payload };
+            Item::Message { flow, label, action, flag, tag, postmark, payload } => {
+                let message = Incoming { label, action, flag, tag, postmark, payload };
                 inflows.take_message(key(flow), message, borrowed, &local.processes)?;
             }
             Item::Attach { flow, body } => inflows.attach(key(flow), body, borrowed)?,
@@ -340,6 +340,7 @@ impl Bridge {
             Item::Received { flow, received } => {
                 outflows.take_received(host, flow, received, intake)
             }
+            Item::Measuring { flow, is_on } => outflows.set_measured(host, flow, is_on, intake),
             Item::Closed { flow, finished, end } => {
                 outflows.take_report(host, flow, 0, finished, finished, intake);
                 outflows.take_closed(host, flow, end, intake, &mut local.processes, common);

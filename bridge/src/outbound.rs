@@ -34,6 +34,8 @@ struct Outflow {
     awaits_credit: bool,
     /// Whether the flow's ring has been read to its end.
     has_ended: bool,
+    /// Whether the receiver's process measures delays.
+    is_measured: bool,
 }
 
 impl Outflow {
@@ -144,6 +146,7 @@ impl Outflows {
             opening,
             awaits_credit: false,
             has_ended: false,
+            is_measured: false,
         };
         self.flows.insert(flow, outflow);
     }
@@ -254,6 +257,10 @@ impl Outflows {
         if destination.shares.release(flow, outflow.receiver, &mut outflow.load, released) {
             destination.waiting[outflow.opening.priority as usize].push_back(flow);
         }
+        if outflow.is_measured {
+            // The flow may have gone on in a next ring.
+            intake.set_measured(flow, true);
+        }
         let Outflow { opening, credit, awaits_credit, .. } = outflow;
         credit.report(freed_bytes, released, finished);
         // Only a finished message of this flow shows that those of the ring before it are finished.
@@ -313,6 +320,20 @@ impl Outflows {
         }
     }
 
+    /// Tells a flow's sender whether its receiver's process measures delays.
+    pub(crate) fn set_measured(
+        &mut self,
+        host: BridgeId,
+        flow: u64,
+        is_on: bool,
+        intake: &mut Intake,
+    ) {
+        if let Some(outflow) = self.flow_to(host, flow) {
+            outflow.is_measured = is_on;
+            intake.set_measured(flow, is_on);
+        }
+    }
+
     /// Tells a flow's sender where its receiver has moved to.
     pub(crate) fn divert(
         &mut self,
@@ -359,7 +380,7 @@ fn push_message(
     mut lender: Lender<'_>,
     credit: &mut Credit,
 ) -> u64 {
-    let Leaving { message, label, action, tag, spill, .. } = leaving;
+    let Leaving { message, label, action, tag, postmark, spill, .. } = leaving;
     let mut small_bytes = action.len();
     let mut held_bytes = 0;
     let mut large_bytes = 0;
@@ -391,7 +412,15 @@ fn push_message(
         large_bytes += bytes.len();
     }
 
-    lender.push(&Item::Message { flow, label, action, flag: message.flag(), tag, payload });
+    lender.push(&Item::Message {
+        flow,
+        label,
+        action,
+        flag: message.flag(),
+        tag,
+        postmark,
+        payload,
+    });
     lender.finish();
     let cost_bytes = cost_bytes(small_bytes, blobs.len());
     credit.spend(cost_bytes, held_bytes as u64);

@@ -238,18 +238,20 @@ impl<'a, T> Entered<'a, T> {
         Some(Entered { value, is_busy })
     }
 
-    /// Goes on into a lock that is a part of the value, if `enter` finds one.
+    /// Goes on into a lock that is a part of the value, if `enter` finds one, and keeps another part beside it.
     #[inline(always)]
-    pub fn nest<U>(
+    pub fn nest<V: 'a, U>(
         self,
-        enter: impl FnOnce(&mut T) -> Option<Entered<'_, U>>,
-    ) -> Option<Nested<'a, T, U>>
+        enter: impl FnOnce(&mut T) -> Option<(&mut V, Entered<'_, U>)>,
+    ) -> Option<Nested<'a, V, U>>
     where
         T: 'a,
     {
-        // SAFETY: only the inner guard can keep this borrow. It is dropped first, and meanwhile `self` is not used.
-        let inner = enter(unsafe { &mut *self.value })?;
-        Some(Nested { inner, _outer: self })
+        // SAFETY: only the two disjoint parts can keep this borrow. The inner guard is dropped before the outer one,
+        // which takes the place of `self`.
+        let (value, inner) = enter(unsafe { &mut *self.value })?;
+        let outer = Entered { value, is_busy: ManuallyDrop::new(self).is_busy };
+        Some(Nested { inner, outer })
     }
 }
 
@@ -257,7 +259,15 @@ impl<'a, T> Entered<'a, T> {
 #[derive(Debug)]
 pub struct Nested<'a, T, U> {
     inner: Entered<'a, U>,
-    _outer: Entered<'a, T>,
+    outer: Entered<'a, T>,
+}
+
+impl<T, U> Nested<'_, T, U> {
+    /// The part of the outer value that was kept.
+    #[inline(always)]
+    pub fn outer(&mut self) -> &mut T {
+        &mut self.outer
+    }
 }
 
 impl<T, U> Deref for Nested<'_, T, U> {

@@ -249,12 +249,12 @@ fn going_on_to_a_message_finishes_and_frees_the_one_before() {
         writer.reserve(Header::default(), action, 3).send(b"abc");
     }
     assert_eq!(reader.peek_message(), Some(true));
-    assert!(reader.go_on_to_message(1));
+    assert_eq!(reader.go_on_to_message(1), Some(true));
     assert_eq!(
         (reader.action(), writer.finished(), reader.position()),
         ("the second, which is long", 1, 64)
     );
-    assert!(!reader.go_on_to_message(2));
+    assert_ne!(reader.go_on_to_message(2), Some(true));
     assert_eq!((reader.payload(), writer.finished(), reader.position()), (&[][..], 2, 192));
 }
 

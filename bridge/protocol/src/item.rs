@@ -20,8 +20,16 @@ pub type ProcessId = [u8; 16];
 #[expect(missing_docs, reason = "each variant's text says what its fields are")]
 pub enum Item<'a> {
     /// The next message of a flow. `action` is empty if the label stands for it. `tag` is the record's, or on a lossy
-    /// flow how many were missed.
-    Message { flow: u64, label: u16, action: &'a str, flag: i64, tag: u64, payload: Payload<'a> },
+    /// flow how many were missed. `postmark` holds its count, its send time and the like.
+    Message {
+        flow: u64,
+        label: u16,
+        action: &'a str,
+        flag: i64,
+        tag: u64,
+        postmark: Option<[u64; 2]>,
+        payload: Payload<'a>,
+    },
     /// The flow's next message has this body as a further blob.
     Attach { flow: u64, body: u64 },
     /// What a number stands for on a flow, from now on.
@@ -40,6 +48,8 @@ pub enum Item<'a> {
     Report { flow: u64, freed_bytes: u64, released: u64, finished: u64 },
     /// Back, before `Closed`: the receiver is a member of a queue, and had begun to work on so many messages.
     Received { flow: u64, received: u64 },
+    /// Back: whether the receiver's process measures delays, and so wants send times.
+    Measuring { flow: u64, is_on: bool },
     /// Back: nothing more will be delivered.
     Closed { flow: u64, finished: u64, end: End<'a> },
     /// Back: the receiver is there now, so the ring should end.

@@ -26,6 +26,7 @@ pub(crate) struct Incoming<'a> {
     pub(crate) action: &'a str,
     pub(crate) flag: i64,
     pub(crate) tag: u64,
+    pub(crate) postmark: Option<[u64; 2]>,
     pub(crate) payload: Payload<'a>,
 }
 
@@ -36,6 +37,7 @@ struct Queued {
     action: Box<str>,
     flag: i64,
     tag: u64,
+    postmark: Option<[u64; 2]>,
     payload: Arc<Body>,
     blobs: Vec<Arc<Body>>,
     cost_bytes: u64,
@@ -70,6 +72,8 @@ pub(super) struct Inflow {
     /// The size of the messages that have been queued, with their blobs.
     body_bytes: u64,
     reported: Progress,
+    /// Whether the sender has been told that the receiver's process measures delays.
+    is_measured: bool,
     /// Whether the sender has closed the flow.
     is_closed: bool,
     /// Whether something waits for the end of the flow's ring.
@@ -96,6 +100,7 @@ impl Inflow {
             freed_bytes: 0,
             body_bytes: 0,
             reported: Progress::default(),
+            is_measured: false,
             is_closed: false,
             is_diverted: false,
             is_end_awaited: false,
@@ -161,7 +166,7 @@ impl Inflow {
         borrowed: &Borrowed,
         processes: &Processes,
     ) -> Result<(), Violation> {
-        let Incoming { label, action, flag, tag, payload } = message;
+        let Incoming { label, action, flag, tag, postmark, payload } = message;
         let label = self.labels.get(&label).ok_or("it used a label that it had not defined")?;
         if let (Some(label), Payload::Inline(bytes)) = (label, payload)
             && self.has_ring
@@ -169,7 +174,7 @@ impl Inflow {
             && self.attached.is_empty()
         {
             // After an error the message is queued, and `deliver` meets the error again.
-            if let Ok(true) = self.feed.send(label, action, flag, tag, bytes, &[]) {
+            if let Ok(true) = self.feed.send(label, action, flag, (tag, postmark), bytes, &[]) {
                 self.delivered += 1;
                 self.written += 1;
                 self.freed_bytes += cost_bytes(action.len() + bytes.len(), 0);
@@ -202,6 +207,7 @@ impl Inflow {
             action: action.into(),
             flag,
             tag,
+            postmark,
             payload,
             blobs,
             cost_bytes,
@@ -227,7 +233,14 @@ impl Inflow {
                     .map(|body| body.blob(stand_in))
                     .collect::<Result<Vec<_>, _>>()?;
                 let payload = next.payload.bytes()?;
-                if !self.feed.send(label, &next.action, next.flag, next.tag, payload, &blobs)? {
+                if !self.feed.send(
+                    label,
+                    &next.action,
+                    next.flag,
+                    (next.tag, next.postmark),
+                    payload,
+                    &blobs,
+                )? {
                     break;
                 }
                 self.written += 1;
@@ -284,6 +297,12 @@ impl Inflow {
         let progress = Progress { freed_bytes: self.freed_bytes, released, finished };
         let before = std::mem::replace(&mut self.reported, progress);
         (progress != before).then_some(progress)
+    }
+
+    /// Gives whether the receiver's process measures delays, if the sender has yet to hear that.
+    pub(super) fn next_measuring(&mut self) -> Option<bool> {
+        let is_on = self.feed.is_measured();
+        (std::mem::replace(&mut self.is_measured, is_on) != is_on).then_some(is_on)
     }
 
     /// Whether the last report has left nothing to deliver or to wait for.

@@ -377,6 +377,10 @@ impl Inflows {
                 .push(key.host, &Item::Report { flow: key.flow, freed_bytes, released, finished });
             common.schedule.poll_soon();
         }
+        if let Some(is_on) = inflow.next_measuring() {
+            common.hosts.push(key.host, &Item::Measuring { flow: key.flow, is_on });
+            common.schedule.poll_soon();
+        }
         if inflow.is_settled() {
             self.unsettled.remove(&key);
         }

@@ -49,7 +49,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u64)>| {
                 assert!(str::from_utf8(reader.action().as_bytes()).is_ok());
                 if word % 2 == 0 {
                     reader.release();
-                } else if reader.go_on_to_message(word) {
+                } else if reader.go_on_to_message(word) == Some(true) {
                     assert!(str::from_utf8(reader.action().as_bytes()).is_ok());
                     black_box(reader.payload().to_vec());
                 }

@@ -44,6 +44,12 @@ impl<A: Actor> Context<'_, A> {
         self.sender_info.from.as_ref().filter(|from| !from.is_system())
     }
 
+    /// As [`Message::sent_ns`](crate::Message::sent_ns), for the message being handled. There is a time only for an actor
+    /// that [asks](ActorBuilder::send_times).
+    pub fn sent_ns(&self) -> Option<u64> {
+        self.sender_info.postmark.sent_ns().filter(|_| self.reference().ring().send_times)
+    }
+
     /// Starts setting up another actor of this system.
     pub fn actor(&self) -> ActorBuilder<'_> {
         ActorBuilder::new(&self.cell.header.system, Some(self.reference()))
@@ -74,7 +80,8 @@ impl<A: Actor> Context<'_, A> {
         priority: Priority,
         tag: u64,
     ) -> Result<(), SendError<M>> {
-        let sender_info = SenderInfo { from: Some(self.reference().clone()), tag, group: None };
+        let sender_info =
+            SenderInfo { from: Some(self.reference().clone()), tag, ..SenderInfo::default() };
         self.send_throttled(to, message, sender_info, priority, false)
     }
 

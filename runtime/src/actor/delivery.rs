@@ -10,6 +10,7 @@ use super::mail::system_message::SystemMessage;
 use super::system_state::SystemState;
 use super::{Actor, Context, Outcome, Timer};
 use crate::message::label::CALL_BITS;
+use crate::message::postmark::Postmark;
 use crate::types::reference::Incarnation;
 use crate::{Address, Ending, Error, Packet, Priority, Reference};
 
@@ -74,6 +75,18 @@ pub(crate) struct SenderInfo {
     pub(crate) tag: u64,
     /// The group that the message was published to, if any.
     pub(crate) group: Option<Arc<Address>>,
+    pub(crate) postmark: Postmark,
+}
+
+impl SenderInfo {
+    /// Adds the send time, if the receiver asks for that. The ring to a system cannot, because that ring is for all the
+    /// system's actors.
+    #[inline]
+    pub(crate) fn add_time_for(&mut self, receiver: &Reference) {
+        if receiver.ring().send_times {
+            self.postmark = self.postmark.with_time().settled();
+        }
+    }
 }
 
 /// A sender that waits for a receiver to have room again.

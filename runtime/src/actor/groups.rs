@@ -10,6 +10,7 @@ use super::mail::payload::to_packet;
 use super::{Actor, Context, Payload};
 use crate::group::{self, Member, Roster};
 use crate::message::label::CALL_BITS;
+use crate::message::postmark::Postmark;
 use crate::send::OutboxOptions;
 use crate::service::Callback;
 use crate::{Address, Error, Packet, Priority, Result, Subscription};
@@ -41,6 +42,21 @@ impl<A: Actor> Context<'_, A> {
     /// As [`Message::missed`](crate::Message::missed), for the message being handled.
     pub fn missed(&self) -> u64 {
         self.group().map_or(0, |_| self.sender_info.tag & CALL_BITS)
+    }
+
+    /// As [`Message::published`](crate::Message::published), for the message being handled.
+    pub fn published(&self) -> Option<u64> {
+        self.sender_info.postmark.published()
+    }
+
+    /// As [`Message::is_history`](crate::Message::is_history), for the message being handled.
+    pub fn is_history(&self) -> bool {
+        self.sender_info.postmark.is_history()
+    }
+
+    /// As [`Message::is_redelivered`](crate::Message::is_redelivered), for the message being handled.
+    pub fn is_redelivered(&self) -> bool {
+        self.sender_info.postmark.is_redelivered()
     }
 
     /// Sends a message to each subscriber that wants it, and gives how many that were. Only a
@@ -78,11 +94,12 @@ impl<A: Actor> Context<'_, A> {
                 self.cell.header.system.check_room(&member.reference)?;
             }
         }
-        let envelope = packet.envelope().priority(priority);
+        let postmark = roster.count_message();
+        let envelope = packet.envelope().priority(priority).postmarked(&postmark);
         let tally = roster.fan_out((priority, packet.payload.len()), |member, outbox, source| {
             match member.depth {
                 Some(_) => member.overwrite(outbox, source, envelope, &packet.payload)?,
-                None => self.send_to_member(&source.group, member, packet, priority)?,
+                None => self.send_to_member(&source.group, member, packet, priority, postmark)?,
             }
             Ok(true)
         });
@@ -136,7 +153,7 @@ impl<A: Actor> Context<'_, A> {
             roster.listener.call_at_tick();
         }
         roster.catch_up(|member, _, past| {
-            self.send_to_member(&call.group, member, &past.packet, past.priority)
+            self.send_to_member(&call.group, member, &past.packet, past.priority, past.postmark)
         });
         self.state.extras().rosters.insert(name, roster);
     }
@@ -192,7 +209,7 @@ impl<A: Actor> Context<'_, A> {
         let group = roster.source.group.clone();
         for index in 0..roster.members.len() {
             roster.send_owed(index, |member, _, past| {
-                self.send_to_member(&group, member, &past.packet, past.priority)
+                self.send_to_member(&group, member, &past.packet, past.priority, past.postmark)
             })?;
         }
         Ok(())
@@ -205,10 +222,11 @@ impl<A: Actor> Context<'_, A> {
         member: &Member,
         packet: &Packet,
         priority: Priority,
+        postmark: Postmark,
     ) -> Result<()> {
         let own = &self.cell.header.reference;
         let sender_info =
-            SenderInfo { from: Some(own.clone()), tag: 0, group: Some(group.clone()) };
+            SenderInfo { from: Some(own.clone()), tag: 0, group: Some(group.clone()), postmark };
         let to = Destination::Reference(member.reference.clone());
         let ignores_limit = true;
         let sent = self.send_throttled(&to, packet.clone(), sender_info, priority, ignores_limit);

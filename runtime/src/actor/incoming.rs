@@ -75,10 +75,17 @@ impl Arrived {
         let Context { route, group, .. } = message.context();
         let inlet = message.inlet();
         let is_lossy = message.is_lossy();
+        // If the message is passed on, it must keep its first sender's time, or go without.
+        let postmark = message.postmark().settled();
         let mut arrived = Self {
             role: Role::Message,
             to: inlet.to,
-            sender_info: SenderInfo { from: None, tag: message.missed(), group: group.clone() },
+            sender_info: SenderInfo {
+                from: None,
+                tag: message.missed(),
+                group: group.clone(),
+                postmark,
+            },
             priority: inlet.priority,
             direct_ring: (inlet.to != system.endpoint.number()).then_some(inlet.key),
             is_lossy,

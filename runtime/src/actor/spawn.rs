@@ -17,7 +17,7 @@ use super::report::Stopwatch;
 use super::runtime_state::RuntimeState;
 use super::system_state::SystemState;
 use super::{Actor, Addr, Context, Movable, Outcome, Payload};
-use crate::types::reference::{Guest, Incarnation, Moves};
+use crate::types::reference::{Guest, Incarnation, Moves, RingSpec};
 use crate::{Address, Error, Priority, Reference, Result, Via, numa};
 
 /// By default, this many queued messages pause an actor's senders.
@@ -34,6 +34,7 @@ pub(crate) struct Options {
     threshold: u32,
     limit: u32,
     has_thread: bool,
+    send_times: bool,
 }
 
 /// Sets an actor up. A builder comes from [`System::actor`](super::System::actor) or [`Context::actor`].
@@ -80,6 +81,7 @@ impl<'a> ActorBuilder<'a> {
             threshold: DEFAULT_THRESHOLD,
             limit: DEFAULT_LIMIT,
             has_thread: false,
+            send_times: false,
         };
         Self {
             system,
@@ -138,6 +140,13 @@ impl<'a> ActorBuilder<'a> {
     /// How many messages the actor handles before it gives way to other actors. The default is 128.
     pub fn messages_per_turn(mut self, messages: u32) -> Self {
         self.options.messages_per_turn = messages;
+        self
+    }
+
+    /// Has each message to the actor bring its [send time](Context::sent_ns). That costs its sender one reading of the
+    /// clock.
+    pub fn send_times(mut self, send_times: bool) -> Self {
+        self.options.send_times = send_times;
         self
     }
 
@@ -276,7 +285,8 @@ impl<'a> ActorBuilder<'a> {
         });
         let Options { threshold, limit, .. } = self.options;
         let guest = Guest { system: system.endpoint.number(), threshold, limit, moves };
-        Ok(Reference::new(incarnation, address, system.reference().ring(), Some(guest)))
+        let ring = RingSpec { send_times: self.options.send_times, ..system.reference().ring() };
+        Ok(Reference::new(incarnation, address, ring, Some(guest)))
     }
 
     /// Claims the name of a named actor. The copy of a moving actor claims nothing: it only prepares for the old system
@@ -342,6 +352,7 @@ impl Header {
             threshold,
             limit,
             has_thread: self.thread.is_some(),
+            send_times: self.reference.ring().send_times,
         }
     }
 }

@@ -246,7 +246,7 @@ impl System {
         timeout: Duration,
     ) -> Call<R> {
         Call::start(self.system(), &to.destination, timeout, |callee, tag| {
-            let sender_info = SenderInfo { from: None, tag, group: None };
+            let sender_info = SenderInfo { tag, ..SenderInfo::default() };
             let mut sending = Sending {
                 sender_info,
                 priority: Priority::Normal,
@@ -332,7 +332,7 @@ impl System {
         }
         let request = || SystemMessage::Move { destination: destination.reply_address(), timeout };
         let send = |actor: &Reference, tag| {
-            let event = ActorEvent::system(request(), SenderInfo { from: None, tag, group: None });
+            let event = ActorEvent::system(request(), SenderInfo { tag, ..SenderInfo::default() });
             if let Some(task) = system.task_of(actor)
                 && task.try_notify(event, Order::Overtaking).is_ok()
             {

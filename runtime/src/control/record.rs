@@ -136,6 +136,11 @@ pub(crate) enum Record {
     Room {
         ring: u64,
     },
+    /// From a reader: whether its process measures the ring's delay, and so wants send times.
+    Measuring {
+        ring: u64,
+        is_on: bool,
+    },
     /// From a reader, with the segment of `worker`'s doorbell.
     Doorbell {
         worker: u64,

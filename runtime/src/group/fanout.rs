@@ -9,6 +9,7 @@ use super::roster::Roster;
 use super::sharing::Sharing;
 use crate::limits::MIN_RING_BYTES;
 use crate::message::label::{Caption, Label, Way};
+use crate::message::postmark::Postmark;
 use crate::send::{LinkId, Readiness, SharedRing};
 use crate::service::lossy::Line;
 use crate::types::priority::PRIORITIES;
@@ -246,26 +247,60 @@ impl Fanout {
         envelope: &Envelope<'_>,
         payload: &[u8],
     ) -> Option<usize> {
-        let count = match self.plan(envelope) {
+        let has_history = self.roster.history_length() > 0;
+        let plan = match self.plan(envelope) {
             Plan::General => return None,
             Plan::Nowhere => {
                 envelope.check(payload.len()).ok()?;
                 self.roster.types.note(envelope);
-                0
+                if has_history {
+                    let postmark = self.roster.next_postmark();
+                    self.roster.remember(&envelope.postmarked(&postmark), payload);
+                }
+                self.roster.published += 1;
+                return Some(0);
             }
-            plan => {
-                let caption =
-                    self.roster.outbox.labels.caption_if_inline(envelope, payload.len())?;
-                self.follow(plan, caption, envelope, payload)?
-            }
+            plan => plan,
         };
+        let caption = self.roster.outbox.labels.caption_if_inline(envelope, payload.len())?;
+        if !has_history && let Some(count) = self.follow(plan, caption, envelope, payload) {
+            return Some(count);
+        }
+        self.follow_with_postmark(plan, caption, envelope, payload)
+    }
+
+    /// As [`follow`](Self::follow), for a message that may need a postmark, in its ring or in the history.
+    #[inline(always)]
+    fn follow_with_postmark(
+        &mut self,
+        plan: Plan,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<usize> {
+        let (postmark, is_batch) = (self.roster.next_postmark(), self.is_batch);
+        let envelope = &envelope.postmarked(&postmark);
+        let count = if let Plan::Own(link) = plan {
+            self.roster.outbox.send_postmarked_on(link, caption, envelope, payload, is_batch)?;
+            1
+        } else {
+            let ring = self.shared_ring(envelope.priority);
+            let ring = ring.filter(|ring| ring.is_ready(caption, payload.len()))?;
+            ring.write_postmarked(caption, envelope, payload);
+            if !is_batch {
+                ring.announce();
+            }
+            ring.seat_count()
+        };
+        self.roster.published += 1;
         if self.roster.history_length() > 0 {
             self.roster.remember(envelope, payload);
         }
         Some(count)
     }
 
-    /// Writes a message into the one ring that a plan has, if that is ready, and gives for how many subscribers.
+    /// Writes a message into the one ring that a plan has, if that is ready and needs no postmark, and gives for how many
+    /// subscribers.
     #[inline(always)]
     fn follow(
         &mut self,
@@ -274,19 +309,18 @@ impl Fanout {
         envelope: &Envelope<'_>,
         payload: &[u8],
     ) -> Option<usize> {
-        let is_batch = self.is_batch;
+        let (published, is_batch) = (self.roster.published + 1, self.is_batch);
         if let Plan::Own(link) = plan {
-            return self
-                .roster
-                .outbox
-                .send_on(link, caption, envelope, payload, is_batch)
-                .map(|_| 1);
+            self.roster.outbox.send_on(link, caption, envelope, payload, (published, is_batch))?;
+            self.roster.published = published;
+            return Some(1);
         }
-        let ring = self.shared_ring(envelope.priority)?;
-        if plan != Plan::Shared || !ring.is_ready(caption, payload.len()) {
+        let ring = self.levels[envelope.priority as usize].sharing.rings.first_mut()?;
+        if plan != Plan::Shared || !ring.is_ready_to_publish(caption, payload.len(), published) {
             return None;
         }
         ring.write(caption, envelope.flag, payload);
+        self.roster.published = published;
         if !is_batch {
             ring.announce();
         }
@@ -374,6 +408,9 @@ impl Fanout {
     ) -> Result<()> {
         envelope.check(bytes)?;
         self.roster.types.note(envelope);
+        // The rings need room for a postmark, whose contents are known only once they have it.
+        let postmark = Postmark::default();
+        let envelope = &envelope.postmarked(&postmark);
         loop {
             if self.roster.refresh_or_go_on()? {
                 self.note_change();
@@ -481,6 +518,8 @@ impl Fanout {
         payload: &[u8],
     ) -> Result<usize> {
         let Self { roster, levels, .. } = self;
+        let postmark = roster.count_message();
+        let envelope = &envelope.postmarked(&postmark);
         let shared_rings = if self.uses_shared {
             &mut levels[envelope.priority as usize].sharing.rings[..]
         } else {
@@ -489,7 +528,7 @@ impl Fanout {
         let mut count = 0;
         for ring in &mut *shared_rings {
             let caption = roster.outbox.labels.caption_or_add(envelope, payload.len());
-            ring.write(caption, envelope.flag, payload);
+            ring.write_postmarked(caption, envelope, payload);
             count += ring.seat_count();
         }
         let tally = roster.fan_out((envelope.priority, payload.len()), |member, outbox, source| {
@@ -557,6 +596,9 @@ impl Fanout {
         is_long: crate::types::wait::Deadline,
     ) -> Option<crate::service::waits::Blocked> {
         let Roster { members, outbox, .. } = &mut self.roster;
+        // As in `make_ready`, which found too little room.
+        let postmark = Postmark::default();
+        let envelope = &envelope.postmarked(&postmark);
         let member =
             members.iter().find(|member| member.reference == *slow && member.owed.is_empty())?;
         let rings = &mut self.levels[envelope.priority as usize].sharing.rings;

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use crate::message::postmark::Postmark;
 use crate::types::priority::PRIORITIES;
 use crate::{Envelope, Packet, Priority};
 
@@ -12,11 +13,12 @@ use crate::{Envelope, Packet, Priority};
 pub(crate) struct Kept {
     pub(crate) packet: Packet,
     pub(crate) priority: Priority,
+    pub(crate) postmark: Postmark,
 }
 
 impl Kept {
     pub(crate) fn envelope(&self) -> Envelope<'_> {
-        self.packet.envelope().priority(self.priority)
+        self.packet.envelope().priority(self.priority).postmarked(&self.postmark)
     }
 }
 
@@ -45,6 +47,7 @@ pub(super) fn push(
     let kept = Arc::get_mut(&mut newest).expect("no one else has it");
     kept.packet.set(envelope, payload);
     kept.priority = envelope.priority;
+    kept.postmark = envelope.postmark();
     queue.push_back(newest);
     pushed_out
 }

@@ -14,9 +14,10 @@ use super::fanout::{Fanout, Plan};
 use super::meter::Counters;
 use crate::limits::DEFAULT_RING_BYTES;
 use crate::message::label::{Caption, Way};
+use crate::message::postmark::Postmark;
 use crate::send::{LinkId, Ring, SharedRing};
 use crate::service::lossy::Line;
-use crate::{Envelope, Error, Result, WhenFull};
+use crate::{Envelope, Error, Priority, Result, WhenFull};
 
 /// The place of a publication's payload, as bytes. Dropping it publishes nothing.
 ///
@@ -28,26 +29,30 @@ pub struct Publication<'a> {
     counters: &'a Counters,
     payload_bytes: usize,
     is_batch: bool,
+    /// Whether its record must be completed with a postmark.
+    is_postmarked: bool,
     origin: Origin,
 }
 
 /// Where a publication's payload is written.
 enum Home<'a> {
-    Shared(Entered<'a, SharedRing>, Place),
-    Own(Nested<'a, Fanout, Ring>, Place),
+    Shared(Entered<'a, Fanout>, Priority, Place),
+    /// With the publisher's count of its messages.
+    Own(Nested<'a, u64, Ring>, Place),
     Draft(Entered<'a, Fanout>, &'a WhenFull),
 }
 
 /// A record that has been begun.
 #[derive(Clone, Copy)]
-enum Begun {
-    Shared(Place),
-    /// The link's rings are left held.
-    Own(LinkId, Place),
+struct Begun {
+    /// The link in whose own ring the record is, unless it is in the shared ring. The link's rings are left held.
+    link: Option<LinkId>,
+    place: Place,
+    is_postmarked: bool,
 }
 
 impl Fanout {
-    /// Begins a record in the one ring that a plan has, if that is ready.
+    /// Begins a record in the one ring that a plan has, if that is ready and needs no postmark.
     #[inline(always)]
     fn begin(
         &mut self,
@@ -56,15 +61,50 @@ impl Fanout {
         envelope: &Envelope<'_>,
         bytes: usize,
     ) -> Option<Begun> {
+        let published = self.roster.published + 1;
         if let Plan::Own(link) = plan {
-            return Some(Begun::Own(
-                link,
-                self.roster.outbox.begin_on(link, caption, envelope, bytes)?,
-            ));
+            let place = self.roster.outbox.begin_on(link, caption, envelope, bytes, published)?;
+            return Some(Begun { link: Some(link), place, is_postmarked: false });
         }
         let ring = self.shared_ring(envelope.priority)?;
-        let is_ready = plan == Plan::Shared && ring.is_ready(caption, bytes);
-        is_ready.then(|| Begun::Shared(ring.reserve(caption, envelope.flag, bytes).place()))
+        if plan != Plan::Shared || !ring.is_ready_to_publish(caption, bytes, published) {
+            return None;
+        }
+        let place = ring.reserve(caption, envelope.flag, bytes).place();
+        Some(Begun { link: None, place, is_postmarked: false })
+    }
+
+    /// The same for a record that may need a postmark. The ring adds any send time at the commit.
+    fn begin_with_postmark(
+        &mut self,
+        plan: Plan,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        bytes: usize,
+    ) -> Option<Begun> {
+        let postmark = Postmark::counted(self.roster.published + 1);
+        let envelope = &envelope.postmarked(&postmark);
+        if let Plan::Own(link) = plan {
+            let place = self.roster.outbox.begin_postmarked_on(link, caption, envelope, bytes)?;
+            return Some(Begun { link: Some(link), place, is_postmarked: true });
+        }
+        let ring = self.shared_ring(envelope.priority)?;
+        if plan != Plan::Shared || !ring.is_ready(caption, bytes) {
+            return None;
+        }
+        let place = ring.reserve_postmarked(caption, envelope, bytes);
+        Some(Begun { link: None, place, is_postmarked: true })
+    }
+
+    /// The shared ring in which a record has been begun.
+    #[inline(always)]
+    fn begun_ring(&self, priority: Priority) -> &SharedRing {
+        &self.levels[priority as usize].sharing.rings[0]
+    }
+
+    #[inline(always)]
+    fn begun_ring_mut(&mut self, priority: Priority) -> &mut SharedRing {
+        &mut self.levels[priority as usize].sharing.rings[0]
     }
 
     /// Begins any inline record, if the message has just one and that takes no further ado.
@@ -76,6 +116,7 @@ impl Fanout {
         let caption = self.roster.outbox.labels.caption_if_inline(envelope, bytes)?;
         let plan = self.plan(envelope);
         self.begin(plan, caption, envelope, bytes)
+            .or_else(|| self.begin_with_postmark(plan, caption, envelope, bytes))
     }
 
     /// Waits for room if need be. If the message cannot be written in place then, it starts a draft.
@@ -146,18 +187,18 @@ impl<'a> Publication<'a> {
             None => fanout.begin_otherwise(*when_full, &Envelope { ..envelope }, bytes)?,
         };
         let (is_batch, priority) = (fanout.is_batch, envelope.priority);
+        let is_postmarked = begun.is_some_and(|begun| begun.is_postmarked);
         let home = match begun {
-            Some(Begun::Shared(place)) => {
-                let ring = fanout.narrow(|fanout| fanout.shared_ring(priority));
-                Home::Shared(ring.expect("a record was begun in it"), place)
-            }
-            Some(Begun::Own(link, place)) => {
-                let ring = fanout.nest(|fanout| fanout.roster.outbox.held_ring(link, priority));
+            Some(Begun { link: None, place, .. }) => Home::Shared(fanout, priority, place),
+            Some(Begun { link: Some(link), place, .. }) => {
+                let ring = fanout.nest(|Fanout { roster, .. }| {
+                    Some((&mut roster.published, roster.outbox.held_ring(link, priority)?))
+                });
                 Home::Own(ring.expect("a record was begun in it"), place)
             }
             None => Home::Draft(fanout, when_full),
         };
-        Ok(Self { home, counters, payload_bytes: bytes, is_batch, origin })
+        Ok(Self { home, counters, payload_bytes: bytes, is_batch, is_postmarked, origin })
     }
 
     /// The payload's length.
@@ -182,7 +223,12 @@ impl<'a> Publication<'a> {
             return Err(Error::Forked);
         }
         match &mut self.home {
-            Home::Shared(ring, place) => {
+            Home::Shared(fanout, priority, place) => {
+                fanout.roster.published += 1;
+                let ring = fanout.begun_ring_mut(*priority);
+                if self.is_postmarked {
+                    ring.complete(*place);
+                }
                 ring.commit(*place, self.payload_bytes);
                 if !self.is_batch {
                     ring.announce();
@@ -191,6 +237,10 @@ impl<'a> Publication<'a> {
                 Ok(ring.seat_count())
             }
             Home::Own(ring, place) => {
+                *ring.outer() += 1;
+                if self.is_postmarked {
+                    ring.complete(*place);
+                }
                 ring.commit(*place, self.payload_bytes);
                 if !self.is_batch {
                     ring.announce();
@@ -222,7 +272,9 @@ impl Deref for Publication<'_> {
     #[inline(always)]
     fn deref(&self) -> &[u8] {
         match &self.home {
-            Home::Shared(ring, place) => ring.reserved(*place, self.payload_bytes),
+            Home::Shared(fanout, priority, place) => {
+                fanout.begun_ring(*priority).reserved(*place, self.payload_bytes)
+            }
             Home::Own(ring, place) => ring.reserved(*place, self.payload_bytes),
             Home::Draft(fanout, _) => {
                 &bytemuck::cast_slice(&fanout.draft.lines)[..self.payload_bytes]
@@ -235,7 +287,9 @@ impl DerefMut for Publication<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.home {
-            Home::Shared(ring, place) => ring.reserved_mut(*place, self.payload_bytes),
+            Home::Shared(fanout, priority, place) => {
+                fanout.begun_ring_mut(*priority).reserved_mut(*place, self.payload_bytes)
+            }
             Home::Own(ring, place) => ring.reserved_mut(*place, self.payload_bytes),
             Home::Draft(fanout, _) => {
                 &mut bytemuck::cast_slice_mut(&mut fanout.draft.lines)[..self.payload_bytes]

@@ -12,6 +12,7 @@ use super::member_set::{MemberSet, Verdicts, list_common};
 use super::meter::{Counters, DeclaredTypes, PublisherMeters, WeakCounters};
 use super::subscription::{Terms, compile};
 use crate::limits::MAX_DEPTH;
+use crate::message::postmark::Postmark;
 use crate::rendezvous::Posting;
 use crate::send::{OutboxOptions, SendStatus};
 use crate::service::{Callback, Listener, QUEUE_STREAM};
@@ -22,6 +23,10 @@ pub(crate) struct Roster {
     pub(crate) source: Source,
     /// Tells when the subscriptions on the group's board may have changed.
     pub(crate) listener: Listener,
+    /// How many messages have been published, at all priorities.
+    pub(crate) published: u64,
+    /// Whether the clock is read for each message.
+    wants_times: bool,
     /// The outbox that has the members' links, and the labels of all that is published.
     pub(crate) outbox: Outbox,
     pub(crate) members: Vec<Member>,
@@ -86,6 +91,8 @@ impl Roster {
             }),
             source: Source { group, actor },
             listener,
+            published: 0,
+            wants_times: false,
             members: Vec::new(),
             chosen: Vec::new(),
             gone: HashSet::default(),
@@ -195,6 +202,9 @@ impl Roster {
             self.close_link(&mut member);
         }
         self.gone.retain(|gone| listed.contains(gone));
+        // One who asked may come back, and then wants the history's times to be exact.
+        self.wants_times &= self.history_length > 0;
+        self.wants_times |= self.members.iter().any(|member| member.reference.ring().send_times);
         self.everyone = MemberSet::of(self.members.len(), |_| true);
         self.verdicts = self.members.iter().any(Member::has_filter).then(|| Verdicts::new().into());
         self.chosen.clear();
@@ -432,11 +442,28 @@ impl Roster {
         Ok(None)
     }
 
-    /// Adds a message to the history.
+    /// The postmark of the message that is published next. Reading the clock here serves all members at once.
+    #[inline(always)]
+    pub(crate) fn next_postmark(&self) -> Postmark {
+        let postmark = Postmark::counted(self.published + 1);
+        if self.wants_times { postmark.with_time() } else { postmark }
+    }
+
+    /// Counts a message that is being published, and gives its postmark.
+    #[inline(always)]
+    pub(crate) fn count_message(&mut self) -> Postmark {
+        let postmark = self.next_postmark();
+        self.published += 1;
+        postmark
+    }
+
+    /// Adds a message to the history. Its envelope has its postmark.
     #[inline(never)]
     pub(crate) fn remember(&mut self, envelope: &Envelope<'_>, payload: &[u8]) {
         if self.history_length > 0 {
-            history::push(&mut self.history, self.history_length, envelope, payload);
+            let postmark = envelope.postmark().as_history();
+            let envelope = envelope.postmarked(&postmark);
+            history::push(&mut self.history, self.history_length, &envelope, payload);
         }
     }
 }

@@ -36,9 +36,9 @@ impl Member {
     fn sharing_link(&self) -> Option<LinkId> {
         // An actor cannot share: its system pauses a sender by leaving that sender's ring unread, and the actor may
         // move.
-        let can_share =
+        let is_able =
             self.depth.is_none() && !self.has_filter() && self.reference.guest().is_none();
-        self.link.filter(|_| can_share && self.is_in_step() && !self.is_gone)
+        self.link.filter(|_| is_able && self.is_in_step() && !self.is_gone)
     }
 }
 
@@ -105,7 +105,7 @@ impl Sharing {
         priority: Priority,
         links: &[LinkId],
     ) -> bool {
-        let found = self.rings.iter().position(|ring| has_same_pages(ring.spec(), spec));
+        let found = self.rings.iter().position(|ring| can_share(ring.spec(), spec));
         let seated: HashSet<LinkId> =
             found.into_iter().flat_map(|at| self.rings[at].links()).collect();
         let newcomers: Vec<LinkId> =
@@ -140,7 +140,7 @@ impl Sharing {
     }
 }
 
-/// The links that could share a ring, grouped by placement and page size. Each group's spec has the largest ring size
+/// The links that could share a ring, grouped by all that they ask of it but its size. Each group's spec has the largest ring size
 /// that any of its members allows.
 fn links_by_placement(roster: &mut Roster) -> Vec<(RingSpec, Vec<LinkId>)> {
     let mut links_by_placement: Vec<(RingSpec, Vec<LinkId>)> = Vec::new();
@@ -152,7 +152,7 @@ fn links_by_placement(roster: &mut Roster) -> Vec<(RingSpec, Vec<LinkId>)> {
             continue;
         }
         let own = member.reference.ring();
-        match links_by_placement.iter_mut().find(|(spec, _)| has_same_pages(*spec, own)) {
+        match links_by_placement.iter_mut().find(|(spec, _)| can_share(*spec, own)) {
             Some((spec, links)) => {
                 spec.bytes = spec.bytes.max(own.bytes);
                 links.push(link);
@@ -163,6 +163,7 @@ fn links_by_placement(roster: &mut Roster) -> Vec<(RingSpec, Vec<LinkId>)> {
     links_by_placement
 }
 
-fn has_same_pages(one: RingSpec, other: RingSpec) -> bool {
-    (one.placement, one.huge_pages) == (other.placement, other.huge_pages)
+/// Those who want send times have a ring of their own, so that the others need not read longer records.
+fn can_share(one: RingSpec, other: RingSpec) -> bool {
+    RingSpec { bytes: other.bytes, ..one } == other
 }

@@ -3,6 +3,7 @@
 use crate::limits::{MAX_ACTION_BYTES, MAX_BLOBS, MAX_PAYLOAD_BYTES};
 use crate::message::action::Digest;
 use crate::message::label::Routing;
+use crate::message::postmark::Postmark;
 use crate::{Blob, Error, Packet, PayloadType, Priority, Result};
 
 /// What a message says besides its payload. An action alone converts to it, as text or as an
@@ -25,6 +26,7 @@ pub struct Envelope<'a> {
     pub(crate) blobs: &'a [Blob],
     pub(crate) payload_type: Option<&'a PayloadType>,
     pub(crate) routing: Option<&'a Routing<'a>>,
+    pub(crate) postmark: Option<&'a Postmark>,
 }
 
 impl<'a> Envelope<'a> {
@@ -40,6 +42,7 @@ impl<'a> Envelope<'a> {
             blobs: &[],
             payload_type: None,
             routing: None,
+            postmark: None,
         }
     }
 
@@ -75,6 +78,16 @@ impl<'a> Envelope<'a> {
     #[inline]
     pub(crate) fn routed(self, routing: &'a Routing<'a>) -> Self {
         Self { routing: Some(routing), ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn postmarked(self, postmark: &'a Postmark) -> Self {
+        Self { postmark: Some(postmark), ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn postmark(&self) -> Postmark {
+        self.postmark.copied().unwrap_or_default()
     }
 
     #[inline(always)]

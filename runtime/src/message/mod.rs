@@ -5,3 +5,4 @@ pub(crate) mod call;
 pub(crate) mod envelope;
 pub(crate) mod label;
 pub(crate) mod packet;
+pub(crate) mod postmark;

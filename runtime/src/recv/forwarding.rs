@@ -44,6 +44,8 @@ pub struct Leaving<'a> {
     pub action: &'a str,
     /// Its record's tag, or in a lossy flow how many were missed before it.
     pub tag: u64,
+    /// Its count, its send time and the like, unless it has none of those.
+    pub postmark: Option<[u64; 2]>,
     /// Its payload, if that lies in a blob and so can be kept with no copy.
     pub spill: Option<Blob>,
 }
@@ -113,6 +115,7 @@ impl Intake {
             definition: needs_definition.then(|| define_label(&message, show)),
             action: message.ring.reader.action(),
             tag: if message.is_lossy() { message.missed() } else { message.tag() },
+            postmark: message.postmark().unless_empty().map(|postmark| postmark.to_words()),
             spill: if attachments.is_loaded { attachments.spill() } else { None },
         });
         message.ring.pass_on();
@@ -142,6 +145,13 @@ impl Intake {
     pub fn show_received(&mut self, flow: u64, sequence: u64) {
         if let Some(ring) = self.0.queue.rings.by_flow(flow) {
             ring.reader.show_received(sequence);
+        }
+    }
+
+    /// Tells a flow's sender whether the receiver's process measures delays, and so wants send times.
+    pub fn set_measured(&mut self, flow: u64, is_on: bool) {
+        if let Some(ring) = self.0.queue.rings.by_flow(flow) {
+            ring.inlet.set_measured(is_on);
         }
     }
 

@@ -8,6 +8,8 @@ use nearwire_shm::ring::Kind;
 use super::ring::{Ring, Setback};
 use crate::control::Signal;
 use crate::limits::MAX_ACTION_BYTES;
+use crate::message::postmark::Postmark;
+use crate::service::lossy::HAS_POSTMARK;
 use crate::{Error, PayloadType};
 
 const MALFORMED: &str = "it sent a malformed action";
@@ -36,9 +38,17 @@ impl Ring {
             return Ok(false);
         };
         let body = &bytemuck::cast_slice(&lossy.copy)[..body_bytes];
+        let (body, postmark) = if note & HAS_POSTMARK == 0 {
+            (body, Postmark::counted(sequence.wrapping_add(self.reader.flag() as u64)))
+        } else {
+            let (body, &postmark) = body.split_last_chunk().ok_or(MALFORMED)?;
+            (body, Postmark::from_bytes(postmark))
+        };
+        let note = note & !HAS_POSTMARK;
         // The note's low half is the length of the type and action, which end the body. Its high half is the
         // record's kind.
-        let (record, type_and_action) = body_bytes
+        let (record, type_and_action) = body
+            .len()
             .checked_sub(note as u16 as usize)
             .map(|record_bytes| body.split_at(record_bytes))
             .ok_or(MALFORMED)?;
@@ -76,6 +86,7 @@ impl Ring {
             inlet.metered.meter.gauge.add_missed(missed);
             self.reader.finish(self.released);
         }
+        self.set_postmark(postmark);
         Ok(true)
     }
 

@@ -13,6 +13,7 @@ mod lossy;
 mod mark;
 mod message;
 mod pace;
+mod postmarks;
 mod queue;
 mod ring;
 mod rings;

@@ -10,6 +10,7 @@ use nearwire_shm::{LINE_BYTES, cpu};
 
 use super::attachments::Attachments;
 use super::held::Held;
+use super::postmarks::Postmarks;
 #[cfg(feature = "actors")]
 use super::work::Reporter;
 use crate::Error;
@@ -76,6 +77,7 @@ pub(super) struct Ring {
     pub(super) labels: DefinedLabels,
     pub(super) inlet: Inlet,
     pub(super) held: Held,
+    pub(super) postmarks: Postmarks,
     /// What this process has borrowed from the writer's.
     pub(super) debts: Arc<Debts>,
     /// Whether it is polled. If not, its writer rings the doorbell.
@@ -117,6 +119,7 @@ impl Ring {
             #[cfg(feature = "actors")]
             reporter: None,
             held: Held::default(),
+            postmarks: Postmarks::default(),
             abandoned: 0..0,
             attachments: Attachments::default(),
             released: inlet.taken,
@@ -150,7 +153,7 @@ impl Ring {
     /// Whether the next record is a sound message. Gives nothing if there is no record.
     #[inline(always)]
     pub(super) fn find_message_at_once(&mut self) -> Option<bool> {
-        self.reader.peek_message()
+        self.reader.peek_message().map(|is_usual| is_usual || self.find_message_with_addition())
     }
 
     /// Whether a message is next.
@@ -171,6 +174,7 @@ impl Ring {
             && self.attachments.try_load(self.reader.payload(), false, &self.debts).is_ok()
         {
             self.inlet.taken = self.released + 1;
+            self.take_addition();
         }
         self.attachments.is_loaded
     }
@@ -189,7 +193,10 @@ impl Ring {
                 .map_err(|corrupt| Setback::Broken(corrupt.to_string().into()))?
             {
                 None => break,
-                Some(Header { kind: Kind::Message, .. }) => return Ok(true),
+                Some(Header { kind: Kind::Message, .. }) => {
+                    self.take_addition();
+                    return Ok(true);
+                }
                 Some(Header { kind: Kind::Definition, label, flag: epoch }) => {
                     let defined = self.labels.define(label, epoch, self.reader.payload());
                     defined.ok_or("it defined a malformed action")?;
@@ -222,6 +229,7 @@ impl Ring {
 
     #[inline]
     fn load(&mut self, is_spilled: bool) -> Result<(), Setback> {
+        self.take_addition();
         let (from, sequence) = (&self.inlet.sender, self.released + 1);
         let cause = match self.attachments.load(
             self.reader.payload(),
@@ -274,11 +282,11 @@ impl Ring {
     #[inline(always)]
     pub(super) fn go_on_to_message(&mut self) -> bool {
         self.released += 1;
-        let has_message = self.reader.go_on_to_message(self.released);
+        let found = self.reader.go_on_to_message(self.released);
         if self.reader.is_wanted() {
             self.wake_writer();
         }
-        has_message
+        found.is_some_and(|is_usual| is_usual || self.find_message_with_addition())
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use super::{OutboxOptions, SendStatus};
 use crate::blob::Urgency;
 use crate::domain::WorkerState;
 use crate::message::label::{Definition, MAX_LABELS, Routing};
+use crate::message::postmark::Postmark;
 use crate::service::{Endpoint, Opening, QUEUE_STREAM};
 use crate::types::reference::Guest;
 use crate::{Blob, Domain, Envelope, Error, Outbox, Priority, Reference, Result, Wait, WhenFull};
@@ -83,7 +84,7 @@ impl Feed {
         Label { definition, .. }: &Label,
         action: &str,
         flag: i64,
-        tag: u64,
+        (tag, postmark): (u64, Option<[u64; 2]>),
         payload: &[u8],
         blobs: &[Blob],
     ) -> Result<bool> {
@@ -104,6 +105,9 @@ impl Feed {
         let routing = (label.route.is_some() || label.group.is_some()).then_some(&routing);
         let envelope =
             Envelope { flag, priority, blobs, payload_type, routing, ..Envelope::new(action) };
+        // Only the true sender knows the send time, so the ring here must add none.
+        let postmark = Postmark::from_words(postmark.unwrap_or_default()).settled();
+        let envelope = envelope.postmarked(&postmark);
         let mut sender = self.outbox.sender().unannounced();
         if self.is_lossy {
             envelope.check(payload.len())?;
@@ -138,6 +142,15 @@ impl Feed {
     /// Sees to it that the receiver will find all that was sent.
     pub fn announce(&mut self) {
         self.outbox.sender().announce();
+    }
+
+    /// Whether the receiver's process measures delays, and so wants send times.
+    pub fn is_measured(&mut self) -> bool {
+        self.outbox
+            .sender()
+            .link()
+            .ring(self.priority)
+            .is_some_and(|ring| ring.outlet.is_measured())
     }
 
     /// How many messages have left the ring, even if the receiver holds them.

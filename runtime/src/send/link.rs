@@ -109,7 +109,7 @@ impl Link {
         self.ring(priority).filter(|ring| ring.is_ready(caption, payload_bytes))
     }
 
-    /// Sends an inline record, if that needs no preparing.
+    /// Sends an inline record, if that needs no preparing and no postmark.
     #[inline(always)]
     pub(super) fn send_at_once(
         &mut self,
@@ -124,6 +124,34 @@ impl Link {
             ring.announce();
         }
         Some(sent)
+    }
+
+    /// The same for a message that may need a postmark.
+    #[inline(never)]
+    pub(super) fn send_postmarked_at_once(
+        &mut self,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+        is_batch: bool,
+    ) -> Option<Sent> {
+        let mut ring = self.ring_for_postmark(caption, envelope.priority, payload.len())?;
+        let sent = ring.write_postmarked(caption, envelope, payload);
+        if !is_batch {
+            ring.announce();
+        }
+        Some(sent)
+    }
+
+    /// As [`ready_ring`](Self::ready_ring), for a message that may need a postmark.
+    #[inline(always)]
+    pub(super) fn ring_for_postmark(
+        &mut self,
+        caption: Caption<'_>,
+        priority: Priority,
+        payload_bytes: usize,
+    ) -> Option<Entered<'_, Ring>> {
+        self.ring(priority).filter(|ring| ring.is_ready_for_postmark(caption, payload_bytes))
     }
 
     /// Points an ended link to where its receiver is now.

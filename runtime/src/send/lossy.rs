@@ -14,7 +14,9 @@ use super::ring::Ring;
 use super::waiting::Obstacle;
 use crate::blob::attachments::{self, Handle};
 use crate::blob::{Lent, Loans, Pin, PinningRing, Urgency};
+use crate::message::postmark::Postmark;
 use crate::service::Outlet;
+use crate::service::lossy::HAS_POSTMARK;
 use crate::{Domain, Envelope, Outbox, PayloadType, Priority, Reference, Result, Sender};
 
 #[derive(Debug)]
@@ -32,6 +34,9 @@ pub(super) struct LossyWriter {
     pinning: Option<Arc<PinningRing>>,
     /// How many messages the reader had finished when that last changed, and when that was seen.
     progress: (u64, Instant),
+    /// What turns a sequence number into the count that needs no postmark. The first message sets it, before any token
+    /// carries it.
+    count_offset: Option<u64>,
 }
 
 /// The parts of a ring and its outbox that a message with loans needs.
@@ -65,6 +70,7 @@ impl LossyWriter {
             lending: VecDeque::new(),
             pinning: None,
             progress: (0, Instant::now()),
+            count_offset: None,
         })
     }
 
@@ -102,12 +108,14 @@ impl LossyWriter {
         self.label.clear();
         PayloadType::write(envelope.payload_type, &mut self.label);
         self.label.extend_from_slice(envelope.action.as_bytes());
-        let max_inline_bytes = self.writer.layout().max_body_bytes() - self.label.len();
+        let postmark = self.postmark_to_state(&envelope, sequence, lending.outlet);
+        let max_inline_bytes =
+            self.writer.layout().max_body_bytes() - self.label.len() - Postmark::BYTES;
         let shape = Shape::of(payload.len(), envelope.blobs.len(), max_inline_bytes);
         self.body.clear();
         if shape.kind == Kind::Message {
             self.body.extend_from_slice(payload);
-            self.commit(envelope.flag, shape.kind);
+            self.commit(envelope.flag, shape.kind, postmark);
             return Ok(Written::Yes);
         }
 
@@ -142,17 +150,37 @@ impl LossyWriter {
             self.progress = (finished, Instant::now());
         }
         self.lending.push_back(sequence);
-        self.commit(envelope.flag, shape.kind);
+        self.commit(envelope.flag, shape.kind, postmark);
         let new_pinning = || PinningRing::new(self.writer.revoker(), blobs, outlet);
         let ring = self.pinning.get_or_insert_with(new_pinning).clone();
         blobs.pins.add(receiver.identity(), Pin { ring, sequence, lent, read_at: self.progress.1 });
         Ok(Written::Yes)
     }
 
+    /// A message's postmark, unless the reader can work it out. The reader may miss any message, so none can rely on
+    /// the one before.
+    fn postmark_to_state(
+        &mut self,
+        envelope: &Envelope<'_>,
+        sequence: u64,
+        outlet: &Outlet,
+    ) -> Option<Postmark> {
+        let (postmark, needs_time) = envelope.postmark().for_ring(outlet.is_timed());
+        let postmark = if needs_time { postmark.with_time() } else { postmark };
+        let offset = postmark.published().unwrap_or(0).wrapping_sub(sequence);
+        let is_implied = offset == *self.count_offset.get_or_insert(offset);
+        (!is_implied || !postmark.is_count_alone()).then_some(postmark)
+    }
+
     /// Writes the record in `body`, with its label.
-    fn commit(&mut self, flag: i64, kind: Kind) {
+    fn commit(&mut self, flag: i64, kind: Kind, postmark: Option<Postmark>) {
+        let mut note = (kind as u32) << 16 | self.label.len() as u32;
         self.body.extend_from_slice(&self.label);
-        self.writer.write(flag, (kind as u32) << 16 | self.label.len() as u32, &self.body);
+        if let Some(postmark) = postmark {
+            self.body.extend(postmark.to_bytes());
+            note |= HAS_POSTMARK;
+        }
+        self.writer.write(flag, note, &self.body);
     }
 }
 
@@ -223,7 +251,8 @@ impl Sender<'_> {
         };
         writer.count(lossy.writer.sequence() - before, bytes as u64);
         if lossy.writer.announce() {
-            let token = Header { kind: Kind::Token, label: ring.prepared_label, flag: 0 };
+            let flag = lossy.count_offset.unwrap_or(0) as i64;
+            let token = Header { kind: Kind::Token, label: ring.prepared_label, flag };
             writer.reserve(token, "", 0).commit();
             ring.announce();
         }

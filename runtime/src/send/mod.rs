@@ -8,6 +8,7 @@ mod asynchronous;
 mod attachments;
 mod backlog;
 mod call;
+mod counting;
 #[cfg(feature = "relay")]
 pub(crate) mod feed;
 mod former;

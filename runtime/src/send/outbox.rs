@@ -108,7 +108,8 @@ impl Outbox {
         self.sender()
     }
 
-    /// Sends an inline record on a link. Gives `None`, having sent nothing, if the link must first be prepared.
+    /// Sends a publisher's message with the count `published` on a link, as an inline record. Gives `None`, having sent
+    /// nothing, if the link must first be prepared or the message needs a postmark.
     #[inline(always)]
     pub(crate) fn send_on(
         &mut self,
@@ -116,12 +117,32 @@ impl Outbox {
         caption: Caption<'_>,
         envelope: &Envelope<'_>,
         payload: &[u8],
-        is_batch: bool,
+        (published, is_batch): (u64, bool),
     ) -> Option<Sent> {
-        self.links.get(link).send_at_once(caption, envelope, payload, is_batch)
+        let ring = self.links.get(link).ring(envelope.priority);
+        let mut ring =
+            ring.filter(|ring| ring.is_ready_to_publish(caption, payload.len(), published))?;
+        let sent = ring.write(caption, envelope, payload);
+        if !is_batch {
+            ring.announce();
+        }
+        Some(sent)
     }
 
-    /// Reserves an inline record on a link, or gives `None` if the link must first be prepared. On success the link's
+    /// The same for a message that has its postmark.
+    #[inline(always)]
+    pub(crate) fn send_postmarked_on(
+        &mut self,
+        link: LinkId,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+        is_batch: bool,
+    ) -> Option<Sent> {
+        self.links.get(link).send_postmarked_at_once(caption, envelope, payload, is_batch)
+    }
+
+    /// Reserves an inline record on a link, or gives `None` where [`send_on`](Self::send_on) would. On success the link's
     /// biased lock stays held, so that the service thread cannot free the ring while the caller fills the record.
     #[inline(always)]
     pub(crate) fn begin_on(
@@ -130,9 +151,26 @@ impl Outbox {
         caption: Caption<'_>,
         envelope: &Envelope<'_>,
         payload_bytes: usize,
+        published: u64,
     ) -> Option<Place> {
-        let ring = self.links.get(link).ready_ring(caption, envelope.priority, payload_bytes)?;
+        let ring = self.links.get(link).ring(envelope.priority);
+        let ring =
+            ring.filter(|ring| ring.is_ready_to_publish(caption, payload_bytes, published))?;
         Some(ManuallyDrop::new(ring).reserve_inline(caption, envelope, payload_bytes).place())
+    }
+
+    /// The same for a record that may need a postmark, and so must be [completed](Ring::complete).
+    #[inline(always)]
+    pub(crate) fn begin_postmarked_on(
+        &mut self,
+        link: LinkId,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Option<Place> {
+        let ring =
+            self.links.get(link).ring_for_postmark(caption, envelope.priority, payload_bytes)?;
+        Some(ManuallyDrop::new(ring).reserve_postmarked(caption, envelope, payload_bytes))
     }
 
     /// A link's ring, whose lock must have been [left held](Self::begin_on). Dropping the guard releases the lock.

@@ -7,6 +7,7 @@ use nearwire_shm::fork::Origin;
 use nearwire_shm::ring::{Header, Kind, Place, Reservation, Spelling, Writer};
 
 use super::attachments::Attachments;
+use super::counting::Counting;
 use super::lossy::LossyWriter;
 use crate::Envelope;
 use crate::Sent;
@@ -25,11 +26,14 @@ pub(crate) struct Ring {
     defined: LabelSet,
     /// How many messages its reader has been sent, by this ring and those before it.
     pub(super) sent: u64,
+    pub(super) counting: Counting,
     pub(super) outlet: Arc<Outlet>,
     pub(super) writer: Writer,
     pub(super) origin: Origin,
     /// The label of the message that was last [prepared](Self::make_room_for).
     pub(super) prepared_label: u16,
+    /// Whether that message needs its send time. The outlet may change its mind meanwhile.
+    is_prepared_timed: bool,
     woken: Woken,
     pub(super) attachments: Attachments,
     pub(super) metered: MeterGuard,
@@ -51,11 +55,13 @@ impl Ring {
             can_divert,
             defined: LabelSet::default(),
             sent: 0,
+            counting: Counting::default(),
             attachments: Attachments::new(outlet.clone()),
             outlet,
             writer,
             origin: Origin::here(),
             prepared_label: 0,
+            is_prepared_timed: false,
             woken: Woken::default(),
             metered,
             finished_before: 0,
@@ -71,10 +77,30 @@ impl Ring {
         self.released_before = before.released();
     }
 
-    /// Whether an inline record can be written with no preparing.
+    /// Whether an inline record with no postmark can be written with no preparing.
     #[inline(always)]
     pub(super) fn is_ready(&self, caption: Caption<'_>, payload_bytes: usize) -> bool {
         self.writer.has_room(caption.room_bytes(payload_bytes))
+            && self.defined.contains(caption.label)
+            && !self.can_divert
+            && self.outlet.is_usual()
+    }
+
+    /// The same for a publisher's message with this count.
+    #[inline(always)]
+    pub(super) fn is_ready_to_publish(
+        &self,
+        caption: Caption<'_>,
+        payload_bytes: usize,
+        published: u64,
+    ) -> bool {
+        self.is_ready(caption, payload_bytes) && self.counting.is_implied(self.sent + 1, published)
+    }
+
+    /// The same for a record that may have a postmark.
+    #[inline(always)]
+    pub(super) fn is_ready_for_postmark(&self, caption: Caption<'_>, payload_bytes: usize) -> bool {
+        self.writer.has_room(caption.postmarked_room_bytes(payload_bytes))
             && self.defined.contains(caption.label)
             && !self.can_divert
             && !self.outlet.has_ended()
@@ -104,7 +130,12 @@ impl Ring {
             self.defined.insert(caption.label);
         }
         self.prepared_label = caption.label.number;
-        let room_bytes = caption.room_bytes(record_bytes);
+        self.is_prepared_timed = self.outlet.is_timed();
+        let room_bytes = if self.is_prepared_timed || envelope.postmark.is_some() {
+            caption.postmarked_room_bytes(record_bytes)
+        } else {
+            caption.room_bytes(record_bytes)
+        };
         if !self.writer.has_room(room_bytes) {
             // The reader's line is about to be loaded anyway.
             self.metered.meter.note_queued();
@@ -112,7 +143,7 @@ impl Ring {
         Ok((!self.writer.make_room(room_bytes)?).then_some(room_bytes))
     }
 
-    /// Begins the record that it has been [prepared](Self::make_room_for) for.
+    /// Begins the record that it has been [prepared](Self::make_room_for) for, which must be [completed](Self::complete).
     pub(super) fn reserve_prepared(
         &mut self,
         kind: Kind,
@@ -121,7 +152,44 @@ impl Ring {
         record_bytes: usize,
     ) -> Place {
         let (text, _) = envelope.split_off_text(payload_bytes);
-        self.reserve((kind, self.prepared_label, text), envelope, record_bytes).place()
+        let is_timed = self.is_prepared_timed;
+        self.begin_any((kind, self.prepared_label, text), envelope, record_bytes, is_timed)
+    }
+
+    /// Begins an inline record, which must be [completed](Self::complete). The ring must be
+    /// [ready for a postmark](Self::is_ready_for_postmark).
+    #[inline(always)]
+    pub(super) fn reserve_postmarked(
+        &mut self,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Place {
+        let head = (Kind::Message, caption.label.number, caption.spelling);
+        self.begin_any(head, envelope, payload_bytes, self.outlet.is_timed())
+    }
+
+    #[inline(always)]
+    fn begin_any(
+        &mut self,
+        (kind, label, text): (Kind, u16, Spelling<'_>),
+        envelope: &Envelope<'_>,
+        record_bytes: usize,
+        is_timed: bool,
+    ) -> Place {
+        let record = (Header { kind, label, flag: envelope.flag }, text, record_bytes);
+        let message = (self.sent + 1, envelope.postmark());
+        let place = self.counting.begin(&mut self.writer, record, message, is_timed);
+        if let Some(routing) = envelope.routing {
+            self.writer.resume(place, record_bytes).set_tag(routing.tag);
+        }
+        place
+    }
+
+    /// Writes the postmark of the record that has been begun, just before its commit.
+    #[inline]
+    pub(crate) fn complete(&mut self, place: Place) {
+        self.counting.complete(&mut self.writer.resume(place, 0), self.sent + 1);
     }
 
     #[inline(always)]
@@ -166,7 +234,22 @@ impl Ring {
         self.count(payload.len())
     }
 
-    /// As [`write`](Self::write), for a message with blobs. Gives nothing if they cannot be lent with no preparing.
+    /// As [`write`](Self::write), if the ring is [ready for a postmark](Self::is_ready_for_postmark).
+    #[inline(always)]
+    pub(super) fn write_postmarked(
+        &mut self,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Sent {
+        let place = self.reserve_postmarked(caption, envelope, payload.len());
+        let mut reservation = self.writer.resume(place, payload.len());
+        self.counting.complete(&mut reservation, self.sent + 1);
+        reservation.send(payload);
+        self.count(payload.len())
+    }
+
+    /// The same for a message with blobs. Gives nothing if they cannot be lent with no preparing.
     #[inline(always)]
     pub(super) fn write_attachments(
         &mut self,
@@ -179,7 +262,17 @@ impl Ring {
         let handles = self.attachments.lend_at_once(loans, envelope.blobs, self.sent + 1)?;
         let header =
             Header { kind: Kind::Attachments, label: caption.label.number, flag: envelope.flag };
-        let mut reservation = self.writer.reserve(header, caption.spelling, record_bytes);
+        let (sequence, is_timed) = (self.sent + 1, self.outlet.is_timed());
+        let mut reservation = if is_timed || envelope.postmark.is_some() {
+            let (record, message) =
+                ((header, caption.spelling, record_bytes), (sequence, envelope.postmark()));
+            let place = self.counting.begin(&mut self.writer, record, message, is_timed);
+            let mut reservation = self.writer.resume(place, record_bytes);
+            self.counting.complete(&mut reservation, sequence);
+            reservation
+        } else {
+            self.writer.reserve(header, caption.spelling, record_bytes)
+        };
         let record = reservation.payload_mut();
         record[..payload.len()].copy_from_slice(payload);
         let body_bytes = attachments::write(record, payload.len(), handles);

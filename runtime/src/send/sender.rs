@@ -1,6 +1,7 @@
 //! The ways to send on one link, from the quickest to the most general.
 
 use std::any::type_name;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
@@ -123,7 +124,19 @@ impl<'a> Sender<'a> {
     pub(crate) fn send_at_once(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Option<Sent> {
         let (caption, is_batch) =
             (self.outbox.labels.caption_if_inline(envelope, payload.len())?, self.is_batch);
-        self.link().send_at_once(caption, envelope, payload, is_batch)
+        let link = self.link();
+        if envelope.postmark.is_none()
+            && let Some(sent) = link.send_at_once(caption, envelope, payload, is_batch)
+        {
+            return Some(sent);
+        }
+        // Copies, or the originals would be put on the stack before each send.
+        link.send_postmarked_at_once(
+            Caption { ..caption },
+            &Envelope { ..*envelope },
+            payload,
+            is_batch,
+        )
     }
 
     #[inline(never)]
@@ -150,7 +163,8 @@ impl<'a> Sender<'a> {
         let shape =
             Shape::of(payload.len(), envelope.blobs.len(), link.receiver.max_inline_bytes());
         let is_ready = |ring: &Entered<'_, Ring>| {
-            shape.kind == Kind::Attachments && ring.is_ready(caption, shape.record_bytes)
+            shape.kind == Kind::Attachments
+                && ring.is_ready_for_postmark(caption, shape.record_bytes)
         };
         let mut ring = link.ring(envelope.priority).filter(is_ready)?;
         let sent =
@@ -220,11 +234,20 @@ impl<'a> Sender<'a> {
     #[inline(never)]
     fn begin_otherwise(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> Result<Begun> {
         let outbox = &mut *self.outbox;
-        if let Some(caption) = outbox.labels.caption_if_inline(envelope, payload_bytes)
-            && let Some(place) =
-                outbox.begin_on(outbox.links.current, caption, envelope, payload_bytes)
-        {
-            return Ok(Begun { place, shape: None });
+        if let Some(caption) = outbox.labels.caption_if_inline(envelope, payload_bytes) {
+            if envelope.postmark.is_none()
+                && let Some(ring) =
+                    outbox.links.current_mut().ready_ring(caption, envelope.priority, payload_bytes)
+            {
+                let mut held = ManuallyDrop::new(ring);
+                let place = held.reserve_inline(caption, envelope, payload_bytes).place();
+                return Ok(Begun { place, shape: None });
+            }
+            let link = outbox.links.current;
+            if let Some(place) = outbox.begin_postmarked_on(link, caption, envelope, payload_bytes)
+            {
+                return Ok(Begun { place, shape: Some(Shape::of(payload_bytes, 0, usize::MAX)) });
+            }
         }
         if !self.make_ready(*envelope, payload_bytes)? {
             return Err(self.full());
@@ -240,8 +263,7 @@ impl<'a> Sender<'a> {
         let ring = link.rings.hold().by_priority[envelope.priority as usize].as_mut();
         let ring = ring.expect("a prepared ring is held");
         let place = ring.reserve_prepared(shape.kind, envelope, payload_bytes, shape.record_bytes);
-        let lends = shape.kind != Kind::Message || ring.can_divert;
-        Begun { place, shape: lends.then_some(shape) }
+        Begun { place, shape: Some(shape) }
     }
 
     /// Copies a plain value into the ring, for [`Message::plain`](crate::Message::plain).
@@ -412,12 +434,12 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// Whether a message can be sent with no preparing.
+    /// Whether a message can be sent with no preparing, whatever its postmark.
     #[inline]
     pub(crate) fn is_ready(&mut self, envelope: &Envelope<'_>, payload_bytes: usize) -> bool {
         let caption = self.outbox.labels.caption_if_inline(envelope, payload_bytes);
         caption.is_some_and(|caption| {
-            self.link().ready_ring(caption, envelope.priority, payload_bytes).is_some()
+            self.link().ring_for_postmark(caption, envelope.priority, payload_bytes).is_some()
         })
     }
 

@@ -14,6 +14,7 @@ use nearwire_shm::biased::Entered;
 use nearwire_shm::doorbell::Woken;
 use nearwire_shm::ring::{self, Header, Kind, Place, Reservation, shared};
 
+use super::counting::Counting;
 use super::links::LinkId;
 use super::open::NewRing;
 use super::ring::{Ring, definition_header};
@@ -41,6 +42,9 @@ pub(crate) struct SharedRing {
     defined: LabelSet,
     /// How many messages have been written.
     sent: u64,
+    /// Whether a seat's reader wants send times.
+    is_timed: bool,
+    counting: Counting,
     writer: shared::Writer,
     seats: Vec<Seat>,
     /// Dismissed readers that may still be reading, each with the position that it must pass.
@@ -126,6 +130,8 @@ impl SharedRing {
             has_readers: false,
             defined: LabelSet::default(),
             sent: 0,
+            is_timed: false,
+            counting: Counting::default(),
             writer: shared::Writer::create(records, signals),
             seats: Vec::new(),
             leavers: Vec::new(),
@@ -142,7 +148,7 @@ impl SharedRing {
     }
 
     pub(crate) fn max_inline_bytes(&self) -> usize {
-        ring::max_payload_bytes(self.spec.bytes)
+        ring::max_postmarked_bytes(self.spec.bytes)
     }
 
     /// The links that have a seat.
@@ -249,17 +255,22 @@ impl SharedRing {
         if self.has_readers {
             self.join(&mut seat, ring);
         }
+        self.is_timed |= seat.outlet.is_timed();
         self.seats.push(seat);
         self.defined.clear();
     }
 
-    fn join(&self, seat: &mut Seat, own: &mut Ring) {
+    fn join(&mut self, seat: &mut Seat, own: &mut Ring) {
+        // The reader works its counts out from both rings, while each writer knows only its own.
+        self.counting.forget();
+        own.counting.forget();
         self.writer.join(&mut own.writer);
         own.announce();
         seat.sent_at_join = self.sent;
     }
 
-    /// Dismisses the links that `is_kept` rejects, and those whose own ring has ended.
+    /// Dismisses the links that `is_kept` rejects, and those whose own ring has ended. Looks again whether the others
+    /// want send times.
     pub(crate) fn keep_seats(&mut self, outbox: &mut Outbox, is_kept: impl Fn(LinkId) -> bool) {
         let is_over = |outbox: &mut Outbox, seat: &Seat| {
             !is_kept(seat.link)
@@ -267,6 +278,8 @@ impl SharedRing {
                 || seat.own_ring(outbox, self.priority).is_none()
         };
         let over: Vec<bool> = self.seats.iter().map(|seat| is_over(outbox, seat)).collect();
+        let mut seats = self.seats.iter().zip(&over);
+        self.is_timed = seats.any(|(seat, is_over)| !is_over && seat.outlet.is_timed());
         if !over.contains(&true) {
             return;
         }
@@ -297,10 +310,25 @@ impl SharedRing {
         }
     }
 
-    /// Whether an inline record can be written with no preparing.
+    /// Whether the message with this count can be written as an inline record, with no preparing and no postmark.
+    #[inline(always)]
+    pub(crate) fn is_ready_to_publish(
+        &self,
+        caption: Caption<'_>,
+        payload_bytes: usize,
+        published: u64,
+    ) -> bool {
+        self.writer.has_room(caption.room_bytes(payload_bytes))
+            && self.defined.contains(caption.label)
+            && self.has_readers
+            && !self.is_timed
+            && self.counting.is_implied(self.sent + 1, published)
+    }
+
+    /// Whether an inline record can be written with no preparing, whatever its postmark.
     #[inline(always)]
     pub(crate) fn is_ready(&self, caption: Caption<'_>, payload_bytes: usize) -> bool {
-        self.writer.has_room(caption.room_bytes(payload_bytes))
+        self.writer.has_room(caption.postmarked_room_bytes(payload_bytes))
             && self.defined.contains(caption.label)
             && self.has_readers
     }
@@ -414,7 +442,7 @@ impl SharedRing {
             reservation.send(outbox.labels.definition(envelope, caption));
             self.defined.insert(caption.label);
         }
-        let obstacle = self.make_room(outbox, caption.room_bytes(payload_bytes));
+        let obstacle = self.make_room(outbox, caption.postmarked_room_bytes(payload_bytes));
         obstacle.unwrap_or(Attempt::Done(Readiness::Ready))
     }
 
@@ -485,7 +513,7 @@ impl SharedRing {
         slowest
     }
 
-    /// Begins a record. The ring must be [ready](Self::is_ready).
+    /// Begins a record. The ring must be [ready](Self::is_ready_to_publish).
     #[inline(always)]
     pub(crate) fn reserve(
         &mut self,
@@ -497,10 +525,46 @@ impl SharedRing {
         self.writer.reserve(header, caption.spelling, payload_bytes)
     }
 
-    /// Copies a message in. The ring must be [ready](Self::is_ready).
+    /// Copies a message in. The ring must be [ready](Self::is_ready_to_publish).
     #[inline(always)]
     pub(crate) fn write(&mut self, caption: Caption<'_>, flag: i64, payload: &[u8]) {
         self.reserve(caption, flag, payload.len()).send(payload);
+        self.count(payload.len());
+    }
+
+    /// Begins a record that must be [completed](Self::complete). The ring must be [ready](Self::is_ready).
+    #[inline(always)]
+    pub(crate) fn reserve_postmarked(
+        &mut self,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload_bytes: usize,
+    ) -> Place {
+        let header =
+            Header { kind: Kind::Message, label: caption.label.number, flag: envelope.flag };
+        let (record, message) =
+            ((header, caption.spelling, payload_bytes), (self.sent + 1, envelope.postmark()));
+        self.counting.begin(&mut self.writer, record, message, self.is_timed)
+    }
+
+    /// Writes the postmark of the record that has been begun, just before its commit.
+    #[inline]
+    pub(crate) fn complete(&mut self, place: Place) {
+        self.counting.complete(&mut self.writer.resume(place, 0), self.sent + 1);
+    }
+
+    /// Copies a message in, with what it needs of its postmark. The ring must be [ready](Self::is_ready).
+    #[inline]
+    pub(crate) fn write_postmarked(
+        &mut self,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) {
+        let place = self.reserve_postmarked(caption, envelope, payload.len());
+        let mut reservation = self.writer.resume(place, payload.len());
+        self.counting.complete(&mut reservation, self.sent + 1);
+        reservation.send(payload);
         self.count(payload.len());
     }
 

@@ -23,7 +23,7 @@ pub struct Slot<'a> {
     place: Place,
     payload_bytes: usize,
     is_batch: bool,
-    /// Set if the message has blobs or travels as one, or if the receiver can move.
+    /// Set unless the record is inline, and needed no preparing and no postmark.
     lending: Option<Lending<'a>>,
 }
 
@@ -49,7 +49,7 @@ impl Lending<'_> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Begun {
     pub(super) place: Place,
-    /// Set if the message has blobs or travels as one, or if the receiver can move.
+    /// Set unless the record is inline, and needed no preparing and no postmark.
     pub(super) shape: Option<Shape>,
 }
 
@@ -106,7 +106,9 @@ impl<'a> Slot<'a> {
             return Sent::DROPPED;
         }
         let sent = match &mut self.lending {
-            None | Some(Lending { kind: Kind::Message, .. }) => {
+            None => self.ring.commit(self.place, self.payload_bytes),
+            Some(Lending { kind: Kind::Message, .. }) => {
+                self.ring.complete(self.place);
                 self.ring.commit(self.place, self.payload_bytes)
             }
             Some(Lending { record_bytes, loans, spills, .. }) => {
@@ -142,6 +144,7 @@ fn commit_attachments(
     let counted_bytes = payload_bytes.wrapping_add(ring.attachments.blob_bytes());
     let record = ring.writer.resume(place, record_bytes).into_payload();
     let filled_bytes = ring.attachments.seal(loans, spills, record, payload_bytes, ring.sent + 1);
+    ring.complete(place);
     ring.writer.resume(place, filled_bytes).commit();
     ring.count(counted_bytes)
 }

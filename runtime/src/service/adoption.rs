@@ -76,6 +76,7 @@ impl Process {
         if !peer.add_source(ring, source) {
             return Err("it gave two rings one number");
         }
+        self.ask_for_times(peer, Some(ring));
         let end = meter::Side::Reading { from: sender.clone(), to };
         let metered =
             self.meters.add((reader.gauge(), end, inbox.clone()), stream, sent_before, depth);
@@ -108,6 +109,8 @@ impl Process {
             taken: sent_before,
             opening,
             is_settled: false,
+            is_measured: false,
+            wants_send_times: inbox.reference.ring().send_times,
         };
         let gauge = reader.gauge();
         inbox.post(Event::Ring(inlet.into(), reader.into(), lossy));

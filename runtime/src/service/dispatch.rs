@@ -62,6 +62,11 @@ impl Process {
                     }
                 }
             }
+            Record::Measuring { ring, is_on } => {
+                if let Some(outlet) = peer.outlet(ring) {
+                    outlet.set_measured(is_on);
+                }
+            }
             Record::Doorbell { worker } => take_doorbell(peer, worker, &fd()),
             Record::Descriptor { worker } => {
                 if let Some(bell) = peer.bell(worker) {

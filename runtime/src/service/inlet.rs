@@ -43,6 +43,10 @@ pub(crate) struct Inlet {
     pub(crate) diverted_to: OnceLock<Reference>,
     /// Whether the writer needs no further word.
     pub(crate) is_settled: bool,
+    /// Whether the inbox's own worker has asked for send times.
+    pub(crate) wants_send_times: bool,
+    /// For a ring that is forwarded: whether the writer has been told that the true receiver measures delays.
+    pub(super) is_measured: bool,
 }
 
 /// The start of a flow whose messages are forwarded to a receiver elsewhere.
@@ -100,6 +104,13 @@ impl Inlet {
     /// Wakes a writer that waits for room, or for messages to be finished.
     pub(crate) fn offer_room(&self) {
         self.peer.post(Record::Room { ring: self.ring }, None);
+    }
+
+    /// For a ring that is forwarded: tells the writer whether the true receiver measures delays, unless it knows.
+    pub(crate) fn set_measured(&mut self, is_on: bool) {
+        if std::mem::replace(&mut self.is_measured, is_on) != is_on {
+            self.peer.post(Record::Measuring { ring: self.ring, is_on }, None);
+        }
     }
 
     /// Tells the writer where its receiver is now, unless it has been told.

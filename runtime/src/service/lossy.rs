@@ -3,7 +3,8 @@
 //! Its segment is a small ordinary ring, and then a [lossy](nearwire_shm::lossy) one. Messages go in
 //! the second. The first holds one **token** while the second may have any, so waiting, waking and the
 //! news of ends work as for every ring. A message's body is what its record would hold, and then its
-//! declared type, if any, and its action.
+//! declared type, if any, and its action. A postmark follows, unless that is only the count which the token implies: the
+//! message's sequence number plus the token's flag.
 
 use std::time::Instant;
 
@@ -14,12 +15,16 @@ use nearwire_shm::{Corrupt, LINE_BYTES, Segment};
 use crate::PayloadType;
 use crate::control::Form;
 use crate::limits::{MAX_ACTION_BYTES, MIN_RING_BYTES};
+use crate::message::postmark::Postmark;
 use crate::types::payload_type::MAX_TYPE_BYTES;
 
 pub(crate) const TOKEN_RING_BYTES: usize = MIN_RING_BYTES;
 
 /// What a message with one blob takes after its payload.
 pub(crate) const ONE_BLOB_BYTES: usize = 32;
+
+/// In a message's note: its body ends in a postmark.
+pub(crate) const HAS_POSTMARK: u32 = 1 << 31;
 
 impl Form {
     /// `ring_bytes` is what the receiver chose.
@@ -30,7 +35,7 @@ impl Form {
         Some(Layout::new(
             depth as usize,
             ring_bytes,
-            ONE_BLOB_BYTES + MAX_TYPE_BYTES + MAX_ACTION_BYTES,
+            ONE_BLOB_BYTES + MAX_TYPE_BYTES + MAX_ACTION_BYTES + Postmark::BYTES,
         ))
     }
 

@@ -4,8 +4,8 @@
 //! A peer may have written anything into a ring's counters, so all sums wrap.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -22,7 +22,11 @@ const NODE_CACHE_TIME: Duration = Duration::from_secs(10);
 
 /// The meters of all open ring ends in this process, both writing and reading.
 #[derive(Debug, Default)]
-pub(crate) struct Meters(Mutex<Slab<Arc<Meter>>>);
+pub(crate) struct Meters {
+    open: Mutex<Slab<Arc<Meter>>>,
+    /// The [switch](super::delays) for measuring delays.
+    pub(super) measures_delays: AtomicBool,
+}
 
 /// Which end of a ring a meter belongs to.
 #[derive(Debug)]
@@ -55,6 +59,8 @@ pub(crate) struct Meter {
     nodes: Mutex<Option<(Instant, Vec<u32>)>>,
     /// How many messages this end had dropped or missed at the last sample.
     lost: AtomicU64,
+    /// The delay of the last message that was measured.
+    last_delay_ns: AtomicU64,
 }
 
 /// One ring's counts, as worked out from a reading of its gauge.
@@ -85,14 +91,24 @@ impl Meters {
         depth: u32,
     ) -> MeterGuard {
         let (depth, nodes, lost) = (depth.into(), Mutex::default(), AtomicU64::new(0));
-        let meter = Arc::new(Meter { gauge, end, endpoint, stream, before, depth, nodes, lost });
-        MeterGuard { key: self.0.lock().insert(meter.clone()), meter, meters: self.clone() }
+        let meter = Arc::new(Meter {
+            gauge,
+            end,
+            endpoint,
+            stream,
+            before,
+            depth,
+            nodes,
+            lost,
+            last_delay_ns: AtomicU64::new(0),
+        });
+        MeterGuard { key: self.open.lock().insert(meter.clone()), meter, meters: self.clone() }
     }
 
     /// Gives the meters of the open rings, and the result of `look`, in which the caller reads the totals of the closed
     /// rings. No ring can close meanwhile, so none is counted twice or left out.
     pub(crate) fn all<T>(&self, look: impl FnOnce() -> T) -> (Vec<Arc<Meter>>, T) {
-        let meters = self.0.lock();
+        let meters = self.open.lock();
         (meters.iter().map(|(_, meter)| meter.clone()).collect(), look())
     }
 
@@ -155,6 +171,12 @@ impl Meter {
         }
     }
 
+    /// Records how long a message took from its send until the receiving thread found it.
+    pub(crate) fn note_delay(&self, delay_ns: u64) {
+        // Relaxed: it is only a report.
+        self.last_delay_ns.store(delay_ns, Relaxed);
+    }
+
     /// Raises the ring's `most_queued` to the number of messages that are queued now.
     pub(crate) fn note_queued(&self) {
         self.counts();
@@ -173,11 +195,19 @@ impl Meter {
     }
 }
 
+impl MeterGuard {
+    #[inline]
+    pub(crate) fn measures_delays(&self) -> bool {
+        // Relaxed: the flag guards no data.
+        self.meters.measures_delays.load(Relaxed)
+    }
+}
+
 impl Drop for MeterGuard {
     fn drop(&mut self) {
         let Meter { endpoint, end, .. } = &*self.meter;
         if !endpoint.origin.is_inherited() {
-            let mut meters = self.meters.0.lock();
+            let mut meters = self.meters.open.lock();
             meters.remove(self.key);
             endpoint.counters.lock().totals.add(end, &self.meter.counts());
         }

@@ -11,6 +11,7 @@ mod adoption;
 mod boards;
 mod connection;
 mod control_io;
+mod delays;
 mod dispatch;
 mod endpoint;
 mod inlet;

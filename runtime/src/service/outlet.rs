@@ -3,8 +3,8 @@
 
 use std::fmt;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, OnceLock};
 
 use nearwire_shm::doorbell::{Button, Woken};
@@ -35,6 +35,29 @@ pub(super) struct Diversion {
     to: Option<Reference>,
 }
 
+/// What keeps a ring's messages off the quickest path. They share a byte, so that a send checks all with one load.
+#[derive(Debug)]
+pub(super) struct Conditions(AtomicU8);
+
+impl Conditions {
+    /// The outlet's `end` or `fault` is set.
+    const ENDED: u8 = 1;
+    /// The receiver has asked for send times.
+    const TIMED: u8 = 2;
+    /// The receiver's process wants send times for now, to measure delays.
+    const MEASURED: u8 = 4;
+
+    pub(super) fn of(receiver: &Reference) -> Self {
+        Self(AtomicU8::new(if receiver.ring().send_times { Self::TIMED } else { 0 }))
+    }
+
+    #[inline(always)]
+    fn has_any(&self, conditions: u8) -> bool {
+        // Relaxed: each is only a hint, and guards no data.
+        self.0.load(Relaxed) & conditions != 0
+    }
+}
+
 /// The part of a ring's writing end that the sender shares with the service thread.
 pub(crate) struct Outlet {
     pub(crate) peer: Arc<Peer>,
@@ -47,10 +70,9 @@ pub(crate) struct Outlet {
     pub(super) end: OnceLock<End>,
     /// An [`End::Broken`]. It is kept apart from `end`, so that a later end of the receiver can still be recorded.
     pub(super) fault: OnceLock<End>,
-    /// Whether `end` or `fault` is set. Unlike those, this flag can be read with a relaxed load.
-    pub(super) has_ended: AtomicBool,
+    pub(super) conditions: Conditions,
     pub(super) diversion: Mutex<Diversion>,
-    /// Called after `end` or `fault` is set, on any thread.
+    /// Called after `end` or `fault` is set, and when measuring starts or stops, on any thread.
     pub(super) on_end: Box<dyn Fn() + Send + Sync>,
     /// Called when the reader wakes the writer, on any thread.
     pub(super) on_room: Option<Arc<dyn Fn() + Send + Sync>>,
@@ -64,8 +86,37 @@ impl Outlet {
 
     #[inline(always)]
     pub(crate) fn has_ended(&self) -> bool {
-        // Relaxed: only a hint to look at `end`.
-        self.has_ended.load(Relaxed)
+        self.conditions.has_any(Conditions::ENDED)
+    }
+
+    /// Whether the ring has not ended, and its messages need no send time.
+    #[inline(always)]
+    pub(crate) fn is_usual(&self) -> bool {
+        !self.conditions.has_any(u8::MAX)
+    }
+
+    /// Whether the ring's messages need their send time.
+    #[inline(always)]
+    pub(crate) fn is_timed(&self) -> bool {
+        self.conditions.has_any(Conditions::TIMED | Conditions::MEASURED)
+    }
+
+    /// Whether the reader's process measures the ring's delay.
+    #[cfg(feature = "relay")]
+    pub(crate) fn is_measured(&self) -> bool {
+        self.conditions.has_any(Conditions::MEASURED)
+    }
+
+    /// Takes the reader's word on whether its process measures the ring's delay.
+    pub(super) fn set_measured(&self, is_on: bool) {
+        // Relaxed, both: the condition guards no data. The callback's own ordering publishes it.
+        if is_on {
+            self.conditions.0.fetch_or(Conditions::MEASURED, Relaxed);
+        } else {
+            self.conditions.0.fetch_and(!Conditions::MEASURED, Relaxed);
+        }
+        // A send into a shared ring looks at no outlet. The callback has its publisher look.
+        (self.on_end)();
     }
 
     /// How the reader's process has ended, if it has. Unlike [`end`](Self::end), this tells even of a retired ring.
@@ -127,7 +178,7 @@ impl Outlet {
     pub(super) fn set_end(&self, end: End) -> bool {
         // Relaxed: the flag is only a hint. It is stored first, so that a sender that has seen `end` also sees the
         // flag.
-        self.has_ended.store(true, Relaxed);
+        self.conditions.0.fetch_or(Conditions::ENDED, Relaxed);
         let place = if matches!(end, End::Broken(_)) { &self.fault } else { &self.end };
         place.set(end).is_ok()
     }

@@ -16,7 +16,7 @@ use nearwire_shm::ring::Probe;
 use parking_lot::Mutex;
 
 use super::connection::Connection;
-use super::outlet::Bell;
+use super::outlet::{Bell, Conditions};
 use super::shared_rings::SharedRings;
 use super::unread_rings::RingCount;
 use super::wire::Wire;
@@ -47,6 +47,8 @@ pub(crate) struct Peer {
     pub(super) connection: OnceLock<Weak<Mutex<Connection>>>,
     rings: Mutex<Rings>,
     pub(super) shared_rings: Mutex<SharedRings>,
+    /// Whether the peer has been told that this process [measures delays](super::delays).
+    pub(super) is_asked_for_times: Mutex<bool>,
 }
 
 #[derive(Default)]
@@ -128,6 +130,7 @@ impl Peer {
             connection: OnceLock::new(),
             rings: Mutex::new(Rings { data: Some(Arc::default()), ..Rings::default() }),
             shared_rings: Mutex::default(),
+            is_asked_for_times: Mutex::default(),
         })
     }
 
@@ -147,12 +150,13 @@ impl Peer {
             on_end,
             on_room,
         } = offer;
+        let conditions = Conditions::of(&receiver);
         let mut rings = self.rings.lock();
         let (receiver, final_receiver) =
             (receiver.incarnation().worker, rings.forwards_rings.then_some(receiver));
         let bell = rings.bells.get(&receiver).and_then(Weak::upgrade).unwrap_or_default();
         rings.bells.insert(receiver, Arc::downgrade(&bell));
-        let (peer, (end, fault, has_ended, diversion)) = (self.clone(), Default::default());
+        let (peer, (end, fault, diversion)) = (self.clone(), Default::default());
         let outlet = Arc::new(Outlet {
             peer,
             ring,
@@ -161,7 +165,7 @@ impl Peer {
             sender,
             end,
             fault,
-            has_ended,
+            conditions,
             diversion,
             on_end,
             on_room,
@@ -375,6 +379,11 @@ impl Peer {
         Some(self.rings.lock().sources.get(&ring)?.key)
     }
 
+    /// The numbers of the rings that the peer writes.
+    pub(super) fn source_numbers(&self) -> Vec<u64> {
+        self.rings.lock().sources.keys().copied().collect()
+    }
+
     pub(super) fn take_source(&self, ring: u64) -> Option<Source> {
         self.rings.lock().sources.remove(&ring)
     }
@@ -406,7 +415,11 @@ impl Peer {
 
     /// Makes up for wake-ups that may have been lost: tries the queued descriptors again, and has each inbox with a
     /// stuck ring look at all its rings.
-    pub(super) fn sweep(&self) {
+    pub(super) fn sweep(self: &Arc<Self>) {
+        // A second connection from the same process is no route, and so hears of the switch only now.
+        if let Some(process) = self.process.upgrade() {
+            process.ask_for_times(self, None);
+        }
         self.with_wire(Wire::retry);
         self.shared_rings.lock().sweep();
         let mut rings = self.rings.lock();

@@ -55,6 +55,8 @@ pub(crate) struct RingSpec {
     pub(crate) bytes: usize,
     pub(crate) placement: Placement,
     pub(crate) huge_pages: bool,
+    /// Whether each message is to have its send time.
+    pub(crate) send_times: bool,
 }
 
 impl RingSpec {
@@ -160,7 +162,8 @@ impl Reference {
         let guest = self.guest().map(|guest| Guest { moves: None, ..*guest });
         let worker = guest.map_or(self.incarnation().worker.wrapping_add(1), |guest| guest.system);
         let incarnation = Incarnation { worker, ..self.incarnation() };
-        Self::new(incarnation, Address::unchecked("", self.domain()), self.ring(), guest)
+        let ring = RingSpec { send_times: false, ..self.ring() };
+        Self::new(incarnation, Address::unchecked("", self.domain()), ring, guest)
     }
 
     /// Whether it is the [`reply_address`](Self::reply_address) of a plain worker.
@@ -191,7 +194,7 @@ impl Reference {
     /// The largest payload that crosses in a ring to the worker: a little under half of it. A
     /// larger one travels as a blob, unseen by either side.
     pub fn max_inline_bytes(&self) -> usize {
-        ring::max_payload_bytes(self.0.ring.bytes)
+        ring::max_postmarked_bytes(self.0.ring.bytes)
     }
 
     #[inline]
@@ -223,8 +226,8 @@ impl Reference {
     }
 }
 
-/// The token is `vVERSION-PROCESS.WORKER-RINGBYTES-PLACEMENT`, then `-huge` for huge pages. The
-/// placement is `nNODE` (preferred), `sNODE` (strict) or `i` (interleaved). A guest's goes on
+/// The token is `vVERSION-PROCESS.WORKER-RINGBYTES-PLACEMENT`, then `-huge` for huge pages and `-timed` for send
+/// times. The placement is `nNODE` (preferred), `sNODE` (strict) or `i` (interleaved). A guest's goes on
 /// with `-gSYSTEM.THRESHOLD.LIMIT`, and if it can move with `.PROCESS.WORKER.MOVES`. Every version
 /// starts its token with `vVERSION-`.
 impl fmt::Display for Reference {
@@ -237,6 +240,7 @@ impl fmt::Display for Reference {
             _ => f.write_str("i")?,
         }
         f.write_str(if ring.huge_pages { "-huge" } else { "" })?;
+        f.write_str(if ring.send_times { "-timed" } else { "" })?;
         let Some(Guest { system, threshold, limit, moves }) = guest else {
             return Ok(());
         };
@@ -300,6 +304,8 @@ impl<'de> serde::Deserialize<'de> for Reference {
 }
 
 fn parse_token(token: &str) -> Option<(Incarnation, RingSpec)> {
+    let (token, send_times) =
+        token.strip_suffix("-timed").map_or((token, false), |rest| (rest, true));
     let (token, huge_pages) =
         token.strip_suffix("-huge").map_or((token, false), |rest| (rest, true));
     let (incarnation, token) = token.split_once('-')?;
@@ -311,7 +317,7 @@ fn parse_token(token: &str) -> Option<(Incarnation, RingSpec)> {
         ("i", "") => Placement::Interleaved,
         _ => return None,
     };
-    Some((Incarnation::parse(incarnation)?, RingSpec { bytes, placement, huge_pages }))
+    Some((Incarnation::parse(incarnation)?, RingSpec { bytes, placement, huge_pages, send_times }))
 }
 
 impl fmt::Debug for Reference {
@@ -342,14 +348,19 @@ mod tests {
 
     use super::*;
 
-    const SAMPLE: &str = "a b/c@local@v2-0123456789abcdef0123456789abcdef.7-8192-s3-huge-g1.2.3.0123456789abcdef0123456789abcdef.5.4";
+    const SAMPLE: &str = "a b/c@local@v2-0123456789abcdef0123456789abcdef.7-8192-s3-huge-timed-g1.2.3.0123456789abcdef0123456789abcdef.5.4";
 
     #[test]
     fn a_reference_prints_as_it_was_parsed() {
         let reference: Reference = SAMPLE.parse().unwrap();
         assert_eq!(reference.to_string(), SAMPLE);
         assert_eq!(reference.address().unwrap().worker(), "a b/c");
-        let ring = RingSpec { bytes: 8192, placement: Placement::Strict(3), huge_pages: true };
+        let ring = RingSpec {
+            bytes: 8192,
+            placement: Placement::Strict(3),
+            huge_pages: true,
+            send_times: true,
+        };
         assert_eq!(reference.ring(), ring);
     }
 

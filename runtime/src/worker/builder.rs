@@ -30,6 +30,7 @@ pub struct WorkerBuilder {
     placement: Option<Placement>,
     ring_bytes: usize,
     huge_pages: bool,
+    send_times: bool,
     wait: Wait,
     /// Whether it takes the rings of guests.
     pub(crate) is_system: bool,
@@ -45,6 +46,7 @@ impl WorkerBuilder {
             placement: None,
             ring_bytes: DEFAULT_RING_BYTES,
             huge_pages: false,
+            send_times: false,
             wait: Wait::default(),
             is_system: false,
         }
@@ -72,6 +74,12 @@ impl WorkerBuilder {
         Self { huge_pages, ..self }
     }
 
+    /// Has each message to the worker bring its [send time](crate::Message::sent_ns). That costs its sender one reading
+    /// of the clock.
+    pub fn send_times(self, send_times: bool) -> Self {
+        Self { send_times, ..self }
+    }
+
     /// How the worker waits.
     pub fn wait(self, wait: Wait) -> Self {
         Self { wait, ..self }
@@ -79,7 +87,8 @@ impl WorkerBuilder {
 
     /// Opens the worker. Others can reach it from the moment that this returns.
     pub fn open(self) -> Result<Worker> {
-        let Self { domain, name, placement, ring_bytes, huge_pages, wait, is_system } = self;
+        let Self { domain, name, placement, ring_bytes, huge_pages, send_times, wait, is_system } =
+            self;
         domain.check_process()?;
         let address = match &name {
             Some(name) => Address::new(name, domain.name())?,
@@ -91,7 +100,7 @@ impl WorkerBuilder {
         let bytes =
             ring_bytes.next_multiple_of(if huge_pages { HUGE_PAGE_BYTES } else { MIN_RING_BYTES });
         let placement = placement.unwrap_or_else(|| Placement::Preferred(numa::current_node()));
-        let ring = RingSpec { bytes, placement, huge_pages };
+        let ring = RingSpec { bytes, placement, huge_pages, send_times };
         let incarnation = domain.next_incarnation();
         let guest = is_system.then_some(Guest {
             system: incarnation.worker,

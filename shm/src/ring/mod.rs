@@ -153,13 +153,42 @@ pub const SHORT_ACTION_BYTES: usize = text::SHORT_BYTES;
 /// How many labels a record can tell apart.
 pub const LABELS: usize = 1 << 14;
 
+/// The room that a postmark adds to a record. It is two words, but a payload starts on half a line.
+pub const POSTMARK_BYTES: usize = HALF_LINE_BYTES;
+
+/// What a record may say besides its header, which most do not. The ring only carries it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Addition {
+    /// A small number, which takes no room.
+    Skip(u64),
+    /// Two words, which lie just before the payload.
+    Postmark([u64; 2]),
+}
+
+/// Whether the head of a record with this label has the bits for this [skip](Reservation::set_skip).
+#[inline(always)]
+pub const fn can_skip(label: u16, skip: u64) -> bool {
+    label < 1 << Shape::SHORT_LABEL_BITS && skip < 1 << Shape::SKIP_BITS
+}
+
 /// From the low end: the action's length (8 bits), the kind (8), the label (14), an unused bit, and whether half a
 /// line is left free before the payload.
+///
+/// The kind's bits 4 and 5 say that the record has an [`Addition`], and so keep it off the reader's quickest path. With
+/// a skip, the 17 bits after those are the label (5) and the skip (12).
 #[derive(Clone, Copy, Debug, Default)]
 struct Shape(u32);
 
 impl Shape {
     const GAP_SHIFT: u32 = 31 - HALF_LINE_BYTES.ilog2();
+    const HAS_POSTMARK: u32 = 1 << 12;
+    const HAS_SKIP: u32 = 1 << 13;
+    const SHORT_LABEL_SHIFT: u32 = 14;
+    const SHORT_LABEL_BITS: u32 = 5;
+    const SKIP_SHIFT: u32 = Self::SHORT_LABEL_SHIFT + Self::SHORT_LABEL_BITS;
+    const SKIP_BITS: u32 = 12;
+    /// The bits that a skip shares with the label.
+    const LABEL_AND_SKIP: u32 = (1 << 31) - (1 << Self::SHORT_LABEL_SHIFT);
 
     /// The gap is zero or half a line.
     #[inline(always)]
@@ -177,6 +206,30 @@ impl Shape {
     #[inline(always)]
     fn kind(self) -> u8 {
         (self.0 >> 8) as u8
+    }
+
+    #[inline(always)]
+    fn has(self, bits: u32) -> bool {
+        self.0 & bits != 0
+    }
+
+    /// The label and the skip [fit](can_skip).
+    #[inline(always)]
+    fn with_skip(self, skip: u32) -> Self {
+        let bits = u32::from(self.label()) << Self::SHORT_LABEL_SHIFT | skip << Self::SKIP_SHIFT;
+        Self(self.0 & !Self::LABEL_AND_SKIP | bits & Self::LABEL_AND_SKIP | Self::HAS_SKIP)
+    }
+
+    /// The shape that its record would have with no addition, and its skip.
+    #[inline(always)]
+    fn split_off_addition(self) -> (Self, u16) {
+        let rest = self.0 & !(Self::HAS_POSTMARK | Self::HAS_SKIP);
+        if !self.has(Self::HAS_SKIP) {
+            return (Self(rest), 0);
+        }
+        let label = (rest >> Self::SHORT_LABEL_SHIFT) % (1 << Self::SHORT_LABEL_BITS);
+        let skip = (rest >> Self::SKIP_SHIFT) % (1 << Self::SKIP_BITS);
+        (Self(rest & !Self::LABEL_AND_SKIP | label << 16), skip as u16)
     }
 
     /// Whether it is that of a [`Kind::Message`] with a short action or none.
@@ -262,6 +315,11 @@ pub struct Header {
 /// fits an empty ring wherever the last record ended.
 pub const fn max_payload_bytes(segment_bytes: usize) -> usize {
     (segment_bytes - CONTROL_BYTES - SPARE_BYTES - 1) / 2 / LINE_BYTES * LINE_BYTES - HEAD_BYTES
+}
+
+/// The largest payload that leaves room for a postmark.
+pub const fn max_postmarked_bytes(segment_bytes: usize) -> usize {
+    max_payload_bytes(segment_bytes) - POSTMARK_BYTES
 }
 
 /// The writer and the reader rely on this for every offset that they form.

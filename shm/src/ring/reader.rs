@@ -47,6 +47,8 @@ pub struct Reader {
     pub(super) shared: Option<Arc<shared::View>>,
     /// How often polling has stopped.
     quiet_epoch: u64,
+    /// The last addition that was peeked at. It is the present record's only if `shape` has an addition's bit.
+    addition: Addition,
 }
 
 /// A place in a ring.
@@ -134,6 +136,7 @@ impl Reader {
             parked: shared.as_ref().map(|view| Box::new(Cursor::new(&view.records, SHARED_READ))),
             shared,
             quiet_epoch: 0,
+            addition: Addition::Skip(0),
         })
     }
 
@@ -173,8 +176,9 @@ impl Reader {
             let kinds =
                 [Kind::Message, Kind::Attachments, Kind::Definition, Kind::Spill, Kind::Token];
             let corrupt = Corrupt::Record(self.cursor.position());
-            match kinds.into_iter().find(|&kind| kind as u8 == record.shape().kind()) {
-                Some(kind) if self.accept(kind, record.payload_bytes, record.words) => {
+            let (plain, _) = record.shape().split_off_addition();
+            match kinds.into_iter().find(|&kind| kind as u8 == plain.kind()) {
+                Some(kind) if self.accept_any(kind, record) => {
                     return Ok(Some(Header { kind, label: self.label(), flag: self.flag() }));
                 }
                 Some(_) => return Err(corrupt),
@@ -185,10 +189,19 @@ impl Reader {
     }
 
     /// The usual case of [`peek`](Self::peek), in few instructions. It gives nothing if there is no
-    /// record, and false for any record but a sound message.
+    /// record, and false for any record but a sound message with no [`Addition`].
     #[inline(always)]
     pub fn peek_message(&mut self) -> Option<bool> {
         self.peek_message_at(self.cursor.offset)
+    }
+
+    /// The next case of [`peek`](Self::peek): says whether a sound message with an [`Addition`] is next.
+    #[inline(always)]
+    pub fn peek_message_with_addition(&mut self) -> bool {
+        self.load_head(self.cursor.offset).is_some_and(|record| {
+            record.shape().has(Shape::HAS_POSTMARK | Shape::HAS_SKIP)
+                && self.accept_any(Kind::Message, record)
+        })
     }
 
     /// `offset` is the cursor's, which the caller has at hand.
@@ -232,13 +245,43 @@ impl Reader {
         Some(Committed { payload_bytes: (commit >> 32) as usize, words })
     }
 
-    /// Takes the record at the cursor for the next, if it is of this kind, ends before the segment's last line, and
-    /// has text for its action.
+    /// Takes the record at the cursor for the next, if it is of this kind, has no addition, ends before the segment's
+    /// last line, and has text for its action.
     #[inline(never)]
     fn accept(&mut self, kind: Kind, payload_bytes: usize, words: (u64, u64)) -> bool {
-        let (offset, shape) = (self.cursor.offset, Shape(words.0 as u32));
-        let action_bytes = usize::from(shape.action_bytes());
-        let payload_start = offset + action_end(action_bytes) + shape.gap_bytes();
+        self.accept_as(kind, Shape(words.0 as u32), 0, Committed { payload_bytes, words })
+    }
+
+    /// As [`accept`](Self::accept), but the record may have an addition.
+    #[inline(always)]
+    fn accept_any(&mut self, kind: Kind, record: Committed) -> bool {
+        let (shape, (plain, skip)) = (record.shape(), record.shape().split_off_addition());
+        let has_postmark = shape.has(Shape::HAS_POSTMARK);
+        if !self.accept_as(kind, plain, if has_postmark { POSTMARK_BYTES } else { 0 }, record) {
+            return false;
+        }
+        self.shape.0 |= shape.0 & (Shape::HAS_POSTMARK | Shape::HAS_SKIP);
+        self.addition = if has_postmark {
+            let (segment, start) = (&self.cursor.segment, self.payload_start);
+            // Relaxed: the commit word has published them.
+            Addition::Postmark([start - 16, start - 8].map(|at| segment.word(at).load(Relaxed)))
+        } else {
+            Addition::Skip(skip.into())
+        };
+        true
+    }
+
+    /// `shape` is the record's with no addition, and `postmark_bytes` the room that an addition takes.
+    #[inline(always)]
+    fn accept_as(
+        &mut self,
+        kind: Kind,
+        shape: Shape,
+        postmark_bytes: usize,
+        Committed { payload_bytes, words }: Committed,
+    ) -> bool {
+        let (offset, action_bytes) = (self.cursor.offset, usize::from(shape.action_bytes()));
+        let payload_start = offset + action_end(action_bytes) + postmark_bytes + shape.gap_bytes();
         if shape.kind() != kind as u8 || payload_start + payload_bytes > self.cursor.last_line {
             return false;
         }
@@ -258,7 +301,7 @@ impl Reader {
     #[cold]
     #[inline(never)]
     fn copy_and_check_action(&mut self, span_bytes: usize) -> bool {
-        // SAFETY: as in `accept`, which alone calls this.
+        // SAFETY: as in `accept_as`, which alone calls this.
         self.action
             .take_all(unsafe { self.cursor.segment.bytes(self.cursor.offset + SHAPE, span_bytes) });
         self.check_action()
@@ -332,6 +375,12 @@ impl Reader {
         self.shape.label()
     }
 
+    /// The addition of the record last peeked at, if that has one.
+    #[inline(always)]
+    pub fn addition(&self) -> Option<Addition> {
+        self.shape.has(Shape::HAS_POSTMARK | Shape::HAS_SKIP).then_some(self.addition)
+    }
+
     /// The flag of the record last peeked at, until that is released.
     #[inline(always)]
     pub fn flag(&self) -> i64 {
@@ -371,9 +420,9 @@ impl Reader {
     }
 
     /// As [`finish`](Self::finish), [`release`](Self::release) and [`peek_message`](Self::peek_message) in turn, in
-    /// fewer instructions. Returns true if a message is next.
+    /// fewer instructions.
     #[inline(always)]
-    pub fn go_on_to_message(&mut self, finished: u64) -> bool {
+    pub fn go_on_to_message(&mut self, finished: u64) -> Option<bool> {
         let next = self.end_record();
         let (finished_word, read_word) = (self.control::<FINISHED>(), self.read_word());
         let position = self.cursor.base.wrapping_add(next as u64);
@@ -381,11 +430,11 @@ impl Reader {
         finished_word.store(finished, Release);
         read_word.store(position, Release);
         self.cursor.offset = next;
-        let has_message = self.peek_message_at(next) == Some(true);
-        if !has_message {
+        let found = self.peek_message_at(next);
+        if found != Some(true) {
             (self.payload_start, self.payload_bytes) = (next, 0);
         }
-        has_message
+        found
     }
 
     /// Gives where the record last peeked at ends.

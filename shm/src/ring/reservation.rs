@@ -21,20 +21,23 @@ impl<'a> Reservation<'a> {
     ///
     /// # Safety
     ///
-    /// The action is no longer than [`MAX_ACTION_BYTES`], and the writer has room for it and the payload.
+    /// The action is no longer than [`MAX_ACTION_BYTES`], and the writer has room for it, the payload and any postmark.
     #[inline(always)]
     pub(super) unsafe fn begin(
         writer: &'a mut Writer,
         header: Header,
         spelling: Spelling<'_>,
         payload_bytes: usize,
+        has_postmark: bool,
     ) -> Self {
         let action = spelling.text();
         let (offset, is_short) = (writer.space.offset, action.len() <= SHORT_ACTION_BYTES);
         let start = if is_short { HEAD_BYTES } else { action_end(action.len()) };
+        let start = if has_postmark { start + POSTMARK_BYTES } else { start };
         // A payload starts on a line of its own whenever that takes no further line.
         let gap_bytes = start & payload_bytes.wrapping_sub(1) & HALF_LINE_BYTES;
         let shape = Shape::new(action.len() as u8, header.kind as u8, header.label, gap_bytes);
+        let shape = if has_postmark { Shape(shape.0 | Shape::HAS_POSTMARK) } else { shape };
         if is_short {
             let (first, rest) = spelling.words();
             writer.write_head(
@@ -110,6 +113,26 @@ impl<'a> Reservation<'a> {
     pub fn set_tag(&mut self, tag: u64) {
         // Relaxed: the commit word publishes it.
         self.writer.head::<TAG>().store(tag, Relaxed);
+    }
+
+    /// Adds a skip, which must [fit](can_skip). The record must have no other addition.
+    #[inline(always)]
+    pub fn set_skip(&mut self, skip: u64) {
+        let word = self.writer.head::<SHAPE>();
+        // Relaxed, both: only we write the word, and the commit word publishes it.
+        let before = word.load(Relaxed);
+        let shape = Shape(before as u32).with_skip(skip as u32);
+        word.store(before >> 32 << 32 | u64::from(shape.0), Relaxed);
+    }
+
+    /// Writes the postmark of a record that was [reserved with one](Writer::reserve_postmarked).
+    #[inline(always)]
+    pub fn set_postmark(&mut self, words: [u64; 2]) {
+        let start = self.writer.space.offset + self.place.0 - size_of_val(&words);
+        for (at, word) in words.into_iter().enumerate() {
+            // Relaxed: the commit word publishes it.
+            self.writer.segment.word(start + 8 * at).store(word, Relaxed);
+        }
     }
 
     /// Shortens the payload. A greater length changes nothing.

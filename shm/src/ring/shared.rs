@@ -130,6 +130,17 @@ impl Writer {
         self.ring.reserve(header, action, payload_bytes)
     }
 
+    /// As for [any ring](super::Writer::reserve_postmarked).
+    #[inline(always)]
+    pub fn reserve_postmarked(
+        &mut self,
+        header: Header,
+        action: Spelling<'_>,
+        payload_bytes: usize,
+    ) -> Reservation<'_> {
+        self.ring.reserve_postmarked(header, action, payload_bytes)
+    }
+
     /// As for [any ring](super::Writer::resume).
     #[inline(always)]
     pub fn resume(&mut self, place: Place, payload_bytes: usize) -> Reservation<'_> {

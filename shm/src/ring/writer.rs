@@ -159,7 +159,25 @@ impl Writer {
                 && self.has_room(room_bytes(action.text(), payload_bytes))
         );
         // SAFETY: just checked.
-        unsafe { Reservation::begin(self, header, action, payload_bytes) }
+        unsafe { Reservation::begin(self, header, action, payload_bytes, false) }
+    }
+
+    /// As [`reserve`](Self::reserve), for a record that is to [get a postmark](Reservation::set_postmark).
+    ///
+    /// # Panics
+    ///
+    /// As that does, with [`POSTMARK_BYTES`] more.
+    #[inline(always)]
+    pub fn reserve_postmarked(
+        &mut self,
+        header: Header,
+        action: Spelling<'_>,
+        payload_bytes: usize,
+    ) -> Reservation<'_> {
+        let room_bytes = room_bytes(action.text(), payload_bytes).saturating_add(POSTMARK_BYTES);
+        assert!(action.text().len() <= MAX_ACTION_BYTES && self.has_room(room_bytes));
+        // SAFETY: just checked.
+        unsafe { Reservation::begin(self, header, action, payload_bytes, true) }
     }
 
     /// Goes on with the last reservation, of which it may take less.

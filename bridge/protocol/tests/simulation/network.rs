@@ -201,6 +201,7 @@ impl Network {
                                 action: "",
                                 flag: tally.sent,
                                 tag,
+                                postmark: None,
                                 payload: Payload::Inline(payload),
                             },
                         );

@@ -9,6 +9,7 @@ use super::links::inbox_owner;
 use super::routes::is_one_way;
 use crate::message::call::REPLY_PATIENCE;
 use crate::message::label::{Role, Routing};
+use crate::message::postmark::Postmark;
 use crate::send::Backlog;
 use crate::service::Process;
 use crate::types::reference::{Incarnation, ProcessId};
@@ -38,6 +39,7 @@ pub(super) struct QueuedMessage {
     priority: Priority,
     tag: u64,
     group: Option<Address>,
+    postmark: Option<Postmark>,
     pub(super) packet: Packet,
     queued_at: Instant,
 }
@@ -68,6 +70,7 @@ impl QueuedMessage {
             priority: routing.priority,
             tag: routing.tag,
             group: routing.group.cloned(),
+            postmark: routing.postmark.copied(),
             packet: packet.clone(),
             queued_at: Instant::now(),
         }
@@ -81,6 +84,7 @@ impl QueuedMessage {
             priority: self.priority,
             tag: self.tag,
             group: self.group.as_ref(),
+            postmark: self.postmark.as_ref(),
         }
     }
 

@@ -17,7 +17,9 @@ use crate::actor::system_state::SystemState;
 use crate::message::label::{Role, Routing};
 use crate::send::SendStatus;
 use crate::types::wait::{Backoff, Deadline};
-use crate::{Error, Outbox, Packet, Priority, Progress, Reason, Reference, Result, WhenFull};
+use crate::{
+    Envelope, Error, Outbox, Packet, Priority, Progress, Reason, Reference, Result, WhenFull,
+};
 
 pub(crate) struct Links {
     pub(crate) outbox: Outbox,
@@ -172,6 +174,7 @@ impl Links {
         // One ring to a system carries all priorities.
         let priority = if link.guest().is_some() { Priority::Normal } else { routing.priority };
         let envelope = packet.envelope().priority(priority).routed(routing);
+        let envelope = Envelope { postmark: routing.postmark, ..envelope };
         let mut sender = self.outbox.to(link)?.when_full(WhenFull::Fail);
         // A movable actor's message takes the longer way, which notes the message in `in_flight`.
         let movable_sender =

@@ -55,11 +55,13 @@ impl SystemState {
             return Err(Error::MailboxFull { to: to.clone(), limit });
         }
         let asks_for_credit = route.is_credit_request_due(to);
+        sending.sender_info.add_time_for(to);
         let routing = Routing {
             from: sending.sender_info.from.as_ref(),
             priority: sending.priority,
             tag: sending.sender_info.tag | if asks_for_credit { WANTS_CREDIT } else { 0 },
             group: sending.sender_info.group.as_deref(),
+            postmark: sending.sender_info.postmark.unless_empty(),
             ..Routing::default()
         };
         // An earlier encoder may have panicked halfway.

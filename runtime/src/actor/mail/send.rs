@@ -78,6 +78,7 @@ impl SystemState {
         message: &mut Option<M>,
         sending: &mut Sending<'_>,
     ) -> Result<()> {
+        sending.sender_info.add_time_for(&task.header().reference);
         match task.deliver(AnyMessage::Value(message), sending) {
             Ok(must_wake) => {
                 wake_if(must_wake, task);

@@ -28,6 +28,7 @@ pub(super) fn passed_on_routing<'a>(
         priority,
         tag: sender_info.tag | PASSED_ON,
         group: sender_info.group.as_deref(),
+        postmark: sender_info.postmark.unless_empty(),
     }
 }
 

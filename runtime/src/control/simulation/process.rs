@@ -20,8 +20,12 @@ use crate::limits::DEFAULT_RING_BYTES;
 use crate::types::reference::{Guest, Incarnation, Moves, ProcessId, RingSpec};
 use crate::{Address, Ending, Placement, Reason, Reference, Via};
 
-const RINGS: RingSpec =
-    RingSpec { bytes: DEFAULT_RING_BYTES, placement: Placement::Interleaved, huge_pages: false };
+const RINGS: RingSpec = RingSpec {
+    bytes: DEFAULT_RING_BYTES,
+    placement: Placement::Interleaved,
+    huge_pages: false,
+    send_times: false,
+};
 
 #[derive(Debug)]
 pub(super) struct Worker {

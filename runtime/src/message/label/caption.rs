@@ -11,7 +11,7 @@ const MOST_BYTES_AFTER_LONG_ACTION: usize = 1024;
 
 const _: () = {
     assert!(MAX_ACTION_BYTES == ring::MAX_ACTION_BYTES);
-    assert!(MOST_BYTES_AFTER_LONG_ACTION + 256 <= ring::max_payload_bytes(MIN_RING_BYTES));
+    assert!(MOST_BYTES_AFTER_LONG_ACTION + 256 <= ring::max_postmarked_bytes(MIN_RING_BYTES));
 };
 
 /// A message's label, with its action if the label does not stand for that.
@@ -33,6 +33,12 @@ impl<'a> Caption<'a> {
     #[inline(always)]
     pub(crate) fn room_bytes(self, payload_bytes: usize) -> usize {
         ring::room_bytes(self.spelling.text(), payload_bytes)
+    }
+
+    /// The same with a postmark.
+    #[inline(always)]
+    pub(crate) fn postmarked_room_bytes(self, payload_bytes: usize) -> usize {
+        self.room_bytes(payload_bytes).saturating_add(ring::POSTMARK_BYTES)
     }
 }
 
@@ -66,7 +72,11 @@ impl<'a> Envelope<'a> {
     /// Which of the quick ways can send it, if one can.
     #[inline(always)]
     pub(crate) fn way(&self, payload_bytes: usize) -> Way {
-        if self.routing.is_some() || self.payload_type.is_some() || !self.blobs.is_empty() {
+        if self.routing.is_some()
+            || self.payload_type.is_some()
+            || self.postmark.is_some()
+            || !self.blobs.is_empty()
+        {
             Way::Other
         } else if self.action.len() <= SHORT_ACTION_BYTES {
             Way::Short

@@ -19,6 +19,7 @@ pub(crate) use context::Context;
 pub(crate) use incoming::DefinedLabels;
 pub(crate) use outgoing::{Label, LabelSet, Labels};
 
+use crate::message::postmark::Postmark;
 use crate::types::payload_type::MAX_TYPE_BYTES;
 use crate::{Address, PayloadType, Priority, Reference};
 
@@ -65,6 +66,8 @@ pub(crate) struct Routing<'a> {
     /// With a group, it counts the messages that were missed before this one, and is no call's number.
     pub(crate) tag: u64,
     pub(crate) group: Option<&'a Address>,
+    /// For an actor's message, which has no envelope until it is written.
+    pub(crate) postmark: Option<&'a Postmark>,
 }
 
 impl Routing<'_> {

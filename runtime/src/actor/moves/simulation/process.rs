@@ -22,8 +22,12 @@ use crate::{Address, Ending, Error, Placement, Reference, Result, Via};
 pub(super) const SYSTEM: u64 = 1;
 const PLAIN: u64 = 3;
 
-pub(super) const RINGS: RingSpec =
-    RingSpec { bytes: DEFAULT_RING_BYTES, placement: Placement::Interleaved, huge_pages: false };
+pub(super) const RINGS: RingSpec = RingSpec {
+    bytes: DEFAULT_RING_BYTES,
+    placement: Placement::Interleaved,
+    huge_pages: false,
+    send_times: false,
+};
 pub(super) const GUEST: Guest = Guest { system: SYSTEM, threshold: 1, limit: 1, moves: None };
 
 #[derive(Debug)]
