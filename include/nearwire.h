@@ -296,6 +296,9 @@ typedef struct nw_alarms nw_alarms;
 // What a handler can do, lent for its call. Nothing on it blocks.
 typedef struct nw_context nw_context;
 
+// The groups that there were at one time.
+typedef struct nw_groups nw_groups;
+
 // Sends each message to all who subscribe to one group.
 typedef struct nw_publisher nw_publisher;
 
@@ -396,6 +399,8 @@ typedef struct nw_alarm {
     nw_severity severity;
     // False if a watch reports that it was lowered, or that its origin has ended.
     bool is_raised;
+    // For people: the origin's address, or else its program and pid.
+    const char *origin_name;
 } nw_alarm;
 
 // Says that no one holds a blob any more. If `is_tainted`, track of it was lost and someone may be
@@ -475,6 +480,49 @@ typedef struct nw_subscribe_options {
     // How long to wait for a publisher of another user or container. The default is ten seconds.
     int64_t timeout_ns;
 } nw_subscribe_options;
+
+// A view of one of a group's publishers.
+typedef struct nw_group_publisher {
+    const nw_reference *worker;
+    // For people: its address, or else its program and pid.
+    const char *name;
+    uint64_t messages;
+    uint64_t bytes;
+    double rate;
+    double bytes_rate;
+} nw_group_publisher;
+
+// A view of one of a group's subscribers.
+typedef struct nw_group_subscriber {
+    const nw_reference *worker;
+    // For people: its address, or else its program and pid.
+    const char *name;
+    // Null if it has none.
+    const char *filter;
+    // Zero unless it is lossy.
+    size_t lossy_depth;
+} nw_group_subscriber;
+
+// A view of a group that has a publisher or a subscriber.
+typedef struct nw_group {
+    // `group@domain`.
+    const char *group;
+    const struct nw_group_publisher *const *publishers;
+    size_t publisher_count;
+    const struct nw_group_subscriber *const *subscribers;
+    size_t subscriber_count;
+    // The names of the types that its publishers have declared.
+    const char *const *types;
+    size_t type_count;
+    // What its present publishers have published, with the blobs. Each message counts once.
+    uint64_t messages;
+    uint64_t bytes;
+    // The same for a second, over the last one to two seconds.
+    double rate;
+    double bytes_rate;
+    // The mean size of a message.
+    uint64_t message_bytes;
+} nw_group;
 
 // A view of an event. A field that does not apply is zero.
 typedef struct nw_event {
@@ -1022,6 +1070,29 @@ nw_status nw_context_publish(struct nw_context *context,
                              size_t payload_bytes,
                              const struct nw_send_options *options,
                              size_t *reached);
+
+// Lists the groups of every domain, and with a bridge of every host, by address. A `pattern` that is not null
+// chooses among them: a `*` is any text, and with no `@` it is for every domain. A process that has not answered
+// after `timeout_ns` is left out as a publisher. The caller frees `groups`.
+//
+// Threads: any.
+nw_status nw_groups_list(const nw_domain *domain,
+                         const char *pattern,
+                         int64_t timeout_ns,
+                         struct nw_groups **groups,
+                         size_t *count);
+
+// Lends a group until the list is freed.
+//
+// Threads: any.
+nw_status nw_groups_get(const struct nw_groups *groups,
+                        size_t index,
+                        const struct nw_group **group);
+
+// Frees a list.
+//
+// Threads: any.
+nw_status nw_groups_free(struct nw_groups *groups);
 
 // Joins a domain in a rendezvous, which is a folder. For either, null means `NEARWIRE_DOMAIN` or
 // `NEARWIRE_DIR`, and else the default. The caller frees `domain`.

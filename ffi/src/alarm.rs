@@ -47,19 +47,22 @@ pub struct nw_alarm {
     pub severity: nw_severity,
     /// False if a watch reports that it was lowered, or that its origin has ended.
     pub is_raised: bool,
+    /// For people: the origin's address, or else its program and pid.
+    pub origin_name: *const c_char,
 }
 
 struct AlarmView {
     view: nw_alarm,
     origin: Reference,
-    _texts: [Terminated; 2],
+    _texts: [Terminated; 3],
 }
 
 impl AlarmView {
     fn new(alarm: Alarm, is_raised: bool) -> Box<Self> {
-        let [mut name, mut comment] = <[Terminated; 2]>::default();
+        let [mut origin_name, mut name, mut comment] = <[Terminated; 3]>::default();
         let view = nw_alarm {
             origin: null(),
+            origin_name: origin_name.set(alarm.origin_name()),
             name: name.set(alarm.name),
             comment: comment.set(alarm.comment),
             time_ns: alarm.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64,
@@ -71,7 +74,8 @@ impl AlarmView {
             },
             is_raised,
         };
-        let mut this = Box::new(Self { view, origin: alarm.origin, _texts: [name, comment] });
+        let mut this =
+            Box::new(Self { view, origin: alarm.origin, _texts: [origin_name, name, comment] });
         this.view.origin = &this.origin;
         this
     }

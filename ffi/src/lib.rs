@@ -16,6 +16,7 @@ mod blob;
 mod broker;
 mod call;
 mod context;
+mod discovery;
 mod domain;
 mod ending;
 mod event;

@@ -29,6 +29,19 @@ def test_a_filter_chooses_actions_and_a_handle_the_publisher(gateway):
         assert (message.action, message.sender) == (action, ready.worker)
 
 
+def test_groups_are_listed_with_their_publishers_and_subscribers(stage, gateway):
+    stage.ready("sub", "orders", "--filter", "^buy")
+    _events, ready = gateway.open("eye")
+    gateway.Publish(publication("camera/left", ready.handle, payload=b"1234") for _ in range(3))
+    camera, orders = gateway.ListGroups(nw.ListGroupsRequest()).groups
+    assert (camera.group, camera.messages, camera.message_bytes) == ("camera/left@local", 3, 4)
+    assert [it.worker for it in camera.publishers] == [ready.worker] and not camera.subscribers
+    [subscriber] = orders.subscribers
+    assert subscriber.name.startswith("nearwire[") and subscriber.filter == "^buy"
+    chosen = gateway.ListGroups(nw.ListGroupsRequest(pattern="camera/*")).groups
+    assert [it.group for it in chosen] == [camera.group]
+
+
 def test_a_burst_within_the_backlog_loses_nothing(stage, gateway):
     events, lines = gateway.subscribe("news"), [b"%d" % number for number in range(20_000)]
     stage.run("pub", "news", "--lines", stdin=b"\n".join(lines))

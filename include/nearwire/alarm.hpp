@@ -10,7 +10,7 @@ struct Alarm {
     explicit Alarm(const nw_alarm &alarm)
         : origin(ReferenceView(alarm.origin).clone()), name(alarm.name), comment(alarm.comment),
           time(std::chrono::nanoseconds(alarm.time_ns)), severity(alarm.severity),
-          is_raised(alarm.is_raised) {}
+          is_raised(alarm.is_raised), origin_name(alarm.origin_name) {}
 
     Reference origin;
     std::string name;
@@ -18,6 +18,7 @@ struct Alarm {
     std::chrono::time_point<std::chrono::system_clock, std::chrono::nanoseconds> time;
     nw_severity severity;
     bool is_raised;
+    std::string origin_name;
 };
 
 // Those that stand, the worst first.

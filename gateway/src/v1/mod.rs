@@ -1,6 +1,7 @@
 //! `nearwire.v1.Gateway`. A worker's outbox is in `sending`, and its inbox in `receiving`; `handles`
 //! lets other RPCs act as it, and `unfinished` has the messages that its client may not have read.
 
+mod groups;
 mod handles;
 mod messages;
 mod receiving;
@@ -205,6 +206,15 @@ impl Gateway for Service {
 
     async fn list(&self, _: Request<wire::ListRequest>) -> Answer<wire::ListResponse> {
         block_in_place(|| list(&self.context.domain)).map(Response::new).map_err(status::of)
+    }
+
+    async fn list_groups(
+        &self,
+        request: Request<wire::ListGroupsRequest>,
+    ) -> Answer<wire::ListGroupsResponse> {
+        let pattern = request.into_inner().pattern;
+        let listed = block_in_place(|| groups::list(&self.context.domain, &pattern));
+        self.context.charged(listed.map_err(status::of)?)
     }
 
     async fn get_state(
