@@ -322,6 +322,10 @@ impl Bridge {
                 inflows.take_message(key(flow), message, borrowed, &local.processes)?;
             }
             Item::Attach { flow, body } => inflows.attach(key(flow), body, borrowed)?,
+            Item::Description { flow, starts_afresh, bytes } => {
+                let description = common.hosts.finish_text(host, bytes)?;
+                inflows.describe_type(key(flow), &description, starts_afresh)?;
+            }
             Item::Label { flow, label, definition } => {
                 inflows.define_label(key(flow), label, definition, registry, local, common)?;
             }

@@ -89,14 +89,9 @@ impl Hosts {
         }
     }
 
-    /// Sends all but the end of a long text. Gives the end, for the item that says what the text is.
+    /// As the function [`push_start_of`].
     pub(crate) fn push_start_of<'a>(&mut self, host: BridgeId, text: &'a [u8]) -> &'a [u8] {
-        let mut parts = text.chunks(MAX_INLINE_BYTES);
-        let end = parts.next_back().unwrap_or_default();
-        for bytes in parts {
-            self.push(host, &Item::More { bytes });
-        }
-        end
+        push_start_of(&mut self.mesh, host, text)
     }
 
     fn text_from(&mut self, host: BridgeId) -> &mut Vec<u8> {
@@ -118,4 +113,14 @@ impl Hosts {
         self.append_text(host, end)?;
         Ok(std::mem::take(self.text_from(host)))
     }
+}
+
+/// Sends all but the end of a long text. Gives the end, for the item that says what the text is.
+pub(crate) fn push_start_of<'a>(mesh: &mut Mesh, host: BridgeId, text: &'a [u8]) -> &'a [u8] {
+    let mut parts = text.chunks(MAX_INLINE_BYTES);
+    let end = parts.next_back().unwrap_or_default();
+    for bytes in parts {
+        mesh.push(host, &Item::More { bytes });
+    }
+    end
 }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
-use nearwire::relay::{Closing, Intake, Leaving, Location, Opening, ProcessKey};
+use nearwire::relay::{Closing, Description, Intake, Leaving, Location, Opening, ProcessKey};
 use nearwire::{Priority, Reference, Severity};
 use nearwire_protocol::{BridgeId, Credit, End, Item, MAX_INLINE_BYTES, Mesh, Payload, cost_bytes};
 
 use crate::alarms::PASSING;
 use crate::bodies::{Lender, Lent};
 use crate::common::Common;
-use crate::hosts::Hosts;
+use crate::hosts::{Hosts, push_start_of};
 use crate::local::LocalHost;
 use crate::processes::Processes;
 use crate::shares::{Load, Receiver, Shares};
@@ -186,12 +186,18 @@ impl Outflows {
             None => local.exports.introduce(from),
         };
         intake.pass_on(show, |leaving| {
+            let mut description_bytes = 0;
+            if let Some(Description { bytes, starts_afresh }) = &leaving.description {
+                description_bytes = bytes.len();
+                let (bytes, starts_afresh) = (push_start_of(mesh, host, bytes), *starts_afresh);
+                mesh.push(host, &Item::Description { flow, starts_afresh, bytes });
+            }
             if let Some(definition) = &leaving.definition {
                 mesh.push(host, &Item::Label { flow, label: leaving.label, definition });
             }
             let process = Location::of(&outflow.opening.sender).process;
             let lender = destination.lent.lender(mesh, host, flow, process);
-            let bytes = push_message(leaving, flow, lender, &mut outflow.credit);
+            let bytes = push_message(leaving, description_bytes, flow, lender, &mut outflow.credit);
             destination.shares.charge(outflow.receiver, &mut outflow.load, bytes);
         });
     }
@@ -376,12 +382,13 @@ impl Outflows {
 #[inline]
 fn push_message(
     leaving: Leaving<'_>,
+    description_bytes: usize,
     flow: u64,
     mut lender: Lender<'_>,
     credit: &mut Credit,
 ) -> u64 {
     let Leaving { message, label, action, tag, postmark, spill, .. } = leaving;
-    let mut small_bytes = action.len();
+    let mut small_bytes = action.len() + description_bytes;
     let mut held_bytes = 0;
     let mut large_bytes = 0;
 

@@ -98,6 +98,8 @@ pub mod fuzzing;
 
 pub use alarm::{Alarm, AlarmChange, AlarmWatch, Severity};
 pub use blob::{Backing, Blob, BlobMut, BlobUsage, Custom, CustomParts, Pool, Release};
+#[doc(hidden)]
+pub use bytemuck::Pod;
 pub use domain::{Domain, Listing};
 pub use group::{
     PlainPublication, Publication, Publisher, PublisherBatch, PublisherBuilder, Subscription,
@@ -106,6 +108,7 @@ pub use join::DomainBuilder;
 pub use message::action::Action;
 pub use message::envelope::Envelope;
 pub use message::packet::Packet;
+pub use nearwire_derive::Typed;
 pub use nearwire_numa::Placement;
 pub use recv::{Inbox, Message, Receipt};
 pub use send::{Batch, Outbox, PlainSlot, Sender, Slot};
@@ -115,7 +118,9 @@ pub use types::address::{Address, Target};
 pub use types::ending::{Ending, Reason, Via};
 pub use types::error::{Error, Result};
 pub use types::pattern::Pattern;
-pub use types::payload_type::{PayloadType, Typed};
+#[doc(hidden)]
+pub use types::payload_type::FieldShape;
+pub use types::payload_type::{Field, FieldKind, FieldType, PayloadType, Schema, Typed};
 pub use types::priority::Priority;
 pub use types::progress::{Progress, Sent};
 pub use types::reference::Reference;

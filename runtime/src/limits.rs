@@ -8,8 +8,17 @@ pub const MAX_NAME_BYTES: usize = 255;
 /// The longest action, in bytes of UTF-8.
 pub const MAX_ACTION_BYTES: usize = 255;
 
-/// The longest name of a declared payload type, in bytes of UTF-8.
+/// The longest name of a declared payload type, of a field, or of a schema's encoding, in bytes of UTF-8.
 pub const MAX_TYPE_NAME_BYTES: usize = 128;
+
+/// The most fields of a declared type, with those of its nested structs. An array counts as one of its elements does.
+pub const MAX_FIELDS: usize = 1024;
+
+/// How deep structs may be nested in a declared type, which itself counts as the first.
+pub const MAX_FIELD_DEPTH: usize = 16;
+
+/// The largest foreign schema of a declared type.
+pub const MAX_SCHEMA_BYTES: usize = 256 << 10;
 
 /// The smallest ring.
 pub const MIN_RING_BYTES: usize = 4 << 10;

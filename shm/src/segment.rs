@@ -89,6 +89,18 @@ impl Segment {
         )
     }
 
+    /// As [`create`](Self::create), but leaves the last `tail_bytes` unallocated, unless it is to have huge pages.
+    pub fn create_with_tail(
+        label: &CStr,
+        size_bytes: usize,
+        tail_bytes: usize,
+        placement: Placement,
+        huge_pages: bool,
+    ) -> Result<(Self, Arc<OwnedFd>), Error> {
+        let (first_bytes, seal) = (size_bytes - tail_bytes, SealFlag::empty());
+        Self::create_with_seal(label, size_bytes, first_bytes, placement, huge_pages, seal)
+    }
+
     /// As [`create_growing`](Self::create_growing), and no peer can write it, whatever it does with the descriptor.
     pub fn create_unwritable(
         label: &CStr,
@@ -144,6 +156,11 @@ impl Segment {
     /// Where it starts in its mapping. That is zero, unless it was [split off](Self::split_off).
     fn start(&self) -> usize {
         self.base.as_ptr().addr() - self.mapping.as_ptr().addr()
+    }
+
+    /// Readies the unallocated end of a segment from [`create_with_tail`](Self::create_with_tail) to hold a ring.
+    pub fn allocate_first_page(&self) -> Result<(), Error> {
+        self.allocate_up_to(FIRST_BYTES)
     }
 
     /// Allocates at least so much, from its start. Does nothing to a peer's segment.
@@ -203,6 +220,16 @@ impl Segment {
         let base = unsafe { self.base.add(at) };
         let size_bytes = std::mem::replace(&mut self.size_bytes, at) - at;
         Self { base, size_bytes, ..self.share() }
+    }
+
+    /// Splits off the tail of a segment from [`create_with_tail`](Self::create_with_tail). In a peer's segment, the
+    /// tail is not prefaulted from then on, since that would allocate it.
+    pub fn split_off_tail(&mut self, tail_bytes: usize) -> Self {
+        let tail = self.split_off(self.size_bytes - tail_bytes);
+        if self.placement.is_none() {
+            self.mapping.set_used_bytes(tail.start());
+        }
+        tail
     }
 
     /// How its placement fell short when it was made, if it did.

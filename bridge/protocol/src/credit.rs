@@ -9,8 +9,8 @@ pub const WINDOW_BYTES: u64 = 512 << 10;
 /// The blobs and large payloads that the receiver may have yet to release. They take memory even in its ring.
 pub const HELD_WINDOW_BYTES: u64 = 32 << 20;
 
-/// What a message counts for. `small_bytes` are the action that it spells out, and its payload and its blobs as
-/// far as they are small.
+/// What a message counts for. `small_bytes` are the action that it spells out, any description that it brings, and its
+/// payload and its blobs as far as they are small.
 pub fn cost_bytes(small_bytes: usize, blobs: usize) -> u64 {
     (small_bytes + 64 * (1 + blobs)) as u64
 }

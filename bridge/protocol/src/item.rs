@@ -39,6 +39,14 @@ pub enum Item<'a> {
         #[serde(with = "serde_bytes")]
         definition: &'a [u8],
     },
+    /// The end of the description of a type, which the flow's later labels may name. It counts towards the cost of the
+    /// flow's next message. If it `starts_afresh`, the flow's earlier descriptions are forgotten.
+    Description {
+        flow: u64,
+        starts_afresh: bool,
+        #[serde(with = "serde_bytes")]
+        bytes: &'a [u8],
+    },
     /// A ring has been made. It is lossy if it has a `depth`.
     Open { flow: u64, sender: &'a str, receiver: &'a str, priority: u8, stream: u64, depth: u32 },
     /// The ring has ended, and so many last messages of a lossy one were missed.
@@ -88,7 +96,7 @@ pub enum Item<'a> {
     Unname { holder: &'a str },
     /// An actor has moved to another host, and is this incarnation there.
     Switch { holder: &'a str },
-    /// The start of the next posting's text, or of the next report.
+    /// The start of the next posting's text, report or description.
     More {
         #[serde(with = "serde_bytes")]
         bytes: &'a [u8],

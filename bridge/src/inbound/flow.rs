@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use nearwire::limits::MAX_BLOBS;
-use nearwire::relay::{Feed, Label, Location, Opening, ProcessKey, Quota, StandIn};
+use nearwire::relay::{Feed, FlowTypes, Label, Location, Opening, ProcessKey, Quota, StandIn};
 use nearwire_protocol::{BridgeId, End, MAX_INLINE_BYTES, Payload, WINDOW_BYTES, cost_bytes};
 
 use super::FlowKey;
@@ -59,6 +59,9 @@ pub(super) struct Inflow {
     after: Option<FlowKey>,
     /// `None` stands for a label that leads to an actor which may not be reached.
     labels: HashMap<u16, Option<Arc<Label>>>,
+    pub(super) types: FlowTypes,
+    /// The size of the descriptions that have come since the last message.
+    description_bytes: usize,
     /// The blobs of the next message.
     attached: Vec<Arc<Body>>,
     queue: VecDeque<Queued>,
@@ -92,6 +95,8 @@ impl Inflow {
             has_ring: false,
             after,
             labels: HashMap::default(),
+            types: FlowTypes::default(),
+            description_bytes: 0,
             attached: Vec::new(),
             queue: VecDeque::new(),
             queued_bytes: 0,
@@ -145,6 +150,20 @@ impl Inflow {
         self.delivered + self.queue.len() as u64
     }
 
+    pub(super) fn describe_type(
+        &mut self,
+        description: &[u8],
+        starts_afresh: bool,
+    ) -> Result<(), Violation> {
+        if starts_afresh {
+            self.types = FlowTypes::default();
+            // Each label that has one of the forgotten types is defined again before it is used.
+            self.labels.retain(|_, label| !label.as_deref().is_some_and(Label::has_described_type));
+        }
+        self.description_bytes += description.len();
+        if self.types.add(description) { Ok(()) } else { Err("it described a malformed type") }
+    }
+
     pub(super) fn define(&mut self, number: u16, label: Option<Label>) {
         self.labels.insert(number, label.map(Arc::new));
     }
@@ -167,6 +186,7 @@ impl Inflow {
         processes: &Processes,
     ) -> Result<(), Violation> {
         let Incoming { label, action, flag, tag, postmark, payload } = message;
+        let heading_bytes = action.len() + std::mem::take(&mut self.description_bytes);
         let label = self.labels.get(&label).ok_or("it used a label that it had not defined")?;
         if let (Some(label), Payload::Inline(bytes)) = (label, payload)
             && self.has_ring
@@ -177,7 +197,7 @@ impl Inflow {
             if let Ok(true) = self.feed.send(label, action, flag, (tag, postmark), bytes, &[]) {
                 self.delivered += 1;
                 self.written += 1;
-                self.freed_bytes += cost_bytes(action.len() + bytes.len(), 0);
+                self.freed_bytes += cost_bytes(heading_bytes + bytes.len(), 0);
                 return Ok(());
             }
         }
@@ -190,7 +210,7 @@ impl Inflow {
         let blobs = std::mem::take(&mut self.attached);
         let small_bytes: usize =
             blobs.iter().chain([&payload]).map(|body| body.small_bytes()).sum();
-        let cost_bytes = cost_bytes(action.len() + small_bytes, blobs.len());
+        let cost_bytes = cost_bytes(heading_bytes + small_bytes, blobs.len());
         self.queued_bytes += cost_bytes;
         if self.queued_bytes > MAX_QUEUED_BYTES {
             return Err("it sent more than its credit");

@@ -190,6 +190,18 @@ impl Inflows {
 
     // An item for a flow that is not open is no violation, because this side may have just ended the flow.
 
+    pub(crate) fn describe_type(
+        &mut self,
+        key: FlowKey,
+        description: &[u8],
+        starts_afresh: bool,
+    ) -> Result<(), Violation> {
+        match self.flows.get_mut(&key) {
+            Some(inflow) => inflow.describe_type(description, starts_afresh),
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn define_label(
         &mut self,
         key: FlowKey,
@@ -199,8 +211,9 @@ impl Inflows {
         local: &mut LocalHost,
         common: &mut Common,
     ) -> Result<(), Violation> {
-        let label = Label::parse(number, definition).ok_or("it sent a malformed label")?;
         if let Some(inflow) = self.flows.get_mut(&key) {
+            let label = Label::parse(number, definition, &inflow.types)
+                .ok_or("it sent a malformed label")?;
             let process = inflow.receiver_process();
             let is_reachable = match label.to {
                 Some(worker) => registry.may_reach(Location { process, worker }, local, common),

@@ -214,6 +214,10 @@ impl Fanout {
                 payload,
             ),
             Way::Long => self.publish_long(action, payload, flag, priority),
+            Way::Typed => {
+                let caption = self.roster.outbox.labels.recent_caption(envelope)?;
+                self.follow(self.quick_plan(priority), caption, envelope, payload)
+            }
             Way::Other => None,
         }
     }

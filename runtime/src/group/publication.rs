@@ -13,7 +13,7 @@ use nearwire_shm::ring::Place;
 use super::fanout::{Fanout, Plan};
 use super::meter::Counters;
 use crate::limits::DEFAULT_RING_BYTES;
-use crate::message::label::{Caption, Way};
+use crate::message::label::Caption;
 use crate::message::postmark::Postmark;
 use crate::send::{LinkId, Ring, SharedRing};
 use crate::service::lossy::Line;
@@ -149,7 +149,7 @@ impl Fanout {
         let draft = std::mem::take(&mut self.draft);
         let mut envelope = draft.heading.envelope().priority(draft.priority);
         // A payload that was cut short is no value of its type.
-        envelope.payload_type.take_if(|declared| declared.size_bytes() != payload_bytes);
+        envelope.payload_type.take_if(|declared| !declared.fits(payload_bytes));
         let payload = &bytemuck::cast_slice(&draft.lines)[..payload_bytes];
         let outcome = self.publish(when_full, &envelope, payload);
         self.draft = draft;
@@ -175,9 +175,10 @@ impl<'a> Publication<'a> {
         envelope: Envelope<'_>,
         bytes: usize,
     ) -> Result<Self> {
-        let quickly_begun = if envelope.way(bytes) == Way::Short {
+        let caption = fanout.roster.outbox.labels.short_caption(&envelope, bytes);
+        let quickly_begun = if let Some(caption) = caption {
             let plan = fanout.quick_plan(envelope.priority);
-            fanout.begin(plan, Caption::with_default_label(&envelope), &envelope, bytes)
+            fanout.begin(plan, caption, &envelope, bytes)
         } else {
             None
         };
@@ -208,7 +209,8 @@ impl<'a> Publication<'a> {
         self.payload_bytes
     }
 
-    /// Shortens the payload, which then has no declared type. A greater length changes nothing.
+    /// Shortens the payload, which then has no declared type unless that has a foreign schema. A greater length changes
+    /// nothing.
     #[inline(always)]
     pub fn truncate(&mut self, payload_bytes: usize) {
         self.payload_bytes = self.payload_bytes.min(payload_bytes);

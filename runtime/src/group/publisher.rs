@@ -261,7 +261,7 @@ impl Publisher {
     }
 
     /// Publishes a plain value, for [`Message::plain`](crate::Message::plain).
-    #[inline]
+    #[inline(always)]
     pub fn publish_plain<'e, T: Pod>(
         &mut self,
         envelope: impl Into<Envelope<'e>>,
@@ -272,7 +272,7 @@ impl Publisher {
     }
 
     /// Publishes a value with its declared type, for [`Message::typed`](crate::Message::typed).
-    #[inline]
+    #[inline(always)]
     pub fn publish_typed<'e, T: Typed>(
         &mut self,
         envelope: impl Into<Envelope<'e>>,

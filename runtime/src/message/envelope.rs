@@ -60,7 +60,7 @@ impl<'a> Envelope<'a> {
         Self { blobs, ..self }
     }
 
-    /// Declares the payload's type, for the receiver to check. The payload must have its size.
+    /// Declares the payload's type, for the receiver to check. The payload must have the size of a struct.
     #[inline]
     #[must_use]
     pub const fn payload_type(self, payload_type: &'a PayloadType) -> Self {
@@ -99,7 +99,12 @@ impl<'a> Envelope<'a> {
     #[inline(always)]
     pub(crate) fn is_inline_with(&self, payload_bytes: usize) -> bool {
         self.blobs.is_empty()
-            && self.payload_type.is_none_or(|declared| declared.size_bytes() == payload_bytes)
+            && self.payload_type.is_none_or(|declared| declared.fits(payload_bytes))
+    }
+
+    /// Its type, if a reader must be sent the description of that.
+    pub(crate) fn described_type(&self) -> Option<&'a PayloadType> {
+        self.payload_type.filter(|declared| declared.is_described())
     }
 
     /// Refuses a message that is past a limit.

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use super::mark::Mark;
 pub(crate) use super::rings::FlowEvent;
 use crate::message::label::{Definition, Role, Routing};
+use crate::service::descriptions::Description;
 use crate::service::{Event, Inlet};
 use crate::types::reference::{Incarnation, ProcessId, ProcessKey};
 use crate::{Blob, Inbox, Message, Reference, Result};
@@ -38,6 +39,8 @@ pub struct Leaving<'a> {
     pub message: &'a Message<'a>,
     /// The number of its label in this flow.
     pub label: u16,
+    /// The description of its type, unless it has none or an earlier message has brought that.
+    pub description: Option<Description>,
     /// What that number stands for, unless an earlier message has said.
     pub definition: Option<Vec<u8>>,
     /// Its action, or nothing if its label stands for that.
@@ -108,10 +111,12 @@ impl Intake {
         let label = message.ring.reader.label();
         // Each lossy message brings its own action and type.
         let needs_definition = message.ring.labels.mark_forwarded(label) || message.is_lossy();
+        let description = if needs_definition { describe_type(&mut message) } else { None };
         let attachments = &message.ring.attachments;
         send(Leaving {
             message: &message,
             label,
+            description,
             definition: needs_definition.then(|| define_label(&message, show)),
             action: message.ring.reader.action(),
             tag: if message.is_lossy() { message.missed() } else { message.tag() },
@@ -196,6 +201,14 @@ impl Intake {
 impl AsFd for Intake {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.descriptor.as_ref().expect("an intake is made with its descriptor").socket.as_fd()
+    }
+}
+
+fn describe_type(message: &mut Message<'_>) -> Option<Description> {
+    let declared = message.declared_type().filter(|declared| declared.is_described())?.clone();
+    match &mut message.ring.lossy {
+        Some(lossy) => lossy.types.received.forward(&declared),
+        None => message.ring.labels.types().forward(&declared),
     }
 }
 

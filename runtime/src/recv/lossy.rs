@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use nearwire_shm::lossy::Taken;
 use nearwire_shm::ring::Kind;
 
-use super::ring::{Ring, Setback};
+use super::ring::{MALFORMED_TYPE, Ring, Setback};
 use crate::control::Signal;
 use crate::limits::MAX_ACTION_BYTES;
 use crate::message::postmark::Postmark;
-use crate::service::lossy::HAS_POSTMARK;
+use crate::service::lossy::{HAS_DESCRIPTIONS, HAS_POSTMARK};
 use crate::{Error, PayloadType};
 
 const MALFORMED: &str = "it sent a malformed action";
@@ -31,6 +31,10 @@ impl Ring {
                 if !std::mem::replace(&mut lossy.awaits_audit, true) {
                     inlet.call_back();
                 }
+            }
+            if self.reader.payload() == HAS_DESCRIPTIONS {
+                let has_message = || lossy.reader.head() > lossy.reader.passed();
+                lossy.types.catch_up(has_message).ok_or(MALFORMED_TYPE)?;
             }
             if lossy.reader.rest() {
                 self.reader.release();
@@ -59,7 +63,9 @@ impl Ring {
         {
             Some(action) => action,
             None => {
-                let (declared, action) = PayloadType::read(type_and_action).ok_or(MALFORMED)?;
+                let (declared, action) =
+                    PayloadType::read(type_and_action, |fingerprint| lossy.types.find(fingerprint))
+                        .ok_or(MALFORMED_TYPE)?;
                 lossy.payload_type = declared;
                 action
             }

@@ -211,10 +211,10 @@ impl<'a> Message<'a> {
         Envelope { payload_type: self.payload_type(), ..envelope.blobs(self.blobs()) }
     }
 
-    /// The type that the sender declared, if it did. A payload that was truncated has none.
+    /// The type that the sender declared, if it did. A struct that was truncated has none.
     #[inline]
     pub fn payload_type(&self) -> Option<&PayloadType> {
-        self.declared_type().filter(|declared| declared.size_bytes() == self.payload().len())
+        self.declared_type().filter(|declared| declared.fits(self.payload().len()))
     }
 
     #[inline]
@@ -269,11 +269,30 @@ impl<'a> Message<'a> {
         plain::one(self.own_payload()?).map_err(|problem| self.is_not(type_name::<T>(), problem))
     }
 
-    /// As [`plain`](Self::plain), but fails with [`Error::WrongType`] unless the sender declared this type.
-    #[inline]
+    /// As [`plain`](Self::plain), but fails with [`Error::WrongType`] unless `T` [accepts](PayloadType::accepts) the type
+    /// that the sender declared.
+    #[inline(always)]
     pub fn typed<T: Typed>(&self) -> Result<&T> {
-        PayloadType::of::<T>().check(self.payload_type(), self.own_payload()?.len())?;
-        self.plain()
+        let (wanted, payload) = (PayloadType::of::<T>(), self.own_payload()?);
+        if self.ring.labels.was_accepted(self.ring.reader.label(), wanted, payload.len())
+            && let Some(Ok(value)) = payload.get(..size_of::<T>()).map(bytemuck::try_from_bytes)
+        {
+            return Ok(value);
+        }
+        plain::one(self.checked_start(wanted)?)
+            .map_err(|problem| self.is_not(type_name::<T>(), problem))
+    }
+
+    /// The start of the payload that is a value of the `wanted` struct.
+    #[inline(never)]
+    fn checked_start(&self, wanted: &PayloadType) -> Result<&[u8]> {
+        let payload = self.own_payload()?;
+        wanted.check(self.payload_type(), payload.len())?;
+        // A lossy message has a type of its own, and its token's label.
+        if !self.is_lossy() {
+            self.ring.labels.note_accepted(self.ring.reader.label(), wanted, payload.len());
+        }
+        Ok(&payload[..wanted.size_bytes()])
     }
 
     /// The payload as any number of plain values, with no copy.

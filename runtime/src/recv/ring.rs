@@ -32,6 +32,8 @@ const MOST_EXPECTED_LINES: u64 = 5;
 /// sweep stands behind it.
 pub(super) const STORE_DELAY: Duration = Duration::from_millis(1);
 
+pub(super) const MALFORMED_TYPE: &str = "it described a malformed type";
+
 /// What has become of a [promise to poll](Reader::promise_to_poll).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Promise {
@@ -201,6 +203,15 @@ impl Ring {
                     let defined = self.labels.define(label, epoch, self.reader.payload());
                     defined.ok_or("it defined a malformed action")?;
                     self.reader.release();
+                }
+                Some(header @ Header { kind: Kind::Description, .. }) => {
+                    let taken = self.labels.types().take_part(header, self.reader.payload());
+                    taken.ok_or(MALFORMED_TYPE)?;
+                    self.reader.release();
+                    // A description may be larger than the ring, and then no message comes to wake the writer.
+                    if self.reader.is_wanted() {
+                        self.wake_writer();
+                    }
                 }
                 Some(Header { kind: Kind::Token, .. }) => {
                     if self.take_lossy()? {

@@ -42,8 +42,9 @@ pub use self::redaction::{redact_report, without_name};
 pub use self::stand_in::StandIn;
 pub use crate::control::Signal;
 pub use crate::recv::forwarding::{Closing, Intake, Leaving, Marks};
-pub use crate::send::feed::{Feed, Label};
+pub use crate::send::feed::{Feed, FlowTypes, Label};
 pub use crate::service::Opening;
+pub use crate::service::descriptions::Description;
 pub use crate::types::reference::ProcessKey;
 
 /// The domain that never crosses.

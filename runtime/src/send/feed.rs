@@ -12,8 +12,11 @@ use crate::domain::WorkerState;
 use crate::message::label::{Definition, MAX_LABELS, Routing};
 use crate::message::postmark::Postmark;
 use crate::service::{Endpoint, Opening, QUEUE_STREAM};
+use crate::types::payload_type::KnownTypes;
 use crate::types::reference::Guest;
-use crate::{Blob, Domain, Envelope, Error, Outbox, Priority, Reference, Result, Wait, WhenFull};
+use crate::{
+    Blob, Domain, Envelope, Error, Outbox, PayloadType, Priority, Reference, Result, Wait, WhenFull,
+};
 
 /// More than can be missed in years. The sum of such counts stays clear of a slot's state bits.
 const MAX_MISSED: u64 = 1 << 40;
@@ -27,11 +30,30 @@ pub struct Label {
 }
 
 impl Label {
-    /// Gives nothing if the definition is malformed, or no label has that number.
-    pub fn parse(number: u16, definition: &[u8]) -> Option<Self> {
-        let definition = Definition::parse(definition)?;
+    /// Gives nothing if the definition is malformed, names a type that is not among the flow's, or no label has that
+    /// number.
+    pub fn parse(number: u16, definition: &[u8], types: &FlowTypes) -> Option<Self> {
+        let definition = Definition::parse(definition, &types.0)?;
         let to = definition.context.route.as_ref().map(|route| route.to).filter(|&to| to != 0);
         (usize::from(number) < MAX_LABELS).then_some(Self { to, definition })
+    }
+
+    /// Whether the label names one of its flow's [types](FlowTypes).
+    pub fn has_described_type(&self) -> bool {
+        self.definition.context.payload_type.as_ref().is_some_and(PayloadType::is_described)
+    }
+}
+
+/// The types that have been described in a flow from another host.
+#[derive(Debug, Default)]
+pub struct FlowTypes(KnownTypes);
+
+impl FlowTypes {
+    /// Takes the bytes of a [`Description`](crate::relay::Description). Returns false if they are malformed, or more
+    /// than a sound sender would have us keep.
+    #[must_use]
+    pub fn add(&mut self, description: &[u8]) -> bool {
+        PayloadType::decode(description).is_some_and(|declared| self.0.add(&declared))
     }
 }
 
@@ -92,7 +114,7 @@ impl Feed {
         let action = if action.is_empty() { &definition.action } else { action };
         let (priority, payload_type) = (self.priority, label.payload_type.as_ref());
         // A reservation may have been committed short of its type.
-        let payload_type = payload_type.filter(|declared| declared.size_bytes() == payload.len());
+        let payload_type = payload_type.filter(|declared| declared.fits(payload.len()));
         let routing = label
             .route
             .as_ref()

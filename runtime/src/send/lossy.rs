@@ -16,12 +16,14 @@ use crate::blob::attachments::{self, Handle};
 use crate::blob::{Lent, Loans, Pin, PinningRing, Urgency};
 use crate::message::postmark::Postmark;
 use crate::service::Outlet;
-use crate::service::lossy::HAS_POSTMARK;
-use crate::{Domain, Envelope, Outbox, PayloadType, Priority, Reference, Result, Sender};
+use crate::service::lossy::{HAS_DESCRIPTIONS, HAS_POSTMARK};
+use crate::service::lossy_types::{DESCRIPTION_RING_BYTES, TypeWriter};
+use crate::{Domain, Envelope, Error, Outbox, PayloadType, Priority, Reference, Result, Sender};
 
 #[derive(Debug)]
 pub(super) struct LossyWriter {
     writer: Writer,
+    types: TypeWriter,
     /// Where a message is put together.
     body: Vec<u8>,
     /// Where its type and action are.
@@ -58,11 +60,14 @@ enum Written {
     NoMemory,
     /// The socket cannot take what the message's blobs need.
     NoSocket,
+    /// The receiver has yet to read earlier descriptions, which leave no room for that of the message's type.
+    NotDescribed,
 }
 
 impl LossyWriter {
-    pub(super) fn new(segment: Segment, layout: Layout) -> Box<Self> {
+    pub(super) fn new(mut segment: Segment, layout: Layout) -> Box<Self> {
         Box::new(Self {
+            types: TypeWriter::new(segment.split_off_tail(DESCRIPTION_RING_BYTES)),
             writer: Writer::create(segment, layout),
             body: Vec::new(),
             label: Vec::new(),
@@ -103,6 +108,10 @@ impl LossyWriter {
         payload: &[u8],
         urgency: Urgency,
     ) -> Result<Written> {
+        let described = self.types.describe(envelope.payload_type);
+        if !described.map_err(|error| Error::segment("describing a type", error))? {
+            return Ok(Written::NotDescribed);
+        }
         let sequence = self.writer.sequence() + 1;
         self.revoke_before_depth(&lending.domain.blobs.loans, lending.outlet, sequence);
         self.label.clear();
@@ -241,7 +250,9 @@ impl Sender<'_> {
                     lossy.skip(loans, outlet, 1);
                     SendStatus::Done
                 }
-                Written::NoMemory | Written::NoSocket => SendStatus::RetryLater,
+                Written::NoMemory | Written::NoSocket | Written::NotDescribed => {
+                    SendStatus::RetryLater
+                }
             });
         let bytes = match status {
             Ok(SendStatus::Done) => {
@@ -253,7 +264,8 @@ impl Sender<'_> {
         if lossy.writer.announce() {
             let flag = lossy.count_offset.unwrap_or(0) as i64;
             let token = Header { kind: Kind::Token, label: ring.prepared_label, flag };
-            writer.reserve(token, "", 0).commit();
+            let note = if lossy.types.is_in_use() { HAS_DESCRIPTIONS } else { &[] };
+            writer.reserve(token, "", note.len()).send(note);
             ring.announce();
         }
         if ring.can_divert {

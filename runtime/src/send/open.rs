@@ -11,6 +11,7 @@ use super::lossy::LossyWriter;
 use super::ring::Ring;
 use crate::control::{Form, NextRing};
 use crate::service::lossy::TOKEN_RING_BYTES;
+use crate::service::lossy_types::DESCRIPTION_RING_BYTES;
 use crate::service::meter;
 use crate::service::{Offer, Process, Trouble};
 use crate::types::reference::RingSpec;
@@ -129,11 +130,14 @@ pub(crate) fn try_making_ring(receiver: &Reference, depth: Option<u32>) -> Resul
 fn create(receiver: &Reference, form: Form, bytes: usize) -> Result<Box<Unsent>> {
     let RingSpec { placement, huge_pages, .. } = receiver.ring();
     let layout = form.lossy_layout(bytes);
+    let (label, size_bytes) = (c"nearwire-ring", form.segment_bytes(bytes));
     // A lossy ring's writer goes round all its slots, however slow the traffic.
-    let create = if layout.is_some() { Segment::create } else { Segment::create_growing };
-    let (mut segment, fd) =
-        create(c"nearwire-ring", form.segment_bytes(bytes), placement, huge_pages)
-            .map_err(|error| Error::segment("making a ring", error))?;
+    let created = if layout.is_some() {
+        Segment::create_with_tail(label, size_bytes, DESCRIPTION_RING_BYTES, placement, huge_pages)
+    } else {
+        Segment::create_growing(label, size_bytes, placement, huge_pages)
+    };
+    let (mut segment, fd) = created.map_err(|error| Error::segment("making a ring", error))?;
     let lossy = layout.map(|layout| LossyWriter::new(segment.split_off(TOKEN_RING_BYTES), layout));
     Ok(Box::new(Unsent { writer: Writer::create(segment), lossy, fd, form }))
 }

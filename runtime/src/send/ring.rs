@@ -121,6 +121,14 @@ impl Ring {
     ) -> Result<Option<usize>, nearwire_shm::Error> {
         let caption = labels.caption_or_add(envelope, payload_bytes);
         if !self.defined.contains(caption.label) {
+            if let Some(declared) = envelope.described_type()
+                && let Some(part_bytes) =
+                    self.defined.types().send(declared, caption.label.epoch, &mut self.writer)?
+            {
+                // Only the reader can make room for the rest, and no message will come to call it.
+                self.announce();
+                return Ok(Some(part_bytes));
+            }
             let definition = labels.definition(envelope, caption);
             if !self.writer.make_room(definition.len())? {
                 return Ok(Some(definition.len()));

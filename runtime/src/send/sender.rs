@@ -115,6 +115,10 @@ impl<'a> Sender<'a> {
                 is_batch,
             ),
             Way::Long => send_long(self.link(), action, payload, flag, priority, is_batch),
+            Way::Typed => {
+                let caption = self.outbox.labels.recent_caption(envelope)?;
+                self.link().send_at_once(caption, envelope, payload, is_batch)
+            }
             Way::Other => None,
         }
     }
@@ -207,8 +211,7 @@ impl<'a> Sender<'a> {
         payload_bytes: usize,
     ) -> Result<Slot<'a>> {
         let Self { mut outbox, follows_name, when_full, is_batch, makes_whole_rings } = self;
-        if envelope.way(payload_bytes) == Way::Short {
-            let caption = Caption::with_default_label(&envelope);
+        if let Some(caption) = outbox.labels.short_caption(&envelope, payload_bytes) {
             let entered = enter_or_give_back(
                 outbox,
                 #[inline(always)]
@@ -267,7 +270,7 @@ impl<'a> Sender<'a> {
     }
 
     /// Copies a plain value into the ring, for [`Message::plain`](crate::Message::plain).
-    #[inline]
+    #[inline(always)]
     pub fn send_plain<'e, T: Pod>(
         &mut self,
         envelope: impl Into<Envelope<'e>>,
@@ -278,7 +281,7 @@ impl<'a> Sender<'a> {
     }
 
     /// Lends the place of a plain value in the ring, so that it is never on the stack.
-    #[inline]
+    #[inline(always)]
     pub fn reserve_plain<'e, T: Pod>(
         &mut self,
         envelope: impl Into<Envelope<'e>>,
@@ -289,7 +292,7 @@ impl<'a> Sender<'a> {
 
     /// Copies a value into the ring with its declared type, for
     /// [`Message::typed`](crate::Message::typed).
-    #[inline]
+    #[inline(always)]
     pub fn send_typed<'e, T: Typed>(
         &mut self,
         envelope: impl Into<Envelope<'e>>,
@@ -299,7 +302,7 @@ impl<'a> Sender<'a> {
     }
 
     /// As [`reserve_plain`](Self::reserve_plain), with the declared type.
-    #[inline]
+    #[inline(always)]
     pub fn reserve_typed<'e, T: Typed>(
         &mut self,
         envelope: impl Into<Envelope<'e>>,
@@ -381,7 +384,14 @@ impl<'a> Sender<'a> {
         payload: &[u8],
     ) {
         use nearwire_shm::ring::{Header, MAX_ACTION_BYTES, room_bytes};
-        let kinds = [Kind::Message, Kind::Definition, Kind::Attachments, Kind::Spill, Kind::Token];
+        let kinds = [
+            Kind::Message,
+            Kind::Definition,
+            Kind::Attachments,
+            Kind::Spill,
+            Kind::Token,
+            Kind::Description,
+        ];
         let header = Header { kind: kinds[usize::from(kind) % kinds.len()], label, flag };
         if let Some(mut ring) = self.link().ring(Priority::Normal)
             && action.len() <= MAX_ACTION_BYTES

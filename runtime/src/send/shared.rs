@@ -21,11 +21,12 @@ use super::ring::{Ring, definition_header};
 use super::waiting::{Obstacle, Waiting};
 use crate::control::{End, Record, SharedPart};
 use crate::message::label::{Caption, LabelSet};
+use crate::service::descriptions::Carriage;
 use crate::service::meter::Meter;
 use crate::service::{Outlet, Peer, Trouble};
 use crate::types::reference::RingSpec;
 use crate::types::wait::Spin;
-use crate::{Envelope, Error, Outbox, Priority, Reference, Result, WhenFull};
+use crate::{Envelope, Error, Outbox, PayloadType, Priority, Reference, Result, WhenFull};
 
 /// With more dismissed readers than this, the ring is replaced. Some may have died, and the ring is not told of that.
 const MOST_LEAVERS: usize = 64;
@@ -433,6 +434,11 @@ impl SharedRing {
         }
         let caption = outbox.labels.caption_or_add(envelope, payload_bytes);
         if !self.defined.contains(caption.label) {
+            if let Some(declared) = envelope.described_type()
+                && let Some(obstacle) = self.describe(outbox, declared, caption.label.epoch)
+            {
+                return obstacle;
+            }
             let definition_bytes = outbox.labels.definition(envelope, caption).len();
             if let Some(obstacle) = self.make_room(outbox, definition_bytes) {
                 return obstacle;
@@ -444,6 +450,27 @@ impl SharedRing {
         }
         let obstacle = self.make_room(outbox, caption.postmarked_room_bytes(payload_bytes));
         obstacle.unwrap_or(Attempt::Done(Readiness::Ready))
+    }
+
+    /// Sends the description of a type, unless every reader has it. Gives what is in the way, if anything is.
+    fn describe(
+        &mut self,
+        outbox: &mut Outbox,
+        declared: &PayloadType,
+        epoch: u64,
+    ) -> Option<Attempt> {
+        let mut types = std::mem::take(self.defined.types());
+        let mut obstacle = None;
+        while let Some((header, part)) = types.next_part(declared, epoch, Carriage::SharedRing) {
+            obstacle = self.make_room(outbox, part.len());
+            if obstacle.is_some() {
+                break;
+            }
+            self.writer.reserve(header, "", part.len()).send(part);
+            types.mark_sent();
+        }
+        *self.defined.types() = types;
+        obstacle
     }
 
     /// Writes a join record into every seat's own ring, or into none. Gives what is in the way, if anything is.

@@ -93,7 +93,8 @@ impl<'a> Slot<'a> {
         self.payload_bytes
     }
 
-    /// Shortens the payload, which then has no declared type. A greater length changes nothing.
+    /// Shortens the payload, which then has no declared type unless that has a foreign schema. A greater length changes
+    /// nothing.
     #[inline(always)]
     pub fn truncate(&mut self, payload_bytes: usize) {
         self.payload_bytes = self.payload_bytes.min(payload_bytes);

@@ -5,6 +5,8 @@
 //! news of ends work as for every ring. A message's body is what its record would hold, and then its
 //! declared type, if any, and its action. A postmark follows, unless that is only the count which the token implies: the
 //! message's sequence number plus the token's flag.
+//!
+//! The segment ends in a ring for the [descriptions](super::lossy_types) of types.
 
 use std::time::Instant;
 
@@ -12,6 +14,7 @@ use bytemuck::{Pod, Zeroable};
 use nearwire_shm::lossy::{Layout, Reader};
 use nearwire_shm::{Corrupt, LINE_BYTES, Segment};
 
+use super::lossy_types::{DESCRIPTION_RING_BYTES, TypeReader};
 use crate::PayloadType;
 use crate::control::Form;
 use crate::limits::{MAX_ACTION_BYTES, MIN_RING_BYTES};
@@ -19,6 +22,9 @@ use crate::message::postmark::Postmark;
 use crate::types::payload_type::MAX_TYPE_BYTES;
 
 pub(crate) const TOKEN_RING_BYTES: usize = MIN_RING_BYTES;
+
+/// The payload of a token from a writer that has described types. Other tokens have none.
+pub(crate) const HAS_DESCRIPTIONS: &[u8] = &[1];
 
 /// What a message with one blob takes after its payload.
 pub(crate) const ONE_BLOB_BYTES: usize = 32;
@@ -43,7 +49,9 @@ impl Form {
         match (self, self.lossy_layout(ring_bytes)) {
             (Self::NextRing(next_ring), _) => next_ring.bytes,
             (_, Some(layout)) => {
-                TOKEN_RING_BYTES + layout.segment_bytes().next_multiple_of(MIN_RING_BYTES)
+                TOKEN_RING_BYTES
+                    + layout.segment_bytes().next_multiple_of(MIN_RING_BYTES)
+                    + DESCRIPTION_RING_BYTES
             }
             _ => ring_bytes,
         }
@@ -70,10 +78,12 @@ pub(crate) struct LossyReader {
     pub(crate) flag: i64,
     pub(crate) action_with_nul: String,
     pub(crate) payload_type: Option<PayloadType>,
+    pub(crate) types: TypeReader,
 }
 
 impl LossyReader {
-    pub(crate) fn open(segment: Segment, layout: Layout) -> Result<Box<Self>, Corrupt> {
+    pub(crate) fn open(mut segment: Segment, layout: Layout) -> Result<Box<Self>, Corrupt> {
+        let types = TypeReader::new(segment.split_off_tail(DESCRIPTION_RING_BYTES));
         let copy = bytemuck::zeroed_vec(layout.max_body_bytes().div_ceil(LINE_BYTES));
         let reader = Reader::open(segment, layout)?;
         let action_with_nul = "\0".into();
@@ -86,6 +96,7 @@ impl LossyReader {
             flag: 0,
             action_with_nul,
             payload_type: None,
+            types,
         }))
     }
 

@@ -297,6 +297,8 @@ pub enum Kind {
     Spill = 5,
     /// The [lossy](crate::lossy) ring behind this one has news.
     Token = 6,
+    /// A part of the description of a type, which later records name.
+    Description = 12,
 }
 
 /// What a record says besides its payload and the text of its action.

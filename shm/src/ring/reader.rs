@@ -173,8 +173,14 @@ impl Reader {
             let Some(record) = self.load_head(self.cursor.offset) else {
                 break;
             };
-            let kinds =
-                [Kind::Message, Kind::Attachments, Kind::Definition, Kind::Spill, Kind::Token];
+            let kinds = [
+                Kind::Message,
+                Kind::Attachments,
+                Kind::Definition,
+                Kind::Spill,
+                Kind::Token,
+                Kind::Description,
+            ];
             let corrupt = Corrupt::Record(self.cursor.position());
             let (plain, _) = record.shape().split_off_addition();
             match kinds.into_iter().find(|&kind| kind as u8 == plain.kind()) {

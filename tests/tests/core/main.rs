@@ -5,6 +5,7 @@ mod broken_peer;
 mod crashes;
 mod crowds;
 mod daemons;
+mod described;
 mod fork;
 mod full_ring;
 mod holding;

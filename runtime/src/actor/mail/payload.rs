@@ -84,7 +84,7 @@ impl<T: Typed + Send> Payload for Checked<T> {
     #[inline]
     fn decode(packet: &Packet) -> Outcome<Self> {
         PayloadType::of::<T>().check(packet.payload_type.as_ref(), packet.payload.len())?;
-        Ok(Self(bytemuck::pod_read_unaligned(&packet.payload)))
+        Ok(Self(bytemuck::pod_read_unaligned(&packet.payload[..size_of::<T>()])))
     }
 }
 

@@ -77,22 +77,21 @@ pub(crate) struct OfferedTimer {
 pub(crate) struct OfferedPacket {
     action: String,
     flag: i64,
-    payload_type: Vec<u8>,
+    payload_type: Option<Vec<u8>>,
     payload: Vec<u8>,
 }
 
 impl OfferedPacket {
     pub(crate) fn new(packet: Packet) -> Self {
         let Packet { action, flag, payload, payload_type: declared, .. } = packet;
-        let mut payload_type = Vec::new();
-        PayloadType::write(declared.as_ref(), &mut payload_type);
+        let payload_type = declared.as_ref().map(PayloadType::encode);
         Self { action, flag, payload_type, payload }
     }
 
     pub(crate) fn packet(&self) -> Packet {
         Packet {
             flag: self.flag,
-            payload_type: PayloadType::read(&self.payload_type).and_then(|(declared, _)| declared),
+            payload_type: self.payload_type.as_deref().and_then(PayloadType::decode),
             ..Packet::new(&self.action, &self.payload[..])
         }
     }

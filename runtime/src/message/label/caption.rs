@@ -50,6 +50,9 @@ pub(crate) enum Way {
     Short,
     /// The same with a longer action.
     Long,
+    /// As `Short`, with the label of a declared type. If the type is known where the message is sent, so is the place
+    /// of that label in [`Labels::recent_caption`](super::Labels::recent_caption).
+    Typed,
     Other,
 }
 
@@ -72,12 +75,11 @@ impl<'a> Envelope<'a> {
     /// Which of the quick ways can send it, if one can.
     #[inline(always)]
     pub(crate) fn way(&self, payload_bytes: usize) -> Way {
-        if self.routing.is_some()
-            || self.payload_type.is_some()
-            || self.postmark.is_some()
-            || !self.blobs.is_empty()
-        {
+        if self.routing.is_some() || self.postmark.is_some() || !self.blobs.is_empty() {
             Way::Other
+        } else if let Some(declared) = self.payload_type {
+            let is_quick = self.action.len() <= SHORT_ACTION_BYTES && declared.fits(payload_bytes);
+            if is_quick { Way::Typed } else { Way::Other }
         } else if self.action.len() <= SHORT_ACTION_BYTES {
             Way::Short
         } else if self.is_spelt(payload_bytes) {

@@ -49,9 +49,12 @@ fn read_text(bytes: &[u8]) -> Option<(&str, &[u8])> {
 }
 
 impl Context {
-    /// Gives nothing if the bytes are malformed.
-    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
-        let (payload_type, mut bytes) = PayloadType::read(bytes)?;
+    /// Gives nothing if the bytes are malformed. `find_type` gives the described type that has a fingerprint.
+    pub(super) fn parse(
+        bytes: &[u8],
+        find_type: impl FnOnce(u64) -> Option<PayloadType>,
+    ) -> Option<Self> {
+        let (payload_type, mut bytes) = PayloadType::read(bytes, find_type)?;
         let mut context = Self { payload_type, ..Self::default() };
         if let [ROUTED, role, priority, ref rest @ ..] = *bytes {
             let (&to, rest) = rest.split_first_chunk()?;

@@ -1,7 +1,12 @@
 //! The labels that the writer of one ring has defined.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::context::{Context, Contexts};
 use super::{DEFAULT_LABEL, MAX_DEFINITION_BYTES, MAX_TABLE_BYTES, split_action};
+use crate::PayloadType;
+use crate::service::descriptions::ReceivedTypes;
 
 /// An outbox numbers its labels for all its rings, so one ring may see only a few of thousands. Entries are
 /// therefore kept in pages, and only the pages that are needed.
@@ -25,6 +30,18 @@ pub(crate) struct DefinedLabels {
     action_bytes: usize,
     /// A private copy of the last definition, because the writer could change the bytes once they are checked.
     copy: Vec<u8>,
+    /// Made by the first description.
+    types: Option<Box<ReceivedTypes>>,
+    /// The latest [checks](type_check) that have passed in this epoch, by the low bits of the label's number. They are
+    /// atomic only so that threads can share a message. Relaxed everywhere: each word is a whole verdict.
+    passed_checks: [AtomicU64; 8],
+}
+
+/// Stands for the question whether a payload with this label and size can be read as a type. Two questions get the same
+/// number only by as small a chance as two types get one fingerprint.
+#[inline(always)]
+fn type_check(number: u16, wanted: &PayloadType, payload_bytes: usize) -> u64 {
+    wanted.fingerprint() ^ (payload_bytes as u64) << 16 ^ u64::from(number)
 }
 
 /// An entry is kept small, because a thread that reads many rings has a table for each in its cache.
@@ -83,6 +100,31 @@ impl DefinedLabels {
         }
     }
 
+    /// Whether such a payload has [been found](Self::note_accepted) to be of this type. That takes no look at the label.
+    #[inline(always)]
+    pub(crate) fn was_accepted(
+        &self,
+        number: u16,
+        wanted: &PayloadType,
+        payload_bytes: usize,
+    ) -> bool {
+        self.passed_check(number).load(Relaxed) == type_check(number, wanted, payload_bytes)
+    }
+
+    pub(crate) fn note_accepted(&self, number: u16, wanted: &PayloadType, payload_bytes: usize) {
+        self.passed_check(number).store(type_check(number, wanted, payload_bytes), Relaxed);
+    }
+
+    #[inline(always)]
+    fn passed_check(&self, number: u16) -> &AtomicU64 {
+        &self.passed_checks[usize::from(number) % self.passed_checks.len()]
+    }
+
+    /// The types that the writer has described.
+    pub(crate) fn types(&mut self) -> &mut ReceivedTypes {
+        self.types.get_or_insert_default()
+    }
+
     /// Returns true if this label's definition has yet to be passed on, as is always so for an undefined one.
     #[inline]
     pub(crate) fn mark_forwarded(&mut self, number: u16) -> bool {
@@ -115,7 +157,9 @@ impl DefinedLabels {
 
         definition.clone_into(&mut self.copy);
         let (action, context) = split_action(&self.copy)?;
-        let context = self.contexts.number_of(context, Context::parse)?;
+        let context = self.contexts.number_of(context, |bytes| {
+            Context::parse(bytes, |fingerprint| self.types.as_ref()?.find(fingerprint))
+        })?;
         if number == DEFAULT_LABEL {
             self.default_context = self.contexts.get(context).clone();
         }
@@ -130,6 +174,7 @@ impl DefinedLabels {
 
     fn start_epoch(&mut self, epoch: i64) {
         (self.epoch, self.action_bytes) = (epoch, 0);
+        self.passed_checks = Default::default();
         self.pages.clear();
         self.contexts.clear();
         self.entries.clear();

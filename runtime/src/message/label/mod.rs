@@ -8,6 +8,9 @@
 //! An outbox numbers its labels, and tells each ring's reader of one, by a *definition*, before the first message
 //! that has it. When the table is full the outbox forgets all, and begins the next *epoch*. Each definition names its
 //! epoch, so the readers forget too, and an endless supply of new labels takes bounded memory on both sides.
+//!
+//! A definition names a described type by its fingerprint. The [description](crate::service::descriptions) comes before
+//! the first such definition of an epoch, however many labels have the type.
 
 mod caption;
 mod context;
@@ -20,7 +23,7 @@ pub(crate) use incoming::DefinedLabels;
 pub(crate) use outgoing::{Label, LabelSet, Labels};
 
 use crate::message::postmark::Postmark;
-use crate::types::payload_type::MAX_TYPE_BYTES;
+use crate::types::payload_type::{KnownTypes, MAX_TYPE_BYTES};
 use crate::{Address, PayloadType, Priority, Reference};
 
 /// How many labels an epoch has at most, and how many bytes of actions and contexts.
@@ -133,9 +136,12 @@ impl Definition {
     }
 
     /// Gives nothing if the bytes are malformed.
-    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(bytes: &[u8], types: &KnownTypes) -> Option<Self> {
         let (action, context) =
             split_action(bytes).filter(|_| bytes.len() <= MAX_DEFINITION_BYTES)?;
-        Some(Self { action: action.into(), context: Context::parse(context)? })
+        Some(Self {
+            action: action.into(),
+            context: Context::parse(context, |fingerprint| types.find(fingerprint))?,
+        })
     }
 }

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::context::{Context, Contexts, GROUP_HEAD_BYTES, write_group, write_route};
 use super::{
-    Caption, DEFAULT_LABEL, MAX_DEFINITION_BYTES, MAX_LABELS, MAX_TABLE_BYTES, Role, Routing,
+    Caption, DEFAULT_LABEL, MAX_DEFINITION_BYTES, MAX_LABELS, MAX_TABLE_BYTES, Role, Routing, Way,
     write_action,
 };
 use crate::message::action::Digest;
+use crate::service::descriptions::SentTypes;
+use crate::types::payload_type::KnownTypes;
 use crate::types::sparse_table::{self, SparseTable};
 use crate::types::text_key::{
     NO_OUTLINE, SPARE_OUTLINE_BITS, TextKey, is_short, long_texts_are_equal, mix,
@@ -34,9 +36,14 @@ pub(crate) struct Labels {
     /// For the labels with no context of [`Action`](crate::Action)s: the handle's serial and the label's number, found by the
     /// serial's low bits. Handles that are made together so never collide. Its length is a power of two, or zero.
     handles: Vec<(u64, u16)>,
-    /// The numbers of the context and the label that were last found for no action. Typed messages and those of guests
-    /// mostly have the same as the one before.
+    /// The numbers of the context and the label that were last found for no action. The messages of guests mostly have
+    /// the same as the one before.
     recent: Option<(u16, u16)>,
+    /// For the labels that stand for a type alone: its fingerprint and the label's number, found by the fingerprint's
+    /// low bits. It is empty until a type is sent, and an unused place has the number [`DEFAULT_LABEL`].
+    typed: Box<[(u64, u16)]>,
+    /// The described types of this epoch, which a reader must keep.
+    described: KnownTypes,
     /// The long actions, one after another.
     texts: Vec<u8>,
     /// The length of all actions together, which a reader must keep.
@@ -46,6 +53,14 @@ pub(crate) struct Labels {
     group: Option<Arc<Address>>,
     /// Where a definition is put together.
     definition: Vec<u8>,
+}
+
+/// So many that the few types of one outbox seldom take each other's place.
+const TYPED_PLACES: usize = 128;
+
+#[inline(always)]
+fn typed_place(declared: &PayloadType) -> usize {
+    declared.fingerprint() as usize % TYPED_PLACES
 }
 
 /// The parts of a [`TextKey`], laid out so that two entries fill a line.
@@ -82,6 +97,8 @@ impl Labels {
             epoch: 1,
             handles,
             recent,
+            typed: Box::default(),
+            described: KnownTypes::default(),
             texts,
             action_bytes: 0,
             contexts,
@@ -102,9 +119,49 @@ impl Labels {
         }
         let number = match envelope.payload_type {
             None => DEFAULT_LABEL,
-            declared => self.find_with_context(b"", declared, None)?,
+            Some(declared) => match self.recent_typed(declared) {
+                Some(number) => number,
+                None => self.find_and_keep_for_type(declared)?,
+            },
         };
         Some(Caption { label: Label { number, epoch: self.epoch }, spelling: envelope.spelling() })
+    }
+
+    /// The caption of a message of [`Way::Typed`], if its type has been sent lately.
+    #[inline(always)]
+    pub(crate) fn recent_caption<'a>(&self, envelope: &Envelope<'a>) -> Option<Caption<'a>> {
+        let label = Label { number: self.recent_typed(envelope.payload_type?)?, epoch: self.epoch };
+        Some(Caption { label, spelling: envelope.spelling() })
+    }
+
+    /// The caption of a message with a short action, if that takes no search.
+    #[inline(always)]
+    pub(crate) fn short_caption<'a>(
+        &self,
+        envelope: &Envelope<'a>,
+        payload_bytes: usize,
+    ) -> Option<Caption<'a>> {
+        match envelope.way(payload_bytes) {
+            Way::Short => Some(Caption::with_default_label(envelope)),
+            Way::Typed => self.recent_caption(envelope),
+            Way::Long | Way::Other => None,
+        }
+    }
+
+    #[inline(always)]
+    fn recent_typed(&self, declared: &PayloadType) -> Option<u16> {
+        let &(fingerprint, number) = self.typed.get(typed_place(declared))?;
+        (fingerprint == declared.fingerprint() && number != DEFAULT_LABEL).then_some(number)
+    }
+
+    #[inline(never)]
+    fn find_and_keep_for_type(&mut self, declared: &PayloadType) -> Option<u16> {
+        let number = self.find_with_context(b"", Some(declared), None)?;
+        if self.typed.is_empty() {
+            self.typed = [(0, DEFAULT_LABEL); TYPED_PLACES].into();
+        }
+        self.typed[typed_place(declared)] = (declared.fingerprint(), number);
+        Some(number)
     }
 
     /// The same, unless the message needs more than an inline record.
@@ -246,6 +303,11 @@ impl Labels {
         if self.next_number() == MAX_LABELS || kept_bytes + MAX_DEFINITION_BYTES > MAX_TABLE_BYTES {
             self.start_next_epoch();
         }
+        if let Some(declared) = envelope.described_type() {
+            while !self.described.add(declared) {
+                self.start_next_epoch();
+            }
+        }
         self.definition.clear();
         write_context(envelope, &mut self.definition);
         let context = self.contexts.number_of(&self.definition, |_| {
@@ -290,6 +352,8 @@ impl Labels {
         self.entries.clear();
         self.handles.fill((0, 0));
         self.recent = None;
+        self.typed.fill((0, DEFAULT_LABEL));
+        self.described.clear();
         self.texts.clear();
         self.action_bytes = 0;
         self.contexts.clear();
@@ -357,8 +421,7 @@ fn key_with_context(
     payload_type: Option<&PayloadType>,
     routing: Option<&Routing<'_>>,
 ) -> TextKey {
-    let mut digest =
-        payload_type.map_or(0, |declared| TextKey::of(declared.name().as_bytes()).hash);
+    let mut digest = payload_type.map_or(0, PayloadType::fingerprint);
     if let Some(Routing { role, from, to, group, .. }) = routing {
         digest ^= (*role as u64 + 1) << 56 ^ to;
         digest ^= from.map_or(0, |from| {
@@ -396,6 +459,8 @@ pub(crate) struct LabelSet {
     has_default: bool,
     epoch: u64,
     bits: Vec<u64>,
+    /// Made by the first described type.
+    types: Option<Box<SentTypes>>,
 }
 
 impl LabelSet {
@@ -421,7 +486,13 @@ impl LabelSet {
         self.bits[word] |= 1 << (number % 64);
     }
 
+    /// The types that the reader has been sent descriptions of.
+    pub(crate) fn types(&mut self) -> &mut SentTypes {
+        self.types.get_or_insert_default()
+    }
+
     pub(crate) fn clear(&mut self) {
+        self.types = None;
         self.has_default = false;
         self.bits.clear();
     }
