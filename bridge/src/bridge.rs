@@ -211,6 +211,11 @@ impl Bridge {
             Event::Inspect { asker, process } => {
                 inspections.send_request(asker, process, &local.processes, &mut common.hosts);
             }
+            Event::MeasureDelays { process } => {
+                if let Some(host) = local.processes.host_of(process) {
+                    common.hosts.push(host, &Item::MeasureDelays { process });
+                }
+            }
             Event::Report { process, bytes } => {
                 inspections.send_report(process, &bytes, &local.exports, &mut common.hosts)
             }
@@ -410,6 +415,11 @@ impl Bridge {
             Item::Synced { ticket } => syncs.take_answer(host, ticket, local.processes.relay()),
             Item::Inspect { process } => {
                 inspections.take_request(host, process, &local.processes, &mut common.hosts)
+            }
+            Item::MeasureDelays { process } => {
+                if local.processes.is_local(process) {
+                    local.processes.relay().measure_delays(process);
+                }
             }
             Item::Inspected { process, report } => {
                 let report = common.hosts.finish_text(host, report)?;

@@ -12,7 +12,7 @@ use crate::alarm::Alarms;
 use crate::blob::Blobs;
 use crate::group::meter::PublisherMeters;
 use crate::hosts::{self, Syncs};
-use crate::inspect::Inspection;
+use crate::inspect::{DelayRequests, Inspection};
 use crate::rendezvous::Rendezvous;
 use crate::service::{Layer, Membership, Profile};
 use crate::types::address::{check_name, invalid};
@@ -38,6 +38,7 @@ fn join(folder: Option<PathBuf>) -> Result<Arc<Membership>> {
         Arc::new(Blobs::new()),
         Arc::new(Alarms::default()),
         Arc::new(Inspection::default()),
+        Arc::new(DelayRequests::default()),
         Arc::new(Syncs::default()),
         Arc::new(PublisherMeters::default()),
     ];

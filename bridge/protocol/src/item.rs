@@ -130,6 +130,8 @@ pub enum Item<'a> {
         #[serde(with = "serde_bytes")]
         report: &'a [u8],
     },
+    /// Have this process of yours measure the delays of what it receives, for the next few seconds.
+    MeasureDelays { process: ProcessId },
 }
 
 /// A message's payload.

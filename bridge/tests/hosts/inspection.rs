@@ -92,3 +92,18 @@ fn the_groups_that_another_host_exports_show_with_no_name_that_it_does_not() {
     let text = format!("{snapshot:?}");
     assert!(!text.contains("hidden") && !text.contains("secrets"), "{snapshot:#?}");
 }
+
+#[test]
+fn the_delays_of_a_link_to_another_host_are_measured_there() {
+    let (a, b) = pair();
+    let (mut sink, mut source) = (b.open("sink"), a.open("source"));
+    source.wait_for("sink", LONG).unwrap();
+    let _measurement = source.domain().measure_delays().unwrap();
+    eventually("a delay is seen", || {
+        source.send("sink", "", b"").unwrap();
+        drop(sink.recv_timeout(LONG).unwrap());
+        let links = source.domain().inspect(LONG).unwrap().links;
+        let link = links.iter().find(|link| link.to == *sink.reference()).unwrap();
+        link.delays.percentile(50.0).is_some_and(|delay| !delay.is_zero() && delay < LONG)
+    });
+}

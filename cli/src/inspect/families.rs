@@ -10,6 +10,7 @@ use nearwire::inspect::{
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
+use super::delays::DelayWindow;
 use super::view::{View, asked_node, node_list};
 
 /// A name, its help, and how to read it. One that ends in `_total` is a counter, and one that is in seconds
@@ -93,16 +94,22 @@ impl Page {
     }
 }
 
-/// It has the value as either kind, and its family says which counts.
-fn metric<'a>(labels: impl Iterator<Item = (&'a str, &'a String)>, value: f64) -> Metric {
+pub(super) fn label_pairs<'a>(
+    labels: impl Iterator<Item = (&'a str, &'a String)>,
+) -> Vec<LabelPair> {
     let pairs = labels.map(|(key, text)| {
         let mut pair = LabelPair::default();
         pair.set_name(key.into());
         pair.set_value(text.clone());
         pair
     });
+    pairs.collect()
+}
+
+/// It has the value as either kind, and its family says which counts.
+fn metric<'a>(labels: impl Iterator<Item = (&'a str, &'a String)>, value: f64) -> Metric {
     let (mut metric, mut counter, mut gauge) =
-        (Metric::from_label(pairs.collect()), Counter::default(), Gauge::default());
+        (Metric::from_label(label_pairs(labels)), Counter::default(), Gauge::default());
     counter.set_value(value);
     gauge.set_value(value);
     metric.set_counter(counter);
@@ -114,16 +121,21 @@ fn number(number: Option<u32>) -> String {
     number.map(|number| number.to_string()).unwrap_or_default()
 }
 
-pub(super) fn render(view: &View, alarms: &[Alarm]) -> Result<String> {
+pub(super) const LINK_KEYS: [&str; 4] = ["from", "to", "group", "host"];
+
+pub(super) fn link_labels(view: &View, link: &LinkStats) -> [String; 4] {
+    let group = link.group.as_ref().map(ToString::to_string).unwrap_or_default();
+    [view.name(&link.from), view.name(&link.to), group, view.host_of(&link.to).into()]
+}
+
+pub(super) fn render(view: &View, alarms: &[Alarm], delays: &mut DelayWindow) -> Result<String> {
     let mut page = Page(Vec::new());
     add_processes(&mut page, view);
     add_workers(&mut page, view);
     add_groups(&mut page, view);
-    let links = view.snapshot.links.iter().map(|link| {
-        let group = link.group.as_ref().map(ToString::to_string).unwrap_or_default();
-        ([view.name(&link.from), view.name(&link.to), group, view.host_of(&link.to).into()], link)
-    });
-    page.add(("link", ["from", "to", "group", "host"]), LINK_COUNTS, links);
+    let links = view.snapshot.links.iter().map(|link| (link_labels(view, link), link));
+    page.add(("link", LINK_KEYS), LINK_COUNTS, links);
+    page.0.extend(delays.summarise(view));
     let alarms = alarms
         .iter()
         .map(|it| ([it.name.clone(), it.origin_name(), it.severity.name().into()], it));

@@ -71,7 +71,7 @@ pub(super) fn table<'a>(view: &View, groups: impl Iterator<Item = &'a GroupStats
         ];
         Row { cells, is_troubled: false }
     };
-    Table { headings: HEADINGS, rows: groups.map(row).collect() }
+    Table { headings: HEADINGS.into(), rows: groups.map(row).collect() }
 }
 
 /// Names the first worker, and says how many more there are.

@@ -51,7 +51,7 @@ fn print(
     rows: impl Iterator<Item = Vec<Cell>>,
 ) -> Result<()> {
     let rows = rows.map(|cells| Row { cells, is_troubled: false }).collect();
-    Table { headings, rows }.print(output)
+    Table { headings: headings.into(), rows }.print(output)
 }
 
 const WORKER_HEADINGS: &[&str] =

@@ -1,7 +1,7 @@
 //! `nearwire metrics`
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -15,6 +15,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
+use super::delays::DelayWindow;
 use super::families;
 use super::view::{self, Patience, View};
 use crate::output::Output;
@@ -26,6 +27,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
 
+    /// Have all processes measure each link's delay while this runs. Without --listen, that is for a second
+    #[arg(long)]
+    delays: bool,
+
     #[command(flatten)]
     patience: Patience,
 }
@@ -36,48 +41,73 @@ const MOST_CLIENTS: usize = 64;
 /// How long one may take to ask and to read the answer, beside the look itself.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
 
-fn look(domain: &Domain, patience: Patience) -> Result<String> {
-    families::render(&View::take(domain, patience.timeout)?, &domain.alarms()?)
+/// How long delays are measured for metrics that are printed once.
+const MEASURING_TIME: Duration = Duration::from_secs(1);
+
+/// Makes a page of metrics for each scrape.
+struct Scraper {
+    domain: Domain,
+    patience: Patience,
+    delays: Mutex<DelayWindow>,
 }
 
-pub(crate) fn run(Arguments { listen, patience }: Arguments, domain: DomainBuilder) -> Result<()> {
+impl Scraper {
+    fn look(&self) -> Result<String> {
+        let (view, alarms) =
+            (View::take(&self.domain, self.patience.timeout)?, self.domain.alarms()?);
+        let mut delays = self.delays.lock().unwrap_or_else(PoisonError::into_inner);
+        families::render(&view, &alarms, &mut delays)
+    }
+}
+
+pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
+    let Arguments { listen, delays, patience } = arguments;
     let domain = view::join(domain)?;
+    let _measurement = delays.then(|| domain.measure_delays()).transpose()?;
+    let scraper = Scraper { domain, patience, delays: Mutex::default() };
     let Some(listen) = listen else {
-        let (text, mut output) = (look(&domain, patience)?, Output::new());
+        if delays {
+            std::thread::sleep(MEASURING_TIME);
+        }
+        let (text, mut output) = (scraper.look()?, Output::new());
         text.split_terminator('\n').try_for_each(|line| output.payload(line.as_bytes()))?;
         return output.flush();
     };
     // It serves until a signal stops it.
-    Waiter::new()?.wait(serve(&listen, domain, patience)).unwrap_or(Ok(()))
+    Waiter::new()?.wait(serve(&listen, Arc::new(scraper))).unwrap_or(Ok(()))
 }
 
-async fn serve(listen: &str, domain: Domain, patience: Patience) -> Result<()> {
+async fn serve(listen: &str, scraper: Arc<Scraper>) -> Result<()> {
     let listener =
         TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen:?}"))?;
-    crate::say_ready(format_args!("serving http://{}/metrics", listener.local_addr()?), &domain);
+    crate::say_ready(
+        format_args!("serving http://{}/metrics", listener.local_addr()?),
+        &scraper.domain,
+    );
+    let longest = scraper.patience.timeout.saturating_add(CLIENT_PATIENCE);
     let places = Arc::new(Semaphore::new(MOST_CLIENTS));
     loop {
-        let (place, domain) = (places.clone().acquire_owned().await?, domain.clone());
+        let (place, scraper) = (places.clone().acquire_owned().await?, scraper.clone());
         let Ok((client, _)) = listener.accept().await else {
             // It has left already, or descriptors are short for now.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         let service = service_fn(move |request| {
-            let response = respond(request.method(), request.uri().path(), &domain, patience);
+            let response = respond(request.method(), request.uri().path(), &scraper);
             async { Ok::<_, Infallible>(response) }
         });
         let exchange =
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(client), service);
-        let longest = patience.timeout.saturating_add(CLIENT_PATIENCE);
         tokio::spawn(async move { drop((timeout(longest, exchange).await, place)) });
     }
 }
 
-fn respond(method: &Method, path: &str, domain: &Domain, patience: Patience) -> Response<String> {
+fn respond(method: &Method, path: &str, scraper: &Scraper) -> Response<String> {
     let (status, text) = match (method, path) {
-        (&Method::GET | &Method::HEAD, "/metrics") => look(domain, patience)
-            .map_or_else(|error| (500, format!("{error:#}\n")), |text| (200, text)),
+        (&Method::GET | &Method::HEAD, "/metrics") => {
+            scraper.look().map_or_else(|error| (500, format!("{error:#}\n")), |text| (200, text))
+        }
         (_, "/metrics") => (405, "use GET\n".into()),
         _ => (404, "the metrics are at /metrics\n".into()),
     };

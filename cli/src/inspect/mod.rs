@@ -1,6 +1,7 @@
 //! The commands that look at a running system. Each takes a `view`; `ls` and `top` show it as `tables`.
 
 mod blame;
+mod delays;
 mod families;
 pub(crate) mod graph;
 pub(crate) mod groups;

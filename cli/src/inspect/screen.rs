@@ -69,6 +69,11 @@ impl Screen {
         Self { look: None, page: 0, orders, first_row: 0, height: 0, is_paused: false }
     }
 
+    /// Turns to the page of links.
+    pub(super) fn show_links(&mut self) {
+        self.page = 1;
+    }
+
     pub(super) fn update(&mut self, look: Look) {
         if !self.is_paused {
             self.look = Some(look);

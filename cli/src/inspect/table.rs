@@ -1,6 +1,7 @@
 //! Rows that can be sorted, and laid out as text.
 
 use std::cmp::Ordering;
+use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -18,6 +19,7 @@ pub(super) enum Cell {
     Rate(f64),
     Bytes(u64),
     Percent(u64),
+    Time(Duration),
 }
 
 impl Cell {
@@ -39,6 +41,8 @@ impl Cell {
             Self::Bytes(0) => "0".into(),
             Self::Bytes(bytes) => ByteSize(*bytes).display().iec_short().to_string(),
             Self::Percent(percent) => format!("{percent}%"),
+            Self::Time(time) if time.as_micros() == 0 => format!("{time:?}"),
+            Self::Time(time) => format!("{time:.1?}"),
         }
     }
 }
@@ -50,7 +54,7 @@ pub(super) struct Row {
 }
 
 pub(super) struct Table {
-    pub(super) headings: &'static [&'static str],
+    pub(super) headings: Vec<&'static str>,
     pub(super) rows: Vec<Row>,
 }
 

@@ -44,6 +44,11 @@ const LINK_HEADINGS: &[&str] = &[
     "PAGES",
 ];
 
+/// The columns that links gain while delays are measured, and where among the others.
+const DELAY_COLUMNS: [(&str, f64); 4] =
+    [("P50", 50.0), ("P99", 99.0), ("P99.9", 99.9), ("LONGEST", 100.0)];
+const FIRST_DELAY_COLUMN: usize = 3;
+
 const PROCESS_HEADINGS: &[&str] =
     &["PROGRAM", "STATE", "USED", "POOLED", "BUDGET", "LENT", "PID", "HOST"];
 
@@ -65,7 +70,11 @@ impl Period {
 }
 
 /// The workers, the links, the processes and the groups; and a line for each wait.
-pub(super) fn tabulate(view: &View, before: Option<&View>) -> ([Table; 4], Vec<String>) {
+pub(super) fn tabulate(
+    view: &View,
+    before: Option<&View>,
+    has_delays: bool,
+) -> ([Table; 4], Vec<String>) {
     let elapsed = before.map(|before| view.snapshot.time - before.snapshot.time);
     let period = Period { seconds: elapsed.unwrap_or_default().as_secs_f64() };
     let (blocks, waits) = follow_waits(view);
@@ -81,13 +90,24 @@ pub(super) fn tabulate(view: &View, before: Option<&View>) -> ([Table; 4], Vec<S
     let key = |link: &LinkStats| (link.from.clone(), link.to.clone(), link.group.clone());
     let old_links = before.iter().flat_map(|before| &before.snapshot.links);
     let old_links: HashMap<_, _> = old_links.map(|link| (key(link), link)).collect();
-    let links = (view.snapshot.links.iter())
-        .map(|link| link_row(view, link, old_links.get(&key(link)).copied(), period));
+    let links = view.snapshot.links.iter().map(|link| {
+        let before = old_links.get(&key(link)).copied();
+        let mut row = link_row(view, link, before, period);
+        if has_delays {
+            row.cells.splice(FIRST_DELAY_COLUMN..FIRST_DELAY_COLUMN, delay_cells(link, before));
+        }
+        row
+    });
+    let mut link_headings = LINK_HEADINGS.to_vec();
+    if has_delays {
+        let headings = DELAY_COLUMNS.map(|(heading, _)| heading);
+        link_headings.splice(FIRST_DELAY_COLUMN..FIRST_DELAY_COLUMN, headings);
+    }
     let processes = view.processes().map(|process| process_row(view, process));
     let mut tables = [
-        Table { headings: WORKER_HEADINGS, rows: workers.collect() },
-        Table { headings: LINK_HEADINGS, rows: links.collect() },
-        Table { headings: PROCESS_HEADINGS, rows: processes.collect() },
+        Table { headings: WORKER_HEADINGS.into(), rows: workers.collect() },
+        Table { headings: link_headings, rows: links.collect() },
+        Table { headings: PROCESS_HEADINGS.into(), rows: processes.collect() },
         groups::table(view, view.snapshot.groups.iter()),
     ];
     // Among equals, the longest queue comes first.
@@ -178,6 +198,13 @@ fn link_row(view: &View, link: &LinkStats, before: Option<&LinkStats>, period: P
         Cell::text(node_list(&link.nodes)),
     ];
     Row { cells, is_troubled: before.is_some_and(|before| link.dropped > before.dropped) }
+}
+
+/// The percentiles of the messages that were received since the look before.
+fn delay_cells(link: &LinkStats, before: Option<&LinkStats>) -> [Cell; 4] {
+    let recent =
+        before.map_or_else(|| link.delays.clone(), |before| link.delays.since(&before.delays));
+    DELAY_COLUMNS.map(|(_, percent)| recent.percentile(percent).map_or(Cell::Unknown, Cell::Time))
 }
 
 fn process_row(view: &View, process: &ProcessStats) -> Row {

@@ -35,6 +35,10 @@ pub(crate) struct Arguments {
     )]
     sort: String,
 
+    /// Have all processes measure each link's delay while this runs, and show its percentiles
+    #[arg(long)]
+    delays: bool,
+
     #[command(flatten)]
     patience: Patience,
 }
@@ -56,7 +60,11 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     let (sender, news) = mpsc::sync_channel(1);
     let domain = view::join(domain)?;
     let column = WORKER_HEADINGS.iter().position(|it| it.eq_ignore_ascii_case(&arguments.sort));
-    let screen = Screen::new(column.unwrap_or_default());
+    let mut screen = Screen::new(column.unwrap_or_default());
+    let _measurement = arguments.delays.then(|| domain.measure_delays()).transpose()?;
+    if arguments.delays {
+        screen.show_links();
+    }
 
     let (for_stop, for_looks) = (sender.clone(), sender.clone());
     // If other news waits, that wakes the drawing thread too.
@@ -91,7 +99,8 @@ fn keep_looking(domain: &Domain, arguments: &Arguments, sender: &SyncSender<News
     loop {
         let start = Instant::now();
         let look = View::take(domain, arguments.patience.timeout).and_then(|view| {
-            let look = Look::new(tabulate(&view, before.as_ref()), &view, domain.alarms()?);
+            let tables = tabulate(&view, before.as_ref(), arguments.delays);
+            let look = Look::new(tables, &view, domain.alarms()?);
             before = Some(view);
             Ok(Box::new(look))
         });

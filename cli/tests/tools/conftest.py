@@ -45,6 +45,15 @@ class Stage:
         assert process.ready.startswith("ready"), process.ready
         return process
 
+    def chatter(self, source, sink):
+        """Has one worker send to another about a hundred times a second."""
+        self.start("recv", sink, stdout=subprocess.DEVNULL)
+        ticks = subprocess.Popen(
+            ["sh", "-c", "while echo; do sleep 0.01; done"], stdout=subprocess.PIPE
+        )
+        self.started.append(ticks)
+        self.spawn("send", sink, "--lines", "--from", source, stdin=ticks.stdout)
+
     def jam(self, source, sink):
         """Has one worker wait for room at another, whose output no one reads."""
         lines = self.folder / "lines"

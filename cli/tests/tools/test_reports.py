@@ -35,7 +35,7 @@ def test_graphviz_draws_names_as_text_within_host_node_and_process(stage):
 
 def parse(text):
     families = list(text_string_to_metric_families(text.decode()))
-    assert all(family.type in ("counter", "gauge") for family in families)
+    assert all(family.type in ("counter", "gauge", "summary") for family in families)
     samples = [sample for family in families for sample in family.samples]
     return lambda name, **labels: [
         sample.value
@@ -84,6 +84,19 @@ def test_graph_and_metrics_show_groups_with_their_names_as_text(stage):
     texts = [text.text for text in ElementTree.fromstring(dot.stdout).iterfind(".//{*}text")]
     assert watched in texts and unnamed in texts
     assert (texts.count("2 published"), texts.count("2 sent")) == (2, 1)
+
+
+def test_metrics_measure_delays_only_when_asked(stage):
+    stage.chatter("feed", SINK)
+    assert b"delay" not in stage.run("metrics").stdout
+
+    def measured():
+        values = parse(stage.run("metrics", "--delays").stdout)
+        return values if values("link_delay_seconds_count", to=f"{SINK}@local") else None
+
+    quantiles = eventually(measured)("link_delay_seconds", to=f"{SINK}@local")
+    assert len(quantiles) == 5 and quantiles == sorted(quantiles)
+    assert 0 < quantiles[0] < LONG
 
 
 def test_served_metrics_are_fresh_at_each_scrape(stage):

@@ -1,5 +1,6 @@
 """`top` and `shell` in a real terminal."""
 
+import re
 import signal
 import subprocess
 
@@ -79,6 +80,14 @@ def test_top_has_a_page_of_groups_and_names_an_unnamed_worker_by_its_process(sta
     terminal.press("Tab", "Tab", "Tab")
     lines = terminal.shows("SUBSCRIBERS")
     assert lines[2].split()[:3] == ["a\\u{1b}[2J\\nb@local", "0", "1"]
+
+
+def test_top_shows_the_delays_of_links_when_asked(stage, terminal):
+    stage.chatter("feed", "sink")
+    terminal.press("nearwire top --delays --interval 200ms", "Enter")
+    row = re.compile(r"feed@local +sink@local +-( +[0-9.]+[nµm]?s){4} ")
+    lines = terminal.shows(lambda lines: any(map(row.match, lines)))
+    assert lines[1].split()[3:7] == ["P50", "P99", "P99.9", "LONGEST"]
 
 
 def test_the_shell_keeps_its_editor_out_of_a_file(stage, terminal):

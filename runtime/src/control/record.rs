@@ -174,6 +174,8 @@ pub(crate) enum Record {
     Report {
         has_file: bool,
     },
+    /// Measure the delays of what you receive, for the next few seconds.
+    MeasureDelays,
 
     /// So many more descriptors have left the socket.
     Taken {

@@ -143,7 +143,7 @@ fn take_answer(reports: &mut Reports, (id, report): Answer) {
 }
 
 /// The program's name, if the kernel says that it is stopped.
-fn stopped_program(pid: u32) -> Option<String> {
+pub(super) fn stopped_program(pid: u32) -> Option<String> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     let (program, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;

@@ -97,7 +97,7 @@ impl BothEnds {
         }
         // Across hosts each end has a ring of its own.
         let nodes = if reader.nodes.is_empty() { writer.nodes } else { reader.nodes };
-        LinkStats { nodes, ..writer }
+        LinkStats { nodes, delays: reader.delays, ..writer }
     }
 }
 
@@ -121,6 +121,7 @@ fn add_ring(link: &mut LinkStats, mut ring: LinkStats) {
         add(sum, *term);
     }
     link.most_queued = most_queued.max(link.queued);
+    link.delays.add(&ring.delays);
     link.group = ring.group;
     add_nodes(&mut link.nodes, &ring.nodes);
 }

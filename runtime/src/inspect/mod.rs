@@ -15,10 +15,13 @@
 
 // The service's meters keep the counters. `own_report` makes one process's `report` of them, and `exchange`
 // carries reports between processes. `collect` asks for all reports, and `merge` makes one snapshot of them.
+// `measuring` switches on the one thing that is not always counted: `delays`.
 
 mod collect;
+mod delays;
 pub(crate) mod exchange;
 pub(crate) mod groups;
+pub(crate) mod measuring;
 mod merge;
 mod own_report;
 pub(crate) mod report;
@@ -27,8 +30,11 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 
+pub use delays::Delays;
 pub(crate) use exchange::Inspection;
 pub use groups::{GroupStats, SubscriberStats};
+pub use measuring::DelayMeasurement;
+pub(crate) use measuring::DelayRequests;
 #[cfg(feature = "actors")]
 pub(crate) use own_report::GuestRows;
 
@@ -256,6 +262,8 @@ pub struct LinkStats {
     pub throttled_ns: u64,
     /// The blobs that were lent over it, and are not back.
     pub lent_bytes: u64,
+    /// Its delays since the measuring of them began, while that goes on.
+    pub delays: Delays,
 }
 
 impl LinkStats {
@@ -272,6 +280,7 @@ impl LinkStats {
             dropped: 0,
             throttled_ns: 0,
             lent_bytes: 0,
+            delays: Delays::default(),
         }
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::groups::GroupRows;
 use super::report::{LinkRow, Report, WorkerRow};
-use super::{Cause, LinkStats, ProcessStats, WorkerStats};
+use super::{Cause, Delays, LinkStats, ProcessStats, WorkerStats};
 use crate::Reference;
 use crate::blob::Blobs;
 use crate::group::meter::PublisherMeters;
@@ -52,6 +52,9 @@ pub(super) fn make_report(process: &Process, guests: &Mutex<Vec<Weak<dyn GuestRo
         link.stats.nodes = meter.nodes(locating_deadline);
         if let Side::Writing { ring, .. } = meter.end {
             link.stats.lent_bytes = lent_by_ring.get(&ring).copied().unwrap_or(0);
+        }
+        if let Some(histogram) = meter.delays.get().filter(|_| process.meters.measures_delays()) {
+            link.stats.delays = Delays::read(histogram);
         }
         links.push((link, &meter.end));
     }

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::delays::EncodedDelays;
 use super::groups::{EncodedGroups, GroupRows};
-use super::{Cause, LinkStats, ProcessStats, WorkerStats};
+use super::{Cause, Delays, LinkStats, ProcessStats, WorkerStats};
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::types::unnamed::MAX_PROGRAM_BYTES;
 use crate::{Address, Reference};
@@ -111,6 +112,7 @@ struct EncodedLink {
     group: Option<String>,
     counters: [u64; 7],
     nodes: Vec<u32>,
+    delays: EncodedDelays,
     is_reading: bool,
     stream: u64,
 }
@@ -149,26 +151,28 @@ impl LinkRow {
     fn encode(self) -> EncodedLink {
         let Self { mut stats, is_reading, stream } = self;
         let counters = stats.counters().map(|counter| *counter);
-        let LinkStats { from, to, group, nodes, .. } = stats;
+        let LinkStats { from, to, group, nodes, delays, .. } = stats;
         EncodedLink {
             from,
             to,
             group: group.map(|group| group.to_string()),
             counters,
             nodes,
+            delays: delays.encode(),
             is_reading,
             stream,
         }
     }
 
     fn decode(encoded: EncodedLink) -> Option<Self> {
-        let EncodedLink { from, to, group, counters, nodes, is_reading, stream } = encoded;
+        let EncodedLink { from, to, group, counters, nodes, delays, is_reading, stream } = encoded;
         if !nodes.is_sorted_by(|a, b| a < b) || nodes.last().is_some_and(|&last| last >= MAX_NODES)
         {
             return None;
         }
         let group = group.map(|group| group.parse::<Address>()).transpose().ok()?;
-        let mut stats = LinkStats { group, nodes, ..LinkStats::new(from, to) };
+        let delays = Delays::decode(delays)?;
+        let mut stats = LinkStats { group, nodes, delays, ..LinkStats::new(from, to) };
         set_all(stats.counters(), counters);
         Some(Self { stats, is_reading, stream })
     }
@@ -239,6 +243,7 @@ mod tests {
         };
         let mut stats = LinkStats::new(worker.clone(), worker);
         (stats.group, stats.nodes) = (Address::new("g", "d").ok(), vec![0, 3]);
+        stats.delays = Delays::decode((vec![(7, 1), (300, 2)], 9000)).unwrap();
         for (value, counter) in (1..).zip(stats.counters()) {
             *counter = value;
         }

@@ -35,6 +35,8 @@ pub enum Event {
     CaughtUp { host: u64, ticket: u64 },
     /// A process here asks for the [report](super::StandIn::report) of one elsewhere.
     Inspect { asker: ProcessKey, process: ProcessKey },
+    /// A process here asks one elsewhere to [measure delays](super::Relay::measure_delays).
+    MeasureDelays { process: ProcessKey },
     /// A process here has sent its report, which is unchecked and has yet to be [redacted](super::redact_report).
     Report { process: ProcessKey, bytes: Vec<u8> },
     /// Something to log.

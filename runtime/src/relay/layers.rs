@@ -63,6 +63,7 @@ impl Layer for StandInLayer {
                 self.0.post(Event::Signal { from, to, worker: *worker, signal: signal.clone() });
             }
             Record::Inspect => self.0.post(Event::Inspect { asker: from, process: to }),
+            Record::MeasureDelays => self.0.post(Event::MeasureDelays { process: to }),
             _ => return Ok(false),
         }
         Ok(true)

@@ -8,6 +8,7 @@ use super::layers::OwnLayer;
 use super::{Directory, Event, Intake, LOCAL_DOMAIN, ProcessKey};
 use crate::control::Record;
 use crate::hosts::{BRIDGE_NAME, host_board};
+use crate::inspect::measuring;
 use crate::rendezvous::posting;
 use crate::service::{Peer, Process};
 use crate::types::reference::ProcessId;
@@ -80,6 +81,13 @@ impl Relay {
         };
         peer.post(Record::Inspect, None);
         true
+    }
+
+    /// Has a process measure the delays of what it receives, for the next few seconds.
+    pub fn measure_delays(&self, process: ProcessKey) {
+        if let Some(peer) = connect(self.process(), process) {
+            measuring::request_of(&peer);
+        }
     }
 
     /// Frees memory by taking back a message that a lossy subscriber has yet to read. Returns false if there is none.

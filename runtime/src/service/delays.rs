@@ -9,7 +9,6 @@ use crate::control::Record;
 impl Process {
     /// Starts or stops measuring the delays of all rings that this process reads, now and later. Each delay goes to
     /// its ring's [meter](super::meter::Meter::note_delay).
-    #[allow(dead_code)]
     pub(crate) fn measure_delays(&self, is_on: bool) {
         // Relaxed: the flag guards no data, and each sweep brings the peers in line with it.
         self.meters.measures_delays.store(is_on, Relaxed);

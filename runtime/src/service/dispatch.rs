@@ -95,7 +95,7 @@ impl Process {
             Record::Dying => peer.note_dying(),
             Record::Refuse { cause } => return Err(quote(&cause)),
             // These are for layers that this process does not have.
-            Record::Blob(_) | Record::Inspect | Record::Report { .. } => {}
+            Record::Blob(_) | Record::Inspect | Record::Report { .. } | Record::MeasureDelays => {}
         }
         Ok(())
     }

@@ -3,9 +3,9 @@
 //!
 //! A peer may have written anything into a ring's counters, so all sums wrap.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -13,6 +13,7 @@ use nearwire_shm::ring::Gauge;
 use parking_lot::Mutex;
 use slab::Slab;
 
+use super::histogram::Histogram;
 use super::{Endpoint, Process, Trouble};
 use crate::types::wait::Deadline;
 use crate::{Address, Reference};
@@ -59,8 +60,8 @@ pub(crate) struct Meter {
     nodes: Mutex<Option<(Instant, Vec<u32>)>>,
     /// How many messages this end had dropped or missed at the last sample.
     lost: AtomicU64,
-    /// The delay of the last message that was measured.
-    last_delay_ns: AtomicU64,
+    /// Made for the first message whose delay is measured.
+    pub(crate) delays: OnceLock<Box<Histogram>>,
 }
 
 /// One ring's counts, as worked out from a reading of its gauge.
@@ -100,7 +101,7 @@ impl Meters {
             depth,
             nodes,
             lost,
-            last_delay_ns: AtomicU64::new(0),
+            delays: OnceLock::new(),
         });
         MeterGuard { key: self.open.lock().insert(meter.clone()), meter, meters: self.clone() }
     }
@@ -110,6 +111,20 @@ impl Meters {
     pub(crate) fn all<T>(&self, look: impl FnOnce() -> T) -> (Vec<Arc<Meter>>, T) {
         let meters = self.open.lock();
         (meters.iter().map(|(_, meter)| meter.clone()).collect(), look())
+    }
+
+    #[inline]
+    pub(crate) fn measures_delays(&self) -> bool {
+        // Relaxed: the flag guards no data.
+        self.measures_delays.load(Relaxed)
+    }
+
+    /// Forgets the delays of an earlier measurement, before the next one starts.
+    pub(crate) fn forget_delays(&self) {
+        let (meters, ()) = self.all(|| ());
+        for histogram in meters.iter().filter_map(|meter| meter.delays.get()) {
+            histogram.clear();
+        }
     }
 
     /// Samples how many messages are queued for each worker, to estimate its busy time and its longest queue. Also
@@ -173,8 +188,7 @@ impl Meter {
 
     /// Records how long a message took from its send until the receiving thread found it.
     pub(crate) fn note_delay(&self, delay_ns: u64) {
-        // Relaxed: it is only a report.
-        self.last_delay_ns.store(delay_ns, Relaxed);
+        self.delays.get_or_init(Box::default).add(delay_ns);
     }
 
     /// Raises the ring's `most_queued` to the number of messages that are queued now.
@@ -198,8 +212,7 @@ impl Meter {
 impl MeterGuard {
     #[inline]
     pub(crate) fn measures_delays(&self) -> bool {
-        // Relaxed: the flag guards no data.
-        self.meters.measures_delays.load(Relaxed)
+        self.meters.measures_delays()
     }
 }
 

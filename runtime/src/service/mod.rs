@@ -15,6 +15,7 @@ mod delays;
 pub(crate) mod descriptions;
 mod dispatch;
 mod endpoint;
+pub(crate) mod histogram;
 mod inlet;
 mod layer;
 pub(crate) mod lossy;

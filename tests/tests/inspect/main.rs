@@ -1,5 +1,6 @@
 //! What `Domain::inspect` says of real processes.
 
+mod delays;
 mod groups;
 
 use std::time::Duration;
