@@ -1060,6 +1060,18 @@ nw_status nw_context_subscribe(struct nw_context *context,
                                const char *group,
                                const struct nw_subscribe_options *options);
 
+// As `nw_subscribe_matching`.
+//
+// Threads: the handler's.
+nw_status nw_context_subscribe_matching(struct nw_context *context,
+                                        const char *pattern,
+                                        const struct nw_subscribe_options *options);
+
+// As `nw_unsubscribe_matching`.
+//
+// Threads: the handler's.
+nw_status nw_context_unsubscribe_matching(struct nw_context *context, const char *pattern);
+
 // As `nw_publish`. Subscribers throttle this actor as any receiver does.
 //
 // Threads: the handler's.
@@ -1179,6 +1191,19 @@ nw_status nw_subscribe(const struct nw_worker *worker,
 //
 // Threads: the receiving half.
 nw_status nw_unsubscribe(const struct nw_worker *worker, const char *group);
+
+// As `nw_subscribe`, to every group that matches a pattern, in which `*` is any text. That covers groups which appear
+// later, from their first message. A message comes once, however many of the worker's subscriptions cover it.
+//
+// Threads: the receiving half.
+nw_status nw_subscribe_matching(const struct nw_worker *worker,
+                                const char *pattern,
+                                const struct nw_subscribe_options *options);
+
+// Ends the subscription to this very pattern, if there is one.
+//
+// Threads: the receiving half.
+nw_status nw_unsubscribe_matching(const struct nw_worker *worker, const char *pattern);
 
 // Has warnings go to `callback`, or nowhere if that is null, as at first. Once this returns, the
 // last callback is not running and never will, so its data may be freed.

@@ -1,13 +1,13 @@
 //! What other hosts may see and reach.
 //!
-//! A worker can be reached if its name is exported, if it subscribes to an exported group, or if it has
-//! itself addressed another host. One whose name is not exported appears there with none.
+//! A worker can be reached if its name is exported, if it subscribes to an exported group or to a pattern that may
+//! cover one, or if it has itself addressed another host. One whose name is not exported appears there with none.
 
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use nearwire::relay::{LOCAL_DOMAIN, Location, ProcessKey, without_name};
+use nearwire::relay::{LOCAL_DOMAIN, Location, Patterns, ProcessKey, without_name};
 use nearwire::{Address, Pattern, Reference};
 
 use crate::recent::Recent;
@@ -77,6 +77,15 @@ impl Exports {
 
     pub(crate) fn has_group(&self, group: &Address) -> bool {
         self.matches(group.worker(), group.domain())
+    }
+
+    /// As much of a worker's patterns as may cross this bridge, in either direction.
+    pub(crate) fn narrow(&self, patterns: &Patterns) -> Option<Patterns> {
+        if self.exports_all {
+            return patterns.within(&["*@*".into()]);
+        }
+        let whole = |Export { worker, domain }: &Export| format!("{worker}@{domain}");
+        patterns.within(&self.patterns.iter().map(whole).collect::<Vec<_>>())
     }
 
     pub(crate) fn has(&self, worker: &Reference) -> bool {

@@ -18,6 +18,7 @@ mod send;
 mod shell;
 mod state;
 mod stop;
+mod subscriptions;
 mod topology;
 
 use std::ffi::OsString;

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use nearwire::{
-    Address, Blob, DomainBuilder, Error, Message, Placement, Subscription, Worker, WorkerBuilder,
-    numa,
+    Address, Blob, DomainBuilder, Error, Message, Placement, Worker, WorkerBuilder, numa,
 };
 use serde::Serialize;
 
 use crate::blobs::Shelf;
 use crate::output::{Output, Payload, name_of, note};
 use crate::stop::{self, Stopped};
+use crate::subscriptions::Subscriptions;
 
 /// How many of each publisher's latest messages wait for a lossy subscriber.
 const DEFAULT_DEPTH: usize = 1024;
@@ -33,8 +33,8 @@ pub(crate) struct Arguments {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Subscribe {
-    /// The group: NAME or NAME@DOMAIN
-    group: String,
+    #[command(flatten)]
+    subscriptions: Subscriptions,
 
     /// Take only the messages in whose action this regular expression finds a match
     #[arg(
@@ -110,34 +110,44 @@ pub(crate) fn run(Arguments { name, options }: Arguments, domain: DomainBuilder)
         format_args!("{bare:?}, with rings {}", worker.reference().placement()),
         &domain,
     );
-    print_all(&options, worker, shelf, &name)
+    // Even with no subscription to end, this waits until `try_recv` finds all that was sent before.
+    let stop_coming = |worker: &Worker| worker.unsubscribe(&name).map(drop);
+    print_all(&options, worker, shelf, &format!("{name:?}"), stop_coming)
 }
 
 pub(crate) fn subscribe(
-    Subscribe { group, filter, lossy, lossless, depth, options }: Subscribe,
+    Subscribe { subscriptions, filter, lossy, lossless, depth, options }: Subscribe,
     domain: DomainBuilder,
 ) -> Result<()> {
     let shelf = options.save_blobs.as_deref().map(Shelf::open).transpose()?;
-    let (bare, domain) = crate::join_for(&group, domain)?;
-    let (worker, subscription) =
-        (open(&options, domain.unnamed())?, Subscription::new(bare).filter(&filter));
+    let domain = match subscriptions.common_domain() {
+        Some(name) => domain.name(name).join()?,
+        None => domain.join()?,
+    };
+    let worker = open(&options, domain.unnamed())?;
     // A person who watches may scroll back or suspend the command, and must not hold up a publisher by that.
     let is_only_watched = io::stdout().is_terminal() && shelf.is_none();
-    if lossy || depth.is_some() || (is_only_watched && !lossless) {
-        worker.subscribe(subscription.lossy(depth.unwrap_or(DEFAULT_DEPTH)))?;
-        crate::say_ready(format_args!("subscribed to {bare:?}, lossy"), &domain);
-    } else {
+    let is_lossy = lossy || depth.is_some() || (is_only_watched && !lossless);
+    for subscription in subscriptions.iter() {
+        let mut subscription = subscription.filter(&filter);
+        if is_lossy {
+            subscription = subscription.lossy(depth.unwrap_or(DEFAULT_DEPTH));
+        }
         worker.subscribe(subscription)?;
-        crate::say_ready(format_args!("subscribed to {bare:?}"), &domain);
     }
-    print_all(&options, worker, shelf, &group)
+    let (hint, how) = (subscriptions.hint(), if is_lossy { ", lossy" } else { "" });
+    crate::say_ready(format_args!("subscribed to {subscriptions}{hint}{how}"), &domain);
+    let name = subscriptions.to_string();
+    print_all(&options, worker, shelf, &name, |worker| subscriptions.end(worker))
 }
 
+/// `name` says what the messages are sent to. After a signal, `stop_coming` ends any subscriptions.
 fn print_all(
     arguments: &Options,
     mut worker: Worker,
     mut shelf: Option<Shelf>,
     name: &str,
+    stop_coming: impl Fn(&Worker) -> nearwire::Result<()>,
 ) -> Result<()> {
     let mut output = Output::new();
     let mut left = arguments.count.unwrap_or(u64::MAX);
@@ -149,8 +159,7 @@ fn print_all(
             break;
         }
         if stop::is_signalled() && draining_since.is_none() {
-            // Even with no subscription to end, this waits until `try_recv` finds all that was sent before.
-            worker.unsubscribe(name)?;
+            stop_coming(&worker)?;
             (draining_since, silent_since) = (Some(Instant::now()), None);
         }
         let received = match (silent_since, arguments.timeout) {
@@ -183,7 +192,7 @@ fn print_all(
             Err(notice) if notice.is_notice() => tracing::warn!("{notice}"),
             Err(Error::TimedOut { .. }) => {
                 let timeout = humantime::format_duration(arguments.timeout.unwrap_or_default());
-                bail!("timed out: no message to {name:?} for {timeout}");
+                bail!("timed out: no message to {name} for {timeout}");
             }
             Err(error) => return Err(error.into()),
         }

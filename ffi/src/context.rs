@@ -4,13 +4,13 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use nearwire::actor::{Context, Timer};
-use nearwire::{Caller, Error, Packet, Reference};
+use nearwire::{Caller, Error, Packet, Reference, Subscription};
 
 use crate::actor::{Callbacks, nw_actor_callbacks, nw_actor_options, outcome, spawn};
 use crate::alarm::nw_severity;
 use crate::argument::{Text, given, invalid, known, make, offer, timeout};
 use crate::ending::{nw_reason, reason_of};
-use crate::group::{nw_subscribe_options, subscription};
+use crate::group::{nw_subscribe_options, with_options};
 use crate::message::{Origin, nw_message};
 use crate::outgoing::{nw_send_options, packet};
 use crate::reference::nw_target;
@@ -397,8 +397,39 @@ pub unsafe extern "C" fn nw_context_subscribe(
     group: Text<'_>,
     options: *const nw_subscribe_options<'_>,
 ) -> nw_status {
-    // SAFETY: the contract on options.
-    guard(|| Ok(cx(context)?.subscribe(unsafe { subscription(group, options) }?)?))
+    guard(|| {
+        let (context, subscription) = (cx(context)?, Subscription::new(group.get("group")?));
+        // SAFETY: the contract on options.
+        Ok(context.subscribe(unsafe { with_options(subscription, options) }?)?)
+    })
+}
+
+/// As `nw_subscribe_matching`.
+///
+/// Threads: the handler's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_context_subscribe_matching(
+    context: Option<&mut nw_context>,
+    pattern: Text<'_>,
+    options: *const nw_subscribe_options<'_>,
+) -> nw_status {
+    guard(|| {
+        let context = cx(context)?;
+        let subscription = Subscription::matching(pattern.get("pattern")?);
+        // SAFETY: the contract on options.
+        Ok(context.subscribe(unsafe { with_options(subscription, options) }?)?)
+    })
+}
+
+/// As `nw_unsubscribe_matching`.
+///
+/// Threads: the handler's.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_context_unsubscribe_matching(
+    context: Option<&mut nw_context>,
+    pattern: Text<'_>,
+) -> nw_status {
+    guard(|| Ok(cx(context)?.unsubscribe_matching(pattern.get("pattern")?).map(drop)?))
 }
 
 /// As `nw_publish`. Subscribers throttle this actor as any receiver does.

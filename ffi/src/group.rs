@@ -22,13 +22,13 @@ pub struct nw_subscribe_options<'a> {
 /// # Safety
 ///
 /// The contract on options.
-pub(crate) unsafe fn subscription<'a>(
-    group: Text<'a>,
+pub(crate) unsafe fn with_options<'a>(
+    subscription: Subscription<'a>,
     options: *const nw_subscribe_options<'a>,
 ) -> Outcome<Subscription<'a>> {
     // SAFETY: the caller's promise.
     let options = unsafe { argument::options(options) }?;
-    Subscription::new(group.get("group")?)
+    subscription
         .with(options.filter.optional("filter")?.unwrap_or_default(), Subscription::filter)
         .with(options.lossy_depth, Subscription::lossy)
         .with_time(options.timeout_ns, "timeout_ns", Subscription::timeout)
@@ -44,8 +44,9 @@ pub unsafe extern "C" fn nw_subscribe(
     options: *const nw_subscribe_options<'_>,
 ) -> nw_status {
     guard(|| {
+        let subscription = Subscription::new(group.get("group")?);
         // SAFETY: the contract on options.
-        let subscription = unsafe { subscription(group, options) }?;
+        let subscription = unsafe { with_options(subscription, options) }?;
         Ok(Receiving::of(worker)?.inbox()?.subscribe(subscription)?)
     })
 }
@@ -56,4 +57,36 @@ pub unsafe extern "C" fn nw_subscribe(
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_unsubscribe(worker: Option<&nw_worker>, group: Text<'_>) -> nw_status {
     guard(|| Ok(Receiving::of(worker)?.inbox()?.unsubscribe(group.get("group")?).map(drop)?))
+}
+
+/// As `nw_subscribe`, to every group that matches a pattern, in which `*` is any text. That covers groups which appear
+/// later, from their first message. A message comes once, however many of the worker's subscriptions cover it.
+///
+/// Threads: the receiving half.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_subscribe_matching(
+    worker: Option<&nw_worker>,
+    pattern: Text<'_>,
+    options: *const nw_subscribe_options<'_>,
+) -> nw_status {
+    guard(|| {
+        let subscription = Subscription::matching(pattern.get("pattern")?);
+        // SAFETY: the contract on options.
+        let subscription = unsafe { with_options(subscription, options) }?;
+        Ok(Receiving::of(worker)?.inbox()?.subscribe(subscription)?)
+    })
+}
+
+/// Ends the subscription to this very pattern, if there is one.
+///
+/// Threads: the receiving half.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_unsubscribe_matching(
+    worker: Option<&nw_worker>,
+    pattern: Text<'_>,
+) -> nw_status {
+    guard(|| {
+        Receiving::of(worker)?.inbox()?.unsubscribe_matching(pattern.get("pattern")?)?;
+        Ok(())
+    })
 }

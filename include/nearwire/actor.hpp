@@ -193,6 +193,13 @@ public:
     void unsubscribe(const Text &group) {
         detail::check(nw_context_unsubscribe(get(), group.get()));
     }
+    void subscribe_matching(const Text &pattern, const SubscribeOptions &options = {}) {
+        const auto raw = detail::convert(options);
+        detail::check(nw_context_subscribe_matching(get(), pattern.get(), &raw));
+    }
+    void unsubscribe_matching(const Text &pattern) {
+        detail::check(nw_context_unsubscribe_matching(get(), pattern.get()));
+    }
     std::size_t publish(const Text &group, const Envelope &envelope, const Payload &payload = {}) {
         std::size_t reached = 0;
         detail::check(envelope.with(payload, [&](auto... message) {

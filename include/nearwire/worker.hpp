@@ -147,6 +147,14 @@ public:
         detail::check(nw_subscribe(get(), group.get(), &raw));
     }
     void unsubscribe(const Text &group) { detail::check(nw_unsubscribe(get(), group.get())); }
+    // To every group that matches, such as "camera/*": see nw_subscribe_matching.
+    void subscribe_matching(const Text &pattern, const SubscribeOptions &options = {}) {
+        const auto raw = detail::convert(options);
+        detail::check(nw_subscribe_matching(get(), pattern.get(), &raw));
+    }
+    void unsubscribe_matching(const Text &pattern) {
+        detail::check(nw_unsubscribe_matching(get(), pattern.get()));
+    }
 
     // The sending half.
 

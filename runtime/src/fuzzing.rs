@@ -6,14 +6,14 @@ use nearwire_shm::ring::{Header, Kind};
 
 use crate::alarm::AlarmPosting;
 use crate::control::record::{Greeting, Record};
-use crate::group::subscription::Terms;
+use crate::group::{PatternList, Terms};
 use crate::inspect::report::Report;
 use crate::limits::{MAX_FIELD_DEPTH, MAX_FIELDS};
 use crate::rendezvous::posting::{decode, encode, from_file, to_file};
 use crate::service::descriptions::ReceivedTypes;
 pub use crate::state::frame::fuzz as state;
 use crate::types::reference::ProcessId;
-use crate::{Field, PayloadType, relay};
+use crate::{Address, Field, PayloadType, relay};
 
 const PROCESS: ProcessId = ProcessId::from_u128(0x0123456789abcdef0123456789abcdef);
 
@@ -33,13 +33,18 @@ pub fn report(bytes: &[u8]) {
     }
 }
 
-/// Reads the bytes as a file on a board, as the body of a subscription and of alarms, and as another host's posting.
+/// Reads the bytes as a file on a board, as the body of a subscription, of patterns and of alarms, and as another host's posting.
 pub fn posting(bytes: &[u8]) {
     if let Some(body) = from_file(bytes) {
         assert_eq!(from_file(&to_file(body)), Some(body));
     }
     if let Some(terms) = Terms::parse(bytes) {
         assert!(Terms::parse(&encode(&terms)).is_some());
+    }
+    if let Some(mut list) = PatternList::parse(bytes) {
+        black_box(list.covering(&Address::unchecked("camera/left", "plant")).count());
+        list.rename_subscriber(Clone::clone);
+        assert!(PatternList::parse(&encode(&list)).is_some());
     }
     if let Some(alarms) = AlarmPosting::parse(bytes) {
         assert!(AlarmPosting::parse(&encode(&alarms)).is_some());

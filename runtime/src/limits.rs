@@ -69,6 +69,12 @@ pub const MAX_WAITING_REQUESTS: usize = 4096;
 /// The longest filter of a subscription, in bytes.
 pub const MAX_FILTER_BYTES: usize = 4096;
 
+/// The most patterns that one worker may subscribe to.
+pub const MAX_PATTERNS: usize = 1024;
+
+/// What one worker's patterns may take together, with their filters and other options.
+pub const MAX_PATTERN_LIST_BYTES: usize = 2 << 20;
+
 /// The greatest depth of a lossy subscription, and the longest history of a publisher.
 pub const MAX_DEPTH: usize = 1 << 16;
 

@@ -27,6 +27,9 @@ const FIRST_WORD: usize = 64;
 /// How many words a page has.
 pub const WORDS: usize = (SEGMENT_BYTES - FIRST_WORD) / 8;
 
+/// The index of the word that [`News::sum_with_first`] adds to another.
+pub const FIRST: usize = 0;
+
 /// A process's own page.
 #[derive(Debug)]
 pub struct News {
@@ -58,6 +61,17 @@ impl News {
         let word = unsafe { self.segment.word_unchecked(offset(index)) };
         // Acquire: what changed is looked at only after this.
         word.load(Acquire)
+    }
+
+    /// The sum of a word and the [first](FIRST), which changes when either does.
+    #[inline(always)]
+    pub fn sum_with_first(&self, index: usize) -> u64 {
+        // SAFETY: both offsets are those of words in the page.
+        let (word, first) = unsafe {
+            (self.segment.word_unchecked(offset(index)), self.segment.word_unchecked(offset(FIRST)))
+        };
+        // Acquire: as in `word`.
+        word.load(Acquire).wrapping_add(first.load(Acquire))
     }
 
     /// Changes a word.

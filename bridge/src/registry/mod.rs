@@ -187,12 +187,19 @@ impl Registry {
         local: &mut LocalHost,
         common: &mut Common,
     ) -> Option<Posting> {
-        let Posting::Subscription { group, subscriber, .. } = &posting else {
-            return with_alarms_of(posting, |origin| origin.domain() != LOCAL_DOMAIN);
+        let (subscribers, admitted) = match &posting {
+            Posting::Subscription { group, subscriber, .. } => {
+                let is_exported = local.exports.has_group(&group.parse().ok()?);
+                (vec![subscriber.clone()], is_exported.then_some(posting)?)
+            }
+            Posting::Patterns(patterns) => {
+                (patterns.subscribers(), Posting::Patterns(local.exports.narrow(patterns)?))
+            }
+            _ => return with_alarms_of(posting, |origin| origin.domain() != LOCAL_DOMAIN),
         };
         // Otherwise another host could make a publisher here send to a hidden worker.
-        let is_hidden = self.is_hidden(subscriber, local, common);
-        (!is_hidden && local.exports.has_group(&group.parse().ok()?)).then_some(posting)
+        let is_hidden = subscribers.iter().any(|worker| self.is_hidden(worker, local, common));
+        (!is_hidden).then_some(admitted)
     }
 }
 

@@ -148,6 +148,10 @@ impl Postings {
 
 /// As much of a posting here as other hosts may see.
 fn redact(mut posting: Posting, exports: &Exports) -> Option<Posting> {
+    if let Posting::Patterns(patterns) = &posting {
+        let shown = patterns.with_subscriber(|subscriber| exports.show(subscriber));
+        return exports.narrow(&shown).map(Posting::Patterns);
+    }
     let Posting::Subscription { group, subscriber, .. } = &mut posting else {
         return with_alarms_of(posting, |origin| exports.has(origin));
     };
@@ -174,11 +178,12 @@ pub(super) fn with_alarms_of(
 }
 
 fn workers_shown_by(posting: &Posting) -> impl Iterator<Item = Location> {
-    let workers = match posting {
-        Posting::Subscription { subscriber, .. } => Some(Location::with_inbox(subscriber)),
-        _ => None,
+    let subscribers = match posting {
+        Posting::Subscription { subscriber, .. } => vec![subscriber.clone()],
+        Posting::Patterns(patterns) => patterns.subscribers(),
+        _ => Vec::new(),
     };
-    workers.into_iter().flatten()
+    subscribers.into_iter().flat_map(|subscriber| Location::with_inbox(&subscriber))
 }
 
 fn send(key: PostingKey, text: &[u8], host: BridgeId, hosts: &mut Hosts) {

@@ -13,6 +13,7 @@ mod lossy;
 mod memory;
 mod messages;
 mod namespaces;
+mod patterns;
 mod tls;
 mod wire;
 

@@ -10,4 +10,5 @@ mod reader;
 pub(crate) mod record;
 mod records;
 pub(crate) mod replay;
+mod topics;
 mod writer;

@@ -1,26 +1,26 @@
 //! `nearwire record`
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use nearwire::{Address, DomainBuilder, Error, Subscription, Worker};
+use nearwire::{DomainBuilder, Error, Worker};
 
-use super::writer::{MAX_GROUPS, Writer};
+use super::topics::Topics;
+use super::writer::Writer;
 use crate::output::note;
 use crate::stop;
+use crate::subscriptions::Subscriptions;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
     /// The MCAP file to make
     file: PathBuf,
 
-    /// Each NAME or NAME@DOMAIN
-    #[arg(required = true)]
-    group: Vec<String>,
+    #[command(flatten)]
+    subscriptions: Subscriptions,
 
     /// Take only the messages in whose action this regular expression finds a match
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
@@ -42,26 +42,24 @@ const RING_BYTES: usize = 4 << 20;
 const DELAY_REPEATS: Duration = Duration::from_secs(1);
 
 pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
-    let Arguments { file, group: groups, filter, count, force } = arguments;
-    ensure!(groups.len() <= MAX_GROUPS, "a recording has {MAX_GROUPS} groups at most");
+    let Arguments { file, subscriptions, filter, count, force } = arguments;
     nearwire_program::raise_descriptor_limit()?;
     let domain = domain.join()?;
     let mut worker = domain.unnamed().ring_bytes(RING_BYTES).open()?;
-    let mut topics = HashMap::new();
-    for (topic, group) in groups.iter().enumerate() {
-        worker.subscribe(Subscription::new(group).filter(filter.as_deref().unwrap_or_default()))?;
-        let (name, domain) = group.split_once('@').unwrap_or((group, domain.name()));
-        topics.insert(Address::new(name, domain)?, topic);
+    let topics = Topics::new(&subscriptions.groups, domain.name())?;
+    for subscription in subscriptions.iter() {
+        worker.subscribe(subscription.filter(filter.as_deref().unwrap_or_default()))?;
     }
     // A named pipe opens only once it has a reader. Until then a signal ends the command at once.
     let created = create(&file, force)?;
     stop::stop_on_signal(worker.stop_handle());
     let mut writer =
-        Writer::new(created, groups).with_context(|| format!("cannot write {file:?}"))?;
-    crate::say_ready(format_args!("recording to {file:?}"), &domain);
+        Writer::new(created, topics).with_context(|| format!("cannot write {file:?}"))?;
+    crate::say_ready(format_args!("recording to {file:?}{}", subscriptions.hint()), &domain);
 
     let mut recorded = 0;
-    let copied = copy(&mut worker, &topics, &mut writer, &mut recorded, count.unwrap_or(u64::MAX));
+    let copied =
+        copy(&mut worker, &subscriptions, &mut writer, &mut recorded, count.unwrap_or(u64::MAX));
     let incomplete = writer.incomplete;
     (copied.and_then(|()| writer.finish())).with_context(|| {
         format!("the recording {file:?} is cut short, and replays up to the cut")
@@ -86,7 +84,7 @@ fn create(path: &Path, force: bool) -> Result<File> {
 
 fn copy(
     worker: &mut Worker,
-    topics: &HashMap<Address, usize>,
+    subscriptions: &Subscriptions,
     writer: &mut Writer,
     recorded: &mut u64,
     count: u64,
@@ -96,14 +94,14 @@ fn copy(
     while *recorded < count {
         if stop.is_stopped() && !std::mem::replace(&mut is_draining, true) {
             // What was published before is still to be received.
-            topics.keys().try_for_each(|group| worker.unsubscribe(group.as_str()).map(drop))?;
+            subscriptions.end(worker)?;
             is_idle = false;
         }
         match if std::mem::take(&mut is_idle) { worker.recv().map(Some) } else { worker.try_recv() }
         {
             Ok(Some(message)) => {
-                if let Some(&topic) = message.group().and_then(|group| topics.get(group)) {
-                    writer.write(topic, &message)?;
+                if let Some(group) = message.group() {
+                    writer.write(group, &message)?;
                     *recorded += 1;
                 }
             }

@@ -13,18 +13,16 @@ use anyhow::Result;
 use binrw::BinWrite;
 use mcap::records::{Channel, MessageHeader, op};
 use mcap::{McapError, WriteOptions};
-use nearwire::Message;
+use nearwire::{Address, Message};
 use serde_bytes::Bytes;
 
 use super::format::{CHECKSUM_OPCODE, Checksum, Content, Label, MAX_RECORD_BYTES, Wrapped};
+use super::topics::{MAX_GROUPS, Topics};
 use crate::output::name_of;
 use crate::stop::Stoppable;
 
 /// Messages with further labels are wrapped, so that senders can come and go without end.
 const MOST_PLAIN_CHANNELS: usize = 4096;
-
-/// The most groups in one recording. Each may need a wrapped channel, and MCAP has 65,535.
-pub(super) const MAX_GROUPS: usize = 32_768;
 
 /// A message's record has a header of its own, and a wrapped one its label and lengths.
 const MOST_OVERHEAD_BYTES: usize = 16 << 20;
@@ -36,7 +34,7 @@ pub(super) struct Writer {
     mcap: mcap::Writer<Sink>,
     /// By topic and, for a plain one, label.
     channels: HashMap<(usize, Option<Label>), u16>,
-    topics: Vec<String>,
+    topics: Topics,
     /// Times go by a clock that nobody sets, so that they never run backwards.
     start: (Instant, u64),
     wrapped: Vec<u8>,
@@ -45,7 +43,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(file: File, topics: Vec<String>) -> Result<Self> {
+    pub(super) fn new(file: File, topics: Topics) -> Result<Self> {
         let sink = Sink {
             file: BufWriter::with_capacity(1 << 18, Stoppable(file)),
             position: 0,
@@ -65,8 +63,14 @@ impl Writer {
         writer.flush().map(|()| writer)
     }
 
-    /// `topic` is a place in those given to [`new`](Self::new).
-    pub(super) fn write(&mut self, topic: usize, message: &Message<'_>) -> Result<()> {
+    pub(super) fn write(&mut self, group: &Address, message: &Message<'_>) -> Result<()> {
+        let Some(topic) = self.topics.number_of(group) else {
+            tracing::warn!(
+                "not recorded: {group:?}, as a recording has {MAX_GROUPS} groups at most"
+            );
+            self.incomplete += 1;
+            return Ok(());
+        };
         let time = self.start.1 + self.start.0.elapsed().as_nanos() as u64;
         let label = Label {
             from: name_of(message.sender()),
@@ -122,7 +126,7 @@ impl Writer {
         }
         let (encoding, metadata) =
             key.1.clone().map_or(Content::Wrapped, Content::Plain).describe()?;
-        let (id, topic) = (u16::try_from(self.channels.len() + 1)?, self.topics[key.0].clone());
+        let (id, topic) = (u16::try_from(self.channels.len() + 1)?, self.topics.name(key.0).into());
         let channel =
             Channel { id, schema_id: 0, topic, message_encoding: encoding.into(), metadata };
         let mut content = Cursor::new(Vec::new());

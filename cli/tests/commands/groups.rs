@@ -26,6 +26,38 @@ fn lines_reach_each_subscriber_that_wants_their_action() {
 }
 
 #[test]
+fn sub_takes_names_and_patterns_together_and_each_message_once() {
+    let stage = Stage::new();
+    let arguments =
+        ["sub", "lidar", "camera/1", "--match", "camera/*", "--match", "*@far", "--json"];
+    let all = start_ready(&stage, &arguments);
+    for group in ["camera/1", "camera/2", "radar", "lidar", "radar@far"] {
+        run(&stage, &["pub", group, "x"], b"").succeeded();
+    }
+    all.signal(Signal::SIGTERM);
+    let mut groups = Vec::from_iter(all.finish(b"").objects().iter().map(|it| it["group"].clone()));
+    groups.sort_by_key(Value::to_string);
+    assert_eq!(groups, ["camera/1@local", "camera/2@local", "lidar@local", "radar@far"]);
+    run(&stage, &["sub", "--match", "*@"], b"").failed(&["domain", "empty"]);
+    assert_eq!(run(&stage, &["sub"], b"").status, 2);
+}
+
+#[test]
+fn the_ready_line_mentions_match_only_if_a_name_holds_a_star() {
+    let stage = Stage::new();
+    let file = stage.folder().join("file.mcap");
+    for (arguments, has_hint) in [
+        (&["sub", "camera/*"][..], true),
+        (&["record", file.to_str().unwrap(), "camera/*"], true),
+        (&["sub", "camera", "--match", "camera/*"], false),
+    ] {
+        let mut command = Running::start(&mut nearwire(&stage, arguments));
+        assert_eq!(command.ready().contains("--match"), has_hint, "{arguments:?}");
+        command.kill();
+    }
+}
+
+#[test]
 fn state_is_set_got_watched_and_deleted_through_two_brokers() {
     let stage = Stage::new();
     let state = |arguments: &[&str]| {

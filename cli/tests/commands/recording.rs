@@ -325,3 +325,19 @@ fn a_recording_goes_through_pipes_and_replays_no_faster_than_asked() {
     assert!(start.elapsed() >= 2 * pause);
     assert!(drain(&mut watcher).iter().map(|it| it.2.payload.len()).eq([1, 1, 5 << 20]));
 }
+
+#[test]
+fn groups_that_match_are_recorded_and_those_of_the_own_domain_replay_in_another() {
+    let stage = Stage::new();
+    let recorder = start_ready(&stage, &["record", &path(&stage), "--match", "camera/*@*"]);
+    for group in ["camera/1", "lidar", "camera/2@far"] {
+        run(&stage, &["pub", group, "x"], b"").succeeded();
+    }
+    recorder.signal(Signal::SIGTERM);
+    assert_says(recorder.finish(b"").stderr, &["recorded 2 messages"]);
+
+    let mut worker = subscriber(&stage, &["camera/1@other", "camera/2@far"]);
+    assert_eq!(run(&stage, &["replay", &path(&stage), "--domain", "other"], b"").status, 0);
+    let groups = Vec::from_iter(drain(&mut worker).into_iter().map(|(group, ..)| group));
+    assert_eq!(groups, ["camera/1@other", "camera/2@far"]);
+}

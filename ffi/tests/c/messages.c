@@ -272,6 +272,25 @@ static void a_lossy_subscriber_gets_the_latest_match_and_its_loss(void) {
     OK(nw_publisher_close(publisher));
 }
 
+static void a_pattern_covers_a_later_group_with_its_options(void) {
+    nw_subscribe_options options = NW_OPTIONS(nw_subscribe_options);
+    nw_publisher *publisher;
+    size_t count;
+    options.filter = "^frame";
+    FAILS(nw_subscribe_matching(sink, "", &options), NW_INVALID, "pattern");
+    OK(nw_subscribe_matching(sink, "camera/*", &options));
+    OK(nw_publisher_open(source, "camera/left", NULL, &publisher));
+    OK(nw_publish(publisher, "status", NULL, 0, NULL, NULL));
+    OK(nw_publish(publisher, "frame", NULL, 0, NULL, NULL));
+    receive("frame");
+    CHECK(strcmp(message->group, "camera/left@local") == 0);
+    OK(nw_message_release(message));
+    OK(nw_unsubscribe_matching(sink, "camera/*"));
+    OK(nw_publish(publisher, "frame", NULL, 0, NULL, &count));
+    CHECK(count == 0);
+    OK(nw_publisher_close(publisher));
+}
+
 static void alarms_are_listed_and_watched(void) {
     nw_domain *domain;
     nw_alarms *alarms;
@@ -411,6 +430,7 @@ int main(void) {
         blobs_of_a_pool_and_a_descriptor_outlive_their_message,
         a_link_carries_a_failure_unless_it_is_trapped,
         a_lossy_subscriber_gets_the_latest_match_and_its_loss,
+        a_pattern_covers_a_later_group_with_its_options,
         alarms_are_listed_and_watched,
         bad_arguments_are_named,
         options_of_earlier_and_later_versions_are_read,

@@ -156,6 +156,28 @@ static void an_actor_has_timers_calls_and_monitors() {
     CHECK(client.recv(60s).flag() == NW_REASON_SHUTDOWN && system.wait(60s));
 }
 
+// Tells "client" the group of the first message that its pattern brings.
+struct FirstCamera final : Actor {
+    void init(Context &context) override { context.subscribe_matching("camera/*"); }
+    void receive(MessageView message, Context &context) override {
+        context.unsubscribe_matching("camera/*");
+        context.send("client", message.group());
+    }
+};
+
+static void workers_and_actors_subscribe_by_pattern() {
+    Worker client("client"), viewer = Worker::unnamed();
+    System system;
+    system.spawn(std::make_unique<FirstCamera>());
+    viewer.subscribe_matching("*/left");
+    Publisher publisher = client.publisher("camera/left");
+    CHECK(publisher.wait_for_subscribers(2, 60s) == 2 && publisher.publish("frame") == 2);
+    CHECK(viewer.recv(60s).group() == "camera/left@local");
+    CHECK(client.recv(60s).action() == "camera/left@local");
+    viewer.unsubscribe_matching("*/left");
+    CHECK(publisher.subscribers() == 0);
+}
+
 static void a_blob_is_a_topic_s_value() {
     System system;
     system.spawn_broker();
@@ -339,6 +361,7 @@ int main() {
     an_exception_ends_its_actor_alone();
     a_typed_actor_turns_other_types_away();
     an_actor_has_timers_calls_and_monitors();
+    workers_and_actors_subscribe_by_pattern();
     a_blob_is_a_topic_s_value();
     warnings_reach_the_log();
 }

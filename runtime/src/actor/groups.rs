@@ -8,7 +8,7 @@ use super::addr::Destination;
 use super::delivery::{ActorEvent, SenderInfo};
 use super::mail::payload::to_packet;
 use super::{Actor, Context, Payload};
-use crate::group::{self, Member, Roster};
+use crate::group::{self, Member, Roster, Scope};
 use crate::message::label::CALL_BITS;
 use crate::message::postmark::Postmark;
 use crate::send::OutboxOptions;
@@ -31,7 +31,13 @@ impl<A: Actor> Context<'_, A> {
 
     /// As [`Inbox::unsubscribe`](crate::Inbox::unsubscribe).
     pub fn unsubscribe(&mut self, group: &str) -> Result<bool> {
-        group::unsubscribe(self.domain(), self.reference(), group)
+        group::unsubscribe(self.domain(), self.reference(), &Scope::group(group, self.domain())?)
+    }
+
+    /// As [`Inbox::unsubscribe_matching`](crate::Inbox::unsubscribe_matching).
+    pub fn unsubscribe_matching(&mut self, pattern: &str) -> Result<bool> {
+        let scope = Scope::pattern(pattern, self.domain())?;
+        group::unsubscribe(self.domain(), self.reference(), &scope)
     }
 
     /// The group that the message being handled was published to, if it was.

@@ -34,7 +34,7 @@ impl Domain {
 
     /// Starts following this domain's alarms. Those that stand now come first, as raised.
     pub fn watch_alarms(&self) -> Result<AlarmWatch> {
-        let listener = Listener::without_waiting(&self.membership, board(self.name()))?;
+        let listener = Listener::new(&self.membership, board(self.name()))?;
         let wakeup = Arc::<Wakeup>::default();
         let waker = wakeup.clone();
         listener.set_callback(Some(Arc::new(move || {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use regex::Regex;
+use regex::RegexSet;
 
 use super::history::{self, Kept, Owed};
 use crate::blob::Urgency;
@@ -26,7 +26,7 @@ const TELLING_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Member {
     pub(crate) reference: Reference,
-    pub(super) filter: Option<Regex>,
+    pub(super) filter: Option<RegexSet>,
     /// The depth of a lossy subscription. `None` if the subscription is not lossy.
     pub(crate) depth: Option<u32>,
     /// `None` if the publisher is an actor that reaches the member through its system's rings.
@@ -65,7 +65,7 @@ pub(crate) struct Source {
 impl Member {
     pub(super) fn new(
         reference: Reference,
-        filter: Option<Regex>,
+        filter: Option<RegexSet>,
         depth: Option<u32>,
         link: Option<LinkId>,
     ) -> Self {

@@ -1,19 +1,24 @@
 //! Groups: each publisher sends directly to its subscribers, with no broker. Those that can [share](sharing) a ring do.
 //!
 //! A subscription is an item on the group's [board](crate::rendezvous::Board). A publisher listens to
-//! that board, so before each message it looks at one word, and after a change it reads the board.
+//! that board, so before each message it looks at one word, and after a change it reads the board. It
+//! follows the board of [patterns] likewise.
 
 mod fanout;
 mod history;
 mod member;
 mod member_set;
 pub(crate) mod meter;
+pub(crate) mod overlap;
+mod patterns;
 mod publication;
 mod publisher;
 mod roster;
+mod scope;
 mod sharing;
 pub(crate) mod subscription;
 
+pub(crate) use patterns::PatternList;
 pub use publication::{PlainPublication, Publication};
 pub use publisher::{Publisher, PublisherBatch, PublisherBuilder};
 pub(crate) use roster::stream_of;
@@ -22,7 +27,7 @@ pub(crate) use subscription::Terms;
 #[cfg(feature = "actors")]
 pub(crate) use subscription::{renew_subscriptions, unsubscribe};
 #[cfg(feature = "actors")]
-pub(crate) use {member::Member, roster::Roster};
+pub(crate) use {member::Member, roster::Roster, scope::Scope};
 
 use crate::rendezvous::Board;
 use crate::types::address::check_name;

@@ -4,12 +4,14 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use regex::Regex;
+use regex::RegexSet;
 
 use super::history::{self, Kept, Queue};
 use super::member::{Member, Source};
 use super::member_set::{MemberSet, Verdicts, list_common};
 use super::meter::{Counters, DeclaredTypes, PublisherMeters, WeakCounters};
+use super::overlap::{self, Merged};
+use super::patterns::PatternList;
 use super::subscription::{Terms, compile};
 use crate::limits::MAX_DEPTH;
 use crate::message::postmark::Postmark;
@@ -21,7 +23,7 @@ use crate::{Address, Envelope, Error, Outbox, Priority, Reference, Result};
 
 pub(crate) struct Roster {
     pub(crate) source: Source,
-    /// Tells when the subscriptions on the group's board may have changed.
+    /// Tells when the subscriptions to the group, by name or by pattern, may have changed.
     pub(crate) listener: Listener,
     /// How many messages have been published, at all priorities.
     pub(crate) published: u64,
@@ -76,7 +78,7 @@ pub(crate) fn stream_of(group: &Address) -> u64 {
 impl Roster {
     /// Makes a roster by which `actor`, or else the worker that owns `outbox`, publishes to `group`.
     pub(crate) fn new(outbox: &Outbox, group: Address, actor: Option<Reference>) -> Result<Self> {
-        let listener = Listener::new(&outbox.domain().membership, super::board(&group))?;
+        let listener = Listener::with_patterns(&outbox.domain().membership, super::board(&group))?;
         let group = Arc::new(group);
         // A send into a shared ring looks at no link, and so would not notice a link's end. Each end therefore makes
         // the listener report a change, which has the seats checked.
@@ -190,11 +192,13 @@ impl Roster {
             }
         }
         let mut listed = HashSet::default();
-        for terms in items.iter().filter_map(|item| Terms::parse(&item.body)) {
-            // An actor that moves is listed by both of its systems for a while.
-            if listed.insert(terms.subscriber.clone()) && !self.gone.contains(&terms.subscriber) {
+        let patterns = self.listener.patterns();
+        let lists = PatternList::parse_all(&patterns);
+        for Merged { terms, filters } in overlap::merge(&self.source.group, &items, &lists) {
+            listed.insert(terms.subscriber.clone());
+            if !self.gone.contains(&terms.subscriber) {
                 let known = former.remove(&terms.subscriber);
-                self.admit(terms, known);
+                self.admit(terms, &filters, known);
             }
         }
         for mut member in former.into_values() {
@@ -213,14 +217,14 @@ impl Roster {
     }
 
     /// Adds a member. `known` is the same subscriber's earlier entry, which is kept as far as it still fits.
-    fn admit(&mut self, terms: Terms<'_>, known: Option<Member>) {
-        let Terms { subscriber, depth, filter, .. } = terms;
+    fn admit(&mut self, terms: Terms<'_>, filters: &[&str], known: Option<Member>) {
+        let Terms { subscriber, depth, .. } = terms;
         let is_new = known.is_none();
         let mut member =
             known.unwrap_or_else(|| Member::new(subscriber.clone(), None, depth, None));
         member.reference = subscriber;
-        if member.filter.as_ref().map_or("", Regex::as_str) != filter {
-            match compile(filter) {
+        if member.filter.as_ref().map(RegexSet::patterns).is_none_or(|known| known != filters) {
+            match compile(filters) {
                 Ok(filter) => member.filter = filter,
                 Err(_) => return self.close_link(&mut member),
             }

@@ -3,14 +3,15 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use regex::{Regex, RegexBuilder};
+use regex::{RegexSet, RegexSetBuilder};
 use serde::{Deserialize, Serialize};
 
+use super::patterns::PatternList;
+use super::scope::Scope;
 use crate::hosts::wait_for_bridge;
 use crate::limits::{MAX_DEPTH, MAX_FILTER_BYTES};
-use crate::rendezvous::posting;
+use crate::rendezvous::{Board, posting};
 use crate::service::Process;
-use crate::types::domain_name::LOCAL;
 use crate::types::wait::Deadline;
 use crate::{Domain, Error, Inbox, Reference, Result, Worker};
 
@@ -24,6 +25,7 @@ const FILTER_MEMORY_BYTES: usize = 1 << 20;
 /// # let mut worker = nearwire::Worker::unnamed()?;
 /// worker.subscribe("orders")?;
 /// worker.subscribe(Subscription::new("quotes").filter("^(AAPL|MSFT)$").lossy(1))?;
+/// worker.subscribe(Subscription::matching("camera/*"))?;
 /// let message = worker.recv()?;
 /// println!("{:?}: {}, after {} missed", message.group(), message.action(), message.missed());
 /// # Ok::<(), nearwire::Error>(())
@@ -31,7 +33,9 @@ const FILTER_MEMORY_BYTES: usize = 1 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Subscription<'a> {
+    /// A group's name, or a pattern if `is_pattern`.
     group: &'a str,
+    is_pattern: bool,
     filter: &'a str,
     depth: Option<usize>,
     timeout: Duration,
@@ -40,7 +44,18 @@ pub struct Subscription<'a> {
 impl<'a> Subscription<'a> {
     /// To all of `group` or `group@domain`, with nothing lost.
     pub const fn new(group: &'a str) -> Self {
-        Self { group, filter: "", depth: None, timeout: Duration::from_secs(10) }
+        Self { group, is_pattern: false, filter: "", depth: None, timeout: Duration::from_secs(10) }
+    }
+
+    /// To every group that a [`Pattern`](crate::Pattern) stands for, such as `camera/*`, or `camera/*@*` for all
+    /// domains. That covers groups which appear later, from their first message. Each message says its
+    /// [group](crate::Message::group), and the other options hold for each group separately.
+    ///
+    /// A worker whose subscriptions overlap gets each message once, with the options of the closest one: that by name,
+    /// or else the pattern with the most characters besides stars. Others that differ from the closest only in their
+    /// filter add what they let through.
+    pub const fn matching(pattern: &'a str) -> Self {
+        Self { is_pattern: true, ..Self::new(pattern) }
     }
 
     /// Takes only the actions in which this regular expression finds a match. Publishers apply it.
@@ -61,9 +76,13 @@ impl<'a> Subscription<'a> {
     }
 
     pub(crate) fn start(self, domain: &Domain, subscriber: &Reference) -> Result<()> {
-        let (process, group) = (domain.membership.process()?, super::address(self.group, domain)?);
-        let board = super::board(&group);
-        compile(self.filter)?;
+        let process = domain.membership.process()?;
+        let scope = if self.is_pattern {
+            Scope::pattern(self.group, domain)?
+        } else {
+            Scope::group(self.group, domain)?
+        };
+        compile(&[self.filter])?;
         if self.depth == Some(0) {
             return Err(Error::InvalidOption {
                 problem: "a lossy subscription has a depth of at least 1",
@@ -71,22 +90,22 @@ impl<'a> Subscription<'a> {
         }
         Error::check_limit("messages of depth", self.depth.unwrap_or(0), MAX_DEPTH)?;
         let number = subscriber.incarnation().worker;
-        let before = process.item(number, board);
         let terms = Terms {
-            group: group.as_str(),
+            group: scope.as_str(),
             subscriber: subscriber.clone(),
             depth: self.depth.map(|depth| depth as u32),
             filter: self.filter,
         };
-        process.post_item(number, board, posting::encode(&terms))?;
-        let told = process.tell_listeners(board, Some(Deadline::after(self.timeout)));
+        let before = scope.post(process, number, posting::encode(&terms))?;
+        let told = process.tell_listeners(scope.board(), Some(Deadline::after(self.timeout)));
         match (&told, before) {
-            (Ok(true), _) if group.domain() == LOCAL => {}
+            (Ok(true), _) if !scope.can_cross() => {}
             (Ok(true), _) => wait_for_bridge(process, self.timeout.min(BRIDGE_PATIENCE)),
-            (_, Some(body)) => process
-                .post_item(number, board, body)
-                .map(|()| process.tell_listeners_soon(board))?,
-            (_, None) => _ = process.withdraw_item(number, board),
+            (_, Some(body)) => {
+                scope.post(process, number, body)?;
+                process.tell_listeners_soon(scope.board());
+            }
+            (_, None) => _ = scope.withdraw(process, number)?,
         }
         told?.then_some(()).ok_or_else(|| Error::TimedOut {
             awaited: "a stopped publisher to take note of",
@@ -114,8 +133,9 @@ const BRIDGE_PATIENCE: Duration = Duration::from_secs(1);
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A subscription, as the body of its posting.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Terms<'a> {
+    /// As `group@domain`. In a [`PatternList`] it is the pattern.
     pub(crate) group: &'a str,
     pub(crate) subscriber: Reference,
     pub(crate) depth: Option<u32>,
@@ -132,19 +152,22 @@ impl<'a> Terms<'a> {
     }
 }
 
-/// Gives nothing for the filter that lets all through.
-pub(super) fn compile(filter: &str) -> Result<Option<Regex>> {
-    Error::check_limit("bytes of filter", filter.len(), MAX_FILTER_BYTES)?;
+/// Makes one test of filters, which an action passes if any of them lets it through. Gives nothing if all actions pass.
+pub(super) fn compile(filters: &[&str]) -> Result<Option<RegexSet>> {
+    for filter in filters {
+        Error::check_limit("bytes of filter", filter.len(), MAX_FILTER_BYTES)?;
+    }
     let build = || {
-        RegexBuilder::new(filter)
-            .size_limit(FILTER_MEMORY_BYTES)
+        RegexSetBuilder::new(filters)
+            .size_limit(FILTER_MEMORY_BYTES * filters.len())
             .dfa_size_limit(FILTER_MEMORY_BYTES)
             .build()
     };
-    (!filter.is_empty()).then(build).transpose().map_err(|error| {
+    (!filters.contains(&"")).then(build).transpose().map_err(|error| {
         // A syntax error is a drawing, whose last line has the cause.
         let text = error.to_string();
         let problem = text.lines().last().unwrap_or_default();
+        let filter = filters.join("|");
         let filter = &filter[..filter.floor_char_boundary(80)];
         Error::InvalidFilter {
             filter: filter.into(),
@@ -157,31 +180,47 @@ pub(super) fn compile(filter: &str) -> Result<Option<Regex>> {
 pub(crate) fn renew_subscriptions(process: &Process, actor: &Reference) {
     let number = actor.incarnation().worker;
     for (board, body) in process.items_of(number) {
-        if let Some(terms) = Terms::parse(&body) {
-            let renewed = Terms { subscriber: actor.clone(), ..terms };
+        let renewed = if board == Board::PATTERNS {
+            PatternList::parse(&body).map(|mut list| {
+                list.rename_subscriber(|_| actor.clone());
+                posting::encode(&list)
+            })
+        } else {
+            Terms::parse(&body)
+                .map(|terms| posting::encode(&Terms { subscriber: actor.clone(), ..terms }))
+        };
+        if let Some(renewed) = renewed {
             // If that fails, the old one stands.
-            let _ = process.post_item(number, board, posting::encode(&renewed));
+            let _ = process.post_item(number, board, renewed);
         }
     }
 }
 
-pub(crate) fn unsubscribe(domain: &Domain, subscriber: &Reference, group: &str) -> Result<bool> {
-    let board = super::board(&super::address(group, domain)?);
-    Ok(domain.membership.process()?.withdraw_item(subscriber.incarnation().worker, board))
+pub(crate) fn unsubscribe(domain: &Domain, subscriber: &Reference, scope: &Scope) -> Result<bool> {
+    scope.withdraw(domain.membership.process()?, subscriber.incarnation().worker)
 }
 
 impl Inbox {
     /// Receives what is published to a group from the moment that this returns, among its other
-    /// messages. For a group that it subscribes to already, it changes how.
+    /// messages. For a group or a pattern that it subscribes to already, it changes how.
     pub fn subscribe<'s>(&self, subscription: impl Into<Subscription<'s>>) -> Result<()> {
         subscription.into().start(&self.worker().domain, self.reference())
     }
 
     /// Ends a subscription. What has been published already still comes, and if that was on this host,
-    /// [`try_recv`](Self::try_recv) finds it. Returns false if there was none.
+    /// [`try_recv`](Self::try_recv) finds it. Returns false if there was none. A pattern that covers the group goes on.
     pub fn unsubscribe(&self, group: &str) -> Result<bool> {
+        self.end_subscription(&Scope::group(group, &self.worker().domain)?)
+    }
+
+    /// As [`unsubscribe`](Self::unsubscribe), for the subscription [to this very pattern](Subscription::matching).
+    pub fn unsubscribe_matching(&self, pattern: &str) -> Result<bool> {
+        self.end_subscription(&Scope::pattern(pattern, &self.worker().domain)?)
+    }
+
+    fn end_subscription(&self, scope: &Scope) -> Result<bool> {
         let (domain, (done, has_caught_up)) = (&self.worker().domain, mpsc::channel::<()>());
-        let had_one = unsubscribe(domain, self.reference(), group)?;
+        let had_one = unsubscribe(domain, self.reference(), scope)?;
         domain.membership.process()?.after_sockets(|_| drop(done));
         let _ = has_caught_up.recv_timeout(CATCH_UP_PATIENCE);
         Ok(had_one)
@@ -197,6 +236,11 @@ impl Worker {
     /// Short for [`Inbox::unsubscribe`].
     pub fn unsubscribe(&self, group: &str) -> Result<bool> {
         self.inbox.unsubscribe(group)
+    }
+
+    /// Short for [`Inbox::unsubscribe_matching`].
+    pub fn unsubscribe_matching(&self, pattern: &str) -> Result<bool> {
+        self.inbox.unsubscribe_matching(pattern)
     }
 }
 

@@ -10,7 +10,8 @@ use super::exchange::{Answer, Asker};
 use super::merge::merge;
 use super::report::{Report, WorkerRow};
 use super::{GroupStats, Inspection, ProcessState, Snapshot};
-use crate::rendezvous::Subject;
+use crate::group::PatternList;
+use crate::rendezvous::{Board, Kind, Subject};
 use crate::service::Process;
 use crate::types::reference::ProcessId;
 use crate::types::wait::Deadline;
@@ -32,7 +33,9 @@ impl Domain {
         reports.sort_by_cached_key(|(id, report)| {
             (report.process.host.clone(), report.process.pid, *id)
         });
-        Ok(merge(time, reports))
+        let mut snapshot = merge(time, reports);
+        self.add_subscribers_by_pattern(&mut snapshot.groups)?;
+        Ok(snapshot)
     }
 
     /// The groups of every domain that have a publisher or a subscriber, by address. With a bridge, those that other
@@ -57,6 +60,18 @@ impl Domain {
                     report.groups.add_posting(&body);
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Adds those whose patterns cover each group. The rendezvous has the patterns of stopped processes and of other
+    /// hosts too, so no report carries any.
+    fn add_subscribers_by_pattern(&self, groups: &mut [GroupStats]) -> Result<()> {
+        let rendezvous = &self.membership.process()?.rendezvous;
+        let postings = rendezvous.postings(Board::PATTERNS, Kind::Item)?;
+        let lists = PatternList::parse_all(&postings);
+        for group in groups {
+            group.add_subscribers_by_pattern(&lists);
         }
         Ok(())
     }

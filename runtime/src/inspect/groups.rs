@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::PublisherStats;
 use super::report::LinkRow;
-use crate::group::{Terms, stream_of};
+use crate::group::overlap::{self, Merged};
+use crate::group::{PatternList, Terms, stream_of};
 use crate::limits::{MAX_FILTER_BYTES, MAX_LISTED_TYPES, MAX_TYPE_NAME_BYTES};
 use crate::types::reference::ProcessId;
 use crate::{Address, Pattern, Reference};
@@ -21,7 +22,7 @@ pub struct GroupStats {
     pub group: Address,
     /// One whose process has not answered is known only from its links, and has no counts.
     pub publishers: Vec<PublisherStats>,
-    /// Each once, even if its process is stopped.
+    /// Those by name and those by pattern. Each once, even if its process is stopped.
     pub subscribers: Vec<SubscriberStats>,
     /// The names of the types that its publishers have declared, sorted.
     pub types: Vec<String>,
@@ -73,6 +74,14 @@ impl GroupStats {
         self.publishers.push(publisher);
     }
 
+    /// A worker that also subscribes by name stays listed as that.
+    pub(super) fn add_subscribers_by_pattern(&mut self, lists: &[PatternList<'_>]) {
+        for Merged { terms, .. } in overlap::merge(&self.group, &[], lists) {
+            self.subscribers.push(SubscriberStats::new(terms));
+        }
+        self.tidy();
+    }
+
     /// Sorts the lists, and leaves one of each type and subscriber. An actor that moves is listed by both of its
     /// systems for a while.
     fn tidy(&mut self) {
@@ -94,6 +103,16 @@ pub struct SubscriberStats {
     pub filter: Option<String>,
     /// Its depth, if it is [lossy](crate::Subscription::lossy).
     pub depth: Option<usize>,
+}
+
+impl SubscriberStats {
+    fn new(terms: Terms<'_>) -> Self {
+        Self {
+            worker: terms.subscriber,
+            filter: (!terms.filter.is_empty()).then(|| terms.filter.into()),
+            depth: terms.depth.map(|depth| depth as usize),
+        }
+    }
 }
 
 /// The publishers and subscriptions of one process, or of many. Each comes with its group.
@@ -118,12 +137,7 @@ impl GroupRows {
         if let Some(terms) = Terms::parse(body)
             && let Ok(group) = terms.group.parse()
         {
-            let subscriber = SubscriberStats {
-                worker: terms.subscriber,
-                filter: (!terms.filter.is_empty()).then(|| terms.filter.into()),
-                depth: terms.depth.map(|depth| depth as usize),
-            };
-            self.subscribers.push((group, subscriber));
+            self.subscribers.push((group, SubscriberStats::new(terms)));
         }
     }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Patterns;
 use crate::alarm::{self, AlarmPosting};
 use crate::group::{self, Terms};
 use crate::hosts::members_board;
@@ -26,6 +27,8 @@ pub enum Posting {
         /// A regular expression for the actions, or nothing.
         filter: String,
     },
+    /// A worker subscribes to the groups that match some patterns.
+    Patterns(Patterns),
     /// A process's alarms in one domain.
     Alarms {
         /// Those that stand.
@@ -48,6 +51,9 @@ impl Posting {
         if board == members_board() {
             return Some(Self::Member { domains: decode(body)? });
         }
+        if board == Board::PATTERNS {
+            return Patterns::parse(body).map(Self::Patterns);
+        }
         if let Some(Terms { group, subscriber, depth, filter }) = Terms::parse(body)
             && group.parse().is_ok_and(|group| group::board(&group) == board)
         {
@@ -68,6 +74,7 @@ impl Posting {
             Self::Subscription { group, subscriber, depth, filter } => {
                 encode(&Terms { group: &group, subscriber, depth, filter: &filter })
             }
+            Self::Patterns(patterns) => patterns.body,
             Self::Alarms { raised, changes, change_count } => {
                 encode(&AlarmPosting { raised, changes, change_count })
             }
@@ -109,6 +116,7 @@ mod tests {
             alarm::board("local"),
             members_board(),
             host_board(),
+            Board::PATTERNS,
         ];
         let taken_on = |posting: &Posting, worker| -> Vec<_> {
             let is_taken =

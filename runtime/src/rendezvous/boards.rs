@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 use super::posting::{self, Posting};
+use super::posting_cache::{self, PostingCache};
 use super::{Rendezvous, Subject, failed, list, list_or_skip, open_entry, touch, unless_missing};
 use crate::Result;
 use crate::types::error::is_out_of_descriptors;
@@ -32,6 +33,9 @@ pub(crate) struct Board(pub(crate) [u8; 16]);
 
 impl Board {
     pub(crate) const FIRST: Self = Self([0; 16]);
+
+    /// The board of all subscriptions by pattern, in every domain.
+    pub(crate) const PATTERNS: Self = Self([0xff; 16]);
 
     /// The board of the thing with this name, among those for one purpose.
     pub(crate) fn new(purpose: &str, name: &str) -> Self {
@@ -71,6 +75,7 @@ impl Rendezvous {
         let prepared = self.process_folder(owner.process).join("posting");
         let posted = fs::write(self.posting_marker(board, kind.name(), owner), [])
             .and_then(|()| self.write_new_file(&prepared, &posting::to_file(body)))
+            .and_then(|()| posting_cache::set_date(&prepared))
             .and_then(|()| self.rename_onto_board(&prepared, board, &path));
         if posted.is_ok() {
             touch(&self.path.join(board.name()));
@@ -147,10 +152,44 @@ impl Rendezvous {
 
     /// The postings of live processes, by owner. One that is damaged or of another version is left out.
     pub(crate) fn postings(&self, board: Board, kind: Kind) -> Result<Vec<Posting>> {
+        self.read_board(board, kind, |_| false, |_, path| read_body(path))
+    }
+
+    /// As [`postings`](Self::postings), for items that are read again and again. It reads only the files that `cache`
+    /// lacks, and does not look whether a process lives that `is_known_alive`.
+    pub(crate) fn items(
+        &self,
+        board: Board,
+        cache: &mut PostingCache,
+        is_known_alive: impl Fn(ProcessId) -> bool,
+    ) -> Result<Vec<Posting>> {
+        let body_of = |owner, path: &Path| cache.body(owner, path, read_body);
+        let items = self.read_board(board, Kind::Item, is_known_alive, body_of)?;
+        cache.keep_only(&items);
+        Ok(items)
+    }
+
+    fn read_board(
+        &self,
+        board: Board,
+        kind: Kind,
+        is_known_alive: impl Fn(ProcessId) -> bool,
+        mut body_of: impl FnMut(Incarnation, &Path) -> Result<Option<Vec<u8>>>,
+    ) -> Result<Vec<Posting>> {
         self.check()?;
         let mut owners = self.owners(board, kind)?;
         loop {
-            let postings = self.read_postings(board, kind, &owners)?;
+            let mut postings = Vec::new();
+            for of_one_process in owners.chunk_by(|one, other| one.process == other.process) {
+                let process = of_one_process[0].process;
+                if !is_known_alive(process) && !self.is_alive(process)? {
+                    continue;
+                }
+                for &owner in of_one_process {
+                    let body = body_of(owner, &self.posting_path(board, kind, owner))?;
+                    postings.extend(body.map(|body| Posting { owner, body }));
+                }
+            }
             if postings.len() == owners.len() {
                 return Ok(postings);
             }
@@ -173,26 +212,6 @@ impl Rendezvous {
         };
         let owners: BTreeSet<_> = entries.filter_map(owner_of).collect();
         Ok(owners.into_iter().collect())
-    }
-
-    fn read_postings(
-        &self,
-        board: Board,
-        kind: Kind,
-        owners: &[Incarnation],
-    ) -> Result<Vec<Posting>> {
-        let mut postings = Vec::new();
-        for of_one_process in owners.chunk_by(|one, other| one.process == other.process) {
-            if !self.is_alive(of_one_process[0].process)? {
-                continue;
-            }
-            for &owner in of_one_process {
-                if let Some(body) = read_body(&self.posting_path(board, kind, owner))? {
-                    postings.push(Posting { owner, body });
-                }
-            }
-        }
-        Ok(postings)
     }
 
     /// The bodies of one process's items, on all boards.

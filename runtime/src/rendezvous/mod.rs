@@ -30,6 +30,7 @@ mod boards;
 mod generation;
 mod names;
 pub(crate) mod posting;
+mod posting_cache;
 mod registration;
 mod withdrawal;
 
@@ -54,6 +55,7 @@ pub(crate) use generation::Subject;
 #[cfg(feature = "relay")]
 pub(crate) use names::name_key;
 pub(crate) use posting::Posting;
+pub(crate) use posting_cache::PostingCache;
 pub(crate) use registration::Registration;
 pub(crate) use withdrawal::NameOrItem;
 

@@ -26,7 +26,7 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
 
 /// The contents of the file for a body.
 pub(crate) fn to_file(body: &[u8]) -> Vec<u8> {
-    encode(&(LAYOUT_VERSION, body))
+    encode(&(LAYOUT_VERSION, serde_bytes::Bytes::new(body)))
 }
 
 /// The body in a file, or nothing if the file is damaged or of another version.

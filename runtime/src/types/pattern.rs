@@ -69,6 +69,34 @@ pub(crate) fn matches(pattern: &str, name: &str) -> bool {
     }
 }
 
+/// Whether any name matches both patterns.
+pub(crate) fn overlap(one: &str, other: &str) -> bool {
+    match (split_at_star(one), split_at_star(other)) {
+        ((name, None), _) => matches(other, &name),
+        (_, (name, None)) => matches(one, &name),
+        // The stars of each take whatever the other has in its middle, so only the ends can disagree.
+        ((start, Some(rest)), (other_start, Some(other_rest))) => {
+            let (end, other_end) = (text_after_stars(rest), text_after_stars(other_rest));
+            (start.starts_with(&*other_start) || other_start.starts_with(&*start))
+                && (end.ends_with(&*other_end) || other_end.ends_with(&*end))
+        }
+    }
+}
+
+/// The pattern that stands for this name alone.
+pub(crate) fn escape(name: &str) -> String {
+    name.replace('\\', r"\\").replace('*', r"\*")
+}
+
+fn text_after_stars(mut pattern: &str) -> Cow<'_, str> {
+    loop {
+        match split_at_star(pattern) {
+            (_, Some(rest)) => pattern = rest,
+            (text, None) => return text,
+        }
+    }
+}
+
 /// Gives the text that a pattern has before its first star, and the pattern after that star if there is one.
 fn split_at_star(pattern: &str) -> (Cow<'_, str>, Option<&str>) {
     let (mut text, mut rest) = (Cow::Borrowed(""), pattern);
@@ -133,6 +161,28 @@ mod tests {
             let name = random_text(random, &['a', 'é'], 6);
             let expected = by_trial(pattern.as_bytes(), name.as_bytes());
             assert_eq!(matches(&pattern, &name), expected, "{pattern} and {name}");
+        }
+    }
+
+    #[test]
+    fn two_patterns_overlap_if_some_name_matches_both() {
+        let name =
+            |bits: u32| (0..bits.ilog2()).map(move |at| ['a', 'b'][(bits >> at) as usize & 1]);
+        let names: Vec<String> = (1..1 << 7).map(|bits| name(bits).collect()).collect();
+        let random = &mut fastrand::Rng::with_seed(2);
+        for _ in 0..500 {
+            let [one, other] = [(); 2].map(|()| random_text(random, &['a', 'b', '*'], 4));
+            let expected = names.iter().any(|name| matches(&one, name) && matches(&other, name));
+            assert_eq!(overlap(&one, &other), expected, "{one} and {other}");
+        }
+    }
+
+    #[test]
+    fn an_escaped_name_stands_for_itself_alone() {
+        let random = &mut fastrand::Rng::with_seed(3);
+        for _ in 0..2000 {
+            let [name, other] = [(); 2].map(|()| random_text(random, &['a', '*', '\\'], 3));
+            assert_eq!(matches(&escape(&name), &other), name == other, "{name} and {other}");
         }
     }
 

@@ -28,6 +28,7 @@ impl Actor for Source {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Sink {
     depth: Option<usize>,
+    has_pattern: bool,
     next: u64,
     missed: u64,
 }
@@ -36,7 +37,8 @@ impl Actor for Sink {
     type Message = u64;
 
     fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
-        let subscription = Subscription::new("news");
+        let subscription =
+            if self.has_pattern { Subscription::matching("n*") } else { Subscription::new("news") };
         cx.raise_alarm("sinking", nearwire::Severity::Info, "")?;
         Ok(cx.subscribe(self.depth.map_or(subscription, |depth| subscription.lossy(depth)))?)
     }
@@ -118,7 +120,7 @@ fn at_one_subscribers_hard_limit_no_one_gets_the_message() {
 
 #[test]
 fn a_subscription_and_an_alarm_follow_their_actor_through_moves() {
-    for depth in [None, Some(4)] {
+    for (depth, has_pattern) in [(None, false), (Some(4), false), (None, true)] {
         let stage = Stage::new();
         let mut far = stage.spawn(|| {
             let system = System::start().unwrap();
@@ -130,7 +132,7 @@ fn a_subscription_and_an_alarm_follow_their_actor_through_moves() {
             (system(&stage), far.line(), publisher(&stage, "news"));
         system.register::<Sink>();
         let (sink, here) = (
-            system.actor().spawn_movable(Sink { depth, ..Sink::default() }).unwrap(),
+            system.actor().spawn_movable(Sink { depth, has_pattern, ..Sink::default() }).unwrap(),
             system.reference().to_string(),
         );
         look(&system, &sink);
@@ -162,4 +164,29 @@ fn a_subscription_and_an_alarm_follow_their_actor_through_moves() {
         far.kill();
         eventually("it has gone", || publisher.subscribers().unwrap() == 0);
     }
+}
+
+#[test]
+fn an_actor_subscribes_by_pattern_to_what_an_actor_publishes_and_stops() {
+    struct Watcher(mpsc::Sender<(String, u64, bool)>);
+    impl Actor for Watcher {
+        type Message = u64;
+
+        fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
+            Ok(cx.subscribe(Subscription::matching("n*"))?)
+        }
+
+        fn receive(&mut self, number: u64, cx: &mut Context<Self>) -> Outcome {
+            let group = cx.group().unwrap().to_string();
+            Ok(self.0.send((group, number, cx.unsubscribe_matching("n*")?))?)
+        }
+    }
+    let stage = Stage::new();
+    let (system, (to_test, seen)) = (system(&stage), mpsc::channel());
+    let source = system.spawn(Source).unwrap();
+    let publish = |numbers| system.call::<_, (u64, u64)>(&source, numbers, LONG).unwrap();
+    assert_eq!(publish(7..8), (1, 0));
+    let _watcher = system.spawn(Watcher(to_test)).unwrap();
+    assert_eq!(next(&seen), ("news@local".into(), 7, true));
+    assert_eq!(publish(8..9), (1, 0));
 }

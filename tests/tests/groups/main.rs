@@ -6,6 +6,7 @@ mod late;
 mod left_out;
 mod lossy;
 mod many;
+mod patterns;
 mod pinning;
 mod publishing;
 mod sharing;

@@ -82,6 +82,36 @@ fn subscribing_costs_the_same_for_each_of_thousands_of_actors_in_one_group() {
     });
 }
 
+/// Has one pattern cover as many groups as the role's argument says: half were there before it, and half come later.
+fn cover_groups_by_a_pattern() -> (Worker, Vec<Publisher>) {
+    let count: usize = argument().parse().unwrap();
+    let (source, mut sink) = (open("source"), open("sink"));
+    let open = |number| source.publisher(&format!("camera/{number}")).open().unwrap();
+    let mut publishers: Vec<_> = (0..count / 2).map(open).collect();
+    sink.subscribe(Subscription::matching("camera/*")).unwrap();
+    publishers.extend((count / 2..count).map(open));
+    for (number, publisher) in publishers.iter_mut().enumerate() {
+        publisher.publish("", b"").unwrap();
+        let message = sink.recv_timeout(LONG).unwrap();
+        assert_eq!(message.group().unwrap().worker(), format!("camera/{number}"));
+    }
+    (sink, publishers)
+}
+
+#[test]
+fn a_pattern_costs_the_same_for_each_of_thousands_of_groups() {
+    assert_linear(|| {
+        let (sink, publishers) = cover_groups_by_a_pattern();
+        // The two ends of a ring for each group, and a page of news for some hundreds of them.
+        let Resources { descriptors, segments, .. } = Resources::of(Pid::this());
+        assert!(descriptors < 30 + publishers.len() / 500, "{descriptors} descriptors");
+        assert!(segments < 10 + 2 * publishers.len() + publishers.len() / 500, "{segments} mapped");
+        assert!(sink.unsubscribe_matching("camera/*").unwrap());
+        drop((sink, publishers));
+        say(ALLOCATIONS.load(Relaxed));
+    });
+}
+
 const GROUPS: usize = 200;
 
 fn rings(process: Pid) -> usize {

@@ -4,8 +4,6 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nearwire_shm::news;
-
 use super::State;
 use crate::control::KnownItems;
 use crate::rendezvous::Board;
@@ -16,6 +14,7 @@ use crate::types::reference::ProcessId;
 pub(crate) type Callback = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// A listener that wants to be called.
+#[derive(Clone)]
 pub(super) struct Called {
     pub(super) callback: Callback,
     /// Whether it must be called at the next tick, even with no news.
@@ -25,14 +24,15 @@ pub(super) struct Called {
 }
 
 impl State {
-    pub(super) fn called(&mut self, word: usize, number: u64) -> Option<&mut Called> {
-        self.listenings.get_mut(word)?.listeners.get_mut(&number)?.as_mut()
+    pub(super) fn called(&mut self, board: Board, number: u64) -> Option<&mut Called> {
+        self.listenings.get_mut(&board)?.listeners.get_mut(&number)?.as_mut()
     }
 
-    /// If a word has changed since the last look, makes its listeners due. Gives those that are due.
-    fn due_listeners(&mut self, word: usize) -> impl Iterator<Item = (u64, &mut Called)> {
-        let value = self.pages[word / news::WORDS].word(word % news::WORDS);
-        self.listenings.get_mut(word).into_iter().flat_map(move |listening| {
+    /// If a board's word has changed since the last look, makes its listeners due. Gives those that are due.
+    fn due_listeners(&mut self, board: Board) -> impl Iterator<Item = (u64, &mut Called)> {
+        let pages = &self.pages;
+        self.listenings.get_mut(&board).into_iter().flat_map(move |listening| {
+            let value = pages.value(listening.word);
             let has_news = mem::replace(&mut listening.value_at_call, value) != value;
             listening.listeners.iter_mut().filter_map(move |(&number, called)| {
                 let called = called.as_mut()?;
@@ -47,25 +47,25 @@ impl Process {
     /// Has our listeners find news, and calls those that want it.
     pub(in crate::service) fn note_change(&self, board: Board) {
         let mut state = self.boards.state.lock();
-        if let Some(&word) = state.words.get(&board) {
-            self.change_word(&mut state, word);
+        if state.listenings.contains_key(&board) {
+            self.change_word(&mut state, board);
         }
     }
 
-    fn change_word(&self, state: &mut State, word: usize) {
-        state.pages[word / news::WORDS].change(word % news::WORDS);
+    fn change_word(&self, state: &mut State, board: Board) {
+        state.pages.change(state.listenings[&board].word);
         if state.changed.is_empty() {
             self.after_sockets(Self::call_prompt_listeners);
         }
-        state.changed.insert(word);
+        state.changed.insert(board);
     }
 
     fn call_prompt_listeners(&self) {
         let mut state = self.boards.state.lock();
         let mut chosen = Vec::new();
-        for word in mem::take(&mut state.changed) {
-            let prompt = state.due_listeners(word).filter(|(_, called)| called.is_prompt);
-            chosen.extend(prompt.map(|(number, _)| (word, number)));
+        for board in mem::take(&mut state.changed) {
+            let prompt = state.due_listeners(board).filter(|(_, called)| called.is_prompt);
+            chosen.extend(prompt.map(|(number, _)| (board, number)));
         }
         drop(state);
         self.call_listeners(chosen);
@@ -76,10 +76,10 @@ impl Process {
         // Those that still need room in a socket ask again.
         self.boards.awaiting_socket.lock().clear();
         let mut state = self.boards.state.lock();
-        let words: Vec<usize> = state.words.values().copied().collect();
+        let boards: Vec<Board> = state.listenings.keys().copied().collect();
         let mut chosen = Vec::new();
-        for word in words {
-            chosen.extend(state.due_listeners(word).map(|(number, _)| (word, number)));
+        for board in boards {
+            chosen.extend(state.due_listeners(board).map(|(number, _)| (board, number)));
         }
         drop(state);
         self.call_listeners(chosen);
@@ -100,18 +100,18 @@ impl Process {
         self.after_sockets(|process| process.call_listeners(chosen));
     }
 
-    /// Calls listeners, given by their word and number, with no lock held.
-    fn call_listeners(&self, chosen: Vec<(usize, u64)>) {
-        for (word, number) in chosen {
+    /// Calls listeners, given by their board and number, with no lock held.
+    fn call_listeners(&self, chosen: Vec<(Board, u64)>) {
+        for (board, number) in chosen {
             let mut state = self.boards.state.lock();
-            let Some(called) = state.called(word, number) else {
+            let Some(called) = state.called(board, number) else {
                 continue;
             };
             called.is_due = false;
             let callback = called.callback.clone();
             drop(state);
             if !callback()
-                && let Some(called) = self.boards.state.lock().called(word, number)
+                && let Some(called) = self.boards.state.lock().called(board, number)
             {
                 called.is_due = true;
             }
@@ -126,14 +126,14 @@ impl Process {
     /// Has the listeners of each board find news for which `revise` returns true.
     pub(super) fn revise_items(&self, revise: impl Fn(&mut KnownItems) -> bool) {
         let mut state = self.boards.state.lock();
-        let mut words = Vec::new();
-        for (word, listening) in &mut state.listenings {
+        let mut boards = Vec::new();
+        for (&board, listening) in &mut state.listenings {
             if revise(&mut listening.known) {
-                words.push(word);
+                boards.push(board);
             }
         }
-        for word in words {
-            self.change_word(&mut state, word);
+        for board in boards {
+            self.change_word(&mut state, board);
         }
     }
 }

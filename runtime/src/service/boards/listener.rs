@@ -1,55 +1,68 @@
-//! Following a board's items.
+//! Following a board's items, for one publisher or one watch of alarms.
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
-use nearwire_shm::news::{self, News};
+use nearwire_shm::news::News;
 
-use super::{Callback, Called, Listening, State};
-use crate::rendezvous::{Board, Kind, Posting, Subject, posting};
+use super::{Callback, Called};
+use crate::Result;
+use crate::rendezvous::{Board, Kind, Posting, Subject};
 use crate::service::{Membership, Process};
 use crate::types::reference::ProcessId;
 use crate::types::warn;
-use crate::{Error, Placement, Result, numa};
 
-/// Follows a board's items.
+/// Follows a board's items, and for a publisher also the patterns.
 pub(crate) struct Listener {
     membership: Arc<Membership>,
     news: Arc<News>,
-    board: Board,
-    /// The index of the board's word in `news`, and the same word counted through all pages.
+    /// The index of the board's word in `news`.
     index: usize,
-    word: usize,
-    number: u64,
-    /// The word's value before the last read.
+    /// The sum of the board's word and the patterns' word before the last read.
     seen: u64,
+    board: Board,
+    number: u64,
+    /// The items on the board of patterns at the last read. `None` if this listener does not follow that board.
+    patterns: Option<Arc<[Posting]>>,
+}
+
+struct Look {
+    items: Arc<[Posting]>,
+    may_lack_items: bool,
 }
 
 impl Listener {
-    /// Fails if the board may lack an item, because the rendezvous was deleted under a process that is stopped.
+    /// Follows one board. An item that a deletion of the rendezvous has hidden comes late.
     pub(crate) fn new(membership: &Arc<Membership>, board: Board) -> Result<Self> {
-        let process = membership.process()?;
-        let knows_items = process.boards.state.lock().has_read(board);
-        if !knows_items && !process.wait_for_return(Subject::Board(board, Kind::Item))? {
-            return Err(process.rendezvous.not_restored());
-        }
-        Self::without_waiting(membership, board)
-    }
-
-    /// As [`new`](Self::new), for a listener to which an item may as well come late.
-    pub(crate) fn without_waiting(membership: &Arc<Membership>, board: Board) -> Result<Self> {
         let process = membership.process()?;
         process.register()?;
         let number = process.next_number();
         let mut state = process.boards.state.lock();
-        let word = match state.words.get(&board) {
-            Some(&word) => word,
-            None => process.start_listening(&mut state, board)?,
-        };
-        state.listenings[word].listeners.insert(number, None);
-        let (news, index) = (state.pages[word / news::WORDS].clone(), word % news::WORDS);
-        let seen = !news.word(index);
-        Ok(Self { membership: membership.clone(), news, board, index, word, number, seen })
+        let word = process.add_listener(&mut state, board, number)?;
+        let (pages, index) = state.pages.locate(word);
+        let (membership, news) = (membership.clone(), pages[0].clone());
+        let seen = !news.sum_with_first(index);
+        Ok(Self { membership, news, index, seen, board, number, patterns: None })
+    }
+
+    /// Follows a group's board and the board of patterns. Fails if one may lack an item, because the rendezvous was
+    /// deleted under a process that is stopped.
+    pub(crate) fn with_patterns(membership: &Arc<Membership>, board: Board) -> Result<Self> {
+        let process = membership.process()?;
+        for board in [board, Board::PATTERNS] {
+            let knows_items = process.boards.state.lock().has_read(board);
+            if !knows_items {
+                wait_for_items(process, board)?;
+            }
+        }
+        let mut listener = Self::new(membership, board)?;
+        process.add_listener(&mut process.boards.state.lock(), Board::PATTERNS, listener.number)?;
+        listener.patterns = Some(Arc::default());
+        Ok(listener)
+    }
+
+    /// The boards that this listener follows.
+    fn boards(&self) -> impl Iterator<Item = Board> + use<> {
+        [self.board].into_iter().chain(self.patterns.is_some().then_some(Board::PATTERNS))
     }
 
     /// Has `callback` called soon after each change.
@@ -68,13 +81,18 @@ impl Listener {
 
     fn set_called(&self, called: Option<Called>) {
         let mut state = self.membership.process.boards.state.lock();
-        state.listenings[self.word].listeners.insert(self.number, called);
+        if self.patterns.is_some() {
+            // One call is enough for what is due already.
+            let called = called.clone().map(|called| Called { is_due: false, ..called });
+            state.listening(Board::PATTERNS).listeners.insert(self.number, called);
+        }
+        state.listening(self.board).listeners.insert(self.number, called);
     }
 
     /// Has the callback called at the next tick, even with no news.
     pub(crate) fn call_at_tick(&self) {
         let mut state = self.membership.process.boards.state.lock();
-        if let Some(called) = state.called(self.word, self.number) {
+        if let Some(called) = state.called(self.board, self.number) {
             called.is_due = true;
         }
     }
@@ -82,7 +100,7 @@ impl Listener {
     /// Has the callback called when `other` takes descriptors out of its socket, if that is before the next tick.
     pub(crate) fn call_when_socket_has_room(&self, other: ProcessId) {
         let mut awaiting = self.membership.process.boards.awaiting_socket.lock();
-        awaiting.entry(other).or_default().insert((self.word, self.number));
+        awaiting.entry(other).or_default().insert((self.board, self.number));
     }
 
     /// A function that has this listener find news, for any thread.
@@ -95,15 +113,20 @@ impl Listener {
         self.membership.process().map(drop)
     }
 
-    /// Whether the items may have changed since the last read.
+    /// Whether the items or the patterns may have changed since the last read.
     #[inline(always)]
     pub(crate) fn has_news(&self) -> bool {
-        self.news.word(self.index) != self.seen
+        self.news.sum_with_first(self.index) != self.seen
     }
 
     /// Has it find news, whether or not the items have changed.
     pub(crate) fn expect_news(&mut self) {
-        self.seen = !self.news.word(self.index);
+        self.seen = !self.news.sum_with_first(self.index);
+    }
+
+    /// The items on the board of patterns that go with those of the last read.
+    pub(crate) fn patterns(&self) -> Arc<[Posting]> {
+        self.patterns.clone().unwrap_or_default()
     }
 
     /// The items, as far as they are known now.
@@ -129,53 +152,40 @@ impl Listener {
             }
             self.expect_news();
             let process = self.membership.process()?;
-            let error = match process.wait_for_return(Subject::Board(self.board, Kind::Item)) {
-                Ok(true) => continue,
-                Ok(false) => process.rendezvous.not_restored(),
-                Err(error) => error,
-            };
-            // The subscribers that are known must not be held up for good.
-            warn(format_args!("a new subscriber may miss messages: {error}"));
-            let listening = &mut process.boards.state.lock().listenings[self.word];
-            listening.may_lack_items = false;
+            for board in self.boards() {
+                let may_lack_items = process.boards.state.lock().listening(board).may_lack_items;
+                if may_lack_items && let Err(error) = wait_for_items(process, board) {
+                    // The subscribers that are known must not be held up for good.
+                    warn(format_args!("a new subscriber may miss messages: {error}"));
+                    process.boards.state.lock().listening(board).may_lack_items = false;
+                }
+            }
         }
     }
 
-    /// Reads the board if it may have changed. Listeners of one process share the work.
+    /// Reads the boards that may have changed. Listeners of one process share the work.
     fn look(&mut self) -> Result<Look> {
         let process = self.membership.process()?;
-        let State { listenings, restored, .. } = &mut *process.boards.state.lock();
-        let (listening, seen) = (&mut listenings[self.word], self.news.word(self.index));
-        if listening.seen != Some(seen) || listening.may_lack_items {
-            let still_lacks_items = listening.may_lack_items
-                && process.rendezvous.is_awaited(Subject::Board(self.board, Kind::Item));
-            let awaited = process.awaited_owners(self.board, listening.known.items());
-            let found = process.rendezvous.postings(self.board, Kind::Item)?;
-            let is_restoring = restored.is_some()
-                || !process.rendezvous.has_posting(self.board, Kind::Listener, process.owner(0));
-            let can_withdraw = |owner| {
-                !is_restoring
-                    && !awaited.contains(&owner)
-                    && process.rendezvous.is_registered(owner).unwrap_or(true)
-            };
-            // Connecting to each owner has its hang-up bring the news of its death.
-            listening.known.update(found, can_withdraw, |owner| process.may_live(owner));
-            listening.seen = Some(seen);
-            // Asked after the reading, so that a deletion during it counts too.
-            listening.may_lack_items =
-                still_lacks_items || !process.rendezvous.is_in_present_generation();
+        let state = &mut *process.boards.state.lock();
+        let seen = self.news.sum_with_first(self.index);
+        process.update_items(state, self.board)?;
+        // A worker may have subscribed by name and then ended its pattern, both after the group's board was read. It
+        // would seem to be on neither board.
+        while self.patterns.is_some()
+            && process.update_items(state, Board::PATTERNS)?
+            && state.has_news(self.board)
+        {
+            process.update_items(state, self.board)?;
+        }
+        if let Some(patterns) = &mut self.patterns {
+            *patterns = state.listening(Board::PATTERNS).known.items().clone();
         }
         self.seen = seen;
         Ok(Look {
-            items: listening.known.items().clone(),
-            may_lack_items: listening.may_lack_items,
+            items: state.listening(self.board).known.items().clone(),
+            may_lack_items: self.boards().any(|board| state.listening(board).may_lack_items),
         })
     }
-}
-
-struct Look {
-    items: Arc<[Posting]>,
-    may_lack_items: bool,
 }
 
 impl Drop for Listener {
@@ -184,47 +194,18 @@ impl Drop for Listener {
             return;
         };
         let mut state = process.boards.state.lock();
-        let listeners = &mut state.listenings[self.word].listeners;
-        let callback = listeners.remove(&self.number);
-        if listeners.is_empty() {
-            state.listenings.remove(self.word);
-            state.words.remove(&self.board);
-            process.take_down(&mut state, (0, self.board, Kind::Listener));
-        }
+        let remove = |board| process.remove_listener(&mut state, board, self.number);
+        let callbacks: Vec<_> = self.boards().map(remove).collect();
         drop(state);
-        drop(callback);
+        drop(callbacks);
     }
 }
 
-impl Process {
-    /// Which of the processes that had these items have yet to put them back after a deletion.
-    fn awaited_owners(&self, board: Board, items: &[Posting]) -> HashSet<ProcessId> {
-        if items.is_empty() || !self.rendezvous.is_awaited(Subject::Board(board, Kind::Item)) {
-            return HashSet::default();
-        }
-        let owners = items.iter().map(|item| item.owner.process);
-        owners.filter(|&owner| self.rendezvous.is_awaited(Subject::Process(owner))).collect()
-    }
-
-    /// Connects to a process. Returns false if it is gone.
-    fn may_live(&self, id: ProcessId) -> bool {
-        !matches!(self.route_to(id), Ok(None)) || self.rendezvous.is_alive(id).unwrap_or(true)
-    }
-
-    /// Gives a board a word, and posts where that word is.
-    fn start_listening(&self, state: &mut State, board: Board) -> Result<usize> {
-        let word = state.listenings.vacant_key();
-        if word / news::WORDS == state.pages.len() {
-            let placement = Placement::Preferred(numa::current_node());
-            let page = News::create(self.id.into_bytes(), placement)
-                .map_err(|error| Error::segment("listening for changes", error))?;
-            state.pages.push(Arc::new(page));
-        }
-        let whereabouts = state.pages[word / news::WORDS].whereabouts();
-        let body = posting::encode(&(whereabouts, word % news::WORDS));
-        self.put_up(state, (0, board, Kind::Listener), body)?;
-        state.words.insert(board, word);
-        // Until the first look, all items are news that a deletion may have hidden.
-        Ok(state.listenings.insert(Listening { may_lack_items: true, ..Listening::default() }))
+/// Waits until the items that were deleted with the rendezvous are back. Fails if their process is stopped.
+fn wait_for_items(process: &Process, board: Board) -> Result<()> {
+    if process.wait_for_return(Subject::Board(board, Kind::Item))? {
+        Ok(())
+    } else {
+        Err(process.rendezvous.not_restored())
     }
 }

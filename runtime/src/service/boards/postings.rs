@@ -46,6 +46,23 @@ impl Process {
         self.put_up(&mut self.boards.state.lock(), (worker, board, Kind::Item), body)
     }
 
+    /// Replaces a worker's item by what `edit` makes of it, with no other change in between. `None` stands for no
+    /// item. Listeners are yet to be told.
+    pub(crate) fn edit_item(
+        &self,
+        worker: u64,
+        board: Board,
+        edit: impl FnOnce(Option<&[u8]>) -> Result<Option<Vec<u8>>>,
+    ) -> Result<()> {
+        self.register()?;
+        let (mut state, key) = (self.boards.state.lock(), (worker, board, Kind::Item));
+        match edit(state.postings.get(&key).map(Vec::as_slice))? {
+            Some(body) => self.put_up(&mut state, key, body)?,
+            None => _ = self.take_down(&mut state, key),
+        }
+        Ok(())
+    }
+
     /// Returns false if the worker has no item there.
     pub(crate) fn withdraw_item(&self, worker: u64, board: Board) -> bool {
         let was_there = self.take_down(&mut self.boards.state.lock(), (worker, board, Kind::Item));

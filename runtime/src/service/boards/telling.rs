@@ -4,6 +4,7 @@ use foldhash::HashSet;
 use nearwire_shm::news;
 use uuid::Uuid;
 
+use super::pages::Place;
 use crate::Result;
 use crate::control::Record;
 use crate::rendezvous::{Board, Kind, Posting, Subject, posting};
@@ -98,10 +99,11 @@ impl Process {
     }
 }
 
-/// Changes a word of a listener's news page through `/proc`. Returns false if that is refused.
+/// Changes a listener's word through `/proc`, in each news page that has it. Returns false if that is refused.
 fn change_news_of(listener: &Posting, value: u64) -> bool {
-    let Some((whereabouts, index)) = posting::decode(&listener.body) else {
+    let Some(places) = posting::decode::<Vec<Place>>(&listener.body) else {
         return false;
     };
-    news::tell(whereabouts, listener.owner.process.into_bytes(), index, value).is_ok()
+    let token = listener.owner.process.into_bytes();
+    places.into_iter().all(|(page, index)| news::tell(page, token, index, value).is_ok())
 }
