@@ -42,6 +42,18 @@ def test_groups_are_listed_with_their_publishers_and_subscribers(stage, gateway)
     assert [it.group for it in chosen] == [camera.group]
 
 
+def test_patterns_cover_later_groups_and_each_message_comes_once(stage, gateway):
+    events = gateway.Subscribe(nw.SubscribeRequest(patterns=["camera/*", "*/left"]))
+    assert next(events).HasField("ready")
+    for group in ["camera/left", "arm/left", "camera/right"]:
+        stage.run("pub", "lidar", "unwanted")
+        assert gateway.Publish(iter([publication(group)])).reached == 1
+        assert next(events).message.group == f"{group}@local"
+    for request in [nw.SubscribeRequest(), nw.SubscribeRequest(patterns=["a@b@*"])]:
+        with fails("INVALID_ARGUMENT"):
+            next(gateway.Subscribe(request))
+
+
 def test_a_burst_within_the_backlog_loses_nothing(stage, gateway):
     events, lines = gateway.subscribe("news"), [b"%d" % number for number in range(20_000)]
     stage.run("pub", "news", "--lines", stdin=b"\n".join(lines))

@@ -181,11 +181,16 @@ impl Gateway for Service {
         request: Request<wire::SubscribeRequest>,
     ) -> Answer<BoxStream<Event>> {
         let limit = self.context.event_limit(&request)?;
-        let wire::SubscribeRequest { group, filter, depth } = request.into_inner();
+        let wire::SubscribeRequest { group, patterns, filter, depth } = request.into_inner();
         let (inbox, sending) = Sending::open(&self.context, "")?;
-        // It may wait for a publisher of another user.
-        block_in_place(|| inbox.subscribe(Subscription::new(&group).filter(&filter)))
-            .map_err(status::of)?;
+        // With no pattern either, an empty name is refused as any bad one is.
+        let by_name = (!group.is_empty() || patterns.is_empty()).then(|| Subscription::new(&group));
+        let by_pattern = patterns.iter().map(|pattern| Subscription::matching(pattern));
+        for subscription in by_name.into_iter().chain(by_pattern) {
+            let subscription = subscription.filter(&filter);
+            // It may wait for a publisher of another user.
+            block_in_place(|| inbox.subscribe(subscription)).map_err(status::of)?;
+        }
         let ready = messages::ready(inbox.reference(), &[]);
         let role = Role::Subscriber { sending, depth: NonZeroU32::new(depth) };
         receive(&self.context, inbox, role, ready, limit)
