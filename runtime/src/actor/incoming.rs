@@ -237,13 +237,14 @@ impl Incoming {
 
     /// Appends to the present packet the payloads that follow in its ring. See [`JOIN_PREFIX`].
     fn join_payloads(&mut self, ring_key: u64, sender_info: &SenderInfo) {
-        let Packet { action, flag, payload, .. } = &mut self.packet;
+        let Packet { action, flag, payload, payload_type, .. } = &mut self.packet;
+        let carrier = payload_type.as_ref().filter(|declared| declared.is_carrier());
         self.inbox.take_while(ring_key, |next| {
             let can_join = payload.len() < MOST_JOINED_BYTES
                 && (*flag == 0 && next.flag() == 0)
                 && (sender_info.tag == 0 && next.tag() == 0)
                 && next.action() == action
-                && next.payload_type().is_none();
+                && next.payload_type().is_none_or(|declared| Some(declared) == carrier);
             if can_join {
                 payload.extend_from_slice(next.payload());
             }

@@ -218,6 +218,10 @@ impl Fanout {
                 let caption = self.roster.outbox.labels.recent_caption(envelope)?;
                 self.follow(self.quick_plan(priority), caption, envelope, payload)
             }
+            Way::TypedLong => {
+                let label = self.roster.outbox.labels.recent_caption(envelope)?.label;
+                self.publish_typed_long(label, action, payload, (flag, priority))
+            }
             Way::Other => None,
         }
     }
@@ -242,6 +246,23 @@ impl Fanout {
             &envelope,
             payload,
         )
+    }
+
+    /// As [`publish_long`](Self::publish_long), for a message whose type has this label.
+    #[inline(never)]
+    fn publish_typed_long(
+        &mut self,
+        label: Label,
+        action: &str,
+        payload: &[u8],
+        (flag, priority): (i64, Priority),
+    ) -> Option<usize> {
+        let envelope = Envelope::new(action).flag(flag).priority(priority);
+        if envelope.way(payload.len()) != Way::Long {
+            return None;
+        }
+        let caption = Caption { label, ..Caption::with_default_label(&envelope) };
+        self.follow(self.quick_plan(priority), caption, &envelope, payload)
     }
 
     /// Publishes any inline record by a plan, if that needs no preparing, and gives to how many.

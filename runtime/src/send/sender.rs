@@ -14,7 +14,7 @@ use super::ring::Ring;
 use super::slot::Begun;
 use crate::control::LinkState;
 use crate::limits::MAX_ALIGN_BYTES;
-use crate::message::label::{Caption, Way};
+use crate::message::label::{Caption, Label, Way};
 use crate::{
     Envelope, Error, Outbox, PayloadType, PlainSlot, Priority, Progress, Reference, Result, Sent,
     Slot, Typed, WhenFull, numa,
@@ -118,6 +118,10 @@ impl<'a> Sender<'a> {
             Way::Typed => {
                 let caption = self.outbox.labels.recent_caption(envelope)?;
                 self.link().send_at_once(caption, envelope, payload, is_batch)
+            }
+            Way::TypedLong => {
+                let label = self.outbox.labels.recent_caption(envelope)?.label;
+                send_typed_long(self.link(), label, action, payload, (flag, priority), is_batch)
             }
             Way::Other => None,
         }
@@ -491,6 +495,24 @@ fn send_long(
         return None;
     }
     link.send_at_once(Caption::with_default_label(&envelope), &envelope, payload, is_batch)
+}
+
+/// As [`send_long`], for a message of [`Way::TypedLong`] whose type has this label.
+#[inline(never)]
+fn send_typed_long(
+    link: &mut Link,
+    label: Label,
+    action: &str,
+    payload: &[u8],
+    (flag, priority): (i64, Priority),
+    is_batch: bool,
+) -> Option<Sent> {
+    let envelope = Envelope::new(action).flag(flag).priority(priority);
+    if envelope.way(payload.len()) != Way::Long {
+        return None;
+    }
+    let caption = Caption { label, ..Caption::with_default_label(&envelope) };
+    link.send_at_once(caption, &envelope, payload, is_batch)
 }
 
 #[inline(always)]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::write::{Kind, Uuid, Write, WriteView};
-use crate::Blob;
+use crate::{Blob, PayloadType, Result, Typed};
 
 /// One write to a topic. It is cheap to clone.
 #[derive(Clone, PartialEq, Eq)]
@@ -39,7 +39,21 @@ impl Update {
 
     /// The value, if that is a blob.
     pub fn blob(&self) -> Option<&Blob> {
-        self.write.blob.as_deref()
+        self.write.view().blob
+    }
+
+    /// The type that the writer declared, if it did.
+    #[inline]
+    pub fn payload_type(&self) -> Option<&PayloadType> {
+        self.write.view().payload_type
+    }
+
+    /// A copy of the value. It fails with [`Error::WrongType`](crate::Error::WrongType) unless `T`
+    /// [accepts](PayloadType::accepts) the type that the writer declared.
+    pub fn typed<T: Typed>(&self) -> Result<T> {
+        let bytes = self.blob().map_or(Ok(self.payload()), Blob::bytes)?;
+        PayloadType::of::<T>().check(self.payload_type(), bytes.len())?;
+        Ok(bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()]))
     }
 
     /// The client that wrote it.

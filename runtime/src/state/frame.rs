@@ -1,5 +1,8 @@
 //! What clients and brokers say to each other. The action holds the protocol's version, and the flag
 //! says what the payload is.
+//!
+//! The typed values of one frame all have the same type. Its message declares the [carrier](PayloadType::carrier) of that
+//! type, so the description crosses each link once, as that of any message does.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -7,7 +10,7 @@ use serde_bytes::ByteBuf;
 use super::seen::Seen;
 use super::write::{Uuid, Version, Write, WriteView};
 use crate::types::cbor;
-use crate::{Blob, Packet};
+use crate::{Blob, Packet, PayloadType};
 
 pub(super) const ACTION: &str = "nearwire.state.2";
 
@@ -110,11 +113,20 @@ impl Purpose {
 /// Set in a purpose's byte if the write's value is the batch's next blob.
 const HAS_BLOB: u8 = 8;
 
+/// Set in a purpose's byte if the write's value has the type of its frame.
+const HAS_TYPE: u8 = 16;
+
 /// What comes before a write in a batch.
 #[inline(always)]
-pub(super) fn prefix(purpose: Purpose, write_bytes: usize, has_blob: bool) -> [u8; 5] {
+pub(super) fn prefix(
+    purpose: Purpose,
+    write_bytes: usize,
+    has_blob: bool,
+    has_type: bool,
+) -> [u8; 5] {
     let [a, b, c, d] = (write_bytes as u32).to_le_bytes();
-    [a, b, c, d, purpose as u8 | if has_blob { HAS_BLOB } else { 0 }]
+    let extras = if has_blob { HAS_BLOB } else { 0 } | if has_type { HAS_TYPE } else { 0 };
+    [a, b, c, d, purpose as u8 | extras]
 }
 
 /// Writes, each after a [`prefix`] with its length (4 bytes) and its purpose (1 byte).
@@ -122,16 +134,58 @@ pub(super) fn prefix(purpose: Purpose, write_bytes: usize, has_blob: bool) -> [u
 pub(super) struct Batch {
     pub(super) bytes: Vec<u8>,
     pub(super) blobs: Vec<Blob>,
+    /// A batch with more than one must be [split](Self::split_off_last_type) before it is sent or read.
+    types: Vec<TypeChange>,
+}
+
+/// A place in a batch from which on its typed values have this type.
+#[derive(Clone, Debug)]
+struct TypeChange {
+    payload_type: PayloadType,
+    bytes_before: usize,
+    blobs_before: usize,
 }
 
 impl Batch {
+    pub(super) fn with_capacity(capacity_bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(capacity_bytes), ..Self::default() }
+    }
+
     #[inline]
     pub(super) fn push(&mut self, purpose: Purpose, write: WriteView<'_>) {
-        self.bytes.extend_from_slice(&prefix(purpose, write.bytes().len(), write.blob.is_some()));
+        if let Some(declared) = write.payload_type
+            && self.payload_type() != Some(declared)
+        {
+            self.change_type(declared.clone());
+        }
+        let (has_blob, has_type) = (write.blob.is_some(), write.payload_type.is_some());
+        self.bytes.extend_from_slice(&prefix(purpose, write.bytes().len(), has_blob, has_type));
         self.bytes.extend_from_slice(write.bytes());
         if let Some(blob) = write.blob {
             self.blobs.push(blob.clone());
         }
+    }
+
+    fn change_type(&mut self, payload_type: PayloadType) {
+        let (bytes_before, blobs_before) = (self.bytes.len(), self.blobs.len());
+        self.types.push(TypeChange { payload_type, bytes_before, blobs_before });
+    }
+
+    /// The type of its last typed value.
+    #[inline]
+    fn payload_type(&self) -> Option<&PayloadType> {
+        self.types.last().map(|change| &change.payload_type)
+    }
+
+    /// If its values have several types, takes off the writes from the last change of type on.
+    pub(super) fn split_off_last_type(&mut self) -> Option<Self> {
+        let has_several = self.types.len() > 1;
+        let change = self.types.pop_if(|_| has_several)?;
+        let mut last = Self::default();
+        last.change_type(change.payload_type);
+        last.bytes = self.bytes.split_off(change.bytes_before);
+        last.blobs = self.blobs.split_off(change.blobs_before);
+        Some(last)
     }
 
     /// Whether the batch should be sent now. At this size it fits a default ring, unless one write is large.
@@ -151,8 +205,9 @@ impl Batch {
             let (bytes, after) = after.split_at_checked(length)?;
             rest = after;
             let blob = if purpose & HAS_BLOB != 0 { Some(blobs.next()?) } else { None };
-            let purpose = *Purpose::ALL.get(usize::from(purpose & !HAS_BLOB))?;
-            Some((purpose, WriteView::check(bytes, blob)?))
+            let declared = if purpose & HAS_TYPE != 0 { Some(self.payload_type()?) } else { None };
+            let purpose = *Purpose::ALL.get(usize::from(purpose & !(HAS_BLOB | HAS_TYPE)))?;
+            Some((purpose, WriteView::check(bytes, blob, declared)?))
         })
     }
 }
@@ -164,12 +219,14 @@ impl Frame {
                 packet.flag = BATCH;
                 packet.payload.extend_from_slice(&batch.bytes);
                 packet.blobs.extend_from_slice(&batch.blobs);
+                packet.payload_type = batch.payload_type().map(PayloadType::carrier);
             }
             Self::Value { request, write } => {
                 packet.flag = *request as i64;
                 if let Some(write) = write {
                     packet.payload.extend_from_slice(write.view().bytes());
                     packet.blobs.extend(write.view().blob.cloned());
+                    packet.payload_type = write.view().payload_type.map(PayloadType::carrier);
                 }
             }
             Self::Command(command) => {
@@ -187,8 +244,15 @@ impl Frame {
         flag: i64,
         payload: &[u8],
         blobs: &[Blob],
+        carrier: Option<&PayloadType>,
     ) -> Result<Self, String> {
-        let batch = || Batch { bytes: payload.into(), blobs: blobs.into() };
+        let declared = carrier.and_then(PayloadType::carried);
+        let batch = || {
+            let from_start =
+                |payload_type| TypeChange { payload_type, bytes_before: 0, blobs_before: 0 };
+            let types = declared.clone().map(from_start).into_iter().collect();
+            Batch { bytes: payload.into(), blobs: blobs.into(), types }
+        };
         Ok(match (action, flag) {
             (WRITES_ACTION, BATCH) => Self::Writes(batch()),
             (ACTION, BATCH) => Self::Updates(batch()),
@@ -198,8 +262,8 @@ impl Frame {
             }
             (ACTION, 1..) => {
                 let copy = Vec::from(payload);
-                let view =
-                    WriteView::check(&copy, blobs.first()).ok_or("its record is malformed")?;
+                let view = WriteView::check(&copy, blobs.first(), declared.as_ref())
+                    .ok_or("its record is malformed")?;
                 Self::Value { request: flag as u64, write: Some(Box::new(view.to_write())) }
             }
             _ => {
@@ -214,7 +278,8 @@ impl Frame {
 /// Reads what a client or a broker might send.
 #[cfg(fuzzing)]
 pub fn fuzz(flag: i64, payload: &[u8], blobs: &[Blob]) {
-    match Frame::decode(ACTION, flag, payload, blobs) {
+    let carrier = PayloadType::new("fuzzed", 8, 8).expect("that is a type").carrier();
+    match Frame::decode(ACTION, flag, payload, blobs, Some(&carrier)) {
         Ok(Frame::Updates(batch)) => {
             for (_, write) in batch.writes() {
                 let _shown = format!("{:?}", super::Update::new(write, Uuid::default()));

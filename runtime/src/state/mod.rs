@@ -35,6 +35,7 @@ mod replica;
 mod seen;
 #[cfg(test)]
 mod simulation;
+mod stored_types;
 mod subscription;
 mod table;
 mod write;

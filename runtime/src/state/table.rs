@@ -8,6 +8,7 @@ use foldhash::fast::RandomState;
 use slab::Slab;
 
 use super::index::Index;
+use super::stored_types::StoredTypes;
 use super::write::{Write, WriteView};
 
 const TOMBSTONES_KEPT: usize = 1 << 18;
@@ -30,6 +31,7 @@ pub(super) struct Table {
     /// How much of `limits` is taken. Only topics that have a value count.
     used: Limits,
     limits: Limits,
+    types: StoredTypes,
     /// Counts the changes.
     pub(super) revision: u64,
     /// The greatest clock of a tombstone that this table lacks because it, or a source of its, has forgotten that.
@@ -74,6 +76,7 @@ impl Table {
             tombstones: VecDeque::new(),
             used: Limits { topics: 0, bytes: 0 },
             limits,
+            types: StoredTypes::default(),
             revision: 0,
             tombstones_kept: TOMBSTONES_KEPT,
             forgotten_clock: 0,
@@ -124,8 +127,10 @@ impl Table {
         let slot = self.find(hash, write.topic());
         let mut used = self.used;
         let (mut had_value, mut is_repeat) = (false, false);
+        let mut old_type = None;
         if let Some(slot) = slot {
             let old = self.entries[slot].write.view();
+            old_type = old.payload_type;
             let (stored, version) = (old.version(), write.version());
             if stored >= version || version.was_written_before(stored) {
                 return Put::Stale { slot };
@@ -138,6 +143,12 @@ impl Table {
                 used.topics -= 1;
                 used.bytes -= old.size_bytes();
             }
+        }
+        let new_type = write.payload_type.filter(|_| write.has_value());
+        let changes_type = new_type != old_type;
+        if changes_type {
+            used.bytes -= self.types.bytes_to_free(old_type);
+            used.bytes += self.types.bytes_to_add(new_type);
         }
         if write.has_value() {
             used.topics += 1;
@@ -153,6 +164,15 @@ impl Table {
                 && let Some(limit) = blob.passed_descriptor_limit()
             {
                 return self.refuse(limit, "descriptors for blobs, which is half of ulimit -n");
+            }
+        }
+        let kept_type;
+        let mut write = write;
+        if changes_type {
+            self.types.remove(old_type);
+            if let Some(declared) = new_type {
+                kept_type = self.types.add(declared);
+                write = write.with_type(&kept_type);
             }
         }
         self.used = used;
@@ -223,7 +243,8 @@ impl Table {
         }
         if write.has_value() {
             self.used.topics -= 1;
-            self.used.bytes -= write.size_bytes();
+            self.used.bytes -= write.size_bytes() + self.types.bytes_to_free(write.payload_type);
+            self.types.remove(write.payload_type);
         }
     }
 }

@@ -8,6 +8,8 @@
 //! | 1 | the kind |
 //! | 1 | the topic's length |
 //! | the rest | the topic, then the payload |
+//!
+//! A blob and a declared type go beside these bytes.
 
 use std::fmt;
 use std::ops::Deref;
@@ -18,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::clock::MOST_AHEAD_NS;
 use crate::limits::{MAX_TOPIC_BYTES, MAX_VALUE_BYTES};
 use crate::types::address::invalid;
-use crate::{Blob, Error, Result};
+use crate::{Blob, Error, PayloadType, Result, Typed};
 
 const HEAD_BYTES: usize = 34;
 const KIND_OFFSET: usize = 32;
@@ -58,22 +60,42 @@ pub enum Kind {
     Delete = 2,
 }
 
-/// What is written to a topic: bytes, or a blob, which is not copied.
+/// What is written to a topic: bytes, or a blob, which is not copied. Either may have a declared type.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Value<'a> {
     pub(super) payload: &'a [u8],
     pub(super) blob: Option<&'a Blob>,
+    pub(super) payload_type: Option<&'a PayloadType>,
+}
+
+impl<'a> Value<'a> {
+    /// A value with its declared type, for [`Update::typed`](super::Update::typed).
+    #[inline]
+    pub fn typed<T: Typed>(value: &'a T) -> Self {
+        Self::from(bytemuck::bytes_of(value)).payload_type(PayloadType::of::<T>())
+    }
+
+    /// Declares the type of the bytes or of the blob, for readers to check.
+    #[inline]
+    #[must_use]
+    pub fn payload_type(self, payload_type: &'a PayloadType) -> Self {
+        Self { payload_type: Some(payload_type), ..self }
+    }
+
+    fn size_bytes(self) -> usize {
+        self.blob.map_or(self.payload.len(), Blob::len)
+    }
 }
 
 impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Value<'a> {
     fn from(payload: &'a T) -> Self {
-        Self { payload: payload.as_ref(), blob: None }
+        Self { payload: payload.as_ref(), ..Self::default() }
     }
 }
 
 impl<'a> From<&'a Blob> for Value<'a> {
     fn from(blob: &'a Blob) -> Self {
-        Self { payload: &[], blob: Some(blob) }
+        Self { blob: Some(blob), ..Self::default() }
     }
 }
 
@@ -98,6 +120,9 @@ impl<'a> Draft<'a> {
         check_topic(topic)?;
         Error::check_limit("bytes of value", value.payload.len(), MAX_VALUE_BYTES)?;
         let value = if kind == Kind::Delete { Value::default() } else { value };
+        if let Some(declared) = value.payload_type {
+            declared.check(Some(declared), value.size_bytes())?;
+        }
         Ok(Self { kind, topic, value })
     }
 
@@ -121,7 +146,10 @@ impl<'a> Draft<'a> {
     pub(super) fn to_write(self, version: Version) -> Write {
         let mut bytes = Vec::with_capacity(self.size_bytes());
         self.encode(version, &mut bytes);
-        Write { bytes: bytes[..].into(), blob: self.value.blob.cloned().map(Arc::new) }
+        Write {
+            bytes: bytes[..].into(),
+            extras: Extras::of(self.value.blob, self.value.payload_type),
+        }
     }
 }
 
@@ -158,7 +186,22 @@ impl Version {
 #[derive(Clone, Debug)]
 pub(super) struct Write {
     bytes: Bytes,
-    pub(super) blob: Option<Arc<Blob>>,
+    extras: Option<Arc<Extras>>,
+}
+
+/// What most writes lack, kept apart so that a write stays small.
+#[derive(Debug, PartialEq)]
+struct Extras {
+    blob: Option<Blob>,
+    payload_type: Option<PayloadType>,
+}
+
+impl Extras {
+    #[inline(always)]
+    fn of(blob: Option<&Blob>, payload_type: Option<&PayloadType>) -> Option<Arc<Self>> {
+        (blob.is_some() || payload_type.is_some())
+            .then(|| Arc::new(Self { blob: blob.cloned(), payload_type: payload_type.cloned() }))
+    }
 }
 
 /// Most writes are small. Stored inline, they need no allocation, and no reference count for two cores
@@ -209,7 +252,11 @@ impl Write {
 
     #[inline(always)]
     pub(super) fn view(&self) -> WriteView<'_> {
-        WriteView { bytes: &self.bytes, blob: self.blob.as_deref() }
+        let (blob, payload_type) = match self.extras.as_deref() {
+            Some(Extras { blob, payload_type }) => (blob.as_ref(), payload_type.as_ref()),
+            None => (None, None),
+        };
+        WriteView { bytes: &self.bytes, blob, payload_type }
     }
 }
 
@@ -218,21 +265,34 @@ impl Write {
 pub(super) struct WriteView<'a> {
     bytes: &'a [u8],
     pub(super) blob: Option<&'a Blob>,
+    pub(super) payload_type: Option<&'a PayloadType>,
 }
 
 impl<'a> WriteView<'a> {
     /// Gives nothing if the bytes are malformed.
     #[inline(always)]
-    pub(super) fn check(bytes: &'a [u8], blob: Option<&'a Blob>) -> Option<Self> {
+    pub(super) fn check(
+        bytes: &'a [u8],
+        blob: Option<&'a Blob>,
+        payload_type: Option<&'a PayloadType>,
+    ) -> Option<Self> {
         let [.., kind, topic_bytes] = *bytes.first_chunk::<HEAD_BYTES>()?;
         let value_bytes = bytes.len().checked_sub(HEAD_BYTES + usize::from(topic_bytes))?;
-        (kind <= Kind::Delete as u8 && value_bytes <= MAX_VALUE_BYTES)
-            .then_some(Self { bytes, blob })
+        let has_sound_type = payload_type.is_none_or(|declared| {
+            kind != Kind::Delete as u8 && declared.fits(blob.map_or(value_bytes, Blob::len))
+        });
+        (kind <= Kind::Delete as u8 && value_bytes <= MAX_VALUE_BYTES && has_sound_type)
+            .then_some(Self { bytes, blob, payload_type })
     }
 
     #[inline(always)]
     pub(super) fn to_write(self) -> Write {
-        Write { bytes: self.bytes.into(), blob: self.blob.map(|blob| Arc::new(blob.clone())) }
+        Write { bytes: self.bytes.into(), extras: Extras::of(self.blob, self.payload_type) }
+    }
+
+    /// The same write, with another copy of its type.
+    pub(super) fn with_type(self, payload_type: &'a PayloadType) -> Self {
+        Self { payload_type: Some(payload_type), ..self }
     }
 
     #[inline(always)]
@@ -288,7 +348,11 @@ impl<'a> WriteView<'a> {
         Draft {
             kind: self.kind(),
             topic: self.topic(),
-            value: Value { payload: self.payload(), blob: self.blob },
+            value: Value {
+                payload: self.payload(),
+                blob: self.blob,
+                payload_type: self.payload_type,
+            },
         }
     }
 
@@ -311,22 +375,25 @@ impl<'a> WriteView<'a> {
     /// Replaces `stored` with [`to_stored`](Self::to_stored), in place if both writes are small.
     #[inline(always)]
     pub(super) fn store_in(self, stored: &mut Write) {
-        if let Write { bytes: Bytes::Inline(bytes, length), blob: None } = stored
+        let old = stored.view();
+        let keeps_extras =
+            self.blob.is_none() && old.blob.is_none() && self.payload_type == old.payload_type;
+        if !keeps_extras || self.kind() == Kind::Event {
+            *stored = self.to_stored();
+        } else if let Bytes::Inline(bytes, length) = &mut stored.bytes
             && self.bytes.len() <= INLINE_BYTES
-            && self.blob.is_none()
-            && self.kind() != Kind::Event
         {
             bytes[..self.bytes.len()].copy_from_slice(self.bytes);
             *length = self.bytes.len() as u8;
         } else {
-            *stored = self.to_stored();
+            stored.bytes = self.bytes.into();
         }
     }
 }
 
 impl PartialEq for Write {
     fn eq(&self, other: &Self) -> bool {
-        *self.bytes == *other.bytes && self.blob == other.blob
+        *self.bytes == *other.bytes && self.extras == other.extras
     }
 }
 

@@ -138,7 +138,7 @@ fn each_reader_gets_its_own_verdict_on_each_message_of_a_stream() {
         let mut sender = source.to("sink").unwrap();
         for _ in 0..3 {
             sender.send_typed("", &GROWN).unwrap();
-            sender.send_typed("", &Opaque([1.0, 2.0])).unwrap();
+            sender.send_typed("an action that is long", &Opaque([1.0, 2.0])).unwrap();
             let mut slot = sender.reserve_typed::<Quote>("an action that is long").unwrap();
             *slot = QUOTE;
             slot.commit();

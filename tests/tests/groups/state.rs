@@ -10,6 +10,7 @@ use crate::*;
 
 mod clocks;
 mod descriptor;
+mod typed;
 
 /// Its argument is its name, and then its peers.
 fn start_broker(stage: &Stage, names: &str) -> Child {

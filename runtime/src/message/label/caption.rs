@@ -53,6 +53,8 @@ pub(crate) enum Way {
     /// As `Short`, with the label of a declared type. If the type is known where the message is sent, so is the place
     /// of that label in [`Labels::recent_caption`](super::Labels::recent_caption).
     Typed,
+    /// The same with a longer action.
+    TypedLong,
     Other,
 }
 
@@ -78,8 +80,13 @@ impl<'a> Envelope<'a> {
         if self.routing.is_some() || self.postmark.is_some() || !self.blobs.is_empty() {
             Way::Other
         } else if let Some(declared) = self.payload_type {
-            let is_quick = self.action.len() <= SHORT_ACTION_BYTES && declared.fits(payload_bytes);
-            if is_quick { Way::Typed } else { Way::Other }
+            if !declared.fits(payload_bytes) || !self.is_spelt(payload_bytes) {
+                Way::Other
+            } else if self.action.len() <= SHORT_ACTION_BYTES {
+                Way::Typed
+            } else {
+                Way::TypedLong
+            }
         } else if self.action.len() <= SHORT_ACTION_BYTES {
             Way::Short
         } else if self.is_spelt(payload_bytes) {

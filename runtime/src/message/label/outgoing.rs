@@ -127,7 +127,7 @@ impl Labels {
         Some(Caption { label: Label { number, epoch: self.epoch }, spelling: envelope.spelling() })
     }
 
-    /// The caption of a message of [`Way::Typed`], if its type has been sent lately.
+    /// The caption of a message of [`Way::Typed`] or [`Way::TypedLong`], if its type has been sent lately.
     #[inline(always)]
     pub(crate) fn recent_caption<'a>(&self, envelope: &Envelope<'a>) -> Option<Caption<'a>> {
         let label = Label { number: self.recent_typed(envelope.payload_type?)?, epoch: self.epoch };
@@ -144,7 +144,7 @@ impl Labels {
         match envelope.way(payload_bytes) {
             Way::Short => Some(Caption::with_default_label(envelope)),
             Way::Typed => self.recent_caption(envelope),
-            Way::Long | Way::Other => None,
+            Way::Long | Way::TypedLong | Way::Other => None,
         }
     }
 

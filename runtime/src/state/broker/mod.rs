@@ -94,7 +94,8 @@ impl Payload for BrokerMessage {
 
     #[inline]
     fn decode(packet: &Packet) -> Outcome<Self> {
-        Ok(Self(Frame::decode(&packet.action, packet.flag, &packet.payload, &packet.blobs)?))
+        let Packet { action, flag, payload, blobs, payload_type, .. } = packet;
+        Ok(Self(Frame::decode(action, *flag, payload, blobs, payload_type.as_ref())?))
     }
 }
 
@@ -118,7 +119,8 @@ impl Broker {
         self
     }
 
-    /// How much the values may take, with their names, their blobs and 34 bytes each. The default is 1 GiB.
+    /// How much the values may take, with their names, their blobs and 34 bytes each, and each of their types once. The
+    /// default is 1 GiB.
     pub fn max_bytes(mut self, bytes: usize) -> Self {
         self.limits.bytes = bytes;
         self

@@ -139,7 +139,7 @@ impl Snapshot {
 
 /// Takes a batch, and leaves an empty one with room for `capacity_bytes`.
 fn take_batch(batch: &mut Batch, capacity_bytes: usize) -> Batch {
-    std::mem::replace(batch, Batch { bytes: Vec::with_capacity(capacity_bytes), blobs: Vec::new() })
+    std::mem::replace(batch, Batch::with_capacity(capacity_bytes))
 }
 
 impl Subscriber {
@@ -163,7 +163,16 @@ impl Subscriber {
         self.snapshot.is_some()
     }
 
-    fn send(&mut self, id: ClientId, batch: Batch, outgoing: &mut Outgoing) {
+    /// Sends a batch as one frame for each run of values that have the same type.
+    fn send(&mut self, id: ClientId, mut batch: Batch, outgoing: &mut Outgoing) {
+        let later = Vec::from_iter(std::iter::from_fn(|| batch.split_off_last_type()));
+        self.send_frame(id, batch, outgoing);
+        for batch in later.into_iter().rev() {
+            self.send_frame(id, batch, outgoing);
+        }
+    }
+
+    fn send_frame(&mut self, id: ClientId, batch: Batch, outgoing: &mut Outgoing) {
         if !batch.bytes.is_empty() {
             self.unacked.push_back(Size::of(&batch));
             self.unacked_bytes += batch.bytes.len();

@@ -10,7 +10,7 @@ use crate::state::clock::{Clock, LONGEST_ROUND_TRIP};
 use crate::state::frame::{self, Command, Frame, Purpose, WRITES_ACTION};
 use crate::state::write::{Draft, Version};
 use crate::types::warn;
-use crate::{Envelope, Error, Outbox, Packet, Reference, Result, WhenFull};
+use crate::{Envelope, Error, Outbox, Packet, PayloadType, Reference, Result, WhenFull};
 
 /// How much of the buffer for encoding is kept after a large write.
 const BUFFER_BYTES_KEPT: usize = 64 << 10;
@@ -223,8 +223,13 @@ impl Outboxes {
         on_sent: impl FnMut(usize),
     ) -> Result<WriteOutcome<u64>> {
         let blobs = draft.value.blob.map_or(&[][..], slice::from_ref);
-        let envelope = Envelope::new(WRITES_ACTION).blobs(blobs);
-        let prefix = frame::prefix(purpose, draft.size_bytes(), !blobs.is_empty());
+        let carrier = draft.value.payload_type.map(PayloadType::carrier);
+        let envelope = Envelope {
+            payload_type: carrier.as_ref(),
+            ..Envelope::new(WRITES_ACTION).blobs(blobs)
+        };
+        let prefix =
+            frame::prefix(purpose, draft.size_bytes(), !blobs.is_empty(), carrier.is_some());
 
         let mut full = None;
         let size_bytes = prefix.len() + draft.size_bytes();

@@ -298,7 +298,8 @@ impl World {
             while let Some((_, delivery)) = wire.pop_front_if(|(arrives, _)| *arrives <= now) {
                 let frame = match delivery {
                     Delivery::Frame(packet) => Some(
-                        Frame::decode(&packet.action, packet.flag, &packet.payload, &[]).unwrap(),
+                        Frame::decode(&packet.action, packet.flag, &packet.payload, &[], None)
+                            .unwrap(),
                     ),
                     Delivery::End => None,
                 };

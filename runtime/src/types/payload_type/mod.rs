@@ -210,8 +210,17 @@ impl PayloadType {
         Self { fingerprint, payload_bytes: CARRIER_SIZE, description: self.description.clone() }
     }
 
-    fn is_carrier(&self) -> bool {
+    pub(crate) fn is_carrier(&self) -> bool {
         self.payload_bytes == CARRIER_SIZE
+    }
+
+    /// The type that this one is the [carrier](Self::carrier) of, if it is a carrier.
+    pub(crate) fn carried(&self) -> Option<Self> {
+        self.is_carrier().then(|| Self {
+            fingerprint: self.fingerprint ^ CARRIER_SALT,
+            payload_bytes: self.description().payload_bytes(),
+            description: self.description.clone(),
+        })
     }
 }
 

@@ -40,6 +40,7 @@ impl Incoming {
                 message.flag(),
                 message.payload(),
                 message.blobs(),
+                message.payload_type(),
             ),
         }
     }
