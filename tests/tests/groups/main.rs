@@ -8,6 +8,7 @@ mod lossy;
 mod many;
 mod patterns;
 mod pinning;
+mod postmarks;
 mod publishing;
 mod sharing;
 mod state;
