@@ -387,6 +387,8 @@ typedef struct nw_actor_options {
     uint32_t mailbox_limit;
     // How long a receiver may pause it at most. The default is one second.
     int64_t pause_timeout_ns;
+    // Not zero to have each message bring its send time. See `nw_message_postmark`.
+    uint64_t send_times;
 } nw_actor_options;
 
 // A view of an alarm.
@@ -563,6 +565,20 @@ typedef struct nw_node {
     uint64_t free_bytes;
 } nw_node;
 
+// What the library has noted on a message. All is zero for a reply.
+typedef struct nw_postmark {
+    // Its number among all that its publisher has published to the group, from 1. Zero unless it was
+    // published. A gap shows messages that went elsewhere, and a publisher that restarts counts from 1.
+    uint64_t published;
+    // When it was sent, in nanoseconds since 1970 by the clock of its sender's host. Zero unless the
+    // receiver has the option `send_times`.
+    uint64_t sent_ns;
+    // Whether it was published before the subscription began, and kept for late subscribers.
+    bool is_history;
+    // Whether a member of its queue was sent it before, and ended without having finished it.
+    bool is_redelivered;
+} nw_postmark;
+
 // Options of a publisher.
 typedef struct nw_publisher_options {
     size_t struct_size;
@@ -656,6 +672,8 @@ typedef struct nw_worker_options {
     nw_wait wait;
     // Not zero to back rings with huge pages.
     uint32_t huge_pages;
+    // Not zero to have each message bring its send time. See `nw_message_postmark`.
+    uint64_t send_times;
 } nw_worker_options;
 
 #ifdef __cplusplus
@@ -1292,6 +1310,11 @@ nw_status nw_payload_type_new(const char *name,
 //
 // Threads: any.
 nw_status nw_payload_type_free(nw_payload_type *payload_type);
+
+// Gives the postmark of a worker's or an actor's message.
+//
+// Threads: any.
+nw_status nw_message_postmark(const struct nw_message *message, struct nw_postmark *postmark);
 
 // Opens a publisher, which the caller closes. Others hear of the worker's end only after that.
 //

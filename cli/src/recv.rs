@@ -97,7 +97,7 @@ struct Options {
     #[arg(long, value_name = "DIR")]
     save_blobs: Option<PathBuf>,
 
-    /// Print each message as a line of JSON
+    /// Print each message as a line of JSON, with its send time
     #[arg(long)]
     json: bool,
 }
@@ -218,6 +218,7 @@ fn open(arguments: &Options, worker: WorkerBuilder) -> Result<Worker> {
         .placement(placement)
         .ring_bytes(arguments.ring.as_u64().try_into()?)
         .huge_pages(arguments.huge_pages)
+        .send_times(arguments.json)
         .open()?;
     stop::stop_on_signal(worker.stop_handle());
     Ok(worker)
@@ -234,6 +235,14 @@ struct Json<'a> {
     group: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     missed: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    published: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    history: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    redelivered: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sent_ns: Option<u64>,
     #[serde(flatten)]
     payload: Payload,
     blobs: Vec<JsonBlob>,
@@ -265,6 +274,10 @@ impl<'a> Json<'a> {
             from: name_of(message.sender()),
             group: message.group().map(Address::as_str),
             missed: message.group().map(|_| message.missed()),
+            published: message.published(),
+            history: message.group().map(|_| message.is_history()),
+            redelivered: message.group().map(|_| message.is_redelivered()),
+            sent_ns: message.sent_ns(),
             action: message.action(),
             flag: message.flag(),
             priority: message.priority() as u8,

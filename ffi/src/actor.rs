@@ -13,6 +13,7 @@ use crate::context::nw_context;
 use crate::ending::{EndingView, nw_ending, nw_reason};
 use crate::message::{Holder, Origin, nw_message};
 use crate::outgoing::nw_priority;
+use crate::postmark::nw_postmark;
 use crate::status::{Outcome, call_back, guard, nw_status};
 
 /// An actor's handlers. They run one at a time, on any of its system's threads, and on the pool they
@@ -103,6 +104,8 @@ pub struct nw_actor_options<'a> {
     pub mailbox_limit: u32,
     /// How long a receiver may pause it at most. The default is one second.
     pub pause_timeout_ns: i64,
+    /// Not zero to have each message bring its send time. See `nw_message_postmark`.
+    pub send_times: u64,
 }
 
 /// Options that have been checked, and can be applied at each start.
@@ -119,6 +122,7 @@ pub(crate) unsafe fn setup(options: *const nw_actor_options<'_>) -> Outcome<Setu
     let name = options.name.optional("name")?.map(str::to_owned);
     let (run_on, priority) = (known(options.run_on)?, Priority::from(known(options.priority)?));
     let pause_timeout = argument::timeout(options.pause_timeout_ns, "pause_timeout_ns")?;
+    let send_times = options.send_times != 0;
     if place != 0 && matches!(run_on, nw_run_on::NW_RUN_ON_POOL | nw_run_on::NW_RUN_ON_THREAD) {
         return Err(invalid("place", "needs a `run_on` that names a node or a CPU"));
     }
@@ -133,6 +137,7 @@ pub(crate) unsafe fn setup(options: *const nw_actor_options<'_>) -> Outcome<Setu
         name.iter()
             .fold(placed, |it, name| it.name(name))
             .priority(priority)
+            .send_times(send_times)
             .with(messages_per_turn, ActorBuilder::messages_per_turn)
             .with((mailbox_threshold, mailbox_limit), |it, (threshold, limit)| {
                 it.mailbox(threshold, limit)
@@ -222,6 +227,7 @@ impl Actor for Callbacks {
             caller: caller.as_ref(),
             group: group.as_ref(),
             missed: cx.missed(),
+            postmark: nw_postmark::of_context(cx),
         };
         let mut context = nw_context::new(cx, caller.as_ref());
         self.holder.show(message, origin, |view| {

@@ -26,6 +26,7 @@ mod message;
 mod numa;
 mod outgoing;
 mod owner;
+mod postmark;
 mod publisher;
 mod receive;
 mod reference;

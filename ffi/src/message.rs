@@ -11,6 +11,7 @@ use nearwire::{Address, Blob, Caller, Message, Packet, PayloadType, Receipt, Ref
 use crate::argument::{Terminated, at, given, invalid};
 use crate::numa::only_node;
 use crate::outgoing::nw_priority;
+use crate::postmark::nw_postmark;
 use crate::status::nw_status::NW_MISUSE;
 use crate::status::{Failure, Outcome, guard, nw_status};
 
@@ -72,6 +73,8 @@ pub(crate) struct Holder {
     pub(crate) of_batch: Option<NonNull<Message<'static>>>,
     source: Source,
     caller: Option<Caller>,
+    /// That of the packet which an actor is handling.
+    postmark: nw_postmark,
     action: Terminated,
     group: Terminated,
     /// Where a payload is copied if it is not aligned, as after a commit of less than was reserved.
@@ -102,6 +105,7 @@ impl Holder {
             of_batch: None,
             source: Source::Ring,
             caller: None,
+            postmark: nw_postmark::default(),
             action,
             group,
             aligned,
@@ -261,6 +265,7 @@ impl Holder {
         callback: impl FnOnce(*const nw_message) -> T,
     ) -> T {
         let group = origin.group.map_or(null(), |group| self.group.set(group.as_str()));
+        self.postmark = origin.postmark;
         // SAFETY: `self` is not used again until the callback has returned.
         let view = unsafe { Self::lend_packet(self, Source::Handled(packet)) };
         (view.sender, view.caller) =
@@ -279,6 +284,7 @@ pub(crate) struct Origin<'a> {
     pub(crate) caller: Option<&'a Caller>,
     pub(crate) group: Option<&'a Address>,
     pub(crate) missed: u64,
+    pub(crate) postmark: nw_postmark,
 }
 
 #[inline(always)]
@@ -351,6 +357,16 @@ impl nw_message {
         // SAFETY: by the contract a view is still lent, and so its holder is where it was.
         let holder = unsafe { given(message, "message")?.internal.cast::<Holder>().as_ref() };
         holder.ok_or_else(|| invalid("message", "is not from the library"))
+    }
+
+    pub(crate) fn postmark(message: Option<&Self>) -> Outcome<nw_postmark> {
+        let holder = Self::holder(message)?;
+        match (holder.message_in_ring(), &holder.source) {
+            (Some(message), _) => Ok(nw_postmark::of_message(message)),
+            (None, Source::Handled(_)) => Ok(holder.postmark),
+            (None, Source::Reply(_)) => Ok(nw_postmark::default()),
+            (None, Source::Ring) => Err(released()),
+        }
     }
 
     #[inline(always)]

@@ -50,6 +50,8 @@ pub struct nw_worker_options<'a> {
     pub wait: MaybeUninit<nw_wait>,
     /// Not zero to back rings with huge pages.
     pub huge_pages: u32,
+    /// Not zero to have each message bring its send time. See `nw_message_postmark`.
+    pub send_times: u64,
 }
 
 /// One party to messages. It has a *receiving half* and a *sending half*. Each may be used by one
@@ -109,6 +111,7 @@ pub unsafe extern "C" fn nw_worker_open(
                 .map_or_else(|| domain.unnamed(), |name| domain.worker(name))
                 .wait(known(options.wait)?.into())
                 .huge_pages(options.huge_pages != 0)
+                .send_times(options.send_times != 0)
                 .with(options.ring_bytes, |it, bytes| it.ring_bytes(bytes));
             let placed = placement(options.placement, options.node)?.into_iter();
             Ok(nw_worker::new(placed.fold(builder, |it, place| it.placement(place)).open()?))

@@ -1,5 +1,7 @@
 """nearwire.v1: publishing and subscribing."""
 
+import time
+
 import nearwire_v1_pb2 as nw
 from stage import MIB, fails, numbered
 
@@ -52,6 +54,21 @@ def test_patterns_cover_later_groups_and_each_message_comes_once(stage, gateway)
     for request in [nw.SubscribeRequest(), nw.SubscribeRequest(patterns=["a@b@*"])]:
         with fails("INVALID_ARGUMENT"):
             next(gateway.Subscribe(request))
+
+
+def test_a_message_has_its_publishers_count_and_for_those_who_ask_its_send_time(gateway):
+    timed = gateway.Subscribe(nw.SubscribeRequest(group="news", filter="b", send_times=True))
+    assert next(timed).HasField("ready")
+    untimed, (direct, _) = gateway.subscribe("news"), gateway.open("sink", send_times=True)
+    before = time.time_ns()
+    gateway.Publish(publication("news", action=it) for it in "ab")
+    gateway.send("sink")
+    after = time.time_ns()
+    for events, published in [(timed, 2), (direct, 0)]:
+        message = next(events).message
+        assert message.published == published and before <= message.sent_ns <= after
+    message = next(untimed).message
+    assert (message.published, message.sent_ns, message.history) == (1, 0, False)
 
 
 def test_a_burst_within_the_backlog_loses_nothing(stage, gateway):

@@ -35,6 +35,7 @@ struct ActorOptions {
     std::uint32_t mailbox_threshold = 0;
     std::uint32_t mailbox_limit = 0;
     Duration pause_timeout{};
+    bool send_times = false;
 };
 
 // How an actor's call went.
@@ -80,6 +81,7 @@ inline nw_actor_options convert(const ActorOptions &from) {
     to.mailbox_threshold = from.mailbox_threshold;
     to.mailbox_limit = from.mailbox_limit;
     to.pause_timeout_ns = from.pause_timeout.option();
+    to.send_times = from.send_times ? 1 : 0;
     return to;
 }
 

@@ -195,6 +195,15 @@ public:
         return BlobView(detail::get<const nw_blob *>(nw_message_blob, message_, index));
     }
 
+    // As nw_message_postmark, and its fields.
+    [[nodiscard]] nw_postmark postmark() const {
+        return detail::get<nw_postmark>(nw_message_postmark, message_);
+    }
+    [[nodiscard]] std::uint64_t published() const { return postmark().published; }
+    [[nodiscard]] std::uint64_t sent_ns() const { return postmark().sent_ns; }
+    [[nodiscard]] bool is_history() const { return postmark().is_history; }
+    [[nodiscard]] bool is_redelivered() const { return postmark().is_redelivered; }
+
     // As nw_message_hold.
     [[nodiscard]] Receipt hold() const {
         return Receipt(detail::get<nw_receipt *>(nw_message_hold, message_));

@@ -65,6 +65,7 @@ struct WorkerOptions {
     std::uint32_t node = 0;
     nw_wait wait = NW_WAIT_SPIN_THEN_SLEEP;
     bool huge_pages = false;
+    bool send_times = false;
 };
 
 // One thread at a time may receive on it, while one other sends.
@@ -78,6 +79,7 @@ public:
         raw.node = options.node;
         raw.wait = options.wait;
         raw.huge_pages = options.huge_pages ? 1 : 0;
+        raw.send_times = options.send_times ? 1 : 0;
         worker_.reset(detail::get<nw_worker *>(nw_worker_open, name.get(), &raw));
         sequence_ = detail::get<const std::uint64_t *>(nw_worker_sequence, get());
     }

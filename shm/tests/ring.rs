@@ -11,8 +11,8 @@ use std::os::unix::fs::FileExt;
 
 use nearwire_numa::Placement;
 use nearwire_shm::ring::{
-    CONTROL_BYTES, Header, Kind, LABELS, MAX_ACTION_BYTES, Reader, Writer, max_payload_bytes,
-    room_bytes,
+    Addition, CONTROL_BYTES, Header, Kind, LABELS, MAX_ACTION_BYTES, Reader, Writer,
+    max_payload_bytes, room_bytes,
 };
 use nearwire_shm::{LINE_BYTES, Segment};
 use proptest::collection::vec;
@@ -279,4 +279,44 @@ fn a_payload_that_can_never_fit_is_refused() {
     let refusal = writer.make_room(most_bytes + 1).unwrap_err();
     assert!(matches!(refusal, nearwire_shm::Error::TooLarge(bytes) if bytes == most_bytes + 1));
     assert!(writer.make_room(most_bytes).unwrap());
+}
+
+#[test]
+fn an_addition_crosses_with_its_record_and_changes_nothing_else() {
+    let additions = [
+        (31, Some(Addition::Skip(4095))),
+        (0, None),
+        (LABELS as u16 - 1, Some(Addition::Postmark([u64::MAX, 7]))),
+        (0, Some(Addition::Skip(1))),
+    ];
+    for action in ["", "twelve bytes", "an action that is longer than a head"] {
+        for payload_bytes in [0, 1, 32, 33, 64, 100] {
+            let (mut writer, mut reader, _) = ring(32);
+            for (label, addition) in additions {
+                let (header, payload) =
+                    (Header { label, ..Header::default() }, vec![9; payload_bytes]);
+                let mut reservation = match addition {
+                    Some(Addition::Postmark(_)) => {
+                        writer.reserve_postmarked(header, action.into(), payload_bytes)
+                    }
+                    _ => writer.reserve(header, action, payload_bytes),
+                };
+                match addition {
+                    Some(Addition::Postmark(words)) => reservation.set_postmark(words),
+                    Some(Addition::Skip(skip)) => reservation.set_skip(skip),
+                    None => {}
+                }
+                reservation.send(&payload);
+                assert_eq!(reader.peek_message(), Some(addition.is_none()));
+                assert_eq!(reader.peek_message_with_addition(), addition.is_some());
+                assert_eq!(reader.peek(), Ok(Some(header)));
+                assert_eq!(
+                    (reader.addition(), reader.action(), reader.payload()),
+                    (addition, action, &payload[..])
+                );
+                assert!(payload_bytes != 64 || reader.payload().as_ptr().addr() % LINE_BYTES == 0);
+                reader.release();
+            }
+        }
+    }
 }

@@ -14,6 +14,7 @@ mod memory;
 mod messages;
 mod namespaces;
 mod patterns;
+mod postmarks;
 mod tls;
 mod wire;
 

@@ -19,8 +19,8 @@ fn lines_reach_each_subscriber_that_wants_their_action() {
     run(&stage, &["pub", "news", "--lines"], lines.as_bytes()).succeeded();
     run(&stage, &["pub", "news", "fire", "--action", "alert", "--from", "desk"], b"").succeeded();
     assert!(reading.join().unwrap().replace("fire\n", "") == lines);
-    let message = json!({"from": "desk@local", "group": "news@local", "missed": 0, "action": "alert", "flag": 0, "priority": 2, "payload": "fire", "blobs": []});
-    assert_eq!(some.finish(b"").objects(), [message]);
+    let message = json!({"from": "desk@local", "group": "news@local", "missed": 0, "published": 1, "history": false, "redelivered": false, "action": "alert", "flag": 0, "priority": 2, "payload": "fire", "blobs": []});
+    assert_eq!(some.finish(b"").messages(), [message]);
     run(&stage, &["sub", "news", "--filter", "a{2,1}"], b"")
         .failed(&["filter", "invalid repetition"]);
 }
@@ -55,6 +55,21 @@ fn the_ready_line_mentions_match_only_if_a_name_holds_a_star() {
         assert_eq!(command.ready().contains("--match"), has_hint, "{arguments:?}");
         command.kill();
     }
+}
+
+#[test]
+fn json_tells_history_from_news_and_has_the_publishers_count() {
+    let stage = Stage::new();
+    let mut publisher = stage.open("desk").publisher("news").history(1).open().unwrap();
+    for _ in 0..2 {
+        publisher.publish("", b"").unwrap();
+    }
+    let late = start_ready(&stage, &["sub", "news", "--count", "2", "--json"]);
+    publisher.publish("", b"").unwrap();
+    let messages = late.finish(b"").messages();
+    let postmarks =
+        messages.iter().map(|message| json!([message["published"], message["history"]]));
+    assert_eq!(postmarks.collect::<Vec<_>>(), [json!([2, true]), json!([3, false])]);
 }
 
 #[test]

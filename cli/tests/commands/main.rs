@@ -65,6 +65,19 @@ impl Outcome {
         self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// The messages that were printed as JSON, less the send time that each must have.
+    #[track_caller]
+    fn messages(self) -> Vec<Value> {
+        let mut messages = self.objects();
+        for message in &mut messages {
+            let sent_ns = message.as_object_mut().unwrap().remove("sent_ns").unwrap();
+            let sent =
+                std::time::UNIX_EPOCH + std::time::Duration::from_nanos(sent_ns.as_u64().unwrap());
+            assert!(sent.elapsed().unwrap() < 4 * LONG);
+        }
+        messages
+    }
+
     /// Asserts a failure, with one line that holds each of the parts.
     #[track_caller]
     fn failed(&self, parts: &[&str]) {

@@ -75,7 +75,7 @@ fn json_tells_the_sender_the_envelope_and_the_payload() {
         "payload": "two\nlines", "blobs": []});
     let second = json!({"from": "me@plant", "action": "", "flag": 0, "priority": 2,
         "payload_base64": "/w==", "blobs": []});
-    assert_eq!(sink.finish(b"").objects(), [first, second]);
+    assert_eq!(sink.finish(b"").messages(), [first, second]);
 }
 
 #[test]

@@ -96,6 +96,10 @@ pub(super) fn received(message: &Message<'_>, place: Place) -> Result<Event, Sta
         group: message.group().map(ToString::to_string).unwrap_or_default(),
         caller: caller.into(),
         number,
+        published: message.published().unwrap_or_default(),
+        history: message.is_history(),
+        redelivered: message.is_redelivered(),
+        sent_ns: message.sent_ns().unwrap_or_default(),
         ..copy
     })))
 }

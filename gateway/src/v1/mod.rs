@@ -94,8 +94,8 @@ impl Gateway for Service {
 
     async fn open(&self, request: Request<wire::OpenRequest>) -> Answer<BoxStream<Event>> {
         let limit = self.context.event_limit(&request)?;
-        let wire::OpenRequest { name, calls_finish } = request.into_inner();
-        let (inbox, sending) = Sending::open(&self.context, &name)?;
+        let wire::OpenRequest { name, calls_finish, send_times } = request.into_inner();
+        let (inbox, sending) = Sending::open_with(&self.context, &name, send_times)?;
         let handle = self.handles.add(sending, inbox.stop_handle(), Unfinished::new(calls_finish));
         let ready = messages::ready(inbox.reference(), handle.token());
         receive(&self.context, inbox, Role::Worker(handle), ready, limit)
@@ -181,8 +181,9 @@ impl Gateway for Service {
         request: Request<wire::SubscribeRequest>,
     ) -> Answer<BoxStream<Event>> {
         let limit = self.context.event_limit(&request)?;
-        let wire::SubscribeRequest { group, patterns, filter, depth } = request.into_inner();
-        let (inbox, sending) = Sending::open(&self.context, "")?;
+        let wire::SubscribeRequest { group, patterns, filter, depth, send_times } =
+            request.into_inner();
+        let (inbox, sending) = Sending::open_with(&self.context, "", send_times)?;
         // With no pattern either, an empty name is refused as any bad one is.
         let by_name = (!group.is_empty() || patterns.is_empty()).then(|| Subscription::new(&group));
         let by_pattern = patterns.iter().map(|pattern| Subscription::matching(pattern));

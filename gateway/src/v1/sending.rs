@@ -34,14 +34,15 @@ pub(super) struct Sending {
     _place: OwnedSemaphorePermit,
 }
 
-fn open_worker(own: &Domain, name: &str) -> nearwire::Result<Worker> {
-    match name.split_once('@') {
-        _ if name.is_empty() => own.unnamed().open(),
-        None => own.worker(name).open(),
+fn open_worker(own: &Domain, name: &str, send_times: bool) -> nearwire::Result<Worker> {
+    let builder = match name.split_once('@') {
+        _ if name.is_empty() => own.unnamed(),
+        None => own.worker(name),
         Some((name, other)) => {
-            Domain::builder().rendezvous(own.rendezvous()).name(other).join()?.worker(name).open()
+            Domain::builder().rendezvous(own.rendezvous()).name(other).join()?.worker(name)
         }
-    }
+    };
+    builder.send_times(send_times).open()
 }
 
 /// How many messages are in the rings. Those that the receiver holds are not, and it may never finish them.
@@ -52,8 +53,18 @@ fn unreleased(progress: &Progress) -> u64 {
 impl Sending {
     /// Opens a worker, which is unnamed if the name is empty.
     pub(super) fn open(context: &Context, name: &str) -> Result<(Inbox, Self), Status> {
+        Self::open_with(context, name, false)
+    }
+
+    /// The same for a worker that may ask for the send times of the messages to it.
+    pub(super) fn open_with(
+        context: &Context,
+        name: &str,
+        send_times: bool,
+    ) -> Result<(Inbox, Self), Status> {
         let _place = context.workers.take()?;
-        let (inbox, outbox) = open_worker(&context.domain, name).map_err(status::of)?.split();
+        let (inbox, outbox) =
+            open_worker(&context.domain, name, send_times).map_err(status::of)?.split();
         Ok((inbox, Self { publishers: HashMap::new(), outbox, unread: None, _place }))
     }
 

@@ -21,12 +21,14 @@ use crate::service::{Callback, Listener, QUEUE_STREAM};
 use crate::types::warn;
 use crate::{Address, Envelope, Error, Outbox, Priority, Reference, Result};
 
+/// The count comes first, in the line of the publisher's lock, which each message writes anyway.
+#[repr(C)]
 pub(crate) struct Roster {
+    /// How many messages have been published, at all priorities.
+    pub(crate) published: u64,
     pub(crate) source: Source,
     /// Tells when the subscriptions to the group, by name or by pattern, may have changed.
     pub(crate) listener: Listener,
-    /// How many messages have been published, at all priorities.
-    pub(crate) published: u64,
     /// Whether the clock is read for each message.
     wants_times: bool,
     /// The outbox that has the members' links, and the labels of all that is published.
