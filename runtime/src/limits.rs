@@ -81,6 +81,16 @@ pub const MAX_DEPTH: usize = 1 << 16;
 /// The greatest prefetch of a queue's member.
 pub const MAX_PREFETCH: usize = 1 << 16;
 
+/// The most actions of one publisher whose latest message is kept: for a subscriber at one priority, or for late ones.
+pub const MAX_LATEST_ACTIONS: usize = 1 << 16;
+
+/// The most shared memory in which a publisher keeps the latest message of each action, for one subscriber at one
+/// priority. It takes only what it needs.
+pub const MAX_LATEST_TABLE_BYTES: usize = 256 << 20;
+
+/// The largest payload that lies in that memory. A larger one travels as a blob.
+pub const MAX_LATEST_INLINE_BYTES: usize = 8 << 10;
+
 /// The longest name of a topic, in bytes.
 pub const MAX_TOPIC_BYTES: usize = 255;
 

@@ -195,7 +195,7 @@ impl Writer {
 }
 
 /// Takes a [`Writer`]'s messages back. Of the writer, the reader and all revokers, only one gets each message.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Revoker {
     segment: Arc<Segment>,
     layout: Layout,

@@ -47,7 +47,7 @@ pub enum Item<'a> {
         #[serde(with = "serde_bytes")]
         bytes: &'a [u8],
     },
-    /// A ring has been made. It is lossy if it has a `depth`.
+    /// A ring has been made. It is lossy if it has a `depth`, of which the greatest stands for one message of each action.
     Open { flow: u64, sender: &'a str, receiver: &'a str, priority: u8, stream: u64, depth: u32 },
     /// The ring has ended, and so many last messages of a lossy one were missed.
     Close { flow: u64, missed: u64 },

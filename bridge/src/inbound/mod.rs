@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
-use nearwire::limits::{MAX_ACTION_BYTES, MAX_DEPTH};
+use nearwire::limits::MAX_ACTION_BYTES;
 use nearwire::relay::{Label, Location, Opening, ProcessKey, Quota};
 use nearwire::{Error, Priority};
 use nearwire_protocol::{BridgeId, End, Item, WINDOW_BYTES};
@@ -92,7 +92,7 @@ pub(crate) fn parse_opening(
     let sender = parse_reference(sender)?;
     let receiver = parse_reference(receiver)?;
     let priority = Priority::try_from(priority).map_err(|_| MALFORMED_FLOW)?;
-    if depth as usize > MAX_DEPTH {
+    if depth != 0 && !nearwire::relay::is_sound_depth(depth) {
         return Err(MALFORMED_FLOW);
     }
     Ok(Opening { flow, sender, receiver, priority, stream, depth, sent_before: 0 })

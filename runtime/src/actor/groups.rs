@@ -92,6 +92,7 @@ impl<A: Actor> Context<'_, A> {
         packet: &Packet,
         priority: Priority,
     ) -> Result<usize> {
+        roster.check_room_in_history(&packet.envelope())?;
         roster.choose(&packet.envelope(), None);
         for &index in &roster.chosen {
             let member = &roster.members[index];
@@ -127,6 +128,16 @@ impl<A: Actor> Context<'_, A> {
     pub fn keep_history(&mut self, group: &str, messages: usize) -> Result<()> {
         self.with_roster(group, |cx, roster| {
             roster.set_history_length(messages)?;
+            roster.set_callback(cx.roster_callback(roster));
+            Ok(())
+        })
+    }
+
+    /// As [`PublisherBuilder::keep_latest`](crate::PublisherBuilder::keep_latest), for what this actor publishes to a
+    /// group from now on. After a move it starts with none.
+    pub fn keep_latest(&mut self, group: &str) -> Result<()> {
+        self.with_roster(group, |cx, roster| {
+            roster.keep_latest();
             roster.set_callback(cx.roster_callback(roster));
             Ok(())
         })

@@ -31,7 +31,7 @@ pub(crate) use debts::{Debts, Unready};
 pub use frozen::Blob;
 pub use hold::Release;
 pub(crate) use loans::Loans;
-pub(crate) use pins::{Lent, Pin, PinningRing, Pins, Urgency};
+pub(crate) use pins::{Lent, Pin, PinnedMessage, Pinner, PinningRing, Pins, Urgency};
 pub use pool::{BlobUsage, Pool};
 pub(crate) use process::Blobs;
 pub(crate) use store::{Requirements, Store};

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
-use nearwire_shm::lossy::Revoker;
+use nearwire_shm::{latest, lossy};
 use parking_lot::Mutex;
 
 use super::attachments::Handle;
@@ -46,6 +46,13 @@ const UNCHECKED_PINS: usize = 64;
 /// Choosing what to take back looks at every pin. So one in this many is taken back beyond need, which spreads that
 /// work over many small messages.
 const PINS_PER_EXTRA: usize = 64;
+
+/// A subscriber. What it has in lossy rings and in tables of the latest messages has a limit each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Pinner {
+    Rings(Incarnation),
+    Tables(Incarnation),
+}
 
 /// The memory that one message lends.
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +88,12 @@ impl Lent {
         self.share = (u128::from(self.share) + share).min(WHOLE_SHARE.into()) as u64;
     }
 
+    /// Exempts it from the subscriber's limit in bytes. That suits messages which later ones stand for, and not the
+    /// last of an action.
+    pub(crate) fn as_share_alone(self) -> Self {
+        Self { bytes: 0, ..self }
+    }
+
     /// Tells the message from others, once it is known which blob its payload has spilled to.
     pub(crate) fn with_spill(self, spill: &Handle) -> Self {
         Self { id: FixedState::default().hash_one((spill.region, spill.range())), ..self }
@@ -90,7 +103,6 @@ impl Lent {
 /// A lossy ring, as its pins know it. It outlives its writer while a pin is left.
 #[derive(Debug)]
 pub(crate) struct PinningRing {
-    revoker: Revoker,
     lender: Weak<Blobs>,
     /// The numbers of the reader's peer, and of the ring.
     peer: u64,
@@ -100,15 +112,9 @@ pub(crate) struct PinningRing {
 }
 
 impl PinningRing {
-    pub(crate) fn new(revoker: Revoker, lender: &Arc<Blobs>, outlet: &Outlet) -> Arc<Self> {
+    pub(crate) fn new(lender: &Arc<Blobs>, outlet: &Outlet) -> Arc<Self> {
         let (peer, ring) = (outlet.peer.number, outlet.ring);
-        Arc::new(Self {
-            revoker,
-            lender: Arc::downgrade(lender),
-            peer,
-            ring,
-            left_at: OnceLock::new(),
-        })
+        Arc::new(Self { lender: Arc::downgrade(lender), peer, ring, left_at: OnceLock::new() })
     }
 
     /// Has the ring's unread pins taken back in a while.
@@ -121,25 +127,68 @@ impl PinningRing {
 #[derive(Debug)]
 pub(crate) struct Pin {
     pub(crate) ring: Arc<PinningRing>,
-    pub(crate) sequence: u64,
+    pub(crate) message: PinnedMessage,
     pub(crate) lent: Lent,
     /// When its ring's reader was last seen to make progress, as of this message's writing.
     pub(crate) read_at: Instant,
 }
 
+/// Where a pin's message is, with the means to take it back.
+#[derive(Debug)]
+pub(crate) enum PinnedMessage {
+    /// With its sequence number.
+    InRing(lossy::Revoker, u64),
+    InTable(latest::Revoker, latest::MessageId),
+}
+
 impl Pin {
+    fn sequence(&self) -> u64 {
+        match self.message {
+            PinnedMessage::InRing(_, sequence) => sequence,
+            PinnedMessage::InTable(_, message) => message.sequence,
+        }
+    }
+
     fn is_unread(&self) -> bool {
-        self.ring.revoker.is_unread(self.sequence)
+        match &self.message {
+            PinnedMessage::InRing(revoker, sequence) => revoker.is_unread(*sequence),
+            PinnedMessage::InTable(revoker, message) => revoker.is_unread(*message),
+        }
+    }
+
+    /// Whether no later message stands for this one, if it is unread.
+    fn is_latest(&self) -> bool {
+        match &self.message {
+            PinnedMessage::InRing(revoker, sequence) => *sequence == revoker.head(),
+            PinnedMessage::InTable(..) => true,
+        }
+    }
+
+    /// Whether its subscriber has had its last chance to receive it.
+    fn is_left_behind(&self) -> bool {
+        // A table is not read in order, so its end does not bring back all that is unread.
+        matches!(&self.message, PinnedMessage::InTable(revoker, _) if revoker.is_closed())
+            || self.ring.left_at.get().is_some_and(|at| at.elapsed() >= LEAVING_TIME)
     }
 
     /// Returns false if the reader has the message.
     fn take_back(&self, returned: &mut Vec<Blob>) -> bool {
-        let PinningRing { revoker, lender, peer, ring, .. } = &*self.ring;
-        let is_revoked = revoker.revoke(self.sequence);
+        let PinningRing { lender, peer, ring, .. } = &*self.ring;
+        let is_revoked = match &self.message {
+            PinnedMessage::InRing(revoker, sequence) => revoker.revoke(*sequence),
+            PinnedMessage::InTable(revoker, message) => revoker.revoke(*message),
+        };
         if is_revoked && let Some(lender) = lender.upgrade() {
-            lender.loans.revoke_into((*peer, *ring, self.sequence), returned);
+            lender.loans.revoke_into((*peer, *ring, self.sequence()), returned);
         }
         is_revoked
+    }
+}
+
+impl Blobs {
+    /// What the limits on pins are fractions of.
+    pub(crate) fn budget_for_pins_bytes(&self) -> usize {
+        self.pins.fixed_budget_bytes.get().copied().unwrap_or_else(|| self.store.budget_bytes())
     }
 }
 
@@ -209,7 +258,7 @@ struct Candidate {
     is_latest: bool,
     /// A subscriber that is stopped loses its messages before one that runs.
     read_at: Instant,
-    subscriber: Incarnation,
+    subscriber: Pinner,
     place: usize,
 }
 
@@ -222,7 +271,7 @@ pub(crate) struct Pins {
 
 #[derive(Debug, Default)]
 struct State {
-    subscribers: HashMap<Incarnation, Subscriber>,
+    subscribers: HashMap<Pinner, Subscriber>,
     total: Sum,
     /// What had been received and not handed back, at the last check of all pins.
     received_share: u64,
@@ -258,12 +307,12 @@ impl Pins {
     }
 
     /// Makes room for a message within its subscriber's limit. Returns false if there is none.
-    pub(crate) fn admit(&self, subscriber: Incarnation, lent: Lent, urgency: Urgency) -> bool {
+    pub(crate) fn admit(&self, subscriber: Pinner, lent: Lent, urgency: Urgency) -> bool {
         self.with_state(|state| state.admit(subscriber, lent, urgency))
     }
 
     /// Counts a message that has been written, and takes others back if all together are then past their limit.
-    pub(crate) fn add(&self, subscriber: Incarnation, pin: Pin) {
+    pub(crate) fn add(&self, subscriber: Pinner, pin: Pin) {
         self.with_state(|state| {
             let (lent, own) = (pin.lent, state.subscribers.entry(subscriber).or_default());
             own.sum.add(lent);
@@ -290,7 +339,7 @@ impl Pins {
     pub(super) fn tick(&self) {
         self.with_state(|state| {
             for pin in state.subscribers.values().flat_map(|own| own.pins.iter().flatten()) {
-                if pin.ring.left_at.get().is_some_and(|at| at.elapsed() >= LEAVING_TIME) {
+                if pin.is_left_behind() {
                     pin.take_back(&mut state.returned);
                 }
             }
@@ -301,7 +350,7 @@ impl Pins {
 }
 
 impl State {
-    fn admit(&mut self, subscriber: Incarnation, lent: Lent, urgency: Urgency) -> bool {
+    fn admit(&mut self, subscriber: Pinner, lent: Lent, urgency: Urgency) -> bool {
         let is_hoarded = self.received_share > TOTAL_SHARE;
         let is_clear = |own: &Subscriber| {
             !is_hoarded
@@ -325,7 +374,7 @@ impl State {
     }
 
     /// Forgets the pins whose loans are back: those of one subscriber, or of all.
-    fn check(&mut self, only: Option<Incarnation>) {
+    fn check(&mut self, only: Option<Pinner>) {
         let Self { subscribers, total, returned, asked_peers, messages_out, .. } = self;
         asked_peers.clear();
         messages_out.clear();
@@ -340,7 +389,7 @@ impl State {
                 {
                     lender.loans.list_messages(*peer, messages_out, returned);
                 }
-                let is_out = messages_out.contains(&(*peer, *ring, pin.sequence));
+                let is_out = messages_out.contains(&(*peer, *ring, pin.sequence()));
                 if !is_out {
                     sum.remove(pin.lent);
                     total.remove(pin.lent);
@@ -360,7 +409,7 @@ impl State {
     /// memory with the id `spared` stay.
     fn take_back(
         &mut self,
-        only: Option<Incarnation>,
+        only: Option<Pinner>,
         spared: Option<u64>,
         is_enough: impl Fn(&Self) -> bool,
     ) {
@@ -374,9 +423,8 @@ impl State {
                     && Some(pin.lent.id) != spared
                     && pin.is_unread()
                 {
-                    let is_latest = pin.sequence == pin.ring.revoker.head();
                     candidates.push(Candidate {
-                        is_latest,
+                        is_latest: pin.is_latest(),
                         read_at: pin.read_at,
                         subscriber,
                         place,
@@ -405,9 +453,9 @@ impl State {
 
 /// Visits one subscriber, or else all.
 fn for_each_chosen(
-    subscribers: &mut HashMap<Incarnation, Subscriber>,
-    only: Option<Incarnation>,
-    mut visit: impl FnMut(Incarnation, &mut Subscriber),
+    subscribers: &mut HashMap<Pinner, Subscriber>,
+    only: Option<Pinner>,
+    mut visit: impl FnMut(Pinner, &mut Subscriber),
 ) {
     match only {
         Some(id) => visit(id, subscribers.get_mut(&id).expect("the caller has found it")),

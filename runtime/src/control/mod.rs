@@ -22,7 +22,10 @@ pub(crate) use connections::{Connections, Phase, Sockets, Status, Turn};
 pub(crate) use known_items::{KnownItems, RESTORING};
 pub(crate) use link::{End, LinkEvent, LinkFacts, LinkState, LinkStep, Naming};
 pub use record::Signal;
-pub(crate) use record::{BlobRecord, Form, NextRing, Outline, Record, RingOffer, SharedPart};
+pub use record::is_sound_depth;
+pub(crate) use record::{
+    BlobRecord, Form, LATEST_DEPTH, NextRing, Outline, Record, RingOffer, SharedPart,
+};
 
 use self::resolving::Outages;
 use self::watches::Watches;

@@ -214,8 +214,16 @@ pub(crate) struct RingOffer {
 pub(crate) enum Form {
     Usual,
     NextRing(NextRing),
-    /// A small ring for tokens, and behind it a lossy one of this depth.
+    /// A small ring for tokens, and behind it a lossy one of this depth, or with [`LATEST_DEPTH`] a table.
     Lossy(u32),
+}
+
+/// The depth that stands for the latest message of each action.
+pub(crate) const LATEST_DEPTH: u32 = u32::MAX;
+
+/// Whether a lossy subscription or ring may have this depth.
+pub fn is_sound_depth(depth: u32) -> bool {
+    depth == LATEST_DEPTH || (1..=MAX_DEPTH).contains(&(depth as usize))
 }
 
 /// What marks a ring that goes on where another ends, and is read only after that.
@@ -381,7 +389,7 @@ impl Record {
             Self::Ring(offer) => match offer.form {
                 Form::Usual => true,
                 Form::NextRing(next) => next.sent < 1 << 62 && RingSpec::allows(next.bytes),
-                Form::Lossy(depth) => (1..=MAX_DEPTH).contains(&(depth as usize)),
+                Form::Lossy(depth) => is_sound_depth(depth),
             },
             Self::Shared { part: SharedPart::Records { bytes }, .. } => RingSpec::allows(*bytes),
             Self::Blob(BlobRecord::Region { outline, .. }) => outline.is_sound(),

@@ -87,6 +87,8 @@ pub(super) enum Plan {
     Shared,
     /// Into this link's own ring.
     Own(LinkId),
+    /// Into the table of the member with this index, who takes the latest of each action.
+    Latest(u32),
 }
 
 impl Member {
@@ -272,9 +274,13 @@ impl Fanout {
         envelope: &Envelope<'_>,
         payload: &[u8],
     ) -> Option<usize> {
-        let has_history = self.roster.history_length() > 0;
+        let has_history = self.roster.has_history();
+        if has_history {
+            self.roster.check_room_in_history(envelope).ok()?;
+        }
         let plan = match self.plan(envelope) {
             Plan::General => return None,
+            Plan::Latest(at) => return self.replace_latest(at as usize, envelope, payload),
             Plan::Nowhere => {
                 envelope.check(payload.len()).ok()?;
                 self.roster.types.note(envelope);
@@ -292,6 +298,26 @@ impl Fanout {
             return Some(count);
         }
         self.follow_with_postmark(plan, caption, envelope, payload)
+    }
+
+    /// Writes a message into one member's table, if that needs no preparing, and gives for how many subscribers.
+    #[inline(never)]
+    fn replace_latest(
+        &mut self,
+        at: usize,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<usize> {
+        let member = &self.roster.members[at];
+        let link = member.link.filter(|_| !member.is_behind)?;
+        let postmark = self.roster.next_postmark();
+        let envelope = &envelope.postmarked(&postmark);
+        self.roster.outbox.replace_on(link, envelope, payload)?;
+        self.roster.published += 1;
+        if self.roster.has_history() {
+            self.roster.remember(envelope, payload);
+        }
+        Some(1)
     }
 
     /// As [`follow`](Self::follow), for a message that may need a postmark, in its ring or in the history.
@@ -318,7 +344,7 @@ impl Fanout {
             ring.seat_count()
         };
         self.roster.published += 1;
-        if self.roster.history_length() > 0 {
+        if self.roster.has_history() {
             self.roster.remember(envelope, payload);
         }
         Some(count)
@@ -432,6 +458,7 @@ impl Fanout {
         bytes: usize,
     ) -> Result<()> {
         envelope.check(bytes)?;
+        self.roster.check_room_in_history(envelope)?;
         self.roster.types.note(envelope);
         // The rings need room for a postmark, whose contents are known only once they have it.
         let postmark = Postmark::default();
@@ -518,11 +545,12 @@ impl Fanout {
                 member @ Member { depth: None, link: Some(link), .. } if member.is_in_step() => {
                     Plan::Own(*link)
                 }
+                member if member.takes_latest() => Plan::Latest(at as u32),
                 _ => return,
             },
             _ => return,
         };
-        let has_history = self.roster.history_length() > 0;
+        let has_history = self.roster.has_history();
         match &mut self.roster.verdicts {
             None if has_history => level.plans.common = plan,
             None => (level.plans.common, level.plans.quick) = (plan, plan),

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::latest::Waiting;
 use crate::message::postmark::Postmark;
 use crate::types::priority::PRIORITIES;
 use crate::{Envelope, Packet, Priority};
@@ -38,43 +39,58 @@ pub(super) fn push(
         oldest = queue.pop_front();
         pushed_out += 1;
     }
-    // The oldest message is not reused if another queue has it too, or if its buffer is far too large.
-    let is_reusable = |kept: &Arc<Kept>| {
-        Arc::strong_count(kept) == 1
-            && kept.packet.payload.capacity() <= 4096.max(4 * payload.len())
-    };
-    let mut newest = oldest.filter(is_reusable).unwrap_or_default();
-    let kept = Arc::get_mut(&mut newest).expect("no one else has it");
+    let mut newest = oldest.unwrap_or_default();
+    refill(&mut newest, envelope, payload);
+    queue.push_back(newest);
+    pushed_out
+}
+
+/// Puts a message in the place of another, whose memory is reused.
+#[inline]
+pub(super) fn refill(place: &mut Arc<Kept>, envelope: &Envelope<'_>, payload: &[u8]) {
+    // The old message is not reused if another queue has it too, or if its buffer is far too large.
+    if Arc::strong_count(place) > 1 || place.packet.payload.capacity() > 4096.max(4 * payload.len())
+    {
+        *place = Arc::default();
+    }
+    let kept = Arc::get_mut(place).expect("no one else has it");
     kept.packet.set(envelope, payload);
     kept.priority = envelope.priority;
     kept.postmark = envelope.postmark();
-    queue.push_back(newest);
-    pushed_out
 }
 
 /// What a member must get before any other message: the history as it was when the member came, and for a lossy member
 /// what has been published since while its ring could not be handed over.
 #[derive(Default)]
-pub(super) struct Owed([Queue; PRIORITIES]);
+pub(super) struct Owed {
+    queues: [Queue; PRIORITIES],
+    /// For a member that takes the latest of each action: what has been published since the queues were filled.
+    pub(super) waiting: Option<Box<Waiting>>,
+}
 
 impl Owed {
     pub(super) fn is_empty(&self) -> bool {
-        self.0.iter().all(Queue::is_empty)
+        self.queues.iter().all(Queue::is_empty) && self.waiting.is_none()
     }
 
     /// The messages of one priority.
     pub(super) fn at(&mut self, priority: Priority) -> &mut Queue {
-        &mut self.0[priority as usize]
+        &mut self.queues[priority as usize]
     }
 
     /// The message to send next.
-    pub(super) fn first(&self) -> Option<Arc<Kept>> {
-        self.0.iter().find_map(Queue::front).cloned()
+    pub(super) fn first(&mut self) -> Option<Arc<Kept>> {
+        if self.queues.iter().all(Queue::is_empty) {
+            *self = self.waiting.take()?.messages.in_order().into_iter().collect();
+        }
+        self.queues.iter().find_map(Queue::front).cloned()
     }
 
     /// Gives up all messages, and says how many they were.
     pub(super) fn give_up(&mut self) -> u64 {
-        std::mem::take(&mut self.0).iter().map(|queue| queue.len() as u64).sum()
+        let Self { queues, waiting } = std::mem::take(self);
+        let waiting = waiting.map_or(0, |waiting| waiting.messages.len());
+        (queues.iter().map(Queue::len).sum::<usize>() + waiting) as u64
     }
 }
 

@@ -10,7 +10,7 @@ use regex::RegexSet;
 
 use super::history::{self, Kept, Owed};
 use crate::blob::Urgency;
-use crate::control::{Form, Signal};
+use crate::control::{Form, LATEST_DEPTH, Signal};
 use crate::message::label::Routing;
 use crate::send::{LinkId, SendStatus};
 use crate::service::Trouble;
@@ -27,7 +27,7 @@ const TELLING_INTERVAL: Duration = Duration::from_millis(500);
 pub(crate) struct Member {
     pub(crate) reference: Reference,
     pub(super) filter: Option<RegexSet>,
-    /// The depth of a lossy subscription. `None` if the subscription is not lossy.
+    /// The depth of a lossy subscription, which may be [`LATEST_DEPTH`]. `None` if the subscription is not lossy.
     pub(crate) depth: Option<u32>,
     /// `None` if the publisher is an actor that reaches the member through its system's rings.
     pub(crate) link: Option<LinkId>,
@@ -142,6 +142,12 @@ impl Member {
 
 /// A lossy member.
 impl Member {
+    /// Whether it takes only the latest message of each action.
+    #[inline]
+    pub(super) fn takes_latest(&self) -> bool {
+        self.depth == Some(LATEST_DEPTH)
+    }
+
     /// Sends a message after those that are owed. If the socket cannot take what that needs, keeps the message.
     #[inline]
     pub(crate) fn overwrite(
@@ -155,7 +161,11 @@ impl Member {
             || self.write(outbox, source, envelope, payload, Urgency::Now)?
                 == SendStatus::RetryLater
         {
-            self.keep(outbox, &envelope, payload);
+            if self.takes_latest() {
+                self.keep_waiting(outbox, source, &envelope, payload);
+            } else {
+                self.keep(outbox, &envelope, payload);
+            }
         }
         Ok(())
     }
@@ -196,12 +206,15 @@ impl Member {
         payload: &[u8],
         urgency: Urgency,
     ) -> Result<SendStatus> {
-        let Some(actor) = &source.actor else {
-            return self.sender(outbox).overwrite(envelope, payload, urgency);
-        };
-        let routing =
-            Routing { from: Some(actor), priority: envelope.priority, ..Routing::default() };
-        self.sender(outbox).overwrite(envelope.routed(&routing), payload, urgency)
+        let (from, priority) = (source.actor.as_ref(), envelope.priority);
+        let routing = Routing { from, priority, ..Routing::default() };
+        let envelope = if from.is_some() { envelope.routed(&routing) } else { envelope };
+        if let Some(link) = self.link.filter(|_| self.takes_latest())
+            && outbox.replace_on(link, &envelope, payload).is_some()
+        {
+            return Ok(SendStatus::Done);
+        }
+        self.sender(outbox).overwrite(envelope, payload, urgency)
     }
 
     /// Keeps what the member's ring would hold. A message that would lend memory is missed instead, and so are all

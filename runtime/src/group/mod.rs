@@ -6,6 +6,7 @@
 
 mod fanout;
 mod history;
+mod latest;
 mod member;
 mod member_set;
 pub(crate) mod meter;

@@ -110,7 +110,7 @@ impl Fanout {
     /// Begins any inline record, if the message has just one and that takes no further ado.
     #[inline]
     fn begin_at_once(&mut self, envelope: &Envelope<'_>, bytes: usize) -> Option<Begun> {
-        if self.roster.history_length() > 0 {
+        if self.roster.has_history() {
             return None;
         }
         let caption = self.roster.outbox.labels.caption_if_inline(envelope, bytes)?;
@@ -130,7 +130,12 @@ impl Fanout {
         if let Some(begun) = self.begin_at_once(envelope, bytes) {
             return Ok(Some(begun));
         }
-        self.make_ready(when_full.for_one_message(), envelope, bytes)?;
+        if let Plan::Latest(_) = self.plan(envelope) {
+            // A table always has room.
+            envelope.check(bytes)?;
+        } else {
+            self.make_ready(when_full.for_one_message(), envelope, bytes)?;
+        }
         if let Some(begun) = self.begin_at_once(envelope, bytes) {
             return Ok(Some(begun));
         }

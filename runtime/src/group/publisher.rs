@@ -47,6 +47,7 @@ pub struct PublisherBuilder {
     outbox: Outbox,
     group: String,
     history: usize,
+    keeps_latest: bool,
     when_full: WhenFull,
 }
 
@@ -57,6 +58,7 @@ impl Outbox {
             outbox: self.sibling(OutboxOptions::default()),
             group: group.into(),
             history: 0,
+            keeps_latest: false,
             when_full: WhenFull::default(),
         }
     }
@@ -75,6 +77,13 @@ impl PublisherBuilder {
         Self { history: messages, ..self }
     }
 
+    /// Keeps the latest message of each action, with its blobs, and gives those to each later subscriber first, as
+    /// [history](crate::Message::is_history). Publishing more than
+    /// [`MAX_LATEST_ACTIONS`](crate::limits::MAX_LATEST_ACTIONS) actions then fails.
+    pub fn keep_latest(self) -> Self {
+        Self { keeps_latest: true, ..self }
+    }
+
     /// What happens when the ring to a subscriber that is not lossy is full. The default is to wait.
     pub fn when_full(self, when_full: WhenFull) -> Self {
         Self { when_full, ..self }
@@ -82,9 +91,12 @@ impl PublisherBuilder {
 
     /// Opens it. No one need subscribe yet.
     pub fn open(self) -> Result<Publisher> {
-        let Self { outbox, group, history, when_full } = self;
+        let Self { outbox, group, history, keeps_latest, when_full } = self;
         let mut roster = Roster::new(&outbox, super::address(&group, outbox.domain())?, None)?;
         roster.set_history_length(history)?;
+        if keeps_latest {
+            roster.keep_latest();
+        }
         let mut fanout = Owner::with_unlocked(Fanout::new(roster, when_full), Counters::default());
         fanout.enter().refresh()?;
         let counters = fanout.share_unlocked();

@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 use regex::RegexSet;
 
 use super::history::{self, Kept, Queue};
+use super::latest::LatestMessages;
 use super::member::{Member, Source};
 use super::member_set::{MemberSet, Verdicts, list_common};
 use super::meter::{Counters, DeclaredTypes, PublisherMeters, WeakCounters};
@@ -44,6 +45,8 @@ pub(crate) struct Roster {
     /// The last `history_length` messages.
     history: Queue,
     history_length: usize,
+    /// The latest message of each action, if that is kept for late subscribers.
+    latest: Option<Box<LatestMessages>>,
     /// False once no member that is not lossy is owed any of the history, which saves looking at each member.
     may_owe: bool,
     /// Set while the board has changed and cannot be read.
@@ -104,6 +107,7 @@ impl Roster {
             verdicts: None,
             history: Queue::new(),
             history_length: 0,
+            latest: None,
             may_owe: false,
             unread_board: None,
             types: Arc::default(),
@@ -134,9 +138,41 @@ impl Roster {
         Ok(())
     }
 
+    /// Whether any messages are kept for late subscribers.
+    #[inline(always)]
+    pub(crate) fn has_history(&self) -> bool {
+        self.history_length > 0 || self.keeps_latest()
+    }
+
+    #[inline(always)]
+    pub(crate) fn keeps_latest(&self) -> bool {
+        self.latest.is_some()
+    }
+
+    /// Has the history hold the latest message of each action from now on, however old.
+    pub(crate) fn keep_latest(&mut self) {
+        self.latest.get_or_insert_default();
+    }
+
+    /// Refuses a message that could not be kept as the latest of its action.
+    #[inline]
+    pub(crate) fn check_room_in_history(&mut self, envelope: &Envelope<'_>) -> Result<()> {
+        self.latest.as_mut().map_or(Ok(()), |latest| latest.check_room(envelope))
+    }
+
+    /// All that is kept for late subscribers, oldest first.
+    fn whole_history(&self) -> Vec<Arc<Kept>> {
+        let mut whole = self.latest.as_deref().map(LatestMessages::in_order).unwrap_or_default();
+        if let Some(oldest) = self.history.front() {
+            whole.retain(|kept| kept.postmark.published() < oldest.postmark.published());
+        }
+        whole.extend(self.history.iter().cloned());
+        whole
+    }
+
     /// Has `tend` called on the service thread after a change. Only the history needs that at once.
     pub(crate) fn set_callback(&self, tend: Callback) {
-        if self.history_length > 0 {
+        if self.has_history() {
             self.listener.set_callback(Some(tend));
         } else {
             self.listener.set_tick_callback(tend);
@@ -209,7 +245,7 @@ impl Roster {
         }
         self.gone.retain(|gone| listed.contains(gone));
         // One who asked may come back, and then wants the history's times to be exact.
-        self.wants_times &= self.history_length > 0;
+        self.wants_times &= self.has_history();
         self.wants_times |= self.members.iter().any(|member| member.reference.ring().send_times);
         self.everyone = MemberSet::of(self.members.len(), |_| true);
         self.verdicts = self.members.iter().any(Member::has_filter).then(|| Verdicts::new().into());
@@ -248,8 +284,9 @@ impl Roster {
 
     /// Has a new member owed the history, and tells it of what was published while the board could not be read.
     fn welcome(&mut self, member: &mut Member) {
-        let wanted = self.history.iter().filter(|kept| member.wants(&kept.packet.action));
-        member.owed = wanted.cloned().collect();
+        let wanted =
+            self.whole_history().into_iter().filter(|kept| member.wants(&kept.packet.action));
+        member.owed = wanted.collect();
         member.is_behind = !member.owed.is_empty();
         if member.is_behind {
             // The owner of the roster may have read the board, and then go idle.
@@ -466,10 +503,16 @@ impl Roster {
     /// Adds a message to the history. Its envelope has its postmark.
     #[inline(never)]
     pub(crate) fn remember(&mut self, envelope: &Envelope<'_>, payload: &[u8]) {
+        if !self.has_history() {
+            return;
+        }
+        let postmark = envelope.postmark().as_history();
+        let envelope = envelope.postmarked(&postmark);
         if self.history_length > 0 {
-            let postmark = envelope.postmark().as_history();
-            let envelope = envelope.postmarked(&postmark);
             history::push(&mut self.history, self.history_length, &envelope, payload);
+        }
+        if let Some(latest) = &mut self.latest {
+            latest.set(&envelope, payload);
         }
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::patterns::PatternList;
 use super::scope::Scope;
+use crate::control::{LATEST_DEPTH, is_sound_depth};
 use crate::hosts::wait_for_bridge;
 use crate::limits::{MAX_DEPTH, MAX_FILTER_BYTES};
 use crate::rendezvous::{Board, posting};
@@ -38,13 +39,21 @@ pub struct Subscription<'a> {
     is_pattern: bool,
     filter: &'a str,
     depth: Option<usize>,
+    is_latest: bool,
     timeout: Duration,
 }
 
 impl<'a> Subscription<'a> {
     /// To all of `group` or `group@domain`, with nothing lost.
     pub const fn new(group: &'a str) -> Self {
-        Self { group, is_pattern: false, filter: "", depth: None, timeout: Duration::from_secs(10) }
+        Self {
+            group,
+            is_pattern: false,
+            filter: "",
+            depth: None,
+            is_latest: false,
+            timeout: Duration::from_secs(10),
+        }
     }
 
     /// To every group that a [`Pattern`](crate::Pattern) stands for, such as `camera/*`, or `camera/*@*` for all
@@ -69,6 +78,16 @@ impl<'a> Subscription<'a> {
         Self { depth: Some(depth), ..self }
     }
 
+    /// Never holds a publisher up. Of each one's messages at each priority, only the newest of each action waits to be
+    /// received, and the last always comes. Actions take turns, so order holds within an action but not among them.
+    /// [`Message::missed`](crate::Message::missed) says how many a message has replaced.
+    ///
+    /// Past [`MAX_LATEST_ACTIONS`](crate::limits::MAX_LATEST_ACTIONS) or a limit on memory, a receive fails with
+    /// [`Error::Missed`].
+    pub const fn latest(self) -> Self {
+        Self { is_latest: true, ..self }
+    }
+
     /// How long to wait for a publisher of another user or container, whose process must take note.
     /// Others are not waited for, even if they are stopped. The default is ten seconds.
     pub const fn timeout(self, timeout: Duration) -> Self {
@@ -88,12 +107,17 @@ impl<'a> Subscription<'a> {
                 problem: "a lossy subscription has a depth of at least 1",
             });
         }
+        if self.is_latest && self.depth.is_some() {
+            return Err(Error::InvalidOption {
+                problem: "a subscription to the latest of each action has no depth",
+            });
+        }
         Error::check_limit("messages of depth", self.depth.unwrap_or(0), MAX_DEPTH)?;
         let number = subscriber.incarnation().worker;
         let terms = Terms {
             group: scope.as_str(),
             subscriber: subscriber.clone(),
-            depth: self.depth.map(|depth| depth as u32),
+            depth: self.depth.map(|depth| depth as u32).or(self.is_latest.then_some(LATEST_DEPTH)),
             filter: self.filter,
         };
         let before = scope.post(process, number, posting::encode(&terms))?;
@@ -138,6 +162,7 @@ pub(crate) struct Terms<'a> {
     /// As `group@domain`. In a [`PatternList`] it is the pattern.
     pub(crate) group: &'a str,
     pub(crate) subscriber: Reference,
+    /// Set if it is lossy. It may be [`LATEST_DEPTH`].
     pub(crate) depth: Option<u32>,
     pub(crate) filter: &'a str,
 }
@@ -146,8 +171,8 @@ impl<'a> Terms<'a> {
     /// Gives nothing if the body is malformed, or past a limit.
     pub(crate) fn parse(body: &'a [u8]) -> Option<Self> {
         let terms: Self = posting::decode(body)?;
-        let is_sound = terms.filter.len() <= MAX_FILTER_BYTES
-            && terms.depth.is_none_or(|depth| (1..=MAX_DEPTH).contains(&(depth as usize)));
+        let is_sound =
+            terms.filter.len() <= MAX_FILTER_BYTES && terms.depth.is_none_or(is_sound_depth);
         is_sound.then_some(terms)
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::PublisherStats;
 use super::report::LinkRow;
+use crate::control::LATEST_DEPTH;
 use crate::group::overlap::{self, Merged};
 use crate::group::{PatternList, Terms, stream_of};
 use crate::limits::{MAX_FILTER_BYTES, MAX_LISTED_TYPES, MAX_TYPE_NAME_BYTES};
@@ -103,6 +104,8 @@ pub struct SubscriberStats {
     pub filter: Option<String>,
     /// Its depth, if it is [lossy](crate::Subscription::lossy).
     pub depth: Option<usize>,
+    /// Whether it takes only the [latest](crate::Subscription::latest) of each action. It then has no depth.
+    pub is_latest: bool,
 }
 
 impl SubscriberStats {
@@ -110,7 +113,8 @@ impl SubscriberStats {
         Self {
             worker: terms.subscriber,
             filter: (!terms.filter.is_empty()).then(|| terms.filter.into()),
-            depth: terms.depth.map(|depth| depth as usize),
+            depth: terms.depth.filter(|&depth| depth != LATEST_DEPTH).map(|depth| depth as usize),
+            is_latest: terms.depth == Some(LATEST_DEPTH),
         }
     }
 }
@@ -213,6 +217,7 @@ struct EncodedSubscriber {
     worker: usize,
     filter: Option<String>,
     depth: Option<usize>,
+    is_latest: bool,
 }
 
 impl GroupRows {
@@ -239,9 +244,9 @@ impl GroupRows {
             });
         }
         let mut subscribers = Vec::new();
-        for (group, SubscriberStats { worker, filter, depth }) in self.subscribers {
+        for (group, SubscriberStats { worker, filter, depth, is_latest }) in self.subscribers {
             let (group, worker) = (group.to_string(), index_of(worker));
-            subscribers.push(EncodedSubscriber { group, worker, filter, depth });
+            subscribers.push(EncodedSubscriber { group, worker, filter, depth, is_latest });
         }
         EncodedGroups { workers, publishers, subscribers }
     }
@@ -260,10 +265,11 @@ impl GroupRows {
             let stats = PublisherStats { worker, messages, bytes, rate, bytes_rate, types };
             rows.publishers.push((group.parse().ok()?, stats));
         }
-        for EncodedSubscriber { group, worker, filter, depth } in subscribers {
+        for EncodedSubscriber { group, worker, filter, depth, is_latest } in subscribers {
             let is_sound = filter.as_ref().is_none_or(|filter| filter.len() <= MAX_FILTER_BYTES);
             let worker = workers.get(worker).filter(|_| is_sound)?.clone();
-            rows.subscribers.push((group.parse().ok()?, SubscriberStats { worker, filter, depth }));
+            rows.subscribers
+                .push((group.parse().ok()?, SubscriberStats { worker, filter, depth, is_latest }));
         }
         Some(rows)
     }

@@ -235,8 +235,12 @@ mod tests {
         let group = Address::new("g", "d").unwrap();
         let mut publisher = PublisherStats::new(worker.clone());
         (publisher.messages, publisher.rate, publisher.types) = (3, 0.5, vec!["Quote".into()]);
-        let subscriber =
-            SubscriberStats { worker: worker.clone(), filter: Some("^a".into()), depth: Some(2) };
+        let subscriber = SubscriberStats {
+            worker: worker.clone(),
+            filter: Some("^a".into()),
+            depth: Some(2),
+            is_latest: false,
+        };
         let groups = GroupRows {
             publishers: vec![(group.clone(), publisher)],
             subscribers: vec![(group, subscriber)],

@@ -7,6 +7,7 @@ use super::mark::Mark;
 pub(crate) use super::rings::FlowEvent;
 use crate::message::label::{Definition, Role, Routing};
 use crate::service::descriptions::Description;
+use crate::service::lossy::Store;
 use crate::service::{Event, Inlet};
 use crate::types::reference::{Incarnation, ProcessId, ProcessKey};
 use crate::{Blob, Inbox, Message, Reference, Result};
@@ -206,8 +207,9 @@ impl AsFd for Intake {
 
 fn describe_type(message: &mut Message<'_>) -> Option<Description> {
     let declared = message.declared_type().filter(|declared| declared.is_described())?.clone();
-    match &mut message.ring.lossy {
-        Some(lossy) => lossy.types.received.forward(&declared),
+    match message.ring.lossy.as_mut().map(|lossy| &mut lossy.store) {
+        Some(Store::Ring(_, types)) => types.received.forward(&declared),
+        Some(Store::Table(table)) => table.forwarded.forward(&declared),
         None => message.ring.labels.types().forward(&declared),
     }
 }

@@ -1,15 +1,16 @@
 //! Receiving on a [lossy](crate::service::lossy) link: each message is a private copy.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nearwire_shm::lossy::Taken;
 use nearwire_shm::ring::Kind;
 
+use super::latest::CAUSE_OF_LOSS;
 use super::ring::{MALFORMED_TYPE, Ring, Setback};
 use crate::control::Signal;
 use crate::limits::MAX_ACTION_BYTES;
 use crate::message::postmark::Postmark;
-use crate::service::lossy::{HAS_DESCRIPTIONS, HAS_POSTMARK};
+use crate::service::lossy::{HAS_DESCRIPTIONS, HAS_POSTMARK, Store};
 use crate::{Error, PayloadType};
 
 const MALFORMED: &str = "it sent a malformed action";
@@ -23,21 +24,20 @@ impl Ring {
         let Self { lossy: Some(lossy), attachments, inlet, debts, .. } = self else {
             return Err("it sent a token on a ring that is not lossy".into());
         };
+        let Store::Ring(reader, types) = &mut lossy.store else {
+            return self.take_latest();
+        };
         let Some(Taken { sequence, flag, note, body_bytes }) =
-            lossy.reader.take(bytemuck::cast_slice_mut(&mut lossy.copy))
+            reader.take(bytemuck::cast_slice_mut(&mut lossy.copy))
         else {
-            if lossy.reader.passed() > self.released && lossy.missing_since.is_none() {
-                lossy.missing_since = Some(Instant::now());
-                if !std::mem::replace(&mut lossy.awaits_audit, true) {
-                    inlet.call_back();
-                }
-            }
             if self.reader.payload() == HAS_DESCRIPTIONS {
-                let has_message = || lossy.reader.head() > lossy.reader.passed();
-                lossy.types.catch_up(has_message).ok_or(MALFORMED_TYPE)?;
+                types.catch_up(|| reader.head() > reader.passed()).ok_or(MALFORMED_TYPE)?;
             }
-            if lossy.reader.rest() {
+            if reader.rest() {
                 self.reader.release();
+            }
+            if reader.passed() > self.released {
+                lossy.note_misses(inlet);
             }
             return Ok(false);
         };
@@ -64,7 +64,7 @@ impl Ring {
             Some(action) => action,
             None => {
                 let (declared, action) =
-                    PayloadType::read(type_and_action, |fingerprint| lossy.types.find(fingerprint))
+                    PayloadType::read(type_and_action, |fingerprint| types.find(fingerprint))
                         .ok_or(MALFORMED_TYPE)?;
                 lossy.payload_type = declared;
                 action
@@ -97,12 +97,26 @@ impl Ring {
     }
 
     /// How far it has been read, and how far it must be to pass all that it holds now. A token may
-    /// stay for ever, so a lossy ring counts in messages.
+    /// stay for ever, so a lossy ring counts in messages, and a table in rounds.
     pub(super) fn span(&self) -> (u64, u64) {
-        match &self.lossy {
-            Some(lossy) => (self.released, lossy.reader.head()),
+        match self.store() {
+            Some(Store::Ring(reader, _)) => (self.released, reader.head()),
+            Some(Store::Table(table)) => {
+                let (begun, over) = table.reader.rounds();
+                // A round's last message may have been taken, and not yet received.
+                (if self.attachments.is_loaded { begun - 1 } else { over }, begun + 1)
+            }
             None => self.reader.span(),
         }
+    }
+
+    fn store(&self) -> Option<&Store> {
+        self.lossy.as_ref().map(|lossy| &lossy.store)
+    }
+
+    /// Why messages were missed, if that is not in the nature of the link.
+    fn cause_of_misses(&self) -> Option<&'static str> {
+        matches!(self.store(), Some(Store::Table(_))).then_some(CAUSE_OF_LOSS)
     }
 
     /// For an audit: the notice of misses that no message has come after for a while, as when the last message of an
@@ -115,12 +129,17 @@ impl Ring {
             return None;
         }
         lossy.missing_since.take()?;
-        let count = lossy.reader.passed() - self.released;
-        self.released += count;
+        let count = match &mut lossy.store {
+            Store::Ring(reader, _) => {
+                reader.passed() - std::mem::replace(&mut self.released, reader.passed())
+            }
+            Store::Table(table) => std::mem::take(&mut table.lost),
+        };
         self.inlet.metered.meter.gauge.add_missed(count);
         if is_forwarded {
             let from = self.inlet.sender.clone();
-            self.inlet.forward_signal(Signal::Missed { from, count, cause: None });
+            let cause = self.cause_of_misses().map(Into::into);
+            self.inlet.forward_signal(Signal::Missed { from, count, cause });
             return None;
         }
         self.reader.finish(self.released);
@@ -134,10 +153,15 @@ impl Ring {
 
     fn notice_of_misses(&self, count: u64) -> Option<Error> {
         let (from, to) = (&self.inlet.sender, self.inlet.to);
-        (count > 0).then(|| Error::Missed { from: from.clone(), count, cause: None, to })
+        let cause = || self.cause_of_misses().map(Into::into);
+        (count > 0).then(|| Error::Missed { from: from.clone(), count, cause: cause(), to })
     }
 
     pub(super) fn missed_at_end(&self) -> u64 {
-        self.lossy.as_ref().map_or(0, |lossy| lossy.reader.head().saturating_sub(self.released))
+        match self.store() {
+            Some(Store::Ring(reader, _)) => reader.head().saturating_sub(self.released),
+            Some(Store::Table(table)) => table.lost + table.reader.untold_refusals(),
+            None => 0,
+        }
     }
 }

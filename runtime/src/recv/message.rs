@@ -63,7 +63,8 @@ impl<'a> Message<'a> {
     }
 
     /// For a lossy subscription: how many of this publisher's messages at this priority were missed
-    /// since the last that was received.
+    /// since the last that was received. For the [latest](crate::Subscription::latest) of each action: how many this one
+    /// has replaced.
     #[inline]
     pub fn missed(&self) -> u64 {
         self.ring.lossy.as_ref().map_or(0, |lossy| lossy.missed)

@@ -9,6 +9,7 @@ mod endings;
 pub(crate) mod forwarding;
 mod held;
 mod inbox;
+mod latest;
 mod lossy;
 mod mark;
 mod message;

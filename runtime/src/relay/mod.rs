@@ -42,7 +42,7 @@ pub use self::patterns::Patterns;
 pub use self::posting::{BoardKey, Posting};
 pub use self::redaction::{redact_report, without_name};
 pub use self::stand_in::StandIn;
-pub use crate::control::Signal;
+pub use crate::control::{Signal, is_sound_depth};
 pub use crate::recv::forwarding::{Closing, Intake, Leaving, Marks};
 pub use crate::send::feed::{Feed, FlowTypes, Label};
 pub use crate::service::Opening;

@@ -208,10 +208,15 @@ impl Feed {
         self.is_closed = true;
         let link = self.outbox.links.current_mut();
         let missed = missed.min(MAX_MISSED) + link.unwritten[self.priority as usize];
-        if let Some(mut ring) = link.ring(self.priority)
-            && let Ring { lossy: Some(lossy), outlet, .. } = &mut *ring
-        {
-            lossy.skip(&self.outbox.worker.domain.blobs.loans, outlet, missed);
+        let Some(mut ring) = link.ring(self.priority) else {
+            return;
+        };
+        match &mut *ring {
+            Ring { lossy: Some(lossy), outlet, .. } => {
+                lossy.skip(&self.outbox.worker.domain.blobs.loans, outlet, missed);
+            }
+            Ring { table: Some(table), .. } => table.refuse(missed),
+            _ => {}
         }
     }
 }

@@ -11,6 +11,7 @@ use nearwire_shm::biased::{Entered, Owner};
 use nearwire_shm::ring::Writer;
 
 use super::former::FormerRings;
+use super::latest::TableWriter;
 use super::lossy::LossyWriter;
 use super::ring::Ring;
 use crate::control::{End, Form, LinkState};
@@ -55,6 +56,7 @@ pub(super) struct Rings {
 pub(super) struct Unsent {
     pub(super) writer: Writer,
     pub(super) lossy: Option<Box<LossyWriter>>,
+    pub(super) table: Option<Box<TableWriter>>,
     pub(super) fd: Arc<OwnedFd>,
     pub(super) form: Form,
 }

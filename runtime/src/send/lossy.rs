@@ -2,66 +2,38 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
 
+use nearwire_shm::Segment;
 use nearwire_shm::lossy::{Layout, Writer};
 use nearwire_shm::ring::{Header, Kind};
-use nearwire_shm::{LINE_BYTES, Segment};
 
 use super::SendStatus;
-use super::attachments::{Attachments, Shape, Spills};
+use super::attachments::Shape;
+use super::lending::{Lending, LendingRecord, Written};
 use super::ring::Ring;
-use super::waiting::Obstacle;
-use crate::blob::attachments::{self, Handle};
-use crate::blob::{Lent, Loans, Pin, PinningRing, Urgency};
+use crate::blob::{Loans, Pin, PinnedMessage, Pinner, PinningRing, Urgency};
+use crate::control::LATEST_DEPTH;
 use crate::message::postmark::Postmark;
 use crate::service::Outlet;
 use crate::service::lossy::{HAS_DESCRIPTIONS, HAS_POSTMARK};
 use crate::service::lossy_types::{DESCRIPTION_RING_BYTES, TypeWriter};
-use crate::{Domain, Envelope, Error, Outbox, PayloadType, Priority, Reference, Result, Sender};
+use crate::{Envelope, Error, Outbox, PayloadType, Priority, Result, Sender};
 
 #[derive(Debug)]
 pub(super) struct LossyWriter {
     writer: Writer,
     types: TypeWriter,
     /// Where a message is put together.
-    body: Vec<u8>,
+    record: LendingRecord,
     /// Where its type and action are.
     label: Vec<u8>,
-    /// Where the handle of a spilled payload is read back.
-    handles: Vec<Handle>,
     /// The messages with loans that the reader may not have taken, oldest first.
     lending: VecDeque<u64>,
     /// Made by the first message with loans.
     pinning: Option<Arc<PinningRing>>,
-    /// How many messages the reader had finished when that last changed, and when that was seen.
-    progress: (u64, Instant),
     /// What turns a sequence number into the count that needs no postmark. The first message sets it, before any token
     /// carries it.
     count_offset: Option<u64>,
-}
-
-/// The parts of a ring and its outbox that a message with loans needs.
-struct Lending<'a> {
-    domain: &'a Domain,
-    attachments: &'a mut Attachments,
-    outlet: &'a Outlet,
-    /// The ring for tokens, which has the reader's counts.
-    tokens: &'a nearwire_shm::ring::Writer,
-    receiver: &'a Reference,
-    spills: &'a mut Spills,
-}
-
-/// What came of an attempt to write a message.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Written {
-    Yes,
-    /// The receiver pins too much, or the budget is used up.
-    NoMemory,
-    /// The socket cannot take what the message's blobs need.
-    NoSocket,
-    /// The receiver has yet to read earlier descriptions, which leave no room for that of the message's type.
-    NotDescribed,
 }
 
 impl LossyWriter {
@@ -69,12 +41,10 @@ impl LossyWriter {
         Box::new(Self {
             types: TypeWriter::new(segment.split_off_tail(DESCRIPTION_RING_BYTES)),
             writer: Writer::create(segment, layout),
-            body: Vec::new(),
+            record: LendingRecord::new(),
             label: Vec::new(),
-            handles: Vec::new(),
             lending: VecDeque::new(),
             pinning: None,
-            progress: (0, Instant::now()),
             count_offset: None,
         })
     }
@@ -121,48 +91,26 @@ impl LossyWriter {
         let max_inline_bytes =
             self.writer.layout().max_body_bytes() - self.label.len() - Postmark::BYTES;
         let shape = Shape::of(payload.len(), envelope.blobs.len(), max_inline_bytes);
-        self.body.clear();
         if shape.kind == Kind::Message {
-            self.body.extend_from_slice(payload);
+            self.record.bytes.clear();
+            self.record.bytes.extend_from_slice(payload);
             self.commit(envelope.flag, shape.kind, postmark);
             return Ok(Written::Yes);
         }
 
-        let blobs = &lending.domain.blobs;
-        let spill_bytes = if shape.kind == Kind::Spill {
-            shape.body_bytes.next_multiple_of(LINE_BYTES)
-        } else {
-            0
-        };
-        let fixed_budget_bytes = blobs.pins.fixed_budget_bytes.get().copied();
-        let budget_bytes = fixed_budget_bytes.unwrap_or_else(|| blobs.store.budget_bytes());
-        let mut lent = Lent::of(envelope.blobs, spill_bytes, budget_bytes);
-        let prepared = lending.prepare(envelope, shape, lent, urgency)?;
+        let (blobs, pinner) = (&lending.domain.blobs, Pinner::Rings(lending.receiver.identity()));
+        let lent = lending.weigh(envelope, shape);
+        let prepared = lending.prepare(pinner, envelope, shape, lent, urgency)?;
         if prepared != Written::Yes {
             return Ok(prepared);
         }
-        let Lending { attachments, outlet, tokens, receiver, spills, .. } = lending;
-        self.body.resize(shape.record_bytes, 0);
-        if !attachments.has_payload() {
-            attachments.body_mut(&mut self.body)[..payload.len()].copy_from_slice(payload);
-        }
-        let record_bytes =
-            attachments.seal(&blobs.loans, spills, &mut self.body, payload.len(), sequence);
-        self.body.truncate(record_bytes);
-        if shape.kind == Kind::Spill {
-            self.handles.clear();
-            attachments::read(&self.body, &mut self.handles).expect("it has just been written");
-            lent = lent.with_spill(&self.handles[0]);
-        }
-        let finished = tokens.finished();
-        if finished != self.progress.0 {
-            self.progress = (finished, Instant::now());
-        }
+        let lent = self.record.seal(&mut lending, payload, shape, sequence, lent);
         self.lending.push_back(sequence);
         self.commit(envelope.flag, shape.kind, postmark);
-        let new_pinning = || PinningRing::new(self.writer.revoker(), blobs, outlet);
+        let new_pinning = || PinningRing::new(blobs, lending.outlet);
         let ring = self.pinning.get_or_insert_with(new_pinning).clone();
-        blobs.pins.add(receiver.identity(), Pin { ring, sequence, lent, read_at: self.progress.1 });
+        let message = PinnedMessage::InRing(self.writer.revoker(), sequence);
+        blobs.pins.add(pinner, Pin { ring, message, lent, read_at: self.record.read_at() });
         Ok(Written::Yes)
     }
 
@@ -181,40 +129,15 @@ impl LossyWriter {
         (!is_implied || !postmark.is_count_alone()).then_some(postmark)
     }
 
-    /// Writes the record in `body`, with its label.
+    /// Writes the record that has been put together, with its label.
     fn commit(&mut self, flag: i64, kind: Kind, postmark: Option<Postmark>) {
         let mut note = (kind as u32) << 16 | self.label.len() as u32;
-        self.body.extend_from_slice(&self.label);
+        self.record.bytes.extend_from_slice(&self.label);
         if let Some(postmark) = postmark {
-            self.body.extend(postmark.to_bytes());
+            self.record.bytes.extend(postmark.to_bytes());
             note |= HAS_POSTMARK;
         }
-        self.writer.write(flag, note, &self.body);
-    }
-}
-
-impl Lending<'_> {
-    /// Readies a message's loans, and takes older messages back to make room for those.
-    fn prepare(
-        &mut self,
-        envelope: Envelope<'_>,
-        shape: Shape,
-        lent: Lent,
-        urgency: Urgency,
-    ) -> Result<Written> {
-        let Self { domain, attachments, receiver, spills, .. } = self;
-        let pins = &domain.blobs.pins;
-        if !pins.admit(receiver.identity(), lent, urgency) {
-            return Ok(Written::NoMemory);
-        }
-        loop {
-            match attachments.prepare(domain, receiver, envelope.blobs, shape, spills)? {
-                None => return Ok(Written::Yes),
-                Some(Obstacle::Budget(_)) if urgency == Urgency::Now && pins.free_some() => {}
-                Some(Obstacle::Budget(_)) => return Ok(Written::NoMemory),
-                Some(_) => return Ok(Written::NoSocket),
-            }
-        }
+        self.writer.write(flag, note, &self.record.bytes);
     }
 }
 
@@ -231,6 +154,9 @@ impl Sender<'_> {
         let token = Envelope { routing: envelope.routing, ..Envelope::new("").priority(priority) };
         if self.try_prepare(token, 0)?.is_some() {
             return Ok(SendStatus::RetryLater);
+        }
+        if self.link().depth == Some(LATEST_DEPTH) {
+            return self.replace(envelope, payload, urgency);
         }
         let Outbox { links, spills, worker, .. } = &mut *self.outbox;
         let (link, domain) = (links.current_mut(), &worker.domain);
@@ -289,6 +215,9 @@ impl Sender<'_> {
         let Outbox { links, worker, .. } = &mut *self.outbox;
         let loans = &worker.domain.blobs.loans;
         for ring in links.current_mut().rings.enter().by_priority.iter_mut().flatten() {
+            if let Some(table) = &mut ring.table {
+                table.revoke_all(loans, &ring.outlet);
+            }
             let Some(lossy) = &mut ring.lossy else {
                 continue;
             };
@@ -303,7 +232,8 @@ impl Sender<'_> {
     /// Has the blobs of unread messages taken back in a while, since the receiver may never read those.
     pub(crate) fn note_unsubscribed(&mut self) {
         for ring in self.link().rings.enter().by_priority.iter().flatten() {
-            if let Some(pinning) = ring.lossy.as_ref().and_then(|lossy| lossy.pinning.as_ref()) {
+            let of_ring = ring.lossy.as_ref().and_then(|lossy| lossy.pinning.as_deref());
+            if let Some(pinning) = of_ring.or_else(|| ring.table.as_ref()?.pinning()) {
                 pinning.note_unsubscribed();
             }
         }

@@ -12,6 +12,8 @@ mod counting;
 #[cfg(feature = "relay")]
 pub(crate) mod feed;
 mod former;
+mod latest;
+mod lending;
 mod link;
 mod links;
 mod lossy;

@@ -6,6 +6,7 @@ use nearwire_shm::Segment;
 use nearwire_shm::biased::{Visit, Visitor};
 use nearwire_shm::ring::{Writer, shared};
 
+use super::latest::TableWriter;
 use super::link::{Rings, Unsent};
 use super::lossy::LossyWriter;
 use super::ring::Ring;
@@ -88,7 +89,7 @@ impl Outbox {
             return Ok(false);
         };
 
-        let Unsent { writer, lossy, .. } = *unsent;
+        let Unsent { writer, lossy, table, .. } = *unsent;
         let place = &mut rings.by_priority[new.priority as usize];
         let end = meter::Side::Writing {
             ring: outlet.ring,
@@ -102,7 +103,7 @@ impl Outbox {
             link.depth.unwrap_or(0),
         );
         let mut ring = Ring::new(writer, outlet, metered, link.receiver.can_move());
-        ring.lossy = lossy;
+        (ring.lossy, ring.table) = (lossy, table);
         if let Some(before) = place {
             ring.go_on_from(before);
         }
@@ -135,11 +136,14 @@ fn create(receiver: &Reference, form: Form, bytes: usize) -> Result<Box<Unsent>>
     let created = if layout.is_some() {
         Segment::create_with_tail(label, size_bytes, DESCRIPTION_RING_BYTES, placement, huge_pages)
     } else {
-        Segment::create_growing(label, size_bytes, placement, huge_pages)
+        // Huge pages would have a table take its whole size at once.
+        Segment::create_growing(label, size_bytes, placement, huge_pages && !form.has_table())
     };
     let (mut segment, fd) = created.map_err(|error| Error::segment("making a ring", error))?;
     let lossy = layout.map(|layout| LossyWriter::new(segment.split_off(TOKEN_RING_BYTES), layout));
-    Ok(Box::new(Unsent { writer: Writer::create(segment), lossy, fd, form }))
+    let table = form.has_table().then(|| TableWriter::new(segment.split_off(TOKEN_RING_BYTES)));
+    let table = table.transpose().map_err(|error| Error::segment("making a ring", error))?;
+    Ok(Box::new(Unsent { writer: Writer::create(segment), lossy, table, fd, form }))
 }
 
 /// What happens when a ring ends: the service thread frees the link's rings, as soon as it finds them not in use.

@@ -8,6 +8,7 @@ use nearwire_shm::ring::{Header, Kind, Place, Reservation, Spelling, Writer};
 
 use super::attachments::Attachments;
 use super::counting::Counting;
+use super::latest::TableWriter;
 use super::lossy::LossyWriter;
 use crate::Envelope;
 use crate::Sent;
@@ -42,6 +43,8 @@ pub(crate) struct Ring {
     released_before: u64,
     /// Set if this ring carries only the tokens of a lossy ring.
     pub(super) lossy: Option<Box<LossyWriter>>,
+    /// Set if it carries only the tokens of a table.
+    pub(super) table: Option<Box<TableWriter>>,
 }
 
 impl Ring {
@@ -67,6 +70,7 @@ impl Ring {
             finished_before: 0,
             released_before: 0,
             lossy: None,
+            table: None,
         }
     }
 

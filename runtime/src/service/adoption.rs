@@ -146,6 +146,9 @@ fn open_readers(
     let mut segment = Segment::open_lazily(fd.as_fd(), form.segment_bytes(ring_bytes))?;
     let lossy = match form.lossy_layout(ring_bytes) {
         Some(layout) => Some(LossyReader::open(segment.split_off(TOKEN_RING_BYTES), layout)?),
+        None if form.has_table() => {
+            Some(LossyReader::open_table(segment.split_off(TOKEN_RING_BYTES))?)
+        }
         None => None,
     };
     Ok((Reader::open(segment, shared)?, lossy))

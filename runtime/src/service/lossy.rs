@@ -14,10 +14,12 @@ use bytemuck::{Pod, Zeroable};
 use nearwire_shm::lossy::{Layout, Reader};
 use nearwire_shm::{Corrupt, LINE_BYTES, Segment};
 
+use super::Inlet;
+use super::latest::{TABLE_LIMITS, TableReader};
 use super::lossy_types::{DESCRIPTION_RING_BYTES, TypeReader};
 use crate::PayloadType;
-use crate::control::Form;
-use crate::limits::{MAX_ACTION_BYTES, MIN_RING_BYTES};
+use crate::control::{Form, LATEST_DEPTH};
+use crate::limits::{MAX_ACTION_BYTES, MAX_LATEST_TABLE_BYTES, MIN_RING_BYTES};
 use crate::message::postmark::Postmark;
 use crate::types::payload_type::MAX_TYPE_BYTES;
 
@@ -33,10 +35,16 @@ pub(crate) const ONE_BLOB_BYTES: usize = 32;
 pub(crate) const HAS_POSTMARK: u32 = 1 << 31;
 
 impl Form {
+    /// Whether a [table](super::latest) takes the place of the lossy ring.
+    pub(crate) fn has_table(self) -> bool {
+        self == Self::Lossy(LATEST_DEPTH)
+    }
+
     /// `ring_bytes` is what the receiver chose.
     pub(crate) fn lossy_layout(self, ring_bytes: usize) -> Option<Layout> {
-        let Self::Lossy(depth) = self else {
-            return None;
+        let depth = match self {
+            Self::Lossy(depth) if !self.has_table() => depth,
+            _ => return None,
         };
         Some(Layout::new(
             depth as usize,
@@ -53,6 +61,7 @@ impl Form {
                     + layout.segment_bytes().next_multiple_of(MIN_RING_BYTES)
                     + DESCRIPTION_RING_BYTES
             }
+            _ if self.has_table() => TOKEN_RING_BYTES + MAX_LATEST_TABLE_BYTES,
             _ => ring_bytes,
         }
     }
@@ -63,9 +72,16 @@ impl Form {
 #[repr(C, align(64))]
 pub(crate) struct Line([u8; LINE_BYTES]);
 
+/// Where a lossy link's messages are.
+#[derive(Debug)]
+pub(crate) enum Store {
+    Ring(Reader, TypeReader),
+    Table(TableReader),
+}
+
 #[derive(Debug)]
 pub(crate) struct LossyReader {
-    pub(crate) reader: Reader,
+    pub(crate) store: Store,
     pub(crate) copy: Vec<Line>,
     /// How many were missed just before the message in `copy`.
     pub(crate) missed: u64,
@@ -78,26 +94,37 @@ pub(crate) struct LossyReader {
     pub(crate) flag: i64,
     pub(crate) action_with_nul: String,
     pub(crate) payload_type: Option<PayloadType>,
-    pub(crate) types: TypeReader,
 }
 
 impl LossyReader {
     pub(crate) fn open(mut segment: Segment, layout: Layout) -> Result<Box<Self>, Corrupt> {
         let types = TypeReader::new(segment.split_off_tail(DESCRIPTION_RING_BYTES));
-        let copy = bytemuck::zeroed_vec(layout.max_body_bytes().div_ceil(LINE_BYTES));
-        let reader = Reader::open(segment, layout)?;
-        let action_with_nul = "\0".into();
-        Ok(Box::new(Self {
-            reader,
-            copy,
+        Ok(Self::new(Store::Ring(Reader::open(segment, layout)?, types), layout.max_body_bytes()))
+    }
+
+    pub(crate) fn open_table(segment: Segment) -> Result<Box<Self>, Corrupt> {
+        Ok(Self::new(Store::Table(TableReader::open(segment)?), TABLE_LIMITS.body_bytes))
+    }
+
+    fn new(store: Store, max_body_bytes: usize) -> Box<Self> {
+        Box::new(Self {
+            store,
+            copy: bytemuck::zeroed_vec(max_body_bytes.div_ceil(LINE_BYTES)),
             missed: 0,
             missing_since: None,
             awaits_audit: false,
             flag: 0,
-            action_with_nul,
+            action_with_nul: "\0".into(),
             payload_type: None,
-            types,
-        }))
+        })
+    }
+
+    /// Has the inbox called back in a while, to tell of misses that no message has told of by then.
+    pub(crate) fn note_misses(&mut self, inlet: &Inlet) {
+        self.missing_since.get_or_insert_with(Instant::now);
+        if !std::mem::replace(&mut self.awaits_audit, true) {
+            inlet.call_back();
+        }
     }
 
     pub(crate) fn action(&self) -> &str {

@@ -15,6 +15,7 @@ use slab::Slab;
 
 use super::histogram::Histogram;
 use super::{Endpoint, Process, Trouble};
+use crate::control::LATEST_DEPTH;
 use crate::types::wait::Deadline;
 use crate::{Address, Reference};
 
@@ -147,6 +148,10 @@ impl Meters {
 }
 
 impl Meter {
+    fn has_table(&self) -> bool {
+        self.depth == u64::from(LATEST_DEPTH)
+    }
+
     fn report_losses(&self, process: &Process) {
         let reading = self.gauge.read();
         let (lost, trouble, what, other) = match &self.end {
@@ -156,6 +161,8 @@ impl Meter {
                 "it drops messages, because its ring is full to",
                 to,
             ),
+            // Replacing messages is what a table is for. Its writer raises the alarm for a true loss.
+            Side::Reading { .. } if self.has_table() => return,
             Side::Reading { from, .. } => {
                 (reading.missed, Trouble::Missed, "a lossy subscription misses messages from", from)
             }
@@ -171,7 +178,8 @@ impl Meter {
         let reading = self.gauge.read();
         let sent = self.before.saturating_add(reading.sent);
         let unfinished = sent - reading.finished.clamp(self.before, sent);
-        let room = self.depth + u64::from(reading.copied > reading.finished);
+        let depth = if self.has_table() { reading.actions } else { self.depth };
+        let room = depth.saturating_add(u64::from(reading.copied > reading.finished));
         let queued = if self.depth == 0 { unfinished } else { unfinished.min(room) };
         self.gauge.note_queued(queued);
         Counts {

@@ -17,6 +17,7 @@ mod dispatch;
 mod endpoint;
 pub(crate) mod histogram;
 mod inlet;
+pub(crate) mod latest;
 mod layer;
 pub(crate) mod lossy;
 pub(crate) mod lossy_types;

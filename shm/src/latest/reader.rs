@@ -120,6 +120,12 @@ impl Reader {
         Ok(None)
     }
 
+    /// How many messages the writer has refused that [`take`](Self::take) has yet to tell of.
+    pub fn untold_refusals(&self) -> u64 {
+        // Relaxed: the count guards no data.
+        self.segment.word(REFUSED).load(Relaxed).saturating_sub(self.refused).min(MAX_COUNT)
+    }
+
     /// Counts the messages by which a count of the writer's has risen.
     fn count(&mut self, before: u64, now: u64) -> Result<u64, Corrupt> {
         let is_sound = now > before && now - before <= MAX_COUNT - self.counted;

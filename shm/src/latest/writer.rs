@@ -257,7 +257,7 @@ fn store_bytes(segment: &Segment, place: usize, bytes: &[u8]) {
 }
 
 /// Takes a [`Writer`]'s messages back. Of the reader and all revokers, only one gets a message with loans.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Revoker(Arc<Segment>);
 
 impl Revoker {

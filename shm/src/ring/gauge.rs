@@ -7,6 +7,7 @@ use crate::{Error, preamble};
 const DROPPED: usize = WRITTEN + 64;
 const THROTTLED: usize = WRITTEN + 72;
 const MOST_QUEUED: usize = WRITTEN + 80;
+const ACTIONS: usize = WRITTEN + 96;
 const MISSED: usize = READ + 24;
 const COPIED: usize = READ + 32;
 
@@ -38,6 +39,8 @@ pub struct Reading {
     pub missed: u64,
     /// The number of the last that it has copied out of a lossy ring.
     pub copied: u64,
+    /// How many actions the table behind the ring has, if there is one.
+    pub actions: u64,
     /// How long the writer has waited for room.
     pub throttled_ns: u64,
 }
@@ -61,6 +64,7 @@ impl Gauge {
             dropped: load(DROPPED),
             missed: load(MISSED),
             copied: load(COPIED),
+            actions: load(ACTIONS),
             throttled_ns: load(THROTTLED),
         }
     }
@@ -93,6 +97,11 @@ impl Gauge {
     /// Notes a message that can no longer be overwritten.
     pub fn note_copied(&self, sequence: u64) {
         self.own.word(COPIED).store(sequence, Relaxed);
+    }
+
+    /// For the writer: notes how many actions the table behind the ring has.
+    pub fn note_actions(&self, count: u64) {
+        self.own.word(ACTIONS).store(count, Relaxed);
     }
 
     /// Counts a wait for room.

@@ -74,7 +74,7 @@ struct Control {
     /// The writer's position. The reader loads it to see how far behind it is, and to tell an empty ring from a
     /// damaged one.
     /// Then come how much it has allocated, and the counters, which only a gauge and a probe read.
-    written: CachePadded<[u64; 12]>,
+    written: CachePadded<[u64; 13]>,
     /// The reader's position here and in the shared ring, then its counts of finished, missed, copied, released
     /// and received messages.
     read: CachePadded<[u64; 7]>,

@@ -3,6 +3,7 @@
 mod actors;
 mod alarms;
 mod late;
+mod latest;
 mod left_out;
 mod lossy;
 mod many;

@@ -51,8 +51,9 @@ pub(crate) struct Offer {
     pub(crate) timers: Vec<OfferedTimer>,
     pub(crate) watches: Vec<(Reference, Via)>,
     pub(crate) subscriptions: Vec<(Board, Vec<u8>)>,
-    /// The groups that the actor publishes to, each with the length of its history.
-    pub(crate) histories: Vec<(String, usize)>,
+    /// The groups that the actor publishes to, each with the length of its history, and whether that has the latest
+    /// of each action.
+    pub(crate) histories: Vec<(String, usize, bool)>,
     pub(crate) alarms: Vec<Alarm>,
 }
 

@@ -23,8 +23,9 @@ use crate::{Alarm, Reason, Reference, alarm, group};
 /// What a copy takes up only once it starts.
 #[derive(Default)]
 pub(super) struct Arriving {
-    /// The groups that the actor publishes to, each with the length of its history.
-    histories: Vec<(String, usize)>,
+    /// The groups that the actor publishes to, each with the length of its history, and whether that has the latest
+    /// of each action.
+    histories: Vec<(String, usize, bool)>,
     alarms: Vec<Alarm>,
 }
 
@@ -210,7 +211,10 @@ impl<A: Actor> Context<'_, A> {
                 warn(format_args!("lost in a move: {error}"));
             }
         };
-        for (group, length) in histories {
+        for (group, length, keeps_latest) in histories {
+            if keeps_latest {
+                warn_on_error(self.keep_latest(&group));
+            }
             if length > 0 {
                 warn_on_error(self.keep_history(&group, length));
             }

@@ -223,8 +223,10 @@ impl<A: Actor> Context<'_, A> {
         let watches = process.control().watches_of(header.number());
         let traps_exits = self.state.traps_exits;
         let extras = self.state.extras();
-        let histories =
-            extras.rosters.iter().map(|(group, roster)| (group.clone(), roster.history_length()));
+        let histories = extras
+            .rosters
+            .iter()
+            .map(|(group, roster)| (group.clone(), roster.history_length(), roster.keeps_latest()));
         Ok(Offer {
             actor: header.reference.clone(),
             attempt,
