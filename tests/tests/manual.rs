@@ -183,6 +183,34 @@ fn groups() {
 }
 
 #[test]
+fn queues() {
+    let stage = Stage::new();
+    let member = stage.spawn(|| {
+        play(|| {
+            // Any number of these:
+            let mut worker = Worker::unnamed()?;
+            worker.subscribe(Subscription::new("frames").queue("detect").prefetch(1))?;
+            let frame = worker.recv()?;
+            println!("{} bytes, sent before: {}", frame.payload().len(), frame.is_redelivered());
+            drop(frame); // Now it is finished.
+            Ok(())
+        })
+    });
+    let publisher = stage.spawn(|| {
+        play(|| {
+            // And of these:
+            let mut frames = Worker::unnamed()?.publisher("frames").open()?;
+            frames.wait_for_subscribers(1, Duration::from_secs(5))?;
+            frames.publish("frame", b"pixels")?;
+            frames.close(Duration::from_secs(60))?;
+            Ok(())
+        })
+    });
+    publisher.succeeds();
+    prints(member, "6 bytes, sent before: false");
+}
+
+#[test]
 fn state() {
     let stage = Stage::new();
     let system = System::builder().domain(&stage.domain()).start().unwrap();

@@ -293,12 +293,14 @@ impl Inflow {
     ///
     /// Their memory is the bridge's until they are released, and counts towards their receiver's share only while the
     /// flow lasts. So a flow that has carried much stays until then. If the receiver has moved, the flow stays until
-    /// all is finished, since that tells the sender that all has been passed on.
+    /// all is finished, since that tells the sender that all has been passed on. A queue's messages are not
+    /// passed on, because their publisher sends them again.
     pub(super) fn is_complete(&mut self) -> bool {
         let is_light = self.freed_bytes.max(self.body_bytes) < RUN_BYTES;
+        let is_passed_on = self.is_diverted && !self.opening.is_for_queue();
         self.is_closed
             && self.queue.is_empty()
-            && (!self.is_diverted || self.is_end_awaited || self.finished() == self.delivered)
+            && (!is_passed_on || self.is_end_awaited || self.finished() == self.delivered)
             && (is_light || self.is_end_awaited || self.count(Feed::released) == self.delivered)
     }
 

@@ -15,6 +15,7 @@ mod messages;
 mod namespaces;
 mod patterns;
 mod postmarks;
+mod queues;
 mod tls;
 mod wire;
 

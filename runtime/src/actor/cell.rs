@@ -265,6 +265,7 @@ impl<A: Actor> Task for Cell<A> {
         sending: &mut Sending<'_>,
     ) -> Result<bool, Undelivered> {
         let mut decoded;
+        let mut work = None;
         let source: &mut Option<A::Message> = match message {
             AnyMessage::Value(value) => {
                 value.downcast_mut().ok_or(Undelivered::WrongType(String::new()))?
@@ -273,9 +274,18 @@ impl<A: Actor> Task for Cell<A> {
                 decoded = Some(from_packet(packet).map_err(Undelivered::WrongType)?);
                 &mut decoded
             }
+            AnyMessage::Work(packet, from_queue) => {
+                decoded = Some(from_packet(packet).map_err(Undelivered::WrongType)?);
+                work = Some(from_queue.clone());
+                &mut decoded
+            }
         };
         let message = source.take().expect("the message is not delivered yet");
-        let input = Input::Message(message, std::mem::take(&mut sending.sender_info));
+        let sender_info = std::mem::take(&mut sending.sender_info);
+        let input = match work {
+            None => Input::Message(message, sender_info),
+            Some(work) => Input::Work(Box::new((message, sender_info, work))),
+        };
         let mut limits = self.header.limits();
         if sending.ignores_limit {
             limits.limit = u32::MAX;

@@ -11,12 +11,15 @@ use super::system_state::SystemState;
 use super::{Actor, Context, Outcome, Timer};
 use crate::message::label::CALL_BITS;
 use crate::message::postmark::Postmark;
+use crate::recv::Work;
 use crate::types::reference::Incarnation;
 use crate::{Address, Ending, Error, Packet, Priority, Reference};
 
 /// What an actor takes by priority and then in order, unless the actor is paused.
 pub(crate) enum Input<A: Actor> {
     Message(A::Message, SenderInfo),
+    /// A message from a queue. If the actor ends or moves before it has handled this, the publisher sends it again.
+    Work(Box<(A::Message, SenderInfo, Work)>),
     Timer(Timer),
     Callback(Callback<A>),
     /// The future with this number has been woken.
@@ -45,6 +48,8 @@ pub(crate) enum ActorEvent {
     ResumeRing(u64),
     /// The subscribers of a group that the actor publishes to have changed, or one of them is behind.
     TendRoster(Arc<super::groups::RosterCall>),
+    /// The messages before this event have been handled, so this one, which the actor cannot decode, is finished.
+    FinishWork(Work),
     /// An [`Error::Missed`] for the actor as a subscriber.
     Missed(Box<Error>),
     /// An exit link's ending that the actor has trapped, queued again behind earlier messages.
@@ -127,6 +132,8 @@ pub(crate) enum AnyMessage<'a> {
     /// An `Option` that holds the message. Delivery takes the message out, and a failure leaves it in.
     Value(&'a mut dyn Any),
     Encoded(&'a Packet),
+    /// An encoded message from a queue.
+    Work(&'a Packet, &'a Work),
 }
 
 pub(crate) enum Undelivered {

@@ -46,6 +46,7 @@ impl<A: Actor> Context<'_, A> {
             }
             ActorEvent::MoveToNode(node) => self.change_node(node)?,
             ActorEvent::ResumeRing(key) => header.system.resume_ring(key),
+            ActorEvent::FinishWork(work) => work.finish(),
             ActorEvent::TendRoster(call) => self.tend_roster(&call),
             ActorEvent::Missed(notice) => actor.missed(*notice, self)?,
             ActorEvent::GiveCredit(sender_info) => {
@@ -89,7 +90,7 @@ impl<A: Actor> Context<'_, A> {
         Ok(())
     }
 
-    fn end_pause(&mut self, receiver: Incarnation) {
+    pub(super) fn end_pause(&mut self, receiver: Incarnation) {
         let header = &self.cell.header;
         let extras = self.state.extras();
         if let Some(Some(deadline)) = extras.pauses.remove(&receiver) {

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::AcqRel;
 use super::addr::Destination;
 use super::delivery::{ActorEvent, SenderInfo};
 use super::mail::payload::to_packet;
+use super::queues::make_queues_ready;
 use super::{Actor, Context, Payload};
-use crate::group::{self, Member, Roster, Scope};
+use crate::group::{self, Member, NoRoom, Roster, Scope};
 use crate::message::label::CALL_BITS;
 use crate::message::postmark::Postmark;
 use crate::send::OutboxOptions;
@@ -69,7 +70,8 @@ impl<A: Actor> Context<'_, A> {
     /// [`Packet`] has an action for filters to match.
     ///
     /// Subscribers that are not lossy throttle this actor as any receiver does. If one is at its hard
-    /// limit this fails, and no one gets the message.
+    /// limit this fails, and no one gets the message. A [queue](Subscription::queue) with no room does the same, as a
+    /// mailbox with the default limits would.
     pub fn publish<M: Payload>(&mut self, group: &str, message: &M) -> Result<usize> {
         self.publish_with(group, message, Priority::Normal)
     }
@@ -101,15 +103,22 @@ impl<A: Actor> Context<'_, A> {
                 self.cell.header.system.check_room(&member.reference)?;
             }
         }
+        make_queues_ready(roster, &packet.envelope().priority(priority), packet.payload.len())?;
         let postmark = roster.count_message();
         let envelope = packet.envelope().priority(priority).postmarked(&postmark);
-        let tally = roster.fan_out((priority, packet.payload.len()), |member, outbox, source| {
-            match member.depth {
-                Some(_) => member.overwrite(outbox, source, envelope, &packet.payload)?,
-                None => self.send_to_member(&source.group, member, packet, priority, postmark)?,
-            }
-            Ok(true)
-        });
+        let mut tally =
+            roster.fan_out((priority, packet.payload.len()), |member, outbox, source| {
+                match member.depth {
+                    Some(_) => member.overwrite(outbox, source, envelope, &packet.payload)?,
+                    None => {
+                        self.send_to_member(&source.group, member, packet, priority, postmark)?
+                    }
+                }
+                Ok(true)
+            });
+        if let Some(queues) = &mut roster.queues {
+            tally.queued += queues.send(&envelope, &packet.payload, NoRoom::Keep, false).queued;
+        }
         roster.remember(&envelope, &packet.payload);
         roster.types.note(&envelope);
         if let Some(counters) = &roster.actor_counters {
@@ -120,7 +129,7 @@ impl<A: Actor> Context<'_, A> {
 
     /// How many subscribe to a group now.
     pub fn subscribers(&mut self, group: &str) -> Result<usize> {
-        self.with_roster(group, |_, roster| Ok(roster.members.len()))
+        self.with_roster(group, |_, roster| Ok(roster.subscribers()))
     }
 
     /// Keeps the last messages that this actor publishes to a group, and gives them to each later
@@ -172,6 +181,7 @@ impl<A: Actor> Context<'_, A> {
         roster.catch_up(|member, _, past| {
             self.send_to_member(&call.group, member, &past.packet, past.priority, past.postmark)
         });
+        self.follow_queues(&roster);
         self.state.extras().rosters.insert(name, roster);
     }
 
@@ -192,7 +202,7 @@ impl<A: Actor> Context<'_, A> {
     }
 
     /// Brings a group's roster up to date, sends the history that is owed, and then runs `work`.
-    fn with_roster<T>(
+    pub(super) fn with_roster<T>(
         &mut self,
         group: &str,
         work: impl FnOnce(&mut Self, &mut Roster) -> Result<T>,
@@ -215,6 +225,7 @@ impl<A: Actor> Context<'_, A> {
             self.send_owed_history(&mut roster)?;
             work(self, &mut roster)
         });
+        self.follow_queues(&roster);
         self.state.extras().rosters.insert(name, roster);
         outcome
     }

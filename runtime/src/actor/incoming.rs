@@ -20,6 +20,7 @@ use super::registry::Presence;
 use super::scheduling::timers::Reminder;
 use super::system_state::SystemState;
 use crate::message::label::{Context, Role};
+use crate::recv::Work;
 use crate::service::Peer;
 use crate::types::warn;
 use crate::{Ending, Error, Inbox, Message, Packet, Priority, Receipt, Reference, Via};
@@ -65,6 +66,8 @@ pub(crate) struct Arrived {
     /// The key of the message's ring, if that ring leads from a plain worker to this actor alone.
     pub(crate) direct_ring: Option<u64>,
     is_lossy: bool,
+    /// Set if the message is from a queue.
+    work: Option<Work>,
 }
 
 impl Arrived {
@@ -89,6 +92,7 @@ impl Arrived {
             priority: inlet.priority,
             direct_ring: (inlet.to != system.endpoint.number()).then_some(inlet.key),
             is_lossy,
+            work: None,
         };
         let mut from = &inlet.sender;
         if let Some(route) = route {
@@ -107,6 +111,9 @@ impl Arrived {
             }
         }
         arrived.sender_info.from = Some(from.clone());
+        if message.is_from_queue() {
+            arrived.work = Some(message.into_work());
+        }
         arrived
     }
 
@@ -228,6 +235,7 @@ impl Incoming {
         } else {
             if let Some(key) = arrived.direct_ring
                 && self.packet.action.starts_with(JOIN_PREFIX)
+                && arrived.work.is_none()
             {
                 self.join_payloads(key, &arrived.sender_info);
             }
@@ -313,7 +321,11 @@ impl Incoming {
         };
         let priority = arrived.priority;
         let mut sending = Sending { sender_info, priority, ignores_limit: true, pause: &mut pause };
-        match task.deliver(AnyMessage::Encoded(&self.packet), &mut sending) {
+        let message = match &arrived.work {
+            None => AnyMessage::Encoded(&self.packet),
+            Some(work) => AnyMessage::Work(&self.packet, work),
+        };
+        match task.deliver(message, &mut sending) {
             Ok(must_wake) => {
                 if let Some(sender_info) = credit_for {
                     let _ =
@@ -337,6 +349,9 @@ impl Incoming {
                 let actor = &task.header().reference;
                 system.give_credit(actor, &sending.sender_info);
                 system.reject(actor, &sending.sender_info, &problem);
+                if let Some(work) = arrived.work {
+                    let _ = task.try_notify(ActorEvent::FinishWork(work), Order::AfterInputs);
+                }
             }
             Err(Undelivered::Refused(_)) => {
                 arrived.sender_info = sending.sender_info;
@@ -358,6 +373,13 @@ impl Incoming {
     /// Handles a message whose receiver has moved or ended.
     fn pass_on_or_drop(&self, system: &SystemState, presence: Option<Presence>, arrived: &Arrived) {
         let Arrived { to, ref sender_info, priority, direct_ring, .. } = *arrived;
+        // A queue's message stays unfinished, so its publisher sends it again once the ring has ended.
+        if arrived.work.is_some() {
+            if !matches!(presence, Some(Presence::Moved(_))) {
+                system.evict_rings(to);
+            }
+            return;
+        }
         if let Some(Presence::Moved(moved)) = &presence
             && system.pass_on(moved, Role::Message, sender_info, priority, &self.packet).is_ok()
         {
@@ -421,6 +443,7 @@ impl Incoming {
             Reminder::Departure(actor) => self.advance_departure(system, actor),
             Reminder::FinishHeld(actor) => self.finish_held(actor),
             Reminder::Inquire(copy) => self.inquire(system, copy),
+            Reminder::TendClosingRosters => system.tend_closing_rosters(),
             Reminder::Flush => system.flush(),
         }
     }

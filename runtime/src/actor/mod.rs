@@ -44,6 +44,7 @@ mod groups;
 mod incoming;
 mod mail;
 mod moves;
+mod queues;
 mod registry;
 mod report;
 mod runtime_state;

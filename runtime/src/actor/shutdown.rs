@@ -93,10 +93,13 @@ impl RunningSystem {
         task.notify(ActorEvent::Ending(Box::new(request)));
     }
 
-    /// Waits until no more is to be passed on for an actor that has moved, and every message is in a ring.
+    /// Waits until no more is to be passed on for an actor that has moved, every message is in a ring, and the queues
+    /// have finished theirs.
     fn wait_for_messages_to_leave(&self, deadline: Instant) {
         let system = &self.system;
-        while (system.is_forwarding() || system.outgoing.lock().links.has_backlog())
+        while (system.is_forwarding()
+            || system.outgoing.lock().links.has_backlog()
+            || !system.closing_rosters.lock().is_empty())
             && Instant::now() < deadline
         {
             thread::sleep(Duration::from_millis(1));
@@ -106,6 +109,7 @@ impl RunningSystem {
     /// Ends the system's worker now, because an `Addr` may keep the rest of the state alive for long.
     fn close_worker(&self) {
         let system = &self.system;
+        drop(std::mem::take(&mut *system.closing_rosters.lock()));
         // Both are dropped last, and outside their locks.
         let _inbox_and_actors =
             (system.incoming.lock().take(), std::mem::take(&mut system.registry.lock().actors));

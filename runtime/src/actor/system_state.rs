@@ -13,6 +13,7 @@ use super::mail::calls::Calls;
 use super::mail::outgoing::Outgoing;
 use super::moves::arriving::MakeCopy;
 use super::moves::holding::Leavers;
+use super::queues::ClosingRosters;
 use super::registry::Registry;
 use super::scheduling::own_threads::OwnThreads;
 use super::scheduling::scheduler::Scheduler;
@@ -37,6 +38,7 @@ pub(crate) struct SystemState {
     /// The kinds of actor that may move here, each with how to make a copy.
     pub(crate) kinds: Mutex<HashMap<&'static str, MakeCopy>>,
     pub(crate) leavers: Leavers,
+    pub(crate) closing_rosters: Mutex<ClosingRosters>,
     /// False after a shutdown. It is locked while work from [`unless_shut_down`](Self::unless_shut_down) holds the
     /// system.
     pub(crate) takes_work: Arc<Mutex<bool>>,
@@ -61,6 +63,7 @@ impl SystemState {
             timers: Timers::default(),
             kinds: Mutex::default(),
             leavers: Leavers::default(),
+            closing_rosters: Mutex::default(),
             takes_work: Arc::new(Mutex::new(true)),
             broken_moves: AtomicU64::new(0),
             undecodable: AtomicU64::new(0),

@@ -35,9 +35,10 @@ impl<A: Actor> Context<'_, A> {
         for event in leftovers.events {
             system.pass_event_on(header.number(), event);
         }
-        let extras = self.state.extras.take();
-        if let Some(extras) = &extras {
+        let mut extras = self.state.extras.take();
+        if let Some(extras) = &mut extras {
             cancel_timers_and_calls(header, extras);
+            system.close_rosters(std::mem::take(&mut extras.rosters).into_values());
         }
         // Whoever hears of the actor's end can rely on the actor's state having been dropped.
         let _ = catch_unwind(AssertUnwindSafe(|| drop((actor, extras, leftovers.inputs))));

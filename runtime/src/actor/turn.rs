@@ -105,6 +105,12 @@ impl<A: Actor> Context<'_, A> {
                 Some(Next::Input(Input::Message(message, sender_info))) => {
                     self.receive(actor, message, sender_info)?
                 }
+                Some(Next::Input(Input::Work(boxed))) => {
+                    let (message, sender_info, work) = *boxed;
+                    work.begin();
+                    self.receive(actor, message, sender_info)?;
+                    work.finish();
+                }
                 Some(Next::Input(Input::Timer(timer))) => self.fire_timer(actor, timer)?,
                 Some(Next::Input(Input::Callback(callback))) => callback(actor, self)?,
                 Some(Next::Input(Input::Poll(number))) => self.poll_future(actor, number)?,

@@ -5,6 +5,7 @@
 
 use super::history::Kept;
 use super::member::{Member, Source};
+use super::queues::NoRoom;
 use super::roster::Roster;
 use super::sharing::Sharing;
 use crate::limits::MIN_RING_BYTES;
@@ -79,7 +80,7 @@ impl Plans {
 /// Where inline messages go.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Plan {
-    /// To several rings or to a lossy one, or it is not known yet.
+    /// To several rings, a lossy one or a queue, or it is not known yet.
     #[default]
     General,
     Nowhere,
@@ -162,7 +163,7 @@ impl Fanout {
 
     /// After a change among the members.
     #[cold]
-    fn note_change(&mut self) {
+    pub(super) fn note_change(&mut self) {
         for level in &mut self.levels {
             level.plans.clear();
             level.sharing.dismiss(&mut self.roster);
@@ -279,6 +280,9 @@ impl Fanout {
             self.roster.check_room_in_history(envelope).ok()?;
         }
         let plan = match self.plan(envelope) {
+            Plan::General if self.roster.queues.is_some() => {
+                return self.publish_to_sole_queue(envelope, payload).then_some(1);
+            }
             Plan::General => return None,
             Plan::Latest(at) => return self.replace_latest(at as usize, envelope, payload),
             Plan::Nowhere => {
@@ -467,6 +471,9 @@ impl Fanout {
             if self.roster.refresh_or_go_on()? {
                 self.note_change();
             }
+            if self.roster.queues.is_some() {
+                self.make_queues_ready(when_full, envelope, bytes)?;
+            }
             if self.roster.is_anyone_owed() {
                 self.send_history(when_full, envelope)?;
             }
@@ -535,7 +542,7 @@ impl Fanout {
     #[inline]
     fn note_plan(&mut self, envelope: &Envelope<'_>) {
         let level = &mut self.levels[envelope.priority as usize];
-        if !self.uses_shared || level.sharing.will_retry() {
+        if !self.uses_shared || level.sharing.will_retry() || self.roster.queues.is_some() {
             return;
         }
         let plan = match (&level.sharing.rings[..], &self.roster.chosen[..]) {
@@ -587,6 +594,11 @@ impl Fanout {
         let tally = roster.fan_out((envelope.priority, payload.len()), |member, outbox, source| {
             member.publish(outbox, source, when_full, *envelope, payload)
         });
+        if let Some(queues) = &mut roster.queues {
+            let taken = queues.send(envelope, payload, NoRoom::Drop, self.is_batch);
+            count += taken.queued;
+            self.dropped += taken.dropped;
+        }
         // After all commits, so that their lines cross together.
         if !self.is_batch {
             for ring in shared_rings.iter_mut() {
@@ -603,7 +615,7 @@ impl Fanout {
 
     /// Before what may be a wait: the subscribers that are not waited for must not be left asleep.
     #[inline]
-    fn announce_batch(&mut self) {
+    pub(super) fn announce_batch(&mut self) {
         if self.is_batch {
             self.announce();
         }
@@ -611,6 +623,9 @@ impl Fanout {
 
     /// Sees to it that every subscriber will find all that has been published.
     pub(super) fn announce(&mut self) {
+        if let Some(queues) = &mut self.roster.queues {
+            queues.announce();
+        }
         for (priority, level) in Priority::ALL.into_iter().zip(&mut self.levels) {
             let Sharing { rings, unseated, is_arranged, .. } = &mut level.sharing;
             for ring in rings.iter_mut() {
@@ -627,6 +642,9 @@ impl Fanout {
     /// Makes the rings to the present subscribers for a priority, at their full size.
     pub(super) fn prepare(&mut self, when_full: WhenFull, priority: Priority) -> Result<()> {
         self.refresh()?;
+        if let Some(queues) = &mut self.roster.queues {
+            queues.prepare(priority)?;
+        }
         let level = &mut self.levels[priority as usize];
         level.plans.clear();
         level.sharing.arrange(&mut self.roster, priority, self.may_share);

@@ -18,6 +18,13 @@ pub(crate) struct Kept {
 }
 
 impl Kept {
+    /// Becomes a copy of a message, and uses its buffers again.
+    #[inline]
+    pub(super) fn set(&mut self, envelope: &Envelope<'_>, payload: &[u8]) {
+        self.packet.set(envelope, payload);
+        (self.priority, self.postmark) = (envelope.priority, envelope.postmark());
+    }
+
     pub(crate) fn envelope(&self) -> Envelope<'_> {
         self.packet.envelope().priority(self.priority).postmarked(&self.postmark)
     }
@@ -53,10 +60,7 @@ pub(super) fn refill(place: &mut Arc<Kept>, envelope: &Envelope<'_>, payload: &[
     {
         *place = Arc::default();
     }
-    let kept = Arc::get_mut(place).expect("no one else has it");
-    kept.packet.set(envelope, payload);
-    kept.priority = envelope.priority;
-    kept.postmark = envelope.postmark();
+    Arc::get_mut(place).expect("no one else has it").set(envelope, payload);
 }
 
 /// What a member must get before any other message: the history as it was when the member came, and for a lossy member

@@ -14,6 +14,7 @@ pub(crate) mod overlap;
 mod patterns;
 mod publication;
 mod publisher;
+mod queues;
 mod roster;
 mod scope;
 mod sharing;
@@ -22,6 +23,10 @@ pub(crate) mod subscription;
 pub(crate) use patterns::PatternList;
 pub use publication::{PlainPublication, Publication};
 pub use publisher::{Publisher, PublisherBatch, PublisherBuilder};
+#[cfg(feature = "actors")]
+pub(crate) use queues::NoRoom;
+#[cfg(feature = "relay")]
+pub use queues::QueueTerms;
 pub(crate) use roster::stream_of;
 pub use subscription::Subscription;
 pub(crate) use subscription::Terms;

@@ -29,7 +29,8 @@ use crate::{
 ///
 /// Its messages come from its worker. That does not end before this is dropped, though dropping the
 /// [`Worker`] frees its name. They have rings of their own, so they keep their order among themselves,
-/// but not with the worker's other messages.
+/// but not with the worker's other messages. If the group has [queues](crate::Subscription::queue),
+/// [close](Self::close) the publisher rather than drop it.
 pub struct Publisher {
     /// The service thread [tends](Fanout::tend) it while the publisher is idle.
     fanout: Owner<Fanout, Counters>,
@@ -84,7 +85,8 @@ impl PublisherBuilder {
         Self { keeps_latest: true, ..self }
     }
 
-    /// What happens when the ring to a subscriber that is not lossy is full. The default is to wait.
+    /// What happens when the ring to a subscriber that is not lossy is full, or a [queue](crate::Subscription::queue)
+    /// has no member with room. The default is to wait.
     pub fn when_full(self, when_full: WhenFull) -> Self {
         Self { when_full, ..self }
     }
@@ -131,7 +133,7 @@ fn enter_to_publish(
 }
 
 impl Publisher {
-    /// Sends a message to each subscriber that wants its action, and gives how many that were. Its
+    /// Sends a message to each subscriber that wants its action, and gives how many that were. A queue counts as one. Its
     /// blobs are lent to all, with no copy.
     ///
     /// It first waits until all have room, so one that fails for that has reached no one. But a payload
@@ -243,12 +245,18 @@ impl Publisher {
         let is_long = Deadline::after(crate::send::LONG_THROTTLING);
         loop {
             let (mut fanout, counters) = enter_to_publish(&mut self.fanout)?;
+            let mut awaited = "room in the ring to";
             let (slow, _blocked) = match fanout.make_ready(WhenFull::Fail, &envelope, payload.len())
             {
                 Ok(()) => {
                     let count = fanout.send(when_full, &envelope, payload)?;
                     counters.count(payload.len(), envelope.blobs);
                     return Ok(count);
+                }
+                Err(Error::Full { queue: Some(_), .. }) => {
+                    awaited = super::queues::AWAITED_MEMBER;
+                    let queues = fanout.roster.queues.as_mut();
+                    (self.endpoint.reference.clone(), queues.map(|it| it.ask_for_room(is_long)))
                 }
                 Err(Error::Full { to, .. }) => {
                     let blocked = fanout.ask_for_room(&to, &envelope, payload.len(), is_long);
@@ -265,9 +273,8 @@ impl Publisher {
             if self.endpoint.is_stopped() {
                 return Err(Error::Stopped);
             }
-            let interval = backoff
-                .next(deadline)
-                .ok_or(Error::TimedOut { awaited: "room in the ring to", worker: slow })?;
+            let interval =
+                backoff.next(deadline).ok_or(Error::TimedOut { awaited, worker: slow })?;
             let _ = tokio::time::timeout(interval, self.endpoint.async_room.notified()).await;
         }
     }
@@ -313,7 +320,7 @@ impl Publisher {
     pub fn subscribers(&mut self) -> Result<usize> {
         let mut fanout = enter(&mut self.fanout)?;
         fanout.refresh()?;
-        Ok(fanout.roster.members.len())
+        Ok(fanout.roster.subscribers())
     }
 
     /// How many messages were dropped under [`WhenFull::Drop`], or because the ring to a lossless subscriber could not
@@ -366,6 +373,59 @@ impl Publisher {
                 worker: self.endpoint.reference.clone(),
             }),
         }
+    }
+}
+
+/// What concerns [queues](crate::Subscription::queue).
+impl Publisher {
+    /// How many messages its queues have yet to finish, counted for each queue.
+    pub fn unfinished(&mut self) -> Result<usize> {
+        enter(&mut self.fanout)?.unfinished()
+    }
+
+    /// How many messages it has set aside, because three members of a queue ended while they worked on each.
+    pub fn set_aside(&mut self) -> u64 {
+        let fanout = enter(&mut self.fanout).ok();
+        fanout.and_then(|fanout| Some(fanout.roster.queues.as_ref()?.set_aside())).unwrap_or(0)
+    }
+
+    /// Waits until its queues have finished each message, unless that is [set aside](Self::set_aside). After `timeout`
+    /// it fails with [`Error::TimedOut`].
+    pub fn wait_for_queues(&mut self, timeout: Duration) -> Result<()> {
+        enter(&mut self.fanout)?.wait_for_queues(timeout)
+    }
+
+    /// As [`wait_for_queues`](Self::wait_for_queues), without holding the thread.
+    ///
+    /// # Cancelling
+    ///
+    /// Changes nothing.
+    #[cfg(feature = "tokio")]
+    pub async fn wait_for_queues_async(&mut self, timeout: Duration) -> Result<()> {
+        let (deadline, mut backoff) = (Deadline::after(timeout), Backoff::new());
+        while self.unfinished()? > 0 {
+            if self.endpoint.is_stopped() {
+                return Err(Error::Stopped);
+            }
+            let interval = backoff.next(deadline).ok_or_else(|| Error::TimedOut {
+                awaited: super::queues::AWAITED_FINISH,
+                worker: self.endpoint.reference.clone(),
+            })?;
+            if let Some(queues) = &mut enter(&mut self.fanout)?.roster.queues {
+                queues.announce();
+                queues.ask_for_wake_up();
+            }
+            let _ = tokio::time::timeout(interval, self.endpoint.async_room.notified()).await;
+        }
+        Ok(())
+    }
+
+    /// [Waits for its queues](Self::wait_for_queues), and drops the publisher whatever comes of that.
+    ///
+    /// A publisher that goes with messages unfinished logs a warning and raises the alarm `nearwire.unfinished`. Members
+    /// still get what is in their rings, but nothing is sent again.
+    pub fn close(mut self, timeout: Duration) -> Result<()> {
+        self.wait_for_queues(timeout)
     }
 }
 

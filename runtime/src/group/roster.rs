@@ -13,6 +13,7 @@ use super::member_set::{MemberSet, Verdicts, list_common};
 use super::meter::{Counters, DeclaredTypes, PublisherMeters, WeakCounters};
 use super::overlap::{self, Merged};
 use super::patterns::PatternList;
+use super::queues::{Listed, Queues};
 use super::subscription::{Terms, compile};
 use crate::limits::MAX_DEPTH;
 use crate::message::postmark::Postmark;
@@ -34,7 +35,10 @@ pub(crate) struct Roster {
     wants_times: bool,
     /// The outbox that has the members' links, and the labels of all that is published.
     pub(crate) outbox: Outbox,
+    /// The subscribers that are in no queue.
     pub(crate) members: Vec<Member>,
+    /// `None` until the board has listed a member of a queue.
+    pub(crate) queues: Option<Box<Queues>>,
     /// The indices in `members` of those that were last [chosen](Self::choose).
     pub(crate) chosen: Vec<usize>,
     /// Subscribers that a send has found to have ended, but that the board still lists. They are not admitted again.
@@ -101,6 +105,7 @@ impl Roster {
             published: 0,
             wants_times: false,
             members: Vec::new(),
+            queues: None,
             chosen: Vec::new(),
             gone: HashSet::default(),
             everyone: MemberSet::default(),
@@ -170,9 +175,9 @@ impl Roster {
         whole
     }
 
-    /// Has `tend` called on the service thread after a change. Only the history needs that at once.
+    /// Has `tend` called on the service thread after a change. Only the history and queues need that at once.
     pub(crate) fn set_callback(&self, tend: Callback) {
-        if self.has_history() {
+        if self.has_history() || self.queues.is_some() {
             self.listener.set_callback(Some(tend));
         } else {
             self.listener.set_tick_callback(tend);
@@ -201,7 +206,7 @@ impl Roster {
     #[inline]
     pub(crate) fn refresh_or_go_on(&mut self) -> Result<bool> {
         match self.refresh_by(Listener::read_all) {
-            Err(error @ Error::OutOfDescriptors { .. }) if !self.members.is_empty() => {
+            Err(error @ Error::OutOfDescriptors { .. }) if self.subscribers() > 0 => {
                 if self.unread_board.is_none() {
                     let cause = error.to_string();
                     self.unread_board = Some(Box::new(UnreadBoard { cause, published: 0 }));
@@ -229,10 +234,14 @@ impl Roster {
                 self.gone.insert(member.reference);
             }
         }
-        let mut listed = HashSet::default();
+        let (mut listed, mut in_queues) = (HashSet::default(), Vec::new());
         let patterns = self.listener.patterns();
         let lists = PatternList::parse_all(&patterns);
-        for Merged { terms, filters } in overlap::merge(&self.source.group, &items, &lists) {
+        for Merged { mut terms, filters } in overlap::merge(&self.source.group, &items, &lists) {
+            if let Some(queue) = terms.queue.take() {
+                in_queues.push(Listed { subscriber: terms.subscriber, filters, queue });
+                continue;
+            }
             listed.insert(terms.subscriber.clone());
             if !self.gone.contains(&terms.subscriber) {
                 let known = former.remove(&terms.subscriber);
@@ -247,11 +256,38 @@ impl Roster {
         // One who asked may come back, and then wants the history's times to be exact.
         self.wants_times &= self.has_history();
         self.wants_times |= self.members.iter().any(|member| member.reference.ring().send_times);
+        self.update_queues(in_queues);
         self.everyone = MemberSet::of(self.members.len(), |_| true);
         self.verdicts = self.members.iter().any(Member::has_filter).then(|| Verdicts::new().into());
         self.chosen.clear();
         (self.may_owe, self.unread_board) = (true, None);
         Ok(())
+    }
+
+    fn update_queues(&mut self, listed: Vec<Listed<'_>>) {
+        if self.queues.is_none() && !listed.is_empty() {
+            let stream = stream_of(&self.source.group);
+            let queues = Queues::new(&self.outbox, stream, &self.source, &self.listener);
+            self.queues = Some(Box::new(queues));
+            self.listener.make_prompt();
+        }
+        if let Some(queues) = &mut self.queues {
+            queues.follow_board(listed);
+            self.wants_times |= queues.wants_times();
+        }
+    }
+
+    /// How many subscribe, in queues or not.
+    pub(crate) fn subscribers(&self) -> usize {
+        self.members.len() + self.queues.as_ref().map_or(0, |queues| queues.subscribers())
+    }
+
+    /// How many messages the queues have yet to finish, as of now.
+    pub(crate) fn unfinished(&mut self) -> usize {
+        self.queues.as_mut().map_or(0, |queues| {
+            queues.look();
+            queues.unfinished()
+        })
     }
 
     /// Adds a member. `known` is the same subscriber's earlier entry, which is kept as far as it still fits.
@@ -391,12 +427,15 @@ impl Roster {
         }
     }
 
-    /// For the callback: sends each member what it is owed, and tells it of its misses. `send` takes a message to a
+    /// For the callback: tends the queues, sends each member what it is owed, and tells it of its misses. `send` takes a message to a
     /// member that is not lossy, and must not wait. What cannot be done now has the callback called again.
     pub(crate) fn catch_up(
         &mut self,
         mut send: impl FnMut(&Member, &mut Outbox, &Kept) -> Result<()>,
     ) {
+        if self.queues.as_mut().is_some_and(|queues| queues.tend()) {
+            self.listener.call_at_tick();
+        }
         for at in 0..self.members.len() {
             if !self.members[at].is_behind {
                 continue;

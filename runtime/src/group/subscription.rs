@@ -7,6 +7,7 @@ use regex::{RegexSet, RegexSetBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::patterns::PatternList;
+use super::queues::QueueTerms;
 use super::scope::Scope;
 use crate::control::{LATEST_DEPTH, is_sound_depth};
 use crate::hosts::wait_for_bridge;
@@ -40,6 +41,8 @@ pub struct Subscription<'a> {
     filter: &'a str,
     depth: Option<usize>,
     is_latest: bool,
+    queue: Option<&'a str>,
+    prefetch: Option<usize>,
     timeout: Duration,
 }
 
@@ -52,6 +55,8 @@ impl<'a> Subscription<'a> {
             filter: "",
             depth: None,
             is_latest: false,
+            queue: None,
+            prefetch: None,
             timeout: Duration::from_secs(10),
         }
     }
@@ -88,6 +93,22 @@ impl<'a> Subscription<'a> {
         Self { is_latest: true, ..self }
     }
 
+    /// Makes the subscriber a member of the group's queue with this name. Each message goes to one member: the one with
+    /// the fewest unfinished messages. What a member has not finished when it ends goes to another, marked as
+    /// [redelivered](crate::Message::is_redelivered). Other subscribers and other queues still get everything.
+    ///
+    /// A member gets no history, and cannot be lossy.
+    pub const fn queue(self, name: &'a str) -> Self {
+        Self { queue: Some(name), ..self }
+    }
+
+    /// How many unfinished messages a member of a [queue](Self::queue) may have from each publisher, with those that it
+    /// has received or [holds](crate::Message::hold). With 1, no message waits for a member that is busy. The default is
+    /// what the member finishes in 10 ms, from 8 to 1,024.
+    pub const fn prefetch(self, messages: usize) -> Self {
+        Self { prefetch: Some(messages), ..self }
+    }
+
     /// How long to wait for a publisher of another user or container, whose process must take note.
     /// Others are not waited for, even if they are stopped. The default is ten seconds.
     pub const fn timeout(self, timeout: Duration) -> Self {
@@ -119,6 +140,11 @@ impl<'a> Subscription<'a> {
             subscriber: subscriber.clone(),
             depth: self.depth.map(|depth| depth as u32).or(self.is_latest.then_some(LATEST_DEPTH)),
             filter: self.filter,
+            queue: QueueTerms::asked(
+                self.queue,
+                self.prefetch,
+                self.depth.is_some() || self.is_latest,
+            )?,
         };
         let before = scope.post(process, number, posting::encode(&terms))?;
         let told = process.tell_listeners(scope.board(), Some(Deadline::after(self.timeout)));
@@ -165,14 +191,16 @@ pub(crate) struct Terms<'a> {
     /// Set if it is lossy. It may be [`LATEST_DEPTH`].
     pub(crate) depth: Option<u32>,
     pub(crate) filter: &'a str,
+    pub(crate) queue: Option<QueueTerms>,
 }
 
 impl<'a> Terms<'a> {
     /// Gives nothing if the body is malformed, or past a limit.
     pub(crate) fn parse(body: &'a [u8]) -> Option<Self> {
         let terms: Self = posting::decode(body)?;
-        let is_sound =
-            terms.filter.len() <= MAX_FILTER_BYTES && terms.depth.is_none_or(is_sound_depth);
+        let is_sound = terms.filter.len() <= MAX_FILTER_BYTES
+            && terms.queue.as_ref().is_none_or(|queue| queue.check().is_ok())
+            && terms.depth.is_none_or(is_sound_depth);
         is_sound.then_some(terms)
     }
 }
@@ -282,6 +310,7 @@ mod tests {
                 subscriber: format!("a@b@v{LAYOUT_VERSION}-{:032x}.7-8192-i", 1).parse().unwrap(),
                 depth: depth.map(|depth| depth as u32),
                 filter: &"a".repeat(filter_bytes),
+                queue: None,
             };
             Terms::parse(&posting::encode(&terms)).is_some()
         };

@@ -37,7 +37,6 @@ impl Postmark {
     }
 
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn as_redelivered(self) -> Self {
         self.with(REDELIVERED)
     }

@@ -43,6 +43,7 @@ pub use self::posting::{BoardKey, Posting};
 pub use self::redaction::{redact_report, without_name};
 pub use self::stand_in::StandIn;
 pub use crate::control::{Signal, is_sound_depth};
+pub use crate::group::QueueTerms;
 pub use crate::recv::forwarding::{Closing, Intake, Leaving, Marks};
 pub use crate::send::feed::{Feed, FlowTypes, Label};
 pub use crate::service::Opening;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Patterns;
 use crate::alarm::{self, AlarmPosting};
-use crate::group::{self, Terms};
+use crate::group::{self, QueueTerms, Terms};
 use crate::hosts::members_board;
 use crate::rendezvous::Board;
 use crate::rendezvous::posting::{decode, encode};
@@ -26,6 +26,8 @@ pub enum Posting {
         depth: Option<u32>,
         /// A regular expression for the actions, or nothing.
         filter: String,
+        /// Set if the subscriber is a member of a queue.
+        queue: Option<QueueTerms>,
     },
     /// A worker subscribes to the groups that match some patterns.
     Patterns(Patterns),
@@ -54,11 +56,11 @@ impl Posting {
         if board == Board::PATTERNS {
             return Patterns::parse(body).map(Self::Patterns);
         }
-        if let Some(Terms { group, subscriber, depth, filter }) = Terms::parse(body)
+        if let Some(Terms { group, subscriber, depth, filter, queue }) = Terms::parse(body)
             && group.parse().is_ok_and(|group| group::board(&group) == board)
         {
             let (group, filter) = (group.into(), filter.into());
-            return Some(Self::Subscription { group, subscriber, depth, filter });
+            return Some(Self::Subscription { group, subscriber, depth, filter, queue });
         }
         let posting = AlarmPosting::parse(body)?;
         // A list with no alarm would belong on every board.
@@ -71,8 +73,8 @@ impl Posting {
 
     pub(crate) fn into_body(self) -> Vec<u8> {
         match self {
-            Self::Subscription { group, subscriber, depth, filter } => {
-                encode(&Terms { group: &group, subscriber, depth, filter: &filter })
+            Self::Subscription { group, subscriber, depth, filter, queue } => {
+                encode(&Terms { group: &group, subscriber, depth, filter: &filter, queue })
             }
             Self::Patterns(patterns) => patterns.body,
             Self::Alarms { raised, changes, change_count } => {
@@ -108,6 +110,7 @@ mod tests {
             subscriber: worker,
             depth: None,
             filter: String::new(),
+            queue: None,
         };
         let boards = [
             group::board(&"news@plant".parse().unwrap()),

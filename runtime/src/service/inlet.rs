@@ -68,6 +68,13 @@ pub struct Opening {
     pub sent_before: u64,
 }
 
+impl Opening {
+    /// Whether it leads from a publisher to a member of a queue.
+    pub fn is_for_queue(&self) -> bool {
+        self.stream & QUEUE_STREAM != 0
+    }
+}
+
 /// Wakes the writer of one ring, from any thread.
 #[cfg(feature = "actors")]
 #[derive(Debug)]

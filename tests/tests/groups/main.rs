@@ -11,6 +11,7 @@ mod patterns;
 mod pinning;
 mod postmarks;
 mod publishing;
+mod queues;
 mod sharing;
 mod state;
 

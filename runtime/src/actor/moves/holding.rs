@@ -52,7 +52,8 @@ impl Drop for Listing {
     }
 }
 
-/// Holds a message from a plain worker, if any actor is leaving the system or has just left.
+/// Holds a message from a plain worker, if any actor is leaving the system or has just left. A queue's message
+/// stays unfinished until it is handled anyway.
 #[inline]
 pub(crate) fn hold_if_moving(
     system: &SystemState,
@@ -60,7 +61,9 @@ pub(crate) fn hold_if_moving(
     message: &mut Message<'_>,
 ) -> Option<Receipt> {
     let is_any_moving = system.leavers.has_any.load(Relaxed) || !departures.is_empty();
-    (is_any_moving && message.inlet().to != system.endpoint.number()).then(|| message.hold())
+    let must_hold =
+        is_any_moving && message.inlet().to != system.endpoint.number() && !message.is_from_queue();
+    must_hold.then(|| message.hold())
 }
 
 impl Incoming {

@@ -46,6 +46,8 @@ pub(crate) enum Reminder {
     FinishHeld(u64),
     /// The system asks again whether the move to this copy was committed.
     Inquire(u64),
+    /// The system looks at the queues of actors that have ended or moved.
+    TendClosingRosters,
     /// The system tries its backlogs again.
     Flush,
 }

@@ -44,6 +44,10 @@ impl State {
 }
 
 impl Process {
+    pub(super) fn callback_of(&self, board: Board, number: u64) -> Option<Callback> {
+        Some(self.boards.state.lock().called(board, number)?.callback.clone())
+    }
+
     /// Has our listeners find news, and calls those that want it.
     pub(in crate::service) fn note_change(&self, board: Board) {
         let mut state = self.boards.state.lock();

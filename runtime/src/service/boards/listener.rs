@@ -1,6 +1,8 @@
 //! Following a board's items, for one publisher or one watch of alarms.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::AcqRel;
 
 use nearwire_shm::news::News;
 
@@ -87,6 +89,33 @@ impl Listener {
             state.listening(Board::PATTERNS).listeners.insert(self.number, called);
         }
         state.listening(self.board).listeners.insert(self.number, called);
+    }
+
+    /// Has the present callback called soon after each change from now on.
+    pub(crate) fn make_prompt(&self) {
+        let callback = self.membership.process.callback_of(self.board, self.number);
+        self.set_callback(callback);
+    }
+
+    /// A function for any thread that has the callback called soon, even with no news, and again until it succeeds.
+    pub(crate) fn prompter(&self) -> impl Fn() + Send + Sync + use<> {
+        let (process, board, number) =
+            (self.membership.process.downgrade(), self.board, self.number);
+        // AcqRel, everywhere: a call that is still to come sees all that came before a prompt which found it so.
+        let is_pending = Arc::new(AtomicBool::new(false));
+        move || {
+            if !is_pending.swap(true, AcqRel)
+                && let Some(prompted) = process.upgrade()
+            {
+                let (process, is_pending) = (process.clone(), is_pending.clone());
+                prompted.repeat_until_done(move || {
+                    is_pending.swap(false, AcqRel);
+                    let callback = process.upgrade().and_then(|it| it.callback_of(board, number));
+                    // After a failure, an attempt that has been asked for meanwhile takes this one's place.
+                    callback.is_none_or(|callback| callback()) || is_pending.swap(true, AcqRel)
+                });
+            }
+        }
     }
 
     /// Has the callback called at the next tick, even with no news.
