@@ -15,9 +15,11 @@ use crate::blob::{Loans, Pin, PinnedMessage, Pinner, PinningRing, Urgency};
 use crate::control::LATEST_DEPTH;
 use crate::message::postmark::Postmark;
 use crate::service::Outlet;
-use crate::service::lossy::{HAS_DESCRIPTIONS, HAS_POSTMARK};
+use crate::service::lossy::{HAS_DESCRIPTIONS, HAS_POSTMARK, POSTMARK_BYTES};
 use crate::service::lossy_types::{DESCRIPTION_RING_BYTES, TypeWriter};
 use crate::{Envelope, Error, Outbox, PayloadType, Priority, Result, Sender};
+
+const _: () = assert!(Postmark::BYTES == POSTMARK_BYTES);
 
 #[derive(Debug)]
 pub(super) struct LossyWriter {

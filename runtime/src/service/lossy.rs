@@ -20,7 +20,6 @@ use super::lossy_types::{DESCRIPTION_RING_BYTES, TypeReader};
 use crate::PayloadType;
 use crate::control::{Form, LATEST_DEPTH};
 use crate::limits::{MAX_ACTION_BYTES, MAX_LATEST_TABLE_BYTES, MIN_RING_BYTES};
-use crate::message::postmark::Postmark;
 use crate::types::payload_type::MAX_TYPE_BYTES;
 
 pub(crate) const TOKEN_RING_BYTES: usize = MIN_RING_BYTES;
@@ -33,6 +32,9 @@ pub(crate) const ONE_BLOB_BYTES: usize = 32;
 
 /// In a message's note: its body ends in a postmark.
 pub(crate) const HAS_POSTMARK: u32 = 1 << 31;
+
+/// The size of that postmark.
+pub(crate) const POSTMARK_BYTES: usize = 16;
 
 impl Form {
     /// Whether a [table](super::latest) takes the place of the lossy ring.
@@ -49,7 +51,7 @@ impl Form {
         Some(Layout::new(
             depth as usize,
             ring_bytes,
-            ONE_BLOB_BYTES + MAX_TYPE_BYTES + MAX_ACTION_BYTES + Postmark::BYTES,
+            ONE_BLOB_BYTES + MAX_TYPE_BYTES + MAX_ACTION_BYTES + POSTMARK_BYTES,
         ))
     }
 

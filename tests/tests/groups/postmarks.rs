@@ -235,6 +235,26 @@ fn a_payload_that_is_written_in_place_has_the_time_of_its_commit() {
     }
 }
 
+#[test]
+fn measuring_reaches_a_shared_ring_and_shows_no_time_to_those_who_did_not_ask() {
+    let stage = Stage::new();
+    let (domain, mut publisher) = (stage.domain(), publisher(&stage, "news"));
+    let (mut subscribers, mut published) = ([(); 2].map(|()| subscriber(&stage, "news")), 0);
+    let mut are_all_measured = || {
+        published += 1;
+        publisher.publish("", b"").unwrap();
+        for subscriber in &mut subscribers {
+            let message = subscriber.recv_timeout(LONG).unwrap();
+            assert_eq!((message.published(), message.sent_ns()), (Some(published), None));
+        }
+        let links = domain.inspect(LONG).unwrap().links;
+        links.iter().filter(|link| link.delays.count() > 0).count() == 2
+    };
+    assert!(!are_all_measured());
+    let _measurement = domain.measure_delays().unwrap();
+    eventually("both links have delays", are_all_measured);
+}
+
 /// What an actor knows of a message: its count, whether it is history, and its send time.
 type Seen = (Option<u64>, bool, Option<u64>);
 
