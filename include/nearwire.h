@@ -503,6 +503,12 @@ typedef struct nw_group_subscriber {
     const char *filter;
     // Zero unless it is lossy.
     size_t lossy_depth;
+    // Null unless it is a member of a queue.
+    const char *queue;
+    // Null unless it subscribes by a pattern.
+    const char *pattern;
+    // Whether it takes only the latest message of each action.
+    bool is_latest;
 } nw_group_subscriber;
 
 // A view of a group that has a publisher or a subscriber.

@@ -32,6 +32,12 @@ pub struct nw_group_subscriber {
     pub filter: *const c_char,
     /// Zero unless it is lossy.
     pub lossy_depth: usize,
+    /// Null unless it is a member of a queue.
+    pub queue: *const c_char,
+    /// Null unless it subscribes by a pattern.
+    pub pattern: *const c_char,
+    /// Whether it takes only the latest message of each action.
+    pub is_latest: bool,
 }
 
 /// A view of a group that has a publisher or a subscriber.
@@ -106,6 +112,9 @@ impl Kept {
             name: self.text(&all.display_name(&stats.worker)),
             filter: stats.filter.as_ref().map_or(null(), |filter| self.text(filter)),
             lossy_depth: stats.depth.unwrap_or(0),
+            queue: stats.queue.as_ref().map_or(null(), |queue| self.text(queue)),
+            pattern: stats.pattern.as_ref().map_or(null(), |pattern| self.text(pattern.as_str())),
+            is_latest: stats.is_latest,
         };
         self.value(view)
     }

@@ -40,8 +40,9 @@ def test_groups_are_listed_with_their_publishers_and_subscribers(stage, gateway)
     assert [it.worker for it in camera.publishers] == [ready.worker] and not camera.subscribers
     [subscriber] = orders.subscribers
     assert subscriber.name.startswith("nearwire[") and subscriber.filter == "^buy"
-    chosen = gateway.ListGroups(nw.ListGroupsRequest(pattern="camera/*")).groups
-    assert [it.group for it in chosen] == [camera.group]
+    stage.ready("sub", "--match", "cam*")
+    [chosen] = gateway.ListGroups(nw.ListGroupsRequest(pattern="camera/*")).groups
+    assert (chosen.group, chosen.subscribers[0].pattern) == (camera.group, "cam*@local")
 
 
 def test_patterns_cover_later_groups_and_each_message_comes_once(stage, gateway):

@@ -23,12 +23,16 @@ struct GroupPublisher {
 struct GroupSubscriber {
     explicit GroupSubscriber(const nw_group_subscriber &view)
         : worker(ReferenceView(view.worker).clone()), name(view.name),
-          filter(or_empty(view.filter)), lossy_depth(view.lossy_depth) {}
+          filter(or_empty(view.filter)), lossy_depth(view.lossy_depth), queue(or_empty(view.queue)),
+          pattern(or_empty(view.pattern)), is_latest(view.is_latest) {}
 
     Reference worker;
     std::string name;
     std::string filter;
     std::size_t lossy_depth;
+    std::string queue;
+    std::string pattern;
+    bool is_latest;
 
 private:
     static const char *or_empty(const char *text) noexcept { return text != nullptr ? text : ""; }

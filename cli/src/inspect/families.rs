@@ -187,7 +187,7 @@ fn add_groups(page: &mut Page, view: &View) {
     let groups = || view.snapshot.groups.iter();
     page.add(("group", ["group"]), GROUP_MEMBERS, groups().map(|it| ([it.group.to_string()], it)));
 
-    let (mut publishers, mut types) = (Vec::new(), Vec::new());
+    let (mut publishers, mut types, mut members) = (Vec::new(), Vec::new(), Vec::new());
     for group in groups() {
         for publisher in &group.publishers {
             // A counter that fell to zero would look like a restart.
@@ -198,6 +198,9 @@ fn add_groups(page: &mut Page, view: &View) {
                 publishers.push(([group.group.to_string(), name, host], publisher));
             }
         }
+        for queue in group.subscribers.iter().filter_map(|subscriber| subscriber.queue.clone()) {
+            members.push(([group.group.to_string(), queue], group));
+        }
         for name in &group.types {
             types.push(([group.group.to_string(), name.clone()], group));
         }
@@ -205,4 +208,6 @@ fn add_groups(page: &mut Page, view: &View) {
     page.add(("group", ["group", "publisher", "host"]), GROUP_COUNTS, publishers.into_iter());
     let declared: Family<GroupStats> = ("type_info", "A type that is published to it", |_| 1);
     page.add(("group", ["group", "type"]), &[declared], types.into_iter());
+    let member: Family<GroupStats> = ("queue_members", "The members of one of its queues", |_| 1);
+    page.add(("group", ["group", "queue"]), &[member], members.into_iter());
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use nearwire::inspect::{GroupStats, LinkStats, ProcessState, WorkerStats};
+use nearwire::inspect::{GroupStats, LinkStats, ProcessState, SubscriberStats, WorkerStats};
 use nearwire::{Address, DomainBuilder, Reference};
 
 use super::view::{self, Patience, View, asked_node, node_list, process_label};
@@ -54,6 +54,19 @@ fn traffic(links: &[&LinkStats]) -> Vec<String> {
     lines.extend((queued > 0).then(|| format!("{queued} queued")));
     lines.extend((dropped > 0).then(|| format!("{dropped} dropped")));
     lines
+}
+
+/// The lines that say how a worker subscribes, unless that is to all of the group by its name.
+fn terms(subscriber: &SubscriberStats) -> Vec<String> {
+    let SubscriberStats { pattern, filter, queue, depth, is_latest, .. } = subscriber;
+    let lines = [
+        pattern.as_ref().map(|pattern| format!("by {pattern}")),
+        filter.as_ref().map(|filter| format!("filter {filter}")),
+        queue.as_ref().map(|queue| format!("queue {queue}")),
+        depth.map(|depth| format!("lossy {depth}")),
+        is_latest.then(|| "latest".into()),
+    ];
+    lines.iter().flatten().map(|line| one_line(line)).collect()
 }
 
 impl<'a> Graph<'a> {
@@ -153,7 +166,8 @@ impl<'a> Graph<'a> {
         for subscriber in &group.subscribers {
             let to = self.id(&subscriber.worker);
             let links = undrawn.remove(&(&subscriber.worker, &group.group)).unwrap_or_default();
-            self.line(format!("g{id} -> w{to} [label={}];", quote(&traffic(&links))));
+            let lines = [terms(subscriber), traffic(&links)].concat();
+            self.line(format!("g{id} -> w{to} [label={}];", quote(&lines)));
         }
     }
 

@@ -51,12 +51,14 @@ const HEADINGS: &[&str] = &[
     "SIZE",
     "MESSAGES",
     "TYPES",
+    "QUEUES",
     "FROM",
     "TO",
 ];
 
 pub(super) fn table<'a>(view: &View, groups: impl Iterator<Item = &'a GroupStats>) -> Table {
     let row = |group: &GroupStats| {
+        let queues = group.queues().into_iter().map(|(name, members)| format!("{name}({members})"));
         let cells = vec![
             Cell::Text(one_line(group.group.as_str())),
             Cell::Count(group.publishers.len() as u64),
@@ -66,6 +68,7 @@ pub(super) fn table<'a>(view: &View, groups: impl Iterator<Item = &'a GroupStats
             if group.messages > 0 { Cell::Bytes(group.message_bytes()) } else { Cell::Unknown },
             Cell::Count(group.messages),
             Cell::text(one_line(&group.types.join(","))),
+            Cell::text(one_line(&Vec::from_iter(queues).join(","))),
             first_of(view, group.publishers.iter().map(|publisher| &publisher.worker)),
             first_of(view, group.subscribers.iter().map(|subscriber| &subscriber.worker)),
         ];
@@ -121,5 +124,8 @@ fn subscriber_json(view: &View, subscriber: &SubscriberStats) -> Value {
         "host": view.host_of(&subscriber.worker),
         "filter": subscriber.filter,
         "depth": subscriber.depth,
+        "latest": subscriber.is_latest,
+        "queue": subscriber.queue,
+        "pattern": subscriber.pattern.as_ref().map(Pattern::as_str),
     })
 }

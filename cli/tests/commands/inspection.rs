@@ -71,6 +71,21 @@ fn groups_lists_a_camera_that_no_one_watches_and_keeps_each_name_on_its_line() {
 }
 
 #[test]
+fn a_queue_shows_with_its_members_in_groups_graph_and_metrics() {
+    let stage = Stage::new();
+    let _members = ["one", "other"].map(|name| {
+        let member = stage.open(name);
+        member.subscribe(nearwire::Subscription::new("frames").queue("de\"tect")).unwrap();
+        member
+    });
+    let text = |command| run(&stage, &[command], b"").text();
+    assert_says(text("groups"), &[r#"de"tect(2)"#, "one@local +1"]);
+    assert_says(text("graph"), &[r#"queue de\"tect"#]);
+    assert_says(text("metrics"), &[r#"queue_members{group="frames@local",queue="de\"tect"} 2"#]);
+    assert_eq!(run(&stage, &["groups", "--json"], b"").objects()[0]["to"][1]["queue"], "de\"tect");
+}
+
+#[test]
 fn alarms_name_an_unnamed_origin_by_its_program_and_pid() {
     let stage = Stage::new();
     let worker = stage.domain().unnamed().open().unwrap();

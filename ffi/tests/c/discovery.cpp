@@ -29,6 +29,7 @@ int main() {
     CHECK(left.publishers.size() == 1 && left.publishers[0].name == "eye@local");
     CHECK(orders.publishers.empty() && orders.subscribers.size() == 1);
     CHECK(orders.subscribers[0].worker == viewer.reference());
+    CHECK(orders.subscribers[0].queue.empty() && !orders.subscribers[0].is_latest);
 
     viewer.raise_alarm("hot", NW_SEVERITY_INFO);
     CHECK(alarms(domain).at(0).origin_name == orders.subscribers[0].name);

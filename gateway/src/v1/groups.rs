@@ -33,6 +33,9 @@ pub(super) fn list(domain: &Domain, pattern: &str) -> nearwire::Result<wire::Lis
             host: host_of(&subscriber.worker),
             filter: subscriber.filter.clone().unwrap_or_default(),
             depth: subscriber.depth.unwrap_or(0) as u64,
+            latest: subscriber.is_latest,
+            queue: subscriber.queue.clone().unwrap_or_default(),
+            pattern: subscriber.pattern.as_ref().map(Pattern::to_string).unwrap_or_default(),
         });
         groups.push(wire::Group {
             group: group.group.to_string(),

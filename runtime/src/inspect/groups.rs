@@ -4,14 +4,12 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use serde::{Deserialize, Serialize};
 
 use super::PublisherStats;
 use super::report::LinkRow;
 use crate::control::LATEST_DEPTH;
 use crate::group::overlap::{self, Merged};
 use crate::group::{PatternList, Terms, stream_of};
-use crate::limits::{MAX_FILTER_BYTES, MAX_LISTED_TYPES, MAX_TYPE_NAME_BYTES};
 use crate::types::reference::ProcessId;
 use crate::{Address, Pattern, Reference};
 
@@ -66,6 +64,15 @@ impl GroupStats {
         }
     }
 
+    /// The name of each of its queues, in order, with the number of members.
+    pub fn queues(&self) -> Vec<(&str, usize)> {
+        let mut queues = BTreeMap::new();
+        for name in self.subscribers.iter().filter_map(|subscriber| subscriber.queue.as_deref()) {
+            *queues.entry(name).or_default() += 1;
+        }
+        queues.into_iter().collect()
+    }
+
     fn add_publisher(&mut self, publisher: PublisherStats) {
         self.messages = self.messages.wrapping_add(publisher.messages);
         self.bytes = self.bytes.wrapping_add(publisher.bytes);
@@ -78,7 +85,8 @@ impl GroupStats {
     /// A worker that also subscribes by name stays listed as that.
     pub(super) fn add_subscribers_by_pattern(&mut self, lists: &[PatternList<'_>]) {
         for Merged { terms, .. } in overlap::merge(&self.group, &[], lists) {
-            self.subscribers.push(SubscriberStats::new(terms));
+            let pattern = Some(Pattern::new(terms.group));
+            self.subscribers.push(SubscriberStats { pattern, ..SubscriberStats::new(terms) });
         }
         self.tidy();
     }
@@ -106,6 +114,10 @@ pub struct SubscriberStats {
     pub depth: Option<usize>,
     /// Whether it takes only the [latest](crate::Subscription::latest) of each action. It then has no depth.
     pub is_latest: bool,
+    /// The [queue](crate::Subscription::queue) that it is a member of, if any.
+    pub queue: Option<String>,
+    /// The [pattern](crate::Subscription::matching) by which it subscribes, unless it does so by name.
+    pub pattern: Option<Pattern>,
 }
 
 impl SubscriberStats {
@@ -115,6 +127,8 @@ impl SubscriberStats {
             filter: (!terms.filter.is_empty()).then(|| terms.filter.into()),
             depth: terms.depth.filter(|&depth| depth != LATEST_DEPTH).map(|depth| depth as usize),
             is_latest: terms.depth == Some(LATEST_DEPTH),
+            queue: terms.queue.map(|queue| queue.name),
+            pattern: None,
         }
     }
 }
@@ -190,90 +204,3 @@ impl GroupRows {
         groups
     }
 }
-
-/// [`GroupRows`] within a report's bytes. One worker may be in thousands of groups, so a row names its worker by an
-/// index in `workers`.
-#[derive(Serialize, Deserialize)]
-pub(super) struct EncodedGroups {
-    workers: Vec<Reference>,
-    publishers: Vec<EncodedPublisher>,
-    subscribers: Vec<EncodedSubscriber>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct EncodedPublisher {
-    group: String,
-    worker: usize,
-    messages: u64,
-    bytes: u64,
-    rate: f64,
-    bytes_rate: f64,
-    types: Vec<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct EncodedSubscriber {
-    group: String,
-    worker: usize,
-    filter: Option<String>,
-    depth: Option<usize>,
-    is_latest: bool,
-}
-
-impl GroupRows {
-    pub(super) fn encode(self) -> EncodedGroups {
-        let (mut workers, mut indices) = (Vec::new(), HashMap::default());
-        let mut index_of = |worker: Reference| {
-            *indices.entry(worker.incarnation()).or_insert_with(|| {
-                workers.push(worker);
-                workers.len() - 1
-            })
-        };
-        let mut publishers = Vec::new();
-        for (group, stats) in self.publishers {
-            let PublisherStats { worker, messages, bytes, rate, bytes_rate, types } = stats;
-            let (group, worker) = (group.to_string(), index_of(worker));
-            publishers.push(EncodedPublisher {
-                group,
-                worker,
-                messages,
-                bytes,
-                rate,
-                bytes_rate,
-                types,
-            });
-        }
-        let mut subscribers = Vec::new();
-        for (group, SubscriberStats { worker, filter, depth, is_latest }) in self.subscribers {
-            let (group, worker) = (group.to_string(), index_of(worker));
-            subscribers.push(EncodedSubscriber { group, worker, filter, depth, is_latest });
-        }
-        EncodedGroups { workers, publishers, subscribers }
-    }
-
-    /// Gives nothing if a row is malformed, or past a limit.
-    pub(super) fn decode(encoded: EncodedGroups) -> Option<Self> {
-        let EncodedGroups { workers, publishers, subscribers } = encoded;
-        let mut rows = Self::default();
-        for publisher in publishers {
-            let EncodedPublisher { group, worker, messages, bytes, rate, bytes_rate, types } =
-                publisher;
-            let is_sound = [rate, bytes_rate].iter().all(|rate| (0.0..=MAX_RATE).contains(rate))
-                && types.len() <= MAX_LISTED_TYPES
-                && types.iter().all(|name| name.len() <= MAX_TYPE_NAME_BYTES);
-            let worker = workers.get(worker).filter(|_| is_sound)?.clone();
-            let stats = PublisherStats { worker, messages, bytes, rate, bytes_rate, types };
-            rows.publishers.push((group.parse().ok()?, stats));
-        }
-        for EncodedSubscriber { group, worker, filter, depth, is_latest } in subscribers {
-            let is_sound = filter.as_ref().is_none_or(|filter| filter.len() <= MAX_FILTER_BYTES);
-            let worker = workers.get(worker).filter(|_| is_sound)?.clone();
-            rows.subscribers
-                .push((group.parse().ok()?, SubscriberStats { worker, filter, depth, is_latest }));
-        }
-        Some(rows)
-    }
-}
-
-/// More than any counter can gain in a second, and so little that sums of rates stay finite.
-const MAX_RATE: f64 = 1e24;

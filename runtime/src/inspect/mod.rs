@@ -20,6 +20,7 @@
 mod collect;
 mod delays;
 pub(crate) mod exchange;
+mod group_encoding;
 pub(crate) mod groups;
 pub(crate) mod measuring;
 mod merge;

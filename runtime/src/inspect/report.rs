@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::delays::EncodedDelays;
-use super::groups::{EncodedGroups, GroupRows};
+use super::group_encoding::EncodedGroups;
+use super::groups::GroupRows;
 use super::{Cause, Delays, LinkStats, ProcessStats, WorkerStats};
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::types::unnamed::MAX_PROGRAM_BYTES;
@@ -240,6 +241,8 @@ mod tests {
             filter: Some("^a".into()),
             depth: Some(2),
             is_latest: false,
+            queue: Some("q".into()),
+            pattern: None,
         };
         let groups = GroupRows {
             publishers: vec![(group.clone(), publisher)],

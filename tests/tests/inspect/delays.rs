@@ -48,6 +48,28 @@ fn a_delay_is_the_time_that_a_message_has_waited_in_a_process_that_started_later
 }
 
 #[test]
+fn the_delays_to_each_kind_of_subscriber_are_measured() {
+    let stage = Stage::new();
+    let _measurement = stage.domain().measure_delays().unwrap();
+    let news = Subscription::new("news");
+    let kinds = [news, news, news.lossy(4), news.latest(), news.queue("work")];
+    let mut sinks = kinds.map(|subscription| {
+        let sink = stage.domain().unnamed().open().unwrap();
+        sink.subscribe(subscription).unwrap();
+        sink
+    });
+    let mut publisher = stage.open("source").publisher("news").open().unwrap();
+    eventually("all are measured", || {
+        publisher.publish("", b"").unwrap();
+        for sink in &mut sinks {
+            drop(sink.recv_timeout(LONG).unwrap());
+        }
+        let Look(snapshot) = Look::at(&stage.domain());
+        snapshot.links.iter().filter(|link| link.delays.count() > 0).count() == kinds.len()
+    });
+}
+
+#[test]
 fn measuring_stops_when_its_asker_dies_or_lets_go() {
     let stage = Stage::new();
     let (mut source, mut sink) = (stage.open("source"), stage.open("sink"));

@@ -77,6 +77,32 @@ fn each_message_counts_once_however_it_is_published_and_whoever_subscribes() {
 }
 
 #[test]
+fn each_kind_of_subscriber_shows_as_such_and_hides_no_type_and_no_message() {
+    let news = Subscription::new("news");
+    for (subscription, terms) in [
+        (news, (None, None, false)),
+        (news.latest(), (None, None, true)),
+        (news.queue("work").prefetch(100), (None, Some("work"), false)),
+        (Subscription::matching("n*"), (Some("n*@local"), None, false)),
+    ] {
+        let stage = Stage::new();
+        let sink = stage.open("sink");
+        sink.subscribe(subscription).unwrap();
+        let mut publisher = stage.open("source").publisher("news").open().unwrap();
+        for name in ["A", "A", "A", "B", "B"] {
+            let declared = PayloadType::new(name, 1, 1).unwrap();
+            publisher.publish(Envelope::new("").payload_type(&declared), &[0]).unwrap();
+        }
+        let group = only_group(sink.domain());
+        let [subscriber] = &group.subscribers[..] else { panic!("{group:?}") };
+        let pattern = subscriber.pattern.as_ref().map(|pattern| pattern.as_str());
+        assert_eq!((pattern, subscriber.queue.as_deref(), subscriber.is_latest), terms);
+        assert_eq!(group.queues(), Vec::from_iter(terms.1.map(|queue| (queue, 1))));
+        assert_eq!((group.messages, group.types), (5, vec!["A".into(), "B".into()]), "{terms:?}");
+    }
+}
+
+#[test]
 fn a_rate_is_of_the_recent_past() {
     let stage = Stage::new();
     let source = stage.open("source");
