@@ -138,7 +138,7 @@ fn a_gap_of_any_length_shows_and_a_restarted_publisher_counts_from_one() {
     let mut worker = subscriber(&stage, Subscription::new("news").filter("wanted"));
     const WANTED: [u64; 7] = [1, 2, 4, 4100, 8197, 8198, 20_000];
     for _ in 0..2 {
-        let mut process = stage.spawn(|| {
+        let process = stage.spawn(|| {
             let mut publisher = open("publisher").publisher("news").open().unwrap();
             for count in 1..=20_000 {
                 let action = if WANTED.contains(&count) { "wanted" } else { "other" };
