@@ -104,3 +104,48 @@ fn a_subscriber_is_told_by_a_publisher_of_another_host_that_cannot_make_its_ring
     source.tell("");
     assert_eq!(flag(&mut worker), 1);
 }
+
+#[test]
+fn a_slow_reader_on_another_host_finds_the_latest_of_each_action_and_first_what_was_kept() {
+    const ACTIONS: i64 = 100;
+    const ROUNDS: i64 = 30;
+    let (a, b) = pair();
+    let feed = a.open("feed");
+    let mut publisher = feed.publisher("quotes").keep_latest().open().unwrap();
+    let declared = nearwire::PayloadType::with_schema("Quote", "ros", b"float64 bid").unwrap();
+    // The largest travel as blobs.
+    let payload =
+        |number: i64| patterned(if number % 50 == 7 { 40_000 } else { number as usize % 200 }, 1);
+    let publish = |publisher: &mut nearwire::Publisher, number: i64| {
+        let action = (number % ACTIONS).to_string();
+        let envelope = nearwire::Envelope::new(&action).flag(number).payload_type(&declared);
+        publisher.publish(envelope, &payload(number)).unwrap();
+    };
+    (0..2 * ACTIONS).for_each(|number| publish(&mut publisher, number));
+    let mut screen = b.open("screen");
+    screen.subscribe(Subscription::new("quotes").latest()).unwrap();
+    for number in ACTIONS..2 * ACTIONS {
+        let message = screen.recv_timeout(LONG).unwrap();
+        assert_eq!((message.flag(), message.is_history()), (number, true));
+    }
+
+    (2 * ACTIONS..ROUNDS * ACTIONS).for_each(|number| publish(&mut publisher, number));
+    drop(publisher);
+    // The feed's end comes behind all that it has published, and another worker's inbox leaves that unread.
+    let mut witness = b.open("witness");
+    witness.wait_for("feed", LONG).unwrap();
+    witness.monitor("feed").unwrap();
+    drop(feed);
+    ending(&mut witness);
+    let (mut numbers, mut replaced) = (HashSet::new(), 0);
+    for _ in 0..ACTIONS {
+        let message = screen.recv_timeout(LONG).unwrap();
+        let number = message.flag();
+        assert_eq!((message.published(), message.is_history()), (Some(number as u64 + 1), false));
+        assert!(message.payload() == payload(number) && message.payload_type() == Some(&declared));
+        numbers.insert(number);
+        replaced += message.missed() as i64;
+    }
+    assert_eq!(numbers, ((ROUNDS - 1) * ACTIONS..ROUNDS * ACTIONS).collect());
+    assert_eq!(replaced, (ROUNDS - 3) * ACTIONS);
+}

@@ -261,6 +261,19 @@ fn to_a_lossy_subscriber() -> Traffic {
     })
 }
 
+/// Each message that the subscriber receives has replaced one.
+fn to_a_subscriber_of_the_latest() -> Traffic {
+    let (mut sink, actions) = (small("sink"), Actions::new());
+    sink.subscribe(Subscription::new("news").latest()).unwrap();
+    let mut publisher = small("source").publisher("news").open().unwrap();
+    Box::new(move |number| {
+        for _ in 0..2 {
+            publisher.publish(actions.envelope(number), payload(number)).unwrap();
+        }
+        assert_eq!(sink.recv().unwrap().missed(), 1);
+    })
+}
+
 fn to_slow_receivers() -> Traffic {
     let mut source = small("source");
     let mut publisher = source.publisher("news").open().unwrap();
@@ -337,6 +350,7 @@ fn warm_traffic() -> impl FnMut(usize) {
         "full ring" => into_a_ring_that_refuses(),
         "drops" => into_rings_that_drop(),
         "misses" => to_a_lossy_subscriber(),
+        "latest" => to_a_subscriber_of_the_latest(),
         "waits for room" => to_slow_receivers(),
         "slow receivers" => slow_receivers(),
         "one subscriber" => to_a_group(&[""], 0),
@@ -367,11 +381,12 @@ fn start_other_end(stage: &Stage, traffic: &str) -> Option<Child> {
     }))
 }
 
-const TRAFFIC: [&str; 11] = [
+const TRAFFIC: [&str; 12] = [
     "mixed",
     "full ring",
     "drops",
     "misses",
+    "latest",
     "waits for room",
     "one subscriber",
     "several subscribers",

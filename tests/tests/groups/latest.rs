@@ -127,12 +127,14 @@ fn a_publisher_that_is_killed_while_it_writes_leaves_the_last_value_of_every_act
 }
 
 #[test]
-fn handles_filters_types_and_reservations_work_beside_other_subscribers() {
+fn handles_patterns_filters_types_and_reservations_work_beside_other_subscribers() {
     let stage = Stage::new();
-    let mut filtered = subscriber(&stage, Subscription::new("quotes").filter("^b$").latest());
+    let mut filtered = subscriber(&stage, Subscription::matching("q*").filter("^b$").latest());
     let (mut all, mut lossless) = (screen(&stage), subscriber(&stage, "quotes"));
     let mut publisher = publisher(&stage, "quotes");
-    let types = ["one", "other"].map(|name| PayloadType::new(name, 8, 8).unwrap());
+    let types =
+        [PayloadType::new("plain", 8, 8), PayloadType::with_schema("other", "ros", &[7; 20_000])]
+            .map(Result::unwrap);
     let [a, b] = ["a", "b"].map(|text| Action::new(text).unwrap());
     for declared in [Some(&types[0]), Some(&types[1]), None, Some(&types[0])] {
         for action in [&a, &b, &a, &b] {
@@ -320,6 +322,67 @@ fn a_subscriber_that_asks_gets_send_times() {
         publisher.publish("a", b"").unwrap();
         let span = before_ns..=now_ns();
         assert!(span.contains(&worker.recv_timeout(LONG).unwrap().sent_ns().unwrap()));
+    }
+}
+
+#[test]
+fn a_subscriber_is_listed_as_taking_the_latest_and_its_link_has_one_message_queued_for_each_action()
+{
+    let stage = Stage::new();
+    let (worker, mut publisher) = (screen(&stage), publisher(&stage, "quotes"));
+    (1..=2 * SYMBOLS).for_each(|number| publish_quote(&mut publisher, number));
+    let subscribers = &worker.domain().groups(LONG).unwrap()[0].subscribers;
+    assert_eq!((subscribers[0].is_latest, subscribers[0].depth), (true, None));
+    let link = &worker.domain().inspect(LONG).unwrap().links[0];
+    assert_eq!((link.messages, link.queued), (2 * SYMBOLS as u64, SYMBOLS as u64));
+}
+
+#[test]
+fn an_actor_that_moves_gets_each_action_in_order_and_its_last_value() {
+    #[derive(Default, serde::Serialize, serde::Deserialize)]
+    struct Screen([i64; 3]);
+    impl Actor for Screen {
+        type Message = i64;
+
+        fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
+            Ok(cx.subscribe(Subscription::new("quotes").latest())?)
+        }
+
+        fn receive(&mut self, number: i64, cx: &mut Context<Self>) -> Outcome {
+            if cx.group().is_none() {
+                cx.reply(self.0);
+            } else if std::mem::replace(&mut self.0[number as usize % 3], number) >= number {
+                return Err(format!("{number} came late").into());
+            }
+            Ok(())
+        }
+    }
+    impl nearwire::actor::Movable for Screen {
+        const KIND: &'static str = "screen";
+    }
+    let stage = Stage::new();
+    let mut far = stage.spawn(|| {
+        let system = System::start().unwrap();
+        system.register::<Screen>();
+        say(system.reference());
+        park();
+    });
+    let (system, there, mut publisher) = (system(&stage), far.line(), publisher(&stage, "quotes"));
+    system.register::<Screen>();
+    let screen = system.actor().spawn_movable(Screen::default()).unwrap();
+    let look = || -> [i64; 3] { system.call(&screen, 0, LONG).unwrap() };
+    let (mut latest, mut numbers) = (look(), 1..);
+    for place in [&there, &system.reference().to_string()].repeat(3) {
+        std::thread::scope(|scope| {
+            let moving = scope.spawn(|| system.move_to(&screen, place, LONG).unwrap());
+            while !moving.is_finished() {
+                let number: i64 = numbers.next().unwrap();
+                publisher.publish_serde(["a", "b", "c"][number as usize % 3], &number).unwrap();
+                latest[number as usize % 3] = number;
+                std::thread::yield_now();
+            }
+        });
+        eventually("it has the last of each action", || look() == latest);
     }
 }
 
