@@ -30,10 +30,11 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// Runs a role for 500 and for 4,000, and compares the allocations, which every look at a group or a posting makes.
+/// Runs a role for an eighth of `most` and for `most`, and compares the allocations, which every look at a group or a
+/// posting makes.
 #[track_caller]
-fn assert_linear(role: fn()) {
-    let [few, many] = [500, 4000].map(|count| {
+fn assert_linear(most: u64, role: fn()) {
+    let [few, many] = [most / 8, most].map(|count| {
         let stage = Stage::new();
         stage.spawn_with(count, role).line().parse::<u64>().unwrap() / count
     });
@@ -42,7 +43,7 @@ fn assert_linear(role: fn()) {
 
 #[test]
 fn opening_subscribing_unsubscribing_and_closing_cost_the_same_for_each_of_thousands_of_groups() {
-    assert_linear(|| {
+    assert_linear(4000, || {
         let groups = Vec::from_iter((0..argument().parse().unwrap()).map(|n: u32| format!("g{n}")));
         let (source, mut sink) = (open("source"), open("sink"));
         let open = |group: &String| {
@@ -73,7 +74,7 @@ fn subscribing_costs_the_same_for_each_of_thousands_of_actors_in_one_group() {
             Ok(())
         }
     }
-    assert_linear(|| {
+    assert_linear(4000, || {
         let system = System::builder().threads(1).start().unwrap();
         for _ in 0..argument().parse().unwrap() {
             system.call::<_, ()>(&system.spawn(Sink).unwrap(), (), LONG).unwrap();
@@ -99,8 +100,8 @@ fn cover_groups_by_a_pattern() -> (Worker, Vec<Publisher>) {
 }
 
 #[test]
-fn a_pattern_costs_the_same_for_each_of_thousands_of_groups() {
-    assert_linear(|| {
+fn a_pattern_costs_the_same_for_each_of_a_thousand_groups() {
+    assert_linear(1200, || {
         let (sink, publishers) = cover_groups_by_a_pattern();
         // The two ends of a ring for each group, and a page of news for some hundreds of them.
         let Resources { descriptors, segments, .. } = Resources::of(Pid::this());

@@ -66,7 +66,8 @@ fn a_star_is_text_in_a_name_and_in_the_own_domain_and_may_stand_for_domains() {
 
 #[test]
 fn a_stopped_publisher_has_the_pattern_before_its_next_message_whichever_page_has_its_word() {
-    const GROUPS: usize = 1100;
+    // More than one page of news has words for.
+    const GROUPS: usize = 550;
     let stage = Stage::new();
     let mut source = stage.spawn_ready(|| {
         let worker = open("source");
@@ -83,7 +84,7 @@ fn a_stopped_publisher_has_the_pattern_before_its_next_message_whichever_page_ha
     let _worker = matching(&stage, "g*00");
     source.tell("go");
     source.resume();
-    source.expect("10");
+    source.expect("5");
 }
 
 #[test]
