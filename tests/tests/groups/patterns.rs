@@ -191,6 +191,22 @@ fn an_idle_publisher_gives_a_pattern_its_history_once_and_frees_the_ring_of_one_
 }
 
 #[test]
+fn a_pattern_takes_the_latest_of_each_action_in_each_group() {
+    let stage = Stage::new();
+    let mut worker = subscriber(&stage, Subscription::matching("quotes/*").latest());
+    let mut markets = ["quotes/a", "quotes/b"].map(|group| publisher(&stage, group));
+    for (market, first) in markets.iter_mut().zip([0, 100]) {
+        for number in first..first + 100 {
+            let action = ["even", "odd"][number as usize % 2];
+            market.publish(Envelope::new(action).flag(number), b"").unwrap();
+        }
+    }
+    let mut flags = [(); 4].map(|()| flag(&mut worker));
+    flags.sort_unstable();
+    assert_eq!(flags, [98, 99, 198, 199]);
+}
+
+#[test]
 fn a_listing_counts_a_pattern_among_the_subscribers_of_each_group_that_it_covers() {
     let stage = Stage::new();
     let _publishers = ["camera/left", "camera/right", "lidar"].map(|it| publisher(&stage, it));
