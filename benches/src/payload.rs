@@ -66,6 +66,13 @@ impl Stamp {
         Err(mismatch(payload, BYTES, sequence))
     }
 
+    /// As [`check`](Self::check), for whichever message the payload says that it is.
+    #[inline]
+    pub fn check_any<const BYTES: usize>(payload: &[u8]) -> Result<Self> {
+        let first_word = payload.first_chunk().map_or(0, |word| u64::from_ne_bytes(*word));
+        Self::check::<BYTES>(payload, first_word >> 1)
+    }
+
     #[inline]
     fn first_word(self) -> u64 {
         self.sequence << 1 | u64::from(self.is_last)

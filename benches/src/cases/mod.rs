@@ -3,6 +3,7 @@
 mod actors;
 mod bridge;
 mod commands;
+mod extras;
 mod groups;
 mod jobs;
 mod links;
@@ -22,6 +23,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         messages::CASES,
         actors::CASES,
         groups::CASES,
+        extras::CASES,
         links::CASES,
         jobs::CASES,
         commands::CASES,

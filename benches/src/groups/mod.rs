@@ -2,9 +2,12 @@
 //! to the other's. One thread serves all of the follower's subscribers, so that two cores are
 //! enough.
 
+pub mod extras;
 #[cfg(feature = "iceoryx2")]
 mod iceoryx2;
+pub mod latest;
 mod nearwire;
+mod queue;
 mod state;
 #[cfg(feature = "zeromq")]
 mod zeromq;
@@ -28,6 +31,16 @@ pub fn run_group(side: &mut Side, subscribers: usize) -> Result<()> {
         #[cfg(feature = "zeromq")]
         System::Zeromq => zeromq::run_group(side, subscribers),
         other => bail!("{} has no groups", other.name()),
+    }
+}
+
+/// As [`run_group`], with each message going to one of so many members.
+pub fn run_queue(side: &mut Side, members: usize) -> Result<()> {
+    match side.setup.system {
+        System::Nearwire => nearwire::run_queue(side, members),
+        #[cfg(feature = "zeromq")]
+        System::Zeromq => zeromq::run_queue(side, members),
+        other => bail!("{} has no queues", other.name()),
     }
 }
 

@@ -1,14 +1,16 @@
 //! ZeroMQ's PUB and SUB over `ipc://`: directly for groups, and through `zmq_proxy` in the daemon
 //! for state. There is no high-water mark, so nothing is dropped. A topic is the start of a
-//! message.
+//! message. A queue is one PUSH socket with several PULL sockets, which block and never drop.
 
 use anyhow::{Context, Result};
 use zmq::{Message, Socket, SocketType};
 
+use super::queue::{self, Members};
 use super::{GroupConnection, Publisher, Subscriber, TOPICS, subscribers_in, topic};
 use crate::payload::{SMALL_BYTES, Stamp};
 use crate::protocol::Role;
-use crate::side::Side;
+use crate::side::{MAX_BATCH, Side};
+use crate::systems::zeromq::HIGH_WATER_MARK;
 
 const TOPIC_BYTES: usize = 8;
 
@@ -25,6 +27,27 @@ pub fn run_group(side: &mut Side, in_follower: usize) -> Result<()> {
     }
     wait_for_subscriptions(&socket, subscribers_in(role.other(), in_follower))?;
     side.serve(GroupConnection { publisher: Pub { socket, role, topic_bytes: 0 }, subscribers })
+}
+
+pub fn run_queue(side: &mut Side, in_follower: usize) -> Result<()> {
+    let role = side.setup.role;
+    let context = zmq::Context::new();
+    let socket = side.start_threads(|| open(&context, zmq::PUSH))?;
+    socket.set_sndhwm(HIGH_WATER_MARK)?;
+    socket.bind(&endpoint(side, role.name())).context("binding")?;
+    side.wait_for_other_side()?;
+    let mut subscribers = Vec::new();
+    for _ in 0..subscribers_in(role, in_follower) {
+        let socket = open(&context, zmq::PULL)?;
+        socket.set_rcvhwm(HIGH_WATER_MARK)?;
+        socket.connect(&endpoint(side, role.other().name())).context("connecting")?;
+        subscribers.push(Sub { socket, message: Message::new(), topic_bytes: 0 });
+    }
+    let publisher = Pub { socket, role, topic_bytes: 0 };
+    match role {
+        Role::Lead => side.serve(GroupConnection { publisher, subscribers }),
+        _ => queue::follow(side, subscribers, publisher),
+    }
 }
 
 pub fn run_state_updates(side: &mut Side) -> Result<()> {
@@ -121,5 +144,29 @@ impl Subscriber for Sub {
             read(&self.message[self.topic_bytes..]);
         }
         Ok(limit)
+    }
+}
+
+impl Members for Vec<Sub> {
+    /// Polls only when no member has anything, since that takes system calls.
+    #[inline(always)]
+    fn recv(&mut self, mut read: impl FnMut(&[u8])) -> Result<()> {
+        let mut has_received = false;
+        for Sub { socket, message, .. } in self.iter_mut() {
+            for _ in 0..MAX_BATCH {
+                match socket.recv(message, zmq::DONTWAIT) {
+                    Err(zmq::Error::EAGAIN) => break,
+                    received => received.context("receiving")?,
+                }
+                has_received = true;
+                read(message);
+            }
+        }
+        if !has_received {
+            let mut items =
+                Vec::from_iter(self.iter().map(|it| it.socket.as_poll_item(zmq::POLLIN)));
+            zmq::poll(&mut items, -1).context("polling")?;
+        }
+        Ok(())
     }
 }

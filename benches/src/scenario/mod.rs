@@ -32,6 +32,12 @@ pub enum Scenario {
     Traffic(Traffic),
     /// Small messages that are published to so many subscribers in the follower.
     Group(usize),
+    /// Small messages, for which nearwire is asked for one thing more.
+    StreamWith(Route, Extra),
+    /// Small messages that each go to one of so many members of a queue in the follower.
+    Queue(usize),
+    /// Small messages with many actions at random, which are published to one subscriber.
+    Symbols(Symbols),
     /// Small values that are written to topics, and reach a watcher through a broker.
     StateUpdates,
     /// A broker with so many topics, of which new clients take a snapshot.
@@ -51,6 +57,33 @@ impl Scenario {
     pub fn needs_daemon(self) -> bool {
         matches!(self, Self::StateUpdates | Self::StateSnapshot(_) | Self::SmallWithTop)
     }
+}
+
+/// How a stream gets to its receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Route {
+    Direct,
+    Group,
+}
+
+/// What a stream has beside its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Extra {
+    Nothing,
+    DescribedType,
+    /// The receiver subscribes by a pattern.
+    Pattern,
+    SendTimes,
+    /// The sender reads the clock for each message, and does nothing with the time.
+    ClockReading,
+}
+
+/// The actions of a feed, and how much its subscriber wants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Symbols {
+    pub count: usize,
+    /// Whether the subscriber wants only the latest message of each action.
+    pub is_latest: bool,
 }
 
 /// What is counted as part of opening a sender.

@@ -10,7 +10,7 @@ pub mod iceoryx2;
 pub mod nearwire;
 mod uds;
 #[cfg(feature = "zeromq")]
-mod zeromq;
+pub mod zeromq;
 
 use anyhow::{Result, bail};
 

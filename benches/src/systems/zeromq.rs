@@ -10,7 +10,7 @@ use crate::protocol::Role;
 use crate::side::{Connection, Side};
 
 /// Ten times the default, for longer batches. Ten times more again is slower.
-const HIGH_WATER_MARK: i32 = 10_000;
+pub const HIGH_WATER_MARK: i32 = 10_000;
 
 pub fn run<const BYTES: usize>(side: &mut Side) -> Result<()> {
     let setup = side.setup.clone();
