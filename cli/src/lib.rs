@@ -20,6 +20,7 @@ mod state;
 mod stop;
 mod subscriptions;
 mod topology;
+mod types;
 
 use std::ffi::OsString;
 use std::fmt::Display;

@@ -15,6 +15,7 @@ use crate::blobs::Shelf;
 use crate::output::{Output, Payload, name_of, note};
 use crate::stop::{self, Stopped};
 use crate::subscriptions::Subscriptions;
+use crate::types::TypeJson;
 
 /// How many of each publisher's latest messages wait for a lossy subscriber.
 const DEFAULT_DEPTH: usize = 1024;
@@ -245,6 +246,8 @@ struct Json<'a> {
     sent_ns: Option<u64>,
     #[serde(flatten)]
     payload: Payload,
+    #[serde(flatten)]
+    declared: Option<TypeJson<'a>>,
     blobs: Vec<JsonBlob>,
 }
 
@@ -282,6 +285,7 @@ impl<'a> Json<'a> {
             flag: message.flag(),
             priority: message.priority() as u8,
             payload: Payload::new(message.payload()),
+            declared: message.payload_type().map(|it| TypeJson::new(it, message.payload())),
             blobs,
         }
     }

@@ -10,11 +10,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use nearwire::limits::DEFAULT_RING_BYTES;
-use nearwire::{Domain, DomainBuilder, Envelope, Pool, WhenFull, Worker};
+use nearwire::{Domain, DomainBuilder, Envelope, PayloadType, Pool, WhenFull, Worker};
 
 use crate::blobs;
 use crate::lines::Lines;
 use crate::stop::{self, Stoppable};
+use crate::types::TypeFlags;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -76,6 +77,9 @@ struct Input {
     #[arg(long, value_name = "FILE")]
     blob: Vec<PathBuf>,
 
+    #[command(flatten)]
+    declared: TypeFlags,
+
     /// The most memory for blobs and large payloads, such as 1GiB [default: half of what this process may use]
     #[arg(long = "blob-budget", value_name = "SIZE")]
     budget: Option<ByteSize>,
@@ -83,6 +87,12 @@ struct Input {
     /// Send as the worker of this name [default: an unnamed one]
     #[arg(long, value_name = "NAME")]
     from: Option<String>,
+}
+
+/// What the files that an [`Input`] names have given.
+struct Files {
+    blobs: Vec<File>,
+    declared: Option<PayloadType>,
 }
 
 pub(crate) fn run(
@@ -147,16 +157,17 @@ fn cannot_send(path: &PathBuf) -> String {
 
 impl Input {
     /// Opens the files first, so that a wrong name fails before any wait.
-    fn open(&self, domain: DomainBuilder) -> Result<(Worker, Vec<File>)> {
+    fn open(&self, domain: DomainBuilder) -> Result<(Worker, Files)> {
         let open = |path| File::open(path).with_context(|| cannot_send(path));
-        let files = self.blob.iter().map(open).collect::<Result<_>>()?;
+        let blobs = self.blob.iter().map(open).collect::<Result<_>>()?;
+        let files = Files { blobs, declared: self.declared.read()? };
         Ok((open_sender(domain, self.from.as_deref(), self.budget)?, files))
     }
 
     /// A payload of up to `inline_bytes` takes none of the budget.
     fn send_all(
         &self,
-        files: Vec<File>,
+        files: Files,
         (pool, domain): (Pool, &Domain),
         inline_bytes: usize,
         mut send: impl FnMut(Envelope<'_>, &[u8]) -> nearwire::Result<()>,
@@ -167,13 +178,15 @@ impl Input {
         let load = |(file, path)| {
             blobs::load(file, &pool, budget_bytes).with_context(|| cannot_send(path))
         };
-        let blobs: Vec<_> = files.into_iter().zip(&self.blob).map(load).collect::<Result<_>>()?;
+        let blobs: Vec<_> =
+            files.blobs.into_iter().zip(&self.blob).map(load).collect::<Result<_>>()?;
         let most_bytes = inline_bytes.max(budget_bytes - domain.blob_usage()?.pooled_bytes);
 
         let envelope = Envelope::new(&self.action)
             .flag(self.flag)
             .priority(self.priority.try_into()?)
             .blobs(&blobs);
+        let envelope = files.declared.iter().fold(envelope, Envelope::payload_type);
         let input: Box<dyn Read> = match &self.text {
             Some(text) => Box::new(text.as_bytes()),
             // Someone who sends a file by hand does not mean to type a payload too.

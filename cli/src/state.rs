@@ -15,6 +15,7 @@ use serde::Serialize;
 
 use crate::output::{Output, Payload, note};
 use crate::stop::{self, Waiter};
+use crate::types::{TypeFlags, TypeJson};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -42,6 +43,8 @@ enum Command {
         /// The value [default: standard input]
         #[arg(allow_negative_numbers = true)]
         text: Option<OsString>,
+        #[command(flatten)]
+        declared: TypeFlags,
     },
     /// Print a topic's value, or fail if it has none
     Get {
@@ -93,13 +96,15 @@ pub(crate) fn run(
         Client::builder().domain(&domain).timeout((patience / 2).min(Duration::from_secs(3)));
     let builder = broker.into_iter().fold(builder, ClientBuilder::broker);
     match command {
-        Command::Set { topic, text } => {
+        Command::Set { topic, text, declared } => {
+            let declared = declared.read()?;
             let value = match text {
                 Some(text) => text.as_bytes().into(),
                 None => crate::blobs::read_within(io::stdin(), "limit", MAX_VALUE_BYTES)
                     .context("cannot set a topic to the input")?,
             };
-            Ok(builder.start()?.set(topic.as_bytes(), &value, patience)?)
+            let value = declared.iter().fold((&value).into(), nearwire::state::Value::payload_type);
+            Ok(builder.start()?.set(topic.as_bytes(), value, patience)?)
         }
         Command::Delete { topic } => Ok(builder.start()?.delete(topic.as_bytes(), patience)?),
         Command::Get { topic, json } => {
@@ -224,13 +229,15 @@ fn value(update: &Update) -> nearwire::Result<&[u8]> {
 }
 
 #[derive(Serialize)]
-struct Json {
+struct Json<'a> {
     topic: String,
     /// Only if the topic is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     topic_base64: Option<String>,
     #[serde(flatten)]
     payload: Value,
+    #[serde(flatten)]
+    declared: Option<TypeJson<'a>>,
     kind: &'static str,
     writer: String,
     sequence: u64,
@@ -244,8 +251,8 @@ enum Value {
     Deleted { payload: () },
 }
 
-impl Json {
-    fn new(update: &Update) -> nearwire::Result<Self> {
+impl<'a> Json<'a> {
+    fn new(update: &'a Update) -> nearwire::Result<Self> {
         let (kind, payload) = match update.kind() {
             Kind::Delete => ("delete", Value::Deleted { payload: () }),
             kind => (
@@ -259,6 +266,10 @@ impl Json {
                 .is_err()
                 .then(|| BASE64_STANDARD.encode(update.topic())),
             payload,
+            declared: match update.payload_type() {
+                Some(declared) => Some(TypeJson::new(declared, value(update)?)),
+                None => None,
+            },
             kind,
             writer: update.writer().to_string(),
             sequence: update.sequence(),

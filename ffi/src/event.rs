@@ -1,14 +1,14 @@
 //! What a state client reports.
 
 use std::ffi::{c_char, c_void};
-use std::ptr::{from_ref, null, null_mut};
+use std::ptr::{NonNull, from_ref, null, null_mut};
 
 use bytemuck::CheckedBitPattern;
-use nearwire::Blob;
 use nearwire::state::{Event, Kind};
+use nearwire::{Blob, PayloadType};
 
-use crate::argument::Terminated;
-use crate::status::{free, nw_status};
+use crate::argument::{Terminated, given, invalid};
+use crate::status::{free, guard, nw_status};
 
 /// What a write does to its topic.
 #[derive(Clone, Copy, Debug, CheckedBitPattern)]
@@ -79,6 +79,8 @@ pub struct nw_event {
     pub is_latest: bool,
     /// Whether the snapshot has every topic, so that such a copy starts afresh.
     pub is_whole: bool,
+    /// The type that the writer declared, if it did.
+    pub payload_type: *const PayloadType,
 }
 
 struct Holder {
@@ -119,6 +121,7 @@ pub(crate) fn give(event: Event) -> *const nw_event {
         problem: null(),
         internal: null_mut(),
         is_latest: false,
+        payload_type: null(),
         is_whole: matches!(event, Event::SyncBegin { is_whole: true, .. }),
     };
     let holder = Box::into_raw(Box::new(Holder { view, event, text: Terminated::default() }));
@@ -137,10 +140,44 @@ pub(crate) fn give(event: Event) -> *const nw_event {
         (view.payload, view.payload_bytes) =
             (update.payload().as_ptr().cast(), update.payload().len());
         (view.blob, view.is_latest) = (update.blob().map_or(null(), from_ref), update.is_latest());
+        view.payload_type = update.payload_type().map_or(null(), from_ref);
         (view.sequence, view.writer, view.broker) =
             (update.sequence(), update.writer().0, update.broker().0);
     }
     view
+}
+
+/// Checks the type of an event's value as `nw_message_check` does, and copies one such struct into
+/// the caller's buffer, whose size must be the type's. For a foreign schema that is zero.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_event_read(
+    event: Option<&nw_event>,
+    payload_type: Option<&PayloadType>,
+    value: *mut c_void,
+    value_bytes: usize,
+) -> nw_status {
+    guard(|| {
+        // SAFETY: by the contract the view is live, and so its holder is where it was.
+        let holder = unsafe { given(event, "event")?.internal.cast::<Holder>().as_ref() };
+        let update = holder.and_then(|holder| holder.event.update());
+        let update = update.ok_or_else(|| invalid("event", "holds no write"))?;
+        let wanted = given(payload_type, "payload_type")?;
+        if value_bytes != wanted.size_bytes() {
+            return Err(invalid("value_bytes", &format!("is not the size of {wanted}")));
+        }
+        let bytes = update.blob().map_or(Ok(update.payload()), Blob::bytes)?;
+        wanted.check(update.payload_type(), bytes.len())?;
+        if value_bytes > 0 {
+            let place = given(NonNull::new(value.cast::<u8>()), "value")?;
+            // SAFETY: by the contract the buffer has its stated size, and is the caller's own.
+            unsafe {
+                place.as_ptr().copy_from_nonoverlapping(bytes[..value_bytes].as_ptr(), value_bytes)
+            };
+        }
+        Ok(())
+    })
 }
 
 /// Frees an event, with all that it points to.

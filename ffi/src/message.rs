@@ -465,8 +465,26 @@ pub extern "C" fn nw_message_blob(
     })
 }
 
-/// Fails with `NW_WRONG_TYPE`, naming both, unless the sender declared this type. The payload is
-/// then one such value, and aligned for it.
+/// Lends the type that the sender declared, for as long as the message lasts. That is null if it
+/// declared none.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_message_type(
+    message: Option<&nw_message>,
+    payload_type: Option<&mut *const PayloadType>,
+) -> nw_status {
+    guard(|| {
+        let declared = nw_message::parts(message)?.1;
+        *given(payload_type, "payload_type")? =
+            declared.map_or(std::ptr::null(), std::ptr::from_ref);
+        Ok(())
+    })
+}
+
+/// Fails with `NW_WRONG_TYPE`, naming both and any field that differs, unless the sender declared
+/// this type or one that adds fields at its end. The payload then starts with one such value, and
+/// is aligned for it. Foreign schemas need only have the same name and encoding.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
@@ -493,8 +511,8 @@ pub extern "C" fn nw_message_is(
     guard(|| {
         let (wanted, declared) =
             (given(payload_type, "payload_type")?, nw_message::parts(message)?.1);
-        *given(is_of_type, "is_of_type")? = declared == Some(wanted)
-            && given(message, "message")?.payload_bytes == wanted.size_bytes();
+        *given(is_of_type, "is_of_type")? =
+            wanted.accepts(declared, given(message, "message")?.payload_bytes);
         Ok(())
     })
 }

@@ -8,8 +8,8 @@ use nearwire::limits::MAX_BLOBS;
 use nearwire::{Blob, Envelope, Packet, PayloadType, Priority, WhenFull};
 
 use crate::action::ActionArgument;
-use crate::argument::{self, Text, array, invalid, known, make, timeout};
-use crate::status::{Failure, Outcome, free, guard, nw_status};
+use crate::argument::{self, Text, array, invalid, known, timeout};
+use crate::status::{Failure, Outcome, guard, nw_status};
 
 /// Which messages a receiver takes first. Order holds per sender, receiver and priority.
 #[derive(Clone, Copy, Debug, CheckedBitPattern)]
@@ -217,30 +217,4 @@ fn gather<'a>(blobs: &[Option<&Blob>], spare: &'a mut Vec<Blob>) -> Outcome<&'a 
     }
     spare.extend(blobs.iter().copied().flatten().cloned());
     Ok(spare)
-}
-
-/// Declares a payload type, by a name of up to 128 bytes that senders and receivers agree on. Fields
-/// are not compared, so change the name when they change. The caller frees `payload_type`.
-///
-/// Threads: any.
-#[unsafe(no_mangle)]
-pub extern "C" fn nw_payload_type_new(
-    name: Text<'_>,
-    size_bytes: usize,
-    align_bytes: usize,
-    payload_type: Option<&mut *mut PayloadType>,
-) -> nw_status {
-    guard(|| {
-        make(payload_type, "payload_type", || {
-            Ok(PayloadType::new(name.get("name")?, size_bytes, align_bytes)?)
-        })
-    })
-}
-
-/// Frees a payload type.
-///
-/// Threads: any.
-#[unsafe(no_mangle)]
-pub extern "C" fn nw_payload_type_free(payload_type: Option<Box<PayloadType>>) -> nw_status {
-    free(payload_type)
 }

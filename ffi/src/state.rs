@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 
 use nearwire::state::{Client, ClientBuilder, Event, Value};
-use nearwire::{Blob, Domain};
+use nearwire::{Blob, Domain, PayloadType};
 
 use crate::argument::{self, Builder, Text, array, given, invalid, known, make, timeout};
 use crate::event::{give, nw_event, nw_kind};
@@ -118,13 +118,15 @@ unsafe fn value<'a>(
     payload: *const c_void,
     payload_bytes: usize,
     blob: Option<&'a Blob>,
+    payload_type: Option<&'a PayloadType>,
 ) -> Outcome<Value<'a>> {
     // SAFETY: the caller's promise.
-    match (unsafe { array::<u8>(payload.cast(), payload_bytes, "payload") }?, blob) {
-        (payload, None) => Ok(payload.into()),
-        ([], Some(blob)) => Ok(blob.into()),
-        _ => Err(invalid("blob", "goes only with an empty payload")),
-    }
+    let value = match (unsafe { array::<u8>(payload.cast(), payload_bytes, "payload") }?, blob) {
+        (payload, None) => Value::from(payload),
+        ([], Some(blob)) => Value::from(blob),
+        _ => return Err(invalid("blob", "goes only with an empty payload")),
+    };
+    Ok(payload_type.map_or(value, |declared| value.payload_type(declared)))
 }
 
 /// Sends a write to every broker, waiting only for room. The value is a copy of the payload, or else
@@ -141,9 +143,29 @@ pub unsafe extern "C" fn nw_state_dispatch(
     blob: Option<&Blob>,
     sequence: Option<&mut u64>,
 ) -> nw_status {
+    // SAFETY: the contract on buffers.
+    unsafe {
+        nw_state_dispatch_typed(client, kind, topic, payload, payload_bytes, blob, None, sequence)
+    }
+}
+
+/// As `nw_state_dispatch`, and declares the value's type unless `payload_type` is null.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_state_dispatch_typed(
+    client: Option<&nw_state>,
+    kind: MaybeUninit<nw_kind>,
+    topic: Text<'_>,
+    payload: *const c_void,
+    payload_bytes: usize,
+    blob: Option<&Blob>,
+    payload_type: Option<&PayloadType>,
+    sequence: Option<&mut u64>,
+) -> nw_status {
     guard(|| {
         // SAFETY: the contract on buffers.
-        let value = unsafe { value(payload, payload_bytes, blob) }?;
+        let value = unsafe { value(payload, payload_bytes, blob, payload_type) }?;
         *sequence.unwrap_or(&mut 0) =
             usable(client)?.dispatch(known(kind)?.into(), topic.get("topic")?, value)?;
         Ok(())
@@ -162,9 +184,26 @@ pub unsafe extern "C" fn nw_state_set(
     blob: Option<&Blob>,
     timeout_ns: i64,
 ) -> nw_status {
+    // SAFETY: the contract on buffers.
+    unsafe { nw_state_set_typed(client, topic, payload, payload_bytes, blob, None, timeout_ns) }
+}
+
+/// As `nw_state_set`, and declares the value's type unless `payload_type` is null.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_state_set_typed(
+    client: Option<&nw_state>,
+    topic: Text<'_>,
+    payload: *const c_void,
+    payload_bytes: usize,
+    blob: Option<&Blob>,
+    payload_type: Option<&PayloadType>,
+    timeout_ns: i64,
+) -> nw_status {
     guard(|| {
         // SAFETY: the contract on buffers.
-        let value = unsafe { value(payload, payload_bytes, blob) }?;
+        let value = unsafe { value(payload, payload_bytes, blob, payload_type) }?;
         Ok(usable(client)?.set(topic.get("topic")?, value, timeout(timeout_ns, "timeout_ns")?)?)
     })
 }

@@ -14,6 +14,7 @@ use tonic::{Request, Response, Status};
 use crate::backlog::Backlogs;
 use crate::memory::{Budget, Shares};
 use crate::settings::Settings;
+use crate::types::Types;
 use crate::{limits, requests, status};
 
 /// The metadata in which a client says how large an event it takes.
@@ -26,6 +27,7 @@ pub(crate) struct Context {
     pub(crate) requests_budget: Arc<Budget>,
     default_event_limit: EventLimit,
     pub(crate) workers: Quota,
+    pub(crate) types: Arc<Types>,
     pub(crate) shutdown: CancellationToken,
     /// Those that must end their workers before the process exits.
     pub(crate) tasks: TaskTracker,
@@ -46,6 +48,7 @@ impl Context {
             requests_budget: Budget::new(shares.requests_bytes),
             default_event_limit: EventLimit(settings.max_event),
             workers: Quota::new(settings.max_workers, "workers"),
+            types: Arc::default(),
             shutdown: CancellationToken::new(),
             tasks: TaskTracker::new(),
         };

@@ -25,6 +25,9 @@ pub(crate) const BROKER_PATIENCE: Duration = Duration::from_secs(10);
 /// The most groups that one worker publishes to.
 pub(crate) const MAX_GROUPS: usize = 1024;
 
+/// A described type is remembered at least until other types that take this much memory have been used.
+pub(crate) const REMEMBERED_TYPE_BYTES: usize = 16 << 20;
+
 /// The most entries in each list of endpoints.
 pub(crate) const MAX_ENDPOINTS: usize = 256;
 

@@ -18,6 +18,7 @@ mod server;
 mod settings;
 mod status;
 mod streaming;
+mod types;
 mod v1;
 mod worker_service;
 

@@ -14,6 +14,7 @@ pub(crate) fn of(error: Error) -> Status {
         Error::InvalidName { .. }
         | Error::InvalidFilter { .. }
         | Error::TooLarge { .. }
+        | Error::WrongType { .. }
         | Error::OwnCall { .. } => Code::InvalidArgument,
         Error::NotFound { .. } => Code::NotFound,
         Error::NameTaken { .. } => Code::AlreadyExists,

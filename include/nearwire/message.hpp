@@ -5,28 +5,11 @@
 
 #include "blob.hpp"
 #include "names.hpp"
+#include "types.hpp"
 
 namespace nearwire {
 
-// Declares a payload type, for Rust and C to check too. Give the struct a member
-//     static constexpr const char *nearwire_name = "market.Quote";
-// or specialise this with such a `name`.
-template <class T, class = void> struct Typed {};
-
-template <class T> struct Typed<T, std::void_t<decltype(T::nearwire_name)>> {
-    static constexpr const char *name = T::nearwire_name;
-};
-
-template <class T> const nw_payload_type *payload_type() {
-    static_assert(std::is_trivially_copyable_v<T>, "a payload is copied as its bytes");
-    static_assert(alignof(T) <= 64, "a ring offers an alignment of 64");
-    // Never freed, so that the destructors of globals can send.
-    static const auto *const type =
-        detail::get<nw_payload_type *>(nw_payload_type_new, Typed<T>::name, sizeof(T), alignof(T));
-    return type;
-}
-
-// A payload as an argument: bytes, text, or a value of a declared type.
+// A payload as an argument: bytes, text, a value of a declared type, or bytes with their schema.
 struct Payload {
     Payload() noexcept = default;
     Payload(const void *start, std::size_t bytes) noexcept : data(start), size(bytes) {}
@@ -36,6 +19,8 @@ struct Payload {
     template <class T, class = decltype(Typed<T>::name)>
     Payload(const T &value)
         : data(std::addressof(value)), size(sizeof(T)), type(payload_type<T>()) {}
+    Payload(const Schema &schema, std::string_view bytes) noexcept
+        : data(bytes.data()), size(bytes.size()), type(schema.get()) {}
 
     const void *data = nullptr;
     std::size_t size = 0;
@@ -209,7 +194,15 @@ public:
         return Receipt(detail::get<nw_receipt *>(nw_message_hold, message_));
     }
 
-    // Whether the sender declared this type.
+    // All that the sender's declared type says. Null if it declared none.
+    [[nodiscard]] TypeInfo type_info() const {
+        return detail::info_of(detail::get<const nw_payload_type *>(nw_message_type, message_));
+    }
+    // Whether the sender declared a schema with this name and encoding.
+    [[nodiscard]] bool is(const Schema &schema) const {
+        return detail::get<bool>(nw_message_is, message_, schema.get());
+    }
+    // Whether the sender declared this type, or one that adds fields at its end.
     template <class T> [[nodiscard]] bool is() const {
         return detail::get<bool>(nw_message_is, message_, payload_type<T>());
     }

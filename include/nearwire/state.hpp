@@ -3,6 +3,7 @@
 
 #include "blob.hpp"
 #include "names.hpp"
+#include "types.hpp"
 
 namespace nearwire {
 
@@ -23,17 +24,33 @@ public:
     // False unless the value is a blob.
     [[nodiscard]] BlobView blob() const noexcept { return BlobView(event_->blob); }
 
+    // All that the writer's declared type says. Null if it declared none.
+    [[nodiscard]] TypeInfo type_info() const { return detail::info_of(event_->payload_type); }
+    // A copy of the value. It throws NW_WRONG_TYPE as MessageView::as does.
+    template <class T> [[nodiscard]] T as() const {
+        T value{};
+        detail::check(nw_event_read(event_.get(), payload_type<T>(), &value, sizeof value));
+        return value;
+    }
+
 private:
     detail::Handle<const nw_event, nw_event_free> event_;
 };
 
-// A topic's value as an argument: bytes, or a blob.
+// A topic's value as an argument: bytes, a value of a declared type, bytes with their schema, or a
+// blob.
 struct Value {
     template <class Bytes,
               class = std::enable_if_t<std::is_convertible_v<const Bytes &, std::string_view> &&
                                        !std::is_convertible_v<const Bytes &, const char *>>>
     Value(const Bytes &payload) noexcept : bytes(payload) {}
     Value(const char *text) noexcept : bytes(text != nullptr ? text : "") {}
+    template <class T, std::enable_if_t<detail::is_declared<T>, int> = 0>
+    Value(const T &value)
+        : bytes(reinterpret_cast<const char *>(std::addressof(value)), sizeof(T)),
+          type(payload_type<T>()) {}
+    Value(const Schema &schema, std::string_view payload) noexcept
+        : bytes(payload), type(schema.get()) {}
     Value(BlobView value) : blob(value.get()) {
         if (!value) {
             throw Error(NW_INVALID, "the blob is null");
@@ -42,6 +59,7 @@ struct Value {
 
     std::string_view bytes;
     const nw_blob *blob = nullptr;
+    const nw_payload_type *type = nullptr;
 };
 
 // As nw_state_options.
@@ -79,12 +97,12 @@ public:
 
     // Gives the write's sequence number.
     std::uint64_t dispatch(nw_kind kind, const Text &topic, const Value &value) {
-        return detail::get<std::uint64_t>(nw_state_dispatch, get(), kind, topic.get(),
-                                          value.bytes.data(), value.bytes.size(), value.blob);
+        return detail::get<std::uint64_t>(nw_state_dispatch_typed, get(), kind, topic.get(),
+                                          value.bytes.data(), value.bytes.size(), value.blob, value.type);
     }
     void set(const Text &topic, const Value &value, Duration timeout) {
-        detail::check(nw_state_set(get(), topic.get(), value.bytes.data(), value.bytes.size(),
-                                   value.blob, timeout.get()));
+        detail::check(nw_state_set_typed(get(), topic.get(), value.bytes.data(), value.bytes.size(),
+                                   value.blob, value.type, timeout.get()));
     }
     void erase(const Text &topic, Duration timeout) {
         detail::check(nw_state_delete(get(), topic.get(), timeout.get()));

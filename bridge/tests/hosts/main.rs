@@ -17,6 +17,7 @@ mod patterns;
 mod postmarks;
 mod queues;
 mod tls;
+mod types;
 mod wire;
 
 use std::time::Duration;

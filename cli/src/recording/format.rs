@@ -59,8 +59,12 @@ pub(super) struct Label {
     pub(super) action: String,
     pub(super) flag: i64,
     pub(super) priority: u8,
+    /// Set for a struct, and not for a type with a foreign schema.
     #[serde(rename = "type", default, skip_serializing_if = "Option::is_none")]
     pub(super) payload_type: Option<DeclaredType>,
+    /// The id of the schema that has the struct's fields, or that is the foreign schema.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) schema: Option<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -107,14 +111,23 @@ impl Content {
         Ok(("", metadata))
     }
 
-    /// A channel of another tool is plain, and has the name of its schema as the action.
-    pub(super) fn of(channel: &Channel, schema: &str) -> Result<Self> {
+    /// A channel of another tool is plain, and has the name of its schema as the action. If that schema
+    /// `can_be_type`, it is the messages' type too.
+    pub(super) fn of(channel: &Channel, schema: &str, can_be_type: bool) -> Result<Self> {
         check_version(channel)?;
         let Channel { metadata, topic, .. } = channel;
         if !metadata.contains_key(VERSION_KEY) {
             let (from, priority) = (String::new(), nearwire::Priority::Normal as u8);
             let action = schema[..schema.floor_char_boundary(MAX_ACTION_BYTES)].into();
-            return Ok(Self::Plain(Label { from, action, flag: 0, priority, payload_type: None }));
+            let (payload_type, schema) = (None, can_be_type.then_some(channel.schema_id));
+            return Ok(Self::Plain(Label {
+                from,
+                action,
+                flag: 0,
+                priority,
+                payload_type,
+                schema,
+            }));
         }
         let Some(label) = metadata.get(LABEL_KEY) else { return Ok(Self::Wrapped) };
         serde_json::from_str(label)

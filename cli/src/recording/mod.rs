@@ -10,5 +10,6 @@ mod reader;
 pub(crate) mod record;
 mod records;
 pub(crate) mod replay;
+mod schemas;
 mod topics;
 mod writer;

@@ -14,6 +14,7 @@ use serde_bytes::ByteBuf;
 use super::format::{Content, Label, Wrapped};
 use super::reader;
 use super::records::Cut;
+use super::schemas::Types;
 use crate::output::note;
 use crate::stop::{self, Stopped};
 
@@ -46,7 +47,7 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     nearwire_program::raise_descriptor_limit()?;
     let mut player = Player {
         worker: crate::send::open_sender(domain, from.as_deref(), budget)?,
-        schemas: HashMap::new(),
+        types: Types::default(),
         channels: HashMap::new(),
         publishers: HashMap::new(),
         pace: Pace { speed, start: None, latest: 0, late: 0 },
@@ -78,8 +79,7 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
 
 struct Player {
     worker: Worker,
-    /// The name of each.
-    schemas: HashMap<u16, String>,
+    types: Types,
     /// The topic and content of each.
     channels: HashMap<u16, (String, Content)>,
     /// By topic. One that is no group's name has none.
@@ -92,10 +92,11 @@ struct Player {
 impl Player {
     fn take(&mut self, record: Record<'_>) -> Result<()> {
         match record {
-            Record::Schema { header, .. } => _ = self.schemas.insert(header.id, header.name),
+            Record::Schema { header, data } => self.types.add(header, &data),
             Record::Channel(channel) => {
-                let schema = self.schemas.get(&channel.schema_id).map_or("", String::as_str);
-                let content = Content::of(&channel, schema)?;
+                let can_be_type = self.types.described(channel.schema_id, false).is_ok();
+                let content =
+                    Content::of(&channel, self.types.name(channel.schema_id), can_be_type)?;
                 if !self.publishers.contains_key(&channel.topic) {
                     self.publishers.insert(channel.topic.clone(), self.open(&channel.topic)?);
                 }
@@ -136,7 +137,7 @@ impl Player {
         };
         let blobs = blobs.iter().map(|bytes| self.worker.pool().copy(bytes));
         let blobs = blobs.collect::<Result<Vec<_>, _>>()?;
-        let payload_type = label.payload_type.as_ref().map(|it| it.check()).transpose()?;
+        let payload_type = self.types.of(label)?;
         let envelope = Envelope::new(&label.action).flag(label.flag).blobs(&blobs);
         let envelope = payload_type.iter().fold(envelope, Envelope::payload_type);
         self.pace.wait_for(header.log_time)?;

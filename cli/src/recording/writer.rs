@@ -11,18 +11,22 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::Result;
 use binrw::BinWrite;
-use mcap::records::{Channel, MessageHeader, op};
+use mcap::records::{Channel, MessageHeader, SchemaHeader, op};
 use mcap::{McapError, WriteOptions};
-use nearwire::{Address, Message};
+use nearwire::{Address, Message, PayloadType};
 use serde_bytes::Bytes;
 
 use super::format::{CHECKSUM_OPCODE, Checksum, Content, Label, MAX_RECORD_BYTES, Wrapped};
+use super::schemas::{Schema, message_encoding};
 use super::topics::{MAX_GROUPS, Topics};
 use crate::output::name_of;
 use crate::stop::Stoppable;
 
 /// Messages with further labels are wrapped, so that senders can come and go without end.
 const MOST_PLAIN_CHANNELS: usize = 4096;
+
+/// The memory for described types, each of which is kept until the file ends. Further ones are not recorded.
+const MOST_TYPE_BYTES: usize = 32 << 20;
 
 /// A message's record has a header of its own, and a wrapped one its label and lengths.
 const MOST_OVERHEAD_BYTES: usize = 16 << 20;
@@ -34,6 +38,9 @@ pub(super) struct Writer {
     mcap: mcap::Writer<Sink>,
     /// By topic and, for a plain one, label.
     channels: HashMap<(usize, Option<Label>), u16>,
+    /// The id of each described type's schema.
+    schemas: HashMap<PayloadType, u16>,
+    type_bytes: usize,
     topics: Topics,
     /// Times go by a clock that nobody sets, so that they never run backwards.
     start: (Instant, u64),
@@ -55,6 +62,8 @@ impl Writer {
         let mut writer = Self {
             mcap: options.create(sink).map_err(cause)?,
             channels: HashMap::new(),
+            schemas: HashMap::new(),
+            type_bytes: 0,
             topics,
             start: (Instant::now(), now_ns),
             wrapped: Vec::new(),
@@ -72,12 +81,14 @@ impl Writer {
             return Ok(());
         };
         let time = self.start.1 + self.start.0.elapsed().as_nanos() as u64;
+        let declared = message.payload_type();
         let label = Label {
             from: name_of(message.sender()),
             action: message.action().into(),
             flag: message.flag(),
             priority: message.priority() as u8,
-            payload_type: message.payload_type().map(Into::into),
+            payload_type: declared.filter(|it| it.schema().is_none()).map(Into::into),
+            schema: declared.map(|it| self.schema(it)).transpose()?.flatten(),
         };
         let bytes = message.blobs().iter().fold(message.payload().len(), |sum, it| sum + it.len());
         if bytes > MAX_RECORD_BYTES - MOST_OVERHEAD_BYTES {
@@ -93,7 +104,7 @@ impl Writer {
             self.wrap(&label, message)?;
         }
         let header = MessageHeader {
-            channel_id: self.channel(key)?,
+            channel_id: self.channel(key, declared)?,
             sequence: message.sequence() as u32,
             log_time: time,
             publish_time: time,
@@ -120,19 +131,50 @@ impl Writer {
         Ok(ciborium::into_writer(&Wrapped { label, payload, blobs }, &mut self.wrapped)?)
     }
 
-    fn channel(&mut self, key: (usize, Option<Label>)) -> Result<u16> {
+    /// The id of the schema that describes a type, which is written the first time.
+    fn schema(&mut self, declared: &PayloadType) -> Result<Option<u16>> {
+        if declared.fields().is_empty() && declared.schema().is_none() {
+            return Ok(None);
+        }
+        if let Some(&id) = self.schemas.get(declared) {
+            return Ok(Some(id));
+        }
+        let has_room = self.type_bytes + declared.memory_bytes() <= MOST_TYPE_BYTES;
+        let Some(id) = u16::try_from(self.schemas.len() + 1).ok().filter(|_| has_room) else {
+            tracing::warn!("not recorded: the description of {declared}, as there are too many");
+            self.incomplete += 1;
+            return Ok(None);
+        };
+        let Schema { name, encoding, data } = Schema::of(declared)?;
+        let (header, mut header_bytes) =
+            (SchemaHeader { id, name, encoding }, Cursor::new(Vec::new()));
+        header.write_le(&mut header_bytes)?;
+        let parts = [header_bytes.get_ref(), &u32::try_from(data.len())?.to_le_bytes()[..], &data];
+        write_checksum(&mut self.mcap, Checksum::of(op::SCHEMA, &parts))?;
+        self.mcap.add_schema_with_id(id, &header.name, &header.encoding, &data).map_err(cause)?;
+        self.schemas.insert(declared.clone(), id);
+        self.type_bytes += declared.memory_bytes();
+        Ok(Some(id))
+    }
+
+    fn channel(
+        &mut self,
+        key: (usize, Option<Label>),
+        declared: Option<&PayloadType>,
+    ) -> Result<u16> {
         if let Some(&id) = self.channels.get(&key) {
             return Ok(id);
         }
         let (encoding, metadata) =
             key.1.clone().map_or(Content::Wrapped, Content::Plain).describe()?;
+        let schema_id = key.1.as_ref().and_then(|label| label.schema).unwrap_or(0);
+        let encoding = declared.filter(|_| schema_id != 0).map_or(encoding, message_encoding);
         let (id, topic) = (u16::try_from(self.channels.len() + 1)?, self.topics.name(key.0).into());
-        let channel =
-            Channel { id, schema_id: 0, topic, message_encoding: encoding.into(), metadata };
+        let channel = Channel { id, schema_id, topic, message_encoding: encoding.into(), metadata };
         let mut content = Cursor::new(Vec::new());
         channel.write_le(&mut content)?;
         write_checksum(&mut self.mcap, Checksum::of(op::CHANNEL, &[content.get_ref()]))?;
-        (self.mcap.add_channel_with_id(id, 0, &channel.topic, encoding, &channel.metadata))
+        (self.mcap.add_channel_with_id(id, schema_id, &channel.topic, encoding, &channel.metadata))
             .map_err(cause)?;
         self.channels.insert(key, id);
         Ok(id)

@@ -11,6 +11,7 @@ mod recording;
 mod reports;
 mod shell;
 mod signals;
+mod types;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::ExitStatusExt;

@@ -30,6 +30,22 @@ struct alignas(64) Volume {
 
 template <> struct nearwire::Typed<Volume> { static constexpr const char *name = "Volume"; };
 
+struct Limit {
+    std::int64_t lowest;
+};
+NEARWIRE_TYPE(Limit, "Limits", lowest);
+
+struct Limits {
+    std::int64_t lowest, highest;
+    Price last;
+};
+NEARWIRE_TYPE(Limits, "Limits", lowest, highest, last);
+
+struct Swapped {
+    std::int64_t highest, lowest;
+};
+NEARWIRE_TYPE(Swapped, "Limits", lowest, highest);
+
 template <class... T>
 constexpr bool are_move_only = ((std::is_nothrow_move_constructible_v<T> &&
                                  !std::is_copy_constructible_v<T>)&&...);
@@ -350,7 +366,34 @@ static void a_state_client_can_be_polled() {
     CHECK(poll(&wanted, 1, 60'000) == 1 && state.try_recv()->type() == NW_EVENT_STARTED);
 }
 
+static void types_carry_their_fields_or_a_schema() {
+    Worker source = Worker::unnamed(), sink = Worker::unnamed();
+    const Schema schema("Note", "jsonschema", "{}");
+    source.send(sink.reference(), "", Limits{-1, 1, {2.5}});
+    source.send(sink.reference(), "", {schema, "[1, 2]"});
+    source.send(sink.reference(), "", "none");
+    {
+        const Message message = sink.recv(60s);
+        CHECK(message.is<Limit>() && message.as<Limit>().lowest == -1 && !message.is(schema));
+        THROWS(message.as<Swapped>(), NW_WRONG_TYPE, "\"lowest\" in place of \"highest\"");
+        // A struct that lists no fields is so many bytes.
+        CHECK(message.type_info()->fields[2].array_length == sizeof(Price));
+    }
+    CHECK(sink.recv(60s).is(schema));
+    CHECK(!sink.recv(60s).type_info());
+
+    System system;
+    system.spawn_broker();
+    State state;
+    state.set("limits", Limits{-1, 1, {2.5}}, 60s);
+    state.set("note", {schema, "[1, 2]"}, 60s);
+    CHECK(state.get("limits", 60s)->as<Limit>().lowest == -1);
+    THROWS(state.get("limits", 60s)->as<Swapped>(), NW_WRONG_TYPE, "highest");
+    CHECK(strcmp(state.get("note", 60s)->type_info()->encoding, "jsonschema") == 0);
+}
+
 int main() {
+    types_carry_their_fields_or_a_schema();
     a_sender_learns_what_an_ended_receiver_had_finished();
     handlers_take_notices_so_that_a_loop_needs_no_try();
     a_state_client_can_be_polled();

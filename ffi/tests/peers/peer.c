@@ -5,9 +5,22 @@
 
 enum { BLOB_BYTES = 1 << 20 };
 
+struct level {
+    float price;
+    int16_t size;
+};
+NW_DESCRIBE(describe_level, "Level", struct level, NW_FIELD(price), NW_FIELD(size));
+
 struct quote {
     double bid, ask;
+    struct level best, levels[2];
+    uint16_t cells[2][3];
+    char symbol[3];
+    bool is_open;
 };
+NW_DESCRIBE(describe_quote, "market.Quote", struct quote, NW_FIELD(bid), NW_FIELD(ask),
+            NW_STRUCT(best, describe_level), NW_STRUCT_ARRAY(levels, describe_level),
+            NW_ARRAYS(cells, [0][0]), NW_ARRAY(symbol), NW_FIELD(is_open));
 
 static nw_worker *worker;
 static nw_payload_type *quote_type;
@@ -46,7 +59,7 @@ static void serve(void) {
         } else if (nw_message_check(message, quote_type) != NW_OK) {
             OK(nw_refuse(worker, message->caller, nw_last_error()));
         } else {
-            const struct quote *quote = message->payload, turned = {quote->ask, quote->bid};
+            const struct quote *quote = message->payload, turned = {.bid = quote->ask, .ask = quote->bid};
             nw_blob *blob = filled(filling(message) + 1);
             options.blobs = (const nw_blob *const *)&blob;
             OK(nw_reply(worker, message->caller, "quote", &turned, sizeof turned, &options));
@@ -57,7 +70,7 @@ static void serve(void) {
 }
 
 static void drive(void) {
-    const struct quote quote = {1, 2};
+    const struct quote quote = {.bid = 1, .ask = 2};
     const nw_message *reply, *none;
     const nw_ending *ending;
     nw_payload_type *trade_type;
@@ -97,7 +110,7 @@ int main(int count, char **arguments) {
     const bool serves = count > 1 && strcmp(arguments[1], "serve") == 0;
     signal(SIGPIPE, SIG_DFL);
     OK(nw_worker_open(serves ? "server" : NULL, NULL, &worker));
-    OK(nw_payload_type_new("market.Quote", sizeof(struct quote), sizeof(double), &quote_type));
+    OK(nw_payload_type_with_fields(describe_quote(), &quote_type));
     options.payload_type = quote_type;
     options.blob_count = 1;
     (serves ? serve : drive)();

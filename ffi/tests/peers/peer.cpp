@@ -9,10 +9,25 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t blob_bytes = 1 << 20;
 
-struct Quote {
-    static constexpr const char *nearwire_name = "market.Quote";
-    double bid, ask;
+namespace market {
+struct Level {
+    float price;
+    std::int16_t size;
 };
+NEARWIRE_TYPE(Level, "Level", price, size);
+
+struct Quote {
+    double bid, ask;
+    Level best{};
+    std::array<Level, 2> levels{};
+    std::uint16_t cells[2][3]{};
+    char symbol[3]{};
+    enum class Open : std::uint8_t { no, yes } is_open{};
+};
+NEARWIRE_TYPE(Quote, "market.Quote", bid, ask, best, levels, cells, symbol, is_open);
+} // namespace market
+
+using market::Quote;
 
 struct Trade {
     static constexpr const char *nearwire_name = "market.Trade";

@@ -12,15 +12,32 @@ use nix::sys::signal::{Signal, raise};
 const LONG: Duration = Duration::from_secs(60);
 const BLOB_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Default, Pod, Zeroable, Typed)]
+#[repr(C)]
+struct Level {
+    price: f32,
+    size: i16,
+    _padding: [u8; 2],
+}
+
+/// It has each kind of field, on which the three languages must agree.
+#[derive(Clone, Copy, Default, Pod, Zeroable, Typed)]
+#[nearwire(name = "market.Quote")]
 #[repr(C)]
 struct Quote {
     bid: f64,
     ask: f64,
+    best: Level,
+    levels: [Level; 2],
+    cells: [[u16; 3]; 2],
+    symbol: [u8; 3],
+    is_open: u8,
 }
 
-impl Typed for Quote {
-    const NAME: &str = "market.Quote";
+impl Quote {
+    fn new(bid: f64, ask: f64) -> Self {
+        Self { bid, ask, ..Self::default() }
+    }
 }
 
 fn quote(blobs: &[Blob]) -> Envelope<'_> {
@@ -36,11 +53,11 @@ fn serve() -> Result<()> {
             continue;
         };
         match message.typed::<Quote>() {
-            Ok(&Quote { bid, ask }) => {
+            Ok(&Quote { bid, ask, .. }) => {
                 let bytes: Vec<_> =
                     message.blobs()[0].bytes()?.iter().map(|byte| byte + 1).collect();
                 let blobs = [outbox.pool().copy(&bytes)?];
-                outbox.reply(&caller, quote(&blobs), bytes_of(&Quote { bid: ask, ask: bid }))?;
+                outbox.reply(&caller, quote(&blobs), bytes_of(&Quote::new(ask, bid)))?;
             }
             Err(error) => outbox.refuse(&caller, &error.to_string())?,
         }
@@ -52,10 +69,10 @@ fn drive() -> Result<()> {
     let server = worker.wait_for("server", LONG)?;
     worker.monitor(&server)?;
     let blobs = [worker.pool().copy(&vec![7; BLOB_BYTES])?];
-    let reply =
-        worker.call(&server, quote(&blobs), bytes_of(&Quote { bid: 1.0, ask: 2.0 }), LONG)?;
+    let reply = worker.call(&server, quote(&blobs), bytes_of(&Quote::new(1.0, 2.0)), LONG)?;
     PayloadType::of::<Quote>().check(reply.payload_type.as_ref(), reply.payload.len())?;
-    assert_eq!(reply.payload, bytes_of(&Quote { bid: 2.0, ask: 1.0 }));
+    assert_eq!(reply.payload_type.as_ref(), Some(PayloadType::of::<Quote>()));
+    assert_eq!(bytemuck::pod_read_unaligned::<Quote>(&reply.payload).bid, 2.0);
 
     let trade = PayloadType::new("market.Trade", size_of::<Quote>(), align_of::<Quote>())?;
     let refusal =

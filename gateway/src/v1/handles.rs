@@ -107,7 +107,7 @@ impl Handle {
         let mut sending = turn_at(&self.sending).await?;
         let blobs = match &answer {
             Answer::Reply(reply) => {
-                let pool = reply.envelope().map(|_| sending.outbox.pool())?;
+                let pool = reply.envelope(None).map(|_| sending.outbox.pool())?;
                 reply.share_blobs(&pool).await?
             }
             Answer::Refusal(_) => Vec::new(),
@@ -116,7 +116,9 @@ impl Handle {
         let answered = spawn_blocking(move || {
             let answered = match &answer {
                 Answer::Reply(reply) => {
-                    sending.outbox.reply(&caller, reply.envelope()?.blobs(&blobs), &reply.payload)
+                    let declared = reply.declared(&sending.types)?;
+                    let envelope = reply.envelope(declared.as_ref())?.blobs(&blobs);
+                    sending.outbox.reply(&caller, envelope, &reply.payload)
                 }
                 Answer::Refusal(problem) => sending.outbox.refuse(&caller, problem),
             };

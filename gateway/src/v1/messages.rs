@@ -1,11 +1,14 @@
 //! Messages and events, between their gRPC form and the runtime's.
 
 use bytes::Bytes;
-use nearwire::{Blob, Caller, Ending, Envelope, Message, Packet, Pool, Priority, Reference};
+use nearwire::{
+    Blob, Caller, Ending, Envelope, Message, Packet, PayloadType, Pool, Priority, Reference,
+};
 use tonic::Status;
 
 use super::unfinished::Place;
 use crate::proto::v1::{self as wire, Event, event::Kind};
+use crate::types::Types;
 use crate::{limits, status};
 
 impl From<&Reference> for wire::Worker {
@@ -26,7 +29,10 @@ fn check_size(
 
 impl wire::Message {
     /// Checks a client's message, and gives all of its envelope but the blobs.
-    pub(super) fn envelope(&self) -> Result<Envelope<'_>, Status> {
+    pub(super) fn envelope<'a>(
+        &'a self,
+        declared: Option<&'a PayloadType>,
+    ) -> Result<Envelope<'a>, Status> {
         check_size(self.payload.len(), self.blobs.iter().map(Bytes::len))?;
         let number = self.priority.unwrap_or(Priority::default() as u32);
         let priority = Priority::ALL.get(number as usize).ok_or_else(|| {
@@ -34,7 +40,13 @@ impl wire::Message {
                 "there is no priority {number}: choose 0 (first) to 3"
             ))
         })?;
-        Ok(Envelope::new(&self.action).flag(self.flag).priority(*priority))
+        let envelope = Envelope::new(&self.action).flag(self.flag).priority(*priority);
+        Ok(declared.into_iter().fold(envelope, Envelope::payload_type))
+    }
+
+    /// The type that a client's message declares, for its [envelope](Self::envelope).
+    pub(super) fn declared(&self, types: &Types) -> Result<Option<PayloadType>, Status> {
+        types.read_optional(self.r#type.as_ref())
     }
 
     /// Copies its blobs into shared memory. They are cut from one, so that no two messages can each
@@ -68,11 +80,13 @@ impl wire::Message {
 }
 
 pub(super) fn reply(
-    Packet { action, flag, payload, blobs, .. }: &Packet,
+    Packet { action, flag, payload, blobs, payload_type, .. }: &Packet,
+    types: &Types,
 ) -> Result<wire::Message, Status> {
-    wire::Message::copy(action, *flag, payload, blobs).map_err(|cause| {
+    let copy = wire::Message::copy(action, *flag, payload, blobs).map_err(|cause| {
         Status::new(cause.code(), format!("left out the reply: {}", cause.message()))
-    })
+    })?;
+    Ok(wire::Message { r#type: payload_type.as_ref().map(|it| types.summary(it)), ..copy })
 }
 
 /// How much memory a message's event takes, but for a few fields.
@@ -83,7 +97,11 @@ pub(super) fn size_bytes(message: &Message<'_>) -> usize {
     if bytes > limits::MAX_MESSAGE_BYTES { 0 } else { bytes }
 }
 
-pub(super) fn received(message: &Message<'_>, place: Place) -> Result<Event, Status> {
+pub(super) fn received(
+    message: &Message<'_>,
+    place: Place,
+    types: &Types,
+) -> Result<Event, Status> {
     let copy =
         wire::Message::copy(message.action(), message.flag(), message.payload(), message.blobs())?;
     let (mut caller, (_, number)) = (Vec::new(), place);
@@ -100,6 +118,7 @@ pub(super) fn received(message: &Message<'_>, place: Place) -> Result<Event, Sta
         history: message.is_history(),
         redelivered: message.is_redelivered(),
         sent_ns: message.sent_ns().unwrap_or_default(),
+        r#type: message.payload_type().map(|declared| types.summary(declared)),
         ..copy
     })))
 }

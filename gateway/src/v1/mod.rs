@@ -223,6 +223,15 @@ impl Gateway for Service {
         self.context.charged(listed.map_err(status::of)?)
     }
 
+    async fn declare_type(&self, request: Request<wire::PayloadType>) -> Answer<wire::PayloadType> {
+        let types = &self.context.types;
+        Ok(Response::new(types.summary(&types.read(request.get_ref())?)))
+    }
+
+    async fn get_type(&self, request: Request<wire::GetTypeRequest>) -> Answer<wire::PayloadType> {
+        self.context.charged(self.context.types.describe(request.get_ref().id)?)
+    }
+
     async fn get_state(
         &self,
         request: Request<wire::GetStateRequest>,
@@ -235,8 +244,7 @@ impl Gateway for Service {
         &self,
         request: Request<wire::SetStateRequest>,
     ) -> Answer<wire::SetStateResponse> {
-        let wire::SetStateRequest { topic, payload } = request.into_inner();
-        self.state.set(&topic, &payload).await?;
+        self.state.set(request.get_ref()).await?;
         Ok(Response::new(wire::SetStateResponse {}))
     }
 

@@ -19,6 +19,7 @@ use crate::context::{Context, EventLimit};
 use crate::proto::v1::Event;
 use crate::proto::v1::reply_request::Answer::Refusal;
 use crate::status;
+use crate::types::Types;
 
 /// How long the refusal of a call that cannot be passed on may wait for its worker's turn.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
@@ -54,14 +55,15 @@ pub(super) fn receive(
     if depth.is_some() {
         reader.write_nothing_ahead();
     }
-    let shutdown = context.shutdown.clone();
+    let (shutdown, types) = (context.shutdown.clone(), context.types.clone());
     context.tasks.spawn(async move {
         let handle = match &role {
             Role::Worker(handle) => Some(&**handle),
             Role::Subscriber { .. } | Role::Monitor(_) => None,
         };
         let ends_at_ending = matches!(role, Role::Monitor(_));
-        let stream = Stream { writer: &writer, limit, depth, handle, ends_at_ending };
+        let stream =
+            Stream { writer: &writer, types: &types, limit, depth, handle, ends_at_ending };
         let closing = handle.map(|handle| handle.closing.clone()).unwrap_or_default();
         let (outcome, reason) = tokio::select! {
             biased;
@@ -89,6 +91,7 @@ pub(super) fn receive(
 /// Where an inbox's messages go.
 struct Stream<'a> {
     writer: &'a Writer,
+    types: &'a Types,
     limit: EventLimit,
     depth: Option<NonZeroU32>,
     /// Without one, the client has no way to finish a message or to answer a call.
@@ -143,7 +146,7 @@ impl Stream<'_> {
         let receipt = message.group().is_none().then(|| message.hold());
         self.writer.memory_for(messages::size_bytes(&message)).await;
         let place = self.unfinished().map(Unfinished::next_place).unwrap_or_default();
-        let event = messages::received(&message, place);
+        let event = messages::received(&message, place, self.types);
         let cause = match event.and_then(|event| self.limit.check(&event).map(|()| event)) {
             Ok(event) => {
                 if let (Some(unfinished), Some(receipt)) = (self.unfinished(), receipt) {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use tonic::Status;
 use super::messages;
 use crate::context::Context;
 use crate::proto::v1::Message;
+use crate::types::Types;
 use crate::{limits, status};
 
 /// Blobs take no room in a ring, so one receiver that stops reading could tie up the whole budget.
@@ -31,6 +33,7 @@ pub(super) struct Sending {
     pub(super) outbox: Outbox,
     /// The inbox, if no stream reads it.
     pub(super) unread: Option<Inbox>,
+    pub(super) types: Arc<Types>,
     _place: OwnedSemaphorePermit,
 }
 
@@ -65,7 +68,16 @@ impl Sending {
         let _place = context.workers.take()?;
         let (inbox, outbox) =
             open_worker(&context.domain, name, send_times).map_err(status::of)?.split();
-        Ok((inbox, Self { publishers: HashMap::new(), outbox, unread: None, _place }))
+        Ok((
+            inbox,
+            Self {
+                publishers: HashMap::new(),
+                outbox,
+                unread: None,
+                types: context.types.clone(),
+                _place,
+            },
+        ))
     }
 
     pub(super) async fn wait_for(&mut self, target: &str, waits: bool) -> Result<(), Status> {
@@ -77,12 +89,13 @@ impl Sending {
     }
 
     pub(super) async fn send(&mut self, target: &str, message: &Message) -> Result<(), Status> {
-        let (envelope, pool) = (message.envelope()?, self.outbox.pool());
+        let declared = message.declared(&self.types)?;
+        let (envelope, pool) = (message.envelope(declared.as_ref())?, self.outbox.pool());
         let blob_bytes = message.blobs.iter().map(Bytes::len).sum::<usize>() as u64;
         let mut sender = self.outbox.to(target).map_err(status::of)?;
         while blob_bytes > 0 && unreleased(&sender.progress()) * blob_bytes >= LENT_BYTES {
             // That sends nothing, but fails if the receiver has ended.
-            sender.reserve_async(envelope, 0).await.map(drop).map_err(status::of)?;
+            sender.reserve_async(message.envelope(None)?, 0).await.map(drop).map_err(status::of)?;
             sleep(NAP).await;
         }
         let blobs = message.share_blobs(&pool).await?;
@@ -98,11 +111,12 @@ impl Sending {
         target: &str,
         message: &Message,
     ) -> Result<Message, Status> {
-        let (envelope, pool) = (message.envelope()?, self.outbox.pool());
+        let declared = message.declared(&self.types)?;
+        let (envelope, pool) = (message.envelope(declared.as_ref())?, self.outbox.pool());
         let blobs = message.share_blobs(&pool).await?;
         let reply =
             self.outbox.call_async(target, envelope.blobs(&blobs), &message.payload, Duration::MAX);
-        messages::reply(&reply.await.map_err(status::of)?)
+        messages::reply(&reply.await.map_err(status::of)?, &self.types)
     }
 
     /// Gives how many subscribers it reached.
@@ -111,7 +125,8 @@ impl Sending {
         group: &str,
         message: &Message,
     ) -> Result<usize, Status> {
-        let (envelope, pool) = (message.envelope()?, self.outbox.pool());
+        let declared = message.declared(&self.types)?;
+        let (envelope, pool) = (message.envelope(declared.as_ref())?, self.outbox.pool());
         if !self.publishers.contains_key(group) {
             limits::check("groups for one worker", self.publishers.len() + 1, limits::MAX_GROUPS)?;
             let publisher = self.outbox.publisher(group).open().map_err(status::of)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use nearwire::limits::MAX_VALUE_BYTES;
-use nearwire::state::{Client, ClientBuilder, Event, Kind, Update};
+use nearwire::state::{Client, ClientBuilder, Event, Kind, Update, Value};
 use prost::Message;
 use tokio::sync::OnceCell;
 use tokio::task::coop::consume_budget;
@@ -16,6 +16,7 @@ use crate::limits::{self, BROKER_PATIENCE};
 use crate::proto::v1::state_event::Type;
 use crate::proto::v1::{self as wire, StateEvent, update};
 use crate::status;
+use crate::types::Types;
 
 pub(super) struct State {
     context: Arc<Context>,
@@ -47,14 +48,19 @@ impl State {
             .get_async(topic, BROKER_PATIENCE)
             .await
             .map_err(status::of_state)?;
-        found.map(|update| Ok(convert(&update, value_of(&update)?))).transpose()
+        found
+            .map(|update| Ok(convert(&update, value_of(&update)?, &self.context.types)))
+            .transpose()
     }
 
-    pub(super) async fn set(&self, topic: &[u8], payload: &[u8]) -> Result<(), Status> {
+    pub(super) async fn set(&self, request: &wire::SetStateRequest) -> Result<(), Status> {
+        let wire::SetStateRequest { topic, payload, r#type } = request;
+        let declared = self.context.types.read_optional(r#type.as_ref())?;
+        let value = declared.iter().fold(Value::from(payload), Value::payload_type);
         limits::check("bytes of value", payload.len(), MAX_VALUE_BYTES)?;
         self.client()
             .await?
-            .set_async(topic, payload, BROKER_PATIENCE)
+            .set_async(topic, value, BROKER_PATIENCE)
             .await
             .map_err(status::of_state)
     }
@@ -73,13 +79,16 @@ impl State {
         };
         let (client, shutdown) =
             (builder.start().map_err(status::of)?, self.context.shutdown.clone());
+        let types = self.context.types.clone();
         let (writer, reader) = self.context.backlogs.open(Overflow::Wait);
         self.context.tasks.spawn(async move {
             let pass_on = async {
                 loop {
                     writer.room().await;
                     consume_budget().await;
-                    let Some(told) = event(&client.recv_async().await, limit) else { continue };
+                    let Some(told) = event(&client.recv_async().await, limit, &types) else {
+                        continue;
+                    };
                     writer.memory_for(told.encoded_len()).await;
                     writer.push(&told);
                 }
@@ -95,7 +104,7 @@ impl State {
     }
 }
 
-fn convert(update: &Update, payload: Bytes) -> wire::Update {
+fn convert(update: &Update, payload: Bytes, types: &Types) -> wire::Update {
     let kind = match update.kind() {
         Kind::State => update::Kind::State,
         Kind::Event => update::Kind::Event,
@@ -109,10 +118,11 @@ fn convert(update: &Update, payload: Bytes) -> wire::Update {
         writer: Bytes::copy_from_slice(&update.writer().0),
         sequence: update.sequence(),
         is_latest: update.is_latest(),
+        r#type: update.payload_type().map(|declared| types.summary(declared)),
     }
 }
 
-fn event(event: &Event, limit: EventLimit) -> Option<StateEvent> {
+fn event(event: &Event, limit: EventLimit, types: &Types) -> Option<StateEvent> {
     let mut told = StateEvent::default();
     told.set_type(match event {
         Event::Started => Type::Started,
@@ -129,13 +139,13 @@ fn event(event: &Event, limit: EventLimit) -> Option<StateEvent> {
     told.is_whole = matches!(event, Event::SyncBegin { is_whole: true });
     if let Some(update) = event.update() {
         let fits = value_of(update).and_then(|payload| {
-            told.update = Some(convert(update, payload));
+            told.update = Some(convert(update, payload, types));
             limit.check(&told)
         });
         if let Err(cause) = fits {
             told.set_type(Type::LeftOut);
             told.text = cause.message().into();
-            told.update = Some(convert(update, Bytes::new()));
+            told.update = Some(convert(update, Bytes::new(), types));
         }
     }
     Some(told)
