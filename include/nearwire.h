@@ -49,7 +49,7 @@ typedef struct nw_action nw_action;
 typedef struct nw_caller nw_caller;
 // Stands for a message that is held, until it is finished.
 typedef struct nw_receipt nw_receipt;
-// The name, size and alignment of a payload.
+// The declared type of a payload.
 typedef struct nw_payload_type nw_payload_type;
 // A way to allocate blobs.
 typedef struct nw_pool nw_pool;
@@ -249,6 +249,16 @@ enum nw_kind NW_INT32 {
     NW_KIND_DELETE = 2,
 };
 NW_TYPEDEF(nw_kind)
+
+// What a field holds, or each element of it if it is an array.
+enum nw_field_kind NW_INT32 {
+    // An integer with no sign, a `char` or a `bool`.
+    NW_FIELD_UNSIGNED = 0,
+    NW_FIELD_SIGNED = 1,
+    NW_FIELD_FLOAT = 2,
+    NW_FIELD_STRUCT = 3,
+};
+NW_TYPEDEF(nw_field_kind)
 
 // When a child's end calls for a restart.
 enum nw_restart NW_INT32 {
@@ -554,6 +564,8 @@ typedef struct nw_event {
     bool is_latest;
     // Whether the snapshot has every topic, so that such a copy starts afresh.
     bool is_whole;
+    // The type that the writer declared, if it did.
+    const nw_payload_type *payload_type;
 } nw_event;
 
 // Takes one warning: a line of UTF-8, lent for the call. Several threads may call it at once, the
@@ -570,6 +582,30 @@ typedef struct nw_node {
     uint64_t total_bytes;
     uint64_t free_bytes;
 } nw_node;
+
+// One field of a struct. NW_FIELD and its kin fill it in.
+typedef struct nw_field {
+    const char *name;
+    size_t offset_bytes;
+    // The size of the whole field.
+    size_t size_bytes;
+    // For a number, or an array of them: the size of one.
+    size_t number_bytes;
+    // For a struct, or an array of them: gives its description.
+    const struct nw_struct *(*nested)(void);
+    nw_field_kind kind;
+    // Not zero for an array.
+    uint32_t is_array;
+} nw_field;
+
+// The description of a struct. NW_DESCRIBE fills it in.
+typedef struct nw_struct {
+    const char *name;
+    size_t size_bytes;
+    size_t align_bytes;
+    const struct nw_field *fields;
+    size_t field_count;
+} nw_struct;
 
 // What the library has noted on a message. All is zero for a reply.
 typedef struct nw_postmark {
@@ -664,6 +700,39 @@ typedef struct nw_system_options {
     // How long closing waits before it kills actors. The default is ten seconds.
     int64_t grace_ns;
 } nw_system_options;
+
+// One field of a struct, in a `nw_type_view`.
+typedef struct nw_field_view {
+    const char *name;
+    // From the start of the struct that has the field.
+    size_t offset_bytes;
+    // The size of the field, or of one element if it is an array.
+    size_t element_bytes;
+    // Zero unless it is an array.
+    size_t array_length;
+    // Those of a nested struct.
+    const struct nw_field_view *fields;
+    size_t field_count;
+    nw_field_kind kind;
+} nw_field_view;
+
+// A view of a declared type. A field that does not apply is zero.
+typedef struct nw_type_view {
+    const char *name;
+    size_t size_bytes;
+    size_t align_bytes;
+    // In the order of their offsets.
+    const struct nw_field_view *fields;
+    size_t field_count;
+    // Not null if the type has a foreign schema.
+    const char *encoding;
+    const void *schema;
+    size_t schema_bytes;
+    // The same for equal types, so it can be the key of what a program has made of one.
+    uint64_t fingerprint;
+    // The library's own.
+    void *internal;
+} nw_type_view;
 
 // Options of a worker. Those for rings are for the rings to it.
 typedef struct nw_worker_options {
@@ -1199,6 +1268,15 @@ nw_status nw_trap_exits(const struct nw_worker *worker, bool traps_exits);
 // Threads: the sending half.
 nw_status nw_set_reason(const struct nw_worker *worker, nw_reason reason, const char *text);
 
+// Checks the type of an event's value as `nw_message_check` does, and copies one such struct into
+// the caller's buffer, whose size must be the type's. For a foreign schema that is zero.
+//
+// Threads: any.
+nw_status nw_event_read(const struct nw_event *event,
+                        const nw_payload_type *payload_type,
+                        void *value,
+                        size_t value_bytes);
+
 // Frees an event, with all that it points to.
 //
 // Threads: any.
@@ -1253,8 +1331,15 @@ nw_status nw_message_hold(const struct nw_message *message,
 // Threads: any.
 nw_status nw_message_blob(const struct nw_message *message, size_t index, const nw_blob **blob);
 
-// Fails with `NW_WRONG_TYPE`, naming both, unless the sender declared this type. The payload is
-// then one such value, and aligned for it.
+// Lends the type that the sender declared, for as long as the message lasts. That is null if it
+// declared none.
+//
+// Threads: any.
+nw_status nw_message_type(const struct nw_message *message, const nw_payload_type **payload_type);
+
+// Fails with `NW_WRONG_TYPE`, naming both and any field that differs, unless the sender declared
+// this type or one that adds fields at its end. The payload then starts with one such value, and
+// is aligned for it. Foreign schemas need only have the same name and encoding.
 //
 // Threads: any.
 nw_status nw_message_check(const struct nw_message *message, const nw_payload_type *payload_type);
@@ -1303,14 +1388,32 @@ nw_status nw_pin_to_cpu(uint32_t cpu);
 // Threads: any.
 nw_status nw_pin_to_node(uint32_t node);
 
-// Declares a payload type, by a name of up to 128 bytes that senders and receivers agree on. Fields
-// are not compared, so change the name when they change. The caller frees `payload_type`.
+// Declares a payload type, by a name of up to 128 bytes that senders and receivers agree on. It
+// lists no fields, so change the name when they change. The caller frees `payload_type`.
 //
 // Threads: any.
 nw_status nw_payload_type_new(const char *name,
                               size_t size_bytes,
                               size_t align_bytes,
                               nw_payload_type **payload_type);
+
+// Declares a payload type with its fields, from what NW_DESCRIBE has defined. A receiver whose
+// fields differ is refused, and one whose fields are the first of the sender's is served. The
+// caller frees `payload_type`.
+//
+// Threads: any.
+nw_status nw_payload_type_with_fields(const struct nw_struct *description,
+                                      nw_payload_type **payload_type);
+
+// Declares a type of another system, whose payloads have any size. `encoding`, such as "protobuf",
+// says how to understand the `schema` of up to 256 KiB. The caller frees `payload_type`.
+//
+// Threads: any.
+nw_status nw_payload_type_with_schema(const char *name,
+                                      const char *encoding,
+                                      const void *schema,
+                                      size_t schema_bytes,
+                                      nw_payload_type **payload_type);
 
 // Frees a payload type.
 //
@@ -1632,6 +1735,18 @@ nw_status nw_state_dispatch(const struct nw_state *client,
                             const nw_blob *blob,
                             uint64_t *sequence);
 
+// As `nw_state_dispatch`, and declares the value's type unless `payload_type` is null.
+//
+// Threads: any.
+nw_status nw_state_dispatch_typed(const struct nw_state *client,
+                                  nw_kind kind,
+                                  const char *topic,
+                                  const void *payload,
+                                  size_t payload_bytes,
+                                  const nw_blob *blob,
+                                  const nw_payload_type *payload_type,
+                                  uint64_t *sequence);
+
 // Writes a topic's state as `nw_state_dispatch` does, and waits until each broker that answers has it.
 //
 // Threads: any.
@@ -1641,6 +1756,17 @@ nw_status nw_state_set(const struct nw_state *client,
                        size_t payload_bytes,
                        const nw_blob *blob,
                        int64_t timeout_ns);
+
+// As `nw_state_set`, and declares the value's type unless `payload_type` is null.
+//
+// Threads: any.
+nw_status nw_state_set_typed(const struct nw_state *client,
+                             const char *topic,
+                             const void *payload,
+                             size_t payload_bytes,
+                             const nw_blob *blob,
+                             const nw_payload_type *payload_type,
+                             int64_t timeout_ns);
 
 // Deletes a topic's value, if it has one, and waits as `nw_state_set` does.
 //
@@ -1774,6 +1900,18 @@ nw_status nw_actor_info(const nw_system *system,
 // Threads: any.
 nw_status nw_actor_move_to_node(const nw_system *system, struct nw_target actor, uint32_t node);
 
+// Gives all that a type says, such as one from `nw_message_type`. The caller frees `view`, which
+// may outlive the type.
+//
+// Threads: any.
+nw_status nw_payload_type_view(const nw_payload_type *payload_type,
+                               const struct nw_type_view **view);
+
+// Frees the view of a type, with all that it points to.
+//
+// Threads: any.
+nw_status nw_type_view_free(const struct nw_type_view *view);
+
 // Opens a worker under a name, or with none if `name` is null. The caller closes `worker`.
 //
 // Threads: any.
@@ -1822,5 +1960,48 @@ static inline nw_target nw_to_reference(const nw_reference *reference) {
     nw_target target = {NULL, reference};
     return target;
 }
+
+#ifndef __cplusplus
+
+// Defines a function that gives the description of a struct, for nw_payload_type_with_fields:
+//     struct quote { double bid, ask; char symbol[8]; };
+//     NW_DESCRIBE(describe_quote, "market.Quote", struct quote,
+//                 NW_FIELD(bid), NW_FIELD(ask), NW_ARRAY(symbol));
+// A member that is not listed counts as padding. C++ has NEARWIRE_TYPE instead.
+#define NW_DESCRIBE(function, name, type, ...) \
+    __attribute__((unused)) static const nw_struct *function(void) { \
+        typedef type nw_described; \
+        static const nw_field nw_fields[] = {__VA_ARGS__}; \
+        static const nw_struct nw_description = {name, sizeof(nw_described), \
+            __alignof__(nw_described), nw_fields, sizeof nw_fields / sizeof *nw_fields}; \
+        return &nw_description; \
+    } \
+    struct nw_struct
+
+// A number or an enum, and an array of those. For more dimensions, give the indices of the first
+// element too: NW_ARRAYS(cells, [0][0]).
+#define NW_FIELD(member) NW_NUMBERS(member, , 0)
+#define NW_ARRAY(member) NW_NUMBERS(member, [0], 1)
+#define NW_ARRAYS(member, indices) NW_NUMBERS(member, indices, 1)
+
+// A nested struct, and an array of them with any dimensions. `function` is from NW_DESCRIBE.
+#define NW_STRUCT(member, function) {NW_PLACE(member), 0, function, NW_FIELD_STRUCT, 0}
+#define NW_STRUCT_ARRAY(member, function) {NW_PLACE(member), 0, function, NW_FIELD_STRUCT, 1}
+
+// These serve the macros above.
+#define NW_MEMBER(member) ((nw_described *)0)->member
+#define NW_PLACE(member) #member, offsetof(nw_described, member), sizeof NW_MEMBER(member)
+#define NW_NUMBERS(member, indices, is_array) {NW_PLACE(member), \
+    sizeof NW_MEMBER(member) indices, NULL, NW_KIND_OF(NW_MEMBER(member) indices), is_array}
+#define NW_KIND_OF(number) __extension__ _Generic(number, \
+    float: NW_FIELD_FLOAT, double: NW_FIELD_FLOAT, \
+    signed char: NW_FIELD_SIGNED, short: NW_FIELD_SIGNED, int: NW_FIELD_SIGNED, \
+    long: NW_FIELD_SIGNED, long long: NW_FIELD_SIGNED, __int128: NW_FIELD_SIGNED, \
+    bool: NW_FIELD_UNSIGNED, char: NW_FIELD_UNSIGNED, unsigned char: NW_FIELD_UNSIGNED, \
+    unsigned short: NW_FIELD_UNSIGNED, unsigned: NW_FIELD_UNSIGNED, \
+    unsigned long: NW_FIELD_UNSIGNED, unsigned long long: NW_FIELD_UNSIGNED, \
+    unsigned __int128: NW_FIELD_UNSIGNED)
+
+#endif
 
 #endif

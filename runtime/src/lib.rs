@@ -35,7 +35,7 @@
 //! they are set up, [`Sender`] has the other ways to send, and [`Inbox`] those to receive. Large data
 //! goes by handle, as a [`Blob`] from a [`Pool`] or another [`Backing`]. A [`Publisher`] sends to all
 //! who [subscribe](Inbox::subscribe), and an [`Alarm`] says that something is wrong. [`Domain::inspect`]
-//! shows who is slow.
+//! shows who is slow. A struct that derives [`Typed`](trait@Typed) carries its fields, for receivers to check.
 //!
 //! | Feature | Adds |
 //! |---|---|

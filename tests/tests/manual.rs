@@ -211,6 +211,44 @@ fn queues() {
 }
 
 #[test]
+fn types() {
+    use nearwire::PayloadType;
+    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable, nearwire::Typed)]
+    #[nearwire(name = "market.Quote")]
+    #[repr(C)]
+    struct Quote {
+        bid: f64,
+        ask: f64,
+        sizes: [u32; 2],
+    }
+
+    let stage = Stage::new();
+    let program = stage.spawn(|| {
+        play(|| {
+            let (mut worker, mut book) = (open("feed"), open("book"));
+            worker.send_typed("book", "AAPL", &Quote { bid: 227.5, ask: 227.75, sizes: [3, 5] })?;
+            let bid = book.recv()?.typed::<Quote>()?.bid;
+            assert_eq!(bid, 227.5);
+
+            let note = PayloadType::with_schema("Note", "jsonschema", br#"{"type": "string"}"#)?;
+            worker.send("book", Envelope::new("note").payload_type(&note), br#""halted""#)?;
+
+            let message = book.recv()?;
+            if let Some(schema) = message.payload_type().and_then(PayloadType::schema) {
+                println!(
+                    "{} is {} bytes of {}",
+                    schema.name(),
+                    schema.bytes().len(),
+                    schema.encoding()
+                );
+            }
+            Ok(())
+        })
+    });
+    prints(program, "Note is 18 bytes of jsonschema");
+}
+
+#[test]
 fn state() {
     let stage = Stage::new();
     let system = System::builder().domain(&stage.domain()).start().unwrap();

@@ -22,8 +22,8 @@ const LABEL_KEY: &str = "nearwire.label";
 /// The most that one message takes with its blobs, and one chunk of another tool's file.
 pub(super) const MAX_RECORD_BYTES: usize = 4 << 30;
 
-/// The opcode of a checksum record, from those that MCAP leaves to applications. One stands before each channel and
-/// message, so that each can be trusted by itself: the checksum at the end of a file is lost in a cut.
+/// The opcode of a checksum record, from those that MCAP leaves to applications. One stands before each schema,
+/// channel and message, so that each can be trusted by itself: the checksum at the end of a file is lost in a cut.
 pub(super) const CHECKSUM_OPCODE: u8 = 0x80;
 
 /// The start of a checksum record's content, which tells it from another tool's record with that opcode.

@@ -21,7 +21,7 @@ use super::ring::{Ring, definition_header};
 use super::waiting::{Obstacle, Waiting};
 use crate::control::{End, Record, SharedPart};
 use crate::message::label::{Caption, LabelSet};
-use crate::service::descriptions::Carriage;
+use crate::service::descriptions::WhichRing;
 use crate::service::meter::Meter;
 use crate::service::{Outlet, Peer, Trouble};
 use crate::types::reference::RingSpec;
@@ -461,7 +461,7 @@ impl SharedRing {
     ) -> Option<Attempt> {
         let mut types = std::mem::take(self.defined.types());
         let mut obstacle = None;
-        while let Some((header, part)) = types.next_part(declared, epoch, Carriage::SharedRing) {
+        while let Some((header, part)) = types.next_part(declared, epoch, WhichRing::Shared) {
             obstacle = self.make_room(outbox, part.len());
             if obstacle.is_some() {
                 break;

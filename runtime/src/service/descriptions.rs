@@ -22,9 +22,9 @@ const IN_SHARED_RING: u16 = 4;
 
 /// Which of its two rings a reader gets a part from. Each may be in the middle of a description.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Carriage {
-    OwnRing,
-    SharedRing,
+pub(crate) enum WhichRing {
+    Own,
+    Shared,
 }
 
 /// The types that the writer of one ring has described.
@@ -53,7 +53,7 @@ impl SentTypes {
         &mut self,
         declared: &PayloadType,
         epoch: u64,
-        carriage: Carriage,
+        which_ring: WhichRing,
     ) -> Option<(Header, &[u8])> {
         if self.epoch != epoch {
             *self = Self { epoch, ..Self::default() };
@@ -68,7 +68,7 @@ impl SentTypes {
         let bit = |is_set, bit| if is_set { bit } else { 0 };
         let label = bit(*sent_bytes == 0, FIRST)
             | bit(end == bytes.len(), LAST)
-            | bit(carriage == Carriage::SharedRing, IN_SHARED_RING);
+            | bit(which_ring == WhichRing::Shared, IN_SHARED_RING);
         let header = Header { kind: Kind::Description, label, flag: epoch as i64 };
         Some((header, &bytes[*sent_bytes..end]))
     }
@@ -90,7 +90,7 @@ impl SentTypes {
         epoch: u64,
         writer: &mut ring::Writer,
     ) -> Result<Option<usize>, nearwire_shm::Error> {
-        while let Some((header, part)) = self.next_part(declared, epoch, Carriage::OwnRing) {
+        while let Some((header, part)) = self.next_part(declared, epoch, WhichRing::Own) {
             if !writer.make_room(part.len())? {
                 return Ok(Some(part.len()));
             }
@@ -118,8 +118,8 @@ impl ReceivedTypes {
         if self.epoch != header.flag {
             *self = Self { epoch: header.flag, ..Self::default() };
         }
-        let carriage = header.label & IN_SHARED_RING;
-        let bytes = self.unfinished.entry(carriage).or_default();
+        let which_ring = header.label & IN_SHARED_RING;
+        let bytes = self.unfinished.entry(which_ring).or_default();
         if header.label & FIRST != 0 {
             bytes.clear();
         }
@@ -130,7 +130,7 @@ impl ReceivedTypes {
         if header.label & LAST == 0 {
             return Some(());
         }
-        let declared = PayloadType::decode(&self.unfinished.remove(&carriage)?)?;
+        let declared = PayloadType::decode(&self.unfinished.remove(&which_ring)?)?;
         self.known.add(&declared).then_some(())
     }
 

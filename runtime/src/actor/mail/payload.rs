@@ -68,7 +68,7 @@ impl<T: Pod + Send> Payload for Plain<T> {
     }
 }
 
-/// As [`Plain`], with its [declared type](Typed), which is checked: what
+/// As [`Plain`], with its [declared type](trait@Typed), which is checked: what
 /// [`Message::typed`](crate::Message::typed) reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Checked<T>(pub T);

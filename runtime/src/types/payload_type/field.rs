@@ -128,7 +128,7 @@ impl Field {
     }
 }
 
-/// A Rust type that a field of a [`Typed`] struct can have: a number, a `Typed` struct, or an array of those.
+/// A Rust type that a field of a [`Typed`](trait@Typed) struct can have: a number, a `Typed` struct, or an array of those.
 #[diagnostic::on_unimplemented(
     message = "nearwire cannot describe a field of the type `{Self}`",
     note = "a field is a number, a struct with `#[derive(nearwire::Typed)]`, or an array of those",
