@@ -98,11 +98,12 @@ public:
     // Gives the write's sequence number.
     std::uint64_t dispatch(nw_kind kind, const Text &topic, const Value &value) {
         return detail::get<std::uint64_t>(nw_state_dispatch_typed, get(), kind, topic.get(),
-                                          value.bytes.data(), value.bytes.size(), value.blob, value.type);
+                                          value.bytes.data(), value.bytes.size(), value.blob,
+                                          value.type);
     }
     void set(const Text &topic, const Value &value, Duration timeout) {
         detail::check(nw_state_set_typed(get(), topic.get(), value.bytes.data(), value.bytes.size(),
-                                   value.blob, value.type, timeout.get()));
+                                         value.blob, value.type, timeout.get()));
     }
     void erase(const Text &topic, Duration timeout) {
         detail::check(nw_state_delete(get(), topic.get(), timeout.get()));

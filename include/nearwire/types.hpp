@@ -59,9 +59,7 @@ namespace detail {
 // Finds the functions that NEARWIRE_TYPE has defined beside T, and not those of a base of T.
 template <class T> struct Tag {};
 
-template <class T, class = void> struct Listed {
-    static constexpr bool has_fields = false;
-};
+template <class T, class = void> struct Listed { static constexpr bool has_fields = false; };
 
 template <class T> struct Listed<T, std::void_t<decltype(nearwire_type_name(Tag<T>{}))>> {
     static constexpr bool has_fields = true;
@@ -91,9 +89,7 @@ template <class T> const nw_struct *describe() {
 }
 
 // What an array of any dimensions is made of, or else T itself.
-template <class T> struct Element {
-    using Type = std::remove_cv_t<T>;
-};
+template <class T> struct Element { using Type = std::remove_cv_t<T>; };
 template <class T, std::size_t length> struct Element<T[length]> : Element<T> {};
 template <class T, std::size_t length> struct Element<std::array<T, length>> : Element<T> {};
 template <class T, std::size_t length> struct Element<const std::array<T, length>> : Element<T> {};

@@ -59,7 +59,8 @@ static void serve(void) {
         } else if (nw_message_check(message, quote_type) != NW_OK) {
             OK(nw_refuse(worker, message->caller, nw_last_error()));
         } else {
-            const struct quote *quote = message->payload, turned = {.bid = quote->ask, .ask = quote->bid};
+            const struct quote *quote = message->payload,
+                               turned = {.bid = quote->ask, .ask = quote->bid};
             nw_blob *blob = filled(filling(message) + 1);
             options.blobs = (const nw_blob *const *)&blob;
             OK(nw_reply(worker, message->caller, "quote", &turned, sizeof turned, &options));
