@@ -108,8 +108,8 @@ pub(crate) struct ReceivedTypes {
     known: KnownTypes,
     /// Private copies of the parts so far, by the bit [`IN_SHARED_RING`].
     unfinished: HashMap<u16, Vec<u8>>,
-    /// The fingerprints of the types that a forwarding inbox has passed on in this epoch.
-    forwarded: HashSet<u64>,
+    /// The types that a forwarding inbox has passed on, which the other host keeps. `None` until the epoch's first.
+    forwarded: Option<KnownTypes>,
 }
 
 impl ReceivedTypes {
@@ -140,9 +140,17 @@ impl ReceivedTypes {
 
     /// For a forwarding inbox: the description to pass on before a message of this type, unless it has been.
     pub(crate) fn forward(&mut self, declared: &PayloadType) -> Option<Description> {
-        let starts_afresh = self.forwarded.is_empty();
-        let is_new = self.forwarded.insert(declared.fingerprint());
-        is_new.then(|| Description { bytes: declared.encode(), starts_afresh })
+        let mut starts_afresh = self.forwarded.is_none();
+        let forwarded = self.forwarded.get_or_insert_default();
+        if forwarded.contains(declared) {
+            return None;
+        }
+        // Only a table of latest messages, which has no epochs, can bring more types than are kept.
+        while !forwarded.add(declared) {
+            forwarded.clear();
+            starts_afresh = true;
+        }
+        Some(Description { bytes: declared.encode(), starts_afresh })
     }
 }
 

@@ -185,7 +185,7 @@ fn descriptions_larger_than_a_ring_cross_it_and_more_than_a_table_holds_take_tur
     const TYPES: usize = 70;
     let stage = Stage::new();
     let mut sinks = ["one", "two"].map(|name| open_small(&stage.domain(), name));
-    sinks.iter().for_each(|sink| _ = sink.subscribe("frames").unwrap());
+    sinks.iter().for_each(|sink| sink.subscribe("frames").unwrap());
     let source = stage.spawn(|| {
         let mut source = open("source");
         let mut frames = source.publisher("frames").open().unwrap();
@@ -297,6 +297,28 @@ fn a_description_reaches_late_subscribers_with_the_history() {
         assert_eq!(sink.recv_timeout(LONG).unwrap().payload_type(), Some(&foreign(0, 50 << 10)));
         assert_eq!(sink.recv_timeout(LONG).unwrap().typed::<Grown>().unwrap(), &GROWN);
     }
+}
+
+#[test]
+fn a_message_that_a_queue_gives_to_another_member_has_its_description_there_too() {
+    let stage = Stage::new();
+    let mut first = stage.spawn_ready(|| {
+        let mut member = open("first");
+        member.subscribe(Subscription::new("frames").queue("detect")).unwrap();
+        say("ready");
+        let unfinished = member.recv().unwrap();
+        assert_eq!(unfinished.payload_type(), Some(&foreign(0, 50 << 10)));
+        park();
+    });
+    let mut frames = stage.open("camera").publisher("frames").open().unwrap();
+    let declared = foreign(0, 50 << 10);
+    frames.publish(number(0).payload_type(&declared), b"frame").unwrap();
+    first.expect("ready");
+    let mut second = open_small(&stage.domain(), "second");
+    second.subscribe(Subscription::new("frames").queue("detect")).unwrap();
+    drop(first);
+    let again = second.recv_timeout(LONG).unwrap();
+    assert_eq!((again.is_redelivered(), again.payload_type()), (true, Some(&declared)));
 }
 
 #[test]

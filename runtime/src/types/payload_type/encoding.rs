@@ -201,10 +201,14 @@ impl KnownTypes {
         self.by_fingerprint.get(&fingerprint).cloned()
     }
 
+    pub(crate) fn contains(&self, declared: &PayloadType) -> bool {
+        self.by_fingerprint.contains_key(&declared.fingerprint)
+    }
+
     /// Adds a type unless it is there. Returns false if that would pass the limit.
     #[must_use]
     pub(crate) fn add(&mut self, declared: &PayloadType) -> bool {
-        if self.by_fingerprint.contains_key(&declared.fingerprint) {
+        if self.contains(declared) {
             return true;
         }
         let memory_bytes = self.memory_bytes + declared.memory_bytes();
