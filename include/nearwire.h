@@ -491,6 +491,12 @@ typedef struct nw_subscribe_options {
     size_t lossy_depth;
     // How long to wait for a publisher of another user or container. The default is ten seconds.
     int64_t timeout_ns;
+    // Makes the subscriber a member of the group's queue with this name. Each message goes to one member, and to
+    // another if that one ends before it has finished the message.
+    const char *queue;
+    // How many unfinished messages a member may have from each publisher. The default is what it finishes in 10 ms,
+    // from 8 to 1024.
+    size_t prefetch;
 } nw_subscribe_options;
 
 // A view of one of a group's publishers.
@@ -626,7 +632,7 @@ typedef struct nw_publisher_options {
     size_t struct_size;
     // How many of its last messages each later subscriber gets first.
     uint32_t history;
-    // For the ring to a subscriber that is not lossy.
+    // For the ring to a subscriber that is not lossy, and for a queue that has no member with room.
     nw_when_full when_full;
     int64_t timeout_ns;
 } nw_publisher_options;
@@ -1146,6 +1152,11 @@ nw_status nw_context_unsubscribe(struct nw_context *context, const char *group);
 // Threads: the handler's.
 nw_status nw_context_keep_history(struct nw_context *context, const char *group, size_t messages);
 
+// As `nw_publisher_unfinished`, for what this actor has published to a group.
+//
+// Threads: the handler's.
+nw_status nw_context_unfinished(struct nw_context *context, const char *group, size_t *unfinished);
+
 // As `nw_subscribe`.
 //
 // Threads: the handler's.
@@ -1434,7 +1445,7 @@ nw_status nw_publisher_open(const struct nw_worker *worker,
                             struct nw_publisher **publisher);
 
 // Closes a publisher. What it published is still delivered. A reservation is cancelled, and a batch
-// ended.
+// ended. If the group has queues, call `nw_publisher_wait_for_queues` first.
 //
 // Threads: any.
 nw_status nw_publisher_close(struct nw_publisher *publisher);
@@ -1527,6 +1538,22 @@ nw_status nw_publisher_wait(struct nw_publisher *publisher,
 nw_status nw_publisher_dropped(struct nw_publisher *publisher,
                                uint64_t *dropped);
 
+// Waits until the publisher's queues have finished each message, unless that is set aside.
+//
+// Threads: one at a time.
+nw_status nw_publisher_wait_for_queues(struct nw_publisher *publisher, int64_t timeout_ns);
+
+// How many messages the publisher's queues have yet to finish, counted for each queue.
+//
+// Threads: one at a time.
+nw_status nw_publisher_unfinished(struct nw_publisher *publisher, size_t *unfinished);
+
+// How many messages were set aside, because three members of a queue ended while they worked on each.
+//
+// Threads: one at a time.
+nw_status nw_publisher_set_aside(struct nw_publisher *publisher,
+                                 uint64_t *set_aside);
+
 // Waits for the next message, and lends it where it lies until `nw_message_release`. Until then the
 // receiving half does nothing else. A timeout of zero only looks, and works on a stopped worker.
 //
@@ -1562,6 +1589,13 @@ nw_status nw_recv_batch(const struct nw_worker *worker,
 //
 // Threads: the receiving half.
 nw_status nw_finish(const struct nw_worker *worker, const nw_receipt *receipt);
+
+// For a member of a queue that is about to end: says that no work has begun on a held message, nor on
+// those that its publisher sent after it at that priority. The end then does not count against them.
+//
+// Threads: the receiving half.
+nw_status nw_note_not_begun(const struct nw_worker *worker,
+                            const nw_receipt *receipt);
 
 // Frees a receipt. That does not finish its message.
 //

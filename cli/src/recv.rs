@@ -59,6 +59,14 @@ pub(crate) struct Subscribe {
     #[arg(long, value_name = "N")]
     depth: Option<usize>,
 
+    /// Share the messages with all who give this name, so that each goes to one. It is finished once it is printed
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["lossy", "depth"])]
+    queue: Option<String>,
+
+    /// How many unfinished messages to take from each publisher [default: 10 ms of work, from 8 to 1024]
+    #[arg(long, value_name = "N", requires = "queue")]
+    prefetch: Option<usize>,
+
     #[command(flatten)]
     options: Options,
 }
@@ -117,7 +125,7 @@ pub(crate) fn run(Arguments { name, options }: Arguments, domain: DomainBuilder)
 }
 
 pub(crate) fn subscribe(
-    Subscribe { subscriptions, filter, lossy, lossless, depth, options }: Subscribe,
+    Subscribe { subscriptions, filter, lossy, lossless, depth, queue, prefetch, options }: Subscribe,
     domain: DomainBuilder,
 ) -> Result<()> {
     let shelf = options.save_blobs.as_deref().map(Shelf::open).transpose()?;
@@ -127,17 +135,24 @@ pub(crate) fn subscribe(
     };
     let worker = open(&options, domain.unnamed())?;
     // A person who watches may scroll back or suspend the command, and must not hold up a publisher by that.
-    let is_only_watched = io::stdout().is_terminal() && shelf.is_none();
+    let is_only_watched = io::stdout().is_terminal() && shelf.is_none() && queue.is_none();
     let is_lossy = lossy || depth.is_some() || (is_only_watched && !lossless);
     for subscription in subscriptions.iter() {
         let mut subscription = subscription.filter(&filter);
         if is_lossy {
             subscription = subscription.lossy(depth.unwrap_or(DEFAULT_DEPTH));
         }
+        if let Some(queue) = &queue {
+            subscription = subscription.queue(queue);
+        }
+        if let Some(prefetch) = prefetch {
+            subscription = subscription.prefetch(prefetch);
+        }
         worker.subscribe(subscription)?;
     }
     let (hint, how) = (subscriptions.hint(), if is_lossy { ", lossy" } else { "" });
-    crate::say_ready(format_args!("subscribed to {subscriptions}{hint}{how}"), &domain);
+    let queue = queue.map(|queue| format!(", in the queue {queue:?}")).unwrap_or_default();
+    crate::say_ready(format_args!("subscribed to {subscriptions}{hint}{how}{queue}"), &domain);
     let name = subscriptions.to_string();
     print_all(&options, worker, shelf, &name, |worker| subscriptions.end(worker))
 }
@@ -155,6 +170,7 @@ fn print_all(
     // When the present silence began, once it has been noticed.
     let mut silent_since = None;
     let mut draining_since: Option<Instant> = None;
+    let mut unprinted = None;
     while left > 0 {
         if draining_since.is_some_and(|since| since.elapsed() > LONGEST_DRAIN) {
             break;
@@ -171,16 +187,13 @@ fn print_all(
             }
         };
         match received {
-            Ok(Some(message)) => {
-                if message.missed() > 0 && !arguments.json {
-                    output.flush()?;
-                    note(format_args!("missed {} messages", message.missed()));
-                }
-                let keep = |blob| JsonBlob::keep(blob, shelf.as_mut(), arguments.json);
-                let blobs = message.blobs().iter().map(keep).collect::<Result<_>>()?;
-                match arguments.json {
-                    true => output.json(&Json::new(&message, blobs))?,
-                    false => output.payload(message.payload())?,
+            Ok(Some(mut message)) => {
+                match print(&message, arguments, &mut output, &mut shelf) {
+                    Err(error) if message.is_from_queue() => {
+                        unprinted = Some((message.hold(), error));
+                        break;
+                    }
+                    printed => printed?,
                 }
                 (left, silent_since) = (left - 1, None);
             }
@@ -198,6 +211,11 @@ fn print_all(
             Err(error) => return Err(error.into()),
         }
     }
+    if let Some((receipt, error)) = unprinted {
+        // Another member of the queue is to print the message, which is not at fault.
+        worker.inbox().note_not_begun(&receipt)?;
+        return Err(error);
+    }
     output.flush()?;
     match arguments.count {
         Some(count) if left > 0 => {
@@ -205,6 +223,26 @@ fn print_all(
         }
         _ => Ok(()),
     }
+}
+
+/// A queue's message is finished once it is dropped, and so must not stay in the buffer.
+fn print(
+    message: &Message<'_>,
+    arguments: &Options,
+    output: &mut Output,
+    shelf: &mut Option<Shelf>,
+) -> Result<()> {
+    if message.missed() > 0 && !arguments.json {
+        output.flush()?;
+        note(format_args!("missed {} messages", message.missed()));
+    }
+    let keep = |blob| JsonBlob::keep(blob, shelf.as_mut(), arguments.json);
+    let blobs = message.blobs().iter().map(keep).collect::<Result<_>>()?;
+    match arguments.json {
+        true => output.json(&Json::new(message, blobs))?,
+        false => output.payload(message.payload())?,
+    }
+    if message.is_from_queue() { output.flush() } else { Ok(()) }
 }
 
 fn open(arguments: &Options, worker: WorkerBuilder) -> Result<Worker> {

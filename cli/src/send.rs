@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use nearwire::limits::DEFAULT_RING_BYTES;
-use nearwire::{Domain, DomainBuilder, Envelope, PayloadType, Pool, WhenFull, Worker};
+use nearwire::{Domain, DomainBuilder, Envelope, PayloadType, Pool, Publisher, WhenFull, Worker};
 
 use crate::blobs;
 use crate::lines::Lines;
@@ -123,11 +123,19 @@ pub(crate) fn publish(
         DEFAULT_RING_BYTES / 2,
         |envelope, payload| publisher.publish(envelope, payload).map(drop),
     )?;
-    check_none_dropped(publisher.dropped())
+    close(publisher)
 }
 
-/// Fails if a publisher that waits for room has dropped messages all the same. A warning has given the cause.
-pub(crate) fn check_none_dropped(dropped: u64) -> Result<()> {
+/// Waits until a publisher's queues have finished. Fails if a message has not reached a subscriber that wanted it, for
+/// which a warning has given the cause.
+pub(crate) fn close(mut publisher: Publisher) -> Result<()> {
+    publisher.wait_for_queues(Duration::MAX).context("the queues have not finished")?;
+    let set_aside = publisher.set_aside();
+    ensure!(
+        set_aside == 0,
+        "messages were set aside ({set_aside}), as they ended the members of a queue"
+    );
+    let dropped = publisher.dropped();
     ensure!(
         dropped == 0,
         "subscribers missed messages ({dropped}), as their rings could not be made"

@@ -388,6 +388,21 @@ pub extern "C" fn nw_context_keep_history(
     guard(|| Ok(cx(context)?.keep_history(group.get("group")?, messages)?))
 }
 
+/// As `nw_publisher_unfinished`, for what this actor has published to a group.
+///
+/// Threads: the handler's.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_context_unfinished(
+    context: Option<&mut nw_context>,
+    group: Text<'_>,
+    unfinished: Option<&mut usize>,
+) -> nw_status {
+    guard(|| {
+        *given(unfinished, "unfinished")? = cx(context)?.unfinished(group.get("group")?)?;
+        Ok(())
+    })
+}
+
 /// As `nw_subscribe`.
 ///
 /// Threads: the handler's.

@@ -17,6 +17,12 @@ pub struct nw_subscribe_options<'a> {
     pub lossy_depth: usize,
     /// How long to wait for a publisher of another user or container. The default is ten seconds.
     pub timeout_ns: i64,
+    /// Makes the subscriber a member of the group's queue with this name. Each message goes to one member, and to
+    /// another if that one ends before it has finished the message.
+    pub queue: Text<'a>,
+    /// How many unfinished messages a member may have from each publisher. The default is what it finishes in 10 ms,
+    /// from 8 to 1024.
+    pub prefetch: usize,
 }
 
 /// # Safety
@@ -28,7 +34,12 @@ pub(crate) unsafe fn with_options<'a>(
 ) -> Outcome<Subscription<'a>> {
     // SAFETY: the caller's promise.
     let options = unsafe { argument::options(options) }?;
+    let subscription = match options.queue.optional("queue")? {
+        Some(queue) => subscription.queue(queue),
+        None => subscription,
+    };
     subscription
+        .with(options.prefetch, Subscription::prefetch)
         .with(options.filter.optional("filter")?.unwrap_or_default(), Subscription::filter)
         .with(options.lossy_depth, Subscription::lossy)
         .with_time(options.timeout_ns, "timeout_ns", Subscription::timeout)

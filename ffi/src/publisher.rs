@@ -23,7 +23,7 @@ pub struct nw_publisher_options {
     pub struct_size: usize,
     /// How many of its last messages each later subscriber gets first.
     pub history: u32,
-    /// For the ring to a subscriber that is not lossy.
+    /// For the ring to a subscriber that is not lossy, and for a queue that has no member with room.
     pub when_full: MaybeUninit<nw_when_full>,
     pub timeout_ns: i64,
 }
@@ -87,7 +87,7 @@ pub unsafe extern "C" fn nw_publisher_open(
 }
 
 /// Closes a publisher. What it published is still delivered. A reservation is cancelled, and a batch
-/// ended.
+/// ended. If the group has queues, call `nw_publisher_wait_for_queues` first.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
@@ -345,6 +345,48 @@ pub extern "C" fn nw_publisher_dropped(
 ) -> nw_status {
     guard(|| {
         *given(dropped, "dropped")? = given(publisher, "publisher")?.get()?.dropped();
+        Ok(())
+    })
+}
+
+/// Waits until the publisher's queues have finished each message, unless that is set aside.
+///
+/// Threads: one at a time.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_publisher_wait_for_queues(
+    publisher: Option<&mut nw_publisher>,
+    timeout_ns: i64,
+) -> nw_status {
+    guard(|| {
+        let publisher = given(publisher, "publisher")?.get()?;
+        Ok(publisher.wait_for_queues(timeout(timeout_ns, "timeout_ns")?)?)
+    })
+}
+
+/// How many messages the publisher's queues have yet to finish, counted for each queue.
+///
+/// Threads: one at a time.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_publisher_unfinished(
+    publisher: Option<&mut nw_publisher>,
+    unfinished: Option<&mut usize>,
+) -> nw_status {
+    guard(|| {
+        *given(unfinished, "unfinished")? = given(publisher, "publisher")?.get()?.unfinished()?;
+        Ok(())
+    })
+}
+
+/// How many messages were set aside, because three members of a queue ended while they worked on each.
+///
+/// Threads: one at a time.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_publisher_set_aside(
+    publisher: Option<&mut nw_publisher>,
+    set_aside: Option<&mut u64>,
+) -> nw_status {
+    guard(|| {
+        *given(set_aside, "set_aside")? = given(publisher, "publisher")?.get()?.set_aside();
         Ok(())
     })
 }

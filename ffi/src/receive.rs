@@ -188,6 +188,18 @@ pub extern "C" fn nw_finish(worker: Option<&nw_worker>, receipt: Option<&Receipt
     guard(|| Ok(Receiving::of(worker)?.inbox()?.finish(given(receipt, "receipt")?)?))
 }
 
+/// For a member of a queue that is about to end: says that no work has begun on a held message, nor on
+/// those that its publisher sent after it at that priority. The end then does not count against them.
+///
+/// Threads: the receiving half.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_note_not_begun(
+    worker: Option<&nw_worker>,
+    receipt: Option<&Receipt>,
+) -> nw_status {
+    guard(|| Ok(Receiving::of(worker)?.inbox()?.note_not_begun(given(receipt, "receipt")?)?))
+}
+
 /// Frees a receipt. That does not finish its message.
 ///
 /// Threads: any.

@@ -13,6 +13,7 @@ pub(crate) fn of(error: Error) -> Status {
     let code = match &error {
         Error::InvalidName { .. }
         | Error::InvalidFilter { .. }
+        | Error::InvalidOption { .. }
         | Error::TooLarge { .. }
         | Error::WrongType { .. }
         | Error::OwnCall { .. } => Code::InvalidArgument,

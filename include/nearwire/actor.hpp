@@ -209,6 +209,9 @@ public:
         }));
         return reached;
     }
+    std::size_t unfinished(const Text &group) {
+        return detail::get<std::size_t>(nw_context_unfinished, get(), group.get());
+    }
     void keep_history(const Text &group, std::size_t messages) {
         detail::check(nw_context_keep_history(get(), group.get(), messages));
     }

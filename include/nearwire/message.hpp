@@ -231,6 +231,8 @@ struct SubscribeOptions {
     std::string filter{};
     std::size_t lossy_depth = 0;
     Duration timeout{};
+    std::string queue{};
+    std::size_t prefetch = 0;
 };
 
 namespace detail {
@@ -238,6 +240,8 @@ inline nw_subscribe_options convert(const SubscribeOptions &from) {
     auto to = options<nw_subscribe_options>();
     to.filter = c_str_or_null(from.filter);
     to.lossy_depth = from.lossy_depth;
+    to.queue = c_str_or_null(from.queue);
+    to.prefetch = from.prefetch;
     to.timeout_ns = from.timeout.option();
     return to;
 }

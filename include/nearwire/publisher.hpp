@@ -100,6 +100,15 @@ public:
     std::size_t subscribers() { return wait_for_subscribers(0); }
     std::uint64_t dropped() { return detail::get<std::uint64_t>(nw_publisher_dropped, get()); }
 
+    // These four concern the group's queues: see nw_publisher_wait_for_queues.
+    std::size_t unfinished() { return detail::get<std::size_t>(nw_publisher_unfinished, get()); }
+    std::uint64_t set_aside() { return detail::get<std::uint64_t>(nw_publisher_set_aside, get()); }
+    void wait_for_queues(Duration timeout = forever) {
+        detail::check(nw_publisher_wait_for_queues(get(), timeout.get()));
+    }
+    // Waits for the queues, and closes the publisher whatever comes of that.
+    void close(Duration timeout = forever) { Publisher(std::move(*this)).wait_for_queues(timeout); }
+
 private:
     void *place(const Envelope &envelope, const Payload &shape) {
         void *data = nullptr;

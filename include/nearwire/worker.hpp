@@ -139,6 +139,10 @@ public:
     }
     // Counts a held message as finished.
     void finish(const Receipt &receipt) { detail::check(nw_finish(get(), receipt.get())); }
+    // As nw_note_not_begun.
+    void note_not_begun(const Receipt &receipt) {
+        detail::check(nw_note_not_begun(get(), receipt.get()));
+    }
     // What the last NW_ENDING or NW_EXITED was about, until the next receive.
     EndingView last_ending() {
         return EndingView(*detail::get<const nw_ending *>(nw_last_ending, get()));

@@ -55,8 +55,9 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
         skipped: 0,
     };
     let end = reader::read(file, |record| player.take(record));
-    let dropped = player.publishers.values_mut().flatten().map(Publisher::dropped).sum();
-    let Player { played, skipped, pace: Pace { late, .. }, .. } = player;
+    let Player { publishers, played, skipped, pace: Pace { late, .. }, .. } = player;
+    // What was replayed of a damaged file is seen through too.
+    let closed: Vec<_> = publishers.into_values().flatten().map(crate::send::close).collect();
     match end {
         Err(error) if error.is::<Cut>() => {
             bail!("{path:?} is cut short: replayed {played} messages, up to the cut")
@@ -72,7 +73,7 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
         );
     }
     ensure!(skipped == 0, "{skipped} messages of {path:?} were left out, and {played} replayed");
-    crate::send::check_none_dropped(dropped)?;
+    closed.into_iter().collect::<Result<()>>()?;
     note(format_args!("replayed {played} messages"));
     Ok(())
 }

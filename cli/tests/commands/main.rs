@@ -7,6 +7,7 @@ mod inspection;
 mod messages;
 mod namespaces;
 mod output;
+mod queues;
 mod recording;
 mod reports;
 mod shell;

@@ -92,6 +92,13 @@ impl Handle {
     /// Ends the worker, and what is being done as it. With no reason, the runtime's own stands.
     pub(super) async fn end(&self, mut inbox: Inbox, reason: Option<Reason>) {
         self.handles.0.lock().remove(&self.token);
+        // Nothing tells how far a client that has vanished had read, but it works in order. One that was in good health
+        // has been ended by no message.
+        let begun = match reason {
+            Some(Reason::Normal | Reason::Shutdown) => 0,
+            _ => 1,
+        };
+        self.unfinished.note_not_begun_after(begun, &mut inbox);
         // An answer waits on a thread, and all else in a future.
         self.stop.stop();
         self.closing.cancel();
@@ -139,6 +146,11 @@ pub(super) struct Acting<'a> {
 impl<'a> Acting<'a> {
     pub(super) fn new(context: &'a Context, handles: &'a Handles) -> Self {
         Self { context, handles, own: None }
+    }
+
+    /// Whether a request has come with no handle.
+    pub(super) fn has_own(&self) -> bool {
+        self.own.is_some()
     }
 
     /// Waits for the worker's turn, and does the work, unless the worker ends first.

@@ -161,14 +161,25 @@ impl Gateway for Service {
         let (mut requests, mut acting) = (request.into_inner(), self.acting());
         let mut counts = wire::PublishResponse::default();
         let all = async {
-            while let Some(wire::PublishRequest { handle, group, message }) =
+            while let Some(wire::PublishRequest { handle, group, message, wait_for_queues }) =
                 requests.message().await?
             {
+                let group = &group;
                 let publish = |mut sending: Turn| async move {
-                    sending.publish(&group, &message.unwrap_or_default()).await
+                    sending.publish(group, &message.unwrap_or_default()).await
                 };
                 counts.reached += acting.run(&handle, publish).await? as u64;
                 counts.published += 1;
+                if wait_for_queues {
+                    let wait =
+                        |mut sending: Turn| async move { sending.wait_for_queues(group).await };
+                    counts.set_aside += acting.run(&handle, wait).await?;
+                }
+            }
+            // The worker of the requests that have no handle ends with this RPC, and could then send nothing again.
+            if acting.has_own() {
+                let wait = |mut sending: Turn| async move { sending.wait_for_all_queues().await };
+                counts.set_aside += acting.run(&[], wait).await?;
             }
             Ok(())
         };
@@ -181,16 +192,32 @@ impl Gateway for Service {
         request: Request<wire::SubscribeRequest>,
     ) -> Answer<BoxStream<Event>> {
         let limit = self.context.event_limit(&request)?;
-        let wire::SubscribeRequest { group, patterns, filter, depth, send_times } =
+        let wire::SubscribeRequest { group, patterns, filter, depth, send_times, queue, prefetch } =
             request.into_inner();
+        if !queue.is_empty() && depth > 0 {
+            return Err(Status::invalid_argument(
+                "a member of a queue misses nothing, and so has no depth",
+            ));
+        }
         let (inbox, sending) = Sending::open_with(&self.context, "", send_times)?;
         // With no pattern either, an empty name is refused as any bad one is.
         let by_name = (!group.is_empty() || patterns.is_empty()).then(|| Subscription::new(&group));
         let by_pattern = patterns.iter().map(|pattern| Subscription::matching(pattern));
         for subscription in by_name.into_iter().chain(by_pattern) {
-            let subscription = subscription.filter(&filter);
+            let mut subscription = subscription.filter(&filter);
+            if !queue.is_empty() {
+                subscription = subscription.queue(&queue);
+            }
+            if prefetch > 0 {
+                subscription = subscription.prefetch(prefetch as usize);
+            }
             // It may wait for a publisher of another user.
             block_in_place(|| inbox.subscribe(subscription)).map_err(status::of)?;
+        }
+        if !queue.is_empty() {
+            let handle = self.handles.add(sending, inbox.stop_handle(), Unfinished::new(true));
+            let ready = messages::ready(inbox.reference(), handle.token());
+            return receive(&self.context, inbox, Role::Worker(handle), ready, limit);
         }
         let ready = messages::ready(inbox.reference(), &[]);
         let role = Role::Subscriber { sending, depth: NonZeroU32::new(depth) };

@@ -71,7 +71,7 @@ pub(super) fn receive(
             () = closing.cancelled() => (Ok(()), Some(Reason::Normal)),
             () = writer.abandoned() => (Ok(()), Some(Reason::Died)),
             outcome = stream.pass_on(&mut inbox) => match outcome {
-                Ok(()) => (Ok(()), None),
+                Ok(outcome) => (outcome, None),
                 Err(exit @ Error::Exited(_)) => (Err(status::of(exit)), None),
                 Err(error) => {
                     let reason = Reason::Failed(error.to_string());
@@ -87,6 +87,9 @@ pub(super) fn receive(
     });
     super::stream(reader, Some(ready), messages::missed)
 }
+
+/// What the client is told as its stream ends.
+type End = Result<(), Status>;
 
 /// Where an inbox's messages go.
 struct Stream<'a> {
@@ -104,7 +107,8 @@ impl Stream<'_> {
         self.handle.map(|handle| &handle.unfinished)
     }
 
-    async fn pass_on(&self, inbox: &mut Inbox) -> nearwire::Result<()> {
+    /// Gives how the stream ends, unless a receive fails.
+    async fn pass_on(&self, inbox: &mut Inbox) -> nearwire::Result<End> {
         loop {
             if let Some(unfinished) = self.unfinished() {
                 unfinished.hand_in(inbox);
@@ -120,11 +124,15 @@ impl Stream<'_> {
                 received = next, if !is_full => received,
             };
             match received {
-                Ok(message) => self.pass_message(message).await,
+                Ok(message) => {
+                    if let Err(cause) = self.pass_message(message).await {
+                        return Ok(Err(cause));
+                    }
+                }
                 Err(Error::Ending(ending)) => {
                     self.writer.push(&messages::ending(&ending));
                     if self.ends_at_ending {
-                        return Ok(());
+                        return Ok(Ok(()));
                     }
                 }
                 Err(notice) if notice.is_notice() => self.pass_notice(notice).await,
@@ -141,9 +149,11 @@ impl Stream<'_> {
         }
     }
 
-    async fn pass_message(&self, mut message: Message<'_>) {
-        // Wherever this receipt is dropped, the message stays unfinished for good. A publisher is never told.
-        let receipt = message.group().is_none().then(|| message.hold());
+    /// Fails for a queue's message that the client cannot take, since only the member's end frees that for another.
+    async fn pass_message(&self, mut message: Message<'_>) -> Result<(), Status> {
+        // Wherever this receipt is dropped, the message stays unfinished for good. A publisher heeds that only in a queue.
+        let receipt =
+            (message.group().is_none() || message.is_from_queue()).then(|| message.hold());
         self.writer.memory_for(messages::size_bytes(&message)).await;
         let place = self.unfinished().map(Unfinished::next_place).unwrap_or_default();
         let event = messages::received(&message, place, self.types);
@@ -152,10 +162,18 @@ impl Stream<'_> {
                 if let (Some(unfinished), Some(receipt)) = (self.unfinished(), receipt) {
                     unfinished.add(receipt);
                 }
-                return match self.depth {
+                match self.depth {
                     Some(depth) => self.writer.push_within(&event, depth),
                     None => self.writer.push(&event),
-                };
+                }
+                return Ok(());
+            }
+            Err(cause) if message.is_from_queue() => {
+                // The client may first finish what it has, so that the end counts against this message alone.
+                while self.unfinished().is_some_and(|unfinished| !unfinished.is_empty()) {
+                    self.finishing().await;
+                }
+                return Err(cause);
             }
             Err(cause) => cause,
         };
@@ -168,6 +186,7 @@ impl Stream<'_> {
         if let (Some(handle), Some(caller)) = (self.handle, caller) {
             let _ = timeout(REFUSAL_PATIENCE, handle.answer(caller, Refusal(text))).await;
         }
+        Ok(())
     }
 
     async fn pass_notice(&self, notice: Error) {

@@ -30,6 +30,8 @@ const NAP: Duration = Duration::from_millis(2);
 /// Its waits have no deadline of their own: each is dropped with its RPC.
 pub(super) struct Sending {
     publishers: HashMap<String, Publisher>,
+    /// For each group: how many of its messages a client has been told were set aside.
+    told_set_aside: HashMap<String, u64>,
     pub(super) outbox: Outbox,
     /// The inbox, if no stream reads it.
     pub(super) unread: Option<Inbox>,
@@ -72,6 +74,7 @@ impl Sending {
             inbox,
             Self {
                 publishers: HashMap::new(),
+                told_set_aside: HashMap::new(),
                 outbox,
                 unread: None,
                 types: context.types.clone(),
@@ -143,6 +146,25 @@ impl Sending {
             false => publishing.as_mut().poll(cx),
         });
         reached.await.map_err(status::of)
+    }
+
+    /// Waits until a group's queues have finished, and gives how many messages were set aside since the last such wait.
+    pub(super) async fn wait_for_queues(&mut self, group: &str) -> Result<u64, Status> {
+        let Some(publisher) = self.publishers.get_mut(group) else {
+            return Ok(0);
+        };
+        publisher.wait_for_queues_async(Duration::MAX).await.map_err(status::of)?;
+        let set_aside = publisher.set_aside();
+        Ok(set_aside - self.told_set_aside.insert(group.into(), set_aside).unwrap_or(0))
+    }
+
+    /// The same for each group that it has published to.
+    pub(super) async fn wait_for_all_queues(&mut self) -> Result<u64, Status> {
+        let mut set_aside = 0;
+        for group in Vec::from_iter(self.publishers.keys().cloned()) {
+            set_aside += self.wait_for_queues(&group).await?;
+        }
+        Ok(set_aside)
     }
 
     pub(super) async fn monitor(&mut self, target: &str, waits: bool) -> Result<Reference, Status> {

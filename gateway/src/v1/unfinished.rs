@@ -17,6 +17,8 @@ const MOST_UNFINISHED: usize = 65_536;
 /// Any other client may never finish anything, so only its last messages can still be finished.
 const MOST_REMEMBERED: usize = 4096;
 
+const OWN_RECEIPT: &str = "the receipt is this inbox's, and the gateway never forks";
+
 pub(super) struct Unfinished {
     /// Tells this worker's numbers from those of any other.
     id: u64,
@@ -45,6 +47,10 @@ impl Unfinished {
 
     pub(super) fn is_full(&self) -> bool {
         self.receipts.lock().held.len() >= MOST_UNFINISHED
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.receipts.lock().held.is_empty()
     }
 
     /// The place that the next message will have.
@@ -102,13 +108,18 @@ impl Unfinished {
         self.has_due.notified().await;
     }
 
+    /// Tells the publishers of a queue that the client has begun no more than its oldest `count` unfinished messages.
+    pub(super) fn note_not_begun_after(&self, count: usize, inbox: &mut Inbox) {
+        for receipt in self.receipts.lock().held.values().skip(count) {
+            inbox.note_not_begun(receipt).expect(OWN_RECEIPT);
+        }
+    }
+
     /// Tells the senders what the client has finished.
     pub(super) fn hand_in(&self, inbox: &mut Inbox) {
         let due = std::mem::take(&mut self.receipts.lock().due);
         for receipt in due {
-            inbox
-                .finish(&receipt)
-                .expect("the receipt is this inbox's, and the gateway never forks");
+            inbox.finish(&receipt).expect(OWN_RECEIPT);
         }
     }
 }

@@ -35,6 +35,9 @@ impl SystemState {
     /// Takes over those of an actor's rosters that have unfinished messages, and drops the others.
     pub(crate) fn close_rosters(&self, rosters: impl IntoIterator<Item = Roster>) {
         for mut roster in rosters {
+            if let Some(queues) = &mut roster.queues {
+                queues.report_as_system();
+            }
             if roster.unfinished() > 0 {
                 let mut closing = self.closing_rosters.lock();
                 if closing.is_empty() {

@@ -325,6 +325,23 @@ fn to_a_group(filters: &[&str], history: usize) -> Traffic {
     })
 }
 
+fn to_a_queue() -> Traffic {
+    let mut members = ["a", "b", "c"].map(small);
+    for member in &members {
+        member.subscribe(Subscription::new("jobs").queue("q").prefetch(1)).unwrap();
+    }
+    let mut publisher = small("publisher").publisher("jobs").open().unwrap();
+    publisher.prepare(Priority::Normal).unwrap();
+    Box::new(move |number| {
+        for _ in &members {
+            publisher.publish("job", payload(number)).unwrap();
+        }
+        for member in &mut members {
+            member.recv().unwrap();
+        }
+    })
+}
+
 fn calls() -> Traffic {
     let (mut client, actions) = (small("client"), Actions::new());
     client.wait_for("server", LONG).unwrap();
@@ -357,6 +374,7 @@ fn warm_traffic() -> impl FnMut(usize) {
         "several subscribers" => to_a_group(&["", "", ""], 0),
         "filters" => to_a_group(&["", "", "[0-4]$"], 0),
         "history" => to_a_group(&["", ""], 4),
+        "queue" => to_a_queue(),
         "calls" => calls(),
         "replies" => replies(),
         other => panic!("{other} is no traffic"),
@@ -381,7 +399,7 @@ fn start_other_end(stage: &Stage, traffic: &str) -> Option<Child> {
     }))
 }
 
-const TRAFFIC: [&str; 12] = [
+const TRAFFIC: [&str; 13] = [
     "mixed",
     "full ring",
     "drops",
@@ -392,6 +410,7 @@ const TRAFFIC: [&str; 12] = [
     "several subscribers",
     "filters",
     "history",
+    "queue",
     "calls",
     "replies",
 ];

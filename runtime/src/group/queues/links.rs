@@ -38,6 +38,8 @@ pub(super) struct Links {
     pub(super) outbox: Outbox,
     /// Set if the publisher is an actor, rather than the worker that has the outbox.
     actor: Option<Reference>,
+    /// Whose alarms tell of troubles: the publisher's, or its system's once an actor has left that.
+    pub(super) reporter: Reference,
     /// The copies of finished messages, whose memory is used again.
     #[expect(clippy::vec_box, reason = "a copy moves between lists, and is large")]
     spare: Vec<Box<Kept>>,
@@ -52,7 +54,8 @@ pub(super) enum Attempt {
 
 impl Links {
     pub(super) fn new(outbox: Outbox, actor: Option<Reference>) -> Self {
-        Self { outbox, actor, spare: Vec::new() }
+        let reporter = actor.as_ref().unwrap_or(outbox.reference()).clone();
+        Self { outbox, actor, reporter, spare: Vec::new() }
     }
 
     pub(super) fn publisher(&self) -> &Reference {
@@ -60,7 +63,7 @@ impl Links {
     }
 
     pub(super) fn report(&self, trouble: Trouble, comment: std::fmt::Arguments<'_>) {
-        self.outbox.domain().membership.process.report(self.publisher(), trouble, comment);
+        self.outbox.domain().membership.process.report(&self.reporter, trouble, comment);
     }
 
     /// Copies a message, so that it can be sent again.

@@ -143,6 +143,12 @@ impl Queues {
         Incarnation { worker: self.number, ..self.links.outbox.reference().incarnation() }
     }
 
+    /// For the queues of an actor that has ended or moved, and so can have no alarm here.
+    #[cfg(feature = "actors")]
+    pub(crate) fn report_as_system(&mut self) {
+        self.links.reporter = self.links.outbox.reference().clone();
+    }
+
     /// Whether any member asks for send times.
     pub(super) fn wants_times(&self) -> bool {
         let mut contacts = self.queues.iter().flat_map(|queue| queue.members.subscribers());
