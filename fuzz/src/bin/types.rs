@@ -2,4 +2,26 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: (&[u8], &[u8])| nearwire::fuzzing::types(input.0, input.1));
+/// Spells bytes out as the description of a struct, four for each field. A fuzzer would take long to find that form.
+fn as_struct(bytes: &[u8]) -> Vec<u8> {
+    let (fields, _) = bytes[..bytes.len().min(400)].as_chunks();
+    // The name "T", no carrier, a struct of 120 bytes that is aligned to 8, and the number of fields.
+    let mut description = vec![1, b'T', 0, 0, 120, 8, fields.len() as u8];
+    for &[name_and_kind, depth, offset, shape] in fields {
+        let (name, kind) = (b'a' + name_and_kind / 32, name_and_kind % 4);
+        let (element_bytes, array_length) = (1 << (shape % 8 % 7), shape / 32);
+        description.extend([1, name, 1 + depth % 20, offset % 128, kind, element_bytes]);
+        match array_length {
+            0 => description.push(0),
+            length => description.extend([1, length - 1]),
+        }
+    }
+    description
+}
+
+libfuzzer_sys::fuzz_target!(|input: (&[u8], &[u8])| {
+    let (one, other) = input;
+    nearwire::fuzzing::types(one, other);
+    nearwire::fuzzing::types(&as_struct(one), &as_struct(other));
+    nearwire::fuzzing::types(&as_struct(one), &as_struct(&[one, other].concat()));
+});
