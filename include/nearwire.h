@@ -337,7 +337,8 @@ typedef struct nw_message {
     const nw_caller *caller;
     // The group that it was published to, as `group@domain`, or null.
     const char *group;
-    // For a lossy subscription: how many of this publisher's messages were missed just before it.
+    // For a lossy subscription: how many of this publisher's messages were missed just before it. For the latest
+    // of each action: how many it has replaced.
     uint64_t missed;
     // See `nw_message_blob`.
     size_t blob_count;
@@ -497,6 +498,8 @@ typedef struct nw_subscribe_options {
     // How many unfinished messages a member may have from each publisher. The default is what it finishes in 10 ms,
     // from 8 to 1024.
     size_t prefetch;
+    // Not zero to keep only the newest message of each action waiting, and never hold a publisher up.
+    uint64_t latest;
 } nw_subscribe_options;
 
 // A view of one of a group's publishers.
@@ -635,6 +638,8 @@ typedef struct nw_publisher_options {
     // For the ring to a subscriber that is not lossy, and for a queue that has no member with room.
     nw_when_full when_full;
     int64_t timeout_ns;
+    // Not zero to give each later subscriber the newest message of each action first.
+    uint64_t keep_latest;
 } nw_publisher_options;
 
 // Takes one message of a batch, which is lent for the call. It must not release it, or use the
@@ -1156,6 +1161,12 @@ nw_status nw_context_keep_history(struct nw_context *context, const char *group,
 //
 // Threads: the handler's.
 nw_status nw_context_unfinished(struct nw_context *context, const char *group, size_t *unfinished);
+
+// Keeps the newest message of each action that this actor publishes to a group, for each later subscriber.
+//
+// Threads: the handler's.
+nw_status nw_context_keep_latest(struct nw_context *context,
+                                 const char *group);
 
 // As `nw_subscribe`.
 //

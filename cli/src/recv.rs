@@ -59,6 +59,10 @@ pub(crate) struct Subscribe {
     #[arg(long, value_name = "N")]
     depth: Option<usize>,
 
+    /// Hold no publisher up, and keep only the newest message of each action waiting
+    #[arg(long, conflicts_with_all = ["lossy", "lossless", "depth", "queue"])]
+    latest: bool,
+
     /// Share the messages with all who give this name, so that each goes to one. It is finished once it is printed
     #[arg(long, value_name = "NAME", conflicts_with_all = ["lossy", "depth"])]
     queue: Option<String>,
@@ -109,6 +113,10 @@ struct Options {
     /// Print each message as a line of JSON, with its send time
     #[arg(long)]
     json: bool,
+
+    /// Whether newer messages are meant to replace older ones, so that missing those is no news.
+    #[arg(skip)]
+    expects_misses: bool,
 }
 
 pub(crate) fn run(Arguments { name, options }: Arguments, domain: DomainBuilder) -> Result<()> {
@@ -125,7 +133,7 @@ pub(crate) fn run(Arguments { name, options }: Arguments, domain: DomainBuilder)
 }
 
 pub(crate) fn subscribe(
-    Subscribe { subscriptions, filter, lossy, lossless, depth, queue, prefetch, options }: Subscribe,
+    Subscribe { subscriptions, filter, lossy, lossless, depth, latest, queue, prefetch, options }: Subscribe,
     domain: DomainBuilder,
 ) -> Result<()> {
     let shelf = options.save_blobs.as_deref().map(Shelf::open).transpose()?;
@@ -136,10 +144,12 @@ pub(crate) fn subscribe(
     let worker = open(&options, domain.unnamed())?;
     // A person who watches may scroll back or suspend the command, and must not hold up a publisher by that.
     let is_only_watched = io::stdout().is_terminal() && shelf.is_none() && queue.is_none();
-    let is_lossy = lossy || depth.is_some() || (is_only_watched && !lossless);
+    let is_lossy = lossy || depth.is_some() || (is_only_watched && !lossless && !latest);
     for subscription in subscriptions.iter() {
         let mut subscription = subscription.filter(&filter);
-        if is_lossy {
+        if latest {
+            subscription = subscription.latest();
+        } else if is_lossy {
             subscription = subscription.lossy(depth.unwrap_or(DEFAULT_DEPTH));
         }
         if let Some(queue) = &queue {
@@ -150,10 +160,16 @@ pub(crate) fn subscribe(
         }
         worker.subscribe(subscription)?;
     }
-    let (hint, how) = (subscriptions.hint(), if is_lossy { ", lossy" } else { "" });
+    let how = match (latest, is_lossy) {
+        (true, _) => ", the latest of each action",
+        (false, true) => ", lossy",
+        (false, false) => "",
+    };
+    let hint = subscriptions.hint();
     let queue = queue.map(|queue| format!(", in the queue {queue:?}")).unwrap_or_default();
     crate::say_ready(format_args!("subscribed to {subscriptions}{hint}{how}{queue}"), &domain);
-    let name = subscriptions.to_string();
+    let (name, options) =
+        (subscriptions.to_string(), Options { expects_misses: latest, ..options });
     print_all(&options, worker, shelf, &name, |worker| subscriptions.end(worker))
 }
 
@@ -232,7 +248,7 @@ fn print(
     output: &mut Output,
     shelf: &mut Option<Shelf>,
 ) -> Result<()> {
-    if message.missed() > 0 && !arguments.json {
+    if message.missed() > 0 && !arguments.json && !arguments.expects_misses {
         output.flush()?;
         note(format_args!("missed {} messages", message.missed()));
     }

@@ -49,6 +49,14 @@ pub(crate) struct Publish {
     /// Give each later subscriber the last N messages, for as long as the command runs
     #[arg(long, value_name = "N", default_value_t = 0)]
     history: usize,
+
+    /// Give each later subscriber the newest message of each action, for as long as the command runs
+    #[arg(long)]
+    keep_latest: bool,
+
+    /// As --lines, where each line is an action, a tab and a payload
+    #[arg(long, conflicts_with = "action")]
+    keyed: bool,
 }
 
 /// What to send, and as whom.
@@ -60,6 +68,10 @@ struct Input {
     /// Send each line as a message, without its LF or CRLF, and the first without a byte-order mark
     #[arg(long)]
     lines: bool,
+
+    /// Whether each line starts with its action.
+    #[arg(skip)]
+    is_keyed: bool,
 
     /// What the message is for
     #[arg(long, default_value = "", hide_default_value = true)]
@@ -109,11 +121,13 @@ pub(crate) fn run(
 }
 
 pub(crate) fn publish(
-    Publish { group, input, subscribers, wait, history }: Publish,
+    Publish { group, input, subscribers, wait, history, keep_latest, keyed }: Publish,
     domain: DomainBuilder,
 ) -> Result<()> {
+    let input = Input { lines: input.lines || keyed, is_keyed: keyed, ..input };
     let (worker, files) = input.open(domain)?;
-    let mut publisher = worker.publisher(&group).history(history).open()?;
+    let builder = worker.publisher(&group).history(history);
+    let mut publisher = if keep_latest { builder.keep_latest() } else { builder }.open()?;
     let count = subscribers.unwrap_or(wait.is_some().into());
     (publisher.wait_for_subscribers(count, wait.unwrap_or(Duration::MAX)))
         .with_context(|| format!("fewer than {count} subscribe to {group:?}"))?;
@@ -159,6 +173,14 @@ pub(crate) fn open_sender(
     Ok(worker)
 }
 
+/// Splits a line at its first tab, into an action and a payload.
+fn split_keyed(line: &[u8]) -> Result<(&str, &[u8])> {
+    let tab = line.iter().position(|&byte| byte == b'\t');
+    let tab = tab.context("there is no tab between an action and a payload")?;
+    let action = str::from_utf8(&line[..tab]).ok().context("the action is not UTF-8")?;
+    Ok((action, &line[tab + 1..]))
+}
+
 fn cannot_send(path: &PathBuf) -> String {
     format!("cannot send {path:?}")
 }
@@ -190,11 +212,11 @@ impl Input {
             files.blobs.into_iter().zip(&self.blob).map(load).collect::<Result<_>>()?;
         let most_bytes = inline_bytes.max(budget_bytes - domain.blob_usage()?.pooled_bytes);
 
-        let envelope = Envelope::new(&self.action)
-            .flag(self.flag)
-            .priority(self.priority.try_into()?)
-            .blobs(&blobs);
-        let envelope = files.declared.iter().fold(envelope, Envelope::payload_type);
+        let priority = self.priority.try_into()?;
+        let mut send = |action: &str, payload: &[u8]| {
+            let envelope = Envelope::new(action).flag(self.flag).priority(priority).blobs(&blobs);
+            send(files.declared.iter().fold(envelope, Envelope::payload_type), payload)
+        };
         let input: Box<dyn Read> = match &self.text {
             Some(text) => Box::new(text.as_bytes()),
             // Someone who sends a file by hand does not mean to type a payload too.
@@ -206,20 +228,25 @@ impl Input {
         if !self.lines {
             let payload =
                 blobs::read_within(input, "budget", most_bytes).context("cannot send the input")?;
-            send(envelope, &payload)?;
+            send(&self.action, &payload)?;
             return Ok(());
         }
         let mut lines = Lines::new(input).context("cannot read standard input")?;
         for number in 1_u64.. {
-            let Some(payload) = lines.next(most_bytes).context("cannot read standard input")?
-            else {
+            let Some(line) = lines.next(most_bytes).context("cannot read standard input")? else {
                 break;
             };
             ensure!(
-                payload.len() <= most_bytes,
+                line.len() <= most_bytes,
                 "line {number} is larger than the budget of {most_bytes} bytes"
             );
-            send(envelope, payload).with_context(|| format!("line {number}"))?;
+            let place = || format!("line {number}");
+            let (action, payload) = if self.is_keyed {
+                split_keyed(line).with_context(place)?
+            } else {
+                (self.action.as_str(), line)
+            };
+            send(action, payload).with_context(place)?;
         }
         Ok(())
     }

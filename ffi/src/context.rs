@@ -403,6 +403,17 @@ pub extern "C" fn nw_context_unfinished(
     })
 }
 
+/// Keeps the newest message of each action that this actor publishes to a group, for each later subscriber.
+///
+/// Threads: the handler's.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_context_keep_latest(
+    context: Option<&mut nw_context>,
+    group: Text<'_>,
+) -> nw_status {
+    guard(|| Ok(cx(context)?.keep_latest(group.get("group")?)?))
+}
+
 /// As `nw_subscribe`.
 ///
 /// Threads: the handler's.

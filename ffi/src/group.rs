@@ -23,6 +23,8 @@ pub struct nw_subscribe_options<'a> {
     /// How many unfinished messages a member may have from each publisher. The default is what it finishes in 10 ms,
     /// from 8 to 1024.
     pub prefetch: usize,
+    /// Not zero to keep only the newest message of each action waiting, and never hold a publisher up.
+    pub latest: u64,
 }
 
 /// # Safety
@@ -42,6 +44,7 @@ pub(crate) unsafe fn with_options<'a>(
         .with(options.prefetch, Subscription::prefetch)
         .with(options.filter.optional("filter")?.unwrap_or_default(), Subscription::filter)
         .with(options.lossy_depth, Subscription::lossy)
+        .with(options.latest, |it, _| it.latest())
         .with_time(options.timeout_ns, "timeout_ns", Subscription::timeout)
 }
 

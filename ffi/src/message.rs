@@ -31,7 +31,8 @@ pub struct nw_message {
     pub caller: *const Caller,
     /// The group that it was published to, as `group@domain`, or null.
     pub group: *const c_char,
-    /// For a lossy subscription: how many of this publisher's messages were missed just before it.
+    /// For a lossy subscription: how many of this publisher's messages were missed just before it. For the latest
+    /// of each action: how many it has replaced.
     pub missed: u64,
     /// See `nw_message_blob`.
     pub blob_count: usize,

@@ -7,7 +7,7 @@ use std::ptr::null;
 use nearwire::{Action, Blob, Publication, Publisher, PublisherBatch};
 
 use crate::action::ActionArgument;
-use crate::argument::{self, Text, given, invalid, known, make, timeout};
+use crate::argument::{self, Builder, Text, given, invalid, known, make, timeout};
 use crate::outgoing::{
     Outgoing, guard_options, nw_priority, nw_send_options, nw_when_full, when_full,
 };
@@ -26,6 +26,8 @@ pub struct nw_publisher_options {
     /// For the ring to a subscriber that is not lossy, and for a queue that has no member with room.
     pub when_full: MaybeUninit<nw_when_full>,
     pub timeout_ns: i64,
+    /// Not zero to give each later subscriber the newest message of each action first.
+    pub keep_latest: u64,
 }
 
 /// Sends each message to all who subscribe to one group.
@@ -72,8 +74,10 @@ pub unsafe extern "C" fn nw_publisher_open(
         // SAFETY: the contract on options.
         let options = unsafe { argument::options(options) }?;
         make(publisher, "publisher", || {
-            let builder =
-                outbox(worker)?.publisher(group.get("group")?).history(options.history as usize);
+            let builder = outbox(worker)?
+                .publisher(group.get("group")?)
+                .history(options.history as usize)
+                .with(options.keep_latest, |it, _| it.keep_latest());
             let publisher =
                 builder.when_full(when_full(options.when_full, options.timeout_ns)?).open()?;
             Ok(nw_publisher {

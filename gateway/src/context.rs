@@ -25,6 +25,7 @@ pub(crate) struct Context {
     pub(crate) brokers: Vec<String>,
     pub(crate) backlogs: Arc<Backlogs>,
     pub(crate) requests_budget: Arc<Budget>,
+    pub(crate) kept_budget: Arc<Budget>,
     default_event_limit: EventLimit,
     pub(crate) workers: Quota,
     pub(crate) types: Arc<Types>,
@@ -40,12 +41,15 @@ impl Context {
         let domain =
             settings.domain.iter().fold(domain, |domain, name| domain.name(name)).join()?;
         let shares = Shares::of_this_process();
-        domain.set_blob_budget(settings.blob_budget.unwrap_or(shares.blobs_bytes))?;
+        let blobs_bytes = settings.blob_budget.unwrap_or(shares.blobs_bytes);
+        domain.set_blob_budget(blobs_bytes)?;
         let context = Self {
             domain,
             brokers: settings.broker.clone(),
             backlogs: Backlogs::new(settings.backlog, &shares),
             requests_budget: Budget::new(shares.requests_bytes),
+            // Blobs that are kept must leave room for those that replace them.
+            kept_budget: Budget::new(shares.kept_bytes.min(blobs_bytes / 2)),
             default_event_limit: EventLimit(settings.max_event),
             workers: Quota::new(settings.max_workers, "workers"),
             types: Arc::default(),

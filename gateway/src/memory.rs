@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::sync::Notify;
 use tonic::Status;
 
-/// How the usable memory is divided. The last quarter is for rings, threads and passing copies.
+/// How the usable memory is divided. The rest is for rings, threads and passing copies.
 pub(crate) struct Shares {
     pub(crate) blobs_bytes: usize,
     /// For the backlogs that may lose events.
@@ -16,6 +16,8 @@ pub(crate) struct Shares {
     pub(crate) lossless_bytes: usize,
     /// For requests, and for responses that are no streams.
     pub(crate) requests_bytes: usize,
+    /// For the latest messages that publishers keep.
+    pub(crate) kept_bytes: usize,
 }
 
 impl Shares {
@@ -26,6 +28,7 @@ impl Shares {
             lossy_bytes: usable_bytes / 4,
             lossless_bytes: usable_bytes / 8,
             requests_bytes: usable_bytes / 8,
+            kept_bytes: usable_bytes / 16,
         }
     }
 }

@@ -104,3 +104,46 @@ def test_a_slow_native_subscriber_holds_a_client_up(stage, gateway):
     with fails("DEADLINE_EXCEEDED"):
         gateway.Publish(iter([publication("news", payload=bytes(64 << 10))] * 10), timeout=2)
     assert gateway.Publish(iter([publication("other")])).published == 1
+
+
+def test_a_client_that_lags_gets_the_latest_of_each_action_and_no_backlog(stage, gateway):
+    events = gateway.Subscribe(nw.SubscribeRequest(group="quotes", latest=True))
+    assert next(events).HasField("ready")
+    count, actions = 10_000, 50
+    lines = [b"%d\t%s\n" % (it % actions, numbered(it, 6000)) for it in range(count)]
+    stage.run("pub", "quotes", "--keyed", stdin=b"".join(lines))
+    latest, received, accounted = {}, 0, 0
+    while accounted < count:
+        message = next(events).message
+        assert int(message.payload) > latest.get(message.action, -1)
+        latest[message.action] = int(message.payload)
+        received, accounted = received + 1, accounted + 1 + message.replaced
+    assert sorted(latest.values()) == list(range(count - actions, count))
+    # The rest are those that the client's own library has read ahead.
+    assert received < count / 4
+    with fails("INVALID_ARGUMENT"):
+        next(gateway.Subscribe(nw.SubscribeRequest(group="quotes", latest=True, depth=1)))
+
+
+def test_a_client_keeps_the_latest_of_each_action_within_the_gateways_memory(stage):
+    gateway = stage.gateway("--blob-budget", "8MiB")
+    _events, ready = gateway.open("feed")
+
+    def keep(action, payload, group="quotes"):
+        request = publication(group, ready.handle, action=action, payload=payload)
+        request.keep_latest = True
+        gateway.Publish(iter([request]))
+
+    for action, payload in [("a", b"1"), ("b", b"2"), ("a", b"3")]:
+        keep(action, payload)
+    late = gateway.subscribe("quotes")
+    messages = [next(late).message for _ in range(2)]
+    assert [(it.payload, it.history) for it in messages] == [(b"2", True), (b"3", True)]
+
+    for _ in range(3):
+        keep("frame", bytes(3 * MIB), "frames")
+    with fails("RESOURCE_EXHAUSTED"):
+        keep("another", bytes(3 * MIB), "frames")
+    gateway.Publish(iter([publication("plain", ready.handle)]))
+    with fails("FAILED_PRECONDITION"):
+        keep("a", b"", "plain")

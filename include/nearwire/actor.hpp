@@ -215,6 +215,9 @@ public:
     void keep_history(const Text &group, std::size_t messages) {
         detail::check(nw_context_keep_history(get(), group.get(), messages));
     }
+    void keep_latest(const Text &group) {
+        detail::check(nw_context_keep_latest(get(), group.get()));
+    }
 
     void raise_alarm(const Text &name, nw_severity severity, const Text &comment = "") {
         detail::check(nw_context_raise_alarm(get(), name.get(), severity, comment.get()));

@@ -233,6 +233,7 @@ struct SubscribeOptions {
     Duration timeout{};
     std::string queue{};
     std::size_t prefetch = 0;
+    bool latest = false;
 };
 
 namespace detail {
@@ -240,6 +241,7 @@ inline nw_subscribe_options convert(const SubscribeOptions &from) {
     auto to = options<nw_subscribe_options>();
     to.filter = c_str_or_null(from.filter);
     to.lossy_depth = from.lossy_depth;
+    to.latest = from.latest ? 1 : 0;
     to.queue = c_str_or_null(from.queue);
     to.prefetch = from.prefetch;
     to.timeout_ns = from.timeout.option();

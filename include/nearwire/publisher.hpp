@@ -12,6 +12,7 @@ struct PublisherOptions {
     std::uint32_t history = 0;
     nw_when_full when_full = NW_WHEN_FULL_WAIT;
     Duration timeout{};
+    bool keep_latest = false;
 };
 
 // The place of a publication's payload, as a T or as bytes. Destroying it publishes nothing, and

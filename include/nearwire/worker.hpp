@@ -281,6 +281,7 @@ public:
     Publisher publisher(const Text &group, const PublisherOptions &options = {}) {
         auto raw = detail::options<nw_publisher_options>();
         raw.history = options.history;
+        raw.keep_latest = options.keep_latest ? 1 : 0;
         raw.when_full = options.when_full;
         raw.timeout_ns = options.timeout.option();
         return Publisher(detail::get<nw_publisher *>(nw_publisher_open, get(), group.get(), &raw));

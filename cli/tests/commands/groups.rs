@@ -73,6 +73,39 @@ fn json_tells_history_from_news_and_has_the_publishers_count() {
 }
 
 #[test]
+fn a_stopped_subscriber_of_the_latest_prints_the_last_keyed_line_of_each_action() {
+    let stage = Stage::new();
+    let screen = start_ready(&stage, &["sub", "quotes", "--latest", "--count", "500"]);
+    screen.signal(Signal::SIGSTOP);
+    let pid = Pid::from_raw(screen.process.id() as i32);
+    nix::sys::wait::waitpid(pid, Some(nix::sys::wait::WaitPidFlag::WUNTRACED)).unwrap();
+    let line = |number| format!("S{}\t{number}\tbid\r\n", number % 500);
+    let lines: String = (0..20_000).map(line).collect();
+    run(&stage, &["pub", "quotes", "--keyed"], format!("\u{feff}{lines}").as_bytes()).succeeded();
+    screen.signal(Signal::SIGCONT);
+    let last: String = (19_500..20_000).map(|number| format!("{number}\tbid\n")).collect();
+    assert_eq!(screen.finish(b"").text(), last);
+
+    run(&stage, &["pub", "quotes", "--keyed"], b"a\t1\nb 2\n").failed(&["line 2", "no tab"]);
+    run(&stage, &["pub", "quotes", "--keyed"], b"\ta\n\xff\t1\n").failed(&["line 2", "UTF-8"]);
+}
+
+#[test]
+fn a_publisher_keeps_the_latest_line_of_each_action_for_late_subscribers() {
+    let stage = Stage::new();
+    let early = start_ready(&stage, &["sub", "quotes", "--count", "3"]);
+    let mut feed =
+        Running::start(&mut nearwire(&stage, &["pub", "quotes", "--keyed", "--keep-latest"]));
+    feed.process.stdin.as_mut().unwrap().write_all(b"a\t1\nb\t2\na\t3\n").unwrap();
+    assert_eq!(early.finish(b"").text(), "1\n2\n3\n");
+    let late =
+        start_ready(&stage, &["sub", "quotes", "--count", "2", "--json"]).finish(b"").objects();
+    let late = late.iter().map(|it| json!([it["action"], it["payload"], it["history"]]));
+    assert_eq!(Vec::from_iter(late), [json!(["b", "2", true]), json!(["a", "3", true])]);
+    feed.finish(b"").succeeded();
+}
+
+#[test]
 fn state_is_set_got_watched_and_deleted_through_two_brokers() {
     let stage = Stage::new();
     let state = |arguments: &[&str]| {

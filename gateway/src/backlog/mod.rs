@@ -169,6 +169,13 @@ impl Writer {
         }
     }
 
+    /// Waits until the stream has taken all events. One task at most may wait.
+    pub(crate) async fn emptied(&self) {
+        while self.0.queue.lock().bytes() > 0 {
+            self.0.has_room.notified().await;
+        }
+    }
+
     /// Waits until there is memory for an event of this size, unless the backlog may lose events.
     pub(crate) async fn memory_for(&self, bytes: usize) {
         let is_excused = || bytes <= SMALL_EVENT_BYTES && self.0.queue.lock().bytes() == 0;

@@ -116,6 +116,7 @@ pub(super) fn received(
         number,
         published: message.published().unwrap_or_default(),
         history: message.is_history(),
+        replaced: message.missed(),
         redelivered: message.is_redelivered(),
         sent_ns: message.sent_ns().unwrap_or_default(),
         r#type: message.payload_type().map(|declared| types.summary(declared)),

@@ -3,6 +3,7 @@
 
 mod groups;
 mod handles;
+mod kept;
 mod messages;
 mod receiving;
 mod sending;
@@ -161,12 +162,17 @@ impl Gateway for Service {
         let (mut requests, mut acting) = (request.into_inner(), self.acting());
         let mut counts = wire::PublishResponse::default();
         let all = async {
-            while let Some(wire::PublishRequest { handle, group, message, wait_for_queues }) =
-                requests.message().await?
+            while let Some(wire::PublishRequest {
+                handle,
+                group,
+                message,
+                keep_latest,
+                wait_for_queues,
+            }) = requests.message().await?
             {
                 let group = &group;
                 let publish = |mut sending: Turn| async move {
-                    sending.publish(group, &message.unwrap_or_default()).await
+                    sending.publish(group, &message.unwrap_or_default(), keep_latest).await
                 };
                 counts.reached += acting.run(&handle, publish).await? as u64;
                 counts.published += 1;
@@ -192,8 +198,19 @@ impl Gateway for Service {
         request: Request<wire::SubscribeRequest>,
     ) -> Answer<BoxStream<Event>> {
         let limit = self.context.event_limit(&request)?;
-        let wire::SubscribeRequest { group, patterns, filter, depth, send_times, queue, prefetch } =
-            request.into_inner();
+        let wire::SubscribeRequest {
+            group,
+            patterns,
+            filter,
+            depth,
+            latest,
+            send_times,
+            queue,
+            prefetch,
+        } = request.into_inner();
+        if latest && depth > 0 {
+            return Err(Status::invalid_argument("the latest of each action has no depth"));
+        }
         if !queue.is_empty() && depth > 0 {
             return Err(Status::invalid_argument(
                 "a member of a queue misses nothing, and so has no depth",
@@ -205,6 +222,9 @@ impl Gateway for Service {
         let by_pattern = patterns.iter().map(|pattern| Subscription::matching(pattern));
         for subscription in by_name.into_iter().chain(by_pattern) {
             let mut subscription = subscription.filter(&filter);
+            if latest {
+                subscription = subscription.latest();
+            }
             if !queue.is_empty() {
                 subscription = subscription.queue(&queue);
             }
@@ -220,7 +240,11 @@ impl Gateway for Service {
             return receive(&self.context, inbox, Role::Worker(handle), ready, limit);
         }
         let ready = messages::ready(inbox.reference(), &[]);
-        let role = Role::Subscriber { sending, depth: NonZeroU32::new(depth) };
+        let role = if latest {
+            Role::LatestSubscriber(sending)
+        } else {
+            Role::Subscriber { sending, depth: NonZeroU32::new(depth) }
+        };
         receive(&self.context, inbox, role, ready, limit)
     }
 

@@ -33,6 +33,9 @@ pub(super) enum Role {
     /// Receives whatever its client does: to hold a publisher up would delay every other subscriber. With a depth, only
     /// the newest so many messages wait for the client.
     Subscriber { sending: Sending, depth: Option<NonZeroU32> },
+    /// Receives a message only once its client has taken the last. Until then newer ones replace those that wait in its
+    /// publishers' tables, which holds no one up.
+    LatestSubscriber(Sending),
     /// Ends after one ending.
     Monitor(Sending),
 }
@@ -46,24 +49,32 @@ pub(super) fn receive(
 ) -> Answer<BoxStream<Event>> {
     let (writer, mut reader) = context.backlogs.open(match role {
         Role::Subscriber { .. } => Overflow::Overwrite,
-        Role::Worker(_) | Role::Monitor(_) => Overflow::Wait,
+        Role::Worker(_) | Role::LatestSubscriber(_) | Role::Monitor(_) => Overflow::Wait,
     });
     let depth = match role {
         Role::Subscriber { depth, .. } => depth,
-        Role::Worker(_) | Role::Monitor(_) => None,
+        Role::Worker(_) | Role::LatestSubscriber(_) | Role::Monitor(_) => None,
     };
-    if depth.is_some() {
+    let takes_latest = matches!(role, Role::LatestSubscriber(_));
+    if depth.is_some() || takes_latest {
         reader.write_nothing_ahead();
     }
     let (shutdown, types) = (context.shutdown.clone(), context.types.clone());
     context.tasks.spawn(async move {
         let handle = match &role {
             Role::Worker(handle) => Some(&**handle),
-            Role::Subscriber { .. } | Role::Monitor(_) => None,
+            Role::Subscriber { .. } | Role::LatestSubscriber(_) | Role::Monitor(_) => None,
         };
         let ends_at_ending = matches!(role, Role::Monitor(_));
-        let stream =
-            Stream { writer: &writer, types: &types, limit, depth, handle, ends_at_ending };
+        let stream = Stream {
+            writer: &writer,
+            types: &types,
+            limit,
+            depth,
+            takes_latest,
+            handle,
+            ends_at_ending,
+        };
         let closing = handle.map(|handle| handle.closing.clone()).unwrap_or_default();
         let (outcome, reason) = tokio::select! {
             biased;
@@ -81,7 +92,9 @@ pub(super) fn receive(
         };
         match role {
             Role::Worker(handle) => handle.end(inbox, reason).await,
-            Role::Subscriber { sending, .. } | Role::Monitor(sending) => drop((sending, inbox)),
+            Role::Subscriber { sending, .. }
+            | Role::LatestSubscriber(sending)
+            | Role::Monitor(sending) => drop((sending, inbox)),
         }
         writer.finish(outcome);
     });
@@ -97,6 +110,7 @@ struct Stream<'a> {
     types: &'a Types,
     limit: EventLimit,
     depth: Option<NonZeroU32>,
+    takes_latest: bool,
     /// Without one, the client has no way to finish a message or to answer a call.
     handle: Option<&'a Handle>,
     ends_at_ending: bool,
@@ -115,7 +129,11 @@ impl Stream<'_> {
             }
             let is_full = self.unfinished().is_some_and(Unfinished::is_full);
             let next = async {
-                self.writer.room().await;
+                if self.takes_latest {
+                    self.writer.emptied().await;
+                } else {
+                    self.writer.room().await;
+                }
                 inbox.recv_async().await
             };
             let received = tokio::select! {

@@ -14,8 +14,10 @@ use tokio::task::block_in_place;
 use tokio::time::sleep;
 use tonic::Status;
 
+use super::kept::Kept;
 use super::messages;
 use crate::context::Context;
+use crate::memory::Budget;
 use crate::proto::v1::Message;
 use crate::types::Types;
 use crate::{limits, status};
@@ -30,6 +32,9 @@ const NAP: Duration = Duration::from_millis(2);
 /// Its waits have no deadline of their own: each is dropped with its RPC.
 pub(super) struct Sending {
     publishers: HashMap<String, Publisher>,
+    /// For each group whose publisher keeps the latest message of each action.
+    kept: HashMap<String, Kept>,
+    kept_budget: Arc<Budget>,
     /// For each group: how many of its messages a client has been told were set aside.
     told_set_aside: HashMap<String, u64>,
     pub(super) outbox: Outbox,
@@ -74,6 +79,8 @@ impl Sending {
             inbox,
             Self {
                 publishers: HashMap::new(),
+                kept: HashMap::new(),
+                kept_budget: context.kept_budget.clone(),
                 told_set_aside: HashMap::new(),
                 outbox,
                 unread: None,
@@ -127,13 +134,28 @@ impl Sending {
         &mut self,
         group: &str,
         message: &Message,
+        keeps_latest: bool,
     ) -> Result<usize, Status> {
         let declared = message.declared(&self.types)?;
         let (envelope, pool) = (message.envelope(declared.as_ref())?, self.outbox.pool());
         if !self.publishers.contains_key(group) {
             limits::check("groups for one worker", self.publishers.len() + 1, limits::MAX_GROUPS)?;
-            let publisher = self.outbox.publisher(group).open().map_err(status::of)?;
-            self.publishers.insert(group.into(), publisher);
+            let builder = self.outbox.publisher(group);
+            let builder = if keeps_latest { builder.keep_latest() } else { builder };
+            self.publishers.insert(group.into(), builder.open().map_err(status::of)?);
+            if keeps_latest {
+                self.kept.insert(group.into(), Kept::new(&self.kept_budget));
+            }
+        }
+        let kept = self.kept.get_mut(group);
+        match &kept {
+            Some(kept) => kept.check_room(message)?,
+            None if keeps_latest => {
+                return Err(Status::failed_precondition(
+                    "keep_latest must be set on a worker's first message to a group",
+                ));
+            }
+            None => {}
         }
         let blobs = message.share_blobs(&pool).await?;
         let publisher = self.publishers.get_mut(group).expect("it was just opened");
@@ -145,7 +167,11 @@ impl Sending {
             true => block_in_place(|| publishing.as_mut().poll(cx)),
             false => publishing.as_mut().poll(cx),
         });
-        reached.await.map_err(status::of)
+        let reached = reached.await.map_err(status::of)?;
+        if let Some(kept) = kept {
+            kept.replace(message);
+        }
+        Ok(reached)
     }
 
     /// Waits until a group's queues have finished, and gives how many messages were set aside since the last such wait.
