@@ -10,12 +10,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use nearwire::limits::DEFAULT_RING_BYTES;
-use nearwire::{Domain, DomainBuilder, Envelope, PayloadType, Pool, Publisher, WhenFull, Worker};
+use nearwire::{
+    Domain, DomainBuilder, Envelope, Error, PayloadType, Pool, Publisher, WhenFull, Worker,
+};
 
 use crate::blobs;
 use crate::lines::Lines;
+use crate::output::note;
 use crate::stop::{self, Stoppable};
 use crate::types::TypeFlags;
+
+/// A wait for queues that lasts longer than this is explained, so that it does not look like a hang.
+const LONGEST_SILENT_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -54,7 +60,7 @@ pub(crate) struct Publish {
     #[arg(long)]
     keep_latest: bool,
 
-    /// As --lines, where each line is an action, a tab and a payload
+    /// As --lines, where each line is an action, a tab and a payload. Empty lines are skipped
     #[arg(long, conflicts_with = "action")]
     keyed: bool,
 }
@@ -143,7 +149,7 @@ pub(crate) fn publish(
 /// Waits until a publisher's queues have finished. Fails if a message has not reached a subscriber that wanted it, for
 /// which a warning has given the cause.
 pub(crate) fn close(mut publisher: Publisher) -> Result<()> {
-    publisher.wait_for_queues(Duration::MAX).context("the queues have not finished")?;
+    wait_for_queues(&mut publisher).context("the queues have not finished")?;
     let set_aside = publisher.set_aside();
     ensure!(
         set_aside == 0,
@@ -155,6 +161,16 @@ pub(crate) fn close(mut publisher: Publisher) -> Result<()> {
         "subscribers missed messages ({dropped}), as their rings could not be made"
     );
     Ok(())
+}
+
+fn wait_for_queues(publisher: &mut Publisher) -> nearwire::Result<()> {
+    match publisher.wait_for_queues(LONGEST_SILENT_WAIT) {
+        Err(Error::TimedOut { .. }) => {}
+        outcome => return outcome,
+    }
+    let unfinished = publisher.unfinished()?;
+    note(format_args!("waiting for the members of a queue to finish messages ({unfinished})"));
+    publisher.wait_for_queues(Duration::MAX)
 }
 
 /// Opens the worker that `--from` and `--blob-budget` ask for. A signal ends its waits.
@@ -240,6 +256,10 @@ impl Input {
                 line.len() <= most_bytes,
                 "line {number} is larger than the budget of {most_bytes} bytes"
             );
+            // An empty line has neither an action nor a payload, and editors often leave one at the end.
+            if self.is_keyed && line.is_empty() {
+                continue;
+            }
             let place = || format!("line {number}");
             let (action, payload) = if self.is_keyed {
                 split_keyed(line).with_context(place)?

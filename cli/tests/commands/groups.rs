@@ -91,6 +91,15 @@ fn a_stopped_subscriber_of_the_latest_prints_the_last_keyed_line_of_each_action(
 }
 
 #[test]
+fn empty_keyed_lines_are_skipped_but_keep_their_numbers() {
+    let stage = Stage::new();
+    let screen = start_ready(&stage, &["sub", "quotes", "--count", "2"]);
+    run(&stage, &["pub", "quotes", "--keyed"], b"a\t1\r\n\r\nb\t2\n\n").succeeded();
+    assert_eq!(screen.finish(b"").text(), "1\n2\n");
+    run(&stage, &["pub", "quotes", "--keyed"], b"\n\na 1\n").failed(&["line 3", "no tab"]);
+}
+
+#[test]
 fn a_publisher_keeps_the_latest_line_of_each_action_for_late_subscribers() {
     let stage = Stage::new();
     let early = start_ready(&stage, &["sub", "quotes", "--count", "3"]);

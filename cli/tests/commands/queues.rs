@@ -14,13 +14,13 @@ fn members_print_each_line_once_and_pub_waits_for_that() {
     let early = [["--count", "10"], ["--count", "20"]]
         .map(|count| start_ready(&stage, &[&["sub", "jobs", "--queue", "q"], &count[..]].concat()));
     let publishing = Running::start(&mut nearwire(&stage, &["pub", "jobs", "--lines"]));
-    let publishing = thread::spawn(move || publishing.finish(lines.as_bytes()).succeeded());
+    let publishing = thread::spawn(move || publishing.finish(lines.as_bytes()).status);
     let mut printed: String = early.map(|member| member.finish(b"").text()).concat();
     assert!(!publishing.is_finished());
 
     let last = ["sub", "jobs", "--queue", "q", "--prefetch", "3", "--count", "270"];
     printed += &start_ready(&stage, &last).finish(b"").text();
-    publishing.join().unwrap();
+    assert_eq!(publishing.join().unwrap(), 0);
     let numbers: BTreeSet<u32> = printed.lines().map(|line| line.parse().unwrap()).collect();
     assert!(numbers.into_iter().eq(0..300));
 }
@@ -69,6 +69,19 @@ fn pub_fails_if_a_message_is_set_aside_or_it_is_stopped_before_the_finish() {
     let outcome = publishing.finish(b"");
     assert_ne!(outcome.status, 0);
     assert_says(outcome.stderr, &["1 messages unfinished"]);
+}
+
+#[test]
+fn pub_says_what_it_waits_for_once_that_takes_long() {
+    let stage = Stage::new();
+    let mut member = stage.open("member");
+    member.subscribe(Subscription::new("jobs").queue("q")).unwrap();
+    let mut publishing = Running::start(&mut nearwire(&stage, &["pub", "jobs", "work"]));
+    let mut line = String::new();
+    publishing.stderr.read_line(&mut line).unwrap();
+    assert_says(line, &["waiting for the members of a queue", "(1)"]);
+    drop(member.recv_timeout(LONG).unwrap());
+    publishing.finish(b"").succeeded();
 }
 
 #[test]
