@@ -183,6 +183,45 @@ fn groups() {
 }
 
 #[test]
+fn patterns() {
+    let stage = Stage::new();
+    let viewer = stage.spawn(|| {
+        play(|| {
+            let mut worker = Worker::unnamed()?;
+            worker.subscribe(Subscription::matching("camera/*").lossy(1))?;
+            let message = worker.recv()?;
+            if let Some(group) = message.group() {
+                println!("from {group}");
+            }
+            Ok(())
+        })
+    });
+    let mut camera = stage.open("camera").publisher("camera/left").open().unwrap();
+    camera.wait_for_subscribers(1, LONG).unwrap();
+    camera.publish("frame", b"pixels").unwrap();
+    prints(viewer, "from camera/left@local");
+}
+
+#[test]
+fn latest() {
+    let stage = Stage::new();
+    let program = stage.spawn(|| {
+        play(|| {
+            let mut screen = Worker::unnamed()?;
+            screen.subscribe(Subscription::new("quotes").latest())?;
+
+            let mut quotes = Worker::unnamed()?.publisher("quotes").keep_latest().open()?;
+            quotes.publish("AAPL", b"227.5")?;
+
+            quotes.publish("AAPL", b"227.75")?;
+            say(screen.recv()?.text()?);
+            Ok(())
+        })
+    });
+    prints(program, "227.75");
+}
+
+#[test]
 fn queues() {
     let stage = Stage::new();
     let member = stage.spawn(|| {
