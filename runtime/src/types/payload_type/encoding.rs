@@ -6,6 +6,7 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::description::Content;
 use super::{Field, FieldKind, PayloadType};
 use crate::limits::{MAX_FIELD_DEPTH, MAX_FIELDS, MAX_SCHEMA_BYTES, MAX_TYPE_NAME_BYTES};
 
@@ -92,15 +93,12 @@ fn nest(flat: &mut &[FlatField<'_>], depth: usize) -> Option<Vec<Field>> {
 impl PayloadType {
     /// The full form.
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let content = match self.schema() {
-            Some(schema) => {
-                FullContent::Foreign { encoding: schema.encoding(), schema: schema.bytes() }
-            }
-            None => {
-                let (size_bytes, align_bytes) = (self.size_bytes(), self.align_bytes());
-                let mut fields = Vec::new();
-                flatten(self.fields(), 1, &mut fields);
-                FullContent::Struct { size_bytes, align_bytes, fields }
+        let content = match &self.description().content {
+            Content::Foreign { encoding, schema } => FullContent::Foreign { encoding, schema },
+            &Content::Struct { size_bytes, align_bytes, ref fields } => {
+                let mut flat = Vec::new();
+                flatten(fields, 1, &mut flat);
+                FullContent::Struct { size_bytes, align_bytes, fields: flat }
             }
         };
         let full = Full { name: self.name(), is_carrier: self.is_carrier(), content };

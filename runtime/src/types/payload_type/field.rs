@@ -105,6 +105,10 @@ impl Field {
         as_slice(&self.fields)
     }
 
+    const fn is_padding(&self) -> bool {
+        matches!(as_str(&self.name).as_bytes(), [b'_', ..])
+    }
+
     const fn count(&self) -> usize {
         match self.array_length {
             Some(length) => length,
@@ -218,7 +222,7 @@ pub(super) const fn as_str<'a>(text: &'a Cow<'static, str>) -> &'a str {
 
 /// Leaves padding out, and orders the rest by offset.
 pub(super) fn arrange(fields: impl IntoIterator<Item = Field>) -> Vec<Field> {
-    let mut fields: Vec<_> = fields.into_iter().filter(|it| !it.name.starts_with('_')).collect();
+    let mut fields: Vec<_> = fields.into_iter().filter(|field| !field.is_padding()).collect();
     fields.sort_by_key(|field| field.offset_bytes);
     fields
 }
@@ -254,6 +258,8 @@ const fn problem_at(
             return Some("has structs nested more than 16 deep");
         } else if !is_name(as_str(&field.name)) {
             return Some("needs a name of 1 to 128 bytes for each field");
+        } else if field.is_padding() {
+            return Some("lists a field whose name starts with `_`, which is padding");
         } else if !has_sound_size {
             return Some(
                 "has a field that is no integer of 1 to 16 bytes, float of 4 or 8, or struct",

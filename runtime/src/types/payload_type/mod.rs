@@ -41,7 +41,8 @@ pub trait Typed: Pod {
     /// What senders and receivers call the type.
     const NAME: &str;
 
-    /// The fields, in the order of their offsets. With none, only the name, the size and the alignment are compared.
+    /// The fields, in the order of their offsets, each with a name of its own, and with no padding. With none, only the
+    /// name, the size and the alignment are compared.
     const FIELDS: &[Field] = &[];
 }
 
@@ -150,13 +151,10 @@ impl PayloadType {
         &self.description().name
     }
 
-    /// The size of a value. It is zero for a type with a foreign schema.
+    /// The size of a value. It is zero if payloads may have any size, as with a foreign schema.
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        match self.description().content {
-            Content::Struct { size_bytes, .. } => size_bytes,
-            Content::Foreign { .. } => 0,
-        }
+        if self.payload_bytes >= ANY_SIZE { 0 } else { self.payload_bytes as usize }
     }
 
     /// The alignment of a value. It is 1 for a type with a foreign schema.
@@ -168,9 +166,10 @@ impl PayloadType {
         }
     }
 
-    /// The fields in the order of their offsets, or none if the type does not list them.
+    /// The fields in the order of their offsets, or none if the type does not list them. They lie within any payload
+    /// that comes with this type.
     pub fn fields(&self) -> &[Field] {
-        self.description().fields()
+        if self.is_carrier() { &[] } else { self.description().fields() }
     }
 
     /// The foreign schema, if the type has one.
@@ -204,7 +203,7 @@ impl PayloadType {
     }
 
     /// The type of a payload of any size that holds values of this type among other things, as a batch of writes to
-    /// shared state does. It takes this type's description across a link.
+    /// shared state does. It takes this type's description across a link, but shows neither its size nor its fields.
     pub(crate) fn carrier(&self) -> Self {
         let fingerprint = self.fingerprint ^ CARRIER_SALT;
         Self { fingerprint, payload_bytes: CARRIER_SIZE, description: self.description.clone() }
@@ -258,5 +257,31 @@ impl fmt::Debug for PayloadType {
             .field("fields", &self.fields())
             .field("schema", &self.schema())
             .finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A peer can declare a carrier for any message, and a program walks the fields of whatever type fits its payload.
+    #[test]
+    fn a_carrier_promises_nothing_of_its_payload_and_still_takes_its_type_across() {
+        let fields = [Field::number("price", 8, FieldKind::Float, 8)];
+        let declared = PayloadType::with_fields("Quote", 16, 8, fields).unwrap();
+        let carrier = PayloadType::decode(&declared.carrier().encode()).unwrap();
+        assert!(carrier.fits(1));
+        assert_eq!((carrier.size_bytes(), carrier.fields()), (0, &[][..]));
+        assert!(!declared.accepts(Some(&carrier), 16));
+        let carried = carrier.carried().unwrap();
+        assert_eq!((&carried, carried.fields()), (&declared, declared.fields()));
+    }
+
+    /// A receiver leaves padding out, and so would come to another fingerprint and break the link off.
+    #[test]
+    fn padding_among_fields_that_are_listed_by_hand_is_a_problem() {
+        const FIELDS: &[Field] = &[Field::of::<u32>("size", 0), Field::of::<u32>("_gap", 4)];
+        assert!(field::problem(FIELDS, 8).is_some_and(|problem| problem.contains("padding")));
+        assert_eq!(field::problem(&FIELDS[..1], 8), None);
     }
 }
