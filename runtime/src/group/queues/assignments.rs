@@ -93,8 +93,10 @@ pub(super) struct Assignments<C, M> {
     pub(super) members: Vec<Assignee<C, M>>,
     /// The index at which the next choice starts, so that members with equal loads take turns.
     turn: usize,
-    /// The jobs that go to the next members with room, before any new message.
-    waiting: VecDeque<Job<M>>,
+    /// The jobs that go to the next members with room, before any new message: first those that have been sent before,
+    /// and then those that have not.
+    redeliveries: VecDeque<Job<M>>,
+    unsent: VecDeque<Job<M>>,
     /// The jobs that wait for a new member, because no present one wants them.
     unwanted: Vec<Job<M>>,
     set_aside: Vec<M>,
@@ -102,8 +104,8 @@ pub(super) struct Assignments<C, M> {
 
 impl<C, M> Default for Assignments<C, M> {
     fn default() -> Self {
-        let (members, waiting, unwanted, set_aside) = Default::default();
-        Self { members, turn: 0, waiting, unwanted, set_aside }
+        let (members, redeliveries, unsent, unwanted, set_aside) = Default::default();
+        Self { members, turn: 0, redeliveries, unsent, unwanted, set_aside }
     }
 }
 
@@ -150,7 +152,7 @@ impl<C, M> Assignments<C, M> {
 
     /// Has a new job wait for a member.
     pub(super) fn postpone(&mut self, job: Job<M>) {
-        self.waiting.push_back(job);
+        self.unsent.push_back(job);
     }
 
     /// Gives the next waiting job that a member has room for, with that member. The caller must
@@ -160,17 +162,29 @@ impl<C, M> Assignments<C, M> {
         wants: impl Fn(&C, &M) -> bool,
     ) -> Option<(usize, Job<M>)> {
         loop {
-            let next = &self.waiting.front()?.message;
-            match self.choose(|contact| wants(contact, next)) {
-                Choice::Member(at) => return Some((at, self.waiting.pop_front()?)),
-                Choice::Full => return None,
-                Choice::Unwanted => self.unwanted.extend(self.waiting.pop_front()),
+            let job = self.redeliveries.pop_front().or_else(|| self.unsent.pop_front())?;
+            match self.choose(|contact| wants(contact, &job.message)) {
+                Choice::Member(at) => return Some((at, job)),
+                Choice::Full => {
+                    self.put_back(job);
+                    return None;
+                }
+                Choice::Unwanted => self.unwanted.push(job),
             }
         }
     }
 
+    /// Has a job wait ahead of the others of its kind.
     pub(super) fn put_back(&mut self, job: Job<M>) {
-        self.waiting.push_front(job);
+        let jobs = if job.is_redelivered { &mut self.redeliveries } else { &mut self.unsent };
+        jobs.push_front(job);
+    }
+
+    /// Puts back the jobs that no member has wanted, which are older than those that wait.
+    fn offer_unwanted_again(&mut self) {
+        while let Some(job) = self.unwanted.pop() {
+            self.put_back(job);
+        }
     }
 
     pub(super) fn set_aside(&mut self, job: Job<M>) {
@@ -185,12 +199,12 @@ impl<C, M> Assignments<C, M> {
     /// How many jobs must go before a new message may.
     #[inline(always)]
     pub(super) fn waiting(&self) -> usize {
-        self.waiting.len()
+        self.redeliveries.len() + self.unsent.len()
     }
 
     /// How many jobs no member has.
     pub(super) fn unassigned(&self) -> usize {
-        self.waiting.len() + self.unwanted.len()
+        self.waiting() + self.unwanted.len()
     }
 
     pub(super) fn unfinished(&self) -> usize {
@@ -219,7 +233,7 @@ impl<C, M> Assignments<C, M> {
             finished: [0; PRIORITIES],
             jobs: Default::default(),
         });
-        self.waiting.extend(self.unwanted.drain(..));
+        self.offer_unwanted_again();
     }
 
     /// A known member is on the board, perhaps again or with other terms.
@@ -231,7 +245,7 @@ impl<C, M> Assignments<C, M> {
         if member.prefetch.chosen() != prefetch {
             member.prefetch = Prefetch::new(prefetch, now);
         }
-        self.waiting.extend(self.unwanted.drain(..));
+        self.offer_unwanted_again();
     }
 
     /// A member is off the board. It may have ended, or it may go on to finish what it has.
@@ -296,7 +310,7 @@ impl<C, M> Assignments<C, M> {
                 job.is_redelivered = true;
                 job.ended_members += u8::from(sequence <= received[priority]);
                 if job.ended_members < MOST_ENDED_MEMBERS {
-                    self.waiting.push_back(job);
+                    self.redeliveries.push_back(job);
                 } else {
                     self.set_aside.push(job.message);
                 }
@@ -319,5 +333,40 @@ impl<C, M> Assignments<C, M> {
                 _ => {}
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn redeliveries_go_before_the_new_jobs_that_wait() {
+        let (mut queue, now) = (Assignments::<(), u32>::default(), Instant::now());
+        let job = |number| Job::new(number, Priority::Normal);
+        queue.handle_new_member((), Some(2), now);
+        queue.assign(0, job(0));
+        queue.assign(0, job(1));
+        queue.postpone(job(3));
+        queue.handle_end(0, [0; PRIORITIES], now);
+        // As when it is the sending of a new job that finds the member's end.
+        queue.put_back(job(2));
+        queue.handle_new_member((), Some(4), now);
+        let sent = std::iter::from_fn(|| queue.poll_waiting(|(), _| true));
+        let sent: Vec<_> = sent.map(|(_, job)| (job.message, job.is_redelivered)).collect();
+        assert_eq!(sent, [(0, true), (1, true), (2, false), (3, false)]);
+    }
+
+    #[test]
+    fn jobs_that_no_member_has_wanted_keep_their_place_for_the_next_member() {
+        let (mut queue, now) = (Assignments::<u32, u32>::default(), Instant::now());
+        let is_at_least = |least: &u32, number: &u32| number >= least;
+        queue.handle_new_member(2, Some(1), now);
+        (0..4).for_each(|number| queue.postpone(Job::new(number, Priority::Normal)));
+        let (at, job) = queue.poll_waiting(is_at_least).unwrap();
+        queue.assign(at, job);
+        queue.handle_new_member(0, Some(4), now);
+        let sent = std::iter::from_fn(|| queue.poll_waiting(is_at_least));
+        assert_eq!(sent.map(|(_, job)| job.message).collect::<Vec<_>>(), [0, 1, 3]);
     }
 }

@@ -164,9 +164,9 @@ impl Links {
     #[cold]
     fn take_error(&mut self, members: &mut Members, at: usize, error: Error) -> Result<()> {
         match error {
-            Error::Full { .. } => members.handle_full_ring(at, Instant::now()),
+            Error::Full { .. } => self.take_lack_of_room(members, at),
             Error::OverBudget { need_bytes, budget_bytes, .. } if need_bytes <= budget_bytes => {
-                members.handle_full_ring(at, Instant::now())
+                self.take_lack_of_room(members, at)
             }
             Error::Ended { progress, .. } => self.replace_link(members, at, Some(&progress), true),
             Error::Unreachable { progress, .. } | Error::Broken { progress, .. } => {
@@ -178,8 +178,10 @@ impl Links {
             }
             Error::Version { .. }
             | Error::System { .. }
+            | Error::Rendezvous { .. }
             | Error::Placement(_)
             | Error::OutOfDescriptors { .. } => {
+                self.check(members, at);
                 members.handle_failure(at, Instant::now());
                 let member = members.members[at].contact.reference.display_name();
                 let comment = format_args!("it cannot send to {member} of a queue: {error}");
@@ -188,6 +190,13 @@ impl Links {
             error => return Err(error),
         }
         Ok(())
+    }
+
+    fn take_lack_of_room(&mut self, members: &mut Members, at: usize) {
+        // Even a send that fails may have started the link anew, and so its counts.
+        if self.check(members, at) {
+            members.handle_full_ring(at, Instant::now());
+        }
     }
 
     /// Finds what each member has finished, and which have ended or left.
