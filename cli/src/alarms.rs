@@ -4,7 +4,7 @@ use anyhow::Result;
 use nearwire::{Alarm, AlarmChange, DomainBuilder};
 use serde::Serialize;
 
-use crate::output::Output;
+use crate::output::{Output, name_of};
 use crate::stop::Waiter;
 
 #[derive(Debug, Default, clap::Args)]
@@ -21,8 +21,10 @@ pub(crate) struct Arguments {
 #[derive(Serialize)]
 struct Json<'a> {
     name: &'a str,
+    /// As the commands take it.
     origin: String,
-    reference: String,
+    /// As people are shown it.
+    origin_name: String,
     severity: &'a str,
     time: String,
     comment: &'a str,
@@ -33,14 +35,14 @@ pub(crate) fn run(Arguments { watch, json }: Arguments, domain: DomainBuilder) -
     let (domain, mut output) = (domain.join()?, Output::new());
     let mut print = |alarm: &Alarm, raised| {
         let Alarm { name, severity, time, comment, .. } = alarm;
-        let (origin, reference) = (alarm.origin_name(), alarm.origin.to_string());
+        let origin_name = alarm.origin_name();
         let time = humantime::format_rfc3339_millis(*time).to_string();
         match json {
             true => output
                 .json(&Json {
                     name,
-                    origin,
-                    reference,
+                    origin: name_of(&alarm.origin),
+                    origin_name,
                     severity: severity.name(),
                     time,
                     comment,
@@ -48,7 +50,7 @@ pub(crate) fn run(Arguments { watch, json }: Arguments, domain: DomainBuilder) -
                 })
                 .and_then(|()| output.flush()),
             false => output.line(format_args!(
-                "{time} {:8} {name:?} from {origin:?}: {comment:?}",
+                "{time} {:8} {name:?} from {origin_name:?}: {comment:?}",
                 if raised { severity.name() } else { "lowered" }
             )),
         }

@@ -1,9 +1,10 @@
 """nearwire.v1: publishing and subscribing."""
 
+import os
 import time
 
 import nearwire_v1_pb2 as nw
-from stage import MIB, fails, numbered
+from stage import BINARIES, MIB, fails, numbered
 
 
 def publication(group, handle=b"", **message):
@@ -70,6 +71,21 @@ def test_a_message_has_its_publishers_count_and_for_those_who_ask_its_send_time(
         assert message.published == published and before <= message.sent_ns <= after
     message = next(untimed).message
     assert (message.published, message.sent_ns, message.history) == (1, 0, False)
+
+
+def test_a_late_subscriber_can_tell_history_from_live_messages(stage, gateway):
+    early, source = gateway.subscribe("news"), stage.folder / "lines"
+    os.mkfifo(source)
+    command = 'exec "$0" pub news --lines --history 2 < "$1"'
+    stage.start("sh", "-c", command, BINARIES / "nearwire", source)
+    with source.open("wb", buffering=0) as lines:
+        lines.write(b"a\nb\nc\n")
+        assert [next(early).message.history for _ in range(3)] == [False] * 3
+        late = gateway.subscribe("news")
+        lines.write(b"d\n")
+        messages = [next(late).message for _ in range(3)]
+    found = [(message.payload, message.published, message.history) for message in messages]
+    assert found == [(b"b", 2, True), (b"c", 3, True), (b"d", 4, False)]
 
 
 def test_a_burst_within_the_backlog_loses_nothing(stage, gateway):

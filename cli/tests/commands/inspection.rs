@@ -95,7 +95,7 @@ fn alarms_name_an_unnamed_origin_by_its_program_and_pid() {
     assert_says(run(&stage, &["alarms"], b"").text(), &[&name]);
     let alarm = &run(&stage, &["alarms", "--json"], b"").objects()[0];
     assert_eq!(
-        (&alarm["origin"], &alarm["reference"]),
+        (&alarm["origin_name"], &alarm["origin"]),
         (&json!(name), &json!(worker.reference().to_string()))
     );
 }

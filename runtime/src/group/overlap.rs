@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::patterns::PatternList;
 use super::subscription::Terms;
 use crate::Address;
-use crate::rendezvous::{Posting, posting};
+use crate::rendezvous::Posting;
 
 /// What one worker wants of a group.
 pub(crate) struct Merged<'a> {
@@ -43,13 +43,12 @@ pub(crate) fn merge<'a>(
 }
 
 impl<'a> Merged<'a> {
+    /// Adds the filter of a subscription that is less close, if its other options are the same.
     fn add(&mut self, other: &Terms<'a>) {
-        let options = |terms: &Terms<'_>| {
-            let subscriber = self.terms.subscriber.clone();
-            posting::encode(&Terms { group: "", filter: "", subscriber, ..terms.clone() })
-        };
-        if !self.filters.contains(&other.filter) && options(other) == options(&self.terms) {
-            self.filters.push(other.filter);
+        let Terms { group: _, subscriber: _, filter, depth, queue } = other;
+        let has_same_options = *depth == self.terms.depth && *queue == self.terms.queue;
+        if has_same_options && !self.filters.contains(filter) {
+            self.filters.push(filter);
         }
     }
 }

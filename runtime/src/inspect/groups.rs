@@ -10,6 +10,7 @@ use super::report::LinkRow;
 use crate::control::LATEST_DEPTH;
 use crate::group::overlap::{self, Merged};
 use crate::group::{PatternList, Terms, stream_of};
+use crate::service::QUEUE_STREAM;
 use crate::types::reference::ProcessId;
 use crate::{Address, Pattern, Reference};
 
@@ -160,7 +161,7 @@ impl GroupRows {
     }
 
     /// Adds the publishers of processes that have not answered, as far as their subscribers have rings from them.
-    /// Such a ring says its group only by its stream's number.
+    /// Such a ring says its group only by its stream's number, which has one more bit for a member of a queue.
     pub(super) fn add_unanswered_publishers(
         &mut self,
         ring_ends: &[LinkRow],
@@ -169,7 +170,7 @@ impl GroupRows {
         let mut senders = HashMap::<_, Vec<&Reference>>::default();
         for LinkRow { stats, stream, .. } in ring_ends {
             if is_unanswered(stats.from.incarnation().process) {
-                senders.entry((&stats.to, *stream)).or_default().push(&stats.from);
+                senders.entry((&stats.to, stream & !QUEUE_STREAM)).or_default().push(&stats.from);
             }
         }
         if senders.is_empty() {

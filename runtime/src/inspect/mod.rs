@@ -268,7 +268,7 @@ pub struct LinkStats {
 }
 
 impl LinkStats {
-    fn new(from: Reference, to: Reference) -> Self {
+    pub(crate) fn new(from: Reference, to: Reference) -> Self {
         Self {
             from,
             to,

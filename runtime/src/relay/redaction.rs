@@ -17,7 +17,7 @@ pub fn without_name(worker: &Reference) -> Reference {
 ///
 /// A link stays if its end in that process is exported. Its other end loses its name unless that is exported too.
 /// The publishers and subscribers of an exported group stay, with their names if those are exported. If all that takes
-/// more than `max_bytes`, the links are left out.
+/// more than `max_bytes`, the links or the groups are left out, or both.
 pub fn redact_report(
     process: ProcessKey,
     bytes: &[u8],
@@ -43,12 +43,25 @@ pub fn redact_report(
         stats.group = stats.group.take().filter(&is_group_exported);
         is_exported(own) && other.domain() != LOCAL_DOMAIN
     });
-    let whole = report.clone().encode();
-    if whole.len() <= max_bytes {
-        return Some(whole);
+    encode_within(&report, max_bytes)
+}
+
+/// Encodes as much of a report as fits. The workers are never left out.
+fn encode_within(report: &Report, max_bytes: usize) -> Option<Vec<u8>> {
+    for (has_links, has_groups) in [(true, true), (false, true), (true, false), (false, false)] {
+        let mut part = report.clone();
+        if !has_links {
+            part.links.clear();
+        }
+        if !has_groups {
+            part.groups = GroupRows::default();
+        }
+        let bytes = part.encode();
+        if bytes.len() <= max_bytes {
+            return Some(bytes);
+        }
     }
-    report.links.clear();
-    Some(report.encode()).filter(|bytes| bytes.len() <= max_bytes)
+    None
 }
 
 fn redact_groups(
@@ -65,5 +78,42 @@ fn redact_groups(
     let subscribers = rows.subscribers.iter_mut().map(|(_, stats)| &mut stats.worker);
     for worker in publishers.chain(subscribers).filter(|worker| !is_exported(worker)) {
         *worker = without_name(worker);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::LAYOUT_VERSION;
+    use crate::inspect::report::WorkerRow;
+    use crate::inspect::{LinkStats, PublisherStats};
+
+    #[test]
+    fn a_report_that_is_too_long_keeps_its_workers_and_whatever_else_fits() {
+        let process = ProcessId::from_u128(1);
+        let worker: Reference =
+            format!("a@b@v{LAYOUT_VERSION}-{}.7-8192-i", process.simple()).parse().unwrap();
+        let stats = LinkStats::new(worker.clone(), worker.clone());
+        let link = LinkRow { stats, is_reading: true, stream: 0 };
+        let publisher = (Address::unchecked("news", "b"), PublisherStats::new(worker.clone()));
+        let rows_that_cross = |links, publishers| {
+            let report = Report {
+                workers: vec![WorkerRow::new(worker.clone())],
+                links: vec![link.clone(); links],
+                groups: GroupRows {
+                    publishers: vec![publisher.clone(); publishers],
+                    subscribers: Vec::new(),
+                },
+                ..Report::default()
+            };
+            let shown =
+                redact_report(process.into_bytes(), &report.encode(), 1000, |_| true, |_| true);
+            let shown = Report::decode(&shown.unwrap(), process).unwrap();
+            [shown.workers.len(), shown.links.len(), shown.groups.publishers.len()]
+        };
+        assert_eq!(rows_that_cross(1, 1), [1, 1, 1]);
+        assert_eq!(rows_that_cross(1000, 1), [1, 0, 1]);
+        assert_eq!(rows_that_cross(1, 1000), [1, 1, 0]);
+        assert_eq!(rows_that_cross(1000, 1000), [1, 0, 0]);
     }
 }

@@ -80,16 +80,17 @@ impl LossyWriter {
         payload: &[u8],
         urgency: Urgency,
     ) -> Result<Written> {
+        let sequence = self.writer.sequence() + 1;
+        // This sets `count_offset`, which the token carries even if the message is not written.
+        let postmark = self.postmark_to_state(&envelope, sequence, lending.outlet);
         let described = self.types.describe(envelope.payload_type);
         if !described.map_err(|error| Error::segment("describing a type", error))? {
             return Ok(Written::NotDescribed);
         }
-        let sequence = self.writer.sequence() + 1;
         self.revoke_before_depth(&lending.domain.blobs.loans, lending.outlet, sequence);
         self.label.clear();
         PayloadType::write(envelope.payload_type, &mut self.label);
         self.label.extend_from_slice(envelope.action.as_bytes());
-        let postmark = self.postmark_to_state(&envelope, sequence, lending.outlet);
         let max_inline_bytes =
             self.writer.layout().max_body_bytes() - self.label.len() - Postmark::BYTES;
         let shape = Shape::of(payload.len(), envelope.blobs.len(), max_inline_bytes);

@@ -141,20 +141,23 @@ fn an_actor_shows_as_a_publisher_and_a_subscriber_until_it_ends() {
 
 #[test]
 fn a_stopped_process_keeps_its_subscriptions_and_shows_as_a_publisher_to_those_it_has_reached() {
-    let stage = Stage::new();
-    let viewer = stage.open("viewer");
-    viewer.subscribe("frames").unwrap();
-    let camera = stage.spawn_ready(|| {
-        let camera = open("camera");
-        camera.subscribe("frames").unwrap();
-        let mut frames = camera.publisher("frames").open().unwrap();
-        frames.publish("", b"").unwrap();
-        park()
-    });
-    camera.stop();
-    let group = only_group(viewer.domain());
-    assert_eq!((group.publishers.len(), group.subscribers.len()), (1, 2), "{group:?}");
-    assert_eq!(name(&group.publishers[0].worker), "camera");
+    let all = nearwire::Subscription::new("frames");
+    for subscription in [all, all.lossy(1), all.latest(), all.queue("viewers")] {
+        let stage = Stage::new();
+        let viewer = stage.open("viewer");
+        viewer.subscribe(subscription).unwrap();
+        let camera = stage.spawn_ready(|| {
+            let camera = open("camera");
+            camera.subscribe(nearwire::Subscription::new("frames").filter("never")).unwrap();
+            let mut frames = camera.publisher("frames").open().unwrap();
+            frames.publish("", b"").unwrap();
+            park()
+        });
+        camera.stop();
+        let group = only_group(viewer.domain());
+        assert_eq!((group.publishers.len(), group.subscribers.len()), (1, 2), "{group:?}");
+        assert_eq!(name(&group.publishers[0].worker), "camera");
+    }
 }
 
 #[test]
