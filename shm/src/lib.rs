@@ -11,6 +11,7 @@
 #[cfg(not(loom))]
 pub mod arena;
 pub mod biased;
+pub mod clock;
 #[cfg(not(loom))]
 pub mod cpu;
 pub mod descriptor;

@@ -3,7 +3,7 @@
 //!
 //! Few records carry a postmark, because a reader can work most counts out. `send/counting.rs` has the rules.
 
-use nix::time::{ClockId, clock_gettime};
+use nearwire_shm::clock::{last_tick_ns, now_ns};
 
 const HISTORY: u64 = 1;
 const REDELIVERED: u64 = 2;
@@ -32,7 +32,7 @@ impl Postmark {
     /// kernel's last tick, which costs a fraction of an exact reading.
     #[inline]
     pub(crate) fn as_history(self) -> Self {
-        let sent_ns = self.sent_ns().unwrap_or_else(|| read_clock(ClockId::CLOCK_REALTIME_COARSE));
+        let sent_ns = self.sent_ns().unwrap_or_else(last_tick_ns);
         Self { sent_ns, ..self.with(HISTORY) }
     }
 
@@ -127,16 +127,4 @@ impl Postmark {
     pub(crate) fn from_bytes(bytes: [u8; Self::BYTES]) -> Self {
         Self::from_words(bytemuck::cast(bytes))
     }
-}
-
-#[inline]
-fn now_ns() -> u64 {
-    read_clock(ClockId::CLOCK_REALTIME)
-}
-
-/// Nanoseconds since 1970. Linux has both our clocks, and lets neither be set before that.
-#[inline]
-fn read_clock(clock: ClockId) -> u64 {
-    clock_gettime(clock)
-        .map_or(0, |time| time.tv_sec() as u64 * 1_000_000_000 + time.tv_nsec() as u64)
 }
