@@ -86,6 +86,7 @@ impl Ring {
             unreachable!("the caller has found a table");
         };
         let broken = |corrupt: Corrupt| Setback::Broken(corrupt.to_string().into());
+        table.restraint.wait();
         let found = table.reader.take(bytemuck::cast_slice_mut(&mut lossy.copy)).map_err(broken)?;
         let Taken { sequence, action, missed, note, words, body_bytes } = match found {
             Some(Found::Message(taken)) => taken,
@@ -102,6 +103,8 @@ impl Ring {
                 return Ok(false);
             }
         };
+        let look = || (Instant::now(), table.reader.written());
+        table.restraint.count_message(table.reader.action_count(), look);
         table.count_towards_promise(1 + missed);
         // Actions take turns, so an earlier message may still be unread. Its loans come back as a pin's do.
         inlet.taken = inlet.taken.max(sequence);

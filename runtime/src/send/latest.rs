@@ -224,7 +224,9 @@ impl Ring {
     /// Sees to it that the reader will look at the table. There must be room for a token.
     #[inline(always)]
     fn announce_table(&mut self) {
-        if self.table.as_mut().is_some_and(|table| table.writer.announce()) {
+        if let Some(table) = &mut self.table
+            && table.writer.announce()
+        {
             self.send_token_for_table();
         }
     }

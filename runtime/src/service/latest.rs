@@ -12,6 +12,7 @@ use nearwire_shm::latest::{Limits, Reader};
 use nearwire_shm::{Corrupt, LINE_BYTES, Segment};
 
 use super::descriptions::ReceivedTypes;
+use super::restraint::Restraint;
 use crate::PayloadType;
 use crate::limits::{MAX_LATEST_ACTIONS, MAX_LATEST_INLINE_BYTES};
 
@@ -35,6 +36,7 @@ pub(crate) struct TableReader {
     /// How many messages have been lost that the receiver has yet to be told of.
     pub(crate) lost: u64,
     pub(crate) polling: Polling,
+    pub(crate) restraint: Restraint,
     origin: Origin,
 }
 
@@ -58,6 +60,7 @@ impl TableReader {
             type_place: 0,
             lost: 0,
             polling: Polling::NotPromised(0),
+            restraint: Restraint::new(Instant::now()),
             origin: Origin::here(),
         })
     }

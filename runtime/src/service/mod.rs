@@ -30,6 +30,7 @@ mod poller;
 mod process;
 mod profile;
 mod record_queue;
+mod restraint;
 mod shared_rings;
 mod sockets;
 mod stop;

@@ -94,6 +94,11 @@ impl Reader {
         &self.actions[number as usize].text
     }
 
+    /// How many actions it has found.
+    pub fn action_count(&self) -> usize {
+        self.actions.len()
+    }
+
     /// How many rounds have begun, and how many are over. A round has all that was written before it began.
     pub fn rounds(&self) -> (u64, u64) {
         (self.rounds, self.rounds - u64::from(!self.round.is_empty()))
@@ -118,6 +123,12 @@ impl Reader {
             }
         }
         Ok(None)
+    }
+
+    /// How many messages the writer says that it has written.
+    pub fn written(&self) -> u64 {
+        // Relaxed: only a hint.
+        self.segment.word(HEAD).load(Relaxed)
     }
 
     /// How many messages the writer has refused that [`take`](Self::take) has yet to tell of.

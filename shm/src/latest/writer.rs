@@ -1,5 +1,6 @@
 //! The writing end of a table.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 use std::sync::atomic::compiler_fence;
 
@@ -168,13 +169,17 @@ impl Writer {
         // Relaxed: only a hint, which the cell's state does not rely on.
         let reading = segment.word(READING).load(Relaxed);
         let mut cell = action.cells;
-        while cell == action.latest_cell || u64::from(cell) == reading {
-            cell += action.cell_bytes;
+        // With actions at random, a branch on the cell would be mispredicted for every other message.
+        for _ in 1..CELLS {
+            let is_in_use = (cell == action.latest_cell) | (u64::from(cell) == reading);
+            cell += select_unpredictable(is_in_use, action.cell_bytes, 0);
         }
         action.latest_cell = cell;
         action.count += 1;
         self.sequence += 1;
         let (cell, entry, sequence) = (cell as usize, action.entry as usize, self.sequence);
+        // Stores leave the core in order, so without these each line that the reader has had would be fetched in turn.
+        segment.prefetch_to_write(cell + BODY + body.len().saturating_sub(1));
         segment.prefetch_to_write(entry);
 
         // SAFETY: every offset below is that of a word in the control part, or in an entry or a cell, which `allocate`
