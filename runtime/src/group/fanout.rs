@@ -301,7 +301,39 @@ impl Fanout {
         if !has_history && let Some(count) = self.follow(plan, caption, envelope, payload) {
             return Some(count);
         }
-        self.follow_with_postmark(plan, caption, envelope, payload)
+        // Copies, or the originals would be put on the stack before each message.
+        self.follow_any_with_postmark(plan, Caption { ..caption }, envelope, payload)
+    }
+
+    /// Writes a message by a plan, if its ring is ready, and adds it to any history.
+    #[inline(never)]
+    fn follow_any_with_postmark(
+        &mut self,
+        plan: Plan,
+        caption: Caption<'_>,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<usize> {
+        let postmark = self.roster.next_postmark();
+        let envelope = &envelope.postmarked(&postmark);
+        let count = self.follow_with_postmark(plan, caption, envelope, payload)?;
+        if self.roster.has_history() {
+            self.roster.remember(envelope, payload);
+        }
+        Some(count)
+    }
+
+    /// As [`publish_at_once`](Self::publish_at_once), for a [short](Way::Short) message whose quick plan has not worked.
+    #[inline(never)]
+    fn follow_short_with_postmark(
+        &mut self,
+        plan: Plan,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<usize> {
+        let (short, postmark) = (envelope.if_short(payload.len())?, self.roster.next_postmark());
+        let caption = Caption::with_default_label(&short);
+        self.follow_with_postmark(plan, caption, &short.postmarked(&postmark), payload)
     }
 
     /// Writes a message into one member's table, if that needs no preparing, and gives for how many subscribers.
@@ -312,19 +344,46 @@ impl Fanout {
         envelope: &Envelope<'_>,
         payload: &[u8],
     ) -> Option<usize> {
-        let member = &self.roster.members[at];
-        let link = member.link.filter(|_| !member.is_behind)?;
         let postmark = self.roster.next_postmark();
+        if let Some(short) = envelope.if_short(payload.len())
+            && !self.roster.has_history()
+        {
+            return self.write_to_table(at, &short.postmarked(&postmark), payload);
+        }
+        self.replace_any_latest(at, envelope, postmark, payload)
+    }
+
+    #[inline(never)]
+    fn replace_any_latest(
+        &mut self,
+        at: usize,
+        envelope: &Envelope<'_>,
+        postmark: Postmark,
+        payload: &[u8],
+    ) -> Option<usize> {
         let envelope = &envelope.postmarked(&postmark);
-        self.roster.outbox.replace_on(link, envelope, payload)?;
-        self.roster.published += 1;
+        let count = self.write_to_table(at, envelope, payload)?;
         if self.roster.has_history() {
             self.roster.remember(envelope, payload);
         }
+        Some(count)
+    }
+
+    #[inline(always)]
+    fn write_to_table(
+        &mut self,
+        at: usize,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<usize> {
+        let member = &self.roster.members[at];
+        let link = member.link.filter(|_| !member.is_behind)?;
+        self.roster.outbox.replace_on(link, envelope, payload)?;
+        self.roster.published += 1;
         Some(1)
     }
 
-    /// As [`follow`](Self::follow), for a message that may need a postmark, in its ring or in the history.
+    /// As [`follow`](Self::follow), for a message that has its postmark.
     #[inline(always)]
     fn follow_with_postmark(
         &mut self,
@@ -333,8 +392,7 @@ impl Fanout {
         envelope: &Envelope<'_>,
         payload: &[u8],
     ) -> Option<usize> {
-        let (postmark, is_batch) = (self.roster.next_postmark(), self.is_batch);
-        let envelope = &envelope.postmarked(&postmark);
+        let is_batch = self.is_batch;
         let count = if let Plan::Own(link) = plan {
             self.roster.outbox.send_postmarked_on(link, caption, envelope, payload, is_batch)?;
             1
@@ -348,9 +406,6 @@ impl Fanout {
             ring.seat_count()
         };
         self.roster.published += 1;
-        if self.roster.has_history() {
-            self.roster.remember(envelope, payload);
-        }
         Some(count)
     }
 
@@ -427,9 +482,32 @@ impl Fanout {
         }
     }
 
-    /// Publishes any message.
+    /// Publishes any message. Streams with send times, to a table or to a queue each have a short way from here.
     #[inline(never)]
     pub(super) fn publish(
+        &mut self,
+        when_full: WhenFull,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Result<usize> {
+        let count = match self.quick_plan(envelope.priority) {
+            Plan::Latest(at) => self.replace_latest(at as usize, envelope, payload),
+            plan @ (Plan::Own(_) | Plan::Shared) => {
+                self.follow_short_with_postmark(plan, envelope, payload)
+            }
+            Plan::General if self.roster.queues.is_some() => {
+                self.publish_to_sole_queue(envelope, payload).then_some(1)
+            }
+            Plan::General | Plan::Nowhere => None,
+        };
+        match count {
+            Some(count) => Ok(count),
+            None => self.publish_otherwise(when_full, envelope, payload),
+        }
+    }
+
+    #[inline(never)]
+    fn publish_otherwise(
         &mut self,
         when_full: WhenFull,
         envelope: &Envelope<'_>,

@@ -19,7 +19,7 @@ pub(crate) struct Kept {
 
 impl Kept {
     /// Becomes a copy of a message, and uses its buffers again.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set(&mut self, envelope: &Envelope<'_>, payload: &[u8]) {
         self.packet.set(envelope, payload);
         (self.priority, self.postmark) = (envelope.priority, envelope.postmark());

@@ -1,6 +1,11 @@
 //! A message that owns its parts.
 
+use nearwire_shm::ring::copy_payload;
+
 use crate::{Blob, Envelope, PayloadType};
+
+/// Up to this size, [`copy_payload`] is quicker than a call of `memcpy`.
+const SMALL_PAYLOAD_BYTES: usize = 32;
 
 /// A message that owns its parts: the reply to a call, or what an untyped actor receives.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,14 +37,22 @@ impl Packet {
     }
 
     /// Becomes a copy of a message, and uses its buffers again.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set(&mut self, envelope: &Envelope<'_>, payload: &[u8]) {
-        envelope.action.clone_into(&mut self.action);
+        self.action.clear();
+        self.action.push_str(envelope.action);
         self.flag = envelope.flag;
         if self.payload_type.as_ref() != envelope.payload_type {
             self.payload_type = envelope.payload_type.cloned();
         }
-        payload.clone_into(&mut self.payload);
-        envelope.blobs.clone_into(&mut self.blobs);
+        if payload.len() <= SMALL_PAYLOAD_BYTES {
+            self.payload.resize(payload.len(), 0);
+            copy_payload(payload, &mut self.payload);
+        } else {
+            payload.clone_into(&mut self.payload);
+        }
+        if !envelope.blobs.is_empty() || !self.blobs.is_empty() {
+            envelope.blobs.clone_into(&mut self.blobs);
+        }
     }
 }

@@ -39,6 +39,20 @@ const FALLS_THAT_PAY: u32 = 4;
 /// How many falls in a row may be in vain after that. A sender that was interrupted has not changed its pace.
 const FORGIVEN_FALLS: u32 = 1;
 
+/// How a thread finds out whether falling back pays.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Try {
+    fall: Duration,
+    /// How many falls in a row may be in vain.
+    forgiven_falls: u32,
+}
+
+pub(super) const SHORT_TRY: Try = Try { fall: SHORT_FALL, forgiven_falls: 0 };
+
+/// For a writer that takes several times as long for each message, and so gains less. Its gain may show a fall late: a
+/// thread with several inboxes counts the messages of each only at its next receive there.
+pub(super) const LONG_TRY: Try = Try { fall: LONG_FALL, forgiven_falls: 1 };
+
 #[derive(Debug)]
 struct Pace {
     /// How many messages have come in this phase, or since the last fall.
@@ -76,10 +90,12 @@ thread_local! {
 }
 
 /// Tells that the thread has caught up with a ring, after so many messages from it and others. `ring` is any number
-/// that tells it from the thread's others. Returns true if the thread has fallen back.
+/// that tells it from the thread's others, and `trial` how to try. Returns true if the thread has fallen
+/// back.
 #[inline]
-pub(super) fn fall_back_if_it_pays(ring: usize, messages: u64) -> bool {
-    let Some(end) = PACE.with_borrow_mut(|pace| pace.catch_up(ring, messages, Instant::now)) else {
+pub(super) fn fall_back_if_it_pays(ring: usize, messages: u64, trial: Try) -> bool {
+    let catch_up = |pace: &mut Pace| pace.catch_up(ring, messages, trial, Instant::now);
+    let Some(end) = PACE.with_borrow_mut(catch_up) else {
         return false;
     };
     while Instant::now() < end {
@@ -98,6 +114,7 @@ impl Pace {
         &mut self,
         ring: usize,
         messages: u64,
+        trial: Try,
         clock: impl FnOnce() -> Instant,
     ) -> Option<Instant> {
         self.messages += messages;
@@ -111,17 +128,17 @@ impl Pace {
             return None;
         }
         let now = clock();
-        self.phase = self.next_phase(ring, now);
+        self.phase = self.next_phase(ring, trial, now);
         self.messages = 0;
         match self.phase {
             Phase::FallingBack(falls) if falls.count > FALLS_THAT_PAY => Some(now + LONG_FALL),
-            Phase::FallingBack(_) => Some(now + SHORT_FALL),
+            Phase::FallingBack(_) => Some(now + trial.fall),
             _ => None,
         }
     }
 
     #[inline(never)]
-    fn next_phase(&mut self, ring: usize, now: Instant) -> Phase {
+    fn next_phase(&mut self, ring: usize, trial: Try, now: Instant) -> Phase {
         match self.phase {
             Phase::Resting(_) => Phase::Measuring { since: now },
             Phase::Measuring { since } => {
@@ -137,17 +154,17 @@ impl Pace {
                     measured_gap_ns,
                 })
             }
-            Phase::FallingBack(falls) => self.after_fall(falls, now),
+            Phase::FallingBack(falls) => self.after_fall(falls, trial, now),
         }
     }
 
-    fn after_fall(&mut self, falls: Falls, now: Instant) -> Phase {
+    fn after_fall(&mut self, falls: Falls, trial: Try, now: Instant) -> Phase {
         // A tenth and two messages more are beyond what a steady pace gives by chance.
         let expected = (now - falls.since).as_nanos() as f32 / falls.measured_gap_ns;
         let has_paid = self.messages as f32 >= 1.1 * expected + 2.0;
         let in_vain = if has_paid { 0 } else { falls.in_vain + 1 };
         let has_lasted = falls.count >= FALLS_THAT_PAY;
-        let forgiven = if has_lasted { FORGIVEN_FALLS } else { 0 };
+        let forgiven = if has_lasted { FORGIVEN_FALLS } else { trial.forgiven_falls };
         if in_vain <= forgiven && falls.count < FALLS_PER_MEASUREMENT {
             return Phase::FallingBack(Falls {
                 since: now,
@@ -176,7 +193,7 @@ mod tests {
         let (mut pace, mut now) = (Pace::NEW, Instant::now());
         let (mut total, mut delayed, mut messages) = (0, 0, 1);
         while total < 1_000_000 {
-            if let Some(end) = pace.catch_up(1, messages, || now) {
+            if let Some(end) = pace.catch_up(1, messages, SHORT_TRY, || now) {
                 messages = ((end - now).as_nanos() as u64 / free_gap_ns).max(1);
                 now = end.max(now + Duration::from_nanos(free_gap_ns));
                 delayed += messages;

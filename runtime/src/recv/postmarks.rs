@@ -42,6 +42,12 @@ impl Ring {
         }
     }
 
+    /// Whether the last message that was released had a skip or a postmark.
+    #[inline(always)]
+    pub(super) fn was_last_postmarked(&self) -> bool {
+        self.postmarks.stated_for >= self.released
+    }
+
     /// Gives the next message its postmark. Call it once for each message at most.
     #[inline]
     pub(super) fn set_postmark(&mut self, postmark: Postmark) {

@@ -84,6 +84,8 @@ pub(super) struct Ring {
     pub(super) debts: Arc<Debts>,
     /// Whether it is polled. If not, its writer rings the doorbell.
     pub(super) is_active: bool,
+    /// Whether its last run ended with a postmark, and with the reader at the writer or just behind.
+    pub(super) has_short_runs: bool,
     /// Whether it is left alone until its guest has room again.
     pub(super) is_suspended: bool,
     /// The slot and key of the ring that waits for this one to end.
@@ -129,6 +131,7 @@ impl Ring {
             origin: Origin::here(),
             next_ring: None,
             is_active: false,
+            has_short_runs: false,
             is_suspended: false,
             is_forwarded: inlet.opening.is_some(),
             is_retired: false,

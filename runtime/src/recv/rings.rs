@@ -29,6 +29,10 @@ const RUN_MESSAGES: u32 = 16;
 /// The longest run of the only active ring. When the run ends, the reader checks how far ahead the writer is.
 const SOLE_RUN_MESSAGES: u32 = 256;
 
+/// The same, after the reader has caught up with a writer of postmarks. Such a writer is slower, and gains little while
+/// the reader falls back. A longer run would use that up, and go on in step with the writer.
+const CLOSE_RUN_MESSAGES: u32 = 32;
+
 /// The fewest messages between tidyings. Going quiet and coming back costs about five line transfers,
 /// and a poll of an idle ring about a nanosecond.
 const MESSAGES_PER_TIDYING: usize = 256;
@@ -168,9 +172,11 @@ impl Rings {
         let is_sole = self.turns.count() == 1 && ring.is_active;
         let was_empty = is_cut_short && !ring.reader.is_ready();
         let has_caught_up = was_empty || is_sole && messages > 1 && ring.is_close_behind();
+        ring.has_short_runs = has_caught_up && ring.was_last_postmarked();
+        let trial = if ring.has_short_runs { pace::LONG_TRY } else { pace::SHORT_TRY };
         let ring = std::ptr::from_ref::<Ring>(ring).addr();
         has_caught_up
-            && pace::fall_back_if_it_pays(ring, mem::take(&mut self.burst))
+            && pace::fall_back_if_it_pays(ring, mem::take(&mut self.burst), trial)
             && was_empty
             && is_sole
     }
@@ -185,8 +191,9 @@ impl Rings {
     /// Gives the [sole](Self::sole) ring another run.
     #[inline(always)]
     pub(super) fn start_sole_run(&mut self) -> &mut Ring {
-        self.run_left = SOLE_RUN_MESSAGES - 1;
-        self.current()
+        let (ring, run_left) = self.run();
+        *run_left = if ring.has_short_runs { CLOSE_RUN_MESSAGES } else { SOLE_RUN_MESSAGES } - 1;
+        ring
     }
 
     /// Starts a run for a sole ring that has no record yet, so that the next look at that ring is quick.

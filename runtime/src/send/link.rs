@@ -129,7 +129,7 @@ impl Link {
     }
 
     /// The same for a message that may need a postmark.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn send_postmarked_at_once(
         &mut self,
         caption: Caption<'_>,
@@ -153,7 +153,8 @@ impl Link {
         priority: Priority,
         payload_bytes: usize,
     ) -> Option<Entered<'_, Ring>> {
-        self.ring(priority).filter(|ring| ring.is_ready_for_postmark(caption, payload_bytes))
+        let ring = self.ring(priority)?;
+        ring.is_ready_for_postmark(caption, payload_bytes).then_some(ring)
     }
 
     /// Points an ended link to where its receiver is now.

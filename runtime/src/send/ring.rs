@@ -254,6 +254,7 @@ impl Ring {
         envelope: &Envelope<'_>,
         payload: &[u8],
     ) -> Sent {
+        self.writer.take_next_lines();
         let place = self.reserve_postmarked(caption, envelope, payload.len());
         let mut reservation = self.writer.resume(place, payload.len());
         self.counting.complete(&mut reservation, self.sent + 1);

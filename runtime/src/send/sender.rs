@@ -139,20 +139,32 @@ impl<'a> Sender<'a> {
             return Some(sent);
         }
         // Copies, or the originals would be put on the stack before each send.
-        link.send_postmarked_at_once(
-            Caption { ..caption },
-            &Envelope { ..*envelope },
-            payload,
-            is_batch,
-        )
+        send_postmarked(link, Caption { ..caption }, &Envelope { ..*envelope }, payload, is_batch)
     }
 
     #[inline(never)]
     fn send_otherwise(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Result<Sent> {
-        match self.send_at_once(envelope, payload) {
+        let sent = match envelope.way(payload.len()) {
+            Way::Short => self.send_short_with_postmark(envelope, payload),
+            _ => self.send_at_once(envelope, payload),
+        };
+        match sent {
             Some(sent) => Ok(sent),
             None => self.prepare_and_send(envelope, payload),
         }
+    }
+
+    /// As [`send_at_once`](Self::send_at_once), for a [short](Way::Short) message. The usual reason why that has not been
+    /// sent quickly is that its receiver asks for send times.
+    #[inline(never)]
+    fn send_short_with_postmark(
+        &mut self,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<Sent> {
+        let (short, is_batch) = (envelope.if_short(payload.len())?, self.is_batch);
+        let caption = Caption::with_default_label(&short);
+        self.link().send_postmarked_at_once(caption, &short, payload, is_batch)
     }
 
     /// As [`send_at_once`](Self::send_at_once), for a message with pooled blobs.
@@ -477,6 +489,18 @@ impl<'a> Sender<'a> {
     pub(super) fn link(&mut self) -> &mut Link {
         self.outbox.links.current_mut()
     }
+}
+
+/// Sends an inline record that may need a postmark, if that needs no preparing.
+#[inline(never)]
+fn send_postmarked(
+    link: &mut Link,
+    caption: Caption<'_>,
+    envelope: &Envelope<'_>,
+    payload: &[u8],
+    is_batch: bool,
+) -> Option<Sent> {
+    link.send_postmarked_at_once(caption, envelope, payload, is_batch)
 }
 
 /// Sends a message of [`Way::Long`], if that needs no preparing. Its parts come one by one, and so in registers.

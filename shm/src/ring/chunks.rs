@@ -30,7 +30,7 @@ pub(super) unsafe fn put_chunk_at<const BYTES: usize>(
 ///
 /// If the lengths differ.
 #[inline(always)]
-pub(super) fn copy_payload(payload: &[u8], place: &mut [u8]) {
+pub fn copy_payload(payload: &[u8], place: &mut [u8]) {
     if !(8..=32).contains(&payload.len()) || place.len() != payload.len() {
         return place.copy_from_slice(payload);
     }

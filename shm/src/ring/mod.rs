@@ -53,6 +53,7 @@ use std::mem::offset_of;
 use crossbeam_utils::CachePadded;
 
 #[cfg(not(loom))]
+pub use chunks::copy_payload;
 pub use gauge::{Gauge, Probe, Reading};
 pub use quota::Quota;
 pub use reader::Reader;

@@ -180,6 +180,15 @@ impl Writer {
         unsafe { Reservation::begin(self, header, action, payload_bytes, true) }
     }
 
+    /// Takes the next few lines back again, for a writer that does much else for each record. A reader that was right behind
+    /// has fetched them since the writer looked ahead, and such a writer's stores to them are too far apart to overlap.
+    #[inline(always)]
+    pub fn take_next_lines(&self) {
+        for line in 2..6 {
+            self.segment.prefetch_to_write(self.space.offset + line * LINE_BYTES);
+        }
+    }
+
     /// Goes on with the last reservation, of which it may take less.
     ///
     /// # Panics

@@ -19,6 +19,7 @@ pub(super) const LEAVING_TIME: Duration = Duration::from_secs(2);
 /// How long a member gets nothing after its link has failed. One that has ended is off the board by then.
 const REST: Duration = Duration::from_millis(100);
 
+/// A job moves from list to list, so it is always in a box.
 #[derive(Debug)]
 pub(super) struct Job<M> {
     pub(super) message: M,
@@ -29,9 +30,14 @@ pub(super) struct Job<M> {
 }
 
 impl<M> Job<M> {
+    pub(super) fn new(message: M, priority: Priority) -> Box<Self> {
+        Box::new(Self { message, priority, is_redelivered: false, ended_members: 0 })
+    }
+
+    /// Makes a finished job ready for another message.
     #[inline(always)]
-    pub(super) fn new(message: M, priority: Priority) -> Self {
-        Self { message, priority, is_redelivered: false, ended_members: 0 }
+    pub(super) fn renew(&mut self, priority: Priority) {
+        (self.priority, self.is_redelivered, self.ended_members) = (priority, false, 0);
     }
 }
 
@@ -54,7 +60,7 @@ pub(super) struct Assignee<C, M> {
     load: usize,
     /// For each priority: how many messages it has finished on its present link, and the jobs that follow those.
     finished: [u64; PRIORITIES],
-    jobs: [VecDeque<Job<M>>; PRIORITIES],
+    jobs: [VecDeque<Box<Job<M>>>; PRIORITIES],
 }
 
 impl<C, M> Assignee<C, M> {
@@ -95,10 +101,10 @@ pub(super) struct Assignments<C, M> {
     turn: usize,
     /// The jobs that go to the next members with room, before any new message: first those that have been sent before,
     /// and then those that have not.
-    redeliveries: VecDeque<Job<M>>,
-    unsent: VecDeque<Job<M>>,
+    redeliveries: VecDeque<Box<Job<M>>>,
+    unsent: VecDeque<Box<Job<M>>>,
     /// The jobs that wait for a new member, because no present one wants them.
-    unwanted: Vec<Job<M>>,
+    unwanted: Vec<Box<Job<M>>>,
     set_aside: Vec<M>,
 }
 
@@ -143,7 +149,7 @@ impl<C, M> Assignments<C, M> {
 
     /// Takes note that a job has been sent to a member.
     #[inline(always)]
-    pub(super) fn assign(&mut self, at: usize, job: Job<M>) {
+    pub(super) fn assign(&mut self, at: usize, job: Box<Job<M>>) {
         let member = &mut self.members[at];
         member.jobs[job.priority as usize].push_back(job);
         member.load += 1;
@@ -151,7 +157,7 @@ impl<C, M> Assignments<C, M> {
     }
 
     /// Has a new job wait for a member.
-    pub(super) fn postpone(&mut self, job: Job<M>) {
+    pub(super) fn postpone(&mut self, job: Box<Job<M>>) {
         self.unsent.push_back(job);
     }
 
@@ -160,7 +166,7 @@ impl<C, M> Assignments<C, M> {
     pub(super) fn poll_waiting(
         &mut self,
         wants: impl Fn(&C, &M) -> bool,
-    ) -> Option<(usize, Job<M>)> {
+    ) -> Option<(usize, Box<Job<M>>)> {
         loop {
             let job = self.redeliveries.pop_front().or_else(|| self.unsent.pop_front())?;
             match self.choose(|contact| wants(contact, &job.message)) {
@@ -175,7 +181,7 @@ impl<C, M> Assignments<C, M> {
     }
 
     /// Has a job wait ahead of the others of its kind.
-    pub(super) fn put_back(&mut self, job: Job<M>) {
+    pub(super) fn put_back(&mut self, job: Box<Job<M>>) {
         let jobs = if job.is_redelivered { &mut self.redeliveries } else { &mut self.unsent };
         jobs.push_front(job);
     }
@@ -187,7 +193,7 @@ impl<C, M> Assignments<C, M> {
         }
     }
 
-    pub(super) fn set_aside(&mut self, job: Job<M>) {
+    pub(super) fn set_aside(&mut self, job: Box<Job<M>>) {
         self.set_aside.push(job.message);
     }
 
@@ -264,12 +270,12 @@ impl<C, M> Assignments<C, M> {
         at: usize,
         (priority, count): (Priority, u64),
         now: Instant,
-        mut recycle: impl FnMut(M),
+        mut recycle: impl FnMut(Box<Job<M>>),
     ) {
         let member = &mut self.members[at];
         let news = count.saturating_sub(member.finished(priority)).min(member.unfinished(priority));
         for job in member.jobs[priority as usize].drain(..news as usize) {
-            recycle(job.message);
+            recycle(job);
         }
         member.finished[priority as usize] += news;
         member.load -= news as usize;

@@ -9,12 +9,20 @@ use crate::{Envelope, Result, WhenFull};
 impl Fanout {
     /// Publishes an inline message, if a queue is all that subscribes and that needs no preparing. Returns false if it
     /// has not.
-    #[inline(always)]
+    #[inline(never)]
     pub(in crate::group) fn publish_to_sole_queue(
         &mut self,
         envelope: &Envelope<'_>,
         payload: &[u8],
     ) -> bool {
+        match envelope.if_short(payload.len()) {
+            Some(short) => self.assign_at_once(&short, payload),
+            None => self.assign_at_once(envelope, payload),
+        }
+    }
+
+    #[inline(always)]
+    fn assign_at_once(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> bool {
         let roster = &mut self.roster;
         if !roster.members.is_empty() || roster.has_history() || roster.listener.has_news() {
             return false;

@@ -31,7 +31,7 @@ impl Contact {
     }
 }
 
-pub(super) type Members = Assignments<Contact, Box<Kept>>;
+pub(super) type Members = Assignments<Contact, Kept>;
 
 /// The links to the members of all of a publisher's queues.
 pub(super) struct Links {
@@ -42,7 +42,7 @@ pub(super) struct Links {
     pub(super) reporter: Reference,
     /// The copies of finished messages, whose memory is used again.
     #[expect(clippy::vec_box, reason = "a copy moves between lists, and is large")]
-    spare: Vec<Box<Kept>>,
+    spare: Vec<Box<Job<Kept>>>,
 }
 
 /// What came of a try to reach a member.
@@ -68,10 +68,12 @@ impl Links {
 
     /// Copies a message, so that it can be sent again.
     #[inline(always)]
-    pub(super) fn keep(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Job<Box<Kept>> {
-        let mut kept = self.spare.pop().unwrap_or_default();
-        kept.set(envelope, payload);
-        Job::new(kept, envelope.priority)
+    pub(super) fn keep(&mut self, envelope: &Envelope<'_>, payload: &[u8]) -> Box<Job<Kept>> {
+        let new = || Job::new(Kept::default(), Priority::default());
+        let mut job = self.spare.pop().unwrap_or_else(new);
+        job.renew(envelope.priority);
+        job.message.set(envelope, payload);
+        job
     }
 
     /// Chooses a member for a new message, and makes its ring ready.
@@ -124,7 +126,7 @@ impl Links {
         &mut self,
         members: &mut Members,
         at: usize,
-        job: Job<Box<Kept>>,
+        job: Box<Job<Kept>>,
         is_batch: bool,
     ) -> Attempt {
         let (kept, member) = (&job.message, &members.members[at]);
@@ -223,10 +225,13 @@ impl Links {
         finished: (Priority, u64),
         now: Instant,
     ) {
-        members.handle_finished(at, finished, now, |mut kept| {
-            kept.packet.blobs.clear();
-            if kept.packet.payload.capacity() <= DEFAULT_RING_BYTES / 2 {
-                self.spare.push(kept);
+        members.handle_finished(at, finished, now, |mut job| {
+            let packet = &mut job.message.packet;
+            if !packet.blobs.is_empty() {
+                packet.blobs.clear();
+            }
+            if packet.payload.capacity() <= DEFAULT_RING_BYTES / 2 {
+                self.spare.push(job);
             }
         });
     }

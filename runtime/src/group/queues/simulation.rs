@@ -65,7 +65,7 @@ impl World {
         }
     }
 
-    fn send(&mut self, at: usize, job: Job<usize>) {
+    fn send(&mut self, at: usize, job: Box<Job<usize>>) {
         let member = &mut self.members[self.assignments.members[at].contact];
         let fate = &mut self.fates[job.message];
         assert_eq!(job.is_redelivered, fate.times_sent > 0, "just the later copies are marked");
@@ -113,7 +113,7 @@ impl World {
         let member = &mut self.members[self.assignments.members[at].contact];
         for priority in Priority::ALL {
             let count = (priority, member.rings[priority as usize].finished);
-            let check = |number: usize| assert!(self.fates[number].times_finished > 0);
+            let check = |job: Box<Job<usize>>| assert!(self.fates[job.message].times_finished > 0);
             self.assignments.handle_finished(at, count, self.now, check);
         }
         if !member.is_alive {

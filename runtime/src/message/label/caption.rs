@@ -96,6 +96,14 @@ impl<'a> Envelope<'a> {
         }
     }
 
+    /// Itself, if its way is [`Way::Short`], in a form that shows the compiler so. Code that is inlined after this loses
+    /// its branches for other messages.
+    #[inline(always)]
+    pub(crate) fn if_short(&self, payload_bytes: usize) -> Option<Self> {
+        let short = Self { blobs: &[], payload_type: None, routing: None, postmark: None, ..*self };
+        (self.way(payload_bytes) == Way::Short).then_some(short)
+    }
+
     /// What its record spells out, and the part of it that is left for its label.
     #[inline(always)]
     pub(crate) fn split_off_text(&self, payload_bytes: usize) -> (Spelling<'a>, Self) {
