@@ -79,7 +79,7 @@ pub const CASES: &[Case] = &[
         ONE_READING_MORE,
     ),
     stream("queue-4", "a queue of 4 members", Scenario::Queue(4), QUEUES, QUARTER_OF_ZEROMQ),
-    stream("queue-16", "the same with 16", Scenario::Queue(16), QUEUES, &[]),
+    stream("queue-16", "the same with 16", Scenario::Queue(16), QUEUES, QUARTER_OF_ZEROMQ),
     stream(
         "latest-500",
         "500 actions at random, to a subscriber that wants the latest of each",
@@ -92,6 +92,6 @@ pub const CASES: &[Case] = &[
         "the same with 5,000",
         symbols(5000, true),
         &[lossless(5000), spin(Nearwire)],
-        &[],
+        TWICE_LOSSLESS,
     ),
 ];

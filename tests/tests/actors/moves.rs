@@ -322,17 +322,23 @@ fn send_number(worker: &mut Worker, tally: &Addr<Entry>, number: u64) -> Result<
     worker.to(tally)?.send_serde("", &Entry::Number("plain".into(), number)).map(drop)
 }
 
-/// Sends until that fails with the news of a loss, and gives how many messages were sent and finished before the move.
-fn progress_at_loss(worker: &mut Worker, tally: &Addr<Entry>) -> [u64; 2] {
-    let mut counts = [0; 2];
+/// Sends until that fails with the news of a loss, which must say that so many messages were sent and finished.
+fn expect_loss(worker: &mut Worker, tally: &Addr<Entry>, [sent, finished]: [u64; 2]) {
+    // Sends succeed until the sender has heard of the loss.
+    let (mut counts, mut sent_since) = ([0; 2], 0);
     eventually("the sender is told", || match send_number(worker, tally, 0) {
         Err(Error::Ended { died: true, progress, .. }) => {
             counts = [progress.sent(Priority::Normal), progress.finished(Priority::Normal)];
             true
         }
-        other => other.map(|()| false).unwrap(),
+        other => {
+            other.unwrap();
+            sent_since += 1;
+            false
+        }
     });
-    counts
+    assert!((sent..=sent + sent_since).contains(&counts[0]), "{counts:?} after {sent_since} more");
+    assert_eq!(counts[1], finished);
 }
 
 #[test]
@@ -348,7 +354,7 @@ fn senders_are_told_if_its_old_process_is_killed_before_it_has_passed_the_mailbo
         });
     });
     source.kill();
-    assert_eq!(progress_at_loss(&mut worker, &tally), [3, 0]);
+    expect_loss(&mut worker, &tally, [3, 0]);
     eventually("the system is told", || system.counts().undelivered == 1);
 
     send_number(&mut worker, &tally, 1).unwrap();
@@ -387,7 +393,7 @@ fn a_sender_that_has_changed_over_is_told_only_if_the_old_process_dies_with_its_
         source.kill();
         ending(&mut worker);
         if !is_passed_on {
-            assert_eq!(progress_at_loss(&mut worker, &tally), [2, 1]);
+            expect_loss(&mut worker, &tally, [2, 1]);
         }
         send_number(&mut worker, &tally, 4).unwrap();
         eventually("the last has come", || report(&system, &tally).last["plain"] == 4);
