@@ -12,7 +12,7 @@ use crate::output::{Output, note, one_line};
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
     /// List only these groups. A * is any text, and with no @DOMAIN it is for every domain
-    #[arg(default_value = "*")]
+    #[arg(default_value = "*", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pattern: String,
 
     /// Print each as a line of JSON, with its publishers and subscribers

@@ -20,7 +20,7 @@ use super::ring::{Ring, STORE_DELAY, Setback};
 use super::slots::Slots;
 use super::turns::Turns;
 use crate::service::{Event, Inlet, Opening, Trouble};
-use crate::types::reference::Incarnation;
+use crate::types::reference::{Incarnation, ProcessId};
 use crate::{Error, Priority};
 
 /// The longest run while other rings are active. A change of ring costs as much as a message or two.
@@ -62,8 +62,8 @@ pub(super) struct Rings {
     burst: u64,
     slot_by_key: HashMap<u64, usize>,
     /// The rings that their writers have closed, and that have yet to be read to the end and removed. Each is given by
-    /// its sender, its stream and its key, so that those of one stream lie together.
-    retired: BTreeSet<(Incarnation, u64, u64)>,
+    /// its stream, its sender and its key, so that those of one group lie together, and among them those of one sender.
+    retired: BTreeSet<(u64, Incarnation, u64)>,
     /// How many rings have a next ring.
     next_ring_count: usize,
     endings: Endings,
@@ -440,6 +440,9 @@ impl Rings {
         match event {
             Event::Ring(mut inlet, reader, lossy) => {
                 inlet.follows = inlet.follows.or_else(|| self.unread_before(&inlet));
+                if lossy.is_some() && self.flow_events.is_none() {
+                    inlet.follows = inlet.follows.or_else(|| self.unread_of_former(&inlet));
+                }
                 let (key, before) =
                     (inlet.key, inlet.follows.and_then(|key| self.slot_by_key.get(&key)).copied());
                 let slot = self.slots.insert(Ring::new(*inlet, *reader, lossy));
@@ -456,7 +459,7 @@ impl Rings {
                 if let Some(&slot) = self.slot_by_key.get(&key) {
                     self.slots[slot].is_retired = true;
                     let inlet = &self.slots[slot].inlet;
-                    self.retired.insert((inlet.sender.identity(), inlet.stream, key));
+                    self.retired.insert((inlet.stream, inlet.sender.identity(), key));
                     self.activate(slot);
                 }
             }
@@ -504,9 +507,24 @@ impl Rings {
                 && (&inlet.sender, inlet.to, inlet.priority) == (&new.sender, new.to, new.priority)
         };
         let (sender, stream) = (new.sender.identity(), new.stream);
-        let of_stream = self.retired.range((sender, stream, 0)..=(sender, stream, u64::MAX));
+        let of_stream = self.retired.range((stream, sender, 0)..=(stream, sender, u64::MAX));
         let mut keys = of_stream.rev().map(|&(.., key)| key);
         keys.find(|key| is_before(&self.slots[self.slot_by_key[key]]))
+    }
+
+    /// The key of a lossy ring from a former publisher of the same group, which is still being read. A new lossy ring
+    /// waits for that one, or a subscriber that lags would get an old value after the restarted publisher's new one.
+    fn unread_of_former(&self, new: &Inlet) -> Option<u64> {
+        let is_before = |ring: &Ring| {
+            ring.next_ring.is_none()
+                && ring.lossy.is_some()
+                && (ring.inlet.to, ring.inlet.priority) == (new.to, new.priority)
+        };
+        let first = (new.stream, Incarnation { process: ProcessId::nil(), worker: 0 }, 0);
+        let of_group =
+            self.retired.range(first..).take_while(|&&(stream, ..)| stream == new.stream);
+        let keys = of_group.map(|&(.., key)| key);
+        keys.filter(|key| is_before(&self.slots[self.slot_by_key[key]])).max()
     }
 
     /// Starts reading a ring that has no earlier ring left to wait for.
@@ -608,7 +626,7 @@ impl Rings {
                     .push_back(FlowEvent::Ended { ring: flow, missed: ring.missed_at_end() });
             }
         }
-        self.retired.remove(&(ring.inlet.sender.identity(), ring.inlet.stream, key));
+        self.retired.remove(&(ring.inlet.stream, ring.inlet.sender.identity(), key));
         self.next_ring_count -= usize::from(ring.next_ring.is_some());
         if let Some((slot, _)) =
             ring.next_ring.filter(|(_, key)| self.slot_by_key.contains_key(key))

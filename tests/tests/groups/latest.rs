@@ -127,6 +127,32 @@ fn a_publisher_that_is_killed_while_it_writes_leaves_the_last_value_of_every_act
 }
 
 #[test]
+fn a_lagging_subscriber_never_gets_an_old_value_after_that_of_a_restarted_publisher() {
+    let stage = Stage::new();
+    let (mut worker, mut watcher) = (screen(&stage), stage.open("watcher"));
+    let mut viewer = subscriber(&stage, Subscription::new("quotes").lossy(SYMBOLS as usize));
+    for life in 0..3 {
+        let mut feed = stage.spawn_with(life, || {
+            let (feed, life) = (open("feed"), argument().parse().unwrap());
+            let mut publisher = feed.publisher("quotes").open().unwrap();
+            for number in 0..SYMBOLS {
+                publisher.publish(Envelope::new(&symbol(number)).flag(life), b"").unwrap();
+            }
+            say("ready");
+            park()
+        });
+        feed.expect("ready");
+        watcher.monitor("feed").unwrap();
+        feed.kill();
+        assert!(matches!(watcher.recv_timeout(LONG), Err(Error::Ending(_))));
+    }
+    for subscriber in [&mut worker, &mut viewer] {
+        let lives = Vec::from_iter((0..3 * SYMBOLS).map(|_| flag(subscriber)));
+        assert!(lives.is_sorted(), "{lives:?}");
+    }
+}
+
+#[test]
 fn handles_patterns_filters_types_and_reservations_work_beside_other_subscribers() {
     let stage = Stage::new();
     let mut filtered = subscriber(&stage, Subscription::matching("q*").filter("^b$").latest());

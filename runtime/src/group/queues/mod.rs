@@ -417,7 +417,7 @@ impl Drop for Queues {
             if let unfinished @ 1.. = members.unfinished() {
                 let comment = format_args!(
                     "a publisher to {} has gone while the queue {name:?} had {unfinished} messages \
-                     unfinished, of which {} had no member and are lost: close it first",
+                     unfinished, of which {} had no member and are lost",
                     self.group,
                     members.unassigned(),
                 );
