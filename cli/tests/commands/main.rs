@@ -15,6 +15,9 @@ mod signals;
 mod types;
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::thread;
@@ -139,6 +142,17 @@ fn run(stage: &Stage, arguments: &[&str], input: &[u8]) -> Outcome {
 #[track_caller]
 fn start_ready(stage: &Stage, arguments: &[&str]) -> Running {
     let mut running = Running::start(&mut nearwire(stage, arguments));
+    running.ready();
+    running
+}
+
+/// As [`start_ready`], with an output that no one reads. Closing a pipe would not do, because a child that another test is
+/// just starting may still have a copy of it.
+#[track_caller]
+fn start_unread(stage: &Stage, arguments: &[&str]) -> Running {
+    let (output, _) = UnixStream::pair().unwrap();
+    output.shutdown(Shutdown::Write).unwrap();
+    let mut running = Running::start(nearwire(stage, arguments).stdout(OwnedFd::from(output)));
     running.ready();
     running
 }

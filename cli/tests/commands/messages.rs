@@ -146,8 +146,7 @@ fn a_line_past_the_budget_is_refused_by_number_and_earlier_ones_arrive() {
 #[test]
 fn a_closed_stdout_ends_recv_quietly() {
     let stage = Stage::new();
-    let mut sink = start_ready(&stage, &["recv", "sink"]);
-    drop(sink.process.stdout.take());
+    let sink = start_unread(&stage, &["recv", "sink"]);
     run(&stage, &["send", "sink", "unheard"], b"").succeeded();
     sink.finish(b"").succeeded();
 }

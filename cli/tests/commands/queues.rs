@@ -30,8 +30,7 @@ fn a_message_that_could_not_be_printed_goes_to_another_member() {
     let stage = Stage::new();
     let mut publisher = stage.open("boss").publisher("jobs").open().unwrap();
     for round in 0..3 {
-        let mut member = start_ready(&stage, &["sub", "jobs", "--queue", "q"]);
-        drop(member.process.stdout.take());
+        let member = start_unread(&stage, &["sub", "jobs", "--queue", "q"]);
         if round == 0 {
             publisher.publish("", b"work").unwrap();
         }

@@ -12,6 +12,7 @@ mod member_set;
 pub(crate) mod meter;
 pub(crate) mod overlap;
 mod patterns;
+mod postmarked;
 mod publication;
 mod publisher;
 mod queues;

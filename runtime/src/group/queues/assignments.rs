@@ -193,8 +193,8 @@ impl<C, M> Assignments<C, M> {
         }
     }
 
-    pub(super) fn set_aside(&mut self, job: Box<Job<M>>) {
-        self.set_aside.push(job.message);
+    pub(super) fn set_aside(&mut self, message: M) {
+        self.set_aside.push(message);
     }
 
     /// Gives a message that no further member will get.

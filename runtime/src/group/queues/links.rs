@@ -147,7 +147,7 @@ impl Links {
             }
             Err(error) => match self.take_error(members, at, error) {
                 Ok(()) => members.put_back(job),
-                Err(_) => members.set_aside(job),
+                Err(_) => members.set_aside(job.message),
             },
         }
         Attempt::Refused
