@@ -52,8 +52,8 @@ use std::mem::offset_of;
 
 use crossbeam_utils::CachePadded;
 
-#[cfg(not(loom))]
 pub use chunks::copy_payload;
+#[cfg(not(loom))]
 pub use gauge::{Gauge, Probe, Reading};
 pub use quota::Quota;
 pub use reader::Reader;
