@@ -1,13 +1,13 @@
 //! Listing groups.
 
-use std::any::Any;
 use std::ffi::c_char;
 use std::ptr::null;
 
 use nearwire::inspect::{GroupStats, PublisherStats, Snapshot, SubscriberStats};
 use nearwire::{Domain, Pattern, Reference};
 
-use crate::argument::{Terminated, Text, at, given, make, timeout};
+use crate::argument::{Text, at, given, make, timeout};
+use crate::kept::Kept;
 use crate::status::{free, guard, nw_status};
 
 /// A view of one of a group's publishers.
@@ -68,28 +68,7 @@ pub struct nw_groups {
     _kept: Kept,
 }
 
-/// Owns all that views point to. Each value stays in its place until this is dropped.
-#[derive(Default)]
-struct Kept(Vec<Box<dyn Any>>);
-
 impl Kept {
-    fn list<T: 'static>(&mut self, values: Vec<T>) -> *const T {
-        let first = values.as_ptr();
-        self.0.push(Box::new(values));
-        first
-    }
-
-    fn value<T: 'static>(&mut self, value: T) -> *const T {
-        self.list(vec![value])
-    }
-
-    fn text(&mut self, text: &str) -> *const c_char {
-        let mut terminated = Terminated::default();
-        let pointer = terminated.set(text);
-        self.0.push(Box::new(terminated));
-        pointer
-    }
-
     fn publisher(&mut self, stats: &PublisherStats, all: &Snapshot) -> *const nw_group_publisher {
         let view = nw_group_publisher {
             worker: self.value(stats.worker.clone()),

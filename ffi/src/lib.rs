@@ -21,6 +21,7 @@ mod domain;
 mod ending;
 mod event;
 mod group;
+mod kept;
 mod log;
 mod message;
 mod numa;

@@ -5,7 +5,8 @@ use std::ptr::null;
 
 use nearwire::{Field, FieldKind, PayloadType};
 
-use crate::argument::{Terminated, given};
+use crate::argument::given;
+use crate::kept::Kept;
 use crate::payload_type::nw_field_kind;
 use crate::status::{free, guard, nw_status};
 
@@ -48,21 +49,10 @@ struct Holder {
     view: nw_type_view,
     /// It keeps the schema alive.
     _payload_type: PayloadType,
-    _storage: Storage,
+    _kept: Kept,
 }
 
-/// What the pointers of a view lead to. That is all on the heap, and stays there when this is moved.
-#[derive(Default)]
-struct Storage {
-    texts: Vec<Terminated>,
-    lists: Vec<Vec<nw_field_view>>,
-}
-
-impl Storage {
-    fn text(&mut self, text: &str) -> *const c_char {
-        self.texts.push_mut(Terminated::default()).set(text)
-    }
-
+impl Kept {
     fn fields(&mut self, fields: &[Field]) -> *const nw_field_view {
         if fields.is_empty() {
             return null();
@@ -83,7 +73,7 @@ impl Storage {
             },
         };
         let list = fields.iter().map(view).collect();
-        self.lists.push_mut(list).as_ptr()
+        self.list(list)
     }
 }
 
@@ -99,20 +89,20 @@ pub extern "C" fn nw_payload_type_view(
     guard(|| {
         let (declared, place) =
             (given(payload_type, "payload_type")?.clone(), given(view, "view")?);
-        let (mut storage, schema) = (Storage::default(), declared.schema());
+        let (mut kept, schema) = (Kept::default(), declared.schema());
         let view = nw_type_view {
-            name: storage.text(declared.name()),
+            name: kept.text(declared.name()),
             size_bytes: declared.size_bytes(),
             align_bytes: declared.align_bytes(),
-            fields: storage.fields(declared.fields()),
+            fields: kept.fields(declared.fields()),
             field_count: declared.fields().len(),
-            encoding: schema.map_or(null(), |schema| storage.text(schema.encoding())),
+            encoding: schema.map_or(null(), |schema| kept.text(schema.encoding())),
             schema: schema.map_or(null(), |schema| schema.bytes().as_ptr().cast()),
             schema_bytes: schema.map_or(0, |schema| schema.bytes().len()),
             fingerprint: declared.fingerprint(),
             internal: std::ptr::null_mut(),
         };
-        let holder = Holder { view, _payload_type: declared, _storage: storage };
+        let holder = Holder { view, _payload_type: declared, _kept: kept };
         let holder = Box::into_raw(Box::new(holder));
         // SAFETY: the box is new.
         let view = unsafe { &mut (*holder).view };
