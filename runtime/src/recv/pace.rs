@@ -10,7 +10,7 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use crate::types::wait::pause;
+use crate::types::wait::spin_until;
 
 /// How long a thread falls back for in a try. A writer gets over a hundred lines ahead meanwhile.
 const SHORT_FALL: Duration = Duration::from_micros(2);
@@ -98,9 +98,7 @@ pub(super) fn fall_back_if_it_pays(ring: usize, messages: u64, trial: Try) -> bo
     let Some(end) = PACE.with_borrow_mut(catch_up) else {
         return false;
     };
-    while Instant::now() < end {
-        pause(1);
-    }
+    spin_until(end);
     true
 }
 

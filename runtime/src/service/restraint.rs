@@ -7,7 +7,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::types::wait::pause;
+use crate::types::wait::spin_until;
 
 /// A writer whose messages are closer together than this may be held up by the reader.
 const BUSY_GAP: Duration = Duration::from_nanos(400);
@@ -50,9 +50,7 @@ impl Restraint {
     #[inline]
     pub(crate) fn wait(&self) {
         if let Some(due) = self.next_is_due() {
-            while Instant::now() < due {
-                pause(1);
-            }
+            spin_until(due);
         }
     }
 

@@ -112,6 +112,14 @@ pub(crate) fn pause(times: u32) {
     }
 }
 
+/// Spins until a time, and touches no shared memory meanwhile.
+#[inline]
+pub(crate) fn spin_until(end: Instant) {
+    while Instant::now() < end {
+        pause(1);
+    }
+}
+
 /// Decides how long each wait spins.
 #[derive(Debug)]
 pub(crate) struct Spinner {
