@@ -4,10 +4,10 @@
 //! its id instead, and the gateway remembers the types that it has seen lately for clients to ask about.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use nearwire::{Field, FieldKind, PayloadType};
+use parking_lot::Mutex;
 use tonic::Status;
 
 use crate::limits::REMEMBERED_TYPE_BYTES;
@@ -39,15 +39,11 @@ impl Remembered {
 }
 
 impl Types {
-    fn lock(&self) -> MutexGuard<'_, Remembered> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// What an event says of a type: all but its fields and its schema.
     pub(crate) fn summary(&self, declared: &PayloadType) -> wire::PayloadType {
         let is_described = !declared.fields().is_empty() || declared.schema().is_some();
         if is_described {
-            self.lock().keep(declared);
+            self.0.lock().keep(declared);
         }
         wire::PayloadType {
             name: declared.name().into(),
@@ -70,7 +66,7 @@ impl Types {
     }
 
     fn find(&self, id: u64) -> Result<PayloadType, Status> {
-        let mut remembered = self.lock();
+        let mut remembered = self.0.lock();
         let found = remembered.recent.get(&id).or(remembered.older.get(&id)).cloned();
         let declared = found.ok_or_else(|| {
             Status::not_found(format!(
