@@ -69,8 +69,13 @@ impl Stamp {
     /// As [`check`](Self::check), for whichever message the payload says that it is.
     #[inline]
     pub fn check_any<const BYTES: usize>(payload: &[u8]) -> Result<Self> {
-        let first_word = payload.first_chunk().map_or(0, |word| u64::from_ne_bytes(*word));
-        Self::check::<BYTES>(payload, first_word >> 1)
+        Self::check::<BYTES>(payload, Self::sequence_in(payload).unwrap_or(0))
+    }
+
+    /// Which message a payload says that it is, unless it is too short to say.
+    #[inline]
+    pub fn sequence_in(payload: &[u8]) -> Option<u64> {
+        payload.first_chunk().map(|word| u64::from_ne_bytes(*word) >> 1)
     }
 
     #[inline]
@@ -84,7 +89,7 @@ fn mismatch(payload: &[u8], bytes: usize, sequence: u64) -> anyhow::Error {
     if payload.len() != bytes {
         return anyhow!("message {sequence} has {} bytes instead of {bytes}", payload.len());
     }
-    match payload.first_chunk().map(|word| u64::from_ne_bytes(*word) >> 1) {
+    match Stamp::sequence_in(payload) {
         Some(found) if found != sequence => anyhow!("message {found} came instead of {sequence}"),
         _ => anyhow!("message {sequence} is damaged"),
     }

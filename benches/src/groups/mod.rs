@@ -99,9 +99,7 @@ impl<P: Publisher, S: Subscriber> GroupConnection<P, S> {
         }
         let (mut start, mut checked) = (None, Ok(()));
         let count = first.recv(limit, |payload| {
-            start.get_or_insert(
-                payload.first_chunk().map_or(0, |word| u64::from_ne_bytes(*word) >> 1),
-            );
+            start.get_or_insert(Stamp::sequence_in(payload).unwrap_or(0));
             read(payload);
         })? as u64;
         let start = start.unwrap_or_default();
