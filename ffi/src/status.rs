@@ -182,7 +182,7 @@ fn status_of(error: &Error) -> nw_status {
         }
         Error::Ended { .. } | Error::Gone { .. } | Error::Unanswered { .. } => NW_ENDED,
         Error::Refused { .. } => NW_REFUSED,
-        Error::WrongType { .. } => NW_WRONG_TYPE,
+        Error::WrongType { .. } | Error::WrongElementType { .. } => NW_WRONG_TYPE,
         Error::Ending(_) => NW_ENDING,
         Error::Exited(_) => NW_EXITED,
         Error::Broken { .. } => NW_BROKEN,

@@ -5,6 +5,7 @@ use std::hint::black_box;
 use nearwire_shm::ring::{Header, Kind};
 
 use crate::alarm::AlarmPosting;
+pub use crate::blob::array::fuzz as array;
 use crate::control::record::{Greeting, Record};
 use crate::group::{PatternList, Terms};
 use crate::inspect::report::Report;

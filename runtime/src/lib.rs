@@ -33,8 +33,8 @@
 //!
 //! There is nothing to start and nothing to clean up. [`Domain`] chooses where workers meet and how
 //! they are set up, [`Sender`] has the other ways to send, and [`Inbox`] those to receive. Large data
-//! goes by handle, as a [`Blob`] from a [`Pool`] or another [`Backing`]. A [`Publisher`] sends to all
-//! who [subscribe](Inbox::subscribe), and an [`Alarm`] says that something is wrong. [`Domain::inspect`]
+//! goes by handle, as a [`Blob`] from a [`Pool`] or another [`Backing`], and an [`Array`] is a blob with a shape.
+//! A [`Publisher`] sends to all who [subscribe](Inbox::subscribe), and an [`Alarm`] says that something is wrong. [`Domain::inspect`]
 //! shows who is slow. A struct that derives [`Typed`](trait@Typed) carries its fields, for receivers to check.
 //!
 //! | Feature | Adds |
@@ -97,6 +97,7 @@ pub mod numa;
 pub mod fuzzing;
 
 pub use alarm::{Alarm, AlarmChange, AlarmWatch, Severity};
+pub use blob::{Array, ArrayMut, Element, ElementKind, ElementType};
 pub use blob::{Backing, Blob, BlobMut, BlobUsage, Custom, CustomParts, Pool, Release};
 #[doc(hidden)]
 pub use bytemuck::Pod;

@@ -41,6 +41,12 @@ pub const MAX_BLOBS: usize = 1 << 20;
 /// The greatest alignment of a pooled blob.
 pub const MAX_BLOB_ALIGN_BYTES: usize = nearwire_shm::arena::MAX_ALIGN_BYTES;
 
+/// The most dimensions of an array, as in NumPy.
+pub const MAX_DIMENSIONS: usize = 64;
+
+/// The largest header of an array, which spells out its element type.
+pub const MAX_ARRAY_HEADER_BYTES: usize = 1 << 20;
+
 /// The largest backing of a blob.
 pub const MAX_BACKING_BYTES: usize = (1 << 48) - 1;
 

@@ -9,6 +9,7 @@
 //! that it sets off runs among the process's [callbacks](crate::types::Callbacks).
 
 mod account;
+pub(crate) mod array;
 pub(crate) mod attachments;
 mod backing;
 mod crowding;
@@ -25,6 +26,7 @@ mod region;
 mod store;
 mod writable;
 
+pub use array::{Array, ArrayMut, Element, ElementKind, ElementType};
 pub use backing::Backing;
 pub use custom::{Custom, CustomParts};
 pub(crate) use debts::{Debts, Unready};

@@ -100,6 +100,11 @@ impl Pool {
         self
     }
 
+    /// What [`align`](Self::align) was given, which has not been checked.
+    pub(super) fn align_bytes(&self) -> usize {
+        self.requirements.align_bytes
+    }
+
     /// Chooses what happens when the budget is used up. The default is to wait for blobs to come
     /// back. Each other choice fails with [`Error::OverBudget`], at its deadline if it has one.
     pub fn when_full(self, when_full: WhenFull) -> Self {

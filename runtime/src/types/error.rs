@@ -117,6 +117,11 @@ pub enum Error {
     #[non_exhaustive]
     WrongType { wanted: PayloadType, found: Box<str> },
 
+    /// An array's elements are not of the type that they were read as.
+    #[error("an array of {found} cannot be read as {wanted}")]
+    #[non_exhaustive]
+    WrongElementType { wanted: Box<str>, found: Box<str> },
+
     /// A live worker holds the name.
     #[error(
         "the name {address:?} is taken by a live worker in {rendezvous:?}: close it or choose another"

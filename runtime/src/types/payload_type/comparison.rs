@@ -84,6 +84,11 @@ impl PayloadType {
     }
 }
 
+/// The first [`difference`] between two structs that must have just the same fields.
+pub(crate) fn first_difference(wanted: &[Field], sent: &[Field]) -> Option<String> {
+    difference(wanted, sent, "", false)
+}
+
 /// The first way in which the `sent` fields are not those that are `wanted`, as what the sender's type "has" or
 /// "lacks". `path` leads to their struct. If the struct `may_grow`, the sender may have more fields at its end.
 fn difference(wanted: &[Field], sent: &[Field], path: &str, may_grow: bool) -> Option<String> {

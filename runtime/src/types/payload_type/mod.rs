@@ -13,6 +13,7 @@ use std::sync::atomic::AtomicU64;
 
 use bytemuck::Pod;
 
+pub(crate) use self::comparison::first_difference;
 pub use self::description::Schema;
 use self::description::{Content, Description};
 pub(crate) use self::encoding::{KnownTypes, MAX_ENCODED_BYTES, MAX_TYPE_BYTES};
