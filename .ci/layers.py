@@ -12,7 +12,7 @@ SOURCE = Path(__file__).parent.parent / "runtime" / "src"
 ROWS = {
     "": [
         "fuzzing",
-        "relay state",
+        "relay state binding",
         "actor",
         "join",
         "inspect",

@@ -52,6 +52,8 @@
 
 // The layers, from the top down. Each imports only those below it: `docs/architecture.md` has the map.
 
+#[doc(hidden)]
+pub mod binding;
 #[cfg(feature = "relay")]
 pub mod relay;
 #[cfg(feature = "actors")]

@@ -386,7 +386,19 @@ impl Fanout {
         envelope: &Envelope<'_>,
         payload: &[u8],
     ) -> Result<usize> {
-        let count = match self.quick_plan(envelope.priority) {
+        match self.publish_by_short_way(envelope, payload) {
+            Some(count) => Ok(count),
+            None => self.publish_otherwise(when_full, envelope, payload),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn publish_by_short_way(
+        &mut self,
+        envelope: &Envelope<'_>,
+        payload: &[u8],
+    ) -> Option<usize> {
+        match self.quick_plan(envelope.priority) {
             Plan::Latest(at) => self.replace_latest(at as usize, envelope, payload),
             plan @ (Plan::Own(_) | Plan::Shared) => {
                 self.follow_short_with_postmark(plan, envelope, payload)
@@ -395,10 +407,6 @@ impl Fanout {
                 self.publish_to_sole_queue(envelope, payload).then_some(1)
             }
             Plan::General | Plan::Nowhere => None,
-        };
-        match count {
-            Some(count) => Ok(count),
-            None => self.publish_otherwise(when_full, envelope, payload),
         }
     }
 
@@ -632,7 +640,6 @@ impl Fanout {
     }
 
     /// For a caller that found the ring to `slow` full and waits by itself: has it woken when there is room.
-    #[cfg(feature = "tokio")]
     pub(super) fn ask_for_room(
         &mut self,
         slow: &crate::Reference,
@@ -654,7 +661,7 @@ impl Fanout {
         };
         let blocked = ring.ask_for_room(outbox, envelope, bytes, is_long);
         if blocked.is_none() {
-            outbox.endpoint().async_room.notify_one();
+            outbox.endpoint().wake_outbox();
         }
         blocked
     }

@@ -19,7 +19,8 @@ mod queues;
 mod roster;
 mod scope;
 mod sharing;
-pub(crate) mod subscription;
+pub(crate) mod steps;
+mod subscription;
 
 pub(crate) use patterns::PatternList;
 pub use publication::{PlainPublication, Publication};
@@ -29,6 +30,7 @@ pub(crate) use queues::NoRoom;
 #[cfg(feature = "relay")]
 pub use queues::QueueTerms;
 pub(crate) use roster::stream_of;
+pub use steps::PublishWait;
 pub use subscription::Subscription;
 pub(crate) use subscription::Terms;
 #[cfg(feature = "actors")]

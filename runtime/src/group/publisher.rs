@@ -8,6 +8,8 @@ use std::time::Duration;
 use bytemuck::Pod;
 use nearwire_shm::biased::{Entered, Owner, Visit};
 
+#[cfg(feature = "tokio")]
+use super::PublishWait;
 use super::fanout::Fanout;
 use super::meter::Counters;
 use super::roster::Roster;
@@ -33,9 +35,9 @@ use crate::{
 /// [close](Self::close) the publisher rather than drop it.
 pub struct Publisher {
     /// The service thread [tends](Fanout::tend) it while the publisher is idle.
-    fanout: Owner<Fanout, Counters>,
+    pub(super) fanout: Owner<Fanout, Counters>,
     when_full: WhenFull,
-    endpoint: Arc<Endpoint>,
+    pub(super) endpoint: Arc<Endpoint>,
     /// Where values are encoded.
     #[cfg(feature = "serde")]
     scratch: Vec<u8>,
@@ -117,12 +119,12 @@ impl PublisherBuilder {
 }
 
 #[inline(always)]
-fn enter(fanout: &mut Owner<Fanout, Counters>) -> Result<Entered<'_, Fanout>> {
+pub(super) fn enter(fanout: &mut Owner<Fanout, Counters>) -> Result<Entered<'_, Fanout>> {
     enter_to_publish(fanout).map(|(fanout, _)| fanout)
 }
 
 #[inline(always)]
-fn enter_to_publish(
+pub(super) fn enter_to_publish(
     fanout: &mut Owner<Fanout, Counters>,
 ) -> Result<(Entered<'_, Fanout>, &Counters)> {
     // Not `ok_or`: an error that is made for nothing would have to be dropped.
@@ -229,54 +231,20 @@ impl Publisher {
         envelope: impl Into<Envelope<'e>>,
         payload: &[u8],
     ) -> Result<usize> {
-        let (envelope, when_full, mut backoff) =
-            (envelope.into(), self.when_full.for_one_message(), Backoff::new());
+        let (envelope, mut wait) = (envelope.into(), PublishWait::default());
         tokio::task::coop::consume_budget().await;
-        let Some(deadline) = when_full.deadline() else {
-            return self.publish(envelope, payload);
-        };
-        {
-            let (mut fanout, counters) = enter_to_publish(&mut self.fanout)?;
-            if let Some(count) = fanout.publish_at_once(&envelope, payload) {
-                counters.count(payload.len(), envelope.blobs);
-                return Ok(count);
-            }
-        }
-        let is_long = Deadline::after(crate::send::LONG_THROTTLING);
         loop {
-            let (mut fanout, counters) = enter_to_publish(&mut self.fanout)?;
-            let mut awaited = "room in the ring to";
-            let (slow, _blocked) = match fanout.make_ready(WhenFull::Fail, &envelope, payload.len())
-            {
-                Ok(()) => {
-                    let count = fanout.send(when_full, &envelope, payload)?;
-                    counters.count(payload.len(), envelope.blobs);
-                    return Ok(count);
-                }
-                Err(Error::Full { queue: Some(_), .. }) => {
-                    awaited = super::queues::AWAITED_MEMBER;
-                    let queues = fanout.roster.queues.as_mut();
-                    (self.endpoint.reference.clone(), queues.map(|it| it.ask_for_room(is_long)))
-                }
-                Err(Error::Full { to, .. }) => {
-                    let blocked = fanout.ask_for_room(&to, &envelope, payload.len(), is_long);
-                    (to, blocked)
-                }
-                Err(Error::OverBudget { need_bytes, budget_bytes, .. })
-                    if need_bytes <= budget_bytes =>
-                {
-                    (self.endpoint.reference.clone(), None)
-                }
-                Err(error) => return Err(error),
-            };
-            drop(fanout);
-            if self.endpoint.is_stopped() {
-                return Err(Error::Stopped);
+            match self.publish_step(envelope, payload, self.when_full, &mut wait)? {
+                Look::Found(count) => return Ok(count),
+                Look::Later(interval) => self.sleep_until_woken(interval).await,
             }
-            let interval =
-                backoff.next(deadline).ok_or(Error::TimedOut { awaited, worker: slow })?;
-            let _ = tokio::time::timeout(interval, self.endpoint.async_room.notified()).await;
         }
+    }
+
+    #[cfg(feature = "tokio")]
+    async fn sleep_until_woken(&mut self, most: Duration) {
+        // A wake-up since the last step has left a permit.
+        let _ = tokio::time::timeout(most, self.endpoint.async_room.notified()).await;
     }
 
     /// Publishes a plain value, for [`Message::plain`](crate::Message::plain).
@@ -402,20 +370,9 @@ impl Publisher {
     /// Changes nothing.
     #[cfg(feature = "tokio")]
     pub async fn wait_for_queues_async(&mut self, timeout: Duration) -> Result<()> {
-        let (deadline, mut backoff) = (Deadline::after(timeout), Backoff::new());
-        while self.unfinished()? > 0 {
-            if self.endpoint.is_stopped() {
-                return Err(Error::Stopped);
-            }
-            let interval = backoff.next(deadline).ok_or_else(|| Error::TimedOut {
-                awaited: super::queues::AWAITED_FINISH,
-                worker: self.endpoint.reference.clone(),
-            })?;
-            if let Some(queues) = &mut enter(&mut self.fanout)?.roster.queues {
-                queues.announce();
-                queues.ask_for_wake_up();
-            }
-            let _ = tokio::time::timeout(interval, self.endpoint.async_room.notified()).await;
+        let mut wait = PublishWait::default();
+        while let Look::Later(interval) = self.wait_for_queues_step(timeout, &mut wait)? {
+            self.sleep_until_woken(interval).await;
         }
         Ok(())
     }

@@ -185,16 +185,21 @@ impl Outbox {
     ) -> Result<()> {
         let routing = caller.routing(role);
         let envelope = envelope.priority(Default::default()).routed(&routing);
-        let link = match self.links.find_for_replies(&caller.worker) {
-            Some(link) => link,
-            None => self.link_for_replies(&caller.worker)?,
-        };
-        let mut sender = self.sender_of(link);
+        let mut sender = self.sender_of_answer(caller)?;
         if sender.send_at_once(&envelope, payload).is_some() {
             return Ok(());
         }
         // Copies, or the originals would be put on the stack before each reply.
         answer_patiently(sender, caller, envelope.routed(&Routing { ..routing }), payload)
+    }
+
+    #[inline(always)]
+    pub(super) fn sender_of_answer(&mut self, caller: &Caller) -> Result<Sender<'_>> {
+        let link = match self.links.find_for_replies(&caller.worker) {
+            Some(link) => link,
+            None => self.link_for_replies(&caller.worker)?,
+        };
+        Ok(self.sender_of(link))
     }
 
     #[cold]
@@ -215,11 +220,19 @@ impl Outbox {
 
     #[cold]
     fn open_replies(&mut self) -> Result<()> {
+        let inbox = self.open_inbox_for_replies()?;
+        self.replies = Some(Box::new(Replies { inbox, calls: 0, last_lengths: (0, 0) }));
+        Ok(())
+    }
+
+    /// Opens the inbox to which replies come. A worker can have only one, so a binding that opens it makes all its calls
+    /// by [`call_step`](Self::call_step).
+    #[doc(hidden)]
+    pub fn open_inbox_for_replies(&self) -> Result<Inbox> {
         let reference = self.reference().reply_address();
         let inbox = Inbox::open(self.worker.domain.clone(), reference, self.spinner.wait())?;
         self.worker.endpoint.stop_too(inbox.stop_handle().0);
-        self.replies = Some(Box::new(Replies { inbox, calls: 0, last_lengths: (0, 0) }));
-        Ok(())
+        Ok(inbox)
     }
 
     #[inline(always)]
@@ -228,7 +241,7 @@ impl Outbox {
     }
 
     #[inline(always)]
-    fn sender_of_call(&mut self, target: Target<'_>) -> Result<Sender<'_>> {
+    pub(super) fn sender_of_call(&mut self, target: Target<'_>) -> Result<Sender<'_>> {
         let sender = self.to(target)?;
         if sender.receiver() == sender.outbox.reference() {
             return Err(Error::OwnCall { worker: sender.receiver().clone() });
@@ -271,15 +284,19 @@ fn answer_patiently(
     envelope: Envelope<'_>,
     payload: &[u8],
 ) -> Result<()> {
-    // A plain caller reads its replies at each call, so its ring is full only of late ones.
-    let mut sender = sender.when_full(match caller.worker.guest() {
-        Some(_) => WhenFull::Wait,
-        None => WhenFull::Timeout(REPLY_PATIENCE),
-    });
+    let mut sender = sender.when_full(when_answer_is_full(caller));
     match sender.send(envelope, payload) {
         // That may be the news of an outage which ended before this call was made.
         Err(Error::Unreachable { .. }) => sender.send(envelope, payload).map(drop),
         sent => sent.map(drop),
+    }
+}
+
+pub(super) fn when_answer_is_full(caller: &Caller) -> WhenFull {
+    match caller.worker.guest() {
+        Some(_) => WhenFull::Wait,
+        // A plain caller reads its replies while it waits for any, so its ring stays full only of late ones.
+        None => WhenFull::Timeout(REPLY_PATIENCE),
     }
 }
 
@@ -315,6 +332,7 @@ fn end_call(links: &mut Links, error: Error) -> Error {
     error
 }
 
-fn timed_out(callee: &Reference) -> Error {
+/// The error of a call whose reply has not come in time.
+pub(crate) fn timed_out(callee: &Reference) -> Error {
     Error::TimedOut { awaited: "a reply from", worker: callee.clone() }
 }

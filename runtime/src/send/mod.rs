@@ -26,10 +26,12 @@ mod shared;
 mod shortcuts;
 mod signals;
 mod slot;
+mod steps;
 mod waiting;
 mod work;
 
 pub(crate) use backlog::{Backlog, SendStatus};
+pub(crate) use call::timed_out;
 pub(crate) use links::LinkId;
 pub(crate) use open::try_making_ring;
 pub use outbox::Outbox;
@@ -39,4 +41,5 @@ pub(crate) use sender::check_alignment;
 pub use sender::{Batch, Sender};
 pub(crate) use shared::{Readiness, SharedRing};
 pub use slot::{PlainSlot, Slot};
+pub use steps::SendWait;
 pub(crate) use waiting::LONG_THROTTLING;

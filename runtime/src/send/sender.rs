@@ -169,7 +169,7 @@ impl<'a> Sender<'a> {
 
     /// As [`send_at_once`](Self::send_at_once), for a message with pooled blobs.
     #[inline(always)]
-    fn send_attachments_at_once(
+    pub(super) fn send_attachments_at_once(
         &mut self,
         envelope: &Envelope<'_>,
         payload: &[u8],

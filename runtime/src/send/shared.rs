@@ -384,7 +384,6 @@ impl SharedRing {
     }
 
     /// As [`Sender::ask_for_room`](super::Sender::ask_for_room). Gives nothing if this ring is not what is full.
-    #[cfg(feature = "tokio")]
     pub(crate) fn ask_for_room(
         &mut self,
         outbox: &mut Outbox,

@@ -24,6 +24,7 @@ pub(super) enum Obstacle {
 }
 
 /// A send that is waiting.
+#[derive(Debug)]
 pub(super) struct Waiting {
     deadline: Deadline,
     backoff: Backoff,
@@ -34,7 +35,6 @@ pub(super) struct Waiting {
 
 impl Waiting {
     /// For a caller that keeps the time itself, and shows itself as blocked.
-    #[cfg(feature = "tokio")]
     pub(super) fn unbounded(is_long: Deadline) -> Self {
         Self {
             deadline: Deadline::NEVER,
@@ -220,7 +220,6 @@ impl Sender<'_> {
 
     /// For a caller that found the ring full and waits by itself: has it woken when there is room, and shows it
     /// as blocked.
-    #[cfg(feature = "tokio")]
     pub(crate) fn ask_for_room(
         &mut self,
         envelope: Envelope<'_>,
@@ -234,7 +233,7 @@ impl Sender<'_> {
                     // Dropping a slot undoes what was prepared.
                     drop(self.prepared_slot(envelope, payload_bytes));
                 }
-                self.outbox.endpoint().async_room.notify_one();
+                self.outbox.endpoint().wake_outbox();
             }
         }
         let meter = self.meter(envelope.priority);

@@ -90,6 +90,8 @@ pub(crate) struct Endpoint {
     pub(crate) descriptor: OnceLock<Arc<OwnedFd>>,
     /// What the outbox sleeps on while a ring is full, and a pool while the budget is used up.
     pub(crate) room: Futex,
+    /// The eventfd that an event loop polls in place of `room`, once one has asked for it.
+    pub(crate) room_descriptor: OnceLock<OwnedFd>,
     #[cfg(feature = "tokio")]
     pub(crate) async_room: tokio::sync::Notify,
 }
@@ -122,6 +124,7 @@ impl Endpoint {
             doorbell,
             descriptor: OnceLock::new(),
             room: Futex::default(),
+            room_descriptor: OnceLock::new(),
             #[cfg(feature = "tokio")]
             async_room: tokio::sync::Notify::new(),
         }
@@ -189,6 +192,10 @@ impl Endpoint {
             proxy.wake();
         }
         self.room.wake();
+        if let Some(descriptor) = self.room_descriptor.get() {
+            // A count that cannot grow is readable already.
+            let _ = nix::unistd::write(descriptor, &1_u64.to_ne_bytes());
+        }
         #[cfg(feature = "tokio")]
         {
             // Several outboxes of one worker may wait at the same time.

@@ -172,12 +172,24 @@ impl Spinner {
     }
 }
 
-/// What came of one look at something that is waited for with a [`Backoff`].
+/// What came of one look at something that is waited for.
 #[derive(Debug)]
-pub(crate) enum Look<T> {
+pub enum Look<T> {
+    /// The wait is over.
     Found(T),
     /// Look again after so long at most.
     Later(Duration),
+}
+
+impl<T> Look<T> {
+    /// Converts what was found.
+    #[inline]
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Look<U> {
+        match self {
+            Self::Found(found) => Look::Found(convert(found)),
+            Self::Later(interval) => Look::Later(interval),
+        }
+    }
 }
 
 /// Growing pauses, for waits on things that may change without a wake-up: a name in the rendezvous,

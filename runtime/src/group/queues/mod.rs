@@ -25,7 +25,6 @@ use self::assignments::{Choice, MOST_ENDED_MEMBERS};
 use self::links::{Attempt, Contact, Links, Members};
 use self::pace::Looks;
 pub use self::terms::QueueTerms;
-#[cfg(feature = "tokio")]
 pub(super) use self::waiting::{AWAITED_FINISH, AWAITED_MEMBER};
 use super::member::Source;
 use super::subscription::compile;

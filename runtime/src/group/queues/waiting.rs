@@ -70,7 +70,6 @@ impl Queues {
 
     /// For a caller that has found a queue full and waits by itself: has it woken when a member has finished more, and
     /// shows it as blocked.
-    #[cfg(feature = "tokio")]
     pub(crate) fn ask_for_room(&mut self, is_long: Deadline) -> Blocked {
         self.report_if_long(is_long);
         self.ask_for_wake_up();
@@ -78,10 +77,9 @@ impl Queues {
     }
 
     /// Has a task that waits for the publisher's worker woken when a member has finished more.
-    #[cfg(feature = "tokio")]
     pub(crate) fn ask_for_wake_up(&mut self) {
         if self.ask_for_finish() {
-            self.links.outbox.endpoint().async_room.notify_one();
+            self.links.outbox.endpoint().wake_outbox();
         }
     }
 

@@ -1,0 +1,133 @@
+//! What the Python package stands on. It is released in step with that, and is no part of the stable API.
+//!
+//! Python must look for Ctrl-C during a wait, lets several threads use one worker, and has an event loop of its own. So
+//! it waits by itself, between **steps**. A step either does all of its work or none, and then gives a [`Look::Later`]
+//! and has asked for a wake-up. Its caller may use the outbox for other messages meanwhile, and may give up at any
+//! time. The steps are hidden methods of [`Sender`](crate::Sender), [`Outbox`](crate::Outbox) and [`Publisher`](crate::Publisher).
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use nearwire_shm::descriptor::above_standard;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+pub use crate::group::PublishWait;
+use crate::message::label::Role;
+pub use crate::send::SendWait;
+use crate::service::waits::Blocked;
+use crate::service::{Endpoint, Event, Process};
+use crate::types::Cause;
+pub use crate::types::wait::Look;
+use crate::{Ending, Error, Inbox, Message, Reference, Result, StopHandle, Via};
+
+/// Waits for, and ends the waits of, the steps and the receives of one inbox's worker. Any thread may use it, though not
+/// in the child of a `fork`. It keeps nothing of the worker alive.
+#[derive(Clone, Debug)]
+pub struct Wakeups {
+    endpoint: Weak<Endpoint>,
+    process: Weak<Process>,
+}
+
+/// Shows a worker as waiting for a reply, until it is dropped.
+#[derive(Debug)]
+pub struct AwaitedReply {
+    _blocked: Blocked,
+}
+
+impl Wakeups {
+    /// Those of an inbox, and of the outbox, pools and publishers that belong with it.
+    pub fn of(inbox: &Inbox) -> Self {
+        Self {
+            endpoint: Arc::downgrade(inbox.endpoint()),
+            process: Arc::downgrade(&inbox.worker().domain.membership.process),
+        }
+    }
+
+    /// Take one before a step, for the [`wait`](Self::wait) after it.
+    pub fn ticket(&self) -> u32 {
+        self.endpoint.upgrade().map_or(0, |endpoint| endpoint.room.ticket())
+    }
+
+    /// Sleeps until a step may come further than the one for which the ticket was taken, or for `most`.
+    pub fn wait(&self, ticket: u32, most: Duration) {
+        if let Some(endpoint) = self.endpoint.upgrade() {
+            endpoint.room.wait(ticket, Some(most));
+        }
+    }
+
+    /// An eventfd that is written whenever a [`wait`](Self::wait) would end. Read it before the next step.
+    pub fn descriptor(&self) -> Result<OwnedFd> {
+        let endpoint = self.endpoint.upgrade().ok_or(Error::Stopped)?;
+        let failed = |error| Error::system("making a pollable descriptor", error);
+        let shared = match endpoint.room_descriptor.get() {
+            Some(shared) => shared,
+            None => {
+                let made = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+                let made =
+                    made.map_err(Into::into).and_then(|made| above_standard(OwnedFd::from(made)));
+                let made = made.map_err(failed)?;
+                endpoint.room_descriptor.get_or_init(|| made)
+            }
+        };
+        shared.as_fd().try_clone_to_owned().map_err(failed)
+    }
+
+    /// Has the current or the next receive fail once with [`Error::Stopped`], and the inbox's descriptor become readable.
+    pub fn interrupt_receive(&self) {
+        if let Some(endpoint) = self.endpoint.upgrade() {
+            endpoint.post(Event::Notice(Error::Stopped));
+        }
+    }
+
+    /// The worker's stop handle, unless nothing is left of the worker.
+    pub fn stop_handle(&self) -> Option<StopHandle> {
+        self.endpoint.upgrade().map(StopHandle)
+    }
+
+    /// For the inbox of replies: has a receive fail with [`Error::Ending`] when the callee ends.
+    pub fn monitor_callee(&self, callee: &Reference) {
+        if let (Some(endpoint), Some(process)) = (self.endpoint.upgrade(), self.process.upgrade()) {
+            process.control().watch(&endpoint, endpoint.number(), callee, Via::Monitor);
+        }
+    }
+
+    /// Shows the worker as waiting for a reply.
+    pub fn await_reply(&self, callee: &Reference) -> Option<AwaitedReply> {
+        let endpoint = self.endpoint.upgrade()?;
+        let _blocked = Blocked::new(endpoint, Cause::Reply, Some(callee.identity()), None);
+        Some(AwaitedReply { _blocked })
+    }
+}
+
+/// For a message in the [inbox of replies](crate::Outbox::open_inbox_for_replies): the number of the call that it answers, and
+/// the call's error if it is a refusal.
+pub fn answered_call(message: &Message<'_>) -> (u64, Option<Error>) {
+    let is_refusal = message.role() != Role::Reply;
+    (message.tag(), is_refusal.then(|| Error::refused(message.sender(), message.payload())))
+}
+
+/// The error of a call whose callee has ended.
+pub fn unanswered(ending: &Ending) -> Error {
+    Error::Unanswered { callee: ending.worker.clone(), reason: ending.reason.clone() }
+}
+
+/// The error of a call whose reply has not come in time.
+pub fn reply_timed_out(callee: &Reference) -> Error {
+    crate::send::timed_out(callee)
+}
+
+/// The error of any other wait whose deadline has come.
+pub fn timed_out(awaited: &'static str, worker: &Reference) -> Error {
+    Error::TimedOut { awaited, worker: worker.clone() }
+}
+
+/// Frees the name of a worker that was split, as dropping a whole one does first.
+pub fn release_name(inbox: &Inbox) {
+    inbox.worker().release_name();
+}
+
+/// The worker's name in errors: its address, or its number if it has none.
+pub fn entry_name(worker: &Reference) -> String {
+    worker.entry_name().as_str().into()
+}
