@@ -55,6 +55,8 @@ typedef struct nw_payload_type nw_payload_type;
 typedef struct nw_pool nw_pool;
 // A blob that is being written.
 typedef struct nw_blob_mut nw_blob_mut;
+// An array that is being written.
+typedef struct nw_array_mut nw_array_mut;
 // Read-only bytes that are passed by handle.
 typedef struct nw_blob nw_blob;
 // A file or a descriptor to make blobs of.
@@ -190,6 +192,30 @@ enum nw_severity NW_INT32 {
     NW_SEVERITY_CRITICAL = 3,
 };
 NW_TYPEDEF(nw_severity)
+
+// The numbers that an array can hold, by NumPy's names, in this host's byte order.
+enum nw_number NW_INT32 {
+    // Any other type, such as a struct.
+    NW_NUMBER_NONE = 0,
+    // One byte, which is zero for false.
+    NW_NUMBER_BOOL = 1,
+    NW_NUMBER_UINT8 = 2,
+    NW_NUMBER_UINT16 = 3,
+    NW_NUMBER_UINT32 = 4,
+    NW_NUMBER_UINT64 = 5,
+    NW_NUMBER_INT8 = 6,
+    NW_NUMBER_INT16 = 7,
+    NW_NUMBER_INT32 = 8,
+    NW_NUMBER_INT64 = 9,
+    NW_NUMBER_FLOAT16 = 10,
+    NW_NUMBER_FLOAT32 = 11,
+    NW_NUMBER_FLOAT64 = 12,
+    // Two floats: the real part, and then the imaginary one.
+    NW_NUMBER_COMPLEX64 = 13,
+    // Two doubles.
+    NW_NUMBER_COMPLEX128 = 14,
+};
+NW_TYPEDEF(nw_number)
 
 // Where memory goes.
 enum nw_placement NW_INT32 {
@@ -415,6 +441,31 @@ typedef struct nw_alarm {
     // For people: the origin's address, or else its program and pid.
     const char *origin_name;
 } nw_alarm;
+
+// The type of an array's elements, from nw_numbers, nw_structs, nw_dtype or nw_any_elements. At
+// most one field is set.
+typedef struct nw_elements {
+    nw_number number;
+    // A struct. NumPy sees the names and offsets of its fields.
+    const nw_payload_type *payload_type;
+    // Any type as a .npy header spells it, with the quotes: "'<M8[ns]'".
+    const char *dtype;
+} nw_elements;
+
+// A view of an array, which keeps its blob alive.
+typedef struct nw_array {
+    // In C order. Never write to them.
+    const void *elements;
+    size_t element_count;
+    // The size of one element.
+    size_t element_bytes;
+    // The length of each dimension. With no dimensions there is one element.
+    const size_t *shape;
+    size_t dimensions;
+    nw_number number;
+    // The library's own.
+    void *internal;
+} nw_array;
 
 // Says that no one holds a blob any more. If `is_tainted`, track of it was lost and someone may be
 // reading it still. It runs on a thread that the library keeps for callbacks, where it may block and
@@ -834,6 +885,52 @@ nw_status nw_alarm_watch_recv(struct nw_alarm_watch *watch,
 //
 // Threads: any.
 nw_status nw_alarm_watch_close(struct nw_alarm_watch *watch);
+
+// Allocates an array to write, as `nw_pool_allocate` does a blob. `shape` has the length of each
+// dimension, of which the last varies fastest. `elements` is lent until the caller freezes or frees
+// `array`. Their size goes to `size_bytes`, which may be null.
+//
+// Threads: any.
+nw_status nw_pool_array(const nw_pool *pool,
+                        struct nw_elements type,
+                        const size_t *shape,
+                        size_t dimensions,
+                        nw_array_mut **array,
+                        void **elements,
+                        size_t *size_bytes);
+
+// Makes `written` a read-only blob, which the caller frees. If it succeeds, `written` is gone.
+//
+// Threads: any.
+nw_status nw_array_mut_freeze(nw_array_mut *written, nw_blob **blob);
+
+// Frees an array that was not frozen.
+//
+// Threads: any.
+nw_status nw_array_mut_free(nw_array_mut *array);
+
+// Says whether a blob starts as an array does. It reads only the first bytes.
+//
+// Threads: any.
+nw_status nw_blob_is_array(const nw_blob *blob, bool *is_array);
+
+// Reads a blob as an array. Elements of another `type` give `NW_WRONG_TYPE`, and a blob that is no
+// array gives `NW_INVALID`. The caller frees `array`, which may outlive `blob` and its message.
+//
+// Threads: any.
+nw_status nw_blob_array(const nw_blob *blob,
+                        struct nw_elements type,
+                        const struct nw_array **array);
+
+// Lends the type of an array's elements as nw_dtype takes it, for as long as the view.
+//
+// Threads: any.
+nw_status nw_array_dtype(const struct nw_array *array, const char **dtype);
+
+// Frees the view of an array.
+//
+// Threads: any.
+nw_status nw_array_free(const struct nw_array *array);
 
 // Opens a file, at its present size, to make blobs of. The caller frees `backing`.
 //
@@ -2005,6 +2102,27 @@ static inline nw_target nw_to_reference(const nw_reference *reference) {
     nw_target target = {NULL, reference};
     return target;
 }
+
+// Elements that are numbers.
+static inline nw_elements nw_numbers(nw_number number) {
+    nw_elements elements = {number, NULL, NULL};
+    return elements;
+}
+
+// Elements that are structs of a declared type.
+static inline nw_elements nw_structs(const nw_payload_type *payload_type) {
+    nw_elements elements = {NW_NUMBER_NONE, payload_type, NULL};
+    return elements;
+}
+
+// Elements of any type that NumPy has, as a .npy header spells it.
+static inline nw_elements nw_dtype(const char *dtype) {
+    nw_elements elements = {NW_NUMBER_NONE, NULL, dtype};
+    return elements;
+}
+
+// For nw_blob_array: elements of whatever type.
+static inline nw_elements nw_any_elements(void) { return nw_numbers(NW_NUMBER_NONE); }
 
 #ifndef __cplusplus
 

@@ -310,6 +310,25 @@ struct JsonBlob {
     bytes: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
+    #[serde(flatten)]
+    array: Option<JsonArray>,
+}
+
+#[derive(Serialize)]
+struct JsonArray {
+    shape: Vec<usize>,
+    dtype: String,
+}
+
+impl JsonArray {
+    /// Gives nothing for a blob that is no array. One that only starts like an array is reported.
+    fn of(blob: &Blob) -> Option<Self> {
+        if !blob.is_array() {
+            return None;
+        }
+        let array = blob.array().inspect_err(|error| tracing::warn!("{error}")).ok()?;
+        Some(Self { shape: array.shape().into(), dtype: array.element_type().to_string() })
+    }
 }
 
 impl JsonBlob {
@@ -318,10 +337,14 @@ impl JsonBlob {
         let saved = shelf.map(|shelf| shelf.save(blob)).transpose()?;
         let path = saved
             .and_then(|saved| saved.inspect_err(|error| tracing::warn!("not saved: {error}")).ok());
+        let array = JsonArray::of(blob);
+        if let (Some(JsonArray { shape, dtype }), false) = (&array, is_json) {
+            note(format_args!("array of shape {shape:?} and dtype {dtype}"));
+        }
         if let (Some(path), false) = (&path, is_json) {
             note(format_args!("saved {} bytes as {path:?}", blob.len()));
         }
-        Ok(Self { bytes: blob.len(), path: path.map(|path| path.display().to_string()) })
+        Ok(Self { bytes: blob.len(), path: path.map(|path| path.display().to_string()), array })
     }
 }
 

@@ -11,6 +11,7 @@ mod action;
 mod actor;
 mod alarm;
 mod argument;
+mod array;
 mod backing;
 mod blob;
 mod broker;

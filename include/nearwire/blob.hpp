@@ -5,6 +5,11 @@
 
 namespace nearwire {
 
+// array.hpp has these, and the functions that give them.
+template <class T = void> class Array;
+template <class T> class ArrayMut;
+class ShapeView;
+
 // Read-only bytes.
 class BlobView {
 public:
@@ -17,6 +22,9 @@ public:
         const auto size = detail::get<std::size_t>(nw_blob_bytes, blob_, &data);
         return {static_cast<const char *>(data), size};
     }
+    [[nodiscard]] bool is_array() const { return detail::get<bool>(nw_blob_is_array, blob_); }
+    // Throws NW_WRONG_TYPE unless the elements are of T. With no T, they may have any type.
+    template <class T = void> [[nodiscard]] Array<T> array() const;
     // The node that holds its pages, or -1.
     [[nodiscard]] std::int64_t node() const {
         return detail::get<std::int64_t>(nw_blob_node, blob_);
@@ -91,6 +99,14 @@ public:
         bytes.copy(blob.data(), bytes.size());
         return blob.freeze();
     }
+
+    // As in `pool.array<std::uint8_t>({1080, 1920, 3})`.
+    template <class T> [[nodiscard]] ArrayMut<T> array(std::initializer_list<std::size_t> shape) const;
+    template <class T> [[nodiscard]] ArrayMut<T> array(const ShapeView &shape) const;
+    // An array of any type that nw_dtype takes, whose bytes are written as values of T.
+    template <class T>
+    [[nodiscard]] ArrayMut<T> array(std::initializer_list<std::size_t> shape, const Text &dtype) const;
+    template <class T> [[nodiscard]] ArrayMut<T> array(const ShapeView &shape, const Text &dtype) const;
 
 private:
     detail::Handle<nw_pool, nw_pool_free> pool_;

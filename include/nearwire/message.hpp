@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "blob.hpp"
+#include "array.hpp"
 #include "names.hpp"
 #include "types.hpp"
 

@@ -143,6 +143,21 @@ fn payloads_and_blobs_of_every_size_cross() {
 }
 
 #[test]
+fn arrays_cross_with_their_shape_and_type() {
+    let (a, b) = pair();
+    let mut sink = b.open("sink");
+    let mut source = a.open_for("sink");
+    for shape in [&[3][..], &[0, 2], &[480, 640]] {
+        let mut array = source.pool().array::<u64>(shape).unwrap();
+        let values: Vec<_> = (0..array.len() as u64).collect();
+        array.copy_from_slice(&values);
+        source.send("sink", Envelope::new("").blobs(&[array.freeze().into()]), b"odd").unwrap();
+        let array = sink.recv_timeout(LONG).unwrap().blobs()[0].array().unwrap();
+        assert!(array.shape() == shape && array.values::<u64>().unwrap() == values);
+    }
+}
+
+#[test]
 fn large_payloads_go_on_crossing_to_a_receiver_that_holds_them_all() {
     let (a, b) = pair();
     let (mut sink, payload) = (b.open("sink"), vec![7; 4 << 20]);

@@ -72,3 +72,25 @@ fn a_blob_that_cannot_be_read_is_reported_and_the_others_are_saved() {
     assert_says(outcome.stderr, &["not saved", "\"gpu\"", "saved 4 bytes"]);
     assert_eq!(fs::read(folder.join("blob-000001")).unwrap(), b"good");
 }
+
+#[test]
+fn a_npy_file_is_sent_as_an_array_whose_shape_and_type_are_shown() {
+    let stage = Stage::new();
+    let path = |name: &str| stage.folder().join(name).into_os_string().into_string().unwrap();
+    let array = stage.open("maker").pool().array::<f32>(&[4, 5]).unwrap().freeze();
+    let bytes = array.blob().bytes().unwrap();
+    fs::write(path("whole.npy"), bytes).unwrap();
+    fs::write(path("cut.npy"), &bytes[..130]).unwrap();
+
+    let sink = start_ready(&stage, &["recv", "sink", "--count", "1", "--json"]);
+    run(&stage, &["send", "sink", "", "--blob", &path("whole.npy")], b"").succeeded();
+    let expected = json!([{"bytes": 208, "shape": [4, 5], "dtype": "float32"}]);
+    assert_eq!(sink.finish(b"").objects()[0]["blobs"], expected);
+
+    let viewer = start_ready(&stage, &["sub", "frames", "--count", "1"]);
+    let blobs = ["--blob", &path("whole.npy"), "--blob", &path("cut.npy")];
+    run(&stage, &[&["pub", "frames", "text"][..], &blobs].concat(), b"").succeeded();
+    let outcome = viewer.finish(b"");
+    assert_eq!((outcome.status, &*outcome.stdout), (0, &b"text\n"[..]));
+    assert_says(outcome.stderr, &["array of shape [4, 5] and dtype float32", "need 80 bytes"]);
+}

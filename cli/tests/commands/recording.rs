@@ -86,6 +86,23 @@ fn a_replay_gives_all_that_was_published_and_so_does_a_file_of_version_1() {
     }
 }
 
+#[test]
+fn an_array_is_replayed_with_its_shape_and_type() {
+    let (stage, values) = (Stage::new(), [1.5, 2.5, 3.5, 4.5, 5.5, 6.5]);
+    let recorder = start_ready(&stage, &["record", &path(&stage), "depths", "--count", "1"]);
+    let camera = stage.open("camera");
+    let mut depths = camera.pool().array::<f64>(&[2, 3]).unwrap();
+    depths.copy_from_slice(&values);
+    let mut publisher = camera.publisher("depths").open().unwrap();
+    publisher.publish(Envelope::new("").blobs(&[depths.freeze().into()]), b"odd").unwrap();
+    assert_eq!(recorder.finish(b"").status, 0);
+
+    let mut watcher = subscriber(&stage, &["depths"]);
+    replay(&stage, &path(&stage));
+    let depths = watcher.recv_timeout(LONG).unwrap().blobs()[0].array().unwrap();
+    assert_eq!((depths.shape(), depths.values().unwrap()), (&[2, 3][..], &values[..]));
+}
+
 /// Gives the messages that a replay, which has failed, says that it has played.
 #[track_caller]
 fn played_before_failure(outcome: Outcome, causes: &[&str], watcher: &mut Worker) -> Vec<Seen> {

@@ -30,6 +30,11 @@ struct Price {
     double value;
 };
 
+struct Point {
+    float x, y;
+};
+NEARWIRE_TYPE(Point, "Point", x, y);
+
 template <class Exercise> static void check_that_it_stops_allocating(Exercise exercise) {
     allocations = 0;
     exercise();
@@ -114,7 +119,23 @@ static void calls_and_replies_allocate_nothing() {
     callee.join();
 }
 
+static void arrays_allocate_nothing() {
+    nearwire::Worker source("source"), sink("sink");
+    const nearwire::Pool pool = source.pool();
+    check_that_it_stops_allocating([&] {
+        for (int count = 0; count < 2000; ++count) {
+            const nearwire::Blob image = pool.array<std::uint8_t>({1, 48, 64, 3}).freeze();
+            const nearwire::Blob points = pool.array<Point>({100}).freeze();
+            source.send("sink", nearwire::Envelope("image").blob(image));
+            source.send("sink", nearwire::Envelope("points").blob(points));
+            CHECK(sink.recv().blob(0).array<std::uint8_t>().shape()[2] == 64);
+            CHECK(sink.recv().blob(0).array<Point>().size() == 100);
+        }
+    });
+}
+
 int main() {
+    arrays_allocate_nothing();
     messages_allocate_nothing();
     handles_batches_and_publications_allocate_nothing();
     calls_and_replies_allocate_nothing();

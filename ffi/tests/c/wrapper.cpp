@@ -392,7 +392,53 @@ static void types_carry_their_fields_or_a_schema() {
     CHECK(strcmp(state.get("note", 60s)->type_info()->encoding, "jsonschema") == 0);
 }
 
+template <class T> static void check_that_it_crosses_as(nw_number number, const Pool &pool) {
+    const Blob blob = pool.array<T>({2, 3}).freeze();
+    CHECK(blob.array().number() == number && blob.array().bytes().size() == 6 * sizeof(T));
+    CHECK(blob.array<T>().size() == 6);
+}
+
+static void arrays_keep_their_shape_and_element_type() {
+    Worker source = Worker::unnamed(), sink = Worker::unnamed();
+    const Pool pool = source.pool();
+    ArrayMut<float> depths = pool.array<float>({2, 3});
+    std::fill(depths.begin(), depths.end(), 1.5F);
+    depths[5] = 4;
+    ArrayMut<Limits> limits = pool.array<Limits>(std::vector<std::size_t>{2});
+    limits[1] = {-1, 1, {2.5}};
+    source.send(sink.reference(), Envelope("arrays").blob(depths.freeze()).blob(limits.freeze()));
+    CHECK(depths.size() == 0 && depths.data() == nullptr);
+
+    std::optional<Message> message = sink.recv(60s);
+    THROWS(message->blob(0).array<double>(), NW_WRONG_TYPE, "float32 cannot be read as float64");
+    THROWS(message->blob(1).array<Limit>(), NW_WRONG_TYPE, "further field \"highest\"");
+    const Array<float> received = message->blob(0).array<float>();
+    const Array<Limits> structs = message->blob(1).array<Limits>();
+    message.reset();
+    CHECK(received.shape() == std::vector<std::size_t>({2, 3}) && received.shape()[1] == 3);
+    CHECK(std::count(received.begin(), received.end(), 1.5F) == 5 && received[5] == 4);
+    CHECK(structs.size() == 2 && structs[1].highest == 1 && structs[1].last.value == 2.5);
+    CHECK(pool.array<char>(received.shape(), received.dtype()).size() == 24);
+    CHECK(pool.array<int>({}).size() == 1 && pool.array<int>({0}).size() == 0);
+
+    const Blob times = pool.array<std::int64_t>({4}, "'<M8[ns]'").freeze();
+    CHECK(times.is_array() && strcmp(times.array().dtype(), "'<M8[ns]'") == 0);
+    CHECK(!pool.copy("text").is_array());
+    THROWS(pool.copy("text").array(), NW_INVALID, "not an array");
+
+    enum class Colour : std::int16_t {};
+    check_that_it_crosses_as<bool>(NW_NUMBER_BOOL, pool);
+    check_that_it_crosses_as<char>(NW_NUMBER_UINT8, pool);
+    check_that_it_crosses_as<Colour>(NW_NUMBER_INT16, pool);
+    check_that_it_crosses_as<unsigned>(NW_NUMBER_UINT32, pool);
+    check_that_it_crosses_as<long long>(NW_NUMBER_INT64, pool);
+    check_that_it_crosses_as<Float16>(NW_NUMBER_FLOAT16, pool);
+    check_that_it_crosses_as<std::complex<float>>(NW_NUMBER_COMPLEX64, pool);
+    check_that_it_crosses_as<std::complex<double>>(NW_NUMBER_COMPLEX128, pool);
+}
+
 int main() {
+    arrays_keep_their_shape_and_element_type();
     types_carry_their_fields_or_a_schema();
     a_sender_learns_what_an_ended_receiver_had_finished();
     handlers_take_notices_so_that_a_loop_needs_no_try();

@@ -1,4 +1,5 @@
-//! Any bytes that describe a type are refused, or give a type within the limits that can be written again.
+//! Any bytes that describe a type are refused, or give a type within the limits that can be written again. So it is
+//! with the header of an array.
 
 #![no_main]
 
@@ -19,9 +20,24 @@ fn as_struct(bytes: &[u8]) -> Vec<u8> {
     description
 }
 
+/// Spells bytes out as the dictionary of an array's header: a token for each byte of its descr and of its shape.
+fn as_dictionary(descr: &[u8], shape: &[u8]) -> Vec<u8> {
+    const TOKENS: [&str; 24] = [
+        "[('a', ", "), ('b', ", "), ('', ", "), (('t', '\\xe9'), ", ")]", "(", ")", ", ", ", (", ",)", "'<f4'", "'|u1'",
+        "'>i8'", "'<M8[ns]'", "'<c16'", "'|V0'", "'<U3'", "'|S", "'", "0", "1", "7", "4294967296", "[]",
+    ];
+    let spell = |bytes: &[u8]| -> String {
+        bytes.iter().map(|&byte| TOKENS[usize::from(byte) % TOKENS.len()]).collect()
+    };
+    let (descr, shape) = (spell(descr), spell(shape));
+    format!("{{'descr': {descr}, 'fortran_order': False, 'shape': ({shape})}}").into()
+}
+
 libfuzzer_sys::fuzz_target!(|input: (&[u8], &[u8])| {
     let (one, other) = input;
     nearwire::fuzzing::types(one, other);
     nearwire::fuzzing::types(&as_struct(one), &as_struct(other));
     nearwire::fuzzing::types(&as_struct(one), &as_struct(&[one, other].concat()));
+    nearwire::fuzzing::array(one);
+    nearwire::fuzzing::array(&as_dictionary(one, other));
 });

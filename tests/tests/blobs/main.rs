@@ -1,5 +1,6 @@
 //! Blobs, across real processes.
 
+mod arrays;
 mod backings;
 mod budget;
 mod callbacks;

@@ -10,6 +10,8 @@ mod element_type;
 mod frozen;
 mod header;
 mod literal;
+#[cfg(test)]
+mod tests;
 mod writable;
 
 pub use element_type::{Element, ElementKind, ElementType};

@@ -103,12 +103,6 @@ impl<T> ArrayMut<T> {
     pub fn freeze(self) -> Array {
         Array { blob: self.blob.freeze(), header: self.header }
     }
-
-    /// The blob, with its header written, and where the elements start in it. The C library has one handle for both.
-    #[doc(hidden)]
-    pub fn into_blob(self) -> (BlobMut, usize) {
-        (self.blob, self.header.size_bytes)
-    }
 }
 
 // The casts hold, because the elements start at a line and no `Element` needs more alignment than that.
