@@ -101,12 +101,15 @@ public:
     }
 
     // As in `pool.array<std::uint8_t>({1080, 1920, 3})`.
-    template <class T> [[nodiscard]] ArrayMut<T> array(std::initializer_list<std::size_t> shape) const;
+    template <class T>
+    [[nodiscard]] ArrayMut<T> array(std::initializer_list<std::size_t> shape) const;
     template <class T> [[nodiscard]] ArrayMut<T> array(const ShapeView &shape) const;
     // An array of any type that nw_dtype takes, whose bytes are written as values of T.
     template <class T>
-    [[nodiscard]] ArrayMut<T> array(std::initializer_list<std::size_t> shape, const Text &dtype) const;
-    template <class T> [[nodiscard]] ArrayMut<T> array(const ShapeView &shape, const Text &dtype) const;
+    [[nodiscard]] ArrayMut<T> array(std::initializer_list<std::size_t> shape,
+                                    const Text &dtype) const;
+    template <class T>
+    [[nodiscard]] ArrayMut<T> array(const ShapeView &shape, const Text &dtype) const;
 
 private:
     detail::Handle<nw_pool, nw_pool_free> pool_;

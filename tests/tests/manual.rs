@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nearwire::actor::{Addr, Outcome, System};
 use nearwire::state::{Broker, Client};
-use nearwire::{AlarmChange, Domain, Envelope, Severity, Subscription, Worker};
+use nearwire::{AlarmChange, Domain, ElementType, Envelope, Severity, Subscription, Worker};
 use nearwire_tests::{Child, LONG, Stage, eventually, open, say};
 
 fn play(example: impl FnOnce() -> Outcome) {
@@ -285,6 +285,32 @@ fn types() {
         })
     });
     prints(program, "Note is 18 bytes of jsonschema");
+}
+
+#[test]
+fn arrays() {
+    let stage = Stage::new();
+    let program = stage.spawn(|| {
+        play(|| {
+            let (mut worker, mut viewer) = (open("camera"), open("viewer"));
+            let mut spectrum = worker.pool().allocate_array(&ElementType::COMPLEX64, &[512])?;
+            spectrum.plain_slice_mut::<[f32; 2]>()?.fill([1.0, 0.0]);
+
+            let spectrum = spectrum.freeze();
+            ElementType::COMPLEX64.check(spectrum.element_type())?;
+            let [real, imaginary] = spectrum.plain_slice::<[f32; 2]>()?[0];
+            assert_eq!((real, imaginary), (1.0, 0.0));
+
+            let mut frame = worker.pool().array::<u8>(&[1080, 1920, 3])?;
+            frame.fill(0x80);
+            worker.send("viewer", Envelope::new("frame").blobs(&[frame.freeze().into()]), b"")?;
+
+            let image = viewer.recv()?.blobs()[0].array()?;
+            println!("{:?} {}", image.shape(), image.values::<u8>()?[0]);
+            Ok(())
+        })
+    });
+    prints(program, "[1080, 1920, 3] 128");
 }
 
 #[test]

@@ -56,7 +56,8 @@ static nw_array_mut *copy(const nw_array *array) {
     void *bytes;
     size_t size;
     OK(nw_array_dtype(array, &dtype));
-    OK(nw_pool_array(pool, nw_dtype(dtype), array->shape, array->dimensions, &draft, &bytes, &size));
+    OK(nw_pool_array(pool, nw_dtype(dtype), array->shape, array->dimensions, &draft, &bytes,
+                     &size));
     memcpy(bytes, array->elements, size);
     return draft;
 }

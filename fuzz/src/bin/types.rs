@@ -23,8 +23,30 @@ fn as_struct(bytes: &[u8]) -> Vec<u8> {
 /// Spells bytes out as the dictionary of an array's header: a token for each byte of its descr and of its shape.
 fn as_dictionary(descr: &[u8], shape: &[u8]) -> Vec<u8> {
     const TOKENS: [&str; 24] = [
-        "[('a', ", "), ('b', ", "), ('', ", "), (('t', '\\xe9'), ", ")]", "(", ")", ", ", ", (", ",)", "'<f4'", "'|u1'",
-        "'>i8'", "'<M8[ns]'", "'<c16'", "'|V0'", "'<U3'", "'|S", "'", "0", "1", "7", "4294967296", "[]",
+        "[('a', ",
+        "), ('b', ",
+        "), ('', ",
+        "), (('t', '\\xe9'), ",
+        ")]",
+        "(",
+        ")",
+        ", ",
+        ", (",
+        ",)",
+        "'<f4'",
+        "'|u1'",
+        "'>i8'",
+        "'<M8[ns]'",
+        "'<c16'",
+        "'|V0'",
+        "'<U3'",
+        "'|S",
+        "'",
+        "0",
+        "1",
+        "7",
+        "4294967296",
+        "[]",
     ];
     let spell = |bytes: &[u8]| -> String {
         bytes.iter().map(|&byte| TOKENS[usize::from(byte) % TOKENS.len()]).collect()
