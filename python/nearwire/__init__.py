@@ -1,5 +1,93 @@
-"""Messages between Linux processes through shared memory."""
+"""Messages between Linux processes through shared memory.
 
-from ._native import __version__
+One process opens a worker under a name, and receives::
 
-__all__ = ["__version__"]
+    with nearwire.Worker("greeter") as worker:
+        for message in worker:
+            print(message.action, message.text)
+
+Another sends to that name::
+
+    with nearwire.Worker() as worker:
+        worker.send("greeter", "greet", b"hello")
+
+There is nothing to start and nothing to clean up. `Worker` leads to all the rest: a `Pool` has
+NumPy arrays in shared memory, and a `Publisher` sends to a group.
+"""
+
+from . import _process
+from ._domain import Domain
+from ._errors import (
+    Closed,
+    Ended,
+    Ending,
+    Error,
+    Exited,
+    Forked,
+    Full,
+    Gone,
+    Invalid,
+    NameTaken,
+    NotFound,
+    Notice,
+    Progress,
+    Refused,
+    Stopped,
+    SystemFailure,
+    TimedOut,
+    Unanswered,
+    Unreachable,
+    WrongType,
+)
+from ._handler import Handler, action
+from ._native import Blob, Encoded, Message, Reference, Type, __version__, cbor
+from ._pages import Pages
+from ._pickling import pickled
+from ._pool import Pool
+from ._publisher import Publisher
+from ._worker import Worker
+
+__all__ = [
+    "Blob",
+    "Closed",
+    "Domain",
+    "Encoded",
+    "Ended",
+    "Ending",
+    "Error",
+    "Exited",
+    "Forked",
+    "Full",
+    "Gone",
+    "Handler",
+    "Invalid",
+    "Message",
+    "NameTaken",
+    "NotFound",
+    "Notice",
+    "Pages",
+    "Pool",
+    "Progress",
+    "Publisher",
+    "Reference",
+    "Refused",
+    "Stopped",
+    "SystemFailure",
+    "TimedOut",
+    "Type",
+    "Unanswered",
+    "Unreachable",
+    "Worker",
+    "WrongType",
+    "__version__",
+    "action",
+    "cbor",
+    "pickled",
+]
+
+# Tracebacks, reprs and pickles then show the names that users import.
+for _name in __all__:
+    if isinstance(_class := globals()[_name], type) and _class.__module__ != __name__:
+        _class.__module__ = __name__
+
+_process.install_hooks()

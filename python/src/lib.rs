@@ -1,9 +1,70 @@
 //! `nearwire._native`, the extension module under the Python package.
+//!
+//! All that lies on the path of a message is here, so that a send or a receive is one call from Python. What needs NumPy
+//! or asyncio is in the package, which this module calls by [`package`].
+//!
+//! Three rules keep Python's threads, finalizers and signal handlers from a deadlock:
+//!
+//! - No Python code runs under a lock of this crate. So errors become exceptions only after the lock is let go.
+//! - No thread blocks on a lock while it holds the GIL.
+//! - A forked child takes no lock that it has inherited, since a thread that it lacks may hold it.
+
+mod arguments;
+mod blob;
+mod calls;
+mod cbor;
+mod domain;
+mod errors;
+mod finishing;
+mod forks;
+mod guarded;
+mod log;
+mod memory;
+mod message;
+mod outgoing;
+mod package;
+mod payload;
+mod payload_type;
+mod pool;
+mod publisher;
+mod receiving;
+mod reference;
+mod shared_inbox;
+mod waiting;
+mod worker;
+mod worker_state;
 
 use pyo3::prelude::*;
 
 /// The private part of nearwire. Use the package instead.
 #[pymodule(gil_used = true)]
-fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("__version__", env!("CARGO_PKG_VERSION"))
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        blob::{Blob, Elements, count_base_references},
+        calls::Call,
+        cbor::cbor,
+        domain::Domain,
+        finishing::Owner,
+        forks::{after_fork_in_child, after_fork_in_parent, before_fork},
+        message::Message,
+        outgoing::Outgoing,
+        payload::Encoded,
+        payload_type::Type,
+        pool::{ElementType, Pool},
+        publisher::Publisher,
+        reference::Reference,
+        waiting::Steps,
+        worker::Worker,
+        worker_state::{WorkerState, note_exit},
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::log::start();
+        module.add("DEFAULT_RING_BYTES", nearwire::limits::DEFAULT_RING_BYTES)?;
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
 }

@@ -29,9 +29,9 @@ pub struct Wakeups {
     process: Weak<Process>,
 }
 
-/// Shows a worker as waiting for a reply, until it is dropped.
+/// Shows a worker to inspection as waiting, until it is dropped.
 #[derive(Debug)]
-pub struct AwaitedReply {
+pub struct ShownWait {
     _blocked: Blocked,
 }
 
@@ -93,10 +93,17 @@ impl Wakeups {
     }
 
     /// Shows the worker as waiting for a reply.
-    pub fn await_reply(&self, callee: &Reference) -> Option<AwaitedReply> {
+    pub fn show_wait_for_reply(&self, callee: &Reference) -> Option<ShownWait> {
         let endpoint = self.endpoint.upgrade()?;
-        let _blocked = Blocked::new(endpoint, Cause::Reply, Some(callee.identity()), None);
-        Some(AwaitedReply { _blocked })
+        Some(ShownWait {
+            _blocked: Blocked::new(endpoint, Cause::Reply, Some(callee.identity()), None),
+        })
+    }
+
+    /// Shows the worker as waiting for the blob budget.
+    pub fn show_wait_for_budget(&self) -> Option<ShownWait> {
+        let endpoint = self.endpoint.upgrade()?;
+        Some(ShownWait { _blocked: Blocked::new(endpoint, Cause::Budget, None, None) })
     }
 }
 

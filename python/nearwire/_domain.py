@@ -1,0 +1,24 @@
+"""A space of names, in one rendezvous."""
+
+from __future__ import annotations
+
+from typing import final
+
+from . import _native
+
+
+@final
+class Domain(_native.Domain):
+    """A space of names. Workers of one domain reach each other by bare names.
+
+    `Domain(name, rendezvous=folder)` joins one. The defaults are NEARWIRE_DOMAIN, or else "local",
+    and NEARWIRE_DIR, or else the user's own folder in /dev/shm.
+    """
+
+    def __repr__(self) -> str:
+        return f"<nearwire.Domain {self.name!r} at {str(self.rendezvous)!r}>"
+
+
+def join(domain: Domain | str | None) -> Domain:
+    """The domain that a `domain` argument stands for."""
+    return domain if isinstance(domain, Domain) else Domain(domain)
