@@ -69,31 +69,37 @@ def plan(shape: Shape, dtype: DTypeLike | None) -> tuple[ElementType, list[int],
     """The element type, the lengths and the dtype of what `numpy.empty` would give."""
     sample = np.empty(0, dtype)
     lengths = list(shape) if isinstance(shape, tuple) else _lengths(shape)
-    return _element_type_of(sample.dtype), [*lengths, *sample.shape[1:]], sample.dtype  # type: ignore[list-item]
+    return _element_type_of(sample.dtype), [*lengths, *sample.shape[1:]], sample.dtype
 
 
 def _lengths(shape: Any) -> list[int]:
     return [operator.index(length) for length in np.atleast_1d(shape)]
 
 
+def _over(elements: Elements, dtype: DType[Any]) -> NDArray[Any]:
+    # Before Python 3.12, NumPy's stubs know only the standard library's buffers.
+    buffer: Any = elements
+    return np.ndarray(elements.shape, dtype, buffer)
+
+
 def writable(elements: Elements, dtype: DType[Any]) -> NDArray[Any]:
     """The array to hand out for newly allocated elements."""
-    return np.ndarray(elements.shape, dtype, elements).view()
+    return _over(elements, dtype).view()
 
 
 def view(elements: Elements) -> NDArray[Any]:
     """The array of elements that have been received."""
-    return np.ndarray(elements.shape, _dtype_of(elements.descr), elements)
+    return _over(elements, _dtype_of(elements.descr))
 
 
 def fill(elements: Elements, source: NDArray[Any]) -> None:
     """Copies an array into newly allocated elements."""
-    np.copyto(np.ndarray(source.shape, _sendable(source.dtype), elements), source)
+    np.copyto(_over(elements, _sendable(source.dtype)), source)
 
 
 def of_bytes(blob: Blob) -> NDArray[Any]:
     """A blob's bytes as an array, with no copy."""
-    return np.frombuffer(blob, np.uint8)
+    return np.frombuffer(memoryview(blob), np.uint8)
 
 
 def share(array: NDArray[Any], with_header: bool) -> Blob | None:

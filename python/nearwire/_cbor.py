@@ -2,7 +2,8 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from typing import Any
 
 
@@ -21,6 +22,6 @@ def simplify(value: Any) -> object:
             return plain(value)
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, Sequence | Set):
+    if isinstance(value, Sequence | AbstractSet):
         return list(value)
     raise TypeError(f"cannot encode a {type(value).__name__} as CBOR")

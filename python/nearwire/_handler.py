@@ -72,8 +72,8 @@ class Handler:
 
 
 def _method_for(handler: Handler, message: Message) -> Callable[[Message], Any]:
-    method: Callable[[Message], Any]
-    method = getattr(handler, handler._method_names.get(message.action, "receive"))
+    name = handler._method_names.get(message.action, "receive")
+    method: Callable[[Message], Any] = getattr(handler, name)
     return method
 
 

@@ -25,44 +25,94 @@ _Field: TypeAlias = tuple[str, int, str, int, int | None, list[_Field]]
 __version__: str
 DEFAULT_RING_BYTES: int
 
-def cbor(value: object) -> Encoded: ...
-def count_base_references(array: NDArray[Any]) -> int: ...
-def before_fork() -> None: ...
-def after_fork_in_parent() -> None: ...
-def after_fork_in_child() -> None: ...
-def note_exit(uncaught: str | None) -> None: ...
+def cbor(value: object) -> Encoded:
+    """Encodes a value as CBOR, to give as a payload. Rust's actors and `Message::decode` read that.
+
+    It takes None, bool, int, float, str, bytes, sequences, sets, mappings, dataclasses, enums and
+    NumPy's values.
+    """
+
+def count_base_references(array: NDArray[Any]) -> int:
+    """How many references there are to the base of an array, the array's own among them. Python's
+    own count would depend on its version.
+    """
+
+def before_fork() -> None:
+    """Copies the shared memory that Python can see."""
+
+def after_fork_in_parent() -> None:
+    """Frees the copies that the next fork could not use."""
+
+def after_fork_in_child() -> None:
+    """Puts the copies in place. They are ordinary memory from then on, which a further fork passes
+    on by itself.
+    """
+
+def note_exit(uncaught: str | None) -> None:
+    """Prepares for the interpreter's end. The workers that are still open will have failed, if
+    `uncaught` says why.
+    """
 
 @final
 class Reference:
+    """One opening of a worker, named or not.
+
+    A name leads to whoever holds it now, and a reference stays with its worker. It can be compared,
+    hashed and pickled, and `Reference(str(reference))` gives it back.
+    """
+
     def __new__(cls, text: str) -> Self: ...
     @property
-    def name(self) -> str | None: ...
+    def name(self) -> str | None:
+        """The name under which the worker opened, or None."""
     @property
-    def domain(self) -> str: ...
+    def domain(self) -> str:
+        """The name of the worker's domain."""
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
 
 @final
 class Encoded:
+    """An object that has been encoded for sending, by `nearwire.cbor` or `nearwire.pickled`. Give
+    it as a payload.
+    """
+
     def __new__(cls, payload: bytes, type: Type, blobs: tuple[_Buffer, ...]) -> Self: ...
     @property
-    def payload(self) -> bytes: ...
+    def payload(self) -> bytes:
+        """The bytes of the payload."""
 
 @final
 class Type:
+    """The declared type of a payload, which receivers in any language can check.
+
+    `Type(name, dtype)` declares a struct by a structured NumPy dtype. Calling the type makes a
+    record of it, which carries the type when it is sent as a payload.
+    """
+
     def __new__(cls, name: str, dtype: DTypeLike) -> Self: ...
     @staticmethod
-    def with_schema(name: str, encoding: str, schema: bytes) -> Type: ...
+    def with_schema(name: str, encoding: str, schema: bytes) -> Type:
+        """Declares a type of another system, such as "protobuf" or "jsonschema". nearwire only
+        carries its schema.
+        """
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What senders and receivers call the type."""
     @property
-    def size(self) -> int | None: ...
+    def size(self) -> int | None:
+        """The size of a struct in bytes, or None for a type with a schema."""
     @property
-    def encoding(self) -> str | None: ...
+    def encoding(self) -> str | None:
+        """The encoding of a type with a schema, or None."""
     @property
-    def schema(self) -> bytes | None: ...
+    def schema(self) -> bytes | None:
+        """The schema, or None for a struct."""
     @property
-    def dtype(self) -> numpy.dtype[numpy.record]: ...
+    def dtype(self) -> numpy.dtype[numpy.record]:
+        """The NumPy dtype of a struct. Each of its records carries this type when it is sent as a
+        payload.
+        """
     @property
     def _given_dtype(self) -> numpy.dtype[Any] | None: ...
     def _fields(self) -> list[_Field]: ...
@@ -72,21 +122,48 @@ class Type:
 
 @final
 class Blob:
+    """Memory that messages pass by handle, with no copy.
+
+    It is a buffer: read it with `memoryview`, `bytes` or `numpy.frombuffer`. One from
+    `Pool.allocate` can be written until it is sent. The memory stays valid for as long as the blob
+    or any view of it is held.
+    """
+
     @staticmethod
-    def from_file(path: str | os.PathLike[str]) -> Blob: ...
+    def from_file(path: str | os.PathLike[str]) -> Blob:
+        """A blob of a whole file. Receivers read a copy, since the file could change under them."""
     @staticmethod
-    def from_shared_memory(name: str) -> Blob: ...
+    def from_shared_memory(name: str) -> Blob:
+        """A blob of POSIX shared memory, such as that of `multiprocessing.shared_memory`. Receivers
+        read a copy.
+        """
     @staticmethod
-    def from_descriptor(descriptor: int) -> Blob: ...
+    def from_descriptor(descriptor: int) -> Blob:
+        """A blob of a file descriptor, which stays the caller's. Receivers read a sealed memfd or a
+        dma-buf in place.
+        """
     @property
-    def is_writable(self) -> bool: ...
+    def is_writable(self) -> bool:
+        """Whether the blob can still be written."""
     @property
-    def offset(self) -> int: ...
-    def freeze(self) -> None: ...
-    def slice(self, start: int = 0, stop: int | None = None) -> Blob: ...
-    def array(self) -> NDArray[Any]: ...
-    def fileno(self) -> int: ...
-    def pages(self) -> Pages: ...
+    def offset(self) -> int:
+        """Where the blob starts in the file of `fileno()`."""
+    def freeze(self) -> None:
+        """Makes the blob read-only, as sending does. It fails while a writable view of the blob is
+        held.
+        """
+    def slice(self, start: int = 0, stop: int | None = None) -> Blob:
+        """The bytes from `start` up to `stop` as a blob, with no copy."""
+    def array(self) -> NDArray[Any]:
+        """The read-only NumPy array that the blob holds. It fails if the blob is not laid out as a
+        .npy file.
+        """
+    def fileno(self) -> int:
+        """The descriptor of the blob's backing, to import into a device. It is open for as long as
+        the blob is held.
+        """
+    def pages(self) -> Pages:
+        """Asks the kernel on which NUMA nodes the blob's segment lies."""
     def __len__(self) -> int: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def __release_buffer__(self, buffer: memoryview, /) -> None: ...
@@ -95,133 +172,302 @@ class Blob:
 
 @final
 class Elements:
+    """The elements of an array in a blob, without their header. It is the base of each NumPy array
+    in shared memory.
+    """
+
     @property
-    def descr(self) -> str: ...
+    def descr(self) -> str:
+        """The element type, as a .npy header spells it."""
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The length of each dimension."""
     @property
-    def is_writable(self) -> bool: ...
-    def freeze(self, with_header: bool) -> Blob | None: ...
+    def is_writable(self) -> bool:
+        """Whether the elements can still be written."""
+    def freeze(self, with_header: bool) -> Blob | None:
+        """Makes the elements read-only, and gives their blob: with or without its header. Gives
+        None if a copy must be sent instead.
+        """
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def __release_buffer__(self, buffer: memoryview, /) -> None: ...
 
 @final
 class ElementType:
+    """The element type of an array, from its spelling in a .npy header."""
+
     def __new__(cls, descr: str) -> Self: ...
 
 @final
 class Message:
+    """A message that a worker has received, or the reply to a call. It stays valid for as long as
+    it is held.
+    """
+
     @property
-    def sender(self) -> Reference: ...
+    def sender(self) -> Reference:
+        """Who sent it. Send there to answer."""
     @property
-    def action(self) -> str: ...
+    def action(self) -> str:
+        """What the message is for, in the sender's words."""
     @property
-    def payload(self) -> bytes: ...
+    def payload(self) -> bytes:
+        """The message's bytes."""
     @property
-    def text(self) -> str: ...
+    def text(self) -> str:
+        """The payload as text. It raises UnicodeDecodeError if that is not UTF-8."""
     @property
-    def arrays(self) -> tuple[NDArray[Any], ...]: ...
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        """Its NumPy arrays, read-only and with no copy. Each is valid for as long as it or any view
+        of it is held.
+        """
     @property
-    def blobs(self) -> tuple[Blob, ...]: ...
+    def blobs(self) -> tuple[Blob, ...]:
+        """All its blobs, in the sender's order. Those of `arrays=` follow those of `blobs=`."""
     @property
-    def flag(self) -> int: ...
+    def flag(self) -> int:
+        """The sender's integer."""
     @property
-    def priority(self) -> int: ...
+    def priority(self) -> int:
+        """The priority that it was sent with: 0 is first, and 3 last."""
     @property
-    def sequence(self) -> int: ...
+    def sequence(self) -> int:
+        """Its number among those that its sender has sent here at its priority, from 1."""
     @property
-    def group(self) -> str | None: ...
+    def group(self) -> str | None:
+        """The group that it was published to, or None. A group of another domain than the
+        receiver's is "group@domain".
+        """
     @property
-    def published(self) -> int | None: ...
+    def published(self) -> int | None:
+        """Its number among all that its publisher has published to the group, from 1. None if it
+        was sent directly.
+        """
     @property
-    def sent_ns(self) -> int | None: ...
+    def sent_ns(self) -> int | None:
+        """When it was sent, in nanoseconds since 1970. None unless the worker was opened with
+        `send_times=True`.
+        """
     @property
-    def missed(self) -> int: ...
+    def missed(self) -> int:
+        """For a lossy subscription: how many messages were overwritten just before this one."""
     @property
-    def is_history(self) -> bool: ...
+    def is_history(self) -> bool:
+        """Whether it was published before the subscription began."""
     @property
-    def is_redelivered(self) -> bool: ...
+    def is_redelivered(self) -> bool:
+        """Whether another member of its queue was sent it before, and ended without having finished
+        it.
+        """
     @property
-    def is_call(self) -> bool: ...
+    def is_call(self) -> bool:
+        """Whether the sender waits for a `reply`."""
     @property
-    def type(self) -> Type | None: ...
+    def type(self) -> Type | None:
+        """The type that the sender declared, or None."""
     @property
-    def record(self) -> numpy.record: ...
+    def record(self) -> numpy.record:
+        """The payload as a NumPy record, with the fields that the sender declared."""
     @property
     def _needs_answer(self) -> bool: ...
-    def read(self, type: Type) -> numpy.record: ...
-    def cbor(self) -> Any: ...
-    def unpickle(self) -> Any: ...
-    def reply(self, payload: _Payload | None = None, *, action: str | None = None, arrays: _Arrays | None = None, blobs: _Blobs | None = None, flag: int = 0, type: Type | None = None) -> None: ...
-    def reply_async(self, payload: _Payload | None = None, *, action: str | None = None, arrays: _Arrays | None = None, blobs: _Blobs | None = None, flag: int = 0, type: Type | None = None) -> Coroutine[Any, Any, None]: ...
-    def refuse(self, cause: str) -> None: ...
-    def hold(self) -> None: ...
-    def finish(self) -> None: ...
+    def read(self, type: Type) -> numpy.record:
+        """The payload as a record of `type`. It raises WrongType unless the sender's type starts
+        with the same fields.
+        """
+    def cbor(self) -> Any:
+        """Decodes a payload of CBOR, as `nearwire.cbor` and Rust's actors send it."""
+    def unpickle(self) -> Any:
+        """Unpickles what was sent by `nearwire.pickled`. Its arrays are read-only.
+
+        Unpickling runs any code that the sender chooses, so call this only on messages from senders
+        that you trust.
+        """
+    def reply(
+        self,
+        payload: _Payload | None = None,
+        *,
+        action: str | None = None,
+        arrays: _Arrays | None = None,
+        blobs: _Blobs | None = None,
+        flag: int = 0,
+        type: Type | None = None,
+    ) -> None:
+        """Answers a call, with the arguments of `Worker.send`. It raises Gone if the caller has
+        ended.
+        """
+    def reply_async(
+        self,
+        payload: _Payload | None = None,
+        *,
+        action: str | None = None,
+        arrays: _Arrays | None = None,
+        blobs: _Blobs | None = None,
+        flag: int = 0,
+        type: Type | None = None,
+    ) -> Coroutine[Any, Any, None]:
+        """As `reply`, for a task to await. If it is cancelled, nothing has been sent."""
+    def refuse(self, cause: str) -> None:
+        """Has the call raise Refused, with `cause` as its reason."""
+    def hold(self) -> None:
+        """Keeps the message unfinished past the next receive, until `finish` is called. Use it to
+        hand work to other threads or tasks.
+        """
+    def finish(self) -> None:
+        """Counts the message as finished now, from any thread. A queue then never gives it to
+        another member.
+        """
 
 @final
 class Steps(Generic[_T_co]):
-    def step(self) -> tuple[float, _T_co]: ...
-    def run(self) -> _T_co: ...
-    def abandon(self) -> None: ...
+    """Something to wait for, a step at a time. The package waits between the steps, on an event
+    loop or by `run`.
+    """
+
+    def step(self) -> tuple[float, _T_co]:
+        """Takes one step. Gives the seconds to wait at most before the next and None, or else 0 and
+        the result.
+        """
+    def run(self) -> _T_co:
+        """Takes all the steps, blocks between them, and gives the result."""
+    def abandon(self) -> None:
+        """Takes no more steps, and lets go of all that they needed."""
     @classmethod
     def __class_getitem__(cls, key: Any) -> GenericAlias: ...
 
 @final
 class Outgoing:
-    def __new__(cls, action: str, payload: _Payload | None, arrays: _Arrays | None, blobs: _Blobs | None, flag: int, priority: int, type: Type | None) -> Self: ...
+    """The arguments of a message, for a method that gives steps. It serves one message."""
+
+    def __new__(
+        cls,
+        action: str,
+        payload: _Payload | None,
+        arrays: _Arrays | None,
+        blobs: _Blobs | None,
+        flag: int,
+        priority: int,
+        type: Type | None,
+    ) -> Self: ...
 
 @final
 class Call:
-    def seconds_to_wait(self) -> float: ...
-    def reply(self) -> Message: ...
+    """One call, from before its message is sent until it is dropped. A reply that comes after that
+    is dropped too.
+    """
+
+    def seconds_to_wait(self) -> float:
+        """How many seconds to wait for the reply. It raises Stopped if the worker must not wait."""
+    def reply(self) -> Message:
+        """Gives the reply. If none has come, the call has timed out."""
 
 @final
 class Owner:
+    """A thread or an asyncio task that receives."""
+
     def __new__(cls) -> Self: ...
-    def end(self, has_returned: bool) -> None: ...
+    def end(self, has_returned: bool) -> None:
+        """Says that the task has ended: by returning, or else by an exception or a cancellation."""
 
 @final
 class WorkerState:
-    def finish_earlier(self, task: Owner | None) -> None: ...
-    def finish_own(self, task: Owner | None) -> None: ...
-    def poll(self, task: Owner | None, is_last: bool) -> Message | None: ...
-    def file_replies(self) -> None: ...
-    def open_inbox_descriptor(self) -> int: ...
-    def open_reply_descriptor(self) -> int: ...
-    def open_room_descriptor(self) -> int: ...
+    """The inside of a worker, as the package's code for event loops uses it."""
+
+    def finish_earlier(self, task: Owner | None) -> None:
+        """Finishes what the task, or with None this thread, has received so far."""
+    def finish_own(self, task: Owner | None) -> None:
+        """Finishes only what this thread and this task have received."""
+    def poll(self, task: Owner | None, is_last: bool) -> Message | None:
+        """Gives the task the next message, if one is there. Otherwise it clears the inbox's
+        descriptor, and raises TimeoutError if this look is the last.
+        """
+    def file_replies(self) -> None:
+        """Hands the replies that are there to their calls, and clears the descriptor for replies."""
+    def open_inbox_descriptor(self) -> int:
+        """A new descriptor that is readable while there may be a message, and after the close."""
+    def open_reply_descriptor(self) -> int:
+        """A new descriptor that is readable while there may be a reply, and after the close."""
+    def open_room_descriptor(self) -> int:
+        """A new eventfd that is written when a step may come further."""
 
 @disjoint_base
 class Domain:
-    def __new__(cls, name: str | None = None, *, rendezvous: str | os.PathLike[str] | None = None) -> Self: ...
+    """The part of `nearwire.Domain` that joins."""
+
+    def __new__(
+        cls, name: str | None = None, *, rendezvous: str | os.PathLike[str] | None = None
+    ) -> Self: ...
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The domain's name."""
     @property
-    def rendezvous(self) -> Path: ...
-    def find(self, worker: Reference | str) -> Reference: ...
+    def rendezvous(self) -> Path:
+        """The folder in which the domain's processes find each other."""
+    def find(self, worker: Reference | str) -> Reference:
+        """The worker that holds a name now. It raises NotFound if none does."""
 
 @disjoint_base
 class Pool:
-    def __new__(cls, worker: WorkerState, node: int | None, placement: str, huge_pages: bool, align: int) -> Self: ...
+    """The part of `nearwire.Pool` that needs no NumPy."""
+
+    def __new__(
+        cls,
+        worker: WorkerState,
+        node: int | None,
+        placement: _Placement,
+        huge_pages: bool,
+        align: int,
+    ) -> Self: ...
     def _allocate_steps(self, size: int, timeout: float | None) -> Steps[Blob]: ...
-    def _allocate_array(self, element_type: ElementType, shape: list[int], timeout: float | None) -> Elements: ...
-    def _allocate_array_steps(self, element_type: ElementType, shape: list[int], timeout: float | None) -> Steps[Elements]: ...
+    def _allocate_array(
+        self, element_type: ElementType, shape: list[int], timeout: float | None
+    ) -> Elements: ...
+    def _allocate_array_steps(
+        self, element_type: ElementType, shape: list[int], timeout: float | None
+    ) -> Steps[Elements]: ...
 
 @disjoint_base
 class Publisher:
-    def __new__(cls, worker: WorkerState, group: str, history: int, keep_latest: bool, when_full: str) -> Self: ...
-    def publish(self, action: str, payload: _Payload | None = None, *, arrays: _Arrays | None = None, blobs: _Blobs | None = None, flag: int = 0, priority: int = 2, type: Type | None = None, timeout: float | None = None) -> int: ...
+    """The part of `nearwire.Publisher` that is on the path of a message."""
+
+    def __new__(
+        cls, worker: WorkerState, group: str, history: int, keep_latest: bool, when_full: str
+    ) -> Self: ...
+    def publish(
+        self,
+        action: str,
+        payload: _Payload | None = None,
+        *,
+        arrays: _Arrays | None = None,
+        blobs: _Blobs | None = None,
+        flag: int = 0,
+        priority: int = 2,
+        type: Type | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        """Sends a message to each subscriber that wants it, and gives how many that were. A queue
+        counts as one.
+
+        The arguments are those of `Worker.send`. A message that raises TimeoutError or Full has
+        reached no one.
+        """
     @property
-    def group(self) -> str: ...
+    def group(self) -> str:
+        """The group that it publishes to."""
     @property
-    def subscribers(self) -> int: ...
+    def subscribers(self) -> int:
+        """How many subscribe now."""
     @property
-    def dropped(self) -> int: ...
+    def dropped(self) -> int:
+        """How many messages were dropped, counted for each subscriber."""
     @property
-    def unfinished(self) -> int: ...
+    def unfinished(self) -> int:
+        """How many messages the group's queues have yet to finish."""
     @property
-    def set_aside(self) -> int: ...
+    def set_aside(self) -> int:
+        """How many messages go to no further member of a queue, because each has ended three."""
     @property
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """Whether the publisher has been closed."""
     @property
     def _state(self) -> WorkerState: ...
     def _publish_steps(self, message: Outgoing, timeout: float | None) -> Steps[int]: ...
@@ -231,35 +477,152 @@ class Publisher:
 
 @disjoint_base
 class Worker:
-    def __new__(cls, domain: Domain, name: str | None, wait: str, node: int | None, placement: str, ring_bytes: int, huge_pages: bool, send_times: bool, raise_notices: bool) -> Self: ...
+    """The part of `nearwire.Worker` that needs no event loop."""
+
+    def __new__(
+        cls,
+        domain: Domain,
+        name: str | None,
+        wait: str,
+        node: int | None,
+        placement: _Placement,
+        ring_bytes: int,
+        huge_pages: bool,
+        send_times: bool,
+        raise_notices: bool,
+    ) -> Self: ...
     @property
-    def reference(self) -> Reference: ...
+    def reference(self) -> Reference:
+        """This opening of the worker. Others can send to it, even if the worker has no name."""
     @property
-    def name(self) -> str | None: ...
+    def name(self) -> str | None:
+        """The worker's name, or None."""
     @property
-    def closed(self) -> bool: ...
-    def send(self, to: Reference | str, action: str, payload: _Payload | None = None, *, arrays: _Arrays | None = None, blobs: _Blobs | None = None, flag: int = 0, priority: int = 2, type: Type | None = None, when_full: _WhenFull = "wait", timeout: float | None = None) -> int | None: ...
-    def call(self, to: Reference | str, action: str, payload: _Payload | None = None, *, arrays: _Arrays | None = None, blobs: _Blobs | None = None, flag: int = 0, priority: int = 2, type: Type | None = None, timeout: float | None = None) -> Message: ...
-    def recv(self, timeout: float | None = None) -> Message: ...
-    def try_recv(self) -> Message | None: ...
+    def closed(self) -> bool:
+        """Whether the worker has been closed, or belongs to the parent of a fork."""
+    def send(
+        self,
+        to: Reference | str,
+        action: str,
+        payload: _Payload | None = None,
+        *,
+        arrays: _Arrays | None = None,
+        blobs: _Blobs | None = None,
+        flag: int = 0,
+        priority: int = 2,
+        type: Type | None = None,
+        when_full: _WhenFull = "wait",
+        timeout: float | None = None,
+    ) -> int | None:
+        """Sends a message to a name or a reference. Once this returns, the message outlives this
+        process.
+
+        `payload` is any buffer, a str, a record of a `Type`, or what `cbor` or `pickled` gives.
+        `type` declares a type for plain bytes. `arrays` and `blobs` go with no copy if they are in
+        shared memory, and are read-only from then on. Others are copied once. `priority` is 0
+        (first) to 3.
+
+        If the receiver's ring is full, `when_full` chooses: "wait" for up to `timeout` seconds,
+        "fail" with Full, or "drop" the message. Gives the message's sequence number, or None if it
+        was dropped.
+        """
+    def call(
+        self,
+        to: Reference | str,
+        action: str,
+        payload: _Payload | None = None,
+        *,
+        arrays: _Arrays | None = None,
+        blobs: _Blobs | None = None,
+        flag: int = 0,
+        priority: int = 2,
+        type: Type | None = None,
+        timeout: float | None = None,
+    ) -> Message:
+        """Sends a message as `send` does, and gives its reply.
+
+        It raises TimeoutError after `timeout` seconds, Unanswered at once if the callee ends, and
+        Refused if it refuses.
+        """
+    def recv(self, timeout: float | None = None) -> Message:
+        """Waits for the next message, and raises TimeoutError after `timeout` seconds.
+
+        It first finishes the message that this thread received last. It raises Ending when a
+        monitored worker ends.
+        """
+    def try_recv(self) -> Message | None:
+        """As `recv`, but gives None rather than wait."""
     def __iter__(self) -> Self: ...
     def __next__(self) -> Message: ...
-    def fileno(self) -> int: ...
-    def monitor(self, worker: Reference | str) -> Reference: ...
-    def unmonitor(self, worker: Reference) -> None: ...
-    def link(self, worker: Reference | str) -> Reference: ...
-    def unlink(self, worker: Reference) -> None: ...
-    def exit(self, worker: Reference | str, reason: Literal["normal", "shutdown", "killed", "failed"] = "shutdown", cause: str = "") -> None: ...
-    def trap_exits(self, traps: bool = True) -> None: ...
-    def stop(self) -> None: ...
-    def resume(self) -> None: ...
-    def pages(self, to: Reference | str, priority: int = 2) -> Pages: ...
+    def fileno(self) -> int:
+        """A descriptor for `select` and the like, which is readable while there may be a message.
+
+        When it is, call `try_recv` until that gives None. Never read or close it.
+        """
+    def monitor(self, worker: Reference | str) -> Reference:
+        """Has a receive raise Ending when another worker ends, after all that it sent here. Gives
+        its reference.
+        """
+    def unmonitor(self, worker: Reference) -> None:
+        """Ends a monitor."""
+    def link(self, worker: Reference | str) -> Reference:
+        """Ties this worker to another, and gives that one's reference.
+
+        If either ends for any reason but "normal", the other's receive raises Exited, unless it
+        traps exits.
+        """
+    def unlink(self, worker: Reference) -> None:
+        """Ends a link, for both sides."""
+    def exit(
+        self,
+        worker: Reference | str,
+        reason: Literal["normal", "shutdown", "killed", "failed"] = "shutdown",
+        cause: str = "",
+    ) -> None:
+        """Asks a worker to exit. The reason is "normal", "shutdown", "killed", or "failed" with a
+        `cause`.
+        """
+    def trap_exits(self, traps: bool = True) -> None:
+        """Has the ends of linked workers, and exit requests other than "killed", raise Ending and
+        not Exited.
+        """
+    def stop(self) -> None:
+        """Ends the worker's waits, from another thread or a signal handler. Nothing is lost.
+
+        Until `resume`, a loop over the worker ends, and any other wait raises Stopped.
+        """
+    def resume(self) -> None:
+        """Lets the worker wait again after `stop`."""
+    def pages(self, to: Reference | str, priority: int = 2) -> Pages:
+        """Asks the kernel on which NUMA nodes the ring to another worker lies. It makes the ring,
+        at its full size.
+        """
     @property
     def _state(self) -> WorkerState: ...
     def _locate(self) -> tuple[str, Path]: ...
-    def _send_steps(self, to: Reference | str, message: Outgoing, when_full: str, timeout: float | None) -> Steps[int | None]: ...
-    def _call_steps(self, to: Reference | str, message: Outgoing, timeout: float | None, on_answer: Callable[[], None]) -> Steps[Call]: ...
-    def _wait_for_steps(self, worker: Reference | str, timeout: float | None) -> Steps[Reference]: ...
-    def _subscribe(self, group: str, is_pattern: bool, filter: str, lossy: int | None, latest: bool, queue: str | None, prefetch: int | None, timeout: float) -> None: ...
+    def _send_steps(
+        self, to: Reference | str, message: Outgoing, when_full: str, timeout: float | None
+    ) -> Steps[int | None]: ...
+    def _call_steps(
+        self,
+        to: Reference | str,
+        message: Outgoing,
+        timeout: float | None,
+        on_answer: Callable[[], None],
+    ) -> Steps[Call]: ...
+    def _wait_for_steps(
+        self, worker: Reference | str, timeout: float | None
+    ) -> Steps[Reference]: ...
+    def _subscribe(
+        self,
+        group: str,
+        is_pattern: bool,
+        filter: str,
+        lossy: int | None,
+        latest: bool,
+        queue: str | None,
+        prefetch: int | None,
+        timeout: float,
+    ) -> None: ...
     def _unsubscribe(self, group: str, is_pattern: bool) -> bool: ...
     def _close(self, reason: str | None, cause: str) -> None: ...

@@ -41,8 +41,8 @@ class Pool(_native.Pool):
         """
         arrays = _arrays()
         element_type, lengths, dtype = arrays.plan(shape, dtype)
-        array: NDArray[Any]
-        array = arrays.writable(self._allocate_array(element_type, lengths, timeout), dtype)
+        elements = self._allocate_array(element_type, lengths, timeout)
+        array: NDArray[Any] = arrays.writable(elements, dtype)
         return array
 
     async def empty_async(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ._errors import make_error
 from ._native import Type
@@ -26,8 +26,9 @@ def describe(dtype_like: DTypeLike) -> tuple[DType[Any], int, int, list[_Field]]
 
 
 def _members(dtype: DType[Any]) -> list[tuple[str, DType[Any], int]]:
-    fields = dtype.fields or {}
-    return [(name, fields[name][0], fields[name][1]) for name in dtype.names or ()]
+    if dtype.names is None or dtype.fields is None:
+        return []
+    return [(name, dtype[name], dtype.fields[name][1]) for name in dtype.names]
 
 
 def _alignment(dtype: DType[Any]) -> int:
@@ -91,13 +92,12 @@ def read(declared: Type | None, payload: bytes) -> np.record:
     """The read-only record at the start of a payload."""
     if declared is None:
         raise make_error("wrong_type", "the sender has declared no type for this payload", {})
-    record: np.record = np.ndarray((), dtype_of(declared), payload)[()]
-    return record
+    return cast(np.record, np.ndarray((), dtype_of(declared), payload)[()])
 
 
 def make(declared: Type, values: tuple[Any, ...], fields: dict[str, Any] | None) -> np.record:
     """A record with these values, in the order of the fields or by their names."""
-    record: np.record = np.zeros((), dtype_of(declared))[()]
+    record = cast(np.record, np.zeros((), dtype_of(declared))[()])
     names = record.dtype.names or ()
     given = dict(zip(names, values, strict=False))
     if len(values) > len(names):

@@ -46,10 +46,6 @@ impl Deadline {
         self.0.map_or(FOR_EVER, |instant| instant.saturating_duration_since(Instant::now()))
     }
 
-    pub fn has_passed(self) -> bool {
-        self.remaining().is_zero()
-    }
-
     #[inline]
     pub fn when_full(self) -> WhenFull {
         self.0.map_or(WhenFull::Wait, WhenFull::Deadline)

@@ -103,6 +103,12 @@ impl<T> ArrayMut<T> {
     pub fn freeze(self) -> Array {
         Array { blob: self.blob.freeze(), header: self.header }
     }
+
+    /// For the Python package: the whole blob, and the size of the header at its start.
+    #[doc(hidden)]
+    pub fn into_blob(self) -> (BlobMut, usize) {
+        (self.blob, self.header.size_bytes)
+    }
 }
 
 // The casts hold, because the elements start at a line and no `Element` needs more alignment than that.
