@@ -35,6 +35,6 @@ def test_all_that_is_public_has_a_docstring_and_the_stubs_have_the_same():
     check(ast.parse(stubs.read_text()).body, nearwire._native)
     for name in set(nearwire.__all__) - {"__version__"}:
         public = getattr(nearwire, name)
-        members = [member for name, member in vars(public).items() if not name.startswith("_")]
+        members = [member for name, member in inspect.getmembers(public) if name[0] != "_"]
         for member in [public, *filter(inspect.isfunction, members)]:
             assert member.__doc__, member
