@@ -5,13 +5,14 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use crate::cases::{self, Case, Entry, Schedule};
 use crate::os::cpus::{self};
-use crate::scenario::{Scenario, Variation};
+use crate::python;
+use crate::scenario::{Scenario, System, Variation};
 
 /// Measures nearwire against its peers. Every figure is a cost, so lower is better.
 #[derive(Debug, Parser)]
@@ -43,6 +44,9 @@ pub struct Arguments {
     /// The CPUs of the two sides [default: the first two allowed]
     #[arg(long, value_name = "A,B", value_parser = cpus::parse_pair)]
     pub cpus: Option<[usize; 2]>,
+    /// The interpreter of the Python cases, which leave out each package that it cannot import
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    pub python: PathBuf,
     /// Draw the charts of rtt-spin, stream and stream-4k into this folder
     #[arg(long, value_name = "FOLDER")]
     pub charts: Option<PathBuf>,
@@ -74,6 +78,7 @@ impl Arguments {
         }
         ensure!(!chosen.is_empty(), "no chosen system is in a chosen case: --help lists them");
         self.vary_traffic(&mut chosen)?;
+        self.leave_out_missing_packages(&mut chosen)?;
         Ok(chosen)
     }
 
@@ -103,6 +108,29 @@ impl Arguments {
                 "{} is not in this build: add `--features zenoh`",
                 case.name
             );
+        }
+        Ok(())
+    }
+
+    /// Takes out the entries whose Python package does not import, with a note for each package.
+    /// Fails instead if such a system was asked for by name.
+    fn leave_out_missing_packages(&self, chosen: &mut [ChosenCase]) -> Result<()> {
+        let mut packages = BTreeSet::new();
+        for entry in chosen.iter().flat_map(|chosen| &chosen.entries) {
+            if let System::Python(package) = entry.system {
+                packages.insert(package);
+            }
+        }
+        for package in packages {
+            let Err(reason) = python::check_import(&self.python, package) else { continue };
+            let name = package.name();
+            if !self.systems.is_empty() {
+                bail!("{name} cannot run: {reason:#}");
+            }
+            eprintln!("{name} is left out: {reason:#}");
+            for ChosenCase { entries, .. } in &mut *chosen {
+                entries.retain(|entry| entry.system != System::Python(package));
+            }
         }
         Ok(())
     }

@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use crate::payload::{PAGE_BYTES, SMALL_BYTES};
 use crate::protocol::Role;
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, System};
 use crate::side::Side;
-use crate::{actors, commands, groups, jobs, systems, traffic};
+use crate::{actors, commands, groups, jobs, python, systems, traffic};
 
 /// Serves the controller on stdin until the controller kills this process.
 pub fn main() -> Result<()> {
@@ -19,6 +19,9 @@ pub fn main() -> Result<()> {
 
 fn run_scenario(side: &mut Side) -> Result<()> {
     side.pin()?;
+    if let System::Python(package) = side.setup.system {
+        return python::run(side, package);
+    }
     match side.setup.scenario {
         Scenario::SmallWithTop if side.setup.role == Role::Daemon => commands::run_top(side),
         Scenario::Small | Scenario::SmallWithTop => systems::run::<SMALL_BYTES>(side),
@@ -28,6 +31,7 @@ fn run_scenario(side: &mut Side) -> Result<()> {
         Scenario::NewSenders(kind) => systems::run_new_senders(side, kind),
         Scenario::Numa(ring_node) => systems::nearwire::run_numa(side, ring_node),
         Scenario::Traffic(description) => traffic::run(side, description),
+        Scenario::Arrays(_) => anyhow::bail!("arrays are sent only from Python"),
         Scenario::Group(subscribers) => groups::run_group(side, subscribers),
         Scenario::StreamWith(route, extra) => groups::extras::run(side, route, extra),
         Scenario::Queue(members) => groups::run_queue(side, members),

@@ -24,6 +24,7 @@
 //! | | [`controller`] | the child processes, the rounds, and the requests of each pass |
 //! | | [`cases`] | the tables of cases, with their entries and targets |
 //! | a child | [`child`] | its `main`, which picks the code for the scenario |
+//! | | [`python`] | the plans for the scripts in `benches/python`, and whether those can run |
 //! | | [`traffic`], [`groups`], [`actors`], [`jobs`], [`commands`], `bridge` | a family of scenarios each, for every system that takes part |
 //! | | [`systems`] | each system's set-up, and plain messages through it |
 //! | | [`side`] | the loop that serves requests, and the timed loops for plain messages |
@@ -52,6 +53,7 @@ mod numa;
 mod os;
 mod payload;
 mod protocol;
+mod python;
 mod report;
 mod scenario;
 mod side;
@@ -69,6 +71,7 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 
 use crate::arguments::{Arguments, ChosenCase};
+use crate::cases::Entry;
 use crate::controller::Controller;
 use crate::numa::NumaLayout;
 use crate::os::cpus::Cpus;
@@ -122,11 +125,11 @@ fn run_cases(arguments: &Arguments) -> Result<()> {
     }
 
     let cpus = Cpus::choose(arguments.cpus)?;
-    let controller = Controller::new(cpus.clone())?;
+    let controller = Controller::new(cpus.clone(), arguments.python.clone())?;
     let format = if arguments.json { Format::Json } else { Format::Table };
     report::print_heading(format)?;
     for ChosenCase { case, mut entries } in chosen {
-        entries.retain(|entry| match check_machine(case.scenario_of(entry), &cpus) {
+        entries.retain(|entry| match check_entry(entry, case.scenario_of(entry), &cpus) {
             Ok(()) => true,
             Err(reason) => {
                 eprintln!("{} cannot run on {}: {reason}", case.name, entry.name);
@@ -147,12 +150,15 @@ fn run_cases(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Fails with what this machine lacks for the scenario.
-fn check_machine(scenario: Scenario, cpus: &Cpus) -> Result<()> {
-    if let Scenario::Numa(ring_node) = scenario {
-        NumaLayout::choose(cpus, ring_node)?;
+/// Fails with what this machine or the entry's system lacks for the scenario.
+fn check_entry(entry: &Entry, scenario: Scenario, cpus: &Cpus) -> Result<()> {
+    match (entry.system, scenario) {
+        (_, Scenario::Numa(ring_node)) => NumaLayout::choose(cpus, ring_node).map(drop),
+        (System::Python(_), Scenario::Traffic(traffic)) => {
+            python::check_traffic(&traffic, entry.wait)
+        }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// Whether the reader of the output has gone, as `head` does. Only an error of printing is a bare

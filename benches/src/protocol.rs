@@ -1,7 +1,8 @@
 //! What the controller and its children say to each other, a line of JSON at a time.
 //!
 //! A child gets a [`Setup`] and then [`Request`]s, and answers each with one [`Response`]. The C
-//! programs in `systems` search this JSON for names, so a name that changes here must change there.
+//! programs in `systems` search this JSON for names, as do the scripts in `benches/python`, so a name
+//! that changes here must change there.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -53,6 +54,8 @@ pub enum Wait {
     /// As the system does with no option set.
     Default,
     Sleep,
+    /// In Python's event loop.
+    Asyncio,
 }
 
 /// All that a child needs to know in order to connect to the other side.
@@ -67,6 +70,8 @@ pub struct Setup {
     pub folder: PathBuf,
     /// A folder on disk that lasts for the whole run.
     pub inputs: PathBuf,
+    /// The interpreter for a system that is used from Python.
+    pub python: PathBuf,
 }
 
 impl Setup {

@@ -142,6 +142,18 @@ fn varied_traffic_passes_its_checks() {
     }
 }
 
+/// `.ci/python-bench` runs the Python cases, with their packages.
+#[test]
+fn a_python_package_that_does_not_import_is_left_out_with_a_note() {
+    let (output, stderr) =
+        bench(&format!("python-spin --json --python /no/python --cpus {}", cpus()));
+    assert!(output.status.success() && output.stdout.is_empty(), "{stderr}");
+    for system in ["nearwire-python", "iceoryx2-python"] {
+        let note = format!("{system} is left out: starting /no/python: No such file");
+        assert!(stderr.contains(&note), "{stderr}");
+    }
+}
+
 #[test]
 fn a_chart_has_a_bar_for_each_system() {
     let folder = tempfile::tempdir().unwrap();
@@ -174,6 +186,7 @@ fn bad_arguments_are_refused_with_their_cause() {
         ("mixed --vary round-trip=call", 1, "varying mixed: it makes no round trips"),
         ("call --vary group=true", 1, "a group makes no round trips"),
         ("stream --vary senders=2", 1, "no chosen case has traffic"),
+        ("--system pyzmq --python /no/python", 1, "pyzmq cannot run: starting /no/python"),
     ] {
         let (output, stderr) = bench(arguments);
         assert_eq!(output.status.code(), Some(status), "{arguments}: {stderr}");

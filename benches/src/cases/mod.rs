@@ -9,6 +9,7 @@ mod jobs;
 mod links;
 mod measurement;
 mod messages;
+mod python;
 mod target;
 mod traffic;
 
@@ -29,6 +30,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         commands::CASES,
         bridge::CASES,
         traffic::CASES,
+        python::CASES,
     ];
     tables.into_iter().flatten()
 }

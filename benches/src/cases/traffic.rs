@@ -15,9 +15,9 @@ const DEFAULT_KEEPS_UP: Target = Target::RatioOf("nearwire-default", 1.3, &["nea
 const MIXED_SIZES: ByteRange = ByteRange { min: 16, max: 256 };
 const MIXED_LENGTHS: ByteRange = ByteRange { min: 3, max: 60 };
 
-const TICKER_SYMBOLS: Traffic = Traffic { actions: 64, ..Traffic::SIMPLEST };
+pub const TICKER_SYMBOLS: Traffic = Traffic { actions: 64, ..Traffic::SIMPLEST };
 
-const MIXED: Traffic = Traffic {
+pub const MIXED: Traffic = Traffic {
     senders: 3,
     receivers: 4,
     actions: 1000,
@@ -34,7 +34,7 @@ const fn mixed_group(subscribers: usize) -> Traffic {
     Traffic { payload_bytes: MIXED_SIZES, ..group(subscribers) }
 }
 
-const fn with_round_trips(way: RoundTrip, traffic: Traffic) -> Traffic {
+pub const fn with_round_trips(way: RoundTrip, traffic: Traffic) -> Traffic {
     Traffic { round_trip: Some(way), receiving: Receiving::Single, ..traffic }
 }
 

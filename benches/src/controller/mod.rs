@@ -5,6 +5,8 @@ mod passes;
 mod process;
 mod scratch;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
@@ -32,10 +34,12 @@ pub struct Controller {
     signals: SignalFd,
     /// The folder for jobs' inputs and for recordings.
     inputs: TempDir,
+    /// The interpreter for the systems that are used from Python.
+    python: PathBuf,
 }
 
 impl Controller {
-    pub fn new(cpus: Cpus) -> Result<Self> {
+    pub fn new(cpus: Cpus, python: PathBuf) -> Result<Self> {
         // Children inherit the limit, and each idle sender takes a descriptor.
         getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
@@ -47,7 +51,7 @@ impl Controller {
             .context("catching signals")?;
         let inputs =
             TempDir::with_prefix("nearwire-bench-").context("making a folder for inputs")?;
-        Ok(Self { cpus, signals, inputs })
+        Ok(Self { cpus, signals, inputs, python })
     }
 
     /// Runs all rounds of a case, and returns a series for each entry.

@@ -44,6 +44,7 @@ impl<'a> Pair<'a> {
                 cpus: controller.cpus.clone(),
                 folder: folder.clone(),
                 inputs: controller.inputs.path().to_owned(),
+                python: controller.python.clone(),
             };
             pair.children.push(ChildProcess::spawn(&setup)?);
             pair.wait_for_responses(&[role], Duration::ZERO)?;

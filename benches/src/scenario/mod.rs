@@ -7,7 +7,7 @@ mod variation;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::system::System;
+pub use self::system::{PythonPackage, System};
 pub use self::traffic::Traffic;
 pub use self::variation::Variation;
 
@@ -30,6 +30,8 @@ pub enum Scenario {
     Numa(RingNode),
     /// A random mixture of actions, sizes, senders and receivers.
     Traffic(Traffic),
+    /// NumPy arrays, of which only the first byte is written and read. Replies are small.
+    Arrays(Arrays),
     /// Small messages that are published to so many subscribers in the follower.
     Group(usize),
     /// Small messages, for which nearwire is asked for one thing more.
@@ -57,6 +59,14 @@ impl Scenario {
     pub fn needs_daemon(self) -> bool {
         matches!(self, Self::StateUpdates | Self::StateSnapshot(_) | Self::SmallWithTop)
     }
+}
+
+/// The arrays of bytes that a Python program sends.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Arrays {
+    pub shape: [usize; 3],
+    /// Whether the array is in ordinary memory, rather than taken from the system's pool.
+    pub is_copied: bool,
 }
 
 /// How a stream gets to its receiver.

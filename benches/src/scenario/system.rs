@@ -21,6 +21,37 @@ pub enum System {
     Timely,
     /// A dataflow job done by one plain thread.
     Single,
+    Python(PythonPackage),
+}
+
+/// A system that is used from Python.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub enum PythonPackage {
+    Nearwire,
+    Pyzmq,
+    Iceoryx2,
+    Zenoh,
+    /// `multiprocessing.Queue`.
+    Queue,
+    /// `multiprocessing.Pipe`.
+    Pipe,
+    /// A copy within one process.
+    Numpy,
+}
+
+impl PythonPackage {
+    /// The system's name in the output.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Nearwire => "nearwire-python",
+            Self::Pyzmq => "pyzmq",
+            Self::Iceoryx2 => "iceoryx2-python",
+            Self::Zenoh => "zenoh-python",
+            Self::Queue => "mp-queue",
+            Self::Pipe => "mp-pipe",
+            Self::Numpy => "numpy",
+        }
+    }
 }
 
 impl System {
@@ -39,6 +70,7 @@ impl System {
             Self::Zenoh => "zenoh",
             Self::Timely => "timely",
             Self::Single => "single",
+            Self::Python(package) => package.name(),
         }
     }
 
@@ -50,7 +82,7 @@ impl System {
     /// Whether this build has the feature that the system needs.
     pub fn is_built(self) -> bool {
         match self {
-            Self::Nearwire | Self::Floor | Self::Uds | Self::Single => true,
+            Self::Nearwire | Self::Floor | Self::Uds | Self::Single | Self::Python(_) => true,
             Self::NearwireC => cfg!(feature = "nearwire-c"),
             Self::Aeron => cfg!(feature = "aeron"),
             Self::Iceoryx2 => cfg!(feature = "iceoryx2"),

@@ -87,7 +87,7 @@ pub fn join_domain(setup: &Setup) -> Result<Domain> {
 pub fn with_wait(worker: WorkerBuilder, wait: Wait) -> WorkerBuilder {
     match wait {
         Wait::Spin | Wait::SpinOnPause => worker.wait(nearwire::Wait::Spin),
-        Wait::Default => worker,
+        Wait::Default | Wait::Asyncio => worker,
         Wait::Sleep => worker.wait(nearwire::Wait::Sleep),
     }
 }

@@ -11,7 +11,7 @@ mod checker;
 mod contents;
 mod loops;
 mod nearwire;
-mod script;
+pub mod script;
 
 use anyhow::{Result, bail};
 
