@@ -120,7 +120,8 @@ def share(array: NDArray[Any], with_header: bool) -> Blob | None:
     if elements.is_writable:
         array.setflags(write=False)
         root.setflags(write=False)
-        if views > 1:
+        # The references to the root were counted only if the array is not the root itself.
+        if views > 1 or array is root:
             return None
     return elements.freeze(with_header)
 

@@ -49,6 +49,8 @@ class _Watcher:
         self.descriptor = descriptor
         # This also runs if the loop is closed first.
         self.close_descriptor = weakref.finalize(self, os.close, descriptor)
+        # Exit handlers and daemon threads may still use the loop.
+        self.close_descriptor.atexit = False
         #: The futures of the waiting tasks, in their order.
         self.waiters: dict[asyncio.Future[None], None] = {}
         asyncio.get_running_loop().add_reader(descriptor, self.on_readable)
@@ -289,8 +291,10 @@ async def call(
     def on_answer() -> None:
         if watcher.filing_thread == threading.get_ident():
             _wake(answered)
-        elif not running.is_closed():
-            running.call_soon_threadsafe(_wake, answered)
+        else:
+            # A loop that has been closed has no task to wake.
+            with contextlib.suppress(RuntimeError):
+                running.call_soon_threadsafe(_wake, answered)
 
     sent = await run_in_order(state, begin(on_answer), receiver, timeout)
     try:

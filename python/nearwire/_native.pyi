@@ -38,15 +38,10 @@ def count_base_references(array: NDArray[Any]) -> int:
     """
 
 def before_fork() -> None:
-    """Copies the shared memory that Python can see."""
+    """Has this thread's next fork give its child the shared memory that Python can see."""
 
-def after_fork_in_parent() -> None:
-    """Frees the copies that the next fork could not use."""
-
-def after_fork_in_child() -> None:
-    """Puts the copies in place. They are ordinary memory from then on, which a further fork passes
-    on by itself.
-    """
+def after_fork() -> None:
+    """For the parent and the child. It raises if the child has not got all of that memory."""
 
 def note_exit(uncaught: str | None) -> None:
     """Prepares for the interpreter's end. The workers that are still open will have failed, if

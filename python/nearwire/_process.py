@@ -45,6 +45,6 @@ def install_hooks() -> None:
     atexit.register(_before_exit)
     os.register_at_fork(
         before=_native.before_fork,
-        after_in_parent=_native.after_fork_in_parent,
-        after_in_child=_native.after_fork_in_child,
+        after_in_parent=_native.after_fork,
+        after_in_child=_native.after_fork,
     )

@@ -95,11 +95,16 @@ class Worker(_native.Worker):
         """
         options = (group, history, keep_latest, when_full)
         publisher = self._publishers.get(options)
-        if publisher is None or publisher.closed:
-            self._publishers.pop(options, None)
-            # Another thread may open the same one meanwhile.
-            publisher = self._publishers.setdefault(options, Publisher(self._state, *options))
-        return publisher
+        if publisher is not None and not publisher.closed:
+            return publisher
+        opened = Publisher(self._state, *options)
+        # Another thread may have opened the same one meanwhile, or closed the worker.
+        kept = self._publishers.setdefault(options, opened)
+        if kept is publisher:
+            kept = self._publishers[options] = opened
+        if self.closed:
+            opened._close()
+        return kept
 
     def subscribe(
         self,
@@ -144,8 +149,8 @@ class Worker(_native.Worker):
         `cause` of a failure.
         """
         self._close(reason, cause)
-        while self._publishers:
-            self._publishers.popitem()[1]._close()
+        for publisher in self._publishers.copy().values():
+            publisher._close()
 
     def __enter__(self) -> Self:
         return self

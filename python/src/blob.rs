@@ -5,14 +5,15 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::PathBuf;
 
 use nearwire::{Backing, numa};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
-use pyo3::{ffi, intern};
 
 use crate::arguments::amount;
 use crate::errors::{OrRaise, failure};
 use crate::memory::Memory;
 use crate::package::{BLOB_AS_ARRAY, PAGES, VIEW_ARRAY};
+use crate::python_code::interned;
 
 /// Memory that messages pass by handle, with no copy.
 ///
@@ -121,7 +122,7 @@ impl Blob {
         this: &Bound<'py, Self>,
         options: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        BLOB_AS_ARRAY.get(this.py())?.call1((this,))?.call_method("__dlpack__", (), options)
+        BLOB_AS_ARRAY.call(this.py(), (this,))?.call_method("__dlpack__", (), options)
     }
 
     /// DLPack's numbers for the CPU.
@@ -208,14 +209,14 @@ pub(crate) fn view_array<'py>(
     let array = blob.array().or_raise(py)?;
     let size_bytes = array.bytes().or_raise(py)?.len();
     let memory = Memory::frozen(array.blob().clone(), array.header_bytes(), size_bytes);
-    VIEW_ARRAY.get(py)?.call1((Elements::new(py, memory, array.element_type(), array.shape())?,))
+    VIEW_ARRAY.call(py, (Elements::new(py, memory, array.element_type(), array.shape())?,))
 }
 
 /// How many references there are to the base of an array, the array's own among them. Python's own count would depend
 /// on its version.
 #[pyfunction]
 pub(crate) fn count_base_references(array: &Bound<'_, PyAny>) -> PyResult<isize> {
-    let base = array.getattr(intern!(array.py(), "base"))?;
+    let base = array.getattr(interned!(array.py(), "base"))?;
     // SAFETY: `base` is a live object.
     Ok(unsafe { ffi::Py_REFCNT(base.as_ptr()) } - 1)
 }
@@ -226,5 +227,5 @@ pub(crate) fn describe_pages<'py>(
     pages: &numa::Pages,
 ) -> PyResult<Bound<'py, PyAny>> {
     let bytes_by_node: std::collections::BTreeMap<_, _> = pages.nodes().collect();
-    PAGES.get(py)?.call1((bytes_by_node, pages.huge_bytes()))
+    PAGES.call(py, (bytes_by_node, pages.huge_bytes()))
 }

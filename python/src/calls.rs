@@ -14,6 +14,7 @@ use crate::errors::{closed, exception};
 use crate::message::Message;
 use crate::outgoing::Draft;
 use crate::pool::BudgetWait;
+use crate::python_code;
 use crate::reference::Target;
 use crate::shared_inbox::{Received, SharedInbox};
 use crate::waiting::{Slices, check_not_stopped};
@@ -70,20 +71,8 @@ impl Calls {
         let Error::Ending(ending) = error else {
             return if error.is_notice() { Ok(()) } else { Err(exception(py, &error)) };
         };
-        for number in self.numbers(|entry| entry.callee.as_ref() == Some(&ending.worker)) {
-            self.answer(py, number, Answer::Failure(unanswered(&ending).into()))?;
-        }
-        Ok(())
-    }
-
-    fn numbers(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<u64> {
-        let table = self.table();
-        table
-            .by_number
-            .iter()
-            .filter(|(_, entry)| is_wanted(entry))
-            .map(|(&number, _)| number)
-            .collect()
+        let is_to_ended = |entry: &Entry| entry.callee.as_ref() == Some(&ending.worker);
+        self.fail_each(py, is_to_ended, || unanswered(&ending))
     }
 
     /// Drops the answer if its call has one, or is over.
@@ -95,8 +84,39 @@ impl Calls {
             }
             _ => None,
         };
+        self.wake_callers(py, on_answer)
+    }
+
+    /// Files all the failures before any Python code runs. That lets other threads run, and one that began to wait in
+    /// the inbox then would not hear of its call's failure.
+    fn fail_each(
+        &self,
+        py: Python<'_>,
+        is_wanted: impl Fn(&Entry) -> bool,
+        error: impl Fn() -> Error,
+    ) -> PyResult<()> {
+        let mut on_answers = Vec::new();
+        for entry in self.table().by_number.values_mut() {
+            if entry.answer.is_none() && is_wanted(entry) {
+                entry.answer = Some(Answer::Failure(error().into()));
+                on_answers.extend(entry.on_answer.take());
+            }
+        }
+        self.wake_callers(py, on_answers)
+    }
+
+    /// Wakes the threads that sleep, and each of these tasks even if waking another raises.
+    fn wake_callers(
+        &self,
+        py: Python<'_>,
+        on_answers: impl IntoIterator<Item = Py<PyAny>>,
+    ) -> PyResult<()> {
         self.replies.wake_sleepers();
-        on_answer.map_or(Ok(()), |wake| wake.call0(py).map(drop))
+        let mut outcome = Ok(());
+        for on_answer in on_answers {
+            outcome = outcome.and(python_code::call(on_answer.bind(py), ()).map(drop));
+        }
+        outcome
     }
 
     /// For an event loop: files all the replies that are there.
@@ -113,10 +133,7 @@ impl Calls {
 
     /// Ends each call that is under way, because the worker has been stopped or closed.
     pub fn stop_all(&self, py: Python<'_>) -> PyResult<()> {
-        for number in self.numbers(|_| true) {
-            self.answer(py, number, Answer::Failure(Error::Stopped.into()))?;
-        }
-        Ok(())
+        self.fail_each(py, |_| true, || Error::Stopped)
     }
 }
 

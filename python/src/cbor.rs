@@ -59,7 +59,7 @@ fn from_python(value: &Bound<'_, PyAny>, depth: usize) -> PyResult<Value> {
         let pairs = dict.copy()?.into_iter().map(|(key, item)| Ok((inner(key)?, inner(item)?)));
         Value::Map(pairs.collect::<PyResult<_>>()?)
     } else {
-        inner(SIMPLIFY.get(value.py())?.call1((value,))?)?
+        inner(SIMPLIFY.call(value.py(), (value,))?)?
     })
 }
 

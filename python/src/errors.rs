@@ -65,7 +65,7 @@ fn make(
     facts: Bound<'_, PyDict>,
     is_notice: bool,
 ) -> PyErr {
-    match MAKE_ERROR.get(py).and_then(|make| make.call1((kind, text, facts, is_notice))) {
+    match MAKE_ERROR.call(py, (kind, text, facts, is_notice)) {
         Ok(exception) => PyErr::from_value(exception),
         Err(failure) => failure,
     }
@@ -105,7 +105,7 @@ impl<'py> Facts<'py> {
         };
         let all =
             (counts(Progress::sent)?, counts(Progress::released)?, counts(Progress::finished)?);
-        self.set("progress", PROGRESS.get(py)?.call1(all)?)
+        self.set("progress", PROGRESS.call(py, all)?)
     }
 
     /// Notes the facts of an error, and gives its kind.

@@ -4,25 +4,37 @@
 //! refuse to be read, and `multiprocessing` passes arguments by inheritance, so those zeros would be silent wrong data.
 //! So the parent copies each range that it has shown to Python, and the child puts the copy in the range's place.
 //!
-//! All of this runs under the GIL, so no other thread holds the lock at a fork.
+//! Both happen inside the C library's `fork`. Python's own hooks would not do: other threads go on making and writing
+//! arrays after the first, and the child has run finalizers and unmapped memory before the second. So those hooks only
+//! say that a fork is Python's, and not one that a library makes to run another program.
 
+use std::cell::Cell;
 use std::ffi::c_void;
-use std::io;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use memmap2::MmapMut;
-use nearwire_shm::fork::Origin;
+use nearwire_shm::fork::{Origin, PerProcess};
+use nix::errno::Errno;
 use nix::sys::mman::{MRemapFlags, ProtFlags, mprotect, mremap};
 use nix::unistd::{SysconfVar, sysconf};
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use slab::Slab;
 
-struct Shown {
-    ranges: Slab<Entry>,
-    /// How many threads are between the hooks before and after their forks.
-    forks_under_way: usize,
+/// The ranges that this process has shown to Python. The lock is taken only under the GIL.
+type Shown = MutexGuard<'static, Slab<Entry>>;
+
+// These have no destructors, so a thread can fork even while it exits.
+thread_local! {
+    /// Whether this thread is between Python's hooks before and after a fork.
+    static IS_FORKING: Cell<bool> = const { Cell::new(false) };
+    /// The lock that this thread holds across its fork.
+    static HELD: Cell<Option<ManuallyDrop<Shown>>> = const { Cell::new(None) };
+    /// Why this thread's last fork has left out a range.
+    static FAILURE: Cell<Option<Errno>> = const { Cell::new(None) };
 }
 
 struct Entry {
@@ -41,9 +53,9 @@ enum Saved {
 /// Below this, a mapping for each copy would cost more than it saves.
 const LEAST_MAPPED_BYTES: usize = 256 << 10;
 
-fn shown() -> MutexGuard<'static, Shown> {
-    static SHOWN: Mutex<Shown> = Mutex::new(Shown { ranges: Slab::new(), forks_under_way: 0 });
-    SHOWN.lock().unwrap_or_else(PoisonError::into_inner)
+fn shown() -> Shown {
+    static SHOWN: PerProcess<Mutex<Slab<Entry>>> = PerProcess::new();
+    SHOWN.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Lists a range of memory for as long as it lives.
@@ -57,7 +69,7 @@ impl Listed {
     ///
     /// The range must stay mapped and readable until this is dropped, and its provenance must be exposed.
     pub unsafe fn new(addresses: Range<usize>, can_change: bool) -> Self {
-        let key = shown().ranges.insert(Entry { addresses, can_change, copy: None });
+        let key = shown().insert(Entry { addresses, can_change, copy: None });
         Self { key, origin: Origin::here() }
     }
 }
@@ -65,7 +77,7 @@ impl Listed {
 impl Drop for Listed {
     fn drop(&mut self) {
         if !self.origin.is_inherited() {
-            shown().ranges.remove(self.key);
+            shown().remove(self.key);
         }
     }
 }
@@ -79,7 +91,7 @@ fn pointer(address: usize) -> NonNull<c_void> {
 }
 
 impl Entry {
-    fn save(&mut self) -> io::Result<()> {
+    fn save(&mut self) -> nix::Result<()> {
         let Range { start, end } = self.addresses;
         // SAFETY: `Listed::new` was promised that the range is readable.
         let bytes =
@@ -89,7 +101,7 @@ impl Entry {
             Saved::Small(bytes.to_vec())
         } else {
             let offset = start % page_bytes();
-            let mut pages = MmapMut::map_anon(offset + bytes.len())?;
+            let mut pages = MmapMut::map_anon(offset + bytes.len()).or(Err(Errno::ENOMEM))?;
             pages[offset..].copy_from_slice(bytes);
             Saved::Pages(pages)
         });
@@ -129,38 +141,65 @@ impl Entry {
     }
 }
 
-/// Copies the shared memory that Python can see.
-#[pyfunction]
-pub(crate) fn before_fork() -> io::Result<()> {
+/// Call this once.
+pub(crate) fn install_handlers() {
+    // A child runs the handlers in this order, so the runtime's zeros come before the copies. No handler may install
+    // another, so the first use of the list is here too.
+    drop(shown());
+    nearwire_shm::inheritance::install_fork_handlers();
+    // SAFETY: the handlers do not unwind. They act only in Python's forks, whose children may allocate.
+    let status =
+        unsafe { nix::libc::pthread_atfork(Some(save_all), Some(in_parent), Some(restore_all)) };
+    assert_eq!(status, 0, "out of memory");
+}
+
+extern "C" fn save_all() {
+    if !IS_FORKING.get() {
+        return;
+    }
     let mut shown = shown();
-    shown.forks_under_way += 1;
-    for (_, entry) in &mut shown.ranges {
-        if !entry.addresses.is_empty() && (entry.can_change || entry.copy.is_none()) {
-            entry.save()?;
+    for (_, entry) in shown.iter_mut() {
+        let needs_copy = !entry.addresses.is_empty() && (entry.can_change || entry.copy.is_none());
+        if needs_copy && let Err(failure) = entry.save() {
+            FAILURE.set(Some(failure));
         }
     }
-    Ok(())
+    HELD.set(Some(ManuallyDrop::new(shown)));
 }
 
 /// Frees the copies that the next fork could not use.
-#[pyfunction]
-pub(crate) fn after_fork_in_parent() {
-    let mut shown = shown();
-    shown.forks_under_way = shown.forks_under_way.saturating_sub(1);
-    if shown.forks_under_way == 0 {
-        for (_, entry) in shown.ranges.iter_mut().filter(|(_, entry)| entry.can_change) {
-            entry.copy = None;
+extern "C" fn in_parent() {
+    let Some(mut shown) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    for (_, entry) in shown.iter_mut().filter(|(_, entry)| entry.can_change) {
+        entry.copy = None;
+    }
+}
+
+/// The copies are ordinary memory from then on, which a further fork passes on by itself.
+extern "C" fn restore_all() {
+    let Some(mut shown) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    for entry in shown.drain() {
+        if let Err(failure) = entry.restore() {
+            FAILURE.set(Some(failure));
         }
     }
 }
 
-/// Puts the copies in place. They are ordinary memory from then on, which a further fork passes on by itself.
+/// Has this thread's next fork give its child the shared memory that Python can see.
 #[pyfunction]
-pub(crate) fn after_fork_in_child() -> io::Result<()> {
-    let mut shown = shown();
-    shown.forks_under_way = 0;
-    for (_, entry) in std::mem::take(&mut shown.ranges) {
-        entry.restore()?;
+pub(crate) fn before_fork() {
+    IS_FORKING.set(true);
+    FAILURE.set(None);
+}
+
+/// For the parent and the child. It raises if the child has not got all of that memory.
+#[pyfunction]
+pub(crate) fn after_fork() -> PyResult<()> {
+    IS_FORKING.set(false);
+    match FAILURE.take() {
+        None => Ok(()),
+        Some(failure) => Err(PyMemoryError::new_err(format!(
+            "cannot copy an array or a blob for a forked child, which has zeros instead: {failure}"
+        ))),
     }
-    Ok(())
 }

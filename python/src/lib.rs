@@ -27,6 +27,7 @@ mod payload;
 mod payload_type;
 mod pool;
 mod publisher;
+mod python_code;
 mod receiving;
 mod reference;
 mod shared_inbox;
@@ -48,7 +49,7 @@ mod _native {
         cbor::cbor,
         domain::Domain,
         finishing::Owner,
-        forks::{after_fork_in_child, after_fork_in_parent, before_fork},
+        forks::{after_fork, before_fork},
         message::Message,
         outgoing::Outgoing,
         payload::Encoded,
@@ -64,6 +65,9 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::log::start();
+        crate::forks::install_handlers();
+        // PyO3 would make this at the first exception, with the GIL let go halfway, which a forked child may not survive.
+        module.py().get_type::<pyo3::panic::PanicException>();
         module.add("DEFAULT_RING_BYTES", nearwire::limits::DEFAULT_RING_BYTES)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }

@@ -53,7 +53,7 @@ impl io::Write for Writer {
 
 fn serve() {
     loop {
-        let has_logged = Python::try_attach(flush).is_some();
+        let has_logged = Python::try_attach(flush_with_no_caller).is_some();
         let mut queue = queue();
         if queue.texts.is_empty() || !has_logged {
             queue.is_thread_serving = false;
@@ -77,18 +77,22 @@ pub(crate) fn start() {
 }
 
 /// Logs the warnings that wait, on this thread.
-pub(crate) fn flush(py: Python<'_>) {
+pub(crate) fn flush(py: Python<'_>) -> PyResult<()> {
     loop {
-        let Some(text) = queue().texts.pop_front() else { return };
-        warn(py, &text);
+        let Some(text) = queue().texts.pop_front() else { return Ok(()) };
+        warn(py, &text)?;
     }
 }
 
-/// Logs a warning at once. No lock may be held.
-pub(crate) fn warn(py: Python<'_>, text: &str) {
-    if let Err(error) = LOG_WARNING.get(py).and_then(|log| log.call1((text,))) {
+fn flush_with_no_caller(py: Python<'_>) {
+    while let Err(error) = flush(py) {
         error.write_unraisable(py, None);
     }
+}
+
+/// Logs a warning at once. No lock may be held. The error may be that of a signal's handler, such as Ctrl-C's.
+pub(crate) fn warn(py: Python<'_>, text: &str) -> PyResult<()> {
+    LOG_WARNING.call(py, (text,)).map(drop)
 }
 
 /// For a destructor: logs the warnings that wait, if no thread will.
@@ -97,7 +101,7 @@ pub(crate) fn flush_if_exiting(py: Python<'_>) {
     if is_exiting {
         // A destructor may run while an exception is being raised.
         let raised = PyErr::take(py);
-        flush(py);
+        flush_with_no_caller(py);
         if let Some(raised) = raised {
             raised.restore(py);
         }
@@ -105,7 +109,7 @@ pub(crate) fn flush_if_exiting(py: Python<'_>) {
 }
 
 /// Ends the thread, before the interpreter ends.
-pub(crate) fn stop(py: Python<'_>) {
+pub(crate) fn stop(py: Python<'_>) -> PyResult<()> {
     let thread = {
         let mut queue = queue();
         queue.is_exiting = true;
@@ -114,5 +118,5 @@ pub(crate) fn stop(py: Python<'_>) {
     if let Some(thread) = thread {
         let _ = py.detach(|| thread.join());
     }
-    flush(py);
+    flush(py)
 }

@@ -242,14 +242,14 @@ impl Message {
     /// The payload as a NumPy record, with the fields that the sender declared.
     #[getter]
     fn record<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        READ_RECORD.get(py)?.call1((self.r#type(), &self.payload))
+        READ_RECORD.call(py, (self.r#type(), &self.payload))
     }
 
     /// The payload as a record of `type`. It raises WrongType unless the sender's type starts with the same fields.
     fn read<'py>(&self, py: Python<'py>, r#type: &Bound<'py, Type>) -> PyResult<Bound<'py, PyAny>> {
         let size_bytes = self.payload.as_bytes(py).len();
         r#type.get().declared.check(self.declared.as_ref(), size_bytes).or_raise(py)?;
-        READ_RECORD.get(py)?.call1((r#type, &self.payload))
+        READ_RECORD.call(py, (r#type, &self.payload))
     }
 
     /// Decodes a payload of CBOR, as `nearwire.cbor` and Rust's actors send it.
@@ -261,7 +261,7 @@ impl Message {
     ///
     /// Unpickling runs any code that the sender chooses, so call this only on messages from senders that you trust.
     fn unpickle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        UNPICKLE.get(py)?.call1((self.r#type(), &self.payload, self.blobs(py)?))
+        UNPICKLE.call(py, (self.r#type(), &self.payload, self.blobs(py)?))
     }
 
     /// Answers a call, with the arguments of `Worker.send`. It raises Gone if the caller has ended.
@@ -299,7 +299,7 @@ impl Message {
             Arguments { action, payload, arrays, blobs, flag, priority: 2, declared: r#type };
         let (worker, _) = self.call(py)?;
         let steps = Steps::new(worker.get().wakeups(), self.reply_steps(py, arguments)?);
-        RUN_ON_LOOP.get(py)?.call1((worker, steps))
+        RUN_ON_LOOP.call(py, (worker, steps))
     }
 
     /// Has the call raise Refused, with `cause` as its reason.

@@ -59,7 +59,7 @@ impl Attachment {
     }
 
     fn of_array(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let prepared = PREPARE_ARRAY.get(object.py())?.call1((object,))?;
+        let prepared = PREPARE_ARRAY.call(object.py(), (object,))?;
         if prepared.is_instance_of::<Blob>() {
             return Self::of_blob(&prepared);
         }
@@ -87,7 +87,7 @@ impl Attachment {
                     Look::Found(elements) => Bound::new(py, elements)?,
                     Look::Later(interval) => return Ok(Look::Later(interval)),
                 };
-                FILL_ARRAY.get(py)?.call1((&elements, array))?;
+                FILL_ARRAY.call(py, (&elements, array))?;
                 Ok(Look::Found(elements.get().memory.freeze().expect("filling keeps no buffer")))
             }
         }

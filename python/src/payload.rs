@@ -5,12 +5,13 @@ use std::ptr;
 use nearwire::PayloadType;
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::PyTypeError;
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBytes, PyMemoryView, PyString, PyTuple};
-use pyo3::{ffi, intern};
 
 use crate::payload_type::Type;
+use crate::python_code::interned;
 
 /// An object that has been encoded for sending, by `nearwire.cbor` or `nearwire.pickled`. Give it as a payload.
 #[pyclass(frozen, module = "nearwire")]
@@ -74,8 +75,8 @@ impl Bytes {
         }
         // A buffer with gaps, or with no dimensions, which PyO3 does not take.
         let (py, view) = (object.py(), PyMemoryView::from(object)?);
-        refuse_objects(view.getattr(intern!(py, "format"))?.extract()?)?;
-        Ok(Self::Immutable(view.call_method0(intern!(py, "tobytes"))?.extract()?))
+        refuse_objects(view.getattr(interned!(py, "format"))?.extract()?)?;
+        Ok(Self::Immutable(view.call_method0(interned!(py, "tobytes"))?.extract()?))
     }
 
     #[inline]
@@ -107,15 +108,15 @@ fn refuse_objects(format: &str) -> PyResult<()> {
 /// The type that a NumPy record declares, if its dtype came from a `Type`.
 pub(crate) fn type_of_record(object: &Bound<'_, PyAny>) -> PyResult<Option<PayloadType>> {
     let py = object.py();
-    let Some(dtype) = object.getattr_opt(intern!(py, "dtype"))? else {
+    let Some(dtype) = object.getattr_opt(interned!(py, "dtype"))? else {
         return Ok(None);
     };
-    let metadata = dtype.getattr_opt(intern!(py, "metadata"))?;
+    let metadata = dtype.getattr_opt(interned!(py, "metadata"))?;
     let Some(metadata) = metadata.filter(|metadata| !metadata.is_none()) else {
         return Ok(None);
     };
-    let declared = metadata.call_method1(intern!(py, "get"), (intern!(py, "nearwire"),))?;
-    let is_one_record = object.getattr(intern!(py, "ndim"))?.eq(0)?;
+    let declared = metadata.call_method1(interned!(py, "get"), (interned!(py, "nearwire"),))?;
+    let is_one_record = object.getattr(interned!(py, "ndim"))?.eq(0)?;
     Ok(declared
         .cast::<Type>()
         .ok()

@@ -93,8 +93,7 @@ fn fields_to_python<'py>(py: Python<'py>, fields: &[Field]) -> PyResult<Bound<'p
 impl Type {
     #[new]
     fn new(py: Python<'_>, name: &str, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let (dtype, size, alignment, fields) =
-            DESCRIBE_DTYPE.get(py)?.call1((dtype,))?.extract()?;
+        let (dtype, size, alignment, fields) = DESCRIBE_DTYPE.call(py, (dtype,))?.extract()?;
         Ok(Self {
             _given_dtype: Some(dtype),
             ..Self::_with_fields(py, name, size, alignment, fields)?
@@ -148,7 +147,7 @@ impl Type {
     /// The NumPy dtype of a struct. Each of its records carries this type when it is sent as a payload.
     #[getter]
     fn dtype<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        DTYPE_OF_TYPE.get(this.py())?.call1((this,))
+        DTYPE_OF_TYPE.call(this.py(), (this,))
     }
 
     /// Each field's name, offset, kind, size of an element, length if it is an array, and own fields.
@@ -163,7 +162,7 @@ impl Type {
         values: &Bound<'py, PyTuple>,
         fields: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        MAKE_RECORD.get(this.py())?.call1((this, values, fields))
+        MAKE_RECORD.call(this.py(), (this, values, fields))
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {

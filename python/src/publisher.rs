@@ -182,9 +182,9 @@ impl Publisher {
     }
 
     /// Closes the publisher without waiting for its queues.
-    fn _close(&self, py: Python<'_>) {
+    fn _close(&self, py: Python<'_>) -> PyResult<()> {
         py.detach(|| drop(self.open.close()));
-        log::flush(py);
+        log::flush(py)
     }
 }
 

@@ -33,8 +33,7 @@ fn raise_or_log(worker: &Bound<'_, WorkerState>, error: &Error) -> PyResult<()> 
     if !error.is_notice() || matches!(error, Error::Ending(_)) || worker.get().raises_notices {
         return Err(exception_of_receive(worker.py(), error));
     }
-    log::warn(worker.py(), &error.to_string());
-    Ok(())
+    log::warn(worker.py(), &error.to_string())
 }
 
 /// The exception for a receive whose deadline has come.

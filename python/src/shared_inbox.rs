@@ -17,12 +17,11 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
 use crate::errors::{closed, exception};
-use crate::package::IS_FINALIZING;
+use crate::package::is_finalizing;
 
 pub(crate) struct SharedInbox<T> {
     open: Mutex<Option<Open<T>>>,
-    /// How many visitors wait for the lock. Relaxed: a visitor counts itself before it interrupts, and whoever takes the
-    /// interruption does so under the endpoint's lock, and then reads this before waiting.
+    /// How many visitors wait for the lock. Relaxed: the GIL orders it.
     visitors: AtomicUsize,
     /// How many threads sleep on `changes`. Relaxed: the GIL orders it.
     sleepers: AtomicUsize,
@@ -105,8 +104,7 @@ impl<T: Send> SharedInbox<T> {
     /// so never lets go.
     #[cold]
     fn lock_as_visitor(&self, py: Python<'_>) -> Option<MutexGuard<'_, Option<Open<T>>>> {
-        let is_finalizing = IS_FINALIZING.get(py).and_then(|ask| ask.call0()?.is_truthy());
-        if is_finalizing.unwrap_or(true) {
+        if is_finalizing(py) {
             return None;
         }
         self.visitors.fetch_add(1, Relaxed);
@@ -114,19 +112,6 @@ impl<T: Send> SharedInbox<T> {
         let open = self.open.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
         self.visitors.fetch_sub(1, Relaxed);
         Some(open)
-    }
-
-    /// As [`visit`](Self::visit), for a thread without the GIL in the process that opened the inbox. Gives nothing if
-    /// the inbox has been closed.
-    pub fn visit_detached<R>(&self, work: impl FnOnce(&mut Open<T>) -> R) -> Option<R> {
-        self.visitors.fetch_add(1, Relaxed);
-        self.wakeups.interrupt_receive();
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        self.visitors.fetch_sub(1, Relaxed);
-        let outcome = open.as_mut().map(work);
-        drop(open);
-        self.changes.wake();
-        outcome
     }
 
     /// Waits for a message for `most`, and has `convert` copy it out. It may return early with nothing.
@@ -141,10 +126,7 @@ impl<T: Send> SharedInbox<T> {
         let ticket = self.changes.ticket();
         let guard = if self.visitors.load(Relaxed) == 0 { self.try_lock() } else { None };
         let Some(mut guard) = guard else {
-            self.sleepers.fetch_add(1, Relaxed);
-            py.detach(|| self.changes.wait(ticket, Some(most)));
-            self.sleepers.fetch_sub(1, Relaxed);
-            return Ok(Received::Nothing);
+            return self.sleep(py, ticket, most).map(|()| Received::Nothing);
         };
         let received = guard.as_mut().map(|Open { inbox, stop, kept }| {
             match py.detach(move || inbox.recv_timeout(most)) {
@@ -157,6 +139,19 @@ impl<T: Send> SharedInbox<T> {
         drop(guard);
         self.wake_sleepers();
         received.ok_or_else(|| closed(py, "worker"))
+    }
+
+    /// Waits for the thread that has the inbox to leave it. While the interpreter ends, that never does.
+    #[cold]
+    fn sleep(&self, py: Python<'_>, ticket: u32, most: Duration) -> PyResult<()> {
+        // The count comes first, since asking Python may let other threads run.
+        self.sleepers.fetch_add(1, Relaxed);
+        let can_sleep = !is_finalizing(py);
+        if can_sleep {
+            py.detach(|| self.changes.wait(ticket, Some(most)));
+        }
+        self.sleepers.fetch_sub(1, Relaxed);
+        if can_sleep { Ok(()) } else { Err(closed(py, "worker")) }
     }
 
     /// Has the threads that sleep look again.

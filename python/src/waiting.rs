@@ -36,7 +36,7 @@ impl Slices {
         self.count = self.count.saturating_add(1);
         // Asking takes Python code, which a short wait is spared.
         if self.count == 3 {
-            self.sleeps_through = !HANDLES_SIGNALS.get(py)?.call0()?.is_truthy()?;
+            self.sleeps_through = !HANDLES_SIGNALS.call(py, ())?.is_truthy()?;
         }
         let remaining = deadline.remaining();
         Ok(if self.sleeps_through { remaining } else { remaining.min(SLICE) })

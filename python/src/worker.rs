@@ -3,8 +3,8 @@
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::PathBuf;
 
-use nearwire::binding::{Look, SendWait};
-use nearwire::{Error, Inbox, Subscription, WhenFull};
+use nearwire::binding::{Look, SendWait, Subscriptions};
+use nearwire::{Error, Subscription, WhenFull};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
@@ -15,16 +15,13 @@ use crate::domain::Domain;
 use crate::errors::{OrRaise, closed, exception, failure};
 use crate::message::Message;
 use crate::outgoing::{Arguments, Draft, Outgoing};
-use crate::package::Imported;
+use crate::package::ENDS_ITERATION;
 use crate::payload_type::Type;
 use crate::pool::BudgetWait;
 use crate::reference::{Reference, Target, quoted_name};
 use crate::waiting::{Pauses, Steps, run_aside, run_steps};
 use crate::worker_state::WorkerState;
 use crate::{log, receiving};
-
-/// Says whether an exception is the quiet end of an iteration over a worker.
-static ENDS_ITERATION: Imported = Imported::new("nearwire._errors", "ends_iteration");
 
 /// The part of `nearwire.Worker` that needs no event loop.
 #[pyclass(frozen, subclass, module = "nearwire._native")]
@@ -76,12 +73,12 @@ impl Worker {
     fn change_subscriptions<T: Send + 'static>(
         &self,
         py: Python<'_>,
-        change: impl FnOnce(&Inbox) -> nearwire::Result<T> + Send + 'static,
+        change: impl FnOnce(&Subscriptions) -> nearwire::Result<T> + Send + 'static,
     ) -> PyResult<T> {
-        self.state().inbox.check_process(py)?;
+        let subscriptions = self.state().outbox.with(py, |outbox| Ok(Subscriptions::of(outbox)))?;
         let state = self._state.clone_ref(py);
         let outcome =
-            run_aside(py, move || state.get().inbox.visit_detached(|open| change(&open.inbox)))?;
+            run_aside(py, move || state.get().change_subscriptions(&subscriptions, change))?;
         outcome.ok_or_else(|| closed(py, "worker"))?.or_raise(py)
     }
 }
@@ -112,7 +109,7 @@ impl Worker {
             builder = builder.placement(placement);
         }
         let worker = py.detach(|| builder.open()).or_raise(py)?;
-        log::flush(py);
+        log::flush(py)?;
         Ok(Self { _state: Py::new(py, WorkerState::new(worker, raise_notices))? })
     }
 
@@ -226,9 +223,7 @@ impl Worker {
     fn __next__(&self, py: Python<'_>) -> PyResult<Option<Message>> {
         match receiving::recv(self._state.bind(py), None) {
             Ok(message) => Ok(Some(message)),
-            Err(error) if ENDS_ITERATION.get(py)?.call1((error.value(py),))?.is_truthy()? => {
-                Ok(None)
-            }
+            Err(error) if ENDS_ITERATION.call(py, (error.value(py),))?.is_truthy()? => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -389,7 +384,7 @@ impl Worker {
         let depth = lossy.map(|depth| amount(py, "lossy", depth)).transpose()?;
         let prefetch = prefetch.map(|prefetch| amount(py, "prefetch", prefetch)).transpose()?;
         let timeout = duration(py, timeout)?;
-        self.change_subscriptions(py, move |inbox| {
+        self.change_subscriptions(py, move |subscriptions| {
             let scope = if is_pattern { Subscription::matching } else { Subscription::new };
             let mut subscription = scope(&group).filter(&filter).timeout(timeout);
             if let Some(depth) = depth {
@@ -404,14 +399,18 @@ impl Worker {
             if let Some(prefetch) = prefetch {
                 subscription = subscription.prefetch(prefetch);
             }
-            inbox.subscribe(subscription)
+            subscriptions.subscribe(subscription)
         })
     }
 
     /// Ends a subscription, and says whether there was one.
     fn _unsubscribe(&self, py: Python<'_>, group: String, is_pattern: bool) -> PyResult<bool> {
-        let unsubscribe = if is_pattern { Inbox::unsubscribe_matching } else { Inbox::unsubscribe };
-        self.change_subscriptions(py, move |inbox| unsubscribe(inbox, &group))
+        let unsubscribe = if is_pattern {
+            Subscriptions::unsubscribe_matching
+        } else {
+            Subscriptions::unsubscribe
+        };
+        self.change_subscriptions(py, move |subscriptions| unsubscribe(subscriptions, &group))
     }
 
     /// Closes the worker. With no reason, others hear the one that an exit has set, or else "normal".
@@ -421,8 +420,7 @@ impl Worker {
         if let Some(calls) = self.state().calls().filter(|_| !self.state().is_inherited()) {
             calls.stop_all(py)?;
         }
-        log::flush(py);
-        Ok(())
+        log::flush(py)
     }
 }
 

@@ -3,9 +3,9 @@
 use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-use nearwire::binding::{Look, Wakeups, release_name};
+use nearwire::binding::{Look, Subscriptions, Wakeups, release_name};
 use nearwire::{Envelope, Outbox, Reason, Reference};
 use nearwire_shm::fork::Origin;
 use pyo3::prelude::*;
@@ -18,16 +18,17 @@ use crate::message::Message;
 use crate::outgoing::Draft;
 use crate::pool::{BudgetWait, Pool};
 use crate::shared_inbox::SharedInbox;
-use crate::{log, receiving};
+use crate::{log, package, receiving};
 
 /// The exception that has ended the program, if one has. Its lock is taken only under the GIL.
 static UNCAUGHT: Mutex<Option<String>> = Mutex::new(None);
 
 /// Prepares for the interpreter's end. The workers that are still open will have failed, if `uncaught` says why.
 #[pyfunction]
-pub(crate) fn note_exit(py: Python<'_>, uncaught: Option<String>) {
+pub(crate) fn note_exit(py: Python<'_>, uncaught: Option<String>) -> PyResult<()> {
     *UNCAUGHT.lock().expect("nothing panics under it") = uncaught;
-    log::stop(py);
+    log::stop(py)?;
+    package::import_before_exit(py)
 }
 
 /// The inside of a worker, as the package's code for event loops uses it.
@@ -39,7 +40,9 @@ pub(crate) struct WorkerState {
     /// The first call opens them.
     calls: OnceLock<Calls>,
     pub raises_notices: bool,
-    /// Relaxed: the GIL orders it.
+    /// Held during a change of subscriptions, by a thread that never has the GIL.
+    subscribing: Mutex<()>,
+    /// Relaxed: the GIL orders it, and for a change of subscriptions the runtime's lock on those.
     is_closed: AtomicBool,
     origin: Origin,
 }
@@ -53,6 +56,7 @@ impl WorkerState {
             outbox: Guarded::new("worker", outbox),
             calls: OnceLock::new(),
             raises_notices,
+            subscribing: Mutex::new(()),
             is_closed: AtomicBool::new(false),
             origin: Origin::here(),
         }
@@ -105,6 +109,21 @@ impl WorkerState {
         }
         let (envelope, payload) = (draft.envelope(), draft.payload());
         self.outbox.with_copy_of(py, payload.len(), |outbox| send(outbox, envelope, payload))
+    }
+
+    /// Runs a change, which may take seconds, with the inbox left free. Gives nothing if the worker closes meanwhile.
+    pub fn change_subscriptions<T>(
+        &self,
+        subscriptions: &Subscriptions,
+        change: impl FnOnce(&Subscriptions) -> T,
+    ) -> Option<T> {
+        let _turn = self.subscribing.lock().unwrap_or_else(PoisonError::into_inner);
+        let outcome = change(subscriptions);
+        if self.is_closed() {
+            subscriptions.withdraw_all();
+            return None;
+        }
+        Some(outcome)
     }
 
     /// Ends the worker's waits, now and until it resumes.

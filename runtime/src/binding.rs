@@ -12,7 +12,7 @@ use std::time::Duration;
 use nearwire_shm::descriptor::above_standard;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-pub use crate::group::PublishWait;
+pub use crate::group::{PublishWait, Subscriptions};
 use crate::message::label::Role;
 pub use crate::send::SendWait;
 use crate::service::waits::Blocked;

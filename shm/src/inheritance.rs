@@ -113,7 +113,9 @@ impl<M: Mapped> Drop for Withheld<M> {
     }
 }
 
-fn keep_forks_out() -> RwLockReadGuard<'static, ()> {
+/// Has each fork withhold the memory. The first use of any does this too, so call it only to have a handler of your own
+/// run after it in the child.
+pub fn install_fork_handlers() {
     static HANDLERS: Once = Once::new();
     HANDLERS.call_once(|| {
         // SAFETY: the handlers do not unwind, and the child's is async-signal-safe.
@@ -121,6 +123,10 @@ fn keep_forks_out() -> RwLockReadGuard<'static, ()> {
             unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child)) };
         assert_eq!(status, 0, "out of memory");
     });
+}
+
+fn keep_forks_out() -> RwLockReadGuard<'static, ()> {
+    install_fork_handlers();
     NO_FORK.read().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -30,7 +30,7 @@ pub(crate) use queues::NoRoom;
 #[cfg(feature = "relay")]
 pub use queues::QueueTerms;
 pub(crate) use roster::stream_of;
-pub use steps::PublishWait;
+pub use steps::{PublishWait, Subscriptions};
 pub use subscription::Subscription;
 pub(crate) use subscription::Terms;
 #[cfg(feature = "actors")]

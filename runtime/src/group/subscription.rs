@@ -253,6 +253,19 @@ pub(crate) fn unsubscribe(domain: &Domain, subscriber: &Reference, scope: &Scope
     scope.withdraw(domain.membership.process()?, subscriber.incarnation().worker)
 }
 
+/// Unsubscribes, and waits until this process has taken the rings that were sent to it before.
+pub(super) fn end_subscription(
+    domain: &Domain,
+    subscriber: &Reference,
+    scope: &Scope,
+) -> Result<bool> {
+    let (done, has_caught_up) = mpsc::channel::<()>();
+    let had_one = unsubscribe(domain, subscriber, scope)?;
+    domain.membership.process()?.after_sockets(|_| drop(done));
+    let _ = has_caught_up.recv_timeout(CATCH_UP_PATIENCE);
+    Ok(had_one)
+}
+
 impl Inbox {
     /// Receives what is published to a group from the moment that this returns, among its other
     /// messages. For a group or a pattern that it subscribes to already, it changes how.
@@ -263,20 +276,14 @@ impl Inbox {
     /// Ends a subscription. What has been published already still comes, and if that was on this host,
     /// [`try_recv`](Self::try_recv) finds it. Returns false if there was none. A pattern that covers the group goes on.
     pub fn unsubscribe(&self, group: &str) -> Result<bool> {
-        self.end_subscription(&Scope::group(group, &self.worker().domain)?)
+        let domain = &self.worker().domain;
+        end_subscription(domain, self.reference(), &Scope::group(group, domain)?)
     }
 
     /// As [`unsubscribe`](Self::unsubscribe), for the subscription [to this very pattern](Subscription::matching).
     pub fn unsubscribe_matching(&self, pattern: &str) -> Result<bool> {
-        self.end_subscription(&Scope::pattern(pattern, &self.worker().domain)?)
-    }
-
-    fn end_subscription(&self, scope: &Scope) -> Result<bool> {
-        let (domain, (done, has_caught_up)) = (&self.worker().domain, mpsc::channel::<()>());
-        let had_one = unsubscribe(domain, self.reference(), scope)?;
-        domain.membership.process()?.after_sockets(|_| drop(done));
-        let _ = has_caught_up.recv_timeout(CATCH_UP_PATIENCE);
-        Ok(had_one)
+        let domain = &self.worker().domain;
+        end_subscription(domain, self.reference(), &Scope::pattern(pattern, domain)?)
     }
 }
 
