@@ -13,7 +13,6 @@ use crate::arguments::Deadline;
 use crate::errors::{closed, exception};
 use crate::message::Message;
 use crate::outgoing::Draft;
-use crate::pool::BudgetWait;
 use crate::python_code;
 use crate::reference::Target;
 use crate::shared_inbox::{Received, SharedInbox};
@@ -41,7 +40,7 @@ struct Entry {
 }
 
 enum Answer {
-    Reply(PyResult<Message>),
+    Reply(PyResult<Py<Message>>),
     Failure(Box<Error>),
 }
 
@@ -164,10 +163,10 @@ impl Call {
 
         let mut call = Some(Self { worker: worker.clone().unbind(), number, deadline, sent: None });
         let when_full = deadline.when_full();
-        let (mut budget, mut wait) = (BudgetWait::new(when_full), SendWait::default());
+        let mut wait = SendWait::default();
         Ok(move |py: Python<'_>| {
             let worker = call.as_ref().expect("no step follows the last").worker.get();
-            let look = worker.step(py, &mut draft, &mut budget, |outbox, envelope, payload| {
+            let look = worker.step(py, &mut draft, when_full, |outbox, envelope, payload| {
                 outbox.call_step((target.get(), number), envelope, payload, when_full, &mut wait)
             })?;
             Ok(look.map(|callee| call.take().expect("no step follows the last").sent_to(callee)))
@@ -190,7 +189,7 @@ impl Call {
     }
 
     /// The outcome, if the call has been answered.
-    fn outcome(&self, py: Python<'_>) -> Option<PyResult<Message>> {
+    fn outcome(&self, py: Python<'_>) -> Option<PyResult<Py<Message>>> {
         let answer = self.calls().table().by_number.get_mut(&self.number)?.answer.take()?;
         let worker = self.worker.get();
         Some(match answer {
@@ -216,7 +215,7 @@ impl Call {
     }
 
     /// Blocks until the call is answered.
-    pub fn wait(&self, py: Python<'_>) -> PyResult<Message> {
+    pub fn wait(&self, py: Python<'_>) -> PyResult<Py<Message>> {
         let (calls, mut slices, mut is_last_look) = (self.calls(), Slices::default(), false);
         loop {
             let most = slices.next(py, self.deadline)?;
@@ -246,7 +245,7 @@ impl Call {
     }
 
     /// Gives the reply. If none has come, the call has timed out.
-    fn reply(&self, py: Python<'_>) -> PyResult<Message> {
+    fn reply(&self, py: Python<'_>) -> PyResult<Py<Message>> {
         self.outcome(py).unwrap_or_else(|| Err(self.timed_out(py)))
     }
 }

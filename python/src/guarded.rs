@@ -35,7 +35,7 @@ impl<T: Send> Guarded<T> {
     }
 
     /// Runs `work`, which copies so many bytes, on the value.
-    #[inline]
+    #[inline(always)]
     pub fn with_copy_of<R: Send>(
         &self,
         py: Python<'_>,

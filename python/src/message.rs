@@ -17,7 +17,6 @@ use crate::outgoing::{Arguments, Draft};
 use crate::package::{READ_RECORD, RUN_ON_LOOP, UNPICKLE};
 use crate::payload::copy_to_python;
 use crate::payload_type::Type;
-use crate::pool::BudgetWait;
 use crate::reference::{Reference, quoted_name};
 use crate::waiting::{Steps, run_steps};
 use crate::worker_state::WorkerState;
@@ -111,37 +110,40 @@ fn cached<'py>(
 }
 
 impl Message {
-    /// It runs no Python code, so the inbox may be locked.
-    #[inline]
+    /// It runs no Python code, so the inbox may be locked: the collector tracks none of the objects that it makes.
+    #[inline(always)]
     pub fn copy(
         py: Python<'_>,
         message: &nearwire::Message<'_>,
         receiver: Option<(Py<WorkerState>, u64)>,
-    ) -> PyResult<Self> {
+    ) -> PyResult<Py<Self>> {
         let attached = (!message.blobs().is_empty()).then(|| {
             let (as_blobs, as_arrays) = Default::default();
             Box::new(Attached { blobs: message.blobs().to_vec(), as_blobs, as_arrays })
         });
-        Ok(Self {
-            action: PyString::new(py, message.action()).unbind(),
-            payload: copy_to_python(py, message.payload())?,
-            flag: message.flag(),
-            priority: message.priority() as u8,
-            sequence: message.sequence(),
-            published: message.published(),
-            sent_ns: message.sent_ns(),
-            missed: message.missed(),
-            is_history: message.is_history(),
-            is_redelivered: message.is_redelivered(),
-            sender: message.sender().clone(),
-            group: message.group().cloned(),
-            caller: message.caller(),
-            declared: message.payload_type().cloned(),
-            attached,
-            receiver,
-            held: OnceLock::new(),
-            is_answered: AtomicBool::new(false),
-        })
+        Py::new(
+            py,
+            Self {
+                action: PyString::new(py, message.action()).unbind(),
+                payload: copy_to_python(py, message.payload())?,
+                flag: message.flag(),
+                priority: message.priority() as u8,
+                sequence: message.sequence(),
+                published: message.published(),
+                sent_ns: message.sent_ns(),
+                missed: message.missed(),
+                is_history: message.is_history(),
+                is_redelivered: message.is_redelivered(),
+                sender: message.sender().clone(),
+                group: message.group().cloned(),
+                caller: message.caller(),
+                declared: message.payload_type().cloned(),
+                attached,
+                receiver,
+                held: OnceLock::new(),
+                is_answered: AtomicBool::new(false),
+            },
+        )
     }
 
     /// The worker that answers this call, and whom it answers.
@@ -165,9 +167,9 @@ impl Message {
         let (worker, caller, mut draft) =
             (worker.clone_ref(py), caller.clone(), Draft::new(py, arguments)?);
         self.is_answered.store(true, Relaxed);
-        let (mut budget, mut wait) = (BudgetWait::new(WhenFull::Wait), SendWait::default());
+        let mut wait = SendWait::default();
         Ok(move |py: Python<'_>| {
-            worker.get().step(py, &mut draft, &mut budget, |outbox, envelope, payload| {
+            worker.get().step(py, &mut draft, WhenFull::Wait, |outbox, envelope, payload| {
                 Ok(outbox.reply_step(&caller, envelope, payload, &mut wait)?.map(drop))
             })
         })

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 
 use nearwire::binding::Look;
-use nearwire::{Envelope, PayloadType, Priority};
+use nearwire::{Envelope, PayloadType, Priority, WhenFull};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
+use pyo3::types::{PyByteArray, PyBytes, PyList, PyMemoryView, PyString, PyTuple};
 
 use crate::arguments;
 use crate::blob::Blob;
@@ -29,19 +29,23 @@ pub(crate) struct Arguments<'a, 'py> {
     pub declared: Option<&'a Type>,
 }
 
-/// The arguments `arrays` and `blobs`.
-type Lists<'a, 'py> = [Option<&'a Bound<'py, PyAny>>; 2];
-
 /// A message that is ready to send once its blobs are [attached](Self::attach).
 pub(crate) struct Draft {
     action: Option<PyBackedStr>,
     payload: Bytes,
     flag: i64,
     priority: Priority,
+    /// Most messages have none, and are quicker to make and to drop for that.
+    extras: Option<Box<Extras>>,
+}
+
+#[derive(Default)]
+struct Extras {
     declared: Option<PayloadType>,
     blobs: Vec<nearwire::Blob>,
     /// The blobs that are still to follow those in `blobs`.
     unattached: VecDeque<Attachment>,
+    budget: Option<BudgetWait>,
 }
 
 enum Attachment {
@@ -111,65 +115,55 @@ fn check_is_list(argument: &str, items: &Bound<'_, PyAny>) -> PyResult<()> {
     Ok(())
 }
 
-impl Draft {
-    #[inline]
-    pub fn new(py: Python<'_>, arguments: Arguments<'_, '_>) -> PyResult<Self> {
-        let Arguments { action, payload, arrays, blobs, flag, priority, declared } = arguments;
-        let mut draft = Self {
-            action,
-            payload: Bytes::Empty,
-            flag,
-            priority: arguments::priority(py, priority)?,
-            declared: declared.map(|declared| declared.declared.clone()),
-            blobs: Vec::new(),
-            unattached: VecDeque::new(),
+impl Extras {
+    /// Takes all but the action, the flag and the priority, and gives the payload's bytes.
+    fn fill(&mut self, arguments: &Arguments<'_, '_>) -> PyResult<Bytes> {
+        self.declared = arguments.declared.map(|declared| declared.declared.clone());
+        let payload = match arguments.payload {
+            None => Bytes::Empty,
+            Some(payload) => match payload.cast_exact::<Encoded>() {
+                Ok(encoded) => self.take_encoded(encoded, arguments)?,
+                Err(_) => self.take_buffer(payload)?,
+            },
         };
-        if let Some(payload) = payload {
-            draft.set_payload(payload, [arrays, blobs])?;
+        if let Some(blobs) = arguments.blobs {
+            self.add("blobs", blobs, Attachment::of_blob)?;
         }
-        if let Some(blobs) = blobs {
-            draft.add("blobs", blobs, Attachment::of_blob)?;
+        if let Some(arrays) = arguments.arrays {
+            self.add("arrays", arrays, Attachment::of_array)?;
         }
-        if let Some(arrays) = arrays {
-            draft.add("arrays", arrays, Attachment::of_array)?;
-        }
-        Ok(draft)
+        Ok(payload)
     }
 
-    #[inline]
-    fn set_payload(&mut self, payload: &Bound<'_, PyAny>, lists: Lists<'_, '_>) -> PyResult<()> {
-        if payload.is_exact_instance_of::<PyBytes>() {
-            self.payload = Bytes::of(payload)?;
-            return Ok(());
+    fn take_buffer(&mut self, payload: &Bound<'_, PyAny>) -> PyResult<Bytes> {
+        let is_bare = payload.is_instance_of::<PyBytes>()
+            || payload.is_instance_of::<PyString>()
+            || payload.is_instance_of::<PyByteArray>()
+            || payload.is_instance_of::<PyMemoryView>();
+        let bytes = Bytes::of(payload)?;
+        if self.declared.is_none() && !is_bare {
+            self.declared = type_of_record(payload)?;
         }
-        self.set_other_payload(payload, lists)
+        Ok(bytes)
     }
 
-    fn set_other_payload(
+    fn take_encoded(
         &mut self,
-        payload: &Bound<'_, PyAny>,
-        lists: Lists<'_, '_>,
-    ) -> PyResult<()> {
-        let py = payload.py();
-        let Ok(encoded) = payload.cast::<Encoded>().map(Bound::get) else {
-            self.payload = Bytes::of(payload)?;
-            if self.declared.is_none() && !matches!(self.payload, Bytes::Text(_)) {
-                self.declared = type_of_record(payload)?;
-            }
-            return Ok(());
-        };
-        self.payload = Bytes::of(encoded.payload.bind(py))?;
+        encoded: &Bound<'_, Encoded>,
+        arguments: &Arguments<'_, '_>,
+    ) -> PyResult<Bytes> {
+        let (py, encoded) = (encoded.py(), encoded.get());
         if encoded.declared.is_some() {
-            let has_blobs =
-                lists.into_iter().flatten().any(|list| list.is_empty().ok() != Some(true));
-            if has_blobs || self.declared.is_some() {
+            let mut lists = [arguments.arrays, arguments.blobs].into_iter().flatten();
+            if self.declared.is_some() || lists.any(|list| list.is_empty().ok() != Some(true)) {
                 return Err(PyTypeError::new_err(
                     "a pickled payload has its own type and blobs: put the arrays in the object",
                 ));
             }
             self.declared.clone_from(&encoded.declared);
         }
-        self.add("blobs", encoded.blobs.bind(py), Attachment::of_blob)
+        self.add("blobs", encoded.blobs.bind(py), Attachment::of_blob)?;
+        Bytes::of(encoded.payload.bind(py))
     }
 
     fn add(
@@ -188,19 +182,8 @@ impl Draft {
         Ok(())
     }
 
-    /// Whether some blobs have yet to be [attached](Self::attach).
-    #[inline]
-    pub fn needs_copies(&self) -> bool {
-        !self.unattached.is_empty()
-    }
-
-    /// One step of copying the arrays and buffers that are not in shared memory.
-    pub fn attach(
-        &mut self,
-        py: Python<'_>,
-        pool: &Pool,
-        wait: &mut BudgetWait,
-    ) -> PyResult<Look<()>> {
+    fn attach(&mut self, py: Python<'_>, when_full: WhenFull, pool: &Pool) -> PyResult<Look<()>> {
+        let wait = self.budget.get_or_insert_with(|| BudgetWait::new(when_full));
         while let Some(attachment) = self.unattached.front() {
             match attachment.step(py, pool, wait)? {
                 Look::Found(blob) => self.blobs.push(blob),
@@ -208,20 +191,57 @@ impl Draft {
             }
             self.unattached.pop_front();
         }
+        // The wait for the budget is over, and must no longer show.
+        self.budget = None;
         Ok(Look::Found(()))
     }
+}
 
-    #[inline]
-    pub fn envelope(&self) -> Envelope<'_> {
-        let envelope = Envelope::new(self.action.as_deref().unwrap_or(""));
-        let envelope = envelope.flag(self.flag).priority(self.priority).blobs(&self.blobs);
-        match &self.declared {
-            Some(declared) => envelope.payload_type(declared),
-            None => envelope,
+impl Draft {
+    #[inline(always)]
+    pub fn new(py: Python<'_>, arguments: Arguments<'_, '_>) -> PyResult<Self> {
+        let priority = arguments::priority(py, arguments.priority)?;
+        let has_extras =
+            arguments.arrays.or(arguments.blobs).is_some() || arguments.declared.is_some();
+        let (payload, extras) = match arguments.payload.map(Bound::cast_exact::<PyBytes>) {
+            None if !has_extras => (Bytes::Empty, None),
+            Some(Ok(bytes)) if !has_extras => (Bytes::Immutable(bytes.clone().into()), None),
+            _ => {
+                let mut extras = Box::<Extras>::default();
+                (extras.fill(&arguments)?, Some(extras))
+            }
+        };
+        Ok(Self { action: arguments.action, payload, flag: arguments.flag, priority, extras })
+    }
+
+    /// One step of copying the arrays and buffers that are not in shared memory. `pool` is asked only if there are any.
+    #[inline(always)]
+    pub fn attach(
+        &mut self,
+        py: Python<'_>,
+        when_full: WhenFull,
+        pool: impl FnOnce() -> PyResult<Pool>,
+    ) -> PyResult<Look<()>> {
+        match &mut self.extras {
+            Some(extras) if !extras.unattached.is_empty() => extras.attach(py, when_full, &pool()?),
+            _ => Ok(Look::Found(())),
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn envelope(&self) -> Envelope<'_> {
+        let envelope = Envelope::new(self.action.as_deref().unwrap_or(""));
+        let envelope = envelope.flag(self.flag).priority(self.priority);
+        match self.extras.as_deref() {
+            None => envelope,
+            Some(Extras { declared: None, blobs, .. }) => envelope.blobs(blobs),
+            Some(Extras { declared: Some(declared), blobs, .. }) => {
+                envelope.blobs(blobs).payload_type(declared)
+            }
+        }
+    }
+
+    #[inline(always)]
     pub fn payload(&self) -> &[u8] {
         self.payload.get()
     }

@@ -11,7 +11,7 @@ use crate::guarded::Guarded;
 use crate::log;
 use crate::outgoing::{Arguments, Draft, Outgoing};
 use crate::payload_type::Type;
-use crate::pool::{BudgetWait, Pool};
+use crate::pool::Pool;
 use crate::waiting::{Pauses, Steps, run_steps};
 use crate::worker_state::WorkerState;
 
@@ -33,23 +33,20 @@ pub(crate) struct Publisher {
 struct Publishing {
     draft: Draft,
     when_full: WhenFull,
-    budget: BudgetWait,
     wait: PublishWait,
 }
 
 impl Publishing {
     #[inline]
     fn new(draft: Draft, when_full: WhenFull) -> Self {
-        Self { draft, when_full, budget: BudgetWait::new(when_full), wait: PublishWait::default() }
+        Self { draft, when_full, wait: PublishWait::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, py: Python<'_>, publisher: &Publisher) -> PyResult<Look<usize>> {
-        if self.draft.needs_copies() {
-            let pool = publisher.open.with(py, |(_, pool)| Ok(pool.clone()))?;
-            if let Look::Later(interval) = self.draft.attach(py, &pool, &mut self.budget)? {
-                return Ok(Look::Later(interval));
-            }
+        let pool = || publisher.open.with(py, |(_, pool)| Ok(pool.clone()));
+        if let Look::Later(interval) = self.draft.attach(py, self.when_full, pool)? {
+            return Ok(Look::Later(interval));
         }
         let (envelope, payload) = (self.draft.envelope(), self.draft.payload());
         publisher.open.with_copy_of(py, payload.len(), |(publisher, _)| {

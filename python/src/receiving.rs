@@ -13,7 +13,7 @@ use crate::shared_inbox::Received;
 use crate::waiting::Slices;
 use crate::worker_state::WorkerState;
 
-type Outcome = Received<PyResult<Message>>;
+type Outcome = Received<PyResult<Py<Message>>>;
 
 /// Copies a message out of its ring, and leaves it unfinished.
 #[inline]
@@ -22,7 +22,7 @@ fn take(
     message: &mut nearwire::Message<'_>,
     unfinished: &mut Unfinished,
     task: Option<&Owner>,
-) -> PyResult<Message> {
+) -> PyResult<Py<Message>> {
     let number = unfinished.add(message, task);
     Message::copy(worker.py(), message, Some((worker.clone().unbind(), number)))
 }
@@ -44,7 +44,7 @@ pub(crate) fn no_message(worker: &Bound<'_, WorkerState>) -> PyErr {
 
 /// Finishes this thread's last message, and waits for the next.
 #[inline]
-pub(crate) fn recv(worker: &Bound<'_, WorkerState>, timeout: Option<f64>) -> PyResult<Message> {
+pub(crate) fn recv(worker: &Bound<'_, WorkerState>, timeout: Option<f64>) -> PyResult<Py<Message>> {
     let (py, inbox) = (worker.py(), &worker.get().inbox);
     let deadline = Deadline::after(py, timeout)?;
     let mut outcome: Outcome = inbox.visit(py, |open| {
@@ -71,7 +71,7 @@ pub(crate) fn recv(worker: &Bound<'_, WorkerState>, timeout: Option<f64>) -> PyR
 
 /// Finishes this thread's last message, and gives the next if one is there.
 #[inline]
-pub(crate) fn try_recv(worker: &Bound<'_, WorkerState>) -> PyResult<Option<Message>> {
+pub(crate) fn try_recv(worker: &Bound<'_, WorkerState>) -> PyResult<Option<Py<Message>>> {
     loop {
         let outcome: Outcome = worker.get().inbox.visit(worker.py(), |open| {
             open.kept.finish_earlier(&mut open.inbox, None);
@@ -89,7 +89,7 @@ pub(crate) fn try_recv(worker: &Bound<'_, WorkerState>) -> PyResult<Option<Messa
 pub(crate) fn poll(
     worker: &Bound<'_, WorkerState>,
     task: Option<&Owner>,
-) -> PyResult<Option<Message>> {
+) -> PyResult<Option<Py<Message>>> {
     let inbox = &worker.get().inbox;
     loop {
         let outcome: Outcome = inbox.visit(worker.py(), |open| {

@@ -44,7 +44,7 @@ impl Slices {
 }
 
 /// Takes [steps](nearwire::binding) until one finds what it is for.
-#[inline]
+#[inline(always)]
 pub(crate) fn run_steps<T>(
     py: Python<'_>,
     wakeups: &Wakeups,

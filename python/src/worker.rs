@@ -17,7 +17,6 @@ use crate::message::Message;
 use crate::outgoing::{Arguments, Draft, Outgoing};
 use crate::package::ENDS_ITERATION;
 use crate::payload_type::Type;
-use crate::pool::BudgetWait;
 use crate::reference::{Reference, Target, quoted_name};
 use crate::waiting::{Pauses, Steps, run_aside, run_steps};
 use crate::worker_state::WorkerState;
@@ -36,27 +35,20 @@ struct Sending {
     target: Target,
     draft: Draft,
     when_full: WhenFull,
-    budget: BudgetWait,
     wait: SendWait,
 }
 
 impl Sending {
     #[inline]
     fn new(target: Target, draft: Draft, when_full: WhenFull) -> Self {
-        Self {
-            target,
-            draft,
-            when_full,
-            budget: BudgetWait::new(when_full),
-            wait: SendWait::default(),
-        }
+        Self { target, draft, when_full, wait: SendWait::default() }
     }
 
     /// The last step gives the message's sequence number, unless it was dropped.
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, py: Python<'_>, worker: &WorkerState) -> PyResult<Look<Option<u64>>> {
-        let Self { target, draft, when_full, budget, wait } = self;
-        let look = worker.step(py, draft, budget, |outbox, envelope, payload| {
+        let Self { target, draft, when_full, wait } = self;
+        let look = worker.step(py, draft, *when_full, |outbox, envelope, payload| {
             outbox.to(target.get())?.when_full(*when_full).send_step(envelope, payload, wait)
         })?;
         Ok(look.map(|sent| (!sent.is_dropped()).then(|| sent.sequence())))
@@ -186,7 +178,7 @@ impl Worker {
         priority: i64,
         r#type: Option<&Type>,
         timeout: Option<f64>,
-    ) -> PyResult<Message> {
+    ) -> PyResult<Py<Message>> {
         let deadline = Deadline::after(py, timeout)?;
         let arguments = Arguments {
             action: Some(action),
@@ -206,12 +198,12 @@ impl Worker {
     ///
     /// It first finishes the message that this thread received last. It raises Ending when a monitored worker ends.
     #[pyo3(signature = (timeout=None))]
-    fn recv(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Message> {
+    fn recv(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Py<Message>> {
         receiving::recv(self._state.bind(py), timeout)
     }
 
     /// As `recv`, but gives None rather than wait.
-    fn try_recv(&self, py: Python<'_>) -> PyResult<Option<Message>> {
+    fn try_recv(&self, py: Python<'_>) -> PyResult<Option<Py<Message>>> {
         receiving::try_recv(self._state.bind(py))
     }
 
@@ -220,7 +212,7 @@ impl Worker {
         Ok(this)
     }
 
-    fn __next__(&self, py: Python<'_>) -> PyResult<Option<Message>> {
+    fn __next__(&self, py: Python<'_>) -> PyResult<Option<Py<Message>>> {
         match receiving::recv(self._state.bind(py), None) {
             Ok(message) => Ok(Some(message)),
             Err(error) if ENDS_ITERATION.call(py, (error.value(py),))?.is_truthy()? => Ok(None),

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use nearwire::binding::{Look, Subscriptions, Wakeups, release_name};
-use nearwire::{Envelope, Outbox, Reason, Reference};
+use nearwire::{Envelope, Outbox, Reason, Reference, WhenFull};
 use nearwire_shm::fork::Origin;
 use pyo3::prelude::*;
 
@@ -16,7 +16,7 @@ use crate::finishing::{Owner, Unfinished};
 use crate::guarded::Guarded;
 use crate::message::Message;
 use crate::outgoing::Draft;
-use crate::pool::{BudgetWait, Pool};
+use crate::pool::Pool;
 use crate::shared_inbox::SharedInbox;
 use crate::{log, package, receiving};
 
@@ -94,17 +94,15 @@ impl WorkerState {
     }
 
     /// One step of a message that leaves by the outbox: of making its copies, or else of `send`.
-    #[inline]
+    #[inline(always)]
     pub fn step<T: Send>(
         &self,
         py: Python<'_>,
         draft: &mut Draft,
-        budget: &mut BudgetWait,
+        when_full: WhenFull,
         send: impl FnOnce(&mut Outbox, Envelope<'_>, &[u8]) -> nearwire::Result<Look<T>> + Send,
     ) -> PyResult<Look<T>> {
-        if draft.needs_copies()
-            && let Look::Later(interval) = draft.attach(py, &self.pool(py)?, budget)?
-        {
+        if let Look::Later(interval) = draft.attach(py, when_full, || self.pool(py))? {
             return Ok(Look::Later(interval));
         }
         let (envelope, payload) = (draft.envelope(), draft.payload());
@@ -187,7 +185,7 @@ impl WorkerState {
         this: &Bound<'_, Self>,
         task: Option<&Owner>,
         is_last: bool,
-    ) -> PyResult<Option<Message>> {
+    ) -> PyResult<Option<Py<Message>>> {
         match receiving::poll(this, task)? {
             None if is_last => Err(receiving::no_message(this)),
             found => Ok(found),
