@@ -148,9 +148,13 @@ class Worker(_native.Worker):
         Messages that it has not finished stay so. Monitors and links hear the `reason`, and the
         `cause` of a failure.
         """
-        self._close(reason, cause)
-        for publisher in self._publishers.copy().values():
-            publisher._close()
+        try:
+            self._close(reason, cause)
+        finally:
+            # Ctrl-C may have come after the worker closed.
+            if self.closed:
+                for publisher in self._publishers.copy().values():
+                    publisher._close()
 
     def __enter__(self) -> Self:
         return self

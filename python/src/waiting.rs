@@ -101,10 +101,12 @@ impl Pauses {
     }
 }
 
-/// Runs a call of the runtime that may block for seconds and has no steps. Ctrl-C leaves it to end on its own thread.
+/// Runs a call of the runtime that may block for seconds and has no steps. Ctrl-C, or a failure of `check`, leaves it
+/// to end on its own thread.
 pub(crate) fn run_aside<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> T + Send + 'static,
+    check: impl Fn() -> PyResult<()>,
 ) -> PyResult<T> {
     let (done, mut outcome) = mpsc::channel();
     let thread = thread::Builder::new().name("nearwire-aside".into());
@@ -112,7 +114,7 @@ pub(crate) fn run_aside<T: Send + 'static>(
     loop {
         let borrowed = &mut outcome;
         match py.detach(move || borrowed.recv_timeout(SLICE)) {
-            Err(mpsc::RecvTimeoutError::Timeout) => py.check_signals()?,
+            Err(mpsc::RecvTimeoutError::Timeout) => py.check_signals().and_then(|()| check())?,
             received => {
                 if let Err(panic) = py.detach(|| thread.join()) {
                     std::panic::resume_unwind(panic);

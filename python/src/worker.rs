@@ -69,8 +69,9 @@ impl Worker {
     ) -> PyResult<T> {
         let subscriptions = self.state().outbox.with(py, |outbox| Ok(Subscriptions::of(outbox)))?;
         let state = self._state.clone_ref(py);
-        let outcome =
-            run_aside(py, move || state.get().change_subscriptions(&subscriptions, change))?;
+        let change = move || state.get().change_subscriptions(&subscriptions, change);
+        let check_open = || if self.closed() { Err(closed(py, "worker")) } else { Ok(()) };
+        let outcome = run_aside(py, change, check_open)?;
         outcome.ok_or_else(|| closed(py, "worker"))?.or_raise(py)
     }
 }

@@ -126,3 +126,25 @@ def compile_c(binaries, tmp_path):
         return program
 
     return compile_c
+
+
+@pytest.fixture
+def run_python(spawn):
+    """`run_python(source, *arguments)` gives the lines that a program prints.
+
+    It must succeed, with nothing on its standard error. It can import the modules of this folder.
+    """
+    folders = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    settings = {
+        "PYTHONPATH": os.pathsep.join(folders),
+        # From 3.12 on, Python warns of each fork in a process with a thread, such as the runtime's.
+        "PYTHONWARNINGS": "ignore:This process:DeprecationWarning",
+    }
+
+    def run_python(source, *arguments):
+        process = spawn(source, *arguments, env=os.environ | settings)
+        output, errors = process.communicate()
+        assert (process.returncode, errors) == (0, ""), output
+        return output.splitlines()
+
+    return run_python
