@@ -132,10 +132,10 @@ WAITS = {
 
 
 def outcome(block):
-    """The name of what a function raises, or "returned"."""
+    """The name of the error or the interrupt that ends a function, or "returned"."""
     try:
         block()
-    except BaseException as error:
+    except (nearwire.Error, KeyboardInterrupt) as error:
         return type(error).__name__
     return "returned"
 
