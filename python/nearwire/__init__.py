@@ -15,7 +15,9 @@ There is nothing to start and nothing to clean up. `Worker` leads to all the res
 NumPy arrays in shared memory, and a `Publisher` sends to a group.
 """
 
-from . import _process
+from . import _process, inspection, numa
+from ._alarms import Alarm, AlarmChange, AlarmWatch
+from ._broker import Broker
 from ._domain import Domain
 from ._errors import (
     Closed,
@@ -40,15 +42,20 @@ from ._errors import (
     WrongType,
 )
 from ._handler import Handler, action
-from ._native import Blob, Encoded, Message, Reference, Type, __version__, cbor
+from ._native import Blob, Encoded, Message, Reference, Type, Update, __version__, cbor
 from ._pages import Pages
 from ._pickling import pickled
 from ._pool import Pool
 from ._publisher import Publisher
+from ._state import State, StateEvent
 from ._worker import Worker
 
 __all__ = [
+    "Alarm",
+    "AlarmChange",
+    "AlarmWatch",
     "Blob",
+    "Broker",
     "Closed",
     "Domain",
     "Encoded",
@@ -71,17 +78,22 @@ __all__ = [
     "Publisher",
     "Reference",
     "Refused",
+    "State",
+    "StateEvent",
     "Stopped",
     "SystemFailure",
     "TimedOut",
     "Type",
     "Unanswered",
     "Unreachable",
+    "Update",
     "Worker",
     "WrongType",
     "__version__",
     "action",
     "cbor",
+    "inspection",
+    "numa",
     "pickled",
 ]
 

@@ -197,6 +197,13 @@ def _this_loop() -> _Loop:
     return kept
 
 
+async def take_turns() -> None:
+    """Lets the loop's other tasks run, if the running one has had its turn."""
+    loop = _this_loop()
+    if monotonic() > loop.turn_end:
+        await loop.let_others_run()
+
+
 def this_task() -> Owner | None:
     """The running task as an owner of messages, or None outside any."""
     try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import final
 
 from . import _native
+from ._alarms import AlarmWatch
 
 
 @final
@@ -14,6 +15,10 @@ class Domain(_native.Domain):
     `Domain(name, rendezvous=folder)` joins one. The defaults are NEARWIRE_DOMAIN, or else "local",
     and NEARWIRE_DIR, or else the user's own folder in /dev/shm.
     """
+
+    def watch_alarms(self) -> AlarmWatch:
+        """Starts following this domain's alarms. Those that stand now come first, as raised."""
+        return AlarmWatch(_native.AlarmChanges(self))
 
     def __repr__(self) -> str:
         return f"<nearwire.Domain {self.name!r} at {str(self.rendezvous)!r}>"

@@ -9,7 +9,11 @@ from _typeshed import ReadableBuffer
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
+from ._alarms import Alarm, AlarmChange
 from ._pages import Pages
+from ._state import StateEvent
+from .inspection import BlobUsage, GroupStats, Listing, Snapshot
+from .numa import Topology
 
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -20,6 +24,7 @@ _Arrays: TypeAlias = Iterable[ArrayLike]
 _Blobs: TypeAlias = Iterable[_Buffer]
 _Placement: TypeAlias = Literal["preferred", "strict", "interleaved"]
 _WhenFull: TypeAlias = Literal["wait", "fail", "drop"]
+_WriteKind: TypeAlias = Literal["state", "event", "delete"]
 _Field: TypeAlias = tuple[str, int, str, int, int | None, list[_Field]]
 
 __version__: str
@@ -76,6 +81,8 @@ class Encoded:
     @property
     def payload(self) -> bytes:
         """The bytes of the payload."""
+    @property
+    def _blobs(self) -> tuple[Blob | memoryview, ...]: ...
 
 @final
 class Type:
@@ -386,7 +393,7 @@ class WorkerState:
 
 @disjoint_base
 class Domain:
-    """The part of `nearwire.Domain` that joins."""
+    """The part of `nearwire.Domain` that needs no event loop."""
 
     def __new__(
         cls, name: str | None = None, *, rendezvous: str | os.PathLike[str] | None = None
@@ -399,6 +406,37 @@ class Domain:
         """The folder in which the domain's processes find each other."""
     def find(self, worker: Reference | str) -> Reference:
         """The worker that holds a name now. It raises NotFound if none does."""
+    @property
+    def host(self) -> str:
+        """What this host is called: by its bridge if it has one, and else by the kernel."""
+    def workers(self) -> list[Listing]:
+        """The named workers of every domain in the rendezvous, by address, with those that other
+        hosts export.
+        """
+    def groups(self, timeout: float = 1.0) -> list[GroupStats]:
+        """The groups of every domain in the rendezvous, by address. It waits as `inspect` does."""
+    def inspect(self, timeout: float = 1.0) -> Snapshot:
+        """Looks at every process, worker, link and group in the rendezvous, whatever its domain.
+
+        A process that has not answered after `timeout` seconds shows as "silent". A stopped one is
+        not waited for.
+        """
+    def measure_delays(self) -> DelayMeasurement:
+        """Has every process in the rendezvous measure the delays of its links, for `inspect`. Use
+        it in a `with` block.
+
+        Meanwhile each message costs its sender and its receiver a reading of the clock.
+        """
+    def alarms(self) -> list[Alarm]:
+        """The alarms that stand in this domain, the worst first and then the oldest."""
+    def blob_usage(self) -> BlobUsage:
+        """What this process's blobs take now."""
+    def set_blob_budget(self, budget_bytes: int) -> None:
+        """Bounds the memory of this process's pools, in all domains of the rendezvous. Blobs that
+        exist stay.
+
+        The default is half of `nearwire.numa.usable_memory_bytes()`.
+        """
 
 @disjoint_base
 class Pool:
@@ -621,3 +659,239 @@ class Worker:
     ) -> None: ...
     def _unsubscribe(self, group: str, is_pattern: bool) -> bool: ...
     def _close(self, reason: str | None, cause: str) -> None: ...
+
+@final
+class LoopWaker:
+    """An eventfd that is written when an operation that was polled with it may come further."""
+
+    def __new__(cls) -> Self: ...
+    def fileno(self) -> int:
+        """The eventfd, which is open for as long as this is held."""
+
+@final
+class Operation(Generic[_T_co]):
+    """A future of the runtime, with a deadline. It starts at its first poll."""
+
+    def poll(self, waker: LoopWaker | None) -> tuple[float, _T_co]:
+        """Polls once. Gives the seconds to wait at most before the next poll and None, or else 0
+        and the result.
+        """
+    def run(self) -> _T_co:
+        """Blocks until the end, and gives the result."""
+    def abandon(self) -> None:
+        """Cancels the future, unless it has ended."""
+    @classmethod
+    def __class_getitem__(cls, key: Any) -> GenericAlias: ...
+
+@final
+class Update:
+    """One write to a topic. It stays valid for as long as it is held."""
+
+    @property
+    def topic(self) -> str:
+        """The topic's name. Bytes that are not UTF-8 are escaped as in file names, so the name can
+        be given back.
+        """
+    @property
+    def kind(self) -> _WriteKind:
+        """What it does to the topic: "state" gives it a value, while "event" and "delete" leave it
+        with none.
+        """
+    @property
+    def payload(self) -> bytes:
+        """A copy of the value's bytes."""
+    @property
+    def text(self) -> str:
+        """The value as text. It raises UnicodeDecodeError if that is not UTF-8."""
+    @property
+    def blob(self) -> Blob | None:
+        """The value with no copy, if it is a blob or an array. Otherwise None."""
+    @property
+    def array(self) -> NDArray[Any]:
+        """The value as a NumPy array, read-only and with no copy. It raises WrongType unless an
+        array was written.
+        """
+    @property
+    def type(self) -> Type | None:
+        """The type that the writer declared, or None."""
+    @property
+    def record(self) -> numpy.record:
+        """The value as a NumPy record, with the fields that the writer declared."""
+    def read(self, type: Type) -> numpy.record:
+        """The value as a record of `type`. It raises WrongType unless the writer's type starts with
+        the same fields.
+        """
+    def cbor(self) -> Any:
+        """Decodes a value of CBOR, as `nearwire.cbor` gives it."""
+    def unpickle(self) -> Any:
+        """Unpickles what was written by `nearwire.pickled`. Its arrays are read-only.
+
+        Unpickling runs any code that the writer chooses, so call this only if you trust all who can
+        write the topic.
+        """
+    @property
+    def writer(self) -> str:
+        """The UUID of the client that wrote it."""
+    @property
+    def sequence(self) -> int:
+        """Its number among that client's writes to all topics, from 1."""
+    @property
+    def is_latest(self) -> bool:
+        """Whether it is the topic's latest write so far. Only one of the kind "event" is reported
+        if it is not.
+        """
+    @property
+    def broker(self) -> str:
+        """The UUID of the broker that it came through."""
+
+@final
+class StateValue:
+    """A message's payload or its one blob, as the value of one write. The write's timeout runs from
+    here.
+    """
+
+    def __new__(cls, message: Outgoing, timeout: float | None) -> Self: ...
+    @property
+    def needs_copy(self) -> bool:
+        """Whether it has yet to be copied into a blob."""
+    def copy_steps(self, worker: WorkerState, client: StateClient) -> Steps[object]:
+        """The steps of copying it into a blob of the worker's pool. The client's close ends them."""
+
+@final
+class StateClient:
+    """The inside of `nearwire.State`."""
+
+    def __new__(
+        cls,
+        domain: Domain,
+        brokers: list[str],
+        topics: list[bytes] | None,
+        probe_interval: float,
+        broker_timeout: float,
+        sync_retries: int,
+        auto_sync: bool,
+    ) -> Self: ...
+    @property
+    def uuid(self) -> str:
+        """The UUID that marks the client's writes."""
+    def set(self, topic: bytes, value: StateValue) -> Operation[None]:
+        """The operation of `State.set`."""
+    def delete(self, topic: bytes, timeout: float | None) -> Operation[None]:
+        """The operation of `State.delete`."""
+    def get(self, topic: bytes, timeout: float | None) -> Operation[Update | None]:
+        """The operation of `State.get`."""
+    def dispatch(self, kind: str, topic: bytes, value: StateValue) -> Operation[int]:
+        """The operation of `State.dispatch`."""
+    def sync(self) -> None:
+        """Asks for a whole snapshot."""
+    def refusal(self, sequence: int) -> str | None:
+        """Why a broker refused the write with this number, or None."""
+    def try_recv(self) -> StateEvent | None:
+        """The next event, or None."""
+    def receive(self, timeout: float | None) -> Operation[StateEvent]:
+        """The operation that waits for the next event."""
+    def fileno(self) -> int:
+        """A descriptor that is readable while there may be an event."""
+    def check_open(self) -> None:
+        """Raises Closed, or in the child of a fork Forked, unless the client can be used."""
+    @property
+    def closed(self) -> bool:
+        """Whether it has been closed, or belongs to the parent of a fork."""
+    def close(self) -> None:
+        """Stops the client, and so ends its operations."""
+
+@final
+class RunningBroker:
+    """The inside of `nearwire.Broker`."""
+
+    def __new__(
+        cls,
+        domain: Domain,
+        name: str,
+        peers: list[str],
+        max_topics: int | None,
+        max_bytes: int | None,
+        backlog_bytes: int | None,
+    ) -> Self: ...
+    @property
+    def reference(self) -> Reference:
+        """The broker's worker."""
+    @property
+    def closed(self) -> bool:
+        """Whether it has been closed, or belongs to the parent of a fork."""
+    def close(self) -> None:
+        """Ends the broker, once what it has sent is in the rings."""
+
+def raise_alarm(worker: WorkerState, name: str, severity: str, comment: str) -> None:
+    """Raises one of a worker's alarms, or changes it."""
+
+def lower_alarm(worker: WorkerState, name: str) -> bool:
+    """Lowers one of a worker's alarms, and says whether it was raised."""
+
+@final
+class AlarmChanges:
+    """The inside of `nearwire.AlarmWatch`."""
+
+    def __new__(cls, domain: Domain) -> Self: ...
+    def try_recv(self) -> AlarmChange | None:
+        """The next change, or None."""
+    def receive(self, timeout: float | None) -> Operation[AlarmChange]:
+        """The operation that waits for the next change."""
+    @property
+    def closed(self) -> bool:
+        """Whether it has been closed, or belongs to the parent of a fork."""
+    def close(self) -> None:
+        """Ends the watch, and its receives."""
+
+@final
+class Delays:
+    """How long a link's messages have taken from their send until their receiver found them.
+
+    It is empty unless someone runs `Domain.measure_delays`.
+    """
+
+    @property
+    def count(self) -> int:
+        """How many messages were measured."""
+    @property
+    def total_seconds(self) -> float:
+        """The sum of their delays."""
+    def percentile(self, percent: float) -> float | None:
+        """The seconds that so many percent of the messages did not exceed, to within about 3%. None
+        if none was measured.
+        """
+    def since(self, earlier: Delays) -> Delays:
+        """The delays that were measured after an earlier look at the same link."""
+    def __eq__(self, other: object, /) -> bool: ...
+
+@final
+class DelayMeasurement:
+    """Keeps delays measured, until it is closed or its `with` block ends. It comes from
+    `Domain.measure_delays`.
+    """
+
+    def close(self) -> None:
+        """Has the measuring stop within four seconds, unless someone else measures too."""
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_error: object) -> None: ...
+
+def topology() -> Topology:
+    """Reads the machine's NUMA nodes, and which CPUs and memory this process may use."""
+
+def current_node() -> int:
+    """The node that the calling thread is running on. Unless it is pinned, that can change at any
+    time.
+    """
+
+def pin_to_cpu(cpu: int) -> None:
+    """Pins the calling thread to one CPU: any that the cpuset allows, whatever its affinity was."""
+
+def pin_to_node(node: int) -> None:
+    """Pins the calling thread to the CPUs of one node. Workers that it opens from then on have
+    their memory there.
+    """
+
+def usable_memory_bytes() -> int:
+    """The memory that this process may use: the machine's, or the lowest limit of a cgroup above
+    it.
+    """

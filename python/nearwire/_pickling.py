@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import pickle
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ._errors import make_error
@@ -31,6 +33,23 @@ def _as_blob(buffer: pickle.PickleBuffer) -> Blob | memoryview:
         if blob is not None:
             return blob
     return view
+
+
+class _WithBuffers:
+    """Unpickles as the object of another pickle, whose buffers it holds."""
+
+    def __init__(self, encoded: Encoded) -> None:
+        self.encoded = encoded
+
+    def __reduce__(self) -> tuple[Callable[[bytes], object], tuple[bytes]]:
+        views = (memoryview(blob).toreadonly() for blob in self.encoded._blobs)
+        buffers = [pickle.PickleBuffer(view) for view in views]
+        return partial(pickle.loads, buffers=buffers), (self.encoded.payload,)
+
+
+def in_one_piece(encoded: Encoded) -> tuple[bytes, Type]:
+    """What `pickled` gave, as a pickle with its buffers inside, and the type for that."""
+    return pickle.dumps(_WithBuffers(encoded), protocol=5), _PICKLE
 
 
 def unpickle(declared: Type | None, payload: bytes, blobs: tuple[Blob, ...]) -> Any:

@@ -11,6 +11,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, final
 
 from . import _asyncio, _handler, _native
+from ._alarms import Severity
 from ._domain import Domain, join
 from ._errors import Closed, Error, Exited, Stopped, ends_iteration, make_error
 from ._native import Message, Reference
@@ -133,6 +134,17 @@ class Worker(_native.Worker):
     def unsubscribe(self, group: str | None = None, *, matching: str | None = None) -> bool:
         """Ends a subscription, and says whether there was one. What was sent still comes."""
         return self._unsubscribe(*_scope(group, matching))
+
+    def raise_alarm(self, name: str, severity: Severity, comment: str = "") -> None:
+        """Raises an alarm, or changes it. It stands until this worker lowers it or ends.
+
+        The `severity` is "info", "warning", "error" or "critical".
+        """
+        _native.raise_alarm(self._state, name, severity, comment)
+
+    def lower_alarm(self, name: str) -> bool:
+        """Lowers one of this worker's alarms, and says whether it was raised."""
+        return _native.lower_alarm(self._state, name)
 
     def serve(self, handler: _handler.Handler) -> None:
         """Has a handler take the worker's messages, until the worker is stopped or closed."""

@@ -23,6 +23,8 @@ pub(crate) fn duration(py: Python<'_>, seconds: f64) -> PyResult<Duration> {
 pub(crate) struct Deadline(Option<Instant>);
 
 impl Deadline {
+    pub const NEVER: Self = Self(None);
+
     /// That of a `timeout` argument.
     #[inline]
     pub fn after(py: Python<'_>, timeout: Option<f64>) -> PyResult<Self> {
@@ -129,6 +131,6 @@ pub(crate) fn reason(py: Python<'_>, choice: &str, cause: &str) -> PyResult<Reas
 }
 
 #[cold]
-fn no_such_choice(py: Python<'_>, argument: &str, given: &str, choices: &str) -> PyErr {
+pub(crate) fn no_such_choice(py: Python<'_>, argument: &str, given: &str, choices: &str) -> PyErr {
     invalid(py, &format!("{argument} cannot be {given:?}: choose {choices}"))
 }

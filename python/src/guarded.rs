@@ -34,6 +34,15 @@ impl<T: Send> Guarded<T> {
         self.with_copy_of(py, 0, work)
     }
 
+    /// Runs `work`, which may be slow, on the value.
+    pub fn with_no_gil<R: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut T) -> nearwire::Result<R> + Send,
+    ) -> PyResult<R> {
+        self.with_copy_of(py, LONG_COPY_BYTES, work)
+    }
+
     /// Runs `work`, which copies so many bytes, on the value.
     #[inline(always)]
     pub fn with_copy_of<R: Send>(

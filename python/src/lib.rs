@@ -9,18 +9,23 @@
 //! - No thread blocks on a lock while it holds the GIL.
 //! - A forked child takes no lock that it has inherited, since a thread that it lacks may hold it.
 
+mod alarms;
 mod arguments;
 mod blob;
 mod calls;
 mod cbor;
+mod describing;
 mod domain;
 mod errors;
 mod finishing;
 mod forks;
 mod guarded;
+mod inspection;
 mod log;
 mod memory;
 mod message;
+mod numa;
+mod operation;
 mod outgoing;
 mod package;
 mod payload;
@@ -31,6 +36,7 @@ mod python_code;
 mod receiving;
 mod reference;
 mod shared_inbox;
+mod state;
 mod waiting;
 mod worker;
 mod worker_state;
@@ -44,19 +50,24 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        alarms::{AlarmChanges, lower_alarm, raise_alarm},
         blob::{Blob, Elements, count_base_references},
         calls::Call,
         cbor::cbor,
         domain::Domain,
         finishing::Owner,
         forks::{after_fork, before_fork},
+        inspection::{DelayMeasurement, Delays},
         message::Message,
+        numa::{current_node, pin_to_cpu, pin_to_node, topology, usable_memory_bytes},
+        operation::{LoopWaker, Operation},
         outgoing::Outgoing,
         payload::Encoded,
         payload_type::Type,
         pool::{ElementType, Pool},
         publisher::Publisher,
         reference::Reference,
+        state::{RunningBroker, StateClient, StateValue, Update},
         waiting::Steps,
         worker::Worker,
         worker_state::{WorkerState, note_exit},

@@ -228,6 +228,14 @@ impl Draft {
         }
     }
 
+    pub fn needs_copies(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| !extras.unattached.is_empty())
+    }
+
+    pub fn blobs_and_type(&self) -> (&[nearwire::Blob], Option<&PayloadType>) {
+        self.extras.as_ref().map_or((&[], None), |extras| (&extras.blobs, extras.declared.as_ref()))
+    }
+
     #[inline(always)]
     pub fn envelope(&self) -> Envelope<'_> {
         let envelope = Envelope::new(self.action.as_deref().unwrap_or(""));

@@ -4,7 +4,7 @@
 use std::sync::OnceLock;
 
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyTuple};
 
 use crate::python_code;
 
@@ -36,6 +36,14 @@ impl Imported {
         arguments: impl IntoPyObject<'py, Target = PyTuple>,
     ) -> PyResult<Bound<'py, PyAny>> {
         python_code::call(self.get(py)?, arguments)
+    }
+
+    /// Calls the function with keyword arguments.
+    pub fn call_by_name<'py>(&self, arguments: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyAny>> {
+        static PARTIAL: Imported = Imported::new("functools", "partial");
+        let py = arguments.py();
+        // Binding the arguments runs no Python code.
+        python_code::call(&PARTIAL.get(py)?.call((self.get(py)?,), Some(arguments))?, ())
     }
 }
 

@@ -21,6 +21,7 @@ pub(crate) struct Encoded {
     pub payload: Py<PyBytes>,
     pub declared: Option<PayloadType>,
     /// Buffers that travel as blobs.
+    #[pyo3(get, name = "_blobs")]
     pub blobs: Py<PyTuple>,
 }
 

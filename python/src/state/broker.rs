@@ -1,0 +1,103 @@
+//! A broker on threads of this process, which never need the GIL.
+
+use std::sync::mpsc;
+
+use nearwire::Error;
+use nearwire::actor::System;
+use nearwire::state::Broker;
+use pyo3::prelude::*;
+
+use crate::arguments::amount;
+use crate::domain::Domain;
+use crate::errors::{OrRaise, failure};
+use crate::guarded::Guarded;
+use crate::reference::Reference;
+use crate::waiting::run_aside;
+
+/// The inside of `nearwire.Broker`.
+#[pyclass(frozen, module = "nearwire._native")]
+pub(crate) struct RunningBroker {
+    system: Guarded<System>,
+    reference: nearwire::Reference,
+}
+
+/// Starts a broker, and waits until it serves. Gives nothing if it ends first.
+fn serve(
+    domain: &nearwire::Domain,
+    name: &str,
+    mut broker: Broker,
+    peers: Vec<String>,
+) -> nearwire::Result<Option<(System, nearwire::Reference)>> {
+    for peer in peers {
+        // The broker would end for these, on its own thread.
+        if let Err(error @ (Error::InvalidName { .. } | Error::Version { .. })) = domain.find(&peer)
+        {
+            return Err(error);
+        }
+        broker = broker.peer(peer);
+    }
+    let system = System::builder().domain(domain).threads(1).start()?;
+    let (say_ready, ready) = mpsc::channel();
+    let address =
+        system.actor().name(name).spawn(broker.on_ready(move || _ = say_ready.send(())))?;
+    let reference = address.reference().expect("spawning gives no mere name").clone();
+    drop(address);
+    Ok(ready.recv().ok().map(|()| (system, reference)))
+}
+
+#[pymethods]
+impl RunningBroker {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        domain: &Domain,
+        name: String,
+        peers: Vec<String>,
+        max_topics: Option<i64>,
+        max_bytes: Option<i64>,
+        backlog_bytes: Option<i64>,
+    ) -> PyResult<Self> {
+        let mut broker = Broker::new();
+        if let Some(topics) = max_topics {
+            broker = broker.max_topics(amount(py, "max_topics", topics)?);
+        }
+        if let Some(bytes) = max_bytes {
+            broker = broker.max_bytes(amount(py, "max_bytes", bytes)?);
+        }
+        if let Some(bytes) = backlog_bytes {
+            broker = broker.backlog_bytes(amount(py, "backlog_bytes", bytes)?);
+        }
+        let domain = domain.0.clone();
+        let served =
+            run_aside(py, move || serve(&domain, &name, broker, peers), || Ok(()))?.or_raise(py)?;
+        let (system, reference) =
+            served.ok_or_else(|| failure(py, "gone", "the broker has ended before it served"))?;
+        Ok(Self { system: Guarded::new("broker", system), reference })
+    }
+
+    /// The broker's worker.
+    #[getter]
+    fn reference(&self) -> Reference {
+        Reference(self.reference.clone())
+    }
+
+    /// Whether it has been closed, or belongs to the parent of a fork.
+    #[getter]
+    fn closed(&self, py: Python<'_>) -> bool {
+        self.system.is_closed(py)
+    }
+
+    /// Ends the broker, once what it has sent is in the rings.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        match py.detach(|| self.system.close()) {
+            Some(system) => run_aside(py, move || system.shutdown(), || Ok(())),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Drop for RunningBroker {
+    fn drop(&mut self) {
+        Python::try_attach(|py| py.detach(|| drop(self.system.close())));
+    }
+}
