@@ -367,6 +367,10 @@ class Owner:
     """A thread or an asyncio task that receives."""
 
     def __new__(cls) -> Self: ...
+    @staticmethod
+    def fail_this_thread() -> None:
+        """Says that an exception is ending the calling thread."""
+
     def end(self, has_returned: bool) -> None:
         """Says that the task has ended: by returning, or else by an exception or a cancellation."""
 

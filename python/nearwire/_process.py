@@ -5,6 +5,8 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 
 from . import _native
 
@@ -40,9 +42,19 @@ def _has_left_main(error: BaseException) -> bool:
     return error.__traceback__ is not None and error.__traceback__.tb_frame.f_back is None
 
 
+def _after_thread_has_raised(
+    earlier_hook: Callable[[threading.ExceptHookArgs], object], raised: threading.ExceptHookArgs
+) -> None:
+    # Otherwise another thread's receive would finish a queue's message that this one has failed at.
+    if raised.exc_type is not SystemExit:
+        _native.Owner.fail_this_thread()
+    earlier_hook(raised)
+
+
 def install_hooks() -> None:
     """Runs once, at the import."""
     atexit.register(_before_exit)
+    threading.excepthook = partial(_after_thread_has_raised, threading.excepthook)
     os.register_at_fork(
         before=_native.before_fork,
         after_in_parent=_native.after_fork,

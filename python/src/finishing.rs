@@ -29,6 +29,12 @@ impl Owner {
         Self::default()
     }
 
+    /// Says that an exception is ending the calling thread.
+    #[staticmethod]
+    fn fail_this_thread() {
+        with_thread(|thread| thread.end(false));
+    }
+
     /// Says that the task has ended: by returning, or else by an exception or a cancellation.
     fn end(&self, has_returned: bool) {
         let _ = self.0.compare_exchange(
@@ -123,7 +129,7 @@ impl Unfinished {
                 match entry.verdict(thread, task) {
                     Verdict::Keep => return true,
                     Verdict::Finish => finish(inbox, &entry.receipt),
-                    Verdict::LeaveUnfinished => warn_of_failed_task(),
+                    Verdict::LeaveUnfinished => warn_of_failed_owner(),
                 }
                 false
             });
@@ -147,9 +153,9 @@ impl Unfinished {
 }
 
 #[cold]
-fn warn_of_failed_task() {
+fn warn_of_failed_owner() {
     tracing::warn!(
-        "a task failed or was cancelled while it worked on a queue's message: \
+        "a thread or a task failed, or was cancelled, while it worked on a queue's message: \
          close the worker, so that the message goes to another member"
     );
 }

@@ -229,3 +229,34 @@ def test_a_worker_receives_while_its_subscription_waits_for_a_stopped_publisher(
         print(outcome_with(subscribe, receive))
     """
     assert run_python(source) == ["meanwhile", "returned"]
+
+
+def test_a_queues_message_goes_to_another_member_if_its_thread_has_raised(run_python):
+    source = """
+        import contextlib, io, logging, os, threading
+        import nearwire
+
+        def work(fails):
+            member.recv()
+            if fails:
+                raise RuntimeError("at work")
+
+        logging.disable()
+        source, member = nearwire.Worker(), nearwire.Worker()
+        member.subscribe("jobs", queue="work")
+        with contextlib.redirect_stderr(io.StringIO()) as errors:
+            for fails in (False, True):
+                source.publisher("jobs").publish("job", flag=fails)
+                thread = threading.Thread(target=work, args=[fails])
+                thread.start()
+                while os.path.exists(f"/proc/self/task/{thread.native_id}"):
+                    os.sched_yield()
+            member.try_recv()
+            member.close()
+        print("RuntimeError: at work" in errors.getvalue())
+        with nearwire.Worker() as successor:
+            successor.subscribe("jobs", queue="work")
+            message = successor.recv(timeout=30)
+            print(message.flag, message.is_redelivered)
+    """
+    assert run_python(source) == ["True", "1 True"]
