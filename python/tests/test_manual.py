@@ -13,7 +13,9 @@ BLOCKS = {
     f"{page} {number}": block
     for page in ("README.md", "docs/python.md", "docs/arrays.md")
     for number, block in enumerate(
-        re.findall(r"^```python\n(.*?)^```", (CHECKOUT / page).read_text(), re.DOTALL | re.MULTILINE)
+        re.findall(
+            r"^```python\n(.*?)^```", (CHECKOUT / page).read_text(), re.DOTALL | re.MULTILINE
+        )
     )
 }
 
