@@ -17,6 +17,7 @@ use crate::package::{FILL_ARRAY, PREPARE_ARRAY};
 use crate::payload::{Bytes, Encoded, type_of_record};
 use crate::payload_type::Type;
 use crate::pool::{BudgetWait, ElementType, Pool};
+use crate::python_code;
 
 /// The arguments that every way to send has.
 pub(crate) struct Arguments<'a, 'py> {
@@ -98,10 +99,10 @@ impl Attachment {
     }
 }
 
-/// Refuses one array or buffer in place of a list of them, whose rows or bytes would be sent one by one.
-fn check_is_list(argument: &str, items: &Bound<'_, PyAny>) -> PyResult<()> {
+/// Any iterable as a list or a tuple. It refuses one array or buffer, whose rows or bytes would be sent one by one.
+fn as_list<'py>(argument: &str, items: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     if items.is_instance_of::<PyList>() || items.is_instance_of::<PyTuple>() {
-        return Ok(());
+        return Ok(items.clone());
     }
     let is_one = items.is_instance_of::<PyString>()
         || PyUntypedBuffer::get(items).is_ok()
@@ -112,7 +113,8 @@ fn check_is_list(argument: &str, items: &Bound<'_, PyAny>) -> PyResult<()> {
             "{argument} takes a list: write {argument}=[...]"
         )));
     }
-    Ok(())
+    // A generator runs Python code.
+    python_code::call(items.py().get_type::<PyTuple>().as_any(), (items,))
 }
 
 impl Extras {
@@ -172,8 +174,7 @@ impl Extras {
         items: &Bound<'_, PyAny>,
         prepare: fn(&Bound<'_, PyAny>) -> PyResult<Attachment>,
     ) -> PyResult<()> {
-        check_is_list(argument, items)?;
-        for item in items.try_iter()? {
+        for item in as_list(argument, items)?.try_iter()? {
             match prepare(&item?)? {
                 Attachment::Shared(blob) if self.unattached.is_empty() => self.blobs.push(blob),
                 attachment => self.unattached.push_back(attachment),

@@ -179,12 +179,13 @@ def test_the_program_ends_cleanly_with_daemon_threads_in_each_kind_of_wait(run_p
     [
         "worker.send(worker.reference, 'x', arrays=[frame]); worker.recv().arrays",
         "worker.send(worker.reference, 'x', frame); worker.recv()",
+        "worker.send(worker.reference, 'x', blobs=(frame * 2 for _ in 'ab')); worker.recv()",
         "outcome(lambda: worker.recv(timeout=0))",
         "nearwire.cbor({frozenset(range(9))})",
         "nearwire.Worker().close()",
         "asyncio.run(worker.send_async(worker.reference, 'x', arrays=[frame])); worker.recv()",
     ],
-    ids=["arrays", "payloads", "errors", "cbor", "workers", "asyncio"],
+    ids=["arrays", "payloads", "generators", "errors", "cbor", "workers", "asyncio"],
 )
 def test_the_program_ends_cleanly_with_busy_daemon_threads(run_python, work):
     source = f"""
@@ -261,10 +262,10 @@ def test_a_finalizer_does_not_wait_for_a_daemon_thread_that_will_never_run(run_p
 
         sys.user = user = User()
         user.worker, user.block = WAITS[sys.argv[1]]()
-        threading.Thread(target=user.block, daemon=True).start()
-        del user
         # No thread then takes the GIL from another, so the daemon has it until it waits.
         sys.setswitchinterval(1000)
+        threading.Thread(target=user.block, daemon=True).start()
+        del user
         time.sleep(0.3)
     """
     assert run_python(source, wait) == ["closed"]
