@@ -8,6 +8,8 @@
 //! - No Python code runs under a lock of this crate. So errors become exceptions only after the lock is let go.
 //! - No thread blocks on a lock while it holds the GIL.
 //! - A forked child takes no lock that it has inherited, since a thread that it lacks may hold it.
+//!
+//! Python code is called only through `python_code`, so that a daemon thread in it cannot crash the exit.
 
 mod alarms;
 mod arguments;
