@@ -9,21 +9,24 @@ use nearwire::binding::{Look, SendWait, ShownWait, answered_call, reply_timed_ou
 use nearwire::{Error, Inbox, Reference};
 use pyo3::prelude::*;
 
+use crate::actions::Actions;
 use crate::arguments::Deadline;
 use crate::errors::{closed, exception};
 use crate::message::Message;
 use crate::outgoing::Draft;
 use crate::python_code;
 use crate::reference::Target;
-use crate::shared_inbox::{Received, SharedInbox};
+use crate::shared_inbox::{Kept, Received, SharedInbox};
 use crate::waiting::{Slices, check_not_stopped};
 use crate::worker_state::WorkerState;
 
 pub(crate) struct Calls {
-    pub replies: SharedInbox<()>,
+    pub replies: SharedInbox<Actions>,
     /// Its lock is taken only under the GIL, which is not let go meanwhile.
     table: Mutex<Table>,
 }
+
+impl Kept for Actions {}
 
 #[derive(Default)]
 struct Table {
@@ -44,16 +47,20 @@ enum Answer {
     Failure(Box<Error>),
 }
 
-fn copy_answer(py: Python<'_>, message: &nearwire::Message<'_>) -> (u64, Answer) {
+fn copy_answer(
+    py: Python<'_>,
+    message: &nearwire::Message<'_>,
+    actions: &mut Actions,
+) -> (u64, Answer) {
     match answered_call(message) {
         (number, Some(refusal)) => (number, Answer::Failure(refusal.into())),
-        (number, None) => (number, Answer::Reply(Message::copy(py, message, None))),
+        (number, None) => (number, Answer::Reply(Message::copy(py, message, actions, None))),
     }
 }
 
 impl Calls {
     pub fn new(replies: Inbox) -> Self {
-        Self { replies: SharedInbox::new(replies, ()), table: Mutex::default() }
+        Self { replies: SharedInbox::new(replies, Actions::default()), table: Mutex::default() }
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
@@ -121,8 +128,9 @@ impl Calls {
     /// For an event loop: files all the replies that are there.
     pub fn file_all(&self, py: Python<'_>) -> PyResult<()> {
         loop {
-            let received =
-                self.replies.visit(py, |open| open.poll(|message, ()| copy_answer(py, message)))?;
+            let received = self.replies.visit(py, |open| {
+                open.poll(|message, actions| copy_answer(py, &message, actions))
+            })?;
             if matches!(received, Received::Nothing) {
                 return Ok(());
             }
@@ -227,8 +235,12 @@ impl Call {
                 return Err(self.timed_out(py));
             }
             is_last_look = most.is_zero();
-            calls
-                .file(py, calls.replies.wait(py, most, |message, ()| copy_answer(py, message))?)?;
+            calls.file(
+                py,
+                calls
+                    .replies
+                    .wait(py, most, |message, actions| copy_answer(py, &message, actions))?,
+            )?;
             if let Some(outcome) = self.outcome(py) {
                 return outcome;
             }

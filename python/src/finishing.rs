@@ -7,8 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
+use nearwire::binding::forgotten_message;
 use nearwire::{Inbox, Message, Receipt};
 use pyo3::prelude::*;
+
+use crate::shared_inbox::Kept;
 
 /// How an owner is doing. Relaxed: it publishes nothing, and an end that is seen late only delays a finish.
 type Life = Arc<AtomicU8>;
@@ -62,17 +65,32 @@ fn with_thread<T>(mut work: impl FnMut(&Owner) -> T) -> T {
 }
 
 /// The messages that a later receive finishes.
+///
+/// Most receivers have one message in hand, and finish it before they take the next. That one is left in its ring, as
+/// Rust's are. It is held, which costs several times as much, only if the inbox is needed for another first.
 #[derive(Default)]
 pub(crate) struct Unfinished {
-    entries: Vec<Entry>,
+    held: Vec<Held>,
     /// How many messages there have been, which numbers them.
     count: u64,
+    /// Whose the last message is, if it is still in its ring.
+    last: Option<Owners>,
+    /// Those of the message before, which spare the next its reference counts.
+    spare: Option<Owners>,
 }
 
-struct Entry {
+/// A larger payload would keep too much of its ring from its sender.
+const MOST_BYTES_LEFT_IN_RING: usize = 1024;
+
+struct Held {
     number: u64,
     receipt: Receipt,
     is_from_queue: bool,
+    owners: Owners,
+}
+
+/// The thread that has received a message, and the task if one has.
+struct Owners {
     thread: Life,
     task: Option<Life>,
 }
@@ -85,70 +103,114 @@ enum Verdict {
     LeaveUnfinished,
 }
 
-impl Entry {
-    fn is_owned_by(&self, thread: &Owner, task: Option<&Owner>) -> bool {
-        match (&self.task, task) {
-            (None, _) => Arc::ptr_eq(&self.thread, &thread.0),
-            (Some(own), Some(task)) => Arc::ptr_eq(own, &task.0),
-            (Some(_), None) => false,
-        }
+impl Owners {
+    #[inline]
+    fn are(&self, thread: &Owner, task: Option<&Owner>) -> bool {
+        Arc::ptr_eq(&self.thread, &thread.0)
+            && self.task.as_ref().map(Arc::as_ptr) == task.map(|task| Arc::as_ptr(&task.0))
     }
 
+    /// A task also owns what its thread has received without awaiting it.
+    #[inline]
+    fn include(&self, thread: &Owner, task: Option<&Owner>) -> bool {
+        self.are(thread, task) || self.are(thread, None)
+    }
+}
+
+impl Held {
     fn verdict(&self, thread: &Owner, task: Option<&Owner>) -> Verdict {
-        match self.task.as_ref().unwrap_or(&self.thread).load(Relaxed) {
+        let owners = &self.owners;
+        match owners.task.as_ref().unwrap_or(&owners.thread).load(Relaxed) {
             FAILED if self.is_from_queue => Verdict::LeaveUnfinished,
             FAILED | ENDED => Verdict::Finish,
-            _ if self.is_owned_by(thread, task) => Verdict::Finish,
+            _ if owners.include(thread, task) => Verdict::Finish,
             // A receive that is not awaited cannot tell which task it is in.
-            _ if task.is_none() && Arc::ptr_eq(&self.thread, &thread.0) => Verdict::Finish,
+            _ if task.is_none() && Arc::ptr_eq(&owners.thread, &thread.0) => Verdict::Finish,
             _ => Verdict::Keep,
         }
     }
 }
 
-impl Unfinished {
-    /// Holds a message that this thread or task has received, and gives its number.
+impl Kept for Unfinished {
     #[inline]
-    pub fn add(&mut self, message: &mut Message<'_>, task: Option<&Owner>) -> u64 {
+    fn before_receive(&mut self, inbox: &mut Inbox) {
+        if let Some(owners) = self.last.take() {
+            self.hold(forgotten_message(inbox), owners);
+        }
+    }
+}
+
+impl Unfinished {
+    /// The number that the next message will have.
+    #[inline]
+    pub fn next_number(&self) -> u64 {
+        self.count + 1
+    }
+
+    /// Takes a message that this thread or task has received.
+    #[inline]
+    pub fn add(&mut self, message: Message<'_>, task: Option<&Owner>) {
         self.count += 1;
-        self.entries.push(Entry {
-            number: self.count,
-            receipt: message.hold(),
-            is_from_queue: message.is_from_queue(),
-            thread: with_thread(|thread| thread.0.clone()),
-            task: task.map(|task| task.0.clone()),
+        let owners = with_thread(|thread| match self.spare.take() {
+            Some(spare) if spare.are(thread, task) => spare,
+            _ => Owners { thread: thread.0.clone(), task: task.map(|task| task.0.clone()) },
         });
-        self.count
+        if message.blobs().is_empty() && message.payload().len() <= MOST_BYTES_LEFT_IN_RING {
+            self.last = Some(owners);
+            std::mem::forget(message);
+        } else {
+            self.hold(message, owners);
+        }
+    }
+
+    #[inline(never)]
+    fn hold(&mut self, mut message: Message<'_>, owners: Owners) {
+        let (receipt, is_from_queue) = (message.hold(), message.is_from_queue());
+        self.held.push(Held { number: self.count, receipt, is_from_queue, owners });
     }
 
     /// For a receive: finishes the messages of this thread or task, and of those that have ended.
     #[inline]
     pub fn finish_earlier(&mut self, inbox: &mut Inbox, task: Option<&Owner>) {
         with_thread(|thread| {
-            self.entries.retain(|entry| {
-                match entry.verdict(thread, task) {
-                    Verdict::Keep => return true,
-                    Verdict::Finish => finish(inbox, &entry.receipt),
-                    Verdict::LeaveUnfinished => warn_of_failed_owner(),
-                }
-                false
-            });
+            if self.last.as_ref().is_some_and(|owners| owners.include(thread, task)) {
+                self.spare = self.last.take();
+                forgotten_message(inbox).release();
+            }
+            if self.last.is_some() || !self.held.is_empty() {
+                self.finish_held(inbox, thread, task);
+            }
+        });
+    }
+
+    #[inline(never)]
+    fn finish_held(&mut self, inbox: &mut Inbox, thread: &Owner, task: Option<&Owner>) {
+        self.before_receive(inbox);
+        self.held.retain(|held| {
+            match held.verdict(thread, task) {
+                Verdict::Keep => return true,
+                Verdict::Finish => finish(inbox, &held.receipt),
+                Verdict::LeaveUnfinished => warn_of_failed_owner(),
+            }
+            false
         });
     }
 
     /// For the end of a `with` block: finishes only the messages of this thread and task.
     pub fn finish_own(&mut self, inbox: &mut Inbox, task: Option<&Owner>) {
+        self.before_receive(inbox);
         with_thread(|thread| {
-            for entry in self.entries.extract_if(.., |entry| entry.is_owned_by(thread, task)) {
-                finish(inbox, &entry.receipt);
+            for held in self.held.extract_if(.., |held| held.owners.include(thread, task)) {
+                finish(inbox, &held.receipt);
             }
         });
     }
 
     /// Takes a message off the list, unless it has been finished.
-    pub fn remove(&mut self, number: u64) -> Option<Receipt> {
-        let at = self.entries.iter().position(|entry| entry.number == number)?;
-        Some(self.entries.remove(at).receipt)
+    pub fn remove(&mut self, inbox: &mut Inbox, number: u64) -> Option<Receipt> {
+        self.before_receive(inbox);
+        let at = self.held.iter().position(|held| held.number == number)?;
+        Some(self.held.remove(at).receipt)
     }
 }
 

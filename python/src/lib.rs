@@ -11,6 +11,7 @@
 //!
 //! Python code is called only through `python_code`, so that a daemon thread in it cannot crash the exit.
 
+mod actions;
 mod alarms;
 mod arguments;
 mod blob;

@@ -1,5 +1,6 @@
 //! A received message: a copy of all but its blobs, so that it may be kept.
 
+use std::num::NonZeroU64;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -10,6 +11,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBytes, PyString, PyTuple};
 
+use crate::actions::Actions;
 use crate::blob::{Blob, view_array};
 use crate::errors::{OrRaise, failure};
 use crate::finishing::finish;
@@ -41,13 +43,7 @@ pub(crate) struct Message {
     sequence: u64,
     /// Its number among all that its publisher has published to the group, from 1. None if it was sent directly.
     #[pyo3(get)]
-    published: Option<u64>,
-    /// When it was sent, in nanoseconds since 1970. None unless the worker was opened with `send_times=True`.
-    #[pyo3(get)]
-    sent_ns: Option<u64>,
-    /// For a lossy subscription: how many messages were overwritten just before this one.
-    #[pyo3(get)]
-    missed: u64,
+    published: Option<NonZeroU64>,
     /// Whether it was published before the subscription began.
     #[pyo3(get)]
     is_history: bool,
@@ -56,9 +52,8 @@ pub(crate) struct Message {
     is_redelivered: bool,
     sender: nearwire::Reference,
     group: Option<Address>,
-    caller: Option<Caller>,
-    declared: Option<PayloadType>,
-    attached: Option<Box<Attached>>,
+    /// Most messages have none, and are quicker to make and to drop for that.
+    extras: Option<Box<Extras>>,
     /// The worker that received it, and its number there. A reply has none.
     receiver: Option<(Py<WorkerState>, u64)>,
     held: OnceLock<Box<Held>>,
@@ -66,11 +61,33 @@ pub(crate) struct Message {
     is_answered: AtomicBool,
 }
 
-/// A message's blobs, and their Python objects once those are asked for.
-struct Attached {
+struct Extras {
+    sent_ns: Option<u64>,
+    missed: u64,
+    caller: Option<Caller>,
+    declared: Option<PayloadType>,
     blobs: Vec<nearwire::Blob>,
+    /// The blobs as Python's objects, once those are asked for.
     as_blobs: OnceLock<Py<PyTuple>>,
     as_arrays: OnceLock<Py<PyTuple>>,
+}
+
+impl Extras {
+    #[inline(always)]
+    fn of(message: &nearwire::Message<'_>) -> Option<Box<Self>> {
+        let (sent_ns, missed, caller) = (message.sent_ns(), message.missed(), message.caller());
+        let (declared, blobs) = (message.payload_type(), message.blobs());
+        let has_any = sent_ns.is_some()
+            || missed > 0
+            || caller.is_some()
+            || declared.is_some()
+            || !blobs.is_empty();
+        has_any.then(|| {
+            let (declared, blobs) = (declared.cloned(), blobs.to_vec());
+            let (as_blobs, as_arrays) = Default::default();
+            Box::new(Self { sent_ns, missed, caller, declared, blobs, as_blobs, as_arrays })
+        })
+    }
 }
 
 /// The receipt of a message that only `finish` finishes, until it has.
@@ -115,30 +132,23 @@ impl Message {
     pub fn copy(
         py: Python<'_>,
         message: &nearwire::Message<'_>,
+        actions: &mut Actions,
         receiver: Option<(Py<WorkerState>, u64)>,
     ) -> PyResult<Py<Self>> {
-        let attached = (!message.blobs().is_empty()).then(|| {
-            let (as_blobs, as_arrays) = Default::default();
-            Box::new(Attached { blobs: message.blobs().to_vec(), as_blobs, as_arrays })
-        });
         Py::new(
             py,
             Self {
-                action: PyString::new(py, message.action()).unbind(),
+                action: actions.get(py, message.action()),
                 payload: copy_to_python(py, message.payload())?,
                 flag: message.flag(),
                 priority: message.priority() as u8,
                 sequence: message.sequence(),
-                published: message.published(),
-                sent_ns: message.sent_ns(),
-                missed: message.missed(),
+                published: message.published().and_then(NonZeroU64::new),
                 is_history: message.is_history(),
                 is_redelivered: message.is_redelivered(),
                 sender: message.sender().clone(),
                 group: message.group().cloned(),
-                caller: message.caller(),
-                declared: message.payload_type().cloned(),
-                attached,
+                extras: Extras::of(message),
                 receiver,
                 held: OnceLock::new(),
                 is_answered: AtomicBool::new(false),
@@ -146,9 +156,17 @@ impl Message {
         )
     }
 
+    fn caller(&self) -> Option<&Caller> {
+        self.extras.as_ref()?.caller.as_ref()
+    }
+
+    fn declared(&self) -> Option<&PayloadType> {
+        self.extras.as_ref()?.declared.as_ref()
+    }
+
     /// The worker that answers this call, and whom it answers.
     fn call(&self, py: Python<'_>) -> PyResult<(&Py<WorkerState>, &Caller)> {
-        match (&self.receiver, &self.caller) {
+        match (&self.receiver, self.caller()) {
             (Some((worker, _)), Some(caller)) => Ok((worker, caller)),
             _ => Err(failure(
                 py,
@@ -192,16 +210,28 @@ impl Message {
         Some(if is_own_domain { group.worker() } else { group.as_str() })
     }
 
+    /// When it was sent, in nanoseconds since 1970. None unless the worker was opened with `send_times=True`.
+    #[getter]
+    fn sent_ns(&self) -> Option<u64> {
+        self.extras.as_ref()?.sent_ns
+    }
+
+    /// For a lossy subscription: how many messages were overwritten just before this one.
+    #[getter]
+    fn missed(&self) -> u64 {
+        self.extras.as_ref().map_or(0, |extras| extras.missed)
+    }
+
     /// Whether the sender waits for a `reply`.
     #[getter]
     fn is_call(&self) -> bool {
-        self.caller.is_some()
+        self.caller().is_some()
     }
 
     /// The type that the sender declared, or None.
     #[getter]
     fn r#type(&self) -> Option<Type> {
-        self.declared.clone().map(Type::of)
+        self.declared().cloned().map(Type::of)
     }
 
     /// The payload as text. It raises UnicodeDecodeError if that is not UTF-8.
@@ -213,23 +243,23 @@ impl Message {
     /// All its blobs, in the sender's order. Those of `arrays=` follow those of `blobs=`.
     #[getter]
     fn blobs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let Some(attached) = &self.attached else {
+        let Some(extras) = &self.extras else {
             return Ok(PyTuple::empty(py));
         };
-        cached(py, &attached.as_blobs, || {
-            PyTuple::new(py, attached.blobs.iter().cloned().map(Blob::of))
+        cached(py, &extras.as_blobs, || {
+            PyTuple::new(py, extras.blobs.iter().cloned().map(Blob::of))
         })
     }
 
     /// Its NumPy arrays, read-only and with no copy. Each is valid for as long as it or any view of it is held.
     #[getter]
     fn arrays<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let Some(attached) = &self.attached else {
+        let Some(extras) = &self.extras else {
             return Ok(PyTuple::empty(py));
         };
-        cached(py, &attached.as_arrays, || {
+        cached(py, &extras.as_arrays, || {
             let mut arrays = Vec::new();
-            for blob in &attached.blobs {
+            for blob in &extras.blobs {
                 if blob.is_array() {
                     arrays.push(view_array(py, blob)?);
                 } else {
@@ -250,7 +280,7 @@ impl Message {
     /// The payload as a record of `type`. It raises WrongType unless the sender's type starts with the same fields.
     fn read<'py>(&self, py: Python<'py>, r#type: &Bound<'py, Type>) -> PyResult<Bound<'py, PyAny>> {
         let size_bytes = self.payload.as_bytes(py).len();
-        r#type.get().declared.check(self.declared.as_ref(), size_bytes).or_raise(py)?;
+        r#type.get().declared.check(self.declared(), size_bytes).or_raise(py)?;
         READ_RECORD.call(py, (r#type, &self.payload))
     }
 
@@ -322,7 +352,11 @@ impl Message {
         let (Some((worker, number)), None) = (&self.receiver, self.held.get()) else {
             return Ok(());
         };
-        let Some(receipt) = worker.get().inbox.visit(py, |open| open.kept.remove(*number))? else {
+        let Some(receipt) = worker
+            .get()
+            .inbox
+            .visit(py, |open| open.kept.unfinished.remove(&mut open.inbox, *number))?
+        else {
             return Err(failure(
                 py,
                 "finished",
@@ -340,7 +374,9 @@ impl Message {
         };
         worker.get().inbox.visit(py, |open| {
             let receipt = self.held.get().and_then(|held| held.take());
-            if let Some(receipt) = receipt.or_else(|| open.kept.remove(*number)) {
+            if let Some(receipt) =
+                receipt.or_else(|| open.kept.unfinished.remove(&mut open.inbox, *number))
+            {
                 finish(&mut open.inbox, &receipt);
             }
         })
@@ -349,7 +385,7 @@ impl Message {
     /// Whether it is a call that its handler has neither answered nor held for later.
     #[getter]
     fn _needs_answer(&self) -> bool {
-        self.caller.is_some() && !self.is_answered.load(Relaxed) && self.held.get().is_none()
+        self.caller().is_some() && !self.is_answered.load(Relaxed) && self.held.get().is_none()
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
@@ -359,8 +395,8 @@ impl Message {
             text += &format!(" in {}", crate::reference::quoted(py, group)?);
         }
         text += &format!(", {} bytes", self.payload.as_bytes(py).len());
-        if let Some(attached) = &self.attached {
-            text += &format!(", blobs: {}", attached.blobs.len());
+        if let Some(extras) = self.extras.as_ref().filter(|extras| !extras.blobs.is_empty()) {
+            text += &format!(", blobs: {}", extras.blobs.len());
         }
         Ok(text + ">")
     }

@@ -1,30 +1,47 @@
 //! The ways in which a worker receives: blocking, without waiting, and for an event loop.
 
-use nearwire::Error;
 use nearwire::binding::timed_out;
+use nearwire::{Error, Inbox};
 use pyo3::prelude::*;
 
+use crate::actions::Actions;
 use crate::arguments::Deadline;
 use crate::errors::{exception, exception_of_receive};
 use crate::finishing::{Owner, Unfinished};
 use crate::log;
 use crate::message::Message;
-use crate::shared_inbox::Received;
+use crate::shared_inbox::{Kept, Received};
 use crate::waiting::Slices;
 use crate::worker_state::WorkerState;
 
 type Outcome = Received<PyResult<Py<Message>>>;
 
-/// Copies a message out of its ring, and leaves it unfinished.
+/// What a worker keeps with its inbox.
+#[derive(Default)]
+pub(crate) struct Receiving {
+    pub unfinished: Unfinished,
+    actions: Actions,
+}
+
+impl Kept for Receiving {
+    #[inline]
+    fn before_receive(&mut self, inbox: &mut Inbox) {
+        self.unfinished.before_receive(inbox);
+    }
+}
+
+/// Copies a message, and leaves it unfinished.
 #[inline]
 fn take(
     worker: &Bound<'_, WorkerState>,
-    message: &mut nearwire::Message<'_>,
-    unfinished: &mut Unfinished,
+    message: nearwire::Message<'_>,
+    Receiving { unfinished, actions }: &mut Receiving,
     task: Option<&Owner>,
 ) -> PyResult<Py<Message>> {
-    let number = unfinished.add(message, task);
-    Message::copy(worker.py(), message, Some((worker.clone().unbind(), number)))
+    let receiver = (worker.clone().unbind(), unfinished.next_number());
+    let copy = Message::copy(worker.py(), &message, actions, Some(receiver));
+    unfinished.add(message, task);
+    copy
 }
 
 /// Raises a failure, or logs it if it is only a notice. An ending is always raised, since the program has asked for it.
@@ -48,11 +65,11 @@ pub(crate) fn recv(worker: &Bound<'_, WorkerState>, timeout: Option<f64>) -> PyR
     let (py, inbox) = (worker.py(), &worker.get().inbox);
     let deadline = Deadline::after(py, timeout)?;
     let mut outcome: Outcome = inbox.visit(py, |open| {
-        open.kept.finish_earlier(&mut open.inbox, None);
+        open.kept.unfinished.finish_earlier(&mut open.inbox, None);
         if open.stop.is_stopped() {
             return Received::Failure(Error::Stopped.into());
         }
-        open.poll(|message, unfinished| take(worker, message, unfinished, None))
+        open.poll(|message, kept| take(worker, message, kept, None))
     })?;
     let (mut slices, mut is_last_look) = (Slices::default(), false);
     loop {
@@ -64,8 +81,7 @@ pub(crate) fn recv(worker: &Bound<'_, WorkerState>, timeout: Option<f64>) -> PyR
         }
         let most = slices.next(py, deadline)?;
         is_last_look = most.is_zero();
-        outcome =
-            inbox.wait(py, most, |message, unfinished| take(worker, message, unfinished, None))?;
+        outcome = inbox.wait(py, most, |message, kept| take(worker, message, kept, None))?;
     }
 }
 
@@ -74,8 +90,8 @@ pub(crate) fn recv(worker: &Bound<'_, WorkerState>, timeout: Option<f64>) -> PyR
 pub(crate) fn try_recv(worker: &Bound<'_, WorkerState>) -> PyResult<Option<Py<Message>>> {
     loop {
         let outcome: Outcome = worker.get().inbox.visit(worker.py(), |open| {
-            open.kept.finish_earlier(&mut open.inbox, None);
-            open.poll(|message, unfinished| take(worker, message, unfinished, None))
+            open.kept.unfinished.finish_earlier(&mut open.inbox, None);
+            open.poll(|message, kept| take(worker, message, kept, None))
         })?;
         match outcome {
             Received::Message(message) => return message.map(Some),
@@ -94,8 +110,7 @@ pub(crate) fn poll(
     loop {
         let outcome: Outcome = inbox.visit(worker.py(), |open| {
             if !open.stop.is_stopped() {
-                let outcome =
-                    open.poll(|message, unfinished| take(worker, message, unfinished, task));
+                let outcome = open.poll(|message, kept| take(worker, message, kept, task));
                 // Finding nothing clears the descriptor, and so may have taken the signal of a stop.
                 if !matches!(outcome, Received::Nothing) || !open.stop.is_stopped() {
                     return outcome;

@@ -34,8 +34,13 @@ pub(crate) struct SharedInbox<T> {
 pub(crate) struct Open<T> {
     pub inbox: Inbox,
     pub stop: StopHandle,
-    /// What the inbox's owner keeps with it.
     pub kept: T,
+}
+
+/// What is kept with an inbox, under its lock.
+pub(crate) trait Kept: Send {
+    /// Runs before each look for a message.
+    fn before_receive(&mut self, _inbox: &mut Inbox) {}
 }
 
 /// What came of one look for a message. An error is boxed, since it is large and rare.
@@ -45,13 +50,14 @@ pub(crate) enum Received<M> {
     Failure(Box<Error>),
 }
 
-impl<T> Open<T> {
+impl<T: Kept> Open<T> {
     /// Looks for a message without waiting, and has `convert` copy it out.
     #[inline]
-    pub fn poll<M>(&mut self, convert: impl FnOnce(&mut Message<'_>, &mut T) -> M) -> Received<M> {
+    pub fn poll<M>(&mut self, convert: impl FnOnce(Message<'_>, &mut T) -> M) -> Received<M> {
+        self.kept.before_receive(&mut self.inbox);
         loop {
             return match self.inbox.try_recv() {
-                Ok(Some(mut message)) => Received::Message(convert(&mut message, &mut self.kept)),
+                Ok(Some(message)) => Received::Message(convert(message, &mut self.kept)),
                 Ok(None) => Received::Nothing,
                 // An interruption that came too late for the thread that it was for.
                 Err(Error::Stopped) => continue,
@@ -61,7 +67,7 @@ impl<T> Open<T> {
     }
 }
 
-impl<T: Send> SharedInbox<T> {
+impl<T: Kept> SharedInbox<T> {
     pub fn new(inbox: Inbox, kept: T) -> Self {
         let (wakeups, stop) = (Wakeups::of(&inbox), inbox.stop_handle());
         Self {
@@ -120,7 +126,7 @@ impl<T: Send> SharedInbox<T> {
         &self,
         py: Python<'_>,
         most: Duration,
-        convert: impl FnOnce(&mut Message<'_>, &mut T) -> M,
+        convert: impl FnOnce(Message<'_>, &mut T) -> M,
     ) -> PyResult<Received<M>> {
         self.check_process(py)?;
         let ticket = self.changes.ticket();
@@ -129,8 +135,9 @@ impl<T: Send> SharedInbox<T> {
             return self.sleep(py, ticket, most).map(|()| Received::Nothing);
         };
         let received = guard.as_mut().map(|Open { inbox, stop, kept }| {
+            kept.before_receive(inbox);
             match py.detach(move || inbox.recv_timeout(most)) {
-                Ok(mut message) => Received::Message(convert(&mut message, kept)),
+                Ok(message) => Received::Message(convert(message, kept)),
                 Err(Error::TimedOut { .. }) => Received::Nothing,
                 Err(Error::Stopped) if !stop.is_stopped() => Received::Nothing,
                 Err(error) => Received::Failure(error.into()),

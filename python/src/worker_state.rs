@@ -12,12 +12,13 @@ use pyo3::prelude::*;
 
 use crate::calls::Calls;
 use crate::errors::OrRaise;
-use crate::finishing::{Owner, Unfinished};
+use crate::finishing::Owner;
 use crate::guarded::Guarded;
 use crate::message::Message;
 use crate::outgoing::Draft;
 use crate::pool::Pool;
-use crate::shared_inbox::SharedInbox;
+use crate::receiving::Receiving;
+use crate::shared_inbox::{Kept, SharedInbox};
 use crate::{log, package, receiving};
 
 /// The exception that has ended the program, if one has. Its lock is taken only under the GIL.
@@ -35,7 +36,7 @@ pub(crate) fn note_exit(py: Python<'_>, uncaught: Option<String>) -> PyResult<()
 #[pyclass(frozen, module = "nearwire._native")]
 pub(crate) struct WorkerState {
     pub reference: Reference,
-    pub inbox: SharedInbox<Unfinished>,
+    pub inbox: SharedInbox<Receiving>,
     pub outbox: Guarded<Outbox>,
     /// The first call opens them.
     calls: OnceLock<Calls>,
@@ -52,7 +53,7 @@ impl WorkerState {
         let (inbox, outbox) = worker.split();
         Self {
             reference: inbox.reference().clone(),
-            inbox: SharedInbox::new(inbox, Unfinished::default()),
+            inbox: SharedInbox::new(inbox, Receiving::default()),
             outbox: Guarded::new("worker", outbox),
             calls: OnceLock::new(),
             raises_notices,
@@ -140,15 +141,15 @@ impl WorkerState {
         if self.is_inherited() || self.is_closed.swap(true, Relaxed) {
             return;
         }
-        let inbox = self.inbox.close(py);
+        let inbox = self.inbox.close(py).map(|open| open.inbox);
         let outbox = py.detach(|| self.outbox.close());
-        let replies = self.calls().and_then(|calls| calls.replies.close(py));
+        let replies = self.calls().and_then(|calls| calls.replies.close(py)).map(|open| open.inbox);
         py.detach(|| {
             if let (Some(outbox), Some(reason)) = (&outbox, reason) {
                 outbox.set_reason(reason);
             }
-            if let Some(open) = &inbox {
-                release_name(&open.inbox);
+            if let Some(inbox) = &inbox {
+                release_name(inbox);
             }
             drop((replies, inbox, outbox));
         });
@@ -162,7 +163,7 @@ impl WorkerState {
     }
 }
 
-fn copy_descriptor<T: Send>(py: Python<'_>, inbox: &SharedInbox<T>) -> PyResult<RawFd> {
+fn copy_descriptor<T: Kept>(py: Python<'_>, inbox: &SharedInbox<T>) -> PyResult<RawFd> {
     let copy = inbox.visit(py, |open| open.inbox.descriptor().map(|fd| fd.try_clone_to_owned()))?;
     Ok(copy.or_raise(py)??.into_raw_fd())
 }
@@ -171,12 +172,12 @@ fn copy_descriptor<T: Send>(py: Python<'_>, inbox: &SharedInbox<T>) -> PyResult<
 impl WorkerState {
     /// Finishes what the task, or with None this thread, has received so far.
     fn finish_earlier(&self, py: Python<'_>, task: Option<&Owner>) -> PyResult<()> {
-        self.inbox.visit(py, |open| open.kept.finish_earlier(&mut open.inbox, task))
+        self.inbox.visit(py, |open| open.kept.unfinished.finish_earlier(&mut open.inbox, task))
     }
 
     /// Finishes only what this thread and this task have received.
     fn finish_own(&self, py: Python<'_>, task: Option<&Owner>) -> PyResult<()> {
-        self.inbox.visit(py, |open| open.kept.finish_own(&mut open.inbox, task))
+        self.inbox.visit(py, |open| open.kept.unfinished.finish_own(&mut open.inbox, task))
     }
 
     /// Gives the task the next message, if one is there. Otherwise it clears the inbox's descriptor, and raises

@@ -129,6 +129,13 @@ pub fn timed_out(awaited: &'static str, worker: &Reference) -> Error {
     Error::TimedOut { awaited, worker: worker.clone() }
 }
 
+/// Lends the last message again, which its receiver has passed to `mem::forget` and so left in its ring. The inbox must
+/// not have looked for another since.
+#[inline(always)]
+pub fn forgotten_message(inbox: &mut Inbox) -> Message<'_> {
+    inbox.found()
+}
+
 /// Frees the name of a worker that was split, as dropping a whole one does first.
 pub fn release_name(inbox: &Inbox) {
     inbox.worker().release_name();
