@@ -12,8 +12,18 @@ from typing import Any, NoReturn
 
 import iceoryx2 as iox2  # type: ignore[import-untyped]
 import numpy as np
-from channels import Receive, Send, serve_channels
-from passes import LAST_ACTION, LAST_STAMP, make_frame, serve_frames, wrong_reply
+from channels import bare, check_last_bare, encode, no_channel
+from passes import (
+    LAST_ACTION,
+    LAST_STAMP,
+    check_last,
+    make_frame,
+    serve_frames,
+    serve_messages,
+    stamp_index,
+    stamp_reader,
+    wrong_reply,
+)
 from side import Frames, Side, Traffic, main
 
 # The default of 2 would stall a stream.
@@ -76,44 +86,90 @@ class Services:
         )
 
 
+# How to loan a sample, and how to wake its receivers.
+Sender = tuple[Callable[[], Any], Callable[[], object]]
+# How to take a sample if there is one, and how to sleep until there may be.
+Receiver = tuple[Callable[[], Any], Callable[[], object]]
+# A sender, a receiver, the action as `encode` gives it, and the payload.
+PreparedMessage = tuple[Sender, Receiver, bytes, bytes, bytes]
+
+
 def run_messages(side: Side, traffic: Traffic) -> NoReturn:
-    """The script's messages have no zero byte, so one ends each, and no length need be sent."""
+    """The loops of `channels`, written out so that no function of ours is called for a message.
+
+    The script's messages have no zero byte, so one ends each, and no length need be sent.
+    """
     longest = max(max(len(action), len(LAST_ACTION)) + size for _, action, size in traffic.script)
     sample_bytes = longest + len(b" \0")
     text_at = (ctypes.c_char * sample_bytes).from_address
-    sleeps = side.wait != "Spin"
+    sleeps, is_bare = side.wait != "Spin", traffic.has_one_action
     services = Services(side, BUFFER_SAMPLES)
 
-    def open_sender(name: str) -> Send:
+    def open_sender(name: str) -> Sender:
         loan = services.publisher(name, sample_bytes).loan_uninit
-        notify = services.events(name).notifier_builder().create().notify
+        return loan, services.events(name).notifier_builder().create().notify
 
-        def send(message: bytes) -> None:
+    def open_receiver(name: str) -> Receiver:
+        poll = services.subscriber(name, sample_bytes).receive
+        return poll, services.events(name).listener_builder().create().blocking_wait
+
+    outgoing, incoming = side.channel_names()
+    receivers = [open_receiver(name) for name in incoming]
+    side.wait_for_other_side()
+    senders = [open_sender(name) for name in outgoing]
+
+    def prepare(index: int, action: str, payload: bytes) -> PreparedMessage:
+        sender = senders[index] if senders else (no_channel, no_channel)
+        receiver = receivers[index] if receivers else (no_channel, no_channel)
+        return sender, receiver, *encode(action), bare(action, payload) if is_bare else payload
+
+    def stream(messages: Iterable[PreparedMessage]) -> None:
+        for (loan, notify), _, prefix, _, payload in messages:
+            sample = loan()
+            text_at(sample.payload_ptr).value = payload if is_bare else prefix + payload
+            sample.assume_init().send()
+            if sleeps:
+                notify()
+
+    def ping(messages: Iterable[PreparedMessage]) -> None:
+        for (loan, notify), (poll, wait), prefix, _, payload in messages:
+            message = payload if is_bare else prefix + payload
             sample = loan()
             text_at(sample.payload_ptr).value = message
             sample.assume_init().send()
             if sleeps:
                 notify()
-
-        return send
-
-    def open_receiver(name: str) -> Receive:
-        poll = services.subscriber(name, sample_bytes).receive
-        wait = services.events(name).listener_builder().create().blocking_wait
-
-        def receive() -> bytes:
             while (sample := poll()) is None:
                 if sleeps:
                     wait()
-            message: bytes = text_at(sample.payload_ptr).value
-            return message
+            if text_at(sample.payload_ptr).value != message:
+                raise wrong_reply(payload)
 
-        return receive
+    has_replies = traffic.round_trip is not None
 
-    outgoing, incoming = side.channel_names()
-    receives = [open_receiver(name) for name in incoming]
-    side.wait_for_other_side()
-    serve_channels(side, traffic, [open_sender(name) for name in outgoing], receives)
+    def follow(messages: Iterable[PreparedMessage]) -> None:
+        for (loan, notify), (poll, wait), _, action, payload in messages:
+            while (sample := poll()) is None:
+                if sleeps:
+                    wait()
+            message = text_at(sample.payload_ptr).value
+            del sample
+            if has_replies:
+                reply = loan()
+                text_at(reply.payload_ptr).value = message
+                reply.assume_init().send()
+                if sleeps:
+                    notify()
+            if is_bare:
+                if message != payload:
+                    return check_last_bare(message, payload)
+            else:
+                got_action, _, got_payload = message.partition(b" ")
+                if got_action != action or got_payload != payload:
+                    return check_last(got_action.decode(), got_payload, payload)
+
+    lead = ping if has_replies else stream
+    serve_messages(side, traffic, prepare, lead if side.is_lead else follow)
 
 
 def run_frames(side: Side, frames: Frames) -> NoReturn:
@@ -128,15 +184,16 @@ def run_frames(side: Side, frames: Frames) -> NoReturn:
     poll = services.subscriber(incoming, 1 if side.is_lead else frame_bytes).receive
     side.wait_for_other_side()
     loan = services.publisher(outgoing, frame_bytes if side.is_lead else 1).loan_uninit
+    index, read_stamp = stamp_index(frames), stamp_reader(frames)
 
     def ping(stamps: Iterable[int]) -> None:
         for stamp in stamps:
             sample = loan()
             frame = np.ndarray(shape, np.uint8, frame_at(sample.payload_ptr))
             if source is None:
-                frame[0, 0, 0] = stamp
+                frame[index] = stamp
             else:
-                source[0, 0, 0] = stamp
+                source[index] = stamp
                 np.copyto(frame, source)
             sample.assume_init().send()
             while (reply := poll()) is None:
@@ -149,7 +206,7 @@ def run_frames(side: Side, frames: Frames) -> NoReturn:
         while stamp != LAST_STAMP:
             while (sample := poll()) is None:
                 pass
-            stamp = np.ndarray(shape, np.uint8, frame_at(sample.payload_ptr)).item(0)
+            stamp = read_stamp(np.ndarray(shape, np.uint8, frame_at(sample.payload_ptr)))
             # The next frame then goes in the same memory, which is still in the cache.
             del sample
             reply = loan()

@@ -13,6 +13,8 @@ from passes import (
     make_frame,
     serve_frames,
     serve_messages,
+    stamp_index,
+    stamp_reader,
     wrong_reply,
 )
 from side import Frames, Side, Traffic, main
@@ -21,8 +23,8 @@ GROUP = "group"
 TIMEOUT_SECONDS = 60
 
 # The receiver, the action and the payload, as the lead and as the follower have them.
-LeadStep = tuple[nearwire.Reference, str, bytes]
-FollowerStep = tuple[nearwire.Worker, str, bytes]
+LeadMessage = tuple[nearwire.Reference, str, bytes]
+FollowerMessage = tuple[nearwire.Worker, str, bytes]
 
 
 def serve(side: Side) -> NoReturn:
@@ -48,32 +50,32 @@ def lead(side: Side, traffic: Traffic) -> NoReturn:
         for index in range(traffic.receivers)
     ]
 
-    def prepare(receiver: int, action: str, payload: bytes) -> LeadStep:
+    def prepare(receiver: int, action: str, payload: bytes) -> LeadMessage:
         return receivers[receiver], action, payload
 
-    def stream(steps: Iterable[LeadStep]) -> None:
-        for receiver, action, payload in steps:
+    def stream(messages: Iterable[LeadMessage]) -> None:
+        for receiver, action, payload in messages:
             worker.send(receiver, action, payload)
 
-    def publish(steps: Iterable[LeadStep]) -> None:
-        for _, action, payload in steps:
+    def publish(messages: Iterable[LeadMessage]) -> None:
+        for _, action, payload in messages:
             publisher.publish(action, payload)
 
-    def ping(steps: Iterable[LeadStep]) -> None:
-        for receiver, action, payload in steps:
+    def ping(messages: Iterable[LeadMessage]) -> None:
+        for receiver, action, payload in messages:
             worker.send(receiver, action, payload)
             echo = worker.recv()
             if echo.action != action or echo.payload != payload:
                 raise wrong_reply(payload)
 
-    def call(steps: Iterable[LeadStep]) -> None:
-        for receiver, action, payload in steps:
+    def call(messages: Iterable[LeadMessage]) -> None:
+        for receiver, action, payload in messages:
             echo = worker.call(receiver, action, payload, timeout=TIMEOUT_SECONDS)
             if echo.action != action or echo.payload != payload:
                 raise wrong_reply(payload)
 
-    async def ping_async(steps: Iterable[LeadStep]) -> None:
-        for receiver, action, payload in steps:
+    async def ping_async(messages: Iterable[LeadMessage]) -> None:
+        for receiver, action, payload in messages:
             await worker.send_async(receiver, action, payload)
             echo = await worker.recv_async()
             if echo.action != action or echo.payload != payload:
@@ -81,7 +83,7 @@ def lead(side: Side, traffic: Traffic) -> NoReturn:
 
     if side.wait == "Asyncio":
         runner = asyncio.Runner()
-        serve_messages(side, traffic, prepare, lambda steps: runner.run(ping_async(steps)))
+        serve_messages(side, traffic, prepare, lambda messages: runner.run(ping_async(messages)))
     if traffic.is_group:
         publisher = worker.publisher(GROUP)
         serve_messages(side, traffic, prepare, publish)
@@ -98,33 +100,33 @@ def follow(side: Side, traffic: Traffic) -> NoReturn:
     side.wait_for_other_side()
     sender = workers[0].wait_for("lead", timeout=TIMEOUT_SECONDS)
 
-    def prepare(receiver: int, action: str, payload: bytes) -> FollowerStep:
+    def prepare(receiver: int, action: str, payload: bytes) -> FollowerMessage:
         return workers[receiver], action, payload
 
-    def drain(steps: Iterable[FollowerStep]) -> None:
-        for worker, action, payload in steps:
+    def drain(messages: Iterable[FollowerMessage]) -> None:
+        for worker, action, payload in messages:
             message = worker.recv()
             if message.action != action or message.payload != payload:
                 return check_last(message.action, message.payload, payload)
 
-    def echo(steps: Iterable[FollowerStep]) -> None:
-        for worker, action, payload in steps:
+    def echo(messages: Iterable[FollowerMessage]) -> None:
+        for worker, action, payload in messages:
             message = worker.recv()
             got_action, got_payload = message.action, message.payload
             worker.send(sender, got_action, got_payload)
             if got_action != action or got_payload != payload:
                 return check_last(got_action, got_payload, payload)
 
-    def reply(steps: Iterable[FollowerStep]) -> None:
-        for worker, action, payload in steps:
+    def reply(messages: Iterable[FollowerMessage]) -> None:
+        for worker, action, payload in messages:
             message = worker.recv()
             got_action, got_payload = message.action, message.payload
             message.reply(got_payload, action=got_action)
             if got_action != action or got_payload != payload:
                 return check_last(got_action, got_payload, payload)
 
-    async def echo_async(steps: Iterable[FollowerStep]) -> None:
-        for worker, action, payload in steps:
+    async def echo_async(messages: Iterable[FollowerMessage]) -> None:
+        for worker, action, payload in messages:
             message = await worker.recv_async()
             got_action, got_payload = message.action, message.payload
             await worker.send_async(sender, got_action, got_payload)
@@ -133,7 +135,7 @@ def follow(side: Side, traffic: Traffic) -> NoReturn:
 
     if side.wait == "Asyncio":
         runner = asyncio.Runner()
-        serve_messages(side, traffic, prepare, lambda steps: runner.run(echo_async(steps)))
+        serve_messages(side, traffic, prepare, lambda messages: runner.run(echo_async(messages)))
     loop = {None: drain, "Send": echo, "Call": reply}[traffic.round_trip]
     serve_messages(side, traffic, prepare, loop)
 
@@ -146,11 +148,12 @@ def run_frames(side: Side, frames: Frames) -> NoReturn:
     other = worker.wait_for("follower" if side.is_lead else "lead", timeout=TIMEOUT_SECONDS)
     pool = worker.pool()
     source = make_frame(shape) if frames.is_copied else None
+    index, read_stamp = stamp_index(frames), stamp_reader(frames)
 
     def ping(stamps: Iterable[int]) -> None:
         for stamp in stamps:
             frame = pool.empty(shape, np.uint8) if source is None else source
-            frame[0, 0, 0] = stamp
+            frame[index] = stamp
             worker.send(other, "frame", arrays=[frame])
             # An array that is still held keeps the pool from using its memory again.
             del frame
@@ -160,7 +163,7 @@ def run_frames(side: Side, frames: Frames) -> NoReturn:
     def echo() -> None:
         stamp = None
         while stamp != LAST_STAMP:
-            stamp = worker.recv().arrays[0].item(0)
+            stamp = read_stamp(worker.recv().arrays[0])
             worker.send(other, "seen", REPLIES[stamp])
 
     serve_frames(side, ping, echo)

@@ -1,7 +1,7 @@
 """The passes of the Python cases: what is sent, for how long, and how it is timed.
 
 A call in Python costs a good part of a message, so nothing here runs for each message. A system's
-loop is called once for a pass, with an iterator of ready-made steps that ends when the time is up.
+loop is called once for a pass, with an iterator of prepared messages that ends with the time.
 """
 
 import os
@@ -9,28 +9,30 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, cycle, islice, pairwise
+from operator import methodcaller
 from time import monotonic_ns
+from types import EllipsisType
 from typing import Generic, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from side import Side, Traffic
+from side import Frames, Side, Traffic
 
-Step = TypeVar("Step")
+PreparedMessage = TypeVar("PreparedMessage")
 Frame = NDArray[np.uint8]
 
-# Makes a step from a receiver's number, an action and a payload: all that a loop needs for one
-# message.
-Prepare = Callable[[int, str, bytes], Step]
-# A lead's loop sends each step's message, and checks any echo. A follower's loop receives and checks
+# Makes all that a loop needs for one message, from a receiver's number, an action and a payload.
+Prepare = Callable[[int, str, bytes], PreparedMessage]
+# A lead's loop sends each message, and checks any echo. A follower's loop receives and checks
 # each, and ends with `check_last` at the first that differs.
-Loop = Callable[[Iterable[Step]], object]
+Loop = Callable[[Iterable[PreparedMessage]], object]
 
 # The action of a pass's last message. Its payload is the one that is next in the script, which
 # shows that nothing before it was lost.
 LAST_ACTION = "last-of-pass"
 
-# A frame's first byte is its stamp. Stamps count up and wrap, and this one marks a pass's last.
+# A frame's stamp is in its first byte, or fills it. Stamps count up and wrap, and this one marks a
+# pass's last.
 LAST_STAMP = 255
 # The reply to a frame, by its stamp.
 REPLIES = [bytes([stamp]) for stamp in range(LAST_STAMP + 1)]
@@ -55,8 +57,18 @@ def make_frame(shape: tuple[int, int, int]) -> Frame:
     return np.ones(shape, np.uint8)
 
 
+def stamp_index(frames: Frames) -> tuple[int, int, int] | EllipsisType:
+    """The part of a frame to which the lead assigns its stamp."""
+    return ... if frames.is_filled else (0, 0, 0)
+
+
+def stamp_reader(frames: Frames) -> Callable[[Frame], int]:
+    """How the follower finds a frame's stamp. The least byte shows any that an older frame left."""
+    return (lambda frame: int(frame.min())) if frames.is_filled else methodcaller("item", 0)
+
+
 def serve_messages(
-    side: Side, traffic: Traffic, prepare: Prepare[Step], loop: Loop[Step]
+    side: Side, traffic: Traffic, prepare: Prepare[PreparedMessage], loop: Loop[PreparedMessage]
 ) -> NoReturn:
     """Serves the controller's requests, with a loop for this side's role."""
     if side.is_lead:
@@ -76,36 +88,36 @@ def serve_frames(side: Side, ping: Loop[int], echo: Callable[[], object]) -> NoR
 
 
 def _lead_messages(
-    side: Side, traffic: Traffic, prepare: Prepare[Step], loop: Loop[Step]
+    side: Side, traffic: Traffic, prepare: Prepare[PreparedMessage], loop: Loop[PreparedMessage]
 ) -> NoReturn:
-    messages = _make_messages(traffic)
-    steps = [prepare(*message) for message in messages]
+    script = _make_messages(traffic)
+    messages = [prepare(*message) for message in script]
 
-    def last_step(count: int) -> Step:
-        receiver, _, payload = messages[count % len(messages)]
+    def last_message(count: int) -> PreparedMessage:
+        receiver, _, payload = script[count % len(script)]
         return prepare(receiver, LAST_ACTION, payload)
 
-    _lead(side, steps, last_step, loop)
+    _lead(side, messages, last_message, loop)
 
 
 def _follow_messages(
-    side: Side, traffic: Traffic, prepare: Prepare[Step], loop: Loop[Step]
+    side: Side, traffic: Traffic, prepare: Prepare[PreparedMessage], loop: Loop[PreparedMessage]
 ) -> NoReturn:
     """One thread plays all receivers, and waits at the one to which the script sends next."""
-    messages = _make_messages(traffic)
+    script = _make_messages(traffic)
     if not traffic.is_group:
-        steps = [prepare(*message) for message in messages]
-        _follow(side, lambda: loop(cycle(steps)))
+        messages = [prepare(*message) for message in script]
+        _follow(side, lambda: loop(cycle(messages)))
 
     subscribers = range(traffic.receivers)
-    steps = [
+    messages = [
         prepare(subscriber, action, payload)
-        for _, action, payload in messages
+        for _, action, payload in script
         for subscriber in subscribers
     ]
 
     def drain_group() -> None:
-        remaining = cycle(steps)
+        remaining = cycle(messages)
         # Each call ends at one subscriber's last message.
         for _ in subscribers:
             loop(remaining)
@@ -122,41 +134,49 @@ def _make_messages(traffic: Traffic) -> list[tuple[int, str, bytes]]:
     ]
 
 
-class _Pass(Generic[Step]):
-    """The steps of one pass: the script over and over until the time is up, and then a last."""
+class _Pass(Generic[PreparedMessage]):
+    """The messages of one pass: the script over and over until the time is up, and then a last."""
 
-    def __init__(self, script: list[Step], last_step: Callable[[int], Step], length_ns: int):
+    def __init__(
+        self,
+        script: list[PreparedMessage],
+        last_message: Callable[[int], PreparedMessage],
+        length_ns: int,
+    ):
         self.count = 0
         self.start_ns = monotonic_ns()
-        self.steps = chain.from_iterable(self._batches(script, last_step, length_ns))
+        self.messages = chain.from_iterable(self._batches(script, last_message, length_ns))
 
     def _batches(
-        self, script: list[Step], last_step: Callable[[int], Step], length_ns: int
-    ) -> Iterator[Iterable[Step]]:
-        steps = cycle(script)
+        self,
+        script: list[PreparedMessage],
+        last_message: Callable[[int], PreparedMessage],
+        length_ns: int,
+    ) -> Iterator[Iterable[PreparedMessage]]:
+        messages = cycle(script)
         batch = 1
         while (batch_start_ns := monotonic_ns()) < self.start_ns + length_ns:
-            yield islice(steps, batch)
+            yield islice(messages, batch)
             self.count += batch
             if monotonic_ns() - batch_start_ns < length_ns / CLOCK_READINGS / 2:
                 batch *= 2
-        yield [last_step(self.count)]
+        yield [last_message(self.count)]
         self.count += 1
 
 
-def _timed(steps: Iterable[Step], times_ns: list[int]) -> Iterator[Step]:
-    """The steps, with a reading of the clock before the first and after each."""
+def _timed(messages: Iterable[PreparedMessage], times_ns: list[int]) -> Iterator[PreparedMessage]:
+    """The messages, with a reading of the clock before the first and after each."""
     times_ns.append(monotonic_ns())
-    for step in steps:
-        yield step
+    for message in messages:
+        yield message
         times_ns.append(monotonic_ns())
 
 
 def _lead(
     side: Side,
-    script: list[Step],
-    last_step: Callable[[int], Step],
-    loop: Loop[Step],
+    script: list[PreparedMessage],
+    last_message: Callable[[int], PreparedMessage],
+    loop: Loop[PreparedMessage],
 ) -> NoReturn:
     follower = _FollowerClock(side)
     side.respond()
@@ -164,8 +184,8 @@ def _lead(
         request, length_ns = side.next_request()
         times_ns: list[int] = []
         follower.read()
-        this_pass = _Pass(script, last_step, length_ns)
-        loop(_timed(this_pass.steps, times_ns) if request == "TimedPing" else this_pass.steps)
+        this_pass = _Pass(script, last_message, length_ns)
+        loop(_timed(this_pass.messages, times_ns) if request == "TimedPing" else this_pass.messages)
         # A stream lasts until the follower has checked all that was still in a buffer.
         end_ns = max(monotonic_ns(), follower.read())
         latencies = Counter(after - before for before, after in pairwise(times_ns))

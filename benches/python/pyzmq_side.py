@@ -12,7 +12,7 @@ from typing import NoReturn
 import numpy as np
 import zmq
 import zmq.asyncio
-from channels import encode, serve_channels
+from channels import bare, check_last_bare, encode, serve_channels
 from passes import (
     LAST_STAMP,
     REPLIES,
@@ -20,6 +20,8 @@ from passes import (
     make_frame,
     serve_frames,
     serve_messages,
+    stamp_index,
+    stamp_reader,
     wrong_reply,
 )
 from side import Frames, Side, Traffic, main
@@ -73,10 +75,11 @@ def run_frames(side: Side, frames: Frames, outgoing: Socket, incoming: Socket) -
     """The lead sends one array again and again. The follower knows its shape without being told."""
     shape = frames.shape
     frame = make_frame(shape)
+    index, read_stamp = stamp_index(frames), stamp_reader(frames)
 
     def ping(stamps: Iterable[int]) -> None:
         for stamp in stamps:
-            frame[0, 0, 0] = stamp
+            frame[index] = stamp
             outgoing.send(frame.data, copy=False)
             if incoming.recv() != REPLIES[stamp]:
                 raise wrong_reply(stamp)
@@ -84,14 +87,16 @@ def run_frames(side: Side, frames: Frames, outgoing: Socket, incoming: Socket) -
     def echo() -> None:
         stamp = None
         while stamp != LAST_STAMP:
-            stamp = np.ndarray(shape, np.uint8, incoming.recv(copy=False).buffer).item(0)
+            stamp = read_stamp(np.ndarray(shape, np.uint8, incoming.recv(copy=False).buffer))
             outgoing.send(REPLIES[stamp])
 
     serve_frames(side, ping, echo)
 
 
 # The sockets to send and to receive on, the action as `encode` gives it, and the payload.
-AsyncioStep = tuple[zmq.asyncio.Socket, zmq.asyncio.Socket, bytes, bytes, bytes]
+AsyncioMessage = tuple[zmq.asyncio.Socket, zmq.asyncio.Socket, bytes, bytes, bytes]
+# The two sockets, and the whole message.
+BareAsyncioMessage = tuple[zmq.asyncio.Socket, zmq.asyncio.Socket, bytes]
 
 
 def run_asyncio(
@@ -101,27 +106,48 @@ def run_asyncio(
     senders = [zmq.asyncio.Socket.from_socket(socket) for socket in outgoing]
     receivers = [zmq.asyncio.Socket.from_socket(socket) for socket in incoming]
 
-    def prepare(receiver: int, action: str, payload: bytes) -> AsyncioStep:
+    def prepare(receiver: int, action: str, payload: bytes) -> AsyncioMessage:
         return senders[receiver], receivers[receiver], *encode(action), payload
 
-    async def ping(steps: Iterable[AsyncioStep]) -> None:
-        for sender, receiver, prefix, action, payload in steps:
+    async def ping(messages: Iterable[AsyncioMessage]) -> None:
+        for sender, receiver, prefix, action, payload in messages:
             await sender.send(prefix + payload)
             got_action, _, got_payload = (await receiver.recv()).partition(b" ")
             if got_action != action or got_payload != payload:
                 raise wrong_reply(payload)
 
-    async def echo(steps: Iterable[AsyncioStep]) -> None:
-        for sender, receiver, _, action, payload in steps:
+    async def echo(messages: Iterable[AsyncioMessage]) -> None:
+        for sender, receiver, _, action, payload in messages:
             message = await receiver.recv()
             got_action, _, got_payload = message.partition(b" ")
             await sender.send(message)
             if got_action != action or got_payload != payload:
                 return check_last(got_action.decode(), got_payload, payload)
 
+    def prepare_bare(receiver: int, action: str, payload: bytes) -> BareAsyncioMessage:
+        return senders[receiver], receivers[receiver], bare(action, payload)
+
+    async def ping_bare(messages: Iterable[BareAsyncioMessage]) -> None:
+        for sender, receiver, message in messages:
+            await sender.send(message)
+            if await receiver.recv() != message:
+                raise wrong_reply(message)
+
+    async def echo_bare(messages: Iterable[BareAsyncioMessage]) -> None:
+        for sender, receiver, payload in messages:
+            message = await receiver.recv()
+            await sender.send(message)
+            if message != payload:
+                return check_last_bare(message, payload)
+
     runner = asyncio.Runner()
+    if traffic.has_one_action:
+        bare_loop = ping_bare if side.is_lead else echo_bare
+        serve_messages(
+            side, traffic, prepare_bare, lambda messages: runner.run(bare_loop(messages))
+        )
     loop = ping if side.is_lead else echo
-    serve_messages(side, traffic, prepare, lambda steps: runner.run(loop(steps)))
+    serve_messages(side, traffic, prepare, lambda messages: runner.run(loop(messages)))
 
 
 if __name__ == "__main__":

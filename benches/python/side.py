@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,6 +27,11 @@ class Traffic:
     # The receiver, action and payload size of each message. The script repeats.
     script: list[tuple[int, str, int]]
 
+    @cached_property
+    def has_one_action(self) -> bool:
+        """Whether every message of the script has the same action."""
+        return len({action for _, action, _ in self.script}) == 1
+
 
 @dataclass(frozen=True)
 class Frames:
@@ -34,6 +40,8 @@ class Frames:
     shape: tuple[int, int, int]
     # Whether the lead has the frame in ordinary memory, and so cannot write it in place.
     is_copied: bool
+    # Whether the lead writes and the follower reads every byte, rather than only the first.
+    is_filled: bool
 
 
 class Side:
@@ -50,7 +58,7 @@ class Side:
         if "traffic" in plan:
             self.work = Traffic(**plan["traffic"])
         else:
-            self.work = Frames(tuple(plan["frames"]["shape"]), plan["frames"]["is_copied"])
+            self.work = Frames(**plan["frames"] | {"shape": tuple(plan["frames"]["shape"])})
 
     @property
     def receivers(self) -> int:

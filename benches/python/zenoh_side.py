@@ -15,7 +15,15 @@ import numpy as np
 import zenoh
 import zenoh.shm
 from channels import Receive, serve_channels
-from passes import LAST_STAMP, REPLIES, make_frame, serve_frames, wrong_reply
+from passes import (
+    LAST_STAMP,
+    REPLIES,
+    make_frame,
+    serve_frames,
+    stamp_index,
+    stamp_reader,
+    wrong_reply,
+)
 from side import Frames, Side, main
 
 QUEUE_SAMPLES = 1 << 14
@@ -79,15 +87,17 @@ def run_frames(
     shape, frame_bytes = frames.shape, math.prod(frames.shape)
     # Zenoh's buffers can be filled from a bytearray, and not from an array.
     source = bytearray(make_frame(shape).data)
+    source_frame = np.ndarray(shape, np.uint8, source)
     if side.is_lead:
         pool = zenoh.shm.ShmProvider.default_backend(POOL_FRAMES * frame_bytes)
     policy = zenoh.shm.BlockOn(zenoh.shm.GarbageCollect())
+    index, read_stamp = stamp_index(frames), stamp_reader(frames)
 
     def ping(stamps: Iterable[int]) -> None:
         for stamp in stamps:
             frame = pool.alloc(frame_bytes, policy)
-            if frames.is_copied:
-                source[0] = stamp
+            if frames.is_copied or frames.is_filled:
+                source_frame[index] = stamp
                 frame[:] = source
             else:
                 frame[0] = stamp
@@ -98,7 +108,7 @@ def run_frames(
     def echo() -> None:
         stamp = None
         while stamp != LAST_STAMP:
-            stamp = np.ndarray(shape, np.uint8, receive()).item(0)
+            stamp = read_stamp(np.ndarray(shape, np.uint8, receive()))
             publisher.put(REPLIES[stamp])
 
     # After one round trip each side has mapped all that it needs of the other's memory.

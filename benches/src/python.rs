@@ -29,7 +29,7 @@ fn module_and_script(package: PythonPackage) -> (&'static str, &'static str) {
         PythonPackage::Pyzmq => ("zmq", "pyzmq_side.py"),
         PythonPackage::Iceoryx2 => ("iceoryx2", "iceoryx2_side.py"),
         PythonPackage::Zenoh => ("zenoh", "zenoh_side.py"),
-        PythonPackage::Queue | PythonPackage::Pipe => {
+        PythonPackage::Queue | PythonPackage::Pipe | PythonPackage::SharedMemory => {
             ("multiprocessing", "multiprocessing_side.py")
         }
         PythonPackage::Numpy => ("numpy", "numpy_side.py"),

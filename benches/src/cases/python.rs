@@ -6,7 +6,9 @@
 use super::traffic::{MIXED, TICKER_SYMBOLS, with_round_trips};
 use super::{Case, Entry, Measurement, Target};
 use crate::protocol::Wait;
-use crate::scenario::PythonPackage::{self, Iceoryx2, Nearwire, Numpy, Pipe, Pyzmq, Queue, Zenoh};
+use crate::scenario::PythonPackage::{
+    self, Iceoryx2, Nearwire, Numpy, Pipe, Pyzmq, Queue, SharedMemory, Zenoh,
+};
 use crate::scenario::traffic::{Receiving, RoundTrip};
 use crate::scenario::{Arrays, Scenario, System, Traffic};
 
@@ -24,15 +26,17 @@ const PYZMQ: Entry = entry(Pyzmq, Wait::Sleep);
 const ICEORYX2: Entry = entry(Iceoryx2, Wait::Spin);
 const ZENOH: Entry = entry(Zenoh, Wait::Sleep);
 const PIPE: Entry = entry(Pipe, Wait::Sleep);
+const SHARED_MEMORY: Entry = entry(SharedMemory, Wait::Sleep);
 const QUEUE: Entry = entry(Queue, Wait::Sleep);
 
 const ALL: &[Entry] = &[ICEORYX2, NEARWIRE, PYZMQ, ZENOH, PIPE, QUEUE];
+const ALL_FOR_FRAMES: &[Entry] = &[ICEORYX2, NEARWIRE, SHARED_MEMORY, PYZMQ, ZENOH, PIPE, QUEUE];
 
 const ROUND_TRIPS: Scenario =
     Scenario::Traffic(with_round_trips(RoundTrip::Send, Traffic::SIMPLEST));
 
-const FULL_HD: [usize; 3] = [1080, 1920, 3];
-const POOLED_FRAMES: Scenario = Scenario::Arrays(Arrays { shape: FULL_HD, is_copied: false });
+const FULL_HD: Arrays = Arrays { shape: [1080, 1920, 3], is_copied: false, is_filled: false };
+const POOLED_FRAMES: Scenario = Scenario::Arrays(FULL_HD);
 
 pub const CASES: &[Case] = &[
     Case {
@@ -80,14 +84,14 @@ pub const CASES: &[Case] = &[
         about: "take a 1080p array from the pool, stamp it, send, read the stamp, reply",
         measurement: Measurement::RoundTrip,
         scenario: POOLED_FRAMES,
-        entries: ALL,
+        entries: ALL_FOR_FRAMES,
         targets: &[times(0.01, &["pyzmq"])],
     },
     Case {
         name: "python-frame-1g",
         about: "the same with 1 GiB, against the 1080p frame",
         measurement: Measurement::RoundTrip,
-        scenario: Scenario::Arrays(Arrays { shape: [1 << 14, 1 << 14, 4], is_copied: false }),
+        scenario: Scenario::Arrays(Arrays { shape: [1 << 14, 1 << 14, 4], ..FULL_HD }),
         entries: &[
             NEARWIRE.named("nearwire-1080p").with_scenario(POOLED_FRAMES),
             NEARWIRE,
@@ -96,12 +100,20 @@ pub const CASES: &[Case] = &[
         targets: &[times(0.01, &["pyzmq-1080p"]), times(1.2, &["nearwire-1080p"])],
     },
     Case {
+        name: "python-frame-read",
+        about: "take a 1080p array from the pool, fill it, send, read all of it, reply",
+        measurement: Measurement::RoundTrip,
+        scenario: Scenario::Arrays(Arrays { is_filled: true, ..FULL_HD }),
+        entries: ALL_FOR_FRAMES,
+        targets: &[times(1.0, &["pyzmq"])],
+    },
+    Case {
         name: "python-copy",
         about: "a 1080p array from ordinary memory and a reply, against one `numpy.copyto`",
         measurement: Measurement::RoundTrip,
-        scenario: Scenario::Arrays(Arrays { shape: FULL_HD, is_copied: true }),
+        scenario: Scenario::Arrays(Arrays { is_copied: true, ..FULL_HD }),
         // The others have no pool, so `python-frame` has measured them from ordinary memory.
-        entries: &[entry(Numpy, Wait::Default), NEARWIRE, ICEORYX2, ZENOH],
+        entries: &[entry(Numpy, Wait::Default), NEARWIRE, ICEORYX2, SHARED_MEMORY, ZENOH],
         targets: &[times(1.2, &["numpy"])],
     },
 ];

@@ -67,6 +67,8 @@ pub struct Arrays {
     pub shape: [usize; 3],
     /// Whether the array is in ordinary memory, rather than taken from the system's pool.
     pub is_copied: bool,
+    /// Whether the sender writes and the receiver reads every byte, rather than only the first.
+    pub is_filled: bool,
 }
 
 /// How a stream gets to its receiver.

@@ -35,6 +35,8 @@ pub enum PythonPackage {
     Queue,
     /// `multiprocessing.Pipe`.
     Pipe,
+    /// One block of `multiprocessing.shared_memory` for all frames, and a pipe to tell of each.
+    SharedMemory,
     /// A copy within one process.
     Numpy,
 }
@@ -49,6 +51,7 @@ impl PythonPackage {
             Self::Zenoh => "zenoh-python",
             Self::Queue => "mp-queue",
             Self::Pipe => "mp-pipe",
+            Self::SharedMemory => "mp-shared-memory",
             Self::Numpy => "numpy",
         }
     }
