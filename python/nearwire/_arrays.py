@@ -8,13 +8,13 @@ one such view, so that the references to the root count the ways in which it can
 from __future__ import annotations
 
 import ast
-import operator
 import sys
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
+from ._errors import make_error
 from ._native import Blob, Elements, ElementType, count_base_references
 from ._numpy import numpy as np
 
@@ -25,12 +25,24 @@ if TYPE_CHECKING:
     Shape = SupportsIndex | Sequence[SupportsIndex]
 
 
-@lru_cache(maxsize=1024)
-def _dtype_of(descr: str) -> DType[Any]:
+def _parse(descr: str) -> DType[Any]:
     """The dtype that a header spells. The runtime has checked its syntax."""
-    dtype = np.lib.format.descr_to_dtype(ast.literal_eval(descr))
+    try:
+        dtype = np.lib.format.descr_to_dtype(ast.literal_eval(descr))
+    except (TypeError, ValueError) as error:
+        raise make_error(
+            "blob", f"NumPy cannot read an array's element type: {error}", {}
+        ) from None
     _refuse_objects(dtype)
     return dtype
+
+
+# The dtype of a wide table takes megabytes, so only a few of those are kept.
+_parse_short, _parse_long = lru_cache(1024)(_parse), lru_cache(4)(_parse)
+
+
+def _dtype_of(descr: str) -> DType[Any]:
+    return _parse_short(descr) if len(descr) < 2000 else _parse_long(descr)
 
 
 def _refuse_objects(dtype: DType[Any]) -> None:
@@ -65,15 +77,14 @@ def _sendable(dtype: DType[Any]) -> DType[Any]:
     return dtype
 
 
-def plan(shape: Shape, dtype: DTypeLike | None) -> tuple[ElementType, list[int], DType[Any]]:
+def layout_of(shape: Shape, dtype: DTypeLike | None) -> tuple[ElementType, Any, DType[Any]]:
     """The element type, the lengths and the dtype of what `numpy.empty` would give."""
     sample = np.empty(0, dtype)
-    lengths = list(shape) if isinstance(shape, tuple) else _lengths(shape)
-    return _element_type_of(sample.dtype), [*lengths, *sample.shape[1:]], sample.dtype
-
-
-def _lengths(shape: Any) -> list[int]:
-    return [operator.index(length) for length in np.atleast_1d(shape)]
+    if not isinstance(shape, tuple):
+        shape = tuple(np.atleast_1d(np.asarray(shape, object)))
+    # A dtype may have dimensions of its own.
+    lengths = shape if sample.ndim == 1 else shape + sample.shape[1:]
+    return _element_type_of(sample.dtype), lengths, sample.dtype
 
 
 def _over(elements: Elements, dtype: DType[Any]) -> NDArray[Any]:
@@ -126,13 +137,17 @@ def share(array: NDArray[Any], with_header: bool) -> Blob | None:
     return elements.freeze(with_header)
 
 
-def prepare(source: Any) -> Blob | tuple[NDArray[Any], ElementType, tuple[int, ...]]:
-    """For an item of `arrays=`: gives its blob, or else what its copy needs."""
+def prepare(source: Any) -> Blob | tuple[NDArray[Any], ElementType, tuple[int, ...], bool]:
+    """For an item of `arrays=`: gives its blob, or else what its copy needs.
+
+    The last of that says whether the copy has the same dtype.
+    """
     array = source if type(source) is np.ndarray else convert(source)
-    blob = share(array, True)
-    if blob is not None:
+    if array.base is not None and (blob := share(array, True)) is not None:
         return blob
-    return array, _element_type_of(_sendable(array.dtype)), array.shape
+    dtype = array.dtype
+    sent = dtype if dtype.names is None else _sendable(dtype)
+    return array, _element_type_of(sent), array.shape, sent == dtype
 
 
 def convert(source: Any) -> NDArray[Any]:

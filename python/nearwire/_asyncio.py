@@ -136,11 +136,11 @@ class _RoomWatcher(_Watcher):
 W = TypeVar("W", _InboxWatcher, _ReplyWatcher, _RoomWatcher)
 
 
-class _Line:
+class _SendQueue:
     """The messages that wait for one receiver, which keep their order."""
 
     def __init__(self) -> None:
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
         self.length = 0
 
 
@@ -149,7 +149,7 @@ class _Loop:
 
     def __init__(self) -> None:
         self.watchers: dict[tuple[type[_Watcher], WorkerState], _Watcher] = {}
-        self.lines: dict[Hashable, _Line] = {}
+        self.send_queues: dict[Hashable, _SendQueue] = {}
         self.owners: weakref.WeakKeyDictionary[asyncio.Task[Any], Owner]
         self.owners = weakref.WeakKeyDictionary()
         self.turn_end = 0.0
@@ -168,22 +168,24 @@ class _Loop:
         self.start_turn()
 
     @contextlib.asynccontextmanager
-    async def in_line(self, key: Hashable, timeout: float | None) -> AsyncIterator[None]:
+    async def after_earlier_sends(
+        self, key: Hashable, timeout: float | None
+    ) -> AsyncIterator[None]:
         """Waits for the messages ahead, but only for `timeout`, after which a step fails."""
-        line = self.lines.setdefault(key, _Line())
-        line.length += 1
-        has_turn = False
+        queue = self.send_queues.setdefault(key, _SendQueue())
+        queue.length += 1
+        has_lock = False
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    has_turn = await line.turn.acquire()
+                    has_lock = await queue.lock.acquire()
             yield
         finally:
-            if has_turn:
-                line.turn.release()
-            line.length -= 1
-            if not line.length:
-                del self.lines[key]
+            if has_lock:
+                queue.lock.release()
+            queue.length -= 1
+            if not queue.length:
+                del self.send_queues[key]
 
 
 _LOOPS: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Loop] = weakref.WeakKeyDictionary()
@@ -235,10 +237,13 @@ def recv(state: WorkerState, timeout: float | None) -> Coroutine[Any, Any, Messa
         raise make_error("invalid_option", "a time in seconds cannot be NaN", {})
     owner = this_task()
     state.finish_earlier(owner)
-    return _recv(state, owner, None if timeout is None else monotonic() + timeout)
+    return recv_async(state, owner, None if timeout is None else monotonic() + timeout)
 
 
-async def _recv(state: WorkerState, owner: Owner | None, deadline: float | None) -> Message:
+async def recv_async(state: WorkerState, owner: Owner | None, deadline: float | None) -> Message:
+    """The coroutine of `recv`. Python names it to a program that forgets to await it."""
+    # A caller outside any task may be on another thread than the loop.
+    owner = owner or this_task()
     loop = _this_loop()
     if monotonic() > loop.turn_end:
         await loop.let_others_run()
@@ -259,12 +264,17 @@ async def run(state: WorkerState, steps: Steps[T]) -> T:
             await loop.let_others_run()
         while True:
             seconds, result = steps.step()
-            if not seconds:
+            if seconds is None:
                 return result
             await loop.watcher(_RoomWatcher, state).wait(seconds)
             loop.start_turn()
     finally:
         steps.abandon()
+
+
+async def reply_async(state: WorkerState, steps: Steps[None]) -> None:
+    """The coroutine of `Message.reply_async`."""
+    await run(state, steps)
 
 
 async def run_in_order(
@@ -274,11 +284,11 @@ async def run_in_order(
     loop = _this_loop()
     key = (state, receiver)
     try:
-        if key not in loop.lines and monotonic() <= loop.turn_end:
+        if key not in loop.send_queues and monotonic() <= loop.turn_end:
             seconds, result = steps.step()
-            if not seconds:
+            if seconds is None:
                 return result
-        async with loop.in_line(key, timeout):
+        async with loop.after_earlier_sends(key, timeout):
             return await run(state, steps)
     finally:
         steps.abandon()

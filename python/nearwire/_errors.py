@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -62,7 +63,9 @@ class WrongType(Error, TypeError):
 
 
 class NameTaken(Error):
-    """A live worker holds the name."""
+    """A live worker, perhaps of this process, holds the name in `address`."""
+
+    address: str
 
 
 class Gone(Error):
@@ -70,22 +73,29 @@ class Gone(Error):
 
 
 class NotFound(Gone, LookupError):
-    """No live worker has that name."""
+    """No live worker has the name in `address`."""
+
+    address: str
 
 
 class Ended(Gone):
     """The receiver has closed, or its process has `died`. `progress` says how far it came."""
 
+    worker: Reference
+    progress: Progress
     died: bool = False
 
 
 class Unreachable(Gone):
     """The receiver's host is out of reach, so it may be alive."""
 
+    worker: Reference
+
 
 class Unanswered(Gone):
     """The callee ended, for this `reason`, before it replied."""
 
+    worker: Reference
     reason: str = ""
 
 
@@ -93,6 +103,7 @@ class Refused(Error):
     """The callee will not answer, and `cause` says why. A Handler raises this to refuse a call."""
 
     kind = "refused"
+    cause: str = ""
 
 
 class Full(Error):
@@ -117,6 +128,7 @@ class Ending(Notice):
     "unreachable". `cause` has the text of a failure.
     """
 
+    worker: Reference
     reason: str = ""
     via: Literal["monitor", "link", "request"] = "monitor"
 
@@ -124,6 +136,7 @@ class Ending(Notice):
 class Exited(Error):
     """This worker is to end, because it was asked to or a linked one has ended. Close it."""
 
+    worker: Reference
     reason: str = ""
     via: Literal["link", "request"] = "request"
 
@@ -142,6 +155,10 @@ class Forked(Closed):
 
 class SystemFailure(Error, OSError):
     """The system has refused something, such as a descriptor, memory or the rendezvous."""
+
+
+class FileNotFound(SystemFailure, FileNotFoundError):
+    """The file of a blob is not there."""
 
 
 _CLASSES: dict[type[Error], str] = {
@@ -172,6 +189,8 @@ def make_error(kind: str, text: str, facts: dict[str, object], is_notice: bool =
     error_class = _CLASS_OF_KIND.get(kind, Error)
     if is_notice and not issubclass(error_class, Notice):
         error_class = Notice
+    if kind == "backing" and facts["errno"] == errno.ENOENT:
+        error_class = FileNotFound
     error = error_class(text)
     error.kind = kind
     for name, value in facts.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -32,9 +33,10 @@ def action(name: str) -> Callable[[F], F]:
 class Handler:
     """State with methods that handle messages, one at a time. `Worker.serve` runs one.
 
-    What a method returns is the reply, if the message is a call. It may instead call
-    `Message.reply` itself, or `Message.hold` to reply later. Raising Refused refuses the call, and
-    any other exception also ends the serving. Under `Worker.serve_async`, methods may be async.
+    What a method returns is the reply, if the message is a call: a payload, or a NumPy array, which
+    the caller finds in `arrays`. It may instead call `Message.reply` itself, or `Message.hold` to
+    reply later. Raising Refused refuses the call, and any other exception also ends the serving.
+    Under `Worker.serve_async`, methods may be async.
     """
 
     #: The worker that serves the handler.
@@ -98,6 +100,20 @@ def _answering(message: Message) -> Iterator[None]:
 _CALLER_HAS_LEFT = contextlib.suppress(Gone, TimedOut)
 
 
+def _reply_arguments(result: Any) -> dict[str, Any]:
+    # As a payload, an array would lose its shape and its dtype.
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(result, numpy.ndarray):
+        return {"arrays": [result]}
+    return {"payload": result}
+
+
+def _bind(worker: Worker, handler: Handler) -> None:
+    if not isinstance(handler, Handler):
+        raise TypeError(f"a worker serves an instance of a Handler class, not {handler!r}")
+    handler.worker = worker
+
+
 def _plain(result: Any) -> Any:
     if inspect.iscoroutine(result):
         result.close()
@@ -111,7 +127,7 @@ async def _awaited(result: Any) -> Any:
 
 def serve(worker: Worker, handler: Handler) -> None:
     """The loop of `Worker.serve`."""
-    handler.worker = worker
+    _bind(worker, handler)
     _plain(handler.init())
     try:
         while _serve_one(worker, handler):
@@ -135,7 +151,7 @@ def _serve_one(worker: Worker, handler: Handler) -> bool:
         reply = _plain(_method_for(handler, message)(message))
         if message._needs_answer:
             with _CALLER_HAS_LEFT:
-                message.reply(reply)
+                message.reply(**_reply_arguments(reply))
     return True
 
 
@@ -150,7 +166,7 @@ def _tell_handler(handler: Handler, error: Error) -> Any:
 
 async def serve_async(worker: Worker, handler: Handler) -> None:
     """The loop of `Worker.serve_async`."""
-    handler.worker = worker
+    _bind(worker, handler)
     await _awaited(handler.init())
     try:
         while await _serve_one_async(worker, handler):
@@ -174,5 +190,5 @@ async def _serve_one_async(worker: Worker, handler: Handler) -> bool:
         reply = await _awaited(_method_for(handler, message)(message))
         if message._needs_answer:
             with _CALLER_HAS_LEFT:
-                await message.reply_async(reply)
+                await message.reply_async(**_reply_arguments(reply))
     return True

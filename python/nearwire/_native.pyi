@@ -325,9 +325,9 @@ class Steps(Generic[_T_co]):
     loop or by `run`.
     """
 
-    def step(self) -> tuple[float, _T_co]:
-        """Takes one step. Gives the seconds to wait at most before the next and None, or else 0 and
-        the result.
+    def step(self) -> tuple[float | None, _T_co]:
+        """Takes one step. Gives the seconds to wait at most before the next and None, or else None
+        and the result.
         """
     def run(self) -> _T_co:
         """Takes all the steps, blocks between them, and gives the result."""
@@ -456,10 +456,10 @@ class Pool:
     ) -> Self: ...
     def _allocate_steps(self, size: int, timeout: float | None) -> Steps[Blob]: ...
     def _allocate_array(
-        self, element_type: ElementType, shape: list[int], timeout: float | None
+        self, element_type: ElementType, shape: tuple[int, ...], timeout: float | None
     ) -> Elements: ...
     def _allocate_array_steps(
-        self, element_type: ElementType, shape: list[int], timeout: float | None
+        self, element_type: ElementType, shape: tuple[int, ...], timeout: float | None
     ) -> Steps[Elements]: ...
 
 @disjoint_base

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from functools import cache
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING, Any, TypeVar, final, overload
 
 from . import _asyncio, _native
 
 if TYPE_CHECKING:
+    from numpy import dtype as DType
+    from numpy import generic
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     from ._arrays import Shape
+
+    Scalar = TypeVar("Scalar", bound=generic)
 
 
 @cache
@@ -32,6 +36,14 @@ class Pool(_native.Pool):
 
     _state: _native.WorkerState
 
+    @overload
+    def empty(
+        self, shape: Shape, dtype: type[Scalar] | DType[Scalar], *, timeout: float | None = None
+    ) -> NDArray[Scalar]: ...
+    @overload
+    def empty(
+        self, shape: Shape, dtype: DTypeLike = float, *, timeout: float | None = None
+    ) -> NDArray[Any]: ...
     def empty(
         self, shape: Shape, dtype: DTypeLike = float, *, timeout: float | None = None
     ) -> NDArray[Any]:
@@ -40,7 +52,7 @@ class Pool(_native.Pool):
         Sending makes it read-only. If another view of it is still held then, a copy is sent.
         """
         arrays = _arrays()
-        element_type, lengths, dtype = arrays.plan(shape, dtype)
+        element_type, lengths, dtype = arrays.layout_of(shape, dtype)
         elements = self._allocate_array(element_type, lengths, timeout)
         array: NDArray[Any] = arrays.writable(elements, dtype)
         return array
@@ -49,7 +61,7 @@ class Pool(_native.Pool):
         self, shape: Shape, dtype: DTypeLike = float, *, timeout: float | None = None
     ) -> NDArray[Any]:
         """As `empty`, for a task. If it is cancelled, nothing has been allocated."""
-        element_type, lengths, dtype = _arrays().plan(shape, dtype)
+        element_type, lengths, dtype = _arrays().layout_of(shape, dtype)
         steps = self._allocate_array_steps(element_type, lengths, timeout)
         array: NDArray[Any] = _arrays().writable(await _asyncio.run(self._state, steps), dtype)
         return array

@@ -22,6 +22,8 @@ from ._publisher import Publisher
 if TYPE_CHECKING:
     from ._native import _Arrays, _Blobs, _Payload, _Placement, _WhenFull
 
+_PublisherOptions = tuple[str, int, bool, str]
+
 
 @final
 class Worker(_native.Worker):
@@ -37,7 +39,9 @@ class Worker(_native.Worker):
     and monitors and links hear of the failure.
     """
 
-    _publishers: dict[tuple[str, int, bool, str], Publisher]
+    _publishers: dict[_PublisherOptions, Publisher]
+    #: For each group, the one that was asked for last.
+    _last_publishers: dict[str, Publisher]
 
     def __new__(
         cls,
@@ -52,9 +56,11 @@ class Worker(_native.Worker):
         send_times: bool = False,
         raise_notices: bool = False,
     ) -> Self:
+        if not (domain is None or isinstance(domain, Domain | str)):
+            raise TypeError(f"domain takes a name or a Domain, not {type(domain).__name__}")
         rings = (node, placement, ring_bytes, huge_pages, send_times)
         worker = super().__new__(cls, join(domain), name, wait, *rings, raise_notices)
-        worker._publishers = {}
+        worker._publishers, worker._last_publishers = {}, {}
         return worker
 
     @property
@@ -84,17 +90,27 @@ class Worker(_native.Worker):
         self,
         group: str,
         *,
-        history: int = 0,
-        keep_latest: bool = False,
-        when_full: _WhenFull = "wait",
+        history: int | None = None,
+        keep_latest: bool | None = None,
+        when_full: _WhenFull | None = None,
     ) -> Publisher:
-        """The worker's publisher to a group. The same arguments give the same one while it is open.
+        """The worker's publisher to a group, which the first call opens.
 
         Later subscribers first get the last `history` messages, and with `keep_latest` the newest
         of each action. `when_full` says what a slow subscriber does: it makes the publisher "wait",
-        makes `publish` "fail" with Full, or has its messages "drop".
+        which is the default, makes `publish` "fail" with Full, or has its messages "drop".
+
+        A call with no option gives the open publisher, whatever its options. One with other
+        options than that has opens a second.
         """
-        options = (group, history, keep_latest, when_full)
+        is_bare = history is None and keep_latest is None and when_full is None
+        publisher = self._last_publishers.get(group)
+        if publisher is None or publisher.closed or not is_bare:
+            options = (group, history or 0, bool(keep_latest), when_full or "wait")
+            publisher = self._last_publishers[group] = self._publisher_with(options)
+        return publisher
+
+    def _publisher_with(self, options: _PublisherOptions) -> Publisher:
         publisher = self._publishers.get(options)
         if publisher is not None and not publisher.closed:
             return publisher

@@ -104,9 +104,11 @@ pub(crate) fn wait(py: Python<'_>, choice: &str) -> PyResult<Wait> {
 /// What the arguments `node` and `placement` ask for, unless both have their defaults.
 pub(crate) fn placement(
     py: Python<'_>,
-    node: Option<u32>,
+    node: Option<i64>,
     choice: &str,
 ) -> PyResult<Option<Placement>> {
+    let no_such_node = |node| invalid(py, &format!("there is no node {node}"));
+    let node = node.map(|node| u32::try_from(node).map_err(|_| no_such_node(node))).transpose()?;
     match (choice, node) {
         ("preferred", _) => Ok(node.map(Placement::Preferred)),
         ("strict", _) => Ok(Some(Placement::Strict(node.unwrap_or_else(numa::current_node)))),

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::PathBuf;
 
-use nearwire::{Backing, numa};
+use nearwire::{Array, ArrayMut, Backing, numa};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -157,14 +157,19 @@ pub(crate) struct Elements {
 }
 
 impl Elements {
-    pub fn new(
-        py: Python<'_>,
-        memory: Memory,
-        element_type: &nearwire::ElementType,
-        shape: &[usize],
-    ) -> PyResult<Self> {
-        let descr = PyString::new(py, element_type.numpy()).unbind();
-        Ok(Self { memory, descr, shape: PyTuple::new(py, shape)?.unbind() })
+    pub fn writable(py: Python<'_>, array: ArrayMut) -> PyResult<Self> {
+        let descr = PyString::new(py, array.element_type().numpy()).unbind();
+        let shape = PyTuple::new(py, array.shape())?.unbind();
+        let (blob, header_bytes) = array.into_blob();
+        Ok(Self { memory: Memory::writable(blob, header_bytes), descr, shape })
+    }
+
+    fn frozen(py: Python<'_>, array: &Array) -> PyResult<Self> {
+        let descr = PyString::new(py, array.element_type().numpy()).unbind();
+        let shape = PyTuple::new(py, array.shape())?.unbind();
+        let size_bytes = array.bytes().or_raise(py)?.len();
+        let memory = Memory::frozen(array.blob().clone(), array.header_bytes(), size_bytes);
+        Ok(Self { memory, descr, shape })
     }
 }
 
@@ -206,10 +211,7 @@ pub(crate) fn view_array<'py>(
     py: Python<'py>,
     blob: &nearwire::Blob,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let array = blob.array().or_raise(py)?;
-    let size_bytes = array.bytes().or_raise(py)?.len();
-    let memory = Memory::frozen(array.blob().clone(), array.header_bytes(), size_bytes);
-    VIEW_ARRAY.call(py, (Elements::new(py, memory, array.element_type(), array.shape())?,))
+    VIEW_ARRAY.call(py, (Elements::frozen(py, &blob.array().or_raise(py)?)?,))
 }
 
 /// How many references there are to the base of an array, the array's own among them. Python's own count would depend

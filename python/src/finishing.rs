@@ -95,8 +95,8 @@ struct Owners {
     task: Option<Life>,
 }
 
-/// What a receive does about an unfinished message.
-enum Verdict {
+/// What becomes of an unfinished message at a receive.
+enum Fate {
     Keep,
     Finish,
     /// It is to go to another member of its queue, when this worker closes.
@@ -118,15 +118,15 @@ impl Owners {
 }
 
 impl Held {
-    fn verdict(&self, thread: &Owner, task: Option<&Owner>) -> Verdict {
+    fn fate(&self, thread: &Owner, task: Option<&Owner>) -> Fate {
         let owners = &self.owners;
         match owners.task.as_ref().unwrap_or(&owners.thread).load(Relaxed) {
-            FAILED if self.is_from_queue => Verdict::LeaveUnfinished,
-            FAILED | ENDED => Verdict::Finish,
-            _ if owners.include(thread, task) => Verdict::Finish,
+            FAILED if self.is_from_queue => Fate::LeaveUnfinished,
+            FAILED | ENDED => Fate::Finish,
+            _ if owners.include(thread, task) => Fate::Finish,
             // A receive that is not awaited cannot tell which task it is in.
-            _ if task.is_none() && Arc::ptr_eq(&owners.thread, &thread.0) => Verdict::Finish,
-            _ => Verdict::Keep,
+            _ if task.is_none() && Arc::ptr_eq(&owners.thread, &thread.0) => Fate::Finish,
+            _ => Fate::Keep,
         }
     }
 }
@@ -187,10 +187,10 @@ impl Unfinished {
     fn finish_held(&mut self, inbox: &mut Inbox, thread: &Owner, task: Option<&Owner>) {
         self.before_receive(inbox);
         self.held.retain(|held| {
-            match held.verdict(thread, task) {
-                Verdict::Keep => return true,
-                Verdict::Finish => finish(inbox, &held.receipt),
-                Verdict::LeaveUnfinished => warn_of_failed_owner(),
+            match held.fate(thread, task) {
+                Fate::Keep => return true,
+                Fate::Finish => finish(inbox, &held.receipt),
+                Fate::LeaveUnfinished => warn_of_failed_owner(),
             }
             false
         });

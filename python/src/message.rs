@@ -16,7 +16,7 @@ use crate::blob::{Blob, view_array};
 use crate::errors::{OrRaise, failure};
 use crate::finishing::finish;
 use crate::outgoing::{Arguments, Draft};
-use crate::package::{READ_RECORD, RUN_ON_LOOP, UNPICKLE};
+use crate::package::{READ_RECORD, REPLY_ASYNC, UNPICKLE};
 use crate::payload::copy_to_python;
 use crate::payload_type::Type;
 use crate::reference::{Reference, quoted_name};
@@ -331,7 +331,7 @@ impl Message {
             Arguments { action, payload, arrays, blobs, flag, priority: 2, declared: r#type };
         let (worker, _) = self.call(py)?;
         let steps = Steps::new(worker.get().wakeups(), self.reply_steps(py, arguments)?);
-        RUN_ON_LOOP.call(py, (worker, steps))
+        REPLY_ASYNC.call(py, (worker, steps))
     }
 
     /// Has the call raise Refused, with `cause` as its reason.

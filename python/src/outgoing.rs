@@ -8,10 +8,10 @@ use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use pyo3::types::{PyByteArray, PyBytes, PyList, PyMemoryView, PyString, PyTuple};
+use pyo3::types::{PyByteArray, PyBytes, PyList, PyMapping, PyMemoryView, PyString, PyTuple};
 
 use crate::arguments;
-use crate::blob::Blob;
+use crate::blob::{Blob, Elements};
 use crate::guarded::copy;
 use crate::package::{FILL_ARRAY, PREPARE_ARRAY};
 use crate::payload::{Bytes, Encoded, type_of_record};
@@ -52,7 +52,13 @@ struct Extras {
 enum Attachment {
     Shared(nearwire::Blob),
     CopyOfBuffer(Bytes),
-    CopyOfArray { array: Py<PyAny>, element_type: Py<ElementType>, shape: Vec<usize> },
+    CopyOfArray {
+        array: Py<PyAny>,
+        element_type: Py<ElementType>,
+        shape: Vec<usize>,
+        /// The array's bytes, if the copy has the very same. Otherwise NumPy copies the array.
+        bytes: Option<Bytes>,
+    },
 }
 
 impl Attachment {
@@ -68,8 +74,11 @@ impl Attachment {
         if prepared.is_instance_of::<Blob>() {
             return Self::of_blob(&prepared);
         }
-        let (array, element_type, shape) = prepared.extract()?;
-        Ok(Self::CopyOfArray { array, element_type, shape })
+        let (array, element_type, shape, keeps_dtype): (Bound<'_, PyAny>, _, _, bool) =
+            prepared.extract()?;
+        let buffer = if keeps_dtype { PyUntypedBuffer::get(&array).ok() } else { None };
+        let bytes = buffer.filter(PyUntypedBuffer::is_c_contiguous).map(Bytes::Buffer);
+        Ok(Self::CopyOfArray { array: array.unbind(), element_type, shape, bytes })
     }
 
     /// One step of giving it a blob.
@@ -87,11 +96,19 @@ impl Attachment {
                     blob.freeze()
                 }))
             }
-            Self::CopyOfArray { array, element_type, shape } => {
-                let elements = match wait.allocate_array(py, pool, &element_type.get().0, shape)? {
-                    Look::Found(elements) => Bound::new(py, elements)?,
-                    Look::Later(interval) => return Ok(Look::Later(interval)),
-                };
+            Self::CopyOfArray { array, element_type, shape, bytes } => {
+                let mut allocated =
+                    match wait.allocate_array(py, pool, &element_type.get().0, shape)? {
+                        Look::Found(allocated) => allocated,
+                        Look::Later(interval) => return Ok(Look::Later(interval)),
+                    };
+                if let Some(bytes) =
+                    bytes.as_ref().filter(|bytes| bytes.get().len() == allocated.bytes_mut().len())
+                {
+                    copy(py, bytes.get(), allocated.bytes_mut());
+                    return Ok(Look::Found(allocated.freeze().into()));
+                }
+                let elements = Bound::new(py, Elements::writable(py, allocated)?)?;
                 FILL_ARRAY.call(py, (&elements, array))?;
                 Ok(Look::Found(elements.get().memory.freeze().expect("filling keeps no buffer")))
             }
@@ -99,12 +116,14 @@ impl Attachment {
     }
 }
 
-/// Any iterable as a list or a tuple. It refuses one array or buffer, whose rows or bytes would be sent one by one.
+/// Any iterable as a list or a tuple. It refuses one array, buffer or dictionary, whose rows, bytes or keys would be
+/// sent one by one.
 fn as_list<'py>(argument: &str, items: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     if items.is_instance_of::<PyList>() || items.is_instance_of::<PyTuple>() {
         return Ok(items.clone());
     }
     let is_one = items.is_instance_of::<PyString>()
+        || items.cast::<PyMapping>().is_ok()
         || PyUntypedBuffer::get(items).is_ok()
         || items.hasattr("__array__")?
         || items.hasattr("__dlpack__")?;

@@ -70,7 +70,7 @@ pub(crate) static LOG_WARNING: Imported = Imported::new("nearwire._process", "lo
 pub(crate) static HANDLES_SIGNALS: Imported = Imported::new("nearwire._process", "handles_signals");
 static IS_FINALIZING: Imported = Imported::new("sys", "is_finalizing");
 pub(crate) static UNPICKLE: Imported = Imported::new("nearwire._pickling", "unpickle");
-pub(crate) static RUN_ON_LOOP: Imported = Imported::new("nearwire._asyncio", "run");
+pub(crate) static REPLY_ASYNC: Imported = Imported::new("nearwire._asyncio", "reply_async");
 
 pub(crate) static VIEW_ARRAY: Imported = Imported::new("nearwire._arrays", "view");
 pub(crate) static PREPARE_ARRAY: Imported = Imported::new("nearwire._arrays", "prepare");

@@ -1,14 +1,19 @@
 //! Allocating blobs and arrays, and waiting for the budget.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use nearwire::binding::{Look, ShownWait, Wakeups};
-use nearwire::{BlobMut, Error, WhenFull};
+use nearwire::{ArrayMut, BlobMut, Error, WhenFull};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::arguments::{self, Deadline, amount};
 use crate::blob::{Blob, Elements};
-use crate::errors::{OrRaise, exception, failure};
+use crate::errors::{OrRaise, closed, exception, failure};
 use crate::memory::Memory;
-use crate::waiting::{Pauses, Steps, run_steps};
+use crate::waiting::{LongWait, Pauses, Steps, run_steps};
 use crate::worker_state::WorkerState;
 
 /// The element type of an array, from its spelling in a .npy header.
@@ -26,9 +31,15 @@ impl ElementType {
 /// One allocation's wait for the budget, or that of all the copies for one message.
 pub(crate) struct BudgetWait {
     when_full: WhenFull,
-    waiting: Option<Box<(Pauses, Option<ShownWait>)>>,
+    waiting: Option<Box<Waiting>>,
     /// What the message has allocated already, and so cannot come back.
     held_bytes: usize,
+}
+
+struct Waiting {
+    pauses: Pauses,
+    long: LongWait,
+    _shown: Option<ShownWait>,
 }
 
 impl BudgetWait {
@@ -54,18 +65,11 @@ impl BudgetWait {
         pool: &Pool,
         element_type: &nearwire::ElementType,
         shape: &[usize],
-    ) -> PyResult<Look<Elements>> {
+    ) -> PyResult<Look<ArrayMut>> {
         let size_bytes = shape
             .iter()
             .fold(element_type.size_bytes(), |size, &length| size.saturating_mul(length));
-        match self.step(py, pool, size_bytes, |pool| pool.allocate_array(element_type, shape))? {
-            Look::Found(array) => {
-                let (blob, header_bytes) = array.into_blob();
-                let memory = Memory::writable(blob, header_bytes);
-                Elements::new(py, memory, element_type, shape).map(Look::Found)
-            }
-            Look::Later(interval) => Ok(Look::Later(interval)),
-        }
+        self.step(py, pool, size_bytes, |pool| pool.allocate_array(element_type, shape))
     }
 
     fn step<T: Send>(
@@ -94,10 +98,18 @@ impl BudgetWait {
         if !may_fit || matches!(self.when_full, WhenFull::Fail | WhenFull::Drop) {
             return Err(exception(py, &error));
         }
-        let (pauses, _) = &mut **self.waiting.get_or_insert_with(|| {
+        if pool.is_worker_closed.load(Relaxed) {
+            return Err(closed(py, "worker"));
+        }
+        let Waiting { pauses, long, .. } = &mut **self.waiting.get_or_insert_with(|| {
             let pauses = Pauses::until(Deadline::of(self.when_full), &pool.wakeups);
-            Box::new((pauses, pool.wakeups.show_wait_for_budget()))
+            Box::new(Waiting {
+                pauses,
+                long: LongWait::start(),
+                _shown: pool.wakeups.show_wait_for_budget(),
+            })
         });
+        long.warn_if_due(&error);
         let timed_out = || failure(py, "timed_out", &format!("timed out, because {error}"));
         pauses.next(py)?.map(Look::Later).ok_or_else(timed_out)
     }
@@ -110,16 +122,18 @@ pub(crate) struct Pool {
     /// It never waits.
     pool: nearwire::Pool,
     wakeups: Wakeups,
+    /// Set by the worker's `close`, which ends the pool's waits. Relaxed: the GIL orders it.
+    is_worker_closed: Arc<AtomicBool>,
 }
 
 impl Pool {
-    pub fn of(pool: nearwire::Pool, wakeups: &Wakeups) -> Self {
-        Self { pool: pool.when_full(WhenFull::Fail), wakeups: wakeups.clone() }
+    pub fn of(pool: nearwire::Pool, wakeups: &Wakeups, is_worker_closed: Arc<AtomicBool>) -> Self {
+        Self { pool: pool.when_full(WhenFull::Fail), wakeups: wakeups.clone(), is_worker_closed }
     }
 }
 
-fn lengths(py: Python<'_>, shape: Vec<i64>) -> PyResult<Vec<usize>> {
-    shape.into_iter().map(|length| amount(py, "the length of a dimension", length)).collect()
+fn lengths(py: Python<'_>, shape: &Bound<'_, PyTuple>) -> PyResult<Vec<usize>> {
+    shape.iter().map(|length| amount(py, "the length of a dimension", length.extract()?)).collect()
 }
 
 #[pymethods]
@@ -128,7 +142,7 @@ impl Pool {
     fn new(
         py: Python<'_>,
         worker: &WorkerState,
-        node: Option<u32>,
+        node: Option<i64>,
         placement: &str,
         huge_pages: bool,
         align: i64,
@@ -155,12 +169,15 @@ impl Pool {
         &self,
         py: Python<'_>,
         element_type: &ElementType,
-        shape: Vec<i64>,
+        shape: &Bound<'_, PyTuple>,
         timeout: Option<f64>,
     ) -> PyResult<Elements> {
         let shape = lengths(py, shape)?;
         let mut wait = BudgetWait::new(Deadline::after(py, timeout)?.when_full());
-        run_steps(py, &self.wakeups, |py| wait.allocate_array(py, self, &element_type.0, &shape))
+        let array = run_steps(py, &self.wakeups, |py| {
+            wait.allocate_array(py, self, &element_type.0, &shape)
+        })?;
+        Elements::writable(py, array)
     }
 
     /// The steps of allocating an array.
@@ -168,14 +185,17 @@ impl Pool {
         &self,
         py: Python<'_>,
         element_type: &ElementType,
-        shape: Vec<i64>,
+        shape: &Bound<'_, PyTuple>,
         timeout: Option<f64>,
     ) -> PyResult<Steps> {
         let (pool, element_type, shape) =
             (self.clone(), element_type.0.clone(), lengths(py, shape)?);
         let mut wait = BudgetWait::new(Deadline::after(py, timeout)?.when_full());
         Ok(Steps::new(&self.wakeups, move |py| {
-            wait.allocate_array(py, &pool, &element_type, &shape)
+            match wait.allocate_array(py, &pool, &element_type, &shape)? {
+                Look::Found(array) => Elements::writable(py, array).map(Look::Found),
+                Look::Later(interval) => Ok(Look::Later(interval)),
+            }
         }))
     }
 }

@@ -12,7 +12,7 @@ use crate::log;
 use crate::outgoing::{Arguments, Draft, Outgoing};
 use crate::payload_type::Type;
 use crate::pool::Pool;
-use crate::waiting::{Pauses, Steps, run_steps};
+use crate::waiting::{LongWait, Pauses, Steps, run_steps};
 use crate::worker_state::WorkerState;
 
 /// The part of `nearwire.Publisher` that is on the path of a message.
@@ -171,8 +171,13 @@ impl Publisher {
     fn _queue_steps(this: Py<Self>, py: Python<'_>, timeout: Option<f64>) -> PyResult<Steps> {
         let (deadline, mut wait) = (Deadline::after(py, timeout)?, PublishWait::default());
         let wakeups = this.get()._state.get().wakeups().clone();
+        let mut long = LongWait::start();
         Ok(Steps::new(&wakeups, move |py| {
-            this.get().open.with(py, |(publisher, _)| {
+            let Self { open, group, .. } = this.get();
+            long.warn_if_due(format_args!(
+                "the queues of {group:?} have not finished all its messages"
+            ));
+            open.with(py, |(publisher, _)| {
                 publisher.wait_for_queues_step(deadline.remaining(), &mut wait)
             })
         }))

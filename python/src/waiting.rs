@@ -2,9 +2,10 @@
 //!
 //! Python runs signal handlers only on its main thread, and only when asked. So a wait there is cut into slices.
 
+use std::fmt::Display;
 use std::sync::{Mutex, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nearwire::Error;
 use nearwire::binding::{Look, Wakeups};
@@ -101,6 +102,21 @@ impl Pauses {
     }
 }
 
+/// Logs once that a wait, which may have no end, has become long.
+pub(crate) struct LongWait(Option<Instant>);
+
+impl LongWait {
+    pub fn start() -> Self {
+        Self(Some(Instant::now() + Duration::from_secs(2)))
+    }
+
+    pub fn warn_if_due(&mut self, what: impl Display) {
+        if self.0.take_if(|due| Instant::now() >= *due).is_some() {
+            tracing::warn!("still waiting, because {what}");
+        }
+    }
+}
+
 /// Runs a call of the runtime that may block for seconds and has no steps. Ctrl-C, or a failure of `check`, leaves it
 /// to end on its own thread.
 pub(crate) fn run_aside<T: Send + 'static>(
@@ -158,14 +174,14 @@ impl Steps {
 
 #[pymethods]
 impl Steps {
-    /// Takes one step. Gives the seconds to wait at most before the next and None, or else 0 and the result.
-    fn step(&self, py: Python<'_>) -> PyResult<(f64, Option<Py<PyAny>>)> {
+    /// Takes one step. Gives the seconds to wait at most before the next and None, or else None and the result.
+    fn step(&self, py: Python<'_>) -> PyResult<(Option<f64>, Option<Py<PyAny>>)> {
         let mut step = self.take()?;
         match step(py)? {
-            Look::Found(found) => Ok((0.0, Some(found))),
+            Look::Found(found) => Ok((None, Some(found))),
             Look::Later(interval) => {
                 self.replace(Some(step));
-                Ok((interval.as_secs_f64().max(f64::MIN_POSITIVE), None))
+                Ok((Some(interval.as_secs_f64()), None))
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nearwire::binding::{Look, SendWait, Subscriptions};
 use nearwire::{Error, Subscription, WhenFull};
@@ -85,7 +86,7 @@ impl Worker {
         domain: &Domain,
         name: Option<&str>,
         wait: &str,
-        node: Option<u32>,
+        node: Option<i64>,
         placement: &str,
         ring_bytes: i64,
         huge_pages: bool,
@@ -409,6 +410,7 @@ impl Worker {
     /// Closes the worker. With no reason, others hear the one that an exit has set, or else "normal".
     fn _close(&self, py: Python<'_>, reason: Option<&str>, cause: &str) -> PyResult<()> {
         let reason = reason.map(|reason| arguments::reason(py, reason, cause)).transpose()?;
+        self.state().is_closed_by_program.store(true, Relaxed);
         self.state().close(py, reason);
         if let Some(calls) = self.state().calls().filter(|_| !self.state().is_inherited()) {
             calls.stop_all(py)?;

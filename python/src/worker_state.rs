@@ -3,7 +3,7 @@
 use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use nearwire::binding::{Look, Subscriptions, Wakeups, release_name};
 use nearwire::{Envelope, Outbox, Reason, Reference, WhenFull};
@@ -45,6 +45,8 @@ pub(crate) struct WorkerState {
     subscribing: Mutex<()>,
     /// Relaxed: the GIL orders it, and for a change of subscriptions the runtime's lock on those.
     is_closed: AtomicBool,
+    /// Whether the program has closed the worker, and not only dropped it. Its pools share this.
+    pub is_closed_by_program: Arc<AtomicBool>,
     origin: Origin,
 }
 
@@ -59,6 +61,7 @@ impl WorkerState {
             raises_notices,
             subscribing: Mutex::new(()),
             is_closed: AtomicBool::new(false),
+            is_closed_by_program: Arc::default(),
             origin: Origin::here(),
         }
     }
@@ -77,7 +80,8 @@ impl WorkerState {
     }
 
     pub fn pool(&self, py: Python<'_>) -> PyResult<Pool> {
-        Ok(Pool::of(self.outbox.with(py, |outbox| Ok(outbox.pool()))?, self.wakeups()))
+        let pool = self.outbox.with(py, |outbox| Ok(outbox.pool()))?;
+        Ok(Pool::of(pool, self.wakeups(), self.is_closed_by_program.clone()))
     }
 
     pub fn calls(&self) -> Option<&Calls> {

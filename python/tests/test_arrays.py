@@ -4,6 +4,7 @@ import array as plain_array
 import fcntl
 import gc
 import os
+import threading
 
 import nearwire
 import numpy as np
@@ -135,8 +136,9 @@ def test_objects_are_refused_in_every_place(worker):
             worker.pool().empty(1, dtype)
     with pytest.raises(TypeError, match="its mask"):
         worker.send(worker.reference, "data", arrays=[np.ma.masked_equal([1, 2], 1)])
-    with pytest.raises(TypeError, match=r"arrays=\[...\]"):
-        worker.send(worker.reference, "data", arrays=GRID)
+    for no_list in (GRID, {"grid": GRID}):
+        with pytest.raises(TypeError, match=r"arrays=\[...\]"):
+            worker.send(worker.reference, "data", arrays=no_list)
     assert worker.try_recv() is None
 
 
@@ -208,3 +210,14 @@ def test_a_sealed_memfd_is_a_blob(worker):
     assert bytes(pass_on(worker, blobs=[blob]).blobs[0]) == b"sealed"
     with pytest.raises(OSError, match="Bad file descriptor"):
         nearwire.Blob.from_descriptor(-1)
+    with pytest.raises(FileNotFoundError, match="missing.npy"):
+        nearwire.Blob.from_file("missing.npy")
+
+
+def test_a_close_ends_a_pools_wait_for_the_budget(worker):
+    worker.domain.set_blob_budget(1 << 20)
+    pool = worker.pool()
+    held = pool.allocate(1 << 20)
+    threading.Timer(0.01, worker.close).start()
+    with pytest.raises(nearwire.Closed):
+        pool.allocate(len(held))

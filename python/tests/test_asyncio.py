@@ -179,6 +179,23 @@ async def test_each_task_finishes_only_its_own_message_and_a_failed_one_none(cap
     await jobs.close_async(30)
 
 
+@on_loop
+async def test_a_receive_that_another_thread_submits_finishes_its_last():
+    member, source, loop = nearwire.Worker(), nearwire.Worker(), asyncio.get_running_loop()
+    member.subscribe("jobs", queue="work")
+    jobs = source.publisher("jobs")
+    for _ in range(2):
+        jobs.publish("job")
+
+    def receive_two():
+        for _ in range(2):
+            last = asyncio.run_coroutine_threadsafe(member.recv_async(30), loop).result()
+        last.finish()
+
+    await asyncio.to_thread(receive_two)
+    assert jobs.unfinished == 0
+
+
 def test_a_worker_serves_one_loop_after_another_and_leaves_no_descriptor():
     async def round_trip(echo, caller):
         serving = asyncio.create_task(echo.serve_async(Echo()))

@@ -173,3 +173,17 @@ def test_a_handler_hears_of_silence_and_of_endings(worker):
     serving.start()
     serving.join()
     assert (heard[0], heard[-1]) == ("silence", "normal")
+
+
+def test_an_array_that_a_handler_returns_keeps_its_shape(worker):
+    class Transposer(nearwire.Handler):
+        def receive(self, message):
+            self.worker.stop()
+            return message.arrays[0].T
+
+    with nearwire.Worker() as server:
+        with pytest.raises(TypeError, match="an instance of a Handler class"):
+            server.serve(Transposer)
+        threading.Thread(target=server.serve, args=[Transposer()]).start()
+        reply = worker.call(server.reference, "turn", arrays=[[[1, 2]]], timeout=30)
+    assert reply.arrays[0].tolist() == [[1], [2]]

@@ -1,6 +1,7 @@
 """Groups and queues, and when a message counts as finished."""
 
 import threading
+import time
 
 import nearwire
 import pytest
@@ -36,6 +37,15 @@ def test_a_worker_keeps_its_publisher_so_that_order_holds(source, reader):
     assert source.publisher("news").publish("item") == 0
     with pytest.raises(TimeoutError, match="more subscribers"):
         source.publisher("news").wait_for_subscribers(1, timeout=0.01)
+
+
+def test_a_bare_call_gives_the_open_publisher_whatever_its_options(source, reader):
+    source.publisher("quotes", keep_latest=True).publish("AAPL", "old")
+    source.publisher("quotes").publish("AAPL", "new")
+    reader.subscribe("quotes", latest=True)
+    assert [message.text for message in take(reader, 1)] == ["new"]
+    source.publisher("quotes").close()
+    assert not source.publisher("quotes").closed
 
 
 def test_a_pattern_and_a_filter_choose_the_messages(source, reader):
@@ -75,7 +85,7 @@ def test_a_slow_subscriber_holds_up_fails_or_is_dropped_for(source):
                 source.publisher("news", when_full="fail").publish("item")
         with pytest.raises(TimeoutError, match="room in the ring"):
             while True:
-                source.publisher("news").publish("item", timeout=0.01)
+                source.publisher("news", when_full="wait").publish("item", timeout=0.01)
 
 
 @pytest.mark.parametrize(
@@ -172,3 +182,22 @@ def test_leaving_a_with_block_in_good_order_finishes_the_last_message(jobs, read
                 break
     jobs.wait_for_queues(timeout=30)
     assert jobs.set_aside == 0
+
+
+def test_a_long_wait_for_a_queue_says_what_it_is_for(jobs, caplog):
+    with pytest.raises(TimeoutError):
+        jobs.close(timeout=2.1)
+    # Another thread logs it.
+    while 'still waiting, because the queues of "jobs"' not in caplog.text:
+        time.sleep(0.01)
+    assert caplog.text.count("still waiting") == 1
+
+
+@pytest.mark.parametrize("size", [0, 1024, 1025, 200_000])
+def test_messages_of_any_size_are_finished_one_by_one(source, reader, size):
+    reader.subscribe("jobs", queue="work")
+    jobs = source.publisher("jobs")
+    for number in range(6):
+        jobs.publish("job", b"x" * (size if number % 3 else 8), flag=number)
+    for number in range(6):
+        assert (reader.recv(timeout=30).flag, jobs.unfinished) == (number, 6 - number)

@@ -191,3 +191,10 @@ def test_the_runtimes_warnings_go_to_logging(pair, caplog):
     [record] = caplog.records
     assert (record.name, record.levelno) == ("nearwire", logging.WARNING)
     assert "unfinished" in record.message
+
+
+def test_more_actions_than_are_remembered_all_arrive_as_they_were_sent(pair):
+    source, sink = pair
+    for number in range(20_000):
+        source.send("sink", str(number % 9000))
+        assert sink.recv(timeout=30).action == str(number % 9000)

@@ -1,4 +1,4 @@
-//! What the Python package stands on. It is released in step with that, and is no part of the stable API.
+//! What the Python package needs beyond the stable API. The two are released together, and this may change.
 //!
 //! Python must look for Ctrl-C during a wait, lets several threads use one worker, and has an event loop of its own. So
 //! it waits by itself, between **steps**. A step either does all of its work or none, and then gives a [`Look::Later`]
@@ -36,7 +36,7 @@ pub struct ShownWait {
 }
 
 impl Wakeups {
-    /// Those of an inbox, and of the outbox, pools and publishers that belong with it.
+    /// The wake-ups of this inbox's worker.
     pub fn of(inbox: &Inbox) -> Self {
         Self {
             endpoint: Arc::downgrade(inbox.endpoint()),
