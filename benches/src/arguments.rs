@@ -174,8 +174,8 @@ fn list_cases() -> String {
     let mut text = String::from("Cases:\n");
     for case in cases::all() {
         let names: Vec<_> = case.entries.iter().map(|entry| entry.name).collect();
-        text += &format!("  {:<17}{}\n", case.name, case.about);
-        text += &format!("  {:<17}({})\n", "", names.join(", "));
+        text += &format!("  {:<19}{}\n", case.name, case.about);
+        text += &format!("  {:<19}({})\n", "", names.join(", "));
     }
     text
 }

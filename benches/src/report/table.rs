@@ -83,5 +83,5 @@ fn print_table_row(row: &Row) -> io::Result<()> {
 
 fn print_cells([case, system, unit]: [&str; 3], figures: [&str; 7]) -> io::Result<()> {
     let figures: String = figures.iter().map(|figure| format!(" {figure:>9}")).collect();
-    writeln!(io::stdout(), "{case:<16} {system:<17} {unit:<5}{}", figures.trim_end())
+    writeln!(io::stdout(), "{case:<17} {system:<17} {unit:<5}{}", figures.trim_end())
 }
