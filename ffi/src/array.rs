@@ -6,7 +6,9 @@ use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
 use bytemuck::CheckedBitPattern;
-use nearwire::{Array, ArrayMut, Blob, ElementKind, ElementType, PayloadType, Pool};
+use nearwire::{
+    Array, ArrayMut, Blob, ElementKind, ElementType, Field, FieldKind, PayloadType, Pool,
+};
 
 use self::nw_number::*;
 use crate::argument::{self, Text, given, invalid, known};
@@ -75,6 +77,34 @@ impl nw_number {
         let &(_, kind, size_bytes) = NUMBERS.iter().find(|entry| entry.0 == self)?;
         ElementType::number(kind, size_bytes)
     }
+}
+
+/// The alignment of the C type by which a program would read such elements.
+fn align_bytes(element_type: &ElementType) -> usize {
+    let size_bytes = element_type.size_bytes();
+    match element_type.kind() {
+        ElementKind::Bytes | ElementKind::Opaque => 1,
+        ElementKind::Text => size_of::<u32>(),
+        ElementKind::Complex => size_bytes / 2,
+        ElementKind::Struct => struct_align_bytes(element_type.fields(), size_bytes),
+        _ => size_bytes,
+    }
+}
+
+/// The largest alignment of a struct's fields, or 1 if their offsets or its size show that it is packed.
+fn struct_align_bytes(fields: &[Field], size_bytes: usize) -> usize {
+    let mut largest = 1;
+    for field in fields {
+        let own = match field.kind() {
+            FieldKind::Struct => struct_align_bytes(field.fields(), field.element_bytes()),
+            _ => field.element_bytes(),
+        };
+        if !field.offset_bytes().is_multiple_of(own) || !size_bytes.is_multiple_of(own) {
+            return 1;
+        }
+        largest = largest.max(own);
+    }
+    largest
 }
 
 /// The type of an array's elements, from nw_numbers, nw_structs, nw_dtype or nw_any_elements. At
@@ -211,11 +241,9 @@ pub extern "C" fn nw_blob_array(
             wanted.check(element_type)?;
         }
         let number = nw_number::of(element_type);
-        let align_bytes = match (r#type.payload_type, number) {
-            (Some(declared), _) => declared.align_bytes(),
-            (None, NW_NUMBER_NONE) => 1,
-            (None, NW_NUMBER_COMPLEX64 | NW_NUMBER_COMPLEX128) => element_type.size_bytes() / 2,
-            (None, _) => element_type.size_bytes(),
+        let align_bytes = match r#type.payload_type {
+            Some(declared) => declared.align_bytes(),
+            None => align_bytes(element_type),
         };
         let elements = array.bytes()?.as_ptr();
         if !elements.addr().is_multiple_of(align_bytes) {

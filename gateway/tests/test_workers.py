@@ -1,10 +1,12 @@
 """nearwire.v1: workers, messages, calls, monitors and the list."""
 
+import io
 import json
 import queue
 import sys
 
 import nearwire_v1_pb2 as nw
+import numpy as np
 import pytest
 from stage import BINARIES, EXAMPLE, MIB, PATIENCE, fails, numbered
 
@@ -23,6 +25,20 @@ def test_a_native_process_sends_to_a_clients_worker(stage, gateway):
     assert (message.action, message.flag, message.priority) == ("move", 7, 0)
     assert (message.payload, message.blobs) == (b"north", [b"\0\1\2"])
     assert (message.sender.address, message.group, message.caller) == ("arm@local", "", b"")
+
+
+def test_an_array_crosses_both_ways_as_the_bytes_of_numpy_save(stage, gateway):
+    depths, saved = np.arange(6, dtype=np.float32).reshape(2, 3), io.BytesIO()
+    np.save(saved, depths)
+    receiver = stage.ready("recv", "sink", "--count", "1", "--json", "--save-blobs", stage.folder)
+    gateway.send("sink", blobs=[saved.getvalue()])
+    [blob] = json.loads(receiver.finish())["blobs"]
+    assert (blob["shape"], blob["dtype"]) == ([2, 3], "float32")
+
+    events, _ = gateway.open("viewer")
+    stage.run("send", "viewer", "", "--blob", stage.folder / blob["path"])
+    received = np.load(io.BytesIO(next(events).message.blobs[0]))
+    np.testing.assert_array_equal(received, depths, strict=True)
 
 
 def test_a_client_sends_to_a_native_process(stage, gateway):

@@ -59,6 +59,7 @@ template <class T> constexpr nw_number integer_number() {
 }
 
 template <class T> nw_elements elements() {
+    static_assert(std::is_same_v<T, std::remove_cv_t<T>>, "name the element type without const");
     if constexpr (std::is_void_v<T>) {
         return nw_any_elements();
     } else if constexpr (is_declared<T>) {
@@ -91,17 +92,22 @@ public:
     explicit Array(const nw_array *owned) noexcept : array_(owned) {}
     [[nodiscard]] const nw_array *get() const noexcept { return array_.get(); }
 
-    [[nodiscard]] ShapeView shape() const noexcept { return {get()->shape, get()->dimensions}; }
+    [[nodiscard]] ShapeView shape() const &noexcept { return {get()->shape, get()->dimensions}; }
     // How many elements it has.
     [[nodiscard]] std::size_t size() const noexcept { return get()->element_count; }
     [[nodiscard]] nw_number number() const noexcept { return get()->number; }
     // As nw_array_dtype.
-    [[nodiscard]] const char *dtype() const {
+    [[nodiscard]] const char *dtype() const & {
         return detail::get<const char *>(nw_array_dtype, get());
     }
-    [[nodiscard]] std::string_view bytes() const noexcept {
+    [[nodiscard]] std::string_view bytes() const &noexcept {
         return {static_cast<const char *>(get()->elements), size() * get()->element_bytes};
     }
+
+    // What these give would outlive a temporary array.
+    void shape() const && = delete;
+    void dtype() const && = delete;
+    void bytes() const && = delete;
 
 private:
     detail::Handle<const nw_array, nw_array_free> array_;
@@ -110,10 +116,20 @@ private:
 // A read-only array of T, in C order.
 template <class T> class Array : public Array<void> {
 public:
-    [[nodiscard]] const T *data() const noexcept { return static_cast<const T *>(get()->elements); }
-    [[nodiscard]] const T *begin() const noexcept { return data(); }
-    [[nodiscard]] const T *end() const noexcept { return data() + size(); }
-    const T &operator[](std::size_t index) const noexcept { return data()[index]; }
+    // A peer may have written any byte for true, which no bool may hold.
+    using value_type = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+
+    [[nodiscard]] const value_type *data() const &noexcept {
+        return static_cast<const value_type *>(get()->elements);
+    }
+    [[nodiscard]] const value_type *begin() const &noexcept { return data(); }
+    [[nodiscard]] const value_type *end() const &noexcept { return data() + size(); }
+    const value_type &operator[](std::size_t index) const noexcept { return data()[index]; }
+
+    // What these give would outlive a temporary array.
+    void data() const && = delete;
+    void begin() const && = delete;
+    void end() const && = delete;
 
 private:
     friend class BlobView;
@@ -122,13 +138,20 @@ private:
 
 // An array that is being written, from Pool::array. It starts with leftovers.
 template <class T> class ArrayMut {
+    static_assert(std::is_trivially_copyable_v<T>, "an element is plain bytes in shared memory");
+
 public:
-    [[nodiscard]] T *data() const noexcept { return data_; }
+    [[nodiscard]] T *data() const &noexcept { return data_; }
     // How many values of T it has.
     [[nodiscard]] std::size_t size() const noexcept { return size_; }
-    [[nodiscard]] T *begin() const noexcept { return data_; }
-    [[nodiscard]] T *end() const noexcept { return data_ + size_; }
+    [[nodiscard]] T *begin() const &noexcept { return data_; }
+    [[nodiscard]] T *end() const &noexcept { return data_ + size_; }
     T &operator[](std::size_t index) const noexcept { return data_[index]; }
+
+    // What these give would outlive a temporary array.
+    void data() const && = delete;
+    void begin() const && = delete;
+    void end() const && = delete;
 
     // After this, it holds nothing.
     Blob freeze() {
@@ -148,6 +171,15 @@ private:
         const auto size_bytes =
             detail::get<std::size_t>(nw_pool_array, pool, type, shape, dimensions, &array, &data);
         array_.reset(array);
+        if (size_bytes % sizeof(T) != 0) {
+            const std::string text = "an array of " + std::to_string(size_bytes) +
+                                     " bytes is no whole number of values of " +
+                                     std::to_string(sizeof(T)) + " bytes";
+            throw Error(NW_INVALID, text.c_str());
+        }
+        if (reinterpret_cast<std::uintptr_t>(data) % alignof(T) != 0) {
+            throw Error(NW_INVALID, "the pool's alignment is less than that of the array's values");
+        }
         data_ = static_cast<T *>(data);
         size_ = size_bytes / sizeof(T);
     }

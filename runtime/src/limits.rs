@@ -47,6 +47,12 @@ pub const MAX_DIMENSIONS: usize = 64;
 /// The largest header of an array, which spells out its element type.
 pub const MAX_ARRAY_HEADER_BYTES: usize = 1 << 20;
 
+/// The most fields of an array's element type, with those of its nested structs. Each gap between fields counts as one.
+pub const MAX_ARRAY_FIELDS: usize = 1 << 14;
+
+/// The largest element of an array, which is NumPy's.
+pub const MAX_ELEMENT_BYTES: usize = i32::MAX as usize;
+
 /// The largest backing of a blob.
 pub const MAX_BACKING_BYTES: usize = (1 << 48) - 1;
 

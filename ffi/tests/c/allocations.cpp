@@ -128,7 +128,8 @@ static void arrays_allocate_nothing() {
             const nearwire::Blob points = pool.array<Point>({100}).freeze();
             source.send("sink", nearwire::Envelope("image").blob(image));
             source.send("sink", nearwire::Envelope("points").blob(points));
-            CHECK(sink.recv().blob(0).array<std::uint8_t>().shape()[2] == 64);
+            const auto received = sink.recv().blob(0).array<std::uint8_t>();
+            CHECK(received.shape()[2] == 64);
             CHECK(sink.recv().blob(0).array<Point>().size() == 100);
         }
     });

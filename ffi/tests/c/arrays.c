@@ -92,22 +92,49 @@ static void structs_are_checked_by_their_fields(void) {
     OK(nw_payload_type_free(swapped));
 }
 
-static void elements_that_are_not_aligned_are_refused(void) {
+// An array whose elements lie one byte past an aligned address.
+static nw_blob *shifted_array(const char *dtype) {
     nw_blob_mut *copy;
     nw_blob *whole, *shifted;
     const void *bytes;
     size_t size;
-    OK(nw_pool_array(pool, nw_numbers(NW_NUMBER_FLOAT64), shape, 2, &draft, &elements, NULL));
+    OK(nw_pool_array(pool, nw_dtype(dtype), shape, 2, &draft, &elements, NULL));
     OK(nw_array_mut_freeze(draft, &blob));
     OK(nw_blob_bytes(blob, &bytes, &size));
-    OK(nw_pool_allocate(pool, 4 + size, &copy, &elements));
-    memcpy((char *)elements + 4, bytes, size);
-    OK(nw_blob_mut_freeze(copy, 4 + size, &whole));
-    OK(nw_blob_slice(whole, 4, size, &shifted));
-    FAILS(nw_blob_array(shifted, nw_any_elements(), &array), NW_INVALID, "not aligned to 8");
-    OK(nw_blob_free(shifted));
+    OK(nw_pool_allocate(pool, 1 + size, &copy, &elements));
+    memcpy((char *)elements + 1, bytes, size);
+    OK(nw_blob_mut_freeze(copy, 1 + size, &whole));
+    OK(nw_blob_slice(whole, 1, size, &shifted));
     OK(nw_blob_free(whole));
     OK(nw_blob_free(blob));
+    return shifted;
+}
+
+static void elements_that_are_not_aligned_are_refused(void) {
+    const struct {
+        const char *dtype, *cause;
+    } cases[] = {
+        {"'<f8'", "not aligned to 8"},
+        {"'<M8[ns]'", "not aligned to 8"},
+        {"'>i2'", "not aligned to 2"},
+        {"'<c32'", "not aligned to 16"},
+        {"'<U3'", "not aligned to 4"},
+        {"[('a', [('b', '<f4')]), ('c', '<u2', (2,))]", "not aligned to 4"},
+        {"[('packed', '|u1'), ('b', '<f8')]", NULL},
+        {"'|S8'", NULL},
+    };
+    for (size_t index = 0; index < sizeof cases / sizeof *cases; index++) {
+        const char *dtype = cases[index].dtype, *cause = cases[index].cause;
+        nw_blob *shifted = shifted_array(dtype);
+        if (cause) {
+            FAILS(nw_blob_array(shifted, nw_dtype(dtype), &array), NW_INVALID, cause);
+            FAILS(nw_blob_array(shifted, nw_any_elements(), &array), NW_INVALID, cause);
+        } else {
+            OK(nw_blob_array(shifted, nw_dtype(dtype), &array));
+            OK(nw_array_free(array));
+        }
+        OK(nw_blob_free(shifted));
+    }
 }
 
 static void bad_arguments_are_refused_with_the_cause(void) {

@@ -394,9 +394,21 @@ static void types_carry_their_fields_or_a_schema() {
 
 template <class T> static void check_that_it_crosses_as(nw_number number, const Pool &pool) {
     const Blob blob = pool.array<T>({2, 3}).freeze();
-    CHECK(blob.array().number() == number && blob.array().bytes().size() == 6 * sizeof(T));
+    const Array<> any = blob.array();
+    CHECK(any.number() == number && any.bytes().size() == 6 * sizeof(T));
     CHECK(blob.array<T>().size() == 6);
 }
+
+// Only an array that is kept lends its parts.
+#define LENDS_UNLESS_TEMPORARY(Class, method)                                                      \
+    {                                                                                              \
+        const auto call =                                                                          \
+            [](auto &&array) -> decltype(std::forward<decltype(array)>(array).method()) {          \
+            return array.method();                                                                 \
+        };                                                                                         \
+        static_assert(std::is_invocable_v<decltype(call), Class &>);                               \
+        static_assert(!std::is_invocable_v<decltype(call), Class>);                                \
+    }
 
 static void arrays_keep_their_shape_and_element_type() {
     Worker source = Worker::unnamed(), sink = Worker::unnamed();
@@ -422,9 +434,20 @@ static void arrays_keep_their_shape_and_element_type() {
     CHECK(pool.array<int>({}).size() == 1 && pool.array<int>({0}).size() == 0);
 
     const Blob times = pool.array<std::int64_t>({4}, "'<M8[ns]'").freeze();
-    CHECK(times.is_array() && strcmp(times.array().dtype(), "'<M8[ns]'") == 0);
+    const Array<> any = times.array();
+    CHECK(times.is_array() && strcmp(any.dtype(), "'<M8[ns]'") == 0);
+    THROWS(pool.array<std::int64_t>({3}, "'<f4'"), NW_INVALID, "12 bytes is no whole number");
+    auto flags = pool.array<std::uint8_t>({1}, "'|b1'");
+    flags[0] = 2;
+    CHECK(int{flags.freeze().array<bool>()[0]} == 2);
     CHECK(!pool.copy("text").is_array());
     THROWS(pool.copy("text").array(), NW_INVALID, "not an array");
+
+    LENDS_UNLESS_TEMPORARY(Array<>, shape)
+    LENDS_UNLESS_TEMPORARY(Array<>, dtype)
+    LENDS_UNLESS_TEMPORARY(Array<>, bytes)
+    LENDS_UNLESS_TEMPORARY(Array<float>, data)
+    LENDS_UNLESS_TEMPORARY(ArrayMut<float>, data)
 
     enum class Colour : std::int16_t {};
     check_that_it_crosses_as<bool>(NW_NUMBER_BOOL, pool);

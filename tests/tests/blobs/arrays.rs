@@ -35,6 +35,24 @@ fn arrays_of_any_shape_cross_in_place() {
     }
 }
 
+#[tokio::test]
+async fn an_async_array_waits_for_the_budget_and_then_crosses() {
+    let stage = Stage::new();
+    let (_echo, mut worker) = (start_echo(&stage), stage.open("worker"));
+    worker.domain().set_blob_budget(MIB).unwrap();
+    let (pool, first) = (worker.pool(), worker.pool().allocate(MIB).unwrap());
+    let (array, ()) = tokio::join!(pool.array_async::<u16>(&[512, 768]), async {
+        tokio::task::yield_now().await;
+        drop(first);
+    });
+    let mut array = array.unwrap();
+    array.fill(7);
+    let array = echoed_array(&mut worker, array.freeze());
+    assert_eq!(array.shape(), [512, 768]);
+    assert!(array.values::<u16>().unwrap() == vec![7; 512 * 768]);
+    assert_says(pool.array_async::<u8>(&[1; 65]).await.unwrap_err(), &["65 dimensions"]);
+}
+
 #[test]
 fn structs_cross_and_another_type_or_byte_order_is_refused_by_name() {
     let stage = Stage::new();

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 
 use super::ElementKind;
 use super::literal::{self, Problem, Reader};
-use crate::limits::MAX_FIELD_DEPTH;
+use crate::limits::{MAX_ARRAY_FIELDS, MAX_ELEMENT_BYTES, MAX_FIELD_DEPTH};
 use crate::{Field, FieldKind};
 
 /// The marks for this host's byte order, and for the other one.
@@ -38,6 +38,7 @@ impl<'a> Scalar<'a> {
             let shown = &string[..string.floor_char_boundary(20)];
             return Err(format!("{shown:?} is no type of NumPy's"));
         };
+        let size_bytes = within_limit(Some(size_bytes))?;
         let is_swapped = string.starts_with(SWAPPED) && has_byte_order(kind, size_bytes);
         Ok(Self { kind, size_bytes, is_swapped, code })
     }
@@ -80,8 +81,8 @@ fn kind_and_size(code: &str) -> Option<(ElementKind, usize)> {
         ("b", 1, "") => ElementKind::Bool,
         ("u", 1 | 2 | 4 | 8, "") => ElementKind::Unsigned,
         ("i", 1 | 2 | 4 | 8, "") => ElementKind::Signed,
-        ("f", 2 | 4 | 8 | 12 | 16, "") => ElementKind::Float,
-        ("c", 8 | 16 | 24 | 32, "") => ElementKind::Complex,
+        ("f", 2 | 4 | 8 | 16, "") => ElementKind::Float,
+        ("c", 8 | 16 | 32, "") => ElementKind::Complex,
         ("M", 8, _) if is_time_unit(unit) => ElementKind::DateTime,
         ("m", 8, _) if is_time_unit(unit) => ElementKind::TimeDelta,
         ("S", _, "") => ElementKind::Bytes,
@@ -98,7 +99,8 @@ fn is_time_unit(text: &str) -> bool {
     match text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
         Some(inner) => {
             let (multiple, unit) = literal::split_digits(inner);
-            TIME_UNITS.contains(&unit) && (multiple.is_empty() || multiple.parse::<i32>().is_ok())
+            let is_positive = multiple.parse::<i32>().is_ok_and(|multiple| multiple > 0);
+            TIME_UNITS.contains(&unit) && (multiple.is_empty() || is_positive)
         }
         None => text.is_empty(),
     }
@@ -130,32 +132,55 @@ struct Entry {
     size_bytes: usize,
     /// Whether NumPy takes the entry for padding if it has no name.
     is_opaque: bool,
+    is_struct: bool,
 }
 
-const TOO_LARGE: &str = "a struct is larger than memory";
+/// Checks a size or a length within one element. `None` stands for one that has overflowed.
+fn within_limit(size: Option<usize>) -> Result<usize, Problem> {
+    size.filter(|&size| size <= MAX_ELEMENT_BYTES)
+        .ok_or_else(|| format!("an element is past the limit of {MAX_ELEMENT_BYTES} bytes"))
+}
 
-/// Reads a struct's list. `depth` is 1 for the type itself.
-pub(super) fn read_struct(reader: &mut Reader<'_>, depth: usize) -> Result<Struct, Problem> {
+/// Reads the list of a struct that is an element type.
+pub(super) fn read_struct(reader: &mut Reader<'_>) -> Result<Struct, Problem> {
+    read_list(reader, 1, &mut 0)
+}
+
+/// Reads a struct's list. `depth` is 1 for the type itself, and `entry_count` counts the entries at all depths.
+fn read_list(
+    reader: &mut Reader<'_>,
+    depth: usize,
+    entry_count: &mut usize,
+) -> Result<Struct, Problem> {
     let mut read = Struct { size_bytes: 0, fields: Vec::new() };
-    let mut names = HashSet::default();
+    // NumPy finds a field by its name or its title, so no two of those may be the same.
+    let mut keys = HashSet::default();
     reader.expect("[")?;
     let mut is_closed = reader.take("]");
     while !is_closed {
+        *entry_count += 1;
+        if *entry_count > MAX_ARRAY_FIELDS {
+            return Err(format!("its structs have more than {MAX_ARRAY_FIELDS} fields in all"));
+        }
         reader.expect("(")?;
-        let name = read_name(reader)?;
+        let (title, name) = read_title_and_name(reader)?;
         reader.expect(",")?;
-        let mut entry = read_entry(reader, &name, read.size_bytes, depth)?;
+        let mut entry = read_entry(reader, &name, read.size_bytes, depth, entry_count)?;
         if !reader.end_item(")")? {
             entry = read_shape_of(entry, reader)?;
         }
-        read.size_bytes = read.size_bytes.checked_add(entry.size_bytes).ok_or(TOO_LARGE)?;
-        let is_padding = name.is_empty() && entry.is_opaque;
-        if !is_padding && entry.size_bytes > 0 && !name.starts_with('_') {
-            read.fields.push(entry.field);
-        }
-        if !is_padding && let Some(name) = names.replace(name) {
-            let shown = &name[..name.floor_char_boundary(80)];
-            return Err(format!("the field {shown:?} comes twice in one struct"));
+        read.size_bytes = within_limit(read.size_bytes.checked_add(entry.size_bytes))?;
+        let is_padding = title.is_none() && name.is_empty() && entry.is_opaque;
+        if !is_padding {
+            if entry.size_bytes > 0 && !name.starts_with('_') {
+                read.fields.push(entry.field);
+            }
+            for key in title.into_iter().chain([name]) {
+                if let Some(key) = keys.replace(key) {
+                    let shown = &key[..key.floor_char_boundary(80)];
+                    return Err(format!("the name or title {shown:?} comes twice in one struct"));
+                }
+            }
         }
         is_closed = reader.end_item("]")?;
     }
@@ -163,16 +188,18 @@ pub(super) fn read_struct(reader: &mut Reader<'_>, depth: usize) -> Result<Struc
 }
 
 /// Reads a name, or a pair of a title and a name.
-fn read_name<'a>(reader: &mut Reader<'a>) -> Result<Cow<'a, str>, Problem> {
+fn read_title_and_name<'a>(
+    reader: &mut Reader<'a>,
+) -> Result<(Option<Cow<'a, str>>, Cow<'a, str>), Problem> {
     if !reader.take("(") {
-        return reader.string();
+        return Ok((None, reader.string()?));
     }
-    reader.string()?;
+    let title = reader.string()?;
     reader.expect(",")?;
     let name = reader.string()?;
     reader.take(",");
     reader.expect(")")?;
-    Ok(name)
+    Ok((Some(title), name))
 }
 
 /// Reads the descr of one entry of a struct at this `depth`.
@@ -181,25 +208,27 @@ fn read_entry(
     name: &str,
     offset_bytes: usize,
     depth: usize,
+    entry_count: &mut usize,
 ) -> Result<Entry, Problem> {
     if !reader.rest().starts_with(['[', '(']) {
         let string = reader.string()?;
         let scalar = Scalar::parse(&string)?;
         let (field, size_bytes) = (scalar.field(name, offset_bytes), scalar.size_bytes);
-        return Ok(Entry { field, size_bytes, is_opaque: scalar.kind == ElementKind::Opaque });
+        let is_opaque = scalar.kind == ElementKind::Opaque;
+        return Ok(Entry { field, size_bytes, is_opaque, is_struct: false });
     }
     if depth == MAX_FIELD_DEPTH {
         return Err(format!("structs are nested more than {MAX_FIELD_DEPTH} deep"));
     }
     // An array whose elements are arrays has a pair of a descr and a shape as its own descr.
     if reader.take("(") {
-        let element = read_entry(reader, name, offset_bytes, depth + 1)?;
+        let element = read_entry(reader, name, offset_bytes, depth + 1, entry_count)?;
         reader.expect(",")?;
         return read_shape_of(element, reader);
     }
-    let Struct { size_bytes, fields } = read_struct(reader, depth + 1)?;
+    let Struct { size_bytes, fields } = read_list(reader, depth + 1, entry_count)?;
     let field = Field::nested(name, offset_bytes, size_bytes, fields);
-    Ok(Entry { field, size_bytes, is_opaque: false })
+    Ok(Entry { field, size_bytes, is_opaque: false, is_struct: true })
 }
 
 /// Reads the shape that ends a tuple, and gives an array of that shape.
@@ -207,11 +236,18 @@ fn read_shape_of(element: Entry, reader: &mut Reader<'_>) -> Result<Entry, Probl
     let shape = reader.shape(None)?;
     reader.take(",");
     reader.expect(")")?;
+    // NumPy would take the shape for the size of a string or of opaque bytes.
+    if element.size_bytes == 0 && !element.is_struct {
+        return Err("a field with a shape has elements of no size".into());
+    }
     if shape.is_empty() {
         return Ok(element);
     }
-    let size_bytes = array_bytes(element.size_bytes, &shape).ok_or(TOO_LARGE)?;
-    Ok(Entry { field: element.field.array(shape.iter().product()), size_bytes, is_opaque: true })
+    let size_bytes = within_limit(array_bytes(element.size_bytes, &shape))?;
+    // The lengths are bounded even if the field has no bytes.
+    within_limit(shape.iter().copied().max())?;
+    let length = within_limit(array_bytes(1, &shape))?;
+    Ok(Entry { field: element.field.array(length), size_bytes, is_opaque: true, is_struct: false })
 }
 
 /// Appends the descr of a struct, whose fields lie apart and in order. One with no fields is opaque bytes.

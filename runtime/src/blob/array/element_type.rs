@@ -84,7 +84,8 @@ pub trait Element: Pod {
 
 impl<T: Typed> Element for T {
     fn element_type() -> ElementType {
-        ElementType::of_struct(PayloadType::of::<T>()).expect("a struct has no foreign schema")
+        ElementType::of_struct(PayloadType::of::<T>())
+            .expect("a struct has no foreign schema, and is within the limit of an element")
     }
 }
 
@@ -213,13 +214,19 @@ impl ElementType {
 
     fn read_struct(reader: &mut Reader<'_>) -> Result<Self, Problem> {
         // A list ends at its closing bracket, so a text that starts with a known list has just that list next.
-        let known =
-            READ.try_with(|read| read.borrow().iter().find(|it| reader.take(it.numpy())).cloned());
+        let known = READ.try_with(|read| {
+            for known in read.borrow().iter() {
+                if reader.take(known.numpy()) {
+                    return Some(known.clone());
+                }
+            }
+            None
+        });
         if let Ok(Some(known)) = known {
             return Ok(known);
         }
         let text = reader.rest();
-        let Struct { size_bytes, fields } = descr::read_struct(reader, 1)?;
+        let Struct { size_bytes, fields } = descr::read_struct(reader)?;
         let descr = text[..text.len() - reader.rest().len()].trim_ascii_end().into();
         let details = Details::Other(Arc::new(Other { descr, is_swapped: false, fields }));
         let made = Self { kind: ElementKind::Struct, size_bytes, details };

@@ -5,7 +5,9 @@ use proptest::test_runner::RngSeed;
 
 use super::header::{Header, MAGIC, NewHeader, Preamble, fuzz};
 use super::{ElementKind, ElementType};
-use crate::limits::{MAX_ARRAY_HEADER_BYTES, MAX_DIMENSIONS, MAX_FIELD_DEPTH};
+use crate::limits::{
+    MAX_ARRAY_FIELDS, MAX_ARRAY_HEADER_BYTES, MAX_DIMENSIONS, MAX_ELEMENT_BYTES, MAX_FIELD_DEPTH,
+};
 use crate::{Field, FieldKind, PayloadType};
 
 fn element(descr: &str) -> ElementType {
@@ -52,6 +54,7 @@ fn a_descr_comes_back_as_it_was_given() {
         ("'>U3'", ElementKind::Text, 12),
         ("'|V8'", ElementKind::Opaque, 8),
         ("[]", ElementKind::Struct, 0),
+        ("[('a', [], (2,))]", ElementKind::Struct, 0),
         ("[('a', ('<f4', (2,)), (3,)), ('', '|V4'), ('', '|V4')]", ElementKind::Struct, 32),
     ] {
         let read = element(descr);
@@ -127,8 +130,20 @@ fn a_bad_descr_is_refused_with_the_cause() {
         ("[('\0', '<f4')]", "control character"),
         ("[('\\N{DASH}', '<f4')]", "unknown escape"),
         ("[('a', '<f4'), ('\\x61', '<f4')]", "\"a\" comes twice"),
-        ("[('a', '<f4', (4294967296, 4294967296))]", "larger than memory"),
-        ("[('a', '|V18446744073709551615'), ('b', '|u1')]", "larger than memory"),
+        ("[('a', '<f4', (4294967296, 4294967296))]", "past the limit"),
+        ("[('a', '|V2147483647'), ('b', '|u1')]", "past the limit"),
+        ("[('a', '|u1', (0, 2147483648))]", "past the limit"),
+        ("[('a', [], (65536, 65536))]", "past the limit"),
+        ("'|S99999999999'", "past the limit of 2147483647 bytes"),
+        ("'<U536870912'", "past the limit"),
+        ("'<f12'", "no type of NumPy's"),
+        ("'<c24'", "no type of NumPy's"),
+        ("'<M8[0s]'", "no type of NumPy's"),
+        ("[('a', '|S0', (2,))]", "elements of no size"),
+        ("[(('t', 'a'), '<f4'), (('t', 'b'), '<f4')]", "\"t\" comes twice"),
+        ("[(('t', 'a'), '<f4'), ('t', '<f4')]", "\"t\" comes twice"),
+        ("[(('a', 'a'), '<f4')]", "\"a\" comes twice"),
+        ("[(('t', ''), '|V4'), (('t', ''), '|V4')]", "\"t\" comes twice"),
     ] {
         assert_refused(ElementType::from_numpy(descr), cause);
     }
@@ -141,6 +156,15 @@ fn each_limit_is_reached_and_not_passed() {
     assert_refused(ElementType::from_numpy(&nested(MAX_FIELD_DEPTH + 1)), "more than 16 deep");
     let tuples = format!("[('a', {}", "(".repeat(100_000));
     assert_refused(ElementType::from_numpy(&tuples), "more than 16 deep");
+
+    let columns = |count| (0..count).map(|n| format!("('c{n}', '|u1'),")).collect::<String>();
+    let wide = |outer| format!("[('inner', [{}]), {}]", columns(99), columns(outer));
+    assert_eq!(element(&wide(MAX_ARRAY_FIELDS - 100)).size_bytes(), MAX_ARRAY_FIELDS - 1);
+    assert_refused(ElementType::from_numpy(&wide(MAX_ARRAY_FIELDS - 99)), "than 16384 fields");
+    let gaps = format!("[{}]", "('', '|V1'),".repeat(MAX_ARRAY_FIELDS + 1));
+    assert_refused(ElementType::from_numpy(&gaps), "than 16384 fields");
+    assert_eq!(element("'|S2147483647'").size_bytes(), MAX_ELEMENT_BYTES);
+    assert_refused(ElementType::from_numpy("'|S2147483648'"), "past the limit");
 
     let bytes = ElementType::of::<u8>();
     assert_eq!(read(&written(&bytes, &[1; MAX_DIMENSIONS])).unwrap().shape.len(), 64);
