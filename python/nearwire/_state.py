@@ -87,7 +87,7 @@ class State(Receiver[StateEvent]):
         options = (probe_interval, broker_timeout, sync_retries, auto_sync)
         subscribed = None if all_topics else named
         self._client = _native.StateClient(self._domain, self._brokers, subscribed, *options)
-        #: Its pool takes the copies of arrays. The first such copy opens it.
+        #: A worker into whose pool arrays in ordinary memory are copied. It is opened when needed.
         self._copier: Worker | None = None
         super().__init__(self._client)
 
@@ -247,4 +247,4 @@ def _as_message(value: Any, declared: Type | None) -> Outgoing:
         raise TypeError("a value cannot be None: delete the topic, or write nearwire.cbor(None)")
     else:
         payload = value
-    return Outgoing("", payload, arrays, blobs, 0, 2, declared)
+    return Outgoing("", payload, arrays, blobs, flag=0, priority=2, type=declared)

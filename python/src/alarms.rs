@@ -9,7 +9,7 @@ use nearwire::{Alarm, AlarmChange, Severity};
 use pyo3::prelude::*;
 
 use crate::arguments::{Deadline, no_such_choice};
-use crate::describing::dataclass;
+use crate::dataclasses::dataclass;
 use crate::domain::Domain;
 use crate::errors::OrRaise;
 use crate::guarded::Guarded;
@@ -42,7 +42,7 @@ pub(crate) fn lower_alarm(py: Python<'_>, worker: &WorkerState, name: &str) -> P
 }
 
 /// A `nearwire.Alarm`.
-pub(crate) fn describe_alarm<'py>(py: Python<'py>, alarm: &Alarm) -> PyResult<Bound<'py, PyAny>> {
+pub(crate) fn alarm_to_python<'py>(py: Python<'py>, alarm: &Alarm) -> PyResult<Bound<'py, PyAny>> {
     dataclass!(py, "nearwire._alarms", "Alarm", alarm { name, comment };
         severity = alarm.severity.name(),
         origin = Reference(alarm.origin.clone()),
@@ -52,11 +52,11 @@ pub(crate) fn describe_alarm<'py>(py: Python<'py>, alarm: &Alarm) -> PyResult<Bo
 }
 
 /// A `nearwire.AlarmChange`.
-fn describe_change(py: Python<'_>, change: &AlarmChange) -> PyResult<Py<PyAny>> {
+fn change_to_python(py: Python<'_>, change: &AlarmChange) -> PyResult<Py<PyAny>> {
     let (AlarmChange::Raised(alarm) | AlarmChange::Lowered(alarm)) = change;
     dataclass!(py, "nearwire._alarms", "AlarmChange";
         is_raised = matches!(change, AlarmChange::Raised(_)),
-        alarm = describe_alarm(py, alarm)?,
+        alarm = alarm_to_python(py, alarm)?,
     )
     .map(Bound::unbind)
 }
@@ -85,7 +85,7 @@ impl AlarmChanges {
     /// The next change, or None.
     fn try_recv(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
         let change = self.watch.with_no_gil(py, |watch| watch.try_recv())?;
-        change.map(|change| describe_change(py, &change)).transpose()
+        change.map(|change| change_to_python(py, &change)).transpose()
     }
 
     /// The operation that waits for the next change.
@@ -103,7 +103,7 @@ impl AlarmChanges {
                 Ok(pin!(watch.recv_async()).poll(&mut Context::from_waker(waker)))
             })?;
             match polled {
-                Poll::Ready(change) => describe_change(py, &change.or_raise(py)?).map(Poll::Ready),
+                Poll::Ready(change) => change_to_python(py, &change.or_raise(py)?).map(Poll::Ready),
                 Poll::Pending => Ok(Poll::Pending),
             }
         }))
@@ -123,5 +123,11 @@ impl AlarmChanges {
                 lock(&waker).wake_by_ref();
             }
         }
+    }
+}
+
+impl Drop for AlarmChanges {
+    fn drop(&mut self) {
+        Python::try_attach(|py| py.detach(|| drop(self.watch.close())));
     }
 }

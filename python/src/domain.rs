@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use pyo3::prelude::*;
 
-use crate::alarms::describe_alarm;
+use crate::alarms::alarm_to_python;
 use crate::arguments::{amount, duration};
 use crate::errors::OrRaise;
 use crate::guarded::Guarded;
 use crate::inspection::{
-    DelayMeasurement, describe_group, describe_listing, describe_snapshot, describe_usage,
+    DelayMeasurement, group_to_python, listing_to_python, snapshot_to_python, usage_to_python,
 };
 use crate::reference::{Reference, Target};
 use crate::waiting::run_aside;
@@ -72,7 +72,7 @@ impl Domain {
     /// The named workers of every domain in the rendezvous, by address, with those that other hosts export.
     fn workers<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let listings = self.ask(py, nearwire::Domain::workers)?;
-        listings.iter().map(|listing| describe_listing(py, listing)).collect()
+        listings.iter().map(|listing| listing_to_python(py, listing)).collect()
     }
 
     /// The groups of every domain in the rendezvous, by address. It waits as `inspect` does.
@@ -80,7 +80,7 @@ impl Domain {
     fn groups<'py>(&self, py: Python<'py>, timeout: f64) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let timeout = duration(py, timeout)?;
         let groups = self.ask(py, move |domain| domain.groups(timeout))?;
-        groups.iter().map(|group| describe_group(py, group)).collect()
+        groups.iter().map(|group| group_to_python(py, group)).collect()
     }
 
     /// Looks at every process, worker, link and group in the rendezvous, whatever its domain.
@@ -89,7 +89,7 @@ impl Domain {
     #[pyo3(signature = (timeout=1.0))]
     fn inspect<'py>(&self, py: Python<'py>, timeout: f64) -> PyResult<Bound<'py, PyAny>> {
         let timeout = duration(py, timeout)?;
-        describe_snapshot(py, &self.ask(py, move |domain| domain.inspect(timeout))?)
+        snapshot_to_python(py, &self.ask(py, move |domain| domain.inspect(timeout))?)
     }
 
     /// Has every process in the rendezvous measure the delays of its links, for `inspect`. Use it in a `with` block.
@@ -103,12 +103,12 @@ impl Domain {
     /// The alarms that stand in this domain, the worst first and then the oldest.
     fn alarms<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let alarms = self.ask(py, nearwire::Domain::alarms)?;
-        alarms.iter().map(|alarm| describe_alarm(py, alarm)).collect()
+        alarms.iter().map(|alarm| alarm_to_python(py, alarm)).collect()
     }
 
     /// What this process's blobs take now.
     fn blob_usage<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        describe_usage(py, &py.detach(|| self.0.blob_usage()).or_raise(py)?)
+        usage_to_python(py, &py.detach(|| self.0.blob_usage()).or_raise(py)?)
     }
 
     /// Bounds the memory of this process's pools, in all domains of the rendezvous. Blobs that exist stay.

@@ -2,7 +2,7 @@
 //!
 //! The runtime replaces all shared memory with zeros in a child, because the parent goes on reusing it. An array cannot
 //! refuse to be read, and `multiprocessing` passes arguments by inheritance, so those zeros would be silent wrong data.
-//! So the parent copies each range that it has shown to Python, and the child puts the copy in the range's place.
+//! So the parent copies each range that it has exposed to Python, and the child puts the copy in the range's place.
 //!
 //! Both happen inside the C library's `fork`. Python's own hooks would not do: other threads go on making and writing
 //! arrays after the first, and the child has run finalizers and unmapped memory before the second. So those hooks only
@@ -24,15 +24,15 @@ use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use slab::Slab;
 
-/// The ranges that this process has shown to Python. The lock is taken only under the GIL.
-type Shown = MutexGuard<'static, Slab<Entry>>;
+/// The ranges that this process has exposed to Python. The lock is taken only under the GIL.
+type ExposedRanges = MutexGuard<'static, Slab<Entry>>;
 
 // These have no destructors, so a thread can fork even while it exits.
 thread_local! {
     /// Whether this thread is between Python's hooks before and after a fork.
     static IS_FORKING: Cell<bool> = const { Cell::new(false) };
     /// The lock that this thread holds across its fork.
-    static HELD: Cell<Option<ManuallyDrop<Shown>>> = const { Cell::new(None) };
+    static HELD: Cell<Option<ManuallyDrop<ExposedRanges>>> = const { Cell::new(None) };
     /// Why this thread's last fork has left out a range.
     static FAILURE: Cell<Option<Errno>> = const { Cell::new(None) };
 }
@@ -53,31 +53,31 @@ enum Saved {
 /// Below this, a mapping for each copy would cost more than it saves.
 const LEAST_MAPPED_BYTES: usize = 256 << 10;
 
-fn shown() -> Shown {
-    static SHOWN: PerProcess<Mutex<Slab<Entry>>> = PerProcess::new();
-    SHOWN.get().lock().unwrap_or_else(PoisonError::into_inner)
+fn exposed_ranges() -> ExposedRanges {
+    static RANGES: PerProcess<Mutex<Slab<Entry>>> = PerProcess::new();
+    RANGES.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Lists a range of memory for as long as it lives.
-pub(crate) struct Listed {
+/// Counts a range of memory as exposed to Python, until it is dropped.
+pub(crate) struct ExposedRange {
     key: usize,
     origin: Origin,
 }
 
-impl Listed {
+impl ExposedRange {
     /// # Safety
     ///
     /// The range must stay mapped and readable until this is dropped, and its provenance must be exposed.
     pub unsafe fn new(addresses: Range<usize>, can_change: bool) -> Self {
-        let key = shown().insert(Entry { addresses, can_change, copy: None });
+        let key = exposed_ranges().insert(Entry { addresses, can_change, copy: None });
         Self { key, origin: Origin::here() }
     }
 }
 
-impl Drop for Listed {
+impl Drop for ExposedRange {
     fn drop(&mut self) {
         if !self.origin.is_inherited() {
-            shown().remove(self.key);
+            exposed_ranges().remove(self.key);
         }
     }
 }
@@ -93,7 +93,7 @@ fn pointer(address: usize) -> NonNull<c_void> {
 impl Entry {
     fn save(&mut self) -> nix::Result<()> {
         let Range { start, end } = self.addresses;
-        // SAFETY: `Listed::new` was promised that the range is readable.
+        // SAFETY: `ExposedRange::new` was promised that the range is readable.
         let bytes =
             unsafe { std::slice::from_raw_parts(pointer(start).as_ptr().cast(), end - start) };
         self.copy = None;
@@ -145,7 +145,7 @@ impl Entry {
 pub(crate) fn install_handlers() {
     // A child runs the handlers in this order, so the runtime's zeros come before the copies. No handler may install
     // another, so the first use of the list is here too.
-    drop(shown());
+    drop(exposed_ranges());
     nearwire_shm::inheritance::install_fork_handlers();
     // SAFETY: the handlers do not unwind. They act only in Python's forks, whose children may allocate.
     let status =
@@ -157,28 +157,28 @@ extern "C" fn save_all() {
     if !IS_FORKING.get() {
         return;
     }
-    let mut shown = shown();
-    for (_, entry) in shown.iter_mut() {
+    let mut ranges = exposed_ranges();
+    for (_, entry) in ranges.iter_mut() {
         let needs_copy = !entry.addresses.is_empty() && (entry.can_change || entry.copy.is_none());
         if needs_copy && let Err(failure) = entry.save() {
             FAILURE.set(Some(failure));
         }
     }
-    HELD.set(Some(ManuallyDrop::new(shown)));
+    HELD.set(Some(ManuallyDrop::new(ranges)));
 }
 
 /// Frees the copies that the next fork could not use.
 extern "C" fn in_parent() {
-    let Some(mut shown) = HELD.take().map(ManuallyDrop::into_inner) else { return };
-    for (_, entry) in shown.iter_mut().filter(|(_, entry)| entry.can_change) {
+    let Some(mut ranges) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    for (_, entry) in ranges.iter_mut().filter(|(_, entry)| entry.can_change) {
         entry.copy = None;
     }
 }
 
 /// The copies are ordinary memory from then on, which a further fork passes on by itself.
 extern "C" fn restore_all() {
-    let Some(mut shown) = HELD.take().map(ManuallyDrop::into_inner) else { return };
-    for entry in shown.drain() {
+    let Some(mut ranges) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    for entry in ranges.drain() {
         if let Err(failure) = entry.restore() {
             FAILURE.set(Some(failure));
         }

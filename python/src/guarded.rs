@@ -11,7 +11,8 @@ use crate::errors::{OrRaise, closed, exception};
 /// Copying so much takes longer than letting go of the GIL does.
 const LONG_COPY_BYTES: usize = 64 << 10;
 
-/// An outbox or a publisher. Nothing waits for a peer under its lock, and no thread holds the lock while it takes the GIL.
+/// One of the runtime's objects, behind a lock. Nothing waits for a peer under that lock, and no thread holds it while
+/// it takes the GIL.
 pub(crate) struct Guarded<T> {
     value: Mutex<Option<T>>,
     origin: Origin,

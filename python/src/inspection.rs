@@ -7,7 +7,7 @@ use nearwire::{BlobUsage, Listing};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::describing::{dataclass, tuple_of};
+use crate::dataclasses::{dataclass, tuple_of};
 use crate::errors::invalid;
 use crate::guarded::Guarded;
 use crate::package::Imported;
@@ -16,13 +16,13 @@ use crate::waiting::run_aside;
 
 static MONOTONIC: Imported = Imported::new("time", "monotonic");
 
-type Described<'py> = PyResult<Bound<'py, PyAny>>;
+type Converted<'py> = PyResult<Bound<'py, PyAny>>;
 
 fn seconds(nanoseconds: u64) -> f64 {
     Duration::from_nanos(nanoseconds).as_secs_f64()
 }
 
-pub(crate) fn describe_listing<'py>(py: Python<'py>, listing: &Listing) -> Described<'py> {
+pub(crate) fn listing_to_python<'py>(py: Python<'py>, listing: &Listing) -> Converted<'py> {
     dataclass!(py, "nearwire.inspection", "Listing", listing { host, pid };
         name = listing.reference.address().map(|address| address.worker()),
         domain = listing.reference.domain(),
@@ -30,42 +30,42 @@ pub(crate) fn describe_listing<'py>(py: Python<'py>, listing: &Listing) -> Descr
     )
 }
 
-pub(crate) fn describe_usage<'py>(py: Python<'py>, usage: &BlobUsage) -> Described<'py> {
+pub(crate) fn usage_to_python<'py>(py: Python<'py>, usage: &BlobUsage) -> Converted<'py> {
     dataclass!(py, "nearwire.inspection", "BlobUsage",
         usage { budget_bytes, pooled_bytes, used_bytes, loans };
     )
 }
 
-pub(crate) fn describe_snapshot<'py>(py: Python<'py>, snapshot: &Snapshot) -> Described<'py> {
+pub(crate) fn snapshot_to_python<'py>(py: Python<'py>, snapshot: &Snapshot) -> Converted<'py> {
     let now: f64 = MONOTONIC.call(py, ())?.extract()?;
     let time = now - snapshot.time.elapsed().as_secs_f64();
-    let processes = tuple_of(py, &snapshot.processes, |process| describe_process(py, process))?;
+    let processes = tuple_of(py, &snapshot.processes, |process| process_to_python(py, process))?;
     let workers = tuple_of(py, &snapshot.workers, |worker| {
         let name = snapshot.display_name(&worker.reference);
-        describe_worker(py, worker, &name, &processes.get_item(worker.process)?)
+        worker_to_python(py, worker, &name, &processes.get_item(worker.process)?)
     })?;
     dataclass!(py, "nearwire.inspection", "Snapshot";
         time = time,
         processes = processes,
         workers = workers,
-        links = tuple_of(py, &snapshot.links, |link| describe_link(py, link))?,
-        groups = tuple_of(py, &snapshot.groups, |group| describe_group(py, group))?,
+        links = tuple_of(py, &snapshot.links, |link| link_to_python(py, link))?,
+        groups = tuple_of(py, &snapshot.groups, |group| group_to_python(py, group))?,
     )
 }
 
-fn describe_process<'py>(py: Python<'py>, process: &ProcessStats) -> Described<'py> {
+fn process_to_python<'py>(py: Python<'py>, process: &ProcessStats) -> Converted<'py> {
     dataclass!(py, "nearwire.inspection", "ProcessStats",
         process { id, host, pid, program, budget_bytes, pooled_bytes, used_bytes, lent_bytes };
         state = process.state.name(),
     )
 }
 
-fn describe_worker<'py>(
+fn worker_to_python<'py>(
     py: Python<'py>,
     worker: &WorkerStats,
     display_name: &str,
     process: &Bound<'py, PyAny>,
-) -> Described<'py> {
+) -> Converted<'py> {
     let waits = tuple_of(py, &worker.waits, |wait| {
         dataclass!(py, "nearwire.inspection", "Waiting";
             cause = wait.cause.name(),
@@ -87,7 +87,7 @@ fn describe_worker<'py>(
     )
 }
 
-fn describe_link<'py>(py: Python<'py>, link: &LinkStats) -> Described<'py> {
+fn link_to_python<'py>(py: Python<'py>, link: &LinkStats) -> Converted<'py> {
     dataclass!(py, "nearwire.inspection", "LinkStats",
         link { messages, bytes, queued, most_queued, dropped, lent_bytes };
         sender = Reference(link.from.clone()),
@@ -99,7 +99,7 @@ fn describe_link<'py>(py: Python<'py>, link: &LinkStats) -> Described<'py> {
     )
 }
 
-pub(crate) fn describe_group<'py>(py: Python<'py>, group: &GroupStats) -> Described<'py> {
+pub(crate) fn group_to_python<'py>(py: Python<'py>, group: &GroupStats) -> Converted<'py> {
     let publishers = tuple_of(py, &group.publishers, |publisher| {
         dataclass!(py, "nearwire.inspection", "PublisherStats",
             publisher { messages, bytes, rate, bytes_rate };
@@ -185,5 +185,11 @@ impl DelayMeasurement {
     #[pyo3(signature = (*_error))]
     fn __exit__(&self, py: Python<'_>, _error: &Bound<'_, PyTuple>) -> PyResult<()> {
         self.close(py)
+    }
+}
+
+impl Drop for DelayMeasurement {
+    fn drop(&mut self) {
+        Python::try_attach(|py| py.detach(|| drop(self.0.close())));
     }
 }

@@ -9,6 +9,13 @@
 //! - No thread blocks on a lock while it holds the GIL.
 //! - A forked child takes no lock that it has inherited, since a thread that it lacks may hold it.
 //!
+//! A call that may wait, and that a task can await, gives the package one of two things:
+//!
+//! - `Steps` are for a worker's own waits: for room, a reply or the blob budget. Each step does all of the work or none,
+//!   and between steps the caller sleeps on the worker's wake-ups.
+//! - An `Operation` polls one of the runtime's futures, for a state client or an alarm watch. Those give Python no worker
+//!   to sleep on, so a `Waker` unparks the thread or writes an eventfd.
+//!
 //! Python code is called only through `python_code`, so that a daemon thread in it cannot crash the exit.
 
 mod actions;
@@ -17,7 +24,7 @@ mod arguments;
 mod blob;
 mod calls;
 mod cbor;
-mod describing;
+mod dataclasses;
 mod domain;
 mod errors;
 mod finishing;

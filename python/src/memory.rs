@@ -13,7 +13,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 
 use crate::errors::OrRaise;
-use crate::forks::Listed;
+use crate::forks::ExposedRange;
 
 /// Its lock is taken only under the GIL, which is not let go meanwhile.
 pub(crate) struct Memory {
@@ -25,8 +25,8 @@ pub(crate) struct Memory {
 }
 
 struct State {
-    /// The address that Python has been given. It comes first, so that it is unlisted before the blob is dropped.
-    shown: Option<(usize, Listed)>,
+    /// The address that Python has been given. It comes first, so that its range is dropped before the blob is.
+    exposed: Option<(usize, ExposedRange)>,
     writable: Option<BlobMut>,
     /// Set instead of `writable`.
     frozen: Option<nearwire::Blob>,
@@ -51,7 +51,7 @@ impl Memory {
         hidden_bytes: usize,
         size_bytes: usize,
     ) -> Self {
-        let state = Mutex::new(State { shown: None, writable, frozen, writable_buffers: 0 });
+        let state = Mutex::new(State { exposed: None, writable, frozen, writable_buffers: 0 });
         Self { state, hidden_bytes, size_bytes, origin: Origin::here() }
     }
 
@@ -92,7 +92,7 @@ impl Memory {
     /// The address of the first byte that Python sees.
     fn address(&self) -> nearwire::Result<usize> {
         let state = &mut *self.state();
-        if let Some((address, _)) = state.shown {
+        if let Some((address, _)) = state.exposed {
             return Ok(address);
         }
         let start = match (&mut state.writable, &state.frozen) {
@@ -102,10 +102,11 @@ impl Memory {
             (None, None) => unreachable!("a blob is writable or frozen"),
         };
         let address = start + self.hidden_bytes;
-        // SAFETY: the range lies in the blob, which does not move when it is frozen, and is dropped after `shown`.
-        let listed =
-            unsafe { Listed::new(address..address + self.size_bytes, state.writable.is_some()) };
-        state.shown = Some((address, listed));
+        // SAFETY: the range lies in the blob, which does not move when it is frozen, and is dropped after `exposed`.
+        let range = unsafe {
+            ExposedRange::new(address..address + self.size_bytes, state.writable.is_some())
+        };
+        state.exposed = Some((address, range));
         Ok(address)
     }
 

@@ -4,7 +4,7 @@ use nearwire::numa::{self, Topology};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::describing::{dataclass, tuple_of};
+use crate::dataclasses::{dataclass, tuple_of};
 use crate::errors::{OrRaise, invalid};
 
 /// The number of a CPU or of a node.

@@ -3,11 +3,11 @@
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::thread;
 use std::time::Duration;
 
-use nearwire_shm::descriptor::above_standard;
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nearwire::binding::thread_waker;
+use nearwire_shm::descriptor::open_eventfd;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -15,14 +15,6 @@ use pyo3::prelude::*;
 use crate::arguments::Deadline;
 use crate::errors::failure;
 use crate::waiting::Slices;
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
 
 /// The runtime may keep a waker for long after its wait, so the waker does not keep the eventfd open.
 struct WriteEventFd(Weak<OwnedFd>);
@@ -47,8 +39,7 @@ pub(crate) struct LoopWaker {
 impl LoopWaker {
     #[new]
     fn new() -> std::io::Result<Self> {
-        let made = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        let descriptor = Arc::new(above_standard(OwnedFd::from(made))?);
+        let descriptor = Arc::new(open_eventfd()?);
         let waker = Arc::new(WriteEventFd(Arc::downgrade(&descriptor))).into();
         Ok(Self { descriptor, waker })
     }
@@ -123,10 +114,7 @@ impl Operation {
 
     /// Blocks until the end, and gives the result.
     fn run(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        thread_local! {
-            static WAKER: Waker = Arc::new(Unpark(thread::current())).into();
-        }
-        let (mut poller, waker) = (self.take()?, WAKER.with(Waker::clone));
+        let (mut poller, waker) = (self.take()?, thread_waker());
         let mut slices = Slices::default();
         loop {
             // A signal handler's own wait may use up this thread's wake-up, so handlers run before the poll.

@@ -4,7 +4,7 @@
 use std::sync::OnceLock;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::PyTuple;
 
 use crate::python_code;
 
@@ -20,7 +20,8 @@ impl Imported {
         Self { module, name, value: OnceLock::new() }
     }
 
-    fn get<'py>(&self, py: Python<'py>) -> PyResult<&Bound<'py, PyAny>> {
+    /// The function or the class itself.
+    pub fn get<'py>(&self, py: Python<'py>) -> PyResult<&Bound<'py, PyAny>> {
         // The import runs outside the cell's lock, because it may come back here.
         if self.value.get().is_none() {
             let imported = python_code::import(py, self.module)?.getattr(self.name)?;
@@ -36,14 +37,6 @@ impl Imported {
         arguments: impl IntoPyObject<'py, Target = PyTuple>,
     ) -> PyResult<Bound<'py, PyAny>> {
         python_code::call(self.get(py)?, arguments)
-    }
-
-    /// Calls the function with keyword arguments.
-    pub fn call_by_name<'py>(&self, arguments: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyAny>> {
-        static PARTIAL: Imported = Imported::new("functools", "partial");
-        let py = arguments.py();
-        // Binding the arguments runs no Python code.
-        python_code::call(&PARTIAL.get(py)?.call((self.get(py)?,), Some(arguments))?, ())
     }
 }
 

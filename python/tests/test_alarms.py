@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import nearwire
 import pytest
+from waits import ctrl_c_in
 
 MOTOR = """
     import nearwire
@@ -87,3 +88,12 @@ def test_a_close_ends_the_waits_of_other_threads():
         assert loop.result(10) == []
         assert isinstance(receive.exception(10), nearwire.Closed)
     assert repr(watch) == "<nearwire.AlarmWatch, closed>"
+
+
+def test_no_signal_handler_can_run_between_taking_a_change_and_giving_it():
+    with nearwire.Worker() as worker, nearwire.Domain().watch_alarms() as watch:
+        for name in "first", "second":
+            worker.raise_alarm(name, "info")
+        assert watch.recv(timeout=10).alarm.name == "first"
+        with ctrl_c_in("__init__"):
+            assert watch.recv(timeout=10).alarm.name == "second"

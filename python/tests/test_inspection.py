@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import pickle
 import signal
 import socket
 import time
@@ -121,3 +122,31 @@ def test_pinning_moves_only_the_calling_thread():
         numa.pin_to_node(4000)
     with pytest.raises(ValueError, match="cpu"):
         numa.pin_to_cpu(-1)
+
+
+def test_a_pickled_domain_is_joined_by_a_child_with_another_default_rendezvous(spawn, tmp_path):
+    domain = nearwire.Domain("lab", rendezvous=tmp_path / "other")
+    source = """
+        import pickle, sys, nearwire
+        with nearwire.Worker(domain=pickle.loads(bytes.fromhex(sys.argv[1]))) as worker:
+            worker.send("parent", "hello")
+    """
+    with nearwire.Worker("parent", domain=domain) as worker:
+        spawn(source, pickle.dumps(domain).hex())
+        assert worker.recv(timeout=10).action == "hello"
+
+
+def test_collecting_a_measurement_lets_other_threads_run(run_python):
+    assert run_python("""
+        import sys, threading, nearwire
+        domain, runs, go = nearwire.Domain(), [], threading.Lock()
+        # A thread then gets the GIL only when its holder lets go.
+        sys.setswitchinterval(1000)
+        go.acquire()
+        threading.Thread(target=lambda: runs.append(go.acquire()), daemon=True).start()
+        measurements = [domain.measure_delays() for _ in range(50)]
+        go.release()
+        while measurements and not runs:
+            measurements.pop()
+        print(runs)
+    """) == ["[True]"]

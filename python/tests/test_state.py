@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import nearwire
 import numpy as np
 import pytest
+from waits import ctrl_c_in
 
 POINT = nearwire.Type("Point", [("x", "f4"), ("y", "f4")])
 
@@ -298,3 +299,11 @@ def test_a_forked_child_opens_its_own_client_and_the_exit_needs_no_close(spawn):
     """)
     assert child.stdout.read() == "[0, 1, 2]\n"
     assert child.wait() == 0
+
+
+def test_no_signal_handler_can_run_between_taking_an_event_and_giving_it(broker):
+    with nearwire.State("topic") as state, ctrl_c_in("__init__"):
+        assert until(state, "sync_begin")[-1].is_whole
+        until(state, "sync_success")
+        state.set("topic", "value")
+        assert until(state, "update")[-1].update.payload == b"value"

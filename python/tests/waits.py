@@ -156,3 +156,20 @@ def outcome_with(block, meanwhile):
     ending = outcome(block)
     helper.join()
     return ending
+
+
+@contextlib.contextmanager
+def ctrl_c_in(function_name):
+    """Raises KeyboardInterrupt, as a signal could, in any Python function of this name."""
+
+    def interrupt(frame, event, _):
+        if event == "call" and frame.f_code.co_name == function_name:
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise AssertionError(f"{function_name} has run, and was interrupted") from None
+    finally:
+        sys.setprofile(None)

@@ -9,8 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use nearwire_shm::descriptor::above_standard;
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nearwire_shm::descriptor::open_eventfd;
 
 pub use crate::group::{PublishWait, Subscriptions};
 use crate::message::label::Role;
@@ -19,6 +18,7 @@ use crate::service::waits::Blocked;
 use crate::service::{Endpoint, Event, Process};
 use crate::types::Cause;
 pub use crate::types::wait::Look;
+pub use crate::types::wakeup::thread_waker;
 use crate::{Ending, Error, Inbox, Message, Reference, Result, StopHandle, Via};
 
 /// Waits for, and ends the waits of, the steps and the receives of one inbox's worker. Any thread may use it, though not
@@ -63,10 +63,7 @@ impl Wakeups {
         let shared = match endpoint.room_descriptor.get() {
             Some(shared) => shared,
             None => {
-                let made = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-                let made =
-                    made.map_err(Into::into).and_then(|made| above_standard(OwnedFd::from(made)));
-                let made = made.map_err(failed)?;
+                let made = open_eventfd().map_err(failed)?;
                 endpoint.room_descriptor.get_or_init(|| made)
             }
         };

@@ -6,6 +6,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::inotify::{InitFlags, Inotify};
 
 /// Gives a new descriptor a number above 2, unless it has one. Every descriptor that is kept or written to passes
@@ -14,6 +15,12 @@ pub fn above_standard<F: Into<OwnedFd> + From<OwnedFd>>(new: F) -> io::Result<F>
     let fd: OwnedFd = new.into();
     // The standard library's copies are never below 3.
     Ok(if fd.as_raw_fd() > libc::STDERR_FILENO { fd } else { fd.try_clone()? }.into())
+}
+
+/// An eventfd that does not block and is not yet readable, with a number above 2.
+pub fn open_eventfd() -> io::Result<OwnedFd> {
+    let eventfd = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+    above_standard(OwnedFd::from(eventfd))
 }
 
 /// An inotify instance that does not block, with a number above 2.

@@ -29,7 +29,8 @@ fn serve(
     peers: Vec<String>,
 ) -> nearwire::Result<Option<(System, nearwire::Reference)>> {
     for peer in peers {
-        // The broker would end for these, on its own thread.
+        // A bad name or a peer of another version would end the broker later, on its own thread. Looking the peer up
+        // here gives that error to the caller.
         if let Err(error @ (Error::InvalidName { .. } | Error::Version { .. })) = domain.find(&peer)
         {
             return Err(error);

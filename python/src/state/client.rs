@@ -8,7 +8,7 @@ use nearwire::Error;
 use nearwire::state::{Client, Kind, Pending};
 use pyo3::prelude::*;
 
-use super::update::{Update, describe_event};
+use super::update::{Update, event_to_python};
 use super::value::StateValue;
 use crate::arguments::{Deadline, amount, duration, no_such_choice};
 use crate::domain::Domain;
@@ -144,7 +144,7 @@ impl StateClient {
     /// The next event, or None.
     fn try_recv(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
         let event = self.client.with(py, |client| Ok(client.try_recv()))?;
-        event.map(|event| describe_event(py, event)).transpose()
+        event.map(|event| event_to_python(py, event)).transpose()
     }
 
     /// The operation that waits for the next event.
@@ -156,7 +156,7 @@ impl StateClient {
                 Ok(pin!(client.recv_async()).poll(&mut Context::from_waker(waker)))
             })?;
             match polled {
-                Poll::Ready(event) => describe_event(py, event).map(Poll::Ready),
+                Poll::Ready(event) => event_to_python(py, event).map(Poll::Ready),
                 Poll::Pending => Ok(Poll::Pending),
             }
         }))

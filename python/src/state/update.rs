@@ -5,9 +5,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString, PyTuple};
 
 use crate::blob::{Blob, view_array};
-use crate::describing::dataclass;
+use crate::dataclasses::dataclass;
 use crate::errors::{OrRaise, failure};
-use crate::package::{Imported, READ_RECORD, UNPICKLE};
+use crate::package::{READ_RECORD, UNPICKLE};
 use crate::payload::copy_to_python;
 use crate::payload_type::Type;
 
@@ -132,11 +132,10 @@ impl Update {
 }
 
 /// A `nearwire.StateEvent`.
-pub(super) fn describe_event(py: Python<'_>, event: Event) -> PyResult<Py<PyAny>> {
-    static STATE_EVENT: Imported = Imported::new("nearwire._state", "StateEvent");
-    let plain = |kind: &str| STATE_EVENT.call(py, (kind,));
-    let with_update = |kind: &str, update| STATE_EVENT.call(py, (kind, Update(update)));
-    let described = match event {
+pub(super) fn event_to_python(py: Python<'_>, event: Event) -> PyResult<Py<PyAny>> {
+    let plain = |kind: &str| dataclass!(py, "nearwire._state", "StateEvent"; kind = kind);
+    let with_update = |kind: &str, update| dataclass!(py, "nearwire._state", "StateEvent"; kind = kind, update = Update(update));
+    let converted = match event {
         Event::Update(update) => with_update("update", update),
         Event::CatchUp(update) => with_update("catch_up", update),
         Event::SyncElement(update) => with_update("sync_element", update),
@@ -159,5 +158,5 @@ pub(super) fn describe_event(py: Python<'_>, event: Event) -> PyResult<Py<PyAny>
         // A client stops only once it is closed, and the package is released with the runtime.
         other => unreachable!("a state client has reported {other:?}"),
     };
-    described.map(Bound::unbind)
+    converted.map(Bound::unbind)
 }

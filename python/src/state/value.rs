@@ -1,5 +1,6 @@
 //! A value on its way to a topic.
 
+use nearwire::binding::Look;
 use nearwire::state::Value;
 use pyo3::prelude::*;
 
@@ -12,16 +13,16 @@ use crate::worker_state::WorkerState;
 /// A message's payload or its one blob, as the value of one write. The write's timeout runs from here.
 #[pyclass(module = "nearwire._native")]
 pub(crate) struct StateValue {
-    /// The steps of a copy have it meanwhile, so that their end also ends its wait for the budget.
+    /// Empty during a copy. The copy's steps own the draft, so that abandoning them also ends its wait for the budget.
     draft: Option<Draft>,
     pub deadline: Deadline,
 }
 
-const WHOLE: &str = "a value whose copy has failed is not used again";
+const NO_REUSE_AFTER_FAILURE: &str = "a value whose copy has failed is not used again";
 
 impl StateValue {
     pub fn get(&self) -> Value<'_> {
-        let draft = self.draft.as_ref().expect(WHOLE);
+        let draft = self.draft.as_ref().expect(NO_REUSE_AFTER_FAILURE);
         let (blobs, declared) = draft.blobs_and_type();
         let value = blobs.first().map_or_else(|| draft.payload().into(), Value::from);
         declared.map_or(value, |declared| value.payload_type(declared))
@@ -38,7 +39,7 @@ impl StateValue {
     /// Whether it has yet to be copied into a blob.
     #[getter]
     fn needs_copy(&self) -> bool {
-        self.draft.as_ref().expect(WHOLE).needs_copies()
+        self.draft.as_ref().expect(NO_REUSE_AFTER_FAILURE).needs_copies()
     }
 
     /// The steps of copying it into a blob of the worker's pool. The client's close ends them.
@@ -52,8 +53,15 @@ impl StateValue {
         let mut draft = this.borrow_mut(py).draft.take();
         Ok(Steps::new(worker.wakeups(), move |py| {
             client.get().check_open(py)?;
-            let look = draft.as_mut().expect(WHOLE).attach(py, when_full, || Ok(pool.clone()))?;
-            Ok(look.map(|()| this.borrow_mut(py).draft = draft.take()))
+            let look =
+                draft
+                    .as_mut()
+                    .expect(NO_REUSE_AFTER_FAILURE)
+                    .attach(py, when_full, || Ok(pool.clone()))?;
+            if let Look::Found(()) = look {
+                this.borrow_mut(py).draft = draft.take();
+            }
+            Ok(look)
         }))
     }
 }

@@ -21,6 +21,7 @@ mod scope;
 mod sharing;
 pub(crate) mod steps;
 mod subscription;
+mod subscriptions;
 
 pub(crate) use patterns::PatternList;
 pub use publication::{PlainPublication, Publication};
@@ -30,11 +31,12 @@ pub(crate) use queues::NoRoom;
 #[cfg(feature = "relay")]
 pub use queues::QueueTerms;
 pub(crate) use roster::stream_of;
-pub use steps::{PublishWait, Subscriptions};
+pub use steps::PublishWait;
 pub use subscription::Subscription;
 pub(crate) use subscription::Terms;
 #[cfg(feature = "actors")]
 pub(crate) use subscription::{renew_subscriptions, unsubscribe};
+pub use subscriptions::Subscriptions;
 #[cfg(feature = "actors")]
 pub(crate) use {member::Member, roster::Roster, scope::Scope};
 

@@ -1,18 +1,13 @@
-//! Publishing, and waiting for queues, in [steps](crate::binding), none of which waits. Subscribing has no steps, and
-//! is instead done apart from the inbox.
+//! Publishing, and waiting for queues, in [steps](crate::binding), none of which waits.
 
 use std::time::Duration;
 
 use super::publisher::{enter, enter_to_publish};
 use super::queues::{AWAITED_FINISH, AWAITED_MEMBER};
-use super::scope::Scope;
-use super::subscription::end_subscription;
 use crate::send::LONG_THROTTLING;
 use crate::service::waits::Blocked;
 use crate::types::wait::{Backoff, Deadline, Look};
-use crate::{
-    Domain, Envelope, Error, Outbox, Publisher, Reference, Result, Subscription, WhenFull,
-};
+use crate::{Envelope, Error, Publisher, Result, WhenFull};
 
 /// What a publisher keeps between the steps of one wait. It shows the worker as waiting, until it is dropped.
 #[derive(Debug, Default)]
@@ -127,41 +122,5 @@ impl Publisher {
             queues.ask_for_wake_up();
         }
         Ok(Look::Later(interval))
-    }
-}
-
-/// Changes a worker's subscriptions while its inbox is in use elsewhere. Make only one change at a time.
-#[derive(Debug)]
-pub struct Subscriptions {
-    domain: Domain,
-    subscriber: Reference,
-}
-
-impl Subscriptions {
-    /// Those of an outbox's worker.
-    pub fn of(outbox: &Outbox) -> Self {
-        Self { domain: outbox.domain().clone(), subscriber: outbox.reference().clone() }
-    }
-
-    /// As [`Inbox::subscribe`](crate::Inbox::subscribe).
-    pub fn subscribe(&self, subscription: Subscription<'_>) -> Result<()> {
-        subscription.start(&self.domain, &self.subscriber)
-    }
-
-    /// As [`Inbox::unsubscribe`](crate::Inbox::unsubscribe).
-    pub fn unsubscribe(&self, group: &str) -> Result<bool> {
-        end_subscription(&self.domain, &self.subscriber, &Scope::group(group, &self.domain)?)
-    }
-
-    /// As [`Inbox::unsubscribe_matching`](crate::Inbox::unsubscribe_matching).
-    pub fn unsubscribe_matching(&self, pattern: &str) -> Result<bool> {
-        end_subscription(&self.domain, &self.subscriber, &Scope::pattern(pattern, &self.domain)?)
-    }
-
-    /// Ends them all, as dropping the inbox does. Call it if that may have been dropped during a change.
-    pub fn withdraw_all(&self) {
-        if let Ok(process) = self.domain.membership.process() {
-            process.withdraw_items_of(self.subscriber.incarnation().worker);
-        }
     }
 }

@@ -47,13 +47,17 @@ impl Wake for Unpark {
     }
 }
 
-/// Gives nothing after `timeout`.
-pub(crate) fn block_on<F: Future>(future: F, timeout: Duration) -> Option<F::Output> {
+/// A waker that unparks the calling thread.
+pub fn thread_waker() -> Waker {
     thread_local! {
         static WAKER: Waker = Arc::new(Unpark(thread::current())).into();
     }
-    let waker =
-        WAKER.try_with(Waker::clone).unwrap_or_else(|_| Arc::new(Unpark(thread::current())).into());
+    WAKER.try_with(Waker::clone).unwrap_or_else(|_| Arc::new(Unpark(thread::current())).into())
+}
+
+/// Gives nothing after `timeout`.
+pub(crate) fn block_on<F: Future>(future: F, timeout: Duration) -> Option<F::Output> {
+    let waker = thread_waker();
     let (mut future, deadline) = (pin!(future), Deadline::after(timeout));
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {

@@ -1,11 +1,9 @@
 //! A state client as a descriptor, for `poll`, `epoll` and event loops.
 
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use nearwire_shm::descriptor::above_standard;
+use nearwire_shm::descriptor::open_eventfd;
 use nearwire_shm::fork::Origin;
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::{read, write};
 
 use crate::{Error, Result};
@@ -18,10 +16,8 @@ pub(super) struct Descriptor {
 impl Descriptor {
     /// Opens one that is not readable.
     pub(super) fn open() -> Result<Self> {
-        let counter = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
-            .map_err(io::Error::from)
-            .and_then(|counter| above_standard(OwnedFd::from(counter)))
-            .map_err(|error| Error::system("making a pollable descriptor", error))?;
+        let counter =
+            open_eventfd().map_err(|error| Error::system("making a pollable descriptor", error))?;
         Ok(Self { counter, origin: Origin::here() })
     }
 
