@@ -137,17 +137,13 @@ def share(array: NDArray[Any], with_header: bool) -> Blob | None:
     return elements.freeze(with_header)
 
 
-def prepare(source: Any) -> Blob | tuple[NDArray[Any], ElementType, tuple[int, ...], bool]:
-    """For an item of `arrays=`: gives its blob, or else what its copy needs.
-
-    The last of that says whether the copy has the same dtype.
-    """
+def prepare(source: Any) -> Blob | tuple[NDArray[Any], ElementType, tuple[int, ...]]:
+    """For an item of `arrays=`: gives its blob, or else what its copy needs."""
     array = source if type(source) is np.ndarray else convert(source)
-    if array.base is not None and (blob := share(array, True)) is not None:
+    blob = share(array, True)
+    if blob is not None:
         return blob
-    dtype = array.dtype
-    sent = dtype if dtype.names is None else _sendable(dtype)
-    return array, _element_type_of(sent), array.shape, sent == dtype
+    return array, _element_type_of(_sendable(array.dtype)), array.shape
 
 
 def convert(source: Any) -> NDArray[Any]:

@@ -104,7 +104,7 @@ impl Blob {
     /// Asks the kernel on which NUMA nodes the blob's segment lies.
     fn pages<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let blob = self.frozen(py)?;
-        describe_pages(py, &py.detach(|| blob.pages()).or_raise(py)?)
+        pages_to_python(py, &py.detach(|| blob.pages()).or_raise(py)?)
     }
 
     fn __len__(&self) -> usize {
@@ -224,7 +224,7 @@ pub(crate) fn count_base_references(array: &Bound<'_, PyAny>) -> PyResult<isize>
 }
 
 /// A `nearwire.Pages`.
-pub(crate) fn describe_pages<'py>(
+pub(crate) fn pages_to_python<'py>(
     py: Python<'py>,
     pages: &numa::Pages,
 ) -> PyResult<Bound<'py, PyAny>> {

@@ -21,6 +21,7 @@
 mod actions;
 mod alarms;
 mod arguments;
+mod attachment;
 mod blob;
 mod calls;
 mod cbor;

@@ -11,12 +11,10 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyByteArray, PyBytes, PyList, PyMapping, PyMemoryView, PyString, PyTuple};
 
 use crate::arguments;
-use crate::blob::{Blob, Elements};
-use crate::guarded::copy;
-use crate::package::{FILL_ARRAY, PREPARE_ARRAY};
+use crate::attachment::Attachment;
 use crate::payload::{Bytes, Encoded, type_of_record};
 use crate::payload_type::Type;
-use crate::pool::{BudgetWait, ElementType, Pool};
+use crate::pool::{BudgetWait, Pool};
 use crate::python_code;
 
 /// The arguments that every way to send has.
@@ -47,73 +45,6 @@ struct Extras {
     /// The blobs that are still to follow those in `blobs`.
     unattached: VecDeque<Attachment>,
     budget: Option<BudgetWait>,
-}
-
-enum Attachment {
-    Shared(nearwire::Blob),
-    CopyOfBuffer(Bytes),
-    CopyOfArray {
-        array: Py<PyAny>,
-        element_type: Py<ElementType>,
-        shape: Vec<usize>,
-        /// The array's bytes, if the copy has the very same. Otherwise NumPy copies the array.
-        bytes: Option<Bytes>,
-    },
-}
-
-impl Attachment {
-    fn of_blob(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        match object.cast::<Blob>().ok().and_then(|blob| blob.get().0.freeze()) {
-            Some(blob) => Ok(Self::Shared(blob)),
-            None => Bytes::of(object).map(Self::CopyOfBuffer),
-        }
-    }
-
-    fn of_array(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let prepared = PREPARE_ARRAY.call(object.py(), (object,))?;
-        if prepared.is_instance_of::<Blob>() {
-            return Self::of_blob(&prepared);
-        }
-        let (array, element_type, shape, keeps_dtype): (Bound<'_, PyAny>, _, _, bool) =
-            prepared.extract()?;
-        let buffer = if keeps_dtype { PyUntypedBuffer::get(&array).ok() } else { None };
-        let bytes = buffer.filter(PyUntypedBuffer::is_c_contiguous).map(Bytes::Buffer);
-        Ok(Self::CopyOfArray { array: array.unbind(), element_type, shape, bytes })
-    }
-
-    /// One step of giving it a blob.
-    fn step(
-        &self,
-        py: Python<'_>,
-        pool: &Pool,
-        wait: &mut BudgetWait,
-    ) -> PyResult<Look<nearwire::Blob>> {
-        match self {
-            Self::Shared(blob) => Ok(Look::Found(blob.clone())),
-            Self::CopyOfBuffer(bytes) => {
-                Ok(wait.allocate(py, pool, bytes.get().len())?.map(|mut blob| {
-                    copy(py, bytes.get(), &mut blob);
-                    blob.freeze()
-                }))
-            }
-            Self::CopyOfArray { array, element_type, shape, bytes } => {
-                let mut allocated =
-                    match wait.allocate_array(py, pool, &element_type.get().0, shape)? {
-                        Look::Found(allocated) => allocated,
-                        Look::Later(interval) => return Ok(Look::Later(interval)),
-                    };
-                if let Some(bytes) =
-                    bytes.as_ref().filter(|bytes| bytes.get().len() == allocated.bytes_mut().len())
-                {
-                    copy(py, bytes.get(), allocated.bytes_mut());
-                    return Ok(Look::Found(allocated.freeze().into()));
-                }
-                let elements = Bound::new(py, Elements::writable(py, allocated)?)?;
-                FILL_ARRAY.call(py, (&elements, array))?;
-                Ok(Look::Found(elements.get().memory.freeze().expect("filling keeps no buffer")))
-            }
-        }
-    }
 }
 
 /// Any iterable as a list or a tuple. It refuses one array, buffer or dictionary, whose rows, bytes or keys would be

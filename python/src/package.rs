@@ -65,6 +65,7 @@ static IS_FINALIZING: Imported = Imported::new("sys", "is_finalizing");
 pub(crate) static UNPICKLE: Imported = Imported::new("nearwire._pickling", "unpickle");
 pub(crate) static REPLY_ASYNC: Imported = Imported::new("nearwire._asyncio", "reply_async");
 
+pub(crate) static NDARRAY: Imported = Imported::new("nearwire._numpy", "ndarray");
 pub(crate) static VIEW_ARRAY: Imported = Imported::new("nearwire._arrays", "view");
 pub(crate) static PREPARE_ARRAY: Imported = Imported::new("nearwire._arrays", "prepare");
 pub(crate) static FILL_ARRAY: Imported = Imported::new("nearwire._arrays", "fill");

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
 use crate::arguments::{self, Deadline, amount, duration, with_timeout};
-use crate::blob::describe_pages;
+use crate::blob::pages_to_python;
 use crate::calls::Call;
 use crate::domain::Domain;
 use crate::errors::{OrRaise, closed, exception, failure};
@@ -295,7 +295,7 @@ impl Worker {
             .state()
             .outbox
             .with(py, |outbox| outbox.to(to.get())?.when_full(WhenFull::Fail).pages(priority))?;
-        describe_pages(py, &pages)
+        pages_to_python(py, &pages)
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {

@@ -111,6 +111,15 @@ def test_any_other_array_is_copied_and_arrives_equal(worker, source):
     assert GRID.flags.writeable
 
 
+@pytest.mark.parametrize("code", "?bBhHiIlLqQefdg")
+@pytest.mark.parametrize("order", "CF")
+def test_each_kind_of_number_arrives_in_its_own_dtype(worker, code, order):
+    source = GRID.astype(code, order)
+    [received] = pass_on(worker, arrays=[source]).arrays
+    assert received.dtype == source.dtype
+    assert np.array_equal(received, source)
+
+
 def test_parts_and_reshapes_of_a_pools_array_arrive_as_they_look(worker):
     frame = worker.pool().array(np.arange(16).reshape(4, 4))
     parts = [frame[1:], frame.T, frame.reshape(16), frame.view("f8"), frame[::-1]]
