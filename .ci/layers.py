@@ -12,7 +12,7 @@ SOURCE = Path(__file__).parent.parent / "runtime" / "src"
 ROWS = {
     "": [
         "fuzzing",
-        "relay state binding",
+        "relay state journal binding",
         "actor",
         "join",
         "inspect",

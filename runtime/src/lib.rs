@@ -54,6 +54,8 @@
 
 #[doc(hidden)]
 pub mod binding;
+#[cfg(feature = "journal")]
+mod journal;
 #[cfg(feature = "relay")]
 pub mod relay;
 #[cfg(feature = "actors")]

@@ -115,6 +115,15 @@ pub const MAX_NAMED_TOPICS: usize = 1 << 16;
 /// The most brokers of a state client, and the most peers that a broker may be given.
 pub const MAX_BROKERS: usize = 64;
 
+/// The largest message in a journal: its payload and its blobs together.
+pub const MAX_JOURNAL_MESSAGE_BYTES: usize = 1 << 30;
+
+/// The most named writers of one journal.
+pub const MAX_JOURNAL_WRITERS: usize = 1 << 16;
+
+/// The most cursors of one journal.
+pub const MAX_JOURNAL_CURSORS: usize = 1 << 16;
+
 /// The longest comment of an alarm, in bytes of UTF-8.
 pub const MAX_COMMENT_BYTES: usize = 1024;
 
