@@ -57,14 +57,20 @@ enum Command {
     Delete { topic: OsString },
     /// Print each topic, a tab and its value
     List {
+        /// Only the topics that match, where * is any text; repeatable
+        #[arg(long = "match", value_name = "PATTERN")]
+        patterns: Vec<String>,
         /// Print each as a line of JSON
         #[arg(long)]
         json: bool,
     },
     /// Print the snapshot and then each update, as the topic, a tab and the value
     Watch {
-        /// [default: all]
+        /// [default: all, unless there is a --match]
         topic: Vec<OsString>,
+        /// The topics that match, where * is any text; repeatable
+        #[arg(long = "match", value_name = "PATTERN")]
+        patterns: Vec<String>,
         /// Exit after so many lines
         #[arg(long, value_name = "N")]
         count: Option<u64>,
@@ -116,19 +122,26 @@ pub(crate) fn run(
             if json { output.json(&Json::new(&update)?) } else { output.payload(value(&update)?) }?;
             output.flush()
         }
-        Command::List { json } => list(&builder.all_topics().start()?, patience, json),
-        Command::Watch { topic, count, json } => {
-            let builder = if topic.is_empty() {
-                builder.all_topics()
-            } else {
-                topic.iter().map(|topic| topic.as_bytes()).fold(builder, ClientBuilder::topic)
-            };
+        Command::List { patterns, json } => {
+            list(&subscribe(builder, &[], &patterns).start()?, patience, json)
+        }
+        Command::Watch { topic, patterns, count, json } => {
+            let builder = subscribe(builder, &topic, &patterns);
             let (client, mut output) = (builder.start()?, Output::new());
             let watched = watch(&client, &domain, &mut output, (count, timeout), json);
             output.flush()?;
             if count.is_some() { watched } else { stop::accept(watched) }
         }
     }
+}
+
+/// With no topic and no pattern, subscribes to all topics.
+fn subscribe(builder: ClientBuilder, topics: &[OsString], patterns: &[String]) -> ClientBuilder {
+    if topics.is_empty() && patterns.is_empty() {
+        return builder.all_topics();
+    }
+    let builder = topics.iter().map(|topic| topic.as_bytes()).fold(builder, ClientBuilder::topic);
+    patterns.iter().map(String::as_str).fold(builder, ClientBuilder::matching)
 }
 
 fn list(client: &Client, patience: Duration, is_json: bool) -> Result<()> {

@@ -81,7 +81,7 @@ pub const MAX_WAITING_REQUESTS: usize = 4096;
 /// The longest filter of a subscription, in bytes.
 pub const MAX_FILTER_BYTES: usize = 4096;
 
-/// The most patterns that one worker may subscribe to.
+/// The most patterns that one worker, or one state client, may subscribe to.
 pub const MAX_PATTERNS: usize = 1024;
 
 /// What one worker's patterns may take together, with their filters and other options.
@@ -111,6 +111,9 @@ pub const MAX_VALUE_BYTES: usize = 8 << 20;
 
 /// The most topics that a state client may subscribe to by name.
 pub const MAX_NAMED_TOPICS: usize = 1 << 16;
+
+/// The longest pattern for topics, in bytes.
+pub const MAX_TOPIC_PATTERN_BYTES: usize = 1024;
 
 /// The most brokers of a state client, and the most peers that a broker may be given.
 pub const MAX_BROKERS: usize = 64;

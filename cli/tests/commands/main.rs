@@ -12,6 +12,7 @@ mod recording;
 mod reports;
 mod shell;
 mod signals;
+mod state;
 mod types;
 
 use std::io::{BufRead, BufReader, Read, Write};

@@ -39,7 +39,15 @@ pub(super) enum Frame {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Topics {
     All,
-    Named(Vec<ByteBuf>),
+    /// The topics that are named, and those that match any of the [patterns](crate::Pattern).
+    Chosen {
+        named: Vec<ByteBuf>,
+        patterns: Vec<String>,
+    },
+}
+
+impl Topics {
+    pub(super) const NONE: Self = Self::Chosen { named: Vec::new(), patterns: Vec::new() };
 }
 
 /// A frame that carries no write. It travels as CBOR, so the names here are part of the format.

@@ -10,6 +10,7 @@ use crate::*;
 
 mod clocks;
 mod descriptor;
+mod patterns;
 mod typed;
 
 /// Its argument is its name, and then its peers.

@@ -1,6 +1,7 @@
 //! A broker as an actor: it gives messages and the time to the [`Hub`], and sends the hub's frames.
 
 mod hub;
+mod interest;
 mod notifier;
 mod subscriber;
 mod subscribers;

@@ -5,8 +5,7 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashSet;
-
+use super::interest::Interest;
 use super::{ClientId, Outgoing};
 use crate::state::frame::{Batch, Command, Frame, Purpose};
 use crate::state::replica::Replica;
@@ -23,34 +22,6 @@ const SNAPSHOT_BATCH_BYTES: usize = 32 << 10;
 /// A subscriber whose backlog of blobs passes both of these has fallen behind.
 const MOST_BLOBS: usize = 32;
 const MOST_BLOB_BYTES: usize = 256 << 20;
-
-/// Which topics a subscriber wants.
-#[derive(Default)]
-pub(super) enum Interest {
-    #[default]
-    Unsubscribed,
-    All,
-    Named(HashSet<Box<[u8]>>),
-}
-
-impl Interest {
-    pub(super) fn is_empty(&self) -> bool {
-        match self {
-            Self::Unsubscribed => true,
-            Self::All => false,
-            Self::Named(topics) => topics.is_empty(),
-        }
-    }
-
-    #[inline]
-    fn includes(&self, topic: &[u8]) -> bool {
-        match self {
-            Self::Unsubscribed => false,
-            Self::All => true,
-            Self::Named(topics) => topics.contains(topic),
-        }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Subscriber {
@@ -76,7 +47,7 @@ struct Snapshot {
     revision: u64,
     /// The first slot that is yet to be looked at.
     cursor: usize,
-    /// For a subscriber to named topics: their remaining slots, highest first.
+    /// For a subscriber to chosen topics: their remaining slots, highest first.
     slots: Option<Vec<usize>>,
     batch: Batch,
 }
@@ -219,16 +190,10 @@ impl Subscriber {
     ) {
         let table = &replica.table;
         self.end_snapshot(id, outgoing);
-        let slots = if let Interest::Named(topics) = &self.interest {
-            let mut slots: Vec<_> = topics.iter().filter_map(|topic| table.slot(topic)).collect();
-            slots.sort_unstable_by(|one, other| other.cmp(one));
-            Some(slots)
-        } else {
-            None
-        };
+        let slots = self.interest.slots(table);
         let topics = slots.as_ref().map_or(table.entries.len(), Vec::len) as u64;
         // A subscriber to named topics has too few tombstones to forget any itself.
-        let needs_seen = slots.is_none() || table.forgotten_clock > 0;
+        let needs_seen = !matches!(self.interest, Interest::Named(_)) || table.forgotten_clock > 0;
         let seen = if needs_seen { replica.seen() } else { Seen::default() };
         outgoing.push((id, Command::SyncBegin { number, topics, seen }.into()));
         let revision = table.revision;

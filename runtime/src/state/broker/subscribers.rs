@@ -1,10 +1,10 @@
 //! All of a broker's subscribers, and which of them gets each write.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::subscriber::{Interest, Subscriber};
+use super::interest::Interest;
+use super::subscriber::Subscriber;
 use super::{ClientId, Outgoing};
-use crate::limits::MAX_NAMED_TOPICS;
 use crate::state::frame::{Command, Purpose, Topics};
 use crate::state::replica::Replica;
 use crate::state::table::Table;
@@ -17,6 +17,8 @@ pub(super) struct Subscribers {
     to_all: Vec<ClientId>,
     /// The subscribers to each named topic.
     by_topic: HashMap<Box<[u8]>, Vec<ClientId>>,
+    /// The subscribers with a pattern. They are in neither of the above.
+    with_patterns: Vec<ClientId>,
     /// The subscribers with a snapshot under way.
     syncing: Vec<ClientId>,
     /// The subscribers with updates to send at the next flush.
@@ -37,21 +39,17 @@ impl Subscribers {
     /// Subscribes a client, in place of any earlier subscription.
     pub(super) fn subscribe(&mut self, id: ClientId, topics: Topics, is_peer: bool) {
         self.unsubscribe(id);
-        let interest = match topics {
-            Topics::All => {
-                self.to_all.push(id);
-                Interest::All
-            }
-            Topics::Named(topics) => {
-                let topics = topics.into_iter().take(MAX_NAMED_TOPICS);
-                let topics: HashSet<Box<[u8]>> =
-                    topics.map(|topic| topic.into_vec().into()).collect();
-                for topic in &topics {
+        let interest = Interest::new(topics);
+        match &interest {
+            Interest::All => self.to_all.push(id),
+            Interest::Named(topics) => {
+                for topic in topics {
                     self.by_topic.entry(topic.clone()).or_default().push(id);
                 }
-                Interest::Named(topics)
             }
-        };
+            Interest::Matching { .. } => self.with_patterns.push(id),
+            Interest::Unsubscribed => {}
+        }
         if self.by_id.len() <= id {
             self.by_id.resize_with(id + 1, || None);
         }
@@ -76,6 +74,7 @@ impl Subscribers {
             }
         }
         self.to_all.retain(|&other| other != id);
+        self.with_patterns.retain(|&other| other != id);
         self.syncing.retain(|&other| other != id);
     }
 
@@ -172,10 +171,13 @@ impl Subscribers {
         source: ClientId,
         outgoing: &mut Outgoing,
     ) {
-        let to_any_topic;
+        let listed;
         let (to_all, by_name) = if purpose == Purpose::Gap {
-            to_any_topic = self.to_any_topic();
-            (&to_any_topic, None)
+            listed = self.to_any_topic();
+            (&listed, None)
+        } else if !self.with_patterns.is_empty() {
+            listed = self.to_all_or_matching(write.topic());
+            (&listed, self.by_topic.get(write.topic()))
         } else if self.by_topic.is_empty() {
             (&self.to_all, None)
         } else {
@@ -209,6 +211,16 @@ impl Subscribers {
         for id in (0..self.by_id.len()).filter(|&id| self.by_id[id].is_some()) {
             outgoing.push((id, command.clone().into()));
         }
+    }
+
+    /// The subscribers to all topics, and those with a pattern that want this topic.
+    #[inline(never)]
+    fn to_all_or_matching(&self, topic: &[u8]) -> Vec<ClientId> {
+        let wants_it = |&id: &ClientId| {
+            self.by_id[id].as_ref().is_some_and(|subscriber| subscriber.interest.includes(topic))
+        };
+        let matching = self.with_patterns.iter().copied().filter(wants_it);
+        self.to_all.iter().copied().chain(matching).collect()
     }
 
     /// The subscribers that want at least one topic.

@@ -6,11 +6,11 @@ use serde_bytes::ByteBuf;
 
 use super::Client;
 use super::tracker::Options;
-use crate::limits::{MAX_BROKERS, MAX_NAMED_TOPICS};
+use crate::limits::{MAX_BROKERS, MAX_NAMED_TOPICS, MAX_PATTERNS, MAX_TOPIC_PATTERN_BYTES};
 use crate::state::frame::Topics;
 use crate::state::write::check_topic;
 use crate::types::wait::CENTURY;
-use crate::{Domain, Error, Result};
+use crate::{Domain, Error, Pattern, Result};
 
 /// The least that a probe interval or a timeout can be.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
@@ -33,7 +33,7 @@ pub struct ClientBuilder {
 impl ClientBuilder {
     pub(super) fn new() -> Self {
         let options = Options {
-            topics: Topics::Named(Vec::new()),
+            topics: Topics::NONE,
             probe_interval: Duration::from_secs(1),
             timeout: Duration::from_secs(3),
             sync_retries: 1,
@@ -55,8 +55,17 @@ impl ClientBuilder {
 
     /// Subscribes to one more topic. A client with none only writes and gets.
     pub fn topic(mut self, topic: impl AsRef<[u8]>) -> Self {
-        if let Topics::Named(topics) = &mut self.options.topics {
-            topics.push(ByteBuf::from(topic.as_ref()));
+        if let Topics::Chosen { named, .. } = &mut self.options.topics {
+            named.push(ByteBuf::from(topic.as_ref()));
+        }
+        self
+    }
+
+    /// Subscribes to the topics that match a pattern too, whenever they appear. The brokers do the matching. A star
+    /// also stands for bytes that are not UTF-8.
+    pub fn matching(mut self, pattern: impl Into<Pattern>) -> Self {
+        if let Topics::Chosen { patterns, .. } = &mut self.options.topics {
+            patterns.push(pattern.into().as_str().into());
         }
         self
     }
@@ -109,10 +118,14 @@ impl ClientBuilder {
     pub(super) fn into_settings(self) -> Result<Settings> {
         let Self { mut brokers, options, .. } = self;
         Error::check_limit("brokers", brokers.len(), MAX_BROKERS)?;
-        if let Topics::Named(topics) = &options.topics {
-            Error::check_limit("named topics", topics.len(), MAX_NAMED_TOPICS)?;
-            for topic in topics {
+        if let Topics::Chosen { named, patterns } = &options.topics {
+            Error::check_limit("named topics", named.len(), MAX_NAMED_TOPICS)?;
+            for topic in named {
                 check_topic(topic)?;
+            }
+            Error::check_limit("patterns", patterns.len(), MAX_PATTERNS)?;
+            for pattern in patterns {
+                Error::check_limit("bytes of pattern", pattern.len(), MAX_TOPIC_PATTERN_BYTES)?;
             }
         }
         if brokers.is_empty() {

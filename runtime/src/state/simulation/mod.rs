@@ -180,9 +180,14 @@ impl World {
     fn new_client(&mut self, index: usize) -> Client {
         let (node, writer) = self.next_node();
         let topics: Vec<_> = (0..TOPICS).filter(|topic| topic % 3 == 0).collect();
-        let named = Topics::Named(topics.iter().map(|&topic| vec![topic].into()).collect());
+        // In half of all runs, some of these topics are asked for by pattern.
+        let (named, matched) = topics.split_at(if writer.0[0] % 2 == 0 { 2 } else { topics.len() });
+        let chosen = Topics::Chosen {
+            named: named.iter().map(|&topic| vec![topic].into()).collect(),
+            patterns: matched.iter().map(|&topic| format!("{}*", char::from(topic))).collect(),
+        };
         let options = Options {
-            topics: if index < 3 { Topics::All } else { named },
+            topics: if index < 3 { Topics::All } else { chosen },
             probe_interval: 100 * STEP,
             timeout: 1000 * STEP,
             sync_retries: 1,

@@ -318,7 +318,7 @@ impl Tracker {
                 self.outgoing.push((number, hello.into()));
             }
             Stage::Open => {
-                let has_topics = self.options.topics != Topics::Named(Vec::new());
+                let has_topics = self.options.topics != Topics::NONE;
                 if !self.options.auto_sync || !has_topics {
                     broker.subscription.stage = Stage::Current;
                 } else if self.sync.is_none() && !broker.is_silent {
