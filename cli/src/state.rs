@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nearwire::limits::MAX_VALUE_BYTES;
 use nearwire::state::{Client, ClientBuilder, Event, Kind, Update};
@@ -43,6 +43,12 @@ enum Command {
         /// The value [default: standard input]
         #[arg(allow_negative_numbers = true)]
         text: Option<OsString>,
+        /// Fail, and change nothing, unless the value is OLD. Every broker must answer
+        #[arg(long = "if", value_name = "OLD", allow_negative_numbers = true)]
+        expected: Option<OsString>,
+        /// Fail, and change nothing, if the topic has a value. Every broker must answer
+        #[arg(long, conflicts_with = "expected")]
+        if_absent: bool,
         #[command(flatten)]
         declared: TypeFlags,
     },
@@ -102,7 +108,7 @@ pub(crate) fn run(
         Client::builder().domain(&domain).timeout((patience / 2).min(Duration::from_secs(3)));
     let builder = broker.into_iter().fold(builder, ClientBuilder::broker);
     match command {
-        Command::Set { topic, text, declared } => {
+        Command::Set { topic, text, expected, if_absent, declared } => {
             let declared = declared.read()?;
             let value = match text {
                 Some(text) => text.as_bytes().into(),
@@ -110,7 +116,16 @@ pub(crate) fn run(
                     .context("cannot set a topic to the input")?,
             };
             let value = declared.iter().fold((&value).into(), nearwire::state::Value::payload_type);
-            Ok(builder.start()?.set(topic.as_bytes(), value, patience)?)
+            let client = builder.start()?;
+            if expected.is_none() && !if_absent {
+                return Ok(client.set(topic.as_bytes(), value, patience)?);
+            }
+            let old = expected.as_ref().map(|old| old.as_bytes());
+            match (client.compare_and_set(topic.as_bytes(), old, value, patience)?, &expected) {
+                (true, _) => Ok(()),
+                (false, Some(old)) => bail!("not set: the value of {topic:?} is not {old:?}"),
+                (false, None) => bail!("not set: the topic {topic:?} has a value"),
+            }
         }
         Command::Delete { topic } => Ok(builder.start()?.delete(topic.as_bytes(), patience)?),
         Command::Get { topic, json } => {

@@ -56,7 +56,7 @@ impl Update {
         Ok(bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()]))
     }
 
-    /// The client that wrote it.
+    /// The client that wrote it or, for a compare-and-set, the broker that was asked.
     #[inline]
     pub fn writer(&self) -> Uuid {
         self.write.view().version().writer

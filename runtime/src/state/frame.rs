@@ -21,6 +21,7 @@ pub(super) const WRITES_ACTION: &str = "nearwire.join.state.2";
 // The flags. A positive flag marks a `Frame::Value`, and is the number of the request that it answers.
 const BATCH: i64 = 0;
 const COMMAND: i64 = -1;
+const PROPOSAL: i64 = -2;
 
 #[derive(Clone, Debug)]
 pub(super) enum Frame {
@@ -28,12 +29,52 @@ pub(super) enum Frame {
     Writes(Batch),
     /// From a broker to a subscriber, which acknowledges the frame.
     Updates(Batch),
-    /// The answer to a [`Command::Get`]. The write may be a tombstone.
+    /// The answer to a [`Command::Get`], or part of that to a [`Command::Lock`]. The write may be a tombstone.
     Value {
         request: u64,
         write: Option<Box<Write>>,
     },
     Command(Box<Command>),
+    /// From a client to one broker, which answers with [`Command::Decided`].
+    Proposal(Box<Proposal>),
+}
+
+/// A compare-and-set. It travels as the length of its terms (4 bytes), those as CBOR, and then the write.
+#[derive(Clone, Debug)]
+pub(super) struct Proposal {
+    pub(super) terms: Terms,
+    /// The broker gives the write its version.
+    pub(super) write: Write,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Terms {
+    pub(super) request: u64,
+    /// `None` if the topic must have no value.
+    pub(super) expected: Option<ByteBuf>,
+    /// All of the client's brokers.
+    pub(super) brokers: Vec<Uuid>,
+}
+
+/// What became of a [`Proposal`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Decision {
+    /// Every broker has the write, with this clock.
+    Written { clock: u64 },
+    /// The value was not the expected one, and nothing was written.
+    Differs,
+    /// The text says why, and whether anything may have been written.
+    Failed(String),
+}
+
+impl Decision {
+    pub(super) fn not_written(problem: &str) -> Self {
+        Self::Failed(format!("{problem}; nothing was written"))
+    }
+
+    pub(super) fn perhaps_written(problem: &str) -> Self {
+        Self::Failed(format!("{problem}; the write may have been made"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +131,16 @@ pub(super) enum Command {
     Confirmed { sequence: u64, lost_to: Option<u64> },
     /// The write would pass one of the broker's limits.
     Refused { sequence: u64, problem: String },
+    /// Answers a [`Frame::Proposal`].
+    Decided { request: u64, decision: Decision },
+    /// Asks a peer for a topic's lock. `brokers` are the sender and all its peers, in order. `disputed` is as in `Get`.
+    Lock { round: u64, topic: ByteBuf, disputed: Option<Version>, brokers: Vec<Uuid> },
+    /// Grants a lock. The topic's latest write has come just before, as a [`Frame::Value`] with the round's number.
+    Locked { round: u64, clock: u64 },
+    /// Refuses a lock.
+    NotLocked { round: u64, problem: String },
+    /// Gives a lock back, or stops waiting for it.
+    Unlock { round: u64, topic: ByteBuf },
 }
 
 impl From<Command> for Frame {
@@ -232,10 +283,16 @@ impl Frame {
             Self::Value { request, write } => {
                 packet.flag = *request as i64;
                 if let Some(write) = write {
-                    packet.payload.extend_from_slice(write.view().bytes());
-                    packet.blobs.extend(write.view().blob.cloned());
-                    packet.payload_type = write.view().payload_type.map(PayloadType::carrier);
+                    append_write(write.view(), packet);
                 }
+            }
+            Self::Proposal(proposal) => {
+                packet.flag = PROPOSAL;
+                let mut terms = Vec::new();
+                cbor::encode(&proposal.terms, &mut terms)?;
+                packet.payload.extend_from_slice(&(terms.len() as u32).to_le_bytes());
+                packet.payload.extend_from_slice(&terms);
+                append_write(proposal.write.view(), packet);
             }
             Self::Command(command) => {
                 cbor::encode(command, &mut packet.payload)?;
@@ -261,6 +318,11 @@ impl Frame {
             let types = declared.clone().map(from_start).into_iter().collect();
             Batch { bytes: payload.into(), blobs: blobs.into(), types }
         };
+        let write = |bytes: &[u8]| {
+            let copy = Vec::from(bytes);
+            let view = WriteView::check(&copy, blobs.first(), declared.as_ref());
+            view.map(WriteView::to_write).ok_or("its record is malformed")
+        };
         Ok(match (action, flag) {
             (WRITES_ACTION, BATCH) => Self::Writes(batch()),
             (ACTION, BATCH) => Self::Updates(batch()),
@@ -269,10 +331,17 @@ impl Frame {
                 Self::Value { request: flag as u64, write: None }
             }
             (ACTION, 1..) => {
-                let copy = Vec::from(payload);
-                let view = WriteView::check(&copy, blobs.first(), declared.as_ref())
-                    .ok_or("its record is malformed")?;
-                Self::Value { request: flag as u64, write: Some(Box::new(view.to_write())) }
+                Self::Value { request: flag as u64, write: Some(Box::new(write(payload)?)) }
+            }
+            (ACTION, PROPOSAL) => {
+                let (terms, rest) = payload
+                    .split_first_chunk()
+                    .and_then(|(&length, rest)| {
+                        rest.split_at_checked(u32::from_le_bytes(length) as usize)
+                    })
+                    .ok_or("it is cut short")?;
+                let proposal = Proposal { terms: cbor::decode(terms)?, write: write(rest)? };
+                Self::Proposal(Box::new(proposal))
             }
             _ => {
                 return Err(format!(
@@ -281,6 +350,12 @@ impl Frame {
             }
         })
     }
+}
+
+fn append_write(write: WriteView<'_>, packet: &mut Packet) {
+    packet.payload.extend_from_slice(write.bytes());
+    packet.blobs.extend(write.blob.cloned());
+    packet.payload_type = write.payload_type.map(PayloadType::carrier);
 }
 
 /// Reads what a client or a broker might send.

@@ -67,6 +67,13 @@ pub(super) enum Put {
     Full { limit: usize, unit: &'static str },
 }
 
+impl Put {
+    /// What a writer is told of [`Put::Full`].
+    pub(super) fn problem(limit: usize, unit: &str) -> String {
+        format!("the broker would pass its limit of {limit} {unit}")
+    }
+}
+
 impl Table {
     pub(super) fn new(limits: Limits) -> Self {
         Self {

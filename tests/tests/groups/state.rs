@@ -9,6 +9,7 @@ use nearwire::state::{Broker, Client, ClientBuilder, Event, Kind, Update};
 use crate::*;
 
 mod clocks;
+mod compare_and_set;
 mod descriptor;
 mod patterns;
 mod typed;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::notifier::Notifier;
+use super::rounds::Rounds;
 use super::timekeeper::Timekeeper;
 use super::{ClientId, NO_CLIENT, Outgoing};
 use crate::state::clock::Clock;
@@ -20,14 +21,15 @@ use crate::state::write::{Uuid, Version, Write};
 const PEER_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(in crate::state) struct Hub {
-    uuid: Uuid,
-    replica: Replica,
+    pub(super) uuid: Uuid,
+    pub(super) replica: Replica,
     /// This broker's subscription to each of its peers.
-    peers: BTreeMap<ClientId, Subscription>,
+    pub(super) peers: BTreeMap<ClientId, Subscription>,
     /// There until the broker has caught up from its peers.
     startup: Option<Startup>,
-    notifier: Notifier,
-    time: Timekeeper,
+    pub(super) notifier: Notifier,
+    pub(super) time: Timekeeper,
+    pub(super) rounds: Rounds,
 }
 
 #[derive(Default)]
@@ -56,6 +58,7 @@ impl Hub {
             startup: Some(Startup::default()),
             notifier: Notifier::new(backlog_bytes),
             time: Timekeeper::new(clock, now),
+            rounds: Rounds::default(),
         }
     }
 
@@ -72,7 +75,7 @@ impl Hub {
 
     /// Whether the hub needs a tick soon.
     pub(super) fn is_waiting(&self) -> bool {
-        !self.is_serving() || self.replica.is_holding() || !self.notifier.outgoing.is_empty()
+        !self.is_serving() || self.replica.is_holding() || !self.notifier.outgoing.is_empty() || !self.rounds.is_empty()
     }
 
     #[cfg(test)]
@@ -93,7 +96,7 @@ impl Hub {
 
     /// Has the clock catch up with all that the hub has seen, and reads it. `now` must not be stale, or the clock would
     /// gain time.
-    fn update_clock(&mut self, now: Instant) -> u64 {
+    pub(super) fn update_clock(&mut self, now: Instant) -> u64 {
         let must_tell = self.time.advance_to(self.replica.clock, now);
         let clock = self.time.read(now);
         if must_tell {
@@ -134,6 +137,7 @@ impl Hub {
         self.notifier.forget(client);
         self.time.forget(client);
         self.replica.rename_source(client, NO_CLIENT);
+        self.leave_rounds(client, now);
         if let Some(startup) = &mut self.startup {
             startup.postponed.retain(|(sender, _)| *sender != client);
         }
@@ -151,6 +155,7 @@ impl Hub {
     pub(in crate::state) fn tick(&mut self, now: Instant) {
         self.replica.tick(now, &mut |table, taken| self.notifier.notify(table, taken));
         self.update_clock(now);
+        self.expire_rounds(now);
         self.advance_startup(now);
     }
 
@@ -170,14 +175,17 @@ impl Hub {
         }
     }
 
-    /// Whether a hub that is starting cannot answer this command yet.
-    fn must_postpone(&self, client: ClientId, command: &Command) -> bool {
+    /// Whether a hub that is starting cannot answer this frame yet.
+    fn must_postpone(&self, client: ClientId, frame: &Frame) -> bool {
+        let Frame::Command(command) = frame else {
+            return matches!(frame, Frame::Proposal(_));
+        };
         let is_other_snapshot = |(&peer, subscription): (&ClientId, &Subscription)| {
             peer != client && matches!(subscription.stage, Stage::Syncing(_))
         };
         // Peers that start together must not wait for each other. Waiting for a snapshot that has
         // begun is safe, because that ends whatever this hub does.
-        match command {
+        match **command {
             Command::Hello { is_peer: true, .. } | Command::Tolerance { .. } => false,
             Command::Sync { .. } if self.peers.iter().any(is_other_snapshot) => true,
             _ => !self.peers.contains_key(&client),
@@ -187,8 +195,7 @@ impl Hub {
     /// For a command, `now` must have been read after the command came.
     pub(in crate::state) fn handle(&mut self, client: ClientId, frame: Frame, now: Instant) {
         self.time.note_frame(now);
-        let must_postpone = !self.is_serving()
-            && matches!(&frame, Frame::Command(command) if self.must_postpone(client, command));
+        let must_postpone = !self.is_serving() && self.must_postpone(client, &frame);
         if must_postpone && let Some(startup) = &mut self.startup {
             startup.postponed.push((client, frame));
             if self.peers.contains_key(&client) {
@@ -206,7 +213,11 @@ impl Hub {
                 self.replica.table.keeps_replaced = self.notifier.subscribers.is_any_syncing();
                 self.replica.table.replaced = None;
             }
-            Frame::Value { .. } => {}
+            Frame::Proposal(proposal) => self.start_round(client, proposal, now),
+            Frame::Value { request, write: Some(write) } => {
+                self.take_peer_value(client, request, *write)
+            }
+            Frame::Value { write: None, .. } => {}
         }
     }
 
@@ -280,14 +291,18 @@ impl Hub {
                 subscribers.start_snapshot(client, number, &self.replica, outgoing)
             }
             Command::Get { request, topic, disputed } => {
-                let write = match disputed.filter(|&value| self.replica.is_deleted(&topic, value)) {
-                    Some(value) => Some(Write::tombstone_for(&topic, value)),
-                    None => table.get(&topic).map(|write| write.to_write()),
-                };
-                let write = write.map(Box::new);
-                outgoing.push((client, Frame::Value { request, write }));
+                let write = self.latest(&topic, disputed).map(Box::new);
+                self.notifier.outgoing.push((client, Frame::Value { request, write }));
             }
             answer => self.handle_peer_answer(client, answer, now),
+        }
+    }
+
+    /// A topic's latest write, as [`Command::Get`] asks for it.
+    pub(super) fn latest(&self, topic: &[u8], disputed: Option<Version>) -> Option<Write> {
+        match disputed.filter(|&value| self.replica.is_deleted(topic, value)) {
+            Some(value) => Some(Write::tombstone_for(topic, value)),
+            None => self.replica.table.get(topic).map(|write| write.to_write()),
         }
     }
 
@@ -305,7 +320,7 @@ impl Hub {
         }
     }
 
-    /// Handles what a peer says about this broker's subscription to it.
+    /// Handles what a peer says about this broker's subscription to it, or about a round.
     fn handle_peer_answer(&mut self, peer: ClientId, answer: Command, now: Instant) {
         let Some(subscription) = self.peers.get_mut(&peer) else {
             return;
@@ -337,7 +352,7 @@ impl Hub {
                 subscription.stage = Stage::Closed;
                 self.connect(peer, now);
             }
-            _ => {}
+            other => self.handle_round_command(peer, other, now),
         }
     }
 

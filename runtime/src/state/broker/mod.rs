@@ -2,7 +2,10 @@
 
 mod hub;
 mod interest;
+mod locks;
 mod notifier;
+mod peer_list;
+mod rounds;
 mod subscriber;
 mod subscribers;
 mod timekeeper;
@@ -14,6 +17,7 @@ use foldhash::HashMap;
 use slab::Slab;
 
 pub(super) use self::hub::Hub;
+use self::peer_list::{NamedPeer, PeerList};
 use super::clock::Clock;
 use super::frame::{Command, Frame};
 use super::table::Limits;
@@ -53,18 +57,11 @@ type Outgoing = Vec<(ClientId, Frame)>;
 pub struct Broker {
     limits: Limits,
     backlog_bytes: usize,
-    peers: Vec<PeerBroker>,
+    peers: PeerList,
     /// Always there from `init` until the broker first serves.
     on_ready: Option<Box<dyn FnOnce() + Send>>,
     /// There from `init` on.
     running: Option<Running>,
-}
-
-#[derive(Debug)]
-struct PeerBroker {
-    address: String,
-    /// Nothing while the peer is missing, and [`NO_CLIENT`] if the address is this broker's own.
-    id: Option<ClientId>,
 }
 
 struct Running {
@@ -104,13 +101,13 @@ impl Broker {
     /// A broker with no peer.
     pub fn new() -> Self {
         let limits = Limits { topics: 1 << 22, bytes: 1 << 30 };
-        Self { limits, backlog_bytes: 32 << 20, peers: Vec::new(), on_ready: None, running: None }
+        Self { limits, backlog_bytes: 32 << 20, peers: PeerList::default(), on_ready: None, running: None }
     }
 
     /// Adds a broker to replicate with, both ways. This one serves only once it has caught up from
     /// the peers that answer. It keeps looking for those that are missing.
     pub fn peer(mut self, address: impl Into<String>) -> Self {
-        self.peers.push(PeerBroker { address: address.into(), id: None });
+        self.peers.named.push(NamedPeer { address: address.into(), id: None });
         self
     }
 
@@ -142,13 +139,17 @@ impl Broker {
     fn find_peers(&mut self, cx: &mut Context<Self>) -> Outcome {
         let running = self.running.as_mut().expect(STARTED);
         let is_starting = self.on_ready.is_some();
-        for peer in self.peers.iter_mut().filter(|peer| peer.id.is_none()) {
+        for number in 0..self.peers.named.len() {
+            let peer = &mut self.peers.named[number];
+            if peer.id.is_some() {
+                continue;
+            }
             match cx.domain().find(&peer.address) {
                 // All brokers may be given the same list of peers.
                 Ok(found) if found == *cx.reference() => peer.id = Some(NO_CLIENT),
                 Ok(found) => {
                     let id = running.find_or_add_client(&found, cx);
-                    peer.id = Some(id);
+                    self.peers.mark_found(number, id, &found);
                     running.hub.connect(id, running.now);
                 }
                 Err(error @ (Error::InvalidName { .. } | Error::Version { .. })) if is_starting => {
@@ -157,6 +158,17 @@ impl Broker {
                 Err(_) => {}
             }
         }
+        running.hub.set_peer_problem(self.peers.problem());
+        Ok(())
+    }
+
+    /// Takes note of the sender of a peer's `Hello`, which may come before this broker has found that peer.
+    #[cold]
+    fn meet_peer(&mut self, peer: ClientId, cx: &mut Context<Self>) -> Outcome {
+        self.find_peers(cx)?;
+        let running = self.running.as_mut().expect(STARTED);
+        self.peers.meet(peer, &running.clients[peer]);
+        running.hub.set_peer_problem(self.peers.problem());
         Ok(())
     }
 
@@ -169,7 +181,7 @@ impl Broker {
         {
             on_ready();
         }
-        let is_peer_missing = self.peers.iter().any(|peer| peer.id.is_none());
+        let is_peer_missing = self.peers.first_missing().is_some();
         if let Some(delay) = running.next_tick_delay(is_peer_missing) {
             running.tick_delay = delay;
             running.is_tick_set = true;
@@ -264,7 +276,7 @@ impl Actor for Broker {
     type Message = BrokerMessage;
 
     fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
-        Error::check_limit("peers", self.peers.len(), MAX_BROKERS)?;
+        Error::check_limit("peers", self.peers.named.len(), MAX_BROKERS)?;
         let now = Instant::now();
         let hub = Hub::new(
             Uuid::random(),
@@ -300,9 +312,15 @@ impl Actor for Broker {
             Some(&client) => client,
             None => running.find_or_add_client(&sender.clone(), cx),
         };
-        if running.unflushed == 0 || matches!(frame, Frame::Command(_)) {
+        if running.unflushed == 0 || matches!(frame, Frame::Command(_) | Frame::Proposal(_)) {
             running.now = Instant::now();
         }
+        if let Frame::Command(command) = &frame
+            && let Command::Hello { is_peer: true, .. } = **command
+        {
+            self.meet_peer(client, cx)?;
+        }
+        let running = self.running.as_mut().expect(STARTED);
         running.hub.handle(client, frame, running.now);
         running.unflushed += 1;
         if running.unflushed == MESSAGES_PER_FLUSH || cx.is_idle() {
@@ -318,10 +336,9 @@ impl Actor for Broker {
         let running = self.running.as_mut().expect(STARTED);
         if let Some(client) = running.ids.remove(&worker) {
             running.clients.remove(client);
+            self.peers.mark_gone(client);
+            running.hub.set_peer_problem(self.peers.problem());
             running.hub.disconnect(client, Instant::now());
-            for peer in self.peers.iter_mut().filter(|peer| peer.id == Some(client)) {
-                peer.id = None;
-            }
         }
         running.flush();
         self.finish_turn(cx);
@@ -350,7 +367,7 @@ impl Default for Broker {
 impl fmt::Debug for Broker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Broker")
-            .field("peers", &self.peers)
+            .field("peers", &self.peers.named)
             .field("limits", &self.limits)
             .finish_non_exhaustive()
     }

@@ -88,7 +88,7 @@ impl Notifier {
             self.unconfirmed.remove(&(writer, sequence))
         };
         if let Put::Full { limit, unit } = taken.put {
-            let problem = format!("the broker would pass its limit of {limit} {unit}");
+            let problem = Put::problem(limit, unit);
             self.send(
                 waiting.unwrap_or(taken.offer.source),
                 Command::Refused { sequence, problem },

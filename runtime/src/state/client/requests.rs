@@ -1,4 +1,4 @@
-//! Gets and confirmed writes, until each broker that can be reached has answered.
+//! Gets, confirmed writes and proposals, until each broker that can be reached has answered.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -9,8 +9,10 @@ use crate::state::Update;
 pub(in crate::state) enum Request {
     /// A confirmed write, by its sequence number.
     Write(u64),
-    /// A get, by its number among the session's gets.
+    /// A get, by its number among the session's gets and proposals.
     Get(u64),
+    /// A compare-and-set, by its number among the same.
+    Proposal(u64),
 }
 
 #[derive(Debug)]
@@ -23,6 +25,10 @@ pub(in crate::state) enum Answer {
     Value(Option<Update>),
     /// One broker has this value, and another has nothing, perhaps because it has forgotten the deletion.
     Disputed(Update),
+    /// Whether a compare-and-set has written its value.
+    Decided {
+        is_written: bool,
+    },
     Refused {
         broker: usize,
         problem: String,

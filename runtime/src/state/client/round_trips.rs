@@ -1,4 +1,4 @@
-//! A client's operations that wait for the brokers' answers: `set`, `delete` and `get`.
+//! A client's operations that wait for the brokers' answers: `set`, `delete`, `compare_and_set` and `get`.
 
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -9,7 +9,8 @@ use super::dispatch::no_room_error;
 use super::outboxes::WriteOutcome;
 use super::requests::Answer;
 use super::{Client, Pending};
-use crate::Result;
+use crate::limits::MAX_VALUE_BYTES;
+use crate::{Error, Result};
 use crate::state::Update;
 use crate::state::write::{Kind, Value, Write, check_topic};
 use crate::types::wait::after;
@@ -57,6 +58,52 @@ impl Client {
     pub fn delete_async(&self, topic: impl AsRef<[u8]>, timeout: Duration) -> Pending<()> {
         let write = Write::unversioned(Kind::Delete, topic.as_ref(), Value::default());
         Pending::new(self.clone().write_until_confirmed(write, timeout))
+    }
+
+    /// Writes a topic's state if its value is the `expected` bytes or, for `None`, if it has no value. Returns true once
+    /// every broker has the write, and false if the value was another and nothing was written.
+    ///
+    /// All brokers decide together, so two calls that conflict never both succeed. It fails unless all of the client's
+    /// brokers and all their peers answer, and each names all the others as [peers](crate::state::Broker::peer). After
+    /// [`Error::TimedOut`] or [`Error::Unanswered`] the write may have been made, and [`Error::Refused`] says whether.
+    ///
+    /// The write's [writer](Update::writer) is the broker that was asked.
+    pub fn compare_and_set<'v>(
+        &self,
+        topic: impl AsRef<[u8]>,
+        expected: Option<&[u8]>,
+        value: impl Into<Value<'v>>,
+        timeout: Duration,
+    ) -> Result<bool> {
+        wait(self.compare_and_set_async(topic, expected, value, timeout))
+    }
+
+    /// As [`compare_and_set`](Self::compare_and_set), without holding the thread.
+    ///
+    /// # Cancelling
+    ///
+    /// The write may have been made.
+    pub fn compare_and_set_async<'v>(
+        &self,
+        topic: impl AsRef<[u8]>,
+        expected: Option<&[u8]>,
+        value: impl Into<Value<'v>>,
+        timeout: Duration,
+    ) -> Pending<bool> {
+        let client = self.clone();
+        let write = Write::unversioned(Kind::State, topic.as_ref(), value.into());
+        let expected_bytes = expected.map_or(0, <[u8]>::len);
+        let expected = Error::check_limit("bytes of value", expected_bytes, MAX_VALUE_BYTES)
+            .map(|()| expected.map(ByteBuf::from));
+        Pending::new(async move {
+            let session = client.session()?;
+            let (write, expected, deadline) = (write?, expected?, after(timeout));
+            let propose = || session.propose(&write, &expected, deadline);
+            match client.retry_until_room(propose).await?.await? {
+                Answer::Decided { is_written } => Ok(is_written),
+                failure => Err(session.error_for(failure)),
+            }
+        })
     }
 
     /// Asks each broker that answers for a topic's value, and gives the latest. It need not subscribe.

@@ -3,6 +3,7 @@
 
 mod absences;
 mod clocks;
+mod counters;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -56,6 +57,8 @@ struct Client {
     /// Every write that came as an update.
     updates: Vec<(Uuid, u64)>,
     is_syncing: bool,
+    /// The answers to its proposals, by request.
+    decisions: Vec<(u64, Answer)>,
 }
 
 struct World {
@@ -172,6 +175,7 @@ impl World {
         for &peer in peers.iter() {
             hub.connect(peer, self.now);
         }
+        hub.set_peer_problem(peer_problem(&peers));
         hub.begin(self.now);
         self.last_start = self.now;
         self.brokers[index] = Some(Broker { node, hub, peers });
@@ -204,6 +208,7 @@ impl World {
             heard: BTreeMap::new(),
             updates: Vec::new(),
             is_syncing: false,
+            decisions: Vec::new(),
         }
     }
 
@@ -315,6 +320,7 @@ impl World {
                         Some(frame) => hub.handle(from, frame, now),
                         None => {
                             peers.retain(|&peer| peer != from);
+                            hub.set_peer_problem(peer_problem(peers));
                             hub.disconnect(from, now);
                         }
                     }
@@ -354,6 +360,7 @@ impl World {
                 if !peers.contains(&peer) {
                     peers.push(peer);
                     hub.connect(peer, now);
+                    hub.set_peer_problem(peer_problem(peers));
                 }
             }
             hub.tick(now);
@@ -388,8 +395,12 @@ impl World {
                 client.check_event(event, now);
             }
             for (request, answer) in client.tracker.requests.done.drain(..) {
-                if let (Request::Write(sequence), Answer::Confirmed { .. }) = (request, answer) {
-                    self.confirmed.extend(client.unconfirmed.remove(&sequence));
+                match (request, answer) {
+                    (Request::Write(sequence), Answer::Confirmed { .. }) => {
+                        self.confirmed.extend(client.unconfirmed.remove(&sequence));
+                    }
+                    (Request::Proposal(number), answer) => client.decisions.push((number, answer)),
+                    _ => {}
                 }
             }
         }
@@ -476,6 +487,11 @@ impl World {
             .filter(|write| write.view().has_value());
         live.map(|write| (write.view().topic()[0], id_of(write.view().version()))).collect()
     }
+}
+
+/// Each broker names all the others.
+fn peer_problem(peers: &[Node]) -> Option<String> {
+    (peers.len() < BROKERS - 1).then(|| "a peer is missing".into())
 }
 
 fn id_of(version: Version) -> WriteId {

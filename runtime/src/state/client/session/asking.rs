@@ -1,4 +1,4 @@
-//! How the user's threads send a get or a confirmed write, and wait for the answer.
+//! How the user's threads send a get, a confirmed write or a proposal, and wait for the answer.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use super::{BrokerStatus, Session, State};
 use crate::state::client::outboxes::WriteOutcome;
 use crate::state::client::requests::{Answer, Request};
 use crate::state::client::shared::Sending;
-use crate::state::frame::{Command, Frame, Purpose};
-use crate::state::write::{Draft, Version};
+use crate::state::frame::{Command, Frame, Proposal, Purpose, Terms};
+use crate::state::write::{Draft, Version, Write};
 use crate::{Error, Reason, Result};
 
 impl Session {
@@ -25,13 +25,13 @@ impl Session {
     ) -> Result<AnswerFuture> {
         let state = &mut *self.lock();
         self.find_brokers_locked(state)?;
-        state.last_get += 1;
+        state.last_request += 1;
         let awaited: Vec<_> = (0..state.brokers.len())
             .filter(|&number| state.brokers[number].is_connected())
             .collect();
-        let get = Frame::from(Command::Get { request: state.last_get, topic, disputed });
+        let get = Frame::from(Command::Get { request: state.last_request, topic, disputed });
         state.tracker.outgoing.extend(awaited.iter().map(|&number| (number, get.clone())));
-        Ok(self.add_request(state, Request::Get(state.last_get), awaited, deadline))
+        Ok(self.add_request(state, Request::Get(state.last_request), awaited, deadline))
     }
 
     /// Sends a write that brokers must confirm, with a clock past `clock_to_beat`. It does not wait for room.
@@ -63,6 +63,51 @@ impl Session {
             WriteOutcome::AwaitsClock => WriteOutcome::AwaitsClock,
             WriteOutcome::NoBroker => WriteOutcome::NoBroker,
         })
+    }
+
+    /// Asks the first broker for a compare-and-set. Sends nothing until each broker has answered the client, since the
+    /// first must check that the others are its peers.
+    pub(in crate::state::client) fn propose(
+        self: &Arc<Self>,
+        write: &Write,
+        expected: &Option<ByteBuf>,
+        deadline: Instant,
+    ) -> Result<Poll<AnswerFuture>> {
+        let state = &mut *self.lock();
+        self.find_brokers_locked(state)?;
+        let mut brokers = Vec::new();
+        let mut first = None;
+        for (number, status) in state.brokers.iter().enumerate() {
+            let BrokerStatus::Connected(broker) = status else {
+                self.check_named_twice(state, number)?;
+                continue;
+            };
+            match state.tracker.answering_uuid(number) {
+                Some(uuid) => brokers.push(uuid),
+                None if Instant::now() < deadline => return Ok(Poll::Pending),
+                None => {
+                    let worker = broker.clone();
+                    return Err(Error::TimedOut { awaited: "an answer from", worker });
+                }
+            }
+            first.get_or_insert(number);
+        }
+        let first = first.expect("a broker is connected");
+        state.last_request += 1;
+        let terms = Terms { request: state.last_request, expected: expected.clone(), brokers };
+        let proposal = Box::new(Proposal { terms, write: write.clone() });
+        state.tracker.outgoing.push((first, Frame::Proposal(proposal)));
+        let request = Request::Proposal(state.last_request);
+        Ok(Poll::Ready(self.add_request(state, request, vec![first], deadline)))
+    }
+
+    /// Fails unless the broker at an address is connected under another number.
+    fn check_named_twice(&self, state: &State, number: usize) -> Result<()> {
+        let found = self.domain.find(&self.addresses[number])?;
+        match state.number_of(&found) {
+            Some(_) => Ok(()),
+            None => Err(Error::Gone { to: found }),
+        }
     }
 
     fn add_request(
@@ -122,7 +167,7 @@ impl Session {
             Answer::TimedOut { broker } => {
                 Error::TimedOut { awaited: "an answer from", worker: reference(broker) }
             }
-            Answer::Confirmed { .. } | Answer::Value(_) | Answer::Disputed(_) => {
+            Answer::Confirmed { .. } | Answer::Value(_) | Answer::Disputed(_) | Answer::Decided { .. } => {
                 unreachable!("each request gets its own kind of answer")
             }
         }

@@ -45,8 +45,8 @@ struct State {
     brokers: Vec<BrokerStatus>,
     /// For each request that someone waits for: its answer, once there is one.
     answers: HashMap<Request, Option<Answer>>,
-    /// The number of the last get.
-    last_get: u64,
+    /// The number of the last get or proposal.
+    last_request: u64,
     is_stopped: bool,
     /// Whether the outboxes need attention soon: frames wait for room in the ring to a broker that answers,
     /// or the tracker has learned of a clock or of who is silent.
@@ -140,7 +140,7 @@ impl Session {
             tracker: Tracker::new(options, addresses.len(), clock),
             brokers: vec![BrokerStatus::Missing; addresses.len()],
             answers: HashMap::default(),
-            last_get: 0,
+            last_request: 0,
             is_stopped: false,
             must_flush: false,
             has_frames_for_silent: false,

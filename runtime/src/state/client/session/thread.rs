@@ -149,7 +149,7 @@ impl Session {
 
 impl State {
     /// The number of the connected broker that is this worker.
-    fn number_of(&self, worker: &Reference) -> Option<usize> {
+    pub(super) fn number_of(&self, worker: &Reference) -> Option<usize> {
         self.brokers.iter().position(
             |status| matches!(status, BrokerStatus::Connected(broker) if broker == worker),
         )

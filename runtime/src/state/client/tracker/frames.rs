@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Deferred, Tracker, is_silent};
 use crate::state::client::requests::{Answer, Request};
-use crate::state::frame::{Batch, Command, Frame};
+use crate::state::frame::{Batch, Command, Decision, Frame};
 use crate::state::replica::{OUT_OF_TURN, Taken};
 use crate::state::seen::SnapshotCheck;
 use crate::state::subscription::Stage;
@@ -40,7 +40,7 @@ impl Tracker {
                 self.add_answer(Request::Get(request), number, Answer::Value(value));
             }
             Frame::Command(command) => self.handle_command(number, *command, now),
-            Frame::Writes(_) => {}
+            Frame::Writes(_) | Frame::Proposal(_) => {}
         }
         self.advance(now);
     }
@@ -117,6 +117,18 @@ impl Tracker {
             }
             Command::Refused { sequence, problem } => {
                 self.handle_refusal(number, sequence, problem)
+            }
+            Command::Decided { request, decision } => {
+                let answer = match decision {
+                    Decision::Written { clock } => {
+                        // The client's later writes must win against this one.
+                        self.replica.clock = self.replica.clock.max(clock);
+                        Answer::Decided { is_written: true }
+                    }
+                    Decision::Differs => Answer::Decided { is_written: false },
+                    Decision::Failed(problem) => Answer::Refused { broker: number, problem },
+                };
+                self.add_answer(Request::Proposal(request), number, answer);
             }
             _ => {}
         }

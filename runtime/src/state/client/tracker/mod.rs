@@ -162,6 +162,12 @@ impl Tracker {
         is_silent(&self.brokers, number)
     }
 
+    /// The UUID of a broker, if that is connected and answers.
+    pub(in crate::state) fn answering_uuid(&self, number: usize) -> Option<Uuid> {
+        let broker = self.brokers[number].as_ref().filter(|broker| !broker.is_silent)?;
+        Some(broker.subscription.broker).filter(|&uuid| uuid != Uuid::default())
+    }
+
     pub(super) fn silent_count(&self) -> usize {
         (0..self.brokers.len()).filter(|&number| self.is_silent(number)).count()
     }
