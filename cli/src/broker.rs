@@ -1,5 +1,7 @@
 //! `nearwire broker`
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use nearwire::actor::System;
@@ -17,6 +19,10 @@ pub(crate) struct Arguments {
     /// A broker to catch up from before serving, and to replicate with both ways; repeatable
     #[arg(long, value_name = "ADDRESS")]
     peer: Vec<String>,
+
+    /// Keep state on disk in this folder, and confirm a write once it is there [default: in memory]
+    #[arg(long, value_name = "FOLDER")]
+    store: Option<PathBuf>,
 
     /// How many topics may have a value [default: 4194304]
     #[arg(long, value_name = "N")]
@@ -43,7 +49,12 @@ pub(crate) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     if let Some(bytes) = arguments.backlog {
         broker = broker.backlog_bytes(bytes.as_u64().try_into()?);
     }
-    let (what, place) = (format!("the broker {name:?}"), domain.clone());
+    let mut kept = "in memory".into();
+    if let Some(folder) = &arguments.store {
+        broker = broker.store(folder)?;
+        kept = format!("stored in {folder:?}");
+    }
+    let (what, place) = (format!("the broker {name:?}, with state {kept}"), domain.clone());
     let (system, mut watcher) =
         (System::builder().domain(&domain).threads(1).start()?, domain.unnamed().open()?);
     stop::stop_on_signal(watcher.stop_handle());

@@ -192,6 +192,7 @@ fn status_of(error: &Error) -> nw_status {
         Error::System { .. }
         | Error::OutOfDescriptors { .. }
         | Error::Rendezvous { .. }
+        | Error::Store { .. }
         | Error::Backing { .. } => NW_SYSTEM,
         _ => NW_FAILED,
     }

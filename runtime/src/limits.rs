@@ -112,6 +112,9 @@ pub const MAX_VALUE_BYTES: usize = 8 << 20;
 /// The most topics that a state client may subscribe to by name.
 pub const MAX_NAMED_TOPICS: usize = 1 << 16;
 
+/// The largest blob that a broker with a store takes as a value.
+pub const MAX_STORED_BLOB_BYTES: usize = 2 << 30;
+
 /// The longest pattern for topics, in bytes.
 pub const MAX_TOPIC_PATTERN_BYTES: usize = 1024;
 

@@ -252,6 +252,38 @@ fn brokers_on_two_hosts_serve_one_state_and_catch_up_after_an_outage() {
 }
 
 #[test]
+fn brokers_on_two_hosts_decide_together_and_neither_does_during_an_outage() {
+    let (a, b, wire) = Wire::pair("--unreachable-after 3s");
+    let _systems = [(&a, "one", "two"), (&b, "two", "one")].map(|(host, name, peer)| {
+        let system = System::builder().domain(&host.domain()).threads(1).start().unwrap();
+        let broker = Broker::new().peer(peer).store(host.stage.folder().join("store")).unwrap();
+        system.actor().name(name).spawn(broker).unwrap();
+        system
+    });
+    let [one, two] = [(&a, "one"), (&b, "two")].map(|(host, broker)| {
+        Client::builder().domain(&host.domain()).broker(broker).start().unwrap()
+    });
+    b.open_for("one");
+    let watcher = Client::builder().domain(&b.domain()).broker("one").matching("own*");
+    let watcher = watcher.start().unwrap();
+    let claim = |client: &Client, topic| client.compare_and_set(topic, None, "me", LONG);
+    eventually("the peers have met", || claim(&one, "met").is_ok());
+    assert!(claim(&one, "owner").unwrap());
+    assert!(!claim(&two, "owner").unwrap());
+    let mut events = std::iter::repeat_with(|| watcher.recv_timeout(LONG).unwrap());
+    assert_eq!(events.find_map(|event| event.update().cloned()).unwrap().topic(), b"owner");
+
+    wire.reset(true);
+    for client in [&one, &two] {
+        assert_says(claim(client, "later").unwrap_err(), &["nothing was written"]);
+    }
+    wire.reset(false);
+    eventually("the peers have met again", || claim(&two, "met").is_ok());
+    assert!(claim(&two, "later").unwrap());
+    assert!(!claim(&one, "later").unwrap());
+}
+
+#[test]
 fn alarms_cross_and_end_with_their_origin() {
     let (a, b) = pair();
     let mut watch = a.domain().watch_alarms().unwrap();

@@ -33,3 +33,51 @@ fn state_is_set_on_a_condition() {
     assert_eq!(run(&stage, &["state", "get", "n"], b"").text(), "2\n");
     broker.kill();
 }
+
+#[test]
+fn a_broker_says_where_its_state_is_and_a_store_outlasts_it() {
+    let stage = Stage::new();
+    let mut broker = Running::start(&mut nearwire(&stage, &["broker", "other"]));
+    assert_says(broker.ready(), &["state in memory"]);
+    broker.kill();
+
+    let folder = stage.folder().join("store");
+    let stored = ["broker", "--store", folder.to_str().unwrap()];
+    let mut broker = Running::start(&mut nearwire(&stage, &stored));
+    assert_says(broker.ready(), &["state stored in", stored[2]]);
+    run(&stage, &[&stored[..], &["second"]].concat(), b"").failed(&["another broker"]);
+    for topic in ["a", "b"] {
+        run(&stage, &["state", "set", topic, "1"], b"").succeeded();
+    }
+    broker.kill();
+    run(&stage, &[&stored[..], &["--max-topics", "1"]].concat(), b"").failed(&["1 topics"]);
+    let broker = start_ready(&stage, &stored);
+    assert_eq!(run(&stage, &["state", "list"], b"").text(), "a\t1\nb\t1\n");
+    broker.kill();
+}
+
+#[test]
+fn a_store_that_cannot_grow_refuses_with_the_cause_and_loses_nothing() {
+    let stage = Stage::new();
+    let folder = stage.folder().join("store");
+    let stored = ["broker", "--store", folder.to_str().unwrap()];
+    let mut broker =
+        Running::start(&mut nearwire_after(&stage, "trap '' XFSZ; ulimit -f 32768", &stored));
+    broker.ready();
+    let value = vec![b'x'; 3 << 20];
+    let set = |number: usize| run(&stage, &["state", "set", &number.to_string()], &value);
+    let get = |number: usize| run(&stage, &["state", "get", &number.to_string()], b"").succeeded();
+    let mut outcomes = (0..20).map(|number| (number, set(number)));
+    let (confirmed, refusal) = outcomes.find(|(_, outcome)| outcome.status != 0).unwrap();
+    refusal.failed(&["store has failed", "File too large"]);
+    run(&stage, &["state", "delete", "0"], b"").failed(&["File too large"]);
+    run(&stage, &["state", "set", "new", "1", "--if-absent"], b"").failed(&["File too large"]);
+    assert_says(run(&stage, &["alarms"], b"").text(), &["nearwire.broker_store"]);
+    assert!(get(0).starts_with(&value));
+    broker.kill();
+
+    let broker = start_ready(&stage, &stored);
+    assert!((0..confirmed).all(|number| get(number).starts_with(&value)));
+    set(confirmed).succeeded();
+    broker.kill();
+}

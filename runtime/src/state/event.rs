@@ -125,11 +125,11 @@ pub enum Event {
     SyncSuccess,
     /// The retries are used up, or the client was stopped.
     SyncError,
-    /// A broker did not take a write that was dispatched, because it is at a limit.
+    /// A broker did not take a write that was dispatched, because it is at a limit or its store has failed.
     Refused {
         /// The write's sequence number.
         sequence: u64,
-        /// Which limit.
+        /// Why.
         problem: String,
     },
 }

@@ -129,7 +129,7 @@ pub(super) enum Command {
     Get { request: u64, topic: ByteBuf, disputed: Option<Version> },
     /// The broker has the write. If another writer's value was there and stays, `lost_to` is its clock.
     Confirmed { sequence: u64, lost_to: Option<u64> },
-    /// The write would pass one of the broker's limits.
+    /// The write would pass one of the broker's limits, or its store has failed.
     Refused { sequence: u64, problem: String },
     /// Answers a [`Frame::Proposal`].
     Decided { request: u64, decision: Decision },

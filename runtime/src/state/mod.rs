@@ -24,7 +24,8 @@
 // and the tracker, so that `simulation` can run them in memory. The other modules serve both sides.
 // The sides exchange `frame`s, most of which carry `write`s. Each side has a `subscription` to some
 // brokers, and a `replica` that merges what those deliver into one `table`. A `clock` orders the writes, and
-// what has been `seen` keeps deleted values away once their tombstones are gone.
+// what has been `seen` keeps deleted values away once their tombstones are gone. A broker may keep its
+// replica in a `store` on disk.
 mod broker;
 mod client;
 mod clock;
@@ -35,6 +36,7 @@ mod replica;
 mod seen;
 #[cfg(test)]
 mod simulation;
+mod store;
 mod stored_types;
 mod subscription;
 mod table;

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 
 use super::seen::{Runs, Seen, SnapshotCheck};
-use super::table::{Limits, Put, Table};
+use super::table::{Limits, Put, Table, Unsaved};
 use super::write::{Kind, Uuid, Version, Write, WriteView};
 
 /// How long a write is held for a missing one.
@@ -320,6 +320,9 @@ impl Replica {
 
     /// Counts as seen all that a snapshot's broker had seen.
     fn add_seen(&mut self, check: &SnapshotCheck, now: Instant) {
+        if let Some(unsaved) = &mut self.table.unsaved {
+            unsaved.writers.extend(check.writers.keys());
+        }
         for (&uuid, runs) in &check.writers {
             let writer = self.writers.find_or_add(uuid, now);
             if writer.held.is_empty() {
@@ -342,6 +345,59 @@ impl Replica {
             writer.seen = Runs::default();
             writer.seen_once_released = None;
         }
+    }
+}
+
+/// What a store must write in order to match a replica.
+pub(super) struct Changes {
+    /// A topic that has been forgotten has no write.
+    pub(super) topics: Vec<(Box<[u8]>, Option<Write>)>,
+    pub(super) writers: Vec<(Uuid, Runs)>,
+    pub(super) clocks: Clocks,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Clocks {
+    /// As [`Replica::clock`].
+    pub(super) latest: u64,
+    /// As [`Table::forgotten_clock`].
+    pub(super) forgotten: u64,
+    /// As [`Seen::all_up_to`].
+    pub(super) all_seen_up_to: u64,
+}
+
+/// What a store keeps.
+impl Replica {
+    /// Takes what has changed since the last call. Gives nothing if no topic has.
+    pub(super) fn take_changes(&mut self) -> Option<Changes> {
+        let unsaved = self.table.unsaved.as_deref_mut().filter(|it| !it.topics.is_empty())?;
+        let Unsaved { topics, writers } = std::mem::take(unsaved);
+        let with_write = |topic: Box<[u8]>| {
+            let write = self.table.slot(&topic).map(|slot| self.table.entries[slot].write.clone());
+            (topic, write)
+        };
+        let with_runs = |uuid| Some((uuid, self.writers.by_uuid.get(&uuid)?.seen.clone()));
+        Some(Changes {
+            topics: topics.into_iter().map(with_write).collect(),
+            writers: writers.into_iter().filter_map(with_runs).collect(),
+            clocks: Clocks {
+                latest: self.clock,
+                forgotten: self.table.forgotten_clock,
+                all_seen_up_to: self.writers.all_seen_up_to,
+            },
+        })
+    }
+
+    /// Takes in what a store has kept beside the writes. Changes are noted from here on.
+    pub(super) fn restore_seen(&mut self, clocks: Clocks, writers: Vec<(Uuid, Runs)>) {
+        let now = Instant::now();
+        self.clock = self.clock.max(clocks.latest);
+        self.table.forgotten_clock = self.table.forgotten_clock.max(clocks.forgotten);
+        self.writers.all_seen_up_to = clocks.all_seen_up_to;
+        for (uuid, runs) in writers {
+            self.writers.find_or_add(uuid, now).seen = runs;
+        }
+        self.table.unsaved = Some(Box::default());
     }
 }
 

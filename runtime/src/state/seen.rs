@@ -25,6 +25,18 @@ pub(super) struct Runs {
 }
 
 impl Runs {
+    pub(super) fn new(clock: u64, pairs: Vec<(u64, u64)>) -> Self {
+        let mut runs = Self { runs: Vec::new(), clock };
+        for pair in pairs {
+            runs.insert(pair);
+        }
+        runs
+    }
+
+    pub(super) fn pairs(&self) -> &[(u64, u64)] {
+        &self.runs
+    }
+
     /// Adds a write, and those before it whose numbers are past `after`.
     #[inline(always)]
     pub(super) fn add(&mut self, after: u64, version: Version) {

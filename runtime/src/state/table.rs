@@ -4,12 +4,15 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
+use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use slab::Slab;
 
 use super::index::Index;
 use super::stored_types::StoredTypes;
-use super::write::{Write, WriteView};
+use super::write::{Uuid, Write, WriteView};
+use crate::Blob;
+use crate::limits::MAX_STORED_BLOB_BYTES;
 
 const TOMBSTONES_KEPT: usize = 1 << 18;
 
@@ -44,6 +47,26 @@ pub(super) struct Table {
     pub(super) spares_descriptors: bool,
     /// The old content of the entry that was overwritten last.
     pub(super) replaced: Option<Write>,
+    /// There if the table is a broker's, and that has a store.
+    pub(super) unsaved: Option<Box<Unsaved>>,
+}
+
+/// What has changed since it was last given to the store.
+#[derive(Default)]
+pub(super) struct Unsaved {
+    pub(super) topics: HashSet<Box<[u8]>>,
+    /// The writers of whom more has been seen.
+    pub(super) writers: HashSet<Uuid>,
+}
+
+impl Unsaved {
+    #[inline(never)]
+    fn add(&mut self, write: WriteView<'_>) {
+        if !self.topics.contains(write.topic()) {
+            self.topics.insert(write.topic().into());
+        }
+        self.writers.insert(write.version().writer);
+    }
 }
 
 pub(super) struct Entry {
@@ -91,6 +114,7 @@ impl Table {
             keeps_replaced: false,
             spares_descriptors: false,
             replaced: None,
+            unsaved: None,
         }
     }
 
@@ -167,11 +191,13 @@ impl Table {
                 return self.refuse(self.limits.bytes, "bytes");
             }
             if let Some(blob) = write.blob
-                && self.spares_descriptors
-                && let Some(limit) = blob.passed_descriptor_limit()
+                && let Some((limit, unit)) = self.limit_passed_by(blob)
             {
-                return self.refuse(limit, "descriptors for blobs, which is half of ulimit -n");
+                return self.refuse(limit, unit);
             }
+        }
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.add(write);
         }
         let kept_type;
         let mut write = write;
@@ -192,6 +218,23 @@ impl Table {
             self.track_tombstone(slot);
         }
         Put::Applied { slot, had_value, old_revision, is_repeat }
+    }
+
+    /// The limit, with its unit, that keeping this blob would pass.
+    fn limit_passed_by(&self, blob: &Blob) -> Option<(usize, &'static str)> {
+        if self.spares_descriptors
+            && let Some(limit) = blob.passed_descriptor_limit()
+        {
+            return Some((limit, "descriptors for blobs, which is half of ulimit -n"));
+        }
+        match self.unsaved {
+            Some(_) if blob.len() > MAX_STORED_BLOB_BYTES => {
+                Some((MAX_STORED_BLOB_BYTES, "bytes for a blob in its store"))
+            }
+            // Once this has succeeded, the store's own reading cannot fail.
+            Some(_) if blob.bytes().is_err() => Some((0, "unreadable blobs in its store")),
+            _ => None,
+        }
     }
 
     #[cold]
@@ -245,6 +288,9 @@ impl Table {
         let Entry { write, is_in_tombstones, .. } = self.entries.remove(slot);
         let write = write.view();
         self.index.remove(self.hash(write.topic()), slot);
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.add(write);
+        }
         if is_in_tombstones {
             self.tombstones.retain(|&other| other as usize != slot);
         }

@@ -151,6 +151,12 @@ pub enum Error {
     #[non_exhaustive]
     Rendezvous { path: PathBuf, problem: Box<str> },
 
+    /// A broker's [store](crate::state::Broker::store) cannot be opened.
+    #[cfg(feature = "actors")]
+    #[error("cannot use the store in {folder:?}: {problem}")]
+    #[non_exhaustive]
+    Store { folder: PathBuf, problem: Box<str> },
+
     /// The receiver is gone: it closed, or its process `died`.
     #[error("the receiver {} {}; {progress}", .to.display_name(), if *.died { "died" } else { "has closed" })]
     #[non_exhaustive]

@@ -12,6 +12,7 @@ mod clocks;
 mod compare_and_set;
 mod descriptor;
 mod patterns;
+mod store;
 mod typed;
 
 /// Its argument is its name, and then its peers.

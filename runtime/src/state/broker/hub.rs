@@ -30,6 +30,8 @@ pub(in crate::state) struct Hub {
     pub(super) notifier: Notifier,
     pub(super) time: Timekeeper,
     pub(super) rounds: Rounds,
+    /// Why clients' writes are refused, once the store has failed.
+    pub(super) store_failure: Option<String>,
 }
 
 #[derive(Default)]
@@ -59,6 +61,7 @@ impl Hub {
             notifier: Notifier::new(backlog_bytes),
             time: Timekeeper::new(clock, now),
             rounds: Rounds::default(),
+            store_failure: None,
         }
     }
 
@@ -75,7 +78,10 @@ impl Hub {
 
     /// Whether the hub needs a tick soon.
     pub(super) fn is_waiting(&self) -> bool {
-        !self.is_serving() || self.replica.is_holding() || !self.notifier.outgoing.is_empty() || !self.rounds.is_empty()
+        !self.is_serving()
+            || self.replica.is_holding()
+            || !self.notifier.outgoing.is_empty()
+            || !self.rounds.is_empty()
     }
 
     #[cfg(test)]
@@ -205,6 +211,7 @@ impl Hub {
             return;
         }
         match frame {
+            Frame::Writes(batch) if self.store_failure.is_some() => self.refuse_all(client, &batch),
             Frame::Writes(batch) => self.handle_writes(client, &batch, now),
             Frame::Updates(batch) => self.handle_peer_updates(client, &batch, now),
             Frame::Command(command) => {
@@ -248,6 +255,25 @@ impl Hub {
                 self.notifier.notify(table, taken)
             });
         }
+    }
+
+    #[cold]
+    fn refuse_all(&mut self, client: ClientId, batch: &Batch) {
+        let Some(problem) = &self.store_failure else { return };
+        for (_, write) in batch.writes() {
+            let sequence = write.version().sequence;
+            self.notifier.send(client, Command::Refused { sequence, problem: problem.clone() });
+        }
+    }
+
+    /// Refuses writes from now on. Values are still served, and peers' updates still taken.
+    pub(super) fn handle_store_failure(&mut self, problem: String, now: Instant) {
+        self.replica.table.unsaved = None;
+        self.fail_all_rounds(&problem, now);
+        for ((_, sequence), client) in std::mem::take(&mut self.notifier.unconfirmed) {
+            self.notifier.send(client, Command::Refused { sequence, problem: problem.clone() });
+        }
+        self.store_failure = Some(problem);
     }
 
     /// Whether a write from a client that has yet to learn the time is to count as made now, because its clock is

@@ -6,11 +6,13 @@ mod locks;
 mod notifier;
 mod peer_list;
 mod rounds;
+mod saver;
 mod subscriber;
 mod subscribers;
 mod timekeeper;
 
 use std::fmt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -18,14 +20,17 @@ use slab::Slab;
 
 pub(super) use self::hub::Hub;
 use self::peer_list::{NamedPeer, PeerList};
+use self::saver::{Answers, Saver, Step};
 use super::clock::Clock;
 use super::frame::{Command, Frame};
+use super::store::{Contents, Store};
 use super::table::Limits;
 use super::write::Uuid;
 use crate::actor::{Actor, Context, Outcome, Payload};
 use crate::limits::MAX_BROKERS;
+use crate::types::wakeup::block_on;
 use crate::types::warn;
-use crate::{Ending, Error, Packet, Reference, Severity};
+use crate::{Ending, Error, Packet, Reason, Reference, Result, Severity, WhenFull};
 
 /// How often a broker looks for missing peers, and ticks a hub that is waiting.
 const TICK: Duration = Duration::from_millis(100);
@@ -40,6 +45,9 @@ const MESSAGES_PER_FLUSH: u32 = 32;
 const FULL_ALARM: &str = "nearwire.broker_full";
 const FULL_ALARM_LINGER: Duration = Duration::from_secs(10);
 
+/// The alarm that stands once the store has failed.
+const STORE_ALARM: &str = "nearwire.broker_store";
+
 /// The broker's number for a worker that it talks to. A peer subscribes too, and so counts as a client.
 type ClientId = usize;
 
@@ -49,7 +57,7 @@ const NO_CLIENT: ClientId = usize::MAX;
 /// Frames to send, each with its receiver.
 type Outgoing = Vec<(ClientId, Frame)>;
 
-/// Keeps the latest value of each topic in memory, and delivers writes to subscribers. Spawn it
+/// Keeps the latest value of each topic, in memory or also in a [store](Self::store), and delivers writes to subscribers. Spawn it
 /// under a name; clients look for `broker` unless told otherwise.
 ///
 /// It never waits for a subscriber. One that has too much unacknowledged is told that it fell behind.
@@ -58,6 +66,8 @@ pub struct Broker {
     limits: Limits,
     backlog_bytes: usize,
     peers: PeerList,
+    /// There from `store` until `init`.
+    store: Option<Box<(Store, Contents)>>,
     /// Always there from `init` until the broker first serves.
     on_ready: Option<Box<dyn FnOnce() + Send>>,
     /// There from `init` on.
@@ -79,6 +89,8 @@ struct Running {
     is_tick_set: bool,
     /// When a write was last refused, while [`FULL_ALARM`] stands.
     last_refusal: Option<Instant>,
+    /// There while the broker has a store that works.
+    saver: Option<Saver>,
 }
 
 /// What a [`Broker`] receives. Only clients and other brokers make these.
@@ -101,7 +113,14 @@ impl Broker {
     /// A broker with no peer.
     pub fn new() -> Self {
         let limits = Limits { topics: 1 << 22, bytes: 1 << 30 };
-        Self { limits, backlog_bytes: 32 << 20, peers: PeerList::default(), on_ready: None, running: None }
+        Self {
+            limits,
+            backlog_bytes: 32 << 20,
+            peers: PeerList::default(),
+            store: None,
+            on_ready: None,
+            running: None,
+        }
     }
 
     /// Adds a broker to replicate with, both ways. This one serves only once it has caught up from
@@ -109,6 +128,15 @@ impl Broker {
     pub fn peer(mut self, address: impl Into<String>) -> Self {
         self.peers.named.push(NamedPeer { address: address.into(), id: None });
         self
+    }
+
+    /// Keeps values, deletions and clocks in a folder too, which is made if need be. A write is then confirmed only once
+    /// it is on disk.
+    ///
+    /// This call opens the store and reads it, so the actor never waits for the disk before it ends. It fails if another
+    /// broker has the folder. If the disk fails or is full, the broker refuses all writes until it is restarted.
+    pub fn store(self, folder: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { store: Some(Box::new(Store::open(folder.as_ref())?)), ..self })
     }
 
     /// How many topics may have a value. The default is 4,194,304. A write past that is refused.
@@ -176,6 +204,9 @@ impl Broker {
     fn finish_turn(&mut self, cx: &mut Context<Self>) {
         let running = self.running.as_mut().expect(STARTED);
         running.send_outgoing(cx);
+        if running.saver.is_some() {
+            running.save(cx);
+        }
         if running.hub.is_serving()
             && let Some(on_ready) = self.on_ready.take()
         {
@@ -225,6 +256,13 @@ impl Running {
             }
             let was_updates = matches!(frame, Frame::Updates(_));
             let Some(receiver) = self.clients.get(client) else { continue };
+            let frame = match (frame, &mut self.saver) {
+                (Frame::Command(answer), Some(saver)) if Saver::must_hold(&answer) => {
+                    saver.hold(receiver.clone(), *answer);
+                    continue;
+                }
+                (frame, _) => frame,
+            };
             // A snapshot that has lost a frame must not seem complete, or its gaps would pass for deletions.
             let is_end = matches!(&frame, Frame::Command(command) if matches!(**command, Command::SyncEnd { .. }));
             if is_end && failures.iter().any(|&(failed, _)| failed == client) {
@@ -242,6 +280,47 @@ impl Running {
         *self.hub.outgoing() = outgoing;
         for (client, was_updates) in failures {
             self.hub.handle_failed_send(client, was_updates);
+        }
+    }
+
+    /// Has the changes committed, unless a commit is under way.
+    fn save(&mut self, cx: &mut Context<Broker>) {
+        let Some(saver) = &mut self.saver else { return };
+        match saver.advance(&mut self.hub.replica) {
+            Step::Busy => {}
+            Step::Saved(answers) => send_answers(answers, cx),
+            Step::Begun => cx.when_ready(saver.committed(), |broker, (), cx| {
+                broker.running.as_mut().expect(STARTED).finish_commit(cx);
+                broker.finish_turn(cx);
+                Ok(())
+            }),
+        }
+    }
+
+    fn finish_commit(&mut self, cx: &mut Context<Broker>) {
+        let (committed, answers) = self.saver.as_mut().expect("a commit has begun").finish();
+        send_answers(answers, cx);
+        if let Err(problem) = committed {
+            self.saver = None;
+            warn(format_args!("{problem}"));
+            // Writers hear of the failure even if the alarm fails.
+            let _ = cx.raise_alarm(STORE_ALARM, Severity::Critical, &problem);
+            self.hub.handle_store_failure(problem, Instant::now());
+        }
+        // The last message may have left its flush to this turn.
+        self.flush();
+    }
+
+    /// Waits until all is on disk, and closes the store.
+    fn close_store(&mut self, cx: &mut Context<Broker>) {
+        while let Some(saver) = &mut self.saver {
+            if let Step::Saved(answers) = saver.advance(&mut self.hub.replica) {
+                send_answers(answers, cx);
+                self.saver = None;
+            } else {
+                block_on(saver.committed(), Duration::MAX);
+                self.finish_commit(cx);
+            }
         }
     }
 
@@ -272,20 +351,38 @@ impl Running {
     }
 }
 
+fn send_answers(answers: Answers, cx: &mut Context<Broker>) {
+    for (receiver, answer) in answers {
+        if let Err(failed) = cx.send_freely(&receiver, BrokerMessage(answer.into()))
+            && !failed.error.is_gone()
+        {
+            warn(format_args!("a broker could not send: {failed}"));
+        }
+    }
+}
+
 impl Actor for Broker {
     type Message = BrokerMessage;
 
     fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
         Error::check_limit("peers", self.peers.named.len(), MAX_BROKERS)?;
         let now = Instant::now();
-        let hub = Hub::new(
+        let mut hub = Hub::new(
             Uuid::random(),
             self.limits,
             self.backlog_bytes,
             Clock::from_time_of_day(),
             now,
         );
+        let mut saver = None;
+        if let Some(opened) = self.store.take() {
+            let (store, contents) = *opened;
+            let worker = cx.domain().unnamed().open()?;
+            contents.restore(&mut hub.replica, &worker.pool().when_full(WhenFull::Fail))?;
+            saver = Some(Saver::start(store)?);
+        }
         self.running = Some(Running {
+            saver,
             hub,
             clients: Slab::new(),
             ids: HashMap::default(),
@@ -355,6 +452,12 @@ impl Actor for Broker {
         self.find_peers(cx)?;
         self.finish_turn(cx);
         Ok(())
+    }
+
+    fn terminate(&mut self, _: &Reason, cx: &mut Context<Self>) {
+        if let Some(running) = &mut self.running {
+            running.close_store(cx);
+        }
     }
 }
 

@@ -75,7 +75,7 @@ impl Hub {
 
     /// This broker and its peers, in the order of locking. Fails if it cannot take part in a round.
     fn all_brokers(&self) -> Result<Vec<(Uuid, ClientId)>, String> {
-        if let Some(problem) = &self.rounds.peer_problem {
+        if let Some(problem) = self.store_failure.as_ref().or(self.rounds.peer_problem.as_ref()) {
             return Err(problem.clone());
         }
         let mut brokers: Vec<_> = self.peers.iter().map(|(&id, peer)| (peer.broker, id)).collect();
@@ -204,8 +204,12 @@ impl Hub {
         let round = self.rounds.open.get_mut(&number).expect("the round is open");
         let write = round.proposal.write.view().draft().to_write(version);
 
-        let offer =
-            Offer { write: write.view(), follows: sequence - 1, source: NO_CLIENT, tolerance_ns: 0 };
+        let offer = Offer {
+            write: write.view(),
+            follows: sequence - 1,
+            source: NO_CLIENT,
+            tolerance_ns: 0,
+        };
         let mut put = Put::Deleted;
         self.replica.offer(offer, false, now, &mut |table, taken| {
             put = taken.put;
@@ -213,7 +217,9 @@ impl Hub {
         });
         match put {
             Put::Applied { .. } => {}
-            Put::Full { limit, unit } => return self.fail_round(number, &Put::problem(limit, unit)),
+            Put::Full { limit, unit } => {
+                return self.fail_round(number, &Put::problem(limit, unit));
+            }
             Put::Stale { .. } | Put::Deleted => {
                 return self.fail_round(number, "the topic's value has the latest possible clock");
             }
@@ -307,6 +313,13 @@ impl Hub {
         let overdue = self.rounds.open.iter().filter(|(_, round)| is_overdue(round));
         for number in overdue.map(|(&number, _)| number).collect::<Vec<_>>() {
             self.fail_round(number, "compare-and-set needs every broker, and a peer is silent");
+        }
+        self.grant_locks(now);
+    }
+
+    pub(super) fn fail_all_rounds(&mut self, problem: &str, now: Instant) {
+        while let Some((&number, _)) = self.rounds.open.last_key_value() {
+            self.fail_round(number, problem);
         }
         self.grant_locks(now);
     }

@@ -10,17 +10,18 @@ use super::outboxes::WriteOutcome;
 use super::requests::Answer;
 use super::{Client, Pending};
 use crate::limits::MAX_VALUE_BYTES;
-use crate::{Error, Result};
 use crate::state::Update;
 use crate::state::write::{Kind, Value, Write, check_topic};
 use crate::types::wait::after;
 use crate::types::wakeup::block_on;
+use crate::{Error, Result};
 
 /// How often a confirmed write is made again because a value with a later clock was there first.
 const REWRITES: usize = 64;
 
 impl Client {
-    /// Writes a topic's state, and waits until each broker that answers, and at least one, has it.
+    /// Writes a topic's state, and waits until each broker that answers, and at least one, has it. A broker with a
+    /// [store](crate::state::Broker::store) answers once the value is on disk.
     pub fn set<'v>(
         &self,
         topic: impl AsRef<[u8]>,

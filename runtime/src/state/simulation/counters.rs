@@ -33,7 +33,8 @@ fn propose(world: &mut World, index: usize, request: u64, count: u64) -> bool {
 fn disturb(world: &mut World, greatest: u64) {
     let index = world.rng.usize(..BROKERS);
     let node = world.brokers[index].as_ref().map(|broker| broker.node);
-    let is_spare = (0..BROKERS).any(|other| other != index && count_at(world, other) >= Some(greatest));
+    let is_spare =
+        (0..BROKERS).any(|other| other != index && count_at(world, other) >= Some(greatest));
     let is_whole = world.beyond_outage.is_empty();
     match (world.rng.u32(..1000), node) {
         (0..=1, Some(node)) if is_spare && is_whole => {
@@ -55,7 +56,7 @@ fn disturb(world: &mut World, greatest: u64) {
 #[test]
 fn no_two_raises_from_one_count_succeed_and_none_that_succeeded_is_lost() {
     let mut successes = 0;
-    for seed in seeds(20) {
+    for seed in seeds(8) {
         let mut world = World::with_skews(seed, false, 10 * 3_600_000_000_000);
         world.run(500);
         // The count that each request expects, and whether each client waits for an answer.

@@ -102,3 +102,24 @@ fn writers_take_turns_through_a_failover_whether_their_clocks_are_behind_ahead_o
     a.kill();
     take_turns([30 * HOUR, -30 * HOUR]);
 }
+
+#[test]
+fn a_new_write_wins_against_a_stored_one_though_the_time_of_day_has_gone_back() {
+    let stage = Stage::new();
+    for skew in [10 * HOUR, -HOUR] {
+        let mut broker = stage.spawn_with(stage.folder().join("store").display(), || {
+            set_skew(hear().parse().unwrap());
+            let broker = Broker::new().store(argument()).unwrap().on_ready(|| say("ready"));
+            let system = System::builder().threads(1).start().unwrap();
+            system.actor().name("broker").spawn(broker).unwrap();
+            system.wait();
+        });
+        broker.tell(skew);
+        broker.expect("ready");
+        // Unlike `set`, a dispatch is not made again if it loses.
+        let writer = client(&stage).start().unwrap();
+        writer.dispatch(Kind::State, "topic", &skew.to_string()).unwrap();
+        writer.set("later", "", LONG).unwrap();
+        wait_for_value(&writer, skew);
+    }
+}

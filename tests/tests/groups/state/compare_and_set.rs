@@ -101,7 +101,7 @@ fn it_is_refused_unless_each_broker_names_all_the_others() {
     assert_says(refusal(client(&stage).broker("a")), &["name all others", "without c@local"]);
 
     let _chain = ["x y", "y x z", "z y"].map(|names| start_broker(&stage, names));
-    for broker in ["x", "y"] {
+    for broker in ["y", "x"] {
         assert_says(refusal(client(&stage).broker(broker)), &["name all others"]);
     }
 }

@@ -167,7 +167,10 @@ impl Session {
             Answer::TimedOut { broker } => {
                 Error::TimedOut { awaited: "an answer from", worker: reference(broker) }
             }
-            Answer::Confirmed { .. } | Answer::Value(_) | Answer::Disputed(_) | Answer::Decided { .. } => {
+            Answer::Confirmed { .. }
+            | Answer::Value(_)
+            | Answer::Disputed(_)
+            | Answer::Decided { .. } => {
                 unreachable!("each request gets its own kind of answer")
             }
         }

@@ -1,0 +1,122 @@
+//! Brokers that keep state on disk.
+
+use nearwire::PayloadType;
+use nearwire::state::Value;
+
+use super::*;
+
+/// As [`start_broker`], with a store that is named for the broker.
+fn start_stored(stage: &Stage, names: &str) -> Child {
+    let mut broker = stage.spawn_with(format!("{}\n{names}", stage.folder().display()), || {
+        let argument = argument();
+        let (folder, names) = argument.split_once('\n').unwrap();
+        let name = names.split(' ').next().unwrap();
+        let broker = names.split(' ').skip(1).fold(Broker::new(), Broker::peer);
+        let broker = broker.store(format!("{folder}/{name}")).unwrap().on_ready(|| say("ready"));
+        let system = System::builder().threads(1).start().unwrap();
+        system.actor().name(name).spawn(broker).unwrap();
+        system.wait();
+    });
+    broker.expect("ready");
+    broker
+}
+
+fn text(client: &Client, topic: &str) -> Option<String> {
+    let update = client.get(topic, LONG).unwrap()?;
+    Some(String::from_utf8(update.payload().into()).unwrap())
+}
+
+#[test]
+fn values_types_blobs_and_deletions_outlast_a_kill() {
+    let stage = Stage::new();
+    let broker = start_stored(&stage, "broker");
+    let writer = client(&stage).start().unwrap();
+    let declared = PayloadType::with_schema("Map", "raw", b"schema").unwrap();
+    let map = stage.open("owner").pool().copy(&vec![5; 1 << 20]).unwrap();
+    writer.set("map", Value::from(&map).payload_type(&declared), LONG).unwrap();
+    writer.set("deleted", "1", LONG).unwrap();
+    writer.dispatch(Kind::State, "dispatched", "2").unwrap();
+    writer.delete("deleted", LONG).unwrap();
+    assert!(writer.compare_and_set("owner", None, "me", LONG).unwrap());
+    let second = Broker::new().store(stage.folder().join("broker"));
+    assert_says(second.unwrap_err(), &["store", "another broker is using it"]);
+    broker.kill();
+
+    let _broker = start_stored(&stage, "broker");
+    let reader = client(&stage).start().unwrap();
+    let map = reader.get("map", LONG).unwrap().unwrap();
+    assert_eq!((map.payload_type(), map.writer()), (Some(&declared), writer.uuid()));
+    assert!(map.blob().unwrap().bytes().unwrap() == vec![5; 1 << 20]);
+    assert_eq!(text(&reader, "deleted"), None);
+    assert_eq!(text(&reader, "dispatched").unwrap(), "2");
+    assert!(!reader.compare_and_set("owner", None, "you", LONG).unwrap());
+    reader.dispatch(Kind::State, "dispatched", "3").unwrap();
+    assert_eq!(text(&reader, "dispatched").unwrap(), "3");
+}
+
+#[test]
+fn a_kill_among_many_writers_loses_nothing_that_was_confirmed() {
+    let stage = Stage::new();
+    let mut confirmed = Vec::new();
+    for round in 0..3 {
+        let broker = start_stored(&stage, "broker");
+        let writer = &client(&stage).start().unwrap();
+        let (progress, confirmations) = std::sync::mpsc::channel();
+        std::thread::scope(|scope| {
+            for thread in 0..8 {
+                let progress = progress.clone();
+                scope.spawn(move || {
+                    let topics = (0..).map(|number| format!("{round}/{thread}/{number}"));
+                    for topic in topics.take_while(|topic| writer.set(topic, topic, LONG).is_ok()) {
+                        progress.send(topic).unwrap();
+                    }
+                });
+            }
+            drop(progress);
+            confirmed.extend(confirmations.iter().take(100));
+            broker.kill();
+        });
+        confirmed.extend(confirmations);
+    }
+    let _broker = start_stored(&stage, "broker");
+    let reader = client(&stage).start().unwrap();
+    assert!(confirmed.len() >= 300);
+    for topic in confirmed {
+        assert_eq!(text(&reader, &topic), Some(topic));
+    }
+}
+
+#[test]
+fn a_peer_with_an_old_store_brings_no_deleted_value_back() {
+    let stage = Stage::new();
+    let [a, b] = ["a b", "b a"].map(|names| start_stored(&stage, names));
+    let writer = of_both(&stage).start().unwrap();
+    writer.set("deleted", "1", LONG).unwrap();
+    assert!(writer.compare_and_set("count", None, "1", LONG).unwrap());
+    b.kill();
+    writer.delete("deleted", LONG).unwrap();
+    a.kill();
+
+    let _brokers = ["b a", "a b"].map(|names| start_stored(&stage, names));
+    let reader = client(&stage).broker("b").start().unwrap();
+    assert!(reader.compare_and_set("count", Some(b"1"), "2", LONG).unwrap());
+    eventually("b has the deletion", || text(&reader, "deleted").is_none());
+}
+
+#[test]
+fn a_broker_that_ends_in_order_stores_all_and_frees_its_folder() {
+    let stage = Stage::new();
+    let folder = stage.folder().join("store");
+    for round in 0..3_u64 {
+        let system = System::builder().domain(&stage.domain()).threads(1).start().unwrap();
+        system.actor().name("broker").spawn(Broker::new().store(&folder).unwrap()).unwrap();
+        let writer = client(&stage).start().unwrap();
+        let last = || writer.get("last", LONG).unwrap().as_ref().map_or(0, number);
+        assert_eq!(last(), round * 1000);
+        for step in 1..=1000 {
+            writer.dispatch(Kind::State, "last", &(round * 1000 + step).to_le_bytes()).unwrap();
+        }
+        assert_eq!(last(), round * 1000 + 1000);
+        system.shutdown();
+    }
+}
