@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import NoReturn, Self, final
 
@@ -20,12 +21,15 @@ def addresses(brokers: Brokers) -> list[str]:
 
 @final
 class Broker:
-    """Keeps the latest value of each topic in memory, as the command `nearwire broker` does.
+    """Keeps the latest value of each topic, as the command `nearwire broker` does.
 
     It serves from when this returns until it is closed or collected, on threads that never need
     the GIL. It first catches up from those of its `peers` that answer, and then replicates with
     them both ways. A write past `max_topics` (4,194,304) or `max_bytes` (1 GiB) is refused. A
     subscriber that is more than `backlog_bytes` (32 MiB) behind must sync again.
+
+    State is in memory. With a `store`, it is in that folder too, and a write is confirmed once it
+    is on disk. If another broker has the folder, this raises SystemFailure.
     """
 
     def __init__(
@@ -34,12 +38,14 @@ class Broker:
         *,
         domain: Domain | str | None = None,
         peers: Brokers = (),
+        store: str | os.PathLike[str] | None = None,
         max_topics: int | None = None,
         max_bytes: int | None = None,
         backlog_bytes: int | None = None,
     ) -> None:
         limits = (max_topics, max_bytes, backlog_bytes)
-        self._running = _native.RunningBroker(join(domain), name, addresses(peers), *limits)
+        folder = None if store is None else os.fsdecode(store)
+        self._running = _native.RunningBroker(join(domain), name, addresses(peers), folder, *limits)
 
     @property
     def reference(self) -> Reference:
@@ -52,7 +58,7 @@ class Broker:
         return self._running.closed
 
     def close(self) -> None:
-        """Ends the broker and frees its name. Its values are gone, unless a peer has them."""
+        """Ends the broker and frees its name. Only a store or a peer keeps its values."""
         self._running.close()
 
     def __enter__(self) -> Self:

@@ -179,7 +179,7 @@ _CLASSES: dict[type[Error], str] = {
     Stopped: "stopped",
     Closed: "closed descriptor_closed",
     Forked: "forked",
-    SystemFailure: "rendezvous out_of_descriptors placement backing system",
+    SystemFailure: "rendezvous out_of_descriptors placement backing store system",
 }
 _CLASS_OF_KIND = {kind: error for error, kinds in _CLASSES.items() for kind in kinds.split()}
 

@@ -770,6 +770,7 @@ class StateClient:
         domain: Domain,
         brokers: list[str],
         topics: list[bytes] | None,
+        patterns: list[str],
         probe_interval: float,
         broker_timeout: float,
         sync_retries: int,
@@ -780,6 +781,10 @@ class StateClient:
         """The UUID that marks the client's writes."""
     def set(self, topic: bytes, value: StateValue) -> Operation[None]:
         """The operation of `State.set`."""
+    def compare_and_set(
+        self, topic: bytes, expected: bytes | None, value: StateValue
+    ) -> Operation[bool]:
+        """The operation of `State.compare_and_set`."""
     def delete(self, topic: bytes, timeout: float | None) -> Operation[None]:
         """The operation of `State.delete`."""
     def get(self, topic: bytes, timeout: float | None) -> Operation[Update | None]:
@@ -813,6 +818,7 @@ class RunningBroker:
         domain: Domain,
         name: str,
         peers: list[str],
+        store: str | None,
         max_topics: int | None,
         max_bytes: int | None,
         backlog_bytes: int | None,

@@ -16,7 +16,7 @@ from ._receiver import Receiver
 from ._worker import Worker
 
 if TYPE_CHECKING:
-    from ._native import _Payload, _WriteKind
+    from ._native import _Buffer, _Payload, _WriteKind
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,11 +55,13 @@ class StateEvent:
 class State(Receiver[StateEvent]):
     """Writes and gets the topics that brokers keep, and receives those that it subscribes to.
 
-    It subscribes to `topics`, or to `all_topics`: it gets a snapshot and then each update, with no
-    gap and no duplicate. Writes go to all of its `brokers`. It probes each of them every
-    `probe_interval` seconds, and no longer waits for one that is silent for `broker_timeout`. It
-    reconnects by itself, and with `auto_sync` catches up. A sync that fails is tried again
-    `sync_retries` times, each with the next broker.
+    It subscribes to `topics` and to those `matching` any pattern, in which `*` is any text, or else
+    to `all_topics`. It gets a snapshot and then each update, with no gap and no duplicate.
+
+    Writes go to all of its `brokers`. It probes each of them every `probe_interval` seconds, and no
+    longer waits for one that is silent for `broker_timeout`. It reconnects by itself, and with
+    `auto_sync` catches up. A sync that fails is tried again `sync_retries` times, each with the
+    next broker.
 
     No broker need be there yet, but until one is, a write or a get raises NotFound. Use it in a
     `with` block. Threads and tasks may share one.
@@ -69,6 +71,7 @@ class State(Receiver[StateEvent]):
         self,
         topics: str | Iterable[str] = (),
         *,
+        matching: str | Iterable[str] = (),
         all_topics: bool = False,
         domain: Domain | str | None = None,
         brokers: Brokers = "broker",
@@ -78,7 +81,8 @@ class State(Receiver[StateEvent]):
         auto_sync: bool = True,
     ) -> None:
         named = [_encode(topic) for topic in ([topics] if isinstance(topics, str) else topics)]
-        if named and all_topics:
+        patterns = [matching] if isinstance(matching, str) else list(matching)
+        if (named or patterns) and all_topics:
             raise make_error("invalid_option", "give either topics or all_topics=True", {})
         self._brokers = addresses(brokers)
         if not self._brokers:
@@ -86,7 +90,9 @@ class State(Receiver[StateEvent]):
         self._domain = join(domain)
         options = (probe_interval, broker_timeout, sync_retries, auto_sync)
         subscribed = None if all_topics else named
-        self._client = _native.StateClient(self._domain, self._brokers, subscribed, *options)
+        self._client = _native.StateClient(
+            self._domain, self._brokers, subscribed, patterns, *options
+        )
         #: A worker into whose pool arrays in ordinary memory are copied. It is opened when needed.
         self._copier: Worker | None = None
         super().__init__(self._client)
@@ -106,6 +112,24 @@ class State(Receiver[StateEvent]):
         a broker is at a limit. After TimeoutError, the write may have been made.
         """
         self._client.set(_encode(topic), self._prepare(value, type, timeout)).run()
+
+    def compare_and_set(
+        self,
+        topic: str,
+        expected: _Buffer | str | None,
+        value: _Payload,
+        *,
+        type: Type | None = None,
+        timeout: float | None = None,
+    ) -> bool:
+        """As `set`, if the topic's value is the `expected` bytes or text or, for None, is absent.
+
+        It gives False if the value was another, and nothing was written. All brokers decide
+        together, so two calls that conflict never both succeed. It raises unless all of the
+        client's brokers and all their peers answer, and each names all the others as peers.
+        """
+        name, old = _encode(topic), _expected_bytes(expected)
+        return self._client.compare_and_set(name, old, self._prepare(value, type, timeout)).run()
 
     def get(self, topic: str, *, timeout: float | None = None) -> Update | None:
         """Asks each broker that answers for a topic's value, and gives the latest, or None."""
@@ -165,6 +189,21 @@ class State(Receiver[StateEvent]):
         name, prepared = _encode(topic), await self._prepare_async(value, type, timeout)
         await _operations.run(self._client, self._client.set(name, prepared))
 
+    async def compare_and_set_async(
+        self,
+        topic: str,
+        expected: _Buffer | str | None,
+        value: _Payload,
+        *,
+        type: Type | None = None,
+        timeout: float | None = None,
+    ) -> bool:
+        """As `compare_and_set`, for a task. If it is cancelled, the write may have been made."""
+        name, old = _encode(topic), _expected_bytes(expected)
+        prepared = await self._prepare_async(value, type, timeout)
+        operation = self._client.compare_and_set(name, old, prepared)
+        return await _operations.run(self._client, operation)
+
     async def get_async(self, topic: str, *, timeout: float | None = None) -> Update | None:
         """As `get`, for a task."""
         return await _operations.run(self._client, self._client.get(_encode(topic), timeout))
@@ -220,6 +259,12 @@ def _encode(topic: str) -> bytes:
     if not isinstance(topic, str):
         raise TypeError(f"a topic is a str, not {type(topic).__name__}")
     return topic.encode(errors="surrogateescape")
+
+
+def _expected_bytes(expected: Any) -> bytes | None:
+    if expected is None:
+        return None
+    return expected.encode() if isinstance(expected, str) else memoryview(expected).tobytes()
 
 
 def _is_array(value: Any) -> bool:

@@ -147,6 +147,7 @@ impl<'py> Facts<'py> {
                 ("not_found", self.set("address", address.as_str())?)
             }
             Error::Rendezvous { .. } => ("rendezvous", self),
+            Error::Store { .. } => ("store", self),
             Error::Version { .. } => ("version", self),
             Error::Ended { to, died, progress, .. } => {
                 ("ended", self.worker(to)?.set("died", died)?.progress(Some(progress))?)

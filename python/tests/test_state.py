@@ -307,3 +307,38 @@ def test_no_signal_handler_can_run_between_taking_an_event_and_giving_it(broker)
         until(state, "sync_success")
         state.set("topic", "value")
         assert until(state, "update")[-1].update.payload == b"value"
+
+
+def test_topics_are_chosen_by_pattern(broker):
+    with nearwire.State() as writer:
+        for topic in ["arm/a", "leg/a", "x"]:
+            writer.set(topic, "1")
+        with nearwire.State("x", matching="arm/*") as state:
+            snapshot = [
+                event.update.topic for event in until(state, "sync_success") if event.update
+            ]
+            assert snapshot == ["arm/a", "x"]
+            writer.set("leg/b", "2")
+            writer.set("arm/b", "2")
+            assert state.recv(timeout=10).update.topic == "arm/b"
+
+
+def test_a_value_is_set_only_if_it_was_as_expected(broker):
+    with nearwire.State() as state:
+        assert state.compare_and_set("n", "", "0") is False
+        assert state.compare_and_set("n", None, "1°") is True
+        assert not state.compare_and_set("n", None, "0")
+        assert state.compare_and_set("n", "1°", nearwire.cbor(2))
+        assert asyncio.run(state.compare_and_set_async("n", state.get("n").payload, "3"))
+        with pytest.raises(TypeError):
+            state.compare_and_set("n", 3, "4")
+        assert state.get("n").text == "3"
+
+
+def test_a_store_outlasts_its_broker(tmp_path):
+    with nearwire.Broker(store=tmp_path / "store"), nearwire.State() as state:
+        state.set("map", np.arange(6).reshape(2, 3))
+        with pytest.raises(nearwire.SystemFailure, match="another broker"):
+            nearwire.Broker("second", store=tmp_path / "store")
+    with nearwire.Broker(store=tmp_path / "store"), nearwire.State() as state:
+        assert state.get("map").array.tolist() == [[0, 1, 2], [3, 4, 5]]

@@ -1,5 +1,6 @@
 //! A broker on threads of this process, which never need the GIL.
 
+use std::path::PathBuf;
 use std::sync::mpsc;
 
 use nearwire::Error;
@@ -27,6 +28,7 @@ fn serve(
     name: &str,
     mut broker: Broker,
     peers: Vec<String>,
+    store: Option<PathBuf>,
 ) -> nearwire::Result<Option<(System, nearwire::Reference)>> {
     for peer in peers {
         // A bad name or a peer of another version would end the broker later, on its own thread. Looking the peer up
@@ -36,6 +38,9 @@ fn serve(
             return Err(error);
         }
         broker = broker.peer(peer);
+    }
+    if let Some(folder) = store {
+        broker = broker.store(folder)?;
     }
     let system = System::builder().domain(domain).threads(1).start()?;
     let (say_ready, ready) = mpsc::channel();
@@ -49,11 +54,13 @@ fn serve(
 #[pymethods]
 impl RunningBroker {
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
     fn new(
         py: Python<'_>,
         domain: &Domain,
         name: String,
         peers: Vec<String>,
+        store: Option<PathBuf>,
         max_topics: Option<i64>,
         max_bytes: Option<i64>,
         backlog_bytes: Option<i64>,
@@ -69,8 +76,8 @@ impl RunningBroker {
             broker = broker.backlog_bytes(amount(py, "backlog_bytes", bytes)?);
         }
         let domain = domain.0.clone();
-        let served =
-            run_aside(py, move || serve(&domain, &name, broker, peers), || Ok(()))?.or_raise(py)?;
+        let served = run_aside(py, move || serve(&domain, &name, broker, peers, store), || Ok(()))?
+            .or_raise(py)?;
         let (system, reference) =
             served.ok_or_else(|| failure(py, "gone", "the broker has ended before it served"))?;
         Ok(Self { system: Guarded::new("broker", system), reference })

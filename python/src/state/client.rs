@@ -68,6 +68,7 @@ impl StateClient {
         domain: &Domain,
         brokers: Vec<String>,
         topics: Option<Vec<Vec<u8>>>,
+        patterns: Vec<String>,
         probe_interval: f64,
         broker_timeout: f64,
         sync_retries: i64,
@@ -83,6 +84,9 @@ impl StateClient {
         for broker in brokers {
             builder = builder.broker(broker);
         }
+        for pattern in &patterns {
+            builder = builder.matching(pattern.as_str());
+        }
         builder = match topics {
             Some(topics) => topics.iter().fold(builder, |builder, topic| builder.topic(topic)),
             None => builder.all_topics(),
@@ -96,6 +100,19 @@ impl StateClient {
         let (value, timeout) = (value.get(), value.deadline.remaining());
         let begin = |client: &Client| client.set_async(topic, value, timeout);
         self.operation(py, Deadline::NEVER, begin, none)
+    }
+
+    /// The operation of `State.compare_and_set`.
+    fn compare_and_set(
+        &self,
+        py: Python<'_>,
+        topic: &[u8],
+        expected: Option<&[u8]>,
+        value: &StateValue,
+    ) -> PyResult<Operation> {
+        let (value, timeout) = (value.get(), value.deadline.remaining());
+        let begin = |client: &Client| client.compare_and_set_async(topic, expected, value, timeout);
+        self.operation(py, Deadline::NEVER, begin, |is_written| is_written)
     }
 
     /// The operation of `State.delete`.
