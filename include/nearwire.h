@@ -500,6 +500,9 @@ typedef struct nw_broker_options {
     size_t max_bytes;
     // How far one subscriber may be behind before it must sync again. The default is 32 MiB.
     size_t backlog_bytes;
+    // A folder in which state is kept on disk, and which no other broker may be using. A write is then confirmed once it
+    // is there. By default, state is only in memory.
+    const char *store;
 } nw_broker_options;
 
 // A worker, by one of its two fields. Make it with `nw_to` or `nw_to_reference`.
@@ -697,7 +700,7 @@ typedef struct nw_publisher_options {
 // receiving half.
 typedef void (*nw_message_fn)(void *data, const struct nw_message *message);
 
-// Options of a state client. With no topics, it only writes and gets.
+// Options of a state client. With no topics and no patterns, it only writes and gets.
 typedef struct nw_state_options {
     size_t struct_size;
     // The default is the environment's.
@@ -717,6 +720,9 @@ typedef struct nw_state_options {
     int64_t probe_interval_ns;
     // How long a broker may be silent before the next is asked. The default is three seconds.
     int64_t timeout_ns;
+    // It subscribes to the topics that match any of these too. A `*` is any text.
+    const char *const *patterns;
+    size_t pattern_count;
 } nw_state_options;
 
 // How to start a child: an actor if it has `callbacks`, or else a process.
@@ -1027,7 +1033,7 @@ nw_status nw_blob_node(const nw_blob *blob, int64_t *node);
 // Threads: any.
 nw_status nw_blob_free(nw_blob *blob);
 
-// Starts a broker, which keeps the latest value of each topic in memory. Unless `broker` is null, the
+// Starts a broker, which keeps the latest value of each topic. Unless `broker` is null, the
 // caller frees it.
 //
 // Threads: any.
@@ -1909,6 +1915,22 @@ nw_status nw_state_set_typed(const struct nw_state *client,
                              const nw_blob *blob,
                              const nw_payload_type *payload_type,
                              int64_t timeout_ns);
+
+// As `nw_state_set_typed`, if the topic's value is the `expected` bytes or, if that is null, if it has no value.
+// `is_written` says whether it was. All brokers decide together, so it fails unless all of the client's brokers and all
+// their peers answer, and each names all the others as peers.
+//
+// Threads: any.
+nw_status nw_state_compare_and_set(const struct nw_state *client,
+                                   const char *topic,
+                                   const void *expected,
+                                   size_t expected_bytes,
+                                   const void *payload,
+                                   size_t payload_bytes,
+                                   const nw_blob *blob,
+                                   const nw_payload_type *payload_type,
+                                   int64_t timeout_ns,
+                                   bool *is_written);
 
 // Deletes a topic's value, if it has one, and waits as `nw_state_set` does.
 //

@@ -23,9 +23,12 @@ pub struct nw_broker_options<'a> {
     pub max_bytes: usize,
     /// How far one subscriber may be behind before it must sync again. The default is 32 MiB.
     pub backlog_bytes: usize,
+    /// A folder in which state is kept on disk, and which no other broker may be using. A write is then confirmed once it
+    /// is there. By default, state is only in memory.
+    pub store: Text<'a>,
 }
 
-/// Starts a broker, which keeps the latest value of each topic in memory. Unless `broker` is null, the
+/// Starts a broker, which keeps the latest value of each topic. Unless `broker` is null, the
 /// caller frees it.
 ///
 /// Threads: any.
@@ -47,7 +50,11 @@ pub unsafe extern "C" fn nw_broker_spawn(
             actor = actor.peer(peer.get("peers")?);
         }
         let name = options.name.optional("name")?.unwrap_or("broker");
-        offer_addr(broker, &given(system, "system")?.actor().name(name).spawn(actor)?);
+        let system = given(system, "system")?;
+        if let Some(folder) = options.store.path() {
+            actor = actor.store(folder)?;
+        }
+        offer_addr(broker, &system.actor().name(name).spawn(actor)?);
         Ok(())
     })
 }

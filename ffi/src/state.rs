@@ -25,7 +25,7 @@ fn usable(state: Option<&nw_state>) -> Outcome<&Client> {
     Ok(&state.client)
 }
 
-/// Options of a state client. With no topics, it only writes and gets.
+/// Options of a state client. With no topics and no patterns, it only writes and gets.
 #[repr(C)]
 pub struct nw_state_options<'a> {
     pub struct_size: usize,
@@ -46,6 +46,9 @@ pub struct nw_state_options<'a> {
     pub probe_interval_ns: i64,
     /// How long a broker may be silent before the next is asked. The default is three seconds.
     pub timeout_ns: i64,
+    /// It subscribes to the topics that match any of these too. A `*` is any text.
+    pub patterns: *const Text<'a>,
+    pub pattern_count: usize,
 }
 
 /// Starts a client, which reconnects and catches up unaided. No broker need be there yet. The caller
@@ -61,10 +64,11 @@ pub unsafe extern "C" fn nw_state_open(
         // SAFETY: the contract on options.
         let options = unsafe { argument::options(options) }?;
         // SAFETY: the contract on buffers.
-        let (brokers, topics) = unsafe {
+        let (brokers, topics, patterns) = unsafe {
             (
                 array(options.brokers, options.broker_count, "brokers")?,
                 array(options.topics, options.topic_count, "topics")?,
+                array(options.patterns, options.pattern_count, "patterns")?,
             )
         };
         let domain = crate::domain::or_default(options.domain)?;
@@ -86,6 +90,9 @@ pub unsafe extern "C" fn nw_state_open(
         }
         for topic in topics {
             builder = builder.topic(topic.get("topics")?);
+        }
+        for pattern in patterns {
+            builder = builder.matching(pattern.get("patterns")?);
         }
         make(client, "client", || Ok(nw_state { client: builder.start()?, domain }))
     })
@@ -205,6 +212,40 @@ pub unsafe extern "C" fn nw_state_set_typed(
         // SAFETY: the contract on buffers.
         let value = unsafe { value(payload, payload_bytes, blob, payload_type) }?;
         Ok(usable(client)?.set(topic.get("topic")?, value, timeout(timeout_ns, "timeout_ns")?)?)
+    })
+}
+
+/// As `nw_state_set_typed`, if the topic's value is the `expected` bytes or, if that is null, if it has no value.
+/// `is_written` says whether it was. All brokers decide together, so it fails unless all of the client's brokers and all
+/// their peers answer, and each names all the others as peers.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_state_compare_and_set(
+    client: Option<&nw_state>,
+    topic: Text<'_>,
+    expected: *const c_void,
+    expected_bytes: usize,
+    payload: *const c_void,
+    payload_bytes: usize,
+    blob: Option<&Blob>,
+    payload_type: Option<&PayloadType>,
+    timeout_ns: i64,
+    is_written: Option<&mut bool>,
+) -> nw_status {
+    guard(|| {
+        let (place, timeout) =
+            (given(is_written, "is_written")?, timeout(timeout_ns, "timeout_ns")?);
+        // SAFETY: the contract on buffers.
+        let (old, value) = unsafe {
+            (
+                array::<u8>(expected.cast(), expected_bytes, "expected")?,
+                value(payload, payload_bytes, blob, payload_type)?,
+            )
+        };
+        let old = (!expected.is_null()).then_some(old);
+        *place = usable(client)?.compare_and_set(topic.get("topic")?, old, value, timeout)?;
+        Ok(())
     })
 }
 

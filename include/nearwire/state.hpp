@@ -72,6 +72,7 @@ struct StateOptions {
     std::size_t sync_attempts = 0;
     Duration probe_interval{};
     Duration timeout{};
+    std::vector<std::string> patterns{};
 };
 
 // Any thread may use it.
@@ -80,12 +81,15 @@ public:
     explicit State(const StateOptions &options = {}) {
         const auto brokers = detail::c_strs(options.brokers);
         const auto topics = detail::c_strs(options.topics);
+        const auto patterns = detail::c_strs(options.patterns);
         auto raw = detail::options<nw_state_options>();
         raw.domain = detail::or_null(options.domain);
         raw.brokers = brokers.data();
         raw.broker_count = brokers.size();
         raw.topics = topics.data();
         raw.topic_count = topics.size();
+        raw.patterns = patterns.data();
+        raw.pattern_count = patterns.size();
         raw.all_topics = options.all_topics ? 1 : 0;
         raw.manual_sync = options.manual_sync ? 1 : 0;
         raw.sync_attempts = options.sync_attempts;
@@ -104,6 +108,18 @@ public:
     void set(const Text &topic, const Value &value, Duration timeout) {
         detail::check(nw_state_set_typed(get(), topic.get(), value.bytes.data(), value.bytes.size(),
                                          value.blob, value.type, timeout.get()));
+    }
+    // False, and nothing is written, unless the value is `expected` or, for nullopt, there is none.
+    [[nodiscard]] bool compare_and_set(const Text &topic, std::optional<std::string_view> expected,
+                                       const Value &value, Duration timeout) {
+        const char *old = nullptr;
+        if (expected) {
+            // The data of an empty view may be null, which would stand for no value.
+            old = expected->empty() ? "" : expected->data();
+        }
+        return detail::get<bool>(nw_state_compare_and_set, get(), topic.get(), old,
+                                 expected ? expected->size() : 0, value.bytes.data(),
+                                 value.bytes.size(), value.blob, value.type, timeout.get());
     }
     void erase(const Text &topic, Duration timeout) {
         detail::check(nw_state_delete(get(), topic.get(), timeout.get()));

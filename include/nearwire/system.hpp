@@ -39,6 +39,7 @@ struct BrokerOptions {
     std::size_t max_topics = 0;
     std::size_t max_bytes = 0;
     std::size_t backlog_bytes = 0;
+    std::string store{};
 };
 
 // Destroying it shuts its actors down, so declare it after all that they use.
@@ -96,6 +97,7 @@ public:
         raw.max_topics = options.max_topics;
         raw.max_bytes = options.max_bytes;
         raw.backlog_bytes = options.backlog_bytes;
+        raw.store = detail::c_str_or_null(options.store);
         return detail::reference(nw_broker_spawn, get(), &raw);
     }
 

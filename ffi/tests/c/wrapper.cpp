@@ -1,5 +1,6 @@
 // What nearwire.hpp adds to the C functions.
 
+#include <filesystem>
 #include <nearwire.hpp>
 #include <poll.h>
 #include <sys/resource.h>
@@ -203,6 +204,38 @@ static void a_blob_is_a_topic_s_value() {
     CHECK(state.get("map", 60s)->blob().bytes() == "tiles" &&
           state.get("name", 60s)->payload() == "rover");
     CHECK(!state.get("other", 60s) && !nodes().empty());
+}
+
+static void state_is_compared_stored_and_matched() {
+    std::string folder = std::filesystem::temp_directory_path() / "nearwire-store-XXXXXX";
+    CHECK(mkdtemp(folder.data()) != nullptr);
+    BrokerOptions stored;
+    stored.store = folder;
+    {
+        System system;
+        system.spawn_broker(stored);
+        THROWS(system.spawn_broker(stored), NW_SYSTEM, "another broker");
+        State state;
+        state.set("leg/a", "1", 60s);
+        CHECK(!state.compare_and_set("arm/a", std::string_view(), "0", 60s));
+        CHECK(state.compare_and_set("arm/a", std::nullopt, "1", 60s));
+        CHECK(state.compare_and_set("arm/a", "1", "2", 60s));
+        CHECK(!state.compare_and_set("arm/a", "1", "3", 60s));
+    }
+    {
+        System system;
+        system.spawn_broker(stored);
+        StateOptions options;
+        options.patterns = {"arm/*"};
+        State state(options);
+        std::string snapshot;
+        for (auto event = state.try_recv(60s); event.value().type() != NW_EVENT_SYNC_SUCCESS;
+             event = state.try_recv(60s)) {
+            snapshot.append(event->topic()).append(event->payload());
+        }
+        CHECK(snapshot == "arm/a2");
+    }
+    std::filesystem::remove_all(folder);
 }
 
 static void warnings_reach_the_log() {
@@ -475,5 +508,6 @@ int main() {
     an_actor_has_timers_calls_and_monitors();
     workers_and_actors_subscribe_by_pattern();
     a_blob_is_a_topic_s_value();
+    state_is_compared_stored_and_matched();
     warnings_reach_the_log();
 }
