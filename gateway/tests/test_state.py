@@ -8,9 +8,9 @@ def put(client, topic, payload):
     client.SetState(nw.SetStateRequest(topic=topic, payload=payload))
 
 
-def watch(client, *topics):
+def watch(client, *topics, patterns=()):
     """Gives the stream and its snapshot."""
-    events, told = client.WatchState(nw.WatchStateRequest(topics=topics)), []
+    events, told = client.WatchState(nw.WatchStateRequest(topics=topics, patterns=patterns)), []
     while (event := next(events)).type != nw.StateEvent.TYPE_SYNC_SUCCESS:
         told.append(event)
     started, online, begin, *elements = told
@@ -69,3 +69,20 @@ def test_a_watch_that_is_not_read_delays_no_writer_and_is_told_and_catches_up(st
         types.add(event.type)
     assert nw.StateEvent.TYPE_FELL_BEHIND in types
     assert event.type == nw.StateEvent.TYPE_SYNC_ELEMENT
+
+
+def test_a_watch_takes_patterns(gateway, broker):
+    for topic in [b"arm/a", b"leg/a", b"x"]:
+        put(gateway, topic, b"1")
+    assert watch(gateway, patterns=["arm/*"])[1] == {b"arm/a": b"1"}
+    assert watch(gateway, b"x", patterns=["l*"])[1] == {b"leg/a": b"1", b"x": b"1"}
+
+
+def test_a_value_is_set_only_if_it_was_as_expected(gateway, broker):
+    def swap(expected, payload):
+        request = nw.CompareAndSetStateRequest(topic=b"n", expected=expected, payload=payload)
+        return gateway.CompareAndSetState(request).is_written
+
+    assert [swap(b"", b"0"), swap(None, b""), swap(None, b"0")] == [False, True, False]
+    assert [swap(b"", b"1"), swap(b"0", b"2")] == [True, False]
+    assert gateway.GetState(nw.GetStateRequest(topic=b"n")).update.payload == b"1"

@@ -299,6 +299,14 @@ impl Gateway for Service {
         Ok(Response::new(wire::SetStateResponse {}))
     }
 
+    async fn compare_and_set_state(
+        &self,
+        request: Request<wire::CompareAndSetStateRequest>,
+    ) -> Answer<wire::CompareAndSetStateResponse> {
+        let is_written = self.state.compare_and_set(request.get_ref()).await?;
+        Ok(Response::new(wire::CompareAndSetStateResponse { is_written }))
+    }
+
     async fn delete_state(
         &self,
         request: Request<wire::DeleteStateRequest>,
@@ -312,7 +320,7 @@ impl Gateway for Service {
         request: Request<wire::WatchStateRequest>,
     ) -> Answer<BoxStream<wire::StateEvent>> {
         let limit = self.context.event_limit(&request)?;
-        let reader = self.state.watch(&request.into_inner().topics, limit)?;
+        let reader = self.state.watch(request.get_ref(), limit)?;
         stream(reader, None, |_| unreachable!("nothing is overwritten"))
     }
 }

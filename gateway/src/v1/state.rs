@@ -65,18 +65,39 @@ impl State {
             .map_err(status::of_state)
     }
 
+    pub(super) async fn compare_and_set(
+        &self,
+        request: &wire::CompareAndSetStateRequest,
+    ) -> Result<bool, Status> {
+        let wire::CompareAndSetStateRequest { topic, expected, payload, r#type } = request;
+        let declared = self.context.types.read_optional(r#type.as_ref())?;
+        let value = declared.iter().fold(Value::from(payload), Value::payload_type);
+        limits::check("bytes of value", payload.len(), MAX_VALUE_BYTES)?;
+        self.client()
+            .await?
+            .compare_and_set_async(topic, expected.as_deref(), value, BROKER_PATIENCE)
+            .await
+            .map_err(status::of_state)
+    }
+
     pub(super) async fn delete(&self, topic: &[u8]) -> Result<(), Status> {
         self.client().await?.delete_async(topic, BROKER_PATIENCE).await.map_err(status::of_state)
     }
 
     /// Each watch is a client of its own, read at its stream's pace. No broker waits for a slow one: it
     /// is told that it fell behind, and catches up.
-    pub(super) fn watch(&self, topics: &[Bytes], limit: EventLimit) -> Result<Reader, Status> {
+    pub(super) fn watch(
+        &self,
+        request: &wire::WatchStateRequest,
+        limit: EventLimit,
+    ) -> Result<Reader, Status> {
         let place = self.context.workers.take()?;
-        let builder = match topics {
-            [] => self.builder().all_topics(),
-            named => named.iter().fold(self.builder(), ClientBuilder::topic),
-        };
+        let wire::WatchStateRequest { topics, patterns } = request;
+        let mut builder = topics.iter().fold(self.builder(), ClientBuilder::topic);
+        builder = patterns.iter().map(String::as_str).fold(builder, ClientBuilder::matching);
+        if topics.is_empty() && patterns.is_empty() {
+            builder = builder.all_topics();
+        }
         let (client, shutdown) =
             (builder.start().map_err(status::of)?, self.context.shutdown.clone());
         let types = self.context.types.clone();
