@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::mpsc;
 
-use nearwire::Error;
 use nearwire::actor::System;
 use nearwire::state::Broker;
+use nearwire::{Error, Reason};
 use pyo3::prelude::*;
 
 use crate::arguments::amount;
@@ -22,14 +22,20 @@ pub(crate) struct RunningBroker {
     reference: nearwire::Reference,
 }
 
-/// Starts a broker, and waits until it serves. Gives nothing if it ends first.
+/// How the start of a broker went.
+enum Start {
+    Serving(System, nearwire::Reference),
+    Ended(Reason),
+}
+
+/// Starts a broker, and waits until it serves or has ended.
 fn serve(
     domain: &nearwire::Domain,
     name: &str,
     mut broker: Broker,
     peers: Vec<String>,
     store: Option<PathBuf>,
-) -> nearwire::Result<Option<(System, nearwire::Reference)>> {
+) -> nearwire::Result<Start> {
     for peer in peers {
         // A bad name or a peer of another version would end the broker later, on its own thread. Looking the peer up
         // here gives that error to the caller.
@@ -48,7 +54,18 @@ fn serve(
         system.actor().name(name).spawn(broker.on_ready(move || _ = say_ready.send(())))?;
     let reference = address.reference().expect("spawning gives no mere name").clone();
     drop(address);
-    Ok(ready.recv().ok().map(|()| (system, reference)))
+    if ready.recv().is_ok() {
+        return Ok(Start::Serving(system, reference));
+    }
+    let mut watcher = domain.unnamed().open()?;
+    watcher.monitor(&reference)?;
+    loop {
+        match watcher.recv() {
+            Err(Error::Ending(ending)) => return Ok(Start::Ended(ending.reason)),
+            Err(error) if !error.is_notice() => return Err(error),
+            _ => {}
+        }
+    }
 }
 
 #[pymethods]
@@ -78,9 +95,16 @@ impl RunningBroker {
         let domain = domain.0.clone();
         let served = run_aside(py, move || serve(&domain, &name, broker, peers, store), || Ok(()))?
             .or_raise(py)?;
-        let (system, reference) =
-            served.ok_or_else(|| failure(py, "gone", "the broker has ended before it served"))?;
-        Ok(Self { system: Guarded::new("broker", system), reference })
+        match served {
+            Start::Serving(system, reference) => {
+                Ok(Self { system: Guarded::new("broker", system), reference })
+            }
+            Start::Ended(reason) => Err(failure(
+                py,
+                "gone",
+                &format!("the broker has ended before it served ({reason})"),
+            )),
+        }
     }
 
     /// The broker's worker.
