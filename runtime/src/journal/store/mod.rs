@@ -22,12 +22,18 @@ mod error;
 mod files;
 mod folder;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod last_segment;
 mod replay;
 mod retention;
 mod scan;
 mod segment;
+#[cfg(any(test, fuzzing))]
+mod simulated_disk;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub(super) use appending::Store;
 pub(super) use check::{Checked, check};
