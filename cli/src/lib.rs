@@ -9,6 +9,7 @@ mod calls;
 mod demo;
 mod doctor;
 mod inspect;
+mod journal;
 mod lines;
 mod monitor;
 mod output;
@@ -77,6 +78,8 @@ enum Command {
     Broker(broker::Arguments),
     /// Set, get, delete, list or watch the topics that brokers keep
     State(state::Arguments),
+    /// Keep messages on disk in one order: serve, append to, read or check a journal
+    Journal(journal::Arguments),
     /// List the named workers of every domain, and with a bridge of every host
     Ls(inspect::ls::Arguments),
     /// List the groups of every domain, with their publishers, subscribers, types and rates
@@ -180,6 +183,7 @@ fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
         Command::Sub(arguments) => recv::subscribe(arguments, domain),
         Command::Broker(arguments) => broker::run(arguments, domain),
         Command::State(arguments) => state::run(arguments, domain),
+        Command::Journal(arguments) => journal::run(arguments, domain),
         Command::Ls(arguments) => inspect::ls::run(arguments, domain),
         Command::Groups(arguments) => inspect::groups::run(arguments, domain),
         Command::Top(arguments) => inspect::top::run(arguments, domain),

@@ -306,7 +306,7 @@ struct Json<'a> {
 }
 
 #[derive(Serialize)]
-struct JsonBlob {
+pub(crate) struct JsonBlob {
     bytes: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
@@ -333,7 +333,7 @@ impl JsonArray {
 
 impl JsonBlob {
     /// Saves the blob if there is a shelf. One that cannot be read is reported, and has no path.
-    fn keep(blob: &Blob, shelf: Option<&mut Shelf>, is_json: bool) -> Result<Self> {
+    pub(crate) fn keep(blob: &Blob, shelf: Option<&mut Shelf>, is_json: bool) -> Result<Self> {
         let saved = shelf.map(|shelf| shelf.save(blob)).transpose()?;
         let path = saved
             .and_then(|saved| saved.inspect_err(|error| tracing::warn!("not saved: {error}")).ok());

@@ -67,7 +67,7 @@ pub(crate) struct Publish {
 
 /// What to send, and as whom.
 #[derive(Debug, clap::Args)]
-struct Input {
+pub(crate) struct Input {
     /// The payload [default: standard input]
     text: Option<OsString>,
 
@@ -108,7 +108,7 @@ struct Input {
 }
 
 /// What the files that an [`Input`] names have given.
-struct Files {
+pub(crate) struct Files {
     blobs: Vec<File>,
     declared: Option<PayloadType>,
 }
@@ -203,7 +203,7 @@ fn cannot_send(path: &PathBuf) -> String {
 
 impl Input {
     /// Opens the files first, so that a wrong name fails before any wait.
-    fn open(&self, domain: DomainBuilder) -> Result<(Worker, Files)> {
+    pub(crate) fn open(&self, domain: DomainBuilder) -> Result<(Worker, Files)> {
         let open = |path| File::open(path).with_context(|| cannot_send(path));
         let blobs = self.blob.iter().map(open).collect::<Result<_>>()?;
         let files = Files { blobs, declared: self.declared.read()? };
@@ -211,7 +211,7 @@ impl Input {
     }
 
     /// A payload of up to `inline_bytes` takes none of the budget.
-    fn send_all(
+    pub(crate) fn send_all(
         &self,
         files: Files,
         (pool, domain): (Pool, &Domain),

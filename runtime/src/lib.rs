@@ -40,6 +40,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `actors` (default) | the `actor` and `state` modules; it needs `serde` |
+//! | `journal` (default) | the `journal` module |
 //! | `tokio` | async send and receive |
 //! | `serde` | payloads of any type that serde knows |
 //! | `relay` | the `relay` module, which is for `nearwire-bridge` and is not stable |
@@ -55,7 +56,7 @@
 #[doc(hidden)]
 pub mod binding;
 #[cfg(feature = "journal")]
-mod journal;
+pub mod journal;
 #[cfg(feature = "relay")]
 pub mod relay;
 #[cfg(feature = "actors")]

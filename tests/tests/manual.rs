@@ -358,3 +358,29 @@ fn alarms() {
     });
     prints(motor, "true");
 }
+
+#[test]
+fn journal() {
+    use nearwire::journal::{Journal, Reader, Writer};
+
+    let stage = Stage::new();
+    let child = stage.spawn_with(stage.folder().join("orders").display(), || {
+        play(|| {
+            let (folder, timeout) = (nearwire_tests::argument(), LONG);
+            let journal = Journal::builder("orders", folder).start()?;
+
+            // In any process:
+            let worker = Worker::unnamed()?;
+            let mut writer = Writer::builder(&worker, "orders").name("desk").open(timeout)?;
+            let appended = writer.append("buy", b"100 AAPL")?;
+            writer.wait(appended, timeout)?; // Now it is on disk.
+
+            let mut reader =
+                Reader::builder(worker.domain(), "orders").cursor("risk").open(timeout)?;
+            let entry = reader.recv()?;
+            println!("{}: {}", entry.position(), entry.action());
+            Ok(journal.close()?)
+        })
+    });
+    prints(child, "0: buy");
+}

@@ -9,6 +9,7 @@ mod faults;
 mod groups;
 mod host;
 mod inspection;
+mod journal;
 mod lossy;
 mod memory;
 mod messages;

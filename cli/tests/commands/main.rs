@@ -4,6 +4,7 @@ mod blobs;
 mod calls;
 mod groups;
 mod inspection;
+mod journal;
 mod messages;
 mod namespaces;
 mod output;

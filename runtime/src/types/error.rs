@@ -241,6 +241,29 @@ pub enum Error {
     #[non_exhaustive]
     MailboxFull { to: Reference, limit: u32 },
 
+    /// A journal's folder cannot be used: another journal has it, its files are damaged, or its disk has failed.
+    #[error("the journal in {folder:?}: {problem}")]
+    #[non_exhaustive]
+    Journal { folder: PathBuf, problem: Box<str> },
+
+    /// A journal has refused a writer's appends, from the one with the number `first` on, as it does when its disk is
+    /// full. None of those is stored. The writer's next append has that number again.
+    #[error("the journal has refused the appends from number {first} on: {problem:?}")]
+    #[non_exhaustive]
+    NotAppended { first: u64, problem: Box<str> },
+
+    /// A reader has missed the messages at the positions from `first` up to `next`, where it goes on, because the
+    /// journal has removed them.
+    #[error("missed {} messages, at the positions {first} to {}, which the journal has removed", .next - .first, .next - 1)]
+    #[non_exhaustive]
+    Removed { first: u64, next: u64 },
+
+    /// At this place, a journal may lack messages of a group or a pattern: it was away, cut off or out of room between
+    /// these times, in nanoseconds since 1970.
+    #[error("a gap: the journal {} messages of {group:?}", .count.map_or("may have missed".into(), |count| format!("missed {count}")))]
+    #[non_exhaustive]
+    Gap { group: Box<str>, count: Option<u64>, from_ns: u64, to_ns: u64 },
+
     /// Something cannot be set up as asked.
     #[error("cannot set that up: {problem}")]
     #[non_exhaustive]
@@ -306,6 +329,8 @@ impl Error {
                 | Self::Skipped { .. }
                 | Self::Missed { .. }
                 | Self::Delayed { .. }
+                | Self::Removed { .. }
+                | Self::Gap { .. }
                 | Self::NameLost { .. }
                 | Self::OutOfDescriptors { .. }
         )

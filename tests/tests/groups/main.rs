@@ -1,7 +1,8 @@
-//! Groups, shared state and alarms, across real processes.
+//! Groups, shared state, journals and alarms, across real processes.
 
 mod actors;
 mod alarms;
+mod journal;
 mod late;
 mod latest;
 mod left_out;

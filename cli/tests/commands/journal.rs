@@ -1,0 +1,94 @@
+//! `nearwire journal`
+
+use std::fs;
+
+use crate::*;
+
+fn serve(stage: &Stage, flags: &[&str]) -> Running {
+    let folder = stage.folder().join("my orders");
+    start_ready(stage, &[&["journal", "serve", "orders", folder.to_str().unwrap()], flags].concat())
+}
+
+fn read(stage: &Stage, flags: &[&str]) -> Outcome {
+    run(stage, &[&["journal", "read", "orders"], flags].concat(), b"")
+}
+
+fn lines(numbers: std::ops::Range<u32>) -> String {
+    numbers.map(|number| format!("{number}\n")).collect()
+}
+
+#[test]
+fn appended_lines_are_read_from_any_position_and_by_a_cursor() {
+    let stage = Stage::new();
+    run(&stage, &["journal", "append", "orders", "x"], b"").failed(&["no worker \"orders\""]);
+    let _journal = serve(&stage, &[]);
+    assert_eq!(read(&stage, &[]).text(), "");
+    let append = ["journal", "append", "orders", "--lines", "--action", "buy", "--from", "desk"];
+    run(&stage, &append, "\u{feff}0\r\n1\n2\n3\n4".as_bytes()).succeeded();
+
+    assert_eq!(read(&stage, &[]).text(), lines(0..5));
+    assert_eq!(read(&stage, &["--from", "3"]).text(), lines(3..5));
+    assert_eq!(read(&stage, &["--from", "2001-01-01T00:00:00Z", "--count", "1"]).text(), "0\n");
+    assert_eq!(read(&stage, &["--from", "end"]).text(), "");
+    assert_eq!(read(&stage, &["--cursor", "risk", "--count", "2"]).text(), lines(0..2));
+    let info = &run(&stage, &["journal", "info", "orders", "--json"], b"").objects()[0];
+    assert_eq!(
+        (&info["first"], &info["next"], &info["cursors"]),
+        (&json!(0), &json!(5), &json!({"risk": 2}))
+    );
+    let [first, ..] = &read(&stage, &["--cursor", "risk", "--json"]).objects()[..] else {
+        panic!()
+    };
+    assert_eq!((&first["position"], &first["payload"]), (&json!(2), &json!("2")));
+    assert_eq!((&first["from"], &first["action"]), (&json!("desk@local"), &json!("buy")));
+    assert_eq!(read(&stage, &["--cursor", "risk"]).text(), "");
+    read(&stage, &["--from", "6"]).failed(&["past its end"]);
+}
+
+#[test]
+fn an_append_and_a_follower_go_on_through_kills_of_the_journal() {
+    let stage = Stage::new();
+    let mut journal = serve(&stage, &[]);
+    let follower =
+        start_ready(&stage, &["journal", "read", "orders", "--follow", "--count", "100000"]);
+    let follower = thread::spawn(move || follower.finish(b"").text());
+    let appending = Running::start(&mut nearwire(
+        &stage,
+        &["journal", "append", "orders", "--lines", "--wait", "60s"],
+    ));
+    let appending =
+        thread::spawn(move || appending.finish(lines(0..100_000).as_bytes()).succeeded());
+    for least in [1, 30_000, 60_000] {
+        let next = || nearwire::journal::info(&stage.domain(), "orders", LONG).unwrap().next;
+        eventually("more is stored", || next() >= least);
+        journal.kill();
+        journal = serve(&stage, &[]);
+    }
+    appending.join().unwrap();
+    assert!(follower.join().unwrap() == lines(0..100_000));
+}
+
+#[test]
+fn a_stopped_journal_has_stored_its_group_and_damage_is_found_and_never_printed() {
+    let stage = Stage::new();
+    let journal = serve(&stage, &["--match", "news/*"]);
+    run(&stage, &["pub", "news/world", "precious"], b"").succeeded();
+    journal.signal(Signal::SIGTERM);
+    journal.finish(b"").succeeded();
+    let folder = stage.folder().join("my orders");
+    let check = || run(&stage, &["journal", "check", folder.to_str().unwrap()], b"");
+    assert_says(check().text(), &["next 1"]);
+
+    let mut has_damaged = false;
+    for path in fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()) {
+        let mut bytes = fs::read(&path).unwrap();
+        if let Some(at) = bytes.windows(8).position(|window| window == b"precious") {
+            (bytes[at], has_damaged) = (b'P', true);
+            fs::write(path, bytes).unwrap();
+        }
+    }
+    assert!(has_damaged);
+    check().failed(&["damaged"]);
+    run(&stage, &["journal", "serve", "orders", folder.to_str().unwrap()], b"")
+        .failed(&["damaged"]);
+}

@@ -1,0 +1,266 @@
+//! A reader's side of its connection: asking for chunks of stored frames, and telling the journal of its cursor.
+
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::journal::background::Client;
+use crate::journal::connection::{Connection, News, RETRY_INTERVAL};
+use crate::journal::frame::{Answer, Request, Start};
+use crate::types::wait::Deadline;
+use crate::{Error, Result};
+
+/// The journal is told of the bytes that have been taken once they are so many, which is well within its window.
+const BYTES_PER_CREDIT: u64 = 256 << 10;
+
+pub(super) enum Fetched {
+    Chunk(Vec<u8>),
+    /// The chunks that follow have nothing to do with those before. The journal has nothing before `first`.
+    NewOpening {
+        first: u64,
+    },
+}
+
+pub(super) struct Chunks {
+    connection: Connection,
+    /// Where the next opening begins.
+    start: Start,
+    /// Known from the first opening on, with where that began and the journal's end then.
+    opened: Option<Opened>,
+    fetched: VecDeque<Fetched>,
+    spare: Vec<u8>,
+    uncredited_bytes: u64,
+    cursor: Option<String>,
+    finished: Arc<AtomicU64>,
+    /// What the journal has been told of the cursor, since the last opening.
+    told: Option<u64>,
+    /// The journal's last answer about the cursor.
+    saved: Option<(u64, Option<String>)>,
+    /// Whether the program may finish more without a further fetch.
+    has_unfinished: bool,
+    /// Why the reader cannot go on.
+    denial: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Opened {
+    journal: [u8; 16],
+    position: u64,
+    first: u64,
+    end: u64,
+}
+
+impl Chunks {
+    pub(super) fn new(
+        connection: Connection,
+        start: Start,
+        cursor: Option<String>,
+        finished: Arc<AtomicU64>,
+    ) -> Self {
+        Self {
+            connection,
+            start,
+            opened: None,
+            fetched: VecDeque::new(),
+            spare: Vec::new(),
+            uncredited_bytes: 0,
+            cursor,
+            finished,
+            told: None,
+            saved: None,
+            has_unfinished: false,
+            denial: None,
+        }
+    }
+
+    /// Waits for the first opening. Gives where that begins, and the journal's first position and end.
+    pub(super) fn open(&mut self, deadline: Deadline) -> Result<(u64, u64, u64)> {
+        loop {
+            if let Some(Opened { position, first, end, .. }) = self.opened {
+                return Ok((position, first, end));
+            }
+            if !self.advance(Some(deadline))? {
+                return Err(self.connection.timed_out("the journal"));
+            }
+        }
+    }
+
+    /// Gives what follows the chunks that have brought the reader to `position`. With no deadline it does not wait.
+    pub(super) fn fetch(
+        &mut self,
+        position: u64,
+        buffer: Vec<u8>,
+        deadline: Option<Deadline>,
+    ) -> Result<Option<Fetched>> {
+        (self.start, self.spare, self.has_unfinished) = (Start::Position(position), buffer, false);
+        while self.fetched.is_empty() && self.advance(deadline)? {}
+        let fetched = self.fetched.pop_front();
+        if let Some(Fetched::Chunk(chunk)) = &fetched {
+            self.uncredited_bytes += chunk.len() as u64;
+            self.has_unfinished = true;
+        }
+        Ok(fetched)
+    }
+
+    pub(super) fn save_cursor(&mut self, deadline: Deadline) -> Result<()> {
+        let Some(name) = self.cursor.clone() else {
+            return Ok(());
+        };
+        let (position, mut asked_in) = (self.finished.load(Relaxed), None);
+        self.saved = None;
+        loop {
+            let attempt = Some(self.connection.attempt());
+            if self.connection.is_open()
+                && asked_in != attempt
+                && self.connection.request(&Request::Cursor {
+                    name: name.clone(),
+                    position,
+                    is_awaited: true,
+                })?
+            {
+                asked_in = attempt;
+            }
+            let remaining = deadline.remaining().unwrap_or(Duration::MAX);
+            self.advance(Some(Deadline::after(remaining.min(RETRY_INTERVAL))))?;
+            match self.saved.take() {
+                Some((saved, None)) if saved == position => return Ok(()),
+                Some((saved, Some(problem))) if saved == position => {
+                    return Err(self.connection.denial(&problem));
+                }
+                _ if deadline.has_passed() => {
+                    return Err(self.connection.timed_out("a confirmation from"));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn copy_descriptor(&mut self) -> Result<OwnedFd> {
+        let copy = self.connection.worker.descriptor()?.try_clone_to_owned();
+        copy.map_err(|error| Error::system("making a pollable descriptor", error))
+    }
+
+    pub(super) fn timed_out(&self) -> Error {
+        self.connection.timed_out("a message from")
+    }
+
+    /// Ends the reading for good, and gives the error that says why.
+    pub(super) fn deny(&mut self, problem: String) -> Error {
+        self.fetched.clear();
+        self.connection.denial(self.denial.insert(problem))
+    }
+
+    /// Sends what is due, and takes one piece of news. Returns false if none has come by the deadline.
+    fn advance(&mut self, deadline: Option<Deadline>) -> Result<bool> {
+        if let Some(problem) = &self.denial {
+            return Err(self.connection.denial(problem));
+        }
+        let remaining = deadline
+            .map_or(Duration::ZERO, |deadline| deadline.remaining().unwrap_or(Duration::MAX));
+        let has_sent_all = self.send_due()?;
+        let most = if has_sent_all { remaining } else { remaining.min(RETRY_INTERVAL) };
+        let is_open = self.connection.is_open();
+        let answer = match self.connection.receive(most)? {
+            News::Nothing => return Ok(!remaining.is_zero()),
+            News::Chunk(message) if is_open => {
+                let mut chunk = std::mem::take(&mut self.spare);
+                message.payload().clone_into(&mut chunk);
+                self.fetched.push_back(Fetched::Chunk(chunk));
+                return Ok(true);
+            }
+            News::Chunk(_) | News::Stale => return Ok(true),
+            News::Answer(answer) => Some(answer),
+            News::Break => None,
+        };
+        match answer {
+            Some(answer) => self.take_answer(answer),
+            None => self.connection.start_again(),
+        }
+        Ok(true)
+    }
+
+    fn take_answer(&mut self, answer: Answer) {
+        match answer {
+            Answer::Reading { attempt, journal, position, first, end }
+                if self.connection.awaits(attempt) =>
+            {
+                self.connection.accept();
+                self.resume(Opened { journal, position, first, end });
+            }
+            Answer::Denied { attempt, problem } if attempt == self.connection.attempt() => {
+                self.denial = Some(problem)
+            }
+            Answer::Cursor { position, problem } => self.saved = Some((position, problem)),
+            _ => {}
+        }
+    }
+
+    fn resume(&mut self, opening: Opened) {
+        (self.uncredited_bytes, self.told) = (0, None);
+        match self.opened {
+            None => {
+                (self.opened, self.start) = (Some(opening), Start::Position(opening.position));
+                self.finished.store(opening.position, Relaxed);
+            }
+            Some(first) if first.journal != opening.journal => {
+                self.denial = Some(
+                    "another journal has taken its name, so positions mean other messages".into(),
+                );
+            }
+            Some(_) => {
+                self.fetched.clear();
+                self.fetched.push_back(Fetched::NewOpening { first: opening.first });
+            }
+        }
+    }
+
+    /// Returns false if something has to be tried again soon.
+    fn send_due(&mut self) -> Result<bool> {
+        if !self.connection.is_open() {
+            // Once the reader has a position of its own, the cursor may lie behind that.
+            let cursor = self.cursor.clone().filter(|_| self.opened.is_none());
+            self.connection.open_if_due(|attempt| Request::Read {
+                attempt,
+                start: self.start,
+                cursor,
+            })?;
+            return Ok(false);
+        }
+        if self.uncredited_bytes >= BYTES_PER_CREDIT {
+            let credit = Request::Credit {
+                attempt: self.connection.attempt(),
+                bytes: self.uncredited_bytes,
+            };
+            if !self.connection.request(&credit)? {
+                return Ok(false);
+            }
+            self.uncredited_bytes = 0;
+        }
+        self.send_cursor()
+    }
+
+    /// Returns false if the journal has yet to be told how far the program has come.
+    pub(super) fn send_cursor(&mut self) -> Result<bool> {
+        let position = self.finished.load(Relaxed);
+        let Some(name) = self.cursor.as_ref().filter(|_| self.told != Some(position)) else {
+            return Ok(true);
+        };
+        let request = Request::Cursor { name: name.clone(), position, is_awaited: false };
+        if self.connection.is_open() && self.connection.request(&request)? {
+            self.told = Some(position);
+        }
+        Ok(self.told == Some(position))
+    }
+}
+
+impl Client for Chunks {
+    /// It takes nothing from the inbox, since the program may be waiting on that one's descriptor.
+    fn go_on(&mut self) -> bool {
+        let has_more_to_send =
+            self.denial.is_none() && self.send_due().is_ok_and(|has_sent_all| !has_sent_all);
+        has_more_to_send || (self.has_unfinished && self.cursor.is_some())
+    }
+}

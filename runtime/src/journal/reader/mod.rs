@@ -1,0 +1,290 @@
+//! Reading a journal.
+
+mod chunks;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime};
+
+use self::chunks::{Chunks, Fetched};
+use super::Entry;
+use super::background::WithThread;
+use super::connection::Connection;
+use super::frame::{self, check_own_name};
+use super::store::{Decoder, Gap, Next};
+use crate::types::wait::Deadline;
+use crate::{Domain, Error, Result, StopHandle};
+
+/// It holds all the chunks that may be under way, and takes each of the usual size with no blob.
+const RING_BYTES: usize = 4 << 20;
+
+/// Where a [`Reader`] begins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// At the oldest message that the journal has.
+    #[default]
+    Beginning,
+    /// At the next message to be appended.
+    End,
+    /// At the message with this position.
+    Position(u64),
+    /// At the first message that the journal has [written](Entry::written_ns) at this time or later.
+    Time(SystemTime),
+}
+
+/// Reads a journal's messages at its own pace, and then follows it. It goes on by itself after a restart of the journal,
+/// with nothing missed or repeated.
+pub struct Reader {
+    chunks: WithThread<Chunks>,
+    decoder: Decoder,
+    /// The position of the next message to lend.
+    position: u64,
+    /// Whether the decoder's message has yet to be lent, because a notice came first.
+    is_message_next: bool,
+    /// The end of what was removed at the last opening, until the program has been told.
+    first: u64,
+    end_at_opening: u64,
+    /// The gaps just before `position` that the program has been told of, since a new opening brings them again.
+    gaps: Vec<Gap>,
+    finished: Finished,
+    stop: StopHandle,
+    descriptor: Option<OwnedFd>,
+}
+
+/// How far a reader's program has come.
+#[derive(Debug)]
+pub(super) struct Finished {
+    /// The position of the first message that is not finished. Relaxed: it is a number alone, which the background
+    /// thread passes on sooner or later.
+    shared: Arc<AtomicU64>,
+    pub(super) is_held: bool,
+}
+
+impl Finished {
+    #[inline]
+    pub(super) fn advance_to(&mut self, position: u64) {
+        if !self.is_held {
+            self.shared.store(position, Relaxed);
+        }
+    }
+}
+
+/// Sets a [`Reader`] up.
+#[derive(Debug)]
+#[must_use]
+pub struct ReaderBuilder {
+    domain: Domain,
+    journal: String,
+    start: Start,
+    cursor: Option<String>,
+}
+
+impl ReaderBuilder {
+    /// Where to begin, unless a cursor says so. The default is the beginning.
+    pub fn start(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// Has the journal keep the reader's position under this name. If it has one already, the reader begins there.
+    pub fn cursor(self, name: impl Into<String>) -> Self {
+        Self { cursor: Some(name.into()), ..self }
+    }
+
+    /// Opens the reader. It waits for `timeout` for a journal that is not there.
+    pub fn open(self, timeout: Duration) -> Result<Reader> {
+        if let Some(name) = &self.cursor {
+            check_own_name("name of a cursor", name)?;
+        }
+        let start = match self.start {
+            Start::Beginning => frame::Start::Beginning,
+            Start::End => frame::Start::End,
+            Start::Position(position) => frame::Start::Position(position),
+            Start::Time(time) => {
+                let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+                frame::Start::Time {
+                    since_1970_ns: since_1970.as_nanos().try_into().unwrap_or(u64::MAX),
+                }
+            }
+        };
+        let connection = Connection::new(&self.domain, &self.journal, RING_BYTES)?;
+        let (stop, shared) = (connection.worker.stop_handle(), Arc::<AtomicU64>::default());
+        let mut chunks = Chunks::new(connection, start, self.cursor, shared.clone());
+        let (position, first, end_at_opening) = chunks.open(Deadline::after(timeout))?;
+        Ok(Reader {
+            chunks: WithThread::start(chunks)?,
+            decoder: Decoder::new(),
+            position,
+            is_message_next: false,
+            first,
+            end_at_opening,
+            gaps: Vec::new(),
+            finished: Finished { shared, is_held: false },
+            stop,
+            descriptor: None,
+        })
+    }
+}
+
+impl Reader {
+    /// Starts setting up a reader of the journal of that name.
+    pub fn builder(domain: &Domain, journal: &str) -> ReaderBuilder {
+        ReaderBuilder {
+            domain: domain.clone(),
+            journal: journal.into(),
+            start: Start::default(),
+            cursor: None,
+        }
+    }
+
+    /// Waits for the next message, also while the journal is away.
+    ///
+    /// It fails with the [notices](Error::is_notice) [`Error::Removed`] and [`Error::Gap`], after which it goes on.
+    #[inline]
+    pub fn recv(&mut self) -> Result<Entry<'_>> {
+        self.recv_timeout(Duration::MAX)
+    }
+
+    /// As [`recv`](Self::recv), but after `timeout` fails with [`Error::TimedOut`], or with [`Error::NotFound`] if the
+    /// journal is away.
+    #[inline]
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Entry<'_>> {
+        if !self.find(Some(timeout))? {
+            return Err(self.chunks.lock()?.timed_out());
+        }
+        Ok(self.lend())
+    }
+
+    /// The next message, if one has come.
+    #[inline]
+    pub fn try_recv(&mut self) -> Result<Option<Entry<'_>>> {
+        Ok(if self.find(None)? { Some(self.lend()) } else { None })
+    }
+
+    /// The position of the next message.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The position that the journal's next message was to have when the reader opened. A reader that has come so far
+    /// has caught up.
+    pub fn end_at_opening(&self) -> u64 {
+        self.end_at_opening
+    }
+
+    /// Finishes the messages that are [held](Entry::hold), and all that have been received since.
+    pub fn finish_held(&mut self) -> Result<()> {
+        self.finished.is_held = false;
+        self.finished.advance_to(self.position);
+        // Taking the lock wakes the background thread, which tells the journal.
+        self.chunks.lock().map(drop)
+    }
+
+    /// Waits until the cursor is on disk, past all that is finished. Without this, it gets there within about 200 ms.
+    pub fn save_cursor(&mut self, timeout: Duration) -> Result<()> {
+        self.chunks.lock()?.save_cursor(Deadline::after(timeout))
+    }
+
+    /// A descriptor that is readable whenever there may be something to receive, to wait on it and on an inbox together.
+    ///
+    /// Before each wait, call [`try_recv`](Self::try_recv) until that gives `None`. Never read or close it.
+    pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>> {
+        let descriptor = match self.descriptor.take() {
+            Some(descriptor) => descriptor,
+            None => self.chunks.lock()?.copy_descriptor()?,
+        };
+        Ok(OwnedFd::as_fd(self.descriptor.insert(descriptor)))
+    }
+
+    /// A handle that ends the reader's waits.
+    pub fn stop_handle(&self) -> StopHandle {
+        self.stop.clone()
+    }
+
+    #[inline]
+    fn lend(&mut self) -> Entry<'_> {
+        self.is_message_next = false;
+        self.position += 1;
+        self.gaps.clear();
+        Entry { stored: self.decoder.message(), finished: &mut self.finished }
+    }
+
+    /// Says whether the decoder's message is the one at `position`. With no timeout it does not wait.
+    #[inline]
+    fn find(&mut self, timeout: Option<Duration>) -> Result<bool> {
+        let mut deadline = None;
+        while !self.is_message_next {
+            if self.position < self.first {
+                return Err(self.skip_to(self.first));
+            }
+            match self.decoder.advance() {
+                Ok(Next::Message) => {
+                    let found = self.decoder.message().position;
+                    self.is_message_next = found >= self.position;
+                    if found > self.position {
+                        return Err(self.skip_to(found));
+                    }
+                }
+                Ok(Next::Gap(gap)) => self.tell_of(gap)?,
+                Ok(Next::Empty) => {
+                    let deadline = timeout
+                        .map(|timeout| *deadline.get_or_insert_with(|| Deadline::after(timeout)));
+                    if !self.fetch(deadline)? {
+                        return Ok(false);
+                    }
+                }
+                Err(damage) => return Err(self.chunks.lock()?.deny(format!("{damage}"))),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Gives the notice of messages that have been removed.
+    #[cold]
+    fn skip_to(&mut self, next: u64) -> Error {
+        let first = std::mem::replace(&mut self.position, next);
+        self.finished.advance_to(next);
+        Error::Removed { first, next }
+    }
+
+    #[cold]
+    fn tell_of(&mut self, gap: Gap) -> Result<()> {
+        if self.decoder.position() < self.position || self.gaps.contains(&gap) {
+            return Ok(());
+        }
+        self.gaps.push(gap.clone());
+        let Gap { group, count, from_ns, to_ns, .. } = gap;
+        Err(Error::Gap { group: group.into(), count, from_ns, to_ns })
+    }
+
+    /// Gives the decoder more. Returns false if there is none by the deadline.
+    #[inline(never)]
+    fn fetch(&mut self, deadline: Option<Deadline>) -> Result<bool> {
+        let buffer = self.decoder.take_spare();
+        match self.chunks.lock()?.fetch(self.position, buffer, deadline)? {
+            None => return Ok(false),
+            Some(Fetched::Chunk(chunk)) => self.decoder.feed(chunk),
+            Some(Fetched::NewOpening { first }) => {
+                (self.decoder, self.first) = (Decoder::new(), first)
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        if let Ok(mut chunks) = self.chunks.lock() {
+            // A cursor that stays behind only has some messages read again.
+            let _ = chunks.send_cursor();
+        }
+    }
+}
+
+impl std::fmt::Debug for Reader {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Reader").field("position", &self.position).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,391 @@
+//! The thread that takes a journal's messages, and **commits** them: it writes and syncs, and only then answers.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use nearwire_shm::clock::now_ns;
+
+use super::JournalBuilder;
+use super::answers::Answers;
+use super::intake::Intake;
+use super::reading::{Event, Reading};
+use super::writers::{Opening, Writers};
+use crate::journal::Info;
+use crate::journal::connection::RETRY_INTERVAL;
+use crate::journal::frame::{
+    self, ACTION, ACTION_PREFIX, APPEND, Answer, CONTROL, Request, Start, check_own_name,
+};
+use crate::journal::info::failure;
+use crate::journal::store::{Store, StoreError};
+use crate::send::SendWait;
+use crate::types::wait::after;
+use crate::types::warn;
+use crate::{Caller, Error, Inbox, Message, Outbox, Reason, Reference, Result, Severity, Worker};
+
+const FULL_ALARM: &str = "nearwire.journal_full";
+
+/// A commit begins once so much has come, even if more is waiting.
+const MOST_BYTES_PER_COMMIT: usize = 4 << 20;
+const MOST_MESSAGES_PER_COMMIT: usize = 1 << 16;
+
+/// What no one waits for, such as the move of a cursor, is committed after so long, unless something else is sooner.
+const LAZY_COMMIT: Duration = Duration::from_millis(100);
+
+/// How often the store removes what is too old.
+const TEND_INTERVAL: Duration = Duration::from_secs(1);
+
+/// After a stop, what has come is taken for so long at most, since senders may go on sending.
+const LONGEST_DRAIN: Duration = Duration::from_secs(1);
+
+pub(super) struct Appending {
+    inbox: Inbox,
+    state: State,
+}
+
+/// All but the inbox, which a message borrows.
+struct State {
+    outbox: Outbox,
+    store: Store,
+    options: JournalBuilder,
+    writers: Writers,
+    intake: Intake,
+    reading: Reading,
+    answers: Answers,
+    /// The readers that wait for their cursors, with the positions.
+    awaited_cursors: HashMap<Reference, u64>,
+    /// Those who have asked what the journal holds.
+    askers: Vec<Caller>,
+    lazy_commit: Option<Instant>,
+    next_sync: Option<Instant>,
+    next_tend: Instant,
+    is_full: bool,
+}
+
+impl Appending {
+    pub(super) fn new(worker: Worker, mut store: Store, options: JournalBuilder) -> Result<Self> {
+        let reading = Reading::start(worker.domain(), store.files())?;
+        let intake = Intake::new([&options.groups[..], &options.patterns[..]].concat(), &mut store);
+        let (inbox, outbox) = worker.split();
+        let state = State {
+            outbox,
+            store,
+            options,
+            writers: Writers::new(),
+            intake,
+            reading,
+            answers: Answers::default(),
+            awaited_cursors: HashMap::default(),
+            askers: Vec::new(),
+            lazy_commit: None,
+            next_sync: None,
+            next_tend: Instant::now(),
+            is_full: false,
+        };
+        let mut appending = Self { inbox, state };
+        appending.state.commit(&mut appending.inbox)?;
+        Ok(appending)
+    }
+
+    /// Serves until the worker is stopped, or the disk fails.
+    pub(super) fn run(mut self) -> Result<()> {
+        let outcome = self.serve().and_then(|()| self.drain());
+        let State { outbox, store, options, .. } = self.state;
+        // The folder is free before the name is, so that whoever hears of the end can start a successor.
+        let outcome = match outcome {
+            Ok(()) => store.close().map_err(|error| failure(&options.folder, &error)),
+            Err(error) => {
+                drop(store);
+                Err(error)
+            }
+        };
+        if let Err(error) = &outcome {
+            outbox.set_reason(Reason::Failed(error.to_string()));
+        }
+        self.inbox.worker().release_name();
+        outcome
+    }
+
+    fn serve(&mut self) -> Result<()> {
+        loop {
+            match self.inbox.recv_deadline(self.state.next_duty()) {
+                Ok(mut message) => self.state.take(&mut message),
+                Err(Error::TimedOut { .. }) => {}
+                Err(Error::Stopped | Error::Exited(_)) => return Ok(()),
+                Err(error) => self.state.take_notice(error)?,
+            }
+            self.take_waiting()?;
+            self.state.do_duties(&mut self.inbox)?;
+        }
+    }
+
+    /// Takes the messages that are there, up to what one commit holds. Returns true if more may be.
+    fn take_waiting(&mut self) -> Result<bool> {
+        for _ in 0..MOST_MESSAGES_PER_COMMIT {
+            let store = &self.state.store;
+            if store.buffered_bytes() >= MOST_BYTES_PER_COMMIT
+                || (store.buffered_bytes() > 0 && store.is_write_due())
+            {
+                break;
+            }
+            match self.inbox.try_recv() {
+                Ok(Some(mut message)) => self.state.take(&mut message),
+                // An exit has stopped the worker, which the next wait finds.
+                Ok(None) | Err(Error::Exited(_)) => return Ok(false),
+                Err(error) => self.state.take_notice(error)?,
+            }
+        }
+        Ok(true)
+    }
+
+    /// Stores all that was published before the stop.
+    fn drain(&mut self) -> Result<()> {
+        for group in &self.state.options.groups {
+            self.inbox.unsubscribe(group)?;
+        }
+        for pattern in &self.state.options.patterns {
+            self.inbox.unsubscribe_matching(pattern)?;
+        }
+        let end = after(LONGEST_DRAIN);
+        loop {
+            let may_have_more = self.take_waiting()?;
+            self.state.commit(&mut self.inbox)?;
+            if !may_have_more || Instant::now() > end {
+                return self.state.sync(&mut self.inbox);
+            }
+        }
+    }
+}
+
+impl State {
+    #[inline]
+    fn take(&mut self, message: &mut Message<'_>) {
+        let is_frame = message.group().is_none() && message.action().starts_with(ACTION_PREFIX);
+        if !is_frame {
+            self.intake.append(&mut self.store, message);
+        } else if message.flag() == APPEND && message.action() == ACTION {
+            self.writers.append(&mut self.store, message);
+        } else {
+            self.take_request(message);
+        }
+    }
+
+    fn take_request(&mut self, message: &Message<'_>) {
+        let from = message.sender();
+        let is_known = message.flag() == CONTROL && message.action() == ACTION;
+        let Some(request) = is_known.then(|| frame::decode(message.payload())).flatten() else {
+            // A client of another release sees the version in the action of any answer.
+            return self.answers.send(&mut self.outbox, from, Answer::NotWriting);
+        };
+        match request {
+            Request::Write { attempt, name, sender, token, takes_name } => {
+                // The request of a writer that has died must not displace its successor.
+                if self.outbox.domain().find(from).is_ok() && self.outbox.monitor(from).is_ok() {
+                    self.writers.open(
+                        &mut self.store,
+                        from,
+                        Opening { attempt, name, sender, token, takes_name },
+                    );
+                }
+            }
+            Request::Read { attempt, start, cursor } => {
+                if let Some(problem) = cursor.as_ref().and_then(|name| self.problem_of_cursor(name))
+                {
+                    return self.answers.send(
+                        &mut self.outbox,
+                        from,
+                        Answer::Denied { attempt, problem },
+                    );
+                }
+                let kept = cursor.and_then(|name| self.store.cursor(&name));
+                if self.outbox.monitor(from).is_ok() {
+                    let (start, journal) = (kept.map_or(start, Start::Position), self.store.id());
+                    self.reading.tell(Event::Open {
+                        reader: from.clone(),
+                        attempt,
+                        start,
+                        journal,
+                    });
+                }
+            }
+            Request::Credit { attempt, bytes } => {
+                self.reading.tell(Event::Credit { reader: from.clone(), attempt, bytes })
+            }
+            Request::Cursor { name, position, is_awaited } => {
+                self.move_cursor(from, &name, position, is_awaited)
+            }
+            Request::Info => self.askers.extend(message.caller()),
+        }
+    }
+
+    fn problem_of_cursor(&self, name: &str) -> Option<String> {
+        match check_own_name("name of a cursor", name) {
+            Err(error) => Some(error.to_string()),
+            Ok(()) if !self.store.has_room_for_cursor(name) => {
+                Some("it has as many cursors as it can keep".into())
+            }
+            Ok(()) => None,
+        }
+    }
+
+    fn move_cursor(&mut self, reader: &Reference, name: &str, position: u64, is_awaited: bool) {
+        let is_past_end = position > self.store.next();
+        let problem = self
+            .problem_of_cursor(name)
+            .or_else(|| is_past_end.then(|| "the cursor is past its end".into()));
+        if problem.is_some() {
+            return self.answers.send(
+                &mut self.outbox,
+                reader,
+                Answer::Cursor { position, problem },
+            );
+        }
+        if self.store.cursor(name) != Some(position) {
+            self.store.set_cursor(name, Some(position));
+            self.lazy_commit.get_or_insert_with(|| after(LAZY_COMMIT));
+        }
+        if is_awaited {
+            self.awaited_cursors.insert(reader.clone(), position);
+        }
+    }
+
+    fn take_notice(&mut self, error: Error) -> Result<()> {
+        match &error {
+            Error::Ending(ending) => {
+                self.writers.end(
+                    &mut self.store,
+                    &ending.worker,
+                    ending.reason == Reason::Unreachable,
+                );
+                self.reading.tell(Event::Close { reader: ending.worker.clone() });
+                return Ok(());
+            }
+            Error::Missed { from, count, .. } => self.intake.note_missed(from, Some(*count)),
+            Error::Skipped { from, .. } => self.intake.note_missed(from, Some(1)),
+            Error::Unreachable { peer, .. } | Error::Broken { peer, .. } => {
+                self.intake.note_missed(peer, None)
+            }
+            _ if error.is_notice() => {}
+            _ => return Err(error),
+        }
+        self.lazy_commit.get_or_insert_with(|| after(LAZY_COMMIT));
+        warn(format_args!("{error}"));
+        Ok(())
+    }
+
+    fn next_duty(&self) -> Instant {
+        let retry = self.answers.has_unsent().then(|| after(RETRY_INTERVAL));
+        [self.lazy_commit, self.next_sync, retry]
+            .into_iter()
+            .flatten()
+            .fold(self.next_tend, Instant::min)
+    }
+
+    fn do_duties(&mut self, inbox: &mut Inbox) -> Result<()> {
+        let now = Instant::now();
+        let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
+        self.answers.send_unsent(&mut self.outbox);
+        let is_awaited = self.writers.owes_answers()
+            || self.intake.needs_commit()
+            || !self.awaited_cursors.is_empty()
+            || !self.askers.is_empty();
+        if is_awaited || is_due(self.lazy_commit) {
+            self.commit(inbox)?;
+        }
+        if is_due(self.next_sync) {
+            self.sync(inbox)?;
+        }
+        if self.next_tend <= now {
+            self.next_tend = now + TEND_INTERVAL;
+            self.tend()?;
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, inbox: &mut Inbox) -> Result<()> {
+        self.intake.before_commit(&mut self.store);
+        let next_before = self.store.files().end();
+        let problem = match self.store.write(now_ns()) {
+            Ok(()) => None,
+            Err(error @ StoreError::Full(_)) => Some(error.to_string()),
+            Err(error) => return Err(failure(&self.options.folder, &error)),
+        };
+        if let Some(problem) = &problem {
+            self.writers.refuse_uncommitted(&self.store, problem);
+            self.intake.refuse_uncommitted(&self.store, problem);
+        }
+        self.intake.after_commit(&self.outbox, problem.is_none());
+        self.lazy_commit = self.intake.has_gaps().then(|| after(TEND_INTERVAL));
+        match self
+            .options
+            .sync_interval
+            .filter(|_| self.awaited_cursors.is_empty() && problem.is_none())
+        {
+            Some(interval) => {
+                self.store.show_written();
+                self.next_sync.get_or_insert_with(|| after(interval));
+                self.reading.tell_of_more();
+            }
+            None => self.sync(inbox)?,
+        }
+        self.answer(problem.as_deref());
+        if problem.is_some() || self.store.next() > next_before {
+            self.show_fullness(problem.as_deref());
+            self.tend()?;
+        }
+        Ok(())
+    }
+
+    /// What has come from no writer is finished only here, even if writers are confirmed sooner.
+    fn sync(&mut self, inbox: &mut Inbox) -> Result<()> {
+        self.next_sync = None;
+        if self.store.has_unsynced() {
+            self.store.sync().map_err(|error| failure(&self.options.folder, &error))?;
+            self.reading.tell_of_more();
+        }
+        self.intake.answer(inbox, &mut self.outbox)
+    }
+
+    /// `problem` is why the last commit was undone, if it was.
+    fn answer(&mut self, problem: Option<&str>) {
+        let Self { outbox, store, answers, .. } = self;
+        self.writers.answer(store, |to, answer| answers.send(outbox, to, answer));
+        for (reader, position) in self.awaited_cursors.drain() {
+            answers.send(
+                outbox,
+                &reader,
+                Answer::Cursor { position, problem: problem.map(Into::into) },
+            );
+        }
+        for asker in self.askers.drain(..) {
+            let info = frame::encode(&Answer::Info(Info::new(
+                store.first(),
+                store.next(),
+                store.bytes(),
+                store.cursors(),
+            )));
+            // A caller that has ended, or does not read its replies, goes without.
+            let _ = outbox.reply_step(
+                &asker,
+                frame::envelope(CONTROL),
+                &info,
+                &mut SendWait::default(),
+            );
+        }
+    }
+
+    fn show_fullness(&mut self, problem: Option<&str>) {
+        // Without the alarm, each refusal still has the cause.
+        let _ = match (std::mem::replace(&mut self.is_full, problem.is_some()), problem) {
+            (false, Some(problem)) => self.outbox.raise_alarm(FULL_ALARM, Severity::Error, problem),
+            (true, None) => self.outbox.lower_alarm(FULL_ALARM).map(drop),
+            _ => Ok(()),
+        };
+    }
+
+    fn tend(&mut self) -> Result<()> {
+        match self.store.tend(now_ns()) {
+            Ok(()) | Err(StoreError::Full(_)) => Ok(()),
+            Err(error) => Err(failure(&self.options.folder, &error)),
+        }
+    }
+}

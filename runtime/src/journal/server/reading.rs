@@ -1,0 +1,243 @@
+//! The thread that serves a journal's readers from its files.
+//!
+//! A reader that is catching up and one that follows are served alike: each gets the stored frames after the last that it
+//! was sent, for as long as it has credit.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::answers::{Delivery, send};
+use crate::journal::connection::RETRY_INTERVAL;
+use crate::journal::frame::{self, Answer, Attempt, CONTROL, Start};
+use crate::journal::store::{Files, Scan};
+use crate::types::threads::join;
+use crate::{Domain, Reference, Result, Worker, numa};
+
+/// How much a reader may have been sent and not taken.
+const WINDOW_BYTES: u64 = 2 << 20;
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+pub(super) enum Event {
+    Open {
+        reader: Reference,
+        attempt: Attempt,
+        start: Start,
+        journal: [u8; 16],
+    },
+    Credit {
+        reader: Reference,
+        attempt: Attempt,
+        bytes: u64,
+    },
+    Close {
+        reader: Reference,
+    },
+    /// More can be read.
+    More,
+}
+
+/// The appending thread's handle on the reading one.
+pub(super) struct Reading {
+    /// Gone only in the drop.
+    running: Option<(Sender<Event>, JoinHandle<()>)>,
+    /// Whether a reader has caught up. SeqCst: the reading thread sets it and then looks at the files, and the other adds
+    /// to the files and then looks at this, so one sees the other.
+    wants_more: Arc<AtomicBool>,
+}
+
+impl Reading {
+    pub(super) fn start(domain: &Domain, files: Files) -> Result<Self> {
+        let ((sender, events), wants_more) = (mpsc::channel(), Arc::<AtomicBool>::default());
+        let worker = domain.unnamed().open()?;
+        let readers =
+            Readers { worker, files, open: HashMap::default(), wants_more: wants_more.clone() };
+        let thread = numa::spawn_background("nearwire-reads", move || readers.serve(&events))?;
+        Ok(Self { running: Some((sender, thread)), wants_more })
+    }
+
+    pub(super) fn tell(&self, event: Event) {
+        if let Some((sender, _)) = &self.running {
+            sender.send(event).expect("the reading thread has not panicked");
+        }
+    }
+
+    pub(super) fn tell_of_more(&self) {
+        if self.wants_more.swap(false, SeqCst) {
+            self.tell(Event::More);
+        }
+    }
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.running.take() {
+            drop(sender);
+            join(thread);
+        }
+    }
+}
+
+struct Readers {
+    worker: Worker,
+    files: Files,
+    open: HashMap<Reference, Open>,
+    wants_more: Arc<AtomicBool>,
+}
+
+struct Open {
+    attempt: Attempt,
+    /// Gone once the reader is to be denied.
+    scan: Option<Scan>,
+    /// What is to be sent next, with its flag, if that is not empty.
+    unsent: Vec<u8>,
+    flag: i64,
+    uncredited_bytes: u64,
+}
+
+/// What came of a reader's turn. The first that any reader has decides how long the thread waits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Served,
+    NoRoom,
+    Idle,
+    Over,
+}
+
+impl Readers {
+    fn serve(mut self, events: &Receiver<Event>) {
+        let mut most = Duration::MAX;
+        loop {
+            match events.recv_timeout(most) {
+                Ok(event) => self.take(event),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            for event in events.try_iter() {
+                self.take(event);
+            }
+            let mut first = Turn::Idle;
+            self.open.retain(|reader, open| {
+                let turn = open.take_turn(&mut self.worker, reader, &self.wants_more);
+                first = first.min(turn);
+                turn != Turn::Over
+            });
+            most = match first {
+                Turn::Served => Duration::ZERO,
+                Turn::NoRoom => RETRY_INTERVAL,
+                Turn::Idle | Turn::Over => Duration::MAX,
+            };
+        }
+    }
+
+    fn take(&mut self, event: Event) {
+        match event {
+            Event::Open { reader, attempt, start, journal } => {
+                let mut open = Open {
+                    attempt,
+                    scan: None,
+                    unsent: Vec::new(),
+                    flag: CONTROL,
+                    uncredited_bytes: 0,
+                };
+                match self.find(start) {
+                    Ok((position, scan)) => {
+                        let (first, end) = (self.files.first(), self.files.end());
+                        open.unsent = frame::encode(&Answer::Reading {
+                            attempt,
+                            journal,
+                            position,
+                            first,
+                            end,
+                        });
+                        open.scan = Some(scan);
+                    }
+                    Err(problem) => open.deny(problem),
+                }
+                self.open.insert(reader, open);
+            }
+            Event::Credit { reader, attempt, bytes } => {
+                if let Some(open) =
+                    self.open.get_mut(&reader).filter(|open| open.attempt == attempt)
+                {
+                    open.uncredited_bytes = open.uncredited_bytes.saturating_sub(bytes);
+                }
+            }
+            Event::Close { reader } => drop(self.open.remove(&reader)),
+            Event::More => {}
+        }
+    }
+
+    fn find(&self, start: Start) -> Result<(u64, Scan), String> {
+        let end = self.files.end();
+        let position = match start {
+            Start::Beginning => self.files.first(),
+            Start::End => end,
+            Start::Position(position) if position <= end => position,
+            Start::Position(position) => {
+                return Err(format!("the position {position} is past its end, at {end}"));
+            }
+            Start::Time { since_1970_ns } => {
+                self.files.position_at(since_1970_ns).map_err(|error| error.to_string())?
+            }
+        };
+        Ok((position, self.files.open_at(position).map_err(|error| error.to_string())?))
+    }
+}
+
+impl Open {
+    fn deny(&mut self, problem: String) {
+        self.unsent = frame::encode(&Answer::Denied { attempt: self.attempt, problem });
+        (self.flag, self.scan) = (CONTROL, None);
+    }
+
+    /// Sends one frame at most, so that readers take turns.
+    fn take_turn(
+        &mut self,
+        worker: &mut Worker,
+        reader: &Reference,
+        wants_more: &AtomicBool,
+    ) -> Turn {
+        if self.unsent.is_empty() {
+            let Some(scan) = &mut self.scan else { return Turn::Over };
+            if self.uncredited_bytes >= WINDOW_BYTES {
+                return Turn::Idle;
+            }
+            self.flag = self.attempt.into();
+            let mut has_read = scan.read(CHUNK_BYTES, &mut self.unsent);
+            if matches!(has_read, Ok(false)) {
+                wants_more.store(true, SeqCst);
+                has_read = scan.read(CHUNK_BYTES, &mut self.unsent);
+            }
+            match has_read {
+                Ok(true) => self.uncredited_bytes += self.unsent.len() as u64,
+                Ok(false) => return Turn::Idle,
+                Err(error) => self.deny(error.to_string()),
+            }
+        }
+        let mut delivery = send(worker, reader, self.flag, &self.unsent);
+        if let (Delivery::Lost, CONTROL) = (&delivery, self.flag) {
+            // The news may be of an outage that was over before the reader asked.
+            delivery = send(worker, reader, self.flag, &self.unsent);
+        }
+        match delivery {
+            Delivery::Sent => {
+                self.unsent.clear();
+                self.unsent.shrink_to(2 * CHUNK_BYTES);
+                Turn::Served
+            }
+            Delivery::Later => Turn::NoRoom,
+            Delivery::Impossible(error) if self.flag != CONTROL => {
+                self.deny(error.to_string());
+                Turn::Served
+            }
+            Delivery::Lost | Delivery::Impossible(_) => Turn::Over,
+        }
+    }
+}

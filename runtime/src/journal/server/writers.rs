@@ -1,0 +1,230 @@
+//! The writers that are open, and which of their appends are stored.
+//!
+//! The store knows each writer's last number. An append is taken only if it has the next, so one that is sent again is
+//! dropped. Nothing is answered until the commit that follows it.
+
+use foldhash::{HashMap, HashSet};
+
+use crate::journal::frame::{ActionCopy, Answer, Append, Attempt, RESERVED};
+use crate::journal::store::{NewMessage, Source, Store};
+use crate::limits::{MAX_ACTION_BYTES, MAX_JOURNAL_MESSAGE_BYTES, MAX_NAME_BYTES};
+use crate::{Blob, Message, PayloadType, Reference};
+
+/// No printed reference is longer.
+const MAX_SENDER_BYTES: usize = 1024;
+
+pub(super) struct Writers {
+    /// By the worker of each writer's connection.
+    open: HashMap<Reference, Open>,
+    /// Those that are owed an answer.
+    owed: HashSet<Reference>,
+    /// Those that are owed one, and are no longer open.
+    closed: HashMap<Reference, Closed>,
+    action: Box<ActionCopy>,
+}
+
+struct Open {
+    name: String,
+    sender: String,
+    attempt: Attempt,
+    /// The number of its last append, whether or not that has been committed.
+    last: u64,
+    is_opening: bool,
+    /// Whether its claim to its name has yet to be committed.
+    is_claiming: bool,
+    is_owed: bool,
+}
+
+enum Closed {
+    Denied { attempt: Attempt, problem: String },
+    NotAppended { name: String, problem: String },
+    NotWriting,
+}
+
+/// A [`Request::Write`](crate::journal::frame::Request::Write).
+pub(super) struct Opening {
+    pub(super) attempt: Attempt,
+    pub(super) name: String,
+    pub(super) sender: String,
+    pub(super) token: u64,
+    pub(super) takes_name: bool,
+}
+
+const DISPLACED: &str = "another writer has taken this one's name";
+
+fn last_of(store: &Store, name: &str) -> u64 {
+    store.last_of_writer(name).map_or(0, |(number, _)| number)
+}
+
+/// The bytes of a message's blobs, or why it cannot be stored.
+pub(super) fn contents(blobs: &[Blob], payload_bytes: usize) -> Result<Vec<&[u8]>, String> {
+    let bytes = blobs.iter().map(Blob::len).fold(payload_bytes, usize::saturating_add);
+    crate::Error::check_limit("bytes of a message for a journal", bytes, MAX_JOURNAL_MESSAGE_BYTES)
+        .and_then(|()| blobs.iter().map(Blob::bytes).collect())
+        .map_err(|error| error.to_string())
+}
+
+impl Writers {
+    pub(super) fn new() -> Self {
+        let (open, owed, closed) = Default::default();
+        Self { open, owed, closed, action: Box::new([0; MAX_ACTION_BYTES]) }
+    }
+
+    pub(super) fn owes_answers(&self) -> bool {
+        !self.owed.is_empty() || !self.closed.is_empty()
+    }
+
+    pub(super) fn open(&mut self, store: &mut Store, worker: &Reference, opening: Opening) {
+        self.closed.remove(worker);
+        self.open.remove(worker);
+        let is_claiming = match self.claim_name(store, &opening) {
+            Ok(is_new) => is_new || opening.takes_name && !opening.name.starts_with(RESERVED),
+            Err(problem) => {
+                self.closed.insert(
+                    worker.clone(),
+                    Closed::Denied { attempt: opening.attempt, problem: problem.into() },
+                );
+                return;
+            }
+        };
+        let Opening { attempt, name, sender, .. } = opening;
+        let last = last_of(store, &name);
+        self.open.insert(
+            worker.clone(),
+            Open { name, sender, attempt, last, is_opening: true, is_claiming, is_owed: true },
+        );
+        self.owed.insert(worker.clone());
+    }
+
+    /// A lasting name has one writer at a time, or each would take the other's numbers for its own. The token of that one
+    /// is stored as a reserved cursor, so that a displaced writer is known even after a restart. Returns true if the
+    /// claim is new.
+    fn claim_name(&mut self, store: &mut Store, opening: &Opening) -> Result<bool, &'static str> {
+        let Opening { name, sender, token, takes_name, .. } = opening;
+        if name.is_empty() || name.len() > MAX_NAME_BYTES || sender.len() > MAX_SENDER_BYTES {
+            return Err("the name of the writer or of its sender is malformed");
+        }
+        if name.starts_with(RESERVED) {
+            return Ok(false);
+        }
+        let key = format!("{RESERVED}{name}");
+        match store.cursor(&key) {
+            Some(stored) if stored == *token => return Ok(false),
+            Some(_) if !takes_name => return Err(DISPLACED),
+            _ if !store.has_room_for_writer(name) || !store.has_room_for_cursor(&key) => {
+                return Err("it has as many named writers and cursors as it can keep");
+            }
+            _ => store.set_cursor(&key, Some(*token)),
+        }
+        for (worker, displaced) in self.open.extract_if(|_, open| open.name == *name) {
+            self.closed.insert(
+                worker,
+                Closed::Denied { attempt: displaced.attempt, problem: DISPLACED.into() },
+            );
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    pub(super) fn append(&mut self, store: &mut Store, message: &Message<'_>) {
+        let worker = message.sender();
+        let Some(open) = self.open.get_mut(worker) else {
+            self.closed.entry(worker.clone()).or_insert(Closed::NotWriting);
+            return;
+        };
+        if !std::mem::replace(&mut open.is_owed, true) {
+            self.owed.insert(worker.clone());
+        }
+        let closed = match store_append(store, open, message, &mut self.action) {
+            Ok(true) => return,
+            Ok(false) => Closed::NotWriting,
+            Err(problem) => Closed::NotAppended { name: open.name.clone(), problem },
+        };
+        self.open.remove(worker);
+        self.closed.insert(worker.clone(), closed);
+    }
+
+    /// Takes the end of a writer's worker, which follows all that it sent.
+    pub(super) fn end(&mut self, store: &mut Store, worker: &Reference, may_return: bool) {
+        self.closed.remove(worker);
+        if let Some(open) = self.open.remove(worker)
+            && open.name.starts_with(RESERVED)
+            && !may_return
+        {
+            store.forget_writer(&open.name);
+        }
+    }
+
+    /// The store has undone all since the last commit, so each writer that has added to that must start again.
+    pub(super) fn refuse_uncommitted(&mut self, store: &Store, problem: &str) {
+        for worker in &self.owed {
+            let Some(open) = self.open.get_mut(worker) else { continue };
+            let closed = if open.is_claiming {
+                Closed::Denied { attempt: open.attempt, problem: problem.into() }
+            } else if open.is_opening {
+                open.last = last_of(store, &open.name);
+                continue;
+            } else {
+                Closed::NotAppended { name: open.name.clone(), problem: problem.into() }
+            };
+            self.open.remove(worker);
+            self.closed.insert(worker.clone(), closed);
+        }
+    }
+
+    /// After a commit: gives each answer that is owed.
+    pub(super) fn answer(&mut self, store: &Store, mut send: impl FnMut(&Reference, Answer)) {
+        for worker in self.owed.drain() {
+            let Some(open) = self.open.get_mut(&worker) else { continue };
+            let (attempt, last) = (open.attempt, open.last);
+            send(
+                &worker,
+                if open.is_opening {
+                    Answer::Writing { attempt, last }
+                } else {
+                    Answer::Confirmed { last }
+                },
+            );
+            (open.is_opening, open.is_claiming, open.is_owed) = (false, false, false);
+        }
+        for (worker, closed) in self.closed.drain() {
+            let answer = match closed {
+                Closed::Denied { attempt, problem } => Answer::Denied { attempt, problem },
+                Closed::NotAppended { name, problem } => {
+                    Answer::NotAppended { last: last_of(store, &name), problem }
+                }
+                Closed::NotWriting => Answer::NotWriting,
+            };
+            send(&worker, answer);
+        }
+    }
+}
+
+/// Returns false if the append is out of turn, and fails if it can never be stored.
+#[inline]
+fn store_append(
+    store: &mut Store,
+    open: &mut Open,
+    message: &Message<'_>,
+    action: &mut ActionCopy,
+) -> Result<bool, String> {
+    let Append { number, sent_ns, flag, action, payload } =
+        Append::decode(message.payload(), action).ok_or("an append is malformed")?;
+    if number != open.last + 1 {
+        return Ok(number <= open.last);
+    }
+    let declared = message.payload_type().and_then(PayloadType::carried);
+    if declared.as_ref().is_some_and(|declared| !declared.fits(payload.len())) {
+        return Err("a payload does not fit its type".into());
+    }
+    let blobs = &contents(message.blobs(), payload.len())?;
+    let source = Source {
+        sender: &open.sender,
+        group: None,
+        writer: Some(&open.name),
+        declared: declared.as_ref(),
+    };
+    store.append(&source, &NewMessage { number, sent_ns, flag, action, payload, blobs });
+    open.last = number;
+    Ok(true)
+}
