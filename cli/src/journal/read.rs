@@ -108,7 +108,7 @@ pub(super) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
 fn tell_of_last_gaps(reader: &mut Reader) {
     loop {
         match reader.try_recv() {
-            Err(gap @ Error::Gap { .. }) => note(gap),
+            Err(notice) if notice.is_notice() => note(notice),
             Ok(Some(mut newer)) => return newer.hold(),
             _ => return,
         }

@@ -8,7 +8,7 @@ use crate::{Domain, Envelope, Error, Message, Reference, Result, WhenFull, Worke
 /// How often a journal that is away is looked for, and a full ring tried again.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
-/// An opening that has had no answer for so long is tried again.
+/// An opening that has had no answer for so long is tried again, with twice the patience each time.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A worker that talks only to the journal.
@@ -18,6 +18,7 @@ pub(super) struct Connection {
     address: String,
     state: State,
     attempt: Attempt,
+    patience: Duration,
 }
 
 #[derive(Debug)]
@@ -43,7 +44,7 @@ impl Connection {
     pub(super) fn new(domain: &Domain, address: &str, ring_bytes: usize) -> Result<Self> {
         let worker = domain.unnamed().ring_bytes(ring_bytes).open()?;
         let state = State::Away { next_look: Instant::now() };
-        Ok(Self { worker, address: address.into(), state, attempt: 0 })
+        Ok(Self { worker, address: address.into(), state, attempt: 0, patience: ANSWER_PATIENCE })
     }
 
     pub(super) fn attempt(&self) -> Attempt {
@@ -71,8 +72,10 @@ impl Connection {
         }
         match self.worker.monitor(self.address.as_str()) {
             Ok(journal) => {
+                let was_unanswered = matches!(self.state, State::Opening { .. });
+                self.patience = if was_unanswered { 2 * self.patience } else { ANSWER_PATIENCE };
                 self.attempt += 1;
-                self.state = State::Opening { journal, give_up: now + ANSWER_PATIENCE };
+                self.state = State::Opening { journal, give_up: now + self.patience };
                 if !self.request(&request(self.attempt))? {
                     self.start_again();
                 }

@@ -66,8 +66,8 @@ pub(super) enum Answer {
         last: u64,
         problem: String,
     },
-    /// An append came from no open writer, or out of turn.
-    NotWriting,
+    /// The journal no longer serves this opening: an append came out of turn, or there has been an outage.
+    OpenAgain,
     /// Chunks follow. The journal has the positions from `first` up to `end`.
     Reading {
         attempt: Attempt,
@@ -75,6 +75,11 @@ pub(super) enum Answer {
         position: u64,
         first: u64,
         end: u64,
+    },
+    /// All that the reader has not been sent has been removed. The next message will have the position `first`.
+    Emptied {
+        attempt: Attempt,
+        first: u64,
     },
     /// The writer or the reader cannot be served, or no longer.
     Denied {

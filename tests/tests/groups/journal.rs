@@ -392,3 +392,32 @@ fn bad_names_and_sizes_are_refused_at_once() {
     assert_eq!(writer.append("order", b"").unwrap().number(), 1);
     writer.close(LONG).unwrap();
 }
+
+#[test]
+fn a_reader_is_told_of_messages_that_have_all_aged_away_though_no_more_come() {
+    let stage = Stage::new();
+    let _running = builder(&stage).max_age(SHORT).start().unwrap();
+    let mut slow = reader(&stage, Start::Beginning);
+    append_all(&mut writer(&stage), 0..2000, &[0; 4000]);
+    eventually("all is removed", || {
+        journal::info(&stage.domain(), "orders", LONG).unwrap().first == 2000
+    });
+    while slow.position() < 2000 {
+        let outcome = slow.recv_timeout(LONG).map(drop);
+        assert!(matches!(outcome, Ok(()) | Err(Error::Removed { .. })), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_history_of_several_priorities_is_stored_whole() {
+    let stage = Stage::new();
+    let mut news = stage.open("agency").publisher("news").history(4).open().unwrap();
+    for (flag, priority) in (0..).zip(nearwire::Priority::ALL.into_iter().rev()) {
+        news.publish(Envelope::new("item").flag(flag).priority(priority), b"").unwrap();
+    }
+    let _running = builder(&stage).group("news").start().unwrap();
+    let mut reader = reader(&stage, Start::Beginning);
+    let mut flags = [(); 4].map(|()| next(&mut reader).1);
+    flags.sort_unstable();
+    assert_eq!(flags, [0, 1, 2, 3]);
+}

@@ -22,6 +22,10 @@ pub(super) enum Fetched {
     NewOpening {
         first: u64,
     },
+    /// The journal has nothing before `first`.
+    Emptied {
+        first: u64,
+    },
 }
 
 pub(super) struct Chunks {
@@ -193,6 +197,10 @@ impl Chunks {
             Answer::Denied { attempt, problem } if attempt == self.connection.attempt() => {
                 self.denial = Some(problem)
             }
+            Answer::Emptied { attempt, first } if attempt == self.connection.attempt() => {
+                self.fetched.push_back(Fetched::Emptied { first });
+            }
+            Answer::OpenAgain if self.connection.is_open() => self.connection.start_again(),
             Answer::Cursor { position, problem } => self.saved = Some((position, problem)),
             _ => {}
         }
@@ -227,7 +235,8 @@ impl Chunks {
                 start: self.start,
                 cursor,
             })?;
-            return Ok(false);
+            // The answer may wait for the program's next receive, and the cursor must not.
+            return self.send_cursor().map(|_| false);
         }
         if self.uncredited_bytes >= BYTES_PER_CREDIT {
             let credit = Request::Credit {
@@ -245,11 +254,13 @@ impl Chunks {
     /// Returns false if the journal has yet to be told how far the program has come.
     pub(super) fn send_cursor(&mut self) -> Result<bool> {
         let position = self.finished.load(Relaxed);
-        let Some(name) = self.cursor.as_ref().filter(|_| self.told != Some(position)) else {
+        let Some(name) =
+            self.cursor.as_ref().filter(|_| self.opened.is_some() && self.told != Some(position))
+        else {
             return Ok(true);
         };
         let request = Request::Cursor { name: name.clone(), position, is_awaited: false };
-        if self.connection.is_open() && self.connection.request(&request)? {
+        if self.connection.request(&request)? {
             self.told = Some(position);
         }
         Ok(self.told == Some(position))

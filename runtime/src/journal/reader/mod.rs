@@ -44,7 +44,7 @@ pub struct Reader {
     position: u64,
     /// Whether the decoder's message has yet to be lent, because a notice came first.
     is_message_next: bool,
-    /// The end of what was removed at the last opening, until the program has been told.
+    /// The journal's oldest position, as far as it has said.
     first: u64,
     end_at_opening: u64,
     /// The gaps just before `position` that the program has been told of, since a new opening brings them again.
@@ -266,6 +266,7 @@ impl Reader {
         match self.chunks.lock()?.fetch(self.position, buffer, deadline)? {
             None => return Ok(false),
             Some(Fetched::Chunk(chunk)) => self.decoder.feed(chunk),
+            Some(Fetched::Emptied { first }) => self.first = first,
             Some(Fetched::NewOpening { first }) => {
                 (self.decoder, self.first) = (Decoder::new(), first)
             }

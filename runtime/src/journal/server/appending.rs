@@ -51,6 +51,8 @@ struct State {
     intake: Intake,
     reading: Reading,
     answers: Answers,
+    /// The moves of cursors that have yet to be written, which a full disk would undo.
+    moved_cursors: HashMap<String, u64>,
     /// The readers that wait for their cursors, with the positions.
     awaited_cursors: HashMap<Reference, u64>,
     /// Those who have asked what the journal holds.
@@ -62,9 +64,9 @@ struct State {
 }
 
 impl Appending {
-    pub(super) fn new(worker: Worker, mut store: Store, options: JournalBuilder) -> Result<Self> {
+    pub(super) fn new(worker: Worker, store: Store, options: JournalBuilder) -> Result<Self> {
         let reading = Reading::start(worker.domain(), store.files())?;
-        let intake = Intake::new([&options.groups[..], &options.patterns[..]].concat(), &mut store);
+        let intake = Intake::new([&options.groups[..], &options.patterns[..]].concat(), &store);
         let (inbox, outbox) = worker.split();
         let state = State {
             outbox,
@@ -74,6 +76,7 @@ impl Appending {
             intake,
             reading,
             answers: Answers::default(),
+            moved_cursors: HashMap::default(),
             awaited_cursors: HashMap::default(),
             askers: Vec::new(),
             lazy_commit: None,
@@ -174,7 +177,7 @@ impl State {
         let is_known = message.flag() == CONTROL && message.action() == ACTION;
         let Some(request) = is_known.then(|| frame::decode(message.payload())).flatten() else {
             // A client of another release sees the version in the action of any answer.
-            return self.answers.send(&mut self.outbox, from, Answer::NotWriting);
+            return self.answers.send(&mut self.outbox, from, Answer::OpenAgain);
         };
         match request {
             Request::Write { attempt, name, sender, token, takes_name } => {
@@ -196,7 +199,7 @@ impl State {
                         Answer::Denied { attempt, problem },
                     );
                 }
-                let kept = cursor.and_then(|name| self.store.cursor(&name));
+                let kept = cursor.and_then(|name| self.position_of_cursor(&name));
                 if self.outbox.monitor(from).is_ok() {
                     let (start, journal) = (kept.map_or(start, Start::Position), self.store.id());
                     self.reading.tell(Event::Open {
@@ -215,6 +218,10 @@ impl State {
             }
             Request::Info => self.askers.extend(message.caller()),
         }
+    }
+
+    fn position_of_cursor(&self, name: &str) -> Option<u64> {
+        self.moved_cursors.get(name).copied().or_else(|| self.store.cursor(name))
     }
 
     fn problem_of_cursor(&self, name: &str) -> Option<String> {
@@ -239,8 +246,8 @@ impl State {
                 Answer::Cursor { position, problem },
             );
         }
-        if self.store.cursor(name) != Some(position) {
-            self.store.set_cursor(name, Some(position));
+        if self.position_of_cursor(name) != Some(position) {
+            self.moved_cursors.insert(name.into(), position);
             self.lazy_commit.get_or_insert_with(|| after(LAZY_COMMIT));
         }
         if is_awaited {
@@ -251,18 +258,19 @@ impl State {
     fn take_notice(&mut self, error: Error) -> Result<()> {
         match &error {
             Error::Ending(ending) => {
-                self.writers.end(
-                    &mut self.store,
-                    &ending.worker,
-                    ending.reason == Reason::Unreachable,
-                );
+                let is_cut_off = ending.reason == Reason::Unreachable;
+                self.writers.end(&mut self.store, &ending.worker, is_cut_off);
                 self.reading.tell(Event::Close { reader: ending.worker.clone() });
+                if is_cut_off {
+                    // The client may have opened again already, after the outage that this tells of.
+                    self.answers.send(&mut self.outbox, &ending.worker, Answer::OpenAgain);
+                }
                 return Ok(());
             }
             Error::Missed { from, count, .. } => self.intake.note_missed(from, Some(*count)),
-            Error::Skipped { from, .. } => self.intake.note_missed(from, Some(1)),
+            Error::Skipped { from, cause, .. } => self.note_loss(from, Some(cause)),
             Error::Unreachable { peer, .. } | Error::Broken { peer, .. } => {
-                self.intake.note_missed(peer, None)
+                self.note_loss(peer, None)
             }
             _ if error.is_notice() => {}
             _ => return Err(error),
@@ -270,6 +278,13 @@ impl State {
         self.lazy_commit.get_or_insert_with(|| after(LAZY_COMMIT));
         warn(format_args!("{error}"));
         Ok(())
+    }
+
+    /// With a `problem`, one message has been left out for that. Without, any number have not arrived.
+    fn note_loss(&mut self, from: &Reference, problem: Option<&str>) {
+        if !self.writers.note_loss(from, problem.map(Into::into)) {
+            self.intake.note_missed(from, problem.map(|_| 1));
+        }
     }
 
     fn next_duty(&self) -> Instant {
@@ -301,8 +316,15 @@ impl State {
         Ok(())
     }
 
+    /// Writes all that has come, then syncs, and only then answers. With a sync interval, writers are answered before the
+    /// sync. On a full disk the store undoes all that has come, and the answers are refusals.
     fn commit(&mut self, inbox: &mut Inbox) -> Result<()> {
         self.intake.before_commit(&mut self.store);
+        for (name, &position) in &self.moved_cursors {
+            if self.store.has_room_for_cursor(name) {
+                self.store.set_cursor(name, Some(position));
+            }
+        }
         let next_before = self.store.files().end();
         let problem = match self.store.write(now_ns()) {
             Ok(()) => None,
@@ -312,9 +334,11 @@ impl State {
         if let Some(problem) = &problem {
             self.writers.refuse_uncommitted(&self.store, problem);
             self.intake.refuse_uncommitted(&self.store, problem);
+        } else {
+            self.moved_cursors.clear();
         }
         self.intake.after_commit(&self.outbox, problem.is_none());
-        self.lazy_commit = self.intake.has_gaps().then(|| after(TEND_INTERVAL));
+        self.lazy_commit = problem.is_some().then(|| after(TEND_INTERVAL));
         match self
             .options
             .sync_interval
@@ -384,8 +408,13 @@ impl State {
 
     fn tend(&mut self) -> Result<()> {
         match self.store.tend(now_ns()) {
-            Ok(()) | Err(StoreError::Full(_)) => Ok(()),
-            Err(error) => Err(failure(&self.options.folder, &error)),
+            Ok(()) | Err(StoreError::Full(_)) => {}
+            Err(error) => return Err(failure(&self.options.folder, &error)),
         }
+        if self.store.first() == self.store.next() {
+            // A reader that has just caught up may have missed what was removed.
+            self.reading.tell_of_more();
+        }
+        Ok(())
     }
 }

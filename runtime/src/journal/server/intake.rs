@@ -6,13 +6,15 @@
 use nearwire_shm::clock::now_ns;
 
 use super::writers::contents;
-use crate::journal::frame::RESERVED;
 use crate::journal::store::{Gap, NewMessage, Source, Store};
 use crate::send::SendWait;
 use crate::types::warn;
 use crate::{
     Address, Caller, Envelope, Inbox, Message, Outbox, Receipt, Reference, Result, Severity,
 };
+
+/// The reserved cursor that says that the journal has taken in groups before.
+const HAS_TAKEN_GROUPS: &str = "#";
 
 const GAP_ALARM: &str = "nearwire.journal_gap";
 
@@ -27,6 +29,10 @@ pub(super) struct Intake {
     written: usize,
     /// The gaps that have yet to be committed.
     gaps: Vec<Gap>,
+    /// How many of those the store has in its buffer.
+    buffered_gaps: usize,
+    /// When the journal last wrote a message before this start.
+    last_time_ns: u64,
 }
 
 struct Unsynced {
@@ -39,21 +45,15 @@ struct Unsynced {
 
 impl Intake {
     /// Call this once the subscriptions are in force.
-    pub(super) fn new(scopes: Vec<String>, store: &mut Store) -> Self {
+    pub(super) fn new(scopes: Vec<String>, store: &Store) -> Self {
+        let last_time_ns = store.last_time_ns().unwrap_or(0);
+        let (sender, unsynced, gaps) = Default::default();
         let mut intake =
-            Self { scopes, sender: None, unsynced: Vec::new(), written: 0, gaps: Vec::new() };
-        // The reserved cursor with no name says that the journal has taken in groups before.
-        let key = RESERVED.to_string();
-        if store.cursor(&key).is_some() {
-            intake.note_gap_in_all(store.last_time_ns().unwrap_or(0));
-        } else if !intake.scopes.is_empty() {
-            store.set_cursor(&key, Some(0));
+            Self { scopes, sender, unsynced, written: 0, gaps, buffered_gaps: 0, last_time_ns };
+        if store.cursor(HAS_TAKEN_GROUPS).is_some() {
+            intake.note_gap_in_all(last_time_ns);
         }
         intake
-    }
-
-    pub(super) fn has_gaps(&self) -> bool {
-        !self.gaps.is_empty()
     }
 
     pub(super) fn needs_commit(&self) -> bool {
@@ -66,9 +66,9 @@ impl Intake {
         }
     }
 
-    /// Joins it to an uncommitted gap of the same group, so that their number stays bounded while the disk is full.
+    /// Joins the gap to one of the same group that waits too, so that their number stays bounded while the disk is full.
     fn note_gap(&mut self, gap: Gap) {
-        match self.gaps.iter_mut().find(|other| other.group == gap.group) {
+        match self.gaps[self.buffered_gaps..].iter_mut().find(|other| other.group == gap.group) {
             Some(other) => (other.sender, other.count, other.to_ns) = (None, None, gap.to_ns),
             None => self.gaps.push(gap),
         }
@@ -83,6 +83,7 @@ impl Intake {
     }
 
     pub(super) fn append(&mut self, store: &mut Store, message: &mut Message<'_>) {
+        self.buffer_gaps(store);
         if self.sender.as_ref().is_none_or(|(last, _)| last != message.sender()) {
             self.sender = Some((message.sender().clone(), message.sender().to_string()));
         }
@@ -91,7 +92,7 @@ impl Intake {
             (message.group().map(Address::as_str), message.published().unwrap_or(0));
         // After a restart, a publisher gives its history again.
         let last = group
-            .filter(|_| message.is_history())
+            .filter(|_| message.is_history() && message.sent_ns() <= Some(self.last_time_ns))
             .and_then(|group| store.last_of_publisher(sender, group));
         if last.is_some_and(|last| number <= last) {
             return;
@@ -120,14 +121,30 @@ impl Intake {
         }
     }
 
-    pub(super) fn before_commit(&self, store: &mut Store) {
-        for gap in &self.gaps {
+    /// Puts the gaps before the messages that follow them.
+    fn buffer_gaps(&mut self, store: &mut Store) {
+        for gap in &self.gaps[self.buffered_gaps..] {
             store.note_gap(gap);
+        }
+        self.buffered_gaps = self.gaps.len();
+    }
+
+    pub(super) fn before_commit(&mut self, store: &mut Store) {
+        self.buffer_gaps(store);
+        if !self.scopes.is_empty()
+            && store.cursor(HAS_TAKEN_GROUPS).is_none()
+            && store.has_room_for_cursor(HAS_TAKEN_GROUPS)
+        {
+            store.set_cursor(HAS_TAKEN_GROUPS, Some(0));
         }
     }
 
     /// The store has undone all since the last commit.
     pub(super) fn refuse_uncommitted(&mut self, store: &Store, problem: &str) {
+        self.buffered_gaps = 0;
+        for gap in std::mem::take(&mut self.gaps) {
+            self.note_gap(gap);
+        }
         let mut has_lost_any = false;
         for undone in &mut self.unsynced[self.written..] {
             undone.outcome = Err(problem.into());
@@ -178,6 +195,7 @@ impl Intake {
         }
         if is_stored {
             self.gaps.clear();
+            self.buffered_gaps = 0;
         }
     }
 }

@@ -99,6 +99,8 @@ struct Open {
     unsent: Vec<u8>,
     flag: i64,
     uncredited_bytes: u64,
+    /// The oldest position that the reader has been told of.
+    first: u64,
 }
 
 /// What came of a reader's turn. The first that any reader has decides how long the thread waits.
@@ -124,7 +126,7 @@ impl Readers {
             }
             let mut first = Turn::Idle;
             self.open.retain(|reader, open| {
-                let turn = open.take_turn(&mut self.worker, reader, &self.wants_more);
+                let turn = open.take_turn(&mut self.worker, reader, &self.files, &self.wants_more);
                 first = first.min(turn);
                 turn != Turn::Over
             });
@@ -145,10 +147,11 @@ impl Readers {
                     unsent: Vec::new(),
                     flag: CONTROL,
                     uncredited_bytes: 0,
+                    first: self.files.first(),
                 };
                 match self.find(start) {
                     Ok((position, scan)) => {
-                        let (first, end) = (self.files.first(), self.files.end());
+                        let (first, end) = (open.first, self.files.end());
                         open.unsent = frame::encode(&Answer::Reading {
                             attempt,
                             journal,
@@ -202,6 +205,7 @@ impl Open {
         &mut self,
         worker: &mut Worker,
         reader: &Reference,
+        files: &Files,
         wants_more: &AtomicBool,
     ) -> Turn {
         if self.unsent.is_empty() {
@@ -210,6 +214,7 @@ impl Open {
                 return Turn::Idle;
             }
             self.flag = self.attempt.into();
+            let first = files.first();
             let mut has_read = scan.read(CHUNK_BYTES, &mut self.unsent);
             if matches!(has_read, Ok(false)) {
                 wants_more.store(true, SeqCst);
@@ -217,6 +222,11 @@ impl Open {
             }
             match has_read {
                 Ok(true) => self.uncredited_bytes += self.unsent.len() as u64,
+                // No later message shows the reader what it has missed.
+                Ok(false) if first > self.first && first == files.end() => {
+                    (self.flag, self.first) = (CONTROL, first);
+                    self.unsent = frame::encode(&Answer::Emptied { attempt: self.attempt, first });
+                }
                 Ok(false) => return Turn::Idle,
                 Err(error) => self.deny(error.to_string()),
             }

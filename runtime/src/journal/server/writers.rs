@@ -38,7 +38,7 @@ struct Open {
 enum Closed {
     Denied { attempt: Attempt, problem: String },
     NotAppended { name: String, problem: String },
-    NotWriting,
+    OpenAgain,
 }
 
 /// A [`Request::Write`](crate::journal::frame::Request::Write).
@@ -129,7 +129,7 @@ impl Writers {
     pub(super) fn append(&mut self, store: &mut Store, message: &Message<'_>) {
         let worker = message.sender();
         let Some(open) = self.open.get_mut(worker) else {
-            self.closed.entry(worker.clone()).or_insert(Closed::NotWriting);
+            self.closed.entry(worker.clone()).or_insert(Closed::OpenAgain);
             return;
         };
         if !std::mem::replace(&mut open.is_owed, true) {
@@ -137,11 +137,23 @@ impl Writers {
         }
         let closed = match store_append(store, open, message, &mut self.action) {
             Ok(true) => return,
-            Ok(false) => Closed::NotWriting,
+            Ok(false) => Closed::OpenAgain,
             Err(problem) => Closed::NotAppended { name: open.name.clone(), problem },
         };
         self.open.remove(worker);
         self.closed.insert(worker.clone(), closed);
+    }
+
+    /// Takes the news that a message of this worker has not arrived: for good, if there is a `problem` with the message
+    /// itself. Returns false if the worker is no writer's.
+    pub(super) fn note_loss(&mut self, worker: &Reference, problem: Option<String>) -> bool {
+        let Some(Open { name, .. }) = self.open.remove(worker) else {
+            return false;
+        };
+        let closed =
+            problem.map_or(Closed::OpenAgain, |problem| Closed::NotAppended { name, problem });
+        self.closed.insert(worker.clone(), closed);
+        true
     }
 
     /// Takes the end of a writer's worker, which follows all that it sent.
@@ -193,7 +205,7 @@ impl Writers {
                 Closed::NotAppended { name, problem } => {
                     Answer::NotAppended { last: last_of(store, &name), problem }
                 }
-                Closed::NotWriting => Answer::NotWriting,
+                Closed::OpenAgain => Answer::OpenAgain,
             };
             send(&worker, answer);
         }

@@ -119,7 +119,9 @@ impl Appends {
     pub(super) fn check_not_refused(&mut self, appended: Appended) -> Result<()> {
         match self.refusals.get(appended.refusals) {
             Some(refusal) if appended.number >= refusal.first => {
-                self.has_news_of_refusal &= appended.refusals + 1 < self.refusals.len();
+                if appended.refusals + 1 == self.refusals.len() {
+                    self.has_news_of_refusal = false;
+                }
                 Err(refusal.error())
             }
             _ => Ok(()),
@@ -236,7 +238,7 @@ impl Appends {
             _ if !self.is_open() => {}
             Answer::Confirmed { last } => self.confirm(last),
             Answer::NotAppended { last, problem } => self.take_refusal(last, problem),
-            Answer::NotWriting => self.connection.start_again(),
+            Answer::OpenAgain => self.connection.start_again(),
             _ => {}
         }
     }
