@@ -9,6 +9,7 @@ pub use crate::blob::array::fuzz as array;
 use crate::control::record::{Greeting, Record};
 use crate::group::{PatternList, Terms};
 use crate::inspect::report::Report;
+pub use crate::journal::fuzz_store as journal;
 use crate::limits::{MAX_FIELD_DEPTH, MAX_FIELDS};
 use crate::rendezvous::posting::{decode, encode, from_file, to_file};
 use crate::service::descriptions::ReceivedTypes;

@@ -1,4 +1,4 @@
-//! Any bytes on a socket, or in a report, are refused or read as something that can be written again.
+//! Any bytes on a socket, in a report or in a journal's frames are refused or read as something that can be written again.
 
 #![no_main]
 
@@ -8,4 +8,5 @@ libfuzzer_sys::fuzz_target!(|input: ([u8; 24], &[u8])| {
     frame[2..4].copy_from_slice(&(text.len() as u16).to_ne_bytes());
     nearwire::fuzzing::socket(&[&frame[..], &text].concat());
     nearwire::fuzzing::report(&text);
+    nearwire::fuzzing::journal(input.1);
 });

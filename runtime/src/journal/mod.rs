@@ -37,4 +37,6 @@ pub use entry::Entry;
 pub use info::{Info, check, info};
 pub use reader::{Reader, ReaderBuilder, Start};
 pub use server::{Journal, JournalBuilder};
+#[cfg(fuzzing)]
+pub use store::fuzzing::fuzz as fuzz_store;
 pub use writer::{Appended, Writer, WriterBuilder};

@@ -86,7 +86,7 @@ impl NewHeader {
             |version| (dictionary_offset(version) + text_bytes).next_multiple_of(align_bytes);
         let version = if !descr.is_ascii() {
             3
-        } else if size_in(1) - dictionary_offset(1) > u16::MAX.into() {
+        } else if size_in(1) - dictionary_offset(1) > usize::from(u16::MAX) {
             2
         } else {
             1

@@ -249,11 +249,6 @@ impl Store {
         self.state.writer(writer).map(|last| (last.number, last.position))
     }
 
-    /// As [`last_of_writer`](Self::last_of_writer), for what is synced.
-    pub fn committed_last_of_writer(&self, writer: &str) -> Option<(u64, u64)> {
-        self.state.synced_writer(writer).map(|last| (last.number, last.position))
-    }
-
     /// The number of the sender's last message in that group.
     pub fn last_of_publisher(&self, sender: &str, group: &str) -> Option<u64> {
         self.state.publisher(sender, group).map(|last| last.number)
@@ -380,7 +375,6 @@ impl Store {
 
     /// Follows a sync of all that is written.
     fn publish_synced(&mut self) -> Result<(), StoreError> {
-        self.state.mark_synced();
         self.files.show(self.last.end);
         self.write_note()
     }

@@ -31,6 +31,7 @@ pub struct Stored<'a> {
     pub payload: &'a [u8],
     pub sender: &'a str,
     pub group: Option<&'a str>,
+    #[cfg_attr(not(test), allow(dead_code, reason = "readers are not told the writer's name"))]
     pub writer: Option<&'a str>,
     pub declared: Option<&'a PayloadType>,
     /// Each blob after its size.

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
@@ -24,7 +23,6 @@ pub struct Files(Arc<Shared>);
 struct Shared {
     disk: Arc<dyn Disk>,
     readable: Mutex<Readable>,
-    version: AtomicU64,
 }
 
 struct Readable {
@@ -79,12 +77,6 @@ impl Files {
     /// The position after the newest readable message.
     pub fn end(&self) -> u64 {
         self.0.readable.lock().end_position
-    }
-
-    /// A number that changes whenever more is readable.
-    pub fn version(&self) -> u64 {
-        // Acquire pairs with `announce`: who sees the new number takes the lock after the change was made.
-        self.0.version.load(Ordering::Acquire)
     }
 
     /// The position of the first message that was appended at or after that time, or else the end.
@@ -220,12 +212,7 @@ impl Files {
         end_position: u64,
     ) -> Self {
         let readable = Mutex::new(Readable { segments, last_file, end_position });
-        Self(Arc::new(Shared { disk, readable, version: AtomicU64::new(0) }))
-    }
-
-    fn announce(&self) {
-        // Release pairs with `version`.
-        self.0.version.fetch_add(1, Ordering::Release);
+        Self(Arc::new(Shared { disk, readable }))
     }
 
     /// Takes the headers of frames that have been written to the last segment.
@@ -242,8 +229,6 @@ impl Files {
         if readable.last().readable_bytes != end.offset {
             readable.last().readable_bytes = end.offset;
             readable.end_position = end.position;
-            drop(readable);
-            self.announce();
         }
     }
 

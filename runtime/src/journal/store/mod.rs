@@ -36,10 +36,10 @@ mod state;
 mod tests;
 
 pub(super) use appending::Store;
-pub(super) use check::{Checked, check};
+pub(super) use check::check;
 pub(super) use decoder::{Decoder, Next, Stored};
 pub(super) use entry::{Gap, NewMessage, Source};
-pub(super) use error::{Damage, StoreError};
+pub(super) use error::StoreError;
 pub(super) use files::Files;
 pub(super) use retention::Retention;
 pub(super) use scan::Scan;

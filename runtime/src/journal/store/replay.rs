@@ -158,7 +158,6 @@ impl Replayed {
             }
         }
         state.mark_written();
-        state.mark_synced();
         Ok(())
     }
 }

@@ -23,6 +23,7 @@ pub struct Scan {
     /// The size of the next frame, if the last read reached its header, or else 0.
     next_frame_bytes: usize,
     /// The position at which the scan began, which may lie within its first frame.
+    #[cfg_attr(not(test), expect(dead_code, reason = "only tests ask a scan for its position"))]
     wanted_position: u64,
 }
 
@@ -41,6 +42,7 @@ impl Scan {
     }
 
     /// The position of the next message that the scan will give. It jumps past what retention has removed.
+    #[cfg(test)]
     pub fn position(&self) -> u64 {
         self.frame_position.max(self.wanted_position).max(self.files.first())
     }

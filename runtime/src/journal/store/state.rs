@@ -81,8 +81,6 @@ pub struct State {
     run: Option<(Role, Key, Last)>,
     /// The changes that are not written yet, oldest first.
     unwritten: Vec<Undo>,
-    /// What is synced of each writer that has changed since the last sync.
-    synced_writers: HashMap<Key, Option<Last>>,
 }
 
 impl State {
@@ -101,9 +99,6 @@ impl State {
 
     fn change(&mut self, role: Role, key: Key, last: Option<Last>) {
         let before = self.tables[role as usize].replace(&key, last);
-        if role != Role::Publisher {
-            self.synced_writers.entry(key.clone()).or_insert(before);
-        }
         self.unwritten.push(Undo::Last(role, key, before));
     }
 
@@ -158,10 +153,6 @@ impl State {
         self.get(Role::of_writer(name), name.as_bytes())
     }
 
-    pub fn synced_writer(&self, name: &str) -> Option<Last> {
-        self.synced_writers.get(name.as_bytes()).copied().unwrap_or_else(|| self.writer(name))
-    }
-
     pub fn set_writer(&mut self, name: &str, last: Last) {
         self.set(Role::of_writer(name), name.as_bytes(), last);
     }
@@ -214,16 +205,6 @@ impl State {
     pub fn mark_written(&mut self) {
         self.end_run();
         self.unwritten.clear();
-    }
-
-    /// Says that all written changes have been synced.
-    pub fn mark_synced(&mut self) {
-        self.synced_writers.clear();
-        for undo in &self.unwritten {
-            if let Undo::Last(Role::NamedWriter | Role::UnnamedWriter, key, before) = undo {
-                self.synced_writers.entry(key.clone()).or_insert(*before);
-            }
-        }
     }
 
     pub fn undo_unwritten(&mut self) {

@@ -335,9 +335,6 @@ impl History {
         self.confirmed_count = self.written_count;
         let confirmed = Summary::after(&self.changes[..self.confirmed_count]);
         assert_eq!(store.files().end(), confirmed.next);
-        for name in WRITERS {
-            assert_eq!(store.committed_last_of_writer(name), confirmed.writers.get(name).copied());
-        }
         Ok(())
     }
 
