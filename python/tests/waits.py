@@ -96,7 +96,8 @@ input()
 def stopped_publisher(group):
     """Starts a process that publishes to a group, and stops it. Subscribing then waits for it."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    process = subprocess.Popen([sys.executable, "-uc", PUBLISHER_OUT_OF_REACH, group], **pipes)
+    # Without -P, the source folder would hide the built package when tests run in `python/`.
+    process = subprocess.Popen([sys.executable, "-Puc", PUBLISHER_OUT_OF_REACH, group], **pipes)
     assert process.stdout.readline(), process.stderr.read()
     process.send_signal(signal.SIGSTOP)
     os.waitpid(process.pid, os.WUNTRACED)
