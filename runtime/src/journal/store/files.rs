@@ -124,7 +124,7 @@ impl Files {
                 segments[earlier.saturating_sub(1)].name.number
             };
             if let Some(found) = self.walk(number, |place| place.position < position, is_wanted)? {
-                return Ok(Scan::new(self.clone(), found, position));
+                return Ok(Scan::new(self.clone(), found));
             }
         }
     }

@@ -22,13 +22,10 @@ pub struct Scan {
     frame_position: u64,
     /// The size of the next frame, if the last read reached its header, or else 0.
     next_frame_bytes: usize,
-    /// The position at which the scan began, which may lie within its first frame.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only tests ask a scan for its position"))]
-    wanted_position: u64,
 }
 
 impl Scan {
-    pub(super) fn new(files: Files, found: Found, wanted_position: u64) -> Self {
+    pub(super) fn new(files: Files, found: Found) -> Self {
         Self {
             files,
             start: found.start,
@@ -37,14 +34,13 @@ impl Scan {
             offset: found.place.offset,
             frame_position: found.place.position,
             next_frame_bytes: 0,
-            wanted_position,
         }
     }
 
     /// The position of the next message that the scan will give. It jumps past what retention has removed.
     #[cfg(test)]
     pub fn position(&self) -> u64 {
-        self.frame_position.max(self.wanted_position).max(self.files.first())
+        self.frame_position.max(self.files.first())
     }
 
     /// Replaces the chunk's bytes with whole frames: at least one, and no further ones past `most_bytes`.

@@ -17,7 +17,7 @@ fn the_total_keeps_close_to_max_bytes_and_a_slow_reader_jumps() {
         assert!(store.bytes() <= 64_000 && (store.first() == 0 || store.bytes() > 54_000));
     }
     assert!(store.first() > 0);
-    assert_eq!(reader.scan.position(), store.first());
+    assert_eq!(reader.position(), store.first());
     while reader.read(4096).unwrap() {}
     assert_eq!(reader.items[0].message().unwrap().position, store.first());
 }

@@ -80,6 +80,11 @@ impl Reader {
         Ok(Self { scan: files.open_at(from)?, decoder: Decoder::new(), from, items: Vec::new() })
     }
 
+    /// The position of its next item. The scan's first frame may begin before `from`.
+    fn position(&self) -> u64 {
+        self.scan.position().max(self.from)
+    }
+
     /// Adds one chunk to the items, and gives whether there was one.
     fn read(&mut self, most_bytes: usize) -> Result<bool, Box<dyn std::error::Error>> {
         let mut chunk = self.decoder.take_spare();
@@ -115,7 +120,7 @@ impl Reader {
 fn read_from(store: &Store, position: u64, most_bytes: usize) -> Vec<Item> {
     let mut reader = Reader::open(&store.files(), position).unwrap();
     while reader.read(most_bytes).unwrap() {}
-    assert_eq!(reader.scan.position(), store.files().end());
+    assert_eq!(reader.position(), store.files().end());
     reader.items
 }
 

@@ -348,11 +348,11 @@ impl History {
 
     /// A reader that lags gets each message once, but for those that retention has removed.
     fn follow(&mut self, store: &Store, follower: &mut Reader) {
-        let from = follower.scan.position();
+        let from = follower.position();
         for _ in 0..3 {
             follower.read(self.random.usize(..2000)).unwrap();
         }
-        let to = follower.scan.position();
+        let to = follower.position();
         assert!(from >= store.first() && to <= store.files().end());
         let found: Vec<_> =
             follower.items.drain(..).filter_map(|item| item.message().cloned()).collect();
