@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::delivery::{self, Delivery};
 use super::frame::{self, ACTION, ACTION_PREFIX, Answer, Attempt, CONTROL, Request};
-use crate::{Domain, Envelope, Error, Message, Reference, Result, WhenFull, Worker};
+use crate::{Domain, Envelope, Error, Message, Reference, Result, Worker};
 
 /// How often a journal that is away is looked for, and a full ring tried again.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(10);
@@ -116,24 +117,15 @@ impl Connection {
         let (State::Opening { journal, .. } | State::Open { journal }) = &self.state else {
             return Ok(false);
         };
-        let sender = self.worker.to(journal);
-        match sender.and_then(|sender| sender.when_full(WhenFull::Fail).send(envelope, payload)) {
-            Ok(_) => Ok(true),
-            Err(error) => self.take_failure(error).map(|()| false),
+        match delivery::send(&mut self.worker, journal, envelope, payload) {
+            Delivery::Sent => Ok(true),
+            Delivery::Later => Ok(false),
+            Delivery::Lost => {
+                self.start_again();
+                Ok(false)
+            }
+            Delivery::Impossible(error) => Err(error),
         }
-    }
-
-    #[cold]
-    fn take_failure(&mut self, error: Error) -> Result<()> {
-        match error {
-            Error::Full { .. } => {}
-            Error::OverBudget { need_bytes, budget_bytes, .. } if need_bytes <= budget_bytes => {}
-            Error::Broken { .. } => self.start_again(),
-            error if error.is_gone() => self.start_again(),
-            error if error.is_shortage() => {}
-            error => return Err(error),
-        }
-        Ok(())
     }
 
     /// Receives, for `most` at most. With zero it does not wait, and a stop does not fail it.

@@ -25,6 +25,7 @@
 // exchange `frame`s, and a `background` thread that keeps that going while their program does something else.
 mod background;
 mod connection;
+mod delivery;
 mod entry;
 mod frame;
 mod info;

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::answers::{Delivery, send};
 use crate::journal::connection::RETRY_INTERVAL;
+use crate::journal::delivery::{Delivery, send_to_client};
 use crate::journal::frame::{self, Answer, Attempt, CONTROL, Start};
 use crate::journal::store::{Files, Scan};
 use crate::types::threads::join;
@@ -231,12 +231,7 @@ impl Open {
                 Err(error) => self.deny(error.to_string()),
             }
         }
-        let mut delivery = send(worker, reader, self.flag, &self.unsent);
-        if let (Delivery::Lost, CONTROL) = (&delivery, self.flag) {
-            // The news may be of an outage that was over before the reader asked.
-            delivery = send(worker, reader, self.flag, &self.unsent);
-        }
-        match delivery {
+        match send_to_client(worker, reader, self.flag, &self.unsent) {
             Delivery::Sent => {
                 self.unsent.clear();
                 self.unsent.shrink_to(2 * CHUNK_BYTES);
