@@ -9,6 +9,8 @@ use std::time::Duration;
 use nearwire_shm::fork::Origin;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::connection::Connection;
+use crate::recv::Descriptor;
 use crate::types::threads::join;
 use crate::{Error, Result, numa};
 
@@ -21,6 +23,8 @@ const IDLE_TURNS: u32 = 50;
 pub(super) trait Client: Send + 'static {
     /// Does what is due, without waiting. Returns true if more may become due without a call from the program.
     fn go_on(&mut self) -> bool;
+
+    fn connection(&mut self) -> &mut Connection;
 }
 
 /// A client under a lock, with its thread.
@@ -29,6 +33,8 @@ pub(super) struct WithThread<C> {
     shared: Arc<Shared<C>>,
     thread: Option<JoinHandle<()>>,
     origin: Origin,
+    /// A copy of the connection's descriptor, which the program waits on without the lock.
+    descriptor: Option<Descriptor>,
 }
 
 /// The flags are relaxed: the lock orders `is_asleep`, and waking the thread orders `is_closed`.
@@ -45,7 +51,7 @@ impl<C: Client> WithThread<C> {
         let shared = Arc::new(Shared { client: Mutex::new(client), is_asleep, is_closed });
         let for_thread = shared.clone();
         let thread = numa::spawn_background("nearwire-resume", move || for_thread.serve())?;
-        Ok(Self { shared, thread: Some(thread), origin: Origin::here() })
+        Ok(Self { shared, thread: Some(thread), origin: Origin::here(), descriptor: None })
     }
 
     /// Takes the client for a call of the program. The thread looks at it again afterwards.
@@ -60,6 +66,17 @@ impl<C: Client> WithThread<C> {
             self.thread.as_ref().expect("only the drop takes it").thread().unpark();
         }
         Ok(client)
+    }
+
+    pub(super) fn descriptor(&mut self) -> Result<&mut Descriptor> {
+        if self.origin.is_inherited() {
+            return Err(Error::Forked);
+        }
+        let descriptor = match self.descriptor.take() {
+            Some(descriptor) => descriptor,
+            None => self.lock()?.connection().worker.inbox().copy_descriptor()?,
+        };
+        Ok(self.descriptor.insert(descriptor))
     }
 }
 
@@ -87,8 +104,9 @@ impl<C> Drop for WithThread<C> {
     fn drop(&mut self) {
         let thread = self.thread.take().expect("only the drop takes it");
         if self.origin.is_inherited() {
-            // The thread does not exist here. Its reference keeps the client from being dropped.
-            return std::mem::forget(thread);
+            // The thread does not exist here. Its reference keeps the client from being dropped. Dropping the
+            // descriptor could take it out of an epoll set that the parent shares.
+            return std::mem::forget((thread, self.descriptor.take()));
         }
         self.shared.is_closed.store(true, Relaxed);
         thread.thread().unpark();

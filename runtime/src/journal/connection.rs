@@ -151,6 +151,11 @@ impl Connection {
         }
     }
 
+    /// Makes the worker's descriptor readable, if it has one, for news that is no longer in the inbox.
+    pub(super) fn signal_descriptor(&mut self) {
+        self.worker.inbox().endpoint().signal_descriptor();
+    }
+
     /// The error for what the journal has denied.
     pub(super) fn denial(&self, problem: &str) -> Error {
         Error::refused(self.journal().unwrap_or(self.worker.reference()), problem.as_bytes())

@@ -27,14 +27,18 @@ impl Inbox {
             }
             // Arming may have taken a stop's signal.
             self.queue.check(true)?;
-            let signalled = self.open_descriptor()?.signalled().await;
-            signalled.map_err(|error| Error::system("waiting on the tokio runtime", error))?;
+            self.open_descriptor()?.signalled().await?;
         }
     }
 }
 
 impl Descriptor {
-    async fn signalled(&mut self) -> io::Result<()> {
+    /// Waits for a signal that has come since the last such wait.
+    pub(crate) async fn signalled(&mut self) -> Result<()> {
+        self.readable().await.map_err(|error| Error::system("waiting on the tokio runtime", error))
+    }
+
+    async fn readable(&mut self) -> io::Result<()> {
         let runtime = Handle::current().id();
         let socket = match self.registered.take() {
             Some((known, socket)) if known == runtime => socket,

@@ -17,8 +17,8 @@ use super::rings::SleepLimit;
 use crate::{Error, Inbox, Result};
 
 #[derive(Debug)]
-pub(super) struct Descriptor {
-    pub(super) socket: UnixStream,
+pub(crate) struct Descriptor {
+    pub(crate) socket: UnixStream,
     /// A copy of the socket, in the reactor of the runtime that last waited on it.
     #[cfg(feature = "tokio")]
     pub(super) registered: Option<(tokio::runtime::Id, tokio::net::UnixStream)>,
@@ -36,6 +36,15 @@ impl Inbox {
         Ok(self.open_descriptor()?.socket.as_fd())
     }
 
+    /// A copy of the descriptor, to wait on without borrowing the inbox.
+    #[cfg(feature = "journal")]
+    pub(crate) fn copy_descriptor(&mut self) -> Result<Descriptor> {
+        let copy = self.open_descriptor()?.socket.try_clone();
+        Ok(Descriptor::new(
+            copy.map_err(|error| Error::system("making a pollable descriptor", error))?,
+        ))
+    }
+
     pub(super) fn open_descriptor(&mut self) -> Result<&mut Descriptor> {
         let endpoint = &self.queue.endpoint;
         if endpoint.origin.is_inherited() {
@@ -51,15 +60,19 @@ impl Inbox {
         endpoint.descriptor.get_or_init(|| Arc::new(other.into()));
         endpoint.signal_descriptor();
         self.queue.rings.may_promise = false;
-        Ok(self.descriptor.insert(Descriptor {
-            socket,
-            #[cfg(feature = "tokio")]
-            registered: None,
-        }))
+        Ok(self.descriptor.insert(Descriptor::new(socket)))
     }
 }
 
 impl Descriptor {
+    fn new(socket: UnixStream) -> Self {
+        Self {
+            socket,
+            #[cfg(feature = "tokio")]
+            registered: None,
+        }
+    }
+
     /// Makes the descriptor unreadable until there is work.
     pub(super) fn arm(&self, queue: &mut Queue) {
         // The socket holds fewer signals than this, and one left over only ends a wait early.

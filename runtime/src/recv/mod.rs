@@ -6,6 +6,8 @@ mod attachments;
 mod descriptor;
 mod endings;
 #[cfg(feature = "relay")]
+#[cfg(feature = "journal")]
+pub(crate) use descriptor::Descriptor;
 pub(crate) mod forwarding;
 mod held;
 mod inbox;

@@ -17,12 +17,12 @@ struct Order {
     size: u64,
 }
 
-fn builder(stage: &Stage) -> JournalBuilder {
+pub(crate) fn builder(stage: &Stage) -> JournalBuilder {
     Journal::builder("orders", stage.folder().join("orders")).domain(&stage.domain())
 }
 
 /// A journal in a process of its own, which takes in the group "news". It sets each limit on a file's size that it is told.
-fn spawn(stage: &Stage) -> Child {
+pub(crate) fn spawn(stage: &Stage) -> Child {
     let mut child = stage.spawn_with(stage.folder().join("orders").display(), || {
         SigSet::from(Signal::SIGXFSZ).thread_block().unwrap();
         let _journal = Journal::builder("orders", argument()).group("news").start().unwrap();
@@ -35,7 +35,7 @@ fn spawn(stage: &Stage) -> Child {
     child
 }
 
-fn writer(stage: &Stage) -> Writer {
+pub(crate) fn writer(stage: &Stage) -> Writer {
     Writer::builder(&stage.domain().unnamed().open().unwrap(), "orders").open(LONG).unwrap()
 }
 
@@ -44,11 +44,11 @@ fn named_writer(stage: &Stage) -> Writer {
     Writer::builder(&worker, "orders").name("desk").open(LONG).unwrap()
 }
 
-fn reader(stage: &Stage, start: Start) -> Reader {
+pub(crate) fn reader(stage: &Stage, start: Start) -> Reader {
     Reader::builder(&stage.domain(), "orders").start(start).open(LONG).unwrap()
 }
 
-fn append_all(writer: &mut Writer, flags: std::ops::Range<i64>, payload: &[u8]) {
+pub(crate) fn append_all(writer: &mut Writer, flags: std::ops::Range<i64>, payload: &[u8]) {
     for flag in flags {
         writer.append(Envelope::new("order").flag(flag), payload).unwrap();
     }
@@ -56,7 +56,7 @@ fn append_all(writer: &mut Writer, flags: std::ops::Range<i64>, payload: &[u8]) 
 }
 
 /// The position and the flag of the next message, past any gaps.
-fn next(reader: &mut Reader) -> (u64, i64) {
+pub(crate) fn next(reader: &mut Reader) -> (u64, i64) {
     loop {
         match reader.recv_timeout(LONG) {
             Err(Error::Gap { .. }) => {}

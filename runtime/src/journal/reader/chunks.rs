@@ -1,7 +1,6 @@
 //! A reader's side of its connection: asking for chunks of stored frames, and telling the journal of its cursor.
 
 use std::collections::VecDeque;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +8,7 @@ use std::time::Duration;
 
 use crate::journal::background::Client;
 use crate::journal::connection::{Connection, News, RETRY_INTERVAL};
-use crate::journal::frame::{Answer, Request, Start};
+use crate::journal::frame::{Answer, Attempt, Request, Start};
 use crate::types::wait::Deadline;
 use crate::{Error, Result};
 
@@ -41,6 +40,8 @@ pub(super) struct Chunks {
     finished: Arc<AtomicU64>,
     /// What the journal has been told of the cursor, since the last opening.
     told: Option<u64>,
+    /// In which attempt, and for which position, an answer about the cursor has been asked for.
+    save_request: Option<(Attempt, u64)>,
     /// The journal's last answer about the cursor.
     saved: Option<(u64, Option<String>)>,
     /// Whether the program may finish more without a further fetch.
@@ -74,6 +75,7 @@ impl Chunks {
             cursor,
             finished,
             told: None,
+            save_request: None,
             saved: None,
             has_unfinished: false,
             denial: None,
@@ -109,42 +111,30 @@ impl Chunks {
         Ok(fetched)
     }
 
-    pub(super) fn save_cursor(&mut self, deadline: Deadline) -> Result<()> {
+    /// Says whether the cursor is on disk, having waited a short while at most. The next call goes on with the same request.
+    pub(super) fn try_save_cursor(&mut self, most: Duration) -> Result<bool> {
         let Some(name) = self.cursor.clone() else {
-            return Ok(());
+            return Ok(true);
         };
-        let (position, mut asked_in) = (self.finished.load(Relaxed), None);
-        self.saved = None;
-        loop {
-            let attempt = Some(self.connection.attempt());
-            if self.connection.is_open()
-                && asked_in != attempt
-                && self.connection.request(&Request::Cursor {
-                    name: name.clone(),
-                    position,
-                    is_awaited: true,
-                })?
-            {
-                asked_in = attempt;
-            }
-            let remaining = deadline.remaining().unwrap_or(Duration::MAX);
-            self.advance(Some(Deadline::after(remaining.min(RETRY_INTERVAL))))?;
-            match self.saved.take() {
-                Some((saved, None)) if saved == position => return Ok(()),
-                Some((saved, Some(problem))) if saved == position => {
-                    return Err(self.connection.denial(&problem));
-                }
-                _ if deadline.has_passed() => {
-                    return Err(self.connection.timed_out("a confirmation from"));
-                }
-                _ => {}
-            }
+        let position = self.finished.load(Relaxed);
+        let request = Some((self.connection.attempt(), position));
+        if self.connection.is_open()
+            && self.save_request != request
+            && self.connection.request(&Request::Cursor { name, position, is_awaited: true })?
+        {
+            (self.save_request, self.saved) = (request, None);
         }
-    }
-
-    pub(super) fn copy_descriptor(&mut self) -> Result<OwnedFd> {
-        let copy = self.connection.worker.descriptor()?.try_clone_to_owned();
-        copy.map_err(|error| Error::system("making a pollable descriptor", error))
+        self.advance(Some(Deadline::after(most.min(RETRY_INTERVAL))))?;
+        while self.advance(None)? {}
+        // Receiving has cleared the descriptor, though the program has yet to fetch these.
+        if !self.fetched.is_empty() {
+            self.connection.signal_descriptor();
+        }
+        let Some((_, problem)) = self.saved.take_if(|(saved, _)| *saved == position) else {
+            return Ok(false);
+        };
+        self.save_request = None;
+        problem.map_or(Ok(true), |problem| Err(self.connection.denial(&problem)))
     }
 
     pub(super) fn timed_out(&self) -> Error {
@@ -270,8 +260,18 @@ impl Chunks {
 impl Client for Chunks {
     /// It takes nothing from the inbox, since the program may be waiting on that one's descriptor.
     fn go_on(&mut self) -> bool {
-        let has_more_to_send =
-            self.denial.is_none() && self.send_due().is_ok_and(|has_sent_all| !has_sent_all);
-        has_more_to_send || (self.has_unfinished && self.cursor.is_some())
+        if self.denial.is_some() {
+            return false;
+        }
+        let Ok(has_sent_all) = self.send_due() else {
+            // The program's next receive meets the failure again, or gets past it.
+            self.connection.signal_descriptor();
+            return false;
+        };
+        !has_sent_all || (self.has_unfinished && self.cursor.is_some())
+    }
+
+    fn connection(&mut self) -> &mut Connection {
+        &mut self.connection
     }
 }

@@ -1,8 +1,10 @@
 //! Reading a journal.
 
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod chunks;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use self::chunks::{Chunks, Fetched};
 use super::Entry;
-use super::background::WithThread;
+use super::background::{Client, WithThread};
 use super::connection::Connection;
 use super::frame::{self, check_own_name};
 use super::store::{Decoder, Gap, Next};
@@ -51,7 +53,6 @@ pub struct Reader {
     gaps: Vec<Gap>,
     finished: Finished,
     stop: StopHandle,
-    descriptor: Option<OwnedFd>,
 }
 
 /// How far a reader's program has come.
@@ -123,7 +124,6 @@ impl ReaderBuilder {
             gaps: Vec::new(),
             finished: Finished { shared, is_held: false },
             stop,
-            descriptor: None,
         })
     }
 }
@@ -182,20 +182,34 @@ impl Reader {
         self.chunks.lock().map(drop)
     }
 
+    /// Finishes the [held](Entry::hold) messages before a position. Those from there on stay held.
+    pub fn finish_before(&mut self, position: u64) -> Result<()> {
+        self.finished.shared.fetch_max(position.min(self.position), Relaxed);
+        self.chunks.lock().map(drop)
+    }
+
     /// Waits until the cursor is on disk, past all that is finished. Without this, it gets there within about 200 ms.
     pub fn save_cursor(&mut self, timeout: Duration) -> Result<()> {
-        self.chunks.lock()?.save_cursor(Deadline::after(timeout))
+        let deadline = Deadline::after(timeout);
+        while !self.try_save_cursor(deadline.remaining().unwrap_or(Duration::MAX), deadline)? {}
+        Ok(())
+    }
+
+    /// Says whether the cursor is on disk, having waited for `most` at most. Past the deadline it fails instead.
+    fn try_save_cursor(&mut self, most: Duration, deadline: Deadline) -> Result<bool> {
+        let mut chunks = self.chunks.lock()?;
+        let is_saved = chunks.try_save_cursor(most)?;
+        if !is_saved && deadline.has_passed() {
+            return Err(chunks.connection().timed_out("a confirmation from"));
+        }
+        Ok(is_saved)
     }
 
     /// A descriptor that is readable whenever there may be something to receive, to wait on it and on an inbox together.
     ///
     /// Before each wait, call [`try_recv`](Self::try_recv) until that gives `None`. Never read or close it.
     pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>> {
-        let descriptor = match self.descriptor.take() {
-            Some(descriptor) => descriptor,
-            None => self.chunks.lock()?.copy_descriptor()?,
-        };
-        Ok(OwnedFd::as_fd(self.descriptor.insert(descriptor)))
+        Ok(self.chunks.descriptor()?.socket.as_fd())
     }
 
     /// A handle that ends the reader's waits.

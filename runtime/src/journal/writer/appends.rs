@@ -46,6 +46,9 @@ pub(super) struct Appends {
     has_news_of_refusal: bool,
     /// Why the journal will take no more from this writer.
     denial: Option<String>,
+    /// Whether an append has been settled, or the writer has failed, since the program last [looked](Self::look).
+    /// Receiving clears the descriptor, whoever does it, so the descriptor is signalled again while this is set.
+    has_unseen_change: bool,
 }
 
 #[derive(Debug)]
@@ -90,6 +93,7 @@ impl Appends {
             refusals: Vec::new(),
             has_news_of_refusal: false,
             denial: None,
+            has_unseen_change: false,
         }
     }
 
@@ -99,6 +103,10 @@ impl Appends {
 
     pub(super) fn confirmed(&self) -> u64 {
         self.confirmed
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.kept.is_empty()
     }
 
     pub(super) fn under_way(&self) -> usize {
@@ -193,8 +201,33 @@ impl Appends {
         Ok(())
     }
 
+    /// Says whether `is_done` holds, without waiting. If not, the descriptor is clear until something changes.
+    pub(super) fn look(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<bool> {
+        if is_done(self) {
+            return Ok(true);
+        }
+        let outcome = self.exchange(Duration::ZERO);
+        let is_done = is_done(self);
+        self.has_unseen_change = is_done || outcome.is_err();
+        self.signal_unseen_change();
+        if is_done { Ok(true) } else { outcome.map(|()| false) }
+    }
+
     /// Takes the journal's answers, having waited up to `most` for one, and sends what can be sent.
-    pub(super) fn advance(&mut self, mut most: Duration) -> Result<()> {
+    pub(super) fn advance(&mut self, most: Duration) -> Result<()> {
+        let outcome = self.exchange(most);
+        self.has_unseen_change |= outcome.is_err();
+        self.signal_unseen_change();
+        outcome
+    }
+
+    fn signal_unseen_change(&mut self) {
+        if self.has_unseen_change {
+            self.connection.signal_descriptor();
+        }
+    }
+
+    fn exchange(&mut self, mut most: Duration) -> Result<()> {
         if !self.is_open() || self.sent < self.kept.len() {
             most = most.min(RETRY_INTERVAL);
         }
@@ -260,6 +293,7 @@ impl Appends {
             return;
         }
         let count = (last - self.confirmed) as usize;
+        self.has_unseen_change |= count > 0;
         for mut kept in self.kept.drain(..count) {
             self.kept_bytes -= kept.size_bytes();
             if kept.frame.capacity() <= MOST_SPARE_BYTES && self.spares.len() < MOST_SPARES {
@@ -277,7 +311,7 @@ impl Appends {
         }
         if !self.kept.is_empty() {
             self.refusals.push(Refusal { first: last + 1, problem: problem.into() });
-            self.has_news_of_refusal = true;
+            (self.has_news_of_refusal, self.has_unseen_change) = (true, true);
         }
         self.kept.clear();
         (self.kept_bytes, self.sent) = (0, 0);
@@ -300,7 +334,19 @@ impl Appends {
 
 impl Client for Appends {
     fn go_on(&mut self) -> bool {
+        if self.kept.is_empty() {
+            return false;
+        }
         // The program's next call meets any failure again.
-        !self.kept.is_empty() && self.advance(Duration::ZERO).is_ok()
+        let goes_on = self.advance(Duration::ZERO).is_ok();
+        // Receiving may have taken a stop's signal.
+        if self.connection.worker.stop_handle().is_stopped() {
+            self.connection.signal_descriptor();
+        }
+        goes_on
+    }
+
+    fn connection(&mut self) -> &mut Connection {
+        &mut self.connection
     }
 }

@@ -1,7 +1,10 @@
 //! Appending to a journal.
 
 mod appends;
+#[cfg(feature = "tokio")]
+mod asynchronous;
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use nearwire_shm::clock::now_ns;
@@ -16,6 +19,10 @@ use crate::types::warn;
 use crate::{
     Blob, Domain, Envelope, Error, Outbox, PayloadType, Reference, Result, StopHandle, Typed,
 };
+
+// What a wait that has timed out was for.
+const ROOM: &str = "room in the journal";
+const CONFIRMATION: &str = "a confirmation from";
 
 /// Appends messages to a journal: each once and in order, through any restart of that.
 ///
@@ -103,15 +110,29 @@ impl Writer {
         payload: &[u8],
     ) -> Result<Appended> {
         let envelope = envelope.into();
-        envelope.check(payload.len())?;
-        let bytes = payload.len() + envelope.blobs.iter().map(Blob::len).sum::<usize>();
-        Error::check_limit("bytes of a message for a journal", bytes, MAX_JOURNAL_MESSAGE_BYTES)?;
+        check_limits(&envelope, payload)?;
         let mut appends = self.appends.lock()?;
         if !appends.has_room() {
             let deadline = Deadline::after(self.patience);
-            appends.wait_until(deadline, "room in the journal", Appends::has_room)?;
+            appends.wait_until(deadline, ROOM, Appends::has_room)?;
         }
         appends.add(&envelope, payload, now_ns())
+    }
+
+    /// As [`append`](Self::append), but gives `None` rather than wait for room. Nothing is appended then.
+    #[inline]
+    pub fn try_append<'e>(
+        &mut self,
+        envelope: impl Into<Envelope<'e>>,
+        payload: &[u8],
+    ) -> Result<Option<Appended>> {
+        let envelope = envelope.into();
+        check_limits(&envelope, payload)?;
+        let mut appends = self.appends.lock()?;
+        if !appends.look(Appends::has_room)? {
+            return Ok(None);
+        }
+        appends.add(&envelope, payload, now_ns()).map(Some)
     }
 
     /// Appends a value with its declared type, for [`Entry::typed`](super::Entry::typed).
@@ -130,15 +151,24 @@ impl Writer {
     pub fn wait(&mut self, appended: Appended, timeout: Duration) -> Result<()> {
         let mut appends = self.appends.lock()?;
         let is_settled = |appends: &Appends| appends.is_settled(appended);
-        appends.wait_until(Deadline::after(timeout), "a confirmation from", is_settled)?;
+        appends.wait_until(Deadline::after(timeout), CONFIRMATION, is_settled)?;
         appends.check_not_refused(appended)
+    }
+
+    /// Whether an append is confirmed, and so all before it. It does not wait, and fails with [`Error::NotAppended`]
+    /// if the journal has refused that append.
+    pub fn is_confirmed(&mut self, appended: Appended) -> Result<bool> {
+        let mut appends = self.appends.lock()?;
+        if !appends.look(|appends| appends.is_settled(appended))? {
+            return Ok(false);
+        }
+        appends.check_not_refused(appended).map(|()| true)
     }
 
     /// Waits until all appends are confirmed. It fails as [`wait`](Self::wait) does.
     pub fn flush(&mut self, timeout: Duration) -> Result<()> {
         let mut appends = self.appends.lock()?;
-        let is_done = |appends: &Appends| appends.under_way() == 0;
-        appends.wait_until(Deadline::after(timeout), "a confirmation from", is_done)?;
+        appends.wait_until(Deadline::after(timeout), CONFIRMATION, Appends::is_flushed)?;
         appends.report_refusal()
     }
 
@@ -146,8 +176,17 @@ impl Writer {
     /// the last writer of this name had come.
     pub fn confirmed(&mut self) -> Result<u64> {
         let mut appends = self.appends.lock()?;
-        appends.advance(Duration::ZERO)?;
+        appends.look(|_| false)?;
         Ok(appends.confirmed())
+    }
+
+    /// A descriptor that is readable whenever a confirmation, a refusal or room may have come, for an event loop.
+    ///
+    /// It stays so until [`confirmed`](Self::confirmed) is called, [`is_confirmed`](Self::is_confirmed) gives false or
+    /// [`try_append`](Self::try_append) gives `None`. So when it is readable, call `confirmed`, and then see to all
+    /// that waits. This serves level- and edge-triggered polling alike. Never read or close it.
+    pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>> {
+        Ok(self.appends.descriptor()?.socket.as_fd())
     }
 
     /// A handle that ends the writer's waits.
@@ -159,6 +198,13 @@ impl Writer {
     pub fn close(mut self, timeout: Duration) -> Result<()> {
         self.flush(timeout)
     }
+}
+
+#[inline]
+fn check_limits(envelope: &Envelope<'_>, payload: &[u8]) -> Result<()> {
+    envelope.check(payload.len())?;
+    let bytes = payload.len() + envelope.blobs.iter().map(Blob::len).sum::<usize>();
+    Error::check_limit("bytes of a message for a journal", bytes, MAX_JOURNAL_MESSAGE_BYTES)
 }
 
 impl Drop for Writer {
