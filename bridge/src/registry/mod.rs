@@ -1,6 +1,7 @@
 //! Keeps the names and postings in this host's rendezvous in step with those of other hosts, and so knows which
 //! workers here other hosts may reach.
 
+mod arrivals;
 mod claims;
 mod exported;
 mod names;
@@ -8,14 +9,13 @@ mod postings;
 
 use std::collections::BTreeSet;
 
-use anyhow::ensure;
 use nearwire::relay::{BoardKey, Change, LOCAL_DOMAIN, Location, NameKey, Posting, ProcessKey};
-use nearwire::{Reference, Severity};
-use nearwire_protocol::{BridgeId, Item};
+use nearwire::Reference;
+use nearwire_protocol::BridgeId;
 
+use self::arrivals::Arrival;
 use self::names::Names;
 use self::postings::{Postings, with_alarms_of};
-use crate::alarms::PASSING;
 use crate::common::Common;
 use crate::encoding::decode;
 use crate::hosts::Hosts;
@@ -26,6 +26,8 @@ use crate::processes::Processes;
 pub(crate) struct Registry {
     pub(crate) names: Names,
     postings: Postings,
+    /// The actors that have moved here, and could not be given their entries yet.
+    arrivals: Vec<Arrival>,
     /// The boards on which a process of another host has posted, and whose followers may not all know that yet.
     untold: BTreeSet<(ProcessKey, BoardKey)>,
 }
@@ -41,6 +43,10 @@ impl Registry {
             local.processes.restore_stand_ins();
             changes.extend(self.names.keys().map(Change::Name));
             changes.extend(self.postings.boards().map(Change::Board));
+        }
+        for arrival in std::mem::take(&mut self.arrivals) {
+            changes.insert(Change::Name(NameKey::of(&arrival.actor)));
+            self.arrivals.extend(arrival.admit(&mut self.names, local, common));
         }
         changes.extend(self.names.take_unsettled().map(Change::Name));
         changes.extend(self.postings.take_unsettled().map(Change::Board));
@@ -117,36 +123,17 @@ impl Registry {
         let process = Location::of(moved).process;
         let new_host = local.processes.host_of(process);
         self.names.move_claim(moved, host, new_host, &mut common.alarms);
-        if new_host.is_none()
-            && local.processes.is_local(process)
-            && let Err(cause) = self.admit_actor(moved, local, common)
-        {
-            let unname = Item::Unname { holder: &moved.to_string() };
-            if local.exports.has(moved) {
-                common.hosts.broadcast(&unname);
+        if new_host.is_none() && local.processes.is_local(process) {
+            let arrival = Arrival { actor: moved.clone(), old_host: host };
+            let may_cross = local.exports.has(moved)
+                || (moved.address().is_none() && moved.domain() != LOCAL_DOMAIN);
+            if may_cross && self.may_reach(Location::of(moved), local, common) {
+                self.arrivals.extend(arrival.admit(&mut self.names, local, common));
             } else {
-                common.hosts.push(host, &unname);
+                arrival.report_loss("it is not exported", local, common);
             }
-            let comment = format!("the actor {moved:?} was lost as it moved here: {cause}");
-            common.alarms.raise("dropped", Severity::Error, PASSING, comment);
         }
         self.names.settle(NameKey::of(moved), local, common);
-    }
-
-    /// Gives an actor that has moved here its entry. Without an entry, the actor's copy here ends.
-    fn admit_actor(
-        &mut self,
-        moved: &Reference,
-        local: &mut LocalHost,
-        common: &mut Common,
-    ) -> anyhow::Result<()> {
-        let may_cross = local.exports.has(moved)
-            || (moved.address().is_none() && moved.domain() != LOCAL_DOMAIN);
-        ensure!(
-            may_cross && self.may_reach(Location::of(moved), local, common),
-            "it is not exported"
-        );
-        self.names.give_entry(moved, &local.directory)
     }
 
     /// Puts a posting from another host on its board here. One that is empty, or may not cross, withdraws the last.

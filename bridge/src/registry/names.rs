@@ -3,9 +3,8 @@
 //! To *settle* a name is to read its entry here, export the holder if that is a worker here, and give the entry to the
 //! best claim from another host. If two hosts hold one name, the host whose own name sorts first wins everywhere.
 
-use anyhow::ensure;
 use foldhash::{HashMap, HashSet};
-use nearwire::relay::{Directory, LOCAL_DOMAIN, Location, NameKey, ProcessKey};
+use nearwire::relay::{LOCAL_DOMAIN, Location, NameKey, ProcessKey};
 use nearwire::{Error, Reference, Severity};
 use nearwire_protocol::{BridgeId, Item};
 
@@ -254,20 +253,9 @@ impl Names {
         }
     }
 
-    /// Gives an actor that has moved here its entry, unless another worker holds that.
-    pub(super) fn give_entry(
-        &mut self,
-        moved: &Reference,
-        directory: &Directory,
-    ) -> anyhow::Result<()> {
-        let key = NameKey::of(moved);
-        let holder = directory.holder(key)?;
-        ensure!(holder.as_ref().is_none_or(|holder| holder == moved), "its name is taken");
-        directory.give_name(holder.as_ref(), moved)?;
-        if moved.address().is_none() {
-            self.moved_in.insert(key);
-        }
-        Ok(())
+    /// Has the entry of an unnamed actor that has moved here exported.
+    pub(super) fn add_moved_in(&mut self, key: NameKey) {
+        self.moved_in.insert(key);
     }
 
     /// Drops the claims that rest on the word of a host that is lost.

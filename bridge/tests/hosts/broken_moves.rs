@@ -300,6 +300,7 @@ fn an_actor_outlives_the_deletion_of_either_rendezvous_during_its_move() {
         let rendezvous = [&a, &b][deleted].stage.rendezvous();
         // Processes restore their files meanwhile, so the folder itself may stay.
         upset_a_commit(&a, &b, || _ = std::fs::remove_dir_all(rendezvous), || {});
+        assert!(!b.log().contains("lost"), "{}", b.log());
     }
 }
 

@@ -190,8 +190,13 @@ impl Directory {
     }
 
     /// Gives a name's entry to an actor that has moved to a process here, in place of any live holder.
+    ///
+    /// A deletion of the rendezvous can make this fail for an actor that lives. So try again after each call of
+    /// [`changes`](Self::changes), until the name [is withdrawn](Self::is_name_withdrawn).
     pub fn give_name(&self, holder: Option<&Reference>, moved: &Reference) -> Result<()> {
         match holder {
+            // The actor has made its entry itself.
+            Some(holder) if holder.incarnation() == moved.incarnation() => Ok(()),
             _ if !self.rendezvous().is_expected(moved) => Err(Error::Gone { to: moved.clone() }),
             Some(holder) => self.rendezvous().switch(holder, moved),
             None => self.rendezvous().claim(&moved.entry_name(), moved),

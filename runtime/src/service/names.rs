@@ -1,6 +1,6 @@
 //! Keeping this process and its names in the rendezvous, even if someone deletes them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
@@ -17,8 +17,8 @@ pub(crate) struct Names {
     registration: Option<Registration>,
     /// The names that this process holds, by their worker's number. The endpoint is told if the name is lost.
     held: BTreeMap<u64, (Reference, Arc<Endpoint>)>,
-    /// The numbers of the workers that another process may give an entry to at any moment.
-    expected: BTreeSet<u64>,
+    /// The workers that another process may give an entry to at any moment, by their number. Each has a marker.
+    expected: BTreeMap<u64, Reference>,
     /// Each tick checks one name, in rotation. The next is that of the first worker with at least this number.
     cursor: u64,
     /// For how many more ticks all names are checked, rather than one.
@@ -44,13 +44,13 @@ impl Names {
 
     /// Has [`Process::release_name`] free an entry that the worker may be given before it is [kept](Self::keep).
     pub(crate) fn expect(&mut self, worker: &Reference) {
-        self.expected.insert(worker.incarnation().worker);
+        self.expected.insert(worker.incarnation().worker, worker.clone());
     }
 
     /// Leaves a worker's entry alone from now on. Returns false if it was neither kept nor expected.
     pub(crate) fn forget(&mut self, worker: &Reference) -> bool {
         let number = worker.incarnation().worker;
-        let was_expected = self.expected.remove(&number);
+        let was_expected = self.expected.remove(&number).is_some();
         self.held.remove(&number).is_some() || was_expected
     }
 }
@@ -80,7 +80,8 @@ impl Process {
         self.reclaim_names(names)?;
         // No posting may be made between these two steps, or its lock would be dropped with the old ones.
         self.restore_postings(|boards| {
-            let own_names: Vec<_> = names.held.values().map(|(own, _)| own.entry_name()).collect();
+            let own = names.held.values().map(|(own, _)| own).chain(names.expected.values());
+            let own_names: Vec<_> = own.map(Reference::entry_name).collect();
             self.rendezvous.settle_in(locks, own_names.iter().map(Subject::Name).chain(boards));
         })
     }
@@ -192,8 +193,11 @@ impl Process {
         Ok(())
     }
 
-    /// Restores every name, and tells each worker whose name another has taken.
+    /// Restores every name and marker, and tells each worker whose name another has taken.
     fn reclaim_names(&self, names: &mut Names) -> Result<()> {
+        for worker in names.expected.values() {
+            self.rendezvous.expect(worker)?;
+        }
         for (number, (worker, endpoint)) in names.held.clone() {
             let address = worker.entry_name();
             if !self.rendezvous.reclaim(&address, &worker)? {
