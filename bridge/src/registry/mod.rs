@@ -9,8 +9,8 @@ mod postings;
 
 use std::collections::BTreeSet;
 
-use nearwire::relay::{BoardKey, Change, LOCAL_DOMAIN, Location, NameKey, Posting, ProcessKey};
 use nearwire::Reference;
+use nearwire::relay::{BoardKey, Change, LOCAL_DOMAIN, Location, NameKey, Posting, ProcessKey};
 use nearwire_protocol::BridgeId;
 
 use self::arrivals::Arrival;

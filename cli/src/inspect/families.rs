@@ -7,6 +7,7 @@ use nearwire::Alarm;
 use nearwire::inspect::{
     GroupStats, LinkStats, ProcessState, ProcessStats, PublisherStats, WorkerStats,
 };
+use nearwire::journal::Info;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
@@ -61,6 +62,12 @@ const GROUP_MEMBERS: &[Family<GroupStats>] = &[
 const GROUP_COUNTS: &[Family<PublisherStats>] = &[
     ("messages_total", "Messages published to it, each counted once", |it| it.messages),
     ("bytes_total", "Bytes published to it", |it| it.bytes),
+];
+
+const JOURNAL_POSITIONS: &[Family<Info>] = &[
+    ("first_position", "The position of its oldest message", |it| it.first),
+    ("next_position", "The position that its next message will have", |it| it.next),
+    ("bytes", "The size of its files", |it| it.bytes),
 ];
 
 /// The crate's own vectors take labels for the same if they are the same when run together.
@@ -133,6 +140,7 @@ pub(super) fn render(view: &View, alarms: &[Alarm], delays: &mut DelayWindow) ->
     add_processes(&mut page, view);
     add_workers(&mut page, view);
     add_groups(&mut page, view);
+    add_journals(&mut page, view);
     let links = view.snapshot.links.iter().map(|link| (link_labels(view, link), link));
     page.add(("link", LINK_KEYS), LINK_COUNTS, links);
     page.0.extend(delays.summarise(view));
@@ -210,4 +218,20 @@ fn add_groups(page: &mut Page, view: &View) {
     page.add(("group", ["group", "type"]), &[declared], types.into_iter());
     let member: Family<GroupStats> = ("queue_members", "The members of one of its queues", |_| 1);
     page.add(("group", ["group", "queue"]), &[member], members.into_iter());
+}
+
+fn add_journals(page: &mut Page, view: &View) {
+    let (mut journals, mut lags) = (Vec::new(), Vec::new());
+    for worker in &view.snapshot.workers {
+        let Some(info) = worker.journal.as_deref() else { continue };
+        let (name, host) = (view.name(&worker.reference), view.host(view.process_of(worker)));
+        for (cursor, lag) in info.lags() {
+            lags.push(([name.clone(), host.into(), cursor.into()], lag));
+        }
+        journals.push(([name, host.into()], info));
+    }
+    page.add(("journal", ["journal", "host"]), JOURNAL_POSITIONS, journals.into_iter());
+    let lag: Family<u64> = ("cursor_lag_messages", "How far a cursor is behind", |lag| *lag);
+    let lags = lags.iter().map(|(labels, lag)| (labels.clone(), lag));
+    page.add(("journal", ["journal", "host", "cursor"]), &[lag], lags);
 }

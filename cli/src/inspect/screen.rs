@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
+use bytesize::ByteSize;
 use nearwire::Alarm;
 use ratatui::Frame;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
@@ -15,19 +16,19 @@ use super::table::Table;
 use super::view::View;
 use crate::output::one_line;
 
-const PAGES: [&str; 6] = ["workers", "links", "processes", "groups", "waits", "alarms"];
+const PAGES: [&str; 7] = ["workers", "links", "processes", "groups", "waits", "alarms", "journals"];
 
 /// So many of the pages are tables, and the rest are lists.
 const TABLES: usize = 4;
 
-/// The most lines that waits and alarms each take below a table.
+/// The most lines that each list takes below a table.
 const PANEL_LINES: usize = 6;
 
 /// All that is shown of one look.
 pub(super) struct Look {
     tables: [Table; TABLES],
-    /// Waits and alarms.
-    lists: [Vec<String>; 2],
+    /// Waits, alarms and journals.
+    lists: [Vec<String>; 3],
 }
 
 impl Look {
@@ -42,7 +43,7 @@ impl Look {
             let (name, comment) = (one_line(name), one_line(comment));
             format!("{time} {} {name} from {origin}: {comment}", severity.name())
         };
-        Self { tables, lists: [waits, alarms.iter().map(line).collect()] }
+        Self { tables, lists: [waits, alarms.iter().map(line).collect(), journal_lines(view)] }
     }
 
     fn length(&self, page: usize) -> usize {
@@ -50,6 +51,23 @@ impl Look {
             .get(page)
             .map_or_else(|| self.lists[page - TABLES].len(), |table| table.rows.len())
     }
+}
+
+/// A line for each journal, and below it one for each of its cursors, with the greatest lag first.
+fn journal_lines(view: &View) -> Vec<String> {
+    let mut lines = Vec::new();
+    for worker in &view.snapshot.workers {
+        let Some(info) = &worker.journal else { continue };
+        let (name, count) = (view.label(&worker.reference), info.next.saturating_sub(info.first));
+        let size = ByteSize(info.bytes).display().iec_short();
+        lines.push(format!("{name} has {count} messages in {size}, from position {}", info.first));
+        let mut lags = Vec::from_iter(info.lags());
+        lags.sort_by_key(|&(_, lag)| Reverse(lag));
+        for (cursor, lag) in lags {
+            lines.push(format!("  cursor {} is {lag} behind", one_line(cursor)));
+        }
+    }
+    lines
 }
 
 pub(super) struct Screen {
@@ -118,9 +136,11 @@ impl Screen {
             1.. if is_table => Constraint::Length(list.len().min(PANEL_LINES) as u16 + 1),
             _ => Constraint::Length(0),
         };
-        let ([waits, alarms], line) = (look.lists.each_ref().map(panel), Constraint::Length(1));
-        let [tabs, main, waits, alarms, keys] =
-            Layout::vertical([line, Constraint::Min(4), waits, alarms, line]).areas(frame.area());
+        let [waits, alarms, journals] = look.lists.each_ref().map(panel);
+        let line = Constraint::Length(1);
+        let [tabs, main, panels @ .., keys] =
+            Layout::vertical([line, Constraint::Min(4), waits, alarms, journals, line])
+                .areas::<6>(frame.area());
 
         let tab = |(page, name)| {
             let tab = Span::from(format!(" {name} {} ", look.length(page)));
@@ -137,8 +157,9 @@ impl Screen {
         match look.tables.get_mut(self.page) {
             Some(table) => {
                 draw_table(frame, main, table, self.orders[self.page], self.first_row);
-                draw_list(frame, waits, PAGES[TABLES], &look.lists[0]);
-                draw_list(frame, alarms, PAGES[TABLES + 1], &look.lists[1]);
+                for (list, area) in panels.into_iter().enumerate() {
+                    draw_list(frame, area, PAGES[TABLES + list], &look.lists[list]);
+                }
             }
             None => {
                 let list = &look.lists[self.page - look.tables.len()];

@@ -6,7 +6,7 @@ mod read;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use nearwire::DomainBuilder;
 use nearwire::journal::{self, Info, Journal};
@@ -39,6 +39,14 @@ enum Command {
         /// Print an object of JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Have a running journal forget a cursor
+    RemoveCursor {
+        /// The journal: NAME or NAME@DOMAIN
+        name: String,
+
+        /// The cursor's name
+        cursor: String,
     },
     /// Verify a journal's files, and exit 1 if they are damaged
     Check {
@@ -88,6 +96,12 @@ pub(crate) fn run(Arguments { command }: Arguments, domain: DomainBuilder) -> Re
         Command::Info { name, json } => {
             print(&journal::info(&domain.join()?, &name, ANSWER_TIMEOUT)?, json)
         }
+        Command::RemoveCursor { name, cursor } => {
+            let was_there =
+                journal::remove_cursor(&domain.join()?, &name, &cursor, ANSWER_TIMEOUT)?;
+            ensure!(was_there, "the journal {name:?} has no cursor {cursor:?}");
+            Ok(())
+        }
         Command::Check { folder, json } => print(&journal::check(folder)?, json),
     }
 }
@@ -129,8 +143,7 @@ fn print(info: &Info, is_json: bool) -> Result<()> {
         return output.flush();
     }
     output.line(format_args!("first {}\nnext {}\nbytes {}", info.first, info.next, info.bytes))?;
-    for (name, position) in &info.cursors {
-        let lag = info.next.saturating_sub(*position);
+    for ((name, lag), position) in info.lags().zip(info.cursors.values()) {
         output.line(format_args!("cursor {} at {position}, {lag} behind", one_line(name)))?;
     }
     Ok(())

@@ -97,7 +97,7 @@ pub(super) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
         reader.finish_held()?;
     }
     if reader.position() == end {
-        tell_of_last_gaps(&mut reader);
+        tell_of_last_gaps(&mut reader, wait.max(ANSWER_TIMEOUT))?;
     }
     reader.stop_handle().resume();
     reader.save_cursor(wait.max(ANSWER_TIMEOUT)).context("the cursor may not have been saved")?;
@@ -105,12 +105,12 @@ pub(super) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
 }
 
 /// Tells of the gaps that follow the last message.
-fn tell_of_last_gaps(reader: &mut Reader) {
+fn tell_of_last_gaps(reader: &mut Reader, timeout: Duration) -> Result<()> {
     loop {
-        match reader.try_recv() {
+        match reader.recv_until_end(timeout) {
             Err(notice) if notice.is_notice() => note(notice),
-            Ok(Some(mut newer)) => return newer.hold(),
-            _ => return,
+            Ok(_) | Err(Error::Stopped) => return Ok(()),
+            Err(error) => return Err(error.into()),
         }
     }
 }

@@ -43,6 +43,11 @@ fn appended_lines_are_read_from_any_position_and_by_a_cursor() {
     assert_eq!((&first["from"], &first["action"]), (&json!("desk@local"), &json!("buy")));
     assert_eq!(read(&stage, &["--cursor", "risk"]).text(), "");
     read(&stage, &["--from", "6"]).failed(&["past its end"]);
+
+    let remove = || run(&stage, &["journal", "remove-cursor", "orders", "risk"], b"");
+    remove().succeeded();
+    remove().failed(&["no cursor \"risk\""]);
+    assert_eq!(read(&stage, &["--cursor", "risk"]).text(), lines(0..5));
 }
 
 #[test]

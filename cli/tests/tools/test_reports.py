@@ -86,6 +86,18 @@ def test_graph_and_metrics_show_groups_with_their_names_as_text(stage):
     assert (texts.count("2 published"), texts.count("2 sent")) == (2, 1)
 
 
+def test_metrics_show_a_journal_and_each_cursors_lag_until_that_is_removed(stage):
+    stage.start("journal", "serve", SOURCE, stage.folder / "journal")
+    for text in "abc":
+        stage.run("journal", "append", SOURCE, text)
+    stage.run("journal", "read", SOURCE, "--cursor", SINK, "--count", "1")
+    values = parse(stage.run("metrics").stdout)
+    assert values("journal_next_position", journal=f"{SOURCE}@local") == [3]
+    assert values("journal_cursor_lag_messages", cursor=SINK) == [2]
+    stage.run("journal", "remove-cursor", SOURCE, SINK)
+    assert parse(stage.run("metrics").stdout)("journal_cursor_lag_messages") == []
+
+
 def test_metrics_measure_delays_only_when_asked(stage):
     stage.chatter("feed", SINK)
     assert b"delay" not in stage.run("metrics").stdout

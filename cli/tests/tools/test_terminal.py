@@ -67,7 +67,7 @@ def test_top_puts_the_guilty_worker_first_and_says_who_waits_for_it(stage, termi
     terminal.shows("BUDGET")
     for width, height in [("1", "1"), ("12", "5"), ("80", "24")]:
         terminal.tmux("resize-window", "-x", width, "-y", height)
-        terminal.press("Tab", "End", "Tab", "PageDown", "Tab", "Left", "Tab", "Tab", "Tab")
+        terminal.press("Tab", "End", "Tab", "PageDown", "Tab", "Left", *["Tab"] * 4)
     terminal.shows("BUDGET")
     terminal.press("q")
     assert "BUDGET" not in "".join(terminal.shows("status 0"))
@@ -138,3 +138,13 @@ def test_the_shell_obeys_under_a_flood_and_outlives_ctrl_c(stage, terminal):
     terminal.press("sleep 1h", "Enter")
     eventually(lambda: terminal.press("C-c", "sleep 1h", "Enter") or "no longer" in terminal.look())
     assert stage.run("call", "echo", "alive").stdout == b"alive\n"
+
+
+def test_top_shows_a_journal_with_the_lag_of_each_cursor(stage, terminal):
+    stage.start("journal", "serve", "orders", stage.folder / "orders")
+    for text in "abc":
+        stage.run("journal", "append", "orders", text)
+    stage.run("journal", "read", "orders", "--cursor", "a\x1b[2J\nb", "--count", "1")
+    terminal.press("nearwire top --interval 100ms", "Enter")
+    terminal.shows("orders@local has 3 messages")
+    terminal.shows("cursor a\\u{1b}[2J\\nb is 2 behind")

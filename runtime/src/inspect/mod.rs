@@ -42,7 +42,7 @@ pub(crate) use own_report::GuestRows;
 pub use crate::group::meter::PublisherStats;
 pub use crate::types::Cause;
 use crate::types::reference::ProcessId;
-use crate::types::unnamed;
+use crate::types::{journal_info, unnamed};
 use crate::{Address, Reference};
 
 /// All that was seen at one time. See [`Domain::inspect`](crate::Domain::inspect).
@@ -201,6 +201,8 @@ pub struct WorkerStats {
     pub lent_bytes: u64,
     /// What it is waiting for.
     pub waits: Vec<Waiting>,
+    /// What it holds, if it is a journal.
+    pub journal: Option<Box<journal_info::Info>>,
 }
 
 impl WorkerStats {
@@ -222,6 +224,7 @@ impl WorkerStats {
             held_bytes: 0,
             lent_bytes: 0,
             waits: Vec::new(),
+            journal: None,
         }
     }
 }

@@ -86,7 +86,9 @@ fn worker_rows(
 ) -> (Rows, HashMap<u64, Vec<Wait>>) {
     let mut rows = Rows::default();
     for endpoint in endpoints.iter().filter(|endpoint| !endpoint.reference.takes_replies()) {
-        rows.insert(endpoint.number(), WorkerRow::new(endpoint.reference.clone()));
+        let mut row = WorkerRow::new(endpoint.reference.clone());
+        row.stats.journal = endpoint.counters.lock().journal.clone();
+        rows.insert(endpoint.number(), row);
     }
     let mut all_waits = HashMap::default();
     for (endpoint, totals) in endpoints.iter().zip(totals) {

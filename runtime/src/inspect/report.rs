@@ -6,6 +6,7 @@ use super::delays::EncodedDelays;
 use super::group_encoding::EncodedGroups;
 use super::groups::GroupRows;
 use super::{Cause, Delays, LinkStats, ProcessStats, WorkerStats};
+use crate::types::journal_info;
 use crate::types::reference::{Incarnation, ProcessId};
 use crate::types::unnamed::MAX_PROGRAM_BYTES;
 use crate::{Address, Reference};
@@ -104,6 +105,7 @@ struct EncodedWorker {
     /// Each cause as its index in [`CAUSES`], with the worker that is waited for, or a nil process. A process takes 17
     /// bytes even then, so a report cannot ask for many times its own size in memory.
     waits: Vec<(usize, Incarnation)>,
+    journal: Option<Box<journal_info::Info>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -135,12 +137,14 @@ impl WorkerRow {
             counters: self.stats.counters().map(|counter| *counter),
             reference: self.stats.reference,
             waits,
+            journal: self.stats.journal,
         }
     }
 
     fn decode(encoded: EncodedWorker) -> Option<Self> {
         let mut row = Self::new(encoded.reference);
         set_all(row.stats.counters(), encoded.counters);
+        row.stats.journal = encoded.journal;
         for (cause, worker) in encoded.waits {
             row.waits.push((*CAUSES.get(cause)?, (worker != NO_ONE).then_some(worker)));
         }

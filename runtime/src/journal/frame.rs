@@ -40,6 +40,8 @@ pub(super) enum Request {
     Cursor { name: String, position: u64, is_awaited: bool },
     /// A call, whose reply is [`Answer::Info`].
     Info,
+    /// A call, whose reply is [`Answer::Info`] once the cursor is gone from the disk.
+    RemoveCursor { name: String },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -75,6 +77,10 @@ pub(super) enum Answer {
         position: u64,
         first: u64,
         end: u64,
+    },
+    /// The reader has been sent all that there is. This comes once for each opening.
+    CaughtUp {
+        attempt: Attempt,
     },
     /// All that the reader has not been sent has been removed. The next message will have the position `first`.
     Emptied {

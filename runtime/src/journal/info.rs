@@ -1,45 +1,48 @@
 //! What a journal holds, as it says itself or as its files show.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::frame::{self, Answer, CONTROL, RESERVED, Request};
+use super::Info;
+use super::frame::{self, Answer, CONTROL, RESERVED, Request, check_own_name};
 use super::store::{self, StoreError};
 use crate::{Domain, Error, Result};
 
-/// What a journal holds.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Info {
-    /// The position of its oldest message.
-    pub first: u64,
-    /// The position that its next message will have.
-    pub next: u64,
-    /// The size of its files.
-    pub bytes: u64,
-    /// The position of each cursor: that of the first message which its reader has not finished.
-    pub cursors: BTreeMap<String, u64>,
-}
-
-impl Info {
-    pub(super) fn new<N: AsRef<str>>(
-        first: u64,
-        next: u64,
-        bytes: u64,
-        cursors: impl IntoIterator<Item = (N, u64)>,
-    ) -> Self {
-        let cursors = cursors.into_iter().filter(|(name, _)| !name.as_ref().starts_with(RESERVED));
-        let cursors = cursors.map(|(name, position)| (name.as_ref().into(), position)).collect();
-        Self { first, next, bytes, cursors }
-    }
+/// Leaves out the cursors that the journal keeps for its own use.
+pub(super) fn make_info<N: AsRef<str>>(
+    first: u64,
+    next: u64,
+    bytes: u64,
+    cursors: impl IntoIterator<Item = (N, u64)>,
+) -> Info {
+    let cursors = cursors.into_iter().filter(|(name, _)| !name.as_ref().starts_with(RESERVED));
+    let cursors = cursors.map(|(name, position)| (name.as_ref().into(), position)).collect();
+    Info { first, next, bytes, cursors }
 }
 
 /// Asks a running journal what it holds.
 pub fn info(domain: &Domain, journal: &str, timeout: Duration) -> Result<Info> {
-    let (mut worker, request) = (domain.unnamed().open()?, frame::encode(&Request::Info));
+    ask(domain, journal, &Request::Info, timeout)
+}
+
+/// Has a running journal forget a cursor, and waits until that is on disk. Returns false if it had no such cursor.
+///
+/// A reader that is open with that cursor makes it again.
+pub fn remove_cursor(
+    domain: &Domain,
+    journal: &str,
+    cursor: &str,
+    timeout: Duration,
+) -> Result<bool> {
+    check_own_name("name of a cursor", cursor)?;
+    if !info(domain, journal, timeout)?.cursors.contains_key(cursor) {
+        return Ok(false);
+    }
+    ask(domain, journal, &Request::RemoveCursor { name: cursor.into() }, timeout).map(|_| true)
+}
+
+fn ask(domain: &Domain, journal: &str, request: &Request, timeout: Duration) -> Result<Info> {
+    let (mut worker, request) = (domain.unnamed().open()?, frame::encode(request));
     let reply = worker.call_in_place(journal, frame::envelope(CONTROL), &request, timeout)?;
     match frame::decode(reply.payload()) {
         Some(Answer::Info(info)) if reply.action() == frame::ACTION => Ok(info),
@@ -52,7 +55,7 @@ pub fn info(domain: &Domain, journal: &str, timeout: Duration) -> Result<Info> {
 pub fn check(folder: impl AsRef<Path>) -> Result<Info> {
     let folder = folder.as_ref();
     let checked = store::check(folder).map_err(|error| failure(folder, &error))?;
-    Ok(Info::new(checked.first, checked.next, checked.bytes, checked.cursors))
+    Ok(make_info(checked.first, checked.next, checked.bytes, checked.cursors))
 }
 
 /// The error for a failure of the files in a folder.

@@ -35,9 +35,11 @@ mod store;
 mod writer;
 
 pub use entry::Entry;
-pub use info::{Info, check, info};
+pub use info::{check, info, remove_cursor};
 pub use reader::{Reader, ReaderBuilder, Start};
 pub use server::{Journal, JournalBuilder};
 #[cfg(fuzzing)]
 pub use store::fuzzing::fuzz as fuzz_store;
 pub use writer::{Appended, Writer, WriterBuilder};
+
+pub use crate::types::journal_info::Info;

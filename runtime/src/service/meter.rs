@@ -16,6 +16,7 @@ use slab::Slab;
 use super::histogram::Histogram;
 use super::{Endpoint, Process, Trouble};
 use crate::control::LATEST_DEPTH;
+use crate::types::journal_info;
 use crate::types::wait::Deadline;
 use crate::{Address, Reference};
 
@@ -272,6 +273,8 @@ impl Totals {
 pub(crate) struct WorkerCounters {
     totals: Totals,
     sampled: Option<Instant>,
+    /// Set if the worker is a journal, which keeps this up to date.
+    pub(crate) journal: Option<Box<journal_info::Info>>,
 }
 
 pub(crate) fn nanoseconds(duration: Duration) -> u64 {

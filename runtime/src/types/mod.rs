@@ -9,6 +9,7 @@ pub(crate) mod cbor;
 pub(crate) mod domain_name;
 pub(crate) mod ending;
 pub(crate) mod error;
+pub(crate) mod journal_info;
 pub(crate) mod pattern;
 pub(crate) mod payload_type;
 pub(crate) mod plain;

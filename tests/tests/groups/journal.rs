@@ -421,3 +421,72 @@ fn a_history_of_several_priorities_is_stored_whole() {
     flags.sort_unstable();
     assert_eq!(flags, [0, 1, 2, 3]);
 }
+
+#[test]
+fn a_reader_that_reads_to_the_end_is_told_of_a_gap_after_the_last_message() {
+    let stage = Stage::new();
+    let running = builder(&stage).group("news").start().unwrap();
+    append_all(&mut writer(&stage), 0..1, b"");
+    running.close().unwrap();
+    let _running = builder(&stage).group("news").start().unwrap();
+    for start in [Start::Beginning, Start::Position(1)] {
+        let mut reader = reader(&stage, start);
+        if start == Start::Beginning {
+            assert_eq!(reader.recv_until_end(LONG).unwrap().unwrap().position(), 0);
+        }
+        assert!(matches!(reader.recv_until_end(LONG), Err(Error::Gap { .. })));
+        assert!(reader.recv_until_end(LONG).unwrap().is_none());
+    }
+    let mut reader = reader(&stage, Start::End);
+    append_all(&mut writer(&stage), 1..2, b"");
+    assert!(matches!(reader.recv_until_end(LONG), Err(Error::Gap { .. })));
+    assert!(reader.recv_until_end(LONG).unwrap().is_none());
+    assert_eq!(next(&mut reader), (1, 1));
+}
+
+#[test]
+fn a_reader_fails_if_the_journal_has_given_positions_that_it_had_read_to_other_messages() {
+    let stage = Stage::new();
+    let (folder, backup) = (stage.folder().join("orders"), stage.folder().join("backup"));
+    let add_to = |folder: &std::path::Path, flags| {
+        let running = Journal::builder("other", folder).domain(&stage.domain()).start().unwrap();
+        let worker = stage.domain().unnamed().open().unwrap();
+        append_all(&mut Writer::builder(&worker, "other").open(LONG).unwrap(), flags, b"");
+        running.close().unwrap();
+    };
+    add_to(&folder, 0..1);
+    let copied = std::process::Command::new("cp").arg("-a").args([&folder, &backup]).status();
+    assert!(copied.unwrap().success());
+    add_to(&folder, 1..3);
+    add_to(&backup, 10..15);
+
+    let running = builder(&stage).start().unwrap();
+    let mut reader = reader(&stage, Start::Beginning);
+    assert_eq!([(); 3].map(|()| next(&mut reader).1), [0, 1, 2]);
+    running.close().unwrap();
+    let _running = Journal::builder("orders", backup).domain(&stage.domain()).start().unwrap();
+    for _ in 0..2 {
+        assert_says(reader.recv_timeout(LONG).unwrap_err(), &["lost messages", "position 2"]);
+    }
+}
+
+#[test]
+fn a_look_shows_a_journal_and_a_removed_cursor_stays_away_after_a_kill() {
+    let stage = Stage::new();
+    let running = spawn(&stage);
+    append_all(&mut writer(&stage), 0..5, b"");
+    for (name, position) in [("audit", 1), ("risk", 4)] {
+        let builder = Reader::builder(&stage.domain(), "orders").cursor(name);
+        builder.start(Start::Position(position)).open(LONG).unwrap().save_cursor(LONG).unwrap();
+    }
+    let look = || {
+        let workers = stage.domain().inspect(LONG).unwrap().workers;
+        workers.into_iter().find_map(|worker| worker.journal).unwrap()
+    };
+    assert_eq!(Vec::from_iter(look().lags()), [("audit", 4), ("risk", 1)]);
+    assert!(journal::remove_cursor(&stage.domain(), "orders", "audit", LONG).unwrap());
+    assert_eq!(Vec::from_iter(look().lags()), [("risk", 1)]);
+    running.kill();
+    let _running = spawn(&stage);
+    assert_eq!(Vec::from_iter(look().lags()), [("risk", 1)]);
+}

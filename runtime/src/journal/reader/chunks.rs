@@ -21,6 +21,8 @@ pub(super) enum Fetched {
     NewOpening {
         first: u64,
     },
+    /// The journal has sent all that it had.
+    CaughtUp,
     /// The journal has nothing before `first`.
     Emptied {
         first: u64,
@@ -94,7 +96,7 @@ impl Chunks {
         }
     }
 
-    /// Gives what follows the chunks that have brought the reader to `position`. With no deadline it does not wait.
+    /// Gives what follows the last chunk. Any new opening begins at `position`. With no deadline it does not wait.
     pub(super) fn fetch(
         &mut self,
         position: u64,
@@ -189,6 +191,9 @@ impl Chunks {
             }
             Answer::Emptied { attempt, first } if attempt == self.connection.attempt() => {
                 self.fetched.push_back(Fetched::Emptied { first });
+            }
+            Answer::CaughtUp { attempt } if attempt == self.connection.attempt() => {
+                self.fetched.push_back(Fetched::CaughtUp);
             }
             Answer::OpenAgain if self.connection.is_open() => self.connection.start_again(),
             Answer::Cursor { position, problem } => self.saved = Some((position, problem)),

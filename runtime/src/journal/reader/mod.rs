@@ -44,6 +44,10 @@ pub struct Reader {
     decoder: Decoder,
     /// The position of the next message to lend.
     position: u64,
+    /// When the journal wrote the message before that, if the reader has lent it.
+    last_written_ns: Option<u64>,
+    /// Whether the journal has once had nothing more to send.
+    has_caught_up: bool,
     /// Whether the decoder's message has yet to be lent, because a notice came first.
     is_message_next: bool,
     /// The journal's oldest position, as far as it has said.
@@ -118,6 +122,8 @@ impl ReaderBuilder {
             chunks: WithThread::start(chunks)?,
             decoder: Decoder::new(),
             position,
+            last_written_ns: None,
+            has_caught_up: false,
             is_message_next: false,
             first,
             end_at_opening,
@@ -155,6 +161,22 @@ impl Reader {
             return Err(self.chunks.lock()?.timed_out());
         }
         Ok(self.lend())
+    }
+
+    /// As [`recv_timeout`](Self::recv_timeout), but gives `None` at the [end](Self::end_at_opening) that the journal had
+    /// when the reader opened, and after the notices of any gaps there. The other ways to receive go on from that place.
+    #[inline]
+    pub fn recv_until_end(&mut self, timeout: Duration) -> Result<Option<Entry<'_>>> {
+        if self.position < self.end_at_opening {
+            return self.recv_timeout(timeout).map(Some);
+        }
+        let deadline = Deadline::after(timeout);
+        while !self.find(None)? && !self.has_caught_up {
+            if !self.fetch(Some(deadline))? {
+                return Err(self.chunks.lock()?.timed_out());
+            }
+        }
+        Ok(None)
     }
 
     /// The next message, if one has come.
@@ -222,7 +244,9 @@ impl Reader {
         self.is_message_next = false;
         self.position += 1;
         self.gaps.clear();
-        Entry { stored: self.decoder.message(), finished: &mut self.finished }
+        let stored = self.decoder.message();
+        self.last_written_ns = Some(stored.appended_ns);
+        Entry { stored, finished: &mut self.finished }
     }
 
     /// Says whether the decoder's message is the one at `position`. With no timeout it does not wait.
@@ -240,6 +264,9 @@ impl Reader {
                     if found > self.position {
                         return Err(self.skip_to(found));
                     }
+                    if found + 1 == self.position {
+                        self.check_last_is_unchanged()?;
+                    }
                 }
                 Ok(Next::Gap(gap)) => self.tell_of(gap)?,
                 Ok(Next::Empty) => {
@@ -255,10 +282,27 @@ impl Reader {
         Ok(true)
     }
 
+    /// A new opening brings the last message again. If it is another, the journal has lost its end and used those
+    /// positions again, and to go on would skip messages.
+    #[cold]
+    fn check_last_is_unchanged(&mut self) -> Result<()> {
+        let written_ns = self.decoder.message().appended_ns;
+        if self.last_written_ns.is_none_or(|last_ns| last_ns == written_ns) {
+            return Ok(());
+        }
+        self.decoder = Decoder::new();
+        let problem = format!(
+            "it has lost messages that this reader had read, and position {} is now another's",
+            self.position - 1
+        );
+        Err(self.chunks.lock()?.deny(problem))
+    }
+
     /// Gives the notice of messages that have been removed.
     #[cold]
     fn skip_to(&mut self, next: u64) -> Error {
         let first = std::mem::replace(&mut self.position, next);
+        self.last_written_ns = None;
         self.finished.advance_to(next);
         Error::Removed { first, next }
     }
@@ -277,9 +321,11 @@ impl Reader {
     #[inline(never)]
     fn fetch(&mut self, deadline: Option<Deadline>) -> Result<bool> {
         let buffer = self.decoder.take_spare();
-        match self.chunks.lock()?.fetch(self.position, buffer, deadline)? {
+        let resume_at = self.position - u64::from(self.last_written_ns.is_some());
+        match self.chunks.lock()?.fetch(resume_at, buffer, deadline)? {
             None => return Ok(false),
             Some(Fetched::Chunk(chunk)) => self.decoder.feed(chunk),
+            Some(Fetched::CaughtUp) => self.has_caught_up = true,
             Some(Fetched::Emptied { first }) => self.first = first,
             Some(Fetched::NewOpening { first }) => {
                 (self.decoder, self.first) = (Decoder::new(), first)

@@ -2,20 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use nearwire_shm::clock::now_ns;
 
 use super::JournalBuilder;
 use super::answers::Answers;
+use super::cursors::{Cursors, check_cursor};
 use super::intake::Intake;
 use super::reading::{Event, Reading};
 use super::writers::{Opening, Writers};
 use crate::journal::Info;
 use crate::journal::connection::RETRY_INTERVAL;
 use crate::journal::frame::{
-    self, ACTION, ACTION_PREFIX, APPEND, Answer, CONTROL, Request, Start, check_own_name,
+    self, ACTION, ACTION_PREFIX, APPEND, Answer, Attempt, CONTROL, Request, Start,
 };
-use crate::journal::info::failure;
+use crate::journal::info::{failure, make_info};
 use crate::journal::store::{Store, StoreError};
 use crate::send::SendWait;
 use crate::types::wait::after;
@@ -51,16 +51,19 @@ struct State {
     intake: Intake,
     reading: Reading,
     answers: Answers,
-    /// The moves of cursors that have yet to be written, which a full disk would undo.
-    moved_cursors: HashMap<String, u64>,
-    /// The readers that wait for their cursors, with the positions.
-    awaited_cursors: HashMap<Reference, u64>,
+    cursors: Cursors,
     /// Those who have asked what the journal holds.
     askers: Vec<Caller>,
+    /// Those who have asked for a cursor to be removed.
+    removers: Vec<Caller>,
     lazy_commit: Option<Instant>,
     next_sync: Option<Instant>,
     next_tend: Instant,
     is_full: bool,
+}
+
+fn info_of(store: &Store) -> Info {
+    make_info(store.first(), store.next(), store.bytes(), store.cursors())
 }
 
 impl Appending {
@@ -68,6 +71,7 @@ impl Appending {
         let reading = Reading::start(worker.domain(), store.files())?;
         let intake = Intake::new([&options.groups[..], &options.patterns[..]].concat(), &store);
         let (inbox, outbox) = worker.split();
+        outbox.endpoint().counters.lock().journal = Some(Box::new(info_of(&store)));
         let state = State {
             outbox,
             store,
@@ -76,9 +80,9 @@ impl Appending {
             intake,
             reading,
             answers: Answers::default(),
-            moved_cursors: HashMap::default(),
-            awaited_cursors: HashMap::default(),
+            cursors: Cursors::default(),
             askers: Vec::new(),
+            removers: Vec::new(),
             lazy_commit: None,
             next_sync: None,
             next_tend: Instant::now(),
@@ -191,24 +195,7 @@ impl State {
                 }
             }
             Request::Read { attempt, start, cursor } => {
-                if let Some(problem) = cursor.as_ref().and_then(|name| self.problem_of_cursor(name))
-                {
-                    return self.answers.send(
-                        &mut self.outbox,
-                        from,
-                        Answer::Denied { attempt, problem },
-                    );
-                }
-                let kept = cursor.and_then(|name| self.position_of_cursor(&name));
-                if self.outbox.monitor(from).is_ok() {
-                    let (start, journal) = (kept.map_or(start, Start::Position), self.store.id());
-                    self.reading.tell(Event::Open {
-                        reader: from.clone(),
-                        attempt,
-                        start,
-                        journal,
-                    });
-                }
+                self.open_reader(from, attempt, start, cursor.as_deref())
             }
             Request::Credit { attempt, bytes } => {
                 self.reading.tell(Event::Credit { reader: from.clone(), attempt, bytes })
@@ -217,41 +204,38 @@ impl State {
                 self.move_cursor(from, &name, position, is_awaited)
             }
             Request::Info => self.askers.extend(message.caller()),
+            Request::RemoveCursor { name } => {
+                // A cursor that is not allowed does not exist either.
+                let _ = self.cursors.set(&self.store, &name, None);
+                self.removers.extend(message.caller());
+            }
         }
     }
 
-    fn position_of_cursor(&self, name: &str) -> Option<u64> {
-        self.moved_cursors.get(name).copied().or_else(|| self.store.cursor(name))
-    }
-
-    fn problem_of_cursor(&self, name: &str) -> Option<String> {
-        match check_own_name("name of a cursor", name) {
-            Err(error) => Some(error.to_string()),
-            Ok(()) if !self.store.has_room_for_cursor(name) => {
-                Some("it has as many cursors as it can keep".into())
-            }
-            Ok(()) => None,
+    fn open_reader(
+        &mut self,
+        reader: &Reference,
+        attempt: Attempt,
+        start: Start,
+        cursor: Option<&str>,
+    ) {
+        if let Some(Err(problem)) = cursor.map(|name| check_cursor(&self.store, name)) {
+            self.answers.send(&mut self.outbox, reader, Answer::Denied { attempt, problem });
+        } else if self.outbox.monitor(reader).is_ok() {
+            let kept = cursor.and_then(|name| self.cursors.position(&self.store, name));
+            let (start, journal) = (kept.map_or(start, Start::Position), self.store.id());
+            self.reading.tell(Event::Open { reader: reader.clone(), attempt, start, journal });
         }
     }
 
     fn move_cursor(&mut self, reader: &Reference, name: &str, position: u64, is_awaited: bool) {
-        let is_past_end = position > self.store.next();
-        let problem = self
-            .problem_of_cursor(name)
-            .or_else(|| is_past_end.then(|| "the cursor is past its end".into()));
-        if problem.is_some() {
-            return self.answers.send(
-                &mut self.outbox,
-                reader,
-                Answer::Cursor { position, problem },
-            );
-        }
-        if self.position_of_cursor(name) != Some(position) {
-            self.moved_cursors.insert(name.into(), position);
+        if let Err(problem) = self.cursors.set(&self.store, name, Some(position)) {
+            let refusal = Answer::Cursor { position, problem: Some(problem) };
+            self.answers.send(&mut self.outbox, reader, refusal);
+        } else if is_awaited {
+            self.cursors.add_waiter(reader, position);
+        } else if self.cursors.has_changes() {
             self.lazy_commit.get_or_insert_with(|| after(LAZY_COMMIT));
-        }
-        if is_awaited {
-            self.awaited_cursors.insert(reader.clone(), position);
         }
     }
 
@@ -301,7 +285,7 @@ impl State {
         self.answers.send_unsent(&mut self.outbox);
         let is_awaited = self.writers.owes_answers()
             || self.intake.needs_commit()
-            || !self.awaited_cursors.is_empty()
+            || self.is_cursor_awaited()
             || !self.askers.is_empty();
         if is_awaited || is_due(self.lazy_commit) {
             self.commit(inbox)?;
@@ -316,15 +300,15 @@ impl State {
         Ok(())
     }
 
+    fn is_cursor_awaited(&self) -> bool {
+        self.cursors.has_waiters() || !self.removers.is_empty()
+    }
+
     /// Writes all that has come, then syncs, and only then answers. With a sync interval, writers are answered before the
     /// sync. On a full disk the store undoes all that has come, and the answers are refusals.
     fn commit(&mut self, inbox: &mut Inbox) -> Result<()> {
         self.intake.before_commit(&mut self.store);
-        for (name, &position) in &self.moved_cursors {
-            if self.store.has_room_for_cursor(name) {
-                self.store.set_cursor(name, Some(position));
-            }
-        }
+        self.cursors.before_commit(&mut self.store);
         let next_before = self.store.files().end();
         let problem = match self.store.write(now_ns()) {
             Ok(()) => None,
@@ -335,22 +319,20 @@ impl State {
             self.writers.refuse_uncommitted(&self.store, problem);
             self.intake.refuse_uncommitted(&self.store, problem);
         } else {
-            self.moved_cursors.clear();
+            let mut counters = self.outbox.endpoint().counters.lock();
+            self.cursors.after_write(&self.store, counters.journal.get_or_insert_default());
         }
         self.intake.after_commit(&self.outbox, problem.is_none());
         self.lazy_commit = problem.is_some().then(|| after(TEND_INTERVAL));
-        match self
-            .options
-            .sync_interval
-            .filter(|_| self.awaited_cursors.is_empty() && problem.is_none())
-        {
-            Some(interval) => {
+        match self.options.sync_interval {
+            Some(interval) if !self.is_cursor_awaited() && problem.is_none() => {
                 self.store.show_written();
                 self.next_sync.get_or_insert_with(|| after(interval));
                 self.reading.tell_of_more();
             }
-            None => self.sync(inbox)?,
+            _ => self.sync(inbox)?,
         }
+        self.show_positions();
         self.answer(problem.as_deref());
         if problem.is_some() || self.store.next() > next_before {
             self.show_fullness(problem.as_deref());
@@ -373,28 +355,30 @@ impl State {
     fn answer(&mut self, problem: Option<&str>) {
         let Self { outbox, store, answers, .. } = self;
         self.writers.answer(store, |to, answer| answers.send(outbox, to, answer));
-        for (reader, position) in self.awaited_cursors.drain() {
-            answers.send(
-                outbox,
-                &reader,
-                Answer::Cursor { position, problem: problem.map(Into::into) },
-            );
+        self.cursors.answer(problem, |to, answer| answers.send(outbox, to, answer));
+        // A caller that has ended, or does not read its replies, goes without.
+        if let Some(problem) = problem {
+            for remover in self.removers.drain(..) {
+                let _ = outbox.refuse_step(&remover, problem.as_bytes(), &mut SendWait::default());
+            }
         }
-        for asker in self.askers.drain(..) {
-            let info = frame::encode(&Answer::Info(Info::new(
-                store.first(),
-                store.next(),
-                store.bytes(),
-                store.cursors(),
-            )));
-            // A caller that has ended, or does not read its replies, goes without.
+        for caller in self.askers.drain(..).chain(self.removers.drain(..)) {
+            let (envelope, info) = (frame::envelope(CONTROL), Answer::Info(info_of(store)));
             let _ = outbox.reply_step(
-                &asker,
-                frame::envelope(CONTROL),
-                &info,
+                &caller,
+                envelope,
+                &frame::encode(&info),
                 &mut SendWait::default(),
             );
         }
+    }
+
+    /// Updates what a look at the system shows of the journal.
+    fn show_positions(&self) {
+        let mut counters = self.outbox.endpoint().counters.lock();
+        let info = counters.journal.get_or_insert_default();
+        (info.first, info.next, info.bytes) =
+            (self.store.first(), self.store.next(), self.store.bytes());
     }
 
     fn show_fullness(&mut self, problem: Option<&str>) {
@@ -411,6 +395,7 @@ impl State {
             Ok(()) | Err(StoreError::Full(_)) => {}
             Err(error) => return Err(failure(&self.options.folder, &error)),
         }
+        self.show_positions();
         if self.store.first() == self.store.next() {
             // A reader that has just caught up may have missed what was removed.
             self.reading.tell_of_more();

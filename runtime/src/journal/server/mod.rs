@@ -5,6 +5,7 @@
 
 mod answers;
 mod appending;
+mod cursors;
 mod intake;
 mod reading;
 mod writers;

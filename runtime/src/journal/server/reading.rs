@@ -101,6 +101,7 @@ struct Open {
     uncredited_bytes: u64,
     /// The oldest position that the reader has been told of.
     first: u64,
+    has_caught_up: bool,
 }
 
 /// What came of a reader's turn. The first that any reader has decides how long the thread waits.
@@ -148,6 +149,7 @@ impl Readers {
                     flag: CONTROL,
                     uncredited_bytes: 0,
                     first: self.files.first(),
+                    has_caught_up: false,
                 };
                 match self.find(start) {
                     Ok((position, scan)) => {
@@ -226,6 +228,10 @@ impl Open {
                 Ok(false) if first > self.first && first == files.end() => {
                     (self.flag, self.first) = (CONTROL, first);
                     self.unsent = frame::encode(&Answer::Emptied { attempt: self.attempt, first });
+                }
+                Ok(false) if !self.has_caught_up => {
+                    (self.flag, self.has_caught_up) = (CONTROL, true);
+                    self.unsent = frame::encode(&Answer::CaughtUp { attempt: self.attempt });
                 }
                 Ok(false) => return Turn::Idle,
                 Err(error) => self.deny(error.to_string()),

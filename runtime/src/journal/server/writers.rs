@@ -29,10 +29,19 @@ struct Open {
     attempt: Attempt,
     /// The number of its last append, whether or not that has been committed.
     last: u64,
-    is_opening: bool,
-    /// Whether its claim to its name has yet to be committed.
-    is_claiming: bool,
-    is_owed: bool,
+    awaits: Awaits,
+}
+
+/// What an open writer waits for the next commit to bring.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Awaits {
+    Nothing,
+    /// The answer to its opening, which also claims a lasting name. That claim is undone if the commit is.
+    Claim,
+    /// The answer to its opening, for which nothing has to be stored.
+    Opening,
+    /// The confirmation of its appends.
+    Confirmation,
 }
 
 enum Closed {
@@ -77,39 +86,35 @@ impl Writers {
     pub(super) fn open(&mut self, store: &mut Store, worker: &Reference, opening: Opening) {
         self.closed.remove(worker);
         self.open.remove(worker);
-        let is_claiming = match self.claim_name(store, &opening) {
-            Ok(is_new) => is_new || opening.takes_name && !opening.name.starts_with(RESERVED),
-            Err(problem) => {
-                self.closed.insert(
-                    worker.clone(),
-                    Closed::Denied { attempt: opening.attempt, problem: problem.into() },
-                );
-                return;
+        match self.claim_name(store, &opening) {
+            Ok(awaits) => {
+                let Opening { attempt, name, sender, .. } = opening;
+                let last = last_of(store, &name);
+                self.open.insert(worker.clone(), Open { name, sender, attempt, last, awaits });
+                self.owed.insert(worker.clone());
             }
-        };
-        let Opening { attempt, name, sender, .. } = opening;
-        let last = last_of(store, &name);
-        self.open.insert(
-            worker.clone(),
-            Open { name, sender, attempt, last, is_opening: true, is_claiming, is_owed: true },
-        );
-        self.owed.insert(worker.clone());
+            Err(problem) => {
+                let denied = Closed::Denied { attempt: opening.attempt, problem: problem.into() };
+                self.closed.insert(worker.clone(), denied);
+            }
+        }
     }
 
     /// A lasting name has one writer at a time, or each would take the other's numbers for its own. The token of that one
-    /// is stored as a reserved cursor, so that a displaced writer is known even after a restart. Returns true if the
-    /// claim is new.
-    fn claim_name(&mut self, store: &mut Store, opening: &Opening) -> Result<bool, &'static str> {
+    /// is stored as a reserved cursor, so that a displaced writer is known even after a restart.
+    fn claim_name(&mut self, store: &mut Store, opening: &Opening) -> Result<Awaits, &'static str> {
         let Opening { name, sender, token, takes_name, .. } = opening;
         if name.is_empty() || name.len() > MAX_NAME_BYTES || sender.len() > MAX_SENDER_BYTES {
             return Err("the name of the writer or of its sender is malformed");
         }
         if name.starts_with(RESERVED) {
-            return Ok(false);
+            return Ok(Awaits::Opening);
         }
         let key = format!("{RESERVED}{name}");
         match store.cursor(&key) {
-            Some(stored) if stored == *token => return Ok(false),
+            // An earlier attempt has made the claim, which may not have been committed yet.
+            Some(stored) if stored == *token && *takes_name => return Ok(Awaits::Claim),
+            Some(stored) if stored == *token => return Ok(Awaits::Opening),
             Some(_) if !takes_name => return Err(DISPLACED),
             _ if !store.has_room_for_writer(name) || !store.has_room_for_cursor(&key) => {
                 return Err("it has as many named writers and cursors as it can keep");
@@ -122,7 +127,7 @@ impl Writers {
                 Closed::Denied { attempt: displaced.attempt, problem: DISPLACED.into() },
             );
         }
-        Ok(true)
+        Ok(Awaits::Claim)
     }
 
     #[inline]
@@ -132,7 +137,8 @@ impl Writers {
             self.closed.entry(worker.clone()).or_insert(Closed::OpenAgain);
             return;
         };
-        if !std::mem::replace(&mut open.is_owed, true) {
+        if open.awaits == Awaits::Nothing {
+            open.awaits = Awaits::Confirmation;
             self.owed.insert(worker.clone());
         }
         let closed = match store_append(store, open, message, &mut self.action) {
@@ -171,13 +177,15 @@ impl Writers {
     pub(super) fn refuse_uncommitted(&mut self, store: &Store, problem: &str) {
         for worker in &self.owed {
             let Some(open) = self.open.get_mut(worker) else { continue };
-            let closed = if open.is_claiming {
-                Closed::Denied { attempt: open.attempt, problem: problem.into() }
-            } else if open.is_opening {
-                open.last = last_of(store, &open.name);
-                continue;
-            } else {
-                Closed::NotAppended { name: open.name.clone(), problem: problem.into() }
+            let closed = match open.awaits {
+                Awaits::Claim => Closed::Denied { attempt: open.attempt, problem: problem.into() },
+                Awaits::Confirmation => {
+                    Closed::NotAppended { name: open.name.clone(), problem: problem.into() }
+                }
+                Awaits::Opening | Awaits::Nothing => {
+                    open.last = last_of(store, &open.name);
+                    continue;
+                }
             };
             self.open.remove(worker);
             self.closed.insert(worker.clone(), closed);
@@ -189,15 +197,11 @@ impl Writers {
         for worker in self.owed.drain() {
             let Some(open) = self.open.get_mut(&worker) else { continue };
             let (attempt, last) = (open.attempt, open.last);
-            send(
-                &worker,
-                if open.is_opening {
-                    Answer::Writing { attempt, last }
-                } else {
-                    Answer::Confirmed { last }
-                },
-            );
-            (open.is_opening, open.is_claiming, open.is_owed) = (false, false, false);
+            let answer = match std::mem::replace(&mut open.awaits, Awaits::Nothing) {
+                Awaits::Claim | Awaits::Opening => Answer::Writing { attempt, last },
+                Awaits::Confirmation | Awaits::Nothing => Answer::Confirmed { last },
+            };
+            send(&worker, answer);
         }
         for (worker, closed) in self.closed.drain() {
             let answer = match closed {
