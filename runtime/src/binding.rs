@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use nearwire_shm::descriptor::open_eventfd;
 
+pub use crate::blob::array::describe_array;
 pub use crate::group::{PublishWait, Subscriptions};
 use crate::message::label::Role;
 pub use crate::send::SendWait;
@@ -18,7 +19,7 @@ use crate::service::waits::Blocked;
 use crate::service::{Endpoint, Event, Process};
 use crate::types::Cause;
 pub use crate::types::wait::Look;
-pub use crate::types::wakeup::thread_waker;
+pub use crate::types::wakeup::{Wakeup, thread_waker};
 use crate::{Ending, Error, Inbox, Message, Reference, Result, StopHandle, Via};
 
 /// Waits for, and ends the waits of, the steps and the receives of one inbox's worker. Any thread may use it, though not

@@ -12,11 +12,11 @@ use crate::types::wait::Deadline;
 
 /// Whom to wake when something has changed.
 #[derive(Debug, Default)]
-pub(crate) struct Wakeup(Mutex<Vec<Waker>>);
+pub struct Wakeup(Mutex<Vec<Waker>>);
 
 impl Wakeup {
     /// Call it before looking at the thing.
-    pub(crate) fn register(&self, waker: &Waker) {
+    pub fn register(&self, waker: &Waker) {
         /// Past so many, most have been cancelled. The others register again when they are woken.
         const MOST: usize = 1024;
         let mut wakers = self.0.lock();
@@ -31,7 +31,8 @@ impl Wakeup {
         }
     }
 
-    pub(crate) fn wake(&self) {
+    /// Wakes all that have registered since the last call.
+    pub fn wake(&self) {
         let wakers = std::mem::take(&mut *self.0.lock());
         for waker in wakers {
             waker.wake();

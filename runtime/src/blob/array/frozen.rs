@@ -6,6 +6,7 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use super::header::{Header, MAGIC, Preamble, USUAL_HEADER_BYTES};
+use super::literal::Problem;
 use super::{Element, ElementType};
 use crate::blob::frozen::is_not;
 use crate::types::plain;
@@ -36,8 +37,6 @@ impl Blob {
     /// The blob as an array. It must come from [`Pool::array`](crate::Pool::array) or its like in another language, or
     /// hold a `.npy` file. Only the header is read.
     pub fn array(&self) -> Result<Array> {
-        let refuse =
-            |problem| Error::blob(format!("it is not an array that can be read: {problem}"));
         // The blob's owner could rewrite the header, so only copies are parsed, and no part of it twice.
         let mut start = self.copy_start(self.len().min(USUAL_HEADER_BYTES))?;
         let preamble = Preamble::parse(&start, self.len()).map_err(refuse)?;
@@ -52,6 +51,20 @@ impl Blob {
     fn copy_start(&self, size_bytes: usize) -> Result<SmallVec<[u8; USUAL_HEADER_BYTES]>> {
         Ok(SmallVec::from_slice(self.slice(..size_bytes)?.bytes()?))
     }
+}
+
+fn refuse(problem: Problem) -> Error {
+    Error::blob(format!("it is not an array that can be read: {problem}"))
+}
+
+/// For a copy of a blob's bytes: the element type, the shape and the header's size, if it starts as an array does.
+pub fn describe_array(bytes: &[u8]) -> Result<Option<(ElementType, Vec<usize>, usize)>> {
+    if !bytes.starts_with(MAGIC) {
+        return Ok(None);
+    }
+    let preamble = Preamble::parse(bytes, bytes.len()).map_err(refuse)?;
+    let header = Header::parse(preamble, bytes, bytes.len()).map_err(refuse)?;
+    Ok(Some((header.element_type, header.shape.to_vec(), header.size_bytes)))
 }
 
 impl Array {

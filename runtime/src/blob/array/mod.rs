@@ -15,7 +15,7 @@ mod tests;
 mod writable;
 
 pub use element_type::{Element, ElementKind, ElementType};
-pub use frozen::Array;
+pub use frozen::{Array, describe_array};
 #[cfg(fuzzing)]
 pub use header::fuzz;
 pub use writable::ArrayMut;

@@ -41,8 +41,8 @@ impl Reader {
     ///
     /// Changes nothing: the cursor still gets to the disk.
     pub async fn save_cursor_async(&mut self, timeout: Duration) -> Result<()> {
-        let deadline = Deadline::after(timeout);
-        while !self.try_save_cursor(Duration::ZERO, deadline)? {
+        let (wanted, deadline) = (self.cursor_position(), Deadline::after(timeout));
+        while !self.save_cursor_step(wanted, Duration::ZERO, deadline.has_passed())? {
             if self.stop.is_stopped() {
                 return Err(Error::Stopped);
             }

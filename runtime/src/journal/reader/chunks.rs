@@ -113,30 +113,40 @@ impl Chunks {
         Ok(fetched)
     }
 
-    /// Says whether the cursor is on disk, having waited a short while at most. The next call goes on with the same request.
-    pub(super) fn try_save_cursor(&mut self, most: Duration) -> Result<bool> {
+    /// Says whether the cursor is on disk at `wanted` or later, having waited a short while at most. The next call goes
+    /// on with the same request.
+    pub(super) fn try_save_cursor(&mut self, wanted: u64, most: Duration) -> Result<bool> {
         let Some(name) = self.cursor.clone() else {
             return Ok(true);
         };
-        let position = self.finished.load(Relaxed);
-        let request = Some((self.connection.attempt(), position));
+        let (attempt, position) = (self.connection.attempt(), self.finished.load(Relaxed));
+        let has_asked = self
+            .save_request
+            .is_some_and(|(asked_in, asked)| asked_in == attempt && asked >= wanted);
         if self.connection.is_open()
-            && self.save_request != request
+            && !has_asked
             && self.connection.request(&Request::Cursor { name, position, is_awaited: true })?
         {
-            (self.save_request, self.saved) = (request, None);
+            self.save_request = Some((attempt, position));
+            self.saved.take_if(|(_, problem)| problem.is_some());
         }
-        self.advance(Some(Deadline::after(most.min(RETRY_INTERVAL))))?;
+        if !self.has_answer_for(wanted) {
+            self.advance(Some(Deadline::after(most.min(RETRY_INTERVAL))))?;
+        }
         while self.advance(None)? {}
         // Receiving has cleared the descriptor, though the program has yet to fetch these.
         if !self.fetched.is_empty() {
             self.connection.signal_descriptor();
         }
-        let Some((_, problem)) = self.saved.take_if(|(saved, _)| *saved == position) else {
-            return Ok(false);
-        };
-        self.save_request = None;
-        problem.map_or(Ok(true), |problem| Err(self.connection.denial(&problem)))
+        if let Some((_, Some(problem))) = self.saved.take_if(|(_, problem)| problem.is_some()) {
+            self.save_request = None;
+            return Err(self.connection.denial(&problem));
+        }
+        Ok(self.has_answer_for(wanted))
+    }
+
+    fn has_answer_for(&self, wanted: u64) -> bool {
+        self.saved.as_ref().is_some_and(|(position, _)| *position >= wanted)
     }
 
     pub(super) fn timed_out(&self) -> Error {

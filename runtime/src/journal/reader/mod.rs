@@ -100,6 +100,13 @@ impl ReaderBuilder {
 
     /// Opens the reader. It waits for `timeout` for a journal that is not there.
     pub fn open(self, timeout: Duration) -> Result<Reader> {
+        let (_, open) = self.prepare()?;
+        open(timeout)
+    }
+
+    /// Gives the rest of [`open`](Self::open), with a handle that ends its wait.
+    #[doc(hidden)]
+    pub fn prepare(self) -> Result<(StopHandle, impl FnOnce(Duration) -> Result<Reader> + Send)> {
         if let Some(name) = &self.cursor {
             check_own_name("name of a cursor", name)?;
         }
@@ -117,20 +124,22 @@ impl ReaderBuilder {
         let connection = Connection::new(&self.domain, &self.journal, RING_BYTES)?;
         let (stop, shared) = (connection.worker.stop_handle(), Arc::<AtomicU64>::default());
         let mut chunks = Chunks::new(connection, start, self.cursor, shared.clone());
-        let (position, first, end_at_opening) = chunks.open(Deadline::after(timeout))?;
-        Ok(Reader {
-            chunks: WithThread::start(chunks)?,
-            decoder: Decoder::new(),
-            position,
-            last_written_ns: None,
-            has_caught_up: false,
-            is_message_next: false,
-            first,
-            end_at_opening,
-            gaps: Vec::new(),
-            finished: Finished { shared, is_held: false },
-            stop,
-        })
+        Ok((stop.clone(), move |timeout| {
+            let (position, first, end_at_opening) = chunks.open(Deadline::after(timeout))?;
+            Ok(Reader {
+                chunks: WithThread::start(chunks)?,
+                decoder: Decoder::new(),
+                position,
+                last_written_ns: None,
+                has_caught_up: false,
+                is_message_next: false,
+                first,
+                end_at_opening,
+                gaps: Vec::new(),
+                finished: Finished { shared, is_held: false },
+                stop,
+            })
+        }))
     }
 }
 
@@ -212,16 +221,28 @@ impl Reader {
 
     /// Waits until the cursor is on disk, past all that is finished. Without this, it gets there within about 200 ms.
     pub fn save_cursor(&mut self, timeout: Duration) -> Result<()> {
-        let deadline = Deadline::after(timeout);
-        while !self.try_save_cursor(deadline.remaining().unwrap_or(Duration::MAX), deadline)? {}
-        Ok(())
+        let (wanted, deadline) = (self.cursor_position(), Deadline::after(timeout));
+        loop {
+            let most = deadline.remaining().unwrap_or(Duration::MAX);
+            if self.save_cursor_step(wanted, most, most.is_zero())? {
+                return Ok(());
+            }
+        }
     }
 
-    /// Says whether the cursor is on disk, having waited for `most` at most. Past the deadline it fails instead.
-    fn try_save_cursor(&mut self, most: Duration, deadline: Deadline) -> Result<bool> {
+    /// The position of the first message that is not finished.
+    #[doc(hidden)]
+    pub fn cursor_position(&self) -> u64 {
+        self.finished.shared.load(Relaxed)
+    }
+
+    /// A [step](crate::binding): says whether the cursor is on disk at `wanted` or later, having waited for `most` at
+    /// most. If not, the last step fails.
+    #[doc(hidden)]
+    pub fn save_cursor_step(&mut self, wanted: u64, most: Duration, is_last: bool) -> Result<bool> {
         let mut chunks = self.chunks.lock()?;
-        let is_saved = chunks.try_save_cursor(most)?;
-        if !is_saved && deadline.has_passed() {
+        let is_saved = chunks.try_save_cursor(wanted, most)?;
+        if !is_saved && is_last {
             return Err(chunks.connection().timed_out("a confirmation from"));
         }
         Ok(is_saved)

@@ -105,6 +105,10 @@ impl Appends {
         self.confirmed
     }
 
+    pub(super) fn settlements(&self) -> u64 {
+        self.confirmed + self.refusals.len() as u64
+    }
+
     pub(super) fn is_flushed(&self) -> bool {
         self.kept.is_empty()
     }

@@ -75,14 +75,23 @@ impl WriterBuilder {
 
     /// Opens the writer. It waits for `timeout` for a journal that is not there.
     pub fn open(self, timeout: Duration) -> Result<Writer> {
+        let (_, open) = self.prepare()?;
+        open(timeout)
+    }
+
+    /// Gives the rest of [`open`](Self::open), with a handle that ends its wait.
+    #[doc(hidden)]
+    pub fn prepare(self) -> Result<(StopHandle, impl FnOnce(Duration) -> Result<Writer> + Send)> {
         if let Some(name) = &self.name {
             check_own_name("name of a writer", name)?;
         }
         let connection = Connection::new(&self.domain, &self.journal, DEFAULT_RING_BYTES)?;
         let stop = connection.worker.stop_handle();
         let mut appends = Appends::new(connection, &self.sender, self.name);
-        appends.wait_until(Deadline::after(timeout), "the journal", Appends::is_open)?;
-        Ok(Writer { appends: WithThread::start(appends)?, stop, patience: self.patience })
+        Ok((stop.clone(), move |timeout| {
+            appends.wait_until(Deadline::after(timeout), "the journal", Appends::is_open)?;
+            Ok(Writer { appends: WithThread::start(appends)?, stop, patience: self.patience })
+        }))
     }
 }
 
@@ -170,6 +179,23 @@ impl Writer {
         let mut appends = self.appends.lock()?;
         appends.wait_until(Deadline::after(timeout), CONFIRMATION, Appends::is_flushed)?;
         appends.report_refusal()
+    }
+
+    /// A [step](crate::binding) of a flush that ends at `last`, so that others may go on appending. Says whether it is done.
+    #[doc(hidden)]
+    pub fn flush_step(&mut self, last: Appended) -> Result<bool> {
+        let mut appends = self.appends.lock()?;
+        if !appends.look(|appends| appends.is_settled(last))? {
+            return Ok(false);
+        }
+        appends.report_refusal().map(|()| true)
+    }
+
+    /// A count that grows whenever appends are confirmed or refused. Those who share a writer wake each other by it,
+    /// since one's look clears the descriptor for all.
+    #[doc(hidden)]
+    pub fn settlements(&self) -> Result<u64> {
+        Ok(self.appends.lock()?.settlements())
     }
 
     /// The [number](Appended::number) of the last append that is confirmed, or 0. Right after opening, that is how far
