@@ -6,8 +6,6 @@ mod attachments;
 mod descriptor;
 mod endings;
 #[cfg(feature = "relay")]
-#[cfg(feature = "journal")]
-pub(crate) use descriptor::Descriptor;
 pub(crate) mod forwarding;
 mod held;
 mod inbox;
@@ -25,6 +23,8 @@ mod turns;
 #[cfg(feature = "actors")]
 mod work;
 
+#[cfg(feature = "journal")]
+pub(crate) use descriptor::Descriptor;
 pub use held::Receipt;
 pub use inbox::Inbox;
 pub use message::Message;
