@@ -3,6 +3,7 @@
 mod actors;
 mod alarms;
 mod journal;
+mod journal_files;
 mod journal_loops;
 mod late;
 mod latest;

@@ -16,13 +16,16 @@ use super::folder::{NOTE_FILE, Note, SPARE_FILE, list_segments, require_all_segm
 use super::last_segment::LastSegment;
 use super::replay::{Expect, replay};
 use super::retention::Retention;
-use super::segment::{CHECKPOINT_OFFSET, Index, SegmentName, Start};
+use super::segment::{CHECKPOINT_OFFSET, Index, MISSING, SegmentName, Start, new_salt};
 use super::state::State;
 use crate::PayloadType;
 use crate::limits::{MAX_BLOBS, MAX_JOURNAL_MESSAGE_BYTES};
 
 /// After this long without a write, the note is synced.
 const IDLE_NS: u64 = 500_000_000;
+
+/// How often to see that the last segment is still in the folder.
+const LOOK_INTERVAL_NS: u64 = 1_000_000_000;
 
 /// The least room that the spare file holds.
 const MIN_SPARE_BYTES: u64 = 4 << 10;
@@ -36,8 +39,8 @@ pub struct Store {
     last: LastSegment,
     /// The size of all segments before the last.
     earlier_bytes: u64,
-    /// The start of the second oldest segment, which says when the oldest ended.
-    second_start: Option<Start>,
+    /// The time of the oldest segment's last frame, once that has been looked up.
+    oldest_end_ns: Option<u64>,
 
     buffer: Buffer,
     /// The position of the next message, after those in the buffer.
@@ -52,6 +55,8 @@ pub struct Store {
     last_message_ns: u64,
     /// What the clock said at the last write.
     last_write_ns: u64,
+    /// What the clock said when the last segment was last seen in the folder.
+    last_look_ns: u64,
     /// Whether anything has been written since the last call of `sync`.
     awaits_sync: bool,
     note_file: Arc<dyn File>,
@@ -110,12 +115,18 @@ impl Store {
         });
         let type_count = replayed.types.len() as u64;
         let mut store = Self {
-            files: Files::new(disk.clone(), segments, last.file.clone(), last.end.position),
+            files: Files::new(
+                disk.clone(),
+                last.start.journal_id,
+                segments,
+                last.file.clone(),
+                last.end.position,
+            ),
             disk,
             retention,
             segment_bytes,
             earlier_bytes,
-            second_start: None,
+            oldest_end_ns: None,
             buffer: Buffer::default(),
             next_position: last.end.position,
             last,
@@ -125,6 +136,7 @@ impl Store {
             type_count,
             last_message_ns: replayed.last_message_ns,
             last_write_ns: now_ns,
+            last_look_ns: now_ns,
             awaits_sync: false,
             note_file,
             is_note_synced: false,
@@ -157,9 +169,11 @@ impl Store {
             return Err(StoreError::Failed(io::Error::other(cause.clone())));
         }
         let outcome = step(self);
-        if let Err(StoreError::Failed(error)) = &outcome {
-            self.failure = Some(error.to_string());
-        }
+        self.failure = match &outcome {
+            Ok(()) | Err(StoreError::Full(_)) => None,
+            Err(StoreError::Failed(error)) => Some(error.to_string()),
+            Err(error) => Some(error.to_string()),
+        };
         outcome
     }
 }
@@ -168,6 +182,7 @@ fn create_journal(disk: &dyn Disk) -> Result<SegmentName, StoreError> {
     let start = Start {
         journal_id: uuid::Uuid::new_v4().into_bytes(),
         name: SegmentName { number: 0, first_position: 0 },
+        salt: new_salt(),
         time_ns: 0,
         previous_bytes: 0,
         data_offset: CHECKPOINT_OFFSET,
@@ -391,7 +406,7 @@ impl Store {
     fn write_note(&mut self) -> Result<(), StoreError> {
         self.is_note_synced = false;
         // A note that lags is still true.
-        unless_full(self.note_file.write(0, &self.note().encode()).map_err(Into::into))
+        unless_passing(self.note_file.write(0, &self.note().encode()).map_err(Into::into))
     }
 
     fn sync_note(&mut self) -> Result<(), StoreError> {
@@ -401,10 +416,10 @@ impl Store {
     }
 }
 
-/// Takes a full disk for no failure, for a step that can wait.
-fn unless_full(outcome: Result<(), StoreError>) -> Result<(), StoreError> {
+/// Takes a lack of room or of descriptors for no failure, for a step that can wait.
+fn unless_passing(outcome: Result<(), StoreError>) -> Result<(), StoreError> {
     match outcome {
-        Err(StoreError::Full(_)) => Ok(()),
+        Err(error) if error.may_pass() => Ok(()),
         outcome => outcome,
     }
 }
@@ -416,18 +431,35 @@ impl Store {
     /// Call it after commits, and about once a second.
     pub fn tend(&mut self, now_ns: u64) -> Result<(), StoreError> {
         self.guarded(|store| {
+            store.require_last_segment(now_ns)?;
             store.roll_if_due(now_ns)?;
-            while store.is_oldest_due(now_ns)? {
+            while store.is_oldest_due(now_ns) {
                 store.remove_oldest()?;
             }
             if store.retention.has_limit() {
-                unless_full(store.reserve_spare())?;
+                unless_passing(store.reserve_spare())?;
             }
             if !store.is_note_synced && now_ns.abs_diff(store.last_write_ns) >= IDLE_NS {
                 store.sync_note()?;
             }
             Ok(())
         })
+    }
+
+    /// Writes and syncs succeed on a file that someone has removed, so the store would go on confirming what is lost.
+    fn require_last_segment(&mut self, now_ns: u64) -> Result<(), StoreError> {
+        if now_ns.abs_diff(self.last_look_ns) < LOOK_INTERVAL_NS {
+            return Ok(());
+        }
+        self.last_look_ns = now_ns;
+        let name = self.last.start.name;
+        match self.disk.size(&name.to_string()) {
+            Ok(_) => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(name.damaged(&*self.disk, 0, MISSING))
+            }
+            Err(error) => Err(StoreError::Failed(error)),
+        }
     }
 
     /// How much data completes the last segment. Large checkpoints never take more than half of what is written.
@@ -440,7 +472,7 @@ impl Store {
         let is_due = self.last.data_bytes() >= self.segment_limit_bytes()
             || self.last.first_frame_ns.is_some_and(is_old);
         // Buffered frames rely on the types of the last segment, and have changed the state.
-        if is_due && self.buffer.is_empty() { unless_full(self.roll()) } else { Ok(()) }
+        if is_due && self.buffer.is_empty() { unless_passing(self.roll()) } else { Ok(()) }
     }
 
     fn roll(&mut self) -> Result<(), StoreError> {
@@ -452,6 +484,7 @@ impl Store {
                 number: self.last.start.name.number + 1,
                 first_position: end.position,
             },
+            salt: new_salt(),
             time_ns: end.time_ns,
             previous_bytes: end.offset,
             last_message_ns: self.last_message_ns,
@@ -479,26 +512,30 @@ impl Store {
         Ok(())
     }
 
-    fn is_oldest_due(&mut self, now_ns: u64) -> Result<bool, StoreError> {
+    fn is_oldest_due(&mut self, now_ns: u64) -> bool {
         if self.retention.max_age.is_none() && !self.retention.is_past_size(self.bytes()) {
-            return Ok(false);
+            return false;
         }
-        let oldest = self.files.oldest();
-        if self.second_start.is_none() {
-            self.second_start = self.files.start_of(oldest.number + 1)?;
-        }
-        let Some(second) = self.second_start else { return Ok(false) };
-        let end_position = second.name.first_position;
-        let has_newest_message =
-            end_position == self.last.end.position && end_position > oldest.first_position;
-        let age_ns = now_ns.saturating_sub(second.time_ns);
-        Ok(self.retention.removes(self.bytes(), age_ns, has_newest_message))
+        let Some(second) = self.files.second_oldest() else { return false };
+        let has_newest_message = second.first_position == self.last.end.position
+            && second.first_position > self.files.first();
+        let end_ns = self.oldest_end_ns.unwrap_or_else(|| self.time_before(second));
+        self.oldest_end_ns = Some(end_ns);
+        self.retention.removes(self.bytes(), now_ns.saturating_sub(end_ns), has_newest_message)
+    }
+
+    /// The time of the last frame before that segment. If its start cannot be read, a later one stands in: old damage
+    /// must not end the journal, and a time that is too late only keeps messages longer.
+    fn time_before(&self, segment: SegmentName) -> u64 {
+        let mut numbers = segment.number..self.last.start.name.number;
+        let readable = numbers.find_map(|number| self.files.start_of(number).ok().flatten());
+        readable.unwrap_or(self.last.start).time_ns
     }
 
     fn remove_oldest(&mut self) -> Result<(), StoreError> {
         let oldest = self.files.oldest();
         self.earlier_bytes -= self.files.remove_oldest();
-        self.second_start = None;
+        self.oldest_end_ns = None;
         // The note must stop asking for the segment before the segment goes. A file system that copies on write may
         // have no room even for that, and then the journal does without a note until there is.
         match self.note_file.write(0, &self.note().encode()) {

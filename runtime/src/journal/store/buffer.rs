@@ -195,7 +195,7 @@ impl Buffer {
     }
 
     /// Fills in the headers, for frames that are to be written at that place, and gives them.
-    pub fn seal(&mut self, place: Place, synced_bytes: u64) -> Vec<Header> {
+    pub fn seal(&mut self, place: Place, salt: u64, synced_bytes: u64) -> Vec<Header> {
         let mut position = place.position;
         let mut headers = Vec::with_capacity(self.frames.len());
         for (index, frame) in self.frames.iter().enumerate() {
@@ -210,6 +210,7 @@ impl Buffer {
                 synced_bytes,
                 position,
                 time_ns: place.time_ns,
+                salt,
             };
             blank.copy_from_slice(&header.encode());
             position = header.end_position();

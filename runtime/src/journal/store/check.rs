@@ -7,7 +7,7 @@ use super::disk::{Disk, RealDisk};
 use super::error::StoreError;
 use super::folder::{Note, list_segments, require_all_segments};
 use super::replay::{Expect, Replayed, replay};
-use super::segment::SegmentName;
+use super::segment::{MISSING, OF_ANOTHER_JOURNAL, PREAMBLE_BYTES, SegmentName};
 
 /// How often to look again at a folder that a running journal keeps changing.
 const TRIES: usize = 100;
@@ -66,15 +66,22 @@ fn check_segments(
             if Some(name) == segments.last() { Expect::Synced(note) } else { Expect::Whole };
         let segment = match replay(disk, *name, expect) {
             Err(StoreError::Failed(error)) if error.kind() == io::ErrorKind::NotFound => {
+                // A name that is still there is a link to nothing.
+                if disk.list()?.contains(&name.to_string()) {
+                    return Err(name.damaged(disk, 0, MISSING));
+                }
                 previous = None;
                 continue;
             }
             outcome => outcome?,
         };
         match previous {
+            Some(Replayed { start, .. }) if start.journal_id != segment.start.journal_id => {
+                return Err(start.name.damaged(disk, PREAMBLE_BYTES as u64, OF_ANOTHER_JOURNAL));
+            }
             Some(Replayed { start, end, .. }) => segment
                 .start
-                .follows(start.journal_id, end.offset, end.position)
+                .follows(end.offset, end.position)
                 .map_err(|damage| start.name.damaged(disk, end.offset, damage))?,
             None => checked = Checked { first: name.first_position, ..Checked::default() },
         }

@@ -31,8 +31,6 @@ pub struct Stored<'a> {
     pub payload: &'a [u8],
     pub sender: &'a str,
     pub group: Option<&'a str>,
-    #[cfg_attr(not(test), allow(dead_code, reason = "readers are not told the writer's name"))]
-    pub writer: Option<&'a str>,
     pub declared: Option<&'a PayloadType>,
     /// Each blob after its size.
     blobs: &'a [u8],
@@ -84,16 +82,8 @@ enum Progress {
 struct Run {
     sender: String,
     group: Option<String>,
-    writer: Option<String>,
     type_index: Option<usize>,
     action: String,
-}
-
-fn assign(kept: &mut Option<String>, text: Option<&str>) {
-    match text {
-        Some(text) => text.clone_into(kept.get_or_insert_default()),
-        None => *kept = None,
-    }
 }
 
 impl Decoder {
@@ -139,10 +129,12 @@ impl Decoder {
                     self.position += 1;
                     return Ok(Next::Message);
                 }
-                Some(Entry::Source { sender, group, writer, type_index }) => {
+                Some(Entry::Source { sender, group, type_index, .. }) => {
                     sender.clone_into(&mut self.run.sender);
-                    assign(&mut self.run.group, group);
-                    assign(&mut self.run.writer, writer);
+                    match group {
+                        Some(group) => group.clone_into(self.run.group.get_or_insert_default()),
+                        None => self.run.group = None,
+                    }
                     self.run.type_index = type_index;
                     self.run.action.clear();
                 }
@@ -223,7 +215,6 @@ impl Decoder {
             payload: &body[self.payload.clone()],
             sender: &self.run.sender,
             group: self.run.group.as_deref(),
-            writer: self.run.writer.as_deref(),
             declared: self.run.type_index.map(|index| &self.types[index]),
             blobs: &body[self.blobs.clone()],
         }

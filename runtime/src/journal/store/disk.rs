@@ -6,12 +6,10 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
+use nearwire_shm::fork::PrivateFd;
 use nix::libc;
-use parking_lot::Mutex;
 
-use super::error::StoreError;
+use super::error::{StoreError, is_full, is_out_of_descriptors};
 
 pub const LOCK_FILE: &str = "journal.lock";
 
@@ -45,12 +43,21 @@ pub trait File: Send + Sync {
 }
 
 /// A folder of the real file system.
-pub struct RealDisk(PathBuf);
+pub struct RealDisk {
+    path: PathBuf,
+    /// Kept open, so that a sync never fails for want of a descriptor.
+    folder: fs::File,
+}
 
 impl RealDisk {
     pub fn existing(folder: &Path) -> Result<Self, StoreError> {
-        let path = folder.canonicalize().and_then(|path| fs::read_dir(&path).map(|_| path));
-        path.map(Self).map_err(|error| refusal("open", folder, error))
+        let open = || {
+            let path = folder.canonicalize()?;
+            let folder =
+                OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY).open(&path)?;
+            Ok(Self { path, folder })
+        };
+        open().map_err(|error| refusal("open", folder, error))
     }
 
     /// Makes the folder if there is none.
@@ -58,10 +65,10 @@ impl RealDisk {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
         made.map_err(|error| refusal("make", folder, error))?;
         let disk = Self::existing(folder)?;
-        if !disk.0.join(LOCK_FILE).exists() {
+        if !disk.path.join(LOCK_FILE).exists() {
             // The folder is new, and so may be those above it. One that we may not read is not of our making.
-            let device = fs::metadata(&disk.0)?.dev();
-            for above in disk.0.ancestors().skip(1).flat_map(fs::File::open) {
+            let device = fs::metadata(&disk.path)?.dev();
+            for above in disk.path.ancestors().skip(1).flat_map(fs::File::open) {
                 if above.metadata()?.dev() == device {
                     above.sync_all().map_err(StoreError::Failed)?;
                 }
@@ -72,84 +79,82 @@ impl RealDisk {
 
     fn create(&self, name: &str) -> io::Result<fs::File> {
         let mut options = OpenOptions::new();
-        options.read(true).write(true).create(true).mode(0o640).open(self.0.join(name))
+        options.read(true).write(true).create(true).mode(0o640);
+        options.open(self.path.join(name)).map_err(naming("write", name))
+    }
+}
+
+/// Adds the file's name to an error, unless the error has nothing to do with the file.
+fn naming(verb: &str, name: &str) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| {
+        if is_out_of_descriptors(&error) {
+            return error;
+        }
+        io::Error::new(error.kind(), format!("cannot {verb} {name:?}: {error}"))
     }
 }
 
 fn refusal(verb: &str, folder: &Path, error: io::Error) -> StoreError {
-    match error.into() {
-        StoreError::Failed(error) => {
-            StoreError::Refused(format!("cannot {verb} the folder {folder:?}: {error}"))
-        }
-        full => full,
+    if is_full(&error) {
+        return StoreError::Full(error);
     }
+    StoreError::Refused(format!("cannot {verb} the folder {folder:?}: {error}"))
 }
 
-/// A process id, and the device and inode of a folder. The id keeps a forked child from taking these for its own.
-type LockKey = (u32, u64, u64);
+/// A `flock`, on a descriptor that a forked child closes so that the child does not keep the lock alive.
+struct Lock(PrivateFd);
 
-/// The folders that this process has locked.
-///
-/// The lock is a POSIX one, because a forked child would keep any other kind alive. Such a lock does not keep out
-/// its own process, and closing any descriptor of the file frees it. So a second store must not even open the file.
-static LOCKED: Mutex<Vec<LockKey>> = Mutex::new(Vec::new());
-
-struct Lock {
-    key: LockKey,
-    file: Option<fs::File>,
+impl Lock {
+    fn take(open: impl FnOnce() -> io::Result<fs::File>) -> io::Result<Self> {
+        let open_and_lock = || {
+            let file = open()?;
+            file.try_lock()?;
+            io::Result::Ok(file)
+        };
+        PrivateFd::open(open_and_lock).map(Self)
+    }
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closed any later, the file would free the lock of the next store.
-        self.file = None;
-        LOCKED.lock().retain(|key| *key != self.key);
+        // Closing is not enough while a program that is being spawned has a copy of the descriptor. If this fails, the
+        // lock goes when that copy does.
+        if let Ok(copy) = self.0.get().and_then(|descriptor| descriptor.try_clone_to_owned()) {
+            let _ = fs::File::from(copy).unlock();
+        }
     }
 }
 
 impl Disk for RealDisk {
     fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     fn lock(&self) -> Result<Box<dyn Send>, StoreError> {
-        let folder = fs::metadata(&self.0)?;
-        let key = (std::process::id(), folder.dev(), folder.ino());
-        {
-            let mut locked = LOCKED.lock();
-            if locked.contains(&key) {
-                return Err(StoreError::Locked);
-            }
-            locked.push(key);
-        }
-        let mut lock = Lock { key, file: None };
-        let file = self.create(LOCK_FILE).map_err(|error| refusal("write in", &self.0, error))?;
-        let whole_file = libc::flock {
-            l_type: libc::F_WRLCK as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: 0,
-            l_len: 0,
-            l_pid: 0,
+        let take = |open: &dyn Fn() -> io::Result<fs::File>| {
+            Lock::take(open).map_err(|error| match error.kind() {
+                io::ErrorKind::WouldBlock => StoreError::Locked,
+                _ => refusal("lock", &self.path, error),
+            })
         };
-        match fcntl(lock.file.insert(file), FcntlArg::F_SETLK(&whole_file)) {
-            Ok(_) => Ok(Box::new(lock)),
-            Err(Errno::EAGAIN | Errno::EACCES) => Err(StoreError::Locked),
-            Err(error) => Err(refusal("lock", &self.0, error.into())),
-        }
+        // The folder's lock holds even if someone removes the file. The file's also holds between hosts that share it.
+        let of_folder = take(&|| fs::File::open(&self.path))?;
+        let of_file = take(&|| self.create(LOCK_FILE))?;
+        Ok(Box::new([of_file, of_folder]))
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        fs::read_dir(&self.0)?
+        fs::read_dir(&self.path)?
             .map(|file| Ok(file?.file_name().to_string_lossy().into_owned()))
             .collect()
     }
 
     fn size(&self, name: &str) -> io::Result<u64> {
-        Ok(fs::metadata(self.0.join(name))?.len())
+        Ok(fs::metadata(self.path.join(name)).map_err(naming("find", name))?.len())
     }
 
     fn open_to_read(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(fs::File::open(self.0.join(name))?))
+        Ok(Arc::new(fs::File::open(self.path.join(name)).map_err(naming("read", name))?))
     }
 
     fn open_to_write(&self, name: &str) -> io::Result<Arc<dyn File>> {
@@ -157,15 +162,15 @@ impl Disk for RealDisk {
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.0.join(from), self.0.join(to))
+        fs::rename(self.path.join(from), self.path.join(to)).map_err(naming("make", to))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.0.join(name))
+        fs::remove_file(self.path.join(name)).map_err(naming("remove", name))
     }
 
     fn sync(&self) -> io::Result<()> {
-        fs::File::open(&self.0)?.sync_all()
+        self.folder.sync_all()
     }
 }
 

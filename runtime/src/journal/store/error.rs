@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use nix::libc;
+
 /// Why an operation on the journal's files failed.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -15,6 +17,11 @@ pub enum StoreError {
     /// Something that was synced is no longer as it was written.
     #[error("{file:?} is damaged at byte {offset}: {problem}")]
     Damaged { file: PathBuf, offset: u64, problem: String },
+    /// A segment is gone that retention has not removed.
+    #[error(
+        "the file whose name ends with \"-{number}.segment\" is missing: put it back, or {remedy}"
+    )]
+    Missing { number: u64, remedy: &'static str },
     /// Another store has the folder open.
     #[error("another journal is using the folder")]
     Locked,
@@ -23,10 +30,31 @@ pub enum StoreError {
     Refused(String),
 }
 
+impl StoreError {
+    /// Whether the step has only lacked room or a descriptor, so that a later try may succeed.
+    pub(super) fn may_pass(&self) -> bool {
+        match self {
+            Self::Full(_) => true,
+            Self::Failed(error) => is_out_of_descriptors(error),
+            _ => false,
+        }
+    }
+}
+
 impl From<io::Error> for StoreError {
     fn from(error: io::Error) -> Self {
-        if is_full(&error) { Self::Full(error) } else { Self::Failed(error) }
+        match error.kind() {
+            _ if is_full(&error) => Self::Full(error),
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+                Self::Refused(error.to_string())
+            }
+            _ => Self::Failed(error),
+        }
     }
+}
+
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 pub fn is_full(error: &io::Error) -> bool {

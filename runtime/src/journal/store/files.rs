@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 
 use super::buffer::Place;
 use super::disk::{Disk, File};
-use super::error::{Damage, StoreError};
+use super::error::StoreError;
 use super::frame::{Header, Kind, OUT_OF_ORDER};
 use super::scan::Scan;
-use super::segment::{CHECKPOINT_OFFSET, Index, SegmentName, SegmentReader, Start};
+use super::segment::{CHECKPOINT_OFFSET, Index, MISSING, SegmentName, SegmentReader, Start};
 
 /// A walk over headers reads this much at a time: little of a large frame, and dozens of small ones.
 const WALK_WINDOW_BYTES: usize = 8 << 10;
@@ -22,6 +22,7 @@ pub struct Files(Arc<Shared>);
 
 struct Shared {
     disk: Arc<dyn Disk>,
+    journal_id: [u8; 16],
     readable: Mutex<Readable>,
 }
 
@@ -141,7 +142,7 @@ impl Files {
         let Some(opened) = self.open(number)? else { return Ok(None) };
         let mut reader =
             SegmentReader::new(self.disk(), opened.name, opened.file, WALK_WINDOW_BYTES);
-        let start = reader.start()?;
+        let start = reader.start_in(self.0.journal_id)?;
         let mut place = start.place(start.data_offset);
         let mut types = Vec::new();
         if let Some(Segment { index, .. }) = self.0.readable.lock().get(number) {
@@ -153,7 +154,7 @@ impl Files {
             }
         }
         while place.offset < opened.readable_bytes {
-            let header = reader.header(place.offset)?;
+            let header = reader.header(place.offset, start.salt)?;
             if header.position != place.position {
                 return Err(reader.damaged(place.offset, OUT_OF_ORDER));
             }
@@ -177,6 +178,11 @@ impl Files {
         self.0.readable.lock().segments[0].name
     }
 
+    /// The name of the segment after the oldest, if there is one.
+    pub(super) fn second_oldest(&self) -> Option<SegmentName> {
+        self.0.readable.lock().segments.get(1).map(|segment| segment.name)
+    }
+
     /// Gives nothing if there is no such segment, as when retention has removed it.
     pub(super) fn open(&self, number: u64) -> Result<Option<Opened>, StoreError> {
         let mut readable = self.0.readable.lock();
@@ -192,14 +198,16 @@ impl Files {
             Ok(file) => Ok(Some(Opened { name, file, readable_bytes, is_complete: true })),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
             Err(_) if self.oldest().number > number => Ok(None),
-            Err(_) => Err(name.damaged(self.disk(), 0, Damage("the segment is missing"))),
+            Err(_) => Err(name.damaged(self.disk(), 0, MISSING)),
         }
     }
 
     /// Gives nothing if there is no such segment.
     pub(super) fn start_of(&self, number: u64) -> Result<Option<Start>, StoreError> {
         let Some(Opened { name, file, .. }) = self.open(number)? else { return Ok(None) };
-        SegmentReader::new(self.disk(), name, file, CHECKPOINT_OFFSET as usize).start().map(Some)
+        SegmentReader::new(self.disk(), name, file, CHECKPOINT_OFFSET as usize)
+            .start_in(self.0.journal_id)
+            .map(Some)
     }
 }
 
@@ -207,12 +215,13 @@ impl Files {
 impl Files {
     pub(super) fn new(
         disk: Arc<dyn Disk>,
+        journal_id: [u8; 16],
         segments: VecDeque<Segment>,
         last_file: Arc<dyn File>,
         end_position: u64,
     ) -> Self {
         let readable = Mutex::new(Readable { segments, last_file, end_position });
-        Self(Arc::new(Shared { disk, readable }))
+        Self(Arc::new(Shared { disk, journal_id, readable }))
     }
 
     /// Takes the headers of frames that have been written to the last segment.

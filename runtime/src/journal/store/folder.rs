@@ -12,9 +12,6 @@ pub const NOTE_FILE: &str = "journal.synced";
 /// The file that becomes the next segment.
 pub const SPARE_FILE: &str = "journal.spare";
 
-/// A folder that is the root of a file system has this.
-const LOST_AND_FOUND: &str = "lost+found";
-
 /// What is known to be on the disk. The note may lag behind that, and is never ahead of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Note {
@@ -47,7 +44,11 @@ impl Note {
             last_segment: fields.u64()?,
             synced_bytes: fields.u64()?,
         };
-        if note.encode() == bytes { Ok(note) } else { Err(Damage("the checksum is wrong")) }
+        if note.encode() == bytes {
+            Ok(note)
+        } else {
+            Err(Damage("the checksum is wrong. The file holds no message, and may be removed"))
+        }
     }
 
     pub fn read(disk: &dyn Disk) -> Result<Option<Self>, StoreError> {
@@ -77,30 +78,36 @@ fn damaged_note(disk: &dyn Disk, problem: String) -> StoreError {
     StoreError::Damaged { file: disk.path().join(NOTE_FILE), offset: 0, problem }
 }
 
-/// Lists the segments, oldest first. It refuses a folder that is not a journal of this format, and needs no lock.
+/// Whether a file of this name shows that its folder is not meant for a new journal. Tools and file systems make hidden
+/// files and `lost+found` unasked.
+fn is_sign_of_other_use(name: &str) -> bool {
+    !name.starts_with('.') && ![LOCK_FILE, NOTE_FILE, SPARE_FILE, "lost+found"].contains(&name)
+}
+
+/// Lists the segments, oldest first. It refuses a later format and a folder that is in other use, and needs no lock.
 pub fn list_segments(disk: &dyn Disk) -> Result<Vec<SegmentName>, StoreError> {
     let mut segments = Vec::new();
     let mut foreign = None;
     for name in disk.list()? {
         if let Some(segment) = SegmentName::parse(&name) {
             segments.push(segment);
-        } else if ![LOCK_FILE, NOTE_FILE, SPARE_FILE, LOST_AND_FOUND].contains(&name.as_str()) {
+        } else if is_sign_of_other_use(&name) {
             foreign = Some(name);
         }
     }
     segments.sort_unstable();
-    // The version comes first, because a later format may have further files.
     if let Some(&last) = segments.last()
         && let Ok(file) = disk.open_to_read(&last.to_string())
     {
         SegmentReader::new(disk, last, file, PREAMBLE_BYTES).refuse_later_format()?;
     }
     match foreign {
-        None => Ok(segments),
-        Some(name) => Err(StoreError::Refused(format!(
-            "{:?} holds {name:?}, which is no file of a journal: give the journal a folder of its own",
+        Some(name) if segments.is_empty() => Err(StoreError::Refused(format!(
+            "{:?} holds {name:?}, and no journal: a journal needs a folder of its own",
             disk.path()
         ))),
+        // What people and their tools leave beside a journal must not keep it from starting.
+        _ => Ok(segments),
     }
 }
 
@@ -110,28 +117,27 @@ pub fn require_all_segments(
     segments: &[SegmentName],
     note: Option<Note>,
 ) -> Result<(), StoreError> {
-    let missing = |number: u64| {
-        let file = disk.path().to_owned();
-        Err(StoreError::Damaged {
-            file,
-            offset: 0,
-            problem: format!("segment {number} is missing"),
-        })
-    };
+    let missing = |number, remedy| Err(StoreError::Missing { number, remedy });
     for pair in segments.windows(2) {
         if pair[1].number == pair[0].number || pair[1].first_position < pair[0].first_position {
             return Err(pair[1].damaged(disk, 0, Damage("the segment is out of order")));
         }
         if pair[1].number != pair[0].number + 1 {
-            return missing(pair[0].number + 1);
+            return missing(
+                pair[0].number + 1,
+                "remove journal.synced and all segments before that one",
+            );
         }
     }
     let Some(note) = note else { return Ok(()) };
     if segments.last().is_none_or(|last| last.number < note.last_segment) {
-        return missing(note.last_segment);
+        return missing(
+            note.last_segment,
+            "remove journal.synced, so that other messages get its positions",
+        );
     }
     if segments[0].number > note.oldest_segment {
-        return missing(note.oldest_segment);
+        return missing(note.oldest_segment, "remove journal.synced to go on without it");
     }
     Ok(())
 }

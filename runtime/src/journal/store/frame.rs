@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::error::Damage;
 use crate::limits::MAX_JOURNAL_MESSAGE_BYTES;
 
-pub const HEADER_BYTES: usize = 48;
+pub const HEADER_BYTES: usize = 56;
 
 /// The most that a frame takes, unless it has a single larger message or type.
 pub const USUAL_FRAME_BYTES: usize = 256 << 10;
@@ -13,8 +13,8 @@ pub const USUAL_FRAME_BYTES: usize = 256 << 10;
 /// Room for the largest message, with its names and the sizes of its blobs.
 const MAX_BODY_BYTES: usize = MAX_JOURNAL_MESSAGE_BYTES + (8 << 20);
 
-/// Where a header has the frame's own offset.
-pub const OFFSET_FIELD: Range<usize> = 16..24;
+/// Where a header has its segment's salt.
+pub const SALT_FIELD: Range<usize> = 48..56;
 
 pub const CUT_SHORT: Damage = Damage("a frame is cut short");
 pub const OUT_OF_ORDER: Damage = Damage("a frame does not follow on from the one before");
@@ -43,6 +43,9 @@ pub struct Header {
     /// The position of the frame's first message, or else of the next message.
     pub position: u64,
     pub time_ns: u64,
+    /// A random number that all frames of a segment share. It tells them from a payload that looks like a frame, and
+    /// from what a removed file has left on the disk.
+    pub salt: u64,
 }
 
 impl Header {
@@ -52,10 +55,11 @@ impl Header {
         bytes[8..12].copy_from_slice(&self.body_bytes.to_le_bytes());
         bytes[12..14].copy_from_slice(&(self.kind as u16).to_le_bytes());
         bytes[14..16].copy_from_slice(&self.message_count.to_le_bytes());
-        bytes[OFFSET_FIELD].copy_from_slice(&self.offset.to_le_bytes());
+        bytes[16..24].copy_from_slice(&self.offset.to_le_bytes());
         bytes[24..32].copy_from_slice(&self.synced_bytes.to_le_bytes());
         bytes[32..40].copy_from_slice(&self.position.to_le_bytes());
         bytes[40..48].copy_from_slice(&self.time_ns.to_le_bytes());
+        bytes[SALT_FIELD].copy_from_slice(&self.salt.to_le_bytes());
         let checksum = crc32fast::hash(&bytes[4..]);
         bytes[..4].copy_from_slice(&checksum.to_le_bytes());
         bytes
@@ -83,6 +87,7 @@ impl Header {
             synced_bytes: fields.u64()?,
             position: fields.u64()?,
             time_ns: fields.u64()?,
+            salt: fields.u64()?,
         };
         let is_sound = header.body_bytes as usize <= MAX_BODY_BYTES
             && (header.kind == Kind::Entries || header.message_count == 0)
@@ -91,10 +96,13 @@ impl Header {
         if is_sound { Ok(header) } else { Err(Damage("a frame's header has impossible values")) }
     }
 
-    /// As [`decode`](Self::decode), for bytes that were read at that offset of a segment.
-    pub fn decode_at(bytes: &[u8], offset: u64) -> Result<Self, Damage> {
+    /// As [`decode`](Self::decode), for bytes that were read at that offset of the segment with that salt.
+    pub fn decode_at(bytes: &[u8], offset: u64, salt: u64) -> Result<Self, Damage> {
         let header = Self::decode(bytes)?;
-        if header.offset == offset { Ok(header) } else { Err(Damage("a frame is out of place")) }
+        if (header.offset, header.salt) != (offset, salt) {
+            return Err(Damage("a frame is out of place"));
+        }
+        Ok(header)
     }
 
     /// Verifies and gives the body of the frame with which the bytes start.

@@ -17,6 +17,7 @@ pub fn fuzz(bytes: &[u8]) {
     let start = Start {
         journal_id: [1; 16],
         name,
+        salt: 1,
         time_ns: 0,
         previous_bytes: 0,
         data_offset: CHECKPOINT_OFFSET,
@@ -34,6 +35,7 @@ pub fn fuzz(bytes: &[u8]) {
             synced_bytes: sealed.len() as u64 * u64::from(choice >> 5 & 1),
             position: position + u64::from(choice >> 7),
             time_ns: position,
+            salt: start.salt,
         };
         position = header.end_position();
         sealed.extend_from_slice(&header.encode());

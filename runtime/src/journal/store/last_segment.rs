@@ -1,5 +1,6 @@
 //! The segment that is being written, and the order of writes and syncs that keeps it sound.
 
+use std::io;
 use std::sync::Arc;
 
 use super::buffer::{Buffer, Place};
@@ -8,7 +9,7 @@ use super::error::{StoreError, is_full};
 use super::folder::SPARE_FILE;
 use super::frame::Header;
 use super::replay::Replayed;
-use super::segment::{CHECKPOINT_OFFSET, Start};
+use super::segment::{CHECKPOINT_OFFSET, SegmentReader, Start};
 
 /// A sync takes half the time if it only overwrites blocks, so zeros are written ahead of small commits. Each byte
 /// then goes to the disk twice, which costs more than it saves for a commit past this size.
@@ -49,7 +50,8 @@ impl LastSegment {
         }
     }
 
-    /// Makes a segment out of the spare file, and sets where its checkpoint ends. After `Full` there is no such segment.
+    /// Makes a segment out of the spare file, and sets where its checkpoint ends. After an error that
+    /// [may pass](StoreError::may_pass) there is no such segment.
     pub fn create(
         disk: &dyn Disk,
         start: Start,
@@ -57,7 +59,7 @@ impl LastSegment {
     ) -> Result<Self, StoreError> {
         let data_offset = CHECKPOINT_OFFSET + checkpoint.bytes().len() as u64;
         let start = Start { data_offset, ..start };
-        checkpoint.seal(start.place(CHECKPOINT_OFFSET), 0);
+        checkpoint.seal(start.place(CHECKPOINT_OFFSET), start.salt, 0);
         let file = disk.open_to_write(SPARE_FILE)?;
         file.write(0, &[&start.encode(), checkpoint.bytes()].concat())?;
         file.truncate(data_offset)?;
@@ -80,6 +82,19 @@ impl LastSegment {
             file.write(offset, &bytes[..count])?;
         }
         file.sync().map_err(StoreError::Failed)?;
+        // The kernel may also have dropped such a page since the replay, and then its older bytes were written.
+        let mut reader = SegmentReader::new(disk, start.name, file.clone(), bytes.capacity());
+        let mut offset = synced_bytes;
+        while offset < end.offset {
+            offset = match reader.verified_header(offset, start.salt, end.offset) {
+                Ok(header) => header.end_offset(),
+                Err(StoreError::Damaged { .. }) => {
+                    let problem = "an unconfirmed write was lost during recovery: start again";
+                    return Err(StoreError::Failed(io::Error::other(problem)));
+                }
+                Err(error) => return Err(error),
+            };
+        }
         Ok(Self::new(start, file, end, replayed.index.places.first().map(|place| place.time_ns)))
     }
 
@@ -98,7 +113,8 @@ impl LastSegment {
         limit_bytes: u64,
     ) -> Result<Vec<Header>, StoreError> {
         let time_ns = now_ns.max(self.end.time_ns);
-        let headers = buffer.seal(Place { time_ns, ..self.end }, self.synced_bytes);
+        let headers =
+            buffer.seal(Place { time_ns, ..self.end }, self.start.salt, self.synced_bytes);
         if let Err(error) = self.file.write(self.end.offset, buffer.bytes()) {
             if is_full(&error) {
                 self.cut_and_sync()?;

@@ -5,7 +5,7 @@ use super::disk::Disk;
 use super::entry::{Entry, EntryReader, Gap, Last, Source, decode_type};
 use super::error::{Damage, StoreError};
 use super::folder::Note;
-use super::frame::{HEADER_BYTES, Header, Kind, OFFSET_FIELD, OUT_OF_ORDER};
+use super::frame::{HEADER_BYTES, Header, Kind, OUT_OF_ORDER, SALT_FIELD};
 use super::segment::{CHECKPOINT_OFFSET, Index, SegmentName, SegmentReader, Start};
 use super::state::State;
 use crate::PayloadType;
@@ -57,16 +57,17 @@ pub fn replay(disk: &dyn Disk, name: SegmentName, expect: Expect) -> Result<Repl
     };
     loop {
         let offset = replayed.end.offset;
-        let header = match reader.verified_header(offset, file_bytes) {
+        let header = match reader.verified_header(offset, start.salt, file_bytes) {
             Ok(header) => header,
             Err(StoreError::Damaged { .. }) if offset >= replayed.synced_bytes => {
-                if let Some(torn_bytes) = measure_tail(&mut reader, offset, file_bytes)? {
+                if let Some(torn_bytes) = measure_tail(&mut reader, offset, start.salt, file_bytes)?
+                {
                     replayed.torn_bytes = torn_bytes;
                     return Ok(replayed);
                 }
                 // The frame is damaged, unless a running journal has written it since it was read.
                 reader.forget_window();
-                reader.verified_header(offset, file_bytes)?
+                reader.verified_header(offset, start.salt, file_bytes)?
             }
             Err(error) => return Err(error),
         };
@@ -80,6 +81,7 @@ pub fn replay(disk: &dyn Disk, name: SegmentName, expect: Expect) -> Result<Repl
 fn measure_tail(
     reader: &mut SegmentReader,
     tail_offset: u64,
+    salt: u64,
     file_bytes: u64,
 ) -> Result<Option<u64>, StoreError> {
     let mut torn_bytes = 0;
@@ -90,8 +92,9 @@ fn measure_tail(
         let Some(last_used) = window.iter().rposition(|&byte| byte != 0) else { continue };
         torn_bytes = window_offset + last_used as u64 + 1 - tail_offset;
         for (offset, bytes) in (window_offset..).zip(window.windows(HEADER_BYTES).take(last_used)) {
-            if bytes[OFFSET_FIELD] == offset.to_le_bytes()
-                && Header::decode(bytes).is_ok_and(|header| header.synced_bytes > tail_offset)
+            if bytes[SALT_FIELD] == salt.to_le_bytes()
+                && Header::decode_at(bytes, offset, salt)
+                    .is_ok_and(|header| header.synced_bytes > tail_offset)
             {
                 return Ok(None);
             }

@@ -89,7 +89,7 @@ impl Scan {
             };
             let Some(next) = self.files.start_of(next_number)? else { continue };
             if self.files.oldest().number <= number {
-                let follows = next.follows(self.start.journal_id, self.offset, self.frame_position);
+                let follows = next.follows(self.offset, self.frame_position);
                 follows.map_err(|damage| self.damaged(self.offset, damage))?;
             }
             self.start = next;
@@ -122,7 +122,13 @@ impl Scan {
         let mut next_frame_bytes = 0;
         while taken == 0 || from + taken + HEADER_BYTES <= chunk.len() {
             let offset = self.offset + taken as u64;
-            let header = match next_header(&chunk[from + taken..], offset, position, segment) {
+            let header = match next_header(
+                &chunk[from + taken..],
+                offset,
+                position,
+                self.start.salt,
+                segment,
+            ) {
                 Ok(header) => header,
                 // The sound frames are given first. The next read meets the damage again.
                 Err(_) if taken > 0 => break,
@@ -179,9 +185,10 @@ fn next_header(
     bytes: &[u8],
     offset: u64,
     position: u64,
+    salt: u64,
     segment: &Opened,
 ) -> Result<Header, Damage> {
-    let header = Header::decode_at(bytes, offset)?;
+    let header = Header::decode_at(bytes, offset, salt)?;
     if header.position != position {
         Err(OUT_OF_ORDER)
     } else if header.end_offset() > segment.readable_bytes {

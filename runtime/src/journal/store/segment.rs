@@ -20,6 +20,9 @@ pub const START_FRAME_BYTES: usize = HEADER_BYTES + 48;
 /// Where a segment's checkpoint begins.
 pub const CHECKPOINT_OFFSET: u64 = (PREAMBLE_BYTES + START_FRAME_BYTES) as u64;
 
+pub const OF_ANOTHER_JOURNAL: Damage = Damage("the segment is of another journal than a later one");
+pub const MISSING: Damage = Damage("the segment is missing");
+
 /// Segments are numbered from 0. The position alone would not do for a name, since a segment may have no message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SegmentName {
@@ -47,11 +50,19 @@ impl SegmentName {
     }
 }
 
+pub fn new_salt() -> u64 {
+    // Each half has a few fixed bits, in different places.
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    high ^ low
+}
+
 /// What the first frame of a segment says.
 #[derive(Clone, Copy)]
 pub struct Start {
     pub journal_id: [u8; 16],
     pub name: SegmentName,
+    /// The [salt](Header::salt) of the segment's frames.
+    pub salt: u64,
     /// No frame of an earlier segment has a later time, and no frame of this one an earlier time.
     pub time_ns: u64,
     /// The size of the segment before.
@@ -72,23 +83,27 @@ impl Start {
         {
             put_u64(body, field);
         }
-        frame.seal(self.place(PREAMBLE_BYTES as u64), 0);
+        frame.seal(self.place(PREAMBLE_BYTES as u64), self.salt, 0);
         let (version, complement) = (FORMAT_VERSION.to_le_bytes(), (!FORMAT_VERSION).to_le_bytes());
         [&MAGIC[..], &version, &complement, frame.bytes()].concat()
     }
 
     fn decode(frame: &[u8]) -> Result<Self, Damage> {
-        let header = Header::decode_at(frame, PREAMBLE_BYTES as u64)?;
+        let header = Header::decode(frame)?;
         let mut fields = Fields::new(header.body(frame)?);
         let start = Self {
             journal_id: fields.array()?,
             name: SegmentName { number: fields.u64()?, first_position: header.position },
+            salt: header.salt,
             time_ns: header.time_ns,
             previous_bytes: fields.u64()?,
             data_offset: fields.u64()?,
             last_message_ns: fields.u64()?,
         };
-        if header.kind != Kind::Start || start.data_offset < CHECKPOINT_OFFSET {
+        if header.kind != Kind::Start
+            || header.offset != PREAMBLE_BYTES as u64
+            || start.data_offset < CHECKPOINT_OFFSET
+        {
             return Err(Damage("the segment has no start"));
         }
         Ok(start)
@@ -99,11 +114,9 @@ impl Start {
         Place { offset, position: self.name.first_position, time_ns: self.time_ns }
     }
 
-    /// Fails unless this segment follows one of that journal, which ends at that offset and position.
-    pub fn follows(&self, journal_id: [u8; 16], offset: u64, position: u64) -> Result<(), Damage> {
-        if self.journal_id != journal_id {
-            Err(Damage("the next segment is of another journal"))
-        } else if (self.previous_bytes, self.name.first_position) != (offset, position) {
+    /// Fails unless this segment follows one that ends at that offset and position.
+    pub fn follows(&self, offset: u64, position: u64) -> Result<(), Damage> {
+        if (self.previous_bytes, self.name.first_position) != (offset, position) {
             Err(Damage("the segment does not end where the next one says"))
         } else {
             Ok(())
@@ -153,14 +166,19 @@ impl<'a> SegmentReader<'a> {
         self.window.clear();
     }
 
-    pub fn header(&mut self, offset: u64) -> Result<Header, StoreError> {
-        let header = Header::decode_at(self.bytes(offset, HEADER_BYTES)?, offset);
+    pub fn header(&mut self, offset: u64, salt: u64) -> Result<Header, StoreError> {
+        let header = Header::decode_at(self.bytes(offset, HEADER_BYTES)?, offset, salt);
         header.map_err(|damage| self.damaged(offset, damage))
     }
 
     /// Verifies the whole frame at that offset, which must end within so many bytes of the file.
-    pub fn verified_header(&mut self, offset: u64, file_bytes: u64) -> Result<Header, StoreError> {
-        let header = self.header(offset)?;
+    pub fn verified_header(
+        &mut self,
+        offset: u64,
+        salt: u64,
+        file_bytes: u64,
+    ) -> Result<Header, StoreError> {
+        let header = self.header(offset, salt)?;
         if header.end_offset() > file_bytes {
             return Err(self.damaged(offset, CUT_SHORT));
         }
@@ -188,6 +206,15 @@ impl<'a> SegmentReader<'a> {
             (Ok(MAGIC), Ok(version), Ok(complement)) if complement == !version => Some(version),
             _ => None,
         })
+    }
+
+    /// As [`start`](Self::start), for a segment that must be of that journal.
+    pub fn start_in(&mut self, journal_id: [u8; 16]) -> Result<Start, StoreError> {
+        let start = self.start()?;
+        if start.journal_id != journal_id {
+            return Err(self.damaged(PREAMBLE_BYTES as u64, OF_ANOTHER_JOURNAL));
+        }
+        Ok(start)
     }
 
     pub fn start(&mut self) -> Result<Start, StoreError> {

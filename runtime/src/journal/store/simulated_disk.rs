@@ -1,6 +1,6 @@
 //! A disk in memory that can lose power, fail a sync and fill up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
@@ -26,6 +26,10 @@ pub struct Machine {
     pub steps_left: Option<u64>,
     /// How many more syncs succeed before one fails.
     pub syncs_left: Option<u64>,
+    /// How many more reads there are before the cache drops the sectors that a failed sync has left in it.
+    pub reads_left: Option<u64>,
+    /// How much has been read so far.
+    pub read_bytes: usize,
     pub capacity_bytes: Option<usize>,
     /// Whether a full disk refuses to overwrite as well.
     pub copies_on_write: bool,
@@ -38,6 +42,8 @@ struct Inode {
     cached: Vec<u8>,
     synced: Vec<u8>,
     unsynced: Vec<FileChange>,
+    /// The offsets of the sectors that are only in the cache, and that no sync will write.
+    abandoned: BTreeSet<usize>,
 }
 
 enum FileChange {
@@ -75,9 +81,24 @@ impl Inode {
             }
         }
     }
+
+    /// Has each abandoned sector show what the disk holds.
+    fn drop_abandoned(&mut self) {
+        for sector in std::mem::take(&mut self.abandoned) {
+            for index in sector..self.cached.len().min(sector + SECTOR_BYTES) {
+                self.cached[index] = self.synced.get(index).copied().unwrap_or(0);
+            }
+        }
+    }
 }
 
 impl Machine {
+    pub fn drop_abandoned(&mut self) {
+        for inode in &mut self.inodes {
+            inode.drop_abandoned();
+        }
+    }
+
     fn step(&mut self) -> io::Result<()> {
         match &mut self.steps_left {
             Some(0) => return Err(io::Error::other("the process has stopped")),
@@ -117,6 +138,7 @@ impl Machine {
         for inode in &mut self.inodes {
             inode.flush(&mut is_kept);
             inode.cached = inode.synced.clone();
+            inode.abandoned.clear();
         }
     }
 }
@@ -209,10 +231,15 @@ struct SimulatedFile {
 
 impl File for SimulatedFile {
     fn read(&self, offset: u64, bytes: &mut [u8]) -> io::Result<usize> {
-        let machine = self.disk.machine();
+        let mut machine = self.disk.machine();
+        if machine.reads_left == Some(0) {
+            machine.drop_abandoned();
+        }
+        machine.reads_left = machine.reads_left.and_then(|left| left.checked_sub(1));
         let rest = machine.inodes[self.inode].cached.get(offset as usize..).unwrap_or_default();
         let count = rest.len().min(bytes.len());
         bytes[..count].copy_from_slice(&rest[..count]);
+        machine.read_bytes += count;
         Ok(count)
     }
 
@@ -237,6 +264,7 @@ impl File for SimulatedFile {
             let whole =
                 inode.cached[sector..inode.cached.len().min(sector + SECTOR_BYTES)].to_vec();
             inode.unsynced.push(FileChange::Sector { offset: sector, bytes: whole });
+            inode.abandoned.remove(&sector);
             (offset, bytes) = (end, rest);
         }
         Ok(())
@@ -260,9 +288,13 @@ impl File for SimulatedFile {
         machine.step()?;
         if machine.sync_fails() {
             // As in Linux, the cache goes on showing the sectors, and no later sync writes them.
-            machine.inodes[self.inode]
-                .unsynced
-                .retain(|change| matches!(change, FileChange::Size(_)));
+            let inode = &mut machine.inodes[self.inode];
+            for change in std::mem::take(&mut inode.unsynced) {
+                match change {
+                    FileChange::Sector { offset, .. } => _ = inode.abandoned.insert(offset),
+                    FileChange::Size(_) => inode.unsynced.push(change),
+                }
+            }
             return Err(io::Error::other("the file's sync failed"));
         }
         let name = machine.names.iter().find(|(_, inode)| **inode == self.inode);

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use super::super::check;
+use super::super::disk::{LOCK_FILE, RealDisk};
+use super::super::folder::NOTE_FILE;
 use super::*;
 use crate::{Field, FieldKind};
 
@@ -39,7 +41,6 @@ fn sample_items(segment: u64) -> Vec<Item> {
             appended_ns: 1000 + segment,
             sender: "feed".into(),
             group: (index < 2).then(|| "quotes".into()),
-            writer: [None, Some("orders".into()), Some("#gone".into())][index as usize / 2].clone(),
             declared: types[index as usize / 2].as_ref().ok().cloned(),
             number: position + 1,
             sent_ns: 900 + index,
@@ -54,14 +55,16 @@ fn sample_items(segment: u64) -> Vec<Item> {
 
 /// The sample in the repository came from this, and must never be made again.
 fn write_sample(folder: &Path) {
-    let disk = Arc::new(super::super::disk::RealDisk::make(folder).unwrap());
+    let disk = Arc::new(RealDisk::make(folder).unwrap());
     let mut store = Store::open_on(disk, Retention::default(), 800, 0).unwrap();
     for segment in 0..2 {
         for item in sample_items(segment) {
             match item {
                 Item::Gap(gap) => store.note_gap(&gap),
                 Item::Message(message) => {
-                    assert_eq!(message.append_to(&mut store), message.position)
+                    let writer =
+                        [None, Some("orders"), Some("#gone")][message.position as usize % 6 / 2];
+                    assert_eq!(message.append_to(&mut store, writer), message.position);
                 }
             }
         }
@@ -106,6 +109,95 @@ fn a_new_journal_makes_its_folders_and_holds_what_the_sample_does() {
 }
 
 #[test]
+fn what_people_and_tools_leave_in_a_folder_changes_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let leave = |name| fs::write(folder.path().join(name), "left").unwrap();
+    fs::create_dir(folder.path().join("lost+found")).unwrap();
+    leave(".gitkeep");
+    write_sample(folder.path());
+    for name in [
+        ".DS_Store",
+        "._00000000000000000000-0.segment",
+        ".journal.synced.swp",
+        "journal.synced~",
+        "00000000000000000012-2 (copy).segment",
+        "00000000000000000012-2.segment.bak",
+        "SHA256SUMS",
+    ] {
+        leave(name);
+    }
+    assert_is_sample(folder.path());
+    assert_eq!(fs::read(folder.path().join("SHA256SUMS")).unwrap(), b"left");
+}
+
+#[test]
+fn a_copy_by_cp_or_tar_or_of_links_holds_the_same() {
+    for script in [
+        "cp -r sample copy",
+        "cp -a --sparse=always sample copy",
+        "mkdir copy; tar -C sample -c . | tar -C copy -x",
+        "mkdir copy; cp sample/*.segment copy",
+        "ln -s sample copy",
+        r#"cp -rs "$PWD/sample" copy"#,
+    ] {
+        let parent = tempfile::tempdir().unwrap();
+        write_sample(&parent.path().join("sample"));
+        let status = Command::new("sh").args(["-ec", script]).current_dir(&parent).status();
+        assert!(status.unwrap().success(), "{script}");
+        assert_is_sample(&parent.path().join("copy"));
+    }
+}
+
+const SAMPLE_SEGMENTS: [&str; 3] = [
+    "00000000000000000000-0.segment",
+    "00000000000000000006-1.segment",
+    "00000000000000000012-2.segment",
+];
+
+#[test]
+fn a_missing_segment_is_named_and_the_remedy_works() {
+    for (number, earlier_count, first) in [(0, 0, 6), (1, 1, 12), (2, 0, 0)] {
+        let folder = tempfile::tempdir().unwrap();
+        write_sample(folder.path());
+        let remove = |name| fs::remove_file(folder.path().join(name)).unwrap();
+        remove(SAMPLE_SEGMENTS[number]);
+        for error in [check(folder.path()).err(), open_folder(folder.path()).err()] {
+            let error = error.unwrap().to_string();
+            assert!(error.contains(&format!("-{number}.segment\" is missing")), "{error}");
+        }
+        remove(NOTE_FILE);
+        for name in &SAMPLE_SEGMENTS[..earlier_count] {
+            remove(name);
+        }
+        let store = open_folder(folder.path()).unwrap();
+        assert_eq!((store.first(), store.next(), store.cursor("audit")), (first, 12, Some(5)));
+    }
+}
+
+#[test]
+fn a_segment_that_is_a_link_to_nothing_is_named() {
+    for name in SAMPLE_SEGMENTS {
+        let folder = tempfile::tempdir().unwrap();
+        write_sample(folder.path());
+        fs::remove_file(folder.path().join(name)).unwrap();
+        std::os::unix::fs::symlink("unmounted/disk", folder.path().join(name)).unwrap();
+        for error in [check(folder.path()).err(), open_folder(folder.path()).err()] {
+            assert!(error.unwrap().to_string().contains(name));
+        }
+    }
+}
+
+#[test]
+fn a_store_whose_folder_is_removed_fails_rather_than_go_on_confirming() {
+    let parent = tempfile::tempdir().unwrap();
+    let mut store = open_folder(&parent.path().join("journal")).unwrap();
+    fs::remove_dir_all(parent.path().join("journal")).unwrap();
+    assert!(store.tend(SECOND_NS).unwrap_err().to_string().contains("missing"));
+    Message::numbered(1, 8).append_to(&mut store, None);
+    assert!(store.write(SECOND_NS).is_err());
+}
+
+#[test]
 fn a_second_store_is_refused_in_this_process_and_in_another() {
     const FOLDER: &str = "NEARWIRE_TEST_LOCKED_FOLDER";
     if let Some(folder) = std::env::var_os(FOLDER) {
@@ -114,8 +206,10 @@ fn a_second_store_is_refused_in_this_process_and_in_another() {
     let folder = tempfile::tempdir().unwrap();
     let store = open_folder(folder.path()).unwrap();
     assert!(matches!(open_folder(&folder.path().join(".")), Err(StoreError::Locked)));
-    // Neither the refusal nor a check may have freed the lock.
+    // The lock must outlast a refusal, a check, a backup, and someone who takes its file for stale.
     check(folder.path()).unwrap();
+    fs::read(folder.path().join(LOCK_FILE)).unwrap();
+    fs::remove_file(folder.path().join(LOCK_FILE)).unwrap();
     let mut child = Command::new(std::env::current_exe().unwrap());
     let output =
         child.arg("a_second_store_is_refused").env(FOLDER, folder.path()).output().unwrap();
@@ -125,7 +219,7 @@ fn a_second_store_is_refused_in_this_process_and_in_another() {
 }
 
 #[test]
-fn a_folder_with_foreign_files_or_of_a_later_format_is_left_alone() {
+fn a_folder_in_other_use_or_of_a_later_format_is_left_alone() {
     let later = [&b"nwjournl"[..], &2_u32.to_le_bytes(), &(!2_u32).to_le_bytes()].concat();
     for (name, cause) in
         [("notes.txt", "notes.txt"), ("00000000000000000000-0.segment", "format 2")]
@@ -145,7 +239,7 @@ fn a_check_beside_a_running_journal_finds_no_damage() {
     let mut store = Store::open(folder.path(), retention, 0).unwrap();
     let writer = std::thread::spawn(move || {
         for number in 1..=200 {
-            Message::of_writer("w", number, 300).append_to(&mut store);
+            Message::numbered(number, 300).append_to(&mut store, Some("w"));
             commit(&mut store, number);
         }
     });

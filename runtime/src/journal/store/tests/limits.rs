@@ -12,7 +12,7 @@ fn the_total_keeps_close_to_max_bytes_and_a_slow_reader_jumps() {
     let mut store = open(&disk, Retention { max_bytes: Some(64_000), max_age: None }, 0).unwrap();
     let mut reader = Reader::open(&store.files(), 0).unwrap();
     for number in 1..=500 {
-        Message::of_writer("w", number, 256).append_to(&mut store);
+        Message::numbered(number, 256).append_to(&mut store, Some("w"));
         commit(&mut store, number);
         assert!(store.bytes() <= 64_000 && (store.first() == 0 || store.bytes() > 54_000));
     }
@@ -30,7 +30,7 @@ fn age_frees_a_disk_that_one_segment_has_filled_even_after_a_restart() {
     let mut store = open(&disk, retention, 0).unwrap();
     let mut number = 0;
     let error = loop {
-        Message::of_writer("w", number + 1, 1).append_to(&mut store);
+        Message::numbered(number + 1, 1).append_to(&mut store, Some("w"));
         match store.write(0) {
             Ok(()) => number += 1,
             Err(error) => break error,
@@ -43,7 +43,7 @@ fn age_frees_a_disk_that_one_segment_has_filled_even_after_a_restart() {
     assert_eq!((store.first(), store.next()), (0, number));
     store.tend(61 * SECOND_NS).unwrap();
     assert_eq!((store.first(), store.last_of_writer("w")), (number, Some((number, number - 1))));
-    Message::of_writer("w", number + 1, 5000).append_to(&mut store);
+    Message::numbered(number + 1, 5000).append_to(&mut store, Some("w"));
     commit(&mut store, 61 * SECOND_NS);
 }
 
@@ -53,8 +53,9 @@ fn large_batches_take_few_bytes_more_and_are_found_from_anywhere() {
     let declared = PayloadType::new("Page", 256, 1).ok();
     for number in 1..=6000 {
         let payload_bytes = if number == 3000 { 2 * USUAL_FRAME_BYTES } else { 256 };
-        let message = Message::of_writer("w", number, payload_bytes);
-        Message { declared: declared.clone(), sent_ns: number, ..message }.append_to(&mut store);
+        let message = Message::numbered(number, payload_bytes);
+        Message { declared: declared.clone(), sent_ns: number, ..message }
+            .append_to(&mut store, Some("w"));
         if number % 1500 == 0 {
             commit(&mut store, number);
         }
@@ -73,13 +74,59 @@ fn large_batches_take_few_bytes_more_and_are_found_from_anywhere() {
 fn the_oldest_unnamed_writers_are_forgotten_and_named_ones_never() {
     let disk = SimulatedDisk::default();
     let mut store = open(&disk, Retention::default(), 0).unwrap();
-    Message::of_writer("named", 1, 0).append_to(&mut store);
+    Message::numbered(1, 0).append_to(&mut store, Some("named"));
     for index in (0..REMEMBERED_COUNT).chain([0, REMEMBERED_COUNT]) {
-        Message::of_writer(&format!("#{index}"), 1, 0).append_to(&mut store);
+        Message::numbered(1, 0).append_to(&mut store, Some(&format!("#{index}")));
     }
     commit(&mut store, 0);
     for store in [store, open(&disk, Retention::default(), 0).unwrap()] {
         let known = ["named", "#0", "#1", "#2"].map(|name| store.last_of_writer(name).is_some());
         assert_eq!(known, [true, true, false, true]);
+    }
+}
+
+#[test]
+fn a_clock_that_is_set_back_across_a_restart_removes_nothing_and_keeps_times_in_order() {
+    let disk = SimulatedDisk::default();
+    let retention = Retention { max_bytes: None, max_age: Some(Duration::from_secs(60)) };
+    for (number, seconds) in [(1, 1000), (2, 5), (3, 500), (4, 1030)] {
+        let mut store = open(&disk, retention, seconds * SECOND_NS).unwrap();
+        Message::numbered(number, 8).append_to(&mut store, Some("w"));
+        commit(&mut store, seconds * SECOND_NS);
+    }
+    let mut store = open(&disk, retention, 1030 * SECOND_NS).unwrap();
+    let items = read_from(&store, 0, 1000);
+    let times =
+        items.iter().filter_map(Item::message).map(|message| message.appended_ns / SECOND_NS);
+    assert_eq!(Vec::from_iter(times), [1000, 1000, 1000, 1030]);
+    store.tend(1061 * SECOND_NS).unwrap();
+    assert_eq!(store.first(), 3);
+}
+
+#[test]
+fn a_start_and_a_seek_read_hardly_more_of_a_journal_ten_times_as_large() {
+    // The segments are as many as at 1 GB and at 10 GB.
+    let [small, large] = [16, 160].map(|segment_count| {
+        let disk = SimulatedDisk::default();
+        let open =
+            || Store::open_on(Arc::new(disk.clone()), Retention::default(), 8000, 0).unwrap();
+        let mut store = open();
+        let message_count = 8 * segment_count + 4;
+        for number in 1..=message_count {
+            Message::numbered(number, 1000).append_to(&mut store, Some("w"));
+            commit(&mut store, number);
+        }
+        drop(store);
+        let take_read_bytes = || std::mem::take(&mut disk.machine().read_bytes);
+        take_read_bytes();
+        let files = open().files();
+        let of_start = take_read_bytes();
+        files.open_at(message_count / 2).unwrap();
+        let of_position = take_read_bytes();
+        assert_eq!(files.position_at(message_count / 2).unwrap(), message_count / 2 - 1);
+        [of_start, of_position, take_read_bytes()]
+    });
+    for (small, large) in small.into_iter().zip(large) {
+        assert!(small > 0 && large <= small + small / 4, "{small} and {large} bytes");
     }
 }

@@ -13,14 +13,13 @@ use crate::PayloadType;
 
 const SECOND_NS: u64 = 1_000_000_000;
 
-/// A message that owns its parts.
+/// A message as a reader gets it, which owns its parts.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Message {
     position: u64,
     appended_ns: u64,
     sender: String,
     group: Option<String>,
-    writer: Option<String>,
     declared: Option<PayloadType>,
     number: u64,
     sent_ns: u64,
@@ -31,21 +30,16 @@ struct Message {
 }
 
 impl Message {
-    fn of_writer(writer: &str, number: u64, payload_bytes: usize) -> Self {
-        Self {
-            writer: Some(writer.into()),
-            number,
-            payload: vec![7; payload_bytes],
-            ..Self::default()
-        }
+    fn numbered(number: u64, payload_bytes: usize) -> Self {
+        Self { number, payload: vec![7; payload_bytes], ..Self::default() }
     }
 
-    fn append_to(&self, store: &mut Store) -> u64 {
+    fn append_to(&self, store: &mut Store, writer: Option<&str>) -> u64 {
         let Self { number, sent_ns, flag, ref action, ref payload, .. } = *self;
         let source = Source {
             sender: &self.sender,
             group: self.group.as_deref(),
-            writer: self.writer.as_deref(),
+            writer,
             declared: self.declared.as_ref(),
         };
         let blobs: Vec<&[u8]> = self.blobs.iter().map(Vec::as_slice).collect();
@@ -102,7 +96,6 @@ impl Reader {
                         appended_ns: stored.appended_ns,
                         sender: stored.sender.into(),
                         group: stored.group.map(Into::into),
-                        writer: stored.writer.map(Into::into),
                         declared: stored.declared.cloned(),
                         number: stored.number,
                         sent_ns: stored.sent_ns,

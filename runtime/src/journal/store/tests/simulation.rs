@@ -19,7 +19,9 @@ const GROUP: &str = "quotes";
 const SENDERS: [&str; 2] = ["left", "right"];
 
 enum Change {
-    Item(Item),
+    /// With its writer.
+    Message(Box<Message>, Option<&'static str>),
+    Gap(Gap),
     Cursor(&'static str, Option<u64>),
     ForgetWriter(&'static str),
 }
@@ -39,8 +41,8 @@ impl Summary {
         let mut summary = Self::default();
         for change in changes {
             match change {
-                Change::Item(Item::Message(message)) => summary.add(message),
-                Change::Item(Item::Gap(_)) => {}
+                Change::Message(message, writer) => summary.add(message, *writer),
+                Change::Gap(_) => {}
                 Change::Cursor(name, Some(position)) => {
                     _ = summary.cursors.insert((*name).into(), *position)
                 }
@@ -51,14 +53,14 @@ impl Summary {
         summary
     }
 
-    fn add(&mut self, message: &Message) {
+    fn add(&mut self, message: &Message, writer: Option<&str>) {
         self.next += 1;
         self.last_time_ns = Some(message.appended_ns);
         if message.number == 0 {
             return;
         }
-        if let Some(writer) = &message.writer {
-            self.writers.insert(writer.clone(), (message.number, message.position));
+        if let Some(writer) = writer {
+            self.writers.insert(writer.into(), (message.number, message.position));
         } else if message.group.is_some() {
             self.publishers.insert(message.sender.clone(), message.number);
         }
@@ -79,8 +81,11 @@ impl Summary {
 }
 
 fn items(changes: &[Change]) -> Vec<Item> {
-    let item =
-        |change: &Change| if let Change::Item(item) = change { Some(item.clone()) } else { None };
+    let item = |change: &Change| match change {
+        Change::Message(message, _) => Some(Item::Message(message.clone())),
+        Change::Gap(gap) => Some(Item::Gap(gap.clone())),
+        Change::Cursor(..) | Change::ForgetWriter(_) => None,
+    };
     changes.iter().filter_map(item).collect()
 }
 
@@ -135,6 +140,8 @@ impl History {
                 machine.steps_left =
                     (self.random.u8(..4) > 0).then(|| self.random.u64(..most_steps));
                 machine.syncs_left = (self.random.u8(..3) == 0).then(|| self.random.u64(..20));
+                // Perhaps in the middle of the recovery.
+                machine.reads_left = self.random.bool().then(|| self.random.u64(..8));
             }
             _ = self.live(40);
             if self.random.bool() {
@@ -153,6 +160,7 @@ impl History {
     fn finish(mut self) {
         let mut machine = self.disk.machine();
         (machine.steps_left, machine.syncs_left, machine.capacity_bytes) = (None, None, None);
+        machine.reads_left = None;
         drop(machine);
         let mut store = self.recover().unwrap();
         self.append(&mut store);
@@ -253,10 +261,10 @@ impl History {
             PayloadType::new("Tick", 8, 8).ok(),
             PayloadType::with_schema("Note", "json", b"{}").ok(),
         ];
+        let writer = WRITERS.get(random.usize(..5)).copied();
         let mut message = Message {
             sender: random.choice(SENDERS).unwrap().into(),
             group: random.bool().then(|| GROUP.into()),
-            writer: WRITERS.get(random.usize(..5)).map(|name| name.to_string()),
             declared: types.get(random.usize(..4)).cloned().flatten(),
             ..Message::default()
         };
@@ -271,8 +279,8 @@ impl History {
             let blob_count = random.usize(..6).saturating_sub(3);
             message.blobs =
                 (0..blob_count).map(|_| vec![random.u8(..); random.usize(..40)]).collect();
-            message.position = message.append_to(store);
-            self.changes.push(Change::Item(Item::Message(message.clone().into())));
+            message.position = message.append_to(store, writer);
+            self.changes.push(Change::Message(message.clone().into(), writer));
         }
     }
 
@@ -293,7 +301,7 @@ impl History {
                     to_ns: self.now_ns,
                 };
                 store.note_gap(&gap);
-                Change::Item(Item::Gap(gap))
+                Change::Gap(gap)
             }
             _ => {
                 let name = self.random.choice(CURSORS).unwrap();
@@ -311,7 +319,7 @@ impl History {
         let clock_ns = if is_set_back { SECOND_NS } else { self.now_ns };
         let time_ns = clock_ns.max(self.latest_ns);
         for change in &mut self.changes[self.written_count..] {
-            if let Change::Item(Item::Message(message)) = change {
+            if let Change::Message(message, _) = change {
                 message.appended_ns = time_ns;
             }
         }
