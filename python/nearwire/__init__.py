@@ -12,10 +12,11 @@ Another sends to that name::
         worker.send("greeter", "greet", b"hello")
 
 There is nothing to start and nothing to clean up. `Worker` leads to all the rest: a `Pool` has
-NumPy arrays in shared memory, and a `Publisher` sends to a group.
+NumPy arrays in shared memory, and a `Publisher` sends to a group. `nearwire.journal` keeps
+messages on disk.
 """
 
-from . import _process, inspection, numa
+from . import _process, inspection, journal, numa
 from ._alarms import Alarm, AlarmChange, AlarmWatch
 from ._broker import Broker
 from ._domain import Domain
@@ -23,17 +24,22 @@ from ._errors import (
     Closed,
     Ended,
     Ending,
+    EndOfJournal,
     Error,
     Exited,
     Forked,
     Full,
+    Gap,
     Gone,
     Invalid,
+    JournalFailure,
     NameTaken,
+    NotAppended,
     NotFound,
     Notice,
     Progress,
     Refused,
+    Removed,
     Stopped,
     SystemFailure,
     TimedOut,
@@ -59,17 +65,21 @@ __all__ = [
     "Closed",
     "Domain",
     "Encoded",
+    "EndOfJournal",
     "Ended",
     "Ending",
     "Error",
     "Exited",
     "Forked",
     "Full",
+    "Gap",
     "Gone",
     "Handler",
     "Invalid",
+    "JournalFailure",
     "Message",
     "NameTaken",
+    "NotAppended",
     "NotFound",
     "Notice",
     "Pages",
@@ -78,6 +88,7 @@ __all__ = [
     "Publisher",
     "Reference",
     "Refused",
+    "Removed",
     "State",
     "StateEvent",
     "Stopped",
@@ -93,6 +104,7 @@ __all__ = [
     "action",
     "cbor",
     "inspection",
+    "journal",
     "numa",
     "pickled",
 ]

@@ -103,6 +103,11 @@ def view(elements: Elements) -> NDArray[Any]:
     return _over(elements, _dtype_of(elements.descr))
 
 
+def view_copy(blob: bytes, descr: str, shape: list[int], header_bytes: int) -> NDArray[Any]:
+    """The array in a copy of a blob's bytes."""
+    return np.ndarray(shape, _dtype_of(descr), blob, header_bytes)
+
+
 def fill(elements: Elements, source: NDArray[Any]) -> None:
     """Copies an array into newly allocated elements."""
     np.copyto(_over(elements, _sendable(source.dtype)), source)

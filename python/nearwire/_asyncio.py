@@ -12,11 +12,12 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
 from time import monotonic
 from typing import Any, TypeVar, cast
 
-from ._errors import Error, make_error
+from . import _wakers
+from ._errors import Error, ends_iteration, make_error
 from ._native import Call, Message, Owner, Steps, WorkerState
 
 T = TypeVar("T")
@@ -199,13 +200,6 @@ def _this_loop() -> _Loop:
     return kept
 
 
-async def take_turns() -> None:
-    """Lets the loop's other tasks run, if the running one has had its turn."""
-    loop = _this_loop()
-    if monotonic() > loop.turn_end:
-        await loop.let_others_run()
-
-
 def this_task() -> Owner | None:
     """The running task as an owner of messages, or None outside any."""
     try:
@@ -256,8 +250,18 @@ async def recv_async(state: WorkerState, owner: Owner | None, deadline: float | 
         loop.start_turn()
 
 
-async def run(state: WorkerState, steps: Steps[T]) -> T:
-    """Takes all the steps, and gives their result."""
+async def end_iteration_quietly(receiving: Awaitable[T]) -> T:
+    """A receive, as the next turn of an `async for`."""
+    try:
+        return await receiving
+    except Error as error:
+        if ends_iteration(error):
+            raise StopAsyncIteration from None
+        raise
+
+
+async def run(source: object, steps: Steps[T]) -> T:
+    """Takes all the steps, and gives their result. `source` is the object that they wait on."""
     loop = _this_loop()
     try:
         if monotonic() > loop.turn_end:
@@ -266,7 +270,9 @@ async def run(state: WorkerState, steps: Steps[T]) -> T:
             seconds, result = steps.step()
             if seconds is None:
                 return result
-            await loop.watcher(_RoomWatcher, state).wait(seconds)
+            if not isinstance(source, WorkerState):
+                return await _wakers.run(source, steps)
+            await loop.watcher(_RoomWatcher, source).wait(seconds)
             loop.start_turn()
     finally:
         steps.abandon()
@@ -278,18 +284,18 @@ async def reply_async(state: WorkerState, steps: Steps[None]) -> None:
 
 
 async def run_in_order(
-    state: WorkerState, steps: Steps[T], receiver: Hashable, timeout: float | None
+    source: object, steps: Steps[T], receiver: Hashable, timeout: float | None
 ) -> T:
     """As `run`, for a message, which must not overtake others that wait for the same receiver."""
     loop = _this_loop()
-    key = (state, receiver)
+    key = (source, receiver)
     try:
         if key not in loop.send_queues and monotonic() <= loop.turn_end:
             seconds, result = steps.step()
             if seconds is None:
                 return result
         async with loop.after_earlier_sends(key, timeout):
-            return await run(state, steps)
+            return await run(source, steps)
     finally:
         steps.abandon()
 

@@ -133,6 +133,39 @@ class Ending(Notice):
     via: Literal["monitor", "link", "request"] = "monitor"
 
 
+class Removed(Notice):
+    """A journal has removed the `count` entries from position `first`. Reading goes on at `next`."""
+
+    first: int
+    next: int
+    count: int
+
+
+class Gap(Notice):
+    """At this place a journal may lack messages of a `group` or a pattern: `count`, if it knows.
+
+    It was away, cut off or out of room from `from_ns` to `to_ns`, in nanoseconds since 1970.
+    """
+
+    group: str
+    from_ns: int
+    to_ns: int
+
+
+class NotAppended(Error):
+    """A journal has refused a writer's appends from number `first` on, as when its disk is full.
+
+    None of those is stored, and the writer's next append has that number again.
+    """
+
+    first: int
+    cause: str
+
+
+class EndOfJournal(Error, EOFError):
+    """A reader that does not follow its journal has read all that was there when it opened."""
+
+
 class Exited(Error):
     """This worker is to end, because it was asked to or a linked one has ended. Close it."""
 
@@ -142,11 +175,11 @@ class Exited(Error):
 
 
 class Stopped(Error):
-    """`Worker.stop` has ended the wait."""
+    """The `stop` of a worker or of a journal's reader has ended the wait."""
 
 
 class Closed(Error, ValueError):
-    """The worker or the publisher has been closed."""
+    """The object has been closed."""
 
 
 class Forked(Closed):
@@ -155,6 +188,13 @@ class Forked(Closed):
 
 class SystemFailure(Error, OSError):
     """The system has refused something, such as a descriptor, memory or the rendezvous."""
+
+
+class JournalFailure(SystemFailure):
+    """A journal's `folder` is in use by another, or is damaged, or its disk has failed."""
+
+    folder: str
+    cause: str
 
 
 class FileNotFound(SystemFailure, FileNotFoundError):
@@ -175,6 +215,11 @@ _CLASSES: dict[type[Error], str] = {
     Full: "full over_budget mailbox_full not_reading own_ring_full",
     Notice: "skipped missed delayed name_lost",
     Ending: "ending",
+    Removed: "removed",
+    Gap: "gap",
+    NotAppended: "not_appended",
+    EndOfJournal: "end_of_journal",
+    JournalFailure: "journal",
     Exited: "exited",
     Stopped: "stopped",
     Closed: "closed descriptor_closed",
@@ -199,7 +244,7 @@ def make_error(kind: str, text: str, facts: dict[str, object], is_notice: bool =
 
 
 def ends_iteration(error: BaseException) -> bool:
-    """Whether a loop over a worker ends quietly, rather than with this exception."""
+    """Whether a loop over a receiver ends quietly, rather than with this exception."""
     if isinstance(error, Exited):
         return error.reason in ("normal", "shutdown")
-    return isinstance(error, Error) and error.kind in ("stopped", "closed")
+    return isinstance(error, Error) and error.kind in ("stopped", "closed", "end_of_journal")

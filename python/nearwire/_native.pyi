@@ -13,6 +13,7 @@ from ._alarms import Alarm, AlarmChange
 from ._pages import Pages
 from ._state import StateEvent
 from .inspection import BlobUsage, GroupStats, Listing, Snapshot
+from .journal import Info
 from .numa import Topology
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -325,9 +326,14 @@ class Steps(Generic[_T_co]):
     loop or by `run`.
     """
 
-    def step(self) -> tuple[float | None, _T_co]:
+    def step(self, waker: DescriptorWaker | None = None) -> tuple[float | None, _T_co]:
         """Takes one step. Gives the seconds to wait at most before the next and None, or else None
         and the result.
+        """
+    @property
+    def descriptor(self) -> int | None:
+        """A descriptor that is readable when a step is due, or None. It is open for as long as this
+        is held.
         """
     def run(self) -> _T_co:
         """Takes all the steps, blocks between them, and gives the result."""
@@ -665,27 +671,12 @@ class Worker:
     def _close(self, reason: str | None, cause: str) -> None: ...
 
 @final
-class LoopWaker:
-    """An eventfd that is written when an operation that was polled with it may come further."""
+class DescriptorWaker:
+    """An eventfd that is written when the steps that were taken with it may come further."""
 
     def __new__(cls) -> Self: ...
     def fileno(self) -> int:
         """The eventfd, which is open for as long as this is held."""
-
-@final
-class Operation(Generic[_T_co]):
-    """A future of the runtime, with a deadline. It starts at its first poll."""
-
-    def poll(self, waker: LoopWaker | None) -> tuple[float, _T_co]:
-        """Polls once. Gives the seconds to wait at most before the next poll and None, or else 0
-        and the result.
-        """
-    def run(self) -> _T_co:
-        """Blocks until the end, and gives the result."""
-    def abandon(self) -> None:
-        """Cancels the future, unless it has ended."""
-    @classmethod
-    def __class_getitem__(cls, key: Any) -> GenericAlias: ...
 
 @final
 class Update:
@@ -779,26 +770,26 @@ class StateClient:
     @property
     def uuid(self) -> str:
         """The UUID that marks the client's writes."""
-    def set(self, topic: bytes, value: StateValue) -> Operation[None]:
-        """The operation of `State.set`."""
+    def set(self, topic: bytes, value: StateValue) -> Steps[None]:
+        """The steps of `State.set`."""
     def compare_and_set(
         self, topic: bytes, expected: bytes | None, value: StateValue
-    ) -> Operation[bool]:
-        """The operation of `State.compare_and_set`."""
-    def delete(self, topic: bytes, timeout: float | None) -> Operation[None]:
-        """The operation of `State.delete`."""
-    def get(self, topic: bytes, timeout: float | None) -> Operation[Update | None]:
-        """The operation of `State.get`."""
-    def dispatch(self, kind: str, topic: bytes, value: StateValue) -> Operation[int]:
-        """The operation of `State.dispatch`."""
+    ) -> Steps[bool]:
+        """The steps of `State.compare_and_set`."""
+    def delete(self, topic: bytes, timeout: float | None) -> Steps[None]:
+        """The steps of `State.delete`."""
+    def get(self, topic: bytes, timeout: float | None) -> Steps[Update | None]:
+        """The steps of `State.get`."""
+    def dispatch(self, kind: str, topic: bytes, value: StateValue) -> Steps[int]:
+        """The steps of `State.dispatch`."""
     def sync(self) -> None:
         """Asks for a whole snapshot."""
     def refusal(self, sequence: int) -> str | None:
         """Why a broker refused the write with this number, or None."""
     def try_recv(self) -> StateEvent | None:
         """The next event, or None."""
-    def receive(self, timeout: float | None) -> Operation[StateEvent]:
-        """The operation that waits for the next event."""
+    def receive(self, timeout: float | None) -> Steps[StateEvent]:
+        """The steps that wait for the next event."""
     def fileno(self) -> int:
         """A descriptor that is readable while there may be an event."""
     def check_open(self) -> None:
@@ -807,7 +798,7 @@ class StateClient:
     def closed(self) -> bool:
         """Whether it has been closed, or belongs to the parent of a fork."""
     def close(self) -> None:
-        """Stops the client, and so ends its operations."""
+        """Stops the client, and so ends its waits."""
 
 @final
 class RunningBroker:
@@ -845,8 +836,8 @@ class AlarmChanges:
     def __new__(cls, domain: Domain) -> Self: ...
     def try_recv(self) -> AlarmChange | None:
         """The next change, or None."""
-    def receive(self, timeout: float | None) -> Operation[AlarmChange]:
-        """The operation that waits for the next change."""
+    def receive(self, timeout: float | None) -> Steps[AlarmChange]:
+        """The steps that wait for the next change."""
     @property
     def closed(self) -> bool:
         """Whether it has been closed, or belongs to the parent of a fork."""
@@ -905,3 +896,229 @@ def usable_memory_bytes() -> int:
     """The memory that this process may use: the machine's, or the lowest limit of a cgroup above
     it.
     """
+
+def journal_info(domain: Domain, journal: str, timeout: float) -> Info:
+    """Asks a running journal what it holds."""
+
+def remove_cursor(domain: Domain, journal: str, cursor: str, timeout: float) -> bool:
+    """Has a running journal forget a cursor, and says whether it had one."""
+
+def check_journal(folder: str) -> Info:
+    """Verifies every file of a journal."""
+
+@final
+class RunningJournal:
+    """The inside of `nearwire.journal.Journal`."""
+
+    def __new__(
+        cls,
+        domain: Domain,
+        name: str,
+        folder: str,
+        groups: list[str],
+        patterns: list[str],
+        max_bytes: int | None,
+        max_age: float | None,
+        sync_interval: float | None,
+    ) -> Self: ...
+    @property
+    def reference(self) -> Reference:
+        """The journal's worker."""
+    @property
+    def closed(self) -> bool:
+        """Whether it has been closed, or belongs to the parent of a fork."""
+    def close(self) -> None:
+        """Ends the journal, once it has stored what has come."""
+
+@final
+class Appended:
+    """Stands for an append that may still be under way. Give it to its writer's `wait` or
+    `is_confirmed`.
+    """
+
+    @property
+    def number(self) -> int:
+        """The message's number among those of its writer, from 1. A writer with a name goes on from
+        its predecessor's.
+        """
+
+@disjoint_base
+class JournalWriter:
+    """The part of `nearwire.journal.Writer` that needs no event loop."""
+
+    def __new__(
+        cls, sender: WorkerState, journal: str, name: str | None, timeout: float | None
+    ) -> Self: ...
+    @property
+    def journal(self) -> str:
+        """The name of the journal."""
+    @property
+    def confirmed(self) -> int:
+        """The number of the last append that is on disk, or 0. Right after opening, that is how far
+        the last writer of this name had come.
+        """
+    @property
+    def closed(self) -> bool:
+        """Whether it has been closed, or belongs to the parent of a fork."""
+    def append(
+        self,
+        action: str,
+        payload: _Payload | None = None,
+        *,
+        arrays: _Arrays | None = None,
+        blobs: _Blobs | None = None,
+        flag: int = 0,
+        type: Type | None = None,
+        timeout: float | None = None,
+    ) -> Appended:
+        """Appends a message, with the arguments of `Worker.send`. It does not wait for the
+        confirmation.
+
+        It waits only while 64 MiB are under way, or for the blob budget. If the journal has refused
+        earlier appends, it raises NotAppended once, so that no message overtakes those. An append
+        that raises has appended nothing.
+        """
+    def is_confirmed(self, appended: Appended) -> bool:
+        """Whether an append is on disk, and so all before it. It raises NotAppended if the journal
+        has refused that one.
+        """
+    def _append_steps(self, message: Outgoing, timeout: float | None) -> Steps[Appended]: ...
+    def _wait_steps(self, appended: Appended, timeout: float | None) -> Steps[None]: ...
+    def _flush_steps(self, timeout: float | None) -> Steps[None]: ...
+    def _close(self) -> None: ...
+
+@disjoint_base
+class JournalReader:
+    """The part of `nearwire.journal.Reader` that needs no event loop."""
+
+    def __new__(
+        cls,
+        domain: Domain,
+        journal: str,
+        start: str,
+        at: int,
+        cursor: str | None,
+        follow: bool,
+        timeout: float | None,
+    ) -> Self: ...
+    @property
+    def journal(self) -> str:
+        """The name of the journal."""
+    @property
+    def cursor(self) -> str | None:
+        """The name of the reader's cursor, or None."""
+    @property
+    def position(self) -> int:
+        """The position of the next entry."""
+    @property
+    def end_at_opening(self) -> int:
+        """The position that the journal's next entry was to have when the reader opened."""
+    @property
+    def closed(self) -> bool:
+        """Whether it has been closed, or belongs to the parent of a fork."""
+    def recv(self, timeout: float | None = None) -> Entry:
+        """Finishes this thread's last entry, and waits for the next, also while the journal is
+        away.
+
+        After `timeout` seconds it raises TimeoutError, or NotFound if the journal is away. It
+        raises Removed or Gap where entries are missing, and the next receive goes on.
+        """
+    def try_recv(self) -> Entry | None:
+        """As `recv`, but gives None rather than wait."""
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Entry: ...
+    def fileno(self) -> int:
+        """A descriptor for `select` and the like, which is readable while there may be an entry.
+
+        Before each wait, call `try_recv` until that gives None. Never read or close it.
+        """
+    def stop(self) -> None:
+        """Ends a loop over the reader after the entry in hand, and has `recv` raise Stopped. Any
+        thread may call it, and so may a signal handler.
+        """
+    def resume(self) -> None:
+        """Lets the reader wait again after `stop`."""
+    def _recv_steps(self, task: Owner | None, timeout: float | None) -> Steps[Entry]: ...
+    def _save_steps(self, timeout: float | None) -> Steps[None]: ...
+    def _finish_own(self, task: Owner | None) -> None: ...
+    def _close(self) -> None: ...
+
+@final
+class Entry:
+    """A message that a reader has received from a journal. It stays valid for as long as it is
+    held.
+    """
+
+    @property
+    def position(self) -> int:
+        """Its place in the journal, from 0."""
+    @property
+    def action(self) -> str:
+        """What the message is for, in the sender's words."""
+    @property
+    def payload(self) -> bytes:
+        """The message's bytes."""
+    @property
+    def flag(self) -> int:
+        """The sender's integer."""
+    @property
+    def number(self) -> int | None:
+        """Its number among those of its writer or its publisher, from 1. None if it was sent to the
+        journal's name.
+        """
+    @property
+    def sent_ns(self) -> int:
+        """When it was appended or published, in nanoseconds since 1970 by its sender's clock."""
+    @property
+    def written_ns(self) -> int:
+        """When the journal wrote it, by the journal's clock. That never goes back from one entry to
+        the next.
+        """
+    @property
+    def sender(self) -> Reference | None:
+        """The worker that sent it. None if that ran a release with another layout."""
+    @property
+    def sender_name(self) -> str:
+        """The sender's address, as "name@domain", or its printed reference if it had no name."""
+    @property
+    def group(self) -> str | None:
+        """The group that it was published to, or None. A group of another domain than the reader's
+        is "group@domain".
+        """
+    @property
+    def type(self) -> Type | None:
+        """The type that the sender declared, or None."""
+    @property
+    def text(self) -> str:
+        """The payload as text. It raises UnicodeDecodeError if that is not UTF-8."""
+    @property
+    def blobs(self) -> tuple[bytes, ...]:
+        """The bytes of all its blobs, in the sender's order. Those of `arrays=` follow those of
+        `blobs=`.
+        """
+    @property
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        """Its NumPy arrays, which are read-only."""
+    @property
+    def record(self) -> numpy.record:
+        """The payload as a NumPy record, with the fields that the sender declared."""
+    def read(self, type: Type) -> numpy.record:
+        """The payload as a record of `type`. It raises WrongType unless the sender's type starts
+        with the same fields.
+        """
+    def cbor(self) -> Any:
+        """Decodes a payload of CBOR, as `nearwire.cbor` and Rust's actors send it."""
+    def unpickle(self) -> Any:
+        """Unpickles what was appended by `nearwire.pickled`. Its arrays are read-only.
+
+        Unpickling runs any code that the sender chooses, so call this only if you trust all who can
+        write to the journal.
+        """
+    def hold(self) -> None:
+        """Keeps the entry unfinished past the next receive, until `finish` is called. Use it to
+        hand work to other threads or tasks.
+        """
+    def finish(self) -> None:
+        """Counts the entry as finished now, from any thread. The cursor passes it once all before
+        it are finished too.
+        """

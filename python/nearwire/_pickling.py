@@ -52,7 +52,7 @@ def in_one_piece(encoded: Encoded) -> tuple[bytes, Type]:
     return pickle.dumps(_WithBuffers(encoded), protocol=5), _PICKLE
 
 
-def unpickle(declared: Type | None, payload: bytes, blobs: tuple[Blob, ...]) -> Any:
+def unpickle(declared: Type | None, payload: bytes, blobs: tuple[Blob | bytes, ...]) -> Any:
     """The object in a message."""
     if declared != _PICKLE:
         text = "the payload was not sent by nearwire.pickled(), so it is not unpickled"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Generic, NoReturn, Protocol, Self, TypeVar
 
-from . import _operations
+from . import _asyncio
 from ._errors import Closed, ends_iteration
-from ._native import Operation
+from ._native import Steps
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -18,7 +18,7 @@ class Source(Protocol[T_co]):
     @property
     def closed(self) -> bool: ...
     def try_recv(self) -> T_co | None: ...
-    def receive(self, timeout: float | None) -> Operation[T_co]: ...
+    def receive(self, timeout: float | None) -> Steps[T_co]: ...
     def close(self) -> None: ...
 
 
@@ -43,7 +43,7 @@ class Receiver(Generic[T]):
 
     async def recv_async(self, timeout: float | None = None) -> T:
         """As `recv`, for a task. If it is cancelled, nothing has been taken."""
-        return await _operations.run(self._source, self._source.receive(timeout))
+        return await _asyncio.run(self._source, self._source.receive(timeout))
 
     def close(self) -> None:
         """Closes it, from any thread. A loop over it then ends, and other waits raise Closed."""
@@ -64,12 +64,7 @@ class Receiver(Generic[T]):
         return self
 
     async def __anext__(self) -> T:
-        try:
-            return await self.recv_async()
-        except Closed as error:
-            if ends_iteration(error):
-                raise StopAsyncIteration from None
-            raise
+        return await _asyncio.end_iteration_quietly(self.recv_async())
 
     def __enter__(self) -> Self:
         return self

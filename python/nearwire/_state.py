@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal, final
 
-from . import _asyncio, _native, _operations
+from . import _asyncio, _native
 from ._broker import Brokers, addresses
 from ._domain import Domain, join
 from ._errors import make_error
@@ -187,7 +187,7 @@ class State(Receiver[StateEvent]):
     ) -> None:
         """As `set`, for a task. If it is cancelled, the write may have been made."""
         name, prepared = _encode(topic), await self._prepare_async(value, type, timeout)
-        await _operations.run(self._client, self._client.set(name, prepared))
+        await _asyncio.run(self._client, self._client.set(name, prepared))
 
     async def compare_and_set_async(
         self,
@@ -201,16 +201,16 @@ class State(Receiver[StateEvent]):
         """As `compare_and_set`, for a task. If it is cancelled, the write may have been made."""
         name, old = _encode(topic), _expected_bytes(expected)
         prepared = await self._prepare_async(value, type, timeout)
-        operation = self._client.compare_and_set(name, old, prepared)
-        return await _operations.run(self._client, operation)
+        steps = self._client.compare_and_set(name, old, prepared)
+        return await _asyncio.run(self._client, steps)
 
     async def get_async(self, topic: str, *, timeout: float | None = None) -> Update | None:
         """As `get`, for a task."""
-        return await _operations.run(self._client, self._client.get(_encode(topic), timeout))
+        return await _asyncio.run(self._client, self._client.get(_encode(topic), timeout))
 
     async def delete_async(self, topic: str, *, timeout: float | None = None) -> None:
         """As `delete`, for a task. If it is cancelled, the write may have been made."""
-        await _operations.run(self._client, self._client.delete(_encode(topic), timeout))
+        await _asyncio.run(self._client, self._client.delete(_encode(topic), timeout))
 
     async def dispatch_async(
         self,
@@ -223,7 +223,7 @@ class State(Receiver[StateEvent]):
     ) -> int:
         """As `dispatch`, for a task. If it is cancelled, nothing has been written."""
         name, prepared = _encode(topic), await self._prepare_async(value, type, timeout)
-        return await _operations.run(self._client, self._client.dispatch(kind, name, prepared))
+        return await _asyncio.run(self._client, self._client.dispatch(kind, name, prepared))
 
     def __repr__(self) -> str:
         brokers = ", ".join(map(repr, self._brokers))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, final
 from . import _asyncio, _handler, _native
 from ._alarms import Severity
 from ._domain import Domain, join
-from ._errors import Closed, Error, Exited, Stopped, ends_iteration, make_error
+from ._errors import Closed, Exited, Stopped, make_error
 from ._native import Message, Reference
 from ._pool import Pool
 from ._process import describe_failure
@@ -271,7 +271,7 @@ class Worker(_native.Worker):
     def __anext__(self) -> Awaitable[Message]:
         if self.closed:
             raise StopAsyncIteration
-        return _end_iteration_quietly(self.recv_async())
+        return _asyncio.end_iteration_quietly(self.recv_async())
 
     async def __aenter__(self) -> Self:
         return self
@@ -292,15 +292,6 @@ def _scope(group: str | None, matching: str | None) -> tuple[str, bool]:
     if group is None and matching is not None:
         return matching, True
     raise make_error("invalid_option", "give either a group or matching=PATTERN", {})
-
-
-async def _end_iteration_quietly(receiving: Awaitable[Message]) -> Message:
-    try:
-        return await receiving
-    except Error as error:
-        if ends_iteration(error):
-            raise StopAsyncIteration from None
-        raise
 
 
 def _is_clean_exit(error: BaseException) -> bool:

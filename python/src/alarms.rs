@@ -13,8 +13,8 @@ use crate::dataclasses::dataclass;
 use crate::domain::Domain;
 use crate::errors::OrRaise;
 use crate::guarded::Guarded;
-use crate::operation::Operation;
 use crate::reference::Reference;
+use crate::steps::Steps;
 use crate::waiting::run_aside;
 use crate::worker_state::WorkerState;
 
@@ -88,15 +88,15 @@ impl AlarmChanges {
         change.map(|change| change_to_python(py, &change)).transpose()
     }
 
-    /// The operation that waits for the next change.
-    fn receive(this: Py<Self>, py: Python<'_>, timeout: Option<f64>) -> PyResult<Operation> {
+    /// The steps that wait for the next change.
+    fn receive(this: Py<Self>, py: Python<'_>, timeout: Option<f64>) -> PyResult<Steps> {
         let deadline = Deadline::after(py, timeout)?;
         let last_waker = Arc::new(Mutex::new(Waker::noop().clone()));
         let mut receivers = lock(&this.get().receivers);
         receivers.retain(|receiver| receiver.strong_count() > 0);
         receivers.push(Arc::downgrade(&last_waker));
         drop(receivers);
-        Ok(Operation::new("a change of an alarm", deadline, move |py, cx| {
+        Ok(Steps::of_future("a change of an alarm", deadline, move |py, cx| {
             let waker = cx.waker();
             lock(&last_waker).clone_from(waker);
             let polled = this.get().watch.with_no_gil(py, |watch| {

@@ -20,7 +20,7 @@ pub(crate) struct Domain(pub nearwire::Domain);
 
 impl Domain {
     /// Runs a call that may wait for other processes.
-    fn ask<T: Send + 'static>(
+    pub fn ask<T: Send + 'static>(
         &self,
         py: Python<'_>,
         call: impl FnOnce(&nearwire::Domain) -> nearwire::Result<T> + Send + 'static,

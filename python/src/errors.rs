@@ -177,6 +177,20 @@ impl<'py> Facts<'py> {
             Error::Refused { callee, problem, .. } => {
                 ("refused", self.worker(callee)?.set("cause", &**problem)?)
             }
+            Error::Journal { folder, problem, .. } => {
+                ("journal", self.set("folder", folder.as_os_str())?.set("cause", &**problem)?)
+            }
+            Error::NotAppended { first, problem, .. } => {
+                ("not_appended", self.set("first", first)?.set("cause", &**problem)?)
+            }
+            Error::Removed { first, next, .. } => (
+                "removed",
+                self.set("first", first)?.set("next", next)?.set("count", next - first)?,
+            ),
+            Error::Gap { group, count, from_ns, to_ns, .. } => {
+                self.set("group", &**group)?.set("count", count)?;
+                ("gap", self.set("from_ns", from_ns)?.set("to_ns", to_ns)?)
+            }
             Error::TimedOut { worker, .. } => ("timed_out", self.worker(worker)?),
             Error::Stopped => ("stopped", self),
             Error::Forked => ("forked", self),

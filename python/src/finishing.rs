@@ -57,7 +57,7 @@ impl Drop for Owner {
 
 /// Runs `work` with this thread as an owner. A thread that is ending counts as ended.
 #[inline]
-fn with_thread<T>(mut work: impl FnMut(&Owner) -> T) -> T {
+pub(crate) fn with_thread<T>(mut work: impl FnMut(&Owner) -> T) -> T {
     thread_local! {
         static THREAD: Owner = Owner::default();
     }
@@ -90,20 +90,29 @@ struct Held {
 }
 
 /// The thread that has received a message, and the task if one has.
-struct Owners {
+pub(crate) struct Owners {
     thread: Life,
     task: Option<Life>,
 }
 
-/// What becomes of an unfinished message at a receive.
-enum Fate {
-    Keep,
-    Finish,
-    /// It is to go to another member of its queue, when this worker closes.
-    LeaveUnfinished,
+/// How the work on an unfinished message stands at a receive.
+pub(crate) enum Work {
+    GoesOn,
+    Done,
+    /// Its owner has raised an exception, or was cancelled.
+    Failed,
 }
 
 impl Owners {
+    /// The calling thread, and its task if that has received.
+    #[inline]
+    pub fn of_caller(task: Option<&Owner>) -> Self {
+        with_thread(|thread| Self {
+            thread: thread.0.clone(),
+            task: task.map(|task| task.0.clone()),
+        })
+    }
+
     #[inline]
     fn are(&self, thread: &Owner, task: Option<&Owner>) -> bool {
         Arc::ptr_eq(&self.thread, &thread.0)
@@ -112,21 +121,27 @@ impl Owners {
 
     /// A task also owns what its thread has received without awaiting it.
     #[inline]
-    fn include(&self, thread: &Owner, task: Option<&Owner>) -> bool {
+    pub fn include(&self, thread: &Owner, task: Option<&Owner>) -> bool {
         self.are(thread, task) || self.are(thread, None)
     }
-}
 
-impl Held {
-    fn fate(&self, thread: &Owner, task: Option<&Owner>) -> Fate {
-        let owners = &self.owners;
-        match owners.task.as_ref().unwrap_or(&owners.thread).load(Relaxed) {
-            FAILED if self.is_from_queue => Fate::LeaveUnfinished,
-            FAILED | ENDED => Fate::Finish,
-            _ if owners.include(thread, task) => Fate::Finish,
+    pub fn have_returned(&self) -> bool {
+        self.life() == ENDED
+    }
+
+    fn life(&self) -> u8 {
+        self.task.as_ref().unwrap_or(&self.thread).load(Relaxed)
+    }
+
+    /// How their work stands when this thread or task receives.
+    pub fn work(&self, thread: &Owner, task: Option<&Owner>) -> Work {
+        match self.life() {
+            FAILED => Work::Failed,
+            ENDED => Work::Done,
+            _ if self.include(thread, task) => Work::Done,
             // A receive that is not awaited cannot tell which task it is in.
-            _ if task.is_none() && Arc::ptr_eq(&owners.thread, &thread.0) => Fate::Finish,
-            _ => Fate::Keep,
+            _ if task.is_none() && Arc::ptr_eq(&self.thread, &thread.0) => Work::Done,
+            _ => Work::GoesOn,
         }
     }
 }
@@ -153,7 +168,7 @@ impl Unfinished {
         self.count += 1;
         let owners = with_thread(|thread| match self.spare.take() {
             Some(spare) if spare.are(thread, task) => spare,
-            _ => Owners { thread: thread.0.clone(), task: task.map(|task| task.0.clone()) },
+            _ => Owners::of_caller(task),
         });
         if message.blobs().is_empty() && message.payload().len() <= MOST_BYTES_LEFT_IN_RING {
             self.last = Some(owners);
@@ -187,10 +202,11 @@ impl Unfinished {
     fn finish_held(&mut self, inbox: &mut Inbox, thread: &Owner, task: Option<&Owner>) {
         self.before_receive(inbox);
         self.held.retain(|held| {
-            match held.fate(thread, task) {
-                Fate::Keep => return true,
-                Fate::Finish => finish(inbox, &held.receipt),
-                Fate::LeaveUnfinished => warn_of_failed_owner(),
+            match held.owners.work(thread, task) {
+                Work::GoesOn => return true,
+                // It is to go to another member of its queue, when this worker closes.
+                Work::Failed if held.is_from_queue => warn_of_failed_owner(),
+                Work::Done | Work::Failed => finish(inbox, &held.receipt),
             }
             false
         });

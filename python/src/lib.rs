@@ -9,12 +9,9 @@
 //! - No thread blocks on a lock while it holds the GIL.
 //! - A forked child takes no lock that it has inherited, since a thread that it lacks may hold it.
 //!
-//! A call that may wait, and that a task can await, gives the package one of two things:
-//!
-//! - `Steps` are for a worker's own waits: for room, a reply or the blob budget. Each step does all of the work or none,
-//!   and between steps the caller sleeps on the worker's wake-ups.
-//! - An `Operation` polls one of the runtime's futures, for a state client or an alarm watch. Those give Python no worker
-//!   to sleep on, so a `Waker` unparks the thread or writes an eventfd.
+//! A call that may wait, and that a task can await, gives the package `Steps`. Each step does all of the work or none.
+//! Between steps the caller sleeps on a worker's wake-ups. A state client, an alarm watch and a journal's clients give
+//! Python no worker to sleep on, so there a `Waker` unparks the thread or writes an eventfd.
 //!
 //! Python code is called only through `python_code`, so that a daemon thread in it cannot crash the exit.
 
@@ -32,11 +29,11 @@ mod finishing;
 mod forks;
 mod guarded;
 mod inspection;
+mod journal;
 mod log;
 mod memory;
 mod message;
 mod numa;
-mod operation;
 mod outgoing;
 mod package;
 mod payload;
@@ -48,7 +45,9 @@ mod receiving;
 mod reference;
 mod shared_inbox;
 mod state;
+mod steps;
 mod waiting;
+mod wakers;
 mod worker;
 mod worker_state;
 
@@ -69,9 +68,12 @@ mod _native {
         finishing::Owner,
         forks::{after_fork, before_fork},
         inspection::{DelayMeasurement, Delays},
+        journal::{
+            Appended, Entry, JournalReader, JournalWriter, RunningJournal, check_journal,
+            journal_info, remove_cursor,
+        },
         message::Message,
         numa::{current_node, pin_to_cpu, pin_to_node, topology, usable_memory_bytes},
-        operation::{LoopWaker, Operation},
         outgoing::Outgoing,
         payload::Encoded,
         payload_type::Type,
@@ -79,7 +81,8 @@ mod _native {
         publisher::Publisher,
         reference::Reference,
         state::{RunningBroker, StateClient, StateValue, Update},
-        waiting::Steps,
+        steps::Steps,
+        wakers::DescriptorWaker,
         worker::Worker,
         worker_state::{WorkerState, note_exit},
     };

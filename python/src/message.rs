@@ -20,7 +20,8 @@ use crate::package::{READ_RECORD, REPLY_ASYNC, UNPICKLE};
 use crate::payload::copy_to_python;
 use crate::payload_type::Type;
 use crate::reference::{Reference, quoted_name};
-use crate::waiting::{Steps, run_steps};
+use crate::steps::Steps;
+use crate::waiting::run_steps;
 use crate::worker_state::WorkerState;
 
 /// A message that a worker has received, or the reply to a call. It stays valid for as long as it is held.
@@ -113,7 +114,7 @@ impl Drop for Message {
 }
 
 /// Gives what is in the cell, or else makes that. The making may run Python code, and so is not under the cell's lock.
-fn cached<'py>(
+pub(crate) fn cached<'py>(
     py: Python<'py>,
     cell: &OnceLock<Py<PyTuple>>,
     make: impl FnOnce() -> PyResult<Bound<'py, PyTuple>>,
@@ -330,7 +331,7 @@ impl Message {
         let arguments =
             Arguments { action, payload, arrays, blobs, flag, priority: 2, declared: r#type };
         let (worker, _) = self.call(py)?;
-        let steps = Steps::new(worker.get().wakeups(), self.reply_steps(py, arguments)?);
+        let steps = Steps::of_worker(worker.get().wakeups(), self.reply_steps(py, arguments)?);
         REPLY_ASYNC.call(py, (worker, steps))
     }
 

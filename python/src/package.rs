@@ -67,6 +67,7 @@ pub(crate) static REPLY_ASYNC: Imported = Imported::new("nearwire._asyncio", "re
 
 pub(crate) static NDARRAY: Imported = Imported::new("nearwire._numpy", "ndarray");
 pub(crate) static VIEW_ARRAY: Imported = Imported::new("nearwire._arrays", "view");
+pub(crate) static VIEW_COPY: Imported = Imported::new("nearwire._arrays", "view_copy");
 pub(crate) static PREPARE_ARRAY: Imported = Imported::new("nearwire._arrays", "prepare");
 pub(crate) static FILL_ARRAY: Imported = Imported::new("nearwire._arrays", "fill");
 pub(crate) static BLOB_AS_ARRAY: Imported = Imported::new("nearwire._arrays", "of_bytes");

@@ -13,7 +13,8 @@ use crate::arguments::{self, Deadline, amount};
 use crate::blob::{Blob, Elements};
 use crate::errors::{OrRaise, closed, exception, failure};
 use crate::memory::Memory;
-use crate::waiting::{LongWait, Pauses, Steps, run_steps};
+use crate::steps::Steps;
+use crate::waiting::{LongWait, Pauses, run_steps};
 use crate::worker_state::WorkerState;
 
 /// The element type of an array, from its spelling in a .npy header.
@@ -159,7 +160,7 @@ impl Pool {
     fn _allocate_steps(&self, py: Python<'_>, size: i64, timeout: Option<f64>) -> PyResult<Steps> {
         let (pool, size_bytes) = (self.clone(), amount(py, "size", size)?);
         let mut wait = BudgetWait::new(Deadline::after(py, timeout)?.when_full());
-        Ok(Steps::new(&self.wakeups, move |py| {
+        Ok(Steps::of_worker(&self.wakeups, move |py| {
             Ok(wait.allocate(py, &pool, size_bytes)?.map(|blob| Blob(Memory::writable(blob, 0))))
         }))
     }
@@ -191,7 +192,7 @@ impl Pool {
         let (pool, element_type, shape) =
             (self.clone(), element_type.0.clone(), lengths(py, shape)?);
         let mut wait = BudgetWait::new(Deadline::after(py, timeout)?.when_full());
-        Ok(Steps::new(&self.wakeups, move |py| {
+        Ok(Steps::of_worker(&self.wakeups, move |py| {
             match wait.allocate_array(py, &pool, &element_type, &shape)? {
                 Look::Found(array) => Elements::writable(py, array).map(Look::Found),
                 Look::Later(interval) => Ok(Look::Later(interval)),

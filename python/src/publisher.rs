@@ -12,7 +12,8 @@ use crate::log;
 use crate::outgoing::{Arguments, Draft, Outgoing};
 use crate::payload_type::Type;
 use crate::pool::Pool;
-use crate::waiting::{LongWait, Pauses, Steps, run_steps};
+use crate::steps::Steps;
+use crate::waiting::{LongWait, Pauses, run_steps};
 use crate::worker_state::WorkerState;
 
 /// The part of `nearwire.Publisher` that is on the path of a message.
@@ -143,7 +144,7 @@ impl Publisher {
         let when_full = with_timeout(py, this.get().when_full, timeout)?;
         let mut publishing = Publishing::new(message.take()?, when_full);
         let wakeups = this.get()._state.get().wakeups().clone();
-        Ok(Steps::new(&wakeups, move |py| publishing.step(py, this.get())))
+        Ok(Steps::of_worker(&wakeups, move |py| publishing.step(py, this.get())))
     }
 
     /// The steps of `wait_for_subscribers`.
@@ -156,7 +157,7 @@ impl Publisher {
         let (count, wakeups) =
             (amount(py, "count", count)?, this.get()._state.get().wakeups().clone());
         let mut pauses = Pauses::until(Deadline::after(py, timeout)?, &wakeups);
-        Ok(Steps::new(&wakeups, move |py| {
+        Ok(Steps::of_worker(&wakeups, move |py| {
             let subscribers = this.get().subscribers(py)?;
             if subscribers >= count {
                 return Ok(Look::Found(subscribers));
@@ -172,7 +173,7 @@ impl Publisher {
         let (deadline, mut wait) = (Deadline::after(py, timeout)?, PublishWait::default());
         let wakeups = this.get()._state.get().wakeups().clone();
         let mut long = LongWait::start();
-        Ok(Steps::new(&wakeups, move |py| {
+        Ok(Steps::of_worker(&wakeups, move |py| {
             let Self { open, group, .. } = this.get();
             long.warn_if_due(format_args!(
                 "the queues of {group:?} have not finished all its messages"

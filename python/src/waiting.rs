@@ -3,14 +3,12 @@
 //! Python runs signal handlers only on its main thread, and only when asked. So a wait there is cut into slices.
 
 use std::fmt::Display;
-use std::sync::{Mutex, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use nearwire::Error;
 use nearwire::binding::{Look, Wakeups};
-use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::arguments::Deadline;
@@ -138,61 +136,5 @@ pub(crate) fn run_aside<T: Send + 'static>(
                 return Ok(received.expect("a thread that does not panic sends its outcome"));
             }
         }
-    }
-}
-
-type Step = Box<dyn FnMut(Python<'_>) -> PyResult<Look<Py<PyAny>>> + Send>;
-
-/// Something to wait for, a step at a time. The package waits between the steps, on an event loop or by `run`.
-#[pyclass(frozen, generic, module = "nearwire._native")]
-pub(crate) struct Steps {
-    /// Gone during a step, and after the last.
-    step: Mutex<Option<Step>>,
-    wakeups: Wakeups,
-}
-
-impl Steps {
-    pub fn new<T: for<'py> IntoPyObject<'py>>(
-        wakeups: &Wakeups,
-        mut step: impl FnMut(Python<'_>) -> PyResult<Look<T>> + Send + 'static,
-    ) -> Self {
-        let step: Step = Box::new(move |py| match step(py)? {
-            Look::Found(found) => found.into_py_any(py).map(Look::Found),
-            Look::Later(interval) => Ok(Look::Later(interval)),
-        });
-        Self { step: Mutex::new(Some(step)), wakeups: wakeups.clone() }
-    }
-
-    fn replace(&self, step: Option<Step>) -> Option<Step> {
-        std::mem::replace(&mut self.step.lock().expect("nothing panics under it"), step)
-    }
-
-    fn take(&self) -> PyResult<Step> {
-        self.replace(None).ok_or_else(|| PyRuntimeError::new_err("these steps have been taken"))
-    }
-}
-
-#[pymethods]
-impl Steps {
-    /// Takes one step. Gives the seconds to wait at most before the next and None, or else None and the result.
-    fn step(&self, py: Python<'_>) -> PyResult<(Option<f64>, Option<Py<PyAny>>)> {
-        let mut step = self.take()?;
-        match step(py)? {
-            Look::Found(found) => Ok((None, Some(found))),
-            Look::Later(interval) => {
-                self.replace(Some(step));
-                Ok((Some(interval.as_secs_f64()), None))
-            }
-        }
-    }
-
-    /// Takes all the steps, blocks between them, and gives the result.
-    fn run(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        run_steps(py, &self.wakeups, self.take()?)
-    }
-
-    /// Takes no more steps, and lets go of all that they needed.
-    fn abandon(&self) {
-        drop(self.replace(None));
     }
 }

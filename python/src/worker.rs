@@ -19,7 +19,8 @@ use crate::outgoing::{Arguments, Draft, Outgoing};
 use crate::package::ENDS_ITERATION;
 use crate::payload_type::Type;
 use crate::reference::{Reference, Target, quoted_name};
-use crate::waiting::{Pauses, Steps, run_aside, run_steps};
+use crate::steps::Steps;
+use crate::waiting::{Pauses, run_aside, run_steps};
 use crate::worker_state::WorkerState;
 use crate::{log, receiving};
 
@@ -321,7 +322,7 @@ impl Worker {
         let when_full = with_timeout(py, arguments::when_full(py, when_full)?, timeout)?;
         let (mut sending, state) =
             (Sending::new(to, message.take()?, when_full), self._state.clone_ref(py));
-        Ok(Steps::new(self.state().wakeups(), move |py| sending.step(py, state.get())))
+        Ok(Steps::of_worker(self.state().wakeups(), move |py| sending.step(py, state.get())))
     }
 
     /// The steps that send a call. Any thread may call `on_answer`, once.
@@ -335,7 +336,7 @@ impl Worker {
     ) -> PyResult<Steps> {
         let (state, deadline) = (self._state.bind(py), Deadline::after(py, timeout)?);
         let steps = Call::steps(state, (to, message.take()?), deadline, Some(on_answer))?;
-        Ok(Steps::new(self.state().wakeups(), steps))
+        Ok(Steps::of_worker(self.state().wakeups(), steps))
     }
 
     /// The steps of `wait_for`.
@@ -347,7 +348,7 @@ impl Worker {
     ) -> PyResult<Steps> {
         let state = self._state.clone_ref(py);
         let mut pauses = Pauses::until(Deadline::after(py, timeout)?, self.state().wakeups());
-        Ok(Steps::new(self.state().wakeups(), move |py| {
+        Ok(Steps::of_worker(self.state().wakeups(), move |py| {
             let domain = state.get().outbox.with(py, |outbox| Ok(outbox.domain().clone()))?;
             match py.detach(|| domain.find(worker.get())) {
                 Ok(found) => Ok(Look::Found(Reference(found))),

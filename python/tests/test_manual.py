@@ -21,10 +21,10 @@ BLOCKS = {
 
 
 @pytest.mark.parametrize("name", BLOCKS)
-def test_a_block_runs_and_prints_what_it_has_found(name, capsys):
+def test_a_block_runs_and_prints_what_it_has_found(name, capsys, tmp_path):
     with nearwire.Worker() as worker, nearwire.Worker("viewer") as viewer:
         modules = {"asyncio": asyncio, "nearwire": nearwire, "threading": threading}
-        names = modules | {"worker": worker, "viewer": viewer}
+        names = modules | {"worker": worker, "viewer": viewer, "folder": tmp_path}
         exec(BLOCKS[name], names)  # noqa: S102
         names.clear()
     assert capsys.readouterr().out

@@ -33,8 +33,8 @@ def test_all_that_is_public_has_a_docstring_and_the_stubs_have_the_same():
 
     stubs = Path(nearwire.__file__).with_name("_native.pyi")
     check(ast.parse(stubs.read_text()).body, nearwire._native)
-    for name in set(nearwire.__all__) - {"__version__"}:
-        public = getattr(nearwire, name)
+    exported = [getattr(nearwire, name) for name in set(nearwire.__all__) - {"__version__"}]
+    for public in exported + [getattr(nearwire.journal, name) for name in nearwire.journal.__all__]:
         members = [member for name, member in inspect.getmembers(public) if name[0] != "_"]
         for member in [public, *filter(inspect.isfunction, members)]:
             assert member.__doc__, member

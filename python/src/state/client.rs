@@ -1,4 +1,4 @@
-//! A state client, whose calls that wait are [`Operation`]s.
+//! A state client, whose calls that wait are [`Steps`].
 
 use std::os::fd::{AsRawFd, RawFd};
 use std::pin::{Pin, pin};
@@ -14,7 +14,7 @@ use crate::arguments::{Deadline, amount, duration, no_such_choice};
 use crate::domain::Domain;
 use crate::errors::{OrRaise, closed, exception};
 use crate::guarded::Guarded;
-use crate::operation::Operation;
+use crate::steps::Steps;
 
 /// What errors call it.
 const WHAT: &str = "state client";
@@ -34,16 +34,16 @@ pub(crate) struct StateClient {
 }
 
 impl StateClient {
-    /// The operation for one of the client's futures. A future that keeps its own deadline needs none here.
-    fn operation<T: Send + 'static, U: for<'py> IntoPyObject<'py> + 'static>(
+    /// The steps for one of the client's futures. A future that keeps its own deadline needs none here.
+    fn steps<T: Send + 'static, U: for<'py> IntoPyObject<'py> + 'static>(
         &self,
         py: Python<'_>,
         deadline: Deadline,
         begin: impl FnOnce(&Client) -> Pending<T> + Send,
         convert: fn(T) -> U,
-    ) -> PyResult<Operation> {
+    ) -> PyResult<Steps> {
         let future = Guarded::new(WHAT, self.client.with(py, |client| Ok(begin(client)))?);
-        Ok(Operation::new("room in the ring to a broker", deadline, move |py, cx| {
+        Ok(Steps::of_future("room in the ring to a broker", deadline, move |py, cx| {
             let waker = cx.waker();
             let poll = |future: &mut Pending<T>| {
                 Ok(Pin::new(future).poll(&mut Context::from_waker(waker)))
@@ -95,48 +95,48 @@ impl StateClient {
         Ok(Self { uuid: client.uuid().to_string(), client: Guarded::new(WHAT, client) })
     }
 
-    /// The operation of `State.set`.
-    fn set(&self, py: Python<'_>, topic: &[u8], value: &StateValue) -> PyResult<Operation> {
+    /// The steps of `State.set`.
+    fn set(&self, py: Python<'_>, topic: &[u8], value: &StateValue) -> PyResult<Steps> {
         let (value, timeout) = (value.get(), value.deadline.remaining());
         let begin = |client: &Client| client.set_async(topic, value, timeout);
-        self.operation(py, Deadline::NEVER, begin, none)
+        self.steps(py, Deadline::NEVER, begin, none)
     }
 
-    /// The operation of `State.compare_and_set`.
+    /// The steps of `State.compare_and_set`.
     fn compare_and_set(
         &self,
         py: Python<'_>,
         topic: &[u8],
         expected: Option<&[u8]>,
         value: &StateValue,
-    ) -> PyResult<Operation> {
+    ) -> PyResult<Steps> {
         let (value, timeout) = (value.get(), value.deadline.remaining());
         let begin = |client: &Client| client.compare_and_set_async(topic, expected, value, timeout);
-        self.operation(py, Deadline::NEVER, begin, |is_written| is_written)
+        self.steps(py, Deadline::NEVER, begin, |is_written| is_written)
     }
 
-    /// The operation of `State.delete`.
-    fn delete(&self, py: Python<'_>, topic: &[u8], timeout: Option<f64>) -> PyResult<Operation> {
+    /// The steps of `State.delete`.
+    fn delete(&self, py: Python<'_>, topic: &[u8], timeout: Option<f64>) -> PyResult<Steps> {
         let timeout = Deadline::after(py, timeout)?.remaining();
         let begin = |client: &Client| client.delete_async(topic, timeout);
-        self.operation(py, Deadline::NEVER, begin, none)
+        self.steps(py, Deadline::NEVER, begin, none)
     }
 
-    /// The operation of `State.get`.
-    fn get(&self, py: Python<'_>, topic: &[u8], timeout: Option<f64>) -> PyResult<Operation> {
+    /// The steps of `State.get`.
+    fn get(&self, py: Python<'_>, topic: &[u8], timeout: Option<f64>) -> PyResult<Steps> {
         let timeout = Deadline::after(py, timeout)?.remaining();
         let begin = |client: &Client| client.get_async(topic, timeout);
-        self.operation(py, Deadline::NEVER, begin, |found| found.map(Update))
+        self.steps(py, Deadline::NEVER, begin, |found| found.map(Update))
     }
 
-    /// The operation of `State.dispatch`.
+    /// The steps of `State.dispatch`.
     fn dispatch(
         &self,
         py: Python<'_>,
         kind: &str,
         topic: &[u8],
         value: &StateValue,
-    ) -> PyResult<Operation> {
+    ) -> PyResult<Steps> {
         let kind = match kind {
             "state" => Kind::State,
             "event" => Kind::Event,
@@ -145,7 +145,7 @@ impl StateClient {
         };
         let (value, deadline) = (value.get(), value.deadline);
         let begin = |client: &Client| client.dispatch_async(kind, topic, value);
-        self.operation(py, deadline, begin, |sequence| sequence)
+        self.steps(py, deadline, begin, |sequence| sequence)
     }
 
     /// Asks for a whole snapshot.
@@ -164,9 +164,9 @@ impl StateClient {
         event.map(|event| event_to_python(py, event)).transpose()
     }
 
-    /// The operation that waits for the next event.
-    fn receive(this: Py<Self>, py: Python<'_>, timeout: Option<f64>) -> PyResult<Operation> {
-        Ok(Operation::new("an event", Deadline::after(py, timeout)?, move |py, cx| {
+    /// The steps that wait for the next event.
+    fn receive(this: Py<Self>, py: Python<'_>, timeout: Option<f64>) -> PyResult<Steps> {
+        Ok(Steps::of_future("an event", Deadline::after(py, timeout)?, move |py, cx| {
             let waker = cx.waker();
             // The waker is registered under the client's lock, so the last event of a close wakes it.
             let polled = this.get().client.with(py, |client| {
@@ -195,7 +195,7 @@ impl StateClient {
         self.client.is_closed(py)
     }
 
-    /// Stops the client, and so ends its operations.
+    /// Stops the client, and so ends its waits.
     fn close(&self, py: Python<'_>) {
         py.detach(|| {
             if let Some(client) = self.client.close() {

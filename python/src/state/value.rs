@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use super::StateClient;
 use crate::arguments::Deadline;
 use crate::outgoing::{Draft, Outgoing};
-use crate::waiting::Steps;
+use crate::steps::Steps;
 use crate::worker_state::WorkerState;
 
 /// A message's payload or its one blob, as the value of one write. The write's timeout runs from here.
@@ -51,7 +51,7 @@ impl StateValue {
     ) -> PyResult<Steps> {
         let (pool, when_full) = (worker.pool(py)?, this.borrow(py).deadline.when_full());
         let mut draft = this.borrow_mut(py).draft.take();
-        Ok(Steps::new(worker.wakeups(), move |py| {
+        Ok(Steps::of_worker(worker.wakeups(), move |py| {
             client.get().check_open(py)?;
             let look =
                 draft
