@@ -133,6 +133,7 @@ def test_threads_write_and_read_through_kills_with_nothing_lost_doubled_or_reord
             found[entry.action].append(entry.flag)
         assert [future.result() for future in writing] == [None] * 3
         assert all(flags == list(range(each)) for flags in found.values())
+        writer.flush(LONG)
         assert (writer.confirmed, reader.try_recv()) == (3 * each, None)
 
 
@@ -320,7 +321,9 @@ def test_one_thread_or_task_does_not_finish_what_another_works_on_or_has_failed_
     with Reader("orders", cursor="risk") as reader:
         returning = threading.Thread(target=reader.recv)
         returning.start()
-        returning.join()
+        # `join` returns before the thread's own end, which is what the reader learns of.
+        while os.path.exists(f"/proc/self/task/{returning.native_id}"):
+            time.sleep(0.001)
         asyncio.run(main(reader))
 
 
