@@ -9,6 +9,8 @@ pub(crate) mod cbor;
 pub(crate) mod domain_name;
 pub(crate) mod ending;
 pub(crate) mod error;
+#[cfg(any(feature = "actors", feature = "journal"))]
+pub(crate) mod folder;
 pub(crate) mod journal_info;
 pub(crate) mod pattern;
 pub(crate) mod payload_type;

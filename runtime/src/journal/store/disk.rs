@@ -1,8 +1,8 @@
 //! All that the store asks of a file system, so that a simulation can take the place of the real one.
 
-use std::fs::{self, DirBuilder, OpenOptions};
+use std::fs::{self, OpenOptions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use nearwire_shm::fork::PrivateFd;
 use nix::libc;
 
 use super::error::{StoreError, is_full, is_out_of_descriptors};
+use crate::types::folder::make_folder;
 
 pub const LOCK_FILE: &str = "journal.lock";
 
@@ -62,19 +63,8 @@ impl RealDisk {
 
     /// Makes the folder if there is none.
     pub fn make(folder: &Path) -> Result<Self, StoreError> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-        made.map_err(|error| refusal("make", folder, error))?;
-        let disk = Self::existing(folder)?;
-        if !disk.path.join(LOCK_FILE).exists() {
-            // The folder is new, and so may be those above it. One that we may not read is not of our making.
-            let device = fs::metadata(&disk.path)?.dev();
-            for above in disk.path.ancestors().skip(1).flat_map(fs::File::open) {
-                if above.metadata()?.dev() == device {
-                    above.sync_all().map_err(StoreError::Failed)?;
-                }
-            }
-        }
-        Ok(disk)
+        make_folder(folder, LOCK_FILE).map_err(|error| refusal("make", folder, error))?;
+        Self::existing(folder)
     }
 
     fn create(&self, name: &str) -> io::Result<fs::File> {

@@ -7,9 +7,8 @@ mod records;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
@@ -21,6 +20,7 @@ use super::seen::Runs;
 use super::table::Put;
 use super::write::{Draft, Kind, Uuid, Value};
 use crate::actor::Outcome;
+use crate::types::folder::make_folder;
 use crate::{Error, PayloadType, Pool, Result};
 
 /// The version of the store's format, which has nothing to do with that of the frames.
@@ -66,7 +66,7 @@ impl Store {
 
     fn open_folder(path: &Path) -> Outcome<(Self, Contents)> {
         let path = &std::path::absolute(path)?;
-        make_folder(path)?;
+        make_folder(path, FILE)?;
         let folder = File::open(path)?;
         folder.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => io::Error::other("another broker is using it"),
@@ -146,16 +146,6 @@ fn write_topics(transaction: &WriteTransaction, changes: &Changes) -> Outcome {
         let type_key = declared.map(|declared| type_keys[declared]);
         records::encode_write(write.view(), type_key, &mut record)?;
         topics.insert(&topic[..], &record[..])?;
-    }
-    Ok(())
-}
-
-/// Makes a folder and those above it, for this user alone and so that they outlast a power cut.
-fn make_folder(path: &Path) -> io::Result<()> {
-    let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
-    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    for parent in path.ancestors().skip(1).take(missing) {
-        File::open(parent)?.sync_all()?;
     }
     Ok(())
 }
