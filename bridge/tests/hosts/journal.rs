@@ -39,3 +39,28 @@ fn a_writer_and_a_reader_go_on_through_an_outage_and_a_restart_of_the_journal() 
         900
     );
 }
+
+#[test]
+fn an_outage_leaves_a_gap_in_a_group_and_the_history_fills_it_with_nothing_doubled() {
+    let (a, b, wire) = Wire::pair("--unreachable-after 3s");
+    let (folder, domain) = (tempfile::tempdir().unwrap(), b.domain());
+    let builder = Journal::builder("log", folder.path()).domain(&domain);
+    let _journal = builder.group("news").start().unwrap();
+    let mut reader = Reader::builder(&domain, "log").open(LONG).unwrap();
+    let mut news = a.open_for("log").publisher("news").history(8).open().unwrap();
+    news.publish(numbered(0), b"").unwrap();
+    assert_eq!(reader.recv_timeout(LONG).unwrap().flag(), 0);
+
+    wire.reset(true);
+    a.says("unreachable");
+    assert!(matches!(reader.recv_timeout(LONG), Err(Error::Gap { .. })));
+    eventually("it publishes again", || news.publish(numbered(1), b"").is_ok());
+    wire.reset(false);
+    let flag = loop {
+        match reader.recv_timeout(LONG) {
+            Err(Error::Gap { .. }) => {}
+            entry => break entry.unwrap().flag(),
+        }
+    };
+    assert_eq!(flag, 1);
+}

@@ -409,17 +409,34 @@ fn a_reader_is_told_of_messages_that_have_all_aged_away_though_no_more_come() {
 }
 
 #[test]
-fn a_history_of_several_priorities_is_stored_whole() {
+fn a_history_of_several_priorities_is_stored_whole_and_once() {
     let stage = Stage::new();
-    let mut news = stage.open("agency").publisher("news").history(4).open().unwrap();
-    for (flag, priority) in (0..).zip(nearwire::Priority::ALL.into_iter().rev()) {
-        news.publish(Envelope::new("item").flag(flag).priority(priority), b"").unwrap();
+    let (agency, mut flags) = (stage.open("agency"), 0..);
+    let mut publish_each_priority = |news: &mut nearwire::Publisher| {
+        for priority in nearwire::Priority::ALL.into_iter().rev() {
+            let envelope = Envelope::new("item").flag(flags.next().unwrap()).priority(priority);
+            news.publish(envelope, b"").unwrap();
+        }
+    };
+    let expect_stored = |count| {
+        let running = builder(&stage).group("news").start().unwrap();
+        let mut reader = reader(&stage, Start::Beginning);
+        let mut stored = Vec::from_iter((0..count).map(|_| next(&mut reader).1));
+        stored.sort_unstable();
+        assert_eq!(stored, Vec::from_iter(0..count));
+        running.close().unwrap();
+        assert_eq!(journal::check(stage.folder().join("orders")).unwrap().next, count as u64);
+    };
+    let mut news = agency.publisher("news").history(8).open().unwrap();
+    for count in [4, 8] {
+        publish_each_priority(&mut news);
+        expect_stored(count);
     }
-    let _running = builder(&stage).group("news").start().unwrap();
-    let mut reader = reader(&stage, Start::Beginning);
-    let mut flags = [(); 4].map(|()| next(&mut reader).1);
-    flags.sort_unstable();
-    assert_eq!(flags, [0, 1, 2, 3]);
+    // This one counts from 1 again.
+    drop(news);
+    let mut news = agency.publisher("news").history(8).open().unwrap();
+    publish_each_priority(&mut news);
+    expect_stored(12);
 }
 
 #[test]

@@ -31,8 +31,6 @@ pub(super) struct Intake {
     gaps: Vec<Gap>,
     /// How many of those the store has in its buffer.
     buffered_gaps: usize,
-    /// When the journal last wrote a message before this start.
-    last_time_ns: u64,
 }
 
 struct Unsynced {
@@ -46,12 +44,10 @@ struct Unsynced {
 impl Intake {
     /// Call this once the subscriptions are in force.
     pub(super) fn new(scopes: Vec<String>, store: &Store) -> Self {
-        let last_time_ns = store.last_time_ns().unwrap_or(0);
         let (sender, unsynced, gaps) = Default::default();
-        let mut intake =
-            Self { scopes, sender, unsynced, written: 0, gaps, buffered_gaps: 0, last_time_ns };
+        let mut intake = Self { scopes, sender, unsynced, written: 0, gaps, buffered_gaps: 0 };
         if store.cursor(HAS_TAKEN_GROUPS).is_some() {
-            intake.note_gap_in_all(last_time_ns);
+            intake.note_gap_in_all(store.last_time_ns().unwrap_or(0));
         }
         intake
     }
@@ -90,15 +86,20 @@ impl Intake {
         let (_, sender) = self.sender.as_ref().expect("it has just been set");
         let (group, number) =
             (message.group().map(Address::as_str), message.published().unwrap_or(0));
-        // After a restart, a publisher gives its history again.
-        let last = group
-            .filter(|_| message.is_history() && message.sent_ns() <= Some(self.last_time_ns))
-            .and_then(|group| store.last_of_publisher(sender, group));
-        if last.is_some_and(|last| number <= last) {
+        let priority = group.map_or(0, |_| message.priority() as u8);
+        // After a restart or an outage, a publisher gives its history again. The time tells a message that is stored
+        // from one of a publisher that has been opened again, and so counts from 1.
+        if let Some(group) = group
+            && message.is_history()
+            && let Some(last) = store.last_of_publisher(sender, group, priority)
+            && number <= last.number
+            && message.sent_ns() <= Some(last.sent_ns)
+        {
             return;
         }
         let outcome = contents(message.blobs(), message.payload().len()).map(|blobs| {
-            let source = Source { sender, group, writer: None, declared: message.payload_type() };
+            let source =
+                Source { sender, group, priority, writer: None, declared: message.payload_type() };
             let sent_ns = message.sent_ns().unwrap_or_else(now_ns);
             let (flag, action, payload) = (message.flag(), message.action(), message.payload());
             store.append(

@@ -237,6 +237,7 @@ fn store_append(
     let source = Source {
         sender: &open.sender,
         group: None,
+        priority: 0,
         writer: Some(&open.name),
         declared: declared.as_ref(),
     };

@@ -194,7 +194,7 @@ fn create_journal(disk: &dyn Disk) -> Result<SegmentName, StoreError> {
 /// Buffering changes.
 impl Store {
     /// Buffers a message, and gives its position. A number other than 0 is noted as the last of the writer, or else
-    /// of the sender in the group.
+    /// of the sender in the group at that priority.
     ///
     /// # Panics
     ///
@@ -214,7 +214,10 @@ impl Store {
         self.buffer.put_message(message);
         let position = self.next_position;
         self.next_position += 1;
-        self.state.note_message(source, Last { number: message.number, position });
+        self.state.note_message(
+            source,
+            Last { number: message.number, sent_ns: message.sent_ns, position },
+        );
         position
     }
 
@@ -264,9 +267,9 @@ impl Store {
         self.state.writer(writer).map(|last| (last.number, last.position))
     }
 
-    /// The number of the sender's last message in that group.
-    pub fn last_of_publisher(&self, sender: &str, group: &str) -> Option<u64> {
-        self.state.publisher(sender, group).map(|last| last.number)
+    /// The sender's last message in that group, at that priority.
+    pub fn last_of_publisher(&self, sender: &str, group: &str, priority: u8) -> Option<Last> {
+        self.state.publisher(sender, group, priority)
     }
 
     pub fn has_room_for_writer(&self, writer: &str) -> bool {

@@ -40,10 +40,17 @@ struct Frame {
 struct Run {
     sender: Range<usize>,
     group: Option<Range<usize>>,
+    priority: u8,
     writer: Option<Range<usize>>,
     declared: Option<PayloadType>,
     action: Range<usize>,
     numbers: Numbers,
+}
+
+fn put_last(out: &mut Vec<u8>, last: Last) {
+    for field in [last.number, last.sent_ns, last.position] {
+        put_u64(out, field);
+    }
 }
 
 impl Buffer {
@@ -93,6 +100,7 @@ impl Buffer {
         let Some(run) = &self.run else { return false };
         let stored = |range: &Range<usize>| &self.bytes[range.clone()];
         self.has_room(entry_bytes)
+            && run.priority == source.priority
             && run.declared.as_ref() == source.declared
             && stored(&run.sender) == source.sender.as_bytes()
             && run.writer.as_ref().map(stored) == source.writer.map(str::as_bytes)
@@ -108,11 +116,13 @@ impl Buffer {
             sender: put_bytes(out, source.sender.as_bytes()),
             group: put_optional_text(out, source.group),
             writer: put_optional_text(out, source.writer),
+            priority: source.priority,
             declared: source.declared.cloned(),
             action: 0..0,
             numbers: Numbers::default(),
         };
         put_optional_u64(out, type_index);
+        out.push(source.priority);
         self.run = Some(run);
     }
 
@@ -163,20 +173,18 @@ impl Buffer {
     pub fn put_writer(&mut self, name: &[u8], last: Last) {
         let out = self.start_entry(tag::WRITER, name.len());
         put_bytes(out, name);
-        put_u64(out, last.number);
-        put_u64(out, last.position);
+        put_last(out, last);
     }
 
     pub fn put_forget_writer(&mut self, name: &str) {
         put_bytes(self.start_entry(tag::FORGET_WRITER, name.len()), name.as_bytes());
     }
 
-    /// The key is the sender and the group, each after its size.
+    /// The key is the sender and the group, each after its size, and the priority.
     pub fn put_publisher(&mut self, key: &[u8], last: Last) {
         let out = self.start_entry(tag::PUBLISHER, key.len());
         out.extend_from_slice(key);
-        put_u64(out, last.number);
-        put_u64(out, last.position);
+        put_last(out, last);
     }
 
     pub fn put_type(&mut self, index: u64, declared: &PayloadType) {

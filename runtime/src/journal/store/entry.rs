@@ -12,6 +12,8 @@ pub struct Source<'a> {
     /// The sender's printed reference.
     pub sender: &'a str,
     pub group: Option<&'a str>,
+    /// That of the publication, or 0. A publisher's messages keep their order only within one priority.
+    pub priority: u8,
     /// The name of the writer. That of an unnamed one starts with `#`.
     pub writer: Option<&'a str>,
     pub declared: Option<&'a PayloadType>,
@@ -84,10 +86,11 @@ pub mod tag {
     pub const FULL_MESSAGE: u8 = MESSAGE | NUMBER | SENT | FLAG | ACTION | BLOBS;
 }
 
-/// The last message of a writer or a publisher.
+/// The last message of a writer, or of a publisher at one priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Last {
     pub number: u64,
+    pub sent_ns: u64,
     pub position: u64,
 }
 
@@ -111,6 +114,7 @@ pub enum Entry<'a> {
     Source {
         sender: &'a str,
         group: Option<&'a str>,
+        priority: u8,
         writer: Option<&'a str>,
         type_index: Option<usize>,
     },
@@ -134,6 +138,7 @@ pub enum Entry<'a> {
     Publisher {
         sender: &'a str,
         group: &'a str,
+        priority: u8,
         last: Last,
     },
 }
@@ -198,21 +203,23 @@ impl EntryReader {
     }
 
     fn other<'a>(&mut self, tag: u8, fields: &mut Fields<'a>) -> Result<Entry<'a>, Damage> {
-        let last =
-            |fields: &mut Fields| Ok(Last { number: fields.u64()?, position: fields.u64()? });
+        let last = |fields: &mut Fields| {
+            Ok(Last { number: fields.u64()?, sent_ns: fields.u64()?, position: fields.u64()? })
+        };
         Ok(match tag {
             tag::SOURCE => {
                 let sender = fields.text()?;
                 let group = fields.optional(Fields::text)?;
                 let writer = fields.optional(Fields::text)?;
                 let type_index = fields.optional(Fields::u64)?;
+                let priority = fields.u8()?;
                 if type_index.is_some_and(|index| index >= self.type_count as u64) {
                     return Err(Damage("a message has a type that is not defined"));
                 }
                 self.is_in_run = true;
                 self.numbers = Numbers::default();
                 let type_index = type_index.map(|index| index as usize);
-                Entry::Source { sender, group, writer, type_index }
+                Entry::Source { sender, group, priority, writer, type_index }
             }
             tag::CURSOR => {
                 Entry::Cursor { name: fields.text()?, position: fields.optional(Fields::u64)? }
@@ -222,6 +229,7 @@ impl EntryReader {
             tag::PUBLISHER => Entry::Publisher {
                 sender: fields.text()?,
                 group: fields.text()?,
+                priority: fields.u8()?,
                 last: last(fields)?,
             },
             _ => return Err(Damage("an entry is of an unknown kind")),

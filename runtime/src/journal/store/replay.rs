@@ -2,7 +2,7 @@
 
 use super::buffer::Place;
 use super::disk::Disk;
-use super::entry::{Entry, EntryReader, Gap, Last, Source, decode_type};
+use super::entry::{Entry, EntryReader, Gap, Last, Numbers, Source, decode_type};
 use super::error::{Damage, StoreError};
 use super::folder::Note;
 use super::frame::{HEADER_BYTES, Header, Kind, OUT_OF_ORDER, SALT_FIELD};
@@ -140,23 +140,25 @@ impl Replayed {
     fn apply_entries(&mut self, header: &Header, body: &[u8]) -> Result<(), Damage> {
         let state = &mut self.state;
         let mut entries = EntryReader::new(header, self.types.len());
-        let mut source = Source { sender: "", group: None, writer: None, declared: None };
+        let mut source =
+            Source { sender: "", group: None, priority: 0, writer: None, declared: None };
         let mut position = header.position;
         while let Some(entry) = entries.next(body)? {
             match entry {
-                Entry::Source { sender, group, writer, .. } => {
+                Entry::Source { sender, group, priority, writer, .. } => {
                     state.end_run();
-                    source = Source { sender, group, writer, declared: None };
+                    source = Source { sender, group, priority, writer, declared: None };
                 }
                 Entry::Message { .. } => {
-                    state.note_message(&source, Last { number: entries.numbers.number, position });
+                    let Numbers { number, sent_ns, .. } = entries.numbers;
+                    state.note_message(&source, Last { number, sent_ns, position });
                     position += 1;
                 }
                 Entry::Cursor { name, position } => state.set_cursor(name, position),
                 Entry::Writer { name, last } => state.set_writer(name, last),
                 Entry::ForgetWriter { name } => state.forget_writer(name),
-                Entry::Publisher { sender, group, last } => {
-                    state.set_publisher(sender, group, last)
+                Entry::Publisher { sender, group, priority, last } => {
+                    state.set_publisher(sender, group, priority, last)
                 }
             }
         }

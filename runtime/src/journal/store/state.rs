@@ -31,12 +31,13 @@ impl Role {
     }
 }
 
-fn publisher_key(sender: &str, group: &str) -> SmallVec<[u8; 256]> {
+fn publisher_key(sender: &str, group: &str, priority: u8) -> SmallVec<[u8; 256]> {
     let mut key = SmallVec::new();
     for name in [sender, group] {
         key.extend_from_slice(&(name.len() as u32).to_le_bytes());
         key.extend_from_slice(name.as_bytes());
     }
+    key.push(priority);
     key
 }
 
@@ -135,8 +136,8 @@ impl State {
             let role = Role::of_writer(writer);
             self.run = Some((role, self.set(role, writer.as_bytes(), last), last));
         } else if let Some(group) = source.group {
-            let key = self.set(Role::Publisher, &publisher_key(source.sender, group), last);
-            self.run = Some((Role::Publisher, key, last));
+            let key = publisher_key(source.sender, group, source.priority);
+            self.run = Some((Role::Publisher, self.set(Role::Publisher, &key, last), last));
         }
     }
 
@@ -168,12 +169,12 @@ impl State {
             || self.writer(name).is_some()
     }
 
-    pub fn publisher(&self, sender: &str, group: &str) -> Option<Last> {
-        self.get(Role::Publisher, &publisher_key(sender, group))
+    pub fn publisher(&self, sender: &str, group: &str, priority: u8) -> Option<Last> {
+        self.get(Role::Publisher, &publisher_key(sender, group, priority))
     }
 
-    pub fn set_publisher(&mut self, sender: &str, group: &str, last: Last) {
-        self.set(Role::Publisher, &publisher_key(sender, group), last);
+    pub fn set_publisher(&mut self, sender: &str, group: &str, priority: u8, last: Last) {
+        self.set(Role::Publisher, &publisher_key(sender, group, priority), last);
     }
 
     pub fn cursors(&self) -> &BTreeMap<String, u64> {

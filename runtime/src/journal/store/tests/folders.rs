@@ -87,7 +87,7 @@ fn assert_is_sample(folder: &Path) {
         (store.last_of_writer("orders"), store.last_of_writer("#gone")),
         (Some((10, 9)), None)
     );
-    assert_eq!(store.last_of_publisher("feed", "quotes"), Some(8));
+    assert_eq!(store.last_of_publisher("feed", "quotes", PRIORITY).unwrap().number, 8);
     assert_eq!((store.bytes(), store.last_time_ns()), (checked.bytes, Some(1001)));
 }
 

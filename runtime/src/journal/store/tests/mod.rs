@@ -11,6 +11,9 @@ use super::simulated_disk::SimulatedDisk;
 use super::{Decoder, Files, Gap, NewMessage, Next, Retention, Scan, Source, Store, StoreError};
 use crate::PayloadType;
 
+/// That of every publication here.
+const PRIORITY: u8 = 2;
+
 const SECOND_NS: u64 = 1_000_000_000;
 
 /// A message as a reader gets it, which owns its parts.
@@ -39,6 +42,7 @@ impl Message {
         let source = Source {
             sender: &self.sender,
             group: self.group.as_deref(),
+            priority: if self.group.is_some() { PRIORITY } else { 0 },
             writer,
             declared: self.declared.as_ref(),
         };

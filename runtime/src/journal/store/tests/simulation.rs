@@ -68,8 +68,9 @@ impl Summary {
 
     fn of(store: &Store) -> Self {
         let writer = |name: &&str| Some((name.to_string(), store.last_of_writer(name)?));
-        let publisher =
-            |name: &&str| Some((name.to_string(), store.last_of_publisher(name, GROUP)?));
+        let publisher = |name: &&str| {
+            Some((name.to_string(), store.last_of_publisher(name, GROUP, PRIORITY)?.number))
+        };
         Self {
             next: store.next(),
             last_time_ns: store.last_time_ns(),
