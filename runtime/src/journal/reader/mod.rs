@@ -205,6 +205,11 @@ impl Reader {
         self.end_at_opening
     }
 
+    /// [Holds](Entry::hold) all messages from the next on. The cursor then does not pass those that were removed either.
+    pub fn hold(&mut self) {
+        self.finished.is_held = true;
+    }
+
     /// Finishes the messages that are [held](Entry::hold), and all that have been received since.
     pub fn finish_held(&mut self) -> Result<()> {
         self.finished.is_held = false;

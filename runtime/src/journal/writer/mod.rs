@@ -59,6 +59,18 @@ impl Appended {
     pub fn number(self) -> u64 {
         self.number
     }
+
+    /// For the C library, whose callers keep it as two integers.
+    #[doc(hidden)]
+    pub fn into_parts(self) -> (u64, usize) {
+        (self.number, self.refusals)
+    }
+
+    /// Undoes [`into_parts`](Self::into_parts).
+    #[doc(hidden)]
+    pub fn from_parts(number: u64, refusals: usize) -> Self {
+        Self { number, refusals }
+    }
 }
 
 impl WriterBuilder {
