@@ -88,7 +88,7 @@ enum nw_status NW_INT32 {
     NW_TOO_LARGE = 3,
     // Nothing came, or there was no room, in time.
     NW_TIMED_OUT = 4,
-    // `nw_worker_stop` ended the wait.
+    // A stop, such as `nw_worker_stop`, ended the wait.
     NW_STOPPED = 5,
     // A ring or a mailbox is full.
     NW_FULL = 6,
@@ -130,6 +130,14 @@ enum nw_status NW_INT32 {
     NW_NO_VALUE = 24,
     // The receiver's host is out of reach. See `nw_last_progress`. The next send tries again.
     NW_UNREACHABLE = 25,
+    // A journal's folder cannot be used: another journal has it, its files are damaged, or its disk has failed.
+    NW_JOURNAL = 26,
+    // A journal has refused appends, as it does when its disk is full. See `nw_last_not_appended`.
+    NW_NOT_APPENDED = 27,
+    // A journal has removed messages that its reader had yet to get. See `nw_last_removed`, and receive again.
+    NW_REMOVED = 28,
+    // At this place a journal may lack messages of a group. See `nw_last_gap`, and receive again.
+    NW_GAP = 29,
 };
 NW_TYPEDEF(nw_status)
 
@@ -276,6 +284,18 @@ enum nw_kind NW_INT32 {
 };
 NW_TYPEDEF(nw_kind)
 
+// Where a reader begins.
+enum nw_start NW_INT32 {
+    // At the oldest message that the journal has.
+    NW_START_BEGINNING = 0,
+    // At the next message to be appended.
+    NW_START_END = 1,
+    NW_START_POSITION = 2,
+    // At the first message that the journal has written at a time or later.
+    NW_START_TIME = 3,
+};
+NW_TYPEDEF(nw_start)
+
 // What a field holds, or each element of it if it is an array.
 enum nw_field_kind NW_INT32 {
     // An integer with no sign, a `char` or a `bool`.
@@ -335,8 +355,15 @@ typedef struct nw_context nw_context;
 // The groups that there were at one time.
 typedef struct nw_groups nw_groups;
 
+// A running journal: a named worker that keeps messages in a folder, in one order.
+typedef struct nw_journal nw_journal;
+
 // Sends each message to all who subscribe to one group.
 typedef struct nw_publisher nw_publisher;
+
+// Reads a journal's messages at its own pace, and then follows it. It goes on by itself after a
+// restart of the journal, with nothing missed or repeated.
+typedef struct nw_reader nw_reader;
 
 // A client of shared state.
 typedef struct nw_state nw_state;
@@ -347,6 +374,10 @@ typedef struct nw_topology nw_topology;
 // One party to messages. It has a *receiving half* and a *sending half*. Each may be used by one
 // thread at a time, and the two at once.
 typedef struct nw_worker nw_worker;
+
+// Appends messages to a journal: each once and in order, through any restart of that. It keeps
+// each until the journal has *confirmed* it, which means that it is on disk.
+typedef struct nw_writer nw_writer;
 
 // A view of a message. All that it points to is lent for as long as it is.
 typedef struct nw_message {
@@ -630,6 +661,128 @@ typedef struct nw_event {
     // The type that the writer declared, if it did.
     const nw_payload_type *payload_type;
 } nw_event;
+
+// The bytes of one of an entry's blobs. They have no alignment.
+typedef struct nw_entry_blob {
+    const void *bytes;
+    size_t size_bytes;
+} nw_entry_blob;
+
+// A view of a journal's message. All that it points to is lent for as long as it is.
+typedef struct nw_entry {
+    // Its place in the journal, from 0.
+    uint64_t position;
+    // It has no alignment. See `nw_entry_read`.
+    const void *payload;
+    size_t payload_bytes;
+    const char *action;
+    // Without the NUL.
+    size_t action_bytes;
+    int64_t flag;
+    // Null if the sender declared none.
+    const nw_payload_type *payload_type;
+    const struct nw_entry_blob *blobs;
+    size_t blob_count;
+    // The address of the worker that sent it, or its printed reference if it had no name.
+    const char *sender_name;
+    // The group that it was published to, as `group@domain`, or null.
+    const char *group;
+    // Its number among those of its writer, or its publisher's count. Zero if it has neither.
+    uint64_t number;
+    // When it was appended or published, in nanoseconds since 1970 by its sender's clock.
+    uint64_t sent_ns;
+    // When the journal wrote it, by the journal's clock. That never goes back.
+    uint64_t written_ns;
+    // The library's own.
+    void *internal;
+} nw_entry;
+
+// A view of a reader's position that a journal keeps.
+typedef struct nw_cursor {
+    const char *name;
+    // That of the first message which its reader has not finished.
+    uint64_t position;
+} nw_cursor;
+
+// A view of what a journal holds.
+typedef struct nw_journal_info {
+    // The position of its oldest message.
+    uint64_t first;
+    // The position that its next message will have.
+    uint64_t next;
+    // The size of its files.
+    uint64_t bytes;
+    // In the order of their names.
+    const struct nw_cursor *const *cursors;
+    size_t cursor_count;
+    // The library's own.
+    void *internal;
+} nw_journal_info;
+
+// Options of a reader.
+typedef struct nw_reader_options {
+    size_t struct_size;
+    // The default is the environment's.
+    const nw_domain *domain;
+    // Has the journal keep the reader's position under this name. If it has one already, the reader begins there.
+    const char *cursor;
+    // For `NW_START_POSITION`.
+    uint64_t position;
+    // For `NW_START_TIME`: nanoseconds since 1970.
+    uint64_t time_ns;
+    nw_start start;
+    // Not zero to hold all entries from the first, as `nw_entry_hold` does.
+    uint32_t hold;
+} nw_reader_options;
+
+// A view of a place where a journal may lack messages, because it was away, cut off or out of room.
+typedef struct nw_gap {
+    // The group or the pattern.
+    const char *group;
+    // How many messages are missing, or zero if that is not known.
+    uint64_t count;
+    // In nanoseconds since 1970.
+    uint64_t from_ns;
+    uint64_t to_ns;
+} nw_gap;
+
+// Options of a journal.
+typedef struct nw_journal_options {
+    size_t struct_size;
+    // The default is the environment's.
+    const nw_domain *domain;
+    // It takes in all that is published to these groups.
+    const char *const *groups;
+    size_t group_count;
+    // And to the groups that match any of these. A `*` is any text.
+    const char *const *patterns;
+    size_t pattern_count;
+    // The oldest messages are removed, a file at a time, to keep about so many bytes. By default none is.
+    uint64_t max_bytes;
+    // Likewise, once they are so old.
+    int64_t max_age_ns;
+    // Confirms a message once it is written, and syncs only so often. A power cut can then lose what was confirmed in
+    // the last interval. By default a message is confirmed once it is synced.
+    int64_t sync_interval_ns;
+} nw_journal_options;
+
+// Options of a writer.
+typedef struct nw_writer_options {
+    size_t struct_size;
+    // A lasting name. `nw_writer_confirmed` then tells how far the last writer of that name had come. If that one is
+    // still open, it fails from now on with `NW_REFUSED`.
+    const char *name;
+    // How long an append waits while too much is under way. The default is for ever.
+    int64_t append_timeout_ns;
+} nw_writer_options;
+
+// Stands for an append that may still be under way.
+typedef struct nw_appended {
+    // Its number among those of its writer, from 1.
+    uint64_t number;
+    // The library's own.
+    size_t internal;
+} nw_appended;
 
 // Takes one warning: a line of UTF-8, lent for the call. Several threads may call it at once, the
 // library's own among them, so it must not block or call the library.
@@ -1432,6 +1585,264 @@ nw_status nw_subscribe_matching(const struct nw_worker *worker,
 // Threads: the receiving half.
 nw_status nw_unsubscribe_matching(const struct nw_worker *worker, const char *pattern);
 
+// Gives an entry back. Unless it is held, that finishes it, which moves the reader's cursor past it.
+//
+// Threads: the one that is using its reader.
+nw_status nw_entry_release(const struct nw_entry *entry);
+
+// Keeps this entry and the later ones unfinished, until `nw_reader_finish_held` or
+// `nw_reader_finish_before`. It must still be released.
+//
+// Threads: the one that is using its reader.
+nw_status nw_entry_hold(const struct nw_entry *entry);
+
+// The worker that sent an entry, which the caller frees. It is null if that ran a release with
+// another layout.
+//
+// Threads: the one that is using its reader.
+nw_status nw_entry_sender(const struct nw_entry *entry, nw_reference **sender);
+
+// Whether `nw_entry_read` would accept this type.
+//
+// Threads: the one that is using its reader.
+nw_status nw_entry_is(const struct nw_entry *entry,
+                      const nw_payload_type *payload_type,
+                      bool *is_of_type);
+
+// Copies the payload into a value of a declared type, whose size is `value_bytes`. It fails as
+// `nw_message_check` does.
+//
+// Threads: the one that is using its reader.
+nw_status nw_entry_read(const struct nw_entry *entry,
+                        const nw_payload_type *payload_type,
+                        void *value,
+                        size_t value_bytes);
+
+// Asks a running journal what it holds. A null `domain` is the environment's. The caller frees `info`.
+//
+// Threads: any.
+nw_status nw_journal_get_info(const nw_domain *domain,
+                              const char *journal,
+                              int64_t timeout_ns,
+                              const struct nw_journal_info **info);
+
+// Has a running journal forget a cursor. A null `domain` is the environment's. Unless `was_there` is
+// null, it says whether the journal had that cursor.
+//
+// Threads: any.
+nw_status nw_journal_remove_cursor(const nw_domain *domain,
+                                   const char *journal,
+                                   const char *cursor,
+                                   int64_t timeout_ns,
+                                   bool *was_there);
+
+// Verifies every file in a journal's folder, and changes none. The journal may be running. It fails
+// with `NW_JOURNAL` at the first damage. Unless `info` is null, the caller frees it.
+//
+// Threads: any.
+nw_status nw_journal_check(const char *folder, const struct nw_journal_info **info);
+
+// Frees what `nw_journal_get_info` or `nw_journal_check` has given.
+//
+// Threads: any.
+nw_status nw_journal_info_free(const struct nw_journal_info *info);
+
+// Opens a reader. It waits for `timeout_ns` for a journal that is not there. The caller closes
+// `reader`.
+//
+// Threads: any.
+nw_status nw_reader_open(const char *journal,
+                         const struct nw_reader_options *options,
+                         int64_t timeout_ns,
+                         struct nw_reader **reader);
+
+// Waits for the next message, and lends it until `nw_entry_release`. Until then the reader does
+// nothing else. A timeout of zero only looks. Any other ends with `NW_NOT_FOUND`, in the place of
+// `NW_TIMED_OUT`, if the journal is away.
+//
+// After either of those, `NW_REMOVED` or `NW_GAP`, receive again.
+//
+// Threads: one at a time.
+nw_status nw_reader_recv(const struct nw_reader *reader,
+                         int64_t timeout_ns,
+                         const struct nw_entry **entry);
+
+// After `NW_REMOVED`: the reader has missed the positions from `first` up to `next`, where it goes on.
+//
+// Threads: one at a time.
+nw_status nw_last_removed(const struct nw_reader *reader,
+                          uint64_t *first,
+                          uint64_t *next);
+
+// After `NW_GAP`: lends the gap until the reader's next receive.
+//
+// Threads: one at a time.
+nw_status nw_last_gap(const struct nw_reader *reader, const struct nw_gap **gap);
+
+// The position of the reader's next message.
+//
+// Threads: one at a time.
+nw_status nw_reader_position(const struct nw_reader *reader, uint64_t *position);
+
+// The position that the journal's next message was to have when the reader opened. A reader that
+// has come so far has caught up.
+//
+// Threads: one at a time.
+nw_status nw_reader_end_at_opening(const struct nw_reader *reader, uint64_t *position);
+
+// Finishes the entries that are held. Later ones are finished by their release again.
+//
+// Threads: one at a time.
+nw_status nw_reader_finish_held(const struct nw_reader *reader);
+
+// Finishes the held entries before a position. Those from there on stay held.
+//
+// Threads: one at a time.
+nw_status nw_reader_finish_before(const struct nw_reader *reader, uint64_t position);
+
+// Waits until the cursor is on disk, past all that is finished. Without this, it gets there within
+// about 200 ms.
+//
+// Threads: one at a time.
+nw_status nw_reader_save_cursor(const struct nw_reader *reader, int64_t timeout_ns);
+
+// A descriptor that is readable whenever there may be something to receive. Before each wait, call
+// `nw_reader_recv` with a timeout of zero until that gives `NW_TIMED_OUT`. It is the reader's: never
+// read or close it.
+//
+// Threads: one at a time.
+nw_status nw_reader_descriptor(const struct nw_reader *reader,
+                               int *descriptor);
+
+// Ends the reader's waits with `NW_STOPPED`, now and until it resumes.
+//
+// Threads: any, and signal handlers. The thread whose wait it ends may close the reader at once.
+nw_status nw_reader_stop(const struct nw_reader *reader);
+
+// Lets a stopped reader wait again.
+//
+// Threads: any.
+nw_status nw_reader_resume(const struct nw_reader *reader);
+
+// Closes a reader. An entry that it has lent goes with it, and stays unfinished.
+//
+// Threads: any.
+nw_status nw_reader_close(struct nw_reader *reader);
+
+// Recovers a folder, which is made if it is missing, and serves it under a name. It fails with
+// `NW_JOURNAL` if another journal has the folder. The caller closes `journal`.
+//
+// Threads: any.
+nw_status nw_journal_start(const char *name,
+                           const char *folder,
+                           const struct nw_journal_options *options,
+                           struct nw_journal **journal);
+
+// Lends the reference of the journal's worker until the journal is closed.
+//
+// Threads: any.
+nw_status nw_journal_reference(const struct nw_journal *journal, const nw_reference **reference);
+
+// Has the journal store what has come, and end.
+//
+// Threads: any, and signal handlers. The thread whose wait it ends may close the journal at once.
+nw_status nw_journal_stop(const struct nw_journal *journal);
+
+// Waits until the journal ends: by a stop or an exit request, or with `NW_JOURNAL` if its disk fails.
+// That failure is reported once.
+//
+// Threads: one at a time.
+nw_status nw_journal_wait(const struct nw_journal *journal);
+
+// Stops the journal, and waits as `nw_journal_wait` does. The handle is gone whatever comes of that.
+//
+// Threads: any.
+nw_status nw_journal_close(struct nw_journal *journal);
+
+// Opens a writer whose messages come from `worker`, and which may outlive that. It waits for
+// `timeout_ns` for a journal that is not there. The caller closes `writer`.
+//
+// Threads: the sending half.
+nw_status nw_writer_open(const struct nw_worker *worker,
+                         const char *journal,
+                         const struct nw_writer_options *options,
+                         int64_t timeout_ns,
+                         struct nw_writer **writer);
+
+// Appends a message, and does not wait for its confirmation. It waits only while 64 MiB are under
+// way. Of the options, the flag, the type and the blobs count. `appended` may be null.
+//
+// An append that fails has appended nothing. If the journal has refused earlier ones, it fails once
+// with `NW_NOT_APPENDED`, so that no message overtakes those.
+//
+// Threads: one at a time.
+nw_status nw_writer_append(const struct nw_writer *writer,
+                           const char *action,
+                           const void *payload,
+                           size_t payload_bytes,
+                           const struct nw_send_options *options,
+                           struct nw_appended *appended);
+
+// As `nw_writer_append`, but fails with `NW_FULL` rather than wait for room.
+//
+// Threads: one at a time.
+nw_status nw_writer_try_append(const struct nw_writer *writer,
+                               const char *action,
+                               const void *payload,
+                               size_t payload_bytes,
+                               const struct nw_send_options *options,
+                               struct nw_appended *appended);
+
+// Waits until an append is confirmed, and so all before it. It fails with `NW_NOT_APPENDED` if the
+// journal has refused that append. After the timeout it fails with `NW_TIMED_OUT`, or with
+// `NW_NOT_FOUND` if the journal is away. The append is then still under way.
+//
+// Threads: one at a time.
+nw_status nw_writer_wait(const struct nw_writer *writer,
+                         struct nw_appended appended,
+                         int64_t timeout_ns);
+
+// Whether an append is confirmed, with no wait. It fails with `NW_NOT_APPENDED` if it was refused.
+//
+// Threads: one at a time.
+nw_status nw_writer_is_confirmed(const struct nw_writer *writer,
+                                 struct nw_appended appended,
+                                 bool *is_confirmed);
+
+// Waits until all appends are confirmed. It fails as `nw_writer_wait` does.
+//
+// Threads: one at a time.
+nw_status nw_writer_flush(const struct nw_writer *writer, int64_t timeout_ns);
+
+// The number of the last append that is confirmed, or zero. Right after opening, that is how far
+// the last writer of this name had come.
+//
+// Threads: one at a time.
+nw_status nw_writer_confirmed(const struct nw_writer *writer, uint64_t *number);
+
+// A descriptor that is readable whenever a confirmation, a refusal or room may have come. When it
+// is, call `nw_writer_confirmed`, and then see to all that waits. It is the writer's: never read or
+// close it.
+//
+// Threads: one at a time.
+nw_status nw_writer_descriptor(const struct nw_writer *writer, int *descriptor);
+
+// Ends the writer's waits with `NW_STOPPED`, now and until it resumes. Its appends stay under way.
+//
+// Threads: any, and signal handlers. The thread whose wait it ends may close the writer at once.
+nw_status nw_writer_stop(const struct nw_writer *writer);
+
+// Lets a stopped writer wait again.
+//
+// Threads: any.
+nw_status nw_writer_resume(const struct nw_writer *writer);
+
+// Waits as `nw_writer_flush` does. The handle is gone whatever comes of that, and what is then
+// unconfirmed may be lost.
+//
+// Threads: any.
+nw_status nw_writer_close(struct nw_writer *writer, int64_t timeout_ns);
+
 // Has warnings go to `callback`, or nowhere if that is null, as at first. Once this returns, the
 // last callback is not running and never will, so its data may be freed.
 //
@@ -1977,6 +2388,12 @@ const char *nw_last_error(void);
 //
 // Threads: that of the send, before its next failure.
 nw_status nw_last_progress(nw_priority priority, uint64_t *sent, uint64_t *finished);
+
+// After a writer has failed with `NW_NOT_APPENDED`: the number of the first append that was refused.
+// None from there on is stored, and the writer's next append has that number again.
+//
+// Threads: that of the failure, before its next.
+nw_status nw_last_not_appended(uint64_t *first);
 
 // Makes a copy of `text` the last error, and returns `NW_FAILED`: for a callback to return.
 //

@@ -7,6 +7,7 @@
 #include "nearwire/actor.hpp"
 #include "nearwire/alarm.hpp"
 #include "nearwire/discovery.hpp"
+#include "nearwire/journal.hpp"
 #include "nearwire/machine.hpp"
 #include "nearwire/state.hpp"
 #include "nearwire/system.hpp"

@@ -1,13 +1,14 @@
 //! What a state client reports.
 
 use std::ffi::{c_char, c_void};
-use std::ptr::{NonNull, from_ref, null, null_mut};
+use std::ptr::{from_ref, null, null_mut};
 
 use bytemuck::CheckedBitPattern;
 use nearwire::state::{Event, Kind};
 use nearwire::{Blob, PayloadType};
 
 use crate::argument::{Terminated, given, invalid};
+use crate::payload_type::copy_value;
 use crate::status::{free, guard, nw_status};
 
 /// What a write does to its topic.
@@ -163,20 +164,9 @@ pub unsafe extern "C" fn nw_event_read(
         let holder = unsafe { given(event, "event")?.internal.cast::<Holder>().as_ref() };
         let update = holder.and_then(|holder| holder.event.update());
         let update = update.ok_or_else(|| invalid("event", "holds no write"))?;
-        let wanted = given(payload_type, "payload_type")?;
-        if value_bytes != wanted.size_bytes() {
-            return Err(invalid("value_bytes", &format!("is not the size of {wanted}")));
-        }
         let bytes = update.blob().map_or(Ok(update.payload()), Blob::bytes)?;
-        wanted.check(update.payload_type(), bytes.len())?;
-        if value_bytes > 0 {
-            let place = given(NonNull::new(value.cast::<u8>()), "value")?;
-            // SAFETY: by the contract the buffer has its stated size, and is the caller's own.
-            unsafe {
-                place.as_ptr().copy_from_nonoverlapping(bytes[..value_bytes].as_ptr(), value_bytes)
-            };
-        }
-        Ok(())
+        // SAFETY: the contract on buffers.
+        unsafe { copy_value((bytes, update.payload_type()), payload_type, value, value_bytes) }
     })
 }
 

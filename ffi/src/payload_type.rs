@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ptr::NonNull;
 
 use bytemuck::CheckedBitPattern;
 use nearwire::limits::{MAX_FIELD_DEPTH, MAX_FIELDS};
@@ -100,6 +101,32 @@ impl nw_field {
         }
         Ok(if self.is_array == 0 { element } else { element.array(length) })
     }
+}
+
+/// Copies bytes into the caller's value, if the type that it wants accepts the one that was declared for them.
+///
+/// # Safety
+///
+/// The contract on buffers.
+pub(crate) unsafe fn copy_value(
+    (bytes, declared): (&[u8], Option<&PayloadType>),
+    wanted: Option<&PayloadType>,
+    value: *mut c_void,
+    value_bytes: usize,
+) -> Outcome {
+    let wanted = given(wanted, "payload_type")?;
+    if value_bytes != wanted.size_bytes() {
+        return Err(invalid("value_bytes", &format!("is not the size of {wanted}")));
+    }
+    wanted.check(declared, bytes.len())?;
+    if value_bytes > 0 {
+        let place = given(NonNull::new(value.cast::<u8>()), "value")?;
+        // SAFETY: by the contract the buffer has its stated size, and is the caller's own.
+        unsafe {
+            place.as_ptr().copy_from_nonoverlapping(bytes[..value_bytes].as_ptr(), value_bytes)
+        };
+    }
+    Ok(())
 }
 
 /// Declares a payload type, by a name of up to 128 bytes that senders and receivers agree on. It

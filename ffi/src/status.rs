@@ -31,7 +31,7 @@ pub enum nw_status {
     NW_TOO_LARGE = 3,
     /// Nothing came, or there was no room, in time.
     NW_TIMED_OUT = 4,
-    /// `nw_worker_stop` ended the wait.
+    /// A stop, such as `nw_worker_stop`, ended the wait.
     NW_STOPPED = 5,
     /// A ring or a mailbox is full.
     NW_FULL = 6,
@@ -73,6 +73,14 @@ pub enum nw_status {
     NW_NO_VALUE = 24,
     /// The receiver's host is out of reach. See `nw_last_progress`. The next send tries again.
     NW_UNREACHABLE = 25,
+    /// A journal's folder cannot be used: another journal has it, its files are damaged, or its disk has failed.
+    NW_JOURNAL = 26,
+    /// A journal has refused appends, as it does when its disk is full. See `nw_last_not_appended`.
+    NW_NOT_APPENDED = 27,
+    /// A journal has removed messages that its reader had yet to get. See `nw_last_removed`, and receive again.
+    NW_REMOVED = 28,
+    /// At this place a journal may lack messages of a group. See `nw_last_gap`, and receive again.
+    NW_GAP = 29,
 }
 
 use nw_status::*;
@@ -89,8 +97,31 @@ struct Last {
     text: [u8; 2048],
     /// The text, in place of that, if it is a constant.
     constant: Option<&'static CStr>,
+    detail: Option<Detail>,
+}
+
+/// What a program can ask of a failure, besides its text.
+#[derive(Clone, Copy)]
+enum Detail {
     /// Sent and finished, by priority.
-    progress: Option<[(u64, u64); Priority::ALL.len()]>,
+    Progress([(u64, u64); Priority::ALL.len()]),
+    NotAppended {
+        first: u64,
+    },
+}
+
+impl Detail {
+    fn of(error: &Error) -> Option<Self> {
+        match error {
+            Error::Ended { progress, .. }
+            | Error::Broken { progress: Some(progress), .. }
+            | Error::Unreachable { progress: Some(progress), .. } => {
+                Some(Self::Progress(Priority::ALL.map(|priority| counts(progress, priority))))
+            }
+            Error::NotAppended { first, .. } => Some(Self::NotAppended { first: *first }),
+            _ => None,
+        }
+    }
 }
 
 impl Last {
@@ -101,7 +132,7 @@ impl Last {
 
 thread_local! {
     static LAST: RefCell<Last> =
-        const { RefCell::new(Last { status: NW_OK, text: [0; _], constant: None, progress: None }) };
+        const { RefCell::new(Last { status: NW_OK, text: [0; _], constant: None, detail: None }) };
 }
 
 impl Failure {
@@ -115,7 +146,7 @@ impl Failure {
             let _ = write!(rest, "{text}");
             let written = most_bytes - rest.len();
             let whole = last.text[..written].utf8_chunks().next().map_or(0, |it| it.valid().len());
-            (last.text[whole], last.status, last.progress) = (0, status, None);
+            (last.text[whole], last.status, last.detail) = (0, status, None);
             last.constant = None;
         });
         Self(status)
@@ -125,7 +156,7 @@ impl Failure {
     #[inline]
     pub(crate) fn constant(status: nw_status, text: &'static CStr) -> Self {
         LAST.with_borrow_mut(|last| {
-            (last.status, last.constant, last.progress) = (status, Some(text), None);
+            (last.status, last.constant, last.detail) = (status, Some(text), None);
         });
         Self(status)
     }
@@ -140,13 +171,7 @@ impl From<Error> for Failure {
     #[inline(never)]
     fn from(error: Error) -> Self {
         let failure = Self::new(status_of(&error), &error);
-        if let Error::Ended { progress, .. }
-        | Error::Broken { progress: Some(progress), .. }
-        | Error::Unreachable { progress: Some(progress), .. } = &error
-        {
-            let counts = Priority::ALL.map(|priority| counts(progress, priority));
-            LAST.with_borrow_mut(|last| last.progress = Some(counts));
-        }
+        LAST.with_borrow_mut(|last| last.detail = Detail::of(&error));
         failure
     }
 }
@@ -194,6 +219,10 @@ fn status_of(error: &Error) -> nw_status {
         | Error::Rendezvous { .. }
         | Error::Store { .. }
         | Error::Backing { .. } => NW_SYSTEM,
+        Error::Journal { .. } => NW_JOURNAL,
+        Error::NotAppended { .. } => NW_NOT_APPENDED,
+        Error::Removed { .. } => NW_REMOVED,
+        Error::Gap { .. } => NW_GAP,
         _ => NW_FAILED,
     }
 }
@@ -255,9 +284,26 @@ pub extern "C" fn nw_last_progress(
     guard(|| {
         let (sent, finished) = (given(sent, "sent")?, given(finished, "finished")?);
         let priority = Priority::from(known(priority)?);
-        let progress = LAST.with_borrow(|last| last.progress);
-        let none = || Failure::new(NW_MISUSE, "the last failure was not a receiver's end");
-        (*sent, *finished) = progress.ok_or_else(none)?[priority as usize];
+        let Some(Detail::Progress(progress)) = LAST.with_borrow(|last| last.detail) else {
+            return Err(Failure::new(NW_MISUSE, "the last failure was not a receiver's end"));
+        };
+        (*sent, *finished) = progress[priority as usize];
+        Ok(())
+    })
+}
+
+/// After a writer has failed with `NW_NOT_APPENDED`: the number of the first append that was refused.
+/// None from there on is stored, and the writer's next append has that number again.
+///
+/// Threads: that of the failure, before its next.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_last_not_appended(first: Option<&mut u64>) -> nw_status {
+    guard(|| {
+        let place = given(first, "first")?;
+        let Some(Detail::NotAppended { first }) = LAST.with_borrow(|last| last.detail) else {
+            return Err(Failure::new(NW_MISUSE, "the last failure was not NW_NOT_APPENDED"));
+        };
+        *place = first;
         Ok(())
     })
 }

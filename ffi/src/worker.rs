@@ -2,12 +2,9 @@
 
 use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
-use std::ptr::NonNull;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bytemuck::CheckedBitPattern;
-use nearwire::{Domain, Reference, StopHandle, Wait, Worker};
+use nearwire::{Domain, Reference, Wait, Worker};
 
 use crate::argument::{self, Builder, Text, given, known, make};
 use crate::message::Holder;
@@ -16,6 +13,7 @@ use crate::owner::Owner;
 use crate::receive::Receiving;
 use crate::send::Sending;
 use crate::status::{free, guard, nw_status};
+use crate::stop::{self, Stopper};
 
 /// How a thread waits.
 #[derive(Clone, Copy, Debug, CheckedBitPattern)]
@@ -65,28 +63,25 @@ pub struct nw_worker {
     /// The sequence number of the last message sent. It belongs to the sending half, and `nw_worker_sequence` lends it.
     pub(crate) sequence: Cell<u64>,
     reference: Reference,
-    stop: StopHandle,
-    /// How many stops are under way. The thread that one wakes may close the worker at once.
-    stopping: AtomicU32,
+    stopper: Stopper,
     _owner: Owner<Worker>,
 }
 
 impl nw_worker {
     fn new(worker: Worker) -> Self {
-        let (reference, stop) = (worker.reference().clone(), worker.stop_handle());
+        let (reference, stopper) = (worker.reference().clone(), Stopper::new(worker.stop_handle()));
         let owner = Owner::new(worker);
         // SAFETY: nothing else reaches the worker until the owner drops it, after both halves.
         let (inbox, outbox) = unsafe { owner.lend() }.halves();
         let (receiving, sending) = (Receiving::new(inbox), Sending::new(outbox).into());
-        let (reply, stopping) = (Holder::new().into(), AtomicU32::new(0));
+        let reply = Holder::new().into();
         Self {
             receiving,
             sending,
             reply,
             sequence: Cell::new(0),
             reference,
-            stop,
-            stopping,
+            stopper,
             _owner: owner,
         }
     }
@@ -125,12 +120,8 @@ pub unsafe extern "C" fn nw_worker_open(
 /// Threads: any.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_worker_close(worker: *mut nw_worker) -> nw_status {
-    // SAFETY: by the contract it is null or live. Acquire: pairs with `nw_worker_stop`.
-    while unsafe { worker.as_ref() }.is_some_and(|worker| worker.stopping.load(Acquire) > 0) {
-        std::thread::yield_now();
-    }
-    // SAFETY: it is a box, which the caller gives up and nothing else is using.
-    free(NonNull::new(worker).map(|worker| unsafe { Box::from_raw(worker.as_ptr()) }))
+    // SAFETY: the contract on handles.
+    free(unsafe { stop::take(worker, |worker| &worker.stopper) })
 }
 
 /// Lends the worker's reference until it is closed.
@@ -152,15 +143,7 @@ pub extern "C" fn nw_worker_reference(
 /// Threads: any, and signal handlers. The thread whose wait it ends may close the worker at once.
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_worker_stop(worker: Option<&nw_worker>) -> nw_status {
-    // A signal handler must leave the last error alone.
-    worker.map_or(nw_status::NW_INVALID, |worker| {
-        // Relaxed: the stop is a release, which publishes this to whoever it wakes.
-        worker.stopping.fetch_add(1, Relaxed);
-        worker.stop.stop();
-        // Release: pairs with `nw_worker_close`.
-        worker.stopping.fetch_sub(1, Release);
-        nw_status::NW_OK
-    })
+    Stopper::stop(worker.map(|worker| &worker.stopper))
 }
 
 /// Lets a stopped worker wait again.
@@ -168,5 +151,5 @@ pub extern "C" fn nw_worker_stop(worker: Option<&nw_worker>) -> nw_status {
 /// Threads: any.
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_worker_resume(worker: Option<&nw_worker>) -> nw_status {
-    guard(|| given(worker, "worker").map(|worker| worker.stop.resume()))
+    guard(|| given(worker, "worker").map(|worker| worker.stopper.resume()))
 }

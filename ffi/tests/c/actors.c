@@ -132,6 +132,52 @@ static void a_late_client_gets_a_snapshot_and_then_updates(void) {
     CHECK(!nw_state_close(writer) && !nw_state_close(reader));
 }
 
+static bool replaces(nw_state *client, const char *expected, const char *value) {
+    bool is_written;
+    OK(nw_state_compare_and_set(client, "arm/a", expected, expected ? strlen(expected) : 0, value,
+                                strlen(value), NULL, NULL, LONG_NS, &is_written));
+    return is_written;
+}
+
+static void state_is_compared_stored_and_matched(void) {
+    const char *const brokers[] = {"stored"}, *const patterns[] = {"arm/*"};
+    nw_broker_options stored = NW_OPTIONS(nw_broker_options);
+    nw_state_options options = NW_OPTIONS(nw_state_options);
+    nw_system *system;
+    nw_state *client;
+    const nw_event *event;
+    char folder[4096];
+    snprintf(folder, sizeof folder, "%s/store", getenv("TMPDIR"));
+    stored.name = brokers[0];
+    stored.store = folder;
+    options.brokers = brokers;
+    options.broker_count = 1;
+    OK(nw_system_start(NULL, &system));
+    OK(nw_broker_spawn(system, &stored, NULL));
+    FAILS(nw_broker_spawn(system, &stored, NULL), NW_SYSTEM, "another broker");
+    OK(nw_state_open(&options, &client));
+    OK(nw_state_set(client, "leg/a", "1", 1, NULL, LONG_NS));
+    CHECK(!replaces(client, "", "0") && replaces(client, NULL, "1"));
+    CHECK(!replaces(client, NULL, "0") && replaces(client, "1", "2") &&
+          !replaces(client, "1", "3"));
+    CHECK(!nw_state_close(client) && !nw_system_close(system));
+
+    OK(nw_system_start(NULL, &system));
+    OK(nw_broker_spawn(system, &stored, NULL));
+    options.patterns = patterns;
+    options.pattern_count = 1;
+    OK(nw_state_open(&options, &client));
+    event = next_write(client);
+    CHECK(strcmp(event->topic, "arm/a") == 0 && *(const char *)event->payload == '2');
+    OK(nw_event_free(event));
+    OK(nw_state_set(client, "leg/b", "1", 1, NULL, LONG_NS));
+    OK(nw_state_set(client, "arm/b", "1", 1, NULL, LONG_NS));
+    event = next_write(client);
+    CHECK(strcmp(event->topic, "arm/b") == 0);
+    OK(nw_event_free(event));
+    CHECK(!nw_state_close(client) && !nw_system_close(system));
+}
+
 static nw_status subscribe(void **state, nw_context *context) {
     (void)state;
     return nw_context_subscribe(context, "news", NULL);
@@ -184,6 +230,7 @@ int main(void) {
     a_supervisor_restarts_an_actor_whose_callback_fails(&history);
     a_child_process_that_keeps_failing_ends_its_supervisor();
     a_late_client_gets_a_snapshot_and_then_updates();
+    state_is_compared_stored_and_matched();
     subscribers_are_told_of_a_ring_that_cannot_be_made();
     CHECK(nw_system_wait(pool, 0) == NW_TIMED_OUT && history.destructions == 0);
     OK(nw_system_close(pool));

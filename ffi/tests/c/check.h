@@ -21,4 +21,13 @@
 #define OK(call) CHECK((call) == NW_OK)
 #define FAILS(call, status, cause) CHECK((call) == (status) && strstr(nw_last_error(), cause))
 
+// For C++.
+#define THROWS(expression, expected, cause)                                                        \
+    try {                                                                                          \
+        static_cast<void>(expression);                                                             \
+        CHECK(!"it throws");                                                                       \
+    } catch (const nearwire::Error &error) {                                                       \
+        CHECK(error.status() == (expected) && strstr(error.what(), cause));                        \
+    }
+
 #endif

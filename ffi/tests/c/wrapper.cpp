@@ -12,14 +12,6 @@
 using namespace nearwire;
 using namespace std::chrono_literals;
 
-#define THROWS(expression, expected, cause)                                                        \
-    try {                                                                                          \
-        static_cast<void>(expression);                                                             \
-        CHECK(!"it throws");                                                                       \
-    } catch (const Error &error) {                                                                 \
-        CHECK(error.status() == (expected) && strstr(error.what(), cause));                        \
-    }
-
 struct alignas(64) Price {
     static constexpr const char *nearwire_name = "Price";
     double value;
