@@ -62,6 +62,11 @@ pub(crate) async fn admit(
     admitted.await.unwrap_or_else(Status::into_http)
 }
 
+/// As [`refit`], for a request that fails after the response has begun.
+pub(crate) fn refitted(status: Status) -> Status {
+    refit(status.clone()).err().unwrap_or(status)
+}
+
 /// Fails with a better status where tonic's decoder has refused a request.
 fn refit(status: Status) -> Result<(), Status> {
     let code = match status.code() {

@@ -22,6 +22,9 @@ pub(crate) const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 /// How long brokers may take to answer, unless the RPC's deadline is sooner.
 pub(crate) const BROKER_PATIENCE: Duration = Duration::from_secs(10);
 
+/// How long a journal that is there may take to open a stream, to save a cursor, or to say what it holds.
+pub(crate) const JOURNAL_PATIENCE: Duration = Duration::from_secs(10);
+
 /// The most groups that one worker publishes to.
 pub(crate) const MAX_GROUPS: usize = 1024;
 

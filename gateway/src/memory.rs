@@ -14,7 +14,7 @@ pub(crate) struct Shares {
     pub(crate) lossy_bytes: usize,
     /// For the other backlogs. The two budgets are apart, so that no subscriber can hold a worker up.
     pub(crate) lossless_bytes: usize,
-    /// For requests, and for responses that are no streams.
+    /// For requests, for appends until they are confirmed, and for responses that are no streams.
     pub(crate) requests_bytes: usize,
     /// For the latest messages that publishers keep.
     pub(crate) kept_bytes: usize,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::{Parser, value_parser};
 
-/// Serves nearwire's workers, groups and state over gRPC.
+/// Serves nearwire's workers, groups, state and journals over gRPC.
 #[derive(Debug, Parser)]
 #[command(name = "nearwire-gateway", version)]
 pub(crate) struct Settings {

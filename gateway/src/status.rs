@@ -22,6 +22,7 @@ pub(crate) fn of(error: Error) -> Status {
         Error::OverBudget { .. }
         | Error::OutOfDescriptors { .. }
         | Error::MailboxFull { .. }
+        | Error::NotAppended { .. }
         | Error::NotReading { .. }
         | Error::OwnRingFull { .. } => Code::ResourceExhausted,
         Error::Refused { .. } | Error::Version { .. } => Code::FailedPrecondition,

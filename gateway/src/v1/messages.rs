@@ -1,6 +1,7 @@
 //! Messages and events, between their gRPC form and the runtime's.
 
 use bytes::Bytes;
+use nearwire::journal::Entry;
 use nearwire::{
     Blob, Caller, Ending, Envelope, Message, Packet, PayloadType, Pool, Priority, Reference,
 };
@@ -122,6 +123,29 @@ pub(super) fn received(
         r#type: message.payload_type().map(|declared| types.summary(declared)),
         ..copy
     })))
+}
+
+pub(super) fn entry(entry: &Entry<'_>, types: &Types) -> Result<wire::JournalEntry, Status> {
+    let blobs = Vec::from_iter(entry.blobs());
+    check_size(entry.payload().len(), blobs.iter().map(|blob| blob.len()))?;
+    let by_name = || wire::Worker { reference: String::new(), address: entry.sender_name().into() };
+    let message = wire::Message {
+        action: entry.action().into(),
+        flag: entry.flag(),
+        payload: Bytes::copy_from_slice(entry.payload()),
+        blobs: blobs.into_iter().map(Bytes::copy_from_slice).collect(),
+        r#type: entry.payload_type().map(|declared| types.summary(declared)),
+        sender: Some(entry.sender().as_ref().map_or_else(by_name, Into::into)),
+        group: entry.group().unwrap_or_default().into(),
+        sent_ns: entry.sent_ns(),
+        ..wire::Message::default()
+    };
+    Ok(wire::JournalEntry {
+        position: entry.position(),
+        message: Some(message),
+        number: entry.number().unwrap_or_default(),
+        written_ns: entry.written_ns(),
+    })
 }
 
 pub(super) fn read_caller(bytes: &[u8]) -> Result<(Caller, Place), Status> {

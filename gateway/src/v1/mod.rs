@@ -3,6 +3,7 @@
 
 mod groups;
 mod handles;
+mod journal;
 mod kept;
 mod messages;
 mod receiving;
@@ -35,6 +36,7 @@ type Answer<T> = Result<Response<T>, Status>;
 pub(crate) struct Service {
     context: Arc<Context>,
     handles: Arc<Handles>,
+    readers: Arc<journal::Readers>,
     state: state::State,
 }
 
@@ -43,6 +45,7 @@ impl Service {
         Self {
             context: context.clone(),
             handles: Arc::default(),
+            readers: Arc::default(),
             state: state::State::new(context),
         }
     }
@@ -92,6 +95,8 @@ impl Gateway for Service {
     type SubscribeStream = BoxStream<Event>;
     type MonitorStream = BoxStream<Event>;
     type WatchStateStream = BoxStream<wire::StateEvent>;
+    type AppendStream = BoxStream<wire::AppendEvent>;
+    type ReadJournalStream = BoxStream<wire::JournalEvent>;
 
     async fn open(&self, request: Request<wire::OpenRequest>) -> Answer<BoxStream<Event>> {
         let limit = self.context.event_limit(&request)?;
@@ -322,5 +327,43 @@ impl Gateway for Service {
         let limit = self.context.event_limit(&request)?;
         let reader = self.state.watch(request.get_ref(), limit)?;
         stream(reader, None, |_| unreachable!("nothing is overwritten"))
+    }
+
+    async fn append(
+        &self,
+        request: Request<Streaming<wire::AppendRequest>>,
+    ) -> Answer<BoxStream<wire::AppendEvent>> {
+        journal::append(&self.context, self.acting(), request.into_inner()).await
+    }
+
+    async fn read_journal(
+        &self,
+        request: Request<wire::ReadJournalRequest>,
+    ) -> Answer<BoxStream<wire::JournalEvent>> {
+        let limit = self.context.event_limit(&request)?;
+        self.readers.read(&self.context, request.into_inner(), limit).await
+    }
+
+    async fn finish_entries(
+        &self,
+        request: Request<wire::FinishEntriesRequest>,
+    ) -> Answer<wire::FinishEntriesResponse> {
+        self.readers.finish(request.into_inner()).await?;
+        Ok(Response::new(wire::FinishEntriesResponse {}))
+    }
+
+    async fn get_journal_info(
+        &self,
+        request: Request<wire::GetJournalInfoRequest>,
+    ) -> Answer<wire::JournalInfo> {
+        self.context.charged(journal::get_info(&self.context, &request.get_ref().journal)?)
+    }
+
+    async fn remove_cursor(
+        &self,
+        request: Request<wire::RemoveCursorRequest>,
+    ) -> Answer<wire::RemoveCursorResponse> {
+        let was_there = journal::forget_cursor(&self.context, request.get_ref())?;
+        Ok(Response::new(wire::RemoveCursorResponse { was_there }))
     }
 }
