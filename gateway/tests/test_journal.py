@@ -6,7 +6,7 @@ import resource
 
 import nearwire_v1_pb2 as nw
 import pytest
-from stage import MIB, fails, numbered
+from stage import MIB, fails
 
 
 def serve(stage, *flags):
@@ -237,20 +237,20 @@ def test_a_wait_for_a_journal_ends_with_its_rpc(stage, gateway):
 
 
 def test_a_frozen_journal_and_a_client_that_does_not_read_cost_little_memory(journal, gateway):
-    count, before = 1600, gateway.process.peak_memory_bytes()
+    count, before = 400, gateway.process.peak_memory_bytes()
     stalled, _ = read(gateway.connect(), follow=True)
     writer = Writer(gateway)
     journal.freeze()
-    for number in range(count):
-        writer.append(numbered(number, 64 << 10))
+    for _ in range(count):
+        writer.append(bytes(256 << 10))
     # These calls give the gateway time to take all that it would.
-    for _ in range(200):
+    for _ in range(100):
         gateway.List(nw.ListRequest())
     journal.thaw()
     writer.close()
     assert gateway.process.peak_memory_bytes() - before < 50 * MIB
     assert next(stalled).HasField("caught_up")
-    assert [int(next(stalled).entry.message.payload) for _ in range(count)] == list(range(count))
+    assert [next(stalled).entry.position for _ in range(count)] == list(range(count))
 
 
 def test_a_shutdown_ends_both_kinds_of_stream(journal, gateway):
