@@ -14,6 +14,7 @@ use crate::limits::{MAX_FIELD_DEPTH, MAX_FIELDS};
 use crate::rendezvous::posting::{decode, encode, from_file, to_file};
 use crate::service::descriptions::ReceivedTypes;
 pub use crate::state::frame::fuzz as state;
+pub use crate::state::store::fuzz as state_store;
 use crate::types::reference::ProcessId;
 use crate::{Address, Field, PayloadType, relay};
 

@@ -84,3 +84,27 @@ fn the_doctor_says_when_logind_would_delete_the_rendezvous() {
         assert_says(&check["detail"], &["zz-test.conf"]);
     }
 }
+
+#[test]
+#[ignore = "it needs root"]
+fn a_broker_whose_disk_is_full_refuses_writes_and_recovers_when_there_is_room() {
+    let stage = Stage::new();
+    let script = r#"mkdir "$1/disk"; mount -t tmpfs -o size=8m none "$1/disk"; cd "$1/disk"
+        start() { setpriv --pdeathsig KILL "$0" broker --store store 2>/dev/null & }
+        start
+        "$0" state set before 1 --wait 60s
+        cat /dev/zero >filler 2>/dev/null || true
+        head -c 1000000 /dev/zero | "$0" state set large 2>&1 | grep -o 'No space left'
+        "$0" state set refused 1 2>&1 | grep -o 'No space left'
+        "$0" alarms | grep -o nearwire.broker_store
+        rm filler
+        until "$0" state set after 2 2>/dev/null; do kill -0 $!; sleep 0.05; done
+        "$0" alarms | grep -c nearwire.broker_store || true
+        cat /dev/zero >filler 2>/dev/null || true
+        kill -KILL $!
+        wait $! 2>/dev/null || true
+        start
+        "$0" state list --match '*e*e*' --match after --wait 60s"#;
+    let expected = "No space left\nNo space left\nnearwire.broker_store\n0\nafter\t2\nbefore\t1\n";
+    assert_eq!(with_own_mounts(&stage, script).text(), expected);
+}

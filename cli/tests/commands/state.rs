@@ -57,12 +57,12 @@ fn a_broker_says_where_its_state_is_and_a_store_outlasts_it() {
 }
 
 #[test]
-fn a_store_that_cannot_grow_refuses_with_the_cause_and_loses_nothing() {
+fn a_store_that_cannot_grow_refuses_with_the_cause_until_it_can_and_loses_nothing() {
     let stage = Stage::new();
     let folder = stage.folder().join("store");
     let stored = ["broker", "--store", folder.to_str().unwrap()];
     let mut broker =
-        Running::start(&mut nearwire_after(&stage, "trap '' XFSZ; ulimit -f 32768", &stored));
+        Running::start(&mut nearwire_after(&stage, "trap '' XFSZ; ulimit -S -f 32768", &stored));
     broker.ready();
     let value = vec![b'x'; 3 << 20];
     let set = |number: usize| run(&stage, &["state", "set", &number.to_string()], &value);
@@ -74,10 +74,20 @@ fn a_store_that_cannot_grow_refuses_with_the_cause_and_loses_nothing() {
     run(&stage, &["state", "set", "new", "1", "--if-absent"], b"").failed(&["File too large"]);
     assert_says(run(&stage, &["alarms"], b"").text(), &["nearwire.broker_store"]);
     assert!(get(0).starts_with(&value));
+
+    let pid = broker.process.id().to_string();
+    assert!(
+        Command::new("prlimit")
+            .args(["--fsize=unlimited:", "--pid", &pid])
+            .status()
+            .unwrap()
+            .success()
+    );
+    eventually("writes are taken", || set(confirmed + 1).status == 0);
+    assert!(!run(&stage, &["alarms"], b"").text().contains("nearwire.broker_store"));
     broker.kill();
 
     let broker = start_ready(&stage, &stored);
-    assert!((0..confirmed).all(|number| get(number).starts_with(&value)));
-    set(confirmed).succeeded();
+    assert!((0..=confirmed + 1).all(|number| get(number).starts_with(&value)));
     broker.kill();
 }

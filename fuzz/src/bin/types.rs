@@ -1,5 +1,5 @@
 //! Any bytes that describe a type are refused, or give a type within the limits that can be written again. So it is
-//! with the header of an array.
+//! with the header of an array, and with the records of a broker's store.
 
 #![no_main]
 
@@ -60,6 +60,7 @@ libfuzzer_sys::fuzz_target!(|input: (&[u8], &[u8])| {
     nearwire::fuzzing::types(one, other);
     nearwire::fuzzing::types(&as_struct(one), &as_struct(other));
     nearwire::fuzzing::types(&as_struct(one), &as_struct(&[one, other].concat()));
+    nearwire::fuzzing::state_store(other);
     nearwire::fuzzing::array(one);
     nearwire::fuzzing::array(&as_dictionary(one, other));
 });

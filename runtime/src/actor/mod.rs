@@ -84,6 +84,12 @@ pub trait Actor: Send + Sized + 'static {
     /// The type of message that the actor receives.
     type Message: Payload;
 
+    /// For the actors of this crate: runs within `spawn`, which fails with its error.
+    #[doc(hidden)]
+    fn before_spawn(&mut self, domain: &crate::Domain) -> crate::Result<()> {
+        Ok(())
+    }
+
     /// Runs first, on the actor's own thread or node.
     fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
         Ok(())

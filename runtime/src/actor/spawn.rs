@@ -179,7 +179,7 @@ impl<'a> ActorBuilder<'a> {
     /// actor's old reference, if the actor is moving here.
     pub(crate) fn start<A: Actor>(
         self,
-        actor: A,
+        mut actor: A,
         state: RuntimeState<A>,
         moved_from: Option<&Reference>,
     ) -> Result<Arc<dyn Task>> {
@@ -187,6 +187,7 @@ impl<'a> ActorBuilder<'a> {
         // This fails in a forked child.
         system.domain.membership.process()?;
         self.check_options()?;
+        actor.before_spawn(&system.domain)?;
         let task: Arc<dyn Task> = Arc::new(Cell {
             header: self.make_header(state.codec.is_some(), moved_from)?,
             mailbox: Mailbox::new(),

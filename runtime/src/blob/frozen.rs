@@ -108,6 +108,16 @@ impl Blob {
         }
     }
 
+    /// Whether [`bytes`](Self::bytes) would wait for a file to be read.
+    #[cfg(feature = "actors")]
+    pub(crate) fn is_unread_file(&self) -> bool {
+        let region = self.hold.region();
+        !matches!(self.hold.source, Source::Pool(..))
+            && self.copy.get().is_none()
+            && region.descriptor().is_some()
+            && matches!(region.view(), Ok(None))
+    }
+
     /// The bytes of a custom backing, or of a file that must be copied.
     #[cold]
     fn unmapped_bytes(&self) -> Result<&[u8]> {

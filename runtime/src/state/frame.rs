@@ -4,6 +4,9 @@
 //! The typed values of one frame all have the same type. Its message declares the [carrier](PayloadType::carrier) of that
 //! type, so the description crosses each link once, as that of any message does.
 
+use std::ops::RangeInclusive;
+
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -22,6 +25,7 @@ pub(super) const WRITES_ACTION: &str = "nearwire.join.state.2";
 const BATCH: i64 = 0;
 const COMMAND: i64 = -1;
 const PROPOSAL: i64 = -2;
+const ROUND_WRITE: i64 = -3;
 
 #[derive(Clone, Debug)]
 pub(super) enum Frame {
@@ -37,6 +41,8 @@ pub(super) enum Frame {
     Command(Box<Command>),
     /// From a client to one broker, which answers with [`Command::Decided`].
     Proposal(Box<Proposal>),
+    /// From the leader of a round to each peer, which answers as it would a client's confirmed write.
+    RoundWrite(Box<RoundWrite>),
 }
 
 /// A compare-and-set. It travels as the length of its terms (4 bytes), those as CBOR, and then the write.
@@ -54,6 +60,40 @@ pub(super) struct Terms {
     pub(super) expected: Option<ByteBuf>,
     /// All of the client's brokers.
     pub(super) brokers: Vec<Uuid>,
+}
+
+/// The write that a compare-and-set makes. It travels as a [`Proposal`] does.
+#[derive(Clone, Debug)]
+pub(super) struct RoundWrite {
+    pub(super) terms: RoundTerms,
+    pub(super) write: Write,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct RoundTerms {
+    pub(super) round: u64,
+    /// The topic's latest write that the leader knew of, which may be a tombstone.
+    pub(super) compared: Option<Version>,
+}
+
+/// Says that a broker has a client's writes with consecutive sequence numbers.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Confirmation {
+    pub(super) first: u64,
+    pub(super) last: u64,
+    /// If another writer's value was there and stays, its clock.
+    pub(super) lost_to: Option<u64>,
+}
+
+impl Confirmation {
+    pub(super) fn sequences(&self) -> RangeInclusive<u64> {
+        self.first..=self.last
+    }
+
+    /// Whether one confirmation can stand for both.
+    pub(super) fn is_followed_by(&self, next: &Self) -> bool {
+        self.last.checked_add(1) == Some(next.first) && self.lost_to == next.lost_to
+    }
 }
 
 /// What became of a [`Proposal`].
@@ -127,16 +167,17 @@ pub(super) enum Command {
     /// Asks for a topic's latest write, which comes as a [`Frame::Value`]. If the broker knows that the `disputed`
     /// write has been deleted, it answers with a tombstone even if it has forgotten the true one.
     Get { request: u64, topic: ByteBuf, disputed: Option<Version> },
-    /// The broker has the write. If another writer's value was there and stays, `lost_to` is its clock.
-    Confirmed { sequence: u64, lost_to: Option<u64> },
+    /// Answers writes whose purpose is [`Purpose::ToConfirm`].
+    Confirmed(Confirmation),
     /// The write would pass one of the broker's limits, or its store has failed.
     Refused { sequence: u64, problem: String },
     /// Answers a [`Frame::Proposal`].
     Decided { request: u64, decision: Decision },
     /// Asks a peer for a topic's lock. `brokers` are the sender and all its peers, in order. `disputed` is as in `Get`.
     Lock { round: u64, topic: ByteBuf, disputed: Option<Version>, brokers: Vec<Uuid> },
-    /// Grants a lock. The topic's latest write has come just before, as a [`Frame::Value`] with the round's number.
-    Locked { round: u64, clock: u64 },
+    /// Grants a lock, or reminds its holder of it. With a grant, the topic's `latest` write has come just before, as a
+    /// [`Frame::Value`] with the round's number. `forgotten_clock` is as in `SyncEnd`.
+    Locked { round: u64, topic: ByteBuf, latest: Option<Version>, forgotten_clock: u64 },
     /// Refuses a lock.
     NotLocked { round: u64, problem: String },
     /// Gives a lock back, or stops waiting for it.
@@ -272,6 +313,31 @@ impl Batch {
 }
 
 impl Frame {
+    /// The write of a frame that carries one by itself.
+    fn single_write(&self) -> Option<WriteView<'_>> {
+        match self {
+            Self::Value { write, .. } => write.as_ref().map(|write| write.view()),
+            Self::Proposal(proposal) => Some(proposal.write.view()),
+            Self::RoundWrite(sent) => Some(sent.write.view()),
+            Self::Writes(_) | Self::Updates(_) | Self::Command(_) => None,
+        }
+    }
+
+    pub(super) fn blobs(&self) -> &[Blob] {
+        match self {
+            Self::Writes(batch) | Self::Updates(batch) => &batch.blobs,
+            _ => self.single_write().and_then(|write| write.blob).map_or(&[], std::slice::from_ref),
+        }
+    }
+
+    /// The size of its writes, without their blobs.
+    pub(super) fn writes_bytes(&self) -> usize {
+        match self {
+            Self::Writes(batch) | Self::Updates(batch) => batch.bytes.len(),
+            _ => self.single_write().map_or(0, |write| write.bytes().len()),
+        }
+    }
+
     pub(super) fn encode(&self, packet: &mut Packet) -> Result<(), String> {
         match self {
             Self::Writes(batch) | Self::Updates(batch) => {
@@ -288,11 +354,13 @@ impl Frame {
             }
             Self::Proposal(proposal) => {
                 packet.flag = PROPOSAL;
-                let mut terms = Vec::new();
-                cbor::encode(&proposal.terms, &mut terms)?;
-                packet.payload.extend_from_slice(&(terms.len() as u32).to_le_bytes());
-                packet.payload.extend_from_slice(&terms);
+                append_terms(&proposal.terms, packet)?;
                 append_write(proposal.write.view(), packet);
+            }
+            Self::RoundWrite(sent) => {
+                packet.flag = ROUND_WRITE;
+                append_terms(&sent.terms, packet)?;
+                append_write(sent.write.view(), packet);
             }
             Self::Command(command) => {
                 cbor::encode(command, &mut packet.payload)?;
@@ -334,14 +402,12 @@ impl Frame {
                 Self::Value { request: flag as u64, write: Some(Box::new(write(payload)?)) }
             }
             (ACTION, PROPOSAL) => {
-                let (terms, rest) = payload
-                    .split_first_chunk()
-                    .and_then(|(&length, rest)| {
-                        rest.split_at_checked(u32::from_le_bytes(length) as usize)
-                    })
-                    .ok_or("it is cut short")?;
-                let proposal = Proposal { terms: cbor::decode(terms)?, write: write(rest)? };
-                Self::Proposal(Box::new(proposal))
+                let (terms, rest) = split_terms(payload)?;
+                Self::Proposal(Box::new(Proposal { terms, write: write(rest)? }))
+            }
+            (ACTION, ROUND_WRITE) => {
+                let (terms, rest) = split_terms(payload)?;
+                Self::RoundWrite(Box::new(RoundWrite { terms, write: write(rest)? }))
             }
             _ => {
                 return Err(format!(
@@ -350,6 +416,23 @@ impl Frame {
             }
         })
     }
+}
+
+fn append_terms(terms: &impl Serialize, packet: &mut Packet) -> Result<(), String> {
+    let mut bytes = Vec::new();
+    cbor::encode(terms, &mut bytes)?;
+    packet.payload.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+    packet.payload.extend_from_slice(&bytes);
+    Ok(())
+}
+
+/// Gives the terms that a payload starts with, and the rest of the payload.
+fn split_terms<T: DeserializeOwned>(payload: &[u8]) -> Result<(T, &[u8]), String> {
+    let (terms, rest) = payload
+        .split_first_chunk()
+        .and_then(|(&length, rest)| rest.split_at_checked(u32::from_le_bytes(length) as usize))
+        .ok_or("it is cut short")?;
+    Ok((cbor::decode(terms)?, rest))
 }
 
 fn append_write(write: WriteView<'_>, packet: &mut Packet) {

@@ -36,10 +36,11 @@ mod replica;
 mod seen;
 #[cfg(test)]
 mod simulation;
-mod store;
+pub(crate) mod store;
 mod stored_types;
 mod subscription;
 mod table;
+mod unsaved;
 mod write;
 
 pub use broker::{Broker, BrokerMessage};

@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 
 use super::seen::{Runs, Seen, SnapshotCheck};
-use super::table::{Limits, Put, Table, Unsaved};
+use super::table::{Limits, Put, Table};
+use super::unsaved::Unsaved;
 use super::write::{Kind, Uuid, Version, Write, WriteView};
 
 /// How long a write is held for a missing one.
@@ -57,6 +58,8 @@ struct Writer {
     seen_once_released: Option<Runs>,
     /// The number of the last write taken in turn.
     taken: u64,
+    /// The number of the last write that a compare-and-set has compared, here or at a peer.
+    compared: u64,
     /// When a write was last taken in turn or, if later, when holding began.
     since: Instant,
     /// By sequence number.
@@ -123,11 +126,18 @@ impl Replica {
         self.table.put(write)
     }
 
-    pub(super) fn has_taken(&self, version: Version) -> bool {
+    /// Whether a write has its place among the others already, so that its clock must not be mended any more.
+    pub(super) fn is_placed(&self, version: Version) -> bool {
         self.writers
             .by_uuid
             .get(&version.writer)
-            .is_some_and(|writer| writer.taken >= version.sequence)
+            .is_some_and(|writer| writer.taken.max(writer.compared) >= version.sequence)
+    }
+
+    /// Takes note of a write that a compare-and-set has replaced. If that write has yet to come, it must not win.
+    pub(super) fn mark_compared(&mut self, version: Version, now: Instant) {
+        let writer = self.writers.find_or_add(version.writer, now);
+        writer.compared = writer.compared.max(version.sequence);
     }
 
     /// Takes a write or holds it, and calls `on_taken` for each write that is taken as a result.
@@ -350,10 +360,13 @@ impl Replica {
 
 /// What a store must write in order to match a replica.
 pub(super) struct Changes {
-    /// A topic that has been forgotten has no write.
-    pub(super) topics: Vec<(Box<[u8]>, Option<Write>)>,
+    /// To be removed before the writes are stored.
+    pub(super) forgotten_topics: Vec<Box<[u8]>>,
+    pub(super) writes: Vec<Write>,
     pub(super) writers: Vec<(Uuid, Runs)>,
     pub(super) clocks: Clocks,
+    /// The size of all the replica's values, changed or not.
+    pub(super) all_values_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -370,22 +383,29 @@ pub(super) struct Clocks {
 impl Replica {
     /// Takes what has changed since the last call. Gives nothing if no topic has.
     pub(super) fn take_changes(&mut self) -> Option<Changes> {
-        let unsaved = self.table.unsaved.as_deref_mut().filter(|it| !it.topics.is_empty())?;
-        let Unsaved { topics, writers } = std::mem::take(unsaved);
-        let with_write = |topic: Box<[u8]>| {
-            let write = self.table.slot(&topic).map(|slot| self.table.entries[slot].write.clone());
-            (topic, write)
-        };
+        let unsaved = self.table.unsaved.as_deref_mut().filter(|it| it.has_topics())?;
+        let Unsaved { slots, forgotten_topics, writers } = std::mem::take(unsaved);
         let with_runs = |uuid| Some((uuid, self.writers.by_uuid.get(&uuid)?.seen.clone()));
         Some(Changes {
-            topics: topics.into_iter().map(with_write).collect(),
+            forgotten_topics,
+            writes: slots.into_keys().map(|slot| self.table.entries[slot].write.clone()).collect(),
             writers: writers.into_iter().filter_map(with_runs).collect(),
             clocks: Clocks {
                 latest: self.clock,
                 forgotten: self.table.forgotten_clock,
                 all_seen_up_to: self.writers.all_seen_up_to,
             },
+            all_values_bytes: self.table.used_bytes(),
         })
+    }
+
+    /// Drops forgotten writers from what is unsaved, or they would pile up while the store fails.
+    pub(super) fn trim_unsaved(&mut self) {
+        if let Some(unsaved) = &mut self.table.unsaved
+            && unsaved.writers.len() > 2 * WRITERS_KEPT
+        {
+            unsaved.writers.retain(|uuid| self.writers.by_uuid.contains_key(uuid));
+        }
     }
 
     /// Takes in what a store has kept beside the writes. Changes are noted from here on.
@@ -411,6 +431,7 @@ impl Writers {
             seen: Runs::default(),
             seen_once_released: None,
             taken: 0,
+            compared: 0,
             since: now,
             held: BTreeMap::new(),
         })
@@ -449,12 +470,18 @@ impl Writer {
             self.since = now;
         }
 
+        // Even a write that loses has been seen.
+        if let Some(unsaved) = &mut table.unsaved {
+            unsaved.note_writer(version.writer);
+        }
+
         let is_deleted = version.clock <= table.forgotten_clock
             && offer.write.has_value()
             && (version.clock <= all_seen_up_to || self.seen.contains(version.sequence))
             && table.slot(offer.write.topic()).is_none();
         let put = if is_deleted { Put::Deleted } else { table.put(offer.write) };
         if let Put::Stale { slot } = put
+            && version.sequence > self.compared
             && let Some(clock) = clock_to_win(table.entries[slot].write.view(), &offer, is_in_turn)
         {
             let raised = offer.write.with_clock(clock);

@@ -4,13 +4,13 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
-use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use slab::Slab;
 
 use super::index::Index;
 use super::stored_types::StoredTypes;
-use super::write::{Uuid, Write, WriteView};
+use super::unsaved::Unsaved;
+use super::write::{Write, WriteView};
 use crate::Blob;
 use crate::limits::MAX_STORED_BLOB_BYTES;
 
@@ -49,24 +49,6 @@ pub(super) struct Table {
     pub(super) replaced: Option<Write>,
     /// There if the table is a broker's, and that has a store.
     pub(super) unsaved: Option<Box<Unsaved>>,
-}
-
-/// What has changed since it was last given to the store.
-#[derive(Default)]
-pub(super) struct Unsaved {
-    pub(super) topics: HashSet<Box<[u8]>>,
-    /// The writers of whom more has been seen.
-    pub(super) writers: HashSet<Uuid>,
-}
-
-impl Unsaved {
-    #[inline(never)]
-    fn add(&mut self, write: WriteView<'_>) {
-        if !self.topics.contains(write.topic()) {
-            self.topics.insert(write.topic().into());
-        }
-        self.writers.insert(write.version().writer);
-    }
 }
 
 pub(super) struct Entry {
@@ -116,6 +98,11 @@ impl Table {
             replaced: None,
             unsaved: None,
         }
+    }
+
+    /// How much of the limit of bytes is taken.
+    pub(super) fn used_bytes(&self) -> usize {
+        self.used.bytes
     }
 
     /// Makes room for so many topics in all.
@@ -196,9 +183,6 @@ impl Table {
                 return self.refuse(limit, unit);
             }
         }
-        if let Some(unsaved) = &mut self.unsaved {
-            unsaved.add(write);
-        }
         let kept_type;
         let mut write = write;
         if changes_type {
@@ -214,6 +198,9 @@ impl Table {
             Some(slot) => (slot, self.overwrite(slot, write)),
             None => (self.insert(hash, write), 0),
         };
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.note_write(slot, old_revision == 0);
+        }
         if !write.has_value() {
             self.track_tombstone(slot);
         }
@@ -231,8 +218,10 @@ impl Table {
             Some(_) if blob.len() > MAX_STORED_BLOB_BYTES => {
                 Some((MAX_STORED_BLOB_BYTES, "bytes for a blob in its store"))
             }
-            // Once this has succeeded, the store's own reading cannot fail.
-            Some(_) if blob.bytes().is_err() => Some((0, "unreadable blobs in its store")),
+            // The broker has tried to read a file by now. Once this has succeeded, the store's own reading cannot fail.
+            Some(_) if blob.is_unread_file() || blob.bytes().is_err() => {
+                Some((0, "unreadable blobs in its store"))
+            }
             _ => None,
         }
     }
@@ -289,7 +278,7 @@ impl Table {
         let write = write.view();
         self.index.remove(self.hash(write.topic()), slot);
         if let Some(unsaved) = &mut self.unsaved {
-            unsaved.add(write);
+            unsaved.note_removal(slot, write.topic());
         }
         if is_in_tombstones {
             self.tombstones.retain(|&other| other as usize != slot);

@@ -30,7 +30,7 @@ pub(in crate::state) struct Hub {
     pub(super) notifier: Notifier,
     pub(super) time: Timekeeper,
     pub(super) rounds: Rounds,
-    /// Why clients' writes are refused, once the store has failed.
+    /// Why clients' writes are refused, while the store fails.
     pub(super) store_failure: Option<String>,
 }
 
@@ -113,7 +113,9 @@ impl Hub {
     }
 
     /// The frames that the caller must take and send.
+    #[inline]
     pub(in crate::state) fn outgoing(&mut self) -> &mut Outgoing {
+        self.notifier.flush_confirmations();
         &mut self.notifier.outgoing
     }
 
@@ -221,6 +223,7 @@ impl Hub {
                 self.replica.table.replaced = None;
             }
             Frame::Proposal(proposal) => self.start_round(client, proposal, now),
+            Frame::RoundWrite(sent) => self.take_round_write(client, &sent, now),
             Frame::Value { request, write: Some(write) } => {
                 self.take_peer_value(client, request, *write)
             }
@@ -245,11 +248,14 @@ impl Hub {
             if purpose == Purpose::ToConfirm {
                 self.notifier.unconfirmed.insert((writer, sequence), client);
             }
+            // Under a lock, the write to win against may be that of a round which has compared this one at a peer.
+            let locks = &mut self.notifier.locks;
+            let is_locked = !locks.is_empty() && locks.get(write.topic()).is_some();
             let offer = Offer {
                 write,
                 follows: sequence.saturating_sub(1),
                 source: client,
-                tolerance_ns: tolerance_ns.unwrap_or(0),
+                tolerance_ns: if is_locked { 0 } else { tolerance_ns.unwrap_or(0) },
             };
             self.replica.offer(offer, may_hold, now, &mut |table, taken| {
                 self.notifier.notify(table, taken)
@@ -266,9 +272,8 @@ impl Hub {
         }
     }
 
-    /// Refuses writes from now on. Values are still served, and peers' updates still taken.
+    /// Refuses writes until `store_failure` is cleared. Values are still served, and peers' updates still taken.
     pub(super) fn handle_store_failure(&mut self, problem: String, now: Instant) {
-        self.replica.table.unsaved = None;
         self.fail_all_rounds(&problem, now);
         for ((_, sequence), client) in std::mem::take(&mut self.notifier.unconfirmed) {
             self.notifier.send(client, Command::Refused { sequence, problem: problem.clone() });
@@ -280,7 +285,7 @@ impl Hub {
     /// wrong.
     #[cold]
     fn needs_new_date(&self, version: Version) -> bool {
-        self.time.is_too_early(version.clock) && !self.replica.has_taken(version)
+        self.time.is_too_early(version.clock) && !self.replica.is_placed(version)
     }
 
     fn handle_peer_updates(&mut self, peer: ClientId, batch: &Batch, now: Instant) {

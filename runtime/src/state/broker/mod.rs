@@ -1,5 +1,8 @@
 //! A broker as an actor: it gives messages and the time to the [`Hub`], and sends the hub's frames.
 
+mod background;
+mod blob_reader;
+mod grants;
 mod hub;
 mod interest;
 mod locks;
@@ -7,6 +10,7 @@ mod notifier;
 mod peer_list;
 mod rounds;
 mod saver;
+mod storing;
 mod subscriber;
 mod subscribers;
 mod timekeeper;
@@ -18,19 +22,19 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use slab::Slab;
 
+use self::blob_reader::Input;
 pub(super) use self::hub::Hub;
 use self::peer_list::{NamedPeer, PeerList};
-use self::saver::{Answers, Saver, Step};
+use self::saver::Saver;
+use self::storing::{OpenedStore, Storing};
 use super::clock::Clock;
 use super::frame::{Command, Frame};
-use super::store::{Contents, Store};
 use super::table::Limits;
 use super::write::Uuid;
 use crate::actor::{Actor, Context, Outcome, Payload};
 use crate::limits::MAX_BROKERS;
-use crate::types::wakeup::block_on;
 use crate::types::warn;
-use crate::{Ending, Error, Packet, Reason, Reference, Result, Severity, WhenFull};
+use crate::{Domain, Ending, Error, Packet, Reason, Reference, Result, Severity};
 
 /// How often a broker looks for missing peers, and ticks a hub that is waiting.
 const TICK: Duration = Duration::from_millis(100);
@@ -44,9 +48,6 @@ const MESSAGES_PER_FLUSH: u32 = 32;
 /// The alarm that stands while writes are refused, and for [`FULL_ALARM_LINGER`] afterwards.
 const FULL_ALARM: &str = "nearwire.broker_full";
 const FULL_ALARM_LINGER: Duration = Duration::from_secs(10);
-
-/// The alarm that stands once the store has failed.
-const STORE_ALARM: &str = "nearwire.broker_store";
 
 /// The broker's number for a worker that it talks to. A peer subscribes too, and so counts as a client.
 type ClientId = usize;
@@ -66,11 +67,11 @@ pub struct Broker {
     limits: Limits,
     backlog_bytes: usize,
     peers: PeerList,
-    /// There from `store` until `init`.
-    store: Option<Box<(Store, Contents)>>,
+    /// There from `store` until the spawn.
+    store: Option<Box<OpenedStore>>,
     /// Always there from `init` until the broker first serves.
     on_ready: Option<Box<dyn FnOnce() + Send>>,
-    /// There from `init` on.
+    /// There from the spawn on.
     running: Option<Running>,
 }
 
@@ -89,8 +90,8 @@ struct Running {
     is_tick_set: bool,
     /// When a write was last refused, while [`FULL_ALARM`] stands.
     last_refusal: Option<Instant>,
-    /// There while the broker has a store that works.
-    saver: Option<Saver>,
+    /// There if the broker has a store.
+    storing: Option<Storing>,
 }
 
 /// What a [`Broker`] receives. Only clients and other brokers make these.
@@ -133,10 +134,10 @@ impl Broker {
     /// Keeps values, deletions and clocks in a folder too, which is made if need be. A write is then confirmed only once
     /// it is on disk.
     ///
-    /// This call opens the store and reads it, so the actor never waits for the disk before it ends. It fails if another
-    /// broker has the folder. If the disk fails or is full, the broker refuses all writes until it is restarted.
+    /// This call opens the store and reads it, and fails if another broker has the folder. Spawning fails if the store holds
+    /// more than the broker's limits allow. While the disk fails or is full, the broker refuses all writes.
     pub fn store(self, folder: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { store: Some(Box::new(Store::open(folder.as_ref())?)), ..self })
+        Ok(Self { store: Some(Box::new(OpenedStore::open(folder.as_ref())?)), ..self })
     }
 
     /// How many topics may have a value. The default is 4,194,304. A write past that is refused.
@@ -200,11 +201,47 @@ impl Broker {
         Ok(())
     }
 
+    #[inline(always)]
+    fn handle_frame(&mut self, client: ClientId, frame: Frame, cx: &mut Context<Self>) -> Outcome {
+        let running = self.running.as_mut().expect(STARTED);
+        if running.unflushed == 0 || matches!(frame, Frame::Command(_) | Frame::Proposal(_)) {
+            running.now = Instant::now();
+        }
+        if let Frame::Command(command) = &frame
+            && let Command::Hello { is_peer: true, .. } = **command
+        {
+            self.meet_peer(client, cx)?;
+        }
+        let running = self.running.as_mut().expect(STARTED);
+        running.hub.handle(client, frame, running.now);
+        running.unflushed += 1;
+        // With a store, what keeps the actor from being idle may be a mere poll of a future, which would not flush.
+        if running.unflushed == MESSAGES_PER_FLUSH || running.storing.is_some() || cx.is_idle() {
+            running.flush();
+        }
+        if running.unflushed == 0 || !running.hub.outgoing().is_empty() {
+            self.finish_turn(cx);
+        }
+        Ok(())
+    }
+
+    fn handle_end(&mut self, worker: &Reference, cx: &mut Context<Self>) {
+        let running = self.running.as_mut().expect(STARTED);
+        if let Some(client) = running.ids.remove(worker) {
+            running.clients.remove(client);
+            self.peers.mark_gone(client);
+            running.hub.set_peer_problem(self.peers.problem());
+            running.hub.disconnect(client, Instant::now());
+        }
+        running.flush();
+        self.finish_turn(cx);
+    }
+
     /// Ends a callback: sends the hub's frames, calls `on_ready` if that is due, and sets the next tick.
     fn finish_turn(&mut self, cx: &mut Context<Self>) {
         let running = self.running.as_mut().expect(STARTED);
         running.send_outgoing(cx);
-        if running.saver.is_some() {
+        if running.storing.is_some() {
             running.save(cx);
         }
         if running.hub.is_serving()
@@ -256,9 +293,9 @@ impl Running {
             }
             let was_updates = matches!(frame, Frame::Updates(_));
             let Some(receiver) = self.clients.get(client) else { continue };
-            let frame = match (frame, &mut self.saver) {
-                (Frame::Command(answer), Some(saver)) if Saver::must_hold(&answer) => {
-                    saver.hold(receiver.clone(), *answer);
+            let frame = match (frame, &mut self.storing) {
+                (Frame::Command(answer), Some(storing)) if Saver::must_hold(&answer) => {
+                    storing.saver.hold(receiver, *answer);
                     continue;
                 }
                 (frame, _) => frame,
@@ -280,47 +317,6 @@ impl Running {
         *self.hub.outgoing() = outgoing;
         for (client, was_updates) in failures {
             self.hub.handle_failed_send(client, was_updates);
-        }
-    }
-
-    /// Has the changes committed, unless a commit is under way.
-    fn save(&mut self, cx: &mut Context<Broker>) {
-        let Some(saver) = &mut self.saver else { return };
-        match saver.advance(&mut self.hub.replica) {
-            Step::Busy => {}
-            Step::Saved(answers) => send_answers(answers, cx),
-            Step::Begun => cx.when_ready(saver.committed(), |broker, (), cx| {
-                broker.running.as_mut().expect(STARTED).finish_commit(cx);
-                broker.finish_turn(cx);
-                Ok(())
-            }),
-        }
-    }
-
-    fn finish_commit(&mut self, cx: &mut Context<Broker>) {
-        let (committed, answers) = self.saver.as_mut().expect("a commit has begun").finish();
-        send_answers(answers, cx);
-        if let Err(problem) = committed {
-            self.saver = None;
-            warn(format_args!("{problem}"));
-            // Writers hear of the failure even if the alarm fails.
-            let _ = cx.raise_alarm(STORE_ALARM, Severity::Critical, &problem);
-            self.hub.handle_store_failure(problem, Instant::now());
-        }
-        // The last message may have left its flush to this turn.
-        self.flush();
-    }
-
-    /// Waits until all is on disk, and closes the store.
-    fn close_store(&mut self, cx: &mut Context<Broker>) {
-        while let Some(saver) = &mut self.saver {
-            if let Step::Saved(answers) = saver.advance(&mut self.hub.replica) {
-                send_answers(answers, cx);
-                self.saver = None;
-            } else {
-                block_on(saver.committed(), Duration::MAX);
-                self.finish_commit(cx);
-            }
         }
     }
 
@@ -351,21 +347,10 @@ impl Running {
     }
 }
 
-fn send_answers(answers: Answers, cx: &mut Context<Broker>) {
-    for (receiver, answer) in answers {
-        if let Err(failed) = cx.send_freely(&receiver, BrokerMessage(answer.into()))
-            && !failed.error.is_gone()
-        {
-            warn(format_args!("a broker could not send: {failed}"));
-        }
-    }
-}
-
 impl Actor for Broker {
     type Message = BrokerMessage;
 
-    fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
-        Error::check_limit("peers", self.peers.named.len(), MAX_BROKERS)?;
+    fn before_spawn(&mut self, domain: &Domain) -> Result<()> {
         let now = Instant::now();
         let mut hub = Hub::new(
             Uuid::random(),
@@ -374,15 +359,9 @@ impl Actor for Broker {
             Clock::from_time_of_day(),
             now,
         );
-        let mut saver = None;
-        if let Some(opened) = self.store.take() {
-            let (store, contents) = *opened;
-            let worker = cx.domain().unnamed().open()?;
-            contents.restore(&mut hub.replica, &worker.pool().when_full(WhenFull::Fail))?;
-            saver = Some(Saver::start(store)?);
-        }
+        let storing = self.store.take().map(|store| store.start(&mut hub, self.limits, domain));
         self.running = Some(Running {
-            saver,
+            storing: storing.transpose()?,
             hub,
             clients: Slab::new(),
             ids: HashMap::default(),
@@ -392,9 +371,20 @@ impl Actor for Broker {
             is_tick_set: false,
             last_refusal: None,
         });
+        Ok(())
+    }
+
+    fn init(&mut self, cx: &mut Context<Self>) -> Outcome {
+        Error::check_limit("peers", self.peers.named.len(), MAX_BROKERS)?;
+        let running = self.running.as_mut().expect(STARTED);
+        running.now = Instant::now();
+        if running.storing.is_some() {
+            self.follow_saver(cx);
+            self.follow_blob_reader(cx);
+        }
         self.on_ready.get_or_insert_with(|| Box::new(|| ()));
         self.find_peers(cx)?;
-        self.running.as_mut().expect(STARTED).hub.begin(now);
+        self.running.as_mut().expect(STARTED).hub.begin(Instant::now());
         self.finish_turn(cx);
         Ok(())
     }
@@ -405,40 +395,26 @@ impl Actor for Broker {
         let Some(sender) = cx.sender() else {
             return Ok(());
         };
+        if let Some(storing) = &running.storing
+            && storing.blob_reader.must_put_aside(sender, &frame)
+        {
+            return self.put_aside(sender.clone(), Input::Frame(frame), cx);
+        }
         let client = match running.ids.get(sender) {
             Some(&client) => client,
             None => running.find_or_add_client(&sender.clone(), cx),
         };
-        if running.unflushed == 0 || matches!(frame, Frame::Command(_) | Frame::Proposal(_)) {
-            running.now = Instant::now();
-        }
-        if let Frame::Command(command) = &frame
-            && let Command::Hello { is_peer: true, .. } = **command
-        {
-            self.meet_peer(client, cx)?;
-        }
-        let running = self.running.as_mut().expect(STARTED);
-        running.hub.handle(client, frame, running.now);
-        running.unflushed += 1;
-        if running.unflushed == MESSAGES_PER_FLUSH || cx.is_idle() {
-            running.flush();
-        }
-        if running.unflushed == 0 || !running.hub.outgoing().is_empty() {
-            self.finish_turn(cx);
-        }
-        Ok(())
+        self.handle_frame(client, frame, cx)
     }
 
     fn notice(&mut self, Ending { worker, .. }: Ending, cx: &mut Context<Self>) -> Outcome {
         let running = self.running.as_mut().expect(STARTED);
-        if let Some(client) = running.ids.remove(&worker) {
-            running.clients.remove(client);
-            self.peers.mark_gone(client);
-            running.hub.set_peer_problem(self.peers.problem());
-            running.hub.disconnect(client, Instant::now());
+        if let Some(storing) = &running.storing
+            && storing.blob_reader.has_any_from(&worker)
+        {
+            return self.put_aside(worker, Input::End, cx);
         }
-        running.flush();
-        self.finish_turn(cx);
+        self.handle_end(&worker, cx);
         Ok(())
     }
 
@@ -455,8 +431,8 @@ impl Actor for Broker {
     }
 
     fn terminate(&mut self, _: &Reason, cx: &mut Context<Self>) {
-        if let Some(running) = &mut self.running {
-            running.close_store(cx);
+        if self.running.as_ref().is_some_and(|running| running.storing.is_some()) {
+            self.close_store(cx);
         }
     }
 }

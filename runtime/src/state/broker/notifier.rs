@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::locks::Locks;
 use super::subscribers::Subscribers;
 use super::{ClientId, Outgoing};
-use crate::state::frame::{Command, Purpose};
+use crate::state::frame::{Command, Confirmation, Purpose};
 use crate::state::replica::{Offer, Taken};
 use crate::state::table::{Put, Table};
 use crate::state::write::{Kind, Uuid, Version};
@@ -13,6 +14,10 @@ pub(super) struct Notifier {
     pub(super) subscribers: Subscribers,
     /// The clients that wait for a confirmation, by writer and sequence number.
     pub(super) unconfirmed: BTreeMap<(Uuid, u64), ClientId>,
+    /// The confirmations that have been gathered, each with its receiver.
+    confirmations: Vec<(ClientId, Confirmation)>,
+    /// They are here because they too must hear of each write.
+    pub(super) locks: Locks,
     pub(super) outgoing: Outgoing,
 }
 
@@ -21,6 +26,8 @@ impl Notifier {
         Self {
             subscribers: Subscribers::new(backlog_bytes),
             unconfirmed: BTreeMap::new(),
+            confirmations: Vec::new(),
+            locks: Locks::default(),
             outgoing: Vec::new(),
         }
     }
@@ -29,10 +36,24 @@ impl Notifier {
         self.outgoing.push((client, command.into()));
     }
 
+    /// Adds the confirmations that have been gathered to the outgoing frames.
+    #[inline]
+    pub(super) fn flush_confirmations(&mut self) {
+        if self.confirmations.is_empty() {
+            return;
+        }
+        // Peers must have a write in their rings before its writer relies on it.
+        self.subscribers.flush(&mut self.outgoing);
+        for (client, confirmation) in self.confirmations.drain(..) {
+            self.outgoing.push((client, Command::Confirmed(confirmation).into()));
+        }
+    }
+
     /// Drops all that is owed to a client that has ended.
     pub(super) fn forget(&mut self, client: ClientId) {
         self.subscribers.remove(client);
         self.unconfirmed.retain(|_, other| *other != client);
+        self.confirmations.retain(|(other, _)| *other != client);
         self.outgoing.retain(|(other, _)| *other != client);
     }
 
@@ -44,6 +65,9 @@ impl Notifier {
             && let Some(old) = &table.replaced
         {
             self.subscribers.preserve_for_snapshots(slot, old.view(), old_revision);
+        }
+        if !self.locks.is_empty() && matches!(taken.put, Put::Applied { .. }) {
+            self.locks.note_write(taken.offer.write);
         }
         self.publish_write(&taken);
         self.answer_writer(table, &taken);
@@ -57,6 +81,7 @@ impl Notifier {
         // A peer's snapshot may have brought a later write of the same writer. Then this write is left
         // out too, and subscribers can still get it through that peer.
         let is_overtaken = write.kind() != Kind::Event
+            && taken.is_in_turn
             && lost_to(table, taken).is_some_and(|winner| winner.writer == writer);
         if is_overtaken {
             self.subscribers.publish_gap(writer, sequence, source, &mut self.outgoing);
@@ -94,20 +119,27 @@ impl Notifier {
                 Command::Refused { sequence, problem },
             );
         } else if let Some(client) = waiting {
-            // Peers must have the write in their rings before its writer relies on it.
-            self.subscribers.flush(&mut self.outgoing);
             let winner = lost_to(table, taken).filter(|winner| winner.writer != writer);
             let lost_to = winner.map(|winner| winner.clock);
-            self.send(client, Command::Confirmed { sequence, lost_to });
+            self.confirm(client, Confirmation { first: sequence, last: sequence, lost_to });
+        }
+    }
+
+    fn confirm(&mut self, client: ClientId, next: Confirmation) {
+        match self.confirmations.last_mut() {
+            Some((other, last)) if *other == client && last.is_followed_by(&next) => {
+                last.last = next.last;
+            }
+            _ => self.confirmations.push((client, next)),
         }
     }
 }
 
-/// If a write came in its turn and was stale all the same: the version that the table keeps.
+/// If a write was stale: the version that the table keeps.
 #[inline(always)]
 fn lost_to(table: &Table, taken: &Taken<'_>) -> Option<Version> {
     match taken.put {
-        Put::Stale { slot } if taken.is_in_turn => Some(table.entries[slot].write.view().version()),
+        Put::Stale { slot } => Some(table.entries[slot].write.view().version()),
         _ => None,
     }
 }

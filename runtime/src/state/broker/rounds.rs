@@ -3,21 +3,25 @@
 //! The broker that a client asks **leads** a **round**:
 //!
 //! 1. It takes the topic's lock at each broker, itself included, in the order of their UUIDs, so that no two rounds
-//!    wait for each other. With its lock, each peer gives its latest write and its clock.
-//! 2. It compares the latest of those writes. If that is as expected, it makes the new write as its own, with a clock
-//!    past all of theirs, and sends that to each peer as a client would.
+//!    wait for each other. With its lock, each peer gives its latest write.
+//! 2. It compares the latest of those writes. If that is as expected, it makes the new write as its own, and sends that
+//!    to each peer.
 //! 3. Once each peer has confirmed, it gives the locks back and reports success.
 //!
 //! A round needs every broker, so it needs the lock of each other round's leader, which that leader keeps until its own
 //! round has ended. Two rounds therefore never overlap, even if an outage makes a peer drop a lock. A write that has
 //! succeeded is at every broker, so the next round finds it as long as any of them has kept its values.
+//!
+//! A plain write that a peer takes under the lock may miss the comparison, and must then come after the round's write.
+//! Most do by their clocks, because the round's write bears the time at which the round began. The peer raises the clock
+//! of any other before it confirms. This file has the leader's part, and [`grants`](super::grants) that of the peers.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::locks::{Claim, Locks};
+use super::locks::Claim;
 use super::{ClientId, Hub, NO_CLIENT};
-use crate::state::frame::{Batch, Command, Decision, Frame, Proposal, Purpose};
+use crate::state::frame::{Command, Decision, Frame, Proposal, RoundTerms, RoundWrite};
 use crate::state::replica::Offer;
 use crate::state::table::Put;
 use crate::state::write::{Uuid, Version, Write, WriteView};
@@ -41,7 +45,6 @@ pub(super) struct Rounds {
     by_sequence: BTreeMap<u64, u64>,
     /// When a round last had all its locks.
     last_locked: Option<Instant>,
-    locks: Locks,
 }
 
 impl Rounds {
@@ -59,6 +62,8 @@ struct Round {
     locked: usize,
     /// The latest write that a peer has given.
     latest: Option<Write>,
+    /// The new write's clock is past this: the time at which the round began, and any broker's forgotten deletions.
+    least_clock: u64,
     /// The version of the new write, once that has been made.
     written: Option<Version>,
     /// The peers that have yet to confirm the new write.
@@ -74,7 +79,7 @@ impl Hub {
     }
 
     /// This broker and its peers, in the order of locking. Fails if it cannot take part in a round.
-    fn all_brokers(&self) -> Result<Vec<(Uuid, ClientId)>, String> {
+    pub(super) fn all_brokers(&self) -> Result<Vec<(Uuid, ClientId)>, String> {
         if let Some(problem) = self.store_failure.as_ref().or(self.rounds.peer_problem.as_ref()) {
             return Err(problem.clone());
         }
@@ -110,42 +115,30 @@ impl Hub {
             brokers,
             locked: 0,
             latest: None,
+            least_clock: self.update_clock(now),
             written: None,
             unconfirmed: Vec::new(),
             since: now,
         };
         self.rounds.open.insert(number, round);
-        self.ask_for_lock(number);
+        self.ask_for_lock(number, now);
         self.grant_locks(now);
     }
 
-    fn ask_for_lock(&mut self, number: u64) {
+    fn ask_for_lock(&mut self, number: u64, now: Instant) {
         let round = &self.rounds.open[&number];
-        let topic = round.proposal.write.view().topic();
-        let value = self.replica.table.get(topic).filter(|write| write.has_value());
+        let topic = round.proposal.write.view().topic().to_vec();
+        let value = self.replica.table.get(&topic).filter(|write| write.has_value());
         let disputed = value.map(WriteView::version);
         let (_, broker) = round.brokers[round.locked];
         if broker == NO_CLIENT {
-            self.rounds.locks.claim(topic, Claim { leader: NO_CLIENT, round: number, disputed });
+            let claim =
+                Claim { leader: NO_CLIENT, writer: self.uuid, round: number, disputed, since: now };
+            self.claim_lock(&topic, claim);
         } else {
             let brokers = round.brokers.iter().map(|&(uuid, _)| uuid).collect();
-            let topic = topic.to_vec().into();
+            let topic = topic.into();
             self.notifier.send(broker, Command::Lock { round: number, topic, disputed, brokers });
-        }
-    }
-
-    /// Tells the leaders of the rounds whose turn has come.
-    fn grant_locks(&mut self, now: Instant) {
-        while let Some((topic, claim)) = self.rounds.locks.granted.pop_front() {
-            let Claim { leader, round, disputed } = claim;
-            if leader == NO_CLIENT {
-                self.take_lock(NO_CLIENT, round, now);
-                continue;
-            }
-            let write = self.latest(&topic, disputed).map(Box::new);
-            self.notifier.outgoing.push((leader, Frame::Value { request: round, write }));
-            let clock = self.update_clock(now);
-            self.notifier.send(leader, Command::Locked { round, clock });
         }
     }
 
@@ -165,43 +158,63 @@ impl Hub {
         }
     }
 
-    fn take_lock(&mut self, broker: ClientId, number: u64, now: Instant) {
+    /// Takes in a peer's [`Command::Locked`] for a round that is open.
+    fn take_peer_lock(
+        &mut self,
+        peer: ClientId,
+        number: u64,
+        latest: Option<Version>,
+        forgotten_clock: u64,
+        now: Instant,
+    ) {
+        let Some(round) = self.round_awaiting(peer, number) else { return };
+        if round.latest.as_ref().map(|write| write.view().version()) < latest {
+            return self.fail_round(number, "a peer could not send its value");
+        }
+        round.least_clock = round.least_clock.max(forgotten_clock);
+        self.take_lock(peer, number, now);
+    }
+
+    pub(super) fn take_lock(&mut self, broker: ClientId, number: u64, now: Instant) {
         let Some(round) = self.round_awaiting(broker, number) else { return };
         round.locked += 1;
         round.since = now;
         if round.locked < round.brokers.len() {
-            return self.ask_for_lock(number);
+            return self.ask_for_lock(number, now);
         }
         self.rounds.last_locked = Some(now);
-        match self.is_as_expected(&self.rounds.open[&number]) {
-            Ok(true) => self.write_proposal(number, now),
+        let round = &self.rounds.open[&number];
+        let latest = self.latest_of_all(round);
+        // A peer's write that is known here to be deleted counts too, or a peer might take it for a new one.
+        let of_peers = round.latest.as_ref().map(|write| write.view().version());
+        let compared = latest.map(WriteView::version).max(of_peers);
+        match is_as_expected(latest, &round.proposal) {
+            Ok(true) => self.write_proposal(number, compared, now),
             Ok(false) => self.end_round(number, Decision::Differs),
             Err(error) => self.fail_round(number, &error.to_string()),
         }
     }
 
-    fn is_as_expected(&self, round: &Round) -> crate::Result<bool> {
+    /// The latest write to a round's topic at any broker, which may be a tombstone.
+    fn latest_of_all<'a>(&'a self, round: &'a Round) -> Option<WriteView<'a>> {
         let topic = round.proposal.write.view().topic();
         let of_peers = round.latest.as_ref().map(Write::view);
         let of_peers = of_peers.filter(|write| !self.replica.is_deleted(topic, write.version()));
         let writes = of_peers.into_iter().chain(self.replica.table.get(topic));
-        let value = writes.max_by_key(|write| write.version()).filter(|write| write.has_value());
-        Ok(match (value, &round.proposal.terms.expected) {
-            (None, None) => true,
-            (Some(value), Some(expected)) => match value.blob {
-                Some(blob) => blob.len() == expected.len() && blob.bytes()? == &expected[..],
-                None => value.payload() == &expected[..],
-            },
-            _ => false,
-        })
+        writes.max_by_key(|write| write.version())
     }
 
-    fn write_proposal(&mut self, number: u64, now: Instant) {
-        let clock = self.update_clock(now).max(self.replica.clock).saturating_add(1);
+    fn write_proposal(&mut self, number: u64, compared: Option<Version>, now: Instant) {
+        let round = self.rounds.open.get_mut(&number).expect("the round is open");
+        let mut least_clock = round.least_clock.max(self.replica.table.forgotten_clock);
+        if let Some(compared) = compared {
+            least_clock = least_clock.max(compared.clock);
+            self.replica.mark_compared(compared, now);
+        }
+        let clock = least_clock.saturating_add(1);
         self.rounds.last_sequence += 1;
         let sequence = self.rounds.last_sequence;
         let version = Version { clock, writer: self.uuid, sequence };
-        let round = self.rounds.open.get_mut(&number).expect("the round is open");
         let write = round.proposal.write.view().draft().to_write(version);
 
         let offer = Offer {
@@ -232,15 +245,13 @@ impl Hub {
             return self.end_round(number, Decision::Written { clock });
         }
         self.rounds.by_sequence.insert(sequence, number);
+        let sent = Box::new(RoundWrite { terms: RoundTerms { round: number, compared }, write });
         for &peer in &round.unconfirmed {
-            let mut batch = Batch::default();
-            batch.push(Purpose::ToConfirm, write.view());
-            self.notifier.outgoing.push((peer, Frame::Writes(batch)));
+            self.notifier.outgoing.push((peer, Frame::RoundWrite(sent.clone())));
         }
     }
 
-    fn take_confirmation(&mut self, peer: ClientId, sequence: u64) {
-        let Some(&number) = self.rounds.by_sequence.get(&sequence) else { return };
+    fn take_confirmation(&mut self, peer: ClientId, number: u64) {
         let round = self.rounds.open.get_mut(&number).expect("a listed round is open");
         round.unconfirmed.retain(|&other| other != peer);
         if let (Some(Version { clock, .. }), []) = (round.written, &round.unconfirmed[..]) {
@@ -251,27 +262,26 @@ impl Hub {
     /// Handles what a peer says about a round of its own, or about one of this broker's.
     pub(super) fn handle_round_command(&mut self, peer: ClientId, command: Command, now: Instant) {
         match command {
-            Command::Lock { round, topic, disputed, brokers } => match self.all_brokers() {
-                Ok(own) if own.iter().map(|(uuid, _)| uuid).eq(&brokers) => {
-                    // The leader's write must keep the clock that it bears.
-                    self.time.set_tolerance(peer, 0);
-                    self.rounds.locks.claim(&topic, Claim { leader: peer, round, disputed });
-                }
-                other => {
-                    let unequal = "compare-and-set needs each broker to name all others as peers";
-                    let problem = other.err().unwrap_or_else(|| unequal.into());
-                    self.notifier.send(peer, Command::NotLocked { round, problem });
-                }
-            },
-            Command::Unlock { round, topic } => self.rounds.locks.release(&topic, peer, round),
-            Command::Locked { round, clock } => {
-                self.replica.clock = self.replica.clock.max(clock);
-                self.take_lock(peer, round, now);
+            Command::Lock { round, topic, disputed, brokers } => {
+                self.handle_lock(peer, round, &topic, disputed, &brokers, now);
+            }
+            Command::Unlock { round, topic } => self.notifier.locks.release(&topic, peer, round),
+            Command::Locked { round, topic, .. } if !self.rounds.open.contains_key(&round) => {
+                self.notifier.send(peer, Command::Unlock { round, topic });
+            }
+            Command::Locked { round, latest, forgotten_clock, .. } => {
+                self.take_peer_lock(peer, round, latest, forgotten_clock, now);
             }
             Command::NotLocked { round, problem } => {
                 self.fail_round(round, &format!("a peer says: {problem}"));
             }
-            Command::Confirmed { sequence, .. } => self.take_confirmation(peer, sequence),
+            Command::Confirmed(confirmation) => {
+                let listed = self.rounds.by_sequence.range(confirmation.first..);
+                let confirmed = listed.take_while(|&(&sequence, _)| sequence <= confirmation.last);
+                for number in confirmed.map(|(_, &number)| number).collect::<Vec<_>>() {
+                    self.take_confirmation(peer, number);
+                }
+            }
             Command::Refused { sequence, problem } => {
                 if let Some(&round) = self.rounds.by_sequence.get(&sequence) {
                     self.fail_round(round, &format!("a peer says: {problem}"));
@@ -284,7 +294,7 @@ impl Hub {
 
     /// Ends the rounds that need a client which has gone, and frees its locks.
     pub(super) fn leave_rounds(&mut self, client: ClientId, now: Instant) {
-        self.rounds.locks.release_all(client);
+        self.notifier.locks.release_all(client);
         let mut failed = Vec::new();
         for (&number, round) in &mut self.rounds.open {
             if round.client == client {
@@ -342,7 +352,7 @@ impl Hub {
         let topic = round.proposal.write.view().topic();
         for &(_, broker) in round.brokers.iter().take(round.locked + 1) {
             if broker == NO_CLIENT {
-                self.rounds.locks.release(topic, NO_CLIENT, number);
+                self.notifier.locks.release(topic, NO_CLIENT, number);
             } else {
                 let topic = topic.to_vec().into();
                 self.notifier.send(broker, Command::Unlock { round: number, topic });
@@ -355,4 +365,15 @@ impl Hub {
             self.notifier.send(round.client, Command::Decided { request, decision });
         }
     }
+}
+
+fn is_as_expected(latest: Option<WriteView<'_>>, proposal: &Proposal) -> crate::Result<bool> {
+    Ok(match (latest.filter(|write| write.has_value()), &proposal.terms.expected) {
+        (None, None) => true,
+        (Some(value), Some(expected)) => match value.blob {
+            Some(blob) => blob.len() == expected.len() && blob.bytes()? == &expected[..],
+            None => value.payload() == &expected[..],
+        },
+        _ => false,
+    })
 }

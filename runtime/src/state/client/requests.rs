@@ -108,6 +108,12 @@ impl Requests {
         self.open.insert(request, OpenRequest { awaited, answer: None, last_ended: 0, deadline });
     }
 
+    /// The writes that are open, among those with the sequence numbers from `first` to `last`.
+    pub(super) fn open_writes(&self, first: u64, last: u64) -> Vec<Request> {
+        let from_first = self.open.range(Request::Write(first)..).map(|(&request, _)| request);
+        from_first.take_while(|&request| request <= Request::Write(last)).collect()
+    }
+
     /// Takes in one broker's answer. Returns false if the request is not open.
     pub(super) fn add_answer(
         &mut self,

@@ -24,8 +24,6 @@ pub(super) struct Shared {
     descriptor: OnceLock<Descriptor>,
     /// Wakes those that wait for an event.
     pub(super) has_events: Wakeup,
-    /// Wakes those that wait for the answer to a request.
-    pub(super) has_answers: Wakeup,
     /// Wakes those that wait for room in a ring.
     pub(super) may_have_room: Wakeup,
 }
@@ -46,7 +44,6 @@ impl Shared {
             events: Mutex::default(),
             descriptor: OnceLock::new(),
             has_events: Wakeup::default(),
-            has_answers: Wakeup::default(),
             may_have_room: Wakeup::default(),
         }
     }

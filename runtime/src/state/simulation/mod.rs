@@ -4,6 +4,7 @@
 mod absences;
 mod clocks;
 mod counters;
+mod overlaps;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -59,6 +60,8 @@ struct Client {
     is_syncing: bool,
     /// The answers to its proposals, by request.
     decisions: Vec<(u64, Answer)>,
+    /// For each confirmed write, the clock of the value that it lost to.
+    losses: Vec<Option<u64>>,
 }
 
 struct World {
@@ -73,6 +76,8 @@ struct World {
     brokers: [Option<Broker>; BROKERS],
     clients: Vec<Client>,
     longest_delay_ms: u64,
+    /// What is added to the delay from one node to another.
+    slow_links: BTreeMap<(Node, Node), Duration>,
     /// With true, writers share no topic, so that no write loses to another's.
     is_orderly: bool,
     /// How far a node's time of day may be ahead.
@@ -102,6 +107,7 @@ impl World {
             brokers: Default::default(),
             clients: Vec::new(),
             longest_delay_ms: 1,
+            slow_links: BTreeMap::new(),
             is_orderly,
             most_skew_ns,
             tombstones_kept: usize::MAX,
@@ -209,6 +215,7 @@ impl World {
             updates: Vec::new(),
             is_syncing: false,
             decisions: Vec::new(),
+            losses: Vec::new(),
         }
     }
 
@@ -217,7 +224,8 @@ impl World {
             return;
         }
         let wire = self.wires.entry((from, to)).or_default();
-        let arrives = self.now + STEP * self.rng.u64(..=self.longest_delay_ms) as u32;
+        let slowness = self.slow_links.get(&(from, to)).copied().unwrap_or_default();
+        let arrives = self.now + slowness + STEP * self.rng.u64(..=self.longest_delay_ms) as u32;
         wire.push_back((wire.back().map_or(arrives, |&(last, _)| last.max(arrives)), delivery));
     }
 
@@ -396,7 +404,8 @@ impl World {
             }
             for (request, answer) in client.tracker.requests.done.drain(..) {
                 match (request, answer) {
-                    (Request::Write(sequence), Answer::Confirmed { .. }) => {
+                    (Request::Write(sequence), Answer::Confirmed { lost_to }) => {
+                        client.losses.push(lost_to);
                         self.confirmed.extend(client.unconfirmed.remove(&sequence));
                     }
                     (Request::Proposal(number), answer) => client.decisions.push((number, answer)),
@@ -552,7 +561,7 @@ impl Client {
     }
 }
 
-fn seeds(count: u64) -> impl Iterator<Item = u64> {
+pub(super) fn seeds(count: u64) -> impl Iterator<Item = u64> {
     let number = |name| std::env::var(name).ok().map(|number| number.parse().unwrap());
     number("NEARWIRE_SEED")
         .map_or(0..number("NEARWIRE_SEEDS").unwrap_or(count), |seed| seed..seed + 1)

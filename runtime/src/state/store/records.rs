@@ -79,7 +79,7 @@ pub(super) fn decode_runs(mut record: &[u8]) -> Option<Runs> {
     Some(Runs::new(clock, pairs))
 }
 
-fn take<const COUNT: usize>(record: &mut &[u8]) -> Option<[u8; COUNT]> {
+pub(super) fn take<const COUNT: usize>(record: &mut &[u8]) -> Option<[u8; COUNT]> {
     let (first, rest) = record.split_first_chunk()?;
     *record = rest;
     Some(*first)
@@ -175,4 +175,25 @@ pub(super) fn decode_type(record: &[u8]) -> Outcome<PayloadType> {
             PayloadType::with_schema(&name, &encoding, &schema)?
         }
     })
+}
+
+/// Reads the bytes as a row of the log, and both them and that row's records as each kind of record.
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    let rows = [[&[0; 24], bytes].concat()];
+    let logged = super::log::Summary::of(&rows).unwrap_or_default();
+    for &record in logged.topics.values().chain(logged.writers.values()).chain([&bytes]) {
+        if let Some(write) = decode_write(record) {
+            assert!(write.bytes.is_none_or(|value| record.ends_with(&value)));
+        }
+        if let Some(runs) = decode_runs(record) {
+            assert!(
+                decode_runs(&encode_runs(&runs)).is_some_and(|again| again.clock == runs.clock)
+            );
+        }
+        if let Ok(declared) = decode_type(record) {
+            let (_, again) = encode_type(&declared).expect("the type was just decoded");
+            assert_eq!(decode_type(&again).expect("the type was just encoded"), declared);
+        }
+    }
 }

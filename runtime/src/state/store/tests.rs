@@ -1,27 +1,31 @@
-use std::sync::Arc;
+use std::fs;
+use std::hash::BuildHasher;
 use std::time::Instant;
 
-use parking_lot::Mutex;
-use redb::{BackendError, StorageBackend};
-
 use super::*;
-use crate::state::replica::Offer;
+use crate::state::replica::{Offer, Replica};
 use crate::state::table::Limits;
-use crate::state::write::Version;
-use crate::{Domain, Field, FieldKind};
+use crate::state::write::{Draft, Kind, Uuid, Value, Version};
+use crate::{Domain, Field, FieldKind, PayloadType, Pool};
+
+pub(super) const LIMITS: Limits = Limits { topics: 1000, bytes: 1 << 30 };
+
+/// Stores that this release has written, and that each later one must open. They must never be made again.
+const MERGED_SAMPLE: &[u8] = include_bytes!("format-1.redb");
+const LOGGED_SAMPLE: &[u8] = include_bytes!("format-1-log.redb");
 
 const WRITER: Uuid = Uuid([7; 16]);
 
 /// A folder for a test's files, with a pool for restored blobs.
-fn setting() -> (tempfile::TempDir, Pool) {
+pub(super) fn setting() -> (tempfile::TempDir, Pool) {
     let folder = tempfile::tempdir().unwrap();
     let domain = Domain::builder().rendezvous(folder.path().join("rendezvous")).join().unwrap();
     let pool = domain.unnamed().open().unwrap().pool();
     (folder, pool)
 }
 
-fn restore(contents: Contents, pool: &Pool) -> Replica {
-    let mut replica = Replica::new(Limits { topics: 1000, bytes: 1 << 30 });
+pub(super) fn restore(contents: Contents, pool: &Pool) -> Replica {
+    let mut replica = Replica::new(LIMITS);
     contents.restore(&mut replica, pool).unwrap();
     replica
 }
@@ -30,9 +34,20 @@ fn version(sequence: u64) -> Version {
     Version { clock: 1000 + sequence, writer: WRITER, sequence }
 }
 
-fn write(replica: &mut Replica, sequence: u64, kind: Kind, topic: &[u8], value: Value<'_>) {
-    let write = Draft::new(kind, topic, value).unwrap().to_write(version(sequence));
-    let offer = Offer { write: write.view(), follows: sequence - 1, source: 0, tolerance_ns: 0 };
+pub(super) fn write(
+    replica: &mut Replica,
+    sequence: u64,
+    kind: Kind,
+    topic: &[u8],
+    value: Value<'_>,
+) {
+    offer(replica, Draft::new(kind, topic, value).unwrap(), version(sequence));
+}
+
+fn offer(replica: &mut Replica, draft: Draft<'_>, version: Version) {
+    let write = draft.to_write(version);
+    let offer =
+        Offer { write: write.view(), follows: version.sequence - 1, source: 0, tolerance_ns: 0 };
     replica.offer(offer, false, Instant::now(), &mut |_, _| ());
 }
 
@@ -63,173 +78,177 @@ fn write_sample(replica: &mut Replica, pool: &Pool) {
     }
 }
 
-#[track_caller]
-fn assert_same(one: &Replica, other: &Replica) {
-    assert_eq!(one.table.entries.len(), other.table.entries.len());
-    for (_, entry) in &one.table.entries {
-        let one = entry.write.view();
-        let other = other.table.get(one.topic()).unwrap();
-        assert_eq!((one.bytes(), one.payload_type), (other.bytes(), other.payload_type));
-        let blobs = [one, other].map(|write| write.blob.map(|blob| blob.bytes().unwrap()));
-        assert_eq!(blobs[0], blobs[1]);
+/// All that a store must keep of a replica.
+pub(super) fn describe(replica: &Replica) -> String {
+    let hash = |bytes: &[u8]| foldhash::fast::FixedState::default().hash_one(bytes);
+    let mut lines = Vec::new();
+    for (_, entry) in &replica.table.entries {
+        let write = entry.write.view();
+        let value = write.blob.map_or(write.payload(), |blob| blob.bytes().unwrap());
+        let declared = write.payload_type.map(|declared| records::encode_type(declared).unwrap().0);
+        let form = (write.kind(), write.blob.is_some(), declared);
+        lines.push(format!(
+            "{} {:?} {form:?} {} {}",
+            write.topic().escape_ascii(),
+            write.version(),
+            value.len(),
+            hash(value)
+        ));
     }
-    assert_eq!(one.clock, other.clock);
-    assert_eq!(one.table.forgotten_clock, other.table.forgotten_clock);
-    assert_eq!(format!("{:?}", one.seen()), format!("{:?}", other.seen()));
+    lines.extend(replica.seen().writers.iter().map(|writer| format!("{writer:?}")));
+    lines.sort_unstable();
+    let clocks = [replica.clock, replica.table.forgotten_clock, replica.seen().all_up_to];
+    format!("{clocks:?}\n{}", lines.join("\n"))
 }
 
-/// The sample was made by the first half of this test. It must never be made again.
+fn open(folder: &Path, pool: &Pool) -> (Store, Replica) {
+    let (store, contents) = Store::open(folder).unwrap();
+    (store, restore(contents, pool))
+}
+
+fn save(store: &mut Store, replica: &mut Replica) {
+    store.commit(&replica.take_changes().unwrap()).unwrap();
+}
+
+/// What a store with such a file holds, or why it is refused.
+fn read_file(folder: &Path, bytes: &[u8], pool: &Pool) -> Result<String, String> {
+    fs::write(folder.join(FILE), bytes).unwrap();
+    let (_, contents) = Store::open(folder).map_err(|problem| problem.to_string())?;
+    Ok(describe(&restore(contents, pool)))
+}
+
 #[test]
-fn a_new_store_and_the_sample_of_format_1_give_back_all_that_was_written() {
+fn a_new_store_and_the_samples_of_format_1_give_back_all_that_was_written() {
     let (folder, pool) = setting();
-    let (new, sample) = (folder.path().join("a/new"), folder.path().join("sample"));
-    let (mut store, contents) = Store::open(&new).unwrap();
-    let mut written = restore(contents, &pool);
+    let new = folder.path().join("a/new");
+    let (mut store, mut written) = open(&new, &pool);
     write_sample(&mut written, &pool);
-    store.commit(&written.take_changes().unwrap()).unwrap();
+    save(&mut store, &mut written);
     drop(store);
+    let restored = open(&new, &pool).1;
+    assert_eq!(describe(&restored), describe(&written));
+    assert!(restored.is_deleted(b"forgotten", version(1)));
+    assert_eq!(read_file(&new, MERGED_SAMPLE, &pool), Ok(describe(&written)));
 
-    fs::create_dir(&sample).unwrap();
-    fs::write(sample.join(FILE), include_bytes!("format-1.redb")).unwrap();
-    for path in [new, sample] {
-        let restored = restore(Store::open(&path).unwrap().1, &pool);
-        assert_same(&written, &restored);
-        assert!(restored.is_deleted(b"forgotten", version(1)));
-    }
+    // The second sample is the first with these commits in its log.
+    let (mut store, mut written) = open(&new, &pool);
+    written.table.tombstones_kept = 1;
+    write(&mut written, 9, Kind::State, b"text", "91".into());
+    write(&mut written, 10, Kind::Delete, b"pose", "".into());
+    save(&mut store, &mut written);
+    write(&mut written, 11, Kind::State, b"text", "92".into());
+    write(&mut written, 12, Kind::State, b"logged", "1".into());
+    save(&mut store, &mut written);
+    drop(store);
+    assert_eq!(describe(&open(&new, &pool).1), describe(&written));
+    assert_eq!(read_file(&new, LOGGED_SAMPLE, &pool), Ok(describe(&written)));
 }
 
 #[test]
-fn a_store_that_is_damaged_or_of_a_later_format_is_refused() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join(FILE);
-    let problem = || Store::open(folder.path()).err().unwrap().to_string();
-    let sample = include_bytes!("format-1.redb");
-    let mut changed = sample.to_vec();
-    for place in (0..sample.len()).filter(|&place| sample[place..].starts_with(b"[1, 2]")) {
-        changed[place] ^= 1;
+fn a_store_that_is_cut_short_or_of_a_later_format_is_refused() {
+    let (folder, pool) = setting();
+    for bytes in [&MERGED_SAMPLE[..MERGED_SAMPLE.len() / 2], b"some text", b""] {
+        assert!(read_file(folder.path(), bytes, &pool).unwrap_err().starts_with("state.redb: "));
     }
-    for bytes in [&changed[..], &sample[..sample.len() / 2], b"some text", b""] {
-        fs::write(&path, bytes).unwrap();
-        assert!(problem().starts_with("cannot use the store"));
-    }
-    fs::write(&path, sample).unwrap();
-    write_format(&Database::open(&path).unwrap(), 2).unwrap();
-    assert!(problem().ends_with("it has format 2, and this release reads 1"));
+    let path = folder.path().join("later");
+    tables::create(&Database::create(&path).unwrap(), 2).unwrap();
+    let problem = read_file(folder.path(), &fs::read(path).unwrap(), &pool).unwrap_err();
+    assert_eq!(problem, "state.redb: it has format 2, and this release reads 1");
 }
 
-/// A file on a disk that fails after so many more operations.
-#[derive(Debug, Default)]
-struct DiskState {
-    bytes: Vec<u8>,
-    synced: Vec<u8>,
-    /// The writes since the last sync, with their offsets.
-    unsynced: Vec<(usize, Vec<u8>)>,
-    operations_left: usize,
-    failures: usize,
-}
+#[test]
+fn a_flipped_bit_is_refused_by_the_name_of_the_file_or_changes_nothing() {
+    let (folder, pool) = setting();
+    let (mut store, mut replica) = open(&folder.path().join("crashed"), &pool);
+    write_sample(&mut replica, &pool);
+    save(&mut store, &mut replica);
+    store.seal().unwrap();
+    // The store is still open, so this is what a kill would leave.
+    let crashed = fs::read(folder.path().join("crashed").join(FILE)).unwrap();
 
-#[derive(Clone, Debug, Default)]
-struct Disk(Arc<Mutex<DiskState>>);
-
-impl Disk {
-    fn operate(&self, operation: impl FnOnce(&mut DiskState)) -> Result<(), BackendError> {
-        let state = &mut *self.0.lock();
-        if state.operations_left == 0 {
-            state.failures += 1;
-            return Err(io::Error::other("the disk has failed").into());
-        }
-        state.operations_left -= 1;
-        operation(state);
-        Ok(())
-    }
-
-    /// What a power cut leaves: all that was synced, and some sectors of the rest.
-    fn after_power_cut(&self, rng: &mut fastrand::Rng) -> Self {
-        let state = self.0.lock();
-        let mut bytes = state.synced.clone();
-        bytes.resize(state.bytes.len(), 0);
-        for (offset, data) in &state.unsynced {
-            for (number, sector) in data.chunks(512).enumerate().filter(|_| rng.bool()) {
-                let start = offset + number * 512;
-                if let Some(place) = bytes.get_mut(start..start + sector.len()) {
-                    place.copy_from_slice(sector);
+    for seed in crate::state::simulation::seeds(1) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for file in [&crashed[..], LOGGED_SAMPLE] {
+            let sound = read_file(folder.path(), file, &pool).unwrap();
+            let used: Vec<_> = (0..file.len()).filter(|&place| file[place] != 0).collect();
+            let in_header: Vec<_> = (0..20).map(|_| rng.usize(..320)).collect();
+            let anywhere: Vec<_> = (0..40).map(|_| used[rng.usize(..used.len())]).collect();
+            let in_values =
+                used.iter().copied().filter(|&place| file[place..].starts_with(b"[1, 2]"));
+            let mut refusals = 0;
+            for place in in_values.chain(in_header).chain(anywhere) {
+                let mut damaged = file.to_vec();
+                damaged[place] ^= 1 << rng.u8(..8);
+                match read_file(folder.path(), &damaged, &pool) {
+                    Ok(found) => assert_eq!(found, sound, "at {place}"),
+                    Err(problem) => {
+                        assert!(problem.starts_with("state.redb: "), "{problem}");
+                        refusals += 1;
+                    }
                 }
             }
+            assert!(refusals > 0);
         }
-        let (synced, operations_left) = (bytes.clone(), usize::MAX);
-        let state = DiskState { bytes, synced, operations_left, ..DiskState::default() };
-        Self(Arc::new(Mutex::new(state)))
-    }
-
-    fn database(&self) -> Database {
-        Database::builder().create_with_backend(self.clone()).unwrap()
-    }
-}
-
-impl StorageBackend for Disk {
-    fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.0.lock().bytes.len() as u64)
-    }
-
-    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        out.copy_from_slice(&self.0.lock().bytes[offset as usize..][..out.len()]);
-        Ok(())
-    }
-
-    fn set_len(&self, length: u64) -> Result<(), BackendError> {
-        self.operate(|state| {
-            let mut resized = vec![0; length as usize];
-            let kept = resized.len().min(state.bytes.len());
-            resized[..kept].copy_from_slice(&state.bytes[..kept]);
-            state.bytes = resized;
-        })
-    }
-
-    fn sync_data(&self) -> Result<(), BackendError> {
-        self.operate(|state| {
-            state.synced.clone_from(&state.bytes);
-            state.unsynced.clear();
-        })
-    }
-
-    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        self.operate(|state| {
-            state.bytes[offset as usize..][..data.len()].copy_from_slice(data);
-            state.unsynced.push((offset as usize, data.into()));
-        })
     }
 }
 
 #[test]
-fn after_a_power_cut_at_any_point_a_store_has_each_commit_that_succeeded_and_no_half_of_one() {
+fn a_write_that_lost_to_a_deletion_stays_deleted_after_a_restart() {
     let (folder, pool) = setting();
-    let read = |database| Store::read(database, File::open(folder.path()).unwrap()).unwrap();
-    for operations in 0..30 {
-        let disk = Disk::default();
-        disk.0.lock().operations_left = usize::MAX;
-        let database = disk.database();
-        write_format(&database, FORMAT).unwrap();
-        let (mut store, contents) = read(database);
-        let mut replica = restore(contents, &pool);
-        disk.0.lock().operations_left = operations;
-        let mut committed = 0;
-        loop {
-            let value = [committed as u8 + 1; 3000];
-            write(&mut replica, 2 * committed + 1, Kind::State, b"a", (&value).into());
-            write(&mut replica, 2 * committed + 2, Kind::State, b"b", (&value).into());
-            if store.commit(&replica.take_changes().unwrap()).is_err() {
-                break;
-            }
-            committed += 1;
-        }
-        drop(store);
-        assert_eq!(disk.0.lock().failures, 1, "what has failed must not be tried again");
+    let (mut store, mut replica) = open(folder.path(), &pool);
+    replica.table.tombstones_kept = 1;
+    write(&mut replica, 1, Kind::Delete, b"a", "".into());
+    let earlier = Version { clock: 5, writer: Uuid([8; 16]), sequence: 1 };
+    offer(&mut replica, Draft::new(Kind::State, b"a", "1".into()).unwrap(), earlier);
+    write(&mut replica, 2, Kind::Delete, b"b", "".into());
+    save(&mut store, &mut replica);
+    drop(store);
+    assert!(open(folder.path(), &pool).1.is_deleted(b"a", earlier));
+}
 
-        let disk = disk.after_power_cut(&mut fastrand::Rng::with_seed(operations as u64));
-        let restored = restore(read(disk.database()).1, &pool);
-        let [a, b] = [b"a", b"b"].map(|topic| restored.table.get(topic).map(|it| it.payload()));
-        assert_eq!(a, b);
-        let found = a.map_or(0, |value| u64::from(value[2999]));
-        assert!(found == committed || found == committed + 1, "{found} after {committed}");
+#[test]
+fn topics_that_come_and_go_between_two_commits_leave_nothing_to_save() {
+    let (folder, pool) = setting();
+    let (_store, mut replica) = open(folder.path(), &pool);
+    replica.table.tombstones_kept = 1;
+    for sequence in 1..1000_u64 {
+        write(&mut replica, sequence, Kind::Delete, &sequence.to_le_bytes(), "".into());
     }
+    let changes = replica.take_changes().unwrap();
+    assert_eq!((changes.writes.len(), changes.forgotten_topics.len()), (1, 0));
+}
+
+#[test]
+fn a_store_whose_topics_are_written_over_and_over_stays_small() {
+    let (folder, pool) = setting();
+    let (mut store, mut replica) = open(folder.path(), &pool);
+    for sequence in 1..=3000 {
+        write(
+            &mut replica,
+            sequence,
+            Kind::State,
+            &[sequence as u8 % 20],
+            (&[sequence as u8; 3000]).into(),
+        );
+        if sequence % 20 == 0 {
+            save(&mut store, &mut replica);
+        }
+    }
+    assert!(fs::metadata(folder.path().join(FILE)).unwrap().len() < 5 << 20);
+    drop(store);
+    assert_eq!(describe(&open(folder.path(), &pool).1), describe(&replica));
+}
+
+#[test]
+fn a_recovery_refuses_a_file_that_lacks_earlier_commits() {
+    let (folder, pool) = setting();
+    let (mut store, mut replica) = open(folder.path(), &pool);
+    let old = fs::read(folder.path().join(FILE)).unwrap();
+    write(&mut replica, 1, Kind::State, b"a", "1".into());
+    save(&mut store, &mut replica);
+    store.tables = None;
+    fs::write(folder.path().join(FILE), old).unwrap();
+    write(&mut replica, 2, Kind::State, b"b", "1".into());
+    let problem = store.commit(&replica.take_changes().unwrap()).unwrap_err();
+    assert_eq!(problem.to_string(), "state.redb: it has lost writes that were on disk");
 }

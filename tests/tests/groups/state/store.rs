@@ -120,3 +120,79 @@ fn a_broker_that_ends_in_order_stores_all_and_frees_its_folder() {
         system.shutdown();
     }
 }
+
+#[test]
+fn a_store_that_holds_more_than_the_limits_allow_fails_the_spawn() {
+    let stage = Stage::new();
+    let broker = start_stored(&stage, "broker");
+    let writer = client(&stage).start().unwrap();
+    for topic in ["a", "b"] {
+        writer.set(topic, "1", LONG).unwrap();
+    }
+    broker.kill();
+
+    let system = System::builder().domain(&stage.domain()).threads(1).start().unwrap();
+    let stored = || Broker::new().store(stage.folder().join("broker")).unwrap();
+    assert_says(system.spawn(stored().max_topics(1)).unwrap_err(), &["store", "of 1 topics"]);
+    assert_says(system.spawn(stored().max_bytes(40)).unwrap_err(), &["store", "of 40 bytes"]);
+    system.spawn(stored().max_topics(2)).unwrap();
+    system.shutdown();
+}
+
+#[test]
+fn a_blob_in_a_file_is_stored_in_its_turn_and_one_that_cannot_be_read_replaces_nothing() {
+    let stage = Stage::new();
+    let broker = start_stored(&stage, "broker");
+    let [whole, cut] = ["whole", "cut"].map(|name| {
+        let path = stage.folder().join(name);
+        std::fs::write(&path, [7; 8192]).unwrap();
+        nearwire::Backing::descriptor(std::fs::File::open(path).unwrap()).unwrap().blob()
+    });
+    std::fs::write(stage.folder().join("cut"), [7]).unwrap();
+
+    let (writer, watcher) =
+        (client(&stage).start().unwrap(), client(&stage).topic("a").start().unwrap());
+    let mut events = std::iter::repeat_with(|| watcher.recv_timeout(LONG).unwrap());
+    events.find(|event| matches!(event, Event::SyncSuccess));
+    writer.dispatch(Kind::State, "a", &whole).unwrap();
+    writer.set("a", "bytes", LONG).unwrap();
+    let mut has_blob = events.filter_map(|event| Some(event.update()?.blob().is_some()));
+    assert_eq!([has_blob.next(), has_blob.next()], [Some(true), Some(false)]);
+    assert_says(writer.set("a", &cut, LONG).unwrap_err(), &["unreadable"]);
+    assert!(writer.compare_and_set("b", None, &whole, LONG).unwrap());
+    broker.kill();
+
+    let _broker = start_stored(&stage, "broker");
+    let reader = client(&stage).start().unwrap();
+    assert_eq!(text(&reader, "a").unwrap(), "bytes");
+    assert!(reader.get("b", LONG).unwrap().unwrap().blob().unwrap().bytes().unwrap() == [7; 8192]);
+}
+
+#[test]
+fn each_of_many_writes_under_way_is_woken_by_its_own_answer_alone() {
+    use std::sync::mpsc::{Sender, channel};
+    use std::task::{Context, Wake, Waker};
+
+    struct Numbered(usize, Sender<usize>);
+    impl Wake for Numbered {
+        fn wake(self: std::sync::Arc<Self>) {
+            self.1.send(self.0).unwrap();
+        }
+    }
+
+    let stage = Stage::new();
+    let _broker = start_stored(&stage, "broker");
+    let writer = client(&stage).start().unwrap();
+    writer.set("first", "1", LONG).unwrap();
+    let (wake, woken) = channel();
+    let mut sets: Vec<_> =
+        (0..200).map(|number| Box::pin(writer.set_async(number.to_string(), "1", LONG))).collect();
+    let mut is_done = |number: usize| {
+        let waker = Waker::from(std::sync::Arc::new(Numbered(number, wake.clone())));
+        sets[number].as_mut().poll(&mut Context::from_waker(&waker)).map(Result::unwrap).is_ready()
+    };
+    let under_way = (0..200).filter(|&number| !is_done(number)).count();
+    for _ in 0..under_way {
+        assert!(is_done(woken.recv_timeout(LONG).unwrap()));
+    }
+}

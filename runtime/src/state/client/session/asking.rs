@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 
 use serde_bytes::ByteBuf;
 
-use super::{BrokerStatus, Session, State};
+use super::{AwaitedAnswer, BrokerStatus, Session, State};
 use crate::state::client::outboxes::WriteOutcome;
 use crate::state::client::requests::{Answer, Request};
 use crate::state::client::shared::Sending;
 use crate::state::frame::{Command, Frame, Proposal, Purpose, Terms};
 use crate::state::write::{Draft, Version, Write};
 use crate::{Error, Reason, Result};
+
+/// So many topics whose writes are no longer awaited may be remembered in any case, which makes pruning them rare.
+const SPARE_TOPICS: usize = 4096;
 
 impl Session {
     /// Asks every connected broker for a topic's latest write.
@@ -50,6 +53,12 @@ impl Session {
             return Ok(WriteOutcome::AwaitsClock);
         }
         outboxes.observe_clock(state.tracker.seen_clock().max(clock_to_beat));
+        // A client that always has writes under way would otherwise remember each topic that it has written.
+        if outboxes.unconfirmed.len() > 2 * state.answers.len() + SPARE_TOPICS {
+            outboxes
+                .unconfirmed
+                .retain(|_, last| state.answers.contains_key(&Request::Write(*last)));
+        }
         let mut awaited = Vec::new();
         let on_sent = |number| awaited.push(number);
         let outcome = outboxes.write(last, draft, Purpose::ToConfirm, Duration::ZERO, on_sent)?;
@@ -122,7 +131,7 @@ impl Session {
             self.endpoint.interrupt();
         }
         state.tracker.requests.add(request, awaited, deadline);
-        state.answers.insert(request, None);
+        state.answers.insert(request, AwaitedAnswer::default());
         self.deliver_output(state);
         AnswerFuture { session: self.clone(), request }
     }
@@ -187,13 +196,19 @@ impl Future for AnswerFuture {
     type Output = Result<Answer>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Result<Answer>> {
-        self.session.shared.has_answers.register(cx.waker());
         let mut state = self.session.lock();
-        match state.answers.get_mut(&self.request).and_then(Option::take) {
-            Some(answer) => Poll::Ready(Ok(answer)),
-            None if state.is_stopped => Poll::Ready(Err(Error::Stopped)),
-            None => Poll::Pending,
+        let is_stopped = state.is_stopped;
+        let awaited = state.answers.get_mut(&self.request).expect("it is there until the drop");
+        if let Some(answer) = awaited.answer.take() {
+            return Poll::Ready(Ok(answer));
         }
+        if is_stopped {
+            return Poll::Ready(Err(Error::Stopped));
+        }
+        // Dropping a waker may do anything, so the lock goes first.
+        let _replaced = awaited.waker.replace(cx.waker().clone());
+        drop(state);
+        Poll::Pending
     }
 }
 
@@ -204,12 +219,14 @@ impl Drop for AnswerFuture {
             return;
         }
         let mut state = self.session.lock();
-        state.answers.remove(&self.request);
+        // Dropping its waker may do anything, so the lock goes first.
+        let _awaited = state.answers.remove(&self.request);
         if state.answers.is_empty()
             && !state.is_stopped
             && let Some(outboxes) = &mut self.session.shared.sending.lock().outboxes
         {
             outboxes.unconfirmed.clear();
         }
+        drop(state);
     }
 }

@@ -10,6 +10,7 @@ mod thread;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -43,8 +44,8 @@ struct State {
     tracker: Tracker,
     /// By number.
     brokers: Vec<BrokerStatus>,
-    /// For each request that someone waits for: its answer, once there is one.
-    answers: HashMap<Request, Option<Answer>>,
+    /// The requests that someone waits for.
+    answers: HashMap<Request, AwaitedAnswer>,
     /// The number of the last get or proposal.
     last_request: u64,
     is_stopped: bool,
@@ -54,6 +55,14 @@ struct State {
     /// Whether frames wait for room in the ring to a silent broker.
     has_frames_for_silent: bool,
     wakes: Wakes,
+}
+
+#[derive(Default)]
+struct AwaitedAnswer {
+    /// There from when it has come until it is taken.
+    answer: Option<Answer>,
+    /// Each request has its own, so that an answer wakes none of the many others that may be under way.
+    waker: Option<Waker>,
 }
 
 /// What is known of the broker at one address.
@@ -85,7 +94,7 @@ impl BrokerStatus {
 #[derive(Default)]
 struct Wakes {
     for_events: bool,
-    for_answers: bool,
+    for_answers: Vec<Waker>,
 }
 
 /// The locked state. A waker may do anything, so the guard calls wakers only after it has unlocked.
@@ -117,8 +126,8 @@ impl Drop for StateGuard<'_> {
         if wakes.for_events {
             self.shared.has_events.wake();
         }
-        if wakes.for_answers {
-            self.shared.has_answers.wake();
+        for waker in wakes.for_answers {
+            waker.wake();
         }
     }
 }
@@ -232,9 +241,9 @@ impl Session {
         let State { tracker, answers, wakes, .. } = state;
         for (request, answer) in tracker.requests.done.drain(..) {
             if let Some(awaited) = answers.get_mut(&request) {
-                *awaited = Some(answer);
+                awaited.answer = Some(answer);
+                wakes.for_answers.extend(awaited.waker.take());
             }
-            wakes.for_answers = true;
         }
         if !tracker.events.is_empty() || tracker.is_congested {
             tracker.is_congested = self.shared.add_events(&mut tracker.events, &self.endpoint);
@@ -270,7 +279,8 @@ impl Session {
     pub(super) fn stop(&self) {
         let mut state = self.lock();
         state.is_stopped = true;
-        state.wakes.for_answers = true;
+        let State { answers, wakes, .. } = &mut *state;
+        wakes.for_answers.extend(answers.values_mut().filter_map(|awaited| awaited.waker.take()));
         let outboxes = self.shared.sending.lock().outboxes.take();
         state.tracker.stop();
         self.deliver_output(&mut state);

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Deferred, Tracker, is_silent};
 use crate::state::client::requests::{Answer, Request};
-use crate::state::frame::{Batch, Command, Decision, Frame};
+use crate::state::frame::{Batch, Command, Confirmation, Decision, Frame};
 use crate::state::replica::{OUT_OF_TURN, Taken};
 use crate::state::seen::SnapshotCheck;
 use crate::state::subscription::Stage;
@@ -40,7 +40,7 @@ impl Tracker {
                 self.add_answer(Request::Get(request), number, Answer::Value(value));
             }
             Frame::Command(command) => self.handle_command(number, *command, now),
-            Frame::Writes(_) | Frame::Proposal(_) => {}
+            Frame::Writes(_) | Frame::Proposal(_) | Frame::RoundWrite(_) => {}
         }
         self.advance(now);
     }
@@ -112,8 +112,10 @@ impl Tracker {
             Command::SyncEnd { number: snapshot, forgotten_clock } => {
                 broker.deferred.push_back(Deferred::SnapshotEnd { snapshot, forgotten_clock });
             }
-            Command::Confirmed { sequence, lost_to } => {
-                self.add_answer(Request::Write(sequence), number, Answer::Confirmed { lost_to });
+            Command::Confirmed(Confirmation { first, last, lost_to }) => {
+                for request in self.requests.open_writes(first, last) {
+                    self.add_answer(request, number, Answer::Confirmed { lost_to });
+                }
             }
             Command::Refused { sequence, problem } => {
                 self.handle_refusal(number, sequence, problem)

@@ -1,0 +1,87 @@
+//! All that a store asks of a file system, so that a simulation can take the place of the real one.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufReader};
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use redb::{Builder, Database};
+
+use crate::actor::Outcome;
+use crate::types::folder::make_folder;
+
+pub(super) const FILE: &str = "state.redb";
+
+/// A database has this name until it is complete, so that a crash leaves no half-made store.
+const NEW_FILE: &str = "state.redb.new";
+
+/// A store's folder.
+pub(super) trait Disk: Send {
+    /// Whether there is a [`FILE`].
+    fn has_file(&self) -> io::Result<bool>;
+    /// Makes an empty database in [`NEW_FILE`], whatever that held.
+    fn create(&self) -> Outcome<Database>;
+    /// Renames [`NEW_FILE`] to [`FILE`].
+    fn rename(&self) -> io::Result<()>;
+    /// Makes the folder's names last through a power cut.
+    fn sync_names(&self) -> io::Result<()>;
+    /// Makes reads of [`FILE`] give what is on the disk. After a failed sync, Linux goes on showing the pages that it could
+    /// not write, and no later sync writes them.
+    fn reload(&self) -> io::Result<()>;
+    /// Opens the database in [`FILE`].
+    fn open(&self, builder: &Builder) -> Outcome<Database>;
+}
+
+/// A folder of the real file system, which is locked until the drop.
+pub(super) struct RealDisk {
+    path: PathBuf,
+    folder: File,
+}
+
+impl RealDisk {
+    /// Makes the folder if there is none.
+    pub(super) fn lock(path: &Path) -> io::Result<Self> {
+        let path = std::path::absolute(path)?;
+        make_folder(&path, FILE)?;
+        let folder = File::open(&path)?;
+        match folder.try_lock() {
+            Ok(()) => Ok(Self { path, folder }),
+            Err(TryLockError::WouldBlock) => Err(io::Error::other("another broker is using it")),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl Disk for RealDisk {
+    fn has_file(&self) -> io::Result<bool> {
+        self.path.join(FILE).try_exists()
+    }
+
+    fn create(&self) -> Outcome<Database> {
+        let path = self.path.join(NEW_FILE);
+        File::create(&path)?;
+        Ok(Database::create(path)?)
+    }
+
+    fn rename(&self) -> io::Result<()> {
+        fs::rename(self.path.join(NEW_FILE), self.path.join(FILE))
+    }
+
+    fn sync_names(&self) -> io::Result<()> {
+        self.folder.sync_all()
+    }
+
+    fn reload(&self) -> io::Result<()> {
+        let file = File::open(self.path.join(FILE))?;
+        // The kernel drops only pages that are clean.
+        file.sync_data()?;
+        posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+        // One pass fills the cache again far sooner than the database's scattered reads would.
+        io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut io::sink())?;
+        Ok(())
+    }
+
+    fn open(&self, builder: &Builder) -> Outcome<Database> {
+        Ok(builder.open(self.path.join(FILE))?)
+    }
+}
