@@ -1,24 +1,29 @@
 //! The command line, and the cases and entries that it chooses.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use crate::cases::{self, Case, Entry, Schedule};
 use crate::os::cpus::{self};
+use crate::os::disk;
 use crate::python;
 use crate::scenario::{Scenario, System, Variation};
+
+/// The room that a case which syncs must have, beyond its large journals.
+const SPARE_DISK_BYTES: u64 = 500_000_000;
 
 /// Measures nearwire against its peers. Every figure is a cost, so lower is better.
 #[derive(Debug, Parser)]
 #[command(version, after_help = list_cases())]
 pub struct Arguments {
-    /// The cases to run [default: all]
+    /// The cases to run [default: all but those from journal-restart on, which write 11 GB each]
     #[arg(value_name = "CASE", hide_possible_values = true)]
     #[arg(value_parser = PossibleValuesParser::new(cases::all().map(|case| case.name)))]
     cases: Vec<String>,
@@ -47,6 +52,9 @@ pub struct Arguments {
     /// The interpreter of the Python cases, which leave out each package that it cannot import
     #[arg(long, value_name = "PROGRAM", default_value = "python3")]
     pub python: PathBuf,
+    /// Where the journal's cases and state-durable keep their files. It must be on a disk
+    #[arg(long, value_name = "FOLDER", default_value = "/var/tmp")]
+    pub disk: PathBuf,
     /// Draw the charts of rtt-spin, stream and stream-4k into this folder
     #[arg(long, value_name = "FOLDER")]
     pub charts: Option<PathBuf>,
@@ -70,7 +78,8 @@ impl Arguments {
         self.check_features()?;
         let mut chosen = Vec::new();
         for case in cases::all() {
-            let is_wanted = self.cases.is_empty() || self.names_case(case);
+            let is_default = self.cases.is_empty() && !case.scenario.is_large_journal();
+            let is_wanted = is_default || self.names_case(case);
             let entries = self.choose_entries(case);
             if is_wanted && case.is_built() && !entries.is_empty() {
                 chosen.push(ChosenCase { case: *case, entries });
@@ -79,6 +88,8 @@ impl Arguments {
         ensure!(!chosen.is_empty(), "no chosen system is in a chosen case: --help lists them");
         self.vary_traffic(&mut chosen)?;
         self.leave_out_missing_packages(&mut chosen)?;
+        self.leave_out_missing_servers(&mut chosen)?;
+        self.check_disk(&chosen)?;
         Ok(chosen)
     }
 
@@ -122,14 +133,8 @@ impl Arguments {
             }
         }
         for package in packages {
-            let Err(reason) = python::check_import(&self.python, package) else { continue };
-            let name = package.name();
-            if !self.systems.is_empty() {
-                bail!("{name} cannot run: {reason:#}");
-            }
-            eprintln!("{name} is left out: {reason:#}");
-            for ChosenCase { entries, .. } in &mut *chosen {
-                entries.retain(|entry| entry.system != System::Python(package));
+            if let Err(reason) = python::check_import(&self.python, package) {
+                self.leave_out(chosen, System::Python(package), &reason)?;
             }
         }
         Ok(())
@@ -147,15 +152,63 @@ impl Arguments {
     }
 
     fn vary_traffic(&self, chosen: &mut [ChosenCase]) -> Result<()> {
-        let mut has_traffic = false;
+        for variation in &self.variations {
+            let applies = chosen.iter().any(|chosen| variation.applies_to(chosen.case.scenario));
+            ensure!(applies, "no chosen case has traffic to vary by {variation:?}");
+        }
         for ChosenCase { case, .. } in chosen {
-            if let Scenario::Traffic(traffic) = &mut case.scenario {
-                let varied = traffic.varied(&self.variations);
-                *traffic = varied.with_context(|| format!("varying {}", case.name))?;
-                has_traffic = true;
+            let context = || format!("varying {}", case.name);
+            match &mut case.scenario {
+                Scenario::Traffic(traffic) => {
+                    *traffic = traffic.varied(&self.variations).with_context(context)?;
+                }
+                Scenario::Storage(storage) => {
+                    *storage = storage.varied(&self.variations).with_context(context)?;
+                }
+                _ => {}
             }
         }
-        ensure!(has_traffic || self.variations.is_empty(), "no chosen case has traffic to vary");
+        Ok(())
+    }
+
+    /// Takes out the entries whose server does not start, as for a missing package.
+    fn leave_out_missing_servers(&self, chosen: &mut [ChosenCase]) -> Result<()> {
+        let entries = chosen.iter().flat_map(|chosen| &chosen.entries);
+        let servers: BTreeMap<_, _> =
+            entries.filter_map(|entry| Some((entry.system.server()?, entry.system))).collect();
+        for (program, system) in servers {
+            let outcome = Command::new(program).arg("--version").output();
+            if let Err(reason) = outcome.with_context(|| format!("starting {program}")) {
+                self.leave_out(chosen, system, &reason)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes out a system's entries with a note, or fails if systems were asked for by name.
+    fn leave_out(&self, chosen: &mut [ChosenCase], system: System, reason: &Error) -> Result<()> {
+        let name = system.name();
+        ensure!(self.systems.is_empty(), "{name} cannot run: {reason:#}");
+        eprintln!("{name} is left out: {reason:#}");
+        for ChosenCase { entries, .. } in chosen {
+            entries.retain(|entry| entry.system != system);
+        }
+        Ok(())
+    }
+
+    /// Fails unless `--disk` is fit for each chosen case that syncs. A case removes its files.
+    fn check_disk(&self, chosen: &[ChosenCase]) -> Result<()> {
+        for ChosenCase { case, entries } in chosen {
+            if !matches!(case.scenario, Scenario::Storage(_)) {
+                continue;
+            }
+            let large_bytes = entries.iter().filter_map(|entry| match case.scenario_of(entry) {
+                Scenario::Storage(storage) => storage.large_bytes(self.schedule(case).pass),
+                _ => None,
+            });
+            let needed_bytes = large_bytes.fold(SPARE_DISK_BYTES, u64::saturating_add);
+            disk::check(&self.disk, needed_bytes).context(case.name)?;
+        }
         Ok(())
     }
 }

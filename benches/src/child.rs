@@ -6,7 +6,7 @@ use crate::payload::{PAGE_BYTES, SMALL_BYTES};
 use crate::protocol::Role;
 use crate::scenario::{Scenario, System};
 use crate::side::Side;
-use crate::{actors, commands, groups, jobs, python, systems, traffic};
+use crate::{actors, commands, groups, jobs, python, storage, systems, traffic};
 
 /// Serves the controller on stdin until the controller kills this process.
 pub fn main() -> Result<()> {
@@ -38,6 +38,7 @@ fn run_scenario(side: &mut Side) -> Result<()> {
         Scenario::Symbols(symbols) => groups::latest::run(side, symbols),
         Scenario::StateUpdates => groups::run_state_updates(side),
         Scenario::StateSnapshot(topics) => groups::run_state_snapshot(side, topics),
+        Scenario::Storage(description) => storage::run(side, description),
         Scenario::Actors => actors::run(side),
         Scenario::Job(job) => jobs::run(side, job),
         Scenario::Command(command) => commands::run(side, command),

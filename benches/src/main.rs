@@ -25,13 +25,13 @@
 //! | | [`cases`] | the tables of cases, with their entries and targets |
 //! | a child | [`child`] | its `main`, which picks the code for the scenario |
 //! | | [`python`] | the plans for the scripts in `benches/python`, and whether those can run |
-//! | | [`traffic`], [`groups`], [`actors`], [`jobs`], [`commands`], `bridge` | a family of scenarios each, for every system that takes part |
+//! | | [`traffic`], [`groups`], [`storage`], [`actors`], [`jobs`], [`commands`], `bridge` | a family of scenarios each, for every system that takes part |
 //! | | [`systems`] | each system's set-up, and plain messages through it |
 //! | | [`side`] | the loop that serves requests, and the timed loops for plain messages |
 //! | both | [`numa`], [`statistics`] | the choice of NUMA nodes; histograms and medians |
 //! | | [`protocol`] | what the controller and its children say to each other |
 //! | | [`scenario`] | the descriptions of scenarios and systems, as plain data |
-//! | | [`payload`], [`os`] | what every message holds; clocks, CPUs and memory |
+//! | | [`payload`], [`os`] | what every message holds; clocks, CPUs, memory and the disk |
 //!
 //! | To add | Edit |
 //! |---|---|
@@ -58,6 +58,7 @@ mod report;
 mod scenario;
 mod side;
 mod statistics;
+mod storage;
 mod systems;
 mod traffic;
 
@@ -125,7 +126,8 @@ fn run_cases(arguments: &Arguments) -> Result<()> {
     }
 
     let cpus = Cpus::choose(arguments.cpus)?;
-    let controller = Controller::new(cpus.clone(), arguments.python.clone())?;
+    let controller =
+        Controller::new(cpus.clone(), arguments.python.clone(), arguments.disk.clone())?;
     let format = if arguments.json { Format::Json } else { Format::Table };
     report::print_heading(format)?;
     for ChosenCase { case, mut entries } in chosen {

@@ -51,7 +51,13 @@ impl Stamp {
     /// Checks that `payload` is the whole of message `sequence`, and returns its stamp.
     #[inline]
     pub fn check<const BYTES: usize>(payload: &[u8], sequence: u64) -> Result<Self> {
-        if payload.len() == BYTES {
+        Self::check_sized(payload, BYTES, sequence)
+    }
+
+    /// As [`check`](Self::check), for a size that is not a constant.
+    #[inline(always)]
+    pub fn check_sized(payload: &[u8], bytes: usize, sequence: u64) -> Result<Self> {
+        if payload.len() == bytes {
             let words = payload.as_chunks().0;
             let stamp = Self { sequence, is_last: u64::from_ne_bytes(words[0]) & 1 == 1 };
             let (mut value, mut difference) = (stamp.first_word(), 0);
@@ -63,7 +69,7 @@ impl Stamp {
                 return Ok(stamp);
             }
         }
-        Err(mismatch(payload, BYTES, sequence))
+        Err(mismatch(payload, bytes, sequence))
     }
 
     /// As [`check`](Self::check), for whichever message the payload says that it is.

@@ -7,10 +7,10 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +70,8 @@ pub struct Setup {
     pub folder: PathBuf,
     /// A folder on disk that lasts for the whole run.
     pub inputs: PathBuf,
+    /// For a scenario that syncs: an empty folder on the chosen disk. The controller removes it.
+    pub data: Option<PathBuf>,
     /// The interpreter for a system that is used from Python.
     pub python: PathBuf,
 }
@@ -78,6 +80,10 @@ impl Setup {
     /// The folder in which nearwire's processes find each other.
     pub fn rendezvous(&self) -> PathBuf {
         self.folder.join("rendezvous")
+    }
+
+    pub fn data_folder(&self) -> Result<&Path> {
+        self.data.as_deref().context("the scenario has no folder on disk")
     }
 }
 
@@ -110,10 +116,14 @@ pub enum Request {
     Rest,
     /// Do this side's part of the [`BridgeScenario`](crate::scenario::BridgeScenario).
     Bridge(Duration),
-    /// Make the input of a job or a command, in an amount that is scaled to the pass.
+    /// Make the input of a job, a command or a reader, in an amount that is scaled to the pass.
     GenerateInput(Duration),
     /// Do this side's part of the job or the command, on that input.
     Job { pass: Duration, cost: JobCost },
+    /// Do this side's part of the [`Task`](crate::scenario::storage::Task).
+    Storage(Duration),
+    /// Read back and check what the last `Storage` wrote.
+    Verify,
 }
 
 /// Which cost of a job or a command a side responds with.

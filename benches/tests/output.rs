@@ -9,7 +9,11 @@ use serde_json::Value;
 
 fn bench(arguments: &str) -> (Output, String) {
     let program = env!("CARGO_BIN_EXE_nearwire-bench");
-    let output = Command::new(program).args(arguments.split(' ')).output().unwrap();
+    let mut command = Command::new(program);
+    if !arguments.contains("--disk") {
+        command.args(["--disk", env!("CARGO_TARGET_TMPDIR")]);
+    }
+    let output = command.args(arguments.split(' ')).output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
     (output, stderr)
 }
@@ -105,6 +109,12 @@ fn every_case_prints_a_line_per_system_and_a_verdict() {
         ("delay-group-100k", "ns", true, traffic),
         ("delay-group-1m", "ns", true, traffic),
         ("delay-group-4m", "ns", true, traffic),
+        ("journal-append", "ns", false, "floor-short floor-long floor nearwire"),
+        ("journal-one", "ns", false, "floor nearwire"),
+        ("journal-catch-up", "ns", false, "nearwire"),
+        ("journal-busy", "ns", false, "nearwire-alone nearwire"),
+        ("journal-mixed", "ns", false, "nearwire"),
+        ("state-durable", "ns", false, "nearwire"),
     ] {
         let mut keys = BTreeSet::from(["case", "system", "unit", "median", "min", "max", "rounds"]);
         keys.extend(["p50", "p99", "p999"].into_iter().filter(|_| is_latency));
@@ -134,12 +144,27 @@ fn varied_traffic_passes_its_checks() {
         ("mixed group-1 group-4", "send=reserve handles=true"),
         ("call rtt-mixed", "handles=true"),
         ("rtt-one", "send=reserve sizes=64"),
+        (
+            "journal-one journal-catch-up state-durable",
+            "writers=3 depth=7 actions=5 sizes=16-65536",
+        ),
     ] {
         let variations = variations.replace(' ', " --vary ");
         let flags = format!("--system nearwire --rounds 1 --pass 1ms --cpus {}", cpus());
         let (output, stderr) = bench(&format!("{cases} --vary {variations} {flags}"));
         assert!(output.status.success(), "{cases} with {variations}: {stderr}");
     }
+}
+
+#[test]
+fn large_journals_are_measured_when_named_and_then_removed() {
+    let disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let cases = "journal-restart journal-seek journal-seek-time journal-peak";
+    let flags = format!("--rounds 2 --pass 1ms --cpus {} --disk {}", cpus(), disk.path().display());
+    let (output, stderr) = bench(&format!("{cases} {flags}"));
+    assert!(output.status.success(), "{stderr}");
+    assert_eq!(stderr.matches("x nearwire-1g, at most 2: ").count(), 4, "{stderr}");
+    assert_eq!(disk.path().read_dir().unwrap().count(), 0);
 }
 
 /// `.ci/python-bench` runs the Python cases, with their packages.
@@ -186,6 +211,11 @@ fn bad_arguments_are_refused_with_their_cause() {
         ("mixed --vary round-trip=call", 1, "varying mixed: it makes no round trips"),
         ("call --vary group=true", 1, "a group makes no round trips"),
         ("stream --vary senders=2", 1, "no chosen case has traffic"),
+        ("mixed --vary depth=2", 1, "no chosen case has traffic to vary by Depth(2)"),
+        ("journal-one --vary depth=0", 1, "depth must be from 1"),
+        ("journal-one --disk /dev/shm", 1, "/dev/shm is on tmpfs"),
+        ("journal-one --disk /no/folder", 1, "/no/folder: ENOENT"),
+        ("journal-restart --pass 1year", 1, "GB are needed"),
         ("--system pyzmq --python /no/python", 1, "pyzmq cannot run: starting /no/python"),
     ] {
         let (output, stderr) = bench(arguments);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::scenario::ActorBenchmark;
+use crate::scenario::storage::LargeCost;
 
 /// The figure that each round of a case gives. The controller's `passes` has the requests for each.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +35,10 @@ pub enum Measurement {
     JobTime,
     /// Peak bytes: of both sides together for each item of a job, or of a command's process.
     JobMemory,
+    /// Nanoseconds for each message or value that is stored or read, at the slower side.
+    Storage,
+    /// Nanoseconds for a restart or a seek, or the journal's peak bytes.
+    LargeJournal(LargeCost),
 }
 
 /// How often a case is measured, and for how long each time.
@@ -47,6 +52,7 @@ impl Measurement {
     pub fn unit(self) -> &'static str {
         match self {
             Self::LinkMemory | Self::JobMemory | Self::Actors(ActorBenchmark::Memory) => "bytes",
+            Self::LargeJournal(LargeCost::PeakMemory) => "bytes",
             _ => "ns",
         }
     }
@@ -70,7 +76,10 @@ impl Measurement {
             Self::Actors(_) => (40, 20),
             Self::Bridge => (5, 2000),
             Self::JobTime => (5, 1000),
-            Self::JobMemory => (1, 1000),
+            Self::JobMemory | Self::LargeJournal(LargeCost::PeakMemory) => (1, 1000),
+            Self::Storage => (20, 200),
+            // No more rounds than one launch serves, since each launch fills a journal.
+            Self::LargeJournal(_) => (10, 1000),
         };
         Schedule { rounds, pass: Duration::from_millis(pass_ms) }
     }
@@ -83,6 +92,10 @@ impl Measurement {
             Self::Idle | Self::Actors(ActorBenchmark::Death) => 3,
             Self::LinkMemory | Self::Actors(ActorBenchmark::Memory) | Self::Bridge => 1,
             Self::FanOut(_) | Self::Actors(_) => 10,
+            Self::Storage => 3,
+            Self::LargeJournal(_) => {
+                return Schedule { pass: Duration::from_millis(300), ..self.schedule() };
+            }
             // A job's input is scaled to the pass, so a shorter pass makes a smaller job.
             Self::JobTime | Self::JobMemory => {
                 return Schedule { rounds: 1, pass: Duration::from_millis(300) };

@@ -10,12 +10,14 @@ mod links;
 mod measurement;
 mod messages;
 mod python;
+mod storage;
 mod target;
 mod traffic;
 
 pub use self::measurement::{Measurement, Schedule};
 use self::target::Target;
 use crate::protocol::Wait;
+use crate::scenario::storage::Storage;
 use crate::scenario::{Scenario, System};
 
 /// Every case, in the order in which they run.
@@ -31,6 +33,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         bridge::CASES,
         traffic::CASES,
         python::CASES,
+        storage::CASES,
     ];
     tables.into_iter().flatten()
 }
@@ -56,7 +59,11 @@ impl Case {
     }
 
     pub fn scenario_of(&self, entry: &Entry) -> Scenario {
-        entry.scenario.unwrap_or(self.scenario)
+        let mut scenario = entry.scenario.unwrap_or(self.scenario);
+        if let Scenario::Storage(storage) = &mut scenario {
+            (entry.adjust)(storage);
+        }
+        scenario
     }
 }
 
@@ -70,11 +77,13 @@ pub struct Entry {
     pub idle_senders: usize,
     /// A scenario in place of the case's, for an entry that serves as a baseline.
     pub scenario: Option<Scenario>,
+    /// Changes the case's storage for this entry, after `--vary` has.
+    adjust: fn(&mut Storage),
 }
 
 impl Entry {
     const fn new(system: System, wait: Wait) -> Self {
-        Self { name: system.name(), system, wait, idle_senders: 0, scenario: None }
+        Self { name: system.name(), system, wait, idle_senders: 0, scenario: None, adjust: |_| {} }
     }
 
     const fn named(self, name: &'static str) -> Self {
@@ -83,6 +92,10 @@ impl Entry {
 
     const fn with_scenario(self, scenario: Scenario) -> Self {
         Self { scenario: Some(scenario), ..self }
+    }
+
+    const fn adjusted(self, adjust: fn(&mut Storage)) -> Self {
+        Self { adjust, ..self }
     }
 
     /// Whether `--system name` chooses this entry.

@@ -21,7 +21,13 @@ pub enum Target {
     AtMostOf(&'static str, f64),
     /// The receiver takes at most so much of a core.
     ReceiverCpuPercent(f64),
+    /// At least one of two targets.
+    Either(&'static Target, &'static Target),
 }
+
+/// The end of a verdict on a target that is reached.
+const HOLDS: &str = "holds";
+const MISSED: &str = "MISSED";
 
 impl Target {
     /// The verdict as a line of text, or none if an entry that it needs did not run.
@@ -59,11 +65,26 @@ impl Target {
                 (median(&ours.costs), limit, ours.unit.to_owned())
             }
             Self::ReceiverCpuPercent(limit) => (ours.cpu_percent()?, limit, "% of a core".into()),
+            Self::Either(first, second) => {
+                return Some(either(&first.judge(results)?, &second.judge(results)?));
+            }
         };
-        let verdict = if value <= limit { "holds" } else { "MISSED" };
+        let verdict = if value <= limit { HOLDS } else { MISSED };
         let decimals = if value < 1000.0 { 3 } else { 0 };
         Some(format!("{prefix}{value:.decimals$} {unit}, at most {limit}: {verdict}"))
     }
+}
+
+/// Joins the verdicts on two targets, of which one is enough.
+fn either(first: &str, second: &str) -> String {
+    let verdict = if first.ends_with(HOLDS) || second.ends_with(HOLDS) {
+        HOLDS
+    } else if first.ends_with(MISSED) && second.ends_with(MISSED) {
+        MISSED
+    } else {
+        "not judged"
+    };
+    format!("either ({first}) or ({second}): {verdict}")
 }
 
 /// Of the named entries that ran, the one with the lowest median.
@@ -99,6 +120,19 @@ mod tests {
         assert_eq!(judge(1.2, &["slow", "fast"]), "1.100 x fast, at most 1.2: holds");
         assert_eq!(judge(1.0, &["fast", "gone"]), "1.100 x fast (no gone), at most 1: MISSED");
         assert_eq!(judge(1.0, &["gone"]), "not judged, gone did not run");
+    }
+
+    #[test]
+    fn either_of_two_targets_is_enough() {
+        const REACHED: Target = Target::Ratio(2.0, &["peer"]);
+        const TOO_HARD: Target = Target::Ratio(0.5, &["peer"]);
+        const ABSENT: Target = Target::Ratio(2.0, &["gone"]);
+        let all = [series("nearwire", [100.0; 3]), series("peer", [100.0; 3])];
+        let judge = |first, second| Target::Either(first, second).judge(&all).unwrap();
+        assert!(judge(&TOO_HARD, &REACHED).ends_with("): holds"));
+        assert!(judge(&REACHED, &ABSENT).ends_with("): holds"));
+        assert!(judge(&TOO_HARD, &TOO_HARD).ends_with("): MISSED"));
+        assert!(judge(&ABSENT, &TOO_HARD).ends_with("): not judged"));
     }
 
     #[test]

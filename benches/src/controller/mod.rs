@@ -36,10 +36,12 @@ pub struct Controller {
     inputs: TempDir,
     /// The interpreter for the systems that are used from Python.
     python: PathBuf,
+    /// Where the scenarios that sync get their folders.
+    disk: PathBuf,
 }
 
 impl Controller {
-    pub fn new(cpus: Cpus, python: PathBuf) -> Result<Self> {
+    pub fn new(cpus: Cpus, python: PathBuf, disk: PathBuf) -> Result<Self> {
         // Children inherit the limit, and each idle sender takes a descriptor.
         getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
@@ -51,7 +53,7 @@ impl Controller {
             .context("catching signals")?;
         let inputs =
             TempDir::with_prefix("nearwire-bench-").context("making a folder for inputs")?;
-        Ok(Self { cpus, signals, inputs, python })
+        Ok(Self { cpus, signals, inputs, python, disk })
     }
 
     /// Runs all rounds of a case, and returns a series for each entry.

@@ -7,10 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use tempfile::TempDir;
 
 use super::Controller;
 use super::process::ChildProcess;
-use super::scratch::ScratchFolder;
+use super::scratch::{ScratchFolder, private_folder};
 use crate::cases::Entry;
 use crate::protocol::{Request, Role, Sample, Setup, TIMEOUT};
 use crate::scenario::Scenario;
@@ -23,6 +24,7 @@ pub struct Pair<'a> {
     children: Vec<ChildProcess>,
     /// Dropped after the children, who could otherwise still be making files.
     _scratch: ScratchFolder,
+    data: Option<TempDir>,
 }
 
 impl<'a> Pair<'a> {
@@ -30,9 +32,13 @@ impl<'a> Pair<'a> {
     pub fn launch(controller: &'a Controller, entry: &Entry, scenario: Scenario) -> Result<Self> {
         let scratch = ScratchFolder::new()?;
         let folder = scratch.path().to_owned();
-        let mut pair = Self { controller, children: Vec::new(), _scratch: scratch };
+        let data = match scenario {
+            Scenario::Storage(_) => Some(private_folder(&controller.disk)?),
+            _ => None,
+        };
+        let mut pair = Self { controller, children: Vec::new(), _scratch: scratch, data };
         let mut roles = vec![Role::Lead, Role::Follower];
-        if entry.system.needs_daemon() || scenario.needs_daemon() {
+        if scenario.needs_daemon(entry.system) {
             roles.push(Role::Daemon);
         }
         for role in roles {
@@ -44,6 +50,7 @@ impl<'a> Pair<'a> {
                 cpus: controller.cpus.clone(),
                 folder: folder.clone(),
                 inputs: controller.inputs.path().to_owned(),
+                data: pair.data.as_ref().map(|data| data.path().to_owned()),
                 python: controller.python.clone(),
             };
             pair.children.push(ChildProcess::spawn(&setup)?);

@@ -19,6 +19,9 @@ const SETTLING_TIME: Duration = Duration::from_millis(20);
 /// Memory is counted in pages. With so many links, that rounding is under a kilobyte for each.
 const LINKS_PER_PASS: usize = 8;
 
+/// Long enough to fill a large journal on a slow disk.
+const FILLING_TIME: Duration = Duration::from_secs(600);
+
 /// Takes a new pair through the costs that it pays only once.
 pub fn warm_up(measurement: Measurement, pair: &mut Pair, pass: Duration) -> Result<()> {
     let short_pass = pass.min(SETTLING_TIME);
@@ -43,6 +46,11 @@ pub fn warm_up(measurement: Measurement, pair: &mut Pair, pass: Duration) -> Res
             let request = Request::GenerateInput(pass);
             pair.run_requests(request, request, pass)?;
         }
+        Measurement::Storage => {
+            fill_storage(pair, pass)?;
+            measure(measurement, pair, pass)?;
+        }
+        Measurement::LargeJournal(_) => fill_storage(pair, pass)?,
         Measurement::Bridge | Measurement::LinkMemory => {}
     }
     Ok(())
@@ -83,6 +91,9 @@ pub fn measure(measurement: Measurement, pair: &mut Pair, pass: Duration) -> Res
         }
         Measurement::JobTime => job(pair, pass, JobCost::Time),
         Measurement::JobMemory => job(pair, pass, JobCost::PeakMemory),
+        Measurement::Storage => storage(pair, pass, pass),
+        // The pass sets only the size, and reading all of a journal takes as long as the disk does.
+        Measurement::LargeJournal(_) => storage(pair, pass, FILLING_TIME),
     }
 }
 
@@ -121,6 +132,18 @@ fn job(pair: &mut Pair, pass: Duration, cost: JobCost) -> Result<Sample> {
     };
     let checksum = lead.checksum.zip(follower.checksum).map(|(lead, follower)| lead + follower);
     Ok(Sample { checksum, ..Sample::of(total) })
+}
+
+fn fill_storage(pair: &mut Pair, pass: Duration) -> Result<()> {
+    let request = Request::GenerateInput(pass);
+    pair.run_requests(request, request, FILLING_TIME).map(drop)
+}
+
+fn storage(pair: &mut Pair, pass: Duration, length: Duration) -> Result<Sample> {
+    let request = Request::Storage(pass);
+    let [lead, follower] = pair.run_requests(request, request, length)?;
+    pair.run_requests(Request::Verify, Request::Verify, length)?;
+    Ok(Sample::of(lead.cost.max(follower.cost)))
 }
 
 fn link_memory(pair: &mut Pair) -> Result<Sample> {

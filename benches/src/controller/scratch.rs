@@ -1,14 +1,23 @@
 //! The files of one launch.
 
+use std::fs::Permissions;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
+use tempfile::{Builder, TempDir};
 
 /// A mapped file anywhere else could be written back to a disk in the middle of a pass.
 const MEMORY: &str = "/dev/shm";
+
+/// A temporary folder that only this user can enter.
+pub fn private_folder(parent: &Path) -> Result<TempDir> {
+    let mut builder = Builder::new();
+    builder.prefix("nearwire-bench-").permissions(Permissions::from_mode(0o700));
+    builder.tempdir_in(parent).with_context(|| format!("making a folder in {}", parent.display()))
+}
 
 /// A temporary folder in memory. POSIX shared memory cannot be put in a folder, so objects whose
 /// names start with the folder's are removed with it.
@@ -16,8 +25,7 @@ pub struct ScratchFolder(TempDir);
 
 impl ScratchFolder {
     pub fn new() -> Result<Self> {
-        let folder = TempDir::with_prefix_in("nearwire-bench-", MEMORY);
-        folder.map(Self).with_context(|| format!("making a folder in {MEMORY}"))
+        private_folder(Path::new(MEMORY)).map(Self)
     }
 
     pub fn path(&self) -> &Path {

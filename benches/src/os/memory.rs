@@ -35,7 +35,11 @@ pub fn footprint_bytes(processes: &[Pid]) -> Result<u64> {
 
 /// The most memory that this process has had resident.
 pub fn peak_resident_bytes() -> Result<u64> {
-    field_bytes(Pid::this(), "status", "VmHWM:")
+    peak_resident_bytes_of(Pid::this())
+}
+
+pub fn peak_resident_bytes_of(process: Pid) -> Result<u64> {
+    field_bytes(process, "status", "VmHWM:")
 }
 
 /// A shared mapping, as `smaps` describes it.

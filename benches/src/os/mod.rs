@@ -2,4 +2,5 @@
 
 pub mod clock;
 pub mod cpus;
+pub mod disk;
 pub mod memory;

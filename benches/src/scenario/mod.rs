@@ -1,12 +1,14 @@
 //! What the children of a case set up and send. This is plain data, which the tables of cases fill
 //! in and the controller passes to each child.
 
+pub mod storage;
 mod system;
 pub mod traffic;
 mod variation;
 
 use serde::{Deserialize, Serialize};
 
+use self::storage::{Storage, Task};
 pub use self::system::{PythonPackage, System};
 pub use self::traffic::Traffic;
 pub use self::variation::Variation;
@@ -44,6 +46,8 @@ pub enum Scenario {
     StateUpdates,
     /// A broker with so many topics, of which new clients take a snapshot.
     StateSnapshot(usize),
+    /// Messages or state that a server keeps on disk.
+    Storage(Storage),
     /// Actors. Each request says what they are to do.
     Actors,
     /// A dataflow job, of which each side is one rank.
@@ -55,9 +59,18 @@ pub enum Scenario {
 }
 
 impl Scenario {
-    /// Whether a third process runs a broker or `top`.
-    pub fn needs_daemon(self) -> bool {
-        matches!(self, Self::StateUpdates | Self::StateSnapshot(_) | Self::SmallWithTop)
+    /// Whether a third process runs a server, a broker or `top` for this system.
+    pub fn needs_daemon(self, system: System) -> bool {
+        match self {
+            // The lead runs a large journal itself.
+            Self::Storage(_) => system != System::Floor && !self.is_large_journal(),
+            Self::StateUpdates | Self::StateSnapshot(_) | Self::SmallWithTop => true,
+            _ => system.needs_daemon(),
+        }
+    }
+
+    pub fn is_large_journal(self) -> bool {
+        matches!(self, Self::Storage(Storage { task: Task::Large(..), .. }))
     }
 }
 

@@ -19,6 +19,9 @@ pub enum System {
     Kameo,
     Zenoh,
     Timely,
+    Redis,
+    /// NATS JetStream.
+    Nats,
     /// A dataflow job done by one plain thread.
     Single,
     Python(PythonPackage),
@@ -72,6 +75,8 @@ impl System {
             Self::Kameo => "kameo",
             Self::Zenoh => "zenoh",
             Self::Timely => "timely",
+            Self::Redis => "redis",
+            Self::Nats => "nats",
             Self::Single => "single",
             Self::Python(package) => package.name(),
         }
@@ -80,6 +85,15 @@ impl System {
     /// Whether the system needs a third process in every scenario, as Aeron does for its driver.
     pub fn needs_daemon(self) -> bool {
         self == Self::Aeron
+    }
+
+    /// The program that the system needs on the `PATH`.
+    pub fn server(self) -> Option<&'static str> {
+        match self {
+            Self::Redis => Some("redis-server"),
+            Self::Nats => Some("nats-server"),
+            _ => None,
+        }
     }
 
     /// Whether this build has the feature that the system needs.
@@ -94,6 +108,8 @@ impl System {
             Self::Kameo => cfg!(feature = "kameo"),
             Self::Zenoh => cfg!(feature = "zenoh"),
             Self::Timely => cfg!(feature = "timely"),
+            Self::Redis => cfg!(feature = "redis"),
+            Self::Nats => cfg!(feature = "nats"),
         }
     }
 }

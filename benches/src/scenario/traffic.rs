@@ -101,10 +101,10 @@ impl Traffic {
     }
 
     /// Fails with the reason why this traffic cannot be run.
-    pub(super) fn check(&self) -> Result<()> {
+    pub(super) fn check(&self, max_payload_bytes: usize) -> Result<()> {
         for (key, range, min, max) in [
             ("action-bytes", self.action_bytes, 1, MAX_ACTION_BYTES),
-            ("sizes", self.payload_bytes, MIN_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES),
+            ("sizes", self.payload_bytes, MIN_PAYLOAD_BYTES, max_payload_bytes),
         ] {
             let is_within = [min, range.min, range.max, max].is_sorted();
             ensure!(is_within, "{key} must be a range within {min}-{max}");

@@ -4,9 +4,11 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail};
 
-use super::traffic::{ByteRange, Receiving, RoundTrip, Sending, Traffic};
+use super::Scenario;
+use super::storage::Storage;
+use super::traffic::{ByteRange, MAX_PAYLOAD_BYTES, Receiving, RoundTrip, Sending, Traffic};
 
-/// A new value for one parameter of a [`Traffic`].
+/// A new value for one parameter of a [`Traffic`] or a [`Storage`].
 #[derive(Clone, Copy, Debug)]
 pub enum Variation {
     Senders(usize),
@@ -19,13 +21,30 @@ pub enum Variation {
     Receiving(Receiving),
     UsesHandles(bool),
     RoundTrip(RoundTrip),
+    Depth(usize),
 }
 
 impl Variation {
     /// What may be varied, for `--help` and for errors.
     pub const FORMS: &str = "senders=N, receivers=N, group=true|false, actions=N, \
         action-bytes=N|MIN-MAX, sizes=N|MIN-MAX, send=copy|reserve, receive=batch|single, \
-        handles=true|false, round-trip=send|call";
+        handles=true|false, round-trip=send|call, writers=N, depth=N";
+
+    /// Whether the scenario has this parameter.
+    pub fn applies_to(self, scenario: Scenario) -> bool {
+        match scenario {
+            Scenario::Traffic(_) => !matches!(self, Self::Depth(_)),
+            Scenario::Storage(_) => matches!(
+                self,
+                Self::Senders(_)
+                    | Self::Actions(_)
+                    | Self::ActionBytes(_)
+                    | Self::PayloadBytes(_)
+                    | Self::Depth(_)
+            ),
+            _ => false,
+        }
+    }
 }
 
 impl FromStr for Variation {
@@ -33,7 +52,7 @@ impl FromStr for Variation {
 
     fn from_str(text: &str) -> Result<Self> {
         Ok(match text.split_once('=').context("expected KEY=VALUE")? {
-            ("senders", value) => Self::Senders(value.parse()?),
+            ("senders" | "writers", value) => Self::Senders(value.parse()?),
             ("receivers", value) => Self::Receivers(value.parse()?),
             ("group", value) => Self::IsGroup(value.parse()?),
             ("actions", value) => Self::Actions(value.parse()?),
@@ -46,6 +65,7 @@ impl FromStr for Variation {
             ("handles", value) => Self::UsesHandles(value.parse()?),
             ("round-trip", "send") => Self::RoundTrip(RoundTrip::Send),
             ("round-trip", "call") => Self::RoundTrip(RoundTrip::Call),
+            ("depth", value) => Self::Depth(value.parse()?),
             _ => bail!("expected one of {}", Self::FORMS),
         })
     }
@@ -74,6 +94,25 @@ impl Traffic {
                 Variation::RoundTrip(way) => {
                     *self.round_trip.as_mut().context("it makes no round trips")? = way;
                 }
+                Variation::Depth(_) => {}
+            }
+        }
+        self.check(MAX_PAYLOAD_BYTES)?;
+        Ok(self)
+    }
+}
+
+impl Storage {
+    /// As [`Traffic::varied`].
+    pub fn varied(mut self, variations: &[Variation]) -> Result<Self> {
+        for &variation in variations {
+            match variation {
+                Variation::Senders(count) => self.writers = count,
+                Variation::Actions(count) => self.actions = count,
+                Variation::ActionBytes(range) => self.action_bytes = range,
+                Variation::PayloadBytes(range) => self.payload_bytes = range,
+                Variation::Depth(count) => self.depth = count,
+                _ => {}
             }
         }
         self.check()?;

@@ -102,6 +102,10 @@ impl Script {
         self.sizes[step.size()]
     }
 
+    pub fn mean_payload_bytes(&self) -> f64 {
+        self.sizes.iter().sum::<usize>() as f64 / SIZES as f64
+    }
+
     /// Whether `action` has the length and the first byte of the step's action.
     #[inline(always)]
     pub fn has_action(&self, step: Step, action: &str) -> bool {
