@@ -2,6 +2,7 @@
 //! a command, so that it can kill it and start it again.
 
 use std::io::{BufRead, BufReader};
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
@@ -13,9 +14,10 @@ use nearwire::Domain;
 use nearwire::journal::{self, Reader, Start};
 use nix::unistd::Pid;
 
+use super::Log;
 use super::messages::{Checker, check_message};
 use super::nearwire::{JOURNAL, JournalWriters};
-use super::passes::{Window, read_pass};
+use super::passes::Window;
 use crate::os::cpus::pin_to;
 use crate::os::memory::peak_resident_bytes_of;
 use crate::protocol::{Request, Role, Sample, TIMEOUT};
@@ -104,14 +106,20 @@ impl LargeJournal {
             LargeCost::PeakMemory => {
                 self.time_seeks(LargeCost::SeekPosition, pass)?;
                 self.time_seeks(LargeCost::SeekTime, pass)?;
-                let mut checker = Checker::new(&self.script);
-                while checker.count < self.count {
-                    read_pass(&mut self.domain, &mut checker)?;
-                }
+                self.read_all()?;
                 let process = Pid::from_raw(self.process.id().cast_signed());
                 Ok(peak_resident_bytes_of(process)? as f64)
             }
         }
+    }
+
+    fn read_all(&mut self) -> Result<()> {
+        let mut checker = Checker::new(&self.script);
+        self.domain.read(0, |action, payload| {
+            // Each step of the filling ended as a pass does.
+            let is_done = checker.check(action, payload)?.is_break() && checker.count == self.count;
+            Ok(if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })
     }
 
     /// Kills the journal, and gives the nanoseconds until a new one says how much it holds.

@@ -117,7 +117,7 @@ pub fn serve_reads(side: &mut Side, storage: Storage, mut log: impl Log) -> Resu
 }
 
 /// Reads and checks the messages of the next pass, and gives the nanoseconds for each.
-pub fn read_pass(log: &mut impl Log, checker: &mut Checker) -> Result<Sample> {
+fn read_pass(log: &mut impl Log, checker: &mut Checker) -> Result<Sample> {
     let (start, first) = (Instant::now(), checker.count);
     log.read(first, |action, payload| checker.check(action, payload))?;
     Ok(per_message(start, checker.count - first))
