@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{BROKERS, Delivery, STEP, World, seeds};
+use super::{BROKERS, Delivery, Node, STEP, World, seeds};
 use crate::state::client::requests::{Answer, Request};
 use crate::state::frame::{Batch, Command, Frame, Proposal, Purpose, Terms};
 use crate::state::write::{Draft, Kind, Write};
@@ -217,4 +217,57 @@ fn a_round_that_misses_a_peers_value_fails() {
         matches!(&answer, Answer::Refused { problem, .. } if problem.contains("send its value")),
         "{answer:?}"
     );
+}
+
+fn slow_down(world: &mut World, from: Node, broker: usize, steps: u32) {
+    let to = world.brokers[broker].as_ref().unwrap().node;
+    world.slow_links.insert((from, to), STEP * steps);
+}
+
+#[test]
+fn a_write_that_was_compared_at_one_broker_does_not_win_by_its_tolerance_at_another() {
+    // The write comes to the last broker before, under or after the round's lock.
+    for delay in (0..240).step_by(20) {
+        let mut world = World::new(0, true);
+        world.run(700);
+        let tolerance = Frame::from(Command::Tolerance { tolerance_ns: u64::MAX });
+        world.clients[3].tracker.outgoing.push((2, tolerance));
+        world.run(5);
+        let (writer, leader) = (world.clients[3].node, world.brokers[0].as_ref().unwrap().node);
+        slow_down(&mut world, writer, 2, delay);
+        slow_down(&mut world, leader, 2, 60);
+        let forwards_it = |frame: &Frame| matches!(frame, Frame::Updates(batch) if batch.writes().any(|(_, write)| write.payload() == [1]));
+        set(&mut world, 3, 1, 0);
+        for step in 0..300 {
+            if step == 5 {
+                propose(&mut world, 0, 0, 1, 2);
+            }
+            step_while_losing(&mut world, forwards_it);
+        }
+        assert!(matches!(
+            world.clients[0].decisions[..],
+            [(_, Answer::Decided { is_written: true })]
+        ));
+        assert_eq!(
+            [0, 1, 2].map(|index| value_at(&world, index)),
+            [2; BROKERS],
+            "after {delay} ms"
+        );
+    }
+}
+
+#[test]
+fn a_set_hears_that_it_lost_to_a_round_even_if_its_writers_next_write_overtakes_it() {
+    let mut world = World::new(0, true);
+    world.run(700);
+    let writer = world.clients[3].node;
+    for (broker, delay) in [(0, 200), (1, 60), (2, 200)] {
+        slow_down(&mut world, writer, broker, delay);
+    }
+    set(&mut world, 3, 1, 0);
+    world.run(5);
+    propose(&mut world, 0, 0, 0, 2);
+    world.run(300);
+    assert_eq!(value_at(&world, 0), 2);
+    assert!(matches!(world.clients[3].losses[..], [Some(_)]));
 }
