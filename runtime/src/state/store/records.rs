@@ -178,7 +178,7 @@ pub(super) fn decode_type(record: &[u8]) -> Outcome<PayloadType> {
 }
 
 /// Reads the bytes as a row of the log, and both them and that row's records as each kind of record.
-#[cfg(fuzzing)]
+#[cfg(any(fuzzing, test))]
 pub fn fuzz(bytes: &[u8]) {
     let rows = [[&[0; 24], bytes].concat()];
     let logged = super::log::Summary::of(&rows).unwrap_or_default();

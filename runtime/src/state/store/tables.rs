@@ -28,7 +28,15 @@ const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 /// A merge may rewrite every value, so it waits until the log is this many times their size, within the bounds below.
 const LOG_BYTES_PER_VALUE_BYTE: usize = 8;
 const LEAST_LOG_BYTES: usize = 256 << 10;
-const MOST_LOG_BYTES: usize = 16 << 20;
+const MOST_LOG_BYTES: usize = 128 << 20;
+
+/// Confirmations wait for a merge. Once the values are so large that rewriting them all would take too long, only a
+/// shorter log keeps a merge short.
+const LARGE_VALUES_BYTES: usize = 64 << 20;
+const LARGE_VALUES_LOG_BYTES: usize = 16 << 20;
+
+/// How much of the buffer for a row is kept after a large one.
+const ROW_BYTES_KEPT: usize = 4 << 20;
 
 /// Values of this size fill their own pages, so logging them would only write them twice.
 const PAGE_BYTES: usize = 4096;
@@ -108,9 +116,13 @@ impl Tables {
 
     fn is_merge_due(&self, changes: &Changes) -> bool {
         let new_bytes: usize = changes.writes.iter().map(|write| write.view().size_bytes()).sum();
-        let most_bytes = changes.all_values_bytes.saturating_mul(LOG_BYTES_PER_VALUE_BYTE);
-        self.log_bytes + new_bytes > most_bytes.clamp(LEAST_LOG_BYTES, MOST_LOG_BYTES)
-            || new_bytes > PAGE_BYTES * changes.writes.len()
+        let most_bytes = if changes.all_values_bytes > LARGE_VALUES_BYTES {
+            LARGE_VALUES_LOG_BYTES
+        } else {
+            (changes.all_values_bytes * LOG_BYTES_PER_VALUE_BYTE)
+                .clamp(LEAST_LOG_BYTES, MOST_LOG_BYTES)
+        };
+        self.log_bytes + new_bytes > most_bytes || new_bytes > PAGE_BYTES * changes.writes.len()
     }
 
     fn append(&mut self, transaction: &WriteTransaction, changes: &Changes) -> Outcome {
@@ -128,6 +140,8 @@ impl Tables {
         }
         self.log_bytes += self.row.len();
         transaction.open_table(LOG)?.insert(self.last_commit, &self.row[..])?;
+        self.row.clear();
+        self.row.shrink_to(ROW_BYTES_KEPT);
         Ok(())
     }
 

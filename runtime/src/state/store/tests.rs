@@ -252,3 +252,32 @@ fn a_recovery_refuses_a_file_that_lacks_earlier_commits() {
     let problem = store.commit(&replica.take_changes().unwrap()).unwrap_err();
     assert_eq!(problem.to_string(), "state.redb: it has lost writes that were on disk");
 }
+
+/// A fuzzer is slow to find sound records by itself, so this starts from those of the samples.
+#[test]
+fn a_record_with_any_one_byte_changed_is_refused_or_read() {
+    use redb::{ReadableDatabase, ReadableTable};
+
+    let (folder, _) = setting();
+    fs::write(folder.path().join(FILE), LOGGED_SAMPLE).unwrap();
+    let database = Database::open(folder.path().join(FILE)).unwrap();
+    let transaction = database.begin_read().unwrap();
+    let rows = tables::read_log(&transaction).unwrap();
+    assert_eq!(rows.len(), 2);
+    // The fuzzing function adds a row's clocks.
+    let mut sound: Vec<_> = rows.iter().map(|row| row[24..].to_vec()).collect();
+    for table in [tables::TOPICS, tables::TYPES, tables::WRITERS] {
+        let table = transaction.open_table(table).unwrap();
+        sound.extend(table.iter().unwrap().map(|row| row.unwrap().1.value().to_vec()));
+    }
+    for record in sound {
+        for place in 0..record.len() {
+            records::fuzz(&record[..place]);
+            for byte in [0, 0xff, record[place] ^ 1] {
+                let mut changed = record.clone();
+                changed[place] = byte;
+                records::fuzz(&changed);
+            }
+        }
+    }
+}
