@@ -230,3 +230,35 @@ impl Drop for AnswerFuture {
         drop(state);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Domain;
+    use crate::actor::System;
+    use crate::state::{Broker, Client};
+    use crate::types::wakeup::block_on;
+
+    #[test]
+    fn a_client_that_always_awaits_an_answer_forgets_the_topics_of_confirmed_writes() {
+        let (folder, timeout) = (tempfile::tempdir().unwrap(), Duration::from_secs(60));
+        let domain = Domain::builder().rendezvous(folder.path().join("rendezvous")).join().unwrap();
+        let system = System::builder().domain(&domain).threads(1).start().unwrap();
+        system.actor().name("broker").spawn(Broker::new()).unwrap();
+        let client = Client::builder().domain(&domain).start().unwrap();
+        let session = client.session().unwrap();
+        let _awaited = session.get(b"a".to_vec().into(), None, Instant::now() + timeout).unwrap();
+        for batch in 0..SPARE_TOPICS / 100 + 10 {
+            let set = |number| client.set_async(format!("{batch}/{number}"), "1", timeout);
+            let mut sets: Vec<_> = (0..100).map(set).collect();
+            // The first poll sends a write.
+            sets.retain_mut(|set| block_on(set, Duration::ZERO).map(Result::unwrap).is_none());
+            for set in sets {
+                block_on(set, timeout).unwrap().unwrap();
+            }
+        }
+        let topics = session.shared.sending.lock().outboxes.as_ref().unwrap().unconfirmed.len();
+        assert!(topics < SPARE_TOPICS, "{topics}");
+        system.shutdown();
+    }
+}
