@@ -340,7 +340,7 @@ def test_a_store_outlasts_its_broker(tmp_path):
         state.set("map", np.arange(6).reshape(2, 3))
         with pytest.raises(nearwire.SystemFailure, match="another broker"):
             nearwire.Broker("second", store=tmp_path / "store")
-    with pytest.raises(nearwire.Gone, match="more than its limit of 10 bytes"):
+    with pytest.raises(nearwire.SystemFailure, match="limit of 10 bytes"):
         nearwire.Broker(store=tmp_path / "store", max_bytes=10)
     with nearwire.Broker(store=tmp_path / "store"), nearwire.State() as state:
         assert state.get("map").array.tolist() == [[0, 1, 2], [3, 4, 5]]
