@@ -15,33 +15,47 @@ pub(super) struct Arrival {
     pub(super) old_host: BridgeId,
 }
 
+/// What has come of a try at giving an actor its entry.
+#[derive(PartialEq, Eq)]
+#[must_use]
+pub(super) enum Admission {
+    Admitted,
+    /// The loss has been reported.
+    Lost,
+    /// The entry could not be made, but the actor may live: the rendezvous may only have been deleted.
+    Undecided,
+}
+
 impl Arrival {
-    /// Gives the actor its entry, or reports it as lost. Returns the arrival if neither can be done yet, because the
-    /// rendezvous may have been deleted.
+    /// Gives the actor its entry, or reports it as lost.
     pub(super) fn admit(
-        self,
+        &self,
         names: &mut Names,
         local: &mut LocalHost,
         common: &mut Common,
-    ) -> Option<Self> {
+    ) -> Admission {
         let key = NameKey::of(&self.actor);
         let given = match local.directory.holder(key) {
             Ok(Some(holder)) if holder != self.actor => {
                 self.report_loss("its name is taken", local, common);
-                return None;
+                return Admission::Lost;
             }
             Ok(holder) => local.directory.give_name(holder.as_ref(), &self.actor),
             Err(error) => Err(error),
         };
         match given {
-            Ok(()) if self.actor.address().is_none() => names.add_moved_in(key),
-            Ok(()) => {}
+            Ok(()) => {
+                if self.actor.address().is_none() {
+                    names.add_moved_in(key);
+                }
+                Admission::Admitted
+            }
             Err(error) if local.directory.is_name_withdrawn(&self.actor) => {
                 self.report_loss(&error.to_string(), local, common);
+                Admission::Lost
             }
-            Err(_) => return Some(self),
+            Err(_) => Admission::Undecided,
         }
-        None
     }
 
     /// Tells the hosts that know of the actor that it has ended, and raises an alarm.

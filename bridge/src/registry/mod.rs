@@ -13,7 +13,7 @@ use nearwire::Reference;
 use nearwire::relay::{BoardKey, Change, LOCAL_DOMAIN, Location, NameKey, Posting, ProcessKey};
 use nearwire_protocol::BridgeId;
 
-use self::arrivals::Arrival;
+use self::arrivals::{Admission, Arrival};
 use self::names::Names;
 use self::postings::{Postings, with_alarms_of};
 use crate::common::Common;
@@ -46,7 +46,7 @@ impl Registry {
         }
         for arrival in std::mem::take(&mut self.arrivals) {
             changes.insert(Change::Name(NameKey::of(&arrival.actor)));
-            self.arrivals.extend(arrival.admit(&mut self.names, local, common));
+            self.admit(arrival, local, common);
         }
         changes.extend(self.names.take_unsettled().map(Change::Name));
         changes.extend(self.postings.take_unsettled().map(Change::Board));
@@ -128,12 +128,19 @@ impl Registry {
             let may_cross = local.exports.has(moved)
                 || (moved.address().is_none() && moved.domain() != LOCAL_DOMAIN);
             if may_cross && self.may_reach(Location::of(moved), local, common) {
-                self.arrivals.extend(arrival.admit(&mut self.names, local, common));
+                self.admit(arrival, local, common);
             } else {
                 arrival.report_loss("it is not exported", local, common);
             }
         }
         self.names.settle(NameKey::of(moved), local, common);
+    }
+
+    /// Gives an actor that has moved here its entry, or keeps the arrival for the next refresh.
+    fn admit(&mut self, arrival: Arrival, local: &mut LocalHost, common: &mut Common) {
+        if arrival.admit(&mut self.names, local, common) == Admission::Undecided {
+            self.arrivals.push(arrival);
+        }
     }
 
     /// Puts a posting from another host on its board here. One that is empty, or may not cross, withdraws the last.
