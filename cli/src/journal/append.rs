@@ -28,7 +28,8 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(Arguments { name, input, wait }: Arguments, domain: DomainBuilder) -> Result<()> {
-    let ((mut worker, files), wait) = (input.open(domain)?, wait.unwrap_or_default());
+    let (mut worker, files) = input.open(domain)?;
+    let wait = wait.unwrap_or_default();
     worker.wait_for(&name, wait)?;
     let mut writer = Writer::builder(&worker, &name)
         .append_timeout(LOOK_INTERVAL)
@@ -58,9 +59,12 @@ fn while_there(
     loop {
         match attempt() {
             Err(Error::TimedOut { .. }) => away_since = None,
-            Err(error)
-                if error.is_gone()
-                    && away_since.get_or_insert_with(Instant::now).elapsed() < wait => {}
+            Err(error) if error.is_gone() => {
+                let since = away_since.get_or_insert_with(Instant::now);
+                if since.elapsed() >= wait {
+                    return Err(error);
+                }
+            }
             outcome => return outcome,
         }
     }

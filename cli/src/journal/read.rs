@@ -67,12 +67,14 @@ struct Printer {
     shelf: Option<Shelf>,
     pool: Pool,
     is_json: bool,
+    /// The position of a message whose printing has failed.
+    unprinted: Option<u64>,
 }
 
 pub(super) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
     let shelf = arguments.save_blobs.as_deref().map(Shelf::open).transpose()?;
-    let (mut worker, wait) =
-        (crate::send::open_sender(domain, None, None)?, arguments.wait.unwrap_or_default());
+    let mut worker = crate::send::open_sender(domain, None, None)?;
+    let wait = arguments.wait.unwrap_or_default();
     worker.wait_for(&arguments.name, wait)?;
     let mut builder = Reader::builder(worker.domain(), &arguments.name).start(arguments.from);
     if let Some(cursor) = &arguments.cursor {
@@ -88,17 +90,23 @@ pub(super) fn run(arguments: Arguments, domain: DomainBuilder) -> Result<()> {
         );
     }
 
-    let mut printer =
-        Printer { output: Output::new(), shelf, pool: worker.pool(), is_json: arguments.json };
+    let mut printer = Printer {
+        output: Output::new(),
+        shelf,
+        pool: worker.pool(),
+        is_json: arguments.json,
+        unprinted: None,
+    };
     let end = if arguments.follow { u64::MAX } else { reader.end_at_opening() };
     let outcome = printer.print_all(&mut reader, end, arguments.count.unwrap_or(u64::MAX));
     if outcome.is_ok() || stop::is_signalled() {
         printer.output.flush()?;
-        reader.finish_held()?;
+        reader.finish_before(printer.unprinted.unwrap_or(reader.position()))?;
     }
     if reader.position() == end {
         tell_of_last_gaps(&mut reader, wait.max(ANSWER_TIMEOUT))?;
     }
+    // A signal has stopped the reader's waits, and the save needs one more.
     reader.stop_handle().resume();
     reader.save_cursor(wait.max(ANSWER_TIMEOUT)).context("the cursor may not have been saved")?;
     if arguments.follow && arguments.count.is_none() { stop::accept(outcome) } else { outcome }
@@ -118,6 +126,7 @@ fn tell_of_last_gaps(reader: &mut Reader, timeout: Duration) -> Result<()> {
 impl Printer {
     /// Prints up to the position `end`, and `count` messages at most.
     fn print_all(&mut self, reader: &mut Reader, end: u64, mut count: u64) -> Result<()> {
+        // A receive waits only after one has found nothing, and the output has been flushed.
         let mut may_wait = false;
         while count > 0 && reader.position() < end {
             stop::check()?;
@@ -125,8 +134,12 @@ impl Printer {
             match if may_wait { reader.recv().map(Some) } else { reader.try_recv() } {
                 Ok(Some(mut entry)) => {
                     entry.hold();
-                    self.print(&entry)?;
-                    (count, may_wait) = (count - 1, false);
+                    if let Err(error) = self.print(&entry) {
+                        self.unprinted = Some(entry.position());
+                        return Err(error);
+                    }
+                    count -= 1;
+                    may_wait = false;
                     needs_flush = count.is_multiple_of(MESSAGES_PER_FLUSH);
                 }
                 Ok(None) => may_wait = true,

@@ -51,6 +51,23 @@ fn appended_lines_are_read_from_any_position_and_by_a_cursor() {
 }
 
 #[test]
+fn a_cursor_does_not_pass_a_message_whose_printing_a_signal_has_cut_short() {
+    let stage = Stage::new();
+    let _journal = serve(&stage, &[]);
+    run(&stage, &["journal", "append", "orders", "small"], b"").succeeded();
+    run(&stage, &["journal", "append", "orders"], &vec![b'x'; 4 << 20]).succeeded();
+    let mut reading =
+        start_ready(&stage, &["journal", "read", "orders", "--follow", "--cursor", "risk"]);
+    let mut printed = [0; 7];
+    reading.process.stdout.as_mut().unwrap().read_exact(&mut printed).unwrap();
+    assert_eq!(&printed, b"small\nx");
+    reading.signal(Signal::SIGTERM);
+    assert!(!reading.process.wait().unwrap().success());
+    let info = nearwire::journal::info(&stage.domain(), "orders", LONG).unwrap();
+    assert_eq!(info.cursors["risk"], 1);
+}
+
+#[test]
 fn an_append_and_a_follower_go_on_through_kills_of_the_journal() {
     let stage = Stage::new();
     let mut journal = serve(&stage, &[]);
