@@ -75,7 +75,7 @@ def remove_cursor(
 ) -> bool:
     """Has a running journal forget a cursor, and says whether it had one.
 
-    A reader that is open with that cursor makes it again.
+    A reader that is open with that cursor makes it again when it next finishes an entry.
     """
     return _native.remove_cursor(join(domain), journal, cursor, timeout)
 

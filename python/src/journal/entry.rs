@@ -49,8 +49,15 @@ impl Entry {
             // The program gets a MemoryError in its place, so the cursor must not pass it.
             source.shared.with(py, |reading| Ok(reading.hold(facts.position)))?;
         }
-        let ((payload, blobs), (arrays, is_held)) = (contents?, Default::default());
-        Ok(Self { facts, payload, blobs, arrays, source: source.clone(), is_held })
+        let (payload, blobs) = contents?;
+        Ok(Self {
+            facts,
+            payload,
+            blobs,
+            arrays: OnceLock::new(),
+            source: source.clone(),
+            is_held: AtomicBool::new(false),
+        })
     }
 }
 

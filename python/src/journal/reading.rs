@@ -18,8 +18,9 @@ pub(super) struct Reading {
     has_cursor: bool,
     follows: bool,
     is_stopped: bool,
+    /// Whether those who sleep have yet to be woken for a stop, or for the end.
     has_change: bool,
-    /// The positions that a later receive finishes.
+    /// The positions that a later receive finishes, in order.
     in_hand: Vec<(u64, Owners)>,
     /// The positions that only a call of `finish` finishes.
     held: BTreeSet<u64>,
@@ -69,19 +70,27 @@ impl Client for Reading {
 
 impl Reading {
     pub fn new(reader: Reader, has_cursor: bool, follows: bool) -> Self {
-        let (in_hand, held, is_stopped, has_change) = Default::default();
-        Self { reader, has_cursor, follows, is_stopped, has_change, in_hand, held }
+        Self {
+            reader,
+            has_cursor,
+            follows,
+            is_stopped: false,
+            has_change: false,
+            in_hand: Vec::new(),
+            held: BTreeSet::new(),
+        }
     }
 
     pub fn stop(&mut self) {
-        (self.is_stopped, self.has_change) = (true, true);
+        self.is_stopped = true;
+        self.has_change = true;
     }
 
     pub fn resume(&mut self) {
         self.is_stopped = false;
     }
 
-    /// A look of a receive that may wait. The last fails if nothing has come.
+    /// A look of a receive that may wait. With `is_last`, its deadline has passed, so finding nothing is an error.
     pub fn look(&mut self, task: Option<&Owner>, is_last: bool) -> Result<Option<Next>> {
         if self.is_stopped {
             return Err(Error::Stopped);

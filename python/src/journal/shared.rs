@@ -1,7 +1,7 @@
 //! A journal's writer or reader, as Python's threads and tasks share it.
 //!
-//! All who wait sleep on the client's descriptor, with no lock held. But one's look clears that for all, so each also
-//! leaves a waker, which is woken by whoever finds a change.
+//! All who wait sleep on the client's descriptor, with no lock held. But a look by one of them clears that descriptor
+//! for all, so each also leaves a waker, which is woken by whoever finds a change.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;

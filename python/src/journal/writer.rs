@@ -45,7 +45,9 @@ struct Writing {
     writer: Writer,
     /// Where the copies of arrays and buffers come from.
     pool: Pool,
+    /// The last append, at which a flush that begins now ends.
     last: Option<journal::Appended>,
+    /// The writer's count of settlements when changes were last looked for.
     settlements: Option<u64>,
 }
 

@@ -14,6 +14,7 @@ use crate::recv::Descriptor;
 use crate::types::threads::join;
 use crate::{Error, Result, numa};
 
+/// The time from one turn of the thread to the next.
 const INTERVAL: Duration = Duration::from_millis(20);
 
 /// After so many turns with nothing to do, the thread sleeps until it is woken. Until then a call need not wake it.
@@ -47,8 +48,11 @@ struct Shared<C> {
 
 impl<C: Client> WithThread<C> {
     pub(super) fn start(client: C) -> Result<Self> {
-        let (is_asleep, is_closed) = Default::default();
-        let shared = Arc::new(Shared { client: Mutex::new(client), is_asleep, is_closed });
+        let shared = Arc::new(Shared {
+            client: Mutex::new(client),
+            is_asleep: AtomicBool::new(false),
+            is_closed: AtomicBool::new(false),
+        });
         let for_thread = shared.clone();
         let thread = numa::spawn_background("nearwire-resume", move || for_thread.serve())?;
         Ok(Self { shared, thread: Some(thread), origin: Origin::here(), descriptor: None })

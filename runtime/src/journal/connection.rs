@@ -1,4 +1,4 @@
-//! How a writer or a reader keeps in touch with its journal, through that one's restarts and outages.
+//! How a writer or a reader keeps in touch with its journal, through the journal's restarts and outages.
 
 use std::time::{Duration, Instant};
 
@@ -37,7 +37,7 @@ pub(super) enum News<'a> {
     /// Something that may have cost a frame, after which the connection must be opened again.
     Break,
     Nothing,
-    /// It is of no more use, as an answer to an earlier attempt is.
+    /// Something of no more use, such as a chunk for an earlier attempt.
     Stale,
 }
 
@@ -57,7 +57,8 @@ impl Connection {
         matches!(self.state, State::Open { .. })
     }
 
-    fn journal(&self) -> Option<&Reference> {
+    /// The journal's worker, unless that is away.
+    pub(super) fn journal(&self) -> Option<&Reference> {
         match &self.state {
             State::Away { .. } => None,
             State::Opening { journal, .. } | State::Open { journal } => Some(journal),
@@ -67,9 +68,13 @@ impl Connection {
     /// Sends the request that opens a writer or a reader, if the journal is there and that is due.
     pub(super) fn open_if_due(&mut self, request: impl FnOnce(Attempt) -> Request) -> Result<()> {
         let now = Instant::now();
-        match self.state {
-            State::Away { next_look: due } | State::Opening { give_up: due, .. } if due <= now => {}
-            _ => return Ok(()),
+        let is_due = match self.state {
+            State::Away { next_look } => next_look <= now,
+            State::Opening { give_up, .. } => give_up <= now,
+            State::Open { .. } => false,
+        };
+        if !is_due {
+            return Ok(());
         }
         match self.worker.monitor(self.address.as_str()) {
             Ok(journal) => {
@@ -94,7 +99,7 @@ impl Connection {
         matches!(self.state, State::Opening { .. }) && attempt == self.attempt
     }
 
-    /// Takes the answer that it [awaits](Self::awaits).
+    /// Counts the connection as open, once the [awaited](Self::awaits) answer has come.
     pub(super) fn accept(&mut self) {
         if let Some(journal) = self.journal() {
             self.state = State::Open { journal: journal.clone() };
@@ -111,7 +116,7 @@ impl Connection {
         self.send(frame::envelope(CONTROL), &frame::encode(request))
     }
 
-    /// Returns false if the frame cannot be sent just now.
+    /// Sends a frame without waiting, and says whether it has gone.
     #[inline]
     pub(super) fn send(&mut self, envelope: Envelope<'_>, payload: &[u8]) -> Result<bool> {
         let (State::Opening { journal, .. } | State::Open { journal }) = &self.state else {

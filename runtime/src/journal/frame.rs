@@ -70,13 +70,10 @@ pub(super) enum Answer {
     },
     /// The journal no longer serves this opening: an append came out of turn, or there has been an outage.
     OpenAgain,
-    /// Chunks follow. The journal has the positions from `first` up to `end`.
+    /// Chunks follow.
     Reading {
         attempt: Attempt,
-        journal: [u8; 16],
-        position: u64,
-        first: u64,
-        end: u64,
+        opened: Opened,
     },
     /// The reader has been sent all that there is. This comes once for each opening.
     CaughtUp {
@@ -98,6 +95,20 @@ pub(super) enum Answer {
         problem: Option<String>,
     },
     Info(Info),
+}
+
+/// What a reader is told at each opening.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Opened {
+    /// Tells the journal's folder from any other, and outlives a restart.
+    pub(super) journal_id: [u8; 16],
+    /// Where the reading begins.
+    pub(super) position: u64,
+    /// The journal has the positions from `first` up to `end`.
+    pub(super) first: u64,
+    pub(super) end: u64,
+    /// The end that the journal found in its files when it last started.
+    pub(super) kept_end: u64,
 }
 
 pub(super) fn envelope(flag: i64) -> Envelope<'static> {

@@ -27,7 +27,7 @@ pub fn info(domain: &Domain, journal: &str, timeout: Duration) -> Result<Info> {
 
 /// Has a running journal forget a cursor, and waits until that is on disk. Returns false if it had no such cursor.
 ///
-/// A reader that is open with that cursor makes it again.
+/// A reader that is open with that cursor makes it again when it next finishes a message, or when the journal restarts.
 pub fn remove_cursor(
     domain: &Domain,
     journal: &str,
@@ -38,11 +38,13 @@ pub fn remove_cursor(
     if !info(domain, journal, timeout)?.cursors.contains_key(cursor) {
         return Ok(false);
     }
-    ask(domain, journal, &Request::RemoveCursor { name: cursor.into() }, timeout).map(|_| true)
+    ask(domain, journal, &Request::RemoveCursor { name: cursor.into() }, timeout)?;
+    Ok(true)
 }
 
 fn ask(domain: &Domain, journal: &str, request: &Request, timeout: Duration) -> Result<Info> {
-    let (mut worker, request) = (domain.unnamed().open()?, frame::encode(request));
+    let mut worker = domain.unnamed().open()?;
+    let request = frame::encode(request);
     let reply = worker.call_in_place(journal, frame::envelope(CONTROL), &request, timeout)?;
     match frame::decode(reply.payload()) {
         Some(Answer::Info(info)) if reply.action() == frame::ACTION => Ok(info),

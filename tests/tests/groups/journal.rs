@@ -488,6 +488,54 @@ fn a_reader_fails_if_the_journal_has_given_positions_that_it_had_read_to_other_m
 }
 
 #[test]
+fn a_cursor_is_not_moved_in_a_journal_whose_positions_mean_other_messages() {
+    for (successor, cause) in [("backup", "lost messages"), ("empty", "another journal")] {
+        let stage = Stage::new();
+        let start_on = |folder: &str| {
+            let builder = Journal::builder("orders", stage.folder().join(folder));
+            builder.domain(&stage.domain()).start().unwrap()
+        };
+        let open = || Reader::builder(&stage.domain(), "orders").cursor("risk").open(LONG).unwrap();
+        start_on("orders").close().unwrap();
+        let folders = ["orders", "backup"].map(|name| stage.folder().join(name));
+        let copied = std::process::Command::new("cp").arg("-a").args(folders).status();
+        assert!(copied.unwrap().success());
+
+        let running = start_on("orders");
+        append_all(&mut writer(&stage), 0..3, b"");
+        let mut reader = open();
+        assert_eq!([(); 3].map(|()| next(&mut reader).1), [0, 1, 2]);
+        reader.save_cursor(LONG).unwrap();
+        running.close().unwrap();
+
+        let _running = start_on(successor);
+        append_all(&mut writer(&stage), 10..15, b"");
+        assert_says(reader.recv_timeout(LONG).unwrap_err(), &[cause]);
+        assert_says(reader.save_cursor(LONG).unwrap_err(), &[cause]);
+        drop(reader);
+        assert!(journal::info(&stage.domain(), "orders", LONG).unwrap().cursors.is_empty());
+        assert_eq!(next(&mut open()), (0, 10));
+    }
+}
+
+#[test]
+fn a_cursor_moves_after_a_restart_with_no_further_receive() {
+    let stage = Stage::new();
+    let running = builder(&stage).start().unwrap();
+    append_all(&mut writer(&stage), 0..2, b"");
+    let mut reader = Reader::builder(&stage.domain(), "orders").cursor("risk").open(LONG).unwrap();
+    reader.recv_timeout(LONG).unwrap().hold();
+    reader.save_cursor(LONG).unwrap();
+    running.close().unwrap();
+    let _running = builder(&stage).start().unwrap();
+    reader.finish_held().unwrap();
+    eventually("the cursor has moved", || {
+        journal::info(&stage.domain(), "orders", LONG).unwrap().cursors["risk"] == 1
+    });
+    assert_eq!(next(&mut reader), (1, 1));
+}
+
+#[test]
 fn a_look_shows_a_journal_and_a_removed_cursor_stays_away_after_a_kill() {
     let stage = Stage::new();
     let running = spawn(&stage);

@@ -82,6 +82,36 @@ fn a_readers_descriptor_tells_of_a_message_that_came_while_it_saved_its_cursor()
     assert_eq!(next(&mut reader), (0, 0));
 }
 
+#[test]
+fn a_readers_descriptor_still_tells_of_the_rest_of_a_chunk_after_a_save() {
+    let stage = Stage::new();
+    let _running = builder(&stage).start().unwrap();
+    let mut writer = writer(&stage);
+    let mut reader = Reader::builder(&stage.domain(), "orders").cursor("risk").open(LONG).unwrap();
+    reader.descriptor().unwrap();
+    assert!(reader.recv_until_end(LONG).unwrap().is_none());
+    // A burst shares a commit, and so a chunk.
+    append_all(&mut writer, 0..100, b"");
+    for position in 0..99 {
+        assert_eq!(next(&mut reader).0, position);
+    }
+    reader.save_cursor(LONG).unwrap();
+    assert!(is_readable(reader.descriptor(), SHORT) || reader.try_recv().unwrap().is_none());
+}
+
+#[tokio::test]
+async fn a_stop_ends_async_receiving_though_messages_are_left() {
+    let stage = Stage::new();
+    let _running = builder(&stage).start().unwrap();
+    append_all(&mut writer(&stage), 0..2, b"");
+    let mut reader = reader(&stage, Start::Beginning);
+    assert_eq!(next(&mut reader), (0, 0));
+    reader.stop_handle().stop();
+    assert!(matches!(reader.recv_async().await, Err(Error::Stopped)));
+    reader.stop_handle().resume();
+    assert_eq!(timeout(LONG, reader.recv_async()).await.unwrap().unwrap().position(), 1);
+}
+
 #[tokio::test]
 async fn tasks_on_one_thread_write_and_read_through_a_restart() {
     const COUNT: i64 = 2000;

@@ -25,9 +25,10 @@ impl Reader {
         loop {
             // Other tasks must run even while this one catches up.
             consume_budget().await;
-            if self.find(None)? {
+            if !self.stop.is_stopped() && self.find(None)? {
                 return Ok(self.lend());
             }
+            // Finding nothing clears the descriptor, which may take a stop's signal.
             if self.stop.is_stopped() {
                 return Err(Error::Stopped);
             }
@@ -41,7 +42,8 @@ impl Reader {
     ///
     /// Changes nothing: the cursor still gets to the disk.
     pub async fn save_cursor_async(&mut self, timeout: Duration) -> Result<()> {
-        let (wanted, deadline) = (self.cursor_position(), Deadline::after(timeout));
+        let wanted = self.cursor_position();
+        let deadline = Deadline::after(timeout);
         while !self.save_cursor_step(wanted, Duration::ZERO, deadline.has_passed())? {
             if self.stop.is_stopped() {
                 return Err(Error::Stopped);

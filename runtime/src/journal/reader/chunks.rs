@@ -1,4 +1,7 @@
-//! A reader's side of its connection: asking for chunks of stored frames, and telling the journal of its cursor.
+//! A reader's side of its connection: it opens that, again after each break, and queues the chunks that come.
+//!
+//! The program and the background thread use this in turn, under one lock. Decoding the chunks is left to the
+//! [`Reader`](super::Reader), which needs no lock for that.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,11 +9,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::cursor::Cursor;
 use crate::journal::background::Client;
 use crate::journal::connection::{Connection, News, RETRY_INTERVAL};
-use crate::journal::frame::{Answer, Attempt, Request, Start};
+use crate::journal::frame::{Answer, Opened, Request, Start};
 use crate::types::wait::Deadline;
-use crate::{Error, Result};
+use crate::{Error, Reference, Result};
 
 /// The journal is told of the bytes that have been taken once they are so many, which is well within its window.
 const BYTES_PER_CREDIT: u64 = 256 << 10;
@@ -33,31 +37,26 @@ pub(super) struct Chunks {
     connection: Connection,
     /// Where the next opening begins.
     start: Start,
-    /// Known from the first opening on, with where that began and the journal's end then.
-    opened: Option<Opened>,
+    first_opening: Option<Opened>,
+    /// The journal's worker at the last opening. Another one means that the journal has restarted.
+    last_journal: Option<Reference>,
+    /// The end of what the journal has kept through a restart, until the reader has taken the news of that restart.
+    /// Any later position that the reader has from before has been lost, and may now be another message's.
+    kept_end: Option<u64>,
+    /// What has come, and the reader has yet to fetch.
     fetched: VecDeque<Fetched>,
+    /// A buffer for the next chunk.
     spare: Vec<u8>,
+    /// Whether the last fetch gave a chunk, so that the program may receive and finish more without another.
+    is_within_chunk: bool,
     uncredited_bytes: u64,
-    cursor: Option<String>,
+    cursor: Option<Cursor>,
+    /// The position of the first message that the program has not finished.
     finished: Arc<AtomicU64>,
-    /// What the journal has been told of the cursor, since the last opening.
-    told: Option<u64>,
-    /// In which attempt, and for which position, an answer about the cursor has been asked for.
-    save_request: Option<(Attempt, u64)>,
-    /// The journal's last answer about the cursor.
-    saved: Option<(u64, Option<String>)>,
-    /// Whether the program may finish more without a further fetch.
-    has_unfinished: bool,
     /// Why the reader cannot go on.
     denial: Option<String>,
-}
-
-#[derive(Clone, Copy)]
-struct Opened {
-    journal: [u8; 16],
-    position: u64,
-    first: u64,
-    end: u64,
+    /// Whether the reader's positions mean other messages to the journal. A move of the cursor would skip those.
+    has_diverged: bool,
 }
 
 impl Chunks {
@@ -70,45 +69,51 @@ impl Chunks {
         Self {
             connection,
             start,
-            opened: None,
+            first_opening: None,
+            last_journal: None,
+            kept_end: None,
             fetched: VecDeque::new(),
             spare: Vec::new(),
+            is_within_chunk: false,
             uncredited_bytes: 0,
-            cursor,
+            cursor: cursor.map(Cursor::new),
             finished,
-            told: None,
-            save_request: None,
-            saved: None,
-            has_unfinished: false,
             denial: None,
+            has_diverged: false,
         }
     }
 
-    /// Waits for the first opening. Gives where that begins, and the journal's first position and end.
-    pub(super) fn open(&mut self, deadline: Deadline) -> Result<(u64, u64, u64)> {
-        loop {
-            if let Some(Opened { position, first, end, .. }) = self.opened {
-                return Ok((position, first, end));
-            }
-            if !self.advance(Some(deadline))? {
-                return Err(self.connection.timed_out("the journal"));
-            }
-        }
+    /// Waits for the first opening.
+    pub(super) fn open(&mut self, deadline: Deadline) -> Result<Opened> {
+        self.exchange_until(Some(deadline), |chunks| chunks.first_opening.is_some())?;
+        self.first_opening.ok_or_else(|| self.connection.timed_out("the journal"))
     }
 
-    /// Gives what follows the last chunk. Any new opening begins at `position`. With no deadline it does not wait.
+    /// Gives what follows the last chunk. With no deadline it does not wait.
+    ///
+    /// `position` is that of the reader's next message. Any new opening begins at `resume_at`.
     pub(super) fn fetch(
         &mut self,
         position: u64,
+        resume_at: u64,
         buffer: Vec<u8>,
         deadline: Option<Deadline>,
     ) -> Result<Option<Fetched>> {
-        (self.start, self.spare, self.has_unfinished) = (Start::Position(position), buffer, false);
-        while self.fetched.is_empty() && self.advance(deadline)? {}
+        self.start = Start::Position(resume_at);
+        self.spare = buffer;
+        self.is_within_chunk = false;
+        self.exchange_until(deadline, |chunks| !chunks.fetched.is_empty())?;
         let fetched = self.fetched.pop_front();
-        if let Some(Fetched::Chunk(chunk)) = &fetched {
-            self.uncredited_bytes += chunk.len() as u64;
-            self.has_unfinished = true;
+        match &fetched {
+            Some(Fetched::Chunk(chunk)) => {
+                self.uncredited_bytes += chunk.len() as u64;
+                self.is_within_chunk = true;
+            }
+            Some(Fetched::NewOpening { .. }) => {
+                self.check_kept_up_to(position)?;
+                self.kept_end = None;
+            }
+            _ => {}
         }
         Ok(fetched)
     }
@@ -116,37 +121,61 @@ impl Chunks {
     /// Says whether the cursor is on disk at `wanted` or later, having waited a short while at most. The next call goes
     /// on with the same request.
     pub(super) fn try_save_cursor(&mut self, wanted: u64, most: Duration) -> Result<bool> {
-        let Some(name) = self.cursor.clone() else {
+        if self.cursor.is_none() {
             return Ok(true);
-        };
-        let (attempt, position) = (self.connection.attempt(), self.finished.load(Relaxed));
-        let has_asked = self
-            .save_request
-            .is_some_and(|(asked_in, asked)| asked_in == attempt && asked >= wanted);
-        if self.connection.is_open()
-            && !has_asked
-            && self.connection.request(&Request::Cursor { name, position, is_awaited: true })?
-        {
-            self.save_request = Some((attempt, position));
-            self.saved.take_if(|(_, problem)| problem.is_some());
         }
-        if !self.has_answer_for(wanted) {
-            self.advance(Some(Deadline::after(most.min(RETRY_INTERVAL))))?;
-        }
-        while self.advance(None)? {}
-        // Receiving has cleared the descriptor, though the program has yet to fetch these.
-        if !self.fetched.is_empty() {
-            self.connection.signal_descriptor();
-        }
-        if let Some((_, Some(problem))) = self.saved.take_if(|(_, problem)| problem.is_some()) {
-            self.save_request = None;
+        let exchanged = self.exchange_for_save(wanted, most.min(RETRY_INTERVAL));
+        self.signal_unread();
+        exchanged?;
+        if let Some(problem) = self.cursor.as_mut().and_then(Cursor::take_refusal) {
             return Err(self.connection.denial(&problem));
         }
-        Ok(self.has_answer_for(wanted))
+        Ok(self.is_cursor_saved(wanted))
     }
 
-    fn has_answer_for(&self, wanted: u64) -> bool {
-        self.saved.as_ref().is_some_and(|(position, _)| *position >= wanted)
+    fn exchange_for_save(&mut self, wanted: u64, most: Duration) -> Result<()> {
+        if let Some(position) = self.position_to_tell()?
+            && let Some(cursor) = &mut self.cursor
+            && !cursor.has_asked(wanted)
+        {
+            cursor.ask_to_save(&mut self.connection, position)?;
+        }
+        if !self.is_cursor_saved(wanted) {
+            self.exchange(most)?;
+        }
+        self.exchange_until(None, |_| false)
+    }
+
+    fn is_cursor_saved(&self, wanted: u64) -> bool {
+        self.cursor.as_ref().is_none_or(|cursor| cursor.is_saved(wanted))
+    }
+
+    /// Tells the journal how far the program has come, if that can be sent just now.
+    pub(super) fn send_cursor(&mut self) -> Result<()> {
+        if let Some(position) = self.position_to_tell()?
+            && let Some(cursor) = &mut self.cursor
+        {
+            cursor.tell(&mut self.connection, position)?;
+        }
+        Ok(())
+    }
+
+    /// Where the cursor belongs. There is nothing to tell until an opening has shown that the journal is the same.
+    fn position_to_tell(&mut self) -> Result<Option<u64>> {
+        if !self.connection.is_open() || self.has_diverged {
+            return Ok(None);
+        }
+        let position = self.finished.load(Relaxed);
+        self.check_kept_up_to(position)?;
+        Ok(Some(position))
+    }
+
+    /// Ends the reading if a restart has lost any message before `position`.
+    fn check_kept_up_to(&mut self, position: u64) -> Result<()> {
+        match self.kept_end {
+            Some(end) if end < position => Err(self.deny_as_lost(end)),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn timed_out(&self) -> Error {
@@ -159,18 +188,55 @@ impl Chunks {
         self.connection.denial(self.denial.insert(problem))
     }
 
-    /// Sends what is due, and takes one piece of news. Returns false if none has come by the deadline.
-    fn advance(&mut self, deadline: Option<Deadline>) -> Result<bool> {
+    /// As [`deny`](Self::deny), because the journal has lost the message that the reader had at `position`.
+    pub(super) fn deny_as_lost(&mut self, position: u64) -> Error {
+        self.has_diverged = true;
+        self.deny(format!(
+            "it has lost messages that this reader had passed, and position {position} may now be another's"
+        ))
+    }
+
+    /// Taking all news clears the descriptor. This makes it readable again if the program's next receive has a result.
+    fn signal_unread(&mut self) {
+        if self.is_within_chunk
+            || !self.fetched.is_empty()
+            || self.denial.is_some()
+            || self.connection.worker.stop_handle().is_stopped()
+        {
+            self.connection.signal_descriptor();
+        }
+    }
+
+    /// Exchanges until `is_done` holds, or the deadline has passed and no news is left. With none it does not wait.
+    fn exchange_until(
+        &mut self,
+        deadline: Option<Deadline>,
+        is_done: impl Fn(&Self) -> bool,
+    ) -> Result<()> {
+        while !is_done(self) {
+            let most = match deadline {
+                Some(deadline) => deadline.remaining().unwrap_or(Duration::MAX),
+                None => Duration::ZERO,
+            };
+            let has_taken_news = self.exchange(most)?;
+            if !has_taken_news && most.is_zero() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends what is due, and takes one piece of news, having waited up to `most` for that. Says whether there was any.
+    fn exchange(&mut self, most: Duration) -> Result<bool> {
         if let Some(problem) = &self.denial {
             return Err(self.connection.denial(problem));
         }
-        let remaining = deadline
-            .map_or(Duration::ZERO, |deadline| deadline.remaining().unwrap_or(Duration::MAX));
-        let has_sent_all = self.send_due()?;
-        let most = if has_sent_all { remaining } else { remaining.min(RETRY_INTERVAL) };
+        self.send_due()?;
+        let most = if self.has_unsent() { most.min(RETRY_INTERVAL) } else { most };
         let is_open = self.connection.is_open();
+        // News borrows the connection, so what needs that is done after the match.
         let answer = match self.connection.receive(most)? {
-            News::Nothing => return Ok(!remaining.is_zero()),
+            News::Nothing => return Ok(false),
             News::Chunk(message) if is_open => {
                 let mut chunk = std::mem::take(&mut self.spare);
                 message.payload().clone_into(&mut chunk);
@@ -189,101 +255,109 @@ impl Chunks {
     }
 
     fn take_answer(&mut self, answer: Answer) {
+        let this_attempt = self.connection.attempt();
         match answer {
-            Answer::Reading { attempt, journal, position, first, end }
-                if self.connection.awaits(attempt) =>
-            {
-                self.connection.accept();
-                self.resume(Opened { journal, position, first, end });
+            Answer::Reading { attempt, opened } if self.connection.awaits(attempt) => {
+                self.take_opening(opened);
             }
-            Answer::Denied { attempt, problem } if attempt == self.connection.attempt() => {
-                self.denial = Some(problem)
+            Answer::Denied { attempt, problem } if attempt == this_attempt => {
+                self.denial = Some(problem);
             }
-            Answer::Emptied { attempt, first } if attempt == self.connection.attempt() => {
+            Answer::Emptied { attempt, first } if attempt == this_attempt => {
                 self.fetched.push_back(Fetched::Emptied { first });
             }
-            Answer::CaughtUp { attempt } if attempt == self.connection.attempt() => {
+            Answer::CaughtUp { attempt } if attempt == this_attempt => {
                 self.fetched.push_back(Fetched::CaughtUp);
             }
             Answer::OpenAgain if self.connection.is_open() => self.connection.start_again(),
-            Answer::Cursor { position, problem } => self.saved = Some((position, problem)),
+            Answer::Cursor { position, problem } => {
+                if let Some(cursor) = &mut self.cursor {
+                    cursor.take_answer(position, problem);
+                }
+            }
             _ => {}
         }
     }
 
-    fn resume(&mut self, opening: Opened) {
-        (self.uncredited_bytes, self.told) = (0, None);
-        match self.opened {
+    fn take_opening(&mut self, opened: Opened) {
+        self.connection.accept();
+        self.uncredited_bytes = 0;
+        if let Some(cursor) = &mut self.cursor {
+            cursor.forget_requests();
+        }
+        let has_restarted = self.last_journal.as_ref() != self.connection.journal();
+        self.last_journal = self.connection.journal().cloned();
+        match self.first_opening {
             None => {
-                (self.opened, self.start) = (Some(opening), Start::Position(opening.position));
-                self.finished.store(opening.position, Relaxed);
+                self.first_opening = Some(opened);
+                self.start = Start::Position(opened.position);
+                self.finished.store(opened.position, Relaxed);
             }
-            Some(first) if first.journal != opening.journal => {
+            Some(first_opening) if first_opening.journal_id != opened.journal_id => {
+                self.has_diverged = true;
                 self.denial = Some(
                     "another journal has taken its name, so positions mean other messages".into(),
                 );
             }
             Some(_) => {
+                if has_restarted {
+                    self.kept_end = Some(self.kept_end.unwrap_or(u64::MAX).min(opened.kept_end));
+                }
                 self.fetched.clear();
-                self.fetched.push_back(Fetched::NewOpening { first: opening.first });
+                self.fetched.push_back(Fetched::NewOpening { first: opened.first });
             }
         }
     }
 
-    /// Returns false if something has to be tried again soon.
-    fn send_due(&mut self) -> Result<bool> {
+    /// Sends as much as can be sent just now: the request for an opening, or else credit and the cursor.
+    fn send_due(&mut self) -> Result<()> {
         if !self.connection.is_open() {
-            // Once the reader has a position of its own, the cursor may lie behind that.
-            let cursor = self.cursor.clone().filter(|_| self.opened.is_none());
-            self.connection.open_if_due(|attempt| Request::Read {
+            // Only the first opening starts at the cursor, which afterwards may lie behind the reader.
+            let cursor = self.cursor.as_ref().filter(|_| self.first_opening.is_none());
+            return self.connection.open_if_due(|attempt| Request::Read {
                 attempt,
                 start: self.start,
-                cursor,
-            })?;
-            // The answer may wait for the program's next receive, and the cursor must not.
-            return self.send_cursor().map(|_| false);
+                cursor: cursor.map(|cursor| cursor.name().into()),
+            });
         }
         if self.uncredited_bytes >= BYTES_PER_CREDIT {
-            let credit = Request::Credit {
-                attempt: self.connection.attempt(),
-                bytes: self.uncredited_bytes,
-            };
-            if !self.connection.request(&credit)? {
-                return Ok(false);
+            let attempt = self.connection.attempt();
+            let credit = Request::Credit { attempt, bytes: self.uncredited_bytes };
+            if self.connection.request(&credit)? {
+                self.uncredited_bytes = 0;
             }
-            self.uncredited_bytes = 0;
         }
         self.send_cursor()
     }
 
-    /// Returns false if the journal has yet to be told how far the program has come.
-    pub(super) fn send_cursor(&mut self) -> Result<bool> {
-        let position = self.finished.load(Relaxed);
-        let Some(name) =
-            self.cursor.as_ref().filter(|_| self.opened.is_some() && self.told != Some(position))
-        else {
-            return Ok(true);
-        };
-        let request = Request::Cursor { name: name.clone(), position, is_awaited: false };
-        if self.connection.request(&request)? {
-            self.told = Some(position);
-        }
-        Ok(self.told == Some(position))
+    /// Whether [`send_due`](Self::send_due) has more to do soon.
+    fn has_unsent(&self) -> bool {
+        let finished = self.finished.load(Relaxed);
+        !self.connection.is_open()
+            || self.uncredited_bytes >= BYTES_PER_CREDIT
+            || self.cursor.as_ref().is_some_and(|cursor| !cursor.has_told(finished))
     }
 }
 
 impl Client for Chunks {
-    /// It takes nothing from the inbox, since the program may be waiting on that one's descriptor.
     fn go_on(&mut self) -> bool {
         if self.denial.is_some() {
             return false;
         }
-        let Ok(has_sent_all) = self.send_due() else {
+        let outcome = if self.connection.is_open() {
+            self.send_due()
+        } else {
+            // The cursor must not wait for the program's next receive to take the answer to an opening.
+            let outcome = self.exchange_until(None, |chunks| chunks.connection.is_open());
+            self.signal_unread();
+            outcome
+        };
+        if outcome.is_err() {
             // The program's next receive meets the failure again, or gets past it.
             self.connection.signal_descriptor();
             return false;
-        };
-        !has_sent_all || (self.has_unfinished && self.cursor.is_some())
+        }
+        self.has_unsent() || (self.is_within_chunk && self.cursor.is_some())
     }
 
     fn connection(&mut self) -> &mut Connection {

@@ -3,6 +3,7 @@
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod chunks;
+mod cursor;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use super::store::{Decoder, Gap, Next};
 use crate::types::wait::Deadline;
 use crate::{Domain, Error, Result, StopHandle};
 
-/// It holds all the chunks that may be under way, and takes each of the usual size with no blob.
+/// A ring of this size holds all the chunks that may be under way, and one of the usual size needs no blob there.
 const RING_BYTES: usize = 4 << 20;
 
 /// Where a [`Reader`] begins.
@@ -122,19 +123,20 @@ impl ReaderBuilder {
             }
         };
         let connection = Connection::new(&self.domain, &self.journal, RING_BYTES)?;
-        let (stop, shared) = (connection.worker.stop_handle(), Arc::<AtomicU64>::default());
+        let stop = connection.worker.stop_handle();
+        let shared = Arc::<AtomicU64>::default();
         let mut chunks = Chunks::new(connection, start, self.cursor, shared.clone());
         Ok((stop.clone(), move |timeout| {
-            let (position, first, end_at_opening) = chunks.open(Deadline::after(timeout))?;
+            let opened = chunks.open(Deadline::after(timeout))?;
             Ok(Reader {
                 chunks: WithThread::start(chunks)?,
                 decoder: Decoder::new(),
-                position,
+                position: opened.position,
                 last_written_ns: None,
                 has_caught_up: false,
                 is_message_next: false,
-                first,
-                end_at_opening,
+                first: opened.first,
+                end_at_opening: opened.end,
                 gaps: Vec::new(),
                 finished: Finished { shared, is_held: false },
                 stop,
@@ -179,6 +181,7 @@ impl Reader {
         if self.position < self.end_at_opening {
             return self.recv_timeout(timeout).map(Some);
         }
+        // A gap may still come, until a later message has, or the journal has said that it has no more.
         let deadline = Deadline::after(timeout);
         while !self.find(None)? && !self.has_caught_up {
             if !self.fetch(Some(deadline))? {
@@ -226,7 +229,8 @@ impl Reader {
 
     /// Waits until the cursor is on disk, past all that is finished. Without this, it gets there within about 200 ms.
     pub fn save_cursor(&mut self, timeout: Duration) -> Result<()> {
-        let (wanted, deadline) = (self.cursor_position(), Deadline::after(timeout));
+        let wanted = self.cursor_position();
+        let deadline = Deadline::after(timeout);
         loop {
             let most = deadline.remaining().unwrap_or(Duration::MAX);
             if self.save_cursor_step(wanted, most, most.is_zero())? {
@@ -275,9 +279,10 @@ impl Reader {
         Entry { stored, finished: &mut self.finished }
     }
 
-    /// Says whether the decoder's message is the one at `position`. With no timeout it does not wait.
+    /// Brings the decoder to the message at `position`, and says whether that has come. With no timeout it does not wait.
     #[inline]
     fn find(&mut self, timeout: Option<Duration>) -> Result<bool> {
+        // The clock is read only once a fetch is needed.
         let mut deadline = None;
         while !self.is_message_next {
             if self.position < self.first {
@@ -296,8 +301,9 @@ impl Reader {
                 }
                 Ok(Next::Gap(gap)) => self.tell_of(gap)?,
                 Ok(Next::Empty) => {
-                    let deadline = timeout
-                        .map(|timeout| *deadline.get_or_insert_with(|| Deadline::after(timeout)));
+                    if deadline.is_none() {
+                        deadline = timeout.map(Deadline::after);
+                    }
                     if !self.fetch(deadline)? {
                         return Ok(false);
                     }
@@ -308,8 +314,8 @@ impl Reader {
         Ok(true)
     }
 
-    /// A new opening brings the last message again. If it is another, the journal has lost its end and used those
-    /// positions again, and to go on would skip messages.
+    /// A new opening brings the last message again. If that has changed, the journal has lost its end and used those
+    /// positions again, and to go on would skip messages. The opening itself shows only a loss at the last restart.
     #[cold]
     fn check_last_is_unchanged(&mut self) -> Result<()> {
         let written_ns = self.decoder.message().appended_ns;
@@ -317,11 +323,7 @@ impl Reader {
             return Ok(());
         }
         self.decoder = Decoder::new();
-        let problem = format!(
-            "it has lost messages that this reader had read, and position {} is now another's",
-            self.position - 1
-        );
-        Err(self.chunks.lock()?.deny(problem))
+        Err(self.chunks.lock()?.deny_as_lost(self.position - 1))
     }
 
     /// Gives the notice of messages that have been removed.
@@ -333,6 +335,7 @@ impl Reader {
         Error::Removed { first, next }
     }
 
+    /// Fails with the notice of a gap, unless the program has passed that or has been told of it.
     #[cold]
     fn tell_of(&mut self, gap: Gap) -> Result<()> {
         if self.decoder.position() < self.position || self.gaps.contains(&gap) {
@@ -347,14 +350,19 @@ impl Reader {
     #[inline(never)]
     fn fetch(&mut self, deadline: Option<Deadline>) -> Result<bool> {
         let buffer = self.decoder.take_spare();
-        let resume_at = self.position - u64::from(self.last_written_ns.is_some());
-        match self.chunks.lock()?.fetch(resume_at, buffer, deadline)? {
+        // A new opening is to bring the last message again, so that it can be checked.
+        let resume_at = match self.last_written_ns {
+            Some(_) => self.position - 1,
+            None => self.position,
+        };
+        match self.chunks.lock()?.fetch(self.position, resume_at, buffer, deadline)? {
             None => return Ok(false),
             Some(Fetched::Chunk(chunk)) => self.decoder.feed(chunk),
             Some(Fetched::CaughtUp) => self.has_caught_up = true,
             Some(Fetched::Emptied { first }) => self.first = first,
             Some(Fetched::NewOpening { first }) => {
-                (self.decoder, self.first) = (Decoder::new(), first)
+                self.decoder = Decoder::new();
+                self.first = first;
             }
         }
         Ok(true)

@@ -18,6 +18,7 @@ const HAS_TAKEN_GROUPS: &str = "#";
 
 const GAP_ALARM: &str = "nearwire.journal_gap";
 
+#[derive(Default)]
 pub(super) struct Intake {
     /// The names and patterns of the groups.
     scopes: Vec<String>,
@@ -44,8 +45,7 @@ struct Unsynced {
 impl Intake {
     /// Call this once the subscriptions are in force.
     pub(super) fn new(scopes: Vec<String>, store: &Store) -> Self {
-        let (sender, unsynced, gaps) = Default::default();
-        let mut intake = Self { scopes, sender, unsynced, written: 0, gaps, buffered_gaps: 0 };
+        let mut intake = Self { scopes, ..Self::default() };
         if store.cursor(HAS_TAKEN_GROUPS).is_some() {
             intake.note_gap_in_all(store.last_time_ns().unwrap_or(0));
         }
@@ -65,17 +65,28 @@ impl Intake {
     /// Joins the gap to one of the same group that waits too, so that their number stays bounded while the disk is full.
     fn note_gap(&mut self, gap: Gap) {
         match self.gaps[self.buffered_gaps..].iter_mut().find(|other| other.group == gap.group) {
-            Some(other) => (other.sender, other.count, other.to_ns) = (None, None, gap.to_ns),
+            Some(other) => {
+                other.sender = None;
+                other.count = None;
+                other.to_ns = gap.to_ns;
+            }
             None => self.gaps.push(gap),
         }
     }
 
     /// Takes a notice of messages that have not come from this sender.
     pub(super) fn note_missed(&mut self, from: &Reference, count: Option<u64>) {
-        let (group, sender, now_ns) = (self.scopes.join(", "), Some(from.to_string()), now_ns());
-        if !self.scopes.is_empty() {
-            self.note_gap(Gap { group, sender, count, from_ns: now_ns, to_ns: now_ns });
+        if self.scopes.is_empty() {
+            return;
         }
+        let now_ns = now_ns();
+        self.note_gap(Gap {
+            group: self.scopes.join(", "),
+            sender: Some(from.to_string()),
+            count,
+            from_ns: now_ns,
+            to_ns: now_ns,
+        });
     }
 
     pub(super) fn append(&mut self, store: &mut Store, message: &mut Message<'_>) {
@@ -84,8 +95,8 @@ impl Intake {
             self.sender = Some((message.sender().clone(), message.sender().to_string()));
         }
         let (_, sender) = self.sender.as_ref().expect("it has just been set");
-        let (group, number) =
-            (message.group().map(Address::as_str), message.published().unwrap_or(0));
+        let group = message.group().map(Address::as_str);
+        let number = message.published().unwrap_or(0);
         let priority = group.map_or(0, |_| message.priority() as u8);
         // After a restart or an outage, a publisher gives its history again. The time tells a message that is stored
         // from one of a publisher that has been opened again, and so counts from 1.
@@ -107,8 +118,8 @@ impl Intake {
                 &NewMessage { number, sent_ns, flag, action, payload, blobs: &blobs },
             )
         });
-        let (receipt, caller) = (message.hold(), message.caller());
-        match (outcome, caller) {
+        let receipt = message.hold();
+        match (outcome, message.caller()) {
             (Err(problem), None) => {
                 warn(format_args!(
                     "the journal has left out a message from {}: {problem}",
@@ -150,7 +161,8 @@ impl Intake {
         for undone in &mut self.unsynced[self.written..] {
             undone.outcome = Err(problem.into());
             if undone.caller.is_none() {
-                (undone.receipt, has_lost_any) = (None, true);
+                undone.receipt = None;
+                has_lost_any = true;
             }
         }
         if has_lost_any {
@@ -160,9 +172,8 @@ impl Intake {
 
     /// After a sync: finishes and answers all that has been written or refused.
     pub(super) fn answer(&mut self, inbox: &mut Inbox, outbox: &mut Outbox) -> Result<()> {
-        for Unsynced { receipt, caller, outcome } in
-            self.unsynced.drain(..std::mem::take(&mut self.written))
-        {
+        let written = std::mem::take(&mut self.written);
+        for Unsynced { receipt, caller, outcome } in self.unsynced.drain(..written) {
             if let Some(receipt) = &receipt {
                 inbox.finish(receipt)?;
             }

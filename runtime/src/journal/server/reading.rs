@@ -14,7 +14,7 @@ use foldhash::HashMap;
 
 use crate::journal::connection::RETRY_INTERVAL;
 use crate::journal::delivery::{Delivery, send_to_client};
-use crate::journal::frame::{self, Answer, Attempt, CONTROL, Start};
+use crate::journal::frame::{self, Answer, Attempt, CONTROL, Opened, Start};
 use crate::journal::store::{Files, Scan};
 use crate::types::threads::join;
 use crate::{Domain, Reference, Result, Worker, numa};
@@ -54,10 +54,15 @@ pub(super) struct Reading {
 
 impl Reading {
     pub(super) fn start(domain: &Domain, files: Files) -> Result<Self> {
-        let ((sender, events), wants_more) = (mpsc::channel(), Arc::<AtomicBool>::default());
-        let worker = domain.unnamed().open()?;
-        let readers =
-            Readers { worker, files, open: HashMap::default(), wants_more: wants_more.clone() };
+        let (sender, events) = mpsc::channel();
+        let wants_more = Arc::<AtomicBool>::default();
+        let readers = Readers {
+            worker: domain.unnamed().open()?,
+            kept_end: files.end(),
+            files,
+            open: HashMap::default(),
+            wants_more: wants_more.clone(),
+        };
         let thread = numa::spawn_background("nearwire-reads", move || readers.serve(&events))?;
         Ok(Self { running: Some((sender, thread)), wants_more })
     }
@@ -87,6 +92,8 @@ impl Drop for Reading {
 struct Readers {
     worker: Worker,
     files: Files,
+    /// The end of the files when the journal started.
+    kept_end: u64,
     open: HashMap<Reference, Open>,
     wants_more: Arc<AtomicBool>,
 }
@@ -95,7 +102,7 @@ struct Open {
     attempt: Attempt,
     /// Gone once the reader is to be denied.
     scan: Option<Scan>,
-    /// What is to be sent next, with its flag, if that is not empty.
+    /// The frame that is to be sent next, or nothing. `flag` goes with it.
     unsent: Vec<u8>,
     flag: i64,
     uncredited_bytes: u64,
@@ -104,7 +111,7 @@ struct Open {
     has_caught_up: bool,
 }
 
-/// What came of a reader's turn. The first that any reader has decides how long the thread waits.
+/// What came of a reader's turn. Of all readers' turns, the one listed first here decides how long the thread waits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Turn {
     Served,
@@ -125,13 +132,13 @@ impl Readers {
             for event in events.try_iter() {
                 self.take(event);
             }
-            let mut first = Turn::Idle;
+            let mut most_urgent = Turn::Idle;
             self.open.retain(|reader, open| {
                 let turn = open.take_turn(&mut self.worker, reader, &self.files, &self.wants_more);
-                first = first.min(turn);
+                most_urgent = most_urgent.min(turn);
                 turn != Turn::Over
             });
-            most = match first {
+            most = match most_urgent {
                 Turn::Served => Duration::ZERO,
                 Turn::NoRoom => RETRY_INTERVAL,
                 Turn::Idle | Turn::Over => Duration::MAX,
@@ -153,14 +160,14 @@ impl Readers {
                 };
                 match self.find(start) {
                     Ok((position, scan)) => {
-                        let (first, end) = (open.first, self.files.end());
-                        open.unsent = frame::encode(&Answer::Reading {
-                            attempt,
-                            journal,
+                        let opened = Opened {
+                            journal_id: journal,
                             position,
-                            first,
-                            end,
-                        });
+                            first: open.first,
+                            end: self.files.end(),
+                            kept_end: self.kept_end,
+                        };
+                        open.answer(&Answer::Reading { attempt, opened });
                         open.scan = Some(scan);
                     }
                     Err(problem) => open.deny(problem),
@@ -197,9 +204,15 @@ impl Readers {
 }
 
 impl Open {
+    /// Makes an answer the next frame to send.
+    fn answer(&mut self, answer: &Answer) {
+        self.unsent = frame::encode(answer);
+        self.flag = CONTROL;
+    }
+
     fn deny(&mut self, problem: String) {
-        self.unsent = frame::encode(&Answer::Denied { attempt: self.attempt, problem });
-        (self.flag, self.scan) = (CONTROL, None);
+        self.answer(&Answer::Denied { attempt: self.attempt, problem });
+        self.scan = None;
     }
 
     /// Sends one frame at most, so that readers take turns.
@@ -226,12 +239,12 @@ impl Open {
                 Ok(true) => self.uncredited_bytes += self.unsent.len() as u64,
                 // No later message shows the reader what it has missed.
                 Ok(false) if first > self.first && first == files.end() => {
-                    (self.flag, self.first) = (CONTROL, first);
-                    self.unsent = frame::encode(&Answer::Emptied { attempt: self.attempt, first });
+                    self.first = first;
+                    self.answer(&Answer::Emptied { attempt: self.attempt, first });
                 }
                 Ok(false) if !self.has_caught_up => {
-                    (self.flag, self.has_caught_up) = (CONTROL, true);
-                    self.unsent = frame::encode(&Answer::CaughtUp { attempt: self.attempt });
+                    self.has_caught_up = true;
+                    self.answer(&Answer::CaughtUp { attempt: self.attempt });
                 }
                 Ok(false) => return Turn::Idle,
                 Err(error) => self.deny(error.to_string()),

@@ -75,8 +75,12 @@ pub(super) fn contents(blobs: &[Blob], payload_bytes: usize) -> Result<Vec<&[u8]
 
 impl Writers {
     pub(super) fn new() -> Self {
-        let (open, owed, closed) = Default::default();
-        Self { open, owed, closed, action: Box::new([0; MAX_ACTION_BYTES]) }
+        Self {
+            open: HashMap::default(),
+            owed: HashSet::default(),
+            closed: HashMap::default(),
+            action: Box::new([0; MAX_ACTION_BYTES]),
+        }
     }
 
     pub(super) fn owes_answers(&self) -> bool {
@@ -142,8 +146,8 @@ impl Writers {
             self.owed.insert(worker.clone());
         }
         let closed = match store_append(store, open, message, &mut self.action) {
-            Ok(true) => return,
-            Ok(false) => Closed::OpenAgain,
+            Ok(Order::InTurn | Order::Repeated) => return,
+            Ok(Order::Early) => Closed::OpenAgain,
             Err(problem) => Closed::NotAppended { name: open.name.clone(), problem },
         };
         self.open.remove(worker);
@@ -216,18 +220,26 @@ impl Writers {
     }
 }
 
-/// Returns false if the append is out of turn, and fails if it can never be stored.
+/// How an append's number stands to its writer's last.
+enum Order {
+    InTurn,
+    Repeated,
+    /// An append before this one is missing.
+    Early,
+}
+
+/// Stores an append if it is in turn. Fails if it can never be stored.
 #[inline]
 fn store_append(
     store: &mut Store,
     open: &mut Open,
     message: &Message<'_>,
     action: &mut ActionCopy,
-) -> Result<bool, String> {
+) -> Result<Order, String> {
     let Append { number, sent_ns, flag, action, payload } =
         Append::decode(message.payload(), action).ok_or("an append is malformed")?;
     if number != open.last + 1 {
-        return Ok(number <= open.last);
+        return Ok(if number <= open.last { Order::Repeated } else { Order::Early });
     }
     let declared = message.payload_type().and_then(PayloadType::carried);
     if declared.as_ref().is_some_and(|declared| !declared.fits(payload.len())) {
@@ -243,5 +255,5 @@ fn store_append(
     };
     store.append(&source, &NewMessage { number, sent_ns, flag, action, payload, blobs });
     open.last = number;
-    Ok(true)
+    Ok(Order::InTurn)
 }

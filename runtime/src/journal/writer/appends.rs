@@ -32,15 +32,17 @@ pub(super) struct Appends {
     connection: Connection,
     name: String,
     sender: String,
+    /// Tells this writer from others of the same name.
     token: u64,
     has_opened: bool,
     /// The number of the last append that is confirmed. Those in `kept` follow it.
     confirmed: u64,
     kept: VecDeque<Kept>,
     kept_bytes: usize,
-    /// How many of those have been sent since the last opening.
+    /// How many of the kept appends have been sent since the last opening.
     sent: usize,
     spares: Vec<Vec<u8>>,
+    /// All that there have been, in order. An [`Appended`] has the index of the first that can concern it.
     refusals: Vec<Refusal>,
     /// Whether the program has yet to hear of the last refusal.
     has_news_of_refusal: bool,
@@ -166,10 +168,12 @@ impl Appends {
             self.advance(Duration::ZERO)?;
         }
         self.report_refusal()?;
-        let (number, mut frame) = (self.next_number(), self.spares.pop().unwrap_or_default());
+        let number = self.next_number();
+        let mut frame = self.spares.pop().unwrap_or_default();
         Append { number, sent_ns, flag: envelope.flag, action: envelope.action, payload }
             .encode(&mut frame);
         self.connection.worker.check_payload_fits(frame.len())?;
+        // A blob that cannot be read must fail this append, rather than the later send. An empty slice shows that.
         for blob in envelope.blobs {
             blob.slice(..0)?.bytes()?;
         }
@@ -231,11 +235,13 @@ impl Appends {
         }
     }
 
+    /// As [`advance`](Self::advance), but it may leave the descriptor clear.
     fn exchange(&mut self, mut most: Duration) -> Result<()> {
         if !self.is_open() || self.sent < self.kept.len() {
             most = most.min(RETRY_INTERVAL);
         }
         while self.denial.is_none() {
+            // Only the first receive waits.
             let answer = match self.connection.receive(std::mem::take(&mut most))? {
                 News::Nothing => break,
                 News::Answer(answer) => Some(answer),
@@ -282,7 +288,8 @@ impl Appends {
 
     fn resume_after(&mut self, last: u64) {
         if !self.has_opened {
-            (self.has_opened, self.confirmed) = (true, last);
+            self.has_opened = true;
+            self.confirmed = last;
         }
         self.confirm(last);
         self.sent = 0;
@@ -305,7 +312,8 @@ impl Appends {
                 self.spares.push(kept.frame);
             }
         }
-        (self.confirmed, self.sent) = (last, self.sent.saturating_sub(count));
+        self.confirmed = last;
+        self.sent = self.sent.saturating_sub(count);
     }
 
     fn take_refusal(&mut self, last: u64, problem: String) {
@@ -315,10 +323,12 @@ impl Appends {
         }
         if !self.kept.is_empty() {
             self.refusals.push(Refusal { first: last + 1, problem: problem.into() });
-            (self.has_news_of_refusal, self.has_unseen_change) = (true, true);
+            self.has_news_of_refusal = true;
+            self.has_unseen_change = true;
         }
         self.kept.clear();
-        (self.kept_bytes, self.sent) = (0, 0);
+        self.kept_bytes = 0;
+        self.sent = 0;
         self.connection.start_again();
     }
 

@@ -24,7 +24,7 @@ use crate::{
 const ROOM: &str = "room in the journal";
 const CONFIRMATION: &str = "a confirmation from";
 
-/// Appends messages to a journal: each once and in order, through any restart of that.
+/// Appends messages to a journal: each once and in order, through any restart of the journal.
 ///
 /// It keeps each message until the journal has **confirmed** it, which means that it is on disk. Many may be under way.
 /// [Close](Self::close) it rather than drop it, to wait for them all.
@@ -110,10 +110,9 @@ impl WriterBuilder {
 impl Writer {
     /// Starts setting up a writer to the journal of that name, whose messages come from `worker`.
     pub fn builder(worker: &Outbox, journal: &str) -> WriterBuilder {
-        let (domain, sender) = (worker.domain().clone(), worker.reference().clone());
         WriterBuilder {
-            domain,
-            sender,
+            domain: worker.domain().clone(),
+            sender: worker.reference().clone(),
             journal: journal.into(),
             name: None,
             patience: Duration::MAX,
@@ -250,7 +249,8 @@ impl Drop for Writer {
         let Ok(mut appends) = self.appends.lock() else { return };
         // A failure leaves appends under way, which the warning tells of.
         let _ = appends.advance(Duration::ZERO);
-        let (count, refusal) = (appends.under_way(), appends.report_refusal());
+        let count = appends.under_way();
+        let refusal = appends.report_refusal();
         drop(appends);
         if let Err(refusal) = refusal {
             warn(format_args!("{refusal}"));
