@@ -29,7 +29,8 @@ class Broker:
     subscriber that is more than `backlog_bytes` (32 MiB) behind must sync again.
 
     State is in memory. With a `store`, it is in that folder too, and a write is confirmed once it
-    is on disk. If another broker has the folder, this raises SystemFailure.
+    is on disk. If another broker has the folder, or it holds more than the limits allow, this
+    raises SystemFailure.
     """
 
     def __init__(

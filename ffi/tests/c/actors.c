@@ -163,6 +163,9 @@ static void state_is_compared_stored_and_matched(void) {
     CHECK(!nw_state_close(client) && !nw_system_close(system));
 
     OK(nw_system_start(NULL, &system));
+    stored.max_topics = 1;
+    FAILS(nw_broker_spawn(system, &stored, NULL), NW_SYSTEM, "limit of 1 topics");
+    stored.max_topics = 0;
     OK(nw_broker_spawn(system, &stored, NULL));
     options.patterns = patterns;
     options.pattern_count = 1;
