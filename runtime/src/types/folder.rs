@@ -1,9 +1,11 @@
-//! Folders for users' data, which must outlast a power cut.
+//! Folders for users' data, which must outlast a power cut and have one owner at a time.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
+
+use nearwire_shm::fork::PrivateFd;
 
 /// Makes a folder and those above it, for this user alone, and syncs their names.
 ///
@@ -22,4 +24,29 @@ pub(crate) fn make_folder(folder: &Path, first_file: &str) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// A `flock`, on a descriptor that a forked child closes so that the child does not keep the lock alive.
+pub(crate) struct Lock(PrivateFd);
+
+impl Lock {
+    /// Fails with `WouldBlock` if another has the lock.
+    pub(crate) fn take(open: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
+        let open_and_lock = || {
+            let file = open()?;
+            file.try_lock()?;
+            io::Result::Ok(file)
+        };
+        PrivateFd::open(open_and_lock).map(Self)
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a program that is being spawned has a copy of the descriptor. If this fails, the
+        // lock goes when that copy does.
+        if let Ok(copy) = self.0.get().and_then(|descriptor| descriptor.try_clone_to_owned()) {
+            let _ = File::from(copy).unlock();
+        }
+    }
 }

@@ -382,11 +382,14 @@ impl State {
     }
 
     fn show_fullness(&mut self, problem: Option<&str>) {
+        if self.is_full == problem.is_some() {
+            return;
+        }
+        self.is_full = problem.is_some();
         // Without the alarm, each refusal still has the cause.
-        let _ = match (std::mem::replace(&mut self.is_full, problem.is_some()), problem) {
-            (false, Some(problem)) => self.outbox.raise_alarm(FULL_ALARM, Severity::Error, problem),
-            (true, None) => self.outbox.lower_alarm(FULL_ALARM).map(drop),
-            _ => Ok(()),
+        let _ = match problem {
+            Some(problem) => self.outbox.raise_alarm(FULL_ALARM, Severity::Error, problem),
+            None => self.outbox.lower_alarm(FULL_ALARM).map(drop),
         };
     }
 

@@ -6,11 +6,10 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nearwire_shm::fork::PrivateFd;
 use nix::libc;
 
 use super::error::{StoreError, is_full, is_out_of_descriptors};
-use crate::types::folder::make_folder;
+use crate::types::folder::{Lock, make_folder};
 
 pub const LOCK_FILE: &str = "journal.lock";
 
@@ -89,30 +88,6 @@ fn refusal(verb: &str, folder: &Path, error: io::Error) -> StoreError {
         return StoreError::Full(error);
     }
     StoreError::Refused(format!("cannot {verb} the folder {folder:?}: {error}"))
-}
-
-/// A `flock`, on a descriptor that a forked child closes so that the child does not keep the lock alive.
-struct Lock(PrivateFd);
-
-impl Lock {
-    fn take(open: impl FnOnce() -> io::Result<fs::File>) -> io::Result<Self> {
-        let open_and_lock = || {
-            let file = open()?;
-            file.try_lock()?;
-            io::Result::Ok(file)
-        };
-        PrivateFd::open(open_and_lock).map(Self)
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing is not enough while a program that is being spawned has a copy of the descriptor. If this fails, the
-        // lock goes when that copy does.
-        if let Ok(copy) = self.0.get().and_then(|descriptor| descriptor.try_clone_to_owned()) {
-            let _ = fs::File::from(copy).unlock();
-        }
-    }
 }
 
 impl Disk for RealDisk {

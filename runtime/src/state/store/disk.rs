@@ -1,14 +1,15 @@
 //! All that a store asks of a file system, so that a simulation can take the place of the real one.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, BufReader};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-use redb::{Builder, Database};
+use redb::{BackendError, Builder, Database, StorageBackend};
 
 use crate::actor::Outcome;
-use crate::types::folder::make_folder;
+use crate::types::folder::{Lock, make_folder};
 
 pub(super) const FILE: &str = "state.redb";
 
@@ -36,6 +37,7 @@ pub(super) trait Disk: Send {
 pub(super) struct RealDisk {
     path: PathBuf,
     folder: File,
+    _lock: Lock,
 }
 
 impl RealDisk {
@@ -43,12 +45,11 @@ impl RealDisk {
     pub(super) fn lock(path: &Path) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         make_folder(&path, FILE)?;
-        let folder = File::open(&path)?;
-        match folder.try_lock() {
-            Ok(()) => Ok(Self { path, folder }),
-            Err(TryLockError::WouldBlock) => Err(io::Error::other("another broker is using it")),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+        let lock = Lock::take(|| File::open(&path)).map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => io::Error::other("another broker is using it"),
+            _ => error,
+        })?;
+        Ok(Self { folder: File::open(&path)?, path, _lock: lock })
     }
 }
 
@@ -58,9 +59,10 @@ impl Disk for RealDisk {
     }
 
     fn create(&self) -> Outcome<Database> {
-        let path = self.path.join(NEW_FILE);
-        File::create(&path)?;
-        Ok(Database::create(path)?)
+        let mut options = File::options();
+        options.read(true).write(true).create(true).truncate(true);
+        let file = options.open(self.path.join(NEW_FILE))?;
+        Ok(Database::builder().create_with_backend(UnlockedFile(file))?)
     }
 
     fn rename(&self) -> io::Result<()> {
@@ -82,6 +84,38 @@ impl Disk for RealDisk {
     }
 
     fn open(&self, builder: &Builder) -> Outcome<Database> {
-        Ok(builder.open(self.path.join(FILE))?)
+        let file = File::options().read(true).write(true).open(self.path.join(FILE))?;
+        // `redb` would make a new database in it.
+        if file.metadata()?.len() == 0 {
+            return Err("it is empty".into());
+        }
+        Ok(builder.create_with_backend(UnlockedFile(file))?)
+    }
+}
+
+/// A database's file, without the locks that `redb` would take. A forked child would keep those after its parent's end,
+/// and no broker could start on the store. The folder's lock keeps a second broker out.
+#[derive(Debug)]
+struct UnlockedFile(File);
+
+impl StorageBackend for UnlockedFile {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<(), BackendError> {
+        Ok(self.0.read_exact_at(bytes, offset)?)
+    }
+
+    fn set_len(&self, length: u64) -> Result<(), BackendError> {
+        Ok(self.0.set_len(length)?)
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        Ok(self.0.sync_data()?)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
+        Ok(self.0.write_all_at(bytes, offset)?)
     }
 }

@@ -2,6 +2,7 @@
 
 use nearwire::PayloadType;
 use nearwire::state::Value;
+use nix::unistd::{ForkResult, fork};
 
 use super::*;
 
@@ -52,6 +53,35 @@ fn values_types_blobs_and_deletions_outlast_a_kill() {
     assert!(!reader.compare_and_set("owner", None, "you", LONG).unwrap());
     reader.dispatch(Kind::State, "dispatched", "3").unwrap();
     assert_eq!(text(&reader, "dispatched").unwrap(), "3");
+}
+
+#[test]
+fn a_forked_child_does_not_keep_the_store_from_the_next_broker() {
+    let stage = Stage::new();
+    let folder = stage.folder().join("store");
+    let mut parent = stage.spawn_with(folder.display(), || {
+        let broker = Broker::new().store(argument()).unwrap();
+        // SAFETY: the child only reads and writes lines, and no other thread of this process does.
+        if let ForkResult::Child = unsafe { fork() }.unwrap() {
+            std::mem::forget(broker);
+            say("forked");
+            // The test's end closes the input.
+            for _ in std::io::stdin().lines() {
+                say("alive");
+            }
+            return;
+        }
+        loop {
+            std::thread::park();
+        }
+    });
+    parent.expect("forked");
+    assert_says(Broker::new().store(&folder).unwrap_err(), &["another broker"]);
+
+    parent.signal(nix::sys::signal::Signal::SIGKILL);
+    eventually("the store is free", || Broker::new().store(&folder).is_ok());
+    parent.tell("");
+    parent.expect("alive");
 }
 
 #[test]
