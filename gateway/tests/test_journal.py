@@ -139,6 +139,15 @@ def test_streams_go_on_after_a_restart_which_leaves_a_gap(stage, gateway):
     assert (next(events).entry.message.payload, writer.confirmed) == (b"meanwhile", 2)
 
 
+def test_a_gap_after_the_last_entry_comes_before_the_end(stage, gateway):
+    journal = serve(stage, "--group", "news")
+    append(gateway, [b"before"])
+    journal.kill()
+    serve(stage, "--group", "news")
+    events, _ = read(gateway)
+    assert [event.WhichOneof("kind") for event in events] == ["entry", "gap", "caught_up"]
+
+
 def test_a_cursor_passes_only_what_the_client_has_finished(journal, gateway):
     append(gateway, [b"a", b"b", b"c"])
     events, ready = read(gateway, cursor="risk")

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_stream::try_stream;
+use bytes::Bytes;
 use nearwire::journal::{Appended, Writer};
 use prost::Message as _;
 use tokio::sync::watch;
@@ -52,10 +53,12 @@ pub(in crate::v1) async fn append(
 
     // Only the latest number waits for the client, so one that reads nothing until it has sent all holds nothing up.
     let (confirmed, mut confirmations) = watch::channel(at_opening);
+    // A part of the first request would keep the memory of all of it.
+    let handle = Bytes::copy_from_slice(&first.handle);
     let mut appending = Appending {
         writer,
         own,
-        opening: AppendRequest { message: None, ..first.clone() },
+        opening: AppendRequest { message: None, handle, ..first.clone() },
         last_number: at_opening,
         under_way: VecDeque::new(),
         under_way_bytes: 0,

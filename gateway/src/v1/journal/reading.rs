@@ -13,6 +13,7 @@ use nearwire::journal::{Entry, Reader, Start};
 use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
 use tonic::Status;
 use tonic::codegen::BoxStream;
 use uuid::Uuid;
@@ -27,6 +28,9 @@ use crate::proto::v1::{
 use crate::status;
 use crate::types::Types;
 use crate::v1::{Answer, messages, stream};
+
+/// How often a stream that has had its last entry looks for the journal's word that no gap follows.
+const END_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The tasks of the streams that have a cursor, by their handles.
 #[derive(Default)]
@@ -170,8 +174,7 @@ impl Reading {
 
     async fn receive(&mut self) -> Result<JournalEvent, Status> {
         if !self.has_caught_up && self.reader.position() >= self.reader.end_at_opening() {
-            self.has_caught_up = true;
-            return Ok(Kind::CaughtUp(event::CaughtUp {}).into());
+            return self.catch_up().await;
         }
         match self.reader.recv_async().await {
             Ok(entry) => {
@@ -181,14 +184,23 @@ impl Reading {
                     Kind::LeftOut(event::LeftOut { position, text: cause.message().into() }).into()
                 }))
             }
-            Err(Error::Removed { first, next, .. }) => {
-                Ok(Kind::Removed(event::Removed { first, next }).into())
-            }
-            Err(Error::Gap { group, count, from_ns, to_ns, .. }) => {
-                Ok(Kind::Gap(event::Gap { group: group.into(), count, from_ns, to_ns }).into())
-            }
-            Err(error) => Err(status::of(error)),
+            Err(error) => notice(error),
         }
+    }
+
+    /// Gives the gaps that follow the last entry, one a call, and then `caught_up`.
+    async fn catch_up(&mut self) -> Result<JournalEvent, Status> {
+        loop {
+            match self.reader.recv_until_end(Duration::ZERO) {
+                Ok(_) => break,
+                Err(Error::TimedOut { .. }) => {}
+                Err(error) if error.is_gone() => {}
+                Err(error) => return notice(error),
+            }
+            sleep(END_INTERVAL).await;
+        }
+        self.has_caught_up = true;
+        Ok(Kind::CaughtUp(event::CaughtUp {}).into())
     }
 
     async fn finish(&mut self, request: &FinishEntriesRequest) -> Result<(), Status> {
@@ -214,6 +226,19 @@ impl Reading {
             }
             status::of(error)
         })
+    }
+}
+
+/// The event for a reader's notice. Any other error ends the stream.
+fn notice(error: Error) -> Result<JournalEvent, Status> {
+    match error {
+        Error::Removed { first, next, .. } => {
+            Ok(Kind::Removed(event::Removed { first, next }).into())
+        }
+        Error::Gap { group, count, from_ns, to_ns, .. } => {
+            Ok(Kind::Gap(event::Gap { group: group.into(), count, from_ns, to_ns }).into())
+        }
+        error => Err(status::of(error)),
     }
 }
 
