@@ -2,6 +2,7 @@
 
 mod append;
 mod read;
+mod waiting;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -68,6 +68,73 @@ fn a_cursor_does_not_pass_a_message_whose_printing_a_signal_has_cut_short() {
 }
 
 #[test]
+fn a_time_to_read_from_counts_in_its_zone_and_must_have_one() {
+    let stage = Stage::new();
+    let _journal = serve(&stage, &[]);
+    run(&stage, &["journal", "append", "orders", "x"], b"").succeeded();
+    let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+    let clock = now.trim_end_matches('Z');
+    for ahead in [format!("{clock}+02:00"), format!("{clock},5+0200")] {
+        assert_eq!(read(&stage, &["--from", &ahead]).text(), "x\n", "{ahead}");
+    }
+    let behind = format!("{clock}-02:00").replace('T', " ");
+    assert_eq!(read(&stage, &["--from", &behind]).text(), "");
+    let refused = read(&stage, &["--from", clock]);
+    assert_eq!(refused.status, 2);
+    assert_says(refused.stderr, &["with its zone"]);
+}
+
+#[test]
+fn a_gap_is_told_with_its_place() {
+    let stage = Stage::new();
+    let journal = serve(&stage, &["--group", "news"]);
+    run(&stage, &["journal", "append", "orders", "x"], b"").succeeded();
+    journal.kill();
+    let _journal = serve(&stage, &["--group", "news"]);
+    assert_says(read(&stage, &[]).stderr, &["a gap", "news", "before position 1 (2"]);
+}
+
+#[test]
+fn a_read_and_an_append_give_up_on_a_journal_that_stays_away() {
+    let stage = Stage::new();
+    let journal = serve(&stage, &[]);
+    let start = |command: &[&str]| {
+        let arguments = [&["journal"], command, &["orders", "--wait", "100ms"]].concat();
+        Running::start(&mut nearwire(&stage, &arguments))
+    };
+    let mut appending = start(&["append", "--lines"]);
+    let input = appending.process.stdin.as_mut().unwrap();
+    // More than the journal sends ahead of a reader.
+    input.write_all(format!("{}\n", "x".repeat(1 << 20)).repeat(8).as_bytes()).unwrap();
+    let next = || nearwire::journal::info(&stage.domain(), "orders", LONG).unwrap().next;
+    eventually("all is stored", || next() == 8);
+    let mut reading = start(&["read"]);
+    reading.process.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    journal.kill();
+
+    let outcome = reading.finish(b"");
+    assert_eq!(outcome.status, 1);
+    assert_says(outcome.stderr, &["the journal has gone at position"]);
+    eventually("the append ends while its input goes on", || input.write_all(b"y\n").is_err());
+    let outcome = appending.finish(b"");
+    assert_eq!(outcome.status, 1);
+    assert_says(outcome.stderr, &["messages confirmed: 8", "no worker"]);
+}
+
+#[test]
+fn a_signal_ends_the_wait_for_a_first_answer() {
+    let stage = Stage::new();
+    let mut silent = stage.open("orders");
+    for command in ["append", "read"] {
+        let running = Running::start(&mut nearwire(&stage, &["journal", command, "orders"]));
+        silent.recv_timeout(LONG).unwrap();
+        running.signal(Signal::SIGTERM);
+        assert_eq!(running.finish(b"").status, -(Signal::SIGTERM as i32));
+        while !matches!(silent.try_recv(), Ok(None)) {}
+    }
+}
+
+#[test]
 fn an_append_and_a_follower_go_on_through_kills_of_the_journal() {
     let stage = Stage::new();
     let mut journal = serve(&stage, &[]);
