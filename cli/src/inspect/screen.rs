@@ -29,6 +29,8 @@ pub(super) struct Look {
     tables: [Table; TABLES],
     /// Waits, alarms and journals.
     lists: [Vec<String>; 3],
+    /// The list of journals is longer than this, since it has their cursors too.
+    journal_count: usize,
 }
 
 impl Look {
@@ -43,7 +45,14 @@ impl Look {
             let (name, comment) = (one_line(name), one_line(comment));
             format!("{time} {} {name} from {origin}: {comment}", severity.name())
         };
-        Self { tables, lists: [waits, alarms.iter().map(line).collect(), journal_lines(view)] }
+        let lists = [waits, alarms.iter().map(line).collect(), journal_lines(view)];
+        let journals = view.snapshot.workers.iter().filter(|worker| worker.journal.is_some());
+        Self { tables, lists, journal_count: journals.count() }
+    }
+
+    /// The number in a page's tab.
+    fn count(&self, page: usize) -> usize {
+        if PAGES[page] == "journals" { self.journal_count } else { self.length(page) }
     }
 
     fn length(&self, page: usize) -> usize {
@@ -143,7 +152,7 @@ impl Screen {
                 .areas::<6>(frame.area());
 
         let tab = |(page, name)| {
-            let tab = Span::from(format!(" {name} {} ", look.length(page)));
+            let tab = Span::from(format!(" {name} {} ", look.count(page)));
             if page == self.page { tab.reversed() } else { tab }
         };
         let paused = self.is_paused.then(|| " paused".bold());

@@ -148,3 +148,4 @@ def test_top_shows_a_journal_with_the_lag_of_each_cursor(stage, terminal):
     terminal.press("nearwire top --interval 100ms", "Enter")
     terminal.shows("orders@local has 3 messages")
     terminal.shows("cursor a\\u{1b}[2J\\nb is 2 behind")
+    terminal.shows("journals 1")
