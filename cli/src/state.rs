@@ -118,16 +118,19 @@ pub(crate) fn run(
             let value = declared.iter().fold((&value).into(), nearwire::state::Value::payload_type);
             let client = builder.start()?;
             if expected.is_none() && !if_absent {
-                return Ok(client.set(topic.as_bytes(), value, patience)?);
+                return client.set(topic.as_bytes(), value, patience).map_err(failed_write);
             }
             let old = expected.as_ref().map(|old| old.as_bytes());
-            match (client.compare_and_set(topic.as_bytes(), old, value, patience)?, &expected) {
+            let outcome = client.compare_and_set(topic.as_bytes(), old, value, patience);
+            match (outcome.map_err(failed_write)?, &expected) {
                 (true, _) => Ok(()),
                 (false, Some(old)) => bail!("not set: the value of {topic:?} is not {old:?}"),
                 (false, None) => bail!("not set: the topic {topic:?} has a value"),
             }
         }
-        Command::Delete { topic } => Ok(builder.start()?.delete(topic.as_bytes(), patience)?),
+        Command::Delete { topic } => {
+            builder.start()?.delete(topic.as_bytes(), patience).map_err(failed_write)
+        }
         Command::Get { topic, json } => {
             let update = builder
                 .start()?
@@ -303,5 +306,15 @@ impl<'a> Json<'a> {
             sequence: update.sequence(),
             broker: update.broker().to_string(),
         })
+    }
+}
+
+/// Keeps a script's author from taking a broker's silence for a write that has changed nothing.
+fn failed_write(error: nearwire::Error) -> anyhow::Error {
+    match error {
+        nearwire::Error::TimedOut { .. } => {
+            anyhow::Error::new(error).context("the write may have been made")
+        }
+        error => error.into(),
     }
 }

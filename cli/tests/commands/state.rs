@@ -21,6 +21,18 @@ fn state_is_listed_and_watched_by_pattern() {
 }
 
 #[test]
+fn a_write_that_gets_no_answer_may_have_been_made() {
+    let stage = Stage::new();
+    let broker = start_ready(&stage, &["broker"]);
+    broker.signal(Signal::SIGSTOP);
+    for write in [&["set", "n", "1"][..], &["set", "n", "1", "--if-absent"], &["delete", "n"]] {
+        run(&stage, &[&["state"], write, &["--timeout", "100ms"]].concat(), b"")
+            .failed(&["may have been made", "timed out"]);
+    }
+    broker.kill();
+}
+
+#[test]
 fn state_is_set_on_a_condition() {
     let stage = Stage::new();
     let broker = start_ready(&stage, &["broker"]);
