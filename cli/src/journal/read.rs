@@ -155,11 +155,9 @@ fn tell_of(notice: &Error, position: u64) {
     };
     let time =
         |ns| humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_nanos(ns));
-    note(format_args!(
-        "{notice}, before position {position} ({} to {})",
-        time(from_ns),
-        time(to_ns)
-    ));
+    // A journal with no message before the gap does not know when that began.
+    let since = if from_ns == 0 { "up".into() } else { time(from_ns).to_string() };
+    note(format_args!("{notice}, before position {position} ({since} to {})", time(to_ns)));
 }
 
 impl Printer {

@@ -85,13 +85,30 @@ fn a_time_to_read_from_counts_in_its_zone_and_must_have_one() {
 }
 
 #[test]
-fn a_gap_is_told_with_its_place() {
+fn a_gap_is_told_with_its_place_and_its_alarm_names_every_group() {
     let stage = Stage::new();
     let journal = serve(&stage, &["--group", "news"]);
     run(&stage, &["journal", "append", "orders", "x"], b"").succeeded();
     journal.kill();
-    let _journal = serve(&stage, &["--group", "news"]);
+    let _journal = serve(&stage, &["--group", "news", "--match", "sport/*"]);
     assert_says(read(&stage, &[]).stderr, &["a gap", "news", "before position 1 (2"]);
+    let alarms = || run(&stage, &["alarms"], b"").text();
+    eventually("the alarm stands", || alarms().contains("nearwire.journal_gap"));
+    assert_says(alarms(), &["news, sport/*"]);
+}
+
+#[test]
+fn a_journal_that_cannot_make_a_ring_for_a_reader_says_why() {
+    let stage = Stage::new();
+    let folder = stage.folder().join("orders");
+    let serve = ["journal", "serve", "orders", folder.to_str().unwrap()];
+    let mut journal = Running::start(&mut nearwire_after(&stage, "ulimit -f 2000", &serve));
+    journal.ready();
+    let reading = Running::start(&mut nearwire(&stage, &["journal", "read", "orders"]));
+    let mut warning = String::new();
+    journal.stderr.read_line(&mut warning).unwrap();
+    assert_says(warning, &["cannot answer a reader", "ulimit -f"]);
+    reading.kill();
 }
 
 #[test]

@@ -196,13 +196,14 @@ impl Intake {
     /// After a write: raises the alarm for any gaps, and forgets them if they have been stored.
     pub(super) fn after_commit(&mut self, outbox: &Outbox, is_stored: bool) {
         self.written = self.unsynced.len();
-        if let Some(Gap { group, .. }) = self.gaps.last() {
-            let group = &group[..group.floor_char_boundary(400)];
+        if !self.gaps.is_empty() {
+            let groups = Vec::from_iter(self.gaps.iter().map(|gap| gap.group.as_str())).join(", ");
+            let groups = &groups[..groups.floor_char_boundary(400)];
             // Without the alarm, the gap is still in the journal.
             let _ = outbox.raise_alarm(
                 GAP_ALARM,
                 Severity::Warning,
-                &format!("it may have missed messages of {group}"),
+                &format!("it may have missed messages of {groups}"),
             );
         }
         if is_stored {

@@ -17,6 +17,7 @@ use crate::journal::delivery::{Delivery, send_to_client};
 use crate::journal::frame::{self, Answer, Attempt, CONTROL, Opened, Start};
 use crate::journal::store::{Files, Scan};
 use crate::types::threads::join;
+use crate::types::warn;
 use crate::{Domain, Reference, Result, Worker, numa};
 
 /// How much a reader may have been sent and not taken.
@@ -261,7 +262,12 @@ impl Open {
                 self.deny(error.to_string());
                 Turn::Served
             }
-            Delivery::Lost | Delivery::Impossible(_) => Turn::Over,
+            // Not even a denial can reach the reader, so only the journal can name the cause.
+            Delivery::Impossible(error) => {
+                warn(format_args!("the journal cannot answer a reader: {error}"));
+                Turn::Over
+            }
+            Delivery::Lost => Turn::Over,
         }
     }
 }
