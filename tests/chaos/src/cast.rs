@@ -23,6 +23,8 @@ pub const UNREACHABLE_AFTER: Duration = Duration::from_secs(3);
 pub enum Part {
     Bridge,
     Broker,
+    /// It runs a journal, and brokers that have stores.
+    Keeper,
     /// A player that is never killed, so that what it leaks adds up.
     Survivor,
     Player,
@@ -56,35 +58,45 @@ pub struct Cast {
     pipe: PipeWriter,
     endpoint: String,
     seed: u64,
+    rest: u32,
     plant: Option<Fault>,
     lives: Life,
     pub kills: u32,
     bridge_kills: u32,
+    keeper_kills: u32,
     stops: u32,
     pub calms: u32,
 }
 
 impl Cast {
-    pub fn start(folder: &Path, pipe: PipeWriter, seed: u64, plant: Option<Fault>) -> Result<Self> {
+    pub fn start(
+        folder: &Path,
+        pipe: PipeWriter,
+        seed: u64,
+        rest: u32,
+        plant: Option<Fault>,
+    ) -> Result<Self> {
         // An address of its own, so that no one takes the port while the bridge is dead.
         let address = format!("127.{}.{}.1:0", fastrand::u8(1..), fastrand::u8(..));
         let endpoint = format!("tcp/{}", TcpListener::bind(address)?.local_addr()?);
-        let parts = [Part::Bridge, Part::Broker, Part::Survivor].into_iter();
+        let parts = [Part::Bridge, Part::Broker, Part::Survivor, Part::Keeper].into_iter();
         let members = (parts.flat_map(|part| (0..HOSTS).map(move |slot| (part, slot))))
             .chain((HOSTS..SLOTS).map(|slot| (Part::Player, slot)))
             .map(|(part, slot)| Member { part, slot, life: 0, process: None, stopped_until: None });
         let (members, folder) = (members.collect(), folder.into());
-        let (lives, kills, bridge_kills, stops, calms) = Default::default();
+        let (lives, kills, bridge_kills, keeper_kills, stops, calms) = Default::default();
         let mut cast = Self {
             members,
             folder,
             pipe,
             endpoint,
             seed,
+            rest,
             plant,
             lives,
             kills,
             bridge_kills,
+            keeper_kills,
             stops,
             calms,
         };
@@ -109,12 +121,14 @@ impl Cast {
             command.args(["bridge", "--host", &format!("host-{host}"), how, &self.endpoint]);
             command.arg(format!("--unreachable-after={UNREACHABLE_AFTER:?}"));
         } else {
-            command
-                .arg("player")
-                .args([*slot as u64, life.into(), self.seed].map(|it| it.to_string()));
+            command.arg("player").args(
+                [*slot as u64, life.into(), self.seed, self.rest.into()].map(|it| it.to_string()),
+            );
         }
         if *part == Part::Broker {
             command.arg("--broker");
+        } else if *part == Part::Keeper {
+            command.arg("--keep").arg(&self.folder);
         } else if *part != Part::Bridge {
             Fact::Starting { life, host }.write(&self.pipe);
             let plant = self.plant.filter(|_| *slot == 0).and_then(|it| it.to_possible_value());
@@ -157,6 +171,7 @@ impl Cast {
         self.check_all_live()?;
         self.kills += 1;
         self.bridge_kills += u32::from(self.members[place].part == Part::Bridge);
+        self.keeper_kills += u32::from(self.members[place].part == Part::Keeper);
         self.kill(place).and_then(|()| self.launch(place))
     }
 
@@ -181,7 +196,7 @@ impl Cast {
         Ok(())
     }
 
-    /// Does something while only bridges, brokers and survivors run.
+    /// Does something while only bridges, brokers, keepers and survivors run.
     pub fn without_players<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         let places = 0..self.members.len();
         let places =
@@ -201,6 +216,10 @@ impl Cast {
 
 impl fmt::Display for Cast {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} kills ({} of bridges), {} stops", self.kills, self.bridge_kills, self.stops)
+        let Self { kills, bridge_kills, keeper_kills, stops, .. } = self;
+        write!(
+            f,
+            "{kills} kills ({bridge_kills} of bridges, {keeper_kills} of keepers), {stops} stops"
+        )
     }
 }

@@ -5,7 +5,9 @@ use std::fmt;
 
 use anyhow::{Result, anyhow, ensure};
 
-use crate::fact::{Deed, Fact, Id, Life, Stream};
+use crate::counters::CounterChecker;
+use crate::fact::{CounterFact, Deed, Fact, Id, JournalFact, Life, Stream};
+use crate::journals::JournalChecker;
 
 #[derive(Default)]
 pub struct Checker {
@@ -23,6 +25,8 @@ pub struct Checker {
     /// The last number, by what it is of, sender and receiver.
     last: HashMap<(Deed, Life, Life), u64>,
     actors: HashMap<Id, Trail>,
+    journals: HashMap<usize, JournalChecker>,
+    counters: HashMap<usize, CounterChecker>,
     outages: u32,
     /// `outages` at the end of the last calm. One since then may still be going on.
     outages_over: u32,
@@ -52,19 +56,19 @@ struct Trail {
 }
 
 #[derive(Default)]
-pub struct Totals([u64; 8]);
+pub struct Totals([u64; 11]);
 
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names =
-            "messages,calls,published,lossy,updates,tallied,moves,forwarded blobs".split(',');
+            "messages,calls,published,lossy,updates,tallied,flushes,saved cursors,compare-and-sets,moves,forwarded blobs".split(',');
         let counts = self.0.iter().zip(names).map(|(count, name)| format!("{count} {name}"));
         f.write_str(&Vec::from_iter(counts).join(", "))
     }
 }
 
 /// That `number` may follow `last`.
-fn check_turn(last: u64, number: u64, may_skip: bool) -> Result<()> {
+pub fn check_turn(last: u64, number: u64, may_skip: bool) -> Result<()> {
     ensure!(number != last, "duplicate: {number} came again");
     ensure!(number > last, "reordering: {number} came after {last}");
     ensure!(
@@ -132,8 +136,22 @@ impl Checker {
             Fact::Answered { by, callee } => self.count(Deed::Call, by, self.owner(callee)),
             Fact::Placed { actor, system } => _ = self.trail(actor).systems.insert(system),
             Fact::Tallied { stream, number, count } => self.tally(stream, number, count)?,
-            Fact::Moved => self.totals.0[6] += 1,
-            Fact::Forwarded => self.totals.0[7] += 1,
+            Fact::Moved => self.totals.0[9] += 1,
+            Fact::Forwarded => self.totals.0[10] += 1,
+            Fact::Journal { journal, slot, by, fact } => {
+                self.journals.entry(journal).or_default().judge(slot, by, fact)?;
+                match fact {
+                    JournalFact::Confirmed { .. } => self.count(Deed::Flush, by, 0),
+                    JournalFact::Saved { .. } => self.count(Deed::CursorSave, by, 0),
+                    _ => {}
+                }
+            }
+            Fact::Counter { counter, by, fact } => {
+                self.counters.entry(counter).or_default().judge(by, fact)?;
+                if let CounterFact::Won { .. } | CounterFact::Lost(_) = fact {
+                    self.count(Deed::CompareAndSet, by, 0);
+                }
+            }
             Fact::Broken(_) => return Err(anyhow!("a player has found a fault")),
         }
         Ok(())
@@ -244,6 +262,8 @@ impl Checker {
         self.last.retain(|(_, _, to), _| self.living.contains(to));
         (self.streams, self.calms) = (streams, self.calms + 1);
         self.deeds.clear();
+        self.journals.values_mut().for_each(JournalChecker::begin_calm);
+        self.counters.values_mut().for_each(CounterChecker::begin_calm);
     }
 
     pub fn end_calm(&mut self) {
@@ -260,10 +280,17 @@ impl Checker {
         let deeds =
             [Deed::Message, Deed::Call, Deed::Publication, Deed::LossyPublication, Deed::Write];
         let pairs = self.living.iter().flat_map(|&from| others(from));
+        let own_deeds = [Deed::Tally, Deed::Flush, Deed::CursorSave, Deed::CompareAndSet];
         let mut wanted = (pairs.flat_map(|(from, to)| deeds.map(|deed| (deed, from, to))))
-            .chain(self.living.iter().map(|&from| (Deed::Tally, from, 0)));
+            .chain(self.living.iter().flat_map(|&from| own_deeds.map(|deed| (deed, from, 0))));
         if let Some((deed, from, to)) = wanted.find(|deed| !self.deeds.contains(deed)) {
             return Some(format!("no {deed:?} from the life {from} to {to}, of {:?}", self.living));
+        }
+        if let Some(unread) = self.journals.values().find_map(JournalChecker::outstanding) {
+            return Some(unread);
+        }
+        if let Some((counter, _)) = self.counters.iter().find(|(_, it)| !it.has_risen()) {
+            return Some(format!("the counter {counter} has not risen"));
         }
         let is_unheard =
             |&&(sender, watcher): &&_| !self.living.contains(&sender) && self.lives(watcher);

@@ -37,6 +37,71 @@ pub enum Deed {
     LossyPublication,
     Write,
     Tally,
+    Flush,
+    CursorSave,
+    /// It need not succeed, since a player across the bridge may always lose to a nearer one.
+    CompareAndSet,
+}
+
+/// A message in a journal: whose writer has appended it, and its number there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Order {
+    pub slot: usize,
+    pub by: Life,
+    pub number: u64,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum JournalFact {
+    /// A writer has opened, and has learned how far its predecessor had come.
+    Resumed {
+        number: u64,
+    },
+    Confirmed {
+        number: u64,
+    },
+    /// A reader has opened at its cursor.
+    Opened {
+        position: u64,
+    },
+    /// It is told before the message is finished.
+    Read {
+        position: u64,
+        order: Order,
+    },
+    Removed {
+        first: u64,
+        next: u64,
+    },
+    Saved {
+        position: u64,
+    },
+}
+
+/// A counter's value, with the increment that has proposed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub struct Count {
+    pub value: u64,
+    pub by: Life,
+    pub attempt: u64,
+}
+
+impl Count {
+    /// Stands for a counter that has no value yet.
+    pub const ZERO: Self = Self { value: 0, by: 0, attempt: 0 };
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum CounterFact {
+    /// It is told before the value is asked for.
+    Asking,
+    Seen(Count),
+    Won {
+        from: Count,
+        to: Count,
+    },
+    /// The broker has said that the value was another, and that nothing was written.
+    Lost(Count),
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -119,6 +184,17 @@ pub enum Fact {
         count: u64,
     },
     Forwarded,
+    Journal {
+        journal: usize,
+        slot: usize,
+        by: Life,
+        fact: JournalFact,
+    },
+    Counter {
+        counter: usize,
+        by: Life,
+        fact: CounterFact,
+    },
     Broken(String),
 }
 

@@ -1,12 +1,14 @@
 //! Kills, stops, continues and restarts real processes at random, and checks nearwire's promises.
 //!
-//! Two hosts on loopback each have a bridge, a broker and some [players](player). Those tell all that they
+//! Two hosts on loopback each have a bridge, a broker, a keeper of files and some [players](player). Those tell all that they
 //! do as [facts](fact), through a pipe that owes nothing to nearwire, and the [checker] judges. The seed
 //! decides the blows and each player's choices; the scheduler decides the rest.
 
 mod cast;
 mod checker;
+mod counters;
 mod fact;
+mod journals;
 mod level;
 mod pattern;
 mod player;
@@ -46,6 +48,9 @@ struct Arguments {
     /// How long all may take to catch up once the blows pause
     #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
     patience: Duration,
+    /// Have a player that wakes late rest for so many times as long, so that busy cores build no long queues
+    #[arg(long, default_value_t = 0)]
+    rest: u32,
     /// Have one player break a promise, to show that the checker can fail
     #[arg(long)]
     plant: Option<Fault>,
@@ -88,14 +93,15 @@ fn run(arguments: &Arguments, seed: u64, folder: &std::path::Path) -> Result<()>
             listener.lock().take(serde_json::from_str(&line).expect("a fact is written whole"));
         }
     });
-    let (mut cast, start) = (Cast::start(folder, pipe, seed, arguments.plant)?, Instant::now());
+    let (mut cast, start) =
+        (Cast::start(folder, pipe, seed, arguments.rest, arguments.plant)?, Instant::now());
     let mut random = fastrand::Rng::with_seed(seed);
     catch_up(&mut cast, &checker, arguments.patience)?;
     let levels = cast.without_players(Levels::settle)?;
     while cast.kills < arguments.kills {
         let end = arguments.kills.min(cast.kills + KILLS_PER_ROUND);
         while cast.kills < end {
-            // In the last third, bridges and brokers live long enough to show a leak.
+            // In the last third, bridges, brokers and keepers live long enough to show a leak.
             let are_all_mortal = cast.kills < arguments.kills / 3 * 2;
             strike(&mut cast, &mut random, arguments.bridge_blows, are_all_mortal)?;
             sleep(arguments.pace.mul_f64(2.0 * random.f64()));
@@ -119,6 +125,7 @@ fn strike(
         None => Part::Bridge,
         Some(0..4) => Part::Broker,
         Some(4..8) => Part::Survivor,
+        Some(8..22) => Part::Keeper,
         Some(_) => Part::Player,
     };
     let place = cast.choose(part, random);

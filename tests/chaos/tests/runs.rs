@@ -10,8 +10,11 @@ fn chaos(arguments: &str) -> (bool, String) {
     // Each run fills the machine.
     static TURN: Mutex<()> = Mutex::new(());
     let (_turn, mut command) = (TURN.lock(), Command::new(env!("CARGO_BIN_EXE_nearwire-chaos")));
-    let output =
-        command.args(["--seed=1", "--pace=100ms"]).args(arguments.split(' ')).output().unwrap();
+    let output = command
+        .args(["--seed=1", "--pace=100ms", "--rest=10"])
+        .args(arguments.split(' '))
+        .output()
+        .unwrap();
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
@@ -19,6 +22,7 @@ fn chaos(arguments: &str) -> (bool, String) {
 fn every_promise_holds_through_two_hundred_kills() {
     let (has_passed, said) = chaos("--kills=200");
     assert!(has_passed && said.contains("200 kills") && !said.contains(" 0 moves"), "{said}");
+    assert!(!said.contains(" 0 of keepers"), "{said}");
 }
 
 #[test]
