@@ -29,9 +29,8 @@ pub(super) type Attempt = u32;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Opens a writer, for the worker that `sender` prints. `token` tells it from other writers of that name. With
-    /// `takes_name` it displaces them, and otherwise is denied if one has displaced it.
-    Write { attempt: Attempt, name: String, sender: String, token: u64, takes_name: bool },
+    /// Opens a writer, for the worker that `sender` prints. `token` tells it from other writers of that name.
+    Write { attempt: Attempt, name: String, sender: String, token: u64, claim: Claim },
     /// Opens a reader, in place of any that the same worker had. A cursor that exists comes before `start`.
     Read { attempt: Attempt, start: Start, cursor: Option<String> },
     /// The reader has taken so many more bytes of chunks.
@@ -42,6 +41,16 @@ pub(super) enum Request {
     Info,
     /// A call, whose reply is [`Answer::Info`] once the cursor is gone from the disk.
     RemoveCursor { name: String },
+}
+
+/// What a writer asks of a lasting name that another writer has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Claim {
+    /// It takes the name only from the writer with this token, and is otherwise answered [`Answer::NameHeld`]. So the
+    /// request of a writer that has died cannot displace its successor, however late it comes.
+    TakeFrom(Option<u64>),
+    /// It has been open before, and is denied.
+    Keep,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -95,6 +104,11 @@ pub(super) enum Answer {
         problem: Option<String>,
     },
     Info(Info),
+    /// The writer with this token has the name. The next attempt may take it from that one.
+    NameHeld {
+        attempt: Attempt,
+        token: u64,
+    },
 }
 
 /// What a reader is told at each opening.

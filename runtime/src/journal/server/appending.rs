@@ -184,13 +184,12 @@ impl State {
             return self.answers.send(&mut self.outbox, from, Answer::OpenAgain);
         };
         match request {
-            Request::Write { attempt, name, sender, token, takes_name } => {
-                // The request of a writer that has died must not displace its successor.
+            Request::Write { attempt, name, sender, token, claim } => {
                 if self.outbox.domain().find(from).is_ok() && self.outbox.monitor(from).is_ok() {
                     self.writers.open(
                         &mut self.store,
                         from,
-                        Opening { attempt, name, sender, token, takes_name },
+                        Opening { attempt, name, sender, token, claim },
                     );
                 }
             }

@@ -5,7 +5,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::journal::frame::{ActionCopy, Answer, Append, Attempt, RESERVED};
+use crate::journal::frame::{ActionCopy, Answer, Append, Attempt, Claim, RESERVED};
 use crate::journal::store::{NewMessage, Source, Store};
 use crate::limits::{MAX_ACTION_BYTES, MAX_JOURNAL_MESSAGE_BYTES, MAX_NAME_BYTES};
 use crate::{Blob, Message, PayloadType, Reference};
@@ -48,6 +48,7 @@ enum Closed {
     Denied { attempt: Attempt, problem: String },
     NotAppended { name: String, problem: String },
     OpenAgain,
+    NameHeld { attempt: Attempt, token: u64 },
 }
 
 /// A [`Request::Write`](crate::journal::frame::Request::Write).
@@ -56,7 +57,7 @@ pub(super) struct Opening {
     pub(super) name: String,
     pub(super) sender: String,
     pub(super) token: u64,
-    pub(super) takes_name: bool,
+    pub(super) claim: Claim,
 }
 
 const DISPLACED: &str = "another writer has taken this one's name";
@@ -97,19 +98,18 @@ impl Writers {
                 self.open.insert(worker.clone(), Open { name, sender, attempt, last, awaits });
                 self.owed.insert(worker.clone());
             }
-            Err(problem) => {
-                let denied = Closed::Denied { attempt: opening.attempt, problem: problem.into() };
-                self.closed.insert(worker.clone(), denied);
-            }
+            Err(closed) => drop(self.closed.insert(worker.clone(), closed)),
         }
     }
 
     /// A lasting name has one writer at a time, or each would take the other's numbers for its own. The token of that one
     /// is stored as a reserved cursor, so that a displaced writer is known even after a restart.
-    fn claim_name(&mut self, store: &mut Store, opening: &Opening) -> Result<Awaits, &'static str> {
-        let Opening { name, sender, token, takes_name, .. } = opening;
+    fn claim_name(&mut self, store: &mut Store, opening: &Opening) -> Result<Awaits, Closed> {
+        let Opening { attempt, name, sender, token, claim } = opening;
+        let deny =
+            |problem: &str| Err(Closed::Denied { attempt: *attempt, problem: problem.into() });
         if name.is_empty() || name.len() > MAX_NAME_BYTES || sender.len() > MAX_SENDER_BYTES {
-            return Err("the name of the writer or of its sender is malformed");
+            return deny("the name of the writer or of its sender is malformed");
         }
         if name.starts_with(RESERVED) {
             return Ok(Awaits::Opening);
@@ -117,11 +117,14 @@ impl Writers {
         let key = format!("{RESERVED}{name}");
         match store.cursor(&key) {
             // An earlier attempt has made the claim, which may not have been committed yet.
-            Some(stored) if stored == *token && *takes_name => return Ok(Awaits::Claim),
+            Some(stored) if stored == *token && *claim != Claim::Keep => return Ok(Awaits::Claim),
             Some(stored) if stored == *token => return Ok(Awaits::Opening),
-            Some(_) if !takes_name => return Err(DISPLACED),
+            Some(_) if *claim == Claim::Keep => return deny(DISPLACED),
+            Some(stored) if *claim != Claim::TakeFrom(Some(stored)) => {
+                return Err(Closed::NameHeld { attempt: *attempt, token: stored });
+            }
             _ if !store.has_room_for_writer(name) || !store.has_room_for_cursor(&key) => {
-                return Err("it has as many named writers and cursors as it can keep");
+                return deny("it has as many named writers and cursors as it can keep");
             }
             _ => store.set_cursor(&key, Some(*token)),
         }
@@ -214,6 +217,7 @@ impl Writers {
                     Answer::NotAppended { last: last_of(store, &name), problem }
                 }
                 Closed::OpenAgain => Answer::OpenAgain,
+                Closed::NameHeld { attempt, token } => Answer::NameHeld { attempt, token },
             };
             send(&worker, answer);
         }
@@ -256,4 +260,33 @@ fn store_append(
     store.append(&source, &NewMessage { number, sent_ns, flag, action, payload, blobs });
     open.last = number;
     Ok(Order::InTurn)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::LAYOUT_VERSION;
+    use crate::journal::store::Retention;
+
+    #[test]
+    fn the_late_request_of_a_dead_writer_does_not_displace_its_successor() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = Store::open(folder.path(), Retention::default(), 0).unwrap();
+        let mut writers = Writers::new();
+        let mut open = |token: u64, holder| {
+            let sender = format!("a@b@v{LAYOUT_VERSION}-{token:032x}.7-8192-i");
+            let (worker, claim) = (sender.parse().unwrap(), Claim::TakeFrom(holder));
+            let opening = Opening { attempt: 1, name: "desk".into(), sender, token, claim };
+            writers.open(&mut store, &worker, opening);
+            let mut answers = Vec::new();
+            writers.answer(&store, |_, answer| answers.push(answer));
+            answers
+        };
+        assert!(matches!(open(1, None)[..], [Answer::Writing { .. }]));
+        assert!(matches!(open(3, None)[..], [Answer::NameHeld { token: 1, .. }]));
+        assert!(matches!(open(3, Some(1))[..], [Answer::Writing { .. }, Answer::Denied { .. }]));
+        for holder in [None, Some(1)] {
+            assert!(matches!(open(2, holder)[..], [Answer::NameHeld { token: 3, .. }]));
+        }
+    }
 }

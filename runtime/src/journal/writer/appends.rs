@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::Appended;
 use crate::journal::background::Client;
 use crate::journal::connection::{Connection, News, RETRY_INTERVAL};
-use crate::journal::frame::{self, APPEND, Answer, Append, RESERVED, Request};
+use crate::journal::frame::{self, APPEND, Answer, Append, Claim, RESERVED, Request};
 use crate::types::wait::Deadline;
 use crate::{Blob, Envelope, Error, PayloadType, Reference, Result};
 
@@ -34,7 +34,8 @@ pub(super) struct Appends {
     sender: String,
     /// Tells this writer from others of the same name.
     token: u64,
-    has_opened: bool,
+    /// [`Claim::Keep`] once the writer has been open.
+    claim: Claim,
     /// The number of the last append that is confirmed. Those in `kept` follow it.
     confirmed: u64,
     kept: VecDeque<Kept>,
@@ -86,7 +87,7 @@ impl Appends {
             name: name.unwrap_or_else(|| format!("{RESERVED}{}", random.simple())),
             sender: sender.to_string(),
             token: random.as_u64_pair().1,
-            has_opened: false,
+            claim: Claim::TakeFrom(None),
             confirmed: 0,
             kept: VecDeque::new(),
             kept_bytes: 0,
@@ -264,7 +265,7 @@ impl Appends {
             name: self.name.clone(),
             sender: self.sender.clone(),
             token: self.token,
-            takes_name: !self.has_opened,
+            claim: self.claim,
         })
     }
 
@@ -277,6 +278,10 @@ impl Appends {
             Answer::Denied { attempt, problem } if attempt == self.connection.attempt() => {
                 self.denial = Some(problem)
             }
+            Answer::NameHeld { attempt, token } if self.connection.awaits(attempt) => {
+                self.claim = Claim::TakeFrom(Some(token));
+                self.connection.start_again();
+            }
             // Any other answer before `Writing` is to an earlier opening.
             _ if !self.is_open() => {}
             Answer::Confirmed { last } => self.confirm(last),
@@ -287,8 +292,8 @@ impl Appends {
     }
 
     fn resume_after(&mut self, last: u64) {
-        if !self.has_opened {
-            self.has_opened = true;
+        if self.claim != Claim::Keep {
+            self.claim = Claim::Keep;
             self.confirmed = last;
         }
         self.confirm(last);
