@@ -79,7 +79,7 @@ pub(super) fn read(mut player: Player) {
                 tell(&player, JournalFact::Read { position: entry.position(), order });
             }
         }
-        if player.random.u32(..50) == 0 {
+        if player.random.u32(..20) == 0 {
             reader.save_cursor(FOR_EVER).unwrap();
             tell(&player, JournalFact::Saved { position: reader.position() });
         }

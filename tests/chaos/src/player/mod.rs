@@ -72,7 +72,7 @@ struct Player {
 }
 
 impl Player {
-    /// Takes a nap of up to so long, and gives any slot.
+    /// Takes a nap of up to so long, rests if that ends late, and gives any slot.
     fn next_turn(&mut self, most_ms: u64) -> usize {
         let (start, nap) =
             (Instant::now(), Duration::from_micros(self.random.u64(..1000 * most_ms)));
