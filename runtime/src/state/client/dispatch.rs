@@ -172,16 +172,17 @@ impl Client {
         Ok(())
     }
 
-    /// Repeats an attempt to write, about each millisecond, until it is ready or fails.
+    /// Repeats an attempt to write, each time that its turn comes, until it is ready or fails.
     pub(super) async fn retry_until_room<T>(
         &self,
         mut attempt: impl FnMut() -> Result<Poll<T>>,
     ) -> Result<T> {
+        let mut place = self.0.shared.room_queue.place();
         poll_fn(|cx| {
             if let Poll::Ready(outcome) = attempt()? {
                 return Poll::Ready(Ok(outcome));
             }
-            self.0.shared.may_have_room.register(cx.waker());
+            place.wait(cx.waker());
             self.session()?.schedule_room_wake();
             Poll::Pending
         })

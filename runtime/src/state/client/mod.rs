@@ -10,6 +10,7 @@ mod outboxes;
 mod pending;
 mod refusals;
 pub(super) mod requests;
+mod room;
 mod round_trips;
 mod session;
 mod shared;

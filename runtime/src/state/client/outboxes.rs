@@ -4,6 +4,7 @@ use std::slice;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use crate::send::{Backlog, OutboxOptions, SendStatus};
 use crate::state::clock::{Clock, LONGEST_ROUND_TRIP};
@@ -28,7 +29,7 @@ pub(super) struct Outboxes {
     /// The greatest logical clock that the client has seen.
     seen_clock: u64,
     /// The topics of writes that wait for a confirmation, each with the number of its last write.
-    pub(super) unconfirmed: HashMap<Box<[u8]>, u64>,
+    pub(super) unconfirmed: HashMap<SmallVec<[u8; 32]>, u64>,
     /// Where a write is encoded.
     buffer: Vec<u8>,
 }

@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use smallvec::SmallVec;
+
 use crate::state::Update;
+
+/// Most clients have one or two brokers.
+pub(in crate::state) type BrokerNumbers = SmallVec<[usize; 2]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::state) enum Request {
@@ -72,7 +77,7 @@ pub(in crate::state) struct Requests {
 
 struct OpenRequest {
     /// The brokers that have yet to answer.
-    awaited: Vec<usize>,
+    awaited: BrokerNumbers,
     /// The answers so far, combined.
     answer: Option<Answer>,
     /// The last broker that ended before it answered.
@@ -102,9 +107,10 @@ impl Requests {
     pub(in crate::state) fn add(
         &mut self,
         request: Request,
-        awaited: Vec<usize>,
+        awaited: impl Into<BrokerNumbers>,
         deadline: Instant,
     ) {
+        let awaited = awaited.into();
         self.open.insert(request, OpenRequest { awaited, answer: None, last_ended: 0, deadline });
     }
 
@@ -125,7 +131,7 @@ impl Requests {
         let Some(open) = self.open.get_mut(&request) else {
             return false;
         };
-        open.awaited.retain(|&other| other != broker);
+        open.awaited.retain(|&mut other| other != broker);
         let answer = match open.answer.take() {
             Some(earlier) => earlier.combine(answer),
             None => answer,
@@ -142,7 +148,7 @@ impl Requests {
     /// Stops waiting for a broker that has ended.
     pub(super) fn mark_ended(&mut self, broker: usize) {
         for open in self.open.values_mut().filter(|open| open.awaited.contains(&broker)) {
-            open.awaited.retain(|&other| other != broker);
+            open.awaited.retain(|&mut other| other != broker);
             open.last_ended = broker;
         }
     }

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::descriptor::Descriptor;
 use super::outboxes::Outboxes;
+use super::room::RoomQueue;
 use crate::Result;
 use crate::service::Endpoint;
 use crate::state::Event;
@@ -24,8 +25,7 @@ pub(super) struct Shared {
     descriptor: OnceLock<Descriptor>,
     /// Wakes those that wait for an event.
     pub(super) has_events: Wakeup,
-    /// Wakes those that wait for room in a ring.
-    pub(super) may_have_room: Wakeup,
+    pub(super) room_queue: RoomQueue,
 }
 
 pub(super) struct Sending {
@@ -44,7 +44,7 @@ impl Shared {
             events: Mutex::default(),
             descriptor: OnceLock::new(),
             has_events: Wakeup::default(),
-            may_have_room: Wakeup::default(),
+            room_queue: RoomQueue::new(),
         }
     }
 

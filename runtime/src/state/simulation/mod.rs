@@ -278,7 +278,7 @@ impl World {
         if wants_confirmation {
             client.tracker.requests.add(
                 Request::Write(client.last.sequence),
-                brokers.iter().map(|&(number, _)| number).collect(),
+                brokers.iter().map(|&(number, _)| number).collect::<Vec<_>>(),
                 self.now + 5000 * STEP,
             );
             client.unconfirmed.insert(client.last.sequence, write.clone());

@@ -6,10 +6,11 @@ use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use serde_bytes::ByteBuf;
+use smallvec::smallvec;
 
 use super::{AwaitedAnswer, BrokerStatus, Session, State};
 use crate::state::client::outboxes::WriteOutcome;
-use crate::state::client::requests::{Answer, Request};
+use crate::state::client::requests::{Answer, BrokerNumbers, Request};
 use crate::state::client::shared::Sending;
 use crate::state::frame::{Command, Frame, Proposal, Purpose, Terms};
 use crate::state::write::{Draft, Version, Write};
@@ -29,7 +30,7 @@ impl Session {
         let state = &mut *self.lock();
         self.find_brokers_locked(state)?;
         state.last_request += 1;
-        let awaited: Vec<_> = (0..state.brokers.len())
+        let awaited: BrokerNumbers = (0..state.brokers.len())
             .filter(|&number| state.brokers[number].is_connected())
             .collect();
         let get = Frame::from(Command::Get { request: state.last_request, topic, disputed });
@@ -59,7 +60,7 @@ impl Session {
                 .unconfirmed
                 .retain(|_, last| state.answers.contains_key(&Request::Write(*last)));
         }
-        let mut awaited = Vec::new();
+        let mut awaited = BrokerNumbers::new();
         let on_sent = |number| awaited.push(number);
         let outcome = outboxes.write(last, draft, Purpose::ToConfirm, Duration::ZERO, on_sent)?;
         drop(sending);
@@ -107,7 +108,7 @@ impl Session {
         let proposal = Box::new(Proposal { terms, write: write.clone() });
         state.tracker.outgoing.push((first, Frame::Proposal(proposal)));
         let request = Request::Proposal(state.last_request);
-        Ok(Poll::Ready(self.add_request(state, request, vec![first], deadline)))
+        Ok(Poll::Ready(self.add_request(state, request, smallvec![first], deadline)))
     }
 
     /// Fails unless the broker at an address is connected under another number.
@@ -123,7 +124,7 @@ impl Session {
         self: &Arc<Self>,
         state: &mut State,
         request: Request,
-        awaited: Vec<usize>,
+        awaited: BrokerNumbers,
         deadline: Instant,
     ) -> AnswerFuture {
         // The thread checks the deadline, but ticks often only while it knows of a request.

@@ -287,6 +287,6 @@ impl Session {
         drop(state);
         drop(outboxes);
         self.endpoint.interrupt();
-        self.shared.may_have_room.wake();
+        self.shared.room_queue.wake_all();
     }
 }
