@@ -37,6 +37,8 @@ pub enum Measurement {
     JobMemory,
     /// Nanoseconds for each message or value that is stored or read, at the slower side.
     Storage,
+    /// The same, in passes that are long enough to include the pauses in which a store tidies its files.
+    LongStorage,
     /// Nanoseconds for a restart or a seek, or the journal's peak bytes.
     LargeJournal(LargeCost),
 }
@@ -78,6 +80,7 @@ impl Measurement {
             Self::JobTime => (5, 1000),
             Self::JobMemory | Self::LargeJournal(LargeCost::PeakMemory) => (1, 1000),
             Self::Storage => (20, 200),
+            Self::LongStorage => (7, 2000),
             // No more rounds than one launch serves, since each launch fills a journal.
             Self::LargeJournal(_) => (10, 1000),
         };
@@ -93,6 +96,7 @@ impl Measurement {
             Self::LinkMemory | Self::Actors(ActorBenchmark::Memory) | Self::Bridge => 1,
             Self::FanOut(_) | Self::Actors(_) => 10,
             Self::Storage => 3,
+            Self::LongStorage => 1,
             Self::LargeJournal(_) => {
                 return Schedule { pass: Duration::from_millis(300), ..self.schedule() };
             }

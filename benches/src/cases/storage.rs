@@ -111,7 +111,7 @@ pub const CASES: &[Case] = &[
     Case {
         name: "state-durable",
         about: "sets of 256 bytes to 65,536 topics, confirmed on disk, many under way",
-        measurement: Measurement::Storage,
+        measurement: Measurement::LongStorage,
         scenario: Scenario::Storage(Storage {
             task: Task::SetState,
             depth: 1 << 13,

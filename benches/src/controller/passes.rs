@@ -46,7 +46,7 @@ pub fn warm_up(measurement: Measurement, pair: &mut Pair, pass: Duration) -> Res
             let request = Request::GenerateInput(pass);
             pair.run_requests(request, request, pass)?;
         }
-        Measurement::Storage => {
+        Measurement::Storage | Measurement::LongStorage => {
             fill_storage(pair, pass)?;
             measure(measurement, pair, pass)?;
         }
@@ -91,7 +91,7 @@ pub fn measure(measurement: Measurement, pair: &mut Pair, pass: Duration) -> Res
         }
         Measurement::JobTime => job(pair, pass, JobCost::Time),
         Measurement::JobMemory => job(pair, pass, JobCost::PeakMemory),
-        Measurement::Storage => storage(pair, pass, pass),
+        Measurement::Storage | Measurement::LongStorage => storage(pair, pass, pass),
         // The pass sets only the size, and reading all of a journal takes as long as the disk does.
         Measurement::LargeJournal(_) => storage(pair, pass, FILLING_TIME),
     }
