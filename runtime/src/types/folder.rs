@@ -6,6 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 use nearwire_shm::fork::PrivateFd;
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::{AccessFlags, faccessat};
 
 /// Makes a folder and those above it, for this user alone, and syncs their names.
 ///
@@ -24,6 +27,16 @@ pub(crate) fn make_folder(folder: &Path, first_file: &str) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether there is such a file. It does not ask for the file's times as `stat` does, after which Linux would give the
+/// next write a finer time, and the sync that follows would have to store that too.
+pub(crate) fn exists(path: &Path) -> io::Result<bool> {
+    match faccessat(AT_FDCWD, path, AccessFlags::F_OK, AtFlags::AT_EACCESS) {
+        Ok(()) => Ok(true),
+        Err(Errno::ENOENT) => Ok(false),
+        Err(errno) => Err(errno.into()),
+    }
 }
 
 /// A `flock`, on a descriptor that a forked child closes so that the child does not keep the lock alive.

@@ -17,6 +17,19 @@ fn append(writer: &mut Writer, payload: &[u8]) -> Result<(), Error> {
 }
 
 #[test]
+fn a_journal_whose_folder_is_removed_ends_and_confirms_no_more() {
+    let stage = Stage::new();
+    let folder = stage.folder().join("orders");
+    let running = Journal::builder("orders", &folder).domain(&stage.domain()).start().unwrap();
+    let mut writer = writer(&stage.domain());
+    append(&mut writer, b"before").unwrap();
+    std::fs::remove_dir_all(folder).unwrap();
+    writer.append("order", b"after").unwrap();
+    assert_says(running.wait().unwrap_err(), &["missing"]);
+    assert_eq!(writer.confirmed().unwrap(), 1);
+}
+
+#[test]
 fn a_forked_child_neither_frees_the_folder_nor_keeps_it() {
     let stage = Stage::new();
     let folder = stage.folder().join("orders");

@@ -269,7 +269,7 @@ impl Reader {
         self.stop.clone()
     }
 
-    #[inline]
+    #[inline(always)]
     fn lend(&mut self) -> Entry<'_> {
         self.is_message_next = false;
         self.position += 1;
@@ -290,7 +290,7 @@ impl Reader {
             }
             match self.decoder.advance() {
                 Ok(Next::Message) => {
-                    let found = self.decoder.message().position;
+                    let found = self.decoder.position() - 1;
                     self.is_message_next = found >= self.position;
                     if found > self.position {
                         return Err(self.skip_to(found));

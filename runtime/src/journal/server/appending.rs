@@ -28,6 +28,10 @@ const FULL_ALARM: &str = "nearwire.journal_full";
 const MOST_BYTES_PER_COMMIT: usize = 4 << 20;
 const MOST_MESSAGES_PER_COMMIT: usize = 1 << 16;
 
+/// From this size on, a commit is synced by another thread while the next is taken and written. For a smaller one, the
+/// change of threads would cost more than that gains.
+const LEAST_BYTES_TO_OVERLAP: u64 = 256 << 10;
+
 /// What no one waits for, such as the move of a cursor, is committed after so long, unless something else is sooner.
 const LAZY_COMMIT: Duration = Duration::from_millis(100);
 
@@ -56,6 +60,8 @@ struct State {
     askers: Vec<Caller>,
     /// Those who have asked for a cursor to be removed.
     removers: Vec<Caller>,
+    /// There while a sync is under way: the answers to writers that wait for its end.
+    held_answers: Option<Vec<(Reference, Answer)>>,
     lazy_commit: Option<Instant>,
     next_sync: Option<Instant>,
     next_tend: Instant,
@@ -83,6 +89,7 @@ impl Appending {
             cursors: Cursors::default(),
             askers: Vec::new(),
             removers: Vec::new(),
+            held_answers: None,
             lazy_commit: None,
             next_sync: None,
             next_tend: Instant::now(),
@@ -272,7 +279,8 @@ impl State {
 
     fn next_duty(&self) -> Instant {
         let retry = self.answers.has_unsent().then(|| after(RETRY_INTERVAL));
-        [self.lazy_commit, self.next_sync, retry]
+        let end_of_sync = self.held_answers.is_some().then(Instant::now);
+        [self.lazy_commit, self.next_sync, retry, end_of_sync]
             .into_iter()
             .flatten()
             .fold(self.next_tend, Instant::min)
@@ -288,6 +296,8 @@ impl State {
             || !self.askers.is_empty();
         if is_awaited || is_due(self.lazy_commit) {
             self.commit(inbox)?;
+        } else {
+            self.finish_sync(inbox)?;
         }
         if is_due(self.next_sync) {
             self.sync(inbox)?;
@@ -308,12 +318,13 @@ impl State {
     fn commit(&mut self, inbox: &mut Inbox) -> Result<()> {
         self.intake.before_commit(&mut self.store);
         self.cursors.before_commit(&mut self.store);
-        let next_before = self.store.files().end();
+        let has_messages = self.store.has_buffered_messages();
         let problem = match self.store.write(now_ns()) {
             Ok(()) => None,
             Err(error @ StoreError::Full(_)) => Some(error.to_string()),
             Err(error) => return Err(failure(&self.options.folder, &error)),
         };
+        self.finish_sync(inbox)?;
         if let Some(problem) = &problem {
             self.writers.refuse_uncommitted(&self.store, problem);
             self.intake.refuse_uncommitted(&self.store, problem);
@@ -329,19 +340,45 @@ impl State {
                 self.next_sync.get_or_insert_with(|| after(interval));
                 self.reading.tell_of_more();
             }
+            None if self.may_overlap() => self.begin_sync()?,
             _ => self.sync(inbox)?,
         }
         self.show_positions();
         self.answer(problem.as_deref());
-        if problem.is_some() || self.store.next() > next_before {
+        if problem.is_some() || has_messages {
             self.show_fullness(problem.as_deref());
             self.tend()?;
         }
         Ok(())
     }
 
-    /// What has come from no writer is finished only here, even if writers are confirmed sooner.
+    /// A full disk leaves nothing unsynced, so no refusal is ever held back by this.
+    fn may_overlap(&self) -> bool {
+        self.store.unsynced_bytes() >= LEAST_BYTES_TO_OVERLAP
+            && !self.is_cursor_awaited()
+            && self.askers.is_empty()
+    }
+
+    fn begin_sync(&mut self) -> Result<()> {
+        let held = self.held_answers.insert(Vec::new());
+        self.writers.answer(&self.store, |to, answer| held.push((to.clone(), answer)));
+        self.store.begin_sync().map_err(|error| failure(&self.options.folder, &error))
+    }
+
+    /// Waits for any sync that is under way, and gives the answers of its commit.
+    fn finish_sync(&mut self, inbox: &mut Inbox) -> Result<()> {
+        let Some(held) = self.held_answers.take() else { return Ok(()) };
+        self.store.finish_sync().map_err(|error| failure(&self.options.folder, &error))?;
+        self.reading.tell_of_more();
+        for (to, answer) in held {
+            self.answers.send(&mut self.outbox, &to, answer);
+        }
+        self.intake.answer(inbox, &mut self.outbox)
+    }
+
+    /// What has come from no writer is finished only after a sync, even if writers are confirmed sooner.
     fn sync(&mut self, inbox: &mut Inbox) -> Result<()> {
+        self.finish_sync(inbox)?;
         self.next_sync = None;
         if self.store.has_unsynced() {
             self.store.sync().map_err(|error| failure(&self.options.folder, &error))?;

@@ -1,7 +1,7 @@
 //! Running a journal.
 //!
 //! One thread takes all messages, appends them, and syncs ([`appending`]). What arrives during one sync is covered by the
-//! next. A second thread serves readers from the files ([`reading`]), so that no reader holds a writer up.
+//! next, and after a large commit it is also written meanwhile. A second thread serves readers from the files ([`reading`]), so that no reader holds a writer up.
 
 mod answers;
 mod appending;

@@ -103,8 +103,9 @@ struct Open {
     attempt: Attempt,
     /// Gone once the reader is to be denied.
     scan: Option<Scan>,
-    /// The frame that is to be sent next, or nothing. `flag` goes with it.
-    unsent: Vec<u8>,
+    /// The latest frame, with its flag. It is not cleared once it is sent, or the next read would have to zero it again.
+    frame: Vec<u8>,
+    has_unsent: bool,
     flag: i64,
     uncredited_bytes: u64,
     /// The oldest position that the reader has been told of.
@@ -153,7 +154,8 @@ impl Readers {
                 let mut open = Open {
                     attempt,
                     scan: None,
-                    unsent: Vec::new(),
+                    frame: Vec::new(),
+                    has_unsent: false,
                     flag: CONTROL,
                     uncredited_bytes: 0,
                     first: self.files.first(),
@@ -207,8 +209,9 @@ impl Readers {
 impl Open {
     /// Makes an answer the next frame to send.
     fn answer(&mut self, answer: &Answer) {
-        self.unsent = frame::encode(answer);
+        self.frame = frame::encode(answer);
         self.flag = CONTROL;
+        self.has_unsent = true;
     }
 
     fn deny(&mut self, problem: String) {
@@ -224,20 +227,23 @@ impl Open {
         files: &Files,
         wants_more: &AtomicBool,
     ) -> Turn {
-        if self.unsent.is_empty() {
+        if !self.has_unsent {
             let Some(scan) = &mut self.scan else { return Turn::Over };
             if self.uncredited_bytes >= WINDOW_BYTES {
                 return Turn::Idle;
             }
             self.flag = self.attempt.into();
             let first = files.first();
-            let mut has_read = scan.read(CHUNK_BYTES, &mut self.unsent);
+            let mut has_read = scan.read(CHUNK_BYTES, &mut self.frame);
             if matches!(has_read, Ok(false)) {
                 wants_more.store(true, SeqCst);
-                has_read = scan.read(CHUNK_BYTES, &mut self.unsent);
+                has_read = scan.read(CHUNK_BYTES, &mut self.frame);
             }
             match has_read {
-                Ok(true) => self.uncredited_bytes += self.unsent.len() as u64,
+                Ok(true) => {
+                    self.uncredited_bytes += self.frame.len() as u64;
+                    self.has_unsent = true;
+                }
                 // No later message shows the reader what it has missed.
                 Ok(false) if first > self.first && first == files.end() => {
                     self.first = first;
@@ -251,10 +257,11 @@ impl Open {
                 Err(error) => self.deny(error.to_string()),
             }
         }
-        match send_to_client(worker, reader, self.flag, &self.unsent) {
+        match send_to_client(worker, reader, self.flag, &self.frame) {
             Delivery::Sent => {
-                self.unsent.clear();
-                self.unsent.shrink_to(2 * CHUNK_BYTES);
+                self.has_unsent = false;
+                self.frame.truncate(2 * CHUNK_BYTES);
+                self.frame.shrink_to(2 * CHUNK_BYTES);
                 Turn::Served
             }
             Delivery::Later => Turn::NoRoom,

@@ -24,9 +24,6 @@ use crate::limits::{MAX_BLOBS, MAX_JOURNAL_MESSAGE_BYTES};
 /// After this long without a write, the note is synced.
 const IDLE_NS: u64 = 500_000_000;
 
-/// How often to see that the last segment is still in the folder.
-const LOOK_INTERVAL_NS: u64 = 1_000_000_000;
-
 /// The least room that the spare file holds.
 const MIN_SPARE_BYTES: u64 = 4 << 10;
 
@@ -55,8 +52,6 @@ pub struct Store {
     last_message_ns: u64,
     /// What the clock said at the last write.
     last_write_ns: u64,
-    /// What the clock said when the last segment was last seen in the folder.
-    last_look_ns: u64,
     /// Whether anything has been written since the last call of `sync`.
     awaits_sync: bool,
     note_file: Arc<dyn File>,
@@ -136,7 +131,6 @@ impl Store {
             type_count,
             last_message_ns: replayed.last_message_ns,
             last_write_ns: now_ns,
-            last_look_ns: now_ns,
             awaits_sync: false,
             note_file,
             is_note_synced: false,
@@ -293,6 +287,10 @@ impl Store {
         self.buffer.bytes().len()
     }
 
+    pub fn has_buffered_messages(&self) -> bool {
+        self.next_position > self.last.end.position
+    }
+
     /// Whether the buffer fills the last segment. A write never spans segments, so a caller who writes now keeps them
     /// to their size, and the total close to `max_bytes`.
     pub fn is_write_due(&self) -> bool {
@@ -303,6 +301,11 @@ impl Store {
     /// Whether anything is buffered, or has been written since the last call of [`sync`](Self::sync).
     pub fn has_unsynced(&self) -> bool {
         self.awaits_sync || !self.buffer.is_empty()
+    }
+
+    /// How much is written and not synced.
+    pub fn unsynced_bytes(&self) -> u64 {
+        self.last.end.offset - self.last.synced_bytes
     }
 
     pub fn id(&self) -> [u8; 16] {
@@ -344,13 +347,14 @@ impl Store {
             if store.buffer.is_empty() {
                 return Ok(());
             }
+            store.require_last_segment()?;
             store.write_buffer(now_ns)?;
             store.roll_if_due(now_ns)
         })
     }
 
     fn write_buffer(&mut self, now_ns: u64) -> Result<(), StoreError> {
-        let has_messages = self.next_position > self.last.end.position;
+        let has_messages = self.has_buffered_messages();
         let limit_bytes = self.segment_limit_bytes();
         let written = self.last.write(&mut self.buffer, now_ns, limit_bytes);
         self.buffer.clear();
@@ -381,6 +385,22 @@ impl Store {
                 store.publish_synced()?;
             }
             Ok(())
+        })
+    }
+
+    /// As [`sync`](Self::sync), but the caller may buffer and write more before it calls
+    /// [`finish_sync`](Self::finish_sync).
+    pub fn begin_sync(&mut self) -> Result<(), StoreError> {
+        self.guarded(|store| store.last.begin_sync())
+    }
+
+    /// Waits until all that was written before [`begin_sync`](Self::begin_sync) is synced, and lets readers have it.
+    pub fn finish_sync(&mut self) -> Result<(), StoreError> {
+        self.guarded(|store| {
+            // Starting a segment and meeting a full disk each wait for the sync themselves.
+            let Some(end) = store.last.finish_sync()? else { return Ok(()) };
+            store.files.show(end);
+            store.write_note()
         })
     }
 
@@ -434,7 +454,6 @@ impl Store {
     /// Call it after commits, and about once a second.
     pub fn tend(&mut self, now_ns: u64) -> Result<(), StoreError> {
         self.guarded(|store| {
-            store.require_last_segment(now_ns)?;
             store.roll_if_due(now_ns)?;
             while store.is_oldest_due(now_ns) {
                 store.remove_oldest()?;
@@ -450,19 +469,12 @@ impl Store {
     }
 
     /// Writes and syncs succeed on a file that someone has removed, so the store would go on confirming what is lost.
-    fn require_last_segment(&mut self, now_ns: u64) -> Result<(), StoreError> {
-        if now_ns.abs_diff(self.last_look_ns) < LOOK_INTERVAL_NS {
-            return Ok(());
-        }
-        self.last_look_ns = now_ns;
+    fn require_last_segment(&self) -> Result<(), StoreError> {
         let name = self.last.start.name;
-        match self.disk.size(&name.to_string()) {
-            Ok(_) => Ok(()),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Err(name.damaged(&*self.disk, 0, MISSING))
-            }
-            Err(error) => Err(StoreError::Failed(error)),
+        if !self.disk.has(&name.to_string()).map_err(StoreError::Failed)? {
+            return Err(name.damaged(&*self.disk, 0, MISSING));
         }
+        Ok(())
     }
 
     /// How much data completes the last segment. Large checkpoints never take more than half of what is written.

@@ -201,7 +201,7 @@ impl Decoder {
     }
 
     /// The message that the last call of [`advance`](Self::advance) found. That call must have found one.
-    #[inline]
+    #[inline(always)]
     pub fn message(&self) -> Stored<'_> {
         let body = &self.chunk[self.body.clone()];
         let numbers = self.entries.numbers;

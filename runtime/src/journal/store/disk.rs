@@ -5,11 +5,12 @@ use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 
 use nix::libc;
 
 use super::error::{StoreError, is_full, is_out_of_descriptors};
-use crate::types::folder::{Lock, make_folder};
+use crate::types::folder::{Lock, exists, make_folder};
 
 pub const LOCK_FILE: &str = "journal.lock";
 
@@ -20,6 +21,7 @@ pub trait Disk: Send + Sync {
     /// Keeps other stores out until the result is dropped.
     fn lock(&self) -> Result<Box<dyn Send>, StoreError>;
     fn list(&self) -> io::Result<Vec<String>>;
+    fn has(&self, name: &str) -> io::Result<bool>;
     fn size(&self, name: &str) -> io::Result<u64>;
     fn open_to_read(&self, name: &str) -> io::Result<Arc<dyn File>>;
     /// Makes the file if there is none.
@@ -40,7 +42,12 @@ pub trait File: Send + Sync {
     fn truncate(&self, size_bytes: u64) -> io::Result<()>;
     /// Makes the file's bytes and size last through a power cut.
     fn sync(&self) -> io::Result<()>;
+    /// As [`sync`](Self::sync), while the caller goes on. It need not cover what is written after this call.
+    fn begin_sync(self: Arc<Self>) -> SyncUnderWay;
 }
+
+/// Waits for the end of a sync, and gives its outcome.
+pub type SyncUnderWay = Box<dyn FnOnce() -> io::Result<()> + Send>;
 
 /// A folder of the real file system.
 pub struct RealDisk {
@@ -114,6 +121,10 @@ impl Disk for RealDisk {
             .collect()
     }
 
+    fn has(&self, name: &str) -> io::Result<bool> {
+        exists(&self.path.join(name)).map_err(naming("find", name))
+    }
+
     fn size(&self, name: &str) -> io::Result<u64> {
         Ok(fs::metadata(self.path.join(name)).map_err(naming("find", name))?.len())
     }
@@ -167,5 +178,14 @@ impl File for fs::File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn begin_sync(self: Arc<Self>) -> SyncUnderWay {
+        let file = self.clone();
+        match thread::Builder::new().name("nearwire-sync".into()).spawn(move || file.sync_data()) {
+            Ok(thread) => Box::new(|| thread.join().expect("a sync does not panic")),
+            // A lack of threads is no reason to end the journal.
+            Err(_) => Box::new(move || self.sync_data()),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::buffer::{Buffer, Place};
-use super::disk::{Disk, File};
+use super::disk::{Disk, File, SyncUnderWay};
 use super::error::{StoreError, is_full};
 use super::folder::SPARE_FILE;
 use super::frame::Header;
@@ -31,6 +31,9 @@ pub struct LastSegment {
     pub synced_bytes: u64,
     /// The time of the first frame after the checkpoint.
     pub first_frame_ns: Option<u64>,
+    /// A sync that has begun, with the end of what it covers. No other may begin before it has ended, since the kernel
+    /// would tell only one of them of a failure.
+    sync_under_way: Option<(SyncUnderWay, Place)>,
     /// How far zeros have been written ahead.
     zeroed_bytes: u64,
     /// How many of the latest commits were small.
@@ -45,6 +48,7 @@ impl LastSegment {
             end,
             synced_bytes: end.offset,
             first_frame_ns,
+            sync_under_way: None,
             zeroed_bytes: 0,
             small_commits: 0,
         }
@@ -149,7 +153,24 @@ impl LastSegment {
         }
     }
 
+    /// Begins to sync all that is written.
+    pub fn begin_sync(&mut self) -> Result<(), StoreError> {
+        self.finish_sync()?;
+        self.sync_under_way = Some((self.file.clone().begin_sync(), self.end));
+        self.small_commits = 0;
+        Ok(())
+    }
+
+    /// Waits for any sync that has begun, and gives the end of what it has covered.
+    pub fn finish_sync(&mut self) -> Result<Option<Place>, StoreError> {
+        let Some((wait, end)) = self.sync_under_way.take() else { return Ok(None) };
+        wait().map_err(StoreError::Failed)?;
+        self.synced_bytes = end.offset;
+        Ok(Some(end))
+    }
+
     pub fn sync(&mut self) -> Result<(), StoreError> {
+        self.finish_sync()?;
         if self.synced_bytes < self.end.offset {
             self.file.sync().map_err(StoreError::Failed)?;
             self.small_commits =
@@ -161,6 +182,7 @@ impl LastSegment {
 
     /// Leaves the file on the disk with exactly the frames that have been written.
     pub fn cut_and_sync(&mut self) -> Result<(), StoreError> {
+        self.finish_sync()?;
         self.file
             .truncate(self.end.offset)
             .and_then(|()| self.file.sync())

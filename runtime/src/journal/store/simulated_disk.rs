@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::disk::{Disk, File};
+use super::disk::{Disk, File, SyncUnderWay};
 use super::error::StoreError;
 
 /// A sector reaches the disk whole or not at all.
@@ -181,6 +181,10 @@ impl Disk for SimulatedDisk {
         Ok(self.machine().names.keys().cloned().collect())
     }
 
+    fn has(&self, name: &str) -> io::Result<bool> {
+        Ok(self.machine().find(name).is_ok())
+    }
+
     fn size(&self, name: &str) -> io::Result<u64> {
         self.open_to_read(name)?.size()
     }
@@ -302,5 +306,11 @@ impl File for SimulatedFile {
             machine.inodes[self.inode].flush(|| true);
         }
         Ok(())
+    }
+
+    /// It syncs at once, so that it covers none of the later writes.
+    fn begin_sync(self: Arc<Self>) -> SyncUnderWay {
+        let outcome = self.sync();
+        Box::new(|| outcome)
     }
 }

@@ -9,7 +9,7 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use redb::{BackendError, Builder, Database, StorageBackend};
 
 use crate::actor::Outcome;
-use crate::types::folder::{Lock, make_folder};
+use crate::types::folder::{Lock, exists, make_folder};
 
 pub(super) const FILE: &str = "state.redb";
 
@@ -55,7 +55,7 @@ impl RealDisk {
 
 impl Disk for RealDisk {
     fn has_file(&self) -> io::Result<bool> {
-        self.path.join(FILE).try_exists()
+        exists(&self.path.join(FILE))
     }
 
     fn create(&self) -> Outcome<Database> {

@@ -65,6 +65,11 @@ impl Store {
     /// call recovers the database from the disk, and must bring the same changes.
     pub(super) fn commit(&mut self, changes: &Changes) -> Outcome {
         in_file(|| {
+            // Writes to a file that has been removed still succeed, but no later start would find them.
+            if !self.disk.has_file()? {
+                self.tables = None;
+                return Err("it has been removed or moved".into());
+            }
             let mut tables = match self.tables.take() {
                 Some(tables) => tables,
                 None => open_tables(&*self.disk)?,

@@ -56,6 +56,16 @@ fn values_types_blobs_and_deletions_outlast_a_kill() {
 }
 
 #[test]
+fn no_write_is_confirmed_once_the_store_has_been_removed() {
+    let stage = Stage::new();
+    let _broker = start_stored(&stage, "broker");
+    let writer = client(&stage).start().unwrap();
+    writer.set("before", "1", LONG).unwrap();
+    std::fs::remove_dir_all(stage.folder().join("broker")).unwrap();
+    assert_says(writer.set("after", "2", LONG).unwrap_err(), &["state.redb", "removed"]);
+}
+
+#[test]
 fn a_forked_child_does_not_keep_the_store_from_the_next_broker() {
     let stage = Stage::new();
     let folder = stage.folder().join("store");

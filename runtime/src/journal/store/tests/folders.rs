@@ -192,9 +192,8 @@ fn a_store_whose_folder_is_removed_fails_rather_than_go_on_confirming() {
     let parent = tempfile::tempdir().unwrap();
     let mut store = open_folder(&parent.path().join("journal")).unwrap();
     fs::remove_dir_all(parent.path().join("journal")).unwrap();
-    assert!(store.tend(SECOND_NS).unwrap_err().to_string().contains("missing"));
     Message::numbered(1, 8).append_to(&mut store, None);
-    assert!(store.write(SECOND_NS).is_err());
+    assert!(store.write(SECOND_NS).unwrap_err().to_string().contains("missing"));
 }
 
 #[test]

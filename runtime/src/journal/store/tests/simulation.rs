@@ -242,7 +242,8 @@ impl History {
                 self.sync(store)?;
             }
             10 | 11 => self.write(store)?,
-            12 => self.sync(store)?,
+            12 if self.shows_written || self.random.bool() => self.sync(store)?,
+            12 => self.write_during_sync(store)?,
             13 | 14 => store.tend(self.now_ns)?,
             15 | 16 => self.change_state(store),
             17 => {
@@ -253,6 +254,21 @@ impl History {
             18 => self.follow(store, follower),
             _ => self.seek(store),
         }
+        Ok(())
+    }
+
+    fn write_during_sync(&mut self, store: &mut Store) -> Result<(), StoreError> {
+        self.append(store);
+        self.write(store)?;
+        let covered_count = self.written_count;
+        store.begin_sync()?;
+        self.append(store);
+        self.write(store)?;
+        if self.random.bool() {
+            store.tend(self.now_ns)?;
+        }
+        store.finish_sync()?;
+        self.confirmed_count = covered_count;
         Ok(())
     }
 
