@@ -137,6 +137,9 @@ impl Inflow {
         self.is_closed
             && own.sender == next.sender
             && own.receiver == next.receiver
+            // Equal references may be an actor before and after its move. Its new system keeps the order then, and the
+            // flow to its old one must last until all is passed on.
+            && Location::of(&own.receiver) == Location::of(&next.receiver)
             && own.priority == next.priority
             && own.stream == next.stream
     }

@@ -333,11 +333,21 @@ fn a_sender_on_another_host_is_told_only_if_the_old_process_dies_with_its_messag
         flag(&mut marker);
         slot.copy_from_slice(&first.payload);
         slot.commit();
+        // The old ring's end gets there before the new ring does, which must not be taken for its next.
+        worker.to("counter").unwrap().progress();
+        std::thread::sleep(SHORT);
         send(&mut worker, 1).unwrap();
+        worker.wait_for("newcomer", LONG).unwrap();
+        worker.send("newcomer", numbered(0), b"").unwrap();
+        flag(&mut newcomer);
 
         if is_passed_on {
             old.resume();
             eventually("all has come", || ask(&asker).0[..2] == [1, 2]);
+            eventually("the old process has finished what it has passed on", || {
+                let links = b.domain().inspect(LONG).unwrap().links;
+                links.iter().all(|link| link.from != *worker.reference() || link.queued == 0)
+            });
         }
         old.kill();
         ending(&mut worker);
