@@ -6,8 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 use nearwire_shm::fork::PrivateFd;
-use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::fcntl::AtFlags;
 use nix::unistd::{AccessFlags, faccessat};
 
 /// Makes a folder and those above it, for this user alone, and syncs their names.
@@ -29,13 +28,19 @@ pub(crate) fn make_folder(folder: &Path, first_file: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether there is such a file. It does not ask for the file's times as `stat` does, after which Linux would give the
-/// next write a finer time, and the sync that follows would have to store that too.
-pub(crate) fn exists(path: &Path) -> io::Result<bool> {
-    match faccessat(AT_FDCWD, path, AccessFlags::F_OK, AtFlags::AT_EACCESS) {
-        Ok(()) => Ok(true),
-        Err(Errno::ENOENT) => Ok(false),
-        Err(errno) => Err(errno.into()),
+/// Whether `path` still leads to the open `folder`, and that has a file of this name.
+///
+/// It does not ask for the file's times as `stat` does, after which Linux would give the next write a finer time, and the
+/// sync that follows would have to store that too.
+pub(crate) fn has_file(folder: &File, path: &Path, name: &str) -> io::Result<bool> {
+    let look = || {
+        faccessat(folder, name, AccessFlags::F_OK, AtFlags::AT_EACCESS)?;
+        let (opened, found) = (folder.metadata()?, path.metadata()?);
+        io::Result::Ok((opened.dev(), opened.ino()) == (found.dev(), found.ino()))
+    };
+    match look() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        outcome => outcome,
     }
 }
 

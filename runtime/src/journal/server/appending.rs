@@ -251,6 +251,10 @@ impl State {
                 let is_cut_off = ending.reason == Reason::Unreachable;
                 self.writers.end(&mut self.store, &ending.worker, is_cut_off);
                 self.reading.tell(Event::Close { reader: ending.worker.clone() });
+                // Held answers are to an opening that is over, and must not take the place of the answer below.
+                if let Some(held) = &mut self.held_answers {
+                    held.retain(|(to, _)| *to != ending.worker);
+                }
                 if is_cut_off {
                     // The client may have opened again already, after the outage that this tells of.
                     self.answers.send(&mut self.outbox, &ending.worker, Answer::OpenAgain);

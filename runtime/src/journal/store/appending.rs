@@ -454,6 +454,7 @@ impl Store {
     /// Call it after commits, and about once a second.
     pub fn tend(&mut self, now_ns: u64) -> Result<(), StoreError> {
         self.guarded(|store| {
+            store.require_last_segment()?;
             store.roll_if_due(now_ns)?;
             while store.is_oldest_due(now_ns) {
                 store.remove_oldest()?;

@@ -10,7 +10,7 @@ use std::thread;
 use nix::libc;
 
 use super::error::{StoreError, is_full, is_out_of_descriptors};
-use crate::types::folder::{Lock, exists, make_folder};
+use crate::types::folder::{Lock, has_file, make_folder};
 
 pub const LOCK_FILE: &str = "journal.lock";
 
@@ -21,6 +21,7 @@ pub trait Disk: Send + Sync {
     /// Keeps other stores out until the result is dropped.
     fn lock(&self) -> Result<Box<dyn Send>, StoreError>;
     fn list(&self) -> io::Result<Vec<String>>;
+    /// It is false too once the folder has been moved or replaced.
     fn has(&self, name: &str) -> io::Result<bool>;
     fn size(&self, name: &str) -> io::Result<u64>;
     fn open_to_read(&self, name: &str) -> io::Result<Arc<dyn File>>;
@@ -122,7 +123,7 @@ impl Disk for RealDisk {
     }
 
     fn has(&self, name: &str) -> io::Result<bool> {
-        exists(&self.path.join(name)).map_err(naming("find", name))
+        has_file(&self.folder, &self.path, name).map_err(naming("find", name))
     }
 
     fn size(&self, name: &str) -> io::Result<u64> {

@@ -37,8 +37,8 @@ impl RoomQueue {
         Place { queue: self, ticket: None }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.waiting.lock().wakers.is_empty()
+    pub(super) fn len(&self) -> usize {
+        self.waiting.lock().wakers.len()
     }
 
     pub(super) fn wake_first(&self) {

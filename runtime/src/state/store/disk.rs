@@ -9,7 +9,7 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use redb::{BackendError, Builder, Database, StorageBackend};
 
 use crate::actor::Outcome;
-use crate::types::folder::{Lock, exists, make_folder};
+use crate::types::folder::{Lock, has_file, make_folder};
 
 pub(super) const FILE: &str = "state.redb";
 
@@ -18,7 +18,7 @@ const NEW_FILE: &str = "state.redb.new";
 
 /// A store's folder.
 pub(super) trait Disk: Send {
-    /// Whether there is a [`FILE`].
+    /// Whether there is a [`FILE`]. It is false too once the folder has been moved or replaced.
     fn has_file(&self) -> io::Result<bool>;
     /// Makes an empty database in [`NEW_FILE`], whatever that held.
     fn create(&self) -> Outcome<Database>;
@@ -55,7 +55,7 @@ impl RealDisk {
 
 impl Disk for RealDisk {
     fn has_file(&self) -> io::Result<bool> {
-        exists(&self.path.join(FILE))
+        has_file(&self.folder, &self.path, FILE)
     }
 
     fn create(&self) -> Outcome<Database> {

@@ -62,6 +62,8 @@ fn no_write_is_confirmed_once_the_store_has_been_removed() {
     let writer = client(&stage).start().unwrap();
     writer.set("before", "1", LONG).unwrap();
     std::fs::remove_dir_all(stage.folder().join("broker")).unwrap();
+    // The file of another store has the same name.
+    let _other = Broker::new().store(stage.folder().join("broker")).unwrap();
     assert_says(writer.set("after", "2", LONG).unwrap_err(), &["state.redb", "removed"]);
 }
 

@@ -197,6 +197,17 @@ fn a_store_whose_folder_is_removed_fails_rather_than_go_on_confirming() {
 }
 
 #[test]
+fn a_store_whose_folder_is_replaced_fails_and_leaves_the_new_one_alone() {
+    let parent = tempfile::tempdir().unwrap();
+    let folder = parent.path().join("journal");
+    let mut old = open_folder(&folder).unwrap();
+    fs::rename(&folder, parent.path().join("aside")).unwrap();
+    let mut new = open_folder(&folder).unwrap();
+    assert!(old.tend(SECOND_NS).unwrap_err().to_string().contains("missing"));
+    new.tend(SECOND_NS).unwrap();
+}
+
+#[test]
 fn a_second_store_is_refused_in_this_process_and_in_another() {
     const FOLDER: &str = "NEARWIRE_TEST_LOCKED_FOLDER";
     if let Some(folder) = std::env::var_os(FOLDER) {

@@ -15,8 +15,9 @@ const LONGEST_SEARCH_PAUSE: Duration = Duration::from_millis(250);
 /// How soon the full ring to a silent broker is tried again.
 const SILENT_RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// How often all futures that wait for room are woken, so that each notices its deadline wherever it is in the queue.
-const WAKE_ALL_INTERVAL: Duration = Duration::from_millis(50);
+/// All futures that wait for room are woken now and then, so that each notices its deadline wherever it is in the queue.
+/// The time between is so much for each, which is about ten times what its attempt takes.
+const WAKE_ALL_INTERVAL_PER_FUTURE: Duration = Duration::from_micros(10);
 
 /// How many messages the thread handles at most between two ticks.
 const MESSAGES_PER_TICK: usize = 64;
@@ -54,10 +55,10 @@ impl Session {
     pub(in crate::state::client) fn run(&self, mut inbox: Inbox) {
         let mut next_tick = Instant::now();
         let mut search = Search { due: Instant::now(), pause: FIRST_SEARCH_PAUSE };
-        let mut next_wake_of_all = Instant::now();
+        let mut last_wake_of_all = Instant::now();
         // Messages come before the tick, so that no broker seems late whose answer is in the ring.
         while self.handle_messages(&mut inbox, next_tick).is_continue() {
-            self.wake_room_waiters(&mut next_wake_of_all);
+            self.wake_room_waiters(&mut last_wake_of_all);
             let state = &mut *self.lock();
             if state.is_stopped {
                 return;
@@ -115,19 +116,20 @@ impl Session {
     }
 
     /// Whatever has ended the thread's wait may mean that a broker has read its ring, so the first waiter tries again.
-    fn wake_room_waiters(&self, next_wake_of_all: &mut Instant) {
+    fn wake_room_waiters(&self, last_wake_of_all: &mut Instant) {
         let (queue, now) = (&self.shared.room_queue, Instant::now());
         // This comes first, so that a future which joins the queue from here on sets a time itself.
         *self.room_wake_at.lock() = None;
-        if queue.is_empty() {
-            *next_wake_of_all = now + WAKE_ALL_INTERVAL;
+        let count = queue.len();
+        if count == 0 {
+            *last_wake_of_all = now;
             return;
         }
         *self.room_wake_at.lock() = Some(now + RETRY_INTERVAL);
-        if now < *next_wake_of_all {
+        if now < *last_wake_of_all + WAKE_ALL_INTERVAL_PER_FUTURE * count as u32 {
             queue.wake_first();
         } else {
-            *next_wake_of_all = now + WAKE_ALL_INTERVAL;
+            *last_wake_of_all = now;
             queue.wake_all();
         }
     }
