@@ -12,6 +12,7 @@ use super::FlowKey;
 use crate::bodies::{Body, Borrowed, Unready};
 use crate::memory::over_budget;
 use crate::processes::Processes;
+use crate::registry::is_same_location;
 use crate::shares::RUN_BYTES;
 use crate::violation::Violation;
 
@@ -137,9 +138,9 @@ impl Inflow {
         self.is_closed
             && own.sender == next.sender
             && own.receiver == next.receiver
-            // Equal references may be an actor before and after its move. Its new system keeps the order then, and the
-            // flow to its old one must last until all is passed on.
-            && Location::of(&own.receiver) == Location::of(&next.receiver)
+            // After an actor's move its new system keeps the order, and the flow to its old one must last until all is
+            // passed on.
+            && is_same_location(&own.receiver, &next.receiver)
             && own.priority == next.priority
             && own.stream == next.stream
     }

@@ -198,6 +198,6 @@ impl Registry {
 }
 
 /// Whether two references lead to one place. Equal references may be an actor before and after its move.
-fn is_same_location(one: &Reference, other: &Reference) -> bool {
+pub(crate) fn is_same_location(one: &Reference, other: &Reference) -> bool {
     Location::with_inbox(one) == Location::with_inbox(other)
 }
